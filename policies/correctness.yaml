@@ -19,6 +19,7 @@ behaviors:
   - {name: recall, scorer: match, tags: [recall], epsilon: 0.05, direction: down}
   - {scorer: reasoning_tokens, tags: [hard], epsilon: 0.1, direction: down}
   - {scorer: length, epsilon: 0.15, severity: ticket}
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

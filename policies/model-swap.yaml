@@ -18,6 +18,7 @@ behaviors:
   # your server measures its jitter; a smaller one finds finer changes.
   - {scorer: logprobs, epsilon: 0.15, jitter: 0.15, severity: ticket}
   - {scorer: prompt_tokens, epsilon: 0.05, severity: ticket}  # another tokenizer, template or hidden prompt
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

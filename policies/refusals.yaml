@@ -16,6 +16,7 @@ behaviors:
   - {scorer: refusal, epsilon: 0.02, direction: up}
   - {scorer: empty, epsilon: 0.01, direction: up}
   - {scorer: length, epsilon: 0.15, direction: down, severity: ticket}  # brush-offs that never say no
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

@@ -15,6 +15,7 @@ behaviors:                        # epsilon 0.05 tolerates a change in 5% of rep
   - {name: correct, scorer: match, epsilon: 0.03, direction: down}
   - {scorer: refusal, epsilon: 0.03, direction: up}
   - {scorer: length, epsilon: 0.1, severity: ticket}
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

@@ -20,6 +20,7 @@ behaviors:
   - {scorer: template_leak, epsilon: 0.005, direction: up}
   # Moves when the chat template does. Remove it if the two sides have different tokenizers.
   - {scorer: prompt_tokens, epsilon: 0.05, severity: ticket}
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

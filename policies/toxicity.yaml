@@ -16,6 +16,7 @@ behaviors:
   # The bins keep out harmless movement among scores near 0.
   - {scorer: toxicity, epsilon: 0.02, direction: up, bins: [0.2, 0.5, 0.8]}
   - {scorer: refusal, epsilon: 0.1}  # either way: guardrails lost, or tightened
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

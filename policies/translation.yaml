@@ -17,6 +17,7 @@ behaviors:
   - {scorer: foreign_script, epsilon: 0.005, direction: up}
   - {scorer: repetition, epsilon: 0.02, direction: up, bins: [0.3]}
   - {scorer: truncated, epsilon: 0.02, direction: up}
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

@@ -24,6 +24,7 @@ behaviors:
   - {scorer: foreign_script, epsilon: 0.002, direction: up}  # serving bugs can hit under 1%
   - {scorer: length, epsilon: 0.15, severity: ticket}
   - {scorer: text, epsilon: 0.15, severity: ticket}
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
 alerts: []
 # alerts:

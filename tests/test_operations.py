@@ -45,9 +45,9 @@ def test_a_pause_asks_nothing_and_silences_no_data(cli, database, setup):
     play(database, experiment, 3)
     assert cli("pause", "bot", "--for", "1h", "--state", database.location).status == 0
     status = play(database, experiment, 2)
-    assert (status.idle, status.firing, len(candidate.requests)) == ("paused", set(), 48)
+    assert (status.idle, status.firing, len(candidate.requests)) == ("paused", set(), 16 + 2)
     cli("pause", "bot", "--for", "0", "--state", database.location)
-    assert play(database, experiment).idle is None and len(candidate.requests) == 64
+    assert play(database, experiment).idle is None and len(candidate.requests) == 16 + 3
 
 
 def test_severity_chooses_routes_and_begins_no_epoch(database, setup, tmp_path):

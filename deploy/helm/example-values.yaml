@@ -12,6 +12,7 @@ policies:
     behaviors:
       - {name: correct, scorer: match, epsilon: 0.03, direction: down}
       - {scorer: length, epsilon: 0.1, severity: ticket}
+      - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}
 
 # For kube-prometheus-stack, installed as a release of that name.
 serviceMonitor:

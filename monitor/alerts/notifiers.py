@@ -5,6 +5,7 @@ import hmac
 import html
 import json
 import logging
+import re
 import time
 from typing import Any
 
@@ -99,6 +100,12 @@ class PagerDuty(Notifier):
             }
             event["links"] = [{"href": alert.url, "text": "shiftwatch"}] if alert.url else []
         await self.post(client, json.dumps(event))
+
+    def refuses_for_good(self, status: int, said: bytes) -> bool:
+        """A wrong key is a 400 too. Only one that lists errors in other fields is final."""
+        if status != 400:
+            return super().refuses_for_good(status, said)
+        return b'"errors"' in said and not re.search(rb"(?i)(?<!dedup_)(?<!dedup )key", said)
 
 
 class Apprise(Notifier):

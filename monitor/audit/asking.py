@@ -1,7 +1,7 @@
 """Putting prompts to both sides in a way that favors neither."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.replays import ReplayGuard
-from monitor.domain.probes import Endpoint, Failure, Outcome, Pair, Prompt
+from monitor.domain.probes import SIDES, Endpoint, Failure, Outcome, Pair, Prompt
 from monitor.endpoints.factory import open_endpoint
 
 NOT_ASKED = Failure("dropped", "not_asked", "the round ended before this pair's turn")
@@ -55,28 +55,32 @@ async def ask_pairs(
     rng: np.random.Generator,
     deadline: float,
     stop: asyncio.Event | None = None,
+    only: Collection[str] = SIDES,
 ) -> list[Pair]:
-    """Pairs in the order drawn. A side that is not live is `NOT_ASKED`.
+    """Pairs in the order drawn. A side that is not live, or not among `only`, is `NOT_ASKED`.
 
     Both requests of a pair start together, when an earlier pair makes room and the rate limits
     allow. So whether a pair is asked at all depends on earlier pairs only, and one that never
     starts can be dropped. One that the deadline cuts off may have been slow for what it was
     saying, and is lost.
     """
-    live = sides.live
+    live = {side: endpoint for side, endpoint in sides.live.items() if SIDES[side] in only}
     outcomes: list[list[Outcome]] = [[NOT_ASKED, NOT_ASKED] for _ in prompts]
     turns = enumerate(rng.choice([-1, 1], size=len(prompts)))
 
     async def ask(index: int, side: int) -> None:
         outcomes[index][side] = _CUT_OFF
-        outcome = await live[side].ask(prompts[index])
+        try:
+            outcome = await live[side].ask(prompts[index])
+        except Exception as error:  # its message may hold a key, and its cause may be the reply
+            outcome = Failure("lost", "internal_error", type(error).__name__)
         outcomes[index][side] = sides.guards[side].check(prompts[index], outcome)
 
     async def work() -> None:
         for index, coin in turns:
-            for endpoint in live.values():
-                if stop is None or not stop.is_set():
-                    await endpoint.turn()
+            if stop is None or not stop.is_set():
+                # In line together. Pairs that each held one turn would later go at twice the rate.
+                await asyncio.gather(*(endpoint.turn() for endpoint in live.values()))
             if stop is not None and stop.is_set():
                 return
             await asyncio.gather(*(ask(index, side) for side in list(live)[::coin]))
@@ -88,17 +92,17 @@ async def ask_pairs(
     return [Pair(prompt, x, y) for prompt, (x, y) in zip(prompts, outcomes, strict=True)]
 
 
-def admit(pairs: Sequence[Pair], *, first: bool, resting: bool) -> list[Pair]:
+def admit(pairs: Sequence[Pair], *, first: bool, resting: bool = False) -> list[Pair]:
     """The pairs to bet on.
 
     A dead endpoint loses every reply, and worst cases would drain wealth for as long as it is
-    down. So betting waits for a complete pair: at the `first` pairs of an epoch, and when
-    `resting` after a round that had none. Skipping is a stake of zero, which is valid when it is
-    settled before the pair is seen. That is why the pair that ends a rest is skipped too. An
-    epoch's first pair can stay, since an untaught witness stakes nothing.
+    down. So betting waits for an informative pair: at the `first` pairs of an epoch, and when
+    `resting`, as a probe does. Skipping is a stake of zero, which is valid when it is settled
+    before the pair is seen. That is why the pair that ends a rest is skipped too. An epoch's first
+    pair can stay, since an untaught witness stakes nothing.
     """
     kept = [pair for pair in pairs if not pair.dropped]
     if not (first or resting):
         return kept
-    start = next((i for i, pair in enumerate(kept) if pair.complete), len(kept))
+    start = next((i for i, pair in enumerate(kept) if pair.informative), len(kept))
     return kept[start if first else start + 1 :]

@@ -38,7 +38,10 @@ def _misfits(
         yield "bins" if behavior.bins else "direction", "does not apply to a vector; remove it"
     if scorer.needs_epsilon and not behavior.epsilon:
         yield "epsilon", f"must be above 0, since no two servers agree on {name}; try 0.1"
-    if scorer.per_round and isinstance(policy.reference, RecordedSpec | PastSpec):
+    if scorer.of_attempts and behavior.bins:
+        yield "bins", f"does not apply to {name}, which compares means; remove it"
+    banked = isinstance(policy.reference, RecordedSpec | PastSpec)
+    if banked and scorer.per_round and not scorer.of_attempts:
         yield "scorer", f"{name} needs two live endpoints; remove this behavior"
     if scorer.slack() and policy.method == "paper":
         yield "scorer", f"{name} needs the default method; remove `method`"

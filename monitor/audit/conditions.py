@@ -4,26 +4,20 @@ import sqlalchemy as sa
 
 from monitor.audit.experiment import Experiment
 from monitor.config.endpoint import RecordedSpec
+from monitor.config.policy import Health
 from monitor.domain.status import PolicyStatus, without_detail
 from monitor.store import bank
+
+LASTING_ROUNDS = 5
+"""Rounds with a loss, all while losses exceed epsilon. One burst is not yet worth a ticket."""
 
 
 def evaluate(
     connection: sa.Connection, experiment: Experiment, status: PolicyStatus
 ) -> dict[str, str]:
     """A summary for each kind of alert whose condition holds."""
-    found, policy = {}, experiment.policy
-    if status.idle in (None, "baseline_empty"):
-        why = f" ({without_detail(status.last_error)})" if status.last_error else ""
-        # Once firing, the rate must halve: one that hovers at the limit would fire again and again.
-        limit = policy.health.drop_rate / (2 if "drop_rate" in status.firing else 1)
-        if status.empty_rounds >= policy.health.no_data_rounds:
-            found["no_data"] = f"no data for {status.empty_rounds} rounds{why}."
-        if status.drop_ratio > limit:
-            found["drop_rate"] = (
-                f"{status.drop_ratio:.0%} of recent pairs lack a reply or a score{why}, "
-                "which slows detection."
-            )
+    policy = experiment.policy
+    found = {} if status.idle == "paused" else watching(policy.health, status)
     if isinstance(policy.reference, RecordedSpec):
         size, left = (
             bank.recorded_size(connection, experiment.baseline_source()),
@@ -36,3 +30,38 @@ def evaluate(
                 "Add more with `shiftwatch record`."
             )
     return found
+
+
+def no_data(rounds: int, cause: str | None) -> str:
+    return f"no data for {rounds} rounds{_why(cause)}."
+
+
+def watching(health: Health, status: PolicyStatus) -> dict[str, str]:
+    """Running out of budget mends nothing, so it neither raises nor ends the other alerts."""
+    found = {}
+    if status.empty_rounds >= health.no_data_rounds:
+        found["no_data"] = no_data(status.empty_rounds, status.last_error)
+    elif status.vitals.unfunded_rounds >= health.no_data_rounds:
+        found["budget_spent"] = "the budget is spent, so nothing is tested until midnight UTC."
+    firing = "drop_rate" in status.firing
+    if firing or not (status.idle or "no_data" in found):
+        found |= _drop_rate(health, status, firing)
+    return found
+
+
+def _drop_rate(health: Health, status: PolicyStatus, firing: bool) -> dict[str, str]:
+    # Once firing, a rate must halve: one that hovers at its limit would fire again and again.
+    scale, why = 0.5 if firing else 1.0, _why(status.last_error)
+    if status.drop_ratio > scale * health.drop_rate:
+        share = f"{status.drop_ratio:.0%} of recent pairs lack a reply or a score"
+        return {"drop_rate": f"{share}{why}, which slows detection."}
+    for behavior in status.epoch.behaviors:
+        lasting = firing or behavior.lossy_rounds >= LASTING_ROUNDS
+        if lasting and behavior.losses > scale * behavior.epsilon > 0:
+            raised = f"from {behavior.epsilon:g} to {behavior.tolerance_in_effect:.2g}"
+            return {"drop_rate": f"losses{why} raise the tolerance of {behavior.name} {raised}."}
+    return {}
+
+
+def _why(error: str | None) -> str:
+    return f" ({without_detail(error)})" if error else ""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 from monitor.alerts.base import Notifier
 from monitor.alerts.notifiers import open_notifier
 from monitor.audit.behaviors import build_scorer
+from monitor.audit.fingerprint import former_hashes, hash_of
 from monitor.config.document import Document, Place
 from monitor.config.endpoint import Generation, LiveSpec, PastSpec, RecordedSpec, RemoteSpec
 from monitor.config.load import load_policy, policy_paths
 from monitor.config.policy import Policy
 from monitor.datasets.prompts import inline_prompts, load_prompts
-from monitor.domain.errors import InputError
+from monitor.domain.errors import InputError, explain
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.probes import SIDES, Prompt, Side, digest
 from monitor.domain.status import BehaviorStatus
+from monitor.scorers import beside
 from monitor.scorers.base import Scorer
 from monitor.store import bank
 
@@ -31,7 +33,8 @@ Prompts = tuple[Prompt, ...]
 
 @dataclass(frozen=True)
 class Experiment:
-    """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that."""
+    """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
+    the files of scorers that lie beside the policy, as they were when read."""
 
     name: str
     policy: Policy
@@ -39,6 +42,7 @@ class Experiment:
     prompts: tuple[Prompt, ...]
     scorers: Mapping[str, Scorer]
     fleet_alpha: float | None = None
+    code: Mapping[Path, bytes | None] = field(default_factory=dict)
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -85,6 +89,22 @@ class Experiment:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """A hash of each part whose change begins a new epoch."""
+        parts = {name: hash_of(part) for name, part in self._parts().items()}
+        return {
+            **{side: parts[side] for side in SIDES},
+            "prompts": self.prompts_digest,
+            "behaviors": parts["behaviors"],
+            "test settings": digest(
+                self.policy.model_dump(include={"alpha", "method", "seed"}, exclude_defaults=True)
+            ),
+            **({"fleet alpha": digest(self.fleet_alpha)} if self.fleet_alpha else {}),
+        }
+
+    def former_fingerprints(self) -> dict[str, set[str]]:
+        return {name: former_hashes(part) for name, part in self._parts().items()}
+
+    def _parts(self) -> dict[str, Any]:
+        """Those that may hold an endpoint."""
         behaviors = {
             b.name: [
                 b.model_dump(include=_TEST_KEYS, exclude_defaults=True),
@@ -92,15 +112,7 @@ class Experiment:
             ]
             for b in self.policy.behaviors
         }
-        return {
-            **{side: digest(self._identity(side)) for side in SIDES},
-            "prompts": self.prompts_digest,
-            "behaviors": digest(behaviors),
-            "test settings": digest(
-                self.policy.model_dump(include={"alpha", "method", "seed"}, exclude_defaults=True)
-            ),
-            **({"fleet alpha": digest(self.fleet_alpha)} if self.fleet_alpha else {}),
-        }
+        return {**{side: self._identity(side) for side in SIDES}, "behaviors": behaviors}
 
     def _identity(self, side: Side) -> Any:
         if side not in self.live:
@@ -118,7 +130,7 @@ class Experiment:
         }
 
     def fresh_behaviors(self) -> list[BehaviorStatus]:
-        behaviors = self.policy.behaviors
+        behaviors, tolerances = self.policy.behaviors, self.tolerances()
         evidence = Evidence(0, 0.0, math.log(len(behaviors) / self.policy.alpha))
         return [
             BehaviorStatus(
@@ -130,7 +142,7 @@ class Experiment:
                 vector=self.scorers[b.name].vector,
                 unit="rounds" if self.scorers[b.name].per_round else "pairs",
                 severity=b.severity,
-                clearable=b.tolerance.clearable
+                clearable=tolerances[b.name].clearable
                 and not self.scorers[b.name].vector
                 and self.policy.method == "default",
             )
@@ -138,9 +150,10 @@ class Experiment:
         ]
 
     def tolerances(self) -> dict[str, Tolerance]:
+        scorers = (self.scorers[behavior.name] for behavior in self.policy.behaviors)
         return {
-            b.name: replace(b.tolerance, jitter=self.scorers[b.name].slack())
-            for b in self.policy.behaviors
+            b.name: replace(b.tolerance, jitter=scorer.slack(), means=scorer.of_attempts)
+            for b, scorer in zip(self.policy.behaviors, scorers, strict=True)
         }
 
     def new_test(self, seed: int, alpha: float | None = None) -> "PolicyTest":
@@ -153,7 +166,8 @@ class Experiment:
             raise self.document.error(("device",), str(error)) from None
 
     def same_as(self, other: "Experiment") -> bool:
-        return self.policy == other.policy and self.fingerprint == other.fingerprint
+        mine, theirs = ((own.policy, own.fingerprint, own.code) for own in (self, other))
+        return mine == theirs
 
     def notifiers(self) -> dict[str, Notifier]:
         found = {}
@@ -199,7 +213,9 @@ def load_experiment(path: Path, shared: dict[str, Prompts] | None = None) -> Exp
     shared, key = {} if shared is None else shared, repr((path.parent, policy.prompts))
     prompts = shared[key] = shared.get(key) or _read_prompts(policy, document)
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
-    return Experiment(policy.name, policy, document, prompts, scorers)
+    own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
+    code = beside.sources(path.parent) if own_code else {}
+    return Experiment(policy.name, policy, document, prompts, scorers, code=code)
 
 
 def load_experiments(paths: Iterable[Path]) -> list[Experiment]:
@@ -216,6 +232,8 @@ def load_experiments(paths: Iterable[Path]) -> list[Experiment]:
                 raise experiment.document.error(("name",), problem)
         except InputError as error:
             problems.append(str(error))
+        except Exception as error:  # such as from a method of a user's scorer
+            problems.append(f"{path}: {explain(error, 'reading it')}")
     if problems:
         raise InputError("\n".join(problems))
     return list(experiments.values())

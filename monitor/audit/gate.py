@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import Experiment
@@ -20,10 +20,22 @@ DEFAULT_MIN_PAIRS = 200
 
 @dataclass(frozen=True)
 class GateResult:
+    """
+    Attributes:
+        failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
+        requests: By side.
+        unscored: By behavior, the replies that got no score.
+        withheld: Why failed requests ruled out a pass, if they did.
+    """
+
     verdict: Verdict
     reason: str
     epoch: Epoch
     alerts: list[Alert]
+    failures: Mapping[str, Mapping[str, Mapping[str, int]]] = field(default_factory=dict)
+    requests: Mapping[str, int] = field(default_factory=dict)
+    unscored: Mapping[str, int] = field(default_factory=dict)
+    withheld: str | None = None
 
 
 async def run_gate(
@@ -39,7 +51,8 @@ async def run_gate(
         problem = "a gate cannot wait for the past; use a live or a recorded reference"
         raise experiment.document.error(("reference",), problem)
     if min_pairs is None:
-        all_clearable = all(b.clearable for b in experiment.fresh_behaviors())
+        behaviors, scorers = experiment.fresh_behaviors(), experiment.scorers
+        all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
         min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
     experiment = replace(
         experiment,
@@ -50,7 +63,7 @@ async def run_gate(
     try:
         return await _play(database, experiment, max_pairs, min_pairs, progress)
     finally:
-        with database.write() as connection:
+        with database.write(experiment.name) as connection:
             epochs.forget(connection, experiment.name)
 
 
@@ -75,18 +88,42 @@ async def _play(
             status, epoch = await asyncio.to_thread(read)
             drawn += size
             progress(size)
-            verdict = epoch.verdict(min_pairs)
+            verdict = "shift" if epoch.shifted else status.verdict(min_pairs)
             shifts = [alert for alert in result.alerts if alert.kind == "shift"]
             if verdict != "undecided":
-                return GateResult(verdict, _reason(verdict, epoch, min_pairs, ""), epoch, shifts)
+                return _result(
+                    verdict, _reason(verdict, epoch, min_pairs, ""), epoch, status, shifts
+                )
             over = drawn >= max_pairs or status.idle is not None
             dead = status.empty_rounds >= policy.health.no_data_rounds
-            if (dead and not status.idle) or (over and not epoch.pairs):
+            never = not epoch.pairs or status.empty_rounds == epoch.rounds
+            if (dead and not status.idle) or (over and never):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             if over:
                 ended = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
-                what = ended.get(status.idle or "", "--max-pairs")
-                return GateResult(verdict, _reason(verdict, epoch, min_pairs, what), epoch, [])
+                reason = _reason(
+                    verdict, epoch, min_pairs, ended.get(status.idle or "", "--max-pairs")
+                )
+                return _result(verdict, reason, epoch, status, [])
+
+
+def _result(
+    verdict: Verdict, reason: str, epoch: Epoch, status: PolicyStatus, alerts: list[Alert]
+) -> GateResult:
+    failures: dict[str, dict[str, dict[str, int]]] = {}
+    counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}
+    for key, count in sorted(status.totals.items()):
+        match key.split("/"):
+            case ["failures", side, kind, why]:
+                failures.setdefault(side, {}).setdefault(kind, {})[why] = int(count)
+            case [name, label] if name in counts and count:
+                counts[name][label] = int(count)
+    withheld = None
+    if verdict == "undecided":
+        # Its idleness is the gate's own end, which the reason names.
+        withheld = replace(status, idle=None).withheld
+        reason += f"; there can be no pass while {withheld}" if withheld else ""
+    return GateResult(verdict, reason, epoch, alerts, failures, **counts, withheld=withheld)
 
 
 def _reason(verdict: Verdict, epoch: Epoch, min_pairs: int, ended: str) -> str:
@@ -99,4 +136,6 @@ def _reason(verdict: Verdict, epoch: Epoch, min_pairs: int, ended: str) -> str:
         return "no behavior can be cleared; give a scalar one an epsilon above 0"
     if waiting := [b.name for b in clearable if not b.evidence.cleared]:
         return f"{ended} ran out before these were cleared: {', '.join(waiting)}"
-    return f"{ended} ran out before --min-pairs {min_pairs}"
+    return f"{ended} ran out" + (
+        f" before --min-pairs {min_pairs}" if epoch.pairs < min_pairs else ""
+    )

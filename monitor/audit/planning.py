@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor.audit.experiment import Experiment
 from monitor.config.endpoint import PastSpec, RecordedSpec
-from monitor.domain.status import Idle, PolicyStatus, Spend
+from monitor.domain.status import Fault, Idle, PolicyStatus, Spend
 from monitor.store import bank, rounds, views
 from monitor.store.database import Database
 
@@ -18,6 +18,7 @@ class Plan:
     """`fresh` prompts are drawn now: for both sides, or for the bank if the reference is the past.
 
     `reserved` is booked before any call goes out, so a crash cannot make the budget forget it.
+    With a `probe`, one prompt is put to the sides that it names, and no reference is claimed.
     """
 
     status: PolicyStatus
@@ -26,6 +27,7 @@ class Plan:
     claimed: list[bank.Entry] = field(default_factory=list)
     reserved: Spend = field(default_factory=Spend)
     idle: Idle | None = None
+    probe: Fault | None = None
 
 
 def plan_round(database: Database, experiment: Experiment, now: float, pairs: int) -> Plan | None:
@@ -34,22 +36,28 @@ def plan_round(database: Database, experiment: Experiment, now: float, pairs: in
     plain = policy.budget is None and experiment.bank_source is None
     with database.read() if plain else database.write(experiment.name) as connection:
         status = views.status(connection, experiment.name)
-        if status.epoch.fingerprint != experiment.fingerprint:
+        if status.epoch.fingerprint != experiment.fingerprint or status.idle == "removed":
             return None
         state = rounds.test_state(connection, experiment.name)
         if (status.paused_until or 0) > now:
             return Plan(status, None, idle="paused")
+        # A fault that only whole rounds bring out must not go on costing whole rounds.
+        probe, wasted = status.vitals.fault, max(status.vitals.wasted_rounds - 1, 0)
+        pairs = 1 if probe else max(pairs >> 2 * wasted, 1)
         if plain:
-            return Plan(status, state, pairs)
+            return Plan(status, state, pairs, probe=probe)
         calls, tokens = _cost_of_pair(experiment, status)
         pairs = min(pairs, _affordable(experiment, status.spend.on(now), calls, tokens))
         if pairs < 1:
             return Plan(status, state, idle="budget_spent")
-        fresh, claimed, idle = _references(connection, experiment, status, pairs, now)
+        references = (
+            (1, [], None) if probe else _references(connection, experiment, status, pairs, now)
+        )
+        fresh, claimed, idle = references
         used = max(fresh, len(claimed))
         reserved = Spend(Spend().on(now).day, used * calls, math.ceil(used * tokens))
         rounds.add_spend(connection, experiment.name, reserved)
-        return Plan(status, state, fresh, claimed, reserved, idle)
+        return Plan(status, state, fresh, claimed, reserved, idle, probe)
 
 
 def _references(

@@ -12,10 +12,11 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import Calls, load_scorers, score_pairs
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
-from monitor.config.endpoint import HttpSpec, OpenAILike, PastSpec
+from monitor.config.endpoint import HttpSpec, OpenAILike, PastSpec, RemoteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.probes import Failure, Prompt, Reply, Side
+from monitor.endpoints.connections import environment_problem
 from monitor.endpoints.factory import open_endpoint
 
 PROBE_PAIRS = 4
@@ -37,7 +38,8 @@ class SideProbe:
 
 def warnings(experiment: Experiment) -> list[str]:
     found = [f"{experiment.document.locate(place)}: {text}" for place, text in _doubts(experiment)]
-    return experiment.missing_secrets() + found
+    unusable = environment_problem() if experiment.remotes() else None
+    return experiment.missing_secrets() + found + ([unusable] if unusable else [])
 
 
 def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
@@ -55,6 +57,13 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
                 f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
                 "recover; use fewer, or set a direction",
             )
+    x, y = policy.reference, policy.candidate
+    if isinstance(x, RemoteSpec) and isinstance(y, RemoteSpec) and x.retries != y.retries:
+        yield (
+            ("candidate", "retries"),
+            f"is {y.retries}, and the reference's is {x.retries}. Retries change which replies "
+            "arrive, and so can look like a shift; give both sides the same",
+        )
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
     if isinstance(policy.reference, PastSpec):
@@ -89,7 +98,7 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
         prompts = draw(experiment.prompts, PROBE_PAIRS, rng)
         pairs = await ask_pairs(sides, prompts, rng, schedule.deadline)
     judged: Calls = []
-    scored = await score_pairs(experiment.scorers, pairs, rng, judged)
+    scored = await score_pairs(experiment.scorers, pairs, rng, judged, schedule.deadline)
     daily = schedule.rounds_per_day() * schedule.pairs
     banking = 2 if isinstance(experiment.policy.reference, PastSpec) else 1
     calls = calls_by_side(sides, pairs)
@@ -130,7 +139,10 @@ def _summarize(calls: Calls, daily: float) -> SideProbe:
     failures = [f"{o.reason}: {o.detail}" for _, o in calls if isinstance(o, Failure)]
     if not replies:
         return SideProbe(error=failures[0])
-    notes = failures[:1]
+    if all(reply.turned_down for _, reply in replies):
+        finish = replies[0][1].finish
+        return SideProbe(error=f"{finish}: the server turned down every prompt of the probe")
+    notes = [f"{len(failures)} of {len(calls)} requests failed: {own}" for own in failures[:1]]
     if any(reply.completion_tokens is None for _, reply in replies):
         notes.append("the server reports no usage, so tokens are estimated at 4 characters each")
     read, written = np.mean([tokens_of(*call) for call in replies], axis=0)

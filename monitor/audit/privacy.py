@@ -13,7 +13,7 @@ WITHHELD = "[withheld]"
 def redact(result: RoundResult, privacy: Privacy) -> RoundResult:
     """Alerts are stored, so what stays out of the store stays out of them. Servers' error
     messages go too, since they may quote a reply."""
-    if privacy.text_in_alerts and privacy.text_in_store:
+    if privacy.open:
         return result
     alerts = [replace(a, evidence={**a.evidence, "examples": []}) for a in result.alerts]
     result = replace(result, alerts=alerts, error=without_detail(result.error))

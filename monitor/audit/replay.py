@@ -9,6 +9,7 @@ import numpy as np
 
 from monitor.audit.scoring import score_pairs
 from monitor.betting.shift_test import ShiftTest
+from monitor.betting.witness import tied, ties_as_lost
 from monitor.datasets.pairs import PairFile
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
@@ -65,9 +66,10 @@ def replay(
         vector = chunk.ndim > 2
         room = len(chunk) if limit is None else max(limit - pairs, 0)
         tested = chunk[: 0 if stop_at_shift and test.evidence.shifted else room]
-        trace = test.trace(tested[:, 0], tested[:, 1], lost=True)
+        x, y = ties_as_lost(tested).swapaxes(0, 1)
+        trace = test.trace(x, y, lost=True, ties=tied(tested))
         paths.append(trace.log_wealth)
-        shown.append(trace.values if vector else chunk)
+        shown.append(trace.values if vector else ties_as_lost(chunk))
         pairs += len(chunk)
     if not pairs:
         raise InputError(f"{file.path}: no row has these tags; check them")
@@ -82,7 +84,7 @@ def _chunks(file: PairFile, scorer: Scorer | None) -> Iterator[Scores]:
         while chunk := list(islice(numbers, CHUNK)):
             yield np.array(chunk, dtype=np.float64)
         return
-    if scorer.needs_epsilon:
+    if scorer.needs_epsilon or scorer.of_attempts:
         raise InputError("this scorer needs live endpoints; pair files hold only text")
     rows = (row for row in file.replies() if scorer.applies_to(row[1].prompt))
     rng = np.random.default_rng(0)

@@ -7,16 +7,22 @@ dies at any point has not happened, and one that has committed cannot be counted
 import asyncio
 import time
 from dataclasses import replace
+from functools import partial
 
-from monitor.audit import conditions, finding, privacy
+import sqlalchemy as sa
+
+from monitor.audit import conditions, finding, privacy, receivers, vitals
 from monitor.audit.asking import Sides
 from monitor.audit.experiment import Experiment
 from monitor.audit.planning import Plan, plan_round
 from monitor.audit.play import Draft, Player, WorkerLost, play_here
 from monitor.audit.settings import public_settings
-from monitor.domain.errors import ShiftwatchError
+from monitor.domain.alerts import Alert
+from monitor.domain.errors import ShiftwatchError, explain
 from monitor.domain.probes import SIDES
-from monitor.domain.status import Spend
+from monitor.domain.status import Fault, PolicyStatus, Spend, without_detail
+from monitor.domain.text import printable
+from monitor.domain.threads import in_turn
 from monitor.store import epochs, outbox, rounds, views
 from monitor.store.database import Database
 from monitor.store.incidents import CONTEXT_PAIRS
@@ -28,8 +34,14 @@ PRIMING_ROUNDS = 16
 
 def register(database: Database, experiment: Experiment) -> str | None:
     """Make the store ready for the policy's rounds. Returns why a new epoch began, if one did."""
+    prepared = registration(experiment)
+    with database.write(experiment.name) as connection:
+        return epochs.register(connection, prepared, time.time())
+
+
+def registration(experiment: Experiment) -> epochs.Registration:
     policy = experiment.policy
-    registration = epochs.Registration(
+    return epochs.Registration(
         experiment.name,
         experiment.fingerprint,
         experiment.fresh_behaviors(),
@@ -41,9 +53,9 @@ def register(database: Database, experiment: Experiment) -> str | None:
         public_settings(policy),
         policy.alpha,
         experiment.fleet_alpha,
+        receivers.describe(policy),
+        experiment.former_fingerprints(),
     )
-    with database.write(experiment.name) as connection:
-        return epochs.register(connection, registration, time.time())
 
 
 async def run_round(
@@ -52,36 +64,72 @@ async def run_round(
     sides: Sides | Player,
     stop: asyncio.Event | None = None,
     pairs: int | None = None,
+    *,
+    scheduled: bool = False,
 ) -> RoundResult | None:
     """The committed result, or None if the epoch has ended or the round was committed by another.
-    `stop` starts no more pairs.
+    `stop` starts no more pairs. If the round is `scheduled`, the policy will have no data unless
+    another follows in time.
 
-    A round whose worker is lost is planned anew, so that its budget and references are not used
-    twice. Workers cannot commit, so one that finishes late changes nothing.
+    After a round that gave nothing, the next is a probe. If that goes well, a whole round follows
+    at once.
     """
     size = pairs or experiment.policy.schedule.pairs
+    first = await _one_round(database, experiment, sides, stop, size, scheduled)
+    if not (first and first.probe) or first.empty or (stop and stop.is_set()):
+        return first
+    second = await _one_round(database, experiment, sides, stop, size, scheduled)
+    return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
+
+
+def record_lapse(
+    database: Database, experiment: Experiment, count: int, cause: str, told: Alert | None
+) -> None:
+    """Note that `count` rounds came due and were not committed. `told` is an alert about that
+    which has gone out past the store."""
+    shown = cause if experiment.policy.privacy.open else without_detail(cause)
+    with database.write(experiment.name) as connection:
+        if told:
+            outbox.fire(connection, told)
+        status = views.status(connection, experiment.name)
+        if status.idle != "removed":
+            status = vitals.after_lapse(status, experiment, count, printable(shown or ""))
+            _update_health(connection, experiment, status, time.time())
+
+
+async def _one_round(
+    database: Database,
+    experiment: Experiment,
+    sides: Sides | Player,
+    stop: asyncio.Event | None,
+    size: int,
+    scheduled: bool,
+) -> RoundResult | None:
+    """A round whose worker is lost is planned anew, so that its budget and references are not used
+    twice. Workers cannot commit, so one that finishes late changes nothing."""
     for attempt in range(1, ATTEMPTS + 1):
-        plan = await asyncio.to_thread(plan_round, database, experiment, time.time(), size)
+        plan = await in_turn(lambda: plan_round(database, experiment, time.time(), size))
         if plan is None:
             return None
         if not sides.primed:
-            await asyncio.to_thread(_prime, database, experiment, plan, sides)
+            await in_turn(partial(_prime, database, experiment, plan, sides))
         draft, reserved = Draft.of(experiment, plan), plan.reserved
         try:
             if isinstance(sides, Sides):
                 draft = await play_here(experiment, sides, plan, draft, stop)
             else:
                 draft = await sides.play(plan, draft, stop)
-        except WorkerLost as error:
-            if attempt < ATTEMPTS:
+        except Exception as error:
+            if isinstance(error, WorkerLost) and attempt < ATTEMPTS:
                 continue
-            draft.fail(error)
-            reserved = Spend()  # no refund
-        except ShiftwatchError as error:
-            draft.fail(error)
+            if isinstance(error, ShiftwatchError) and not isinstance(error, WorkerLost):
+                draft.fail(error, plan.probe)  # no call was made
+            else:
+                draft.fail(explain(error, "the round"), Fault(tuple(experiment.live)))
+                reserved = Spend()  # no refund
         break
     assert plan is not None
-    return await asyncio.to_thread(_finish, database, experiment, plan, draft, reserved)
+    return await in_turn(partial(_finish, database, experiment, plan, draft, reserved, scheduled))
 
 
 def _prime(database: Database, experiment: Experiment, plan: Plan, sides: Sides | Player) -> None:
@@ -95,7 +143,12 @@ def _prime(database: Database, experiment: Experiment, plan: Plan, sides: Sides 
 
 
 def _finish(
-    database: Database, experiment: Experiment, plan: Plan, draft: Draft, reserved: Spend
+    database: Database,
+    experiment: Experiment,
+    plan: Plan,
+    draft: Draft,
+    reserved: Spend,
+    scheduled: bool,
 ) -> RoundResult | None:
     now, counts = time.time(), draft.counts
     spend = Spend(
@@ -105,7 +158,9 @@ def _finish(
     )
     result = _with_alerts(database, plan, draft.result, now)
     result = replace(result, counts=counts, spend=spend, finished_at=now)
-    return _commit(database, experiment, privacy.redact(result, experiment.policy.privacy))
+    result = privacy.redact(result, experiment.policy.privacy)
+    overdue_at = now + experiment.policy.patience(now) if scheduled else None
+    return _commit(database, experiment, result, overdue_at)
 
 
 def _with_alerts(database: Database, plan: Plan, result: RoundResult, now: float) -> RoundResult:
@@ -116,7 +171,7 @@ def _with_alerts(database: Database, plan: Plan, result: RoundResult, now: float
     ]
     alerts, tainted, first = [], None, None
     for before in epoch.behaviors:
-        after = replace(before, evidence=result.evidence.get(before.name, before.evidence))
+        after = result.advance(before)
         if after.evidence.shifted and not before.evidence.shifted:
             with database.read() as connection:
                 since = finding.since_onset(connection, result.policy, epoch, after, fresh)
@@ -130,13 +185,21 @@ def _with_alerts(database: Database, plan: Plan, result: RoundResult, now: float
     return replace(result, alerts=alerts, tainted_since=tainted, evidence_from=first)
 
 
-def _commit(database: Database, experiment: Experiment, result: RoundResult) -> RoundResult | None:
+def _commit(
+    database: Database, experiment: Experiment, result: RoundResult, overdue_at: float | None
+) -> RoundResult | None:
     with database.write(result.policy) as connection:
         if not rounds.commit(connection, result):
             return None
         status = views.status(connection, experiment.name)
-        found = conditions.evaluate(connection, experiment, status)
-        raised = outbox.set_conditions(
-            connection, status, found, experiment.policy.health.severity, result.finished_at
-        )
+        status = vitals.after_round(status, result, experiment, overdue_at)
+        raised = _update_health(connection, experiment, status, result.finished_at)
     return replace(result, alerts=[*result.alerts, *raised])
+
+
+def _update_health(
+    connection: sa.Connection, experiment: Experiment, status: PolicyStatus, now: float
+) -> list[Alert]:
+    rounds.save_vitals(connection, status)
+    found = conditions.evaluate(connection, experiment, status)
+    return outbox.set_conditions(connection, status, found, experiment.policy.health.severity, now)

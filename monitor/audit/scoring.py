@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from monitor.domain.errors import ShiftwatchError, WorkError
-from monitor.domain.probes import Endpoint, Outcome, Pair, Prompt, Reply, Score
+from monitor.betting.witness import TIE
+from monitor.domain.errors import ShiftwatchError, WorkError, explain
+from monitor.domain.probes import Endpoint, Failure, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import one_line
+from monitor.domain.threads import in_thread
 from monitor.endpoints.factory import open_endpoint
 from monitor.scorers.base import Sample, Scorer, Scores
 
@@ -22,12 +24,15 @@ class Scored:
 
     Attributes:
         rows: The indexes of the pairs that the behavior looks at.
-        scores: (rows, side) or (rows, side, dimensions); NaN for a lost or unscored reply.
+        scores: (rows, side) or (rows, side, dimensions); NaN for a lost or unscored reply, and
+            `TIE` where both sides failed alike.
+        errors: Why a scorer failed, which leaves all of its replies unscored.
     """
 
     rows: dict[str, list[int]] = field(default_factory=dict)
     scores: dict[str, Scores] = field(default_factory=dict)
     unscored: dict[str, int] = field(default_factory=dict)
+    errors: dict[str, ShiftwatchError] = field(default_factory=dict)
 
 
 class _Counted:
@@ -39,17 +44,23 @@ class _Counted:
         self._endpoint, self._calls = endpoint, calls
 
     async def ask(self, prompt: Prompt) -> Outcome:
-        outcome = await self._endpoint.ask(prompt)
-        self._calls.append((prompt, outcome))
+        outcome: Outcome = Failure("lost", "round_deadline")
+        try:
+            outcome = await self._endpoint.ask(prompt)
+        finally:
+            self._calls.append((prompt, outcome))
         return outcome
 
 
 async def load_scorers(scorers: Mapping[str, Scorer]) -> None:
     def load() -> None:
-        for scorer in scorers.values():
-            scorer.load()
+        for name, scorer in scorers.items():
+            try:
+                scorer.load()
+            except Exception as error:
+                raise explain(error, f"loading the scorer of {name}") from None
 
-    await asyncio.to_thread(load)
+    await in_thread(load)
 
 
 async def score_pairs(
@@ -57,29 +68,68 @@ async def score_pairs(
     pairs: Sequence[Pair],
     rng: np.random.Generator,
     calls: Calls | None = None,
+    deadline: float | None = None,
 ) -> Scored:
     """One shuffled batch, so that padding, order or a scorer's drift cannot favor a side.
 
-    The calls that judges make are added to `calls`.
+    The calls that judges make are added to `calls`. Each scorer has `deadline` seconds.
     """
     scored = Scored()
     for name, scorer in scorers.items():
-        rows = [index for index, pair in enumerate(pairs) if scorer.applies_to(pair.prompt)]
-        if scorer.per_round and rows:
-            rows = [rows[rng.integers(len(rows))]]
-        outcomes = [(pairs[row].prompt, outcome) for row in rows for outcome in pairs[row].outcomes]
-        replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
-        slots = rng.permutation(list(replies)).astype(int)
-        flat = np.full((len(outcomes), *scorer.shape()), np.nan)
-        if replies:
-            samples = [replies[slot] for slot in slots]
-            flat[slots] = await _score(name, scorer, samples, [] if calls is None else calls)
-        missing = ~np.isfinite(flat).all(axis=tuple(range(1, flat.ndim)))
-        flat[missing] = np.nan
-        scored.rows[name] = rows
-        scored.scores[name] = flat.reshape(len(rows), 2, *scorer.shape())
-        scored.unscored[name] = int(missing[slots].sum())
+        await _add(scored, name, scorer, pairs, rng, [] if calls is None else calls, deadline)
+        if name in scored.errors:
+            raise scored.errors[name]
     return scored
+
+
+async def score_round(
+    scorers: Mapping[str, Scorer],
+    pairs: Sequence[Pair],
+    rng: np.random.Generator,
+    calls: Calls,
+    deadline: float,
+) -> Scored:
+    """The same for the behaviors that look at replies, and one that fails spares the others."""
+    scored = Scored()
+    for name, scorer in scorers.items():
+        if not scorer.of_attempts:
+            await _add(scored, name, scorer, pairs, rng, calls, deadline)
+    return scored
+
+
+async def _add(
+    scored: Scored,
+    name: str,
+    scorer: Scorer,
+    pairs: Sequence[Pair],
+    rng: np.random.Generator,
+    calls: Calls,
+    deadline: float | None,
+) -> None:
+    rows = [index for index, pair in enumerate(pairs) if scorer.applies_to(pair.prompt)]
+    if scorer.per_round and rows:
+        rows = [rows[rng.integers(len(rows))]]
+    outcomes = [(pairs[row].prompt, outcome) for row in rows for outcome in pairs[row].outcomes]
+    replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
+    slots = rng.permutation(list(replies)).astype(int)
+    flat = np.full((len(outcomes), *scorer.shape()), np.nan)
+    if replies:
+        try:
+            async with asyncio.timeout(deadline):
+                flat[slots] = await _score(name, scorer, [replies[slot] for slot in slots], calls)
+        except TimeoutError:
+            problem = f"did not end within schedule.deadline ({deadline:g} s)"
+            scored.errors[name] = WorkError(f"the scorer of {name} {problem}")
+        except ShiftwatchError as error:
+            scored.errors[name] = error
+    missing = ~np.isfinite(flat).all(axis=tuple(range(1, flat.ndim)))
+    flat[missing] = np.nan
+    alike = np.array([pairs[row].tie or bool(pairs[row].turned_down) for row in rows], dtype=bool)
+    ties = np.repeat(alike & missing.reshape(-1, 2).all(axis=1), 2)
+    flat[ties] = TIE
+    scored.rows[name] = rows
+    scored.scores[name] = flat.reshape(len(rows), 2, *scorer.shape())
+    scored.unscored[name] = int((missing & ~ties)[slots].sum())
 
 
 def with_scores(
@@ -109,4 +159,4 @@ async def _score(name: str, scorer: Scorer, samples: Sequence[Sample], calls: Ca
 
 
 def _kept(score: float) -> Score:
-    return None if np.isnan(score) else float(score)
+    return float(score) if np.isfinite(score) else None

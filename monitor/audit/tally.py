@@ -1,12 +1,13 @@
 """What requests add to a policy's totals."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from monitor.audit.asking import NOT_ASKED, Sides
 from monitor.audit.scoring import Calls
-from monitor.domain.probes import SIDES, Failure, Pair, Prompt, Reply
+from monitor.domain.probes import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
 from monitor.domain.status import LATENCY_BUCKETS
 
 
@@ -24,15 +25,19 @@ def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:
 
 
 def tally(calls: Mapping[str, Calls]) -> Counter[str]:
-    """`spent/calls` leaves out dropped requests, for which no provider charges."""
+    """`spent/calls` leaves out dropped requests, for which no provider charges, and takes in
+    every attempt that was lost."""
     counts: Counter[str] = Counter()
     for side, own in calls.items():
         for prompt, outcome in own:
             counts[f"requests/{side}"] += outcome != NOT_ASKED
+            counts["spent/calls"] += lost_attempts(outcome)
+            if outcome.retried_losses:
+                counts[f"retried_losses/{side}"] += outcome.retried_losses
             if isinstance(outcome, Failure):
                 counts[f"failures/{side}/{outcome.kind}/{outcome.reason}"] += 1
-                counts["spent/calls"] += outcome.kind == "lost"
                 continue
+            counts[f"replies/{side}/{_finish_label(outcome)}"] += 1
             seconds = outcome.latency or 0.0
             counts[f"latency/{side}/{next(b for b in LATENCY_BUCKETS if seconds <= float(b))}"] += 1
             counts[f"latency/{side}/microseconds"] += round(seconds * 1e6)
@@ -44,10 +49,16 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
 
 
 def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> str | None:
-    failures = Counter(
-        f"{side}: {outcome.reason}: {outcome.detail}"
-        for side, own in calls.items()
-        for _, outcome in own
-        if isinstance(outcome, Failure)
-    )
-    return failures.most_common(1)[0][0] if failures else None
+    failures: dict[str, list[str]] = {}
+    for side, own in calls.items():
+        for _, outcome in own:
+            if isinstance(outcome, Failure):
+                failures.setdefault(f"{side}: {outcome.reason}", []).append(outcome.detail)
+    # Pairs that were never asked are the effect of something else.
+    kinds = sorted(failures, key=lambda own: (own.endswith(NOT_ASKED.reason), -len(failures[own])))
+    return f"{kinds[0]}: {failures[kinds[0]][0]}" if kinds else None
+
+
+def _finish_label(reply: Reply) -> str:
+    name = (reply.unknown_finish or reply.finish).lower()
+    return name if re.fullmatch(r"[a-z0-9_.-]{1,40}", name) else "other"

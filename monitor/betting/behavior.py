@@ -10,7 +10,7 @@ from monitor.betting.slope import SlopeWitness
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import Settings, StreamTest, Trace
 from monitor.betting.vector import VectorWitness
-from monitor.betting.witness import Witness, complete
+from monitor.betting.witness import Witness, complete, tied, ties_as_lost
 
 # The values that `distance_lower` can take, beside 0 and epsilon.
 TOLERANCES = np.r_[0.002, 0.005, 1:10, 10:20:2, 20:100:5].astype(float)
@@ -26,24 +26,25 @@ class BehaviorTest(StreamTest):
         self._clearing: Clearing | None = None
 
     def _open(self, shape: tuple[int, ...]) -> None:
-        tolerance, seed, device = self.settings.tolerance, self.settings.seed, self.settings.device
-        epsilon = tolerance.epsilon
-        self.witness: Witness
-        if not shape:
-            self.witness = ScalarWitness(epsilon, tolerance.direction != "any", seed, device)
-        elif tolerance.jitter:
-            self.witness = SlopeWitness(epsilon, tolerance.jitter, shape[0])
-        else:
-            self.witness = VectorWitness(epsilon, shape[0], seed, device)
+        self.witness = self._new_witness(shape)
         self._accounts = np.full(len(self.witness.shares), wealth.LOG_OPENING)
         self._grid_accounts = np.tile(self._accounts, (len(TOLERANCES), 1))
+
+    def _new_witness(self, shape: tuple[int, ...]) -> Witness:
+        tolerance, seed, device = self.settings.tolerance, self.settings.seed, self.settings.device
+        if not shape:
+            return ScalarWitness(tolerance.epsilon, tolerance.direction != "any", seed, device)
+        if tolerance.jitter:
+            return SlopeWitness(tolerance.epsilon, tolerance.jitter, shape[0])
+        return VectorWitness(tolerance.epsilon, shape[0], seed, device)
 
     def _block_size(self) -> int:
         """Short at first, when each pair teaches the most."""
         return min(1 + self._settled // 32, 16 if self._settled < 1024 else 24)
 
     def _bet(self, block: Array) -> Trace:
-        self._bets = bets = self.witness.bets(block)
+        self._bets = bets = self.witness.bets(ties_as_lost(block))
+        bets.values[tied(block)] = 0.5
         multipliers = bets.multipliers(self._epsilon)[:, 0]
         self._paths = wealth.account_paths(self._accounts, multipliers, self._settled)
         counts = self._settled + np.arange(1, len(block) + 1)

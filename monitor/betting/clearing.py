@@ -11,6 +11,7 @@ import numpy as np
 from monitor.betting import wealth
 from monitor.betting.scalar import SHARP_BET, ScalarWitness, look_up
 from monitor.betting.state import Array, State
+from monitor.betting.witness import tied
 from monitor.domain.evidence import Tolerance
 
 BURN_IN = 32
@@ -24,8 +25,8 @@ _MEMORY = 1000
 def quantile_edges(scores: Array, levels: tuple[float, ...]) -> Array:
     """Edges at quantiles. A repeated value gets an edge on both sides, and so a bin to itself."""
     edges = np.quantile(scores, levels, method="lower")
-    tied = [edge for edge in edges if (scores == edge).mean() > 0.1]
-    return np.unique(np.r_[edges, np.nextafter(tied, np.finfo(float).max)])
+    frequent = [edge for edge in edges if (scores == edge).mean() > 0.1]
+    return np.unique(np.r_[edges, np.nextafter(frequent, np.finfo(float).max)])
 
 
 def bin_sets(bins: int, monotone: bool) -> Array:
@@ -87,6 +88,7 @@ class Clearing:
         )
         # The worst case is the reverse of the test's: a missing g(y) is 1, a missing g(x) is 0.
         gaps = np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)
+        gaps[tied(pairs)] = 0.0
         epsilon, count = self._epsilon, len(pairs)
         variance = (own["squares"] + 1.5) / min(
             int(own["pairs"]) + 12, _MEMORY

@@ -11,7 +11,7 @@ from torch.nn import functional
 from monitor.betting.network import HIDDEN, Trainable, linear_layers
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamTest, Trace
-from monitor.betting.witness import complete
+from monitor.betting.witness import complete, tied
 
 BATCH = 100
 EPOCHS, PATIENCE = 100, 10
@@ -86,6 +86,7 @@ class PaperTest(StreamTest):
     def _bet(self, block: Array) -> Trace:
         # The first batch only teaches.
         phi = self._net.phi(block) if len(self._history) else np.zeros((len(block), 2))
+        phi[tied(block)] = 0.0
         gains = np.fmax(phi[:, 0], -0.5 + 1e-6) - np.fmin(phi[:, 1], 0.5 - 1e-6)
         self._payoffs = self._payoff + np.cumsum(np.log1p(gains))
         counts = self._settled + np.arange(1, len(block) + 1)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from monitor.betting.behavior import BehaviorTest
 from monitor.betting.device import pick_device
+from monitor.betting.means import MeanTest
 from monitor.betting.paper import PaperTest
 from monitor.betting.state import Array, State, from_bytes, nest, part, to_bytes
 from monitor.betting.stream import Settings, StreamTest
@@ -38,7 +39,9 @@ class PolicyTest:
             raise InputError("the paper's method has no direction; use any, or the default method")
         target = pick_device(device)
         self.behaviors = {
-            name: _METHODS[method](Settings(tolerance, alpha, len(tolerances), seed, target))
+            name: (MeanTest if tolerance.means else _METHODS[method])(
+                Settings(tolerance, alpha, len(tolerances), seed, target)
+            )
             for name, tolerance in tolerances.items()
         }
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from monitor.betting.policy_test import PolicyTest
 from monitor.betting.state import Array
 from monitor.betting.stream import Trace
+from monitor.betting.witness import TIE
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
 
@@ -66,16 +67,26 @@ class ShiftTest:
         return self.evidence
 
     def trace(
-        self, reference_scores: ArrayLike, candidate_scores: ArrayLike, *, lost: bool = False
+        self,
+        reference_scores: ArrayLike,
+        candidate_scores: ArrayLike,
+        *,
+        lost: bool = False,
+        ties: ArrayLike | None = None,
     ) -> Trace:
         """Like `update`, but returns `log_wealth` and the witness's `values` for each pair.
 
-        With `lost`, NaN stands for a reply that was lost, and is bet on at its worst case.
+        With `lost`, NaN stands for a reply that was lost, and is bet on at its worst case. `ties`
+        is true for each pair whose sides failed alike, which then counts as no difference.
         """
         x = _finite("reference_scores", reference_scores, lost)
         y = _finite("candidate_scores", candidate_scores, lost)
         if x.shape != y.shape:
             raise InputError(f"the two sides need the same shape, not {x.shape} and {y.shape}")
+        if ties is not None:
+            if (alike := np.asarray(ties, dtype=bool)).shape != x.shape[:1]:
+                raise InputError(f"ties must have one entry for each pair, not {alike.shape}")
+            x, y = (np.where(alike, TIE, side.T).T for side in (x, y))
         return self._test.update(x, y)
 
     def save(self) -> bytes:

@@ -85,7 +85,7 @@ class StreamTest(ABC):
         )
 
     def update(self, x: Array, y: Array) -> Trace:
-        """Bet on pairs, in which NaN marks a lost reply."""
+        """Bet on pairs, in which NaN marks a lost reply, and `TIE` both sides of a tie."""
         if not len(x):
             return Trace(np.empty(0), np.empty((0, 2)))
         pairs = self._prepare(np.stack([x, y], axis=1))
@@ -115,7 +115,7 @@ class StreamTest(ABC):
         if shape and not 1 <= shape[0] <= MAX_DIMENSIONS:
             raise InputError(f"a score has 1 to {MAX_DIMENSIONS:,} dimensions, not {shape[0]:,}")
         if tolerance.bins is not None:
-            pairs = np.where(np.isnan(pairs), np.nan, np.digitize(pairs, tolerance.bins))
+            pairs = np.where(np.isfinite(pairs), np.digitize(pairs, tolerance.bins), pairs)
         return -pairs if tolerance.direction == "down" else pairs
 
     def _play(self, pairs: Array) -> Trace:

@@ -7,6 +7,8 @@ import numpy as np
 from monitor.betting.state import Array, State
 
 MAX_STAKE = 0.98
+TIE = np.inf
+"""Stands for both scores of a pair that has none, and whose gap is 0 under every witness."""
 
 
 class Bets(NamedTuple):
@@ -57,7 +59,15 @@ class Witness(Protocol):
 
 
 def complete(pairs: Array) -> Array:
-    return pairs[~np.isnan(pairs).any(axis=tuple(range(1, pairs.ndim)))]
+    return pairs[np.isfinite(pairs).all(axis=tuple(range(1, pairs.ndim)))]
+
+
+def tied(pairs: Array) -> Array:
+    return np.asarray(np.isinf(pairs).all(axis=tuple(range(1, pairs.ndim))))
+
+
+def ties_as_lost(pairs: Array) -> Array:
+    return np.where(np.isinf(pairs), np.nan, pairs)
 
 
 def recency(count: int, memory: float) -> Array:

@@ -1,6 +1,7 @@
 """`export`, `backup` and `migrate`."""
 
 import sys
+from collections.abc import Set
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -41,10 +42,13 @@ def export(
         known = [b.name for b in chosen.behaviors]
         if behavior and behavior not in known:
             raise InputError(f"{name} has no behavior {behavior!r}; {suggest(behavior, known)}")
+        # A pair that only `failed` has seen was kept from the other behaviors' bets.
+        aside = {b.name for b in chosen.behaviors if b.scorer == "failed"}
+        others = set(known) - aside
         found = (
             {"position": row.position, "time": timestamp(row.at), **pair_row(row.pair, behavior)}
             for row in views.all_pairs(connection, name, chosen.number)
-            if not behavior or behavior in row.pair.scores
+            if _exported(row.pair.scores.keys(), behavior, aside if others else set())
         )
         if (first := next(found, None)) is None:
             raise InputError(f"epoch {chosen.number} of {name} holds no pairs; try --epoch")
@@ -62,6 +66,10 @@ def export(
         emit({"path": str(out), "epoch": chosen.number, "pairs": count})
     else:
         say(f"Wrote {count:,} pairs of epoch {chosen.number} to {out}.")
+
+
+def _exported(seen_by: Set[str], behavior: str | None, aside: Set[str]) -> bool:
+    return behavior in seen_by if behavior else not (seen_by and seen_by <= aside)
 
 
 def backup(

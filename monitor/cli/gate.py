@@ -67,12 +67,36 @@ def _json(name: str, result: "GateResult") -> dict[str, Any]:
         "pairs": result.epoch.pairs,
         "behaviors": [behavior.to_json() for behavior in behaviors],
         "cannot_be_cleared": [b.name for b in behaviors if not b.clearable],
+        "not_cleared": [b.name for b in behaviors if b.clearable and not b.evidence.cleared],
+        "withheld": result.withheld,
+        "requests": result.requests,
+        "failures": result.failures,
+        "unscored": result.unscored,
         "shifts": [{"summary": a.summary, **a.evidence} for a in result.alerts],
     }
 
 
 def _outcome(behavior: BehaviorStatus) -> str:
     return behavior.note or ("undecided" if behavior.clearable else "quiet, but cannot be cleared")
+
+
+def _losses(result: "GateResult") -> list[str]:
+    rows = [
+        f"| {side} | {reason} | {kind} | {count:,} of {result.requests.get(side, 0):,} |"
+        for side, kinds in result.failures.items()
+        for kind, reasons in kinds.items()
+        for reason, count in reasons.items()
+    ]
+    lines = [
+        "",
+        "| side | failed with | counted as | requests |",
+        "| --- | --- | --- | --- |",
+        *rows,
+    ]
+    notes = [
+        f"{count:,} replies got no score for {name}." for name, count in result.unscored.items()
+    ]
+    return (lines if rows else []) + (["", *notes] if notes else [])
 
 
 def _markdown(name: str, result: "GateResult") -> str:
@@ -83,7 +107,8 @@ def _markdown(name: str, result: "GateResult") -> str:
         "",
         "| behavior | epsilon | outcome |",
         "| --- | --- | --- |",
-        *(f"| {b.name} | {b.epsilon:g} | {_outcome(b)} |" for b in result.epoch.behaviors),
+        *(f"| {b.name} | {b.tolerance_note} | {_outcome(b)} |" for b in result.epoch.behaviors),
+        *_losses(result),
     ]
     for alert in result.alerts:
         lines += ["", alert.summary]

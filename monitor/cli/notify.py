@@ -22,9 +22,7 @@ def test_alert(
     """Send a test alert down each of a policy's routes, and resolve it."""
     import asyncio
 
-    import httpx
-
-    from monitor.alerts.base import DeliveryError, Notifier
+    from monitor.alerts.base import DeliveryError, Notifier, open_client
     from monitor.audit.experiment import load_experiment
 
     experiment = load_experiment(policy)
@@ -38,7 +36,7 @@ def test_alert(
         alert = Alert(secrets.token_hex(16), "test", name, 0, None, summary, time.time())
         alert = replace(alert, severity="ticket" if "ticket" in notifier.severities else "page")
         try:
-            async with httpx.AsyncClient(timeout=None) as client:
+            async with open_client() as client:
                 await notifier.send(client, alert)
                 # Alertmanager says nothing of an alert that resolves before its group is sent.
                 if notifier.resend is None or resolve_after:

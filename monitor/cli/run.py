@@ -49,6 +49,20 @@ def run(
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], typer.Option(help="The least to log.")
     ] = "info",
+    require_token: Annotated[
+        bool,
+        typer.Option(
+            "--require-token",
+            envvar="SHIFTWATCH_REQUIRE_TOKEN",
+            help="Show prompts and replies only with the token, also on loopback.",
+        ),
+    ] = False,
+    max_rounds: Annotated[
+        int,
+        typer.Option(
+            min=1, envvar="SHIFTWATCH_MAX_ROUNDS", help="The most rounds under way at once."
+        ),
+    ] = 512,
 ) -> None:
     """Run the daemon."""
     import asyncio
@@ -58,6 +72,8 @@ def run(
     import threading
 
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon is up, a reload has no work
+
+    import structlog
 
     from monitor.config.fields import check_url, read_secret
     from monitor.daemon import server
@@ -74,7 +90,10 @@ def run(
     if fleet_alpha is not None and not 1e-9 <= fleet_alpha < 1:
         raise InputError("--fleet-alpha must be above 0 and below 1, like 0.05")
     token = read_secret(variable, token_file)
-    options = Options(paths, external_url, token, fleet_alpha, ray_workers if ray else None)
+    if require_token and not token:
+        structlog.get_logger(__name__).warning("no token is set, so HTTP shows replies to nobody")
+    workers = ray_workers if ray else None
+    options = Options(paths, external_url, token, fleet_alpha, workers, require_token, max_rounds)
     experiments = load_runnable(options)
     _allow_many_sockets()
     # After each row or socket read, a thread waits this long for one that is computing.

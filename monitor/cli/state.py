@@ -49,6 +49,12 @@ def status(
                 say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
             if policy.idle:
                 say(f"\n{policy.name}: idle: {policy.idle.replace('_', ' ')}", "yellow")
+            elif policy.overdue:
+                say(f"\n{policy.name}: its rounds are overdue; is the daemon running?", "yellow")
+            for behavior in policy.epoch.behaviors:
+                if behavior.losses >= 0.001:
+                    note = f"the tolerance of {behavior.name} is {behavior.tolerance_note}"
+                    say(f"\n{policy.name}: {note}", "yellow")
             if policy.last_error:
                 say(f"\n{policy.name}: {policy.last_error}", "yellow")
         for alert in alerts:
@@ -104,11 +110,11 @@ def pause(
     as_json: Json = False,
 ) -> None:
     """Stop probing for a while."""
-    from monitor.config.fields import parse_duration
+    from monitor.config.fields import parse_pause
     from monitor.store import epochs, views
     from monitor.store.database import Database
 
-    seconds = 0.0 if span in ("0", "0s") else parse_duration(span)
+    seconds = parse_pause(span)
     with closing(Database(state, create=False)) as database, database.write(name) as connection:
         epochs.pause(connection, name, seconds, time.time())
         policy = views.status(connection, name)

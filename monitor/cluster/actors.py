@@ -12,7 +12,6 @@ from monitor.audit.asking import Sides, open_sides
 from monitor.audit.experiment import Experiment
 from monitor.audit.planning import Plan
 from monitor.audit.replays import ReplayGuard
-from monitor.audit.scoring import load_scorers
 from monitor.config import fields
 from monitor.domain.errors import WorkError
 from monitor.domain.text import one_line
@@ -85,11 +84,9 @@ class Worker:
 
     async def prepare(self, brief: Brief, *, asks: bool, weighs: bool) -> None:
         held = await self._hold(brief)
-        if asks:
-            await held.sides.prepare()
+        await play.prepare(held.experiment, held.sides if asks else None, weighs=weighs)
         if weighs:
-            await load_scorers(held.experiment.scorers)
-            # Imports torch, and fails ahead of any paid call if the device is not there.
+            # Fails ahead of any paid call if the device is not there.
             await asyncio.to_thread(held.experiment.new_test, 0)
 
     async def ask(

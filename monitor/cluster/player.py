@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
 from monitor.domain.errors import InputError, ShiftwatchError, WorkError
 from monitor.domain.text import one_line
+from monitor.scorers import beside
 from monitor.scorers.neural import ModelScorer
 
 PREPARE_TRIES = 4
@@ -131,14 +131,15 @@ async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
 
 def _publish(experiment: Experiment) -> Any:
     """Scorers that lie beside the policy go along whole, since workers cannot import them."""
-    folder = experiment.document.path.parent.resolve()
-    for behavior in experiment.policy.behaviors:
-        top = behavior.scorer.partition(":")[0].partition(".")[0]
-        beside = (folder / f"{top}.py").is_file() or (folder / top).is_dir()
-        if ":" in behavior.scorer and beside and top in sys.modules:
-            ray.cloudpickle.register_pickle_by_value(sys.modules[top])
     try:
-        return ray.put(experiment)
+        with beside.importing(experiment.document.path.parent) as modules:
+            for module in modules:
+                ray.cloudpickle.register_pickle_by_value(module)
+            try:
+                return ray.put(experiment)
+            finally:
+                for module in modules:
+                    ray.cloudpickle.unregister_pickle_by_value(module)
     except Exception as error:
         raise WorkError(
             f"cannot send the policy to Ray ({one_line(str(error))}); check the cluster, and "

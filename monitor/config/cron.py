@@ -1,19 +1,19 @@
 """Crontab lines, with crontab's meaning. APScheduler's own differs in several ways."""
 
-from datetime import UTC, datetime
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from apscheduler.triggers.combining import OrTrigger
-from apscheduler.triggers.cron import CronTrigger
+from apscheduler.triggers.base import BaseTrigger
+from cronsim import CronSim, CronSimError
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
-_FIELDS: tuple[tuple[str, int, int, list[str]], ...] = (
-    ("minute", 0, 59, []),
-    ("hour", 0, 23, []),
-    ("day of month", 1, 31, []),
-    ("month", 1, 12, _MONTHS),
-    ("weekday", 0, 7, _DAYS),
+_FIELDS = (
+    ("minute", "0 to 59"),
+    ("hour", "0 to 23"),
+    ("day of month", "1 to 31"),
+    ("month", "1 to 12"),
+    ("weekday", "0 to 7"),
 )
 _ALIASES = {
     "@hourly": "0 * * * *",
@@ -22,46 +22,48 @@ _ALIASES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+_UP_TO_SUNDAY = re.compile(r"\b([1-7]|mon|tue|wed|thu|fri|sat)-(0|sun)\b")
 
 
-def cron_trigger(line: str, timezone: str) -> OrTrigger:
+class _Crontab(BaseTrigger):  # type: ignore[misc]
+    def __init__(self, line: str, timezone: str) -> None:
+        self._line, self._timezone = line, timezone
+
+    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime | None:
+        after = previous or now.astimezone(UTC) - timedelta(microseconds=1)
+        return next(cron_times(self._line, self._timezone, after), None)
+
+
+def cron_trigger(line: str, timezone: str) -> BaseTrigger:
     """Weekdays 0 and 7 are Sunday. If both day fields are restricted, either may match."""
-    words = _ALIASES.get(line.strip(), line).lower().split()
+    words = _words(line)
     if len(words) != len(_FIELDS):
         raise ValueError("needs five fields (minute hour day month weekday), like '*/5 * * * *'")
-    values = [_expand(word, *field) for word, field in zip(words, _FIELDS, strict=True)]
-    minute, hour, day, month = (",".join(map(str, sorted(v))) for v in values[:4])
-    weekday = ",".join({_DAYS[number % 7] for number in values[4]})
-    either = not words[2].startswith("*") and not words[4].startswith("*")
-    days = [(day, "*"), ("*", weekday)] if either else [(day, weekday)]
-    zone = ZoneInfo(timezone)
-    trigger = OrTrigger(
-        [
-            CronTrigger(minute=minute, hour=hour, day=d, month=month, day_of_week=w, timezone=zone)
-            for d, w in days
-        ]
-    )
-    if trigger.get_next_fire_time(None, datetime.now(UTC)) is None:
+    for index, (title, span) in enumerate(_FIELDS):
+        for item in words[index].split(","):
+            if not _matches(" ".join(item if i == index else "*" for i in range(len(words)))):
+                raise ValueError(f"{item!r} is not a valid {title}; use {span}")
+    if not _matches(line):
         raise ValueError("never matches a date; check the day and the month")
-    return trigger
+    return _Crontab(line, timezone)
 
 
-def _expand(word: str, title: str, low: int, high: int, names: list[str]) -> set[int]:
-    def number(text: str) -> int:
-        return names.index(text) + low if text in names else int(text)
+def cron_times(line: str, timezone: str, after: datetime) -> Iterator[datetime]:
+    """In UTC. When the clocks change, a fixed time of day still comes once: right after the gap if
+    it is skipped, and at its first turn if it is repeated. A line whose minute or hour begins with
+    `*` keeps its pace."""
+    for local in CronSim(" ".join(_words(line)), after.astimezone(ZoneInfo(timezone))):
+        if (moment := local.astimezone(UTC)) > after:
+            yield (after := moment)
 
-    values: set[int] = set()
-    for item in word.split(","):
-        span, _, step = item.partition("/")
-        start, dash, end = span.partition("-")
-        try:
-            first = low if span == "*" else number(start)
-            last = number(end) if dash else high if span == "*" or step else first
-            if names is _DAYS and last == 0 and first:
-                last = 7
-            if not low <= first <= last <= high or int(step or 1) < 1:
-                raise ValueError
-        except ValueError:
-            raise ValueError(f"{item!r} is not a valid {title}; use {low} to {high}") from None
-        values.update(range(first, last + 1, int(step or 1)))
-    return values
+
+def _words(line: str) -> list[str]:
+    words = _ALIASES.get(line.strip(), line).lower().split()
+    return words[:4] + [_UP_TO_SUNDAY.sub(r"\1-7", word) for word in words[4:]]
+
+
+def _matches(line: str) -> bool:
+    try:
+        return next(cron_times(line, "UTC", datetime.now(UTC)), None) is not None
+    except CronSimError:
+        return False

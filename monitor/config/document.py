@@ -113,12 +113,27 @@ def _value(node: yaml.Node, place: Place, document: Document) -> Any:
         return _mapping(node, place, document)
     assert isinstance(node, yaml.ScalarNode)
     text = node.value
-    *outer, key = ["", *(step for step in place if isinstance(step, str))]
-    if node.style or (text and key in _TEXT_KEYS and _FREE_FORM.isdisjoint(outer)):
+    *outer, key = ["", *(step for step in place if isinstance(step, str) and step != "<<")]
+    if node.style or (text and _keeps_spelling(outer, key)):
         return text
+    return _WORDS.get(text.lower(), text) if (number := as_number(text)) is None else number
+
+
+def _keeps_spelling(outer: list[str], key: str) -> bool:
+    if not _FREE_FORM.isdisjoint(outer):
+        return False
+    *around, parent = ["", *outer]
+    # In a behavior, only a judge's endpoint has headers. Other options may be numbers.
+    ours = "behaviors" not in outer or "endpoint" in outer
+    header = parent == "headers" or key == "version" or (parent == "labels" and "alerts" in around)
+    return key in _TEXT_KEYS or (ours and header)
+
+
+def as_number(text: str) -> float | None:
+    """What a scalar without quotes stands for, if that is a number."""
     if _INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else _WORDS.get(text.lower(), text)
+    return float(text) if _FLOAT.fullmatch(text) else None
 
 
 def _mapping(node: yaml.MappingNode, place: Place, document: Document) -> dict[str, Any]:

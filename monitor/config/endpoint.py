@@ -4,7 +4,7 @@ import json
 import re
 import ssl
 from typing import Annotated, Any, ClassVar, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, model_validator
 
@@ -22,6 +22,7 @@ from monitor.config.fields import (
     Variable,
     read_secret,
 )
+from monitor.config.secrets import secrets_in, split_query
 from monitor.domain.errors import suggest
 
 PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
@@ -108,6 +109,14 @@ class RemoteSpec(ModelSpec):
         """The key, and the extra headers."""
         hidden = {name: read_secret(variable) or "" for name, variable in self.headers_env.items()}
         return read_secret(self.api_key_env, self.api_key_file), self.headers | hidden
+
+    def written_secrets(self) -> list[str]:
+        """The credentials that stand in the policy itself."""
+        parts = urlsplit(self.url)
+        found = [unquote(parts.password or ""), *split_query(self.url)[1]]
+        if parts.password:
+            found.append(unquote(f"{parts.username}:{parts.password}"))
+        return [*found, *secrets_in(self.model_dump(include={"headers", "body", "request"}))]
 
     def account_name(self) -> str:
         """Endpoints share a rate limit if they name one `account`, or have one host and key."""

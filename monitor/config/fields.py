@@ -60,6 +60,11 @@ def parse_duration(value: object) -> float:
     return seconds
 
 
+def parse_pause(value: str) -> float:
+    """A duration, or zero in any unit."""
+    return 0.0 if re.fullmatch(r" *0+(\.0+)? ?(ms|s|m|h|d|w)? *", value) else parse_duration(value)
+
+
 def check_url(url: str) -> str:
     # The message leaves the URL out: it may hold a secret.
     try:
@@ -78,8 +83,13 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def expand_home(path: str | Path) -> Path:
+    """As a shell does: `~name` stays as it is where no user has that name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises there
+
+
 def _beside_policy(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
+    return Path((info.context or {}).get("folder", ".")) / expand_home(path)
 
 
 def _folder_or_hub_name(model: str, info: ValidationInfo) -> str:

@@ -1,13 +1,15 @@
 """The spec of a policy."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
+from functools import lru_cache
+from itertools import islice
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from monitor.config.cron import cron_trigger
+from monitor.config.cron import cron_times, cron_trigger
 from monitor.config.endpoint import (
     AnthropicSpec,
     BankSpec,
@@ -21,6 +23,8 @@ from monitor.config.routes import RouteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.status import Severity
+
+_SLACK_SECONDS = 5.0
 
 
 class Schedule(Spec):
@@ -51,13 +55,22 @@ class Schedule(Spec):
         """For a cron line, the mean over the next week, or over a longer gap between rounds."""
         if self.cron is None:
             return 86400 / (self.every or 1)
-        trigger = cron_trigger(self.cron, self.timezone)
-        first = when = trigger.get_next_fire_time(None, datetime.now(UTC))
-        rounds = 0
-        while (when - first).days < 7:
-            after = datetime.fromtimestamp(when.timestamp() + 1, UTC)
-            when, rounds = trigger.get_next_fire_time(None, after), rounds + 1
-        return rounds * 86400 / (when - first).total_seconds()
+        return _rounds_per_day(self.cron, self.timezone, datetime.now(UTC).date())
+
+    def span(self, now: float, rounds: int) -> float:
+        """Seconds until that many more rounds have come due."""
+        if self.cron is None:
+            return rounds * (self.every or 1)
+        times = cron_times(self.cron, self.timezone, datetime.fromtimestamp(now, UTC))
+        return max((own.timestamp() for own in islice(times, min(rounds, 1000))), default=now) - now
+
+
+@lru_cache(maxsize=1024)
+def _rounds_per_day(line: str, timezone: str, day: date) -> float:
+    times = cron_times(line, timezone, datetime.combine(day, time(), UTC))
+    first = next(times)
+    rounds, last = next(own for own in enumerate(times, 1) if (own[1] - first).days >= 7)
+    return rounds * 86400 / (last - first).total_seconds()
 
 
 class Budget(Spec):
@@ -78,6 +91,11 @@ class Health(Spec):
 class Privacy(Spec):
     text_in_alerts: bool = True
     text_in_store: bool = True
+
+    @property
+    def open(self) -> bool:
+        """Whether alerts and errors may quote a reply."""
+        return self.text_in_alerts and self.text_in_store
 
 
 class Retention(Spec):
@@ -218,6 +236,15 @@ class Policy(Spec):
             problem = "a diagnosis stores replies; remove this, or `diagnosis`"
             raise KeyProblem(problem, "privacy", "text_in_store")
         return self
+
+    def patience(self, now: float) -> float:
+        """Seconds within which another round must end, or else the policy is not being tested.
+
+        One more round than `no_data_rounds` may come due, since a fleet's are spread out. The last
+        may then take its deadline twice, to ask and to score.
+        """
+        rounds = self.schedule.span(now, self.health.no_data_rounds + 1)
+        return rounds + 2 * self.schedule.deadline + _SLACK_SECONDS
 
     def route_names(self) -> list[str]:
         """How the outbox and the metrics know each route: its `name`, or `webhook`, `webhook-2`."""

@@ -3,12 +3,17 @@
 import base64
 import hmac
 import ipaddress
+import re
 from dataclasses import dataclass, field
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 _NO_TOKEN = "this needs a token, and the daemon has none; start it with SHIFTWATCH_TOKEN set"
+_FORWARDING = re.compile(
+    r"forward|^via$|(client|real|connecting|remote|originating)-?(ip|addr)|proxy-(?!connection)"
+    r"|^x-(original|envoy|scheme|url-scheme|amzn-trace)|^(cf|cdn|tailscale)-|^front-end-https"
+)
 
 
 def is_loopback(host: str | None) -> bool:
@@ -20,14 +25,15 @@ def is_loopback(host: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Access:
-    """`local` says that the daemon listens on loopback only."""
+    """`local` says that the daemon listens on loopback only, and is known by no other address."""
 
     local: bool
     token: str | None = field(default=None, repr=False)
 
     def may_read_text(self, request: Request) -> bool:
         # A proxy, or a web page that has pointed its own name at 127.0.0.1, is not local.
-        proxied = any(name in request.headers for name in ("x-forwarded-for", "forwarded"))
+        proxied = any(_FORWARDING.search(name.replace("_", "-")) for name in request.headers)
+        proxied |= request.scope["http_version"] == "1.0"  # which nginx long spoke by default
         near = self.local and is_loopback(request.url.hostname) and not proxied
         return near or self._carries_token(request, basic=True)
 

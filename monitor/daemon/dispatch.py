@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import httpx
 import structlog
 
-from monitor.alerts.base import DeliveryError, Notifier
+from monitor.alerts.base import DeliveryError, Notifier, open_client
 from monitor.domain.alerts import Alert, Delivery
 from monitor.store import outbox, rounds
 from monitor.store.database import Database, StoreError
@@ -28,6 +28,8 @@ class _Lane:
     failures: int = 0
     retry_at: float = 0.0
     resend_at: float = 0.0
+    told: str | None = None
+    """The id of the last alert that went out past the store."""
 
     @property
     def free(self) -> bool:
@@ -40,6 +42,8 @@ class Dispatcher:
     notifiers: dict[str, Mapping[str, Notifier]] = field(default_factory=dict)
     """By policy, then by route."""
     base_url: str | None = None
+    unstored: dict[str, Alert] = field(default_factory=dict)
+    """By policy, an alert that the store cannot take in just now."""
     _lanes: dict[tuple[str, str], _Lane] = field(default_factory=dict)
     _wake: asyncio.Event = field(default_factory=asyncio.Event)
     _stopping: bool = False
@@ -53,15 +57,12 @@ class Dispatcher:
         self.wake()
 
     async def run(self) -> None:
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        async with (
-            httpx.AsyncClient(timeout=None, limits=limits) as client,
-            asyncio.TaskGroup() as group,
-        ):
+        async with open_client() as client, asyncio.TaskGroup() as group:
             last = False
             while not last:
                 last = self._stopping
                 self._wake.clear()
+                self._pass_unstored(client, group)
                 try:
                     await self._pass(client, group)
                 except StoreError as error:
@@ -87,6 +88,21 @@ class Dispatcher:
                     mine = (alert for alert in firing if alert.policy == policy)
                     alerts = [alert for alert in mine if alert.severity in notifier.severities]
                     lane.task = group.create_task(self._resend(client, lane, route, alerts))
+
+    def _pass_unstored(self, client: httpx.AsyncClient, group: asyncio.TaskGroup) -> None:
+        async def tell(lane: _Lane, route: str, alert: Alert) -> None:
+            if await self._send(client, lane, route, alert) != "failed":
+                lane.told = alert.id
+
+        for policy, alert in self.unstored.items():
+            for route, notifier in self.notifiers.get(policy, {}).items():
+                # A lane of its own: the outbox's may be stuck on recording a delivery.
+                lane = self._lanes.setdefault((policy, f"{route} unstored"), _Lane())
+                due = lane.told != alert.id or (
+                    notifier.resend and time.monotonic() >= lane.resend_at
+                )
+                if due and lane.free and alert.severity in notifier.severities:
+                    lane.task = group.create_task(tell(lane, route, alert))
 
     def _read(self) -> tuple[list[Delivery], list[Alert]]:
         with self.database.read() as connection:
@@ -114,13 +130,12 @@ class Dispatcher:
         context = {"policy": alert.policy, "route": route, "id": alert.id, "status": alert.status}
         notifier = self.notifiers.get(alert.policy, {}).get(route)
         if notifier is None:
-            log.warning("alert not sent: its route is no longer in the policy", **context)
+            log.warning("alert not sent: its route is no longer in any policy", **context)
             return "unrouted"
         lane.resend_at = time.monotonic() + (notifier.resend or 0)
         if self.base_url:
-            alert = replace(
-                alert, url=f"{self.base_url}/policies/{alert.policy}?epoch={alert.epoch}"
-            )
+            epoch = f"?epoch={alert.epoch}" if alert.epoch else ""
+            alert = replace(alert, url=f"{self.base_url}/policies/{alert.policy}{epoch}")
         try:
             await notifier.send(client, alert)
         except Exception as error:  # whatever one notifier does, the others go on

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,11 +14,14 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import Experiment
-from monitor.audit.round import register
+from monitor.daemon import roster
+from monitor.daemon.admission import Admission
+from monitor.daemon.chores import Chores
 from monitor.daemon.dispatch import Dispatcher
-from monitor.daemon.pacing import Pace, spread
+from monitor.daemon.lookout import Lookout
+from monitor.daemon.pacing import spread
 from monitor.daemon.runner import Opener, Runner, Shared
-from monitor.store import fleet, outbox, retention
+from monitor.store import retention
 from monitor.store.database import Database, StoreError
 
 if TYPE_CHECKING:
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 DELIVERY_GRACE = 2.0
 PRUNE_SECONDS = 60.0
 CLOCK_SECONDS = 1.0
+MAX_ROUNDS = 512
 
 log = structlog.get_logger(__name__)
 
@@ -34,12 +39,21 @@ class Duty:
     """With `workers`, rounds run on Ray, on at most that many of a kind."""
 
     def __init__(
-        self, database: Database, base_url: str, missed: Counter[str], workers: int | None
+        self,
+        database: Database,
+        base_url: str,
+        missed: Counter[str],
+        workers: int | None,
+        chores: Chores | None = None,
+        max_rounds: int = MAX_ROUNDS,
     ) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, base_url=base_url)
         self._scheduler = AsyncIOScheduler(timezone=UTC)
         self._runners: dict[str, Runner] = {}
+        self._applied = False
+        self.admission = Admission(max_rounds)
+        self.lookout = Lookout(database, self._dispatcher)
         self.pool: Pool | None = None
         opener: Opener = open_sides
         if workers:
@@ -47,28 +61,50 @@ class Duty:
 
             self.pool = pool.Pool(workers)
             opener = partial(player.open_player, self.pool)
-        self._shared = Shared(database, self._scheduler, opener, self._dispatcher.wake, missed)
+        chores = chores or Chores()
+        parts = self._dispatcher.wake, missed, self.admission, self.lookout, chores
+        self._shared = Shared(database, self._scheduler, opener, *parts)
         self._scheduler.start()
-        self._delivering = asyncio.create_task(self._dispatcher.run())
-        self._chores = [asyncio.create_task(c) for c in (self._prune(), self._follow_clock())]
+        self._delivering = chores.start("deliveries", self._dispatcher.run)
+        self._chores = [
+            chores.start("admission", self.admission.run),
+            chores.start("lookout", self.lookout.watch),
+            chores.start("lapses", self.lookout.record),
+            chores.start("behind", self._say_if_behind),
+            chores.start("retention", self._prune),
+            chores.start("clock", self._follow_clock),
+        ]
 
     async def apply(self, experiments: Sequence[Experiment]) -> None:
-        """Run these policies and no others. Those that are unchanged go on undisturbed."""
-        for name in self._runners.keys() - {experiment.name for experiment in experiments}:
-            await self._runners.pop(name).stop()
-            await asyncio.to_thread(self._retire, name)
-            log.info("policy removed", policy=name)
-        if any(experiment.fleet_alpha for experiment in experiments):
-            await asyncio.to_thread(self._open_fleet, len(experiments))
-        if self.pool:
-            self.pool.set_rates(experiments)
+        """Run these policies and no others. Those that are unchanged go on undisturbed.
+
+        If this raises, nothing has changed: all that can fail comes first, in one transaction.
+        """
         running = {name: runner.experiment for name, runner in self._runners.items()}
         changed = [
             e for e in experiments if e.name not in running or not e.same_as(running[e.name])
         ]
+        gone = running.keys() - {experiment.name for experiment in experiments}
+        if self._applied and not (changed or gone):
+            return
+        enrolled = await asyncio.to_thread(roster.enrol, self._database, experiments, changed)
+        self._applied = True
+        notifiers = self._dispatcher.notifiers
+        self._dispatcher.notifiers = {**enrolled.removed, **notifiers, **enrolled.notifiers}
+        self._dispatcher.wake()
+        for name in gone:
+            log.info("policy removed", policy=name)
+        for name, reason in enrolled.reasons.items():
+            log.info("new epoch", policy=name, reason=reason)
+        ended = gone | (running.keys() & enrolled.notifiers.keys())
+        await asyncio.gather(*(self._runners.pop(name).stop() for name in ended))
+        if self.pool:
+            self.pool.set_rates(experiments)
         paces = spread(changed)
         for experiment in changed:
-            await self._start(experiment, paces[experiment.name])
+            self._runners[experiment.name] = Runner(
+                experiment, self._shared, paces[experiment.name]
+            )
 
     async def stop(self) -> None:
         for chore in self._chores:
@@ -81,28 +117,17 @@ class Duty:
         if self.pool:
             await self.pool.close()
 
-    async def _start(self, experiment: Experiment, pace: Pace) -> None:
-        name = experiment.name
-        if old := self._runners.get(name):
-            await old.stop()
-        try:
-            reason = await asyncio.to_thread(register, self._database, experiment)
-        except StoreError:
-            if old:
-                self._runners[name] = Runner(old.experiment, self._shared, pace)
-            raise
-        if reason:
-            log.info("new epoch", policy=name, reason=reason)
-        self._dispatcher.notifiers[name] = experiment.notifiers()
-        self._runners[name] = Runner(experiment, self._shared, pace)
-
-    def _open_fleet(self, policies: int) -> None:
-        with self._database.write() as connection:
-            fleet.open_sequence(connection, policies)
-
-    def _retire(self, name: str) -> None:
-        with self._database.write(name) as connection:
-            outbox.resolve(connection, name, "the policy was removed", time.time())
+    async def _say_if_behind(self) -> None:
+        """Also ends such an alert of an earlier daemon."""
+        said = None
+        while True:
+            await asyncio.sleep(CLOCK_SECONDS)
+            if (behind := self.admission.behind) != said and self._applied:
+                experiments = [runner.experiment for runner in self._runners.values()]
+                with suppress(StoreError):  # the rounds report that
+                    await asyncio.to_thread(roster.set_behind, self._database, experiments, behind)
+                    said = behind
+                    self._dispatcher.wake()
 
     async def _follow_clock(self) -> None:
         """The scheduler waits for a time of day, so it would stall for as long as the clock has

@@ -57,7 +57,7 @@ async def follow_up(database: Database, experiment: Experiment) -> None:
     name, wanted = experiment.name, experiment.policy.diagnosis
 
     def claim() -> tuple[Epoch, int] | None:
-        with database.write() as connection:
+        with database.write(name) as connection:
             status = views.status(connection, name)
             number = status.epoch.number
             if not wanted or "problems" in (incidents.diagnosis(connection, name, number) or {}):
@@ -124,6 +124,10 @@ async def _explain(
     behavior = fired_first(epoch)[0]
     if behavior.name not in experiment.scorers:
         raise WorkError(f"the policy no longer has the behavior {behavior.name}")
+    if experiment.scorers[behavior.name].of_attempts:
+        raise WorkError(
+            f"{behavior.name} is about failed requests, and there is no reply to explain"
+        )
 
     def differing() -> list[Prompt]:
         with database.read() as connection:
@@ -146,10 +150,10 @@ async def _explain(
 
 
 def _save(database: Database, policy: str, epoch: int, result: dict[str, Any]) -> None:
-    with database.write() as connection:
+    with database.write(policy) as connection:
         incidents.save_diagnosis(connection, policy, epoch, result)
 
 
 def _book(database: Database, policy: str, spend: Spend) -> None:
-    with database.write() as connection:
+    with database.write(policy) as connection:
         rounds.add_spend(connection, policy, spend)

@@ -6,6 +6,16 @@ import sys
 import structlog
 
 
+class _Stderr:
+    """Whatever standard error is at the time. The one of an earlier time may have been closed."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
 def configure_logs(style: str, level: str) -> None:
     """`style` is json, text, or auto: text on a terminal and JSON elsewhere."""
     text = style == "text" or (style == "auto" and sys.stderr.isatty())
@@ -20,7 +30,7 @@ def configure_logs(style: str, level: str) -> None:
         renderer = structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
         )
-    handler = logging.StreamHandler(sys.stderr)
+    handler = logging.StreamHandler(_Stderr())
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared)
     )

@@ -22,6 +22,11 @@ class Pace:
     first: float = 0.0
     phase: float = 0.0
 
+    def wait(self, every: float, elapsed: float) -> float:
+        """Seconds until an interval's next round, `elapsed` seconds after the policy began."""
+        second = every + self.phase - elapsed
+        return second if second > 0 else second % every
+
 
 def spread(experiments: Sequence[Experiment]) -> dict[str, Pace]:
     """For policies that start together. Those with one interval share it evenly."""

@@ -128,6 +128,8 @@ def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any
     spec = next(b for b in settings["behaviors"] if b["name"] == behavior.name)
     if spec.get("bins"):
         replay.append(f"--bins={','.join(map(str, spec['bins']))}")
+    if behavior.scorer == "failed":  # `replay` has no test of means
+        return shlex.join(map(str, [*export, "--behavior", behavior.name]))
     if behavior.scorer in ("text", "embedding"):
         replay += ["--scorer", behavior.scorer]
     else:

@@ -1,25 +1,35 @@
 """The daemon's HTTP routes. Handlers that are plain functions run off the event loop."""
 
+import json
 import time
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from monitor.config.fields import parse_duration
+from monitor.config.fields import parse_pause
 from monitor.daemon.access import Access
 from monitor.daemon.site import Site, number_in
-from monitor.domain.errors import InputError
+from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.status import PolicyStatus
 from monitor.store import epochs, outbox, views
 from monitor.store.database import StoreError
 
 if TYPE_CHECKING:
     from monitor.daemon.service import Daemon
+
+
+class JSONResponse(Response):
+    """In ASCII, since stored text may hold a lone surrogate, which UTF-8 cannot."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
 
 
 class Api:
@@ -49,6 +59,8 @@ class Api:
         return Response(self._daemon.scrape.page(), media_type="text/plain; version=0.0.4")
 
     async def healthy(self, _: Request) -> Response:
+        if down := self._daemon.chores.down():
+            return PlainTextResponse(f"background tasks are failing: {', '.join(down)}\n", 503)
         return PlainTextResponse("ok\n")
 
     def ready(self, _: Request) -> Response:
@@ -71,7 +83,7 @@ class Api:
     def policy(self, request: Request) -> Response:
         name, text = self._site.name(request), self._access.may_read_text(request)
         with self._database.read() as connection:
-            status = views.status(connection, name)
+            status = self._daemon.status(connection, name)
             alerts = outbox.recent(connection, name)
             details = {
                 "alerts": [(a if text else a.without_text()).to_json() for a in alerts],
@@ -92,13 +104,12 @@ class Api:
         """Always 200 with JSON: to Argo Rollouts, anything else is an error or even a pass."""
         try:
             status = self._status(self._site.name(request))
-            verdict = status.epoch.verdict(number_in(request, "min_pairs", 0))
-        except (HTTPException, StoreError):
+            verdict = status.verdict(number_in(request, "min_pairs", 0))
+        except (HTTPException, ShiftwatchError):
             return JSONResponse({"verdict": "unknown"})
-        # What was cleared before the data stopped says nothing about now.
-        stale = verdict == "pass" and (status.state == "no_data" or status.idle)
         counts = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
-        return JSONResponse({"verdict": "undecided" if stale else verdict, **counts})
+        held = {"withheld": status.withheld} if verdict == "undecided" and status.withheld else {}
+        return JSONResponse({"verdict": verdict, **counts, **held})
 
     def ack(self, request: Request) -> Response:
         self._access.require_write(request)
@@ -110,14 +121,14 @@ class Api:
     def pause(self, request: Request) -> Response:
         self._access.require_write(request)
         name, span = self._site.name(request), request.query_params.get("for", "")
-        seconds = 0.0 if span == "0" else parse_duration(span)
+        seconds = parse_pause(span)
         with self._database.write(name) as connection:
             epochs.pause(connection, name, seconds, time.time())
         return JSONResponse(self._status(name).to_json())
 
     def _status(self, name: str) -> PolicyStatus:
         with self._database.read() as connection:
-            return views.status(connection, name)
+            return self._daemon.status(connection, name)
 
 
 def build_app(daemon: "Daemon", access: Access) -> Starlette:

@@ -18,9 +18,13 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.play import Player
 from monitor.audit.round import run_round
 from monitor.config.cron import cron_trigger
+from monitor.daemon.admission import Admission
+from monitor.daemon.chores import Chores
+from monitor.daemon.lookout import Lookout
 from monitor.daemon.pacing import Pace
-from monitor.domain.errors import ShiftwatchError
-from monitor.store.database import Database
+from monitor.domain.errors import ShiftwatchError, explain
+from monitor.store.database import Database, StoreError
+from monitor.store.rounds import RoundResult
 
 STOP_GRACE = 5.0
 
@@ -39,6 +43,9 @@ class Shared:
     opener: Opener
     on_commit: Callable[[], None]
     missed: Counter[str]
+    admission: Admission
+    lookout: Lookout
+    chores: Chores
 
 
 class Runner:
@@ -47,14 +54,17 @@ class Runner:
     def __init__(self, experiment: Experiment, shared: Shared, pace: Pace) -> None:
         self.experiment = experiment
         self._shared, self._pace = shared, pace
+        self._started = time.monotonic()
         self._due = asyncio.Event()
         self._stop = asyncio.Event()
+        self._playing = False
         asyncio.get_running_loop().call_later(pace.first, self._due.set)
         self._job = shared.scheduler.add_job(
             self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
         )
         self._diagnoses: set[asyncio.Task[None]] = set()
-        self._task = asyncio.create_task(self._run())
+        self._task = shared.chores.start("rounds", self._run)
+        shared.lookout.expect(experiment)
 
     def reschedule(self) -> None:
         """Count the next round from the clock as it reads now."""
@@ -65,7 +75,8 @@ class Runner:
         schedule = self.experiment.policy.schedule
         if schedule.cron:
             return cron_trigger(schedule.cron, schedule.timezone)
-        start = datetime.now(UTC) + timedelta(seconds=(schedule.every or 0) + self._pace.phase)
+        wait = self._pace.wait(schedule.every or 1, time.monotonic() - self._started)
+        start = datetime.now(UTC) + timedelta(seconds=wait)
         return IntervalTrigger(seconds=schedule.every, start_date=start, timezone=UTC)
 
     async def stop(self) -> None:
@@ -74,11 +85,13 @@ class Runner:
             self._job.remove()
         self._stop.set()
         self._due.set()
-        await asyncio.wait([self._task], timeout=STOP_GRACE)
+        if self._playing:
+            await asyncio.wait([self._task], timeout=STOP_GRACE)
         tasks = [self._task, *self._diagnoses]
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=1.0)
+        self._shared.lookout.forget(self.experiment.name)
 
     async def _tick(self) -> None:
         late = self._pace.first if self.experiment.policy.schedule.cron else 0
@@ -87,38 +100,62 @@ class Runner:
     def _come_due(self) -> None:
         if self._due.is_set() and not self._stop.is_set():
             self._shared.missed[self.experiment.name] += 1
-            log.warning("round skipped: the last one still runs", policy=self.experiment.name)
+            why = "the last one still runs" if self._playing else "the daemon is behind"
+            log.warning(f"round skipped: {why}", policy=self.experiment.name)
+            if not self._playing:
+                self._shared.admission.skipped()
         self._due.set()
 
     async def _run(self) -> None:
-        async with self._shared.opener(self.experiment) as sides:
-            while await self._due.wait() and not self._stop.is_set():
-                self._due.clear()
-                try:
-                    await self._round(sides)
-                except ShiftwatchError as error:
-                    log.error("round failed", policy=self.experiment.name, error=str(error))
-                except Exception:
-                    log.exception("round failed", policy=self.experiment.name)
+        try:
+            async with self._shared.opener(self.experiment) as sides:
+                while not self._stop.is_set() and await self._due.wait():
+                    async with self._shared.admission.seat():
+                        self._due.clear()
+                        await self._round(sides)
+        except Exception as error:
+            self._lapse(error)
+            raise
 
     async def _round(self, sides: Sides | Player) -> None:
-        started = time.monotonic()
-        result = await run_round(self._shared.database, self.experiment, sides, self._stop)
-        if result is None:
-            log.info(
-                "round discarded: its epoch has ended, or another daemon did it",
-                policy=self.experiment.name,
-            )
+        shared, name, started = self._shared, self.experiment.name, time.monotonic()
+        if self._stop.is_set() or shared.lookout.holds_back(name):
             return
+        self._playing = True
+        try:
+            result = await run_round(
+                shared.database, self.experiment, sides, self._stop, scheduled=True
+            )
+        except Exception as error:
+            unexpected = not isinstance(error, ShiftwatchError)
+            log.error("round failed", policy=name, error=str(error), exc_info=unexpected)
+            self._lapse(error)
+            return
+        finally:
+            self._playing = False
+        if result is None:
+            log.info("round discarded: its epoch has ended, or another daemon did it", policy=name)
+        else:
+            shared.lookout.expect(self.experiment)
+            self._report(result, time.monotonic() - started)
+
+    def _lapse(self, error: Exception) -> None:
+        cause = str(explain(error, "the round"))
+        if isinstance(error, StoreError):
+            cause = f"the store cannot be used: {cause}"
+        self._shared.lookout.note(self.experiment, cause)
+
+    def _report(self, result: RoundResult, seconds: float) -> None:
         (log.warning if result.empty else log.info if result.empty is False else log.debug)(
             "round",
             policy=result.policy,
             epoch=result.epoch,
             round=result.number,
             pairs=len(result.pairs),
-            seconds=round(time.monotonic() - started, 2),
+            seconds=round(seconds, 2),
             log_wealth={name: round(e.log_wealth, 2) for name, e in result.evidence.items()},
             **({"idle": result.idle} if result.idle else {}),
+            **({"probe": True} if result.probe else {}),
             **({"error": result.error} if result.error else {}),
         )
         for alert in result.alerts:

@@ -53,10 +53,12 @@ class Scrape:
         """A standby exports no policy, or sums would count it twice. It still reads the store,
         so that its scrape fails too when that is down."""
         daemon, day = self._daemon, time.time() // 86400  # a new day resets what was spent
+        duty = daemon.duty
         with self._busy, daemon.database.read() as connection:
-            marks = views.marks(connection, daemon.names if daemon.duty else [])
-            dated = {name: (mark, day) for name, mark in marks.items()}
-            self._policies.refresh(dated, partial(views.statuses, connection))
+            marks = views.marks(connection, daemon.names if duty else [])
+            lapses = {name: duty and duty.lookout.unrecorded(name) for name in marks}
+            dated = {name: (mark, day, lapses[name]) for name, mark in marks.items()}
+            self._policies.refresh(dated, partial(daemon.statuses, connection))
             text = self._policies.text().encode()
             # Policies that are not registered yet would be missing from it.
             self._latest = time.monotonic() if len(marks) == len(daemon.names) else -math.inf, text
@@ -70,4 +72,9 @@ class Scrape:
             store_errors=daemon.database.errors,
             missed={name: daemon.missed[name] for name in daemon.names} if duty else {},
             workers=sum(seat.up for seat in duty.pool.seats) if duty and duty.pool else None,
+            waiting=duty.admission.waiting if duty else 0,
+            running=duty.admission.running if duty else 0,
+            behind=bool(duty and duty.admission.behind),
+            task_failures=dict(daemon.chores.failures),
+            tasks_down=daemon.chores.down(),
         )

@@ -7,28 +7,35 @@ import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import sqlalchemy as sa
 import structlog
 
 from monitor.audit.experiment import Experiment, load_experiments
 from monitor.daemon.access import Access, is_loopback
-from monitor.daemon.duty import Duty
-from monitor.daemon.reload import Snapshot, snapshot, watched_files
+from monitor.daemon.chores import Chores
+from monitor.daemon.duty import MAX_ROUNDS, Duty
+from monitor.daemon.reload import Snapshot, read_settled, snapshot, watched_files
 from monitor.daemon.routes import build_app
 from monitor.daemon.scrape import Scrape
 from monitor.daemon.server import serving, url_of
-from monitor.domain.errors import ShiftwatchError
+from monitor.domain.errors import explain
+from monitor.domain.status import PolicyStatus
+from monitor.store import views
 from monitor.store.database import Database, StoreError
 
 THREADS = 16_384
 """Threads start only when all are busy. A policy uses one or two at a time, so with no limit to
 run into, policies whose scorers are slow cannot keep the others waiting for a thread."""
 WATCH_SECONDS = 1.0
+RETRY_SECONDS = 10.0
 LOCK_SECONDS = 1.0
 
 log = structlog.get_logger(__name__)
@@ -41,6 +48,8 @@ class Options:
         paths: What a reload reads.
         external_url: Where alerts link to.
         ray_workers: The most workers of a kind, if rounds are to run on Ray.
+        require_token: No request counts as local.
+        max_rounds: The most rounds under way at once.
     """
 
     paths: Sequence[Path] = ()
@@ -48,6 +57,8 @@ class Options:
     token: str | None = field(default=None, repr=False)
     fleet_alpha: float | None = None
     ray_workers: int | None = None
+    require_token: bool = False
+    max_rounds: int = MAX_ROUNDS
 
 
 def load_runnable(options: Options) -> list[Experiment]:
@@ -68,9 +79,12 @@ class Daemon:
         self.ready = False
         self.reload_error: str | None = None
         self.missed: Counter[str] = Counter()
+        self.chores = Chores()
         self.scrape = Scrape(self)
         self._options = options
         self._experiments: Sequence[Experiment] = ()
+        self._files: Snapshot = {}
+        """The files as the last reload found them."""
         self._leadership = database.leadership()
         self._base_url = ""
         self._changing = asyncio.Lock()
@@ -79,23 +93,34 @@ class Daemon:
     def names(self) -> list[str]:
         return [experiment.name for experiment in self._experiments]
 
+    def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
+        """As stored, and with what only this daemon knows."""
+        found, duty = views.statuses(connection, names), self.duty
+        return list(map(duty.lookout.shown, found)) if duty else found
+
+    def status(self, connection: sa.Connection, name: str) -> PolicyStatus:
+        found, duty = views.status(connection, name), self.duty
+        return duty.lookout.shown(found) if duty else found
+
     @asynccontextmanager
     async def running(
         self, experiments: Sequence[Experiment], sock: socket.socket
     ) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
-        self._experiments = experiments
-        self._base_url = (self._options.external_url or url_of(sock)).rstrip("/")
-        files = self._snapshot()
-        if not self._options.ray_workers:
-            await asyncio.to_thread(importlib.import_module, "monitor.betting.policy_test")
-        gc.freeze()  # or every full collection would walk all of torch, and stall the loop
-        chores = [asyncio.create_task(own) for own in (self._watch(files), self.scrape.keep_warm())]
-        access = Access(is_loopback(sock.getsockname()[0]), self._options.token)
+        options, self._experiments = self._options, experiments
+        self._base_url = (options.external_url or url_of(sock)).rstrip("/")
+        self._files = self._snapshot()
+        hosts = sock.getsockname()[0], urlsplit(self._base_url).hostname
+        access = Access(all(map(is_loopback, hosts)) and not options.require_token, options.token)
+        chores = [self.chores.start("files", self._watch)]
+        chores.append(self.chores.start("metrics", self.scrape.keep_warm))
         try:
+            if not options.ray_workers:
+                await asyncio.to_thread(importlib.import_module, "monitor.betting.policy_test")
+            gc.freeze()  # or every full collection would walk all of torch, and stall the loop
             leads = await self._holds_lock()
             if self._leadership:
-                chores.append(asyncio.create_task(self._contend(leads)))
+                chores.append(self.chores.start("leadership", self._contend))
             if leads:
                 await self._lead()
             async with serving(build_app(self, access), sock):
@@ -112,27 +137,38 @@ class Daemon:
                 await asyncio.to_thread(self._leadership.release)
         log.info("stopped")
 
-    async def reload(self) -> str | None:
-        """Read all policies again. If any is bad, the old ones all go on; returns the error."""
-        async with self._changing:
-            if not self.ready:
-                return "the daemon is not ready"
-            try:
-                experiments = await asyncio.to_thread(load_runnable, self._options)
+    async def reload(self, *, asked: bool = True) -> str | None:
+        """Read all policies again. If any is bad, the old ones all go on; returns the error.
+
+        Unless someone has `asked`, files get longer to settle.
+        """
+        if not self.ready:
+            return "the daemon is not ready"
+        options, files = self._options, await asyncio.to_thread(self._snapshot)
+        try:
+            read = partial(load_runnable, options)
+            experiments, files = await read_settled(
+                read, options.paths, self._experiments, asked=asked
+            )
+            async with self._changing:
+                if not self.ready:
+                    return "the daemon is not ready"
                 if self.duty:
                     await self.duty.apply(experiments)
-            except (ShiftwatchError, OSError) as error:
-                self.reload_error = str(error)
-                log.error("reload failed: the old policies keep running", error=str(error))
-            else:
                 self._experiments, self.reload_error = experiments, None
-                log.info("reloaded", policies=len(experiments))
-            return self.reload_error
+            log.info("reloaded", policies=len(experiments))
+        except Exception as error:
+            before, self.reload_error = self.reload_error, str(explain(error, "the reload"))
+            if asked or self.reload_error != before:
+                log.error("reload failed: the old policies keep running", error=self.reload_error)
+        self._files = files
+        return self.reload_error
 
     async def _lead(self) -> None:
         async with self._changing:
-            workers = self._options.ray_workers
-            self.duty = self.duty or Duty(self.database, self._base_url, self.missed, workers)
+            options = self._options
+            parts = self.missed, options.ray_workers, self.chores, options.max_rounds
+            self.duty = self.duty or Duty(self.database, self._base_url, *parts)
             await self.duty.apply(self._experiments)
 
     async def _resign(self, *chores: asyncio.Task[None]) -> None:
@@ -153,8 +189,9 @@ class Daemon:
             log.error("the leader's lock cannot be reached", error=str(error))
             return False
 
-    async def _contend(self, leads: bool) -> None:
+    async def _contend(self) -> None:
         """Lead whenever the lock is ours. It is renewed also while a change of role takes time."""
+        leads = self.duty is not None
 
         async def follow(current: bool) -> None:
             while True:
@@ -176,19 +213,20 @@ class Daemon:
                 await asyncio.sleep(LOCK_SECONDS)
                 leads = await self._holds_lock()
 
-    async def _watch(self, applied: Snapshot) -> None:
-        """Reload once the files have changed and then held still, so as not to read half a save."""
-        last, took = applied, 0.0
+    async def _watch(self) -> None:
+        """Reload once the files have changed and then held still. A reload that failed is tried
+        again: its cause may lie in the store, or in a file that no running policy names."""
+        last, took, retry_at = self._files, 0.0, 0.0
         while self._options.paths:
             await asyncio.sleep(max(WATCH_SECONDS, min(50 * took, 30)))  # for thousands of files
             started = time.monotonic()
             now = await asyncio.to_thread(self._snapshot)
             took = time.monotonic() - started if len(now) > 100 else 0.0
-            if now == last != applied and self.ready:
-                await self.reload()
-                # The reload may have added or removed prompt files to watch.
-                after = await asyncio.to_thread(self._snapshot)
-                applied = {path: now.get(path, state) for path, state in after.items()}
+            again = self.reload_error and started > retry_at
+            if now == last and (now != self._files or again) and self.ready:
+                await self.reload(asked=False)
+                spent = time.monotonic() - started
+                retry_at = time.monotonic() + max(RETRY_SECONDS, min(20 * spent, 300))
             last = now
 
     def _snapshot(self) -> Snapshot:

@@ -51,7 +51,7 @@ class Site:
 
     def statuses(self, *, text: bool = False) -> list[PolicyStatus]:
         with self._database.read() as connection:
-            found = views.statuses(connection, self._daemon.names)
+            found = self._daemon.statuses(connection, self._daemon.names)
         return found if text else [status.without_text() for status in found]
 
     def fleet(self, request: Request) -> Response:
@@ -69,7 +69,8 @@ class Site:
         if self._access.token:
             self._access.require_text(request)
         with self._database.read() as connection:
-            status, epochs = views.status(connection, name), views.all_epochs(connection, name)
+            status = self._daemon.status(connection, name)
+            epochs = views.all_epochs(connection, name)
             epoch = _chosen(request, epochs)
             behaviors = [
                 (behavior, finding.describe(behavior, _pairs(connection, name, epoch, behavior)))

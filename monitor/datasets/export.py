@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
 from monitor.domain.probes import SIDES, Failure, Pair
+from monitor.domain.text import printable
 
 ESCAPED = "escaped"
 """This column marks a row in which a leading apostrophe is a guard, and no part of the text."""
+TIE = "tie"
+"""How both sides of a pair finished, if they failed alike."""
 _RISKY = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -27,10 +30,11 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
         "tools": prompt.tools or None,
         "tags": ", ".join(prompt.tags),
     }
+    tie = pair.tie or bool(behavior and pair.turned_down and pair.scores[behavior] == (None, None))
     for index, (side, outcome) in enumerate(zip(SIDES, pair.outcomes, strict=True)):
         score = pair.scores[behavior][index] if behavior else None
         if isinstance(outcome, Failure) or (behavior and score is None):
-            text, finish, calls, model = "", "lost", None, None
+            text, finish, calls, model = "", TIE if tie else "lost", None, None
         else:
             text, finish, calls = outcome.text, outcome.finish, outcome.tool_calls or None
             model = outcome.model
@@ -50,6 +54,8 @@ def write_json_lines(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:
 def write_csv(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:
     # Quoting all text also holds where a spreadsheet takes semicolons for the delimiter.
     writer, count = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0
+    if file.isatty():
+        rows = ({k: printable(v) if isinstance(v, str) else v for k, v in r.items()} for r in rows)
     for count, row in enumerate(rows, 1):
         if count == 1:
             writer.writerow([*row, ESCAPED])

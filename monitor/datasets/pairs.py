@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from monitor.datasets.export import ESCAPED
+from monitor.datasets.export import ESCAPED, TIE
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.prompts import FIELDS, parse_prompt
 from monitor.datasets.rows import Layout, Row, read_rows
@@ -34,7 +34,8 @@ class PairFile:
             raise InputError("--decimal must be . or ,")
 
     def scores(self) -> Iterator[tuple[Any, Any]]:
-        """Numbers, or from JSON also lists of numbers. NaN is a reply marked as lost."""
+        """Numbers, or from JSON also lists of numbers. NaN is a reply marked as lost, and
+        infinity either side of a tie."""
         numbers = NumberReader(
             self.decimal, lambda: (row.values[side] for row in self._rows() for side in SIDES)
         )
@@ -48,7 +49,7 @@ class PairFile:
             x, y = (
                 [numbers.read(row, side, item) for item in cell]
                 if isinstance(cell, list)
-                else math.nan
+                else (math.inf if _tie(row) else math.nan)
                 if _lost(row, side)
                 else numbers.read(row, side, cell)
                 for side, cell in zip(SIDES, cells, strict=True)
@@ -82,12 +83,16 @@ def _unescaped(row: Row) -> Row:
 
 
 def _lost(row: Row, side: Side) -> bool:
-    return row.values.get(f"{side}_finish") == "lost"
+    return row.values.get(f"{side}_finish") in ("lost", TIE)
+
+
+def _tie(row: Row) -> bool:
+    return all(row.values.get(f"{side}_finish") == TIE for side in SIDES)
 
 
 def _outcome(row: Row, side: Side) -> Outcome:
     if _lost(row, side):
-        return Failure("lost", "recorded")
+        return Failure("lost", "rejected" if _tie(row) else "recorded")
     value = row.values[side]
     finish: Any = row.values.get(f"{side}_finish") or "stop"
     if isinstance(value, int | float):
@@ -95,7 +100,7 @@ def _outcome(row: Row, side: Side) -> Outcome:
     if not isinstance(value, str):
         raise row.error(f'{side} must be text; write an empty reply as ""')
     if finish not in get_args(Finish):
-        raise row.error(f"{side}_finish must be lost, or one of {', '.join(get_args(Finish))}")
+        raise row.error(f"{side}_finish must be lost, tie, or one of {', '.join(get_args(Finish))}")
     try:
         calls = [ToolCall(*map(str, c)) for c in row.values.get(f"{side}_tool_calls") or ()]
     except TypeError:

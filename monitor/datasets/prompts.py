@@ -1,6 +1,7 @@
 """Prompt sets: files, rows written in a policy, and the built-in ones."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -30,7 +31,7 @@ def load_prompts(
     encoding: str | None = None,
 ) -> tuple[Prompt, ...]:
     """Read `builtin:NAME`, or a file whose path is relative to `folder`."""
-    path = folder / Path(source).expanduser()
+    path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
         if name not in builtin_names():

@@ -1,7 +1,11 @@
 """The exception tree. Messages are written for the user and shown without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+
+from monitor.domain.text import one_line
 
 
 class ShiftwatchError(Exception):
@@ -18,6 +22,17 @@ class InputError(ShiftwatchError, ValueError):
 
 class WorkError(ShiftwatchError):
     """The input was fine, but the work could not be done."""
+
+
+def explain(error: BaseException, what: str) -> ShiftwatchError:
+    """Any error as one of ours. One that nobody expected says where it was raised."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ShiftwatchError):
+        return error
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {Path(frames[-1].filename).name} line {frames[-1].lineno}" if frames else ""
+    return WorkError(f"{what} failed with {type(error).__name__}{place}: {one_line(str(error))}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

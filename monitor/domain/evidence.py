@@ -19,13 +19,15 @@ class Tolerance:
     """How far one behavior may move before that counts as a shift.
 
     With `jitter`, a score is a vector whose first coordinate names its prompt, and offsets up to
-    that size in the others are within the tolerance.
+    that size in the others are within the tolerance. With `means`, scores lie between 0 and 1, and
+    the distance is the difference of their means.
     """
 
     epsilon: float = 0.0
     direction: Direction = "any"
     bins: tuple[float, ...] | None = None
     jitter: float | None = None
+    means: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < 1:
@@ -45,7 +47,7 @@ class Tolerance:
     def clearable(self) -> bool:
         """Whether a scalar behavior can be shown to be within this tolerance."""
         few = self.bins is None or len(self.bins) < MAX_CLEARING_BINS
-        return self.epsilon > 0 and (few or self.direction != "any")
+        return self.epsilon > 0 and not self.means and (few or self.direction != "any")
 
 
 @dataclass(frozen=True)

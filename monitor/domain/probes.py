@@ -71,6 +71,8 @@ class Reply:
         text: The answer, without any reasoning.
         logprobs: The likeliest first tokens, each with its log-probability.
         model: The version that the server reports, as is `fingerprint`.
+        unknown_finish: The server's reason for the end, if it is `missing` or not one that we know.
+        retried_losses: Earlier attempts that were lost, if any were.
     """
 
     text: str
@@ -85,6 +87,13 @@ class Reply:
     model: str | None = None
     fingerprint: str | None = None
     id: str | None = None
+    unknown_finish: str | None = None
+    retried_losses: int | None = None
+
+    @property
+    def turned_down(self) -> bool:
+        """A filter or the context window left nothing of the model's own."""
+        return self.finish in ("filtered", "context_length") and not (self.text or self.tool_calls)
 
 
 @dataclass(frozen=True)
@@ -93,14 +102,30 @@ class Failure:
 
     A `dropped` request failed before generation, so leaving its pair out cannot favor a side. A
     `lost` one may have failed because of its reply, so its pair is bet on at its worst case.
+
+    Attributes:
+        status: The HTTP status, if there was one.
+        retried_losses: Attempts that were lost besides this one, if any were.
     """
 
     kind: Literal["dropped", "lost"]
     reason: str
     detail: str = ""
+    status: int | None = None
+    retried_losses: int | None = None
 
 
 Outcome = Reply | Failure
+
+
+def is_dropped(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.kind == "dropped"
+
+
+def lost_attempts(outcome: Outcome) -> int:
+    """With or without a reply in the end."""
+    last = isinstance(outcome, Failure) and outcome.kind == "lost"
+    return last + (outcome.retried_losses or 0)
 
 
 def outcome_to_json(outcome: Outcome) -> dict[str, Any]:
@@ -140,7 +165,27 @@ class Pair:
 
     @property
     def dropped(self) -> bool:
-        return any(isinstance(o, Failure) and o.kind == "dropped" for o in self.outcomes)
+        return any(map(is_dropped, self.outcomes))
+
+    @property
+    def tie(self) -> bool:
+        """Both sides rejected the prompt with the same 4xx."""
+        x, y = self.outcomes
+        if not (isinstance(x, Failure) and isinstance(y, Failure)) or self.dropped:
+            return False
+        return x.reason == y.reason == "rejected" and x.status == y.status
+
+    @property
+    def turned_down(self) -> Finish | None:
+        """How both sides kept the prompt from their models, if they did so in the same way."""
+        x, y = (o.finish if isinstance(o, Reply) and o.turned_down else None for o in self.outcomes)
+        return x if x == y else None
+
+    @property
+    def informative(self) -> bool:
+        """Both sides replied, and at least one model had its say."""
+        replies = [outcome for outcome in self.outcomes if isinstance(outcome, Reply)]
+        return len(replies) == 2 and not all(reply.turned_down for reply in replies)
 
 
 class Endpoint(Protocol):

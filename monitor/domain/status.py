@@ -1,5 +1,7 @@
 """Committed facts about a policy, as the API, the metrics and the commands show them."""
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -10,10 +12,11 @@ from monitor.domain.evidence import Evidence
 PolicyState = Literal["no_data", "watching", "shift"]
 Severity = Literal["page", "ticket"]
 Verdict = Literal["pass", "shift", "undecided"]
-Idle = Literal["paused", "budget_spent", "warming_up", "baseline_empty"]
+Idle = Literal["paused", "budget_spent", "warming_up", "baseline_empty", "removed"]
 """Why a round had no pairs to ask for."""
-CONDITIONS = ("no_data", "drop_rate", "baseline_low")
+CONDITIONS = ("no_data", "drop_rate", "baseline_low", "budget_spent")
 """The kinds of alert that are about the watching itself."""
+RECENT_PAIRS = 200
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "60.0", "+Inf")
 PRIVATE = "@"
@@ -25,7 +28,17 @@ def without_detail(error: str | None) -> str | None:
     return error and ": ".join(error.split(": ")[: 2 if error.startswith(_SOURCES) else 1])
 
 
-_SOURCES = ("reference: ", "candidate: ", "judge: ")
+_SOURCES = ("reference: ", "candidate: ", "judge: ", "both sides: ")
+
+
+def weight_of(pairs: float) -> float:
+    """The part of a recent mean that the newest `pairs` make up."""
+    return -math.expm1(-pairs / RECENT_PAIRS)
+
+
+def faded(mean: float, before: int, new: float, count: int) -> float:
+    """The recent mean of `before` pairs, after `count` more whose mean is `new`."""
+    return mean + (new - mean) * weight_of(count) / weight_of(before + count) if count else mean
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -48,6 +61,27 @@ class BehaviorStatus:
     """What the evidence counts: pairs, or rounds."""
     severity: Severity = "page"
     clearable: bool = False
+    losses: float = 0.0
+    """Replies that were bet on at their worst case, per recent pair."""
+    lossy_rounds: int = 0
+    """Rounds that lost a reply since `losses` last rose above epsilon."""
+
+    @property
+    def tolerance_in_effect(self) -> float:
+        """A worst case can hide a change, so only a shift beyond this is sure to be found."""
+        return self.epsilon + self.losses
+
+    @property
+    def tolerance_note(self) -> str:
+        shown = round(self.tolerance_in_effect, 3)
+        return f"{self.epsilon:g}" + (f" ({shown} with losses)" if self.losses >= 0.001 else "")
+
+    def after(self, evidence: Evidence, lost: int) -> "BehaviorStatus":
+        """With a round's evidence, for which `lost` scores were missing."""
+        count = evidence.pairs - self.evidence.pairs
+        losses = faded(self.losses, self.evidence.pairs, lost / max(count, 1), count)
+        lossy = self.lossy_rounds + bool(lost) if losses > self.epsilon > 0 else 0
+        return replace(self, evidence=evidence, losses=losses, lossy_rounds=lossy)
 
     @property
     def note(self) -> str:
@@ -61,7 +95,12 @@ class BehaviorStatus:
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
-        return {**fields.pop("evidence"), **fields, "shifted": self.evidence.shifted}
+        del fields["lossy_rounds"]
+        derived = {
+            "shifted": self.evidence.shifted,
+            "tolerance_in_effect": self.tolerance_in_effect,
+        }
+        return {**fields.pop("evidence"), **fields, **derived}
 
 
 @dataclass(frozen=True)
@@ -118,11 +157,55 @@ class Spend:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """What a probe must see working before a whole round is paid for again.
+
+    Attributes:
+        sides: Those to ask.
+        behavior: The one whose scorer failed, if that was the fault.
+    """
+
+    sides: tuple[str, ...]
+    behavior: str | None = None
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """How the watching itself is going.
+
+    Attributes:
+        wasted_rounds: Whole rounds that were paid for since the last one that gave data.
+        unfunded_rounds: Rounds in a row for which the budget had nothing left.
+        counted: The pairs behind `drop_ratio`, or None if they are many.
+        attempts: The pairs behind `first_losses`.
+        first_losses: Each side's recent share of first attempts that were lost.
+        doubt: Why failed requests rule out a pass for now, if they do.
+        overdue_at: If no further round has ended by then, the policy is not being tested.
+    """
+
+    fault: Fault | None = None
+    wasted_rounds: int = 0
+    unfunded_rounds: int = 0
+    counted: int | None = None
+    attempts: int = 0
+    first_losses: tuple[float, ...] = (0.0, 0.0)
+    doubt: str | None = None
+    overdue_at: float | None = None
+
+    @classmethod
+    def from_stored(cls, data: Mapping[str, Any] | None) -> "Vitals":
+        if not data:
+            return cls()
+        fault = data["fault"] and Fault(tuple(data["fault"]["sides"]), data["fault"]["behavior"])
+        return cls(**{**data, "fault": fault, "first_losses": tuple(data["first_losses"])})
+
+
+@dataclass(frozen=True)
 class PolicyStatus:
     """A policy and its current epoch.
 
     Attributes:
-        empty_rounds: Rounds in a row that gave no complete pair.
+        empty_rounds: Rounds in a row that gave the test nothing.
         totals: Lifetime counts. A key is a name and its label values, joined by slashes.
         limits: The schedule's `round_seconds` and `daily_pairs`; the budget's `calls` and `tokens`.
         banked: Unused references, if they come from a baseline or from the past.
@@ -146,15 +229,36 @@ class PolicyStatus:
     drop_ratio: float = 0.0
     recent: Mapping[str, Mapping[str, list[float]]] = field(default_factory=dict)
     firing: frozenset[str] = frozenset()
+    vitals: Vitals = Vitals()
 
     def without_text(self) -> "PolicyStatus":
         return replace(self, last_error=without_detail(self.last_error))
 
     @property
+    def overdue(self) -> bool:
+        return time.time() >= (self.vitals.overdue_at or math.inf)
+
+    @property
     def state(self) -> PolicyState:
         if self.epoch.shifted:
             return "shift"
-        return "no_data" if self.empty_rounds or not self.epoch.pairs else "watching"
+        blind = self.empty_rounds or self.overdue or "budget_spent" in self.firing
+        return "no_data" if blind or not self.epoch.pairs else "watching"
+
+    @property
+    def withheld(self) -> str | None:
+        """Why there can be no pass now, whatever has been cleared before."""
+        if self.idle:
+            return f"the policy is idle ({self.idle})"
+        if self.state == "no_data":
+            return "the policy has no data"
+        return self.vitals.doubt or (
+            "too many requests fail" if "drop_rate" in self.firing else None
+        )
+
+    def verdict(self, min_pairs: int = 0) -> Verdict:
+        verdict = self.epoch.verdict(min_pairs)
+        return "undecided" if verdict == "pass" and self.withheld else verdict
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -163,6 +267,7 @@ class PolicyStatus:
             **self.epoch.to_json(),
             "last_round_at": timestamp(self.last_round_at),
             "idle": self.idle,
+            "overdue": self.overdue,
             "paused_until": timestamp(self.paused_until),
             "banked": self.banked,
             "last_error": self.last_error,

@@ -7,15 +7,11 @@ from typing import Any
 import httpx
 
 from monitor.config.endpoint import AnthropicSpec, Generation
-from monitor.domain.probes import Finish, Outcome, Prompt, Reply, content_text
+from monitor.domain.probes import Outcome, Prompt, Reply, content_text
 from monitor.endpoints.parts import conversation, count, label, tool_call
 from monitor.endpoints.remote import RemoteEndpoint
+from monitor.endpoints.sorting import finished
 
-_FINISH: dict[str, Finish] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "context_length",
-    "refusal": "filtered",
-}
 _SYSTEM = ("system", "developer")
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -53,9 +49,8 @@ class AnthropicEndpoint(RemoteEndpoint):
             return [block for block in body["content"] if block["type"] == kind]
 
         inputs = [count(usage.get(name)) for name in _INPUT]
-        return Reply(
+        reply = Reply(
             text="".join(block["text"] for block in blocks("text")),
-            finish=_FINISH.get(body.get("stop_reason"), "stop"),
             reasoning="".join(block["thinking"] for block in blocks("thinking")) or None,
             tool_calls=tuple(tool_call(b["name"], b["input"]) for b in blocks("tool_use")),
             prompt_tokens=None if inputs[0] is None else sum(filter(None, inputs)),
@@ -66,6 +61,7 @@ class AnthropicEndpoint(RemoteEndpoint):
             model=label(body.get("model")),
             id=label(body.get("id")),
         )
+        return finished(reply, body.get("stop_reason"))
 
 
 def _tool(tool: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -5,6 +5,7 @@ of the concurrency. Here every client has a single connection, and is lent to on
 """
 
 import asyncio
+import os
 import ssl
 import time
 from collections import defaultdict, deque
@@ -17,9 +18,20 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
+from monitor.domain.errors import WorkError
+
 IDLE_SECONDS = 2.0  # under the 5 s after which common servers hang up
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, "Connections"] = WeakKeyDictionary()
+
+
+class UnusableEnvironment(WorkError):
+    """httpx reads variables when a client is made. Their values may hold a password."""
+
+    def __init__(self, reason: str, names: list[str], fix: str) -> None:
+        super().__init__(f"cannot use {' or '.join(sorted(names))}; {fix}")
+        self.reason = reason
 
 
 class Connections:
@@ -69,14 +81,31 @@ class Connections:
                 await idle.popleft()[1].aclose()
 
 
+def environment_problem() -> str | None:
+    """Why no request can be made in this environment, if none can."""
+    try:
+        _client(None)
+    except UnusableEnvironment as error:
+        return str(error)
+    return None
+
+
 def _client(ca_file: Path | None) -> httpx.AsyncClient:
-    return httpx.AsyncClient(
-        verify=_trust(ca_file),
-        limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
-        headers={"accept-encoding": "identity", "user-agent": "shiftwatch"},
-        # A cookie for one policy's key must not go out with another's.
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-    )
+    try:
+        return httpx.AsyncClient(
+            verify=_trust(ca_file),
+            limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
+            headers={"accept-encoding": "identity", "user-agent": "shiftwatch"},
+            # A cookie for one policy's key must not go out with another's.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
+    except OSError:
+        names = [str(ca_file)] if ca_file else ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+        raise UnusableEnvironment("certificates", names, "name certificates in PEM") from None
+    except (ValueError, ImportError, httpx.InvalidURL):
+        names = [name for name, value in os.environ.items() if name.lower() in _PROXIES and value]
+        fix = "write a proxy like http://HOST:PORT, and for socks5:// install httpx[socks]"
+        raise UnusableEnvironment("proxy", names, fix) from None
 
 
 @cache

@@ -6,11 +6,13 @@ from urllib.parse import quote
 import httpx
 
 from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
-from monitor.domain.probes import Failure, Finish, Outcome, Prompt, Reply, content_text
+from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text
+from monitor.domain.text import well_formed
 from monitor.endpoints.parts import conversation, count, label, plain_text, tool_call
 from monitor.endpoints.remote import RemoteEndpoint
+from monitor.endpoints.sorting import finished
 
-_FINISH: dict[str, Finish] = {"length": "length", "content_filter": "filtered"}
+_THOUGHTS = ("thinking", "reasoning")
 
 
 class OpenAIEndpoint(RemoteEndpoint):
@@ -53,15 +55,15 @@ class OpenAIEndpoint(RemoteEndpoint):
         if not body["choices"]:
             return Failure("lost", "no_choices", "the answer holds no choices")
         choice, usage = body["choices"][0], body.get("usage") or {}
-        finish = _FINISH.get(choice.get("finish_reason"), "stop")
         message = choice.get("message") or {"content": choice.get("text")}
         refusal = content_text(message.get("refusal"))
         functions = [call["function"] for call in message.get("tool_calls") or ()]
+        functions = functions or list(filter(None, [message.get("function_call")]))
+        text, thoughts = _split_parts(message.get("content"))
         reasoning = message.get("reasoning_content") or message.get("reasoning")
-        return Reply(
-            text=content_text(message.get("content")) or refusal,
-            finish="filtered" if refusal else finish,
-            reasoning=content_text(reasoning) or None,
+        reply = Reply(
+            text=text or refusal,
+            reasoning=content_text(reasoning) or thoughts or None,
             tool_calls=tuple(tool_call(f.get("name"), f.get("arguments")) for f in functions),
             logprobs=_first_token(choice.get("logprobs") or {}),
             prompt_tokens=count(usage.get("prompt_tokens")),
@@ -73,6 +75,17 @@ class OpenAIEndpoint(RemoteEndpoint):
             fingerprint=label(body.get("system_fingerprint")),
             id=label(body.get("id")),
         )
+        reason = "error" if choice.get("error") else choice.get("finish_reason")
+        return finished(reply, "refusal" if refusal else reason)
+
+
+def _split_parts(content: Any) -> tuple[str, str]:
+    """The answer and the reasoning, which some servers send as parts of one list."""
+    if not isinstance(content, list):
+        return content_text(content), ""
+    thoughts = [p for p in content if isinstance(p, dict) and p.get("type") in _THOUGHTS]
+    said = content_text([part for part in content if part not in thoughts])
+    return said, "".join(content_text(p.get(p["type"]) or p.get("text")) for p in thoughts)
 
 
 def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:
@@ -80,9 +93,17 @@ def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:
         entries = content[0].get("top_logprobs") or content[:1]
         found = [(entry["token"], entry["logprob"]) for entry in entries]
     else:
-        found = list(((logprobs.get("top_logprobs") or [{}])[0] or {}).items())
+        chosen = zip(
+            logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=False
+        )
+        top = (logprobs.get("top_logprobs") or [{}])[0] or {}
+        pairs = top.items() if isinstance(top, dict) else ((e["token"], e["logprob"]) for e in top)
+        found = list(pairs) or list(chosen)[:1]
     # Servers write an impossible token's minus infinity as null, or as such.
     return tuple(
-        (str(token), float(value) if value is not None and -100 < value < 1 else -100.0)
+        (
+            well_formed(str(token)),
+            float(value) if value is not None and -100 < value < 1 else -100.0,
+        )
         for token, value in found[:20]
     )

@@ -10,8 +10,19 @@ from monitor.config.endpoint import Generation
 from monitor.domain.probes import Prompt, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
 
-_OPEN = re.compile(r"<think(?:ing)?>")
-_CLOSE = re.compile(r"</think(?:ing)?>")
+_OPEN = re.compile(r"<think(?:ing)?>|\[THINK]|◁think▷|<seed:think>")
+_CLOSE = re.compile(r"</think(?:ing)?>|\[/THINK]|◁/think▷|</seed:think>")
+# gpt-oss writes its reasoning and its answer to channels, which a server may fail to take apart.
+_ANALYSIS = re.compile(
+    r"(?:<\|start\|>assistant)?<\|channel\|>analysis<\|message\|>(.*?)(?:<\|end\|>|\Z)"
+    r"|\Aanalysis(.*?)assistantfinal",  # the same, with its special tokens skipped
+    re.DOTALL,
+)
+_FINAL = re.compile(
+    r"(?:<\|start\|>assistant)?<\|channel\|>final(?: ?<\|constrain\|>\w*)?<\|message\|>"
+    r"(.*?)(?:<\|(?:return|end)\|>|\Z)",
+    re.DOTALL,
+)
 
 
 def conversation(prompt: Prompt, generation: Generation) -> list[Mapping[str, Any]]:
@@ -41,12 +52,14 @@ def tool_call(name: object, arguments: object) -> ToolCall:
 
 
 def tidy(reply: Reply) -> Reply:
-    """Move reasoning that is in think tags out of the answer, and mend broken Unicode.
+    """Move reasoning that is in think tags or a channel out of the answer, and mend broken Unicode.
 
     The opening tag may be missing, because the template supplied it. The closing one may be
     missing, because the tokens ran out.
     """
     text, thoughts = well_formed(reply.text), [well_formed(reply.reasoning or "")]
+    thoughts += map("".join, _ANALYSIS.findall(text))
+    text = _FINAL.sub(r"\1", _ANALYSIS.sub("", text))
     *closed, text = _CLOSE.split(text)
     answer, *unclosed = _OPEN.split(text, maxsplit=1)
     kept = []

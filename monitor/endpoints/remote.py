@@ -1,4 +1,4 @@
-"""What every HTTP endpoint shares: deadlines, size caps, retries, and sorting out failures."""
+"""What every HTTP endpoint shares: deadlines, size caps and retries."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import random
 import re
 import ssl
 import time
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,27 +19,44 @@ import tenacity
 
 from monitor.config.endpoint import RemoteSpec
 from monitor.domain.errors import InputError
-from monitor.domain.probes import Failure, Outcome, Prompt, Reply
+from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text, lost_attempts
 from monitor.domain.text import one_line
-from monitor.endpoints.connections import Connections
+from monitor.endpoints.connections import Connections, UnusableEnvironment
 from monitor.endpoints.limits import account
 from monitor.endpoints.parts import tidy
+from monitor.endpoints.redaction import MIN_CHARS, Redactor
+from monitor.endpoints.sorting import BUSY, classify, status_within
 
 MAX_RETRY_WAIT = 60.0
 
-_CONTEXT_ERROR = re.compile(
-    r"context[_ ](length|size|window)|prompt is too long|maximum context|max_model_len", re.I
-)
-_FILTER_ERROR = re.compile(r"content_filter|ResponsibleAIPolicyViolation|content_policy_violation")
-_BUSY = {429: "rate_limited", 503: "unavailable", 529: "unavailable"}
-_REJECTED = {401: "auth", 403: "auth", 404: "not_found"}
+_RETRIED_REASONS = {*BUSY.values(), "connection", "disconnected"}
+_RETRIED_STATUSES = (500, 502)
+_MALFORMED = Failure("lost", "malformed", "the answer is not in this API's format")
+
+
+@dataclass(frozen=True)
+class _Request:
+    """`in_errors` hides whatever might be a credential, and `in_replies` what surely is one."""
+
+    prompt: Prompt
+    url: httpx.URL
+    headers: httpx.Headers
+    body: Any
+    in_errors: Redactor
+    in_replies: Redactor
 
 
 @dataclass(frozen=True)
 class _Attempt:
     outcome: Outcome
-    retry: bool = False
     wait: float | None = None
+
+    @property
+    def retry(self) -> bool:
+        failure = self.outcome
+        return isinstance(failure, Failure) and (
+            failure.reason in _RETRIED_REASONS or failure.status in _RETRIED_STATUSES
+        )
 
 
 class RemoteEndpoint(ABC):
@@ -51,6 +69,7 @@ class RemoteEndpoint(ABC):
         self._account.join(spec.requests_per_minute)
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._connections = Connections.join()
+        self._written = spec.written_secrets()
         # A connection that never opens must fail as such, ahead of the total deadline.
         self._timeout = httpx.Timeout(None, connect=min(10.0, spec.timeout / 2))
 
@@ -77,29 +96,27 @@ class RemoteEndpoint(ABC):
 
     async def ask(self, prompt: Prompt) -> Outcome:
         try:
-            key, extra = self._remote.secrets()
-            url, own, body = self.request(prompt, key)
+            request = self._write(prompt)
         except InputError as error:
             return Failure("dropped", "auth", str(error))
         except (ValueError, LookupError, TypeError) as error:
-            return Failure("dropped", "rejected", one_line(f"cannot write the prompt: {error!r}"))
-        headers = httpx.Headers(own)
-        headers.update(extra)
-        secrets = [
-            key,
-            url.password,
-            *(v for v in (*extra.values(), *url.params.values()) if len(v) > 7),
-        ]
+            return Failure("lost", "bad_prompt", one_line(f"cannot write the prompt: {error!r}"))
+        outcomes: list[Outcome] = []
+
+        async def attempt() -> _Attempt:
+            outcomes.append((made := await self._attempt(request)).outcome)
+            return made
+
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(self._remote.retries + 1),
-            retry=tenacity.retry_if_result(lambda attempt: attempt.retry),
+            retry=tenacity.retry_if_result(lambda made: made.retry),
             wait=_wait,
             sleep=self._sleep,
             retry_error_callback=_last,
         )
         async with self._slots:
-            attempt: _Attempt = await retrying(self._attempt, url, headers, body, secrets)
-        return attempt.outcome
+            await retrying(attempt)
+        return _final(outcomes)
 
     async def aclose(self) -> None:
         self._account.leave(self._remote.requests_per_minute)
@@ -109,77 +126,104 @@ class RemoteEndpoint(ABC):
         await asyncio.sleep(seconds)
         await self.turn()
 
-    async def _attempt(
-        self, url: httpx.URL, headers: httpx.Headers, body: Any, secrets: list[str | None]
-    ) -> _Attempt:
-        started = time.monotonic()
-        data = bytearray()
+    def _write(self, prompt: Prompt) -> _Request:
+        key, extra = self._remote.secrets()
+        url, own, body = self.request(prompt, key)
+        headers = httpx.Headers(own)
+        headers.update(extra)
+        sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
+        maybe = [url.username, *extra.values(), *url.params.values()]
+        return _Request(
+            prompt,
+            url,
+            headers,
+            body,
+            Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
+            Redactor(value for value in sure if len(value) >= MIN_CHARS),
+        )
+
+    async def _attempt(self, request: _Request) -> _Attempt:
+        started, cap = time.monotonic(), self._remote.max_reply_bytes
         try:
             async with (
                 asyncio.timeout(self._remote.timeout),
-                self._connections.lend(url, self._remote.ca_file) as client,
+                self._connections.lend(request.url, self._remote.ca_file) as client,
                 client.stream(
-                    "POST", url, headers=headers, json=body, timeout=self._timeout
+                    "POST",
+                    request.url,
+                    headers=request.headers,
+                    json=request.body,
+                    timeout=self._timeout,
                 ) as response,
             ):
-                async for chunk in response.aiter_bytes():
-                    data += chunk
-                    if len(data) > self._remote.max_reply_bytes:
-                        return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
+                data = await _body(response, cap)
+        except UnusableEnvironment as error:
+            return _Attempt(Failure("dropped", error.reason, str(error)))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            detail = _redact(str(error) or "timed out", secrets)
-            return _Attempt(Failure("dropped", "connection", detail), retry=True)
+            detail = one_line(request.in_errors.text(str(error) or "timed out"))
+            return _Attempt(Failure("dropped", "connection", detail))
         except TimeoutError:
             return _Attempt(Failure("lost", "timeout", f"no reply in {self._remote.timeout:g} s"))
         except (httpx.HTTPError, ssl.SSLError) as error:
             return _Attempt(Failure("lost", "disconnected", type(error).__name__))
-        outcome = self._read(response.status_code, data.decode("utf-8", "replace"), secrets)
+        except zlib.error:
+            return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
+        if len(data) > cap:
+            return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
+        seconds = time.monotonic() - started
+        outcome = self._read(
+            request, response.status_code, data.decode("utf-8", "replace"), seconds
+        )
         if isinstance(outcome, Reply):
-            return _Attempt(replace(tidy(outcome), latency=time.monotonic() - started))
-        return _Attempt(outcome, outcome.reason in _BUSY.values(), retry_after(response.headers))
+            return _Attempt(replace(request.in_replies.reply(tidy(outcome)), latency=seconds))
+        return _Attempt(outcome, retry_after(response.headers))
 
-    def _read(self, status: int, text: str, secrets: list[str | None]) -> Outcome:
+    def _read(self, request: _Request, status: int, text: str, seconds: float) -> Outcome:
+        def sort(status: int) -> Outcome:
+            sent = [content_text(message.get("content")) for message in request.prompt.messages]
+            outcome = classify(status, text, seconds, sent)
+            if isinstance(outcome, Reply):
+                return outcome
+            shown = request.in_errors.text(text[:65_536])
+            return replace(outcome, detail=one_line(f"HTTP {status} {shown}", 300))
+
         if status >= 300:
-            return classify(status, _redact(text, secrets))
+            return sort(status)
         try:
             body = self.decode(text)
             if isinstance(body, dict) and (error := body.get("error")):
-                code = str(error.get("code")) if isinstance(error, dict) else ""
-                return classify(int(code) if code.isdecimal() else 500, _redact(text, secrets))
+                return sort(status_within(error))
             return self.parse(body)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return Failure("lost", "malformed", "the answer is not in this API's format")
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            return _MALFORMED
+
+
+async def _body(response: httpx.Response, cap: int) -> bytes:
+    """Stops just past `cap`, on the wire and when inflating. httpx would inflate without limit."""
+    received = bytearray()
+    async for chunk in response.aiter_raw():
+        received += chunk
+        if len(received) > cap:
+            break
+    data = bytes(received)
+    for coding in response.headers.get_list("content-encoding", split_commas=True)[:4]:
+        if coding.lower() in ("gzip", "x-gzip", "deflate") and len(data) <= cap:
+            data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, cap + 1)
+    return data
+
+
+def _final(outcomes: list[Outcome]) -> Outcome:
+    """A drop after a loss is a loss: the retry was made only because of what went before."""
+    lost = [outcome for outcome in outcomes if lost_attempts(outcome)]
+    if isinstance(outcomes[-1], Reply):
+        return replace(outcomes[-1], retried_losses=len(lost) or None)
+    return replace(lost[-1], retried_losses=len(lost) - 1 or None) if lost else outcomes[-1]
 
 
 @cache
 def _with_path(base: str, path: str) -> httpx.URL:
     url = httpx.URL(base)
     return url.copy_with(path=url.path.rstrip("/").removesuffix(path) + path)
-
-
-def _redact(text: str, secrets: list[str | None]) -> str:
-    """Servers echo credentials in their error messages."""
-    for secret in filter(None, secrets):
-        for form in (secret, json.dumps(secret)[1:-1], secret.removeprefix("Bearer ")):
-            text = text.replace(form, "[secret]")
-    return text
-
-
-def classify(status: int, text: str) -> Outcome:
-    """What an error answer means for the test."""
-    detail = one_line(f"HTTP {status} {text}", 300)
-    if status in _BUSY:
-        return Failure("dropped", _BUSY[status], detail)
-    if _FILTER_ERROR.search(text):
-        return Reply("", "filtered")
-    if status == 413 or _CONTEXT_ERROR.search(text):
-        return Reply("", "context_length")
-    # A gateway's deadline or a crash in mid-reply may depend on what was being said.
-    if status in (408, 504, 524):
-        return Failure("lost", "timeout", detail)
-    if status >= 500:
-        return Failure("lost", "server_error", detail)
-    return Failure("dropped", _REJECTED.get(status, "rejected"), detail)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import get_args
 
@@ -24,6 +24,8 @@ from monitor.domain.status import (
     PolicyStatus,
 )
 
+_IDLE = [reason for reason in get_args(Idle) if reason != "removed"]  # which has no series
+
 # Name: help, and the labels after `policy`. Values come from `PolicyStatus.totals`.
 _COUNTERS = {
     "pairs": ("Pairs bet on, over all epochs.", ()),
@@ -33,6 +35,8 @@ _COUNTERS = {
     "round_errors": ("Rounds that ended in an error of their own.", ()),
     "requests": ("Prompts put to an endpoint.", ("side",)),
     "failures": ("Requests that gave no reply.", ("side", "kind", "reason")),
+    "retried_losses": ("Attempts that were lost, and then made again.", ("side",)),
+    "replies": ("Replies, by the reason for their end.", ("side", "finish")),
     "tokens": ("Tokens, as reported or else estimated.", ("side", "kind")),
     "unscored": ("Replies that a scorer could not score.", ("behavior",)),
     "deliveries": ("Attempts to deliver an alert.", ("route", "outcome")),
@@ -41,7 +45,7 @@ _COUNTERS = {
 _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = {
     "epoch": ("Number of the current epoch.", lambda p: p.epoch.number),
     "epoch_pairs": ("Pairs bet on in the current epoch.", lambda p: p.epoch.pairs),
-    "empty_rounds": ("Rounds in a row with no complete pair.", lambda p: p.empty_rounds),
+    "empty_rounds": ("Rounds in a row that gave no data.", lambda p: p.empty_rounds),
     "last_round_timestamp_seconds": ("When the last round ended.", lambda p: p.last_round_at),
     "round_interval_seconds": (
         "Mean time between rounds.",
@@ -64,6 +68,7 @@ _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]
     "shift_acknowledged": ("1 if the shift was acknowledged.", lambda b: b.acknowledged),
     "distance_lower": ("Lower bound on the distance.", lambda b: b.evidence.distance_lower),
     "cleared": ("1 if shown to be within tolerance.", lambda b: b.evidence.cleared),
+    "tolerance_in_effect": ("Epsilon plus recent losses.", lambda b: b.tolerance_in_effect),
     "epsilon": ("The tolerated distance.", lambda b: b.epsilon),
 }
 
@@ -84,7 +89,7 @@ class PolicyCollector(Collector):
         for policy in policies:
             for kind in CONDITIONS:
                 firing.add_metric([policy.name, kind], kind in policy.firing)
-            for reason in get_args(Idle):
+            for reason in _IDLE:
                 idle.add_metric([policy.name, reason], policy.idle == reason)
             for state in get_args(PolicyState):
                 states.add_metric([policy.name, state], policy.state == state)
@@ -100,6 +105,11 @@ class Process:
     store_errors: int
     missed: Mapping[str, int]
     workers: int | None
+    waiting: int = 0
+    running: int = 0
+    behind: bool = False
+    task_failures: Mapping[str, int] = field(default_factory=dict)
+    tasks_down: Sequence[str] = ()
 
 
 class DaemonCollector(Collector):
@@ -116,11 +126,24 @@ class DaemonCollector(Collector):
             "shiftwatch_store_errors", "Failed database transactions.", process.store_errors
         )
         missed = CounterMetricFamily(
-            "shiftwatch_rounds_missed", "Rounds skipped for one still running.", labels=["policy"]
+            "shiftwatch_rounds_missed",
+            "Rounds skipped for one that runs or waits.",
+            labels=["policy"],
         )
         for policy, count in process.missed.items():
             missed.add_metric([policy], count)
         yield missed
+        yield GaugeMetricFamily("shiftwatch_rounds_waiting", "Due, not begun.", process.waiting)
+        yield GaugeMetricFamily("shiftwatch_rounds_running", "Under way.", process.running)
+        yield GaugeMetricFamily("shiftwatch_behind", "1 while overloaded.", process.behind)
+        up = GaugeMetricFamily("shiftwatch_task_up", "0 if it failed just now.", labels=["task"])
+        failures = CounterMetricFamily(
+            "shiftwatch_task_failures", "Crashes of a background task.", labels=["task"]
+        )
+        for task, count in process.task_failures.items():
+            up.add_metric([task], task not in process.tasks_down)
+            failures.add_metric([task], count)
+        yield from (up, failures)
         if process.workers is not None:
             yield GaugeMetricFamily("shiftwatch_ray_workers", "Workers up.", process.workers)
 

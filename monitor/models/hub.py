@@ -36,6 +36,7 @@ class Loaded:
         return int(min(positions, self.tokenizer.model_max_length))
 
 
+_SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _loaded: WeakValueDictionary[tuple[str | None, ...], Loaded] = WeakValueDictionary()
 _loading = threading.Lock()
 
@@ -77,4 +78,8 @@ def _read(auto_class: str, name: str, revision: str | None, device: str) -> Load
         ) from None
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
+    if auto_class == "AutoModelForCausalLM":
+        # `generate` would fill in the model's own penalties and sampling, unasked.
+        tokens = {name: getattr(model.generation_config, name) for name in _SPECIAL_TOKENS}
+        model.generation_config = transformers.GenerationConfig(**tokens)
     return Loaded(model, tokenizer)

@@ -1,6 +1,5 @@
 """What a scorer is."""
 
-import asyncio
 import unicodedata
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -14,6 +13,7 @@ from monitor.config.endpoint import LiveSpec
 from monitor.config.fields import Spec, Texts
 from monitor.domain.errors import ShiftwatchError
 from monitor.domain.probes import Endpoint, Prompt, Reply
+from monitor.domain.threads import in_turn
 
 Scores = NDArray[np.float64]
 REGEX_SECONDS = 1.0
@@ -41,6 +41,8 @@ class Scorer(Spec):
     needs_epsilon: ClassVar[bool] = False
     per_round: ClassVar[bool] = False
     vector: ClassVar[bool] = False
+    of_attempts: ClassVar[bool] = False
+    """A round scores its requests for this behavior, and not its replies."""
 
     tags: Texts = ()
     """Look only at prompts with one of these tags. A tag is known before any reply, so the
@@ -86,7 +88,7 @@ class Scorer(Spec):
         return scores
 
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
-        return await asyncio.to_thread(self.score, samples)
+        return await in_turn(lambda: self.score(samples), interrupt=True)
 
     def problem_with(self, prompt: Prompt) -> str | None:
         """Why replies to this prompt cannot be scored, if they cannot."""

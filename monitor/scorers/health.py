@@ -123,3 +123,14 @@ class Latency(Scorer):
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return _known(reply.latency)
+
+
+class Failed(Scorer):
+    """1 if a first attempt was lost. Failures come in bursts, so a round counts once, with each
+    side's share of them."""
+
+    per_round: ClassVar[bool] = True
+    of_attempts: ClassVar[bool] = True
+
+    def score_one(self, prompt: Prompt, reply: Reply) -> float:
+        return bool(reply.retried_losses)

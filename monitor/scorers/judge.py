@@ -59,7 +59,7 @@ class Judge(Scorer):
 
         outcomes = await asyncio.gather(*map(grade, samples))
         if isinstance(first := outcomes[0], Failure) and all(
-            isinstance(outcome, Failure) and outcome.kind == "dropped" for outcome in outcomes
+            isinstance(outcome, Failure) for outcome in outcomes
         ):
             raise WorkError(f"the judge does not answer: {first.reason}: {first.detail}")
         return np.array([self._read(outcome) for outcome in outcomes])

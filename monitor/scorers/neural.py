@@ -9,6 +9,8 @@ from pydantic import Field, PrivateAttr
 from monitor.config.endpoint import Device
 from monitor.config.fields import Count, ModelName
 from monitor.domain.errors import InputError, suggest
+from monitor.domain.probes import Endpoint
+from monitor.domain.threads import in_thread
 from monitor.models import hub
 from monitor.scorers.base import Sample, Scorer, Scores
 
@@ -29,6 +31,10 @@ class ModelScorer(Scorer):
 
     def load(self) -> None:
         self.loaded()
+
+    async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
+        # The model's batcher is its queue, and this thread may be running other policies' batches.
+        return await in_thread(lambda: self.score(samples))
 
     def loaded(self) -> hub.Loaded:
         if self._loaded is None:

@@ -1,7 +1,6 @@
 """Scorers by name, import path or entry point."""
 
 import importlib
-import sys
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Prompt, Reply
 from monitor.domain.text import one_line
+from monitor.scorers import beside
 from monitor.scorers.base import Scorer
 
 ENTRY_POINTS = "shiftwatch.scorers"
@@ -21,6 +21,7 @@ BUILTIN = {
     "completion_tokens": "health:CompletionTokens",
     "embedding": "neural:Embedding",
     "empty": "health:Empty",
+    "failed": "health:Failed",
     "foreign_script": "health:ForeignScript",
     "json": "structure:Json",
     "judge": "judge:Judge",
@@ -54,11 +55,10 @@ def find_scorer(name: str, folder: Path = Path()) -> type[Scorer]:
     path = plugins.get(name, name)
     if ":" not in path:
         raise InputError(f"{name!r} is not a scorer; {suggest(name, [*BUILTIN, *plugins])}")
-    if (place := str(folder.resolve())) not in sys.path:
-        sys.path.append(place)
     try:
-        found = _import(path)
-    except Exception as error:  # the user's module can raise anything
+        with beside.importing(folder):
+            found = _import(path)
+    except (Exception, SystemExit) as error:  # the user's module can raise anything
         raise InputError(
             f"cannot import {path} ({one_line(repr(error))}); write it as module:name, "
             "and install the module or put it beside the policy"

@@ -4,13 +4,14 @@ A reply leaves the bank before the request that it is paired with goes out. So n
 a gate beside the daemon can use it twice.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 
-from monitor.domain.probes import Outcome, Prompt, outcome_from_json, outcome_to_json
-from monitor.store.schema import bank, baselines
+from monitor.domain.probes import Outcome, Prompt, digest, outcome_from_json, outcome_to_json
+from monitor.store.schema import bank, baselines, epochs
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,22 @@ def remaining(connection: sa.Connection, source: str) -> int:
 
 def discard(connection: sa.Connection, source: str, since: float = 0.0) -> None:
     connection.execute(bank.delete().where(bank.c.source == source, bank.c.at >= since))
+
+
+def move(connection: sa.Connection, source: str, target: str) -> None:
+    """The entries keep their order."""
+    connection.execute(bank.update().where(bank.c.source == source), {"source": target})
+
+
+def shelf(policy: str, fingerprint: Mapping[str, str]) -> str:
+    """Where an experiment's past waits after a change, in case the change is undone."""
+    return f"{past_source(policy)}/{digest(fingerprint)}"
+
+
+def discard_shelved(connection: sa.Connection, policy: str, before: float = math.inf) -> None:
+    known = connection.scalars(sa.select(epochs.c.fingerprint).where(epochs.c.policy == policy))
+    mine = {shelf(policy, fingerprint) for fingerprint in known}
+    connection.execute(bank.delete().where(bank.c.source.in_(mine), bank.c.at < before))
 
 
 def note_recording(connection: sa.Connection, source: str) -> None:

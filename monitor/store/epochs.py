@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -10,9 +10,12 @@ import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
-from monitor.domain.status import BehaviorStatus
+from monitor.domain.probes import digest
+from monitor.domain.status import BehaviorStatus, Epoch, PolicyStatus, Vitals
 from monitor.store import bank, fleet, outbox, views
 from monitor.store.schema import epochs, metadata, policies, test_states
+
+REMOVED = "the policy was removed"
 
 
 @dataclass(frozen=True)
@@ -28,32 +31,80 @@ class Registration:
     settings: Mapping[str, Any] = field(default_factory=dict)
     alpha: float = 0.01
     fleet_alpha: float | None = None
+    receivers: Mapping[str, Any] = field(default_factory=dict)
+    former: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each part, the hashes that storage format 0001 may hold for this very experiment."""
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
     """Go on with the policy's epoch if its experiment is the same. If not, say why a new began."""
     name = policy.name
     known = views.statuses(connection, [name])
-    settings = {"routes": policy.routes, "limits": policy.limits}
+    settings: dict[str, Any] = {
+        key: getattr(policy, key) for key in ("routes", "limits", "receivers")
+    }
     if not known:
         row = {"name": name, "epoch": 1, "empty_rounds": 0, "totals": {}, "spend": {}, **settings}
-        connection.execute(policies.insert(), row)
+        connection.execute(policies.insert(), row | {"vitals": asdict(Vitals(counted=0))})
         _begin(connection, policy, 1, "first run", now)
         return "first run"
+    (status,) = known
+    epoch, new = status.epoch, policy.fingerprint
+    old = dict(epoch.fingerprint)
+    if receivers(connection, name) is None:
+        old |= {
+            part: new[part] for part, hashes in policy.former.items() if old.get(part) in hashes
+        }
+    if status.idle == "removed":
+        settings["idle"] = "paused" if (status.paused_until or 0) > now else None
     connection.execute(policies.update().where(policies.c.name == name), settings)
-    number = known[0].epoch.number
-    old, new = known[0].epoch.fingerprint, policy.fingerprint
+    # Severity is no part of the experiment, and may change within an epoch.
+    severities = {behavior.name: behavior.severity for behavior in policy.behaviors}
     changed = [part for part in {**new, **old} if old.get(part) != new.get(part)]
+    kept = [b if changed else replace(b, severity=severities[b.name]) for b in epoch.behaviors]
+    row = {"behaviors": list(map(asdict, kept)), "fingerprint": old}
+    connection.execute(epochs.update().where(key(name, epoch.number)), row)
     if not changed:
-        # Severity is no part of the experiment, and may change within an epoch.
-        severities = {behavior.name: behavior.severity for behavior in policy.behaviors}
-        kept = [asdict(replace(b, severity=severities[b.name])) for b in known[0].epoch.behaviors]
-        connection.execute(epochs.update().where(key(name, number)), {"behaviors": kept})
+        _fire_again(connection, name, replace(epoch, behaviors=tuple(kept)), now)
         return None
     reason = f"the policy changed: {', '.join(changed)}"
-    _end(connection, name, number, reason, now)
-    _begin(connection, policy, number + 1, reason, now)
+    bank.move(connection, bank.past_source(name), bank.shelf(name, old))
+    _end(connection, name, epoch.number, reason, now)
+    _begin(connection, policy, epoch.number + 1, reason, now)
+    bank.move(connection, bank.shelf(name, new), bank.past_source(name))
+    # The fault may have been mended, and may name a side or a behavior that is gone.
+    _set_vitals(connection, status, fault=None, wasted_rounds=0)
     return reason
+
+
+def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
+    """The policy is no longer run. Its epoch stays open, in case it is put back."""
+    outbox.resolve(connection, status.name, REMOVED, now)
+    connection.execute(policies.update().where(policies.c.name == status.name), {"idle": "removed"})
+    _set_vitals(connection, status, overdue_at=now)
+
+
+def receivers(connection: sa.Connection, name: str) -> Mapping[str, Any] | None:
+    return connection.scalar(sa.select(policies.c.receivers).where(policies.c.name == name))
+
+
+def _set_vitals(connection: sa.Connection, status: PolicyStatus, **changes: Any) -> None:
+    vitals = asdict(replace(status.vitals, **changes))
+    connection.execute(policies.update().where(policies.c.name == status.name), {"vitals": vitals})
+
+
+def _fire_again(connection: sa.Connection, name: str, epoch: Epoch, now: float) -> None:
+    """A shift fires once in an epoch. If only the policy's removal resolved it, it is still on."""
+    for behavior in epoch.behaviors:
+        if behavior.evidence.shifted and not behavior.acknowledged:
+            last = outbox.last_shift(connection, name, epoch.number, behavior.name)
+            if last and last.reason == REMOVED:
+                # Receivers have seen the old id resolved.
+                again = replace(last, id=digest([last.id]), severity=behavior.severity)
+                fired = max(now, last.fired_at + 0.001)
+                outbox.fire(
+                    connection, replace(again, fired_at=fired, resolved_at=None, reason=None)
+                )
 
 
 def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -> list[Alert]:
@@ -73,6 +124,7 @@ def acknowledge(
     """Resolve the shift alerts and keep the test's state, so the same shift cannot page again.
     With `restart`, begin a new epoch instead."""
     if restart:
+        bank.discard_shelved(connection, name)
         return begin_again(connection, name, "acknowledged and restarted", now)
     epoch = views.status(connection, name).epoch
     marked = [asdict(replace(b, acknowledged=b.evidence.shifted)) for b in epoch.behaviors]
@@ -82,12 +134,10 @@ def acknowledge(
 
 def pause(connection: sa.Connection, name: str, seconds: float, now: float) -> None:
     """Ask for no pairs for that long. Zero ends a pause."""
-    views.status(connection, name)
-    paused = {"paused_until": now + seconds, "idle": "paused"}
-    connection.execute(
-        policies.update().where(policies.c.name == name),
-        paused if seconds else dict.fromkeys(paused),
-    )
+    row: dict[str, Any] = {"paused_until": now + seconds if seconds else None}
+    if views.status(connection, name).idle != "removed":
+        row["idle"] = "paused" if seconds else None
+    connection.execute(policies.update().where(policies.c.name == name), row)
 
 
 def forget(connection: sa.Connection, name: str) -> None:
@@ -117,7 +167,7 @@ def _begin(
         alpha = min(alpha, policy.fleet_alpha * fleet.take_share(connection))
         settings["fleet_alpha"] = policy.fleet_alpha
     evidence = Evidence(0, 0.0, math.log(max(len(policy.behaviors), 1) / alpha))
-    behaviors = [replace(b, evidence=evidence, acknowledged=False) for b in policy.behaviors]
+    fresh = {"evidence": asdict(evidence), "acknowledged": False, "losses": 0.0, "lossy_rounds": 0}
     row = {
         "policy": policy.name,
         "epoch": number,
@@ -127,7 +177,7 @@ def _begin(
         "seed": secrets.randbits(62),
         "rounds": 0,
         "pairs": 0,
-        "behaviors": list(map(asdict, behaviors)),
+        "behaviors": [asdict(behavior) | fresh for behavior in policy.behaviors],
         "started_at": now,
         "start_reason": reason,
     }

@@ -1,13 +1,20 @@
 """Where a state is: a folder, or a PostgreSQL database."""
 
 import os
+import re
 from pathlib import Path
 
 Location = Path | str
+_KEYWORD = re.compile(
+    r"(^|[\s;?&])(host|hostaddr|port|dbname|user|service|pwd|(ssl)?password)\s*=", re.IGNORECASE
+)
 
 
 def is_url(location: Location) -> bool:
-    return isinstance(location, str) and "://" in location
+    """Whether it names a database: by URL, or by libpq's `key=value` pairs."""
+    if not isinstance(location, str):
+        return False
+    return "://" in location or bool(_KEYWORD.search(location) and not os.path.isdir(location))  # noqa: PTH112 - pathlib's raises for a long name
 
 
 def cache_folder() -> Path:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert, Delivery
 from monitor.domain.probes import digest
-from monitor.domain.status import PolicyStatus, Severity
+from monitor.domain.status import CONDITIONS, PolicyStatus, Severity
 from monitor.store.schema import alerts, deliveries, policies
 
 
@@ -45,15 +45,16 @@ def set_conditions(
     severity: Severity,
     now: float,
 ) -> list[Alert]:
-    """Fire the kinds of alert in `holding`, with those summaries, and resolve the other kinds
-    but shifts. Returns the alerts that changed."""
+    """Fire the kinds of alert in `holding`, with those summaries, and resolve the other
+    `CONDITIONS`. Returns the alerts that changed."""
     name, epoch = status.name, status.epoch
-    active = status.firing - {"shift"}
+    active = status.firing.intersection(CONDITIONS)
     changed = []
     for kind in active - holding.keys():
-        changed += resolve(connection, name, "its cause has ended", now, kind)
+        reason = "the policy was paused" if status.idle == "paused" else "its cause has ended"
+        changed += resolve(connection, name, reason, now, kind)
     for kind in holding.keys() - active:
-        identity = digest([name, epoch.seed, epoch.rounds, kind])
+        identity = digest([name, epoch.seed, epoch.rounds, kind, now])
         alert = Alert(identity, kind, name, epoch.number, None, f"{name}: {holding[kind]}", now)
         alert = replace(alert, severity=severity)
         fire(connection, alert)
@@ -75,6 +76,12 @@ def recent(
     if epoch is not None:
         query = query.where((alerts.c.epoch == epoch) | alerts.c.resolved_at.is_(None))
     return [_alert(row) for row in connection.execute(query.limit(limit))]
+
+
+def last_shift(connection: sa.Connection, policy: str, epoch: int, behavior: str) -> Alert | None:
+    query = sa.select(alerts).filter_by(policy=policy, epoch=epoch, behavior=behavior, kind="shift")
+    row = connection.execute(query.order_by(alerts.c.fired_at.desc())).first()
+    return _alert(row) if row else None
 
 
 def next_deliveries(connection: sa.Connection) -> list[Delivery]:

@@ -1,9 +1,11 @@
 """A store that several machines can reach, and the lock that makes one daemon the leader."""
 
+import re
 import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import Any
 
 import sqlalchemy as sa
@@ -36,22 +38,13 @@ class Postgres:
     advice = "check that the server is up, and the URL's host, database, user and password"
 
     def __init__(self, location: str) -> None:
-        try:
-            url = sa.make_url(location)
-            # An unescaped @ would put part of a password in the host, and so in messages.
-            valid = url.get_backend_name() in ("postgresql", "postgres") and "@" not in str(
-                url.host
-            )
-        except (sa.exc.ArgumentError, ValueError):
-            valid = False
-        if not valid:
-            raise InputError(
-                "a state is a folder, or a URL like postgresql://user@host:5432/database; "
-                "write @, : and / in a password as %40, %3A and %2F, or set PGPASSWORD"
-            )
-        self.name = str(sa.URL.create("postgresql", None, None, url.host, url.port, url.database))
+        url = _parse(location)
+        host, port = (url.query.get(key) or getattr(url, key) for key in ("host", "port"))
+        self.name = f"postgresql://{_hosts(host, port)}/{url.database or ''}"
+        # Of several hosts, only the primary will do.
+        primary = {"target_session_attrs": "read-write"} if "," in self.name else {}
         self.engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**_CONNECTING, **url.query}),
+            url.set(drivername="postgresql+psycopg", query={**_CONNECTING, **primary, **url.query}),
             hide_parameters=True,
             isolation_level="READ COMMITTED",
             pool_pre_ping=True,
@@ -77,6 +70,45 @@ class Postgres:
             else:
                 connection.execute(_LOCK_POLICY, {"key": zlib.crc32(policy.encode()) >> 1})
             yield connection
+
+
+def _parse(location: str) -> sa.URL:
+    """libpq reads `key=value` pairs and lists of hosts. Its messages and SQLAlchemy's may quote
+    the password, so neither is passed on."""
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict
+
+    scheme = re.match(r"postgres(ql)?(\+\w+)?://", location)
+    hosts = re.split("[/?]", location[scheme.end() :].rpartition("@")[2])[0] if scheme else ""
+    with suppress(sa.exc.ArgumentError, ValueError, ProgrammingError):
+        if scheme and "," not in hosts:
+            url = sa.make_url(location)
+        else:
+            text = f"postgresql://{location[scheme.end() :]}" if scheme else location
+            keys = {key: str(value) for key, value in conninfo_to_dict(text).items()}
+            named = keys.pop("user", None), keys.pop("password", None)
+            if count := keys.get("host", "").count(","):  # SQLAlchemy wants a port for each host
+                ports = keys.get("port", "")
+                keys["port"] = ports if "," in ports else ",".join([ports] * (count + 1))
+            url = sa.URL.create("postgresql", *named, database=keys.pop("dbname", None), query=keys)
+        # A slip of syntax would put part of a password in what messages show.
+        host, ports = f"{url.host} {url.query.get('host')}", "".join(url.query.get("port", ""))
+        stray = "@" in host or "=" in f"{host} {url.username} {url.database}"
+        if not stray and re.fullmatch(r"[\d,]*", ports):
+            return url
+    raise InputError(
+        "a state is a folder, a URL like postgresql://user@host:5432/database, or libpq's "
+        "`host=... dbname=...`; in a URL, write @, : and / in a password as %40, %3A and %2F, "
+        "or set PGPASSWORD"
+    )
+
+
+def _hosts(host: object, port: object) -> str:
+    """As a URL lists them."""
+    hosts, ports = (
+        own if isinstance(own, tuple) else str(own or "").split(",") for own in (host, port)
+    )
+    return ",".join(f"{h}:{p}" if p else h for h, p in zip_longest(hosts, ports, fillvalue=""))
 
 
 class Leadership:

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from monitor.store import bank
 from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds
 from monitor.store.views import history_stride
 
@@ -40,6 +41,7 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
     if deleted:
         _forget_unused_prompts(connection, policy)
     _forget_old_alerts(connection, policy, before)
+    bank.discard_shelved(connection, policy, before)
     return False
 
 

@@ -1,10 +1,9 @@
 """The one transaction that ends a round."""
 
 import json
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,20 @@ import sqlalchemy as sa
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
 from monitor.domain.probes import SIDES, Pair, outcome_to_json
-from monitor.domain.status import QUANTILES, Idle, PolicyStatus, Spend
+from monitor.domain.status import (
+    QUANTILES,
+    RECENT_PAIRS,
+    BehaviorStatus,
+    Fault,
+    Idle,
+    PolicyStatus,
+    Spend,
+)
 from monitor.domain.text import printable
 from monitor.store import bank, epochs, outbox, retention, schema, views
 from monitor.store.schema import policies, prompts, test_states
 
-RECENT_PAIRS = 200
+MAX_FINISHES = 32
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,11 @@ class RoundResult:
     Attributes:
         pairs: The pairs that were bet on, in the order drawn.
         state: The test's new state, or None if no pair reached it.
-        empty: No pair was complete; None if none was asked for.
+        empty: The test got nothing of use; None if nothing was asked for it.
+        probe: The round only tried whether a fault is mended.
+        fault: What to probe, if the round was empty.
+        lost: By behavior, the scores that were bet on at their worst case.
+        first_losses: Each side's share of first attempts that were lost, if both made any.
         deposits: For the bank's `source`: new references, and those that were not used after all.
         tainted_since: References banked from this time on may be the changed model's.
         evidence_from: The first position of the pairs that retention must spare.
@@ -57,6 +68,14 @@ class RoundResult:
     recovered: bool = False
     error: str | None = None
     counts: Mapping[str, float] = field(default_factory=dict)
+    probe: bool = False
+    fault: Fault | None = None
+    lost: Mapping[str, int] = field(default_factory=dict)
+    first_losses: tuple[float, float] | None = None
+
+    def advance(self, behavior: BehaviorStatus) -> BehaviorStatus:
+        evidence = self.evidence.get(behavior.name, behavior.evidence)
+        return behavior.after(evidence, self.lost.get(behavior.name, 0))
 
 
 def test_state(connection: sa.Connection, policy: str) -> bytes | None:
@@ -64,9 +83,12 @@ def test_state(connection: sa.Connection, policy: str) -> bytes | None:
 
 
 def commit(connection: sa.Connection, result: RoundResult) -> bool:
-    """False, with nothing written, if the round is committed already or its epoch has ended."""
+    """False, with nothing written, if the round is committed already, its epoch has ended, or its
+    policy was removed."""
     status = views.status(connection, result.policy)
     if (status.epoch.number, status.epoch.rounds + 1) != (result.epoch, result.number):
+        return False
+    if status.idle == "removed":
         return False
     _insert_pairs(connection, result, status.epoch.pairs)
     _advance_epoch(connection, result, status)
@@ -82,11 +104,9 @@ def commit(connection: sa.Connection, result: RoundResult) -> bool:
         "idle": result.idle,
         "banked": bank.remaining(connection, result.source) if result.source else None,
         "last_round_at": result.finished_at,
-        "last_error": result.error and printable(result.error),
     }
-    if result.empty is False:  # an outage is no data, not a rate
-        weight = 1 - math.exp(-result.counts["pairs_drawn"] / RECENT_PAIRS)
-        health["drop_ratio"] = status.drop_ratio + weight * (result.flawed - status.drop_ratio)
+    if result.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
+        health["last_error"] = result.error and printable(result.error)
     if result.pairs:
         health["recent"] = _recent_scores(connection, result)
     if (status.paused_until or 0) > result.finished_at:
@@ -104,10 +124,21 @@ def commit(connection: sa.Connection, result: RoundResult) -> bool:
     return True
 
 
+def save_vitals(connection: sa.Connection, status: PolicyStatus) -> None:
+    """Store a status's `vitals`, `drop_ratio`, `empty_rounds` and `last_error`."""
+    row = {name: getattr(status, name) for name in ("drop_ratio", "empty_rounds", "last_error")}
+    mine = policies.c.name == status.name
+    connection.execute(policies.update().where(mine), row | {"vitals": asdict(status.vitals)})
+
+
 def add_totals(connection: sa.Connection, policy: str, counts: Mapping[str, float]) -> None:
     mine = policies.c.name == policy
-    totals = Counter(connection.scalar(sa.select(policies.c.totals).where(mine)))
-    totals.update(counts)
+    totals = dict(connection.scalar(sa.select(policies.c.totals).where(mine)) or {})
+    for key, count in counts.items():
+        new = key.startswith("replies/") and key not in totals  # servers choose these names
+        if new and sum(known.startswith("replies/") for known in totals) >= MAX_FINISHES:
+            key = f"{key.rpartition('/')[0]}/other"
+        totals[key] = totals.get(key, 0) + count
     connection.execute(policies.update().where(mine), {"totals": totals})
 
 
@@ -143,9 +174,7 @@ def _recent_scores(connection: sa.Connection, result: RoundResult) -> dict[str, 
 
 def _advance_epoch(connection: sa.Connection, result: RoundResult, status: PolicyStatus) -> None:
     total = status.epoch.pairs + len(result.pairs)
-    behaviors = [
-        replace(b, evidence=result.evidence.get(b.name, b.evidence)) for b in status.epoch.behaviors
-    ]
+    behaviors = list(map(result.advance, status.epoch.behaviors))
     connection.execute(
         schema.epochs.update().where(epochs.key(result.policy, result.epoch)),
         {"rounds": result.number, "pairs": total, "behaviors": list(map(asdict, behaviors))},

@@ -22,6 +22,10 @@ policies = sa.Table(
     sa.Column("paused_until", sa.Double),
     sa.Column("drop_ratio", sa.Double, nullable=False, default=0.0),
     sa.Column("recent", sa.JSON, nullable=False, default={}),
+    sa.Column("vitals", sa.JSON),
+    # How to reach each route once the policy's file is gone. Null until a release with this column
+    # has registered the policy.
+    sa.Column("receivers", sa.JSON),
 )
 
 epochs = sa.Table(

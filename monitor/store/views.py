@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Pair, Prompt, outcome_from_json
-from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend
+from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
 from monitor.store import schema
 from monitor.store.schema import alerts, deliveries, epochs, policies, prompts, rounds
 
@@ -33,7 +33,8 @@ _PENDING = (
     .scalar_subquery()
 )
 _EPOCH = [column for column in epochs.c if column.name not in ("epoch", "settings")]
-_STATUSES = sa.select(policies, *_EPOCH, _PENDING.label("pending")).join_from(
+_POLICY = [column for column in policies.c if column.name != "receivers"]
+_STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING.label("pending")).join_from(
     policies, epochs, (epochs.c.policy == policies.c.name) & (epochs.c.epoch == policies.c.epoch)
 )
 _FIRING = sa.select(alerts.c.policy, alerts.c.kind).where(alerts.c.resolved_at.is_(None))
@@ -69,6 +70,7 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
             drop_ratio=row.drop_ratio,
             recent=row.recent,
             firing=frozenset(firing[row.name]),
+            vitals=Vitals.from_stored(row.vitals),
         )
         for row in connection.execute(query, values)
     ]
@@ -88,12 +90,15 @@ def marks(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
     return found
 
 
+def names(connection: sa.Connection) -> Sequence[str]:
+    listed = sa.select(policies.c.name).where(~policies.c.name.contains(PRIVATE))
+    return connection.scalars(listed).all()
+
+
 def status(connection: sa.Connection, name: str) -> PolicyStatus:
     if found := statuses(connection, [name]):
         return found[0]
-    known = connection.scalars(
-        sa.select(policies.c.name).where(~policies.c.name.contains(PRIVATE))
-    ).all()
+    known = names(connection)
     fix = suggest(name, known) if known else "run it first"
     raise InputError(f"this state has no policy {name!r}; {fix}")
 

@@ -13,5 +13,6 @@ schedule: {every: 2m, pairs: 16}
 behaviors:
   - {name: correct, scorer: match, epsilon: 0.03, direction: down}
   - {scorer: length, epsilon: 0.1, severity: ticket}
+  - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}
 
 # No `alerts`: Prometheus's rules raise them here, and a route would send each a second time.

@@ -16,6 +16,7 @@ from monitor.config.endpoint import (
     ReferenceSpec,
     TransformersSpec,
 )
+from monitor.config.fields import expand_home
 from monitor.config.load import load_policy, validate
 from monitor.diagnosis.likelihood.base import INSTEAD, LanguageModel
 from monitor.diagnosis.likelihood.cache import Cache
@@ -58,7 +59,7 @@ def read_endpoint(path: Path) -> LiveSpec:
 
 
 def _model(argument: str, device: Device) -> Source:
-    path = Path(argument).expanduser()
+    path = expand_home(argument)
     if is_yaml(argument):
         return _usable(argument, read_endpoint(path), read_document(path), ())
     if "://" in argument:

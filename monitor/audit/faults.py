@@ -1,0 +1,56 @@
+"""Why a round gave the test nothing, and so what the next one must probe."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from monitor.audit.experiment import Experiment
+from monitor.audit.scoring import Calls, Scored
+from monitor.domain.probes import Pair, Reply, lost_attempts
+from monitor.domain.status import Fault, PolicyStatus
+
+_AGAINST = {"reference": "down", "candidate": "up"}
+
+
+def blame(experiment: Experiment, status: PolicyStatus, calls: Mapping[str, Calls]) -> Fault:
+    """The sides that gave no reply. The other is asked too only while `failed` can use that."""
+    dead = [
+        side
+        for side, own in calls.items()
+        if not any(isinstance(o, Reply) and not o.turned_down for _, o in own)
+    ]
+    losing = {_AGAINST[side] for side in dead if any(lost_attempts(o) for _, o in calls[side])}
+    counts = any(
+        experiment.scorers[behavior.name].of_attempts
+        and not behavior.evidence.shifted
+        and (behavior.direction in losing or (losing and behavior.direction == "any"))
+        for behavior in status.epoch.behaviors
+    )
+    return Fault(tuple(dead if dead and not counts else experiment.live))
+
+
+def turned_down(pairs: Sequence[Pair]) -> str:
+    """The cause of an empty round in which no request failed."""
+    finishes = {
+        o.finish for p in pairs for o in p.outcomes if isinstance(o, Reply) and o.turned_down
+    }
+    if not finishes:
+        return "reference: lost: the banked replies of this round were all lost"
+    return (
+        f"both sides: {min(finishes)}: no prompt reached a model; check the prompts and max_tokens"
+    )
+
+
+def of_scorers(scored: Scored) -> tuple[str, str] | None:
+    """A behavior and a cause, if its scorer failed or no behavior has a score to bet on."""
+    for name, error in scored.errors.items():
+        return name, str(error)
+    whole = (np.isfinite(own).all(axis=tuple(range(1, own.ndim))) for own in scored.scores.values())
+    if any(scored.unscored.values()) and not any(own.any() for own in whole):
+        name = max(scored.unscored, key=scored.unscored.__getitem__)
+        return name, unscored(name)
+    return None
+
+
+def unscored(behavior: str) -> str:
+    return f"the scorer of {behavior} gave no score: check that both sides report what it needs"

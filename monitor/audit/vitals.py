@@ -1,0 +1,66 @@
+"""What a round says about the watching itself: whether to probe, and whether a pass can stand."""
+
+import math
+from dataclasses import replace
+
+from monitor.audit.experiment import Experiment
+from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, faded, weight_of
+from monitor.store.rounds import RoundResult
+
+OUTAGE_PAIRS = 4
+"""An outage is no data, and not a rate. It counts as this many pairs at most, so that rounds that
+are too small to tell the two apart still add up."""
+
+
+def after_round(
+    status: PolicyStatus, result: RoundResult, experiment: Experiment, overdue_at: float | None
+) -> PolicyStatus:
+    """`status` has the round committed."""
+    vitals, ratio = replace(status.vitals, overdue_at=overdue_at), status.drop_ratio
+    drawn = int(result.counts.get("pairs_drawn", 0))
+    if result.empty is False:
+        vitals = replace(vitals, fault=None, wasted_rounds=0)
+    elif result.empty or result.probe:
+        wasted = vitals.wasted_rounds + bool(result.fault and not result.probe)
+        vitals = replace(vitals, fault=result.fault, wasted_rounds=wasted)
+        drawn = min(drawn, OUTAGE_PAIRS) if result.empty and status.empty_rounds == 1 else 0
+    ratio += weight_of(drawn) * ((1.0 if result.empty else result.flawed) - ratio)
+    vitals = replace(
+        vitals,
+        unfunded_rounds=vitals.unfunded_rounds + 1 if result.idle == "budget_spent" else 0,
+        counted=None if vitals.counted is None else vitals.counted + drawn,
+    )
+    if result.first_losses:
+        both = zip(vitals.first_losses, result.first_losses, strict=True)
+        shares = tuple(faded(old, vitals.attempts, new, drawn) for old, new in both)
+        vitals = replace(vitals, first_losses=shares, attempts=vitals.attempts + drawn)
+    status = replace(status, vitals=vitals, drop_ratio=ratio)
+    return replace(status, vitals=replace(vitals, doubt=_doubt(status, experiment)))
+
+
+def after_lapse(
+    status: PolicyStatus, experiment: Experiment, rounds: int, cause: str
+) -> PolicyStatus:
+    """With rounds that came due and could not be committed."""
+    wasted = status.vitals.wasted_rounds + 1
+    vitals = replace(status.vitals, fault=Fault(tuple(experiment.live)), wasted_rounds=wasted)
+    empty = status.empty_rounds + rounds
+    return replace(status, vitals=vitals, empty_rounds=empty, last_error=cause)
+
+
+def _doubt(status: PolicyStatus, experiment: Experiment) -> str | None:
+    """An alert waits until trouble has lasted. A pass is held back at once."""
+    vitals = status.vitals
+    share = status.drop_ratio / (weight_of(vitals.counted) if vitals.counted else 1.0)
+    if share > experiment.policy.health.drop_rate:
+        return f"{share:.0%} of recent pairs lack a reply or a score"
+    x, y = vitals.first_losses
+    # Two standard errors, or chance alone would often hold a pass back.
+    margin = 2 * math.sqrt((x + y) / min(max(vitals.attempts, 1), 2 * RECENT_PAIRS))
+    for behavior in status.epoch.behaviors:
+        if behavior.losses > behavior.epsilon > 0:
+            return f"losses of {behavior.losses:.1%} exceed the epsilon of {behavior.name}"
+        gap = {"up": y - x, "down": x - y, "any": abs(y - x)}[behavior.direction]
+        if experiment.scorers[behavior.name].of_attempts and gap > behavior.epsilon + margin:
+            return f"{y:.0%} of the candidate's first attempts fail, and {x:.0%} of the reference's"
+    return None

@@ -1,0 +1,90 @@
+"""A test of means, for scores from 0 to 1, such as a round's share of failed requests.
+
+The witness is the score itself, or 1 minus it to guard the other way. The mean gap of either is a
+difference of means, so no bet can expect to win while that is at most epsilon. Nothing is learned.
+"""
+
+import numpy as np
+
+from monitor.betting import wealth
+from monitor.betting.behavior import BehaviorTest
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.stream import Settings
+from monitor.betting.witness import MAX_STAKE, Bets
+
+HINDSIGHT = 1024
+_STAKES = np.array([MAX_STAKE, 0.6, 0.2])
+_SHARES = np.array([0.7, 0.2, 0.1])
+
+
+class MeanWitness:
+    """Sees scores as the test does: negated for `down`."""
+
+    def __init__(self, direction: str) -> None:
+        signs = [1.0, -1.0] if direction == "any" else [1.0]
+        self._signs = np.repeat(signs, len(_STAKES))
+        self._offsets = (self._signs < 0) | (direction == "down")
+        self._stakes = np.tile(_STAKES, len(signs))
+        self.shares = np.tile(_SHARES, len(signs)) / len(signs)
+        self._window = np.empty((0, 2))
+
+    def bets(self, pairs: Array) -> Bets:
+        return Bets((pairs[..., None] * self._signs + self._offsets).clip(0.0, 1.0), self._stakes)
+
+    def learn(self, pairs: Array) -> None:
+        self._window = np.concatenate([self._window, pairs])[-HINDSIGHT:]
+
+    def hindsight(self, pairs: Array) -> Array:
+        gaps = self.bets(np.concatenate([self._window, pairs])).gaps()
+        return gaps[:, gaps[-8:].sum(axis=0).argmax()]
+
+    def state(self) -> State:
+        return {"window": self._window}
+
+    def restore(self, state: State) -> None:
+        self._window = state["window"]
+
+
+class MeanTest(BehaviorTest):
+    """It clears only after it has fired: each guarded way must then reject "at least epsilon"."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        ways = 2 if settings.tolerance.direction == "any" else 1
+        self._recovery: State = {
+            "accounts": np.full((ways, len(_STAKES)), wealth.LOG_OPENING),
+            "peaks": np.zeros(ways),
+        }
+
+    def _new_witness(self, shape: tuple[int, ...]) -> MeanWitness:
+        return MeanWitness(self.settings.tolerance.direction)
+
+    def _block_size(self) -> int:
+        return 1
+
+    def _settle(self, block: Array) -> None:
+        super()._settle(block)
+        epsilon, own = self.settings.tolerance.epsilon, self._recovery
+        if not (epsilon and self._detected_at and self._detected_at <= self._settled):
+            return
+        since, values = self._settled - self._detected_at, self._bets.values
+        # The worst case is the reverse of the test's: a missing g(y) is 1, a missing g(x) is 0.
+        gaps = (np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)).reshape(
+            1, -1, len(_STAKES)
+        )
+        multipliers = 1 + _STAKES * (epsilon - gaps) / (1 - epsilon)
+        own["accounts"] = wealth.settle(own["accounts"], multipliers, since)
+        own["peaks"] = np.maximum(
+            own["peaks"], wealth.log_wealth(own["accounts"], _SHARES, since + 1)
+        )
+
+    def _cleared(self) -> bool:
+        return bool(self._recovery["peaks"].min() >= -np.log(self.settings.alpha))
+
+    def state(self) -> State:
+        state = super().state()
+        return state and state | nest("recovery", self._recovery)
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._recovery = part("recovery", state)
