@@ -1,25 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 READY := .venv/.installed
+PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 
 DATA ?= ../shared/data
-BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate faults memory identify explain slices diff \
-	fleet cluster batching fleet_alpha
+BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate losses faults memory identify explain slices diff \
+	fleet overload cluster batching fleet_alpha
 
-.PHONY: install demo test test-cluster lint format bench
+.PHONY: install demo test test-real test-shuffled test-cluster lint format bench
 
 install: $(READY)
+
+$(RUNNABLE): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
-	touch $@
+	touch $@ $(RUNNABLE)
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	$(BIN)/shiftwatch demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not cluster"
+	$(PYTEST) -m "not (services or models or cluster)"
+
+test-real: $(READY)
+	$(PYTEST) -m "services or models"
+
+test-shuffled: $(READY)
+	$(PYTEST) -m "not cluster" -o addopts="--strict-markers -ra"
 
 test-cluster: $(READY)
 	$(BIN)/pytest -q -m cluster

@@ -10,7 +10,8 @@ ARG VARIANT=cpu
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/${VARIANT}
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
-RUN python -m venv /opt/shiftwatch
+# An old pip refuses some of the wheels on PyTorch's index.
+RUN python -m venv --upgrade-deps /opt/shiftwatch
 COPY constraints.txt ./
 RUN /opt/shiftwatch/bin/pip install --index-url "${TORCH_INDEX_URL}" -c constraints.txt torch
 COPY pyproject.toml README.md LICENSE ./
@@ -21,6 +22,12 @@ RUN /opt/shiftwatch/bin/pip install -c constraints.txt ".[${EXTRAS}]"
 RUN /opt/shiftwatch/bin/shiftwatch --version
 
 FROM ${BASE}
+ARG VARIANT=cpu
+# On a GPU, PyTorch builds some kernels with Triton, which needs a C compiler at run time.
+RUN if [ "${VARIANT}" != cpu ]; then \
+      apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
+      && rm -rf /var/lib/apt/lists/*; \
+    fi
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/shiftwatch shiftwatch
 COPY --from=build /opt/shiftwatch /opt/shiftwatch
 # KubeRay starts Ray from a login shell, which resets PATH.
@@ -37,4 +44,4 @@ EXPOSE 9464
 HEALTHCHECK --start-period=2m CMD ["python", "-c", \
     "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9464); c.request('GET', '/-/ready'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["shiftwatch"]
-CMD ["run", "/etc/shiftwatch/policies"]
+CMD ["run", "/etc/shiftwatch/policies", "--require-token"]

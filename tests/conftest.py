@@ -1,6 +1,6 @@
 import os
 
-# Two test processes share the cores, so neither may spread over all of them.
+# Several test processes share the cores, so none may spread over all of them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -12,14 +12,22 @@ import pytest
 from hypothesis import settings
 
 from monitor.cli.main import main
+from monitor.daemon.logs import configure_logs
 from monitor.store.database import Database
 from tests.services import PostgresServer
 from tests.support import FakeServer
 
 STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
+_POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _plain_logs():
+    """As `run` has them, whichever test came before."""
+    configure_logs("json", "info")
 
 
 @pytest.fixture
@@ -39,7 +47,7 @@ def pytest_generate_tests(metafunc):
     """The tests of the store run on both kinds."""
     module = metafunc.module.__name__.rpartition("test_")[2]
     if "database" in metafunc.fixturenames and module in STORE_TESTS:
-        metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+        metafunc.parametrize("database", ["sqlite", _POSTGRESQL], indirect=True)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Ray, started on loopback."""
+"""Real PostgreSQL, nginx and Ray, started on loopback."""
 
 import itertools
 import json
@@ -6,10 +6,11 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -23,7 +24,9 @@ ROOT = Path(__file__).parents[1]
 def program(*names):
     """The first of these that is installed. Without one, a test is skipped, or fails in CI."""
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    path = os.pathsep.join([*os.get_exec_path(), str(ROOT / ".tools/bin"), *map(str, postgres)])
+    path = os.pathsep.join(
+        [*os.get_exec_path(), str(ROOT / ".tools/bin"), "/usr/sbin", *map(str, postgres)]
+    )
     for name in names:
         if found := shutil.which(name, path=path):
             return found
@@ -102,6 +105,33 @@ class PostgresServer:
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
         shutil.rmtree(self._folder)
+
+
+@contextmanager
+def nginx(folder, upstream, *directives):
+    """The URL of a reverse proxy, with nginx's defaults but for the `directives`."""
+    port, config = free_port(), Path(tempfile.mkdtemp(dir=folder)) / "nginx.conf"
+    kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+    config.write_text(
+        "daemon off; master_process off; pid pid; events {} http { access_log off; "
+        + "".join(f"{kind}_temp_path {kind}; " for kind in kinds)
+        + f"server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; "
+        + "".join(f"{directive}; " for directive in directives)
+        + "} } }"
+    )
+    command = [program("nginx"), "-p", config.parent, "-c", config, "-e", "errors"]
+
+    def listens():
+        assert process.poll() is None, (config.parent / "errors").read_text()
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with subprocess.Popen(command) as process:
+        try:
+            wait_for(listens)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
 
 
 # `ray start` joins no second node while every address is kept on loopback.

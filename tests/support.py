@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import socket
 import subprocess
 import sys
@@ -17,12 +18,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from monitor.audit.asking import open_sides
 from monitor.audit.round import register, run_round
-from monitor.store import views
+from monitor.daemon.service import Daemon, Options, load_runnable
+from monitor.store import outbox, views
 
 
 @dataclass
 class Answer:
-    """A raw HTTP answer. With `drip`, the body is sent that many seconds per byte."""
+    """A raw HTTP answer. With `drip`, the body is sent that many seconds per byte. With no
+    `status`, the server hangs up."""
 
     body: object = None
     status: int = 200
@@ -36,6 +39,16 @@ def completion(content, finish="stop", **message):
         "choices": [{"message": {"content": content, **message}, "finish_reason": finish}],
         "usage": {"prompt_tokens": 10, "completion_tokens": len((content or "").split())},
     }
+
+
+BROKEN = Answer({"error": {"message": "boom"}}, 500, {"retry-after": 0})
+REJECTED = Answer({"error": {"code": "E1042", "message": "not accepted"}}, 400)
+
+
+def sometimes(rate, answer, otherwise="ok", seed=0):
+    """`respond` for a FakeServer."""
+    rng = random.Random(seed)
+    return lambda _: answer if rng.random() < rate else otherwise
 
 
 def asked(body):
@@ -57,6 +70,9 @@ class _Handler(BaseHTTPRequestHandler):
             answer = completion(answer)
         if not isinstance(answer, Answer):
             answer = Answer(answer)
+        if answer.status is None:
+            self.close_connection = True
+            return
         data = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
         self.send_response(answer.status)
         for name, value in {"content-length": len(data), **answer.headers}.items():
@@ -149,6 +165,12 @@ def status_of(database, name="bot"):
         return views.status(connection, name)
 
 
+def alerts_of(database, name="bot"):
+    """Newest first."""
+    with database.read() as connection:
+        return outbox.recent(connection, name)
+
+
 def wait_for(condition, seconds=90):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
@@ -160,7 +182,60 @@ def wait_for(condition, seconds=90):
     raise AssertionError("timed out")
 
 
-class DaemonProcess:
+class _Client:
+    """Reads a daemon's API through `self.client`."""
+
+    def policy(self, name="bot"):
+        return self.client.get(f"/api/v1/policies/{name}").json()
+
+    def verdict(self, name="bot"):
+        return self.client.get(f"/api/v1/policies/{name}/verdict").json()["verdict"]
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels, or None if there is none."""
+        values = [
+            sample.value
+            for family in text_string_to_metric_families(self.client.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == f"shiftwatch_{name}" and labels.items() <= sample.labels.items()
+        ]
+        return sum(values) if values else None
+
+
+class DaemonThread(_Client):
+    """A daemon in this process, which starts at once and can be patched."""
+
+    def __init__(self, database, *paths, **options):
+        self._options = Options(paths, **options)
+        self.daemon = Daemon(database, self._options)
+        self._socket = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+
+    def reload(self):
+        return asyncio.run_coroutine_threadsafe(self.daemon.reload(), self._loop).result(90)
+
+    def __enter__(self):
+        async def run():
+            self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+            async with self.daemon.running(experiments, self._socket):
+                await self._stop.wait()
+
+        experiments = load_runnable(self._options)
+        self._thread = threading.Thread(target=lambda: asyncio.run(run()), daemon=True)
+        self._thread.start()
+        wait_for(lambda: self.daemon.ready or not self._thread.is_alive())
+        assert self.daemon.ready
+        return self
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join(60)
+        self.client.close()
+        self._socket.close()
+
+
+class DaemonProcess(_Client):
     def __init__(self, policies, state, *flags, env=None, log=None):
         self.url = f"http://127.0.0.1:{free_port()}"
         self.command = [sys.executable, "-m", "monitor", "run", str(policies), *flags]
@@ -183,19 +258,6 @@ class DaemonProcess:
     def kill(self):
         self.process.kill()
         self.process.wait()
-
-    def policy(self, name="bot"):
-        return self.client.get(f"/api/v1/policies/{name}").json()
-
-    def metric(self, name, **labels):
-        """The sum of the series that have these labels, or None if there is none."""
-        values = [
-            sample.value
-            for family in text_string_to_metric_families(self.client.get("/metrics").text)
-            for sample in family.samples
-            if sample.name == f"shiftwatch_{name}" and labels.items() <= sample.labels.items()
-        ]
-        return sum(values) if values else None
 
     def __enter__(self):
         return self.start()

@@ -1,4 +1,6 @@
+import io
 import json
+import logging
 import subprocess
 import sys
 import zipfile
@@ -7,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import Answer, dead_endpoint, write_policy
+from monitor.audit.experiment import load_experiment
+from monitor.daemon.logs import configure_logs
+from tests.support import Answer, dead_endpoint, play, write_policy
 
 ROOT = Path(__file__).parent.parent
 
@@ -90,6 +94,30 @@ def test_replay_of_vectors_with_a_plot(cli, tmp_path):
     assert cli("replay", path, "--plot", tmp_path / "plot.png").status == 1
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert cli("replay", path, "--plot", tmp_path / "plot.doc").status == 2
+
+
+def test_logs_follow_standard_error_when_it_is_replaced(capsys, monkeypatch):
+    with monkeypatch.context() as patch, io.StringIO() as earlier:
+        patch.setattr(sys, "stderr", earlier)
+        configure_logs("json", "info")
+    logging.getLogger("matplotlib").warning("building the font cache")
+    assert json.loads(capsys.readouterr().err)["event"] == "building the font cache"
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_scores_near_the_largest_number(cli, database, server, tmp_path):
+    (tmp_path / "huge.py").write_text(
+        "import sys\ndef score(_, reply):\n"
+        "    return sys.float_info.max * (1 if reply.text == 'ok' else -1)\n"
+    )
+    behaviors = [{"scorer": "huge:score", "epsilon": 0.1}]
+    path = write_policy(tmp_path, server(), server(lambda _: "no"), behaviors=behaviors)
+    assert play(database, load_experiment(path), 3).recent["score"]["reference"][0] > 1e308
+    state, scores = ["--state", database.location], tmp_path / "scores.csv"
+    (found,) = cli("report", "bot", *state, "--json").json["behaviors"]
+    assert found["moved"] == "down" and found["change"] < -1e308
+    cli("export", "bot", "--behavior", "score", "--out", scores, *state)
+    assert cli("replay", scores, "--json").json["mean_candidate"] < -1e308
 
 
 def test_calibrate_a_file(cli, tmp_path):

@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
+from psycopg.conninfo import make_conninfo
 
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import load_experiment
 from monitor.audit.play import WorkerLost, play_here
 from monitor.audit.round import register, run_round
+from monitor.daemon.followup import follow_up
 from monitor.domain.probes import Reply
-from monitor.store import bank, rounds, schema
+from monitor.store import bank, incidents, rounds, schema
 from monitor.store.database import Database
 from tests.rehearsal import BUDGET, PER_MINUTE, Rehearsal
 from tests.services import PostgresServer
@@ -152,9 +154,41 @@ def test_a_state_moves_to_postgres_and_back_whole(cli, postgres, server, tmp_pat
         ("postgresql://me:top-secret@127.0.0.1:{port}/db", 4, "check that the server is up"),
         ("postgresql://me:top-secret@127.0.0.1:port/db", 2, "a URL like"),
         ("postgresql://me:top@secret@127.0.0.1:{port}/db", 2, "%40"),
+        ("host=127.0.0.1 port={port} user=me password=top-secret", 4, "check that the server"),
+        ("host=127.0.0.1 password='top secret", 2, "libpq"),
+        ("host=127.0.0.1 password=top secret", 2, "libpq"),
+        ("host=127.0.0.1;password=top-secret", 2, "libpq"),
+        ("Server=127.0.0.1;Password=top-secret", 2, "libpq"),
+        ("postgresql://me:top-secret@127.0.0.1:{port},127.0.0.1:{port}/db", 4, "check that the"),
+        ("postgresql://me:top@secret@127.0.0.1:{port},127.0.0.1:{port}/db", 2, "%40"),
+        ("postgresql://me@127.0.0.1:{port}/db?password=top-secret", 4, "check that the server"),
         ("mysql://me:top-secret@127.0.0.1:{port}/db", 2, "a URL like"),
     ],
 )
 def test_a_bad_url_names_the_fix_and_not_the_password(cli, url, status, message):
     run = cli("status", "--state", url.format(port=free_port()))
     assert run.status == status and message in run.err and "secret" not in run.err
+
+
+def test_a_state_by_several_hosts_or_by_keywords(cli, postgres, experiment, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    url = postgres.new_database()
+    with closing(Database(url)) as database:
+        play(database, experiment)
+    several = url.replace("@", f"@127.0.0.1:{free_port()},")
+    for location in (several, make_conninfo(url), make_conninfo(several)):
+        assert cli("status", "bot", "--json", "--state", location).json["pairs"] == 16
+    assert "both ends" in cli("migrate", make_conninfo(url), "--state", url).err
+    assert not list(tmp_path.glob("*password*"))
+
+
+def test_a_diagnosis_waits_for_no_other_policys_lock(postgres, server, tmp_path):
+    path = write_policy(
+        tmp_path, server(), server(lambda _: "longer"), diagnosis={"explain": False}
+    )
+    with closing(Database(postgres.new_database())) as database:
+        play(database, experiment := load_experiment(path), 3)
+        with ThreadPoolExecutor(1) as threads, database.write("another"):
+            threads.submit(asyncio.run, follow_up(database, experiment)).result(20)
+        with database.read() as connection:
+            assert incidents.diagnosis(connection, "bot", 1) == {"problems": []}

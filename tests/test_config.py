@@ -5,6 +5,7 @@ import pytest
 from monitor import InputError
 from monitor.audit.experiment import load_experiment, load_experiments
 from monitor.config.cron import cron_trigger
+from tests.support import dead_endpoint, write_policy
 
 GOOD = """\
 name: bot
@@ -45,6 +46,10 @@ def load(tmp_path):
         ("every: 5m", "cron: '61 * * * *'", ":5: schedule.cron: '61' is not a valid minute"),
         ("pairs: 32", "pairs: true", ":5: schedule.pairs: must be a number"),
         ("starter", "nope", ":4: prompts: 'nope' is no built-in set"),
+        ("builtin:starter", "~nobody-here/a.jsonl", "a.jsonl: No such file or directory"),
+        ("prod}", "prod, ca_file: ~nobody-here/a.pem}", ":2: reference.ca_file:"),
+        ("every: 5m", "cron: '0 0 30 2 *'", ":5: schedule.cron: never matches a date"),
+        ("length", "failed, bins: [0.5]", ":7: behaviors[0].bins: does not apply to failed"),
         ("builtin:starter", "gone.jsonl", "gone.jsonl: No such file or directory; check the path"),
         ("", "  - {scorer: length}", ":8: behaviors[1].name: 'length' is used twice"),
         ("", "name: again", ":8: name: is also set on line 1; keep one of the two"),
@@ -124,7 +129,14 @@ def test_only_the_experiment_is_in_the_fingerprint(load, old, new, same):
 
 @pytest.mark.parametrize(
     ("line", "day"),
-    [("0 0 * * 0", 7), ("0 0 * * 7", 7), ("0 0 * * mon-fri", 2), ("0 0 20 * 3", 3), ("@weekly", 7)],
+    [
+        ("0 0 * * 0", 7),
+        ("0 0 * * 7", 7),
+        ("0 0 * * mon-fri", 2),
+        ("0 0 20 * 3", 3),
+        ("@weekly", 7),
+        ("0 0 * * sat-sun", 6),
+    ],
 )
 def test_cron_means_what_crontab_means(line, day):
     monday_noon = datetime(2024, 1, 1, 12, tzinfo=UTC)
@@ -133,3 +145,50 @@ def test_cron_means_what_crontab_means(line, day):
 
 def test_rounds_per_day_of_a_cron_line(load):
     assert load("every: 5m", "cron: '*/30 * * * *'").policy.schedule.rounds_per_day() == 48
+
+
+@pytest.mark.parametrize(
+    ("line", "start", "wanted"),
+    [
+        # In Berlin, 02:00 to 03:00 is skipped on 29 March 2026, and comes twice on 25 October.
+        ("30 2 * * *", "03-28 12:00", ["03-29 01:00", "03-30 00:30"]),
+        ("30 2 * * *", "10-24 12:00", ["10-25 00:30", "10-26 01:30"]),
+        ("30 2 * * *", "10-25 01:10", ["10-26 01:30"]),
+        ("0 0 * * *", "03-28 12:00", ["03-28 23:00", "03-29 22:00"]),
+        (
+            "*/30 * * * *",
+            "10-25 00:10",
+            ["10-25 00:30", "10-25 01:00", "10-25 01:30", "10-25 02:00"],
+        ),
+        ("*/30 * * * *", "03-29 00:10", ["03-29 00:30", "03-29 01:00", "03-29 01:30"]),
+    ],
+)
+def test_cron_across_a_clock_change(line, start, wanted):
+    trigger, times = cron_trigger(line, "Europe/Berlin"), [None]
+    now = datetime.fromisoformat(f"2026-{start}Z")
+    for _ in wanted:
+        times.append(now := trigger.get_next_fire_time(times[-1], now))
+    assert [f"{time.astimezone(UTC):%m-%d %H:%M}" for time in times[1:]] == wanted
+
+
+def test_header_values_keep_their_spelling(load):
+    headers = "headers: {a: 1.10, b: 007, c: 1e3, d: True, <<: {e: 0.50}}, body: {n: 1.10}"
+    spec = load("prod}", f"prod, {headers}}}").policy.reference
+    assert spec.headers == {"a": "1.10", "b": "007", "c": "1e3", "d": "True", "e": "0.50"}
+    assert spec.body == {"n": 1.1}
+
+
+def test_latency_needs_two_live_endpoints_and_failed_does_not(tmp_path):
+    def load(scorer):
+        behaviors = [{"scorer": scorer, "epsilon": 0.1}]
+        path = write_policy(tmp_path, {"api": "recorded"}, dead_endpoint(), behaviors=behaviors)
+        return load_experiment(path)
+
+    assert load("failed").scorers
+    with pytest.raises(InputError, match="needs two live endpoints"):
+        load("latency")
+
+
+def test_check_warns_if_the_sides_retry_differently(cli, tmp_path):
+    path = write_policy(tmp_path, dead_endpoint(retries=0), dead_endpoint(retries=3))
+    assert "candidate.retries: is 3, and the reference's is 0" in cli("check", path).out

@@ -7,11 +7,14 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
+import pytest
+
 from tests.support import Answer, DaemonProcess, dead_endpoint, wait_for, write_policy
 
 SECRET = "sk-never-show-this"
 
 
+@pytest.mark.services
 def test_one_alert_and_no_other_across_kills(server, tmp_path):
     rng = random.Random(0)
 

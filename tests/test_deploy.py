@@ -190,3 +190,23 @@ def test_chart_runs_standbys_on_postgresql_and_rounds_on_kuberay():
     groups = [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]]
     images = [group["template"]["spec"]["containers"][0]["image"] for group in groups]
     assert images == [container["image"]] * 3
+    assert cluster["spec"]["upgradeStrategy"] == {"type": "Recreate"}
+    assert container["command"][-1].endswith("--require-token")
+
+
+def test_every_deployment_requires_the_token():
+    pod = render()["Deployment", "shiftwatch"]["spec"]["template"]["spec"]
+    commands = [
+        pod["containers"][0]["args"],
+        read(DEPLOY / "compose/compose.yaml")["services"]["shiftwatch"]["command"],
+        json.loads((DEPLOY / "Dockerfile").read_text().rpartition("\nCMD ")[2]),
+        re.search("ExecStart=(.*)", (DEPLOY / "systemd/shiftwatch.service").read_text())[1].split()[
+            1:
+        ],
+    ]
+    assert commands == [["run", "/etc/shiftwatch/policies", "--require-token"]] * 4
+
+
+def test_the_demo_installs_no_development_tool():
+    steps = output("make", "--dry-run", "--always-make", "demo", cwd=ROOT)
+    assert re.findall(r"pip install .* -e (.*)", steps) == ["."]

@@ -2,7 +2,9 @@ import asyncio
 import hmac
 import json
 import time
+from contextlib import closing
 
+import pytest
 from pydantic import TypeAdapter
 
 from monitor.alerts.notifiers import open_notifier
@@ -10,6 +12,7 @@ from monitor.config.routes import RouteSpec
 from monitor.daemon.dispatch import Dispatcher
 from monitor.domain.alerts import Alert
 from monitor.store import epochs, outbox
+from monitor.store.database import Database
 from tests.support import Answer, dead_endpoint, status_of, wait_for, write_policy
 
 EXAMPLE = {"prompt": "q", "reference": "fine", "candidate": "<!channel> & \x1b[2J"}
@@ -102,6 +105,24 @@ def test_pagerduty_resolves_with_the_same_key(database, server, monkeypatch):
     events = [(b["routing_key"], b["dedup_key"], b["event_action"]) for b in receiver.bodies]
     assert events == [("routing", "a1", "trigger"), ("routing", "a1", "resolve")]
     assert receiver.bodies[0]["payload"]["severity"] == "critical"
+
+
+@pytest.mark.parametrize(
+    ("said", "outcome"),
+    [
+        (b"Invalid routing key", "delivered"),
+        ({"errors": ["Length of 'routing_key' is incorrect"]}, "delivered"),
+        ({}, "delivered"),
+        ({"errors": ["'payload.summary' is missing or blank"]}, "rejected"),
+    ],
+)
+def test_a_page_outlasts_a_wrong_pagerduty_key(tmp_path, server, monkeypatch, said, outcome):
+    monkeypatch.setenv("KEY", "wrong")
+    answers = iter([Answer(said, 400), Answer({}, 202)])
+    route = hook(server(lambda _: next(answers)), "pagerduty", routing_key_env="KEY")
+    with closing(Database(tmp_path)) as database:
+        dispatch(database, {"r": route}, lambda: not status_of(database).pending_deliveries)
+        assert status_of(database).totals[f"deliveries/r/{outcome}"] == 1
 
 
 def test_apprise(database, server):

@@ -67,6 +67,11 @@ def test_rounds_are_spread_over_their_interval(tmp_path, server):
     assert all(experiment.prompts is experiments[0].prompts for experiment in experiments)
 
 
+def test_rescheduling_keeps_a_policys_place_in_its_interval():
+    pace = Pace(1, 45)
+    assert [pace.wait(60, elapsed) for elapsed in (0, 100, 110, 3600)] == [105, 5, 55, 45]
+
+
 def test_stuck_scorers_and_endpoints_starve_no_other_policy(tmp_path, server):
     (tmp_path / "stuck.py").write_text(
         "import threading\nfree, waiting = threading.Event(), set()\n"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from monitor import ShiftTest
 from monitor.betting import wealth
 from monitor.betting.policy_test import PolicyTest
 from monitor.betting.scalar import ScalarWitness
@@ -59,7 +60,84 @@ def test_false_alarms_stay_within_alpha(draw, tolerance):
 
 
 def test_behaviors_share_alpha():
-    assert false_alarm_rate(unchanged, Tolerance(), streams=20, behaviors=4) <= ALPHA
+    def fired(behaviors, tests):
+        """Of 20 policies of ten short streams, split over that many tests."""
+        alarms = 0
+        for seed in range(20):
+            rng, names = np.random.default_rng(seed), list(map(str, range(behaviors)))
+            found = []
+            for _ in range(tests):
+                test = PolicyTest(dict.fromkeys(names, Tolerance(means=True)), 0.3, seed)
+                found += test.update({n: 1.0 * (rng.random((2, 12)) < 0.5) for n in names}).values()
+            alarms += any(evidence.shifted for evidence in found)
+        return alarms / 20
+
+    assert fired(10, 1) <= 0.3 < 0.45 < fired(1, 10)
+
+
+@pytest.mark.parametrize("method", ["default", "paper"])
+def test_each_of_k_behaviors_fires_at_k_over_alpha(method):
+    test = PolicyTest(dict.fromkeys("abcd", Tolerance()), ALPHA, 0, method).behaviors["a"]
+    path = test.update(*np.random.default_rng(0).normal([[0], [1]], size=(2, 200))).log_wealth
+    first = [int(np.argmax(path >= np.log(k / ALPHA))) + 1 for k in (1, 4)]
+    assert first[0] < first[1] == test.evidence.detected_at
+
+
+@pytest.mark.parametrize("direction", ["any", "up", "down"])
+def test_failures_in_bursts_raise_no_alarm_when_a_round_counts_once(direction):
+    def bursts(rng):
+        """Either side may lose a whole round. On the whole they are exactly epsilon apart."""
+        rates = [[0.1], [0.15]] if direction != "down" else [[0.15], [0.1]]
+        return 1.0 * (rng.random((2, 100)) < rates)
+
+    assert false_alarm_rate(bursts, Tolerance(0.05, direction, means=True), 30) <= ALPHA
+
+
+def test_the_same_bursts_counted_pair_by_pair_fail_that_check():
+    def bursts(rng):
+        return np.repeat(1.0 * (rng.random((2, 8)) < 0.2), 16, axis=1)
+
+    assert false_alarm_rate(bursts, Tolerance(0.05, means=True), 20) > 3 * ALPHA
+
+
+@pytest.mark.parametrize(
+    ("direction", "rates"), [("up", (0, 0.4)), ("down", (0.4, 0)), ("any", (0.4, 0))]
+)
+def test_a_difference_of_means_fires_and_recovers_across_restarts(direction, rates):
+    def go_on(saved, x, y, rounds):
+        test = PolicyTest({"b": Tolerance(0.1, direction, means=True)}, ALPHA, 0)
+        test.load(saved or test.save())
+        return test.update({"b": (np.full(rounds, x), np.full(rounds, y))})["b"], test.save()
+
+    quiet, saved = go_on(None, 0.2, 0.2, 5)
+    shifted, saved = go_on(saved, *rates, 40)
+    assert not (quiet.shifted or quiet.cleared or shifted.cleared)
+    assert shifted.onset == 5 and 0.1 < shifted.distance_lower <= 0.4
+    assert not go_on(saved, *(rate / 4 for rate in rates), 100)[0].cleared  # at epsilon
+    assert go_on(saved, 0.0, 0.0, 100)[0].cleared
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+@pytest.mark.parametrize("method", ["default", "paper"])
+def test_a_tie_has_no_gap_and_a_loss_the_worst(shape, method):
+    x, y = np.random.default_rng(0).normal(size=(2, 100, *shape))
+    nothing, gained = np.full((20, *shape), np.nan), {}
+    for tie in (True, False):
+        test = ShiftTest(method=method)
+        before = test.update(x, y + 2).log_wealth
+        trace = test.trace(nothing, nothing, lost=True, ties=[tie] * 20)
+        gained[tie] = trace.log_wealth[-1] - before
+    assert gained[True] == pytest.approx(0, abs=0.01) and gained[False] < -5
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_losses_cannot_clear_a_behavior(side):
+    scores = np.full((2, 600), 1.0 - side)
+    scores[side, ::8] = np.nan
+    for tie in (False, True):
+        test = ShiftTest(0.05, direction="up", bins=[0.5])
+        test.trace(*scores, lost=True, ties=np.isnan(scores[side]) & tie)
+        assert test.evidence.cleared == tie
 
 
 def test_a_bettor_that_learns_before_it_bets_fails_the_same_check(monkeypatch):
@@ -71,7 +149,7 @@ def test_a_bettor_that_learns_before_it_bets_fails_the_same_check(monkeypatch):
 
     monkeypatch.setattr(ScalarWitness, "bets", peek)
     monkeypatch.setattr(ScalarWitness, "learn", lambda *_: None)
-    assert false_alarm_rate(unchanged, Tolerance()) > 3 * ALPHA
+    assert false_alarm_rate(unchanged, Tolerance(), streams=20) > 3 * ALPHA
 
 
 def test_dropping_lost_replies_fails_the_same_check():

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import httpx
+import pytest
 import yaml
 
 from tests.support import DaemonProcess, dead_endpoint, free_port, wait_for, write_policy
@@ -92,6 +93,7 @@ def has_data(prometheus, query, policy):
     return any(math.isfinite(float(value)) for series in found for _, value in series["values"])
 
 
+@pytest.mark.services
 def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_path):
     promtool, rng, broken = program("promtool"), random.Random(0), set()
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from transformers import AutoTokenizer
 
 from monitor.diagnosis.likelihood.served import align
 from monitor.diagnosis.likelihood.sources import find_sources, open_models
@@ -69,6 +70,8 @@ def test_a_server_gives_what_the_weights_give(opened, model, server):
         (["<s>", "▁a", "▁é", "!"], [1, 3, 4]),
         (["a", "Ġ", "bytes:\\xc3", "bytes:\\xa9", "!"], [1, 2, 3, 3, 4]),
         (["a", " ", "", "é", "!"], [1, 2, 3, 3, 4]),
+        (["<s>", "a", "é", "!"], [1, 3, 4]),  # vLLM with a SentencePiece tokenizer
+        (["<s>", "a", "", "\ufffd", "\ufffd", "!"], [1, 2, 3, 3, 4]),
         (["a", " other", "!"], None),
         (["a"], None),
     ],
@@ -76,6 +79,20 @@ def test_a_server_gives_what_the_weights_give(opened, model, server):
 def test_tokens_are_found_however_a_server_writes_them(tokens, ends):
     scored = align("a é!", [(token, -1.0) for token in tokens])
     assert (scored and scored.ends.tolist()) == ends
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("text", ["The cat sat on 12 mats, unquestionably.", "1 café, 2 x = y"])
+def test_sentencepiece_tokens_that_were_decoded_one_by_one(text):
+    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+    tokens = [tokenizer.decode([token]) for token in encoded["input_ids"]]
+    assert " " not in "".join(tokens)
+    ends = align(text, [(token, -1.0) for token in tokens]).ends.tolist()
+    whole = [
+        end for token, (_, end) in zip(tokens, encoded["offset_mapping"], strict=True) if token
+    ]
+    assert set(whole) <= set(ends) and ends[-1] == len(text)
 
 
 def test_a_stopped_run_resumes_and_a_finished_one_asks_anew(opened, model, server):

@@ -13,7 +13,7 @@ from monitor.datasets.pairs import PairFile
 from monitor.store import outbox, retention, rounds, views
 from monitor.store.database import Database
 from monitor.store.schema import metadata
-from tests.support import Answer, play, status_of, write_policy
+from tests.support import REJECTED, Answer, play, status_of, write_policy
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_no_data_waits_then_alerts_then_resolves(database, setup):
 
 def test_a_high_drop_rate_is_an_alert_of_its_own(database, setup):
     calls = itertools.count()
-    _, experiment = setup(lambda _: Answer({}, 500) if next(calls) % 2 else "ok")
+    _, experiment = setup(lambda _: REJECTED if next(calls) % 2 else "ok")
     status = play(database, experiment, 5)
     assert (status.state, status.firing) == ("watching", {"drop_rate"})
 
@@ -68,7 +68,7 @@ def test_severity_chooses_routes_and_begins_no_epoch(database, setup, tmp_path):
 @pytest.mark.parametrize("key", ["text_in_alerts", "text_in_store"])
 def test_private_text_stays_out(database, setup, key):
     calls = itertools.count(1)
-    echo = Answer({"error": "about the private reply"}, 500)
+    echo = Answer({"error": "about the private reply"}, 400)
     _, experiment = setup(lambda _: "private" if next(calls) % 16 else echo, privacy={key: False})
     assert play(database, experiment, 4).state == "shift"
     with database.read() as connection:
@@ -107,7 +107,7 @@ TEXTS = ["=1+1", " @SUM(A1)", "'quoted", "-5", "", 'a,"b"\n;=c', "猫 😀"]
 @pytest.mark.parametrize("name", ["pairs.csv", "pairs.jsonl"])
 def test_export_replays_to_the_same_evidence(cli, database, setup, tmp_path, name):
     rng = random.Random(0)
-    _, experiment = setup(lambda _: rng.choice([*TEXTS, Answer({}, 500)]), alpha=0.05)
+    _, experiment = setup(lambda _: rng.choice([*TEXTS, REJECTED]), alpha=0.05)
     evidence = play(database, experiment, 4).epoch.behaviors[0].evidence
     texts, scores = tmp_path / name, tmp_path / f"scores-{name}"
     export = ["export", "bot", "--state", database.location, "--out"]

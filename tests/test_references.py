@@ -7,7 +7,8 @@ import pytest
 
 from monitor.audit.experiment import load_experiment
 from monitor.audit.planning import plan_round
-from monitor.store import outbox, views
+from monitor.domain.probes import outcome_from_json
+from monitor.store import outbox, schema, views
 from tests.support import Answer, asked, completion, play, write_policy
 
 
@@ -40,6 +41,9 @@ def recorded(cli, database, server, tmp_path):
 
 def test_each_recorded_reply_is_used_once_across_epochs(cli, database, recorded):
     _, experiment, record = recorded
+    with database.read() as connection:
+        rows = connection.execute(schema.bank.select().order_by(schema.bank.c.id))
+        order = [outcome_from_json(row.reply) for row in rows]
     play(database, experiment, 2)
     cli("ack", "bot", "--restart", "--state", database.location)
     assert play(database, experiment, 2).banked == 6 and firing(database) == ["baseline_low"]
@@ -48,6 +52,7 @@ def test_each_recorded_reply_is_used_once_across_epochs(cli, database, recorded)
     pairs = stored(database) + stored(database, 2)
     assert len({pair.reference.text for pair in pairs}) == len(pairs) == 70
     assert all(pair.reference.text.endswith(pair.prompt.text) for pair in pairs)
+    assert [pair.reference for pair in pairs] == order
     record(100)
     assert play(database, experiment).state == "watching" and firing(database) == []
 
@@ -103,9 +108,12 @@ def test_a_daily_budget_of_calls_outlasts_a_crash(database, server, tmp_path, mo
     status = play(database, experiment, 3)
     assert (len(fake.requests), status.spend.calls) == (42, 74)
     assert (status.idle, status.state) == ("budget_spent", "watching")
+    status = play(database, experiment)
+    assert (status.state, status.firing) == ("no_data", {"budget_spent"})
     tomorrow = time.time() + 86400
     monkeypatch.setattr(time, "time", lambda: tomorrow)
-    assert play(database, experiment).spend.calls == 32
+    status = play(database, experiment)
+    assert (status.spend.calls, status.state, status.firing) == (32, "watching", set())
 
 
 def test_a_daily_budget_of_tokens(database, server, tmp_path):

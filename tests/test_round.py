@@ -9,10 +9,13 @@ from alembic.migration import MigrationContext
 
 from monitor.audit.asking import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.audit.experiment import load_experiment
+from monitor.audit.scoring import score_pairs
 from monitor.domain.probes import Failure, Pair, Prompt, Reply
+from monitor.endpoints.limits import Account
+from monitor.scorers.base import Scorer
 from monitor.store import epochs, outbox, rounds, schema, views
 from monitor.store.rounds import RoundResult
-from tests.support import Answer, asked, dead_endpoint, play, status_of, write_policy
+from tests.support import BROKEN, asked, dead_endpoint, play, status_of, write_policy
 
 HOOK = [{"type": "webhook", "url": "http://127.0.0.1:1/hook"}]
 
@@ -60,6 +63,50 @@ def test_a_coin_picks_the_side_asked_first():
     assert 35 < calls[::2].count("x") < 65
 
 
+def test_prompts_are_drawn_at_random_and_with_replacement(database, server, tmp_path):
+    prompts, fake = [f"q{number}" for number in range(32)], server()
+    play(database, load_experiment(write_policy(tmp_path, fake, fake, prompts=prompts)), 8)
+    drawn = [
+        int(row.pair.prompt.text[1:]) for row in read(database, views.latest_pairs, "bot", 1, 128)
+    ]
+    assert len(set(drawn[:16])) < 16 and drawn[:16] != drawn[16:32] and len(set(drawn)) > 28
+    assert abs(np.corrcoef(drawn[:-1], drawn[1:])[0, 1]) < 0.3
+
+
+def test_both_sides_are_scored_in_one_shuffled_batch():
+    class Drifting(Scorer):
+        def score(self, samples):
+            return np.arange(len(samples))
+
+    pairs = [Pair(Prompt.of("q"), Reply("a"), Reply("a"))] * 200
+    scored = asyncio.run(score_pairs({"b": Drifting()}, pairs, np.random.default_rng(0)))
+    x, y = scored.scores["b"].T
+    assert sorted([*x, *y]) == list(range(400)) and 0.4 < np.mean(y > x) < 0.6
+
+
+def test_pairs_hoard_no_turns_at_a_rate_limit():
+    async def run():
+        account, turns, used = Account(), [], []
+        account.join(6000)
+
+        class Metered(Timed):
+            async def turn(self):
+                await account.turn()
+                turns.append(None)
+
+            async def ask(self, prompt):
+                used.append(len(turns) - len(used))
+                return Reply("")
+
+        for _ in range(100):  # its burst
+            await account.turn()
+        sides = Sides(Metered("x", [], 32), Metered("y", [], 32))
+        await ask_pairs(sides, [Prompt.of("q")] * 32, np.random.default_rng(0), 60)
+        return used[0]
+
+    assert asyncio.run(run()) < 32  # turns given out by the time of the first request
+
+
 def test_the_deadline_loses_started_pairs_and_drops_the_rest():
     (done, cut, never), _ = ask_timed([0, 60, 0], 0.5, 1)
     assert done.complete and cut.candidate.kind == "lost" and never.candidate == NOT_ASKED
@@ -100,7 +147,7 @@ def test_stored_pairs_reproduce_the_evidence(database, shifted):
 
 @pytest.mark.parametrize("reason", ["connection", "server_error"])
 def test_a_dead_endpoint_is_never_scored(database, server, tmp_path, reason):
-    dead = dead_endpoint() if reason == "connection" else server(lambda _: Answer({}, 500))
+    dead = dead_endpoint() if reason == "connection" else server(lambda _: BROKEN)
     status = play(database, load_experiment(write_policy(tmp_path, server(), dead)), 2)
     assert (status.state, status.epoch.pairs, status.empty_rounds) == ("no_data", 0, 2)
     assert status.last_error.startswith(f"candidate: {reason}")
@@ -110,7 +157,7 @@ def test_an_outage_costs_one_round_of_worst_cases(database, server, tmp_path):
     candidate = server()
     experiment = load_experiment(write_policy(tmp_path, server(), candidate))
     play(database, experiment)
-    candidate.respond = lambda _: Answer({}, 500)
+    candidate.respond = lambda _: BROKEN
     status = play(database, experiment, 3)
     assert (status.state, status.epoch.pairs) == ("no_data", 32)
     candidate.respond = lambda _: "ok"

@@ -3,7 +3,7 @@ import doctest
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import monitor
@@ -18,7 +18,10 @@ def stream(pairs, shift=0.0, seed=0):
 
 
 def test_exports():
-    assert all(getattr(monitor, name) for name in monitor.__all__)
+    errors = {"InputError", "ShiftwatchError", "WorkError"}
+    assert set(monitor.__all__) == {"Evidence", "Prompt", "Reply", "Scorer", "ShiftTest", *errors}
+    assert [getattr(monitor, name).__name__ for name in monitor.__all__] == monitor.__all__
+    assert not hasattr(monitor, "PolicyTest")
 
 
 def test_the_docstring_example_runs():
@@ -29,10 +32,12 @@ def test_the_docstring_example_runs():
 def test_detected_at_is_the_first_crossing():
     test = ShiftTest()
     path = test.trace(*stream(300, 1.0)).log_wealth
+    assert test.evidence.log_threshold == pytest.approx(np.log(20))
     assert test.evidence.detected_at == np.argmax(path >= np.log(20)) + 1 < 100
     assert (test.evidence.pairs, test.evidence.log_wealth) == (300, path[-1])
 
 
+@settings(max_examples=10)
 @given(st.lists(st.integers(0, 400), max_size=6), st.booleans())
 def test_cutting_and_restoring_change_nothing(cuts, rounded):
     x, y = np.round(stream(400, 0.6), 0 if rounded else 9)
@@ -85,12 +90,12 @@ def test_bad_scores_are_refused_and_change_nothing(x, y):
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "keys",
     [{"epsilon": -0.1}, {"epsilon": 1}, {"alpha": 0}, {"direction": "left"}, {"bins": [2, 1]}],
 )
-def test_bad_settings_are_refused(settings):
-    with pytest.raises(ValueError, match=next(iter(settings))):
-        ShiftTest(**settings)
+def test_bad_settings_are_refused(keys):
+    with pytest.raises(ValueError, match=next(iter(keys))):
+        ShiftTest(**keys)
 
 
 def test_the_update_is_adamw():

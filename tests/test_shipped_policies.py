@@ -239,5 +239,10 @@ def test_rudeness_fires_toxicity(plant):
     assert plant("toxicity", rudeness, {"toxicity"}, stand_in) == {"toxicity"}
 
 
+def test_every_policy_watches_failed_requests():
+    for path in POLICIES.glob("*.yaml"):
+        assert "failed" in load_experiment(path).scorers, path
+
+
 def test_every_policy_has_an_incident():
     assert {name for name, _, _ in INCIDENTS} | {"toxicity"} == set(NAMES)

@@ -44,6 +44,7 @@ def browser():
         yield chrome
 
 
+@pytest.mark.services
 def test_the_page_shows_hostile_replies_as_text(daemon, browser):
     browser.get(daemon.url)
     assert "shift" in browser.find_element("css selector", "td .badge").text
@@ -74,11 +75,21 @@ def test_beyond_loopback_text_needs_the_token(daemon, far):
         assert answer.status_code == 200 and "onerror" not in answer.text
 
 
+def test_any_forwarding_header_needs_the_token(daemon):
+    path = "/api/v1/policies/bot/pairs"
+    names = "X-Real-IP X-Forwarded-Host X-Forwarded-Proto X-Forwarded-Port Via Forwarded"
+    for name in [*names.split(), "CF-Connecting-IP", "True-Client-IP", "X-Envoy-External-Address"]:
+        assert daemon.client.get(path, headers={name: "x"}).status_code == 401, name
+    assert daemon.client.get(path).status_code == 200
+
+
 def test_changing_state_needs_the_token(daemon):
     post = daemon.client.post
     for path in ("/-/reload", "/api/v1/policies/bot/ack", "/api/v1/policies/bot/pause?for=1h"):
         assert post(path).status_code == post(path, auth=("", "open-sesame")).status_code == 401
     assert post("/api/v1/policies/bot/pause?for=soon", headers=TOKEN).status_code == 400
+    for span, idle in (("1h", "paused"), ("0s", None), ("1m", "paused"), ("0m", None)):
+        assert post(f"/api/v1/policies/bot/pause?for={span}", headers=TOKEN).json()["idle"] == idle
     assert post("/api/v1/policies/bot/ack", headers=TOKEN).json()["state"] == "shift"
     wait_for(lambda: daemon.receiver.bodies[-1]["reason"] == "acknowledged")
     assert daemon.metric("shift_acknowledged", policy="bot") == 1

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 
@@ -9,6 +10,7 @@ from hypothesis import given, strategies
 from torch.nn.functional import normalize
 
 from monitor.audit.experiment import load_experiment
+from monitor.daemon.followup import follow_up
 from monitor.datasets.corpus import read_corpus
 from monitor.diagnosis.likelihood.base import Scored
 from monitor.diagnosis.slices import words
@@ -125,10 +127,14 @@ def test_a_policys_slices_reach_its_report(cli, database, server, tmp_path):
     (tmp_path / "prompts.jsonl").write_text("\n".join(rows))
     candidate = server(lambda body: "no" if "Python" in asked(body) else "a long answer")
     keys = {"prompts": "prompts.jsonl", "schedule": {"every": "1m", "pairs": 200}}
+    keys["diagnosis"] = {"explain": False, "slices": True}
     policy = write_policy(tmp_path, server(lambda body: "a long answer"), candidate, **keys)
-    play(database, load_experiment(policy))
+    play(database, experiment := load_experiment(policy))
     state = "--state", database.location
+    asyncio.run(follow_up(database, experiment))
+    automatic = cli("report", "bot", *state, "--json").json
     [found] = cli("slices", policy, *state, "--json").json["slices"]
+    assert automatic["slices"]["slices"] == [found] and not automatic["problems"]
     assert found["favors"] == "reference" and found["values"] == [13, 2]
     assert all("Python" in example["prompt"] for example in found["examples"])
     cli("report", "bot", *state, "--html", tmp_path / "report.html")

@@ -11,6 +11,7 @@ services:
   shiftwatch:
     <<: *service
     build: {context: ../.., dockerfile: deploy/Dockerfile}
+    command: [run, /etc/shiftwatch/policies, --require-token]
     environment:
       SHIFTWATCH_EXTERNAL_URL: ${SHIFTWATCH_EXTERNAL_URL:-http://127.0.0.1:9464}
     env_file:

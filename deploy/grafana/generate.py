@@ -256,8 +256,12 @@ def behavior_panels():
         ),
         against(
             "Distance",
-            "A lower bound on the distance between the sides, and the tolerance.",
-            {"at least": of("distance_lower"), "epsilon": of("epsilon")},
+            "A lower bound on the distance, and the tolerance. Lost replies add to that.",
+            {
+                "at least": of("distance_lower"),
+                "epsilon": of("epsilon"),
+                "with losses": of("tolerance_in_effect"),
+            },
             "epsilon",
         ),
         means,

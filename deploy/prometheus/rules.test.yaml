@@ -87,7 +87,7 @@ tests:
         exp_alerts:
           - exp_labels: {policy: bot, severity: ticket}
             exp_annotations:
-              summary: "bot: several rounds in a row gave no complete pair."
+              summary: "bot: several rounds in a row gave no data."
               runbook: docs/runbook.md#shiftwatchnodata
       - {eval_time: 35m, alertname: ShiftwatchDropRate}
       - {eval_time: 45m, alertname: ShiftwatchNoData}
@@ -207,6 +207,36 @@ tests:
             exp_annotations:
               summary: "a: database transactions keep failing."
               runbook: docs/runbook.md#shiftwatchstoreerrors
+
+  - name: behind, but not for a moment
+    interval: 1m
+    input_series:
+      - series: shiftwatch_behind{instance="a"}
+        values: 0x4 1x2 0x4 1x20
+    alert_rule_test:
+      - {eval_time: 16m, alertname: ShiftwatchBehind}
+      - eval_time: 25m
+        alertname: ShiftwatchBehind
+        exp_alerts:
+          - exp_labels: {instance: a, severity: ticket}
+            exp_annotations:
+              summary: "a: the daemon is behind, and skips rounds."
+              runbook: docs/runbook.md#shiftwatchbehind
+
+  - name: a task that fails again and again, but not once
+    interval: 1m
+    input_series:
+      - series: shiftwatch_task_up{instance="a", task="files"}
+        values: 1 0 1x17 0 1 1 0 1 1 0 1 1 0 1 1 0
+    alert_rule_test:
+      - {eval_time: 12m, alertname: ShiftwatchTaskFailing}
+      - eval_time: 32m
+        alertname: ShiftwatchTaskFailing
+        exp_alerts:
+          - exp_labels: {instance: a, task: files, severity: ticket}
+            exp_annotations:
+              summary: "a: the background task files keeps failing."
+              runbook: docs/runbook.md#shiftwatchtaskfailing
 
   - name: down or gone, but not a restart
     interval: 1m

@@ -21,7 +21,7 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations:
-          summary: "{{ $labels.policy }}: several rounds in a row gave no complete pair."
+          summary: "{{ $labels.policy }}: several rounds in a row gave no data."
           runbook: docs/runbook.md#shiftwatchnodata
 
       - alert: ShiftwatchDropRate
@@ -68,7 +68,7 @@ groups:
           summary: "{{ $labels.policy }}: an alert has not reached its receiver."
           runbook: docs/runbook.md#shiftwatchdeliveryfailing
 
-      # A restart ends the next two, so they do not look back.
+      # A restart ends the next four, so they do not look back.
       - alert: ShiftwatchReloadFailed
         expr: min by (namespace, instance) (shiftwatch_config_last_reload_successful) == 0
         for: 10m
@@ -84,6 +84,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: database transactions keep failing."
           runbook: docs/runbook.md#shiftwatchstoreerrors
+
+      - alert: ShiftwatchBehind
+        expr: max by (namespace, instance) (shiftwatch_behind) == 1
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }}: the daemon is behind, and skips rounds."
+          runbook: docs/runbook.md#shiftwatchbehind
+
+      - alert: ShiftwatchTaskFailing
+        expr: min by (namespace, instance, task) (min_over_time(shiftwatch_task_up[5m])) == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }}: the background task {{ $labels.task }} keeps failing."
+          runbook: docs/runbook.md#shiftwatchtaskfailing
 
       # This pages, because every other rule is blind without the daemon.
       - alert: ShiftwatchDown

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
+from monitor.domain.numbers import finite, mean, scaled_gaps
 from monitor.domain.probes import Outcome, Pair, Reply, digest
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch
 from monitor.domain.text import shorten
@@ -66,13 +66,13 @@ def describe(
     scored = _scored(behavior, pairs)
     if not scored:
         return {"moved": "changed", "pairs_compared": 0, "examples": []}
-    reference, candidate = fmean(x for x, _, _ in scored), fmean(y for _, y, _ in scored)
+    reference, candidate = mean(x for x, _, _ in scored), mean(y for _, y, _ in scored)
     way = 0 if behavior.vector else _way(scored)
     return {
         "moved": {1: "up", -1: "down", 0: "changed"}[way],
         "mean_reference": reference,
         "mean_candidate": candidate,
-        "change": candidate - reference,
+        "change": finite(candidate - reference),
         "pairs_compared": len(scored),
         "examples": [_example(p, behavior) for p in most_different(behavior, pairs)[:examples]],
     }
@@ -97,7 +97,7 @@ def _scored(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> list[tuple[float
 
 def _way(scored: Sequence[tuple[float, float, Pair]]) -> int:
     """1, -1, or 0: a change of shape can leave the mean where it was."""
-    gaps = [y - x for x, y, _ in scored]
+    gaps = scaled_gaps([(x, y) for x, y, _ in scored])
     if abs(sum(gaps)) <= 1.5 * math.hypot(*gaps):
         return 0
     return 1 if sum(gaps) > 0 else -1

@@ -13,6 +13,7 @@ from monitor.betting.witness import tied, ties_as_lost
 from monitor.datasets.pairs import PairFile
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
+from monitor.domain.numbers import mean
 from monitor.scorers.base import Scorer, Scores
 
 CHUNK = 200
@@ -74,7 +75,7 @@ def replay(
     if not pairs:
         raise InputError(f"{file.path}: no row has these tags; check them")
     scores, evidence = np.concatenate(shown), test.evidence
-    means = np.nansum(scores / np.isfinite(scores).sum(axis=0).clip(1), axis=0).tolist()
+    means = [mean(side[np.isfinite(side)]) for side in scores.T]
     return Replay(evidence, pairs, means, scores[: evidence.pairs], np.concatenate(paths), vector)
 
 

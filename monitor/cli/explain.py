@@ -10,6 +10,7 @@ from rich.text import Text
 
 from monitor.cli.common import DEFAULT_STATE, Json, State, emit, err, out, progress, say
 from monitor.domain.errors import InputError, suggest
+from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, Prompt, Side, digest
 from monitor.domain.text import one_line, printable, well_formed
 from monitor.store.location import local_folder
@@ -212,14 +213,14 @@ def _differing_most(experiment: "Experiment", behavior: str, state: str) -> list
     for row in rows:
         x, y = row.pair.scores[behavior]
         if x is not None and y is not None:
-            gaps[row.pair.prompt.key].append(y - x)
+            gaps[row.pair.prompt.key].append(y / 2 - x / 2)
     if not gaps:
         raise InputError(
             f"the state holds no scored pairs of {behavior}; run the policy first, or give --prompt"
         )
     prompts = {row.pair.prompt.key: row.pair.prompt for row in rows}
     # The extra pair in the divisor puts a gap seen often before one seen once.
-    ranked = sorted(gaps, key=lambda key: -abs(sum(gaps[key])) / (len(gaps[key]) + 1))
+    ranked = sorted(gaps, key=lambda key: -abs(mean([*gaps[key], 0.0])))
     return [prompts[key] for key in ranked]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest, false_discovery_control
 
+from monitor.domain.numbers import mean, scaled_gaps
 from monitor.domain.probes import Pair, Reply
 from monitor.scorers.base import Sample, words
 from monitor.scorers.registry import find_scorer
@@ -98,7 +99,7 @@ def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference
     search, held_out = map(_by_tag(behavior), _halves(scored, seed))
 
     def strength(tag: str) -> float:
-        gaps = np.diff(search[tag])
+        gaps = np.array(scaled_gaps(search[tag].tolist()))
         return float(abs(gaps.sum()) / np.sqrt((gaps**2).sum() + 1e-12))
 
     picked = sorted(search.keys() & held_out.keys(), key=lambda tag: (-strength(tag), tag))
@@ -147,7 +148,7 @@ def _test(name: str, scores: NDArray[Any]) -> Difference:
     x, y = scores[~np.isnan(scores).any(axis=1)].astype(float).T
     up, moved = int((y > x).sum()), int((y != x).sum())
     p_value = binomtest(up, moved).pvalue if moved else 1.0
-    return Difference(name, float(x.mean()), float(y.mean()), len(x), float(p_value))
+    return Difference(name, mean(x), mean(y), len(x), float(p_value))
 
 
 def _discoveries(tested: Sequence[Difference]) -> list[Difference]:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
+from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, Pair, outcome_to_json
 from monitor.domain.status import (
     QUANTILES,
@@ -166,8 +167,8 @@ def _recent_scores(connection: sa.Connection, result: RoundResult) -> dict[str, 
     summaries = {}
     for name, rows in found.items():
         values = np.array(rows)
-        mean, quantiles = (values / len(values)).sum(axis=0), np.sort(values, axis=0)
-        figures = np.vstack([mean, quantiles[(np.array(QUANTILES) * len(values)).astype(int)]])
+        means, quantiles = list(map(mean, zip(*rows, strict=True))), np.sort(values, axis=0)
+        figures = np.vstack([means, quantiles[(np.array(QUANTILES) * len(values)).astype(int)]])
         summaries[name] = dict(zip(SIDES, figures.T.tolist(), strict=True))
     return summaries
 

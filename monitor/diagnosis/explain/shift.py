@@ -209,7 +209,9 @@ class Gap:
         order = self._rng.permutation(len(samples))
         try:
             scores = await self._scorer.score_async([samples[i] for i in order], self._judge)
-            return np.asarray(scores, dtype=np.float64)[np.argsort(order)]
+            values = np.asarray(scores, dtype=np.float64)[np.argsort(order)]
+            # Distances are squared, and must stay finite.
+            return np.where(np.isfinite(values), values.clip(-1e150, 1e150), np.nan)
         except ShiftwatchError:
             raise
         except Exception as error:  # a user's scorer can raise anything

@@ -21,6 +21,7 @@ IMPOSSIBLE = -100.0
 _PROBE = "One, two, three, four, five, six."
 _MARKERS = str.maketrans("Ġ▁Ċĉ", "  \n\t")
 _PARTIAL = re.compile(r"^$|\ufffd|^bytes:|^<0x..>$")
+_SPACES = re.compile(" +")
 _SPECIAL = re.compile(r"<[^<>\s]+>|\[[A-Z]+\]")
 
 
@@ -145,6 +146,13 @@ def align(text: str, tokens: Sequence[tuple[str, float]]) -> Scored | None:
             break
         forms = [token, token.translate(_MARKERS)]
         forms += [] if ends else [forms[1].removeprefix(" ")]
+        # vLLM decodes each token alone, and SentencePiece then drops its leading spaces.
+        if token:
+            forms += [
+                gap + token for gap in _SPACES.findall(text, position, position + partial + 32)[:1]
+            ]
+        elif not partial and number:
+            forms.append(" ")
         # Byte pieces stand for the foreign characters ahead, up to the next readable token.
         reach = position + partial + 1 if partial else position
         starts = range(position + bool(partial), reach + 1)
@@ -152,7 +160,7 @@ def align(text: str, tokens: Sequence[tuple[str, float]]) -> Scored | None:
         if found and "\ufffd" not in token:
             ends[len(ends) - partial :] = [found[0]] * partial
             position, partial = found[0] + len(found[1]), 0
-        elif not ends and not number and (not token or _SPECIAL.fullmatch(token)):
+        elif not ends and (not token or (not number and _SPECIAL.fullmatch(token))) and number < 2:
             continue
         elif _PARTIAL.search(token) or not token.isascii():
             partial += 1

@@ -15,6 +15,7 @@ from monitor.diagnosis.slices.labels import prompt_label
 from monitor.diagnosis.slices.search import Items, find_rules
 from monitor.diagnosis.slices.summary import summarized
 from monitor.domain.errors import WorkError
+from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, Pair
 from monitor.domain.text import shorten
 
@@ -65,8 +66,8 @@ def slice_prompts(
                 "q_value": found.q_value,
                 "stability": found.rule.stability,
                 "items": len(members),
-                "values": means[members].mean(axis=0).tolist(),
-                "other_values": np.delete(means, members, axis=0)[cut:].mean(axis=0).tolist(),
+                "values": list(map(mean, means[members].T)),
+                "other_values": list(map(mean, np.delete(means, members, axis=0)[cut:].T)),
                 "examples": [
                     {"prompt": shorten(texts[index], 500), "values": means[index].tolist()}
                     for index in members[:EXAMPLES]
@@ -93,5 +94,5 @@ def _ranks(scores: NDArray[Any]) -> NDArray[Any]:
 
 
 def _by_prompt(table: NDArray[Any], prompt: NDArray[Any]) -> NDArray[Any]:
-    sums = np.stack([np.bincount(prompt, column) for column in table.T], axis=1)
-    return sums / np.bincount(prompt)[:, None]
+    groups = np.split(table[np.argsort(prompt, kind="stable")], np.bincount(prompt).cumsum()[:-1])
+    return np.array([list(map(mean, group.T)) for group in groups])

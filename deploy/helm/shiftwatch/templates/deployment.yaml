@@ -51,7 +51,9 @@ spec:
             - >-
               ray start --address "$SHIFTWATCH_RAY" --num-cpus 0 --num-gpus 0
               --object-store-memory 250000000 --plasma-directory /tmp
-              && exec shiftwatch run /etc/shiftwatch/policies
+              && exec shiftwatch run /etc/shiftwatch/policies --require-token
+          {{- else }}
+          args: [run, /etc/shiftwatch/policies, --require-token]
           {{- end }}
           env:
             - name: SHIFTWATCH_EXTERNAL_URL

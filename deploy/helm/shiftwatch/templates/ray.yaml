@@ -57,6 +57,8 @@ metadata:
     app.kubernetes.io/instance: {{ .Release.Name | quote }}
     app.kubernetes.io/managed-by: {{ .Release.Service }}
 spec:
+  # Or else an upgrade would leave the workers on the old image. Needs KubeRay 1.6 or later.
+  upgradeStrategy: {type: Recreate}
   headGroupSpec:
     rayStartParams: {num-cpus: "0", dashboard-host: 127.0.0.1}
     {{- include "shiftwatch.rayPod" (list . .Values.ray.cluster.head) | nindent 4 }}

@@ -1,0 +1,26 @@
+"""Arithmetic on scores, which may be any finite numbers, however large."""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+
+LARGEST = sys.float_info.max
+
+
+def finite(value: float) -> float:
+    return min(max(value, -LARGEST), LARGEST)
+
+
+def mean(values: Iterable[float]) -> float:
+    """0 for no values."""
+    scores = list(map(float, values))
+    try:
+        return math.fsum(scores) / max(len(scores), 1)
+    except OverflowError:
+        return finite(2 * math.fsum(score / (2 * len(scores)) for score in scores))
+
+
+def scaled_gaps(pairs: Sequence[Sequence[float]]) -> list[float]:
+    """Each pair's second score less its first, in units of the largest score."""
+    unit = max((abs(score) for pair in pairs for score in pair), default=0.0) or 1.0
+    return [y / unit - x / unit for x, y in pairs]
