@@ -5,8 +5,8 @@ READY := .venv/.installed
 PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 
 DATA ?= ../shared/data
-BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate losses faults memory identify explain slices diff \
-	fleet overload cluster batching fleet_alpha
+BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate losses outage faults memory identify explain slices diff \
+	fleet overload cluster batching fleet_alpha mutations
 
 .PHONY: install demo test test-real test-shuffled test-cluster lint format bench
 

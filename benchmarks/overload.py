@@ -28,7 +28,7 @@ def write_fleet(folder, endpoint, count, every, **keys):
 
 
 def start(stack, folder, halved):
-    """With `halved`, the daemon shares its one core with a busy loop. Also gives its start-up time."""
+    """The daemon and its seconds to start. If `halved`, it shares one core with a busy loop."""
     daemon, began = DaemonProcess(folder, folder.parent / "state"), time.monotonic()
     if halved:
         pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
@@ -37,14 +37,14 @@ def start(stack, folder, halved):
     return stack.enter_context(daemon), time.monotonic() - began
 
 
-def observe(daemon, seconds):
+def observe(daemon, seconds, count=0):
     """Rounds a second, and each route's slowest answer, with a probe of each every two seconds."""
 
     def rounds():
         return daemon.log.read_text().count('"event": "round"')
 
     before, began, slowest = rounds(), time.monotonic(), dict.fromkeys(PROBED, 0.0)
-    while time.monotonic() < began + seconds:
+    while time.monotonic() < began + seconds or rounds() < before + count:
         for path in PROBED:
             took = daemon.client.get(path).raise_for_status().elapsed.total_seconds()
             slowest[path] = max(slowest[path], took)
@@ -79,7 +79,8 @@ def main():
         )
         with ExitStack() as stack:
             daemon, ready = start(stack, folder, options.halved)
-            _, early = observe(daemon, 2.5 * every)  # the first rounds, which read more
+            # A policy's first round also reads its recent pairs, so those are measured apart.
+            first, early = observe(daemon, 0, options.policies)
             done, slowest = observe(daemon, max(options.seconds, 2 * every))
             missed = daemon.metric("rounds_missed_total")
             states = {own["state"] for own in daemon.client.get("/api/v1/policies").json()}
@@ -87,6 +88,7 @@ def main():
     table.row("capacity before and after, rounds a second", f"{before:.2f}, {after:.2f}")
     table.row("due", f"{options.policies / every:.2f}: {options.policies} policies every {every} s")
     table.row("done", f"{done:.2f}: {2 * done / (before + after):.0%} of capacity")
+    table.row("done in the policies' first rounds", f"{first:.2f}")
     table.row("seconds until ready", f"{ready:.0f}")
     for path in PROBED:
         table.row(

@@ -87,9 +87,9 @@ def ask(url, prompt, **options):
 
 
 @contextmanager
-def serve(kind):
+def serve(kind, port=None):
     """The URL of a one-thread server that has answered a plain question correctly."""
-    port = free_port()
+    port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     command = [program("llama-server"), "--model", weights(kind), "--offline"]
     command += f"--host 127.0.0.1 --port {port} --threads 1 --poll 0 --cache-ram 0".split()

@@ -142,6 +142,16 @@ def test_each_folder_has_its_own_scorers(server, tmp_path, monkeypatch):
         assert [own.score_one(Prompt.of("q"), Reply("a")) for own in scorers] == [0, 1, 2]
 
 
+def test_a_scorer_may_import_its_neighbor_in_mid_run(server, tmp_path):
+    path = with_checks(tmp_path / "a", server(), 0)
+    (path.parent / "late_one.py").write_text("VALUE = 7\n")
+    (path.parent / "checks.py").write_text(
+        "def score(*_):\n    return __import__('late_one').VALUE"
+    )
+    first, _ = load_experiments([path, with_checks(tmp_path / "b", server(), 1)])
+    assert first.scorers["score"].score_one(Prompt.of("q"), Reply("a")) == 7
+
+
 def test_a_mended_scorer_is_read_again_in_the_same_epoch(database, server, tmp_path):
     path = with_checks(tmp_path / "bot", server(), "{}")
     with DaemonThread(database, path) as daemon:

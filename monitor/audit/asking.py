@@ -97,9 +97,9 @@ def admit(pairs: Sequence[Pair], *, first: bool, resting: bool = False) -> list[
 
     A dead endpoint loses every reply, and worst cases would drain wealth for as long as it is
     down. So betting waits for an informative pair: at the `first` pairs of an epoch, and when
-    `resting`, as a probe does. Skipping is a stake of zero, which is valid when it is settled
-    before the pair is seen. That is why the pair that ends a rest is skipped too. An epoch's first
-    pair can stay, since an untaught witness stakes nothing.
+    `resting` after a round that had none. Skipping is a stake of zero, which is valid when it is
+    settled before the pair is seen. That is why the pair that ends a rest is skipped too, as a
+    probe's is. An epoch's first pair can stay, since an untaught witness stakes nothing.
     """
     kept = [pair for pair in pairs if not pair.dropped]
     if not (first or resting):

@@ -92,7 +92,9 @@ def record_lapse(
         if told:
             outbox.fire(connection, told)
         status = views.status(connection, experiment.name)
-        if status.idle != "removed":
+        if status.idle == "removed":
+            outbox.resolve(connection, status.name, epochs.REMOVED, time.time())
+        else:
             status = vitals.after_lapse(status, experiment, count, printable(shown or ""))
             _update_health(connection, experiment, status, time.time())
 

@@ -44,10 +44,13 @@ class Scrape:
     async def keep_warm(self) -> None:
         """In a fleet, keep up with the rounds between scrapes."""
         while True:
-            if len(self._daemon.names) > WARM_POLICIES and self._daemon.duty:
-                with suppress(StoreError):
-                    await asyncio.to_thread(self._refresh)
             await asyncio.sleep(WARM_SECONDS)
+            await self.warm()
+
+    async def warm(self) -> None:
+        if len(self._daemon.names) > WARM_POLICIES and self._daemon.duty:
+            with suppress(StoreError):
+                await asyncio.to_thread(self._refresh)
 
     def _refresh(self) -> bytes:
         """A standby exports no policy, or sums would count it twice. It still reads the store,

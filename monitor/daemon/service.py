@@ -123,6 +123,7 @@ class Daemon:
                 chores.append(self.chores.start("leadership", self._contend))
             if leads:
                 await self._lead()
+                await self.scrape.warm()
             async with serving(build_app(self, access), sock):
                 self.ready = True
                 log.info("ready", url=url_of(sock), policies=len(experiments), leader=leads)

@@ -1,8 +1,8 @@
 """Python files that lie beside a policy.
 
 Python knows one module by a name, and reads it once. But two folders may each have a `checks.py`,
-and a file may be mended while the daemon runs. So each folder's modules are kept apart, stand in
-`sys.modules` only until another folder's turn, and are read again when one of them has changed.
+and a file may be mended while the daemon runs. So while a folder's files are imported, those of
+other folders are out of sight, and its own are read again if one of them has changed.
 """
 
 import hashlib
@@ -23,6 +23,8 @@ class _Folder:
 
 
 _folders: dict[Path, _Folder] = {}
+_sorted: dict[str, ModuleType] = {}
+"""The modules that have been looked at, and given to a folder if they came from one."""
 _lock = threading.RLock()
 
 
@@ -30,52 +32,59 @@ _lock = threading.RLock()
 def importing(folder: Path) -> Iterator[list[ModuleType]]:
     """Within this, imports find installed packages first, and then this folder's files. Yields the
     modules that have come from it before."""
-    folder = folder.resolve()
     with _lock:
-        own = _make_current(folder)
-        before, path, caching = set(sys.modules), sys.path.copy(), sys.dont_write_bytecode
-        # `python -m` puts the working folder on the path, and that may be another policy's.
-        sys.path[:] = [entry for entry in path if Path(entry).resolve() != Path.cwd()]
-        sys.path += [str(folder), str(Path.cwd())]
+        folder, path, caching = folder.resolve(), sys.path.copy(), sys.dont_write_bytecode
+        _adopt_new()  # those that a scorer has imported in mid-run
+        own = _folders.setdefault(folder, _Folder())
+        hidden = {
+            name: sys.modules.pop(name)
+            for known in _folders.values()
+            for name, module in known.modules.items()
+            if sys.modules.get(name) is module
+        }
+        if any(_hash(file) != read for file, read in own.sources.items()):
+            hidden = {name: kept for name, kept in hidden.items() if name not in own.modules}
+            own.modules, own.sources = {}, {}
+        sys.modules.update(own.modules)
+        # `python -m` puts the working folder first on the path, and that may be another policy's.
+        others = {str(place) for place in _folders} | {"", str(Path.cwd())}
+        last = [entry for entry in path if entry in others]
+        sys.path[:] = [*(entry for entry in path if entry not in others), str(folder), *last]
         # Cached bytecode goes by the second and the size, and can miss a quick mend.
         sys.dont_write_bytecode = True
+        importlib.invalidate_caches()
         try:
             yield list(own.modules.values())
         finally:
-            added = [entry for entry in sys.path if entry not in [*path, str(Path.cwd())]]
-            sys.path[:], sys.dont_write_bytecode = path + added, caching
-            for name in sys.modules.keys() - before:
-                top = name.partition(".")[0]
-                if (top in own.modules or top not in before) and _lies_in(folder, top):
-                    own.modules[name] = sys.modules[name]
-                    if file := getattr(sys.modules[name], "__file__", None):
-                        own.sources[Path(file)] = _hash(Path(file))
+            sys.path[:] = path + [entry for entry in sys.path if entry not in path]
+            sys.dont_write_bytecode = caching
+            _adopt_new()
+            taken = {name.partition(".")[0] for name in own.modules}
+            sys.modules.update(
+                {n: m for n, m in hidden.items() if n.partition(".")[0] not in taken}
+            )
 
 
 def sources(folder: Path) -> dict[Path, bytes | None]:
     """The files that have been imported from a folder, each with a hash of what was read."""
-    return dict(_folders.get(folder.resolve(), _Folder()).sources)
+    own = _folders.get(folder.resolve())
+    return dict(own.sources) if own else {}
 
 
-def _make_current(folder: Path) -> _Folder:
-    for place, other in _folders.items():
-        for name, module in other.modules.items():
-            if sys.modules.get(name) is module:
-                del sys.modules[name]
-        if other.modules and str(place) in sys.path:
-            sys.path.remove(str(place))
-    own = _folders.setdefault(folder, _Folder())
-    if any(_hash(file) != known for file, known in own.sources.items()):
-        own = _folders[folder] = _Folder()
-    sys.modules.update(own.modules)
-    importlib.invalidate_caches()
-    return own
-
-
-def _lies_in(folder: Path, top: str) -> bool:
-    module = sys.modules.get(top)
-    places = getattr(module, "__path__", None) or [getattr(module, "__file__", None) or "/"]
-    return any(Path(place).parent == folder for place in places)
+def _adopt_new() -> None:
+    """Give each folder the modules that have come from it since the last look."""
+    new = {n: m for n, m in sys.modules.copy().items() if _sorted.get(n) is not m}
+    for name, module in new.items():
+        package = name.partition(".")[0]
+        top = getattr(sys.modules.get(package), "__dict__", {})
+        for place in top.get("__path__") or [top.get("__file__") or "/"]:
+            folder = _folders.get(Path(place).parent)
+            # A package that was there before the folder was known, such as this one, is not its.
+            if folder and (package in new or package in folder.modules):
+                folder.modules[name] = module
+                if file := getattr(module, "__file__", None):
+                    folder.sources.setdefault(Path(file), _hash(Path(file)))
+    _sorted.update(new)
 
 
 def _hash(file: Path) -> bytes | None:

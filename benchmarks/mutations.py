@@ -1,0 +1,207 @@
+"""Breaks each rule that the guarantee rests on, in a copy of the source, and runs the tests that
+must notice."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import Table, arguments
+
+ROOT = Path(__file__).parent.parent
+# Rule: the file under monitor/, the text to replace, its replacement, and the tests to run.
+BREAKS = {
+    "prompts are drawn at random": (
+        "audit/asking.py",
+        "rng.integers(len(prompts), size=count)",
+        "(np.arange(count) + rng.integers(len(prompts))) % len(prompts)",
+        "test_round.py -k at_random",
+    ),
+    "and with replacement": (
+        "audit/asking.py",
+        "rng.integers(len(prompts), size=count)",
+        "rng.permutation(len(prompts))[:count]",
+        "test_round.py -k at_random",
+    ),
+    "pairs keep the order drawn": (
+        "audit/asking.py",
+        "        outcomes[index][side] = sides.guards",
+        "        index = sum(isinstance(o[side], Failure) for o in outcomes) * -1\n"
+        "        outcomes[index][side] = sides.guards",
+        "test_round.py -k order_drawn",
+    ),
+    "a coin picks the side asked first": (
+        "audit/asking.py",
+        "list(live)[::coin]",
+        "list(live)",
+        "test_round.py -k coin",
+    ),
+    "both sides are scored in one shuffled batch": (
+        "audit/scoring.py",
+        "rng.permutation(list(replies))",
+        "np.array(list(replies))",
+        "test_round.py -k shuffled",
+    ),
+    "a round counts once": (
+        "store/rounds.py",
+        "(status.epoch.number, status.epoch.rounds + 1) != (result.epoch, result.number)",
+        "status.epoch.number != result.epoch",
+        "test_round.py -k commits_once",
+    ),
+    "also across a crash": (
+        "store/rounds.py",
+        "    for alert in result.alerts:",
+        "    connection.exec_driver_sql('COMMIT')\n    for alert in result.alerts:",
+        "test_round.py -k dies_in_its_commit",
+    ),
+    "a recorded reply is used once": (
+        "store/bank.py",
+        "bank.c.id.in_([row.id for row in rows])",
+        "bank.c.id.in_([row.id for row in rows[1:]])",
+        "test_references.py -k used_once",
+    ),
+    "and in the order drawn": (
+        "store/bank.py",
+        "order_by(bank.c.id)",
+        "order_by(bank.c.id.desc())",
+        "test_references.py -k used_once",
+    ),
+    "latency counts once a round": (
+        "audit/scoring.py",
+        "if scorer.per_round and rows:",
+        "if False:",
+        "test_references.py -k latency",
+    ),
+    "latency needs an epsilon": (
+        "audit/behaviors.py",
+        "if scorer.needs_epsilon and not behavior.epsilon:",
+        "if False:",
+        "test_config.py -k bad_policy",
+    ),
+    "latency needs two live endpoints": (
+        "audit/behaviors.py",
+        "if banked and scorer.per_round",
+        "if False and scorer.per_round",
+        "test_config.py -k two_live",
+    ),
+    "a changed experiment begins an epoch": (
+        "store/epochs.py",
+        "if old.get(part) != new.get(part)",
+        "if False",
+        "test_round.py -k changed_experiment",
+    ),
+    "keys begin none": (
+        "audit/fingerprint.py",
+        "digest(_keyless(part))",
+        "digest(part)",
+        "test_secrets.py -k rotating",
+    ),
+    "recovery begins one": (
+        "store/rounds.py",
+        "if result.recovered:",
+        "if False:",
+        "test_round.py -k rollback",
+    ),
+    "so does a restart": (
+        "store/epochs.py",
+        "if restart:",
+        "if False:",
+        "test_round.py -k ack_silences",
+    ),
+    "a new epoch resolves the alert": (
+        "store/epochs.py",
+        'return outbox.resolve(connection, name, reason, now, kind="shift")',
+        "return []",
+        "test_round.py -k changed_experiment",
+    ),
+    "each of K behaviors fires at K / alpha": (
+        "betting/stream.py",
+        "np.log(settings.behaviors) - ",
+        "-",
+        "test_guarantee.py -k share_alpha",
+    ),
+    "bet first, learn afterwards": (
+        "betting/behavior.py",
+        "        self._bets = bets =",
+        "        self.witness.learn(complete(block))\n        self._bets = bets =",
+        "test_guarantee.py -k stay_within_alpha",
+    ),
+    "a lost reply takes its worst case": (
+        "betting/witness.py",
+        "np.fmax(self.values[:, 1], 0.0) - np.fmin(self.values[:, 0], 1.0)",
+        "np.nan_to_num(self.values[:, 1] - self.values[:, 0])",
+        "test_guarantee.py -k longest_lost or tie_has",
+    ),
+    "and the reverse for clearing": (
+        "betting/clearing.py",
+        "np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)",
+        "np.nan_to_num(values[:, 1] - values[:, 0])",
+        "test_guarantee.py -k cannot_clear",
+    ),
+    "clearing asks for 1 / alpha": (
+        "betting/clearing.py",
+        "-np.log(alpha)",
+        "-np.log(alpha) / 4",
+        "test_gate.py -k as_many_pairs",
+    ),
+    "what is not recognized is lost": (
+        "endpoints/sorting.py",
+        'failure("lost", "rejected"',
+        'failure("dropped", "rejected"',
+        "test_wire.py -k principle",
+    ),
+    "a drop after a loss is lost": (
+        "endpoints/remote.py",
+        "if lost else outcomes[-1]",
+        "if lost and lost_attempts(outcomes[-1]) else outcomes[-1]",
+        "test_wire.py -k retries",
+    ),
+    "a scorer's failure takes the worst case": (
+        "audit/play.py",
+        "(problem and not plan.status.epoch.pairs)",
+        "problem",
+        "test_blindness.py -k worst_case",
+    ),
+    "no pass while requests fail": (
+        "domain/status.py",
+        'verdict == "pass" and self.withheld',
+        "False",
+        "test_losses.py -k withdrawn",
+    ),
+}
+
+
+def noticed(copy, file, old, new, tests):
+    path = copy / "monitor" / file
+    whole = path.read_text()
+    assert whole.count(old) == 1, f"{file} no longer has {old!r} once"
+    path.write_text(whole.replace(old, new))
+    name, _, pattern = tests.partition(" -k ")
+    command = [sys.executable, "-m", "pytest", "-xq", f"tests/{name}", "-k", pattern]
+    env = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run([*command, "-m", "not services"], cwd=copy, env=env, capture_output=True)
+    path.write_text(whole)
+    return done.returncode == 1
+
+
+def main():
+    options = arguments(__doc__, only="")
+    table, missed = Table("mutations", "rule", "a test fails without it"), 0
+    with tempfile.TemporaryDirectory() as name:
+        copy = Path(name)
+        for folder in ("monitor", "tests", "policies"):
+            shutil.copytree(
+                ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        for rule, change in BREAKS.items():
+            if options.only in rule:
+                table.row(rule, "yes" if (failed := noticed(copy, *change)) else "NO")
+                missed += not failed
+    raise SystemExit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()
