@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import math
 import random
 import re
@@ -86,6 +87,22 @@ def test_a_candidate_that_filters_30_percent_is_a_shift(gate, server):
     refusal = {"scorer": "refusal", "epsilon": 0.05, "direction": "up"}
     candidate = server(sometimes(0.3, blocked))
     assert gate("--max-pairs", 500, candidate=candidate, behaviors=[refusal]).status == 1
+
+
+@pytest.mark.parametrize("code", ["context_length_exceeded", "content_filter"])
+def test_a_candidate_that_turns_prompts_down_unseen_by_any_scorer_does_not_pass(gate, server, code):
+    candidate = server(sometimes(0.3, Answer({"error": {"code": code}}, 400)))
+    blind = {"scorer": "regex", "pattern": "rude", "epsilon": 0.2}
+    done = gate("--max-pairs", 128, "--json", candidate=candidate, behaviors=[blind])
+    assert (done.status, done.json["not_cleared"]) == (3, [])
+    assert "the candidate alone turns down" in done.json["withheld"]
+
+
+def test_a_side_that_has_answered_gets_more_tries(gate, server):
+    calls = itertools.count()
+    candidate = server(lambda _: Answer({}, 429) if 16 <= next(calls) < 40 else "ok")
+    done = gate("--max-pairs", 500, "--json", candidate=candidate.endpoint(retries=0))
+    assert done.status == 0 and done.json["drawn"] == done.json["pairs"] + 16 + 8 + 1
 
 
 @pytest.mark.parametrize("code", ["E1042", "context_length_exceeded", "content_filter"])

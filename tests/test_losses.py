@@ -98,6 +98,7 @@ def test_ties_count_as_drops_and_replay_as_ties(cli, database, server, tmp_path)
         cli("export", "bot", "--state", database.location, "--out", tmp_path / name, *exported)
         replayed = cli("replay", tmp_path / name, "--epsilon", 0.05, "--json", *read).json
         assert replayed["log_wealth"] == behavior.evidence.log_wealth
+        assert 0 < replayed["incomplete"] <= status.totals["pairs_tied"]
 
 
 def test_two_different_rejections_are_no_tie(database, server, tmp_path):
@@ -133,6 +134,18 @@ def test_failed_goes_on_through_an_outage_and_then_stops_paying(cli, database, s
     assert len(reference.requests) == 32 + failed.pairs - 2 < 32 + 11
     assert len(cli("export", "bot", "--json", "--state", database.location).json) == 32
     assert cli("report", "bot", "--json", "--state", database.location).json["shifted"]
+    shares = cli("export", "bot", "--behavior", "failed", "--json", "--state", database.location)
+    assert [row["candidate"] for row in shares.json] == [0] + [1] * (failed.pairs - 1)
+    assert "lost" not in shares.out
+
+
+def test_a_deadline_that_passes_while_a_retry_waits_loses_nothing(database, server, tmp_path):
+    throttled = server(every(4, Answer({}, 429, {"retry-after": 50})))
+    keys = {"behaviors": [FAILED], "schedule": {"every": 1, "pairs": 8, "deadline": 3}}
+    status = play(database, load_experiment(write_policy(tmp_path, server(), throttled, **keys)))
+    failures = {key: count for key, count in status.totals.items() if key.startswith("failures/")}
+    assert failures == {"failures/candidate/dropped/rate_limited": 2}
+    assert status.vitals.first_losses == (0, 0)
 
 
 def test_a_reference_that_is_down_does_not_make_the_candidate_look_worse(database, setup):

@@ -159,3 +159,16 @@ def test_a_mended_scorer_is_read_again_in_the_same_epoch(database, server, tmp_p
         (path.parent / "helpers.py").write_text("VALUE = 42\n")  # of the same size
         wait_for(lambda: daemon.metric("score_mean", side="candidate") == 42)
         assert daemon.policy()["epoch"] == 1
+
+
+def test_a_scorer_that_hangs_when_imported_fails_the_reload(
+    database, server, tmp_path, monkeypatch
+):
+    path = with_checks(tmp_path / "bot", server(), 1)
+    with DaemonThread(database, path) as daemon:
+        with monkeypatch.context() as patch:
+            patch.setattr(reload, "READ_SECONDS", 0.5)
+            (path.parent / "helpers.py").write_text("import time\nwhile True: time.sleep(0.01)")
+            assert "hangs when it is imported" in daemon.reload()
+        with_checks(path.parent, server(), 2)
+        assert daemon.reload() is None

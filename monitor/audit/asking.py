@@ -11,6 +11,7 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.replays import ReplayGuard
 from monitor.domain.probes import SIDES, Endpoint, Failure, Outcome, Pair, Prompt
 from monitor.endpoints.factory import open_endpoint
+from monitor.endpoints.remote import interim
 
 NOT_ASKED = Failure("dropped", "not_asked", "the round ended before this pair's turn")
 _CUT_OFF = Failure("lost", "round_deadline", "the round's deadline passed")
@@ -62,14 +63,18 @@ async def ask_pairs(
     Both requests of a pair start together, when an earlier pair makes room and the rate limits
     allow. So whether a pair is asked at all depends on earlier pairs only, and one that never
     starts can be dropped. One that the deadline cuts off may have been slow for what it was
-    saying, and is lost.
+    saying, and is lost. One that was only waiting to try again keeps the failure that it had.
     """
     live = {side: endpoint for side, endpoint in sides.live.items() if SIDES[side] in only}
     outcomes: list[list[Outcome]] = [[NOT_ASKED, NOT_ASKED] for _ in prompts]
     turns = enumerate(rng.choice([-1, 1], size=len(prompts)))
 
     async def ask(index: int, side: int) -> None:
-        outcomes[index][side] = _CUT_OFF
+        def note(outcome: Outcome | None) -> None:
+            outcomes[index][side] = outcome or _CUT_OFF
+
+        note(None)
+        interim.set(note)
         try:
             outcome = await live[side].ask(prompts[index])
         except Exception as error:  # its message may hold a key, and its cause may be the reply

@@ -16,6 +16,8 @@ from monitor.store import epochs, views
 from monitor.store.database import Database
 
 DEFAULT_MIN_PAIRS = 200
+PROBES = 12
+"""A side that has answered before may only be flaky, and so gets this many tries in a row."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class GateResult:
         failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
         requests: By side.
         unscored: By behavior, the replies that got no score.
+        drawn: The pairs drawn, whatever became of them. `ties` were rejected by both sides alike.
         withheld: Why failed requests ruled out a pass, if they did.
     """
 
@@ -36,6 +39,8 @@ class GateResult:
     requests: Mapping[str, int] = field(default_factory=dict)
     unscored: Mapping[str, int] = field(default_factory=dict)
     withheld: str | None = None
+    drawn: int = 0
+    ties: int = 0
 
 
 async def run_gate(
@@ -86,7 +91,7 @@ async def _play(
             result = await run_round(database, experiment, sides, pairs=size)
             assert result is not None  # nothing else knows this name
             status, epoch = await asyncio.to_thread(read)
-            drawn += size
+            drawn += (size := 1 if result.probe else size)
             progress(size)
             verdict = "shift" if epoch.shifted else status.verdict(min_pairs)
             shifts = [alert for alert in result.alerts if alert.kind == "shift"]
@@ -95,8 +100,8 @@ async def _play(
                     verdict, _reason(verdict, epoch, min_pairs, ""), epoch, status, shifts
                 )
             over = drawn >= max_pairs or status.idle is not None
-            dead = status.empty_rounds >= policy.health.no_data_rounds
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
+            dead = status.empty_rounds >= max(policy.health.no_data_rounds, 0 if never else PROBES)
             if (dead and not status.idle) or (over and never):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             if over:
@@ -123,7 +128,11 @@ def _result(
         # Its idleness is the gate's own end, which the reason names.
         withheld = replace(status, idle=None).withheld
         reason += f"; there can be no pass while {withheld}" if withheld else ""
-    return GateResult(verdict, reason, epoch, alerts, failures, **counts, withheld=withheld)
+    drawn, ties = (int(status.totals.get(name, 0)) for name in ("pairs_drawn", "pairs_tied"))
+    requests, unscored = counts["requests"], counts["unscored"]
+    return GateResult(
+        verdict, reason, epoch, alerts, failures, requests, unscored, withheld, drawn, ties
+    )
 
 
 def _reason(verdict: Verdict, epoch: Epoch, min_pairs: int, ended: str) -> str:

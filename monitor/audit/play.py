@@ -129,6 +129,7 @@ async def ask(
     pairs = _probe(asked, fault, draft) if fault else _admit(sides, plan, asked, draft)
     incomplete = sum(not pair.complete or pair.turned_down == "context_length" for pair in pairs)
     draft.counts.update(tally(calls), pairs_drawn=len(pairs), pairs_incomplete=incomplete)
+    draft.counts["pairs_tied"] += sum(pair.tie for pair in asked)
     result = replace(draft.result, flawed=incomplete / max(len(pairs), 1))
     if plan.idle == "baseline_empty":
         result = replace(result, error=experiment.empty_bank_advice())

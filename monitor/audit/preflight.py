@@ -16,6 +16,7 @@ from monitor.config.endpoint import HttpSpec, OpenAILike, PastSpec, RemoteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.probes import Failure, Prompt, Reply, Side
+from monitor.domain.text import one_line
 from monitor.endpoints.connections import environment_problem
 from monitor.endpoints.factory import open_endpoint
 
@@ -107,11 +108,13 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
         probes["judge"] = _summarize(judged, daily * len(judged) / PROBE_PAIRS * 2 / len(calls))
     for side in experiment.live:
         probes[side] = await _check_limit(experiment, side, probes[side])
-    probes["candidate"].warnings.extend(
-        f"{count} replies of the probe got no score for {name}; do both sides report what it needs?"
-        for name, count in scored.unscored.items()
-        if count
-    )
+    for name in (name for name, count in scored.unscored.items() if count):
+        whose, hint = "candidate", "do both sides report what it needs?"
+        if experiment.scorers[name].helper():
+            said = next((o.text for _, o in judged if isinstance(o, Reply)), "")
+            whose, hint = "judge", f"does it give a grade? It said {one_line(said, 100)!r}"
+        problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"
+        probes[whose].warnings.append(f"{problem}; {hint}")
     return probes
 
 

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 from monitor.audit.experiment import Experiment
+from monitor.domain.numbers import mean
+from monitor.domain.probes import is_turned_down
 from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, faded, weight_of
 from monitor.store.rounds import RoundResult
 
@@ -25,8 +27,11 @@ def after_round(
         vitals = replace(vitals, fault=result.fault, wasted_rounds=wasted)
         drawn = min(drawn, OUTAGE_PAIRS) if result.empty and status.empty_rounds == 1 else 0
     ratio += weight_of(drawn) * ((1.0 if result.empty else result.flawed) - ratio)
+    sides = ([is_turned_down(pair.outcomes[side]) for pair in result.pairs] for side in range(2))
+    x, y = map(mean, sides)
     vitals = replace(
         vitals,
+        turned_down=vitals.turned_down + weight_of(drawn) * (y - x - vitals.turned_down),
         unfunded_rounds=vitals.unfunded_rounds + 1 if result.idle == "budget_spent" else 0,
         counted=None if vitals.counted is None else vitals.counted + drawn,
     )
@@ -51,9 +56,12 @@ def after_lapse(
 def _doubt(status: PolicyStatus, experiment: Experiment) -> str | None:
     """An alert waits until trouble has lasted. A pass is held back at once."""
     vitals = status.vitals
-    share = status.drop_ratio / (weight_of(vitals.counted) if vitals.counted else 1.0)
-    if share > experiment.policy.health.drop_rate:
+    weight, limit = weight_of(vitals.counted or math.inf), experiment.policy.health.drop_rate
+    if (share := status.drop_ratio / weight) > limit:
         return f"{share:.0%} of recent pairs lack a reply or a score"
+    # These are scored as replies, but the policy may have no scorer that sees them.
+    if (share := vitals.turned_down / weight) > limit:
+        return f"the candidate alone turns down {share:.0%} of prompts, by a filter or for length"
     x, y = vitals.first_losses
     # Two standard errors, or chance alone would often hold a pass back.
     margin = 2 * math.sqrt((x + y) / min(max(vitals.attempts, 1), 2 * RECENT_PAIRS))

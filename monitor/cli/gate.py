@@ -65,6 +65,8 @@ def _json(name: str, result: "GateResult") -> dict[str, Any]:
         "verdict": result.verdict,
         "reason": result.reason,
         "pairs": result.epoch.pairs,
+        "drawn": result.drawn,
+        "ties": result.ties,
         "behaviors": [behavior.to_json() for behavior in behaviors],
         "cannot_be_cleared": [b.name for b in behaviors if not b.clearable],
         "not_cleared": [b.name for b in behaviors if b.clearable and not b.evidence.cleared],
@@ -77,7 +79,8 @@ def _json(name: str, result: "GateResult") -> dict[str, Any]:
 
 
 def _outcome(behavior: BehaviorStatus) -> str:
-    return behavior.note or ("undecided" if behavior.clearable else "quiet, but cannot be cleared")
+    waiting = f"undecided after {behavior.evidence.pairs:,} {behavior.unit}"
+    return behavior.note or (waiting if behavior.clearable else "quiet, but cannot be cleared")
 
 
 def _losses(result: "GateResult") -> list[str]:
@@ -96,14 +99,17 @@ def _losses(result: "GateResult") -> list[str]:
     notes = [
         f"{count:,} replies got no score for {name}." for name, count in result.unscored.items()
     ]
+    if result.ties:
+        notes.append(f"{result.ties:,} pairs were ties: both sides rejected their prompts alike.")
     return (lines if rows else []) + (["", *notes] if notes else [])
 
 
 def _markdown(name: str, result: "GateResult") -> str:
+    drawn = f" of the {result.drawn:,} drawn" if result.drawn > result.epoch.pairs else ""
     lines = [
         f"## shiftwatch gate for {name}: {result.verdict}",
         "",
-        f"After {result.epoch.pairs:,} pairs, {result.reason}.",
+        f"After {result.epoch.pairs:,} pairs{drawn}, {result.reason}.",
         "",
         "| behavior | epsilon | outcome |",
         "| --- | --- | --- |",

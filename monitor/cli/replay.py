@@ -41,6 +41,8 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Test recorded pairs. Exits with 1 on a shift."""
+    import numpy as np
+
     from monitor.audit.replay import replay
     from monitor.betting.shift_test import ShiftTest
 
@@ -59,6 +61,7 @@ def replay(
     )
     evidence, pairs = result.evidence, result.pairs
     reference, candidate = result.means
+    incomplete = int(np.isnan(result.scores).any(axis=1).sum())
     if plot:
         label = "witness value" if result.vector else scorer or "score"
         label += f" since pair {evidence.onset:,}" if evidence.onset else ""
@@ -66,6 +69,7 @@ def replay(
         plots.evidence_figure(tested, result.log_wealth, evidence, since, label).savefig(plot)
     if as_json:
         whole = {"pairs": pairs, "mean_reference": reference, "mean_candidate": candidate}
+        whole["incomplete"] = incomplete
         emit({"shifted": evidence.shifted, **asdict(evidence), "tested": evidence.pairs, **whole})
     else:
         if evidence.shifted:
@@ -79,6 +83,8 @@ def replay(
             say(f"The distance is shown to be below {epsilon:g}{again}.")
         if evidence.distance_lower:
             say(f"Distance:   at least {evidence.distance_lower:.3g}")
+        if incomplete:
+            say(f"{incomplete:,} of the pairs lacked a reply, which can hide a shift.", "yellow")
         say(f"Log wealth: {evidence.log_wealth:.1f} (fires at {evidence.log_threshold:.1f})")
         what = "Mean witness value" if result.vector else "Mean score"
         say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")

@@ -132,6 +132,8 @@ async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
 def _publish(experiment: Experiment) -> Any:
     """Scorers that lie beside the policy go along whole, since workers cannot import them."""
     try:
+        if not experiment.code:
+            return ray.put(experiment)
         with beside.importing(experiment.document.path.parent) as modules:
             for module in modules:
                 ray.cloudpickle.register_pickle_by_value(module)

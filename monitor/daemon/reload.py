@@ -16,7 +16,8 @@ from monitor.domain.threads import in_thread
 
 Snapshot = dict[Path, tuple[int, ...] | None]
 
-READ_SECONDS = 300.0
+READ_SECONDS = 60.0
+"""The most that reading may take, and as long again for each 500 policies."""
 # How long files must hold still before other prompts are taken for final: after a request to
 # reload, after a change that was only noticed, and if that left just the start of what was there.
 ASKED_SECONDS, NOTICED_SECONDS, CUT_SHORT_SECONDS = 1.5, 5.0, 15.0
@@ -69,13 +70,15 @@ async def read_settled(
         files = {path: before.get(path, state) for path, state in look(experiments).items()}
         return experiments, files, _patience(running, experiments, asked)
 
-    experiments = list(running)
+    experiments, limit = list(running), READ_SECONDS * (1 + len(running) // 500)
     for _ in range(_TRIES):
+        work = partial(read_and_look, experiments)
         try:
-            async with asyncio.timeout(READ_SECONDS):
-                experiments, files, wait = await in_thread(partial(read_and_look, experiments))
+            async with asyncio.timeout(limit):
+                experiments, files, wait = await in_thread(work, interrupt=True)
         except TimeoutError:
-            raise WorkError(f"reading the policies took over {READ_SECONDS:g} s") from None
+            fix = "look for a scorer's file that hangs when it is imported"
+            raise WorkError(f"reading the policies took over {limit:g} s; {fix}") from None
         ends = time.monotonic() + wait
         while await asyncio.to_thread(look, experiments) == files:
             if time.monotonic() >= ends:

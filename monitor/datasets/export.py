@@ -33,8 +33,10 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
     tie = pair.tie or bool(behavior and pair.turned_down and pair.scores[behavior] == (None, None))
     for index, (side, outcome) in enumerate(zip(SIDES, pair.outcomes, strict=True)):
         score = pair.scores[behavior][index] if behavior else None
-        if isinstance(outcome, Failure) or (behavior and score is None):
+        if score is None and (behavior or isinstance(outcome, Failure)):
             text, finish, calls, model = "", TIE if tie else "lost", None, None
+        elif isinstance(outcome, Failure):  # the score is about the failing itself
+            text, finish, calls, model = "", "", None, None
         else:
             text, finish, calls = outcome.text, outcome.finish, outcome.tool_calls or None
             model = outcome.model

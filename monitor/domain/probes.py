@@ -122,6 +122,10 @@ def is_dropped(outcome: Outcome) -> bool:
     return isinstance(outcome, Failure) and outcome.kind == "dropped"
 
 
+def is_turned_down(outcome: Outcome) -> bool:
+    return isinstance(outcome, Reply) and outcome.turned_down
+
+
 def lost_attempts(outcome: Outcome) -> int:
     """With or without a reply in the end."""
     last = isinstance(outcome, Failure) and outcome.kind == "lost"
@@ -184,8 +188,7 @@ class Pair:
     @property
     def informative(self) -> bool:
         """Both sides replied, and at least one model had its say."""
-        replies = [outcome for outcome in self.outcomes if isinstance(outcome, Reply)]
-        return len(replies) == 2 and not all(reply.turned_down for reply in replies)
+        return self.complete and not all(map(is_turned_down, self.outcomes))
 
 
 class Endpoint(Protocol):

@@ -69,7 +69,7 @@ class BehaviorStatus:
     @property
     def tolerance_in_effect(self) -> float:
         """A worst case can hide a change, so only a shift beyond this is sure to be found."""
-        return self.epsilon + self.losses
+        return min(self.epsilon + self.losses, 1.0)
 
     @property
     def tolerance_note(self) -> str:
@@ -179,6 +179,8 @@ class Vitals:
         counted: The pairs behind `drop_ratio`, or None if they are many.
         attempts: The pairs behind `first_losses`.
         first_losses: Each side's recent share of first attempts that were lost.
+        turned_down: The recent share of prompts that the candidate turned down, less the
+            reference's, with the weight that `drop_ratio` has.
         doubt: Why failed requests rule out a pass for now, if they do.
         overdue_at: If no further round has ended by then, the policy is not being tested.
     """
@@ -189,6 +191,7 @@ class Vitals:
     counted: int | None = None
     attempts: int = 0
     first_losses: tuple[float, ...] = (0.0, 0.0)
+    turned_down: float = 0.0
     doubt: str | None = None
     overdue_at: float | None = None
 
@@ -253,7 +256,7 @@ class PolicyStatus:
         if self.state == "no_data":
             return "the policy has no data"
         return self.vitals.doubt or (
-            "too many requests fail" if "drop_rate" in self.firing else None
+            "the drop_rate alert is firing" if "drop_rate" in self.firing else None
         )
 
     def verdict(self, min_pairs: int = 0) -> Verdict:

@@ -8,7 +8,8 @@ import ssl
 import time
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
@@ -28,6 +29,12 @@ from monitor.endpoints.redaction import MIN_CHARS, Redactor
 from monitor.endpoints.sorting import BUSY, classify, status_within
 
 MAX_RETRY_WAIT = 60.0
+
+interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
+    "interim", default=lambda _: None
+)
+"""For a caller that may cancel `ask`: it is told the outcome so far while a retry is awaited, and
+None when another attempt goes out."""
 
 _RETRIED_REASONS = {*BUSY.values(), "connection", "disconnected"}
 _RETRIED_STATUSES = (500, 502)
@@ -102,9 +109,12 @@ class RemoteEndpoint(ABC):
         except (ValueError, LookupError, TypeError) as error:
             return Failure("lost", "bad_prompt", one_line(f"cannot write the prompt: {error!r}"))
         outcomes: list[Outcome] = []
+        report = interim.get()
 
         async def attempt() -> _Attempt:
+            report(None)
             outcomes.append((made := await self._attempt(request)).outcome)
+            report(_final(outcomes))
             return made
 
         retrying = tenacity.AsyncRetrying(

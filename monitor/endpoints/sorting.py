@@ -40,12 +40,14 @@ _FILTER_CODE = _any_of(
     "sensitive (content|words?) detected",
 )
 _BLOCKED = r"\b(block|filtered|flagged|reject|refus|trigger|violat)"
-_RULES = r"(content (filter|management policy|policy)|moderation|safety|guardrail|usage polic)"
+_RULES = (
+    r"(content (filter|management policy|policy)|moderation|safety|guardrail|usage (polic|guide))"
+)
 _FILTER_WORDS = _any_of(
     rf"{_BLOCKED}[^.]{{0,80}}{_RULES}|{_RULES}[^.]{{0,40}}{_BLOCKED}",
     r"\b(prompt|input|output|request|content|response|message)\b[^.]{0,40}\bflagged\b",
     "(inappropriate|unsafe|sensitive|prohibited) content",
-    "content exists risk",
+    "content exists risk|敏感内容",
 )
 _CONTEXT = _any_of(
     "context (length|size|window|limit) (has been |is |was )?(exceeded|overflow|too)",
@@ -53,6 +55,7 @@ _CONTEXT = _any_of(
     "(context|max(imum)? model len|max(imum)? (number of|sequence|prompt) (tokens|length))",
     "maximum (context|prompt) (length|size|window)",
     "(prompt|input) (is )?too long",
+    r"`inputs` (tokens|must have).{0,50}(must be <=|tokens)",
 )
 _TOOL_CALL = _any_of(
     "tool use failed",
@@ -76,6 +79,7 @@ _NO_ACCESS = _any_of(
     r"\b(api )?keys?\b|credential|authenticat|authoriz|permission|\baccount\b",
     "(no|not have|denied) access|access denied exception|unsupported country",
 )
+_ABOUT_CONTENT = _any_of(r"\b(content|prompt|input|output|safety|sensitive|harmful|violat)")
 _NO_MODEL = _any_of("(model|deployment) not found", "(invalid|unknown) model(?! (output|response))")
 
 _FINISHES: dict[Finish, re.Pattern[str]] = {
@@ -110,7 +114,8 @@ def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] =
         return Reply("", tool_calls=(ToolCall("", well_formed(error.generation)),))
     if _FILTER_WORDS.search(error.words):
         return Reply("", "filtered")
-    if status < 500 and (_NO_ACCESS if status == 403 else _BAD_KEY).search(error.words):
+    barred = _NO_ACCESS.search(error.words) and not _ABOUT_CONTENT.search(error.words)
+    if (status == 403 and barred) or (status < 500 and _BAD_KEY.search(error.words)):
         return failure("dropped", "auth")
     if _CONTEXT.search(error.words):
         return Reply("", "context_length")

@@ -31,6 +31,7 @@ _COUNTERS = {
     "pairs": ("Pairs bet on, over all epochs.", ()),
     "pairs_drawn": ("Pairs drawn, whatever became of them.", ()),
     "pairs_incomplete": ("Pairs with a dropped or lost side.", ()),
+    "pairs_tied": ("Pairs that both sides rejected alike.", ()),
     "rounds": ("Rounds committed.", ()),
     "round_errors": ("Rounds that ended in an error of their own.", ()),
     "requests": ("Prompts put to an endpoint.", ("side",)),

@@ -15,6 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
+from monitor.domain.errors import WorkError
+
+WAIT_SECONDS = 10.0
+
 
 @dataclass
 class _Folder:
@@ -32,7 +36,7 @@ _lock = threading.RLock()
 def importing(folder: Path) -> Iterator[list[ModuleType]]:
     """Within this, imports find installed packages first, and then this folder's files. Yields the
     modules that have come from it before."""
-    with _lock:
+    with _turn():
         folder, path, caching = folder.resolve(), sys.path.copy(), sys.dont_write_bytecode
         _adopt_new()  # those that a scorer has imported in mid-run
         own = _folders.setdefault(folder, _Folder())
@@ -63,6 +67,16 @@ def importing(folder: Path) -> Iterator[list[ModuleType]]:
             sys.modules.update(
                 {n: m for n, m in hidden.items() if n.partition(".")[0] not in taken}
             )
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    if not _lock.acquire(timeout=WAIT_SECONDS):
+        raise WorkError("an earlier import of a scorer has not ended; if it never does, restart")
+    try:
+        yield
+    finally:
+        _lock.release()
 
 
 def sources(folder: Path) -> dict[Path, bytes | None]:

@@ -55,14 +55,14 @@ def find_scorer(name: str, folder: Path = Path()) -> type[Scorer]:
     path = plugins.get(name, name)
     if ":" not in path:
         raise InputError(f"{name!r} is not a scorer; {suggest(name, [*BUILTIN, *plugins])}")
-    try:
-        with beside.importing(folder):
+    with beside.importing(folder):
+        try:
             found = _import(path)
-    except (Exception, SystemExit) as error:  # the user's module can raise anything
-        raise InputError(
-            f"cannot import {path} ({one_line(repr(error))}); write it as module:name, "
-            "and install the module or put it beside the policy"
-        ) from None
+        except (Exception, SystemExit) as error:  # the user's module can raise anything
+            raise InputError(
+                f"cannot import {path} ({one_line(repr(error))}); write it as module:name, "
+                "and install the module or put it beside the policy"
+            ) from None
     if isinstance(found, type) and issubclass(found, Scorer):
         return found
     if isinstance(found, type) or not callable(found):
