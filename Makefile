@@ -26,10 +26,10 @@ demo: $(RUNNABLE)
 	$(BIN)/shiftwatch demo
 
 test: $(READY)
-	$(PYTEST) -m "not (services or models or cluster)"
+	$(PYTEST) -m "not (services or models or slow or cluster)"
 
 test-real: $(READY)
-	$(PYTEST) -m "services or models"
+	$(PYTEST) -m "services or models or slow"
 
 test-shuffled: $(READY)
 	$(PYTEST) -m "not cluster" -o addopts="--strict-markers -ra"

@@ -35,6 +35,7 @@ def models(tmp_path_factory):
     return found
 
 
+@pytest.mark.slow
 def test_a_fifth_of_a_space_gives_what_enumeration_gives(models, tmp_path):
     words = list("abcdefgh")
     with open_models(find_sources([models["a"], models["b"]]), Purse(), tmp_path) as (both, cache):

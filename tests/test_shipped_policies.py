@@ -223,6 +223,7 @@ INCIDENTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "incident", "wanted"), INCIDENTS)
 def test_an_incident_fires_its_behaviors(plant, name, incident, wanted):
     assert wanted <= plant(name, incident, wanted)

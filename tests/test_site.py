@@ -12,7 +12,7 @@ HOSTILE = "<script>document.title='run'</script><img src=x onerror=\"document.ti
 TOKEN = {"authorization": "Bearer open-sesame"}
 REMOTE = {"x-forwarded-for": "192.0.2.1"}  # only a header: what a proxy in front would add
 
-pytestmark = pytest.mark.xdist_group("site")
+pytestmark = [pytest.mark.xdist_group("site"), pytest.mark.services]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,6 @@ def browser():
         yield chrome
 
 
-@pytest.mark.services
 def test_the_page_shows_hostile_replies_as_text(daemon, browser):
     browser.get(daemon.url)
     assert "shift" in browser.find_element("css selector", "td .badge").text
