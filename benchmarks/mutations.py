@@ -173,17 +173,23 @@ BREAKS = {
 }
 
 
-def noticed(copy, file, old, new, tests):
-    path = copy / "monitor" / file
-    whole = path.read_text()
-    assert whole.count(old) == 1, f"{file} no longer has {old!r} once"
-    path.write_text(whole.replace(old, new))
+def status(copy, tests):
     name, _, pattern = tests.partition(" -k ")
     command = [sys.executable, "-m", "pytest", "-xq", f"tests/{name}", "-k", pattern]
     env = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run([*command, "-m", "not services"], cwd=copy, env=env, capture_output=True)
+    return done.returncode
+
+
+def noticed(copy, file, old, new, tests):
+    path = copy / "monitor" / file
+    whole = path.read_text()
+    assert whole.count(old) == 1, f"{file} no longer has {old!r} once"
+    assert status(copy, tests) == 0, f"{tests} fails with nothing broken"
+    path.write_text(whole.replace(old, new))
+    broken = status(copy, tests)
     path.write_text(whole)
-    return done.returncode == 1
+    return broken == 1
 
 
 def main():

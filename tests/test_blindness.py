@@ -177,6 +177,13 @@ def test_a_dead_side_is_probed_alone_until_it_answers(database, server, tmp_path
     assert (status.state, status.epoch.pairs, status.firing) == ("watching", 16, set())
 
 
+def test_a_side_that_comes_back_blocking_everything_is_a_shift(database, server, tmp_path):
+    candidate = server(lambda _: Answer({}, 401))
+    play(database, experiment := load_experiment(write_policy(tmp_path, server(), candidate)), 2)
+    candidate.respond = lambda _: Answer({"error": {"code": "content_filter"}}, 400)
+    assert play(database, experiment, 3).state == "shift"
+
+
 def test_running_out_of_budget_does_not_resolve_no_data(database, server, tmp_path):
     dead = server(lambda _: BROKEN).endpoint(retries=0)
     path = write_policy(tmp_path, server(), dead, budget={"calls": 36})

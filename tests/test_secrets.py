@@ -58,7 +58,8 @@ def test_an_echoed_key_is_removed_in_any_form(server, monkeypatch, place):
 
 def test_a_placeholder_for_a_key_leaves_replies_alone(server, monkeypatch):
     monkeypatch.setenv("KEY", "EMPTY")
-    assert ask(server(lambda _: "EMPTY").endpoint(api_key_env="KEY")).text == "EMPTY"
+    spec = server(lambda _: "EMPTY question").endpoint(api_key_env="KEY")
+    assert ask(spec | {"body": {"input_key": "question"}}).text == "EMPTY question"
 
 
 @pytest.mark.parametrize("place", PLACES)

@@ -151,12 +151,13 @@ async def weigh(experiment: Experiment, plan: Plan, draft: Draft) -> None:
 def _probe(asked: list[Pair], fault: Fault, draft: Draft) -> list[Pair]:
     """A side that was not asked is taken to be as well as the one that was."""
     (pair,) = asked
+    answered = pair.informative
     if len(fault.sides) == 1:
         outcome = pair.outcomes[SIDES.index(fault.sides[0])]
-        pair = Pair(pair.prompt, outcome, outcome)
+        pair, answered = Pair(pair.prompt, outcome, outcome), isinstance(outcome, Reply)
     elif fault.behavior is None:  # or else its prompt was not drawn from the whole set
         draft.attempted = asked
-    draft.trial = pair if pair.informative else None
+    draft.trial = pair if answered else None
     draft.result = replace(draft.result, empty=None if draft.trial else True)
     return [pair]
 
@@ -202,6 +203,11 @@ def _bankable(pair: Pair, answered: bool) -> bool:
 async def _weigh(experiment: Experiment, plan: Plan, draft: Draft, calls: Calls) -> None:
     """A scorer may fail for what a reply says, so its round takes the worst case like any loss."""
     deadline = experiment.policy.schedule.deadline
+
+    async def bet(pairs: Sequence[Pair], scored: Scored) -> RoundResult:
+        work = in_turn(lambda: _bet(experiment, plan, draft, pairs, scored), interrupt=True)
+        return await _within(deadline, "betting", work)
+
     pairs = [draft.trial] if draft.trial else list(draft.result.pairs)
     scored = await score_round(experiment.scorers, pairs, draft.rng, calls, deadline)
     draft.counts.update({f"unscored/{name}": n for name, n in scored.unscored.items()})
@@ -209,18 +215,14 @@ async def _weigh(experiment: Experiment, plan: Plan, draft: Draft, calls: Calls)
     if problem:
         draft.spoil(problem[1], Fault(tuple(experiment.live), problem[0]))
     elif draft.trial:
-        await _within(
-            deadline, "betting", in_turn(lambda: _bet(experiment, plan, draft, pairs, scored))
-        )
+        await bet(pairs, scored)
     if draft.trial or (problem and not plan.status.epoch.pairs):  # nothing is at stake yet
         pairs, scored = [], Scored()
         draft.result = replace(draft.result, pairs=())
     pairs = _add_attempts(experiment, draft.attempted, pairs, scored)
     if not pairs:
         return
-    draft.result = await _within(
-        deadline, "betting", in_turn(lambda: _bet(experiment, plan, draft, pairs, scored))
-    )
+    draft.result = await bet(pairs, scored)
     draft.counts["pairs"] += len(pairs)
     shares = {name: n / max(2 * len(scored.rows[name]), 1) for name, n in scored.unscored.items()}
     if any(shares.values()):

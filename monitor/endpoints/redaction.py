@@ -12,7 +12,6 @@ from monitor.domain.probes import Reply, ToolCall
 
 HIDDEN = "[secret]"
 MIN_CHARS = 8
-"""A shorter key may be a placeholder such as `EMPTY`, which a reply can hold by chance."""
 _SCHEME = re.compile(r"^(Bearer|Basic|Token|Api-Key) ", re.IGNORECASE)
 _MAX_CHARS = 4096
 
@@ -32,6 +31,11 @@ class Redactor:
         texts: dict[str, Any] = {key: self.text(getattr(reply, key)) for key in fields}
         calls = tuple(ToolCall(*map(self.text, call)) for call in reply.tool_calls)
         return replace(reply, tool_calls=calls, **texts)
+
+
+def is_distinct(secret: str) -> bool:
+    """Whether no reply holds it by chance, as one may a placeholder such as `EMPTY`, or a word."""
+    return len(secret) >= (20 if secret.isalpha() else MIN_CHARS)
 
 
 def _password(credential: str) -> str | None:

@@ -25,7 +25,7 @@ from monitor.domain.text import one_line
 from monitor.endpoints.connections import Connections, UnusableEnvironment
 from monitor.endpoints.limits import account
 from monitor.endpoints.parts import tidy
-from monitor.endpoints.redaction import MIN_CHARS, Redactor
+from monitor.endpoints.redaction import MIN_CHARS, Redactor, is_distinct
 from monitor.endpoints.sorting import BUSY, classify, status_within
 
 MAX_RETRY_WAIT = 60.0
@@ -149,7 +149,7 @@ class RemoteEndpoint(ABC):
             headers,
             body,
             Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
-            Redactor(value for value in sure if len(value) >= MIN_CHARS),
+            Redactor(filter(is_distinct, sure)),
         )
 
     async def _attempt(self, request: _Request) -> _Attempt:
