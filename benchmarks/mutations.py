@@ -154,8 +154,8 @@ BREAKS = {
     ),
     "a drop after a loss is lost": (
         "endpoints/remote.py",
-        "if lost else outcomes[-1]",
-        "if lost and lost_attempts(outcomes[-1]) else outcomes[-1]",
+        "if not lost:",
+        "if not lost or getattr(outcomes[-1], 'kind', '') == 'dropped':",
         "test_wire.py -k retries",
     ),
     "a scorer's failure takes the worst case": (
@@ -163,6 +163,12 @@ BREAKS = {
         "(problem and not plan.status.epoch.pairs)",
         "problem",
         "test_blindness.py -k worst_case",
+    ),
+    "a gate sends no alert": (
+        "audit/gate.py",
+        'update={"alerts": ()}',
+        "update={}",
+        "test_gate.py -k owes_no_alert",
     ),
     "no pass while requests fail": (
         "domain/status.py",

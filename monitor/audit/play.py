@@ -21,7 +21,7 @@ from monitor.audit.tally import calls_by_side, commonest_failure, tally
 from monitor.domain.errors import ShiftwatchError, WorkError, explain
 from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Reply
 from monitor.domain.status import Fault
-from monitor.domain.threads import in_thread, in_turn
+from monitor.domain.threads import in_turn
 from monitor.endpoints.parts import tidy
 from monitor.store import bank
 from monitor.store.rounds import RoundResult
@@ -103,7 +103,7 @@ async def prepare(experiment: Experiment, sides: Sides | None, *, weighs: bool) 
     """Slow set-up, ahead of any paid call and of the round's clock."""
     work = [sides.prepare()] if sides else []
     if weighs:
-        work += [load_scorers(experiment.scorers), in_thread(_import_torch)]
+        work.append(load_scorers(experiment.scorers, first=_import_torch))
     seconds = max(experiment.policy.schedule.deadline, LOAD_SECONDS)
     await _within(seconds, "loading the models and scorers", asyncio.gather(*work))
 

@@ -1,7 +1,7 @@
 """Scoring both sides of many pairs, blind to the side."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
@@ -52,8 +52,11 @@ class _Counted:
         return outcome
 
 
-async def load_scorers(scorers: Mapping[str, Scorer]) -> None:
+async def load_scorers(
+    scorers: Mapping[str, Scorer], first: Callable[[], None] = lambda: None
+) -> None:
     def load() -> None:
+        first()
         for name, scorer in scorers.items():
             try:
                 scorer.load()

@@ -58,8 +58,9 @@ def tidy(reply: Reply) -> Reply:
     missing, because the tokens ran out.
     """
     text, thoughts = well_formed(reply.text), [well_formed(reply.reasoning or "")]
-    thoughts += map("".join, _ANALYSIS.findall(text))
-    text = _FINAL.sub(r"\1", _ANALYSIS.sub("", text))
+    if "<|channel|>" in text or text.startswith("analysis"):
+        thoughts += map("".join, _ANALYSIS.findall(text))
+        text = _FINAL.sub(r"\1", _ANALYSIS.sub("", text))
     *closed, text = _CLOSE.split(text)
     answer, *unclosed = _OPEN.split(text, maxsplit=1)
     kept = []

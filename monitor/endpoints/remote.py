@@ -225,9 +225,11 @@ async def _body(response: httpx.Response, cap: int) -> bytes:
 def _final(outcomes: list[Outcome]) -> Outcome:
     """A drop after a loss is a loss: the retry was made only because of what went before."""
     lost = [outcome for outcome in outcomes if lost_attempts(outcome)]
+    if not lost:
+        return outcomes[-1]
     if isinstance(outcomes[-1], Reply):
-        return replace(outcomes[-1], retried_losses=len(lost) or None)
-    return replace(lost[-1], retried_losses=len(lost) - 1 or None) if lost else outcomes[-1]
+        return replace(outcomes[-1], retried_losses=len(lost))
+    return replace(lost[-1], retried_losses=len(lost) - 1 or None)
 
 
 @cache
