@@ -118,7 +118,9 @@ def test_failed_sees_first_attempts_once_a_round_and_recovers(database, server, 
     assert status.state == "shift" and status.epoch.behaviors[0].evidence.pairs == 6
     assert not status.totals["pairs_incomplete"] and status.totals["retried_losses/candidate"] == 24
     assert status.spend.calls == 24 + len(candidate.requests) == 72
-    assert "failed went up (mean 0 to 1 over" in alerts_of(database)[0].summary
+    (alert,) = alerts_of(database)
+    assert "failed went up (mean 0 to 1 over" in alert.summary
+    assert alert.evidence["examples"][0]["candidate"] == "[after a retry] ok"
     candidate.respond = lambda _: "ok"
     assert play(database, experiment, 30, lambda s: s.epoch.number > 1).epoch.number == 2
 

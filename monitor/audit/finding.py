@@ -128,11 +128,17 @@ def reply_text(outcome: Outcome) -> str:
 
 
 def _example(pair: Pair, behavior: BehaviorStatus) -> dict[str, Any]:
+    def shown(outcome: Outcome) -> str:
+        retried = (
+            behavior.scorer == "failed" and isinstance(outcome, Reply) and outcome.retried_losses
+        )
+        return shorten(("[after a retry] " if retried else "") + reply_text(outcome), EXAMPLE_CHARS)
+
     x, y = pair.scores[behavior.name]
     return {
         "prompt": shorten(pair.prompt.text, EXAMPLE_CHARS),
-        "reference": shorten(reply_text(pair.reference), EXAMPLE_CHARS),
-        "candidate": shorten(reply_text(pair.candidate), EXAMPLE_CHARS),
+        "reference": shown(pair.reference),
+        "candidate": shown(pair.candidate),
         "reference_score": x,
         "candidate_score": y,
     }
