@@ -82,10 +82,10 @@ def mark_phases(shared, committing):
         inner = getattr(owner, name)
         assert inspect.iscoroutinefunction(inner)
 
-        async def marked(*args):
+        async def marked(*args, **keys):
             shared.ready = True
             with during(phase):
-                return await inner(*args)
+                return await inner(*args, **keys)
 
         setattr(owner, name, marked)
 
