@@ -184,6 +184,10 @@ class Receiver:
             yield
         self.server = FakeServer(self.accept, address[1])
 
+    def blind(self):
+        """The ids of the `no_data` alerts that it has taken."""
+        return {own for key, ids in list(self.ids.items()) if key[2] == "no_data" for own in ids}
+
     def close(self):
         self.server.__exit__()
 
@@ -193,6 +197,9 @@ class Audit:
 
     `found` has a set of findings for each of `lost`, `twice` and `wrong`.
     """
+
+    unwritable = False
+    """While it is, a `no_data` alert goes out before it is stored."""
 
     def __init__(self, experiments, receivers):
         self.experiments, self.receivers = experiments, receivers
@@ -282,8 +289,10 @@ class Audit:
             for message in messages:
                 safe = message in receiver.taken or (route, *message) in self.owed
                 self.expect(safe, "lost", "message", route, *message)
+            past_store = receiver.blind() if self.unwritable else ()
             for index, (alert, status) in enumerate(heard[route]):
-                self.expect((alert, status) in messages, "lost", "alert sent", alert, status)
+                stored = (alert, status) in messages
+                self.expect(stored or alert in past_store, "lost", "alert sent", alert, status)
                 ordered = (alert, "firing") in heard[route][: index + 1]
                 self.expect(ordered, "wrong", "resolved before firing", route, alert)
             for key, ids in list(receiver.ids.items()):
@@ -476,7 +485,7 @@ def kills(rig, count, seed):
 
 
 def unwritable(rig, fault):
-    """Hold the fault for two failed rounds and a delivery that cannot be recorded."""
+    """Hold the fault for two failed rounds, a delivery that cannot be recorded, and its alert."""
     rig.warm_up()
     with ExitStack() as held:
         with rig.receivers["flaky"].unavailable():
@@ -488,8 +497,11 @@ def unwritable(rig, fault):
             lambda: len(rig.events("round failed")) > 1 and rig.events("delivery not recorded"),
             8 * BUSY_SECONDS,
         )
+        assert rig.watch(rig.receivers["flaky"].blind, 120), "no alert said that there is no data"
         answered = rig.look()
+        rig.audit.unwritable = True
         rig.check()
+        rig.audit.unwritable = False
     lasted = time.monotonic() - started
     resumed = rig.rounds(1)
     return (
