@@ -149,7 +149,7 @@ class RemoteEndpoint(ABC):
             headers,
             body,
             Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
-            Redactor(filter(is_distinct, sure)),
+            Redactor([value for value in sure if is_distinct(value)]),
         )
 
     async def _attempt(self, request: _Request) -> _Attempt:
