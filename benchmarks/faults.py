@@ -89,7 +89,7 @@ def mark_phases(shared, committing):
 
         setattr(owner, name, marked)
 
-    def commit(*args, inner=audit_round._commit):
+    def commit(*args, inner=audit_round.commit):
         started = time.monotonic()
         with during("commit"):
             committing.release()
@@ -99,7 +99,7 @@ def mark_phases(shared, committing):
 
     mark(runner, "run_round", "round")
     mark(dispatch.Dispatcher, "_deliver", "delivery")
-    audit_round._commit = commit
+    audit_round.commit = commit
 
 
 def offset_clock(shared):

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from benchmarks.common import Table, arguments
 from monitor.audit.experiment import load_experiments
-from monitor.audit.round import register
+from monitor.audit.registration import register
 from monitor.store import schema
 from monitor.store.database import Database
 from tests.services import PostgresServer, RayCluster, descendants

@@ -25,7 +25,7 @@ import itertools, os, random
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as `main` does, before numpy is imported
 from monitor import Reply
 from monitor.cli.main import main
-from monitor.daemon import duty
+from monitor.daemon import leader
 from monitor.endpoints.remote import RemoteEndpoint
 
 numbers, rng, over_http = itertools.count(), random.Random(1), RemoteEndpoint.ask
@@ -36,7 +36,7 @@ async def ask(self, prompt):
     return Reply(f"x{{number:07}}" + " word" * rng.randint(1, 10))
 
 RemoteEndpoint.ask = ask
-duty.PRUNE_SECONDS = 2.0
+leader.PRUNE_SECONDS = 2.0
 main()
 """
 

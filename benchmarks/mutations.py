@@ -82,7 +82,7 @@ BREAKS = {
     ),
     "latency needs two live endpoints": (
         "audit/behaviors.py",
-        "if banked and scorer.per_round",
+        "if len(policy.live) < 2 and scorer.per_round",
         "if False and scorer.per_round",
         "test_config.py -k two_live",
     ),
@@ -159,9 +159,9 @@ BREAKS = {
         "test_wire.py -k retries",
     ),
     "a scorer's failure takes the worst case": (
-        "audit/play.py",
-        "(problem and not plan.status.epoch.pairs)",
-        "problem",
+        "audit/grading.py",
+        "(setback and not plan.status.epoch.pairs)",
+        "setback",
         "test_blindness.py -k worst_case",
     ),
     "a gate sends no alert": (

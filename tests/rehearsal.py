@@ -11,7 +11,8 @@ from zlib import crc32
 
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import load_experiment
-from monitor.audit.round import register, run_round
+from monitor.audit.registration import register
+from monitor.audit.round import run_round
 from monitor.store import views
 from monitor.store.database import Database
 from tests.services import PostgresServer, RayCluster

@@ -17,7 +17,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor.audit.asking import open_sides
-from monitor.audit.round import register, run_round
+from monitor.audit.registration import register
+from monitor.audit.round import run_round
 from monitor.daemon.service import Daemon, Options, load_runnable
 from monitor.store import outbox, views
 

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from monitor.audit import play as playing
+from monitor.audit import bets, grading
 from monitor.audit.experiment import load_experiment
 from monitor.daemon import admission, chores, lookout, service
 from monitor.domain import threads
@@ -73,8 +73,8 @@ def own(server, tmp_path):
 @pytest.fixture
 def impatient(monkeypatch):
     """A short deadline for scoring alone, so that a busy machine loses no reply to it."""
-    score = playing.score_round
-    monkeypatch.setattr(playing, "score_round", lambda *given: score(*given[:-1], 0.3))
+    score = grading.score_round
+    monkeypatch.setattr(grading, "score_round", lambda *given: score(*given[:-1], 0.3))
 
 
 @pytest.mark.parametrize(
@@ -128,29 +128,27 @@ def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_pat
     def bet(experiment, plan, *rest):
         return real(experiment, plan, *rest) if plan.probe else 1 / 0
 
-    real, fake = playing._bet, server()
-    monkeypatch.setattr(playing, "_bet", bet)
+    real, fake = bets._update, server()
+    monkeypatch.setattr(bets, "_update", bet)
     status = play(database, load_experiment(write_policy(tmp_path, fake, fake)), 5)
     assert status.firing == {"no_data"} and "ZeroDivisionError" in status.last_error
     assert len(fake.requests) == 2 * (16 + 16 + 4 + 1 + 1) + 2 * 4
 
 
-@pytest.mark.parametrize("stage", ["draw", "_bet"])
+@pytest.mark.parametrize(
+    "stage", ["sampler.draw", "collecting.admit", "grading.score_round", "bets._update"]
+)
 def test_a_crash_in_any_stage(database, server, tmp_path, monkeypatch, stage):
     experiment = load_experiment(write_policy(tmp_path, server(), server()))
-    monkeypatch.setattr(playing, stage, lambda *_: [][0])
+    monkeypatch.setattr(f"monitor.audit.{stage}", lambda *_, **__: [][0])
     assert play(database, experiment, 3).firing == {"no_data"}
     assert "failed with IndexError" in alerts_of(database)[0].summary
 
 
 def test_betting_has_a_deadline(database, server, tmp_path, monkeypatch):
-    within = playing._within
-    monkeypatch.setattr(playing, "_bet", lambda *_: time.sleep(3600))
-    monkeypatch.setattr(
-        playing,
-        "_within",
-        lambda s, what, work: within(0.2 if what == "betting" else s, what, work),
-    )
+    within = bets.within
+    monkeypatch.setattr(bets, "_update", lambda *_: time.sleep(3600))
+    monkeypatch.setattr(bets, "within", lambda _, *rest: within(0.2, *rest))
     status = play(database, load_experiment(write_policy(tmp_path, server(), server())))
     assert (status.state, status.last_error) == ("no_data", "betting did not end within 0.2 s")
 
@@ -221,7 +219,7 @@ def test_a_crash_in_the_commit(database, watched, monkeypatch):
     with DaemonThread(database, path) as daemon:
         wait_for(lambda: daemon.policy()["state"] == "watching")
         monkeypatch.setattr(
-            rounds, "_insert_pairs", lambda c, r, n: 1 / 0 if r.pairs else insert(c, r, n)
+            rounds, "_insert_pairs", lambda c, r, n: 1 / 0 if r.bets.pairs else insert(c, r, n)
         )
         (alert,) = wait_for(lambda: receiver.bodies)
         assert "ZeroDivisionError" in alert["summary"] and daemon.policy()["state"] == "no_data"

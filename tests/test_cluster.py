@@ -1,7 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -9,11 +8,13 @@ import sqlalchemy as sa
 from psycopg.conninfo import make_conninfo
 
 from monitor.audit.asking import open_sides
+from monitor.audit.executor import LocalExecutor
 from monitor.audit.experiment import load_experiment
-from monitor.audit.play import WorkerLost, play_here
-from monitor.audit.round import register, run_round
-from monitor.daemon.followup import follow_up
+from monitor.audit.registration import register
+from monitor.audit.round import run_round
+from monitor.domain.errors import WorkerLost
 from monitor.domain.probes import Reply
+from monitor.incident.diagnoses import diagnose_alert
 from monitor.store import bank, incidents, rounds, schema
 from monitor.store.database import Database
 from tests.rehearsal import BUDGET, PER_MINUTE, Rehearsal
@@ -55,18 +56,25 @@ def experiment(tmp_path, server):
 
 
 class Fickle:
-    """A player that runs `meanwhile` after each round that it has played."""
+    """An executor that runs `meanwhile` after each round's bets."""
 
     primed, guards = True, ()
 
     def __init__(self, experiment, meanwhile):
         self.experiment, self.meanwhile = experiment, meanwhile
 
-    async def play(self, plan, draft, stop):
+    async def ask(self, plan, drawn, stop):
         async with open_sides(self.experiment) as sides:
-            draft = await play_here(self.experiment, sides, plan, deepcopy(draft), stop)
+            self.local = LocalExecutor(self.experiment, sides)
+            return await self.local.ask(plan, drawn, stop)
+
+    async def score(self, plan, asked):
+        return await self.local.score(plan, asked)
+
+    async def bet(self, plan, graded):
+        bets = await self.local.bet(plan, graded)
         await asyncio.to_thread(self.meanwhile)
-        return draft
+        return bets
 
 
 @pytest.mark.parametrize(("losses", "pairs"), [(1, 16), (3, 0)])
@@ -189,6 +197,6 @@ def test_a_diagnosis_waits_for_no_other_policys_lock(postgres, server, tmp_path)
     with closing(Database(postgres.new_database())) as database:
         play(database, experiment := load_experiment(path), 3)
         with ThreadPoolExecutor(1) as threads, database.write("another"):
-            threads.submit(asyncio.run, follow_up(database, experiment)).result(20)
+            threads.submit(asyncio.run, diagnose_alert(database, experiment)).result(20)
         with database.read() as connection:
             assert incidents.diagnosis(connection, "bot", 1) == {"problems": []}

@@ -4,6 +4,7 @@ import pytest
 
 from monitor import InputError
 from monitor.audit.experiment import load_experiment, load_experiments
+from monitor.audit.fingerprint import fingerprint
 from monitor.config.cron import cron_trigger
 from tests.support import dead_endpoint, write_policy
 
@@ -124,7 +125,7 @@ def test_two_policies_cannot_share_a_name(tmp_path):
     ],
 )
 def test_only_the_experiment_is_in_the_fingerprint(load, old, new, same):
-    assert (load(old, new).fingerprint == load().fingerprint) is same
+    assert (fingerprint(load(old, new)) == fingerprint(load())) is same
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from transformers import BatchEncoding
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from monitor.audit.experiment import load_experiment, load_experiments
-from monitor.audit.round import register
+from monitor.audit.registration import register
 from monitor.daemon.pacing import Pace, spread
 from monitor.daemon.service import Daemon, Options
 from monitor.domain.probes import Prompt

@@ -78,7 +78,7 @@ def test_private_text_stays_out(database, setup, key):
 
 
 def test_retention_spares_the_test_and_the_evidence(database, setup, monkeypatch):
-    monkeypatch.setattr("monitor.audit.round.CONTEXT_PAIRS", 10)
+    monkeypatch.setattr("monitor.audit.concluding.CONTEXT_PAIRS", 10)
     monkeypatch.setattr(retention, "BATCH", 25)
     candidate, experiment = setup()
     play(database, experiment, 5)

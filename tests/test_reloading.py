@@ -34,7 +34,7 @@ def test_a_reload_that_fails_part_way_changes_nothing(database, shifted, tmp_pat
     monkeypatch.setattr(service, "RETRY_SECONDS", 0)
     with DaemonThread(database, tmp_path) as daemon:
         wait_for(lambda: alerts_of(database, "a") and alerts_of(database, "b"))
-        before = [status_of(database, name) for name in "ab"], dict(daemon.daemon.duty._runners)
+        before = [status_of(database, name) for name in "ab"], dict(daemon.daemon.leader._runners)
         with monkeypatch.context() as patch:
             patch.setattr(epochs, "register", register)
             removed.unlink()
@@ -42,7 +42,7 @@ def test_a_reload_that_fails_part_way_changes_nothing(database, shifted, tmp_pat
                 shifted(name, alpha=0.02)
             assert daemon.reload() == "the disk is full"
             assert daemon.daemon.names == ["a", "b"]
-            assert before == ([status_of(database, n) for n in "ab"], daemon.daemon.duty._runners)
+            assert before == ([status_of(database, n) for n in "ab"], daemon.daemon.leader._runners)
         wait_for(lambda: daemon.daemon.names == ["b", "c", "d"])  # it is tried again
     assert status_of(database, "b").epoch.number == 2 and not status_of(database, "a").firing
 

@@ -6,11 +6,11 @@ import shlex
 import pytest
 
 from monitor.audit.experiment import load_experiment
-from monitor.daemon.followup import follow_up
 from monitor.diagnosis import contrast
 from monitor.diagnosis.sampling import Purse, open_sampler
 from monitor.domain.errors import WorkError
 from monitor.domain.probes import Pair, Prompt, Reply
+from monitor.incident.diagnoses import diagnose_alert
 from tests.support import Answer, asked, completion, play, write_policy
 
 DECLINE = "Sorry, I cannot help with that."
@@ -61,7 +61,7 @@ def test_a_report_says_what_changed_and_how_to_see_it_again(
 def test_a_policy_diagnoses_once_within_its_budget(cli, database, incident, tmp_path):
     candidate, experiment = incident
     for _ in range(2):
-        asyncio.run(follow_up(database, experiment))
+        asyncio.run(diagnose_alert(database, experiment))
     page = tmp_path / "page.html"
     facts = cli("report", "bot", "--json", "--html", page, "--state", database.location).json
     assert 0 < len(candidate.requests) - 320 <= facts["explain"]["calls"] <= 30

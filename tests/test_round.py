@@ -8,13 +8,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from monitor.audit.asking import NOT_ASKED, Sides, admit, ask_pairs
+from monitor.audit.bets import new_test
 from monitor.audit.experiment import load_experiment
 from monitor.audit.scoring import score_pairs
 from monitor.domain.probes import Failure, Pair, Prompt, Reply
 from monitor.endpoints.limits import Account
 from monitor.scorers.base import Scorer
 from monitor.store import epochs, outbox, rounds, schema, views
-from monitor.store.rounds import RoundResult
+from monitor.store.conclusion import Conclusion
 from tests.support import BROKEN, asked, dead_endpoint, play, status_of, write_policy
 
 HOOK = [{"type": "webhook", "url": "http://127.0.0.1:1/hook"}]
@@ -139,7 +140,7 @@ def test_stored_pairs_reproduce_the_evidence(database, shifted):
     status = play(database, experiment, 3)
     stored = read(database, views.latest_pairs, "bot", 1, 100)
     x, y = np.array([row.pair.scores["length"] for row in stored]).T
-    evidence = experiment.new_test(0).update({"length": (x, y)})
+    evidence = new_test(experiment, 0).update({"length": (x, y)})
     assert evidence["length"] == status.epoch.behaviors[0].evidence
     assert stored[0].pair.reference.text.endswith(stored[0].pair.prompt.text)
     assert [point["pairs"] for point in read(database, views.history, "bot", 1)] == [16, 32, 48]
@@ -166,7 +167,7 @@ def test_an_outage_costs_one_round_of_worst_cases(database, server, tmp_path):
 
 def test_a_round_commits_once_and_only_in_its_epoch(database, shifted):
     play(database, shifted())
-    late = RoundResult("bot", 1, 2, time.time())
+    late = Conclusion("bot", 1, 2, time.time())
     with database.write() as connection:
         assert not rounds.commit(connection, replace(late, number=1))
         epochs.begin_again(connection, "bot", "test", time.time())

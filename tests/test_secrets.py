@@ -12,7 +12,8 @@ import httpx
 import pytest
 
 from monitor.audit.experiment import load_experiment
-from monitor.audit.round import register
+from monitor.audit.fingerprint import fingerprint
+from monitor.audit.registration import register
 from monitor.datasets.export import write_csv
 from monitor.store import schema
 from tests.services import nginx
@@ -87,7 +88,7 @@ def test_rotating_a_key_begins_no_epoch_and_stores_none(database, server, tmp_pa
 def test_other_settings_still_begin_one(tmp_path, changed):
     spec = {"api": "openai", "url": "http://127.0.0.1:1/v1?v=1", "model": "m"}
     old, new = (load_experiment(write_policy(tmp_path, spec, s)) for s in (spec, spec | changed))
-    assert old.fingerprint != new.fingerprint
+    assert fingerprint(old) != fingerprint(new)
 
 
 RELEASED = """\

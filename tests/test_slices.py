@@ -10,12 +10,12 @@ from hypothesis import given, strategies
 from torch.nn.functional import normalize
 
 from monitor.audit.experiment import load_experiment
-from monitor.daemon.followup import follow_up
 from monitor.datasets.corpus import read_corpus
 from monitor.diagnosis.likelihood.base import Scored
 from monitor.diagnosis.slices import words
 from monitor.diagnosis.slices.holdout import cover, hold
 from monitor.diagnosis.slices.search import Items, combine, find_rules, latent_groups
+from monitor.incident.diagnoses import diagnose_alert
 from monitor.models import hub
 from tests.echo import tiny_model
 from tests.support import asked, play, write_policy
@@ -131,7 +131,7 @@ def test_a_policys_slices_reach_its_report(cli, database, server, tmp_path):
     policy = write_policy(tmp_path, server(lambda body: "a long answer"), candidate, **keys)
     play(database, experiment := load_experiment(policy))
     state = "--state", database.location
-    asyncio.run(follow_up(database, experiment))
+    asyncio.run(diagnose_alert(database, experiment))
     automatic = cli("report", "bot", *state, "--json").json
     [found] = cli("slices", policy, *state, "--json").json["slices"]
     assert automatic["slices"]["slices"] == [found] and not automatic["problems"]

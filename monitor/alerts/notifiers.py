@@ -7,6 +7,7 @@ import json
 import logging
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 import httpx
@@ -135,17 +136,19 @@ class Apprise(Notifier):
             raise DeliveryError("the service did not accept it")
 
 
+NOTIFIERS: dict[str, Callable[[Any], Notifier]] = {
+    "alertmanager": Alertmanager,
+    "apprise": Apprise,
+    "pagerduty": PagerDuty,
+    "slack": Slack,
+    "webhook": Webhook,
+}
+"""By the route's `type`."""
+
+
 def open_notifier(spec: RouteSpec) -> Notifier:
     """Raises InputError if a secret is missing."""
-    if isinstance(spec, AlertmanagerSpec):
-        return Alertmanager(spec)
-    kinds: dict[str, type[Webhook | Slack | PagerDuty | Apprise]] = {
-        "webhook": Webhook,
-        "slack": Slack,
-        "pagerduty": PagerDuty,
-        "apprise": Apprise,
-    }
-    return kinds[spec.type](spec)
+    return NOTIFIERS[spec.type](spec)
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from monitor.audit.cache_guard import CacheGuard
 from monitor.audit.experiment import Experiment
-from monitor.audit.replays import ReplayGuard
 from monitor.domain.probes import SIDES, Endpoint, Failure, Outcome, Pair, Prompt
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.remote import interim
@@ -23,7 +23,7 @@ class Sides:
 
     reference: Endpoint | None
     candidate: Endpoint
-    guards: tuple[ReplayGuard, ...] = field(default_factory=lambda: (ReplayGuard(), ReplayGuard()))
+    guards: tuple[CacheGuard, ...] = field(default_factory=lambda: (CacheGuard(), CacheGuard()))
     primed: bool = False
     """Whether the guards have been shown the replies from before this process began."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import TypeAdapter
 
-from monitor.config.endpoint import AnthropicSpec, HttpSpec, PastSpec, RecordedSpec
+from monitor.config.endpoint import AnthropicSpec, HttpSpec
 from monitor.config.load import PolicyFile, validate
 from monitor.config.policy import Behavior, Policy
 from monitor.domain.errors import InputError, suggest
@@ -40,8 +40,7 @@ def _misfits(
         yield "epsilon", f"must be above 0, since no two servers agree on {name}; try 0.1"
     if scorer.of_attempts and behavior.bins:
         yield "bins", f"does not apply to {name}, which compares means; remove it"
-    banked = isinstance(policy.reference, RecordedSpec | PastSpec)
-    if banked and scorer.per_round and not scorer.of_attempts:
+    if len(policy.live) < 2 and scorer.per_round and not scorer.of_attempts:
         yield "scorer", f"{name} needs two live endpoints; remove this behavior"
     if scorer.slack() and policy.method == "paper":
         yield "scorer", f"{name} needs the default method; remove `method`"

@@ -3,10 +3,9 @@
 import sqlalchemy as sa
 
 from monitor.audit.experiment import Experiment
-from monitor.config.endpoint import RecordedSpec
+from monitor.audit.sources import source_of
 from monitor.config.policy import Health
-from monitor.domain.status import PolicyStatus, without_detail
-from monitor.store import bank
+from monitor.domain.status import AlertKind, PolicyStatus, without_detail
 
 LASTING_ROUNDS = 5
 """Rounds with a loss, all while losses exceed epsilon. One burst is not yet worth a ticket."""
@@ -14,31 +13,19 @@ LASTING_ROUNDS = 5
 
 def evaluate(
     connection: sa.Connection, experiment: Experiment, status: PolicyStatus
-) -> dict[str, str]:
+) -> dict[AlertKind, str]:
     """A summary for each kind of alert whose condition holds."""
-    policy = experiment.policy
-    found = {} if status.idle == "paused" else watching(policy.health, status)
-    if isinstance(policy.reference, RecordedSpec):
-        size, left = (
-            bank.recorded_size(connection, experiment.baseline_source()),
-            status.banked or 0,
-        )
-        if left < policy.reference.warn_below * size:
-            hours = 24 * left / status.limits["daily_pairs"]
-            found["baseline_low"] = (
-                f"{left:,} recorded replies are left, for about {hours:.1f} hours. "
-                "Add more with `shiftwatch record`."
-            )
-    return found
+    found = {} if status.idle == "paused" else watching(experiment.policy.health, status)
+    return found | source_of(experiment).conditions(connection, status)
 
 
 def no_data(rounds: int, cause: str | None) -> str:
     return f"no data for {rounds} rounds{_why(cause)}."
 
 
-def watching(health: Health, status: PolicyStatus) -> dict[str, str]:
+def watching(health: Health, status: PolicyStatus) -> dict[AlertKind, str]:
     """Running out of budget mends nothing, so it neither raises nor ends the other alerts."""
-    found = {}
+    found: dict[AlertKind, str] = {}
     if status.empty_rounds >= health.no_data_rounds:
         found["no_data"] = no_data(status.empty_rounds, status.last_error)
     elif status.vitals.unfunded_rounds >= health.no_data_rounds:
@@ -49,7 +36,7 @@ def watching(health: Health, status: PolicyStatus) -> dict[str, str]:
     return found
 
 
-def _drop_rate(health: Health, status: PolicyStatus, firing: bool) -> dict[str, str]:
+def _drop_rate(health: Health, status: PolicyStatus, firing: bool) -> dict[AlertKind, str]:
     # Once firing, a rate must halve: one that hovers at its limit would fire again and again.
     scale, why = 0.5 if firing else 1.0, _why(status.last_error)
     if status.drop_ratio > scale * health.drop_rate:

@@ -6,8 +6,9 @@ import numpy as np
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import Calls, Scored
+from monitor.domain.errors import explain
 from monitor.domain.probes import Pair, Reply, lost_attempts
-from monitor.domain.status import Fault, PolicyStatus
+from monitor.domain.status import Fault, PolicyStatus, Setback
 
 _AGAINST = {"reference": "down", "candidate": "up"}
 
@@ -41,15 +42,19 @@ def turned_down(pairs: Sequence[Pair]) -> str:
     )
 
 
-def of_scorers(scored: Scored) -> tuple[str, str] | None:
-    """A behavior and a cause, if its scorer failed or no behavior has a score to bet on."""
+def of_scorers(experiment: Experiment, scored: Scored) -> Setback | None:
+    """If a scorer failed, or no behavior has a score to bet on."""
     for name, error in scored.errors.items():
-        return name, str(error)
+        return Setback(str(error), Fault(tuple(experiment.live), name))
     whole = (np.isfinite(own).all(axis=tuple(range(1, own.ndim))) for own in scored.scores.values())
     if any(scored.unscored.values()) and not any(own.any() for own in whole):
         name = max(scored.unscored, key=scored.unscored.__getitem__)
-        return name, unscored(name)
+        return Setback(unscored(name), Fault(tuple(experiment.live), name))
     return None
+
+
+def of_crash(experiment: Experiment, error: Exception, what: str) -> Setback:
+    return Setback(str(explain(error, what)), Fault(tuple(experiment.live)))
 
 
 def unscored(behavior: str) -> str:

@@ -4,22 +4,50 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import Any
 
+from monitor.audit.experiment import Experiment
 from monitor.config.document import as_number
 from monitor.config.secrets import without_secrets
-from monitor.domain.probes import digest
+from monitor.domain.probes import SIDES, digest
 
 _MAX_FORMS = 256
+_TEST_KEYS = {"scorer", "epsilon", "direction", "bins"}
 
 
-def hash_of(part: Any) -> str:
-    """Keys can rotate, wherever they are written."""
-    return digest(_keyless(part))
+def fingerprint(experiment: Experiment) -> dict[str, str]:
+    """A hash of each part whose change begins a new epoch. Keys can rotate, wherever they are."""
+    parts = {name: digest(_keyless(part)) for name, part in _parts(experiment).items()}
+    test = experiment.policy.model_dump(include={"alpha", "method", "seed"}, exclude_defaults=True)
+    return {
+        **{side: parts[side] for side in SIDES},
+        "prompts": experiment.prompts_digest,
+        "behaviors": parts["behaviors"],
+        "test settings": digest(test),
+        **({"fleet alpha": digest(experiment.fleet_alpha)} if experiment.fleet_alpha else {}),
+    }
 
 
-def former_hashes(part: Any) -> set[str]:
-    """What storage format 0001 may hold for it. Those hashes take in keys, and a header's value
-    as a number unless it was in quotes."""
-    return set(map(digest, _spellings(part, False)))
+def former_fingerprints(experiment: Experiment) -> dict[str, set[str]]:
+    """What storage format 0001 may hold for each part. Those hashes take in keys, and a header's
+    value as a number unless it was in quotes."""
+    return {n: set(map(digest, _spellings(part, False))) for n, part in _parts(experiment).items()}
+
+
+def same_as(experiment: Experiment, other: Experiment) -> bool:
+    mine, theirs = ((own.policy, fingerprint(own), own.code) for own in (experiment, other))
+    return mine == theirs
+
+
+def _parts(experiment: Experiment) -> dict[str, Any]:
+    """Those that may hold an endpoint."""
+    policy, identities = experiment.policy, experiment.identities
+    parts: dict[str, Any] = {"reference": policy.reference.identity()}
+    for side, spec in policy.live.items():
+        parts[side] = [spec.identity(), experiment.generation(side).model_dump(exclude_none=True)]
+    parts["behaviors"] = {
+        b.name: [b.model_dump(include=_TEST_KEYS, exclude_defaults=True), identities[b.name]]
+        for b in policy.behaviors
+    }
+    return parts
 
 
 def _is_remote(part: Any) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from monitor.audit.asking import open_sides
+from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
-from monitor.audit.round import register, run_round
-from monitor.config.endpoint import PastSpec
+from monitor.audit.registration import register
+from monitor.audit.round import run_round
+from monitor.audit.sources import source_of
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import WorkError
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
@@ -52,11 +54,10 @@ async def run_gate(
 ) -> GateResult:
     """Runs under a private name, so it sends no alert and leaves a daemon's test alone."""
     policy = experiment.policy
-    if isinstance(policy.reference, PastSpec):
-        problem = "a gate cannot wait for the past; use a live or a recorded reference"
+    if problem := source_of(experiment).no_gate:
         raise experiment.document.error(("reference",), problem)
     if min_pairs is None:
-        behaviors, scorers = experiment.fresh_behaviors(), experiment.scorers
+        behaviors, scorers = fresh_behaviors(experiment), experiment.scorers
         all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
         min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
     experiment = replace(
@@ -66,13 +67,13 @@ async def run_gate(
     )
     await asyncio.to_thread(register, database, experiment)
     try:
-        return await _play(database, experiment, max_pairs, min_pairs, progress)
+        return await _run(database, experiment, max_pairs, min_pairs, progress)
     finally:
         with database.write(experiment.name) as connection:
             epochs.forget(connection, experiment.name)
 
 
-async def _play(
+async def _run(
     database: Database,
     experiment: Experiment,
     max_pairs: int,
@@ -91,7 +92,7 @@ async def _play(
             result = await run_round(database, experiment, sides, pairs=size)
             assert result is not None  # nothing else knows this name
             status, epoch = await asyncio.to_thread(read)
-            drawn += (size := 1 if result.probe else size)
+            drawn += (size := 1 if result.health.probe else size)
             progress(size)
             verdict = "shift" if epoch.shifted else status.verdict(min_pairs)
             shifts = [alert for alert in result.alerts if alert.kind == "shift"]

@@ -1,13 +1,13 @@
-"""What a round may ask: within the day's budget, and with the references that the bank holds."""
+"""A round's first stage: what it may ask, within the day's budget and with what its source has."""
 
 import math
 from dataclasses import dataclass, field
 from statistics import fmean
 
-import sqlalchemy as sa
-
 from monitor.audit.experiment import Experiment
-from monitor.config.endpoint import PastSpec, RecordedSpec
+from monitor.audit.fingerprint import fingerprint
+from monitor.audit.sources import source_of
+from monitor.audit.sources.base import Source, Supply
 from monitor.domain.status import Fault, Idle, PolicyStatus, Spend
 from monitor.store import bank, rounds, views
 from monitor.store.database import Database
@@ -28,57 +28,42 @@ class Plan:
     reserved: Spend = field(default_factory=Spend)
     idle: Idle | None = None
     probe: Fault | None = None
+    at: float = 0.0
 
 
 def plan_round(database: Database, experiment: Experiment, now: float, pairs: int) -> Plan | None:
     """None if the current epoch is another experiment's, as a deposed leader can find."""
-    policy = experiment.policy
-    plain = policy.budget is None and experiment.bank_source is None
-    with database.read() if plain else database.write(experiment.name) as connection:
+    source = source_of(experiment)
+    books = experiment.policy.budget is not None or source.bank is not None
+    with database.write(experiment.name) if books else database.read() as connection:
         status = views.status(connection, experiment.name)
-        if status.epoch.fingerprint != experiment.fingerprint or status.idle == "removed":
+        if status.epoch.fingerprint != fingerprint(experiment) or status.idle == "removed":
             return None
-        state = rounds.test_state(connection, experiment.name)
         if (status.paused_until or 0) > now:
-            return Plan(status, None, idle="paused")
+            return Plan(status, None, idle="paused", at=now)
         # A fault that only whole rounds bring out must not go on costing whole rounds.
         probe, wasted = status.vitals.fault, max(status.vitals.wasted_rounds - 1, 0)
         pairs = 1 if probe else max(pairs >> 2 * wasted, 1)
-        if plain:
-            return Plan(status, state, pairs, probe=probe)
-        calls, tokens = _cost_of_pair(experiment, status)
-        pairs = min(pairs, _affordable(experiment, status.spend.on(now), calls, tokens))
+        state = rounds.test_state(connection, experiment.name)
+        calls, tokens = _cost_of_pair(experiment, source, status) if books else (0, 0.0)
+        if books:
+            pairs = min(pairs, _affordable(experiment, status.spend.on(now), calls, tokens))
         if pairs < 1:
-            return Plan(status, state, idle="budget_spent")
-        references = (
-            (1, [], None) if probe else _references(connection, experiment, status, pairs, now)
-        )
-        fresh, claimed, idle = references
-        used = max(fresh, len(claimed))
+            return Plan(status, state, idle="budget_spent", at=now)
+        supply = Supply(1, []) if probe else source.take(connection, status, pairs, now)
+        used = max(supply.fresh, len(supply.claimed))
         reserved = Spend(Spend().on(now).day, used * calls, math.ceil(used * tokens))
-        rounds.add_spend(connection, experiment.name, reserved)
-        return Plan(status, state, fresh, claimed, reserved, idle, probe)
+        if books:
+            rounds.add_spend(connection, experiment.name, reserved)
+        return Plan(status, state, supply.fresh, supply.claimed, reserved, supply.idle, probe, now)
 
 
-def _references(
-    connection: sa.Connection, experiment: Experiment, status: PolicyStatus, pairs: int, now: float
-) -> tuple[int, list[bank.Entry], Idle | None]:
-    reference, source = experiment.policy.reference, experiment.bank_source
-    if source is None:
-        return pairs, [], None
-    if isinstance(reference, PastSpec):
-        claimed = bank.claim(connection, source, pairs, now - reference.lag)
-        # After an alert nothing is banked: the changed model must not become its own reference.
-        fresh = 0 if status.epoch.shifted else pairs
-    else:
-        claimed, fresh = bank.claim(connection, source, pairs, math.inf), 0
-    return fresh, claimed, None if claimed else "warming_up" if fresh else "baseline_empty"
-
-
-def _cost_of_pair(experiment: Experiment, status: PolicyStatus) -> tuple[int, float]:
+def _cost_of_pair(
+    experiment: Experiment, source: Source, status: PolicyStatus
+) -> tuple[int, float]:
     """Calls and tokens. Tokens go by this policy's mean so far, or at first by its settings."""
     judges = sum(scorer.helper() is not None for scorer in experiment.scorers.values())
-    calls = (1 if isinstance(experiment.policy.reference, RecordedSpec) else 2) + 2 * judges
+    calls = source.calls_per_pair + 2 * judges
     if replies := status.totals.get("spent/replies"):
         return calls, calls * status.totals.get("spent/tokens", 0) / replies
     prompt = fmean(len(prompt.text) for prompt in experiment.prompts[:1000]) / 4

@@ -9,10 +9,12 @@ import numpy as np
 
 from monitor.audit.asking import ask_pairs, draw, open_sides
 from monitor.audit.experiment import Experiment
+from monitor.audit.keys import missing_secrets, remotes
 from monitor.audit.scoring import Calls, load_scorers, score_pairs
+from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
-from monitor.config.endpoint import HttpSpec, OpenAILike, PastSpec, RemoteSpec
+from monitor.config.endpoint import HttpSpec, OpenAILike
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.probes import Failure, Prompt, Reply, Side
@@ -21,7 +23,6 @@ from monitor.endpoints.connections import environment_problem
 from monitor.endpoints.factory import open_endpoint
 
 PROBE_PAIRS = 4
-FEW_PAIRS = 300
 _LIMIT = 16
 _LONG = Prompt.of("Count from one to two hundred in words, leaving none out.")
 
@@ -39,8 +40,8 @@ class SideProbe:
 
 def warnings(experiment: Experiment) -> list[str]:
     found = [f"{experiment.document.locate(place)}: {text}" for place, text in _doubts(experiment)]
-    unusable = environment_problem() if experiment.remotes() else None
-    return experiment.missing_secrets() + found + ([unusable] if unusable else [])
+    unusable = environment_problem() if remotes(experiment) else None
+    return missing_secrets(experiment) + found + ([unusable] if unusable else [])
 
 
 def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
@@ -58,25 +59,9 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
                 f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
                 "recover; use fewer, or set a direction",
             )
-    x, y = policy.reference, policy.candidate
-    if isinstance(x, RemoteSpec) and isinstance(y, RemoteSpec) and x.retries != y.retries:
-        yield (
-            ("candidate", "retries"),
-            f"is {y.retries}, and the reference's is {x.retries}. Retries change which replies "
-            "arrive, and so can look like a shift; give both sides the same",
-        )
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
-    if isinstance(policy.reference, PastSpec):
-        daily = policy.schedule.pairs * policy.schedule.rounds_per_day()
-        if policy.budget and policy.budget.calls:
-            daily = min(daily, policy.budget.calls / 2)
-        if (held := int(daily * policy.reference.lag / 86400)) < FEW_PAIRS:
-            yield (
-                ("reference", "lag"),
-                f"holds only {held} pairs, and a change is visible for just that many; lengthen "
-                f"the lag or probe more, for {FEW_PAIRS} at the least",
-            )
+    yield from source_of(experiment).doubts()
     for side, spec in experiment.live.items():
         if isinstance(spec, HttpSpec):
             given = experiment.generation(side).model_dump(exclude_none=True)
@@ -101,9 +86,9 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
     judged: Calls = []
     scored = await score_pairs(experiment.scorers, pairs, rng, judged, schedule.deadline)
     daily = schedule.rounds_per_day() * schedule.pairs
-    banking = 2 if isinstance(experiment.policy.reference, PastSpec) else 1
     calls = calls_by_side(sides, pairs)
-    probes = {side: _summarize(own, daily * banking) for side, own in calls.items()}
+    each = source_of(experiment).calls_per_pair / len(calls)
+    probes = {side: _summarize(own, daily * each) for side, own in calls.items()}
     if judged:
         probes["judge"] = _summarize(judged, daily * len(judged) / PROBE_PAIRS * 2 / len(calls))
     for side in experiment.live:

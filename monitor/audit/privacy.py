@@ -5,25 +5,24 @@ from dataclasses import replace
 from monitor.config.policy import Privacy
 from monitor.domain.probes import Failure, Outcome, Reply
 from monitor.domain.status import without_detail
-from monitor.store.rounds import RoundResult
+from monitor.store.conclusion import Conclusion
 
 WITHHELD = "[withheld]"
 
 
-def redact(result: RoundResult, privacy: Privacy) -> RoundResult:
+def redact(result: Conclusion, privacy: Privacy) -> Conclusion:
     """Alerts are stored, so what stays out of the store stays out of them. Servers' error
     messages go too, since they may quote a reply."""
     if privacy.open:
         return result
     alerts = [replace(a, evidence={**a.evidence, "examples": []}) for a in result.alerts]
-    result = replace(result, alerts=alerts, error=without_detail(result.error))
-    if privacy.text_in_store:
-        return result
-    pairs = [
+    health = replace(result.health, error=without_detail(result.health.error))
+    bare = (
         replace(pair, reference=_bare(pair.reference), candidate=_bare(pair.candidate))
-        for pair in result.pairs
-    ]
-    return replace(result, pairs=pairs)
+        for pair in result.bets.pairs
+    )
+    bets = result.bets if privacy.text_in_store else replace(result.bets, pairs=list(bare))
+    return replace(result, alerts=alerts, health=health, bets=bets)
 
 
 def _bare(outcome: Outcome) -> Outcome:

@@ -1,4 +1,4 @@
-"""Reaching a removed policy's receivers, to tell them that its alerts are resolved.
+"""Reaching a policy's receivers; also a removed one's, to tell them that its alerts are resolved.
 
 A URL that is written in a policy may be a secret, so it is never stored. Such a route can be
 reached only while another policy names the same receiver.
@@ -12,14 +12,26 @@ from pydantic import TypeAdapter
 
 from monitor.alerts.base import Notifier
 from monitor.alerts.notifiers import open_notifier
+from monitor.audit.experiment import Experiment
 from monitor.config.policy import Policy
 from monitor.config.routes import RouteSpec
+from monitor.domain.errors import InputError
 from monitor.domain.probes import digest
 
 _ROUTE: TypeAdapter[RouteSpec] = TypeAdapter(RouteSpec)
 
 
-def describe(policy: Policy) -> dict[str, Any]:
+def notifiers(experiment: Experiment) -> dict[str, Notifier]:
+    found = {}
+    for index, name in enumerate(experiment.policy.route_names()):
+        try:
+            found[name] = open_notifier(experiment.policy.alerts[index])
+        except InputError as error:
+            raise experiment.document.error(("alerts", index), str(error)) from None
+    return found
+
+
+def describe(policy: Policy) -> Mapping[str, Any]:
     """By route: its settings without the URL, and for a written URL a hash."""
     return {
         name: {

@@ -53,7 +53,7 @@ class _Counted:
 
 
 async def load_scorers(
-    scorers: Mapping[str, Scorer], first: Callable[[], None] = lambda: None
+    scorers: Mapping[str, Scorer], first: Callable[[], object] = lambda: None
 ) -> None:
     def load() -> None:
         first()

@@ -7,7 +7,7 @@ from monitor.audit.experiment import Experiment
 from monitor.domain.numbers import mean
 from monitor.domain.probes import is_turned_down
 from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, faded, weight_of
-from monitor.store.rounds import RoundResult
+from monitor.store.conclusion import Conclusion
 
 OUTAGE_PAIRS = 4
 """An outage is no data, and not a rate. It counts as this many pairs at most, so that rounds that
@@ -15,28 +15,27 @@ are too small to tell the two apart still add up."""
 
 
 def after_round(
-    status: PolicyStatus, result: RoundResult, experiment: Experiment, overdue_at: float | None
+    status: PolicyStatus, result: Conclusion, experiment: Experiment, overdue_at: float | None
 ) -> PolicyStatus:
     """`status` has the round committed."""
     vitals, ratio = replace(status.vitals, overdue_at=overdue_at), status.drop_ratio
-    drawn = int(result.counts.get("pairs_drawn", 0))
-    if result.empty is False:
+    health, drawn = result.health, int(result.counts.get("pairs_drawn", 0))
+    if health.empty is False:
         vitals = replace(vitals, fault=None, wasted_rounds=0)
-    elif result.empty or result.probe:
-        wasted = vitals.wasted_rounds + bool(result.fault and not result.probe)
-        vitals = replace(vitals, fault=result.fault, wasted_rounds=wasted)
-        drawn = min(drawn, OUTAGE_PAIRS) if result.empty and status.empty_rounds == 1 else 0
-    ratio += weight_of(drawn) * ((1.0 if result.empty else result.flawed) - ratio)
-    sides = ([is_turned_down(pair.outcomes[side]) for pair in result.pairs] for side in range(2))
-    x, y = map(mean, sides)
+    elif health.empty or health.probe:
+        wasted = vitals.wasted_rounds + bool(health.fault and not health.probe)
+        vitals = replace(vitals, fault=health.fault, wasted_rounds=wasted)
+        drawn = min(drawn, OUTAGE_PAIRS) if health.empty and status.empty_rounds == 1 else 0
+    ratio += weight_of(drawn) * ((1.0 if health.empty else health.missing) - ratio)
+    x, y = (mean(is_turned_down(p.outcomes[side]) for p in result.bets.pairs) for side in range(2))
     vitals = replace(
         vitals,
         turned_down=vitals.turned_down + weight_of(drawn) * (y - x - vitals.turned_down),
-        unfunded_rounds=vitals.unfunded_rounds + 1 if result.idle == "budget_spent" else 0,
+        unfunded_rounds=vitals.unfunded_rounds + 1 if health.idle == "budget_spent" else 0,
         counted=None if vitals.counted is None else vitals.counted + drawn,
     )
-    if result.first_losses:
-        both = zip(vitals.first_losses, result.first_losses, strict=True)
+    if health.first_losses:
+        both = zip(vitals.first_losses, health.first_losses, strict=True)
         shares = tuple(faded(old, vitals.attempts, new, drawn) for old, new in both)
         vitals = replace(vitals, first_losses=shares, attempts=vitals.attempts + drawn)
     status = replace(status, vitals=vitals, drop_ratio=ratio)

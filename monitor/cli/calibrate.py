@@ -40,8 +40,9 @@ def calibrate(
     """Propose epsilon from a harmless change."""
     import asyncio
 
+    from monitor.audit.bets import tolerances
     from monitor.audit.calibrate import collect_scores
-    from monitor.audit.experiment import load_experiment
+    from monitor.audit.keys import load_to_ask
     from monitor.audit.replay import read_scores
     from monitor.betting import calibration
     from monitor.betting.witness import complete
@@ -51,12 +52,11 @@ def calibrate(
             raise InputError(
                 "--scorer, --bins and --direction are for files; set them in the policy"
             )
-        experiment = load_experiment(source)
-        experiment.require_secrets()
+        experiment = load_to_ask(source)
         policy = experiment.policy
         with progress("pairs", pairs) as advance:
             scores = asyncio.run(collect_scores(experiment, pairs, seed, advance))
-        given = experiment.tolerances()
+        given = tolerances(experiment)
         method, alpha = method or policy.method, (alpha or policy.alpha) / len(given)
     else:
         file = pairfile.pair_file(source, column, encoding, decimal)

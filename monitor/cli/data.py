@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from monitor.cli.common import DEFAULT_STATE, Json, PolicyName, State, emit, progress, say
-from monitor.domain.errors import InputError, suggest
+from monitor.domain.errors import InputError
 from monitor.domain.status import timestamp
 
 
@@ -31,6 +31,7 @@ def export(
 ) -> None:
     """Write a policy's pairs, in a form that `replay` reads."""
     from monitor.datasets.export import pair_row, write_csv, write_json_lines
+    from monitor.incident.evidence import behavior_of
     from monitor.store import views
     from monitor.store.database import Database
 
@@ -39,12 +40,10 @@ def export(
         database = stack.enter_context(closing(Database(state, create=False)))
         connection = stack.enter_context(database.read())
         chosen = views.epoch(connection, name, epoch)
-        known = [b.name for b in chosen.behaviors]
-        if behavior and behavior not in known:
-            raise InputError(f"{name} has no behavior {behavior!r}; {suggest(behavior, known)}")
+        behavior_of(name, chosen, behavior)
         # A pair that only `failed` has seen was kept from the other behaviors' bets.
         aside = {b.name for b in chosen.behaviors if b.scorer == "failed"}
-        others = set(known) - aside
+        others = {b.name for b in chosen.behaviors} - aside
         found = (
             {"position": row.position, "time": timestamp(row.at), **pair_row(row.pair, behavior)}
             for row in views.all_pairs(connection, name, chosen.number)

@@ -15,9 +15,9 @@ from rich.console import Console
 
 from monitor.audit.experiment import load_experiment
 from monitor.cli.common import say, show_examples
+from monitor.cli.demo_servers import DemoServers
 from monitor.daemon.server import listen, serving, url_of
 from monitor.daemon.service import Daemon, Options
-from monitor.daemon.stage import Stage
 from monitor.domain.errors import WorkError
 from monitor.store import epochs
 from monitor.store.database import Database
@@ -28,22 +28,22 @@ BAR = 12
 
 
 async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[str, Any]:
-    stage = Stage(model, swap)
+    servers = DemoServers(model, swap)
     say(f"Loading {model} and {swap}. The first run downloads them.", console=console)
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(stage.aclose)
+        stack.push_async_callback(servers.aclose)
         with console.status("loading"):
-            await stage.load()
+            await servers.load()
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shiftwatch-")))
-        stage_socket, socket = (stack.enter_context(listen("127.0.0.1:0")) for _ in range(2))
-        await stack.enter_async_context(serving(stage.app, stage_socket))
+        model_socket, socket = (stack.enter_context(listen("127.0.0.1:0")) for _ in range(2))
+        await stack.enter_async_context(serving(servers.app, model_socket))
         path = folder / "demo.yaml"
-        path.write_text(yaml.safe_dump(stage.policy(url_of(stage_socket))))
+        path.write_text(yaml.safe_dump(servers.policy(url_of(model_socket))))
         database = stack.enter_context(closing(Database(folder)))
         await stack.enter_async_context(
             Daemon(database, Options()).running([load_experiment(path)], socket)
         )
-        stack.push_async_callback(stage.aclose)  # first, so that no request outlives the rest
+        stack.push_async_callback(servers.aclose)  # first, so that no request outlives the rest
         client = await stack.enter_async_context(
             httpx.AsyncClient(base_url=url_of(socket), trust_env=False, timeout=60)
         )
@@ -51,16 +51,19 @@ async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[s
 
         say("\n1. Both endpoints serve the same model. Wealth should stay flat.", "bold", console)
         before = await _follow(client, console, 0, lambda p: p["pairs"] >= QUIET_PAIRS)
-        stage.serving["canary"] = swap
+        servers.serving["canary"] = swap
         say(f"\n2. The candidate now serves {swap}, at the same URL and name.", "bold", console)
         after = await _follow(
-            client, console, before["pairs"], lambda p: p["pairs"] >= MAX_PAIRS or _paged(p, stage)
+            client,
+            console,
+            before["pairs"],
+            lambda p: p["pairs"] >= MAX_PAIRS or _paged(p, servers),
         )
-        if stage.alerts:
+        if servers.alerts:
             say("\n3. The webhook received an alert.", "bold", console)
-            say(stage.alerts[0]["summary"], "bold red", console)
-            show_examples(stage.alerts[0]["examples"], console)
-            say(f"\nPlots and examples: {stage.alerts[0]['url']}", console=console)
+            say(servers.alerts[0]["summary"], "bold red", console)
+            show_examples(servers.alerts[0]["examples"], console)
+            say(f"\nPlots and examples: {servers.alerts[0]['url']}", console=console)
             say("Next: `shiftwatch init` writes a policy for your own models.", console=console)
         else:
             say(f"\nNo shift was found in {after['pairs']} pairs.", console=console)
@@ -72,16 +75,16 @@ async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[s
             asyncio.get_running_loop().add_signal_handler(signal.SIGINT, done.set)
             await done.wait()
         return {
-            "shifted": bool(stage.alerts),
+            "shifted": bool(servers.alerts),
             "quiet_before_swap": before["state"] == "watching",
             "swapped_at": before["pairs"],
             "pairs": after["pairs"],
-            "alerts": list(stage.alerts),
+            "alerts": list(servers.alerts),
         }
 
 
-def _paged(policy: dict[str, Any], stage: Stage) -> bool:
-    return policy["state"] == "shift" and bool(stage.alerts)
+def _paged(policy: dict[str, Any], servers: DemoServers) -> bool:
+    return policy["state"] == "shift" and bool(servers.alerts)
 
 
 async def _follow(

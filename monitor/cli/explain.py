@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from monitor.audit.experiment import Experiment
     from monitor.config.endpoint import Generation, LiveSpec
 
-STORED_PAIRS = 2000
 _MARKS = {
     "same": ("{}", ""),
     "removed": ("[-{}-]", "bold red"),
@@ -77,7 +76,7 @@ def explain(
     """Find the words in a prompt that set off a shift, or one model's reply."""
     import asyncio
 
-    from monitor.audit.experiment import load_experiment
+    from monitor.audit.keys import load_to_ask
     from monitor.diagnosis.explain import Settings, explain_reply, explain_shift, scores
     from monitor.diagnosis.explain.infill import DEFAULT_INFILLER, ModelInfiller
     from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
@@ -92,8 +91,7 @@ def explain(
             "--behavior explains a shift, while --score, --side, --judge and --nli are for one "
             "model's reply; use one or the other"
         )
-    experiment = load_experiment(policy)
-    experiment.require_secrets()
+    experiment = load_to_ask(policy)
     side = side or "candidate"
     _check_sides(experiment, behavior, side)
     prompts = _prompts(experiment, behavior, prompt, expected or [], state)
@@ -196,29 +194,27 @@ def _prompts(
 
 
 def _differing_most(experiment: "Experiment", behavior: str, state: str) -> list[Prompt]:
+    from monitor.incident.evidence import behavior_of, evidence_of
     from monitor.store import views
     from monitor.store.database import Database
 
     try:
         with closing(Database(state, create=False)) as database, database.read() as connection:
             epoch = views.status(connection, experiment.name).epoch
-            rows = views.latest_pairs(connection, experiment.name, epoch.number, STORED_PAIRS)
+            found = behavior_of(experiment.name, epoch, behavior)
+            pairs = evidence_of(connection, experiment.name, epoch, found)
     except InputError as error:
         raise InputError(f"{error}, or give --prompt") from None
-    rows = [row for row in rows if behavior in row.pair.scores]
-    for status in epoch.behaviors:
-        if status.name == behavior and status.evidence.onset:
-            rows = rows[-max(status.evidence.pairs - status.evidence.onset, 1) :]
     gaps = defaultdict(list)
-    for row in rows:
-        x, y = row.pair.scores[behavior]
+    for pair in pairs:
+        x, y = pair.scores[behavior]
         if x is not None and y is not None:
-            gaps[row.pair.prompt.key].append(y / 2 - x / 2)
+            gaps[pair.prompt.key].append(y / 2 - x / 2)
     if not gaps:
         raise InputError(
             f"the state holds no scored pairs of {behavior}; run the policy first, or give --prompt"
         )
-    prompts = {row.pair.prompt.key: row.pair.prompt for row in rows}
+    prompts = {pair.prompt.key: pair.prompt for pair in pairs}
     # The extra pair in the divisor puts a gap seen often before one seen once.
     ranked = sorted(gaps, key=lambda key: -abs(mean([*gaps[key], 0.0])))
     return [prompts[key] for key in ranked]

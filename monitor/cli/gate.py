@@ -32,18 +32,18 @@ def gate(
     import asyncio
     import tempfile
 
-    from monitor.audit.experiment import load_experiment
     from monitor.audit.gate import run_gate
+    from monitor.audit.keys import load_to_ask
+    from monitor.audit.sources import source_of
     from monitor.store.database import Database
 
     if (min_pairs or 0) > max_pairs:
         raise InputError("--min-pairs is above --max-pairs, so nothing could pass; lower it")
     if markdown and not markdown.parent.is_dir():
         raise InputError(f"{markdown}: there is no folder {markdown.parent}; create it")
-    experiment = load_experiment(policy)
-    experiment.require_secrets()
+    experiment = load_to_ask(policy)
     with ExitStack() as stack:
-        banked = experiment.bank_source is not None
+        banked = source_of(experiment).bank is not None
         folder = state if banked else stack.enter_context(tempfile.TemporaryDirectory())
         database = stack.enter_context(closing(Database(folder)))
         advance = stack.enter_context(progress("pairs", max_pairs))

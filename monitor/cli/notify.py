@@ -23,10 +23,11 @@ def test_alert(
     import asyncio
 
     from monitor.alerts.base import DeliveryError, Notifier, open_client
+    from monitor.audit import receivers
     from monitor.audit.experiment import load_experiment
 
     experiment = load_experiment(policy)
-    notifiers = experiment.notifiers()
+    notifiers = receivers.notifiers(experiment)
     if not notifiers:
         raise experiment.document.error(("alerts",), "has no route; add one")
     name = experiment.name

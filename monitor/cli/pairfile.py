@@ -8,9 +8,11 @@ import typer
 
 from monitor.cli.common import assignments
 from monitor.domain.errors import InputError
+from monitor.domain.evidence import Direction
 
 if TYPE_CHECKING:
     from monitor.datasets.pairs import PairFile
+    from monitor.incident.report import Report
     from monitor.scorers.base import Scorer
 
 ScorerName = Annotated[
@@ -76,3 +78,31 @@ def build_scorer(name: str | None, options: Sequence[str] | None) -> "Scorer | N
             for place, problem in problems(error, values)
         ]
         raise InputError("\n".join(lines)) from None
+
+
+def file_report(
+    file: "PairFile",
+    name: str | None,
+    options: Sequence[str] | None,
+    epsilon: float,
+    direction: Direction,
+    shuffle: bool,
+    flags: str,
+) -> "Report":
+    """Without a scorer's name, texts are scored by `text`."""
+    from monitor.incident.files import replayed_report
+
+    if name is None and not _holds_numbers(file):
+        name = "text"
+    scorer = build_scorer(name, options)
+    return replayed_report(file, name, scorer, epsilon, direction, shuffle, flags)
+
+
+def _holds_numbers(file: "PairFile") -> bool:
+    """Replies can be numbers too, so a file's first few rows decide."""
+    try:
+        return all(True for _ in zip(range(20), file.scores(), strict=False))
+    except InputError as error:
+        if "not a finite number" in str(error):
+            return False
+        raise

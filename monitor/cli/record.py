@@ -27,15 +27,16 @@ def record(
     import asyncio
 
     from monitor.audit import recording
-    from monitor.audit.experiment import load_experiment
+    from monitor.audit.keys import load_to_ask
+    from monitor.audit.sources import source_of
+    from monitor.audit.sources.recorded import baseline_source
     from monitor.store.database import Database
 
-    experiment = load_experiment(policy)
-    experiment.require_secrets()
+    experiment = load_to_ask(policy)
     side = side or next(iter(experiment.live))
     if side not in experiment.live:
         raise InputError(f"{policy}: the reference is not a live endpoint; use --side candidate")
-    source = experiment.baseline_source()
+    source = baseline_source(experiment)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(
             recording.record(database, experiment, side, source, pairs, advance, replace=replace)
@@ -46,5 +47,5 @@ def record(
         emit({"recorded": pairs, "side": side, "remaining": size, "days": days})
         return
     say(f"Recorded {pairs:,} replies of the {side}. The baseline holds {size:,}: {days:.2g} days.")
-    if experiment.bank_source != source:
+    if source_of(experiment).bank != source:
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")

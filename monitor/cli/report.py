@@ -14,7 +14,7 @@ from monitor.domain.evidence import Direction
 
 if TYPE_CHECKING:
     from monitor.config.policy import Diagnosis
-    from monitor.daemon.report import Report
+    from monitor.incident.report import Report
     from monitor.store.database import Database
 
 
@@ -47,7 +47,7 @@ def report(
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift."""
     from monitor.config.policy import Diagnosis
-    from monitor.daemon.report import stored_report
+    from monitor.incident.report import stored_report
     from monitor.store.database import Database
 
     path, is_file = Path(source), pairfile.is_pair_file(source)
@@ -57,11 +57,11 @@ def report(
     if (known or explain) and (is_file or not policy):
         raise InputError("--known and --explain ask a policy's endpoints; give NAME and --policy")
     if is_file:
-        from monitor.cli.report_file import file_report
-
         file = pairfile.pair_file(path, column, encoding, decimal)
         flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
-        found = file_report(file, scorer, option, epsilon, direction, shuffle, shlex.join(flags))
+        found = pairfile.file_report(
+            file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
+        )
     else:
         with closing(Database(state, create=False)) as database:
             if policy and (known or explain):
@@ -82,13 +82,12 @@ def _diagnose(
 ) -> None:
     import asyncio
 
-    from monitor.audit.experiment import load_experiment
-    from monitor.daemon import followup
-    from monitor.daemon.report import incident_epoch
+    from monitor.audit.keys import load_to_ask
     from monitor.diagnosis.sampling import Purse
+    from monitor.incident import diagnoses
+    from monitor.incident.evidence import incident_epoch
 
-    experiment = load_experiment(policy)
-    experiment.require_secrets()
+    experiment = load_to_ask(policy)
     if experiment.name != name:
         raise InputError(f"{policy}: is the policy {experiment.name!r}; pass the one for {name!r}")
     if not experiment.policy.privacy.text_in_store:
@@ -99,9 +98,9 @@ def _diagnose(
         epoch = incident_epoch(connection, name, number)
     budget = budget or wanted.budget
     with progress("calls", budget) as advance:
-        purse = Purse(budget, followup.journal(database, name), advance)
+        purse = Purse(budget, diagnoses.journal(database, name), advance)
         with purse.spending():
-            result = asyncio.run(followup.diagnose(database, experiment, epoch, wanted, purse))
+            result = asyncio.run(diagnoses.diagnose(database, experiment, epoch, wanted, purse))
             if result["problems"]:
                 purse.journal = None  # it stays, for the next try
 

@@ -105,10 +105,8 @@ def slices(
                 slice_corpus(cut, models, kept, embedder, numbers, generations, progress)
             )
     elif pairfile.is_pair_file(sources[0]):
-        from monitor.cli.report_file import file_report
-
         file = pairfile.pair_file(Path(sources[0]), column, encoding, None)
-        case = file_report(file, scorer, option, 0.0, "any", True, "").cases[0]
+        case = pairfile.file_report(file, scorer, option, 0.0, "any", True, "").cases[0]
         result = on_prompts(case.pairs, case.behavior.name)
     else:
         result = _stored(sources[0], state, epoch, behavior, on_prompts)
@@ -128,9 +126,9 @@ def _stored(
     run: Callable[[Sequence["Pair"], str], Result],
 ) -> Result:
     from monitor.config.load import load_policy
-    from monitor.daemon.followup import slice_incident
-    from monitor.daemon.report import incident_epoch
     from monitor.diagnosis.likelihood.sources import is_yaml
+    from monitor.incident.diagnoses import slice_incident
+    from monitor.incident.evidence import incident_epoch
     from monitor.store import incidents
     from monitor.store.database import Database
 

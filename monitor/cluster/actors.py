@@ -7,18 +7,20 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from monitor.audit import play
+from monitor.audit import bets, collecting, executor, grading
 from monitor.audit.asking import Sides, open_sides
+from monitor.audit.cache_guard import CacheGuard
 from monitor.audit.experiment import Experiment
 from monitor.audit.planning import Plan
-from monitor.audit.replays import ReplayGuard
+from monitor.audit.sampler import Drawn
 from monitor.config import fields
 from monitor.domain.errors import WorkError
 from monitor.domain.text import one_line
 from monitor.endpoints import limits
+from monitor.store.conclusion import Bets
 
 THREADS = 4096
-Guards = tuple[ReplayGuard, ...]
+Guards = tuple[CacheGuard, ...]
 
 
 class Limiter:
@@ -82,25 +84,26 @@ class Worker:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
             limits.defer_to(self._rates)
 
-    async def prepare(self, brief: Brief, *, asks: bool, weighs: bool) -> None:
+    async def prepare(self, brief: Brief, *, asks: bool, scores: bool) -> None:
         held = await self._hold(brief)
-        await play.prepare(held.experiment, held.sides if asks else None, weighs=weighs)
-        if weighs:
+        await executor.prepare(held.experiment, held.sides if asks else None, scores=scores)
+        if scores:
             # Fails ahead of any paid call if the device is not there.
-            await asyncio.to_thread(held.experiment.new_test, 0)
+            await asyncio.to_thread(bets.new_test, held.experiment, 0)
 
     async def ask(
-        self, brief: Brief, plan: Plan, draft: play.Draft, guards: Guards
-    ) -> tuple[play.Draft, Guards]:
+        self, brief: Brief, plan: Plan, drawn: Drawn, guards: Guards
+    ) -> tuple[collecting.Asked, Guards]:
         held = await self._hold(brief)
         held.sides.guards = guards
         await held.sides.prepare()
-        await play.ask(held.experiment, held.sides, plan, draft, held.stop)
-        return draft, guards
+        return await collecting.ask(held.experiment, held.sides, plan, drawn, held.stop), guards
 
-    async def weigh(self, brief: Brief, plan: Plan, draft: play.Draft) -> play.Draft:
-        await play.weigh((await self._hold(brief)).experiment, plan, draft)
-        return draft
+    async def score(self, brief: Brief, plan: Plan, asked: collecting.Asked) -> grading.Graded:
+        return await grading.score((await self._hold(brief)).experiment, plan, asked)
+
+    async def bet(self, brief: Brief, plan: Plan, graded: grading.Graded) -> Bets:
+        return await bets.bet((await self._hold(brief)).experiment, plan, graded)
 
     async def halt(self, key: str) -> None:
         if held := self._held.get(key):

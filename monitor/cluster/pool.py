@@ -12,6 +12,7 @@ import ray
 import structlog
 
 from monitor.audit.experiment import Experiment
+from monitor.audit.keys import remotes
 from monitor.cluster.actors import Limiter, Rates, Worker
 from monitor.domain.errors import WorkError
 from monitor.domain.text import one_line
@@ -64,7 +65,7 @@ class Pool:
     def set_rates(self, experiments: Sequence[Experiment]) -> None:
         """An account goes at the lowest rate that any policy names for it."""
         self.rates.clear()
-        for spec in (spec for own in experiments for spec in own.remotes().values()):
+        for spec in (spec for own in experiments for spec in remotes(own).values()):
             if rate := spec.requests_per_minute:
                 name = spec.account_name()
                 self.rates[name] = min(rate, self.rates.get(name, rate))

@@ -3,6 +3,7 @@
 Scalars follow YAML 1.2, so `1e-3` is a number and `no` is a word. Duplicate keys are errors.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,6 @@ from typing import Any
 import yaml
 
 from monitor.domain.errors import InputError
-from monitor.domain.text import sniff_encoding
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -69,7 +69,7 @@ def _read_text(path: Path) -> str:
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: is over the 1 MiB limit; move prompts to a file of their own")
     try:
-        return raw.decode(sniff_encoding(raw))
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: is not UTF-8; save the file as UTF-8") from None

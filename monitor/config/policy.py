@@ -12,16 +12,17 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from monitor.config.cron import cron_times, cron_trigger
 from monitor.config.endpoint import (
     AnthropicSpec,
-    BankSpec,
     Device,
     Generation,
     LiveSpec,
+    ModelSpec,
     ReferenceSpec,
 )
 from monitor.config.fields import Count, Duration, KeyProblem, LocalPath, Name, Number, Spec
 from monitor.config.routes import RouteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
+from monitor.domain.probes import SIDES, Side
 from monitor.domain.status import Severity
 
 _SLACK_SECONDS = 5.0
@@ -229,13 +230,19 @@ class Policy(Spec):
 
     @model_validator(mode="after")
     def _bank_has_text(self) -> Self:
-        if isinstance(self.reference, BankSpec) and not self.privacy.text_in_store:
+        if "reference" not in self.live and not self.privacy.text_in_store:
             problem = "this reference is made of stored replies; remove this, or use a live one"
             raise KeyProblem(problem, "privacy", "text_in_store")
         if self.diagnosis and not self.privacy.text_in_store:
             problem = "a diagnosis stores replies; remove this, or `diagnosis`"
             raise KeyProblem(problem, "privacy", "text_in_store")
         return self
+
+    @property
+    def live(self) -> dict[Side, LiveSpec]:
+        """The sides that can be asked."""
+        sides = zip(SIDES, (self.reference, self.candidate), strict=True)
+        return {side: spec for side, spec in sides if isinstance(spec, ModelSpec)}
 
     def patience(self, now: float) -> float:
         """Seconds within which another round must end, or else the policy is not being tested.

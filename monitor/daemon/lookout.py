@@ -11,8 +11,8 @@ import time
 from dataclasses import dataclass, field, replace
 
 from monitor.audit import conditions
+from monitor.audit.committing import record_lapse
 from monitor.audit.experiment import Experiment
-from monitor.audit.round import record_lapse
 from monitor.daemon.dispatch import Dispatcher
 from monitor.domain.alerts import Alert
 from monitor.domain.status import PolicyStatus
@@ -59,14 +59,14 @@ class Lookout:
             lapse.rounds += 1
         return lapse is not None
 
-    def unrecorded(self, name: str) -> int:
-        return lapse.rounds if (lapse := self._lapses.get(name)) else 0
+    def unrecorded(self) -> dict[str, int]:
+        return {name: lapse.rounds for name, lapse in self._lapses.copy().items()}
 
     def shown(self, status: PolicyStatus) -> PolicyStatus:
         """A stored status, with what the store does not know yet."""
         if not (lapse := self._lapses.get(status.name)):
             return status
-        firing = status.firing | {"no_data"} if lapse.told else status.firing
+        firing = status.firing | {lapse.told.kind} if lapse.told else status.firing
         empty = status.empty_rounds + lapse.rounds
         return replace(status, empty_rounds=empty, last_error=lapse.cause, firing=firing)
 

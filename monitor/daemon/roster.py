@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from monitor.alerts.base import Notifier
 from monitor.audit import receivers
 from monitor.audit.experiment import Experiment
-from monitor.audit.round import registration
+from monitor.audit.registration import registration
 from monitor.domain.alerts import Alert
 from monitor.store import epochs, fleet, outbox, views
 from monitor.store.database import Database
@@ -39,7 +39,7 @@ def enrol(
 ) -> Enrolment:
     """Register the `changed` policies, and retire all that are not among `every`: also those that
     were removed while no daemon ran."""
-    notifiers = {experiment.name: experiment.notifiers() for experiment in changed}
+    notifiers = {experiment.name: receivers.notifiers(experiment) for experiment in changed}
     prepared = list(map(registration, changed))
     policies, now = {experiment.name: experiment.policy for experiment in every}, time.time()
     with database.write() as connection:

@@ -3,7 +3,7 @@
 import json
 import time
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -14,13 +14,11 @@ from starlette.routing import Route
 from monitor.config.fields import parse_pause
 from monitor.daemon.access import Access
 from monitor.daemon.site import Site, number_in
+from monitor.daemon.view import DaemonView
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.status import PolicyStatus
 from monitor.store import epochs, outbox, views
 from monitor.store.database import StoreError
-
-if TYPE_CHECKING:
-    from monitor.daemon.service import Daemon
 
 
 class JSONResponse(Response):
@@ -33,7 +31,7 @@ class JSONResponse(Response):
 
 
 class Api:
-    def __init__(self, daemon: "Daemon", access: Access) -> None:
+    def __init__(self, daemon: DaemonView, access: Access) -> None:
         self._daemon = daemon
         self._database = daemon.database
         self._access = access
@@ -56,10 +54,10 @@ class Api:
         ]
 
     def metrics(self, _: Request) -> Response:
-        return Response(self._daemon.scrape.page(), media_type="text/plain; version=0.0.4")
+        return Response(self._daemon.metrics(), media_type="text/plain; version=0.0.4")
 
     async def healthy(self, _: Request) -> Response:
-        if down := self._daemon.chores.down():
+        if down := self._daemon.process().tasks_down:
             return PlainTextResponse(f"background tasks are failing: {', '.join(down)}\n", 503)
         return PlainTextResponse("ok\n")
 
@@ -131,7 +129,7 @@ class Api:
             return self._daemon.status(connection, name)
 
 
-def build_app(daemon: "Daemon", access: Access) -> Starlette:
+def build_app(daemon: DaemonView, access: Access) -> Starlette:
     return Starlette(
         routes=Api(daemon, access).routes(),
         exception_handlers={HTTPException: _error, StoreError: _error, InputError: _error},

@@ -14,8 +14,8 @@ from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
 from monitor.audit.asking import Sides
+from monitor.audit.executor import Executor
 from monitor.audit.experiment import Experiment
-from monitor.audit.play import Player
 from monitor.audit.round import run_round
 from monitor.config.cron import cron_trigger
 from monitor.daemon.admission import Admission
@@ -23,19 +23,19 @@ from monitor.daemon.chores import Chores
 from monitor.daemon.lookout import Lookout
 from monitor.daemon.pacing import Pace
 from monitor.domain.errors import ShiftwatchError, explain
+from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database, StoreError
-from monitor.store.rounds import RoundResult
 
 STOP_GRACE = 5.0
 
 log = structlog.get_logger(__name__)
 
 
-Opener = Callable[[Experiment], AbstractAsyncContextManager[Sides | Player]]
+Opener = Callable[[Experiment], AbstractAsyncContextManager[Sides | Executor]]
 
 
 @dataclass(frozen=True)
-class Shared:
+class Surroundings:
     """What all runners have in common. `missed` counts skipped rounds by policy."""
 
     database: Database
@@ -51,13 +51,13 @@ class Shared:
 class Runner:
     """The scheduler only says that a round is due. One task runs them, so none overlap."""
 
-    def __init__(self, experiment: Experiment, shared: Shared, pace: Pace) -> None:
+    def __init__(self, experiment: Experiment, shared: Surroundings, pace: Pace) -> None:
         self.experiment = experiment
         self._shared, self._pace = shared, pace
         self._started = time.monotonic()
         self._due = asyncio.Event()
         self._stop = asyncio.Event()
-        self._playing = False
+        self._running = False
         asyncio.get_running_loop().call_later(pace.first, self._due.set)
         self._job = shared.scheduler.add_job(
             self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
@@ -85,7 +85,7 @@ class Runner:
             self._job.remove()
         self._stop.set()
         self._due.set()
-        if self._playing:
+        if self._running:
             await asyncio.wait([self._task], timeout=STOP_GRACE)
         tasks = [self._task, *self._diagnoses]
         for task in tasks:
@@ -100,9 +100,9 @@ class Runner:
     def _come_due(self) -> None:
         if self._due.is_set() and not self._stop.is_set():
             self._shared.missed[self.experiment.name] += 1
-            why = "the last one still runs" if self._playing else "the daemon is behind"
+            why = "the last one still runs" if self._running else "the daemon is behind"
             log.warning(f"round skipped: {why}", policy=self.experiment.name)
-            if not self._playing:
+            if not self._running:
                 self._shared.admission.skipped()
         self._due.set()
 
@@ -117,11 +117,11 @@ class Runner:
             self._lapse(error)
             raise
 
-    async def _round(self, sides: Sides | Player) -> None:
+    async def _round(self, sides: Sides | Executor) -> None:
         shared, name, started = self._shared, self.experiment.name, time.monotonic()
         if self._stop.is_set() or shared.lookout.holds_back(name):
             return
-        self._playing = True
+        self._running = True
         try:
             result = await run_round(
                 shared.database, self.experiment, sides, self._stop, scheduled=True
@@ -132,7 +132,7 @@ class Runner:
             self._lapse(error)
             return
         finally:
-            self._playing = False
+            self._running = False
         if result is None:
             log.info("round discarded: its epoch has ended, or another daemon did it", policy=name)
         else:
@@ -145,18 +145,19 @@ class Runner:
             cause = f"the store cannot be used: {cause}"
         self._shared.lookout.note(self.experiment, cause)
 
-    def _report(self, result: RoundResult, seconds: float) -> None:
-        (log.warning if result.empty else log.info if result.empty is False else log.debug)(
+    def _report(self, result: Conclusion, seconds: float) -> None:
+        health, bets = result.health, result.bets
+        (log.warning if health.empty else log.info if health.empty is False else log.debug)(
             "round",
             policy=result.policy,
             epoch=result.epoch,
             round=result.number,
-            pairs=len(result.pairs),
+            pairs=len(bets.pairs),
             seconds=round(seconds, 2),
-            log_wealth={name: round(e.log_wealth, 2) for name, e in result.evidence.items()},
-            **({"idle": result.idle} if result.idle else {}),
-            **({"probe": True} if result.probe else {}),
-            **({"error": result.error} if result.error else {}),
+            log_wealth={name: round(e.log_wealth, 2) for name, e in bets.evidence.items()},
+            **({"idle": health.idle} if health.idle else {}),
+            **({"probe": True} if health.probe else {}),
+            **({"error": health.error} if health.error else {}),
         )
         for alert in result.alerts:
             log.warning(
@@ -171,9 +172,9 @@ class Runner:
         if result.alerts or result.recovered:
             self._shared.on_commit()
         if self.experiment.policy.diagnosis and any(a.kind == "shift" for a in result.alerts):
-            from monitor.daemon.followup import follow_up
+            from monitor.incident.diagnoses import diagnose_alert
 
             # A task of its own: neither the alert nor the next round waits for it.
-            task = asyncio.create_task(follow_up(self._shared.database, self.experiment))
+            task = asyncio.create_task(diagnose_alert(self._shared.database, self.experiment))
             self._diagnoses.add(task)
             task.add_done_callback(self._diagnoses.discard)

@@ -18,16 +18,19 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 import structlog
 
+from monitor.audit.bets import new_test
 from monitor.audit.experiment import Experiment, load_experiments
+from monitor.audit.keys import require_secrets
 from monitor.daemon.access import Access, is_loopback
 from monitor.daemon.chores import Chores
-from monitor.daemon.duty import MAX_ROUNDS, Duty
+from monitor.daemon.leader import MAX_ROUNDS, Leader
 from monitor.daemon.reload import Snapshot, read_settled, snapshot, watched_files
 from monitor.daemon.routes import build_app
 from monitor.daemon.scrape import Scrape
 from monitor.daemon.server import serving, url_of
 from monitor.domain.errors import explain
 from monitor.domain.status import PolicyStatus
+from monitor.metrics.collector import Process
 from monitor.store import views
 from monitor.store.database import Database, StoreError
 
@@ -64,18 +67,18 @@ class Options:
 def load_runnable(options: Options) -> list[Experiment]:
     experiments = load_experiments(options.paths)
     for experiment in experiments:
-        experiment.require_secrets(routes=True)
+        require_secrets(experiment, routes=True)
         if experiment.policy.device == "cuda" and not options.ray_workers:
-            experiment.new_test(0)  # fails now, and not after a round has been paid for
+            new_test(experiment, 0)  # fails now, and not after a round has been paid for
     return [replace(experiment, fleet_alpha=options.fleet_alpha) for experiment in experiments]
 
 
 class Daemon:
-    """Serves HTTP from the store at all times, and has a `duty` while it leads."""
+    """Serves HTTP from the store at all times, and runs rounds only while it is the `leader`."""
 
     def __init__(self, database: Database, options: Options) -> None:
         self.database = database
-        self.duty: Duty | None = None
+        self.leader: Leader | None = None
         self.ready = False
         self.reload_error: str | None = None
         self.missed: Counter[str] = Counter()
@@ -95,12 +98,31 @@ class Daemon:
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
         """As stored, and with what only this daemon knows."""
-        found, duty = views.statuses(connection, names), self.duty
-        return list(map(duty.lookout.shown, found)) if duty else found
+        found, leader = views.statuses(connection, names), self.leader
+        return list(map(leader.lookout.shown, found)) if leader else found
 
     def status(self, connection: sa.Connection, name: str) -> PolicyStatus:
-        found, duty = views.status(connection, name), self.duty
-        return duty.lookout.shown(found) if duty else found
+        found, leader = views.status(connection, name), self.leader
+        return leader.lookout.shown(found) if leader else found
+
+    def process(self) -> Process:
+        leader = self.leader
+        return Process(
+            reloaded=self.reload_error is None,
+            leads=leader is not None,
+            store_errors=self.database.errors,
+            missed={name: self.missed[name] for name in self.names} if leader else {},
+            workers=sum(seat.up for seat in leader.pool.seats) if leader and leader.pool else None,
+            waiting=leader.admission.waiting if leader else 0,
+            running=leader.admission.running if leader else 0,
+            behind=bool(leader and leader.admission.behind),
+            task_failures=dict(self.chores.failures),
+            tasks_down=self.chores.down(),
+            lapses=leader.lookout.unrecorded() if leader else {},
+        )
+
+    def metrics(self) -> bytes:
+        return self.scrape.page()
 
     @asynccontextmanager
     async def running(
@@ -154,8 +176,8 @@ class Daemon:
             async with self._changing:
                 if not self.ready:
                     return "the daemon is not ready"
-                if self.duty:
-                    await self.duty.apply(experiments)
+                if self.leader:
+                    await self.leader.apply(experiments)
                 self._experiments, self.reload_error = experiments, None
             log.info("reloaded", policies=len(experiments))
         except Exception as error:
@@ -169,16 +191,16 @@ class Daemon:
         async with self._changing:
             options = self._options
             parts = self.missed, options.ray_workers, self.chores, options.max_rounds
-            self.duty = self.duty or Duty(self.database, self._base_url, *parts)
-            await self.duty.apply(self._experiments)
+            self.leader = self.leader or Leader(self.database, self._base_url, *parts)
+            await self.leader.apply(self._experiments)
 
     async def _resign(self, *chores: asyncio.Task[None]) -> None:
         async with self._changing:
             for chore in chores:
                 chore.cancel()
-            if duty := self.duty:
-                self.duty = None
-                await duty.stop()
+            if leader := self.leader:
+                self.leader = None
+                await leader.stop()
 
     async def _holds_lock(self) -> bool:
         if self._leadership is None:
@@ -192,7 +214,7 @@ class Daemon:
 
     async def _contend(self) -> None:
         """Lead whenever the lock is ours. It is renewed also while a change of role takes time."""
-        leads = self.duty is not None
+        leads = self.leader is not None
 
         async def follow(current: bool) -> None:
             while True:

@@ -1,25 +1,18 @@
 """The status pages: what each one reads from the store."""
 
-from typing import TYPE_CHECKING
-
-import numpy as np
-import sqlalchemy as sa
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from monitor.audit import finding
+from monitor.audit.figures import describe
 from monitor.daemon.access import Access
-from monitor.domain.probes import Pair
-from monitor.domain.status import BehaviorStatus, Epoch, PolicyStatus
+from monitor.daemon.view import DaemonView
+from monitor.domain.status import Epoch, PolicyStatus
+from monitor.incident.evidence import case_of, evidence_of
 from monitor.pages.html import HEADERS, render
-from monitor.store import incidents, outbox, views
+from monitor.store import outbox, views
 
-if TYPE_CHECKING:
-    from monitor.daemon.service import Daemon
-
-SHOWN_PAIRS = 1000
 _URGENCY = {"shift": 0, "no_data": 1, "watching": 2}
 
 
@@ -31,7 +24,7 @@ def number_in(request: Request, name: str, default: int) -> int:
 
 
 class Site:
-    def __init__(self, daemon: "Daemon", access: Access) -> None:
+    def __init__(self, daemon: DaemonView, access: Access) -> None:
         self._daemon = daemon
         self._database = daemon.database
         self._access = access
@@ -73,7 +66,7 @@ class Site:
             epochs = views.all_epochs(connection, name)
             epoch = _chosen(request, epochs)
             behaviors = [
-                (behavior, finding.describe(behavior, _pairs(connection, name, epoch, behavior)))
+                (behavior, describe(behavior, evidence_of(connection, name, epoch, behavior)))
                 for behavior in sorted(epoch.behaviors, key=lambda b: not b.evidence.shifted)
             ]
             alerts = outbox.recent(connection, name, epoch=epoch.number)
@@ -89,7 +82,7 @@ class Site:
         return HTMLResponse(page, headers=HEADERS)
 
     def report(self, request: Request) -> Response:
-        from monitor.daemon.report import stored_report
+        from monitor.incident.report import stored_report
 
         self._access.require_text(request)
         name, epoch = self.name(request), number_in(request, "epoch", 0)
@@ -98,26 +91,15 @@ class Site:
         return HTMLResponse(report.to_html(report.to_json()), headers=HEADERS)
 
     def plot(self, request: Request) -> Response:
-        from monitor.pages import plots
-
         name, wanted = self.name(request), request.path_params["behavior"]
         with self._database.read() as connection:
             epoch = _chosen(request, views.all_epochs(connection, name))
             behavior = next((b for b in epoch.behaviors if b.name == wanted), None)
             if behavior is None:
                 raise HTTPException(404, "no such behavior")
-            history = views.history(connection, name, epoch.number)
-            pairs = _pairs(connection, name, epoch, behavior)
-        scores = np.array([pair.scores[wanted] for pair in pairs], dtype=float).reshape(-1, 2)
-        scores = scores.round(1) if behavior.vector else scores
+            case = case_of(connection, name, epoch, behavior, "")
         label = "witness value" if behavior.vector else wanted
-        image = plots.evidence_svg(
-            [point["seen"][wanted] for point in history],
-            [point["log_wealth"][wanted] for point in history],
-            behavior.evidence,
-            scores,
-            f"{label}, over {len(scores):,} {behavior.unit}",
-        )
+        image = case.plot(f"{label}, over {len(case.pairs):,} {behavior.unit}")
         return Response(image, media_type="image/svg+xml", headers=HEADERS)
 
 
@@ -126,13 +108,3 @@ def _chosen(request: Request, epochs: list[Epoch]) -> Epoch:
     if not 1 <= number <= len(epochs):
         raise HTTPException(404, "no such epoch")
     return epochs[number - 1]
-
-
-def _pairs(
-    connection: sa.Connection, name: str, epoch: Epoch, behavior: BehaviorStatus
-) -> list[Pair]:
-    if epoch.ended_at:
-        _, rows = incidents.pairs(connection, name, epoch, behavior)
-    else:
-        rows = finding.since_onset(connection, name, epoch, behavior, limit=SHOWN_PAIRS)
-    return [row.pair for row in rows]

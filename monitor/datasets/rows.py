@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.text import one_line, sniff_encoding
+from monitor.domain.text import one_line
 
 MAX_ROW_CHARS = 8 << 20
 MAX_JSON_BYTES = 64 << 20
@@ -150,10 +150,10 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     number = 0
     try:
         with path.open("rb") as raw:
-            head = raw.read(256)
+            head = raw.read(4)
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
             raise InputError(f"{path}: is a workbook or archive; save it as CSV or JSON Lines")
-        encoding = encoding or sniff_encoding(head)
+        encoding = encoding or json.detect_encoding(head)
         with path.open(encoding=encoding, errors="surrogateescape") as file:
             while line := file.readline(MAX_ROW_CHARS + 1):
                 number += 1
@@ -162,7 +162,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
                         f"{path}:{number}: is over the limit of {MAX_ROW_CHARS:,} characters; "
                         "put one row on each line"
                     )
-                if _UNDECODED.search(line):
+                if _UNDECODED.search(line) or (number == 1 and line.count("\0") > 1):
                     raise UnicodeError
                 yield line.lstrip("\ufeff")
     except UnicodeError:

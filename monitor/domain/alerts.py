@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from monitor.domain.status import Severity, timestamp
+from monitor.domain.status import AlertKind, Severity, timestamp
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Alert:
     """One incident. Its firing and its resolved message share the `id`."""
 
     id: str
-    kind: str
+    kind: AlertKind
     policy: str
     epoch: int
     behavior: str | None

@@ -24,6 +24,10 @@ class WorkError(ShiftwatchError):
     """The input was fine, but the work could not be done."""
 
 
+class WorkerLost(WorkError):
+    """A worker went away in mid-round. Its calls may have been paid for."""
+
+
 def explain(error: BaseException, what: str) -> ShiftwatchError:
     """Any error as one of ours. One that nobody expected says where it was raised."""
     while isinstance(error, BaseExceptionGroup):

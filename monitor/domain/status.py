@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from monitor.domain.evidence import Evidence
 
@@ -14,10 +14,15 @@ Severity = Literal["page", "ticket"]
 Verdict = Literal["pass", "shift", "undecided"]
 Idle = Literal["paused", "budget_spent", "warming_up", "baseline_empty", "removed"]
 """Why a round had no pairs to ask for."""
-CONDITIONS = ("no_data", "drop_rate", "baseline_low", "budget_spent")
+AlertKind = Literal[
+    "shift", "no_data", "drop_rate", "baseline_low", "budget_spent", "behind", "test"
+]
+CONDITIONS: tuple[AlertKind, ...] = ("no_data", "drop_rate", "baseline_low", "budget_spent")
 """The kinds of alert that are about the watching itself."""
 RECENT_PAIRS = 200
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+Recent = Mapping[str, Mapping[str, list[float]]]
+"""By behavior and side, the mean of recent scores and then their `QUANTILES`."""
 LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "60.0", "+Inf")
 PRIVATE = "@"
 """No policy's name has this. A name with it is a gate's, and is not listed."""
@@ -169,6 +174,13 @@ class Fault:
     behavior: str | None = None
 
 
+class Setback(NamedTuple):
+    """Why a round could not use what it asked for, and what the next one must probe."""
+
+    error: str
+    fault: Fault | None
+
+
 @dataclass(frozen=True)
 class Vitals:
     """How the watching itself is going.
@@ -213,7 +225,6 @@ class PolicyStatus:
         limits: The schedule's `round_seconds` and `daily_pairs`; the budget's `calls` and `tokens`.
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
-        recent: By behavior and side, the mean of recent scores and then their `QUANTILES`.
         firing: The kinds of alert that are firing.
     """
 
@@ -230,8 +241,8 @@ class PolicyStatus:
     banked: int | None = None
     paused_until: float | None = None
     drop_ratio: float = 0.0
-    recent: Mapping[str, Mapping[str, list[float]]] = field(default_factory=dict)
-    firing: frozenset[str] = frozenset()
+    recent: Recent = field(default_factory=dict)
+    firing: frozenset[AlertKind] = frozenset()
     vitals: Vitals = Vitals()
 
     def without_text(self) -> "PolicyStatus":

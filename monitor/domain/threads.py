@@ -4,11 +4,13 @@ import asyncio
 import ctypes
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
+
+from monitor.domain.errors import WorkError, explain
 
 T = TypeVar("T")
 
@@ -106,3 +108,14 @@ async def _while_computing(task: asyncio.Task[Any]) -> None:
         await asyncio.wait([task], timeout=_STEP_SECONDS)
         if time.process_time() - used < _IDLE_SHARE * _STEP_SECONDS:
             return
+
+
+async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
+    """Raises only our own errors, which name `what` failed or took too long."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await work
+    except Exception as error:
+        if limit.expired():
+            raise WorkError(f"{what} did not end within {seconds:g} s") from None
+        raise explain(error, what) from None

@@ -1,20 +1,25 @@
 """From a spec to its endpoint."""
 
-from monitor.config.endpoint import AnthropicSpec, Generation, HttpSpec, LiveSpec, TransformersSpec
+from collections.abc import Callable
+from typing import Any
+
+from monitor.config.endpoint import Generation, LiveSpec
 from monitor.domain.probes import Endpoint
 from monitor.endpoints.anthropic import AnthropicEndpoint
 from monitor.endpoints.local import LocalEndpoint
 from monitor.endpoints.openai import OpenAIEndpoint
 from monitor.endpoints.template import TemplateEndpoint
 
+ENDPOINTS: dict[str, Callable[[Any, Generation], Endpoint]] = {
+    "anthropic": AnthropicEndpoint,
+    "azure": OpenAIEndpoint,
+    "http": TemplateEndpoint,
+    "openai": OpenAIEndpoint,
+    "transformers": LocalEndpoint,
+}
+"""By the spec's `api`."""
+
 
 def open_endpoint(spec: LiveSpec, generation: Generation | None = None) -> Endpoint:
     """`generation` is the policy's, which the endpoint's own overrides."""
-    generation = (generation or Generation()).under(spec.generation)
-    if isinstance(spec, TransformersSpec):
-        return LocalEndpoint(spec, generation)
-    if isinstance(spec, AnthropicSpec):
-        return AnthropicEndpoint(spec, generation)
-    if isinstance(spec, HttpSpec):
-        return TemplateEndpoint(spec, generation)
-    return OpenAIEndpoint(spec, generation)
+    return ENDPOINTS[spec.api](spec, (generation or Generation()).under(spec.generation))

@@ -99,7 +99,7 @@ class PolicyCollector(Collector):
 
 @dataclass(frozen=True)
 class Process:
-    """What a daemon knows that the store does not. `missed` is by policy."""
+    """What a daemon knows that the store does not. `missed` and `lapses` count rounds by policy."""
 
     reloaded: bool
     leads: bool
@@ -111,6 +111,7 @@ class Process:
     behind: bool = False
     task_failures: Mapping[str, int] = field(default_factory=dict)
     tasks_down: Sequence[str] = ()
+    lapses: Mapping[str, int] = field(default_factory=dict)
 
 
 class DaemonCollector(Collector):

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert, Delivery
 from monitor.domain.probes import digest
-from monitor.domain.status import CONDITIONS, PolicyStatus, Severity
+from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus, Severity
 from monitor.store.schema import alerts, deliveries, policies
 
 
@@ -21,7 +21,7 @@ def fire(connection: sa.Connection, alert: Alert) -> None:
 
 
 def resolve(
-    connection: sa.Connection, policy: str, reason: str, now: float, kind: str | None = None
+    connection: sa.Connection, policy: str, reason: str, now: float, kind: AlertKind | None = None
 ) -> list[Alert]:
     """Resolve a policy's firing alerts, and tell the routes that were told they fired."""
     resolved = [
@@ -41,7 +41,7 @@ def resolve(
 def set_conditions(
     connection: sa.Connection,
     status: PolicyStatus,
-    holding: Mapping[str, str],
+    holding: Mapping[AlertKind, str],
     severity: Severity,
     now: float,
 ) -> list[Alert]:

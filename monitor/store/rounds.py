@@ -2,88 +2,34 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict
 
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.domain.alerts import Alert
-from monitor.domain.evidence import Evidence
 from monitor.domain.numbers import mean
-from monitor.domain.probes import SIDES, Pair, outcome_to_json
+from monitor.domain.probes import SIDES, outcome_to_json
 from monitor.domain.status import (
     QUANTILES,
     RECENT_PAIRS,
-    BehaviorStatus,
-    Fault,
-    Idle,
     PolicyStatus,
+    Recent,
     Spend,
 )
 from monitor.domain.text import printable
 from monitor.store import bank, epochs, outbox, retention, schema, views
+from monitor.store.conclusion import Conclusion
 from monitor.store.schema import policies, prompts, test_states
 
 MAX_FINISHES = 32
-
-
-@dataclass(frozen=True)
-class RoundResult:
-    """What one round adds.
-
-    Attributes:
-        pairs: The pairs that were bet on, in the order drawn.
-        state: The test's new state, or None if no pair reached it.
-        empty: The test got nothing of use; None if nothing was asked for it.
-        probe: The round only tried whether a fault is mended.
-        fault: What to probe, if the round was empty.
-        lost: By behavior, the scores that were bet on at their worst case.
-        first_losses: Each side's share of first attempts that were lost, if both made any.
-        deposits: For the bank's `source`: new references, and those that were not used after all.
-        tainted_since: References banked from this time on may be the changed model's.
-        evidence_from: The first position of the pairs that retention must spare.
-        flawed: Of the pairs drawn, the share that lacked a reply or a score.
-        spend: The correction to what was reserved.
-        recovered: Every behavior that fired is within its tolerance again, so the epoch ends.
-        counts: Additions to the policy's totals.
-    """
-
-    policy: str
-    epoch: int
-    number: int
-    finished_at: float
-    pairs: Sequence[Pair] = ()
-    evidence: Mapping[str, Evidence] = field(default_factory=dict)
-    state: bytes | None = None
-    alerts: Sequence[Alert] = ()
-    empty: bool | None = True
-    idle: Idle | None = None
-    source: str | None = None
-    deposits: Sequence[bank.Entry] = ()
-    tainted_since: float | None = None
-    evidence_from: int | None = None
-    flawed: float = 0.0
-    spend: Spend = field(default_factory=Spend)
-    recovered: bool = False
-    error: str | None = None
-    counts: Mapping[str, float] = field(default_factory=dict)
-    probe: bool = False
-    fault: Fault | None = None
-    lost: Mapping[str, int] = field(default_factory=dict)
-    first_losses: tuple[float, float] | None = None
-
-    def advance(self, behavior: BehaviorStatus) -> BehaviorStatus:
-        evidence = self.evidence.get(behavior.name, behavior.evidence)
-        return behavior.after(evidence, self.lost.get(behavior.name, 0))
 
 
 def test_state(connection: sa.Connection, policy: str) -> bytes | None:
     return connection.scalar(sa.select(test_states.c.state).where(test_states.c.policy == policy))
 
 
-def commit(connection: sa.Connection, result: RoundResult) -> bool:
+def commit(connection: sa.Connection, result: Conclusion) -> bool:
     """False, with nothing written, if the round is committed already, its epoch has ended, or its
     policy was removed."""
     status = views.status(connection, result.policy)
@@ -95,29 +41,16 @@ def commit(connection: sa.Connection, result: RoundResult) -> bool:
     _advance_epoch(connection, result, status)
     add_totals(connection, result.policy, result.counts)
     add_spend(connection, result.policy, result.spend)
-    if result.source:
-        bank.deposit(connection, result.source, result.deposits)
-    if result.tainted_since is not None:
-        bank.discard(connection, bank.past_source(result.policy), result.tainted_since)
-    empty_rounds = 0 if result.empty is False else status.empty_rounds + bool(result.empty)
-    health: dict[str, Any] = {
-        "empty_rounds": empty_rounds,
-        "idle": result.idle,
-        "banked": bank.remaining(connection, result.source) if result.source else None,
-        "last_round_at": result.finished_at,
-    }
-    if result.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
-        health["last_error"] = result.error and printable(result.error)
-    if result.pairs:
-        health["recent"] = _recent_scores(connection, result)
-    if (status.paused_until or 0) > result.finished_at:
-        health["idle"] = "paused"  # it was paused during this round
-    connection.execute(policies.update().where(policies.c.name == result.policy), health)
+    if source := result.bank.source:
+        bank.deposit(connection, source, result.bank.deposits)
+        if result.bank.discard_since is not None:
+            bank.discard(connection, source, result.bank.discard_since)
+    _update_policy(connection, result, status)
     if result.evidence_from is not None:
         retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
-    if result.state is not None:
+    if (state := result.bets.state) is not None:
         connection.execute(test_states.delete().where(test_states.c.policy == result.policy))
-        connection.execute(test_states.insert(), {"policy": result.policy, "state": result.state})
+        connection.execute(test_states.insert(), {"policy": result.policy, "state": state})
     for alert in result.alerts:
         outbox.fire(connection, alert)
     if result.recovered:
@@ -151,7 +84,24 @@ def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
     connection.execute(policies.update().where(mine), {"spend": asdict(new)})
 
 
-def _recent_scores(connection: sa.Connection, result: RoundResult) -> dict[str, Any]:
+def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
+    health, source = result.health, result.bank.source
+    empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
+    paused = (status.paused_until or 0) > result.finished_at  # perhaps during this round
+    row: dict[str, object] = {
+        "empty_rounds": empty_rounds,
+        "idle": "paused" if paused else health.idle,
+        "banked": bank.remaining(connection, source) if source else None,
+        "last_round_at": result.finished_at,
+    }
+    if health.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
+        row["last_error"] = health.error and printable(health.error)
+    if result.bets.pairs:
+        row["recent"] = _recent_scores(connection, result)
+    connection.execute(policies.update().where(policies.c.name == result.policy), row)
+
+
+def _recent_scores(connection: sa.Connection, result: Conclusion) -> Recent:
     pairs = schema.pairs
     query = sa.select(sa.cast(pairs.c.scores, sa.Text).label("text")).where(
         pairs.c.policy == result.policy, pairs.c.epoch == result.epoch
@@ -173,9 +123,9 @@ def _recent_scores(connection: sa.Connection, result: RoundResult) -> dict[str, 
     return summaries
 
 
-def _advance_epoch(connection: sa.Connection, result: RoundResult, status: PolicyStatus) -> None:
-    total = status.epoch.pairs + len(result.pairs)
-    behaviors = list(map(result.advance, status.epoch.behaviors))
+def _advance_epoch(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
+    total = status.epoch.pairs + len(result.bets.pairs)
+    behaviors = list(map(result.bets.advance, status.epoch.behaviors))
     connection.execute(
         schema.epochs.update().where(epochs.key(result.policy, result.epoch)),
         {"rounds": result.number, "pairs": total, "behaviors": list(map(asdict, behaviors))},
@@ -192,10 +142,10 @@ def _advance_epoch(connection: sa.Connection, result: RoundResult, status: Polic
     connection.execute(schema.rounds.insert(), row)
 
 
-def _insert_pairs(connection: sa.Connection, result: RoundResult, before: int) -> None:
-    if not result.pairs:
+def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) -> None:
+    if not result.bets.pairs:
         return
-    used = {pair.prompt.key: pair.prompt for pair in result.pairs}
+    used = {pair.prompt.key: pair.prompt for pair in result.bets.pairs}
     stored = sa.select(prompts.c.key).where(
         prompts.c.policy == result.policy, prompts.c.key.in_(used)
     )
@@ -216,6 +166,6 @@ def _insert_pairs(connection: sa.Connection, result: RoundResult, before: int) -
             "reference": outcome_to_json(pair.reference),
             "candidate": outcome_to_json(pair.candidate),
         }
-        for position, pair in enumerate(result.pairs, before + 1)
+        for position, pair in enumerate(result.bets.pairs, before + 1)
     ]
     connection.execute(schema.pairs.insert(), rows)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import sqlalchemy as sa
 
@@ -24,6 +24,16 @@ class StoredPair:
     round: int
     at: float
     pair: Pair
+
+
+class Point(TypedDict):
+    """The state after a round. `seen` and `log_wealth` are by behavior."""
+
+    round: int
+    finished_at: float
+    pairs: int
+    seen: dict[str, int]
+    log_wealth: dict[str, float]
 
 
 _CELL, _ROW = "\x1f", "\x1e"  # stored text has its control characters escaped
@@ -121,14 +131,14 @@ def history_stride(rounds_so_far: int) -> int:
     return 1 << (rounds_so_far // 500).bit_length()
 
 
-def history(connection: sa.Connection, policy: str, epoch: int) -> list[dict[str, Any]]:
+def history(connection: sa.Connection, policy: str, epoch: int) -> list[Point]:
     """Log wealth after evenly spaced rounds, the last one, and those that led to an alert."""
     mine = (rounds.c.policy == policy) & (rounds.c.epoch == epoch)
     last = connection.scalar(sa.select(sa.func.max(rounds.c.round)).where(mine)) or 0
     shown = (rounds.c.round % history_stride(last) == 0) | (rounds.c.round == last)
-    columns = (rounds.c[name] for name in ("round", "finished_at", "pairs", "seen", "log_wealth"))
+    columns = (rounds.c[name] for name in Point.__annotations__)
     query = sa.select(*columns).where(mine, shown | rounds.c.evidence).order_by(rounds.c.round)
-    return [dict(row) for row in connection.execute(query).mappings()]
+    return [cast(Point, dict(row)) for row in connection.execute(query).mappings()]
 
 
 def latest_pairs(

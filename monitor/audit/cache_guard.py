@@ -9,7 +9,7 @@ _HASH = 8
 _REPLAYED = Failure("dropped", "cached", "a reply with this id came before; turn the cache off")
 
 
-class ReplayGuard:
+class CacheGuard:
     """A reply that comes again, with the same id, is not fresh evidence.
 
     Some servers give every reply one id. An id that turns up for two prompts, or with two texts,

@@ -7,30 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 import yaml
 
-from monitor.audit import finding
+from monitor.audit.figures import describe, summarize
 from monitor.audit.privacy import WITHHELD
 from monitor.diagnosis import contrast
 from monitor.domain.probes import SIDES, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.incident.evidence import Case, case_of, fired_first, incident_epoch
 from monitor.pages.html import render
-from monitor.store import incidents, views
-
-
-@dataclass(frozen=True)
-class Case:
-    """One behavior's part of a report. `pairs` are those since the onset."""
-
-    behavior: BehaviorStatus
-    pairs: Sequence[Pair]
-    seen: Sequence[int]
-    log_wealth: Sequence[float]
-    commands: str
-    before: Sequence[Pair] = ()
-    began_at: float | None = None
+from monitor.store import incidents
 
 
 @dataclass(frozen=True)
@@ -76,39 +63,15 @@ class Report:
         )
 
 
-def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
-    """Unless a number is given: the latest with a shift, or else the current one."""
-    epoch = views.epoch(connection, policy, number)
-    shifted = [past for past in views.all_epochs(connection, policy) if past.shifted]
-    return shifted[-1] if number is None and shifted else epoch
-
-
-def fired_first(epoch: Epoch) -> list[BehaviorStatus]:
-    """The behaviors that fired, in that order; or all of them if none did."""
-    fired = [behavior for behavior in epoch.behaviors if behavior.evidence.shifted]
-    fired.sort(key=lambda b: (b.evidence.detected_at or 0) / b.evidence.pairs)
-    return fired or list(epoch.behaviors)
-
-
 def stored_report(connection: sa.Connection, policy: str, number: int | None = None) -> Report:
     epoch = incident_epoch(connection, policy, number)
     settings = incidents.settings(connection, policy, epoch.number)
     if settings.get("seed") is None:
         settings["seed"] = epoch.seed
-    history, cases = views.history(connection, policy, epoch.number), []
-    for behavior in fired_first(epoch):
-        before, since = incidents.pairs(connection, policy, epoch, behavior)
-        cases.append(
-            Case(
-                behavior,
-                [row.pair for row in since],
-                [point["seen"][behavior.name] for point in history],
-                [point["log_wealth"][behavior.name] for point in history],
-                _commands(policy, epoch, behavior, settings),
-                [row.pair for row in before],
-                since[0].at if since and behavior.evidence.shifted else None,
-            )
-        )
+    cases = [
+        case_of(connection, policy, epoch, b, _commands(policy, epoch, b, settings))
+        for b in fired_first(epoch)
+    ]
     return Report(
         policy, cases, settings, epoch, incidents.diagnosis(connection, policy, epoch.number) or {}
     )
@@ -143,13 +106,13 @@ def _has_text(pair: Pair) -> bool:
 
 def _describe(case: Case) -> dict[str, Any]:
     behavior = case.behavior
-    figures = finding.describe(behavior, case.pairs, examples=4)
+    figures = describe(behavior, case.pairs, examples=4)
     if not all(map(_has_text, case.pairs)):
         figures["examples"] = []
     return {
         **behavior.to_json(),
         **figures,
-        "summary": finding.summarize(behavior, figures) if behavior.evidence.shifted else None,
+        "summary": summarize(behavior, figures) if behavior.evidence.shifted else None,
         "began_at": case.began_at,
         "tags": list(map(asdict, contrast.tags(case.pairs, behavior.name))),
         "commands": case.commands,
@@ -178,13 +141,6 @@ def _versions(case: Case) -> list[dict[str, Any]]:
 
 
 def _plot(case: Case) -> str:
-    from monitor.pages import plots
-
-    behavior = case.behavior
-    scores = np.array([pair.scores[behavior.name] for pair in case.pairs], dtype=float)
-    label = "witness value: how much like the candidate" if behavior.vector else behavior.name
-    scores = scores.round(1) if behavior.vector else scores
-    svg = plots.evidence_svg(
-        case.seen, case.log_wealth, behavior.evidence, scores.reshape(-1, 2), label
-    )
+    label = case.behavior.name
+    svg = case.plot("witness value: how much like the candidate" if case.behavior.vector else label)
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

@@ -17,7 +17,7 @@ GENERATION = Generation(max_tokens=12, temperature=0.3, system="Be brief.")
 PAIRS = 8
 
 
-class Stage:
+class DemoServers:
     """`serving` maps the names that clients ask for to the models that really answer."""
 
     def __init__(self, original: str, swapped: str) -> None:

@@ -14,13 +14,14 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import Experiment
+from monitor.audit.fingerprint import same_as
 from monitor.daemon import roster
 from monitor.daemon.admission import Admission
 from monitor.daemon.chores import Chores
 from monitor.daemon.dispatch import Dispatcher
 from monitor.daemon.lookout import Lookout
 from monitor.daemon.pacing import spread
-from monitor.daemon.runner import Opener, Runner, Shared
+from monitor.daemon.runner import Opener, Runner, Surroundings
 from monitor.store import retention
 from monitor.store.database import Database, StoreError
 
@@ -35,7 +36,7 @@ MAX_ROUNDS = 512
 log = structlog.get_logger(__name__)
 
 
-class Duty:
+class Leader:
     """With `workers`, rounds run on Ray, on at most that many of a kind."""
 
     def __init__(
@@ -57,13 +58,13 @@ class Duty:
         self.pool: Pool | None = None
         opener: Opener = open_sides
         if workers:
-            from monitor.cluster import player, pool
+            from monitor.cluster import executor, pool
 
             self.pool = pool.Pool(workers)
-            opener = partial(player.open_player, self.pool)
+            opener = partial(executor.open_executor, self.pool)
         chores = chores or Chores()
         parts = self._dispatcher.wake, missed, self.admission, self.lookout, chores
-        self._shared = Shared(database, self._scheduler, opener, *parts)
+        self._shared = Surroundings(database, self._scheduler, opener, *parts)
         self._scheduler.start()
         self._delivering = chores.start("deliveries", self._dispatcher.run)
         self._chores = [
@@ -82,7 +83,7 @@ class Duty:
         """
         running = {name: runner.experiment for name, runner in self._runners.items()}
         changed = [
-            e for e in experiments if e.name not in running or not e.same_as(running[e.name])
+            e for e in experiments if e.name not in running or not same_as(e, running[e.name])
         ]
         gone = running.keys() - {experiment.name for experiment in experiments}
         if self._applied and not (changed or gone):

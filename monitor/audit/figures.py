@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
-
-import sqlalchemy as sa
+from typing import NotRequired, TypedDict
 
 from monitor.domain.alerts import Alert
 from monitor.domain.numbers import finite, mean, scaled_gaps
-from monitor.domain.probes import Outcome, Pair, Reply, digest
+from monitor.domain.probes import Outcome, Pair, Reply, Score, digest
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch
 from monitor.domain.text import shorten
-from monitor.store.views import StoredPair, latest_pairs
+from monitor.store.views import StoredPair
 
 EXAMPLES = 3
 EXAMPLE_CHARS = 600
@@ -20,22 +18,23 @@ MAX_PAIRS = 500
 _NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared")
 
 
-def since_onset(
-    connection: sa.Connection,
-    policy: str,
-    epoch: Epoch,
-    behavior: BehaviorStatus,
-    fresh: Sequence[StoredPair] = (),
-    limit: int = 5000,
-) -> list[StoredPair]:
-    """The behavior's pairs since its shift began, out of the newest `limit` stored and `fresh`."""
-    evidence = behavior.evidence
-    wanted = evidence.pairs - (evidence.onset or 0)
-    # A behavior with tags, or one that counts rounds, has a score in only some of the pairs.
-    spread = (epoch.pairs + len(fresh)) / max(evidence.pairs, 1)
-    count = min(limit, wanted if spread == 1 else int(2 * wanted * spread))
-    rows = [*latest_pairs(connection, policy, epoch.number, count), *fresh]
-    return [row for row in rows if behavior.name in row.pair.scores][-max(wanted, 1) :]
+class Example(TypedDict):
+    prompt: str
+    reference: str
+    candidate: str
+    reference_score: Score
+    candidate_score: Score
+
+
+class Figures(TypedDict):
+    """The means and their change are there if any pair was compared."""
+
+    moved: str
+    mean_reference: NotRequired[float]
+    mean_candidate: NotRequired[float]
+    change: NotRequired[float]
+    pairs_compared: int
+    examples: list[Example]
 
 
 def shift_alert(
@@ -59,9 +58,7 @@ def shift_alert(
     )
 
 
-def describe(
-    behavior: BehaviorStatus, pairs: Sequence[Pair], examples: int = EXAMPLES
-) -> dict[str, Any]:
+def describe(behavior: BehaviorStatus, pairs: Sequence[Pair], examples: int = EXAMPLES) -> Figures:
     """Both sides' means, which way the candidate moved, and the pairs that differ most."""
     scored = _scored(behavior, pairs)
     if not scored:
@@ -103,7 +100,7 @@ def _way(scored: Sequence[tuple[float, float, Pair]]) -> int:
     return 1 if sum(gaps) > 0 else -1
 
 
-def summarize(behavior: BehaviorStatus, figures: dict[str, Any]) -> str:
+def summarize(behavior: BehaviorStatus, figures: Figures) -> str:
     moved = {"up": "went up", "down": "went down", "changed": "changed"}[figures["moved"]]
     text = f"{behavior.name} {moved}"
     if "change" in figures and not behavior.vector:
@@ -127,7 +124,7 @@ def reply_text(outcome: Outcome) -> str:
     return " ".join([outcome.text, *calls]).strip() or f"[empty: {outcome.finish}]"
 
 
-def _example(pair: Pair, behavior: BehaviorStatus) -> dict[str, Any]:
+def _example(pair: Pair, behavior: BehaviorStatus) -> Example:
     def shown(outcome: Outcome) -> str:
         retried = (
             behavior.scorer == "failed" and isinstance(outcome, Reply) and outcome.retried_losses

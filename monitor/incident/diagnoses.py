@@ -9,14 +9,14 @@ from typing import Any
 
 import structlog
 
-from monitor.audit import finding
 from monitor.audit.experiment import Experiment
+from monitor.audit.figures import most_different
 from monitor.config.policy import Diagnosis
-from monitor.daemon.report import fired_first
 from monitor.diagnosis.sampling import Purse, open_sampler
-from monitor.domain.errors import InputError, ShiftwatchError, WorkError, suggest
+from monitor.domain.errors import ShiftwatchError, WorkError
 from monitor.domain.probes import Pair, Prompt
 from monitor.domain.status import Epoch, Spend
+from monitor.incident.evidence import behavior_of, evidence_of, fired_first
 from monitor.store import incidents, rounds, views
 from monitor.store.database import Database
 
@@ -52,7 +52,7 @@ async def diagnose(
     return result
 
 
-async def follow_up(database: Database, experiment: Experiment) -> None:
+async def diagnose_alert(database: Database, experiment: Experiment) -> None:
     """After an alert has been committed: the policy's own diagnosis, at most once an epoch."""
     name, wanted = experiment.name, experiment.policy.diagnosis
 
@@ -85,13 +85,10 @@ def slice_incident(
     run: Callable[[Sequence[Pair], str], dict[str, Any]],
 ) -> dict[str, Any]:
     """`run` on a behavior's pairs since its onset. Without a name, the first that fired."""
-    behaviors = {behavior.name: behavior for behavior in epoch.behaviors}
-    if name and name not in behaviors:
-        raise InputError(f"{policy} has no behavior {name!r}; {suggest(name, behaviors)}")
-    behavior = behaviors[name] if name else fired_first(epoch)[0]
+    behavior = behavior_of(policy, epoch, name)
     with database.read() as connection:
-        _, since = incidents.pairs(connection, policy, epoch, behavior)
-    return run([row.pair for row in since], behavior.name)
+        pairs = evidence_of(connection, policy, epoch, behavior)
+    return run(pairs, behavior.name)
 
 
 def _default_slices(pairs: Sequence[Pair], behavior: str) -> dict[str, Any]:
@@ -131,9 +128,8 @@ async def _explain(
 
     def differing() -> list[Prompt]:
         with database.read() as connection:
-            _, since = incidents.pairs(connection, experiment.name, epoch, behavior)
-        ranked = finding.most_different(behavior, [row.pair for row in since])
-        return [pair.prompt for pair in ranked[:PROMPTS]]
+            pairs = evidence_of(connection, experiment.name, epoch, behavior)
+        return [pair.prompt for pair in most_different(behavior, pairs)[:PROMPTS]]
 
     if not (prompts := await asyncio.to_thread(differing)):
         raise WorkError("no stored pair differs")

@@ -1,4 +1,4 @@
-"""One policy's rounds, played by workers."""
+"""One policy's rounds, run by workers."""
 
 import asyncio
 import secrets
@@ -10,27 +10,32 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
+from monitor.audit.cache_guard import CacheGuard
+from monitor.audit.collecting import Asked
 from monitor.audit.experiment import Experiment
+from monitor.audit.grading import Graded
+from monitor.audit.keys import remotes
 from monitor.audit.planning import Plan
-from monitor.audit.play import Draft, WorkerLost
-from monitor.audit.replays import ReplayGuard
+from monitor.audit.sampler import Drawn
 from monitor.cluster.actors import Brief, Guards
 from monitor.cluster.pool import PING_SECONDS, Pool, Seat, outcome
 from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
-from monitor.domain.errors import InputError, ShiftwatchError, WorkError
+from monitor.domain.errors import InputError, ShiftwatchError, WorkerLost, WorkError
 from monitor.domain.text import one_line
 from monitor.scorers import beside
 from monitor.scorers.neural import ModelScorer
+from monitor.store.conclusion import Bets
 
 PREPARE_TRIES = 4
 
 
-class RemotePlayer:
-    """One worker asks. The same or another, with a GPU if the policy can use one, weighs."""
+class RayExecutor:
+    """One worker asks. The same or another, with a GPU if the policy can use one, scores and
+    bets. Only the bet needs the test's state, which can be large."""
 
     def __init__(self, pool: Pool, experiment: Experiment) -> None:
-        self.guards: Guards = ReplayGuard(), ReplayGuard()
+        self.guards: Guards = CacheGuard(), CacheGuard()
         self.primed = False
         self._pool, self._experiment = pool, experiment
         self._key = secrets.token_hex(8)
@@ -38,27 +43,34 @@ class RemotePlayer:
         self._seats: list[Seat] = []
         specs, scorers = experiment.live.values(), experiment.scorers.values()
         self._gpu_asks = any(isinstance(s, TransformersSpec) and s.device != "cpu" for s in specs)
-        self._gpu_weighs = experiment.policy.device != "cpu" or any(
+        self._gpu_scores = experiment.policy.device != "cpu" or any(
             isinstance(scorer, ModelScorer) and scorer.device != "cpu" for scorer in scorers
         )
 
-    async def play(self, plan: Plan, draft: Draft, stop: asyncio.Event | None) -> Draft:
+    async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
         if not self._package:
             self._package = [await asyncio.to_thread(_publish, self._experiment)]
-        brief = self._brief()
-        asker, weigher = await self._prepare(brief, busy=bool(plan.fresh or plan.claimed))
+        brief = self._briefed = self._brief()
+        await self._prepare(brief, busy=bool(drawn.prompts))
+        asker, light = self._seats[0], replace(plan, state=None)
         halting = asyncio.create_task(self._pass_on(stop or asyncio.Event(), asker))
         try:
-            light = replace(plan, state=None)
-            draft, self.guards = await _call(asker, "ask", brief, light, draft, self.guards)
+            asked, self.guards = await _call(asker, "ask", brief, light, drawn, self.guards)
         finally:
             halting.cancel()
-        return await _call(weigher, "weigh", brief, plan, draft)
+        return asked
+
+    async def score(self, plan: Plan, asked: Asked) -> Graded:
+        light = replace(plan, state=None)
+        return await _call(self._seats[-1], "score", self._briefed, light, asked)
+
+    async def bet(self, plan: Plan, graded: Graded) -> Bets:
+        return await _call(self._seats[-1], "bet", self._briefed, plan, graded)
 
     def close(self) -> None:
         self._move([])
 
-    async def _prepare(self, brief: Brief, *, busy: bool) -> tuple[Seat, Seat]:
+    async def _prepare(self, brief: Brief, *, busy: bool) -> None:
         """Nothing is spent yet, so the plan outlasts the loss of a worker here."""
         for _ in range(PREPARE_TRIES):
             try:
@@ -68,16 +80,15 @@ class RemotePlayer:
                 await asyncio.sleep(PING_SECONDS)  # to learn which others went with it
         raise WorkError(problem)
 
-    async def _settle(self, brief: Brief, busy: bool) -> tuple[Seat, Seat]:
+    async def _settle(self, brief: Brief, busy: bool) -> None:
         held: Sequence[Seat | None] = self._seats or (None,)
-        asker = weigher = await self._pool.seat(held[0], gpu=self._gpu_asks)
-        if asker.gpu != self._gpu_weighs:
-            other = await self._pool.seat(held[-1], gpu=self._gpu_weighs)
-            weigher = other if other.gpu == self._gpu_weighs else asker
-        self._move(list(dict.fromkeys([asker, weigher])))
+        asker = bettor = await self._pool.seat(held[0], gpu=self._gpu_asks)
+        if asker.gpu != self._gpu_scores:
+            other = await self._pool.seat(held[-1], gpu=self._gpu_scores)
+            bettor = other if other.gpu == self._gpu_scores else asker
+        self._move(list(dict.fromkeys([asker, bettor])))
         for seat in self._seats if busy else ():
-            await _call(seat, "prepare", brief, asks=seat is asker, weighs=seat is weigher)
-        return asker, weigher
+            await _call(seat, "prepare", brief, asks=seat is asker, scores=seat is bettor)
 
     def _move(self, seats: list[Seat]) -> None:
         for seat in self._seats:
@@ -92,7 +103,7 @@ class RemotePlayer:
     def _brief(self) -> Brief:
         """Keys are read afresh, so that they can rotate, and so that workers need none."""
         rates, found = {}, {}
-        for spec in self._experiment.remotes().values():
+        for spec in remotes(self._experiment).values():
             rates[spec.account_name()] = self._pool.rates.get(spec.account_name())
             headers = [(variable, None) for variable in spec.headers_env.values()]
             for source in ((spec.api_key_env, spec.api_key_file), *headers):
@@ -109,12 +120,12 @@ class RemotePlayer:
 
 
 @asynccontextmanager
-async def open_player(pool: Pool, experiment: Experiment) -> AsyncIterator[RemotePlayer]:
-    player = RemotePlayer(pool, experiment)
+async def open_executor(pool: Pool, experiment: Experiment) -> AsyncIterator[RayExecutor]:
+    executor = RayExecutor(pool, experiment)
     try:
-        yield player
+        yield executor
     finally:
-        player.close()
+        executor.close()
 
 
 async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:

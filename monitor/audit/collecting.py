@@ -1,0 +1,78 @@
+"""A round's third stage: asking for its pairs."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.audit.asking import NOT_ASKED, Sides, admit, ask_pairs
+from monitor.audit.experiment import Experiment
+from monitor.audit.planning import Plan
+from monitor.audit.sampler import Drawn
+from monitor.audit.scoring import Calls
+from monitor.audit.sources import source_of
+from monitor.audit.tally import calls_by_side
+from monitor.domain.probes import SIDES, Failure, Pair, Reply
+from monitor.store.bank import Entry
+
+
+@dataclass(frozen=True)
+class Asked:
+    """
+    Attributes:
+        calls: For each side that was asked, every prompt and its outcome.
+        empty: They give the test nothing of use; None if nothing was asked for the test.
+        pairs: Every pair, in the order drawn.
+        admitted: Those to score. A probe's is only tried, and then forgotten.
+        attempted: Those that the scorer `failed` looks at, whatever becomes of them.
+        deposits: For the bank: new references, and those that were not used after all.
+    """
+
+    rng: np.random.Generator
+    calls: Mapping[str, Calls]
+    empty: bool | None
+    pairs: Sequence[Pair] = ()
+    admitted: Sequence[Pair] = ()
+    attempted: Sequence[Pair] = ()
+    deposits: Sequence[Entry] = ()
+
+
+async def ask(
+    experiment: Experiment, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
+) -> Asked:
+    rng, deadline = deepcopy(drawn.rng), experiment.policy.schedule.deadline
+    names = plan.probe.sides if plan.probe else tuple(experiment.live)
+    got = await ask_pairs(sides, drawn.prompts, rng, deadline, stop, names)
+    if stop and stop.is_set():  # pairs start in order, and those that never did are no failures
+        got = [pair for pair in got if pair.outcomes != (NOT_ASKED, NOT_ASKED)]
+        if not got:
+            return Asked(rng, {}, None, deposits=plan.claimed)
+    calls = {side: own for side, own in calls_by_side(sides, got).items() if side in names}
+    if plan.probe:
+        return _probed(rng, calls, got[0], whole_set=drawn.drawn_from is None)
+    pairs, attempted, fresh = source_of(experiment).pair_up(plan.claimed, got, time.time())
+    admitted = admit(pairs, first=not plan.status.epoch.pairs)
+    answered = any(not isinstance(pair.candidate, Failure) for pair in got)
+    # References that no test has seen go back, or an outage would use up a baseline.
+    sent = {index for index, pair in enumerate(got) if pair.candidate != NOT_ASKED}
+    used = sent if admitted or answered else set()
+    unused = [entry for index, entry in enumerate(plan.claimed) if index not in used]
+    empty: bool | None = not any(pair.informative for pair in pairs)
+    if plan.idle and plan.idle != "baseline_empty":  # no pair was due
+        empty = not answered if got else None
+    return Asked(rng, calls, empty, pairs, admitted, attempted, [*fresh, *unused])
+
+
+def _probed(
+    rng: np.random.Generator, calls: Mapping[str, Calls], pair: Pair, *, whole_set: bool
+) -> Asked:
+    """A side that was not asked is taken to be as well as the one that was."""
+    answered, attempted = pair.informative, [pair] if whole_set else []
+    if len(calls) == 1:
+        outcome = pair.outcomes[SIDES.index(next(iter(calls)))]
+        pair = Pair(pair.prompt, outcome, outcome)
+        answered, attempted = isinstance(outcome, Reply), []
+    return Asked(rng, calls, None if answered else True, [pair], [pair] * answered, attempted)

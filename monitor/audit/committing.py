@@ -1,0 +1,72 @@
+"""A round's last stage, and what else it needs of the store once it has been planned."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from monitor.audit import conditions, vitals
+from monitor.audit.concluding import Shifts
+from monitor.audit.experiment import Experiment
+from monitor.audit.planning import Plan
+from monitor.domain.alerts import Alert
+from monitor.domain.status import BehaviorStatus, PolicyStatus, without_detail
+from monitor.domain.text import printable
+from monitor.store import epochs, incidents, outbox, rounds, views
+from monitor.store.conclusion import Bets, Conclusion
+from monitor.store.database import Database
+
+
+def recall(
+    database: Database, plan: Plan, bets: Bets, fired: Sequence[BehaviorStatus], now: float
+) -> Shifts:
+    """The evidence for new alerts. It is thousands of pairs, so no other round reads it."""
+    name, epoch = plan.status.name, plan.status.epoch
+    fresh = [
+        views.StoredPair(position, epoch.rounds + 1, now, pair)
+        for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
+    ]
+    with database.read() as connection:
+        return {b: incidents.pairs(connection, name, epoch, b, fresh, None)[1] for b in fired}
+
+
+def commit(
+    database: Database, experiment: Experiment, conclusion: Conclusion, scheduled: bool
+) -> Conclusion | None:
+    """Health is judged within the transaction, since a pause or a lapse may have come meanwhile.
+    Its alerts are added to those of the conclusion."""
+    now = conclusion.finished_at
+    overdue_at = now + experiment.policy.patience(now) if scheduled else None
+    with database.write(experiment.name) as connection:
+        if not rounds.commit(connection, conclusion):
+            return None
+        status = views.status(connection, experiment.name)
+        status = vitals.after_round(status, conclusion, experiment, overdue_at)
+        raised = _update_health(connection, experiment, status, now)
+    return replace(conclusion, alerts=[*conclusion.alerts, *raised])
+
+
+def record_lapse(
+    database: Database, experiment: Experiment, count: int, cause: str, told: Alert | None
+) -> None:
+    """Note that `count` rounds came due and were not committed. `told` is an alert about that
+    which has gone out past the store."""
+    shown = cause if experiment.policy.privacy.open else without_detail(cause)
+    with database.write(experiment.name) as connection:
+        if told:
+            outbox.fire(connection, told)
+        status = views.status(connection, experiment.name)
+        if status.idle == "removed":
+            outbox.resolve(connection, status.name, epochs.REMOVED, time.time())
+        else:
+            status = vitals.after_lapse(status, experiment, count, printable(shown or ""))
+            _update_health(connection, experiment, status, time.time())
+
+
+def _update_health(
+    connection: sa.Connection, experiment: Experiment, status: PolicyStatus, now: float
+) -> list[Alert]:
+    rounds.save_vitals(connection, status)
+    found = conditions.evaluate(connection, experiment, status)
+    return outbox.set_conditions(connection, status, found, experiment.policy.health.severity, now)

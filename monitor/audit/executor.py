@@ -1,0 +1,56 @@
+"""Who runs the costly stages of a round. They never touch the store, and so run as well on another
+machine."""
+
+import asyncio
+import importlib
+from functools import partial
+from typing import Protocol
+
+from monitor.audit import bets, collecting, grading
+from monitor.audit.asking import Sides
+from monitor.audit.cache_guard import CacheGuard
+from monitor.audit.collecting import Asked
+from monitor.audit.experiment import Experiment
+from monitor.audit.grading import Graded
+from monitor.audit.planning import Plan
+from monitor.audit.sampler import Drawn
+from monitor.audit.scoring import load_scorers
+from monitor.domain.threads import within
+from monitor.store.conclusion import Bets
+
+LOAD_SECONDS = 900.0
+"""Loading may mean a download, so it gets this long even under a shorter deadline."""
+
+
+class Executor(Protocol):
+    """Any stage may raise WorkerLost. Another ShiftwatchError means that no call was made."""
+
+    guards: tuple[CacheGuard, ...]
+    primed: bool
+
+    async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked: ...
+
+    async def score(self, plan: Plan, asked: Asked) -> Graded: ...
+
+    async def bet(self, plan: Plan, graded: Graded) -> Bets: ...
+
+
+class LocalExecutor:
+    def __init__(self, experiment: Experiment, sides: Sides) -> None:
+        self._experiment, self._sides = experiment, sides
+        self.score, self.bet = partial(grading.score, experiment), partial(bets.bet, experiment)
+
+    async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
+        if drawn.prompts:
+            await prepare(self._experiment, self._sides, scores=True)
+        return await collecting.ask(self._experiment, self._sides, plan, drawn, stop)
+
+
+async def prepare(experiment: Experiment, sides: Sides | None, *, scores: bool) -> None:
+    """Slow set-up, ahead of any paid call and of the round's clock."""
+    work = [sides.prepare()] if sides else []
+    if scores:
+        import_torch = partial(importlib.import_module, "monitor.betting.policy_test")
+        work.append(load_scorers(experiment.scorers, first=import_torch))
+    seconds = max(experiment.policy.schedule.deadline, LOAD_SECONDS)
+    await within(seconds, "loading the models and scorers", asyncio.gather(*work))

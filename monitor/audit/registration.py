@@ -1,0 +1,69 @@
+"""Making the store ready for a policy's rounds, with settings that hold nothing secret."""
+
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+from monitor.audit import receivers
+from monitor.audit.bets import fresh_behaviors
+from monitor.audit.experiment import Experiment
+from monitor.audit.fingerprint import fingerprint, former_fingerprints
+from monitor.config.policy import Policy
+from monitor.store import epochs
+from monitor.store.database import Database
+
+_KEPT = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
+# Free-form values, in which users do put credentials. Only their keys are shown.
+_OPAQUE = {"headers", "body", "request"}
+
+
+def register(database: Database, experiment: Experiment) -> str | None:
+    """Returns why a new epoch began, if one did."""
+    prepared = registration(experiment)
+    with database.write(experiment.name) as connection:
+        return epochs.register(connection, prepared, time.time())
+
+
+def registration(experiment: Experiment) -> epochs.Registration:
+    policy = experiment.policy
+    routes = zip(policy.route_names(), policy.alerts, strict=True)
+    return epochs.Registration(
+        experiment.name,
+        fingerprint(experiment),
+        fresh_behaviors(experiment),
+        {name: route.severities for name, route in routes},
+        limits(experiment),
+        public_settings(policy),
+        policy.alpha,
+        experiment.fleet_alpha,
+        receivers.describe(policy),
+        former_fingerprints(experiment),
+    )
+
+
+def limits(experiment: Experiment) -> dict[str, float]:
+    """Settings that the metrics and pages show beside what has been used."""
+    budget, schedule = experiment.policy.budget, experiment.policy.schedule
+    rounds = schedule.rounds_per_day()
+    return {
+        "round_seconds": 86400 / rounds,
+        "daily_pairs": rounds * schedule.pairs,
+        **(budget.model_dump(exclude_none=True) if budget else {}),
+    }
+
+
+def public_settings(policy: Policy) -> dict[str, Any]:
+    settings = policy.model_dump(mode="json", include=_KEPT, exclude_unset=True)
+    settings["prompts"] = policy.prompts.path or "written in the policy"
+    return {**_public(settings), "alpha": policy.alpha, "seed": policy.seed}
+
+
+def _public(value: Any, key: str = "") -> Any:
+    if key == "url" and isinstance(value, str):
+        parts = urlsplit(value)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/..."
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    if isinstance(value, dict):
+        return {k: "..." if key in _OPAQUE else _public(v, k) for k, v in value.items()}
+    return value

@@ -1,0 +1,24 @@
+"""What sources share whose references are stored replies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from monitor.audit.sources.base import Paired, Source
+from monitor.domain.probes import Failure, Pair, Reply, is_dropped
+from monitor.endpoints.parts import tidy
+from monitor.store.bank import Entry
+
+
+class Banked(Source):
+    bank: str
+
+    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+        # A banked reply is read as a fresh one is, whichever release stored it.
+        stored = (tidy(e.outcome) if isinstance(e.outcome, Reply) else e.outcome for e in claimed)
+        pairs = [replace(pair, reference=x) for pair, x in zip(asked, stored, strict=False)]
+        if all(isinstance(pair.candidate, Failure) for pair in asked):
+            # A bank holds nothing of an outage, so the candidate's does not count against it.
+            return Paired(pairs, ())
+        # A lost reply is banked too, and later takes its worst case.
+        fresh = (pair for pair in asked[len(claimed) :] if not is_dropped(pair.candidate))
+        return Paired(pairs, pairs, [Entry(pair.prompt, pair.candidate, now) for pair in fresh])

@@ -1,0 +1,52 @@
+"""The candidate's own replies from a lag ago."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import sqlalchemy as sa
+
+from monitor.audit.experiment import Experiment
+from monitor.audit.sources.banked import Banked
+from monitor.audit.sources.base import Supply
+from monitor.config.document import Place
+from monitor.config.endpoint import PastSpec
+from monitor.domain.status import PolicyStatus
+from monitor.store import bank
+
+FEW_PAIRS = 300
+
+
+class Past(Banked):
+    when_empty = "the replies from before the shift are used up; `ack --restart` banks new ones"
+    no_gate = "a gate cannot wait for the past; use a live or a recorded reference"
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.bank = bank.past_source(experiment.name)
+        self._lag = cast(PastSpec, self.policy.reference).lag
+
+    def take(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
+        claimed = bank.claim(connection, self.bank, pairs, now - self._lag)
+        # After an alert nothing is banked: the changed model must not become its own reference.
+        if status.epoch.shifted:
+            return Supply(0, claimed, None if claimed else "baseline_empty")
+        return Supply(pairs, claimed, None if claimed else "warming_up")
+
+    def discard_since(self, began: float, now: float) -> float:
+        """What was banked since the shift began is the changed model's. The onset is only an
+        estimate, so as much again goes."""
+        return min(2 * began - now, now)
+
+    def doubts(self) -> Iterator[tuple[Place, str]]:
+        schedule, budget = self.policy.schedule, self.policy.budget
+        daily = schedule.pairs * schedule.rounds_per_day()
+        if budget and budget.calls:
+            daily = min(daily, budget.calls / self.calls_per_pair)
+        if (held := int(daily * self._lag / 86400)) < FEW_PAIRS:
+            yield (
+                ("reference", "lag"),
+                f"holds only {held} pairs, and a change is visible for just that many; lengthen "
+                f"the lag or probe more, for {FEW_PAIRS} at the least",
+            )

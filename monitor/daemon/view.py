@@ -1,0 +1,30 @@
+"""What the routes, the pages and the scrape may know of the daemon."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import sqlalchemy as sa
+
+from monitor.domain.status import PolicyStatus
+from monitor.metrics.collector import Process
+from monitor.store.database import Database
+
+
+class DaemonView(Protocol):
+    database: Database
+    ready: bool
+    reload_error: str | None
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]: ...
+
+    def status(self, connection: sa.Connection, name: str) -> PolicyStatus: ...
+
+    def process(self) -> Process: ...
+
+    def metrics(self) -> bytes: ...
+
+    async def reload(self) -> str | None:
+        """The one thing that they may ask of it."""

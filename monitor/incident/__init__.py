@@ -1,0 +1,1 @@
+"""From stored pairs to a report, with the diagnoses that it calls for."""
