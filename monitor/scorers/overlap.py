@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
@@ -37,18 +38,6 @@ class Rouge(Scorer):
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         text = words(reply.text)
         return max(
-            2 * _common_length(text, wanted) / max(len(text) + len(wanted), 1)
+            2 * LCSseq.similarity(text, wanted) / max(len(text) + len(wanted), 1)
             for wanted in map(words, prompt.expected)
         )
-
-
-def _common_length(text: list[str], wanted: list[str]) -> int:
-    """The longest common subsequence, by the bit-parallel method: linear in a long reply."""
-    places: dict[str, int] = {}
-    for index, word in enumerate(wanted):
-        places[word] = places.get(word, 0) | 1 << index
-    row = full = (1 << len(wanted)) - 1
-    for word in text:
-        matched = row & places.get(word, 0)
-        row = ((row + matched) | (row - matched)) & full
-    return len(wanted) - row.bit_count()

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import regex
+from rapidfuzz.distance import Levenshtein
 
 from monitor.domain.probes import Prompt
 from monitor.scorers.base import UNSPACED
@@ -99,13 +100,4 @@ def word_diff(before: str, after: str) -> list[dict[str, str]]:
 def edit_distance(before: str, after: str) -> float:
     """Levenshtein distance in words, as a share of the longer text."""
     old, new = _WORD.findall(before), _WORD.findall(after)
-    longer = max(len(old), len(new), 1)
-    for end in (-1, 0):
-        while old and new and old[end] == new[end]:
-            del old[end], new[end]
-    row = list(range(len(new) + 1))
-    for i, word in enumerate(old, 1):
-        above, row = row, [i]
-        for j, other in enumerate(new):
-            row.append(min(above[j] + (word != other), above[j + 1] + 1, row[j] + 1))
-    return row[-1] / longer
+    return Levenshtein.distance(old, new) / max(len(old), len(new), 1)
