@@ -93,6 +93,17 @@ def test_the_tree_keeps_distances(size, spread):
     )
 
 
+def test_newick_quotes_every_name_that_a_parser_could_misread():
+    def fork(*children, support=None):
+        return {"name": None, "length": 0.25, "support": support, "children": children}
+
+    a, b, c, d = (fork() | {"name": name} for name in ("gpt-4.1", "q4_k", "it's a:b", "模型/7"))
+    assert newick(fork(fork(a, b, support=0.954), fork(c, d, support=0.0))) == (
+        "((gpt-4.1:0.25000,'q4_k':0.25000)95:0.25000,"
+        "('it''s a:b':0.25000,'模型/7':0.25000)0:0.25000);"
+    )
+
+
 def test_scores_are_predicted_for_families_that_were_left_out():
     skill = np.r_[0.55, np.linspace(0.2, 0.8, 24)]
     names = [str(number) for number in range(25)]

@@ -8,6 +8,8 @@ from typing import Any
 
 from monitor.diagnosis.identify.similarity import Comparison, Numbers, distances
 
+_FORCE_QUOTES = " \0"
+
 Node = dict[str, Any]
 Graph = dict[int, dict[int, float]]
 """Each node's neighbors and the branch lengths to them. Models are the nodes from 0 up."""
@@ -44,15 +46,19 @@ def family_tree(comparison: Comparison) -> Node:
 
 
 def newick(tree: Node) -> str:
-    def write(node: Node) -> str:
-        if name := node["name"]:
-            # Outside quotes, an underscore stands for a space.
-            plain = re.fullmatch(r"[A-Za-z0-9.-]+", name)
-            return name if plain else "'" + name.replace("'", "''") + "'"
-        branches = ",".join(f"{write(child)}:{child['length']:.5f}" for child in node["children"])
-        return f"({branches})" + ("" if node["support"] is None else f"{100 * node['support']:.0f}")
+    from Bio.Phylo.Newick import Clade, Tree
+    from Bio.Phylo.NewickIO import Writer
 
-    return write(tree) + ";"
+    def clade(node: Node) -> Any:
+        name, percent = node["name"], node["support"] and 100 * node["support"]
+        # Outside quotes, an underscore stands for a space, yet Biopython would leave it bare.
+        if name and not re.fullmatch(r"[A-Za-z0-9.-]+", name):
+            name += _FORCE_QUOTES
+        return Clade(node["length"], name, list(map(clade, node["children"])), percent)
+
+    writer = Writer([Tree(clade(tree))])
+    [text] = writer.to_strings(format_confidence="%.0f", format_branch_length="%.5f")
+    return text.replace(_FORCE_QUOTES, "").rpartition(":")[0] + ";"  # the root has no branch
 
 
 def leaves(node: Node) -> Iterator[Node]:
