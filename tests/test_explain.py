@@ -171,6 +171,25 @@ def test_p_values_are_exact():
     assert p_differ(low[:, None], low[:, None], rng) == p_greater(low, high, rng) == 1
 
 
+def test_p_values_allow_a_side_of_one_row_or_none():
+    rng, values = np.random.default_rng(0), np.arange(5.0)
+    assert p_greater(values[4:], values[:4], rng) == p_greater(values[1:], values[:1], rng) == 1 / 5
+    assert p_differ(values[4:, None], values[:4, None], rng) == 2 / 5
+    assert p_greater(values, values[:0], rng) == 1
+
+
+def test_splits_that_tie_but_for_rounding_count_as_ties():
+    high, low = np.array([0.1, 0.2, 0.6]), np.full(3, 0.3)
+    assert p_greater(high, low, np.random.default_rng(0)) == 11 / 20
+
+
+def test_sampled_p_values_follow_the_seed_and_count_the_real_split():
+    x, y = np.random.default_rng(0).normal(size=(2, 20))
+    first, again, other = (p_greater(x, y, np.random.default_rng(seed)) for seed in (1, 1, 2))
+    assert first == again != other
+    assert p_greater(x + 100, y, np.random.default_rng(1)) == 1 / 5000
+
+
 def test_the_command_shows_a_diff_and_escapes_replies(explain, tmp_path):
     hostile = "<script>\x1b[2J"
     explain.candidate.respond = lambda body: hostile if "refund" in asked(body) else HELP

@@ -1,29 +1,42 @@
 """Permutation tests, which hold at the few samples that a budget allows."""
 
-import math
-from itertools import combinations
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist, pdist
+from scipy.stats import permutation_test
 
 from monitor.scorers.base import Scores
 
 SPLITS = 5000
+"""With more ways than this to split the rows, a test takes the real one and a sample."""
 
 
-def _splits(first: int, total: int, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Ways to choose `first` of `total`: all of them, or a sample. Row 0 is the real one."""
-    real = np.arange(total) < first
-    if math.comb(total, first) > SPLITS:
-        return np.vstack([real, rng.permuted(np.tile(real, (SPLITS - 1, 1)), axis=1)])
-    chosen = np.array(list(combinations(range(total), first)))
-    return (chosen[:, :, None] == np.arange(total)).any(axis=1)
+def _p_value(
+    statistic: Callable[[NDArray[np.bool_]], Scores],
+    first: int,
+    total: int,
+    rng: np.random.Generator,
+) -> float:
+    """`statistic` takes splits, each a mask of the rows that go to the first side."""
+    rows = np.arange(total)
 
+    def reaches_real(chosen: NDArray[np.int64], *_: object, axis: int = -1) -> Scores:
+        splits = np.zeros((chosen.size // first + 1, total), dtype=bool)
+        np.put_along_axis(splits, np.vstack([rows[:first], chosen]), True, axis)
+        values = statistic(splits)
+        # scipy's own allowance for rounding shrinks with the real value, and misses ties near 0.
+        reached = values[1:] >= values[0] - 1e-9 * np.abs(values).max()
+        return reached.reshape(chosen.shape[:-1]).astype(float)
 
-def _p_value(statistics: Scores) -> float:
-    rounding = 1e-9 * np.abs(statistics).max()
-    return float(np.mean(statistics >= statistics[0] - rounding))
+    if 1 in (first, total - first):  # scipy refuses a side of one row, whose splits are rotations
+        return float(reaches_real((rows[:, None] + rows[:first]) % total).mean())
+    sides = rows[:first], rows[first:]
+    test = permutation_test(
+        sides, reaches_real, n_resamples=SPLITS - 1, alternative="greater", rng=rng
+    )
+    return float(test.pvalue)
 
 
 def p_differ(x: Scores, y: Scores, rng: np.random.Generator) -> float:
@@ -31,8 +44,13 @@ def p_differ(x: Scores, y: Scores, rng: np.random.Generator) -> float:
     if not len(x) or not len(y):
         return 1.0
     pooled = np.vstack([x, y])
-    weights = np.where(_splits(len(x), len(pooled), rng), 1 / len(x), -1 / len(y))
-    return _p_value(-((weights @ cdist(pooled, pooled)) * weights).sum(axis=1))
+    distances = cdist(pooled, pooled)
+
+    def energy(splits: NDArray[np.bool_]) -> Scores:
+        weights = np.where(splits, 1 / len(x), -1 / len(y))
+        return -((weights @ distances) * weights).sum(axis=1)
+
+    return _p_value(energy, len(x), len(pooled), rng)
 
 
 def p_greater(high: Scores, low: Scores, rng: np.random.Generator) -> float:
@@ -40,7 +58,7 @@ def p_greater(high: Scores, low: Scores, rng: np.random.Generator) -> float:
     if not len(high) or not len(low):
         return 1.0
     pooled = np.concatenate([high, low])
-    return _p_value(_splits(len(high), len(pooled), rng) @ (pooled - pooled.mean()))
+    return _p_value(lambda splits: splits @ (pooled - pooled.mean()), len(high), len(pooled), rng)
 
 
 def excess_distances(x: Scores, y: Scores) -> Scores:
