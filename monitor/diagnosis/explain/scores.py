@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import re
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from monitor.scorers.base import Scores
 from monitor.scorers.neural import ModelScorer
 from monitor.scorers.overlap import Bleu
 
-ScoreName = Literal["contradiction", "entailment", "preference", "bleu"]
 DEFAULT_NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 HYPOTHESIS_CHARS = 600
 JUDGED_CHARS = 6000

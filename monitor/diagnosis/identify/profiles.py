@@ -21,7 +21,7 @@ from monitor.domain.text import one_line
 
 Mode = Literal["chat", "completions"]
 
-GENES, SAMPLES, MAX_TOKENS = 128, 32, 5
+GENES, MAX_TOKENS = 128, 5
 DEFAULT_SETS = {"chat": "builtin:chat", "completions": "builtin:mixed"}
 MAX_PROFILE_BYTES = 64 << 20
 MAX_EMPTY = 0.9
