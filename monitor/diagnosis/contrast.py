@@ -5,7 +5,7 @@ largest of thousands of chance differences finds nothing.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -96,7 +96,7 @@ def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
 def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference]:
     """The prompt tags under which a behavior's score moved most."""
     scored = [pair for pair in pairs if None not in pair.scores.get(behavior, (None,))]
-    search, held_out = map(_by_tag(behavior), _halves(scored, seed))
+    search, held_out = (_by_tag(half, behavior) for half in _halves(scored, seed))
 
     def strength(tag: str) -> float:
         gaps = np.array(scaled_gaps(search[tag].tolist()))
@@ -106,22 +106,17 @@ def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference
     return _discoveries([replace(_test(t, held_out[t]), share=False) for t in picked[:CANDIDATES]])
 
 
-def _by_tag(behavior: str) -> Callable[[Sequence[Pair]], dict[str, NDArray[Any]]]:
-    def group(pairs: Sequence[Pair]) -> dict[str, NDArray[Any]]:
-        groups: dict[str, list[Any]] = {}
-        for pair in pairs:
-            for tag in set(pair.prompt.tags):
-                groups.setdefault(tag, []).append(pair.scores[behavior])
-        return {tag: np.array(rows) for tag, rows in groups.items()}
-
-    return group
+def _by_tag(pairs: Sequence[Pair], behavior: str) -> dict[str, NDArray[Any]]:
+    groups: dict[str, list[Any]] = {}
+    for pair in pairs:
+        for tag in set(pair.prompt.tags):
+            groups.setdefault(tag, []).append(pair.scores[behavior])
+    return {tag: np.array(rows) for tag, rows in groups.items()}
 
 
 def _halves(items: Sequence[T], seed: int) -> tuple[list[T], list[T]]:
-    order = np.random.default_rng(seed).permutation(len(items))
-    return [items[i] for i in order[: len(order) // 2]], [
-        items[i] for i in order[len(order) // 2 :]
-    ]
+    shuffled = [items[i] for i in np.random.default_rng(seed).permutation(len(items))]
+    return shuffled[: len(items) // 2], shuffled[len(items) // 2 :]
 
 
 def _grams(text: str) -> set[tuple[str, ...]]:

@@ -116,7 +116,6 @@ def _verdict(rated: Sequence[Sequence[float]], names: Sequence[str]) -> dict[str
         f"inputs that {names[lead]} favors are rated {means[lead]:.2f}, and those that "
         f"{names[1 - lead]} favors {means[1 - lead]:.2f} (p = {p_value:.2g})"
     )
-    if p_value > 0.05:
-        return result | {"p_value": p_value, "summary": f"No verdict: {figures}."}
-    summary = f"{names[lead]} is better: {figures}."
-    return result | {"better": names[lead], "p_value": p_value, "summary": summary}
+    better = None if p_value > 0.05 else names[lead]
+    opening = "No verdict" if better is None else f"{better} is better"
+    return result | {"better": better, "p_value": p_value, "summary": f"{opening}: {figures}."}

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -50,13 +50,9 @@ async def explain_shift(
     await asyncio.to_thread(scorer.load)
     allowance, rng = Allowance(candidate.purse), np.random.default_rng(seed)
     result = Result("shift", prompts[0].text)
-    async with AsyncExitStack() as stack:
-        judge = None
-        if spec := scorer.helper():
-            opening = open_sampler(
-                "the judge", spec, Generation().under(spec.generation), candidate.purse
-            )
-            judge = await stack.enter_async_context(opening)
+    spec, purse = scorer.helper(), candidate.purse
+    judging = spec and open_sampler("the judge", spec, Generation().under(spec.generation), purse)
+    async with judging or nullcontext() as judge:
         gap = Gap((reference, candidate), scorer, judge, allowance, rng)
         if allowance.left < gap.minimum:
             return result.to_json(0)
