@@ -1,7 +1,7 @@
 """`identify`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
 import typer
@@ -21,6 +21,10 @@ from monitor.cli.common import (
 )
 from monitor.domain.errors import InputError
 from monitor.store.location import local_folder
+
+if TYPE_CHECKING:
+    from monitor.diagnosis.identify.run import Identification
+    from monitor.diagnosis.identify.tree import Node
 
 
 def identify(
@@ -103,7 +107,7 @@ def identify(
         with purse.spending():
             result = asyncio.run(run_plan(plan, purse, min_similarity, scored, keep))
             if newick:
-                newick.write_text(result["newick"] + "\n", encoding="utf-8")
+                newick.write_text(f"{result['newick']}\n", encoding="utf-8")
             if html:
                 html.write_text(render("identify.html", name=name, identify=result), "utf-8")
     if as_json:
@@ -112,7 +116,7 @@ def identify(
         _show(result)
 
 
-def _show(result: dict[str, Any]) -> None:
+def _show(result: "Identification") -> None:
     say(result["summary"] + "\n", "bold")
     rows = (
         (name, f"{value:.3f}", "{:.3f} to {:.3f}".format(*result["intervals"][name]))
@@ -132,7 +136,7 @@ def _show(result: dict[str, Any]) -> None:
         say(f"note: {note}")
 
 
-def _branch(node: dict[str, Any], title: str | None = None) -> Tree:
+def _branch(node: "Node", title: str | None = None) -> Tree:
     support = "┐" if node["support"] is None else f"┐ {node['support']:.0%} support"
     branch = Tree(Text(title or node["name"] or support))
     branch.children = [_branch(child) for child in node["children"]]

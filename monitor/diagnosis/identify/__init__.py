@@ -13,4 +13,4 @@ async def identify_candidate(
     candidate: LiveSpec, known: Path, purse: Purse, genes: int, samples: int
 ) -> dict[str, Any]:
     """What `identify --json` prints, with the default gene set."""
-    return await run_plan(make_plan(candidate, known, genes, samples), purse)
+    return dict(await run_plan(make_plan(candidate, known, genes, samples), purse))

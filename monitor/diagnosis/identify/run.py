@@ -1,7 +1,7 @@
 """From a plan to its profiles, and from those to the answer."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from monitor.diagnosis.identify import extras, scores, similarity, tree
@@ -10,13 +10,32 @@ from monitor.diagnosis.identify.profiles import Profile, profile_of, sample_alle
 from monitor.diagnosis.sampling import Purse
 
 
+class Analysis(similarity.Verdict):
+    summary: str
+    models: Sequence[str]
+    matrix: list[list[float]]
+    newick: str | None
+    tree: tree.Node | None
+    tree_depth: float | None
+    prediction: scores.Prediction | None
+    notes: list[str]
+    genes: int
+
+
+class Identification(Analysis):
+    gene_set: str
+    samples: int
+    settings: dict[str, Any]
+    calls: int
+
+
 async def run_plan(
     plan: Plan,
     purse: Purse,
     threshold: float = similarity.MIN_SIMILARITY,
     table: scores.ScoreTable | None = None,
     keep: Callable[[str, Profile], None] = lambda name, profile: None,
-) -> dict[str, Any]:
+) -> Identification:
     """`keep` gets each new profile as soon as it is complete."""
     before, profiles = purse.calls, {}
     for name, source in plan.models.items():  # in turn, so that local models do not pile up
@@ -28,7 +47,8 @@ async def run_plan(
             keep(name, source)
         profiles[name] = source
     result = await asyncio.to_thread(analyze, profiles, plan.genes, threshold, table)
-    return result | {
+    return {
+        **result,
         "gene_set": plan.gene_set,
         "samples": plan.samples,
         "settings": plan.settings.model_dump(),
@@ -41,7 +61,7 @@ def analyze(
     genes: list[str],
     threshold: float = similarity.MIN_SIMILARITY,
     table: scores.ScoreTable | None = None,
-) -> dict[str, Any]:
+) -> Analysis:
     """The first profile is the candidate's."""
     comparison = similarity.compare(profiles, genes)
     result = similarity.verdict(comparison, threshold)
@@ -58,7 +78,8 @@ def analyze(
         prediction["summary"] = scores.summary(prediction)
         if result["nearest"] is None:
             notes.append("no known model is close, so the predicted score is an extrapolation")
-    return result | {
+    return {
+        **result,
         "summary": similarity.summary(result),
         "models": comparison.names,
         "matrix": comparison.matrix.clip(max=1).tolist(),

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -28,6 +28,15 @@ class ScoreTable:
     scores: dict[str, float]
     families: dict[str, str]
     scale: float
+
+
+class Prediction(TypedDict):
+    benchmark: str
+    score: float
+    error: float
+    baseline_error: float
+    held_out: dict[str, dict[str, str | float]]
+    summary: NotRequired[str]
 
 
 def read_scores(path: Path, known: Collection[str], column: str = "score") -> ScoreTable:
@@ -66,7 +75,7 @@ def read_scores(path: Path, known: Collection[str], column: str = "score") -> Sc
     return ScoreTable(column, scores, families, 100.0 if max(scores.values()) > 1 else 1.0)
 
 
-def predict_score(comparison: Comparison, table: ScoreTable) -> dict[str, Any]:
+def predict_score(comparison: Comparison, table: ScoreTable) -> Prediction:
     """The candidate's score, and the mean absolute error with one family at a time left out.
 
     A family that is left out gives neither rows nor columns. `baseline_error` is that of guessing
@@ -119,7 +128,7 @@ def _fit(rows: Numbers, scores: Numbers, targets: Numbers) -> Numbers:
     return expit(ica.transform(targets) @ weights[1:] + weights[0])
 
 
-def summary(prediction: dict[str, Any]) -> str:
+def summary(prediction: Prediction) -> str:
     error, baseline = prediction["error"], prediction["baseline_error"]
     text = (
         f"Predicted {prediction['benchmark']}: {prediction['score']:.3g}. With one family at a "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,14 @@ class Comparison:
     genes: int
     matrix: Numbers
     resampled: Numbers
+
+
+class Verdict(TypedDict):
+    nearest: str | None
+    similarities: dict[str, float]
+    intervals: dict[str, list[float]]
+    support: float
+    min_similarity: float
 
 
 def compare(profiles: dict[str, Profile], genes: Sequence[str]) -> Comparison:
@@ -76,7 +84,7 @@ def distances(similarities: Numbers) -> Numbers:
     return np.abs(np.log(similarities.clip(_FLOOR, 1)))
 
 
-def verdict(comparison: Comparison, threshold: float = MIN_SIMILARITY) -> dict[str, Any]:
+def verdict(comparison: Comparison, threshold: float = MIN_SIMILARITY) -> Verdict:
     """The first model is the candidate. Known models are listed from the most similar down."""
     names, row = comparison.names[1:], comparison.matrix[0, 1:]
     resampled = comparison.resampled[:, 0, 1:]
@@ -95,7 +103,7 @@ def verdict(comparison: Comparison, threshold: float = MIN_SIMILARITY) -> dict[s
     }
 
 
-def summary(result: dict[str, Any]) -> str:
+def summary(result: Verdict) -> str:
     name, similarity = next(iter(result["similarities"].items()))
     low, high = result["intervals"][name]
     figure = f"similarity {similarity:.2f} (95% interval {low:.2f} to {high:.2f})"

@@ -4,22 +4,29 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
+from typing import Any, TypedDict
 
 from monitor.diagnosis.identify.similarity import Comparison, Numbers, distances
 
 _FORCE_QUOTES = " \0"
 
-Node = dict[str, Any]
 Graph = dict[int, dict[int, float]]
 """Each node's neighbors and the branch lengths to them. Models are the nodes from 0 up."""
 
 
-def family_tree(comparison: Comparison) -> Node:
-    """Nested nodes with `name`, `length`, `support`, `children`, and `depth` and `row` to draw by.
+class Node(TypedDict):
+    """`depth` and `row` are to draw by."""
 
-    Support is the share of resamples whose tree divides the models as that branch does.
-    """
+    name: str | None
+    length: float
+    support: float | None
+    depth: float
+    row: float
+    children: list["Node"]
+
+
+def family_tree(comparison: Comparison) -> Node:
+    """Support is the share of resamples whose tree divides the models as that branch does."""
     names, size = comparison.names, len(comparison.names)
     graph = _join(distances(comparison.matrix))
     # Joining takes cubic time, so large trees get fewer resamples.
