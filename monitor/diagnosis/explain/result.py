@@ -1,13 +1,20 @@
 """An explanation as JSON, with its outcome in a sentence."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from monitor.diagnosis.explain.edits import Draft, Edits, edit_distance, word_diff
 from monitor.domain.probes import Reply
 from monitor.domain.text import one_line, shorten
 
 REPLY_CHARS = 2000
+
+
+class Shown(TypedDict):
+    replies: dict[str, str]
+    samples: int
+    gap: float | None
+    means: dict[str, float] | None
 
 
 def full_text(reply: Reply) -> str:
@@ -39,8 +46,8 @@ class Result:
     contrast: float | None = None
     noise: float | None = None
     p_value: float | None = None
-    before: dict[str, Any] | None = None
-    after: dict[str, Any] | None = None
+    before: Shown | None = None
+    after: Shown | None = None
 
     def note(self, draft: Draft, edits: Edits, holds: bool) -> None:
         """An edit that went to confirmation. One that failed is shown, but not as the answer."""

@@ -4,11 +4,10 @@ import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from monitor.diagnosis.explain.result import shown
+from monitor.diagnosis.explain.result import Shown, shown
 from monitor.diagnosis.explain.stats import excess_distances, p_differ, p_greater, spread
 from monitor.diagnosis.explain.trials import Allowance, Verdict
 from monitor.diagnosis.sampling import Sampler
@@ -163,12 +162,14 @@ class Gap:
         contrast = self._closed(fresh) if fresh else None
         return Verdict(holds, {"contrast": contrast, "p_value": p_value, "after": self.show(fresh)})
 
-    def show(self, pairs: Pairs) -> dict[str, Any] | None:
+    def show(self, pairs: Pairs) -> Shown | None:
         """The figures, and the pair whose scores are the median distance apart."""
         if not pairs:
             return None
         typical = pairs.replies[np.argsort(pairs.distances())[len(pairs) // 2]]
-        means = {side: float(pairs.side(index).mean()) for index, side in enumerate(SIDES)}
+        means: dict[str, float] = {
+            side: float(pairs.side(index).mean()) for index, side in enumerate(SIDES)
+        }
         return {
             "replies": dict(zip(SIDES, map(shown, typical), strict=True)),
             "samples": len(pairs),

@@ -2,11 +2,10 @@
 
 import math
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
-from monitor.diagnosis.explain.result import full_text, shown
+from monitor.diagnosis.explain.result import Shown, full_text, shown
 from monitor.diagnosis.explain.scores import Contrast
 from monitor.diagnosis.explain.stats import p_greater
 from monitor.diagnosis.explain.trials import Allowance, Verdict
@@ -44,7 +43,7 @@ class Change:
         self._originals: list[Reply] = []
         self._searched: dict[str, list[float]] = {}
 
-    async def begin(self) -> dict[str, Any]:
+    async def begin(self) -> Shown:
         """Ask the original prompt, and show its reply."""
         self._originals = await self._sampler.sample(self._prompt, self.repeats)
         if not self._originals:
@@ -89,6 +88,6 @@ class Change:
     async def _score(self, edited: Prompt, before: Reply, after: Reply) -> float:
         return await self._contrast.score(self._prompt, edited, full_text(before), full_text(after))
 
-    def _show(self, reply: Reply, samples: int) -> dict[str, Any]:
+    def _show(self, reply: Reply, samples: int) -> Shown:
         replies = {self._sampler.name: shown(reply)}
         return {"replies": replies, "samples": samples, "gap": None, "means": None}
