@@ -26,7 +26,7 @@ RELEASES = sorted(Path(__file__).with_name("released").glob("[0-9]*"))
 assert RELEASES, "without a folder, every test here would be skipped"
 NAMES = ["fired", "past", "quiet", "recorded"]
 ROUNDING = 1e-9
-TRAINING = 5e-3
+TRAINING = 1e-4
 """Networks are trained in single precision, which varies with the processor and with torch."""
 
 
