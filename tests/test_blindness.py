@@ -73,8 +73,10 @@ def own(server, tmp_path):
 @pytest.fixture
 def impatient(monkeypatch):
     """A short deadline for scoring alone, so that a busy machine loses no reply to it."""
-    score = grading.score_round
-    monkeypatch.setattr(grading, "score_round", lambda *given: score(*given[:-1], 0.3))
+    score = grading.score_pairs
+    monkeypatch.setattr(
+        grading, "score_pairs", lambda *given, **keys: score(*given[:-1], 0.3, **keys)
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "stage", ["sampler.draw", "collecting.admit", "grading.score_round", "bets._update"]
+    "stage", ["sampler.draw", "collecting.admit", "grading.score_pairs", "bets._update"]
 )
 def test_a_crash_in_any_stage(database, server, tmp_path, monkeypatch, stage):
     experiment = load_experiment(write_policy(tmp_path, server(), server()))

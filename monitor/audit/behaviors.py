@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from monitor.config.endpoint import AnthropicSpec, HttpSpec
 from monitor.config.load import PolicyFile, validate
 from monitor.config.policy import Behavior, Policy
-from monitor.domain.errors import InputError, suggest
+from monitor.domain.errors import suggest
 from monitor.domain.probes import Prompt
 from monitor.domain.text import one_line
 from monitor.scorers.base import Scorer
@@ -16,10 +16,8 @@ from monitor.scorers.registry import find_scorer
 
 def build_scorer(file: PolicyFile, index: int, prompts: Sequence[Prompt]) -> Scorer:
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
-    try:
+    with document.at(*place, "scorer"):
         kind = find_scorer(behavior.scorer, document.path.parent)
-    except InputError as error:
-        raise document.error((*place, "scorer"), str(error)) from None
     known = [*(f.alias or name for name, f in kind.model_fields.items()), *Behavior.model_fields]
     for key in behavior.options:
         if key not in known:

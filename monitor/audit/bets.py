@@ -9,10 +9,8 @@ import numpy as np
 
 from monitor.audit import faults
 from monitor.audit.experiment import Experiment
-from monitor.audit.grading import Batch, Graded
-from monitor.audit.planning import Plan
 from monitor.audit.scoring import with_scores
-from monitor.domain.errors import InputError
+from monitor.audit.stages import Batch, Graded, Plan
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.status import BehaviorStatus
 from monitor.domain.threads import in_turn, within
@@ -53,10 +51,8 @@ def new_test(experiment: Experiment, seed: int, alpha: float | None = None) -> "
     from monitor.betting.policy_test import PolicyTest
 
     policy, alpha = experiment.policy, alpha or experiment.policy.alpha
-    try:
+    with experiment.document.at("device"):
         return PolicyTest(tolerances(experiment), alpha, seed, policy.method, policy.device)
-    except InputError as error:
-        raise experiment.document.error(("device",), str(error)) from None
 
 
 async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:

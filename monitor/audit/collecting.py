@@ -2,42 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 
 import numpy as np
 
 from monitor.audit.asking import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.audit.experiment import Experiment
-from monitor.audit.planning import Plan
-from monitor.audit.sampler import Drawn
 from monitor.audit.scoring import Calls
 from monitor.audit.sources import source_of
+from monitor.audit.stages import Asked, Drawn, Plan
 from monitor.audit.tally import calls_by_side
 from monitor.domain.probes import SIDES, Failure, Pair, Reply
-from monitor.store.bank import Entry
-
-
-@dataclass(frozen=True)
-class Asked:
-    """
-    Attributes:
-        calls: For each side that was asked, every prompt and its outcome.
-        empty: They give the test nothing of use; None if nothing was asked for the test.
-        pairs: Every pair, in the order drawn.
-        admitted: Those to score. A probe's is only tried, and then forgotten.
-        attempted: Those that the scorer `failed` looks at, whatever becomes of them.
-        deposits: For the bank: new references, and those that were not used after all.
-    """
-
-    rng: np.random.Generator
-    calls: Mapping[str, Calls]
-    empty: bool | None
-    pairs: Sequence[Pair] = ()
-    admitted: Sequence[Pair] = ()
-    attempted: Sequence[Pair] = ()
-    deposits: Sequence[Entry] = ()
 
 
 async def ask(

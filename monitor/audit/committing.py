@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from monitor.audit import conditions, vitals
 from monitor.audit.concluding import Shifts
 from monitor.audit.experiment import Experiment
-from monitor.audit.planning import Plan
+from monitor.audit.stages import Plan
 from monitor.domain.alerts import Alert
 from monitor.domain.status import BehaviorStatus, PolicyStatus, without_detail
 from monitor.domain.text import printable

@@ -3,17 +3,17 @@ keep. It is pure: it reads no store and no clock."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from numpy.random import default_rng
 
 from monitor.audit import attempts, faults, figures, privacy
-from monitor.audit.collecting import Asked
 from monitor.audit.experiment import Experiment
-from monitor.audit.grading import Graded
-from monitor.audit.planning import Plan
 from monitor.audit.sources import source_of
+from monitor.audit.stages import Asked, Graded, Plan
 from monitor.audit.tally import commonest_failure, tally
 from monitor.domain.errors import ShiftwatchError, WorkerLost
-from monitor.domain.probes import Pair
-from monitor.domain.status import BehaviorStatus, Epoch, Idle, Setback, Spend
+from monitor.domain.status import BehaviorStatus, Epoch, Setback, Spend
 from monitor.store.conclusion import BankChange, Bets, Conclusion, RoundHealth
 from monitor.store.incidents import CONTEXT_PAIRS
 from monitor.store.views import StoredPair
@@ -38,6 +38,8 @@ def conclude(
 ) -> Conclusion:
     name, epoch, source = experiment.name, plan.status.epoch, source_of(experiment)
     counts = _counts(asked, graded, bets)
+    calls = counts["spent/calls"] - plan.reserved.calls
+    tokens = counts["spent/tokens"] - plan.reserved.tokens
     fired = [own for own in bets.evidence.values() if own.shifted]
     onsets = [since[0] for since in shifts.values() if since]
     began = min([plan.at, *(row.at for row in onsets)])
@@ -51,7 +53,7 @@ def conclude(
         _health(experiment, plan, asked, graded, bets),
         BankChange(source.bank, asked.deposits, discard_since),
         counts,
-        _correction(plan.reserved, counts, now),
+        Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
         bets,
         alerts=[figures.shift_alert(name, epoch, *shift, now) for shift in shifts.items()],
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
@@ -64,23 +66,10 @@ def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) ->
     """For a round that raised. What it reserved is refunded only if it surely made no call."""
     unpaid = isinstance(error, ShiftwatchError) and not isinstance(error, WorkerLost)
     crash = faults.of_crash(experiment, error, "the round")
-    epoch, counts = plan.status.epoch, Counter(rounds=1, round_errors=1)
-    conclusion = Conclusion(
-        experiment.name,
-        epoch.number,
-        epoch.rounds + 1,
-        now,
-        _spoiled(plan, Setback(crash.error, plan.probe) if unpaid else crash),
-        BankChange(source_of(experiment).bank, plan.claimed),
-        counts,
-        _correction(plan.reserved if unpaid else Spend(), counts, now),
-    )
-    return privacy.redact(conclusion, experiment.policy.privacy)
-
-
-def _correction(reserved: Spend, counts: Counter[str], now: float) -> Spend:
-    calls, tokens = counts["spent/calls"] - reserved.calls, counts["spent/tokens"] - reserved.tokens
-    return Spend(reserved.day or Spend().on(now).day, calls, tokens)
+    asked = Asked(default_rng(0), {}, True, deposits=plan.claimed)
+    graded = Graded([], Setback(crash.error, plan.probe) if unpaid else crash)
+    plan = plan if unpaid else replace(plan, reserved=Spend())
+    return conclude(experiment, plan, asked, graded, Bets(), {}, now)
 
 
 def _counts(asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
@@ -105,28 +94,20 @@ def _incomplete(asked: Asked) -> int:
 def _health(
     experiment: Experiment, plan: Plan, asked: Asked, graded: Graded, bets: Bets
 ) -> RoundHealth:
-    if setback := bets.setback or graded.setback:
-        return _spoiled(plan, setback, asked.attempted)
-    error, fault = commonest_failure(asked.calls), None if asked.calls else plan.probe
+    empty, error = asked.empty, commonest_failure(asked.calls)
+    fault = None if asked.calls else plan.probe  # a probe that was called off is still due
     missing = _incomplete(asked) / max(len(asked.pairs), 1)
-    if asked.empty and plan.idle == "baseline_empty":
+    if setback := bets.setback or graded.setback:
+        empty, (error, fault) = True, setback
+    elif empty and plan.idle == "baseline_empty":
         error = source_of(experiment).when_empty
-    elif asked.empty:
+    elif empty:
         error = error or faults.turned_down(asked.pairs)
         fault = faults.blame(experiment, plan.status, asked.calls)
     if shares := graded.batch and graded.batch.unscored_shares():
         worst = max(shares, key=shares.__getitem__)
         error, missing = error or faults.unscored(worst), max(missing, shares[worst])
+    # A dead endpoint is not warming up.
+    idle = None if empty and plan.idle == "warming_up" else plan.idle
     losses = attempts.first_losses(asked.attempted)
-    idle = _idle(plan, asked.empty)
-    return RoundHealth(asked.empty, idle, bool(plan.probe), error, fault, missing, losses)
-
-
-def _spoiled(plan: Plan, setback: Setback, attempted: Sequence[Pair] = ()) -> RoundHealth:
-    losses = attempts.first_losses(attempted)
-    return RoundHealth(True, _idle(plan, True), bool(plan.probe), *setback, first_losses=losses)
-
-
-def _idle(plan: Plan, empty: bool | None) -> Idle | None:
-    """A dead endpoint is not warming up."""
-    return None if empty and plan.idle == "warming_up" else plan.idle
+    return RoundHealth(empty, idle, bool(plan.probe), error, fault, missing, losses)

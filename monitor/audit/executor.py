@@ -9,12 +9,9 @@ from typing import Protocol
 from monitor.audit import bets, collecting, grading
 from monitor.audit.asking import Sides
 from monitor.audit.cache_guard import CacheGuard
-from monitor.audit.collecting import Asked
 from monitor.audit.experiment import Experiment
-from monitor.audit.grading import Graded
-from monitor.audit.planning import Plan
-from monitor.audit.sampler import Drawn
 from monitor.audit.scoring import load_scorers
+from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.domain.threads import within
 from monitor.store.conclusion import Bets
 

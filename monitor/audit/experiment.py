@@ -94,9 +94,7 @@ def load_experiments(paths: Iterable[Path]) -> list[Experiment]:
 
 def _read_prompts(policy: Policy, document: Document) -> tuple[Prompt, ...]:
     source = policy.prompts
-    try:
+    with document.at("prompts"):
         if source.path is None:
             return inline_prompts(source.rows or ())
         return load_prompts(source.path, document.path.parent, source.columns, source.encoding)
-    except InputError as error:
-        raise document.error(("prompts",), str(error)) from None

@@ -1,34 +1,16 @@
 """A round's first stage: what it may ask, within the day's budget and with what its source has."""
 
 import math
-from dataclasses import dataclass, field
 from statistics import fmean
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import fingerprint
 from monitor.audit.sources import source_of
 from monitor.audit.sources.base import Source, Supply
-from monitor.domain.status import Fault, Idle, PolicyStatus, Spend
-from monitor.store import bank, rounds, views
+from monitor.audit.stages import Plan
+from monitor.domain.status import PolicyStatus, Spend
+from monitor.store import rounds, views
 from monitor.store.database import Database
-
-
-@dataclass(frozen=True)
-class Plan:
-    """`fresh` prompts are drawn now: for both sides, or for the bank if the reference is the past.
-
-    `reserved` is booked before any call goes out, so a crash cannot make the budget forget it.
-    With a `probe`, one prompt is put to the sides that it names, and no reference is claimed.
-    """
-
-    status: PolicyStatus
-    state: bytes | None
-    fresh: int = 0
-    claimed: list[bank.Entry] = field(default_factory=list)
-    reserved: Spend = field(default_factory=Spend)
-    idle: Idle | None = None
-    probe: Fault | None = None
-    at: float = 0.0
 
 
 def plan_round(database: Database, experiment: Experiment, now: float, pairs: int) -> Plan | None:

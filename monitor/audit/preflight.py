@@ -15,7 +15,6 @@ from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
 from monitor.config.endpoint import HttpSpec, OpenAILike
-from monitor.domain.errors import InputError
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.probes import Failure, Prompt, Reply, Side
 from monitor.domain.text import one_line
@@ -75,10 +74,8 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
 async def probe(experiment: Experiment) -> dict[str, SideProbe]:
     """Put a few prompts to each live side, score the replies, and project a day's use."""
     rng, schedule = np.random.default_rng(), experiment.policy.schedule
-    try:
+    with experiment.document.at("behaviors"):
         await load_scorers(experiment.scorers)
-    except InputError as error:
-        raise experiment.document.error(("behaviors",), str(error)) from None
     async with open_sides(experiment) as sides:
         await sides.prepare()
         prompts = draw(experiment.prompts, PROBE_PAIRS, rng)

@@ -15,7 +15,6 @@ from monitor.alerts.notifiers import open_notifier
 from monitor.audit.experiment import Experiment
 from monitor.config.policy import Policy
 from monitor.config.routes import RouteSpec
-from monitor.domain.errors import InputError
 from monitor.domain.probes import digest
 
 _ROUTE: TypeAdapter[RouteSpec] = TypeAdapter(RouteSpec)
@@ -24,10 +23,8 @@ _ROUTE: TypeAdapter[RouteSpec] = TypeAdapter(RouteSpec)
 def notifiers(experiment: Experiment) -> dict[str, Notifier]:
     found = {}
     for index, name in enumerate(experiment.policy.route_names()):
-        try:
+        with experiment.document.at("alerts", index):
             found[name] = open_notifier(experiment.policy.alerts[index])
-        except InputError as error:
-            raise experiment.document.error(("alerts", index), str(error)) from None
     return found
 
 

@@ -14,8 +14,9 @@ from monitor.audit.committing import commit, recall
 from monitor.audit.concluding import abandon, conclude, just_fired
 from monitor.audit.executor import Executor, LocalExecutor
 from monitor.audit.experiment import Experiment
-from monitor.audit.planning import Plan, plan_round
+from monitor.audit.planning import plan_round
 from monitor.audit.sampler import sample
+from monitor.audit.stages import Plan
 from monitor.domain.errors import WorkerLost
 from monitor.domain.probes import SIDES
 from monitor.domain.threads import in_turn

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.betting.witness import TIE
 from monitor.domain.errors import ShiftwatchError, WorkError, explain
@@ -72,67 +73,42 @@ async def score_pairs(
     rng: np.random.Generator,
     calls: Calls | None = None,
     deadline: float | None = None,
+    spare: bool = False,
 ) -> Scored:
     """One shuffled batch, so that padding, order or a scorer's drift cannot favor a side.
 
-    The calls that judges make are added to `calls`. Each scorer has `deadline` seconds.
+    The calls that judges make are added to `calls`. Each scorer has `deadline` seconds. With
+    `spare`, one that fails is noted in `errors`, and the others go on.
     """
-    scored = Scored()
+    scored, calls = Scored(), [] if calls is None else calls
     for name, scorer in scorers.items():
-        await _add(scored, name, scorer, pairs, rng, [] if calls is None else calls, deadline)
-        if name in scored.errors:
-            raise scored.errors[name]
-    return scored
-
-
-async def score_round(
-    scorers: Mapping[str, Scorer],
-    pairs: Sequence[Pair],
-    rng: np.random.Generator,
-    calls: Calls,
-    deadline: float,
-) -> Scored:
-    """The same for the behaviors that look at replies, and one that fails spares the others."""
-    scored = Scored()
-    for name, scorer in scorers.items():
-        if not scorer.of_attempts:
-            await _add(scored, name, scorer, pairs, rng, calls, deadline)
-    return scored
-
-
-async def _add(
-    scored: Scored,
-    name: str,
-    scorer: Scorer,
-    pairs: Sequence[Pair],
-    rng: np.random.Generator,
-    calls: Calls,
-    deadline: float | None,
-) -> None:
-    rows = [index for index, pair in enumerate(pairs) if scorer.applies_to(pair.prompt)]
-    if scorer.per_round and rows:
-        rows = [rows[rng.integers(len(rows))]]
-    outcomes = [(pairs[row].prompt, outcome) for row in rows for outcome in pairs[row].outcomes]
-    replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
-    slots = rng.permutation(list(replies)).astype(int)
-    flat = np.full((len(outcomes), *scorer.shape()), np.nan)
-    if replies:
+        rows = [index for index, pair in enumerate(pairs) if scorer.applies_to(pair.prompt)]
+        if scorer.per_round and rows:
+            rows = [rows[rng.integers(len(rows))]]
+        mine = [pairs[row] for row in rows]
+        outcomes = [(pair.prompt, outcome) for pair in mine for outcome in pair.outcomes]
+        replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
+        slots = rng.permutation(list(replies)).astype(int)
+        flat = np.full((len(outcomes), *scorer.shape()), np.nan)
         try:
-            async with asyncio.timeout(deadline):
-                flat[slots] = await _score(name, scorer, [replies[slot] for slot in slots], calls)
-        except TimeoutError:
-            problem = f"did not end within schedule.deadline ({deadline:g} s)"
-            scored.errors[name] = WorkError(f"the scorer of {name} {problem}")
+            if samples := [replies[slot] for slot in slots]:
+                flat[slots] = await _score(name, scorer, samples, calls, deadline)
         except ShiftwatchError as error:
+            if not spare:
+                raise
             scored.errors[name] = error
+        scored.unscored[name] = int(_mark_gaps(flat, mine)[slots].sum())
+        scored.rows[name], scored.scores[name] = rows, flat.reshape(len(rows), 2, *scorer.shape())
+    return scored
+
+
+def _mark_gaps(flat: Scores, pairs: Sequence[Pair]) -> NDArray[np.bool_]:
+    """Sets each score that is not finite to NaN or `TIE`. Returns where it set NaN."""
     missing = ~np.isfinite(flat).all(axis=tuple(range(1, flat.ndim)))
-    flat[missing] = np.nan
-    alike = np.array([pairs[row].tie or bool(pairs[row].turned_down) for row in rows], dtype=bool)
+    alike = np.array([pair.tie or bool(pair.turned_down) for pair in pairs], dtype=bool)
     ties = np.repeat(alike & missing.reshape(-1, 2).all(axis=1), 2)
-    flat[ties] = TIE
-    scored.rows[name] = rows
-    scored.scores[name] = flat.reshape(len(rows), 2, *scorer.shape())
-    scored.unscored[name] = int((missing & ~ties)[slots].sum())
+    flat[missing], flat[ties] = np.nan, TIE
+    return missing & ~ties
 
 
 def with_scores(
@@ -146,18 +122,24 @@ def with_scores(
     return [replace(pair, scores=found) for pair, found in zip(pairs, own, strict=True)]
 
 
-async def _score(name: str, scorer: Scorer, samples: Sequence[Sample], calls: Calls) -> Scores:
+async def _score(
+    name: str, scorer: Scorer, samples: Sequence[Sample], calls: Calls, deadline: float | None
+) -> Scores:
     try:
-        if (spec := scorer.helper()) is None:
-            scores = await scorer.score_async(samples, None)
-        else:
-            async with aclosing(_Counted(open_endpoint(spec), calls)) as helper:
+        async with asyncio.timeout(deadline) as limit, AsyncExitStack() as stack:
+            helper = None
+            if spec := scorer.helper():
+                helper = _Counted(open_endpoint(spec), calls)
+                stack.push_async_callback(helper.aclose)
                 await helper.prepare()
-                scores = await scorer.score_async(samples, helper)
+            scores = await scorer.score_async(samples, helper)
         return np.asarray(scores, dtype=np.float64).reshape(len(samples), *scorer.shape())
     except ShiftwatchError:
         raise
     except Exception as error:
+        if limit.expired():
+            problem = f"did not end within schedule.deadline ({deadline:g} s)"
+            raise WorkError(f"the scorer of {name} {problem}") from None
         raise WorkError(f"the scorer of {name} failed: {one_line(repr(error))}") from error
 
 

@@ -87,11 +87,9 @@ def identify(
         extras.require("tree")
     file = load_policy(policy)
     name, candidate = file.policy.name, file.policy.candidate
-    try:
+    with file.document.at("candidate"):
         if isinstance(candidate, RemoteSpec):
             candidate.secrets()
-    except InputError as error:
-        raise file.document.error(("candidate",), str(error)) from None
     plan = make_plan(candidate, known, genes, samples, gene_set, max_tokens)
     scored = read_scores(scores, list(plan.models)[1:], score_column) if scores else None
     if save_profiles:

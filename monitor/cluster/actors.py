@@ -1,23 +1,21 @@
 """What runs on the cluster."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from monitor.audit import bets, collecting, executor, grading
+from monitor.audit import bets, collecting, executor
 from monitor.audit.asking import Sides, open_sides
 from monitor.audit.cache_guard import CacheGuard
 from monitor.audit.experiment import Experiment
-from monitor.audit.planning import Plan
-from monitor.audit.sampler import Drawn
+from monitor.audit.stages import Asked, Drawn, Plan
 from monitor.config import fields
 from monitor.domain.errors import WorkError
 from monitor.domain.text import one_line
 from monitor.endpoints import limits
-from monitor.store.conclusion import Bets
 
 THREADS = 4096
 Guards = tuple[CacheGuard, ...]
@@ -93,17 +91,15 @@ class Worker:
 
     async def ask(
         self, brief: Brief, plan: Plan, drawn: Drawn, guards: Guards
-    ) -> tuple[collecting.Asked, Guards]:
+    ) -> tuple[Asked, Guards]:
         held = await self._hold(brief)
         held.sides.guards = guards
         await held.sides.prepare()
         return await collecting.ask(held.experiment, held.sides, plan, drawn, held.stop), guards
 
-    async def score(self, brief: Brief, plan: Plan, asked: collecting.Asked) -> grading.Graded:
-        return await grading.score((await self._hold(brief)).experiment, plan, asked)
-
-    async def bet(self, brief: Brief, plan: Plan, graded: grading.Graded) -> Bets:
-        return await bets.bet((await self._hold(brief)).experiment, plan, graded)
+    async def run(self, brief: Brief, stage: Callable[..., Awaitable[Any]], *given: Any) -> Any:
+        """A stage that needs nothing of the worker but the experiment."""
+        return await stage((await self._hold(brief)).experiment, *given)
 
     async def halt(self, key: str) -> None:
         if held := self._held.get(key):

@@ -10,13 +10,11 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
+from monitor.audit import bets, grading
 from monitor.audit.cache_guard import CacheGuard
-from monitor.audit.collecting import Asked
 from monitor.audit.experiment import Experiment
-from monitor.audit.grading import Graded
 from monitor.audit.keys import remotes
-from monitor.audit.planning import Plan
-from monitor.audit.sampler import Drawn
+from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.cluster.actors import Brief, Guards
 from monitor.cluster.pool import PING_SECONDS, Pool, Seat, outcome
 from monitor.config.endpoint import TransformersSpec
@@ -62,10 +60,10 @@ class RayExecutor:
 
     async def score(self, plan: Plan, asked: Asked) -> Graded:
         light = replace(plan, state=None)
-        return await _call(self._seats[-1], "score", self._briefed, light, asked)
+        return await _call(self._seats[-1], "run", self._briefed, grading.score, light, asked)
 
     async def bet(self, plan: Plan, graded: Graded) -> Bets:
-        return await _call(self._seats[-1], "bet", self._briefed, plan, graded)
+        return await _call(self._seats[-1], "run", self._briefed, bets.bet, plan, graded)
 
     def close(self) -> None:
         self._move([])

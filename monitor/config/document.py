@@ -5,7 +5,8 @@ Scalars follow YAML 1.2, so `1e-3` is a number and `no` is a word. Duplicate key
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,14 @@ class Document:
 
     def error(self, place: Sequence[str | int], problem: str) -> InputError:
         return InputError(f"{self.locate(place)}: {problem}")
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        """Bad input within this block is blamed on that place."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(place, str(error)) from None
 
 
 def read_document(path: Path) -> Document:

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from monitor.config.endpoint import AnthropicSpec, Generation
+from monitor.config.endpoint import AnthropicSpec
 from monitor.domain.probes import Outcome, Prompt, Reply, content_text
 from monitor.endpoints.parts import conversation, count, label, tool_call
 from monitor.endpoints.remote import RemoteEndpoint
@@ -16,12 +16,7 @@ _SYSTEM = ("system", "developer")
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-class AnthropicEndpoint(RemoteEndpoint):
-    def __init__(self, spec: AnthropicSpec, generation: Generation) -> None:
-        super().__init__(spec)
-        self._spec = spec
-        self._generation = generation
-
+class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
         messages = conversation(prompt, self._generation)
         optional = {

@@ -137,8 +137,7 @@ class LocalEndpoint:
     def _decode(
         self, loaded: hub.Loaded, tokens: list[int], prompt_tokens: int, limit: int, latency: float
     ) -> Outcome:
-        eos = loaded.model.generation_config.eos_token_id
-        ends = {*(eos if isinstance(eos, list) else [eos]), loaded.tokenizer.pad_token_id}
+        ends = end_tokens(loaded.model, loaded.tokenizer)
         length = next((i for i, token in enumerate(tokens) if token in ends), len(tokens))
         text = whole = loaded.tokenizer.decode(tokens[:length])
         for stop in filter(None, self._generation.stop or ()):
@@ -154,6 +153,11 @@ class LocalEndpoint:
             latency=latency,
             model=self._spec.model,
         )
+
+
+def end_tokens(model: Any, tokenizer: Any) -> set[int]:
+    eos = model.generation_config.eos_token_id
+    return {*(eos if isinstance(eos, list) else [eos]), tokenizer.pad_token_id}
 
 
 def _with_tool_calls(reply: Reply) -> Reply:

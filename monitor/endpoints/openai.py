@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import httpx
 
-from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
+from monitor.config.endpoint import AzureSpec, OpenAISpec
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text
 from monitor.domain.text import well_formed
 from monitor.endpoints.parts import conversation, count, label, plain_text, tool_call
@@ -15,12 +15,7 @@ from monitor.endpoints.sorting import finished
 _THOUGHTS = ("thinking", "reasoning")
 
 
-class OpenAIEndpoint(RemoteEndpoint):
-    def __init__(self, spec: OpenAISpec | AzureSpec, generation: Generation) -> None:
-        super().__init__(spec)
-        self._spec = spec
-        self._generation = generation
-
+class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
         spec, generation = self._spec, self._generation
         body = {"model": spec.model}

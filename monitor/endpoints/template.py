@@ -7,18 +7,13 @@ from typing import Any
 
 import httpx
 
-from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
+from monitor.config.endpoint import PLACEHOLDER, HttpSpec
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text
 from monitor.endpoints.parts import conversation
 from monitor.endpoints.remote import RemoteEndpoint
 
 
-class TemplateEndpoint(RemoteEndpoint):
-    def __init__(self, spec: HttpSpec, generation: Generation) -> None:
-        super().__init__(spec)
-        self._spec = spec
-        self._generation = generation
-
+class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
         values = {
             **self._generation.model_dump(),

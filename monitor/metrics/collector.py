@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import get_args
 
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from monitor.domain.status import (
@@ -120,34 +116,33 @@ class DaemonCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         process = self._read()
-        yield GaugeMetricFamily(
-            "shiftwatch_config_last_reload_successful", "0 after a failed reload.", process.reloaded
-        )
-        yield GaugeMetricFamily("shiftwatch_leader", "0 on a standby.", process.leads)
+        for name, text, value in (
+            ("config_last_reload_successful", "0 after a failed reload.", process.reloaded),
+            ("leader", "0 on a standby.", process.leads),
+            ("rounds_waiting", "Due, not begun.", process.waiting),
+            ("rounds_running", "Under way.", process.running),
+            ("behind", "1 while overloaded.", process.behind),
+            ("ray_workers", "Workers up.", process.workers),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"shiftwatch_{name}", text, value)
+        errors = process.store_errors
         yield CounterMetricFamily(
-            "shiftwatch_store_errors", "Failed database transactions.", process.store_errors
+            "shiftwatch_store_errors", "Failed database transactions.", errors
         )
-        missed = CounterMetricFamily(
-            "shiftwatch_rounds_missed",
-            "Rounds skipped for one that runs or waits.",
-            labels=["policy"],
-        )
+        missed = _counter("rounds_missed", "Rounds skipped for one that runs or waits.", "policy")
         for policy, count in process.missed.items():
             missed.add_metric([policy], count)
-        yield missed
-        yield GaugeMetricFamily("shiftwatch_rounds_waiting", "Due, not begun.", process.waiting)
-        yield GaugeMetricFamily("shiftwatch_rounds_running", "Under way.", process.running)
-        yield GaugeMetricFamily("shiftwatch_behind", "1 while overloaded.", process.behind)
         up = GaugeMetricFamily("shiftwatch_task_up", "0 if it failed just now.", labels=["task"])
-        failures = CounterMetricFamily(
-            "shiftwatch_task_failures", "Crashes of a background task.", labels=["task"]
-        )
+        failures = _counter("task_failures", "Crashes of a background task.", "task")
         for task, count in process.task_failures.items():
             up.add_metric([task], task not in process.tasks_down)
             failures.add_metric([task], count)
-        yield from (up, failures)
-        if process.workers is not None:
-            yield GaugeMetricFamily("shiftwatch_ray_workers", "Workers up.", process.workers)
+        yield from (missed, up, failures)
+
+
+def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"shiftwatch_{name}", text, labels=labels)
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -155,10 +150,7 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
 
 
 def _counters(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
-    families = {
-        name: CounterMetricFamily(f"shiftwatch_{name}", text, labels=["policy", *labels])
-        for name, (text, labels) in _COUNTERS.items()
-    }
+    families = {n: _counter(n, text, "policy", *labels) for n, (text, labels) in _COUNTERS.items()}
     zeros = {name: 0 for name, (_, labels) in _COUNTERS.items() if not labels}
     for policy in policies:
         for key, value in {**zeros, **policy.totals}.items():

@@ -10,13 +10,7 @@ import sqlalchemy as sa
 
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, outcome_to_json
-from monitor.domain.status import (
-    QUANTILES,
-    RECENT_PAIRS,
-    PolicyStatus,
-    Recent,
-    Spend,
-)
+from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent, Spend
 from monitor.domain.text import printable
 from monitor.store import bank, epochs, outbox, retention, schema, views
 from monitor.store.conclusion import Conclusion

@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import reduce
 from typing import Any, TypedDict, cast
 
@@ -40,13 +40,14 @@ _CELL, _ROW = "\x1f", "\x1e"  # stored text has its control characters escaped
 _PENDING = (
     sa.select(sa.func.count())
     .where(deliveries.c.outcome == "pending", deliveries.c.policy == policies.c.name)
-    .scalar_subquery()
+    .label("pending_deliveries")
 )
 _EPOCH = [column for column in epochs.c if column.name not in ("epoch", "settings")]
 _POLICY = [column for column in policies.c if column.name != "receivers"]
-_STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING.label("pending")).join_from(
+_STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING).join_from(
     policies, epochs, (epochs.c.policy == policies.c.name) & (epochs.c.epoch == policies.c.epoch)
 )
+_PLAIN = {own.name for own in fields(PolicyStatus)} - {"epoch", "spend", "firing", "vitals"}
 _FIRING = sa.select(alerts.c.policy, alerts.c.kind).where(alerts.c.resolved_at.is_(None))
 # Every round runs these three times, so they are built once.
 _NAMES: sa.BindParameter[Any] = sa.bindparam("names", expanding=True)
@@ -65,20 +66,9 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
         firing[policy].add(kind)
     return [
         PolicyStatus(
-            name=row.name,
+            **{name: getattr(row, name) for name in _PLAIN},
             epoch=_epoch(row),
-            empty_rounds=row.empty_rounds,
-            last_round_at=row.last_round_at,
-            last_error=row.last_error,
-            totals=row.totals,
-            pending_deliveries=row.pending,
-            idle=row.idle,
             spend=Spend(**row.spend),
-            limits=row.limits,
-            banked=row.banked,
-            paused_until=row.paused_until,
-            drop_ratio=row.drop_ratio,
-            recent=row.recent,
             firing=frozenset(firing[row.name]),
             vitals=Vitals.from_stored(row.vitals),
         )
@@ -176,15 +166,6 @@ def _pair(row: Any) -> StoredPair:
 
 
 def _epoch(row: Any) -> Epoch:
-    return Epoch(
-        number=row.epoch,
-        seed=row.seed,
-        rounds=row.rounds,
-        pairs=row.pairs,
-        behaviors=tuple(map(BehaviorStatus.from_stored, row.behaviors)),
-        started_at=row.started_at,
-        start_reason=row.start_reason,
-        ended_at=row.ended_at,
-        alpha=row.alpha,
-        fingerprint=row.fingerprint,
-    )
+    behaviors = tuple(map(BehaviorStatus.from_stored, row.behaviors))
+    plain = {own.name for own in fields(Epoch)} - {"number", "behaviors"}
+    return Epoch(row.epoch, behaviors=behaviors, **{name: getattr(row, name) for name in plain})

@@ -94,12 +94,10 @@ def _read_known(document: Document) -> dict[str, Source]:
             spec = validate(_SAVED, entry, document, (name,))
         else:
             spec = validate(_LIVE, entry, document, (name,))
-        try:
+        with document.at(name):
             if isinstance(spec, RemoteSpec):
                 spec.secrets()
             models[name] = read_profile(spec.profile) if isinstance(spec, _Saved) else spec
-        except InputError as error:
-            raise document.error((name,), str(error)) from None
     return models
 
 

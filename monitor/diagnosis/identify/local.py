@@ -4,20 +4,18 @@ A gene is evaluated once for all of its samples, samples that agree so far share
 batch, and a sample ends as soon as its allele is settled. The alleles' distribution is unchanged.
 """
 
-import asyncio
 import inspect
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
-from monitor.config.endpoint import TransformersSpec
-from monitor.domain.errors import InputError
-from monitor.domain.probes import Failure, Outcome, Prompt, Reply
-from monitor.domain.text import one_line
+from monitor.config.endpoint import Generation, TransformersSpec
+from monitor.domain.errors import InputError, WorkError
+from monitor.domain.probes import Outcome, Prompt, Reply
+from monitor.endpoints.local import LocalEndpoint, end_tokens
 from monitor.endpoints.parts import tidy
 from monitor.models import hub
 
 ALLELE_LENGTH = 4
-_GATHER_SECONDS = 0.01
 
 
 def allele(text: str) -> str:
@@ -29,76 +27,34 @@ def settled(text: str) -> bool:
     return len(text.rstrip("\ufffd").lstrip()) >= ALLELE_LENGTH
 
 
-class AlleleEndpoint:
+class AlleleEndpoint(LocalEndpoint):
     """An endpoint that samples at temperature 1, and whose replies end with their allele."""
 
     concurrency = 256
 
     def __init__(self, spec: TransformersSpec, max_tokens: int) -> None:
-        self._spec = spec
+        super().__init__(spec.model_copy(update={"concurrency": self.concurrency}), Generation())
         self._max_tokens = max_tokens
-        self._waiting: defaultdict[str, list[asyncio.Future[Outcome]]] = defaultdict(list)
-        self._worker: asyncio.Task[None] | None = None
 
     async def prepare(self) -> None:
-        spec = self._spec
-        self._loaded = await asyncio.to_thread(
-            hub.load, "AutoModelForCausalLM", spec.model, spec.revision, spec.device
-        )
-        if spec.mode == "chat" and not self._loaded.tokenizer.chat_template:
+        await super().prepare()
+        if self._loaded is None:
+            raise WorkError(self._problem)
+        if self._spec.mode == "chat" and not self._loaded.tokenizer.chat_template:
             raise InputError(
-                f"{spec.model} has no chat template, so it cannot be compared with chat "
+                f"{self._spec.model} has no chat template, so it cannot be compared with chat "
                 "endpoints; remove it, or use `mode: completions` throughout"
             )
 
-    async def turn(self) -> None:
-        pass  # no rate limit
-
-    async def ask(self, prompt: Prompt) -> Outcome:
-        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._waiting[prompt.text].append(future)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
-        return await future
-
-    async def aclose(self) -> None:
-        self._waiting.clear()
-        if self._worker:
-            await self._worker
-
-    async def _work(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(_GATHER_SECONDS)
-            batch, self._waiting = self._waiting, defaultdict(list)
-            counts = {gene: len(futures) for gene, futures in batch.items()}
-            try:
-                outcomes = await asyncio.to_thread(self._sample, counts)
-            except Exception as error:  # out of memory, a gene longer than the context, ...
-                failure: Outcome = Failure("lost", "model_error", one_line(repr(error)))
-                outcomes = [[failure] * count for count in counts.values()]
-            for futures, replies in zip(batch.values(), outcomes, strict=True):
-                for future, reply in zip(futures, replies, strict=True):
-                    if not future.done():
-                        future.set_result(reply)
-
-    def _encode(self, gene: str) -> list[int]:
-        tokenizer = self._loaded.tokenizer
-        if self._spec.mode == "completions":
-            return tokenizer(gene)["input_ids"]
-        return tokenizer.apply_chat_template(
-            [{"role": "user", "content": gene}], add_generation_prompt=True, return_dict=True
-        )["input_ids"]
-
-    def _sample(self, counts: dict[str, int]) -> list[list[Outcome]]:
+    def _generate(self, loaded: hub.Loaded, prompts: list[Prompt]) -> list[Outcome]:
         import torch
 
-        if not counts:
-            return []
-        with self._loaded.lock, torch.inference_mode():
-            encoded = [self._encode(gene) for gene in counts]
-            model, tokenizer = self._loaded.model, self._loaded.tokenizer
-            texts = draw(model, tokenizer, encoded, list(counts.values()), self._max_tokens)
-        return [[tidy(Reply(text, "length")) for text in row] for row in texts]
+        counts = Counter(prompt.text for prompt in prompts)
+        with loaded.lock, torch.inference_mode():
+            genes = [self._encode(loaded.tokenizer, Prompt.of(gene)) for gene in counts]
+            rows = draw(loaded.model, loaded.tokenizer, genes, [*counts.values()], self._max_tokens)
+        drawn = dict(zip(counts, map(iter, rows), strict=True))
+        return [tidy(Reply(next(drawn[prompt.text]), "length")) for prompt in prompts]
 
 
 def draw(
@@ -107,8 +63,7 @@ def draw(
     """For each gene, its count of independent continuations, in random order."""
     import torch
 
-    eos = model.generation_config.eos_token_id
-    ends = {*(eos if isinstance(eos, list) else [eos]), tokenizer.pad_token_id}
+    ends = end_tokens(model, tokenizer)
     padded = tokenizer.pad({"input_ids": genes}, padding_side="left", return_tensors="pt")
     inputs, mask = padded["input_ids"].to(model.device), padded["attention_mask"].to(model.device)
     # A row of the batch: its gene, its tokens so far, and how many samples share them.

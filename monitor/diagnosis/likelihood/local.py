@@ -69,19 +69,10 @@ class LocalModel:
             return self._read(model, ids.to(model.device)).cpu().numpy()
 
     def generate(self, prompts: Sequence[str], max_tokens: int, seed: int) -> list[str]:
-        from transformers import GenerationConfig
-
         model, tokenizer = self.loaded.model, self.loaded.tokenizer
-        # Plain sampling, whatever the model's files suggest.
-        settings = GenerationConfig(
-            do_sample=True,
-            temperature=1.0,
-            top_k=0,
-            top_p=1.0,
-            repetition_penalty=1.0,
-            max_new_tokens=min(max_tokens, self.loaded.context // 2),
-            pad_token_id=tokenizer.pad_token_id,
-        )
+        # Without `top_k`, transformers would draw from the likeliest 50 alone.
+        most, pad = min(max_tokens, self.loaded.context // 2), tokenizer.pad_token_id
+        settings = {"do_sample": True, "top_k": 0, "max_new_tokens": most, "pad_token_id": pad}
         texts = []
         with self.loaded.lock, torch.random.fork_rng():
             torch.manual_seed(seed)
@@ -91,7 +82,7 @@ class LocalModel:
                 inputs = tokenizer.pad(
                     {"input_ids": rows}, padding_side="left", return_tensors="pt"
                 )
-                output = model.generate(**inputs.to(model.device), generation_config=settings)
+                output = model.generate(**inputs.to(model.device), **settings)
                 new = output[:, inputs["input_ids"].shape[1] :]
                 texts += tokenizer.batch_decode(new, skip_special_tokens=True)
         return texts

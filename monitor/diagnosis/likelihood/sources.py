@@ -74,11 +74,9 @@ def _usable(name: str, spec: ReferenceSpec, document: Document, place: Place) ->
     if not isinstance(spec, TransformersSpec | OpenAISpec | AzureSpec):
         problem = f"api: {spec.api} cannot give log-probabilities for given text; {INSTEAD}"
         raise document.error(place, problem)
-    try:
+    with document.at(*place):
         if not isinstance(spec, TransformersSpec):
             spec.secrets()
-    except InputError as error:
-        raise document.error(place, str(error)) from None
     return Source(name, spec)
 
 

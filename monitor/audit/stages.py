@@ -1,0 +1,93 @@
+"""What each stage of a round hands to the next. The last two, `Bets` and `Conclusion`, are the
+store's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.audit.scoring import Calls, Scored
+from monitor.domain.probes import Pair, Prompt
+from monitor.domain.status import Fault, Idle, PolicyStatus, Setback, Spend
+from monitor.store.bank import Entry
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`fresh` prompts are drawn now: for both sides, or for the bank if the reference is the past.
+
+    `reserved` is booked before any call goes out, so a crash cannot make the budget forget it.
+    With a `probe`, one prompt is put to the sides that it names, and no reference is claimed.
+    """
+
+    status: PolicyStatus
+    state: bytes | None
+    fresh: int = 0
+    claimed: list[Entry] = field(default_factory=list)
+    reserved: Spend = field(default_factory=Spend)
+    idle: Idle | None = None
+    probe: Fault | None = None
+    at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """
+    Attributes:
+        prompts: Those of the claimed references, then the fresh ones.
+        drawn_from: The behavior whose prompts the fresh ones were drawn from, or None for all.
+        rng: The round's randomness as this stage left it. The next stage draws from a copy.
+    """
+
+    prompts: Sequence[Prompt]
+    drawn_from: str | None
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Asked:
+    """
+    Attributes:
+        calls: For each side that was asked, every prompt and its outcome.
+        empty: They give the test nothing of use; None if nothing was asked for the test.
+        pairs: Every pair, in the order drawn.
+        admitted: Those to score. A probe's is only tried, and then forgotten.
+        attempted: Those that the scorer `failed` looks at, whatever becomes of them.
+        deposits: For the bank: new references, and those that were not used after all.
+    """
+
+    rng: np.random.Generator
+    calls: Mapping[str, Calls]
+    empty: bool | None
+    pairs: Sequence[Pair] = ()
+    admitted: Sequence[Pair] = ()
+    attempted: Sequence[Pair] = ()
+    deposits: Sequence[Entry] = ()
+
+
+class Batch(NamedTuple):
+    pairs: Sequence[Pair]
+    scored: Scored
+
+    def unscored_shares(self) -> dict[str, float]:
+        """For each behavior that gave some replies no score, their share."""
+        rows = self.scored.rows
+        return {name: n / (2 * len(rows[name])) for name, n in self.scored.unscored.items() if n}
+
+
+@dataclass(frozen=True)
+class Graded:
+    """
+    Attributes:
+        calls: Those that judges made.
+        unscored: By behavior, the replies that got no score.
+        batch: What is bet on.
+        trial: A probe's pair, to try the bets on and then forget.
+    """
+
+    calls: Calls
+    setback: Setback | None
+    unscored: Mapping[str, int] = field(default_factory=dict)
+    batch: Batch | None = None
+    trial: Batch | None = None
