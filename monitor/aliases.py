@@ -8,6 +8,7 @@ import json
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from operator import attrgetter
@@ -35,7 +36,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "cluster.player:open_player": "cluster.executor:open_executor",
     "daemon.duty:Duty": "daemon.leader:Leader",
     "daemon.followup:follow_up": "incident.diagnoses:diagnose_alert",
-    "daemon.runner:Shared": "aliases:_shared",
+    "daemon.runner:Shared": "aliases:_Shared",
     "daemon.stage:Stage": "cli.demo_servers:DemoServers",
     "domain.text:sniff_encoding": lambda head: json.detect_encoding(head),
     "store.rounds:RoundResult": "store.conclusion:Conclusion",
@@ -83,15 +84,24 @@ def _since_onset(
     return pairs(connection, policy, epoch, behavior, fresh, limit + len(fresh))[1]
 
 
-def _shared(database: Any, scheduler: Any, opener: Any, on_commit: Any, missed: Any) -> Any:
-    """With an admission, a lookout and chores of its own, which start on the running loop."""
-    chores, admission = _find("daemon.chores:Chores")(), _find("daemon.admission:Admission")(512)
-    dispatcher = _find("daemon.dispatch:Dispatcher")(database)
-    lookout = _find("daemon.lookout:Lookout")(database, dispatcher)
-    chores.start("admission", admission.run)
-    chores.start("lapses", lookout.record)
-    parts = database, scheduler, opener, on_commit, missed, admission, lookout, chores
-    return _find("daemon.runner:Surroundings")(*parts)
+@dataclass(frozen=True)
+class _Shared:
+    """`Surroundings` with an admission, a lookout and chores of its own, on the running loop."""
+
+    database: Any
+    scheduler: Any
+    opener: Any
+    on_commit: Any
+    missed: Any
+
+    def __post_init__(self) -> None:
+        chores = _find("daemon.chores:Chores")()
+        admission = _find("daemon.admission:Admission")(_find("daemon.leader:MAX_ROUNDS"))
+        dispatcher = _find("daemon.dispatch:Dispatcher")(self.database)
+        lookout = _find("daemon.lookout:Lookout")(self.database, dispatcher)
+        chores.start("admission", admission.run)
+        chores.start("lapses", lookout.record)
+        vars(self).update(admission=admission, lookout=lookout, chores=chores)
 
 
 class _Member:

@@ -18,6 +18,7 @@ from tests.services import PostgresServer
 from tests.support import FakeServer
 
 STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
+STORE_TESTS |= {"evidence", "source_contract"}
 _POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)

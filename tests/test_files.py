@@ -104,3 +104,14 @@ def test_a_bad_file_names_its_line_and_cause(write, monkeypatch, name, text, mes
 def test_pair_files_stream(write):
     scores = PairFile(write("a.csv", "reference,candidate\n" + "1,2\n" * 1000 + "broken")).scores()
     assert next(scores) == (1, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_text_without_a_byte_order_mark_opens_or_asks_for_its_encoding(write, encoding):
+    (prompt,) = load_prompts(str(write("a.txt", "Écris: кот\n", encoding)))
+    assert prompt.text == "Écris: кот"
+    unclear = str(write("b.txt", "Кто ты, и что?\n", encoding))
+    if "16" in encoding:
+        with pytest.raises(InputError, match=r"b\.txt:1: .* set the encoding option"):
+            load_prompts(unclear)
+    assert load_prompts(unclear, encoding=encoding)[0].text == "Кто ты, и что?"

@@ -42,11 +42,11 @@ class Dispatcher:
     notifiers: dict[str, Mapping[str, Notifier]] = field(default_factory=dict)
     """By policy, then by route."""
     base_url: str | None = None
-    unstored: dict[str, Alert] = field(default_factory=dict)
-    """By policy, an alert that the store cannot take in just now."""
     _lanes: dict[tuple[str, str], _Lane] = field(default_factory=dict)
     _wake: asyncio.Event = field(default_factory=asyncio.Event)
     _stopping: bool = False
+    unstored: dict[str, Alert] = field(default_factory=dict)
+    """By policy, an alert that the store cannot take in just now."""
 
     def wake(self) -> None:
         self._wake.set()

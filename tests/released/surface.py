@@ -2,7 +2,7 @@
 
 At a release, run it on that commit, and add its lines to surface.txt:
 
-    python -m tests.surface
+    python -m tests.released.surface
 """
 
 import importlib

@@ -1,0 +1,106 @@
+"""The checks that every source of pairs must pass."""
+
+import asyncio
+import time
+from collections import Counter
+from itertools import count
+
+import pytest
+from pydantic import TypeAdapter
+
+from monitor.audit import recording
+from monitor.audit.asking import open_sides
+from monitor.audit.experiment import load_experiment
+from monitor.audit.planning import plan_round
+from monitor.audit.round import run_round
+from monitor.audit.sources import SOURCES, source_of
+from monitor.audit.sources.live import Live
+from monitor.config.endpoint import ReferenceSpec
+from monitor.store import bank, views
+from tests.support import BROKEN, asked, play, status_of, write_policy
+
+# By `api`, each source's own keys. Live ones differ only in their endpoints.
+REFERENCES = {"recorded": {}, "past": {"lag": "2ms"}}
+KINDS = ["openai", *(api for api, source in SOURCES.items() if source is not Live)]
+
+
+def test_every_kind_of_reference_has_a_source():
+    assert set(TypeAdapter(ReferenceSpec).json_schema()["discriminator"]["mapping"]) == set(SOURCES)
+
+
+@pytest.fixture(params=KINDS)
+def ready(request, database, server, tmp_path):
+    """A server whose every reply is unique, and a policy on it whose next round has pairs."""
+    numbers, api = count(10_000), request.param
+    fake = server(lambda body: f"{next(numbers)} {asked(body)}")
+    candidate = fake.endpoint(retries=0)
+    reference = candidate if api == "openai" else {"api": api, **REFERENCES[api]}
+    behaviors = [{"scorer": "length", "epsilon": 0.05}, {"scorer": "failed", "epsilon": 0.5}]
+    path = write_policy(tmp_path, reference, candidate, behaviors=behaviors, budget={"calls": 9999})
+    experiment = load_experiment(path)
+    if api == "recorded":
+        name = source_of(experiment).bank
+        asyncio.run(recording.record(database, experiment, "candidate", name, 120, lambda _: None))
+    play(database, experiment, 3, until=lambda status: status.epoch.pairs)
+    return fake, experiment
+
+
+def stored(database):
+    with database.read() as connection:
+        return [row.pair for row in views.all_pairs(connection, "bot", 1)]
+
+
+def banked(database, experiment):
+    with database.read() as connection:
+        return bank.remaining(connection, source_of(experiment).bank or "")
+
+
+def test_both_replies_answer_the_pairs_prompt_and_none_is_used_twice(database, ready):
+    status = play(database, ready[1], 3)
+    pairs = stored(database)
+    assert (status.state, status.idle, len(pairs)) == ("watching", None, 64)
+    assert all(o.text.endswith(f" {p.prompt.text}") for p in pairs for o in p.outcomes)
+    assert max(Counter(pair.reference.text for pair in pairs).values()) == 1
+    assert all(pair.reference.text != pair.candidate.text for pair in pairs)
+
+
+def test_a_round_costs_what_its_source_says(database, ready):
+    fake, experiment = ready
+    sent, before = len(fake.requests), status_of(database).spend.calls
+    paid = play(database, experiment).spend.calls - before
+    assert paid == len(fake.requests) - sent == 16 * source_of(experiment).calls_per_pair
+
+
+def test_no_more_is_taken_than_was_asked_for_and_a_crash_returns_nothing(database, ready):
+    plans = [plan_round(database, ready[1], time.time(), 3) for _ in range(2)]
+    assert all(max(plan.fresh, len(plan.claimed)) == 3 for plan in plans)
+    first, second = ({entry.id for entry in plan.claimed} for plan in plans)
+    assert not first & second
+
+
+def test_a_round_that_is_called_off_changes_nothing(database, ready):
+    fake, experiment = ready
+
+    def state():
+        status = status_of(database)
+        return len(fake.requests), banked(database, experiment), status.spend, status.epoch.pairs
+
+    async def run():
+        (stop := asyncio.Event()).set()
+        async with open_sides(experiment) as sides:
+            assert await run_round(database, experiment, sides, stop)
+
+    before = state()
+    asyncio.run(run())
+    assert state() == before and status_of(database).state == "watching"
+
+
+def test_an_outage_is_no_data_and_leaves_no_trace_in_the_bank(database, ready):
+    fake, experiment = ready
+    well, fake.respond = fake.respond, lambda _: BROKEN
+    status = play(database, experiment, 4)
+    assert (status.state, status.verdict(), status.firing) == ("no_data", "undecided", {"no_data"})
+    fake.respond, seen = well, status.epoch.pairs
+    status = play(database, experiment, 3)
+    assert (status.state, status.epoch.number) == ("watching", 1)
+    assert (later := stored(database)[seen:]) and all(pair.complete for pair in later)
