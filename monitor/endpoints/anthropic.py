@@ -27,14 +27,14 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
             "tools": [_tool(tool) for tool in prompt.tools],
         }
         body = {
-            "model": self._spec.model,
+            "model": self._remote.model,
             "messages": [_message(m) for m in messages if m["role"] not in _SYSTEM],
             **self._generation.model_dump(exclude_none=True, exclude={"system", "stop"}),
             **{name: value for name, value in optional.items() if value},
-            **self._spec.body,
+            **self._remote.body,
         }
-        headers = {"anthropic-version": self._spec.version, **({"x-api-key": key} if key else {})}
-        versioned = "/v1" in httpx.URL(self._spec.url).path
+        headers = {"anthropic-version": self._remote.version, **({"x-api-key": key} if key else {})}
+        versioned = "/v1" in httpx.URL(self._remote.url).path
         return self.url("/messages" if versioned else "/v1/messages"), headers, body
 
     def parse(self, body: Any) -> Outcome:

@@ -17,7 +17,7 @@ _THOUGHTS = ("thinking", "reasoning")
 
 class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        spec, generation = self._spec, self._generation
+        spec, generation = self._remote, self._generation
         body = {"model": spec.model}
         body |= generation.model_dump(exclude_none=True, exclude={"system", "top_logprobs"})
         if "max_tokens" in body:

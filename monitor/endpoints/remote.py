@@ -72,7 +72,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     def __init__(self, spec: S, generation: Generation | None = None) -> None:
         self.concurrency = spec.concurrency
-        self._spec, self._generation = spec, generation or Generation()
+        self._remote, self._generation = spec, generation or Generation()
         self._account = account(spec.account_name())
         self._account.join(spec.requests_per_minute)
         self._slots = asyncio.Semaphore(spec.concurrency)
@@ -94,7 +94,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     def url(self, path: str) -> httpx.URL:
         """The endpoint's URL with `path` added, unless the user has written it already."""
-        return _with_path(self._spec.url, path)
+        return _with_path(self._remote.url, path)
 
     async def prepare(self) -> None:
         pass
@@ -119,7 +119,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             return made
 
         retrying = tenacity.AsyncRetrying(
-            stop=tenacity.stop_after_attempt(self._spec.retries + 1),
+            stop=tenacity.stop_after_attempt(self._remote.retries + 1),
             retry=tenacity.retry_if_result(lambda made: made.retry),
             wait=_wait,
             sleep=self._sleep,
@@ -130,7 +130,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         return _final(outcomes)
 
     async def aclose(self) -> None:
-        self._account.leave(self._spec.requests_per_minute)
+        self._account.leave(self._remote.requests_per_minute)
         await self._connections.leave()
 
     async def _sleep(self, seconds: float) -> None:
@@ -138,11 +138,11 @@ class RemoteEndpoint(ABC, Generic[S]):
         await self.turn()
 
     def _write(self, prompt: Prompt) -> _Request:
-        key, extra = self._spec.secrets()
+        key, extra = self._remote.secrets()
         url, own, body = self.request(prompt, key)
         headers = httpx.Headers(own)
         headers.update(extra)
-        sure = [key or "", *self._written, *(extra[name] for name in self._spec.headers_env)]
+        sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
         maybe = [url.username, *extra.values(), *url.params.values()]
         return _Request(
             prompt,
@@ -154,11 +154,11 @@ class RemoteEndpoint(ABC, Generic[S]):
         )
 
     async def _attempt(self, request: _Request) -> _Attempt:
-        started, cap = time.monotonic(), self._spec.max_reply_bytes
+        started, cap = time.monotonic(), self._remote.max_reply_bytes
         try:
             async with (
-                asyncio.timeout(self._spec.timeout),
-                self._connections.lend(request.url, self._spec.ca_file) as client,
+                asyncio.timeout(self._remote.timeout),
+                self._connections.lend(request.url, self._remote.ca_file) as client,
                 client.stream(
                     "POST",
                     request.url,
@@ -174,7 +174,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             detail = one_line(request.in_errors.text(str(error) or "timed out"))
             return _Attempt(Failure("dropped", "connection", detail))
         except TimeoutError:
-            return _Attempt(Failure("lost", "timeout", f"no reply in {self._spec.timeout:g} s"))
+            return _Attempt(Failure("lost", "timeout", f"no reply in {self._remote.timeout:g} s"))
         except (httpx.HTTPError, ssl.SSLError) as error:
             return _Attempt(Failure("lost", "disconnected", type(error).__name__))
         except zlib.error:

@@ -23,17 +23,17 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
             "id": prompt.id,
         }
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        return httpx.URL(self._spec.url), headers, _fill(self._spec.request, values)
+        return httpx.URL(self._remote.url), headers, _fill(self._remote.request, values)
 
     def decode(self, text: str) -> Any:
-        return super().decode(text) if self._spec.reply else text
+        return super().decode(text) if self._remote.reply else text
 
     def parse(self, body: Any) -> Outcome:
         try:
-            for step in re.findall(r"[^.\[\]]+", (self._spec.reply or "").removeprefix("$")):
+            for step in re.findall(r"[^.\[\]]+", (self._remote.reply or "").removeprefix("$")):
                 body = body[int(step) if isinstance(body, list) else step]
         except (LookupError, TypeError, ValueError):
-            return Failure("lost", "malformed", f"the answer has nothing at {self._spec.reply}")
+            return Failure("lost", "malformed", f"the answer has nothing at {self._remote.reply}")
         if body is None or isinstance(body, str):
             return Reply(body or "")
         return Reply(content_text(body) or json.dumps(body, ensure_ascii=False))
