@@ -31,6 +31,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "audit.finding:since_onset": "aliases:_since_onset",
     "audit.play:WorkerLost": "domain.errors:WorkerLost",
     "audit.replays:ReplayGuard": "audit.cache_guard:CacheGuard",
+    "audit.round:_commit": "aliases:_commit",
     "audit.round:register": "audit.registration:register",
     "cluster.player:RemotePlayer": "cluster.executor:RayExecutor",
     "cluster.player:open_player": "cluster.executor:open_executor",
@@ -75,6 +76,10 @@ def _find(target: str | Callable[..., Any]) -> Any:
 
 def _source(experiment: Any) -> Any:
     return _find("audit.sources:source_of")(experiment)
+
+
+def _commit(database: Any, experiment: Any, result: Any) -> Any:
+    return _find("audit.committing:commit")(database, experiment, result, scheduled=False)
 
 
 def _since_onset(
