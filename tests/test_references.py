@@ -9,7 +9,7 @@ from monitor.audit.experiment import load_experiment
 from monitor.audit.planning import plan_round
 from monitor.domain.probes import outcome_from_json
 from monitor.store import outbox, schema, views
-from tests.support import Answer, asked, completion, play, write_policy
+from tests.support import REJECTED, Answer, asked, completion, play, write_policy
 
 
 def numbered(prefix="old"):
@@ -55,6 +55,14 @@ def test_each_recorded_reply_is_used_once_across_epochs(cli, database, recorded)
     assert [pair.reference for pair in pairs] == order
     record(100)
     assert play(database, experiment).state == "watching" and firing(database) == []
+
+
+def test_a_tie_with_a_recorded_rejection_is_counted(cli, database, server, tmp_path):
+    vendor = server(lambda body: REJECTED if "capital" in asked(body) else "ok")
+    path = write_policy(tmp_path, {"api": "recorded"}, vendor)
+    cli("record", path, "--pairs", 64, "--state", database.location)
+    totals = play(database, load_experiment(path), 4).totals
+    assert totals["pairs_tied"] == totals["failures/candidate/lost/rejected"] > 0
 
 
 def test_an_outage_uses_up_no_baseline(database, recorded):

@@ -76,7 +76,8 @@ def _counts(asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
     counts = tally({**asked.calls, "judge": graded.calls})
     counts.update({f"unscored/{name}": n for name, n in graded.unscored.items()}, rounds=1)
     if asked.calls:
-        ties = sum(pair.tie for pair in asked.pairs if len(asked.calls) == 2)
+        # A probe of one side stands in for the other, and so only looks like a tie.
+        ties = sum(pair.tie and pair.reference is not pair.candidate for pair in asked.pairs)
         counts.update(
             pairs_drawn=len(asked.pairs), pairs_incomplete=_incomplete(asked), pairs_tied=ties
         )

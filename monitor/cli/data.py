@@ -40,7 +40,7 @@ def export(
         database = stack.enter_context(closing(Database(state, create=False)))
         connection = stack.enter_context(database.read())
         chosen = views.epoch(connection, name, epoch)
-        behavior_of(name, chosen, behavior)
+        behavior = behavior and behavior_of(name, chosen, behavior).name
         # A pair that only `failed` has seen was kept from the other behaviors' bets.
         aside = {b.name for b in chosen.behaviors if b.scorer == "failed"}
         others = {b.name for b in chosen.behaviors} - aside
