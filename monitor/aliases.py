@@ -44,7 +44,9 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     # A method, which ends in (), or an attribute: each is now a function of the object.
     "audit.experiment:Experiment.bank_source": lambda self: _source(self).bank,
     "audit.experiment:Experiment.baseline_source()": "audit.sources.recorded:baseline_source",
-    "audit.experiment:Experiment.empty_bank_advice()": lambda self: _source(self).when_empty,
+    "audit.experiment:Experiment.empty_bank_advice()": lambda self: (
+        _source(self).when_empty or _find("audit.sources.recorded:Recorded").when_empty
+    ),
     "audit.experiment:Experiment.fingerprint": "audit.fingerprint:fingerprint",
     "audit.experiment:Experiment.fresh_behaviors()": "audit.bets:fresh_behaviors",
     "audit.experiment:Experiment.limits()": "audit.registration:limits",
@@ -65,7 +67,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "store.conclusion:Conclusion.pairs": attrgetter("bets.pairs"),
     "store.conclusion:Conclusion.source": attrgetter("bank.source"),
     "store.conclusion:Conclusion.state": attrgetter("bets.state"),
-    "store.conclusion:Conclusion.tainted_since": attrgetter("bank.discard_since"),
+    "store.conclusion:Conclusion.tainted_since": attrgetter("changed_since"),
 }
 _MODULES = {f"monitor.{old.partition(':')[0]}" for old in ALIASES}
 

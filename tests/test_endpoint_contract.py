@@ -14,7 +14,9 @@ from tests.support import Answer, asked, completion, dead_endpoint
 
 KEY = "sk-0123456789abcdef"
 LOCAL = {"transformers": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"}}
-# By `api`: the endpoint's own keys, and how its server words a reply.
+# By `api`: the endpoint's own keys, and how its server words a reply. If its requests have no
+# `messages`, add to `PROMPT_IN` how to find the prompt in one.
+PROMPT_IN = {}
 REMOTE = {
     "anthropic": (
         {"model": "m"},
@@ -45,7 +47,7 @@ def opened(api, server, monkeypatch):
 
     def make(respond=lambda text: text, **keys):
         def answer(body):
-            said = respond(asked(body))
+            said = respond(PROMPT_IN.get(api, asked)(body))
             return REMOTE[api][1](said) if isinstance(said, str) else said
 
         own = LOCAL.get(api) or {"url": server(answer).url, "api_key_env": "KEY", "retries": 0}

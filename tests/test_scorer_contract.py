@@ -12,7 +12,9 @@ from monitor.scorers.registry import BUILTIN, find_scorer
 from tests.support import asked
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-OPTIONS = {
+# By name: sample options. Scorers that load a model are in `MODELS`.
+OPTIONS = {"regex": {"pattern": r"\d"}}
+MODELS = {
     "classifier": {"model": SENTIMENT, "label": "negative"},
     "embedding": {},
     "toxicity": {"model": SENTIMENT, "label": "negative"},  # a stand-in for the default
@@ -36,12 +38,12 @@ REPLIES.append(Reply("", "filtered", tool_calls=(ToolCall("f", "{"),), **KNOWN))
 
 
 @pytest.fixture(
-    params=[pytest.param(n, marks=[pytest.mark.models] * (n in OPTIONS)) for n in BUILTIN]
+    params=[pytest.param(n, marks=[pytest.mark.models] * (n in MODELS)) for n in BUILTIN]
 )
 def scorer(request, server):
-    options = {"max_windows": 2, **OPTIONS[request.param]} if request.param in OPTIONS else {}
-    if request.param == "regex":
-        options = {"pattern": r"\d"}
+    options = OPTIONS.get(request.param, {})
+    if request.param in MODELS:
+        options = {"max_windows": 2, **MODELS[request.param]}
     if request.param == "judge":
         judge = server(lambda body: f"Grade: {len(asked(body)) % 5 + 1}")
         options = {"endpoint": judge.endpoint(), "rubric": "Is it right?"}

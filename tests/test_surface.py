@@ -146,6 +146,7 @@ def test_a_program_written_against_the_first_release(database, server, tmp_path)
     assert experiment.fingerprint == status_of(database).epoch.fingerprint
     assert experiment.same_as(experiment) and experiment.missing_secrets(routes=False) == []
     assert (experiment.bank_source, experiment.notifiers()) == (None, {})
+    assert "shiftwatch record" in experiment.empty_bank_advice()
     assert experiment.baseline_source().startswith("recorded/bot/")
     assert experiment.limits()["round_seconds"] == 1 and len(experiment.remotes()) == 2
     assert list(experiment.new_test(0).evidence) == [b.name for b in experiment.fresh_behaviors()]
@@ -168,3 +169,20 @@ def test_a_program_written_against_the_first_release(database, server, tmp_path)
         rows = since_onset(connection, "bot", epoch, epoch.behaviors[0], limit=5)
     assert [row.position for row in rows] == list(range(epoch.pairs - 4, epoch.pairs + 1))
     assert sniff_encoding(head="a,b".encode("utf-16-be")) == "utf-16-be"
+
+
+def test_a_round_that_fires_says_since_when_replies_are_tainted(database, server, tmp_path):
+    from monitor.audit.asking import open_sides
+    from monitor.audit.round import register, run_round
+
+    experiment = load_experiment(write_policy(tmp_path, server(), server(lambda _: "longer")))
+    register(database, experiment)
+
+    async def run():
+        async with open_sides(experiment) as sides:
+            return [await run_round(database, experiment, sides) for _ in range(5)]
+
+    results = asyncio.run(run())
+    (fired,) = (result for result in results if result.alerts)
+    assert [result for result in results if result.tainted_since] == [fired]
+    assert fired.tainted_since < fired.finished_at

@@ -43,7 +43,8 @@ def conclude(
     fired = [own for own in bets.evidence.values() if own.shifted]
     onsets = [since[0] for since in shifts.values() if since]
     began = min([plan.at, *(row.at for row in onsets)])
-    discard_since = source.discard_since(began, now) if shifts else None
+    # The onset is only an estimate, so the model may have changed as long again before it.
+    changed_since = min(2 * began - now, now) if shifts else None
     first = min((row.position for row in onsets), default=epoch.pairs)
     conclusion = Conclusion(
         name,
@@ -51,11 +52,12 @@ def conclude(
         epoch.rounds + 1,
         now,
         _health(experiment, plan, asked, graded, bets),
-        BankChange(source.bank, asked.deposits, discard_since),
+        BankChange(source.bank, asked.deposits, changed_since if source.banks_candidate else None),
         counts,
         Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
         bets,
         alerts=[figures.shift_alert(name, epoch, *shift, now) for shift in shifts.items()],
+        changed_since=changed_since,
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
         recovered=bool(fired) and all(own.cleared for own in fired),
     )

@@ -213,6 +213,6 @@ class PastSpec(BankSpec):
     lag: Duration
 
 
-_Live = OpenAISpec | AzureSpec | AnthropicSpec | HttpSpec | TransformersSpec
-LiveSpec = Annotated[_Live, Field(discriminator="api")]
-ReferenceSpec = Annotated[_Live | RecordedSpec | PastSpec, Field(discriminator="api")]
+LiveKinds = OpenAISpec | AzureSpec | AnthropicSpec | HttpSpec | TransformersSpec
+LiveSpec = Annotated[LiveKinds, Field(discriminator="api")]
+ReferenceSpec = Annotated[LiveKinds | RecordedSpec | PastSpec, Field(discriminator="api")]

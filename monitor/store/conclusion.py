@@ -65,6 +65,7 @@ class Conclusion:
     Attributes:
         counts: Additions to the policy's totals.
         spend: The correction to what was reserved.
+        changed_since: If a behavior fired: replies from then on may be the changed model's.
         evidence_from: The first position of the pairs that retention must spare.
         recovered: Every behavior that fired is within its tolerance again, so the epoch ends.
     """
@@ -79,5 +80,6 @@ class Conclusion:
     spend: Spend = field(default_factory=Spend)
     bets: Bets = field(default_factory=Bets)
     alerts: Sequence[Alert] = ()
+    changed_since: float | None = None
     evidence_from: int | None = None
     recovered: bool = False

@@ -37,6 +37,8 @@ class Source(ABC):
     """What to tell the user when the bank has run out."""
     no_gate: str | None = None
     """Why a gate cannot use it, if it cannot."""
+    banks_candidate = False
+    """Its bank holds the candidate's own replies, so those since a shift must go."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.policy = experiment.policy
@@ -50,10 +52,6 @@ class Source(ABC):
     @abstractmethod
     def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
         """`asked` has the live sides' outcomes: for the claimed prompts, then for the fresh."""
-
-    def discard_since(self, began: float, now: float) -> float | None:
-        """After a shift that `began` then: from when on the bank's entries must go, if any must."""
-        return None
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
         """A summary for each alert of its own whose condition holds."""

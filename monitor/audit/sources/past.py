@@ -19,6 +19,7 @@ FEW_PAIRS = 300
 class Past(Banked):
     when_empty = "the replies from before the shift are used up; `ack --restart` banks new ones"
     no_gate = "a gate cannot wait for the past; use a live or a recorded reference"
+    banks_candidate = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -33,11 +34,6 @@ class Past(Banked):
         if status.epoch.shifted:
             return Supply(0, claimed, None if claimed else "baseline_empty")
         return Supply(pairs, claimed, None if claimed else "warming_up")
-
-    def discard_since(self, began: float, now: float) -> float:
-        """What was banked since the shift began is the changed model's. The onset is only an
-        estimate, so as much again goes."""
-        return min(2 * began - now, now)
 
     def doubts(self) -> Iterator[tuple[Place, str]]:
         schedule, budget = self.policy.schedule, self.policy.budget
