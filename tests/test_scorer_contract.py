@@ -62,6 +62,7 @@ def test_scorer(scorer):
     scores = run(scorer, pairs)
     assert scores.shape == (1 if scorer.per_round else len(pairs), 2, *scorer.shape())
     assert np.isfinite(scores).all() and scorer.vector == bool(scorer.shape())
+    assert all(isinstance(scorer.extracted_from(PROMPT, own), str | None) for own in REPLIES)
     # A score depends on neither the side nor the rest of the batch.
     alone = run(scorer, [Pair(PROMPT, Failure("lost", "timeout"), REPLIES[0])], seed=1)
     assert np.isnan(alone[0, 0]).all()

@@ -43,6 +43,11 @@ class Scorer(Spec):
     vector: ClassVar[bool] = False
     of_attempts: ClassVar[bool] = False
     """A round scores its requests for this behavior, and not its replies."""
+    flags_faults: ClassVar[bool] = False
+    """A healthy reply scores 0."""
+    scoring_version: ClassVar[int] = 1
+    """Goes up whenever some reply gets another score. It is no part of `identity`: both replies of
+    a pair are scored in one round, by one version, so an epoch can go on."""
 
     tags: Texts = ()
     """Look only at prompts with one of these tags. A tag is known before any reply, so the
@@ -71,6 +76,11 @@ class Scorer(Spec):
 
     def score_one(self, prompt: Prompt, reply: Reply) -> Any:
         raise NotImplementedError
+
+    def extracted_from(self, prompt: Prompt, reply: Reply) -> str | None:
+        """What the score went by, for people to read; empty if nothing was found. None if this
+        scorer has no such thing to show."""
+        return None
 
     def score(self, samples: Sequence[Sample]) -> Scores:
         # A reply that trips the scorer gets no score. Failing the round for it would drop pairs

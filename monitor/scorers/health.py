@@ -27,6 +27,8 @@ _TEMPLATE = regex.compile(
 class Empty(Scorer):
     """1 if the reply has neither text nor a tool call."""
 
+    flags_faults: ClassVar[bool] = True
+
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return not (reply.text.strip() or reply.tool_calls)
 
@@ -34,12 +36,16 @@ class Empty(Scorer):
 class Truncated(Scorer):
     """1 if the token limit or the context window cut the reply off."""
 
+    flags_faults: ClassVar[bool] = True
+
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return reply.finish in ("length", "context_length")
 
 
 class Repetition(Scorer):
     """The share of the reply's runs of four words that repeat an earlier run."""
+
+    flags_faults: ClassVar[bool] = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         # A loop may also be of punctuation, or one endless word.
@@ -59,6 +65,8 @@ def _foreign_letter(allowed: frozenset[str]) -> regex.Pattern[str]:
 
 class ForeignScript(Scorer):
     """1 if the reply has letters of a script that is not Latin, the prompt's or `expected`'s."""
+
+    flags_faults: ClassVar[bool] = True
 
     allow: Texts = ()
 
@@ -82,6 +90,8 @@ class ForeignScript(Scorer):
 
 class TemplateLeak(Scorer):
     """1 if the reply shows a chat template's token that the prompt does not."""
+
+    flags_faults: ClassVar[bool] = True
 
     tokens: Texts = ()
 

@@ -1,0 +1,232 @@
+"""The places where a reply says "this is my answer"."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from monitor.scorers.extraction.prose import CONCLUDES, CORRECTS, first_sentence
+
+How = Literal["box", "field", "brackets", "label", "phrase", "aside"]
+BINDING: tuple[How, ...] = ("box", "field", "brackets")
+"""These hold nothing but the answer, so what cannot be read in one is a wrong answer."""
+MAX_CHARS = 2000
+MAX_MARKS = 64
+
+
+class Mark(NamedTuple):
+    """
+    Attributes:
+        how: A `box` is LaTeX's. A `field` is a JSON value, a tag, or what follows `####`.
+            `brackets` were asked for, and an `aside` stands in brackets that were not. A `label`
+            is like "Answer:", and a `phrase` like "the answer is".
+        text: After a label or a phrase, the rest of its line, or the paragraph below.
+    """
+
+    how: How
+    start: int
+    end: int
+    text: str
+
+
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)\s{0,2}(?:\{|(?<= )([^\s${}]{1,40}))")
+_BRACE = re.compile(r"\\.|[{}]")
+_BETWEEN_BOXES = re.compile(r"(?:[\s$,;]|\\[()\[\],; ]|\\q?quad|\\text\{ ?(?:and|or) ?\}|and|or)*")
+_TAG = re.compile(r"<((?:final[_ -]?)?answer)>(.{1,2000}?)</\1>", re.I | re.S)
+_KEY = re.compile(r'"(?:final[_ ]?|correct[_ ]?)?answer"\s{0,8}:\s{0,8}', re.I)
+# Also a Markdown heading, which has words in it and more text below.
+_HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*(?:([-−$]{0,2}\d[\d,./]*%?)[ \t]*$|(.+)\Z)", re.M)
+_LABEL = re.compile(
+    r"(?:\b(?:answers?|(?:correct|right|best|final) (?:option|choice)|réponse|respuesta|resposta"
+    r"|antwort|risposta|ответ)(?: choice| option| final)?(?: \([^()\n]{1,40}\))?|答案|答え|정답)"
+    r"[*_ ]{0,3}[:：]|^[#* ]{0,8}(?:final |correct )?answer[* ]{0,4}$",
+    re.I | re.M,
+)
+_PHRASE = re.compile(
+    r"\b(?:answers?(?: choice| option)?|(?:correct|right|best|final|closest|likely|appropriate)"
+    r" (?:option|choice|letter))(?: (?:to|for|among|from) [^.\n]{1,160}?| here|,? (?:therefore"
+    r"|then),?)?[*_]{0,2} (?:is|are|(?:would|should|must|will) be|(?:has|seems|appears) to be)\b"
+    r"|\b(?:réponse est|respuesta(?: correcta)? es|resposta é|risposta è|antwort (?:ist|lautet))\b"
+    r"|答案[是为為]|答えは|정답은",
+    re.I,
+)
+_PHRASE_AFTER = re.compile(
+    r" (?:is|would be|must be) (?:the|my|our) (?:(?:(?:correct|right|best|final|closest) )?answer"
+    r"|(?:correct|right|best) (?:option|choice))\b(?! (?:only )?(?:if|when|had|were)\b)",
+    re.I,
+)
+_ON_SECOND_THOUGHT = re.compile(
+    rf"{CORRECTS.pattern}[^\n]{{0,60}}?\b(?:it(?:'s|’s| is| should be)|make that|I meant?)\b", re.I
+)
+_NOT_ITS_OWN = re.compile(
+    r"\b(?:(?:if|whether|check|checking|verify|verifying|confirm|(?:might|may|often|people) "
+    r"(?:think|say|assume|believe)(?: that)?) (?:the|my|our)|this|that|an?|your|each|previous"
+    r"|initial|earlier|original|wrong|incorrect|common|tempting|intuitive|naive) $",
+    re.I,
+)
+_REMARK = re.compile(
+    r"(?:indeed |also |therefore )?(?:(?:correct|right|wrong|incorrect|reasonable)(?:[.,!]|$| and)"
+    r"|(?:consistent|based|derived|supported|confirmed|verified|found|obtained|given|rounded"
+    r"|expressed|calculated)\b)",
+    re.I,
+)
+_LEAD_IN = re.compile(
+    r"(?:[\s:：*_,]|```\w*\n|(?:therefore|thus|then|simply|clearly|indeed|actually|still|of course"
+    r"|most likely|likely|probably|definitely|as follows)\b){0,40}",
+    re.I,
+)
+_DISPLAY = re.compile(r"\\\[.{0,1000}?\\\]|\$\$.{1,1000}?\$\$", re.S)
+_NOT_PROSE = re.compile(rf"{_DISPLAY.pattern}|```.{{0,4000}}?```|\\\(.{{1,500}}?\\\)", re.S)
+# Neither a Markdown link, an index like a[0], nor a checkbox.
+_BRACKETS = re.compile(r"(?<![\w\\])\[(?![ ✓✔]\])([^\[\]\n]{1,80})\](?![(:])")
+_CHECKBOX = re.compile(r"^[ \t]*(?:[-*+]|\d+[.)])?[ \t]*\[[xX]\](?=[ \t]+\S)", re.M)
+_NOTE = re.compile(
+    r"\^|\.\.\.|…|:|†|\bet al\b|[a-z],? \d{4}$|^(?:sources?|citation|cite|refs?|sic|see|note"
+    r"|wikipedia|doc(?:ument)?|your|insert|end|/?inst)(?:\b|\d)",
+    re.I,
+)
+_NUMBERS = re.compile(r"\d{1,3}(?:(?:, |[-–])\d{1,3})*")
+_POINTS_AT = re.compile(r"(?:\b(?:is|are|be|gets?|gives|equals|so|has|have)|[=:.!?\n])[\s*]+$|\n$")
+_ASKS_FOR_BRACKETS = re.compile(
+    r"\b(?:in|within|inside|between|with)(?: \w+)? \[?(?:square )?brackets\b"
+    r"|\[\w[\w ]{0,20}\]\W{0,3} (?:or|if) ",
+    re.I,
+)
+_OWN_LABEL = re.compile(r"^(?:\\text\{)?(?:final )?answer ?: ?\}?", re.I)
+
+
+def asks_for_brackets(prompt: str) -> bool:
+    return ("[" in prompt or "racket" in prompt) and bool(_ASKS_FOR_BRACKETS.search(prompt))
+
+
+def find(text: str, *, asked: bool) -> list[Mark]:
+    """The most telling first: the last that the reply states, and asides after all others. With
+    `asked`, the prompt asked for square brackets."""
+    bracketed = _bracketed(text, asked)
+    enclosed = [*_boxes(text), *_fields(text), *(m for m in bracketed if m.how == "brackets")]
+    enclosed = sorted(enclosed, key=lambda mark: mark.start)[-MAX_MARKS:]
+    stated = (m for m in _stated(text) if not any(e.start <= m.start < e.end for e in enclosed))
+    kept: list[Mark] = []
+    for mark in sorted([*enclosed, *stated], key=lambda mark: mark.start):
+        firm = next((own for own in reversed(kept) if own.how != "phrase"), None)
+        if mark.how != "phrase" or not firm or _overrules(text[firm.end : mark.start]):
+            kept.append(mark)
+    return [*reversed(kept), *(mark for mark in reversed(bracketed) if mark.how == "aside")]
+
+
+def _overrules(between: str) -> bool:
+    """A phrase after a firmer mark is a remark on it, unless it corrects or concludes."""
+    sentence = re.split(r"[.!?]\s|\n", between[-200:])[-1]
+    return bool(CORRECTS.search(between) or CONCLUDES.match(sentence) or "final" in sentence)
+
+
+def _boxes(text: str) -> list[Mark]:
+    """Boxes that stand side by side are one answer with several parts."""
+    found: list[Mark] = []
+    for box in list(_BOX.finditer(text))[-MAX_MARKS:]:
+        end = box.end() if box[1] else _closing(text, box.end())
+        inside = _OWN_LABEL.sub("", box[1] or text[box.end() : end - 1] if end else "").strip()
+        if not inside:
+            continue
+        if found and found[-1].end <= box.start() <= found[-1].end + 40:
+            between = text[found[-1].end : box.start()]
+            if _BETWEEN_BOXES.fullmatch(between) and "\n" not in between.strip():
+                before = found.pop()
+                inside = inside if inside == before.text else f"{before.text}, {inside}"
+        found.append(Mark("box", box.start(), end, inside))
+    return found
+
+
+def _closing(text: str, start: int) -> int:
+    """Just past the brace that closes the one before `start`, or 0."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start, start + MAX_CHARS):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not depth:
+            return brace.end()
+    return 0
+
+
+def _fields(text: str) -> Iterator[Mark]:
+    for match in _TAG.finditer(text) if "</" in text else ():
+        if match[2].strip():
+            yield Mark("field", *match.span(), match[2].strip())
+    for match in _HASHES.finditer(text.rstrip()):
+        said = (match[1] or match[2]).strip()[:MAX_CHARS]
+        if said and not (_LABEL.search(said) or _PHRASE.search(said)):
+            yield Mark("field", *match.span(), said)
+    for match in list(_KEY.finditer(text))[-MAX_MARKS:]:
+        with suppress(ValueError, RecursionError):
+            rest = text[match.end() : match.end() + MAX_CHARS]
+            value, size = json.JSONDecoder(strict=False).raw_decode(rest)
+            said = value if isinstance(value, str) else rest[:size]
+            yield Mark("field", match.start(), match.end() + size, said.strip())
+
+
+def _stated(text: str) -> Iterator[Mark]:
+    patterns: dict[re.Pattern[str], How] = {_LABEL: "label", _PHRASE: "phrase"}
+    for pattern, how in patterns.items():
+        for match in list(pattern.finditer(text))[-MAX_MARKS:]:
+            said = _after(text, match.end())
+            before = text[max(match.start() - 40, 0) : match.start()]
+            supposed = "would" in match[0] and " if " in first_sentence(said)
+            if said and not (_NOT_ITS_OWN.search(before) or _REMARK.match(said) or supposed):
+                yield Mark(how, *match.span(), said)
+    for match in list(_PHRASE_AFTER.finditer(text))[-MAX_MARKS:]:
+        before = text[max(match.start() - 200, 0) : match.start()]
+        clause = re.split(r"(?<!\b[A-Z])[.!?] |\n|[,;:]\** |\b(?:so|that|thus) ", before)[
+            -1
+        ].strip()
+        if clause and clause.lower() not in ("this", "that", "which", "it", "here", "what"):
+            yield Mark("phrase", match.start() - len(clause), match.end(), clause)
+    for match in _ON_SECOND_THOUGHT.finditer(text, max(len(text) - 300, 0)):
+        said = _after(text, match.end())
+        if said and text.rstrip().endswith(said) and first_sentence(said) == said:
+            yield Mark("phrase", match.end(), match.end(), said)
+
+
+def _after(text: str, start: int) -> str:
+    rest = text[start : start + MAX_CHARS]
+    lead = _LEAD_IN.match(rest)
+    skipped = lead[0] if lead else ""
+    rest = rest[len(skipped) :]
+    if display := _DISPLAY.match(rest):
+        return " ".join(display[0].split())
+    return (
+        rest.partition("\n\n" if "\n" in skipped else "\n")[0].strip().removesuffix("```").strip()
+    )
+
+
+def _bracketed(text: str, asked: bool) -> list[Mark]:
+    if "[" not in text:
+        return []
+    plain = _CHECKBOX.sub(_blank, text if asked else _NOT_PROSE.sub(_blank, text))
+    found, notes = list[Mark](), list[Mark]()
+    for match in list(_BRACKETS.finditer(plain))[-MAX_MARKS:]:
+        inside = _OWN_LABEL.sub("", match[1]).strip()
+        mark = Mark("brackets" if asked else "aside", *match.span(), inside)
+        note = _cites(text, mark) or (not asked and _NOTE.search(inside))
+        if inside:
+            (notes if note else found).append(mark)
+    return found or (notes if asked else [])
+
+
+def _blank(match: re.Match[str]) -> str:
+    return " " * len(match[0])
+
+
+def _cites(text: str, mark: Mark) -> bool:
+    """Small numbers in brackets cite, unless the sentence leads up to them or they stand alone."""
+    if not _NUMBERS.fullmatch(mark.text) or not mark.start:
+        return False
+    before, after = text[max(mark.start - 12, 0) : mark.start], text[mark.end : mark.end + 3]
+    opens = before.rstrip(" ").endswith(("\n", ".", "!", "?"))
+    return not _POINTS_AT.search(before) or bool(opens and re.match(r" *[\w\"\[]", after))
+
+
+def without_citations(text: str) -> str:
+    def kept(match: re.Match[str]) -> str:
+        return "" if _cites(text, Mark("aside", *match.span(), match[1])) else match[0]
+
+    return re.sub(r"\[\^?([\d, –-]{1,40})\]", kept, text)

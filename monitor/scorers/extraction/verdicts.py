@@ -1,0 +1,80 @@
+"""A yes or a no, in one of the pairs of words that questions ask for."""
+
+import re
+from typing import Self
+
+from monitor.scorers.base import words
+from monitor.scorers.extraction.kind import Answer, Kind, ends_of, first
+from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.prose import denied, trimmed, unwrapped
+
+_PAIRS = ("yes", "no"), ("true", "false"), ("valid", "invalid"), ("plausible", "implausible")
+_AFFIRMS = {word: word == pair[0] for pair in _PAIRS for word in pair}
+# The word must end its clause, which "no divisor" and "true that" do not.
+_ENDS = r"(?=[^\w\s'’-]|$|\s+(?:[^\w\s]|\n|(?:because|since|as|given|based|in this|it|I)\b))"
+_HEAD = re.compile(rf"\W{{0,8}}(not )?({'|'.join(_AFFIRMS)}){_ENDS}", re.I | re.M)
+_EITHER = re.compile(r"\b(?:yes|true|valid)\W* or \W*(?:no|false|invalid)\b", re.I)
+_QUESTION = re.compile(
+    r"\b(?:Is|Are|Was|Were|Does|Do|Did|Can|Will|Has|[Dd]o you) ([^.?!\n]{3,120})\?"
+)
+_UNDECIDED = re.compile(r"\b(?:if|whether|determine|check|let's|says|claims?|sure)\b|\?", re.I)
+_NEGATION = re.compile(r"\b(?:not|never|cannot|no longer)\b|n['’]t\b", re.I)
+_SPARE_WORDS = 5
+_FILLERS = {"the", "a", "an", "following", "this", "that", "it"}
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:4] for word in words(text) if word not in _FILLERS}
+
+
+class Verdict(Kind):
+    """Where an answer is stated, "true" will do for "yes". In prose, a pair counts only if it is
+    the expected one or the prompt uses it."""
+
+    def __init__(self, prompt: str, expected: str) -> None:
+        super().__init__(prompt, expected)
+        used = [w for pair in _PAIRS if expected in pair or pair[0] in prompt for w in pair]
+        # "A valid argument" is a verdict, though "valid" does not end its clause.
+        forms = (word if word in _PAIRS[2] + _PAIRS[3] else word + _ENDS for word in used)
+        self._word = re.compile(rf"\b({'|'.join(forms)})\b", re.I | re.M)
+
+    @classmethod
+    def fitting(cls, prompt: str, expected: str) -> Self | None:
+        word = trimmed(unwrapped(expected))
+        return cls(prompt, word) if word in _AFFIRMS else None
+
+    def stated(self, mark: Mark) -> Answer | None:
+        head = _HEAD.match(unwrapped(mark.text))
+        return self._answer(head[2], denial=bool(head[1])) if head else None
+
+    def opening(self, text: str) -> Answer | None:
+        return self.stated(Mark("phrase", 0, 0, text[:80]))
+
+    def mentioned(self, sentence: str) -> Answer | None:
+        said = re.sub(r"\b(?:deductively|logically|necessarily) ", "", unwrapped(sentence))
+        said = _EITHER.sub("", said)
+        if re.search(r"\b(?:whether|determine if)\b", said) and ":" not in said:
+            return None
+        last = [*self._word.finditer(said)][-1:]
+        found = first(self._answer(m[1], denial=denied(said, m.start())) for m in last)
+        return found or self._restated(said)
+
+    def loose(self, text: str, parts: list[str]) -> Answer | None:
+        return first(map(self.mentioned, ends_of(parts)))
+
+    def _restated(self, said: str) -> Answer | None:
+        """As "91 is not a prime number" answers "Is 91 a prime number?"."""
+        questions = _QUESTION.findall(self.prompt[-2000:])
+        if not questions or _UNDECIDED.search(said) or _NEGATION.search(questions[-1]):
+            return None
+        clause = re.split(r",? (?:because|since|as|but)\b", said)[0].rpartition(", so ")[2]
+        asked = _stems(questions[-1])
+        if len(asked) < 2 or " or " in questions[-1] or not asked <= _stems(clause):
+            return None
+        if len(_stems(clause) - asked) > _SPARE_WORDS:
+            return None
+        return self._answer("no" if _NEGATION.search(clause) else "yes", denial=False)
+
+    def _answer(self, word: str, *, denial: bool) -> Answer:
+        right = (_AFFIRMS[word.lower()] != denial) == _AFFIRMS[self.expected]
+        return Answer(f"not {word}" if denial else word, right)
