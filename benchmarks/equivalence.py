@@ -212,12 +212,13 @@ def _readable(key, row):
                 for part, a in arrays.items()
             }
         elif value is not None and isinstance(columns[name].type, sa.JSON):
-            found[name] = json.loads(value, object_hook=_without_latency, parse_constant=str)
+            found[name] = json.loads(value, object_hook=_comparable, parse_constant=str)
     return found
 
 
-def _without_latency(fields):
-    return {key: value for key, value in fields.items() if not key.startswith("latency")}
+def _comparable(fields):
+    """Latency varies, and what a scorer extracted is only shown, and not by every commit."""
+    return {k: v for k, v in fields.items() if not k.startswith("latency") and "extracted" not in k}
 
 
 SCENARIOS = {}

@@ -24,6 +24,8 @@ class Example(TypedDict):
     candidate: str
     reference_score: Score
     candidate_score: Score
+    reference_extracted: str | None
+    candidate_extracted: str | None
 
 
 class Figures(TypedDict):
@@ -131,6 +133,9 @@ def _example(pair: Pair, behavior: BehaviorStatus) -> Example:
         )
         return shorten(("[after a retry] " if retried else "") + reply_text(outcome), EXAMPLE_CHARS)
 
+    def extracted(outcome: Outcome) -> str | None:
+        return dict(outcome.extracted).get(behavior.name) if isinstance(outcome, Reply) else None
+
     x, y = pair.scores[behavior.name]
     return {
         "prompt": shorten(pair.prompt.text, EXAMPLE_CHARS),
@@ -138,4 +143,6 @@ def _example(pair: Pair, behavior: BehaviorStatus) -> Example:
         "candidate": shown(pair.candidate),
         "reference_score": x,
         "candidate_score": y,
+        "reference_extracted": extracted(pair.reference),
+        "candidate_extracted": extracted(pair.candidate),
     }

@@ -1,15 +1,20 @@
 """A round's fourth stage: scoring its pairs, and choosing what is bet on."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 
 from monitor.audit import attempts, faults
 from monitor.audit.experiment import Experiment
+from monitor.audit.extracts import extracts, with_extracts
 from monitor.audit.scoring import Calls, Scored, score_pairs
 from monitor.audit.stages import Asked, Batch, Graded, Plan
 from monitor.domain.probes import Pair
+from monitor.domain.threads import in_turn
 
 
 async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
@@ -24,10 +29,22 @@ async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
         trial = batch if plan.probe and batch.pairs and not setback else None
         if plan.probe or (setback and not plan.status.epoch.pairs):  # nothing is at stake yet
             batch = Batch([], Scored())
-        batch = _with_attempts(experiment, asked.attempted, batch)
+        batch = _with_attempts(experiment, asked.attempted, await _noted(experiment, batch))
     except Exception as error:
         return Graded(calls, faults.of_crash(experiment, error, "scoring"))
     return Graded(calls, setback, scored.unscored, batch if batch.pairs else None, trial)
+
+
+async def _noted(experiment: Experiment, batch: Batch) -> Batch:
+    """What the scores went by is only shown, so the batch goes on without it if that is slow."""
+    working = experiment.scorers.keys() - batch.scored.errors.keys()
+    scorers = {n: own for n, own in experiment.scorers.items() if n in working and extracts(own)}
+    with suppress(TimeoutError):
+        async with asyncio.timeout(experiment.policy.schedule.deadline):
+            if scorers and batch.pairs:
+                work = partial(with_extracts, batch.pairs, scorers)
+                return Batch(await in_turn(work, interrupt=True), batch.scored)
+    return batch
 
 
 def _with_attempts(experiment: Experiment, attempted: Sequence[Pair], batch: Batch) -> Batch:

@@ -10,6 +10,7 @@ import numpy as np
 from monitor.audit.asking import ask_pairs, draw, open_sides
 from monitor.audit.experiment import Experiment
 from monitor.audit.keys import missing_secrets, remotes
+from monitor.audit.samples import SampleReply, further_prompts, samples_of
 from monitor.audit.scoring import Calls, load_scorers, score_pairs
 from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
@@ -35,6 +36,7 @@ class SideProbe:
     prompt_tokens_per_day: int = 0
     completion_tokens_per_day: int = 0
     warnings: list[str] = field(default_factory=list)
+    samples: list[SampleReply] = field(default_factory=list)
 
 
 def warnings(experiment: Experiment) -> list[str]:
@@ -79,9 +81,13 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
     async with open_sides(experiment) as sides:
         await sides.prepare()
         prompts = draw(experiment.prompts, PROBE_PAIRS, rng)
-        pairs = await ask_pairs(sides, prompts, rng, schedule.deadline)
+        prompts += further_prompts(experiment, prompts, rng)
+        asked = await ask_pairs(sides, prompts, rng, schedule.deadline)
+    # Only the pairs that were drawn at random say what a day will cost.
+    pairs, further = asked[:PROBE_PAIRS], asked[PROBE_PAIRS:]
     judged: Calls = []
     scored = await score_pairs(experiment.scorers, pairs, rng, judged, schedule.deadline)
+    more = await score_pairs(experiment.scorers, further, rng, None, schedule.deadline)
     daily = schedule.rounds_per_day() * schedule.pairs
     calls = calls_by_side(sides, pairs)
     each = source_of(experiment).calls_per_pair / len(calls)
@@ -90,6 +96,8 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
         probes["judge"] = _summarize(judged, daily * len(judged) / PROBE_PAIRS * 2 / len(calls))
     for side in experiment.live:
         probes[side] = await _check_limit(experiment, side, probes[side])
+        probes[side].samples.extend(samples_of(experiment, side, pairs, scored))
+        probes[side].samples.extend(samples_of(experiment, side, further, more))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"
         if experiment.scorers[name].helper():

@@ -29,4 +29,6 @@ def _bare(outcome: Outcome) -> Outcome:
     if isinstance(outcome, Failure):
         return replace(outcome, detail="")
     assert isinstance(outcome, Reply)
-    return replace(outcome, text=WITHHELD, reasoning=None, tool_calls=(), logprobs=(), id=None)
+    return replace(
+        outcome, text=WITHHELD, reasoning=None, tool_calls=(), logprobs=(), id=None, extracted=()
+    )

@@ -92,7 +92,7 @@ async def score_pairs(
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
         try:
             if samples := [replies[slot] for slot in slots]:
-                flat[slots] = await _score(name, scorer, samples, calls, deadline)
+                flat[slots] = await score_samples(name, scorer, samples, calls, deadline)
         except ShiftwatchError as error:
             if not spare:
                 raise
@@ -122,7 +122,7 @@ def with_scores(
     return [replace(pair, scores=found) for pair, found in zip(pairs, own, strict=True)]
 
 
-async def _score(
+async def score_samples(
     name: str, scorer: Scorer, samples: Sequence[Sample], calls: Calls, deadline: float | None
 ) -> Scores:
     try:

@@ -12,8 +12,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from monitor.alerts.wording import example_lines, extract_note
 from monitor.domain.errors import InputError
-from monitor.domain.text import one_line, printable
+from monitor.domain.text import both_ends, printable
 
 SHIFT, UNDECIDED, FAILED = 1, 3, 4
 DEFAULT_STATE = "shiftwatch-state"
@@ -64,8 +65,24 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
 def show_examples(examples: Iterable[Mapping[str, Any]], console: Console = out) -> None:
     for example in examples:
         say("", console=console)
-        for key in ("prompt", "reference", "candidate"):
-            say(f"  {key + ':':<11}{one_line(example[key], 160)}", console=console)
+        for key, text in example_lines(example, 160):
+            say(f"  {key + ':':<11}{text}", console=console)
+
+
+def show_scored(
+    sample: Mapping[str, Any], scores: Mapping[str, Mapping[str, Any]], indent: int
+) -> None:
+    """One reply, and by behavior its `score`, whether it was `scored`, and what was `extracted`."""
+    lines = {**sample, "expected": " | ".join(sample["expected"])}
+    for key in filter(lines.get, ("prompt", "expected", "reply")):
+        say(f"{'':{indent}}{key + ':':<10}{both_ends(' '.join(lines[key].split()), 180)}")
+    shown = []
+    for name, own in scores.items():
+        blank = "a vector" if own["scored"] else "no score"
+        value = blank if own["score"] is None else f"{own['score']:.4g}"
+        shown.append(f"{name} {value}{extract_note(own['extracted'])}")
+    if shown:
+        say(f"{'':{indent}}{'scores:':<10}{', '.join(shown)}", "cyan")
 
 
 def check_output(*paths: Path | None) -> None:

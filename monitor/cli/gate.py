@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from monitor.alerts.wording import example_lines
 from monitor.cli.common import DEFAULT_STATE, SHIFT, UNDECIDED, Json, State, emit, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.status import BehaviorStatus
-from monitor.domain.text import one_line
 
 if TYPE_CHECKING:
     from monitor.audit.gate import GateResult
@@ -120,6 +120,8 @@ def _markdown(name: str, result: "GateResult") -> str:
         lines += ["", alert.summary]
         # Indented, one line each: nothing in a reply can end the code block.
         for example in alert.evidence["examples"]:
-            keys = ("prompt", "reference", "candidate")
-            lines += ["", *(f"    {key + ':':<11}{one_line(example[key])}" for key in keys)]
+            lines += [
+                "",
+                *(f"    {key + ':':<11}{own}" for key, own in example_lines(example, 200)),
+            ]
     return "\n".join(lines)

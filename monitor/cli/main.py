@@ -22,6 +22,7 @@ from monitor.cli import (
     replay,
     report,
     run,
+    score,
     slices,
     state,
 )
@@ -63,6 +64,7 @@ for command in (
     state.status,
     state.ack,
     state.pause,
+    score.score,
     replay.replay,
     calibrate.calibrate,
     record.record,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.common import FAILED, Json, Paths, emit, out, say, table
+from monitor.cli.common import FAILED, Json, Paths, emit, out, say, show_scored, table
 from monitor.domain.errors import InputError, suggest
 
 
@@ -56,26 +56,28 @@ def init(
 def check(
     paths: Paths,
     probe: Annotated[
-        bool, typer.Option("--probe", help="Try each endpoint, and estimate daily tokens.")
+        bool, typer.Option("--probe", help="Ask each endpoint, and show scores and daily tokens.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Validate policies."""
     import asyncio
 
-    from monitor.audit import preflight
+    from monitor.audit import preflight, samples
     from monitor.audit.experiment import load_experiments
 
     reports = []
     for experiment in load_experiments(paths):
         probes = asyncio.run(preflight.probe(experiment)) if probe else {}
+        seen = {side: own.samples for side, own in probes.items() if not own.error}
         report = {
             "name": experiment.name,
             "path": str(experiment.document.path),
             "ok": not any(side.error for side in probes.values()),
             "prompts": len(experiment.prompts),
             "behaviors": list(experiment.scorers),
-            "warnings": preflight.warnings(experiment),
+            "warnings": [*preflight.warnings(experiment), *samples.doubts(experiment, seen)],
+            "scoring_versions": {n: own.scoring_version for n, own in experiment.scorers.items()},
             "probe": {side: asdict(result) for side, result in probes.items()},
         }
         reports.append(report)
@@ -91,6 +93,10 @@ def _show(report: dict[str, Any]) -> None:
     verdict = "ok" if report["ok"] else "FAILED"
     behaviors = ", ".join(report["behaviors"])
     say(f"{report['path']}: {verdict} ({report['name']}; {report['prompts']} prompts; {behaviors})")
+    for side, probe in report["probe"].items():
+        for number, sample in enumerate(probe["samples"], 1):
+            say(f"  {side}, sample {number}", "bold")
+            show_scored(sample, sample["scores"], indent=4)
     for warning in report["warnings"]:
         say(f"  warning: {warning}", "yellow")
     for side, probe in report["probe"].items():

@@ -73,6 +73,7 @@ class Reply:
         model: The version that the server reports, as is `fingerprint`.
         unknown_finish: The server's reason for the end, if it is `missing` or not one that we know.
         retried_losses: Earlier attempts that were lost, if any were.
+        extracted: Once it is scored: behaviors, each with the words that its score went by.
     """
 
     text: str
@@ -89,6 +90,7 @@ class Reply:
     id: str | None = None
     unknown_finish: str | None = None
     retried_losses: int | None = None
+    extracted: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
     @property
     def turned_down(self) -> bool:
@@ -141,7 +143,7 @@ def outcome_from_json(data: Mapping[str, Any]) -> Outcome:
         return Failure(**data)
     lists = {
         "tool_calls": tuple(ToolCall(*call) for call in data.get("tool_calls", ())),
-        "logprobs": tuple(map(tuple, data.get("logprobs", ()))),
+        **{key: tuple(map(tuple, data.get(key, ()))) for key in ("logprobs", "extracted")},
     }
     return Reply(**{**data, **lists})
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from monitor.audit.extracts import with_extracts
 from monitor.audit.privacy import WITHHELD
 from monitor.audit.replay import replay
 from monitor.audit.scoring import with_scores
@@ -43,6 +44,7 @@ def replayed_report(
             if row in places:
                 pairs[places[row]] = pair
     title = name or "score"
+    pairs = with_extracts(pairs, {title: scorer} if scorer else {})
     pairs = with_scores(pairs, {title: range(len(pairs))}, {title: result.scores[shown]})
     behavior = BehaviorStatus(title, title, epsilon, direction, evidence, vector=result.vector)
     command = ["shiftwatch", "replay", file.path.name, "--epsilon", str(epsilon)]

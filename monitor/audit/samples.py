@@ -1,0 +1,81 @@
+"""The replies of `check --probe` with their scores, and what looks wrong about those."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.audit.experiment import Experiment
+from monitor.audit.extracts import extracted
+from monitor.audit.figures import reply_text
+from monitor.audit.scoring import Scored
+from monitor.domain.probes import SIDES, Pair, Prompt, Reply, Side
+
+PROMPTS_PER_BEHAVIOR = 2
+
+
+@dataclass(frozen=True)
+class SampleScore:
+    """`score` is None for a vector, and for a reply that is not `scored`."""
+
+    scored: bool
+    score: float | None
+    extracted: str | None
+
+
+@dataclass(frozen=True)
+class SampleReply:
+    prompt: str
+    expected: tuple[str, ...]
+    reply: str
+    scores: dict[str, SampleScore]
+
+
+def further_prompts(
+    experiment: Experiment, drawn: Sequence[Prompt], rng: np.random.Generator
+) -> list[Prompt]:
+    """A few prompts can miss a behavior that has `tags`. These make up for that."""
+    added: list[Prompt] = []
+    for scorer in experiment.scorers.values():
+        seen = {prompt.key for prompt in (*drawn, *added) if scorer.applies_to(prompt)}
+        if scorer.tags and len(seen) < PROMPTS_PER_BEHAVIOR:
+            mine = [p for p in experiment.prompts if scorer.applies_to(p) and p.key not in seen]
+            added += [
+                mine[i] for i in rng.permutation(len(mine))[: PROMPTS_PER_BEHAVIOR - len(seen)]
+            ]
+    return added
+
+
+def samples_of(
+    experiment: Experiment, side: Side, pairs: Sequence[Pair], scored: Scored
+) -> Iterator[SampleReply]:
+    for row, pair in enumerate(pairs):
+        if not isinstance(reply := pair.outcomes[SIDES.index(side)], Reply):
+            continue
+        scores = {}
+        for name, scorer in experiment.scorers.items():
+            if row in scored.rows[name] and not scorer.of_attempts:
+                score = scored.scores[name][scored.rows[name].index(row), SIDES.index(side)]
+                known = bool(np.isfinite(score).all())
+                number = float(score) if known and not scorer.vector else None
+                scores[name] = SampleScore(known, number, extracted(scorer, pair.prompt, reply))
+        yield SampleReply(pair.prompt.text, pair.prompt.expected, reply_text(reply), scores)
+
+
+def doubts(experiment: Experiment, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
+    """A behavior that is stuck at one end on both sides is likely to be set up wrongly."""
+    for index, behavior in enumerate(experiment.policy.behaviors):
+        name, scorer = behavior.name, experiment.scorers[behavior.name]
+        found = [s.scores[name] for own in sides.values() for s in own if name in s.scores]
+        values, problem = {own.score for own in found}, None
+        flags_faults = scorer.flags_faults and behavior.direction != "down"
+        if found and not any(own.scored for own in found):
+            problem = "got no score for any", "it cannot be tested until it does"
+        elif values == {1} and flags_faults:
+            problem = "is 1 for all", "it cannot get worse, so look at the replies"
+        elif values == {0} and not flags_faults:
+            what = "`expected` and what was extracted" if scorer.needs_expected else "its options"
+            problem = "is 0 for all", f"if that is not what you meant, look at {what}"
+        if problem:
+            place = experiment.document.locate(("behaviors", index))
+            yield f"{place}: {name} {problem[0]} of the {len(found)} sample replies; {problem[1]}"

@@ -1,0 +1,136 @@
+"""`score`."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from monitor.cli import pairfile
+from monitor.cli.common import Json, assignments, emit, out, say, show_scored, table
+from monitor.domain.errors import InputError, suggest
+from monitor.domain.text import both_ends
+
+if TYPE_CHECKING:
+    from monitor.audit.agreement import Errors, ScoredRow, Summary
+    from monitor.scorers.base import Scorer
+
+TEXT_CHARS = 600
+MAX_GROUPS = 200
+
+
+def score(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Rows with `reply`, and any prompt fields.")
+    ],
+    scorer: Annotated[
+        str, typer.Option(metavar="NAME", help="A scorer; with --policy, one of its behaviors.")
+    ],
+    option: pairfile.ScorerOptions = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take the scorer from this policy.")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Compare with these labels: 1 or 0.")
+    ] = None,
+    threshold: Annotated[float, typer.Option(help="A score from here up counts as 1.")] = 0.5,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Also give figures for each value of it.")
+    ] = None,
+    show: Annotated[int, typer.Option(min=0, help="How many rows to print.")] = 10,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=NAME", help="Such as reply=output. Repeatable."),
+    ] = None,
+    encoding: pairfile.Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Score a file of replies, and compare the scores with its labels."""
+    from monitor.audit.agreement import Tally, score_file
+    from monitor.datasets.replies import ReplyFile
+
+    chosen = (
+        _from_policy(policy, scorer, option) if policy else pairfile.build_scorer(scorer, option)
+    )
+    assert chosen
+    replies = ReplyFile(file, assignments("--column", column), encoding, label, by)
+    whole, groups = Tally(), defaultdict[str, Tally](Tally)
+    scores, extracts, listed = [], [], list[dict[str, Any]]()
+    for scored in score_file(replies, scorer, chosen, threshold):
+        whole.add(scored)
+        if (group := scored.row.group) is not None:
+            groups[group].add(scored)
+        if len(groups) > MAX_GROUPS:
+            raise InputError(f"--by {by}: has over {MAX_GROUPS} values; choose another column")
+        if as_json:
+            scores.append(scored.score)
+            extracts.append(scored.extracted)
+        if (scored.disagrees or not label) and (len(listed) < show or (label and as_json)):
+            listed.append(_row(scored))
+    summaries = {name: own.summary() for name, own in sorted(groups.items())}
+    if as_json:
+        about = {"scorer": scorer, "scoring_version": chosen.scoring_version, **whole.summary()}
+        each = {"disagreements": listed if label else [], "scores": scores, "extracted": extracts}
+        emit({**about, "groups": summaries, **each})
+        return
+    for row in listed:
+        labelled = f", label {row['label']}" if label else ""
+        say(f"{row['place']}{labelled}", "bold")
+        show_scored(row, {scorer: {**row, "scored": row["score"] is not None}}, indent=2)
+        say("")
+    _show_figures(scorer, whole.summary(), summaries, by or "")
+    if left := (whole.disagreeing if label else whole.rows) - len(listed):
+        which = "disagree" if label else "are not shown"
+        say(f"{left:,} more {which}; raise --show, or use --json.")
+
+
+def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
+    from monitor.audit.experiment import load_experiment
+
+    if options:
+        raise InputError("--option does not go with --policy; set it in the policy")
+    scorers = load_experiment(path).scorers
+    if name not in scorers:
+        raise InputError(f"{path}: has no behavior {name!r}; {suggest(name, scorers)}")
+    return scorers[name]
+
+
+def _row(scored: "ScoredRow") -> dict[str, Any]:
+    from monitor.audit.figures import reply_text
+
+    row = scored.row
+    return {
+        "place": row.place,
+        "id": row.prompt.id,
+        "prompt": both_ends(row.prompt.text, TEXT_CHARS),
+        "expected": row.prompt.expected,
+        "reply": both_ends(reply_text(row.reply), TEXT_CHARS),
+        "label": row.label,
+        "score": scored.score,
+        "extracted": scored.extracted,
+    }
+
+
+def _show_figures(name: str, whole: "Summary", groups: dict[str, "Summary"], by: str) -> None:
+    def mean(own: "Summary") -> str:
+        return "none" if own["mean"] is None else f"{own['mean']:.4g}"
+
+    def rate(errors: "Errors") -> str:
+        share = "" if errors["share"] is None else f" ({errors['share']:.1%})"
+        return f"{errors['count']:,} of {errors['of']:,}{share}"
+
+    say(f"{name}: mean {mean(whole)} over {whole['rows']:,} replies.", "bold")
+    if whole["unscored"]:
+        say(f"{whole['unscored']:,} of them got no score.", "yellow")
+    if whole["agreement"] is not None:
+        say(f"It agrees with {whole['agreement']:.1%} of {whole['labelled']:,} labels.")
+        say(f"Wrongly 1: {rate(whole['wrongly_1'])} labelled 0.")
+        say(f"Wrongly 0: {rate(whole['wrongly_0'])} labelled 1.")
+    if groups:
+        width = 5 if whole["labelled"] else 3
+        rows = (
+            [key, f"{own['rows']:,}", mean(own), rate(own["wrongly_1"]), rate(own["wrongly_0"])]
+            for key, own in groups.items()
+        )
+        columns = [by, "replies", "mean", "wrongly 1", "wrongly 0"]
+        out.print(table(columns[:width], (row[:width] for row in rows)))

@@ -1,0 +1,79 @@
+"""Files with one reply per row, and perhaps a label for it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from monitor.datasets.prompts import FIELDS, parse_prompt
+from monitor.datasets.rows import Layout, Row, read_rows
+from monitor.domain.errors import InputError
+from monitor.domain.probes import Finish, Prompt, Reply, ToolCall
+from monitor.domain.text import one_line, well_formed
+
+_WORDS = {"true": "false", "yes": "no", "y": "n", "correct": "incorrect", "pass": "fail"}
+_ONES, _ZEROS = {"1", "1.0", "1,0", *_WORDS}, {"0", "0.0", "0,0", *_WORDS.values()}
+
+
+class ReplyRow(NamedTuple):
+    place: str
+    prompt: Prompt
+    reply: Reply
+    label: int | None
+    group: str | None
+
+
+@dataclass(frozen=True)
+class ReplyFile:
+    """`label` and `group` name columns. Rows are streamed."""
+
+    path: Path
+    columns: Mapping[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+    def rows(self) -> Iterator[ReplyRow]:
+        named = {"label": self.label, "group": self.group}
+        own = {name: column for name, column in named.items() if column}
+        fields = ("reply", "finish", "tool_calls", *FIELDS, *own)
+        required = [[name] for name in ("reply", *own)]
+        row = None
+        for row in read_rows(
+            self.path, Layout(fields, required, {**self.columns, **own}, self.encoding)
+        ):
+            group = one_line(str(row.values["group"])) if self.group else None
+            prompt = parse_prompt(row, optional=True)
+            yield ReplyRow(row.place, prompt, parse_reply(row, "reply"), self._label(row), group)
+        if row is None:
+            raise InputError(f"{self.path}: holds no replies; add rows")
+
+    def _label(self, row: Row) -> int | None:
+        value = row.values.get("label")
+        word = "" if value is None else str(value).strip().casefold()
+        if word and word not in _ONES | _ZEROS:
+            raise row.error(
+                f"{self.label} is {one_line(str(value), 40)!r}; write a label as 1 or 0, true or "
+                "false, or yes or no, or leave it empty"
+            )
+        return int(word in _ONES) if word else None
+
+
+def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
+    """The text is in the field `name`. The names of its other fields begin with `prefix`."""
+    value = row.values[name]
+    finish: Any = row.values.get(f"{prefix}finish") or "stop"
+    if isinstance(value, int | float):
+        value = json.dumps(value)
+    if not isinstance(value, str):
+        raise row.error(f'{name} must be text; write an empty reply as ""')
+    if finish not in get_args(Finish):
+        others = "lost, tie, or " if prefix else ""
+        raise row.error(f"{prefix}finish must be {others}one of {', '.join(get_args(Finish))}")
+    try:
+        calls = [ToolCall(*map(str, c)) for c in row.values.get(f"{prefix}tool_calls") or ()]
+    except TypeError:
+        raise row.error(f"{prefix}tool_calls must be a list of [name, arguments]") from None
+    model = one_line(str(row.values.get(f"{prefix}model") or "")) or None
+    return Reply(well_formed(value), finish, tool_calls=tuple(calls), model=model)
