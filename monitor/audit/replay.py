@@ -1,8 +1,10 @@
 """The test, run on a file of recorded pairs."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 
 import numpy as np
@@ -13,7 +15,6 @@ from monitor.betting.witness import tied, ties_as_lost
 from monitor.datasets.pairs import PairFile
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
-from monitor.domain.numbers import mean
 from monitor.scorers.base import Scorer, Scores
 
 CHUNK = 200
@@ -27,6 +28,7 @@ class Replay:
     Attributes:
         pairs: In the whole file, as `means` is.
         scores: (pairs, side) of those tested, in the order tested, as `log_wealth` is.
+        incomplete: Those tested that lacked a reply.
     """
 
     evidence: Evidence
@@ -35,6 +37,7 @@ class Replay:
     scores: Scores
     log_wealth: Scores
     vector: bool
+    incomplete: int = 0
 
 
 def read_scores(file: PairFile, scorer: Scorer | None) -> Scores:
@@ -55,28 +58,56 @@ def replay(
     limit: int | None = None,
     *,
     stop_at_shift: bool = False,
+    history: bool = True,
 ) -> Replay:
-    """`shuffle` is the seed of the order, or None for the file's own, which needs no memory."""
+    """`shuffle` is the seed of the order, or None for the file's own, which needs no memory.
+
+    Without `history`, `scores` and `log_wealth` are left empty, so nothing grows with the file.
+    """
     chunks = _chunks(file, scorer)
     if shuffle is not None:
         everything = read_scores(file, scorer)
         order = np.random.default_rng(shuffle).permutation(len(everything))
         chunks = (everything[order[i : i + CHUNK]] for i in range(0, len(order), CHUNK))
-    paths, shown, pairs, vector = [], [], 0, False
+    paths, shown, pairs, vector = [np.empty(0)], [np.empty((0, 2))], 0, False
+    means, incomplete = (_Mean(), _Mean()), 0
     for chunk in chunks:
         vector = chunk.ndim > 2
         room = len(chunk) if limit is None else max(limit - pairs, 0)
         tested = chunk[: 0 if stop_at_shift and test.evidence.shifted else room]
         x, y = ties_as_lost(tested).swapaxes(0, 1)
         trace = test.trace(x, y, lost=True, ties=tied(tested))
-        paths.append(trace.log_wealth)
-        shown.append(trace.values if vector else ties_as_lost(chunk))
+        values = trace.values if vector else ties_as_lost(chunk)
+        incomplete += int(np.isnan(values[: len(tested)]).any(axis=1).sum())
+        for mean, side in zip(means, values.T, strict=True):
+            mean.add(side[np.isfinite(side)].tolist())
+        if history:
+            paths.append(trace.log_wealth)
+            shown.append(values)
         pairs += len(chunk)
     if not pairs:
         raise InputError(f"{file.path}: no row has these tags; check them")
-    scores, evidence = np.concatenate(shown), test.evidence
-    means = [mean(side[np.isfinite(side)]) for side in scores.T]
-    return Replay(evidence, pairs, means, scores[: evidence.pairs], np.concatenate(paths), vector)
+    evidence, whole = test.evidence, [mean.value for mean in means]
+    scores, log_wealth = np.concatenate(shown)[: evidence.pairs], np.concatenate(paths)
+    return Replay(evidence, pairs, whole, scores, log_wealth, vector, incomplete)
+
+
+class _Mean:
+    """Of any finite numbers, however large or many. It is 0 for none."""
+
+    def __init__(self) -> None:
+        self._sum, self._count = Fraction(), 0
+
+    def add(self, values: list[float]) -> None:
+        self._count += len(values)
+        try:
+            self._sum += Fraction(math.fsum(values))
+        except OverflowError:
+            self._sum += sum(map(Fraction, values))
+
+    @property
+    def value(self) -> float:
+        return float(self._sum / max(self._count, 1))
 
 
 def _chunks(file: PairFile, scorer: Scorer | None) -> Iterator[Scores]:
