@@ -5,7 +5,7 @@ Scalars follow YAML 1.2, so `1e-3` is a number and `no` is a word. Duplicate key
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,7 @@ class Document:
     path: Path
     data: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
+    is_text: Callable[[Place], bool] | None = None
 
     def locate(self, place: Sequence[str | int]) -> str:
         """`file:line: key` for a place, or for the nearest thing around it."""
@@ -55,7 +56,13 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    text = _read_text(path)
+    return parse_document(path, _read_text(path))
+
+
+def parse_document(
+    path: Path, text: str, is_text: Callable[[Place], bool] | None = None
+) -> Document:
+    """`is_text` tells of further places whose values keep their spelling."""
     try:
         _check_depth(path, text)
         node = yaml.compose(text, yaml.BaseLoader)
@@ -64,7 +71,7 @@ def read_document(path: Path) -> Document:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{path}:{line}: has a control character; remove it") from None
-    document = Document(path)
+    document = Document(path, is_text=is_text)
     data = None if node is None else _value(node, (), document)
     return Document(path, data, document.lines)
 
@@ -125,7 +132,8 @@ def _value(node: yaml.Node, place: Place, document: Document) -> Any:
     *outer, key = ["", *(step for step in place if isinstance(step, str) and step != "<<")]
     if node.style or (text and _keeps_spelling(outer, key)):
         return text
-    return _WORDS.get(text.lower(), text) if (number := as_number(text)) is None else number
+    value = _WORDS.get(text.lower(), text) if (number := as_number(text)) is None else number
+    return text if value is not None and document.is_text and document.is_text(place) else value
 
 
 def _keeps_spelling(outer: list[str], key: str) -> bool:
