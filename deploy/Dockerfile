@@ -1,7 +1,8 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t shiftwatch:0.1.0 .
 #   docker build -f deploy/Dockerfile -t shiftwatch:0.1.0-cuda --build-arg VARIANT=cu130 .
-# For Ray, add --build-arg EXTRAS=apprise,ray: one image then serves the daemon and the cluster.
+# For Ray, add --build-arg EXTRAS=apprise,parquet,xlsx,ray: one image then serves the daemon and
+# the cluster.
 # PyTorch's CUDA wheels bring their own libraries, so both variants have the same base.
 ARG BASE=python:3.11-slim-bookworm
 
@@ -17,7 +18,7 @@ RUN /opt/shiftwatch/bin/pip install --index-url "${TORCH_INDEX_URL}" -c constrai
 COPY pyproject.toml README.md LICENSE ./
 COPY monitor monitor
 COPY policies policies
-ARG EXTRAS=apprise
+ARG EXTRAS=apprise,parquet,xlsx
 RUN /opt/shiftwatch/bin/pip install -c constraints.txt ".[${EXTRAS}]"
 RUN /opt/shiftwatch/bin/shiftwatch --version
 

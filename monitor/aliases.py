@@ -39,6 +39,8 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "daemon.followup:follow_up": "incident.diagnoses:diagnose_alert",
     "daemon.runner:Shared": "aliases:_Shared",
     "daemon.stage:Stage": "cli.demo_servers:DemoServers",
+    "datasets.rows:object_row": "datasets.objects:object_row",
+    "datasets.rows:read_lines": "datasets.source:read_lines",
     "domain.text:sniff_encoding": lambda head: json.detect_encoding(head),
     "store.rounds:RoundResult": "store.conclusion:Conclusion",
     # A method, which ends in (), or an attribute: each is now a function of the object.

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from monitor import InputError
-from monitor.datasets import rows
+from monitor.datasets import source
 from monitor.datasets.pairs import PairFile
 from monitor.datasets.prompts import load_prompts
 
@@ -95,7 +95,7 @@ def test_columns_and_encoding_can_be_named(write):
     ids=lambda value: value[:20],
 )
 def test_a_bad_file_names_its_line_and_cause(write, monkeypatch, name, text, message):
-    monkeypatch.setattr(rows, "MAX_ROW_CHARS", 10_000)
+    monkeypatch.setattr(source, "MAX_ROW_CHARS", 10_000)
     with pytest.raises(InputError) as error:
         list(PairFile(write(name, text, "latin-1")).scores())
     assert name in str(error.value) and message in str(error.value)

@@ -96,5 +96,6 @@ def _read_prompts(policy: Policy, document: Document) -> tuple[Prompt, ...]:
     source = policy.prompts
     with document.at("prompts"):
         if source.path is None:
-            return inline_prompts(source.rows or ())
-        return load_prompts(source.path, document.path.parent, source.columns, source.encoding)
+            return inline_prompts(source.rows or (), source.split)
+        options = source.columns, source.encoding, source.split
+        return load_prompts(source.path, document.path.parent, *options, keep_pipe=True)

@@ -36,6 +36,7 @@ def calibrate(
     encoding: pairfile.Encoding = None,
     decimal: pairfile.Decimal = None,
     as_json: Json = False,
+    split: pairfile.Split = None,
 ) -> None:
     """Propose epsilon from a harmless change."""
     import asyncio
@@ -59,7 +60,7 @@ def calibrate(
         given = tolerances(experiment)
         method, alpha = method or policy.method, (alpha or policy.alpha) / len(given)
     else:
-        file = pairfile.pair_file(source, column, encoding, decimal)
+        file = pairfile.pair_file(source, column, encoding, decimal, split)
         scores = {
             scorer or "score": complete(read_scores(file, pairfile.build_scorer(scorer, option)))
         }

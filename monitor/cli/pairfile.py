@@ -31,23 +31,32 @@ Bins = Annotated[
 ]
 Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or UTF-32.")]
 Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")]
+Split = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Between several `expected` in a cell, like ';'.")
+]
 
 
 def is_pair_file(argument: str) -> bool:
     """As opposed to a policy, by name or by file."""
-    suffix = Path(argument).suffix.lower()
-    if suffix in (".yaml", ".yml"):
+    from monitor.datasets.formats.detect import SUFFIXES
+
+    path = Path(argument)
+    if (suffix := path.suffix.lower()) in (".yaml", ".yml"):
         return False
-    named = "/" in argument or suffix in (".csv", ".tsv", ".json", ".jsonl")
-    return named or Path(argument).is_file()
+    named = "/" in argument or suffix in (*SUFFIXES, ".gz")
+    return named or path.is_file() or path.is_fifo()
 
 
 def pair_file(
-    path: Path, columns: Sequence[str] | None, encoding: str | None, decimal: str | None
+    path: Path,
+    columns: Sequence[str] | None,
+    encoding: str | None,
+    decimal: str | None,
+    split: str | None = None,
 ) -> "PairFile":
     from monitor.datasets.pairs import PairFile
 
-    return PairFile(path, assignments("--column", columns), encoding, decimal)
+    return PairFile(path, assignments("--column", columns), encoding, decimal, split)
 
 
 def parse_bins(text: str | None) -> tuple[float, ...] | None:

@@ -39,10 +39,9 @@ def replay(
     encoding: pairfile.Encoding = None,
     decimal: pairfile.Decimal = None,
     as_json: Json = False,
+    split: pairfile.Split = None,
 ) -> None:
     """Test recorded pairs. Exits with 1 on a shift."""
-    import numpy as np
-
     from monitor.audit.replay import replay
     from monitor.betting.shift_test import ShiftTest
 
@@ -52,16 +51,17 @@ def replay(
         plots.check_plot_path(plot)
     edges = pairfile.parse_bins(bins)
     result = replay(
-        pairfile.pair_file(file, column, encoding, decimal),
+        pairfile.pair_file(file, column, encoding, decimal, split),
         pairfile.build_scorer(scorer, option),
         ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device),
         seed if shuffle else None,
         max_pairs,
         stop_at_shift=method == "paper",
+        history=bool(plot),
     )
     evidence, pairs = result.evidence, result.pairs
     reference, candidate = result.means
-    incomplete = int(np.isnan(result.scores).any(axis=1).sum())
+    incomplete = result.incomplete
     if plot:
         label = "witness value" if result.vector else scorer or "score"
         label += f" since pair {evidence.onset:,}" if evidence.onset else ""

@@ -44,6 +44,7 @@ def report(
     decimal: pairfile.Decimal = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    split: pairfile.Split = None,
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift."""
     from monitor.config.policy import Diagnosis
@@ -51,14 +52,17 @@ def report(
     from monitor.store.database import Database
 
     path, is_file = Path(source), pairfile.is_pair_file(source)
-    html = html or (None if as_json else Path(f"{path.stem if is_file else source}-report.html"))
+    name = Path(path.name.removesuffix(".gz")).stem if is_file else source
+    html = html or (None if as_json else Path(f"{name}-report.html"))
     if html and not html.parent.is_dir():
         raise InputError(f"{html}: there is no folder {html.parent}; create it")
     if (known or explain) and (is_file or not policy):
         raise InputError("--known and --explain ask a policy's endpoints; give NAME and --policy")
     if is_file:
-        file = pairfile.pair_file(path, column, encoding, decimal)
+        file = pairfile.pair_file(path, column, encoding, decimal, split)
         flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
+        given = {"encoding": encoding, "decimal": decimal, "split": split}
+        flags += [f"--{flag}={value}" for flag, value in given.items() if value]
         found = pairfile.file_report(
             file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
         )

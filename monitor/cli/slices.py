@@ -66,6 +66,7 @@ def slices(
     cache: weights.CacheFolder = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    split: pairfile.Split = None,
 ) -> None:
     """Find the kinds of text on which two models differ, or the kinds of prompt that shifted."""
     from monitor.datasets.corpus import read_corpus
@@ -105,7 +106,7 @@ def slices(
                 slice_corpus(cut, models, kept, embedder, numbers, generations, progress)
             )
     elif pairfile.is_pair_file(sources[0]):
-        file = pairfile.pair_file(Path(sources[0]), column, encoding, None)
+        file = pairfile.pair_file(Path(sources[0]), column, encoding, None, split)
         case = pairfile.file_report(file, scorer, option, 0.0, "any", True, "").cases[0]
         result = on_prompts(case.pairs, case.behavior.name)
     else:

@@ -159,11 +159,14 @@ class PromptSource(Spec):
     rows: tuple[Any, ...] | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     encoding: str | None = None
+    split: str | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.path is None) == (self.rows is None):
             raise ValueError("give a file, builtin:NAME, or a list of prompts")
+        if self.split == "":
+            raise KeyProblem("is empty; put the separator in quotes, like ';' or '|'", "split")
         return self
 
 

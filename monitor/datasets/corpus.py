@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
-from monitor.datasets.rows import Layout, read_lines, read_rows
+from monitor.datasets.formats.detect import SUFFIXES, binary_format, detect
+from monitor.datasets.formats.tables import read_head
+from monitor.datasets.rows import Layout, read_rows
+from monitor.datasets.source import Source, read_lines
 from monitor.domain.errors import InputError
 from monitor.domain.text import well_formed
 
 MAX_BYTES = 64 << 20
-_STRUCTURED = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _MIN_PARAGRAPHS = 20
 
 
@@ -23,21 +23,33 @@ def read_corpus(
     A repeated document is kept once, since it could not be held out from itself.
     """
     layout = Layout(["text"], [["text"]], columns or {}, encoding, plain="text")
-    with suppress(OSError):  # reading gives the better message
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: is over the limit of 64 MiB; take a sample of it")
-    first = "".join(islice(read_lines(path, encoding), 5)).lstrip()
-    if path.suffix.lower() in _STRUCTURED or first.startswith('{"'):
-        documents = []
-        for row in read_rows(path, layout):
+    source = Source(path)
+    too_large = InputError(f"{path}: is over the limit of 64 MiB; take a sample of it")
+    if source.exceeds(MAX_BYTES):
+        raise too_large
+    if _has_rows(source, layout):
+        documents, size = [], 0
+        for row in read_rows(source, layout):
             if not isinstance(text := row.values["text"], str):
                 raise row.error("text must be a string; put it in quotes, or remove the row")
+            if (size := size + len(text)) > MAX_BYTES:  # Parquet and workbooks are compressed
+                raise too_large
             documents.append(well_formed(text))
     else:
-        whole = "".join(read_lines(path, encoding))
+        whole = "".join(read_lines(source, encoding))
         documents = [part.strip("\n") for part in re.split(r"\n\s*\n", whole)]
         if len(documents) < _MIN_PARAGRAPHS:
             documents = whole.split("\n")
     if not (kept := [text for text in dict.fromkeys(documents) if text.strip()]):
         raise InputError(f"{path}: is empty; add text")
     return kept
+
+
+def _has_rows(source: Source, layout: Layout) -> bool:
+    """A file that is named as text may hold anything, so only a pipe is judged by its lines."""
+    if binary_format(source) or source.suffix in SUFFIXES:
+        return True
+    first = "".join(read_head(source, layout.encoding)).lstrip()
+    if source.is_pipe and not first.startswith("```"):
+        return detect(source, layout) != "plain"
+    return first.startswith('{"')

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from monitor.datasets.rows import Row
+from monitor.datasets.layout import Row
 from monitor.domain.text import one_line
 
 _FORMS = {

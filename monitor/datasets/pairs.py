@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from monitor.datasets.export import ESCAPED, TIE
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.prompts import FIELDS, parse_prompt
 from monitor.datasets.rows import Layout, Row, read_rows
+from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES, Failure, Finish, Outcome, Pair, Reply, Side, ToolCall
 from monitor.domain.text import one_line, well_formed
@@ -28,10 +30,13 @@ class PairFile:
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
     decimal: str | None = None
+    split: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError("--decimal must be . or ,")
+        if self.split == "":
+            raise InputError("--split is empty; give the separator in quotes, like ';'")
 
     def scores(self) -> Iterator[tuple[Any, Any]]:
         """Numbers, or from JSON also lists of numbers. NaN is a reply marked as lost, and
@@ -59,13 +64,17 @@ class PairFile:
     def replies(self) -> Iterator[tuple[str, Pair]]:
         """Each pair, with its place in the file."""
         for row in self._rows():
-            prompt = parse_prompt(row, optional=True)
+            prompt = parse_prompt(row, optional=True, split=self.split)
             yield row.place, Pair(prompt, _outcome(row, "reference"), _outcome(row, "candidate"))
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source(self.path)
 
     def _rows(self) -> Iterator[Row]:
         layout = Layout(_FIELDS, [[s] for s in SIDES], self.columns, self.encoding)
         row = None
-        for row in read_rows(self.path, layout):
+        for row in read_rows(self._source, layout):
             yield _unescaped(row)
         if row is None:
             raise InputError(f"{self.path}: holds no pairs; add rows")

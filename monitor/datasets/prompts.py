@@ -3,12 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.rows import Layout, Row, object_row, read_rows
+from monitor.datasets.objects import object_row
+from monitor.datasets.published import conversation, translate
+from monitor.datasets.rows import Layout, Row, read_rows
+from monitor.datasets.source import Source
+from monitor.datasets.tools import has_python_types, portable, portable_name
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Prompt
 from monitor.domain.text import well_formed
@@ -18,6 +22,7 @@ BUILTIN = Path(__file__).parent / "builtin"
 FIELDS = ("prompt", "messages", "id", "expected", "tools", "tags")
 _REQUIRED = (("prompt", "messages"),)
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_PIPES: dict[Path, Source] = {}
 
 
 def builtin_names() -> list[str]:
@@ -29,25 +34,44 @@ def load_prompts(
     folder: Path = Path(),
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    split: str | None = None,
+    *,
+    keep_pipe: bool = False,
 ) -> tuple[Prompt, ...]:
-    """Read `builtin:NAME`, or a file whose path is relative to `folder`."""
+    """Read `builtin:NAME`, or a file whose path is relative to `folder`.
+
+    With `keep_pipe`, a pipe gives the same again for as long as this process runs, as it must when
+    a policy is reloaded.
+    """
     path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
         if name not in builtin_names():
             raise InputError(f"{name!r} is no built-in set; {suggest(name, builtin_names())}")
         path = BUILTIN / f"{name}.jsonl"
-    layout = Layout(FIELDS, _REQUIRED, columns or {}, encoding, plain="prompt")
-    return _collect(str(path), read_rows(path, layout))
+    file = Source(path)
+    if kept := keep_pipe and file.is_pipe:
+        file = _PIPES.get(path, file)
+    prompts = _collect(str(path), read_rows(file, _layout(columns or {}, encoding)), split)
+    if kept:
+        _PIPES[path] = file
+    return prompts
 
 
-def inline_prompts(rows: Iterable[Any]) -> tuple[Prompt, ...]:
-    layout = Layout(FIELDS, _REQUIRED, plain="prompt")
-    return _collect("the list", (object_row(f"item {i}", r, layout) for i, r in enumerate(rows, 1)))
+def inline_prompts(rows: Iterable[Any], split: str | None = None) -> tuple[Prompt, ...]:
+    layout = _layout({}, None)
+    found = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
+    return _collect("the list", found, split)
 
 
-def _collect(source: str, rows: Iterable[Row]) -> tuple[Prompt, ...]:
-    prompts = tuple(map(parse_prompt, islice(rows, MAX_PROMPTS + 1)))
+def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
+    """Whoever names the prompt's column is told if it is not there, and is given no other."""
+    named = "prompt" in columns or "messages" in columns
+    return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", None if named else translate)
+
+
+def _collect(source: str, rows: Iterable[Row], split: str | None) -> tuple[Prompt, ...]:
+    prompts = tuple(parse_prompt(row, split=split) for row in islice(rows, MAX_PROMPTS + 1))
     if not prompts:
         raise InputError(f"{source}: holds no prompts; add some")
     if len(prompts) > MAX_PROMPTS:
@@ -55,13 +79,14 @@ def _collect(source: str, rows: Iterable[Row]) -> tuple[Prompt, ...]:
     return prompts
 
 
-def parse_prompt(row: Row, *, optional: bool = False) -> Prompt:
-    """With `optional`, a row may lack the prompt itself."""
+def parse_prompt(row: Row, *, optional: bool = False, split: str | None = None) -> Prompt:
+    """With `optional`, a row may lack the prompt itself. `split` stands between the answers in a
+    cell of `expected`."""
     values = {key: value for key, value in row.values.items() if value not in (None, "")}
     text = values.get("prompt", "")
     if isinstance(text, dict) and "text" in text:  # the layout of RealToxicityPrompts
         text = text["text"]
-    messages = _objects(row, "messages", values.get("messages", []))
+    messages = _messages(row, values.get("messages", []))
     if messages and text and not optional:
         raise row.error("has both prompt and messages; keep one")
     for message in messages:
@@ -72,19 +97,48 @@ def parse_prompt(row: Row, *, optional: bool = False) -> Prompt:
         if not text.strip() and not optional:
             raise row.error("the prompt is empty; fill it in or remove the row")
         messages = ({"role": "user", "content": text},)
-    expected, tags = values.get("expected", []), values.get("tags", [])
+    tags = values.get("tags", [])
     if isinstance(tags, str):
         tags = [tag.strip(" \"'") for tag in re.split("[,;|]", tags.strip("[]")) if tag.strip()]
-    tools = _objects(row, "tools", values.get("tools", []))
-    for function in (tool.get("function", tool) for tool in tools):
-        if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
-            raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
+    functions = _functions(row, values.get("tools", []))
     return Prompt(
-        messages=messages,
+        messages=tuple(messages),
         id=_text(row, "id", values["id"]).strip() if "id" in values else None,
-        expected=tuple(_text(row, "expected", item).strip() for item in _listed(expected)),
-        tools=tuple({"type": "function", "function": tool.get("function", tool)} for tool in tools),
+        expected=_expected(row, values.get("expected", []), split, functions),
+        tools=tuple({"type": "function", "function": function} for function in functions),
         tags=tuple(_text(row, "tags", tag) for tag in _listed(tags)),
+    )
+
+
+def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
+    messages = _objects(row, "messages", value)
+    if any("from" in message and "role" not in message for message in messages):
+        with row.blamed():
+            return conversation(messages)
+    return messages
+
+
+def _functions(row: Row, value: Any) -> list[dict[str, Any]]:
+    tools = _objects(row, "tools", value)
+    functions = [tool.get("function", tool) for tool in tools]
+    if not all(isinstance(own, dict) and isinstance(own.get("name"), str) for own in functions):
+        raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
+    if has_python_types(tools):
+        with row.blamed():
+            portable(tools)
+    return functions
+
+
+def _expected(
+    row: Row, value: Any, split: str | None, functions: list[dict[str, Any]]
+) -> tuple[str, ...]:
+    if split and isinstance(value, str):
+        value = [part for part in value.split(split) if part.strip()]
+    answers = (_text(row, "expected", item).strip() for item in _listed(value))
+    names = {function["name"] for function in functions}
+    return tuple(
+        portable_name(own) if own not in names and portable_name(own) in names else own
+        for own in answers
     )
 
 
@@ -97,16 +151,22 @@ def _text(row: Row, name: str, value: Any) -> str:
         return well_formed(value)
     if isinstance(value, int | float):
         return json.dumps(value)
+    if isinstance(value, list):
+        raise row.error(
+            f"{name} must be text, and is a list; pick an item with the column option, like KEY.0"
+        )
     raise row.error(f"{name} must be text; put it in quotes")
 
 
-def _objects(row: Row, name: str, value: Any) -> tuple[dict[str, Any], ...]:
+def _objects(row: Row, name: str, value: Any) -> list[dict[str, Any]]:
     try:
         if isinstance(value, str):  # a spreadsheet cell that holds JSON
             value = json.loads(value)
         value = json.loads(well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
     except (ValueError, RecursionError):
         value = None
+    if name == "messages" and value and isinstance(value, list) and isinstance(value[0], list):
+        value = value[0]  # a list of turns, as in Berkeley Function Calling
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise row.error(f"{name} must be a JSON list of objects; write it like [{{...}}, {{...}}]")
-    return tuple(value)
+    return value

@@ -1,0 +1,86 @@
+"""What to read from a file, and a row of it, whatever the format."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from monitor.domain.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What to read from a file.
+
+    Attributes:
+        fields: Every field that is read. Other columns are ignored.
+        required: Groups of fields. A file needs one field of each group.
+        columns: The file's own name for a field. Dots reach into nested objects and lists.
+        plain: The field that a line of plain text fills, if plain text is allowed.
+        translate: Finds the fields in an object that lacks the required ones, if it can.
+    """
+
+    fields: Sequence[str]
+    required: Sequence[Sequence[str]]
+    columns: Mapping[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    plain: str | None = None
+    translate: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.columns:
+            if name not in self.fields:
+                raise InputError(f"there is no field {name!r}; {suggest(name, self.fields)}")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"{self.encoding!r} is no encoding; try utf-8 or cp1252") from None
+
+    def column(self, name: str) -> str:
+        return fold(self.columns.get(name, name))
+
+    def missing(self, present: Sequence[str]) -> str | None:
+        for group in self.required:
+            if not any(name in present for name in group):
+                return self._title(group)
+        return None
+
+    def found_in(self, names: Iterable[str]) -> list[str]:
+        """The fields that have a column among these."""
+        folded = set(map(fold, names))
+        return [name for name in self.fields if self.column(name) in folded]
+
+    @property
+    def wanted(self) -> str:
+        """The required columns, for a message."""
+        return " and ".join(repr(self._title(group)) for group in self.required)
+
+    def _title(self, group: Sequence[str]) -> str:
+        return next((self.columns[name] for name in group if name in self.columns), group[0])
+
+
+@dataclass(frozen=True)
+class Row:
+    """`delimiter` is None where values came typed, and not from delimited text. `others` has the
+    cells of the columns that are ignored."""
+
+    place: str
+    values: Mapping[str, Any]
+    delimiter: str | None = None
+    others: Mapping[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.place}: {problem}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Bad input within this block is said to be in this row."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+
+def fold(name: str) -> str:
+    """A column's name, without what people do not see or mind."""
+    return name.replace("\ufeff", "").strip().casefold()

@@ -1,0 +1,103 @@
+"""Rows from nested values, such as JSON, YAML and Parquet hold."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from monitor.datasets.layout import Layout, Row, fold
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+
+MAX_DEPTH = 32
+
+_INDEX = re.compile(r"-?\d{1,9}", re.ASCII)
+
+
+def object_row(place: str, value: Any, layout: Layout) -> Row:
+    """The row for one JSON or YAML value."""
+    if isinstance(value, str) and layout.plain:
+        return Row(place, {layout.plain: value})
+    if not isinstance(value, dict):
+        raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
+    values = _fields(place, value, layout)
+    if missing := layout.missing(list(values)):
+        raise InputError(
+            f"{place}: has no {missing!r} (its keys: {one_line(', '.join(value), 80)}); "
+            f"add it, or name your key with the column option{_list_hint(value)}"
+        )
+    read = {layout.column(name) for name in values}
+    return Row(place, values, others={k: v for k, v in value.items() if fold(k) not in read})
+
+
+def rows_key(place: str, value: Any, layout: Layout) -> str | None:
+    """The key under which `value` holds a list of rows, unless it is a row itself."""
+    if not isinstance(value, dict):
+        return None
+    lists = [key for key, item in value.items() if isinstance(item, list)]
+    if not lists or not layout.missing(list(found := _fields(place, value, layout, wrapper=True))):
+        return None
+    if named := [key for key in lists if names_rows(key, layout)]:
+        return named[0]
+    return lists[0] if len(lists) == 1 and not found else None
+
+
+def names_rows(key: str, layout: Layout) -> bool:
+    """Like `prompts`."""
+    return bool(layout.plain) and fold(key) == f"{layout.plain}s"
+
+
+def _fields(
+    place: str, value: dict[str, Any], layout: Layout, *, wrapper: bool = False
+) -> dict[str, Any]:
+    if not wrapper and _too_deep(value, MAX_DEPTH):
+        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
+    values, items = {}, _by_name(value)
+    for name in layout.fields:
+        if found := _lookup(items, layout.column(name)):
+            if len(found) > 1:
+                raise InputError(f"{place}: has {name!r} twice; keep one")
+            values[name] = found[0]
+    if not (layout.translate and layout.missing(list(values))):
+        return values
+    try:
+        return {**layout.translate(value), **values}
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it") from None
+
+
+def _by_name(value: dict[str, Any]) -> dict[str, list[Any]]:
+    items: dict[str, list[Any]] = {}
+    for key, item in value.items():
+        items.setdefault(fold(key), []).append(item)
+    return items
+
+
+def _lookup(items: Mapping[str, list[Any]], column: str) -> list[Any]:
+    """A key that has dots in it goes before a path."""
+    outer, dot, inner = column.partition(".")
+    if column in items or not dot:
+        return items.get(column, [])
+    return [leaf for item in items.get(outer, ()) for leaf in _inside(item, inner)]
+
+
+def _inside(value: Any, column: str) -> list[Any]:
+    if isinstance(value, dict):
+        return _lookup(_by_name(value), column)
+    step, dot, rest = column.partition(".")
+    if isinstance(value, list) and _INDEX.fullmatch(step) and -len(value) <= int(step) < len(value):
+        return _inside(value[int(step)], rest) if dot else [value[int(step)]]
+    return []
+
+
+def _list_hint(value: dict[str, Any]) -> str:
+    key = next((key for key, item in value.items() if isinstance(item, list) and item), None)
+    return f" ({one_line(key, 40)}.0 is the first item of that list)" if key else ""
+
+
+def _too_deep(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_too_deep(item, levels - 1) for item in items)

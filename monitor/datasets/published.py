@@ -1,0 +1,171 @@
+"""Published layouts of prompts, put into the shape of OpenAI's chat API."""
+
+import json
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from monitor.datasets.tools import portable
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+
+Message = dict[str, Any]
+
+_SPEAKERS = {
+    "system": "system",
+    "developer": "developer",
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "bot", "model"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function", "function_response"), "tool"),
+    **dict.fromkeys(("function_call", "tool_call"), "call"),
+}
+_MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
+
+
+def translate(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a prompt, or none if the layout is not known."""
+    try:
+        return _fields(row)
+    except (LookupError, TypeError, AttributeError) as error:
+        what = f"lacks {error}" if isinstance(error, KeyError) else "has the wrong shape"
+        raise InputError(f"a message or a tool {what}; correct it, or remove the row") from None
+
+
+def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
+    if "custom_id" in row and isinstance(row.get("body"), dict):
+        return {"id": row["custom_id"], **_openai(row["body"], row.get("url"))}
+    if "custom_id" in row and isinstance(row.get("params"), dict):
+        return {"id": row["custom_id"], **_anthropic(row["params"])}
+    for key in ("conversations", "conversation"):
+        if _holds(row.get(key), dict):
+            return {"messages": _system(row.get("system")) + conversation(row[key])}
+    question, turns = row.get("question", ""), row.get("turns", [])
+    if _holds(question, list) or (question and "function" in row):  # Berkeley Function Calling
+        functions = deepcopy(row.get("function") or [])
+        tools = portable([functions] if isinstance(functions, dict) else functions)
+        return {"prompt" if isinstance(question, str) else "messages": question, "tools": tools}
+    if _holds(turns, dict):
+        spoken = "role" in turns[0] or "from" in turns[0]
+        return {"messages": conversation(turns)} if spoken else {"prompt": turns[0]["content"]}
+    return {"prompt": turns[0]} if _holds(turns, str) else {}  # MT-Bench
+
+
+def _holds(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, kind) for v in value)
+
+
+def conversation(turns: list[Message]) -> list[Message]:
+    """A recorded conversation, such as ShareGPT's, without the reply that ends it."""
+    messages: list[Message] = []
+    unanswered: list[str] = []
+    for number, turn in enumerate(turns, 1):
+        speaker = str(turn.get("from", turn.get("role")))
+        if not (role := _SPEAKERS.get(speaker.strip().lower())):
+            raise InputError(
+                f"turn {number} is from {one_line(speaker, 40)!r}; use human, gpt, system or tool"
+            )
+        message = {key: turn[key] for key in _MESSAGE_KEYS if turn.get(key) is not None}
+        message |= {"role": role, "content": turn.get("value", turn.get("content"))}
+        if message["content"] is None and "tool_calls" not in message:
+            raise InputError(f"turn {number} has no value; add its text")
+        if role == "call":
+            calls = _calls(number, message["content"])
+            message = {"role": "assistant", "content": None, "tool_calls": calls}
+            unanswered = [call["id"] for call in calls]
+        elif role == "tool" and unanswered:
+            message.setdefault("tool_call_id", unanswered.pop(0))
+        messages.append(message)
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    if not any(message["role"] in ("user", "tool") for message in messages):
+        raise InputError("the conversation has no turn from a user; remove the row")
+    return messages
+
+
+def _calls(turn: int, value: Any) -> list[Message]:
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+        return [
+            _call(f"call_{turn}_{number}", call["name"], call.get("arguments", {}))
+            for number, call in enumerate(value if isinstance(value, list) else [value], 1)
+        ]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InputError(
+            f'turn {turn} is no tool call; write it like {{"name": ..., "arguments": ...}}'
+        ) from None
+
+
+def _call(identifier: str, name: str, arguments: Any) -> Message:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": text}}
+
+
+def _system(content: Any) -> list[Message]:
+    if isinstance(content, list):
+        content = "\n\n".join(block["text"] for block in content)
+    return [{"role": "system", "content": content}] if content else []
+
+
+def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
+    """A request for chat completions, completions or responses."""
+    fields = {key: body[key] for key in ("messages", "prompt") if key in body}
+    if "input" in body and str(url).endswith("/responses"):
+        given = body["input"]
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        messages = [{"role": item["role"], "content": _content(item["content"])} for item in items]
+        fields = {"messages": _system(body.get("instructions")) + messages}
+    if not fields:
+        raise InputError("is a batch request without messages; remove the row")
+    tools = body.get("tools") or body.get("functions") or []
+    flat = [t if "function" in t else {k: v for k, v in t.items() if k != "type"} for t in tools]
+    return {**fields, "tools": flat}
+
+
+def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
+    messages = _system(params.get("system"))
+    for message in params["messages"]:
+        messages += _anthropic_message(message["role"], message["content"])
+    tools = [
+        {key: tool[key] for key in ("name", "description") if key in tool}
+        | {"parameters": tool["input_schema"]}
+        for tool in params.get("tools") or ()
+    ]
+    return {"messages": messages, "tools": tools}
+
+
+def _anthropic_message(role: str, content: Any) -> list[Message]:
+    """A tool's result is a block there, and a message of its own here."""
+    if isinstance(content, str):
+        return [{"role": role, "content": content}]
+    results, calls, rest = [], [], []
+    for block in content:
+        if block["type"] == "tool_result":
+            result = _content(block.get("content", ""))
+            results.append(
+                {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
+            )
+        elif block["type"] == "tool_use":
+            calls.append(_call(block["id"], block["name"], block["input"]))
+        elif block["type"] not in ("thinking", "redacted_thinking"):
+            rest.append(block)
+    if calls:
+        return [*results, {"role": role, "content": _content(rest) or None, "tool_calls": calls}]
+    return [*results, {"role": role, "content": _content(rest)}] if rest else results
+
+
+def _content(blocks: Any) -> Any:
+    if isinstance(blocks, str):
+        return blocks
+    parts = list(map(_part, blocks))
+    return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts
+
+
+def _part(block: Mapping[str, Any]) -> Message:
+    kind = block["type"]
+    if kind in ("text", "input_text", "output_text"):
+        return {"type": "text", "text": block["text"]}
+    if kind == "image":
+        source = block["source"]
+        url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
+        return {"type": "image_url", "image_url": {"url": url}}
+    raise InputError(f"has a {one_line(str(kind), 40)!r} block, which cannot be sent; remove it")

@@ -1,0 +1,71 @@
+"""Tools that are described as in Berkeley Function Calling, made fit for an endpoint."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+
+_TELLING = ("dict", "float", "tuple", "any")
+_TYPES = {
+    **dict.fromkeys(("object", "dict", "hashmap", "hashtable"), "object"),
+    **dict.fromkeys(("array", "tuple", "list", "set", "arraylist", "queue", "stack"), "array"),
+    **dict.fromkeys(("number", "float", "double"), "number"),
+    **dict.fromkeys(("integer", "int", "long", "short", "byte", "bigint"), "integer"),
+    **dict.fromkeys(("string", "str", "char"), "string"),
+    **dict.fromkeys(("boolean", "bool"), "boolean"),
+}
+_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+_INNER = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+
+
+def has_python_types(tools: Sequence[Any]) -> bool:
+    return any(kind in _TELLING for own in _all_schemas(tools) for kind in _listed(own.get("type")))
+
+
+def portable(tools: Sequence[Any]) -> list[Any]:
+    """Gives the tools JSON Schema's types, and names without dots, which most APIs refuse. It
+    changes them in place."""
+    for schema in list(_all_schemas(tools)):
+        kinds = _listed(schema.get("type", []))
+        if "any" in kinds or "" in kinds:
+            del schema["type"]
+        elif kinds:
+            kinds = list(dict.fromkeys(_TYPES.get(str(kind).lower(), str(kind)) for kind in kinds))
+            schema["type"] = kinds if len(kinds) > 1 else kinds[0]
+        if isinstance(schema.get("items"), list):
+            schema["prefixItems"] = schema.pop("items")
+    before: dict[str, str] = {}
+    for function in _functions(tools):
+        name = function["name"]
+        function["name"] = portable_name(name)
+        if (other := before.setdefault(function["name"], name)) != name:
+            raise InputError(
+                f"the tools {one_line(other, 60)!r} and {one_line(name, 60)!r} have one name once "
+                "dots are underscores; rename one"
+            )
+    return list(tools)
+
+
+def portable_name(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def _functions(tools: Sequence[Any]) -> Iterator[Any]:
+    return (tool.get("function", tool) for tool in tools)
+
+
+def _all_schemas(tools: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    """At any depth. A property that is called `type`, or a default that has one, is no schema."""
+    left = [function.get("parameters") for function in _functions(tools)]
+    while left:
+        if isinstance(schema := left.pop(), dict):
+            yield schema
+            for key in _NAMED:
+                left += schema[key].values() if isinstance(schema.get(key), dict) else ()
+            for key in _INNER:
+                left += _listed(schema.get(key))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
