@@ -84,8 +84,9 @@ class _Sheet:
 
     def may_close(self, row: Row, held: list[Row]) -> bool:
         if not (label := self._label(row)):
-            note = bool(held) and all(_is_blank(cell) for cell in row.values.values())
-            return note or self._is_bare_total(row)
+            cells = (cell for name, cell in row.values.items() if name not in _NAMES)
+            is_note = bool(held) and all(map(_is_blank, cells))
+            return is_note or self._is_bare_total(row)
         # A label that other rows have too is a category, like the difficulty `average`.
         repeated = (label.column, label.text) in self._labels or label in map(self._label, held)
         return self._count > 0 and (label.sure or not repeated)

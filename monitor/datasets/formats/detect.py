@@ -27,7 +27,7 @@ SUFFIXES: dict[str, Format] = {
 }
 _MAGIC: dict[bytes, Format] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook"}
 _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*(,\s*["{]|\]\s*$)')
+_JSON = re.compile(r'\s*(\[\s*\{?|\{)\s*"')
 _YAML_ASIDE = re.compile(r"\s*(#|$)|---\s|%YAML")
 _YAML_LINE = re.compile(r"-?\s|[\w-]+:\s")
 
@@ -47,7 +47,7 @@ def detect(source: Source, layout: Layout) -> Format:
         )
     if named:
         return named
-    if _JSON.match("".join(lines)):
+    if _is_json(lines):
         return "json"
     if _is_yaml(lines, layout, nameless=source.is_pipe):
         return "yaml"
@@ -66,6 +66,13 @@ def binary_format(source: Source) -> Format | None:
     if _OTHER_ARCHIVE.match(start) or (source.is_gzip and (found or start.startswith(GZIP))):
         raise InputError(f"{path}: is an archive that cannot be read as it is; unpack it")
     return found
+
+
+def _is_json(lines: Sequence[str]) -> bool:
+    """A prompt may begin with a list too, but then words or other prompts follow it."""
+    first = lines[0].strip()
+    ends = first.endswith(("[", "{", "}", ",", '"')) or (first.endswith("]") and len(lines) == 1)
+    return first.startswith('{"') or (ends and bool(_JSON.match("".join(lines[:3]))))
 
 
 def _is_yaml(lines: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
