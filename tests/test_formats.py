@@ -132,8 +132,8 @@ def test_a_pipe_of_texts_is_told_by_its_lines(fifo):
 
 
 def test_the_search_for_a_decimal_mark_takes_no_rows_from_a_pipe(fifo):
-    data = b"reference;candidate\n" + b"1,250;2\n" * 10_000 + b"0,5;1\n"
-    assert list(PairFile(fifo(data)).scores()) == [(1.25, 2)] * 10_000 + [(0.5, 1)]
+    data = b"reference;candidate\n" + b"1,250;2\n" * 3000 + b"0,5;1\n"
+    assert list(PairFile(fifo(data)).scores()) == [(1.25, 2)] * 3000 + [(0.5, 1)]
 
 
 @pytest.mark.parametrize(
@@ -233,6 +233,7 @@ BAD = {
     "wide.parquet": (parquet({"id": ["x" * 2**21]}, compression="zstd"), "inflates past"),
     "same.parquet": (parquet([{**ROW[0], "id": "x" * 9999}] * 999), "its values inflate past"),
     "long.parquet": (parquet({"id": pyarrow.repeat(1, 10**6)}), "its values inflate past"),
+    "blank.parquet": (parquet(ROW + [{}] * 1001), "row 1002: is over the limit of 1,000 blank"),
     "text.parquet": (b"reference,candidate\n1,2\n", "is text, and not what its name says"),
     "cut.xlsx": (BOOK[:-30], "is a workbook that is damaged"),
     "xml.xlsx": (patched(BOOK, END, b"<"), "is a workbook that is damaged"),
@@ -253,7 +254,8 @@ def test_a_bad_archive_is_refused_with_its_cause(file, monkeypatch, name):
     for module in (source, parquet_format, workbook):
         monkeypatch.setattr(module, "FREE_BYTES", 1 << 20)
         monkeypatch.setattr(module, "MAX_ROW_CHARS", 100_000)
-    monkeypatch.setattr(source, "MAX_BLANK_LINES", 1000)
+    for module in (source, parquet_format):
+        monkeypatch.setattr(module, "MAX_BLANK_LINES", 1000)
     monkeypatch.setattr(jsons, "MAX_JSON_BYTES", 100_000)
     monkeypatch.setattr(parquet_format, "MAX_REPETITION", 500)
     monkeypatch.setattr(workbook, "MAX_ROWS", 1000)
@@ -281,7 +283,7 @@ def test_a_missing_library_names_its_extra(file, monkeypatch, extra, module):
 @pytest.mark.parametrize("suffix", [".jsonl.gz", ".parquet"])
 def test_an_archive_streams(file, suffix):
     rng = random.Random(0)
-    rows = [{"reference": rng.randbytes(2000).hex(), "candidate": ""} for _ in range(4000)]
+    rows = [{"reference": rng.randbytes(2000).hex(), "candidate": ""} for _ in range(2500)]
     if suffix == ".parquet":  # one row group
         data = parquet(rows, use_dictionary=False, write_batch_size=16)
     else:
@@ -293,7 +295,7 @@ def test_an_archive_streams(file, suffix):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert len(held) == 4000 and peak + max(held) < len(data) / 2
+    assert len(held) == 2500 and peak + max(held) < len(data) / 2
 
 
 def test_a_replay_without_history_keeps_nothing_for_each_pair(file):

@@ -24,7 +24,7 @@ FREE_BYTES = 256 << 20
 GZIP = b"\x1f\x8b"
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_BLANK = re.compile(r"[\s,;|]*")
+_BLANK = re.compile(r'[\s,;|"]*+')
 
 
 class Source:
@@ -109,6 +109,12 @@ def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:
         )
 
 
+def too_many_blanks(place: str) -> InputError:
+    return InputError(
+        f"{place}: is over the limit of {MAX_BLANK_LINES:,} blank lines in a row; remove them"
+    )
+
+
 def read_lines(path: Path | Source, encoding: str | None) -> Iterator[str]:
     source, number, blanks = as_source(path), 0, 0
     encoding = encoding or json.detect_encoding(source.start[:4])
@@ -125,10 +131,7 @@ def read_lines(path: Path | Source, encoding: str | None) -> Iterator[str]:
                     raise UnicodeError
                 line = line.lstrip("\ufeff")
                 if (blanks := blanks + 1 if _BLANK.fullmatch(line) else 0) > MAX_BLANK_LINES:
-                    raise InputError(
-                        f"{source.path}:{number}: is over the limit of {MAX_BLANK_LINES:,} blank "
-                        "lines in a row; remove them"
-                    )
+                    raise too_many_blanks(f"{source.path}:{number}")
                 yield line
     except UnicodeError:
         name = codecs.lookup(encoding).name.removesuffix("-sig")

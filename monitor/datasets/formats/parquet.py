@@ -12,7 +12,14 @@ from pyarrow.parquet import ParquetFile
 
 from monitor.datasets.layout import Layout, Row, fold
 from monitor.datasets.objects import object_row
-from monitor.datasets.source import FREE_BYTES, MAX_ROW_CHARS, Source, check_inflation
+from monitor.datasets.source import (
+    FREE_BYTES,
+    MAX_BLANK_LINES,
+    MAX_ROW_CHARS,
+    Source,
+    check_inflation,
+    too_many_blanks,
+)
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 
@@ -22,14 +29,17 @@ _BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
 
 
 def parquet_rows(source: Source, layout: Layout) -> Iterator[Row]:
-    path, number = source.path, 0
+    path, number, filled = source.path, 0, 0
     with source.open() as raw:
         try:
             for number, value in enumerate(_values(path, raw, layout), 1):
                 place = f"{path}: row {number}"
-                cells = {name: _plain(place, cell) for name, cell in value.items()}
-                if any(cell is not None for cell in cells.values()):
+                if any(cell is not None for cell in value.values()):
+                    cells = {name: _plain(place, cell) for name, cell in value.items()}
                     yield object_row(place, cells, layout)
+                    filled = number
+                elif number - filled > MAX_BLANK_LINES:
+                    raise too_many_blanks(place)
         except InputError:
             raise
         except (pyarrow.ArrowException, OSError, ValueError, LookupError, OverflowError) as error:

@@ -20,7 +20,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 
 MAX_BYTES = 512 << 20
-FREE_BYTES = 16 << 20
+FREE_BYTES = 4 << 20
 MAX_ROWS = 1 << 20
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
@@ -53,34 +53,34 @@ def _check_size(path: Path, raw: IO[bytes]) -> None:
 
 
 def _sheet_rows(path: Path, raw: IO[bytes], layout: Layout) -> Iterator[Row]:
-    name, header, rows = _find_sheet(path, _open(raw, values=True), layout)
-    formulas = _formulas(path, raw, name)
-    for number, cells in rows:
-        if not cells:
+    sheet, skipped, header = _find_sheet(path, _open(raw, values=True), layout)
+    width = header.width + 1  # a total's label may stand beside the table
+    formulas = _formulas(path, raw, sheet.title, width)
+    for number, cells in islice(_numbered(path, sheet, width), skipped, None):
+        if all(cell is EMPTY_CELL for cell in cells):
             continue
-        place = _place(path, name, number)
-        read = [cells[i] for i in header.index.values() if i < len(cells)]
-        _check_cells(place, read, number, formulas)
-        values = list(map(_value, cells)) + [""] * (len(header.names) - len(cells))
+        place = _place(path, sheet.title, number)
+        _check_cells(place, [cells[i] for i in header.index.values()], number, formulas)
+        values = list(map(_value, cells))
         if not header.skips(list(map(str, values[: header.width]))):
             yield header.row(place, values)
 
 
-def _find_sheet(path: Path, book: Any, layout: Layout) -> tuple[str, Header, Rows]:
+def _find_sheet(path: Path, book: Any, layout: Layout) -> tuple[Any, int, Header]:
+    """With the number of its header's row."""
     sheets, found = [own for own in book.worksheets if own.sheet_state == "visible"], []
     for sheet in sheets:
-        rows = _numbered(path, sheet)
-        for number, cells in islice(rows, HEADER_LINES):
+        for number, cells in islice(_numbered(path, sheet), HEADER_LINES):
             names = [str(_value(cell)) for cell in cells]
             if not layout.missing(layout.found_in(names)):
                 while not names[-1].strip():
                     names.pop()
                 header = Header.of(_place(path, sheet.title, number), names, layout)
-                found.append((sheet.title, header, rows))
+                found.append((sheet, number, header))
                 break
     if len(found) == 1:
         return found[0]
-    titles = [title for title, *_ in found] or [sheet.title for sheet in sheets]
+    titles = [sheet.title for sheet, *_ in found] or [sheet.title for sheet in sheets]
     listed = one_line(", ".join(map(repr, titles)))
     if found:
         raise InputError(
@@ -96,9 +96,9 @@ def _open(raw: IO[bytes], *, values: bool) -> Any:
     return openpyxl.load_workbook(raw, read_only=True, data_only=values, keep_links=False)
 
 
-def _numbered(path: Path, sheet: Any) -> Rows:
+def _numbered(path: Path, sheet: Any, width: int | None = None) -> Rows:
     sheet.reset_dimensions()  # some programs state them wrongly, which would cut rows off
-    for number, cells in enumerate(sheet.iter_rows(), 1):
+    for number, cells in enumerate(sheet.iter_rows(max_col=width), 1):
         if number > MAX_ROWS:
             raise InputError(
                 f"{_place(path, sheet.title, number)}: is past the limit of {MAX_ROWS:,} rows; "
@@ -107,9 +107,9 @@ def _numbered(path: Path, sheet: Any) -> Rows:
         yield number, cells
 
 
-def _formulas(path: Path, raw: IO[bytes], name: str) -> Rows:
+def _formulas(path: Path, raw: IO[bytes], name: str, width: int) -> Rows:
     """openpyxl gives values or formulas. This second reading begins only if it is needed."""
-    yield from _numbered(path, _open(raw, values=False)[name])
+    yield from _numbered(path, _open(raw, values=False)[name], width)
 
 
 def _check_cells(place: str, cells: Sequence[Any], number: int, formulas: Rows) -> None:
