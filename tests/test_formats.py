@@ -129,6 +129,9 @@ def test_a_pipe_of_texts_is_told_by_its_lines(fifo):
         assert [prompt.text for prompt in load_prompts(str(fifo(data)))] == ["One.", "Two, too."]
     with pytest.raises(InputError, match="no header with 'prompt'"):
         load_prompts(str(fifo(b"topic,question\nfood,Why salt?\n")))
+    with pytest.raises(InputError, match=":1: is not valid JSON"):
+        load_prompts(str(fifo(b'// exported\n{"prompt": "One."}\n')))
+    assert len(load_prompts(str(fifo(b"Add 1,2\nAdd 3,4\n")))) == 2
 
 
 def test_the_search_for_a_decimal_mark_takes_no_rows_from_a_pipe(fifo):
@@ -228,7 +231,11 @@ BAD = {
     "cut.parquet": (parquet(ROW)[:-9], "is a Parquet file that is cut off or damaged"),
     "page.parquet": (b"PAR1" + bytes(30) + parquet(ROW)[34:], "cut off or damaged"),
     "null.parquet": (parquet([*ROW, {"reference": 1}]), "row 2: candidate is 'None'"),
-    "other.parquet": (parquet([{"old": 1, "new": 2}]), "has no 'reference' (its keys: old, new)"),
+    "nulls.parquet": (parquet([{"n": 1, **ROW[0]}, {"n": 2}]), "row 2: reference is 'None'"),
+    "other.parquet": (
+        parquet({"old": [1], "at": pyarrow.array([1], "timestamp[ns]")}),
+        "keys: old",
+    ),
     "cell.parquet": (parquet([{**ROW[0], "id": "x" * 200_000}]), "row 1: has a cell over"),
     "wide.parquet": (parquet({"id": ["x" * 2**21]}, compression="zstd"), "inflates past"),
     "same.parquet": (parquet([{**ROW[0], "id": "x" * 9999}] * 999), "its values inflate past"),

@@ -48,6 +48,7 @@ def called(identifier):
         (TURNS, "Turns.-1", ["Louder.", "Stay."]),
         (TURNS, None, ["Sing.", "Sit."]),
         (TURNS[:1], None, ["Sing."]),
+        ([{"messages": [said("human", "Hum."), said("gpt", "Hm.")]}], None, ["Hum."]),
         ([{"turns": [{"content": "Sing."}]}], None, ["Sing."]),
         ([{"a": [[{"b": "x"}, {"b": ["y", "z"]}]]}], "a.0.-1.b.1", ["z"]),
         ([{"a": {"0": "key"}}, {"a.0": "whole", "a": ["item"]}], "a.0", ["key", "whole"]),
@@ -147,6 +148,8 @@ def test_a_row_in_our_own_layout_is_taken_as_it_is(load):
         "Define model, prompt, token",
         "Spell out cue;prompt;hint for me",
         "model, prompt, token",
+        "model,prompt,token",
+        "Align this\tprompt",
         "Pick one: hint | prompt | cue",
         '["a", "b"] is what kind of value?',
         "[INST] Hello [/INST]",
@@ -154,7 +157,7 @@ def test_a_row_in_our_own_layout_is_taken_as_it_is(load):
     ],
 )
 def test_plain_text_is_one_prompt_on_each_line(load, first):
-    for lines in ([first, "Hum.", "Sing, and dance."], ["Hum.", first, "Sing."]):
+    for lines in ([first, "Hum.", "Sing, and dance.", "Sit."], ["Hum.", first, "Sing."]):
         assert texts(load("\n".join(lines), "a.txt")) == lines
 
 

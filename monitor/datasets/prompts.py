@@ -112,7 +112,7 @@ def parse_prompt(row: Row, *, optional: bool = False, split: str | None = None) 
 
 def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
     messages = _objects(row, "messages", value)
-    if any("from" in message and "role" not in message for message in messages):
+    if any(m.get("role") in ("human", "gpt") if "role" in m else "from" in m for m in messages):
         with row.blamed():
             return conversation(messages)
     return messages

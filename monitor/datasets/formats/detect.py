@@ -28,6 +28,7 @@ SUFFIXES: dict[str, Format] = {
 _MAGIC: dict[bytes, Format] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook"}
 _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 _JSON = re.compile(r'\s*(\[\s*\{?|\{)\s*"')
+_NAME = re.compile(r"([^\W\d][\w -]{0,30})?")
 _YAML_ASIDE = re.compile(r"\s*(#|$)|---\s|%YAML")
 _YAML_LINE = re.compile(r"-?\s|[\w-]+:\s")
 
@@ -47,13 +48,13 @@ def detect(source: Source, layout: Layout) -> Format:
         )
     if named:
         return named
-    if _is_json(lines):
+    if _is_json(lines, nameless=source.is_pipe):
         return "json"
     if _is_yaml(lines, layout, nameless=source.is_pipe):
         return "yaml"
-    if not layout.plain or layout.columns:
+    if not layout.plain or layout.columns or _is_table(head, layout):
         return "delimited"
-    return "delimited" if _is_table(head, layout, nameless=source.is_pipe) else "plain"
+    return "delimited" if source.is_pipe and _is_other_table(lines) else "plain"
 
 
 def binary_format(source: Source) -> Format | None:
@@ -68,9 +69,11 @@ def binary_format(source: Source) -> Format | None:
     return found
 
 
-def _is_json(lines: Sequence[str]) -> bool:
+def _is_json(lines: Sequence[str], *, nameless: bool) -> bool:
     """A prompt may begin with a list too, but then words or other prompts follow it."""
     first = lines[0].strip()
+    if nameless and lines[1:] and all(line.startswith('{"') for line in lines[1:]):
+        return True  # under a stray line, of which the reader tells
     ends = first.endswith(("[", "{", "}", ",", '"')) or (first.endswith("]") and len(lines) == 1)
     return first.startswith('{"') or (ends and bool(_JSON.match("".join(lines[:3]))))
 
@@ -85,33 +88,41 @@ def _is_yaml(lines: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
     return nameless or any(map(key.match, lines))
 
 
-def _is_table(head: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
+def _is_table(head: Sequence[str], layout: Layout) -> bool:
     """As opposed to plain text, one line of which happens to hold a column's name."""
-    first = next(index for index, line in enumerate(head) if line.strip())
     if not (found := find_header(head, layout)):
-        # A table with other column names gets an error, and does not pass for lines.
-        return nameless and any(
-            f"{delimiter} " not in head[first] and _fitting(head[first:], delimiter) == 1
-            for delimiter in DELIMITERS
-        )
+        return False
     index, delimiter = found
-    if delimiter in (ONE_COLUMN, "\t"):
-        return delimiter == "\t" or index == first
+    first = not "".join(head[:index]).strip()
+    if delimiter == ONE_COLUMN:
+        return first
     line, cells = head[index].strip(), cells_of(head[index], delimiter)
     spaced, wordy = f"{delimiter} " in line, any(len(cell.split()) > 1 for cell in cells)
     known = len(layout.found_in(cells))
     if spaced and wordy and (known < 2 or line.endswith((".", "?", "!"))):
         return False
-    if index == first and (known == len(cells) or not (spaced or wordy)):
+    if first and (known == len(cells) or (known > 1 and not spaced)):
         return True
-    return _fitting(head[index:], delimiter) > 0.5
+    widths = _widths(head[index:], delimiter)[1:]
+    if first and (delimiter == "\t" or not (spaced or wordy)):
+        return 2 * widths.count(1) <= len(widths)  # its reader then tells of uneven rows
+    return 2 * widths.count(len(cells)) > len(widths)
 
 
-def _fitting(lines: Sequence[str], delimiter: str) -> float:
-    """The share of the rows below the first that have as many cells as it, if that is several."""
+def _is_other_table(lines: Sequence[str]) -> bool:
+    """One that lacks the required columns. It gets an error, and does not pass for lines."""
+    for delimiter in DELIMITERS:
+        cells, widths = cells_of(lines[0], delimiter), _widths(lines, delimiter)
+        named = f"{delimiter} " not in lines[0] and all(map(_NAME.fullmatch, cells))
+        if named and len(cells) > 1 and len(widths) > 1 and set(widths) == {len(cells)}:
+            return True
+    return False
+
+
+def _widths(lines: Sequence[str], delimiter: str) -> list[int]:
+    """How many cells each row has."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        width, *widths = (len(cells) for cells in reader if cells)
+        return [len(cells) for cells in reader if cells]
     except csv.Error:
-        return 0.0
-    return widths.count(width) / len(widths) if widths and width > 1 else 0.0
+        return []

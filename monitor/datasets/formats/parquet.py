@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import pyarrow
+from pyarrow import types
 from pyarrow.parquet import ParquetFile
 
 from monitor.datasets.layout import Layout, Row, fold
@@ -76,17 +77,21 @@ def _check_repetition(path: Path, size: int, decoded: int) -> None:
 
 
 def _columns(path: Path, schema: Any, layout: Layout) -> list[str]:
-    """Those that are asked for, and texts, in which a closing total has its label."""
+    """Those that are asked for, and texts and numbers, which tell a blank row or a total."""
     names, columns = list(map(fold, schema.names)), list(map(layout.column, layout.fields))
     asked = {*columns, *(column.partition(".")[0] for column in columns)}
     if twice := [name for name in asked if names.count(name) > 1]:
         raise InputError(f"{path}: has two {twice[0]!r} columns; keep one")
     pairs = zip(layout.fields, columns, strict=True)
     present = [name for name, own in pairs if {own, own.partition(".")[0]} & set(names)]
+    kinds = [types.is_string, types.is_large_string, types.is_integer, types.is_floating]
     if layout.missing(present):  # a published layout, or else an error that lists the columns
-        return list(schema.names)
-    texts = (pyarrow.string(), pyarrow.large_string())
-    return [own.name for own in schema if fold(own.name) in asked or own.type in texts]
+        kinds += [types.is_nested, types.is_dictionary, types.is_boolean]
+    return [
+        own.name
+        for own in schema
+        if fold(own.name) in asked or any(is_kind(own.type) for is_kind in kinds)
+    ]
 
 
 def _plain(place: str, value: Any) -> Any:
