@@ -2,9 +2,17 @@
 
 HTTP takes most of the time. With `--http-every N`, one request in N goes to the server, and the
 others are answered inside the daemon.
+
+Before that, the peak memory of `replay` on `--rows` pairs and on ten times as many, in each format
+that streams, and for a baseline that loads all rows. `--pairs 0` or `--rows 0` skips a part.
 """
 
+import gzip
+import json
+import random
+import re
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -39,6 +47,50 @@ RemoteEndpoint.ask = ask
 leader.PRUNE_SECONDS = 2.0
 main()
 """
+REPLAY = """
+import atexit, sys
+from pathlib import Path
+from monitor.cli.main import main
+from monitor.datasets import pairs
+
+if {whole}:
+    pairs.read_rows = lambda *arguments, read=pairs.read_rows: list(read(*arguments))
+atexit.register(lambda: print(Path("/proc/self/status").read_text(), file=sys.stderr))
+main()
+"""
+
+
+def write_pairs(folder, count):
+    """Each row has a prompt of 200 characters that no other has. Parquet gets one row group."""
+    import pyarrow.json
+    import pyarrow.parquet
+
+    rng, plain = random.Random(0), folder / "pairs.jsonl"
+    with plain.open("w") as file:
+        for _ in range(count):
+            row = {"reference": rng.random(), "candidate": rng.random()}
+            file.write(json.dumps({"prompt": rng.randbytes(100).hex(), **row}) + "\n")
+    (folder / "pairs.jsonl.gz").write_bytes(gzip.compress(plain.read_bytes(), 1))
+    table = pyarrow.json.read_json(plain)
+    pyarrow.parquet.write_table(table, folder / "pairs.parquet", row_group_size=count)
+
+
+def replay_peak(path, count, whole):
+    command = [sys.executable, "-c", REPLAY.format(whole=whole), "replay", path, "--json"]
+    done = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)
+    assert done.returncode in (0, 1) and json.loads(done.stdout)["tested"] == count, done.stderr
+    kibibytes = int(re.search(r"VmHWM:\s*(\d+)", done.stderr)[1])
+    return f"{kibibytes / 1024:,.0f} MiB"
+
+
+def replay_memory(rows):
+    table = Table("memory-replay", "rows", "`.jsonl`", "`.jsonl.gz`", "`.parquet`", "baseline")
+    cases = [("jsonl", False), ("jsonl.gz", False), ("parquet", False), ("jsonl", True)]
+    for count in (rows, 10 * rows):
+        with tempfile.TemporaryDirectory() as name:
+            write_pairs(folder := Path(name), count)
+            peaks = [replay_peak(folder / f"pairs.{kind}", count, whole) for kind, whole in cases]
+        table.row(f"{count:,}", *peaks)
 
 
 def wait_for_pairs(daemon, goal):
@@ -63,8 +115,7 @@ def usage(pid, state):
     return *sizes, f"{stored:,}", int(status["Threads"]), len(list((process / "fd").iterdir()))
 
 
-def main():
-    options = arguments(__doc__, pairs=100_000, step=10_000, round=500, http_every=1)
+def daemon_memory(options):
     table = Table(
         "memory",
         *("pairs", "RSS", "peak RSS", "database", "write-ahead log", "pairs stored"),
@@ -89,6 +140,14 @@ def main():
                 table.row(f"{seen:,}", *usage(daemon.process.pid, state))
             status = daemon.policy()
             assert (status["state"], status["epoch"]) == ("watching", 1), status
+
+
+def main():
+    options = arguments(__doc__, pairs=100_000, step=10_000, round=500, http_every=1, rows=50_000)
+    if options.rows:
+        replay_memory(options.rows)
+    if options.pairs:
+        daemon_memory(options)
 
 
 if __name__ == "__main__":
