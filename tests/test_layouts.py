@@ -196,9 +196,9 @@ def test_yaml_keeps_what_was_typed(load, spelling):
 
 
 def test_a_tools_schema_in_yaml_keeps_its_types(load):
-    tool = {"name": "f", "parameters": {"properties": {"id": {"maximum": 3, "const": True}}}}
+    tool = {"name": "f", "parameters": {"properties": {"a": {"const": {"id": 3, "value": True}}}}}
     text = "- prompt: x\n  tools:\n  - name: f\n    parameters:\n      properties:\n"
-    text += "        id: {maximum: 3, const: true}"
+    text += "        a: {const: {id: 3, value: true}}"
     assert load(text, "a.yaml") == inline_prompts([{"prompt": "x", "tools": [tool]}])
 
 

@@ -57,6 +57,7 @@ def test_the_label_may_be_in_any_column_and_format(pairs):
         f"prompt,reference,candidate\n{BODY}Total,3,2",
         f"prompt,reference,candidate\n{BODY}Total,0,1",
         f"id,reference,candidate\n{BODY}e,Total,2",
+        "id,prompt,reference,candidate\n1,a,1,0\n2,b,1,1\nTotal,both questions,2,1",
         "question,reference,candidate\na,1,0\nb,1,0\nTotal,1,0",
         "reference,candidate\n" + "1,1\n0,1\n" * 3 + "3,6",
     ],
@@ -72,6 +73,7 @@ def test_a_row_that_may_be_either_is_named(pairs, text):
     [
         "prompt,reference,candidate\nHi,a,b\nTotal,Of what?,Sum",
         "prompt,reference,candidate\nHi,a,b\nSay total,Total,3",
+        "kind,prompt,reference,candidate\nadd,a,1,0\nadd,b,1,1\ntotal,Add these,0,1",
         "id,reference,candidate\n1,a,b\n2,Total,Total",
         "prompt,reference,candidate\na,1,0\nTotal,1,0\nb,0,0",
         "level,reference,candidate\naverage,1,0\nhard,1,2\naverage,1,1",
@@ -90,6 +92,7 @@ def test_a_true_last_row_is_kept(pairs, text):
         ("prompt\nHi\nTotal", "Total"),
         ("id,prompt,expected\n1,Hi,\n2,Total,42", "Total"),
         ("id,prompt\n1,Hi\nsum,Add 2 and 3", "Add 2 and 3"),
+        ("prompt,expected\n7,prime\n12,sum", "12"),
         ("id,prompt\n1,7\n2,8\n,15", "15"),
         ("id,prompt\n1,Hi\n2,Bye\nTotal,2", "Bye"),
     ],

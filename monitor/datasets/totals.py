@@ -33,7 +33,7 @@ _MIN_BARE = 5
 @dataclass(frozen=True)
 class _Label:
     """`sure` ones, like Total, are no category. Those that are not even `likely`, like Max, count
-    only beside others. One that is `read` may be a prompt or a reply."""
+    only beside others. With `read`, it or a text in its row may be a prompt or a reply."""
 
     column: Any
     text: str
@@ -54,7 +54,10 @@ def without_totals(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
             sheet.add(own)
             yield own
         held.clear()
-    yield from sheet.true_rows(held)
+    if not sheet.are_totals(held):
+        if not layout.plain:  # one odd prompt does little harm, but one odd pair moves the means
+            sheet.refuse_doubtful(held)
+        yield from held
 
 
 class _Sheet:
@@ -91,21 +94,22 @@ class _Sheet:
         repeated = (label.column, label.text) in self._labels or label in map(self._label, held)
         return self._count > 0 and (label.sure or not repeated)
 
-    def true_rows(self, held: list[Row]) -> list[Row]:
-        """Those among the closing rows that are no totals."""
+    def are_totals(self, held: list[Row]) -> bool:
         labels = list(map(self._label, held))
-        if not any(label and label.read for label in labels):
-            for index, (row, label) in enumerate(zip(held, labels, strict=True)):
-                if label and label.likely and all(labels[:index]) and self._adds_up(row):
-                    return []
-        for row, label in zip(held, labels, strict=True):
+        return not any(label and label.read for label in labels) and any(
+            label and label.likely and all(labels[:index]) and self._adds_up(held[index])
+            for index, label in enumerate(labels)
+        )
+
+    def refuse_doubtful(self, held: list[Row]) -> None:
+        for row in held:
+            label = self._label(row)
             if (label and label.likely) or self._adds_up(row):
                 what = f"has the label {label.text!r}" if label else "sums up the rows above it"
                 raise row.error(
                     f"{what}, so it may be a closing total; remove it, or if it is a true row, "
                     "move it above another"
                 )
-        return held
 
     def _label(self, row: Row) -> _Label | None:
         if self._last[0] is not row:
@@ -144,14 +148,19 @@ class _Sheet:
 
 
 def _find_label(row: Row, required: list[str]) -> _Label | None:
-    """The label of a row in which all else that is read is a figure or empty."""
+    """The label of a row whose other required cells are figures or empty."""
     for column, cell in (*row.others.items(), *row.values.items()):
         if isinstance(cell, str) and len(cell) < 50 and (match := _LABEL.fullmatch(cell)):
             rest = {k: v for k, v in row.values.items() if k != column and k not in _NAMES}
-            if not rest.keys().isdisjoint(required) and all(map(_is_figure, rest.values())):
-                read = column in row.values and column not in _NAMES
+            texts = {name for name, own in rest.items() if not _is_figure(own)}
+            if rest.keys().isdisjoint(required) or not texts.isdisjoint(required):
+                continue
+            read = column in row.values and column not in _NAMES
+            if not texts:
                 sure, likely = bool(match["total"]), bool(match["total"] or match["likely"])
                 return _Label(column, cell.strip(), sure, likely, read)
+            if match["total"] and not read:
+                return _Label(column, cell.strip(), sure=False, likely=False, read=True)
     return None
 
 
