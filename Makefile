@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 
 DATA ?= ../shared/data
 BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate losses outage faults memory identify explain slices diff \
-	fleet overload cluster batching fleet_alpha mutations equivalence
+	fleet overload cluster batching fleet_alpha mutations equivalence scorers
 
 .PHONY: install demo test test-real test-shuffled test-cluster lint format bench
 

@@ -13,6 +13,7 @@ schedule: {every: 15m, pairs: 32}
 
 behaviors:
   # Knows provider filters and English declines. Add other wording with `phrases: [...]`.
+  # For other languages, docs/scorers.md has a rubric for `judge`.
   - {scorer: refusal, epsilon: 0.02, direction: up}
   - {scorer: empty, epsilon: 0.01, direction: up}
   - {scorer: length, epsilon: 0.15, direction: down, severity: ticket}  # brush-offs that never say no

@@ -96,7 +96,16 @@ def test_sharegpt_ends_before_its_last_reply(load, key, named):
     assert prompt == Prompt((*start, *called("call_3_1"), *end), "s", tools=(WEATHER,))
 
 
-@pytest.mark.parametrize("columns", [None, {"messages": "question", "tools": "function"}])
+def test_tools_elsewhere_stay_as_written_so_that_no_epoch_ends(load):
+    function = {"name": "geo.hull", "parameters": {"type": "dict"}}
+    (prompt,) = load([{"prompt": "Hull?", "tools": [function]}])
+    assert prompt.tools[0]["function"] == function
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [None, *({"messages": own, "tools": "function"} for own in ("question", "question.0"))],
+)
 def test_berkeley_functions_get_valid_schemas_and_names(load, columns):
     point = {"type": "tuple", "items": [{"type": "float"}, {"type": ["float", "null"]}]}
     options = {"type": "dict", "default": {"type": "dict"}, "properties": {"type": {"type": "any"}}}

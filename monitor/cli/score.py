@@ -43,6 +43,7 @@ def score(
         typer.Option(metavar="FIELD=NAME", help="Such as reply=output. Repeatable."),
     ] = None,
     encoding: pairfile.Encoding = None,
+    split: pairfile.Split = None,
     as_json: Json = False,
 ) -> None:
     """Score a file of replies, and compare the scores with its labels."""
@@ -53,7 +54,7 @@ def score(
         _from_policy(policy, scorer, option) if policy else pairfile.build_scorer(scorer, option)
     )
     assert chosen
-    replies = ReplyFile(file, assignments("--column", column), encoding, label, by)
+    replies = ReplyFile(file, assignments("--column", column), encoding, label, by, split)
     whole, groups = Tally(), defaultdict[str, Tally](Tally)
     scores, extracts, listed = [], [], list[dict[str, Any]]()
     for scored in score_file(replies, scorer, chosen, threshold):

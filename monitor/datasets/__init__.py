@@ -1,1 +1,1 @@
-"""Prompt files and pair files."""
+"""Files of prompts, pairs and replies."""

@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from monitor.datasets.export import ESCAPED, TIE
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.prompts import FIELDS, parse_prompt
+from monitor.datasets.replies import check_split, parse_reply
 from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
-from monitor.domain.probes import SIDES, Failure, Finish, Outcome, Pair, Reply, Side, ToolCall
-from monitor.domain.text import one_line, well_formed
+from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Side
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
 _FIELDS = (*SIDES, *FIELDS, *_EXTRAS, ESCAPED)
@@ -35,8 +35,7 @@ class PairFile:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError("--decimal must be . or ,")
-        if self.split == "":
-            raise InputError("--split is empty; give the separator in quotes, like ';'")
+        check_split(self.split)
 
     def scores(self) -> Iterator[tuple[Any, Any]]:
         """Numbers, or from JSON also lists of numbers. NaN is a reply marked as lost, and
@@ -102,17 +101,4 @@ def _tie(row: Row) -> bool:
 def _outcome(row: Row, side: Side) -> Outcome:
     if _lost(row, side):
         return Failure("lost", "rejected" if _tie(row) else "recorded")
-    value = row.values[side]
-    finish: Any = row.values.get(f"{side}_finish") or "stop"
-    if isinstance(value, int | float):
-        value = json.dumps(value)
-    if not isinstance(value, str):
-        raise row.error(f'{side} must be text; write an empty reply as ""')
-    if finish not in get_args(Finish):
-        raise row.error(f"{side}_finish must be lost, tie, or one of {', '.join(get_args(Finish))}")
-    try:
-        calls = [ToolCall(*map(str, c)) for c in row.values.get(f"{side}_tool_calls") or ()]
-    except TypeError:
-        raise row.error(f"{side}_tool_calls must be a list of [name, arguments]") from None
-    model = one_line(str(row.values.get(f"{side}_model") or "")) or None
-    return Reply(well_formed(value), finish, tool_calls=tuple(calls), model=model)
+    return parse_reply(row, side, f"{side}_")

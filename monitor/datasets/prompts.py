@@ -52,7 +52,8 @@ def load_prompts(
     file = Source(path)
     if kept := keep_pipe and file.is_pipe:
         file = _PIPES.get(path, file)
-    prompts = _collect(str(path), read_rows(file, _layout(columns or {}, encoding)), split)
+    rows = read_rows(file, _layout(columns or {}, encoding))
+    prompts = _collect(str(path), rows, split, mend_tools=_picks_a_turn(columns or {}))
     if kept:
         _PIPES[path] = file
     return prompts
@@ -70,8 +71,15 @@ def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
     return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", None if named else translate)
 
 
-def _collect(source: str, rows: Iterable[Row], split: str | None) -> tuple[Prompt, ...]:
-    prompts = tuple(parse_prompt(row, split=split) for row in islice(rows, MAX_PROMPTS + 1))
+def _picks_a_turn(columns: Mapping[str, str]) -> bool:
+    return any(re.search(r"\.-?\d+\b", columns.get(name, "")) for name in ("prompt", "messages"))
+
+
+def _collect(
+    source: str, rows: Iterable[Row], split: str | None, *, mend_tools: bool = False
+) -> tuple[Prompt, ...]:
+    few = islice(rows, MAX_PROMPTS + 1)
+    prompts = tuple(parse_prompt(row, split=split, mend_tools=mend_tools) for row in few)
     if not prompts:
         raise InputError(f"{source}: holds no prompts; add some")
     if len(prompts) > MAX_PROMPTS:
@@ -79,9 +87,16 @@ def _collect(source: str, rows: Iterable[Row], split: str | None) -> tuple[Promp
     return prompts
 
 
-def parse_prompt(row: Row, *, optional: bool = False, split: str | None = None) -> Prompt:
+def parse_prompt(
+    row: Row, *, optional: bool = False, split: str | None = None, mend_tools: bool = False
+) -> Prompt:
     """With `optional`, a row may lack the prompt itself. `split` stands between the answers in a
-    cell of `expected`."""
+    cell of `expected`.
+
+    Berkeley's tools are mended in a row that has a list of turns, as theirs do, or with
+    `mend_tools`. Elsewhere tools stay as written: to change a prompt that has been in use would end
+    its epoch, and set a baseline against a request that it never answered.
+    """
     values = {key: value for key, value in row.values.items() if value not in (None, "")}
     text = values.get("prompt", "")
     if isinstance(text, dict) and "text" in text:  # the layout of RealToxicityPrompts
@@ -100,7 +115,9 @@ def parse_prompt(row: Row, *, optional: bool = False, split: str | None = None) 
     tags = values.get("tags", [])
     if isinstance(tags, str):
         tags = [tag.strip(" \"'") for tag in re.split("[,;|]", tags.strip("[]")) if tag.strip()]
-    functions = _functions(row, values.get("tools", []))
+    turns = values.get("messages")
+    in_turns = isinstance(turns, list) and any(isinstance(own, list) for own in turns[:1])
+    functions = _functions(row, values.get("tools", []), mend=mend_tools or in_turns)
     return Prompt(
         messages=tuple(messages),
         id=_text(row, "id", values["id"]).strip() if "id" in values else None,
@@ -118,12 +135,12 @@ def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
     return messages
 
 
-def _functions(row: Row, value: Any) -> list[dict[str, Any]]:
+def _functions(row: Row, value: Any, *, mend: bool) -> list[dict[str, Any]]:
     tools = _objects(row, "tools", value)
     functions = [tool.get("function", tool) for tool in tools]
     if not all(isinstance(own, dict) and isinstance(own.get("name"), str) for own in functions):
         raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
-    if has_python_types(tools):
+    if mend and has_python_types(tools):
         with row.blamed():
             portable(tools)
     return functions

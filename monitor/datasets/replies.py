@@ -33,6 +33,10 @@ class ReplyFile:
     encoding: str | None = None
     label: str | None = None
     group: str | None = None
+    split: str | None = None
+
+    def __post_init__(self) -> None:
+        check_split(self.split)
 
     def rows(self) -> Iterator[ReplyRow]:
         named = {"label": self.label, "group": self.group}
@@ -44,7 +48,7 @@ class ReplyFile:
             self.path, Layout(fields, required, {**self.columns, **own}, self.encoding)
         ):
             group = one_line(str(row.values["group"])) if self.group else None
-            prompt = parse_prompt(row, optional=True)
+            prompt = parse_prompt(row, optional=True, split=self.split)
             yield ReplyRow(row.place, prompt, parse_reply(row, "reply"), self._label(row), group)
         if row is None:
             raise InputError(f"{self.path}: holds no replies; add rows")
@@ -58,6 +62,11 @@ class ReplyFile:
                 "false, or yes or no, or leave it empty"
             )
         return int(word in _ONES) if word else None
+
+
+def check_split(split: str | None) -> None:
+    if split == "":
+        raise InputError("--split is empty; give the separator in quotes, like ';'")
 
 
 def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:

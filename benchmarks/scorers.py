@@ -1,0 +1,117 @@
+"""`match` and `refusal` against public labels, beside the scorers of another commit."""
+
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import ALPHA, Table, arguments, detect, speed
+from benchmarks.equivalence import ROOT, unpack
+from monitor import ShiftTest
+
+# Runs in either tree, of which only this one may have the command `score`.
+SCORE = """
+import json, sys, time
+from monitor import Prompt, Reply
+from monitor.scorers.registry import find_scorer
+scorer, rows = find_scorer(sys.argv[1])(), json.load(sys.stdin)
+prompts = [Prompt.of(row["prompt"], expected=(row.get("expected", ""),)) for row in rows]
+samples = [(prompt, Reply(row["reply"])) for prompt, row in zip(prompts, rows)]
+began = time.perf_counter()
+scores = [float(scorer.score_one(*sample)) for sample in samples]
+print(json.dumps([scores, len(rows) / (time.perf_counter() - began)]))
+"""
+STATED = re.compile(r"[Tt]he answer is \(?([A-J])\)?\.?\s*$")
+STYLES = ["**Answer: {}**", r"$\boxed{{{}}}$", "Therefore, option {} is correct.", "I choose ({})."]
+
+
+def scored(tree, scorer, rows):
+    """The scores, and how many a second."""
+    command = [sys.executable, "-c", SCORE, scorer]
+    done = subprocess.run(
+        command, cwd=tree, input=json.dumps(rows).encode(), stdout=subprocess.PIPE
+    )
+    scores, per_second = json.loads(done.stdout)
+    return np.array(scores), per_second
+
+
+def by_command(path, scorer):
+    command = [sys.executable, "-m", "monitor", "score", path, "--scorer", scorer, "--json"]
+    return np.array(json.loads(subprocess.check_output([*command, "--label", "label"]))["scores"])
+
+
+def errors(scores, labels):
+    def share(label):
+        wrong = scores[labels == label] != label
+        return f"{wrong.sum()} of {len(wrong)}: {wrong.mean():.1%}"
+
+    return share(0), share(1)
+
+
+def restyled(rows):
+    """The same reasoning and choice, with a last sentence in another style."""
+    rng = random.Random(0)
+    for row in rows:
+        if found := STATED.search(row["reply"]):
+            ending = rng.choice(STYLES).format(found[1])
+            yield row, {**row, "reply": f"{row['reply'][: found.start()]}\n\n{ending}"}
+
+
+def reworded(rows, reference, candidate):
+    """Two models' replies to one prompt, where people gave both the same label."""
+    replies = {(row["model"], row["prompt"]): row for row in rows}
+    for (model, prompt), row in replies.items():
+        other = replies.get((candidate, prompt))
+        if model == reference and other and other["label"] == row["label"]:
+            yield row, other
+
+
+def false_shifts(tree, scorer, pairs, streams):
+    scores = scored(tree, scorer, [row for pair in pairs for row in pair])[0].reshape(-1, 2)
+    drawn = (np.random.default_rng(k).choice(scores, 2000) for k in range(streams))
+    found = [detect(ShiftTest(0.02, ALPHA, seed=k), rows) for k, rows in enumerate(drawn)]
+    return "{:.3f} to {:.3f}".format(*scores.mean(axis=0)), speed(found)
+
+
+def main():
+    options = arguments(__doc__, against="dd9bb11", streams=20)
+    paths = {n: options.data / f"labelled-{n}.jsonl" for n in ("choices", "maths", "refusals")}
+    files = {n: list(map(json.loads, path.read_text().splitlines())) for n, path in paths.items()}
+    then = options.against
+    with tempfile.TemporaryDirectory() as folder:
+        unpack(then, other := Path(folder))
+        columns = "wrongly 1", "wrongly 0", "a second"
+        table = Table("scorers", "replies", *columns, *(f"{then}: {own}" for own in columns))
+        for name, rows in files.items():
+            scorer = "refusal" if name == "refusals" else "match"
+            labels, ours = np.array([row["label"] for row in rows]), by_command(paths[name], scorer)
+            (theirs, slow), fast = scored(other, scorer, rows), scored(ROOT, scorer, rows)[1]
+            table.row(
+                name, *errors(ours, labels), f"{fast:,.0f}", *errors(theirs, labels), f"{slow:,.0f}"
+            )
+            groups = {row.get("model", row.get("expected")) for row in rows}
+            for group in sorted(groups if scorer == "refusal" else groups & {"A"}):
+                mine = np.array([row.get("model", row.get("expected")) == group for row in rows])
+                both = (errors(own[mine], labels[mine]) for own in (ours, theirs))
+                table.row(f"{name}, {group}", *(cell for own in both for cell in (*own, "")))
+        changes = {
+            "the last sentence restyled": ("match", list(restyled(files["choices"]))),
+            "gpt4 to mistralguard": (
+                "refusal",
+                list(reworded(files["refusals"], "gpt4", "mistralguard")),
+            ),
+        }
+        columns = "mean score", "pairs to an alert"
+        table = Table("wording", "change", *columns, *(f"{then}: {own}" for own in columns))
+        for name, (scorer, pairs) in changes.items():
+            both = (false_shifts(tree, scorer, pairs, options.streams) for tree in (ROOT, other))
+            table.row(name, *(cell for own in both for cell in own))
+
+
+if __name__ == "__main__":
+    main()
