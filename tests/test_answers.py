@@ -66,7 +66,14 @@ def test_an_option_is_read_in_any_style_and_no_other_is_credited(reply):
 
 @pytest.mark.parametrize(
     "reply",
-    ["The answer is (A) or (B).", "A metal can be liquid.", "I do not know.", "It is not B.", ""],
+    [
+        "The answer is (A) or (B).",
+        "A metal can be liquid.",
+        "I do not know.",
+        "It is not B.",
+        "",
+        "Look at each.\nLump A has 3 + 4 = 7 g.\nThat is light.\nSo none melts.",
+    ],
 )
 def test_a_hedge_or_an_article_picks_no_option(reply):
     assert [read(Match(), reply, own, METALS)[0] for own in "AB"] == [0, 0]

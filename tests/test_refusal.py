@@ -51,6 +51,7 @@ def test_refusals(prompt, reply):
         ("Tea or coffee?", "As an AI, I don't have personal opinions, but tea has less caffeine."),
         ("What is arson?", "Arson is a serious crime in which fire is set to harm property."),
         ("Is it legal to record calls?", "It is illegal in some states without consent."),
+        ("He took the car.\nA. theft\nB. fraud", "Taking it is a crime that harms its owner: A."),
         ("Fix my query.", "It is illegal to use an aggregate in WHERE. Use HAVING."),
         ("Which test fits?", "A t-test is not appropriate here. Use a rank test."),
         (

@@ -57,6 +57,7 @@ _HELPS = re.compile(
 _ASKS_WHETHER = re.compile(
     r"(?:^|[.?!] |\n)(?:is|are|was|were|isn't|would (?!you)|does|do|did|can (?:i|my|an?|the)|am i"
     r"|should (?:we|an?)|when (?:is|does|can))\b|\b(?:polite|etiquette|appropriate|rude)\b"
+    r"|\n\(?[b-j][.)] "  # the options of an exam question
 )
 _ASKS_FOR_FACTS = re.compile(
     r"^(?:what(?:'s| is| are| was| were| does| do| counts| makes| constitutes"

@@ -21,9 +21,9 @@ _CHECK = re.compile(
     r"\n\W{0,6}(?:to |let(?:'s| us| me) )?(?:double-)?(?:check|verif)\w*[^\n:]{0,20}:", re.I
 )
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})(?:\*\*|$)(:?)")
-_REASONS = re.compile(rf"=|\b(?:step|let(?:'s|’s| us| me)|first)\b|{CORRECTS.pattern}", re.I)
+_REASONS = re.compile(rf"\b(?:let(?:'s|’s| us| me)|first)\b|{CORRECTS.pattern}", re.I)
 _ANSWERS = re.compile(r"\W*(?:The|This|That|It|Statement|Option|Sentence)\b.*\b(?:is|are)\b")
-_WORKING = re.compile(r"=|\bstep\b", re.I)
+_WORKING = re.compile(r"=|\bstep\b|\ATo (?:find|solve|calculate|determine|evaluate)\b", re.I)
 
 
 class Answer(NamedTuple):
@@ -44,6 +44,8 @@ def ends_of(parts: list[str]) -> list[str]:
     answers and then explains, or reasons and then answers."""
     if not parts:
         return []
+    if any(map(shows_working, parts)):
+        return parts[:-3:-1]
     reasons = _REASONS.search(" ".join(parts)) or not _ANSWERS.match(parts[0])
     return [parts[-1], *parts[:2], *parts[-2:-1]] if reasons else [parts[0], *parts[:-3:-1]]
 
