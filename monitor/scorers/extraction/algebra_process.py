@@ -39,6 +39,8 @@ def value(formula: str) -> str | None:
 
 
 def serve(seconds: float) -> None:
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a daemon that is stopping finishes its round
     with suppress(ValueError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
     equal(r"\frac{\sqrt{2}}{x+1}", r"(1, 2^3]")  # the first call loads much more
