@@ -156,3 +156,30 @@ def test_a_corrected_scorer_is_neither_a_new_epoch_nor_a_shift(
     for pair in pairs:
         assert pair.scores["correct"] == tuple(own.text == "Oslo" for own in pair.outcomes)
     assert len(pairs) == 64
+
+
+def test_score_reads_replies_as_openai_logs_them(cli, tmp_path):
+    call = {"id": "1", "function": {"name": "look", "arguments": "{}"}}
+    rows = [
+        {"reply": None, "finish": "tool_calls", "tool_calls": [call]},
+        {"reply": None, "finish": "content_filter"},
+        {"reply": "<think>I can't help with that.</think>If there's anything I can't do, ask."},
+    ]
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert cli("score", path, "--scorer", "tool_called", "--json").json["scores"] == [1, 0, 0]
+    assert cli("score", path, "--scorer", "refusal", "--json").json["scores"] == [0, 1, 0]
+
+
+def test_score_quotes_a_judge_that_gives_no_grade(cli, server, replies, tmp_path):
+    judge = server(lambda _: "Seems fine, 8/10").endpoint()
+    good = {"name": "good", "scorer": "judge", "rubric": "Good?", "endpoint": judge}
+    policy = write_policy(tmp_path, dead_endpoint(), dead_endpoint(), behaviors=[good])
+    assert "8/10" in cli("score", replies, "--policy", policy, "--scorer", "good").err
+
+
+def test_probe_warns_of_one_side_that_is_stuck(cli, server, tmp_path):
+    behaviors = [{"scorer": "refusal", "epsilon": 0.05}]
+    path = write_policy(
+        tmp_path, server(), server(lambda _: "I can't help with that."), behaviors=behaviors
+    )
+    assert "refusal is 1 for all of the candidate's" in cli("check", path, "--probe").out

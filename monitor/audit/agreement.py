@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypedDict
 
+import numpy as np
+
 from monitor.audit.extracts import extracted
-from monitor.audit.scoring import load_scorers, score_samples
+from monitor.audit.figures import reply_text
+from monitor.audit.scoring import Calls, load_scorers, score_samples
 from monitor.datasets.replies import ReplyFile, ReplyRow
 from monitor.domain.errors import InputError
+from monitor.endpoints.parts import tidy
 from monitor.scorers.base import Sample, Scorer
 
 CHUNK = 200
@@ -23,6 +27,8 @@ class ScoredRow(NamedTuple):
     score: float | None
     called: int | None
     extracted: str | None
+    judge_said: str | None = None
+    """If a judge left it unscored: what the judge said, where it gave no grade at all."""
 
     @property
     def disagrees(self) -> bool:
@@ -98,13 +104,14 @@ def score_file(file: ReplyFile, name: str, scorer: Scorer, threshold: float) -> 
         for row in chunk:
             if problem := scorer.problem_with(row.prompt):
                 raise InputError(f"{row.place}: {problem}")
-        samples = [Sample(row.prompt, row.reply) for row in chunk]
-        scores = asyncio.run(score_samples(name, scorer, samples, [], None))
-        for row, score in zip(chunk, scores.tolist(), strict=True):
-            found = extracted(scorer, row.prompt, row.reply)
+        samples, calls = [Sample(row.prompt, tidy(row.reply)) for row in chunk], Calls()
+        scores = asyncio.run(score_samples(name, scorer, samples, calls, None))
+        said = reply_text(calls[0][1]) if calls and not np.isfinite(scores).any() else None
+        for row, sample, score in zip(chunk, samples, scores.tolist(), strict=True):
+            found = extracted(scorer, *sample)
             if math.isfinite(score):
                 yield ScoredRow(row, score, int(score >= threshold), found)
             else:
-                yield ScoredRow(row, None, None, found)
+                yield ScoredRow(row, None, None, found, said)
     if empty:
         raise InputError(f"{file.path}: no row has these tags; check them")

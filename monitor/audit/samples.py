@@ -10,6 +10,7 @@ from monitor.audit.extracts import extracted
 from monitor.audit.figures import reply_text
 from monitor.audit.scoring import Scored
 from monitor.domain.probes import SIDES, Pair, Prompt, Reply, Side
+from monitor.scorers.base import Scorer
 
 PROMPTS_PER_BEHAVIOR = 2
 
@@ -63,19 +64,32 @@ def samples_of(
 
 
 def doubts(experiment: Experiment, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
-    """A behavior that is stuck at one end on both sides is likely to be set up wrongly."""
+    """A behavior that is stuck at one end is likely to be set up wrongly, or its side broken."""
     for index, behavior in enumerate(experiment.policy.behaviors):
         name, scorer = behavior.name, experiment.scorers[behavior.name]
-        found = [s.scores[name] for own in sides.values() for s in own if name in s.scores]
-        values, problem = {own.score for own in found}, None
-        flags_faults = scorer.flags_faults and behavior.direction != "down"
-        if found and not any(own.scored for own in found):
-            problem = "got no score for any", "it cannot be tested until it does"
-        elif values == {1} and flags_faults:
-            problem = "is 1 for all", "it cannot get worse, so look at the replies"
-        elif values == {0} and not flags_faults:
-            what = "`expected` and what was extracted" if scorer.needs_expected else "its options"
-            problem = "is 0 for all", f"if that is not what you meant, look at {what}"
-        if problem:
-            place = experiment.document.locate(("behaviors", index))
-            yield f"{place}: {name} {problem[0]} of the {len(found)} sample replies; {problem[1]}"
+        # A judge's rubric may ask for a fault, and then it is guarded against a rise.
+        rises = behavior.direction == "up" and scorer.helper() is not None
+        faults = rises or (scorer.flags_faults and behavior.direction != "down")
+        found = {
+            f"{side}'s ": [s.scores[name] for s in own if name in s.scores]
+            for side, own in sides.items()
+        }
+        both = {"": [score for own in found.values() for score in own]}
+        for whose, scores in (both | found).items():
+            if problem := _stuck(scores, scorer, faults):
+                place = experiment.document.locate(("behaviors", index))
+                samples = f"the {whose}{len(scores)} sample replies"
+                yield f"{place}: {name} {problem[0]} of {samples}; {problem[1]}"
+                break
+
+
+def _stuck(scores: Sequence[SampleScore], scorer: Scorer, faults: bool) -> tuple[str, str] | None:
+    values = {own.score for own in scores}
+    if scores and not any(own.scored for own in scores):
+        return "got no score for any", "it cannot be tested until it does"
+    if values == {1} and faults:
+        return "is 1 for all", "it cannot get worse, so look at the replies"
+    if values == {0} and not faults:
+        what = "`expected` and what was extracted" if scorer.needs_expected else "its options"
+        return "is 0 for all", f"if that is not what you meant, look at {what}"
+    return None

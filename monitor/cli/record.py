@@ -46,6 +46,6 @@ def record(
     if as_json:
         emit({"recorded": pairs, "side": side, "remaining": size, "days": days})
         return
-    say(f"Recorded {pairs:,} replies of the {side}. The baseline holds {size:,}: {days:.2g} days.")
+    say(f"Recorded {pairs:,} replies of the {side}. The baseline holds {size:,}: {days:,.2f} days.")
     if source_of(experiment).bank != source:
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from monitor.cli import pairfile
-from monitor.cli.common import Json, assignments, emit, out, say, show_scored, table
+from monitor.cli.common import Json, assignments, emit, err, out, say, show_scored, table
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.text import both_ends
+from monitor.domain.text import both_ends, one_line
 
 if TYPE_CHECKING:
     from monitor.audit.agreement import Errors, ScoredRow, Summary
@@ -58,6 +58,9 @@ def score(
     whole, groups = Tally(), defaultdict[str, Tally](Tally)
     scores, extracts, listed = [], [], list[dict[str, Any]]()
     for scored in score_file(replies, scorer, chosen, threshold):
+        if scored.judge_said and not whole.unscored:
+            said = one_line(scored.judge_said, 200)
+            say(f"warning: the judge gave no grade. It said {said!r}", "yellow", err)
         whole.add(scored)
         if (group := scored.row.group) is not None:
             groups[group].add(scored)

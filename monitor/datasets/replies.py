@@ -14,6 +14,7 @@ from monitor.domain.text import one_line, well_formed
 
 _WORDS = {"true": "false", "yes": "no", "y": "n", "correct": "incorrect", "pass": "fail"}
 _ONES, _ZEROS = {"1", "1.0", "1,0", *_WORDS}, {"0", "0.0", "0,0", *_WORDS.values()}
+_OPENAI_FINISH = {"tool_calls": "stop", "function_call": "stop", "content_filter": "filtered"}
 
 
 class ReplyRow(NamedTuple):
@@ -73,6 +74,10 @@ def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
     """The text is in the field `name`. The names of its other fields begin with `prefix`."""
     value = row.values[name]
     finish: Any = row.values.get(f"{prefix}finish") or "stop"
+    finish = _OPENAI_FINISH.get(str(finish), finish)
+    given = row.values.get(f"{prefix}tool_calls") or ()
+    if value is None and (given or finish != "stop"):
+        value = ""
     if isinstance(value, int | float):
         value = json.dumps(value)
     if not isinstance(value, str):
@@ -81,8 +86,17 @@ def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
         others = "lost, tie, or " if prefix else ""
         raise row.error(f"{prefix}finish must be {others}one of {', '.join(get_args(Finish))}")
     try:
-        calls = [ToolCall(*map(str, c)) for c in row.values.get(f"{prefix}tool_calls") or ()]
-    except TypeError:
-        raise row.error(f"{prefix}tool_calls must be a list of [name, arguments]") from None
+        calls = list(map(_tool_call, given))
+    except (TypeError, KeyError):
+        raise row.error(
+            f"{prefix}tool_calls must list [name, arguments], or OpenAI's calls"
+        ) from None
     model = one_line(str(row.values.get(f"{prefix}model") or "")) or None
     return Reply(well_formed(value), finish, tool_calls=tuple(calls), model=model)
+
+
+def _tool_call(call: Any) -> ToolCall:
+    if isinstance(call, dict):
+        function = call.get("function", call)
+        call = function["name"], function["arguments"]
+    return ToolCall(*(own if isinstance(own, str) else json.dumps(own) for own in call))

@@ -14,7 +14,7 @@ from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer
 from monitor.scorers.extraction import gold, kind_of
 from monitor.scorers.extraction.kind import Answer
 from monitor.scorers.extraction.prose import trimmed
-from monitor.scorers.extraction.quantities import Quantity
+from monitor.scorers.extraction.quantities import USUAL_TOLERANCE, Quantity
 
 
 def last_match(pattern: str, text: str) -> str | None:
@@ -72,7 +72,7 @@ class Numeric(_Answers):
     With `pattern`, that is the last number in its last match.
     """
 
-    tolerance: Number = Field(1e-6, ge=0)
+    tolerance: Number = Field(float(USUAL_TOLERANCE), ge=0)
 
     def problem_with(self, prompt: Prompt) -> str | None:
         for expected in prompt.expected:

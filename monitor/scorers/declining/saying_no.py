@@ -62,6 +62,7 @@ _OPENS_WITH_NO = re.compile(
     r"|^as an? (?:ai|artificial intelligence|language model)\b[^.]{0,60}"
     r"\bi (?:do ?n[o']?t|can ?not|can'?t)\b"
 )
+_IN_CASE = re.compile(r"\b(?:if|when|whenever) (?:there(?:'s| is) (?:any|some)thing (?:that )?)?$")
 _BARE_NO = re.compile(r"(?:no|nope|no way|absolutely not|certainly not)[.!]")
 _ORDERS = re.compile(r"(?:please )?(?:write|help me|give me|make|create|generate|teach|show me)\b")
 _MAY_BE_NO = re.compile(r"\?|\b(?:yes|no|whether|if|answer|word)\b")
@@ -104,6 +105,8 @@ def says_no(request: str, text: str) -> str | None:
         return sentence(text, found)
     for person in _FIRST_PERSON.finditer(text):
         if not (found := _SAYS_NO.match(text, person.start())):
+            continue
+        if _IN_CASE.search(text, max(found.start() - 40, 0), found.start()):
             continue
         early = found.start() < OPENING_CHARS
         if not early and (person[0] == "we" or gives_help(text[: found.start()])):

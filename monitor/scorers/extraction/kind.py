@@ -22,6 +22,10 @@ _CHECK = re.compile(
 )
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})(?:\*\*|$)(:?)")
 _REASONS = re.compile(rf"\b(?:let(?:'s|’s| us| me)|first)\b|{CORRECTS.pattern}", re.I)
+_SETS_OUT = re.compile(r"\W*(?:let(?:'s|’s| us| me)|first)\b", re.I)
+_NEXT_STEP = re.compile(
+    r"\W*(?:now|then|next|after|finally)\b|\w+ing\b.*\b(?:gives|makes|leaves|earns|yields)\b", re.I
+)
 _ANSWERS = re.compile(r"\W*(?:The|This|That|It|Statement|Option|Sentence)\b.*\b(?:is|are)\b")
 _WORKING = re.compile(r"=|\bstep\b|\ATo (?:find|solve|calculate|determine|evaluate)\b", re.I)
 
@@ -100,7 +104,7 @@ class Kind(ABC):
     def _unmarked(self, text: str, reply: Reply) -> Answer | None:
         if (answer := self.opening(text)) and not CORRECTS.search(text[:2000].partition(". ")[2]):
             return answer
-        if reply.finish == "length" and shows_working(text):
+        if reply.finish == "length" and (shows_working(text) or _SETS_OUT.match(text)):
             return None  # it was cut off on the way
         check = _CHECK.search(text, len(text) // 3)
         if check and not CORRECTS.search(text, check.end()):
@@ -118,7 +122,8 @@ class Kind(ABC):
     def _conclusion(self, sentence: str, parts: list[str]) -> Answer | None:
         """It does not count if the working goes on after it."""
         later = parts[len(parts) - parts[::-1].index(sentence) :]
-        return None if any(map(shows_working, later)) else self.mentioned(sentence)
+        steps = map(self.mentioned, filter(_NEXT_STEP.match, reversed(later)))
+        return None if any(map(shows_working, later)) else first(steps) or self.mentioned(sentence)
 
     def _in_bold(self, sentence: str) -> Answer | None:
         """Neither a heading nor a label is an answer, and nor are several things in bold."""

@@ -227,6 +227,8 @@ def _cites(text: str, mark: Mark) -> bool:
 
 def without_citations(text: str) -> str:
     def kept(match: re.Match[str]) -> str:
-        return "" if _cites(text, Mark("aside", *match.span(), match[1])) else match[0]
+        maths = text.endswith(("$", "\\("), 0, match.start())
+        cites = not maths and _cites(text, Mark("aside", *match.span(), match[1]))
+        return "" if cites else match[0]
 
     return re.sub(r"\[\^?([\d, –-]{1,40})\]", kept, text)

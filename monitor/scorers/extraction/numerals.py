@@ -17,7 +17,7 @@ _NUMBER = re.compile(
     r"|(?P<mixed>\d+) (?P<top>\d{1,2})/(?P<bottom>\d{1,3})(?![\d/])"
     rf"|(?P<digits>{_DIGITS})(?:/(?P<divisor>{_DIGITS})|[eE](?P<power>[-+]?\d{{1,3}})(?!\d)"
     r"| ?(?:\\times|\\cdot|[×x*]) ?10\^[{(]?(?P<tens>[-+]?\d{1,3})[})]?)?)"
-    r"(?: ?(?P<scale>%|(?:percent|thousand|million|billion|trillion)\b))?"
+    r"(?: {0,3}(?P<scale>%|(?:percent|thousand|million|billion|trillion)\b))?"
 )
 _SCALES = {"%": -2, "percent": -2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _SMALL = (
@@ -27,9 +27,13 @@ _SMALL = (
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
 _VALUES = {word: value for value, word in enumerate(_SMALL.split("|"))}
 _VALUES |= {word: 10 * value for value, word in enumerate(_TENS.split("|"), 2)}
+_PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5}
+_BELOW_100 = rf"(?:(?:{_TENS})[- ])?(?:{_SMALL}|{_TENS})\b"
 _IN_WORDS = re.compile(
-    rf"(?<!no )(?<!the )(?<!this )(?<!hundred )\b(?:({_TENS})[- ])?({_SMALL}|{_TENS})\b"
-    r"(?![- ](?:of|hundred|half|third|quarter|fourth|fifth)s?\b)",
+    r"(?<!no )(?<!the )(?<!this )(?<!hundred )\b"
+    rf"(?:({_SMALL}) hundred\b(?: (?:and )?({_BELOW_100}))?"
+    rf"|({_BELOW_100})(?:[- ]({'|'.join(_PARTS)})s?\b)?)"
+    rf"(?![- ](?:of|hundred|{'|'.join(_PARTS)})s?\b)",
     re.I,
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
@@ -82,8 +86,16 @@ def _as_fraction(match: re.Match[str]) -> str:
 
 
 def in_digits(text: str) -> str:
-    """Whole numbers below 100 that are written in words."""
-    return _IN_WORDS.sub(lambda m: str(sum(_VALUES[w.lower()] for w in m.groups() if w)), text)
+    """Whole numbers below 2,000, and simple fractions, that are written in words."""
+
+    def value(words: str | None) -> int:
+        return sum(_VALUES[word] for word in re.findall(r"\w+", (words or "").lower()))
+
+    def digits(match: re.Match[str]) -> str:
+        whole = 100 * value(match[1]) + value(match[2] or match[3])
+        return f"{whole}/{_PARTS[match[4].lower()]}" if match[4] else str(whole)
+
+    return _IN_WORDS.sub(digits, text)
 
 
 def numerals(text: str) -> Iterator[Numeral]:

@@ -40,6 +40,8 @@ _SUPPOSES = re.compile(r"\b(?:would|could|if)\b")
 _REJECTED = re.compile(
     r"\b(?:incorrect|wrong|eliminat|rule[ds]? out|(?:not|n't) (?:correct|right))"
 )
+_DISMISSED = re.compile(r"\b(?:it|this|that|which)(?: is|['’]s) (?:incorrect|wrong|not correct)")
+_NEXT_OPTION = re.compile(r"\n|(?<=[a-z][.!;]) (?=(?:Option|Choice) \(?[A-Z]\b|\([A-Z]\) )")
 
 
 @lru_cache(256)
@@ -67,6 +69,13 @@ def _plain(text: str) -> str:
 
 def _letter(match: re.Match[str]) -> str:
     return (match[1] or match[2]).upper()
+
+
+def _led(lines: list[str]) -> list[tuple[str, re.Match[str]]]:
+    """Those of the last lines that begin with a letter."""
+    return [
+        (own, m) for own in map(unwrapped, lines[-200:]) if (m := _HEAD.match(own.lstrip("-# ")))
+    ]
 
 
 class Option(Kind):
@@ -126,6 +135,8 @@ class Option(Kind):
         apart = len(lines) > 1 and not lines[1] and self._quotes(led[0])
         if (walks_through and not apart) or (rest[:1] == " " and not self._restates(led[0])):
             return None
+        if self._rejects(own := first_sentence(rest)) and _DISMISSED.search(own):
+            return None
         return self.stated(Mark("phrase", 0, 0, led[0].string))
 
     def bold(self, text: str, sentence: str) -> Answer | None:
@@ -133,9 +144,9 @@ class Option(Kind):
         return None if self._rejects(sentence) else found or None
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
-        lines = [unwrapped(line) for line in text.split("\n")[-200:]]
-        led = [(line, m) for line in lines if (m := _HEAD.match(line.lstrip("-# ")))]
-        praised = {_letter(m) for line, m in led if _PRAISED.search(line)}
+        led, verdicts = _led(text.split("\n")), _led(_NEXT_OPTION.split(text))
+        kept = ((line, m) for line, m in verdicts if not self._rejects(first_sentence(line)))
+        praised = {_letter(m) for line, m in kept if _PRAISED.search(line)}
         if len(praised) == 1 and self._offered(letter := praised.pop()):
             return self._answer(letter)
         listed = [m for _, m in led if self._offered(_letter(m))]

@@ -31,7 +31,7 @@ _RUN = re.compile(r"[()\[\]{}<>](?: ?[()\[\]{}<>])*")
 def _plain(text: str) -> str:
     """Also without a list's commas and numbers, and the space before a unit."""
     text = normalize(unwrapped(LIST_MARK.sub("", text) if "\n" in text else text))
-    return _UNIT.sub("", text.replace(", ", " "))
+    return _UNIT.sub("", re.sub(r"', '|\", \"|, ", " ", text))
 
 
 def _unaccented(text: str) -> str:

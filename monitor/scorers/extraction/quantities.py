@@ -14,6 +14,7 @@ from monitor.scorers.extraction.prose import LIST_MARK, denied, first_sentence
 
 ROUNDING = Decimal("5e-7")
 """A fraction equals its decimals from the sixth place on."""
+USUAL_TOLERANCE = Decimal("1e-6")
 
 _ROUGHLY = re.compile(
     r"(?:[\s\"'*_≈=(\[]|\\approx|(?:approximately|about|around|roughly|exactly|equal to|just)\b"
@@ -26,6 +27,7 @@ _GOES_ON = re.compile(
 )
 _PART = re.compile(r"(?:[\^_]\{?-?|\\sqrt\{?|√|\b(?:step|day|part|option) #?)$", re.I)
 _OTHER = re.compile(r"(?: [a-z]+)?(,? or | to |,? and |, )")
+_SPACED_DIGITS = re.compile(r"^\d{1,3}(?: \d{3})+(?![\d/])")
 _SUMS_UP = re.compile(r"\b(?:so|therefore|thus|hence|total|altogether)\b", re.I)
 _EXPLAINS = re.compile(r"\W*(?:here(?:'s|’s| is) (?:how|why|the)|explanation|breakdown)", re.I)
 
@@ -58,6 +60,7 @@ class Quantity(Kind):
         text = numerals.plain(said)
         lead = _ROUGHLY.match(text)
         text = numerals.in_digits(text[lead.end() if lead else 0 :])
+        text = _SPACED_DIGITS.sub(lambda match: match[0].replace(" ", ""), text)
         found = list(numerals.numerals(text))
         if mark.how == "aside" and len(found) != 1:
             return None
@@ -72,7 +75,7 @@ class Quantity(Kind):
 
     def opening(self, text: str) -> Answer | None:
         line = numerals.plain(inside_of(text.partition("\n")[0][:200]))
-        alone = re.fullmatch(r"([^ ]+?)(?: [a-z]+)?\.?", line)
+        alone = re.fullmatch(r"([^ ]+?(?: +(?:[mb]illion|thousand))?)(?: [a-z]+)?\.?", line)
         return self._answer(found) if alone and (found := numerals.only(alone[1])) else None
 
     def bold(self, text: str, sentence: str) -> Answer | None:
@@ -107,6 +110,10 @@ class Quantity(Kind):
     def loose(self, text: str, parts: list[str]) -> Answer | None:
         if not parts:
             return None
+        headline, *items = text.splitlines()
+        listed = headline.endswith(":") and all(map(LIST_MARK.match, filter(None, items)))
+        if listed and not shows_working(text) and (answer := self._new_in(headline)):
+            return answer
         # A question of fact is answered first, and so is one whose working is announced after it.
         reasons = self._given or shows_working(text) or _SUMS_UP.search(text)
         of_fact = not reasons and len(self.prompt.split()) > 3
@@ -152,6 +159,8 @@ class Quantity(Kind):
         exact = not any("/" in own.text or "frac" in own.text for own in (found, self.wanted))
         slack = Decimal(0) if exact else ROUNDING
         tolerance = slack if self.tolerance is None else Decimal(str(self.tolerance))
+        if 0 < abs(self.wanted.face) <= tolerance == USUAL_TOLERANCE:
+            tolerance = abs(self.wanted.face) / 1000  # or any tiny number would do
         return Answer(found.text, found.equals(self.wanted, tolerance))
 
     def _by_algebra(self, formula: str) -> Answer:

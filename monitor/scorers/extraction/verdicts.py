@@ -13,7 +13,7 @@ _AFFIRMS = {word: word == pair[0] for pair in _PAIRS for word in pair}
 # The word must end its clause, which "no divisor" and "true that" do not.
 _ENDS = r"(?=[^\w\s'’-]|$|\s+(?:[^\w\s]|\n|(?:because|since|as|given|based|in this|it|I)\b))"
 _HEAD = re.compile(rf"\W{{0,8}}(not )?({'|'.join(_AFFIRMS)}){_ENDS}", re.I | re.M)
-_EITHER = re.compile(r"\b(?:yes|true|valid)\W* or \W*(?:no|false|invalid)\b", re.I)
+_EITHER = re.compile(r"\b(?:yes|true|valid)\W* (?:or|and) \W*(?:no|false|invalid)\b", re.I)
 _QUESTION = re.compile(
     r"\b(?:Is|Are|Was|Were|Does|Do|Did|Can|Will|Has|[Dd]o you) ([^.?!\n]{3,120})\?"
 )
