@@ -138,7 +138,7 @@ def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "stage", ["sampler.draw", "collecting.admit", "grading.score_pairs", "bets._update"]
+    "stage", ["sampler.draw", "asking.admit", "grading.score_pairs", "bets._update"]
 )
 def test_a_crash_in_any_stage(database, server, tmp_path, monkeypatch, stage):
     experiment = load_experiment(write_policy(tmp_path, server(), server()))

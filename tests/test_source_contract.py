@@ -20,7 +20,7 @@ from monitor.store import bank, views
 from tests.support import BROKEN, asked, play, status_of, write_policy
 
 # By `api`, each source's own keys. Live ones differ only in their endpoints.
-REFERENCES = {"recorded": {}, "past": {"lag": "2ms"}}
+REFERENCES = {"recorded": {}, "past": {"lag": "2ms"}, "history": {}}
 KINDS = ["openai", *(api for api, source in SOURCES.items() if source is not Live)]
 
 
@@ -58,10 +58,11 @@ def banked(database, experiment):
 def test_both_replies_answer_the_pairs_prompt_and_none_is_used_twice(database, ready):
     status = play(database, ready[1], 3)
     pairs = stored(database)
-    assert (status.state, status.idle, len(pairs)) == ("watching", None, 64)
-    assert all(o.text.endswith(f" {p.prompt.text}") for p in pairs for o in p.outcomes)
-    assert max(Counter(pair.reference.text for pair in pairs).values()) == 1
-    assert all(pair.reference.text != pair.candidate.text for pair in pairs)
+    assert (status.state, status.empty_rounds, len(pairs)) == ("watching", 0, 64)
+    sides = range(2) if ready[1].policy.paired else [1]
+    assert all(p.outcomes[i].text.endswith(f" {p.prompt.text}") for p in pairs for i in sides)
+    assert max(Counter(pair.outcomes[sides[0]].text for pair in pairs).values()) == 1
+    assert all(pair.alone or pair.reference.text != pair.candidate.text for pair in pairs)
 
 
 def test_a_round_costs_what_its_source_says(database, ready):

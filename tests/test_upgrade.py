@@ -137,7 +137,9 @@ def test_a_bank_is_used_on_in_order(state, models, name):
     with closing(Database(state, create=False)) as database:
         next_rounds(database, models, name)
     after, old = contents(state), banked(before)
-    used = [row["reference"]["text"] for row in after["pairs"] if row not in before["pairs"]]
+    known = {(row["policy"], row["epoch"], row["position"]) for row in before["pairs"]}
+    new = (r for r in after["pairs"] if (r["policy"], r["epoch"], r["position"]) not in known)
+    used = [row["reference"]["text"] for row in new]
     assert used == [row["reply"]["text"] for row in old[:16]]
     assert banked(after)[: len(old) - 16] == old[16:] != []
 

@@ -50,6 +50,7 @@ class Alertmanager(Notifier):
             "alertname": "Shiftwatch" + alert.kind.title().replace("_", ""),
             "policy": alert.policy,
             "behavior": alert.behavior,
+            "group": alert.evidence.get("group"),
             "severity": alert.severity,
             "alert_id": alert.id,
         }

@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.audit.cache_guard import CacheGuard
 from monitor.audit.experiment import Experiment
-from monitor.domain.probes import SIDES, Endpoint, Failure, Outcome, Pair, Prompt
+from monitor.domain.probes import SIDES, Endpoint, Failure, Outcome, Pair, Prompt, Reply
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.remote import interim
 
@@ -30,6 +30,18 @@ class Sides:
     @property
     def live(self) -> dict[int, Endpoint]:
         return {i: e for i, e in enumerate((self.reference, self.candidate)) if e is not None}
+
+    def unguarded(self, experiment: Experiment, pairs: Sequence[Pair]) -> tuple[str, ...] | None:
+        """Those on which, going by these pairs, a cache could replay a reply unseen. None if a side
+        gave no reply to go by."""
+        found = []
+        for side, spec in experiment.live.items():
+            outcomes = (pair.outcomes[SIDES.index(side)] for pair in pairs)
+            if not (replies := [o for o in outcomes if isinstance(o, Reply) and not o.turned_down]):
+                return None
+            if not (spec.uncached or self.guards[SIDES.index(side)].sees(replies)):
+                found.append(side)
+        return tuple(found)
 
     async def prepare(self) -> None:
         await asyncio.gather(*(endpoint.prepare() for endpoint in self.live.values()))

@@ -34,6 +34,12 @@ def _misfits(
     name = behavior.scorer
     if scorer.vector and (behavior.bins or behavior.direction != "any"):
         yield "bins" if behavior.bins else "direction", "does not apply to a vector; remove it"
+    if behavior.by and scorer.vector:
+        yield "by", f"does not apply to a vector; give {name} a behavior for each set of `tags`"
+    if behavior.by and scorer.per_round:
+        yield "by", f"does not apply to {name}, which has one observation a round; use `tags`"
+    if not policy.paired:
+        yield from _history_misfits(behavior, scorer)
     if scorer.needs_epsilon and not behavior.epsilon:
         yield "epsilon", f"must be above 0, since no two servers agree on {name}; try 0.1"
     if scorer.of_attempts and behavior.bins:
@@ -52,3 +58,15 @@ def _misfits(
     for prompt in mine:
         if problem := scorer.problem_with(prompt):
             yield "scorer", f"the prompt {one_line(prompt.id or prompt.text, 60)!r} {problem}"
+
+
+def _history_misfits(behavior: Behavior, scorer: Scorer) -> Iterator[tuple[str, str]]:
+    name = behavior.scorer
+    if scorer.vector:
+        fix = "move it to a policy with `reference: {api: past, lag: 1d}`"
+        yield "scorer", f"{name} is a vector, and a history takes scalar behaviors only; {fix}"
+    if scorer.per_round and not scorer.of_attempts:
+        fix = "remove this behavior, or use two live endpoints"
+        yield "scorer", f"{name} follows the time of day, which a history takes for a shift; {fix}"
+    if not behavior.epsilon:
+        yield "epsilon", "must be above 0 against a history, since every rate wanders; try 0.02"

@@ -1,6 +1,6 @@
 """A policy's test, and a round's fifth stage: betting on its scores."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,50 +9,88 @@ import numpy as np
 
 from monitor.audit import faults
 from monitor.audit.experiment import Experiment
+from monitor.audit.fingerprint import grouping_key, history_key
 from monitor.audit.scoring import with_scores
 from monitor.audit.stages import Batch, Graded, Plan
+from monitor.config.policy import Behavior
 from monitor.domain.evidence import Evidence, Tolerance
+from monitor.domain.groups import Group
+from monitor.domain.probes import Pair
 from monitor.domain.status import BehaviorStatus
 from monitor.domain.threads import in_turn, within
 from monitor.store.conclusion import Bets
 
 if TYPE_CHECKING:
-    from monitor.betting.policy_test import PolicyTest
+    from monitor.betting.policy_test import Feeds, PolicyTest
 
 
-def tolerances(experiment: Experiment) -> dict[str, Tolerance]:
-    scored = ((b, experiment.scorers[b.name]) for b in experiment.policy.behaviors)
+def tolerances(
+    experiment: Experiment, behaviors: Sequence[BehaviorStatus] = ()
+) -> dict[str, Tolerance]:
+    """With the groups and histories of an epoch's `behaviors`, or else those of a new epoch."""
+    both = zip(experiment.policy.behaviors, _in_order(experiment, behaviors), strict=True)
     return {
-        b.name: replace(b.tolerance, jitter=scorer.slack(), means=scorer.of_attempts)
-        for b, scorer in scored
+        spec.name: replace(
+            spec.tolerance,
+            jitter=scorer.slack(),
+            means=scorer.of_attempts,
+            yes_no=scorer.yes_no(),
+            groups=len(status.groups),
+            group_epsilon=spec.group_epsilon or 0.0,
+            clear_groups=experiment.clear_groups,
+            history=status.history,
+        )
+        for spec, status in both
+        for scorer in [experiment.scorers[spec.name]]
     }
 
 
+def _in_order(experiment: Experiment, behaviors: Sequence[BehaviorStatus]) -> list[BehaviorStatus]:
+    """An epoch outlasts a new order of the policy's behaviors."""
+    known = {own.name: own for own in behaviors or fresh_behaviors(experiment)}
+    return [known[spec.name] for spec in experiment.policy.behaviors]
+
+
 def fresh_behaviors(experiment: Experiment) -> list[BehaviorStatus]:
-    policy, given = experiment.policy, tolerances(experiment)
-    evidence = Evidence(0, 0.0, math.log(len(policy.behaviors) / policy.alpha))
+    policy = experiment.policy
     return [
-        BehaviorStatus(
-            b.name,
-            b.scorer,
-            b.epsilon,
-            b.direction,
-            evidence,
-            vector=scorer.vector,
-            unit="rounds" if scorer.per_round else "pairs",
-            severity=b.severity,
-            clearable=given[b.name].clearable and not scorer.vector and policy.method == "default",
-        )
-        for b, scorer in ((b, experiment.scorers[b.name]) for b in policy.behaviors)
+        _status(experiment, b).fresh(len(policy.behaviors), policy.alpha) for b in policy.behaviors
     ]
 
 
-def new_test(experiment: Experiment, seed: int, alpha: float | None = None) -> "PolicyTest":
+def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
+    policy, scorer = experiment.policy, experiment.scorers[spec.name]
+    history, members = history_key(experiment, spec), experiment.groups.get(spec.name, {})
+    clearable = replace(spec.tolerance, means=scorer.of_attempts, history=history).clearable
+    return BehaviorStatus(
+        spec.name,
+        spec.scorer,
+        spec.epsilon,
+        spec.direction,
+        Evidence(0, 0.0, 0.0),
+        vector=scorer.vector,
+        unit="rounds" if scorer.per_round else "replies" if history else "pairs",
+        severity=spec.severity,
+        clearable=clearable and not scorer.vector and policy.method == "default",
+        groups=tuple(Group(name, len(places)) for name, places in members.items()),
+        group_epsilon=spec.group_epsilon,
+        group_metrics=spec.group_metrics,
+        grouping=grouping_key(experiment, spec),
+        history=history,
+    )
+
+
+def new_test(
+    experiment: Experiment,
+    seed: int,
+    alpha: float | None = None,
+    behaviors: Sequence[BehaviorStatus] = (),
+) -> "PolicyTest":
     from monitor.betting.policy_test import PolicyTest
 
-    policy, alpha = experiment.policy, alpha or experiment.policy.alpha
+    policy, given = experiment.policy, tolerances(experiment, behaviors)
     with experiment.document.at("device"):
-        return PolicyTest(tolerances(experiment), alpha, seed, policy.method, policy.device)
+        return PolicyTest(given, alpha or policy.alpha, seed, policy.method, policy.device)
 
 
 async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:
@@ -71,14 +109,28 @@ async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:
 
 
 def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
-    test = new_test(experiment, experiment.seed(plan.status.epoch), plan.status.epoch.alpha)
-    if plan.state is not None:
-        test.load(plan.state)
-    shown = {}
-    for name, scores in batch.scored.scores.items():
-        trace = test.behaviors[name].update(scores[:, 0], scores[:, 1])
+    epoch, sides = plan.status.epoch, 2 if experiment.policy.paired else 1
+    test = new_test(experiment, experiment.seed(epoch), epoch.alpha, epoch.behaviors)
+    test.load(plan.state, plan.histories)
+    shown, lost, findings = {}, {}, {}
+    for behavior in epoch.behaviors:
+        if (scores := batch.scored.scores.get(name := behavior.name)) is None:
+            continue
+        feeds = _feeds(behavior, [batch.pairs[row] for row in batch.scored.rows[name]])
+        findings[name], trace = test.feed(name, scores, feeds)
         # A vector is too large to keep and to read. The value that the bet gave it is neither.
         shown[name] = scores if scores.ndim == 2 else trace.values
-    lost = {name: int(np.isnan(values).sum()) for name, values in shown.items()}
+        lost[name] = int(np.isnan(shown[name][feeds.whole, -sides:]).sum())
     pairs = with_scores(batch.pairs, batch.scored.rows, shown)
-    return Bets(pairs, test.evidence, test.save(), lost)
+    histories = test.save_histories(name for name, own in shown.items() if len(own))
+    counted = None if plan.follow_up else lost
+    return Bets(pairs, test.evidence, test.save(), counted, None, findings, histories)
+
+
+def _feeds(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> "Feeds":
+    from monitor.betting.policy_test import Feeds
+
+    places = {None: -1} | {group.name: index for index, group in enumerate(behavior.groups)}
+    fed = [(row, places[own]) for row, p in enumerate(pairs) for own in p.tests_of(behavior.name)]
+    rows, tests = np.array(fed, int).reshape(-1, 2).T
+    return Feeds(rows[tests < 0], rows[tests >= 0], tests[tests >= 0])

@@ -1,12 +1,13 @@
 """Noticing a gateway that answers from its cache."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply
 
 MEMORY = 4096
 _HASH = 8
-_REPLAYED = Failure("dropped", "cached", "a reply with this id came before; turn the cache off")
+REPLAYED = Failure("dropped", "cached", "a reply with this id came before; turn the cache off")
 
 
 class CacheGuard:
@@ -21,6 +22,10 @@ class CacheGuard:
         self._seen = bytearray()
         self._ids_differ = True
 
+    def sees(self, replies: Iterable[Reply]) -> bool:
+        """Whether it would notice if these came again."""
+        return self._ids_differ and all(reply.id for reply in replies)
+
     def check(self, prompt: Prompt, outcome: Outcome) -> Outcome:
         if not (isinstance(outcome, Reply) and outcome.id and self._ids_differ):
             return outcome
@@ -31,7 +36,7 @@ class CacheGuard:
             del self._seen[place : place + len(entry)]
         self._seen += entry
         del self._seen[: -MEMORY * len(entry)]
-        return _REPLAYED if place >= 0 and self._ids_differ else outcome
+        return REPLAYED if place >= 0 and self._ids_differ else outcome
 
 
 def _hash(value: object) -> bytes:

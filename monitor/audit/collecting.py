@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 
-from monitor.audit.asking import NOT_ASKED, Sides, admit, ask_pairs
+from monitor.audit.asking import NOT_ASKED, Sides, ask_pairs
 from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import Calls
 from monitor.audit.sources import source_of
@@ -21,16 +22,22 @@ async def ask(
 ) -> Asked:
     rng, deadline = deepcopy(drawn.rng), experiment.policy.schedule.deadline
     names = plan.probe.sides if plan.probe else tuple(experiment.live)
-    got = await ask_pairs(sides, drawn.prompts, rng, deadline, stop, names)
+    source = source_of(experiment)
+    answers = await ask_pairs(sides, drawn.prompts, rng, deadline, stop, names)
+    got: Sequence[Pair] = [
+        replace(pair, drawn_from=plan.follow_up, fed=fed)
+        for pair, fed in zip(answers, drawn.fed, strict=True)
+    ]
     if stop and stop.is_set():  # pairs start in order, and those that never did are no failures
         got = [pair for pair in got if pair.outcomes != (NOT_ASKED, NOT_ASKED)]
         if not got:
             return Asked(rng, {}, None, deposits=plan.claimed)
+    got = got if plan.probe else source.sort(got)
     calls = {side: own for side, own in calls_by_side(sides, got).items() if side in names}
     if plan.probe:
         return _probed(rng, calls, got[0], whole_set=drawn.drawn_from is None)
-    pairs, attempted, fresh = source_of(experiment).pair_up(plan.claimed, got, time.time())
-    admitted = admit(pairs, first=not plan.status.epoch.pairs)
+    pairs, attempted, fresh = source.pair_up(plan.claimed, got, time.time())
+    admitted = source.admit(pairs, first=not plan.status.epoch.pairs)
     answered = any(not isinstance(pair.candidate, Failure) for pair in got)
     # References that no test has seen go back, or an outage would use up a baseline.
     sent = {index for index, pair in enumerate(got) if pair.candidate != NOT_ASKED}
@@ -39,7 +46,8 @@ async def ask(
     empty: bool | None = not any(pair.informative for pair in pairs)
     if plan.idle and plan.idle != "baseline_empty":  # no pair was due
         empty = not answered if got else None
-    return Asked(rng, calls, empty, pairs, admitted, attempted, [*fresh, *unused])
+    unguarded = sides.unguarded(experiment, got)
+    return Asked(rng, calls, empty, pairs, admitted, attempted, [*fresh, *unused], unguarded)
 
 
 def _probed(

@@ -28,7 +28,7 @@ def recall(
         for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
     ]
     with database.read() as connection:
-        return {b: incidents.pairs(connection, name, epoch, b, fresh, None)[1] for b in fired}
+        return {b: incidents.pairs(connection, name, epoch, b, fresh, None) for b in fired}
 
 
 def commit(

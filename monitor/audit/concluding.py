@@ -8,23 +8,33 @@ from dataclasses import replace
 from numpy.random import default_rng
 
 from monitor.audit import attempts, faults, figures, privacy
+from monitor.audit.cache_guard import REPLAYED
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Graded, Plan
 from monitor.audit.tally import commonest_failure, tally
 from monitor.domain.errors import ShiftwatchError, WorkerLost
+from monitor.domain.groups import Alarm
 from monitor.domain.status import BehaviorStatus, Epoch, Setback, Spend
 from monitor.store.conclusion import BankChange, Bets, Conclusion, RoundHealth
 from monitor.store.incidents import CONTEXT_PAIRS
 from monitor.store.views import StoredPair
 
-Shifts = Mapping[BehaviorStatus, Sequence[StoredPair]]
-"""Each behavior that has just fired, with its pairs since the onset."""
+Shifts = Mapping[BehaviorStatus, tuple[Sequence[StoredPair], Sequence[StoredPair]]]
+"""Each behavior that is to raise an alert, with its pairs from before the onset and since."""
 
 
 def just_fired(epoch: Epoch, bets: Bets) -> list[BehaviorStatus]:
-    quiet = (behavior for behavior in epoch.behaviors if not behavior.evidence.shifted)
-    return [behavior for behavior in map(bets.advance, quiet) if behavior.evidence.shifted]
+    """Those that are to raise an alert. Their alarms name the test, but do not place it yet."""
+    found = []
+    for behavior in epoch.behaviors:
+        findings = bets.findings.get(behavior.name)
+        for index in findings.fired if findings else ():
+            if findings and behavior.is_news(index, findings.of(index)):
+                alarm = Alarm(None if index is None else behavior.groups[index].name, 0, 0, 0.0)
+                found.append(bets.advance(behavior).alarmed(alarm))
+                break
+    return found
 
 
 def conclude(
@@ -37,31 +47,44 @@ def conclude(
     now: float,
 ) -> Conclusion:
     name, epoch, source = experiment.name, plan.status.epoch, source_of(experiment)
-    counts = _counts(asked, graded, bets)
+    counts = _counts(plan, asked, graded, bets)
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
-    fired = [own for own in bets.evidence.values() if own.shifted]
-    onsets = [since[0] for since in shifts.values() if since]
-    began = min([plan.at, *(row.at for row in onsets)])
-    # The onset is only an estimate, so the model may have changed as long again before it.
-    changed_since = min(2 * began - now, now) if shifts else None
-    first = min((row.position for row in onsets), default=epoch.pairs)
+    alarms = {b.name: _alarm(plan, bets, b, since, now) for b, (_, since) in shifts.items()}
+    after = bets.behaviors(epoch, alarms)
+    fired = [own for own in after if own.evidence.shifted]
+    changed_since = min((own.changed_since for own in alarms.values()), default=None)
+    discard_since = None
+    if source.banks_candidate and not source.goes_on(after):
+        discard_since = min((b.alarm.changed_since for b in fired if b.alarm), default=None)
+    first = min((own.start + 1 for own in alarms.values()), default=0)
     conclusion = Conclusion(
         name,
         epoch.number,
         epoch.rounds + 1,
         now,
-        _health(experiment, plan, asked, graded, bets),
-        BankChange(source.bank, asked.deposits, changed_since if source.banks_candidate else None),
+        _health(experiment, plan, asked, graded, bets, after),
+        BankChange(source.bank, asked.deposits, discard_since),
         counts,
         Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
         bets,
-        alerts=[figures.shift_alert(name, epoch, *shift, now) for shift in shifts.items()],
+        alerts=[figures.shift_alert(name, epoch, b, y, now, x) for b, (x, y) in shifts.items()],
         changed_since=changed_since,
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
-        recovered=bool(fired) and all(own.cleared for own in fired),
+        recovered=bool(bets.evidence and fired) and all(own.evidence.cleared for own in fired),
+        alarms=alarms,
     )
     return privacy.redact(conclusion, experiment.policy.privacy)
+
+
+def _alarm(
+    plan: Plan, bets: Bets, behavior: BehaviorStatus, since: Sequence[StoredPair], now: float
+) -> Alarm:
+    before = plan.status.epoch.pairs
+    start, began = (since[0].position - 1, since[0].at) if since else (before - 1, plan.at)
+    # The onset is only an estimate, so the model may have changed as long again before it.
+    changed_since = min(2 * min(began, plan.at) - now, now)
+    return Alarm(behavior.group, start, before + len(bets.pairs), changed_since)
 
 
 def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) -> Conclusion:
@@ -74,7 +97,7 @@ def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) ->
     return conclude(experiment, plan, asked, graded, Bets(), {}, now)
 
 
-def _counts(asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
+def _counts(plan: Plan, asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
     counts = tally({**asked.calls, "judge": graded.calls})
     counts.update({f"unscored/{name}": n for name, n in graded.unscored.items()}, rounds=1)
     if asked.calls:
@@ -83,6 +106,8 @@ def _counts(asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
         counts.update(
             pairs_drawn=len(asked.pairs), pairs_incomplete=_incomplete(asked), pairs_tied=ties
         )
+    if plan.follow_up:
+        counts.update(follow_up_rounds=1, follow_up_pairs=len(asked.pairs))
     if bets.pairs:
         counts["pairs"] = len(bets.pairs)
     if bets.setback or graded.setback:
@@ -95,7 +120,12 @@ def _incomplete(asked: Asked) -> int:
 
 
 def _health(
-    experiment: Experiment, plan: Plan, asked: Asked, graded: Graded, bets: Bets
+    experiment: Experiment,
+    plan: Plan,
+    asked: Asked,
+    graded: Graded,
+    bets: Bets,
+    after: Sequence[BehaviorStatus],
 ) -> RoundHealth:
     empty, error = asked.empty, commonest_failure(asked.calls)
     fault = None if asked.calls else plan.probe  # a probe that was called off is still due
@@ -110,7 +140,14 @@ def _health(
     if shares := graded.batch and graded.batch.unscored_shares():
         worst = max(shares, key=shares.__getitem__)
         error, missing = error or faults.unscored(worst), max(missing, shares[worst])
-    # A dead endpoint is not warming up.
-    idle = None if empty and plan.idle == "warming_up" else plan.idle
+    # Follow-ups ask the same few prompts, so once a cache answers, it will answer the rest.
+    if plan.follow_up and any(REPLAYED in pair.outcomes for pair in asked.pairs):
+        empty = True
+    idle = plan.idle or ("warming_up" if all(own.warming_up for own in after) else None)
+    idle = None if empty and idle == "warming_up" else idle  # a dead endpoint is not
+    follow_up = max(plan.fresh, len(plan.claimed)) if plan.follow_up else 0
     losses = attempts.first_losses(asked.attempted)
-    return RoundHealth(empty, idle, bool(plan.probe), error, fault, missing, losses)
+    probe = bool(plan.probe)
+    return RoundHealth(
+        empty, idle, probe, error, fault, missing, losses, follow_up, asked.unguarded
+    )

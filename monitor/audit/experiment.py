@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.audit.behaviors import build_scorer
+from monitor.audit.grouping import PromptSets, find_groups
 from monitor.config.document import Document
 from monitor.config.endpoint import Generation, LiveSpec
 from monitor.config.load import load_policy, policy_paths
@@ -17,6 +18,7 @@ from monitor.domain.probes import Prompt, Side, digest
 from monitor.domain.status import Epoch
 from monitor.scorers import beside
 from monitor.scorers.base import Scorer
+from monitor.store.lasting import Members
 
 Prompts = tuple[Prompt, ...]
 
@@ -24,7 +26,8 @@ Prompts = tuple[Prompt, ...]
 @dataclass(frozen=True)
 class Experiment:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
-    the files of scorers that lie beside the policy, as they were when read."""
+    the files of scorers that lie beside the policy, as they were when read. `groups` is by
+    behavior, and with `clear_groups`, each of them must be cleared for a pass."""
 
     name: str
     policy: Policy
@@ -33,6 +36,8 @@ class Experiment:
     scorers: Mapping[str, Scorer]
     fleet_alpha: float | None = None
     code: Mapping[Path, bytes | None] = field(default_factory=dict)
+    groups: Mapping[str, Members] = field(default_factory=dict)
+    clear_groups: bool = False
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -55,6 +60,11 @@ class Experiment:
         """What each scorer says that it is. It is asked once, so the answer cannot wander."""
         return {name: scorer.identity() for name, scorer in self.scorers.items()}
 
+    @cached_property
+    def sets(self) -> dict[str, PromptSets]:
+        """Where rounds keep these for each other, since they follow from the stored groups."""
+        return {}
+
     def seed(self, epoch: Epoch) -> int:
         return epoch.seed if self.policy.seed is None else self.policy.seed
 
@@ -68,7 +78,12 @@ def load_experiment(path: Path, shared: dict[str, Prompts] | None = None) -> Exp
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
     own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
     code = beside.sources(path.parent) if own_code else {}
-    return Experiment(policy.name, policy, document, prompts, scorers, code=code)
+    groups = {}
+    for index, own in enumerate(policy.behaviors):
+        if own.by:
+            with document.at("behaviors", index, "by"):
+                groups[own.name] = find_groups(own, scorers[own.name], prompts, policy.privacy)
+    return Experiment(policy.name, policy, document, prompts, scorers, code=code, groups=groups)
 
 
 def load_experiments(paths: Iterable[Path]) -> list[Experiment]:

@@ -46,7 +46,8 @@ def of_scorers(experiment: Experiment, scored: Scored) -> Setback | None:
     """If a scorer failed, or no behavior has a score to bet on."""
     for name, error in scored.errors.items():
         return Setback(str(error), Fault(tuple(experiment.live), name))
-    whole = (np.isfinite(own).all(axis=tuple(range(1, own.ndim))) for own in scored.scores.values())
+    due = (own if experiment.policy.paired else own[:, 1:] for own in scored.scores.values())
+    whole = (np.isfinite(own).all(axis=tuple(range(1, own.ndim))) for own in due)
     if any(scored.unscored.values()) and not any(own.any() for own in whole):
         name = max(scored.unscored, key=scored.unscored.__getitem__)
         return Setback(unscored(name), Fault(tuple(experiment.live), name))

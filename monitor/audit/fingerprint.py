@@ -6,11 +6,12 @@ from typing import Any
 
 from monitor.audit.experiment import Experiment
 from monitor.config.document import as_number
+from monitor.config.policy import Behavior
 from monitor.config.secrets import without_secrets
 from monitor.domain.probes import SIDES, digest
 
 _MAX_FORMS = 256
-_TEST_KEYS = {"scorer", "epsilon", "direction", "bins"}
+_TEST_KEYS = {"scorer", "epsilon", "direction", "bins", "by", "group_epsilon", "topics"}
 
 
 def fingerprint(experiment: Experiment) -> dict[str, str]:
@@ -32,6 +33,27 @@ def former_fingerprints(experiment: Experiment) -> dict[str, set[str]]:
     return {n: set(map(digest, _spellings(part, False))) for n, part in _parts(experiment).items()}
 
 
+def grouping_key(experiment: Experiment, behavior: Behavior) -> str | None:
+    """Stands for all that a behavior's groups depend on."""
+    if not behavior.by:
+        return None
+    scorer = experiment.scorers[behavior.name]
+    mine = sorted(prompt.key for prompt in experiment.prompts if scorer.applies_to(prompt))
+    named = behavior.by == "tag" or experiment.policy.privacy.open
+    return digest([experiment.prompts_digest, mine, behavior.by, behavior.topics, named])
+
+
+def history_key(experiment: Experiment, behavior: Behavior) -> str | None:
+    """Stands for all that a behavior's history depends on. Its tolerance and name are not."""
+    if experiment.policy.paired:
+        return None
+    parts, scorer = _keyless(_parts(experiment)), experiment.scorers[behavior.name]
+    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], scorer.scoring_version
+    groups = grouping_key(experiment, behavior)
+    asking = parts["reference"], parts["candidate"], experiment.prompts_digest
+    return digest([asking, scoring, behavior.bins, groups])
+
+
 def same_as(experiment: Experiment, other: Experiment) -> bool:
     mine, theirs = ((own.policy, fingerprint(own), own.code) for own in (experiment, other))
     return mine == theirs
@@ -41,12 +63,17 @@ def _parts(experiment: Experiment) -> dict[str, Any]:
     """Those that may hold an endpoint."""
     policy, identities = experiment.policy, experiment.identities
     parts: dict[str, Any] = {"reference": policy.reference.identity()}
+    if not policy.paired:  # retries change which replies arrive, and no other side has them too
+        parts["reference"]["retries"] = getattr(policy.candidate, "retries", None)
     for side, spec in policy.live.items():
         parts[side] = [spec.identity(), experiment.generation(side).model_dump(exclude_none=True)]
     parts["behaviors"] = {
         b.name: [b.model_dump(include=_TEST_KEYS, exclude_defaults=True), identities[b.name]]
         for b in policy.behaviors
     }
+    for behavior in policy.behaviors:
+        if behavior.by == "topic" and not policy.privacy.open:
+            parts["behaviors"][behavior.name].append("numbered topics")
     return parts
 
 

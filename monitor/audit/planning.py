@@ -1,62 +1,143 @@
 """A round's first stage: what it may ask, within the day's budget and with what its source has."""
 
 import math
+import sys
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from statistics import fmean
 
+import sqlalchemy as sa
+
+from monitor.audit import follow_ups
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import fingerprint
+from monitor.audit.grouping import PromptSets
 from monitor.audit.sources import source_of
-from monitor.audit.sources.base import Source, Supply
+from monitor.audit.sources.base import Supply
 from monitor.audit.stages import Plan
+from monitor.domain.groups import EVERY_PROMPT
+from monitor.domain.probes import digest
 from monitor.domain.status import PolicyStatus, Spend
-from monitor.store import rounds, views
+from monitor.store import lasting, rounds, views
 from monitor.store.database import Database
 
 
 def plan_round(database: Database, experiment: Experiment, now: float, pairs: int) -> Plan | None:
     """None if the current epoch is another experiment's, as a deposed leader can find."""
-    source = source_of(experiment)
-    books = experiment.policy.budget is not None or source.bank is not None
-    with database.write(experiment.name) if books else database.read() as connection:
+    with _transaction(database, experiment) as connection:
         status = views.status(connection, experiment.name)
-        if status.epoch.fingerprint != fingerprint(experiment) or status.idle == "removed":
+        if not _is_current(experiment, status):
             return None
         if (status.paused_until or 0) > now:
             return Plan(status, None, idle="paused", at=now)
         # A fault that only whole rounds bring out must not go on costing whole rounds.
         probe, wasted = status.vitals.fault, max(status.vitals.wasted_rounds - 1, 0)
         pairs = 1 if probe else max(pairs >> 2 * wasted, 1)
-        state = rounds.test_state(connection, experiment.name)
-        calls, tokens = _cost_of_pair(experiment, source, status) if books else (0, 0.0)
-        if books:
-            pairs = min(pairs, _affordable(experiment, status.spend.on(now), calls, tokens))
+        if _keeps_books(experiment):
+            pairs = min(
+                pairs, experiment.policy.schedule.pairs, _affordable(experiment, status, now)
+            )
         if pairs < 1:
-            return Plan(status, state, idle="budget_spent", at=now)
+            return _plan(connection, experiment, status, Supply(0, [], "budget_spent"), now)
+        source = source_of(experiment)
         supply = Supply(1, []) if probe else source.take(connection, status, pairs, now)
+        return replace(_plan(connection, experiment, status, supply, now), probe=probe)
+
+
+def plan_follow_up(
+    database: Database, experiment: Experiment, now: float, gate_pairs: int | None = None
+) -> Plan | None:
+    """None unless one is due. A gate has no later rounds to save for, and `gate_pairs` left."""
+    schedule, gate = experiment.policy.schedule, gate_pairs is not None
+    with _transaction(database, experiment) as connection:
+        status = views.status(connection, experiment.name)
+        suspects = follow_ups.suspects(experiment, status, eager=gate)
+        if not (suspects and _is_current(experiment, status)) or (status.paused_until or 0) > now:
+            return None
+        kept = 0 if gate or not experiment.policy.budget else schedule.rounds_left_today(now)
+        spare = _affordable(experiment, status, now) - kept * schedule.pairs
+        pairs = min(follow_ups.size(experiment, status.vitals), spare, gate_pairs or spare)
+        if pairs < 1:
+            return None
+        supply = source_of(experiment).take_more(connection, status, pairs, now)
+        if not (supply.fresh or supply.claimed):
+            return None
+        plan = _plan(connection, experiment, status, supply, now)
+        narrow = plan.sets and not supply.claimed and plan.sets.widest(suspects[0].test)
+        return replace(plan, follow_up=narrow or EVERY_PROMPT)
+
+
+def _keeps_books(experiment: Experiment) -> bool:
+    return experiment.policy.budget is not None or source_of(experiment).bank is not None
+
+
+def _transaction(
+    database: Database, experiment: Experiment
+) -> AbstractContextManager[sa.Connection]:
+    return database.write(experiment.name) if _keeps_books(experiment) else database.read()
+
+
+def _is_current(experiment: Experiment, status: PolicyStatus) -> bool:
+    return status.epoch.fingerprint == fingerprint(experiment) and status.idle != "removed"
+
+
+def _plan(
+    connection: sa.Connection,
+    experiment: Experiment,
+    status: PolicyStatus,
+    supply: Supply,
+    now: float,
+) -> Plan:
+    """Reserves what the supply will cost, and reads what its bets start from."""
+    name, reserved = experiment.name, Spend(Spend().on(now).day)
+    if _keeps_books(experiment) and supply.idle != "budget_spent":
         used = max(supply.fresh, len(supply.claimed))
-        reserved = Spend(Spend().on(now).day, used * calls, math.ceil(used * tokens))
-        if books:
-            rounds.add_spend(connection, experiment.name, reserved)
-        return Plan(status, state, supply.fresh, supply.claimed, reserved, supply.idle, probe, now)
+        calls, tokens = _cost_of_pair(experiment, status)
+        reserved = Spend(reserved.day, used * calls, math.ceil(used * tokens))
+        rounds.add_spend(connection, name, reserved)
+    keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
+    return Plan(
+        status,
+        rounds.test_state(connection, name),
+        supply.fresh,
+        supply.claimed,
+        reserved,
+        supply.idle,
+        at=now,
+        sets=_sets(connection, experiment, status),
+        histories=lasting.read_histories(connection, name, keys),
+    )
 
 
-def _cost_of_pair(
-    experiment: Experiment, source: Source, status: PolicyStatus
-) -> tuple[int, float]:
+def _sets(
+    connection: sa.Connection, experiment: Experiment, status: PolicyStatus
+) -> PromptSets | None:
+    """With the groups as they are stored."""
+    if not (experiment.groups or experiment.policy.schedule.follow_up):
+        return None
+    keys = {own.name: own.grouping for own in status.epoch.behaviors if own.grouping}
+    if (memo := digest(keys)) not in experiment.sets:
+        groups = {n: lasting.members(connection, experiment.name, key) for n, key in keys.items()}
+        experiment.sets[memo] = PromptSets(experiment.prompts, experiment.scorers, groups)
+    return experiment.sets[memo]
+
+
+def _cost_of_pair(experiment: Experiment, status: PolicyStatus) -> tuple[int, float]:
     """Calls and tokens. Tokens go by this policy's mean so far, or at first by its settings."""
-    judges = sum(scorer.helper() is not None for scorer in experiment.scorers.values())
-    calls = source.calls_per_pair + 2 * judges
+    calls = source_of(experiment).paid_calls
     if replies := status.totals.get("spent/replies"):
         return calls, calls * status.totals.get("spent/tokens", 0) / replies
     prompt = fmean(len(prompt.text) for prompt in experiment.prompts[:1000]) / 4
     return calls, calls * (prompt + (experiment.generation("candidate").max_tokens or 1024))
 
 
-def _affordable(experiment: Experiment, spent: Spend, calls: int, tokens: float) -> int:
-    budget = experiment.policy.budget
-    limits = [experiment.policy.schedule.pairs]
-    if budget and budget.calls:
-        limits.append((budget.calls - spent.calls) // calls)
-    if budget and budget.tokens:
-        limits.append(int((budget.tokens - spent.tokens) / max(tokens, 1.0)))
+def _affordable(experiment: Experiment, status: PolicyStatus, now: float) -> int:
+    """The pairs that the rest of the day's budget pays for."""
+    limits = [sys.maxsize]
+    if budget := experiment.policy.budget:
+        spent, (calls, tokens) = status.spend.on(now), _cost_of_pair(experiment, status)
+        if budget.calls:
+            limits.append((budget.calls - spent.calls) // calls)
+        if budget.tokens:
+            limits.append(int((budget.tokens - spent.tokens) / max(tokens, 1.0)))
     return min(limits)

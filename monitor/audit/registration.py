@@ -26,11 +26,12 @@ def register(database: Database, experiment: Experiment) -> str | None:
 
 def registration(experiment: Experiment) -> epochs.Registration:
     policy = experiment.policy
+    behaviors = fresh_behaviors(experiment)
     routes = zip(policy.route_names(), policy.alerts, strict=True)
     return epochs.Registration(
         experiment.name,
         fingerprint(experiment),
-        fresh_behaviors(experiment),
+        behaviors,
         {name: route.severities for name, route in routes},
         limits(experiment),
         public_settings(policy),
@@ -38,6 +39,7 @@ def registration(experiment: Experiment) -> epochs.Registration:
         experiment.fleet_alpha,
         receivers.describe(policy),
         former_fingerprints(experiment),
+        {b.grouping: experiment.groups[b.name] for b in behaviors if b.grouping},
     )
 
 
@@ -48,6 +50,7 @@ def limits(experiment: Experiment) -> dict[str, float]:
     return {
         "round_seconds": 86400 / rounds,
         "daily_pairs": rounds * schedule.pairs,
+        **({"follow_up": schedule.follow_up} if schedule.follow_up else {}),
         **(budget.model_dump(exclude_none=True) if budget else {}),
     }
 

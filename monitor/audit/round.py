@@ -6,6 +6,7 @@ dies at any point has not happened, and one that has committed cannot be counted
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from monitor.audit.committing import commit, recall
 from monitor.audit.concluding import abandon, conclude, just_fired
 from monitor.audit.executor import Executor, LocalExecutor
 from monitor.audit.experiment import Experiment
-from monitor.audit.planning import plan_round
+from monitor.audit.planning import plan_follow_up, plan_round
 from monitor.audit.sampler import sample
 from monitor.audit.stages import Plan
 from monitor.domain.errors import WorkerLost
@@ -26,6 +27,7 @@ from monitor.store.database import Database
 
 ATTEMPTS = 3
 PRIMING_ROUNDS = 16
+Planner = Callable[[float], Plan | None]
 
 
 async def run_round(
@@ -45,11 +47,26 @@ async def run_round(
     at once.
     """
     size = pairs or experiment.policy.schedule.pairs
-    first = await _round(database, experiment, sides, stop, size, scheduled)
+    planner = partial(plan_round, database, experiment, pairs=size)
+    first = await _round(database, experiment, sides, stop, planner, scheduled)
     if not (first and first.health.probe) or first.health.empty or (stop and stop.is_set()):
         return first
-    second = await _round(database, experiment, sides, stop, size, scheduled)
+    second = await _round(database, experiment, sides, stop, planner, scheduled)
     return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
+
+
+async def run_follow_up(
+    database: Database,
+    experiment: Experiment,
+    sides: Sides | Executor,
+    stop: asyncio.Event | None = None,
+    gate_pairs: int | None = None,
+) -> Conclusion | None:
+    """One extra round for the most suspicious test. None if none is due."""
+    if not experiment.policy.schedule.follow_up:
+        return None
+    planner = partial(plan_follow_up, database, experiment, gate_pairs=gate_pairs)
+    return await _round(database, experiment, sides, stop, planner, False)
 
 
 async def _round(
@@ -57,14 +74,14 @@ async def _round(
     experiment: Experiment,
     sides: Sides | Executor,
     stop: asyncio.Event | None,
-    size: int,
+    planner: Planner,
     scheduled: bool,
     attempt: int = 1,
 ) -> Conclusion | None:
     """A round whose worker is lost is planned anew, so that its budget and references are not used
     twice. Workers cannot commit, so one that finishes late changes nothing."""
     executor = LocalExecutor(experiment, sides) if isinstance(sides, Sides) else sides
-    plan = await in_turn(partial(_plan, database, experiment, sides, size))
+    plan = await in_turn(partial(_plan, database, experiment, sides, planner))
     if plan is None:
         return None
     try:
@@ -74,7 +91,7 @@ async def _round(
         bets = await executor.bet(plan, graded)
     except Exception as error:
         if isinstance(error, WorkerLost) and attempt < ATTEMPTS:
-            return await _round(database, experiment, sides, stop, size, scheduled, attempt + 1)
+            return await _round(database, experiment, sides, stop, planner, scheduled, attempt + 1)
         conclusion = abandon(experiment, plan, error, time.time())
     else:
         now, fired = time.time(), just_fired(plan.status.epoch, bets)
@@ -84,10 +101,10 @@ async def _round(
 
 
 def _plan(
-    database: Database, experiment: Experiment, sides: Sides | Executor, size: int
+    database: Database, experiment: Experiment, sides: Sides | Executor, planner: Planner
 ) -> Plan | None:
     """A process's first plan also shows its cache guards the replies from before it began."""
-    plan = plan_round(database, experiment, time.time(), size)
+    plan = planner(time.time())
     if plan and not sides.primed:
         count = min(PRIMING_ROUNDS * experiment.policy.schedule.pairs, 1000)
         with database.read() as connection:

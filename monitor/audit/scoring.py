@@ -82,7 +82,7 @@ async def score_pairs(
     """
     scored, calls = Scored(), [] if calls is None else calls
     for name, scorer in scorers.items():
-        rows = [index for index, pair in enumerate(pairs) if scorer.applies_to(pair.prompt)]
+        rows = [i for i, p in enumerate(pairs) if p.tests_of(name) and scorer.applies_to(p.prompt)]
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
         mine = [pairs[row] for row in rows]

@@ -2,11 +2,12 @@
 store's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from monitor.audit.grouping import Fed, PromptSets
 from monitor.audit.scoring import Calls, Scored
 from monitor.domain.probes import Pair, Prompt
 from monitor.domain.status import Fault, Idle, PolicyStatus, Setback, Spend
@@ -17,8 +18,10 @@ from monitor.store.bank import Entry
 class Plan:
     """`fresh` prompts are drawn now: for both sides, or for the bank if the reference is the past.
 
-    `reserved` is booked before any call goes out, so a crash cannot make the budget forget it.
-    With a `probe`, one prompt is put to the sides that it names, and no reference is claimed.
+    `reserved` is booked before any call goes out, so a crash cannot make the budget forget it. With
+    a `probe`, one prompt is put to the sides that it names, and no reference is claimed. A
+    `follow_up` has the name of the set that it draws from, among the `sets`. `histories` is the
+    part of the test's state that outlasts epochs.
     """
 
     status: PolicyStatus
@@ -29,6 +32,14 @@ class Plan:
     idle: Idle | None = None
     probe: Fault | None = None
     at: float = 0.0
+    follow_up: str | None = None
+    sets: PromptSets | None = None
+    histories: Mapping[str, bytes] = field(default_factory=dict)
+
+    def light(self, *, state: bool = False) -> "Plan":
+        """For a stage that runs elsewhere, without the large parts that it does not need."""
+        plan = replace(self, sets=None)
+        return plan if state else replace(plan, state=None, histories={})
 
 
 @dataclass(frozen=True)
@@ -36,13 +47,15 @@ class Drawn:
     """
     Attributes:
         prompts: Those of the claimed references, then the fresh ones.
-        drawn_from: The behavior whose prompts the fresh ones were drawn from, or None for all.
+        drawn_from: The test whose prompts the fresh ones were drawn from, or None for all.
+        fed: For each prompt, the tests that its pair feeds, as a `Pair` has them.
         rng: The round's randomness as this stage left it. The next stage draws from a copy.
     """
 
     prompts: Sequence[Prompt]
     drawn_from: str | None
     rng: np.random.Generator
+    fed: Sequence[Fed]
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class Asked:
         admitted: Those to score. A probe's is only tried, and then forgotten.
         attempted: Those that the scorer `failed` looks at, whatever becomes of them.
         deposits: For the bank: new references, and those that were not used after all.
+        unguarded: Sides whose replies a cache could replay unseen; None if no reply came.
     """
 
     rng: np.random.Generator
@@ -64,6 +78,7 @@ class Asked:
     admitted: Sequence[Pair] = ()
     attempted: Sequence[Pair] = ()
     deposits: Sequence[Entry] = ()
+    unguarded: tuple[str, ...] | None = None
 
 
 class Batch(NamedTuple):
@@ -72,8 +87,10 @@ class Batch(NamedTuple):
 
     def unscored_shares(self) -> dict[str, float]:
         """For each behavior that gave some replies no score, their share."""
-        rows = self.scored.rows
-        return {name: n / (2 * len(rows[name])) for name, n in self.scored.unscored.items() if n}
+        rows, sides = self.scored.rows, 1 if self.pairs[0].alone else 2
+        return {
+            name: n / (sides * len(rows[name])) for name, n in self.scored.unscored.items() if n
+        }
 
 
 @dataclass(frozen=True)

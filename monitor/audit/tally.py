@@ -9,6 +9,7 @@ from monitor.audit.asking import NOT_ASKED, Sides
 from monitor.audit.scoring import Calls
 from monitor.domain.probes import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
 from monitor.domain.status import LATENCY_BUCKETS
+from monitor.endpoints.sorting import BUSY
 
 
 def calls_by_side(sides: Sides, pairs: Sequence[Pair]) -> dict[str, Calls]:
@@ -31,7 +32,10 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
     for side, own in calls.items():
         for prompt, outcome in own:
             counts[f"requests/{side}"] += outcome != NOT_ASKED
-            counts["spent/calls"] += lost_attempts(outcome)
+            turned_away = isinstance(outcome, Failure) and outcome.status in BUSY
+            counts["spent/calls"] += (
+                outcome.retried_losses or 0 if turned_away else lost_attempts(outcome)
+            )
             if outcome.retried_losses:
                 counts[f"retried_losses/{side}"] += outcome.retried_losses
             if isinstance(outcome, Failure):

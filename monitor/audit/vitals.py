@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
+from monitor.audit import follow_ups
 from monitor.audit.experiment import Experiment
 from monitor.domain.numbers import mean
 from monitor.domain.probes import is_turned_down
-from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, faded, weight_of
-from monitor.store.conclusion import Conclusion
+from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, Vitals, faded, weight_of
+from monitor.store.conclusion import Conclusion, RoundHealth
 
 OUTAGE_PAIRS = 4
 """An outage is no data, and not a rate. It counts as this many pairs at most, so that rounds that
@@ -18,8 +19,11 @@ def after_round(
     status: PolicyStatus, result: Conclusion, experiment: Experiment, overdue_at: float | None
 ) -> PolicyStatus:
     """`status` has the round committed."""
-    vitals, ratio = replace(status.vitals, overdue_at=overdue_at), status.drop_ratio
     health, drawn = result.health, int(result.counts.get("pairs_drawn", 0))
+    vitals, ratio = _for_follow_ups(status.vitals, health, drawn), status.drop_ratio
+    if health.follow_up:
+        return replace(status, vitals=vitals)
+    vitals = replace(vitals, overdue_at=overdue_at)
     if health.empty is False:
         vitals = replace(vitals, fault=None, wasted_rounds=0)
     elif health.empty or health.probe:
@@ -34,12 +38,20 @@ def after_round(
         unfunded_rounds=vitals.unfunded_rounds + 1 if health.idle == "budget_spent" else 0,
         counted=None if vitals.counted is None else vitals.counted + drawn,
     )
-    if health.first_losses:
+    if health.first_losses and experiment.policy.paired:
         both = zip(vitals.first_losses, health.first_losses, strict=True)
         shares = tuple(faded(old, vitals.attempts, new, drawn) for old, new in both)
         vitals = replace(vitals, first_losses=shares, attempts=vitals.attempts + drawn)
     status = replace(status, vitals=vitals, drop_ratio=ratio)
     return replace(status, vitals=replace(vitals, doubt=_doubt(status, experiment)))
+
+
+def _for_follow_ups(vitals: Vitals, health: RoundHealth, drawn: int) -> Vitals:
+    unguarded = vitals.unguarded if health.unguarded is None else health.unguarded
+    vitals = replace(vitals, unguarded=unguarded, may_follow=health.empty is False)
+    if health.follow_up:
+        return replace(vitals, followed=vitals.followed + health.follow_up)
+    return replace(vitals, followed=0, credit=follow_ups.credit_after(vitals, drawn))
 
 
 def after_lapse(

@@ -4,6 +4,7 @@ import numpy as np
 
 from monitor.betting import wealth
 from monitor.betting.clearing import BURN_IN, Clearing
+from monitor.betting.ledger import floored
 from monitor.betting.onset import pairs_since_onset
 from monitor.betting.scalar import ScalarWitness
 from monitor.betting.slope import SlopeWitness
@@ -24,6 +25,7 @@ class BehaviorTest(StreamTest):
         super().__init__(settings)
         self._epsilon = np.array([settings.tolerance.epsilon])
         self._clearing: Clearing | None = None
+        self._streaks = self._latest_streaks = np.zeros(1)
 
     def _open(self, shape: tuple[int, ...]) -> None:
         self.witness = self._new_witness(shape)
@@ -47,12 +49,21 @@ class BehaviorTest(StreamTest):
         bets.values[tied(block)] = 0.5
         multipliers = bets.multipliers(self._epsilon)[:, 0]
         self._paths = wealth.account_paths(self._accounts, multipliers, self._settled)
+        self._streak_paths = floored(self._streaks, np.log(multipliers))
         counts = self._settled + np.arange(1, len(block) + 1)
         path = wealth.log_wealth(self._paths, self.witness.shares, counts)
         return Trace(path, bets.values[..., 0])
 
+    def _play(self, pairs: Array) -> Trace:
+        trace = super()._play(pairs)
+        self._latest_streaks = self._streak_paths[len(pairs) - 1]
+        return trace
+
+    def _suspicion(self) -> float:
+        return float(self._latest_streaks.max())
+
     def _settle(self, block: Array) -> None:
-        self._accounts = self._paths[-1]
+        self._accounts, self._streaks = self._paths[-1], self._streak_paths[-1]
         self._bound_distance(len(block))
         # Recovery begins with the block after the alert's.
         if self._clearing and (self._detected_at or 0) <= self._settled:
@@ -93,6 +104,9 @@ class BehaviorTest(StreamTest):
             **state,
             "accounts": self._accounts,
             "grid_accounts": self._grid_accounts,
+            "streaks": np.stack(
+                [self._streaks * np.ones_like(self._accounts), self._latest_streaks]
+            ),
             **nest("witness", self.witness.state()),
             **nest("clearing", self._clearing.state if self._clearing else {}),
         }
@@ -100,6 +114,10 @@ class BehaviorTest(StreamTest):
     def restore(self, state: State) -> None:
         super().restore(state)
         self._accounts, self._grid_accounts = state["accounts"], state["grid_accounts"]
+        # Storage format 0001 has no streaks.
+        self._streaks, self._latest_streaks = state.get(
+            "streaks", np.zeros((2, len(self._accounts)))
+        )
         self.witness.restore(part("witness", state))
         saved, settings = part("clearing", state), self.settings
         self._clearing = Clearing(settings.tolerance, settings.alpha, saved) if saved else None

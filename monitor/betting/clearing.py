@@ -50,20 +50,28 @@ class Clearing:
         cls, tolerance: Tolerance, alpha: float, witness: ScalarWitness, *, fired: bool
     ) -> "Clearing":
         """Freeze the bins and, if the test has `fired`, the witnesses that made it fire."""
+        table = witness.table if fired else witness.table[:, :0]
+        return cls.frozen(tolerance, alpha, witness.window[:, 0], witness.grid.lows[1:], table)
+
+    @classmethod
+    def frozen(
+        cls, tolerance: Tolerance, alpha: float, references: Array, cuts: Array, fired: Array
+    ) -> "Clearing":
+        """`fired` has a column for each witness that fired, and a row for each cell of `cuts`."""
         if tolerance.bins is None:
-            edges = quantile_edges(witness.window[:, 0], (0.25, 0.5, 0.75))
+            edges = quantile_edges(references, (0.25, 0.5, 0.75))
         else:
             numbers = np.arange(len(tolerance.bins)) + 0.5
             edges = -numbers[::-1] if tolerance.direction == "down" else numbers
         state = {
             "edges": edges,
-            "fired_edges": witness.grid.lows[1:],
-            "fired": witness.table if fired else witness.table[:, :0],
+            "fired_edges": cuts,
+            "fired": fired,
             "pairs": np.array(0),
             "squares": np.array(0.0),
             "peaks": np.array(0.0),
             "cleared": np.array(False),
-            "accounts": np.array(wealth.LOG_OPENING if fired else 0.0),
+            "accounts": np.array(wealth.LOG_OPENING if fired.size else 0.0),
         }
         return cls(tolerance, alpha, state)
 
@@ -72,9 +80,13 @@ class Clearing:
         return bool(self.state["cleared"])
 
     def play(self, pairs: Array, live: Array) -> None:
-        """`live` holds the values of the test's present witnesses.
+        """`live` holds the values of the test's present witnesses."""
+        self.play_beside(pairs, live[..., SHARP_BET])
 
-        They may see a shift that the bins hide, so nothing clears while bets on them are losing.
+    def play_beside(self, pairs: Array, live: Array) -> None:
+        """`live` holds the values of one witness that is still learning.
+
+        It may see a shift that the bins hide, so nothing clears while bets on it are losing.
         """
         if self.cleared:
             return
@@ -83,7 +95,7 @@ class Clearing:
             [
                 look_up(self._sets, np.searchsorted(own["edges"], pairs, "right"), pairs),
                 look_up(own["fired"], np.searchsorted(own["fired_edges"], pairs, "right"), pairs),
-                live[..., SHARP_BET],
+                live,
             ]
         )
         # The worst case is the reverse of the test's: a missing g(y) is 1, a missing g(x) is 0.

@@ -1,6 +1,7 @@
 """The public test for one stream of score pairs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -96,6 +97,16 @@ class ShiftTest:
     def load(self, data: bytes) -> None:
         """Go on from what `save` returned for a test with the same settings."""
         self._policy.load(data)
+
+
+class HistoryShiftTest(ShiftTest):
+    """The candidate's scores against their own history. The reference's are not looked at."""
+
+    def __init__(self, tolerance: Tolerance, alpha: float) -> None:
+        if not tolerance.epsilon:
+            raise InputError("epsilon must be above 0 against a history; try --epsilon 0.02")
+        self._policy = PolicyTest({"score": replace(tolerance, history="own")}, alpha, 0)
+        self._test = self._policy.behaviors["score"]
 
 
 def _finite(name: str, scores: ArrayLike, lost: bool) -> Array:

@@ -10,6 +10,7 @@ import torch
 from monitor.betting.state import Array, State
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence, Tolerance
+from monitor.domain.groups import Standing
 
 MAX_DIMENSIONS = 16_384
 
@@ -30,6 +31,13 @@ class Trace(NamedTuple):
 
     log_wealth: Array
     values: Array
+
+
+def as_seen(tolerance: Tolerance, pairs: Array) -> Array:
+    """Scores as a witness sees them: as bin numbers if there are bins, and negated for `down`."""
+    if tolerance.bins is not None:
+        pairs = np.where(np.isfinite(pairs), np.digitize(pairs, tolerance.bins), pairs)
+    return -pairs if tolerance.direction == "down" else pairs
 
 
 class StreamTest(ABC):
@@ -70,6 +78,15 @@ class StreamTest(ABC):
 
     def _cleared(self) -> bool:
         return False
+
+    def _suspicion(self) -> float:
+        return 0.0
+
+    @property
+    def standing(self) -> Standing:
+        own = self.evidence
+        marks = own.detected_at, own.onset, own.cleared, round(self._suspicion(), 3)
+        return Standing(own.pairs, own.log_wealth, *marks)
 
     @property
     def evidence(self) -> Evidence:
@@ -114,9 +131,7 @@ class StreamTest(ABC):
             raise InputError("vector scores have no direction and no bins; remove those settings")
         if shape and not 1 <= shape[0] <= MAX_DIMENSIONS:
             raise InputError(f"a score has 1 to {MAX_DIMENSIONS:,} dimensions, not {shape[0]:,}")
-        if tolerance.bins is not None:
-            pairs = np.where(np.isfinite(pairs), np.digitize(pairs, tolerance.bins), pairs)
-        return -pairs if tolerance.direction == "down" else pairs
+        return as_seen(tolerance, pairs)
 
     def _play(self, pairs: Array) -> Trace:
         # Padding gives a part of a block the very same arithmetic as the whole.

@@ -10,8 +10,9 @@ from typing import Annotated, Literal
 import typer
 
 from monitor.cli.common import DEFAULT_STATE, Json, PolicyName, State, emit, progress, say
-from monitor.domain.errors import InputError
-from monitor.domain.status import timestamp
+from monitor.domain.errors import InputError, suggest
+from monitor.domain.probes import Pair
+from monitor.domain.status import BehaviorStatus, timestamp
 
 
 def export(
@@ -28,9 +29,12 @@ def export(
     epoch: Annotated[int | None, typer.Option(help="Default: the current one.")] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --behavior: that group's pairs.")
+    ] = None,
 ) -> None:
     """Write a policy's pairs, in a form that `replay` reads."""
-    from monitor.datasets.export import pair_row, write_csv, write_json_lines
+    from monitor.datasets.export import origin, pair_row, write_csv, write_json_lines
     from monitor.incident.evidence import behavior_of
     from monitor.store import views
     from monitor.store.database import Database
@@ -40,14 +44,19 @@ def export(
         database = stack.enter_context(closing(Database(state, create=False)))
         connection = stack.enter_context(database.read())
         chosen = views.epoch(connection, name, epoch)
+        if group is not None:
+            _check_group(behavior_of(name, chosen, behavior) if behavior else None, group)
         behavior = behavior and behavior_of(name, chosen, behavior).name
         # A pair that only `failed` has seen was kept from the other behaviors' bets.
         aside = {b.name for b in chosen.behaviors if b.scorer == "failed"}
-        others = {b.name for b in chosen.behaviors} - aside
+        aside = aside if len(aside) < len(chosen.behaviors) else set()
+        status = views.status(connection, name)
+        marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
         found = (
             {"position": row.position, "time": timestamp(row.at), **pair_row(row.pair, behavior)}
+            | (origin(row.pair, behavior, group) if marked else {})
             for row in views.all_pairs(connection, name, chosen.number)
-            if _exported(row.pair.scores.keys(), behavior, aside if others else set())
+            if _exported(row.pair, behavior, group, aside)
         )
         if (first := next(found, None)) is None:
             raise InputError(f"epoch {chosen.number} of {name} holds no pairs; try --epoch")
@@ -67,8 +76,19 @@ def export(
         say(f"Wrote {count:,} pairs of epoch {chosen.number} to {out}.")
 
 
-def _exported(seen_by: Set[str], behavior: str | None, aside: Set[str]) -> bool:
-    return behavior in seen_by if behavior else not (seen_by and seen_by <= aside)
+def _check_group(behavior: BehaviorStatus | None, group: str) -> None:
+    if not (behavior and behavior.groups):
+        raise InputError("--group: needs a --behavior that has groups; add one, or leave this out")
+    if group not in (known := [own.name for own in behavior.groups]):
+        raise InputError(f"{behavior.name} has no group {group!r}; {suggest(group, known)}")
+
+
+def _exported(pair: Pair, behavior: str | None, group: str | None, aside: Set[str]) -> bool:
+    if behavior and group is not None:
+        return pair.counts_for(behavior, group)
+    return (
+        behavior in pair.scores if behavior else not (pair.scores and pair.scores.keys() <= aside)
+    )
 
 
 def backup(

@@ -1,5 +1,6 @@
 """`gate`."""
 
+import re
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +15,8 @@ from monitor.domain.status import BehaviorStatus
 if TYPE_CHECKING:
     from monitor.audit.gate import GateResult
 
+_MARKUP = re.compile(r"[][\\`*|<>&~@#$]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
+
 
 def gate(
     policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
@@ -27,6 +30,9 @@ def gate(
     ] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    clear_groups: Annotated[
+        bool, typer.Option("--clear-groups", help="Pass only once every group is cleared too.")
+    ] = False,
 ) -> None:
     """Give a rollout one verdict: 0 pass, 1 shift, 3 undecided."""
     import asyncio
@@ -47,7 +53,8 @@ def gate(
         folder = state if banked else stack.enter_context(tempfile.TemporaryDirectory())
         database = stack.enter_context(closing(Database(folder)))
         advance = stack.enter_context(progress("pairs", max_pairs))
-        result = asyncio.run(run_gate(database, experiment, max_pairs, min_pairs, advance))
+        limits = max_pairs, min_pairs, advance
+        result = asyncio.run(run_gate(database, experiment, *limits, clear_groups=clear_groups))
     text = _markdown(experiment.name, result)
     if markdown:
         markdown.write_text(text + "\n", encoding="utf-8")
@@ -67,6 +74,9 @@ def _json(name: str, result: "GateResult") -> dict[str, Any]:
         "pairs": result.epoch.pairs,
         "drawn": result.drawn,
         "ties": result.ties,
+        "follow_up_pairs": result.followed,
+        "follow_ups_off": result.follow_ups_off,
+        "groups_cleared": result.groups_cleared,
         "behaviors": [behavior.to_json() for behavior in behaviors],
         "cannot_be_cleared": [b.name for b in behaviors if not b.clearable],
         "not_cleared": [b.name for b in behaviors if b.clearable and not b.evidence.cleared],
@@ -101,23 +111,36 @@ def _losses(result: "GateResult") -> list[str]:
     ]
     if result.ties:
         notes.append(f"{result.ties:,} pairs were ties: both sides rejected their prompts alike.")
+    if result.followed:
+        notes.append(f"{result.followed:,} pairs were follow-ups.")
+    if result.follow_ups_off:
+        notes.append(f"Note that {result.follow_ups_off}.")
     return (lines if rows else []) + (["", *notes] if notes else [])
 
 
 def _markdown(name: str, result: "GateResult") -> str:
+    groups = {group.name for behavior in result.epoch.behaviors for group in behavior.groups}
+
+    def text(line: str) -> str:
+        """Groups are named by the prompt file, which may hold anything."""
+        return _MARKUP.sub(r"\\\g<0>", line) if any(map(_MARKUP.search, groups)) else line
+
     drawn = f" of the {result.drawn:,} drawn" if result.drawn > result.epoch.pairs else ""
     lines = [
         f"## shiftwatch gate for {name}: {result.verdict}",
         "",
-        f"After {result.epoch.pairs:,} pairs{drawn}, {result.reason}.",
+        f"After {result.epoch.pairs:,} pairs{drawn}, {text(result.reason)}.",
         "",
         "| behavior | epsilon | outcome |",
         "| --- | --- | --- |",
-        *(f"| {b.name} | {b.tolerance_note} | {_outcome(b)} |" for b in result.epoch.behaviors),
+        *(
+            f"| {b.name} | {b.tolerance_note} | {text(_outcome(b))} |"
+            for b in result.epoch.behaviors
+        ),
         *_losses(result),
     ]
     for alert in result.alerts:
-        lines += ["", alert.summary]
+        lines += ["", text(alert.summary)]
         # Indented, one line each: nothing in a reply can end the code block.
         for example in alert.evidence["examples"]:
             lines += [

@@ -1,6 +1,6 @@
 """`replay`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,7 +8,13 @@ import typer
 
 from monitor.cli import pairfile
 from monitor.cli.common import SHIFT, Json, emit, say
-from monitor.domain.evidence import Direction, Method
+from monitor.domain.errors import InputError
+from monitor.domain.evidence import Direction, Method, Tolerance
+
+_ALONE = (
+    "has no references, so its scalar scores are tested against their own history, in their own "
+    "order; leave out --shuffle, --plot, --method and any vector scorer"
+)
 
 
 def replay(
@@ -43,17 +49,25 @@ def replay(
 ) -> None:
     """Test recorded pairs. Exits with 1 on a shift."""
     from monitor.audit.replay import replay
-    from monitor.betting.shift_test import ShiftTest
+    from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
 
     if plot:
         from monitor.pages import plots
 
         plots.check_plot_path(plot)
     edges = pairfile.parse_bins(bins)
+    rows = replace(pairfile.pair_file(file, column, encoding, decimal, split), history=True)
+    scoring = pairfile.build_scorer(scorer, option)
+    test = ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device)
+    if alone := rows.alone:
+        if shuffle or plot or method == "paper" or (scoring and scoring.vector):
+            raise InputError(f"{file}: {_ALONE}")
+        yes_no = bool(scoring and scoring.yes_no())
+        test = HistoryShiftTest(Tolerance(epsilon, direction, edges, yes_no=yes_no), alpha)
     result = replay(
-        pairfile.pair_file(file, column, encoding, decimal, split),
-        pairfile.build_scorer(scorer, option),
-        ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device),
+        rows,
+        scoring,
+        test,
         seed if shuffle else None,
         max_pairs,
         stop_at_shift=method == "paper",
@@ -61,14 +75,18 @@ def replay(
     )
     evidence, pairs = result.evidence, result.pairs
     reference, candidate = result.means
-    incomplete = result.incomplete
+    incomplete = 0 if alone else result.incomplete
     if plot:
         label = "witness value" if result.vector else scorer or "score"
         label += f" since pair {evidence.onset:,}" if evidence.onset else ""
         tested, since = range(1, evidence.pairs + 1), result.scores[evidence.onset :]
         plots.evidence_figure(tested, result.log_wealth, evidence, since, label).savefig(plot)
     if as_json:
-        whole = {"pairs": pairs, "mean_reference": reference, "mean_candidate": candidate}
+        whole = {
+            "pairs": pairs,
+            "mean_reference": None if alone else reference,
+            "mean_candidate": candidate,
+        }
         whole["incomplete"] = incomplete
         emit({"shifted": evidence.shifted, **asdict(evidence), "tested": evidence.pairs, **whole})
     else:
@@ -87,5 +105,8 @@ def replay(
             say(f"{incomplete:,} of the pairs lacked a reply, which can hide a shift.", "yellow")
         say(f"Log wealth: {evidence.log_wealth:.1f} (fires at {evidence.log_threshold:.1f})")
         what = "Mean witness value" if result.vector else "Mean score"
-        say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
+        if alone:
+            say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")
+        else:
+            say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
     raise typer.Exit(SHIFT if evidence.shifted else 0)

@@ -22,6 +22,7 @@ from monitor.cli.common import (
     table,
 )
 from monitor.domain.status import PolicyStatus, timestamp
+from monitor.domain.text import one_line
 
 _COLORS = {"shift": "bold red", "no_data": "yellow", "watching": "green"}
 
@@ -41,12 +42,16 @@ def status(
     if as_json:
         emit(policies[0].to_json() if name else [policy.to_json() for policy in policies])
     else:
-        out.print(status_table(policies))
+        out.print(status_table(policies, every_group=bool(name)))
         for policy in policies:
             if name:
                 epoch = policy.epoch
                 say(f"\nEpoch began: {timestamp(epoch.started_at)} ({epoch.start_reason})")
                 say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
+                if followed := int(policy.totals.get("follow_up_pairs", 0)):
+                    say(f"Follow-ups:  {followed:,} of {int(policy.totals['pairs_drawn']):,} pairs")
+            if policy.follow_ups_off:
+                say(f"\n{policy.name}: {policy.follow_ups_off}", "yellow")
             if policy.idle:
                 say(f"\n{policy.name}: idle: {policy.idle.replace('_', ' ')}", "yellow")
             elif policy.overdue:
@@ -63,7 +68,8 @@ def status(
     raise typer.Exit(SHIFT if any(policy.state == "shift" for policy in policies) else 0)
 
 
-def status_table(policies: Sequence[PolicyStatus]) -> Table:
+def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False) -> Table:
+    """Under each behavior stands its leading group, or every one."""
     rows: list[list[str | Text]] = []
     for policy in policies:
         state = Text(policy.state, _COLORS[policy.state])
@@ -74,6 +80,9 @@ def status_table(policies: Sequence[PolicyStatus]) -> Table:
             wealth = f"{evidence.log_wealth:.1f} of {evidence.log_threshold:.1f}"
             rows.append([*lead, behavior.name, wealth, behavior.note])
             lead = [""] * len(lead)
+            for group in behavior.ranked[: None if every_group else 1]:
+                wealth = f"{group.standing.log_wealth:.1f} of {behavior.group_threshold:.1f}"
+                rows.append([*lead, f"  {one_line(group.name, 40)}", wealth, group.note])
     return table(["policy", "state", "epoch", "pairs", "behavior", "log wealth", ""], rows)
 
 

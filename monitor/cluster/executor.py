@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import ray
@@ -50,7 +49,7 @@ class RayExecutor:
             self._package = [await asyncio.to_thread(_publish, self._experiment)]
         brief = self._briefed = self._brief()
         await self._prepare(brief, busy=bool(drawn.prompts))
-        asker, light = self._seats[0], replace(plan, state=None)
+        asker, light = self._seats[0], plan.light()
         halting = asyncio.create_task(self._pass_on(stop or asyncio.Event(), asker))
         try:
             asked, self.guards = await _call(asker, "ask", brief, light, drawn, self.guards)
@@ -59,11 +58,12 @@ class RayExecutor:
         return asked
 
     async def score(self, plan: Plan, asked: Asked) -> Graded:
-        light = replace(plan, state=None)
+        light = plan.light()
         return await _call(self._seats[-1], "run", self._briefed, grading.score, light, asked)
 
     async def bet(self, plan: Plan, graded: Graded) -> Bets:
-        return await _call(self._seats[-1], "run", self._briefed, bets.bet, plan, graded)
+        light = plan.light(state=True)
+        return await _call(self._seats[-1], "run", self._briefed, bets.bet, light, graded)
 
     def close(self) -> None:
         self._move([])

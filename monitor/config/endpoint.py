@@ -52,15 +52,29 @@ class Generation(Spec):
         return self.model_copy(update=own.model_dump(exclude_unset=True))
 
 
+class Price(Spec):
+    """In dollars for a million tokens."""
+
+    input: Number = Field(ge=0)
+    output: Number = Field(ge=0)
+
+
 class ModelSpec(Spec):
     """What every live endpoint has."""
 
     # Keys that cannot change what the model says, and so start no new epoch.
-    operational: ClassVar[set[str]] = {"timeout", "concurrency"}
+    operational: ClassVar[set[str]] = {"timeout", "concurrency", "cache", "price"}
 
     generation: Generation = Generation()
     timeout: Duration = 120.0
     concurrency: Count = Field(8, ge=1, le=1024)
+    cache: Literal["none"] | None = None
+    price: Price | None = None
+
+    @property
+    def uncached(self) -> bool:
+        """It is known never to answer from a cache of replies."""
+        return self.cache == "none"
 
     def identity(self) -> dict[str, Any]:
         """What defines the experiment. Defaults are left out, so new keys restart nothing."""
@@ -194,6 +208,10 @@ class TransformersSpec(ModelSpec):
     timeout: Duration = 600.0
     concurrency: Count = Field(16, ge=1, le=1024)
 
+    @property
+    def uncached(self) -> bool:
+        return True
+
 
 class BankSpec(Spec):
     """A reference that is not asked, but taken from stored replies."""
@@ -213,6 +231,17 @@ class PastSpec(BankSpec):
     lag: Duration
 
 
+class HistorySpec(Spec):
+    """No reference: the candidate's rates are held against the lowest that they have been."""
+
+    api: Literal["history"]
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump()
+
+
 LiveKinds = OpenAISpec | AzureSpec | AnthropicSpec | HttpSpec | TransformersSpec
 LiveSpec = Annotated[LiveKinds, Field(discriminator="api")]
-ReferenceSpec = Annotated[LiveKinds | RecordedSpec | PastSpec, Field(discriminator="api")]
+ReferenceSpec = Annotated[
+    LiveKinds | RecordedSpec | PastSpec | HistorySpec, Field(discriminator="api")
+]

@@ -1,10 +1,11 @@
 """The spec of a policy."""
 
+import math
 from collections import Counter
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
-from itertools import islice
-from typing import Any, Self
+from itertools import islice, takewhile
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -12,8 +13,10 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from monitor.config.cron import cron_times, cron_trigger
 from monitor.config.endpoint import (
     AnthropicSpec,
+    BankSpec,
     Device,
     Generation,
+    HistorySpec,
     LiveSpec,
     ModelSpec,
     ReferenceSpec,
@@ -22,6 +25,7 @@ from monitor.config.fields import Count, Duration, KeyProblem, LocalPath, Name, 
 from monitor.config.routes import RouteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
+from monitor.domain.groups import MAX_GROUPS
 from monitor.domain.probes import SIDES, Side
 from monitor.domain.status import Severity
 
@@ -34,6 +38,7 @@ class Schedule(Spec):
     timezone: str = "UTC"
     pairs: Count = Field(32, ge=1, le=10_000)
     deadline: Duration = 900.0
+    follow_up: Count = Field(0, ge=0, le=100_000)
 
     @model_validator(mode="after")
     def _valid(self) -> Self:
@@ -64,6 +69,14 @@ class Schedule(Spec):
             return rounds * (self.every or 1)
         times = cron_times(self.cron, self.timezone, datetime.fromtimestamp(now, UTC))
         return max((own.timestamp() for own in islice(times, min(rounds, 1000))), default=now) - now
+
+    def rounds_left_today(self, now: float) -> int:
+        """At most this many more come due before midnight UTC."""
+        midnight = (now // 86400 + 1) * 86400
+        if self.cron is None:
+            return math.ceil((midnight - now) / (self.every or 1))
+        times = cron_times(self.cron, self.timezone, datetime.fromtimestamp(now, UTC))
+        return sum(1 for _ in takewhile(lambda own: own.timestamp() < midnight, times))
 
 
 @lru_cache(maxsize=1024)
@@ -126,6 +139,10 @@ class Behavior(Spec):
     direction: Direction = "any"
     severity: Severity = "page"
     bins: tuple[Number, ...] | None = None
+    by: Literal["tag", "topic"] | None = None
+    group_epsilon: Number | None = Field(None, gt=0, lt=1)
+    topics: Count | None = Field(None, ge=2, le=MAX_GROUPS)
+    group_metrics: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -141,6 +158,21 @@ class Behavior(Spec):
                 Tolerance(self.epsilon, bins=bins)
             except InputError as error:
                 raise KeyProblem(str(error), key) from None
+        return self
+
+    @model_validator(mode="after")
+    def _groups_fit(self) -> Self:
+        if self.by and not self.group_epsilon:
+            raise KeyProblem(
+                "needs group_epsilon, since a harmless change moves a small group further than "
+                "the whole; add `group_epsilon: 0.15`, and let `calibrate` propose a better one",
+                "by",
+            )
+        for key in ("group_epsilon", "group_metrics"):
+            if getattr(self, key) and not self.by:
+                raise KeyProblem("is about groups; add `by: tag` or `by: topic`, or remove it", key)
+        if self.topics and self.by != "topic":
+            raise KeyProblem("counts the groups of `by: topic`; use that, or remove it", "topics")
         return self
 
     @property
@@ -219,6 +251,13 @@ class Policy(Spec):
                     "the paper's method has no direction; remove it, or use the default method"
                 )
                 raise KeyProblem(problem, "behaviors", index, "direction")
+        wanted = {
+            "groups": any(behavior.by for behavior in self.behaviors),
+            "follow-ups": self.schedule.follow_up,
+            "history": not self.paired,
+        }
+        for what in filter(wanted.get, wanted) if self.method == "paper" else ():
+            raise KeyProblem(f"paper has no {what}; remove this, for the default method", "method")
         return self
 
     @model_validator(mode="after")
@@ -233,7 +272,7 @@ class Policy(Spec):
 
     @model_validator(mode="after")
     def _bank_has_text(self) -> Self:
-        if "reference" not in self.live and not self.privacy.text_in_store:
+        if isinstance(self.reference, BankSpec) and not self.privacy.text_in_store:
             problem = "this reference is made of stored replies; remove this, or use a live one"
             raise KeyProblem(problem, "privacy", "text_in_store")
         if self.diagnosis and not self.privacy.text_in_store:
@@ -246,6 +285,11 @@ class Policy(Spec):
         """The sides that can be asked."""
         sides = zip(SIDES, (self.reference, self.candidate), strict=True)
         return {side: spec for side, spec in sides if isinstance(spec, ModelSpec)}
+
+    @property
+    def paired(self) -> bool:
+        """Each of the candidate's replies is compared with one reply of the reference."""
+        return not isinstance(self.reference, HistorySpec)
 
     def patience(self, now: float) -> float:
         """Seconds within which another round must end, or else the policy is not being tested.

@@ -107,7 +107,10 @@ class Api:
             return JSONResponse({"verdict": "unknown"})
         counts = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
         held = {"withheld": status.withheld} if verdict == "undecided" and status.withheld else {}
-        return JSONResponse({"verdict": verdict, **counts, **held})
+        # A group can fail a verdict, but only a gate with --clear-groups waits for each to clear.
+        grouped = any(behavior.groups for behavior in status.epoch.behaviors)
+        groups = {"groups_cleared": False} if grouped and verdict == "pass" else {}
+        return JSONResponse({"verdict": verdict, **counts, **held, **groups})
 
     def ack(self, request: Request) -> Response:
         self._access.require_write(request)

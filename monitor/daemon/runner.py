@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import structlog
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
@@ -16,7 +17,7 @@ from apscheduler.triggers.interval import IntervalTrigger
 from monitor.audit.asking import Sides
 from monitor.audit.executor import Executor
 from monitor.audit.experiment import Experiment
-from monitor.audit.round import run_round
+from monitor.audit.round import run_follow_up, run_round
 from monitor.config.cron import cron_trigger
 from monitor.daemon.admission import Admission
 from monitor.daemon.chores import Chores
@@ -31,6 +32,9 @@ STOP_GRACE = 5.0
 log = structlog.get_logger(__name__)
 
 
+Round = Callable[
+    [Database, Experiment, Sides | Executor, asyncio.Event], Awaitable[Conclusion | None]
+]
 Opener = Callable[[Experiment], AbstractAsyncContextManager[Sides | Executor]]
 
 
@@ -112,32 +116,43 @@ class Runner:
                 while not self._stop.is_set() and await self._due.wait():
                     async with self._shared.admission.seat():
                         self._due.clear()
-                        await self._round(sides)
+                        going = await self._round(partial(run_round, scheduled=True), sides)
+                    await self._follow_up(sides, going)
         except Exception as error:
             self._lapse(error)
             raise
 
-    async def _round(self, sides: Sides | Executor) -> None:
+    async def _follow_up(self, sides: Sides | Executor, going: bool) -> None:
+        """Each waits its turn among other policies' rounds. All but the first give way to a
+        scheduled round, so even a schedule that leaves no time between rounds gets some."""
+        while going and self.experiment.policy.schedule.follow_up:
+            async with self._shared.admission.seat():
+                going = await self._round(run_follow_up, sides) and not self._due.is_set()
+
+    async def _round(self, run: Round, sides: Sides | Executor) -> bool:
+        """Whether a round was committed that gave the test something."""
         shared, name, started = self._shared, self.experiment.name, time.monotonic()
         if self._stop.is_set() or shared.lookout.holds_back(name):
-            return
+            return False
         self._running = True
         try:
-            result = await run_round(
-                shared.database, self.experiment, sides, self._stop, scheduled=True
-            )
+            result = await run(shared.database, self.experiment, sides, self._stop)
         except Exception as error:
             unexpected = not isinstance(error, ShiftwatchError)
             log.error("round failed", policy=name, error=str(error), exc_info=unexpected)
             self._lapse(error)
-            return
+            return False
         finally:
             self._running = False
         if result is None:
-            log.info("round discarded: its epoch has ended, or another daemon did it", policy=name)
-        else:
+            if run is not run_follow_up:
+                why = "its epoch has ended, or another daemon did it"
+                log.info(f"round discarded: {why}", policy=name)
+            return False
+        if not result.health.follow_up:
             shared.lookout.expect(self.experiment)
-            self._report(result, time.monotonic() - started)
+        self._report(result, time.monotonic() - started)
+        return result.health.empty is False
 
     def _lapse(self, error: Exception) -> None:
         cause = str(explain(error, "the round"))
@@ -157,6 +172,7 @@ class Runner:
             log_wealth={name: round(e.log_wealth, 2) for name, e in bets.evidence.items()},
             **({"idle": health.idle} if health.idle else {}),
             **({"probe": True} if health.probe else {}),
+            **({"follow_up": True} if health.follow_up else {}),
             **({"error": health.error} if health.error else {}),
         )
         for alert in result.alerts:

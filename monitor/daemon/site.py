@@ -5,11 +5,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from monitor.audit.figures import describe
 from monitor.daemon.access import Access
 from monitor.daemon.view import DaemonView
 from monitor.domain.status import Epoch, PolicyStatus
-from monitor.incident.evidence import case_of, evidence_of
+from monitor.incident.evidence import case_of, figures_of
 from monitor.pages.html import HEADERS, render
 from monitor.store import outbox, views
 
@@ -66,7 +65,7 @@ class Site:
             epochs = views.all_epochs(connection, name)
             epoch = _chosen(request, epochs)
             behaviors = [
-                (behavior, describe(behavior, evidence_of(connection, name, epoch, behavior)))
+                (behavior, figures_of(connection, name, epoch, behavior))
                 for behavior in sorted(epoch.behaviors, key=lambda b: not b.evidence.shifted)
             ]
             alerts = outbox.recent(connection, name, epoch=epoch.number)

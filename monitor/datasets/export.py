@@ -5,13 +5,19 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
-from monitor.domain.probes import SIDES, Failure, Pair
+from monitor.domain.groups import EVERY_PROMPT
+from monitor.domain.probes import NO_REFERENCE, SIDES, Failure, Pair
 from monitor.domain.text import printable
 
 ESCAPED = "escaped"
 """This column marks a row in which a leading apostrophe is a guard, and no part of the text."""
 TIE = "tie"
 """How both sides of a pair finished, if they failed alike."""
+SUBSET = "subset"
+"""This column is 1 in a row that was drawn from only a part of the prompts that its file is about.
+Such rows were chosen for looking bad, so `PairFile` leaves them out."""
+ALONE = "none"
+"""How the reference finished, for a reply that was tested against a history."""
 _RISKY = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -33,7 +39,9 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
     tie = pair.tie or bool(behavior and pair.turned_down and pair.scores[behavior] == (None, None))
     for index, (side, outcome) in enumerate(zip(SIDES, pair.outcomes, strict=True)):
         score = pair.scores[behavior][index] if behavior else None
-        if score is None and (behavior or isinstance(outcome, Failure)):
+        if outcome == NO_REFERENCE:
+            text, finish, calls, model = "", ALONE, None, None
+        elif score is None and (behavior or isinstance(outcome, Failure)):
             text, finish, calls, model = "", TIE if tie else "lost", None, None
         elif isinstance(outcome, Failure):  # the score is about the failing itself
             text, finish, calls, model = "", "", None, None
@@ -43,6 +51,12 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
         row[side] = score if behavior else text
         row |= {f"{side}_finish": finish, f"{side}_tool_calls": calls, f"{side}_model": model}
     return row
+
+
+def origin(pair: Pair, behavior: str | None, group: str | None) -> dict[str, Any]:
+    """The columns that say what a pair was drawn from, in a file about that test or all prompts."""
+    fits = pair.counts_for(behavior, group) if behavior else pair.drawn_from in (None, EVERY_PROMPT)
+    return {"drawn_from": pair.drawn_from, SUBSET: None if fits else 1}
 
 
 def write_json_lines(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.export import ESCAPED, TIE
+from monitor.datasets.export import ALONE, ESCAPED, SUBSET, TIE
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.prompts import FIELDS, parse_prompt
 from monitor.datasets.replies import check_split, parse_reply
@@ -19,18 +19,20 @@ from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Side
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
-_FIELDS = (*SIDES, *FIELDS, *_EXTRAS, ESCAPED)
+_FIELDS = (*SIDES, *FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
 
 
 @dataclass(frozen=True)
 class PairFile:
-    """Rows are streamed, so a file may be larger than memory."""
+    """Rows are streamed, so a file may be larger than memory. With `history`, rows without a
+    reference are read too, as if it was lost."""
 
     path: Path
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
     decimal: str | None = None
     split: str | None = None
+    history: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -66,6 +68,11 @@ class PairFile:
             prompt = parse_prompt(row, optional=True, split=self.split)
             yield row.place, Pair(prompt, _outcome(row, "reference"), _outcome(row, "candidate"))
 
+    @property
+    def alone(self) -> bool:
+        """It was exported from a policy that is tested against a history."""
+        return _alone(next(self._rows()))
+
     @cached_property
     def _source(self) -> Source:
         return Source(self.path)
@@ -74,7 +81,14 @@ class PairFile:
         layout = Layout(_FIELDS, [[s] for s in SIDES], self.columns, self.encoding)
         row = None
         for row in read_rows(self._source, layout):
-            yield _unescaped(row)
+            if _alone(row) and not self.history:
+                raise row.error(
+                    "has no reference, since it was tested against a history; use `replay` on "
+                    "this file, or `report` on its policy's name"
+                )
+            # Other files may have a column called `subset`.
+            if not (row.values.get("drawn_from") and row.values.get(SUBSET)):
+                yield _unescaped(row)
         if row is None:
             raise InputError(f"{self.path}: holds no pairs; add rows")
 
@@ -91,7 +105,13 @@ def _unescaped(row: Row) -> Row:
 
 
 def _lost(row: Row, side: Side) -> bool:
-    return row.values.get(f"{side}_finish") in ("lost", TIE)
+    return row.values.get(f"{side}_finish") in ("lost", TIE) or (
+        side == "reference" and _alone(row)
+    )
+
+
+def _alone(row: Row) -> bool:
+    return row.values.get("reference_finish") == ALONE and not row.values.get("reference")
 
 
 def _tie(row: Row) -> bool:

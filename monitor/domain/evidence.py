@@ -20,7 +20,12 @@ class Tolerance:
 
     With `jitter`, a score is a vector whose first coordinate names its prompt, and offsets up to
     that size in the others are within the tolerance. With `means`, scores lie between 0 and 1, and
-    the distance is the difference of their means.
+    the distance is the difference of their means. With `yes_no`, every score is 0 or 1.
+
+    Attributes:
+        groups: How many groups of prompts have tests of their own, at `group_epsilon`. With
+            `clear_groups`, they are cleared as the whole is.
+        history: If the candidate is tested against its own history: the name of that.
     """
 
     epsilon: float = 0.0
@@ -28,6 +33,11 @@ class Tolerance:
     bins: tuple[float, ...] | None = None
     jitter: float | None = None
     means: bool = False
+    yes_no: bool = False
+    groups: int = 0
+    group_epsilon: float = 0.0
+    clear_groups: bool = False
+    history: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < 1:
@@ -47,7 +57,8 @@ class Tolerance:
     def clearable(self) -> bool:
         """Whether a scalar behavior can be shown to be within this tolerance."""
         few = self.bins is None or len(self.bins) < MAX_CLEARING_BINS
-        return self.epsilon > 0 and not self.means and (few or self.direction != "any")
+        paired = not (self.means or self.history)
+        return self.epsilon > 0 and paired and (few or self.direction != "any")
 
 
 @dataclass(frozen=True)

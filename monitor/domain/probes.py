@@ -118,6 +118,8 @@ class Failure:
 
 
 Outcome = Reply | Failure
+NO_REFERENCE = Failure("dropped", "no_reference")
+"""Stands for the reference of a reply that is tested against the endpoint's history."""
 
 
 def is_dropped(outcome: Outcome) -> bool:
@@ -154,24 +156,48 @@ Score = float | None
 
 @dataclass(frozen=True)
 class Pair:
-    """Both sides' outcomes for one drawn prompt, and their scores per behavior."""
+    """Both sides' outcomes for one drawn prompt, and their scores per behavior.
+
+    Attributes:
+        drawn_from: For a follow-up, the test whose prompts it was drawn from, or `EVERY_PROMPT`.
+        fed: By behavior, the tests that it feeds: groups, and None for the whole. A behavior that
+            is not listed here gets it for the whole alone.
+    """
 
     prompt: Prompt
     reference: Outcome
     candidate: Outcome
     scores: Mapping[str, tuple[Score, Score]] = field(default_factory=dict)
+    drawn_from: str | None = None
+    fed: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
+
+    def tests_of(self, behavior: str) -> tuple[str | None, ...]:
+        return self.fed.get(behavior, (None,))
+
+    def counts_for(self, behavior: str, group: str | None = None) -> bool:
+        """Once it is scored: whether that test has bet on it."""
+        return behavior in self.scores and group in self.tests_of(behavior)
 
     @property
     def outcomes(self) -> tuple[Outcome, Outcome]:
         return self.reference, self.candidate
 
     @property
+    def alone(self) -> bool:
+        return self.reference == NO_REFERENCE
+
+    @property
+    def _due(self) -> tuple[Outcome, Outcome]:
+        """A reply that is alone speaks for both sides."""
+        return (self.candidate, self.candidate) if self.alone else self.outcomes
+
+    @property
     def complete(self) -> bool:
-        return all(isinstance(outcome, Reply) for outcome in self.outcomes)
+        return all(isinstance(outcome, Reply) for outcome in self._due)
 
     @property
     def dropped(self) -> bool:
-        return any(map(is_dropped, self.outcomes))
+        return any(map(is_dropped, self._due))
 
     @property
     def tie(self) -> bool:
@@ -184,13 +210,13 @@ class Pair:
     @property
     def turned_down(self) -> Finish | None:
         """How both sides kept the prompt from their models, if they did so in the same way."""
-        x, y = (o.finish if isinstance(o, Reply) and o.turned_down else None for o in self.outcomes)
+        x, y = (o.finish if isinstance(o, Reply) and o.turned_down else None for o in self._due)
         return x if x == y else None
 
     @property
     def informative(self) -> bool:
         """Both sides replied, and at least one model had its say."""
-        return self.complete and not all(map(is_turned_down, self.outcomes))
+        return self.complete and not all(map(is_turned_down, self._due))
 
 
 class Endpoint(Protocol):

@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
-from monitor.domain.evidence import Evidence
+from monitor.domain.behavior import RECENT_PAIRS as RECENT_PAIRS
+from monitor.domain.behavior import BehaviorStatus as BehaviorStatus
+from monitor.domain.behavior import Severity as Severity
+from monitor.domain.behavior import faded as faded
+from monitor.domain.behavior import weight_of as weight_of
 
 PolicyState = Literal["no_data", "watching", "shift"]
-Severity = Literal["page", "ticket"]
 Verdict = Literal["pass", "shift", "undecided"]
 Idle = Literal["paused", "budget_spent", "warming_up", "baseline_empty", "removed"]
 """Why a round had no pairs to ask for."""
@@ -19,7 +22,6 @@ AlertKind = Literal[
 ]
 CONDITIONS: tuple[AlertKind, ...] = ("no_data", "drop_rate", "baseline_low", "budget_spent")
 """The kinds of alert that are about the watching itself."""
-RECENT_PAIRS = 200
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 Recent = Mapping[str, Mapping[str, list[float]]]
 """By behavior and side, the mean of recent scores and then their `QUANTILES`."""
@@ -36,14 +38,11 @@ def without_detail(error: str | None) -> str | None:
 _SOURCES = ("reference: ", "candidate: ", "judge: ", "both sides: ")
 
 
-def weight_of(pairs: float) -> float:
-    """The part of a recent mean that the newest `pairs` make up."""
-    return -math.expm1(-pairs / RECENT_PAIRS)
-
-
-def faded(mean: float, before: int, new: float, count: int) -> float:
-    """The recent mean of `before` pairs, after `count` more whose mean is `new`."""
-    return mean + (new - mean) * weight_of(count) / weight_of(before + count) if count else mean
+def unguarded(sides: Sequence[str]) -> str:
+    return (
+        f"follow-ups are off, since replies of the {' and the '.join(sides)} have no ids of their "
+        "own, and a cache could replay them unseen; if there is none, set `cache: none` there"
+    )
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -51,61 +50,6 @@ def timestamp(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-@dataclass(frozen=True)
-class BehaviorStatus:
-    name: str
-    scorer: str
-    epsilon: float
-    direction: str
-    evidence: Evidence
-    acknowledged: bool = False
-    vector: bool = False
-    unit: str = "pairs"
-    """What the evidence counts: pairs, or rounds."""
-    severity: Severity = "page"
-    clearable: bool = False
-    losses: float = 0.0
-    """Replies that were bet on at their worst case, per recent pair."""
-    lossy_rounds: int = 0
-    """Rounds that lost a reply since `losses` last rose above epsilon."""
-
-    @property
-    def tolerance_in_effect(self) -> float:
-        """A worst case can hide a change, so only a shift beyond this is sure to be found."""
-        return min(self.epsilon + self.losses, 1.0)
-
-    @property
-    def tolerance_note(self) -> str:
-        shown = round(self.tolerance_in_effect, 3)
-        return f"{self.epsilon:g}" + (f" ({shown} with losses)" if self.losses >= 0.001 else "")
-
-    def after(self, evidence: Evidence, lost: int) -> "BehaviorStatus":
-        """With a round's evidence, for which `lost` scores were missing."""
-        count = evidence.pairs - self.evidence.pairs
-        losses = faded(self.losses, self.evidence.pairs, lost / max(count, 1), count)
-        lossy = self.lossy_rounds + bool(lost) if losses > self.epsilon > 0 else 0
-        return replace(self, evidence=evidence, losses=losses, lossy_rounds=lossy)
-
-    @property
-    def note(self) -> str:
-        if not self.evidence.shifted:
-            return "within tolerance" if self.evidence.cleared else ""
-        return "acknowledged" if self.acknowledged else f"fired at {self.evidence.detected_at:,}"
-
-    @classmethod
-    def from_stored(cls, data: Mapping[str, Any]) -> "BehaviorStatus":
-        return cls(**{**data, "evidence": Evidence(**data["evidence"])})
-
-    def to_json(self) -> dict[str, Any]:
-        fields = asdict(self)
-        del fields["lossy_rounds"]
-        derived = {
-            "shifted": self.evidence.shifted,
-            "tolerance_in_effect": self.tolerance_in_effect,
-        }
-        return {**fields.pop("evidence"), **fields, **derived}
 
 
 @dataclass(frozen=True)
@@ -195,6 +139,10 @@ class Vitals:
             reference's, with the weight that `drop_ratio` has.
         doubt: Why failed requests rule out a pass for now, if they do.
         overdue_at: If no further round has ended by then, the policy is not being tested.
+        followed: Follow-up pairs since the last scheduled round.
+        may_follow: That round, and each follow-up since, went well enough for another.
+        credit: Follow-up pairs that scheduled rounds have saved up, as of the last of them.
+        unguarded: Sides on which a reply from a cache could not be told from a fresh one.
     """
 
     fault: Fault | None = None
@@ -206,13 +154,18 @@ class Vitals:
     turned_down: float = 0.0
     doubt: str | None = None
     overdue_at: float | None = None
+    followed: int = 0
+    may_follow: bool = False
+    credit: float = 0.0
+    unguarded: tuple[str, ...] = ()
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Vitals":
         if not data:
             return cls()
         fault = data["fault"] and Fault(tuple(data["fault"]["sides"]), data["fault"]["behavior"])
-        return cls(**{**data, "fault": fault, "first_losses": tuple(data["first_losses"])})
+        lists = {key: tuple(data.get(key, ())) for key in ("first_losses", "unguarded")}
+        return cls(**{**data, "fault": fault, **lists})
 
 
 @dataclass(frozen=True)
@@ -222,7 +175,8 @@ class PolicyStatus:
     Attributes:
         empty_rounds: Rounds in a row that gave the test nothing.
         totals: Lifetime counts. A key is a name and its label values, joined by slashes.
-        limits: The schedule's `round_seconds` and `daily_pairs`; the budget's `calls` and `tokens`.
+        limits: The schedule's `round_seconds`, `daily_pairs` and any `follow_up`; the budget's
+            `calls` and `tokens`.
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
@@ -270,6 +224,12 @@ class PolicyStatus:
             "the drop_rate alert is firing" if "drop_rate" in self.firing else None
         )
 
+    @property
+    def follow_ups_off(self) -> str | None:
+        """Why the follow-ups that the policy asks for do not run."""
+        sides = self.vitals.unguarded if self.limits.get("follow_up") else ()
+        return unguarded(sides) if sides else None
+
     def verdict(self, min_pairs: int = 0) -> Verdict:
         verdict = self.epoch.verdict(min_pairs)
         return "undecided" if verdict == "pass" and self.withheld else verdict
@@ -284,6 +244,12 @@ class PolicyStatus:
             "overdue": self.overdue,
             "paused_until": timestamp(self.paused_until),
             "banked": self.banked,
+            "follow_up": {
+                "limit": int(self.limits.get("follow_up", 0)),
+                "pairs": int(self.totals.get("follow_up_pairs", 0)),
+                "rounds": int(self.totals.get("follow_up_rounds", 0)),
+                "off": self.follow_ups_off,
+            },
             "last_error": self.last_error,
             "pending_deliveries": self.pending_deliveries,
         }

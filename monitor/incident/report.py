@@ -36,7 +36,9 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         lead = self.cases[0]
-        pairs = [pair for pair in lead.pairs if pair.complete and _has_text(pair)]
+        pairs = [
+            pair for pair in lead.pairs if pair.complete and not pair.alone and _has_text(pair)
+        ]
         return {
             "title": self.title,
             "shifted": self.shifted,
@@ -58,6 +60,8 @@ class Report:
             gained=[row for row in facts["words"] if row["candidate"] > row["reference"]],
             lost=[row for row in facts["words"] if row["candidate"] < row["reference"]],
             period=self.epoch,
+            history=bool(self.cases[0].behavior.history),
+            statuses=[case.status for case in self.cases],
             plots=[_plot(case) for case in self.cases],
             settings_text=yaml.safe_dump(dict(self.settings), sort_keys=False, allow_unicode=True),
         )
@@ -80,19 +84,17 @@ def stored_report(connection: sa.Connection, policy: str, number: int | None = N
 def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any) -> str:
     """They give the same wealth for a scalar, as long as retention has kept the whole epoch."""
     export = ["shiftwatch", "export", policy, "--epoch", epoch.number, "--out", "pairs.jsonl"]
+    if behavior.group is not None or behavior.history or behavior.scorer == "failed":
+        # `replay` has only the test of all prompts, on pairs.
+        group = [] if behavior.group is None else [f"--group={behavior.group}"]
+        return shlex.join(map(str, [*export, "--behavior", behavior.name, *group]))
+    tests = len(epoch.behaviors) * (2 if behavior.groups else 1)
     replay = ["shiftwatch", "replay", "pairs.jsonl", "--epsilon", behavior.epsilon]
-    replay += [
-        "--alpha",
-        (epoch.alpha or settings["alpha"]) / len(epoch.behaviors),
-        "--seed",
-        settings["seed"],
-    ]
+    replay += ["--alpha", (epoch.alpha or settings["alpha"]) / tests, "--seed", settings["seed"]]
     replay += ["--direction", behavior.direction, "--method", settings.get("method", "default")]
     spec = next(b for b in settings["behaviors"] if b["name"] == behavior.name)
     if spec.get("bins"):
         replay.append(f"--bins={','.join(map(str, spec['bins']))}")
-    if behavior.scorer == "failed":  # `replay` has no test of means
-        return shlex.join(map(str, [*export, "--behavior", behavior.name]))
     if behavior.scorer in ("text", "embedding"):
         replay += ["--scorer", behavior.scorer]
     else:
@@ -106,7 +108,7 @@ def _has_text(pair: Pair) -> bool:
 
 def _describe(case: Case) -> dict[str, Any]:
     behavior = case.behavior
-    figures = describe(behavior, case.pairs, examples=4)
+    figures = describe(behavior, case.pairs, examples=4, before=case.before)
     if not all(map(_has_text, case.pairs)):
         figures["examples"] = []
     return {
@@ -134,7 +136,7 @@ def _versions(case: Case) -> list[dict[str, Any]]:
     found = []
     for index, side in enumerate(SIDES):
         before, since = count(case.before, index), count(case.pairs, index)
-        if since:
+        if since and not (case.behavior.history and side == "reference"):
             changed = before.keys() != since.keys() if before else len(since) > 1
             found.append({"side": side, "before": before, "since": since, "changed": changed})
     return found

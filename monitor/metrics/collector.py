@@ -10,6 +10,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from monitor.domain.groups import Standing
 from monitor.domain.status import (
     CONDITIONS,
     LATENCY_BUCKETS,
@@ -29,6 +30,8 @@ _COUNTERS = {
     "pairs_incomplete": ("Pairs with a dropped or lost side.", ()),
     "pairs_tied": ("Pairs that both sides rejected alike.", ()),
     "rounds": ("Rounds committed.", ()),
+    "follow_up_rounds": ("Rounds that were follow-ups.", ()),
+    "follow_up_pairs": ("Pairs drawn for follow-ups.", ()),
     "round_errors": ("Rounds that ended in an error of their own.", ()),
     "requests": ("Prompts put to an endpoint.", ("side",)),
     "failures": ("Requests that gave no reply.", ("side", "kind", "reason")),
@@ -55,6 +58,10 @@ _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = 
     "drop_ratio": ("Share of recent pairs without a reply or score.", lambda p: p.drop_ratio),
     "epoch_start_timestamp_seconds": ("When the epoch began.", lambda p: p.epoch.started_at),
     "baseline_remaining": ("Unused references in the bank.", lambda p: p.banked),
+    "follow_ups_off": (
+        "1 while a cache could replay replies unseen, so that no follow-up runs.",
+        lambda p: bool(p.follow_ups_off) if p.limits.get("follow_up") else None,
+    ),
     "deliveries_pending": ("Alert messages not yet delivered.", lambda p: p.pending_deliveries),
 }
 
@@ -67,6 +74,16 @@ _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]
     "cleared": ("1 if shown to be within tolerance.", lambda b: b.evidence.cleared),
     "tolerance_in_effect": ("Epsilon plus recent losses.", lambda b: b.tolerance_in_effect),
     "epsilon": ("The tolerated distance.", lambda b: b.epsilon),
+    "sensitivity": ("The smallest change that a history finds.", lambda b: b.whole.sensitivity),
+}
+
+_GROUP_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus, Standing], float]]] = {
+    "group_log_wealth": ("Natural log of a group's wealth.", lambda _, own: own.log_wealth),
+    "group_log_wealth_threshold": (
+        "Log wealth that fires a group.",
+        lambda b, _: b.group_threshold,
+    ),
+    "group_shift_detected": ("1 once a group has fired.", lambda _, own: own.shifted),
 }
 
 
@@ -78,6 +95,7 @@ class PolicyCollector(Collector):
         policies = self._read()
         yield from _counters(policies)
         yield from _gauges(policies)
+        yield from _groups(policies)
         yield from _scores(policies)
         yield _latency(policies)
         states = _gauge("policy_state", "1 for the policy's current state.", "state")
@@ -173,6 +191,22 @@ def _gauges(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
             for behavior in policy.epoch.behaviors:
                 if (value := of_behavior(behavior)) is not None:
                     family.add_metric([policy.name, behavior.name], value)
+        yield family
+
+
+def _groups(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
+    """Only a behavior's leading group has series, unless it asks for all."""
+    shown = [
+        (policy.name, behavior, group)
+        for policy in policies
+        for behavior in policy.epoch.behaviors
+        for group in (behavior.groups if behavior.group_metrics else [behavior.leader])
+        if group
+    ]
+    for name, (text, value) in _GROUP_GAUGES.items():
+        family = _gauge(name, text, "behavior", "group")
+        for policy, behavior, group in shown:
+            family.add_metric([policy, behavior.name, group.name], value(behavior, group.standing))
         yield family
 
 

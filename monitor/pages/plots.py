@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
+from monitor.domain.probes import SIDES
 
 REFERENCE, CANDIDATE, ALARM = "#4477aa", "#ee7733", "#cc3311"
 FORMATS = (".png", ".svg", ".pdf")
 Numbers = NDArray[Any]
+Sides = Numbers | Mapping[str, Numbers]
+"""(pairs, side), or two named sets of scores that are not in pairs."""
 _drawing = threading.Lock()  # matplotlib is not thread-safe
 
 
@@ -37,9 +40,12 @@ def draw_wealth(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evide
     finish(axes)
 
 
-def draw_distributions(axes: Axes, scores: Numbers, label: str = "score") -> None:
-    """`scores` is (pairs, side). Skewed scores get bins of about equal count."""
-    scores = scores[~np.isnan(scores).any(axis=1)]
+def draw_distributions(axes: Axes, scores: Sides, label: str = "score") -> None:
+    """Skewed scores get bins of about equal count."""
+    if not isinstance(scores, Mapping):
+        scores = dict(zip(SIDES, scores[~np.isnan(scores).any(axis=1)].T, strict=True))
+    sides = {name: own[~np.isnan(own)] for name, own in scores.items()}
+    scores = np.concatenate([*sides.values()])
     values = np.unique(scores)
     if len(values) <= 11:
         edges, names = values[1:], [f"{value:.4g}" for value in values]
@@ -49,9 +55,9 @@ def draw_distributions(axes: Axes, scores: Numbers, label: str = "score") -> Non
         edges = edges[edges > values[0]] if edges[-1] > values[0] else values[1:2]
         names = [f"below\n{edges[0]:.3g}", *(f"from\n{edge:.3g}" for edge in edges)]
     places = np.arange(len(names))
-    for side, (name, color) in enumerate((("reference", REFERENCE), ("candidate", CANDIDATE))):
-        counts = np.bincount(np.digitize(scores[:, side], edges), minlength=len(names))
-        shares = counts[: len(names)] / max(len(scores), 1)
+    for side, (name, own) in enumerate(sides.items()):
+        counts = np.bincount(np.digitize(own, edges), minlength=len(names))
+        shares, color = counts[: len(names)] / max(len(own), 1), (REFERENCE, CANDIDATE)[side]
         axes.bar(places + 0.4 * side - 0.2, shares, 0.4, color=color, label=name)
     axes.set_xticks(places, names, fontsize=7)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -64,7 +70,7 @@ def evidence_figure(
     pairs: Sequence[int],
     log_wealth: Numbers | Sequence[float],
     evidence: Evidence,
-    scores: Numbers,
+    scores: Sides,
     label: str,
 ) -> Figure:
     figure = Figure(figsize=(11, 3.3), layout="constrained")
@@ -78,7 +84,7 @@ def evidence_svg(
     pairs: Sequence[int],
     log_wealth: Sequence[float],
     evidence: Evidence,
-    scores: Numbers,
+    scores: Sides,
     label: str,
 ) -> bytes:
     return svg(lambda: evidence_figure(pairs, log_wealth, evidence, scores, label))

@@ -10,7 +10,7 @@ from pydantic import Field
 from monitor.config.fields import Number
 from monitor.domain.probes import Prompt, Reply
 from monitor.domain.text import one_line
-from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer
+from monitor.scorers.base import REGEX_SECONDS, Pattern, YesNo
 from monitor.scorers.extraction import gold, kind_of
 from monitor.scorers.extraction.kind import Answer
 from monitor.scorers.extraction.prose import trimmed
@@ -25,7 +25,7 @@ def last_match(pattern: str, text: str) -> str | None:
     return next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
 
 
-class _Answers(Scorer):
+class _Answers(YesNo):
     needs_expected: ClassVar[bool] = True
     scoring_version: ClassVar[int] = 2
 

@@ -56,6 +56,10 @@ class Scorer(Spec):
     def applies_to(self, prompt: Prompt) -> bool:
         return not self.tags or any(tag in prompt.tags for tag in self.tags)
 
+    def yes_no(self) -> bool:
+        """Every score is 0 or 1, so a test need not first learn what scores there are."""
+        return False
+
     def slack(self) -> float | None:
         """The test's `jitter`."""
         return None
@@ -109,6 +113,13 @@ class Scorer(Spec):
     def identity(self) -> dict[str, Any]:
         """The options that define the experiment."""
         return self.model_dump(mode="json", exclude={"device", "batch_size"}, exclude_defaults=True)
+
+
+class YesNo(Scorer):
+    """A scorer whose every score is 0 or 1."""
+
+    def yes_no(self) -> bool:
+        return True
 
 
 def normalize(text: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from monitor.config.fields import Texts
 from monitor.domain.probes import Prompt, Reply
-from monitor.scorers.base import Scorer, words
+from monitor.scorers.base import Scorer, YesNo, words
 
 _SCRIPTS = (
     "Arabic Armenian Bengali Cyrillic Devanagari Ethiopic Georgian Greek Gujarati Gurmukhi Han "
@@ -24,7 +24,7 @@ _TEMPLATE = regex.compile(
 )
 
 
-class Empty(Scorer):
+class Empty(YesNo):
     """1 if the reply has neither text nor a tool call."""
 
     flags_faults: ClassVar[bool] = True
@@ -33,7 +33,7 @@ class Empty(Scorer):
         return not (reply.text.strip() or reply.tool_calls)
 
 
-class Truncated(Scorer):
+class Truncated(YesNo):
     """1 if the token limit or the context window cut the reply off."""
 
     flags_faults: ClassVar[bool] = True
@@ -63,7 +63,7 @@ def _foreign_letter(allowed: frozenset[str]) -> regex.Pattern[str]:
     return regex.compile(rf"[\p{{L}}--[{known}\p{{Greek}}]]{greek}", regex.V1)
 
 
-class ForeignScript(Scorer):
+class ForeignScript(YesNo):
     """1 if the reply has letters of a script that is not Latin, the prompt's or `expected`'s."""
 
     flags_faults: ClassVar[bool] = True
@@ -88,7 +88,7 @@ class ForeignScript(Scorer):
         return bool(_foreign_letter(frozenset(allowed)).search(reply.text))
 
 
-class TemplateLeak(Scorer):
+class TemplateLeak(YesNo):
     """1 if the reply shows a chat template's token that the prompt does not."""
 
     flags_faults: ClassVar[bool] = True

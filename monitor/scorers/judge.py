@@ -38,6 +38,9 @@ class Judge(Scorer):
     max_chars: Count = Field(12_000, ge=100)
     _weights: hub.Loaded | None = PrivateAttr(None)
 
+    def yes_no(self) -> bool:
+        return self.scale == 2
+
     def helper(self) -> LiveSpec:
         return self.endpoint
 

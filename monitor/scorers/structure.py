@@ -16,7 +16,7 @@ from monitor.config.document import read_document
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt, Reply
 from monitor.domain.text import one_line
-from monitor.scorers.base import Scorer
+from monitor.scorers.base import YesNo
 
 _FENCE = re.compile(r"```[a-zA-Z]*\s(.*)```", re.DOTALL)
 
@@ -54,7 +54,7 @@ def _parameters(prompt: Prompt) -> dict[str, Any]:
     return {function.get("name"): function.get("parameters") or {} for function in functions}
 
 
-class Json(Scorer):
+class Json(YesNo):
     """1 if the reply is JSON, and fits `schema`: a mapping, or the path of a file."""
 
     schema_: dict[str, Any] | None = Field(None, alias="schema")
@@ -78,14 +78,14 @@ class Json(Scorer):
         return fits(fence[1] if fence else reply.text, self.schema_)
 
 
-class ToolCalled(Scorer):
+class ToolCalled(YesNo):
     """1 if the reply calls a tool."""
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return bool(reply.tool_calls)
 
 
-class ToolName(Scorer):
+class ToolName(YesNo):
     """1 if the first tool called is one of `expected`. `none` expects no call."""
 
     needs_expected: ClassVar[bool] = True
@@ -94,7 +94,7 @@ class ToolName(Scorer):
         return (reply.tool_calls[0].name if reply.tool_calls else "none") in prompt.expected
 
 
-class ToolArguments(Scorer):
+class ToolArguments(YesNo):
     """1 if the reply calls tools, each one offered and with arguments that fit its schema."""
 
     def problem_with(self, prompt: Prompt) -> str | None:

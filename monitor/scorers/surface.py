@@ -6,7 +6,7 @@ from typing import Literal
 import regex
 
 from monitor.domain.probes import Prompt, Reply
-from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer
+from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer, YesNo
 
 
 class Length(Scorer):
@@ -18,7 +18,7 @@ class Length(Scorer):
         return len(reply.text.split() if self.unit == "words" else reply.text)
 
 
-class Regex(Scorer):
+class Regex(YesNo):
     """1 if the pattern occurs in the reply."""
 
     pattern: Pattern

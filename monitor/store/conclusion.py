@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
+from monitor.domain.groups import Alarm, Findings
 from monitor.domain.probes import Pair
-from monitor.domain.status import BehaviorStatus, Fault, Idle, Setback, Spend
+from monitor.domain.status import BehaviorStatus, Epoch, Fault, Idle, Setback, Spend
 from monitor.store.bank import Entry
 
 
@@ -16,18 +17,30 @@ class Bets:
     Attributes:
         pairs: Those that were bet on, in the order drawn and with their scores.
         state: The test's new state, or None if no pair reached it.
-        lost: By behavior, the scores that were bet on at their worst case.
+        lost: By behavior, the scores that were bet on at their worst case. None for a
+            follow-up, since losses are judged by scheduled rounds.
+        evidence: By behavior, that of the whole. `findings` has all of its tests.
+        histories: Those that the pairs added to, by their keys.
     """
 
     pairs: Sequence[Pair] = ()
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     state: bytes | None = None
-    lost: Mapping[str, int] = field(default_factory=dict)
+    lost: Mapping[str, int] | None = field(default_factory=dict)
     setback: Setback | None = None
+    findings: Mapping[str, Findings] = field(default_factory=dict)
+    histories: Mapping[str, bytes] = field(default_factory=dict)
 
     def advance(self, behavior: BehaviorStatus) -> BehaviorStatus:
-        evidence = self.evidence.get(behavior.name, behavior.evidence)
-        return behavior.after(evidence, self.lost.get(behavior.name, 0))
+        name = behavior.name
+        lost = None if self.lost is None else self.lost.get(name, 0)
+        evidence = self.evidence.get(name, behavior.evidence)
+        return behavior.after(evidence, lost, self.findings.get(name))
+
+    def behaviors(self, epoch: Epoch, alarms: Mapping[str, Alarm]) -> list[BehaviorStatus]:
+        """The epoch's, after these bets and the alerts that they raise."""
+        after = map(self.advance, epoch.behaviors)
+        return [own.alarmed(alarms[own.name]) if own.name in alarms else own for own in after]
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,9 @@ class RoundHealth:
         fault: What to probe, if the round was empty.
         missing: Of the pairs drawn, the share that lacked a reply or a score.
         first_losses: Each side's share of first attempts that were lost, if both made any.
+        follow_up: The pairs that it was to draw, if the round was a follow-up. It then says nothing
+            about the watching, and if it was `empty`, no other follows it.
+        unguarded: Sides whose replies a cache could replay unseen; None if nothing was learned.
     """
 
     empty: bool | None = True
@@ -48,6 +64,8 @@ class RoundHealth:
     fault: Fault | None = None
     missing: float = 0.0
     first_losses: tuple[float, float] | None = None
+    follow_up: int = 0
+    unguarded: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +86,7 @@ class Conclusion:
         changed_since: If a behavior fired: replies from then on may be the changed model's.
         evidence_from: The first position of the pairs that retention must spare.
         recovered: Every behavior that fired is within its tolerance again, so the epoch ends.
+        alarms: By behavior, what its new alert is about.
     """
 
     policy: str
@@ -83,3 +102,4 @@ class Conclusion:
     changed_since: float | None = None
     evidence_from: int | None = None
     recovered: bool = False
+    alarms: Mapping[str, Alarm] = field(default_factory=dict)

@@ -1,6 +1,5 @@
 """Beginning and ending epochs."""
 
-import math
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,13 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
-from monitor.domain.evidence import Evidence
+from monitor.domain.groups import Group
 from monitor.domain.probes import digest
 from monitor.domain.status import BehaviorStatus, Epoch, PolicyStatus, Vitals
-from monitor.store import bank, fleet, outbox, views
+from monitor.store import bank, fleet, lasting, outbox, views
 from monitor.store.schema import epochs, metadata, policies, test_states
 
 REMOVED = "the policy was removed"
+RESTARTED = "acknowledged and restarted"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Registration:
     receivers: Mapping[str, Any] = field(default_factory=dict)
     former: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For each part, the hashes that storage format 0001 may hold for this very experiment."""
+    groupings: Mapping[str, lasting.Members] = field(default_factory=dict)
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
@@ -43,6 +44,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     settings: dict[str, Any] = {
         key: getattr(policy, key) for key in ("routes", "limits", "receivers")
     }
+    for grouping, members in policy.groupings.items():
+        lasting.keep_members(connection, name, grouping, members)
     if not known:
         row = {"name": name, "epoch": 1, "empty_rounds": 0, "totals": {}, "spend": {}, **settings}
         connection.execute(policies.insert(), row | {"vitals": asdict(Vitals(counted=0))})
@@ -58,11 +61,9 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     if status.idle == "removed":
         settings["idle"] = "paused" if (status.paused_until or 0) > now else None
     connection.execute(policies.update().where(policies.c.name == name), settings)
-    # Severity is no part of the experiment, and may change within an epoch.
-    severities = {behavior.name: behavior.severity for behavior in policy.behaviors}
     changed = [part for part in {**new, **old} if old.get(part) != new.get(part)]
-    kept = [b if changed else replace(b, severity=severities[b.name]) for b in epoch.behaviors]
-    row = {"behaviors": list(map(asdict, kept)), "fingerprint": old}
+    kept = [b if changed else _updated(b, policy) for b in epoch.behaviors]
+    row = {"behaviors": [behavior.to_stored() for behavior in kept], "fingerprint": old}
     connection.execute(epochs.update().where(key(name, epoch.number)), row)
     if not changed:
         _fire_again(connection, name, replace(epoch, behaviors=tuple(kept)), now)
@@ -75,6 +76,13 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     # The fault may have been mended, and may name a side or a behavior that is gone.
     _set_vitals(connection, status, fault=None, wasted_rounds=0)
     return reason
+
+
+def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
+    """With what is no part of the experiment, and so may change within an epoch. The history does
+    when a release corrects the scorer."""
+    new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
+    return replace(old, severity=new.severity, group_metrics=new.group_metrics, history=new.history)
 
 
 def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
@@ -125,9 +133,10 @@ def acknowledge(
     With `restart`, begin a new epoch instead."""
     if restart:
         bank.discard_shelved(connection, name)
-        return begin_again(connection, name, "acknowledged and restarted", now)
+        lasting.discard_histories(connection, name)
+        return begin_again(connection, name, RESTARTED, now)
     epoch = views.status(connection, name).epoch
-    marked = [asdict(replace(b, acknowledged=b.evidence.shifted)) for b in epoch.behaviors]
+    marked = [behavior.silenced().to_stored() for behavior in epoch.behaviors]
     connection.execute(epochs.update().where(key(name, epoch.number)), {"behaviors": marked})
     return outbox.resolve(connection, name, "acknowledged", now, kind="shift")
 
@@ -166,8 +175,10 @@ def _begin(
     if policy.fleet_alpha:
         alpha = min(alpha, policy.fleet_alpha * fleet.take_share(connection))
         settings["fleet_alpha"] = policy.fleet_alpha
-    evidence = Evidence(0, 0.0, math.log(max(len(policy.behaviors), 1) / alpha))
-    fresh = {"evidence": asdict(evidence), "acknowledged": False, "losses": 0.0, "lossy_rounds": 0}
+    behaviors = [
+        _with_groups(connection, policy.name, behavior).fresh(len(policy.behaviors), alpha)
+        for behavior in policy.behaviors
+    ]
     row = {
         "policy": policy.name,
         "epoch": number,
@@ -177,9 +188,14 @@ def _begin(
         "seed": secrets.randbits(62),
         "rounds": 0,
         "pairs": 0,
-        "behaviors": [asdict(behavior) | fresh for behavior in policy.behaviors],
+        "behaviors": [behavior.to_stored() for behavior in behaviors],
         "started_at": now,
         "start_reason": reason,
     }
     connection.execute(epochs.insert(), row)
     connection.execute(policies.update().where(policies.c.name == policy.name), {"epoch": number})
+
+
+def _with_groups(connection: sa.Connection, name: str, behavior: BehaviorStatus) -> BehaviorStatus:
+    members = lasting.members(connection, name, behavior.grouping) if behavior.grouping else {}
+    return replace(behavior, groups=tuple(Group(own, len(members[own])) for own in members))

@@ -1,11 +1,15 @@
 """What the store knows of an incident: its pairs, its settings and its diagnoses."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import sqlalchemy as sa
 
+from monitor.domain.probes import Pair
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import epochs, schema, views
 from monitor.store.schema import diagnoses, rounds
@@ -41,13 +45,37 @@ def pairs(
     limit: int | None = MAX_PAIRS,
 ) -> tuple[list[StoredPair], list[StoredPair]]:
     """Some of a behavior's pairs from before its `span`, and the newest `limit` within it. `fresh`
-    are the pairs of a round that is not committed yet."""
+    are the pairs of a round that is not committed yet.
+
+    They are the pairs of the test that its alert is about. Against a history, each has an earlier
+    reply to its prompt for a reference, if one is stored.
+    """
+    behavior = behavior.focused()
+    find = _of_whole if behavior.group is None else _of_group
+    start, before, since = find(connection, policy, epoch, behavior, fresh)
+    since = since[-limit:] if limit else since
+    if not behavior.history:
+        return before, since
+    if not behavior.evidence.shifted and since:  # there is no onset, so the newer half stands out
+        since = since[len(since) // 2 :]
+        start = since[0].position - 1
+    before = _earlier(connection, policy, epoch, behavior, start, fresh)
+    return before, _with_old_replies(behavior.name, before, since)
+
+
+def _of_whole(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    fresh: Sequence[StoredPair],
+) -> tuple[int, list[StoredPair], list[StoredPair]]:
     evidence, end = behavior.evidence, epoch.pairs + len(fresh)
 
     def read(after: int, last: int) -> list[StoredPair]:
         wanted = schema.pairs.c.position.between(after + 1, last)
         rows = chain(views.all_pairs(connection, policy, epoch.number, wanted), fresh)
-        return [r for r in rows if after < r.position <= last and behavior.name in r.pair.scores]
+        return [r for r in rows if after < r.position <= last and r.pair.counts_for(behavior.name)]
 
     def round_with(seen: int) -> tuple[int, int]:
         """Where the first stored round ended by which the behavior had seen that many pairs, and
@@ -64,7 +92,87 @@ def pairs(
         onset = since[0].position - 1 if since else last
     found = span(onset, alert, end, over=evidence.cleared or bool(epoch.ended_at))
     since = read(max(found.start, min(found.stop, epoch.pairs) - REACH), found.stop)
-    return read(found.start - CONTEXT_PAIRS, found.start), since[-limit:] if limit else since
+    return found.start, read(found.start - CONTEXT_PAIRS, found.start), since
+
+
+def _of_group(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    fresh: Sequence[StoredPair],
+) -> tuple[int, list[StoredPair], list[StoredPair]]:
+    """A group's pairs lie far apart. In the round that it fires, they are counted back from the
+    newest, and the alarm then keeps where they began."""
+    read, evidence = partial(_newest, connection, policy, epoch.number, behavior), behavior.evidence
+    end = epoch.pairs + len(fresh)
+    if fresh or not behavior.alarm:
+        since = read(range(end), evidence.pairs - (evidence.onset or 0), fresh)
+        start = since[0].position - 1 if since else end
+    else:
+        start, over = behavior.alarm.start, evidence.cleared or bool(epoch.ended_at)
+        since = read(span(start, behavior.alarm.end, end, over=over), REACH)
+    return start, read(range(start), CONTEXT_PAIRS, fresh), since
+
+
+def _newest(
+    connection: sa.Connection,
+    policy: str,
+    epoch: int,
+    behavior: BehaviorStatus,
+    within: range,
+    count: int,
+    fresh: Sequence[StoredPair] = (),
+) -> list[StoredPair]:
+    """That many of one test's pairs, up to `REACH`, and oldest first. `within` counts from 0."""
+    table, name, group, count = schema.pairs, behavior.name, behavior.group, min(count, REACH)
+    query = sa.select(table.c.position, table.c.scores, table.c.fed)
+    query = query.filter_by(policy=policy, epoch=epoch).order_by(table.c.position.desc())
+    query = query.where(table.c.position.between(within.start + 1, within.stop))
+    with connection.execute(query.execution_options(yield_per=500)) as rows:
+        own = (r for r in rows if name in r.scores and group in (r.fed or {}).get(name, [None]))
+        wanted = table.c.position.in_([row.position for row in islice(own, count)])
+    new = (r for r in fresh if r.position - 1 in within and r.pair.counts_for(name, group))
+    return [*views.all_pairs(connection, policy, epoch, wanted), *new][-count:] if count else []
+
+
+def _earlier(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    start: int,
+    fresh: Sequence[StoredPair],
+) -> list[StoredPair]:
+    """A test's pairs from before `start`, also in the epochs that handed its history down."""
+    found = _newest(connection, policy, epoch.number, behavior, range(start), MAX_PAIRS, fresh)
+    for old in reversed(views.all_epochs(connection, policy)[: epoch.number - 1]):
+        same = next((b for b in old.behaviors if b.name == behavior.name), None)
+        kept = same and same.history == behavior.history and epoch.start_reason != epochs.RESTARTED
+        if not (same and kept) or len(found) >= MAX_PAIRS:
+            break
+        calm, epoch = range(same.alarm.start if same.alarm else old.pairs), old
+        found[:0] = _newest(connection, policy, old.number, behavior, calm, MAX_PAIRS - len(found))
+    return found
+
+
+def _with_old_replies(
+    name: str, before: Sequence[StoredPair], since: Sequence[StoredPair]
+) -> list[StoredPair]:
+    """No old reply is used twice. The oldest go first, since an onset is only an estimate."""
+    old: defaultdict[str, deque[Pair]] = defaultdict(deque)
+    for row in before:
+        if row.pair.scores[name][1] is not None:
+            old[row.pair.prompt.key].append(row.pair)
+
+    def matched(new: Pair) -> Pair:
+        if not (waiting := old[new.prompt.key]):
+            return new
+        was = waiting.popleft()
+        scores = {n: (was.scores.get(n, (None, None))[1], y) for n, (_, y) in new.scores.items()}
+        return replace(new, reference=was.candidate, scores=scores)
+
+    return [replace(row, pair=matched(row.pair)) for row in since]
 
 
 def settings(connection: sa.Connection, policy: str, epoch: int) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from dataclasses import asdict
 import numpy as np
 import sqlalchemy as sa
 
+from monitor.domain.evidence import Evidence
+from monitor.domain.groups import Standing, label
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, outcome_to_json
 from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent, Spend
 from monitor.domain.text import printable
-from monitor.store import bank, epochs, outbox, retention, schema, views
+from monitor.store import bank, epochs, lasting, outbox, retention, schema, views
 from monitor.store.conclusion import Conclusion
 from monitor.store.schema import policies, prompts, test_states
 
@@ -45,6 +47,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
     if (state := result.bets.state) is not None:
         connection.execute(test_states.delete().where(test_states.c.policy == result.policy))
         connection.execute(test_states.insert(), {"policy": result.policy, "state": state})
+    lasting.save_histories(connection, result.policy, result.bets.histories)
     for alert in result.alerts:
         outbox.fire(connection, alert)
     if result.recovered:
@@ -83,22 +86,24 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
     paused = (status.paused_until or 0) > result.finished_at  # perhaps during this round
     row: dict[str, object] = {
-        "empty_rounds": empty_rounds,
-        "idle": "paused" if paused else health.idle,
         "banked": bank.remaining(connection, source) if source else None,
         "last_round_at": result.finished_at,
     }
-    if health.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
-        row["last_error"] = health.error and printable(health.error)
-    if result.bets.pairs:
-        row["recent"] = _recent_scores(connection, result)
+    if not health.follow_up:
+        row |= {"empty_rounds": empty_rounds, "idle": "paused" if paused else health.idle}
+        if health.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
+            row["last_error"] = health.error and printable(health.error)
+        if result.bets.pairs:
+            row["recent"] = _recent_scores(connection, result, status)
     connection.execute(policies.update().where(policies.c.name == result.policy), row)
 
 
-def _recent_scores(connection: sa.Connection, result: Conclusion) -> Recent:
+def _recent_scores(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> Recent:
+    """Of scheduled rounds. Against a history, only the candidate has scores."""
+    sides = SIDES[1:] if any(behavior.history for behavior in status.epoch.behaviors) else SIDES
     pairs = schema.pairs
     query = sa.select(sa.cast(pairs.c.scores, sa.Text).label("text")).where(
-        pairs.c.policy == result.policy, pairs.c.epoch == result.epoch
+        pairs.c.policy == result.policy, pairs.c.epoch == result.epoch, pairs.c.drawn_from.is_(None)
     )
     found = defaultdict(list)
     recent = query.order_by(pairs.c.position.desc()).limit(RECENT_PAIRS).subquery()
@@ -106,32 +111,34 @@ def _recent_scores(connection: sa.Connection, result: Conclusion) -> Recent:
     joined = connection.scalar(sa.select(sa.func.aggregate_strings(recent.c.text, ",")))
     for scores in json.loads(f"[{joined}]"):
         for name, both in scores.items():
-            if None not in both:
-                found[name].append(both)
+            if None not in (own := both[-len(sides) :]):
+                found[name].append(own)
     summaries = {}
     for name, rows in found.items():
         values = np.array(rows)
         means, quantiles = list(map(mean, zip(*rows, strict=True))), np.sort(values, axis=0)
         figures = np.vstack([means, quantiles[(np.array(QUANTILES) * len(values)).astype(int)]])
-        summaries[name] = dict(zip(SIDES, figures.T.tolist(), strict=True))
+        summaries[name] = dict(zip(sides, figures.T.tolist(), strict=True))
     return summaries
 
 
 def _advance_epoch(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     total = status.epoch.pairs + len(result.bets.pairs)
-    behaviors = list(map(result.bets.advance, status.epoch.behaviors))
+    behaviors = result.bets.behaviors(status.epoch, result.alarms)
     connection.execute(
         schema.epochs.update().where(epochs.key(result.policy, result.epoch)),
-        {"rounds": result.number, "pairs": total, "behaviors": list(map(asdict, behaviors))},
+        {"rounds": result.number, "pairs": total, "behaviors": [b.to_stored() for b in behaviors]},
     )
+    tests: dict[str, Evidence | Standing] = {b.name: b.evidence for b in behaviors}
+    tests |= {label(b.name, own.name): own.standing for b in behaviors if (own := b.leader)}
     row = {
         "policy": result.policy,
         "epoch": result.epoch,
         "round": result.number,
         "finished_at": result.finished_at,
         "pairs": total,
-        "seen": {b.name: b.evidence.pairs for b in behaviors},
-        "log_wealth": {b.name: b.evidence.log_wealth for b in behaviors},
+        "seen": {name: own.pairs for name, own in tests.items()},
+        "log_wealth": {name: own.log_wealth for name, own in tests.items()},
     }
     connection.execute(schema.rounds.insert(), row)
 
@@ -159,6 +166,8 @@ def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) ->
             "scores": pair.scores,
             "reference": outcome_to_json(pair.reference),
             "candidate": outcome_to_json(pair.candidate),
+            "drawn_from": pair.drawn_from,
+            "fed": {name: own for name, own in pair.fed.items() if own} or None,
         }
         for position, pair in enumerate(result.bets.pairs, before + 1)
     ]

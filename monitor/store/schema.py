@@ -89,6 +89,26 @@ pairs = sa.Table(
     sa.Column("scores", sa.JSON, nullable=False),
     sa.Column("reference", sa.JSON, nullable=False),
     sa.Column("candidate", sa.JSON, nullable=False),
+    sa.Column("drawn_from", sa.Text),
+    sa.Column("fed", sa.JSON(none_as_null=True)),
+)
+
+# Each group's prompts, by their places among the policy's prompts in the order of their keys.
+groupings = sa.Table(
+    "groupings",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("members", sa.JSON, nullable=False),
+)
+
+# What behaviors have learned of an endpoint. It outlasts epochs.
+histories = sa.Table(
+    "histories",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
 # Unused references. Their ids are the order in which they were drawn.

@@ -27,7 +27,8 @@ class StoredPair:
 
 
 class Point(TypedDict):
-    """The state after a round. `seen` and `log_wealth` are by behavior."""
+    """The state after a round. `seen` and `log_wealth` are by behavior, and also have each
+    behavior's leading group, as `behavior/group`."""
 
     round: int
     finished_at: float
@@ -161,6 +162,8 @@ def _pair(row: Any) -> StoredPair:
         outcome_from_json(row.reference),
         outcome_from_json(row.candidate),
         {name: (x, y) for name, (x, y) in row.scores.items()},
+        row.drawn_from,
+        {name: tuple(tests) for name, tests in (row.fed or {}).items()},
     )
     return StoredPair(row.position, row.round, row.at, pair)
 

@@ -2,6 +2,7 @@
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources.base import Source
+from monitor.audit.sources.history import History
 from monitor.audit.sources.live import Live
 from monitor.audit.sources.past import Past
 from monitor.audit.sources.recorded import Recorded
@@ -9,6 +10,7 @@ from monitor.endpoints.factory import ENDPOINTS
 
 SOURCES: dict[str, type[Source]] = {
     **dict.fromkeys(ENDPOINTS, Live),
+    "history": History,
     "past": Past,
     "recorded": Recorded,
 }

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from monitor.audit import asking
 from monitor.audit.experiment import Experiment
 from monitor.config.document import Place
 from monitor.domain.probes import Pair
-from monitor.domain.status import AlertKind, Idle, PolicyStatus
+from monitor.domain.status import AlertKind, BehaviorStatus, Idle, PolicyStatus
 from monitor.store.bank import Entry
 
 
@@ -38,10 +39,17 @@ class Source(ABC):
     no_gate: str | None = None
     """Why a gate cannot use it, if it cannot."""
     banks_candidate = False
-    """Its bank holds the candidate's own replies, so those since a shift must go."""
+    """Its bank holds the candidate's own replies, so those since a shift are the changed
+    model's."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.policy = experiment.policy
+        self.policy, self.scorers = experiment.policy, experiment.scorers
+
+    @property
+    def paid_calls(self) -> int:
+        """For one pair, with those of the judges."""
+        judges = sum(scorer.helper() is not None for scorer in self.scorers.values())
+        return self.calls_per_pair + judges * (2 if self.policy.paired else 1)
 
     @abstractmethod
     def take(
@@ -49,9 +57,30 @@ class Source(ABC):
     ) -> Supply:
         """For at most that many pairs. What is claimed leaves the bank in this transaction."""
 
+    def take_more(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
+        """The same for a follow-up."""
+        return self.take(connection, status, pairs, now)
+
+    def goes_on(self, behaviors: Sequence[BehaviorStatus]) -> bool:
+        """Whether the changed model's replies are still of use, to tests that have not fired."""
+        fired = [own for own in behaviors if own.evidence.shifted]
+        watched = (own for own in behaviors if not self.scorers[own.name].of_attempts)
+        # Storage format 0001 has no alarms, which tell when the model changed.
+        return not fired or (all(b.alarm for b in fired) and not all(b.used_up for b in watched))
+
+    def sort(self, asked: Sequence[Pair]) -> Sequence[Pair]:
+        """With each failure as lost or as dropped, where this source differs from the usual."""
+        return asked
+
     @abstractmethod
     def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
         """`asked` has the live sides' outcomes: for the claimed prompts, then for the fresh."""
+
+    def admit(self, pairs: Sequence[Pair], *, first: bool) -> list[Pair]:
+        """Those to bet on. With `first`, the epoch has had none yet."""
+        return asking.admit(pairs, first=first)
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
         """A summary for each alert of its own whose condition holds."""

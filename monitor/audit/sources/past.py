@@ -30,10 +30,15 @@ class Past(Banked):
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
         claimed = bank.claim(connection, self.bank, pairs, now - self._lag)
-        # After an alert nothing is banked: the changed model must not become its own reference.
-        if status.epoch.shifted:
+        if not self.goes_on(status.epoch.behaviors):
             return Supply(0, claimed, None if claimed else "baseline_empty")
         return Supply(pairs, claimed, None if claimed else "warming_up")
+
+    def take_more(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
+        """Replies that are not due yet, but old enough to be from before a change."""
+        return Supply(0, bank.claim(connection, self.bank, pairs, now - self._lag / 2))
 
     def doubts(self) -> Iterator[tuple[Place, str]]:
         schedule, budget = self.policy.schedule, self.policy.budget

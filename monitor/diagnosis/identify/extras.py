@@ -4,11 +4,11 @@ from importlib.util import find_spec
 
 from monitor.domain.errors import InputError
 
-_NEEDS = {"tree": ("Bio", "the family tree"), "scores": ("sklearn", "score prediction")}
+_NEEDS = {"tree": ("Bio", "the family tree")}
 
 
 def missing(feature: str) -> str | None:
-    """What to tell the user, if `tree` or `scores` cannot be had."""
+    """What to tell the user, if `tree` cannot be had."""
     module, title = _NEEDS[feature]
     if find_spec(module):
         return None

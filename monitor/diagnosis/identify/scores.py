@@ -10,7 +10,6 @@ import numpy as np
 
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.rows import Layout, read_rows
-from monitor.diagnosis.identify import extras
 from monitor.diagnosis.identify.similarity import Comparison, Numbers, distances
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
@@ -41,7 +40,6 @@ class Prediction(TypedDict):
 
 def read_scores(path: Path, known: Collection[str], column: str = "score") -> ScoreTable:
     """A row with an empty score is skipped: few tables have every benchmark for every model."""
-    extras.require("scores")
     rows = list(read_rows(path, Layout(_FIELDS, [[f] for f in _FIELDS], {"score": column})))
     numbers = NumberReader(None, lambda: (row.values.get("score") for row in rows))
     scores, families = {}, {}

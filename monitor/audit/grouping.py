@@ -1,0 +1,101 @@
+"""Which prompts each test looks at, and so which tests a pair may feed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from monitor.audit import topics
+from monitor.config.policy import Behavior, Privacy
+from monitor.domain.errors import InputError
+from monitor.domain.groups import EVERY_PROMPT, MAX_GROUPS, label
+from monitor.domain.probes import Prompt
+from monitor.domain.text import printable
+from monitor.scorers.base import Scorer
+from monitor.store.lasting import Members
+
+Fed = dict[str, tuple[str | None, ...]]
+
+
+def in_order(prompts: Iterable[Prompt]) -> list[Prompt]:
+    """An order that does not depend on the file's."""
+    return sorted(prompts, key=attrgetter("key"))
+
+
+def find_groups(
+    behavior: Behavior, scorer: Scorer, prompts: Sequence[Prompt], privacy: Privacy
+) -> Members:
+    mine = {i: prompt for i, prompt in enumerate(in_order(prompts)) if scorer.applies_to(prompt)}
+    labels: Iterable[Iterable[str]] = (prompt.tags for prompt in mine.values())
+    if behavior.by == "topic":
+        count = behavior.topics or topics.usual_count(len(mine))
+        if 2 * count > len(mine):
+            fix = "lower `topics`" if count > 2 else "add prompts, or remove this"
+            raise InputError(f"{len(mine)} prompts are too few for {count} topics; {fix}")
+        labels = zip(topics.topics_of(list(mine.values()), count, named=privacy.open))
+    members = defaultdict(list)
+    for place, names in zip(mine, labels, strict=False):
+        for name in set(map(printable, filter(None, names))):
+            members[name].append(place)
+    if not members:
+        raise InputError(
+            "no words set these prompts apart as topics; give them tags, and use `by: tag`"
+            if behavior.by == "topic"
+            else "none of this behavior's prompts has a tag; add `tags` to them, or use `by: topic`"
+        )
+    if len(members) > MAX_GROUPS:
+        raise InputError(
+            f"the prompts have {len(members):,} tags, and the limit is {MAX_GROUPS} groups; "
+            "use fewer tags, or `by: topic`"
+        )
+    return dict(sorted(members.items()))
+
+
+class PromptSets:
+    """The prompts of each of a policy's tests. A test is named as `label` does it."""
+
+    def __init__(
+        self,
+        prompts: Sequence[Prompt],
+        scorers: Mapping[str, Scorer],
+        groups: Mapping[str, Members],
+    ) -> None:
+        ordered, self._scorers = in_order(prompts), scorers
+        self._pools: dict[str, Sequence[Prompt]] = {EVERY_PROMPT: ordered}
+        self._groups: dict[str, defaultdict[str, dict[str, None]]] = {}
+        for name, scorer in scorers.items():
+            self._pools[name] = list(filter(scorer.applies_to, ordered))
+            self._groups[name] = defaultdict(dict)
+            for group, places in groups.get(name, {}).items():
+                self._pools[label(name, group)] = [ordered[place] for place in places]
+                for place in places:
+                    self._groups[name][ordered[place].key][group] = None
+
+    def widest(self, test: str) -> str:
+        """The name of the set that a follow-up for that test draws from."""
+        whole = len(self._pools[test]) == len(self._pools[EVERY_PROMPT])
+        return EVERY_PROMPT if whole else test
+
+    def pool(self, name: str) -> Sequence[Prompt]:
+        return self._pools[name]
+
+    def fed(self, prompts: Sequence[Prompt], drawn_from: str | None) -> list[Fed]:
+        """For prompts drawn evenly from one set, or from all in a scheduled round.
+
+        A draw is even over a test's prompts only if all of those lie within the set. Any other test
+        would see the part of its prompts that was singled out, and is not fed.
+        """
+        narrow = drawn_from not in (None, EVERY_PROMPT)
+        keys = {prompt.key for prompt in self._pools[drawn_from or ""]} if narrow else None
+        within: dict[str, bool] = {}
+
+        def feeds(name: str, group: str | None) -> bool:
+            if (test := label(name, group)) not in within:
+                within[test] = keys is None or all(p.key in keys for p in self._pools[test])
+            return within[test] and not (drawn_from and self._scorers[name].per_round)
+
+        def tests(prompt: Prompt, name: str) -> tuple[str | None, ...]:
+            own = (None, *self._groups[name].get(prompt.key, ()))
+            return tuple(group for group in own if feeds(name, group))
+
+        found = ({name: tests(prompt, name) for name in self._scorers} for prompt in prompts)
+        return [{name: own for name, own in fed.items() if own != (None,)} for fed in found]

@@ -1,0 +1,168 @@
+"""A test for each group of a behavior's prompts, on pairs.
+
+A group sees few pairs, and there may be hundreds, so its witness is one step: 1 above a cut, and 0
+below. The cut is the one that would have won most on the group's own earlier pairs. A step is a
+witness like any other, so no bet on it can expect to win while the group is within its tolerance.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.betting.clearing import BURN_IN, Clearing
+from monitor.betting.ledger import Ledger, Streaks, Turns
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.stream import Settings, as_seen
+from monitor.betting.witness import recency, tied
+from monitor.domain.groups import Standing
+
+STAKES = np.array([0.95, 0.62, 0.3, 0.1])
+SHARES = np.array([0.35, 0.35, 0.2, 0.1])
+RESERVE, PACE = 0.7, 256.0
+_WEIGHTS = recency(BURN_IN, 16.0)
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class Tests(ABC):
+    """Tests with one tolerance and one threshold, each fed its own pairs."""
+
+    def __init__(self, settings: Settings, count: int) -> None:
+        self.settings = settings
+        self.log_threshold = float(np.log(settings.behaviors) - np.log(settings.alpha))
+        self.detected_at = np.zeros(count, np.int64)
+        self._onsets = np.zeros(count, np.int64)
+
+    @abstractmethod
+    def update(self, tests: Array, pairs: Array) -> dict[int, int]:
+        """Bet on each pair in its test. Returns the tests that fired, each with its pair's
+        index."""
+
+    @abstractmethod
+    def standings(self) -> list[Standing]: ...
+
+    def _standings(self, pairs: Array, log_wealth: Array, *rest: Array) -> list[Standing]:
+        fired = self.detected_at > 0
+        marks = (np.where(fired, own, np.array(None)) for own in (self.detected_at, self._onsets))
+        columns = (pairs, log_wealth.round(4), *marks, *rest)
+        return [Standing(*row) for row in zip(*(own.tolist() for own in columns), strict=True)]
+
+    def state(self) -> State:
+        return {"detected_at": self.detected_at, "onsets": self._onsets}
+
+    def restore(self, state: State) -> None:
+        self.detected_at, self._onsets = state["detected_at"], state["onsets"]
+
+
+class PairedGroups(Tests):
+    """With `clear`, each group is also cleared before it has fired, as a gate may ask."""
+
+    def __init__(self, settings: Settings, count: int, *, clear: bool) -> None:
+        super().__init__(settings, count)
+        given = settings.tolerance
+        self._tolerance = replace(given, bins=given.bins or ((0.5,) if given.yes_no else None))
+        self._ways = np.array([1.0, -1.0] if given.direction == "any" else [1.0])
+        self._ledger = Ledger((count, len(self._ways)), SHARES, RESERVE, PACE)
+        self._streaks = Streaks(self._ledger.accounts.shape)
+        self._one_edge = len(self._tolerance.bins or ()) == 1
+        self._window = np.full((count, 0 if self._one_edge else BURN_IN, 2), np.nan, np.float32)
+        self._clear = clear
+        self._clearings: dict[int, Clearing] = {}
+
+    def update(self, tests: Array, pairs: Array) -> dict[int, int]:
+        seen = as_seen(self._tolerance, pairs)
+        # Scores are compared as the window holds them. Rounding keeps their order.
+        seen = np.where(np.isinf(seen), seen, seen.clip(-_LARGEST, _LARGEST)).astype(np.float32)
+        turns, fired = Turns.of(tests), dict[int, int]()
+        for entries, present in zip(turns.entries, turns.present, strict=True):
+            now = self._play(turns.rows[present], seen[entries[present]])
+            fired |= {int(tests[entry]): int(entry) for entry in entries[present][now]}
+        return fired
+
+    def _play(self, rows: Array, pairs: Array) -> Array:
+        """One pair for each of these groups. Returns which of them fire."""
+        epsilon, cuts = self._tolerance.epsilon, self._cuts(rows)
+        scores = pairs[..., None] * self._ways
+        values = np.where(np.isnan(scores), np.nan, scores > cuts[:, None])
+        gaps = np.fmax(values[:, 1], 0.0) - np.fmin(values[:, 0], 1.0)
+        gaps[tied(pairs)] = 0.0
+        # An epoch begins at a pair that was chosen for its replies, so nothing is staked on that.
+        stakes = STAKES / (1 + epsilon) * np.isfinite(cuts)[..., None] * self._ledger.pairs.any()
+        gains, once = (
+            np.log1p(stakes * (gaps[..., None] - epsilon))[None],
+            np.ones((1, len(rows)), int),
+        )
+        by_way = self._ledger.play(rows, gains, once)[0]
+        streaks = self._streaks.play(rows, gains, once)[0]
+        fires = (self._together(by_way) >= self.log_threshold) & (self.detected_at[rows] == 0)
+        for index in np.flatnonzero((self.detected_at[rows] > 0) | fires | self._clear):
+            row, way = int(rows[index]), int(by_way[index].argmax())
+            if fires[index]:
+                self.detected_at[row] = self._ledger.pairs[row]
+                self._onsets[row] = self._ledger.pairs[row] - streaks[index]
+                self._begin_clearing(row, cuts[index, way] * self._ways[way], way)
+            elif row in self._clearings:
+                one = slice(index, index + 1)
+                self._clearings[row].play_beside(pairs[one], values[one, :, way])
+            elif not self.detected_at[row] and np.isfinite(self._window[row]).all():
+                self._begin_clearing(row, None, way)
+        whole = np.isfinite(pairs).all(axis=1) & (not self._one_edge)
+        if whole.any():
+            kept = self._window[rows[whole], 1:]
+            self._window[rows[whole]] = np.concatenate([kept, pairs[whole, None]], axis=1)
+        return fires
+
+    def _cuts(self, rows: Array) -> Array:
+        """(groups, ways). Minus infinity where nothing is known yet, and so nothing is staked."""
+        if self._one_edge:
+            middle = -0.5 if self._tolerance.direction == "down" else 0.5
+            return np.tile(middle * self._ways, (len(rows), 1))
+        window = self._window[rows, None] * self._ways[:, None, None]
+        cuts = window.reshape(len(rows), len(self._ways), -1)
+        above = window[:, :, None] > cuts[..., None, None]
+        won = above[..., 1] @ _WEIGHTS - above[..., 0] @ _WEIGHTS
+        # The highest score is the last choice, since only a new kind of score can pass it.
+        cuts = np.nan_to_num(cuts, nan=-np.inf)
+        won[cuts == cuts.max(axis=-1, keepdims=True)] = -BURN_IN
+        won[np.isinf(cuts)] = -np.inf
+        return np.take_along_axis(cuts, won.argmax(axis=-1)[..., None], axis=-1)[..., 0]
+
+    def _together(self, by_way: Array) -> Array:
+        return np.logaddexp.reduce(by_way, axis=-1) - np.log(len(self._ways))
+
+    def _begin_clearing(self, row: int, cut: float | None, way: int) -> None:
+        """If the group has fired, the step at `cut` did it, and must be cleared too."""
+        if not self._tolerance.clearable:
+            return
+        edges, table = np.empty(0), np.empty((1, 0))
+        if cut is not None:
+            edges = np.array([cut if way else np.nextafter(cut, np.inf)])
+            table = np.array([[1.0], [0.0]] if way else [[0.0], [1.0]])
+        references = self._window[row, :, 0].astype(np.float64)
+        self._clearings[row] = Clearing.frozen(
+            self._tolerance, self.settings.alpha, references[np.isfinite(references)], edges, table
+        )
+
+    def standings(self) -> list[Standing]:
+        cleared = np.zeros(len(self.detected_at), bool)
+        cleared[list(self._clearings)] = [own.cleared for own in self._clearings.values()]
+        log_wealth = self._together(self._ledger.log_wealth())
+        return self._standings(self._ledger.pairs, log_wealth, cleared, *self._streaks.best())
+
+    def state(self) -> State:
+        state = super().state() | {"window": self._window, "clearing": np.array([*self._clearings])}
+        for row, clearing in self._clearings.items():
+            state |= nest(f"clearing/{row}", clearing.state)
+        return state | nest("ledger", self._ledger.state()) | nest("streaks", self._streaks.state())
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._window = state["window"]
+        self._ledger.restore(part("ledger", state))
+        self._streaks.restore(part("streaks", state))
+        saved: dict[int, State] = {row: {} for row in state["clearing"].tolist()}
+        for key, value in part("clearing", state).items():
+            row, _, name = key.partition("/")
+            saved[int(row)][name] = value
+        alpha = self.settings.alpha
+        self._clearings = {row: Clearing(self._tolerance, alpha, own) for row, own in saved.items()}

@@ -1,0 +1,168 @@
+"""Bets that a set's rate has risen more than epsilon above its bound from the past.
+
+The plain test gives a quarter of its alpha to one bound U, and bets with `1 + lam * (z - U -
+epsilon)`. That U is cautious, and every reply pays for it. So there are three rungs, with bounds U1
+<= U2 <= U3 that are wrong with chance d1 > d2 > d3, and a set fires only when the bets on every
+rung have won.
+
+Let alpha be the set's share, d3 = alpha / 4 and d0 = 1. Rung i must reach `4 * d(i-1) / alpha`. A
+false alarm needs U3 to be wrong, or else some rung i is the first whose bound holds. Then its bets
+were fair and reached their mark, while the bound's bets at the true lowest rate reached `1 /
+d(i-1)`. One of those two wealths rises with z and the other falls, so their product cannot expect
+to grow either (Chebyshev's sum inequality), and both happen with chance at most alpha / 4. That
+makes four ways to be wrong, of alpha / 4 each. A lost reply only lowers both wealths.
+"""
+
+import numpy as np
+
+from monitor.betting.groups import Tests
+from monitor.betting.history.bounds import History
+from monitor.betting.ledger import Ledger, Streaks, Turns
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.stream import Settings
+from monitor.domain.groups import Standing
+
+RUNGS = 3
+# Each stake is the best one for a rise of the set's odds by this factor.
+ODDS = np.array([1.12, 1.5, 2.3, 4.5, 14.0])
+SHARES = np.array([0.1, 0.2, 0.3, 0.2, 0.2])
+RESERVE = 0.9
+WHOLE_PACE, SPARSE_PACE = 4096.0, 256.0
+"""The second is for tests that see few observations: a group's, and one by rounds."""
+
+
+def gains(inside: Array, levels: Array, odds: Array) -> Array:
+    """Log multipliers, with a last axis for `odds`. Nothing is staked at a level of 1."""
+    level = np.minimum(levels, 1.0)[..., None]
+    stakes = (odds - 1) / (1 - level + level * odds) * (level < 1)
+    return np.log1p(stakes * (inside[..., None] - level))
+
+
+class HistoryBets(Tests):
+    """The tests of some `rows` of a history."""
+
+    def __init__(self, settings: Settings, history: History, rows: Array, pace: float) -> None:
+        super().__init__(settings, len(rows))
+        self._history, self._rows, self._pace = history, rows, pace
+        self.pairs = np.zeros(len(rows), np.int64)
+        self.learning = np.ones(len(rows), bool)
+        """An incident is no part of the past: its end would look like a shift the other way."""
+        self._sets = np.empty(0, int)
+        self._open()
+
+    def _open(self) -> None:
+        """Set up for the history's sets, once it has them."""
+        if family := self._history.family:
+            self._sets = family.guarded(self.settings.tolerance.direction)
+        shape = (len(self._rows), len(self._sets))
+        self._split = np.log((RUNGS + 1) * max(shape[1], 1))
+        self._marks = (self.log_threshold + self._split) * np.arange(RUNGS + 1) / RUNGS
+        self._ledger = Ledger((*shape, RUNGS), SHARES, RESERVE, self._pace)
+        self._streaks = Streaks((*shape, len(ODDS)))
+        self._fired_levels = np.zeros(shape)
+        self._recovery = Ledger((shape[0] * shape[1],), SHARES, 0.5, SPARSE_PACE)
+        self._recovered = np.zeros(shape, bool)
+
+    def update(self, tests: Array, pairs: Array) -> dict[int, int]:
+        """Only the candidate's scores are looked at."""
+        family, fired = self._history.family, dict[int, int]()
+        if not (family and len(tests)):
+            return fired
+        if not len(self._sets):
+            self._open()
+        inside = family.holds(pairs[:, 1], means=self.settings.tolerance.means)
+        waiting = np.arange(len(tests))
+        while len(waiting):
+            rows, entries, present = Turns.of(tests[waiting])
+            room = self._history.room(self._rows[rows])
+            present = (present & (np.arange(len(present))[:, None] < room))[: room.max()]
+            entries = waiting[entries[: len(present)]]
+            fired |= self._play(Turns(rows, entries, present), inside[entries])
+            waiting = np.setdiff1d(waiting, entries[present], assume_unique=True)
+        return fired
+
+    def _play(self, turns: Turns, inside: Array) -> dict[int, int]:
+        """No bound changes within these turns."""
+        rows, entries, present = turns
+        own, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
+        won = gains(np.fmax(own, 0.0)[..., None], levels, ODDS) * present[..., None, None, None]
+        crossed = self._lowest(self._ledger.play(rows, won, present)) >= self.log_threshold
+        streaks = self._streaks.play(rows, won[..., -1, :], present)
+        self.pairs[rows] += present.sum(axis=0)
+        # A set's recovery begins with the reply after the one at which it fired.
+        since = np.logical_or.accumulate([self._fired_levels[rows] > 0, *crossed])
+        self._fired_levels[rows] += np.where(since[-1] & ~since[0], levels[..., -1], 0.0)
+        self._recover(rows, own, since[:-1] & present[..., None])
+        fired = {}
+        for index in np.flatnonzero(crossed.any(axis=(0, 2)) & (self.detected_at[rows] == 0)):
+            row, turn = int(rows[index]), int(crossed[:, index].any(axis=1).argmax())
+            self.detected_at[row] = before[index] + turn + 1
+            self._onsets[row] = self.detected_at[row] - max(streaks[turn, index], 1)
+            self.learning[row], fired[row] = False, int(entries[turn, index])
+        self._history.add(self._rows[rows], inside, present & self.learning[rows])
+        return fired
+
+    def _levels(self, rows: Array) -> Array:
+        bounds = self._history.bounds(self._rows[rows], self._sets, self._marks[1:])
+        return bounds + self.settings.tolerance.epsilon
+
+    def _lowest(self, by_rung: Array) -> Array:
+        """One log wealth for a set, which reaches the threshold when every rung has its mark."""
+        return (by_rung + self._marks[:-1]).min(axis=-1) - self._split
+
+    def _recover(self, rows: Array, inside: Array, due: Array) -> None:
+        """Bet against "the rate is at least the level that fired". A lost reply is in the set."""
+        places, sets = np.nonzero(due.any(axis=0))
+        if not len(places):
+            return
+        cells, present = (rows[places], sets), due[:, places, sets]
+        won = gains(np.fmin(inside[:, places, sets], 1.0), self._fired_levels[cells], 1 / ODDS)
+        flat = np.ravel_multi_index(cells, self._recovered.shape)
+        path = self._recovery.play(flat, won * present[..., None], present)
+        self._recovered[cells] |= path.max(axis=0) >= -np.log(self.settings.alpha)
+
+    def standings(self) -> list[Standing]:
+        if not len(self._sets):
+            return self._standings(self.pairs, np.zeros(len(self.pairs)))
+        levels = self._levels(np.arange(len(self._rows)))[..., -1]
+        excess = levels - self._history.rates(self._rows)[:, self._sets]
+        worst = np.where(levels < 1, excess, -1.0).max(axis=1)
+        shown = np.maximum(worst, self.settings.tolerance.epsilon).round(5)
+        fired = self._fired_levels > 0
+        return self._standings(
+            self.pairs,
+            self._lowest(self._ledger.log_wealth()).max(axis=1),
+            fired.any(axis=1) & (fired == self._recovered).all(axis=1),
+            *self._streaks.best(),
+            np.where((levels < 1).any(axis=1), shown, np.array(None)),
+        )
+
+    def state(self) -> State:
+        return {
+            **super().state(),
+            "pairs": self.pairs,
+            "learning": self.learning,
+            "sets": self._sets,
+            "fired_levels": self._fired_levels,
+            "recovered": self._recovered,
+            **nest("ledger", self._ledger.state()),
+            **nest("streaks", self._streaks.state()),
+            **(nest("recovery", self._recovery.state()) if self._fired_levels.any() else {}),
+        }
+
+    def restore(self, state: State, *, same_history: bool = True) -> None:
+        """Bets on another history are void, and so is a recovery unless its sets are the same."""
+        super().restore(state)
+        self._open()
+        self.pairs = state["pairs"]
+        tolerance = self.settings.tolerance
+        fixed_sets = tolerance.bins or tolerance.yes_no or tolerance.means
+        if not (len(state["sets"]) and (same_history or fixed_sets)):
+            return
+        self._fired_levels, self._recovered = state["fired_levels"], state["recovered"]
+        self.learning = state["learning"]
+        if recovery := part("recovery", state):
+            self._recovery.restore(recovery)
+        if same_history:
+            self._ledger.restore(part("ledger", state))
+            self._streaks.restore(part("streaks", state))

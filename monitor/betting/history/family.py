@@ -1,0 +1,61 @@
+"""The frozen sets of scores whose rates a history knows."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.betting.state import Array
+from monitor.domain.evidence import Direction
+
+BURN_IN = 64
+_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_FEW_VALUES = 6
+
+
+class Family(NamedTuple):
+    """Each set holds the scores from its low up to just below its high. Its way is 1 for an upper
+    set, -1 for a lower one, and 0 for a single bin.
+
+    It has the sets of every direction, so that a history outlasts a change of that.
+    """
+
+    lows: Array
+    highs: Array
+    ways: Array
+
+    @classmethod
+    def of_bins(cls, edges: Array) -> "Family":
+        return cls._between(edges, edges, edges)
+
+    @classmethod
+    def of_burn_in(cls, scores: Array) -> "Family":
+        """The sets lie strictly above and below scores that were seen, the outermost among them.
+        So a value that was never seen is in a set that the burn-in left empty or small."""
+        marks = np.unique(scores)
+        if len(marks) > _FEW_VALUES:
+            marks = np.unique(np.quantile(scores, _LEVELS, method="lower"))
+        rising = np.nextafter(np.union1d(marks, [scores.max()]), np.finfo(float).max)
+        return cls._between(rising, np.union1d(marks, [scores.min()]), rising)
+
+    @classmethod
+    def _between(cls, upper: Array, lower: Array, inner: Array) -> "Family":
+        sets = [(low, np.inf, 1) for low in upper] + [(-np.inf, high, -1) for high in lower]
+        sets += [(low, high, 0) for low, high in pairwise(inner)]
+        return cls(*np.array(sets, dtype=np.float64).T)
+
+    def guarded(self, direction: Direction) -> Array:
+        """The indexes of the sets whose rise is a move in that direction."""
+        if direction == "any":
+            return np.arange(len(self.ways))
+        return np.flatnonzero(self.ways == (1 if direction == "up" else -1))
+
+    def holds(self, scores: Array, *, means: bool) -> Array:
+        """(..., sets) of 1 and 0, and NaN for a lost reply. With `means`, a score is a share of a
+        round, and so is in the upper set by that much and in the lower by the rest."""
+        own = scores[..., None]
+        if means:
+            inside = np.where(self.ways > 0, own, 1 - own).clip(0.0, 1.0)
+        else:
+            inside = (self.lows <= own) & (own < self.highs)
+        return np.where(np.isfinite(own), inside, np.nan)

@@ -1,0 +1,38 @@
+"""One behavior against its history, with the methods that a `StreamTest` has."""
+
+import numpy as np
+
+from monitor.betting.history.bets import SPARSE_PACE, WHOLE_PACE, HistoryBets
+from monitor.betting.history.bounds import History
+from monitor.betting.state import Array, State
+from monitor.betting.stream import Settings, Trace
+from monitor.domain.evidence import Evidence
+from monitor.domain.groups import Standing
+
+
+class HistoryTest:
+    def __init__(self, settings: Settings, history: History) -> None:
+        pace = SPARSE_PACE if settings.tolerance.means else WHOLE_PACE
+        self.bets = HistoryBets(settings, history, np.zeros(1, int), pace)
+        self._history = history
+
+    @property
+    def standing(self) -> Standing:
+        return self.bets.standings()[0]
+
+    @property
+    def evidence(self) -> Evidence:
+        pairs, log_wealth, detected_at, onset, cleared, *_ = self.standing
+        distance = self.bets.settings.tolerance.epsilon if detected_at else 0.0
+        threshold = self.bets.log_threshold
+        return Evidence(pairs, log_wealth, threshold, detected_at, distance, onset, cleared)
+
+    def update(self, x: Array, y: Array) -> Trace:
+        """`x` is not looked at. The trace has the last log wealth throughout, and the scores."""
+        pairs, burnt = np.stack([x, y], axis=1), self._history.burn_in(y)
+        self.bets.pairs += burnt
+        self.bets.update(np.zeros(len(y) - burnt, int), pairs[burnt:])
+        return Trace(np.full(len(y), self.standing.log_wealth), pairs)
+
+    def state(self) -> State:
+        return self.bets.state()

@@ -1,0 +1,96 @@
+"""A behavior's tests: one of all its prompts, called the whole, and one for each group of them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+MAX_GROUPS = 256
+EVERY_PROMPT = "*"
+"""What a follow-up was drawn from, if that was all of its policy's prompts."""
+
+
+def label(behavior: str, group: str | None) -> str:
+    """One test's name among all of a policy's. No behavior's name has a slash."""
+    return behavior if group is None else f"{behavior}/{group}"
+
+
+class Standing(NamedTuple):
+    """Where one test stands. It counts its own pairs, and the fields are `Evidence`'s.
+
+    Attributes:
+        suspicion: The log of how much its best recent stretch of bets has won.
+        streak: The pairs in that stretch, where it is known.
+        sensitivity: Against a history: a change beyond this size is found in the end. None while
+            the test cannot fire.
+    """
+
+    pairs: int = 0
+    log_wealth: float = 0.0
+    detected_at: int | None = None
+    onset: int | None = None
+    cleared: bool = False
+    suspicion: float = 0.0
+    streak: int = 0
+    sensitivity: float | None = None
+
+    @property
+    def shifted(self) -> bool:
+        return self.detected_at is not None
+
+    def began_after(self, pairs: int) -> bool:
+        """Whether the shift, or else the present streak, began after that many pairs."""
+        return (self.pairs - self.streak if self.onset is None else self.onset) >= pairs
+
+    def to_json(self) -> dict[str, Any]:
+        shown = {name: value for name, value in self._asdict().items() if name != "streak"}
+        return {"shifted": self.shifted, **shown}
+
+
+class Findings(NamedTuple):
+    """A behavior's tests after a round. `fired` has those that fired in it, in that order: the
+    index of a group, or None for the whole."""
+
+    whole: Standing
+    groups: Sequence[Standing] = ()
+    fired: Sequence[int | None] = ()
+
+    def of(self, group: int | None) -> Standing:
+        return self.whole if group is None else self.groups[group]
+
+
+class Group(NamedTuple):
+    """`heard` is its pairs when the behavior's alert was last acknowledged."""
+
+    name: str
+    prompts: int
+    standing: Standing = Standing()
+    heard: int = 0
+
+    @property
+    def note(self) -> str:
+        own = self.standing
+        if own.shifted:
+            return f"fired at {own.detected_at:,}" + (", recovered" if own.cleared else "")
+        return "within tolerance" if own.cleared else f"{own.pairs:,} seen"
+
+    @classmethod
+    def from_stored(cls, row: Sequence[Any]) -> "Group":
+        return cls(row[0], row[1], Standing(*row[2]), row[3])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "prompts": self.prompts, **self.standing.to_json()}
+
+
+class Alarm(NamedTuple):
+    """What a behavior's latest alert is about.
+
+    Attributes:
+        group: The group that fired, or None for the whole.
+        start: The position in the epoch after which that test's evidence begins.
+        end: The position of the last pair of the round in which it fired.
+        changed_since: Replies from then on may be the changed model's.
+    """
+
+    group: str | None
+    start: int
+    end: int
+    changed_since: float

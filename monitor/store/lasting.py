@@ -1,0 +1,45 @@
+"""What outlasts an epoch: groups of prompts, and histories. Each lies under a key that stands for
+all that it depends on, so it is found again when a change of the policy is undone."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from monitor.store.schema import groupings, histories
+
+Members = Mapping[str, Sequence[int]]
+"""By group, the places of its prompts among the policy's, in the order of their keys."""
+
+
+def members(connection: sa.Connection, policy: str, key: str) -> Members:
+    query = sa.select(groupings.c.members).filter_by(policy=policy, key=key)
+    return dict(connection.scalar(query) or ())
+
+
+def keep_members(connection: sa.Connection, policy: str, key: str, found: Members) -> None:
+    """The first that were found stay: another machine or release may cluster prompts otherwise."""
+    if not members(connection, policy, key):
+        row = {"policy": policy, "key": key, "members": list(found.items())}
+        connection.execute(groupings.insert(), row)
+
+
+def read_histories(
+    connection: sa.Connection, policy: str, keys: Collection[str]
+) -> dict[str, bytes]:
+    if not keys:
+        return {}
+    query = sa.select(histories.c.key, histories.c.state).filter_by(policy=policy)
+    return dict(connection.execute(query.where(histories.c.key.in_(keys))).tuples().all())
+
+
+def save_histories(connection: sa.Connection, policy: str, states: Mapping[str, bytes]) -> None:
+    if states:
+        connection.execute(
+            histories.delete().filter_by(policy=policy).where(histories.c.key.in_(states))
+        )
+        rows = [{"policy": policy, "key": key, "state": state} for key, state in states.items()]
+        connection.execute(histories.insert(), rows)
+
+
+def discard_histories(connection: sa.Connection, policy: str) -> None:
+    connection.execute(histories.delete().filter_by(policy=policy))
