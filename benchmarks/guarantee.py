@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks import guarantee_rounds
 from benchmarks.common import ALPHA, Table, arguments, parallel, rate, stream
 from monitor import ShiftTest
 from monitor.betting.policy_test import PolicyTest
@@ -93,7 +94,16 @@ def long_stream(data, number):
 
 
 def main():
-    options = arguments(__doc__, streams=400, pairs=1000, paper_streams=20, only="")
+    options = arguments(
+        __doc__, streams=400, pairs=1000, paper_streams=20, runs=50, only="", part=""
+    )
+    if options.part != "rounds":
+        on_streams(options)
+    if options.part != "streams":
+        guarantee_rounds.report(options)
+
+
+def on_streams(options):
     table = Table("guarantee", "case", "false alarms", "distance overstated", "paper's method")
     for title, (_, tolerance, _, behaviors) in CASES.items():
         if options.only not in title:

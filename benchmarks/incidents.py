@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import rel_entr
 
 from benchmarks.common import Table, arguments, parallel, speed
 from monitor.audit.experiment import load_experiment
+from monitor.audit.power import divergence
 from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, opened, tagged_prompts
 from tests.support import write_policy
 
@@ -103,34 +102,24 @@ def run(setting, number, tags, usual, titles, slow):
     return extra / (totals["pairs"] - extra), len(quiet.alerts), found
 
 
-def divergence(now, before, epsilon, paired):
-    """Per call, from the nearest rates that are within the tolerance."""
-
-    def apart(p, q):
-        return rel_entr(p, q) + rel_entr(1 - p, 1 - q)
-
-    if now <= before + epsilon:
-        return 0.0
-    if not paired:
-        return apart(now, before + epsilon)
-    both = lambda q: apart(before, q) + apart(now, q + epsilon)  # noqa: E731
-    return minimize_scalar(both, bounds=(1e-9, 1 - epsilon - 1e-9)).fun / 2
-
-
 def floor(title, usual, paired):
     """The calls that it takes a test which is told the incident, and asks only where it is."""
+
+    def per_call(*rates):
+        return divergence(*rates, paired=paired) / (1 + paired)
+
     changes, behavior = INCIDENTS[title]
     new = replace(usual, **changes)
     if new.creep:
         rates = usual.refused + new.creep * np.arange(0, LIMIT, 50) / LIMIT
-        won = np.cumsum([50 * divergence(own, usual.refused, 0.02, paired) for own in rates])
+        won = np.cumsum([50 * per_call(own, usual.refused, 0.02) for own in rates])
         return 50 * np.searchsorted(won, -math.log(ALPHA))
     rates = 1 - new.right, 1 - usual.right, CORRECT["epsilon"]
     if new.on_tag is not None:
         rates = 1 - new.on_tag, 1 - usual.right, BY_TAG["group_epsilon"]
     if behavior == "foreign_script":
         rates = new.garbled, usual.garbled, OTHERS[0]["epsilon"]
-    return -math.log(ALPHA) / divergence(*rates, paired)
+    return -math.log(ALPHA) / per_call(*rates)
 
 
 def main():

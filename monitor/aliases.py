@@ -33,6 +33,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "audit.replays:ReplayGuard": "audit.cache_guard:CacheGuard",
     "audit.round:_commit": "aliases:_commit",
     "audit.round:register": "audit.registration:register",
+    "cli.policies:check": "cli.check:check",
     "cluster.player:RemotePlayer": "cluster.executor:RayExecutor",
     "cluster.player:open_player": "cluster.executor:open_executor",
     "daemon.duty:Duty": "daemon.leader:Leader",

@@ -1,5 +1,6 @@
 """Calibration on a policy's two endpoints, the candidate being a harmless variant."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from monitor.audit.asking import ask_pairs, draw, open_sides
 from monitor.audit.experiment import Experiment
 from monitor.audit.faults import turned_down
+from monitor.audit.grouping import in_order
 from monitor.audit.scoring import load_scorers, score_pairs
 from monitor.audit.tally import calls_by_side, commonest_failure
 from monitor.betting.calibration import MIN_PAIRS
@@ -21,16 +23,24 @@ async def collect_scores(
     experiment: Experiment, count: int, seed: int, progress: Callable[[int], None]
 ) -> dict[str, Scores]:
     """Per behavior, the complete pairs out of `count` fresh ones."""
+    return (await collect_groups(experiment, count, seed, progress))[0]
+
+
+async def collect_groups(
+    experiment: Experiment, count: int, seed: int, progress: Callable[[int], None]
+) -> tuple[dict[str, Scores], dict[str, list[Scores]]]:
+    """The same, and for each behavior with groups, those of each group."""
     if count < MIN_PAIRS:
         raise InputError(f"--pairs {count} is too few to calibrate on; use {MIN_PAIRS} or more")
     if "reference" not in experiment.live:
-        raise experiment.document.error(("reference",), "calibration needs two live endpoints")
+        problem = "calibration needs two live endpoints; in a copy, name a harmless variant here"
+        raise experiment.document.error(("reference",), problem)
     rng, deadline = np.random.default_rng(seed), experiment.policy.schedule.deadline
     scorers = {name: own for name, own in experiment.scorers.items() if not own.of_attempts}
     if not scorers:
         raise experiment.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
-    rounds = []
+    rounds, keys = [], defaultdict[str, list[str]](list)
     async with open_sides(experiment) as sides:
         await sides.prepare()
         for start in range(0, count, ROUND):
@@ -41,6 +51,17 @@ async def collect_scores(
                     break  # calibrate on what has been paid for
                 why = commonest_failure(calls_by_side(sides, pairs)) or turned_down(pairs)
                 raise WorkError(f"no pair was answered ({why})")
-            rounds.append((await score_pairs(scorers, pairs, rng, deadline=deadline)).scores)
+            scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
+            rounds.append(scored.scores)
+            for name in experiment.groups:
+                keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
             progress(len(pairs))
-    return {name: complete(np.concatenate([r[name] for r in rounds])) for name in rounds[0]}
+    scores = {name: np.concatenate([own[name] for own in rounds]) for name in rounds[0]}
+    ordered = np.array([prompt.key for prompt in in_order(experiment.prompts)])
+    groups = {
+        name: [
+            complete(scores[name][np.isin(keys[name], ordered[own])]) for own in members.values()
+        ]
+        for name, members in experiment.groups.items()
+    }
+    return {name: complete(own) for name, own in scores.items()}, groups

@@ -37,8 +37,13 @@ class Suspect(NamedTuple):
 def suspects(experiment: Experiment, status: PolicyStatus, *, eager: bool) -> list[Suspect]:
     """The most suspicious first. With `eager`, as in a gate, there is no credit to save."""
     credit = _CREDITS[-1] if eager else status.vitals.credit
-    bars = (float(np.interp(credit, _CREDITS, own)) for own in (_WHOLE_BARS, _GROUP_BARS))
-    return sorted(_above(experiment, status, *bars), key=lambda own: -own.excess)
+    return sorted(_above(experiment, status, *bars(credit)), key=lambda own: -own.excess)
+
+
+def bars(credit: float) -> tuple[float, float]:
+    """The suspicion beyond which a follow-up runs, for a whole and for a group."""
+    whole, group = (float(np.interp(credit, _CREDITS, own)) for own in (_WHOLE_BARS, _GROUP_BARS))
+    return whole, group
 
 
 def _above(

@@ -1,13 +1,15 @@
 """What `check` has to say about a valid policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
 
-from monitor.audit.asking import ask_pairs, draw, open_sides
+from monitor.audit import costs
+from monitor.audit.asking import ask_pairs, open_sides
+from monitor.audit.costs import Stratum
 from monitor.audit.experiment import Experiment
 from monitor.audit.keys import missing_secrets, remotes
 from monitor.audit.samples import SampleReply, further_prompts, samples_of
@@ -15,20 +17,23 @@ from monitor.audit.scoring import Calls, load_scorers, score_pairs
 from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
-from monitor.config.endpoint import HttpSpec, OpenAILike
+from monitor.config.endpoint import HttpSpec, LiveSpec, OpenAILike
 from monitor.domain.evidence import MAX_CLEARING_BINS
-from monitor.domain.probes import Failure, Prompt, Reply, Side
+from monitor.domain.probes import Failure, Outcome, Pair, Prompt, Reply, Side
+from monitor.domain.status import unguarded
 from monitor.domain.text import one_line
 from monitor.endpoints.connections import environment_problem
 from monitor.endpoints.factory import open_endpoint
 
-PROBE_PAIRS = 4
+PROBE_PAIRS = costs.STRATA
 _LIMIT = 16
 _LONG = Prompt.of("Count from one to two hundred in words, leaving none out.")
 
 
 @dataclass(frozen=True)
 class SideProbe:
+    """`ranges` has a low and a high end for the day's tokens, and for its dollars."""
+
     error: str | None = None
     model: str | None = None
     latency_seconds: float | None = None
@@ -37,6 +42,9 @@ class SideProbe:
     completion_tokens_per_day: int = 0
     warnings: list[str] = field(default_factory=list)
     samples: list[SampleReply] = field(default_factory=list)
+    dollars_per_day: float | None = None
+    price_source: str | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def warnings(experiment: Experiment) -> list[str]:
@@ -62,7 +70,14 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
             )
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
-    yield from source_of(experiment).doubts()
+    source = source_of(experiment)
+    if policy.schedule.follow_up and not source.daily_follow_ups():
+        yield (
+            ("schedule", "follow_up"),
+            "gets no pairs, since the scheduled rounds need the whole budget; raise "
+            "`budget.calls`, or lower `schedule.pairs`",
+        )
+    yield from source.doubts()
     for side, spec in experiment.live.items():
         if isinstance(spec, HttpSpec):
             given = experiment.generation(side).model_dump(exclude_none=True)
@@ -80,24 +95,20 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
         await load_scorers(experiment.scorers)
     async with open_sides(experiment) as sides:
         await sides.prepare()
-        prompts = draw(experiment.prompts, PROBE_PAIRS, rng)
-        prompts += further_prompts(experiment, prompts, rng)
+        strata = costs.strata(experiment.prompts)
+        prompts = [own.prompt for own in strata]
+        prompts += further_prompts(experiment, prompts[::2], rng)
         asked = await ask_pairs(sides, prompts, rng, schedule.deadline)
-    # Only the pairs that were drawn at random say what a day will cost.
-    pairs, further = asked[:PROBE_PAIRS], asked[PROBE_PAIRS:]
     judged: Calls = []
-    scored = await score_pairs(experiment.scorers, pairs, rng, judged, schedule.deadline)
-    more = await score_pairs(experiment.scorers, further, rng, None, schedule.deadline)
-    daily = schedule.rounds_per_day() * schedule.pairs
-    calls = calls_by_side(sides, pairs)
-    each = source_of(experiment).calls_per_pair / len(calls)
-    probes = {side: _summarize(own, daily * each) for side, own in calls.items()}
-    if judged:
-        probes["judge"] = _summarize(judged, daily * len(judged) / PROBE_PAIRS * 2 / len(calls))
+    shown = asked[: len(strata) : 2] + asked[len(strata) :]
+    scored = await score_pairs(experiment.scorers, shown, rng, judged, schedule.deadline)
+    calls = calls_by_side(sides, asked[: len(strata)])
+    probes = _project(experiment, strata, calls, judged, shown)
     for side in experiment.live:
         probes[side] = await _check_limit(experiment, side, probes[side])
-        probes[side].samples.extend(samples_of(experiment, side, pairs, scored))
-        probes[side].samples.extend(samples_of(experiment, side, further, more))
+        probes[side].samples.extend(samples_of(experiment, side, shown, scored))
+    for blind in (schedule.follow_up and sides.unguarded(experiment, asked)) or ():
+        probes[blind].warnings.append(unguarded([blind]))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"
         if experiment.scorers[name].helper():
@@ -127,9 +138,43 @@ async def _check_limit(experiment: Experiment, side: Side, found: SideProbe) -> 
     return found
 
 
-def _summarize(calls: Calls, daily: float) -> SideProbe:
-    replies = [(prompt, outcome) for prompt, outcome in calls if isinstance(outcome, Reply)]
-    failures = [f"{o.reason}: {o.detail}" for _, o in calls if isinstance(o, Failure)]
+def _project(
+    experiment: Experiment,
+    strata: Sequence[Stratum],
+    calls: Mapping[str, Calls],
+    judged: Calls,
+    shown: Sequence[Pair],
+) -> dict[str, SideProbe]:
+    """Each side's and the judges' use in a day, within the budget."""
+    source, budget = source_of(experiment), experiment.policy.budget
+    specs: dict[str, LiveSpec] = {side: experiment.live[side] for side in experiment.live}
+    each = dict.fromkeys(calls, source.calls_per_pair / len(calls))
+    samples = {side: list(zip(strata, own, strict=True)) for side, own in calls.items()}
+    if judged:
+        judges = [(own, spec) for own in experiment.scorers.values() if (spec := own.helper())]
+        graded = sum(sum(map(own.applies_to, experiment.prompts)) for own, _ in judges)
+        each["judge"] = graded / len(experiment.prompts) * (1 + experiment.policy.paired)
+        # A judge's prompt holds the policy's, and the few that it saw may have been long ones.
+        excess = fmean(costs.length_of(pair.prompt) for pair in shown)
+        excess -= sum(own.share * own.length for own in strata)
+        lengths = (max(costs.length_of(prompt) - excess, 0) for prompt, _ in judged)
+        samples["judge"] = [(Stratum(c[0], 1, n), c) for c, n in zip(judged, lengths, strict=True)]
+        specs["judge"] = judges[0][1]
+
+    def for_pairs(daily: float) -> dict[str, SideProbe]:
+        return {n: _summarize(specs[n], own, daily * each[n]) for n, own in samples.items()}
+
+    probes = for_pairs(daily := source.daily_pairs())
+    tokens = sum(p.prompt_tokens_per_day + p.completion_tokens_per_day for p in probes.values())
+    capped = budget and budget.tokens and tokens > budget.tokens and budget.tokens / tokens
+    return for_pairs(daily * capped) if capped else probes
+
+
+def _summarize(
+    spec: LiveSpec, calls: Sequence[tuple[Stratum, tuple[Prompt, Outcome]]], daily: float
+) -> SideProbe:
+    replies = [(own, outcome) for own, (_, outcome) in calls if isinstance(outcome, Reply)]
+    failures = [f"{o.reason}: {o.detail}" for _, (_, o) in calls if isinstance(o, Failure)]
     if not replies:
         return SideProbe(error=failures[0])
     if all(reply.turned_down for _, reply in replies):
@@ -138,12 +183,19 @@ def _summarize(calls: Calls, daily: float) -> SideProbe:
     notes = [f"{len(failures)} of {len(calls)} requests failed: {own}" for own in failures[:1]]
     if any(reply.completion_tokens is None for _, reply in replies):
         notes.append("the server reports no usage, so tokens are estimated at 4 characters each")
-    read, written = np.mean([tokens_of(*call) for call in replies], axis=0)
+    model = replies[0][1].model
+    read, written = costs.tokens_per_call([(s, *tokens_of(s.prompt, r)) for s, r in replies])
+    dollars, source = costs.dollars_per_call(spec, model, read, written) or (None, None)
+    day = {"prompt_tokens": read, "completion_tokens": written, "dollars": dollars}
+    ranges = {name: own.times(daily) for name, own in day.items() if own}
     return SideProbe(
-        model=replies[0][1].model,
+        model=model,
         latency_seconds=fmean(reply.latency or 0.0 for _, reply in replies),
         calls_per_day=round(daily),
-        prompt_tokens_per_day=round(daily * read),
-        completion_tokens_per_day=round(daily * written),
+        prompt_tokens_per_day=round(daily * read.mean),
+        completion_tokens_per_day=round(daily * written.mean),
         warnings=notes,
+        dollars_per_day=round(daily * dollars.mean, 4) if dollars else None,
+        price_source=source,
+        ranges={name: (round(own.low, 4), round(own.high, 4)) for name, own in ranges.items()},
     )

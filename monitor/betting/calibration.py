@@ -1,5 +1,6 @@
 """Proposing epsilon from a change that is known to be harmless."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,17 +74,30 @@ def propose(pairs: Array, given: Tolerance, method: Method, seed: int) -> tuple[
     bins = given.bins or _few_bins(pairs)
     if given.direction == "any" and len(bins) >= MAX_CLEARING_BINS:
         raise InputError(f"calibration takes at most {MAX_CLEARING_BINS - 1} edges; use fewer bins")
-    sets = bin_sets(len(bins) + 1, given.direction != "any")
+    upper, gap = _upper_bound(pairs, bins, given.direction)
+    epsilon = float(np.clip(np.ceil(upper * 1e4) / 1e4, 1e-4, 0.99))
+    return Tolerance(epsilon, given.direction, bins), max(gap, 0.0)
+
+
+def propose_for_groups(groups: Sequence[Array], bins: Sequence[float], direction: str) -> float:
+    """The least `group_epsilon` that covers every group's distance. It does so if the bound of the
+    group that is furthest off holds, so there is no correction for their number."""
+    upper = max(_upper_bound(own, bins, direction)[0] if len(own) else 1.0 for own in groups)
+    return float(np.clip(np.ceil(upper * 100) / 100, 0.01, 0.99))
+
+
+def _upper_bound(pairs: Array, bins: Sequence[float], direction: str) -> tuple[float, float]:
+    """On the distance over these bins, and the distance that the pairs showed."""
+    sets = bin_sets(len(bins) + 1, direction != "any")
     size, cells = len(sets), np.digitize(pairs, bins)
     shares = np.bincount(cells[:, 0] * size + cells[:, 1], minlength=size**2) / len(pairs)
     gaps = (sets[None] - sets[:, None]).reshape(size**2, -1)
-    gap = shares @ gaps * (-1 if given.direction == "down" else 1)
+    gap = shares @ gaps * (-1 if direction == "down" else 1)
     # A score bound, which stays wide when no event was seen at all. Only the set with the largest
     # true gap must be covered, so there is no correction for the number of sets.
     margin = ndtri(CONFIDENCE) ** 2 / len(pairs)
     upper = gap + margin / 2 + np.sqrt(margin * (shares @ gaps**2 - gap**2) + margin**2 / 4)
-    epsilon = float(np.clip(np.ceil(upper.max() * 1e4) / 1e4, 1e-4, 0.99))
-    return Tolerance(epsilon, given.direction, bins), max(float(gap.max()), 0.0)
+    return float(upper.max()), float(gap.max())
 
 
 def _few_bins(pairs: Array) -> tuple[float, ...]:

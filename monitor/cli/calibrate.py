@@ -12,6 +12,7 @@ from monitor.cli.common import Json, emit, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 
+_GROUP_PAIRS = 100
 _VECTOR = "has vector scores, whose distance has no upper bound; see docs/guarantee.md"
 
 
@@ -42,7 +43,7 @@ def calibrate(
     import asyncio
 
     from monitor.audit.bets import tolerances
-    from monitor.audit.calibrate import collect_scores
+    from monitor.audit.calibrate import collect_groups
     from monitor.audit.keys import load_to_ask
     from monitor.audit.replay import read_scores
     from monitor.betting import calibration
@@ -56,7 +57,7 @@ def calibrate(
         experiment = load_to_ask(source)
         policy = experiment.policy
         with progress("pairs", pairs) as advance:
-            scores = asyncio.run(collect_scores(experiment, pairs, seed, advance))
+            scores, groups = asyncio.run(collect_groups(experiment, pairs, seed, advance))
         given = tolerances(experiment)
         method, alpha = method or policy.method, (alpha or policy.alpha) / len(given)
     else:
@@ -65,7 +66,7 @@ def calibrate(
             scorer or "score": complete(read_scores(file, pairfile.build_scorer(scorer, option)))
         }
         given = dict.fromkeys(scores, Tolerance(0.0, direction, pairfile.parse_bins(bins)))
-        method, alpha = method or "default", alpha or 0.05
+        method, alpha, groups = method or "default", alpha or 0.05, {}
 
     results: dict[str, dict[str, Any]] = {}
     for name, own in scores.items():
@@ -73,11 +74,16 @@ def calibrate(
             jitter = calibration.propose_jitter(own)
             results[name] = {"epsilon": given[name].epsilon, "jitter": jitter, "pairs": len(own)}
         elif own.ndim == 2:
+            share = alpha / 2 if name in groups else alpha
             try:
-                proposal = calibration.calibrate(own, given[name], alpha, method, shift, seed)
+                proposal = calibration.calibrate(own, given[name], share, method, shift, seed)
             except InputError as error:
                 raise InputError(f"{source}: {error}") from None
             results[name] = asdict(proposal) | {"direction": given[name].direction}
+            if name in groups and proposal.bins:
+                asked = groups[name], proposal.bins, given[name].direction
+                results[name]["group_epsilon"] = calibration.propose_for_groups(*asked)
+                results[name]["fewest_group_pairs"] = min(map(len, groups[name]))
     if not results:
         raise InputError(f"{source}: {_VECTOR}")
     skipped = [name for name in scores if name not in results]
@@ -103,6 +109,10 @@ def _show(name: str, result: dict[str, Any], method: str, limit: int) -> None:
     say(f"  epsilon: {result['epsilon']:g}")
     if result["bins"]:
         say(f"  bins: {json.dumps(result['bins'])}")
+    if "group_epsilon" in result:
+        say(f"  group_epsilon: {result['group_epsilon']:g}")
+        if (fewest := result["fewest_group_pairs"]) < _GROUP_PAIRS:
+            say(f"One group had only {fewest} pairs; more --pairs give a tighter value.", "yellow")
     needed = result["pairs_needed"]
     cost = f"takes about {needed:,} pairs to find" if needed else f"is not found in {limit:,} pairs"
     say(f"A change in {result['shift']:.1%} of the replies then {cost}.")

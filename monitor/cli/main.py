@@ -10,6 +10,7 @@ import typer
 
 from monitor.cli import (
     calibrate,
+    check,
     data,
     demo,
     diff,
@@ -59,7 +60,7 @@ def _root(
 for command in (
     demo.demo,
     policies.init,
-    policies.check,
+    check.check,
     run.run,
     state.status,
     state.ack,

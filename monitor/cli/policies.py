@@ -1,12 +1,11 @@
-"""`init` and `check`."""
+"""`init`."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from monitor.cli.common import FAILED, Json, Paths, emit, out, say, show_scored, table
+from monitor.cli.common import Json, emit, out, say, table
 from monitor.domain.errors import InputError, suggest
 
 
@@ -51,62 +50,3 @@ def init(
     else:
         say(f"Wrote {path}. Put in your endpoints, then:")
         say(f"  shiftwatch check {path} --probe\n  shiftwatch run {path}")
-
-
-def check(
-    paths: Paths,
-    probe: Annotated[
-        bool, typer.Option("--probe", help="Ask each endpoint, and show scores and daily tokens.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Validate policies."""
-    import asyncio
-
-    from monitor.audit import preflight, samples
-    from monitor.audit.experiment import load_experiments
-
-    reports = []
-    for experiment in load_experiments(paths):
-        probes = asyncio.run(preflight.probe(experiment)) if probe else {}
-        seen = {side: own.samples for side, own in probes.items() if not own.error}
-        report = {
-            "name": experiment.name,
-            "path": str(experiment.document.path),
-            "ok": not any(side.error for side in probes.values()),
-            "prompts": len(experiment.prompts),
-            "behaviors": list(experiment.scorers),
-            "warnings": [*preflight.warnings(experiment), *samples.doubts(experiment, seen)],
-            "scoring_versions": {n: own.scoring_version for n, own in experiment.scorers.items()},
-            "probe": {side: asdict(result) for side, result in probes.items()},
-        }
-        reports.append(report)
-        if not as_json:
-            _show(report)
-    ok = all(report["ok"] for report in reports)
-    if as_json:
-        emit({"ok": ok, "policies": reports})
-    raise typer.Exit(0 if ok else FAILED)
-
-
-def _show(report: dict[str, Any]) -> None:
-    verdict = "ok" if report["ok"] else "FAILED"
-    behaviors = ", ".join(report["behaviors"])
-    say(f"{report['path']}: {verdict} ({report['name']}; {report['prompts']} prompts; {behaviors})")
-    for side, probe in report["probe"].items():
-        for number, sample in enumerate(probe["samples"], 1):
-            say(f"  {side}, sample {number}", "bold")
-            show_scored(sample, sample["scores"], indent=4)
-    for warning in report["warnings"]:
-        say(f"  warning: {warning}", "yellow")
-    for side, probe in report["probe"].items():
-        if probe["error"]:
-            say(f"  {side}: {probe['error']}", "red")
-            continue
-        say(
-            f"  {side}: {probe['model'] or 'answers'} in {probe['latency_seconds']:.2f} s; a day "
-            f"takes {probe['calls_per_day']:,} calls, about {probe['prompt_tokens_per_day']:,} "
-            f"prompt and {probe['completion_tokens_per_day']:,} completion tokens"
-        )
-        for warning in probe["warnings"]:
-            say(f"  warning: {side}: {warning}", "yellow")

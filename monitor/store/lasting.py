@@ -29,7 +29,8 @@ def read_histories(
     if not keys:
         return {}
     query = sa.select(histories.c.key, histories.c.state).filter_by(policy=policy)
-    return dict(connection.execute(query.where(histories.c.key.in_(keys))).tuples().all())
+    rows = connection.execute(query.where(histories.c.key.in_(keys)))
+    return {row.key: row.state for row in rows}
 
 
 def save_histories(connection: sa.Connection, policy: str, states: Mapping[str, bytes]) -> None:

@@ -1,8 +1,9 @@
 """What every source answers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -50,6 +51,28 @@ class Source(ABC):
         """For one pair, with those of the judges."""
         judges = sum(scorer.helper() is not None for scorer in self.scorers.values())
         return self.calls_per_pair + judges * (2 if self.policy.paired else 1)
+
+    def scheduled_pairs(self) -> float:
+        """In a day, whatever the budget."""
+        return self.policy.schedule.pairs * self.policy.schedule.rounds_per_day()
+
+    def daily_pairs(self) -> float:
+        """Of scheduled rounds, within a budget of calls."""
+        return min(self.scheduled_pairs(), self._paid_pairs())
+
+    def daily_follow_ups(self) -> float:
+        """The most pairs that follow-ups can add to a day."""
+        schedule = self.policy.schedule
+        spare = self._paid_pairs() - self.daily_pairs()
+        return min(schedule.follow_up * schedule.rounds_per_day(), spare)
+
+    def _paid_pairs(self) -> float:
+        budget = self.policy.budget
+        return budget.calls // self.paid_calls if budget and budget.calls else math.inf
+
+    def limit(self, pairs: float, banked: int | None) -> Literal["lag", "baseline"] | None:
+        """What ends the test of a shift before it has had that many pairs."""
+        return None
 
     @abstractmethod
     def take(

@@ -1,7 +1,7 @@
 """The candidate's own replies from a lag ago."""
 
 from collections.abc import Iterator
-from typing import cast
+from typing import Literal, cast
 
 import sqlalchemy as sa
 
@@ -40,12 +40,11 @@ class Past(Banked):
         """Replies that are not due yet, but old enough to be from before a change."""
         return Supply(0, bank.claim(connection, self.bank, pairs, now - self._lag / 2))
 
+    def limit(self, pairs: float, banked: int | None) -> Literal["lag"] | None:
+        return "lag" if pairs > self.daily_pairs() * self._lag / 86400 else None
+
     def doubts(self) -> Iterator[tuple[Place, str]]:
-        schedule, budget = self.policy.schedule, self.policy.budget
-        daily = schedule.pairs * schedule.rounds_per_day()
-        if budget and budget.calls:
-            daily = min(daily, budget.calls / self.calls_per_pair)
-        if (held := int(daily * self._lag / 86400)) < FEW_PAIRS:
+        if (held := int(self.daily_pairs() * self._lag / 86400)) < FEW_PAIRS:
             yield (
                 ("reference", "lag"),
                 f"holds only {held} pairs, and a change is visible for just that many; lengthen "

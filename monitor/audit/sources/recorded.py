@@ -1,7 +1,7 @@
 """A baseline: replies that `record` stored, each used once."""
 
 import math
-from typing import cast
+from typing import Literal, cast
 
 import sqlalchemy as sa
 
@@ -40,6 +40,9 @@ class Recorded(Banked):
     ) -> Supply:
         claimed = bank.claim(connection, self.bank, pairs, math.inf)
         return Supply(0, claimed, None if claimed else "baseline_empty")
+
+    def limit(self, pairs: float, banked: int | None) -> Literal["baseline"] | None:
+        return "baseline" if banked is not None and pairs > banked else None
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
         left = status.banked or 0

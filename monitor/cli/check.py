@@ -1,0 +1,185 @@
+"""`check`."""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from monitor.cli.common import (
+    DEFAULT_STATE,
+    FAILED,
+    Json,
+    Paths,
+    State,
+    emit,
+    out,
+    say,
+    show_scored,
+    table,
+)
+from monitor.domain.errors import ShiftwatchError
+from monitor.domain.text import one_line
+
+if TYPE_CHECKING:
+    from monitor.audit.experiment import Experiment
+
+_LISTED = 24
+
+
+def check(
+    paths: Paths,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Ask each endpoint, and show scores and daily costs.")
+    ] = False,
+    as_json: Json = False,
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Validate policies, and say what each can catch."""
+    from monitor.audit.experiment import load_experiments
+
+    reports = []
+    for experiment in load_experiments(paths):
+        reports.append(_report(experiment, probe, state))
+        if not as_json:
+            _show(reports[-1])
+    ok = all(report["ok"] for report in reports)
+    if as_json:
+        emit({"ok": ok, "policies": reports})
+    raise typer.Exit(0 if ok else FAILED)
+
+
+def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]:
+    import asyncio
+
+    from monitor.audit import power, preflight, samples
+
+    policy = experiment.policy
+    probes = asyncio.run(preflight.probe(experiment)) if probe else {}
+    seen = {side: own.samples for side, own in probes.items() if not own.error}
+    banked, notes = _banked(experiment, state)
+    estimated = policy.behaviors if policy.method == "default" else ()
+    reaches = {own.name: list(power.reaches(experiment, own, banked)) for own in estimated}
+    warnings = [*preflight.warnings(experiment), *samples.doubts(experiment, seen)]
+    dollars = [own.dollars_per_day for own in probes.values()]
+    return {
+        "name": experiment.name,
+        "path": str(experiment.document.path),
+        "ok": not any(side.error for side in probes.values()),
+        "prompts": len(experiment.prompts),
+        "behaviors": list(experiment.scorers),
+        "groups": {
+            name: {group: len(places) for group, places in members.items()}
+            for name, members in experiment.groups.items()
+        },
+        "power": {name: list(map(asdict, own)) for name, own in reaches.items()},
+        "notes": notes,
+        "warnings": [*warnings, *(power.doubts(experiment, reaches) if reaches else ())],
+        "scoring_versions": {n: own.scoring_version for n, own in experiment.scorers.items()},
+        "probe": {side: asdict(result) for side, result in probes.items()},
+        "dollars_per_day": sum(filter(None, dollars)) if probes and None not in dollars else None,
+    }
+
+
+def _banked(experiment: "Experiment", state: str) -> tuple[int | None, list[str]]:
+    """What is left of a recorded baseline, and a note on that."""
+    from monitor.audit.sources import source_of
+    from monitor.store import bank
+    from monitor.store.database import Database
+
+    source = source_of(experiment)
+    if not source.bank or source.banks_candidate:
+        return None, []
+    try:
+        with closing(Database(state, create=False)) as database, database.read() as connection:
+            left = bank.remaining(connection, source.bank)
+    except ShiftwatchError:
+        return None, [
+            "no baseline was found, and each pair uses one up; `record` it, or pass --state"
+        ]
+    return left, [f"{left:,} replies are left of the baseline"]
+
+
+def _show(report: dict[str, Any]) -> None:
+    verdict = "ok" if report["ok"] else "FAILED"
+    behaviors = ", ".join(report["behaviors"])
+    say(f"{report['path']}: {verdict} ({report['name']}; {report['prompts']} prompts; {behaviors})")
+    for name, sizes in report["groups"].items():
+        listed = [f"{one_line(group, 40)} ({size})" for group, size in sizes.items()]
+        more = ", and more" * (len(listed) > _LISTED)
+        say(f"  {name} has {len(listed)} groups: {', '.join(listed[:_LISTED])}{more}")
+    if report["power"]:
+        _show_power(report["power"])
+    for note in report["notes"]:
+        say(f"  {note}")
+    for side, probe in report["probe"].items():
+        for number, sample in enumerate(probe["samples"], 1):
+            say(f"  {side}, sample {number}", "bold")
+            show_scored(sample, sample["scores"], indent=4)
+    for warning in report["warnings"]:
+        say(f"  warning: {warning}", "yellow")
+    for side, probe in report["probe"].items():
+        _show_probe(side, probe)
+    if report["dollars_per_day"] is not None and len(report["probe"]) > 1:
+        say(f"  In all, about {_dollars(report['dollars_per_day'])} a day.")
+
+
+def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
+    from monitor.audit.power import HISTORY_DAYS
+
+    rows = [
+        ["  in one group" if start else name, *map(_cell, own[start : start + 3])]
+        for name, own in power.items()
+        for start in range(0, len(own), 3)
+    ]
+    say("  Each shift's size, and about how many calls and how long it takes to find:")
+    out.print(table(["behavior", "small", "medium", "large"], rows))
+    reaches = [own for behavior in power.values() for own in behavior]
+    if oldest := max(own["history_days"] or 0 for own in reaches):
+        older = f" Those with * need an older one, of up to {oldest} days." * (
+            oldest > HISTORY_DAYS
+        )
+        say(f"  These hold once the history is {HISTORY_DAYS} days old.{older}")
+
+
+def _cell(reach: dict[str, Any]) -> str:
+    from monitor.audit.power import HISTORY_DAYS
+
+    size, hours = f"{reach['shift']:.3g}", reach["hours"]
+    if hours is None or reach["beyond"] in ("lag", "baseline"):
+        return f"{size}: never ({reach['beyond']})"
+    time = f"{hours / 24:,.0f} d" if hours >= 48 else f"{hours:g} h"
+    time = f"{max(60 * hours, 1):.0f} min" if hours < 1 else time
+    old = (reach["history_days"] or 0) > HISTORY_DAYS
+    return f"{size}: {reach['calls']:,}, {time}" + " *" * old
+
+
+def _show_probe(side: str, probe: dict[str, Any]) -> None:
+    if probe["error"]:
+        say(f"  {side}: {probe['error']}", "red")
+        return
+
+    def between(name: str) -> str:
+        low, high = (f"{float(f'{own:.2g}'):,.0f}" for own in probe["ranges"][name])
+        return f"about {low}" if low == high else f"{low} to {high}"
+
+    say(
+        f"  {side}: {probe['model'] or 'answers'} in {probe['latency_seconds']:.2f} s; a day "
+        f"takes {probe['calls_per_day']:,} calls, {between('prompt_tokens')} prompt and "
+        f"{between('completion_tokens')} completion tokens"
+    )
+    if probe["price_source"]:
+        low, high = map(_dollars, probe["ranges"]["dollars"])
+        spread = f" ({low} to {high})" * (low != high)
+        cost = f"about {_dollars(probe['dollars_per_day'])} a day{spread}"
+        say(f"  {side}: {cost}, at {probe['price_source']}")
+    else:
+        say(
+            f"  {side}: no price is known; add `price: {{input: 1, output: 4}}`, per million tokens"
+        )
+    for warning in probe["warnings"]:
+        say(f"  warning: {side}: {warning}", "yellow")
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.2g}"
