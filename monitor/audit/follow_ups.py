@@ -59,11 +59,11 @@ def _above(
                 yield Suspect(own.suspicion - group_bar, behavior.name, name)
 
 
-def size(experiment: Experiment, vitals: Vitals) -> int:
+def size(limit: int, vitals: Vitals) -> int:
     """Short at first, since most suspicions fade at once. 0 if none may run now."""
     if not vitals.may_follow or vitals.fault or vitals.unguarded:
         return 0
-    left = experiment.policy.schedule.follow_up - vitals.followed
+    left = limit - vitals.followed
     return max(min(max(vitals.followed // 2, _SMALLEST), _LARGEST, left), 0)
 
 

@@ -56,7 +56,7 @@ def plan_follow_up(
             return None
         kept = 0 if gate or not experiment.policy.budget else schedule.rounds_left_today(now)
         spare = _affordable(experiment, status, now) - kept * schedule.pairs
-        pairs = min(follow_ups.size(experiment, status.vitals), spare, gate_pairs or spare)
+        pairs = min(follow_ups.size(schedule.follow_up, status.vitals), spare, gate_pairs or spare)
         if pairs < 1:
             return None
         supply = source_of(experiment).take_more(connection, status, pairs, now)
