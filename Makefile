@@ -5,7 +5,8 @@ READY := .venv/.installed
 PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 
 DATA ?= ../shared/data
-BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate losses outage faults memory identify explain slices diff \
+BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate incidents vendor power groups_cost sharing \
+	losses outage faults memory identify explain slices diff \
 	fleet overload cluster batching fleet_alpha mutations equivalence scorers
 
 .PHONY: install demo test test-real test-shuffled test-cluster lint format bench

@@ -164,6 +164,48 @@ BREAKS = {
         "setback",
         "test_blindness.py -k worst_case",
     ),
+    "a draw from one group feeds no wider test": (
+        "audit/grouping.py",
+        "all(p.key in keys for p in self._pools[test])",
+        "any(p.key in keys for p in self._pools[test])",
+        "test_follow_ups.py -k lie_within",
+    ),
+    "follow-ups need a guard against caches": (
+        "audit/follow_ups.py",
+        " or vitals.unguarded",
+        "",
+        "test_follow_ups.py -k need_ids",
+    ),
+    "groups split half of their behavior's alpha": (
+        "betting/policy_test.py",
+        "settings.behaviors * count",
+        "settings.behaviors",
+        "test_groups.py -k half_of_alpha",
+    ),
+    "a lost reply raises a history's bound": (
+        "betting/history/bounds.py",
+        "np.fmin(inside, 1.0)",
+        "np.fmax(inside, 0.0)",
+        "test_history.py -k lost_reply",
+    ),
+    "and wins no bet against it": (
+        "betting/history/bets.py",
+        "np.fmax(own, 0.0)",
+        "np.fmin(own, 1.0)",
+        "test_history.py -k lost_reply",
+    ),
+    "a history's bound has a reserve": (
+        "betting/history/bounds.py",
+        "np.r_[0.6, 0.4 /",
+        "np.r_[1.0, 0.0 /",
+        "test_history.py -k bad_early",
+    ),
+    "a corrected scorer gets a new history": (
+        "audit/fingerprint.py",
+        ", scorer.scoring_version",
+        ", None",
+        "test_history.py -k outlasts",
+    ),
     "a gate sends no alert": (
         "audit/gate.py",
         'update={"alerts": ()}',

@@ -11,14 +11,16 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
+from monitor.audit.experiment import load_experiment
 from monitor.cli.main import main
 from monitor.daemon.logs import configure_logs
 from monitor.store.database import Database
+from tests.scripted import BY_TAG, MIDNIGHT, UNUSED, Stage, answering, tagged_prompts
 from tests.services import PostgresServer
-from tests.support import FakeServer
+from tests.support import FakeServer, write_policy
 
 STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
-STORE_TESTS |= {"evidence", "source_contract"}
+STORE_TESTS |= {"evidence", "source_contract", "groups", "follow_ups", "history"}
 _POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)
@@ -58,6 +60,24 @@ def database(request, tmp_path):
         location = request.getfixturevalue("postgres").new_database()
     with closing(Database(location)) as database:
         yield database
+
+
+@pytest.fixture
+def staged(database, tmp_path):
+    """Makes a Stage on 100 prompts in 10 tags. Each goes on from the one before, as after a
+    restart."""
+    made = []
+
+    def make(reference=UNUSED, behaviors=(BY_TAG,), script=None, candidate=UNUSED, **keys):
+        schedule = {"every": 1800, "pairs": 32, "follow_up": keys.pop("follow_up", 0)}
+        keys = {"schedule": schedule, "behaviors": list(behaviors), **keys}
+        keys["prompts"] = keys.get("prompts") or tagged_prompts(tmp_path, 100, 10)
+        experiment = load_experiment(write_policy(tmp_path, reference, candidate, **keys))
+        now = made[-1].now if made else MIDNIGHT
+        made.append(Stage(database, experiment, script or answering(), len(made), now))
+        return made[-1]
+
+    return make
 
 
 @dataclass

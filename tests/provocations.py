@@ -103,20 +103,26 @@ def overlapping_tags(seed, rounds=60, *, rule=True):
         return bool(stage.play(rounds).alerts)
 
 
-def short_lived_cache(seed, rounds=100, *, rule=True, ids=False):
-    """A gateway keeps each reply for ten minutes. Without the rule, it is said to have no cache."""
-    model, kept = right(lambda _: 0.7), {}
+def short_lived_cache(seed, rounds=60, *, rule=True, ids=False):
+    """Each side's gateway keeps a reply for ten minutes. Without the rule, they are said to have no
+    cache."""
+    model = right(lambda _: 0.5)
 
-    def gateway(prompt, rng):
-        if kept.get(prompt.text, (None, 0))[1] <= stage.now:
-            name = f"{prompt.text} {stage.now}" if ids else None
-            kept[prompt.text] = Reply(model(prompt, rng), id=name), stage.now + 600
-        return kept[prompt.text][0]
+    def gateway(kept):
+        def reply(prompt, rng):
+            if kept.get(prompt.text, (None, 0))[1] <= stage.now:
+                name = f"{prompt.text} {stage.now}" if ids else None
+                kept[prompt.text] = Reply(model(prompt, rng), id=name), stage.now + 600
+            return kept[prompt.text][0]
 
-    candidate = UNUSED if rule else UNUSED | {"cache": "none"}
-    rows = questions([[f"t{n // 5}"] for n in range(200)])
-    with staged(seed, rows, gateway, [BY_TAG], HISTORY, candidate) as stage:
-        return any(alert.kind == "shift" for alert in stage.play(rounds).alerts)
+        return reply
+
+    side = UNUSED if rule else UNUSED | {"cache": "none"}
+    rows = questions([[f"t{n // 2}"] for n in range(200)])
+    with staged(seed, rows, gateway({}), [BY_TAG], side, side) as stage:
+        stage.candidate.script = gateway({})
+        stage.play(rounds)
+        return stage.status.epoch.shifted
 
 
 def token_quota(seed, rounds=60, *, rule=True):

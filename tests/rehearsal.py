@@ -15,6 +15,7 @@ from monitor.audit.registration import register
 from monitor.audit.round import run_round
 from monitor.store import views
 from monitor.store.database import Database
+from tests.scripted import Vendor
 from tests.services import PostgresServer, RayCluster
 from tests.support import DaemonProcess, FakeServer, asked, wait_for, write_policy
 
@@ -68,6 +69,8 @@ class Rehearsal(ExitStack):
         slow = self.metered.endpoint(requests_per_minute=PER_MINUTE)
         for name in ("metered", "metered-too"):
             write_policy(policies, slow, slow, name, budget={"calls": BUDGET}, device="cpu")
+        self.vendor = self.enter_context(Vendor())
+        self.vendor.policy(policies, "vendor")
         self.state = self.postgres.new_database()
         self.daemons = []
         self.leader, self.standby = self.add_daemon(), self.add_daemon()

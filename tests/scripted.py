@@ -4,16 +4,18 @@ import asyncio
 import itertools
 import json
 import random
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from unittest import mock
 
+from monitor.audit import collecting, committing
 from monitor.audit import round as rounds
 from monitor.audit.asking import Sides
 from monitor.audit.registration import register
 from monitor.domain.probes import Reply
+from monitor.store import epochs, views
 from monitor.store.database import Database
-from tests.support import status_of
+from tests.support import FakeServer, asked, status_of, write_policy
 
 MIDNIGHT = 20_000 * 86400.0
 HISTORY = {"api": "history"}
@@ -33,6 +35,15 @@ def tagged_prompts(folder, prompts=400, tags=20):
 def answering(accuracy=0.93, **by_tag):
     """A script that is right that often, or as often as is given for the prompt's first tag."""
     return lambda p, rng: "42" if rng.random() < by_tag.get(p.tags[0], accuracy) else "17"
+
+
+def never(_):
+    """For `until`."""
+    return False
+
+
+def recovered(result):
+    return result.recovered
 
 
 class Scripted:
@@ -73,6 +84,9 @@ class Stage:
         self.sides = Sides(self.reference if len(experiment.live) > 1 else None, self.candidate)
         register(database, experiment)
 
+    def time(self):
+        return self.now
+
     @property
     def calls(self):
         return self.reference.calls + self.candidate.calls
@@ -80,6 +94,19 @@ class Stage:
     @property
     def status(self):
         return status_of(self.database, self.experiment.name)
+
+    @property
+    def behavior(self):
+        return self.status.epoch.behaviors[0]
+
+    def pairs(self):
+        with self.database.read() as connection:
+            rows = views.all_pairs(connection, self.experiment.name, self.status.epoch.number)
+            return [row.pair for row in rows]
+
+    def acknowledge(self, *, restart=False):
+        with self.database.write(self.experiment.name) as connection:
+            epochs.acknowledge(connection, self.experiment.name, self.now, restart=restart)
 
     def play(self, count=None, calls=None, until=lambda result: result.alarms):
         """That many scheduled rounds or calls, or fewer if a round meets `until`."""
@@ -102,10 +129,31 @@ class Stage:
                     break
             return self.now
 
-        with mock.patch.object(rounds, "time", mock.Mock(time=lambda: self.now)):
+        with ExitStack() as stack:
+            for module in (rounds, collecting, committing):
+                stack.enter_context(mock.patch.object(module, "time", self))
             ended = asyncio.run(run())
         return Played(self.calls - first_call, ended - began, alerts)
 
 
 def opened(folder):
     return closing(Database(folder))
+
+
+class Vendor(FakeServer):
+    """Always right, but for the tag t3 once it is `broken`. `policy` watches it with everything."""
+
+    def __init__(self):
+        super().__init__(self._answer)
+        self.broken = False
+
+    def _answer(self, body):
+        return "17" if self.broken and asked(body).endswith("3") else "42"
+
+    def policy(self, folder, name="bot", **keys):
+        keys |= {
+            "prompts": tagged_prompts(folder, 100, 10),
+            "behaviors": [BY_TAG | {"epsilon": 0.2}],
+        }
+        keys["schedule"] = {"every": "1s", "pairs": 32, "follow_up": 256}
+        return write_policy(folder, HISTORY, self.endpoint(cache="none"), name, **keys)

@@ -34,6 +34,10 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
         stage.in_mid_round(stage.depose)
         stage.in_mid_round(stage.crash_database)
         wait_for(lambda: not stage.leader.policy("shifted")["pending_deliveries"])
+        wait_for(lambda: stage.leader.policy("vendor")["pairs"] > 300)
+        stage.vendor.broken = True
+        assert wait_for(lambda: stage.leader.policy("vendor")["behaviors"][0]["group"]) == "t3"
+        assert stage.leader.policy("vendor")["follow_up"]["pairs"]
         found, expected = stage.results()
         stage.leader.process.terminate()
         assert stage.leader.process.wait(30) == 0

@@ -9,7 +9,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import Answer, DaemonProcess, dead_endpoint, wait_for, write_policy
+from monitor.store import views
+from monitor.store.database import Database
+from tests.scripted import Vendor
+from tests.support import Answer, DaemonProcess, asked, dead_endpoint, wait_for, write_policy
 
 SECRET = "sk-never-show-this"
 
@@ -84,3 +87,33 @@ def test_one_alert_and_no_other_across_kills(server, tmp_path):
     log = daemon.log.read_text()
     assert json.loads(log.splitlines()[-1])["event"] == "stopped"
     assert SECRET not in shown + log
+
+
+@pytest.mark.services
+def test_groups_follow_ups_and_a_history_go_on_after_a_kill(server, tmp_path):
+    receiver, state = server(), tmp_path / "state"
+    with Vendor() as vendor:
+        path = vendor.policy(
+            tmp_path, alerts=[{"type": "webhook", "url": receiver.url}], alpha=1e-6
+        )
+        with DaemonProcess(path, state) as daemon:
+            wait_for(lambda: daemon.policy()["pairs"] >= 500)
+            healthy, vendor.broken = vendor.respond, True
+
+            def kill_in_a_follow_up(body):
+                if all(asked(own).endswith("3") for own in vendor.bodies[-7:]):
+                    daemon.process.kill()
+                return healthy(body)
+
+            vendor.respond = kill_in_a_follow_up
+            daemon.process.wait(90)
+            vendor.respond = healthy
+            daemon.start()
+            wait_for(lambda: receiver.requests)
+            assert daemon.metric("follow_up_pairs_total") > 0 < daemon.metric("sensitivity")
+    assert [(own["group"], own["epoch"]) for own in receiver.bodies] == [("t3", 1)]
+    with closing(Database(state)) as database, database.read() as connection:
+        (behavior,) = views.status(connection, "bot").epoch.behaviors
+        pairs = [row.pair for row in views.all_pairs(connection, "bot", 1)]
+    assert behavior.whole.pairs == sum(not pair.drawn_from for pair in pairs)
+    assert sum(group.standing.pairs for group in behavior.groups) == len(pairs)

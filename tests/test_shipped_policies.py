@@ -15,6 +15,7 @@ from tests.support import completion, play
 
 POLICIES = Path(__file__).parent.parent / "policies"
 NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter"})
+SETS = {name: name for name in NAMES} | {"vendor-text": "model-swap"}
 WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
 
 
@@ -61,7 +62,7 @@ class Model:
     """Answers a built-in set. An `incident(prompt, said, rng)` spoils its replies."""
 
     def __init__(self, name, seed):
-        self.prompts = {json.dumps(p.messages): p for p in load_prompts(f"builtin:{name}")}
+        self.prompts = {json.dumps(p.messages): p for p in load_prompts(f"builtin:{SETS[name]}")}
         self.seed, self.asked = seed, defaultdict(count)
         self.incident = None
 
@@ -168,9 +169,11 @@ def plant(database, server, tmp_path, monkeypatch):
         candidate, clock, quiet_rounds = Model(name, 1), [time.time()], 2
         policy["candidate"] = server(candidate).endpoint()
         if policy["reference"]["api"] == "past":
-            # A change shows for one lag only, so the lag must span several rounds: here, five.
+            # A change shows for one lag only, so the lag must span several rounds: here, 34.
             monkeypatch.setattr(time, "time", lambda: clock[0])
-            quiet_rounds += 5
+            quiet_rounds += 34
+        elif policy["reference"]["api"] == "history":
+            quiet_rounds += 20
         else:
             policy["reference"] = server(Model(name, 2)).endpoint()
         edit(policy)
@@ -189,7 +192,7 @@ def plant(database, server, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(set(SETS.values())))
 def test_a_set_has_100_distinct_tagged_prompts(name):
     prompts = load_prompts(f"builtin:{name}")
     assert len({p.text for p in prompts}) == len({p.id for p in prompts}) == len(prompts) >= 100
@@ -204,7 +207,8 @@ def test_a_policy_passes_check_without_warnings(name, cli):
     (report,) = finished.json["policies"]
     assert (report["name"], report["warnings"]) == (name, [])
     text = path.read_text(encoding="utf-8")
-    assert text.startswith("# Catches ") and yaml.safe_load(text)["prompts"] == f"builtin:{name}"
+    assert text.startswith("# Catches ")
+    assert yaml.safe_load(text)["prompts"] == f"builtin:{SETS[name]}"
 
 
 INCIDENTS = [
@@ -219,6 +223,7 @@ INCIDENTS = [
     ("correctness", context_cut, {"recall"}),
     ("model-swap", quantized, {"logprobs"}),
     ("model-swap", swapped, {"text"}),
+    ("vendor-text", swapped, {"text"}),
     ("vendor-watch", stray_thai, {"foreign_script"}),
 ]
 

@@ -159,7 +159,11 @@ def fleet():
         return f"sum({gauge(name, 'policy', where)})"
 
     both = "policy, behavior"
-    wealth = f"{gauge('log_wealth', both, '')} / {gauge('log_wealth_threshold', both, '')}"
+    whole, group = (
+        f"{gauge(f'{own}log_wealth', both, '')} / {gauge(f'{own}log_wealth_threshold', both, '')}"
+        for own in ("", "group_")
+    )
+    wealth = f"({group}) > ({whole}) or ({whole})"
     totals = [
         number("Policies", "Policies that run.", f"count({gauge('epoch', 'policy', '')})"),
         number(
@@ -184,7 +188,7 @@ def fleet():
         timeline("", 8),
         lines(
             "Evidence of a shift",
-            "Log wealth as a share of its threshold. A behavior fires at 100%.",
+            "Log wealth as a share of its threshold, in the nearest test. It fires at 100%.",
             {"{{policy}} {{behavior}}": f"clamp({wealth}, 0, 1)"},
             "percentunit",
             span=24,
@@ -261,11 +265,23 @@ def behavior_panels():
                 "at least": of("distance_lower"),
                 "epsilon": of("epsilon"),
                 "with losses": of("tolerance_in_effect"),
+                "a history's sensitivity": of("sensitivity"),
             },
             "epsilon",
         ),
         means,
         spread,
+        against(
+            "Groups",
+            "Log wealth of the leading group, or with group_metrics of each.",
+            {
+                "{{group}}": gauge("group_log_wealth", "group", BEHAVIOR),
+                "threshold": of("group_log_wealth_threshold"),
+            },
+            "threshold",
+        )
+        .span(24)
+        .no_value("No groups"),
     ]
 
 
@@ -278,6 +294,7 @@ def traffic_panels():
             {
                 "bet on": hourly("pairs_total", "policy"),
                 "incomplete": hourly("pairs_incomplete_total", "policy"),
+                "follow-ups": hourly("follow_up_pairs_total", "policy"),
             },
         ),
         lines(

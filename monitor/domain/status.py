@@ -211,7 +211,8 @@ class PolicyStatus:
         if self.epoch.shifted:
             return "shift"
         blind = self.empty_rounds or self.overdue or "budget_spent" in self.firing
-        return "no_data" if blind or not self.epoch.pairs else "watching"
+        early = not self.epoch.pairs or all(own.warming_up for own in self.epoch.behaviors)
+        return "no_data" if blind or early else "watching"
 
     @property
     def withheld(self) -> str | None:

@@ -1,0 +1,100 @@
+"""What `check` says that a shift takes to find, beside what it takes through the real round."""
+
+import math
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import Table, arguments, parallel
+from monitor.audit import power
+from monitor.audit.experiment import load_experiment
+from monitor.domain.probes import Reply
+from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, never, opened, tagged_prompts
+from tests.support import write_policy
+
+EVERY, PAIRS, QUIET_DAYS = 3 * 3600, 64, power.HISTORY_DAYS
+GARBLED = {"scorer": "foreign_script", "epsilon": 0.005, "direction": "up"}
+LENGTH = {"scorer": "length", "epsilon": 0.1}
+FAILED = {"scorer": "failed", "epsilon": 0.02, "direction": "up"}
+# Title: the reference, the behavior, and `follow_up`.
+CASES = {
+    "accuracy by tag, two endpoints, follow-ups": (UNUSED, BY_TAG, 256),
+    "accuracy by tag, history": (HISTORY, BY_TAG, 0),
+    "accuracy, a lag of a week": ({"api": "past", "lag": "7d"}, CORRECT, 0),
+    "garbled replies, history, follow-ups": (HISTORY, GARBLED, 256),
+    "length, two endpoints": (UNUSED, LENGTH, 0),
+    "length, history": (HISTORY, LENGTH, 0),
+    "text, two endpoints": (UNUSED, {"scorer": "text", "epsilon": 0.1}, 0),
+    "failed requests, two endpoints": (UNUSED, FAILED, 0),
+}
+
+
+def model(scorer, usual, shift=0.0, tag=None):
+    """Its scores are that far from those without a shift, on the prompts with that tag or all."""
+
+    def reply(prompt, rng):
+        moved = shift * (tag is None or tag in prompt.tags)
+        if scorer in ("length", "text"):
+            number = int(40 * (rng.random() + moved))
+            return f"word{number}" if scorer == "text" else "x" * number
+        bad = rng.random() < (usual or 0.01) + moved
+        if scorer == "failed":
+            return Reply("42", retried_losses=int(bad))
+        return {"match": "17", "foreign_script": "漢字漢字"}[scorer] if bad else "42"
+
+    return reply
+
+
+def experiment_in(folder, title, number):
+    reference, behavior, follow_up = CASES[title]
+    schedule = {"every": EVERY, "pairs": PAIRS, "follow_up": follow_up}
+    keys = {"behaviors": [behavior], "schedule": schedule, "seed": number}
+    keys["prompts"] = tagged_prompts(folder, 200, 10)
+    return load_experiment(write_policy(folder, reference, UNUSED, **keys))
+
+
+def estimates(experiment):
+    """Those that need a longer history than the quiet start are left out."""
+    found = power.reaches(experiment, experiment.policy.behaviors[0], None)
+    return [own for own in found if not own.beyond and (own.history_days or 0) <= QUIET_DAYS]
+
+
+def run(title, number):
+    with tempfile.TemporaryDirectory() as name:
+        folder, scorer, found = Path(name), CASES[title][1]["scorer"], []
+        experiment = experiment_in(folder, title, number)
+        reaches = estimates(experiment)
+        healthy = model(scorer, reaches[0].usual)
+        with opened(folder / "quiet") as database:
+            quiet = Stage(database, experiment, healthy, number)
+            quiet.play(QUIET_DAYS * 86400 // EVERY, until=never)
+        for reach in reaches:
+            with opened(shutil.copytree(folder / "quiet", folder / str(len(found)))) as database:
+                stage = Stage(database, experiment, healthy, f"{number} {reach}", quiet.now)
+                tag = "t0" if reach.in_group else None
+                stage.candidate.script = model(scorer, reaches[0].usual, reach.shift, tag)
+                played = stage.play(calls=4 * reach.calls)
+                took = played.calls, (played.seconds + EVERY / 2) / 3600
+                found.append(took if stage.status.epoch.shifted else (math.inf, math.inf))
+    return found
+
+
+def main():
+    options = arguments(__doc__, runs=10, only="")
+    columns = "case", "shift", "calls said", "measured", "hours said", "measured", "furthest off"
+    table = Table("power", *columns)
+    for title in (own for own in CASES if options.only in own):
+        with tempfile.TemporaryDirectory() as name:
+            reaches = estimates(experiment_in(Path(name), title, 0))
+        measured = np.median(parallel(run, [(title, k) for k in range(options.runs)]), axis=0)
+        for reach, (calls, hours) in zip(reaches, measured, strict=True):
+            off = math.exp(np.abs(np.log([calls / reach.calls, hours / reach.hours])).max())
+            shift = f"{reach.shift:g}" + " in one group" * reach.in_group
+            cells = f"{reach.calls:,}", f"{calls:,.0f}", f"{reach.hours:g}", f"{hours:.1f}"
+            table.row(title, shift, *cells, f"{off:.1f} times")
+
+
+if __name__ == "__main__":
+    main()
