@@ -151,7 +151,7 @@ def _cell(reach: dict[str, Any]) -> str:
     time = f"{hours / 24:,.0f} d" if hours >= 48 else f"{hours:g} h"
     time = f"{max(60 * hours, 1):.0f} min" if hours < 1 else time
     old = (reach["history_days"] or 0) > HISTORY_DAYS
-    return f"{size}: {reach['calls']:,}, {time}" + " *" * old
+    return f"{size}: {reach['calls']:,}, {time}" + "*" * old
 
 
 def _show_probe(side: str, probe: dict[str, Any]) -> None:
