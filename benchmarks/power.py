@@ -11,10 +11,20 @@ from benchmarks.common import Table, arguments, parallel
 from monitor.audit import power
 from monitor.audit.experiment import load_experiment
 from monitor.domain.probes import Reply
-from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, never, opened, tagged_prompts
+from tests.scripted import (
+    BY_TAG,
+    CORRECT,
+    HISTORY,
+    MIDNIGHT,
+    UNUSED,
+    Stage,
+    never,
+    opened,
+    tagged_prompts,
+)
 from tests.support import write_policy
 
-EVERY, PAIRS, QUIET_DAYS = 3 * 3600, 64, power.HISTORY_DAYS
+EVERY, PAIRS, QUIET_DAYS, MOST_DAYS = 3 * 3600, 64, 14, 28
 GARBLED = {"scorer": "foreign_script", "epsilon": 0.005, "direction": "up"}
 LENGTH = {"scorer": "length", "epsilon": 0.1}
 FAILED = {"scorer": "failed", "epsilon": 0.02, "direction": "up"}
@@ -55,10 +65,14 @@ def experiment_in(folder, title, number):
     return load_experiment(write_policy(folder, reference, UNUSED, **keys))
 
 
+def quiet_days(reach):
+    return reach.history_days or QUIET_DAYS
+
+
 def estimates(experiment):
-    """Those that need a longer history than the quiet start are left out."""
+    """Those that need a history of over `MOST_DAYS` are left out."""
     found = power.reaches(experiment, experiment.policy.behaviors[0], None)
-    return [own for own in found if not own.beyond and (own.history_days or 0) <= QUIET_DAYS]
+    return sorted((r for r in found if not r.beyond and quiet_days(r) <= MOST_DAYS), key=quiet_days)
 
 
 def run(title, number):
@@ -67,12 +81,15 @@ def run(title, number):
         experiment = experiment_in(folder, title, number)
         reaches = estimates(experiment)
         healthy = model(scorer, reaches[0].usual)
-        with opened(folder / "quiet") as database:
-            quiet = Stage(database, experiment, healthy, number)
-            quiet.play(QUIET_DAYS * 86400 // EVERY, until=never)
+        now, days = MIDNIGHT, 0
         for reach in reaches:
+            if more := quiet_days(reach) - days:
+                with opened(folder / "quiet") as database:
+                    quiet = Stage(database, experiment, healthy, f"{number} {days}", now)
+                    quiet.play(more * 86400 // EVERY, until=never)
+                now, days = quiet.now, days + more
             with opened(shutil.copytree(folder / "quiet", folder / str(len(found)))) as database:
-                stage = Stage(database, experiment, healthy, f"{number} {reach}", quiet.now)
+                stage = Stage(database, experiment, healthy, f"{number} {reach}", now)
                 tag = "t0" if reach.in_group else None
                 stage.candidate.script = model(scorer, reaches[0].usual, reach.shift, tag)
                 played = stage.play(calls=4 * reach.calls)

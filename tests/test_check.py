@@ -42,6 +42,19 @@ def test_a_wrong_combination_is_refused_with_its_place_and_a_fix(check, keys, fi
     assert done.status == 2 and "bot.yaml:" in done.err and fix in " ".join(done.err.split())
 
 
+@pytest.mark.parametrize(
+    ("keys", "doubt"),
+    [
+        ({"behavior": BY_TAG | {"group_epsilon": 0.01}}, "is not above `epsilon`"),
+        ({"behavior": BY_TAG, "tags": 1}, "only repeats"),
+        ({"behavior": BY_TAG, "tags": 250}, "hold one prompt"),
+    ],
+)
+def test_it_warns_of_groups_that_serve_poorly(check, keys, doubt):
+    (warning,) = check("--json", **keys)["warnings"]
+    assert doubt in warning and not check("--json", behavior=BY_TAG)["warnings"]
+
+
 def test_a_gate_refuses_a_history(cli, tmp_path):
     done = cli("gate", write_policy(tmp_path, HISTORY, UNUSED), "--max-pairs", 100)
     assert done.status == 2 and "recorded reference" in done.err

@@ -124,6 +124,28 @@ def test_after_an_alert_other_groups_and_behaviors_are_still_watched(staged, ref
     assert not stage.behavior.groups[3].standing.cleared
 
 
+@pytest.mark.parametrize("reference", [UNUSED, HISTORY])
+def test_a_group_that_breaks_later_pages_though_the_whole_has_fired(staged, reference):
+    stage = staged(reference, [BY_TAG], script=answering(1.0))
+    stage.play(26)
+    stage.candidate.script = answering(1.0, t3=0.0, t4=0.0)
+    stage.play(24, until=never)
+    assert stage.behavior.whole.shifted and len(alerts_of(stage.database)) == 1
+    stage.acknowledge()
+    stage.candidate.script = answering(1.0, t3=0.0, t4=0.0, t7=0.0)
+    assert [alert.evidence["group"] for alert in stage.play(24).alerts] == ["t7"]
+
+
+@pytest.mark.parametrize("reference", [UNUSED, HISTORY])
+def test_one_broad_shift_does_not_page_again_for_its_groups(staged, reference):
+    stage = staged(reference, [BY_TAG])
+    stage.play(26)
+    stage.candidate.script = answering(0.4)
+    assert [alert.evidence["group"] for alert in stage.play(24).alerts] == [None]
+    stage.acknowledge()
+    assert not stage.play(40).alerts and len(fired(stage)) > 3
+
+
 def test_a_policy_keeps_its_epoch_unless_its_groups_change(staged):
     def epoch(behavior, **keys):
         return staged(behaviors=[behavior], **keys).status.epoch.number
@@ -173,8 +195,9 @@ def test_a_hostile_tag_stays_text_wherever_its_group_shows(cli, database, server
     assert all("<img src=x>" not in page and escape("<img src=x>") in page for page in pages)
     shown = cli("status", "bot", *state).out
     assert "[red]" in shown and "\x1b" not in shown + name
-    exported = cli("export", "bot", "--behavior", "correct", "--group", name, *state).out
-    assert {json.loads(line)["prompt"] for line in exported.splitlines()} == {"0"}
+    for flags, candidate in (((), "17"), (("--behavior", "correct"), 0)):
+        lines = cli("export", "bot", *flags, "--group", name, *state).out.splitlines()
+        assert {(r["prompt"], r["candidate"]) for r in map(json.loads, lines)} == {("0", candidate)}
 
 
 @pytest.fixture

@@ -53,9 +53,11 @@ def shift_alert(
     """`epoch` is as it was before the round."""
     behavior, older = behavior.focused(), [row.pair for row in before]
     figures = describe(behavior, [row.pair for row in since[-MAX_PAIRS:]], before=older)
+    leader = None if behavior.group is None else behavior.leader
     evidence = {
         **{k: v for k, v in behavior.to_json().items() if k not in _NOT_EVIDENCE},
         **figures,
+        "suspicion": (leader.standing if leader else behavior.whole).suspicion,
     }
     again = any(own.name == behavior.name and own.evidence.shifted for own in epoch.behaviors)
     return Alert(

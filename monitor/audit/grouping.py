@@ -34,7 +34,7 @@ def find_groups(
         labels = zip(topics.topics_of(list(mine.values()), count, named=privacy.open))
     members = defaultdict(list)
     for place, names in zip(mine, labels, strict=False):
-        for name in set(map(printable, filter(None, names))):
+        for name in set(map(printable, filter(str.strip, names))):
             members[name].append(place)
     if not members:
         raise InputError(

@@ -108,11 +108,14 @@ class _Test:
             share = (1 - (1 - share) ** policy.schedule.pairs) / policy.schedule.pairs
         days, slack = None, 0.0
         if not policy.paired:
-            days, slack = _history(usual, daily * share, (shift - self.epsilon) / 2)
+            bar = math.log(4 * self.sharing / policy.alpha)
+            days, slack = _history(usual, daily * share, bar, (shift - self.epsilon) / 2)
         gain = self._gain(scorer, usual, shift, slack)
         needed = (math.log(self.sharing / policy.alpha) + _RESERVE) / gain
         scheduled, extra = self._split(scorer, needed, gain, share)
-        pairs, took = scheduled + extra, scheduled / daily
+        # The round in which a test fires is paid for whole.
+        whole_round = min(policy.schedule.pairs, daily)
+        pairs, took = max(scheduled + whole_round / 2, whole_round) + extra, scheduled / daily
         beyond: Limit | None = source.limit(pairs, banked)
         if not beyond and daily < source.scheduled_pairs() and took > BUDGET_DAYS:
             beyond = "budget"
@@ -134,7 +137,7 @@ class _Test:
                 margin * (1 / (1 + self.epsilon) if paired else 13 / (1 + 13 * level))
             )
         gain = divergence(usual + shift, usual, self.epsilon + slack, paired=paired)
-        learning = 1.0 if scorer.yes_no() else 2.0 if scorer.vector else 1.2
+        learning = 1.0 if scorer.yes_no() else 2.0 if scorer.vector else 0.9
         return min(gain, _MOST_GAIN) / learning
 
     def _split(
@@ -150,10 +153,11 @@ class _Test:
         return alone / share + days * source.daily_pairs(), days * spare
 
 
-def _history(rate: float, daily: float, most: float) -> tuple[int, float]:
-    """Its age in days, and how far its bound then lies above the rate: `most` at the most."""
+def _history(rate: float, daily: float, bar: float, most: float) -> tuple[int, float]:
+    """Its age in days, and how far its bound then lies above the rate: `most` at the most.
+    `bar` is the log wealth that lowers a bound."""
     days = HISTORY_DAYS
-    while (slack := math.sqrt(8 * rate * (1 - rate) / daily / days) + 4 / daily / days) > most:
+    while (slack := math.sqrt(2 * rate * (1 - rate) * (each := bar / daily / days)) + each) > most:
         days *= 2
     return days, slack
 

@@ -18,6 +18,7 @@ from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
 from monitor.config.endpoint import HttpSpec, LiveSpec, OpenAILike
+from monitor.config.policy import Behavior
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.probes import Failure, Outcome, Pair, Prompt, Reply, Side
 from monitor.domain.status import unguarded
@@ -68,6 +69,9 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
                 f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
                 "recover; use fewer, or set a direction",
             )
+        yield from (
+            (("behaviors", index, key), text) for key, text in _of_groups(experiment, behavior)
+        )
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
     source = source_of(experiment)
@@ -86,6 +90,25 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
             )
             for name in sorted(given.keys() - used):
                 yield (side, "request"), f"does not send generation's {name}; add {{{{{name}}}}}"
+
+
+def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str, str]]:
+    if not (behavior.group_epsilon and (groups := experiment.groups.get(behavior.name))):
+        return
+    if behavior.group_epsilon <= behavior.epsilon:
+        yield (
+            "group_epsilon",
+            "is not above `epsilon`, so a harmless change that flips a few prompts of one group "
+            "fires; raise it, or let `calibrate` propose one",
+        )
+    mine = sum(map(experiment.scorers[behavior.name].applies_to, experiment.prompts))
+    if all(len(places) == mine for places in groups.values()):
+        yield "by", "every group holds all the prompts, and only repeats their test; remove this"
+    elif 2 * sum(len(places) == 1 for places in groups.values()) > len(groups):
+        yield (
+            "by",
+            "most groups hold one prompt, so a single changed answer fires; use broader tags",
+        )
 
 
 async def probe(experiment: Experiment) -> dict[str, SideProbe]:

@@ -23,7 +23,7 @@ def usual_count(prompts: int) -> int:
 def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str]:
     """Each prompt's topic, or nothing if no words tell them apart. Unless they are `named`, topics
     are numbered, and so give away no text."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 
     # A word of one prompt links none, and a word of most, as from a system prompt, parts none.
     vectorizer = TfidfVectorizer(analyzer=_terms, min_df=2, max_df=0.8, sublinear_tf=True)
@@ -31,11 +31,12 @@ def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str
         weights = vectorizer.fit_transform([prompt.text[-_CHARS:] for prompt in prompts])
     except ValueError:
         return []
-    clusters = _cluster(weights, count)
+    clusters, terms = _cluster(weights, count), vectorizer.get_feature_names_out()
+    plain = np.isin(terms, list(ENGLISH_STOP_WORDS))
     names: dict[int, str] = {}
     for number, cluster in enumerate(np.argsort(-np.bincount(clusters), kind="stable"), 1):
         if (inside := clusters == cluster).any() and not inside.all():
-            name = " ".join(vectorizer.get_feature_names_out()[_telling(weights, inside)])
+            name = " ".join(terms[_telling(weights, inside, plain)])
             fits = named and name and name not in names.values()
             names[cluster] = name if fits else f"topic {number}"
     return [names[cluster] for cluster in clusters] if names else []
@@ -59,9 +60,9 @@ def _cluster(weights: Array, count: int) -> Array:
     return np.r_[fitted, kinds[(points[_FITTED:] @ centers.T).argmax(axis=1)]]
 
 
-def _telling(weights: Array, inside: Array) -> Array:
-    """The words that most of the cluster's prompts have, and few others."""
+def _telling(weights: Array, inside: Array, plain: Array) -> Array:
+    """The words that most of the cluster's prompts have, and few others. `plain` ones come last."""
     within, without = (np.asarray((weights[own] > 0).sum(axis=0))[0] for own in (inside, ~inside))
-    worth = (within > 1) * within * (within / (within + without)) ** 2
+    worth = (within > 1) * within * (within / (within + without)) ** 2 / (1 + 20 * plain)
     best = np.argsort(-worth, kind="stable")[:_NAME_WORDS]
     return best[worth[best] > 0]

@@ -107,7 +107,8 @@ def _show(report: dict[str, Any]) -> None:
     for name, sizes in report["groups"].items():
         listed = [f"{one_line(group, 40)} ({size})" for group, size in sizes.items()]
         more = ", and more" * (len(listed) > _LISTED)
-        say(f"  {name} has {len(listed)} groups: {', '.join(listed[:_LISTED])}{more}")
+        counted = f"{len(listed)} group{'s' * (len(listed) > 1)}"
+        say(f"  {name} has {counted}: {', '.join(listed[:_LISTED])}{more}")
     if report["power"]:
         _show_power(report["power"])
     for note in report["notes"]:
@@ -136,10 +137,9 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
     out.print(table(["behavior", "small", "medium", "large"], rows))
     reaches = [own for behavior in power.values() for own in behavior]
     if oldest := max(own["history_days"] or 0 for own in reaches):
-        older = f" Those with * need an older one, of up to {oldest} days." * (
-            oldest > HISTORY_DAYS
-        )
-        say(f"  These hold once the history is {HISTORY_DAYS} days old.{older}")
+        say(f"  These hold for a shift that begins when the history is {HISTORY_DAYS} days old.")
+        if oldest > HISTORY_DAYS:
+            say(f"  * marks those that need an older history: {oldest} days at the most.")
 
 
 def _cell(reach: dict[str, Any]) -> str:

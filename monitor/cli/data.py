@@ -1,7 +1,7 @@
 """`export`, `backup` and `migrate`."""
 
 import sys
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -30,7 +30,7 @@ def export(
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     group: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --behavior: that group's pairs.")
+        str | None, typer.Option(metavar="NAME", help="Write only that group's pairs.")
     ] = None,
 ) -> None:
     """Write a policy's pairs, in a form that `replay` reads."""
@@ -44,9 +44,9 @@ def export(
         database = stack.enter_context(closing(Database(state, create=False)))
         connection = stack.enter_context(database.read())
         chosen = views.epoch(connection, name, epoch)
-        if group is not None:
-            _check_group(behavior_of(name, chosen, behavior) if behavior else None, group)
-        behavior = behavior and behavior_of(name, chosen, behavior).name
+        named = [behavior_of(name, chosen, behavior)] if behavior else []
+        behavior = named[0].name if named else None
+        about = behavior if group is None else _owner(named or chosen.behaviors, group)
         # A pair that only `failed` has seen was kept from the other behaviors' bets.
         aside = {b.name for b in chosen.behaviors if b.scorer == "failed"}
         aside = aside if len(aside) < len(chosen.behaviors) else set()
@@ -54,9 +54,9 @@ def export(
         marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
         found = (
             {"position": row.position, "time": timestamp(row.at), **pair_row(row.pair, behavior)}
-            | (origin(row.pair, behavior, group) if marked else {})
+            | (origin(row.pair, about, group) if marked else {})
             for row in views.all_pairs(connection, name, chosen.number)
-            if _exported(row.pair, behavior, group, aside)
+            if _exported(row.pair, about, group, aside)
         )
         if (first := next(found, None)) is None:
             raise InputError(f"epoch {chosen.number} of {name} holds no pairs; try --epoch")
@@ -76,11 +76,14 @@ def export(
         say(f"Wrote {count:,} pairs of epoch {chosen.number} to {out}.")
 
 
-def _check_group(behavior: BehaviorStatus | None, group: str) -> None:
-    if not (behavior and behavior.groups):
-        raise InputError("--group: needs a --behavior that has groups; add one, or leave this out")
-    if group not in (known := [own.name for own in behavior.groups]):
-        raise InputError(f"{behavior.name} has no group {group!r}; {suggest(group, known)}")
+def _owner(behaviors: Sequence[BehaviorStatus], group: str) -> str:
+    """The first of them that has that group."""
+    owners = {own.name: behavior.name for behavior in behaviors[::-1] for own in behavior.groups}
+    if not owners:
+        raise InputError("--group: needs a behavior that has groups; leave this out")
+    if group not in owners:
+        raise InputError(f"--group: there is no group {group!r}; {suggest(group, list(owners))}")
+    return owners[group]
 
 
 def _exported(pair: Pair, behavior: str | None, group: str | None, aside: Set[str]) -> bool:

@@ -93,6 +93,11 @@ def _outcome(behavior: BehaviorStatus) -> str:
     return behavior.note or (waiting if behavior.clearable else "quiet, but cannot be cleared")
 
 
+def _tolerance(behavior: BehaviorStatus) -> str:
+    in_group = f"; {behavior.group_epsilon:g} in a group" if behavior.groups else ""
+    return behavior.tolerance_note + in_group
+
+
 def _losses(result: "GateResult") -> list[str]:
     rows = [
         f"| {side} | {reason} | {kind} | {count:,} of {result.requests.get(side, 0):,} |"
@@ -133,10 +138,7 @@ def _markdown(name: str, result: "GateResult") -> str:
         "",
         "| behavior | epsilon | outcome |",
         "| --- | --- | --- |",
-        *(
-            f"| {b.name} | {b.tolerance_note} | {text(_outcome(b))} |"
-            for b in result.epoch.behaviors
-        ),
+        *(f"| {b.name} | {_tolerance(b)} | {text(_outcome(b))} |" for b in result.epoch.behaviors),
         *_losses(result),
     ]
     for alert in result.alerts:

@@ -170,6 +170,7 @@ class Runner:
             pairs=len(bets.pairs),
             seconds=round(seconds, 2),
             log_wealth={name: round(e.log_wealth, 2) for name, e in bets.evidence.items()},
+            **({"drawn_from": bets.pairs[0].drawn_from} if health.follow_up and bets.pairs else {}),
             **({"idle": health.idle} if health.idle else {}),
             **({"probe": True} if health.probe else {}),
             **({"follow_up": True} if health.follow_up else {}),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from statistics import median
 from typing import Any, Literal
 
 from monitor.domain.evidence import Evidence
@@ -11,6 +12,7 @@ from monitor.domain.text import one_line
 
 Severity = Literal["page", "ticket"]
 RECENT_PAIRS = 200
+_SPARED_PAIRS, _CALM = 20, 1.0
 _SHOWN = (
     *("name", "scorer", "epsilon", "direction", "acknowledged", "vector", "unit", "severity"),
     *("clearable", "losses", "tolerance_in_effect"),
@@ -111,12 +113,12 @@ class BehaviorStatus:
     @property
     def used_up(self) -> bool:
         """It can raise no further alert in this epoch."""
-        return self.whole.shifted if self.groups else self.evidence.shifted
+        return self.has_fired(None) and all(own.standing.shifted for own in self.groups)
 
     def has_fired(self, group: str | None) -> bool:
         """Whether that one of its tests has."""
         if group is None:
-            return self.used_up
+            return self.whole.shifted if self.groups else self.evidence.shifted
         return any(own.name == group and own.standing.shifted for own in self.groups)
 
     @property
@@ -167,16 +169,25 @@ class BehaviorStatus:
         """Whether it would raise an alert if that test fired now, with that standing.
 
         A behavior has one alert. Once that is acknowledged, a shift that began later gets another.
-        After the whole has fired, no group can be told apart from it.
         """
         if not self.evidence.shifted:
             return True
-        if self.used_up or not self.acknowledged:
+        if not self.acknowledged:
             return False
         if group is None:
-            return standing.began_after(self.heard)
+            return not self.has_fired(None) and standing.began >= self.heard
         old = self.groups[group]
-        return not old.standing.shifted and standing.began_after(old.heard)
+        later = not old.standing.shifted and standing.began >= old.heard
+        return later and (not self.whole.shifted or self._stands_apart(old, standing))
+
+    def _stands_apart(self, group: Group, now: Standing) -> bool:
+        """After a broad shift the groups fire one by one, and their onsets can look late. So this
+        one must have been spared for a while after the whole's onset, and the rest must be calm."""
+        before_ack = group.heard * (1 - (self.whole.onset or 0) / max(self.heard, 1))
+        if before_ack + now.began - group.heard < max(_SPARED_PAIRS, now.pairs - now.began):
+            return False
+        rest = [own.standing for own in self.groups if own is not group]
+        return median([own.suspicion for own in rest if not own.shifted] or [0]) < _CALM
 
     def alarmed(self, alarm: Alarm) -> "BehaviorStatus":
         since = min(own.changed_since for own in (self.alarm, alarm) if own)

@@ -36,9 +36,10 @@ class Standing(NamedTuple):
     def shifted(self) -> bool:
         return self.detected_at is not None
 
-    def began_after(self, pairs: int) -> bool:
-        """Whether the shift, or else the present streak, began after that many pairs."""
-        return (self.pairs - self.streak if self.onset is None else self.onset) >= pairs
+    @property
+    def began(self) -> int:
+        """The pairs before the shift, or else before the present streak."""
+        return self.pairs - self.streak if self.onset is None else self.onset
 
     def to_json(self) -> dict[str, Any]:
         shown = {name: value for name, value in self._asdict().items() if name != "streak"}
