@@ -30,7 +30,7 @@ def test_every_kind_of_reference_has_a_source():
 
 @pytest.fixture(params=KINDS)
 def ready(request, database, server, tmp_path):
-    """A server whose every reply is unique, and a policy on it whose next round has pairs."""
+    """A server whose every reply is unique, and a policy on it that has just begun to watch."""
     numbers, api = count(10_000), request.param
     fake = server(lambda body: f"{next(numbers)} {asked(body)}")
     candidate = fake.endpoint(retries=0)
@@ -41,7 +41,7 @@ def ready(request, database, server, tmp_path):
     if api == "recorded":
         name = source_of(experiment).bank
         asyncio.run(recording.record(database, experiment, "candidate", name, 120, lambda _: None))
-    play(database, experiment, 3, until=lambda status: status.epoch.pairs)
+    play(database, experiment, 8, until=lambda status: status.state == "watching")
     return fake, experiment
 
 
@@ -56,9 +56,11 @@ def banked(database, experiment):
 
 
 def test_both_replies_answer_the_pairs_prompt_and_none_is_used_twice(database, ready):
+    before = len(stored(database))
+    assert before == 16 or not ready[1].policy.paired, "only a history needs more than one round"
     status = play(database, ready[1], 3)
     pairs = stored(database)
-    assert (status.state, status.empty_rounds, len(pairs)) == ("watching", 0, 64)
+    assert (status.state, status.empty_rounds, len(pairs)) == ("watching", 0, before + 48)
     sides = range(2) if ready[1].policy.paired else [1]
     assert all(p.outcomes[i].text.endswith(f" {p.prompt.text}") for p in pairs for i in sides)
     assert max(Counter(pair.outcomes[sides[0]].text for pair in pairs).values()) == 1
