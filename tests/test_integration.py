@@ -13,6 +13,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.scripted import HISTORY, tagged_prompts
 from tests.support import DaemonProcess, dead_endpoint, free_port, wait_for, write_policy
 from tests.test_deploy import DASHBOARDS, DEPLOY, RULES, output, program, read
 
@@ -128,6 +129,9 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         minor = [length | {"severity": "ticket"}]
         write_policy(folder, model, model.endpoint(model="minor"), "minor", behaviors=minor)
         write_policy(folder, {"api": "past", "lag": "1h"}, dead_endpoint(), "dead")
+        grouped = [length | {"by": "tag", "group_epsilon": 0.4}]
+        prompts = tagged_prompts(folder, 40, 2)
+        write_policy(folder, HISTORY, model, "grouped", behaviors=grouped, prompts=prompts)
         env = {**os.environ, "SHIFTWATCH_TOKEN": TOKEN}
         daemon = DaemonProcess(folder, tmp_path / "state", env=env)
         prometheus = stack.enter_context(
@@ -158,11 +162,13 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         assert daemon.policy()["epoch"] == 2
         assert daemon.metric("shift_detected", policy="bot") == 0
 
-        # Only the dead policy has failures and stored references.
+        # One policy alone has failures and stored references, and one groups and a history.
+        wait_for(lambda: has_data(prometheus, "shiftwatch_sensitivity", "grouped"))
+        policies = "bot", "dead", "grouped"
         empty = [
             query
             for query in dashboard_queries()
-            if not any(has_data(prometheus, query, policy) for policy in ("bot", "dead"))
+            if not any(has_data(prometheus, query, policy) for policy in policies)
         ]
         assert not empty
         (group,) = prometheus.get("/api/v1/rules").json()["data"]["groups"]
