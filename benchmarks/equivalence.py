@@ -4,9 +4,10 @@ Each runs the same scenarios in a process of its own, with pinned randomness, a 
 scripted endpoints. After every round and command, all tables and the requests made are compared,
 exactly but for latency. Exits with 1 on any difference.
 
-A commit without the scorer `failed` has other rules for failed requests. Against one, the scenarios
-that meet those rules are not run, only the fields that it has are compared, numbers may differ by
-rounding, and alerts' ids, the outbox and the alert `budget_spent` are left out.
+A commit without the scorer `failed` has other rules for failed requests, and for a `past` policy
+after an alert. Against one, the scenarios that meet those rules are not run, only the fields that
+it has are compared, numbers may differ by rounding, and alerts' ids, the outbox and the alert
+`budget_spent` are left out.
 """
 
 import asyncio
@@ -224,13 +225,13 @@ def _comparable(fields):
 SCENARIOS = {}
 
 
-def scenario(*kinds, failures=False):
-    """Runs with these kinds of reference, or with all. With `failures`, only against a commit that
+def scenario(*kinds, later=False):
+    """Runs with these kinds of reference, or with all. With `later`, only against a commit that
     has the scorer `failed`."""
 
     def add(function):
         for kind in kinds or REFERENCES:
-            SCENARIOS[f"{function.__name__.replace('_', ' ')}, {kind}"] = function, kind, failures
+            SCENARIOS[f"{function.__name__.replace('_', ' ')}, {kind}"] = function, kind, later
         return function
 
     return add
@@ -266,7 +267,14 @@ def lasting_shift_and_ack(run):
 def tagged_behavior(run):
     run.policy(LENGTH | {"tags": ["rare"]}, REFUSAL | {"tags": ["common"]}, lag=6)
     run.warm_up()
-    run.rounds(6, candidate=refusing)
+    run.rounds(1 if run.kind == "past" else 6, candidate=refusing)
+
+
+@scenario("past", later=True)
+def one_of_two_fires(run):
+    """The other behavior goes on. The first release stopped banking at any alert."""
+    tagged_behavior(run)
+    run.rounds(5, candidate=refusing)
 
 
 @scenario()
@@ -296,7 +304,7 @@ def baseline_runs_out(run):
     run.rounds(9)
 
 
-@scenario("recorded", failures=True)
+@scenario("recorded", later=True)
 def baseline_refilled(run):
     run.policy(LENGTH, baseline=20)
     run.rounds(6)
@@ -336,7 +344,7 @@ def no_seed(run):
     run.rounds(3)
 
 
-@scenario(failures=True)
+@scenario(later=True)
 def errors_on_one_side(run):
     run.policy(LENGTH, FAILED)
     run.warm_up()
@@ -347,7 +355,7 @@ def errors_on_one_side(run):
     run.rounds(2, reference=at_times(0.3, failing(500)))
 
 
-@scenario("live", failures=True)
+@scenario("live", later=True)
 def errors_on_both_sides_and_ties(run):
     run.policy(LENGTH, {"scorer": "text", "epsilon": 0.05}, FAILED)
     run.warm_up()
@@ -355,7 +363,7 @@ def errors_on_both_sides_and_ties(run):
         run.rounds(3, reference=model, candidate=model)
 
 
-@scenario(failures=True)
+@scenario(later=True)
 def dead_candidate(run):
     run.policy(LENGTH, budget={"calls": 10_000})
     run.warm_up()
@@ -364,7 +372,7 @@ def dead_candidate(run):
         run.rounds(2)
 
 
-@scenario("live", failures=True)
+@scenario("live", later=True)
 def dead_reference(run):
     run.policy(LENGTH, FAILED, privacy={"text_in_store": False})
     run.warm_up()
@@ -374,7 +382,7 @@ def dead_reference(run):
     run.rounds(2)
 
 
-@scenario(failures=True)
+@scenario(later=True)
 def dead_from_the_start(run):
     run.policy(LENGTH, FAILED)
     run.rounds(4, candidate=failing(500))
@@ -382,7 +390,7 @@ def dead_from_the_start(run):
     run.warm_up()
 
 
-@scenario("live", "recorded", failures=True)
+@scenario("live", "recorded", later=True)
 def failed_fires(run):
     run.policy(FAILED | {"epsilon": 0.3}, schedule={"every": "1m", "pairs": 8}, alpha=0.3)
     run.warm_up()
@@ -390,7 +398,7 @@ def failed_fires(run):
     run.rounds(20 if run.kind == "live" else 2)
 
 
-@scenario("live", failures=True)
+@scenario("live", later=True)
 def retries_and_a_cache(run):
     """These answers depend on earlier ones, so one request goes at a time."""
     tries = Counter()
@@ -409,7 +417,7 @@ def retries_and_a_cache(run):
     run.rounds(2, candidate=cached)
 
 
-@scenario(failures=True)
+@scenario(later=True)
 def scorer_raises(run):
     run.policy(LENGTH, {"name": "own", "scorer": "checks:Brittle", "epsilon": 0.1})
     run.warm_up()
@@ -418,7 +426,7 @@ def scorer_raises(run):
     run.rounds(2)
 
 
-@scenario("live", failures=True)
+@scenario("live", later=True)
 def scorer_gives_no_score(run):
     own = {"name": "own", "scorer": "checks:choosy", "epsilon": 0.1}
     for behaviors in [own], [own, LENGTH | {"epsilon": 0.9}]:
@@ -429,7 +437,7 @@ def scorer_gives_no_score(run):
         run.rounds(1)
 
 
-@scenario("live", "recorded", failures=True)
+@scenario("live", "recorded", later=True)
 def judge(run):
     behavior = {"scorer": "judge", "endpoint": endpoint("judge"), "rubric": "Is it kind?"}
     run.policy(behavior | {"epsilon": 0.1}, budget={"calls": 10_000})
@@ -439,7 +447,7 @@ def judge(run):
     run.rounds(2, judge=grading)
 
 
-@scenario("past", failures=True)
+@scenario("past", later=True)
 def change_undone(run):
     run.policy(LENGTH)
     run.warm_up()
@@ -577,8 +585,8 @@ def main():
         whole = has_failed(other)
         names = [
             name
-            for name, (_, _, failures) in SCENARIOS.items()
-            if options.only in name and (whole or not failures)
+            for name, (_, _, later) in SCENARIOS.items()
+            if options.only in name and (whole or not later)
         ]
         if not names:
             sys.exit(f"no scenario that {options.against} can run has {options.only!r} in its name")
