@@ -28,6 +28,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "daemon.report": "incident.report",
     "daemon.stage": "cli.demo_servers",
     # A name in a module.
+    "audit.finding:reply_text": "domain.examples:reply_text",
     "audit.finding:since_onset": "aliases:_since_onset",
     "audit.play:WorkerLost": "domain.errors:WorkerLost",
     "audit.replays:ReplayGuard": "audit.cache_guard:CacheGuard",
@@ -43,6 +44,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "datasets.rows:object_row": "datasets.objects:object_row",
     "datasets.rows:read_lines": "datasets.source:read_lines",
     "domain.text:sniff_encoding": lambda head: json.detect_encoding(head),
+    "store.incidents:pairs": "store.evidence:pairs",
     "store.rounds:RoundResult": "store.conclusion:Conclusion",
     # A method, which ends in (), or an attribute: each is now a function of the object.
     "audit.experiment:Experiment.bank_source": lambda self: _source(self).bank,
@@ -90,7 +92,7 @@ def _commit(database: Any, experiment: Any, result: Any) -> Any:
 def _since_onset(
     connection: Any, policy: str, epoch: Any, behavior: Any, fresh: Any = (), limit: int = 5000
 ) -> Any:
-    pairs = _find("store.incidents:pairs")
+    pairs = _find("store.evidence:pairs")
     return pairs(connection, policy, epoch, behavior, fresh, limit + len(fresh))[1]
 
 

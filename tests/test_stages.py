@@ -6,11 +6,12 @@ import time
 import pytest
 
 from monitor.audit.asking import open_sides
-from monitor.audit.committing import commit, recall
+from monitor.audit.committing import commit
 from monitor.audit.concluding import abandon, conclude, just_fired
 from monitor.audit.executor import LocalExecutor
 from monitor.audit.experiment import load_experiment
 from monitor.audit.planning import plan_round
+from monitor.audit.recalling import recall
 from monitor.audit.registration import register
 from monitor.audit.sampler import sample
 from monitor.audit.stages import Plan

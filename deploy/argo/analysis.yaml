@@ -38,8 +38,8 @@ spec:
                   - name: policies
                     configMap: {name: shiftwatch-policies}
 ---
-# In the background: abort when the daemon sees a shift. `unknown` meets neither condition, so it
-# is inconclusive, and pauses the rollout.
+# In the background: abort when the daemon sees a shift. A policy that is unknown, or is not being
+# tested, meets neither condition. That is inconclusive, and pauses the rollout.
 apiVersion: argoproj.io/v1alpha1
 kind: AnalysisTemplate
 metadata:
@@ -51,10 +51,10 @@ spec:
   metrics:
     - name: verdict
       interval: 1m
-      successCondition: result == "pass" || result == "undecided"
-      failureCondition: result == "shift"
+      successCondition: result.verdict == "pass" || (result.verdict == "undecided" && result.tested == true)
+      failureCondition: result.verdict == "shift"
       consecutiveErrorLimit: 20  # outlasts a restart of the daemon
       provider:
         web:
           url: "http://shiftwatch.{{args.namespace}}.svc:9464/api/v1/policies/{{args.policy}}/verdict"
-          jsonPath: "{$.verdict}"
+          jsonPath: "{$}"

@@ -14,8 +14,10 @@ receivers:
   - name: page
     # pagerduty_configs:
     #   - routing_key: YOUR_KEY
+    #     description: "{{ range .Alerts }}{{ .Annotations.summary }} {{ end }}"
+    #     links: [{href: "{{ (index .Alerts 0).Annotations.incident_url }}", text: The incident}]
   - name: ticket
     # slack_configs:
     #   - api_url: https://hooks.slack.com/services/YOUR/HOOK
-    #     text: "{{ range .Alerts }}{{ .Annotations.summary }}\n{{ end }}"
+    #     text: "{{ range .Alerts }}{{ .Annotations.summary }} {{ .Annotations.incident_url }}\n{{ end }}"
     #     send_resolved: true

@@ -14,6 +14,7 @@ services:
     command: [run, /etc/shiftwatch/policies, --require-token]
     environment:
       SHIFTWATCH_EXTERNAL_URL: ${SHIFTWATCH_EXTERNAL_URL:-http://127.0.0.1:9464}
+      SHIFTWATCH_GRAFANA_URL: ${SHIFTWATCH_GRAFANA_URL:-http://127.0.0.1:3000}
     env_file:
       - {path: secrets.env, required: false}  # SHIFTWATCH_TOKEN and the endpoints' keys
     extra_hosts: ["host.docker.internal:host-gateway"]

@@ -27,7 +27,19 @@ BEHAVIOR = f'{POLICY}, behavior=~"$behavior"'
 # Rounds are minutes apart, so a rate over a shorter window would show only their spikes.
 WINDOW = "30m"
 SIDES = {"reference": "blue", "candidate": "orange"}
-STATES = {0: ("watching", "green"), 1: ("no data", "yellow"), 2: ("shift", "red")}
+STATES = {
+    "watching": "green",
+    "no_data": "yellow",
+    "shift": "red",
+    "losing": "orange",
+    "warning": "light-yellow",
+    "acknowledged": "purple",
+    "paused": "blue",
+    "starting": "light-blue",
+}
+PRICES = "In the last 24 hours, at each endpoint's `price` or else its list price, if one is known."
+NO_PRICE = "No price known"
+ON_PAGE = "Open its page in shiftwatch"
 
 
 def gauge(name, by, where=POLICY):
@@ -43,10 +55,32 @@ def hourly(name, by, where=POLICY):
 
 
 def state(where):
-    def among(name):
-        return gauge("policy_state", "policy", ", ".join(filter(None, [where, f'state="{name}"'])))
+    def among(kind):
+        return gauge("attention", "policy", ", ".join(filter(None, [where, f'kind="{kind}"'])))
 
-    return f"2 * {among('shift')} + {among('no_data')}"
+    return " or ".join(f"{code} * {among(kind)}" for code, kind in enumerate(STATES))
+
+
+def dollars(by, where):
+    """Over the last 24 hours. Each side's tokens have their own prices."""
+    each = "policy, side, kind"
+    tokens = f"sum by ({each}) (increase(shiftwatch_tokens_total{{{where}}}[1d]))"
+    return f"sum by ({by}) ({tokens} * {gauge('token_price_dollars', each, where)})"
+
+
+def linked_to(builder, title):
+    """For a panel whose series have a `url` label."""
+    link = dashboard.DashboardLink(title).url("${__field.labels.url:raw}").target_blank(True)
+    return builder.data_links([link])
+
+
+def open_incidents(where):
+    """Each is a tile that links to its page."""
+    both, about = "policy, behavior", "incident, group, moved, url"
+    info = gauge("incident_info", f"{both}, {about}", where)
+    legend = "{{policy}} #{{incident}}: {{behavior}} {{moved}} {{group}}"
+    built = number("Open incidents", "Click one for its page.", info, "red", 24, legend)
+    return linked_to(built.text_mode(styles.BigValueTextMode.NAME).no_value("None"), ON_PAGE)
 
 
 def budget_used(where):
@@ -89,6 +123,7 @@ def legend(shown=True):
 def lines(title, about, queries, unit="short", span=8):
     tooltip = common.VizTooltipOptions().mode(styles.TooltipDisplayMode.MULTI)
     built = panel(timeseries.Panel(), title, about, queries, span, 8)
+    built = built.min(0).max(1) if unit == "percentunit" else built
     return built.unit(unit).legend(legend()).tooltip(tooltip)
 
 
@@ -97,17 +132,20 @@ def against(title, about, queries, limit):
     return lines(title, about, queries, span=6).override_by_name(limit, [colored("red"), dashed])
 
 
-def number(title, about, expr, color=None, span=4):
+def number(title, about, expr, color=None, span=4, legend=None):
     """With a color, anything above zero has it."""
-    built = panel(stat.Panel(), title, about, {title: expr}, span, 4, instant=True)
+    built = panel(stat.Panel(), title, about, {legend or title: expr}, span, 4, instant=True)
     built.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
     built.graph_mode(styles.BigValueGraphMode.NONE)
     return built.thresholds(steps((None, "green"), (1, color)) if color else steps((None, "text")))
 
 
 def timeline(where, height):
-    about = "A shift outranks no data, and stays until recovery or a new epoch."
-    names = {str(n): models.ValueMappingResult(text, color) for n, (text, color) in STATES.items()}
+    about = "The most urgent thing to say of each policy, as on the status page."
+    names = {
+        str(code): models.ValueMappingResult(kind.replace("_", " "), color)
+        for code, (kind, color) in enumerate(STATES.items())
+    }
     built = panel(statetimeline.Panel(), "State", about, {"{{policy}}": state(where)}, 24, height)
     # Under the default scheme, this panel would show the thresholds' ranges instead of the names.
     built.color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.FIXED))
@@ -121,6 +159,10 @@ def marks(name, color, expr, title):
 
 def board(name, *where):
     firing = ", ".join(['alertname=~"Shiftwatch.+"', 'alertstate="firing"', *where])
+    own = ", ".join(where)
+    incidents = gauge("incident_info", "policy, behavior, incident, group, moved, url", own)
+    onsets = f"1000 * {gauge('incident_onset_timestamp_seconds', 'policy, behavior', own)}"
+    versions = f"1000 * {gauge('version_change_timestamp_seconds', 'policy, side, version', own)}"
     source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     others = dashboard.DashboardLink("shiftwatch").type(models.DashboardLinkType.DASHBOARDS)
     return (
@@ -136,6 +178,21 @@ def board(name, *where):
             marks("Alerts", "red", f"ALERTS{{{firing}}}", "{{alertname}}").tag_keys(
                 "policy,behavior,severity"
             )
+        )
+        .annotation(
+            marks("Incidents", "purple", incidents, "Incident {{incident}}: {{behavior}} {{moved}}")
+            .text_format("{{url}}")
+            .tag_keys("policy,group")
+        )
+        .annotation(
+            marks("Onsets", "orange", onsets, "The shift in {{behavior}} began about here")
+            .tag_keys("policy")
+            .use_value_for_time(True)
+        )
+        .annotation(
+            marks("Versions", "yellow", versions, "The {{side}} began to report {{version}}")
+            .tag_keys("policy")
+            .use_value_for_time(True)
         )
     )
 
@@ -192,9 +249,7 @@ def fleet():
             {"{{policy}} {{behavior}}": f"clamp({wealth}, 0, 1)"},
             "percentunit",
             span=24,
-        )
-        .min(0)
-        .max(1),
+        ),
         by_policy("Pairs per hour", "Pairs bet on.", hourly("pairs_total", "policy", "")),
         by_policy(
             "Dropped",
@@ -206,19 +261,20 @@ def fleet():
             "Tokens per hour", "Both sides and judges.", hourly("tokens_total", "policy", "")
         ),
         lines("Budget used", "This UTC day.", budget_used(""), "percentunit").no_value("No budget"),
+        by_policy("Dollars a day", PRICES, dollars("policy", ""), "currencyUSD").no_value(NO_PRICE),
     ]
     memory = "shiftwatch_process_resident_memory_bytes"
     processor = "rate(shiftwatch_process_cpu_seconds_total[$__rate_interval])"
     daemon = [
-        lines("Memory", "Resident, per daemon.", {"{{instance}}": memory}, "bytes"),
-        lines("CPU", "Cores in use, per daemon.", {"{{instance}}": processor}),
+        lines("Memory", "Resident, per daemon.", {"{{instance}}": memory}, "bytes", 4),
+        lines("CPU", "Cores in use, per daemon.", {"{{instance}}": processor}, span=4),
     ]
     target = "/d/shiftwatch-policy?var-policy=${__field.labels.policy}"
     target += "&${datasource:queryparam}&${__url_time_range}"
     for each in linked:
         each.data_links([dashboard.DashboardLink("Open this policy").url(target)])
     built = board("fleet")
-    for each in totals + linked + daemon:
+    for each in [*totals, open_incidents(""), *linked, *daemon]:
         built.with_panel(each)
     return built
 
@@ -260,13 +316,8 @@ def behavior_panels():
         ),
         against(
             "Distance",
-            "A lower bound on the distance, and the tolerance. Lost replies add to that.",
-            {
-                "at least": of("distance_lower"),
-                "epsilon": of("epsilon"),
-                "with losses": of("tolerance_in_effect"),
-                "a history's sensitivity": of("sensitivity"),
-            },
+            "A lower bound on the distance, against the tolerance.",
+            {"at least": of("distance_lower"), "epsilon": of("epsilon")},
             "epsilon",
         ),
         means,
@@ -279,9 +330,33 @@ def behavior_panels():
                 "threshold": of("group_log_wealth_threshold"),
             },
             "threshold",
+        ).no_value("No groups"),
+        against(
+            "Tolerance in effect",
+            "Lost replies, and a history that is still short, can hide a change beyond epsilon.",
+            {
+                "epsilon": of("epsilon"),
+                "in effect": of("tolerance_in_effect"),
+                "losses": f"{of('tolerance_in_effect')} - {of('epsilon')}",
+                "a history's sensitivity": of("sensitivity"),
+            },
+            "epsilon",
+        ),
+        number(
+            "Incident: means",
+            "The open incident's estimate of each side's mean since the onset, as on its page.",
+            gauge("incident_mean", "side", BEHAVIOR),
+            span=6,
+            legend="{{side}}",
         )
-        .span(24)
-        .no_value("No groups"),
+        .height(8)
+        .no_value("No incident"),
+        lines(
+            "Incident: change",
+            "The open incident's estimate and its 95% interval, as they are refined.",
+            {"{{bound}}": gauge("incident_change", "bound", BEHAVIOR)},
+            span=6,
+        ).no_value("No incident"),
     ]
 
 
@@ -327,6 +402,16 @@ def traffic_panels():
             "Unused replies from a baseline or from the past.",
             {"references": gauge("baseline_remaining", "policy")},
         ).no_value("Live reference"),
+        lines(
+            "Losses",
+            "Recent pairs without a reply or a score.",
+            {"pairs": gauge("drop_ratio", "policy")},
+            "percentunit",
+            span=12,
+        ),
+        lines(
+            "Dollars a day", PRICES, {"{{side}}": dollars("side", POLICY)}, "currencyUSD", 12
+        ).no_value(NO_PRICE),
     ]
 
 
@@ -344,15 +429,22 @@ def policy():
         .annotation(marks("Epochs", "blue", began, "An epoch began").use_value_for_time(True))
     )
     for each in [
-        number("Epoch", "Runs of the test so far.", own("epoch"), span=6),
-        number("Pairs", "Bet on in this epoch.", own("epoch_pairs"), span=6),
+        number("Epoch", "Runs of the test so far.", own("epoch"), span=4),
+        number("Pairs", "Bet on in this epoch.", own("epoch_pairs")),
         number(
             "Last round",
             "Time since it ended.",
             f"time() - {own('last_round_timestamp_seconds')}",
-            span=6,
         ).unit("s"),
-        number("Tokens today", "Since midnight UTC.", own("spent_tokens"), span=6).unit("short"),
+        number("Tokens today", "Since midnight UTC.", own("spent_tokens")).unit("short"),
+        number("Dollars a day", PRICES, dollars("policy", POLICY))
+        .unit("currencyUSD")
+        .no_value(NO_PRICE),
+        linked_to(
+            number("Status page", ON_PAGE, gauge("policy_info", "policy, url"), legend="Open"),
+            ON_PAGE,
+        ).text_mode(styles.BigValueTextMode.NAME),
+        open_incidents(POLICY),
         timeline(POLICY, 4),
     ]:
         built.with_panel(each)

@@ -4,6 +4,43 @@ rule_files: [rules.yaml]
 evaluation_interval: 1m
 
 tests:
+  - name: a shift tells its incident's figures, and links to it
+    interval: 1m
+    input_series:
+      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+        values: 1x9
+      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
+        values: 1x9
+      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
+        values: 0x9
+      - series: shiftwatch_policy_info{policy="bot", dashboard="http://grafana/d/shiftwatch-policy?var-policy=bot"}
+        values: 1x9
+      - series: shiftwatch_incident_info{policy="bot", behavior="correct", group="<!here>", moved="down", unit="share", url="http://sw/policies/bot/incidents/3"}
+        values: 1x9
+      - series: shiftwatch_incident_mean{policy="bot", behavior="correct", side="reference"}
+        values: 0.93x9
+      - series: shiftwatch_incident_mean{policy="bot", behavior="correct", side="candidate"}
+        values: 0.17x9
+      - series: shiftwatch_incident_change{policy="bot", behavior="correct", bound="estimate"}
+        values: -0.76x9
+      - series: shiftwatch_incident_change{policy="bot", behavior="correct", bound="low"}
+        values: -0.9x9
+      - series: shiftwatch_incident_change{policy="bot", behavior="correct", bound="high"}
+        values: -0.55x9
+      - series: shiftwatch_incident_onset_timestamp_seconds{policy="bot", behavior="correct"}
+        values: 1700000000x9
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ShiftwatchShift
+        exp_alerts:
+          - exp_labels: {policy: bot, behavior: correct, severity: page}
+            exp_annotations:
+              summary: "bot: correct went down from 93% to 17% in the group _!here_."
+              description: The change is -76 points (95% interval -90 to -55). It began about 2023-11-14 22:13 UTC.
+              incident_url: http://sw/policies/bot/incidents/3
+              dashboard_url: http://grafana/d/shiftwatch-policy?var-policy=bot
+              runbook: docs/runbook.md#shiftwatchshift
+
   - name: a shift has its behavior's severity, and ends on ack or on recovery
     interval: 1m
     input_series:
@@ -27,10 +64,16 @@ tests:
           - exp_labels: {policy: bot, behavior: correct, severity: page}
             exp_annotations:
               summary: "bot: correct has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
           - exp_labels: {policy: bot, behavior: length, severity: ticket}
             exp_annotations:
               summary: "bot: length has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
       - eval_time: 10m
         alertname: ShiftwatchShift
@@ -38,6 +81,9 @@ tests:
           - exp_labels: {policy: bot, behavior: length, severity: ticket}
             exp_annotations:
               summary: "bot: length has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
       - {eval_time: 15m, alertname: ShiftwatchShift}
 
@@ -63,6 +109,9 @@ tests:
           - exp_labels: {policy: bot, behavior: correct, severity: page}
             exp_annotations:
               summary: "bot: correct has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
       - eval_time: 13m
         alertname: ShiftwatchShift
@@ -70,6 +119,9 @@ tests:
           - exp_labels: {policy: bot, behavior: correct, severity: page}
             exp_annotations:
               summary: "bot: correct has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
       - {eval_time: 40m, alertname: ShiftwatchShift}
 

@@ -12,7 +12,36 @@ groups:
           and on (namespace, policy, behavior)
           (last_over_time(shiftwatch_shift_detected[15m]) > last_over_time(shiftwatch_shift_acknowledged[15m]))
         annotations:
-          summary: "{{ $labels.policy }}: {{ $labels.behavior }} has shifted beyond its tolerance."
+          # The figures are refined as pairs come in. In labels, that would fire the alert anew.
+          summary: >-
+            {{ $labels.policy }}: {{ $labels.behavior }}
+            {{- $own := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
+            {{- with printf "shiftwatch_incident_info%s}" $own | query }}{{ $about := (first .).Labels }}
+            {{- if eq $about.moved "changed" }} changed{{ else }} went {{ $about.moved }}
+            {{- range $side := args "reference" "candidate" }}
+            {{- with printf "shiftwatch_incident_mean%s, side=%q}" $own $side | query }}
+            {{- if eq $side "reference" }} from {{ else }} to {{ end }}{{ $mean := first . | value }}
+            {{- if eq $about.unit "share" }}{{ humanizePercentage $mean }}{{ else }}{{ printf "%.6g" $mean }}{{ end }}
+            {{- end }}{{ end }}{{ end }}
+            {{- with $about.group }} in the group {{ reReplaceAll "[<>]" "_" . }}{{ end }}
+            {{- else }} has shifted beyond its tolerance{{ end }}.
+          description: >-
+            {{- $own := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
+            {{- $share := printf "shiftwatch_incident_info%s, unit='share'}" $own | query }}
+            {{- range $bound := args "estimate" "low" "high" }}
+            {{- with printf "%d * shiftwatch_incident_change%s, bound=%q}" (or (and $share 100) 1) $own $bound | query }}
+            {{- $value := first . | value | printf "%+.6g" }}
+            {{- if eq $bound "estimate" }}The change is {{ $value }}{{ if $share }} points{{ end }}
+            {{- else if eq $bound "low" }} (95% interval {{ $value }}{{ else }} to {{ $value }}). {{ end }}
+            {{- end }}{{ end }}
+            {{- with printf "shiftwatch_incident_onset_timestamp_seconds%s}" $own | query -}}
+            It began about {{ first . | value | humanizeTimestamp | printf "%.16s" }} UTC.{{ end }}
+          incident_url: >-
+            {{ with printf "shiftwatch_incident_info{namespace=%q, policy=%q, behavior=%q}" $labels.namespace $labels.policy $labels.behavior | query }}
+            {{- first . | label "url" }}{{ end }}
+          dashboard_url: >-
+            {{ with printf "shiftwatch_policy_info{namespace=%q, policy=%q}" $labels.namespace $labels.policy | query }}
+            {{- first . | label "dashboard" }}{{ end }}
           runbook: docs/runbook.md#shiftwatchshift
 
       # The daemon judges the next three, by the policy's own settings.

@@ -56,9 +56,13 @@ class Alertmanager(Notifier):
         }
         annotations = {
             "summary": alert.summary,
-            # Alertmanager's own Slack template passes annotations on as markup.
-            "description": examples_text(alert).replace("<", "‹").replace(">", "›"),
+            "description": examples_text(alert),
             "reason": alert.reason,
+            "note": alert.note,
+        }
+        # Alertmanager's own Slack template passes annotations on as markup.
+        annotations = {
+            k: v and v.replace("<", "‹").replace(">", "›") for k, v in annotations.items()
         }
         ends = alert.resolved_at or time.time() + max(4 * self._spec.resend, 300)
         body = {
@@ -66,7 +70,7 @@ class Alertmanager(Notifier):
             "annotations": _present(annotations),
             "startsAt": timestamp(min(alert.fired_at, ends)),
             "endsAt": timestamp(ends),
-            "generatorURL": alert.url,
+            "generatorURL": alert.link,
         }
         await self.post(client, json.dumps([_present(body)]))
 
@@ -76,7 +80,7 @@ class Slack(Notifier):
 
     async def send(self, client: httpx.AsyncClient, alert: Alert) -> None:
         title = _slack_text(headline(alert))
-        link = f"\n<{alert.url}|Open in shiftwatch>" if alert.url else ""
+        link = f"\n<{alert.link}|Open in shiftwatch>" if alert.link else ""
         texts: list[dict[str, Any]] = [{"type": "mrkdwn", "text": title + link, "verbatim": True}]
         texts += [
             {"type": "plain_text", "text": _slack_text(example), "emoji": False}
@@ -100,7 +104,7 @@ class PagerDuty(Notifier):
                 "class": alert.kind,
                 "custom_details": alert.to_json(),
             }
-            event["links"] = [{"href": alert.url, "text": "shiftwatch"}] if alert.url else []
+            event["links"] = [{"href": alert.link, "text": "shiftwatch"}] if alert.link else []
         await self.post(client, json.dumps(event))
 
     def refuses_for_good(self, status: int, said: bytes) -> bool:
@@ -125,7 +129,7 @@ class Apprise(Notifier):
     async def send(self, client: httpx.AsyncClient, alert: Alert) -> None:
         sending = asyncio.to_thread(
             self._services.notify,
-            body=f"{headline(alert)}\n{alert.url or ''}".strip(),
+            body=f"{headline(alert)}\n{alert.link or ''}".strip(),
             title=f"shiftwatch: {alert.policy}",
             notify_type="failure" if alert.status == "firing" else "success",
         )

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from monitor.domain.alerts import Alert
-from monitor.domain.text import one_line
+from monitor.domain.examples import excerpt
+from monitor.domain.probes import SIDES
+from monitor.domain.text import both_ends, one_line
 
 
 def headline(alert: Alert) -> str:
     if alert.status == "firing":
         return f"[{alert.severity}] {alert.summary}"
-    return f"[resolved: {alert.reason}] {alert.summary}"
+    note = f" Note: {one_line(alert.note, 300)}" if alert.note else ""
+    return f"[resolved: {alert.reason}] {alert.summary}{note}"
 
 
 def examples_text(alert: Alert) -> str:
@@ -22,11 +25,19 @@ def examples_text(alert: Alert) -> str:
 
 
 def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str]]:
-    """The prompt and both replies, each on one line, and what was extracted from those."""
-    return [
-        (key, one_line(example[key], limit) + extract_note(example.get(f"{key}_extracted")))
-        for key in ("prompt", "reference", "candidate")
-    ]
+    """The question, what was expected, both replies and what was extracted from those, each on one
+    line."""
+    texts = {key: " ".join(example[key].split()) for key in ("prompt", *SIDES)}
+    lines = [("prompt", one_line(both_ends(texts["prompt"], limit), limit))]
+    if expected := example.get("expected"):
+        lines.append(("expected", one_line(" | ".join(expected), limit)))
+    for side, other in (SIDES, SIDES[::-1]):
+        shown = one_line(excerpt(texts[side], texts[other], limit), limit)
+        calls = " ".join(example.get(f"{side}_calls") or ())
+        if calls and "[calls " not in shown:
+            shown += f" [calls {one_line(calls, limit // 2)}]"
+        lines.append((side, shown + extract_note(example.get(f"{side}_extracted"))))
+    return lines
 
 
 def extract_note(extracted: str | None) -> str:

@@ -10,10 +10,10 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from monitor.audit.extracts import extracted
-from monitor.audit.figures import reply_text
 from monitor.audit.scoring import Calls, load_scorers, score_samples
 from monitor.datasets.replies import ReplyFile, ReplyRow
 from monitor.domain.errors import InputError
+from monitor.domain.examples import reply_text
 from monitor.endpoints.parts import tidy
 from monitor.scorers.base import Sample, Scorer
 

@@ -1,34 +1,18 @@
-"""A round's last stage, and what else it needs of the store once it has been planned."""
+"""A round's last stage, and the note of rounds that never reached it."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
 
 from monitor.audit import conditions, vitals
-from monitor.audit.concluding import Shifts
 from monitor.audit.experiment import Experiment
-from monitor.audit.stages import Plan
 from monitor.domain.alerts import Alert
-from monitor.domain.status import BehaviorStatus, PolicyStatus, without_detail
+from monitor.domain.status import PolicyStatus, without_detail
 from monitor.domain.text import printable
-from monitor.store import epochs, incidents, outbox, rounds, views
-from monitor.store.conclusion import Bets, Conclusion
+from monitor.store import epochs, outbox, rounds, views
+from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database
-
-
-def recall(
-    database: Database, plan: Plan, bets: Bets, fired: Sequence[BehaviorStatus], now: float
-) -> Shifts:
-    """The evidence for new alerts. It is thousands of pairs, so no other round reads it."""
-    name, epoch = plan.status.name, plan.status.epoch
-    fresh = [
-        views.StoredPair(position, epoch.rounds + 1, now, pair)
-        for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
-    ]
-    with database.read() as connection:
-        return {b: incidents.pairs(connection, name, epoch, b, fresh, None) for b in fired}
 
 
 def commit(

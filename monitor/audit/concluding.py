@@ -2,7 +2,7 @@
 keep. It is pure: it reads no store and no clock."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from numpy.random import default_rng
@@ -10,18 +10,19 @@ from numpy.random import default_rng
 from monitor.audit import attempts, faults, figures, privacy
 from monitor.audit.cache_guard import REPLAYED
 from monitor.audit.experiment import Experiment
+from monitor.audit.recalling import Recalled, Shift
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Graded, Plan
 from monitor.audit.tally import commonest_failure, tally
+from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.groups import Alarm
+from monitor.domain.probes import SIDES
 from monitor.domain.status import BehaviorStatus, Epoch, Setback, Spend
+from monitor.domain.versions import Versions
 from monitor.store.conclusion import BankChange, Bets, Conclusion, RoundHealth
-from monitor.store.incidents import CONTEXT_PAIRS
+from monitor.store.evidence import CONTEXT_PAIRS
 from monitor.store.views import StoredPair
-
-Shifts = Mapping[BehaviorStatus, tuple[Sequence[StoredPair], Sequence[StoredPair]]]
-"""Each behavior that is to raise an alert, with its pairs from before the onset and since."""
 
 
 def just_fired(epoch: Epoch, bets: Bets) -> list[BehaviorStatus]:
@@ -43,21 +44,23 @@ def conclude(
     asked: Asked,
     graded: Graded,
     bets: Bets,
-    shifts: Shifts,
+    recalled: Recalled,
     now: float,
 ) -> Conclusion:
     name, epoch, source = experiment.name, plan.status.epoch, source_of(experiment)
     counts = _counts(plan, asked, graded, bets)
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
-    alarms = {b.name: _alarm(plan, bets, b, since, now) for b, (_, since) in shifts.items()}
+    versions = _versions(plan, asked, now)
+    shifts = [_beside(own, versions) for own in recalled.shifts]
+    alarms = {s.behavior.name: _alarm(plan, bets, s.behavior, s.lucky, now) for s in shifts}
     after = bets.behaviors(epoch, alarms)
     fired = [own for own in after if own.evidence.shifted]
     changed_since = min((own.changed_since for own in alarms.values()), default=None)
     discard_since = None
     if source.banks_candidate and not source.goes_on(after):
         discard_since = min((b.alarm.changed_since for b in fired if b.alarm), default=None)
-    first = min((own.start + 1 for own in alarms.values()), default=0)
+    first = min((own.dossier.incident.start + 1 for own in shifts), default=0)
     conclusion = Conclusion(
         name,
         epoch.number,
@@ -68,13 +71,38 @@ def conclude(
         counts,
         Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
         bets,
-        alerts=[figures.shift_alert(name, epoch, b, y, now, x) for b, (x, y) in shifts.items()],
+        alerts=[_alert(name, epoch, own, now) for own in shifts],
         changed_since=changed_since,
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
         recovered=bool(bets.evidence and fired) and all(own.evidence.cleared for own in fired),
         alarms=alarms,
+        dossiers=[*recalled.refined, *(own.dossier for own in shifts)],
+        context=[row.place for own in shifts for row in own.before],
+        versions=versions,
     )
     return privacy.redact(conclusion, experiment.policy.privacy)
+
+
+def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
+    versions = plan.status.versions
+    for side in SIDES:
+        versions = versions.after(side, (own for _, own in asked.calls.get(side, ())), now)
+    return versions
+
+
+def _beside(shift: Shift, versions: Versions) -> Shift:
+    incident = shift.dossier.incident.beside(versions)
+    return shift._replace(dossier=replace(shift.dossier, incident=incident))
+
+
+def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
+    alert = figures.shift_alert(policy, epoch, shift.behavior, shift.since, now, shift.before)
+    examples = [figures.example(row.pair, shift.behavior) for row in shift.examples]
+    evidence = {**alert.evidence, "examples": examples}
+    if evidence["onset"] is not None:
+        evidence["onset"] = max(evidence["onset"] + len(shift.lucky) - len(shift.since), 0)
+    alert = replace(alert, evidence=evidence)
+    return alert.telling(shift.dossier.incident)
 
 
 def _alarm(
@@ -94,7 +122,7 @@ def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) ->
     asked = Asked(default_rng(0), {}, True, deposits=plan.claimed)
     graded = Graded([], Setback(crash.error, plan.probe) if unpaid else crash)
     plan = plan if unpaid else replace(plan, reserved=Spend())
-    return conclude(experiment, plan, asked, graded, Bets(), {}, now)
+    return conclude(experiment, plan, asked, graded, Bets(), Recalled(), now)
 
 
 def _counts(plan: Plan, asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +69,14 @@ def _range(values: np.ndarray, noise: np.ndarray, shares: np.ndarray) -> Range:
     return Range(max(mean - margin, float(values.min())), mean, mean + margin)
 
 
+def token_prices(spec: LiveSpec) -> dict[str, float]:
+    """What a `prompt` and a `completion` token cost, in dollars. Empty if that is not known."""
+    none, some = Range(0, 0, 0), Range(1000, 1000, 1000)
+    found = {"prompt": (some, none), "completion": (none, some)}
+    priced = {kind: dollars_per_call(spec, None, *tokens) for kind, tokens in found.items()}
+    return {kind: own[0].mean / some.mean for kind, own in priced.items() if own}
+
+
 def dollars_per_call(
     spec: LiveSpec, reported: str | None, read: Range, written: Range
 ) -> tuple[Range, str] | None:
@@ -79,14 +88,19 @@ def dollars_per_call(
         return Range(*own), "the endpoint's `price`"
     if not isinstance(spec, RemoteSpec):
         return None
+    tokens = tuple((round(x), round(y)) for x, y in zip(read, written, strict=True))
+    return _listed(spec.url, (getattr(spec, "model", None), reported), tokens)
+
+
+@lru_cache(256)
+def _listed(
+    address: str, models: tuple[str | None, ...], tokens: tuple[tuple[int, int], ...]
+) -> tuple[Range, str] | None:
     from genai_prices import Usage, calc_price  # its list comes with the package
 
-    usages = [
-        Usage(input_tokens=round(x), output_tokens=round(y))
-        for x, y in zip(read, written, strict=True)
-    ]
-    for url in (spec.url, None):  # a gateway has an address of its own
-        for model in filter(None, (getattr(spec, "model", None), reported)):
+    usages = [Usage(input_tokens=x, output_tokens=y) for x, y in tokens]
+    for url in (address, None):  # a gateway has an address of its own
+        for model in filter(None, models):
             with suppress(LookupError):
                 found = [calc_price(usage, model, provider_api_url=url) for usage in usages]
                 source = f"{found[0].provider.name}'s list price for {found[0].model.id}"

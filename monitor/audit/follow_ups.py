@@ -54,7 +54,7 @@ def _above(
             continue
         if behavior.whole.suspicion > whole_bar and behavior.is_news(None, behavior.whole):
             yield Suspect(behavior.whole.suspicion - whole_bar, behavior.name, None)
-        for index, (name, _, own, _) in enumerate(behavior.groups):
+        for index, (name, _, own, *_) in enumerate(behavior.groups):
             if own.suspicion > group_bar and behavior.is_news(index, own):
                 yield Suspect(own.suspicion - group_bar, behavior.name, name)
 

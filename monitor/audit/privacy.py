@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 from monitor.config.policy import Privacy
-from monitor.domain.probes import Failure, Outcome, Reply
+from monitor.domain.probes import WITHHELD, Failure, Outcome, Reply
 from monitor.domain.status import without_detail
 from monitor.store.conclusion import Conclusion
-
-WITHHELD = "[withheld]"
 
 
 def redact(result: Conclusion, privacy: Privacy) -> Conclusion:

@@ -4,7 +4,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from monitor.audit import receivers
+from monitor.audit import costs, receivers
 from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import fingerprint, former_fingerprints
@@ -33,7 +33,7 @@ def registration(experiment: Experiment) -> epochs.Registration:
         fingerprint(experiment),
         behaviors,
         {name: route.severities for name, route in routes},
-        limits(experiment),
+        limits(experiment) | _prices(experiment),
         public_settings(policy),
         policy.alpha,
         experiment.fleet_alpha,
@@ -52,6 +52,16 @@ def limits(experiment: Experiment) -> dict[str, float]:
         "daily_pairs": rounds * schedule.pairs,
         **({"follow_up": schedule.follow_up} if schedule.follow_up else {}),
         **(budget.model_dump(exclude_none=True) if budget else {}),
+    }
+
+
+def _prices(experiment: Experiment) -> dict[str, float]:
+    """Judges are counted together, and priced as the first."""
+    judges = [("judge", spec) for own in experiment.scorers.values() if (spec := own.helper())]
+    return {
+        f"price/{side}/{kind}": dollars
+        for side, spec in [*experiment.live.items(), *judges[:1]]
+        for kind, dollars in costs.token_prices(spec).items()
     }
 
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 from functools import partial
 
 from monitor.audit.asking import Sides
-from monitor.audit.committing import commit, recall
+from monitor.audit.committing import commit
 from monitor.audit.concluding import abandon, conclude, just_fired
 from monitor.audit.executor import Executor, LocalExecutor
 from monitor.audit.experiment import Experiment
 from monitor.audit.planning import plan_follow_up, plan_round
+from monitor.audit.recalling import Recalled, is_due, recall
 from monitor.audit.sampler import sample
 from monitor.audit.stages import Plan
 from monitor.domain.errors import WorkerLost
@@ -95,8 +96,10 @@ async def _round(
         conclusion = abandon(experiment, plan, error, time.time())
     else:
         now, fired = time.time(), just_fired(plan.status.epoch, bets)
-        shifts = await in_turn(partial(recall, database, plan, bets, fired, now)) if fired else {}
-        conclusion = conclude(experiment, plan, asked, graded, bets, shifts, now)
+        recalled = Recalled()
+        if is_due(plan, bets, fired):
+            recalled = await in_turn(partial(recall, database, plan, bets, fired, now))
+        conclusion = conclude(experiment, plan, asked, graded, bets, recalled, now)
     return await in_turn(partial(commit, database, experiment, conclusion, scheduled))
 
 

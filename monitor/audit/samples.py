@@ -7,8 +7,8 @@ import numpy as np
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.extracts import extracted
-from monitor.audit.figures import reply_text
 from monitor.audit.scoring import Scored
+from monitor.domain.examples import reply_text
 from monitor.domain.probes import SIDES, Pair, Prompt, Reply, Side
 from monitor.scorers.base import Scorer
 

@@ -21,6 +21,8 @@ def after_round(
     """`status` has the round committed."""
     health, drawn = result.health, int(result.counts.get("pairs_drawn", 0))
     vitals, ratio = _for_follow_ups(status.vitals, health, drawn), status.drop_ratio
+    if result.bets.pairs and not health.empty:
+        vitals = replace(vitals, tested_at=result.finished_at)
     if health.follow_up:
         return replace(status, vitals=vitals)
     vitals = replace(vitals, overdue_at=overdue_at)

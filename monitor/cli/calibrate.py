@@ -104,7 +104,8 @@ def _show(name: str, result: dict[str, Any], method: str, limit: int) -> None:
         return
     measure = "neural net distance" if method == "paper" else "distance"
     say(
-        f"{name}: a {measure} of {result['distance']:.4f} in {result['pairs']:,} pairs. Use", "bold"
+        f"{name}: a {measure} of {result['distance']:z.4f} in {result['pairs']:,} pairs. Use",
+        "bold",
     )
     say(f"  epsilon: {result['epsilon']:g}")
     if result["bins"]:

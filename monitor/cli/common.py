@@ -29,6 +29,10 @@ State = Annotated[
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="Policy files, or folders of them.")
 ]
+IncidentNumber = Annotated[
+    int | None,
+    typer.Option(metavar="NUMBER", help="As `incidents` lists them. Default: the latest."),
+]
 PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's name.")]
 
 # Markup is off: prompts, replies and paths are text, never instructions to the terminal.

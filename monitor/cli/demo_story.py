@@ -63,7 +63,7 @@ async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[s
             say("\n3. The webhook received an alert.", "bold", console)
             say(servers.alerts[0]["summary"], "bold red", console)
             show_examples(servers.alerts[0]["examples"], console)
-            say(f"\nPlots and examples: {servers.alerts[0]['url']}", console=console)
+            say(f"\nPlots and examples: {servers.alerts[0]['incident_url']}", console=console)
             say("Next: `shiftwatch init` writes a policy for your own models.", console=console)
         else:
             say(f"\nNo shift was found in {after['pairs']} pairs.", console=console)
@@ -106,4 +106,4 @@ async def _follow(
 def _bar(behavior: dict[str, Any]) -> str:
     wealth, threshold = behavior["log_wealth"], behavior["log_threshold"]
     filled = int(BAR * min(max(wealth / threshold, 0.0), 1.0))
-    return f"{behavior['name']} [{'#' * filled:.<{BAR}}] {wealth:4.1f}/{threshold:.1f}"
+    return f"{behavior['name']} [{'#' * filled:.<{BAR}}] {wealth:z4.1f}/{threshold:.1f}"

@@ -125,14 +125,14 @@ def _show(result: dict[str, Any]) -> None:
     for key, title in (("kl_ab", "KL(A || B)"), ("kl_ba", "KL(B || A)")):
         if result[key] is not None:
             low, high = result[f"{key}_interval"]
-            say(f"{title} = {result[key]:.3f} {result['kl_unit']} ({low:.3f} to {high:.3f})")
+            say(f"{title} = {result[key]:z.3f} {result['kl_unit']} ({low:z.3f} to {high:z.3f})")
     if not result["refusal"]:
         _show_counts(result)
     for name in dict.fromkeys(example["favors"] for example in result["examples"]):
         say(f"\nLikely to {name} alone:", "bold")
         for own in [example for example in result["examples"] if example["favors"] == name][:3]:
             text = visible(result["prefix"] + own["text"]).replace("␣", " ")
-            say(f"  D = {own['d']:+.2f}  {text}")
+            say(f"  D = {own['d']:+z.2f}  {text}")
 
 
 def _show_counts(result: dict[str, Any]) -> None:

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.text import Text
 
-from monitor.cli.common import DEFAULT_STATE, Json, State, emit, err, out, progress, say
+from monitor.cli.common import (
+    DEFAULT_STATE,
+    IncidentNumber,
+    Json,
+    State,
+    emit,
+    err,
+    out,
+    progress,
+    say,
+)
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, Prompt, Side, digest
@@ -72,6 +82,7 @@ def explain(
     ] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    incident: IncidentNumber = None,
 ) -> None:
     """Find the words in a prompt that set off a shift, or one model's reply."""
     import asyncio
@@ -91,10 +102,12 @@ def explain(
             "--behavior explains a shift, while --score, --side, --judge and --nli are for one "
             "model's reply; use one or the other"
         )
+    if incident is not None and (prompt or not behavior):
+        raise InputError("--incident goes with --behavior, and without --prompt")
     experiment = load_to_ask(policy)
     side = side or "candidate"
     _check_sides(experiment, behavior, side)
-    prompts = _prompts(experiment, behavior, prompt, expected or [], state)
+    prompts = _prompts(experiment, behavior, prompt, expected or [], state, incident)
     wanted = {s: _live(experiment, s) for s in (SIDES if behavior else [side])}
     judged = {"the judge": _judge(experiment, judge)} if score == "preference" else {}
     settings = Settings(search, delta, chunk, radius)
@@ -171,7 +184,12 @@ def _judge(experiment: "Experiment", name: str | None) -> tuple["LiveSpec", "Gen
 
 
 def _prompts(
-    experiment: "Experiment", behavior: str | None, text: str | None, right: list[str], state: str
+    experiment: "Experiment",
+    behavior: str | None,
+    text: str | None,
+    right: list[str],
+    state: str,
+    incident: int | None,
 ) -> list[Prompt]:
     from dataclasses import replace
 
@@ -183,7 +201,7 @@ def _prompts(
                 "nothing to explain; give --behavior NAME for a shift, "
                 "or --prompt TEXT for one model's reply"
             )
-        return _differing_most(experiment, behavior, state)
+        return _differing_most(experiment, behavior, state, incident)
     # One of the policy's own prompts keeps its tools and expected answers.
     prompt = next((p for p in experiment.prompts if p.text == text), Prompt.of(well_formed(text)))
     if right:
@@ -193,15 +211,15 @@ def _prompts(
     return [prompt]
 
 
-def _differing_most(experiment: "Experiment", behavior: str, state: str) -> list[Prompt]:
-    from monitor.incident.evidence import behavior_of, evidence_of
-    from monitor.store import views
+def _differing_most(
+    experiment: "Experiment", behavior: str, state: str, incident: int | None
+) -> list[Prompt]:
+    from monitor.incident.evidence import evidence_of, latest_incident
     from monitor.store.database import Database
 
     try:
         with closing(Database(state, create=False)) as database, database.read() as connection:
-            epoch = views.status(connection, experiment.name).epoch
-            found = behavior_of(experiment.name, epoch, behavior)
+            epoch, found = latest_incident(connection, experiment.name, behavior, incident)
             pairs = evidence_of(connection, experiment.name, epoch, found)
     except InputError as error:
         raise InputError(f"{error}, or give --prompt") from None

@@ -63,6 +63,7 @@ for command in (
     check.check,
     run.run,
     state.status,
+    state.incidents,
     state.ack,
     state.pause,
     score.score,

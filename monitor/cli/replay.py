@@ -103,7 +103,7 @@ def replay(
             say(f"Distance:   at least {evidence.distance_lower:.3g}")
         if incomplete:
             say(f"{incomplete:,} of the pairs lacked a reply, which can hide a shift.", "yellow")
-        say(f"Log wealth: {evidence.log_wealth:.1f} (fires at {evidence.log_threshold:.1f})")
+        say(f"Log wealth: {evidence.log_wealth:z.1f} (fires at {evidence.log_threshold:.1f})")
         what = "Mean witness value" if result.vector else "Mean score"
         if alone:
             say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from monitor.cli import pairfile
-from monitor.cli.common import DEFAULT_STATE, FAILED, SHIFT, Json, State, emit, err, progress, say
+from monitor.cli.common import (
+    DEFAULT_STATE,
+    FAILED,
+    SHIFT,
+    IncidentNumber,
+    Json,
+    State,
+    emit,
+    err,
+    progress,
+    say,
+)
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 
@@ -45,10 +56,12 @@ def report(
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     split: pairfile.Split = None,
+    incident: IncidentNumber = None,
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift."""
     from monitor.config.policy import Diagnosis
     from monitor.incident.report import stored_report
+    from monitor.store import incidents, views
     from monitor.store.database import Database
 
     path, is_file = Path(source), pairfile.is_pair_file(source)
@@ -58,6 +71,8 @@ def report(
         raise InputError(f"{html}: there is no folder {html.parent}; create it")
     if (known or explain) and (is_file or not policy):
         raise InputError("--known and --explain ask a policy's endpoints; give NAME and --policy")
+    if incident is not None and (is_file or epoch is not None):
+        raise InputError("--incident goes with a policy's name, and without --epoch")
     if is_file:
         file = pairfile.pair_file(path, column, encoding, decimal, split)
         flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
@@ -68,11 +83,15 @@ def report(
         )
     else:
         with closing(Database(state, create=False)) as database:
+            if incident is not None:
+                with database.read() as connection:
+                    views.status(connection, source)
+                    epoch = incidents.dossier(connection, source, incident).incident.epoch
             if policy and (known or explain):
                 wanted = Diagnosis(known=known, explain=explain)
                 _diagnose(database, source, epoch, policy, wanted, budget)
             with database.read() as connection:
-                found = stored_report(connection, source, epoch)
+                found = stored_report(connection, source, epoch, incident)
     _deliver(found, html, as_json, asked=bool(known or explain))
 
 

@@ -63,6 +63,12 @@ def run(
             min=1, envvar="SHIFTWATCH_MAX_ROUNDS", help="The most rounds under way at once."
         ),
     ] = 512,
+    grafana_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", envvar="SHIFTWATCH_GRAFANA_URL", help="Where links to dashboards go."
+        ),
+    ] = None,
 ) -> None:
     """Run the daemon."""
     import asyncio
@@ -75,7 +81,7 @@ def run(
 
     import structlog
 
-    from monitor.config.fields import check_url, read_secret
+    from monitor.config.fields import read_secret
     from monitor.daemon import server
     from monitor.daemon.logs import configure_logs
     from monitor.daemon.service import Options, load_runnable, serve
@@ -83,17 +89,16 @@ def run(
 
     configure_logs(log_format, log_level)
     variable = "SHIFTWATCH_TOKEN" if os.environ.get("SHIFTWATCH_TOKEN") and not token_file else None
-    try:
-        external_url = check_url(external_url) if external_url else None
-    except InputError as error:
-        raise InputError(f"--external-url {error}") from None
+    external_url, grafana_url = _url("external", external_url), _url("grafana", grafana_url)
     if fleet_alpha is not None and not 1e-9 <= fleet_alpha < 1:
         raise InputError("--fleet-alpha must be above 0 and below 1, like 0.05")
     token = read_secret(variable, token_file)
     if require_token and not token:
         structlog.get_logger(__name__).warning("no token is set, so HTTP shows replies to nobody")
     workers = ray_workers if ray else None
-    options = Options(paths, external_url, token, fleet_alpha, workers, require_token, max_rounds)
+    options = Options(
+        paths, external_url, token, fleet_alpha, workers, require_token, max_rounds, grafana_url
+    )
     experiments = load_runnable(options)
     _allow_many_sockets()
     # After each row or socket read, a thread waits this long for one that is computing.
@@ -112,6 +117,19 @@ def run(
         watchdog = threading.Timer(3.0, os._exit, [0])
         watchdog.daemon = True
         watchdog.start()
+
+
+def _url(flag: str, value: str | None) -> str | None:
+    """Links are public, so they carry no password."""
+    from urllib.parse import urlsplit
+
+    from monitor.config.fields import check_url
+
+    try:
+        parts = urlsplit(check_url(value)) if value else None
+    except InputError as error:
+        raise InputError(f"--{flag}-url {error}") from None
+    return parts and parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
 def _allow_many_sockets() -> None:

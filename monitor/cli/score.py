@@ -100,7 +100,7 @@ def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
 
 
 def _row(scored: "ScoredRow") -> dict[str, Any]:
-    from monitor.audit.figures import reply_text
+    from monitor.domain.examples import reply_text
 
     row = scored.row
     return {

@@ -1,4 +1,4 @@
-"""`status`, `ack` and `pause`. They work on the state itself, whether or not the daemon runs."""
+"""`status`, `incidents`, `ack` and `pause`. They work on the state, with or without a daemon."""
 
 import time
 from collections.abc import Sequence
@@ -21,10 +21,16 @@ from monitor.cli.common import (
     show_examples,
     table,
 )
+from monitor.domain import attention, story
+from monitor.domain.alerts import Alert
+from monitor.domain.incidents import Incident
 from monitor.domain.status import PolicyStatus, timestamp
 from monitor.domain.text import one_line
+from monitor.domain.times import minute
 
-_COLORS = {"shift": "bold red", "no_data": "yellow", "watching": "green"}
+_COLORS = {"shift": "bold red", "acknowledged": "blue", "paused": "blue", "watching": "green"}
+_GROUPS = 12
+Note = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is shown on the policy's page.")]
 
 
 def status(
@@ -38,51 +44,94 @@ def status(
 
     with closing(Database(state, create=False)) as database, database.read() as connection:
         policies = [views.status(connection, name)] if name else views.statuses(connection)
+        policies = [policy.at(time.time()) for policy in policies]
         alerts = outbox.firing(connection, name)
+        told = [a for p in policies[: bool(name)] for a in outbox.recent(connection, p.name)]
     if as_json:
         emit(policies[0].to_json() if name else [policy.to_json() for policy in policies])
     else:
         out.print(status_table(policies, every_group=bool(name)))
         for policy in policies:
             if name:
-                epoch = policy.epoch
-                say(f"\nEpoch began: {timestamp(epoch.started_at)} ({epoch.start_reason})")
-                say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
-                if followed := int(policy.totals.get("follow_up_pairs", 0)):
-                    say(f"Follow-ups:  {followed:,} of {int(policy.totals['pairs_drawn']):,} pairs")
-            if policy.follow_ups_off:
-                say(f"\n{policy.name}: {policy.follow_ups_off}", "yellow")
-            if policy.idle:
-                say(f"\n{policy.name}: idle: {policy.idle.replace('_', ' ')}", "yellow")
-            elif policy.overdue:
-                say(f"\n{policy.name}: its rounds are overdue; is the daemon running?", "yellow")
-            for behavior in policy.epoch.behaviors:
-                if behavior.losses >= 0.001:
-                    note = f"the tolerance of {behavior.name} is {behavior.tolerance_note}"
-                    say(f"\n{policy.name}: {note}", "yellow")
-            if policy.last_error:
-                say(f"\n{policy.name}: {policy.last_error}", "yellow")
+                _say_epoch(policy)
+            _say_trouble(policy)
         for alert in alerts:
-            say(f"\n{alert.summary}", "bold")
-            show_examples(alert.evidence.get("examples", ()) if name else ())
+            if alert.kind != "shift":
+                say(f"\n{alert.summary}", "bold")
+        for incident in (own for policy in policies for own in policy.incidents):
+            _say_incident(incident, told)
     raise typer.Exit(SHIFT if any(policy.state == "shift" for policy in policies) else 0)
 
 
+def _say_epoch(policy: PolicyStatus) -> None:
+    say(f"\nEpoch began: {timestamp(policy.epoch.started_at)} ({policy.epoch.start_reason})")
+    say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
+    if followed := int(policy.totals.get("follow_up_pairs", 0)):
+        say(f"Follow-ups:  {followed:,} of {int(policy.totals['pairs_drawn']):,} pairs")
+
+
+def _say_trouble(policy: PolicyStatus) -> None:
+    notes = [policy.follow_ups_off]
+    if policy.idle:
+        until = f" until {minute(policy.paused_until)}" if policy.paused_until else ""
+        notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")
+    elif policy.overdue:
+        notes.append("its rounds are overdue; is the daemon running?")
+    lossy = (own for own in policy.epoch.behaviors if own.losses >= 0.001)
+    notes += [f"the tolerance of {own.name} is {own.tolerance_note}" for own in lossy]
+    for note in filter(None, [*notes, policy.last_error]):
+        say(f"\n{policy.name}: {note}", "yellow")
+
+
+def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
+    """With the examples of its alert, if that is among these."""
+    say(f"\n{incident.policy}: {story.summary(incident)}", "bold")
+    calm = incident.recovered_at or incident.calm_since
+    since = f" Replies look as before since about {minute(calm)}." if calm else ""
+    say(f"Incident {incident.number}, {incident.state}.{since}")
+    test = incident.epoch, incident.behavior, incident.group
+    own = (a for a in alerts if (a.epoch, a.behavior, a.evidence.get("group")) == test)
+    show_examples(next((alert.evidence.get("examples", ()) for alert in own), ()))
+
+
+def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
+    """List a policy's incidents, newest first."""
+    from monitor.store import incidents, views
+    from monitor.store.database import Database
+
+    with closing(Database(state, create=False)) as database, database.read() as connection:
+        found = incidents.listed(connection, views.status(connection, name).name)
+    if as_json:
+        emit([own.to_json() for own in found])
+        return
+    for own in found:
+        ended = f" at {minute(own.ended_at)}" if own.ended_at else ""
+        why = f": {own.reason}" if own.state == "ended" else ""
+        say(f"{own.number}. {own.state}{ended}{why}", "bold")
+        say(f"   {story.summary(own)}")
+    if not found:
+        say(f"{name} has had no incident.")
+
+
 def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False) -> Table:
-    """Under each behavior stands its leading group, or every one."""
+    """Under each behavior stands its leading group, or with `every_group` the first twelve."""
     rows: list[list[str | Text]] = []
     for policy in policies:
-        state = Text(policy.state, _COLORS[policy.state])
+        first = attention.flags(policy)[0]
+        label = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
+        state = Text(label, _COLORS.get(first.kind, "yellow"))
         lead: list[str | Text] = [policy.name, state, f"{policy.epoch.number}"]
         lead.append(f"{policy.epoch.pairs:,}")
         for behavior in policy.epoch.behaviors:
             evidence = behavior.evidence
-            wealth = f"{evidence.log_wealth:.1f} of {evidence.log_threshold:.1f}"
+            wealth = f"{evidence.log_wealth:z.1f} of {evidence.log_threshold:.1f}"
             rows.append([*lead, behavior.name, wealth, behavior.note])
             lead = [""] * len(lead)
-            for group in behavior.ranked[: None if every_group else 1]:
-                wealth = f"{group.standing.log_wealth:.1f} of {behavior.group_threshold:.1f}"
+            for group in behavior.ranked[: _GROUPS if every_group else 1]:
+                wealth = f"{group.standing.log_wealth:z.1f} of {behavior.group_threshold:.1f}"
                 rows.append([*lead, f"  {one_line(group.name, 40)}", wealth, group.note])
+            if every_group and (more := len(behavior.groups) - _GROUPS) > 0:
+                rows.append([*lead, f"  {more} more", "", "in --json"])
     return table(["policy", "state", "epoch", "pairs", "behavior", "log wealth", ""], rows)
 
 
@@ -93,13 +142,14 @@ def ack(
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    note: Note = "",
 ) -> None:
     """Silence a shift and keep its state."""
     from monitor.store import epochs, views
     from monitor.store.database import Database
 
     with closing(Database(state, create=False)) as database, database.write(name) as connection:
-        resolved = epochs.acknowledge(connection, name, time.time(), restart=restart)
+        resolved = epochs.acknowledge(connection, name, time.time(), restart=restart, note=note)
         policy = views.status(connection, name)
     if as_json:
         emit(policy.to_json() | {"resolved": [alert.id for alert in resolved]})
@@ -117,6 +167,7 @@ def pause(
     ],
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    note: Note = "",
 ) -> None:
     """Stop probing for a while."""
     from monitor.config.fields import parse_pause
@@ -125,7 +176,7 @@ def pause(
 
     seconds = parse_pause(span)
     with closing(Database(state, create=False)) as database, database.write(name) as connection:
-        epochs.pause(connection, name, seconds, time.time())
+        epochs.pause(connection, name, seconds, time.time(), note)
         policy = views.status(connection, name)
     if as_json:
         emit(policy.to_json())

@@ -4,6 +4,7 @@ import base64
 import hmac
 import ipaddress
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from starlette.exceptions import HTTPException
@@ -45,6 +46,28 @@ class Access:
         """Bearer only: a browser would add a remembered password to another site's request."""
         if not self._carries_token(request, basic=False):
             self._refuse("Bearer")
+
+    def proof_for(self, request: Request) -> str | None:
+        """For the forms of a page that was asked for with the token, so that it need not be typed
+        again. Another site can make a browser send its password, but cannot read this."""
+        if not (self.token and self._carries_token(request, basic=True)):
+            return None
+        return hmac.new(self.token.encode(), b"shiftwatch forms", "sha256").hexdigest()
+
+    def require_form(self, request: Request, fields: Mapping[str, str]) -> None:
+        """The token typed in, or else both the browser's password and the proof."""
+        if self.token is None:
+            raise HTTPException(403, _NO_TOKEN)
+        if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+            raise HTTPException(403, "this came from another site, so nothing was done")
+        proof = self.proof_for(request)
+        typed, wanted = fields.get("token", "").strip(), self.token
+        if proof and not typed:
+            typed, wanted = fields.get("proof", ""), proof
+        if not hmac.compare_digest(typed.encode(), wanted.encode()):
+            raise HTTPException(
+                403, "the token is wrong, so nothing was done; go back and try again"
+            )
 
     def _refuse(self, challenge: str) -> None:
         if self.token is None:

@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import httpx
 import structlog
 
 from monitor.alerts.base import DeliveryError, Notifier, open_client
 from monitor.domain.alerts import Alert, Delivery
-from monitor.store import outbox, rounds
+from monitor.store import incidents, outbox, rounds
 from monitor.store.database import Database, StoreError
 
 POLL_SECONDS = 0.5
@@ -108,6 +108,11 @@ class Dispatcher:
         with self.database.read() as connection:
             return outbox.next_deliveries(connection), outbox.firing(connection)
 
+    def _retold(self, alerts: list[Alert]) -> list[Alert]:
+        with suppress(StoreError), self.database.read() as connection:
+            return [incidents.retold(connection, alert) for alert in alerts]
+        return alerts
+
     async def _deliver(self, client: httpx.AsyncClient, lane: _Lane, delivery: Delivery) -> None:
         outcome = await self._send(client, lane, delivery.route, delivery.alert)
         try:
@@ -121,7 +126,7 @@ class Dispatcher:
     async def _resend(
         self, client: httpx.AsyncClient, lane: _Lane, route: str, alerts: list[Alert]
     ) -> None:
-        for alert in alerts:
+        for alert in await asyncio.to_thread(self._retold, alerts):
             if await self._send(client, lane, route, alert) == "failed":
                 lane.resend_at = 0.0
                 return
@@ -133,9 +138,7 @@ class Dispatcher:
             log.warning("alert not sent: its route is no longer in any policy", **context)
             return "unrouted"
         lane.resend_at = time.monotonic() + (notifier.resend or 0)
-        if self.base_url:
-            epoch = f"?epoch={alert.epoch}" if alert.epoch else ""
-            alert = replace(alert, url=f"{self.base_url}/policies/{alert.policy}{epoch}")
+        alert = alert.under(self.base_url) if self.base_url else alert
         try:
             await notifier.send(client, alert)
         except Exception as error:  # whatever one notifier does, the others go on

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import asdict
+from http import HTTPStatus
 from typing import Any
 
 from starlette.applications import Starlette
@@ -13,11 +14,11 @@ from starlette.routing import Route
 
 from monitor.config.fields import parse_pause
 from monitor.daemon.access import Access
-from monitor.daemon.site import Site, number_in
+from monitor.daemon.site import Site, number_in, page
 from monitor.daemon.view import DaemonView
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.status import PolicyStatus
-from monitor.store import epochs, outbox, views
+from monitor.store import actions, epochs, incidents, outbox, views
 from monitor.store.database import StoreError
 
 
@@ -47,6 +48,8 @@ class Api:
             Route("/-/reload", self.reload, methods=["POST"]),
             Route("/api/v1/policies", self.policies),
             Route(policy, self.policy),
+            Route(f"{policy}/incidents", self.incidents),
+            Route(f"{policy}/incidents/{{number}}", self.incident),
             Route(f"{policy}/pairs", self.pairs),
             Route(f"{policy}/verdict", self.verdict),
             Route(f"{policy}/ack", self.ack, methods=["POST"]),
@@ -85,10 +88,28 @@ class Api:
             alerts = outbox.recent(connection, name)
             details = {
                 "alerts": [(a if text else a.without_text()).to_json() for a in alerts],
+                "actions": [
+                    (own if text else own._replace(note="")).to_json()
+                    for own in actions.recent(connection, name)
+                ],
                 "epochs": [epoch.to_json() for epoch in views.all_epochs(connection, name)],
                 "history": views.history(connection, name, status.epoch.number),
             }
         return JSONResponse((status if text else status.without_text()).to_json() | details)
+
+    def incidents(self, request: Request) -> Response:
+        with self._database.read() as connection:
+            name, before = (
+                self._site.stored_name(connection, request),
+                number_in(request, "before", 0),
+            )
+            found = incidents.listed(connection, name, limit=100, before=before)
+        return JSONResponse([own.to_json() for own in found])
+
+    def incident(self, request: Request) -> Response:
+        with self._database.read() as connection:
+            name = self._site.stored_name(connection, request)
+            return JSONResponse(self._site.dossier(connection, request, name).incident.to_json())
 
     def pairs(self, request: Request) -> Response:
         self._access.require_text(request)
@@ -106,7 +127,9 @@ class Api:
         except (HTTPException, ShiftwatchError):
             return JSONResponse({"verdict": "unknown"})
         counts = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
-        held = {"withheld": status.withheld} if verdict == "undecided" and status.withheld else {}
+        held: dict[str, object] = {"tested": not status.withheld} if verdict == "undecided" else {}
+        if held and status.withheld:
+            held["withheld"] = status.withheld
         # A group can fail a verdict, but only a gate with --clear-groups waits for each to clear.
         grouped = any(behavior.groups for behavior in status.epoch.behaviors)
         groups = {"groups_cleared": False} if grouped and verdict == "pass" else {}
@@ -116,7 +139,8 @@ class Api:
         self._access.require_write(request)
         name, restart = self._site.name(request), request.query_params.get("restart")
         with self._database.write(name) as connection:
-            epochs.acknowledge(connection, name, time.time(), restart=restart in ("true", "1"))
+            again, note = restart in ("true", "1"), request.query_params.get("note", "")
+            epochs.acknowledge(connection, name, time.time(), restart=again, note=note)
         return JSONResponse(self._status(name).to_json())
 
     def pause(self, request: Request) -> Response:
@@ -124,7 +148,9 @@ class Api:
         name, span = self._site.name(request), request.query_params.get("for", "")
         seconds = parse_pause(span)
         with self._database.write(name) as connection:
-            epochs.pause(connection, name, seconds, time.time())
+            epochs.pause(
+                connection, name, seconds, time.time(), request.query_params.get("note", "")
+            )
         return JSONResponse(self._status(name).to_json())
 
     def _status(self, name: str) -> PolicyStatus:
@@ -139,9 +165,17 @@ def build_app(daemon: DaemonView, access: Access) -> Starlette:
     )
 
 
-def _error(_: Request, error: Exception) -> Response:
+def _error(request: Request, error: Exception) -> Response:
+    """A page for a browser, and JSON for anything else."""
+    code, message, headers = 503, "the store is unavailable; see the daemon's log", None
     if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    if isinstance(error, InputError):
-        return JSONResponse({"error": str(error)}, 400)
-    return JSONResponse({"error": "the store is unavailable; see the daemon's log"}, 503)
+        code, message, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, InputError):
+        code, message = 400, str(error)
+    if "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"error": message}, code, headers)
+    heading = HTTPStatus(code).phrase
+    message = "there is no page at this address" if message == "Not Found" else message
+    response = page(request, "error.html", code, heading=heading.capitalize(), message=message)
+    response.headers.update(headers or {})
+    return response

@@ -56,7 +56,7 @@ class Scrape:
         with self._busy, daemon.database.read() as connection:
             marks = views.marks(connection, daemon.names if process.leads else [])
             dated = {name: (mark, day, process.lapses.get(name)) for name, mark in marks.items()}
-            self._policies.refresh(dated, partial(daemon.statuses, connection))
+            self._policies.refresh(dated, partial(daemon.statuses, connection), daemon.links)
             text = self._policies.text().encode()
             # Policies that are not registered yet would be missing from it.
             self._latest = time.monotonic() if len(marks) == len(daemon.names) else -math.inf, text

@@ -29,6 +29,7 @@ from monitor.daemon.routes import build_app
 from monitor.daemon.scrape import Scrape
 from monitor.daemon.server import serving, url_of
 from monitor.domain.errors import explain
+from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.metrics.collector import Process
 from monitor.store import views
@@ -62,6 +63,7 @@ class Options:
     ray_workers: int | None = None
     require_token: bool = False
     max_rounds: int = MAX_ROUNDS
+    grafana_url: str | None = None
 
 
 def load_runnable(options: Options) -> list[Experiment]:
@@ -89,7 +91,7 @@ class Daemon:
         self._files: Snapshot = {}
         """The files as the last reload found them."""
         self._leadership = database.leadership()
-        self._base_url = ""
+        self.links = Links()
         self._changing = asyncio.Lock()
 
     @property
@@ -98,12 +100,14 @@ class Daemon:
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
         """As stored, and with what only this daemon knows."""
-        found, leader = views.statuses(connection, names), self.leader
-        return list(map(leader.lookout.shown, found)) if leader else found
+        return list(map(self._shown, views.statuses(connection, names)))
 
     def status(self, connection: sa.Connection, name: str) -> PolicyStatus:
-        found, leader = views.status(connection, name), self.leader
-        return leader.lookout.shown(found) if leader else found
+        return self._shown(views.status(connection, name))
+
+    def _shown(self, status: PolicyStatus) -> PolicyStatus:
+        status, leader = status.at(time.time()), self.leader
+        return leader.lookout.shown(status) if leader else status
 
     def process(self) -> Process:
         leader = self.leader
@@ -130,9 +134,10 @@ class Daemon:
     ) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
         options, self._experiments = self._options, experiments
-        self._base_url = (options.external_url or url_of(sock)).rstrip("/")
+        grafana = options.grafana_url and options.grafana_url.rstrip("/")
+        self.links = Links((options.external_url or url_of(sock)).rstrip("/"), grafana)
         self._files = self._snapshot()
-        hosts = sock.getsockname()[0], urlsplit(self._base_url).hostname
+        hosts = sock.getsockname()[0], urlsplit(self.links.pages).hostname
         access = Access(all(map(is_loopback, hosts)) and not options.require_token, options.token)
         chores = [self.chores.start("files", self._watch)]
         chores.append(self.chores.start("metrics", self.scrape.keep_warm))
@@ -191,7 +196,7 @@ class Daemon:
         async with self._changing:
             options = self._options
             parts = self.missed, options.ray_workers, self.chores, options.max_rounds
-            self.leader = self.leader or Leader(self.database, self._base_url, *parts)
+            self.leader = self.leader or Leader(self.database, self.links.pages, *parts)
             await self.leader.apply(self._experiments)
 
     async def _resign(self, *chores: asyncio.Task[None]) -> None:

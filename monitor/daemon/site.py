@@ -1,25 +1,47 @@
-"""The status pages: what each one reads from the store."""
+"""The status pages: who may see each, and what it is made of."""
 
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from monitor.daemon import forms
 from monitor.daemon.access import Access
+from monitor.daemon.sparing import Allowance, Apart
 from monitor.daemon.view import DaemonView
+from monitor.domain import attention
+from monitor.domain.attention import Flag
+from monitor.domain.errors import InputError, suggest
+from monitor.domain.incidents import by_urgency
 from monitor.domain.status import Epoch, PolicyStatus
-from monitor.incident.evidence import case_of, figures_of
+from monitor.incident import shown
+from monitor.pages import charts, groups
+from monitor.pages.examples import in_full
 from monitor.pages.html import HEADERS, render
-from monitor.store import outbox, views
+from monitor.store import actions, evidence, incidents, views
+from monitor.store.incidents import Dossier
 
-_URGENCY = {"shift": 0, "no_data": 1, "watching": 2}
+LISTED = 10
 
 
 def number_in(request: Request, name: str, default: int) -> int:
-    text = request.query_params.get(name, str(default))
+    text = {**request.query_params, **request.path_params}.get(name, str(default))
     if not (text.isdecimal() and len(text) < 10):
-        raise HTTPException(400, f"{name} must be a whole number")
+        raise HTTPException(
+            404 if name in request.path_params else 400, f"{name} must be a whole number"
+        )
     return int(text)
+
+
+def page(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
+    """Links go by `root`, so that a proxy may serve the pages under any path."""
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+    return HTMLResponse(render(template, root=root, **values), status_code, HEADERS)
 
 
 class Site:
@@ -27,19 +49,32 @@ class Site:
         self._daemon = daemon
         self._database = daemon.database
         self._access = access
+        self._apart = Apart(daemon.database)
 
     def routes(self) -> list[Route]:
+        spared, policy = Allowance(), "/policies/{name}"
         return [
-            Route("/", self.fleet),
-            Route("/policies/{name}", self.policy),
-            Route("/policies/{name}/report", self.report),
-            Route("/policies/{name}/plots/{behavior}.svg", self.plot),
+            Route("/", spared(self.fleet)),
+            Route(policy, spared(self.policy)),
+            Route(f"{policy}/incidents", spared(self.incidents)),
+            Route(f"{policy}/incidents/{{number}}", spared(self.incident)),
+            Route(f"{policy}/behaviors/{{behavior}}", spared(self.behavior)),
+            Route(f"{policy}/pairs/{{epoch}}/{{position}}", spared(self.pair)),
+            Route(f"{policy}/actions", self.act, methods=["POST"]),
+            Route(f"{policy}/report", self.report),
+            Route(f"{policy}/plots/{{behavior}}.svg", self.plot),
         ]
 
     def name(self, request: Request) -> str:
         if request.path_params["name"] not in self._daemon.names:
             raise HTTPException(404, "no such policy")
         return request.path_params["name"]
+
+    def stored_name(self, connection: sa.Connection, request: Request) -> str:
+        """Incidents outlast their policy's file."""
+        name = request.path_params["name"]
+        known = name in self._daemon.names or name in views.names(connection)
+        return name if known else self.name(request)
 
     def statuses(self, *, text: bool = False) -> list[PolicyStatus]:
         with self._database.read() as connection:
@@ -48,62 +83,157 @@ class Site:
 
     def fleet(self, request: Request) -> Response:
         text, error = self._access.may_read_text(request), self._daemon.reload_error
-        page = render(
+        show, search = request.query_params.get("show", "all"), request.query_params.get("q", "")
+        every = sorted(((s, attention.flags(s)) for s in self.statuses(text=text)), key=_urgency)
+        found = [own for own in every if _matches(own[0], search)]
+        counts = Counter(kind for _, flags in found for kind in {own.kind for own in flags})
+        filters = [(kind, Flag(kind).label, counts[kind]) for kind in attention.KINDS]
+        return page(
+            request,
             "fleet.html",
-            policies=sorted(self.statuses(text=text), key=lambda status: _URGENCY[status.state]),
+            policies=[own for own in found if show in ("all", *(flag.kind for flag in own[1]))],
+            filters=[("all", "in all", len(found)), *(f for f in filters if f[2] or f[0] == show)],
+            show=show,
+            search=search,
+            total=len(every),
+            urgent=sum(flags[0].kind in attention.URGENT for _, flags in every),
             reload_error=error if text or not error else "See the daemon's log.",
+            dashboard=self._daemon.links.dashboard(),
         )
-        return HTMLResponse(page, headers=HEADERS)
 
     def policy(self, request: Request) -> Response:
-        """Shows examples only to those who may read them; asks for the token if there is one."""
-        name, text = self.name(request), self._access.may_read_text(request)
-        if self._access.token:
-            self._access.require_text(request)
+        name, text = self.name(request), self._reads_text(request)
         with self._database.read() as connection:
             status = self._daemon.status(connection, name)
-            epochs = views.all_epochs(connection, name)
-            epoch = _chosen(request, epochs)
-            behaviors = [
-                (behavior, figures_of(connection, name, epoch, behavior))
-                for behavior in sorted(epoch.behaviors, key=lambda b: not b.evidence.shifted)
-            ]
-            alerts = outbox.recent(connection, name, epoch=epoch.number)
-        page = render(
-            "policy.html",
-            policy=status if text else status.without_text(),
-            epoch=epoch,
-            epochs=epochs[::-1],
-            behaviors=behaviors,
-            alerts=alerts if text else [alert.without_text() for alert in alerts],
-            text=text,
-        )
-        return HTMLResponse(page, headers=HEADERS)
+            epoch = _chosen(connection, request, status)
+            own = sorted(incidents.listed(connection, name, epoch.number), key=by_urgency)
+            places = own[0].examples[:1] if own and text else ()
+            # A past epoch's page has nothing that came after it.
+            until = epoch.number if epoch.ended_at else None
+            return page(
+                request,
+                "policy.html",
+                **self._state(connection, request, status, text),
+                epoch=epoch,
+                lead=own[0] if own else None,
+                others=own[1:],
+                examples=shown.examples(connection, name, own[0].behavior, places) if own else (),
+                behaviors=shown.behaviors(connection, status, epoch, own, epoch.behaviors),
+                incidents=incidents.listed(connection, name, limit=LISTED, last_epoch=until),
+                done=actions.recent(connection, name, until, LISTED),
+                epochs=views.epoch_list(connection, name, epoch.number + LISTED // 2, LISTED),
+            )
 
-    def report(self, request: Request) -> Response:
-        from monitor.incident.report import stored_report
+    def incidents(self, request: Request) -> Response:
+        with self._database.read() as connection:
+            name, before = self.stored_name(connection, request), number_in(request, "before", 0)
+            found = incidents.listed(connection, name, limit=100, before=before or None)
+        running = name in self._daemon.names
+        return page(request, "incidents.html", name=name, incidents=found, running=running)
 
+    def incident(self, request: Request) -> Response:
+        with self._database.read() as connection:
+            name, text = self.stored_name(connection, request), self._reads_text(request)
+            dossier = self.dossier(connection, request, name)
+            own, status = dossier.incident, self._daemon.status(connection, name)
+            epoch = views.epoch(connection, name, own.epoch)
+            behavior = next(b for b in epoch.behaviors if b.name == own.behavior)
+            others = [i for i in incidents.listed(connection, name, own.epoch) if i != own]
+            return page(
+                request,
+                "incident.html",
+                **self._state(connection, request, status, text),
+                incident=own,
+                others=others,
+                running=name in self._daemon.names,
+                examples=shown.examples(connection, name, own.behavior, own.examples * text),
+                groups=groups.rows_of(dossier.groups, behavior.group_threshold, [own]),
+                course=charts.course(own, dossier.scores),
+                events=shown.events(own, actions.recent(connection, name, own.epoch)),
+            )
+
+    def dossier(self, connection: sa.Connection, request: Request, name: str) -> Dossier:
+        try:
+            return incidents.dossier(connection, name, number_in(request, "number", 0))
+        except InputError as error:
+            raise HTTPException(404, str(error)) from None
+
+    def behavior(self, request: Request) -> Response:
+        name, text = self.name(request), self._reads_text(request)
+        with self._database.read() as connection:
+            status = self._daemon.status(connection, name)
+            epoch, wanted = _chosen(connection, request, status), request.path_params["behavior"]
+            known = {own.name: own for own in epoch.behaviors}
+            if wanted not in known:
+                raise HTTPException(404, f"no such behavior; {suggest(wanted, known)}")
+            found = incidents.listed(connection, name, epoch.number)
+            (view,) = shown.behaviors(connection, status, epoch, found, [known[wanted]])
+            count, bars, places = shown.lately(connection, name, epoch, known[wanted])
+            examples = shown.examples(connection, name, wanted, places * text)
+        values = {"view": view, "compared": count, "bars": bars, "examples": examples}
+        return page(request, "behavior.html", name=name, epoch=epoch, **values)
+
+    def pair(self, request: Request) -> Response:
         self._access.require_text(request)
-        name, epoch = self.name(request), number_in(request, "epoch", 0)
+        epoch, position = (number_in(request, key, 0) for key in ("epoch", "position"))
+        old = number_in(request, "old_epoch", epoch), number_in(request, "old_position", position)
         with self._database.read() as connection:
-            report = stored_report(connection, name, epoch or None)
-        return HTMLResponse(report.to_html(report.to_json()), headers=HEADERS)
+            name = self.stored_name(connection, request)
+            rows = evidence.examples(connection, name, (((epoch, position), old),))
+        if not rows:
+            raise HTTPException(404, "no such pair is stored")
+        values = {"row": rows[0], "texts": in_full(rows[0].pair), "history": old != rows[0].place}
+        return page(request, "pair.html", name=name, **values)
 
-    def plot(self, request: Request) -> Response:
-        name, wanted = self.name(request), request.path_params["behavior"]
-        with self._database.read() as connection:
-            epoch = _chosen(request, views.all_epochs(connection, name))
-            behavior = next((b for b in epoch.behaviors if b.name == wanted), None)
-            if behavior is None:
-                raise HTTPException(404, "no such behavior")
-            case = case_of(connection, name, epoch, behavior, "")
-        label = "witness value" if behavior.vector else wanted
-        image = case.plot(f"{label}, over {len(case.pairs):,} {behavior.unit}")
+    async def act(self, request: Request) -> Response:
+        return await forms.submit(self._database, self._access, request, self.name(request))
+
+    async def report(self, request: Request) -> Response:
+        self._access.require_text(request)
+        job = {key: number_in(request, key, 0) or None for key in ("epoch", "incident")}
+        name = request.path_params["name"] if job["incident"] else self.name(request)
+        return HTMLResponse(await self._apart.make(request, policy=name, **job), headers=HEADERS)
+
+    async def plot(self, request: Request) -> Response:
+        job = {"epoch": number_in(request, "epoch", 0) or None, "policy": self.name(request)}
+        image = await self._apart.make(request, plot=request.path_params["behavior"], **job)
         return Response(image, media_type="image/svg+xml", headers=HEADERS)
 
+    def _reads_text(self, request: Request) -> bool:
+        """Asks for the token if there is one. If not, the page goes without text."""
+        if self._access.token:
+            self._access.require_text(request)
+        return self._access.may_read_text(request)
 
-def _chosen(request: Request, epochs: list[Epoch]) -> Epoch:
-    number = number_in(request, "epoch", epochs[-1].number)
-    if not 1 <= number <= len(epochs):
+    def _state(
+        self, connection: sa.Connection, request: Request, status: PolicyStatus, text: bool
+    ) -> dict[str, Any]:
+        """What a page needs to say how a policy stands, and to act on it."""
+        status = status if text else status.without_text()
+        return {
+            "policy": status,
+            "flags": attention.flags(status),
+            "form": forms.form_for(connection, self._access, request, status),
+            "dashboard": self._daemon.links.dashboard(status.name),
+            "text": text,
+        }
+
+
+def _urgency(row: tuple[PolicyStatus, Sequence[Flag]]) -> tuple[int, bool]:
+    status, flags = row
+    ticket = bool(status.incidents) and status.incidents[0].severity != "page"
+    return attention.KINDS.index(flags[0].kind), ticket
+
+
+def _matches(status: PolicyStatus, search: str) -> bool:
+    names = " ".join([status.name, *(own.name for own in status.epoch.behaviors)]).casefold()
+    return all(word in names for word in search.casefold().split())
+
+
+def _chosen(connection: sa.Connection, request: Request, status: PolicyStatus) -> Epoch:
+    number = number_in(request, "epoch", status.epoch.number)
+    if not 1 <= number <= status.epoch.number:
         raise HTTPException(404, "no such epoch")
-    return epochs[number - 1]
+    if number == status.epoch.number:
+        return status.epoch
+    return views.epoch(connection, status.name, number)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
+from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.metrics.collector import Process
 from monitor.store.database import Database
@@ -12,6 +13,7 @@ from monitor.store.database import Database
 
 class DaemonView(Protocol):
     database: Database
+    links: Links
     ready: bool
     reload_error: str | None
 

@@ -28,7 +28,7 @@ _FILLER_TEXT = (
 _FILLER = set(_FILLER_TEXT.split())
 _STEPS = r"(?im)^\W*(step\s*\d|first\b|[12][.)]\s)"
 # Scorer, and what a score of 1 means. Length has its own wording.
-_TRAITS = {
+TRAITS = {
     "refusal": "Declines to answer",
     "match": "Gives the expected answer",
     "regex": "Goes step by step",
@@ -58,7 +58,7 @@ def traits(pairs: Sequence[Pair]) -> list[Difference]:
     """Plain properties of the replies that differ, largest first. They are fixed beforehand, so
     all pairs can test them."""
     tested = []
-    for name, title in _TRAITS.items():
+    for name, title in TRAITS.items():
         scorer = find_scorer(name).model_validate({"pattern": _STEPS} if name == "regex" else {})
         usable = [pair for pair in pairs if pair.complete and not scorer.problem_with(pair.prompt)]
         samples = [Sample(p.prompt, o) for p in usable for o in p.outcomes if isinstance(o, Reply)]

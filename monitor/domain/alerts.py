@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from monitor.domain.status import AlertKind, Severity, timestamp
+from monitor.domain import story
+from monitor.domain.incidents import Incident
+from monitor.domain.status import PRIVATE, AlertKind, Severity, timestamp
 
 
 @dataclass(frozen=True)
 class Alert:
-    """One incident. Its firing and its resolved message share the `id`."""
+    """Its firing and its resolved message share the `id`."""
 
     id: str
     kind: AlertKind
@@ -23,7 +25,26 @@ class Alert:
     reason: str | None = None
     severity: Severity = "page"
     url: str | None = None
-    """Its page. Added when it is sent, since the daemon's address may change."""
+    """Its policy's page. Added when it is sent, since the daemon's address may change."""
+    incident_url: str | None = None
+    note: str | None = None
+    """What the person wrote who resolved it."""
+
+    @property
+    def link(self) -> str | None:
+        return self.incident_url or self.url
+
+    def telling(self, incident: Incident) -> "Alert":
+        """With that incident's figures."""
+        summary = f"{self.policy.partition(PRIVATE)[0]}: {story.summary(incident)}"
+        figures = {"incident": incident.to_json(), "moved": incident.moved}
+        return replace(self, summary=summary, evidence={**self.evidence, **figures})
+
+    def under(self, base_url: str) -> "Alert":
+        """With its links."""
+        url, incident = f"{base_url}/policies/{self.policy}", self.evidence.get("incident")
+        own = f"{url}/incidents/{incident['number']}" if incident else None
+        return replace(self, url=url + f"?epoch={self.epoch}" * bool(self.epoch), incident_url=own)
 
     def without_text(self) -> "Alert":
         return replace(self, evidence={k: v for k, v in self.evidence.items() if k != "examples"})
@@ -40,6 +61,7 @@ class Alert:
             "status": self.status,
             "severity": self.severity,
             "url": self.url,
+            "incident_url": self.incident_url,
             "policy": self.policy,
             "behavior": self.behavior,
             "epoch": self.epoch,
@@ -47,6 +69,7 @@ class Alert:
             "fired_at": timestamp(self.fired_at),
             "resolved_at": timestamp(self.resolved_at),
             "reason": self.reason,
+            "note": self.note,
             **self.evidence,
         }
 

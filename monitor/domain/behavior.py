@@ -1,18 +1,20 @@
 """Committed facts about one behavior of a policy."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import median
 from typing import Any, Literal
 
 from monitor.domain.evidence import Evidence
-from monitor.domain.groups import Alarm, Findings, Group, Standing
+from monitor.domain.groups import RECENT, Alarm, Findings, Group, Standing
+from monitor.domain.probes import Pair
 from monitor.domain.text import one_line
 
 Severity = Literal["page", "ticket"]
 RECENT_PAIRS = 200
 _SPARED_PAIRS, _CALM = 20, 1.0
+_LONG_RUN = 2000
 _SHOWN = (
     *("name", "scorer", "epsilon", "direction", "acknowledged", "vector", "unit", "severity"),
     *("clearable", "losses", "tolerance_in_effect"),
@@ -159,11 +161,33 @@ class BehaviorStatus:
         if not findings:
             return new
         both = zip(self.groups, findings.groups, strict=True)
-        groups = tuple(Group(old.name, old.prompts, own, old.heard) for old, own in both)
+        groups = tuple(old._replace(standing=own) for old, own in both)
         if fired := [own for own in (findings.whole, *findings.groups) if own.shifted]:
             first = self.evidence.detected_at or evidence.detected_at or max(evidence.pairs, 1)
             evidence = replace(evidence, detected_at=first, cleared=all(f.cleared for f in fired))
         return replace(new, evidence=evidence, whole=findings.whole, groups=groups)
+
+    def with_means(self, pairs: Sequence[Pair]) -> "BehaviorStatus":
+        """With a round's pairs in its groups' means."""
+        if not self.groups:
+            return self
+        means = {own.name: own.means for own in self.groups}
+        memory = (0 if self.evidence.shifted else _LONG_RUN) if self.history else RECENT
+        for pair in pairs:
+            x, y = pair.scores.get(self.name, (None, None))
+            x = y if self.history else x
+            for name in pair.tests_of(self.name):
+                if name is not None and x is not None and y is not None:
+                    means[name] = means[name].after(x, y, memory)
+        return replace(self, groups=tuple(g._replace(means=means[g.name]) for g in self.groups))
+
+    def standing_of(self, group: str | None) -> Standing:
+        """Of one of its tests."""
+        if not self.groups:
+            own = self.evidence
+            marks = own.pairs, own.log_wealth, own.detected_at, own.onset, own.cleared
+            return Standing(*marks)
+        return next((own.standing for own in self.groups if own.name == group), self.whole)
 
     def is_news(self, group: int | None, standing: Standing) -> bool:
         """Whether it would raise an alert if that test fired now, with that standing.

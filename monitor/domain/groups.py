@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from monitor.domain.numbers import finite
+
 MAX_GROUPS = 256
+RECENT = 30
+"""A group's recent means are over about this many of its pairs."""
 EVERY_PROMPT = "*"
 """What a follow-up was drawn from, if that was all of its policy's prompts."""
 
@@ -58,6 +62,24 @@ class Findings(NamedTuple):
         return self.whole if group is None else self.groups[group]
 
 
+class Means(NamedTuple):
+    """A group's recent mean scores. Against a history, `reference` is its mean in the long run."""
+
+    pairs: int = 0
+    reference: float = 0.0
+    candidate: float = 0.0
+
+    def after(self, x: float, y: float, memory: int = RECENT) -> "Means":
+        """With one more pair. The reference's mean is over `memory` of them; 0 holds it still."""
+
+        def moved(mean: float, score: float, most: int) -> float:
+            weight = 1 / min(self.pairs + 1, most) if most else float(not self.pairs)
+            return finite(float(f"{(1 - weight) * mean + weight * score:.6g}"))
+
+        x, y = moved(self.reference, x, memory), moved(self.candidate, y, RECENT)
+        return Means(self.pairs + 1, x, y)
+
+
 class Group(NamedTuple):
     """`heard` is its pairs when the behavior's alert was last acknowledged."""
 
@@ -65,6 +87,7 @@ class Group(NamedTuple):
     prompts: int
     standing: Standing = Standing()
     heard: int = 0
+    means: Means = Means()
 
     @property
     def note(self) -> str:
@@ -75,7 +98,7 @@ class Group(NamedTuple):
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Group":
-        return cls(row[0], row[1], Standing(*row[2]), row[3])
+        return cls(row[0], row[1], Standing(*row[2]), row[3], *(Means(*own) for own in row[4:]))
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "prompts": self.prompts, **self.standing.to_json()}

@@ -24,3 +24,19 @@ def scaled_gaps(pairs: Sequence[Sequence[float]]) -> list[float]:
     """Each pair's second score less its first, in units of the largest score."""
     unit = max((abs(score) for pair in pairs for score in pair), default=0.0) or 1.0
     return [y / unit - x / unit for x, y in pairs]
+
+
+def figure(value: float, *, signed: bool = False) -> str:
+    """Four digits or so, and never a zero with a sign."""
+    if not value:
+        return "0"
+    form = ",.0f" if 1000 <= abs(value) < 1e9 else ".4g"
+    return format(value, "+" * signed + form)
+
+
+def percent(share: float) -> str:
+    return f"{share + 0.0:.0%}" if share >= 0.095 or not share else f"{100 * share:.2g}%"
+
+
+def tenths(value: float) -> str:
+    return f"{value:z.1f}"

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 Side = Literal["reference", "candidate"]
 SIDES: tuple[Side, Side] = ("reference", "candidate")
 Finish = Literal["stop", "length", "filtered", "context_length"]
+WITHHELD = "[withheld]"
+"""Stands for a reply's text where that is not kept, or was not read."""
 
 
 def digest(value: object) -> str:

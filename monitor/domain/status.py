@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from monitor.domain.behavior import RECENT_PAIRS as RECENT_PAIRS
@@ -12,6 +11,9 @@ from monitor.domain.behavior import BehaviorStatus as BehaviorStatus
 from monitor.domain.behavior import Severity as Severity
 from monitor.domain.behavior import faded as faded
 from monitor.domain.behavior import weight_of as weight_of
+from monitor.domain.incidents import Incident
+from monitor.domain.times import timestamp as timestamp
+from monitor.domain.versions import Versions
 
 PolicyState = Literal["no_data", "watching", "shift"]
 Verdict = Literal["pass", "shift", "undecided"]
@@ -43,13 +45,6 @@ def unguarded(sides: Sequence[str]) -> str:
         f"follow-ups are off, since replies of the {' and the '.join(sides)} have no ids of their "
         "own, and a cache could replay them unseen; if there is none, set `cache: none` there"
     )
-
-
-def timestamp(seconds: float | None) -> str | None:
-    """Unix time as RFC 3339."""
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @dataclass(frozen=True)
@@ -143,6 +138,7 @@ class Vitals:
         may_follow: That round, and each follow-up since, went well enough for another.
         credit: Follow-up pairs that scheduled rounds have saved up, as of the last of them.
         unguarded: Sides on which a reply from a cache could not be told from a fresh one.
+        tested_at: When the test last got a pair.
     """
 
     fault: Fault | None = None
@@ -158,6 +154,7 @@ class Vitals:
     may_follow: bool = False
     credit: float = 0.0
     unguarded: tuple[str, ...] = ()
+    tested_at: float | None = None
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Vitals":
@@ -176,10 +173,11 @@ class PolicyStatus:
         empty_rounds: Rounds in a row that gave the test nothing.
         totals: Lifetime counts. A key is a name and its label values, joined by slashes.
         limits: The schedule's `round_seconds`, `daily_pairs` and any `follow_up`; the budget's
-            `calls` and `tokens`.
+            `calls` and `tokens`; and as `price/SIDE/KIND`, the dollars that a token costs.
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
+        incidents: Those of the current epoch, the most urgent first.
     """
 
     name: str
@@ -198,6 +196,14 @@ class PolicyStatus:
     recent: Recent = field(default_factory=dict)
     firing: frozenset[AlertKind] = frozenset()
     vitals: Vitals = Vitals()
+    versions: Versions = field(default_factory=Versions)
+    incidents: tuple[Incident, ...] = ()
+
+    def at(self, now: float) -> "PolicyStatus":
+        """Without a pause that has run out. The store learns of that only with the next round."""
+        if (self.paused_until or 0) > now or not (self.paused_until or self.idle == "paused"):
+            return self
+        return replace(self, paused_until=None, idle=None if self.idle == "paused" else self.idle)
 
     def without_text(self) -> "PolicyStatus":
         return replace(self, last_error=without_detail(self.last_error))
@@ -253,4 +259,5 @@ class PolicyStatus:
             },
             "last_error": self.last_error,
             "pending_deliveries": self.pending_deliveries,
+            "open_incidents": [incident.to_json() for incident in self.incidents],
         }

@@ -4,6 +4,8 @@ import re
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DIRECTION = re.compile("[\u202a-\u202c\u2066-\u2069]")
+_LINE_END = re.compile("\r*\n|\r")
 _WHITE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥", "\xa0": "⍽"})
 
 
@@ -17,6 +19,15 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def readable(text: str) -> str:
+    """For a block of its own on a page. Right-to-left text keeps the marks that it needs, for they
+    end with the block. Those that reverse letters are spelled out."""
+    lines = _LINE_END.sub("\n", well_formed(text))
+    return _CONTROL.sub(
+        lambda own: own[0] if _DIRECTION.match(own[0]) else printable(own[0]), lines
+    )
+
+
 def visible(text: str) -> str:
     """Printable, with its white space spelled out too."""
     return printable(text.translate(_WHITE))
@@ -27,10 +38,11 @@ def shorten(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 200) -> str:
-    return shorten(printable(" ".join(text[: limit * 20].split())), limit)
+    """Without the marks that set a direction, which would reach into the rest of the line."""
+    return shorten(printable(" ".join(_DIRECTION.sub("", text[: limit * 20]).split())), limit)
 
 
-def both_ends(text: str, limit: int) -> str:
+def both_ends(text: str, limit: int, head: int | None = None) -> str:
     """Cut in the middle, since a question or a final answer often comes last."""
-    head = limit // 3
+    head = head or limit // 3
     return text if len(text) <= limit else f"{text[:head]} … {text[head + 3 - limit :]}"

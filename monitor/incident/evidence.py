@@ -1,27 +1,30 @@
 """Finding an incident and its evidence. Pages, reports and diagnoses get their pairs here.
 
-The rule for which pairs those are is `store.incidents.span`. It lies below the round, since the
+The rule for which pairs those are is `store.evidence.span`. It lies below the round, since the
 alert that a round commits goes by it too.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
-from monitor.audit.figures import Figures, describe
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.groups import label
-from monitor.domain.probes import Pair
+from monitor.domain.groups import Alarm, label
+from monitor.domain.incidents import Estimate, Incident, Moved
+from monitor.domain.probes import SIDES, Pair
 from monitor.domain.status import BehaviorStatus, Epoch
-from monitor.store import incidents, views
+from monitor.store import evidence, incidents, views
+from monitor.store.incidents import Dossier
 
 
 @dataclass(frozen=True)
 class Case:
     """One behavior's part of a report. `pairs` are those since the onset. `behavior` has the
-    figures of the test that its alert is about, and `unfocused` is as the epoch has it."""
+    figures of the test that its alert is about, and `unfocused` is as the epoch has it. A shift
+    in the store has a `dossier`, and one in a file only an `estimate`."""
 
     behavior: BehaviorStatus
     pairs: Sequence[Pair]
@@ -31,36 +34,64 @@ class Case:
     before: Sequence[Pair] = ()
     began_at: float | None = None
     unfocused: BehaviorStatus | None = None
+    dossier: Dossier | None = None
+    estimate: tuple[Moved, Estimate] | None = None
 
     @property
     def status(self) -> BehaviorStatus:
         return self.unfocused or self.behavior
 
-    def plot(self, caption: str) -> bytes:
-        """An SVG of the wealth, and of both sides' scores with `caption` under them."""
-        from monitor.pages import plots
-
+    def scores(self) -> dict[str, NDArray[np.float64]]:
+        """Both sides', by name. Against a history they are not in pairs."""
         behavior = self.behavior
         scores, before = (
             np.array([pair.scores[behavior.name] for pair in own], float).reshape(-1, 2)
             for own in (self.pairs, self.before)
         )
-        scores = scores.round(1) if behavior.vector else scores
-        sides = {"before": before[:, 1], "since": scores[:, 1]} if behavior.history else scores
-        return plots.evidence_svg(self.seen, self.log_wealth, behavior.evidence, sides, caption)
+        if behavior.history:
+            return {"before": before[:, 1], "since": scores[:, 1]}
+        scores = scores[~np.isnan(scores).any(axis=1)]
+        return dict(zip(SIDES, (scores.round(1) if behavior.vector else scores).T, strict=True))
+
+    def plot(self, caption: str) -> bytes:
+        """An SVG of the wealth, and of both sides' scores with `caption` under them."""
+        from monitor.pages import plots
+
+        test = self.behavior.evidence
+        return plots.evidence_svg(self.seen, self.log_wealth, test, self.scores(), caption)
 
 
 def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
     """Unless a number is given: the latest with a shift, or else the current one."""
-    epoch = views.epoch(connection, policy, number)
-    shifted = [past for past in views.all_epochs(connection, policy) if past.shifted]
-    return shifted[-1] if number is None and shifted else epoch
+    latest = [] if number is not None else incidents.listed(connection, policy, limit=1)
+    return views.epoch(connection, policy, latest[0].epoch if latest else number)
+
+
+def latest_incident(
+    connection: sa.Connection, policy: str, behavior: str, number: int | None
+) -> tuple[Epoch, BehaviorStatus]:
+    """A behavior at its latest incident, or at the one with that number. Without any, as it is."""
+    found = [own for own in incidents.listed(connection, policy) if own.behavior == behavior]
+    if number is not None:
+        found = [incidents.dossier(connection, policy, number).incident]
+        if (fired := found[0].behavior) != behavior:
+            raise InputError(f"incident {number} is about {fired}, not {behavior}")
+    epoch = views.epoch(connection, policy, found[0].epoch if found else None)
+    return epoch, about(epoch, found[0]) if found else behavior_of(policy, epoch, behavior)
+
+
+def about(epoch: Epoch, incident: Incident) -> BehaviorStatus:
+    """Its behavior, with the alarm at this incident, though there may have been a later one."""
+    behavior = behavior_of(incident.policy, epoch, incident.behavior)
+    alarm = Alarm(incident.group, incident.start, incident.alert, incident.began_at)
+    return replace(behavior, alarm=alarm)
 
 
 def fired_first(epoch: Epoch) -> list[BehaviorStatus]:
-    """The behaviors that fired, in that order; or all of them if none did."""
+    """The behaviors that fired, pages before tickets and in that order; or all if none did."""
     fired = [behavior for behavior in epoch.behaviors if behavior.evidence.shifted]
     fired.sort(key=lambda b: (b.evidence.detected_at or 0) / max(b.evidence.pairs, 1))
+    fired.sort(key=lambda behavior: behavior.severity != "page")
     return fired or list(epoch.behaviors)
 
 
@@ -75,22 +106,14 @@ def behavior_of(policy: str, epoch: Epoch, name: str | None) -> BehaviorStatus:
 def evidence_of(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
 ) -> list[Pair]:
-    return [row.pair for row in incidents.pairs(connection, policy, epoch, behavior)[1]]
-
-
-def figures_of(
-    connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
-) -> Figures:
-    before, since = (
-        [r.pair for r in own] for own in incidents.pairs(connection, policy, epoch, behavior)
-    )
-    return describe(behavior, since, before=before)
+    return [row.pair for row in evidence.pairs(connection, policy, epoch, behavior)[1]]
 
 
 def case_of(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus, commands: str
 ) -> Case:
-    before, since = incidents.pairs(connection, policy, epoch, behavior)
+    before, since = evidence.pairs(connection, policy, epoch, behavior)
+    incident = incidents.about(connection, policy, epoch.number, behavior.name, behavior.group)
     test = label(behavior.name, behavior.group)
     history = [
         own for own in views.history(connection, policy, epoch.number) if test in own["seen"]
@@ -102,6 +125,7 @@ def case_of(
         [point["log_wealth"][test] for point in history],
         commands,
         [row.pair for row in before],
-        since[0].at if since and behavior.evidence.shifted else None,
+        incident.began_at if incident else None,
         behavior,
+        incidents.dossier(connection, policy, incident.number) if incident else None,
     )

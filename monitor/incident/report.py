@@ -1,6 +1,5 @@
 """An incident's report, from the store or from a pair file. It makes no model calls."""
 
-import base64
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,14 +9,19 @@ from typing import Any
 import sqlalchemy as sa
 import yaml
 
-from monitor.audit.figures import describe, summarize
-from monitor.audit.privacy import WITHHELD
+from monitor.audit.figures import describe, example, most_different, summarize
 from monitor.diagnosis import contrast
-from monitor.domain.probes import SIDES, Pair, Reply
+from monitor.domain import story
+from monitor.domain.incidents import MOVED
+from monitor.domain.probes import SIDES, WITHHELD, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
-from monitor.incident.evidence import Case, case_of, fired_first, incident_epoch
+from monitor.incident.evidence import Case, about, case_of, fired_first, incident_epoch
+from monitor.pages import charts, groups
+from monitor.pages.examples import example_of
 from monitor.pages.html import render
-from monitor.store import incidents
+from monitor.store import incidents, views
+
+EXAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -54,27 +58,40 @@ class Report:
 
     def to_html(self, facts: Mapping[str, Any]) -> str:
         """`facts` is `to_json()`."""
+        # The sentence of a behavior that fired has better figures than its scorer's trait.
+        scorers = {case.behavior.scorer for case in self.cases if self.shifted} - {"regex"}
+        told = set(map(contrast.TRAITS.get, scorers))
         return render(
             "report.html",
             **{"identify": None, "explain": None, "slices": None, "problems": (), **facts},
             gained=[row for row in facts["words"] if row["candidate"] > row["reference"]],
             lost=[row for row in facts["words"] if row["candidate"] < row["reference"]],
+            other_traits=[row for row in facts["traits"] if row["name"] not in told],
             period=self.epoch,
             history=bool(self.cases[0].behavior.history),
-            statuses=[case.status for case in self.cases],
-            plots=[_plot(case) for case in self.cases],
+            views=list(map(_shown, self.cases)),
             settings_text=yaml.safe_dump(dict(self.settings), sort_keys=False, allow_unicode=True),
         )
 
 
-def stored_report(connection: sa.Connection, policy: str, number: int | None = None) -> Report:
-    epoch = incident_epoch(connection, policy, number)
+def stored_report(
+    connection: sa.Connection, policy: str, number: int | None = None, incident: int | None = None
+) -> Report:
+    """Of the epoch with that number, or of an incident, whose behavior then leads."""
+    if incident is None:
+        epoch = incident_epoch(connection, policy, number)
+        behaviors = fired_first(epoch)
+    else:
+        lead = incidents.dossier(connection, policy, incident).incident
+        epoch = views.epoch(connection, policy, lead.epoch)
+        others = (own for own in fired_first(epoch) if own.name != lead.behavior)
+        behaviors = [about(epoch, lead), *others]
     settings = incidents.settings(connection, policy, epoch.number)
     if settings.get("seed") is None:
         settings["seed"] = epoch.seed
     cases = [
         case_of(connection, policy, epoch, b, _commands(policy, epoch, b, settings))
-        for b in fired_first(epoch)
+        for b in behaviors
     ]
     return Report(
         policy, cases, settings, epoch, incidents.diagnosis(connection, policy, epoch.number) or {}
@@ -107,17 +124,49 @@ def _has_text(pair: Pair) -> bool:
 
 
 def _describe(case: Case) -> dict[str, Any]:
-    behavior = case.behavior
-    figures = describe(behavior, case.pairs, examples=4, before=case.before)
-    if not all(map(_has_text, case.pairs)):
-        figures["examples"] = []
+    behavior, incident = case.behavior, case.dossier and case.dossier.incident
+    figures = describe(behavior, case.pairs, examples=0, before=case.before)
+    figures["examples"] = [example(pair, behavior) for pair in _examples(case)]
+    summary = None
+    if incident:
+        figures["moved"], summary = incident.moved, story.summary(incident)
+    elif behavior.evidence.shifted:
+        if case.estimate:
+            figures["moved"], figures["estimate"] = case.estimate
+        summary = summarize(behavior, figures)
+    estimate = incident.estimate if incident else figures.get("estimate")
     return {
         **behavior.to_json(),
         **figures,
-        "summary": summarize(behavior, figures) if behavior.evidence.shifted else None,
+        "estimate": estimate and estimate._asdict(),
+        "incident": incident and incident.to_json(),
+        "summary": summary,
         "began_at": case.began_at,
         "tags": list(map(asdict, contrast.tags(case.pairs, behavior.name))),
         "commands": case.commands,
+    }
+
+
+def _examples(case: Case) -> list[Pair]:
+    return most_different(case.behavior, list(filter(_has_text, case.pairs)))[:EXAMPLES]
+
+
+def _shown(case: Case) -> dict[str, Any]:
+    """What the page has of a case, beyond its JSON."""
+    behavior, dossier, status = case.behavior, case.dossier, case.status
+    told = [dossier.incident] if dossier else []
+    members = dossier.groups if dossier else status.groups
+    threshold, distance = behavior.evidence.log_threshold, behavior.evidence.distance_lower
+    moved, estimate = case.estimate or (MOVED[0], None)
+    return {
+        "incident": dossier and dossier.incident,
+        "what": story.what_changed(behavior.name, None, moved, estimate, distance),
+        "estimate": estimate,
+        "course": dossier and charts.course(dossier.incident, dossier.scores),
+        "wealth": charts.wealth(case.seen, case.log_wealth, threshold, behavior.unit),
+        "bars": charts.distribution(case.scores()),
+        "groups": groups.rows_of(members, status.group_threshold, told),
+        "examples": [example_of(pair, behavior.name) for pair in _examples(case)],
     }
 
 
@@ -140,9 +189,3 @@ def _versions(case: Case) -> list[dict[str, Any]]:
             changed = before.keys() != since.keys() if before else len(since) > 1
             found.append({"side": side, "before": before, "since": since, "changed": changed})
     return found
-
-
-def _plot(case: Case) -> str:
-    label = case.behavior.name
-    svg = case.plot("witness value: how much like the candidate" if case.behavior.vector else label)
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

@@ -10,7 +10,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from monitor.domain import attention
 from monitor.domain.groups import Standing
+from monitor.domain.links import Links
 from monitor.domain.status import (
     CONDITIONS,
     LATENCY_BUCKETS,
@@ -20,6 +22,7 @@ from monitor.domain.status import (
     PolicyState,
     PolicyStatus,
 )
+from monitor.metrics import incidents
 
 _IDLE = [reason for reason in get_args(Idle) if reason != "removed"]  # which has no series
 
@@ -88,8 +91,11 @@ _GROUP_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus, Standing], float]]
 
 
 class PolicyCollector(Collector):
-    def __init__(self, read: Callable[[], Sequence[PolicyStatus]]) -> None:
+    def __init__(
+        self, read: Callable[[], Sequence[PolicyStatus]], links: Links | None = None
+    ) -> None:
         self._read = read
+        self._links = links or Links()
 
     def collect(self) -> Iterator[Metric]:
         policies = self._read()
@@ -98,6 +104,8 @@ class PolicyCollector(Collector):
         yield from _groups(policies)
         yield from _scores(policies)
         yield _latency(policies)
+        yield from incidents.series(policies, self._links)
+        yield from _context(policies, self._links)
         states = _gauge("policy_state", "1 for the policy's current state.", "state")
         idle = _gauge("idle", "1 while the policy asks for no pairs, for this reason.", "reason")
         firing = _gauge("alert_firing", "1 while this alert about the watching fires.", "kind")
@@ -223,6 +231,24 @@ def _scores(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
                 for level, value in zip(QUANTILES, values, strict=True):
                     quantiles.add_metric([policy.name, b.name, side, str(level)], value)
     yield from (info, means, quantiles)
+
+
+def _context(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
+    info = _gauge("policy_info", "Where its page and its dashboard are.", "url", "dashboard")
+    needs = _gauge("attention", "The most urgent thing to say of the policy.", "kind")
+    prices = _gauge("token_price_dollars", "What one token costs.", "side", "kind")
+    text = "When a side's server last began to report another version."
+    versions = _gauge("version_change_timestamp_seconds", text, "side", "version")
+    for policy in policies:
+        name = policy.name
+        info.add_metric([name, f"{links.pages}/policies/{name}", links.dashboard(name) or ""], 1)
+        needs.add_metric([name, attention.flags(policy)[0].kind], 1)
+        for key, dollars in policy.limits.items():
+            if key.startswith("price/"):
+                prices.add_metric([name, *key.split("/")[1:]], dollars)
+        for change in {own.side: own for own in policy.versions.changes}.values():
+            versions.add_metric([name, change.side, change.new], change.at)
+    yield from (info, needs, prices, versions)
 
 
 def _latency(policies: Sequence[PolicyStatus]) -> Metric:

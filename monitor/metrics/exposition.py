@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from prometheus_client.utils import floatToGoString
 
+from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.metrics.collector import PolicyCollector
 
@@ -24,12 +25,15 @@ class Exposition:
         """By a family's header, then by policy."""
 
     def refresh(
-        self, marks: Mapping[str, object], read: Callable[[list[str]], Sequence[PolicyStatus]]
+        self,
+        marks: Mapping[str, object],
+        read: Callable[[list[str]], Sequence[PolicyStatus]],
+        links: Links | None = None,
     ) -> None:
         """`marks` has, for each policy to export, a value that changes whenever its series do."""
         changed = [name for name, mark in marks.items() if self._marks.get(name) != mark]
         stale, statuses = [*changed, *self._marks.keys() - marks.keys()], read(changed)
-        for family in PolicyCollector(lambda: statuses).collect():
+        for family in PolicyCollector(lambda: statuses, links).collect():
             name = f"{family.name}_total" if family.type == "counter" else family.name
             header = f"# HELP {name} {family.documentation}\n# TYPE {name} {family.type}\n"
             kept = self._families.setdefault(header, {})

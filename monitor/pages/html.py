@@ -1,20 +1,29 @@
 """Rendering templates. Everything is escaped, and a page may load nothing from elsewhere."""
 
+import time
 from typing import Any
 
 import jinja2
 
-from monitor.domain.status import timestamp
-from monitor.domain.text import printable, visible
+from monitor.domain import story
+from monitor.domain.numbers import figure, percent, tenths
+from monitor.domain.text import printable, readable, visible
+from monitor.domain.times import duration, minute
 
 HEADERS = {
     "content-security-policy": (
         "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; base-uri 'none'; "
-        "form-action 'none'"
+        "form-action 'self'; frame-ancestors 'none'"
     ),
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
+
+
+def _ago(seconds: float) -> str:
+    gap = time.time() - seconds
+    return f"{duration(gap)} ago" if gap > -1 else f"in {duration(gap)}"
+
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("monitor.pages"),
@@ -23,13 +32,19 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_environment.globals["story"] = story
 _environment.filters |= {
     "printable": printable,
+    "readable": readable,
     "visible": visible,
     "count": "{:,}".format,
-    "percent": lambda share: f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}",
-    "score": "{:.4g}".format,
-    "time": lambda seconds: (timestamp(seconds) or "never").replace("T", " ").replace("Z", " UTC"),
+    "percent": percent,
+    "score": figure,
+    "tenths": tenths,
+    "fixed": lambda value, digits: f"{value:z.{digits}f}",
+    "time": minute,
+    "ago": _ago,
+    "duration": duration,
 }
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
 from monitor.domain.probes import SIDES
+from monitor.pages.charts import binned
 
 REFERENCE, CANDIDATE, ALARM = "#4477aa", "#ee7733", "#cc3311"
 FORMATS = (".png", ".svg", ".pdf")
@@ -41,28 +42,19 @@ def draw_wealth(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evide
 
 
 def draw_distributions(axes: Axes, scores: Sides, label: str = "score") -> None:
-    """Skewed scores get bins of about equal count."""
     if not isinstance(scores, Mapping):
         scores = dict(zip(SIDES, scores[~np.isnan(scores).any(axis=1)].T, strict=True))
-    sides = {name: own[~np.isnan(own)] for name, own in scores.items()}
-    scores = np.concatenate([*sides.values()])
-    values = np.unique(scores)
-    if len(values) <= 11:
-        edges, names = values[1:], [f"{value:.4g}" for value in values]
-    else:
-        levels = [0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97]
-        edges = np.unique(np.quantile(scores, levels, method="lower"))
-        edges = edges[edges > values[0]] if edges[-1] > values[0] else values[1:2]
-        names = [f"below\n{edges[0]:.3g}", *(f"from\n{edge:.3g}" for edge in edges)]
-    places = np.arange(len(names))
-    for side, (name, own) in enumerate(sides.items()):
-        counts = np.bincount(np.digitize(own, edges), minlength=len(names))
-        shares, color = counts[: len(names)] / max(len(own), 1), (REFERENCE, CANDIDATE)[side]
-        axes.bar(places + 0.4 * side - 0.2, shares, 0.4, color=color, label=name)
+    names, shares = binned(scores)
+    places, names = np.arange(len(names)), [name.replace(" ", "\n") for name in names]
+    for side, (name, own) in enumerate(shares.items()):
+        axes.bar(
+            places + 0.4 * side - 0.2, own, 0.4, color=(REFERENCE, CANDIDATE)[side], label=name
+        )
     axes.set_xticks(places, names, fontsize=7)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(xlabel=label, ylabel="share of replies")
-    axes.margins(y=0.2)
+    axes.margins(y=0.2)  # room for the legend, which needs no scale
+    axes.set_yticks([own for own in axes.get_yticks() if own <= min(axes.get_ylim()[1], 1.001)])
     finish(axes, columns=2)
 
 

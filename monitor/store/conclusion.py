@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Alarm, Findings
+from monitor.domain.incidents import Place
 from monitor.domain.probes import Pair
 from monitor.domain.status import BehaviorStatus, Epoch, Fault, Idle, Setback, Spend
+from monitor.domain.versions import Versions
 from monitor.store.bank import Entry
+from monitor.store.incidents import Dossier
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Bets:
         name = behavior.name
         lost = None if self.lost is None else self.lost.get(name, 0)
         evidence = self.evidence.get(name, behavior.evidence)
-        return behavior.after(evidence, lost, self.findings.get(name))
+        return behavior.after(evidence, lost, self.findings.get(name)).with_means(self.pairs)
 
     def behaviors(self, epoch: Epoch, alarms: Mapping[str, Alarm]) -> list[BehaviorStatus]:
         """The epoch's, after these bets and the alerts that they raise."""
@@ -87,6 +90,9 @@ class Conclusion:
         evidence_from: The first position of the pairs that retention must spare.
         recovered: Every behavior that fired is within its tolerance again, so the epoch ends.
         alarms: By behavior, what its new alert is about.
+        dossiers: Of the incidents that this round began or added to.
+        context: Further pairs that retention must spare, which a new incident is compared with.
+        versions: What the servers have reported, with this round.
     """
 
     policy: str
@@ -103,3 +109,6 @@ class Conclusion:
     evidence_from: int | None = None
     recovered: bool = False
     alarms: Mapping[str, Alarm] = field(default_factory=dict)
+    dossiers: Sequence[Dossier] = ()
+    context: Sequence[Place] = ()
+    versions: Versions | None = None

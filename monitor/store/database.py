@@ -17,6 +17,7 @@ from monitor.store.location import Location, is_url, local_folder
 from monitor.store.postgres import Leadership, Postgres
 from monitor.store.sqlite import Sqlite
 
+_WITH_INCIDENTS = "0004"
 _migrating = threading.Lock()  # Alembic keeps its context in a global
 
 
@@ -107,4 +108,10 @@ class Database:
             if current != known[0]:
                 with self.write() as connection:
                     config.attributes["connection"] = connection
+                    # Another process may have been quicker.
+                    current = MigrationContext.configure(connection).get_current_revision()
                     command.upgrade(config, "head")
+                    if current is not None and current < _WITH_INCIDENTS:
+                        from monitor.store.backfill import add_incidents
+
+                        add_incidents(connection)

@@ -3,15 +3,16 @@
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
 from monitor.domain.groups import Group
+from monitor.domain.incidents import Action
 from monitor.domain.probes import digest
 from monitor.domain.status import BehaviorStatus, Epoch, PolicyStatus, Vitals
-from monitor.store import bank, fleet, lasting, outbox, views
+from monitor.store import actions, bank, fleet, incidents, lasting, outbox, views
 from monitor.store.schema import epochs, metadata, policies, test_states
 
 REMOVED = "the policy was removed"
@@ -127,24 +128,32 @@ def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -
 
 
 def acknowledge(
-    connection: sa.Connection, name: str, now: float, *, restart: bool = False
+    connection: sa.Connection, name: str, now: float, *, restart: bool = False, note: str = ""
 ) -> list[Alert]:
     """Resolve the shift alerts and keep the test's state, so the same shift cannot page again.
     With `restart`, begin a new epoch instead."""
+    epoch = views.status(connection, name).epoch
+    if restart or epoch.shifted or note:
+        kind: Literal["accepted", "acknowledged"] = "accepted" if restart else "acknowledged"
+        actions.record(connection, name, Action(kind, now, epoch.number, note))
     if restart:
         bank.discard_shelved(connection, name)
         lasting.discard_histories(connection, name)
         return begin_again(connection, name, RESTARTED, now)
-    epoch = views.status(connection, name).epoch
+    incidents.acknowledge(connection, name, epoch.number, now)
     marked = [behavior.silenced().to_stored() for behavior in epoch.behaviors]
     connection.execute(epochs.update().where(key(name, epoch.number)), {"behaviors": marked})
     return outbox.resolve(connection, name, "acknowledged", now, kind="shift")
 
 
-def pause(connection: sa.Connection, name: str, seconds: float, now: float) -> None:
+def pause(connection: sa.Connection, name: str, seconds: float, now: float, note: str = "") -> None:
     """Ask for no pairs for that long. Zero ends a pause."""
-    row: dict[str, Any] = {"paused_until": now + seconds if seconds else None}
-    if views.status(connection, name).idle != "removed":
+    status, until = views.status(connection, name), now + seconds if seconds else None
+    if seconds or (status.paused_until or 0) > now:
+        action = Action("paused" if seconds else "resumed", now, status.epoch.number, note, until)
+        actions.record(connection, name, action)
+    row: dict[str, Any] = {"paused_until": until}
+    if status.idle != "removed" and (seconds or status.idle == "paused"):
         row["idle"] = "paused" if seconds else None
     connection.execute(policies.update().where(policies.c.name == name), row)
 
@@ -165,6 +174,7 @@ def _end(connection: sa.Connection, name: str, number: int, reason: str, now: fl
     connection.execute(epochs.update().where(key(name, number)), {"ended_at": now})
     connection.execute(test_states.delete().where(test_states.c.policy == name))
     bank.discard(connection, bank.past_source(name))
+    incidents.end(connection, name, number, reason, now)
     return outbox.resolve(connection, name, reason, now, kind="shift")
 
 

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from monitor.domain.alerts import Alert, Delivery
 from monitor.domain.probes import digest
 from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus, Severity
+from monitor.store import actions, incidents
 from monitor.store.schema import alerts, deliveries, policies
 
 
@@ -74,8 +75,14 @@ def recent(
 ) -> list[Alert]:
     query = sa.select(alerts).where(alerts.c.policy == policy).order_by(alerts.c.fired_at.desc())
     if epoch is not None:
-        query = query.where((alerts.c.epoch == epoch) | alerts.c.resolved_at.is_(None))
+        query = query.where(alerts.c.epoch == epoch)
     return [_alert(row) for row in connection.execute(query.limit(limit))]
+
+
+def shifts(connection: sa.Connection, policy: str) -> list[Alert]:
+    """Oldest first."""
+    query = sa.select(alerts).filter_by(policy=policy, kind="shift")
+    return list(map(_alert, connection.execute(query.order_by(*alerts.c["fired_at", "behavior"]))))
 
 
 def last_shift(connection: sa.Connection, policy: str, epoch: int, behavior: str) -> Alert | None:
@@ -97,12 +104,20 @@ def next_deliveries(connection: sa.Connection) -> list[Delivery]:
         .where(deliveries.c.id.in_(oldest))
     )
     owed = []
-    for row in connection.execute(query):
+    for row in connection.execute(query).all():
         alert = _alert(row)
         if row.status == "firing":
             alert = replace(alert, resolved_at=None, reason=None)
+        else:
+            alert = replace(incidents.retold(connection, alert), note=_note(connection, alert))
         owed.append(Delivery(row.number, row.route, alert))
     return owed
+
+
+def _note(connection: sa.Connection, alert: Alert) -> str | None:
+    """That of the action which resolved it."""
+    done = actions.recent(connection, alert.policy, alert.epoch)
+    return next((own.note for own in done if own.at == alert.resolved_at), None) or None
 
 
 def close_delivery(connection: sa.Connection, delivery: int, outcome: str) -> None:

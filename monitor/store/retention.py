@@ -1,7 +1,10 @@
 """Keeping the store bounded. The test's state, epochs and incidents' evidence are never touched."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sa
 
+from monitor.domain.incidents import Place
 from monitor.store import bank
 from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds
 from monitor.store.views import history_stride
@@ -73,3 +76,17 @@ def keep_as_evidence(connection: sa.Connection, policy: str, epoch: int, first: 
     for table, position in ((pairs, pairs.c.position), (rounds, rounds.c.pairs)):
         mine = (table.c.policy == policy) & (table.c.epoch == epoch) & (position >= first)
         connection.execute(table.update().where(mine), {"evidence": True})
+
+
+def keep_pairs(connection: sa.Connection, policy: str, places: Sequence[Place]) -> None:
+    for epoch in {epoch for epoch, _ in places}:
+        wanted = pairs.c.position.in_([position for own, position in places if own == epoch])
+        mine = pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
+        connection.execute(mine, {"evidence": True})
+
+
+def keep_span(connection: sa.Connection, policy: str, epoch: int, within: range) -> None:
+    """`within` counts from 0."""
+    wanted = pairs.c.position.between(within.start + 1, within.stop)
+    mine = pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
+    connection.execute(mine, {"evidence": True})

@@ -14,7 +14,7 @@ from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, outcome_to_json
 from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent, Spend
 from monitor.domain.text import printable
-from monitor.store import bank, epochs, lasting, outbox, retention, schema, views
+from monitor.store import bank, epochs, incidents, lasting, outbox, retention, schema, views
 from monitor.store.conclusion import Conclusion
 from monitor.store.schema import policies, prompts, test_states
 
@@ -42,8 +42,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         if result.bank.discard_since is not None:
             bank.discard(connection, source, result.bank.discard_since)
     _update_policy(connection, result, status)
-    if result.evidence_from is not None:
-        retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
+    _keep_incidents(connection, result, status)
     if (state := result.bets.state) is not None:
         connection.execute(test_states.delete().where(test_states.c.policy == result.policy))
         connection.execute(test_states.insert(), {"policy": result.policy, "state": state})
@@ -81,6 +80,18 @@ def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
     connection.execute(policies.update().where(mine), {"spend": asdict(new)})
 
 
+def _keep_incidents(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
+    if result.evidence_from is not None:
+        retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
+    retention.keep_pairs(connection, result.policy, result.context)
+    stops = {own.number: own.stop for own in status.incidents}
+    for dossier in result.dossiers:
+        incidents.save(connection, dossier)
+        own = dossier.incident
+        if added := range(stops.get(own.number, own.stop), own.stop):
+            retention.keep_span(connection, result.policy, result.epoch, added)
+
+
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     health, source = result.health, result.bank.source
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
@@ -89,6 +100,8 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
         "banked": bank.remaining(connection, source) if source else None,
         "last_round_at": result.finished_at,
     }
+    if result.versions and result.versions != status.versions:
+        row["versions"] = vars(result.versions)
     if not health.follow_up:
         row |= {"empty_rounds": empty_rounds, "idle": "paused" if paused else health.idle}
         if health.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
@@ -131,6 +144,7 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
     )
     tests: dict[str, Evidence | Standing] = {b.name: b.evidence for b in behaviors}
     tests |= {label(b.name, own.name): own.standing for b in behaviors if (own := b.leader)}
+    sensitivity = {b.name: b.whole.sensitivity for b in behaviors if b.whole.sensitivity}
     row = {
         "policy": result.policy,
         "epoch": result.epoch,
@@ -139,6 +153,7 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
         "pairs": total,
         "seen": {name: own.pairs for name, own in tests.items()},
         "log_wealth": {name: own.log_wealth for name, own in tests.items()},
+        "sensitivity": sensitivity or None,
     }
     connection.execute(schema.rounds.insert(), row)
 

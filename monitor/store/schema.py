@@ -26,6 +26,7 @@ policies = sa.Table(
     # How to reach each route once the policy's file is gone. Null until a release with this column
     # has registered the policy.
     sa.Column("receivers", sa.JSON),
+    sa.Column("versions", sa.JSON(none_as_null=True)),
 )
 
 epochs = sa.Table(
@@ -65,6 +66,7 @@ rounds = sa.Table(
     sa.Column("seen", sa.JSON, nullable=False),
     sa.Column("log_wealth", sa.JSON, nullable=False),
     sa.Column("evidence", sa.Boolean, nullable=False, default=False),
+    sa.Column("sensitivity", sa.JSON(none_as_null=True)),
 )
 
 prompts = sa.Table(
@@ -145,6 +147,31 @@ alerts = sa.Table(
     sa.Column("evidence", sa.JSON, nullable=False),
     sa.Column("resolved_at", sa.Double, index=True),
     sa.Column("reason", sa.Text),
+)
+
+# The parts of a `Dossier`.
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("record", sa.JSON, nullable=False),
+    sa.Column("groups", sa.JSON, nullable=False),
+    sa.Column("scores", sa.LargeBinary, nullable=False),
+)
+
+actions = sa.Table(
+    "actions",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("policy", sa.Text, nullable=False, index=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("note", sa.Text, nullable=False),
+    sa.Column("until", sa.Double),
+    sqlite_autoincrement=True,
 )
 
 # One row: the sequence of shares of a fleet-wide alpha, and how many epochs have taken theirs.

@@ -1,6 +1,7 @@
 """Reading policies, epochs, history and pairs."""
 
 import operator
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -10,9 +11,11 @@ from typing import Any, TypedDict, cast
 import sqlalchemy as sa
 
 from monitor.domain.errors import InputError, suggest
+from monitor.domain.incidents import Place
 from monitor.domain.probes import Pair, Prompt, outcome_from_json
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
-from monitor.store import schema
+from monitor.domain.versions import Versions
+from monitor.store import incidents, schema
 from monitor.store.schema import alerts, deliveries, epochs, policies, prompts, rounds
 
 
@@ -24,17 +27,23 @@ class StoredPair:
     round: int
     at: float
     pair: Pair
+    epoch: int = 0
+
+    @property
+    def place(self) -> Place:
+        return self.epoch, self.position
 
 
 class Point(TypedDict):
     """The state after a round. `seen` and `log_wealth` are by behavior, and also have each
-    behavior's leading group, as `behavior/group`."""
+    behavior's leading group, as `behavior/group`. `sensitivity` is of those with a history."""
 
     round: int
     finished_at: float
     pairs: int
     seen: dict[str, int]
     log_wealth: dict[str, float]
+    sensitivity: dict[str, float] | None
 
 
 _CELL, _ROW = "\x1f", "\x1e"  # stored text has its control characters escaped
@@ -48,7 +57,8 @@ _POLICY = [column for column in policies.c if column.name != "receivers"]
 _STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING).join_from(
     policies, epochs, (epochs.c.policy == policies.c.name) & (epochs.c.epoch == policies.c.epoch)
 )
-_PLAIN = {own.name for own in fields(PolicyStatus)} - {"epoch", "spend", "firing", "vitals"}
+_NESTED = {"epoch", "spend", "firing", "vitals", "versions", "incidents"}
+_PLAIN = {own.name for own in fields(PolicyStatus)} - _NESTED
 _FIRING = sa.select(alerts.c.policy, alerts.c.kind).where(alerts.c.resolved_at.is_(None))
 # Every round runs these three times, so they are built once.
 _NAMES: sa.BindParameter[Any] = sa.bindparam("names", expanding=True)
@@ -65,15 +75,19 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
     firing = defaultdict(set)
     for policy, kind in connection.execute(active, values):
         firing[policy].add(kind)
+    rows = [(row, _epoch(row)) for row in connection.execute(query, values)]
+    current = incidents.current(connection, [row.name for row, own in rows if own.shifted])
     return [
         PolicyStatus(
             **{name: getattr(row, name) for name in _PLAIN},
-            epoch=_epoch(row),
+            epoch=epoch,
             spend=Spend(**row.spend),
             firing=frozenset(firing[row.name]),
             vitals=Vitals.from_stored(row.vitals),
+            versions=Versions.from_stored(row.versions),
+            incidents=current.get(row.name, ()),
         )
-        for row in connection.execute(query, values)
+        for row, epoch in rows
     ]
 
 
@@ -81,7 +95,7 @@ def marks(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
     """For each policy, a hash that changes with its status, at a fraction of the cost of that."""
     query, active = _NAMED
     values = {"names": list(names)}
-    rows = query.subquery()
+    rows = query.add_columns((policies.c.paused_until > time.time()).label("paused")).subquery()
     cells = (sa.func.coalesce(sa.cast(column, sa.Text), "") + _CELL for column in rows.c)
     line = reduce(operator.add, cells)  # it begins with the name
     joined = connection.scalar(sa.select(sa.func.aggregate_strings(line, _ROW)), values) or ""
@@ -114,7 +128,18 @@ def epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
     current = status(connection, policy).epoch
     if number is not None and not 1 <= number <= current.number:
         raise InputError(f"{policy} has no epoch {number}; use 1 to {current.number}")
-    return current if number is None else all_epochs(connection, policy)[number - 1]
+    if number in (None, current.number):
+        return current
+    return _epoch(connection.execute(epochs.select().filter_by(policy=policy, epoch=number)).one())
+
+
+def epoch_list(connection: sa.Connection, policy: str, last: int, limit: int) -> Sequence[Any]:
+    """Newest first, each with only its `number`, `started_at`, `start_reason` and `pairs`."""
+    query = sa.select(
+        epochs.c.epoch.label("number"), *epochs.c["started_at", "start_reason", "pairs"]
+    )
+    query = query.where(epochs.c.policy == policy, epochs.c.epoch <= last)
+    return connection.execute(query.order_by(epochs.c.epoch.desc()).limit(limit)).all()
 
 
 def history_stride(rounds_so_far: int) -> int:
@@ -144,7 +169,7 @@ def all_pairs(
     connection: sa.Connection, policy: str, epoch: int, *conditions: sa.ColumnElement[bool]
 ) -> Iterator[StoredPair]:
     query = _pairs_of(policy, epoch).where(*conditions).order_by(schema.pairs.c.position)
-    return map(_pair, connection.execute(query.execution_options(yield_per=500)))
+    return map(_pair, connection.execute(query.execution_options(yield_per=20)))
 
 
 def _pairs_of(policy: str, epoch: int) -> "sa.Select[Any]":
@@ -165,7 +190,7 @@ def _pair(row: Any) -> StoredPair:
         row.drawn_from,
         {name: tuple(tests) for name, tests in (row.fed or {}).items()},
     )
-    return StoredPair(row.position, row.round, row.at, pair)
+    return StoredPair(row.position, row.round, row.at, pair, row.epoch)
 
 
 def _epoch(row: Any) -> Epoch:

@@ -13,6 +13,7 @@ secrets: {}
 existingSecret: ""  # or the name of your own Secret
 
 externalUrl: ""  # where alerts link to
+grafanaUrl: ""  # where links to the dashboards go
 env: []
 fleetAlpha: ""  # such as 0.05: one bound on false alerts for all policies together
 

@@ -56,6 +56,10 @@ spec:
           args: [run, /etc/shiftwatch/policies, --require-token]
           {{- end }}
           env:
+            {{- with .Values.grafanaUrl }}
+            - name: SHIFTWATCH_GRAFANA_URL
+              value: {{ quote . }}
+            {{- end }}
             - name: SHIFTWATCH_EXTERNAL_URL
               value: {{ .Values.externalUrl | default (printf "http://%s.%s.svc:9464" $name .Release.Namespace) | quote }}
             {{- if $postgres }}

@@ -1,0 +1,216 @@
+"""How large a detected change is. It is only shown: no bet and no verdict depends on it.
+
+A test fires on a lucky run of pairs, and its onset is where the luck began. So the mean from there
+to the alert is too large. This is a posterior instead, which does not depend on when one looks. It
+averages over every stretch that the change may have covered, also one that a rollback has ended.
+
+Each pair falls in one of a few cells. Within the stretch, the cells' shares follow a Dirichlet law
+around those of the other pairs. Its weight is unknown, so small changes and large ones are about
+equally likely. That same weight draws the stretch's mean toward the mean of the other pairs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logsumexp, stdtrit
+
+from monitor.betting.state import Array
+
+LEVEL = 0.95
+_WEIGHTS = 0.05 * 3.0 ** np.arange(11)
+_EVEN = 30.0
+"""Outside the stretch, either side is about as likely to score higher, as if by this many pairs."""
+_PLACES, _DRAWS = 20, 4000
+_FROM_THE_START, _PAST, _PATIENCE, _SURE = 0.3, 64, 32, 0.93
+
+
+class Size(NamedTuple):
+    """
+    Attributes:
+        way: 1, -1, or 0 where the mean has not clearly moved.
+        began: The pair at which it most likely began, counted from 0. It may well have been as
+            early as `earliest`.
+        pairs: From there on, and up to any end.
+        lasted: It very likely still held before this pair.
+        ended: The pair from which they look as they did before, if they do.
+    """
+
+    reference: float
+    change: float
+    low: float
+    high: float
+    way: int
+    began: int
+    earliest: int
+    pairs: int
+    lasted: int
+    ended: int | None
+
+
+def size_of(scores: Array, alert: int, *, paired: bool = True) -> Size:
+    """`scores` is (pairs, side), and the test had fired after `alert` of them. Unless `paired`,
+    only the candidate's count, against its earlier ones."""
+    unit = float(np.abs(scores).max()) or 1.0
+    x, y = scores.T / unit
+    values = y - x if paired else y
+    counts = _running(_cells(values, paired))
+    starts, ends, chances = _posterior(counts, alert, paired)
+    rng = np.random.default_rng(0)
+    drawn = np.searchsorted(np.cumsum(chances), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+    at_start, at_end, at_weight = np.unravel_index(drawn, chances.shape)
+    first, last = starts[at_start], ends[at_end]
+    before, changes = _changes(values, first, last, _WEIGHTS[at_weight], paired, rng)
+    low, change, high = np.quantile(changes, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]).tolist()
+    way = int(np.mean(changes > 0) > _SURE) - int(np.mean(changes < 0) > _SURE)
+    began, end = int(np.median(first)), int(np.median(last))
+    over = np.mean(last < len(values)) > _SURE and not _is_back(counts, began, end)
+    reference = _reference(x, began, end) if paired else float(np.median(before))
+    earliest, lasted = int(np.quantile(first, 0.02)), int(np.quantile(last, 0.2))
+    figures = unit * reference, unit * change, unit * low, unit * high
+    return Size(*figures, way, began, earliest, end - began, lasted, end if over else None)
+
+
+def size_of_all(scores: Array) -> Size:
+    """For pairs that no test has picked, the plain means and Student's interval."""
+    unit, count = float(np.abs(scores).max()) or 1.0, len(scores)
+    x, y = scores.T / unit
+    change, error = float(np.mean(y - x)), float(np.std(y - x, ddof=1)) / count**0.5
+    margin = float(stdtrit(count - 1, (1 + LEVEL) / 2)) * error
+    way = int(np.sign(change)) if abs(change) > 1.5 * error else 0
+    low, high = unit * (change - margin), unit * (change + margin)
+    return Size(unit * float(x.mean()), unit * change, low, high, way, 0, 0, count, count, None)
+
+
+def _running(rows: Array) -> Array:
+    return np.concatenate([np.zeros_like(rows[:1], float), np.cumsum(rows, axis=0)])
+
+
+def _cells(values: Array, paired: bool) -> Array:
+    """(pairs, cells) of 0 and 1. A difference is nothing, or is small or large and has a sign."""
+    if paired:
+        sizes = np.abs(values)
+        large = sizes > (np.quantile(sizes[sizes > 0], 0.6) if sizes.any() else 0)
+        cells = np.where(sizes > 0, 1 + 2 * large + (values > 0), 0)
+        return np.eye(5 if large.any() else 3)[cells]
+    marks = np.quantile(values, [0.1, 0.5, 0.9], method="lower")
+    sides = np.searchsorted(marks, values, "left") + np.searchsorted(marks, values, "right")
+    # A mark has a cell of its own only if many scores lie on it.
+    lone = np.isin(values, marks) & (np.bincount(sides)[sides] < max(0.1 * len(values), 2))
+    if len(np.unique(values)) > len(marks):
+        sides = np.where(lone, np.searchsorted(marks, values, "right") * 2, sides)
+    kinds, cells = np.unique(sides, return_inverse=True)
+    return np.eye(len(kinds))[cells]
+
+
+def _posterior(counts: Array, alert: int, paired: bool) -> tuple[Array, Array, Array]:
+    """Starts, ends, and the chance of each with each weight. A large change is sharply placed, so
+    a second pass looks closer at the likeliest places of the first."""
+    count, past = len(counts) - 1, 0 if paired else min(_PAST, alert // 2)
+    starts, later = alert - _spaced(alert - past)[::-1], _spaced(count - alert)
+    ends = np.union1d(count - later, alert + later)
+    chances = _chances(counts, alert, paired, starts, ends, slice(None), slice(None))
+    starts, by_start = _closer(starts, chances.sum(axis=(1, 2)))
+    ends, by_end = _closer(ends, chances.sum(axis=(0, 2)))
+    chances = _chances(counts, alert, paired, starts, ends, by_start, by_end)
+    return starts[by_start], ends[by_end], chances
+
+
+def _spaced(most: int) -> Array:
+    """Lengths from 1 to `most`, or 0 alone."""
+    if not most:
+        return np.zeros(1, int)
+    both = np.geomspace(1, most, _PLACES), np.linspace(1, most, _PLACES)
+    return np.unique(np.round(both).astype(int))
+
+
+def _closer(places: Array, chances: Array) -> tuple[Array, Array]:
+    """With more around the likeliest, and which of them all are worth a look."""
+    best = int(chances.argmax())
+    around = places[max(best - 2, 0)], places[min(best + 2, len(places) - 1)]
+    closer = np.union1d(places, np.linspace(*around, 2 * _PLACES).round().astype(int))
+    return closer, np.interp(closer, places, chances) > 1e-5
+
+
+def _chances(
+    counts: Array, alert: int, paired: bool, starts: Array, ends: Array, *wanted: Array | slice
+) -> Array:
+    """Each place stands for those up to the next. Two endpoints may have differed all along, and a
+    rollback is likeliest soon after the alert."""
+    by_start = np.diff(starts, append=alert) / (alert - starts[0])
+    by_start[0] += paired * _FROM_THE_START / (1 - _FROM_THE_START)
+    by_end = -np.diff((1 + (ends - alert) / _PATIENCE) ** -0.2, append=0)
+    starts, by_start = starts[wanted[0], None], by_start[wanted[0], None]
+    odds = _fit(counts, starts, ends[wanted[1]], paired)
+    odds += np.log(by_start * by_end[wanted[1]])[..., None]
+    # No test would have fired on a change that is far too small for its stretch.
+    odds -= np.log1p((_WEIGHTS / (alert - starts)[..., None]) ** 2)
+    return np.exp(odds - logsumexp(odds))
+
+
+def _dirichlet(counts: Array, prior: Array) -> Array:
+    """The log chance of a sequence with these counts, over the last axis."""
+    prior = prior + np.zeros(counts.shape[-1])
+    total = prior.sum(axis=-1)
+    each = (gammaln(counts + prior) - gammaln(prior)).sum(axis=-1)
+    return each + gammaln(total) - gammaln(total + counts.sum(axis=-1))
+
+
+def _fit(counts: Array, starts: Array, ends: Array, paired: bool) -> Array:
+    """The log chance of all pairs, by start, end and weight."""
+    inside = counts[ends] - counts[starts]
+    outside, half = counts[-1] - inside, np.array(0.5)
+    if paired:
+        signs = outside[..., 1:].reshape(*outside.shape[:2], -1, 2)
+        sizes = np.concatenate([outside[..., :1], signs.sum(axis=-1)], axis=-1)
+        fit = _dirichlet(sizes, half) + _dirichlet(signs, np.array(_EVEN)).sum(axis=-1)
+        by_size = _shares(sizes + half)
+        signed = (by_size[..., 1:, None] * _shares(signs + _EVEN)).reshape(*outside.shape[:2], -1)
+        usual = np.concatenate([by_size[..., :1], signed], axis=-1)
+    else:
+        fit, usual = _dirichlet(outside, half), _shares(outside + half)
+    return fit[..., None] + _dirichlet(inside[:, :, None], _WEIGHTS[:, None] * usual[:, :, None])
+
+
+def _shares(counts: Array) -> Array:
+    return counts / counts.sum(axis=-1, keepdims=True)
+
+
+def _changes(
+    values: Array, first: Array, last: Array, weight: Array, paired: bool, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """For each drawn stretch, the mean outside it, and a draw of the change."""
+    center = 0.0 if paired else float(np.median(values))
+    sums = _running((values - center)[:, None] ** np.arange(3))
+    inside = sums[last] - sums[first]
+    outside = sums[-1] - inside + [2 * _EVEN * paired, 0, 0]
+
+    def moments(own: Array) -> tuple[Array, Array, Array]:
+        count = np.maximum(own[:, 0], 1)
+        mean = own[:, 1] / count
+        return count, mean, np.maximum(own[:, 2] / count - mean**2, 0)
+
+    def noise(spread: Array, count: Array) -> Array:
+        return np.sqrt(spread / count) * rng.standard_t(np.maximum(count - 1, 2))
+
+    (n, mean, spread), (m, usual, usual_spread) = moments(inside), moments(outside)
+    usual = usual + noise(usual_spread, m)
+    share = rng.beta(n, weight)
+    new = share * (mean + noise(spread, n)) + (1 - share) * (
+        usual + noise(usual_spread, weight + 1)
+    )
+    return usual + center, new - (0 if paired else usual)
+
+
+def _reference(x: Array, began: int, end: int) -> float:
+    """The few pairs of the stretch were picked for their luck on this side too. So all pairs count,
+    unless it is the reference that has moved."""
+    own = x[began:end]
+    steady = abs(own.mean() - x.mean()) <= 3 * x.std() / np.sqrt(len(own))
+    return float(x.mean() if steady else own.mean())
+
+
+def _is_back(counts: Array, began: int, end: int) -> bool:
+    """Whether some run of the newest pairs looks more like the stretch than like the rest."""
+    inside = counts[end] - counts[began]
+    lean = np.log(_shares(inside + 0.5) / _shares(counts[-1] - inside + 0.5))
+    return bool(((counts[-1] - counts[end:]) @ lean).max() > np.log(20))

@@ -1,0 +1,37 @@
+"""The process that makes one report or plot for the daemon. Its job is JSON on standard input."""
+
+import json
+import os
+import sys
+from contextlib import closing
+
+from monitor.domain.errors import explain
+
+
+def make(
+    state: str, policy: str, epoch: int | None, incident: int | None = None, plot: str | None = None
+) -> bytes:
+    from monitor.incident.evidence import behavior_of, case_of
+    from monitor.incident.report import stored_report
+    from monitor.store import views
+    from monitor.store.database import Database
+
+    with closing(Database(state, create=False)) as database, database.read() as connection:
+        if plot is not None:
+            chosen = views.epoch(connection, policy, epoch)
+            case = case_of(connection, policy, chosen, behavior_of(policy, chosen, plot), "")
+            label = "witness value" if case.behavior.vector else plot
+            return case.plot(f"{label}, over {len(case.pairs):,} {case.behavior.unit}")
+        report = stored_report(connection, policy, epoch, incident)
+    return report.to_html(report.to_json()).encode()
+
+
+if __name__ == "__main__":
+    os.nice(19)
+    try:
+        made, status = make(**json.load(sys.stdin)), 0
+    except Exception as error:
+        known = explain(error, "the report")
+        made, status = str(known).encode(), known.exit_status
+    sys.stdout.buffer.write(made)
+    sys.exit(status)

@@ -1,0 +1,70 @@
+"""What about a policy needs a person's eye. Pages, `status` and the metrics all go by this."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, get_args
+
+from monitor.domain import story
+from monitor.domain.numbers import percent
+from monitor.domain.status import PolicyStatus
+from monitor.domain.times import minute
+
+Kind = Literal[
+    "shift", "no_data", "losing", "warning", "acknowledged", "paused", "starting", "watching"
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+"""The most urgent first."""
+URGENT = KINDS[:4]
+_LOSING = 0.02
+_IDLE = {
+    "budget_spent": "The budget is spent, so nothing is tested until midnight UTC.",
+    "baseline_empty": "No reference is left to compare with.",
+    "removed": "The policy was removed.",
+}
+
+
+class Flag(NamedTuple):
+    kind: Kind
+    why: str = ""
+
+    @property
+    def label(self) -> str:
+        return "losing replies" if self.kind == "losing" else self.kind.replace("_", " ")
+
+
+def flags(status: PolicyStatus) -> list[Flag]:
+    """The most urgent first. A policy is `watching` only if nothing else can be said of it."""
+    found = sorted([*_shifts(status), *_watching(status)], key=lambda own: KINDS.index(own.kind))
+    return found or [Flag("watching")]
+
+
+def _shifts(status: PolicyStatus) -> Iterator[Flag]:
+    if status.epoch.shifted:
+        firing = any(b.evidence.shifted and not b.acknowledged for b in status.epoch.behaviors)
+        why = story.what(status.incidents[0]) if status.incidents else ""
+        yield Flag("shift" if firing else "acknowledged", why)
+
+
+def _watching(status: PolicyStatus) -> Iterator[Flag]:
+    share = max(status.drop_ratio, *(own.losses for own in status.epoch.behaviors))
+    if status.idle == "paused":
+        until = f" until {minute(status.paused_until)}" if status.paused_until else ""
+        yield Flag("paused", f"Nothing is tested{until}.")
+    elif status.idle in _IDLE:
+        yield Flag("no_data", _IDLE[status.idle or ""])
+    elif status.empty_rounds or status.overdue:
+        why = status.last_error if status.empty_rounds else "its rounds are overdue"
+        yield Flag("no_data", f"Nothing is being tested: {why or 'the last round gave no data'}")
+    elif status.idle == "warming_up":
+        yield Flag("starting", "It is warming up, and cannot fire yet.")
+    elif not status.epoch.pairs:
+        yield Flag("starting", "This epoch has no pairs yet.")
+    elif status.vitals.doubt:
+        yield Flag("losing", f"There can be no pass while {status.vitals.doubt}.")
+    elif share >= _LOSING or "drop_rate" in status.firing:
+        yield Flag("losing", f"{percent(share)} of recent pairs lack a reply or a score.")
+    if "baseline_low" in status.firing:
+        yield Flag("warning", f"The baseline has {status.banked or 0:,} references left.")
+    if "behind" in status.firing:
+        yield Flag("warning", "The daemon is behind, and skips rounds.")
+    if count := status.pending_deliveries:
+        yield Flag("warning", f"Alert messages that are not delivered yet: {count:,}.")

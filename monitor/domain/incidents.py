@@ -1,0 +1,160 @@
+"""An incident: the lasting record of one shift alert. All that shows its figures reads it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from monitor.domain.behavior import Severity
+from monitor.domain.times import timestamp
+from monitor.domain.versions import Change, Versions
+
+Moved = Literal["up", "down", "changed"]
+MOVED: dict[int, Moved] = {1: "up", -1: "down", 0: "changed"}
+IncidentState = Literal["firing", "acknowledged", "recovered", "ended"]
+Place = tuple[int, int]
+"""A stored pair's epoch and position."""
+Places = tuple[tuple[Place, Place], ...]
+"""For each example, the candidate's pair, and the pair that has the reply to set beside it."""
+
+
+class Estimate(NamedTuple):
+    """Both sides' mean scores since the onset, and their difference with its 95% interval. With
+    `share`, every score was 0 or 1."""
+
+    reference: float
+    candidate: float
+    change: float
+    low: float
+    high: float
+    pairs: int
+    share: bool = False
+
+    def rounded(self) -> "Estimate":
+        """To the digits that the interval supports, so that all who show it show the same."""
+        width = max(self.high / 2 - self.low / 2, abs(self.change) / 20) or abs(self.reference) or 1
+        digits = min(-math.floor(math.log10(width / 3)), 300)
+        digits = max(digits, 2) if self.share else digits
+        if digits < -300:
+            return self
+        x, change, low, high = (round(own, digits) + 0.0 for own in (self[0], *self[2:5]))
+        y = round(x + change, digits) + 0.0
+        if self.share and not 0 <= y <= 1:
+            y = float(y > 1)
+            x = round(y - change, digits) + 0.0
+        return Estimate(x, y, change, low, high, self.pairs, self.share)
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Positions count a policy's pairs within the epoch.
+
+    Attributes:
+        number: Counts a policy's incidents from 1.
+        group: The group whose test fired, or None for the whole. `epsilon` is that test's.
+        start: The evidence is that test's pairs after this position, up to `stop`. `alert` is where
+            the round ended in which it fired.
+        began_at: When the first pair of the evidence was taken. `from_start` if the epoch may have
+            had none before it.
+        earliest_at: The change very likely came after this.
+        estimate: The latest. `first` is the one in the alert. A vector has none.
+        distance_lower: A lower bound on the share of replies that differ.
+        version: The change of version that lies nearest to the onset, if one is near. None also
+            where `versions_known` is false, since none were reported at the time.
+        calm_since: The pairs from then on look as they did before. It is no proof.
+        recovered_at: When its test was shown to be within tolerance again.
+        ended_at: When its epoch ended, for that `reason`.
+    """
+
+    policy: str
+    number: int
+    epoch: int
+    behavior: str
+    group: str | None
+    severity: Severity
+    epsilon: float
+    unit: str
+    history: bool
+    vector: bool
+    fired_at: float
+    start: int
+    alert: int
+    stop: int
+    began_at: float
+    from_start: bool
+    earliest_at: float
+    moved: Moved = "changed"
+    estimate: Estimate | None = None
+    first: Estimate | None = None
+    distance_lower: float = 0.0
+    version: Change | None = None
+    versions_known: bool = False
+    examples: Places = ()
+    calm_since: float | None = None
+    acknowledged_at: float | None = None
+    recovered_at: float | None = None
+    ended_at: float | None = None
+    reason: str | None = None
+
+    @property
+    def state(self) -> IncidentState:
+        """Until its epoch ends, its alert fires, also if another behavior alone keeps that open."""
+        if self.ended_at:
+            return "recovered" if self.recovered_at else "ended"
+        return "acknowledged" if self.acknowledged_at else "firing"
+
+    @property
+    def settled(self) -> bool:
+        """No later pair changes its figures."""
+        return bool(self.recovered_at or self.ended_at)
+
+    @property
+    def path(self) -> str:
+        """Its address, under the daemon's."""
+        return f"policies/{self.policy}/incidents/{self.number}"
+
+    def beside(self, versions: Versions) -> "Incident":
+        """With what the servers reported up to its alert."""
+        near = [own for own in versions.changes if self.earliest_at <= own.at <= self.fired_at]
+        nearest = min(near, key=lambda own: abs(own.at - self.began_at), default=None)
+        known = versions.since is not None and versions.since <= self.earliest_at
+        return replace(self, version=nearest, versions_known=known or bool(near))
+
+    @classmethod
+    def from_stored(cls, data: Mapping[str, Any]) -> "Incident":
+        nested = {key: data[key] and Estimate(*data[key]) for key in ("estimate", "first")}
+        nested["version"] = data["version"] and Change(*data["version"])
+        nested["examples"] = tuple((tuple(new), tuple(old)) for new, old in data["examples"])
+        return cls(**{**data, **nested})
+
+    def to_json(self) -> dict[str, Any]:
+        plain = "number", "state", "policy", "epoch", "behavior", "group", "severity", "moved"
+        times = "began_at", "fired_at", "acknowledged_at", "calm_since", "recovered_at", "ended_at"
+        version = self.version and self.version._asdict() | {"at": timestamp(self.version.at)}
+        return {
+            **{name: getattr(self, name) for name in plain},
+            "estimate": self.estimate and self.estimate._asdict(),
+            "distance_lower": self.distance_lower,
+            **{name: timestamp(getattr(self, name)) for name in times},
+            "from_start": self.from_start,
+            "version_change": version,
+            "reason": self.reason,
+        }
+
+
+def by_urgency(incident: Incident) -> tuple[bool, bool, int]:
+    """A sort key: what fires comes first, a page before a ticket, and then the earliest."""
+    return incident.state != "firing", incident.severity != "page", incident.number
+
+
+class Action(NamedTuple):
+    """What a person did to a policy. A pause lasts `until` then."""
+
+    kind: Literal["acknowledged", "accepted", "paused", "resumed"]
+    at: float
+    epoch: int
+    note: str = ""
+    until: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"at": timestamp(self.at), "until": timestamp(self.until)}

@@ -1,0 +1,14 @@
+"""Where a person finds the pages and the dashboards."""
+
+from typing import NamedTuple
+
+
+class Links(NamedTuple):
+    """Both addresses are without a final slash."""
+
+    pages: str = ""
+    grafana: str | None = None
+
+    def dashboard(self, policy: str | None = None) -> str | None:
+        board = f"policy?var-policy={policy}" if policy else "fleet"
+        return self.grafana and f"{self.grafana}/d/shiftwatch-{board}"

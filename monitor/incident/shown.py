@@ -1,0 +1,117 @@
+"""What pages show of behaviors and incidents. None of it reads more than a few replies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sqlalchemy as sa
+
+from monitor.domain.groups import label
+from monitor.domain.incidents import Action, Incident, Places, by_urgency
+from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
+from monitor.pages import charts, groups
+from monitor.pages.charts import Bar, Chart
+from monitor.pages.examples import Example, example_of
+from monitor.store import evidence, views
+from monitor.store.views import Point
+
+
+@dataclass(frozen=True)
+class BehaviorView:
+    """`means` are each side's recent ones. With an `incident`, its figures stand instead."""
+
+    behavior: BehaviorStatus
+    incident: Incident | None
+    means: Mapping[str, float]
+    wealth: Chart | None
+    sensitivity: Chart | None
+    groups: Sequence[groups.Row]
+
+
+def behaviors(
+    connection: sa.Connection,
+    status: PolicyStatus,
+    epoch: Epoch,
+    incidents: Sequence[Incident],
+    wanted: Sequence[BehaviorStatus],
+) -> list[BehaviorView]:
+    """Those that have fired come first."""
+    history = views.history(connection, status.name, epoch.number)
+    recent = status.recent if epoch.pairs and not epoch.ended_at else {}
+
+    def view(behavior: BehaviorStatus) -> BehaviorView:
+        own = sorted((i for i in incidents if i.behavior == behavior.name), key=by_urgency)
+        means = {} if behavior.vector else recent.get(behavior.name, {})
+        return BehaviorView(
+            behavior,
+            own[0] if own else None,
+            {side: float(f"{figures[0]:.3g}") for side, figures in means.items()},
+            _wealth(history, behavior),
+            None if own else _sensitivity(history, behavior),
+            groups.rows_of(behavior.groups, behavior.group_threshold, own),
+        )
+
+    return [view(own) for own in sorted(wanted, key=lambda b: not b.evidence.shifted)]
+
+
+def _wealth(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
+    """Of the test that its alert is about."""
+    test, threshold = (
+        label(behavior.name, behavior.group),
+        behavior.focused().evidence.log_threshold,
+    )
+    points = [(p["seen"][test], p["log_wealth"][test]) for p in history if test in p["seen"]]
+    unit = behavior.unit + ("" if behavior.group is None else " of that group")
+    return charts.wealth([x for x, _ in points], [y for _, y in points], threshold, unit)
+
+
+def _sensitivity(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
+    name = behavior.name
+    known = [
+        (p["seen"][name], own[name]) for p in history if name in (own := p["sensitivity"] or {})
+    ]
+    return charts.sensitivity([x for x, _ in known], [y for _, y in known], behavior.epsilon)
+
+
+def lately(
+    connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
+) -> tuple[int, list[Bar], Places]:
+    """Of a behavior's newest pairs: how many there are, their scores, and those that differ most.
+    Against a history, the newer half is set beside the older."""
+    whole, within = replace(behavior, alarm=None), range(max(epoch.pairs - 1000, 0), epoch.pairs)
+    rows = evidence.newest(connection, policy, epoch.number, whole, within, RECENT_PAIRS)
+    half = len(rows) // 2 if behavior.history else 0
+    x, y = np.array([row.pair.scores[whole.name] for row in rows], float).reshape(-1, 2).T
+    x, y = (y[:half], y[half:]) if behavior.history else (x, y)
+    x, y = (x.round(1), y.round(1)) if behavior.vector else (x, y)
+    bars = charts.distribution({"reference": x, "candidate": y})
+    return len(rows), bars, evidence.most_telling(whole, rows[:half], rows[half:])
+
+
+def examples(
+    connection: sa.Connection, policy: str, behavior: str, places: Places
+) -> list[tuple[Example, str]]:
+    """Each with the path of its own page."""
+    found, old = [], dict(places)
+    for row in evidence.examples(connection, policy, places):
+        path = f"policies/{policy}/pairs/{row.epoch}/{row.position}"
+        if old[row.place] != row.place:
+            path += "?old_epoch={}&old_position={}".format(*old[row.place])
+        if example := example_of(row.pair, behavior):
+            found.append((example, path))
+    return found
+
+
+def events(incident: Incident, done: Sequence[Action]) -> list[tuple[float, str, object]]:
+    """An incident's timeline, oldest first."""
+    version = incident.version
+    found: list[tuple[float | None, str, object]] = [
+        (version.at if version else None, "version", version),
+        (incident.began_at, "began", None),
+        (incident.fired_at, "fired", None),
+        (incident.calm_since, "calm", None),
+        (incident.recovered_at, "recovered", None),
+        *((own.at, "action", own) for own in reversed(done) if own.at >= incident.began_at),
+        (incident.ended_at, "ended", None),
+    ]
+    return sorted(((at, kind, own) for at, kind, own in found if at), key=lambda own: own[0])

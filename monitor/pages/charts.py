@@ -1,0 +1,151 @@
+"""Charts that a page draws itself. They take a millisecond, and follow its width and its colors.
+
+Places are percentages of the chart, from its left and from its top.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.domain.incidents import Incident
+from monitor.domain.numbers import figure, mean, percent, tenths
+from monitor.domain.times import minute
+
+Numbers = NDArray[Any]
+_POINTS, _STEPS = 120, 24
+
+
+class Line(NamedTuple):
+    style: str
+    label: str
+    points: str
+
+
+class Mark(NamedTuple):
+    style: str
+    label: str
+    place: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`levels` run across it, `marks` stand upright, and `ends` say where it begins and ends."""
+
+    title: str
+    lines: Sequence[Line]
+    levels: Sequence[Mark]
+    marks: Sequence[Mark]
+    ends: tuple[str, str]
+
+
+class Bar(NamedTuple):
+    """Each side's share of replies whose score is in a bin."""
+
+    name: str
+    reference: float
+    candidate: float
+
+
+def wealth(
+    seen: Sequence[int], log_wealth: Sequence[float], threshold: float, unit: str
+) -> Chart | None:
+    """Wealth that lies far above the threshold or far below 1 runs along the edge."""
+    if not (len(seen) and seen[-1]):
+        return None
+    x, y = np.r_[0, seen], np.r_[0, log_wealth]
+    down = _scale(1.25 * threshold, -0.35 * threshold)
+    line = Line("plain", "", _points(100 * x / x[-1], down(y)))
+    levels = [Mark("alarm", tenths(threshold), down(threshold)), Mark("grid", "0", down(0.0))]
+    return Chart(
+        "Log wealth. It fires at the red line", [line], levels, [], ("0", f"{x[-1]:,} {unit}")
+    )
+
+
+def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> Chart | None:
+    if len(seen) < 2 or seen[-1] == seen[0]:
+        return None
+    x, top = np.array(seen), max(*sizes, 2 * epsilon)
+    down = _scale(top, 0.0)
+    line = Line("reference", "", _points(100 * (x - x[0]) / (x[-1] - x[0]), down(np.array(sizes))))
+    levels = [Mark("grid", percent(top), 0.0), Mark("alarm", percent(epsilon), down(epsilon))]
+    title = "The smallest change that it finds. The red line is the tolerance"
+    return Chart(title, [line], levels, [], (f"{x[0]:,}", f"{x[-1]:,} replies"))
+
+
+def course(incident: Incident, scores: Numbers) -> Chart | None:
+    """Each side's mean score through an incident. `scores` is as a dossier has it."""
+    positions = scores[:, 0]
+    onset, alert = (int((positions <= own).sum()) for own in (incident.start, incident.alert))
+    first = max(onset - max(len(scores) - onset, 2 * _STEPS), 0)
+    if incident.vector or len(scores) - first < 2:
+        return None
+    times, count = scores[first:, 1], len(scores) - first
+    step = max(count // _STEPS, min((alert - onset) // 2, count // 6), 1)
+    cuts = np.arange((onset - first) % step, count - step // 2, step)
+    cuts = np.union1d(cuts[(cuts >= step // 2) | (cuts == onset - first)], [0, count])
+    sides = {"candidate": 3} if incident.history else {"reference": 2, "candidate": 3}
+    means = {
+        side: np.array([mean(scores[first + a : first + b, own]) for a, b in pairwise(cuts)])
+        for side, own in sides.items()
+    }
+    share = bool(incident.estimate and incident.estimate.share)
+    low, high = _range(np.concatenate([*means.values()]), share)
+    down, across = _scale(high, low), 100 * np.repeat(cuts, 2)[1:-1] / count
+    lines = [Line(s, s, _points(across, down(np.repeat(own, 2)))) for s, own in means.items()]
+    named = percent if share else figure
+    levels = [Mark("grid", named(own), down(own)) for own in (high, low / 2 + high / 2, low)]
+    places = {"onset": onset - first, "alert": alert - first}
+    for name, at in (
+        ("version", incident.version and incident.version.at),
+        ("calm", incident.calm_since),
+    ):
+        if at and at >= times[0]:
+            places[name] = int((times < at).sum())
+    labels = {"version": "new version", "calm": "as before"}
+    marks = [Mark(name, labels.get(name, name), 100 * n / count) for name, n in places.items()]
+    title = f"Mean {incident.behavior}, in steps of about {step:,} {incident.unit}"
+    return Chart(title, lines, levels, marks, (minute(times[0]), minute(times[-1])))
+
+
+def binned(sides: Mapping[str, Numbers]) -> tuple[list[str], dict[str, Numbers]]:
+    """The bins' names, and each side's shares. Skewed scores get bins of about equal count."""
+    sides = {name: own[~np.isnan(own)] for name, own in sides.items()}
+    scores = np.concatenate([*sides.values()])
+    values = np.unique(scores) + 0.0
+    if len(values) <= 11:
+        edges, names = values[1:], list(map(figure, values))
+    else:
+        levels = [0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97]
+        edges = np.unique(np.quantile(scores, levels, method="lower")) + 0.0
+        edges = edges[edges > values[0]] if edges[-1] > values[0] else values[1:2]
+        names = [f"below {edges[0]:.3g}", *(f"from {edge:.3g}" for edge in edges)]
+    counts = {n: np.bincount(np.digitize(s, edges), minlength=len(names)) for n, s in sides.items()}
+    return names, {n: own[: len(names)] / max(own.sum(), 1) for n, own in counts.items()}
+
+
+def distribution(sides: Mapping[str, Numbers]) -> list[Bar]:
+    names, shares = binned(sides)
+    return [Bar(*row) for row in zip(names, *(s.tolist() for s in shares.values()), strict=True)]
+
+
+def _range(values: Numbers, share: bool) -> tuple[float, float]:
+    """Round ends. A share's stay within 0 and 1."""
+    low, high = float(values.min()), float(values.max())
+    width = high / 2 - low / 2 or abs(high) / 2 or 0.5
+    tick = 2 * 10 ** np.floor(np.log10(width))
+    if 1e-300 < width < 1e300:
+        low, high = tick * np.floor(low / tick), tick * np.ceil(high / tick + 1e-9)
+    return (max(low, 0.0), min(high, 1.0)) if share else (low, high)
+
+
+def _scale(top: float, bottom: float) -> Callable[[Any], Any]:
+    return lambda value: np.clip((top / 2 - value / 2) / (top / 2 - bottom / 2 or 1), 0, 1) * 100
+
+
+def _points(x: Numbers, y: Numbers) -> str:
+    kept = np.unique(np.linspace(0, len(x) - 1, _POINTS).round().astype(int))
+    return " ".join(map("{:.1f},{:.1f}".format, x[kept].tolist(), y[kept].tolist()))

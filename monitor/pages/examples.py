@@ -1,0 +1,116 @@
+"""A pair as a page shows it: the question, and the part in which the replies differ."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+import regex
+
+from monitor.domain.examples import call_text, excerpt, last_turn, message_text, words_of
+from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Reply, Score, ToolCall
+from monitor.domain.text import both_ends
+
+SHOWN, UNFOLDED = 420, 20_000
+_ALIKE = 0.45
+_FINISHES = {"length": "cut off", "filtered": "filtered", "context_length": "prompt too long"}
+# A word is never split, for its letters may join. Scripts without spaces go by letter.
+_TOKEN = regex.compile(r"(?=[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])\X|[\w\u200c\u200d]+|\X")
+
+
+class Piece(NamedTuple):
+    text: str
+    differs: bool = False
+
+
+@dataclass(frozen=True)
+class Shown:
+    """One side of an example."""
+
+    side: str
+    words: Sequence[Piece]
+    calls: Sequence[Piece]
+    score: Score
+    extracted: str | None
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Example:
+    """`rest` has a heading and a text for each message and reply, if the example leaves something
+    out. If even those are `cut`, the pair's own page has all."""
+
+    question: str
+    expected: Sequence[str]
+    sides: Sequence[Shown]
+    rest: Sequence[tuple[str, str]]
+    cut: bool
+
+
+def example_of(pair: Pair, behavior: str) -> Example | None:
+    """None if the replies are not stored."""
+    if any(isinstance(own, Reply) and own.text == WITHHELD for own in pair.outcomes):
+        return None
+    words, calls = (_marked(*map(read, pair.outcomes)) for read in (words_of, _calls))
+    scores = pair.scores.get(behavior, (None, None))
+    sides = [
+        Shown(SIDES[n], words[n], calls[n], scores[n], _extracted(own, behavior), _notes(own))
+        for n, own in enumerate(pair.outcomes)
+    ]
+    whole = in_full(pair)
+    more = len(whole) > 3 or any(len(text) > SHOWN for _, text in whole)
+    limit = max(min(UNFOLDED, 5 * UNFOLDED // len(whole)), 20)
+    return Example(
+        both_ends(last_turn(pair.prompt), SHOWN),
+        [both_ends(own, SHOWN) for own in pair.prompt.expected[:6]],
+        sides,
+        [(heading, both_ends(text, limit)) for heading, text in whole] if more else [],
+        any(len(text) > limit for _, text in whole),
+    )
+
+
+def in_full(pair: Pair) -> list[tuple[str, str]]:
+    found = [(str(own.get("role")), _message(own)) for own in pair.prompt.messages]
+    for side, own in zip(SIDES, pair.outcomes, strict=True):
+        if isinstance(own, Reply) and own.reasoning:
+            found.append((f"{side}'s reasoning", own.reasoning))
+        if not (side == "reference" and pair.alone):
+            found.append((side, f"{words_of(own)}\n{_calls(own)}".strip()))
+    return found
+
+
+def _message(message: Mapping[str, Any]) -> str:
+    made = message.get("tool_calls")
+    made = [own.get("function") for own in made if isinstance(own, dict)] if made else []
+    calls = (
+        ToolCall(str(f.get("name")), str(f.get("arguments"))) for f in made if isinstance(f, dict)
+    )
+    return "\n".join([message_text(message.get("content")), *map(call_text, calls)]).strip()
+
+
+def _calls(outcome: Outcome) -> str:
+    return "\n".join(map(call_text, outcome.tool_calls)) if isinstance(outcome, Reply) else ""
+
+
+def _extracted(outcome: Outcome, behavior: str) -> str | None:
+    return dict(outcome.extracted).get(behavior) if isinstance(outcome, Reply) else None
+
+
+def _notes(outcome: Outcome) -> list[str]:
+    if not isinstance(outcome, Reply):
+        return []
+    notes = [_FINISHES.get(outcome.finish), outcome.retried_losses and "after a retry"]
+    return [note for note in notes if isinstance(note, str)]
+
+
+def _marked(x: str, y: str) -> tuple[list[Piece], list[Piece]]:
+    """Replies that have little in common get no marks, for nearly every word would have one."""
+    a, b = _TOKEN.findall(excerpt(x, y, SHOWN)), _TOKEN.findall(excerpt(y, x, SHOWN))
+    matcher = SequenceMatcher(str.isspace, a, b, autojunk=False)
+    runs = matcher.get_opcodes()
+    same = sum(len("".join(a[i:j]).replace(" ", "")) for op, i, j, _, _ in runs if op == "equal")
+    alike = same > _ALIKE * min(len("".join(own).replace(" ", "")) for own in (a, b)) > 0
+    return (
+        [Piece("".join(a[i:j]), alike and op != "equal") for op, i, j, _, _ in runs if j > i],
+        [Piece("".join(b[i:j]), alike and op != "equal") for op, _, _, i, j in runs if j > i],
+    )

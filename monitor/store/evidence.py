@@ -1,0 +1,232 @@
+"""Which pairs are a behavior's evidence, and reading them.
+
+Replies can be a megabyte each. So pairs are found without their replies, and with one behavior's
+scores alone. `with_replies` then reads those that are wanted, within a limit.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, islice
+
+import sqlalchemy as sa
+
+from monitor.domain.examples import ranked
+from monitor.domain.incidents import Incident, Places
+from monitor.domain.probes import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
+from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.store import epochs, incidents, schema, views
+from monitor.store.schema import prompts, rounds
+from monitor.store.views import StoredPair
+
+MAX_PAIRS = 2000
+CONTEXT_PAIRS = 500
+"""Pairs from before a shift that belong to its evidence."""
+REACH = 5000
+"""No more of one test's pairs are read."""
+EXAMPLES = 3
+MAX_CHARS = 64_000_000
+UNREAD = Reply(WITHHELD)
+Rows = list[StoredPair]
+
+
+def span(onset: int | None, alert: int | None, end: int) -> range:
+    """Which pairs are the evidence, out of the first `end`, counted from 0. Alerts, pages, reports
+    and diagnoses all go by this rule.
+
+    They begin at the onset, and go on past the alert until there are enough. An incident's `end`
+    is where a rollback may have come. Without an alert, they are the newest.
+    """
+    if alert is None:
+        return range(max(end - MAX_PAIRS, 0), end)
+    first = onset or 0
+    return range(first, max(alert, min(first + MAX_PAIRS, end)))
+
+
+def pairs(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    fresh: Sequence[StoredPair] = (),
+    limit: int | None = MAX_PAIRS,
+) -> tuple[Rows, Rows]:
+    """Some of a behavior's pairs from before its evidence, and the newest `limit` within it.
+
+    They are the pairs of the test that its alert is about. Against a history, each has an earlier
+    reply to its prompt for a reference, if one is stored.
+    """
+    behavior = behavior.focused()
+    incident = incidents.about(connection, policy, epoch.number, behavior.name, behavior.group)
+    if incident:
+        before, since = of_incident(connection, incident, epoch, behavior)
+    else:
+        before, since = find(connection, policy, epoch, behavior, fresh)
+    since = with_replies(connection, policy, since[-limit:] if limit else since)
+    before = with_replies(connection, policy, context(behavior, before))
+    return before, beside(behavior, before, since)[0]
+
+
+def context(behavior: BehaviorStatus, before: Sequence[StoredPair]) -> Sequence[StoredPair]:
+    """Of the pairs before the evidence, those that it is compared with."""
+    return before[-(MAX_PAIRS if behavior.history else CONTEXT_PAIRS) :]
+
+
+def of_incident(
+    connection: sa.Connection, incident: Incident, epoch: Epoch, behavior: BehaviorStatus
+) -> tuple[Rows, Rows]:
+    name, within = incident.policy, range(incident.start, incident.stop)
+    since = newest(connection, name, epoch.number, behavior, within, REACH)
+    return _earlier(connection, name, epoch, behavior, incident.start, ()), since
+
+
+def find(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    fresh: Sequence[StoredPair] = (),
+) -> tuple[Rows, Rows]:
+    """For a focused behavior that has no incident yet: its pairs from before its `span`, and those
+    within. `fresh` are the pairs of a round that is not committed yet."""
+    read, evidence = partial(newest, connection, policy, epoch.number, behavior), behavior.evidence
+    end = epoch.pairs + len(fresh)
+    if not evidence.shifted:
+        since = read(span(None, None, end), REACH, fresh)
+        if behavior.history:  # there is no onset, so the newer half stands out
+            since = since[len(since) // 2 :]
+    elif fresh:  # it has just fired, so its pairs are counted back from the newest
+        since = read(range(end), evidence.pairs - (evidence.onset or 0), fresh)
+    else:
+        since = read(span(*_placed(connection, policy, epoch, behavior), 0), REACH)
+    start = since[0].position - 1 if since else end
+    return _earlier(connection, policy, epoch, behavior, start, fresh), since
+
+
+def _placed(
+    connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
+) -> tuple[int, int]:
+    """The positions of the onset and the alert. Storage format 0001 has only the behavior's own
+    counts, and with tags or by rounds it skips some pairs."""
+    if behavior.alarm:
+        return behavior.alarm.start, behavior.alarm.end
+    evidence, seen = behavior.evidence, rounds.c.seen[behavior.name].as_integer()
+    query = sa.select(rounds.c.pairs, seen).filter_by(policy=policy, epoch=epoch.number)
+    query = query.where(seen >= evidence.detected_at).order_by(rounds.c.round).limit(1)
+    alert, count = connection.execute(query).first() or (epoch.pairs, evidence.pairs)
+    wanted = count - (evidence.onset or 0)
+    since = newest(connection, policy, epoch.number, behavior, range(alert), wanted)
+    return since[0].position - 1 if since else alert, alert
+
+
+def newest(
+    connection: sa.Connection,
+    policy: str,
+    epoch: int,
+    behavior: BehaviorStatus,
+    within: range,
+    count: int,
+    fresh: Sequence[StoredPair] = (),
+) -> Rows:
+    """That many of one test's pairs, up to `REACH`, and oldest first. `within` counts from 0."""
+    table, name, group, count = schema.pairs, behavior.name, behavior.group, min(count, REACH)
+    own = table.c.scores[name].label("score"), table.c.fed[name].label("tests")
+    query = sa.select(*table.c["position", "round", "at", "prompt", "drawn_from"], *own)
+    query = query.filter_by(policy=policy, epoch=epoch).order_by(table.c.position.desc())
+    query = query.where(table.c.position.between(within.start + 1, within.stop))
+    with connection.execute(query.execution_options(yield_per=200)) as rows:
+        found = list(islice((r for r in rows if r.score and group in (r.tests or [None])), count))
+    bodies = sa.select(prompts.c.key, prompts.c.body).filter_by(policy=policy)
+    bodies = bodies.where(prompts.c.key.in_({row.prompt for row in found}))
+    asked = {key: Prompt.from_json(body) for key, body in connection.execute(bodies)}
+    reference = NO_REFERENCE if behavior.history else UNREAD
+
+    def stored(row: sa.Row[tuple[object, ...]]) -> StoredPair:
+        scores, fed = {name: tuple(row.score)}, {name: tuple(row.tests)} if row.tests else {}
+        pair = Pair(asked[row.prompt], reference, UNREAD, scores, row.drawn_from, fed)
+        return StoredPair(row.position, row.round, row.at, pair, epoch)
+
+    new = (r for r in fresh if r.position - 1 in within and r.pair.counts_for(name, group))
+    return [*map(stored, reversed(found)), *new][-count:] if count else []
+
+
+def _earlier(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    start: int,
+    fresh: Sequence[StoredPair],
+) -> Rows:
+    """A test's pairs from before `start`, also in the epochs that handed its history down."""
+    found = newest(connection, policy, epoch.number, behavior, range(start), REACH, fresh)
+    older = views.all_epochs(connection, policy)[: epoch.number - 1] if behavior.history else []
+    for old in reversed(older):
+        same = next((b for b in old.behaviors if b.name == behavior.name), None)
+        kept = same and same.history == behavior.history and epoch.start_reason != epochs.RESTARTED
+        if not (same and kept) or len(found) >= REACH:
+            break
+        calm, epoch = range(same.alarm.start if same.alarm else old.pairs), old
+        found[:0] = newest(connection, policy, old.number, behavior, calm, REACH - len(found))
+    return found
+
+
+def with_replies(connection: sa.Connection, policy: str, rows: Sequence[StoredPair]) -> Rows:
+    """The same rows, whole. Past `MAX_CHARS` of replies, the later ones stay as they are."""
+    whole, room = {}, MAX_CHARS
+    unread = (row for row in rows if row.pair.candidate is UNREAD)
+    for epoch, own in groupby(unread, lambda row: row.epoch):
+        wanted = schema.pairs.c.position.in_([row.position for row in own])
+        for row in views.all_pairs(connection, policy, epoch, wanted) if room > 0 else ():
+            whole[row.place] = row
+            replies = [own for own in row.pair.outcomes if isinstance(own, Reply)]
+            if (room := room - sum(len(r.text) + len(r.reasoning or "") for r in replies)) <= 0:
+                break
+    return [whole.get(row.place, row) for row in rows]
+
+
+def beside(
+    behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
+) -> tuple[Rows, Rows]:
+    """`since` with the references to show, and the rows that those are from. Against a history no
+    old reply is used twice, and the oldest go first, since an onset is only an estimate."""
+    if not behavior.history:
+        return list(since), list(since)
+    old: defaultdict[str, deque[StoredPair]] = defaultdict(deque)
+    for row in before:
+        if row.pair.scores[behavior.name][1] is not None:
+            old[row.pair.prompt.key].append(row)
+    sources = [own.popleft() if (own := old[row.pair.prompt.key]) else row for row in since]
+    return list(map(against, since, sources)), sources
+
+
+def against(new: StoredPair, old: StoredPair) -> StoredPair:
+    """`new`, with the candidate's reply in `old` for its reference."""
+    if old.place == new.place:
+        return new
+    was, now = old.pair, new.pair
+    scores = {n: (was.scores.get(n, (None, None))[1], y) for n, (_, y) in now.scores.items()}
+    return replace(new, pair=replace(now, reference=was.candidate, scores=scores))
+
+
+def most_telling(
+    behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
+) -> Places:
+    shown, sources = beside(behavior, before, since)
+    order = ranked(behavior.name, [row.pair for row in shown])
+    return tuple((shown[index].place, sources[index].place) for index in order[:EXAMPLES])
+
+
+def examples(
+    connection: sa.Connection,
+    policy: str,
+    places: Places,
+    fresh: Sequence[StoredPair] = (),
+) -> Rows:
+    """The pairs at an incident's `examples`, as far as they are stored."""
+    known = {row.place: row for row in fresh}
+    for epoch, position in {own for both in places for own in both} - known.keys():
+        rows = views.all_pairs(connection, policy, epoch, schema.pairs.c.position == position)
+        known |= {row.place: row for row in rows}
+    return [against(known[new], known[old]) for new, old in places if {new, old} <= known.keys()]
