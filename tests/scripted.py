@@ -8,10 +8,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from unittest import mock
 
-from monitor.audit import collecting, committing
+from monitor.audit import collecting, committing, registration
 from monitor.audit import round as rounds
 from monitor.audit.asking import Sides
-from monitor.audit.registration import register
 from monitor.domain.probes import Reply
 from monitor.store import epochs, views
 from monitor.store.database import Database
@@ -82,7 +81,8 @@ class Stage:
         self.database, self.experiment, self.now = database, experiment, now
         self.reference, self.candidate = (Scripted(script, f"{side} {seed}") for side in "xy")
         self.sides = Sides(self.reference if len(experiment.live) > 1 else None, self.candidate)
-        register(database, experiment)
+        with mock.patch.object(registration, "time", self):
+            registration.register(database, experiment)
 
     def time(self):
         return self.now

@@ -7,7 +7,7 @@ import pytest
 from monitor.audit.experiment import load_experiment
 from monitor.incident.diagnoses import slice_incident
 from monitor.incident.report import stored_report
-from monitor.store import epochs, incidents, views
+from monitor.store import epochs, evidence, views
 from tests.support import DaemonThread, alerts_of, asked, play, write_policy
 
 TAGS = pytest.mark.parametrize("tags", [[], ["geography"]], ids=["all prompts", "one tag"])
@@ -34,7 +34,7 @@ def reported(database):
 
 
 @TAGS
-def test_all_agree_at_the_alert_and_once_the_incident_is_over(database, fired):
+def test_all_agree_at_the_alert_and_a_rollback_neither_adds_nor_takes_away(database, fired):
     candidate, experiment = fired
     (alert,) = alerts_of(database)
     told = figures(alert.evidence)
@@ -43,6 +43,7 @@ def test_all_agree_at_the_alert_and_once_the_incident_is_over(database, fired):
 
     play(database, experiment)
     assert reported(database)[0] > told[0]
+    told = reported(database)
     candidate.respond = lambda _: "ok"
     assert play(database, experiment, 40, lambda status: status.epoch.number > 1).epoch.number == 2
     assert reported(database) == told
@@ -59,22 +60,22 @@ def test_all_agree_at_the_alert_and_once_the_incident_is_over(database, fired):
 def test_the_pairs_before_the_onset_end_where_the_evidence_begins(database, fired):
     with database.read() as connection:
         epoch = views.epoch(connection, "bot", 1)
-        before, since = incidents.pairs(connection, "bot", epoch, epoch.behaviors[0])
+        before, since = evidence.pairs(connection, "bot", epoch, epoch.behaviors[0])
         seen = [row for row in views.all_pairs(connection, "bot", 1) if row.pair.scores]
     assert before + since == seen and len(before) == epoch.behaviors[0].evidence.onset
 
 
 @pytest.mark.parametrize(
-    ("onset", "alert", "end", "over", "wanted"),
+    ("onset", "alert", "end", "wanted"),
     [
-        (None, None, 30, False, range(30)),
-        (None, None, 9000, False, range(7000, 9000)),
-        (None, 40, 90, False, range(90)),  # the paper's method has no onset
-        (100, 140, 900, False, range(100, 900)),
-        (100, 140, 9000, False, range(100, 2100)),
-        (100, 5000, 9000, False, range(100, 5000)),
-        (100, 140, 9000, True, range(100, 140)),
+        (None, None, 30, range(30)),
+        (None, None, 9000, range(7000, 9000)),
+        (None, 40, 90, range(90)),  # the paper's method has no onset
+        (100, 140, 900, range(100, 900)),
+        (100, 140, 9000, range(100, 2100)),
+        (100, 5000, 9000, range(100, 5000)),
+        (100, 140, 120, range(100, 140)),
     ],
 )
-def test_the_rule(onset, alert, end, over, wanted):
-    assert incidents.span(onset, alert, end, over=over) == wanted
+def test_the_rule(onset, alert, end, wanted):
+    assert evidence.span(onset, alert, end) == wanted

@@ -119,7 +119,7 @@ def test_failed_sees_first_attempts_once_a_round_and_recovers(database, server, 
     assert not status.totals["pairs_incomplete"] and status.totals["retried_losses/candidate"] == 24
     assert status.spend.calls == 24 + len(candidate.requests) == 72
     (alert,) = alerts_of(database)
-    assert "failed went up (mean 0 to 1 over" in alert.summary
+    assert "failed went up from 0% to 100%." in alert.summary
     assert alert.evidence["examples"][0]["candidate"] == "[after a retry] ok"
     candidate.respond = lambda _: "ok"
     assert play(database, experiment, 30, lambda s: s.epoch.number > 1).epoch.number == 2

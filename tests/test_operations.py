@@ -78,7 +78,9 @@ def test_private_text_stays_out(database, setup, key):
 
 
 def test_retention_spares_the_test_and_the_evidence(database, setup, monkeypatch):
-    monkeypatch.setattr("monitor.audit.concluding.CONTEXT_PAIRS", 10)
+    for module in ("audit.concluding", "store.evidence"):
+        monkeypatch.setattr(f"monitor.{module}.CONTEXT_PAIRS", 10)
+    monkeypatch.setattr("monitor.store.evidence.MAX_PAIRS", 50)
     monkeypatch.setattr(retention, "BATCH", 25)
     candidate, experiment = setup()
     play(database, experiment, 5)
@@ -94,7 +96,7 @@ def test_retention_spares_the_test_and_the_evidence(database, setup, monkeypatch
             assert rounds.test_state(connection, "bot") == state
             return [row.position for row in views.all_pairs(connection, "bot", 1)]
 
-    evidence = list(range(71, fired + 1))
+    evidence = list(range(71, 131))
     assert prune(0, 20) == [*evidence, *range(fired + 61, fired + 81)]
     assert prune(time.time() + 1, 1000) == evidence
     assert status_of(database) == before

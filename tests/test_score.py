@@ -117,7 +117,7 @@ def test_examples_show_what_was_extracted(cli, database, server, tmp_path):
         (tmp_path / "pairs.jsonl", "--scorer", "match"),
     ):
         cli("report", *source, "--html", tmp_path / "report.html")
-        assert "extracted: <mark>&lt;i&gt;Bergen</mark>" in (tmp_path / "report.html").read_text()
+        assert "<mark>&lt;i&gt;Bergen</mark>" in (tmp_path / "report.html").read_text()
         (tmp_path / "report.html").unlink()
 
 

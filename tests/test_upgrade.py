@@ -110,7 +110,15 @@ def test_migration_keeps_every_row_and_column(state):
 
 def test_status_and_report_say_what_the_release_said(state, said, cli):
     assert_agrees(cli("status", "--state", state, "--json").json, said["status"])
-    assert_agrees(cli("report", "fired", "--state", state, "--json").json, said["report"])
+    report = cli("report", "fired", "--state", state, "--json").json
+    # The sentence has the incident's estimate in place of the plain means.
+    (incident,) = cli("incidents", "fired", "--state", state, "--json").json
+    assert report["behaviors"][0]["incident"] == incident and incident["state"] == "firing"
+    assert incident["estimate"]["low"] < said["report"]["behaviors"][0]["change"]
+    assert incident["estimate"]["high"] > said["report"]["behaviors"][0]["change"]
+    assert said["report"]["behaviors"][0].pop("summary").startswith("length went up")
+    assert report["behaviors"][0]["summary"].startswith("length went up")
+    assert_agrees(report, said["report"])
 
 
 def test_exports_hold_what_the_releases_did(state, cli):

@@ -53,7 +53,7 @@ class Apart:
     own, one at a time and at the lowest priority."""
 
     def __init__(self, database: Database) -> None:
-        self._location = str(database.location)
+        self._database = database
         self._turn = asyncio.Lock()
 
     async def make(self, request: Request, **job: Any) -> bytes:
@@ -67,7 +67,7 @@ class Apart:
                 *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment
             )
             try:
-                given = json.dumps({"state": self._location, **job}).encode()
+                given = json.dumps({"state": str(self._database.location), **job}).encode()
                 made, said = await asyncio.wait_for(child.communicate(given), APART_SECONDS)
             except TimeoutError:
                 raise HTTPException(503, "this took too long; use `shiftwatch report`") from None

@@ -87,10 +87,11 @@ def excerpt(text: str, other: str, limit: int) -> str:
     from its end, where a final answer stands."""
     if max(len(text), len(other)) <= limit:
         return text
-    start = max(len(commonprefix([text, other])) - limit // 8, 0)  # noqa: RUF071 - no paths
-    start = min(start, max(len(text) + 2 - limit, 0))
-    if len(text) <= limit or not start:
+    same = len(commonprefix([text, other]))  # noqa: RUF071 - these are no paths
+    start = max(same - limit // 6, 0)
+    if not start:
         return both_ends(text, limit, limit // 2)
+    start = text.find(" ", start, same) + 1 or start
     return "… " + both_ends(text[start:], limit - 2, limit // 2)
 
 

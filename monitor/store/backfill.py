@@ -10,7 +10,7 @@ from monitor.domain.groups import Alarm
 from monitor.domain.probes import SIDES
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.versions import Versions
-from monitor.store import dossiers, evidence, incidents, outbox, retention, views
+from monitor.store import dossiers, evidence, incidents, outbox, views
 from monitor.store.schema import rounds
 
 
@@ -49,7 +49,6 @@ def _add(connection: sa.Connection, number: int, alert: Alert, epochs: list[Epoc
     if own.reason == "recovered":
         own = replace(own, recovered_at=own.ended_at)
     incidents.save(connection, replace(dossier, incident=own))
-    retention.keep_span(connection, policy, own.epoch, range(own.alert, own.stop))
 
 
 def _focused(connection: sa.Connection, alert: Alert, behavior: BehaviorStatus) -> BehaviorStatus:

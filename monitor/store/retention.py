@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from monitor.domain.incidents import Place
-from monitor.store import bank
+from monitor.store import bank, incidents
 from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds
 from monitor.store.views import history_stride
 
@@ -18,13 +18,15 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
     mine = sa.select(epochs.c.epoch, epochs.c.pairs, epochs.c.rounds).where(
         epochs.c.policy == policy
     )
-    room, deleted = most, 0
+    room, deleted, spared = most, 0, incidents.listed(connection, policy)
     for epoch, count, last_round in connection.execute(mine.order_by(epochs.c.epoch.desc())).all():
         here = (pairs.c.policy == policy) & (pairs.c.epoch == epoch)
         # Pairs are in order of time, so the search ends at the first one that is young enough.
         young = sa.select(pairs.c.position).where(here, pairs.c.at >= before)
         first = connection.scalar(young.order_by(pairs.c.position).limit(1)) or count + 1
         surplus = here & ~pairs.c.evidence & (pairs.c.position < max(first, count - room + 1))
+        for own in (own for own in spared if own.epoch == epoch):
+            surplus &= ~pairs.c.position.between(own.start + 1, own.stop)
         batch = sa.select(pairs.c.position).where(surplus).order_by(pairs.c.position).limit(BATCH)
         deleted += connection.execute(
             pairs.delete().where(here, pairs.c.position.in_(batch.correlate(None)))
@@ -83,10 +85,3 @@ def keep_pairs(connection: sa.Connection, policy: str, places: Sequence[Place]) 
         wanted = pairs.c.position.in_([position for own, position in places if own == epoch])
         mine = pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
         connection.execute(mine, {"evidence": True})
-
-
-def keep_span(connection: sa.Connection, policy: str, epoch: int, within: range) -> None:
-    """`within` counts from 0."""
-    wanted = pairs.c.position.between(within.start + 1, within.stop)
-    mine = pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
-    connection.execute(mine, {"evidence": True})

@@ -42,7 +42,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         if result.bank.discard_since is not None:
             bank.discard(connection, source, result.bank.discard_since)
     _update_policy(connection, result, status)
-    _keep_incidents(connection, result, status)
+    _keep_incidents(connection, result)
     if (state := result.bets.state) is not None:
         connection.execute(test_states.delete().where(test_states.c.policy == result.policy))
         connection.execute(test_states.insert(), {"policy": result.policy, "state": state})
@@ -80,16 +80,12 @@ def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
     connection.execute(policies.update().where(mine), {"spend": asdict(new)})
 
 
-def _keep_incidents(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
+def _keep_incidents(connection: sa.Connection, result: Conclusion) -> None:
     if result.evidence_from is not None:
         retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
     retention.keep_pairs(connection, result.policy, result.context)
-    stops = {own.number: own.stop for own in status.incidents}
     for dossier in result.dossiers:
         incidents.save(connection, dossier)
-        own = dossier.incident
-        if added := range(stops.get(own.number, own.stop), own.stop):
-            retention.keep_span(connection, result.policy, result.epoch, added)
 
 
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
