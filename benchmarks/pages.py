@@ -1,7 +1,7 @@
 """What the pages cost a real daemon, and what viewing them costs its rounds.
 
-Each state is played through the real round, ends in an incident, and is then paused. A page is timed
-on its first view. The baseline reads the newest 2,000 pairs whole, in a process of its own.
+Each state is played through the real round, ends in an incident, and is then paused. A page is
+timed on its first view. The baseline reads the newest 2,000 pairs whole, in a process of its own.
 """
 
 import json

@@ -20,7 +20,7 @@ from tests.services import PostgresServer
 from tests.support import FakeServer, write_policy
 
 STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
-STORE_TESTS |= {"evidence", "source_contract", "groups", "follow_ups", "history"}
+STORE_TESTS |= {"evidence", "source_contract", "groups", "follow_ups", "history", "incidents"}
 _POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)

@@ -58,9 +58,8 @@ def build(database, folder, quiet=1):
     bot.play(40)
     bot.play(3, until=never)
 
-    tools = stage(
-        "booking", 30, [{"scorer": "regex", "pattern": "الآن", "epsilon": 0.3}], calling("القاهرة")
-    )
+    confirms = {"name": "confirms", "scorer": "regex", "pattern": "الآن", "epsilon": 0.3}
+    tools = stage("booking", 6, [confirms], calling("القاهرة"))
     tools.play(2, until=never)
     tools.candidate.script = lambda *_: Reply(HOSTILE, tool_calls=calling("東京")().tool_calls)
     tools.play(4)
@@ -70,9 +69,8 @@ def build(database, folder, quiet=1):
 
     stage("vendor", 12, [BY_TAG], usual, HISTORY).play(12)
     lossy = stage("search", 4, [length], usual)
-    lossy.candidate.script = lambda p, rng: (
-        Failure("lost", "timeout") if rng.random() < 0.2 else usual(p, rng)
-    )
+    lost = Failure("lost", "timeout")
+    lossy.candidate.script = lambda p, rng: lost if rng.random() < 0.2 else usual(p, rng)
     lossy.play(4)
     dead = stage("translation", 4, [length], usual)
     dead.candidate.script = lambda *_: Failure("dropped", "auth", "HTTP 401: the key has expired")

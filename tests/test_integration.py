@@ -14,7 +14,14 @@ import pytest
 import yaml
 
 from tests.scripted import HISTORY, tagged_prompts
-from tests.support import DaemonProcess, dead_endpoint, free_port, wait_for, write_policy
+from tests.support import (
+    DaemonProcess,
+    completion,
+    dead_endpoint,
+    free_port,
+    wait_for,
+    write_policy,
+)
 from tests.test_deploy import DASHBOARDS, DEPLOY, RULES, output, program, read
 
 TOKEN = "a-token-for-this-test"
@@ -99,7 +106,9 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
     promtool, rng, broken = program("promtool"), random.Random(0), set()
 
     def respond(body):
-        return "word " * rng.randint(*((20, 30) if body["model"] in broken else (1, 3)))
+        bad = body["model"] in broken
+        text = "word " * rng.randint(*((20, 30) if bad else (1, 3)))
+        return completion(text) | {"model": "v2" if bad else "v1"}
 
     def received(status, policy):
         """Who got which shift alerts. Only those sent directly have an id."""
@@ -120,7 +129,7 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         write_policy(
             folder,
             model,
-            model.endpoint(model="bot"),
+            model.endpoint(model="bot", price={"input": 1, "output": 4}),
             alerts=[{"type": "alertmanager", "url": str(alertmanager.base_url)}],
             behaviors=[length],
             budget={"calls": 10**6, "tokens": 10**9},
@@ -133,7 +142,8 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         prompts = tagged_prompts(folder, 40, 2)
         write_policy(folder, HISTORY, model, "grouped", behaviors=grouped, prompts=prompts)
         env = {**os.environ, "SHIFTWATCH_TOKEN": TOKEN}
-        daemon = DaemonProcess(folder, tmp_path / "state", env=env)
+        grafana = "http://grafana.invalid"
+        daemon = DaemonProcess(folder, tmp_path / "state", "--grafana-url", grafana, env=env)
         prometheus = stack.enter_context(
             start_prometheus(tmp_path / "prometheus", daemon, alertmanager)
         )
@@ -147,6 +157,19 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         wait_for(lambda: received("firing", "bot") == both)
         assert daemon.client.get("/api/v1/policies/bot/verdict").json()["verdict"] == "shift"
         assert not received("resolved", "bot")
+        told = {
+            "alert_id" in alert["labels"]: alert
+            for body in receiver.bodies
+            for alert in body["alerts"]
+            if alert["labels"]["policy"] == "bot"
+        }
+        by_rule = told[False]["annotations"]
+        assert re.fullmatch(r"bot: length went up from 1?\d\S* to 1\d\d\S*\.", by_rule["summary"])
+        assert re.match(r"The change is \+1.* to \+1.*\. It began about 2", by_rule["description"])
+        assert by_rule["incident_url"] == told[True]["generatorURL"]
+        assert "v1 became v2" in told[True]["annotations"]["summary"]
+        assert daemon.client.get(by_rule["incident_url"]).status_code == 200
+        assert by_rule["dashboard_url"] == f"{grafana}/d/shiftwatch-policy?var-policy=bot"
         broken.remove("bot")
         output(promtool, "check", "metrics", input=daemon.client.get("/metrics").text)
 

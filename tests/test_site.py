@@ -1,12 +1,12 @@
-"""One running daemon: its pages in a browser, its token, and reloading."""
+"""One running daemon: its links, its token, and reloading."""
 
 import os
 import signal
 
 import pytest
 
-from tests.services import program
 from tests.support import DaemonProcess, FakeServer, wait_for, write_policy
+from tests.viewing import words_of
 
 HOSTILE = "<script>document.title='run'</script><img src=x onerror=\"document.title='run'\"><b>hi"
 TOKEN = {"authorization": "Bearer open-sesame"}
@@ -28,48 +28,29 @@ def daemon(tmp_path_factory):
             yield daemon
 
 
-@pytest.fixture
-def browser():
-    from selenium import webdriver
-
-    chromium, driver = str(program("chromium")), str(program("chromedriver"))
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    for flag in [*flags.split(), "disable-component-update", "disable-sync"]:
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
-
-
-def test_the_page_shows_hostile_replies_as_text(daemon, browser):
-    browser.get(daemon.url)
-    assert "shift" in browser.find_element("css selector", "td .badge").text
-    browser.find_element("link text", "bot").click()
-    browser.get(daemon.receiver.bodies[0]["url"])
-    shown = [cell.text for cell in browser.find_elements("css selector", ".pairs .text")]
-    assert HOSTILE in shown and "<i>one</i>" in shown
-    assert browser.title == "bot · shiftwatch"
-    assert not browser.find_elements("css selector", "script, .text *")
-    wait_for(lambda: browser.execute_script("return document.images[0].naturalWidth"))
-    loaded = browser.execute_script("return performance.getEntriesByType('resource')")
-    assert loaded and all(entry["name"].startswith(daemon.url) for entry in loaded)
-    browser.find_element("partial link text", "Open the report").click()
-    assert HOSTILE in browser.find_element("css selector", "main").text
-    assert browser.title == "bot: report · shiftwatch"
-    assert not browser.execute_script("return performance.getEntriesByType('resource')")
+def test_an_alert_links_to_its_incident_and_its_policy(daemon):
+    body = daemon.receiver.bodies[0]
+    assert body["url"] == f"{daemon.url}/policies/bot?epoch=1"
+    assert body["incident_url"] == f"{daemon.url}/policies/bot/incidents/1"
+    for address in (body["url"], body["incident_url"]):
+        assert "length went up from 2 to" in words_of(daemon.client.get(address).text)
 
 
 @pytest.mark.parametrize("far", [REMOTE, {"host": "elsewhere.example"}])
 def test_beyond_loopback_text_needs_the_token(daemon, far):
     get = daemon.client.get
-    for path in ("/policies/bot", "/policies/bot/report", "/api/v1/policies/bot/pairs"):
+    pages = "", "/report", "/incidents/1", "/behaviors/length", "/pairs/1/1"
+    for path in (*(f"/policies/bot{own}" for own in pages), "/api/v1/policies/bot/pairs"):
         assert get(path, headers=far).status_code == 401
         assert "onerror" in get(path, headers=far | TOKEN).text
     assert get("/policies/bot", headers=far, auth=("", "open-sesame")).status_code == 200
-    for path in ("/", "/metrics", "/api/v1/policies", "/api/v1/policies/bot"):
+    for path in (
+        "/",
+        "/metrics",
+        "/api/v1/policies",
+        "/api/v1/policies/bot",
+        "/api/v1/policies/bot/incidents",
+    ):
         answer = get(path, headers=far)
         assert answer.status_code == 200 and "onerror" not in answer.text
 

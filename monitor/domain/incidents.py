@@ -54,8 +54,8 @@ class Incident:
         group: The group whose test fired, or None for the whole. `epsilon` is that test's.
         start: The evidence is that test's pairs after this position, up to `stop`. `alert` is where
             the round ended in which it fired.
-        began_at: When the first pair of the evidence was taken. `from_start` if the epoch may have
-            had none before it.
+        began_at: The time of the first round that had the change. `from_start` if its test had no
+            round before that.
         earliest_at: The change very likely came after this.
         estimate: The latest. `first` is the one in the alert. A vector has none.
         distance_lower: A lower bound on the share of replies that differ.

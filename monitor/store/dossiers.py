@@ -44,7 +44,8 @@ def opened(
         onset = likeliest if lengths[1] > _FAR_OFF * lengths[0] + _NEAR else onset
         earliest = float(scores[max(size.earliest - 1, 0), AT])
     before, since = rows[:onset], rows[onset:]
-    start, began = (since[0].position - 1, since[0].at) if since else (alert, now)
+    start = since[0].position - 1 if since else alert
+    began = _round_at(np.array([row.at for row in rows]), onset) if since else now
     incident = Incident(
         policy,
         number,
@@ -61,7 +62,7 @@ def opened(
         alert=alert,
         stop=alert,
         began_at=began,
-        from_start=not behavior.history and began <= min((r.at for r in before), default=began),
+        from_start=not behavior.history and all(row.at >= began for row in rows),
         earliest_at=min(earliest, before[-1].at if before else began),
         distance_lower=behavior.evidence.distance_lower,
         examples=evidence.most_telling(behavior, evidence.context(behavior, before), since),
@@ -86,7 +87,7 @@ def refined(
         return replace(dossier, incident=new)
     lasted = mine[-1].position if size.lasted == len(scores) else scores[size.lasted, POSITION] - 1
     stop = max(old.stop, evidence.span(old.start, old.alert, int(lasted)).stop)
-    calm = None if size.ended is None else float(scores[size.ended, AT])
+    calm = None if size.ended is None else _round_at(scores[:, AT], size.ended)
     new = replace(_sized(new, scores, size), stop=stop, calm_since=calm)
     groups = behavior.groups if stop > old.stop else dossier.groups
     return Dossier(new, _thinned(scores, old.alert, size.ended), groups)
@@ -109,6 +110,13 @@ def estimate_of(size: Size, scores: Scores) -> Estimate:
     share = bool(np.isin(scores[:, -2:], (0, 1)).all())
     low, high = (max(low, -1), min(high, 1)) if share else (low, high)
     return Estimate(x, finite(x + change), change, low, high, size.pairs, share).rounded()
+
+
+def _round_at(times: Scores, index: int) -> float:
+    """The time of the first round that lies mostly from that pair on."""
+    same = np.flatnonzero(times == times[index])
+    late = 2 * (index - same[0]) > len(same) and same[-1] + 1 < len(times)
+    return float(times[same[-1] + 1 if late else index])
 
 
 def _size(scores: Scores, alert: int, history: bool) -> Size | None:
