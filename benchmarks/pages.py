@@ -6,6 +6,7 @@ timed on its first view. The baseline reads the newest 2,000 pairs whole, in a p
 
 import json
 import multiprocessing
+import os
 import re
 import tempfile
 import threading
@@ -75,10 +76,14 @@ def apart(function, *given):
 
 
 def measured(pid, work):
-    """Seconds, and the megabytes by which that process grew at most."""
+    """Seconds, and the megabytes by which that process and its children grew at most."""
 
-    def resident():
-        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    def resident(own=pid):
+        with suppress(OSError, TypeError):  # a child has ended
+            size = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{own}/status").read_text())[1])
+            children = Path(f"/proc/{own}/task/{own}/children").read_text().split()
+            return size / 1024 + sum(map(resident, children))
+        return 0
 
     with ThreadPoolExecutor(1) as pool:
         sizes, started = [resident()], time.monotonic()
@@ -93,7 +98,7 @@ def measured(pid, work):
 
 def whole_pairs(folder):
     with opened(folder / "state") as database, database.read() as connection:
-        return measured("self", lambda: views.latest_pairs(connection, "bot", 1, 2000))
+        return measured(os.getpid(), lambda: views.latest_pairs(connection, "bot", 1, 2000))
 
 
 def viewed(daemon, path):
@@ -148,6 +153,7 @@ def main():
             apart(play, folder := Path(name), "bot", *sizes, behaviors)
             first = behaviors[0].get("name", "length")
             with DaemonProcess(folder, folder / "state") as daemon:
+                time.sleep(10)  # for its first round, and its first pruning
                 found = [viewed(daemon, f"/policies/bot{own.format(first)}") for own in pages]
             table.row(title, apart(whole_pairs, folder), *found)
             if len(behaviors) > 1:
