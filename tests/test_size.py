@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from monitor.betting.size import size_of, size_of_all
 from monitor.domain import story
@@ -9,6 +11,8 @@ from monitor.domain.incidents import Estimate
 from monitor.domain.probes import Failure, Reply
 from monitor.domain.versions import Versions
 from monitor.store.dossiers import estimate_of
+
+SCORES = st.sampled_from([0.0, 1.0]) | st.floats(allow_nan=False, allow_infinity=False)
 
 
 def yes_no(rng, count, x, y):
@@ -58,6 +62,15 @@ def test_any_finite_scores_give_finite_figures(scale, count):
     for size in (size_of(scores, count), size_of(scores, count, paired=False), size_of_all(scores)):
         estimate = estimate_of(size, scores)
         assert np.isfinite(estimate).all() and estimate.low <= estimate.change <= estimate.high
+
+
+@given(st.lists(st.tuples(SCORES, SCORES), min_size=2, max_size=60), st.floats(0, 1), st.booleans())
+@settings(max_examples=100)
+def test_no_scores_can_keep_an_alert_from_going_out(rows, share, paired):
+    scores = np.array(rows)
+    size = size_of(scores, 2 + round(share * (len(rows) - 2)), paired=paired)
+    assert np.isfinite(estimate_of(size, scores)).all()
+    assert size.earliest <= size.began < size.lasted <= len(rows) > (size.ended or 0)
 
 
 def test_figures_are_rounded_once_and_add_up():

@@ -21,7 +21,7 @@ groups:
             {{- range $side := args "reference" "candidate" }}
             {{- with printf "shiftwatch_incident_mean%s, side=%q}" $own $side | query }}
             {{- if eq $side "reference" }} from {{ else }} to {{ end }}{{ $mean := first . | value }}
-            {{- if eq $about.unit "share" }}{{ humanizePercentage $mean }}{{ else }}{{ printf "%.6g" $mean }}{{ end }}
+            {{- if eq $about.unit "share" }}{{ humanizePercentage $mean }}{{ else }}{{ printf "%.10g" $mean }}{{ end }}
             {{- end }}{{ end }}{{ end }}
             {{- with $about.group }} in the group {{ reReplaceAll "[<>]" "_" . }}{{ end }}
             {{- else }} has shifted beyond its tolerance{{ end }}.
@@ -30,7 +30,7 @@ groups:
             {{- $share := printf "shiftwatch_incident_info%s, unit='share'}" $own | query }}
             {{- range $bound := args "estimate" "low" "high" }}
             {{- with printf "%d * shiftwatch_incident_change%s, bound=%q}" (or (and $share 100) 1) $own $bound | query }}
-            {{- $value := first . | value | printf "%+.6g" }}
+            {{- $value := first . | value | printf "%+.10g" }}
             {{- if eq $bound "estimate" }}The change is {{ $value }}{{ if $share }} points{{ end }}
             {{- else if eq $bound "low" }} (95% interval {{ $value }}{{ else }} to {{ $value }}). {{ end }}
             {{- end }}{{ end }}

@@ -19,7 +19,9 @@ def make(
     with closing(Database(state, create=False)) as database, database.read() as connection:
         if plot is not None:
             chosen = views.epoch(connection, policy, epoch)
-            case = case_of(connection, policy, chosen, behavior_of(policy, chosen, plot), "")
+            case = case_of(
+                connection, policy, chosen, behavior_of(policy, chosen, plot), "", brief=True
+            )
             label = "witness value" if case.behavior.vector else plot
             return case.plot(f"{label}, over {len(case.pairs):,} {case.behavior.unit}")
         report = stored_report(connection, policy, epoch, incident)

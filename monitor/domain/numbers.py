@@ -26,12 +26,9 @@ def scaled_gaps(pairs: Sequence[Sequence[float]]) -> list[float]:
     return [y / unit - x / unit for x, y in pairs]
 
 
-def figure(value: float, *, signed: bool = False) -> str:
+def figure(value: float) -> str:
     """Four digits or so, and never a zero with a sign."""
-    if not value:
-        return "0"
-    form = ",.0f" if 1000 <= abs(value) < 1e9 else ".4g"
-    return format(value, "+" * signed + form)
+    return format(value, ",.0f" if 1000 <= abs(value) < 1e9 else "z.4g")
 
 
 def percent(share: float) -> str:

@@ -1,7 +1,7 @@
 """An incident in words. Alerts, pages, reports and `status` all use these sentences."""
 
 from monitor.domain.incidents import Estimate, Incident, Moved
-from monitor.domain.numbers import figure, percent
+from monitor.domain.numbers import percent
 from monitor.domain.text import one_line
 from monitor.domain.times import minute
 
@@ -9,13 +9,14 @@ _VERBS = {"up": "went up", "down": "went down", "changed": "changed"}
 
 
 def level(estimate: Estimate, value: float) -> str:
-    return f"{figure(100 * value)}%" if estimate.share else figure(value)
+    """An estimate is rounded already, so all of its digits are shown."""
+    return f"{100 * value:z.10g}%" if estimate.share else f"{value:z,.10g}"
 
 
 def size(estimate: Estimate) -> str:
     """The change and its interval."""
     scale, unit = (100, " points") if estimate.share else (1, "")
-    change, low, high = (figure(scale * own, signed=True) for own in estimate[2:5])
+    change, low, high = (f"{scale * own:+,.10g}" if own else "0" for own in estimate[2:5])
     return f"{change}{unit} (95% interval {low} to {high})"
 
 

@@ -106,13 +106,21 @@ def behavior_of(policy: str, epoch: Epoch, name: str | None) -> BehaviorStatus:
 def evidence_of(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
 ) -> list[Pair]:
-    return [row.pair for row in evidence.pairs(connection, policy, epoch, behavior)[1]]
+    """With their prompts and scores. Most have no replies."""
+    return [row.pair for row in evidence.pairs(connection, policy, epoch, behavior, brief=True)[1]]
 
 
 def case_of(
-    connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus, commands: str
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    commands: str,
+    *,
+    brief: bool = False,
 ) -> Case:
-    before, since = evidence.pairs(connection, policy, epoch, behavior)
+    """If `brief`, it has only the replies of its examples."""
+    before, since = evidence.pairs(connection, policy, epoch, behavior, brief=brief)
     incident = incidents.about(connection, policy, epoch.number, behavior.name, behavior.group)
     test = label(behavior.name, behavior.group)
     history = [

@@ -90,8 +90,8 @@ def stored_report(
     if settings.get("seed") is None:
         settings["seed"] = epoch.seed
     cases = [
-        case_of(connection, policy, epoch, b, _commands(policy, epoch, b, settings))
-        for b in behaviors
+        case_of(connection, policy, epoch, b, _commands(policy, epoch, b, settings), brief=n > 0)
+        for n, b in enumerate(behaviors)
     ]
     return Report(
         policy, cases, settings, epoch, incidents.diagnosis(connection, policy, epoch.number) or {}

@@ -5,7 +5,7 @@ scores alone. `with_replies` then reads those that are wanted, within a limit.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
@@ -13,7 +13,7 @@ from itertools import groupby, islice
 import sqlalchemy as sa
 
 from monitor.domain.examples import ranked
-from monitor.domain.incidents import Incident, Places
+from monitor.domain.incidents import Incident, Place, Places
 from monitor.domain.probes import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import epochs, incidents, schema, views
@@ -51,11 +51,14 @@ def pairs(
     behavior: BehaviorStatus,
     fresh: Sequence[StoredPair] = (),
     limit: int | None = MAX_PAIRS,
+    *,
+    brief: bool = False,
 ) -> tuple[Rows, Rows]:
     """Some of a behavior's pairs from before its evidence, and the newest `limit` within it.
 
     They are the pairs of the test that its alert is about. Against a history, each has an earlier
-    reply to its prompt for a reference, if one is stored.
+    reply to its prompt for a reference, if one is stored. If `brief`, only the few that differ most
+    have their replies.
     """
     behavior = behavior.focused()
     incident = incidents.about(connection, policy, epoch.number, behavior.name, behavior.group)
@@ -63,8 +66,11 @@ def pairs(
         before, since = of_incident(connection, incident, epoch, behavior)
     else:
         before, since = find(connection, policy, epoch, behavior, fresh)
-    since = with_replies(connection, policy, since[-limit:] if limit else since)
-    before = with_replies(connection, policy, context(behavior, before))
+    before, since = list(context(behavior, before)), since[-limit:] if limit else since
+    only = (
+        {own for both in most_telling(behavior, before, since) for own in both} if brief else None
+    )
+    before, since = (with_replies(connection, policy, own, only) for own in (before, since))
     return before, beside(behavior, before, since)[0]
 
 
@@ -172,10 +178,16 @@ def _earlier(
     return found
 
 
-def with_replies(connection: sa.Connection, policy: str, rows: Sequence[StoredPair]) -> Rows:
-    """The same rows, whole. Past `MAX_CHARS` of replies, the later ones stay as they are."""
+def with_replies(
+    connection: sa.Connection,
+    policy: str,
+    rows: Sequence[StoredPair],
+    only: Container[Place] | None = None,
+) -> Rows:
+    """The same rows, whole, or `only` those at these places. Past `MAX_CHARS` of replies, the
+    later ones stay as they are."""
     whole, room = {}, MAX_CHARS
-    unread = (row for row in rows if row.pair.candidate is UNREAD)
+    unread = [r for r in rows if r.pair.candidate is UNREAD and (only is None or r.place in only)]
     for epoch, own in groupby(unread, lambda row: row.epoch):
         wanted = schema.pairs.c.position.in_([row.position for row in own])
         for row in views.all_pairs(connection, policy, epoch, wanted) if room > 0 else ():

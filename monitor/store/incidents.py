@@ -119,7 +119,8 @@ def acknowledge(connection: sa.Connection, policy: str, epoch: int, now: float) 
 
 def end(connection: sa.Connection, policy: str, epoch: int, reason: str, now: float) -> None:
     for own in listed(connection, policy, epoch):
-        _update(connection, replace(own, ended_at=now, reason=reason))
+        recovered = own.recovered_at or (now if reason == "recovered" else None)
+        _update(connection, replace(own, recovered_at=recovered, ended_at=now, reason=reason))
 
 
 def _update(connection: sa.Connection, incident: Incident) -> None:
