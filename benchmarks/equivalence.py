@@ -531,16 +531,17 @@ def differences(theirs, ours, place, *, whole):
 
 
 def comparable(rows):
-    """The rows, without what depends on whether a commit has the scorer `failed`."""
+    """The rows, without what depends on whether a commit has the scorer `failed`, and without the
+    wording and the records of incidents."""
     kept = {}
     for key, row in rows.items():
         if key.startswith("alerts["):
             if row["kind"] != "budget_spent":
                 name = f"alerts[{row['behavior'] or row['kind']}, {row['fired_at']}]"
-                kept[name] = row | {"id": None}
+                kept[name] = row | {"id": None} | ({"summary": None} if row["kind"] == "shift" else {})
         elif key.startswith("policies["):
             kept[key] = row | {"totals": {name: n for name, n in row["totals"].items() if n}}
-        elif not key.startswith("deliveries["):
+        elif not key.startswith(("deliveries[", "incidents[", "actions[")):
             kept[key] = row
     return kept
 

@@ -32,7 +32,8 @@ def opened(
     alert's round.
 
     That onset stands unless it is far off. With rare events it is: the test goes by its last run of
-    luck, which is then a small part of the whole change.
+    luck, which is then a small part of the whole change. For a vector it always stands, since the
+    values of its first pairs are from a bet that had not learned the change yet.
     """
     rows, alert = [*before, *since], since[-1].position if since else epoch.pairs
     scores, onset = scores_of(behavior, epoch.number, rows), len(before)
@@ -41,7 +42,8 @@ def opened(
         places = [row.position * (row.epoch == epoch.number) for row in rows]
         likeliest = bisect_left(places, max(scores[size.began, POSITION], 1))
         lengths = sorted([len(rows) - likeliest, len(since)])
-        onset = likeliest if lengths[1] > _FAR_OFF * lengths[0] + _NEAR else onset
+        if lengths[1] > _FAR_OFF * lengths[0] + _NEAR and not behavior.vector:
+            onset = likeliest
         earliest = float(scores[max(size.earliest - 1, 0), AT])
     before, since = rows[:onset], rows[onset:]
     start = since[0].position - 1 if since else alert

@@ -1,6 +1,5 @@
 """What the store keeps of an incident: its record, its settings and its diagnoses."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from monitor.betting.state import from_bytes, to_bytes
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import InputError
 from monitor.domain.groups import Group
@@ -40,7 +40,7 @@ def save(connection: sa.Connection, dossier: Dossier) -> None:
     own = dossier.incident
     if stored := connection.scalar(sa.select(incidents.c.record).where(_key(own))):
         own = replace(own, acknowledged_at=stored["acknowledged_at"])
-    scores = zlib.compress(dossier.scores.astype("<f8").T.tobytes(), 1)
+    scores = to_bytes({"columns": dossier.scores.T})
     row = {"record": vars(own), "groups": dossier.groups, "scores": scores}
     if stored:
         connection.execute(incidents.update().where(_key(own)), row)
@@ -55,7 +55,7 @@ def dossier(connection: sa.Connection, policy: str, number: int) -> Dossier:
         last = count(connection, policy)
         known = f"use 1 to {last}" if last else "it has had none"
         raise InputError(f"{policy} has no incident {number}; {known}")
-    scores = np.frombuffer(zlib.decompress(row.scores), "<f8").reshape(4, -1).T
+    scores = from_bytes(row.scores)["columns"].T
     groups = tuple(map(Group.from_stored, row.groups))
     return Dossier(Incident.from_stored(row.record), scores, groups)
 
