@@ -538,7 +538,9 @@ def comparable(rows):
         if key.startswith("alerts["):
             if row["kind"] != "budget_spent":
                 name = f"alerts[{row['behavior'] or row['kind']}, {row['fired_at']}]"
-                kept[name] = row | {"id": None} | ({"summary": None} if row["kind"] == "shift" else {})
+                kept[name] = (
+                    row | {"id": None} | ({"summary": None} if row["kind"] == "shift" else {})
+                )
         elif key.startswith("policies["):
             kept[key] = row | {"totals": {name: n for name, n in row["totals"].items() if n}}
         elif not key.startswith(("deliveries[", "incidents[", "actions[")):

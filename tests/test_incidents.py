@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
+from monitor.audit.registration import register
 from monitor.cli.explain import _differing_most
 from monitor.domain import story
 from monitor.domain.probes import Failure, Reply
 from monitor.incident.report import stored_report
 from monitor.store import epochs, incidents, outbox, retention, schema, views
 from monitor.store.backfill import add_incidents
-from tests.scripted import BY_TAG, CORRECT, HISTORY, answering, never, recovered
+from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, answering, never, recovered
 from tests.support import alerts_of
 from tests.viewing import Viewer, words_of
 
@@ -113,6 +114,66 @@ def test_the_resolved_message_has_the_note_and_the_latest_figures(database, stag
         (None, own.first._asdict()),
         ("rolling back", own.estimate._asdict()),
     ]
+
+
+def test_a_relapse_is_told_and_does_not_dilute_the_size(database, staged):
+    stage = staged(behaviors=[CORRECT | {"epsilon": 0}], script=serving("v1", 0.95))
+    times = []
+    for version, accuracy, rounds in (
+        ("v1", 0.95, 2),
+        ("v2", 0.2, 2),
+        ("v1", 0.95, 5),
+        ("v2", 0.2, 2),
+    ):
+        stage.acknowledge()
+        times.append(stage.now)
+        stage.candidate.script = serving(version, accuracy)
+        stage.play(rounds, until=never)
+    own = record(database)
+    assert own.estimate.change == pytest.approx(-0.75, abs=0.08) and own.calm_since is None
+    assert [lull[2:] for lull in own.lulls] == [tuple(times[2:])] and own.stop <= 132
+    with Viewer(database) as site:
+        text = site.words("/policies/bot/incidents/1")
+        assert "acknowledged shift in correct has come back" in site.words("/")
+    assert "The change came back" in text and text.count("The candidate reported v2") == 2
+    assert "correct will not recover by itself" in text
+
+
+def test_a_shift_that_gets_worse_says_where_it_is_now(database, stage):
+    stage.play(8, until=never)
+    assert record(database).lately is None
+    stage.candidate.script = serving("v2", 0)
+    stage.play(4, until=never)
+    assert "Lately it is at 0%, against" in story.summary(record(database))
+
+
+def test_a_reference_that_breaks_is_not_told_as_a_gain(database, staged):
+    stage = staged(behaviors=[LOOSE | {"direction": "any"}], script=answering(1))
+    stage.play(3, until=never)
+    stage.reference.script = answering(0)
+    (alert,) = stage.play(5).alerts
+    assert "The reference's correct fell to 0%, and the candidate's stays at 100%." in alert.summary
+
+
+def test_it_ends_with_its_policy_and_goes_on_if_that_is_put_back(database, stage):
+    stage.play(2, until=never)
+    before = record(database)
+    with database.write() as connection:
+        epochs.retire(connection, views.status(connection, "bot"), stage.now)
+    assert (record(database).state, record(database).reason) == ("ended", epochs.REMOVED)
+    register(database, stage.experiment)
+    assert record(database) == before
+    assert alerts_of(database)[0].summary == f"bot: {story.summary(before)}"
+
+
+@pytest.mark.parametrize("reference", [HISTORY, UNUSED], ids=["history", "live"])
+def test_groups_of_a_broad_shift_show_their_means_since_the_onset(database, staged, reference):
+    stage = staged(reference, [BY_TAG | {"group_epsilon": 0.8}], answering(1))
+    stage.play(8, until=never)
+    stage.candidate.script = answering(0)
+    stage.play(3, until=never)
+    with Viewer(database) as site:
+        assert site.words("/policies/bot/incidents/1").count("100% → 0%") >= 8
 
 
 def test_an_acknowledgment_in_mid_round_stays(database, stage):

@@ -164,7 +164,9 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
             if alert["labels"]["policy"] == "bot"
         }
         by_rule = told[False]["annotations"]
-        assert re.fullmatch(r"bot: length went up from 1?\d\S* to 1\d\d\S*\.", by_rule["summary"])
+        assert re.fullmatch(
+            r"bot: length went up from 1?\d\S* to 1\d\d\S* characters\.", by_rule["summary"]
+        )
         assert re.match(r"The change is \+1.* to \+1.*\. It began about 2", by_rule["description"])
         assert by_rule["incident_url"] == told[True]["generatorURL"]
         assert "v1 became v2" in told[True]["annotations"]["summary"]

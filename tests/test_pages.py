@@ -124,6 +124,7 @@ def test_examples_show_the_difference_and_stay_text(site, browser):
     assert set(texts(browser, ".candidate .text mark")) == {"17"}
     assert "travel agency" not in texts(browser, "main")[0]
     found(browser, ".example summary")[0].click()
+    found(browser, ".example details details summary")[0].click()
     assert "travel agency" in texts(browser, "main")[0]
     for path in ("incidents/1", "report"):
         browser.get(f"{site.url}/policies/booking/{path}")
@@ -197,6 +198,14 @@ def test_acting_from_the_page(site, browser):
     assert texts(browser, "h1 .badge") == ["ended"] and site.policy("support-bot")["epoch"] == 2
 
 
+def test_the_password_given_at_an_alerts_link_is_enough_to_act(site, browser):
+    with Viewer(site.database, local=False) as far:
+        browser.get(far.url.replace("//", f"//anyone:{TOKEN}@") + INCIDENT)
+        browser.get(far.url + INCIDENT)
+        act(browser, "Acknowledge")
+    assert done(site) == ["acknowledged"]
+
+
 def test_no_other_site_can_act_or_frame(site, browser):
     """Its form has all that a page of ours would, but comes from another port."""
     fields = {"action": "ack", "epoch": 1, "seen": 1, "token": TOKEN}
@@ -221,7 +230,7 @@ def test_a_remembered_password_acts_only_with_the_pages_proof(site):
     page = site.client.get(BOT, auth=("", TOKEN)).text
     proof = re.search(r'name="proof" value="(\w+)"', page)[1]
     assert TOKEN not in page and 'name="token"' not in page
-    assert post() == post(proof="é") == post(None, proof=proof) == 403
+    assert post() == post(proof="é") == 403 and post(None, proof=proof) == 401
     assert post(proof=proof, seen=0) == 409
     assert post(proof=proof, note="x" * 1001) == post(proof=proof, action="drop") == 400
     assert post(proof=proof, note="x" * 40_000) == 413 and not done(site)

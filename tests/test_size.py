@@ -61,7 +61,7 @@ def test_any_finite_scores_give_finite_figures(scale, count):
     scores = np.tile([-scale, scale], (count, 1))
     for size in (size_of(scores, count), size_of(scores, count, paired=False), size_of_all(scores)):
         estimate = estimate_of(size, scores)
-        assert np.isfinite(estimate).all() and estimate.low <= estimate.change <= estimate.high
+        assert np.isfinite(estimate[:5]).all() and estimate.low <= estimate.change <= estimate.high
 
 
 @given(st.lists(st.tuples(SCORES, SCORES), min_size=2, max_size=60), st.floats(0, 1), st.booleans())
@@ -69,7 +69,7 @@ def test_any_finite_scores_give_finite_figures(scale, count):
 def test_no_scores_can_keep_an_alert_from_going_out(rows, share, paired):
     scores = np.array(rows)
     size = size_of(scores, 2 + round(share * (len(rows) - 2)), paired=paired)
-    assert np.isfinite(estimate_of(size, scores)).all()
+    assert np.isfinite(estimate_of(size, scores)[:5]).all()
     assert size.earliest <= size.began < size.lasted <= len(rows) > (size.ended or 0)
 
 

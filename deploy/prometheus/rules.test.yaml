@@ -41,6 +41,72 @@ tests:
               dashboard_url: http://grafana/d/shiftwatch-policy?var-policy=bot
               runbook: docs/runbook.md#shiftwatchshift
 
+  - name: it says when the reference is what moved
+    interval: 1m
+    input_series:
+      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+        values: 1x9
+      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
+        values: 1x9
+      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
+        values: 0x9
+      - series: shiftwatch_policy_info{policy="bot", dashboard="http://grafana/d/shiftwatch-policy?var-policy=bot"}
+        values: 1x9
+      - series: shiftwatch_incident_info{policy="bot", behavior="correct", moved="down", unit="s", side="reference", since="start", url="http://sw/policies/bot/incidents/3"}
+        values: 1x9
+      - series: shiftwatch_incident_mean{policy="bot", behavior="correct", side="reference"}
+        values: 0.93x9
+      - series: shiftwatch_incident_mean{policy="bot", behavior="correct", side="candidate"}
+        values: 0.17x9
+      - series: shiftwatch_incident_change{policy="bot", behavior="correct", bound="estimate"}
+        values: -0.76x9
+      - series: shiftwatch_incident_change{policy="bot", behavior="correct", bound="low"}
+        values: -0.9x9
+      - series: shiftwatch_incident_change{policy="bot", behavior="correct", bound="high"}
+        values: -0.55x9
+      - series: shiftwatch_incident_onset_timestamp_seconds{policy="bot", behavior="correct"}
+        values: 1700000000x9
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ShiftwatchShift
+        exp_alerts:
+          - exp_labels: {policy: bot, behavior: correct, severity: page}
+            exp_annotations:
+              summary: "bot: The reference's correct rose to 0.93, and the candidate's stays at 0.17 s."
+              description: The change is -0.76 s (95% interval -0.9 to -0.55). It was there when testing began, at 2023-11-14 22:13 UTC.
+              incident_url: http://sw/policies/bot/incidents/3
+              dashboard_url: http://grafana/d/shiftwatch-policy?var-policy=bot
+              runbook: docs/runbook.md#shiftwatchshift
+
+  - name: a behavior without a mean has a bound
+    interval: 1m
+    input_series:
+      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+        values: 1x9
+      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
+        values: 1x9
+      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
+        values: 0x9
+      - series: shiftwatch_policy_info{policy="bot", dashboard="http://grafana/d/shiftwatch-policy?var-policy=bot"}
+        values: 1x9
+      - series: shiftwatch_incident_info{policy="bot", behavior="correct", moved="changed", url="http://sw/policies/bot/incidents/3"}
+        values: 1x9
+      - series: shiftwatch_incident_onset_timestamp_seconds{policy="bot", behavior="correct"}
+        values: 1700000000x9
+      - series: shiftwatch_distance_lower{policy="bot", behavior="correct"}
+        values: 0.35x9
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ShiftwatchShift
+        exp_alerts:
+          - exp_labels: {policy: bot, behavior: correct, severity: page}
+            exp_annotations:
+              summary: "bot: correct changed."
+              description: At least 35% of replies differ. It began about 2023-11-14 22:13 UTC.
+              incident_url: http://sw/policies/bot/incidents/3
+              dashboard_url: http://grafana/d/shiftwatch-policy?var-policy=bot
+              runbook: docs/runbook.md#shiftwatchshift
+
   - name: a shift has its behavior's severity, and ends on ack or on recovery
     interval: 1m
     input_series:

@@ -14,28 +14,33 @@ groups:
         annotations:
           # The figures are refined as pairs come in. In labels, that would fire the alert anew.
           summary: >-
-            {{ $labels.policy }}: {{ $labels.behavior }}
+            {{ $labels.policy }}:
             {{- $own := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
             {{- with printf "shiftwatch_incident_info%s}" $own | query }}{{ $about := (first .).Labels }}
-            {{- if eq $about.moved "changed" }} changed{{ else }} went {{ $about.moved }}
-            {{- range $side := args "reference" "candidate" }}
-            {{- with printf "shiftwatch_incident_mean%s, side=%q}" $own $side | query }}
-            {{- if eq $side "reference" }} from {{ else }} to {{ end }}{{ $mean := first . | value }}
-            {{- if eq $about.unit "share" }}{{ humanizePercentage $mean }}{{ else }}{{ printf "%.10g" $mean }}{{ end }}
-            {{- end }}{{ end }}{{ end }}
-            {{- with $about.group }} in the group {{ reReplaceAll "[<>]" "_" . }}{{ end }}
-            {{- else }} has shifted beyond its tolerance{{ end }}.
+            {{- $where := and $about.group (reReplaceAll "[<>]" "_" $about.group | printf " in the group %s") }}
+            {{- $means := printf "shiftwatch_incident_mean%s}" $own | query | sortByLabel "side" }}
+            {{- if or (eq $about.moved "changed") (ne (len $means) 2) }} {{ $labels.behavior }} changed{{ $where }}
+            {{- else }}{{ $new := index $means 0 | value }}{{ $old := index $means 1 | value }}
+            {{- $share := eq $about.unit "share" }}
+            {{- $from := or (and $share (humanizePercentage $old)) (printf "%.10g" $old) }}
+            {{- $to := or (and $share (humanizePercentage $new)) (printf "%.10g %s" $new $about.unit | reReplaceAll " $" "") }}
+            {{- if eq $about.side "reference" }} The reference's {{ $labels.behavior }} {{ if eq $about.moved "up" }}fell{{ else }}rose{{ end }} to {{ $from }}{{ $where }}, and the candidate's stays at {{ $to }}
+            {{- else }} {{ $labels.behavior }} went {{ $about.moved }} from {{ $from }} to {{ $to }}{{ $where }}{{ end }}
+            {{- end }}
+            {{- else }} {{ $labels.behavior }} has shifted beyond its tolerance{{ end }}.
           description: >-
             {{- $own := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
-            {{- $share := printf "shiftwatch_incident_info%s, unit='share'}" $own | query }}
-            {{- range $bound := args "estimate" "low" "high" }}
-            {{- with printf "%d * shiftwatch_incident_change%s, bound=%q}" (or (and $share 100) 1) $own $bound | query }}
-            {{- $value := first . | value | printf "%+.10g" }}
-            {{- if eq $bound "estimate" }}The change is {{ $value }}{{ if $share }} points{{ end }}
-            {{- else if eq $bound "low" }} (95% interval {{ $value }}{{ else }} to {{ $value }}). {{ end }}
-            {{- end }}{{ end }}
-            {{- with printf "shiftwatch_incident_onset_timestamp_seconds%s}" $own | query -}}
-            It began about {{ first . | value | humanizeTimestamp | printf "%.16s" }} UTC.{{ end }}
+            {{- with printf "shiftwatch_incident_info%s}" $own | query }}{{ $about := (first .).Labels }}
+            {{- $share := eq $about.unit "share" }}
+            {{- $sizes := printf "%d * shiftwatch_incident_change%s}" (or (and $share 100) 1) $own | query | sortByLabel "bound" }}
+            {{- if and (ne $about.moved "changed") (eq (len $sizes) 3) -}}
+            The change is {{ index $sizes 0 | value | printf "%+.10g" }}{{ with or (and $share "points") $about.unit }} {{ . }}{{ end }}
+            (95% interval {{ index $sizes 2 | value | printf "%+.10g" }} to {{ index $sizes 1 | value | printf "%+.10g" }}). {{ else }}
+            {{- with printf "shiftwatch_distance_lower%s} > 0" $own | query -}}
+            At least {{ first . | value | humanizePercentage }} of replies differ. {{ end }}{{ end }}
+            {{- with printf "shiftwatch_incident_onset_timestamp_seconds%s}" $own | query }}
+            {{- if eq $about.since "start" }}It was there when testing began, at{{ else }}It began about{{ end }}
+            {{ first . | value | humanizeTimestamp | printf "%.16s" }} UTC.{{ end }}{{ end }}
           incident_url: >-
             {{ with printf "shiftwatch_incident_info{namespace=%q, policy=%q, behavior=%q}" $labels.namespace $labels.policy $labels.behavior | query }}
             {{- first . | label "url" }}{{ end }}

@@ -18,10 +18,13 @@ from monitor.domain.groups import Group
 from monitor.domain.probes import Pair
 from monitor.domain.status import BehaviorStatus
 from monitor.domain.threads import in_turn, within
+from monitor.scorers.surface import Length
 from monitor.store.conclusion import Bets
 
 if TYPE_CHECKING:
     from monitor.betting.policy_test import Feeds, PolicyTest
+
+_MEASURES = {"latency": "s", "failed": "share"}
 
 
 def tolerances(
@@ -77,6 +80,7 @@ def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
         group_metrics=spec.group_metrics,
         grouping=grouping_key(experiment, spec),
         history=history,
+        measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),
     )
 
 

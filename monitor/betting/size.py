@@ -22,6 +22,7 @@ _EVEN = 30.0
 """Outside the stretch, either side is about as likely to score higher, as if by this many pairs."""
 _PLACES, _DRAWS = 20, 4000
 _FROM_THE_START, _PAST, _PATIENCE, _SURE = 0.3, 64, 32, 0.93
+_HINT, _CLEAR = np.log([20, 2000])
 
 
 class Size(NamedTuple):
@@ -33,6 +34,7 @@ class Size(NamedTuple):
         pairs: From there on, and up to any end.
         lasted: It very likely still held before this pair.
         ended: The pair from which they look as they did before, if they do.
+        of_reference: It is the reference that has moved, and not the candidate.
     """
 
     reference: float
@@ -45,6 +47,7 @@ class Size(NamedTuple):
     pairs: int
     lasted: int
     ended: int | None
+    of_reference: bool = False
 
 
 def size_of(scores: Array, alert: int, *, paired: bool = True) -> Size:
@@ -63,11 +66,26 @@ def size_of(scores: Array, alert: int, *, paired: bool = True) -> Size:
     low, change, high = np.quantile(changes, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]).tolist()
     way = int(np.mean(changes > 0) > _SURE) - int(np.mean(changes < 0) > _SURE)
     began, end = int(np.median(first)), int(np.median(last))
-    over = np.mean(last < len(values)) > _SURE and not _is_back(counts, began, end)
-    reference = _reference(x, began, end) if paired else float(np.median(before))
+    over = np.mean(last < len(values)) > _SURE and _leaning(counts, began, end).max() < _HINT
+    # The few pairs of the stretch were picked for their luck on the reference's side too.
+    steady = abs(x[began:end].mean() - x.mean()) <= 3 * x.std() / np.sqrt(end - began)
+    reference = float(x.mean() if steady else x[began:end].mean()) if paired else np.median(before)
+    blamed = bool(
+        paired and began and not steady and _moved(x, began, end) > 2 * _moved(y, began, end)
+    )
     earliest, lasted = int(np.quantile(first, 0.02)), int(np.quantile(last, 0.2))
-    figures = unit * reference, unit * change, unit * low, unit * high
-    return Size(*figures, way, began, earliest, end - began, lasted, end if over else None)
+    figures = unit * float(reference), unit * change, unit * low, unit * high
+    return Size(*figures, way, began, earliest, end - began, lasted, end if over else None, blamed)
+
+
+def relapse_in(scores: Array, began: int, end: int, *, paired: bool = True) -> int | None:
+    """The pair at which a change that lasted from `began` to `end` clearly came back, if it did.
+    It is `end` itself if the change never clearly stopped."""
+    x, y = scores.T / (float(np.abs(scores).max()) or 1.0)
+    odds = _leaning(_running(_cells(y - x if paired else y, paired)), began, end)
+    if odds.max() < _CLEAR:
+        return None
+    return end + int(odds.argmax()) * bool(odds.max() - odds[0] > _HINT)
 
 
 def size_of_all(scores: Array) -> Size:
@@ -201,16 +219,13 @@ def _changes(
     return usual + center, new - (0 if paired else usual)
 
 
-def _reference(x: Array, began: int, end: int) -> float:
-    """The few pairs of the stretch were picked for their luck on this side too. So all pairs count,
-    unless it is the reference that has moved."""
-    own = x[began:end]
-    steady = abs(own.mean() - x.mean()) <= 3 * x.std() / np.sqrt(len(own))
-    return float(x.mean() if steady else own.mean())
+def _moved(scores: Array, began: int, end: int) -> float:
+    return float(abs(scores[began:end].mean() - scores[:began].mean()))
 
 
-def _is_back(counts: Array, began: int, end: int) -> bool:
-    """Whether some run of the newest pairs looks more like the stretch than like the rest."""
+def _leaning(counts: Array, began: int, end: int) -> Array:
+    """For each pair from `end` on, the log odds that those from it to the newest are like the
+    stretch, and not like the pairs outside it."""
     inside = counts[end] - counts[began]
     lean = np.log(_shares(inside + 0.5) / _shares(counts[-1] - inside + 0.5))
-    return bool(((counts[-1] - counts[end:]) @ lean).max() > np.log(20))
+    return (counts[-1] - counts[end:]) @ lean

@@ -86,9 +86,7 @@ def _say_trouble(policy: PolicyStatus) -> None:
 def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
     """With the examples of its alert, if that is among these."""
     say(f"\n{incident.policy}: {story.summary(incident)}", "bold")
-    calm = incident.recovered_at or incident.calm_since
-    since = f" Replies look as before since about {minute(calm)}." if calm else ""
-    say(f"Incident {incident.number}, {incident.state}.{since}")
+    say(f"Incident {incident.number}, {incident.state}.")
     test = incident.epoch, incident.behavior, incident.group
     own = (a for a in alerts if (a.epoch, a.behavior, a.evidence.get("group")) == test)
     show_examples(next((alert.evidence.get("examples", ()) for alert in own), ()))

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 _NO_TOKEN = "this needs a token, and the daemon has none; start it with SHIFTWATCH_TOKEN set"
+_BASIC = 'Basic realm="shiftwatch: any name, and the token as password"'
 _FORWARDING = re.compile(
     r"forward|^via$|(client|real|connecting|remote|originating)-?(ip|addr)|proxy-(?!connection)"
     r"|^x-(original|envoy|scheme|url-scheme|amzn-trace)|^(cf|cdn|tailscale)-|^front-end-https"
@@ -40,7 +41,7 @@ class Access:
 
     def require_text(self, request: Request) -> None:
         if not self.may_read_text(request):
-            self._refuse('Basic realm="shiftwatch: any name, and the token as password"')
+            self._refuse(_BASIC)
 
     def require_write(self, request: Request) -> None:
         """Bearer only: a browser would add a remembered password to another site's request."""
@@ -61,6 +62,9 @@ class Access:
         if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise HTTPException(403, "this came from another site, so nothing was done")
         proof = self.proof_for(request)
+        if "proof" in fields and not proof:
+            # A browser sends its password unasked only under the path at which it was asked for.
+            self._refuse(_BASIC)
         typed, wanted = fields.get("token", "").strip(), self.token
         if proof and not typed:
             typed, wanted = fields.get("proof", ""), proof

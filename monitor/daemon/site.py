@@ -149,7 +149,10 @@ class Site:
                 examples=shown.examples(connection, name, own.behavior, own.examples * text),
                 groups=groups.rows_of(dossier.groups, behavior.group_threshold, [own]),
                 course=charts.course(own, dossier.scores),
-                events=shown.events(own, actions.recent(connection, name, own.epoch)),
+                events=shown.events(
+                    own, actions.recent(connection, name, own.epoch), status.versions
+                ),
+                advice=shown.advice(own, status),
             )
 
     def dossier(self, connection: sa.Connection, request: Request, name: str) -> Dossier:

@@ -1,5 +1,6 @@
 """What about a policy needs a person's eye. Pages, `status` and the metrics all go by this."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
@@ -38,10 +39,17 @@ def flags(status: PolicyStatus) -> list[Flag]:
 
 
 def _shifts(status: PolicyStatus) -> Iterator[Flag]:
-    if status.epoch.shifted:
+    if status.epoch.shifted and status.idle != "removed":
         firing = any(b.evidence.shifted and not b.acknowledged for b in status.epoch.behaviors)
         why = story.what(status.incidents[0]) if status.incidents else ""
         yield Flag("shift" if firing else "acknowledged", why)
+        for own in status.incidents:
+            if (
+                own.back_at
+                and own.back_at > (own.acknowledged_at or math.inf)
+                and not own.calm_since
+            ):
+                yield Flag("warning", f"The acknowledged shift in {own.behavior} has come back.")
 
 
 def _watching(status: PolicyStatus) -> Iterator[Flag]:
@@ -58,10 +66,11 @@ def _watching(status: PolicyStatus) -> Iterator[Flag]:
         yield Flag("starting", "It is warming up, and cannot fire yet.")
     elif not status.epoch.pairs:
         yield Flag("starting", "This epoch has no pairs yet.")
-    elif status.vitals.doubt:
-        yield Flag("losing", f"There can be no pass while {status.vitals.doubt}.")
     elif share >= _LOSING or "drop_rate" in status.firing:
-        yield Flag("losing", f"{percent(share)} of recent pairs lack a reply or a score.")
+        why = f"{percent(share)} of recent pairs lack a reply or a score, so a shift can hide"
+        yield Flag("losing", f"{why}{f': {status.last_error}' if status.last_error else '.'}")
+    elif status.vitals.doubt:
+        yield Flag("losing", f"A shift can hide, since {status.vitals.doubt}.")
     if "baseline_low" in status.firing:
         yield Flag("warning", f"The baseline has {status.banked or 0:,} references left.")
     if "behind" in status.firing:

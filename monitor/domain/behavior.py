@@ -43,6 +43,7 @@ class BehaviorStatus:
         whole: The test of all its prompts, by itself. `heard` is as a `Group` has it.
         grouping: The name under which the members of its groups are stored.
         history: The name of the history that it is tested against, if any.
+        measure: The unit of its scores, or `share` for a rate, where that is known.
     """
 
     name: str
@@ -65,6 +66,7 @@ class BehaviorStatus:
     grouping: str | None = None
     history: str | None = None
     alarm: Alarm | None = None
+    measure: str = ""
 
     @property
     def tolerance_in_effect(self) -> float:
@@ -111,6 +113,11 @@ class BehaviorStatus:
     def warming_up(self) -> bool:
         """Its history is still too short for any shift to fire."""
         return bool(self.history) and self.whole.sensitivity is None
+
+    @property
+    def recovers(self) -> bool:
+        """Whether a rollback can be proven in good time."""
+        return self.clearable or (bool(self.history) and self.scorer != "failed")
 
     @property
     def used_up(self) -> bool:

@@ -20,7 +20,7 @@ Places = tuple[tuple[Place, Place], ...]
 
 class Estimate(NamedTuple):
     """Both sides' mean scores since the onset, and their difference with its 95% interval. With
-    `share`, every score was 0 or 1."""
+    `share`, they are rates. Other scores may have a `unit`."""
 
     reference: float
     candidate: float
@@ -29,6 +29,7 @@ class Estimate(NamedTuple):
     high: float
     pairs: int
     share: bool = False
+    unit: str = ""
 
     def rounded(self) -> "Estimate":
         """To the digits that the interval supports, so that all who show it show the same."""
@@ -42,7 +43,16 @@ class Estimate(NamedTuple):
         if self.share and not 0 <= y <= 1:
             y = float(y > 1)
             x = round(y - change, digits) + 0.0
-        return Estimate(x, y, change, low, high, self.pairs, self.share)
+        return Estimate(x, y, change, low, high, self.pairs, self.share, self.unit)
+
+
+class Lull(NamedTuple):
+    """After a rollback and before the change came back: its pairs' positions, and both times."""
+
+    first: int
+    stop: int
+    began_at: float
+    ended_at: float
 
 
 @dataclass(frozen=True)
@@ -61,9 +71,12 @@ class Incident:
         distance_lower: A lower bound on the share of replies that differ.
         version: The change of version that lies nearest to the onset, if one is near. None also
             where `versions_known` is false, since none were reported at the time.
-        calm_since: The pairs from then on look as they did before. It is no proof.
+        calm_since: The pairs from then on look as they did before. It is no proof. `calm_from` is
+            the position of the first, and stays while that is in doubt.
+        of_reference: It is the reference that has moved.
+        lately: The plain means of the newest pairs, if the change has grown or shrunk.
         recovered_at: When its test was shown to be within tolerance again.
-        ended_at: When its epoch ended, for that `reason`.
+        ended_at: When its epoch ended or its policy was removed, for that `reason`.
     """
 
     policy: str
@@ -90,7 +103,11 @@ class Incident:
     version: Change | None = None
     versions_known: bool = False
     examples: Places = ()
+    of_reference: bool = False
+    lately: Estimate | None = None
     calm_since: float | None = None
+    calm_from: int | None = None
+    lulls: tuple[Lull, ...] = ()
     acknowledged_at: float | None = None
     recovered_at: float | None = None
     ended_at: float | None = None
@@ -109,6 +126,11 @@ class Incident:
         return bool(self.recovered_at or self.ended_at)
 
     @property
+    def back_at(self) -> float | None:
+        """When the change last came back after a rollback."""
+        return self.lulls[-1].ended_at if self.lulls else None
+
+    @property
     def path(self) -> str:
         """Its address, under the daemon's."""
         return f"policies/{self.policy}/incidents/{self.number}"
@@ -122,9 +144,12 @@ class Incident:
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any]) -> "Incident":
-        nested = {key: data[key] and Estimate(*data[key]) for key in ("estimate", "first")}
+        nested = {
+            key: data[key] and Estimate(*data[key]) for key in ("estimate", "first", "lately")
+        }
         nested["version"] = data["version"] and Change(*data["version"])
         nested["examples"] = tuple((tuple(new), tuple(old)) for new, old in data["examples"])
+        nested["lulls"] = tuple(Lull(*own) for own in data["lulls"])
         return cls(**{**data, **nested})
 
     def to_json(self) -> dict[str, Any]:
@@ -134,6 +159,9 @@ class Incident:
         return {
             **{name: getattr(self, name) for name in plain},
             "estimate": self.estimate and self.estimate._asdict(),
+            "lately": self.lately and self.lately._asdict(),
+            "of_reference": self.of_reference,
+            "back_at": timestamp(self.back_at),
             "distance_lower": self.distance_lower,
             **{name: timestamp(getattr(self, name)) for name in times},
             "from_start": self.from_start,
@@ -142,9 +170,10 @@ class Incident:
         }
 
 
-def by_urgency(incident: Incident) -> tuple[bool, bool, int]:
-    """A sort key: what fires comes first, a page before a ticket, and then the earliest."""
-    return incident.state != "firing", incident.severity != "page", incident.number
+def by_urgency(incident: Incident) -> tuple[bool, bool, bool, int]:
+    """A sort key: what fires comes first, then a page before a ticket, a score before mere wording,
+    and the earliest."""
+    return incident.state != "firing", incident.severity != "page", incident.vector, incident.number
 
 
 class Action(NamedTuple):

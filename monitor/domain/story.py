@@ -13,11 +13,21 @@ def level(estimate: Estimate, value: float) -> str:
     return f"{100 * value:z.10g}%" if estimate.share else f"{value:z,.10g}"
 
 
+def _unit(estimate: Estimate) -> str:
+    return " points" if estimate.share else f" {estimate.unit}".rstrip()
+
+
+def levels(estimate: Estimate) -> tuple[str, str]:
+    """The reference's, and the candidate's with the unit."""
+    new = level(estimate, estimate.candidate) + ("" if estimate.share else _unit(estimate))
+    return level(estimate, estimate.reference), new
+
+
 def size(estimate: Estimate) -> str:
     """The change and its interval."""
-    scale, unit = (100, " points") if estimate.share else (1, "")
+    scale = 100 if estimate.share else 1
     change, low, high = (f"{scale * own:+,.10g}" if own else "0" for own in estimate[2:5])
-    return f"{change}{unit} (95% interval {low} to {high})"
+    return f"{change}{_unit(estimate)} (95% interval {low} to {high})"
 
 
 def what_changed(
@@ -27,7 +37,7 @@ def what_changed(
     text = f"{behavior} {_VERBS[moved]}"
     where = "" if group is None else f" in the group {one_line(group, 60)}"
     if estimate and moved != "changed":
-        old, new = level(estimate, estimate.reference), level(estimate, estimate.candidate)
+        old, new = levels(estimate)
         return f"{text} from {old} to {new}{where}."
     differ = f": at least {percent(distance)} of replies differ" if distance else ""
     return f"{text}{where}{differ}{', with no clear move of the mean' if estimate else ''}."
@@ -35,6 +45,11 @@ def what_changed(
 
 def what(incident: Incident) -> str:
     own = incident
+    if own.of_reference and own.estimate and own.moved != "changed":
+        (new, usual), verb = levels(own.estimate), "fell" if own.moved == "up" else "rose"
+        where = "" if own.group is None else f" in the group {one_line(own.group, 60)}"
+        other = f"and the candidate's stays at {usual}"
+        return f"The reference's {own.behavior} {verb} to {new}{where}, {other}."
     return what_changed(own.behavior, own.group, own.moved, own.estimate, own.distance_lower)
 
 
@@ -55,7 +70,27 @@ def version(incident: Incident) -> str:
     return "No reported version changed near the onset." if known else ""
 
 
+def now(incident: Incident) -> str:
+    """What has happened since the alert, if anything."""
+    if incident.ended_at:
+        return ""
+    if incident.recovered_at:
+        return f"It is within tolerance again since {minute(incident.recovered_at)}."
+    if incident.calm_since:
+        return f"Replies look as they did before, since about {minute(incident.calm_since)}."
+    back = (
+        f"It stopped, and came back about {minute(incident.back_at)}." if incident.back_at else ""
+    )
+    if not (own := incident.lately):
+        return back
+    old, new = levels(own)
+    against = "" if incident.history else f", against {old} for the reference"
+    return f"{back} Lately it is at {new}{against}.".strip()
+
+
 def summary(incident: Incident) -> str:
     estimate = incident.estimate
     amount = f"The change is {size(estimate)}." if estimate and incident.moved != "changed" else ""
-    return " ".join(filter(None, [what(incident), amount, when(incident), version(incident)]))
+    return " ".join(
+        filter(None, [what(incident), amount, when(incident), version(incident), now(incident)])
+    )

@@ -91,7 +91,7 @@ def fired_first(epoch: Epoch) -> list[BehaviorStatus]:
     """The behaviors that fired, pages before tickets and in that order; or all if none did."""
     fired = [behavior for behavior in epoch.behaviors if behavior.evidence.shifted]
     fired.sort(key=lambda b: (b.evidence.detected_at or 0) / max(b.evidence.pairs, 1))
-    fired.sort(key=lambda behavior: behavior.severity != "page")
+    fired.sort(key=lambda behavior: (behavior.severity != "page", behavior.vector))
     return fired or list(epoch.behaviors)
 
 

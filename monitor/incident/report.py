@@ -159,6 +159,7 @@ def _shown(case: Case) -> dict[str, Any]:
     threshold, distance = behavior.evidence.log_threshold, behavior.evidence.distance_lower
     moved, estimate = case.estimate or (MOVED[0], None)
     return {
+        "behavior": behavior,
         "incident": dossier and dossier.incident,
         "what": story.what_changed(behavior.name, None, moved, estimate, distance),
         "estimate": estimate,

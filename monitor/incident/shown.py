@@ -1,5 +1,6 @@
 """What pages show of behaviors and incidents. None of it reads more than a few replies."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from monitor.domain.groups import label
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
+from monitor.domain.versions import Versions
 from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
@@ -102,13 +104,43 @@ def examples(
     return found
 
 
-def events(incident: Incident, done: Sequence[Action]) -> list[tuple[float, str, object]]:
+def advice(incident: Incident, status: PolicyStatus) -> str:
+    """What to do about an open incident. It ends by itself only if all that fired recovers."""
+    fired = [own for own in status.epoch.behaviors if own.evidence.shifted]
+    stuck = [own.name for own in fired if not (own.recovers or own.evidence.cleared)]
+    first = "If this is unwanted, roll back. "
+    if incident.recovered_at or incident.calm_since:
+        first = ""
+    elif incident.of_reference:
+        first = "Look at the reference, not the candidate. "
+    if stuck or status.idle == "baseline_empty":
+        why = (
+            f"{', '.join(stuck[:3])} will not recover by itself"
+            if stuck
+            else "no reference is left"
+        )
+        return f"{first}Once all is as it should be, tap Accept to test afresh, since {why}."
+    if status.idle:
+        return f"{first}The incident cannot end while nothing is tested."
+    return f"{first}The incident ends by itself once all that fired is within tolerance again."
+
+
+def events(
+    incident: Incident, done: Sequence[Action], versions: Versions
+) -> list[tuple[float, str, object]]:
     """An incident's timeline, oldest first."""
-    version = incident.version
+    version, end = incident.version, incident.ended_at or math.inf
     found: list[tuple[float | None, str, object]] = [
         (version.at if version else None, "version", version),
         (incident.began_at, "began", None),
         (incident.fired_at, "fired", None),
+        *((own.began_at, "calm", None) for own in incident.lulls),
+        *((own.ended_at, "back", None) for own in incident.lulls),
+        *(
+            (own.at, "version", own)
+            for own in versions.changes
+            if incident.fired_at < own.at <= end
+        ),
         (incident.calm_since, "calm", None),
         (incident.recovered_at, "recovered", None),
         *((own.at, "action", own) for own in reversed(done) if own.at >= incident.began_at),

@@ -6,11 +6,15 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from monitor.domain.links import Links
+from monitor.domain.probes import SIDES
 from monitor.domain.status import PolicyStatus
 
 # Name: help, and the labels after `policy` and `behavior`.
 _FAMILIES = {
-    "info": ("What an open incident is about.", ("incident", "group", "moved", "unit", "url")),
+    "info": (
+        "What an open incident is about.",
+        ("incident", "group", "moved", "unit", "side", "since", "url"),
+    ),
     "mean": ("A side's estimated mean score since the onset.", ("side",)),
     "change": ("The estimated change of the mean, and its 95% interval.", ("bound",)),
     "onset_timestamp_seconds": ("When the change began, by estimate.", ()),
@@ -29,12 +33,14 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
         in_order = sorted(policy.incidents, key=lambda own: own.number)
         for own in {incident.behavior: incident for incident in in_order}.values():
             key, estimate = [policy.name, own.behavior], own.estimate
-            unit = "" if not estimate else "share" if estimate.share else "score"
-            about = [str(own.number), own.group or "", own.moved, unit, f"{links.pages}/{own.path}"]
+            unit = "" if not estimate else "share" if estimate.share else estimate.unit
+            side, since = SIDES[not own.of_reference], "start" if own.from_start else "onset"
+            about = [str(own.number), own.group or "", own.moved, unit, side, since]
+            about.append(f"{links.pages}/{own.path}")
             families["info"].add_metric([*key, *about], 1)
             families["onset_timestamp_seconds"].add_metric(key, own.began_at)
             if estimate:
-                for side in ("reference", "candidate"):
+                for side in SIDES:
                     families["mean"].add_metric([*key, side], getattr(estimate, side))
                 for bound, value in zip(("estimate", "low", "high"), estimate[2:5], strict=True):
                     families["change"].add_metric([*key, bound], value)

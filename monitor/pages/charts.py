@@ -105,8 +105,11 @@ def course(incident: Incident, scores: Numbers) -> Chart | None:
     ):
         if at and at >= times[0]:
             places[name] = int((times < at).sum())
-    labels = {"version": "new version", "calm": "as before"}
+    labels = {"version": "new version", "calm": "as before", "back": "came back"}
     marks = [Mark(name, labels.get(name, name), 100 * n / count) for name, n in places.items()]
+    for name, key in (("calm", "began_at"), ("back", "ended_at")):
+        shown = (getattr(own, key) for own in incident.lulls)
+        marks += [Mark(name, labels[name], 100 * np.mean(times < at)) for at in shown]
     title = f"Mean {incident.behavior}, in steps of about {step:,} {incident.unit}"
     return Chart(title, lines, levels, marks, (minute(times[0]), minute(times[-1])))
 

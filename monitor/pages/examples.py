@@ -12,7 +12,7 @@ from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Reply, Score, 
 from monitor.domain.text import both_ends
 
 SHOWN, UNFOLDED = 420, 20_000
-_ALIKE = 0.45
+_ALIKE, _MARKS = 0.45, 10
 _FINISHES = {"length": "cut off", "filtered": "filtered", "context_length": "prompt too long"}
 # A word is never split, for its letters may join. Scripts without spaces go by letter.
 _TOKEN = regex.compile(r"(?=[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])\X|[\w\u200c\u200d]+|\X")
@@ -110,6 +110,7 @@ def _marked(x: str, y: str) -> tuple[list[Piece], list[Piece]]:
     runs = matcher.get_opcodes()
     same = sum(len("".join(a[i:j]).replace(" ", "")) for op, i, j, _, _ in runs if op == "equal")
     alike = same > _ALIKE * min(len("".join(own).replace(" ", "")) for own in (a, b)) > 0
+    alike &= len(runs) <= 2 * _MARKS
     return (
         [Piece("".join(a[i:j]), alike and op != "equal") for op, i, j, _, _ in runs if j > i],
         [Piece("".join(b[i:j]), alike and op != "equal") for op, _, _, i, j in runs if j > i],

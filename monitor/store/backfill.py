@@ -11,6 +11,7 @@ from monitor.domain.probes import SIDES
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.versions import Versions
 from monitor.store import dossiers, evidence, incidents, outbox, views
+from monitor.store.epochs import REMOVED
 from monitor.store.schema import rounds
 
 
@@ -46,6 +47,8 @@ def _add(connection: sa.Connection, number: int, alert: Alert, epochs: list[Epoc
         ended_at=epoch.ended_at,
         reason=epochs[epoch.number].start_reason if epoch.ended_at else None,
     )
+    if alert.reason == REMOVED and views.status(connection, policy).idle == "removed":
+        own = replace(own, ended_at=own.ended_at or alert.resolved_at, reason=own.reason or REMOVED)
     if own.reason == "recovered":
         own = replace(own, recovered_at=own.ended_at)
     incidents.save(connection, replace(dossier, incident=own))

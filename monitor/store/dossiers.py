@@ -1,20 +1,22 @@
 """Making an incident's record from its pairs, and refining it with later ones."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from monitor.betting.size import Size, size_of
-from monitor.domain.incidents import MOVED, Estimate, Incident
-from monitor.domain.numbers import finite
-from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.betting.size import Size, relapse_in, size_of, size_of_all
+from monitor.domain.groups import Group, Means
+from monitor.domain.incidents import MOVED, Estimate, Incident, Lull
+from monitor.domain.numbers import finite, mean
+from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch
 from monitor.store import evidence
 from monitor.store.incidents import AT, POSITION, Dossier, Scores
 from monitor.store.views import StoredPair
 
-_FAR_OFF, _NEAR = 1.5, 16
+_FAR_OFF, _NEAR, _FEWEST = 1.5, 16, 30
 _CHANGED, _CALM = 2000, 600
 """Of the pairs after an alert, a dossier keeps this many from before a rollback and from since."""
 
@@ -69,8 +71,33 @@ def opened(
         distance_lower=behavior.evidence.distance_lower,
         examples=evidence.most_telling(behavior, evidence.context(behavior, before), since),
     )
-    incident = _sized(incident, scores, size)
-    return Dossier(replace(incident, first=incident.estimate), scores, behavior.groups)
+    incident = _sized(incident, behavior, scores, size)
+    groups = behavior.groups if behavior.group is not None else _since(behavior, before, since)
+    return Dossier(replace(incident, first=incident.estimate), scores, groups)
+
+
+def _since(
+    behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
+) -> list[Group]:
+    """Its groups with their means since the onset. Recent means would lag behind a sudden shift."""
+
+    def by_group(rows: Sequence[StoredPair]) -> dict[str | None, list[list[float]]]:
+        found = defaultdict(list)
+        for row in rows if behavior.groups else ():
+            x, y = row.pair.scores[behavior.name]
+            for name in row.pair.tests_of(behavior.name):
+                if y is not None and (behavior.history or x is not None):
+                    found[name].append([y if x is None else x, y])
+        return found
+
+    new = by_group(since)
+    old = by_group(before) if behavior.history else new
+
+    def means(name: str) -> Means:
+        x, y = mean(own[0] for own in old[name]), mean(own[1] for own in new[name])
+        return Means(len(new[name]), x, y) if old[name] else Means()
+
+    return [own._replace(means=means(own.name)) for own in behavior.groups]
 
 
 def refined(
@@ -85,14 +112,61 @@ def refined(
     recovered = now if behavior.standing_of(old.group).cleared else None
     distance = behavior.evidence.distance_lower if old.group is None else old.distance_lower
     new = replace(old, recovered_at=recovered, distance_lower=max(distance, old.distance_lower))
-    if not (size := _size(scores, old.alert, old.history)):
+    new = _with_relapse(new, scores)
+    kept = _outside_lulls(new, scores)
+    if not (size := _size(kept, old.alert, old.history)):
         return replace(dossier, incident=new)
-    lasted = mine[-1].position if size.lasted == len(scores) else scores[size.lasted, POSITION] - 1
-    stop = max(old.stop, evidence.span(old.start, old.alert, int(lasted)).stop)
-    calm = None if size.ended is None else _round_at(scores[:, AT], size.ended)
-    new = replace(_sized(new, scores, size), stop=stop, calm_since=calm)
-    groups = behavior.groups if stop > old.stop else dossier.groups
-    return Dossier(new, _thinned(scores, old.alert, size.ended), groups)
+    new = replace(_sized(new, behavior, kept, size), calm_since=None, lately=None)
+    if size.ended is None:
+        new = replace(new, lately=_lately(new, kept))
+    else:
+        calm_since, calm_from = _round_at(kept[:, AT], size.ended), int(kept[size.ended, POSITION])
+        new = replace(new, calm_since=calm_since, calm_from=calm_from)
+    lasted = mine[-1].position if size.lasted == len(kept) else kept[size.lasted, POSITION] - 1
+    stop = evidence.span(
+        old.start, old.alert, min([int(lasted), *(own.first for own in new.lulls)])
+    )
+    new, groups = replace(new, stop=max(old.stop, stop.stop)), dossier.groups
+    if new.stop > old.stop:
+        means = replace(behavior, groups=tuple(groups)).with_means([row.pair for row in fresh])
+        both = zip(behavior.groups, means.groups, strict=True)
+        groups = [own._replace(means=known.means) for own, known in both]
+    return Dossier(new, _thinned(new, scores), groups)
+
+
+def _outside_lulls(incident: Incident, scores: Scores) -> Scores:
+    for lull in incident.lulls:
+        scores = scores[(scores[:, POSITION] < lull.first) | (scores[:, POSITION] >= lull.stop)]
+    return scores
+
+
+def _with_relapse(incident: Incident, scores: Scores) -> Incident:
+    """If the change has come back, the pairs between would dilute its estimate."""
+    if incident.calm_from is None:
+        return incident
+    scores = _outside_lulls(incident, scores)
+    began, end = np.searchsorted(scores[:, POSITION], [incident.start + 1, incident.calm_from])
+    back = relapse_in(scores[:, 2:], int(began), int(end), paired=not incident.history)
+    if back is None:
+        return incident
+    times = (_round_at(scores[:, AT], int(own)) for own in (end, back))
+    lull = Lull(incident.calm_from, int(scores[back, POSITION]), *times)
+    return replace(incident, calm_from=None, lulls=incident.lulls + (lull,) * bool(back > end))
+
+
+def _lately(incident: Incident, scores: Scores) -> Estimate | None:
+    """An estimate is a mean over the whole incident, and so is slow to show that it got worse."""
+    later = int((scores[:, POSITION] > incident.alert).sum())
+    if not (estimate := incident.estimate) or later < _FEWEST:
+        return None
+    newest = scores[-min(max(later // 4, _FEWEST), RECENT_PAIRS) :, 2:].copy()
+    if incident.history:
+        newest[:, 0] = estimate.reference
+    own = estimate_of(size_of_all(newest), newest, "share" if estimate.share else estimate.unit)
+    # Three and a half standard errors, and at least what a few rare events would make.
+    least = max(abs(estimate.change) / 4, 4 / len(newest) * estimate.share)
+    margin = max(0.9 * (own.high - own.low), least)
+    return own if abs(own.change - estimate.change) > margin else None
 
 
 def scores_of(behavior: BehaviorStatus, epoch: int, rows: Sequence[StoredPair]) -> Scores:
@@ -106,12 +180,14 @@ def scores_of(behavior: BehaviorStatus, epoch: int, rows: Sequence[StoredPair]) 
     return scores[~np.isnan(scores).any(axis=1)]
 
 
-def estimate_of(size: Size, scores: Scores) -> Estimate:
+def estimate_of(size: Size, scores: Scores, measure: str = "") -> Estimate:
     """`scores` has both sides in its last two columns."""
     x, change, low, high = map(finite, (size.reference, size.change, size.low, size.high))
-    share = bool(np.isin(scores[:, -2:], (0, 1)).all())
+    share = measure == "share" or (not measure and bool(np.isin(scores[:, -2:], (0, 1)).all()))
     low, high = (max(low, -1), min(high, 1)) if share else (low, high)
-    return Estimate(x, finite(x + change), change, low, high, size.pairs, share).rounded()
+    return Estimate(
+        x, finite(x + change), change, low, high, size.pairs, share, "" if share else measure
+    ).rounded()
 
 
 def _round_at(times: Scores, index: int) -> float:
@@ -126,16 +202,21 @@ def _size(scores: Scores, alert: int, history: bool) -> Size | None:
     return size_of(scores[:, 2:], seen, paired=not history) if seen > 1 else None
 
 
-def _sized(incident: Incident, scores: Scores, size: Size | None) -> Incident:
+def _sized(
+    incident: Incident, behavior: BehaviorStatus, scores: Scores, size: Size | None
+) -> Incident:
     """A vector's scores are only what the bet made of them."""
     if size is None or incident.vector:
         return incident
-    return replace(incident, estimate=estimate_of(size, scores), moved=MOVED[size.way])
+    estimate = estimate_of(size, scores, behavior.measure)
+    return replace(
+        incident, estimate=estimate, moved=MOVED[size.way], of_reference=size.of_reference
+    )
 
 
-def _thinned(scores: Scores, alert: int, ended: int | None) -> Scores:
+def _thinned(incident: Incident, scores: Scores) -> Scores:
     """It drops from the middle: the first pairs give the size, and the newest show a rollback."""
-    first = int((scores[:, POSITION] <= alert).sum()) if ended is None else ended
-    most = _CHANGED if ended is None else _CALM
+    first = int((scores[:, POSITION] <= (incident.calm_from or incident.alert)).sum())
+    most = _CALM if incident.calm_from else _CHANGED
     surplus = max(len(scores) - first - most, 0)
     return np.delete(scores, np.s_[first + most // 2 : first + most // 2 + surplus], axis=0)

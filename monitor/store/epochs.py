@@ -67,6 +67,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     row = {"behaviors": [behavior.to_stored() for behavior in kept], "fingerprint": old}
     connection.execute(epochs.update().where(key(name, epoch.number)), row)
     if not changed:
+        if status.idle == "removed":
+            incidents.reopen(connection, name, epoch.number)
         _fire_again(connection, name, replace(epoch, behaviors=tuple(kept)), now)
         return None
     reason = f"the policy changed: {', '.join(changed)}"
@@ -83,12 +85,14 @@ def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
     """With what is no part of the experiment, and so may change within an epoch. The history does
     when a release corrects the scorer."""
     new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
-    return replace(old, severity=new.severity, group_metrics=new.group_metrics, history=new.history)
+    free = "severity", "group_metrics", "history", "measure"
+    return replace(old, **{name: getattr(new, name) for name in free})
 
 
 def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
     """The policy is no longer run. Its epoch stays open, in case it is put back."""
     outbox.resolve(connection, status.name, REMOVED, now)
+    incidents.end(connection, status.name, status.epoch.number, REMOVED, now)
     connection.execute(policies.update().where(policies.c.name == status.name), {"idle": "removed"})
     _set_vitals(connection, status, overdue_at=now)
 
@@ -109,6 +113,7 @@ def _fire_again(connection: sa.Connection, name: str, epoch: Epoch, now: float) 
             last = outbox.last_shift(connection, name, epoch.number, behavior.name)
             if last and last.reason == REMOVED:
                 # Receivers have seen the old id resolved.
+                last = incidents.retold(connection, last)
                 again = replace(last, id=digest([last.id]), severity=behavior.severity)
                 fired = max(now, last.fired_at + 0.001)
                 outbox.fire(

@@ -54,7 +54,7 @@ def dossier(connection: sa.Connection, policy: str, number: int) -> Dossier:
     if not (row := connection.execute(query).first() if 0 < number < 2**31 else None):
         last = count(connection, policy)
         known = f"use 1 to {last}" if last else "it has had none"
-        raise InputError(f"{policy} has no incident {number}; {known}")
+        raise InputError(f"there is no incident {number} of {policy}; {known}")
     scores = from_bytes(row.scores)["columns"].T
     groups = tuple(map(Group.from_stored, row.groups))
     return Dossier(Incident.from_stored(row.record), scores, groups)
@@ -121,6 +121,11 @@ def end(connection: sa.Connection, policy: str, epoch: int, reason: str, now: fl
     for own in listed(connection, policy, epoch):
         recovered = own.recovered_at or (now if reason == "recovered" else None)
         _update(connection, replace(own, recovered_at=recovered, ended_at=now, reason=reason))
+
+
+def reopen(connection: sa.Connection, policy: str, epoch: int) -> None:
+    for own in listed(connection, policy, epoch):
+        _update(connection, replace(own, ended_at=None, reason=None))
 
 
 def _update(connection: sa.Connection, incident: Incident) -> None:
