@@ -15,17 +15,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 import monitor
+from monitor.domain.yielding import yielding
 from monitor.store.database import Database
 
-SHARE, BURST_SECONDS = 0.1, 1.5
+SHARE, BURST_SECONDS, PATIENCE_SECONDS = 0.1, 1.5, 0.3
 APART_SECONDS = 300
 
 log = structlog.get_logger(__name__)
 
 
 class Allowance:
-    """Pages share the interpreter with rounds. So they are made one at a time, and once they have
-    used up `BURST_SECONDS`, in at most `SHARE` of the time."""
+    """Pages share the interpreter with rounds. So they are made one at a time, stand aside for a
+    while, and once they have used up `BURST_SECONDS`, get at most `SHARE` of the time."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
@@ -35,7 +36,8 @@ class Allowance:
         def timed(request: Request) -> Response:
             now, used = time.monotonic(), time.thread_time()
             try:
-                return page(request)
+                with yielding(PATIENCE_SECONDS):
+                    return page(request)
             finally:
                 self._repaid_at = max(self._repaid_at, now) + (time.thread_time() - used) / SHARE
 

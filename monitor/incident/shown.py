@@ -11,6 +11,7 @@ from monitor.domain.groups import label
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
 from monitor.domain.versions import Versions
+from monitor.domain.yielding import politely
 from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
@@ -53,7 +54,7 @@ def behaviors(
             groups.rows_of(behavior.groups, behavior.group_threshold, own),
         )
 
-    return [view(own) for own in sorted(wanted, key=lambda b: not b.evidence.shifted)]
+    return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
 
 
 def _wealth(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:

@@ -9,6 +9,7 @@ from monitor.domain import story
 from monitor.domain.numbers import figure, percent, tenths
 from monitor.domain.text import printable, readable, visible
 from monitor.domain.times import duration, minute
+from monitor.domain.yielding import politely
 
 HEADERS = {
     "content-security-policy": (
@@ -49,4 +50,4 @@ _environment.filters |= {
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment.get_template(template).render(values)
+    return "".join(politely(_environment.get_template(template).generate(values)))

@@ -15,6 +15,7 @@ from monitor.domain.incidents import Place
 from monitor.domain.probes import Pair, Prompt, outcome_from_json
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
 from monitor.domain.versions import Versions
+from monitor.domain.yielding import politely
 from monitor.store import incidents, schema
 from monitor.store.schema import alerts, deliveries, epochs, policies, prompts, rounds
 
@@ -75,7 +76,7 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
     firing = defaultdict(set)
     for policy, kind in connection.execute(active, values):
         firing[policy].add(kind)
-    rows = [(row, _epoch(row)) for row in connection.execute(query, values)]
+    rows = [(row, _epoch(row)) for row in politely(connection.execute(query, values))]
     current = incidents.current(connection, [row.name for row, own in rows if own.shifted])
     return [
         PolicyStatus(
@@ -87,7 +88,7 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
             versions=Versions.from_stored(row.versions),
             incidents=current.get(row.name, ()),
         )
-        for row, epoch in rows
+        for row, epoch in politely(rows)
     ]
 
 
@@ -154,7 +155,7 @@ def history(connection: sa.Connection, policy: str, epoch: int) -> list[Point]:
     shown = (rounds.c.round % history_stride(last) == 0) | (rounds.c.round == last)
     columns = (rounds.c[name] for name in Point.__annotations__)
     query = sa.select(*columns).where(mine, shown | rounds.c.evidence).order_by(rounds.c.round)
-    return [cast(Point, dict(row)) for row in connection.execute(query).mappings()]
+    return [cast(Point, dict(row)) for row in politely(connection.execute(query).mappings())]
 
 
 def latest_pairs(
