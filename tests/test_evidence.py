@@ -34,6 +34,7 @@ def reported(database):
 
 
 @TAGS
+@pytest.mark.slow
 def test_all_agree_at_the_alert_and_a_rollback_neither_adds_nor_takes_away(database, fired):
     candidate, experiment = fired
     (alert,) = alerts_of(database)

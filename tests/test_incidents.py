@@ -17,6 +17,7 @@ from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, answering, never, r
 from tests.support import alerts_of
 from tests.viewing import Viewer, words_of
 
+pytestmark = pytest.mark.slow
 LOOSE = CORRECT | {"epsilon": 0.2}
 
 
