@@ -4,7 +4,8 @@ import asyncio
 import ctypes
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -119,3 +120,23 @@ async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
         if limit.expired():
             raise WorkError(f"{what} did not end within {seconds:g} s") from None
         raise explain(error, what) from None
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, also in a thread whose loop is running, as a notebook's is. An interrupt
+    cancels the work, and waits for it to tidy up."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(run).result()
+        except BaseException:
+            with suppress(RuntimeError):  # the loop may have closed
+                loop.call_soon_threadsafe(task.cancel)
+            raise
+    return task.result()

@@ -1,0 +1,27 @@
+"""Markdown for a pull-request comment, in which text from outside stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from monitor.domain.text import printable
+
+_MARKUP = re.compile(r"[][\\`*|<>&~$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#=+-](?!\d)")
+# A forge finds mentions and issue numbers after it has undone the escapes.
+_REFERENCE = re.compile(r"[@#](?=\w)")
+
+
+def text(line: str) -> str:
+    """On one line, with no markup, link or mention."""
+    escaped = _MARKUP.sub(r"\\\g<0>", printable(" ".join(line.split())))
+    return _REFERENCE.sub("\\g<0>\u2060", escaped)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Its lines. Every cell is taken as text."""
+    lines = [f"| {' | '.join(map(text, row))} |" for row in (columns, *rows)]
+    return [lines[0], f"|{' --- |' * len(columns)}", *lines[1:]]
+
+
+def block(lines: Iterable[str]) -> list[str]:
+    """A code block, to stand after a blank line. It is indented, so nothing in it can end it."""
+    return [f"    {printable(part)}" for line in lines for part in line.splitlines()]
