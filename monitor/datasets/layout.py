@@ -3,9 +3,28 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from monitor.domain.errors import InputError, suggest
+
+_MAX_SHAPES = 1000
+
+
+class Shape(NamedTuple):
+    """Where an object with certain keys has a layout's fields.
+
+    Attributes:
+        direct: Each field that is under one key, with that key.
+        deeper: The fields to search for: by a path, or among keys that differ only in case.
+        others: The keys that no field is named after.
+        complete: Whether `direct` has all that is required.
+    """
+
+    direct: list[tuple[str, str]]
+    deeper: list[str]
+    others: list[str]
+    complete: bool
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,27 @@ class Layout:
         """The fields that have a column among these."""
         folded = set(map(fold, names))
         return [name for name in self.fields if self.column(name) in folded]
+
+    def shape(self, keys: tuple[str, ...]) -> Shape:
+        """A file's rows have few sets of keys, so each is worked out once."""
+        if known := self._shapes.get(keys):
+            return known
+        folded, direct, deeper = list(map(fold, keys)), [], []
+        for name in self.fields:
+            if folded.count(column := self.column(name)) == 1:
+                direct.append((name, keys[folded.index(column)]))
+            elif column in folded or column.partition(".")[0] in folded:
+                deeper.append(name)
+        read = set(map(self.column, self.fields))
+        others = [key for key, own in zip(keys, folded, strict=True) if own not in read]
+        shape = Shape(direct, deeper, others, not self.missing([name for name, _ in direct]))
+        if len(self._shapes) < _MAX_SHAPES:
+            self._shapes[keys] = shape
+        return shape
+
+    @cached_property
+    def _shapes(self) -> dict[tuple[str, ...], Shape]:
+        return {}
 
     @property
     def wanted(self) -> str:

@@ -15,6 +15,7 @@ _FORMS = {
     )
     for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
 }
+_PLAIN = {mark: re.compile(rf"-?\d+(\{mark}\d+)?") for mark in _FORMS}
 _TYPOGRAPHY = str.maketrans({"−": "-", "\xa0": " ", "\u202f": " ", "’": "'"})
 _WORDS = {"true": 1.0, "false": 0.0}
 
@@ -58,6 +59,10 @@ class NumberReader:
         return number
 
     def _parse(self, row: Row, column: str, text: str) -> float:
+        if self._mark and _PLAIN[self._mark].fullmatch(text):
+            return float(text.replace(",", "."))
+        if text.isascii() and text.isdigit():
+            return float(text)
         readings = _readings(text)
         if not readings:
             return math.nan

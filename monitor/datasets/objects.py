@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from monitor.datasets.layout import Layout, Row, fold
+from monitor.datasets.layout import Layout, Row, Shape, fold
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 
 MAX_DEPTH = 32
 
 _INDEX = re.compile(r"-?\d{1,9}", re.ASCII)
+_NESTED = (dict, list)
 
 
 def object_row(place: str, value: Any, layout: Layout) -> Row:
@@ -19,22 +20,31 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
         return Row(place, {layout.plain: value})
     if not isinstance(value, dict):
         raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
-    values = _fields(place, value, layout)
-    if missing := layout.missing(list(values)):
+    if _too_deep(value, MAX_DEPTH):
+        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
+    shape = layout.shape(tuple(value))
+    values = _fields(place, value, layout, shape)
+    if not shape.complete and (missing := layout.missing(list(values))):
         raise InputError(
             f"{place}: has no {missing!r} (its keys: {one_line(', '.join(value), 80)}); "
             f"add it, or name your key with the column option{_list_hint(value)}"
         )
-    read = {layout.column(name) for name in values}
-    return Row(place, values, others={k: v for k, v in value.items() if fold(k) not in read})
+    return Row(place, values, None, {key: value[key] for key in shape.others})
+
+
+def lookup(value: Any, column: str) -> Any:
+    """What is under a key or a dotted path, or None."""
+    if isinstance(value, dict) and column in value:
+        return value[column]
+    return next(iter(_inside(value, fold(column))), None)
 
 
 def rows_key(place: str, value: Any, layout: Layout) -> str | None:
     """The key under which `value` holds a list of rows, unless it is a row itself."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or (shape := layout.shape(tuple(value))).complete:
         return None
     lists = [key for key, item in value.items() if isinstance(item, list)]
-    if not lists or not layout.missing(list(found := _fields(place, value, layout, wrapper=True))):
+    if not lists or not layout.missing(list(found := _fields(place, value, layout, shape))):
         return None
     if named := [key for key in lists if names_rows(key, layout)]:
         return named[0]
@@ -46,18 +56,16 @@ def names_rows(key: str, layout: Layout) -> bool:
     return bool(layout.plain) and fold(key) == f"{layout.plain}s"
 
 
-def _fields(
-    place: str, value: dict[str, Any], layout: Layout, *, wrapper: bool = False
-) -> dict[str, Any]:
-    if not wrapper and _too_deep(value, MAX_DEPTH):
-        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
-    values, items = {}, _by_name(value)
-    for name in layout.fields:
-        if found := _lookup(items, layout.column(name)):
-            if len(found) > 1:
-                raise InputError(f"{place}: has {name!r} twice; keep one")
-            values[name] = found[0]
-    if not (layout.translate and layout.missing(list(values))):
+def _fields(place: str, value: dict[str, Any], layout: Layout, shape: Shape) -> dict[str, Any]:
+    values = {name: value[key] for name, key in shape.direct}
+    if shape.deeper:
+        items = _by_name(value)
+        for name in shape.deeper:
+            if found := _lookup(items, layout.column(name)):
+                if len(found) > 1:
+                    raise InputError(f"{place}: has {name!r} twice; keep one")
+                values[name] = found[0]
+    if shape.complete or not (layout.translate and layout.missing(list(values))):
         return values
     try:
         return {**layout.translate(value), **values}
@@ -97,7 +105,7 @@ def _list_hint(value: dict[str, Any]) -> str:
 
 
 def _too_deep(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_too_deep(item, levels - 1) for item in items)
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, _NESTED) and (levels == 1 or _too_deep(item, levels - 1)):
+            return True
+    return False

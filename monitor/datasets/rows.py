@@ -1,7 +1,9 @@
 """Rows of a file in any format, as people and spreadsheets save them."""
 
+from collections import deque
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 from monitor.datasets.formats.detect import detect
@@ -11,15 +13,30 @@ from monitor.datasets.formats.tables import delimited_rows
 from monitor.datasets.formats.yamls import yaml_rows
 from monitor.datasets.layout import Layout, Row
 from monitor.datasets.source import Source, as_source
-from monitor.datasets.totals import without_totals
+from monitor.datasets.totals import MAX_CLOSING, may_end_in_totals, without_totals
 from monitor.domain.errors import InputError
 
-__all__ = ["Layout", "Row", "read_rows"]
+__all__ = ["Layout", "Row", "read_many_rows", "read_rows"]
 
 
 def read_rows(path: Path | Source, layout: Layout) -> Iterator[Row]:
     """Stream a file's rows. To read a pipe twice, pass the same `Source` both times."""
     yield from without_totals(_rows(as_source(path), layout), layout)
+
+
+def read_many_rows(source: Source, layout: Layout) -> Iterator[Row]:
+    """The same rows, in a fraction of the time: columns are added up only if the last rows look
+    like totals, and then in a second pass."""
+    rows, count = _rows(source, layout), 0
+    last = deque(islice(rows, MAX_CLOSING + 1))
+    for row in rows:
+        yield last.popleft()
+        last.append(row)
+        count += 1
+    if may_end_in_totals(last, layout):
+        yield from islice(read_rows(source, layout), count, None)
+    else:
+        yield from last
 
 
 def _rows(source: Source, layout: Layout) -> Iterator[Row]:

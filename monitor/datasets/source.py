@@ -23,7 +23,6 @@ FREE_BYTES = 256 << 20
 """Up to this size, an archive may inflate by any factor."""
 GZIP = b"\x1f\x8b"
 
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _BLANK = re.compile(r'[\s,;|"]*+')
 
 
@@ -127,9 +126,11 @@ def read_lines(path: Path | Source, encoding: str | None) -> Iterator[str]:
                         f"{source.path}:{number}: is over the limit of {MAX_ROW_CHARS:,} "
                         "characters; put one row on each line"
                     )
-                if _UNDECODED.search(line) or (number == 1 and line.count("\0") > 1):
+                if number == 1 and line.count("\0") > 1:
                     raise UnicodeError
-                line = line.lstrip("\ufeff")
+                if not line.isascii():
+                    line.encode()  # refuses the surrogates that stand for undecoded bytes
+                    line = line.lstrip("\ufeff")
                 if (blanks := blanks + 1 if _BLANK.fullmatch(line) else 0) > MAX_BLANK_LINES:
                     raise too_many_blanks(f"{source.path}:{number}")
                 yield line

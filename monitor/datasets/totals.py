@@ -7,7 +7,7 @@ it may be a true row, and that is an error.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -25,7 +25,7 @@ _LABEL = re.compile(
 )
 _FIGURE = re.compile(r"[-−\s]*|[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*%?\s*", re.IGNORECASE)
 _NAMES = ("id", "tags")
-_MAX_CLOSING = 20
+MAX_CLOSING = 20
 _MIN_BARE = 5
 """With nothing but numbers to go by, fewer rows than this add up to the next one by chance."""
 
@@ -47,7 +47,7 @@ def without_totals(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
     sheet = _Sheet([name for group in layout.required for name in group])
     held: list[Row] = []
     for row in rows:
-        if sheet.may_close(row, held) and len(held) < _MAX_CLOSING:
+        if sheet.may_close(row, held) and len(held) < MAX_CLOSING:
             held.append(row)
             continue
         for own in (*held, row):
@@ -58,6 +58,25 @@ def without_totals(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
         if not layout.plain:  # one odd prompt does little harm, but one odd pair moves the means
             sheet.refuse_doubtful(held)
         yield from held
+
+
+def may_end_in_totals(last: Sequence[Row], layout: Layout) -> bool:
+    """False only if `without_totals` would pass a file that ends with these rows as it is."""
+    required = [name for group in layout.required for name in group]
+    filled = [row for row in last if not _is_note(row)]
+    if len(filled) < 2 or any(_find_label(row, required) for row in last):
+        return True
+    *above, row = filled
+    named = ({column for column, cell in _names(own) if not _is_blank(cell)} for own in above)
+    names, cells = dict(_names(row)), [name for name in required if name in row.values]
+    return any(_is_blank(names.get(column)) for column in set.intersection(*named)) or (
+        len(cells) > 1
+        and not any(
+            abs(_number(row.values[name])) <= abs(_number(own.values.get(name)))
+            for name in cells
+            for own in above
+        )
+    )
 
 
 class _Sheet:
@@ -87,9 +106,7 @@ class _Sheet:
 
     def may_close(self, row: Row, held: list[Row]) -> bool:
         if not (label := self._label(row)):
-            cells = (cell for name, cell in row.values.items() if name not in _NAMES)
-            is_note = bool(held) and all(map(_is_blank, cells))
-            return is_note or self._is_bare_total(row)
+            return (bool(held) and _is_note(row)) or self._is_bare_total(row)
         # A label that other rows have too is a category, like the difficulty `average`.
         repeated = (label.column, label.text) in self._labels or label in map(self._label, held)
         return self._count > 0 and (label.sure or not repeated)
@@ -168,6 +185,10 @@ def _names(row: Row) -> list[tuple[Any, Any]]:
     """The cells that may say which row this is: its id, its prompt, and its first other one."""
     own = [(name, row.values[name]) for name in ("id", "prompt") if name in row.values]
     return [*own, *islice(row.others.items(), 1)]
+
+
+def _is_note(row: Row) -> bool:
+    return all(_is_blank(cell) for name, cell in row.values.items() if name not in _NAMES)
 
 
 def _is_blank(cell: Any) -> bool:

@@ -25,14 +25,18 @@ def json_rows(source: Source, layout: Layout) -> Iterator[Row]:
     if opens or (source.suffix == ".json" and not _is_json(first)):
         if source.exceeds(MAX_JSON_BYTES):
             raise InputError(f"{path}: is over the 64 MiB limit for JSON; save it as JSON Lines")
-        value = _parse(path, 1, "".join(read_lines(source, layout.encoding)))
+        value = parse_json(path, 1, "".join(read_lines(source, layout.encoding)))
         yield from _rows(str(path), value, layout, whole=True)
         return
+    name = str(path)
     for number, text in chain(head, lines):
-        value = _parse(path, number, text)
+        value, place = parse_json(path, number, text), f"{name}:{number}"
+        if isinstance(value, dict) and layout.shape(tuple(value)).complete:
+            yield object_row(place, value, layout)
+            continue
         bare = isinstance(value, dict) and len(value) == 1
         whole = len(head) == 1 and (bare or source.suffix == ".json")
-        yield from _rows(f"{path}:{number}", value, layout, whole=whole)
+        yield from _rows(place, value, layout, whole=whole)
 
 
 def _rows(place: str, value: Any, layout: Layout, *, whole: bool) -> Iterator[Row]:
@@ -71,7 +75,7 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _parse(path: Path, line: int, text: str) -> Any:
+def parse_json(path: Path, line: int, text: str) -> Any:
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:

@@ -37,7 +37,9 @@ class Header:
 
     def skips(self, cells: Sequence[str]) -> bool:
         """A blank row, or the header again."""
-        return not any(map(str.strip, cells)) or list(map(fold, cells)) == self.names
+        if not "".join(cells).strip():
+            return True
+        return fold(cells[0]) == self.names[0] and list(map(fold, cells)) == self.names
 
     def row(self, place: str, cells: Sequence[Any], delimiter: str | None = None) -> Row:
         others = dict(enumerate(cells))
@@ -90,12 +92,15 @@ def delimited_rows(source: Source, layout: Layout) -> Iterator[Row]:
     try:
         header = Header.of(f"{path}:{line}", next(reader), layout)
         line = skipped + reader.line_num + 1
+        name, width = str(path), header.width
         for cells in reader:
-            place, line = f"{path}:{line}", skipped + reader.line_num + 1
+            place, line = f"{name}:{line}", skipped + reader.line_num + 1
             if header.skips(cells):
                 continue
             row = header.row(place, cells, delimiter)
-            if any(map(str.strip, cells[header.width :])) or layout.missing(list(row.values)):
+            if len(cells) != width and (
+                any(map(str.strip, cells[width:])) or layout.missing(list(row.values))
+            ):
                 raise row.error(
                     f"has {len(cells)} cells, but the header has {header.width}; put cells "
                     f"that hold {delimiter!r} in double quotes, and remove notes and totals"
