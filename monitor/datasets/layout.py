@@ -102,12 +102,13 @@ class Layout:
 @dataclass(frozen=True)
 class Row:
     """`delimiter` is None where values came typed, and not from delimited text. `others` has the
-    cells of the columns that are ignored."""
+    cells of the columns that are ignored, and `names` is the header, if there is one."""
 
     place: str
     values: Mapping[str, Any]
     delimiter: str | None = None
     others: Mapping[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    names: Sequence[str] = field(default=(), compare=False, repr=False)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.place}: {problem}")

@@ -88,12 +88,12 @@ class PairFile:
                 )
             # Other files may have a column called `subset`.
             if not (row.values.get("drawn_from") and row.values.get(SUBSET)):
-                yield _unescaped(row)
+                yield unescaped(row)
         if row is None:
             raise InputError(f"{self.path}: holds no pairs; add rows")
 
 
-def _unescaped(row: Row) -> Row:
+def unescaped(row: Row) -> Row:
     if not row.values.get(ESCAPED):
         return row
     values = {k: v.removeprefix("'") if isinstance(v, str) else v for k, v in row.values.items()}

@@ -16,18 +16,18 @@ from monitor.datasets.source import Source, as_source
 from monitor.datasets.totals import MAX_CLOSING, may_end_in_totals, without_totals
 from monitor.domain.errors import InputError
 
-__all__ = ["Layout", "Row", "read_many_rows", "read_rows"]
+__all__ = ["Layout", "Row", "read_many_rows", "read_rows", "rows_as_written"]
 
 
 def read_rows(path: Path | Source, layout: Layout) -> Iterator[Row]:
     """Stream a file's rows. To read a pipe twice, pass the same `Source` both times."""
-    yield from without_totals(_rows(as_source(path), layout), layout)
+    yield from without_totals(rows_as_written(as_source(path), layout), layout)
 
 
 def read_many_rows(source: Source, layout: Layout) -> Iterator[Row]:
     """The same rows, in a fraction of the time: columns are added up only if the last rows look
     like totals, and then in a second pass."""
-    rows, count = _rows(source, layout), 0
+    rows, count = rows_as_written(source, layout), 0
     last = deque(islice(rows, MAX_CLOSING + 1))
     for row in rows:
         yield last.popleft()
@@ -39,7 +39,8 @@ def read_many_rows(source: Source, layout: Layout) -> Iterator[Row]:
         yield from last
 
 
-def _rows(source: Source, layout: Layout) -> Iterator[Row]:
+def rows_as_written(source: Source, layout: Layout) -> Iterator[Row]:
+    """With any closing totals."""
     match detect(source, layout):
         case "json":
             return json_rows(source, layout)

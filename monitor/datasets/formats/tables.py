@@ -46,7 +46,7 @@ class Header:
         values = {name: cells[i] for name, i in self.index.items() if i < len(cells)}
         for position in self.index.values():
             others.pop(position, None)
-        return Row(place, values, delimiter, others)
+        return Row(place, values, delimiter, others, self.names)
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:

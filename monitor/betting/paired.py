@@ -1,0 +1,125 @@
+"""Intervals for the mean of paired differences, from one sample whose size was fixed beforehand.
+
+A sample is held as its distinct values in rising order, so no result depends on the order of items.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtri, stdtrit
+
+from monitor.betting.state import Array
+
+STAKES = (0.9, 0.45, 0.18, 0.06, 0.02, 0.005)
+"""The largest suits a few items or few disagreements, and the smallest a million noisy items."""
+_EDGE = 1e-12
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Differences, candidate less reference, each with the number of items that have it."""
+
+    values: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, gaps: Array) -> "Gaps":
+        values, counts = np.unique(gaps + 0.0, return_counts=True)
+        return cls(values, counts.astype(np.float64))
+
+    def __neg__(self) -> "Gaps":
+        return Gaps(-self.values[::-1], self.counts[::-1])
+
+    @property
+    def size(self) -> float:
+        return float(self.counts.sum())
+
+    @property
+    def mean(self) -> float:
+        return float((self.values * self.counts).sum()) / self.size
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(((self.values - self.mean) ** 2 * self.counts).sum() / self.size)
+
+    @property
+    def largest(self) -> float:
+        return float(np.abs(self.values).max())
+
+
+class Bound(Protocol):
+    def __call__(self, gaps: Gaps, risk: float) -> float:
+        """A lower bound on the mean, which is wrong with a chance of `risk`."""
+
+
+def interval(bound: Bound, worst: Gaps, best: Gaps, alpha: float) -> tuple[float, float]:
+    """`worst` and `best` differ where a score is unknown."""
+    return bound(worst, alpha / 2) + 0.0, 0.0 - bound(-best, alpha / 2)
+
+
+def tango(gaps: Gaps, risk: float) -> float:
+    """For gaps of -1, 0 and 1: the score bound of Tango, Statistics in Medicine 17 (1998), 891.
+
+    >>> gaps = Gaps.of(np.repeat([-1, 0, 1], [14, 148, 2]))
+    >>> [round(end, 3) for end in interval(tango, gaps, gaps, 0.05)]
+    [-0.127, -0.029]
+    """
+    fell, rose = (float(gaps.counts[way * gaps.values > 0].sum()) / gaps.size for way in (-1, 1))
+    margin = -ndtri(risk) / math.sqrt(gaps.size)
+
+    def evidence(mean: float) -> float:
+        # Under this mean, the likeliest share of items that fall is a root of a quadratic.
+        linear = mean * (2 + fell - rose) - fell - rose
+        falls = (math.sqrt(max(linear**2 + 8 * fell * mean * (1 - mean), 0.0)) - linear) / 4
+        variance = max(2 * falls + mean * (1 - mean), 0.0)
+        return rose - fell - mean - margin * math.sqrt(variance)
+
+    # At the sample's own mean the variance may be 0, which would pass for a root.
+    return _least_kept(evidence, rose - fell - _EDGE)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For scores in a range that is `span` wide. It holds for any distribution and any size.
+
+    In units of the span, a stake s bets `lam = s / (1 + m)` against the mean m. Each factor
+    `1 + lam * (d - m)` is then at least `1 - s` and falls as m rises, and under the true mean the
+    product's expectation is 1. By Markov's inequality it seldom reaches `1 / risk`.
+    """
+
+    span: float
+
+    def __call__(self, gaps: Gaps, risk: float) -> float:
+        above_least = np.clip(1 + gaps.values / self.span, 0.0, 2.0)
+
+        def evidence(mean: float) -> float:
+            won = above_least / (1 + mean) - 1
+            logs = [(gaps.counts * np.log1p(stake * won)).sum() for stake in STAKES]
+            return float(np.logaddexp.reduce(logs)) - math.log(len(STAKES)) + math.log(risk)
+
+        return self.span * _least_kept(evidence, gaps.mean / self.span)
+
+
+def student(gaps: Gaps, risk: float) -> float:
+    """For scores with no known range, for which no bound can hold under every distribution.
+
+    It is Student's, but never narrower than this allows: a sample may have missed a share of the
+    items altogether, and they may differ as much as the largest gap does, the other way. So a few
+    equal gaps, which have no variance, prove no more than they do in a sign test.
+    """
+    size = gaps.size
+    missed = -math.expm1(math.log(risk) / size)
+    margin = -stdtrit(size - 1, risk) * gaps.deviation / math.sqrt(size - 1) if size > 1.5 else 0.0
+    return gaps.mean - max(float(margin), 2 * missed * gaps.largest)
+
+
+def _least_kept(evidence: Callable[[float], float], kept: float) -> float:
+    """The least mean from -1 up against which the evidence is not above 0."""
+    least = -1 + _EDGE
+    if kept <= least or evidence(least) <= 0:
+        return -1.0
+    return kept if evidence(kept) >= 0 else float(brentq(evidence, least, kept, xtol=1e-14))

@@ -1,0 +1,94 @@
+"""What an interval for a mean difference says of a tolerance, and what it would take to say more."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+from scipy.special import ndtr
+
+from monitor.betting.paired import Bound, Gaps, interval
+from monitor.domain.errors import InputError
+from monitor.domain.evidence import Direction
+
+Verdict = Literal["pass", "shift", "undecided"]
+POWER = 0.8
+MOST_ITEMS = 10**9
+_LEVELS = 500
+# Every number from 1 to MOST_ITEMS that has at most two digits before its zeros.
+_SIZES = sorted({digits * 10**zeros for digits in range(1, 101) for zeros in range(8)})
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`epsilon` bounds the mean difference, in the scores' own units."""
+
+    epsilon: float
+    direction: Direction
+    alpha: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.epsilon < math.inf:
+            raise InputError(f"epsilon must be at least 0 (0.02 is two points), not {self.epsilon}")
+        if self.direction not in get_args(Direction):
+            raise InputError(f"direction must be any, up or down, not {self.direction!r}")
+        if not 0 < self.alpha < 1:
+            raise InputError(f"alpha must be between 0 and 1, not {self.alpha}")
+
+    def shared_by(self, intervals: int) -> "Rule":
+        """For that many intervals, which are all to hold at once."""
+        return replace(self, alpha=self.alpha / max(intervals, 1))
+
+    @property
+    def tolerated(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.direction == "up" else -self.epsilon,
+            math.inf if self.direction == "down" else self.epsilon,
+        )
+
+    def verdict(self, low: float, high: float, *, can_pass: bool) -> Verdict:
+        least, most = self.tolerated
+        if high < least or low > most:
+            return "shift"
+        return "pass" if can_pass and least < low and high < most else "undecided"
+
+    def cleared(self, low: float, high: float) -> float:
+        """Every epsilon above this one passes."""
+        return max(0.0, -low * (self.direction != "up"), high * (self.direction != "down")) + 0.0
+
+    def items_needed(self, bound: Bound, seen: Gaps, least: int, *, can_pass: bool) -> int | None:
+        """How many items decide with a chance of `POWER`, if their gaps are like those seen.
+
+        None if `MOST_ITEMS` do not.
+        """
+        coarse, sizes = _coarsened(seen), [size for size in _SIZES if size >= least]
+
+        def decides(size: int) -> bool:
+            gaps = Gaps(coarse.values, coarse.counts * (size / coarse.size))
+            return self._chance(bound, gaps, seen.mean, can_pass) >= POWER
+
+        index = bisect_left(sizes, True, key=decides)
+        return sizes[index] if index < len(sizes) else None
+
+    def _chance(self, bound: Bound, gaps: Gaps, mean: float, can_pass: bool) -> float:
+        """Of a verdict, if a run's mean is normal about `mean`, and its interval this wide."""
+        low, high = (end - gaps.mean for end in interval(bound, gaps, gaps, self.alpha))
+        error, (least, most) = gaps.deviation / math.sqrt(gaps.size), self.tolerated
+
+        def between(start: float, end: float) -> float:
+            if not error:
+                return float(start < mean < end)
+            return max(float(ndtr((end - mean) / error) - ndtr((start - mean) / error)), 0.0)
+
+        shifts = between(-math.inf, least - high) + between(most - low, math.inf)
+        return shifts + can_pass * between(least - low, most - high)
+
+
+def _coarsened(gaps: Gaps) -> Gaps:
+    """With so few distinct values that many intervals take no time."""
+    if len(gaps.values) <= _LEVELS:
+        return gaps
+    step = gaps.largest / _LEVELS
+    levels, index = np.unique(np.round(gaps.values / step), return_inverse=True)
+    return Gaps(levels * step, np.bincount(index, gaps.counts).astype(np.float64))

@@ -1,0 +1,1 @@
+"""Comparing two finished evaluation runs, item by item."""

@@ -1,0 +1,1 @@
+"""What evaluation tools and people write, read as records."""

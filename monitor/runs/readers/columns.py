@@ -1,0 +1,136 @@
+"""Which columns of a plain file hold the id, the score and the rest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from monitor.datasets.export import ESCAPED, SUBSET
+from monitor.datasets.layout import Layout, Row, fold
+from monitor.datasets.prompts import FIELDS
+from monitor.domain.errors import InputError
+from monitor.domain.probes import SIDES
+from monitor.runs.readers.base import Request, listed
+from monitor.runs.readers.cells import TAG_COLUMNS
+
+Rows = Callable[[Layout], Iterator[Row]]
+USUAL = {
+    "id": (
+        *("id", "item_id", "doc_id", "sample_id", "question_id", "example_id", "instance_id"),
+        *("task_id", "custom_id", "prompt_id", "qid", "item"),
+    ),
+    "score": (
+        *("score", "correct", "is_correct", "passed", "pass", "success"),
+        *("acc", "accuracy", "exact_match", "reward"),
+    ),
+    "reply": ("reply", "response", "output", "completion", "prediction"),
+    "prompt": ("prompt", "question", "input"),
+    "expected": ("expected", "target"),
+    "tags": TAG_COLUMNS,
+    "task": ("task", "task_name"),
+    "model": ("model", "model_name", "provider"),
+    "error": ("error",),
+}
+ALL_FIELDS = tuple(
+    dict.fromkeys([*USUAL, *FIELDS, "finish", "tool_calls", ESCAPED, SUBSET, "drawn_from"])
+)
+_HEAD = 200
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the first rows showed.
+
+    Attributes:
+        value: The column of the scores, or of the replies if those are to be scored.
+        others: Further columns that look like scores.
+        by_model: The side's choice is no column, so it is a value of the column `model`.
+    """
+
+    layout: Layout
+    value: str
+    others: list[str]
+    has_id: bool
+    has_texts: bool
+    by_model: bool
+
+
+def find_columns(name: str, rows: Rows, request: Request, preferred: str | None) -> Columns:
+    """`preferred` is the column that the reference's scores are in."""
+    role, choice = "reply" if request.replies else "score", request.choice
+    given = dict(request.columns)
+    given |= {key: own for key, own in (("id", request.id), ("score", request.metric)) if own}
+    usual = [given[role]] if role in given else [preferred, *USUAL[role], request.side]
+    values = [own for own in (choice, *usual) if own]
+    ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"]]
+    head = _Head(rows, request.encoding, values, ids, list(given.values()))
+
+    found = {key: head.first(names, filled=key in ("id", "prompt")) for key, names in USUAL.items()}
+    columns = {key: own for key, own in found.items() if own} | given
+    value, by_model = head.first(values), bool(choice) and not head.first([choice or ""])
+    absent = [own for own in given.values() if not head.first([own]) and own != given.get(role)]
+    if by_model and "model" not in columns:
+        absent.append(choice or "")
+    if absent or not value:
+        wanted = next(iter(absent), given.get(role))
+        which = repr(wanted) if wanted else f"with a usual name for a {role}"
+        flag = "--column reply=NAME" if request.replies else "--metric"
+        fix = f"name one with {flag}, or one for each side with --reference and --candidate"
+        raise InputError(
+            f"{name}: has no column {which} (it has {listed(head.names)}); "
+            + ("correct the name" if wanted else fix)
+        )
+
+    columns[role] = value
+    if "id" not in columns and "prompt" in columns:
+        columns["id"] = columns["prompt"]
+    if value in (request.side, choice):
+        columns = {key: f"{value}_{key}" for key in ("finish", "tool_calls")} | columns
+    required = [role]
+    if value in SIDES and all(head.first([side]) for side in SIDES):
+        # A closing total that has no label shows only in both columns together.
+        columns["other"], required = SIDES[value == SIDES[0]], [role, "other"]
+    id = fold(columns.get("id", "id")).partition(".")[0]
+    layout = Layout(
+        [*ALL_FIELDS, "other"],
+        [[own] for own in required],
+        columns,
+        request.encoding,
+        translate=lambda row: dict.fromkeys(required if id in map(fold, row) else ()),
+    )
+    others = [own for own in USUAL["score"] if head.first([own]) and own != fold(value)]
+    has_texts = bool(head.first(["messages"]) or columns.keys() & {"prompt", "reply"})
+    return Columns(layout, value, others, "id" in columns, has_texts, by_model)
+
+
+class _Head:
+    """The first rows, read with each column that may matter as a field of its own name."""
+
+    def __init__(
+        self, rows: Rows, encoding: str | None, values: list[str], ids: list[str], named: list[str]
+    ) -> None:
+        every = chain(values, ids, named, SIDES, ["messages"], *USUAL.values())
+        fields = list(dict.fromkeys(map(fold, every)))
+        values, ids = list(map(fold, values)), list(map(fold, ids))
+        try:  # a line that has both is the header for sure, and no title
+            self._rows = list(islice(rows(Layout(fields, [values, ids], {}, encoding)), _HEAD))
+        except InputError:
+            either = Layout(fields, [values + ids + list(SIDES)], {}, encoding)
+            try:
+                self._rows = list(islice(rows(either), _HEAD))
+            except InputError as error:
+                raise InputError(
+                    str(error).replace("the column option", "--id and --metric")
+                ) from None
+
+    @property
+    def names(self) -> list[str]:
+        keys = (key for row in self._rows[:1] for key in row.names or (*row.values, *row.others))
+        return [key for key in keys if key]
+
+    def first(self, columns: Sequence[str], *, filled: bool = False) -> str | None:
+        """The first of these that is there. With `filled`, it must also have a value."""
+        for column in columns:
+            cells = (row.values[key] for row in self._rows if (key := fold(column)) in row.values)
+            if any(not filled or cell not in (None, "") for cell in cells):
+                return column
+        return None

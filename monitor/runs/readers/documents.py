@@ -1,0 +1,57 @@
+"""The JSON that evaluation tools write: one large value, or one on each line."""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import from_json
+
+from monitor.datasets.formats.jsons import parse_json
+from monitor.datasets.source import Source, read_lines
+from monitor.domain.errors import InputError
+
+MAX_DOCUMENT = 256 << 20
+
+
+def first_value(source: Source, encoding: str | None) -> tuple[Any, bool]:
+    """A file's first JSON value, and whether that is all of it. None if it begins with none."""
+    encoding = encoding or json.detect_encoding(source.start[:4])
+    with source.open() as raw, io.TextIOWrapper(raw, encoding, "replace") as file:
+        try:
+            text = file.read(1 << 16).lstrip("\ufeff").lstrip()
+            if not text.startswith(("{", "[")):
+                return None, False
+            text += file.readline(MAX_DOCUMENT)
+            line, _, rest = text.partition("\n")
+            if (value := _parsed(line)) is not None:
+                return value, not (rest.strip() or file.read(1 << 16).strip())
+            if source.exceeds(MAX_DOCUMENT):
+                raise InputError(
+                    f"{source.path}: its first JSON value is damaged, or over the limit of "
+                    f"{MAX_DOCUMENT >> 20} MiB; save it as JSON Lines, or from Inspect as .eval"
+                )
+            return _parsed(text + file.read()), True
+        except UnicodeError:  # the reader of rows names the line
+            return None, False
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def filled_lines(source: Source, encoding: str | None) -> Iterator[tuple[int, str]]:
+    return (own for own in enumerate(read_lines(source, encoding), 1) if own[1].strip())
+
+
+def parse_line(source: Source, number: int, line: str) -> dict[str, Any]:
+    try:
+        value = from_json(line, cache_strings="keys")
+    except ValueError:  # this parser is the quicker, but refuses half of a surrogate pair
+        value = parse_json(source.path, number, line.strip())
+    if not isinstance(value, dict):
+        raise InputError(f"{source.path}:{number}: is not an object, as the rows above it are")
+    return value

@@ -1,0 +1,160 @@
+"""A run as rows of one's own making: a file in any format, or values in Python."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from monitor.datasets.export import ALONE, SUBSET, TIE
+from monitor.datasets.layout import Layout, Row, fold
+from monitor.datasets.objects import object_row
+from monitor.datasets.pairs import unescaped
+from monitor.datasets.prompts import parse_prompt
+from monitor.datasets.replies import parse_reply
+from monitor.datasets.rows import read_many_rows, rows_as_written
+from monitor.datasets.source import Source
+from monitor.domain.errors import InputError
+from monitor.domain.probes import Failure, Outcome
+from monitor.domain.text import one_line
+from monitor.runs.readers.base import Reader, Record, Request, Texts, choices, pick
+from monitor.runs.readers.cells import (
+    ScoreReader,
+    fingerprint,
+    id_of,
+    is_error,
+    sequence,
+    tags_of,
+    text_of,
+)
+from monitor.runs.readers.columns import Columns, find_columns
+
+_NO_REPLY = ("lost", TIE, ALONE)
+_SELDOM = frozenset(("error", "finish", "drawn_from", "model"))
+_MAX_KNOWN = 10_000
+
+
+class Plain(Reader):
+    """With `by_position`, rows need no ids: the other side's rows are in the same order."""
+
+    tool = "rows"
+
+    def __init__(
+        self, name: str, rows: Source | Sequence[Any], request: Request, *, by_position: bool
+    ) -> None:
+        super().__init__(name, request)
+        self._source, self._by_position = rows, by_position
+        self._models: set[str] = set()
+        self._tags: dict[str, tuple[str, ...]] = {}
+
+    def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
+        columns, replies = self._columns, self.request.replies
+        scores = ScoreReader(
+            self.request.decimal, lambda: (row.values.get("score") for row in self._rows())
+        )
+        for position, row in enumerate(self._rows()):
+            if wanted is not None and position not in wanted:
+                continue
+            values, score = row.values, 0.0
+            if not _SELDOM.isdisjoint(values):
+                if not self._is_mine(row):
+                    continue
+                score = math.nan if _failure(row) else score
+            if not (replies or score):
+                score = scores.read(row.place, columns.value, values.get("score"), row.delimiter)
+            if not (id := id_of(values.get("id") if columns.has_id else position)):
+                raise row.error("has no id; fill it in, or name another column with --id")
+            yield Record(
+                position,
+                id_of(values["task"]) if "task" in values else "",
+                id,
+                score,
+                self._tags_in(values["tags"]) if "tags" in values else (),
+                fingerprint(values["prompt"]) if "prompt" in values else 0,
+                fingerprint(values["expected"]) if "expected" in values else 0,
+                row,
+            )
+
+    def texts(self, record: Record) -> Texts:
+        row = unescaped(record.raw)
+        values = {key: own for key, own in row.values.items() if key not in ("id", "tags")}
+        if sequence(values.get("prompt")):
+            values["messages"] = values.pop("prompt")
+        elif isinstance(values.get("prompt"), dict):
+            values["prompt"] = text_of(values["prompt"])
+        prompt = replace(parse_prompt(replace(row, values=values), optional=True), tags=record.tags)
+        reply: Outcome | None = _failure(row)
+        if not reply and (values.get("reply") is not None or values.get("tool_calls")):
+            reply = parse_reply(replace(row, values={"reply": None, **values}), "reply")
+        elif not reply and "reply" in values:
+            reply = Failure("lost", "none in the file")
+        return Texts(row.place, prompt, reply)
+
+    def check_repeats(self) -> None:
+        if len(self._models) > 1:
+            runs = [(own,) for own in sorted(self._models)]
+            raise choices(self.name, "holds several models' results for an item", runs, self.request)
+
+    @cached_property
+    def _columns(self) -> Columns:
+        request, preferred = self.request, self._followed.get("")
+        found = find_columns(self.name, self._read_head, request, preferred)
+        if not (found.has_id or self._by_position):
+            raise InputError(
+                f"{self.name}: has no column with a usual name for an id; name the one that tells "
+                "its items apart with --id"
+            )
+        picked = request.choice is not None and not found.by_model
+        if preferred and not picked and fold(preferred) not in (fold(found.value), "reference"):
+            raise InputError(
+                f"{self.name}: lacks the reference's column {preferred!r}; to compare it with "
+                f"{found.value!r}, pass that as --candidate"
+            )
+        self.has_texts = found.has_texts
+        if not request.replies:
+            self.metrics[""] = found.value
+            self.others |= dict.fromkeys(found.others)
+        return found
+
+    @cached_property
+    def _model(self) -> str | None:
+        """The one that was chosen."""
+        if not self._columns.by_model:
+            return None
+        runs = [(own,) for own in sorted({id_of(row.values.get("model")) for row in self._rows()})]
+        if len(found := pick(self.name, runs, self.request)) > 1:
+            raise choices(self.name, "has several models of that name", runs, self.request)
+        self.name += f" [{one_line(runs[found[0]][0], 60)}]"
+        return runs[found[0]][0]
+
+    def _is_mine(self, row: Row) -> bool:
+        if row.values.get("drawn_from") and row.values.get(SUBSET):
+            return False
+        model = id_of(row.values.get("model"))
+        if self._model is None and model and len(self._models) < _MAX_KNOWN:
+            self._models.add(model)
+        return self._model in (None, model)
+
+    def _tags_in(self, cell: Any) -> tuple[str, ...]:
+        if not isinstance(cell, str) or len(self._tags) >= _MAX_KNOWN:
+            return tags_of(cell)
+        if cell not in self._tags:
+            self._tags[cell] = tags_of(cell)
+        return self._tags[cell]
+
+    def _rows(self) -> Iterator[Row]:
+        if isinstance(self._source, Source):
+            return read_many_rows(self._source, self._columns.layout)
+        return self._read_head(self._columns.layout)
+
+    def _read_head(self, layout: Layout) -> Iterator[Row]:
+        if isinstance(self._source, Source):
+            return rows_as_written(self._source, layout)
+        rows = enumerate(self._source, 1)
+        return (object_row(f"{self.name}: item {number}", own, layout) for number, own in rows)
+
+
+def _failure(row: Row) -> Failure | None:
+    if is_error(error := row.values.get("error")):
+        return Failure("lost", one_line(text_of(error)))
+    return Failure("lost", "lost") if row.values.get("finish") in _NO_REPLY else None
