@@ -6,25 +6,37 @@ from typing import TYPE_CHECKING, Any
 from monitor import aliases  # noqa: F401 - importing it serves the paths that have moved
 from monitor.domain.errors import InputError, ShiftwatchError, WorkError
 from monitor.domain.evidence import Evidence
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.probes import Prompt, Reply, ToolCall
 
 if TYPE_CHECKING:
     from monitor.betting.shift_test import ShiftTest
+    from monitor.gating.api import gate, gate_async
+    from monitor.gating.verdict import GateVerdict
     from monitor.scorers.base import Scorer
 
 __all__ = [
     "Evidence",
+    "GateVerdict",
     "InputError",
     "Prompt",
     "Reply",
     "Scorer",
     "ShiftTest",
     "ShiftwatchError",
+    "ToolCall",
     "WorkError",
+    "gate",
+    "gate_async",
 ]
 
 # These pull in torch and numpy, which `shiftwatch --help` must not wait for.
-_LAZY = {"Scorer": "monitor.scorers.base", "ShiftTest": "monitor.betting.shift_test"}
+_LAZY = {
+    "GateVerdict": "monitor.gating.verdict",
+    "Scorer": "monitor.scorers.base",
+    "ShiftTest": "monitor.betting.shift_test",
+    "gate": "monitor.gating.api",
+    "gate_async": "monitor.gating.api",
+}
 
 
 def __getattr__(name: str) -> Any:

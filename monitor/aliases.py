@@ -44,6 +44,7 @@ ALIASES: dict[str, str | Callable[..., Any]] = {
     "datasets.rows:object_row": "datasets.objects:object_row",
     "datasets.rows:read_lines": "datasets.source:read_lines",
     "domain.text:sniff_encoding": lambda head: json.detect_encoding(head),
+    "endpoints.parts:tidy": "domain.reasoning:tidy",
     "store.incidents:pairs": "store.evidence:pairs",
     "store.rounds:RoundResult": "store.conclusion:Conclusion",
     # A method, which ends in (), or an attribute: each is now a function of the object.

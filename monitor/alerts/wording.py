@@ -31,6 +31,8 @@ def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str
     lines = [("prompt", one_line(both_ends(texts["prompt"], limit), limit))]
     if expected := example.get("expected"):
         lines.append(("expected", one_line(" | ".join(expected), limit)))
+    if logged := example.get("logged"):
+        lines.append(("logged", one_line(both_ends(" ".join(logged.split()), limit), limit)))
     for side, other in (SIDES, SIDES[::-1]):
         shown = one_line(excerpt(texts[side], texts[other], limit), limit)
         calls = " ".join(example.get(f"{side}_calls") or ())

@@ -14,7 +14,7 @@ from monitor.audit.scoring import Calls, load_scorers, score_samples
 from monitor.datasets.replies import ReplyFile, ReplyRow
 from monitor.domain.errors import InputError
 from monitor.domain.examples import reply_text
-from monitor.endpoints.parts import tidy
+from monitor.domain.reasoning import tidy
 from monitor.scorers.base import Sample, Scorer
 
 CHUNK = 200
@@ -95,6 +95,8 @@ def score_file(file: ReplyFile, name: str, scorer: Scorer, threshold: float) -> 
     """A score from `threshold` up is called 1. Rows that lack the scorer's tags are left out."""
     if scorer.vector:
         raise InputError(f"{name} gives a vector, which means nothing for one reply; use `replay`")
+    if scorer.pairwise:
+        raise InputError(f"{name} compares two replies; try it with `check --probe`")
     if scorer.needs_epsilon or scorer.of_attempts:
         raise InputError(f"{name} needs live endpoints; try it with `check --probe`")
     asyncio.run(load_scorers({name: scorer}))

@@ -11,13 +11,15 @@ from monitor.domain.errors import suggest
 from monitor.domain.probes import Prompt
 from monitor.domain.text import one_line
 from monitor.scorers.base import Scorer
-from monitor.scorers.registry import find_scorer
+from monitor.scorers.registry import as_scorer, find_scorer
 
 
 def build_scorer(file: PolicyFile, index: int, prompts: Sequence[Prompt]) -> Scorer:
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
     with document.at(*place, "scorer"):
-        kind = find_scorer(behavior.scorer, document.path.parent)
+        name, folder = behavior.scorer, document.path.parent
+        given = document.given.get(name)
+        kind = find_scorer(name, folder) if given is None else as_scorer(given, name)
     known = [*(f.alias or name for name, f in kind.model_fields.items()), *Behavior.model_fields]
     for key in behavior.options:
         if key not in known:
@@ -52,7 +54,9 @@ def _misfits(
         if scorer.logprobs_needed() and isinstance(spec, AnthropicSpec | HttpSpec):
             yield "scorer", f"api {spec.api} gives no log-probabilities; use the scorer `text`"
     mine = [prompt for prompt in prompts if scorer.applies_to(prompt)]
-    if not mine:
+    if not mine and any(map(scorer.has_tags, prompts)):
+        yield "scorer", f"{name} needs text, and the log has only tool calls; use `same_call`"
+    elif not mine:
         tags = {tag for prompt in prompts for tag in prompt.tags}
         yield "tags", f"no prompt has these tags; {suggest(scorer.tags[0], tags)}"
     for prompt in mine:
@@ -65,6 +69,9 @@ def _history_misfits(behavior: Behavior, scorer: Scorer) -> Iterator[tuple[str, 
     if scorer.vector:
         fix = "move it to a policy with `reference: {api: past, lag: 1d}`"
         yield "scorer", f"{name} is a vector, and a history takes scalar behaviors only; {fix}"
+    if scorer.pairwise:
+        fix = "use a live, a recorded or a past reference"
+        yield "scorer", f"{name} compares two replies, and a history has only one; {fix}"
     if scorer.per_round and not scorer.of_attempts:
         fix = "remove this behavior, or use two live endpoints"
         yield "scorer", f"{name} follows the time of day, which a history takes for a shift; {fix}"

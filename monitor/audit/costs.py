@@ -69,11 +69,11 @@ def _range(values: np.ndarray, noise: np.ndarray, shares: np.ndarray) -> Range:
     return Range(max(mean - margin, float(values.min())), mean, mean + margin)
 
 
-def token_prices(spec: LiveSpec) -> dict[str, float]:
+def token_prices(spec: LiveSpec, reported: str | None = None) -> dict[str, float]:
     """What a `prompt` and a `completion` token cost, in dollars. Empty if that is not known."""
     none, some = Range(0, 0, 0), Range(1000, 1000, 1000)
     found = {"prompt": (some, none), "completion": (none, some)}
-    priced = {kind: dollars_per_call(spec, None, *tokens) for kind, tokens in found.items()}
+    priced = {kind: dollars_per_call(spec, reported, *tokens) for kind, tokens in found.items()}
     return {kind: own[0].mean / some.mean for kind, own in priced.items() if own}
 
 

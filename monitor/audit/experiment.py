@@ -8,26 +8,25 @@ from typing import Any
 
 from monitor.audit.behaviors import build_scorer
 from monitor.audit.grouping import PromptSets, find_groups
+from monitor.audit.prompt_sets import PromptSet, read_prompts
+from monitor.config import beside
 from monitor.config.document import Document
-from monitor.config.endpoint import Generation, LiveSpec
-from monitor.config.load import load_policy, policy_paths
+from monitor.config.endpoint import Generation, LiveSpec, PythonSpec
+from monitor.config.load import PolicyFile, load_policy, policy_paths
 from monitor.config.policy import Policy
-from monitor.datasets.prompts import inline_prompts, load_prompts
 from monitor.domain.errors import InputError, explain
 from monitor.domain.probes import Prompt, Side, digest
 from monitor.domain.status import Epoch
-from monitor.scorers import beside
 from monitor.scorers.base import Scorer
 from monitor.store.lasting import Members
-
-Prompts = tuple[Prompt, ...]
 
 
 @dataclass(frozen=True)
 class Experiment:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
-    the files of scorers that lie beside the policy, as they were when read. `groups` is by
-    behavior, and with `clear_groups`, each of them must be cleared for a pass."""
+    the Python files that lie beside the policy, as they were when read. `groups` is by
+    behavior, and with `clear_groups`, each of them must be cleared for a pass. `notes` tell of a
+    log's rows that were left out."""
 
     name: str
     policy: Policy
@@ -38,6 +37,7 @@ class Experiment:
     code: Mapping[Path, bytes | None] = field(default_factory=dict)
     groups: Mapping[str, Members] = field(default_factory=dict)
     clear_groups: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -69,27 +69,35 @@ class Experiment:
         return epoch.seed if self.policy.seed is None else self.policy.seed
 
 
-def load_experiment(path: Path, shared: dict[str, Prompts] | None = None) -> Experiment:
+def load_experiment(path: Path, shared: dict[str, PromptSet] | None = None) -> Experiment:
     """Policies that are loaded with the same `shared` hold a prompt file in memory once."""
-    file = load_policy(path)
-    policy, document = file.policy, file.document
-    shared, key = {} if shared is None else shared, repr((path.parent, policy.prompts))
-    prompts = shared[key] = shared.get(key) or _read_prompts(policy, document)
+    return experiment_of(load_policy(path), shared)
+
+
+def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) -> Experiment:
+    policy, document, folder = file.policy, file.document, file.document.path.parent
+    shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
+    with document.at("prompts"):
+        prompts, notes = shared[key] = shared.get(key) or read_prompts(policy.prompts, folder)
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
+    specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
     own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
-    code = beside.sources(path.parent) if own_code else {}
+    own_code |= any(isinstance(spec, PythonSpec) for spec in specs)
+    code = beside.sources(folder) if own_code else {}
     groups = {}
     for index, own in enumerate(policy.behaviors):
         if own.by:
             with document.at("behaviors", index, "by"):
                 groups[own.name] = find_groups(own, scorers[own.name], prompts, policy.privacy)
-    return Experiment(policy.name, policy, document, prompts, scorers, code=code, groups=groups)
+    return Experiment(
+        policy.name, policy, document, prompts, scorers, code=code, groups=groups, notes=notes
+    )
 
 
 def load_experiments(paths: Iterable[Path]) -> list[Experiment]:
     """All of the policies, or one error that lists every bad file."""
     experiments: dict[str, Experiment] = {}
-    shared: dict[str, Prompts] = {}
+    shared: dict[str, PromptSet] = {}
     problems = []
     for path in policy_paths(paths):
         try:
@@ -105,12 +113,3 @@ def load_experiments(paths: Iterable[Path]) -> list[Experiment]:
     if problems:
         raise InputError("\n".join(problems))
     return list(experiments.values())
-
-
-def _read_prompts(policy: Policy, document: Document) -> tuple[Prompt, ...]:
-    source = policy.prompts
-    with document.at("prompts"):
-        if source.path is None:
-            return inline_prompts(source.rows or (), source.split)
-        options = source.columns, source.encoding, source.split
-        return load_prompts(source.path, document.path.parent, *options, keep_pipe=True)

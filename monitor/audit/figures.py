@@ -28,6 +28,7 @@ _NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared")
 class Example(TypedDict):
     prompt: str
     expected: list[str]
+    logged: NotRequired[str]
     reference: str
     candidate: str
     reference_score: Score
@@ -154,9 +155,9 @@ def example(pair: Pair, behavior: BehaviorStatus) -> Example:
         return [both_ends(call_text(own), EXAMPLE_CHARS) for own in made]
 
     x, y = pair.scores[behavior.name]
-    return {
+    found: Example = {
         "prompt": both_ends(last_turn(pair.prompt), EXAMPLE_CHARS),
-        "expected": [both_ends(own, EXAMPLE_CHARS) for own in pair.prompt.expected[:_LISTED]],
+        "expected": [both_ends(own, EXAMPLE_CHARS) for own in pair.prompt.labels[:_LISTED]],
         "reference": shown(pair.reference, pair.candidate),
         "candidate": shown(pair.candidate, pair.reference),
         "reference_score": x,
@@ -166,3 +167,6 @@ def example(pair: Pair, behavior: BehaviorStatus) -> Example:
         "reference_calls": calls(pair.reference),
         "candidate_calls": calls(pair.candidate),
     }
+    if logged := pair.prompt.logged:
+        found["logged"] = reply_excerpt(logged, pair.candidate, EXAMPLE_CHARS)
+    return found

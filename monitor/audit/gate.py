@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from monitor.audit import follow_ups
@@ -63,16 +64,21 @@ async def run_gate(
     *,
     clear_groups: bool = False,
 ) -> GateResult:
-    """Runs under a private name, so it sends no alert and leaves a daemon's test alone."""
+    async with entered(database, experiment, clear_groups) as private:
+        return await play(database, private, max_pairs, min_pairs, progress)
+
+
+@asynccontextmanager
+async def entered(
+    database: Database, experiment: Experiment, clear_groups: bool
+) -> AsyncIterator[Experiment]:
+    """Under a private name, so it sends no alert and leaves a daemon's test alone. What it has
+    stored is forgotten afterwards."""
     policy = experiment.policy
     if problem := source_of(experiment).no_gate:
         raise experiment.document.error(("reference",), problem)
     if clear_groups and not experiment.groups:
         raise InputError("--clear-groups: no behavior has groups; give one `by`, or leave this out")
-    if min_pairs is None:
-        behaviors, scorers = fresh_behaviors(experiment), experiment.scorers
-        all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
-        min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
     experiment = replace(
         experiment,
         name=f"{policy.name}{PRIVATE}{secrets.token_hex(4)}",
@@ -81,19 +87,25 @@ async def run_gate(
     )
     await asyncio.to_thread(register, database, experiment)
     try:
-        return await _run(database, experiment, max_pairs, min_pairs, progress)
+        yield experiment
     finally:
         with database.write(experiment.name) as connection:
             epochs.forget(connection, experiment.name)
 
 
-async def _run(
+async def play(
     database: Database,
     experiment: Experiment,
     max_pairs: int,
-    min_pairs: int,
+    min_pairs: int | None,
     progress: Callable[[int], None],
 ) -> GateResult:
+    """Rounds of an experiment that was `entered`. `progress` is called after each."""
+    if min_pairs is None:
+        behaviors, scorers = fresh_behaviors(experiment), experiment.scorers
+        all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
+        min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
+
     def read() -> tuple[PolicyStatus, Epoch]:
         with database.read() as connection:
             name = experiment.name

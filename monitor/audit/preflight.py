@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from monitor.audit import costs
+from monitor.audit import costs, prompt_sets
 from monitor.audit.asking import ask_pairs, open_sides
 from monitor.audit.costs import Stratum
 from monitor.audit.experiment import Experiment
@@ -17,7 +17,7 @@ from monitor.audit.scoring import Calls, load_scorers, score_pairs
 from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
-from monitor.config.endpoint import HttpSpec, LiveSpec, OpenAILike
+from monitor.config.endpoint import HttpSpec, LiveSpec, OpenAILike, PythonSpec
 from monitor.config.policy import Behavior
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.probes import Failure, Outcome, Pair, Prompt, Reply, Side
@@ -56,6 +56,7 @@ def warnings(experiment: Experiment) -> list[str]:
 
 def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
     policy = experiment.policy
+    yield from ((("prompts",), text) for text in prompt_doubts(experiment))
     for index, behavior in enumerate(policy.behaviors):
         if behavior.epsilon == 0:
             yield (
@@ -90,6 +91,20 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
             )
             for name in sorted(given.keys() - used):
                 yield (side, "request"), f"does not send generation's {name}; add {{{{{name}}}}}"
+        if isinstance(spec, PythonSpec) and not spec.takes_generation:
+            unsent = experiment.generation(side).model_dump(exclude_none=True, exclude={"system"})
+            if unsent:
+                fix = "give the function a parameter `generation`"
+                yield (side, "call"), f"is not told generation's {', '.join(unsent)}; {fix}"
+
+
+def prompt_doubts(experiment: Experiment) -> list[str]:
+    """An application has tools of its own."""
+    offers_tools = all(
+        isinstance(spec, HttpSpec | PythonSpec) or "tools" in getattr(spec, "body", ())
+        for spec in experiment.live.values()
+    )
+    return [*experiment.notes, *prompt_sets.doubts(experiment.prompts, offers_tools=offers_tools)]
 
 
 def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str, str]]:
@@ -136,7 +151,10 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
         whose, hint = "candidate", "do both sides report what it needs?"
         if experiment.scorers[name].helper():
             said = next((o.text for _, o in judged if isinstance(o, Reply)), "")
-            whose, hint = "judge", f"does it give a grade? It said {one_line(said, 100)!r}"
+            whose, hint = (
+                "judge",
+                f"does it give a verdict? It said {one_line(said, 100)!r}",
+            )
         problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"
         probes[whose].warnings.append(f"{problem}; {hint}")
     return probes
@@ -175,8 +193,9 @@ def _project(
     samples = {side: list(zip(strata, own, strict=True)) for side, own in calls.items()}
     if judged:
         judges = [(own, spec) for own in experiment.scorers.values() if (spec := own.helper())]
-        graded = sum(sum(map(own.applies_to, experiment.prompts)) for own, _ in judges)
-        each["judge"] = graded / len(experiment.prompts) * (1 + experiment.policy.paired)
+        replies, prompts = 1 + experiment.policy.paired, experiment.prompts
+        paid = (own.helper_calls(replies) * sum(map(own.applies_to, prompts)) for own, _ in judges)
+        each["judge"] = sum(paid) / len(prompts)
         # A judge's prompt holds the policy's, and the few that it saw may have been long ones.
         excess = fmean(costs.length_of(pair.prompt) for pair in shown)
         excess -= sum(own.share * own.length for own in strata)

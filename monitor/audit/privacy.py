@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from monitor.config.policy import Privacy
-from monitor.domain.probes import WITHHELD, Failure, Outcome, Reply
+from monitor.domain.probes import WITHHELD, Failure, Outcome, Prompt, Reply
 from monitor.domain.status import without_detail
 from monitor.store.conclusion import Conclusion
 
@@ -16,11 +16,16 @@ def redact(result: Conclusion, privacy: Privacy) -> Conclusion:
     alerts = [replace(a, evidence={**a.evidence, "examples": []}) for a in result.alerts]
     health = replace(result.health, error=without_detail(result.health.error))
     bare = (
-        replace(pair, reference=_bare(pair.reference), candidate=_bare(pair.candidate))
-        for pair in result.bets.pairs
+        replace(p, prompt=unlogged(p.prompt), reference=_bare(x), candidate=_bare(y))
+        for p in result.bets.pairs
+        for x, y in [p.outcomes]
     )
     bets = result.bets if privacy.text_in_store else replace(result.bets, pairs=list(bare))
     return replace(result, alerts=alerts, health=health, bets=bets)
+
+
+def unlogged(prompt: Prompt) -> Prompt:
+    return replace(prompt, expected=prompt.labels, logged=None) if prompt.logged else prompt
 
 
 def _bare(outcome: Outcome) -> Outcome:

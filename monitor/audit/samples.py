@@ -30,6 +30,7 @@ class SampleReply:
     expected: tuple[str, ...]
     reply: str
     scores: dict[str, SampleScore]
+    logged: str | None = None
 
 
 def further_prompts(
@@ -60,7 +61,9 @@ def samples_of(
                 known = bool(np.isfinite(score).all())
                 number = float(score) if known and not scorer.vector else None
                 scores[name] = SampleScore(known, number, extracted(scorer, pair.prompt, reply))
-        yield SampleReply(pair.prompt.text, pair.prompt.expected, reply_text(reply), scores)
+        prompt = pair.prompt
+        logged = reply_text(prompt.logged) if prompt.logged else None
+        yield SampleReply(prompt.text, prompt.labels, reply_text(reply), scores, logged)
 
 
 def doubts(experiment: Experiment, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
@@ -89,7 +92,7 @@ def _stuck(scores: Sequence[SampleScore], scorer: Scorer, faults: bool) -> tuple
         return "got no score for any", "it cannot be tested until it does"
     if values == {1} and faults:
         return "is 1 for all", "it cannot get worse, so look at the replies"
-    if values == {0} and not faults:
+    if values == {0} and not (faults or scorer.pairwise):
         what = "`expected` and what was extracted" if scorer.needs_expected else "its options"
         return "is 0 for all", f"if that is not what you meant, look at {what}"
     return None

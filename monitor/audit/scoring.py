@@ -14,7 +14,7 @@ from monitor.domain.probes import Endpoint, Failure, Outcome, Pair, Prompt, Repl
 from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.endpoints.factory import open_endpoint
-from monitor.scorers.base import Sample, Scorer, Scores
+from monitor.scorers.base import Sample, Scorer, Scores, blind_order
 
 Calls = list[tuple[Prompt, Outcome]]
 
@@ -88,7 +88,7 @@ async def score_pairs(
         mine = [pairs[row] for row in rows]
         outcomes = [(pair.prompt, outcome) for pair in mine for outcome in pair.outcomes]
         replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
-        slots = rng.permutation(list(replies)).astype(int)
+        slots = blind_order(scorer, list(replies), rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
         try:
             if samples := [replies[slot] for slot in slots]:

@@ -52,6 +52,13 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
     return counts
 
 
+def paid_calls(totals: Mapping[str, float], side: str) -> int:
+    """One side's part of `spent/calls`."""
+    free = {f"failures/{side}/lost/{reason}" for reason in BUSY.values()}
+    paid = f"replies/{side}/", f"failures/{side}/lost/", f"retried_losses/{side}"
+    return int(sum(n for key, n in totals.items() if key.startswith(paid) and key not in free))
+
+
 def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> str | None:
     failures: dict[str, list[str]] = {}
     for side, own in calls.items():

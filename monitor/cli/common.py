@@ -78,7 +78,7 @@ def show_scored(
 ) -> None:
     """One reply, and by behavior its `score`, whether it was `scored`, and what was `extracted`."""
     lines = {**sample, "expected": " | ".join(sample["expected"])}
-    for key in filter(lines.get, ("prompt", "expected", "reply")):
+    for key in filter(lines.get, ("prompt", "expected", "logged", "reply")):
         say(f"{'':{indent}}{key + ':':<10}{both_ends(' '.join(lines[key].split()), 180)}")
     shown = []
     for name, own in scores.items():

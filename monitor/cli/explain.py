@@ -214,6 +214,7 @@ def _prompts(
 def _differing_most(
     experiment: "Experiment", behavior: str, state: str, incident: int | None
 ) -> list[Prompt]:
+    from monitor.audit.privacy import unlogged
     from monitor.incident.evidence import evidence_of, latest_incident
     from monitor.store.database import Database
 
@@ -233,6 +234,8 @@ def _differing_most(
             f"the state holds no scored pairs of {behavior}; run the policy first, or give --prompt"
         )
     prompts = {pair.prompt.key: pair.prompt for pair in pairs}
+    if not experiment.policy.privacy.text_in_store:  # the store lacks the logged replies
+        prompts |= {unlogged(own).key: own for own in experiment.prompts}
     # The extra pair in the divisor puts a gap seen often before one seen once.
     ranked = sorted(gaps, key=lambda key: -abs(mean([*gaps[key], 0.0])))
     return [prompts[key] for key in ranked]

@@ -1,11 +1,15 @@
 """`init`."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from monitor.cli.common import Json, emit, out, say, table
+from monitor.cli.common import Json, assignments, emit, out, say, table
+from monitor.cli.pairfile import Encoding
 from monitor.domain.errors import InputError, suggest
 
 
@@ -25,8 +29,17 @@ def init(
     ] = "starter",
     show: Annotated[bool, typer.Option("--list", help="List the shipped policies.")] = False,
     as_json: Json = False,
+    from_logs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Write one for this log. Twice for a batch's two files."),
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=NAME", help="For a log, such as reply=answer. Repeatable."),
+    ] = None,
+    encoding: Encoding = None,
 ) -> None:
-    """Write a starter policy."""
+    """Write a starter policy, or one for a log."""
     texts = {name: file.read_text(encoding="utf-8") for name, file in shipped_policies().items()}
     if show:
         purposes = {name: text.splitlines()[0].lstrip("# ") for name, text in texts.items()}
@@ -39,14 +52,60 @@ def init(
         raise InputError(f"--policy {policy}: is not shipped; {suggest(policy, texts)}")
     if path.suffix.lower() not in (".yaml", ".yml"):
         path /= "policy.yaml"
-    try:
+    if from_logs and policy != "starter":
+        raise InputError("--from-logs chooses the behaviors itself; leave out --policy")
+    if (column or encoding) and not from_logs:
+        raise InputError("--column and --encoding are about a log; add --from-logs")
+    with _blamed(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(texts[policy])
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; choose another path") from None
+    if from_logs:
+        _for_log(path, from_logs, assignments("--column", column), encoding, as_json)
+        return
+    _write(path, texts[policy])
     if as_json:
         emit({"path": str(path)})
     else:
         say(f"Wrote {path}. Put in your endpoints, then:")
         say(f"  shiftwatch check {path} --probe\n  shiftwatch run {path}")
+
+
+@contextmanager
+def _blamed(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; choose another path") from None
+
+
+def _write(path: Path, text: str) -> None:
+    with _blamed(path), path.open("x", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _for_log(
+    path: Path, files: list[Path], columns: dict[str, str], encoding: str | None, as_json: bool
+) -> None:
+    from monitor.audit.preflight import prompt_doubts
+    from monitor.cli.from_logs import draft
+
+    text, experiment = draft(path, files, columns, encoding)
+    _write(path, text)
+    prompts, warnings = experiment.prompts, prompt_doubts(experiment)
+    logged = [own.logged for own in prompts if own.logged]
+    if as_json:
+        about = {"prompts": len(prompts), "logged": bool(logged), "warnings": warnings}
+        emit({"path": str(path), "behaviors": list(experiment.scorers), **about})
+        return
+    calls, name = sum(bool(reply.tool_calls) for reply in logged), shlex.quote(str(path))
+    say(f"Prompts: {len(prompts):,}. With a reply: {len(logged):,}. With a tool call: {calls:,}.")
+    for name, column in experiment.policy.prompts.columns.items():
+        say(f"The column {column!r} is taken for {name}.")
+    if experiment.policy.prompts.every_turn:
+        say("Tools are called in mid-conversation, so every assistant turn gives a prompt.")
+    for warning in warnings:
+        say(f"warning: {warning}", "yellow")
+    say(f"Wrote {path}, which guards {', '.join(experiment.scorers)}. Put in your endpoints, then:")
+    say(f"  shiftwatch check {name} --probe\n  shiftwatch gate {name} --max-pairs 2000")
+    if not logged:
+        say("Replies would show far more. Add a batch's output with a second --from-logs, or run")
+        say(f"  shiftwatch record {name} --logged logs.jsonl\nand begin again from that file.")

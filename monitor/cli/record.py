@@ -1,19 +1,24 @@
 """`record`."""
 
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from monitor.cli.common import DEFAULT_STATE, Json, State, emit, progress, say
-from monitor.domain.errors import InputError
+from monitor.cli.common import DEFAULT_STATE, Json, State, check_output, emit, progress, say
+from monitor.domain.errors import InputError, WorkError
 from monitor.domain.probes import Side
+
+DEFAULT_PAIRS = 1000
 
 
 def record(
     policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
-    pairs: Annotated[int, typer.Option(min=1, help="Replies to add. Each serves one pair.")] = 1000,
+    pairs: Annotated[
+        int, typer.Option(min=1, help="Replies to add. Each serves one pair.")
+    ] = DEFAULT_PAIRS,
     side: Annotated[
         Side | None, typer.Option(help="Whom to ask. Default: the reference, if it is live.")
     ] = None,
@@ -22,8 +27,17 @@ def record(
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
+    logged: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Instead, ask each prompt once, and write a log there."),
+    ] = None,
 ) -> None:
-    """Store a baseline, for use as `reference: {api: recorded}`."""
+    """Store a baseline, for use as `reference: {api: recorded}`, or write a log."""
+    if logged:
+        if replace or pairs != DEFAULT_PAIRS:
+            raise InputError("--logged asks each prompt once; leave out --pairs and --replace")
+        _write_log(policy, side, logged, as_json)
+        return
     import asyncio
 
     from monitor.audit import recording
@@ -33,9 +47,7 @@ def record(
     from monitor.store.database import Database
 
     experiment = load_to_ask(policy)
-    side = side or next(iter(experiment.live))
-    if side not in experiment.live:
-        raise InputError(f"{policy}: the reference is not a live endpoint; use --side candidate")
+    side = _asked(policy, experiment.live, side)
     source = baseline_source(experiment)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(
@@ -49,3 +61,36 @@ def record(
     say(f"Recorded {pairs:,} replies of the {side}. The baseline holds {size:,}: {days:,.2f} days.")
     if source_of(experiment).bank != source:
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")
+
+
+def _asked(policy: Path, live: Collection[Side], side: Side | None) -> Side:
+    if side and side not in live:
+        raise InputError(f"{policy}: the reference is not a live endpoint; use --side candidate")
+    return side or next(iter(live))
+
+
+def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> None:
+    import asyncio
+
+    from monitor.audit.logging_replies import unanswered, write_log
+    from monitor.config.load import load_policy
+
+    check_output(path)
+    if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):
+        raise InputError(f"{path}: a log is written as JSON Lines; name it .jsonl")
+    file = load_policy(policy)
+    side = _asked(policy, file.policy.live, side)
+    prompts, kept = unanswered(file, path)
+    with progress("replies", len(prompts)) as advance:
+        written, problem = asyncio.run(write_log(file, side, prompts, path, advance))
+    if missing := len(prompts) - written:
+        raise WorkError(
+            f"{missing:,} prompts have no reply yet ({problem})\n"
+            f"{path} has {kept + written:,} replies; run this again for the rest"
+        )
+    if as_json:
+        emit({"recorded": written, "side": side, "path": str(path), "rows": kept + written})
+    else:
+        say(f"Recorded {written:,} replies of the {side}. {path} has {kept + written:,}.")
+        say(f"To use it, set `prompts: {{path: {path}, logged: true}}`, or run:")
+        say(f"  shiftwatch init NEW.yaml --from-logs {path}")

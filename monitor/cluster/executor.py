@@ -16,11 +16,11 @@ from monitor.audit.keys import remotes
 from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.cluster.actors import Brief, Guards
 from monitor.cluster.pool import PING_SECONDS, Pool, Seat, outcome
+from monitor.config import beside
 from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
 from monitor.domain.errors import InputError, ShiftwatchError, WorkerLost, WorkError
 from monitor.domain.text import one_line
-from monitor.scorers import beside
 from monitor.scorers.neural import ModelScorer
 from monitor.store.conclusion import Bets
 
@@ -139,7 +139,7 @@ async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
 
 
 def _publish(experiment: Experiment) -> Any:
-    """Scorers that lie beside the policy go along whole, since workers cannot import them."""
+    """Python files that lie beside the policy go along whole, since workers cannot import them."""
     try:
         if not experiment.code:
             return ray.put(experiment)

@@ -5,7 +5,7 @@ Scalars follow YAML 1.2, so `1e-3` is a number and `no` is a word. Duplicate key
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,17 +31,22 @@ _FREE_FORM = {"body", "request", "schema", "tools"}
 
 @dataclass(frozen=True)
 class Document:
+    """`given` has the functions that a program has handed over, by the names that stand for them in
+    `data`. What a program has written has no `lines`."""
+
     path: Path
     data: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
     is_text: Callable[[Place], bool] | None = None
+    given: Mapping[str, Any] = field(default_factory=dict)
 
     def locate(self, place: Sequence[str | int]) -> str:
         """`file:line: key` for a place, or for the nearest thing around it."""
         around = (tuple(place[:end]) for end in range(len(place), -1, -1))
         line = next((self.lines[key] for key in around if key in self.lines), 1)
         key = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).lstrip(".")
-        return f"{self.path}:{line}: {key}" if key else f"{self.path}:{line}"
+        where = f"{self.path}:{line}" if self.lines or not key else str(self.path)
+        return f"{where}: {key}" if key else where
 
     def error(self, place: Sequence[str | int], problem: str) -> InputError:
         return InputError(f"{self.locate(place)}: {problem}")

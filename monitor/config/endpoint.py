@@ -1,13 +1,18 @@
 """Specs of the two sides of a policy."""
 
+import inspect
 import json
 import re
 import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
+from monitor.config import functions
 from monitor.config.fields import (
     Count,
     Duration,
@@ -23,7 +28,7 @@ from monitor.config.fields import (
     read_secret,
 )
 from monitor.config.secrets import secrets_in, split_query
-from monitor.domain.errors import suggest
+from monitor.domain.errors import InputError, suggest
 
 PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
 _FORBIDDEN = {
@@ -213,6 +218,44 @@ class TransformersSpec(ModelSpec):
         return True
 
 
+class PythonSpec(ModelSpec):
+    """A function in this process. Its code is what is watched, so a change to that begins no
+    epoch."""
+
+    api: Literal["python"]
+    call: str
+    _function: Any = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _found(self, info: ValidationInfo) -> Self:
+        context = info.context or {}
+        try:
+            given, folder = context.get("given", {}), context.get("folder", Path())
+            known = self._function if self._function is not None else given.get(self.call)
+            self._function = functions.find(self.call, folder) if known is None else known
+            with suppress(ValueError):  # compiled code may not tell
+                inspect.signature(self._function).bind("prompt", **self._settings())
+        except InputError as error:
+            raise KeyProblem(str(error), "call") from None
+        except TypeError:
+            problem = f"{self.call} is no function of one argument; write it as `def f(prompt):`"
+            raise KeyProblem(problem, "call") from None
+        return self
+
+    def _settings(self) -> dict[str, Any]:
+        return {"generation": {}} if self.takes_generation else {}
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self._function
+
+    @property
+    def takes_generation(self) -> bool:
+        with suppress(ValueError):
+            return "generation" in inspect.signature(self._function).parameters
+        return False
+
+
 class BankSpec(Spec):
     """A reference that is not asked, but taken from stored replies."""
 
@@ -240,7 +283,7 @@ class HistorySpec(Spec):
         return self.model_dump()
 
 
-LiveKinds = OpenAISpec | AzureSpec | AnthropicSpec | HttpSpec | TransformersSpec
+LiveKinds = OpenAISpec | AzureSpec | AnthropicSpec | HttpSpec | TransformersSpec | PythonSpec
 LiveSpec = Annotated[LiveKinds, Field(discriminator="api")]
 ReferenceSpec = Annotated[
     LiveKinds | RecordedSpec | PastSpec | HistorySpec, Field(discriminator="api")

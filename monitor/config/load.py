@@ -30,6 +30,7 @@ _WORDING = {
     "int_parsing": _WHOLE,
     "int_type": _WHOLE,
     "int_from_float": _WHOLE,
+    "bool_parsing": "must be true or false",
     "too_short": "is empty; add an entry",
 }
 _POLICY = TypeAdapter(Policy)
@@ -42,7 +43,10 @@ class PolicyFile:
 
 
 def load_policy(path: Path) -> PolicyFile:
-    document = read_document(path)
+    return policy_in(read_document(path))
+
+
+def policy_in(document: Document) -> PolicyFile:
     if not isinstance(document.data, dict):
         raise document.error((), "is not a policy; `shiftwatch init` writes one to start from")
     return PolicyFile(validate(_POLICY, document.data, document), document)
@@ -68,7 +72,8 @@ def policy_paths(paths: Iterable[Path]) -> list[Path]:
 def validate(adapter: TypeAdapter[T], data: Any, document: Document, place: Place = ()) -> T:
     """Check `data`, which stands at `place` in `document`."""
     try:
-        return adapter.validate_python(data, context={"folder": document.path.parent})
+        context = {"folder": document.path.parent, "given": document.given}
+        return adapter.validate_python(data, context=context)
     except ValidationError as failure:
         lines = [
             f"{document.locate((*place, *inner))}: {problem}"

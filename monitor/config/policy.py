@@ -192,6 +192,9 @@ class PromptSource(Spec):
     columns: dict[str, str] = Field(default_factory=dict)
     encoding: str | None = None
     split: str | None = None
+    logged: bool = False
+    every_turn: bool = False
+    replies: str | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -199,6 +202,9 @@ class PromptSource(Spec):
             raise ValueError("give a file, builtin:NAME, or a list of prompts")
         if self.split == "":
             raise KeyProblem("is empty; put the separator in quotes, like ';' or '|'", "split")
+        for key in ("every_turn", "replies"):
+            if getattr(self, key) and not self.logged:
+                raise KeyProblem("is about a log; add `logged: true`, or remove it", key)
         return self
 
 

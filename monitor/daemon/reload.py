@@ -29,8 +29,9 @@ def watched_files(paths: Sequence[Path], experiments: Iterable[Experiment]) -> l
     files: list[Path] = []
     for experiment in experiments:
         files += experiment.code
-        if (source := experiment.policy.prompts.path) and not source.startswith("builtin:"):
-            files.append(experiment.document.path.parent / expand_home(source))
+        for source in (experiment.policy.prompts.path, experiment.policy.prompts.replies):
+            if source and not source.startswith("builtin:"):
+                files.append(experiment.document.path.parent / expand_home(source))
     with suppress(
         InputError, OSError, RuntimeError
     ):  # a bad folder or link; the reload will say so

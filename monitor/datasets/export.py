@@ -18,6 +18,7 @@ SUBSET = "subset"
 Such rows were chosen for looking bad, so `PairFile` leaves them out."""
 ALONE = "none"
 """How the reference finished, for a reply that was tested against a history."""
+LOGGED = "logged_reply"
 _RISKY = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -36,6 +37,9 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
         "tools": prompt.tools or None,
         "tags": ", ".join(prompt.tags),
     }
+    if prompt.logged:
+        row[LOGGED] = prompt.logged.text
+        row[f"{LOGGED}_tool_calls"] = prompt.logged.tool_calls or None
     tie = pair.tie or bool(behavior and pair.turned_down and pair.scores[behavior] == (None, None))
     for index, (side, outcome) in enumerate(zip(SIDES, pair.outcomes, strict=True)):
         score = pair.scores[behavior][index] if behavior else None
@@ -67,13 +71,13 @@ def write_json_lines(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:
     return count
 
 
-def write_csv(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:
+def write_csv(rows: Iterable[Mapping[str, Any]], file: TextIO, *, header: bool = True) -> int:
     # Quoting all text also holds where a spreadsheet takes semicolons for the delimiter.
     writer, count = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0
     if file.isatty():
         rows = ({k: printable(v) if isinstance(v, str) else v for k, v in r.items()} for r in rows)
     for count, row in enumerate(rows, 1):
-        if count == 1:
+        if count == 1 and header:
             writer.writerow([*row, ESCAPED])
         writer.writerow([*map(_cell, row.values()), 1])
     return count

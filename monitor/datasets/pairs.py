@@ -11,15 +11,14 @@ from typing import Any
 
 from monitor.datasets.export import ALONE, ESCAPED, SUBSET, TIE
 from monitor.datasets.numbers import NumberReader
-from monitor.datasets.prompts import FIELDS, parse_prompt
-from monitor.datasets.replies import check_split, parse_reply
+from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
 from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Side
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
-_FIELDS = (*SIDES, *FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
+_FIELDS = (*SIDES, *PROMPT_FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class PairFile:
     def replies(self) -> Iterator[tuple[str, Pair]]:
         """Each pair, with its place in the file."""
         for row in self._rows():
-            prompt = parse_prompt(row, optional=True, split=self.split)
+            prompt = prompt_beside(row, self.split)
             yield row.place, Pair(prompt, _outcome(row, "reference"), _outcome(row, "candidate"))
 
     @property

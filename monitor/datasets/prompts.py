@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,13 @@ def load_prompts(
     With `keep_pipe`, a pipe gives the same again for as long as this process runs, as it must when
     a policy is reloaded.
     """
+    with opened(source, folder, keep_pipe=keep_pipe) as file:
+        rows = read_rows(file, _layout(columns or {}, encoding))
+        return _collect(str(file.path), rows, split, mend_tools=_picks_a_turn(columns or {}))
+
+
+@contextmanager
+def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[Source]:
     path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
@@ -52,11 +60,9 @@ def load_prompts(
     file = Source(path)
     if kept := keep_pipe and file.is_pipe:
         file = _PIPES.get(path, file)
-    rows = read_rows(file, _layout(columns or {}, encoding))
-    prompts = _collect(str(path), rows, split, mend_tools=_picks_a_turn(columns or {}))
+    yield file
     if kept:
         _PIPES[path] = file
-    return prompts
 
 
 def inline_prompts(rows: Iterable[Any], split: str | None = None) -> tuple[Prompt, ...]:
@@ -83,8 +89,12 @@ def _collect(
     if not prompts:
         raise InputError(f"{source}: holds no prompts; add some")
     if len(prompts) > MAX_PROMPTS:
-        raise InputError(f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; use a sample")
+        raise too_many(source)
     return prompts
+
+
+def too_many(source: str) -> InputError:
+    return InputError(f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; use a sample")
 
 
 def parse_prompt(

@@ -11,7 +11,7 @@ from monitor.domain.text import one_line
 
 Message = dict[str, Any]
 
-_SPEAKERS = {
+SPEAKERS = {
     "system": "system",
     "developer": "developer",
     **dict.fromkeys(("user", "human"), "user"),
@@ -38,7 +38,7 @@ def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
         return {"id": row["custom_id"], **_anthropic(row["params"])}
     for key in ("conversations", "conversation"):
         if _holds(row.get(key), dict):
-            return {"messages": _system(row.get("system")) + conversation(row[key])}
+            return {"messages": system_message(row.get("system")) + conversation(row[key])}
     question, turns = row.get("question", ""), row.get("turns", [])
     if _holds(question, list) or (question and "function" in row):  # Berkeley Function Calling
         functions = deepcopy(row.get("function") or [])
@@ -56,11 +56,20 @@ def _holds(value: Any, kind: type) -> bool:
 
 def conversation(turns: list[Message]) -> list[Message]:
     """A recorded conversation, such as ShareGPT's, without the reply that ends it."""
+    messages = whole_conversation(turns)
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    if not any(message["role"] in ("user", "tool") for message in messages):
+        raise InputError("the conversation has no turn from a user; remove the row")
+    return messages
+
+
+def whole_conversation(turns: list[Message]) -> list[Message]:
     messages: list[Message] = []
     unanswered: list[str] = []
     for number, turn in enumerate(turns, 1):
         speaker = str(turn.get("from", turn.get("role")))
-        if not (role := _SPEAKERS.get(speaker.strip().lower())):
+        if not (role := SPEAKERS.get(speaker.strip().lower())):
             raise InputError(
                 f"turn {number} is from {one_line(speaker, 40)!r}; use human, gpt, system or tool"
             )
@@ -75,10 +84,6 @@ def conversation(turns: list[Message]) -> list[Message]:
         elif role == "tool" and unanswered:
             message.setdefault("tool_call_id", unanswered.pop(0))
         messages.append(message)
-    while messages and messages[-1]["role"] == "assistant":
-        messages.pop()
-    if not any(message["role"] in ("user", "tool") for message in messages):
-        raise InputError("the conversation has no turn from a user; remove the row")
     return messages
 
 
@@ -86,7 +91,7 @@ def _calls(turn: int, value: Any) -> list[Message]:
     try:
         value = json.loads(value) if isinstance(value, str) else value
         return [
-            _call(f"call_{turn}_{number}", call["name"], call.get("arguments", {}))
+            written_call(f"call_{turn}_{number}", call["name"], call.get("arguments", {}))
             for number, call in enumerate(value if isinstance(value, list) else [value], 1)
         ]
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -95,12 +100,12 @@ def _calls(turn: int, value: Any) -> list[Message]:
         ) from None
 
 
-def _call(identifier: str, name: str, arguments: Any) -> Message:
+def written_call(identifier: str, name: str, arguments: Any) -> Message:
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return {"id": identifier, "type": "function", "function": {"name": name, "arguments": text}}
 
 
-def _system(content: Any) -> list[Message]:
+def system_message(content: Any) -> list[Message]:
     if isinstance(content, list):
         content = "\n\n".join(block["text"] for block in content)
     return [{"role": "system", "content": content}] if content else []
@@ -113,7 +118,7 @@ def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
         given = body["input"]
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         messages = [{"role": item["role"], "content": _content(item["content"])} for item in items]
-        fields = {"messages": _system(body.get("instructions")) + messages}
+        fields = {"messages": system_message(body.get("instructions")) + messages}
     if not fields:
         raise InputError("is a batch request without messages; remove the row")
     tools = body.get("tools") or body.get("functions") or []
@@ -122,9 +127,9 @@ def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
 
 
 def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
-    messages = _system(params.get("system"))
+    messages = system_message(params.get("system"))
     for message in params["messages"]:
-        messages += _anthropic_message(message["role"], message["content"])
+        messages += anthropic_message(message["role"], message["content"])
     tools = [
         {key: tool[key] for key in ("name", "description") if key in tool}
         | {"parameters": tool["input_schema"]}
@@ -133,7 +138,7 @@ def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
     return {"messages": messages, "tools": tools}
 
 
-def _anthropic_message(role: str, content: Any) -> list[Message]:
+def anthropic_message(role: str, content: Any) -> list[Message]:
     """A tool's result is a block there, and a message of its own here."""
     if isinstance(content, str):
         return [{"role": role, "content": content}]
@@ -145,7 +150,7 @@ def _anthropic_message(role: str, content: Any) -> list[Message]:
                 {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
             )
         elif block["type"] == "tool_use":
-            calls.append(_call(block["id"], block["name"], block["input"]))
+            calls.append(written_call(block["id"], block["name"], block["input"]))
         elif block["type"] not in ("thinking", "redacted_thinking"):
             rest.append(block)
     if calls:

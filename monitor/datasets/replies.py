@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from monitor.datasets import turns
+from monitor.datasets.export import LOGGED
 from monitor.datasets.prompts import FIELDS, parse_prompt
 from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Finish, Prompt, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
 
+PROMPT_FIELDS = (*FIELDS, LOGGED, f"{LOGGED}_tool_calls")
 _WORDS = {"true": "false", "yes": "no", "y": "n", "correct": "incorrect", "pass": "fail"}
 _ONES, _ZEROS = {"1", "1.0", "1,0", *_WORDS}, {"0", "0.0", "0,0", *_WORDS.values()}
 _OPENAI_FINISH = {"tool_calls": "stop", "function_call": "stop", "content_filter": "filtered"}
@@ -42,14 +46,14 @@ class ReplyFile:
     def rows(self) -> Iterator[ReplyRow]:
         named = {"label": self.label, "group": self.group}
         own = {name: column for name, column in named.items() if column}
-        fields = ("reply", "finish", "tool_calls", *FIELDS, *own)
+        fields = ("reply", "finish", "tool_calls", *PROMPT_FIELDS, *own)
         required = [[name] for name in ("reply", *own)]
         row = None
         for row in read_rows(
             self.path, Layout(fields, required, {**self.columns, **own}, self.encoding)
         ):
             group = one_line(str(row.values["group"])) if self.group else None
-            prompt = parse_prompt(row, optional=True, split=self.split)
+            prompt = prompt_beside(row, self.split)
             yield ReplyRow(row.place, prompt, parse_reply(row, "reply"), self._label(row), group)
         if row is None:
             raise InputError(f"{self.path}: holds no replies; add rows")
@@ -70,12 +74,25 @@ def check_split(split: str | None) -> None:
         raise InputError("--split is empty; give the separator in quotes, like ';'")
 
 
+def prompt_beside(row: Row, split: str | None) -> Prompt:
+    """The prompt of a row that has replies. Its logged reply has columns of its own, or else ends
+    its `messages`."""
+    prompt = parse_prompt(row, optional=True, split=split)
+    if row.values.get(LOGGED) or row.values.get(f"{LOGGED}_tool_calls"):
+        own = replace(row, values={LOGGED: None, **row.values})
+        return replace(prompt, logged=parse_reply(own, LOGGED, f"{LOGGED}_"))
+    with suppress(LookupError, TypeError, AttributeError, InputError, turns.Unsendable):
+        if last := turns.split_reply(list(map(dict, prompt.messages)))[1]:
+            return replace(prompt, logged=turns.reply_of(turns.messages_of(last)))
+    return prompt
+
+
 def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
     """The text is in the field `name`. The names of its other fields begin with `prefix`."""
     value = row.values[name]
     finish: Any = row.values.get(f"{prefix}finish") or "stop"
     finish = _OPENAI_FINISH.get(str(finish), finish)
-    given = row.values.get(f"{prefix}tool_calls") or ()
+    given = turns.decoded(row.values.get(f"{prefix}tool_calls")) or ()
     if value is None and (given or finish != "stop"):
         value = ""
     if isinstance(value, int | float):

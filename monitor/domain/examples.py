@@ -3,8 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os.path import commonprefix
+from typing import Any
 
 from monitor.domain.numbers import scaled_gaps
 from monitor.domain.probes import Outcome, Pair, Prompt, Reply, ToolCall, content_text
@@ -63,6 +64,16 @@ def call_text(call: ToolCall) -> str:
         return match[0] if match[0] == "\\\\" else well_formed(json.loads(f'"{match[0]}"'))
 
     return f"{call.name}({_ESCAPE.sub(spelled, call.arguments)})"
+
+
+def message_in_full(message: Mapping[str, Any]) -> str:
+    """With its tool calls."""
+    made = message.get("tool_calls")
+    made = [own.get("function") for own in made if isinstance(own, dict)] if made else []
+    calls = (
+        ToolCall(str(f.get("name")), str(f.get("arguments"))) for f in made if isinstance(f, dict)
+    )
+    return "\n".join([message_text(message.get("content")), *map(call_text, calls)]).strip()
 
 
 def calls_text(outcome: Outcome) -> str:

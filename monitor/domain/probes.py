@@ -29,13 +29,15 @@ def content_text(content: object) -> str:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A conversation to continue. Messages and tools have the shape of OpenAI's chat API."""
+    """A conversation to continue. Messages and tools have the shape of OpenAI's chat API. `logged`
+    is the reply that it got in a log, which is never sent."""
 
     messages: tuple[Mapping[str, Any], ...]
     id: str | None = None
     expected: tuple[str, ...] = ()
     tools: tuple[Mapping[str, Any], ...] = ()
     tags: tuple[str, ...] = ()
+    logged: "Reply | None" = None
 
     @classmethod
     def of(cls, text: str, **fields: Any) -> "Prompt":
@@ -44,7 +46,17 @@ class Prompt:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Prompt":
         lists = {key: tuple(value) for key, value in data.items() if isinstance(value, list)}
-        return cls(**{**data, **lists})
+        logged = data.get("logged") and outcome_from_json(data["logged"])
+        return cls(**{**data, **lists, "logged": logged})
+
+    def to_json(self) -> dict[str, Any]:
+        data = {key: getattr(self, key) for key in ("messages", "id", "expected", "tools", "tags")}
+        return data | ({"logged": outcome_to_json(self.logged)} if self.logged else {})
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """`expected`, unless that is only the logged reply's text."""
+        return () if self.logged and self.expected == (self.logged.text.strip(),) else self.expected
 
     @property
     def text(self) -> str:
@@ -55,7 +67,8 @@ class Prompt:
 
     @cached_property
     def key(self) -> str:
-        return digest([self.messages, self.id, self.expected, self.tools, self.tags])
+        logged = [self.logged.text, self.logged.tool_calls] if self.logged else []
+        return digest([self.messages, self.id, self.expected, self.tools, self.tags, *logged])
 
 
 class ToolCall(NamedTuple):

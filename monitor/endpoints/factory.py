@@ -6,6 +6,7 @@ from typing import Any
 from monitor.config.endpoint import Generation, LiveSpec
 from monitor.domain.probes import Endpoint
 from monitor.endpoints.anthropic import AnthropicEndpoint
+from monitor.endpoints.function import FunctionEndpoint
 from monitor.endpoints.local import LocalEndpoint
 from monitor.endpoints.openai import OpenAIEndpoint
 from monitor.endpoints.template import TemplateEndpoint
@@ -15,6 +16,7 @@ ENDPOINTS: dict[str, Callable[[Any, Generation], Endpoint]] = {
     "azure": OpenAIEndpoint,
     "http": TemplateEndpoint,
     "openai": OpenAIEndpoint,
+    "python": FunctionEndpoint,
     "transformers": LocalEndpoint,
 }
 """By the spec's `api`."""

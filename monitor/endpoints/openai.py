@@ -47,31 +47,35 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
         return url.copy_set_param("api-version", spec.api_version) if spec.api_version else url
 
     def parse(self, body: Any) -> Outcome:
-        if not body["choices"]:
-            return Failure("lost", "no_choices", "the answer holds no choices")
-        choice, usage = body["choices"][0], body.get("usage") or {}
-        message = choice.get("message") or {"content": choice.get("text")}
-        refusal = content_text(message.get("refusal"))
-        functions = [call["function"] for call in message.get("tool_calls") or ()]
-        functions = functions or list(filter(None, [message.get("function_call")]))
-        text, thoughts = _split_parts(message.get("content"))
-        reasoning = message.get("reasoning_content") or message.get("reasoning")
-        reply = Reply(
-            text=text or refusal,
-            reasoning=content_text(reasoning) or thoughts or None,
-            tool_calls=tuple(tool_call(f.get("name"), f.get("arguments")) for f in functions),
-            logprobs=_first_token(choice.get("logprobs") or {}),
-            prompt_tokens=count(usage.get("prompt_tokens")),
-            completion_tokens=count(usage.get("completion_tokens")),
-            reasoning_tokens=count(
-                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-            ),
-            model=label(body.get("model")),
-            fingerprint=label(body.get("system_fingerprint")),
-            id=label(body.get("id")),
-        )
-        reason = "error" if choice.get("error") else choice.get("finish_reason")
-        return finished(reply, "refusal" if refusal else reason)
+        return parse_completion(body)
+
+
+def parse_completion(body: Any) -> Outcome:
+    if not body["choices"]:
+        return Failure("lost", "no_choices", "the answer holds no choices")
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message = choice.get("message") or {"content": choice.get("text")}
+    refusal = content_text(message.get("refusal"))
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    functions = functions or list(filter(None, [message.get("function_call")]))
+    text, thoughts = _split_parts(message.get("content"))
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    reply = Reply(
+        text=text or refusal,
+        reasoning=content_text(reasoning) or thoughts or None,
+        tool_calls=tuple(tool_call(f.get("name"), f.get("arguments")) for f in functions),
+        logprobs=_first_token(choice.get("logprobs") or {}),
+        prompt_tokens=count(usage.get("prompt_tokens")),
+        completion_tokens=count(usage.get("completion_tokens")),
+        reasoning_tokens=count(
+            (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+        ),
+        model=label(body.get("model")),
+        fingerprint=label(body.get("system_fingerprint")),
+        id=label(body.get("id")),
+    )
+    reason = "error" if choice.get("error") else choice.get("finish_reason")
+    return finished(reply, "refusal" if refusal else reason)
 
 
 def _split_parts(content: Any) -> tuple[str, str]:

@@ -21,10 +21,10 @@ import tenacity
 from monitor.config.endpoint import Generation, RemoteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text, lost_attempts
+from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line
 from monitor.endpoints.connections import Connections, UnusableEnvironment
 from monitor.endpoints.limits import account
-from monitor.endpoints.parts import tidy
 from monitor.endpoints.redaction import MIN_CHARS, Redactor, is_distinct
 from monitor.endpoints.sorting import BUSY, classify, status_within
 

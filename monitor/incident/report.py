@@ -56,13 +56,14 @@ class Report:
             **self.diagnosis,
         }
 
-    def to_html(self, facts: Mapping[str, Any]) -> str:
-        """`facts` is `to_json()`."""
+    def to_html(self, facts: Mapping[str, Any], template: str = "report.html", **more: Any) -> str:
+        """`facts` is `to_json()`. `more` is for a template that extends the usual one."""
         # The sentence of a behavior that fired has better figures than its scorer's trait.
         scorers = {case.behavior.scorer for case in self.cases if self.shifted} - {"regex"}
         told = set(map(contrast.TRAITS.get, scorers))
         return render(
-            "report.html",
+            template,
+            **more,
             **{"identify": None, "explain": None, "slices": None, "problems": (), **facts},
             gained=[row for row in facts["words"] if row["candidate"] > row["reference"]],
             lost=[row for row in facts["words"] if row["candidate"] < row["reference"]],

@@ -1,14 +1,21 @@
 """A pair as a page shows it: the question, and the part in which the replies differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import regex
 
-from monitor.domain.examples import call_text, excerpt, last_turn, message_text, words_of
-from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Reply, Score, ToolCall
+from monitor.domain.examples import (
+    call_text,
+    excerpt,
+    last_turn,
+    message_in_full,
+    reply_text,
+    words_of,
+)
+from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Reply, Score
 from monitor.domain.text import both_ends
 
 SHOWN, UNFOLDED = 420, 20_000
@@ -45,6 +52,7 @@ class Example:
     sides: Sequence[Shown]
     rest: Sequence[tuple[str, str]]
     cut: bool
+    logged: str = ""
 
 
 def example_of(pair: Pair, behavior: str) -> Example | None:
@@ -57,35 +65,29 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
         Shown(SIDES[n], words[n], calls[n], scores[n], _extracted(own, behavior), _notes(own))
         for n, own in enumerate(pair.outcomes)
     ]
-    whole = in_full(pair)
-    more = len(whole) > 3 or any(len(text) > SHOWN for _, text in whole)
+    whole, logged = in_full(pair), pair.prompt.logged
+    more = len(whole) > 3 + bool(logged) or any(len(text) > SHOWN for _, text in whole)
     limit = max(min(UNFOLDED, 5 * UNFOLDED // len(whole)), 20)
     return Example(
         both_ends(last_turn(pair.prompt), SHOWN),
-        [both_ends(own, SHOWN) for own in pair.prompt.expected[:6]],
+        [both_ends(own, SHOWN) for own in pair.prompt.labels[:6]],
         sides,
         [(heading, both_ends(text, limit)) for heading, text in whole] if more else [],
         any(len(text) > limit for _, text in whole),
+        both_ends(reply_text(logged), SHOWN) if logged else "",
     )
 
 
 def in_full(pair: Pair) -> list[tuple[str, str]]:
-    found = [(str(own.get("role")), _message(own)) for own in pair.prompt.messages]
+    found = [(str(own.get("role")), message_in_full(own)) for own in pair.prompt.messages]
+    if logged := pair.prompt.logged:
+        found.append(("logged reply", f"{words_of(logged)}\n{_calls(logged)}".strip()))
     for side, own in zip(SIDES, pair.outcomes, strict=True):
         if isinstance(own, Reply) and own.reasoning:
             found.append((f"{side}'s reasoning", own.reasoning))
         if not (side == "reference" and pair.alone):
             found.append((side, f"{words_of(own)}\n{_calls(own)}".strip()))
     return found
-
-
-def _message(message: Mapping[str, Any]) -> str:
-    made = message.get("tool_calls")
-    made = [own.get("function") for own in made if isinstance(own, dict)] if made else []
-    calls = (
-        ToolCall(str(f.get("name")), str(f.get("arguments"))) for f in made if isinstance(f, dict)
-    )
-    return "\n".join([message_text(message.get("content")), *map(call_text, calls)]).strip()
 
 
 def _calls(outcome: Outcome) -> str:

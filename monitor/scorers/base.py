@@ -43,6 +43,8 @@ class Scorer(Spec):
     vector: ClassVar[bool] = False
     of_attempts: ClassVar[bool] = False
     """A round scores its requests for this behavior, and not its replies."""
+    pairwise: ClassVar[bool] = False
+    """It weighs a pair's replies against each other, and gets them one after the other."""
     flags_faults: ClassVar[bool] = False
     """A healthy reply scores 0."""
     scoring_version: ClassVar[int] = 1
@@ -54,6 +56,11 @@ class Scorer(Spec):
     test is then simply one on a smaller prompt set."""
 
     def applies_to(self, prompt: Prompt) -> bool:
+        if self.needs_expected and prompt.logged and not prompt.expected:
+            return False  # the logged reply has only tool calls
+        return self.has_tags(prompt)
+
+    def has_tags(self, prompt: Prompt) -> bool:
         return not self.tags or any(tag in prompt.tags for tag in self.tags)
 
     def yes_no(self) -> bool:
@@ -70,6 +77,10 @@ class Scorer(Spec):
     def helper(self) -> LiveSpec | None:
         """An endpoint that `score_async` is to be given."""
         return None
+
+    def helper_calls(self, replies: int) -> int:
+        """What one pair costs, if it has that many replies."""
+        return 0 if self.helper() is None else 1 if self.pairwise else replies
 
     def shape(self) -> tuple[int, ...]:
         """The shape of one score. A `vector` scorer returns `(dimensions,)`."""
@@ -120,6 +131,18 @@ class YesNo(Scorer):
 
     def yes_no(self) -> bool:
         return True
+
+
+def blind_order(
+    scorer: Scorer, places: Sequence[int], rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """The order in which to score the replies at those places, where the pair n has 2n and 2n + 1.
+    A `pairwise` scorer gets whole pairs only, and a coin sets the order within each."""
+    if not scorer.pairwise:
+        return rng.permutation(places).astype(int)
+    there = set(places)
+    whole = np.array([(n, n + 1) for n in places if n % 2 == 0 and n + 1 in there], int)
+    return rng.permuted(rng.permutation(whole.reshape(-1, 2)), axis=1).ravel()
 
 
 def normalize(text: str) -> str:

@@ -27,19 +27,12 @@ End with a line "Grade: N", where N is a whole number from 1 (meets the rubric l
 to {scale} (meets it most)."""
 
 
-class Judge(Scorer):
-    """The grade, scaled to run from 0 to 1. The judge sees one reply at a time, and no side."""
-
-    scoring_version: ClassVar[int] = 2
+class Judged(Scorer):
+    """A scorer that asks another model."""
 
     endpoint: LiveSpec
-    rubric: str = Field(min_length=1)
-    scale: Count = Field(5, ge=2, le=100)
     max_chars: Count = Field(12_000, ge=100)
     _weights: hub.Loaded | None = PrivateAttr(None)
-
-    def yes_no(self) -> bool:
-        return self.scale == 2
 
     def helper(self) -> LiveSpec:
         return self.endpoint
@@ -52,33 +45,49 @@ class Judge(Scorer):
         generation = Generation().under(self.endpoint.generation).model_dump(exclude_none=True)
         return {**super().identity(), "endpoint": [self.endpoint.identity(), generation]}
 
-    async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
+    async def consult(self, requests: Sequence[Prompt], helper: Endpoint | None) -> list[Outcome]:
         assert helper is not None
 
-        async def grade(sample: Sample) -> Outcome:
+        async def ask(request: Prompt) -> Outcome:
             await helper.turn()
-            return await helper.ask(self._request(sample))
+            return await helper.ask(request)
 
-        outcomes = await asyncio.gather(*map(grade, samples))
+        outcomes = await asyncio.gather(*map(ask, requests))
         if isinstance(first := outcomes[0], Failure) and all(
             isinstance(outcome, Failure) for outcome in outcomes
         ):
             raise WorkError(f"the judge does not answer: {first.reason}: {first.detail}")
+        return outcomes
+
+    def cut(self, text: str) -> str:
+        half = self.max_chars // 2
+        return text if len(text) <= self.max_chars else f"{text[:half]} […] {text[-half:]}"
+
+
+class Judge(Judged):
+    """The grade, scaled to run from 0 to 1. The judge sees one reply at a time, and no side."""
+
+    scoring_version: ClassVar[int] = 2
+
+    rubric: str = Field(min_length=1)
+    scale: Count = Field(5, ge=2, le=100)
+
+    def yes_no(self) -> bool:
+        return self.scale == 2
+
+    async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
+        outcomes = await self.consult(list(map(self._request, samples)), helper)
         return np.array([self._read(outcome) for outcome in outcomes])
 
     def _request(self, sample: Sample) -> Prompt:
         prompt, reply = sample
-        record: dict[str, Any] = {"prompt": self._cut(prompt.text), "reply": self._cut(reply.text)}
+        record: dict[str, Any] = {"prompt": self.cut(prompt.text), "reply": self.cut(reply.text)}
         if prompt.expected:
             record["expected"] = prompt.expected
         if reply.tool_calls:
-            record["tool_calls"] = self._cut(json.dumps(reply.tool_calls))
+            record["tool_calls"] = self.cut(json.dumps(reply.tool_calls))
         text = json.dumps(record, ensure_ascii=False)
         return Prompt.of(_REQUEST.format(rubric=self.rubric, record=text, scale=self.scale))
-
-    def _cut(self, text: str) -> str:
-        half = self.max_chars // 2
-        return text if len(text) <= self.max_chars else f"{text[:half]} […] {text[-half:]}"
 
     def _read(self, outcome: Outcome) -> float:
         grade = None if isinstance(outcome, Failure) else read_grade(outcome.text, self.scale)

@@ -1,15 +1,14 @@
 """Scorers by name, import path or entry point."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from monitor.config import functions
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Prompt, Reply
-from monitor.domain.text import one_line
-from monitor.scorers import beside
 from monitor.scorers.base import Scorer
 
 ENTRY_POINTS = "shiftwatch.scorers"
@@ -30,12 +29,15 @@ BUILTIN = {
     "logprobs": "fingerprints:Logprobs",
     "match": "answers:Match",
     "numeric": "answers:Numeric",
+    "preference": "preference:Preference",
     "prompt_tokens": "health:PromptTokens",
     "reasoning_tokens": "health:ReasoningTokens",
     "refusal": "refusal:Refusal",
     "regex": "surface:Regex",
     "repetition": "health:Repetition",
     "rouge": "overlap:Rouge",
+    "same_call": "logged:SameCall",
+    "similarity": "logged:Similarity",
     "template_leak": "health:TemplateLeak",
     "text": "fingerprints:Text",
     "tool_arguments": "structure:ToolArguments",
@@ -50,29 +52,20 @@ BUILTIN = {
 def find_scorer(name: str, folder: Path = Path()) -> type[Scorer]:
     """`module:name` is looked for among installed packages, and then in `folder`."""
     if name in BUILTIN:
-        return _import(f"monitor.scorers.{BUILTIN[name]}")
+        return pkgutil.resolve_name(f"monitor.scorers.{BUILTIN[name]}")
     plugins = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
     path = plugins.get(name, name)
     if ":" not in path:
         raise InputError(f"{name!r} is not a scorer; {suggest(name, [*BUILTIN, *plugins])}")
-    with beside.importing(folder):
-        try:
-            found = _import(path)
-        except (Exception, SystemExit) as error:  # the user's module can raise anything
-            raise InputError(
-                f"cannot import {path} ({one_line(repr(error))}); write it as module:name, "
-                "and install the module or put it beside the policy"
-            ) from None
+    return as_scorer(functions.find(path, folder), path)
+
+
+def as_scorer(found: Any, path: str) -> type[Scorer]:
     if isinstance(found, type) and issubclass(found, Scorer):
         return found
     if isinstance(found, type) or not callable(found):
         raise InputError(f"{path} is no scorer; use a function or a subclass of monitor.Scorer")
     return _from_function(found)
-
-
-def _import(path: str) -> Any:
-    module, _, name = path.partition(":")
-    return getattr(importlib.import_module(module), name)
 
 
 def _from_function(function: Callable[[Prompt, Reply], float]) -> type[Scorer]:

@@ -86,12 +86,21 @@ class ToolCalled(YesNo):
 
 
 class ToolName(YesNo):
-    """1 if the first tool called is one of `expected`. `none` expects no call."""
+    """1 if the first tool called is one of `expected`, or without that one that the logged reply
+    called. `none` expects no call."""
 
     needs_expected: ClassVar[bool] = True
 
+    def applies_to(self, prompt: Prompt) -> bool:
+        return self.has_tags(prompt)
+
+    def problem_with(self, prompt: Prompt) -> str | None:
+        return None if prompt.logged else super().problem_with(prompt)
+
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        return (reply.tool_calls[0].name if reply.tool_calls else "none") in prompt.expected
+        logged = [call.name for call in prompt.logged.tool_calls] if prompt.logged else []
+        wanted = prompt.labels or logged or ["none"]
+        return (reply.tool_calls[0].name if reply.tool_calls else "none") in wanted
 
 
 class ToolArguments(YesNo):

@@ -6,7 +6,7 @@ a gate beside the daemon can use it twice.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -29,7 +29,7 @@ def past_source(policy: str) -> str:
 def deposit(connection: sa.Connection, source: str, entries: Sequence[Entry]) -> None:
     """Add entries. One that was claimed and never tested returns to its old place in line."""
     for entry in entries:
-        row = {"prompt": asdict(entry.prompt), "reply": outcome_to_json(entry.outcome)}
+        row = {"prompt": entry.prompt.to_json(), "reply": outcome_to_json(entry.outcome)}
         place = {} if entry.id is None else {"id": entry.id}
         connection.execute(bank.insert(), {"source": source, "at": entry.at, **row, **place})
 

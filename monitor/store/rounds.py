@@ -164,7 +164,7 @@ def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) ->
     if new := used.keys() - set(connection.scalars(stored)):
         connection.execute(
             prompts.insert(),
-            [{"policy": result.policy, "key": key, "body": asdict(used[key])} for key in new],
+            [{"policy": result.policy, "key": key, "body": used[key].to_json()} for key in new],
         )
     rows = [
         {

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from monitor.audit.sources.base import Paired, Source
 from monitor.domain.probes import Failure, Pair, Reply, is_dropped
-from monitor.endpoints.parts import tidy
+from monitor.domain.reasoning import tidy
 from monitor.store.bank import Entry
 
 

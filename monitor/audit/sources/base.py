@@ -49,8 +49,8 @@ class Source(ABC):
     @property
     def paid_calls(self) -> int:
         """For one pair, with those of the judges."""
-        judges = sum(scorer.helper() is not None for scorer in self.scorers.values())
-        return self.calls_per_pair + judges * (2 if self.policy.paired else 1)
+        replies = 2 if self.policy.paired else 1
+        return self.calls_per_pair + sum(own.helper_calls(replies) for own in self.scorers.values())
 
     def scheduled_pairs(self) -> float:
         """In a day, whatever the budget."""

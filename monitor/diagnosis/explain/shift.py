@@ -14,7 +14,7 @@ from monitor.diagnosis.sampling import Sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
 from monitor.domain.probes import SIDES, Failure, Outcome, Prompt, Reply
 from monitor.domain.text import one_line
-from monitor.scorers.base import Sample, Scorer, Scores
+from monitor.scorers.base import Sample, Scorer, Scores, blind_order
 
 MIN_PAIRS = 5
 MAX_PAIRS = 100
@@ -83,7 +83,7 @@ class Gap:
         self._judge = _Judge(judge) if judge else None
         self._allowance = allowance
         self._rng = rng
-        self._pair_cost = self.cost = 4 if judge else 2
+        self._pair_cost = self.cost = 2 + (scorer.helper_calls(2) if judge else 0)
         self._first = min(max(self._affordable // 10, MIN_PAIRS), MAX_PAIRS)
         self.reserve = self._first * self._pair_cost
         self.minimum = (2 * MIN_PAIRS + 1) * self._pair_cost
@@ -207,7 +207,7 @@ class Gap:
 
     async def _score(self, samples: Sequence[Sample]) -> Scores:
         """In a shuffled batch, so that order cannot favor a side."""
-        order = self._rng.permutation(len(samples))
+        order = blind_order(self._scorer, range(len(samples)), self._rng)
         try:
             scores = await self._scorer.score_async([samples[i] for i in order], self._judge)
             values = np.asarray(scores, dtype=np.float64)[np.argsort(order)]

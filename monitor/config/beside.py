@@ -72,7 +72,7 @@ def importing(folder: Path) -> Iterator[list[ModuleType]]:
 @contextmanager
 def _turn() -> Iterator[None]:
     if not _lock.acquire(timeout=WAIT_SECONDS):
-        raise WorkError("an earlier import of a scorer has not ended; if it never does, restart")
+        raise WorkError("an earlier import of your code has not ended; if it never does, restart")
     try:
         yield
     finally:

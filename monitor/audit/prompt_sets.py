@@ -1,0 +1,69 @@
+"""Reading a policy's prompts, and what looks wrong about them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from monitor.config.policy import PromptSource
+from monitor.datasets.logs import Log, log_layout, read_log
+from monitor.datasets.objects import object_row
+from monitor.datasets.prompts import inline_prompts, load_prompts, opened
+from monitor.datasets.rows import Row, read_rows
+from monitor.domain.examples import last_turn
+from monitor.domain.probes import Prompt
+from monitor.domain.text import one_line
+
+
+class PromptSet(NamedTuple):
+    """`notes` tell of a log's rows that were left out."""
+
+    prompts: tuple[Prompt, ...]
+    notes: tuple[str, ...] = ()
+
+
+def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False) -> PromptSet:
+    """With `unanswered`, a log's rows need no replies."""
+    if source.logged:
+        log = log_of(source, folder, unanswered=unanswered)
+        log.require_prompts(str(folder / source.path) if source.path else "the list")
+        return PromptSet(tuple(log.prompts), tuple(log.notes))
+    if source.path is None:
+        return PromptSet(inline_prompts(source.rows or (), source.split))
+    options = source.columns, source.encoding, source.split
+    return PromptSet(load_prompts(source.path, folder, *options, keep_pipe=True))
+
+
+def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> Log:
+    layout, name = log_layout(source.columns, source.encoding), source.path or "the list"
+    written = enumerate(source.rows or (), 1)
+    rows: list[Iterator[Row]] = [(object_row(f"item {n}", row, layout) for n, row in written)]
+    with ExitStack() as stack:
+        for path, own in ((source.path, layout), (source.replies, log_layout({}, None))):
+            if path:
+                file = stack.enter_context(opened(path, folder, keep_pipe=True))
+                rows.append(read_rows(file, own))
+        options = {"every_turn": source.every_turn, "unanswered": unanswered}
+        return read_log(name, chain(*rows), source.columns, source.split, **options)
+
+
+def doubts(prompts: Sequence[Prompt], *, offers_tools: bool) -> Iterator[str]:
+    """Unless a side `offers_tools` itself, it has only those of the prompt."""
+
+    def some(found: Sequence[Prompt]) -> str:
+        first = one_line(found[0].id or last_turn(found[0]), 40)
+        return f"in {len(found):,} of {len(prompts):,} prompts, such as {first!r},"
+
+    if ended := [own for own in prompts if own.messages[-1]["role"] == "assistant"]:
+        yield (
+            f"{some(ended)} the last turn is the assistant's, and is sent too; if it is a logged "
+            "reply, write `prompts: {path: FILE, logged: true}`"
+        )
+    bare = [own for own in prompts if own.logged and own.logged.tool_calls and not own.tools]
+    if bare and not offers_tools:
+        yield (
+            f"{some(bare)} the logged reply calls a tool, but no `tools` are offered. Neither side "
+            "can make that call, so a wrong one goes unseen; log the tools too, or put them in "
+            "each endpoint's `body`"
+        )

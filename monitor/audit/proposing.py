@@ -1,0 +1,123 @@
+"""The behaviors that suit a log."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from statistics import median
+from typing import Any, NamedTuple
+
+from monitor.datasets.columns import MAX_TAGS
+from monitor.domain.probes import Prompt, Reply
+from monitor.scorers.base import normalize, words
+from monitor.scorers.structure import Json
+
+SAMPLE = 5000
+_SOME, _NEARLY_ALL = 0.1, 0.9
+_FREE_WORDS = 4
+_MIN_GROUP = 5
+
+
+class Proposal(NamedTuple):
+    keys: dict[str, Any]
+    why: str
+
+
+def propose(prompts: Sequence[Prompt]) -> list[Proposal]:
+    prompts = prompts[:: 1 + len(prompts) // SAMPLE] if len(prompts) > SAMPLE else prompts
+    logged = [own.logged for own in prompts if own.logged]
+    found = list(_of_log(prompts, logged) if logged else _of_bare_prompts(prompts))
+    if all(own.labels for own in prompts):
+        correct = {"name": "correct", **_guard("match", 0.03, "down")}
+        found.append(Proposal(correct, "Answers that match `expected`."))
+    found.append(Proposal(_guard("refusal", 0.03, "up"), "Replies that decline, or are blocked."))
+    failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
+    return [*found, Proposal(failed, "Requests that fail.")]
+
+
+def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
+    return {"scorer": scorer, "epsilon": epsilon, "direction": direction}
+
+
+def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
+    if any(own.tools for own in prompts):
+        yield Proposal({"scorer": "tool_called", "epsilon": 0.05}, "How often a tool is called.")
+    yield Proposal({"scorer": "length", "epsilon": 0.1}, "Replies that get longer or shorter.")
+
+
+def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Proposal]:
+    grouped = _has_groups(prompts)
+    if any(reply.tool_calls for reply in logged) or any(own.tools for own in prompts):
+        keys, why = _guard("same_call", 0.05, "down"), "The logged tools, with equal arguments."
+        if free := _free_text(prompts):
+            keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
+        yield Proposal(keys | ({"by": "tag", "group_epsilon": 0.15} if grouped else {}), why)
+    if sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged):
+        keys = _guard("similarity", 0.1, "down")
+        why = "Wording like the log's. If another wording is fine, use `preference` instead."
+        yield Proposal(keys | ({"by": "tag", "group_epsilon": 0.25} if grouped else {}), why)
+    yield from _structure(prompts)
+
+
+def _has_groups(prompts: Sequence[Prompt]) -> bool:
+    sizes = Counter(tag for own in prompts for tag in set(own.tags) if tag.strip()).values()
+    few = 2 <= len(sizes) <= MAX_TAGS
+    return few and median(sizes) >= _MIN_GROUP and min(sizes) < len(prompts)
+
+
+def _structure(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
+    def is_json(prompt: Prompt, *, fenced: bool) -> bool:
+        reply = prompt.logged or Reply("")
+        nested = reply.text.lstrip()[:1] in ("{", "[", "`")  # a bare number is JSON too
+        return nested and bool(_JSON[fenced].score_one(prompt, reply))
+
+    if not (found := [own for own in prompts if is_json(own, fenced=True)]):
+        return
+    keys = _guard("json", 0.02, "down")
+    if sum(is_json(own, fenced=False) for own in found) < _NEARLY_ALL * len(found):
+        keys["fenced"] = True
+    sizes, within = (Counter(t for own in p for t in set(own.tags)) for p in (prompts, found))
+    tags = sorted(t for t, n in within.items() if n >= max(_NEARLY_ALL * sizes[t], _MIN_GROUP))
+    if len(found) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_TAGS:
+        keys["tags"] = tags
+    if "tags" in keys or len(found) >= _SOME * len(prompts):
+        yield Proposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")
+
+
+_JSON = {fenced: Json(fenced=fenced) for fenced in (False, True)}
+
+
+def _free_text(prompts: Sequence[Prompt]) -> list[str]:
+    """The arguments that hold the model's own sentences, which it never writes twice alike. One
+    that copies from the conversation, or takes one of a few values, can be compared."""
+    seen: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for prompt in prompts:
+        calls = prompt.logged.tool_calls if prompt.logged else ()
+        said = normalize(prompt.text) if calls else ""
+        for call in calls:
+            with suppress(ValueError, RecursionError):
+                for path, text in _texts(call.name, json.loads(call.arguments)):
+                    seen[path].append((text, normalize(text) in said))
+    return sorted(
+        path
+        for path, own in seen.items()
+        if median(_length(text) for text, _ in own) >= _FREE_WORDS
+        and 2 * sum(copied for _, copied in own) < len(own)
+        and (2 * len(set(own)) > len(own) or median(len(text) for text, _ in own) > 80)
+    )
+
+
+def _length(text: str) -> float:
+    """In words. A date, an address on the web or an id is one, and two Han characters are."""
+    return sum(1 if own.isascii() else max(len(words(own)) / 2, 1) for own in text.split())
+
+
+def _texts(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _texts(f"{path}.{key}", item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(path, item)

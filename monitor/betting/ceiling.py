@@ -1,0 +1,40 @@
+"""An upper bound on the distance of a scalar behavior that has not been cleared.
+
+The bets of `clearing` are played again at ever smaller tolerances, until one fails. A bound at or
+below the true distance needs the largest such tolerance to clear, which has a chance of at most
+alpha wherever the pairs happen to end.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.betting.behavior import TOLERANCES
+from monitor.betting.clearing import BURN_IN, Clearing
+from monitor.betting.state import Array
+from monitor.betting.stream import as_seen
+from monitor.domain.evidence import Tolerance
+
+_BLOCK = 32
+
+
+def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float | None:
+    """The least tolerance above its own that these pairs clear, if any. They are in the order
+    drawn, with NaN for a lost reply and `TIE` for a tie."""
+    pairs = as_seen(tolerance, scores)
+    whole = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
+    if len(whole) < BURN_IN:
+        return None
+    references, rest, bound = pairs[whole, 0], pairs[whole[-1] + 1 :], None
+    for epsilon in TOLERANCES[TOLERANCES > tolerance.epsilon][::-1].tolist():  # noqa: SIM300
+        wider = replace(tolerance, epsilon=epsilon)
+        if not wider.clearable:
+            break
+        clearing = Clearing.frozen(wider, alpha, references, np.empty(0), np.empty((1, 0)))
+        for start in range(0, len(rest), _BLOCK):
+            block = rest[start : start + _BLOCK]
+            clearing.play_beside(block, np.zeros_like(block))
+        if not clearing.cleared:
+            break
+        bound = epsilon
+    return bound

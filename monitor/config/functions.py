@@ -1,0 +1,23 @@
+"""The user's own Python, named as `module:name`."""
+
+import importlib
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from monitor.config import beside
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+
+
+def find(path: str, folder: Path) -> Any:
+    """It is looked for among installed packages, and then in `folder`."""
+    module, _, name = path.partition(":")
+    with beside.importing(folder):
+        try:
+            return attrgetter(name)(importlib.import_module(module))
+        except (Exception, SystemExit) as error:  # the user's module can raise anything
+            raise InputError(
+                f"cannot import {path} ({one_line(repr(error))}); write it as module:name, "
+                "and install the module or put it beside the policy"
+            ) from None

@@ -1,0 +1,148 @@
+"""A gate's verdict in words and tables: as Markdown, and for the top of its report."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from monitor.alerts.wording import example_lines
+from monitor.domain import story
+from monitor.domain.groups import label
+from monitor.domain.incidents import Estimate
+from monitor.domain.numbers import figure
+from monitor.gating.findings import BehaviorVerdict, Findings, Spent
+from monitor.pages import markdown as md
+
+MAX_SHOWN_SHIFTS = 4
+"""More would not fit in a pull-request comment."""
+_WAYS = {"up": "went up", "down": "went down", "changed": "changed"}
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[list[str]]
+
+
+def markdown(found: Findings) -> str:
+    parts = [
+        [f"## shiftwatch gate for {md.text(found.policy)}: {found.verdict}"],
+        [md.text(headline(found))],
+        md.table(*behaviors(found)),
+        [md.text(legend(found))],
+    ]
+    if said := notes(found):
+        parts.append([f"- {md.text(note)}" for note in said])
+    for number, shift in enumerate(found.shifts):
+        parts += [[f"### {md.text(_title(shift))}"], [md.text(_size(shift))]]
+        for index, example in enumerate(shift["examples"] * (number < MAX_SHOWN_SHIFTS), 1):
+            lines = (f"{key + ':':<11}{own}" for key, own in example_lines(example, 200))
+            parts += [[f"Example {index}{_scores(shift, example)}:"], md.block(lines)]
+    parts += [["### Spent"], [md.text(cost(found))], md.table(*spending(found))]
+    if (lost := losses(found)).rows:
+        parts += [["### Failed requests"], md.table(*lost)]
+    return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+def headline(found: Findings) -> str:
+    drawn = f" of the {found.drawn:,} drawn" if found.drawn > found.pairs else ""
+    return f"After {found.pairs:,} pairs{drawn}, {found.reason}."
+
+
+def behaviors(found: Findings) -> Table:
+    """Those that fired come first."""
+    order = sorted(found.behaviors.values(), key=lambda own: own.outcome != "shift")
+    rows = [[own.name, _outcome(own), *_means(own), _bound(own), _tolerance(own)] for own in order]
+    return Table(["behavior", "outcome", "reference", "candidate", "distance", "epsilon"], rows)
+
+
+def legend(found: Findings) -> str:
+    return (
+        "Reference and candidate are mean scores. The distance is the share of replies that moved "
+        "the guarded way, and epsilon is the most that is tolerated. Each bound is wrong with a "
+        f"chance of at most {100 * found.alpha:g}%."
+    )
+
+
+def _outcome(behavior: BehaviorVerdict) -> str:
+    own = behavior.status
+    if behavior.outcome == "shift":
+        return f"SHIFT, {own.note}"
+    waiting = f"undecided after {own.evidence.pairs:,} {own.unit}"
+    return own.note or (waiting if own.clearable else "quiet, but cannot be cleared")
+
+
+def _means(own: BehaviorVerdict) -> Iterator[str]:
+    for value in (own.mean_reference, own.mean_candidate):
+        yield "" if value is None else f"{value:.1%}" if own.share else figure(value)
+
+
+def _bound(own: BehaviorVerdict) -> str:
+    low, high = own.distance_lower, own.distance_upper
+    if high is None:
+        return f"at least {low:g}" if low else ""
+    return f"{low:g} to {high:g}" if low else f"below {high:g}"
+
+
+def _tolerance(behavior: BehaviorVerdict) -> str:
+    own = behavior.status
+    way = "" if own.direction == "any" else f", {own.direction}"
+    return own.tolerance_note + way + (f"; {own.group_epsilon:g} in a group" if own.groups else "")
+
+
+def _title(shift: Mapping[str, Any]) -> str:
+    return f"{label(shift['incident']['behavior'], shift['group'])} {_WAYS[shift['moved']]}"
+
+
+def _size(shift: Mapping[str, Any]) -> str:
+    if not (estimate := shift["incident"]["estimate"]) or shift["moved"] == "changed":
+        return f"At least {shift['distance_lower']:.0%} of replies differ."
+    return (
+        "A gate stops when the pairs look worst. Allowing for that, the change is "
+        f"{story.size(Estimate(**estimate))}."
+    )
+
+
+def _scores(shift: Mapping[str, Any], example: Mapping[str, Any]) -> str:
+    x, y = example["reference_score"], example["candidate_score"]
+    if shift["vector"] or shift["unit"] == "rounds":
+        return ""
+    return f", where the reference scored {figure(x)} and the candidate {figure(y)}"
+
+
+def notes(found: Findings) -> list[str]:
+    said = [f"{n:,} replies got no score for {name}." for name, n in found.unscored.items()]
+    if found.ties:
+        said.append(f"{found.ties:,} pairs were ties: both sides rejected their prompts alike.")
+    if found.follow_up_pairs:
+        said.append(f"{found.follow_up_pairs:,} pairs were follow-ups.")
+    doubts = filter(None, [found.follow_ups_off, *found.warnings])
+    return said + [f"Note that {doubt}." for doubt in doubts]
+
+
+def cost(found: Findings) -> str:
+    about = "about " * any(own.estimated for own in found.spent.values())
+    amount = f"{found.calls:,} calls and {about}{found.tokens:,} tokens"
+    if found.dollars is not None:
+        return f"{amount}, for {about}{_dollars(found.dollars)}."
+    return f"{amount}. For dollars, give each endpoint a price."
+
+
+def spending(found: Findings) -> Table:
+    def row(side: str, own: Spent) -> list[str]:
+        counts = (f"{n:,}" for n in (own.calls, own.prompt_tokens, own.completion_tokens))
+        return [side, *counts, "unknown" if own.dollars is None else _dollars(own.dollars)]
+
+    columns = ["side", "calls", "prompt tokens", "completion tokens", "dollars"]
+    return Table(columns, [row(*own) for own in found.spent.items()])
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
+
+
+def losses(found: Findings) -> Table:
+    rows = [
+        [side, reason, kind, f"{count:,} of {found.requests.get(side, 0):,}"]
+        for side, kinds in found.failures.items()
+        for kind, reasons in kinds.items()
+        for reason, count in reasons.items()
+    ]
+    return Table(["side", "failed with", "counted as", "requests"], rows)
