@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from monitor.audit.asking import NOT_ASKED, Sides
+from monitor.audit.costs import length_of
 from monitor.audit.scoring import Calls
 from monitor.domain.probes import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
 from monitor.domain.status import LATENCY_BUCKETS
@@ -19,8 +20,9 @@ def calls_by_side(sides: Sides, pairs: Sequence[Pair]) -> dict[str, Calls]:
 def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:
     """Prompt and completion tokens as reported, or else at four characters each."""
     written = len(reply.text) + len(reply.reasoning or "")
+    written += sum(len(call.name) + len(call.arguments) for call in reply.tool_calls)
     return (
-        math.ceil(len(prompt.text) / 4) if reply.prompt_tokens is None else reply.prompt_tokens,
+        math.ceil(length_of(prompt) / 4) if reply.prompt_tokens is None else reply.prompt_tokens,
         math.ceil(written / 4) if reply.completion_tokens is None else reply.completion_tokens,
     )
 

@@ -98,8 +98,8 @@ def _for_log(
         return
     calls, name = sum(bool(reply.tool_calls) for reply in logged), shlex.quote(str(path))
     say(f"Prompts: {len(prompts):,}. With a reply: {len(logged):,}. With a tool call: {calls:,}.")
-    for name, column in experiment.policy.prompts.columns.items():
-        say(f"The column {column!r} is taken for {name}.")
+    for field, column in experiment.policy.prompts.columns.items():
+        say(f"The column {column!r} is taken for {field}.")
     if experiment.policy.prompts.every_turn:
         say("Tools are called in mid-conversation, so every assistant turn gives a prompt.")
     for warning in warnings:
