@@ -7,9 +7,9 @@ PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 DATA ?= ../shared/data
 BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate incidents sizes pages vendor power groups_cost sharing \
 	losses outage faults memory identify explain slices diff \
-	fleet overload cluster batching fleet_alpha mutations equivalence scorers
+	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare
 
-.PHONY: install demo test test-real test-shuffled test-cluster lint format bench
+.PHONY: install demo test test-real test-shuffled test-cluster lint format bench run-fixtures
 
 install: $(READY)
 
@@ -50,3 +50,6 @@ format: $(READY)
 
 bench: $(READY)
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name --data $(DATA); done
+
+run-fixtures: $(READY)
+	$(BIN)/python tests/fixtures/runs/make.py .tools/evaluators

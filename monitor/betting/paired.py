@@ -104,17 +104,24 @@ class Mixture:
         return self.span * _least_kept(evidence, gaps.mean / self.span)
 
 
-def student(gaps: Gaps, risk: float) -> float:
+@dataclass(frozen=True)
+class Student:
     """For scores with no known range, for which no bound can hold under every distribution.
 
     It is Student's, but never narrower than this allows: a sample may have missed a share of the
     items altogether, and they may differ as much as the largest gap does, the other way. So a few
-    equal gaps, which have no variance, prove no more than they do in a sign test.
+    equal gaps, which have no variance, prove no more than they do in a sign test. Where no item
+    differs, the missed ones may differ by the `span` of the scores seen.
     """
-    size = gaps.size
-    missed = -math.expm1(math.log(risk) / size)
-    margin = -stdtrit(size - 1, risk) * gaps.deviation / math.sqrt(size - 1) if size > 1.5 else 0.0
-    return gaps.mean - max(float(margin), 2 * missed * gaps.largest)
+
+    span: float
+
+    def __call__(self, gaps: Gaps, risk: float) -> float:
+        size = gaps.size
+        margin = -math.expm1(math.log(risk) / size) * (2 * gaps.largest or self.span)
+        if size > 1.5:
+            margin = max(margin, -stdtrit(size - 1, risk) * gaps.deviation / math.sqrt(size - 1))
+        return gaps.mean - float(margin)
 
 
 def _least_kept(evidence: Callable[[float], float], kept: float) -> float:

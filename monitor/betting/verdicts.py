@@ -1,4 +1,4 @@
-"""What an interval for a mean difference says of a tolerance, and what it would take to say more."""
+"""What a mean difference's interval says of a tolerance, and how many items would say more."""
 
 import math
 from bisect import bisect_left

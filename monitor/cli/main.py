@@ -11,6 +11,7 @@ import typer
 from monitor.cli import (
     calibrate,
     check,
+    compare,
     data,
     demo,
     diff,
@@ -71,6 +72,7 @@ for command in (
     calibrate.calibrate,
     record.record,
     gate.gate,
+    compare.compare,
     identify.identify,
     explain.explain,
     slices.slices,

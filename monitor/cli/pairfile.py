@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -69,24 +69,12 @@ def parse_bins(text: str | None) -> tuple[float, ...] | None:
 
 
 def build_scorer(name: str | None, options: Sequence[str] | None) -> "Scorer | None":
-    from pydantic import ValidationError
+    from monitor.scorers.registry import configured
 
-    from monitor.config.load import problems
-    from monitor.scorers.registry import find_scorer
-
-    values: dict[str, Any] = assignments("--option", options)
-    if name is None:
-        if values:
-            raise InputError("--option belongs to a scorer; add --scorer")
-        return None
-    try:
-        return find_scorer(name).model_validate(values)
-    except ValidationError as error:
-        lines = [
-            f"--scorer {name} --option {'.'.join(map(str, place))}: {problem}"
-            for place, problem in problems(error, values)
-        ]
-        raise InputError("\n".join(lines)) from None
+    values = assignments("--option", options)
+    if name is None and values:
+        raise InputError("--option belongs to a scorer; add --scorer")
+    return None if name is None else configured(name, values)
 
 
 def file_report(

@@ -106,8 +106,10 @@ def _mean(values: Array) -> float | None:
     return math.fsum(values.tolist()) / len(values) + 0.0 if len(values) else None
 
 
-def groups_of(join: Join, paired: Paired, scale: Scale, rule: Rule) -> tuple[list[Group], list[Kind]]:
-    """The groups, whose intervals share alpha equally, and the kinds of which there are too many."""
+def groups_of(
+    join: Join, paired: Paired, scale: Scale, rule: Rule
+) -> tuple[list[Group], list[Kind]]:
+    """The groups, whose intervals share alpha equally, and the kinds that have too many."""
     chosen: list[tuple[Kind, str, Array]] = []
     crowded: list[Kind] = []
     for kind, members in _members(join):
@@ -129,7 +131,9 @@ def _members(join: Join) -> Iterator[tuple[Kind, dict[str, Array] | None]]:
             yield kind, None
             continue
         parts = defaultdict(list)
-        for mark, items in zip(used, np.split(np.argsort(marks), counts.cumsum()[:-1]), strict=True):
+        for mark, items in zip(
+            used, np.split(np.argsort(marks), counts.cumsum()[:-1]), strict=True
+        ):
             for name in set(() if mark == ABSENT else sets[mark]):
                 parts[name].append(items)
         yield kind, {name: np.concatenate(own) for name, own in parts.items()}

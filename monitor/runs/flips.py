@@ -45,7 +45,9 @@ def flips_of(join: Join, paired: Paired) -> tuple[Flip, ...]:
         task, _, id = keys[join.x[index]].rpartition(SEPARATOR)
         prompts = [own.prompt for own in (x, y) if own and (own.prompt.text or own.prompt.expected)]
         scores = float(paired.x[index]), float(paired.y[index])
-        flips.append(Flip(task or None, id, *scores, next(iter(prompts), None), _reply(x), _reply(y)))
+        flips.append(
+            Flip(task or None, id, *scores, next(iter(prompts), None), _reply(x), _reply(y))
+        )
     return tuple(flips)
 
 

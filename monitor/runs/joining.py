@@ -38,7 +38,9 @@ class Join:
         """Each item's task (0) or tags (1): the reference's, unless only the candidate has any."""
         if any((self.reference.tasks, self.reference.tags)[column]):
             return self.reference, self.reference.marks[self.x, column]
-        return self.candidate, np.where(self.y == ABSENT, ABSENT, self.candidate.marks[self.y, column])
+        return self.candidate, np.where(
+            self.y == ABSENT, ABSENT, self.candidate.marks[self.y, column]
+        )
 
 
 def join(reference: Run, candidate: Run, *, intersect: bool) -> Join:
@@ -51,7 +53,9 @@ def join(reference: Run, candidate: Run, *, intersect: bool) -> Join:
         )
     left, right = (
         _without_tasks(run, other) if own and not all(named) else run.keys
-        for run, other, own in zip((reference, candidate), (candidate, reference), named, strict=True)
+        for run, other, own in zip(
+            (reference, candidate), (candidate, reference), named, strict=True
+        )
     )
     y = np.fromiter(map(right.get, left, repeat(ABSENT)), np.int64, len(left))
     matched = y != ABSENT
@@ -90,9 +94,9 @@ def _check_questions(reference: Run, candidate: Run, x: Array, y: Array) -> int:
         example = one_line(min(keys[item] for item in others).replace(SEPARATOR, " "), 80)
         column = {"lm-eval": "doc_hash", "Inspect AI": "input"}.get(reference.reader.tool, "COLUMN")
         raise InputError(
-            f"these are runs of different tasks, or of a data set that has changed: {len(others):,} "
-            f"of {len(x):,} equal ids are different questions, such as {example!r}; compare two "
-            f"runs of the same items, or join them by their questions with --id {column}"
+            f"these are runs of different tasks, or of a data set that has changed: "
+            f"{len(others):,} of {len(x):,} equal ids are different questions, such as {example!r}"
+            f"; compare two runs of the same items, or join them by question with --id {column}"
         )
     return int(differs[:, 0].sum())
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from monitor.betting.paired import Bound, Mixture, student, tango
+from monitor.betting.paired import Bound, Mixture, Student, tango
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.runs.readers.base import listed
@@ -37,9 +37,9 @@ class Scale:
 
     @property
     def bound(self) -> Bound:
-        if self.method == "betting":
-            return Mixture(self.high - self.low)
-        return tango if self.method == "tango" else student
+        if self.method == "tango":
+            return tango
+        return (Mixture if self.known else Student)(self.high - self.low)
 
 
 def parse_range(given: Any) -> tuple[float, float]:
@@ -59,22 +59,22 @@ def parse_range(given: Any) -> tuple[float, float]:
     return low, high
 
 
-def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None, *, graded: bool) -> Scale:
-    """With `graded`, scores between 0 and 1 are known to be possible, whether or not there are any."""
+def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Scale:
     scores = np.concatenate([run.scores[~np.isnan(run.scores)] for run in runs])
     low, high = stated or (0.0, 1.0)
     slack = _ROUNDING * (high - low)
     if scores.min() < low - slack or scores.max() > high + slack:
         if stated:
-            raise next(filter(None, (_outside(run, low - slack, high + slack, stated) for run in runs)))
-        if len(metrics := set(runs[0].reader.metrics.values())) > 1:
+            errors = (_outside(run, low - slack, high + slack, stated) for run in runs)
+            raise next(filter(None, errors))
+        if len(metrics := sorted(set(runs[0].reader.metrics.values()))) > 1:
             raise InputError(
-                f"{runs[0].reader.name}: its tasks have different metrics ({listed(sorted(metrics))}), "
-                "and not all lie between 0 and 1, so they have no common mean; pass --metric"
+                f"{runs[0].reader.name}: its tasks have different metrics ({listed(metrics)}), and "
+                "not all lie between 0 and 1, so they have no common mean; pass --metric"
             )
         return Scale("student", float(scores.min()), float(scores.max()))
     yes_no = (low, high) == (0, 1) and bool(((scores == 0) | (scores == 1)).all())
-    if yes_no and not graded and not any(run.has_repeats for run in runs):
+    if yes_no and not any(run.has_repeats for run in runs):
         return Scale("tango", 0.0, 1.0, assumed=not stated)
     return Scale("betting", low, high, assumed=not stated)
 
@@ -84,6 +84,6 @@ def _outside(run: Run, low: float, high: float, stated: tuple[float, float]) -> 
         return None
     key = list(run.keys)[run.items[found[0]]].replace(SEPARATOR, " ")
     return InputError(
-        f"{run.reader.name}: the item {one_line(key, 80)!r} has the score {run.scores[found[0]]:g}, "
-        f"outside the range from {stated[0]:g} to {stated[1]:g}; correct the score or --range"
+        f"{run.reader.name}: the item {one_line(key, 80)!r} has the score {run.scores[found[0]]:g}"
+        f", outside the range from {stated[0]:g} to {stated[1]:g}; correct the score or --range"
     )

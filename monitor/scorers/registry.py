@@ -1,12 +1,15 @@
 """Scorers by name, import path or entry point."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from monitor.config import functions
+from monitor.config.load import problems
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Prompt, Reply
 from monitor.scorers.base import Scorer
@@ -58,6 +61,18 @@ def find_scorer(name: str, folder: Path = Path()) -> type[Scorer]:
     if ":" not in path:
         raise InputError(f"{name!r} is not a scorer; {suggest(name, [*BUILTIN, *plugins])}")
     return as_scorer(functions.find(path, folder), path)
+
+
+def configured(name: str, options: Mapping[str, Any]) -> Scorer:
+    """A scorer as `--scorer` and `--option` give it."""
+    try:
+        return find_scorer(name).model_validate(options)
+    except ValidationError as error:
+        lines = [
+            f"--scorer {name} --option {'.'.join(map(str, place))}: {problem}"
+            for place, problem in problems(error, options)
+        ]
+        raise InputError("\n".join(lines)) from None
 
 
 def as_scorer(found: Any, path: str) -> type[Scorer]:

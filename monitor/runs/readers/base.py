@@ -69,12 +69,19 @@ class Offer(NamedTuple):
 
 
 class Reader:
-    """`metrics` has, by task, the metric that was read, and `others` those that were not."""
+    """One side's run. Some of what it knows is complete only once its records were read.
+
+    Attributes:
+        title: Its `name`, with what was chosen there.
+        metrics: By task, the metric that was read. `others` are those that were not.
+        skipped: The tasks that lack the metric that was asked for.
+    """
 
     tool: ClassVar[str]
 
     def __init__(self, name: str, request: Request) -> None:
-        self.name, self.request = name, request
+        self.name, self.title, self.request = name, name, request
+        self.skipped: set[str] = set()
         self.metrics: dict[str, str] = {}
         self.others: dict[str, None] = {}
         self.notes: dict[str, None] = {}
@@ -90,6 +97,11 @@ class Reader:
 
     def check_repeats(self) -> None:
         """Called if an item has several records. Raises if they are no repeats of one run."""
+
+    @property
+    def identity(self) -> object:
+        """Equal for two readers of the very same results."""
+        return self.title
 
     def follow(self, reference: "Reader") -> None:
         """Read the metrics that the reference's reader took, in whatever order they stand here."""
@@ -122,7 +134,12 @@ class Reader:
         self.others |= {own.name: None for own in offers if own.is_number and own is not found}
         if found:
             self.metrics[task] = found.name
+        else:
+            self.skipped.add(task)
         return found
+
+    def chose(self, run: str) -> None:
+        self.title = f"{self.title} ({one_line(run, 80)})"
 
     def note(self, sentence: str) -> None:
         self.notes[sentence] = None
@@ -131,7 +148,7 @@ class Reader:
 def listed(names: Collection[str], most: int = _LISTED) -> str:
     shown = [one_line(name, 60) for name, _ in zip(names, range(most), strict=False)]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return (", ".join(shown) or "none") + more
+    return (("; " if "," in "".join(shown) else ", ").join(shown) or "none") + more
 
 
 def pick(place: str, runs: Sequence[Sequence[str]], request: Request) -> list[int]:
@@ -149,7 +166,9 @@ def pick(place: str, runs: Sequence[Sequence[str]], request: Request) -> list[in
     return found
 
 
-def choices(place: str, problem: str, runs: Sequence[Sequence[str]], request: Request) -> InputError:
+def choices(
+    place: str, problem: str, runs: Sequence[Sequence[str]], request: Request
+) -> InputError:
     lines = [f"  {number}: {one_line(names[0], 160)}" for number, names in enumerate(runs[:40], 1)]
     fix = f"choose with --{request.side} and a number, a name, or a part of one:"
     return InputError("\n".join([f"{place}: {problem}; {fix}", *lines]))

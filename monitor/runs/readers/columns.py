@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from monitor.datasets.export import ESCAPED, SUBSET
 from monitor.datasets.layout import Layout, Row, fold
-from monitor.datasets.prompts import FIELDS
+from monitor.datasets.replies import PROMPT_FIELDS
 from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES
 from monitor.runs.readers.base import Request, listed
@@ -31,7 +31,7 @@ USUAL = {
     "error": ("error",),
 }
 ALL_FIELDS = tuple(
-    dict.fromkeys([*USUAL, *FIELDS, "finish", "tool_calls", ESCAPED, SUBSET, "drawn_from"])
+    dict.fromkeys([*USUAL, *PROMPT_FIELDS, "finish", "tool_calls", ESCAPED, SUBSET, "drawn_from"])
 )
 _HEAD = 200
 

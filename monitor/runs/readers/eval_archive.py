@@ -15,6 +15,7 @@ from monitor.runs.readers.documents import MAX_DOCUMENT
 
 if sys.version_info >= (3, 14):
     import zipfile
+
     from compression.zstd import ZstdError
 else:
     from backports.zstd import ZstdError, zipfile

@@ -72,13 +72,17 @@ class Inspect(Reader):
             raise choices(name, "holds runs of several models", runs, request)
         if len({log.task for log in self._logs}) < len(self._logs):
             raise choices(name, "holds several runs of one task", runs, request)
+        self.chose(self._logs[0].model)
         self._scores = ScoreReader()
+
+    @property
+    def identity(self) -> object:
+        return [log.source.path for log in self._logs]
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         positions = count()
         for log in self._logs:
             if (metric := self._metric(log)) is None:
-                self.note(f"The task {log.task} lacks that metric, and is left out.")
                 continue
             seen = set()
             for sample in self._samples(log):
@@ -88,7 +92,9 @@ class Inspect(Reader):
             if not seen:
                 raise _no_scores(log)
             if log.status != "success":
-                self.note(f"The {self.request.side}'s log of {log.task} has the status {log.status}.")
+                self.note(
+                    f"The {self.request.side}'s log of {log.task} has the status {log.status}."
+                )
                 planned = sequence(mapping(log.about.get("dataset")).get("sample_ids"))
                 for id in () if self.request.id else sorted(set(map(id_of, planned)) - seen):
                     yield Record(next(positions), log.task, id, None, (), 0, 0, None)

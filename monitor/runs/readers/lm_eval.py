@@ -76,8 +76,14 @@ class LmEval(Reader):
         self._files = {_task_of(own, alone=len(chosen) == 1): own for own in chosen}
         if len(self._files) < len(chosen):
             raise choices(name, "holds several runs of one task", runs, request)
+        if request.choice:
+            self.chose(request.choice)
         self._readings: dict[str, _Reading | None] = {}
         self._scores = ScoreReader()
+
+    @property
+    def identity(self) -> object:
+        return [own.path for own in self._files.values()]
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         for index, (task, source) in enumerate(self._files.items()):
@@ -167,10 +173,8 @@ class LmEval(Reader):
                 name = full if len(filters) > 1 else metric
                 offers.append(Offer(name, (full, metric, filter), is_number))
                 readings[name] = _Reading(metric, filter, turn)
-        if chosen := self.choose(task, offers, str(source.path)):
-            return readings[chosen.name]
-        self.note(f"The task {task or source.path.name} lacks that metric, and is left out.")
-        return None
+        chosen = self.choose(task, offers, str(source.path))
+        return readings[chosen.name] if chosen else None
 
     def _filters(self, task: str, source: Source) -> dict[str, tuple[int | None, dict[str, Any]]]:
         """Each filter with its turn and a sample, at the cost of parsing only a few lines."""
@@ -193,7 +197,7 @@ class LmEval(Reader):
         if len(twins) < 2 or any(own.get("resps") != first.get("resps") for own in twins):
             return {"none": (None, first)}
         names = _filter_names(task, source.path, len(twins))
-        return {name: own for name, own in zip(names, enumerate(twins, 1), strict=True)}
+        return dict(zip(names, enumerate(twins, 1), strict=True))
 
 
 def _task_of(source: Source, *, alone: bool) -> str:
@@ -208,7 +212,9 @@ def _filter_names(task: str, samples: Path, count: int) -> list[str]:
     """From the totals of the same run, if they are there."""
     named = _NAME.search(samples.name)
     if named and (summary := samples.with_name(f"results_{named[2]}.json")).is_file():
-        totals = mapping(mapping(mapping(first_value(Source(summary), None)[0]).get("results")).get(task))
+        totals = mapping(
+            mapping(mapping(first_value(Source(summary), None)[0]).get("results")).get(task)
+        )
         if len(names := {key.partition(",")[2]: None for key in totals if "," in key}) == count:
             return list(names)
     return [f"filter-{number}" for number in range(1, count + 1)]

@@ -10,8 +10,7 @@ from monitor.datasets.export import ALONE, SUBSET, TIE
 from monitor.datasets.layout import Layout, Row, fold
 from monitor.datasets.objects import object_row
 from monitor.datasets.pairs import unescaped
-from monitor.datasets.prompts import parse_prompt
-from monitor.datasets.replies import parse_reply
+from monitor.datasets.replies import parse_reply, prompt_beside
 from monitor.datasets.rows import read_many_rows, rows_as_written
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
@@ -82,7 +81,7 @@ class Plain(Reader):
             values["messages"] = values.pop("prompt")
         elif isinstance(values.get("prompt"), dict):
             values["prompt"] = text_of(values["prompt"])
-        prompt = replace(parse_prompt(replace(row, values=values), optional=True), tags=record.tags)
+        prompt = replace(prompt_beside(replace(row, values=values), None), tags=record.tags)
         reply: Outcome | None = _failure(row)
         if not reply and (values.get("reply") is not None or values.get("tool_calls")):
             reply = parse_reply(replace(row, values={"reply": None, **values}), "reply")
@@ -93,11 +92,15 @@ class Plain(Reader):
     def check_repeats(self) -> None:
         if len(self._models) > 1:
             runs = [(own,) for own in sorted(self._models)]
-            raise choices(self.name, "holds several models' results for an item", runs, self.request)
+            raise choices(
+                self.name, "holds several models' results for an item", runs, self.request
+            )
 
     @cached_property
     def _columns(self) -> Columns:
         request, preferred = self.request, self._followed.get("")
+        if preferred and fold(preferred) == "reference":  # a file of pairs
+            preferred = None
         found = find_columns(self.name, self._read_head, request, preferred)
         if not (found.has_id or self._by_position):
             raise InputError(
@@ -105,11 +108,13 @@ class Plain(Reader):
                 "its items apart with --id"
             )
         picked = request.choice is not None and not found.by_model
-        if preferred and not picked and fold(preferred) not in (fold(found.value), "reference"):
+        if preferred and not picked and fold(preferred) != fold(found.value):
             raise InputError(
                 f"{self.name}: lacks the reference's column {preferred!r}; to compare it with "
                 f"{found.value!r}, pass that as --candidate"
             )
+        if picked or found.value == request.side:
+            self.chose(found.value)
         self.has_texts = found.has_texts
         if not request.replies:
             self.metrics[""] = found.value
@@ -124,7 +129,7 @@ class Plain(Reader):
         runs = [(own,) for own in sorted({id_of(row.values.get("model")) for row in self._rows()})]
         if len(found := pick(self.name, runs, self.request)) > 1:
             raise choices(self.name, "has several models of that name", runs, self.request)
-        self.name += f" [{one_line(runs[found[0]][0], 60)}]"
+        self.chose(runs[found[0]][0])
         return runs[found[0]][0]
 
     def _is_mine(self, row: Row) -> bool:

@@ -34,7 +34,9 @@ _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 def is_result(value: Any) -> bool:
     keys = mapping(value).keys()
-    return {"success", "provider"} <= keys and not keys.isdisjoint({"testCase", "promptIdx", "vars"})
+    return {"success", "provider"} <= keys and not keys.isdisjoint(
+        {"testCase", "promptIdx", "vars"}
+    )
 
 
 def results_in(value: Any) -> list[Any] | None:
@@ -62,7 +64,9 @@ class Promptfoo(Reader):
         runs = [names[key] for key in keys]
         if len(found := pick(name, runs, request)) > 1:
             raise choices(name, "holds several providers or prompts", runs, request)
-        super().__init__(f"{name} {one_line(runs[found[0]][0], 60)}" if runs[1:] else name, request)
+        super().__init__(name, request)
+        if len(runs) > 1:
+            self.chose(f"{found[0] + 1}: {runs[found[0]][0]}")
         self._results, self._run = results, keys[found[0]]
         self._named = sorted(named[self._run].difference(_OWN_METRICS))
         self._scores = ScoreReader(request.decimal)
@@ -107,7 +111,9 @@ class Promptfoo(Reader):
         target = lookup(result, column) if column else variables.get("expected", targets)
         prompt = prompt_of(question, target, record.tags)
         if _errored(result):
-            return Texts(place, prompt, Failure("lost", one_line(text_of(result.get("error") or "error"))))
+            return Texts(
+                place, prompt, Failure("lost", one_line(text_of(result.get("error") or "error")))
+            )
         return Texts(place, prompt, Reply(text_of(mapping(result.get("response")).get("output"))))
 
 
@@ -140,7 +146,9 @@ def _assertions(result: dict[str, Any]) -> list[dict[str, Any]]:
 def _asserts(result: dict[str, Any], metric: str) -> bool:
     """Whether a test that got no scores may have been due one for this metric."""
     found = _assertions(result)
-    return not found or metric in text_of(found) or "{{" in text_of([a.get("metric") for a in found])
+    return (
+        not found or metric in text_of(found) or "{{" in text_of([a.get("metric") for a in found])
+    )
 
 
 def _test_of(place: str, result: dict[str, Any]) -> str:

@@ -54,9 +54,8 @@ def results_in(
                 variables = dict(zip(header[: starts[0]], cells, strict=False))
                 yield place, _result(place, index, header[start], cells[start], own, variables)
     except csv.Error as error:
-        raise InputError(
-            f"{source.path}:{skipped + reader.line_num}: is not valid CSV ({error}); export it again"
-        ) from None
+        place = f"{source.path}:{skipped + reader.line_num}"
+        raise InputError(f"{place}: is not valid CSV ({error}); export it again") from None
 
 
 def _result(

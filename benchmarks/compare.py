@@ -1,0 +1,260 @@
+"""`compare`: its intervals' coverage, the items that it asks for, real runs, and a million items.
+
+Also what `replay` says that it could have found. `--only` takes the names of some of the parts.
+"""
+
+import csv
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+from scipy.stats import t
+
+from benchmarks.common import ALPHA, Table, arguments, parallel
+from monitor.betting.paired import Gaps, Mixture, Student, interval, tango
+from monitor.betting.verdicts import Rule
+from monitor.runs.api import compare
+
+SIZES = (10, 20, 50, 164, 500)
+
+
+def corrected(gaps, risk):
+    """Tango's bound with one more item fallen: a remedy for its misses that was not adopted."""
+    counts = np.array([gaps.counts[gaps.values == value].sum() for value in (-1, 0, 1)])
+    if (source := 1 if counts[1] else 2 if counts[2] else 0) > 0:
+        counts[source] -= 1
+        counts[source - 1] += 1
+    return tango(Gaps(np.array([-1.0, 0.0, 1.0]), counts), risk)
+
+
+def misses(bound, size):
+    """By enumeration: the true differences on a grid, each with the chance that the lower end is
+    above it, and that the upper end is below it. Also the mean width."""
+    fell, rose = np.array([(f, r) for f in range(size + 1) for r in range(size + 1 - f)]).T
+    same, values = size - fell - rose, np.array([-1.0, 0.0, 1.0])
+    tables = [Gaps(values, own) for own in np.c_[fell, same, rose].astype(float)]
+    low, high = np.array([interval(bound, own, own, ALPHA) for own in tables]).T
+    ways = gammaln(size + 1) - gammaln(fell + 1) - gammaln(rose + 1) - gammaln(same + 1)
+    rows = []
+    for mean in np.r_[-99:-20, -20:20.1:0.5, 21:100] / 100:
+        for both in (0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1):
+            down, up = both * (1 - abs(mean)) / 2 + np.maximum([-mean, mean], 0)
+            logs = xlogy(fell, down) + xlogy(rose, up) + xlogy(same, max(1 - down - up, 0))
+            chance = np.exp(ways + logs)
+            rows.append(
+                (mean, chance[low > mean].sum(), chance[high < mean].sum(), chance @ (high - low))
+            )
+    return np.array(rows).T
+
+
+def yes_no(_):
+    table = Table(
+        "compare_yes_no",
+        *("interval", "items", "mean coverage", "least coverage", "most false passes"),
+        *("most false shifts", "least coverage, any difference", "mean width"),
+    )
+    for name, bound in (("Tango", tango), ("one more item fallen", corrected)):
+        for size, (mean, above, below, width) in zip(
+            SIZES, parallel(misses, [(bound, size) for size in SIZES]), strict=True
+        ):
+            near, missed = np.abs(mean) <= 0.2, above + below
+            shifts = np.where(mean == 0, missed, below)[near & (mean <= 0)]
+            shares = 1 - missed[near].mean(), 1 - missed[near].max(), above[near & (mean < 0)].max()
+            shown = (f"{own:.1%}" for own in (*shares, shifts.max(), 1 - missed.max()))
+            table.row(name, size, *shown, f"{width[near].mean():.3f}")
+
+
+def collapsing(rng, size):
+    """Scores that barely move, but 3% of them fall from 1 to 0."""
+    return np.where(rng.random(size) < 0.03, -1.0, rng.uniform(-0.02, 0.02, size))
+
+
+GAPS = {
+    "3% of items collapse": (collapsing, -0.03),
+    "two independent scores": (lambda rng, n: rng.beta(2, 2, n) - rng.beta(2, 2, n), 0.0),
+    "means of 3 yes/no repeats": (
+        lambda rng, n: (rng.binomial(3, 0.75, n) - rng.binomial(3, 0.8, n)) / 3,
+        -0.05,
+    ),
+}
+
+
+def plain_t(gaps, risk):
+    return gaps.mean - t.isf(risk, gaps.size - 1) * gaps.deviation / np.sqrt(gaps.size - 1)
+
+
+def covered(name, size, runs):
+    (draw, mean), rng, cells = GAPS[name], np.random.default_rng(size), []
+    samples = [Gaps.of(draw(rng, size)) for _ in range(runs)]
+    for bound in (Mixture(1.0), Student(1.0), plain_t):
+        low, high = np.array([interval(bound, own, own, ALPHA) for own in samples]).T
+        cells.append(f"{np.mean((low <= mean) & (mean <= high)):.1%} ({np.mean(high - low):.2g})")
+    return cells
+
+
+def graded(options):
+    table = Table("compare_graded", "scores", "items", "with a range", "without", "plain t")
+    jobs = [(name, size, options.runs) for name in GAPS for size in (10, 50, 500, 5000)]
+    for (name, size, _), cells in zip(jobs, parallel(covered, jobs), strict=True):
+        table.row(name, f"{size:,}", *cells)
+
+
+def flips(fell, rose):
+    return np.repeat([-1.0, 0.0, 1.0], [fell, 200 - fell - rose, rose])
+
+
+SEEN = {
+    "yes/no, 5 fell and 5 rose": (tango, flips(5, 5), 0.02, "any"),
+    "yes/no, 12 fell and 6 rose": (tango, flips(12, 6), 0.0, "any"),
+    "yes/no, 3 fell and 2 rose": (tango, flips(3, 2), 0.02, "down"),
+    "yes/no, 1 fell": (tango, flips(1, 0), 0.02, "any"),
+    "graded, 3% collapse": (Mixture(1.0), collapsing(np.random.default_rng(0), 200), 0.05, "down"),
+    "graded, noisy": (Mixture(1.0), np.linspace(-0.42, 0.38, 200), 0.0, "any"),
+    "no range": (Student(100.0), np.linspace(-42, 38, 200), 0.0, "any"),
+}
+
+
+def decided(name, runs):
+    """The items asked for, and the shares of fresh runs of that size and of half that decide."""
+    bound, seen, epsilon, direction = SEEN[name]
+    rule, rng = Rule(epsilon, direction, ALPHA), np.random.default_rng(0)
+    can_pass, shares = not isinstance(bound, Student), []
+    needed = rule.items_needed(bound, Gaps.of(seen), len(seen) + 1, can_pass=can_pass)
+    for size in (needed, needed // 2):
+        fresh = (Gaps.of(rng.choice(seen, size)) for _ in range(runs))
+        verdicts = [rule.verdict(*interval(bound, g, g, ALPHA), can_pass=can_pass) for g in fresh]
+        shares.append(1 - verdicts.count("undecided") / runs)
+    return needed, *shares
+
+
+def needed(options):
+    columns = "200 items seen", "epsilon", "direction", "items asked for", "decided", "with half"
+    table = Table("compare_needed", *columns)
+    for name, (items, *shares) in zip(
+        SEEN, parallel(decided, [(n, options.runs) for n in SEEN]), strict=True
+    ):
+        table.row(name, *SEEN[name][2:], f"{items:,}", *(f"{own:.0%}" for own in shares))
+
+
+def gsm8k(options):
+    path = options.data / "gsm8k-runs.jsonl"
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    table = Table(
+        "compare_gsm8k",
+        *("reference", "candidate", "fell", "rose", "difference", "interval", "verdict"),
+        "samples of 50 that cover it",
+    )
+    for pair in combinations([key for key in rows[0] if key != "id"], 2):
+        own, rng = compare(path, select=pair, epsilon=0.02), np.random.default_rng(0)
+        gaps = np.array([row[pair[1]] - row[pair[0]] for row in rows])
+        samples = (Gaps.of(rng.choice(gaps, 50)) for _ in range(options.runs))
+        low, high = np.array([interval(tango, g, g, ALPHA) for g in samples]).T
+        share = np.mean((low <= own.difference) & (own.difference <= high))
+        ends = "{:+.3f} to {:+.3f}".format(*own.interval)
+        table.row(
+            *pair,
+            own.worse,
+            own.better,
+            f"{own.difference:+.3f}",
+            ends,
+            own.verdict,
+            f"{share:.1%}",
+        )
+
+
+def lm_eval_sample(id, score):
+    question = f"Question {id}: " + "A baker sells some loaves, and bakes some more. " * 5
+    reply = "She has some loaves, so we add them and take the rest away. " * 5 + f"#### {score:g}"
+    digest = hashlib.sha256(question.encode()).hexdigest()
+    return {
+        "doc_id": id,
+        "doc": {"question": question, "answer": "1"},
+        "target": "1",
+        "arguments": {"gen_args_0": {"arg_0": question, "arg_1": {"until": ["Question:"]}}},
+        "resps": [[reply]],
+        "filtered_resps": [f"{score:g}"],
+        "filter": "strict-match",
+        "metrics": ["exact_match"],
+        **dict.fromkeys(("doc_hash", "prompt_hash", "target_hash"), digest),
+        "exact_match": score,
+    }
+
+
+def plain_row(id, score):
+    return {"id": f"item-{id}", "score": score}
+
+
+def tagged_row(id, score):
+    return {"id": f"item-{id}", "tags": f"topic {id % 50}", "score": score}
+
+
+FILES = {
+    "JSON Lines, yes/no": (".jsonl", plain_row, False),
+    "JSON Lines, graded, 50 tags": (".jsonl", tagged_row, True),
+    "CSV, graded, 50 tags": (".csv", tagged_row, True),
+    "lm-eval, with texts": (".jsonl", lm_eval_sample, False),
+}
+PARSE = """
+import csv, json, sys
+for path in sys.argv[1:]:
+    with open(path) as file:
+        for _ in csv.DictReader(file) if path.endswith(".csv") else map(json.loads, file):
+            pass
+"""
+
+
+def write_run(path, name, items, seed):
+    """In an order of its own."""
+    _, row, is_graded = FILES[name]
+    rng = np.random.default_rng(seed)
+    scores = rng.random(items).round(6) if is_graded else (rng.random(items) < 0.8) * 1.0
+    rows = map(row, rng.permutation(items).tolist(), scores.tolist())
+    with path.open("w") as file:
+        if path.suffix == ".csv":
+            writer = csv.DictWriter(file, list(row(0, 0.0)))
+            writer.writeheader()
+            writer.writerows(rows)
+        else:
+            file.writelines(json.dumps(own) + "\n" for own in rows)
+
+
+def measured(*command):
+    """Seconds, and the most megabytes."""
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    assert child.returncode in (0, 1, 3), child.returncode
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def speed(options):
+    table = Table(
+        "compare_speed", "files", "MB a side", "seconds", "MB of memory", "parsing alone, s"
+    )
+    for name, (suffix, *_) in FILES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, side + suffix) for side in "ab"]
+            parallel(write_run, [(path, name, options.items, n) for n, path in enumerate(paths)])
+            baseline, _ = measured("-c", PARSE, *paths)
+            outputs = "--report", Path(folder, "c.html"), "--markdown", Path(folder, "c.md")
+            seconds, memory = measured("-m", "monitor", "compare", *paths, *outputs)
+            size = paths[0].stat().st_size / 1e6
+            table.row(name, f"{size:,.0f}", f"{seconds:.1f}", f"{memory:,.0f}", f"{baseline:.1f}")
+
+
+PARTS = (yes_no, graded, needed, gsm8k, speed)
+
+if __name__ == "__main__":
+    given = arguments(__doc__, runs=2000, items=1_000_000, only="")
+    for part in PARTS:
+        if not given.only or part.__name__ in given.only.split(","):
+            part(given)

@@ -1,0 +1,135 @@
+"""`compare`."""
+
+import sys
+from contextlib import redirect_stdout
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from monitor.cli import pairfile
+from monitor.cli.common import (
+    SHIFT,
+    UNDECIDED,
+    Json,
+    assignments,
+    check_output,
+    emit,
+    out,
+    say,
+    table,
+)
+from monitor.domain.errors import InputError
+from monitor.domain.evidence import Direction
+
+if TYPE_CHECKING:
+    from monitor.runs.result import Comparison
+
+GROUPS, EXAMPLES, CHARS = 12, 3, 160
+_STYLES = {"pass": "bold green", "shift": "bold red", "undecided": "bold yellow"}
+_CHOICE = "If {} holds several runs: a column, a model, a provider or a prompt."
+
+
+def compare(
+    a: Annotated[
+        Path, typer.Argument(metavar="A", help="The reference's run: a file or a folder.")
+    ],
+    b: Annotated[
+        Path | None, typer.Argument(metavar="[B]", help="The candidate's run, unless A holds both.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The score to compare. Default: the first.")
+    ] = None,
+    id: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What tells the items apart.")
+    ] = None,
+    epsilon: Annotated[
+        float, typer.Option(help="The tolerated difference of the means; 0.02 is two points.")
+    ] = 0.0,
+    direction: Annotated[Direction, typer.Option(help="Which way to guard.")] = "any",
+    alpha: Annotated[float, typer.Option(help="The chance that the interval misses.")] = 0.05,
+    range: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="The possible scores, if not 0 to 1.")
+    ] = None,
+    intersect: Annotated[
+        bool, typer.Option("--intersect", help="Leave out the items that B lacks.")
+    ] = False,
+    reference: Annotated[str | None, typer.Option(metavar="NAME", help=_CHOICE.format("A"))] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", help=_CHOICE.format("B"))] = None,
+    scorer: pairfile.ScorerName = None,
+    option: pairfile.ScorerOptions = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=NAME", help="Such as reply=text or tags=topic. Repeatable."),
+    ] = None,
+    encoding: pairfile.Encoding = None,
+    decimal: pairfile.Decimal = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the verdict there.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write an HTML report there.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two finished evaluation runs: 0 pass, 1 shift, 3 undecided."""
+    from monitor.runs.api import compare
+
+    _check_outputs([markdown, report], [a, b])
+    with redirect_stdout(sys.stderr):  # a scorer of one's own may print
+        result = compare(
+            a,
+            b,
+            metric=metric,
+            id=id,
+            epsilon=epsilon,
+            direction=direction,
+            alpha=alpha,
+            range=range,
+            intersect=intersect,
+            scorer=scorer,
+            options=assignments("--option", option),
+            select=(reference, candidate),
+            columns=assignments("--column", column),
+            encoding=encoding,
+            decimal=decimal,
+        )
+    if markdown:
+        markdown.write_text(result.to_markdown() + "\n", encoding="utf-8")
+    if report:
+        report.write_text(result.to_html(), encoding="utf-8")
+    if as_json:
+        emit(result.to_json())
+    else:
+        _show(result)
+    raise typer.Exit({"pass": 0, "shift": SHIFT, "undecided": UNDECIDED}[result.verdict])
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    check_output(*outputs)
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise InputError(f"{path}: is named twice, and would be overwritten; name another file")
+        taken.append(path.resolve())
+
+
+def _show(result: "Comparison") -> None:
+    from monitor.runs import wording
+
+    say(f"{result.verdict.capitalize()}. {wording.headline(result)}", _STYLES[result.verdict])
+    for label, fact in wording.facts(result):
+        say(f"{label + ':':<12}{fact}")
+    for lines in filter(None, (wording.advice(result), result.notes)):
+        say("\n" + "\n".join(lines))
+    if result.groups:
+        say("")
+        columns, rows = wording.group_table(result, GROUPS)
+        fitting = itemgetter(0, 1, 2, 3, 4, 6)  # in 80 columns
+        out.print(table(fitting(columns), map(fitting, rows)))
+        say(wording.groups_legend(result, GROUPS))
+    for way, count, flips in wording.ways(result)[:1]:
+        say(f"\n{wording.flips_title(way, count, len(flips[:EXAMPLES]))}:", "bold")
+        for flip in flips[:EXAMPLES]:
+            say("\n".join(wording.flip_lines(flip, CHARS)))

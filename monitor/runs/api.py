@@ -1,0 +1,193 @@
+"""`compare`: read both runs, join them, and give the verdict."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from monitor.betting.paired import Gaps
+from monitor.betting.verdicts import Rule
+from monitor.datasets.layout import Layout
+from monitor.datasets.source import Source
+from monitor.domain.errors import InputError
+from monitor.domain.evidence import Direction
+from monitor.domain.probes import SIDES, Prompt, Reply
+from monitor.runs.figures import Paired, groups_of
+from monitor.runs.flips import flips_of
+from monitor.runs.joining import Join, join
+from monitor.runs.notes import notes_on
+from monitor.runs.readers.base import Reader, Request, listed
+from monitor.runs.readers.columns import ALL_FIELDS
+from monitor.runs.readers.opening import open_path, open_values
+from monitor.runs.result import Comparison
+from monitor.runs.run import Run, collect
+from monitor.runs.scale import Scale, parse_range, scale_of
+
+if TYPE_CHECKING:
+    from monitor.scorers.base import Scorer
+
+Results: TypeAlias = str | os.PathLike[str] | Mapping[Any, Any] | Iterable[Any]
+
+
+def compare(
+    reference: Results,
+    candidate: Results | None = None,
+    *,
+    metric: str | None = None,
+    id: str | None = None,
+    epsilon: float = 0.0,
+    direction: Direction = "any",
+    alpha: float = 0.05,
+    range: tuple[float, float] | str | None = None,
+    intersect: bool = False,
+    scorer: "str | Scorer | Callable[[Prompt, Reply], float] | None" = None,
+    options: Mapping[str, Any] | None = None,
+    select: tuple[str | None, str | None] = (None, None),
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> Comparison:
+    """Compare two finished runs on the same items. docs/compare.md has the details.
+
+    A run is a path, a mapping of id to score, a sequence of scores whose positions are their ids,
+    or a sequence of rows. Without `candidate`, the first is a path that holds both.
+
+    Args:
+        epsilon: The tolerated difference of the means, in the scores' own units.
+        range: The lowest and the highest possible score.
+        intersect: Leave out the items that the candidate lacks.
+        scorer: Scores the replies afresh: a name with its `options`, a `Scorer`, or a function.
+        select: For each side, which run to take where its file holds several.
+
+    >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
+    <compare: shift; -0.0732 (-0.127 to -0.0295) over 164 items>
+    """
+    rule, stated = Rule(epsilon, direction, alpha), None if range is None else parse_range(range)
+    columns = dict(columns or {})
+    _check_options(metric, scorer, options, columns, encoding, decimal)
+    choices = [choice or columns.get(side) for side, choice in zip(SIDES, select, strict=True)]
+    columns = {key: own for key, own in columns.items() if key not in SIDES}
+    id, metric = columns.pop("id", id), columns.pop("score", metric)
+    requests = [
+        Request(side, choice, metric, id, columns, encoding, decimal, scorer is not None)
+        for side, choice in zip(SIDES, choices, strict=True)
+    ]
+    first, second = _open(reference, candidate, requests)
+    read, name = _as_scored, None
+    if scorer is not None:
+        from monitor.runs.grading import Grader
+
+        grader = Grader(scorer, options or {})
+        read, name, stated = grader.read, grader.name, stated or grader.range
+    ours = read(first)
+    second.follow(first)
+    runs = ours, read(second)
+    if candidate is None and first.identity == second.identity:
+        raise InputError(
+            f"{first.name}: is only one run; name the candidate's too, or choose two runs in this "
+            "one with --reference and --candidate"
+        )
+    joined = join(*runs, intersect=intersect)
+    return _conclude(
+        joined, scale_of(runs, stated), rule, name or _metric(first, second), intersect
+    )
+
+
+def _as_scored(reader: Reader) -> Run:
+    return collect(reader, reader.records())
+
+
+def _check_options(
+    metric: str | None,
+    scorer: object,
+    options: Mapping[str, Any] | None,
+    columns: Mapping[str, str],
+    encoding: str | None,
+    decimal: str | None,
+) -> None:
+    Layout([*ALL_FIELDS, *SIDES], [], columns, encoding)
+    if decimal not in (None, ".", ","):
+        raise InputError("--decimal must be . or ,")
+    if options and not isinstance(scorer, str):
+        raise InputError("--option belongs to a scorer's name; add --scorer")
+    if metric and scorer is not None:
+        raise InputError(
+            "--metric and --scorer both say what to compare; keep one, and name the column of the "
+            "replies with --column reply=NAME"
+        )
+
+
+def _open(reference: Results, candidate: Results | None, requests: list[Request]) -> list[Reader]:
+    """One source serves both sides of one file, since that may be a pipe."""
+    if candidate is None:
+        if not isinstance(reference, str | os.PathLike):
+            raise InputError("the candidate is missing; only a file or a folder can hold both runs")
+        candidate = reference
+    sides = [
+        Path(os.path.expanduser(own)) if isinstance(own, str | os.PathLike) else own  # noqa: PTH111
+        for own in (reference, candidate)
+    ]
+    sources = {os.path.realpath(own): Source(own) for own in sides if isinstance(own, Path)}
+    shared = len(sources) == 1 and all(isinstance(own, Path) for own in sides)
+    return [
+        open_path(sources[os.path.realpath(own)], request, shared=shared)
+        if isinstance(own, Path)
+        else open_values(own, request)
+        for own, request in zip(sides, requests, strict=True)
+    ]
+
+
+def _metric(*readers: Reader) -> str:
+    """Where the runs are two columns, their titles name those."""
+    ours, theirs = (sorted(set(own.metrics.values())) for own in readers)
+    return listed(ours, 4) if set(ours) & set(theirs) else "score"
+
+
+def _conclude(joined: Join, scale: Scale, rule: Rule, metric: str, intersect: bool) -> Comparison:
+    if scale.known and rule.epsilon >= scale.high - scale.low:
+        raise InputError(
+            f"epsilon {rule.epsilon:g} would pass any scores from {scale.low:g} to {scale.high:g}; "
+            "lower it (0.02 is two points of a share), or give their true range with --range"
+        )
+    paired, readers = Paired.of(joined, scale), (joined.reference.reader, joined.candidate.reader)
+    gaps = paired.gaps[~np.isnan(paired.gaps)]
+    if not len(gaps):
+        raise InputError(
+            f"no item has a score in both {readers[0].name} and {readers[1].name}; run them again"
+        )
+    whole = paired.figures("task", "", np.arange(len(joined.x)), scale, rule)
+    assert not (
+        whole.mean_reference is None or whole.mean_candidate is None or whole.difference is None
+    )
+    groups, crowded = groups_of(joined, paired, scale, rule)
+    needed = None
+    if whole.verdict == "undecided":
+        least = 1 if whole.failed or whole.unmatched else whole.items + 1
+        needed = rule.items_needed(scale.bound, Gaps.of(gaps), least, can_pass=scale.known)
+    return Comparison(
+        verdict=whole.verdict,
+        items=whole.items,
+        mean_reference=whole.mean_reference,
+        mean_candidate=whole.mean_candidate,
+        difference=whole.difference,
+        interval=whole.interval,
+        worse=whole.worse,
+        better=whole.better,
+        unmatched=joined.missing + joined.extra,
+        missing=joined.missing,
+        failed=whole.failed,
+        items_needed=needed,
+        epsilon_cleared=rule.cleared(*whole.interval) if scale.known else None,
+        metric=metric,
+        method=scale.method,
+        range=(scale.low, scale.high) if scale.known else None,
+        epsilon=rule.epsilon,
+        direction=rule.direction,
+        alpha=rule.alpha,
+        groups=tuple(groups),
+        flips=flips_of(joined, paired),
+        notes=tuple(notes_on(joined, scale, whole, crowded, intersect=intersect)),
+        names=(readers[0].title, readers[1].title),
+    )
