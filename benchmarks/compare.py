@@ -11,14 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, ndtri, xlogy
 from scipy.stats import t
 
-from benchmarks.common import ALPHA, Table, arguments, parallel
+from benchmarks.common import ALPHA, Table, arguments, detect, parallel
 from monitor.betting.paired import Gaps, Mixture, Student, interval, tango
 from monitor.betting.verdicts import Rule
 from monitor.runs.api import compare
@@ -251,10 +251,35 @@ def speed(options):
             table.row(name, f"{size:,.0f}", f"{seconds:.1f}", f"{memory:,.0f}", f"{baseline:.1f}")
 
 
-PARTS = (yes_no, graded, needed, gsm8k, speed)
+SHIFTED = {
+    "yes/no about one half": lambda rng, n, d: rng.random((2, n)) < [[0.5 - d / 2], [0.5 + d / 2]],
+    "yes/no from 2%": lambda rng, n, d: rng.random((2, n)) < [[0.02], [0.02 + d]],
+    "normal": lambda rng, n, d: rng.normal([[0], [2 * ndtri(0.5 + d / 2)]], size=(2, n)),
+}
+
+
+def found(name, pairs, epsilon, runs):
+    from monitor.audit.power import detectable
+    from monitor.betting.shift_test import ShiftTest
+
+    shift, count = detectable(pairs, epsilon, ALPHA), 0
+    for seed in range(runs):
+        scores = SHIFTED[name](np.random.default_rng(seed), pairs, shift).T.astype(float)
+        count += detect(ShiftTest(epsilon, ALPHA, seed=seed), scores) <= pairs
+    return shift, count / runs
+
+
+def replay(options):
+    table = Table("compare_replay", "pairs", "epsilon", "the shift that it names", *SHIFTED)
+    for pairs, epsilon in product((30, 164, 1000, 5000), (0.0, 0.05)):
+        rows = parallel(found, [(name, pairs, epsilon, options.streams) for name in SHIFTED])
+        table.row(f"{pairs:,}", epsilon, rows[0][0], *(f"{share:.0%}" for _, share in rows))
+
+
+PARTS = (yes_no, graded, needed, gsm8k, speed, replay)
 
 if __name__ == "__main__":
-    given = arguments(__doc__, runs=2000, items=1_000_000, only="")
+    given = arguments(__doc__, runs=2000, streams=100, items=1_000_000, only="")
     for part in PARTS:
         if not given.only or part.__name__ in given.only.split(","):
             part(given)

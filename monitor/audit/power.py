@@ -63,6 +63,20 @@ def divergence(now: float, before: float, epsilon: float, *, paired: bool) -> fl
     return min(apart(before, rate) + apart(now, rate + epsilon) for rate in between)
 
 
+def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> float | None:
+    """The least shift that so many pairs find four times in five, in a yes/no score whose rates lie
+    about one half, where it is hardest to see. None if they are too few for any. A share of them
+    that is `lost` can hide as much."""
+    gain = (math.log(1 / alpha) + _RESERVE) / max(pairs, 1)
+    margins = (digits / 10**zeros for zeros in (5, 4, 3, 2) for digits in range(10, 100))
+    for shift in (round(epsilon + lost + margin, 5) for margin in margins):
+        if shift >= 1 or gain > _MOST_GAIN / (1 + epsilon):
+            break
+        if divergence((1 + shift) / 2, (1 - shift) / 2, epsilon + lost, paired=True) >= gain:
+            return shift
+    return None
+
+
 def reaches(experiment: Experiment, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
     """`banked` is what is left of a recorded baseline, if that is known."""
     scorer = experiment.scorers[behavior.name]

@@ -66,7 +66,7 @@ def tango(gaps: Gaps, risk: float) -> float:
 
     >>> gaps = Gaps.of(np.repeat([-1, 0, 1], [14, 148, 2]))
     >>> [round(end, 3) for end in interval(tango, gaps, gaps, 0.05)]
-    [-0.127, -0.029]
+    [-0.128, -0.029]
     """
     fell, rose = (float(gaps.counts[way * gaps.values > 0].sum()) / gaps.size for way in (-1, 1))
     margin = -ndtri(risk) / math.sqrt(gaps.size)

@@ -15,6 +15,10 @@ _ALONE = (
     "has no references, so its scalar scores are tested against their own history, in their own "
     "order; leave out --shuffle, --plot, --method and any vector scorer"
 )
+_COMPARE = (
+    "For two finished runs, `shiftwatch compare` bounds the difference of their means, and finds "
+    "smaller ones. It takes a file of pairs too."
+)
 
 
 def replay(
@@ -48,6 +52,7 @@ def replay(
     split: pairfile.Split = None,
 ) -> None:
     """Test recorded pairs. Exits with 1 on a shift."""
+    from monitor.audit.power import detectable
     from monitor.audit.replay import replay
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
 
@@ -76,6 +81,9 @@ def replay(
     evidence, pairs = result.evidence, result.pairs
     reference, candidate = result.means
     incomplete = 0 if alone else result.incomplete
+    reach, estimated = None, not (evidence.shifted or alone or method == "paper")
+    if estimated:
+        reach = detectable(evidence.pairs, epsilon, alpha, incomplete / evidence.pairs)
     if plot:
         label = "witness value" if result.vector else scorer or "score"
         label += f" since pair {evidence.onset:,}" if evidence.onset else ""
@@ -87,13 +95,16 @@ def replay(
             "mean_reference": None if alone else reference,
             "mean_candidate": candidate,
         }
-        whole["incomplete"] = incomplete
+        whole |= {"incomplete": incomplete, "detectable": reach}
         emit({"shifted": evidence.shifted, **asdict(evidence), "tested": evidence.pairs, **whole})
     else:
         if evidence.shifted:
             say(f"Shift found after {evidence.detected_at:,} of {pairs:,} pairs.", "bold red")
         else:
-            say(f"No shift found in {evidence.pairs:,} pairs.", "bold green")
+            doubt = "" if evidence.cleared else " That is not proof of no change."
+            say(f"No shift found in {evidence.pairs:,} pairs.{doubt}", "bold")
+        if estimated:
+            say(_reach(reach, result.vector))
         if evidence.onset:
             say(f"It began near pair {evidence.onset:,}.")
         if evidence.cleared:
@@ -109,4 +120,15 @@ def replay(
             say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")
         else:
             say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
+        if not (evidence.shifted or alone):
+            say(_COMPARE)
     raise typer.Exit(SHIFT if evidence.shifted else 0)
+
+
+def _reach(shift: float | None, vector: bool) -> str:
+    if shift is None:
+        return "These pairs are too few to count on finding a shift of any size."
+    found = f"So many pairs could have found a shift of {shift:.3g} four times in five"
+    if vector:
+        return f"{found} in a yes/no score. In a vector, even a larger one can go unnoticed."
+    return f"{found}. A smaller one can go unnoticed."

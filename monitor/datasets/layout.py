@@ -99,7 +99,7 @@ class Layout:
         return next((self.columns[name] for name in group if name in self.columns), group[0])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Row:
     """`delimiter` is None where values came typed, and not from delimited text. `others` has the
     cells of the columns that are ignored, and `names` is the header, if there is one."""

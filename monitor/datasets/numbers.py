@@ -15,7 +15,10 @@ _FORMS = {
     )
     for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
 }
-_PLAIN = {mark: re.compile(rf"-?\d+(\{mark}\d+)?") for mark in _FORMS}
+_PLAIN = {
+    None: re.compile(r"-?[0-9]{1,30}"),
+    **{mark: re.compile(rf"-?[0-9]{{1,30}}(?:\{mark}[0-9]+)?") for mark in _FORMS},
+}
 _TYPOGRAPHY = str.maketrans({"−": "-", "\xa0": " ", "\u202f": " ", "’": "'"})
 _WORDS = {"true": 1.0, "false": 0.0}
 
@@ -45,6 +48,12 @@ class NumberReader:
         self._mark = mark
         self._cells = cells
 
+    def plain(self, text: str) -> float | None:
+        """What `read` gives, if the text is only digits and perhaps the file's decimal mark."""
+        if not _PLAIN[self._mark].fullmatch(text):
+            return None
+        return float(text.replace(",", "."))
+
     def read(self, row: Row, column: str, value: Any) -> float:
         number = math.nan
         if isinstance(value, str):
@@ -59,10 +68,6 @@ class NumberReader:
         return number
 
     def _parse(self, row: Row, column: str, text: str) -> float:
-        if self._mark and _PLAIN[self._mark].fullmatch(text):
-            return float(text.replace(",", "."))
-        if text.isascii() and text.isdigit():
-            return float(text)
         readings = _readings(text)
         if not readings:
             return math.nan

@@ -90,7 +90,7 @@ class Source:
         try:
             if self.is_pipe and not self._pipe:
                 self._pipe = Pipe(self.path)
-            with self._pipe.open() if self._pipe else self.path.open("rb") as raw:
+            with self._pipe.open() if self._pipe else self.path.open("rb", 1 << 16) as raw:
                 yield raw
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}; check the path") from None
@@ -131,7 +131,9 @@ def read_lines(path: Path | Source, encoding: str | None) -> Iterator[str]:
                 if not line.isascii():
                     line.encode()  # refuses the surrogates that stand for undecoded bytes
                     line = line.lstrip("\ufeff")
-                if (blanks := blanks + 1 if _BLANK.fullmatch(line) else 0) > MAX_BLANK_LINES:
+                if (start := line[:1]) == "{" or start.isalnum() or not _BLANK.fullmatch(line):
+                    blanks = 0
+                elif (blanks := blanks + 1) > MAX_BLANK_LINES:
                     raise too_many_blanks(f"{source.path}:{number}")
                 yield line
     except UnicodeError:

@@ -62,7 +62,7 @@ def compare(
         select: For each side, which run to take where its file holds several.
 
     >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
-    <compare: shift; -0.0732 (-0.127 to -0.0295) over 164 items>
+    <compare: shift; -0.0732 (-0.128 to -0.0292) over 164 items>
     """
     rule, stated = Rule(epsilon, direction, alpha), None if range is None else parse_range(range)
     columns = dict(columns or {})

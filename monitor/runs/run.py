@@ -2,9 +2,11 @@
 
 import math
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from monitor.runs.readers.base import Reader, Record, listed
 
 SEPARATOR = "\0"
 """Stands between the task and the id in the key of an item that has a task."""
+_BLOCK = 32
+"""Records at a time. More would keep the garbage collector busy with their parsed rows."""
+_NOT_RUN = -1
 
 
 @dataclass(frozen=True)
@@ -57,50 +62,62 @@ class Run:
         return bool(self.tries.max() > 1)
 
 
-def collect(reader: Reader, records: Iterable[Record]) -> Run:
+def collect(reader: Reader, records: Iterator[Record]) -> Run:
     keys: dict[str, int] = {}
     tasks: dict[str, int] = {}
     tag_sets: dict[tuple[str, ...], int] = {}
-    marks, rows, scores = array("q"), array("q"), array("d")
-    retagged: dict[int, set[str]] = {}
-    for position, task, id, score, tags, question, answer, _ in records:
-        item = keys.setdefault(f"{task}{SEPARATOR}{id}" if task else id, count := len(keys))
-        tagged = tag_sets.setdefault(tags, len(tag_sets))
-        if item == count:
-            marks.extend((tasks.setdefault(task, len(tasks)), tagged, question, answer))
-        else:
-            at = 4 * item
-            if marks[at + 1] != tagged:
-                retagged.setdefault(item, set()).update(tags)
-            if marks[at + 2] != question or marks[at + 3] != answer:
-                # No one prompt is this item's, and the first would depend on the order of rows.
-                marks[at + 2] = marks[at + 3] = 0
-        if score is not None:
-            rows.append(item)
-            rows.append(position)
-            scores.append(score)
-    _check(reader, scores)
-    table, known = np.array(marks).reshape(-1, 4), list(tag_sets)
-    for item, more in retagged.items():
-        known.append(tuple(more.union(known[table[item, 1]])))
-        table[item, 1] = len(known) - 1
-    items, positions = np.array(rows).reshape(-1, 2).T
-    run = Run(reader, keys, list(tasks), known, table, items, positions, np.array(scores))
+    columns, scores = [array("q") for _ in range(6)], array("d")
+    while block := list(islice(records, _BLOCK)):
+        positions, named, ids, own, tags, questions, answers, _ = zip(*block, strict=True)
+        if any(named):
+            both = zip(named, ids, strict=True)
+            ids = tuple(f"{task}{SEPARATOR}{id}" if task else id for task, id in both)
+        if None in own:
+            positions = tuple(np.where([score is None for score in own], _NOT_RUN, positions))
+            own = tuple(math.nan if score is None else score for score in own)
+        numbered = _numbers(keys, ids), _numbers(tasks, named), _numbers(tag_sets, tags)
+        for column, values in zip(columns, (positions, *numbered, questions, answers), strict=True):
+            column.extend(values)
+        scores.extend(own)
+    places, items, *marks = map(np.asarray, columns)
+    ran, known = places != _NOT_RUN, list(tag_sets)
+    _check(reader, results := np.asarray(scores)[ran])
+    table = _by_item(items, np.stack(marks, axis=1), len(keys), known)
+    run = Run(reader, keys, list(tasks), known, table, items[ran], places[ran], results)
     if run.has_repeats:
         reader.check_repeats()
     return run
 
 
-def _check(reader: Reader, scores: "array[float]") -> None:
+def _numbers(known: dict[Any, int], values: Sequence[Any]) -> list[int]:
+    """Each value's number, which a new one is given."""
+    return [known.setdefault(value, len(known)) for value in values]
+
+
+def _by_item(items: Array, marks: Array, count: int, tag_sets: list[tuple[str, ...]]) -> Array:
+    """Where an item's records disagree, it has all of their tags, and no one prompt or target."""
+    if count == len(items):
+        return marks
+    table = np.empty((count, marks.shape[1]), np.int64)
+    table[items] = marks
+    odd = marks != table[items]
+    table[items[odd[:, 2:].any(axis=1)], 2:] = 0
+    for item, tags in np.unique(np.c_[items, marks[:, 1]][odd[:, 1]], axis=0):
+        tag_sets.append(tuple({*tag_sets[table[item, 1]], *tag_sets[tags]}))
+        table[item, 1] = len(tag_sets) - 1
+    return table
+
+
+def _check(reader: Reader, scores: Array) -> None:
     request = reader.request
-    if not scores and request.metric and not reader.metrics:
+    if not len(scores) and request.metric and not reader.metrics:
         raise InputError(
             f"{reader.name}: has no metric {request.metric!r}; use one of: {listed(reader.others)}"
         )
-    if not scores:
+    if not len(scores):
         why = "add rows, or check the scorer's tags" if request.replies else "add rows"
         raise InputError(f"{reader.name}: holds no items; {why}")
-    if all(map(math.isnan, scores)):
+    if np.isnan(scores).all():
         raise InputError(
             f"{reader.name}: none of its {len(scores):,} results has a score, for each is empty or "
             "an error; run it again, or pass another --metric or --scorer"

@@ -31,8 +31,11 @@ def json_rows(source: Source, layout: Layout) -> Iterator[Row]:
     name = str(path)
     for number, text in chain(head, lines):
         value, place = parse_json(path, number, text), f"{name}:{number}"
-        if isinstance(value, dict) and layout.shape(tuple(value)).complete:
-            yield object_row(place, value, layout)
+        shallow = type(value) is dict and text.count("{") + text.count("[") <= MAX_DEPTH
+        if shallow and (shape := layout.shape(tuple(value))).complete and not shape.deeper:
+            values = {field: value[key] for field, key in shape.direct}
+            others = {key: value[key] for key in shape.others} if shape.others else {}
+            yield Row(place, values, None, others)
             continue
         bare = isinstance(value, dict) and len(value) == 1
         whole = len(head) == 1 and (bare or source.suffix == ".json")
@@ -77,6 +80,10 @@ def _is_json(text: str) -> bool:
 
 def parse_json(path: Path, line: int, text: str) -> Any:
     try:
+        if text.startswith('{"'):  # `decode` would first search for spaces at both ends
+            value, end = _DECODER.raw_decode(text)
+            if end == len(text):
+                return value
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -35,17 +36,20 @@ class Header:
                 raise InputError(f"{place}: has two {names[position]!r} columns; keep one")
         return cls(names, index, max((i for i, name in enumerate(names) if name), default=0) + 1)
 
+    @cached_property
+    def _read(self) -> set[int]:
+        return set(self.index.values())
+
     def skips(self, cells: Sequence[str]) -> bool:
         """A blank row, or the header again."""
-        if not "".join(cells).strip():
-            return True
-        return fold(cells[0]) == self.names[0] and list(map(fold, cells)) == self.names
+        if cells and (first := fold(cells[0])) and first != self.names[0]:
+            return False
+        return not any(map(str.strip, cells)) or list(map(fold, cells)) == self.names
 
     def row(self, place: str, cells: Sequence[Any], delimiter: str | None = None) -> Row:
-        others = dict(enumerate(cells))
-        values = {name: cells[i] for name, i in self.index.items() if i < len(cells)}
-        for position in self.index.values():
-            others.pop(position, None)
+        size = len(cells)
+        values = {name: cells[i] for name, i in self.index.items() if i < size}
+        others = {i: cells[i] for i in range(size) if i not in self._read}
         return Row(place, values, delimiter, others, self.names)
 
 

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from monitor.datasets.layout import Row
@@ -18,6 +19,7 @@ MAX_SCORE = 1e100
 MAX_ID_CHARS = 120
 TAG_COLUMNS = ("tags", "tag", "category")
 
+_NUMBER = (float, int)
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _NOTHING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
 _WORDS = {
@@ -60,14 +62,22 @@ def named_id(value: Any, column: str, place: str) -> str:
 
 def fingerprint(value: Any) -> int:
     """Equal for texts that differ only in white space. It holds within one process."""
-    return hash(tuple(id_of(value).split())) if value not in (None, "") else 0
+    if value is None or value == "":
+        return 0
+    text = value if isinstance(value, str) and len(value) > MAX_ID_CHARS else id_of(value)
+    return hash(" ".join(text.split()))
 
 
 def tags_of(value: Any) -> tuple[str, ...]:
     """From a list, or from a cell with commas between them."""
     if isinstance(value, str):
-        value = [part.strip(" \"'") for part in re.split("[,;|]", value.strip("[]"))]
+        return _tags_in_cell(value)
     return tuple(filter(None, map(id_of, value if isinstance(value, list) else [value])))
+
+
+@lru_cache(4096)
+def _tags_in_cell(cell: str) -> tuple[str, ...]:
+    return tags_of([part.strip(" \"'") for part in re.split("[,;|]", cell.strip("[]"))])
 
 
 def tags_in(result: Any, metadata: Any, columns: Mapping[str, str]) -> tuple[str, ...]:
@@ -110,13 +120,15 @@ class ScoreReader:
         self._numbers = NumberReader(decimal, cells)
 
     def read(self, place: str, name: str, value: Any, delimiter: str | None = None) -> float:
-        if value is None:
-            return math.nan
         if isinstance(value, str):
+            if (plain := self._numbers.plain(value)) is not None:
+                return plain
             if (word := _WORDS.get(value.strip().lower())) is not None:
                 return word
             value = self._numbers.read(Row(place, {}, delimiter), one_line(name, 60), value)
-        elif not isinstance(value, (int, float)):
+        elif value is None:
+            return math.nan
+        elif not isinstance(value, _NUMBER):
             raise InputError(
                 f"{place}: {one_line(name, 60)} is {one_line(text_of(value), 40)}, not one number; "
                 "pass another --metric, in which dots reach into objects and lists"

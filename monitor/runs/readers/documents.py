@@ -2,13 +2,12 @@
 
 import io
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
 
 from monitor.datasets.formats.jsons import parse_json
-from monitor.datasets.source import Source, read_lines
+from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 
 MAX_DOCUMENT = 256 << 20
@@ -41,10 +40,6 @@ def _parsed(text: str) -> Any:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return None
-
-
-def filled_lines(source: Source, encoding: str | None) -> Iterator[tuple[int, str]]:
-    return (own for own in enumerate(read_lines(source, encoding), 1) if own[1].strip())
 
 
 def parse_line(source: Source, number: int, line: str) -> dict[str, Any]:

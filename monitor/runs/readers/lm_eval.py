@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.datasets.objects import lookup
-from monitor.datasets.source import Source
+from monitor.datasets.source import Source, read_lines
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Reply
 from monitor.runs.readers.base import Offer, Reader, Record, Request, Texts, choices, pick
@@ -27,7 +27,7 @@ from monitor.runs.readers.cells import (
     tags_of,
     text_of,
 )
-from monitor.runs.readers.documents import filled_lines, first_value, parse_line
+from monitor.runs.readers.documents import first_value, parse_line
 
 _NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d:-]+(?:\.\d+)?)\b")
 _NO_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "error"}
@@ -156,8 +156,8 @@ class LmEval(Reader):
         if whole:
             yield from enumerate(map(mapping, first if isinstance(first, list) else [first]), 1)
             return
-        for number, line in filled_lines(source, self.request.encoding):
-            if keep is None or keep(number, line):
+        for number, line in enumerate(read_lines(source, self.request.encoding), 1):
+            if (keep is None or keep(number, line)) and line.strip():
                 yield number, parse_line(source, number, line)
 
     def _reading(self, task: str, source: Source) -> _Reading | None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from monitor.datasets.formats.detect import binary_format
-from monitor.datasets.source import Source
+from monitor.datasets.source import Source, read_lines
 from monitor.domain.errors import InputError
 from monitor.runs.readers import eval_archive, inspect_ai, lm_eval, promptfoo, promptfoo_csv
 from monitor.runs.readers.base import Reader, Request
 from monitor.runs.readers.cells import mapping, sequence
-from monitor.runs.readers.documents import filled_lines, first_value, parse_line
+from monitor.runs.readers.documents import first_value, parse_line
 from monitor.runs.readers.plain import Plain
 
 MAX_FILES = 100_000
@@ -139,5 +139,6 @@ def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]
 
 
 def _lines(source: Source, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, line in filled_lines(source, encoding):
-        yield f"{source.path}:{number}", parse_line(source, number, line)
+    for number, line in enumerate(read_lines(source, encoding), 1):
+        if line.strip():
+            yield f"{source.path}:{number}", parse_line(source, number, line)

@@ -30,7 +30,7 @@ from monitor.runs.readers.columns import Columns, find_columns
 
 _NO_REPLY = ("lost", TIE, ALONE)
 _SELDOM = frozenset(("error", "finish", "drawn_from", "model"))
-_MAX_KNOWN = 10_000
+_MAX_MODELS = 1000
 
 
 class Plain(Reader):
@@ -44,7 +44,6 @@ class Plain(Reader):
         super().__init__(name, request)
         self._source, self._by_position = rows, by_position
         self._models: set[str] = set()
-        self._tags: dict[str, tuple[str, ...]] = {}
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         columns, replies = self._columns, self.request.replies
@@ -68,7 +67,7 @@ class Plain(Reader):
                 id_of(values["task"]) if "task" in values else "",
                 id,
                 score,
-                self._tags_in(values["tags"]) if "tags" in values else (),
+                tags_of(values["tags"]) if "tags" in values else (),
                 fingerprint(values["prompt"]) if "prompt" in values else 0,
                 fingerprint(values["expected"]) if "expected" in values else 0,
                 row,
@@ -136,16 +135,9 @@ class Plain(Reader):
         if row.values.get("drawn_from") and row.values.get(SUBSET):
             return False
         model = id_of(row.values.get("model"))
-        if self._model is None and model and len(self._models) < _MAX_KNOWN:
+        if self._model is None and model and len(self._models) < _MAX_MODELS:
             self._models.add(model)
         return self._model in (None, model)
-
-    def _tags_in(self, cell: Any) -> tuple[str, ...]:
-        if not isinstance(cell, str) or len(self._tags) >= _MAX_KNOWN:
-            return tags_of(cell)
-        if cell not in self._tags:
-            self._tags[cell] = tags_of(cell)
-        return self._tags[cell]
 
     def _rows(self) -> Iterator[Row]:
         if isinstance(self._source, Source):
