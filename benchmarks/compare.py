@@ -196,10 +196,17 @@ def tagged_row(id, score):
     return {"id": f"item-{id}", "tags": f"topic {id % 50}", "score": score}
 
 
+def wordy_row(id, score):
+    sample = lm_eval_sample(id, score)
+    texts = {"prompt": sample["doc"]["question"], "expected": "1", "reply": sample["resps"][0][0]}
+    return {"id": sample["doc_hash"][:36], "task": f"task {id % 50}", **texts, "score": score}
+
+
 FILES = {
     "JSON Lines, yes/no": (".jsonl", plain_row, False),
     "JSON Lines, graded, 50 tags": (".jsonl", tagged_row, True),
     "CSV, graded, 50 tags": (".csv", tagged_row, True),
+    "JSON Lines, with texts, 50 tasks": (".jsonl", wordy_row, False),
     "lm-eval, with texts": (".jsonl", lm_eval_sample, False),
 }
 PARSE = """

@@ -50,7 +50,7 @@ def test_14_worse_and_2_better_of_164_is_a_shift(cli, write):
     ("flags", "status", "words"),
     [
         ("", 1, "Shift. The mean score fell by at least 0.0292."),
-        ("--epsilon 0.05", 3, "A fresh run would need about "),
+        ("--epsilon 0.05", 3, "A fresh run would need about 1,300 items"),
         ("--epsilon 0.13", 0, "Pass. Any change of the mean score is less than epsilon (0.13)."),
         ("--direction up --epsilon 0.01", 0, "Any rise"),
         ("--alpha 0.0001", 3, "Adding items until it decides voids the bound"),
@@ -233,6 +233,11 @@ def test_id_and_metric_may_be_paths(write):
     assert (own.worse, own.failed, own.metric) == (14, 1, "m.0.f1")
 
 
+def test_a_named_column_that_only_late_rows_have_is_found():
+    rows = [{"score": 1}] * 300 + [{"score": 0, "trouble": "timeout"}]
+    assert compare(rows, rows, columns={"error": "trouble"}).failed == 1
+
+
 def test_one_file_can_hold_both_runs(cli, write):
     pairs = list(zip(OLD, NEW, strict=True))
     wide = write("wide.jsonl", [{"id": n, "x": x, "y": y} for n, (x, y) in enumerate(pairs)])
@@ -410,7 +415,7 @@ def test_the_report_has_the_flipped_items_with_both_replies():
         "What is 1 + 1? expected: 2 Reference score 1 It is 2. Candidate score 0 It is 1." in words
     )
     assert "The 2 items that fell" in words and "What is 2 + 1?" not in words
-    assert "13 1 → 0" in words_of(compare(OLD, NEW).to_html())
+    assert "item 13 1 → 0" in words_of(compare(OLD, NEW).to_html())
 
 
 @pytest.mark.services

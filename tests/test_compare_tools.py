@@ -1,5 +1,6 @@
 """`compare` on what lm-eval, Inspect AI and promptfoo wrote. `make run-fixtures` remakes that."""
 
+import csv
 import json
 import re
 import shutil
@@ -253,6 +254,17 @@ def test_promptfoos_providers_and_prompts_are_never_averaged(cli, name):
         assert done.status == 2 and "4: [new] Be brief. {{question}}" in done.err
     assert compare(path, select=("[old] Be", "4")).worse == 1
     assert compare(path, select=("1", "2")).worse == 0
+
+
+def test_promptfoos_csv_from_a_spreadsheet_gives_the_same(tmp_path):
+    old, new = RUNS / "promptfoo/old.json", RUNS / "promptfoo/new.csv"
+    header, *rows = csv.reader(new.read_text().splitlines())
+    rows = [[re.sub(r"^(\d)\.", r"\1,", cell) for cell in row] for row in rows]
+    with (tmp_path / "b.csv").open("w", encoding="utf-16", newline="") as file:
+        lines = [["Results"], map(str.upper, header), *rows, ["Total"]]
+        csv.writer(file, delimiter=";").writerows(lines)
+    own = compare(old, tmp_path / "b.csv", metric="score")
+    assert own.to_json() == compare(old, new, metric="score").to_json()
 
 
 def test_promptfoos_repeats_are_one_item():

@@ -83,7 +83,7 @@ def replay(
     incomplete = 0 if alone else result.incomplete
     reach, estimated = None, not (evidence.shifted or alone or method == "paper")
     if estimated:
-        reach = detectable(evidence.pairs, epsilon, alpha, incomplete / evidence.pairs)
+        reach = detectable(evidence.pairs, epsilon, alpha, incomplete / max(evidence.pairs, 1))
     if plot:
         label = "witness value" if result.vector else scorer or "score"
         label += f" since pair {evidence.onset:,}" if evidence.onset else ""
@@ -128,7 +128,7 @@ def replay(
 def _reach(shift: float | None, vector: bool) -> str:
     if shift is None:
         return "These pairs are too few to count on finding a shift of any size."
-    found = f"So many pairs could have found a shift of {shift:.3g} four times in five"
-    if vector:
-        return f"{found} in a yes/no score. In a vector, even a larger one can go unnoticed."
-    return f"{found}. A smaller one can go unnoticed."
+    return (
+        f"So many pairs could have found a shift of {shift:.3g} in a yes/no score, four times in "
+        f"five. A smaller one can go unnoticed{', and in a vector a larger one too' * vector}."
+    )

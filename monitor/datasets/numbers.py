@@ -15,7 +15,7 @@ _FORMS = {
     )
     for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
 }
-_PLAIN = {
+_PLAIN: dict[str | None, re.Pattern[str]] = {
     None: re.compile(r"-?[0-9]{1,30}"),
     **{mark: re.compile(rf"-?[0-9]{{1,30}}(?:\{mark}[0-9]+)?") for mark in _FORMS},
 }

@@ -34,8 +34,7 @@ def notes_on(
     yield from (one_line(own, 300) for own in readers[0].notes | readers[1].notes)
     taken = set(readers[0].metrics.values())
     if others := [own for own in readers[0].others if own not in taken]:
-        chosen = listed(sorted(taken))
-        yield f"The metric is {chosen}. With --metric there is also {listed(others)}."
+        yield f"With --metric there is also {listed(others)}."
     if not scale.known:
         yield (
             "The scores have no known range, so the interval is approximate and there can be no "

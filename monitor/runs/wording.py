@@ -13,6 +13,11 @@ from monitor.runs.flips import Flip
 
 GROUP_COLUMNS = ("items", "reference", "candidate", "difference", "interval", "fell", "rose")
 _MOVES = {"any": ("change", "changed"), "up": ("rise", "rose"), "down": ("fall", "fell")}
+_AT_0 = {
+    "any": "there can be no pass",
+    "up": "only a proven fall would pass",
+    "down": "only a proven rise would pass",
+}
 _METHODS = {
     "tango": "Tango's score interval",
     "betting": "a betting interval",
@@ -38,9 +43,10 @@ def headline(own: Findings) -> str:
 def facts(own: Findings) -> list[tuple[str, str]]:
     level = f"{100 * (1 - own.alpha):.10g}%"
     return [
-        ("Reference", f"{figure(own.mean_reference)} in {one_line(own.names[0])}"),
-        ("Candidate", f"{figure(own.mean_candidate)} in {one_line(own.names[1])}"),
-        ("Difference", f"{signed(own.difference)} in {own.metric}"),
+        ("Reference", f"{figure(own.mean_reference)}, from {one_line(own.names[0])}"),
+        ("Candidate", f"{figure(own.mean_candidate)}, from {one_line(own.names[1])}"),
+        ("Metric", own.metric),
+        ("Difference", signed(own.difference)),
         ("Interval", f"{span(own.interval)} ({level}, {_METHODS[own.method]})"),
         ("Items", f"{own.items:,}, of which {own.worse:,} fell and {own.better:,} rose"),
     ]
@@ -53,8 +59,9 @@ def advice(own: Findings) -> list[str]:
     lines = []
     if own.epsilon_cleared is not None:
         cleared = f"This interval would clear an --epsilon of {_above(own.epsilon_cleared)}."
-        none = "With epsilon 0 there can be no pass. " if own.direction == "any" else ""
-        lines.append(none * (not own.epsilon) + cleared)
+        lines.append(
+            cleared if own.epsilon else f"With epsilon 0 {_AT_0[own.direction]}. {cleared}"
+        )
     if own.items_needed is None:
         lines.append("With a difference like this one, no number of items is likely to decide.")
     else:
@@ -127,7 +134,7 @@ def flips_title(way: str, count: int, shown: int) -> str:
 
 
 def flip_name(flip: Flip) -> str:
-    return one_line(f"{flip.task} {flip.id}" if flip.task else flip.id, 140)
+    return one_line(f"{flip.task} {flip.id}" if flip.task else f"item {flip.id}", 140)
 
 
 def flip_lines(flip: Flip, limit: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 from monitor.datasets.export import ESCAPED, SUBSET
 from monitor.datasets.layout import Layout, Row, fold
@@ -63,6 +63,8 @@ def find_columns(name: str, rows: Rows, request: Request, preferred: str | None)
     values = [own for own in (choice, *usual) if own]
     ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"]]
     head = _Head(rows, request.encoding, values, ids, list(given.values()))
+    if not head.names:
+        raise InputError(f"{name}: holds no items; add rows")
 
     found = {key: head.first(names, filled=key in ("id", "prompt")) for key, names in USUAL.items()}
     columns = {key: own for key, own in found.items() if own} | given
@@ -103,34 +105,36 @@ def find_columns(name: str, rows: Rows, request: Request, preferred: str | None)
 
 
 class _Head:
-    """The first rows, read with each column that may matter as a field of its own name."""
+    """The columns that may matter, as far as the first rows have them. Objects may lack a key, so
+    theirs are read on until each column that was `named` has been seen."""
 
     def __init__(
         self, rows: Rows, encoding: str | None, values: list[str], ids: list[str], named: list[str]
     ) -> None:
         every = chain(values, ids, named, SIDES, ["messages"], *USUAL.values())
         fields = list(dict.fromkeys(map(fold, every)))
-        values, ids = list(map(fold, values)), list(map(fold, ids))
+        values, ids, self._named = list(map(fold, values)), list(map(fold, ids)), named
+        self.names: list[str] = []
+        self._present: set[str] = set()
+        self._filled: set[str] = set()
         try:  # a line that has both is the header for sure, and no title
-            self._rows = list(islice(rows(Layout(fields, [values, ids], {}, encoding)), _HEAD))
+            self._read(rows(Layout(fields, [values, ids], {}, encoding)))
         except InputError:
-            either = Layout(fields, [values + ids + list(SIDES)], {}, encoding)
             try:
-                self._rows = list(islice(rows(either), _HEAD))
+                self._read(rows(Layout(fields, [[*values, *ids, *SIDES]], {}, encoding)))
             except InputError as error:
-                raise InputError(
-                    str(error).replace("the column option", "--id and --metric")
-                ) from None
-
-    @property
-    def names(self) -> list[str]:
-        keys = (key for row in self._rows[:1] for key in row.names or (*row.values, *row.others))
-        return [key for key in keys if key]
+                problem = str(error).replace("the column option", "--id and --metric")
+                raise InputError(problem) from None
 
     def first(self, columns: Sequence[str], *, filled: bool = False) -> str | None:
         """The first of these that is there. With `filled`, it must also have a value."""
-        for column in columns:
-            cells = (row.values[key] for row in self._rows if (key := fold(column)) in row.values)
-            if any(not filled or cell not in (None, "") for cell in cells):
-                return column
-        return None
+        there = self._filled if filled else self._present
+        return next((own for own in columns if fold(own) in there), None)
+
+    def _read(self, rows: Iterator[Row]) -> None:
+        for number, row in enumerate(rows, 1):
+            self.names = self.names or list(filter(None, row.names or (*row.values, *row.others)))
+            self._present.update(row.values)
+            self._filled.update(key for key, cell in row.values.items() if cell not in (None, ""))
+            if number >= _HEAD and (row.names or self._present.issuperset(map(fold, self._named))):
+                break

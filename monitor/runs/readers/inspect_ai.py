@@ -182,7 +182,7 @@ def _is_unscored(score: Any) -> bool:
 def _no_scores(log: Log) -> InputError:
     return InputError(
         f"{log.source.path}: has no scored sample (its status is {one_line(log.status, 40)}); run "
-        "the task to its end with a scorer and without --no-log-samples, or pass --scorer"
+        "the task to its end, with a scorer and without --no-log-samples"
     )
 
 

@@ -112,7 +112,7 @@ class LmEval(Reader):
             place,
             prompt_of(question, target, record.tags),
             None if reply is None else Reply(reply),
-            None if extracted == reply else extracted,
+            None if extracted == reply or self.request.replies else extracted,
         )
 
     def _records(
@@ -169,7 +169,9 @@ class LmEval(Reader):
             names = sequence(sample.get("metrics")) or [k for k in sample if k not in _NO_METRICS]
             for metric in map(text_of, names):
                 full, value = f"{metric},{filter}", sample.get(metric)
-                is_number = value is None or isinstance(value, int | float)
+                is_number = isinstance(value, int | float | None) or (
+                    isinstance(value, str) and "metrics" in sample
+                )
                 name = full if len(filters) > 1 else metric
                 offers.append(Offer(name, (full, metric, filter), is_number))
                 readings[name] = _Reading(metric, filter, turn)

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -72,7 +74,9 @@ def open_values(values: Mapping[Any, Any] | Iterable[Any], request: Request) -> 
 
 
 def _plain(value: Any) -> Any:
-    """Without the types of NumPy and torch."""
+    """Without the types of NumPy and torch, or of exact arithmetic."""
+    if isinstance(value, Decimal | Fraction):
+        return float(value)
     return value.tolist() if hasattr(value, "tolist") else value
 
 

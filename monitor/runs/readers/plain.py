@@ -54,7 +54,7 @@ class Plain(Reader):
             if wanted is not None and position not in wanted:
                 continue
             values, score = row.values, 0.0
-            if not _SELDOM.isdisjoint(values):
+            if columns.by_model or not _SELDOM.isdisjoint(values):
                 if not self._is_mine(row):
                     continue
                 score = math.nan if _failure(row) else score

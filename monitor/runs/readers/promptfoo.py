@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from monitor.datasets.layout import fold
 from monitor.datasets.objects import lookup
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Failure, Reply
@@ -81,19 +82,21 @@ class Promptfoo(Reader):
         for position, (place, result) in enumerate(self._results()):
             if _run_of(result) != self._run:
                 continue
-            score = math.nan if _errored(result) else 0.0
-            if metric and not math.isnan(score):
+            failed, score = _errored(result), 0.0
+            if metric:
                 own = result if metric.name in _OWN_METRICS else mapping(result.get("namedScores"))
-                if metric.name in self._named and metric.name not in own:
-                    self.note("Tests that have no assertion for that metric are left out.")
-                    continue
-                score = self._scores.read(place, metric.name, own.get(metric.name))
-            elif metric and metric.name in self._named and not _asserts(result, metric.name):
-                continue
-            id = named_id(result, request.id, place) if request.id else _test_of(place, result)
+                if own is not result and metric.name not in own:
+                    if not (failed and _may_assert(result, metric.name)):
+                        self.note("Tests that have no assertion for that metric are left out.")
+                        continue
+                elif not failed:
+                    score = self._scores.read(place, metric.name, own.get(metric.name))
+            id = named_id(result, request.id, place) if request.id else _test_of(result)
             metadata = mapping(result.get("testCase")).get("metadata")
             tags = tags_in(result, metadata, request.columns)
-            yield Record(position, "", id, score, tags, 0, 0, (place, result))
+            yield Record(
+                position, "", id, math.nan if failed else score, tags, 0, 0, (place, result)
+            )
 
     def texts(self, record: Record) -> Texts:
         place, result = record.raw
@@ -135,7 +138,7 @@ def _run_of(result: dict[str, Any]) -> tuple[str, str]:
 def _variables(result: dict[str, Any]) -> dict[str, str]:
     """As the test has them, without those that promptfoo adds while it runs."""
     found = mapping(mapping(result.get("testCase")).get("vars") or result.get("vars"))
-    texts = {key: text_of(own) for key, own in sorted(found.items()) if not key.startswith("__")}
+    texts = {key: text_of(own) for key, own in found.items() if not key.startswith("__")}
     return {key: text for key, text in texts.items() if text}
 
 
@@ -143,7 +146,7 @@ def _assertions(result: dict[str, Any]) -> list[dict[str, Any]]:
     return list(map(mapping, sequence(mapping(result.get("testCase")).get("assert"))))
 
 
-def _asserts(result: dict[str, Any], metric: str) -> bool:
+def _may_assert(result: dict[str, Any], metric: str) -> bool:
     """Whether a test that got no scores may have been due one for this metric."""
     found = _assertions(result)
     return (
@@ -151,13 +154,12 @@ def _asserts(result: dict[str, Any], metric: str) -> bool:
     )
 
 
-def _test_of(place: str, result: dict[str, Any]) -> str:
+def _test_of(result: dict[str, Any]) -> str:
     """What names a test wherever it stands in its file."""
     description = text_of(mapping(result.get("testCase")).get("description"))
-    parts = [description, *(f"{key}={text}" for key, text in _variables(result).items())]
-    if name := id_of("; ".join(filter(None, parts)) or _assertions(result) or None):
-        return name
-    raise InputError(f"{place}: has no vars and no description; add one, or pass --id testIdx")
+    variables = sorted(f"{fold(key)}={text.strip()}" for key, text in _variables(result).items())
+    name = "; ".join(filter(None, [description.strip(), *variables]))
+    return id_of(" ".join((name or text_of(_assertions(result))).split()))
 
 
 def _errored(result: dict[str, Any]) -> bool:

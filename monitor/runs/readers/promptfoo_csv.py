@@ -20,6 +20,8 @@ ERROR = 2
 """The `failureReason` of a request that failed, as opposed to an assertion."""
 _RUN = re.compile(r"\[(.*?)\] (.*)", re.DOTALL)
 _LAYOUT = Layout(["status", "named scores"], [["status"], ["named scores"]])
+_GUARD = re.compile(r"^'(?=\s*[-=+@])")
+"""promptfoo puts an apostrophe before what a spreadsheet would take for a formula."""
 _PASSED = {"PASS": True, "FAIL": False, "ERROR": False}
 
 
@@ -41,14 +43,16 @@ def results_in(
     lines = islice(read_lines(source, encoding), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        header = next(reader)
+        header = [cell.strip() for cell in next(reader)]
         names = [*map(fold, header), ""]
         starts = [n for n, own in enumerate(header) if names[n + 1] == "status" and _RUN.match(own)]
+        if not starts:
+            raise InputError(f"{source.path}: its columns are not in promptfoo's order; restore it")
         for cells in reader:
             place = f"{source.path}:{skipped + reader.line_num}"
-            if not "".join(cells).strip() or cells == header:
+            cells = [_GUARD.sub("", cell) for cell in cells] + [""] * (len(header) - len(cells))
+            if all(fold(cells[start + 1]) in ("", "status") for start in starts):
                 continue
-            cells += [""] * (len(header) - len(cells))
             for index, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
                 own = dict(zip(names[start:end], cells[start:end], strict=False))
                 variables = dict(zip(header[: starts[0]], cells, strict=False))
@@ -67,12 +71,15 @@ def _result(
         named = mapping(json.loads(cells.get("named scores") or "{}"))
     except (ValueError, RecursionError):
         raise InputError(f"{place}: its Named Scores are not JSON; export it again") from None
+    description = next(
+        (variables.pop(k) for k in list(variables) if fold(k) == "description"), None
+    )
     provider, label = _RUN.findall(run)[0]
     return {
         "promptIdx": index,
         "provider": {"id": provider},
         "prompt": {"label": label},
-        "testCase": {"description": variables.pop("Description", None), "vars": variables},
+        "testCase": {"description": description, "vars": variables},
         "response": {"output": output},
         "success": _PASSED[status],
         "score": cells.get("score"),
