@@ -1,6 +1,6 @@
 """What to read from a file, and a row of it, whatever the format."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,13 +16,13 @@ class Shape(NamedTuple):
 
     Attributes:
         direct: Each field that is under one key, with that key.
-        deeper: The fields to search for: by a path, or among keys that differ only in case.
+        deeper: Each other field, with the keys that fit it and the rest of its path.
         others: The keys that no field is named after.
         complete: Whether `direct` has all that is required.
     """
 
     direct: list[tuple[str, str]]
-    deeper: list[str]
+    deeper: list[tuple[str, list[str], str]]
     others: list[str]
     complete: bool
 
@@ -37,6 +37,7 @@ class Layout:
         columns: The file's own name for a field. Dots reach into nested objects and lists.
         plain: The field that a line of plain text fills, if plain text is allowed.
         translate: Finds the fields in an object that lacks the required ones, if it can.
+        lines: JSON Lines and delimited text then give only the rows that begin on these lines.
     """
 
     fields: Sequence[str]
@@ -45,6 +46,7 @@ class Layout:
     encoding: str | None = None
     plain: str | None = None
     translate: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    lines: Container[int] | None = None
 
     def __post_init__(self) -> None:
         for name in self.columns:
@@ -77,8 +79,10 @@ class Layout:
         for name in self.fields:
             if folded.count(column := self.column(name)) == 1:
                 direct.append((name, keys[folded.index(column)]))
-            elif column in folded or column.partition(".")[0] in folded:
-                deeper.append(name)
+                continue
+            outer, _, path = (column, "", "") if column in folded else column.partition(".")
+            if fitting := [key for key, own in zip(keys, folded, strict=True) if own == outer]:
+                deeper.append((name, fitting, path))
         read = set(map(self.column, self.fields))
         others = [key for key, own in zip(keys, folded, strict=True) if own not in read]
         shape = Shape(direct, deeper, others, not self.missing([name for name, _ in direct]))
@@ -102,13 +106,15 @@ class Layout:
 @dataclass(slots=True)  # a frozen one takes four times as long to make
 class Row:
     """`delimiter` is None where values came typed, and not from delimited text. `others` has the
-    cells of the columns that are ignored, and `names` is the header, if there is one."""
+    cells of the columns that are ignored, and `names` is the header, if there is one. `line` is 0
+    where `Layout.lines` could not find the row again."""
 
     place: str
     values: Mapping[str, Any]
     delimiter: str | None = None
     others: Mapping[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     names: Sequence[str] = field(default=(), compare=False, repr=False)
+    line: int = field(default=0, compare=False, repr=False)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.place}: {problem}")

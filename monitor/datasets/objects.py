@@ -11,7 +11,7 @@ from monitor.domain.text import one_line
 MAX_DEPTH = 32
 
 _INDEX = re.compile(r"-?\d{1,9}", re.ASCII)
-_NESTED = (dict, list)
+_NESTED = frozenset((dict, list))
 
 
 def object_row(place: str, value: Any, layout: Layout) -> Row:
@@ -20,16 +20,29 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
         return Row(place, {layout.plain: value})
     if not isinstance(value, dict):
         raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
-    if _too_deep(value, MAX_DEPTH):
-        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
+    if row := own_row(place, value, layout):
+        return row
+    _check_depth(place, value)
     shape = layout.shape(tuple(value))
-    values = _fields(place, value, layout, shape)
-    if not shape.complete and (missing := layout.missing(list(values))):
+    values = _translated(place, value, layout, _fields(place, value, layout, shape))
+    if missing := layout.missing(list(values)):
         raise InputError(
             f"{place}: has no {missing!r} (its keys: {one_line(', '.join(value), 80)}); "
             f"add it, or name your key with the column option{_list_hint(value)}"
         )
-    return Row(place, values, None, {key: value[key] for key in shape.others})
+    return Row(place, values, others={key: value[key] for key in shape.others})
+
+
+def own_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) -> Row | None:
+    """The row of an object that has the required fields itself, and needs no translating."""
+    shape = layout.shape(tuple(value))
+    values = _fields(place, value, layout, shape)
+    if not shape.complete and layout.missing(list(values)):
+        return None
+    if not _NESTED.isdisjoint(map(type, value.values())):
+        _check_depth(place, value)
+    others = {key: value[key] for key in shape.others} if shape.others else {}
+    return Row(place, values, None, others, (), line)
 
 
 def lookup(value: Any, column: str) -> Any:
@@ -41,10 +54,12 @@ def lookup(value: Any, column: str) -> Any:
 
 def rows_key(place: str, value: Any, layout: Layout) -> str | None:
     """The key under which `value` holds a list of rows, unless it is a row itself."""
-    if not isinstance(value, dict) or (shape := layout.shape(tuple(value))).complete:
+    if not isinstance(value, dict):
         return None
-    lists = [key for key, item in value.items() if isinstance(item, list)]
-    if not lists or not layout.missing(list(found := _fields(place, value, layout, shape))):
+    if not (lists := [key for key, item in value.items() if isinstance(item, list)]):
+        return None
+    own = _fields(place, value, layout, layout.shape(tuple(value)))
+    if not layout.missing(list(found := _translated(place, value, layout, own))):
         return None
     if named := [key for key in lists if names_rows(key, layout)]:
         return named[0]
@@ -58,14 +73,19 @@ def names_rows(key: str, layout: Layout) -> bool:
 
 def _fields(place: str, value: dict[str, Any], layout: Layout, shape: Shape) -> dict[str, Any]:
     values = {name: value[key] for name, key in shape.direct}
-    if shape.deeper:
-        items = _by_name(value)
-        for name in shape.deeper:
-            if found := _lookup(items, layout.column(name)):
-                if len(found) > 1:
-                    raise InputError(f"{place}: has {name!r} twice; keep one")
-                values[name] = found[0]
-    if shape.complete or not (layout.translate and layout.missing(list(values))):
+    for name, keys, path in shape.deeper:
+        found = [value[key] for key in keys]
+        if found := [leaf for own in found for leaf in _inside(own, path)] if path else found:
+            if len(found) > 1:
+                raise InputError(f"{place}: has {name!r} twice; keep one")
+            values[name] = found[0]
+    return values
+
+
+def _translated(
+    place: str, value: dict[str, Any], layout: Layout, values: dict[str, Any]
+) -> dict[str, Any]:
+    if not (layout.translate and layout.missing(list(values))):
         return values
     try:
         return {**layout.translate(value), **values}
@@ -104,8 +124,13 @@ def _list_hint(value: dict[str, Any]) -> str:
     return f" ({one_line(key, 40)}.0 is the first item of that list)" if key else ""
 
 
+def _check_depth(place: str, value: dict[str, Any]) -> None:
+    if _too_deep(value, MAX_DEPTH):
+        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
+
+
 def _too_deep(value: Any, levels: int) -> bool:
     for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, _NESTED) and (levels == 1 or _too_deep(item, levels - 1)):
+        if type(item) in _NESTED and (levels == 1 or _too_deep(item, levels - 1)):
             return True
     return False

@@ -6,8 +6,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import jiter
+
 from monitor.datasets.layout import Layout, Row
-from monitor.datasets.objects import MAX_DEPTH, names_rows, object_row, rows_key
+from monitor.datasets.objects import MAX_DEPTH, names_rows, object_row, own_row, rows_key
 from monitor.datasets.source import Source, read_lines
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
@@ -18,9 +20,8 @@ MAX_JSON_BYTES = 64 << 20
 def json_rows(source: Source, layout: Layout) -> Iterator[Row]:
     """The first line tells one value, which is held whole, from one value on each line."""
     path, numbered = source.path, enumerate(read_lines(source, layout.encoding), 1)
-    lines = ((number, text) for number, line in numbered if (text := line.strip()))
-    head = list(islice(lines, 2))
-    first = head[0][1]
+    head = list(islice((own for own in numbered if own[1].strip()), 2))
+    first = head[0][1].strip()
     opens = first[0] == "[" or first == "{" or (first[0] == "{" and first[-1] in "[{")
     if opens or (source.suffix == ".json" and not _is_json(first)):
         if source.exceeds(MAX_JSON_BYTES):
@@ -28,14 +29,13 @@ def json_rows(source: Source, layout: Layout) -> Iterator[Row]:
         value = parse_json(path, 1, "".join(read_lines(source, layout.encoding)))
         yield from _rows(str(path), value, layout, whole=True)
         return
-    name = str(path)
-    for number, text in chain(head, lines):
+    name, only = str(path), layout.lines
+    for number, line in chain(head, numbered):
+        if (only is not None and number not in only) or not (text := line.strip()):
+            continue
         value, place = parse_json(path, number, text), f"{name}:{number}"
-        shallow = type(value) is dict and text.count("{") + text.count("[") <= MAX_DEPTH
-        if shallow and (shape := layout.shape(tuple(value))).complete and not shape.deeper:
-            values = {field: value[key] for field, key in shape.direct}
-            others = {key: value[key] for key in shape.others} if shape.others else {}
-            yield Row(place, values, None, others)
+        if type(value) is dict and (row := own_row(place, value, layout, number)):
+            yield row
             continue
         bare = isinstance(value, dict) and len(value) == 1
         whole = len(head) == 1 and (bare or source.suffix == ".json")
@@ -78,12 +78,13 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def parse_json(path: Path, line: int, text: str) -> Any:
+def parse_json(path: Path, line: int, text: str, *, unique: bool = True) -> Any:
+    """Without `unique`, no time is spent on looking for a key that stands twice."""
     try:
-        if text.startswith('{"'):  # `decode` would first search for spaces at both ends
-            value, end = _DECODER.raw_decode(text)
-            if end == len(text):
-                return value
+        return jiter.from_json(text.encode(), cache_mode="keys", catch_duplicate_keys=unique)
+    except ValueError:  # the slower parser also takes control characters and lone surrogates
+        pass
+    try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(

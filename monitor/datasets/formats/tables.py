@@ -46,11 +46,13 @@ class Header:
             return False
         return not any(map(str.strip, cells)) or list(map(fold, cells)) == self.names
 
-    def row(self, place: str, cells: Sequence[Any], delimiter: str | None = None) -> Row:
+    def row(
+        self, place: str, cells: Sequence[Any], delimiter: str | None = None, line: int = 0
+    ) -> Row:
         size = len(cells)
         values = {name: cells[i] for name, i in self.index.items() if i < size}
         others = {i: cells[i] for i in range(size) if i not in self._read}
-        return Row(place, values, delimiter, others, self.names)
+        return Row(place, values, delimiter, others, self.names, line)
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
@@ -96,12 +98,12 @@ def delimited_rows(source: Source, layout: Layout) -> Iterator[Row]:
     try:
         header = Header.of(f"{path}:{line}", next(reader), layout)
         line = skipped + reader.line_num + 1
-        name, width = str(path), header.width
+        name, width, only = str(path), header.width, layout.lines
         for cells in reader:
-            place, line = f"{name}:{line}", skipped + reader.line_num + 1
-            if header.skips(cells):
+            number, line = line, skipped + reader.line_num + 1
+            if (only is not None and number not in only) or header.skips(cells):
                 continue
-            row = header.row(place, cells, delimiter)
+            row = header.row(f"{name}:{number}", cells, delimiter, number)
             if len(cells) != width and (
                 any(map(str.strip, cells[width:])) or layout.missing(list(row.values))
             ):

@@ -54,6 +54,14 @@ def id_of(value: Any) -> str:
     return text
 
 
+_known_id = lru_cache(4096)(id_of)
+
+
+def name_of(value: Any) -> str:
+    """`id_of`, for a value that many rows have."""
+    return _known_id(value) if type(value) is str else id_of(value)
+
+
 def named_id(value: Any, column: str, place: str) -> str:
     if not (found := id_of(lookup(value, column))):
         raise InputError(f"{place}: has no {column!r}; pass another --id, or leave it out")
@@ -61,11 +69,10 @@ def named_id(value: Any, column: str, place: str) -> str:
 
 
 def fingerprint(value: Any) -> int:
-    """Equal for texts that differ only in white space. It holds within one process."""
-    if value is None or value == "":
-        return 0
-    text = value if isinstance(value, str) and len(value) > MAX_ID_CHARS else id_of(value)
-    return hash(" ".join(text.split()))
+    """Equal for equal texts, within one process. 0 for none."""
+    if type(value) is str and (len(value) > 30 or value[-1:] != "0"):
+        return hash(value.strip())
+    return hash(id_of(value))  # it may be a whole number as a spreadsheet writes it
 
 
 def tags_of(value: Any) -> tuple[str, ...]:

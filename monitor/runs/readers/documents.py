@@ -4,8 +4,6 @@ import io
 import json
 from typing import Any
 
-from pydantic_core import from_json
-
 from monitor.datasets.formats.jsons import parse_json
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
@@ -43,10 +41,7 @@ def _parsed(text: str) -> Any:
 
 
 def parse_line(source: Source, number: int, line: str) -> dict[str, Any]:
-    try:
-        value = from_json(line, cache_strings="keys")
-    except ValueError:  # this parser is the quicker, but refuses half of a surrogate pair
-        value = parse_json(source.path, number, line.strip())
+    value = parse_json(source.path, number, line.strip(), unique=False)
     if not isinstance(value, dict):
         raise InputError(f"{source.path}:{number}: is not an object, as the rows above it are")
     return value

@@ -59,11 +59,13 @@ def samples_beside(summary: Path) -> list[Source]:
 
 @dataclass(frozen=True)
 class _Reading:
-    """Which rows of a file to read. Rows that name no filter have theirs by their `turn`."""
+    """Which rows of a file to read. Rows that name no filter have theirs by their `turn`. A line
+    that lacks the `sign` is of another filter."""
 
     metric: str
     filter: str
     turn: int | None
+    sign: str
 
 
 class LmEval(Reader):
@@ -120,8 +122,12 @@ class LmEval(Reader):
     ) -> Iterator[Record]:
         source, request, turns = self._files[task], self.request, Counter[str]()
         path, tags = str(source.path), request.columns.get("tags")
-        skips = wanted is not None and reading.turn is None
-        keep = (lambda number, _: start + number in (wanted or ())) if skips else None
+
+        def keep(number: int, line: str) -> bool:
+            if reading.turn is not None:
+                return True
+            return (wanted is None or start + number in wanted) and reading.sign in line
+
         for number, sample in self._samples(source, keep):
             place = f"{path}:{number}"
             if (document := sample.get("doc_id")) is None:
@@ -164,8 +170,9 @@ class LmEval(Reader):
         """Filters go by the alphabet, as in lm-eval's own table, and not by the order of rows."""
         filters, readings, offers = self._filters(task, source), {}, []
         for filter, (turn, sample) in sorted(filters.items()):
+            sign = filter if len(filters) > 1 and re.fullmatch(r"[\w-]+", filter, re.ASCII) else ""
             if self.request.replies:
-                return _Reading("", filter, turn)
+                return _Reading("", filter, turn, sign)
             names = sequence(sample.get("metrics")) or [k for k in sample if k not in _NO_METRICS]
             for metric in map(text_of, names):
                 full, value = f"{metric},{filter}", sample.get(metric)
@@ -174,7 +181,7 @@ class LmEval(Reader):
                 )
                 name = full if len(filters) > 1 else metric
                 offers.append(Offer(name, (full, metric, filter), is_number))
-                readings[name] = _Reading(metric, filter, turn)
+                readings[name] = _Reading(metric, filter, turn, sign)
         chosen = self.choose(task, offers, str(source.path))
         return readings[chosen.name] if chosen else None
 

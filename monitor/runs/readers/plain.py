@@ -1,6 +1,7 @@
 """A run as rows of one's own making: a file in any format, or values in Python."""
 
 import math
+from array import array
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +23,7 @@ from monitor.runs.readers.cells import (
     fingerprint,
     id_of,
     is_error,
+    name_of,
     sequence,
     tags_of,
     text_of,
@@ -44,15 +46,16 @@ class Plain(Reader):
         super().__init__(name, request)
         self._source, self._by_position = rows, by_position
         self._models: set[str] = set()
+        self._lines = array("q")
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         columns, replies = self._columns, self.request.replies
         scores = ScoreReader(
             self.request.decimal, lambda: (row.values.get("score") for row in self._rows())
         )
-        for position, row in enumerate(self._rows()):
-            if wanted is not None and position not in wanted:
-                continue
+        for position, row in enumerate(self._rows()) if wanted is None else self._again(wanted):
+            if wanted is None:
+                self._lines.append(row.line)
             values, score = row.values, 0.0
             if columns.by_model or not _SELDOM.isdisjoint(values):
                 if not self._is_mine(row):
@@ -64,7 +67,7 @@ class Plain(Reader):
                 raise row.error("has no id; fill it in, or name another column with --id")
             yield Record(
                 position,
-                id_of(values["task"]) if "task" in values else "",
+                name_of(values["task"]) if "task" in values else "",
                 id,
                 score,
                 tags_of(values["tags"]) if "tags" in values else (),
@@ -100,7 +103,7 @@ class Plain(Reader):
         request, preferred = self.request, self._followed.get("")
         if preferred and fold(preferred) == "reference":  # a file of pairs
             preferred = None
-        found = find_columns(self.name, self._read_head, request, preferred)
+        found = find_columns(self.name, self._as_written, request, preferred)
         if not (found.has_id or self._by_position):
             raise InputError(
                 f"{self.name}: has no column with a usual name for an id; name the one that tells "
@@ -139,12 +142,20 @@ class Plain(Reader):
             self._models.add(model)
         return self._model in (None, model)
 
+    def _again(self, wanted: Collection[int]) -> Iterator[tuple[int, Row]]:
+        """If each of them has a line of its own, no other line is made into a row."""
+        lines = {self._lines[position]: position for position in wanted}
+        if 0 in lines:
+            return (own for own in enumerate(self._rows()) if own[0] in wanted)
+        rows = self._as_written(replace(self._columns.layout, lines=lines))
+        return ((lines[row.line], row) for row in rows)
+
     def _rows(self) -> Iterator[Row]:
         if isinstance(self._source, Source):
             return read_many_rows(self._source, self._columns.layout)
-        return self._read_head(self._columns.layout)
+        return self._as_written(self._columns.layout)
 
-    def _read_head(self, layout: Layout) -> Iterator[Row]:
+    def _as_written(self, layout: Layout) -> Iterator[Row]:
         if isinstance(self._source, Source):
             return rows_as_written(self._source, layout)
         rows = enumerate(self._source, 1)
