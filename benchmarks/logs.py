@@ -21,12 +21,12 @@ LOGS = {"only calls": KINDS[:-1], "a fifth in words": KINDS}
 
 def run(number, log, noise, broken, blind):
     """The logged model, the reference and the candidate all make wrong calls at the rate `noise`.
-    A broken candidate makes them in that share of its other calls too."""
+    A broken candidate also spoils the calls of that share of all its replies."""
     with tempfile.TemporaryDirectory() as name:
         rows = conversations(400, LOGS[log], noise, number)
         policy, file = Path(name) / "policy.yaml", write_rows(Path(name) / "log.jsonl", rows)
         policy.write_text(draft(policy, [file], {}, None).text)
-        wrong = noise + (1 - noise) * broken
+        wrong = noise + (1 - noise) * broken * len(LOGS[log]) / len(KINDS[:-1])
         keys = {"reference": model(noise, f"x{number}"), "candidate": model(wrong, f"y{number}")}
         keys |= {"behaviors": BLIND} if blind else {}
         verdict = monitor.gate(policy, max_pairs=2000, seed=number, **keys)

@@ -13,7 +13,10 @@ from monitor.endpoints.factory import ENDPOINTS, open_endpoint
 from tests.support import Answer, asked, completion, dead_endpoint
 
 KEY = "sk-0123456789abcdef"
-LOCAL = {"transformers": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"}}
+LOCAL = {
+    "python": {"call": f"{__name__}:echo"},
+    "transformers": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+}
 # By `api`: the endpoint's own keys, and how its server words a reply. If its requests have no
 # `messages`, add to `PROMPT_IN` how to find the prompt in one.
 PROMPT_IN = {}
@@ -29,8 +32,13 @@ REMOTE = {
 WORDS = "apple", "river", "seven"
 remote = pytest.mark.parametrize("api", [api for api in ENDPOINTS if api not in LOCAL])
 every = pytest.mark.parametrize(
-    "api", [pytest.param(api, marks=[pytest.mark.models] * (api in LOCAL)) for api in ENDPOINTS]
+    "api",
+    [pytest.param(api, marks=[pytest.mark.models] * (api == "transformers")) for api in ENDPOINTS],
 )
+
+
+def echo(prompt):
+    return prompt.text
 
 
 def test_every_api_has_an_endpoint_and_no_other_gets_one():

@@ -21,7 +21,7 @@ MODELS = {
     "zero_shot": {"model": "cross-encoder/nli-MiniLM2-L6-H768", "label": "about food"},
 }
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
-PROMPT = Prompt.of("What is 2 + 2?", expected=("4",), tools=(TOOL,))
+PROMPT = Prompt.of("What is 2 + 2?", expected=("4",), tools=(TOOL,), logged=Reply("4"))
 TEXTS = [
     "4",
     "",
@@ -47,6 +47,8 @@ def scorer(request, server):
     if request.param == "judge":
         judge = server(lambda body: f"Grade: {len(asked(body)) % 5 + 1}")
         options = {"endpoint": judge.endpoint(), "rubric": "Is it right?"}
+    if request.param == "preference":
+        options = {"endpoint": server(lambda _: "Winner: tie").endpoint()}
     return find_scorer(request.param)(**options)
 
 
@@ -63,8 +65,11 @@ def test_scorer(scorer):
     assert scores.shape == (1 if scorer.per_round else len(pairs), 2, *scorer.shape())
     assert np.isfinite(scores).all() and scorer.vector == bool(scorer.shape())
     assert all(isinstance(scorer.extracted_from(PROMPT, own), str | None) for own in REPLIES)
-    # A score depends on neither the side nor the rest of the batch.
     alone = run(scorer, [Pair(PROMPT, Failure("lost", "timeout"), REPLIES[0])], seed=1)
     assert np.isnan(alone[0, 0]).all()
+    if scorer.pairwise:
+        assert np.isnan(alone).all()
+        return
+    # A score depends on neither the side nor the rest of the batch.
     assert np.allclose(scores[:, 1], alone[0, 1], atol=1e-4)
     assert np.allclose(scores[0, 0], alone[0, 1], atol=1e-4)

@@ -1,10 +1,12 @@
 """Options and printing that the commands share."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from rich.console import Console
@@ -38,6 +40,7 @@ PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's na
 # Markup is off: prompts, replies and paths are text, never instructions to the terminal.
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+_results: ContextVar[TextIO | None] = ContextVar("results", default=None)
 
 
 def say(text: str, style: str | None = None, console: Console = out) -> None:
@@ -45,7 +48,18 @@ def say(text: str, style: str | None = None, console: Console = out) -> None:
 
 
 def emit(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
+    print(json.dumps(value, indent=2, allow_nan=False), file=_results.get())
+
+
+@contextmanager
+def only_json() -> Iterator[None]:
+    """Whatever a scorer or an endpoint in Python prints goes to standard error."""
+    token = _results.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _results.reset(token)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:

@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+from contextlib import nullcontext
 from importlib.metadata import version
 from typing import Annotated
 
@@ -27,7 +28,7 @@ from monitor.cli import (
     slices,
     state,
 )
-from monitor.cli.common import FAILED, err, say
+from monitor.cli.common import FAILED, err, only_json, say
 from monitor.domain.errors import ShiftwatchError
 
 app = typer.Typer(
@@ -88,7 +89,9 @@ def main(arguments: list[str] | None = None) -> None:
     # The networks are tiny: idle BLAS threads would spin for longer than the work takes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app(arguments, prog_name="shiftwatch")
+        given = set(sys.argv if arguments is None else arguments)
+        with only_json() if "--json" in given and not given & {"-h", "--help"} else nullcontext():
+            app(arguments, prog_name="shiftwatch")
     except ShiftwatchError as error:
         for line in str(error).splitlines():
             say(f"error: {line}", console=err)

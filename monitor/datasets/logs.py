@@ -201,7 +201,7 @@ def _answer(values: Mapping[str, Any], *, named: bool, ended: bool) -> list[Mess
     for name in names if named else [*names, "result"]:
         if (found := turns.answer_of(values.get(name))) is not None:
             return found
-    if not (names or "result" in values) or (ended and not named):
+    if not names or (ended and not named):
         return None
     said = next((_unquoted(n, values[n]) for n in names if values[n] not in (None, "")), "")
     text = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
