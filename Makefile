@@ -5,11 +5,11 @@ READY := .venv/.installed
 PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 
 DATA ?= ../shared/data
-BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate incidents sizes pages vendor power groups_cost sharing \
+BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization gate logs incidents sizes pages vendor power groups_cost sharing \
 	losses outage faults memory identify explain slices diff \
 	fleet overload cluster batching fleet_alpha mutations equivalence scorers
 
-.PHONY: install demo test test-real test-shuffled test-cluster lint format bench
+.PHONY: install demo test test-real test-shuffled test-cluster lint format log-fixtures bench
 
 install: $(READY)
 
@@ -47,6 +47,11 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+log-fixtures:
+	$(PYTHON) -m venv .tools/log-fixtures
+	.tools/log-fixtures/bin/pip install --quiet 'litellm[proxy]==1.115.1' langfuse==5.3.0
+	.tools/log-fixtures/bin/python tests/fixtures/logs/make.py
 
 bench: $(READY)
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name --data $(DATA); done
