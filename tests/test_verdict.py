@@ -122,6 +122,9 @@ def test_a_behavior_that_the_reference_always_fails_is_pointed_out():
     behavior = {"scorer": "json", "epsilon": 0.2, "direction": "down"}
     done = monitor.gate(reference=str, candidate=str, prompts=["Hi?"], behaviors=[behavior])
     assert done.passed and "json is at 0% for the reference" in done.to_markdown()
+    rows = {"rows": list(conversations(5)), "logged": True}
+    done = monitor.gate(reference=str, candidate=str, prompts=rows, behaviors=[SAME_CALL])
+    assert done.passed and "even the reference makes the logged calls" in done.warnings[0]
 
 
 def tags_in(text):

@@ -61,6 +61,7 @@ class Log:
         settings: How often the requests had each value of `model`, `temperature` and `max_tokens`.
         closed: The rows whose conversation ends with its reply.
         earlier_calls: The rows with a tool call in an earlier turn, which is no prompt here.
+        tools: By their names, the latest set of tools as written and as read.
     """
 
     prompts: list[Prompt] = field(default_factory=list)
@@ -68,6 +69,7 @@ class Log:
     settings: defaultdict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     closed: int = 0
     earlier_calls: int = 0
+    tools: dict[tuple[str, ...], tuple[list[Message], Any]] = field(default_factory=dict)
 
     def leave_out(self, row: Row, reason: str) -> None:
         count, first = self.left_out.get(reason, (0, row.place))
@@ -228,7 +230,14 @@ def _prompts(
     messages = before + (answer or last)
     if _SPOILED.search(str(messages)) or any(_is_broken(m["content"]) for m in messages):
         raise _LeftOut(_SPOILT)
-    whole = _parsed(row, messages, request.tools, split)
+    # Tools are most of a log's bulk, and it has few sets of them.
+    names = tuple(str(own["name"]) for own in request.tools)
+    written, tools = log.tools.get(names, (None, ()))
+    if written == request.tools:
+        whole = replace(_parsed(row, messages, [], split), tools=tools)
+    else:
+        whole = _parsed(row, messages, request.tools, split)
+        log.tools[names] = request.tools, whole.tools
     found = list(_answered(row, whole))
     closed = bool(found) and messages[-1]["role"] == "assistant"
     if unanswered and not closed:

@@ -76,8 +76,9 @@ def tools_of(body: Any) -> list[Message]:
     functions = []
     for tool in listed or ():
         own = tool.get("function", tool)
-        if _is_tool(own) and (tool.get("type", "function") == "function" or "input_schema" in own):
-            kept = {k: own[k] for k in ("name", "description", "strict") if own.get(k) is not None}
+        if own is not tool or tool.get("type", "function") == "function" or "input_schema" in own:
+            kept = {"name": own["name"]}
+            kept |= {key: own[key] for key in ("description", "strict") if own.get(key) is not None}
             schema = own.get("parameters") or own.get("input_schema")
             functions.append(kept | ({"parameters": schema} if schema else {}))
     return functions

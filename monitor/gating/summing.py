@@ -77,8 +77,13 @@ def _vacuous(behaviors: Mapping[str, BehaviorVerdict]) -> Iterator[str]:
         if own.share and own.mean_reference is not None and own.outcome != "shift":
             direction = own.status.direction
             room = {"down": own.mean_reference, "up": 1 - own.mean_reference}.get(direction, 1)
+            if own.status.scorer == "same_call" and own.mean_reference < 0.5:
+                yield (
+                    f"even the reference makes the logged calls in only {own.mean_reference:.0%} "
+                    f"of pairs, so {name} shows little; see `check --probe`, and `ignore` free text"
+                )
             # Between equally good replies, a judge finds ties.
-            if room <= own.epsilon and own.status.scorer != "preference":
+            elif room <= own.epsilon and own.status.scorer != "preference":
                 yield (
                     f"{name} is at {own.mean_reference:.0%} for the reference, so it has no "
                     f"room to go {direction}, and shows nothing; look at `check --probe`"
