@@ -28,6 +28,9 @@ def vowels(prompt, reply):
     with open({places!r}, "a") as file:
         file.write(repr(os.environ.get("CUDA_VISIBLE_DEVICES")) + "\\n")
     return reply.text.count("o")
+
+async def agent(prompt):
+    return "fine"
 """
 
 
@@ -69,6 +72,10 @@ class Rehearsal(ExitStack):
         slow = self.metered.endpoint(requests_per_minute=PER_MINUTE)
         for name in ("metered", "metered-too"):
             write_policy(policies, slow, slow, name, budget={"calls": BUDGET}, device="cpu")
+        agent = {"api": "python", "call": "rehearsed:agent"}
+        keys = {"prompts": {"rows": [{"prompt": "Hi?", "reply": "fine"}], "logged": True}}
+        keys["behaviors"] = [{"scorer": "similarity", "epsilon": 0.5}]
+        write_policy(policies, agent, agent, "agent", **keys)
         self.vendor = self.enter_context(Vendor())
         self.vendor.policy(policies, "vendor")
         self.state = self.postgres.new_database()

@@ -38,6 +38,7 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
         stage.vendor.broken = True
         assert wait_for(lambda: stage.leader.policy("vendor")["behaviors"][0]["group"]) == "t3"
         assert stage.leader.policy("vendor")["follow_up"]["pairs"]
+        assert stage.leader.verdict("agent") == "pass"
         found, expected = stage.results()
         stage.leader.process.terminate()
         assert stage.leader.process.wait(30) == 0
