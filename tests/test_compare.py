@@ -5,9 +5,11 @@ import gzip
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from markdown_it import MarkdownIt
 from monitor.domain.errors import InputError
 from monitor.runs.api import compare
 from monitor.runs.flips import MAX_FLIPS
+from monitor.runs.readers.columns import USUAL
 from tests.viewing import DESKTOP, PHONE, chromium, emulate, words_of
 
 OLD, NEW = [1] * 162 + [0] * 2, [0] * 14 + [1] * 150
@@ -306,6 +309,13 @@ def test_it_works_while_an_event_loop_runs():
         return compare(replies(0), replies(9), scorer="numeric")
 
     assert asyncio.run(cell()).worse == 9
+
+
+def test_the_manual_is_true():
+    manual = (Path(__file__).parents[1] / "docs/compare.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    for names in (*USUAL.values(), compare(OLD, NEW).to_json()):
+        assert not [name for name in names if f"`{name}`" not in manual]
 
 
 def test_it_imports_no_torch():

@@ -112,6 +112,12 @@ def test_rows_that_name_no_filter_are_no_repeats(tmp_path):
     assert (own.items, own.method, own.mean_candidate) == (8, "tango", 5 / 8)
 
 
+def test_a_target_that_lists_answers_is_read_as_those(tmp_path):
+    rows = [{**row, "target": "['42', '90']"} for row in rows_of("lm-eval/old/samples_sums*")]
+    path = save(tmp_path / "a.jsonl", rows)
+    assert compare(path, path, scorer="numeric").mean_reference == 3 / 8
+
+
 def test_a_task_that_the_candidate_lacks_is_missing():
     own = compare(RUNS / "lm-eval/old", fixture("lm-eval/new/samples_sums*"))
     assert (own.items, own.missing) == (14, 6)

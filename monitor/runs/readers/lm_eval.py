@@ -3,10 +3,12 @@
 A task's file has a row for each document and filter. The filters of a task are different metrics.
 """
 
+import ast
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -96,7 +98,7 @@ class LmEval(Reader):
 
     def texts(self, record: Record) -> Texts:
         place, sample = record.raw
-        requests, target = _requests(sample.get("arguments")), sample.get("target")
+        requests, target = _requests(sample.get("arguments")), _target(sample.get("target"))
         question = next((own[0] for own in requests if own), None)
         replies = [next(iter(sequence(own)), own) for own in sequence(sample.get("resps"))]
         reply = extracted = None
@@ -157,7 +159,7 @@ class LmEval(Reader):
     def _samples(
         self, source: Source, keep: Callable[[int, str], bool] | None = None
     ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Lines that `keep` turns down are not parsed. Up to 0.4.2, the file is one JSON list."""
+        """Lines that `keep` turns down are not parsed. Early versions write one JSON list."""
         first, whole = first_value(source, self.request.encoding)
         if whole:
             yield from enumerate(map(mapping, first if isinstance(first, list) else [first]), 1)
@@ -227,6 +229,14 @@ def _filter_names(task: str, samples: Path, count: int) -> list[str]:
         if len(names := {key.partition(",")[2]: None for key in totals if "," in key}) == count:
             return list(names)
     return [f"filter-{number}" for number in range(1, count + 1)]
+
+
+def _target(value: Any) -> Any:
+    """A list of answers is written as Python would print it."""
+    if isinstance(value, str) and value.startswith(("['", '["')) and len(value) < 100_000:
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(value)
+    return value
 
 
 def _requests(arguments: Any) -> list[list[Any]]:
