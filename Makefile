@@ -9,7 +9,7 @@ BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text q
 	losses outage faults memory identify explain slices diff \
 	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare
 
-.PHONY: install demo test test-real test-shuffled test-cluster lint format log-fixtures bench
+.PHONY: install demo test test-real test-shuffled test-cluster lint format log-fixtures run-fixtures bench
 
 install: $(READY)
 

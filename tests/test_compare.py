@@ -241,6 +241,14 @@ def test_a_named_column_that_only_late_rows_have_is_found():
     assert compare(rows, rows, columns={"error": "trouble"}).failed == 1
 
 
+def test_a_column_can_be_kept_from_its_usual_meaning():
+    old, new = (
+        [{"id": 1, "task": name, "error": error}] for name, error in (("a", 0.2), ("b", 0.1))
+    )
+    own = compare(old, new, metric="error", columns={"task": ""})
+    assert (own.worse, own.failed) == (1, 0) and "would clear" not in own.to_markdown()
+
+
 def test_one_file_can_hold_both_runs(cli, write):
     pairs = list(zip(OLD, NEW, strict=True))
     wide = write("wide.jsonl", [{"id": n, "x": x, "y": y} for n, (x, y) in enumerate(pairs)])

@@ -57,11 +57,12 @@ def advice(own: Findings) -> list[str]:
     if own.verdict != "undecided":
         return []
     lines = []
-    if own.epsilon_cleared is not None:
-        cleared = f"This interval would clear an --epsilon of {_above(own.epsilon_cleared)}."
-        lines.append(
-            cleared if own.epsilon else f"With epsilon 0 {_AT_0[own.direction]}. {cleared}"
-        )
+    if own.range and own.epsilon_cleared is not None:
+        wider = _above(own.epsilon_cleared)
+        sentences = [] if own.epsilon else [f"With epsilon 0 {_AT_0[own.direction]}."]
+        if float(wider) < own.range[1] - own.range[0]:
+            sentences.append(f"This interval would clear an --epsilon of {wider}.")
+        lines += filter(None, [" ".join(sentences)])
     if own.items_needed is None:
         lines.append("With a difference like this one, no number of items is likely to decide.")
     else:

@@ -57,7 +57,7 @@ class Columns:
 def find_columns(name: str, rows: Rows, request: Request, preferred: str | None) -> Columns:
     """`preferred` is the column that the reference's scores are in."""
     role, choice = "reply" if request.replies else "score", request.choice
-    given = dict(request.columns)
+    given = {key: own for key, own in request.columns.items() if own}
     given |= {key: own for key, own in (("id", request.id), ("score", request.metric)) if own}
     usual = [given[role]] if role in given else [preferred, *USUAL[role], request.side]
     values = [own for own in (choice, *usual) if own]
@@ -82,7 +82,10 @@ def find_columns(name: str, rows: Rows, request: Request, preferred: str | None)
             + ("correct the name" if wanted else fix)
         )
 
-    columns[role] = value
+    ignored = [key for key, own in request.columns.items() if not own]
+    if fold(value) == columns.get("error", "error"):
+        ignored.append("error")
+    columns = {key: own for key, own in columns.items() if key not in ignored} | {role: value}
     if "id" not in columns and "prompt" in columns:
         columns["id"] = columns["prompt"]
     if value in (request.side, choice):
@@ -93,7 +96,7 @@ def find_columns(name: str, rows: Rows, request: Request, preferred: str | None)
         columns["other"], required = SIDES[value == SIDES[0]], [role, "other"]
     id = fold(columns.get("id", "id")).partition(".")[0]
     layout = Layout(
-        [*ALL_FIELDS, "other"],
+        [key for key in (*ALL_FIELDS, "other") if key in columns or key not in ignored],
         [[own] for own in required],
         columns,
         request.encoding,
