@@ -111,9 +111,7 @@ def test_repeats_are_averaged_and_are_no_longer_yes_or_no():
 
 
 def test_means_that_differ_by_rounding_alone_are_no_flips():
-    old, new = (
-        [{"id": 1, "score": own} for own in three] for three in ((0.1, 0.2, 0.3), [0.2] * 3)
-    )
+    old, new = ([{"id": 1, "score": own} for own in both] for both in ((0.1, 0.2), (0.15, 0.15)))
     assert compare(old, new).flips == ()
 
 

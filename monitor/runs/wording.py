@@ -56,7 +56,7 @@ def advice(own: Findings) -> list[str]:
     """What to do about an `undecided`."""
     if own.verdict != "undecided":
         return []
-    lines = []
+    lines: list[str] = []
     if own.range and own.epsilon_cleared is not None:
         wider = _above(own.epsilon_cleared)
         sentences = [] if own.epsilon else [f"With epsilon 0 {_AT_0[own.direction]}."]
