@@ -102,13 +102,17 @@ def test_a_t_interval_passes_falsely_when_a_few_items_collapse_and_the_mixture_d
 
 
 def test_adding_items_until_it_decides_voids_the_bound():
-    rng, looks = np.random.default_rng(0), np.array([50, 100, 200, 400, 800])
-    runs, rule = rng.choice([-1, 0, 1], (1000, 800), p=[0.1, 0.8, 0.1]), Rule(0.0, "any", 0.05)
-    fell, rose = ((runs == way).cumsum(axis=1)[:, looks - 1] for way in (-1, 1))
+    looks, rule = np.array([100, 200, 400, 800, 1600]), Rule(0.0, "any", 0.05)
+    added = np.random.default_rng(0).multinomial(
+        np.diff(looks, prepend=0), [0.1, 0.1, 0.8], (20_000, 5)
+    )
+    fell, rose, _ = np.moveaxis(added.cumsum(axis=1), 2, 0)
+    # At epsilon 0 the verdict is that of McNemar's test, which is quicker to work out.
+    shifts = np.abs(fell - rose) > 1.959964 * np.sqrt(fell + rose)
     is_shift = np.vectorize(lambda *own: rule.verdict(*tango_ends(*own), can_pass=True) == "shift")
-    shifts = is_shift(fell, rose, looks)
-    assert shifts.any(axis=1).mean() == pytest.approx(0.18, abs=0.03)
-    assert shifts[:, -1].mean() == pytest.approx(0.05, abs=0.02)
+    assert (is_shift(fell[:100], rose[:100], looks) == shifts[:100]).all()
+    assert shifts.any(axis=1).mean() == pytest.approx(0.18, abs=0.015)
+    assert shifts[:, -1].mean() == pytest.approx(0.05, abs=0.005)
 
 
 @pytest.mark.parametrize("items", [10, 100])

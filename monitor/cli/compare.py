@@ -36,7 +36,7 @@ def compare(
         Path, typer.Argument(metavar="A", help="The reference's run: a file or a folder.")
     ],
     b: Annotated[
-        Path | None, typer.Argument(metavar="[B]", help="The candidate's run, unless A holds both.")
+        Path | None, typer.Argument(metavar="B", help="The candidate's run, unless A holds both.")
     ] = None,
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="The score to compare. Default: the first.")

@@ -16,8 +16,8 @@ _ALONE = (
     "order; leave out --shuffle, --plot, --method and any vector scorer"
 )
 _COMPARE = (
-    "For two finished runs, `shiftwatch compare` bounds the difference of their means, and finds "
-    "smaller ones. It takes a file of pairs too."
+    "For two finished runs, `shiftwatch compare` bounds the difference of their means, and can "
+    "find smaller ones. It takes a file of pairs too."
 )
 
 
