@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from monitor.betting.shift_test import ShiftTest
     from monitor.gating.api import gate, gate_async
     from monitor.gating.verdict import GateVerdict
+    from monitor.runs.api import compare
+    from monitor.runs.result import Comparison
     from monitor.scorers.base import Scorer
 
 __all__ = [
+    "Comparison",
     "Evidence",
     "GateVerdict",
     "InputError",
@@ -25,15 +28,18 @@ __all__ = [
     "ShiftwatchError",
     "ToolCall",
     "WorkError",
+    "compare",
     "gate",
     "gate_async",
 ]
 
 # These pull in torch and numpy, which `shiftwatch --help` must not wait for.
 _LAZY = {
+    "Comparison": "monitor.runs.result",
     "GateVerdict": "monitor.gating.verdict",
     "Scorer": "monitor.scorers.base",
     "ShiftTest": "monitor.betting.shift_test",
+    "compare": "monitor.runs.api",
     "gate": "monitor.gating.api",
     "gate_async": "monitor.gating.api",
 }
