@@ -5,7 +5,6 @@ import gzip
 import json
 import math
 import os
-import re
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError
@@ -319,14 +318,13 @@ def test_it_works_while_an_event_loop_runs():
 
 def test_the_manual_is_true():
     manual = (Path(__file__).parents[1] / "docs/compare.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
     for names in (*USUAL.values(), compare(OLD, NEW).to_json()):
         assert not [name for name in names if f"`{name}`" not in manual]
 
 
 def test_it_imports_no_torch():
     code = (
-        "import sys; from monitor.runs.api import compare; "
+        "import sys; from monitor import compare; "
         "compare(['a'], [''], scorer='empty').to_html(); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -74,7 +74,7 @@ def join(reference: Run, candidate: Run, *, intersect: bool) -> Join:
 
 def _without_tasks(run: Run, other: Run) -> dict[str, int]:
     keys = {key.rpartition(SEPARATOR)[2]: item for key, item in run.keys.items()}
-    if len(keys) < len(run.keys):
+    if len(keys) < len(run.keys) and not keys.keys().isdisjoint(other.keys):
         raise InputError(
             f"{other.reader.name}: does not say which task it is of, and {run.reader.name} has the "
             f"same ids in several ({listed(sorted(run.tasks))}); compare one task's files, or name "
