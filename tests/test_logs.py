@@ -29,6 +29,7 @@ COMPLETION = {"choices": [{"message": CALLING, "finish_reason": "tool_calls"}]}
 USE = {"type": "tool_use", "id": "c1", "name": "track", "input": {"order": 7}}
 ITEM = {"type": "function_call", "call_id": "c1", "name": "track", "arguments": ARGUMENTS}
 SCHEMA = {"name": "track", "input_schema": TOOL["function"]["parameters"]}
+EARLIER = "user: Where is 7?\nassistant: In Oslo."
 SAME_CALL = {"scorer": "same_call", "epsilon": 0.1, "direction": "down"}
 
 
@@ -115,13 +116,35 @@ def test_what_litellm_and_langfuse_record(cli, tmp_path, name):
         ({"role": "assistant", "content": None, "refusal": "No."}, "No."),
         ([SAYING, SAYING | {"content": "another choice"}], "In Oslo."),
         (42, "42"),
+        ('{"choices": ["a", "b"]}', '{"choices": ["a", "b"]}'),
     ],
 )
 def test_a_reply_s_text_is_the_default_expected(read, said, text):
-    row = {"input": '{"ticket": 7}', "output": said}
+    row = {"input": '{"task": "sum", "input": 7}', "output": said}
     plain, labelled = read(row, row | {"expected": "x"}).prompts
-    assert (plain.text, plain.logged.text, plain.expected) == ('{"ticket": 7}', text, (text,))
+    assert (plain.text, plain.logged.text, plain.expected) == (row["input"], text, (text,))
     assert (plain.labels, labelled.labels) == ((), ("x",))
+
+
+@pytest.mark.parametrize(
+    ("row", "text", "reply"),
+    [
+        ({"system_prompt": "S", "prompt": "Q"}, "system: S\nuser: Q", "A"),
+        ({"instruction": "Translate.", "input": "Q"}, "Translate.\n\nQ", "A"),
+        ({"instruction": "Sing.", "input": ""}, "Sing.", "A"),
+        ({"prompt": '{"task": "sum", "input": "Q"}'}, '{"task": "sum", "input": "Q"}', "A"),
+        ({"history": [USER, SAYING], "prompt": "Q"}, f"{EARLIER}\nuser: Q", "A"),
+        ({"messages": [USER, SAYING], "prompt": "Q"}, f"{EARLIER}\nuser: Q", "A"),
+        (
+            {"messages": [USER, SAYING], "reply": SAYING | {"content": " A"}},
+            "Where is 7?",
+            "In Oslo. A",
+        ),
+    ],
+)
+def test_a_request_that_is_spread_over_columns_is_sent_whole(read, row, text, reply):
+    (prompt,) = read({"reply": "A", **row}).prompts
+    assert (prompt.text, prompt.logged.text) == (text, reply)
 
 
 def test_an_agent_s_conversation_gives_its_last_turn_or_every_one(read):
@@ -149,6 +172,10 @@ def test_parallel_calls_of_the_responses_api_make_one_message(read):
         ({"messages": [USER], "response": "redacted-by-litellm"}, "hidden or cut short"),
         ({"input": json.dumps([USER, SAYING])[:-9], "output": "x"}, "hidden or cut short"),
         ({"messages": "hi", "response": {}, "call_type": "aembedding"}, "no call of a chat model"),
+        ({"prompt": "Hi?", "response": "Sorry.", "status": 500}, "a failed request"),
+        ({"prompt": "Hi?", "response": 'data: {"choices": []}'}, "a raw stream"),
+        ({"prompt": str([USER]), "response": "x"}, "a printed Python object"),
+        ({"request": {"input": "So?", "previous_response_id": "r"}, "reply": "x"}, "earlier turns"),
         ({"traceId": "t"}, "no conversation"),
         ({"custom_id": "r", "response": {"body": COMPLETION}}, "without its request"),
     ],
@@ -226,6 +253,7 @@ def test_a_log_alone_gates_a_swap(cli, init, server, wrong, status):
     policy, sides = init(conversations()), (server(responder()), server(responder(wrong, 1)))
     assert policy["prompts"]["columns"] == {"tags": "metadata.intent"}
     assert policy["by"]["same_call"]["ignore"] == ["escalate.summary"]
+    assert "tool_arguments" in policy["by"]
     text = policy["path"].read_text() + "seed: 0\n"
     for port, side in zip((8001, 8002), sides, strict=True):
         text = text.replace(f"http://127.0.0.1:{port}", side.url)
@@ -265,6 +293,49 @@ def test_init_compares_an_argument_that_copies_the_user(init):
     assert (
         "ignore" not in init(row(f"{n} Long Road, Upper Town") for n in range(9))["by"]["same_call"]
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("q", "SELECT total FROM orders WHERE id = {}"), ("command", "make all of {}")],
+)
+def test_init_never_takes_code_for_free_text(init, name, text):
+    def row(number):
+        function = {"name": "run", "arguments": json.dumps({name: text.format(number)})}
+        return {"prompt": "Go.", "reply": CALLING | {"tool_calls": [{"function": function}]}}
+
+    assert "ignore" not in init(map(row, range(9)))["by"]["same_call"]
+
+
+def test_init_tells_a_closing_thanks_from_examples_before_a_question(init):
+    rows = [{"messages": [USER | {"content": f"Q{n}"}, SAYING, USER]} for n in range(9)]
+    policy = init(rows)
+    assert policy["prompts"]["logged"]
+    policy["path"].unlink()
+    assert "logged" not in init({"messages": row["messages"][::-1]} for row in rows)["prompts"]
+
+
+def test_init_keeps_rare_calls_from_drowning_in_words(cli, init):
+    policy = init(conversations(100, ["track", *["hours"] * 9]))
+    experiment = load_experiment(policy["path"])
+    assert sum(map(experiment.scorers["logged_calls"].applies_to, experiment.prompts)) == 10
+    policy["path"].unlink()
+    path = init(conversations(100, ["track", *["hours"] * 49]))["path"]
+    assert "only 2 of 100 logged replies call a tool" in cli("check", path).out
+
+
+def test_init_sends_what_all_requests_had_and_tells_of_the_rest(cli, tmp_path):
+    shape = {"type": "json_schema", "json_schema": {"schema": {"a b": [None, 1e-05, "no"]}}}
+    body = BODY | {"response_format": shape, "stop": "END", "max_completion_tokens": 99}
+    context = "The parcel left our depot in Oslo on Monday."
+    bodies = body, body | {"tool_choice": "required"}
+    rows = ({"request": own, "response": COMPLETION, "context": context} for own in bodies)
+    done = cli("init", tmp_path, "--from-logs", write_rows(tmp_path / "log.jsonl", rows), "--json")
+    policy = load_experiment(tmp_path / "policy.yaml").policy
+    assert policy.reference.body == policy.candidate.body == {"response_format": shape}
+    assert (policy.generation.stop, policy.generation.max_tokens) == (("END",), 99)
+    unsent, unread = done.json["warnings"]
+    assert "had tool_choice" in unsent and "'context'" in unread
 
 
 def test_init_joins_a_batch_and_takes_examples_for_no_replies(cli, init, tmp_path):

@@ -241,6 +241,8 @@ def test_prompts_may_be_objects_with_logged_replies():
         ({"candidate": lambda: "ok"}, "candidate.call: .* no function of one argument"),
         ({"candidate": "gpt-4o"}, "candidate: must be a mapping"),
         ({"prompts": []}, "holds no prompts"),
+        ({"markdown": True}, "markdown: must be the path"),
+        ({"behaviors": [{"scorer": asyncio.sleep}]}, "is async"),
         ({"max_pairs": 0}, "max_pairs"),
     ],
 )

@@ -97,6 +97,7 @@ def test_similarity_sees_order_and_sign_and_spares_words_beside_a_call():
     assert closeness("dog bites man", "man bites dog")[0] < 0.7 and closeness("-5", "5") == [0]
     replies = calling("f {}"), calling("g {}", text="One moment."), "I cannot."
     assert closeness(calling("f {}"), *replies) == [1, 1, 0]
+    assert closeness('{"b": "é", "a": 1}', '{"a":1,"b":"\\u00e9"}') == [1]
 
 
 @pytest.mark.models
@@ -192,7 +193,9 @@ async def fair(prompt):
 
 def test_a_gate_goes_by_the_net_share_of_losses_and_pays_the_judge_once_a_pair():
     passed, failed = gate_with(fair, 0.0), gate_with(fair, 0.4)
-    assert (passed.verdict, passed.warnings, failed.verdict) == ("pass", (), "shift")
+    assert (passed.verdict, failed.verdict, failed.warnings) == ("pass", "shift", ())
+    assert "says tie for nearly all" in passed.warnings[0]
+    assert "says A for nearly all" in gate_with(lambda _: "A", 0.4).warnings[0]
     assert failed.spent["judge"].calls == failed.pairs == failed.calls / 3
     assert gate_with(fair, 0.0, budget={"calls": 30}).pairs == 10
 

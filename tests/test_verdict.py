@@ -106,7 +106,9 @@ def test_pairs_outlast_a_gate_that_fails_and_replace_nothing(cli, policy, server
         assert cli("gate", path, "--max-pairs", 400, flag, file).status == 2
         assert (file.read_bytes(), len(policy.sides[0].requests)) == (before, asked)
     dead = write_policy(tmp_path, server(), dead_endpoint())
-    assert cli("gate", dead, "--max-pairs", 9, "--out", tmp_path / "none.csv").status == 4
+    files = "--out", tmp_path / "none.csv", "--markdown", tmp_path / "verdict.md"
+    assert cli("gate", dead, "--max-pairs", 9, *files).status == 4
+    assert "which is no pass" in files[-1].read_text()
     assert not (tmp_path / "none.csv").exists()
 
 
@@ -127,6 +129,24 @@ def test_a_behavior_that_the_reference_always_fails_is_pointed_out():
     assert done.passed and "even the reference makes the logged calls" in done.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("epsilon", "shown"), [(0.02, "It shows most in t1"), (0.5, "| match/t1 |")]
+)
+def test_a_verdict_names_the_models_and_the_broken_group(epsilon, shown):
+    async def old(_):
+        return "42"
+
+    async def new(prompt):
+        return "17" if prompt.tags == ("t1",) else "42"
+
+    prompts = [{"prompt": "Q", "expected": "42", "tags": f"t{n % 4}"} for n in range(8)]
+    behavior = {"scorer": "match", "epsilon": epsilon, "by": "tag", "group_epsilon": 0.6}
+    keys = {"prompts": prompts, "behaviors": [behavior], "min_pairs": 400, "seed": 0}
+    text = monitor.gate(reference=old, candidate=new, **keys).to_markdown()
+    assert "**Failed.**" in text and re.search(r"new, was compared .*old, on .* 8 prompts", text)
+    assert re.search(rf"{re.escape(shown)}.*100.0%.* 0.0%", text) and "- match: 1 if " in text
+
+
 def tags_in(text):
     html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
     return set(re.findall(r"<(\w+)", html))
@@ -141,6 +161,7 @@ def test_text_from_outside_makes_no_markup_and_mentions_nobody(cli, policy, tmp_
     policy.sides[0].respond = lambda _: "ok"
     done = cli("gate", path, "--max-pairs", 400, "--report", tmp_path / "r.html")
     ours = {"h2", "h3", "p", "table", "thead", "tbody", "tr", "th", "td", "pre", "code", "ul", "li"}
+    ours.add("strong")
     assert done.status == 1 and "img src" in done.out and tags_in(done.out) <= ours
     assert "<img" not in (tmp_path / "r.html").read_text()
 

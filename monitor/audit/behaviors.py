@@ -55,7 +55,8 @@ def _misfits(
             yield "scorer", f"api {spec.api} gives no log-probabilities; use the scorer `text`"
     mine = [prompt for prompt in prompts if scorer.applies_to(prompt)]
     if not mine and any(map(scorer.has_tags, prompts)):
-        yield "scorer", f"{name} needs text, and the log has only tool calls; use `same_call`"
+        lacking = "text, and the log has only" if scorer.needs_expected else "a log with"
+        yield "scorer", f"{name} needs {lacking} tool calls; remove this behavior"
     elif not mine:
         tags = {tag for prompt in prompts for tag in prompt.tags}
         yield "tags", f"no prompt has these tags; {suggest(scorer.tags[0], tags)}"

@@ -59,4 +59,4 @@ def of_crash(experiment: Experiment, error: Exception, what: str) -> Setback:
 
 
 def unscored(behavior: str) -> str:
-    return f"the scorer of {behavior} gave no score: check that both sides report what it needs"
+    return f"the scorer of {behavior} gave no score: `check --probe` shows what is missing"

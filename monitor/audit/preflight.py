@@ -25,6 +25,7 @@ from monitor.domain.status import unguarded
 from monitor.domain.text import one_line
 from monitor.endpoints.connections import environment_problem
 from monitor.endpoints.factory import open_endpoint
+from monitor.scorers.logged import SameCall
 
 PROBE_PAIRS = costs.STRATA
 _LIMIT = 16
@@ -104,7 +105,15 @@ def prompt_doubts(experiment: Experiment) -> list[str]:
         isinstance(spec, HttpSpec | PythonSpec) or "tools" in getattr(spec, "body", ())
         for spec in experiment.live.values()
     )
-    return [*experiment.notes, *prompt_sets.doubts(experiment.prompts, offers_tools=offers_tools)]
+    found = [*experiment.notes, *prompt_sets.doubts(experiment.prompts, offers_tools=offers_tools)]
+    kinds = {own.calls_only for own in experiment.scorers.values() if isinstance(own, SameCall)}
+    calls = sum(bool(own.logged and own.logged.tool_calls) for own in experiment.prompts)
+    if kinds == {False} and 0 < 4 * calls < len(experiment.prompts):
+        found.append(
+            f"only {calls:,} of {len(experiment.prompts):,} logged replies call a tool, so many of "
+            "those calls can go wrong within epsilon; add a `same_call` with `calls_only: true`"
+        )
+    return found
 
 
 def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monitor.config.policy import PromptSource
-from monitor.datasets.logs import Log, log_layout, read_log
+from monitor.datasets.exchanges import log_layout
+from monitor.datasets.logs import Log, read_log
 from monitor.datasets.objects import object_row
 from monitor.datasets.prompts import inline_prompts, load_prompts, opened
 from monitor.datasets.rows import Row, read_rows

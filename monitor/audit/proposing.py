@@ -1,8 +1,9 @@
 """The behaviors that suit a log."""
 
 import json
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from statistics import median
 from typing import Any, NamedTuple
@@ -10,12 +11,18 @@ from typing import Any, NamedTuple
 from monitor.datasets.columns import MAX_TAGS
 from monitor.domain.probes import Prompt, Reply
 from monitor.scorers.base import normalize, words
-from monitor.scorers.structure import Json
+from monitor.scorers.structure import Json, ToolArguments
 
 SAMPLE = 5000
-_SOME, _NEARLY_ALL = 0.1, 0.9
+_FEW, _SOME, _NEARLY_ALL = 0.05, 0.1, 0.9
 _FREE_WORDS = 4
 _MIN_GROUP = 5
+_CODE_NAME = re.compile(
+    r"(^|_)(sql|code|command|cmd|script|expression|filter|path|url|regex|pattern)s?$", re.I
+)
+_CODE = re.compile(
+    r"[={}|]|\w\(|\s--?[a-z]|^\s*(?i:select\s.*\sfrom|insert into|delete from)\s", re.S
+)
 
 
 class Proposal(NamedTuple):
@@ -30,7 +37,9 @@ def propose(prompts: Sequence[Prompt]) -> list[Proposal]:
     if all(own.labels for own in prompts):
         correct = {"name": "correct", **_guard("match", 0.03, "down")}
         found.append(Proposal(correct, "Answers that match `expected`."))
-    found.append(Proposal(_guard("refusal", 0.03, "up"), "Replies that decline, or are blocked."))
+    found.append(
+        Proposal(_guard("refusal", 0.03, "up"), "Refusals in English, and blocked replies.")
+    )
     failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
     return [*found, Proposal(failed, "Requests that fail.")]
 
@@ -52,6 +61,12 @@ def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Prop
         if free := _free_text(prompts):
             keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
         yield Proposal(keys | ({"by": "tag", "group_epsilon": 0.15} if grouped else {}), why)
+        if _FEW <= sum(bool(reply.tool_calls) for reply in logged) / len(logged) < 0.5:
+            own = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
+            yield Proposal(own, "The same among the logged calls, which words would outweigh.")
+        if free and not any(map(ToolArguments().problem_with, prompts)):
+            why = "Arguments that fit their schema, the ignored ones too."
+            yield Proposal(_guard("tool_arguments", 0.05, "down"), why)
     if sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged):
         keys = _guard("similarity", 0.1, "down")
         why = "Wording like the log's. If another wording is fine, use `preference` instead."
@@ -89,7 +104,8 @@ _JSON = {fenced: Json(fenced=fenced) for fenced in (False, True)}
 
 def _free_text(prompts: Sequence[Prompt]) -> list[str]:
     """The arguments that hold the model's own sentences, which it never writes twice alike. One
-    that copies from the conversation, or takes one of a few values, can be compared."""
+    that copies from the conversation, or takes one of a few values, can be compared, and code must
+    be."""
     seen: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
     for prompt in prompts:
         calls = prompt.logged.tool_calls if prompt.logged else ()
@@ -102,9 +118,17 @@ def _free_text(prompts: Sequence[Prompt]) -> list[str]:
         path
         for path, own in seen.items()
         if median(_length(text) for text, _ in own) >= _FREE_WORDS
+        and not (
+            _CODE_NAME.search(path.rpartition(".")[2]) or _mostly_code(text for text, _ in own)
+        )
         and 2 * sum(copied for _, copied in own) < len(own)
         and (2 * len(set(own)) > len(own) or median(len(text) for text, _ in own) > 80)
     )
+
+
+def _mostly_code(texts: Iterable[str]) -> bool:
+    found = [bool(_CODE.search(text)) for text in texts]
+    return 2 * sum(found) > len(found)
 
 
 def _length(text: str) -> float:

@@ -1,18 +1,22 @@
 """`init --from-logs`: the text of a policy for a log."""
 
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from monitor.audit.experiment import Experiment, experiment_of
+from monitor.audit.preflight import prompt_doubts
 from monitor.audit.prompt_sets import log_of, read_prompts
 from monitor.audit.proposing import propose
 from monitor.config.document import parse_document
+from monitor.config.endpoint import Generation
 from monitor.config.load import policy_in
 from monitor.config.policy import PromptSource
 from monitor.datasets.columns import guess_columns
@@ -20,20 +24,26 @@ from monitor.datasets.logs import NO_REPLY, NO_REQUEST, Log
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt
+from monitor.domain.text import one_line
 
 _SOME, _MOST = 0.1, 0.8
+_USUAL = {
+    "response_format": (None, "", {"type": "text"}),
+    "tool_choice": (None, "", "auto", {"type": "auto"}),
+    "parallel_tool_calls": (None, "", True),
+}
 _TEMPLATE = """\
 # Written for a log by `shiftwatch init --from-logs`.
 name: {name}
 
 # The model that you trust, and the one to approve. Any OpenAI-compatible server works.
 # For a key, add `api_key_env: NAME_OF_VARIABLE`.
-reference: {{api: openai, url: "http://127.0.0.1:8001/v1", model: {model}}}
-candidate: {{api: openai, url: "http://127.0.0.1:8002/v1", model: canary}}
+reference: {{api: openai, url: "http://127.0.0.1:8001/v1", model: {model}{body}}}
+candidate: {{api: openai, url: "http://127.0.0.1:8002/v1", model: canary{body}}}
 
 prompts: {prompts}
 generation: {generation}  # set what production uses, such as temperature and max_tokens
-schedule: {{every: 15m, pairs: 32}}
+schedule: {{every: 15m, pairs: 32{follow_up}}}
 
 behaviors:  # epsilon 0.05 tolerates a change in 5% of replies
 {behaviors}"""
@@ -49,6 +59,7 @@ _PREFERENCE = """\
 class Draft(NamedTuple):
     text: str
     experiment: Experiment
+    warnings: list[str]
 
 
 def draft(
@@ -66,15 +77,30 @@ def draft(
     keys = source.model_dump(exclude_defaults=True)
     for name in {"path", "replies"} & keys.keys():
         keys[name] = _seen_from(target.parent, Path(keys[name]))
-    lines = (f"  # {why}\n  - {_flow(own)}\n" for own, why in propose(prompts))
+    proposals, (generation, body, unsent) = propose(prompts), _settings(log)
+    lines = (f"  # {why}\n  - {_flow(own)}\n" for own, why in proposals)
     text = _TEMPLATE.format(
         name=_flow(re.sub(r"[^A-Za-z0-9]+", "-", files[0].stem).strip("-")[:60] or "my-model"),
-        model=_flow(str(_usual(log.settings["model"], 0.0) or "prod")),
+        model=_flow(str(_usual(log.settings["model"], 0.0) or "prod")[:200]),
         prompts=_flow(keys),
-        generation=_flow(_generation(log)),
+        generation=_flow(generation),
+        body=f", body: {_flow(body)}" if body else "",
+        follow_up=", follow_up: 64" * any("by" in own.keys for own in proposals),
         behaviors="".join(lines) + _PREFERENCE,
     )
-    return Draft(text, experiment_of(policy_in(parse_document(target, text))))
+    experiment = experiment_of(policy_in(parse_document(target, text)))
+    warnings = prompt_doubts(experiment)
+    if unsent:
+        warnings.append(
+            f"some requests had {', '.join(unsent)}, which is not sent; to test that too, give "
+            "those rows a policy of their own, and put it in each endpoint's `body`"
+        )
+    if log.unread:
+        names = ", ".join(repr(one_line(name, 40)) for name, _ in log.unread.most_common(6))
+        warnings.append(
+            f"these columns hold text that is not sent, so see if it should be: {names}"
+        )
+    return Draft(text, experiment, warnings)
 
 
 def _read(
@@ -94,7 +120,9 @@ def _read(
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)
     asked = len(log.prompts) + log.left_out.get(NO_REPLY, (0,))[0]
-    if log.closed < _SOME * asked and not replies:
+    # Conversations may end with the user's thanks. Examples before a question repeat themselves.
+    varied = len({own.text for own in log.prompts}) > asked / 2
+    if log.closed < _SOME * asked and not (replies or varied):
         unanswered = {name: column for name, column in columns.items() if name != "reply"}
         bare = bare.model_copy(update={"columns": unanswered})
         try:
@@ -115,31 +143,48 @@ def _seen_from(folder: Path, file: Path) -> str:
     return f"./{relative}" if relative.startswith(("~", "builtin:")) else relative
 
 
-def _usual(values: Counter[Any], share: float) -> Any:
+def _usual(values: Counter[str], share: float) -> Any:
     """The commonest value, if more than that share of requests have it."""
     for value, count in values.most_common(1):
-        return value if count > share * values.total() else None
+        return json.loads(value) if count > share * values.total() else None
     return None
 
 
-def _generation(log: Log) -> dict[str, float]:
-    temperature, limit = (_usual(log.settings[n], _MOST) for n in ("temperature", "max_tokens"))
-    found = {}
-    if type(temperature) in (int, float) and 0 <= temperature <= 2:
-        found["temperature"] = temperature
-    if type(limit) is int and limit > 0:
-        found["max_tokens"] = limit
-    return found
+def _settings(log: Log) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
+    """What most requests had for `generation`, what all had for `body`, and what only some had."""
+    generation, body, unsent = {}, {}, []
+    for name in ("temperature", "top_p", "max_tokens", "max_completion_tokens", "stop"):
+        key, value = name.replace("_completion", ""), _usual(log.settings[name], _MOST)
+        with suppress(ValueError):  # Langfuse has "Infinity" for no limit
+            if value not in (None, "", []) and (key, value) != ("top_p", 1):
+                generation[key] = Generation.model_validate({key: value}).model_dump(mode="json")[
+                    key
+                ]
+    for name, usual in _USUAL.items():
+        if values := [own for own in map(json.loads, log.settings[name]) if own not in usual]:
+            value = values[0]
+            if len(log.settings[name]) == 1 and _fits(name, value):
+                body[name] = value
+            else:
+                unsent.append(name)
+    return generation, body, unsent
+
+
+def _fits(name: str, value: Any) -> bool:
+    """Whether OpenAI's chat API takes it."""
+    if name == "tool_choice":
+        return value in ("none", "required") or (isinstance(value, dict) and "function" in value)
+    return isinstance(value, dict if name == "response_format" else bool)
 
 
 def _flow(value: Any) -> str:
     """YAML on one line. Text is in quotes, unless it is a plain word."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
     if not isinstance(value, str):
-        return str(value).lower()
+        return json.dumps(value)
     if re.fullmatch(r"(?!(?i:true|false|null|yes|no|on|off)\Z)[A-Za-z][\w./-]*", value, re.ASCII):
         return value
     return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**30).strip()

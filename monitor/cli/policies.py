@@ -1,5 +1,6 @@
 """`init`."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -85,12 +86,14 @@ def _write(path: Path, text: str) -> None:
 def _for_log(
     path: Path, files: list[Path], columns: dict[str, str], encoding: str | None, as_json: bool
 ) -> None:
-    from monitor.audit.preflight import prompt_doubts
     from monitor.cli.from_logs import draft
 
-    text, experiment = draft(path, files, columns, encoding)
+    try:
+        text, experiment, warnings = draft(path, files, columns, encoding)
+    except InputError as error:
+        raise InputError(re.sub("the (column|encoding) option", r"--\1", str(error))) from None
     _write(path, text)
-    prompts, warnings = experiment.prompts, prompt_doubts(experiment)
+    prompts = experiment.prompts
     logged = [own.logged for own in prompts if own.logged]
     if as_json:
         about = {"prompts": len(prompts), "logged": bool(logged), "warnings": warnings}
@@ -102,6 +105,9 @@ def _for_log(
         say(f"The column {column!r} is taken for {field}.")
     if experiment.policy.prompts.every_turn:
         say("Tools are called in mid-conversation, so every assistant turn gives a prompt.")
+    for behavior in experiment.policy.behaviors[:1]:
+        if ignored := behavior.options.get("ignore"):
+            say(f"These arguments look like free text, and are not compared: {', '.join(ignored)}.")
     for warning in warnings:
         say(f"warning: {warning}", "yellow")
     say(f"Wrote {path}, which guards {', '.join(experiment.scorers)}. Put in your endpoints, then:")

@@ -85,12 +85,12 @@ def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> No
         written, problem = asyncio.run(write_log(file, side, prompts, path, advance))
     if missing := len(prompts) - written:
         raise WorkError(
-            f"{missing:,} prompts have no reply yet ({problem})\n"
+            f"there is no reply yet for {missing:,} of the prompts ({problem})\n"
             f"{path} has {kept + written:,} replies; run this again for the rest"
         )
     if as_json:
         emit({"recorded": written, "side": side, "path": str(path), "rows": kept + written})
     else:
-        say(f"Recorded {written:,} replies of the {side}. {path} has {kept + written:,}.")
+        say(f"{path} has the {side}'s replies: {kept + written:,} in all, and {written:,} new.")
         say(f"To use it, set `prompts: {{path: {path}, logged: true}}`, or run:")
         say(f"  shiftwatch init NEW.yaml --from-logs {path}")

@@ -17,7 +17,7 @@ def find(path: str, folder: Path) -> Any:
         try:
             return attrgetter(name)(importlib.import_module(module))
         except (Exception, SystemExit) as error:  # the user's module can raise anything
-            raise InputError(
-                f"cannot import {path} ({one_line(repr(error))}); write it as module:name, "
-                "and install the module or put it beside the policy"
-            ) from None
+            fix = "write it as module:name, and install the module or put it beside the policy"
+            if name and not f"{module}.".startswith(f"{getattr(error, 'name', None)}."):
+                fix = "check the name, and that the module can be imported by itself"
+            raise InputError(f"cannot import {path} ({one_line(repr(error))}); {fix}") from None

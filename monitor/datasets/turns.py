@@ -26,6 +26,8 @@ _ROLES = {**SPEAKERS, "ai": "assistant"}
 _ITEMS = ("function_call", "function_call_output", "reasoning", "message", "human", "ai")
 _BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image")
 _TEXTS = ("input_text", "output_text")
+_BODY = {"input", "prompt", "instructions", "system", "tools", "tool_choice", "parallel_tool_calls"}
+_BODY |= {"temperature", "top_p", "max_tokens", "max_output_tokens", "previous_response_id"}
 _SAID = {"content", "tool_calls", "function_call", "refusal", "additional_kwargs"}
 
 
@@ -63,7 +65,9 @@ def request_of(value: Any) -> Request | None:
     if not isinstance(own, dict):
         said = isinstance(value, str) and value.strip() and own != []
         return Request([{"role": "user", "content": value}], [], {}) if said else None
-    for key in ("body", "messages", "input", "prompt", "kwargs"):
+    # A prompt may itself be JSON, with a key like `input`.
+    is_body = "model" in own or own.keys() <= _BODY
+    for key in ("body", "messages", "kwargs", *("input", "prompt") * is_body):
         if found := request_of(own.get(key)):
             system = system_message(own.get("system") or own.get("instructions"))
             return Request(system + found.messages, found.tools or tools_of(own), found[2] or own)
@@ -94,7 +98,7 @@ def answer_of(value: Any) -> list[Message] | None:
         return split_reply(messages_of(own))[1]
     if not isinstance(own, dict):
         return None
-    if isinstance(choices := own.get("choices"), list):
+    if isinstance(choices := own.get("choices"), list) and all(map(_is_choice, choices)):
         first = [one.get("message") or {"content": one.get("text")} for one in choices[:1]]
         return messages_of([{**message, "role": "assistant"} for message in first])
     if _is_conversation([own]) or (own and own.keys() <= _SAID):
@@ -199,6 +203,10 @@ def _is_conversation(value: Any) -> bool:
         return spoken or {"from", "value"} <= item.keys() or item.get("type") in _ITEMS
 
     return isinstance(value, list) and any(map(is_turn, value))
+
+
+def _is_choice(value: Any) -> bool:
+    return isinstance(value, dict) and ("message" in value or {"text", "index"} <= value.keys())
 
 
 def _are_parts(value: Any) -> bool:

@@ -13,7 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from monitor.config.endpoint import Generation, PythonSpec
 from monitor.datasets.turns import Unsendable, answer_of, reply_of
@@ -115,6 +115,9 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 def _outcome(said: Any, seconds: float) -> Outcome:
     try:
         outcome = _read(said)
+    except ValidationError as error:
+        field = error.errors()[0]["loc"][0]
+        return Failure("lost", "malformed", f"the function's Reply has a bad `{field}`; correct it")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Unsendable):
         return Failure(
             "lost",
@@ -137,6 +140,7 @@ def _read(said: Any) -> Outcome:
         counts = {key: count(value) for key, value in vars(said).items() if "_tokens" in key}
         names = {key: label(getattr(said, key)) for key in ("model", "fingerprint", "id")}
         calls = [tool_call(*call) for call in said.tool_calls]
+        said = replace(said, text=said.text or "") if calls else said
         return _REPLY.validate_python(vars(said) | counts | names | {"tool_calls": calls})
     body = said.model_dump() if hasattr(said, "model_dump") else said
     if "choices" in body.keys():  # noqa: SIM118 - what is no mapping must fail

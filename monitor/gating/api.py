@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -75,6 +77,12 @@ async def _gate(
     policy: Any, keys: dict[str, Any], home: asyncio.AbstractEventLoop | None
 ) -> GateVerdict:
     files = {name: keys.pop(name, None) for name in ("out", "report", "markdown")}
+    progress = keys.pop("progress", None) or (lambda _: None)
+    for name, own in files.items():
+        if not isinstance(own, str | os.PathLike | None):
+            raise InputError(f"{name}: must be the path of a file to write")
+    if not callable(progress):
+        raise InputError("progress: must be a function of the number of new pairs, such as print")
     options = Options(
         keys.pop("max_pairs", DEFAULT_MAX_PAIRS),
         keys.pop("min_pairs", None),
@@ -82,7 +90,6 @@ async def _gate(
         os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", "shiftwatch-state"))),
         **{name: Path(own) for name, own in files.items() if own},
     )
-    progress = keys.pop("progress", lambda _: None)
     experiment = experiment_of(policy_in(_document(policy, keys)))
     errors: deque[BaseException] = deque(maxlen=1)
     function.home.set(home)
@@ -96,7 +103,7 @@ async def _gate(
 def _document(policy: Any, keys: dict[str, Any]) -> Document:
     given: dict[str, Any] = {}
     if policy is None or isinstance(policy, Mapping):
-        data = {"name": "gate", **_plain({**(policy or {}), **keys}, given)}
+        data = {"name": "rollout", **_plain({**(policy or {}), **keys}, given)}
         return Document(Path("monitor.gate"), data, given=given)
     if not isinstance(policy, str | os.PathLike):
         raise InputError("the policy must be a path or a mapping; pass endpoints by keyword")
@@ -117,10 +124,12 @@ def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     def convert(value: Any, key: str = "") -> Any:
         if callable(value):
             name = getattr(value, "__name__", type(value).__name__).strip("<>_")
-            path = f"{getattr(value, '__module__', '')}:{name}"
-            while given.setdefault(path, value) is not value:
-                path = path.replace(":", "':", 1)
+            module = getattr(value, "__module__", "")
+            paths = (f"{module}{f'({n})' * (n > 1)}:{name}" for n in count(1))
+            path = next(own for own in paths if given.setdefault(own, value) is value)
             return {"api": "python", "call": path} if key in (*SIDES, "endpoint") else path
+        if key in SIDES and isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value):
+            return {"api": "python", "call": value}
         if isinstance(value, Prompt):
             reply = [message_of(value.logged)] if value.logged else []
             return convert(value.to_json() | {"messages": [*value.messages, *reply]})

@@ -67,6 +67,9 @@ class Findings:
     unscored: Mapping[str, int]
     shifts: tuple[Mapping[str, Any], ...]
     alpha: float
+    prompts: int
+    models: Mapping[str, str]
+    scorers: Mapping[str, str]
     spent: Mapping[str, Spent]
     warnings: tuple[str, ...]
 

@@ -12,7 +12,7 @@ from monitor.audit import gate
 from monitor.audit.experiment import Experiment
 from monitor.audit.keys import require_secrets
 from monitor.audit.sources import source_of
-from monitor.domain.errors import InputError
+from monitor.domain.errors import InputError, WorkError
 from monitor.gating import wording
 from monitor.gating.pairs import Collected, pair_file
 from monitor.gating.summing import verdict_of
@@ -68,7 +68,13 @@ async def run(
                 progress(pairs)
 
             limits = options.max_pairs, options.min_pairs
-            result = await gate.play(database, private, *limits, advance)
+            try:
+                result = await gate.play(database, private, *limits, advance)
+            except WorkError as error:
+                if options.markdown:  # or an earlier pass would stand as the last word
+                    text = wording.without_verdict(experiment.name, str(error))
+                    options.markdown.write_text(text + "\n", encoding="utf-8")
+                raise
             return await asyncio.to_thread(_finish, database, private, result, collected, options)
 
 

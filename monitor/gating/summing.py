@@ -14,10 +14,14 @@ from monitor.betting.ceiling import distance_upper
 from monitor.config.endpoint import LiveSpec
 from monitor.domain.evidence import Tolerance
 from monitor.domain.numbers import mean
+from monitor.domain.probes import SIDES, Side
 from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.domain.text import one_line
+from monitor.gating.doubts import doubts
 from monitor.gating.findings import BehaviorVerdict, Outcome, Spent
 from monitor.gating.pairs import Collected
 from monitor.gating.verdict import GateVerdict
+from monitor.scorers.base import Scorer
 
 
 def verdict_of(
@@ -29,7 +33,9 @@ def verdict_of(
         own.name: _behavior(own, given[own.name], policy.alpha, collected.scores[own.name])
         for own in epoch.behaviors
     }
-    warnings = [*_vacuous(behaviors), *_last_error(result, status)]
+    scorers = experiment.scorers
+    warnings = [text for name, own in behaviors.items() for text in doubts(own, scorers[name])]
+    warnings += _last_error(result, status)
     return GateVerdict(
         policy=policy.name,
         verdict=result.verdict,
@@ -47,9 +53,26 @@ def verdict_of(
         unscored=result.unscored,
         shifts=tuple({"summary": own.summary, **own.evidence} for own in result.alerts),
         alpha=policy.alpha,
+        prompts=len(experiment.prompts),
+        models={side: _model(experiment, side, collected) for side in SIDES},
+        scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
         spent=dict(_spent(experiment, status.totals, collected)),
         warnings=(*prompt_doubts(experiment), *warnings),
     )
+
+
+def _model(experiment: Experiment, side: Side, collected: Collected) -> str:
+    spec = getattr(experiment.policy, side)
+    named = (
+        getattr(spec, "model", None) or collected.models.get(side) or getattr(spec, "call", None)
+    )
+    return one_line(named or spec.api, 80)
+
+
+def _meaning(scorer: Scorer) -> str:
+    """The first sentence of what its class says of itself."""
+    words = " ".join((type(scorer).__doc__ or "").replace("`", "").split())
+    return one_line(words.partition(". ")[0].rstrip("."))
 
 
 def _behavior(
@@ -70,24 +93,6 @@ def _behavior(
     share = tolerance.means or (tolerance.yes_no and not status.vector)
     bounds = evidence.distance_lower, upper
     return BehaviorVerdict(status.name, outcome, status.epsilon, x, y, *bounds, status, share)
-
-
-def _vacuous(behaviors: Mapping[str, BehaviorVerdict]) -> Iterator[str]:
-    for name, own in behaviors.items():
-        if own.share and own.mean_reference is not None and own.outcome != "shift":
-            direction = own.status.direction
-            room = {"down": own.mean_reference, "up": 1 - own.mean_reference}.get(direction, 1)
-            if own.status.scorer == "same_call" and own.mean_reference < 0.5:
-                yield (
-                    f"even the reference makes the logged calls in only {own.mean_reference:.0%} "
-                    f"of pairs, so {name} shows little; see `check --probe`, and `ignore` free text"
-                )
-            # Between equally good replies, a judge finds ties.
-            elif room <= own.epsilon and own.status.scorer != "preference":
-                yield (
-                    f"{name} is at {own.mean_reference:.0%} for the reference, so it has no "
-                    f"room to go {direction}, and shows nothing; look at `check --probe`"
-                )
 
 
 def _last_error(result: GateResult, status: PolicyStatus) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """A gate's verdict in words and tables: as Markdown, and for the top of its report."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from monitor.alerts.wording import example_lines
@@ -8,11 +8,13 @@ from monitor.domain import story
 from monitor.domain.groups import label
 from monitor.domain.incidents import Estimate
 from monitor.domain.numbers import figure
+from monitor.domain.text import one_line
 from monitor.gating.findings import BehaviorVerdict, Findings, Spent
 from monitor.pages import markdown as md
 
 MAX_SHOWN_SHIFTS = 4
 """More would not fit in a pull-request comment."""
+_PLAINLY = {"pass": "Passed.", "shift": "Failed.", "undecided": "Undecided, which is no pass."}
 _WAYS = {"up": "went up", "down": "went down", "changed": "changed"}
 
 
@@ -24,21 +26,37 @@ class Table(NamedTuple):
 def markdown(found: Findings) -> str:
     parts = [
         [f"## shiftwatch gate for {md.text(found.policy)}: {found.verdict}"],
-        [md.text(headline(found))],
+        [f"**{_PLAINLY[found.verdict]}** {md.text(headline(found))}"],
+        [md.text(compared(found))],
         md.table(*behaviors(found)),
-        [md.text(legend(found))],
     ]
     if said := notes(found):
         parts.append([f"- {md.text(note)}" for note in said])
     for number, shift in enumerate(found.shifts):
-        parts += [[f"### {md.text(_title(shift))}"], [md.text(_size(shift))]]
+        sized = f"{_size(shift)} {_worst_groups(found.behaviors[shift['incident']['behavior']])}"
+        parts += [[f"### {md.text(_title(shift))}"], [md.text(sized)]]
         for index, example in enumerate(shift["examples"] * (number < MAX_SHOWN_SHIFTS), 1):
             lines = (f"{key + ':':<11}{own}" for key, own in example_lines(example, 200))
             parts += [[f"Example {index}{_scores(shift, example)}:"], md.block(lines)]
     parts += [["### Spent"], [md.text(cost(found))], md.table(*spending(found))]
     if (lost := losses(found)).rows:
         parts += [["### Failed requests"], md.table(*lost)]
-    return "\n\n".join("\n".join(lines) for lines in parts)
+    meanings = [f"- {md.text(f'{name}: {said}.')}" for name, said in found.scorers.items() if said]
+    parts += [["### How to read it"], [md.text(legend(found))], meanings]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def without_verdict(policy: str, problem: str) -> str:
+    heading = f"## shiftwatch gate for {md.text(policy)}: no data"
+    return f"{heading}\n\n**There is no verdict, which is no pass:** {md.text(problem)}"
+
+
+def compared(found: Findings) -> str:
+    prompts = f"{found.prompts:,} prompt{'s' * (found.prompts > 1)}"
+    return (
+        f"The candidate, {found.models['candidate']}, was compared with the reference, "
+        f"{found.models['reference']}, on draws from {prompts}."
+    )
 
 
 def headline(found: Findings) -> str:
@@ -49,28 +67,52 @@ def headline(found: Findings) -> str:
 def behaviors(found: Findings) -> Table:
     """Those that fired come first."""
     order = sorted(found.behaviors.values(), key=lambda own: own.outcome != "shift")
-    rows = [[own.name, _outcome(own), *_means(own), _bound(own), _tolerance(own)] for own in order]
+    rows = [row for own in order for row in _rows(own)]
     return Table(["behavior", "outcome", "reference", "candidate", "distance", "epsilon"], rows)
+
+
+def _rows(own: BehaviorVerdict) -> Iterator[list[str]]:
+    """If a group has fired, it has a row of its own, since the whole may be within tolerance."""
+    status, means = own.status, (own.mean_reference, own.mean_candidate)
+    if status.group is not None and (group := status.leader):
+        name, limit = label(own.name, one_line(group.name, 40)), f"{status.group_epsilon:g}"
+        outcome = f"SHIFT after {group.standing.detected_at:,} of its pairs"
+        yield [name, outcome, *_levels(own, group.means[1:]), f"at least {limit}", limit]
+    yield [own.name, _outcome(own), *_levels(own, means), _bound(own), _tolerance(own)]
+
+
+def _worst_groups(own: BehaviorVerdict) -> str:
+    """Those that have moved at least twice as far as the whole. It is only a hint."""
+    gap = (own.mean_candidate or 0) - (own.mean_reference or 0)
+    if own.status.group is not None or not gap:
+        return ""
+    seen = (group for group in own.status.groups if group.means.pairs >= 8)
+    moved = {group: (group.means.candidate - group.means.reference) / gap for group in seen}
+    worst = sorted((group for group in moved if moved[group] >= 2), key=lambda g: -moved[g])
+    said = [f"{one_line(g.name, 40)} ({' to '.join(_levels(own, g.means[1:]))})" for g in worst[:3]]
+    return f"It shows most in {', '.join(said)}." if said else ""
 
 
 def legend(found: Findings) -> str:
     return (
-        "Reference and candidate are mean scores. The distance is the share of replies that moved "
-        "the guarded way, and epsilon is the most that is tolerated. Each bound is wrong with a "
-        f"chance of at most {100 * found.alpha:g}%."
+        "A pair is both sides' replies to one prompt, and the table has their mean scores. The "
+        "distance is the share of replies that moved the guarded way, and epsilon is the most that "
+        "is tolerated. A behavior is cleared once its distance is shown to be below that. Each "
+        f"bound is wrong with a chance of at most {100 * found.alpha:g}%."
     )
 
 
 def _outcome(behavior: BehaviorVerdict) -> str:
     own = behavior.status
     if behavior.outcome == "shift":
-        return f"SHIFT, {own.note}"
+        whole = f"SHIFT after {own.evidence.detected_at:,} {own.unit}"
+        return whole if own.has_fired(None) else "not shown to have shifted as a whole"
     waiting = f"undecided after {own.evidence.pairs:,} {own.unit}"
-    return own.note or (waiting if own.clearable else "quiet, but cannot be cleared")
+    return own.note or (waiting if own.clearable else "no shift seen, but cannot be cleared")
 
 
-def _means(own: BehaviorVerdict) -> Iterator[str]:
-    for value in (own.mean_reference, own.mean_candidate):
+def _levels(own: BehaviorVerdict, means: Iterable[float | None]) -> Iterator[str]:
+    for value in means:
         yield "" if value is None else f"{value:.1%}" if own.share else figure(value)
 
 
@@ -83,7 +125,7 @@ def _bound(own: BehaviorVerdict) -> str:
 
 def _tolerance(behavior: BehaviorVerdict) -> str:
     own = behavior.status
-    way = "" if own.direction == "any" else f", {own.direction}"
+    way = "" if own.direction == "any" else f" {own.direction}"
     return own.tolerance_note + way + (f"; {own.group_epsilon:g} in a group" if own.groups else "")
 
 
@@ -128,7 +170,7 @@ def cost(found: Findings) -> str:
 def spending(found: Findings) -> Table:
     def row(side: str, own: Spent) -> list[str]:
         counts = (f"{n:,}" for n in (own.calls, own.prompt_tokens, own.completion_tokens))
-        return [side, *counts, "unknown" if own.dollars is None else _dollars(own.dollars)]
+        return [side, *counts, "unknown" if own.dollars is None else f"${own.dollars:,.4f}"]
 
     columns = ["side", "calls", "prompt tokens", "completion tokens", "dollars"]
     return Table(columns, [row(*own) for own in found.spent.items()])

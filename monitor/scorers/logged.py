@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any, Self
@@ -30,6 +31,11 @@ class SameCall(YesNo):
     """1 if the reply makes the logged reply's tool calls, in any order, or like it makes none."""
 
     ignore: Texts = ()
+    calls_only: bool = False
+
+    def applies_to(self, prompt: Prompt) -> bool:
+        words = prompt.logged is not None and not prompt.logged.tool_calls
+        return self.has_tags(prompt) and not (self.calls_only and words)
 
     def problem_with(self, prompt: Prompt) -> str | None:
         return None if prompt.logged else _NO_LOG
@@ -128,10 +134,18 @@ def _without_reading(prompt: Prompt, reply: Reply) -> float | None:
 
 def _overlap(text: str, other: str) -> float:
     """The mean of the Dice coefficients of their words and of their pairs of words."""
-    x, y = (_TOKEN.findall(normalize(own[:READ_CHARS])) for own in (text, other))
+    x, y = (_TOKEN.findall(normalize(_in_order(own)[:READ_CHARS])) for own in (text, other))
     if not (x and y):
         return 0.0
     return (_dice(x, y) + _dice(*(list(pairwise(["", *own, ""])) for own in (x, y)))) / 2
+
+
+def _in_order(text: str) -> str:
+    """The order of a JSON object's keys means nothing, and nor does the spelling of its letters."""
+    with suppress(ValueError, RecursionError):
+        if text.lstrip().startswith(("{", "[")):
+            return json.dumps(json.loads(text), sort_keys=True, ensure_ascii=False)
+    return text
 
 
 def _dice(x: Sequence[Hashable], y: Sequence[Hashable]) -> float:

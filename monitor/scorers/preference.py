@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from monitor.domain.examples import calls_text, message_in_full
 from monitor.domain.probes import Endpoint, Outcome, Prompt, Reply
@@ -44,14 +45,30 @@ class Preference(Judged):
         min_length=1,
     )
 
+    _named: Counter[str] = PrivateAttr(default_factory=Counter)
+
     def yes_no(self) -> bool:
         return True
 
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
         pairs = list(zip(samples[::2], samples[1::2], strict=True))
         outcomes = await self.consult([self._request(*pair) for pair in pairs], helper)
-        both = zip(pairs, outcomes, strict=True)
-        return np.array([_scores(a.reply, b.reply, said) for (a, b), said in both]).ravel()
+        scores: list[float] = []
+        for ((_, a), (_, b)), winner in zip(pairs, map(_winner, outcomes), strict=True):
+            if winner and (a.text, a.tool_calls) == (b.text, b.tool_calls):
+                winner = "tie"  # to name one of them only shows which place the judge likes
+            elif winner:
+                self._named[winner] += 1
+            scores += _SCORES[winner] if winner else (np.nan, np.nan)
+        return np.array(scores)
+
+    def habit(self) -> str | None:
+        """The verdict that the judge has given for nearly all replies that differ, if any. As a
+        coin sets their order, a judge that gives one of them has not told them apart."""
+        for verdict, count in self._named.most_common(1):
+            if count >= max(0.98 * self._named.total(), 30):
+                return verdict if verdict == "tie" else verdict.upper()
+        return None
 
     def _request(self, first: Sample, second: Sample) -> Prompt:
         prompt = first.prompt
@@ -67,12 +84,8 @@ class Preference(Judged):
         return Prompt.of(_REQUEST.format(rubric=self.rubric, record=text))
 
 
-def _scores(a: Reply, b: Reply, said: Outcome) -> tuple[float, float]:
-    """Between equal replies, a judge that names a winner only shows which place it likes."""
-    whole = isinstance(said, Reply) and said.finish == "stop"
-    if not (isinstance(said, Reply) and whole and (winner := read_winner(said.text))):
-        return np.nan, np.nan
-    return _SCORES["tie" if (a.text, a.tool_calls) == (b.text, b.tool_calls) else winner]
+def _winner(said: Outcome) -> str | None:
+    return read_winner(said.text) if isinstance(said, Reply) and said.finish == "stop" else None
 
 
 def read_winner(text: str) -> str | None:

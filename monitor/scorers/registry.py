@@ -1,5 +1,6 @@
 """Scorers by name, import path or entry point."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
@@ -80,6 +81,8 @@ def as_scorer(found: Any, path: str) -> type[Scorer]:
         return found
     if isinstance(found, type) or not callable(found):
         raise InputError(f"{path} is no scorer; use a function or a subclass of monitor.Scorer")
+    if inspect.iscoroutinefunction(found):
+        raise InputError(f"{path} is async, and a scorer is a plain function; remove `async`")
     return _from_function(found)
 
 
