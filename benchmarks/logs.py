@@ -27,8 +27,7 @@ def run(number, log, noise, broken, blind):
         policy, file = Path(name) / "policy.yaml", write_rows(Path(name) / "log.jsonl", rows)
         policy.write_text(draft(policy, [file], {}, None).text)
         wrong = noise + (1 - noise) * broken * len(LOGS[log]) / len(KINDS[:-1])
-        sides = {"reference": model(noise, f"x{number}"), "candidate": model(wrong, f"y{number}")}
-        keys = {side: {"api": "python", "call": f, "cache": "none"} for side, f in sides.items()}
+        keys = {"reference": model(noise, f"x{number}"), "candidate": model(wrong, f"y{number}")}
         keys |= {"behaviors": BLIND} if blind else {}
         verdict = monitor.gate(policy, max_pairs=2000, seed=number, **keys)
     return verdict.verdict, verdict.drawn

@@ -43,10 +43,11 @@ candidate: {{api: openai, url: "http://127.0.0.1:8002/v1", model: canary{body}}}
 
 prompts: {prompts}
 generation: {generation}  # set what production uses, such as temperature and max_tokens
-schedule: {{every: 15m, pairs: 32{follow_up}}}
+schedule: {{every: 15m, pairs: 32}}{follow_up}
 
 behaviors:  # epsilon 0.05 tolerates a change in 5% of replies
 {behaviors}"""
+_FOLLOW_UP = "  # add `follow_up: 64` to find one broken group sooner"
 _PREFERENCE = """\
   # To have a judge choose between each pair's replies:
   # - scorer: preference
@@ -85,7 +86,7 @@ def draft(
         prompts=_flow(keys),
         generation=_flow(generation),
         body=f", body: {_flow(body)}" if body else "",
-        follow_up=", follow_up: 64" * any("by" in own.keys for own in proposals),
+        follow_up=_FOLLOW_UP * any("by" in own.keys for own in proposals),
         behaviors="".join(lines) + _PREFERENCE,
     )
     experiment = experiment_of(policy_in(parse_document(target, text)))
