@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import monitor
 from monitor.audit.experiment import load_experiment
 from monitor.audit.prompt_sets import read_prompts
 from monitor.config.policy import PromptSource
@@ -45,7 +46,12 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "rows",
     [
-        [{"messages": [USER, CALLING | {"weight": 1, "refusal": None}], "tools": [TOOL]}],
+        [
+            {
+                "messages": [USER | {"from": "web"}, CALLING | {"weight": 1, "refusal": None}],
+                "tools": [TOOL],
+            }
+        ],
         [{"messages": [USER, CALLING, RESULT], "tools": [TOOL], "result": "solved"}],
         [{"messages": json.dumps([USER, CALLING]), "tools": json.dumps([TOOL]), "output": "ok"}],
         [
@@ -379,3 +385,18 @@ def test_record_asks_each_prompt_once_and_goes_on_where_it_failed(cli, server, t
     before = (tmp_path / "bare.jsonl").read_bytes()
     assert cli("record", path, "--logged", tmp_path / "bare.jsonl").status == 2
     assert (tmp_path / "bare.jsonl").read_bytes() == before
+
+
+@pytest.mark.models
+def test_a_real_model_s_own_log_passes_it_and_fails_its_base_model(cli, tmp_path):
+    tuned = {"api": "transformers", "model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+    prompts = [f"What is the capital of {own}?" for own in ("France", "Japan", "Peru", "Kenya")]
+    keys = {"generation": {"max_tokens": 8, "temperature": 0}, "seed": 0}
+    bare, log = write_policy(tmp_path, tuned, tuned, prompts=prompts, **keys), tmp_path / "l.jsonl"
+    assert cli("record", bare, "--logged", log).status == 0
+    keys |= {"reference": tuned, "prompts": {"path": log, "logged": True}}
+    keys["behaviors"] = [{"scorer": "similarity", "epsilon": 0.3, "direction": "down"}]
+    same = monitor.gate(candidate=tuned, **keys)
+    assert same.passed and same.behaviors["similarity"].mean_reference > 0.9
+    base = tuned | {"model": "HuggingFaceTB/SmolLM2-135M"}
+    assert monitor.gate(candidate=base, **keys).verdict == "shift"

@@ -1,6 +1,7 @@
 """The behaviors that suit a log."""
 
 import json
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,9 +32,13 @@ class Proposal(NamedTuple):
 
 
 def propose(prompts: Sequence[Prompt]) -> list[Proposal]:
-    prompts = prompts[:: 1 + len(prompts) // SAMPLE] if len(prompts) > SAMPLE else prompts
-    logged = [own.logged for own in prompts if own.logged]
-    found = list(_of_log(prompts, logged) if logged else _of_bare_prompts(prompts))
+    sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
+    logged = [own.logged for own in sample if own.logged]
+    found = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
+    offers = {id(own.tools): own for own in prompts}.values()  # a log shares equal sets of tools
+    if "ignore" in found[0].keys and not any(map(ToolArguments().problem_with, offers)):
+        why = "Arguments that fit their schema, the ignored ones too."
+        found.append(Proposal(_guard("tool_arguments", 0.05, "down"), why))
     if all(own.labels for own in prompts):
         correct = {"name": "correct", **_guard("match", 0.03, "down")}
         found.append(Proposal(correct, "Answers that match `expected`."))
@@ -64,9 +69,6 @@ def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Prop
         if _FEW <= sum(bool(reply.tool_calls) for reply in logged) / len(logged) < 0.5:
             own = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
             yield Proposal(own, "The same among the logged calls, which words would outweigh.")
-        if free and not any(map(ToolArguments().problem_with, prompts)):
-            why = "Arguments that fit their schema, the ignored ones too."
-            yield Proposal(_guard("tool_arguments", 0.05, "down"), why)
     if sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged):
         keys = _guard("similarity", 0.1, "down")
         why = "Wording like the log's. If another wording is fine, use `preference` instead."

@@ -153,14 +153,13 @@ def _usual(values: Counter[str], share: float) -> Any:
 
 def _settings(log: Log) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
     """What most requests had for `generation`, what all had for `body`, and what only some had."""
-    generation, body, unsent = {}, {}, []
+    generation, body, unsent = dict[str, Any](), {}, []
     for name in ("temperature", "top_p", "max_tokens", "max_completion_tokens", "stop"):
         key, value = name.replace("_completion", ""), _usual(log.settings[name], _MOST)
         with suppress(ValueError):  # Langfuse has "Infinity" for no limit
             if value not in (None, "", []) and (key, value) != ("top_p", 1):
-                generation[key] = Generation.model_validate({key: value}).model_dump(mode="json")[
-                    key
-                ]
+                checked = Generation.model_validate({key: value})
+                generation |= checked.model_dump(mode="json", exclude_unset=True)
     for name, usual in _USUAL.items():
         if values := [own for own in map(json.loads, log.settings[name]) if own not in usual]:
             value = values[0]

@@ -135,7 +135,7 @@ def message_of(reply: Reply) -> Message:
 
 def messages_of(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     """With only the keys that an endpoint takes, and an id on every call and result."""
-    if any("from" in turn for turn in turns):
+    if any("from" in turn and "role" not in turn for turn in turns):
         turns = whole_conversation(list(map(dict, turns)))
     messages: list[Message] = []
     unanswered: list[str] = []
