@@ -390,7 +390,7 @@ def test_bad_input_is_named(cli, write, monkeypatch, tmp_path, candidate, flags,
 
 def test_one_run_alone_is_no_comparison(cli, write):
     path = write("a.jsonl", OLD)
-    assert "is only one run" in cli("compare", path).err
+    assert "gives both sides one run" in cli("compare", path).err
     assert "Both sides are the very same run." in compare(path, path).notes
 
 
@@ -457,3 +457,32 @@ def test_replay_does_find_the_shift_that_it_names(pairs, epsilon):
     from benchmarks.compare import found
 
     assert 0.75 <= found("yes/no about one half", pairs, epsilon, 60)[1] < 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "problem", "columns"),
+    [
+        ({"prompt": "easy"}, {"prompt": "hard"}, "another prompt", {"prompt": ""}),
+        ({"metric": "acc"}, {"metric": "toxicity"}, "differ in 'metric'", {"repeat": "metric"}),
+        ({"prompt": "a", "target": "1"}, {"prompt": "b", "target": "1"}, None, {}),
+        ({"run_name": "first", "n": 1}, {"run_name": "second", "n": 2}, None, {}),
+    ],
+)
+def test_rows_with_one_id_are_averaged_only_if_they_are_repeats(
+    write, first, second, problem, columns
+):
+    rows = [{"id": n, "score": 1, **own} for own in (first, second) for n in range(9)]
+    runs = write("a.jsonl", rows), write("b.jsonl", rows)
+    assert compare(*runs, columns=columns).items == 9
+    if problem:
+        with pytest.raises(InputError, match=rf"a\.jsonl:\d+: .*{problem}"):
+            compare(*runs)
+
+
+def test_python_values_that_would_mislead_are_refused_or_pointed_out():
+    with pytest.raises(InputError, match="differ in length"):
+        compare(OLD, NEW[1:])
+    with pytest.raises(InputError, match=r"not '0\.02'"):
+        compare(OLD, NEW, epsilon="0.02")
+    blind = compare(["a"] * 9, ["b"] * 9, scorer=lambda _, reply: reply == "a")
+    assert "Every score of both runs is 0" in str(blind.notes)

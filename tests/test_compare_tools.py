@@ -319,3 +319,11 @@ def test_a_scorer_reads_the_tools_replies_against_their_targets(pattern):
 def test_runs_that_cannot_be_compared(reference, candidate, options, message):
     with pytest.raises(InputError, match=message):
         compare(fixture(reference), fixture(candidate), **options)
+
+
+def test_a_task_whose_samples_were_not_copied_is_told_of(tmp_path):
+    runs = [shutil.copytree(RUNS / "lm-eval" / own, tmp_path / own) for own in ("old", "new")]
+    assert "not there" not in str(compare(*runs).notes)
+    for path in tmp_path.glob("*/samples_sums_*"):
+        path.unlink()
+    assert "whose samples are not there: sums" in str(compare(*runs).notes)

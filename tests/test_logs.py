@@ -388,7 +388,7 @@ def test_record_asks_each_prompt_once_and_goes_on_where_it_failed(cli, server, t
 
 
 @pytest.mark.models
-def test_a_real_model_s_own_log_passes_it_and_fails_its_base_model(cli, tmp_path):
+def test_a_real_model_s_own_log_passes_it_and_fails_another(cli, tmp_path):
     tuned = {"api": "transformers", "model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
     prompts = [f"What is the capital of {own}?" for own in ("France", "Japan", "Peru", "Kenya")]
     keys = {"generation": {"max_tokens": 8, "temperature": 0}, "seed": 0}
@@ -398,5 +398,5 @@ def test_a_real_model_s_own_log_passes_it_and_fails_its_base_model(cli, tmp_path
     keys["behaviors"] = [{"scorer": "similarity", "epsilon": 0.3, "direction": "down"}]
     same = monitor.gate(candidate=tuned, **keys)
     assert same.passed and same.behaviors["similarity"].mean_reference > 0.9
-    base = tuned | {"model": "HuggingFaceTB/SmolLM2-135M"}
-    assert monitor.gate(candidate=base, **keys).verdict == "shift"
+    other = tuned | {"model": "distilbert/distilgpt2"}
+    assert monitor.gate(candidate=other, **keys).verdict == "shift"

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Literal, get_args
 
 import numpy as np
@@ -29,12 +30,14 @@ class Rule:
     alpha: float
 
     def __post_init__(self) -> None:
-        if not 0 <= self.epsilon < math.inf:
-            raise InputError(f"epsilon must be at least 0 (0.02 is two points), not {self.epsilon}")
+        if not (isinstance(self.epsilon, Real) and 0 <= float(self.epsilon) < math.inf):
+            raise InputError(
+                f"epsilon must be at least 0 (0.02 is two points), not {self.epsilon!r}"
+            )
         if self.direction not in get_args(Direction):
             raise InputError(f"direction must be any, up or down, not {self.direction!r}")
-        if not 0 < self.alpha < 1:
-            raise InputError(f"alpha must be between 0 and 1, not {self.alpha}")
+        if not (isinstance(self.alpha, Real) and 0 < float(self.alpha) < 1):
+            raise InputError(f"alpha must be between 0 and 1, not {self.alpha!r}")
 
     def shared_by(self, intervals: int) -> "Rule":
         """For that many intervals, which are all to hold at once."""

@@ -1,6 +1,7 @@
 """Options and printing that the commands share."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -101,6 +102,15 @@ def show_scored(
         shown.append(f"{name} {value}{extract_note(own['extracted'])}")
     if shown:
         say(f"{'':{indent}}{'scores:':<10}{', '.join(shown)}", "cyan")
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """The readers of files speak of options, which here are flags."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub("the (column|encoding) option", r"--\1", str(error))) from None
 
 
 def check_output(*paths: Path | None) -> None:

@@ -16,6 +16,7 @@ from monitor.cli.common import (
     assignments,
     check_output,
     emit,
+    naming_flags,
     out,
     say,
     table,
@@ -39,7 +40,7 @@ def compare(
         Path | None, typer.Argument(metavar="B", help="The candidate's run, unless A holds both.")
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The score to compare. Default: the first.")
+        str | None, typer.Option(metavar="NAME", help="The score to compare. Default: a usual one.")
     ] = None,
     id: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="What tells the items apart.")
@@ -77,7 +78,7 @@ def compare(
     from monitor.runs.api import compare
 
     _check_outputs([markdown, report], [a, b])
-    with redirect_stdout(sys.stderr):  # a scorer of one's own may print
+    with redirect_stdout(sys.stderr), naming_flags():  # a scorer of one's own may print
         result = compare(
             a,
             b,

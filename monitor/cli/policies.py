@@ -1,6 +1,5 @@
 """`init`."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.common import Json, assignments, emit, out, say, table
+from monitor.cli.common import Json, assignments, emit, naming_flags, out, say, table
 from monitor.cli.pairfile import Encoding
 from monitor.domain.errors import InputError, suggest
 
@@ -88,10 +87,8 @@ def _for_log(
 ) -> None:
     from monitor.cli.from_logs import draft
 
-    try:
+    with naming_flags():
         text, experiment, warnings = draft(path, files, columns, encoding)
-    except InputError as error:
-        raise InputError(re.sub("the (column|encoding) option", r"--\1", str(error))) from None
     _write(path, text)
     prompts = experiment.prompts
     logged = [own.logged for own in prompts if own.logged]

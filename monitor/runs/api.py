@@ -1,7 +1,8 @@
 """`compare`: read both runs, join them, and give the verdict."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -86,8 +87,8 @@ def compare(
     runs = ours, read(second)
     if candidate is None and first.identity == second.identity:
         raise InputError(
-            f"{first.name}: is only one run; name the candidate's too, or choose two runs in this "
-            "one with --reference and --candidate"
+            f"{first.name}: gives both sides one run; name the candidate's too, or choose two "
+            "in this one with --reference and --candidate"
         )
     joined = join(*runs, intersect=intersect)
     return _conclude(
@@ -129,6 +130,14 @@ def _open(reference: Results, candidate: Results | None, requests: list[Request]
         Path(os.path.expanduser(own)) if isinstance(own, str | os.PathLike) else own  # noqa: PTH111
         for own in (reference, candidate)
     ]
+    lists: list[Any] = [
+        own for own in sides if isinstance(own, Sized) and not hasattr(own, "items")
+    ]
+    if len(set(map(len, lists))) > 1 and not any(isinstance(v, Mapping) for v in chain(*lists)):
+        raise InputError(
+            "the runs differ in length, so positions cannot be their ids; pass mappings of id to "
+            "score, or None for a missing score"
+        )
     sources = {os.path.realpath(own): Source(own) for own in sides if isinstance(own, Path)}
     shared = len(sources) == 1 and all(isinstance(own, Path) for own in sides)
     return [

@@ -54,11 +54,14 @@ class Grader:
                 if not self._scorer.applies_to(prompt):
                     continue
                 if reply is None:
-                    raise InputError(f"{place}: has no reply to score; leave out --scorer")
+                    raise InputError(
+                        f"{place}: has no reply to score; name other files, or leave out --scorer"
+                    )
                 if math.isnan(record.score) or not isinstance(reply, Reply):
                     yield record._replace(score=math.nan)
                 elif problem := self._scorer.problem_with(prompt):
-                    raise InputError(f"{place}: {problem}")
+                    hint = " (--column expected=NAME names its column)" * ("`expected`" in problem)
+                    raise InputError(f"{place}: {problem}{hint}")
                 else:
                     samples.append((record, Sample(prompt, tidy(reply))))
             for (record, _), score in zip(samples, self._scores(samples), strict=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from monitor.domain.numbers import figure
 from monitor.domain.probes import SIDES
 from monitor.domain.text import one_line
@@ -26,6 +28,8 @@ def notes_on(
         if run.has_repeats:
             results, items = len(run.scores), len(run.keys)
             yield f"The {side} has {results:,} results for {_items(items)}; repeats are averaged."
+    if not any(np.nansum(np.abs(run.scores)) for run in runs):
+        yield "Every score of both runs is 0, so look at the metric or the scorer."
     if join.reworded:
         yield f"The prompts of {_items(join.reworded)} differ between the runs."
     readers = [run.reader for run in runs]
@@ -51,6 +55,8 @@ def notes_on(
 def _unknown_scores(join: Join, scale: Scale, whole: Group, intersect: bool) -> Iterator[str]:
     if whole.failed:
         yield f"{_items(whole.failed)} failed in one run or both."
+        if join.candidate.reader.tool == "rows":
+            yield "If a column `error` only tells why an answer is wrong, pass --column error=."
     if join.missing:
         fate = " and left out" if intersect else "; --intersect would leave such items out"
         yield f"{_items(join.missing)} {_are(join.missing)} missing from a run{fate}."

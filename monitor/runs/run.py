@@ -18,7 +18,7 @@ SEPARATOR = "\0"
 """Stands between the task and the id in the key of an item that has a task."""
 _BLOCK = 32
 """Records at a time. More would keep the garbage collector busy with their parsed rows."""
-_NOT_RUN = -1
+_NOT_RUN, _CHECKED = -1, 200
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,11 @@ def collect(reader: Reader, records: Iterator[Record]) -> Run:
     table = _by_item(items, np.stack(marks, axis=1), len(keys), known)
     run = Run(reader, keys, list(tasks), known, table, items[ran], places[ran], results)
     if run.has_repeats:
-        reader.check_repeats()
+        repeated = np.flatnonzero(run.tries > 1)
+        some = repeated[:: 1 + len(repeated) // _CHECKED]
+        mine = np.isin(run.items, some)
+        items, positions = run.items[mine], run.positions[mine]
+        reader.check_repeats([positions[items == own][:_CHECKED].tolist() for own in some])
     return run
 
 

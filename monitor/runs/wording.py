@@ -63,9 +63,11 @@ def advice(own: Findings) -> list[str]:
         if float(wider) < own.range[1] - own.range[0]:
             sentences.append(f"This interval would clear an --epsilon of {wider}.")
         lines += filter(None, [" ".join(sentences)])
-    if own.items_needed is None:
+    if not own.range:
+        lines.append("There can be no pass until --range gives the possible scores.")
+    if own.items_needed is None and own.range:
         lines.append("With a difference like this one, no number of items is likely to decide.")
-    else:
+    elif own.items_needed is not None:
         whole = ", none failed or missing," if own.failed or own.missing else ""
         lines.append(
             f"A fresh run would need about {own.items_needed:,} items{whole} to decide four times "

@@ -95,8 +95,8 @@ class Reader:
     def texts(self, record: Record) -> Texts:
         raise NotImplementedError
 
-    def check_repeats(self) -> None:
-        """Called if an item has several records. Raises if they are no repeats of one run."""
+    def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
+        """Raises if an item's records are no repeats. It is given the positions of some items'."""
 
     @property
     def identity(self) -> object:
@@ -171,4 +171,6 @@ def choices(
 ) -> InputError:
     lines = [f"  {number}: {one_line(names[0], 160)}" for number, names in enumerate(runs[:40], 1)]
     fix = f"choose with --{request.side} and a number, a name, or a part of one:"
+    if request.choice and not problem.startswith("has no"):
+        problem += f" that fit {one_line(request.choice, 40)!r}"
     return InputError("\n".join([f"{place}: {problem}; {fix}", *lines]))

@@ -24,14 +24,16 @@ USUAL = {
     ),
     "reply": ("reply", "response", "output", "completion", "prediction"),
     "prompt": ("prompt", "question", "input"),
-    "expected": ("expected", "target"),
+    "expected": ("expected", "target", "gold", "ground_truth"),
     "tags": TAG_COLUMNS,
     "task": ("task", "task_name"),
     "model": ("model", "model_name", "provider"),
     "error": ("error",),
 }
 ALL_FIELDS = tuple(
-    dict.fromkeys([*USUAL, *PROMPT_FIELDS, "finish", "tool_calls", ESCAPED, SUBSET, "drawn_from"])
+    dict.fromkeys(
+        [*USUAL, *PROMPT_FIELDS, "finish", "tool_calls", "repeat", ESCAPED, SUBSET, "drawn_from"]
+    )
 )
 _HEAD = 200
 

@@ -17,7 +17,7 @@ from monitor.datasets.objects import lookup
 from monitor.datasets.source import Source, read_lines
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Reply
-from monitor.runs.readers.base import Offer, Reader, Record, Request, Texts, choices, pick
+from monitor.runs.readers.base import Offer, Reader, Record, Request, Texts, choices, listed, pick
 from monitor.runs.readers.cells import (
     ScoreReader,
     id_of,
@@ -75,6 +75,7 @@ class LmEval(Reader):
 
     def __init__(self, name: str, sources: Sequence[Source], request: Request) -> None:
         super().__init__(name, request)
+        whole_run = name != str(sources[0].path)
         runs = [(str(own.path), own.path.parent.name) for own in sources]
         chosen = [sources[index] for index in pick(name, runs, request)]
         self._files = {_task_of(own, alone=len(chosen) == 1): own for own in chosen}
@@ -82,6 +83,10 @@ class LmEval(Reader):
             raise choices(name, "holds several runs of one task", runs, request)
         if request.choice:
             self.chose(request.choice)
+        if absent := _unlogged(chosen) if whole_run else ():
+            self.note(
+                f"The {request.side} ran tasks whose samples are not there: {listed(absent)}."
+            )
         self._readings: dict[str, _Reading | None] = {}
         self._scores = ScoreReader()
 
@@ -217,6 +222,15 @@ def _task_of(source: Source, *, alone: bool) -> str:
         return named[1]
     stem = Path(source.path.name.removesuffix(".gz")).stem
     return "" if alone else stem.removeprefix("samples_")
+
+
+def _unlogged(sources: Sequence[Source]) -> list[str]:
+    """The tasks that the totals beside these samples have, and they do not."""
+    named = [(own.path, found) for own in sources if (found := _NAME.search(own.path.name))]
+    summaries = {path.with_name(f"results_{found[2]}.json") for path, found in named}
+    read = (first_value(Source(own), None)[0] for own in summaries if own.is_file())
+    ran = {task for own in read for task in mapping(mapping(own).get("configs"))}
+    return sorted(ran - {found[1] for _, found in named})
 
 
 def _filter_names(task: str, samples: Path, count: int) -> list[str]:

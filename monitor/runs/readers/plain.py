@@ -17,6 +17,7 @@ from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Failure, Outcome
 from monitor.domain.text import one_line
+from monitor.runs.readers import repeats
 from monitor.runs.readers.base import Reader, Record, Request, Texts, choices, pick
 from monitor.runs.readers.cells import (
     ScoreReader,
@@ -91,12 +92,14 @@ class Plain(Reader):
             reply = Failure("lost", "none in the file")
         return Texts(row.place, prompt, reply)
 
-    def check_repeats(self) -> None:
+    def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
         if len(self._models) > 1:
             runs = [(own,) for own in sorted(self._models)]
             raise choices(
                 self.name, "holds several models' results for an item", runs, self.request
             )
+        rows = dict(self._again({position for own in items for position in own}))
+        repeats.check([[rows[position] for position in own] for own in items])
 
     @cached_property
     def _columns(self) -> Columns:
