@@ -13,6 +13,30 @@ from benchmarks.common import Table, arguments
 ROOT = Path(__file__).parent.parent
 # Rule: the file under monitor/, the text to replace, its replacement, and the tests to run.
 BREAKS = {
+    "a coin sets the order that a judge sees": (
+        "scorers/base.py",
+        "rng.permuted(rng.permutation(whole.reshape(-1, 2)), axis=1)",
+        "rng.permutation(whole.reshape(-1, 2))",
+        "test_unlabelled.py -k random_order",
+    ),
+    "a judge's missing verdict loses both scores": (
+        "scorers/preference.py",
+        "(np.nan, np.nan)",
+        "(0.0, 0.0)",
+        "test_unlabelled.py -k broken_judge",
+    ),
+    "an exception is a lost reply": (
+        "endpoints/function.py",
+        'Failure("lost", "exception"',
+        'Failure("dropped", "exception"',
+        "test_python.py -k never_passes",
+    ),
+    "a gate's upper bound is one that was cleared": (
+        "betting/ceiling.py",
+        "if not clearing.cleared:",
+        "if False:",
+        "test_verdict.py -k upper_bound_holds",
+    ),
     "prompts are drawn at random": (
         "audit/asking.py",
         "rng.integers(len(prompts), size=count)",
@@ -39,9 +63,9 @@ BREAKS = {
         "test_round.py -k coin",
     ),
     "both sides are scored in one shuffled batch": (
-        "audit/scoring.py",
-        "rng.permutation(list(replies))",
-        "np.array(list(replies))",
+        "scorers/base.py",
+        "rng.permutation(places)",
+        "np.array(places)",
         "test_round.py -k shuffled",
     ),
     "a round counts once": (
