@@ -196,8 +196,9 @@ def test_it_works_while_a_loop_is_running_and_keeps_an_async_client_s_loop():
     asyncio.run(cell())
 
 
-def test_an_interrupt_stops_the_spending_and_keeps_the_pairs(tmp_path):
-    calls = []
+def test_an_interrupt_stops_the_spending_and_keeps_the_pairs(tmp_path, request):
+    before, calls = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))  # a background job has none
 
     def candidate(prompt):
         calls.append(prompt)
