@@ -35,8 +35,7 @@ def propose(prompts: Sequence[Prompt]) -> list[Proposal]:
     sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
     logged = [own.logged for own in sample if own.logged]
     found = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
-    offers = {id(own.tools): own for own in prompts}.values()  # a log shares equal sets of tools
-    if "ignore" in found[0].keys and not any(map(ToolArguments().problem_with, offers)):
+    if "ignore" in found[0].keys and not any(map(ToolArguments().problem_with, prompts)):
         why = "Arguments that fit their schema, the ignored ones too."
         found.append(Proposal(_guard("tool_arguments", 0.05, "down"), why))
     if all(own.labels for own in prompts):

@@ -1,6 +1,7 @@
 """A gate's verdict in words and tables: as Markdown, and for the top of its report."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from monitor.alerts.wording import example_lines
@@ -82,13 +83,16 @@ def _rows(own: BehaviorVerdict) -> Iterator[list[str]]:
 
 
 def _worst_groups(own: BehaviorVerdict) -> str:
-    """Those that have moved at least twice as far as the whole. It is only a hint."""
+    """Those that have moved twice as far as the whole, if the rest has hardly moved."""
     gap = (own.mean_candidate or 0) - (own.mean_reference or 0)
     if own.status.group is not None or not gap:
         return ""
     seen = (group for group in own.status.groups if group.means.pairs >= 8)
     moved = {group: (group.means.candidate - group.means.reference) / gap for group in seen}
     worst = sorted((group for group in moved if moved[group] >= 2), key=lambda g: -moved[g])
+    rest = [moved[group] for group in moved if group not in worst[:3]]
+    if not rest or fmean(rest) > 1 / 3:
+        return ""
     said = [f"{one_line(g.name, 40)} ({' to '.join(_levels(own, g.means[1:]))})" for g in worst[:3]]
     return f"It shows most in {', '.join(said)}." if said else ""
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -47,6 +48,12 @@ def _schema_problem(schema: Any) -> str | None:
     except SchemaError as error:
         return f"is not a JSON Schema ({one_line(error.message)}); correct it"
     return None
+
+
+@lru_cache(1024)
+def _written_problem(schema: str) -> str | None:
+    """A log has the same few tools in every row, and checking a schema is slow."""
+    return _schema_problem(json.loads(schema))
 
 
 def _parameters(prompt: Prompt) -> dict[str, Any]:
@@ -108,7 +115,7 @@ class ToolArguments(YesNo):
 
     def problem_with(self, prompt: Prompt) -> str | None:
         for name, schema in _parameters(prompt).items():
-            if problem := _schema_problem(schema):
+            if problem := _written_problem(json.dumps(schema)):
                 return f"has a tool {name!r} whose `parameters` {problem}"
         return None if prompt.tools else "has no `tools`; add them, or narrow this with `tags`"
 
