@@ -160,10 +160,7 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
         whose, hint = "candidate", "do both sides report what it needs?"
         if experiment.scorers[name].helper():
             said = next((o.text for _, o in judged if isinstance(o, Reply)), "")
-            whose, hint = (
-                "judge",
-                f"does it give a verdict? It said {one_line(said, 100)!r}",
-            )
+            whose, hint = "judge", f"does it give a verdict? It said {one_line(said, 100)!r}"
         problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"
         probes[whose].warnings.append(f"{problem}; {hint}")
     return probes

@@ -16,9 +16,10 @@ def redact(result: Conclusion, privacy: Privacy) -> Conclusion:
     alerts = [replace(a, evidence={**a.evidence, "examples": []}) for a in result.alerts]
     health = replace(result.health, error=without_detail(result.health.error))
     bare = (
-        replace(p, prompt=unlogged(p.prompt), reference=_bare(x), candidate=_bare(y))
+        replace(
+            p, prompt=unlogged(p.prompt), reference=_bare(p.reference), candidate=_bare(p.candidate)
+        )
         for p in result.bets.pairs
-        for x, y in [p.outcomes]
     )
     bets = result.bets if privacy.text_in_store else replace(result.bets, pairs=list(bare))
     return replace(result, alerts=alerts, health=health, bets=bets)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from scipy.special import ndtr
@@ -12,8 +12,8 @@ from scipy.special import ndtr
 from monitor.betting.paired import Bound, Gaps, interval
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
+from monitor.domain.status import Verdict
 
-Verdict = Literal["pass", "shift", "undecided"]
 POWER = 0.8
 MOST_ITEMS = 10**9
 _LEVELS = 500

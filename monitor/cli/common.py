@@ -17,10 +17,11 @@ from rich.text import Text
 
 from monitor.alerts.wording import example_lines, extract_note
 from monitor.domain.errors import InputError
+from monitor.domain.status import DEFAULT_STATE as DEFAULT_STATE
 from monitor.domain.text import both_ends, printable
 
 SHIFT, UNDECIDED, FAILED = 1, 3, 4
-DEFAULT_STATE = "shiftwatch-state"
+EXIT_STATUS = {"pass": 0, "shift": SHIFT, "undecided": UNDECIDED}
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 State = Annotated[

@@ -10,8 +10,7 @@ import typer
 
 from monitor.cli import pairfile
 from monitor.cli.common import (
-    SHIFT,
-    UNDECIDED,
+    EXIT_STATUS,
     Json,
     assignments,
     check_output,
@@ -104,7 +103,7 @@ def compare(
         emit(result.to_json())
     else:
         _show(result)
-    raise typer.Exit({"pass": 0, "shift": SHIFT, "undecided": UNDECIDED}[result.verdict])
+    raise typer.Exit(EXIT_STATUS[result.verdict])
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

@@ -10,9 +10,18 @@ from typing import Annotated, Literal
 import typer
 
 from monitor.cli.common import DEFAULT_STATE, Json, PolicyName, State, emit, progress, say
+from monitor.datasets.export import (
+    is_csv,
+    only_attempted,
+    open_for_pairs,
+    origin,
+    stored_row,
+    write_csv,
+    write_json_lines,
+)
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Pair
-from monitor.domain.status import BehaviorStatus, timestamp
+from monitor.domain.status import BehaviorStatus
 
 
 def export(
@@ -34,12 +43,11 @@ def export(
     ] = None,
 ) -> None:
     """Write a policy's pairs, in a form that `replay` reads."""
-    from monitor.datasets.export import origin, pair_row, write_csv, write_json_lines
     from monitor.incident.evidence import behavior_of
     from monitor.store import views
     from monitor.store.database import Database
 
-    as_csv = form == "csv" or (not form and out is not None and out.suffix.lower() == ".csv")
+    as_csv = form == "csv" or (not form and out is not None and is_csv(out))
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(state, create=False)))
         connection = stack.enter_context(database.read())
@@ -47,13 +55,12 @@ def export(
         named = [behavior_of(name, chosen, behavior)] if behavior else []
         behavior = named[0].name if named else None
         about = behavior if group is None else _owner(named or chosen.behaviors, group)
-        # A pair that only `failed` has seen was kept from the other behaviors' bets.
         aside = {b.name for b in chosen.behaviors if b.scorer == "failed"}
         aside = aside if len(aside) < len(chosen.behaviors) else set()
         status = views.status(connection, name)
         marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
         found = (
-            {"position": row.position, "time": timestamp(row.at), **pair_row(row.pair, behavior)}
+            stored_row(row.position, row.at, row.pair, behavior)
             | (origin(row.pair, about, group) if marked else {})
             for row in views.all_pairs(connection, name, chosen.number)
             if _exported(row.pair, about, group, aside)
@@ -65,8 +72,7 @@ def export(
             emit(list(rows)) if as_json else write(rows, sys.stdout)
             return
         try:
-            # Excel needs the byte-order mark to take a CSV file for UTF-8.
-            file = out.open("x", encoding="utf-8-sig" if as_csv else "utf-8", newline="")
+            file = open_for_pairs(out, "x", as_csv=as_csv)
         except OSError as error:
             raise InputError(f"{out}: {error.strerror}; choose another --out") from None
         count = write(rows, stack.enter_context(file))
@@ -89,9 +95,7 @@ def _owner(behaviors: Sequence[BehaviorStatus], group: str) -> str:
 def _exported(pair: Pair, behavior: str | None, group: str | None, aside: Set[str]) -> bool:
     if behavior and group is not None:
         return pair.counts_for(behavior, group)
-    return (
-        behavior in pair.scores if behavior else not (pair.scores and pair.scores.keys() <= aside)
-    )
+    return behavior in pair.scores if behavior else not only_attempted(pair, aside)
 
 
 def backup(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.common import DEFAULT_STATE, SHIFT, UNDECIDED, Json, State, emit, progress, say
+from monitor.cli.common import DEFAULT_STATE, EXIT_STATUS, Json, State, emit, progress, say
 
 
 def gate(
@@ -47,4 +47,4 @@ def gate(
         emit(verdict.to_json())
     else:
         say(verdict.to_markdown())
-    raise typer.Exit({"pass": 0, "shift": SHIFT, "undecided": UNDECIDED}[verdict.verdict])
+    raise typer.Exit(EXIT_STATUS[verdict.verdict])

@@ -233,17 +233,15 @@ class PythonSpec(ModelSpec):
             given, folder = context.get("given", {}), context.get("folder", Path())
             known = self._function if self._function is not None else given.get(self.call)
             self._function = functions.find(self.call, folder) if known is None else known
+            settings = {"generation": None} if self.takes_generation else {}
             with suppress(ValueError):  # compiled code may not tell
-                inspect.signature(self._function).bind("prompt", **self._settings())
+                inspect.signature(self._function).bind("prompt", **settings)
         except InputError as error:
             raise KeyProblem(str(error), "call") from None
         except TypeError:
             problem = f"{self.call} is no function of one argument; write it as `def f(prompt):`"
             raise KeyProblem(problem, "call") from None
         return self
-
-    def _settings(self) -> dict[str, Any]:
-        return {"generation": {}} if self.takes_generation else {}
 
     @property
     def function(self) -> Callable[..., Any]:

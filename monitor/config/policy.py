@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from itertools import islice, takewhile
+from pathlib import Path
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -21,7 +22,16 @@ from monitor.config.endpoint import (
     ModelSpec,
     ReferenceSpec,
 )
-from monitor.config.fields import Count, Duration, KeyProblem, LocalPath, Name, Number, Spec
+from monitor.config.fields import (
+    Count,
+    Duration,
+    KeyProblem,
+    LocalPath,
+    Name,
+    Number,
+    Spec,
+    expand_home,
+)
 from monitor.config.routes import RouteSpec
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
@@ -206,6 +216,11 @@ class PromptSource(Spec):
             if getattr(self, key) and not self.logged:
                 raise KeyProblem("is about a log; add `logged: true`, or remove it", key)
         return self
+
+    def files(self, folder: Path) -> list[Path]:
+        """The user's own, for a policy in that folder."""
+        named = filter(None, (self.path, self.replies))
+        return [folder / expand_home(own) for own in named if not own.startswith("builtin:")]
 
 
 class Policy(Spec):

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from monitor.audit.experiment import Experiment
-from monitor.config.fields import expand_home
 from monitor.config.load import policy_paths
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.threads import in_thread
@@ -29,9 +28,7 @@ def watched_files(paths: Sequence[Path], experiments: Iterable[Experiment]) -> l
     files: list[Path] = []
     for experiment in experiments:
         files += experiment.code
-        for source in (experiment.policy.prompts.path, experiment.policy.prompts.replies):
-            if source and not source.startswith("builtin:"):
-                files.append(experiment.document.path.parent / expand_home(source))
+        files += experiment.policy.prompts.files(experiment.document.path.parent)
     with suppress(
         InputError, OSError, RuntimeError
     ):  # a bad folder or link; the reload will say so

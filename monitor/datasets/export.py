@@ -2,12 +2,14 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any, TextIO
+from collections.abc import Iterable, Mapping, Set
+from pathlib import Path
+from typing import Any, Literal, TextIO
 
 from monitor.domain.groups import EVERY_PROMPT
 from monitor.domain.probes import NO_REFERENCE, SIDES, Failure, Pair
 from monitor.domain.text import printable
+from monitor.domain.times import timestamp
 
 ESCAPED = "escaped"
 """This column marks a row in which a leading apostrophe is a guard, and no part of the text."""
@@ -55,6 +57,24 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
         row[side] = score if behavior else text
         row |= {f"{side}_finish": finish, f"{side}_tool_calls": calls, f"{side}_model": model}
     return row
+
+
+def stored_row(position: int, at: float, pair: Pair, behavior: str | None = None) -> dict[str, Any]:
+    return {"position": position, "time": timestamp(at), **pair_row(pair, behavior)}
+
+
+def only_attempted(pair: Pair, aside: Set[str]) -> bool:
+    """A pair that only `failed` behaviors have seen was kept from the other behaviors' bets."""
+    return bool(pair.scores) and pair.scores.keys() <= aside
+
+
+def is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def open_for_pairs(path: Path, mode: Literal["w", "x"], *, as_csv: bool) -> TextIO:
+    # Excel needs the byte-order mark to take a CSV file for UTF-8.
+    return path.open(mode, encoding="utf-8-sig" if as_csv else "utf-8", newline="")
 
 
 def origin(pair: Pair, behavior: str | None, group: str | None) -> dict[str, Any]:

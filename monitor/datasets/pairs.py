@@ -96,10 +96,9 @@ def unescaped(row: Row) -> Row:
     if not row.values.get(ESCAPED):
         return row
     values = {k: v.removeprefix("'") if isinstance(v, str) else v for k, v in row.values.items()}
-    for name in ("expected", *(f"{side}_tool_calls" for side in SIDES)):
-        if isinstance(text := values.get(name), str) and text.startswith(('["', "[[")):
-            with suppress(ValueError, RecursionError):
-                values[name] = json.loads(text)
+    if isinstance(text := values.get("expected"), str) and text.startswith(('["', "[[")):
+        with suppress(ValueError, RecursionError):
+            values["expected"] = json.loads(text)
     return replace(row, values=values)
 
 

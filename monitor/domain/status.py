@@ -28,6 +28,7 @@ QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 Recent = Mapping[str, Mapping[str, list[float]]]
 """By behavior and side, the mean of recent scores and then their `QUANTILES`."""
 LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "60.0", "+Inf")
+DEFAULT_STATE = "shiftwatch-state"
 PRIVATE = "@"
 """No policy's name has this. A name with it is a gate's, and is not listed."""
 

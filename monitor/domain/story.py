@@ -5,7 +5,7 @@ from monitor.domain.numbers import percent
 from monitor.domain.text import one_line
 from monitor.domain.times import minute
 
-_VERBS = {"up": "went up", "down": "went down", "changed": "changed"}
+VERBS = {"up": "went up", "down": "went down", "changed": "changed"}
 
 
 def level(estimate: Estimate, value: float) -> str:
@@ -34,7 +34,7 @@ def what_changed(
     behavior: str, group: str | None, moved: Moved, estimate: Estimate | None, distance: float
 ) -> str:
     """One plain sentence."""
-    text = f"{behavior} {_VERBS[moved]}"
+    text = f"{behavior} {VERBS[moved]}"
     where = "" if group is None else f" in the group {one_line(group, 60)}"
     if estimate and moved != "changed":
         old, new = levels(estimate)

@@ -38,6 +38,7 @@ class FunctionEndpoint:
     def __init__(self, spec: PythonSpec, generation: Generation) -> None:
         self.concurrency = spec.concurrency
         self._spec, self._generation = spec, generation
+        self._takes_generation = spec.takes_generation
         self._slots = asyncio.Semaphore(spec.concurrency)
 
     async def prepare(self) -> None:
@@ -48,8 +49,9 @@ class FunctionEndpoint:
     async def ask(self, prompt: Prompt) -> Outcome:
         # An agent may add to the messages, which the other side is given too.
         own = deepcopy(replace(prompt, messages=tuple(conversation(prompt, self._generation))))
-        settings = self._generation.model_dump(exclude_none=True, exclude={"system"})
-        given = {"generation": settings} if self._spec.takes_generation else {}
+        given = {}
+        if self._takes_generation:
+            given["generation"] = self._generation.model_dump(exclude_none=True, exclude={"system"})
         async with self._slots:
             started = time.monotonic()
             try:

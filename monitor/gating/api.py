@@ -5,7 +5,6 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import copy_context
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,10 +12,12 @@ from typing import Any, TypedDict, Unpack
 
 from monitor.audit.experiment import experiment_of
 from monitor.config.document import Document, read_document
+from monitor.config.fields import expand_home
 from monitor.config.load import policy_in
 from monitor.datasets.turns import message_of
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.probes import SIDES, Prompt
+from monitor.domain.status import DEFAULT_STATE
 from monitor.domain.threads import run_blocking
 from monitor.endpoints import function
 from monitor.gating.running import Options, run
@@ -70,7 +71,7 @@ async def gate_async(
 ) -> GateVerdict:
     """`gate`, with async endpoints running on the caller's event loop."""
     loop = asyncio.get_running_loop()
-    return await loop.create_task(_gate(policy, dict(keys), loop), context=copy_context())
+    return await loop.create_task(_gate(policy, dict(keys), loop))  # with a context of its own
 
 
 async def _gate(
@@ -87,7 +88,7 @@ async def _gate(
         keys.pop("max_pairs", DEFAULT_MAX_PAIRS),
         keys.pop("min_pairs", None),
         keys.pop("clear_groups", False),
-        os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", "shiftwatch-state"))),
+        os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", DEFAULT_STATE))),
         **{name: Path(own) for name, own in files.items() if own},
     )
     experiment = experiment_of(policy_in(_document(policy, keys)))
@@ -114,7 +115,7 @@ def _document(policy: Any, keys: dict[str, Any]) -> Document:
     prompts = data.get("prompts", {})
     for name in ("path", "replies") if isinstance(prompts, dict) else ():
         if isinstance(own := prompts.get(name), str) and not own.startswith("builtin:"):
-            prompts[name] = str(Path(own).expanduser().absolute())  # not beside the policy
+            prompts[name] = str(expand_home(own).absolute())  # not beside the policy
     return replace(document, data=document.data | data, given=given)
 
 

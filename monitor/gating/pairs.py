@@ -9,10 +9,17 @@ from typing import Any, TextIO
 
 from monitor.audit.experiment import Experiment
 from monitor.betting.witness import TIE
-from monitor.datasets.export import origin, pair_row, write_csv, write_json_lines
+from monitor.datasets.export import (
+    is_csv,
+    only_attempted,
+    open_for_pairs,
+    origin,
+    stored_row,
+    write_csv,
+    write_json_lines,
+)
 from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES, Pair, Reply
-from monitor.domain.status import timestamp
 from monitor.store import schema, views
 from monitor.store.database import Database
 
@@ -41,11 +48,10 @@ class Collected:
             for own in views.all_pairs(connection, self._experiment.name, 1, new):
                 self._position = own.position
                 self._note(own.pair)
-                # A pair that only `failed` has seen was kept from the other behaviors' bets.
-                if self._file and not (own.pair.scores and own.pair.scores.keys() <= self._aside):
+                if self._file and not only_attempted(own.pair, self._aside):
                     rows.append(self._row(own))
         if self._file:
-            if Path(self._file.name).suffix.lower() == ".csv":
+            if is_csv(Path(self._file.name)):
                 self._written += write_csv(rows, self._file, header=not self._written)
             else:
                 self._written += write_json_lines(rows, self._file)
@@ -65,7 +71,7 @@ class Collected:
 
     def _row(self, own: views.StoredPair) -> dict[str, Any]:
         pair, experiment = own.pair, self._experiment
-        row = {"position": own.position, "time": timestamp(own.at), **pair_row(pair)}
+        row = stored_row(own.position, own.at, pair)
         for name, scorer in experiment.scorers.items():
             if not (scorer.vector or scorer.of_attempts):
                 scores = zip(SIDES, pair.scores.get(name, (None, None)), strict=True)
@@ -83,9 +89,7 @@ def pair_file(path: Path | None) -> Iterator[TextIO | None]:
         raise InputError(f"{path}: exists, and pairs are never overwritten; choose another name")
     made = not path.exists()
     try:
-        # Excel needs the byte-order mark to take a CSV file for UTF-8.
-        encoding = "utf-8-sig" if path.suffix.lower() == ".csv" else "utf-8"
-        file = path.open("w", encoding=encoding, newline="")
+        file = open_for_pairs(path, "w", as_csv=is_csv(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; choose another name") from None
     try:

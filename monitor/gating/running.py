@@ -80,8 +80,7 @@ async def run(
 
 def _keep_apart(experiment: Experiment, options: Options) -> None:
     policy, prompts = experiment.document.path, experiment.policy.prompts
-    read = (policy.parent / name for name in (prompts.path, prompts.replies) if name)
-    used = {path.resolve() for path in (policy, *read)}
+    used = {path.resolve() for path in (policy, *prompts.files(policy.parent))}
     for path in options.files:
         if path.resolve() in used:
             raise InputError(f"{path}: is another of this gate's files too; choose another name")

@@ -16,7 +16,6 @@ from monitor.pages import markdown as md
 MAX_SHOWN_SHIFTS = 4
 """More would not fit in a pull-request comment."""
 _PLAINLY = {"pass": "Passed.", "shift": "Failed.", "undecided": "Undecided, which is no pass."}
-_WAYS = {"up": "went up", "down": "went down", "changed": "changed"}
 
 
 class Table(NamedTuple):
@@ -44,7 +43,7 @@ def markdown(found: Findings) -> str:
         parts += [["### Failed requests"], md.table(*lost)]
     meanings = [f"- {md.text(f'{name}: {said}.')}" for name, said in found.scorers.items() if said]
     parts += [["### How to read it"], [md.text(legend(found))], meanings]
-    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+    return md.document(parts)
 
 
 def without_verdict(policy: str, problem: str) -> str:
@@ -134,7 +133,7 @@ def _tolerance(behavior: BehaviorVerdict) -> str:
 
 
 def _title(shift: Mapping[str, Any]) -> str:
-    return f"{label(shift['incident']['behavior'], shift['group'])} {_WAYS[shift['moved']]}"
+    return f"{label(shift['incident']['behavior'], shift['group'])} {story.VERBS[shift['moved']]}"
 
 
 def _size(shift: Mapping[str, Any]) -> str:

@@ -25,3 +25,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 def block(lines: Iterable[str]) -> list[str]:
     """A code block, to stand after a blank line. It is indented, so nothing in it can end it."""
     return [f"    {printable(part)}" for line in lines for part in line.splitlines()]
+
+
+def document(parts: Iterable[Iterable[str]]) -> str:
+    """Each part's lines, with a blank line between parts. An empty part is left out."""
+    return "\n\n".join(filter(None, map("\n".join, parts)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from monitor.betting.paired import Gaps
 from monitor.betting.verdicts import Rule
+from monitor.config.fields import expand_home
 from monitor.datasets.layout import Layout
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
@@ -127,7 +128,7 @@ def _open(reference: Results, candidate: Results | None, requests: list[Request]
             raise InputError("the candidate is missing; only a file or a folder can hold both runs")
         candidate = reference
     sides = [
-        Path(os.path.expanduser(own)) if isinstance(own, str | os.PathLike) else own  # noqa: PTH111
+        expand_home(os.fspath(own)) if isinstance(own, str | os.PathLike) else own
         for own in (reference, candidate)
     ]
     lists: list[Any] = [

@@ -10,7 +10,8 @@ import numpy as np
 
 from monitor.betting.paired import Gaps, interval
 from monitor.betting.state import Array
-from monitor.betting.verdicts import Rule, Verdict
+from monitor.betting.verdicts import Rule
+from monitor.domain.status import Verdict
 from monitor.runs.joining import ABSENT, Join
 from monitor.runs.run import Run
 from monitor.runs.scale import Scale

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from monitor.betting.verdicts import Verdict
 from monitor.domain.evidence import Direction
+from monitor.domain.status import Verdict
 from monitor.runs.figures import Group
 from monitor.runs.flips import Flip
 from monitor.runs.scale import Method

@@ -30,4 +30,4 @@ def comment(own: Findings) -> str:
             markdown.block(lines),
             ["</details>"],
         ]
-    return "\n\n".join(filter(None, map("\n".join, parts)))
+    return markdown.document(parts)
