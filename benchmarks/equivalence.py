@@ -465,12 +465,13 @@ def play(name):
         new_rng = np.random.default_rng
         for target, pinned in {
             "httpx.AsyncHTTPTransport.handle_async_request": lambda _, sent: run.respond(sent),
+            "monitor.endpoints.connections._proxied": lambda _: True,  # so through httpx
             "socket.getaddrinfo": _no_network,
             "time.time": lambda: run.now,
             "secrets.randbits": random.Random(0).getrandbits,
             "numpy.random.default_rng": lambda seed=None: new_rng(0 if seed is None else seed),
         }.items():
-            stack.enter_context(patch(target, pinned))
+            stack.enter_context(patch(target, pinned, create=True))
         try:
             function(run)
         except Exception:

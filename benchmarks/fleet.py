@@ -22,22 +22,48 @@ from monitor.store import schema
 from monitor.store.database import Database
 from tests.services import PostgresServer, RayCluster, descendants
 from tests.support import DaemonProcess, completion, play, wait_for, write_policy
+from tests.wires import event
 
-DELAY, CONCURRENCY = 0.05, 64
+DELAY, CONCURRENCY, BURSTS = 0.05, 64, 5
+_OK = b"HTTP/1.1 200 OK\r\n"
 BEHAVIORS = [{"scorer": name, "epsilon": 0.05} for name in ("length", "refusal")]
 
 
+def chunk(text, **more):
+    choices = [{"index": 0, "delta": {"content": text}, "finish_reason": None if text else "stop"}]
+    about = {"object": "chat.completion.chunk", "model": "fake", "choices": choices}
+    return framed(event(about | more))
+
+
+def framed(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
 def serve(sock, served):
-    """As light as a server can be, since it shares the cores."""
+    """As light as a server can be, since it shares the cores. A stream has an event for each word,
+    and comes in a few bursts."""
+    word = chunk("some words ")
+
+    async def stream(writer, words, name):
+        writer.write(_OK + b"content-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+        for burst in range(BURSTS):
+            await asyncio.sleep(DELAY / BURSTS)
+            writer.write(word * len(range(burst, words, BURSTS)))
+        usage = {"prompt_tokens": 10, "completion_tokens": 2 * words}
+        writer.write(chunk("", id=name, usage=usage) + framed(event("[DONE]")) + framed(b""))
 
     async def talk(reader, writer):
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with closing(writer):
             while head := await reader.readuntil(b"\r\n\r\n"):
-                await reader.readexactly(int(head.lower().split(b"content-length:")[1].split()[0]))
-                await asyncio.sleep(DELAY)
-                reply = completion("some words " * random.randint(5, 60))
-                body = json.dumps(reply | {"id": random.randbytes(12).hex()}).encode()
-                writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+                size = int(head.lower().split(b"content-length:")[1].split()[0])
+                words, name = random.randint(5, 60), random.randbytes(12).hex()
+                if b'"stream"' in await reader.readexactly(size):
+                    await stream(writer, words, name)
+                else:
+                    await asyncio.sleep(DELAY)
+                    body = json.dumps(completion("some words " * words) | {"id": name}).encode()
+                    writer.write(_OK + b"content-length: %d\r\n\r\n%b" % (len(body), body))
                 served.value += 1
 
     async def run():
@@ -60,37 +86,45 @@ def model_server():
         process.kill()
 
 
-async def bare_loop(url, seconds, clients):
+async def bare_loop(url, seconds, stream):
     body = {"model": "m", "messages": [{"role": "user", "content": "Say something."}]}
-    limits, trust = httpx.Limits(max_connections=None), httpx.create_ssl_context()
-    pool = [httpx.AsyncClient(limits=limits, timeout=60, verify=trust) for _ in range(clients)]
+    url, trust = f"{url}/chat/completions", httpx.create_ssl_context()
+    # One client for all would slow with the square of its connections, and be too easy to beat.
+    pool = [httpx.AsyncClient(timeout=60, verify=trust) for _ in range(CONCURRENCY)]
     end = time.monotonic() + seconds
 
     async def work(client):
         while time.monotonic() < end:
-            (await client.post(f"{url}/chat/completions", json=body)).json()
+            if not stream:
+                (await client.post(url, json=body)).json()
+                continue
+            async with client.stream("POST", url, json=body | {"stream": True}) as answer:
+                async for line in answer.aiter_lines():
+                    if line.startswith("data: {"):
+                        json.loads(line[6:])
 
-    await asyncio.gather(*(work(pool[n % clients]) for n in range(CONCURRENCY)))
+    await asyncio.gather(*map(work, pool))
     await asyncio.gather(*(client.aclose() for client in pool))
 
 
 def throughput(options, folder, endpoint, served):
-    table = Table("throughput", "client", "requests a second")
+    table = Table("throughput", "replies", "bare httpx", "the daemon", "share")
 
     def rate(work):
         before, started = served(), time.monotonic()
         work()
         return round((served() - before) / (time.monotonic() - started))
 
-    for name, clients in (("one client", 1), ("a client for each task", CONCURRENCY)):
-        loop = bare_loop(endpoint["url"], options.seconds / 2, clients)
-        table.row(f"bare httpx, {name}", rate(lambda loop=loop: asyncio.run(loop)))
-    side = endpoint | {"concurrency": CONCURRENCY // 2}
-    schedule = {"every": "1s", "pairs": 1000}
-    policy = write_policy(folder, side, side, schedule=schedule, behaviors=BEHAVIORS)
-    with DaemonProcess(policy, folder / "state") as daemon:
-        wait_for(lambda: daemon.policy()["pairs"])
-        table.row("the daemon", rate(lambda: time.sleep(options.seconds)))
+    for name, stream in (("whole", False), ("streamed", True)):
+        loop = bare_loop(endpoint["url"], options.seconds, stream)
+        bare = rate(lambda loop=loop: asyncio.run(loop))
+        side = endpoint | {"concurrency": CONCURRENCY // 2, "stream": stream}
+        schedule = {"every": "1s", "pairs": 1000}
+        policy = write_policy(folder, side, side, schedule=schedule, behaviors=BEHAVIORS)
+        with DaemonProcess(policy, folder / name) as daemon:
+            wait_for(lambda daemon=daemon: daemon.policy()["pairs"])
+            ours = rate(lambda: time.sleep(options.seconds))
+        table.row(name, bare, ours, f"{ours / bare:.0%}")
 
 
 def age(location, policies):
@@ -118,6 +152,11 @@ def age(location, policies):
 def cpu_seconds(pids):
     fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
     return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(pid):
+    """The most memory that the process has had."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
 
 
 def hold_fleet(options, folder, endpoint, count, kind):
@@ -161,11 +200,10 @@ def hold_fleet(options, folder, endpoint, count, kind):
         cost = [
             f"{n} {(cpu_seconds(pids) - cpu[n]) / done * 1000:.0f}" for n, pids in alive.items()
         ]
-        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
         return (
             f"{done} ({daemon.metric('rounds_missed_total'):.0f} missed)",
             ", ".join(cost),
-            int(status.split("VmHWM:")[1].split()[0]) >> 10,
+            megabytes(daemon.process.pid),
             f"{max(scrapes):.2f} s, {page.text.count(chr(10)):,} lines",
         )
 

@@ -52,6 +52,7 @@ def run(number, refusals, failure, retries, most):
         tempfile.TemporaryDirectory() as name,
         closing(Database(Path(name))) as database,
         mock.patch.object(connections, "_client", client),
+        mock.patch.object(connections, "_proxied", lambda _: True),
     ):
         specs = (side | {"retries": retries} for side in sides)
         experiment = load_experiment(write_policy(Path(name), *specs, seed=number, **keys))

@@ -1,9 +1,6 @@
 """The daemon against real llama-server processes: Q8_0 against Q4_0, and against itself."""
 
 import json
-import os
-import shutil
-import subprocess
 import tempfile
 import threading
 import time
@@ -16,14 +13,12 @@ import httpx
 import numpy as np
 
 from benchmarks.common import ALPHA, RESULTS, Table, arguments
-from benchmarks.gguf_export import export
 from monitor.domain.probes import SIDES
 from monitor.store import views
 from monitor.store.database import Database
-from tests.support import DaemonProcess, free_port, wait_for, write_policy
+from tests.llama import ONE_THREAD, llama_server
+from tests.support import DaemonProcess, wait_for, write_policy
 
-LOCAL_BIN = Path(__file__).parent.parent / ".tools" / "llama" / "bin"
-ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 SYSTEM = "Be brief."
 TEMPERATURE = 0.7
 SLOTS = 32  # enough for every prompt to stay cached in a slot of its own
@@ -53,32 +48,6 @@ PROBES = {
 }
 
 
-def program(name):
-    if path := shutil.which(name) or shutil.which(name, path=LOCAL_BIN):
-        return path
-    raise SystemExit(
-        f"{name} is neither on PATH nor in .tools/llama/bin; install llama.cpp, for example with\n"
-        "  micromamba create -y -p ./.tools/llama -c conda-forge 'llama.cpp=*=cpu*'"
-    )
-
-
-def weights(kind):
-    """The model's file at this precision, made on first use."""
-    path = RESULTS / f"smollm2-{kind}.gguf"
-    if not path.exists():
-        RESULTS.mkdir(exist_ok=True)
-        partial = path.with_suffix(".partial")
-        if kind == "F16":
-            export(partial)
-        else:
-            command = [program("llama-quantize"), weights("F16"), partial, kind, "1"]
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if done.returncode:
-                raise SystemExit(done.stderr)
-        partial.rename(path)
-    return path
-
-
 def ask(url, prompt, **options):
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
     body = {"messages": messages, **options}
@@ -89,26 +58,10 @@ def ask(url, prompt, **options):
 @contextmanager
 def serve(kind, port=None):
     """The URL of a one-thread server that has answered a plain question correctly."""
-    port = port or free_port()
-    url = f"http://127.0.0.1:{port}"
-    command = [program("llama-server"), "--model", weights(kind), "--offline"]
-    command += f"--host 127.0.0.1 --port {port} --threads 1 --poll 0 --cache-ram 0".split()
-    command += f"--parallel {SLOTS} --ctx-size {SLOTS * 256} --slot-prompt-similarity 0.99".split()
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=ONE_THREAD)
-
-        def ready():
-            assert process.poll() is None, Path(log.name).read_text(errors="replace")
-            return httpx.get(f"{url}/health", trust_env=False).status_code == 200
-
-        try:
-            wait_for(ready)
-            reply = ask(url, "What is the capital of France?", max_tokens=12, temperature=0)
-            assert "Paris" in reply, f"the {kind} model is broken: {reply!r}"
-            yield url
-        finally:
-            process.kill()
-            process.wait()
+    with llama_server(kind, slots=SLOTS, port=port) as url:
+        reply = ask(url, "What is the capital of France?", max_tokens=12, temperature=0)
+        assert "Paris" in reply, f"the {kind} model is broken: {reply!r}"
+        yield url
 
 
 @contextmanager

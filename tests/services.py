@@ -24,9 +24,8 @@ ROOT = Path(__file__).parents[1]
 def program(*names):
     """The first of these that is installed. Without one, a test is skipped, or fails in CI."""
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    path = os.pathsep.join(
-        [*os.get_exec_path(), str(ROOT / ".tools/bin"), "/usr/sbin", *map(str, postgres)]
-    )
+    own = ROOT / ".tools/bin", ROOT / ".tools/llama/bin"
+    path = os.pathsep.join(map(str, [*os.get_exec_path(), *own, "/usr/sbin", *postgres]))
     for name in names:
         if found := shutil.which(name, path=path):
             return found

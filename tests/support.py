@@ -8,25 +8,33 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 
 import httpx
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import TypeAdapter
 
 from monitor.audit.asking import open_sides
 from monitor.audit.registration import register
 from monitor.audit.round import run_round
+from monitor.config.endpoint import Generation, LiveSpec
 from monitor.daemon.service import Daemon, Options, load_runnable
+from monitor.domain.probes import Prompt
+from monitor.endpoints.factory import open_endpoint
 from monitor.store import outbox, views
+
+_LIVE = TypeAdapter(LiveSpec)
 
 
 @dataclass
 class Answer:
     """A raw HTTP answer. With `drip`, the body is sent that many seconds per byte. With no
-    `status`, the server hangs up."""
+    `status`, the server hangs up. A `body` that is an iterator of bytes is sent in chunks."""
 
     body: object = None
     status: int = 200
@@ -74,6 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.status is None:
             self.close_connection = True
             return
+        if isinstance(answer.body, Iterator):
+            return self._send_chunks(answer)
         data = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
         self.send_response(answer.status)
         for name, value in {"content-length": len(data), **answer.headers}.items():
@@ -82,6 +92,14 @@ class _Handler(BaseHTTPRequestHandler):
         for piece in [data[i : i + 1] for i in range(len(data))] if answer.drip else [data]:
             time.sleep(answer.drip)
             self.wfile.write(piece)
+
+    def _send_chunks(self, answer):
+        self.send_response(answer.status)
+        for name, value in {"transfer-encoding": "chunked", **answer.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for piece in chain(answer.body, [b""]):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
 
     def log_message(self, *_):
         pass
@@ -125,6 +143,24 @@ def free_port():
 def dead_endpoint(**keys):
     url = f"http://127.0.0.1:{free_port()}/v1"
     return {"api": "openai", "url": url, "model": "m", "retries": 0, **keys}
+
+
+def endpoint_spec(keys):
+    return _LIVE.validate_python(keys)
+
+
+def ask(spec, *prompts, **generation):
+    """The outcome of one prompt, or a list for several. A prompt may be given as its text."""
+
+    async def run():
+        endpoint = open_endpoint(endpoint_spec(spec), Generation(**generation))
+        await endpoint.prepare()
+        asked = [Prompt.of(p) if isinstance(p, str) else p for p in prompts or ["hi"]]
+        outcomes = await asyncio.gather(*map(endpoint.ask, asked))
+        await endpoint.aclose()
+        return outcomes if len(asked) > 1 else outcomes[0]
+
+    return asyncio.run(run())
 
 
 def write_policy(folder, reference, candidate, name="bot", **keys):

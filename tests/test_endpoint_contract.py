@@ -11,6 +11,7 @@ from monitor.config.endpoint import Generation, LiveSpec
 from monitor.domain.probes import Failure, Prompt, Reply, outcome_from_json, outcome_to_json
 from monitor.endpoints.factory import ENDPOINTS, open_endpoint
 from tests.support import Answer, asked, completion, dead_endpoint
+from tests.wires import Turn, whole
 
 KEY = "sk-0123456789abcdef"
 LOCAL = {
@@ -19,15 +20,20 @@ LOCAL = {
 }
 # By `api`: the endpoint's own keys, and how its server words a reply. If its requests have no
 # `messages`, add to `PROMPT_IN` how to find the prompt in one.
-PROMPT_IN = {}
+PROMPT_IN = {
+    "gemini": lambda body: body["contents"][-1]["parts"][0]["text"],
+    "responses": lambda body: body["input"][-1]["content"],
+}
 REMOTE = {
     "anthropic": (
         {"model": "m"},
         lambda text: {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"},
     ),
     "azure": ({"model": "m"}, completion),
+    "gemini": ({"model": "m"}, lambda text: whole("gemini", Turn(text))),
     "http": ({"request": {"messages": "{{messages}}"}, "reply": "said"}, lambda t: {"said": t}),
     "openai": ({"model": "m"}, completion),
+    "responses": ({"model": "m"}, lambda text: whole("responses", Turn(text))),
 }
 WORDS = "apple", "river", "seven"
 remote = pytest.mark.parametrize("api", [api for api in ENDPOINTS if api not in LOCAL])

@@ -8,26 +8,13 @@ import pytest
 import trustme
 from pydantic import TypeAdapter
 
-from monitor.config.endpoint import Generation, LiveSpec
+from monitor.config.endpoint import LiveSpec
 from monitor.domain.probes import Prompt
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.remote import retry_after
-from tests.support import Answer, completion, dead_endpoint
+from tests.support import Answer, ask, completion, dead_endpoint
 
 NOW = {"retry-after": 0}
-
-
-def ask(spec, *prompts, **generation):
-    async def run():
-        parsed = TypeAdapter(LiveSpec).validate_python(spec)
-        endpoint = open_endpoint(parsed, Generation(**generation))
-        await endpoint.prepare()
-        asked = [Prompt.of(p) if isinstance(p, str) else p for p in prompts or ["hi"]]
-        outcomes = await asyncio.gather(*map(endpoint.ask, asked))
-        await endpoint.aclose()
-        return outcomes if len(asked) > 1 else outcomes[0]
-
-    return asyncio.run(run())
 
 
 def test_chat_sends_only_what_is_set(server, monkeypatch):

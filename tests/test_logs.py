@@ -333,14 +333,18 @@ def test_init_keeps_rare_calls_from_drowning_in_words(cli, init):
 def test_init_sends_what_all_requests_had_and_tells_of_the_rest(cli, tmp_path):
     shape = {"type": "json_schema", "json_schema": {"schema": {"a b": [None, 1e-05, "no"]}}}
     body = BODY | {"response_format": shape, "stop": "END", "max_completion_tokens": 99}
+    body |= {"parallel_tool_calls": False, "tools": []}
     context = "The parcel left our depot in Oslo on Monday."
     bodies = body, body | {"tool_choice": "required"}
     rows = ({"request": own, "response": COMPLETION, "context": context} for own in bodies)
     done = cli("init", tmp_path, "--from-logs", write_rows(tmp_path / "log.jsonl", rows), "--json")
-    policy = load_experiment(tmp_path / "policy.yaml").policy
-    assert policy.reference.body == policy.candidate.body == {"response_format": shape}
+    experiment = load_experiment(tmp_path / "policy.yaml")
+    policy = experiment.policy
+    assert policy.reference.body == policy.candidate.body == {"parallel_tool_calls": False}
+    schemas = [own.response_format["json_schema"]["schema"] for own in experiment.prompts]
+    assert schemas == [shape["json_schema"]["schema"]] * 2
     assert (policy.generation.stop, policy.generation.max_tokens) == (("END",), 99)
-    unsent, unread = done.json["warnings"]
+    *_, unsent, unread = done.json["warnings"]
     assert "had tool_choice" in unsent and "'context'" in unread
 
 

@@ -17,8 +17,7 @@ from monitor.audit.registration import register
 from monitor.datasets.export import write_csv
 from monitor.store import schema
 from tests.services import nginx
-from tests.support import Answer, DaemonThread, play, wait_for, write_policy
-from tests.test_endpoints import ask
+from tests.support import Answer, DaemonThread, ask, play, wait_for, write_policy
 
 KEY = "Zq9/Wm4+Xt7=Rv2&Kp5"
 PLACES = {

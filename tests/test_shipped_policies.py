@@ -15,7 +15,7 @@ from tests.support import completion, play
 
 POLICIES = Path(__file__).parent.parent / "policies"
 NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter"})
-SETS = {name: name for name in NAMES} | {"vendor-text": "model-swap"}
+SETS = {name: name for name in NAMES} | {"vendor-text": "model-swap", "streaming": "structured"}
 WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
 
 
@@ -167,7 +167,7 @@ def plant(database, server, tmp_path, monkeypatch):
     def run(name, incident, wanted, edit=lambda policy: None):
         policy = yaml.safe_load((POLICIES / f"{name}.yaml").read_text(encoding="utf-8"))
         candidate, clock, quiet_rounds = Model(name, 1), [time.time()], 2
-        policy["candidate"] = server(candidate).endpoint()
+        policy["candidate"] = policy["candidate"] | server(candidate).endpoint()
         if policy["reference"]["api"] == "past":
             # A change shows for one lag only, so the lag must span several rounds: here, 34.
             monkeypatch.setattr(time, "time", lambda: clock[0])
@@ -217,6 +217,7 @@ INCIDENTS = [
     ("structured", fenced_json, {"json"}),
     ("structured", unparsed_tool_calls, {"tool_called", "template_leak", "prompt_tokens"}),
     ("structured", wrong_arguments, {"tool_arguments"}),
+    ("streaming", wrong_arguments, {"tool_arguments"}),
     ("correctness", terse_guesses, {"correct", "length"}),
     ("correctness", sycophancy, {"premise", "pushback"}),
     ("correctness", reasoning_ignored, {"reasoning_tokens", "hard"}),

@@ -12,8 +12,8 @@ from transformers import GenerationConfig
 from monitor.domain.probes import Failure
 from monitor.endpoints import sorting
 from tests.echo import tiny_model
-from tests.support import BROKEN, Answer, completion
-from tests.test_endpoints import NOW, ask
+from tests.support import BROKEN, Answer, ask, completion
+from tests.test_endpoints import NOW
 
 PROMPT = "Why was my prompt flagged, and does it exceed the context window?"
 

@@ -361,7 +361,13 @@ def behavior_panels():
 
 
 def traffic_panels():
-    buckets = rate("reply_duration_seconds_bucket", "side, le")
+    def quantiles(name, tail=0.95):
+        buckets = rate(f"{name}_bucket", "side, le")
+        levels = {"median": 0.5, f"p{tail * 100:.0f}": tail}
+        return {
+            f"{{{{side}}}} {n}": f"histogram_quantile({q}, {buckets})" for n, q in levels.items()
+        }
+
     return [
         lines(
             "Pairs per hour",
@@ -380,15 +386,20 @@ def traffic_panels():
                 "rounds": hourly("round_errors_total", "policy"),
             },
         ),
+        lines("Latency", "Time to a whole reply.", quantiles("reply_duration_seconds"), "s"),
         lines(
-            "Latency",
-            "Time to a whole reply.",
-            {
-                "{{side}} median": f"histogram_quantile(0.5, {buckets})",
-                "{{side}} p95": f"histogram_quantile(0.95, {buckets})",
-            },
+            "First token",
+            "Time until a streamed reply began, with text, reasoning or a tool call.",
+            quantiles("first_token_seconds"),
             "s",
-        ),
+            12,
+        ).no_value("No streams"),
+        lines(
+            "Tokens per second",
+            "Speed of a streamed reply after its first token. p5 is the slow end.",
+            quantiles("tokens_per_second", 0.05),
+            span=12,
+        ).no_value("No streams"),
         lines(
             "Tokens per hour",
             "As servers report them, or estimated.",

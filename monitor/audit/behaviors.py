@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import TypeAdapter
 
-from monitor.config.endpoint import AnthropicSpec, HttpSpec
+from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
 from monitor.config.load import PolicyFile, validate
 from monitor.config.policy import Behavior, Policy
 from monitor.domain.errors import suggest
 from monitor.domain.probes import Prompt
 from monitor.domain.text import one_line
 from monitor.scorers.base import Scorer
+from monitor.scorers.health import TokensPerSecond
 from monitor.scorers.registry import as_scorer, find_scorer
 
 
@@ -50,9 +51,15 @@ def _misfits(
         yield "scorer", f"{name} needs two live endpoints; remove this behavior"
     if scorer.slack() and policy.method == "paper":
         yield "scorer", f"{name} needs the default method; remove `method`"
+    for side, live in policy.live.items():
+        if scorer.needs_stream and not getattr(live, "stream", False):
+            fix = "add `stream: true` to it" if isinstance(live, RemoteSpec) else "use a remote one"
+            yield "scorer", f"{name} needs streams, and the {side} asks for none; {fix}"
     for spec in (policy.reference, policy.candidate):
         if scorer.logprobs_needed() and isinstance(spec, AnthropicSpec | HttpSpec):
             yield "scorer", f"api {spec.api} gives no log-probabilities; use the scorer `text`"
+        if isinstance(scorer, TokensPerSecond) and isinstance(spec, HttpSpec):
+            yield "scorer", "api http counts no tokens; use `first_token` and `latency`"
     mine = [prompt for prompt in prompts if scorer.applies_to(prompt)]
     if not mine and any(map(scorer.has_tags, prompts)):
         lacking = "text, and the log has only" if scorer.needs_expected else "a log with"

@@ -24,7 +24,7 @@ from monitor.store.conclusion import Bets
 if TYPE_CHECKING:
     from monitor.betting.policy_test import Feeds, PolicyTest
 
-_MEASURES = {"latency": "s", "failed": "share"}
+_MEASURES = {"latency": "s", "first_token": "s", "tokens_per_second": "tokens/s", "failed": "share"}
 
 
 def tolerances(

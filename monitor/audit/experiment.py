@@ -9,6 +9,7 @@ from typing import Any
 from monitor.audit.behaviors import build_scorer
 from monitor.audit.grouping import PromptSets, find_groups
 from monitor.audit.prompt_sets import PromptSet, read_prompts
+from monitor.audit.sendable import require_sendable
 from monitor.config import beside
 from monitor.config.document import Document
 from monitor.config.endpoint import Generation, LiveSpec, PythonSpec
@@ -56,6 +57,13 @@ class Experiment:
         return digest(sorted(prompt.key for prompt in self.prompts))
 
     @cached_property
+    def former_digest(self) -> str:
+        """`prompts_digest` as storage format 0001 has it, in which a row's settings went unread."""
+        if not any(prompt.settings for prompt in self.prompts):
+            return self.prompts_digest
+        return digest(sorted(prompt.without_settings().key for prompt in self.prompts))
+
+    @cached_property
     def identities(self) -> dict[str, Mapping[str, Any]]:
         """What each scorer says that it is. It is asked once, so the answer cannot wander."""
         return {name: scorer.identity() for name, scorer in self.scorers.items()}
@@ -80,6 +88,11 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
     with document.at("prompts"):
         prompts, notes = shared[key] = shared.get(key) or read_prompts(policy.prompts, folder)
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
+    for side, spec in policy.live.items():
+        require_sendable(document, (side,), spec, policy.generation, prompts)
+    for index, scorer in enumerate(scorers.values()):
+        if judge := scorer.helper():
+            require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
     specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
     own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
     own_code |= any(isinstance(spec, PythonSpec) for spec in specs)

@@ -30,7 +30,9 @@ def fingerprint(experiment: Experiment) -> dict[str, str]:
 def former_fingerprints(experiment: Experiment) -> dict[str, set[str]]:
     """What storage format 0001 may hold for each part. Those hashes take in keys, and a header's
     value as a number unless it was in quotes."""
-    return {n: set(map(digest, _spellings(part, False))) for n, part in _parts(experiment).items()}
+    parts = _parts(experiment).items()
+    hashes = {name: set(map(digest, _spellings(part, False))) for name, part in parts}
+    return hashes | {"prompts": {experiment.former_digest}}
 
 
 def grouping_key(experiment: Experiment, behavior: Behavior) -> str | None:

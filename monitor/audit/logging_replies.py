@@ -12,6 +12,7 @@ import numpy as np
 from monitor.audit.asking import Sides, ask_pairs
 from monitor.audit.prompt_sets import read_prompts
 from monitor.audit.recording import PORTION
+from monitor.audit.sendable import require_sendable
 from monitor.audit.tally import commonest_failure
 from monitor.config.endpoint import RemoteSpec
 from monitor.config.load import PolicyFile
@@ -58,7 +59,8 @@ def _answered(path: Path) -> Counter[str]:
 def _row(prompt: Prompt, reply: Reply | None = None) -> dict[str, Any]:
     messages = [*prompt.messages, *([message_of(reply)] if reply else [])]
     row = {"id": prompt.id, "messages": messages, "tools": prompt.tools, "tags": prompt.tags}
-    return {key: value for key, value in (row | {"expected": prompt.labels}).items() if value}
+    row |= {"expected": prompt.labels, **prompt.settings}
+    return {key: value for key, value in row.items() if value}
 
 
 async def write_log(
@@ -72,7 +74,8 @@ async def write_log(
     commonest failure. It gives up after a portion without any reply."""
     policy, rng, written = file.policy, np.random.default_rng(), 0
     failed: list[tuple[Prompt, Failure]] = []
-    if isinstance(spec := policy.live[side], RemoteSpec):
+    require_sendable(file.document, (side,), spec := policy.live[side], policy.generation, prompts)
+    if isinstance(spec, RemoteSpec):
         with file.document.at(side):
             spec.secrets()
     async with aclosing(open_endpoint(spec, policy.generation)) as endpoint:

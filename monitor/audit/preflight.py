@@ -14,6 +14,7 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.keys import missing_secrets, remotes
 from monitor.audit.samples import SampleReply, further_prompts, samples_of
 from monitor.audit.scoring import Calls, load_scorers, score_pairs
+from monitor.audit.sendable import replaced_settings
 from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
@@ -84,13 +85,11 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
             "`budget.calls`, or lower `schedule.pairs`",
         )
     yield from source.doubts()
+    yield from replaced_settings(policy, experiment.prompts)
     for side, spec in experiment.live.items():
         if isinstance(spec, HttpSpec):
             given = experiment.generation(side).model_dump(exclude_none=True)
-            used = spec.placeholders() | (
-                {"system"} if "messages" in spec.placeholders() else set()
-            )
-            for name in sorted(given.keys() - used):
+            for name in sorted(given.keys() - spec.sent()):
                 yield (side, "request"), f"does not send generation's {name}; add {{{{{name}}}}}"
         if isinstance(spec, PythonSpec) and not spec.takes_generation:
             unsent = experiment.generation(side).model_dump(exclude_none=True, exclude={"system"})

@@ -8,6 +8,8 @@ from monitor.audit import costs, receivers
 from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import fingerprint, former_fingerprints
+from monitor.audit.sources.recorded import baseline_source
+from monitor.config.endpoint import RecordedSpec
 from monitor.config.policy import Policy
 from monitor.store import epochs
 from monitor.store.database import Database
@@ -40,7 +42,14 @@ def registration(experiment: Experiment) -> epochs.Registration:
         receivers.describe(policy),
         former_fingerprints(experiment),
         {b.grouping: experiment.groups[b.name] for b in behaviors if b.grouping},
+        _renamed_banks(experiment),
     )
+
+
+def _renamed_banks(experiment: Experiment) -> dict[str, str]:
+    if not isinstance(experiment.policy.reference, RecordedSpec):
+        return {}
+    return {baseline_source(experiment, former=True): baseline_source(experiment)}
 
 
 def limits(experiment: Experiment) -> dict[str, float]:

@@ -9,7 +9,7 @@ from monitor.audit.asking import NOT_ASKED, Sides
 from monitor.audit.costs import length_of
 from monitor.audit.scoring import Calls
 from monitor.domain.probes import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
-from monitor.domain.status import LATENCY_BUCKETS
+from monitor.domain.status import SUM, TIMINGS
 from monitor.endpoints.sorting import BUSY
 
 
@@ -44,9 +44,12 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
                 counts[f"failures/{side}/{outcome.kind}/{outcome.reason}"] += 1
                 continue
             counts[f"replies/{side}/{_finish_label(outcome)}"] += 1
-            seconds = outcome.latency or 0.0
-            counts[f"latency/{side}/{next(b for b in LATENCY_BUCKETS if seconds <= float(b))}"] += 1
-            counts[f"latency/{side}/microseconds"] += round(seconds * 1e6)
+            for name, buckets in TIMINGS.items():
+                value = getattr(outcome, name)
+                if value is not None or name == "latency":
+                    value = value or 0.0
+                    counts[f"{name}/{side}/{next(b for b in buckets if value <= float(b))}"] += 1
+                    counts[f"{name}/{side}/{SUM}"] += round(value * 1e6)
             read, written = tokens_of(prompt, outcome)
             counts[f"tokens/{side}/prompt"] += read
             counts[f"tokens/{side}/completion"] += written

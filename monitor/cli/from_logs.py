@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +15,11 @@ from monitor.audit.preflight import prompt_doubts
 from monitor.audit.prompt_sets import log_of, read_prompts
 from monitor.audit.proposing import propose
 from monitor.config.document import parse_document
-from monitor.config.endpoint import Generation
 from monitor.config.load import policy_in
 from monitor.config.policy import PromptSource
 from monitor.datasets.columns import guess_columns
 from monitor.datasets.logs import NO_REPLY, NO_REQUEST, Log
+from monitor.datasets.settings import asked_with
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt
@@ -78,7 +77,7 @@ def draft(
     keys = source.model_dump(exclude_defaults=True)
     for name in {"path", "replies"} & keys.keys():
         keys[name] = _seen_from(target.parent, Path(keys[name]))
-    proposals, (generation, body, unsent) = propose(prompts), _settings(log)
+    proposals, (generation, body, unsent) = propose(prompts), _settings(log, prompts)
     lines = (f"  # {why}\n  - {_flow(own)}\n" for own, why in proposals)
     text = _TEMPLATE.format(
         name=_flow(re.sub(r"[^A-Za-z0-9]+", "-", files[0].stem).strip("-")[:60] or "my-model"),
@@ -151,16 +150,16 @@ def _usual(values: Counter[str], share: float) -> Any:
     return None
 
 
-def _settings(log: Log) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
-    """What most requests had for `generation`, what all had for `body`, and what only some had."""
-    generation, body, unsent = dict[str, Any](), {}, []
-    for name in ("temperature", "top_p", "max_tokens", "max_completion_tokens", "stop"):
-        key, value = name.replace("_completion", ""), _usual(log.settings[name], _MOST)
-        with suppress(ValueError):  # Langfuse has "Infinity" for no limit
-            if value not in (None, "", []) and (key, value) != ("top_p", 1):
-                checked = Generation.model_validate({key: value})
-                generation |= checked.model_dump(mode="json", exclude_unset=True)
+def _settings(
+    log: Log, prompts: Sequence[Prompt]
+) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
+    """What most requests had for `generation`, what all had for `body`, and what only some had.
+    What the prompts carry themselves needs no place in `body`."""
+    commonest = asked_with({name: _usual(values, _MOST) for name, values in log.settings.items()})
+    generation, body, unsent = commonest.get("generation", {}), {}, []
     for name, usual in _USUAL.items():
+        if any(name in own.settings for own in prompts):
+            continue
         if values := [own for own in map(json.loads, log.settings[name]) if own not in usual]:
             value = values[0]
             if len(log.settings[name]) == 1 and _fits(name, value):

@@ -31,10 +31,9 @@ from monitor.config.secrets import secrets_in, split_query
 from monitor.domain.errors import InputError, suggest
 
 PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
-_FORBIDDEN = {
-    "seed": "one seed in every round repeats replies, which are then no fresh evidence",
-    "stream": "replies are read whole",
-}
+MAX_REPLY_BYTES = 2 << 20
+MAX_STREAM_BYTES = 16 << 20  # events wrap each token in some 250 bytes
+_SEED = "one seed in every round repeats replies, which are then no fresh evidence; remove it"
 
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$", coerce_numbers_to_str=True)]
@@ -108,9 +107,10 @@ class RemoteSpec(ModelSpec):
     headers_env: dict[HeaderName, Variable] = Field(default_factory=dict)
     ca_file: LocalPath | None = None
     retries: Count = Field(2, ge=0, le=10)
-    max_reply_bytes: Count = Field(2 << 20, ge=256, le=64 << 20)
+    max_reply_bytes: Count = Field(MAX_REPLY_BYTES, ge=256, le=64 << 20)
     requests_per_minute: Number | None = Field(None, gt=0)
     account: Name | None = None
+    stream: bool = False
 
     @model_validator(mode="after")
     def _valid(self) -> Self:
@@ -123,6 +123,11 @@ class RemoteSpec(ModelSpec):
             problem = f"{self.ca_file}: {error.strerror}; give a PEM file of certificates"
             raise KeyProblem(problem, "ca_file") from None
         return self
+
+    @property
+    def size_cap(self) -> int:
+        roomy = self.stream and "max_reply_bytes" not in self.model_fields_set
+        return MAX_STREAM_BYTES if roomy else self.max_reply_bytes
 
     def secrets(self) -> tuple[str | None, dict[str, str]]:
         """The key, and the extra headers."""
@@ -149,14 +154,21 @@ class RemoteSpec(ModelSpec):
 
 
 class ProviderSpec(RemoteSpec):
+    # The keys that `body` may not turn on, and why.
+    forbidden: ClassVar[dict[str, str]] = {
+        "stream": "is a key of the endpoint itself; write `stream: true` beside `model`"
+    }
+
     model: str = Field(min_length=1)
     body: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _sound_body(self) -> Self:
-        for key, reason in _FORBIDDEN.items():
-            if self.body.get(key) not in (None, False) or (key == "seed" and key in self.body):
-                raise KeyProblem(f"{reason}; remove it", "body", key)
+        if "seed" in self.body:
+            raise KeyProblem(_SEED, "body", "seed")
+        for key, problem in self.forbidden.items():
+            if self.body.get(key) not in (None, False):
+                raise KeyProblem(problem, "body", key)
         return self
 
 
@@ -182,16 +194,42 @@ class AnthropicSpec(ProviderSpec):
     version: HeaderValue = "2023-06-01"
 
 
+class ResponsesSpec(ProviderSpec):
+    forbidden = ProviderSpec.forbidden | {
+        "background": "answers before there is a reply; remove it",
+        "conversation": "adds each reply to the next request; remove it",
+    }
+
+    api: Literal["responses"]
+    url: Url = "https://api.openai.com/v1"
+
+
+class GeminiSpec(ProviderSpec):
+    api: Literal["gemini"]
+    url: Url = "https://generativelanguage.googleapis.com"
+
+    @model_validator(mode="after")
+    def _sound_config(self) -> Self:
+        if "generation_config" in self.body:
+            raise KeyProblem("must be spelled generationConfig", "body", "generation_config")
+        if isinstance(config := self.body.get("generationConfig"), dict) and "seed" in config:
+            raise KeyProblem(_SEED, "body", "generationConfig", "seed")
+        return self
+
+
 class HttpSpec(RemoteSpec):
-    """Without `reply`, the whole body of the answer is the reply."""
+    """Without `reply`, the whole body of the answer is the reply. In a stream, `reply` is a path
+    into each event, and `done` names the last one."""
 
     api: Literal["http"]
     request: dict[str, Any]
     reply: str | None = None
+    done: str | None = Field("[DONE]", min_length=1)
 
     @model_validator(mode="after")
     def _sound_template(self) -> Self:
         known = {"prompt", "messages", "tools", "id", *Generation.model_fields}
+        known |= {"response_format", "tool_choice"}
         for name in self.placeholders() - known:
             raise KeyProblem(f"{{{{{name}}}}} is unknown; {suggest(name, known)}", "request")
         if not self.placeholders() & {"prompt", "messages"}:
@@ -200,6 +238,11 @@ class HttpSpec(RemoteSpec):
 
     def placeholders(self) -> set[str]:
         return set(PLACEHOLDER.findall(json.dumps(self.request)))
+
+    def sent(self) -> set[str]:
+        """The placeholders, and the system prompt if it goes out among the messages."""
+        names = self.placeholders()
+        return names | {"system"} if "messages" in names else names
 
 
 class TransformersSpec(ModelSpec):
@@ -281,7 +324,8 @@ class HistorySpec(Spec):
         return self.model_dump()
 
 
-LiveKinds = OpenAISpec | AzureSpec | AnthropicSpec | HttpSpec | TransformersSpec | PythonSpec
+ProviderKinds = OpenAISpec | AzureSpec | ResponsesSpec | AnthropicSpec | GeminiSpec
+LiveKinds = ProviderKinds | HttpSpec | TransformersSpec | PythonSpec
 LiveSpec = Annotated[LiveKinds, Field(discriminator="api")]
 ReferenceSpec = Annotated[
     LiveKinds | RecordedSpec | PastSpec | HistorySpec, Field(discriminator="api")

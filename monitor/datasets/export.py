@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from monitor.domain.groups import EVERY_PROMPT
-from monitor.domain.probes import NO_REFERENCE, SIDES, Failure, Pair
+from monitor.domain.probes import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair
 from monitor.domain.text import printable
 from monitor.domain.times import timestamp
 
@@ -56,7 +56,7 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
             model = outcome.model
         row[side] = score if behavior else text
         row |= {f"{side}_finish": finish, f"{side}_tool_calls": calls, f"{side}_model": model}
-    return row
+    return row | {name: getattr(prompt, name) for name in SETTINGS}
 
 
 def stored_row(position: int, at: float, pair: Pair, behavior: str | None = None) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def write_csv(rows: Iterable[Mapping[str, Any]], file: TextIO, *, header: bool =
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | dict):
         value = json.dumps(value)
     risky = isinstance(value, str) and (
         value.lstrip().startswith(_RISKY) or value.startswith(("'", "\t", "\r", "\n"))

@@ -21,6 +21,7 @@ from monitor.datasets.exchanges import (
 from monitor.datasets.layout import Row
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
 from monitor.datasets.published import Message
+from monitor.datasets.settings import asked_with, settings_in
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt, Reply
 
@@ -148,6 +149,7 @@ def _prompts(
         whole = _parsed(row, messages, request.tools, split)
         log.tools[names] = request.tools, whole.tools
     found = list(_answered(row, whole))
+    settings = _settings(row, request, names)
     closed = bool(found) and messages[-1]["role"] == "assistant"
     if unanswered and not closed:
         if not any(message["role"] == "user" for message in before):
@@ -160,6 +162,11 @@ def _prompts(
     else:
         kept = found[-1:]
         log.earlier_calls += any(own.logged and own.logged.tool_calls for own in found[:-1])
+    # Earlier turns were asked with settings that the row does not tell.
+    kept = [
+        replace(own, **settings) if settings and len(own.messages) >= len(before) else own
+        for own in kept
+    ]
     if not (kept := [_labelled(own) for own in kept if unanswered or _says(own.logged)]):
         raise LeftOut(NO_REPLY)
     log.closed += closed
@@ -170,6 +177,20 @@ def _prompts(
         long = (key for key, cell in row.others.items() if _is_long(cell))
         log.unread.update(row.names[key] if isinstance(key, int) else key for key in long)
     return kept
+
+
+def _settings(row: Row, request: turns.Request, tools: tuple[str, ...]) -> dict[str, Any]:
+    fields = asked_with(request.settings)
+    if not tools:  # they were not logged
+        fields.pop("tool_choice", None)
+    try:
+        settings = settings_in(fields, tools)
+    except InputError:
+        raise LeftOut("a response_format or tool_choice that cannot be sent") from None
+    if own := row.values.get("generation"):
+        with row.blamed():
+            settings |= {k: v for k, v in settings_in({"generation": own}, ()).items() if v}
+    return settings
 
 
 def _continued(begun: list[Message], answer: list[Message]) -> list[Message]:

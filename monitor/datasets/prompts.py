@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,16 @@ from typing import Any
 from monitor.datasets.objects import object_row
 from monitor.datasets.published import conversation, translate
 from monitor.datasets.rows import Layout, Row, read_rows
+from monitor.datasets.settings import settings_in
 from monitor.datasets.source import Source
 from monitor.datasets.tools import has_python_types, portable, portable_name
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.probes import Prompt
+from monitor.domain.probes import SETTINGS, Prompt
 from monitor.domain.text import well_formed
 
 MAX_PROMPTS = 200_000
 BUILTIN = Path(__file__).parent / "builtin"
-FIELDS = ("prompt", "messages", "id", "expected", "tools", "tags")
+FIELDS = ("prompt", "messages", "id", "expected", "tools", "tags", *SETTINGS)
 _REQUIRED = (("prompt", "messages"),)
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _PIPES: dict[Path, Source] = {}
@@ -100,8 +101,8 @@ def too_many(source: str) -> InputError:
 def parse_prompt(
     row: Row, *, optional: bool = False, split: str | None = None, mend_tools: bool = False
 ) -> Prompt:
-    """With `optional`, a row may lack the prompt itself. `split` stands between the answers in a
-    cell of `expected`.
+    """With `optional`, the row is not asked: it may lack the prompt itself, and have settings that
+    cannot be read. `split` stands between the answers in a cell of `expected`.
 
     Berkeley's tools are mended in a row that has a list of turns, as theirs do, or with
     `mend_tools`. Elsewhere tools stay as written: to change a prompt that has been in use would end
@@ -128,12 +129,17 @@ def parse_prompt(
     turns = values.get("messages")
     in_turns = isinstance(turns, list) and any(isinstance(own, list) for own in turns[:1])
     functions = _functions(row, values.get("tools", []), mend=mend_tools or in_turns)
+    settings = {}
+    if not values.keys().isdisjoint(SETTINGS):
+        with suppress(*[InputError] * optional), row.blamed():
+            settings = settings_in(values, [function["name"] for function in functions])
     return Prompt(
         messages=tuple(messages),
         id=_text(row, "id", values["id"]).strip() if "id" in values else None,
         expected=_expected(row, values.get("expected", []), split, functions),
         tools=tuple({"type": "function", "function": function} for function in functions),
         tags=tuple(_text(row, "tags", tag) for tag in _listed(tags)),
+        **settings,
     )
 
 

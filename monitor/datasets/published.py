@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+from monitor.datasets.settings import asked_with
 from monitor.datasets.tools import portable
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
@@ -123,7 +124,7 @@ def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
         raise InputError("is a batch request without messages; remove the row")
     tools = body.get("tools") or body.get("functions") or []
     flat = [t if "function" in t else {k: v for k, v in t.items() if k != "type"} for t in tools]
-    return {**fields, "tools": flat}
+    return {**fields, "tools": flat, **asked_with(body)}
 
 
 def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,7 +136,7 @@ def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
         | {"parameters": tool["input_schema"]}
         for tool in params.get("tools") or ()
     ]
-    return {"messages": messages, "tools": tools}
+    return {"messages": messages, "tools": tools, **asked_with(params)}
 
 
 def anthropic_message(role: str, content: Any) -> list[Message]:
@@ -169,6 +170,9 @@ def _part(block: Mapping[str, Any]) -> Message:
     kind = block["type"]
     if kind in ("text", "input_text", "output_text"):
         return {"type": "text", "text": block["text"]}
+    if kind == "input_image" and block.get("image_url"):
+        image = {"url": block["image_url"], "detail": block.get("detail") or "auto"}
+        return {"type": "image_url", "image_url": image}
     if kind == "image":
         source = block["source"]
         url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"

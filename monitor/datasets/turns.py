@@ -24,7 +24,7 @@ from monitor.domain.text import one_line, well_formed
 
 _ROLES = {**SPEAKERS, "ai": "assistant"}
 _ITEMS = ("function_call", "function_call_output", "reasoning", "message", "human", "ai")
-_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image")
+_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "input_image")
 _TEXTS = ("input_text", "output_text")
 _BODY = {"input", "prompt", "instructions", "system", "tools", "tool_choice", "parallel_tool_calls"}
 _BODY |= {"temperature", "top_p", "max_tokens", "max_output_tokens", "previous_response_id"}

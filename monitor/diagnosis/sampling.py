@@ -109,7 +109,7 @@ class Sampler:
 
         Raises BudgetSpent, or WorkError once several calls in a row have failed.
         """
-        key = digest([self._identity, prompt.messages, prompt.tools])
+        key = digest([self._identity, prompt.messages, prompt.tools, *prompt.settings.items()])
         saved = self.purse.saved[key]
         self.purse.charge(max(count - len(saved), 0))
         replies = [saved.popleft() for _ in range(min(count, len(saved)))]
@@ -143,8 +143,11 @@ class Sampler:
 async def open_sampler(
     name: str, spec: LiveSpec, generation: Generation, purse: Purse
 ) -> AsyncIterator[Sampler]:
-    """`generation` is used exactly as given: the endpoint's own does not override it."""
+    """The endpoint's settings do not override `generation`. A prompt's do, as in a round."""
     identity = digest([name, spec.identity(), generation.model_dump(exclude_none=True)])
-    async with aclosing(open_endpoint(spec.model_copy(update={"generation": generation}))) as live:
+    own = Generation(**generation.model_dump(include=spec.generation.model_fields_set))
+    async with aclosing(
+        open_endpoint(spec.model_copy(update={"generation": own}), generation)
+    ) as live:
         await live.prepare()
         yield Sampler(name, live, identity, purse)

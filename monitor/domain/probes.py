@@ -3,13 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 Side = Literal["reference", "candidate"]
 SIDES: tuple[Side, Side] = ("reference", "candidate")
 Finish = Literal["stop", "length", "filtered", "context_length"]
+SETTINGS = ("response_format", "tool_choice", "generation")
+"""What a prompt may say about how it is to be asked."""
 WITHHELD = "[withheld]"
 """Stands for a reply's text where that is not kept, or was not read."""
 
@@ -29,8 +31,9 @@ def content_text(content: object) -> str:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A conversation to continue. Messages and tools have the shape of OpenAI's chat API. `logged`
-    is the reply that it got in a log, which is never sent."""
+    """A conversation to continue. Messages, tools, `response_format` and `tool_choice` have the
+    shape of OpenAI's chat API, and `generation` has the keys of a policy's. `logged` is the reply
+    that it got in a log, which is never sent."""
 
     messages: tuple[Mapping[str, Any], ...]
     id: str | None = None
@@ -38,6 +41,9 @@ class Prompt:
     tools: tuple[Mapping[str, Any], ...] = ()
     tags: tuple[str, ...] = ()
     logged: "Reply | None" = None
+    response_format: Mapping[str, Any] | None = None
+    tool_choice: str | Mapping[str, Any] | None = None
+    generation: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, text: str, **fields: Any) -> "Prompt":
@@ -51,7 +57,16 @@ class Prompt:
 
     def to_json(self) -> dict[str, Any]:
         data = {key: getattr(self, key) for key in ("messages", "id", "expected", "tools", "tags")}
-        return data | ({"logged": outcome_to_json(self.logged)} if self.logged else {})
+        logged = {"logged": outcome_to_json(self.logged)} if self.logged else {}
+        return data | logged | self.settings
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those of `SETTINGS` that it has."""
+        return {name: value for name in SETTINGS if (value := getattr(self, name))}
+
+    def without_settings(self) -> "Prompt":
+        return replace(self, response_format=None, tool_choice=None, generation=None)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -67,8 +82,9 @@ class Prompt:
 
     @cached_property
     def key(self) -> str:
-        logged = [self.logged.text, self.logged.tool_calls] if self.logged else []
-        return digest([self.messages, self.id, self.expected, self.tools, self.tags, *logged])
+        more: list[object] = [self.logged.text, self.logged.tool_calls] if self.logged else []
+        more += filter(None, [self.settings])
+        return digest([self.messages, self.id, self.expected, self.tools, self.tags, *more])
 
 
 class ToolCall(NamedTuple):
@@ -89,6 +105,8 @@ class Reply:
         unknown_finish: The server's reason for the end, if it is `missing` or not one that we know.
         retried_losses: Earlier attempts that were lost, if any were.
         extracted: Once it is scored: behaviors, each with the words that its score went by.
+        first_token: If it was streamed, the seconds until any text, reasoning or tool call came.
+        tokens_per_second: How fast the rest came, if the server counted the tokens.
     """
 
     text: str
@@ -106,6 +124,8 @@ class Reply:
     unknown_finish: str | None = None
     retried_losses: int | None = None
     extracted: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    first_token: float | None = None
+    tokens_per_second: float | None = None
 
     @property
     def turned_down(self) -> bool:

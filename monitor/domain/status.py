@@ -28,6 +28,26 @@ QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 Recent = Mapping[str, Mapping[str, list[float]]]
 """By behavior and side, the mean of recent scores and then their `QUANTILES`."""
 LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "60.0", "+Inf")
+TIMINGS = {
+    "latency": LATENCY_BUCKETS,
+    "first_token": ("0.05", *LATENCY_BUCKETS),
+    "tokens_per_second": (
+        "5.0",
+        "10.0",
+        "20.0",
+        "35.0",
+        "50.0",
+        "75.0",
+        "100.0",
+        "150.0",
+        "250.0",
+        "500.0",
+        "+Inf",
+    ),
+}
+"""The fields of a reply that have a histogram, with its buckets."""
+SUM = "microseconds"
+"""The last step in the key of a histogram's sum, which counts millionths of any unit."""
 DEFAULT_STATE = "shiftwatch-state"
 PRIVATE = "@"
 """No policy's name has this. A name with it is a gate's, and is not listed."""

@@ -1,27 +1,33 @@
 """HTTP connections, shared by all the endpoints on one event loop.
 
-An httpx pool looks at each of its connections for every request, so its cost grows with the square
-of the concurrency. Here every client has a single connection, and is lent to one request at a time.
+A direct request goes through aiohttp, which takes a fraction of httpx's CPU. One through a proxy
+goes through httpx, as alerts do, so that the environment's variables mean the same for both.
 """
 
 import asyncio
 import os
 import ssl
 import time
+import urllib.request
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import aiohttp
 import httpx
+import yarl
 
 from monitor.domain.errors import WorkError
 
 IDLE_SECONDS = 2.0  # under the 5 s after which common servers hang up
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_HEADERS = {"accept-encoding": "identity", "user-agent": "shiftwatch"}
+_MAX_HEADER_BYTES = 64 << 10
 
 _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, "Connections"] = WeakKeyDictionary()
 
@@ -34,11 +40,39 @@ class UnusableEnvironment(WorkError):
         self.reason = reason
 
 
+class Unreached(Exception):
+    """Nothing was sent."""
+
+
+class Broken(Exception):
+    """The request may have arrived, but its whole answer did not."""
+
+
+class Post(NamedTuple):
+    """`url` has no user or password. The connection must open within `connect` seconds."""
+
+    url: httpx.URL
+    headers: Mapping[str, str]
+    data: bytes
+    ca_file: Path | None
+    connect: float
+
+
+class Answer(NamedTuple):
+    """`chunks` is the body as it is on the wire."""
+
+    status: int
+    headers: Mapping[str, str]
+    chunks: AsyncIterator[bytes]
+
+
 class Connections:
     """Idle ones are closed soon, or a large fleet would hold thousands of sockets."""
 
     def __init__(self) -> None:
         self._idle: defaultdict[object, deque[tuple[float, httpx.AsyncClient]]] = defaultdict(deque)
+        self._direct: dict[object, yarl.URL | None] = {}
+        self._session: aiohttp.ClientSession | None = None
         self._users = 0
         self._sweeper: asyncio.Task[None] | None = None
 
@@ -53,12 +87,60 @@ class Connections:
         if not self._users:
             if self._sweeper:
                 self._sweeper.cancel()
-            self._sweeper = None
+            session, self._session, self._sweeper = self._session, None, None
+            self._direct.clear()
+            if session:
+                await session.close()
             await self._close(time.monotonic())
+
+    def post(self, request: Post) -> AbstractAsyncContextManager[Answer]:
+        """Raises UnusableEnvironment, Unreached or Broken. Redirects are not followed."""
+        if (key := (request.url, request.ca_file)) not in self._direct:
+            _client(request.ca_file)  # no prompt is sent past a proxy that cannot be used
+            direct = None if _proxied(request.url) else yarl.URL(str(request.url), encoded=True)
+            self._direct[key] = direct
+        url = self._direct[key]
+        return self._by_proxy(request) if url is None else self._directly(url, request)
+
+    @asynccontextmanager
+    async def _directly(self, url: yarl.URL, request: Post) -> AsyncIterator[Answer]:
+        self._session = self._session or _session()
+        try:
+            async with self._session.post(
+                url,
+                headers=request.headers,
+                data=request.data,
+                ssl=_trust(request.ca_file),
+                timeout=aiohttp.ClientTimeout(connect=request.connect),
+                allow_redirects=False,
+            ) as response:
+                yield Answer(response.status, response.headers, response.content.iter_any())
+        except aiohttp.ConnectionTimeoutError:
+            raise Unreached("timed out") from None
+        except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
+            raise Unreached(str(error.__cause__ or type(error).__name__)) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ssl.SSLError) as error:
+            raise Broken(type(error).__name__) from None
+
+    @asynccontextmanager
+    async def _by_proxy(self, request: Post) -> AsyncIterator[Answer]:
+        url, headers, data, ca_file, connect = request
+        limit = httpx.Timeout(None, connect=connect)
+        try:
+            async with (
+                self.lend(url, ca_file) as client,
+                client.stream("POST", url, headers=headers, content=data, timeout=limit) as got,
+            ):
+                yield Answer(got.status_code, got.headers, got.aiter_raw())
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise Unreached(str(error) or "timed out") from None
+        except (httpx.HTTPError, ssl.SSLError) as error:
+            raise Broken(type(error).__name__) from None
 
     @asynccontextmanager
     async def lend(self, url: httpx.URL, ca_file: Path | None) -> AsyncIterator[httpx.AsyncClient]:
-        """A client whose request failed or was cancelled is never used again."""
+        """An httpx pool looks at each of its connections for every request, so here every client
+        has a single one. A client whose request failed or was cancelled is never used again."""
         idle = self._idle[url.scheme, url.host, url.port, ca_file]
         client = idle.pop()[1] if idle else _client(ca_file)
         try:
@@ -90,12 +172,27 @@ def environment_problem() -> str | None:
     return None
 
 
+def _proxied(url: httpx.URL) -> bool:
+    named = urllib.request.getproxies().keys() & {url.scheme, "all"}
+    return bool(named) and not urllib.request.proxy_bypass(url.netloc.decode())
+
+
+def _session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+        headers=_HEADERS,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,  # it would inflate without limit
+        max_field_size=_MAX_HEADER_BYTES,
+    )
+
+
 def _client(ca_file: Path | None) -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
             verify=_trust(ca_file),
             limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
-            headers={"accept-encoding": "identity", "user-agent": "shiftwatch"},
+            headers=_HEADERS,
             # A cookie for one policy's key must not go out with another's.
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )

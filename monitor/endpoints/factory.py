@@ -1,22 +1,35 @@
 """From a spec to its endpoint."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from monitor.config.endpoint import Generation, LiveSpec
-from monitor.domain.probes import Endpoint
+from monitor.domain.probes import Endpoint, Prompt
 from monitor.endpoints.anthropic import AnthropicEndpoint
 from monitor.endpoints.function import FunctionEndpoint
+from monitor.endpoints.gemini import GeminiEndpoint
 from monitor.endpoints.local import LocalEndpoint
 from monitor.endpoints.openai import OpenAIEndpoint
+from monitor.endpoints.responses import ResponsesEndpoint
 from monitor.endpoints.template import TemplateEndpoint
+from monitor.endpoints.writing import settings_for
 
-ENDPOINTS: dict[str, Callable[[Any, Generation], Endpoint]] = {
+
+class Kind(Protocol):
+    """The class of an endpoint."""
+
+    def __call__(self, spec: Any, generation: Generation) -> Endpoint: ...
+
+    def body(self, spec: Any, generation: Generation, prompt: Prompt) -> Any: ...
+
+
+ENDPOINTS: dict[str, Kind] = {
     "anthropic": AnthropicEndpoint,
     "azure": OpenAIEndpoint,
+    "gemini": GeminiEndpoint,
     "http": TemplateEndpoint,
     "openai": OpenAIEndpoint,
     "python": FunctionEndpoint,
+    "responses": ResponsesEndpoint,
     "transformers": LocalEndpoint,
 }
 """By the spec's `api`."""
@@ -25,3 +38,9 @@ ENDPOINTS: dict[str, Callable[[Any, Generation], Endpoint]] = {
 def open_endpoint(spec: LiveSpec, generation: Generation | None = None) -> Endpoint:
     """`generation` is the policy's, which the endpoint's own overrides."""
     return ENDPOINTS[spec.api](spec, (generation or Generation()).under(spec.generation))
+
+
+def written(spec: LiveSpec, generation: Generation, prompt: Prompt) -> Any:
+    """What such an endpoint would be sent. Raises Inexpressible."""
+    settings = settings_for(prompt, generation.under(spec.generation), spec)
+    return ENDPOINTS[spec.api].body(spec, settings, prompt)

@@ -22,6 +22,7 @@ from monitor.domain.reasoning import tidy
 from monitor.domain.threads import in_thread
 from monitor.endpoints.openai import parse_completion
 from monitor.endpoints.parts import conversation, count, label, tool_call
+from monitor.endpoints.writing import settings_for
 
 MAX_REPLY_CHARS = 2 << 20
 
@@ -41,17 +42,21 @@ class FunctionEndpoint:
         self._takes_generation = spec.takes_generation
         self._slots = asyncio.Semaphore(spec.concurrency)
 
+    @classmethod
+    def body(cls, spec: PythonSpec, generation: Generation, prompt: Prompt) -> Prompt:
+        # An agent may add to the messages, which the other side is given too.
+        return deepcopy(replace(prompt, messages=tuple(conversation(prompt, generation))))
+
     async def prepare(self) -> None:
         pass
 
     turn = aclose = prepare
 
     async def ask(self, prompt: Prompt) -> Outcome:
-        # An agent may add to the messages, which the other side is given too.
-        own = deepcopy(replace(prompt, messages=tuple(conversation(prompt, self._generation))))
-        given = {}
+        settings = settings_for(prompt, self._generation, self._spec)
+        own, given = self.body(self._spec, settings, prompt), {}
         if self._takes_generation:
-            given["generation"] = self._generation.model_dump(exclude_none=True, exclude={"system"})
+            given["generation"] = settings.model_dump(exclude_none=True, exclude={"system"})
         async with self._slots:
             started = time.monotonic()
             try:

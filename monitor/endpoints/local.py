@@ -14,6 +14,7 @@ from monitor.domain.probes import Failure, Outcome, Prompt, Reply
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line
 from monitor.endpoints.parts import conversation, plain_text, tool_call
+from monitor.endpoints.writing import Inexpressible, require_text, settings_for
 from monitor.models import hub
 
 DEFAULT_MAX_TOKENS = 128
@@ -32,6 +33,10 @@ class LocalEndpoint:
         self._worker: asyncio.Task[None] | None = None
         self._closed = threading.Event()
 
+    @classmethod
+    def body(cls, spec: TransformersSpec, generation: Generation, prompt: Prompt) -> None:
+        require_text(prompt, tools=spec.mode == "chat", fix="remove it, or put a server in front")
+
     async def prepare(self) -> None:
         spec = self._spec
         try:
@@ -47,6 +52,10 @@ class LocalEndpoint:
     async def ask(self, prompt: Prompt) -> Outcome:
         if self._loaded is None:
             return Failure("dropped", "model_load", self._problem)
+        try:
+            self.body(self._spec, self._generation, prompt)
+        except Inexpressible as error:
+            return Failure("lost", "bad_prompt", str(error))
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._waiting.append((prompt, future))
         if self._worker is None or self._worker.done():
@@ -61,8 +70,14 @@ class LocalEndpoint:
     async def _work(self, loaded: hub.Loaded) -> None:
         while self._waiting:
             await asyncio.sleep(_GATHER_SECONDS)
-            batch = [item for item in self._waiting[: self.concurrency] if not item[1].done()]
-            del self._waiting[: self.concurrency]
+            shared = self._waiting[0][0].generation  # a batch has one set of settings
+            batch = [
+                item for item in self._waiting[: self.concurrency] if item[0].generation == shared
+            ]
+            taken = {future for _, future in batch}
+            self._waiting = [item for item in self._waiting if item[1] not in taken]
+            if not (batch := [item for item in batch if not item[1].done()]):
+                continue
             try:
                 outcomes = await asyncio.to_thread(self._generate, loaded, [p for p, _ in batch])
             except Exception as error:  # out of memory, a template that rejects a role, ...
@@ -72,28 +87,32 @@ class LocalEndpoint:
                     future.set_result(outcome)
 
     def _encode(self, tokenizer: Any, prompt: Prompt) -> list[int]:
+        settings = settings_for(prompt, self._generation, self._spec)
         if self._spec.mode == "completions" or not tokenizer.chat_template:
-            return tokenizer(plain_text(prompt, self._generation))["input_ids"]
+            return tokenizer(plain_text(prompt, settings))["input_ids"]
         return tokenizer.apply_chat_template(
-            conversation(prompt, self._generation),
+            conversation(prompt, settings),
             tools=list(prompt.tools) or None,
             add_generation_prompt=True,
             return_dict=True,
         )["input_ids"]
 
     def _generate(self, loaded: hub.Loaded, prompts: list[Prompt]) -> list[Outcome]:
-        limit = self._generation.max_tokens or DEFAULT_MAX_TOKENS
+        settings = settings_for(prompts[0], self._generation, self._spec)
+        limit = settings.max_tokens or DEFAULT_MAX_TOKENS
         with loaded.lock:
             encoded = [self._encode(loaded.tokenizer, prompt) for prompt in prompts]
             fits = [len(tokens) + limit <= loaded.context for tokens in encoded]
             fitting = [tokens for tokens, fit in zip(encoded, fits, strict=True) if fit]
-            outcomes = iter(self._sample(loaded, fitting, limit) if fitting else [])
+            outcomes = iter(self._sample(loaded, fitting, settings, limit) if fitting else [])
         return [next(outcomes) if fit else Reply("", "context_length") for fit in fits]
 
-    def _sample(self, loaded: hub.Loaded, encoded: list[list[int]], limit: int) -> list[Outcome]:
+    def _sample(
+        self, loaded: hub.Loaded, encoded: list[list[int]], settings: Generation, limit: int
+    ) -> list[Outcome]:
         import torch
 
-        model, tokenizer, settings = loaded.model, loaded.tokenizer, self._generation
+        model, tokenizer = loaded.model, loaded.tokenizer
         inputs = tokenizer.pad({"input_ids": encoded}, padding_side="left", return_tensors="pt")
         # Unset settings mean what they do in OpenAI's API, not what the model's files suggest.
         sampling: dict[str, Any] = {"do_sample": settings.temperature != 0}
@@ -126,22 +145,23 @@ class LocalEndpoint:
         latency = time.monotonic() - started
         outcomes = []
         for row, prompt, logprobs in zip(rows, encoded, first[0], strict=True):
-            outcome = self._decode(loaded, row, len(prompt), limit, latency)
+            outcome = self._decode(loaded, row, settings.stop or (), limit)
             if isinstance(outcome, Reply):
                 values, ids = logprobs.topk(settings.top_logprobs or 0)
                 tokens = (tokenizer.decode([token]) for token in ids.tolist())
                 top = tuple(zip(tokens, values.clamp(min=-100).tolist(), strict=True))
-                outcome = _with_tool_calls(tidy(replace(outcome, logprobs=top)))
+                outcome = replace(outcome, logprobs=top, prompt_tokens=len(prompt), latency=latency)
+                outcome = _with_tool_calls(tidy(outcome))
             outcomes.append(outcome)
         return outcomes
 
     def _decode(
-        self, loaded: hub.Loaded, tokens: list[int], prompt_tokens: int, limit: int, latency: float
+        self, loaded: hub.Loaded, tokens: list[int], stops: tuple[str, ...], limit: int
     ) -> Outcome:
         ends = end_tokens(loaded.model, loaded.tokenizer)
         length = next((i for i, token in enumerate(tokens) if token in ends), len(tokens))
         text = whole = loaded.tokenizer.decode(tokens[:length])
-        for stop in filter(None, self._generation.stop or ()):
+        for stop in filter(None, stops):
             text = text.partition(stop)[0]
         finished = length < len(tokens) or text != whole
         if not finished and length < limit:
@@ -149,9 +169,7 @@ class LocalEndpoint:
         return Reply(
             text=text,
             finish="stop" if finished else "length",
-            prompt_tokens=prompt_tokens,
             completion_tokens=length,
-            latency=latency,
             model=self._spec.model,
         )
 

@@ -1,43 +1,68 @@
 """OpenAI's chat and completions APIs, which most model servers also speak, and Azure's."""
 
+import json
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
-from monitor.config.endpoint import AzureSpec, OpenAISpec
+from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text
-from monitor.domain.text import well_formed
-from monitor.endpoints.parts import conversation, count, label, plain_text, tool_call
+from monitor.endpoints.parts import (
+    bearer,
+    conversation,
+    count,
+    first_tokens,
+    label,
+    likeliest,
+    plain_text,
+    tool_call,
+)
 from monitor.endpoints.remote import RemoteEndpoint
 from monitor.endpoints.sorting import finished
+from monitor.endpoints.streams import Stream, StreamError, given, joined
+from monitor.endpoints.writing import present, require_text
 
 _THOUGHTS = ("thinking", "reasoning")
+_ABOUT = ("id", "model", "system_fingerprint", "usage")
 
 
 class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        spec, generation = self._remote, self._generation
-        body = {"model": spec.model}
+    @classmethod
+    def body(cls, spec: OpenAISpec | AzureSpec, generation: Generation, prompt: Prompt) -> Any:
+        body: dict[str, Any] = {"model": spec.model}
         body |= generation.model_dump(exclude_none=True, exclude={"system", "top_logprobs"})
         if "max_tokens" in body:
             body[spec.max_tokens_field] = body.pop("max_tokens")
         top = generation.top_logprobs
         own: dict[str, Any]
         if spec.mode == "completions":
-            path, own = "/completions", {"prompt": plain_text(prompt, generation), "logprobs": top}
+            require_text(prompt, tools=False, fix="remove it, or use `mode: chat`")
+            own = {"prompt": plain_text(prompt, generation), "logprobs": top}
         else:
-            path = "/chat/completions"
             own = {
                 "messages": conversation(prompt, generation),
                 "tools": prompt.tools,
+                "tool_choice": prompt.tool_choice,
+                "response_format": prompt.response_format,
                 "logprobs": bool(top),
                 "top_logprobs": top,
             }
-        body |= {name: value for name, value in own.items() if value} | spec.body
+        body |= present(own) | spec.body
+        if spec.stream:  # a null in `body` is for a server that rejects the options
+            options = body.pop("stream_options", {"include_usage": True})
+            body |= present({"stream": True, "stream_options": options})
+        return body
+
+    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+        spec = self._remote
+        body = self.body(spec, self.settings(prompt), prompt)
+        path = "/completions" if spec.mode == "completions" else "/chat/completions"
         if isinstance(spec, AzureSpec):
             return self._azure_url(spec, path), {"api-key": key} if key else {}, body
-        return self.url(path), {"authorization": f"Bearer {key}"} if key else {}, body
+        return self.url(path), bearer(key), body
 
     def _azure_url(self, spec: AzureSpec, path: str) -> httpx.URL:
         if "/openai/" not in spec.url:
@@ -48,6 +73,69 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
 
     def parse(self, body: Any) -> Outcome:
         return parse_completion(body)
+
+    def stream(self) -> Stream:
+        return _Chunks()
+
+
+class _Chunks(Stream):
+    """As in OpenAI's SDK, every text is joined, also a tool's name, and calls go by their index."""
+
+    def __init__(self) -> None:
+        self._about: dict[str, Any] = {}
+        self._choice: dict[str, Any] | None = None
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+
+    def read(self, data: str) -> bool:
+        self.closed = data.startswith("[DONE]")
+        return not self.closed and super().read(data)
+
+    def take(self, event: Any) -> bool:
+        for name in _ABOUT:
+            if value := event.get(name):
+                self._about[name] = value
+        choices = event.get("choices") or ()
+        return sum(self._take_choice(own) for own in choices if not own.get("index")) > 0
+
+    def _take_choice(self, choice: Any) -> bool:
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            raise StreamError(json.dumps({"error": choice.get("error") or "error"}))
+        kept = self._choice = self._choice or {}
+        if reason := choice.get("finish_reason"):
+            kept["finish_reason"] = reason
+        if "logprobs" not in kept and _first_token(choice.get("logprobs") or {}):
+            kept["logprobs"] = choice["logprobs"]
+        delta = choice.get("delta", choice.get("message")) or {"content": choice.get("text")}
+        text, thoughts = _split_parts(delta.get("content"))
+        thoughts = (
+            content_text(delta.get("reasoning_content") or delta.get("reasoning")) or thoughts
+        )
+        said = present({"content": text, "reasoning": thoughts, "refusal": delta.get("refusal")})
+        for name, piece in said.items():
+            self._texts[name].append(piece)
+        older = [{"index": 0, "function": own}] if (own := delta.get("function_call")) else []
+        for call in (calls := delta.get("tool_calls") or older):
+            self._take_call(call)
+        return bool(said or calls)
+
+    def _take_call(self, call: Mapping[str, Any]) -> None:
+        function = given(call.get("function"))
+        if (index := call.get("index")) is None:  # then a name begins a call
+            index = max(self._calls, default=-1) + ("name" in function)
+        names, arguments = self._calls[index]
+        names.append(function.get("name", ""))
+        piece = function.get("arguments", "")
+        arguments.append(piece if isinstance(piece, str) else json.dumps(piece))
+
+    def whole(self) -> Any:
+        message: dict[str, Any] = {name: joined(own) for name, own in self._texts.items()}
+        message["tool_calls"] = [
+            {"function": {"name": joined(names), "arguments": joined(arguments)}}
+            for _, (names, arguments) in sorted(self._calls.items())
+        ]
+        choices = [] if self._choice is None else [self._choice | {"message": message}]
+        return self._about | {"choices": choices}
 
 
 def parse_completion(body: Any) -> Outcome:
@@ -89,8 +177,7 @@ def _split_parts(content: Any) -> tuple[str, str]:
 
 def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:
     if content := logprobs.get("content"):
-        entries = content[0].get("top_logprobs") or content[:1]
-        found = [(entry["token"], entry["logprob"]) for entry in entries]
+        found = likeliest(content[0])
     else:
         chosen = zip(
             logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=False
@@ -98,11 +185,4 @@ def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:
         top = (logprobs.get("top_logprobs") or [{}])[0] or {}
         pairs = top.items() if isinstance(top, dict) else ((e["token"], e["logprob"]) for e in top)
         found = list(pairs) or list(chosen)[:1]
-    # Servers write an impossible token's minus infinity as null, or as such.
-    return tuple(
-        (
-            well_formed(str(token)),
-            float(value) if value is not None and -100 < value < 1 else -100.0,
-        )
-        for token, value in found[:20]
-    )
+    return first_tokens(found)

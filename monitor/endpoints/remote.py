@@ -1,10 +1,10 @@
 """What every HTTP endpoint shares: deadlines, size caps and retries."""
 
 import asyncio
+import base64
 import json
 import random
 import re
-import ssl
 import time
 import zlib
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import httpx
 import tenacity
@@ -23,10 +23,13 @@ from monitor.domain.errors import InputError
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text, lost_attempts
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line
-from monitor.endpoints.connections import Connections, UnusableEnvironment
+from monitor.endpoints.connections import Broken, Connections, Post, Unreached, UnusableEnvironment
 from monitor.endpoints.limits import account
+from monitor.endpoints.receiving import Body, TooLarge
 from monitor.endpoints.redaction import MIN_CHARS, Redactor, is_distinct
 from monitor.endpoints.sorting import BUSY, classify, status_within
+from monitor.endpoints.streams import MISSHAPEN, Stream, StreamError
+from monitor.endpoints.writing import settings_for
 
 S = TypeVar("S", bound=RemoteSpec)
 MAX_RETRY_WAIT = 60.0
@@ -42,16 +45,19 @@ _RETRIED_STATUSES = (500, 502)
 _MALFORMED = Failure("lost", "malformed", "the answer is not in this API's format")
 
 
-@dataclass(frozen=True)
-class _Request:
+class _Envelope(NamedTuple):
     """`in_errors` hides whatever might be a credential, and `in_replies` what surely is one."""
 
-    prompt: Prompt
     url: httpx.URL
-    headers: httpx.Headers
-    body: Any
+    headers: Mapping[str, str]
     in_errors: Redactor
     in_replies: Redactor
+
+
+class _Request(NamedTuple):
+    prompt: Prompt
+    post: Post
+    envelope: _Envelope
 
 
 @dataclass(frozen=True)
@@ -78,8 +84,11 @@ class RemoteEndpoint(ABC, Generic[S]):
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._connections = Connections.join()
         self._written = spec.written_secrets()
-        # A connection that never opens must fail as such, ahead of the total deadline.
-        self._timeout = httpx.Timeout(None, connect=min(10.0, spec.timeout / 2))
+        self._sealed: tuple[object, _Envelope] | None = None
+
+    @classmethod
+    def body(cls, spec: S, generation: Generation, prompt: Prompt) -> Any:
+        """A request's JSON, which `check` writes too. Raises Inexpressible."""
 
     @abstractmethod
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
@@ -88,6 +97,13 @@ class RemoteEndpoint(ABC, Generic[S]):
     @abstractmethod
     def parse(self, body: Any) -> Outcome:
         """Read a successful answer. May raise LookupError, TypeError or the like on a bad one."""
+
+    def stream(self) -> Stream | None:
+        """What puts an answer's events together into a body for `parse`."""
+        return None
+
+    def settings(self, prompt: Prompt) -> Generation:
+        return settings_for(prompt, self._generation, self._remote)
 
     def decode(self, text: str) -> Any:
         return json.loads(text)
@@ -138,89 +154,94 @@ class RemoteEndpoint(ABC, Generic[S]):
         await self.turn()
 
     def _write(self, prompt: Prompt) -> _Request:
-        key, extra = self._remote.secrets()
+        spec = self._remote
+        key, extra = spec.secrets()
         url, own, body = self.request(prompt, key)
-        headers = httpx.Headers(own)
+        if not (self._sealed and self._sealed[0] == (key, extra, url, own)):
+            self._sealed = (key, extra, url, own), self._seal(key, extra, url, own)
+        envelope = self._sealed[1]
+        data = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
+        # A connection that never opens must fail as such, ahead of the total deadline.
+        post = Post(envelope.url, envelope.headers, data, spec.ca_file, min(10.0, spec.timeout / 2))
+        return _Request(prompt, post, envelope)
+
+    def _seal(
+        self, key: str | None, extra: dict[str, str], url: httpx.URL, own: dict[str, str]
+    ) -> _Envelope:
+        headers = httpx.Headers({"content-type": "application/json", **own})
         headers.update(extra)
+        if url.userinfo:
+            login = base64.b64encode(f"{url.username}:{url.password}".encode())
+            headers["authorization"] = f"Basic {login.decode()}"
         sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
         maybe = [url.username, *extra.values(), *url.params.values()]
-        return _Request(
-            prompt,
-            url,
-            headers,
-            body,
+        return _Envelope(
+            url.copy_with(userinfo=b""),
+            {name.decode(): value.decode() for name, value in headers.raw},
             Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
             Redactor([value for value in sure if is_distinct(value)]),
         )
 
     async def _attempt(self, request: _Request) -> _Attempt:
-        started, cap = time.monotonic(), self._remote.max_reply_bytes
+        spec, envelope, started = self._remote, request.envelope, time.monotonic()
         try:
             async with (
-                asyncio.timeout(self._remote.timeout),
-                self._connections.lend(request.url, self._remote.ca_file) as client,
-                client.stream(
-                    "POST",
-                    request.url,
-                    headers=request.headers,
-                    json=request.body,
-                    timeout=self._timeout,
-                ) as response,
+                asyncio.timeout(spec.timeout) as deadline,
+                self._connections.post(request.post) as answer,
             ):
-                data = await _body(response, cap)
+                body = Body(answer, spec.size_cap, started)
+                outcome = await self._receive(request, answer.status, body)
+                if isinstance(outcome, Reply):
+                    outcome = body.timed(
+                        envelope.in_replies.reply(tidy(outcome)), asked=spec.stream
+                    )
+                deadline.reschedule(None)
+                await body.finish()
         except UnusableEnvironment as error:
             return _Attempt(Failure("dropped", error.reason, str(error)))
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            detail = one_line(request.in_errors.text(str(error) or "timed out"))
+        except Unreached as error:
+            detail = one_line(envelope.in_errors.text(str(error)))
             return _Attempt(Failure("dropped", "connection", detail))
         except TimeoutError:
-            return _Attempt(Failure("lost", "timeout", f"no reply in {self._remote.timeout:g} s"))
-        except (httpx.HTTPError, ssl.SSLError) as error:
-            return _Attempt(Failure("lost", "disconnected", type(error).__name__))
+            return _Attempt(Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"))
+        except Broken as error:
+            return _Attempt(Failure("lost", "disconnected", str(error)))
+        except TooLarge:
+            return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
         except zlib.error:
             return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
-        if len(data) > cap:
-            return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
-        seconds = time.monotonic() - started
-        outcome = self._read(
-            request, response.status_code, data.decode("utf-8", "replace"), seconds
+        return _Attempt(
+            outcome, None if isinstance(outcome, Reply) else retry_after(answer.headers)
         )
-        if isinstance(outcome, Reply):
-            return _Attempt(replace(request.in_replies.reply(tidy(outcome)), latency=seconds))
-        return _Attempt(outcome, retry_after(response.headers))
 
-    def _read(self, request: _Request, status: int, text: str, seconds: float) -> Outcome:
-        def sort(status: int) -> Outcome:
-            sent = [content_text(message.get("content")) for message in request.prompt.messages]
-            outcome = classify(status, text, seconds, sent)
+    async def _receive(self, request: _Request, status: int, body: Body) -> Outcome:
+        """An answer is read as what it is, whether or not a stream was asked for."""
+        if status >= 300:
+            return _sorted(request, status, await body.text(), body.seconds)
+        try:
+            if (stream := self.stream()) and await body.is_stream():
+                return self.parse(await body.put_together(stream))
+            whole = self.decode(text := await body.text())
+            if isinstance(whole, dict) and (error := whole.get("error")):
+                return _sorted(request, status_within(error), text, body.seconds)
+            return self.parse(whole)
+        except StreamError as error:
+            # Generation may have begun, so no error is a drop. A filter's block is still a reply.
+            outcome = _sorted(request, 500, str(error), body.seconds, "the stream broke off:")
             if isinstance(outcome, Reply):
                 return outcome
-            shown = request.in_errors.text(text[:65_536])
-            return replace(outcome, detail=one_line(f"HTTP {status} {shown}", 300))
-
-        if status >= 300:
-            return sort(status)
-        try:
-            body = self.decode(text)
-            if isinstance(body, dict) and (error := body.get("error")):
-                return sort(status_within(error))
-            return self.parse(body)
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            return Failure("lost", "disconnected", outcome.detail)
+        except MISSHAPEN:
             return _MALFORMED
 
 
-async def _body(response: httpx.Response, cap: int) -> bytes:
-    """Stops just past `cap`, on the wire and when inflating. httpx would inflate without limit."""
-    received = bytearray()
-    async for chunk in response.aiter_raw():
-        received += chunk
-        if len(received) > cap:
-            break
-    data = bytes(received)
-    for coding in response.headers.get_list("content-encoding", split_commas=True)[:4]:
-        if coding.lower() in ("gzip", "x-gzip", "deflate") and len(data) <= cap:
-            data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, cap + 1)
-    return data
+def _sorted(request: _Request, status: int, text: str, seconds: float, title: str = "") -> Outcome:
+    sent = [content_text(message.get("content")) for message in request.prompt.messages]
+    outcome = classify(status, text, seconds, sent)
+    if isinstance(outcome, Reply):
+        return outcome
+    shown = request.envelope.in_errors.text(text[:65_536])
+    return replace(outcome, detail=one_line(f"{title or f'HTTP {status}'} {shown}", 300))
 
 
 def _final(outcomes: list[Outcome]) -> Outcome:

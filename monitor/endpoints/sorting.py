@@ -84,7 +84,8 @@ _NO_MODEL = _any_of("(model|deployment) not found", "(invalid|unknown) model(?! 
 
 _FINISHES: dict[Finish, re.Pattern[str]] = {
     "filtered": _any_of(
-        "filter|safety|recitation|blocklist|prohibited|spii|guardrail|moderat|sensitive|refus|toxic"
+        "filter|safety|recitation|blocklist|prohibited|spii|guardrail|moderat|sensitive|refus|toxic",
+        "model armor",
     ),
     "context_length": _any_of("context (length|window)", "error limit"),
     "length": _any_of("length", "max (output |new |completion )?tokens", "token limit|repetition"),

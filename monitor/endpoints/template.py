@@ -2,41 +2,125 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import httpx
 
-from monitor.config.endpoint import PLACEHOLDER, HttpSpec
+from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text
-from monitor.endpoints.parts import conversation
+from monitor.endpoints.parts import bearer, conversation
 from monitor.endpoints.remote import RemoteEndpoint
+from monitor.endpoints.streams import Stream, StreamError, is_error, joined
+from monitor.endpoints.writing import Inexpressible, describe, other_parts
+
+_FORMS = ("response_format", "tool_choice")
 
 
 class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+    @classmethod
+    def body(cls, spec: HttpSpec, generation: Generation, prompt: Prompt) -> Any:
+        for what, name in _needs(spec, prompt):
+            if name not in spec.sent():
+                raise Inexpressible(what, f'put "{{{{{name}}}}}" in `request`')
         values = {
-            **self._generation.model_dump(),
+            **generation.model_dump(),
             "prompt": prompt.text,
-            "messages": conversation(prompt, self._generation),
-            "tools": prompt.tools,
-            "id": prompt.id,
+            "messages": conversation(prompt, generation),
+            **{key: getattr(prompt, key) for key in ("tools", "id", *_FORMS)},
         }
-        headers = {"authorization": f"Bearer {key}"} if key else {}
-        return httpx.URL(self._remote.url), headers, _fill(self._remote.request, values)
+        return _fill(spec.request, values)
+
+    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+        spec = self._remote
+        headers = bearer(key) | ({"accept": "text/event-stream"} if spec.stream else {})
+        return httpx.URL(spec.url), headers, self.body(spec, self.settings(prompt), prompt)
+
+    def stream(self) -> Stream | None:
+        """Plain text may look like events, so without a path it takes `stream` to read it so."""
+        return _Pieces(self._remote) if self._remote.stream or self._remote.reply else None
 
     def decode(self, text: str) -> Any:
         return super().decode(text) if self._remote.reply else text
 
     def parse(self, body: Any) -> Outcome:
+        if isinstance(body, Reply | Failure):
+            return body
         try:
-            for step in re.findall(r"[^.\[\]]+", (self._remote.reply or "").removeprefix("$")):
-                body = body[int(step) if isinstance(body, list) else step]
-        except (LookupError, TypeError, ValueError):
-            return Failure("lost", "malformed", f"the answer has nothing at {self._remote.reply}")
-        if body is None or isinstance(body, str):
-            return Reply(body or "")
-        return Reply(content_text(body) or json.dumps(body, ensure_ascii=False))
+            said = _at(self._remote.reply, body)
+        except LookupError:
+            return _nothing_at(self._remote.reply)
+        if said is None or isinstance(said, str):
+            return Reply(said or "")
+        return Reply(content_text(said) or json.dumps(said, ensure_ascii=False))
+
+
+class _Pieces(Stream):
+    """An application's events. Those that have no text at the path are about something else."""
+
+    def __init__(self, spec: HttpSpec) -> None:
+        self._path, self._done = spec.reply, spec.done
+        self._pieces: list[str] = []
+
+    @property
+    def complete(self) -> bool:
+        return self.closed or self._done is None
+
+    def add(self, name: str, data: str) -> bool:
+        self.closed = name != "error" and self._done in (name, data.strip())
+        return not self.closed and super().add(name, data)
+
+    def read(self, data: str) -> bool:
+        try:
+            event = json.loads(data)
+        except ValueError:
+            if self._path:
+                raise
+            event = data
+        if is_error(event):
+            raise StreamError(data)
+        if isinstance(event, dict) and self._done:
+            self.closed = self._done in (event.get("type"), event.get("event"))
+        # A closing event may repeat the whole reply.
+        return not (self.closed and self._pieces) and self.take(event if self._path else data)
+
+    def take(self, event: Any) -> bool:
+        with suppress(LookupError):
+            if isinstance(piece := _at(self._path, event), str):
+                self._pieces.append(piece)
+                return bool(piece)
+        return False
+
+    def whole(self) -> Outcome:
+        if self._path and not self._pieces:
+            return _nothing_at(self._path)
+        return Reply(joined(self._pieces))
+
+
+def _needs(spec: HttpSpec, prompt: Prompt) -> Iterator[tuple[str, str]]:
+    """What the prompt has besides text, and the placeholder that sends it. An application has tools
+    of its own."""
+    yield from ((describe(part), "messages") for part in other_parts(prompt))
+    if any(message.get("tool_calls") for message in prompt.messages):
+        yield "an earlier tool call", "messages"
+    yield from ((name, name) for name in _FORMS if getattr(prompt, name))
+    for name, value in (prompt.generation or {}).items():
+        if value is not None and name not in spec.generation.model_fields_set:
+            yield f"the setting {name}", name
+
+
+def _at(path: str | None, body: Any) -> Any:
+    try:
+        for step in re.findall(r"[^.\[\]]+", (path or "").removeprefix("$")):
+            body = body[int(step) if isinstance(body, list) else step]
+    except (TypeError, ValueError):
+        raise LookupError from None
+    return body
+
+
+def _nothing_at(path: str | None) -> Failure:
+    return Failure("lost", "malformed", f"the answer has nothing at {path}")
 
 
 def _fill(template: Any, values: Mapping[str, Any]) -> Any:

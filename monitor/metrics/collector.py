@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import get_args
 
 from prometheus_client import Metric
@@ -15,8 +15,9 @@ from monitor.domain.groups import Standing
 from monitor.domain.links import Links
 from monitor.domain.status import (
     CONDITIONS,
-    LATENCY_BUCKETS,
     QUANTILES,
+    SUM,
+    TIMINGS,
     BehaviorStatus,
     Idle,
     PolicyState,
@@ -43,6 +44,13 @@ _COUNTERS = {
     "tokens": ("Tokens, as reported or else estimated.", ("side", "kind")),
     "unscored": ("Replies that a scorer could not score.", ("behavior",)),
     "deliveries": ("Attempts to deliver an alert.", ("route", "outcome")),
+}
+
+# By the reply's field.
+_HISTOGRAMS = {
+    "latency": ("reply_duration_seconds", "Time to a whole reply."),
+    "first_token": ("first_token_seconds", "Time to a streamed reply's first token."),
+    "tokens_per_second": ("tokens_per_second", "Speed of a streamed reply after its first token."),
 }
 
 _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = {
@@ -103,7 +111,7 @@ class PolicyCollector(Collector):
         yield from _gauges(policies)
         yield from _groups(policies)
         yield from _scores(policies)
-        yield _latency(policies)
+        yield from _timings(policies)
         yield from incidents.series(policies, self._links)
         yield from _context(policies, self._links)
         states = _gauge("policy_state", "1 for the policy's current state.", "state")
@@ -251,14 +259,12 @@ def _context(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]
     yield from (info, needs, prices, versions)
 
 
-def _latency(policies: Sequence[PolicyStatus]) -> Metric:
-    family = HistogramMetricFamily(
-        "shiftwatch_reply_duration_seconds", "Time to a whole reply.", labels=["policy", "side"]
-    )
-    for policy in policies:
-        for side in ("reference", "candidate", "judge"):
-            if (total := policy.totals.get(f"latency/{side}/microseconds")) is not None:
-                counts = (policy.totals.get(f"latency/{side}/{b}", 0) for b in LATENCY_BUCKETS)
-                buckets = list(zip(LATENCY_BUCKETS, accumulate(counts), strict=True))
+def _timings(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
+    for key, (name, text) in _HISTOGRAMS.items():
+        family = HistogramMetricFamily(f"shiftwatch_{name}", text, labels=["policy", "side"])
+        for policy, side in product(policies, ("reference", "candidate", "judge")):
+            if (total := policy.totals.get(f"{key}/{side}/{SUM}")) is not None:
+                counts = (policy.totals.get(f"{key}/{side}/{b}", 0) for b in TIMINGS[key])
+                buckets = list(zip(TIMINGS[key], accumulate(counts), strict=True))
                 family.add_metric([policy.name, side], buckets, total / 1e6)
-    return family
+        yield family

@@ -39,6 +39,7 @@ class Scorer(Spec):
 
     needs_expected: ClassVar[bool] = False
     needs_epsilon: ClassVar[bool] = False
+    needs_stream: ClassVar[bool] = False
     per_round: ClassVar[bool] = False
     vector: ClassVar[bool] = False
     of_attempts: ClassVar[bool] = False

@@ -135,6 +135,24 @@ class Latency(Scorer):
         return _known(reply.latency)
 
 
+class FirstToken(Latency):
+    """Seconds until any text, reasoning or tool call came."""
+
+    needs_stream: ClassVar[bool] = True
+
+    def score_one(self, prompt: Prompt, reply: Reply) -> float:
+        return _known(reply.first_token)
+
+
+class TokensPerSecond(Latency):
+    """How fast the tokens after the first came."""
+
+    needs_stream: ClassVar[bool] = True
+
+    def score_one(self, prompt: Prompt, reply: Reply) -> float:
+        return _known(reply.tokens_per_second)
+
+
 class Failed(Scorer):
     """1 if a first attempt was lost. Failures come in bursts, so a round counts once, with each
     side's share of them."""

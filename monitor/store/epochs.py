@@ -36,6 +36,8 @@ class Registration:
     former: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For each part, the hashes that storage format 0001 may hold for this very experiment."""
     groupings: Mapping[str, lasting.Members] = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """Banks as storage format 0001 names them, each with its name now."""
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
@@ -59,6 +61,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
         old |= {
             part: new[part] for part, hashes in policy.former.items() if old.get(part) in hashes
         }
+        for source, target in policy.renamed.items():
+            bank.move(connection, source, target)
     if status.idle == "removed":
         settings["idle"] = "paused" if (status.paused_until or 0) > now else None
     connection.execute(policies.update().where(policies.c.name == name), settings)

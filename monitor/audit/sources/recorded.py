@@ -14,14 +14,16 @@ from monitor.domain.status import AlertKind, PolicyStatus
 from monitor.store import bank
 
 
-def baseline_source(experiment: Experiment) -> str:
+def baseline_source(experiment: Experiment, *, former: bool = False) -> str:
     """A baseline's name in the bank. It serves only the prompts and settings that it was recorded
-    for. A policy whose reference names none records under its own name."""
+    for. A policy whose reference names none records under its own name. The `former` name is that
+    of storage format 0001."""
     policy = experiment.policy
     name = getattr(policy.reference, "baseline", None) or policy.name
     settings = policy.generation.model_dump(exclude_none=True)
     top = experiment.generation("candidate").top_logprobs
-    return f"recorded/{name}/{digest([experiment.prompts_digest, settings, top])}"
+    prompts = experiment.former_digest if former else experiment.prompts_digest
+    return f"recorded/{name}/{digest([prompts, settings, top])}"
 
 
 class Recorded(Banked):

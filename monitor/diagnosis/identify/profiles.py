@@ -29,6 +29,7 @@ _SETS = {"math": ["math"], "code": ["code"], "chat": ["chat"], "mixed": ["math",
 _GENES_AT_ONCE = 8
 # In an endpoint's `body`, these would override the settings that all models must share.
 _SAMPLING_KEYS = {*Generation.model_fields, "max_completion_tokens", "min_p", "n"}
+_SAMPLING_KEYS |= {"max_output_tokens", "maxOutputTokens", "topP", "topK", "stopSequences"}
 
 
 class Settings(Spec):
@@ -96,6 +97,8 @@ async def _open(
         return
     if isinstance(spec, ProviderSpec):
         body = {key: value for key, value in spec.body.items() if key not in _SAMPLING_KEYS}
+        if isinstance(config := body.get("generationConfig"), dict):
+            body["generationConfig"] = {k: v for k, v in config.items() if k not in _SAMPLING_KEYS}
         spec = spec.model_copy(update={"body": body})
     generation = Generation(max_tokens=settings.max_tokens, temperature=settings.temperature)
     async with open_sampler(name, spec, generation, purse) as sampler:

@@ -122,7 +122,8 @@ _ECHO = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 1.0}
 
 async def _open(spec: OpenAISpec | AzureSpec) -> _Completions:
     url = spec.url.replace("/chat/completions", "/completions")
-    return _Completions(spec.model_copy(update={"mode": "completions", "url": url}), Generation())
+    whole = spec.model_copy(update={"mode": "completions", "url": url, "stream": False})
+    return _Completions(whole, Generation())
 
 
 def _logprob(value: Any) -> float:

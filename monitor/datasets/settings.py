@@ -1,0 +1,141 @@
+"""How a row is to be asked: its `response_format`, `tool_choice` and `generation`."""
+
+import json
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from monitor.config.endpoint import Generation
+from monitor.config.load import problems
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line, well_formed
+
+_MODES = ("auto", "none", "required")
+_SAID = {"text", "content", "output"}
+_SAMPLING = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "stop")},
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), "max_tokens"),
+    "stop_sequences": "stop",
+}
+
+
+def settings_in(values: Mapping[str, Any], tools: Collection[str]) -> dict[str, Any]:
+    """The fields of a prompt, from a row that offers those tools. Raises InputError."""
+    found = {}
+    for name, read in _READERS.items():
+        try:
+            if name in values:
+                found[name] = read(_decoded(values[name])) or None
+        except (InputError, RecursionError) as error:
+            aside = f"If it is about something else, set `columns: {{{name}: unused}}`"
+            raise InputError(f"{name} {error}. {aside}") from None
+    for name in _chosen(found.get("tool_choice")) if tools else ():
+        if name not in tools:
+            raise InputError(f"tool_choice names {one_line(name, 60)!r}; add that to `tools`")
+    return found
+
+
+def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's fields, from the body of a request to OpenAI's or Anthropic's APIs."""
+    generation: dict[str, Any] = {}
+    for name, key in _SAMPLING.items():
+        if (value := body.get(name)) not in (None, "", []) and (key, value) != ("top_p", 1):
+            with suppress(InputError):  # Langfuse has "Infinity" for no limit
+                generation |= _generation({key: value})
+    nests = (body.get(name) for name in ("text", "output_config"))
+    formats = [
+        body.get("response_format"),
+        *(n.get("format") for n in nests if isinstance(n, dict)),
+    ]
+    if isinstance(choice := body.get("tool_choice"), dict):
+        choice = {key: own for key, own in choice.items() if key != "disable_parallel_tool_use"}
+    fields = {
+        "response_format": next((f for f in formats if f and f != {"type": "text"}), None),
+        "tool_choice": choice,
+        "generation": generation,
+    }
+    usual = "auto", {"type": "auto"}
+    return {name: value for name, value in fields.items() if value and value not in usual}
+
+
+def _decoded(value: Any) -> Any:
+    """A spreadsheet's cell holds an object as JSON."""
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return json.loads(well_formed(text), parse_constant=str)
+    except (ValueError, TypeError):
+        return value.strip() if isinstance(value, str) else value
+
+
+def _format(value: Any) -> dict[str, Any]:
+    match value:
+        case {"type": "text" | "json_object" as kind} | ("text" | "json_object" as kind):
+            return {**value} if isinstance(value, dict) else {"type": kind}
+        case {"type": "json_schema", "json_schema": {"schema": dict()} as given}:
+            return value | {"json_schema": {"name": "reply", **given}}
+        case {"type": "json_schema", "schema": dict(), **rest}:
+            return _format(
+                {"type": "json_schema", "json_schema": rest | {"schema": value["schema"]}}
+            )
+    raise InputError(
+        'is unknown; write {"type": "json_object"}, or {"type": "json_schema", "json_schema": '
+        '{"name": ..., "schema": {...}}}'
+    )
+
+
+def _choice(value: Any) -> str | dict[str, Any]:
+    match value:
+        case {"disable_parallel_tool_use": True}:
+            raise InputError("has disable_parallel_tool_use; put that in the endpoint's `body`")
+        case str(mode) | {"type": mode} if mode in (*_MODES, "any"):
+            return "required" if mode == "any" else mode
+        case {"function": {"name": str(name)}} | {"type": "function" | "tool", "name": str(name)}:
+            return {"type": "function", "function": {"name": name}}
+        case {"allowed_tools": {"mode": "auto" | "required" as mode, "tools": [*tools]}} | {
+            "mode": "auto" | "required" as mode,
+            "tools": [*tools],
+        } if tools and all(isinstance(_choice(own), dict) for own in tools):
+            allowed = {"mode": mode, "tools": list(map(_choice, tools))}
+            return {"type": "allowed_tools", "allowed_tools": allowed}
+    raise InputError(
+        'is unknown; write auto, none, required, or {"type": "function", "function": {"name": ...}}'
+    )
+
+
+def _chosen(choice: Any) -> list[str]:
+    if not isinstance(choice, dict):
+        return []
+    if allowed := choice.get("allowed_tools"):
+        return [name for own in allowed["tools"] for name in _chosen(own)]
+    return [choice["function"]["name"]]
+
+
+def _generation(value: Any) -> dict[str, Any]:
+    """Many data sets keep what a model said under this name, and that is not read."""
+    if isinstance(value, dict):
+        return {} if value.keys() & _SAID else _checked(json.dumps(value))
+    if isinstance(value, str) and value[:1] == "{" and value.strip("{'\" ").startswith(_KEYS):
+        raise InputError('is not JSON; write it like {"temperature": 0.2}')
+    return {}
+
+
+@lru_cache(1024)
+def _checked(text: str) -> dict[str, Any]:
+    """A file's rows have few sets of settings."""
+    try:
+        checked = Generation.model_validate(data := json.loads(text))
+    except ValidationError as failure:
+        place, problem = problems(failure, data)[0]
+        raise InputError(f"has {one_line(str(place[0]), 40)!r}: {problem}") from None
+    return checked.model_dump(mode="json", exclude_unset=True)
+
+
+_KEYS = tuple(Generation.model_fields)
+_READERS: dict[str, Any] = {
+    "response_format": _format,
+    "tool_choice": _choice,
+    "generation": _generation,
+}

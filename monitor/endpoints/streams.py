@@ -1,0 +1,62 @@
+"""Putting a stream's events together into the body that the server would have sent whole."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What reading JSON of an unexpected shape may raise."""
+_KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "heartbeat")
+
+
+class StreamError(Exception):
+    """An event reported an error. The message is its data."""
+
+
+class Stream(ABC):
+    """One answer. It keeps only what a reply is made of."""
+
+    closed = False
+    """The closing event has come, and nothing after it is read."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether it may end here."""
+        return self.closed
+
+    def add(self, name: str, data: str) -> bool:
+        """Whether the event held any of the model's output."""
+        if name == "error":
+            raise StreamError(data)
+        if name in _KEEP_ALIVES or not data:
+            return False
+        return self.read(data)
+
+    def read(self, data: str) -> bool:
+        event = json.loads(data)
+        if is_error(event):
+            raise StreamError(data)
+        return self.take(event)
+
+    @abstractmethod
+    def take(self, event: Any) -> bool: ...
+
+    @abstractmethod
+    def whole(self) -> Any: ...
+
+
+def is_error(event: Any) -> bool:
+    if not isinstance(event, dict):
+        return False
+    return bool(event.get("error")) or "error" in map(event.get, ("type", "object", "event"))
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """A server in JavaScript may cut between the two halves of an emoji."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def given(fields: Any) -> dict[str, Any]:
+    """Those of an event's fields that replace earlier ones."""
+    return {name: value for name, value in (fields or {}).items() if value not in (None, "")}
