@@ -13,8 +13,8 @@ from tests.support import DaemonProcess, FakeServer, wait_for, write_policy
 from tests.wires import event, streamed
 
 ENDLESS = {
-    "tokens": (b"", event({"choices": [{"delta": {"content": "word "}}]}) * 1000),
-    "keep-alives": (b"", b": still here\n\n" * 4000),
+    "tokens": (b"\n", event({"choices": [{"delta": {"content": "word "}}]}) * 1000),
+    "keep-alives": (b"\n", b": still here\n\n" * 4000),
     "one line": (b"data: ", b"x" * 50_000),
 }
 KEEPER = "import sys, httpx; httpx.post(sys.argv[1], json={}, trust_env=False)"
@@ -36,7 +36,7 @@ def main():
             sides = server.endpoint(model="healthy"), server.endpoint(stream=True)
             policy = write_policy(Path(folder), *sides, schedule={"every": "1s", "pairs": 8})
             with DaemonProcess(policy, Path(folder) / "state") as daemon:
-                wait_for(lambda: daemon.metric("failures_total", reason="too_large"), 200)
+                wait_for(lambda: daemon.metric("failures_total", reason="too_large"))
                 peaks = []
                 for pause in (0, seconds / 3, 2 * seconds / 3):
                     time.sleep(pause)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import itertools
 import json
 import random
 import time
@@ -63,7 +62,9 @@ def read(api, chunks):
         body = receiving.Body(connections.Answer(200, EVENTS, arriving()), 1 << 20, 0.0)
         try:
             assert await body.is_stream()
-            return endpoint.parse(await body.put_together(endpoint.stream())), endpoint.parse
+            return endpoint.parse(
+                await body.put_together(endpoint.stream(), 1 << 20)
+            ), endpoint.parse
         finally:
             await endpoint.aclose()
 
@@ -98,7 +99,7 @@ def test_a_stream_that_is_cut_at_any_byte_is_never_a_short_reply(api):
 @every
 @pytest.mark.parametrize("ending", ["cleanly", "by a hang-up", "with an error"])
 def test_a_broken_stream_is_tried_again_and_then_lost(asked, monkeypatch, api, ending):
-    monkeypatch.setattr(remote, "_wait", lambda _: 0)
+    monkeypatch.setattr(remote, "_backoff", lambda _: 0)
     sent = events(api, RICH)
 
     def broken():
@@ -151,7 +152,7 @@ def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, monkeypatch,
 
 
 def test_the_cap_holds_for_one_endless_line_and_is_higher_for_streams(asked):
-    line = itertools.chain([b"data: "], itertools.repeat(b"x" * 65536))
+    line = [b"data: ", *[b"x" * 65536] * 50]
     assert asked("openai", lambda: streamed(line)).reason == "too_large"
     long = chat(*[{"content": "word ", "padding": "x" * 3000}] * 1000)
     assert asked("openai", lambda: streamed(long)).text == "word " * 1000
@@ -303,7 +304,7 @@ def test_timing_begins_with_the_first_output(monkeypatch, api):
 
         endpoint = open_endpoint(endpoint_spec({"api": api, "url": "http://h", "model": "m"}))
         body = receiving.Body(connections.Answer(200, EVENTS, arriving()), 1 << 20, 0.0)
-        reply = endpoint.parse(await body.put_together(endpoint.stream()))
+        reply = endpoint.parse(await body.put_together(endpoint.stream(), 1 << 20))
         await endpoint.aclose()
         return body.timed(reply, asked=True)
 

@@ -15,7 +15,7 @@ from monitor.endpoints import writing
 from monitor.endpoints.parts import count, label, tool_call
 from monitor.endpoints.remote import RemoteEndpoint
 from monitor.endpoints.sorting import finished
-from monitor.endpoints.streams import Stream, given, joined
+from monitor.endpoints.streams import Stream, Text, given
 from monitor.endpoints.writing import SYSTEM, Inexpressible, Media, Part, Turn, present
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -78,7 +78,7 @@ class _Events(Stream):
     def __init__(self) -> None:
         self._message: dict[str, Any] = {}
         self._blocks: dict[int, dict[str, Any]] = {}
-        self._pieces: defaultdict[int, list[str]] = defaultdict(list)
+        self._pieces: defaultdict[int, Text] = defaultdict(Text)
 
     def take(self, event: Any) -> bool:
         match event["type"]:
@@ -89,8 +89,7 @@ class _Events(Stream):
                 block = self._blocks[event["index"]] = event["content_block"]
                 return any(map(block.get, ("text", "thinking", "name")))
             case "content_block_delta" if key := _DELTAS.get(event["delta"]["type"]):
-                self._pieces[event["index"]].append(event["delta"][key])
-                return bool(event["delta"][key])
+                return self._pieces[event["index"]].add(event["delta"][key])
             case "message_delta":  # its counts are totals
                 usage = given(self._message.get("usage")) | given(event.get("usage"))
                 self._message |= given(event["delta"]) | {"usage": usage}
@@ -102,7 +101,7 @@ class _Events(Stream):
         if not self._message:
             raise ValueError("no message_start")
         for index, pieces in self._pieces.items():
-            block, text = self._blocks[index], joined(pieces)
+            block, text = self._blocks[index], str(pieces)
             if (kind := block["type"]) in ("text", "thinking"):
                 block[kind] = block.get(kind, "") + text
             elif text:

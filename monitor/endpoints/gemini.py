@@ -16,7 +16,7 @@ from monitor.endpoints import writing
 from monitor.endpoints.parts import bearer, count, first_tokens, label, tool_call
 from monitor.endpoints.remote import RemoteEndpoint
 from monitor.endpoints.sorting import finished
-from monitor.endpoints.streams import Stream, StreamError, given, is_error, joined
+from monitor.endpoints.streams import Stream, StreamError, Text, given, is_error
 from monitor.endpoints.writing import SYSTEM, Call, Inexpressible, Media, Part, Turn, present
 
 _SETTINGS = {
@@ -91,9 +91,10 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
             usage.get("candidatesTokenCount", 0 if "promptTokenCount" in usage else None)
         )
         reply = Reply(
-            text=joined(part.get("text", "") for part in parts if not part.get("thought")),
+            text="".join(part.get("text", "") for part in parts if not part.get("thought")),
             finish="filtered" if blocked else "stop",
-            reasoning=joined(part.get("text", "") for part in parts if part.get("thought")) or None,
+            reasoning="".join(part.get("text", "") for part in parts if part.get("thought"))
+            or None,
             tool_calls=tuple(tool_call(own.get("name"), own.get("args") or {}) for own in calls),
             logprobs=_first_token(candidate.get("logprobsResult") or {}),
             prompt_tokens=count(usage.get("promptTokenCount")),
@@ -112,7 +113,7 @@ class _Chunks(Stream):
     def __init__(self) -> None:
         self._about: dict[str, Any] = {}
         self._candidate: dict[str, Any] = {}
-        self._parts: list[Part] = []
+        self._texts, self._calls = {False: Text(), True: Text()}, list[Part]()
 
     @property
     def complete(self) -> bool:
@@ -126,17 +127,21 @@ class _Chunks(Stream):
         self._about |= present(
             {name: event.get(name) for name in _ABOUT} | {"usageMetadata": usage}
         )
-        before = len(self._parts)
+        said = False
         for own in (own for own in event.get("candidates") or () if not own.get("index")):
-            self._parts += (p for p in _parts_in(own) if p.get("text") or "functionCall" in p)
+            for part in _parts_in(own):
+                self._calls += [part] * (called := "functionCall" in part)
+                said |= self._texts[bool(part.get("thought"))].add(part.get("text", "")) or called
             if own.get("finishReason") not in (None, "", "FINISH_REASON_UNSPECIFIED"):
                 self._candidate["finishReason"] = own["finishReason"]
             if _first_token(own.get("logprobsResult") or {}):
                 self._candidate.setdefault("logprobsResult", own["logprobsResult"])
-        return len(self._parts) > before
+        return said
 
     def whole(self) -> Any:
-        return self._about | {"candidates": [self._candidate | {"content": {"parts": self._parts}}]}
+        texts = [{"text": str(own), "thought": kind} for kind, own in self._texts.items()]
+        content = {"parts": [*texts, *self._calls]}
+        return self._about | {"candidates": [self._candidate | {"content": content}]}
 
 
 @lru_cache(1024)

@@ -22,7 +22,7 @@ from monitor.endpoints.parts import (
 )
 from monitor.endpoints.remote import RemoteEndpoint
 from monitor.endpoints.sorting import finished
-from monitor.endpoints.streams import Stream, StreamError, given, joined
+from monitor.endpoints.streams import Stream, StreamError, Text, given
 from monitor.endpoints.writing import present, require_text
 
 _THOUGHTS = ("thinking", "reasoning")
@@ -84,8 +84,8 @@ class _Chunks(Stream):
     def __init__(self) -> None:
         self._about: dict[str, Any] = {}
         self._choice: dict[str, Any] | None = None
-        self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        self._texts: defaultdict[str, Text] = defaultdict(Text)
+        self._calls: defaultdict[int, tuple[Text, Text]] = defaultdict(lambda: (Text(), Text()))
 
     def read(self, data: str) -> bool:
         self.closed = data.startswith("[DONE]")
@@ -95,8 +95,10 @@ class _Chunks(Stream):
         for name in _ABOUT:
             if value := event.get(name):
                 self._about[name] = value
-        choices = event.get("choices") or ()
-        return sum(self._take_choice(own) for own in choices if not own.get("index")) > 0
+        said = False
+        for choice in event.get("choices") or ():
+            said |= not choice.get("index") and self._take_choice(choice)
+        return said
 
     def _take_choice(self, choice: Any) -> bool:
         if choice.get("error") or choice.get("finish_reason") == "error":
@@ -104,16 +106,18 @@ class _Chunks(Stream):
         kept = self._choice = self._choice or {}
         if reason := choice.get("finish_reason"):
             kept["finish_reason"] = reason
-        if "logprobs" not in kept and _first_token(choice.get("logprobs") or {}):
-            kept["logprobs"] = choice["logprobs"]
+        if (own := choice.get("logprobs")) and "logprobs" not in kept and _first_token(own):
+            kept["logprobs"] = own
         delta = choice.get("delta", choice.get("message")) or {"content": choice.get("text")}
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
+            return self._texts["content"].add(text)
         text, thoughts = _split_parts(delta.get("content"))
         thoughts = (
             content_text(delta.get("reasoning_content") or delta.get("reasoning")) or thoughts
         )
         said = present({"content": text, "reasoning": thoughts, "refusal": delta.get("refusal")})
         for name, piece in said.items():
-            self._texts[name].append(piece)
+            self._texts[name].add(piece)
         older = [{"index": 0, "function": own}] if (own := delta.get("function_call")) else []
         for call in (calls := delta.get("tool_calls") or older):
             self._take_call(call)
@@ -124,14 +128,14 @@ class _Chunks(Stream):
         if (index := call.get("index")) is None:  # then a name begins a call
             index = max(self._calls, default=-1) + ("name" in function)
         names, arguments = self._calls[index]
-        names.append(function.get("name", ""))
+        names.add(function.get("name", ""))
         piece = function.get("arguments", "")
-        arguments.append(piece if isinstance(piece, str) else json.dumps(piece))
+        arguments.add(piece if isinstance(piece, str) else json.dumps(piece))
 
     def whole(self) -> Any:
-        message: dict[str, Any] = {name: joined(own) for name, own in self._texts.items()}
+        message: dict[str, Any] = {name: str(own) for name, own in self._texts.items()}
         message["tool_calls"] = [
-            {"function": {"name": joined(names), "arguments": joined(arguments)}}
+            {"function": {"name": str(names), "arguments": str(arguments)}}
             for _, (names, arguments) in sorted(self._calls.items())
         ]
         choices = [] if self._choice is None else [self._choice | {"message": message}]

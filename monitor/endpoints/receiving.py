@@ -36,7 +36,7 @@ class Body:
         self._answer, self._cap, self._started = answer, cap, started
         self._room, self._head, self._ended = cap, b"", False
         self._output: tuple[float, float] | None = None
-        self._streamed = False
+        self._streamed, self._pending = False, 0
         self._chunks = self._capped()
         for coding in answer.headers.get("content-encoding", "").split(",")[:4]:
             if coding.strip().lower() in ("gzip", "x-gzip", "deflate"):
@@ -58,12 +58,15 @@ class Body:
             data += chunk
         return data.decode("utf-8", "replace")
 
-    async def put_together(self, stream: Stream) -> Any:
+    async def put_together(self, stream: Stream, event_cap: int) -> Any:
         """Raises Broken if the events end too soon."""
         self._streamed = True
-        source = EventSource(httpx.Response(200, headers=_EVENTS, content=self._until(stream)))
+        source = EventSource(
+            httpx.Response(200, headers=_EVENTS, content=self._until(stream, event_cap))
+        )
         try:
             async for event in source.aiter_sse():
+                self._pending = 0
                 if not stream.closed and stream.add(event.event, event.data):
                     first = self._output[0] if self._output else self.seconds
                     self._output = first, self.seconds
@@ -96,10 +99,14 @@ class Body:
             speed = (shown - 1) / (last - first) if spread else tokens / max(self.seconds, 1e-6)
         return replace(reply, latency=self.seconds, first_token=first, tokens_per_second=speed)
 
-    async def _until(self, stream: Stream) -> AsyncIterator[bytes]:
+    async def _until(self, stream: Stream, event_cap: int) -> AsyncIterator[bytes]:
+        """`_pending` counts the bytes since the last event, which the decoder holds on to."""
         yield self._head
         while not (stream.closed or self._ended):
+            if self._pending > event_cap:
+                raise TooLarge
             chunk = await anext(self._chunks, None)
+            self._pending += len(chunk or b"")
             self._ended = chunk is None
             yield b"\n\n" if chunk is None else chunk  # some leave out the last blank line
 

@@ -16,7 +16,6 @@ from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import httpx
-import tenacity
 
 from monitor.config.endpoint import Generation, RemoteSpec
 from monitor.domain.errors import InputError
@@ -127,23 +126,14 @@ class RemoteEndpoint(ABC, Generic[S]):
             return Failure("lost", "bad_prompt", one_line(f"cannot write the prompt: {error!r}"))
         outcomes: list[Outcome] = []
         report = interim.get()
-
-        async def attempt() -> _Attempt:
-            report(None)
-            outcomes.append((made := await self._attempt(request)).outcome)
-            report(_final(outcomes))
-            return made
-
-        retrying = tenacity.AsyncRetrying(
-            stop=tenacity.stop_after_attempt(self._remote.retries + 1),
-            retry=tenacity.retry_if_result(lambda made: made.retry),
-            wait=_wait,
-            sleep=self._sleep,
-            retry_error_callback=_last,
-        )
         async with self._slots:
-            await retrying(attempt)
-        return _final(outcomes)
+            while True:
+                report(None)
+                outcomes.append((made := await self._attempt(request)).outcome)
+                report(final := _final(outcomes))
+                if not made.retry or len(outcomes) > self._remote.retries:
+                    return final
+                await self._sleep(_backoff(len(outcomes)) if made.wait is None else made.wait)
 
     async def aclose(self) -> None:
         self._account.leave(self._remote.requests_per_minute)
@@ -220,7 +210,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             return _sorted(request, status, await body.text(), body.seconds)
         try:
             if (stream := self.stream()) and await body.is_stream():
-                return self.parse(await body.put_together(stream))
+                return self.parse(await body.put_together(stream, self._remote.max_reply_bytes))
             whole = self.decode(text := await body.text())
             if isinstance(whole, dict) and (error := whole.get("error")):
                 return _sorted(request, status_within(error), text, body.seconds)
@@ -271,12 +261,5 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _last(state: tenacity.RetryCallState) -> _Attempt:
-    assert state.outcome is not None
-    return state.outcome.result()
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    asked = _last(state).wait
-    backoff = min(0.2 * 2**state.attempt_number, 10.0) * random.uniform(0.5, 1.0)
-    return backoff if asked is None else asked
+def _backoff(attempts: int) -> float:
+    return min(0.2 * 2**attempts, 10.0) * random.uniform(0.5, 1.0)

@@ -2,7 +2,6 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from typing import Any
 
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -49,12 +48,24 @@ class Stream(ABC):
 def is_error(event: Any) -> bool:
     if not isinstance(event, dict):
         return False
-    return bool(event.get("error")) or "error" in map(event.get, ("type", "object", "event"))
+    get = event.get
+    return bool(get("error")) or "error" in (get("type"), get("object"), get("event"))
 
 
-def joined(pieces: Iterable[str]) -> str:
-    """A server in JavaScript may cut between the two halves of an emoji."""
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+class Text:
+    """Pieces of text, kept in little more memory than their characters take."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def add(self, piece: str) -> bool:
+        self._data += piece.encode("utf-8", "surrogatepass")
+        return bool(piece)
+
+    def __str__(self) -> str:
+        """A server in JavaScript may have cut between the two halves of an emoji."""
+        text = self._data.decode("utf-8", "surrogatepass")
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def given(fields: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
 from monitor.domain.probes import Failure, Outcome, Prompt, Reply, content_text
 from monitor.endpoints.parts import bearer, conversation
 from monitor.endpoints.remote import RemoteEndpoint
-from monitor.endpoints.streams import Stream, StreamError, is_error, joined
+from monitor.endpoints.streams import Stream, StreamError, Text, is_error
 from monitor.endpoints.writing import Inexpressible, describe, other_parts
 
 _FORMS = ("response_format", "tool_choice")
@@ -61,7 +61,7 @@ class _Pieces(Stream):
 
     def __init__(self, spec: HttpSpec) -> None:
         self._path, self._done = spec.reply, spec.done
-        self._pieces: list[str] = []
+        self._text, self._found = Text(), False
 
     @property
     def complete(self) -> bool:
@@ -83,19 +83,19 @@ class _Pieces(Stream):
         if isinstance(event, dict) and self._done:
             self.closed = self._done in (event.get("type"), event.get("event"))
         # A closing event may repeat the whole reply.
-        return not (self.closed and self._pieces) and self.take(event if self._path else data)
+        return not (self.closed and self._found) and self.take(event if self._path else data)
 
     def take(self, event: Any) -> bool:
         with suppress(LookupError):
             if isinstance(piece := _at(self._path, event), str):
-                self._pieces.append(piece)
-                return bool(piece)
+                self._found = True
+                return self._text.add(piece)
         return False
 
     def whole(self) -> Outcome:
-        if self._path and not self._pieces:
+        if self._path and not self._found:
             return _nothing_at(self._path)
-        return Reply(joined(self._pieces))
+        return Reply(str(self._text))
 
 
 def _needs(spec: HttpSpec, prompt: Prompt) -> Iterator[tuple[str, str]]:
