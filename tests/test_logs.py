@@ -38,7 +38,7 @@ SAME_CALL = {"scorer": "same_call", "epsilon": 0.1, "direction": "down"}
 def read(tmp_path):
     def run(*rows, **keys):
         write_rows(tmp_path / "log.jsonl", rows)
-        return read_prompts(PromptSource(path="log.jsonl", logged=True, **keys), tmp_path)
+        return read_prompts(PromptSource(path="log.jsonl", logged=True, **keys), tmp_path)[:2]
 
     return run
 

@@ -110,6 +110,8 @@ def test_only_a_logs_last_turn_was_asked_with_its_settings(tmp_path):
         ({"generation": {"temprature": 1}}, "did you mean 'temperature'"),
         ({"generation": {"max_tokens": 0}}, "generation has 'max_tokens': must be greater"),
         ({"generation": "{'temperature': 1}"}, "generation is not JSON"),
+        ({"generation": "temperature: 0"}, "generation is not JSON"),
+        ({"generation": {"text": {"verbosity": "low"}}}, "generation has 'text'"),
         ({"response_format": {"type": "json_schema"}}, "response_format is unknown"),
         ({"tool_choice": "always"}, "tool_choice is unknown"),
         ({"tool_choice": {"function": {"name": "g"}}}, "names 'g'; add that to `tools`"),
@@ -127,6 +129,27 @@ def test_a_column_about_something_else_is_no_setting(tmp_path):
     assert load_prompts(name, tmp_path, {"response_format": "unused"}) == (Prompt.of("Hi"),)
 
 
+@pytest.mark.parametrize(
+    ("row", "logged", "name"),
+    [
+        ({"prompt": "Hi", "temperature": 0}, False, "temperature"),
+        ({"custom_id": "1", "body": {"prompt": "Hi", "min_p": 0.1}}, False, "min_p"),
+        (
+            {"request": {"model": "m", "input": "Hi", "thinking": 1}, "reply": "Yo"},
+            True,
+            "thinking",
+        ),
+    ],
+)
+def test_check_tells_of_a_setting_that_is_not_read(tmp_path, row, logged, name):
+    def said(side):
+        prompts = {"rows": [row], "logged": logged}
+        return warnings(load_experiment(write_policy(tmp_path, side, side, prompts=prompts)))
+
+    assert f"some rows have {name}, which is not sent" in said(UNUSED)[0]
+    assert not said(UNUSED | {"body": {name: 1}})
+
+
 def test_a_row_replaces_the_policy_and_the_endpoint_replaces_both(database, server, tmp_path):
     x, y, row = server(), server(), {"temperature": 0.5, "top_p": 0.5, "stop": None}
     experiment = load_experiment(
@@ -142,8 +165,8 @@ def test_a_row_replaces_the_policy_and_the_endpoint_replaces_both(database, serv
     sent = [[own.bodies[0].get(key) for key in (*row, "max_tokens")] for own in (x, y)]
     assert sent == [[0.5, 0.5, None, 7], [0.9, 0.5, None, 7]]
     said = "\n".join(warnings(experiment))
-    assert "candidate.generation.temperature: replaces the temperature of 1 prompts" in said
-    assert "generation.top_p: gives way" in said and "max_tokens" not in said
+    assert "candidate.generation.temperature: replaces a row's own temperature in 1 of 1" in said
+    assert "generation.top_p: is replaced" in said and "max_tokens" not in said
 
 
 @pytest.mark.parametrize(
@@ -153,6 +176,8 @@ def test_a_row_replaces_the_policy_and_the_endpoint_replaces_both(database, serv
         ({"api": "responses", "generation": {"top_k": 1}}, {}, "{top_k: null}"),
         ({"api": "anthropic"}, {"response_format": "json_object"}, "json_object"),
         ({"api": "anthropic"}, showing(url="data:image/bmp;base64,AA"), "image/bmp"),
+        ({"api": "anthropic"}, {"generation": {"max_tokens": None}}, "without max_tokens"),
+        ({"api": "anthropic"}, {"generation": {"top_logprobs": 1}}, "the setting top_logprobs"),
         ({"api": "anthropic"}, showing(detail="low"), "detail: low"),
         ({"api": "gemini"}, showing(url="https://example.com/picture"), "does not show its type"),
         ({"api": "gemini"}, {"messages": [RESULT]}, "result without its call"),

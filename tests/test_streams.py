@@ -16,6 +16,7 @@ from monitor.domain.probes import Failure, Reply, ToolCall
 from monitor.endpoints import connections, receiving, remote
 from monitor.endpoints.connections import Broken
 from monitor.endpoints.factory import open_endpoint
+from monitor.endpoints.streams import StreamError
 from tests.support import Answer, DaemonThread, ask, endpoint_spec, play, write_policy
 from tests.wires import APIS, EVENTS, RICH, Turn, event, events, pieces, streamed, whole
 
@@ -129,6 +130,30 @@ def test_an_error_in_any_wording_is_no_drop(asked, error):
     first, *rest = chat({"content": "The capital of"})
     lost = asked("openai", lambda: streamed([first, error, *rest]))
     assert (lost.kind, lost.reason) == ("lost", "disconnected")
+
+
+@every
+@pytest.mark.parametrize("line", [b'error: {"message": "boom"}', b'{\n "error": "boom"\n}'])
+def test_an_error_outside_any_event_breaks_the_stream(asked, api, line):
+    *sent, last = events(api, RICH)
+    data = b"".join([*sent, line + b"\n\n", last])
+    assert "boom" in asked(api, lambda: streamed([data])).detail
+    with pytest.raises(StreamError):
+        read(api, [data[n : n + 1] for n in range(len(data))])
+
+
+def test_a_server_that_never_sends_done(asked):
+    sent = chat({"content": "Yes"})
+    assert "set `done: null`" in asked("openai", lambda: streamed(sent[:-1])).detail
+    assert asked("openai", lambda: streamed(sent[:-1]), done=None).text == "Yes"
+    assert asked("openai", lambda: streamed(sent[:-2]), done=None).reason == "disconnected"
+
+
+def test_a_speed_can_be_calibrated(cli, server, tmp_path):
+    side = server().endpoint(stream=True)
+    behaviors = [{"scorer": "first_token", "epsilon": 0.1}]
+    path = write_policy(tmp_path, side, side, behaviors=behaviors)
+    assert cli("calibrate", path, "--pairs", 200, "--json").json["pairs"] == 200
 
 
 def test_a_filters_block_in_mid_stream_is_scored_as_it_is_without_a_stream(asked):
@@ -282,6 +307,11 @@ SAID = [event({"event": "start"}), event({"answer": "Two"}), event({"answer": " 
             "Two words",
         ),
         ({"reply": "answer", "done": None}, SAID, "Two words"),
+        (
+            {"reply": "answer", "done": "end"},
+            [*SAID, event({"type": "end", "answer": "!"})],
+            "Two words!",
+        ),
         ({"reply": "answer"}, SAID, "disconnected"),
         ({"reply": "answer", "done": None}, [*SAID, event({"event": "error"})], "disconnected"),
         ({"reply": "text"}, [*SAID, event("[DONE]")], "malformed"),

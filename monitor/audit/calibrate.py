@@ -41,12 +41,16 @@ async def collect_groups(
         raise experiment.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
     rounds, keys = [], defaultdict[str, list[str]](list)
+    size, in_vain = ROUND, 0
+    if any(own.per_round for own in scorers.values()):  # so there must be enough rounds
+        size = min(max(3 * count // (4 * MIN_PAIRS), 1), ROUND)
     async with open_sides(experiment) as sides:
         await sides.prepare()
-        for start in range(0, count, ROUND):
-            prompts = draw(experiment.prompts, min(ROUND, count - start), rng)
+        for start in range(0, count, size):
+            prompts = draw(experiment.prompts, min(size, count - start), rng)
             pairs = await ask_pairs(sides, prompts, rng, deadline)
-            if not any(pair.informative for pair in pairs):
+            in_vain = 0 if any(pair.informative for pair in pairs) else in_vain + len(pairs)
+            if in_vain >= ROUND:
                 if start >= MIN_PAIRS:
                     break  # calibrate on what has been paid for
                 why = commonest_failure(calls_by_side(sides, pairs)) or turned_down(pairs)

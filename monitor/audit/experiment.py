@@ -27,7 +27,7 @@ class Experiment:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
     the Python files that lie beside the policy, as they were when read. `groups` is by
     behavior, and with `clear_groups`, each of them must be cleared for a pass. `notes` tell of a
-    log's rows that were left out."""
+    log's rows that were left out, and `unread` of settings in rows that are not sent."""
 
     name: str
     policy: Policy
@@ -39,6 +39,7 @@ class Experiment:
     groups: Mapping[str, Members] = field(default_factory=dict)
     clear_groups: bool = False
     notes: tuple[str, ...] = ()
+    unread: frozenset[str] = frozenset()
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -86,7 +87,9 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
     policy, document, folder = file.policy, file.document, file.document.path.parent
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
-        prompts, notes = shared[key] = shared.get(key) or read_prompts(policy.prompts, folder)
+        prompts, notes, unread = shared[key] = shared.get(key) or read_prompts(
+            policy.prompts, folder
+        )
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
     for side, spec in policy.live.items():
         require_sendable(document, (side,), spec, policy.generation, prompts)
@@ -103,7 +106,15 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
             with document.at("behaviors", index, "by"):
                 groups[own.name] = find_groups(own, scorers[own.name], prompts, policy.privacy)
     return Experiment(
-        policy.name, policy, document, prompts, scorers, code=code, groups=groups, notes=notes
+        policy.name,
+        policy,
+        document,
+        prompts,
+        scorers,
+        code=code,
+        groups=groups,
+        notes=notes,
+        unread=unread,
     )
 
 

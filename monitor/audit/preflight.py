@@ -14,7 +14,7 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.keys import missing_secrets, remotes
 from monitor.audit.samples import SampleReply, further_prompts, samples_of
 from monitor.audit.scoring import Calls, load_scorers, score_pairs
-from monitor.audit.sendable import replaced_settings
+from monitor.audit.sendable import unsent_settings
 from monitor.audit.sources import source_of
 from monitor.audit.tally import calls_by_side, tokens_of
 from monitor.config.document import Place
@@ -85,7 +85,7 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
             "`budget.calls`, or lower `schedule.pairs`",
         )
     yield from source.doubts()
-    yield from replaced_settings(policy, experiment.prompts)
+    yield from unsent_settings(policy, experiment.prompts, experiment.unread)
     for side, spec in experiment.live.items():
         if isinstance(spec, HttpSpec):
             given = experiment.generation(side).model_dump(exclude_none=True)
@@ -168,6 +168,8 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
 async def _check_limit(experiment: Experiment, side: Side, found: SideProbe) -> SideProbe:
     """Servers disagree on the name of the token limit: one rejects what another ignores."""
     spec, generation = experiment.live[side], experiment.generation(side)
+    if "stream_options" in (found.error or ""):
+        return replace(found, error=f"{found.error}; add `body: {{stream_options: null}}`")
     if not (isinstance(spec, OpenAILike) and generation.max_tokens):
         return found
     name = spec.max_tokens_field
@@ -230,6 +232,8 @@ def _summarize(
     notes = [f"{len(failures)} of {len(calls)} requests failed: {own}" for own in failures[:1]]
     if any(reply.completion_tokens is None for _, reply in replies):
         notes.append("the server reports no usage, so tokens are estimated at 4 characters each")
+    if any(reply.unknown_finish == "missing" for _, reply in replies):
+        notes.append("the server does not say why a reply ended, so one cut short looks whole")
     model = replies[0][1].model
     read, written = costs.tokens_per_call([(s, *tokens_of(s.prompt, r)) for s, r in replies])
     dollars, source = costs.dollars_per_call(spec, model, read, written) or (None, None)

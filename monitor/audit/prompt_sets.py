@@ -18,10 +18,12 @@ from monitor.domain.text import one_line
 
 
 class PromptSet(NamedTuple):
-    """`notes` tell of a log's rows that were left out."""
+    """`notes` tell of a log's rows that were left out. `unread` names settings that rows have, and
+    that no prompt carries."""
 
     prompts: tuple[Prompt, ...]
     notes: tuple[str, ...] = ()
+    unread: frozenset[str] = frozenset()
 
 
 def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False) -> PromptSet:
@@ -29,11 +31,14 @@ def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False
     if source.logged:
         log = log_of(source, folder, unanswered=unanswered)
         log.require_prompts(str(folder / source.path) if source.path else "the list")
-        return PromptSet(tuple(log.prompts), tuple(log.notes))
+        return PromptSet(tuple(log.prompts), tuple(log.notes), frozenset(log.unsent))
+    unread: set[str] = set()
     if source.path is None:
-        return PromptSet(inline_prompts(source.rows or (), source.split))
-    options = source.columns, source.encoding, source.split
-    return PromptSet(load_prompts(source.path, folder, *options, keep_pipe=True))
+        prompts = inline_prompts(source.rows or (), source.split, unread)
+    else:
+        options = source.columns, source.encoding, source.split
+        prompts = load_prompts(source.path, folder, *options, keep_pipe=True, unread=unread)
+    return PromptSet(prompts, (), frozenset(unread))
 
 
 def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> Log:

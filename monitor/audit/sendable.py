@@ -1,7 +1,7 @@
 """Whether each endpoint can be asked each prompt as it is written."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from monitor.config.document import Document, Place
@@ -62,9 +62,16 @@ def _has_more(prompt: Prompt) -> bool:
     )
 
 
-def replaced_settings(policy: Policy, prompts: Sequence[Prompt]) -> Iterator[tuple[Place, str]]:
-    """Warnings of settings that are given twice, of which one goes unsent."""
+def unsent_settings(
+    policy: Policy, prompts: Sequence[Prompt], unread: Set[str]
+) -> Iterator[tuple[Place, str]]:
+    """Warnings of settings that are `unread`, or that are given twice."""
     shared = policy.generation.model_dump(mode="json", exclude_none=True)
+    given = {key for spec in policy.live.values() for key in _keys(getattr(spec, "body", {}))}
+    if names := sorted(unread - given - shared.keys()):
+        fix = "put it in a row's `generation` if that has such a key, or in each endpoint's `body`"
+        yield ("prompts",), f"some rows have {', '.join(names)}, which is not sent; {fix}"
+    of = f"of {len(prompts):,} prompts"
     own, differing = Counter[str](), Counter[str]()
     for prompt in prompts:
         own.update([*prompt.settings, *(generation := prompt.generation or {})])
@@ -72,11 +79,13 @@ def replaced_settings(policy: Policy, prompts: Sequence[Prompt]) -> Iterator[tup
     for name, count in differing.items():
         if any(name not in spec.generation.model_fields_set for spec in policy.live.values()):
             fix = "to use this one for all, put it in each endpoint's `generation`"
-            yield ("generation", name), f"gives way to that of {count:,} prompts; {fix}"
+            yield ("generation", name), f"is replaced by a row's own in {count:,} {of}; {fix}"
     for side, spec in policy.live.items():
         body = set(_keys(getattr(spec, "body", {})))
         for name, count in own.items():
-            problem = f"replaces the {name} of {count:,} prompts; if that is not meant, remove it"
+            problem = (
+                f"replaces a row's own {name} in {count:,} {of}; if that is not meant, remove it"
+            )
             if name in spec.generation.model_fields_set:
                 yield (side, "generation", name), problem
             elif not body.isdisjoint(_FIELDS.get(name, [name])):

@@ -78,7 +78,7 @@ def calibrate(
             try:
                 proposal = calibration.calibrate(own, given[name], share, method, shift, seed)
             except InputError as error:
-                raise InputError(f"{source}: {error}") from None
+                raise InputError(f"{source}: {name}: {error}") from None
             results[name] = asdict(proposal) | {"direction": given[name].direction}
             if name in groups and proposal.bins:
                 asked = groups[name], proposal.bins, given[name].direction

@@ -95,6 +95,11 @@ def draft(
             f"some requests had {', '.join(unsent)}, which is not sent; to test that too, give "
             "those rows a policy of their own, and put it in each endpoint's `body`"
         )
+    if log.unsent:
+        names = ", ".join(sorted(log.unsent))
+        warnings.append(
+            f"some requests had {names}; to send that, put it in each endpoint's `body`"
+        )
     if log.unread:
         names = ", ".join(repr(one_line(name, 40)) for name, _ in log.unread.most_common(6))
         warnings.append(

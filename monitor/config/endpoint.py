@@ -175,6 +175,7 @@ class ProviderSpec(RemoteSpec):
 class OpenAILike(ProviderSpec):
     mode: Literal["chat", "completions"] = "chat"
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    done: Literal["[DONE]"] | None = "[DONE]"
 
 
 class OpenAISpec(OpenAILike):

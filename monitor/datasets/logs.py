@@ -21,7 +21,7 @@ from monitor.datasets.exchanges import (
 from monitor.datasets.layout import Row
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
 from monitor.datasets.published import Message
-from monitor.datasets.settings import asked_with, settings_in
+from monitor.datasets.settings import asked_with, settings_in, unread_in
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt, Reply
 
@@ -46,6 +46,7 @@ class Log:
         left_out: By reason, the number of rows that gave no prompt, and the place of the first.
         settings: How often the requests had each value of `model` and the like, as JSON.
         unread: Columns that were not read, though they hold sentences in the first rows.
+        unsent: Fields of the requests that no prompt carries.
         closed: The rows whose conversation ends with its reply.
         earlier_calls: The rows with a tool call in an earlier turn, which is no prompt here.
         tools: By their names, the latest set of tools as written and as read.
@@ -55,6 +56,7 @@ class Log:
     left_out: dict[str, tuple[int, str]] = field(default_factory=dict)
     settings: defaultdict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     unread: Counter[str] = field(default_factory=Counter)
+    unsent: set[str] = field(default_factory=set)
     closed: int = 0
     earlier_calls: int = 0
     tools: dict[tuple[str, ...], tuple[list[Message], Any]] = field(default_factory=dict)
@@ -170,6 +172,7 @@ def _prompts(
     if not (kept := [_labelled(own) for own in kept if unanswered or _says(own.logged)]):
         raise LeftOut(NO_REPLY)
     log.closed += closed
+    log.unsent |= unread_in(row, request.settings)
     for name in ("model", *SETTINGS):
         value = request.settings.get(name)
         log.settings[name]["null" if value is None else json.dumps(value, default=str)] += 1

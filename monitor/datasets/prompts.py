@@ -12,7 +12,7 @@ from typing import Any
 from monitor.datasets.objects import object_row
 from monitor.datasets.published import conversation, translate
 from monitor.datasets.rows import Layout, Row, read_rows
-from monitor.datasets.settings import settings_in
+from monitor.datasets.settings import settings_in, unread_in
 from monitor.datasets.source import Source
 from monitor.datasets.tools import has_python_types, portable, portable_name
 from monitor.domain.errors import InputError, suggest
@@ -39,15 +39,18 @@ def load_prompts(
     split: str | None = None,
     *,
     keep_pipe: bool = False,
+    unread: set[str] | None = None,
 ) -> tuple[Prompt, ...]:
     """Read `builtin:NAME`, or a file whose path is relative to `folder`.
 
     With `keep_pipe`, a pipe gives the same again for as long as this process runs, as it must when
-    a policy is reloaded.
+    a policy is reloaded. `unread` is given the names of settings that rows have, in vain.
     """
     with opened(source, folder, keep_pipe=keep_pipe) as file:
         rows = read_rows(file, _layout(columns or {}, encoding))
-        return _collect(str(file.path), rows, split, mend_tools=_picks_a_turn(columns or {}))
+        return _collect(
+            str(file.path), rows, split, unread, mend_tools=_picks_a_turn(columns or {})
+        )
 
 
 @contextmanager
@@ -66,10 +69,12 @@ def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[Source]:
         _PIPES[path] = file
 
 
-def inline_prompts(rows: Iterable[Any], split: str | None = None) -> tuple[Prompt, ...]:
+def inline_prompts(
+    rows: Iterable[Any], split: str | None = None, unread: set[str] | None = None
+) -> tuple[Prompt, ...]:
     layout = _layout({}, None)
     found = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
-    return _collect("the list", found, split)
+    return _collect("the list", found, split, unread)
 
 
 def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
@@ -83,15 +88,23 @@ def _picks_a_turn(columns: Mapping[str, str]) -> bool:
 
 
 def _collect(
-    source: str, rows: Iterable[Row], split: str | None, *, mend_tools: bool = False
+    source: str,
+    rows: Iterable[Row],
+    split: str | None,
+    unread: set[str] | None,
+    *,
+    mend_tools: bool = False,
 ) -> tuple[Prompt, ...]:
-    few = islice(rows, MAX_PROMPTS + 1)
-    prompts = tuple(parse_prompt(row, split=split, mend_tools=mend_tools) for row in few)
+    prompts = []
+    for row in islice(rows, MAX_PROMPTS + 1):
+        prompts.append(parse_prompt(row, split=split, mend_tools=mend_tools))
+        if unread is not None and row.others:
+            unread |= unread_in(row)
     if not prompts:
         raise InputError(f"{source}: holds no prompts; add some")
     if len(prompts) > MAX_PROMPTS:
         raise too_many(source)
-    return prompts
+    return tuple(prompts)
 
 
 def too_many(source: str) -> InputError:

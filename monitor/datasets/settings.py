@@ -1,6 +1,7 @@
 """How a row is to be asked: its `response_format`, `tool_choice` and `generation`."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -10,16 +11,35 @@ from pydantic import ValidationError
 
 from monitor.config.endpoint import Generation
 from monitor.config.load import problems
+from monitor.datasets.layout import Row
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, well_formed
 
 _MODES = ("auto", "none", "required")
+_WRITTEN = re.compile(r"""[{'" ]*(max_tokens|temperature|top_p|top_k)['" ]*[:=] ?[\d.]+ *(,|}|$)""")
 _SAID = {"text", "content", "output"}
 _SAMPLING = {
     **{name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "stop")},
     **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), "max_tokens"),
     "stop_sequences": "stop",
 }
+_UNREAD = {
+    *("reasoning_effort", "reasoning", "thinking", "verbosity", "logit_bias", "min_p"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty"),
+}
+
+
+def unread_in(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
+    """What the row says of how it was asked, and is not sent. A log's row has a `request`."""
+    if request is None:
+        cells = {row.names[k] if isinstance(k, int) else k: v for k, v in row.others.items()}
+        request = cells.get("body") or cells.get("params")
+        if not isinstance(request, dict):
+            beside = {*_SAMPLING, "system", "reasoning_effort"}
+            return {name for name in beside & cells.keys() if cells[name] not in (None, "")}
+    found = {name for name in _UNREAD & request.keys() if request[name]}
+    choice = request.get("tool_choice")
+    return found | ({"disable_parallel_tool_use"} & set(choice if isinstance(choice, dict) else ()))
 
 
 def settings_in(values: Mapping[str, Any], tools: Collection[str]) -> dict[str, Any]:
@@ -30,8 +50,8 @@ def settings_in(values: Mapping[str, Any], tools: Collection[str]) -> dict[str, 
             if name in values:
                 found[name] = read(_decoded(values[name])) or None
         except (InputError, RecursionError) as error:
-            aside = f"If it is about something else, set `columns: {{{name}: unused}}`"
-            raise InputError(f"{name} {error}. {aside}") from None
+            aside = f"if it is about something else, set `columns: {{{name}: unused}}`"
+            raise InputError(f"{name} {error} ({aside})") from None
     for name in _chosen(found.get("tool_choice")) if tools else ():
         if name not in tools:
             raise InputError(f"tool_choice names {one_line(name, 60)!r}; add that to `tools`")
@@ -116,8 +136,9 @@ def _chosen(choice: Any) -> list[str]:
 def _generation(value: Any) -> dict[str, Any]:
     """Many data sets keep what a model said under this name, and that is not read."""
     if isinstance(value, dict):
-        return {} if value.keys() & _SAID else _checked(json.dumps(value))
-    if isinstance(value, str) and value[:1] == "{" and value.strip("{'\" ").startswith(_KEYS):
+        said = any(isinstance(value.get(name), str) for name in _SAID)
+        return {} if said else _checked(json.dumps(value))
+    if isinstance(value, str) and _WRITTEN.match(value):
         raise InputError('is not JSON; write it like {"temperature": 0.2}')
     return {}
 
@@ -133,7 +154,6 @@ def _checked(text: str) -> dict[str, Any]:
     return checked.model_dump(mode="json", exclude_unset=True)
 
 
-_KEYS = tuple(Generation.model_fields)
 _READERS: dict[str, Any] = {
     "response_format": _format,
     "tool_choice": _choice,

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import json
+import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
@@ -16,10 +17,11 @@ from monitor.endpoints.parts import count, label, tool_call
 from monitor.endpoints.remote import RemoteEndpoint
 from monitor.endpoints.sorting import finished
 from monitor.endpoints.streams import Stream, Text, given
-from monitor.endpoints.writing import SYSTEM, Inexpressible, Media, Part, Turn, present
+from monitor.endpoints.writing import SYSTEM, Call, Inexpressible, Media, Part, Turn, present
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_SETTINGS = {name: name for name in Generation.model_fields} | {"stop": "stop_sequences"}
+_SETTINGS = {name: name for name in ("max_tokens", "temperature", "top_p", "top_k")}
+_SETTINGS["stop"] = "stop_sequences"
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
@@ -27,6 +29,8 @@ _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta
 class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
     @classmethod
     def body(cls, spec: AnthropicSpec, generation: Generation, prompt: Prompt) -> Any:
+        if prompt.generation and not generation.max_tokens:
+            raise Inexpressible("a request without max_tokens", "give the prompt a limit")
         turns = list(writing.turns(prompt, generation))
         optional = {
             "system": "\n\n".join(turn.text for turn in turns if turn.role in SYSTEM),
@@ -75,6 +79,8 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
 
 
 class _Events(Stream):
+    closing = "message_stop"
+
     def __init__(self) -> None:
         self._message: dict[str, Any] = {}
         self._blocks: dict[int, dict[str, Any]] = {}
@@ -149,15 +155,20 @@ def _messages(turns: list[Turn]) -> list[dict[str, Any]]:
         if turn.answers:
             if not (before and before.answers):
                 messages.append({"role": "user", "content": []})
-            result = {"type": "tool_result", "tool_use_id": turn.answers.id, "content": content}
+            result = {"type": "tool_result", "tool_use_id": _id(turn.answers), "content": content}
             messages[-1]["content"].append(result)
         else:
             calls = [
-                {"type": "tool_use", "id": own.id, "name": own.name, "input": own.values()}
+                {"type": "tool_use", "id": _id(own), "name": own.name, "input": own.values()}
                 for own in turn.calls
             ]
             messages.append({"role": turn.role, "content": [*blocks, *calls] if calls else content})
     return messages
+
+
+def _id(call: Call) -> str:
+    """Other providers' ids have characters that this API rejects."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call.id)
 
 
 def _block(part: Part) -> Part:

@@ -110,6 +110,8 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
 class _Chunks(Stream):
     """There is no closing event. A chunk says why the reply ended, and counts may still follow."""
 
+    closing = "a chunk with a finishReason"
+
     def __init__(self) -> None:
         self._about: dict[str, Any] = {}
         self._candidate: dict[str, Any] = {}

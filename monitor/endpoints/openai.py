@@ -75,17 +75,24 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
         return parse_completion(body)
 
     def stream(self) -> Stream:
-        return _Chunks()
+        return _Chunks(self._remote.done)
 
 
 class _Chunks(Stream):
     """As in OpenAI's SDK, every text is joined, also a tool's name, and calls go by their index."""
 
-    def __init__(self) -> None:
+    closing = "[DONE]; for a server that never sends that, set `done: null`"
+
+    def __init__(self, done: str | None) -> None:
+        self._done = done
         self._about: dict[str, Any] = {}
         self._choice: dict[str, Any] | None = None
         self._texts: defaultdict[str, Text] = defaultdict(Text)
         self._calls: defaultdict[int, tuple[Text, Text]] = defaultdict(lambda: (Text(), Text()))
+
+    @property
+    def complete(self) -> bool:
+        return self.closed or (not self._done and "finish_reason" in (self._choice or ()))
 
     def read(self, data: str) -> bool:
         self.closed = data.startswith("[DONE]")

@@ -14,14 +14,16 @@ from httpx_sse import EventSource
 
 from monitor.domain.probes import Reply
 from monitor.endpoints.connections import Answer, Broken
-from monitor.endpoints.streams import MISSHAPEN, Stream
+from monitor.endpoints.streams import MISSHAPEN, Stream, StreamError
 
 GRACE_SECONDS = 0.1
 """How long the end of a body is awaited after a closing event, to use the connection again."""
 
 _PIECE = 64 << 10
 _EVENTS = {"content-type": "text/event-stream; charset=utf-8-sig"}
-_FIELD = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
+_FIELD = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|error|id|retry|):")
+# Gemini and older builds of llama.cpp report an error in a line that is no part of any event.
+_STRAY = re.compile(rb"[\r\n](?:error:|(?=\{))")
 
 
 class TooLarge(Exception):
@@ -75,7 +77,7 @@ class Body:
                 raise
             raise Broken("the stream ended within an event") from None
         if not stream.complete:
-            raise Broken("the stream ended without its closing event")
+            raise Broken(f"the stream ended without its closing event, {stream.closing}")
         return stream.whole()
 
     async def finish(self) -> None:
@@ -101,14 +103,22 @@ class Body:
 
     async def _until(self, stream: Stream, event_cap: int) -> AsyncIterator[bytes]:
         """`_pending` counts the bytes since the last event, which the decoder holds on to."""
-        yield self._head
-        while not (stream.closed or self._ended):
+        chunk, tail = self._head, b"\n"
+        while True:
+            seen = tail + chunk
+            stray = _STRAY.search(seen)
+            yield seen[len(tail) : stray.start() + 1] if stray else chunk
+            if stream.closed or self._ended:
+                return
+            if stray:
+                said = seen[stray.end() :].partition(b"\n\n")[0]
+                raise StreamError(said.decode("utf-8", "replace"))
             if self._pending > event_cap:
                 raise TooLarge
-            chunk = await anext(self._chunks, None)
-            self._pending += len(chunk or b"")
-            self._ended = chunk is None
-            yield b"\n\n" if chunk is None else chunk  # some leave out the last blank line
+            chunk, tail = await anext(self._chunks, b""), seen[-6:]
+            self._pending += len(chunk)
+            if not chunk:  # some servers leave out the last blank line
+                self._ended, chunk = True, b"\n\n"
 
     async def _capped(self) -> AsyncIterator[bytes]:
         async for chunk in self._answer.chunks:
@@ -116,7 +126,8 @@ class Body:
             self._room -= len(chunk)
             if self._room < 0:
                 raise TooLarge
-            yield chunk
+            if chunk:
+                yield chunk
 
     async def _inflated(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         inflater, room = zlib.decompressobj(zlib.MAX_WBITS | 32), self._cap

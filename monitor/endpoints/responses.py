@@ -83,6 +83,8 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
 class _Events(Stream):
     """As in OpenAI's SDK, the closing event has the reply, or else the finished items do."""
 
+    closing = "response.completed"
+
     def __init__(self) -> None:
         self._items: dict[int, Any] = {}
         self._response: dict[str, Any] = {}

@@ -16,6 +16,8 @@ class StreamError(Exception):
 class Stream(ABC):
     """One answer. It keeps only what a reply is made of."""
 
+    closing: str
+    """The closing event's name, for people."""
     closed = False
     """The closing event has come, and nothing after it is read."""
 

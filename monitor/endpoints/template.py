@@ -61,6 +61,7 @@ class _Pieces(Stream):
 
     def __init__(self, spec: HttpSpec) -> None:
         self._path, self._done = spec.reply, spec.done
+        self.closing = f"{spec.done}; if the application calls it otherwise, set `done`"
         self._text, self._found = Text(), False
 
     @property
@@ -69,7 +70,7 @@ class _Pieces(Stream):
 
     def add(self, name: str, data: str) -> bool:
         self.closed = name != "error" and self._done in (name, data.strip())
-        return not self.closed and super().add(name, data)
+        return (not self.closed or data.startswith("{")) and super().add(name, data)
 
     def read(self, data: str) -> bool:
         try:
@@ -81,15 +82,15 @@ class _Pieces(Stream):
         if is_error(event):
             raise StreamError(data)
         if isinstance(event, dict) and self._done:
-            self.closed = self._done in (event.get("type"), event.get("event"))
-        # A closing event may repeat the whole reply.
-        return not (self.closed and self._found) and self.take(event if self._path else data)
+            self.closed |= self._done in (event.get("type"), event.get("event"))
+        return self.take(event) if self._path else not self.closed and self.take(data)
 
     def take(self, event: Any) -> bool:
         with suppress(LookupError):
             if isinstance(piece := _at(self._path, event), str):
                 self._found = True
-                return self._text.add(piece)
+                repeats = self.closed and self._found and str(self._text).strip() in piece
+                return not repeats and self._text.add(piece)
         return False
 
     def whole(self) -> Outcome:
