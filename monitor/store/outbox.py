@@ -12,6 +12,19 @@ from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus, Severity
 from monitor.store import actions, incidents
 from monitor.store.schema import alerts, deliveries, policies
 
+# A daemon runs these twice a second, so they are built once.
+_FIRING = sa.select(alerts).where(alerts.c.resolved_at.is_(None)).order_by(alerts.c.fired_at)
+_OLDEST = (
+    sa.select(sa.func.min(deliveries.c.id))
+    .where(deliveries.c.outcome == "pending")
+    .group_by(deliveries.c.policy, deliveries.c.route)
+)
+_OWED = (
+    sa.select(alerts, deliveries.c.id.label("number"), deliveries.c.route, deliveries.c.status)
+    .join_from(deliveries, alerts, alerts.c.id == deliveries.c.alert)
+    .where(deliveries.c.id.in_(_OLDEST))
+)
+
 
 def fire(connection: sa.Connection, alert: Alert) -> None:
     connection.execute(alerts.insert(), asdict(alert))
@@ -64,9 +77,7 @@ def set_conditions(
 
 
 def firing(connection: sa.Connection, policy: str | None = None) -> list[Alert]:
-    query = sa.select(alerts).where(alerts.c.resolved_at.is_(None)).order_by(alerts.c.fired_at)
-    if policy is not None:
-        query = query.where(alerts.c.policy == policy)
+    query = _FIRING if policy is None else _FIRING.where(alerts.c.policy == policy)
     return [_alert(row) for row in connection.execute(query)]
 
 
@@ -93,18 +104,8 @@ def last_shift(connection: sa.Connection, policy: str, epoch: int, behavior: str
 
 def next_deliveries(connection: sa.Connection) -> list[Delivery]:
     """The oldest pending message of each route: "resolved" never overtakes "firing"."""
-    oldest = (
-        sa.select(sa.func.min(deliveries.c.id))
-        .where(deliveries.c.outcome == "pending")
-        .group_by(deliveries.c.policy, deliveries.c.route)
-    )
-    query = (
-        sa.select(alerts, deliveries.c.id.label("number"), deliveries.c.route, deliveries.c.status)
-        .join_from(deliveries, alerts, alerts.c.id == deliveries.c.alert)
-        .where(deliveries.c.id.in_(oldest))
-    )
     owed = []
-    for row in connection.execute(query).all():
+    for row in connection.execute(_OWED).all():
         alert = _alert(row)
         if row.status == "firing":
             alert = replace(alert, resolved_at=None, reason=None)

@@ -11,35 +11,46 @@ from monitor.store.views import history_stride
 
 BATCH = 5000
 
+# A daemon prunes up to once a second, and building these costs more than running them.
+_POLICY: sa.BindParameter[str] = sa.bindparam("of_policy")
+_EPOCH: sa.BindParameter[int] = sa.bindparam("of_epoch")
+_BEFORE: sa.BindParameter[float] = sa.bindparam("before")
+_EPOCHS = (
+    sa.select(epochs.c.epoch, epochs.c.pairs, epochs.c.rounds)
+    .where(epochs.c.policy == _POLICY)
+    .order_by(epochs.c.epoch.desc())
+)
+_HERE = (pairs.c.policy == _POLICY) & (pairs.c.epoch == _EPOCH)
+_IN_ORDER = sa.select(pairs.c.position).where(_HERE).order_by(pairs.c.position)
+# Pairs are in order of time, so the search ends at the first one that is young enough.
+_FIRST_YOUNG = _IN_ORDER.where(pairs.c.at >= _BEFORE).limit(1)
+_SURPLUS = _IN_ORDER.where(~pairs.c.evidence, pairs.c.position < sa.bindparam("end"))
+_THIN_ROUNDS = rounds.delete().where(
+    rounds.c.policy == _POLICY,
+    rounds.c.epoch == _EPOCH,
+    ~rounds.c.evidence,
+    rounds.c.round < sa.bindparam("last"),
+    rounds.c.round % sa.bindparam("stride") != 0,
+)
+_OLD_ALERTS = sa.select(alerts.c.id).where(
+    alerts.c.policy == _POLICY,
+    alerts.c.kind != "shift",
+    alerts.c.resolved_at < _BEFORE,
+    alerts.c.id.not_in(sa.select(deliveries.c.alert).where(deliveries.c.outcome == "pending")),
+)
+
 
 def prune(connection: sa.Connection, policy: str, before: float, most: int) -> bool:
     """Delete pairs that are older than `before` or beyond the newest `most`, and what hangs on
     them. Works in batches, so that no round waits long; True if there is more to do."""
-    mine = sa.select(epochs.c.epoch, epochs.c.pairs, epochs.c.rounds).where(
-        epochs.c.policy == policy
-    )
-    room, deleted, spared = most, 0, incidents.listed(connection, policy)
-    for epoch, count, last_round in connection.execute(mine.order_by(epochs.c.epoch.desc())).all():
-        here = (pairs.c.policy == policy) & (pairs.c.epoch == epoch)
-        # Pairs are in order of time, so the search ends at the first one that is young enough.
-        young = sa.select(pairs.c.position).where(here, pairs.c.at >= before)
-        first = connection.scalar(young.order_by(pairs.c.position).limit(1)) or count + 1
-        surplus = here & ~pairs.c.evidence & (pairs.c.position < max(first, count - room + 1))
-        for own in (own for own in spared if own.epoch == epoch):
-            surplus &= ~pairs.c.position.between(own.start + 1, own.stop)
-        batch = sa.select(pairs.c.position).where(surplus).order_by(pairs.c.position).limit(BATCH)
-        deleted += connection.execute(
-            pairs.delete().where(here, pairs.c.position.in_(batch.correlate(None)))
-        ).rowcount
-        connection.execute(
-            rounds.delete().where(
-                rounds.c.policy == policy,
-                rounds.c.epoch == epoch,
-                ~rounds.c.evidence,
-                rounds.c.round < last_round,
-                rounds.c.round % history_stride(last_round) != 0,
-            )
-        )
+    room, deleted = most, 0
+    for epoch, count, last_round in connection.execute(_EPOCHS, {"of_policy": policy}).all():
+        here = {"of_policy": policy, "of_epoch": epoch}
+        first = connection.scalar(_FIRST_YOUNG, here | {"before": before}) or count + 1
+        if (end := max(first, count - room + 1)) > 1:
+            deleted += _delete_pairs(connection, policy, epoch, end)
+        thinning = {"last": last_round, "stride": history_stride(last_round)}
+        connection.execute(_THIN_ROUNDS, here | thinning)
         room = max(room - count, 0)
         if deleted >= BATCH:
             return True
@@ -48,6 +59,16 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
     _forget_old_alerts(connection, policy, before)
     bank.discard_shelved(connection, policy, before)
     return False
+
+
+def _delete_pairs(connection: sa.Connection, policy: str, epoch: int, end: int) -> int:
+    """A batch of those ahead of that position. Returns how many."""
+    surplus = _SURPLUS
+    for own in incidents.listed(connection, policy, epoch):
+        surplus = surplus.where(~pairs.c.position.between(own.start + 1, own.stop))
+    doomed = pairs.c.position.in_(surplus.limit(BATCH).correlate(None))
+    values = {"of_policy": policy, "of_epoch": epoch, "end": end}
+    return connection.execute(pairs.delete().where(_HERE, doomed), values).rowcount
 
 
 def _forget_unused_prompts(connection: sa.Connection, policy: str) -> None:
@@ -61,14 +82,8 @@ def _forget_unused_prompts(connection: sa.Connection, policy: str) -> None:
 
 
 def _forget_old_alerts(connection: sa.Connection, policy: str, before: float) -> None:
-    pending = sa.select(deliveries.c.alert).where(deliveries.c.outcome == "pending")
-    old = sa.select(alerts.c.id).where(
-        alerts.c.policy == policy,
-        alerts.c.kind != "shift",
-        alerts.c.resolved_at < before,
-        alerts.c.id.not_in(pending),
-    )
-    if ids := connection.scalars(old.limit(BATCH)).all():
+    old = connection.scalars(_OLD_ALERTS.limit(BATCH), {"of_policy": policy, "before": before})
+    if ids := old.all():
         connection.execute(deliveries.delete().where(deliveries.c.alert.in_(ids)))
         connection.execute(alerts.delete().where(alerts.c.id.in_(ids)))
 

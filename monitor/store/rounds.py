@@ -1,11 +1,10 @@
 """The one transaction that ends a round."""
 
-import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-import numpy as np
+import jiter
 import sqlalchemy as sa
 
 from monitor.domain.evidence import Evidence
@@ -16,13 +15,35 @@ from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent,
 from monitor.domain.text import printable
 from monitor.store import bank, epochs, incidents, lasting, outbox, retention, schema, views
 from monitor.store.conclusion import Conclusion
-from monitor.store.schema import policies, prompts, test_states
+from monitor.store.schema import pairs, policies, prompts, test_states
 
 MAX_FINISHES = 32
 
+# Building a statement costs more than running it, so those of every round are built once.
+_NAME: sa.BindParameter[str] = sa.bindparam("of_policy")
+_NUMBER: sa.BindParameter[int] = sa.bindparam("of_epoch")
+_BOOKS = sa.select(policies.c.totals, policies.c.spend).where(policies.c.name == _NAME)
+_SET_POLICY = policies.update().where(policies.c.name == _NAME)
+_SET_EPOCH = schema.epochs.update().filter_by(policy=_NAME, epoch=_NUMBER)
+_STATE = sa.select(test_states.c.state).where(test_states.c.policy == _NAME)
+_SET_STATE = test_states.update().where(test_states.c.policy == _NAME)
+_ADD_PAIRS, _ADD_PROMPTS, _ADD_ROUND = pairs.insert(), prompts.insert(), schema.rounds.insert()
+_KNOWN_PROMPTS = sa.select(prompts.c.key).where(
+    prompts.c.policy == _NAME, prompts.c.key.in_(sa.bindparam("keys", expanding=True))
+)
+_LATEST = (
+    sa.select(sa.cast(pairs.c.scores, sa.Text).label("text"))
+    .where(pairs.c.policy == _NAME, pairs.c.epoch == _NUMBER, pairs.c.drawn_from.is_(None))
+    .order_by(pairs.c.position.desc())
+    .limit(RECENT_PAIRS)
+    .subquery()
+)
+# As one row: SQLite's driver gives up the GIL for each, and every other writer is waiting.
+_RECENT_SCORES = sa.select(sa.func.aggregate_strings(_LATEST.c.text, ","))
+
 
 def test_state(connection: sa.Connection, policy: str) -> bytes | None:
-    return connection.scalar(sa.select(test_states.c.state).where(test_states.c.policy == policy))
+    return connection.scalar(_STATE, {"of_policy": policy})
 
 
 def commit(connection: sa.Connection, result: Conclusion) -> bool:
@@ -35,8 +56,6 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         return False
     _insert_pairs(connection, result, status.epoch.pairs)
     _advance_epoch(connection, result, status)
-    add_totals(connection, result.policy, result.counts)
-    add_spend(connection, result.policy, result.spend)
     if source := result.bank.source:
         bank.deposit(connection, source, result.bank.deposits)
         if result.bank.discard_since is not None:
@@ -44,8 +63,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
     _update_policy(connection, result, status)
     _keep_incidents(connection, result)
     if (state := result.bets.state) is not None:
-        connection.execute(test_states.delete().where(test_states.c.policy == result.policy))
-        connection.execute(test_states.insert(), {"policy": result.policy, "state": state})
+        _save_state(connection, result.policy, state)
     lasting.save_histories(connection, result.policy, result.bets.histories)
     for alert in result.alerts:
         outbox.fire(connection, alert)
@@ -57,27 +75,42 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
 def save_vitals(connection: sa.Connection, status: PolicyStatus) -> None:
     """Store a status's `vitals`, `drop_ratio`, `empty_rounds` and `last_error`."""
     row = {name: getattr(status, name) for name in ("drop_ratio", "empty_rounds", "last_error")}
-    mine = policies.c.name == status.name
-    connection.execute(policies.update().where(mine), row | {"vitals": asdict(status.vitals)})
+    _set(connection, status.name, row | {"vitals": asdict(status.vitals)})
 
 
 def add_totals(connection: sa.Connection, policy: str, counts: Mapping[str, float]) -> None:
-    mine = policies.c.name == policy
-    totals = dict(connection.scalar(sa.select(policies.c.totals).where(mine)) or {})
+    old = connection.scalar(_BOOKS, {"of_policy": policy}) or {}
+    _set(connection, policy, {"totals": _totals_after(old, counts)})
+
+
+def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
+    old = Spend(**connection.execute(_BOOKS, {"of_policy": policy}).one().spend)
+    _set(connection, policy, {"spend": _spend_after(old, spend)})
+
+
+def _set(connection: sa.Connection, policy: str, row: Mapping[str, object]) -> None:
+    connection.execute(_SET_POLICY, {"of_policy": policy, **row})
+
+
+def _totals_after(old: Mapping[str, float], counts: Mapping[str, float]) -> dict[str, float]:
+    totals = dict(old)
     for key, count in counts.items():
         new = key.startswith("replies/") and key not in totals  # servers choose these names
         if new and sum(known.startswith("replies/") for known in totals) >= MAX_FINISHES:
             key = f"{key.rpartition('/')[0]}/other"
         totals[key] = totals.get(key, 0) + count
-    connection.execute(policies.update().where(mine), {"totals": totals})
+    return totals
 
 
-def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
-    mine = policies.c.name == policy
-    old = Spend(**connection.execute(sa.select(policies.c.spend).where(mine)).scalar_one())
+def _spend_after(old: Spend, spend: Spend) -> dict[str, int]:
     old = old.on(spend.day * 86400)
     new = Spend(old.day, max(old.calls + spend.calls, 0), max(old.tokens + spend.tokens, 0))
-    connection.execute(policies.update().where(mine), {"spend": asdict(new)})
+    return asdict(new)
+
+
+def _save_state(connection: sa.Connection, policy: str, state: bytes) -> None:
+    if not connection.execute(_SET_STATE, {"of_policy": policy, "state": state}).rowcount:
+        connection.execute(test_states.insert(), {"policy": policy, "state": state})
 
 
 def _keep_incidents(connection: sa.Connection, result: Conclusion) -> None:
@@ -95,6 +128,8 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
     row: dict[str, object] = {
         "banked": bank.remaining(connection, source) if source else None,
         "last_round_at": result.finished_at,
+        "totals": _totals_after(status.totals, result.counts),
+        "spend": _spend_after(status.spend, result.spend),
     }
     if result.versions and result.versions != status.versions:
         row["versions"] = vars(result.versions)
@@ -104,40 +139,36 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
             row["last_error"] = health.error and printable(health.error)
         if result.bets.pairs:
             row["recent"] = _recent_scores(connection, result, status)
-    connection.execute(policies.update().where(policies.c.name == result.policy), row)
+    _set(connection, result.policy, row)
 
 
 def _recent_scores(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> Recent:
     """Of scheduled rounds. Against a history, only the candidate has scores."""
     sides = SIDES[1:] if any(behavior.history for behavior in status.epoch.behaviors) else SIDES
-    pairs = schema.pairs
-    query = sa.select(sa.cast(pairs.c.scores, sa.Text).label("text")).where(
-        pairs.c.policy == result.policy, pairs.c.epoch == result.epoch, pairs.c.drawn_from.is_(None)
+    joined = connection.scalar(
+        _RECENT_SCORES, {"of_policy": result.policy, "of_epoch": result.epoch}
     )
-    found = defaultdict(list)
-    recent = query.order_by(pairs.c.position.desc()).limit(RECENT_PAIRS).subquery()
-    # As one row: SQLite's driver gives up the GIL for each, and every other writer is waiting.
-    joined = connection.scalar(sa.select(sa.func.aggregate_strings(recent.c.text, ",")))
-    for scores in json.loads(f"[{joined}]"):
+    found, shown = defaultdict(list), slice(-len(sides), None)
+    for scores in jiter.from_json(f"[{joined}]".encode()):
         for name, both in scores.items():
-            if None not in (own := both[-len(sides) :]):
+            if None not in (own := both[shown]):
                 found[name].append(own)
-    summaries = {}
-    for name, rows in found.items():
-        values = np.array(rows)
-        means, quantiles = list(map(mean, zip(*rows, strict=True))), np.sort(values, axis=0)
-        figures = np.vstack([means, quantiles[(np.array(QUANTILES) * len(values)).astype(int)]])
-        summaries[name] = dict(zip(sides, figures.T.tolist(), strict=True))
-    return summaries
+    return {
+        name: dict(zip(sides, map(_summary, zip(*rows, strict=True)), strict=True))
+        for name, rows in found.items()
+    }
+
+
+def _summary(scores: Sequence[float]) -> list[float]:
+    ordered = sorted(scores)
+    return [mean(scores), *(ordered[int(level * len(scores))] for level in QUANTILES)]
 
 
 def _advance_epoch(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     total = status.epoch.pairs + len(result.bets.pairs)
     behaviors = result.bets.behaviors(status.epoch, result.alarms)
-    connection.execute(
-        schema.epochs.update().where(epochs.key(result.policy, result.epoch)),
-        {"rounds": result.number, "pairs": total, "behaviors": [b.to_stored() for b in behaviors]},
-    )
+    new = {"rounds": result.number, "pairs": total, "behaviors": [b.to_stored() for b in behaviors]}
+    connection.execute(_SET_EPOCH, {"of_policy": result.policy, "of_epoch": result.epoch, **new})
     tests: dict[str, Evidence | Standing] = {b.name: b.evidence for b in behaviors}
     tests |= {label(b.name, own.name): own.standing for b in behaviors if (own := b.leader)}
     sensitivity = {b.name: b.whole.sensitivity for b in behaviors if b.whole.sensitivity}
@@ -151,19 +182,17 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
         "log_wealth": {name: own.log_wealth for name, own in tests.items()},
         "sensitivity": sensitivity or None,
     }
-    connection.execute(schema.rounds.insert(), row)
+    connection.execute(_ADD_ROUND, row)
 
 
 def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) -> None:
     if not result.bets.pairs:
         return
     used = {pair.prompt.key: pair.prompt for pair in result.bets.pairs}
-    stored = sa.select(prompts.c.key).where(
-        prompts.c.policy == result.policy, prompts.c.key.in_(used)
-    )
-    if new := used.keys() - set(connection.scalars(stored)):
+    stored = connection.scalars(_KNOWN_PROMPTS, {"of_policy": result.policy, "keys": list(used)})
+    if new := used.keys() - set(stored.all()):
         connection.execute(
-            prompts.insert(),
+            _ADD_PROMPTS,
             [{"policy": result.policy, "key": key, "body": used[key].to_json()} for key in new],
         )
     rows = [
@@ -182,4 +211,4 @@ def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) ->
         }
         for position, pair in enumerate(result.bets.pairs, before + 1)
     ]
-    connection.execute(schema.pairs.insert(), rows)
+    connection.execute(_ADD_PAIRS, rows)

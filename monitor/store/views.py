@@ -2,7 +2,6 @@
 
 import operator
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
@@ -53,29 +52,39 @@ _PENDING = (
     .where(deliveries.c.outcome == "pending", deliveries.c.policy == policies.c.name)
     .label("pending_deliveries")
 )
+_FIRING = (
+    sa.select(sa.func.aggregate_strings(alerts.c.kind, ","))
+    .where(alerts.c.resolved_at.is_(None), alerts.c.policy == policies.c.name)
+    .label("firing")
+)
 _EPOCH = [column for column in epochs.c if column.name not in ("epoch", "settings")]
 _POLICY = [column for column in policies.c if column.name != "receivers"]
-_STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING).join_from(
+_STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING, _FIRING).join_from(
     policies, epochs, (epochs.c.policy == policies.c.name) & (epochs.c.epoch == policies.c.epoch)
 )
 _NESTED = {"epoch", "spend", "firing", "vitals", "versions", "incidents"}
 _PLAIN = {own.name for own in fields(PolicyStatus)} - _NESTED
-_FIRING = sa.select(alerts.c.policy, alerts.c.kind).where(alerts.c.resolved_at.is_(None))
-# Every round runs these three times, so they are built once.
-_NAMES: sa.BindParameter[Any] = sa.bindparam("names", expanding=True)
-_NAMED = (
-    _STATUSES.where(policies.c.name.in_(_NAMES)).order_by(policies.c.name),
-    _FIRING.where(alerts.c.policy.in_(_NAMES)),
-)
-_LISTED = _STATUSES.where(~policies.c.name.contains(PRIVATE)).order_by(policies.c.name), _FIRING
+_PLAIN_EPOCH = {own.name for own in fields(Epoch)} - {"number", "behaviors"}
+# Every round reads a status three times, so these are built once.
+_ONE = _STATUSES.where(policies.c.name == sa.bindparam("name"))
+_IN_ORDER = _STATUSES.order_by(policies.c.name)
+_NAMED = _IN_ORDER.where(policies.c.name.in_(sa.bindparam("names", expanding=True)))
+_LISTED = _IN_ORDER.where(~policies.c.name.contains(PRIVATE))
+_MARKED = _NAMED.add_columns((policies.c.paused_until > sa.bindparam("now")).label("paused"))
+_CELLS = [sa.func.coalesce(sa.cast(own, sa.Text), "") + _CELL for own in _MARKED.subquery().c]
+_MARKS = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW))
+"""A line for each policy, which begins with its name."""
 
 
 def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> list[PolicyStatus]:
-    query, active = _LISTED if names is None else _NAMED
-    values = {} if names is None else {"names": list(names)}
-    firing = defaultdict(set)
-    for policy, kind in connection.execute(active, values):
-        firing[policy].add(kind)
+    if names is None:
+        return _statuses(connection, _LISTED)
+    return _statuses(connection, _NAMED, names=list(names))
+
+
+def _statuses(
+    connection: sa.Connection, query: sa.Executable, **values: object
+) -> list[PolicyStatus]:
     rows = [(row, _epoch(row)) for row in politely(connection.execute(query, values))]
     current = incidents.current(connection, [row.name for row, own in rows if own.shifted])
     return [
@@ -83,7 +92,7 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
             **{name: getattr(row, name) for name in _PLAIN},
             epoch=epoch,
             spend=Spend(**row.spend),
-            firing=frozenset(firing[row.name]),
+            firing=frozenset(row.firing.split(",") if row.firing else ()),
             vitals=Vitals.from_stored(row.vitals),
             versions=Versions.from_stored(row.versions),
             incidents=current.get(row.name, ()),
@@ -94,16 +103,8 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
 
 def marks(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
     """For each policy, a hash that changes with its status, at a fraction of the cost of that."""
-    query, active = _NAMED
-    values = {"names": list(names)}
-    rows = query.add_columns((policies.c.paused_until > time.time()).label("paused")).subquery()
-    cells = (sa.func.coalesce(sa.cast(column, sa.Text), "") + _CELL for column in rows.c)
-    line = reduce(operator.add, cells)  # it begins with the name
-    joined = connection.scalar(sa.select(sa.func.aggregate_strings(line, _ROW)), values) or ""
-    found = {own.partition(_CELL)[0]: hash(own) for own in joined.split(_ROW) if own}
-    for policy, kind in connection.execute(active, values):
-        found[policy] += hash(kind)
-    return found
+    joined = connection.scalar(_MARKS, {"names": list(names), "now": time.time()}) or ""
+    return {own.partition(_CELL)[0]: hash(own) for own in joined.split(_ROW) if own}
 
 
 def names(connection: sa.Connection) -> Sequence[str]:
@@ -112,7 +113,7 @@ def names(connection: sa.Connection) -> Sequence[str]:
 
 
 def status(connection: sa.Connection, name: str) -> PolicyStatus:
-    if found := statuses(connection, [name]):
+    if found := _statuses(connection, _ONE, name=name):
         return found[0]
     known = names(connection)
     fix = suggest(name, known) if known else "run it first"
@@ -196,5 +197,5 @@ def _pair(row: Any) -> StoredPair:
 
 def _epoch(row: Any) -> Epoch:
     behaviors = tuple(map(BehaviorStatus.from_stored, row.behaviors))
-    plain = {own.name for own in fields(Epoch)} - {"number", "behaviors"}
-    return Epoch(row.epoch, behaviors=behaviors, **{name: getattr(row, name) for name in plain})
+    plain = {name: getattr(row, name) for name in _PLAIN_EPOCH}
+    return Epoch(row.epoch, behaviors=behaviors, **plain)
