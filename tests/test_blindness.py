@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 import sys
-import threading
 import time
 from contextlib import closing
 
@@ -95,7 +94,7 @@ def impatient(monkeypatch):
 def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
     fake, experiment, module = own()
     assert play(database, experiment, 4).verdict() == "pass"
-    module.fault, paid, before = fault, len(fake.requests), set(threading.enumerate())
+    module.fault, paid = fault, len(fake.requests)
     if fault in ("sleep", "spin"):
         request.getfixturevalue("impatient")
     status = play(database, experiment, 4)
@@ -103,8 +102,9 @@ def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
     assert cause in alerts_of(database)[0].summary
     assert len(fake.requests) - paid == (0 if fault == "load" else 32 + 3 * 2)
     if fault == "spin":
+        frames = sys._current_frames
         wait_for(
-            lambda: not any("(run)" in t.name for t in set(threading.enumerate()) - before), 20
+            lambda: all(own.f_code is not module.spin.__code__ for own in frames().values()), 20
         )
     monkeypatch.undo()
     module.fault = None

@@ -3,6 +3,7 @@ machine."""
 
 import asyncio
 import importlib
+import threading
 from functools import partial
 from typing import Protocol
 
@@ -13,10 +14,12 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import load_scorers
 from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.domain.threads import within
+from monitor.scorers.base import Scorer
 from monitor.store.conclusion import Bets
 
 LOAD_SECONDS = 900.0
 """Loading may mean a download, so it gets this long even under a shorter deadline."""
+_has_torch = threading.Event()
 
 
 class Executor(Protocol):
@@ -46,8 +49,13 @@ class LocalExecutor:
 async def prepare(experiment: Experiment, sides: Sides | None, *, scores: bool) -> None:
     """Slow set-up, ahead of any paid call and of the round's clock."""
     work = [sides.prepare()] if sides else []
-    if scores:
-        import_torch = partial(importlib.import_module, "monitor.betting.policy_test")
-        work.append(load_scorers(experiment.scorers, first=import_torch))
+    loads = any(type(own).load is not Scorer.load for own in experiment.scorers.values())
+    if scores and (loads or not _has_torch.is_set()):
+        work.append(load_scorers(experiment.scorers, first=_import_torch))
     seconds = max(experiment.policy.schedule.deadline, LOAD_SECONDS)
     await within(seconds, "loading the models and scorers", asyncio.gather(*work))
+
+
+def _import_torch() -> None:
+    importlib.import_module("monitor.betting.policy_test")
+    _has_torch.set()

@@ -2,12 +2,15 @@
 
 import asyncio
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from contextvars import Context
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -17,6 +20,8 @@ T = TypeVar("T")
 
 SEATS = 4
 """Threads share one interpreter. More of them get no more done, and keep HTTP answers waiting."""
+IDLE_THREADS = 2 * SEATS
+"""So many wait for further work: a new thread is slow to start, and torch is slow in one."""
 LEASE_SECONDS = 1.0
 _STEP_SECONDS = 0.1
 _IDLE_SHARE = 0.2
@@ -26,32 +31,70 @@ class _Abandoned(BaseException):
     """Raised in a thread whose result is no longer wanted."""
 
 
+_Done = asyncio.Future[tuple[Any, Exception | None]]
+
+
+class _Worker:
+    """A thread that does one piece of work after another. One that was given up on gets no more,
+    so an interrupt cannot hit work that it was not meant for."""
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[tuple[Callable[[], Any], _Done] | None] = SimpleQueue()
+        self._lock, self._working, self._wanted = threading.Lock(), False, True
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def retire(self, *, interrupt: bool) -> None:
+        self.jobs.put(None)
+        with self._lock:
+            self._wanted = not interrupt
+            if interrupt and self._working:
+                target = ctypes.c_ulong(self._thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(_Abandoned))
+
+    def _run(self) -> None:
+        with suppress(_Abandoned, RuntimeError):  # the loop may have closed
+            while job := self.jobs.get():
+                self._do(*job)
+                del job  # or an idle thread would keep its last work's data alive
+
+    def _do(self, work: Callable[[], Any], done: _Done) -> None:
+        with self._lock:
+            if not self._wanted:
+                return
+            self._working = True
+        outcome = Context().run(_outcome, work)
+        with self._lock:
+            self._working = False
+        loop = done.get_loop()
+        loop.call_soon_threadsafe(lambda: None if done.done() else done.set_result(outcome))
+
+
+_idle: list[_Worker] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
 async def in_thread(work: Callable[[], T], *, interrupt: bool = False) -> T:
     """Like `asyncio.to_thread`, but work that never ends cannot keep the process from exiting.
 
     With `interrupt`, cancelling stops the work at its next Python statement, so that an endless
     loop does not go on using the processor. Such work must share no half-changed state.
     """
-    loop, lock, running = asyncio.get_running_loop(), threading.Lock(), True
-    done: asyncio.Future[tuple[Any, Exception | None]] = loop.create_future()
-
-    def run() -> None:
-        nonlocal running
-        with suppress(_Abandoned, RuntimeError):  # the loop may have closed
-            outcome = _outcome(work)
-            with lock:
-                running = False
-            loop.call_soon_threadsafe(lambda: None if done.done() else done.set_result(outcome))
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    done: _Done = asyncio.get_running_loop().create_future()
+    worker.jobs.put((work, done))
     try:
         result, error = await done
-    finally:
-        with lock:
-            if interrupt and running and thread.is_alive():
-                target = ctypes.c_ulong(thread.ident or 0)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(_Abandoned))
+    except BaseException:
+        worker.retire(interrupt=interrupt)
+        raise
+    if len(_idle) < IDLE_THREADS:
+        _idle.append(worker)
+    else:
+        worker.retire(interrupt=False)
     if error:
         raise error
     return result
@@ -91,24 +134,34 @@ async def in_turn(work: Callable[[], T], *, interrupt: bool = False) -> T:
         await queue.seats.acquire()
     finally:
         queue.waiting -= 1
-    task = asyncio.create_task(in_thread(work, interrupt=interrupt))
-    try:
-        try:
-            await _while_computing(task)
-        finally:
-            queue.seats.release()
-        return await task
-    finally:
-        task.cancel()
+    with closing(_Seat(queue.seats)):
+        return await in_thread(work, interrupt=interrupt)
 
 
-async def _while_computing(task: asyncio.Task[Any]) -> None:
-    ends = time.monotonic() + LEASE_SECONDS
-    while not task.done() and time.monotonic() < ends:
-        used = time.process_time()
-        await asyncio.wait([task], timeout=_STEP_SECONDS)
-        if time.process_time() - used < _IDLE_SHARE * _STEP_SECONDS:
-            return
+class _Seat:
+    """One that was taken. It is given back by itself when its lease ends, or the process idles."""
+
+    def __init__(self, seats: asyncio.Semaphore) -> None:
+        self._seats, self._held = seats, True
+        self._ends = time.monotonic() + LEASE_SECONDS
+        self._look_later()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        if self._held:
+            self._held = False
+            self._seats.release()
+
+    def _look_later(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(_STEP_SECONDS, self._look, time.process_time())
+
+    def _look(self, used: float) -> None:
+        idle = time.process_time() - used < _IDLE_SHARE * _STEP_SECONDS
+        if idle or time.monotonic() >= self._ends:
+            self.close()
+        else:
+            self._look_later()
 
 
 async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
