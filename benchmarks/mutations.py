@@ -80,6 +80,12 @@ BREAKS = {
         "    connection.exec_driver_sql('COMMIT')\n    for alert in result.alerts:",
         "test_round.py -k dies_in_its_commit",
     ),
+    "a test in memory is used only if it is the committed one": (
+        "audit/warm_tests.py",
+        "(own.settings, own.state) == (settings, state)",
+        "own.settings == settings",
+        "test_warm_tests.py -k warm_and_cold",
+    ),
     "a recorded reply is used once": (
         "store/bank.py",
         "bank.c.id.in_([row.id for row in rows])",

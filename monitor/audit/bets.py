@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from monitor.audit import faults
+from monitor.audit import faults, warm_tests
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import grouping_key, history_key
 from monitor.audit.scoring import with_scores
@@ -16,7 +16,7 @@ from monitor.config.policy import Behavior
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.groups import Group
 from monitor.domain.probes import Pair
-from monitor.domain.status import BehaviorStatus
+from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.threads import in_turn, within
 from monitor.scorers.surface import Length
 from monitor.store.conclusion import Bets
@@ -114,8 +114,10 @@ async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:
 
 def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
     epoch, sides = plan.status.epoch, 2 if experiment.policy.paired else 1
-    test = new_test(experiment, experiment.seed(epoch), epoch.alpha, epoch.behaviors)
-    test.load(plan.state, plan.histories)
+    settings = _warm_settings(experiment, epoch)
+    if not (test := warm_tests.take(experiment.name, settings, plan.state)):
+        test = new_test(experiment, experiment.seed(epoch), epoch.alpha, epoch.behaviors)
+        test.load(plan.state, plan.histories)
     shown, lost, findings = {}, {}, {}
     for behavior in epoch.behaviors:
         if (scores := batch.scored.scores.get(name := behavior.name)) is None:
@@ -128,7 +130,22 @@ def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
     pairs = with_scores(batch.pairs, batch.scored.rows, shown)
     histories = test.save_histories(name for name, own in shown.items() if len(own))
     counted = None if plan.follow_up else lost
-    return Bets(pairs, test.evidence, test.save(), counted, None, findings, histories)
+    evidence, state = test.evidence, test.save()
+    if settings:
+        warm_tests.keep(experiment.name, settings, state, test)
+    return Bets(pairs, evidence, state, counted, None, findings, histories)
+
+
+def _warm_settings(experiment: Experiment, epoch: Epoch) -> tuple[object, ...] | None:
+    """All that the epoch's test is built from, or None if it is not to stay in memory. Vectors,
+    groups and the paper's method can be large, and a history is no part of the saved state."""
+    policy = experiment.policy
+    if policy.method != "default" or any(
+        b.vector or b.groups or b.history for b in epoch.behaviors
+    ):
+        return None
+    given = tolerances(experiment, epoch.behaviors)
+    return *given.items(), epoch.alpha or policy.alpha, experiment.seed(epoch), policy.device
 
 
 def _feeds(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> "Feeds":

@@ -1,7 +1,8 @@
 """One round: plan, draw, ask, score, bet, conclude, commit.
 
-A round starts from committed state and keeps nothing in memory for the next. So a round that
-dies at any point has not happened, and one that has committed cannot be counted again.
+A round starts from committed state, and uses what an earlier one left in memory only if it equals
+that. So a round that dies at any point has not happened, and one that has committed cannot be
+counted again.
 """
 
 import asyncio
