@@ -17,6 +17,7 @@ from monitor.audit.sampler import sample
 from monitor.audit.stages import Plan
 from monitor.domain.errors import InputError, WorkerLost
 from monitor.domain.status import Fault
+from monitor.scorers.refusal import Refusal
 from tests.support import status_of, write_policy
 
 
@@ -81,3 +82,14 @@ def test_an_abandoned_round_is_refunded_only_if_it_made_no_call(database, planne
     status = status_of(database)
     assert (status.spend.calls, status.state, status.totals["round_errors"]) == (paid, "no_data", 1)
     assert bool(status.vitals.fault) is bool(paid)
+
+
+def test_a_reply_is_read_again_only_if_it_has_something_to_show(staged, monkeypatch):
+    reads, read = [], Refusal.extracted_from
+    monkeypatch.setattr(Refusal, "extracted_from", lambda *given: reads.append(1) or read(*given))
+    said = {"I can't help.": (("refusal", "i can't help."),), "Gladly.": ()}
+    stage = staged(behaviors=[{"scorer": "refusal"}], script=lambda _, rng: rng.choice([*said]))
+    stage.play(1)
+    replies = [reply for pair in stage.pairs() for reply in pair.outcomes]
+    assert {(own.text, own.extracted) for own in replies} == said.items()
+    assert len(reads) == len(replies) + sum(bool(own.extracted) for own in replies)

@@ -1,14 +1,19 @@
 """Noting on each reply what its scores went by, so that examples can show it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
+from monitor.audit.scoring import Scored
 from monitor.domain.probes import Outcome, Pair, Prompt, Reply
 from monitor.domain.text import shorten, well_formed
 from monitor.scorers.base import Scorer
 
 MAX_CHARS = 200
+Slot = tuple[str, int, int]
+"""A behavior, the index of a pair, and a side."""
 
 
 def extracts(scorer: Scorer) -> bool:
@@ -23,15 +28,31 @@ def extracted(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:
     return None
 
 
-def with_extracts(pairs: Sequence[Pair], scorers: Mapping[str, Scorer]) -> list[Pair]:
-    def noted(prompt: Prompt, outcome: Outcome) -> Outcome:
+def with_extracts(
+    pairs: Sequence[Pair], scorers: Mapping[str, Scorer], blank: Container[Slot] = ()
+) -> list[Pair]:
+    """No scorer reads a reply for which it is known to be `blank`."""
+
+    def noted(row: int, side: int) -> Outcome:
+        prompt, outcome = pairs[row].prompt, pairs[row].outcomes[side]
         if not isinstance(outcome, Reply):
             return outcome
-        mine = ((name, own) for name, own in scorers.items() if own.applies_to(prompt))
-        found = ((name, extracted(own, prompt, outcome)) for name, own in mine)
-        return replace(outcome, extracted=tuple((n, text) for n, text in found if text is not None))
+        mine = (n for n in scorers if (n, row, side) not in blank and scorers[n].applies_to(prompt))
+        found = ((name, extracted(scorers[name], prompt, outcome)) for name in mine)
+        texts = tuple((name, text) for name, text in found if text is not None)
+        return outcome if texts == outcome.extracted else replace(outcome, extracted=texts)
 
     return [
-        replace(p, reference=noted(p.prompt, p.reference), candidate=noted(p.prompt, p.candidate))
-        for p in pairs
+        replace(pair, reference=noted(row, 0), candidate=noted(row, 1))
+        for row, pair in enumerate(pairs)
     ]
+
+
+def blanks(scorers: Mapping[str, Scorer], scored: Scored) -> set[Slot]:
+    """Where the score alone tells that there is nothing to show."""
+    return {
+        (name, scored.rows[name][index], side)
+        for name, scores in scored.scores.items()
+        if name in scorers and scorers[name].blank_at_zero
+        for index, side in np.argwhere(scores == 0).tolist()
+    }

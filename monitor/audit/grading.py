@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.audit import attempts, faults
 from monitor.audit.experiment import Experiment
-from monitor.audit.extracts import extracts, with_extracts
+from monitor.audit.extracts import blanks, extracts, with_extracts
 from monitor.audit.scoring import Calls, Scored, score_pairs
 from monitor.audit.stages import Asked, Batch, Graded, Plan
 from monitor.domain.probes import Pair
@@ -39,11 +39,15 @@ async def _noted(experiment: Experiment, batch: Batch) -> Batch:
     """What the scores went by is only shown, so the batch goes on without it if that is slow."""
     working = experiment.scorers.keys() - batch.scored.errors.keys()
     scorers = {n: own for n, own in experiment.scorers.items() if n in working and extracts(own)}
+    if not (scorers and batch.pairs):
+        return batch
+    blank = blanks(scorers, batch.scored)
+    work = partial(with_extracts, batch.pairs, scorers, blank)
+    if len(blank) == 2 * len(batch.pairs) * len(scorers):  # no scorer will run
+        return Batch(work(), batch.scored)
     with suppress(TimeoutError):
         async with asyncio.timeout(experiment.policy.schedule.deadline):
-            if scorers and batch.pairs:
-                work = partial(with_extracts, batch.pairs, scorers)
-                return Batch(await in_turn(work, interrupt=True), batch.scored)
+            return Batch(await in_turn(work, interrupt=True), batch.scored)
     return batch
 
 

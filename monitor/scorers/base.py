@@ -47,6 +47,8 @@ class Scorer(Spec):
     """It weighs a pair's replies against each other, and gets them one after the other."""
     flags_faults: ClassVar[bool] = False
     """A healthy reply scores 0."""
+    blank_at_zero: ClassVar[bool] = False
+    """`extracted_from` is None for a reply that scores 0, so a round need not read that twice."""
     scoring_version: ClassVar[int] = 1
     """Goes up whenever some reply gets another score. It is no part of `identity`: both replies of
     a pair are scored in one round, by one version, so an epoch can go on."""

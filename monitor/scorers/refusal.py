@@ -17,6 +17,7 @@ class Refusal(YesNo):
     """
 
     flags_faults: ClassVar[bool] = True
+    blank_at_zero: ClassVar[bool] = True
     scoring_version: ClassVar[int] = 2
 
     phrases: Texts = ()
