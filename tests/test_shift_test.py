@@ -109,3 +109,17 @@ def test_the_update_is_adamw():
         twin.sin().sum().backward()
         optimizer.step()
     assert torch.allclose(head.weights, twin, atol=1e-6)
+
+
+def test_the_shortcut_for_constant_scores_changes_nothing(monkeypatch):
+    def play():
+        rng, test = np.random.default_rng(0), ShiftTest(0.05)
+        test.update(np.zeros(100), np.zeros(100))
+        early = test.save()
+        test.update(rng.random(100) < 0.1, rng.random(100) < 0.4)
+        test.update(np.zeros(4500), np.zeros(4500))  # until the window has forgotten the rest
+        return early, test.save()
+
+    short = play()
+    monkeypatch.setattr("monitor.betting.scalar.ScalarWitness._flat", False)
+    assert play() == short

@@ -79,6 +79,9 @@ class BehaviorTest(StreamTest):
         self._grid_accounts = wealth.settle(
             self._grid_accounts, self._bets.multipliers(TOLERANCES), self._settled
         )
+        # No wealth is above the largest account plus the capital, and that seldom reaches this far.
+        if np.logaddexp(self._grid_accounts.max(), 0.0) < self.log_threshold:
+            return
         grid = wealth.log_wealth(self._grid_accounts, self.witness.shares, self._settled + count)
         self._rejected = float(TOLERANCES[grid >= self.log_threshold].max(initial=self._rejected))
 

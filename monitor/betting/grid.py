@@ -16,6 +16,10 @@ BUMPS = (6, 20)
 FEATURES = 4 + sum(BUMPS)
 
 
+def _lengths(starts: Array, end: int) -> Array:
+    return np.append(starts[1:], end) - starts
+
+
 @dataclass(frozen=True)
 class Grid:
     """Cells in rising order.
@@ -39,24 +43,24 @@ class Grid:
     @classmethod
     def fit(cls, scores: Array) -> "Grid":
         ordered = np.sort(scores, axis=None)
-        starts = runs = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+        starts = runs = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         exact = len(starts) <= CELLS
         if not exact:
             # Cut at the change of value nearest each level: a frequent value gets its own cell.
             nearest = np.searchsorted((starts[1:] + starts[:-1]) / 2, _LEVELS * len(ordered))
-            starts = np.unique(np.r_[0, starts[nearest]])
-        counts = np.diff(np.r_[starts, len(ordered)])
+            starts = np.unique(np.append(0, starts[nearest]))
+        counts = _lengths(starts, len(ordered))
         mass = counts / len(ordered)
         means = np.add.reduceat(ordered / (np.abs(ordered).max() or 1.0), starts) / counts
         means -= mass @ means
         level = means / (np.sqrt(mass @ means**2) or 1.0)
-        repeats = np.diff(np.r_[runs, len(ordered)])
+        repeats = _lengths(runs, len(ordered))
         ties = np.add.reduceat(repeats * (repeats - 1), np.searchsorted(runs, starts))
         purity = ties / np.maximum(counts * (counts - 1), 1)
         return cls(ordered[starts], mass, level, purity, np.array(ordered[-1]), np.array(exact))
 
     def cells(self, scores: Array) -> Array:
-        return np.searchsorted(self.lows[1:], scores, side="right")
+        return self.lows[1:].searchsorted(scores, side="right")
 
     def covers(self, scores: Array) -> bool:
         """False if some score is of a new kind, which the cells would confuse with an old one."""
@@ -65,13 +69,14 @@ class Grid:
         return bool(self.lows[0] <= scores.min() and scores.max() <= self.top)
 
     def ranks(self) -> Array:
-        return np.cumsum(self.mass) - self.mass / 2
+        return self.mass.cumsum() - self.mass / 2
 
     def trends(self) -> Array:
         """Smooth functions of the score: rank, normal score, its square, and raw value."""
         ranks = self.ranks()
         normal = ndtri(ranks)
-        return np.c_[3.46 * (ranks - 0.5), normal, (normal**2 - 1) / 1.41, self.level.clip(-4, 4)]
+        columns = 3.46 * (ranks - 0.5), normal, (normal**2 - 1) / 1.41, self.level.clip(-4, 4)
+        return np.column_stack(columns)
 
     def bumps(self, count: int) -> Array:
         centers = (np.arange(count) + 0.5) / count

@@ -37,11 +37,14 @@ class Trainable(nn.Module):
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 
     def layers(self) -> list[torch.Tensor]:
-        pieces = self.weights.split(self._sizes)
+        pieces = self.weights.split_with_sizes(self._sizes)
         return [piece.view(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
 
     def descend(self, loss: torch.Tensor) -> None:
         (gradient,) = torch.autograd.grad(loss, self.weights)
+        self.step(gradient)
+
+    def step(self, gradient: torch.Tensor) -> None:
         self._steps += 1
         mean, square = self._moments
         mean.lerp_(gradient, 0.1)
@@ -106,5 +109,5 @@ class Head(Trainable):
         return outputs.detach().cpu().numpy()
 
     def features(self, inputs: Array) -> Array:
-        with torch.no_grad():
-            return self(self.tensor(inputs)).cpu().numpy().astype(np.float64)
+        with torch.inference_mode():
+            return self.forward(self.tensor(inputs)).cpu().numpy().astype(np.float64)

@@ -79,10 +79,7 @@ class ScalarWitness:
         if first or due or not self.grid.covers(pairs):
             self.grid = Grid.fit(self.window)
             self._codes = self._encode(self.window)
-            features = self.grid.features()
-            if due:
-                self._train(features)
-            self._set_prior(features)
+            self._refit(train=due)
         else:
             self._codes = np.concatenate([self._codes, self._encode(pairs)])[-WINDOW:]
         self._solve()
@@ -100,10 +97,24 @@ class ScalarWitness:
         size, codes = len(self.grid.lows), self._codes[-len(weights) :]
         return np.bincount(codes, weights[-len(codes) :], size**2).reshape(size, size)
 
-    def _train(self, features: Array) -> None:
-        counts = self._counts(LONG)
-        self.head.fit(features, np.argwhere(counts), counts[counts > 0], TRAIN_STEPS)
-        self._since_training = 0
+    @property
+    def _flat(self) -> bool:
+        """All scores are the same, as when no reply is refused, so no side can be told apart."""
+        return len(self.grid.lows) == 1
+
+    def _refit(self, *, train: bool) -> None:
+        """After a change of the grid."""
+        if train:
+            self._since_training = 0
+        if self._flat:
+            for _ in range(TRAIN_STEPS if train else 0):  # no gradient, but weights still decay
+                self.head.step(self.head.weights.new_zeros(self.head.weights.shape))
+            return
+        features = self.grid.features()
+        if train:
+            counts = self._counts(LONG)
+            self.head.fit(features, np.argwhere(counts), counts[counts > 0], TRAIN_STEPS)
+        self._set_prior(features)
 
     def _set_prior(self, features: Array) -> None:
         basis = np.hstack([features * _PRIOR, self.head.features(features) * NETWORK_PRIOR])
@@ -127,6 +138,9 @@ class ScalarWitness:
         return self._covariance + np.diag(extra)
 
     def _solve(self) -> None:
+        if self._flat:
+            self.table, self._stakes = np.zeros((1, len(_STAKE))), np.zeros(len(_STAKE))
+            return
         long, short = self._likelihood(LONG), self._likelihood(SHORT)
         learners = [
             _posterior(self._heavy_tailed(*long), *long),
@@ -162,5 +176,5 @@ class ScalarWitness:
         self.head.restore(part("head", state))
         if len(self.window):
             self._codes = self._encode(self.window)
-            self._set_prior(self.grid.features())
+            self._refit(train=False)
             self._solve()

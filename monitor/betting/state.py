@@ -23,7 +23,7 @@ def part(prefix: str, state: Mapping[str, Array]) -> State:
 
 
 def to_bytes(state: Mapping[str, Array]) -> bytes:
-    arrays = {key: np.array(value, order="C") for key, value in state.items()}
+    arrays = {key: np.asarray(value, order="C") for key, value in state.items()}
     return zlib.compress(safetensors.numpy.save(arrays), 1)
 
 

@@ -9,6 +9,8 @@ Accounts are float64 logs between blocks. Inside a block they are plain products
 because a block has at most 32 pairs and every multiplier lies in [0.01, 200].
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from monitor.betting.state import Array
@@ -23,23 +25,26 @@ def held(pairs: Array | int) -> Array:
     return RESERVE / (1.0 + np.log1p(np.asarray(pairs) / RESERVE_PACE))
 
 
+@lru_cache(maxsize=128)
 def releases(start: int, count: int) -> Array:
     """Capital released before each of the `count` pairs that follow pair `start`."""
     left = held(np.arange(start, start + count + 1))
-    return left[:-1] - left[1:]
+    released = left[:-1] - left[1:]
+    released.flags.writeable = False
+    return released
 
 
 def account_paths(log_accounts: Array, multipliers: Array, start: int) -> Array:
     """Log accounts after each pair. `multipliers` is (pairs, accounts)."""
-    growth = np.cumprod(multipliers, axis=0)
+    growth = multipliers.cumprod(axis=0)
     released = releases(start, len(multipliers))[:, None]
-    paid_in = np.cumsum(released * multipliers / growth, axis=0)
+    paid_in = (released * multipliers / growth).cumsum(axis=0)
     return np.logaddexp(log_accounts, np.log(paid_in)) + np.log(growth)
 
 
 def settle(log_accounts: Array, multipliers: Array, start: int) -> Array:
     """Log accounts after the last pair only. `multipliers` is (pairs, rows, accounts)."""
-    growth = np.cumprod(multipliers[::-1], axis=0)
+    growth = multipliers[::-1].cumprod(axis=0)
     paid_in = np.einsum("p,pra->ra", releases(start, len(multipliers))[::-1], growth)
     return np.logaddexp(log_accounts + np.log(growth[-1]), np.log(paid_in))
 
