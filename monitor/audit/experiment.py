@@ -65,6 +65,11 @@ class Experiment:
         """Where rounds keep these for each other, since they follow from the stored groups."""
         return {}
 
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Where rounds keep its fingerprint for each other."""
+        return {}
+
     def seed(self, epoch: Epoch) -> int:
         return epoch.seed if self.policy.seed is None else self.policy.seed
 

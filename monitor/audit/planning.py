@@ -78,7 +78,9 @@ def _transaction(
 
 
 def _is_current(experiment: Experiment, status: PolicyStatus) -> bool:
-    return status.epoch.fingerprint == fingerprint(experiment) and status.idle != "removed"
+    if not experiment.hashes:
+        experiment.hashes.update(fingerprint(experiment))
+    return status.epoch.fingerprint == experiment.hashes and status.idle != "removed"
 
 
 def _plan(

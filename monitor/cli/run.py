@@ -72,6 +72,7 @@ def run(
 ) -> None:
     """Run the daemon."""
     import asyncio
+    import gc
     import os
     import signal
     import sys
@@ -103,6 +104,8 @@ def run(
     _allow_many_sockets()
     # After each row or socket read, a thread waits this long for one that is computing.
     sys.setswitchinterval(0.0005)
+    # A round makes thousands of objects that end with it. Looking among them for cycles is wasted.
+    gc.set_threshold(20_000)
     database = Database(state)
     with (
         closing(database),

@@ -53,8 +53,13 @@ def policy_in(document: Document) -> PolicyFile:
 
 
 def policy_paths(paths: Iterable[Path]) -> list[Path]:
+    """The `listed_files`, each once, however many names it has."""
+    return list({file.resolve(): file for file in listed_files(paths)}.values())
+
+
+def listed_files(paths: Iterable[Path]) -> list[Path]:
     """The files named, and the .yaml and .yml files directly in the folders named."""
-    found: dict[Path, Path] = {}
+    found: list[Path] = []
     for path in paths:
         files = [path]
         if path.is_dir():
@@ -65,8 +70,8 @@ def policy_paths(paths: Iterable[Path]) -> list[Path]:
             )
             if not files:
                 raise InputError(f"{path}: holds no .yaml file; `shiftwatch init` writes one")
-        found |= {file.resolve(): file for file in files}
-    return list(found.values())
+        found += files
+    return found
 
 
 def validate(adapter: TypeAdapter[T], data: Any, document: Document, place: Place = ()) -> T:

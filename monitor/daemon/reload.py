@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from monitor.audit.experiment import Experiment
-from monitor.config.load import policy_paths
+from monitor.config.load import listed_files
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.threads import in_thread
 
@@ -29,10 +29,8 @@ def watched_files(paths: Sequence[Path], experiments: Iterable[Experiment]) -> l
     for experiment in experiments:
         files += experiment.code
         files += experiment.policy.prompts.files(experiment.document.path.parent)
-    with suppress(
-        InputError, OSError, RuntimeError
-    ):  # a bad folder or link; the reload will say so
-        files += policy_paths(paths)
+    with suppress(InputError, OSError):  # a bad folder; the reload will say so
+        files += listed_files(paths)
     return files
 
 

@@ -6,6 +6,7 @@ kept, and written again only when its committed state has changed.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from prometheus_client.utils import floatToGoString
 
@@ -14,6 +15,12 @@ from monitor.domain.status import PolicyStatus
 from monitor.metrics.collector import PolicyCollector
 
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+
+@lru_cache(maxsize=4096)
+def _label(item: tuple[str, str]) -> str:
+    key, value = item
+    return f'{key}="{value.translate(_ESCAPES)}"'
 
 
 class Exposition:
@@ -39,8 +46,7 @@ class Exposition:
             kept = self._families.setdefault(header, {})
             fresh: defaultdict[str, str] = defaultdict(str)
             for sample in family.samples:
-                labels = sorted(sample.labels.items())
-                inner = ",".join([f'{key}="{value.translate(_ESCAPES)}"' for key, value in labels])
+                inner = ",".join(map(_label, sorted(sample.labels.items())))
                 line = f"{sample.name}{{{inner}}} {floatToGoString(sample.value)}\n"
                 fresh[sample.labels["policy"]] += line
             for policy in stale:
