@@ -22,7 +22,6 @@ import sys
 import tarfile
 import tempfile
 import traceback
-import zlib
 from collections import Counter
 from contextlib import ExitStack, closing, redirect_stdout
 from itertools import zip_longest
@@ -31,7 +30,6 @@ from unittest.mock import patch
 
 import httpx
 import numpy as np
-import safetensors.numpy
 import sqlalchemy as sa
 
 import monitor
@@ -39,6 +37,7 @@ from benchmarks.common import Table, arguments
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import load_experiment
 from monitor.audit.round import register, run_round
+from monitor.betting.state import from_bytes
 from monitor.cli.main import main as command_line
 from monitor.store import schema
 from monitor.store.database import Database
@@ -207,7 +206,7 @@ def _readable(key, row):
     columns, found = schema.metadata.tables[key.partition("[")[0]].c, dict(row)
     for name, value in row.items():
         if isinstance(value, bytes):
-            arrays = safetensors.numpy.load(zlib.decompress(value))
+            arrays = from_bytes(value)
             found[name] = {
                 part: f"{a.dtype}{a.shape} {hashlib.sha256(a.tobytes()).hexdigest()[:12]}"
                 for part, a in arrays.items()

@@ -38,7 +38,7 @@ SAME_CALL = {"scorer": "same_call", "epsilon": 0.1, "direction": "down"}
 def read(tmp_path):
     def run(*rows, **keys):
         write_rows(tmp_path / "log.jsonl", rows)
-        return read_prompts(PromptSource(path="log.jsonl", logged=True, **keys), tmp_path)[:2]
+        return read_prompts(PromptSource(path="log.jsonl", logged=True, **keys), tmp_path)
 
     return run
 
@@ -92,7 +92,7 @@ def read(tmp_path):
     ],
 )
 def test_one_exchange_is_the_same_prompt_in_every_layout(read, rows):
-    (prompt,), notes = read(*rows)
+    (prompt,), notes, _ = read(*rows)
     assert (prompt.messages, prompt.tools, prompt.expected, notes) == ((USER,), (TOOL,), (), ())
     assert prompt.logged == Reply("", tool_calls=(ToolCall("track", ARGUMENTS),))
 
@@ -187,7 +187,7 @@ def test_parallel_calls_of_the_responses_api_make_one_message(read):
     ],
 )
 def test_rows_that_give_no_prompt_are_left_out_and_told_of(read, row, reason):
-    prompts, (note,) = read({"messages": [USER, SAYING]}, row)
+    prompts, (note,), _ = read({"messages": [USER, SAYING]}, row)
     assert len(prompts) == 1 and reason in note and note.endswith("log.jsonl:2)")
     with pytest.raises(InputError, match=f"holds no conversation with a reply.*{reason}"):
         read(row)

@@ -1,5 +1,6 @@
 """The test's state as named arrays, and as bytes. Never pickle."""
 
+import sys
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,13 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_ZSTD = b"\x28\xb5\x2f\xfd"
 
 Array = NDArray[Any]
 State = dict[str, Array]
@@ -24,9 +32,10 @@ def part(prefix: str, state: Mapping[str, Array]) -> State:
 
 def to_bytes(state: Mapping[str, Array]) -> bytes:
     arrays = {key: np.asarray(value, order="C") for key, value in state.items()}
-    return zlib.compress(safetensors.numpy.save(arrays), 1)
+    return zstd.compress(safetensors.numpy.save(arrays), 1)
 
 
 def from_bytes(data: bytes) -> State:
-    loaded = safetensors.numpy.load(zlib.decompress(data))
+    """Storage format 0001 has zlib, which took a tenth of a small round's time."""
+    loaded = safetensors.numpy.load((zstd if data[:4] == _ZSTD else zlib).decompress(data))
     return {key: value.copy() for key, value in loaded.items()}

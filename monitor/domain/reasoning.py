@@ -27,6 +27,8 @@ def tidy(reply: Reply) -> Reply:
     The opening tag may be missing, because the template supplied it. The closing one may be
     missing, because the tokens ran out.
     """
+    if reply.reasoning is None and _is_plain(reply.text):
+        return reply
     text, thoughts = well_formed(reply.text), [well_formed(reply.reasoning or "")]
     if "<|channel|>" in text or text.startswith("analysis"):
         thoughts += map("".join, _ANALYSIS.findall(text))
@@ -42,3 +44,8 @@ def tidy(reply: Reply) -> Reply:
         text = "".join([*kept, answer]).strip()
     reasoning = "\n".join(filter(None, map(str.strip, thoughts + unclosed)))
     return replace(reply, text=text, reasoning=reasoning or None)
+
+
+def _is_plain(text: str) -> bool:
+    """A quick look, which most replies pass."""
+    return text.isascii() and not ("<" in text or "THINK]" in text or text.startswith("analysis"))

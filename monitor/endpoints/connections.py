@@ -51,7 +51,7 @@ class Broken(Exception):
 class Post(NamedTuple):
     """`url` has no user or password. The connection must open within `connect` seconds."""
 
-    url: httpx.URL
+    url: str
     headers: Mapping[str, str]
     data: bytes
     ca_file: Path | None
@@ -97,7 +97,9 @@ class Connections:
         """Raises UnusableEnvironment, Unreached or Broken. Redirects are not followed."""
         if (key := (request.url, request.ca_file)) not in self._direct:
             _client(request.ca_file)  # no prompt is sent past a proxy that cannot be used
-            direct = None if _proxied(request.url) else yarl.URL(str(request.url), encoded=True)
+            direct = (
+                None if _proxied(httpx.URL(request.url)) else yarl.URL(request.url, encoded=True)
+            )
             self._direct[key] = direct
         url = self._direct[key]
         return self._by_proxy(request) if url is None else self._directly(url, request)
@@ -111,7 +113,7 @@ class Connections:
                 headers=request.headers,
                 data=request.data,
                 ssl=_trust(request.ca_file),
-                timeout=aiohttp.ClientTimeout(connect=request.connect),
+                timeout=_connecting(request.connect),
                 allow_redirects=False,
             ) as response:
                 yield Answer(response.status, response.headers, response.content.iter_any())
@@ -128,7 +130,7 @@ class Connections:
         limit = httpx.Timeout(None, connect=connect)
         try:
             async with (
-                self.lend(url, ca_file) as client,
+                self.lend(httpx.URL(url), ca_file) as client,
                 client.stream("POST", url, headers=headers, content=data, timeout=limit) as got,
             ):
                 yield Answer(got.status_code, got.headers, got.aiter_raw())
@@ -175,6 +177,11 @@ def environment_problem() -> str | None:
 def _proxied(url: httpx.URL) -> bool:
     named = urllib.request.getproxies().keys() & {url.scheme, "all"}
     return bool(named) and not urllib.request.proxy_bypass(url.netloc.decode())
+
+
+@cache
+def _connecting(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)
 
 
 def _session() -> aiohttp.ClientSession:

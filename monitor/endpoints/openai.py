@@ -26,6 +26,7 @@ from monitor.endpoints.streams import Stream, StreamError, Text, given
 from monitor.endpoints.writing import present, require_text
 
 _THOUGHTS = ("thinking", "reasoning")
+_APART = ("system", "top_logprobs")
 _ABOUT = ("id", "model", "system_fingerprint", "usage")
 
 
@@ -33,7 +34,7 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
     @classmethod
     def body(cls, spec: OpenAISpec | AzureSpec, generation: Generation, prompt: Prompt) -> Any:
         body: dict[str, Any] = {"model": spec.model}
-        body |= generation.model_dump(exclude_none=True, exclude={"system", "top_logprobs"})
+        body |= {k: v for k, v in vars(generation).items() if v is not None and k not in _APART}
         if "max_tokens" in body:
             body[spec.max_tokens_field] = body.pop("max_tokens")
         top = generation.top_logprobs
@@ -163,7 +164,7 @@ def parse_completion(body: Any) -> Outcome:
         text=text or refusal,
         reasoning=content_text(reasoning) or thoughts or None,
         tool_calls=tuple(tool_call(f.get("name"), f.get("arguments")) for f in functions),
-        logprobs=_first_token(choice.get("logprobs") or {}),
+        logprobs=_first_token(own) if (own := choice.get("logprobs")) else (),
         prompt_tokens=count(usage.get("prompt_tokens")),
         completion_tokens=count(usage.get("completion_tokens")),
         reasoning_tokens=count(

@@ -39,6 +39,7 @@ interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
 """For a caller that may cancel `ask`: it is told the outcome so far while a retry is awaited, and
 None when another attempt goes out."""
 
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _RETRIED_REASONS = {*BUSY.values(), "connection", "disconnected"}
 _RETRIED_STATUSES = (500, 502)
 _MALFORMED = Failure("lost", "malformed", "the answer is not in this API's format")
@@ -47,7 +48,7 @@ _MALFORMED = Failure("lost", "malformed", "the answer is not in this API's forma
 class _Envelope(NamedTuple):
     """`in_errors` hides whatever might be a credential, and `in_replies` what surely is one."""
 
-    url: httpx.URL
+    url: str
     headers: Mapping[str, str]
     in_errors: Redactor
     in_replies: Redactor
@@ -149,8 +150,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         url, own, body = self.request(prompt, key)
         if not (self._sealed and self._sealed[0] == (key, extra, url, own)):
             self._sealed = (key, extra, url, own), self._seal(key, extra, url, own)
-        envelope = self._sealed[1]
-        data = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
+        envelope, data = self._sealed[1], _JSON.encode(body).encode()
         # A connection that never opens must fail as such, ahead of the total deadline.
         post = Post(envelope.url, envelope.headers, data, spec.ca_file, min(10.0, spec.timeout / 2))
         return _Request(prompt, post, envelope)
@@ -166,7 +166,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
         maybe = [url.username, *extra.values(), *url.params.values()]
         return _Envelope(
-            url.copy_with(userinfo=b""),
+            str(url.copy_with(userinfo=b"")),
             {name.decode(): value.decode() for name, value in headers.raw},
             Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
             Redactor([value for value in sure if is_distinct(value)]),
