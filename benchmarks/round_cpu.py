@@ -1,7 +1,8 @@
 """The daemon's CPU for a round of a small policy, beside that of another commit.
 
-The two daemons take turns, on copies of one state. All of a process's CPU counts, also that of its
-chores. A policy's first round after a start does more than later ones, and is shown apart.
+The two daemons run side by side, since a machine's speed wanders, on copies of one state. All
+of a process's CPU counts, also that of its chores. A policy's first round after a start does more
+than later ones, and is shown apart.
 """
 
 import os
@@ -9,6 +10,8 @@ import shutil
 import subprocess
 import tempfile
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -30,7 +33,7 @@ def age(commit, tree, state, policies):
         assert not process.wait()
 
 
-def measure(options, tree, state, policies):
+def measure(options, policies, tree, state):
     """CPU milliseconds a round: in the policies' first rounds, and in later ones."""
     # Without a safe path, the working directory's `monitor` would be the one that runs.
     env = os.environ | {"PYTHONPATH": str(tree), "PYTHONSAFEPATH": "1"}
@@ -68,11 +71,11 @@ def main():
         for tests in "fresh", "aged":
             found = defaultdict(list)
             for _ in range(options.turns):
-                for tree in trees:
-                    with tempfile.TemporaryDirectory() as own:
-                        state = shutil.copytree(folder / tests, Path(own) / "state")
-                        found[tree].append(measure(options, tree, state, policies))
-                trees.reverse()
+                with tempfile.TemporaryDirectory() as own, ThreadPoolExecutor() as pool:
+                    states = (shutil.copytree(folder / tests, Path(own) / n) for n in "ab")
+                    costs = pool.map(partial(measure, options, policies), trees, states)
+                    for tree, cost in zip(trees, costs, strict=True):
+                        found[tree].append(cost)
             for index, rounds in enumerate(["first", f"next {LATER_ROUNDS}"]):
                 theirs, ours = (fmean(own[index] for own in found[t]) for t in (other, ROOT))
                 table.row(tests, rounds, f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}")

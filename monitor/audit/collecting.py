@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from monitor.audit.asking import NOT_ASKED, Sides, ask_pairs
 from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import Calls
 from monitor.audit.sources import source_of
-from monitor.audit.stages import Asked, Drawn, Plan
+from monitor.audit.stages import Asked, Drawn, Plan, copy_of
 from monitor.audit.tally import calls_by_side
 from monitor.domain.probes import SIDES, Failure, Pair, Reply
 
@@ -20,7 +19,7 @@ from monitor.domain.probes import SIDES, Failure, Pair, Reply
 async def ask(
     experiment: Experiment, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
 ) -> Asked:
-    rng, deadline = deepcopy(drawn.rng), experiment.policy.schedule.deadline
+    rng, deadline = copy_of(drawn.rng), experiment.policy.schedule.deadline
     names = plan.probe.sides if plan.probe else tuple(experiment.live)
     source = source_of(experiment)
     answers = await ask_pairs(sides, drawn.prompts, rng, deadline, stop, names)

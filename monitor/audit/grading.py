@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -12,14 +11,14 @@ from monitor.audit import attempts, faults
 from monitor.audit.experiment import Experiment
 from monitor.audit.extracts import blanks, extracts, with_extracts
 from monitor.audit.scoring import Calls, Scored, score_pairs
-from monitor.audit.stages import Asked, Batch, Graded, Plan
+from monitor.audit.stages import Asked, Batch, Graded, Plan, copy_of
 from monitor.domain.probes import Pair
 from monitor.domain.threads import in_turn
 
 
 async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
     """A scorer may fail for what a reply says, so its round takes the worst case like any loss."""
-    rng, deadline = deepcopy(asked.rng), experiment.policy.schedule.deadline
+    rng, deadline = copy_of(asked.rng), experiment.policy.schedule.deadline
     scorers = {name: own for name, own in experiment.scorers.items() if not own.of_attempts}
     calls: Calls = []
     try:

@@ -23,7 +23,7 @@ from monitor.audit.stages import Plan
 from monitor.domain.errors import WorkerLost
 from monitor.domain.probes import SIDES
 from monitor.domain.threads import in_turn
-from monitor.store import schema, views
+from monitor.store import views
 from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database
 
@@ -111,11 +111,11 @@ def _plan(
     plan = planner(time.time())
     if plan and not sides.primed:
         count = min(PRIMING_ROUNDS * experiment.policy.schedule.pairs, 1000)
-        epoch = plan.status.epoch
+        epoch, live = plan.status.epoch, list(map(SIDES.index, experiment.live))
         with database.read() as connection:
-            latest = schema.pairs.c.position > epoch.pairs - count
-            for row in views.all_pairs(connection, experiment.name, epoch.number, latest):
-                for side in map(SIDES.index, experiment.live):
-                    sides.guards[side].check(row.pair.prompt, row.pair.outcomes[side])
+            latest = views.outcomes_after(connection, plan.status, epoch.pairs - count)
+            for prompt, outcomes in latest:
+                for side in live:
+                    sides.guards[side].check(prompt, outcomes[side])
         sides.primed = True
     return plan

@@ -14,6 +14,13 @@ from monitor.domain.status import Fault, Idle, PolicyStatus, Setback, Spend
 from monitor.store.bank import Entry
 
 
+def copy_of(rng: np.random.Generator) -> np.random.Generator:
+    """In a fraction of the time of `deepcopy`."""
+    copy = np.random.default_rng(0)
+    copy.bit_generator.state = rng.bit_generator.state
+    return copy
+
+
 @dataclass(frozen=True)
 class Plan:
     """`fresh` prompts are drawn now: for both sides, or for the bank if the reference is the past.

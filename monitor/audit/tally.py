@@ -33,7 +33,7 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for side, own in calls.items():
         for prompt, outcome in own:
-            counts[f"requests/{side}"] += outcome != NOT_ASKED
+            counts[f"requests/{side}"] += isinstance(outcome, Reply) or outcome != NOT_ASKED
             turned_away = isinstance(outcome, Failure) and outcome.status in BUSY
             counts["spent/calls"] += (
                 outcome.retried_losses or 0 if turned_away else lost_attempts(outcome)
@@ -53,7 +53,9 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
             read, written = tokens_of(prompt, outcome)
             counts[f"tokens/{side}/prompt"] += read
             counts[f"tokens/{side}/completion"] += written
-            counts.update({"spent/calls": 1, "spent/replies": 1, "spent/tokens": read + written})
+            counts["spent/calls"] += 1
+            counts["spent/replies"] += 1
+            counts["spent/tokens"] += read + written
     return counts
 
 
@@ -76,5 +78,6 @@ def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> s
 
 
 def _finish_label(reply: Reply) -> str:
-    name = (reply.unknown_finish or reply.finish).lower()
+    if not (name := (reply.unknown_finish or "").lower()):
+        return reply.finish
     return name if re.fullmatch(r"[a-z0-9_.-]{1,40}", name) else "other"

@@ -17,7 +17,7 @@ FEATURES = 4 + sum(BUMPS)
 
 
 def _lengths(starts: Array, end: int) -> Array:
-    return np.append(starts[1:], end) - starts
+    return np.concatenate((starts[1:], (end,))) - starts
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Grid:
     @classmethod
     def fit(cls, scores: Array) -> "Grid":
         ordered = np.sort(scores, axis=None)
-        starts = runs = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        starts = runs = np.concatenate(((True,), ordered[1:] != ordered[:-1])).nonzero()[0]
         exact = len(starts) <= CELLS
         if not exact:
             # Cut at the change of value nearest each level: a frequent value gets its own cell.

@@ -34,7 +34,7 @@ class Trainable(nn.Module):
         self._steps = 0
 
     def tensor(self, values: Array) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.device)
+        return torch.from_numpy(np.array(values, np.float32)).to(self.device)
 
     def layers(self) -> list[torch.Tensor]:
         pieces = self.weights.split_with_sizes(self._sizes)
@@ -88,11 +88,12 @@ class Head(Trainable):
     ) -> None:
         tensors = linear_layers([inputs, HIDDEN, 1], rng)[:-1]  # a final bias would cancel
         super().__init__(tensors, rate, decay, device)
+        with torch.inference_mode(False):  # views of the weights, which change in place
+            self._frozen = [layer.detach() for layer in self.layers()]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """The hidden features, each scaled by its output weight. They sum to the output."""
-        weight, bias, output = self.layers()
-        return functional.gelu(functional.linear(inputs, weight, bias)) * output
+        return _hidden(inputs, *self.layers())
 
     def fit(self, inputs: Array, pairs: Array, weights: Array, steps: int) -> Array:
         """Lower the logistic loss. Each row of `pairs` indexes its two sides in `inputs`.
@@ -109,5 +110,10 @@ class Head(Trainable):
         return outputs.detach().cpu().numpy()
 
     def features(self, inputs: Array) -> Array:
-        with torch.inference_mode():
-            return self.forward(self.tensor(inputs)).cpu().numpy().astype(np.float64)
+        return _hidden(self.tensor(inputs), *self._frozen).cpu().numpy().astype(np.float64)
+
+
+def _hidden(
+    inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, output: torch.Tensor
+) -> torch.Tensor:
+    return functional.gelu(functional.linear(inputs, weight, bias)) * output

@@ -178,6 +178,8 @@ def outcome_to_json(outcome: Outcome) -> dict[str, Any]:
 def outcome_from_json(data: Mapping[str, Any]) -> Outcome:
     if "kind" in data:
         return Failure(**data)
+    if data.keys().isdisjoint(("tool_calls", "logprobs", "extracted")):
+        return Reply(**data)
     lists = {
         "tool_calls": tuple(ToolCall(*call) for call in data.get("tool_calls", ())),
         **{key: tuple(map(tuple, data.get(key, ()))) for key in ("logprobs", "extracted")},

@@ -39,6 +39,8 @@ def shorten(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int = 200) -> str:
     """Without the marks that set a direction, which would reach into the rest of the line."""
+    if len(text) <= limit and text.isprintable() and " " not in text:  # as an id or a name is
+        return text
     return shorten(printable(" ".join(_DIRECTION.sub("", text[: limit * 20]).split())), limit)
 
 

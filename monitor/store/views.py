@@ -1,5 +1,6 @@
 """Reading policies, epochs, history and pairs."""
 
+import json
 import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.incidents import Place
-from monitor.domain.probes import Pair, Prompt, outcome_from_json
+from monitor.domain.probes import Outcome, Pair, Prompt, outcome_from_json
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely
@@ -46,6 +47,7 @@ class Point(TypedDict):
     sensitivity: dict[str, float] | None
 
 
+_ITS_PROMPT = (prompts.c.policy == schema.pairs.c.policy) & (prompts.c.key == schema.pairs.c.prompt)
 _CELL, _ROW = "\x1f", "\x1e"  # stored text has its control characters escaped
 _PENDING = (
     sa.select(sa.func.count())
@@ -74,6 +76,18 @@ _MARKED = _NAMED.add_columns((policies.c.paused_until > sa.bindparam("now")).lab
 _CELLS = [sa.func.coalesce(sa.cast(own, sa.Text), "") + _CELL for own in _MARKED.subquery().c]
 _MARKS = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW))
 """A line for each policy, which begins with its name."""
+_OUTCOMES = (
+    sa.select(
+        *(
+            sa.cast(own, sa.Text)
+            for own in (prompts.c.body, *schema.pairs.c["reference", "candidate"])
+        )
+    )
+    .join_from(schema.pairs, prompts, _ITS_PROMPT)
+    .where(*(schema.pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch")))
+    .where(schema.pairs.c.position > sa.bindparam("position"))
+    .order_by(schema.pairs.c.position)
+)
 
 
 def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> list[PolicyStatus]:
@@ -174,11 +188,21 @@ def all_pairs(
     return map(_pair, connection.execute(query.execution_options(yield_per=20)))
 
 
+def outcomes_after(
+    connection: sa.Connection, status: PolicyStatus, position: int
+) -> Iterator[tuple[Prompt, list[Outcome]]]:
+    """No more than that of the current epoch's later pairs, for a start reads every policy's."""
+    values = {"policy": status.name, "epoch": status.epoch.number, "position": position}
+    for texts in connection.execute(_OUTCOMES, values):
+        prompt, *outcomes = map(json.loads, texts)
+        yield Prompt.from_json(prompt), list(map(outcome_from_json, outcomes))
+
+
 def _pairs_of(policy: str, epoch: int) -> "sa.Select[Any]":
     pairs = schema.pairs
     return (
         sa.select(pairs, prompts.c.body)
-        .join(prompts, (prompts.c.policy == pairs.c.policy) & (prompts.c.key == pairs.c.prompt))
+        .join(prompts, _ITS_PROMPT)
         .where(pairs.c.policy == policy, pairs.c.epoch == epoch)
     )
 
