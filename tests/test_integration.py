@@ -140,7 +140,8 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         write_policy(folder, {"api": "past", "lag": "1h"}, dead_endpoint(), "dead")
         grouped = [length | {"by": "tag", "group_epsilon": 0.4}]
         prompts = tagged_prompts(folder, 40, 2)
-        write_policy(folder, HISTORY, model, "grouped", behaviors=grouped, prompts=prompts)
+        streamed = model.endpoint(stream=True)
+        write_policy(folder, HISTORY, streamed, "grouped", behaviors=grouped, prompts=prompts)
         env = {**os.environ, "SHIFTWATCH_TOKEN": TOKEN}
         grafana = "http://grafana.invalid"
         daemon = DaemonProcess(folder, tmp_path / "state", "--grafana-url", grafana, env=env)
@@ -187,7 +188,7 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         assert daemon.policy()["epoch"] == 2
         assert daemon.metric("shift_detected", policy="bot") == 0
 
-        # One policy alone has failures and stored references, and one groups and a history.
+        # One policy alone has failures and stored references, and one groups, a history and streams.
         wait_for(lambda: has_data(prometheus, "shiftwatch_sensitivity", "grouped"))
         policies = "bot", "dead", "grouped"
         empty = [

@@ -95,9 +95,10 @@ async def ask_pairs(
 
     async def work() -> None:
         for index, coin in turns:
-            if stop is None or not stop.is_set():
+            paced = [own for own in live.values() if getattr(own, "paced", True)]
+            if paced and not (stop and stop.is_set()):
                 # In line together. Pairs that each held one turn would later go at twice the rate.
-                await asyncio.gather(*(endpoint.turn() for endpoint in live.values()))
+                await asyncio.gather(*(endpoint.turn() for endpoint in paced))
             if stop is not None and stop.is_set():
                 return
             await asyncio.gather(*(ask(index, side) for side in list(live)[::coin]))

@@ -35,7 +35,8 @@ def unread_in(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
         cells = {row.names[k] if isinstance(k, int) else k: v for k, v in row.others.items()}
         request = cells.get("body") or cells.get("params")
         if not isinstance(request, dict):
-            beside = {*_SAMPLING, "system", "reasoning_effort"}
+            told = cells.keys() & {"conversations", "conversation"}  # ShareGPT's `system` is read
+            beside = {*_SAMPLING, "reasoning_effort", *["system"] * (not told)}
             return {name for name in beside & cells.keys() if cells[name] not in (None, "")}
     found = {name for name in _UNREAD & request.keys() if request[name]}
     choice = request.get("tool_choice")

@@ -31,6 +31,10 @@ class Account:
             rates.remove(per_minute)
             self._set(rates)
 
+    @property
+    def paced(self) -> bool:
+        return self._limiter is not None or asyncio.get_running_loop() in _referees
+
     async def turn(self) -> None:
         referee = _referees.get(asyncio.get_running_loop())
         if self._name and referee is not None:

@@ -115,6 +115,11 @@ class RemoteEndpoint(ABC, Generic[S]):
     async def prepare(self) -> None:
         pass
 
+    @property
+    def paced(self) -> bool:
+        """Whether a `turn` may have to wait."""
+        return self._account.paced
+
     async def turn(self) -> None:
         await self._account.turn()
 
