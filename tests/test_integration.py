@@ -188,7 +188,7 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         assert daemon.policy()["epoch"] == 2
         assert daemon.metric("shift_detected", policy="bot") == 0
 
-        # One policy alone has failures and stored references, and one groups, a history and streams.
+        # One alone has failures and stored references, and one groups, a history and streams.
         wait_for(lambda: has_data(prometheus, "shiftwatch_sensitivity", "grouped"))
         policies = "bot", "dead", "grouped"
         empty = [
