@@ -6,7 +6,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import json
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from hypothesis import settings
@@ -18,9 +18,11 @@ from monitor.store.database import Database
 from tests.scripted import BY_TAG, MIDNIGHT, UNUSED, Stage, answering, tagged_prompts
 from tests.services import PostgresServer
 from tests.support import FakeServer, write_policy
+from tests.traffic import Feed, traffic_policy
 
 STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
 STORE_TESTS |= {"evidence", "source_contract", "groups", "follow_ups", "history", "incidents"}
+STORE_TESTS |= {"traffic", "traffic_queue", "traffic_route"}
 _POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)
@@ -75,6 +77,20 @@ def staged(database, tmp_path):
         experiment = load_experiment(write_policy(tmp_path, reference, candidate, **keys))
         now = made[-1].now if made else MIDNIGHT
         made.append(Stage(database, experiment, script or answering(), len(made), now))
+        return made[-1]
+
+    return make
+
+
+@pytest.fixture
+def fed(database, tmp_path):
+    """Makes a Feed. Each goes on from the one before, as after a restart."""
+    made = []
+
+    def make(mode, behaviors=None, script=None, **keys):
+        path = traffic_policy(tmp_path, mode, behaviors, **keys)
+        experiment = replace(load_experiment(path), queue_secret="token")
+        made.append(Feed(database, experiment, script, now=made[-1].now if made else MIDNIGHT))
         return made[-1]
 
     return make

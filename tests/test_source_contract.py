@@ -15,13 +15,15 @@ from monitor.audit.planning import plan_round
 from monitor.audit.round import run_round
 from monitor.audit.sources import SOURCES, source_of
 from monitor.audit.sources.live import Live
+from monitor.audit.sources.posted import PostedTraffic
 from monitor.config.endpoint import ReferenceSpec
 from monitor.store import bank, views
 from tests.support import BROKEN, asked, play, status_of, write_policy
 
 # By `api`, each source's own keys. Live ones differ only in their endpoints.
 REFERENCES = {"recorded": {}, "past": {"lag": "2ms"}, "history": {}}
-KINDS = ["openai", *(api for api, source in SOURCES.items() if source is not Live)]
+# Traffic draws no prompts, and test_traffic.py holds it to the same rules.
+KINDS = ["openai", *(api for api, own in SOURCES.items() if own not in (Live, PostedTraffic))]
 
 
 def test_every_kind_of_reference_has_a_source():

@@ -34,6 +34,8 @@ def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str
     if logged := example.get("logged"):
         lines.append(("logged", one_line(both_ends(" ".join(logged.split()), limit), limit)))
     for side, other in (SIDES, SIDES[::-1]):
+        if asked := example.get(f"{side}_prompt"):  # in a canary, each side has its own
+            lines.append(("prompt", one_line(both_ends(" ".join(asked.split()), limit), limit)))
         shown = one_line(excerpt(texts[side], texts[other], limit), limit)
         calls = " ".join(example.get(f"{side}_calls") or ())
         if calls and "[calls " not in shown:

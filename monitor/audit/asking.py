@@ -19,10 +19,11 @@ _CUT_OFF = Failure("lost", "round_deadline", "the round's deadline passed")
 
 @dataclass
 class Sides:
-    """The live endpoints. There is no `reference` when references come from the bank."""
+    """The live endpoints. There is no `reference` when references come from the bank, and no
+    side that takes traffic."""
 
     reference: Endpoint | None
-    candidate: Endpoint
+    candidate: Endpoint | None
     guards: tuple[CacheGuard, ...] = field(default_factory=lambda: (CacheGuard(), CacheGuard()))
     primed: bool = False
     """Whether the guards have been shown the replies from before this process began."""
@@ -54,7 +55,7 @@ async def open_sides(experiment: Experiment) -> AsyncIterator[Sides]:
         for side, spec in experiment.live.items():
             endpoints[side] = open_endpoint(spec, experiment.generation(side))
             stack.push_async_callback(endpoints[side].aclose)
-        yield Sides(endpoints.get("reference"), endpoints["candidate"])
+        yield Sides(endpoints.get("reference"), endpoints.get("candidate"))
 
 
 def draw(prompts: Sequence[Prompt], count: int, rng: np.random.Generator) -> list[Prompt]:

@@ -12,6 +12,8 @@ from monitor.domain.probes import Prompt
 from monitor.domain.text import one_line
 from monitor.scorers.base import Scorer
 from monitor.scorers.health import TokensPerSecond
+from monitor.scorers.logged import SameCall, Similarity
+from monitor.scorers.provided import Provided
 from monitor.scorers.registry import as_scorer, find_scorer
 
 
@@ -25,7 +27,8 @@ def build_scorer(file: PolicyFile, index: int, prompts: Sequence[Prompt]) -> Sco
     for key in behavior.options:
         if key not in known:
             raise document.error((*place, key), f"unknown key; {suggest(key, known)}")
-    scorer = validate(TypeAdapter(kind), behavior.options, document, place)
+    named = {"score": behavior.name} if issubclass(kind, Provided) else {}
+    scorer = validate(TypeAdapter(kind), named | behavior.options, document, place)
     for key, problem in _misfits(file.policy, behavior, scorer, prompts):
         raise document.error((*place, key), problem)
     return scorer
@@ -43,6 +46,11 @@ def _misfits(
         yield "by", f"does not apply to {name}, which has one observation a round; use `tags`"
     if not policy.paired:
         yield from _history_misfits(behavior, scorer)
+    if isinstance(scorer, Provided) and policy.live:
+        fix = "use it where both sides are `{api: traffic}`, or choose another scorer"
+        yield "scorer", f"{name} reads the scores of posted rows, and a live side has none; {fix}"
+    if policy.mode:
+        yield from _traffic_misfits(policy, name, scorer)
     if scorer.needs_epsilon and not behavior.epsilon:
         yield "epsilon", f"must be above 0, since no two servers agree on {name}; try 0.1"
     if scorer.of_attempts and behavior.bins:
@@ -61,6 +69,8 @@ def _misfits(
         if isinstance(scorer, TokensPerSecond) and isinstance(spec, HttpSpec):
             yield "scorer", "api http counts no tokens; use `first_token` and `latency`"
     mine = [prompt for prompt in prompts if scorer.applies_to(prompt)]
+    if policy.mode:
+        return
     if not mine and any(map(scorer.has_tags, prompts)):
         lacking = "text, and the log has only" if scorer.needs_expected else "a log with"
         yield "scorer", f"{name} needs {lacking} tool calls; remove this behavior"
@@ -70,6 +80,22 @@ def _misfits(
     for prompt in mine:
         if problem := scorer.problem_with(prompt):
             yield "scorer", f"the prompt {one_line(prompt.id or prompt.text, 60)!r} {problem}"
+
+
+def _traffic_misfits(policy: Policy, name: str, scorer: Scorer) -> Iterator[tuple[str, str]]:
+    if scorer.needs_expected or isinstance(scorer, SameCall | Similarity):
+        why = "needs a right answer, and traffic has none"
+        if policy.mode == "shadow":
+            why = "would compare the reference with itself, so that even the same model fires"
+        fix = "use `judge` or `provided`" if policy.mode == "canary" else "use `preference`"
+        yield "scorer", f"{name} {why}; {fix}"
+    if scorer.pairwise and policy.mode == "canary":
+        yield "scorer", f"{name} compares replies to one prompt, and a canary has none; use `judge`"
+    if scorer.logprobs_needed():
+        yield "scorer", "traffic has no log-probabilities; use the scorer `text`"
+    if scorer.per_round and not scorer.of_attempts:
+        fix = "post the time among each row's `scores`, and use `provided`"
+        yield "scorer", f"{name} needs two live endpoints; {fix}"
 
 
 def _history_misfits(behavior: Behavior, scorer: Scorer) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from monitor.domain.probes import SIDES, Failure, Pair, Reply
 async def ask(
     experiment: Experiment, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
 ) -> Asked:
+    if plan.cut:
+        return await _of_traffic(experiment, sides, plan, drawn, stop)
     rng, deadline = copy_of(drawn.rng), experiment.policy.schedule.deadline
     names = plan.probe.sides if plan.probe else tuple(experiment.live)
     source = source_of(experiment)
@@ -47,6 +50,36 @@ async def ask(
         empty = not answered if got else None
     unguarded = sides.unguarded(experiment, got)
     return Asked(rng, calls, empty, pairs, admitted, attempted, [*fresh, *unused], unguarded)
+
+
+async def _of_traffic(
+    experiment: Experiment, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
+) -> Asked:
+    """In shadow, the candidate is asked each row's request. Otherwise the pairs are whole."""
+    assert plan.cut
+    rng, pairs = copy_of(drawn.rng), list(drawn.posted)
+    calls: dict[str, Calls] = {}
+    if due := [index for index, pair in enumerate(pairs) if pair.candidate == NOT_ASKED]:
+        prompts, deadline = [pairs[i].prompt for i in due], experiment.policy.schedule.deadline
+        for index, own in zip(
+            due, await ask_pairs(sides, prompts, rng, deadline, stop), strict=True
+        ):
+            pairs[index] = replace(pairs[index], candidate=own.candidate)
+        if stop and stop.is_set():
+            pairs = list(takewhile(lambda pair: pair.candidate != NOT_ASKED, pairs))
+        calls["candidate"] = [(pairs[i].prompt, pairs[i].candidate) for i in due if i < len(pairs)]
+    if not pairs:
+        return Asked(rng, {}, True if plan.cut.why and not plan.idle else None)
+    posted: dict[str, Calls] = {
+        side: [(p.prompts[i], p.outcomes[i]) for p in pairs if not p.drawn_from]
+        for i, side in enumerate(experiment.policy.posted)
+    }
+    if plan.probe:
+        return replace(_probed(rng, calls, pairs[0], whole_set=True), posted=posted)
+    first, resting = not plan.status.epoch.pairs, bool(plan.status.vitals.fault)
+    admitted = source_of(experiment).admit(pairs, first=first, resting=resting)
+    empty = not any(pair.informative for pair in pairs)
+    return Asked(rng, calls, empty, pairs, admitted, pairs, posted=posted)
 
 
 def _probed(

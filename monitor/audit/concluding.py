@@ -13,7 +13,8 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.recalling import Recalled, Shift
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Graded, Plan
-from monitor.audit.tally import commonest_failure, tally
+from monitor.audit.tally import commonest_failure, tally, tally_posted
+from monitor.audit.traffic.consuming import consume
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.groups import Alarm
@@ -49,6 +50,13 @@ def conclude(
 ) -> Conclusion:
     name, epoch, source = experiment.name, plan.status.epoch, source_of(experiment)
     counts = _counts(plan, asked, graded, bets)
+    change = None
+    if plan.cut:
+        early = not asked.empty and (plan.probe or len(asked.pairs) < len(plan.cut.pairs))
+        reached = len(asked.pairs) if early and plan.cut.pairs else None
+        canary = experiment.policy.mode == "canary"
+        change, rows = consume(plan.cut, reached, bets.pairs, spends_units=canary)
+        counts.update(rows)
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
     versions = _versions(plan, asked, now)
@@ -79,6 +87,7 @@ def conclude(
         dossiers=[*recalled.refined, *(own.dossier for own in shifts)],
         context=[row.place for own in shifts for row in own.before],
         versions=versions,
+        queue=change,
     )
     return privacy.redact(conclusion, experiment.policy.privacy)
 
@@ -86,7 +95,8 @@ def conclude(
 def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
     versions = plan.status.versions
     for side in SIDES:
-        versions = versions.after(side, (own for _, own in asked.calls.get(side, ())), now)
+        seen = asked.calls.get(side) or asked.posted.get(side, [])
+        versions = versions.after(side, (own for _, own in seen), now)
     return versions
 
 
@@ -97,7 +107,8 @@ def _beside(shift: Shift, versions: Versions) -> Shift:
 
 def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
     alert = figures.shift_alert(policy, epoch, shift.behavior, shift.since, now, shift.before)
-    examples = [figures.example(row.pair, shift.behavior) for row in shift.examples]
+    shown = (row.pair for row in shift.examples if not row.pair.textless)
+    examples = [figures.example(pair, shift.behavior) for pair in shown]
     evidence = {**alert.evidence, "examples": examples}
     if evidence["onset"] is not None:
         evidence["onset"] = max(evidence["onset"] + len(shift.lucky) - len(shift.since), 0)
@@ -128,7 +139,8 @@ def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) ->
 def _counts(plan: Plan, asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
     counts = tally({**asked.calls, "judge": graded.calls})
     counts.update({f"unscored/{name}": n for name, n in graded.unscored.items()}, rounds=1)
-    if asked.calls:
+    counts.update(tally_posted(asked.posted))
+    if asked.calls or asked.posted:
         # A probe of one side stands in for the other, and so only looks like a tie.
         ties = sum(pair.tie and pair.reference is not pair.candidate for pair in asked.pairs)
         counts.update(
@@ -155,19 +167,21 @@ def _health(
     bets: Bets,
     after: Sequence[BehaviorStatus],
 ) -> RoundHealth:
-    empty, error = asked.empty, commonest_failure(asked.calls)
-    fault = None if asked.calls else plan.probe  # a probe that was called off is still due
+    empty, error = asked.empty, commonest_failure({**asked.posted, **asked.calls})
+    fault = None if asked.pairs else plan.probe  # a probe that was called off is still due
     missing = _incomplete(asked) / max(len(asked.pairs), 1)
     if setback := bets.setback or graded.setback:
         empty, (error, fault) = True, setback
     elif empty and plan.idle == "baseline_empty":
         error = source_of(experiment).when_empty
+    elif empty and plan.cut and not plan.cut.pairs:
+        error = plan.cut.why
     elif empty:
         error = error or faults.turned_down(asked.pairs)
         fault = faults.blame(experiment, plan.status, asked.calls)
     if shares := graded.batch and graded.batch.unscored_shares():
         worst = max(shares, key=shares.__getitem__)
-        error, missing = error or faults.unscored(worst), max(missing, shares[worst])
+        error, missing = error or faults.unscored(experiment, worst), max(missing, shares[worst])
     # Follow-ups ask the same few prompts, so once a cache answers, it will answer the rest.
     if plan.follow_up and any(REPLAYED in pair.outcomes for pair in asked.pairs):
         empty = True

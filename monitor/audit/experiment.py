@@ -27,7 +27,8 @@ class Experiment:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
     the Python files that lie beside the policy, as they were when read. `groups` is by
     behavior, and with `clear_groups`, each of them must be cleared for a pass. `notes` tell of a
-    log's rows that were left out, and `unread` of settings in rows that are not sent."""
+    log's rows that were left out, and `unread` of settings in rows that are not sent.
+    `queue_secret` seals queued traffic whose text must stay out of the store."""
 
     name: str
     policy: Policy
@@ -40,6 +41,7 @@ class Experiment:
     clear_groups: bool = False
     notes: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
+    queue_secret: str | None = field(default=None, repr=False)
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -92,8 +94,8 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
     policy, document, folder = file.policy, file.document, file.document.path.parent
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
-        prompts, notes, unread = shared[key] = shared.get(key) or read_prompts(
-            policy.prompts, folder
+        prompts, notes, unread = shared[key] = shared.get(key) or (
+            PromptSet((), (), frozenset()) if policy.mode else read_prompts(policy.prompts, folder)
         )
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
     for side, spec in policy.live.items():
@@ -105,9 +107,11 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
     own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
     own_code |= any(isinstance(spec, PythonSpec) for spec in specs)
     code = beside.sources(folder) if own_code else {}
-    groups = {}
+    groups: dict[str, Members] = {}
     for index, own in enumerate(policy.behaviors):
-        if own.by:
+        if own.by and policy.mode:
+            groups[own.name] = {tag: [] for tag in policy.groups_of(own)}
+        elif own.by:
             with document.at("behaviors", index, "by"):
                 groups[own.name] = find_groups(own, scorers[own.name], prompts, policy.privacy)
     return Experiment(

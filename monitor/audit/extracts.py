@@ -34,8 +34,8 @@ def with_extracts(
     """No scorer reads a reply for which it is known to be `blank`."""
 
     def noted(row: int, side: int) -> Outcome:
-        prompt, outcome = pairs[row].prompt, pairs[row].outcomes[side]
-        if not isinstance(outcome, Reply):
+        prompt, outcome = pairs[row].prompts[side], pairs[row].outcomes[side]
+        if not isinstance(outcome, Reply) or outcome.textless:
             return outcome
         mine = (n for n in scorers if (n, row, side) not in blank and scorers[n].applies_to(prompt))
         found = ((name, extracted(scorers[name], prompt, outcome)) for name in mine)

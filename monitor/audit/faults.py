@@ -50,7 +50,7 @@ def of_scorers(experiment: Experiment, scored: Scored) -> Setback | None:
     whole = (np.isfinite(own).all(axis=tuple(range(1, own.ndim))) for own in due)
     if any(scored.unscored.values()) and not any(own.any() for own in whole):
         name = max(scored.unscored, key=scored.unscored.__getitem__)
-        return Setback(unscored(name), Fault(tuple(experiment.live), name))
+        return Setback(unscored(experiment, name), Fault(tuple(experiment.live), name))
     return None
 
 
@@ -58,5 +58,7 @@ def of_crash(experiment: Experiment, error: Exception, what: str) -> Setback:
     return Setback(str(explain(error, what)), Fault(tuple(experiment.live)))
 
 
-def unscored(behavior: str) -> str:
+def unscored(experiment: Experiment, behavior: str) -> str:
+    if experiment.policy.mode and not experiment.scorers[behavior].helper():
+        return f"rows lack what the behavior {behavior} is scored by; check what the sender posts"
     return f"the scorer of {behavior} gave no score: `check --probe` shows what is missing"

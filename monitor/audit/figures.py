@@ -29,6 +29,7 @@ class Example(TypedDict):
     prompt: str
     expected: list[str]
     logged: NotRequired[str]
+    candidate_prompt: NotRequired[str]
     reference: str
     candidate: str
     reference_score: Score
@@ -167,6 +168,8 @@ def example(pair: Pair, behavior: BehaviorStatus) -> Example:
         "reference_calls": calls(pair.reference),
         "candidate_calls": calls(pair.candidate),
     }
+    if pair.candidate_prompt:
+        found["candidate_prompt"] = both_ends(last_turn(pair.candidate_prompt), EXAMPLE_CHARS)
     if logged := pair.prompt.logged:
         found["logged"] = reply_excerpt(logged, pair.candidate, EXAMPLE_CHARS)
     return found

@@ -41,6 +41,7 @@ def grouping_key(experiment: Experiment, behavior: Behavior) -> str | None:
         return None
     scorer = experiment.scorers[behavior.name]
     mine = sorted(prompt.key for prompt in experiment.prompts if scorer.applies_to(prompt))
+    mine += experiment.policy.groups_of(behavior)
     named = behavior.by == "tag" or experiment.policy.privacy.open
     return digest([experiment.prompts_digest, mine, behavior.by, behavior.topics, named])
 
@@ -67,6 +68,8 @@ def _parts(experiment: Experiment) -> dict[str, Any]:
     parts: dict[str, Any] = {"reference": policy.reference.identity()}
     if not policy.paired:  # retries change which replies arrive, and no other side has them too
         parts["reference"]["retries"] = getattr(policy.candidate, "retries", None)
+    if policy.traffic.pair_by:
+        parts["candidate"] = [policy.candidate.identity(), policy.traffic.pair_by]
     for side, spec in policy.live.items():
         parts[side] = [spec.identity(), experiment.generation(side).model_dump(exclude_none=True)]
     parts["behaviors"] = {
@@ -76,6 +79,8 @@ def _parts(experiment: Experiment) -> dict[str, Any]:
     for behavior in policy.behaviors:
         if behavior.by == "topic" and not policy.privacy.open:
             parts["behaviors"][behavior.name].append("numbered topics")
+        if groups := policy.groups_of(behavior):
+            parts["behaviors"][behavior.name].append(list(groups))
     return parts
 
 

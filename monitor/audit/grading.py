@@ -55,7 +55,7 @@ def _with_attempts(experiment: Experiment, attempted: Sequence[Pair], batch: Bat
     which joins the batch if no other behavior bets on it."""
     pairs, rows, scores = list(batch.pairs), dict(batch.scored.rows), dict(batch.scored.scores)
     for name, scorer in experiment.scorers.items():
-        mine = [p for p in attempted if p.tests_of(name) and scorer.applies_to(p.prompt)]
+        mine = [p for p in attempted if p.tests_of(name) and scorer.looks_at(p)]
         if shares := scorer.of_attempts and attempts.first_losses(mine):
             if (example := attempts.most_telling(mine)) not in pairs:
                 pairs.append(example)

@@ -21,27 +21,39 @@ from monitor.domain.status import PolicyStatus, Spend
 from monitor.store import lasting, rounds, views
 from monitor.store.database import Database
 
+_POSTED_TOKENS = 500
+"""A guess at a prompt of traffic, until the first replies tell."""
+
 
 def plan_round(database: Database, experiment: Experiment, now: float, pairs: int) -> Plan | None:
     """None if the current epoch is another experiment's, as a deposed leader can find."""
     with _transaction(database, experiment) as connection:
-        status = views.status(connection, experiment.name)
-        if not _is_current(experiment, status):
-            return None
-        if (status.paused_until or 0) > now:
-            return Plan(status, None, idle="paused", at=now)
-        # A fault that only whole rounds bring out must not go on costing whole rounds.
-        probe, wasted = status.vitals.fault, max(status.vitals.wasted_rounds - 1, 0)
-        pairs = 1 if probe else max(pairs >> 2 * wasted, 1)
-        if _keeps_books(experiment):
-            pairs = min(
-                pairs, experiment.policy.schedule.pairs, _affordable(experiment, status, now)
-            )
-        if pairs < 1:
-            return _plan(connection, experiment, status, Supply(0, [], "budget_spent"), now)
-        source = source_of(experiment)
-        supply = Supply(1, []) if probe else source.take(connection, status, pairs, now)
-        return replace(_plan(connection, experiment, status, supply, now), probe=probe)
+        plan = _scheduled(connection, experiment, now, pairs)
+    if plan and plan.cut and plan.reserved.calls:
+        with database.write(experiment.name) as connection:
+            rounds.add_spend(connection, experiment.name, plan.reserved)
+    return plan
+
+
+def _scheduled(
+    connection: sa.Connection, experiment: Experiment, now: float, pairs: int
+) -> Plan | None:
+    status, source = views.status(connection, experiment.name), source_of(experiment)
+    if not _is_current(experiment, status):
+        return None
+    if (status.paused_until or 0) > now:
+        return Plan(status, None, idle="paused", at=now, cut=source.drain(connection, status, now))
+    probe = status.vitals.fault if source.probes else None
+    if source.probes:  # a fault that only whole rounds bring out must not go on costing them
+        pairs = 1 if probe else max(pairs >> 2 * max(status.vitals.wasted_rounds - 1, 0), 1)
+    if _keeps_books(experiment):
+        pairs = min(pairs, experiment.policy.schedule.pairs, _affordable(experiment, status, now))
+    if pairs < 1:
+        supply = Supply(0, [], "budget_spent", source.drain(connection, status, now))
+        return _plan(connection, experiment, status, supply, now)
+    drawn = probe and experiment.prompts
+    supply = Supply(1, []) if drawn else source.take(connection, status, pairs, now)
+    return replace(_plan(connection, experiment, status, supply, now), probe=probe)
 
 
 def plan_follow_up(
@@ -74,7 +86,9 @@ def _keeps_books(experiment: Experiment) -> bool:
 def _transaction(
     database: Database, experiment: Experiment
 ) -> AbstractContextManager[sa.Connection]:
-    return database.write(experiment.name) if _keeps_books(experiment) else database.read()
+    """Choosing among queued traffic takes a while, and no writer must wait for that."""
+    writes = _keeps_books(experiment) and not experiment.policy.mode
+    return database.write(experiment.name) if writes else database.read()
 
 
 def _is_current(experiment: Experiment, status: PolicyStatus) -> bool:
@@ -93,10 +107,11 @@ def _plan(
     """Reserves what the supply will cost, and reads what its bets start from."""
     name, reserved = experiment.name, Spend(Spend().on(now).day)
     if _keeps_books(experiment) and supply.idle != "budget_spent":
-        used = max(supply.fresh, len(supply.claimed))
+        used = max(supply.fresh, len(supply.cut.pairs if supply.cut else supply.claimed))
         calls, tokens = _cost_of_pair(experiment, status)
         reserved = Spend(reserved.day, used * calls, math.ceil(used * tokens))
-        rounds.add_spend(connection, name, reserved)
+        if not supply.cut:
+            rounds.add_spend(connection, name, reserved)
     keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
     return Plan(
         status,
@@ -108,6 +123,7 @@ def _plan(
         at=now,
         sets=_sets(connection, experiment, status),
         histories=lasting.read_histories(connection, name, keys),
+        cut=supply.cut,
     )
 
 
@@ -115,7 +131,7 @@ def _sets(
     connection: sa.Connection, experiment: Experiment, status: PolicyStatus
 ) -> PromptSets | None:
     """With the groups as they are stored."""
-    if not (experiment.groups or experiment.policy.schedule.follow_up):
+    if not (experiment.prompts and (experiment.groups or experiment.policy.schedule.follow_up)):
         return None
     keys = {own.name: own.grouping for own in status.epoch.behaviors if own.grouping}
     if (memo := digest(keys)) not in experiment.sets:
@@ -129,14 +145,15 @@ def _cost_of_pair(experiment: Experiment, status: PolicyStatus) -> tuple[int, fl
     calls = source_of(experiment).paid_calls
     if replies := status.totals.get("spent/replies"):
         return calls, calls * status.totals.get("spent/tokens", 0) / replies
-    prompt = fmean(len(prompt.text) for prompt in experiment.prompts[:1000]) / 4
-    return calls, calls * (prompt + (experiment.generation("candidate").max_tokens or 1024))
+    prompt = fmean([len(own.text) / 4 for own in experiment.prompts[:1000]] or [_POSTED_TOKENS])
+    limit = experiment.generation("candidate").max_tokens if experiment.live else None
+    return calls, calls * (prompt + (limit or 1024))
 
 
 def _affordable(experiment: Experiment, status: PolicyStatus, now: float) -> int:
     """The pairs that the rest of the day's budget pays for."""
     limits = [sys.maxsize]
-    if budget := experiment.policy.budget:
+    if (budget := experiment.policy.budget) and source_of(experiment).paid_calls:
         spent, (calls, tokens) = status.spend.on(now), _cost_of_pair(experiment, status)
         if budget.calls:
             limits.append((budget.calls - spent.calls) // calls)

@@ -58,7 +58,8 @@ def warnings(experiment: Experiment) -> list[str]:
 
 def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
     policy = experiment.policy
-    yield from ((("prompts",), text) for text in prompt_doubts(experiment))
+    if not policy.mode:
+        yield from ((("prompts",), text) for text in prompt_doubts(experiment))
     for index, behavior in enumerate(policy.behaviors):
         if behavior.epsilon == 0:
             yield (
@@ -124,6 +125,8 @@ def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str
             "is not above `epsilon`, so a harmless change that flips a few prompts of one group "
             "fires; raise it, or let `calibrate` propose one",
         )
+    if experiment.policy.mode:
+        return
     mine = sum(map(experiment.scorers[behavior.name].applies_to, experiment.prompts))
     if all(len(places) == mine for places in groups.values()):
         yield "by", "every group holds all the prompts, and only repeats their test; remove this"

@@ -11,6 +11,7 @@ from monitor.audit.fingerprint import fingerprint, former_fingerprints
 from monitor.audit.sources.recorded import baseline_source
 from monitor.config.endpoint import RecordedSpec
 from monitor.config.policy import Policy
+from monitor.domain.traffic import limit_key
 from monitor.store import epochs
 from monitor.store.database import Database
 
@@ -54,12 +55,14 @@ def _renamed_banks(experiment: Experiment) -> dict[str, str]:
 
 def limits(experiment: Experiment) -> dict[str, float]:
     """Settings that the metrics and pages show beside what has been used."""
-    budget, schedule = experiment.policy.budget, experiment.policy.schedule
+    policy = experiment.policy
+    budget, schedule = policy.budget, policy.schedule
     rounds = schedule.rounds_per_day()
     return {
         "round_seconds": 86400 / rounds,
         "daily_pairs": rounds * schedule.pairs,
         **({"follow_up": schedule.follow_up} if schedule.follow_up else {}),
+        **({limit_key(policy.mode): policy.queue_limit} if policy.mode else {}),
         **(budget.model_dump(exclude_none=True) if budget else {}),
     }
 
@@ -77,6 +80,8 @@ def _prices(experiment: Experiment) -> dict[str, float]:
 def public_settings(policy: Policy) -> dict[str, Any]:
     settings = policy.model_dump(mode="json", include=_KEPT, exclude_unset=True)
     settings["prompts"] = policy.prompts.path or "written in the policy"
+    if policy.mode:
+        settings["prompts"] = f"live traffic ({policy.mode})"
     return {**_public(settings), "alpha": policy.alpha, "seed": policy.seed}
 
 

@@ -118,7 +118,7 @@ def _chunks(file: PairFile, scorer: Scorer | None) -> Iterator[Scores]:
         return
     if scorer.needs_epsilon or scorer.of_attempts:
         raise InputError("this scorer needs live endpoints; pair files hold only text")
-    rows = (row for row in file.replies() if scorer.applies_to(row[1].prompt))
+    rows = (row for row in file.replies() if scorer.looks_at(row[1]))
     rng = np.random.default_rng(0)
     while texts := list(islice(rows, CHUNK)):
         for place, pair in texts:

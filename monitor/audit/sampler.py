@@ -18,6 +18,9 @@ def sample(experiment: Experiment, plan: Plan) -> Drawn:
     epoch = plan.status.epoch
     pool: Sequence[Prompt] = experiment.prompts
     rng = np.random.default_rng([experiment.seed(epoch), epoch.number, epoch.rounds])
+    if plan.cut:
+        pairs = plan.cut.pairs
+        return Drawn([own.prompt for own in pairs], None, rng, [], pairs)
     if behavior := plan.probe.behavior if plan.probe else None:
         pool = tuple(filter(experiment.scorers[behavior].applies_to, pool))
     if plan.follow_up and plan.sets:

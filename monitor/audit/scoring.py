@@ -82,13 +82,14 @@ async def score_pairs(
     """
     scored, calls = Scored(), [] if calls is None else calls
     for name, scorer in scorers.items():
-        rows = [i for i, p in enumerate(pairs) if p.tests_of(name) and scorer.applies_to(p.prompt)]
+        rows = [i for i, p in enumerate(pairs) if p.tests_of(name) and scorer.looks_at(p)]
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
         mine = [pairs[row] for row in rows]
-        outcomes = [(pair.prompt, outcome) for pair in mine for outcome in pair.outcomes]
+        outcomes = [own for pair in mine for own in zip(pair.prompts, pair.outcomes, strict=True)]
         replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
-        slots = blind_order(scorer, list(replies), rng)
+        unread = {i for i, own in replies.items() if own.reply.textless and scorer.reads_text}
+        slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
         try:
             if samples := [replies[slot] for slot in slots]:
@@ -97,7 +98,7 @@ async def score_pairs(
             if not spare:
                 raise
             scored.errors[name] = error
-        scored.unscored[name] = int(_mark_gaps(flat, mine)[slots].sum())
+        scored.unscored[name] = int(_mark_gaps(flat, mine)[slots].sum()) + len(unread)
         scored.rows[name], scored.scores[name] = rows, flat.reshape(len(rows), 2, *scorer.shape())
     return scored
 

@@ -11,6 +11,7 @@ from monitor.audit.grouping import Fed, PromptSets
 from monitor.audit.scoring import Calls, Scored
 from monitor.domain.probes import Pair, Prompt
 from monitor.domain.status import Fault, Idle, PolicyStatus, Setback, Spend
+from monitor.domain.traffic import Cut
 from monitor.store.bank import Entry
 
 
@@ -28,7 +29,7 @@ class Plan:
     `reserved` is booked before any call goes out, so a crash cannot make the budget forget it. With
     a `probe`, one prompt is put to the sides that it names, and no reference is claimed. A
     `follow_up` has the name of the set that it draws from, among the `sets`. `histories` is the
-    part of the test's state that outlasts epochs.
+    part of the test's state that outlasts epochs. Traffic has a `cut`, and draws nothing.
     """
 
     status: PolicyStatus
@@ -42,10 +43,11 @@ class Plan:
     follow_up: str | None = None
     sets: PromptSets | None = None
     histories: Mapping[str, bytes] = field(default_factory=dict)
+    cut: Cut | None = None
 
     def light(self, *, state: bool = False) -> "Plan":
         """For a stage that runs elsewhere, without the large parts that it does not need."""
-        plan = replace(self, sets=None)
+        plan = replace(self, sets=None, cut=self.cut and Cut(why=self.cut.why))
         return plan if state else replace(plan, state=None, histories={})
 
 
@@ -57,12 +59,14 @@ class Drawn:
         drawn_from: The test whose prompts the fresh ones were drawn from, or None for all.
         fed: For each prompt, the tests that its pair feeds, as a `Pair` has them.
         rng: The round's randomness as this stage left it. The next stage draws from a copy.
+        posted: For traffic, the pairs of these prompts as far as they were posted.
     """
 
     prompts: Sequence[Prompt]
     drawn_from: str | None
     rng: np.random.Generator
     fed: Sequence[Fed]
+    posted: Sequence[Pair] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Asked:
         attempted: Those that the scorer `failed` looks at, whatever becomes of them.
         deposits: For the bank: new references, and those that were not used after all.
         unguarded: Sides whose replies a cache could replay unseen; None if no reply came.
+        posted: As `calls`, for the sides that take traffic. Nobody has paid for these.
     """
 
     rng: np.random.Generator
@@ -86,6 +91,7 @@ class Asked:
     attempted: Sequence[Pair] = ()
     deposits: Sequence[Entry] = ()
     unguarded: tuple[str, ...] | None = None
+    posted: Mapping[str, Calls] = field(default_factory=dict)
 
 
 class Batch(NamedTuple):

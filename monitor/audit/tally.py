@@ -59,6 +59,12 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
     return counts
 
 
+def tally_posted(rows: Mapping[str, Calls]) -> dict[str, int]:
+    """Traffic is neither paid for nor timed here."""
+    kept = "requests/", "failures/", "replies/"
+    return {key: count for key, count in tally(rows).items() if key.startswith(kept)}
+
+
 def paid_calls(totals: Mapping[str, float], side: str) -> int:
     """One side's part of `spent/calls`."""
     free = {f"failures/{side}/lost/{reason}" for reason in BUSY.values()}

@@ -52,13 +52,15 @@ def check(
 def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]:
     import asyncio
 
-    from monitor.audit import power, preflight, samples
+    from monitor.audit import power, preflight, samples, traffic_check
 
     policy = experiment.policy
-    probes = asyncio.run(preflight.probe(experiment)) if probe else {}
+    probing = traffic_check.probe if policy.mode else preflight.probe
+    probes = asyncio.run(probing(experiment)) if probe else {}
     seen = {side: own.samples for side, own in probes.items() if not own.error}
     banked, notes = _banked(experiment, state)
-    estimated = policy.behaviors if policy.method == "default" else ()
+    notes += traffic_check.notes(experiment) if policy.mode else ()
+    estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
     reaches = {own.name: list(power.reaches(experiment, own, banked)) for own in estimated}
     warnings = [*preflight.warnings(experiment), *samples.doubts(experiment, seen)]
     dollars = [own.dollars_per_day for own in probes.values()]
@@ -67,6 +69,7 @@ def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]
         "path": str(experiment.document.path),
         "ok": not any(side.error for side in probes.values()),
         "prompts": len(experiment.prompts),
+        "traffic": policy.mode,
         "behaviors": list(experiment.scorers),
         "groups": {
             name: {group: len(places) for group, places in members.items()}
@@ -103,9 +106,10 @@ def _banked(experiment: "Experiment", state: str) -> tuple[int | None, list[str]
 def _show(report: dict[str, Any]) -> None:
     verdict = "ok" if report["ok"] else "FAILED"
     behaviors = ", ".join(report["behaviors"])
-    say(f"{report['path']}: {verdict} ({report['name']}; {report['prompts']} prompts; {behaviors})")
+    fed = f"{report['traffic']} traffic" if report["traffic"] else f"{report['prompts']} prompts"
+    say(f"{report['path']}: {verdict} ({report['name']}; {fed}; {behaviors})")
     for name, sizes in report["groups"].items():
-        listed = [f"{one_line(group, 40)} ({size})" for group, size in sizes.items()]
+        listed = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]
         more = ", and more" * (len(listed) > _LISTED)
         counted = f"{len(listed)} group{'s' * (len(listed) > 1)}"
         say(f"  {name} has {counted}: {', '.join(listed[:_LISTED])}{more}")
@@ -159,14 +163,18 @@ def _show_probe(side: str, probe: dict[str, Any]) -> None:
         say(f"  {side}: {probe['error']}", "red")
         return
 
+    answers = f"  {side}: {probe['model'] or 'answers'} in {probe['latency_seconds']:.2f} s"
+    if not probe["ranges"]:
+        say(answers)
+        return
+
     def between(name: str) -> str:
         low, high = (f"{float(f'{own:.2g}'):,.0f}" for own in probe["ranges"][name])
         return f"about {low}" if low == high else f"{low} to {high}"
 
     say(
-        f"  {side}: {probe['model'] or 'answers'} in {probe['latency_seconds']:.2f} s; a day "
-        f"takes {probe['calls_per_day']:,} calls, {between('prompt_tokens')} prompt and "
-        f"{between('completion_tokens')} completion tokens"
+        f"{answers}; a day takes {probe['calls_per_day']:,} calls, "
+        f"{between('prompt_tokens')} prompt and {between('completion_tokens')} completion tokens"
     )
     if probe["price_source"]:
         low, high = map(_dollars, probe["ranges"]["dollars"])

@@ -15,6 +15,7 @@ from monitor.datasets.export import (
     only_attempted,
     open_for_pairs,
     origin,
+    posted_columns,
     stored_row,
     write_csv,
     write_json_lines,
@@ -59,8 +60,11 @@ def export(
         aside = aside if len(aside) < len(chosen.behaviors) else set()
         status = views.status(connection, name)
         marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
+        marked |= bool(status.traffic and status.traffic.mode == "canary")
+        posted = any(key.startswith("traffic_rows/") for key in status.totals)
         found = (
             stored_row(row.position, row.at, row.pair, behavior)
+            | (posted_columns(row.pair) if posted else {})
             | (origin(row.pair, about, group) if marked else {})
             for row in views.all_pairs(connection, name, chosen.number)
             if _exported(row.pair, about, group, aside)

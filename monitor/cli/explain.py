@@ -158,6 +158,9 @@ def _check_sides(experiment: "Experiment", behavior: str | None, side: Side) -> 
     if behavior and behavior not in experiment.scorers:
         fix = suggest(behavior, experiment.scorers)
         raise InputError(f"--behavior {behavior}: {experiment.name} has no such behavior; {fix}")
+    if not experiment.live:
+        problem = "takes traffic, so it cannot answer edited prompts; use `report` on its incident"
+        raise experiment.document.error(("candidate",), problem)
     if "reference" not in experiment.live and (behavior or side == "reference"):
         raise experiment.document.error(
             ("reference",),

@@ -86,7 +86,10 @@ def identify(
     if newick:
         extras.require("tree")
     file = load_policy(policy)
-    name, candidate = file.policy.name, file.policy.candidate
+    name, candidate = file.policy.name, file.policy.live.get("candidate")
+    if not candidate:
+        problem = "takes traffic, and cannot be asked; in a copy, name its live endpoint here"
+        raise file.document.error(("candidate",), problem)
     with file.document.at("candidate"):
         if isinstance(candidate, RemoteSpec):
             candidate.secrets()

@@ -1,15 +1,17 @@
 """`record`."""
 
-from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from monitor.cli.common import DEFAULT_STATE, Json, State, check_output, emit, progress, say
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.probes import Side
+
+if TYPE_CHECKING:
+    from monitor.config.policy import Policy
 
 DEFAULT_PAIRS = 1000
 
@@ -47,7 +49,7 @@ def record(
     from monitor.store.database import Database
 
     experiment = load_to_ask(policy)
-    side = _asked(policy, experiment.live, side)
+    side = _asked(policy, experiment.policy, side)
     source = baseline_source(experiment)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(
@@ -63,10 +65,12 @@ def record(
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")
 
 
-def _asked(policy: Path, live: Collection[Side], side: Side | None) -> Side:
-    if side and side not in live:
-        raise InputError(f"{policy}: the reference is not a live endpoint; use --side candidate")
-    return side or next(iter(live))
+def _asked(path: Path, policy: "Policy", side: Side | None) -> Side:
+    if policy.mode:
+        raise InputError(f"{path}: takes traffic, and has no prompts; record with another policy")
+    if side and side not in policy.live:
+        raise InputError(f"{path}: the reference is not a live endpoint; use --side candidate")
+    return side or next(iter(policy.live))
 
 
 def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> None:
@@ -79,7 +83,7 @@ def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> No
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):
         raise InputError(f"{path}: a log is written as JSON Lines; name it .jsonl")
     file = load_policy(policy)
-    side = _asked(policy, file.policy.live, side)
+    side = _asked(policy, file.policy, side)
     prompts, kept = unanswered(file, path)
     with progress("replies", len(prompts)) as advance:
         written, problem = asyncio.run(write_log(file, side, prompts, path, advance))

@@ -69,6 +69,13 @@ def run(
             metavar="URL", envvar="SHIFTWATCH_GRAFANA_URL", help="Where links to dashboards go."
         ),
     ] = None,
+    traffic_token_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A token that can only post traffic. Or set SHIFTWATCH_TRAFFIC_TOKEN.",
+        ),
+    ] = None,
 ) -> None:
     """Run the daemon."""
     import asyncio
@@ -82,25 +89,37 @@ def run(
 
     import structlog
 
-    from monitor.config.fields import read_secret
     from monitor.daemon import server
     from monitor.daemon.logs import configure_logs
     from monitor.daemon.service import Options, load_runnable, serve
     from monitor.store.database import Database
 
     configure_logs(log_format, log_level)
-    variable = "SHIFTWATCH_TOKEN" if os.environ.get("SHIFTWATCH_TOKEN") and not token_file else None
     external_url, grafana_url = _url("external", external_url), _url("grafana", grafana_url)
     if fleet_alpha is not None and not 1e-9 <= fleet_alpha < 1:
         raise InputError("--fleet-alpha must be above 0 and below 1, like 0.05")
-    token = read_secret(variable, token_file)
+    token = _token("SHIFTWATCH_TOKEN", token_file)
+    traffic_token = _token("SHIFTWATCH_TRAFFIC_TOKEN", traffic_token_file)
+    if token and token == traffic_token:
+        raise InputError("the traffic token is the API's own; give senders another")
     if require_token and not token:
         structlog.get_logger(__name__).warning("no token is set, so HTTP shows replies to nobody")
     workers = ray_workers if ray else None
     options = Options(
-        paths, external_url, token, fleet_alpha, workers, require_token, max_rounds, grafana_url
+        paths,
+        external_url,
+        token,
+        fleet_alpha,
+        workers,
+        require_token,
+        max_rounds,
+        grafana_url,
+        traffic_token,
     )
     experiments = load_runnable(options)
+    if any(own.policy.mode for own in experiments) and not (token or traffic_token):
+        fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
+        structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
     _allow_many_sockets()
     # After each row or socket read, a thread waits this long for one that is computing.
     sys.setswitchinterval(0.0005)
@@ -120,6 +139,14 @@ def run(
         watchdog = threading.Timer(3.0, os._exit, [0])
         watchdog.daemon = True
         watchdog.start()
+
+
+def _token(variable: str, file: Path | None) -> str | None:
+    import os
+
+    from monitor.config.fields import read_secret
+
+    return read_secret(variable if os.environ.get(variable) and not file else None, file)
 
 
 def _url(flag: str, value: str | None) -> str | None:

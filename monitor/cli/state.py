@@ -66,6 +66,9 @@ def status(
 def _say_epoch(policy: PolicyStatus) -> None:
     say(f"\nEpoch began: {timestamp(policy.epoch.started_at)} ({policy.epoch.start_reason})")
     say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
+    for side, rows in policy.traffic.rows.items() if policy.traffic else ():
+        counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in rows.items())
+        say(f"Rows of the {side}: {counts}")
     if followed := int(policy.totals.get("follow_up_pairs", 0)):
         say(f"Follow-ups:  {followed:,} of {int(policy.totals['pairs_drawn']):,} pairs")
 

@@ -325,9 +325,19 @@ class HistorySpec(Spec):
         return self.model_dump()
 
 
+class TrafficSpec(Spec):
+    """A side that is not asked. The application posts its replies."""
+
+    api: Literal["traffic"]
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump()
+
+
 ProviderKinds = OpenAISpec | AzureSpec | ResponsesSpec | AnthropicSpec | GeminiSpec
 LiveKinds = ProviderKinds | HttpSpec | TransformersSpec | PythonSpec
 LiveSpec = Annotated[LiveKinds, Field(discriminator="api")]
+CandidateSpec = Annotated[LiveKinds | TrafficSpec, Field(discriminator="api")]
 ReferenceSpec = Annotated[
-    LiveKinds | RecordedSpec | PastSpec | HistorySpec, Field(discriminator="api")
+    LiveKinds | RecordedSpec | PastSpec | HistorySpec | TrafficSpec, Field(discriminator="api")
 ]

@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from monitor.config.cron import cron_times, cron_trigger
 from monitor.config.endpoint import (
     AnthropicSpec,
     BankSpec,
+    CandidateSpec,
     Device,
     Generation,
     HistorySpec,
     LiveSpec,
     ModelSpec,
     ReferenceSpec,
+    TrafficSpec,
 )
 from monitor.config.fields import (
     Count,
@@ -33,11 +35,13 @@ from monitor.config.fields import (
     expand_home,
 )
 from monitor.config.routes import RouteSpec
+from monitor.config.traffic import Groups, TrafficSettings, completed
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.groups import MAX_GROUPS
 from monitor.domain.probes import SIDES, Side
 from monitor.domain.status import Severity
+from monitor.domain.traffic import Mode
 
 _SLACK_SECONDS = 5.0
 
@@ -181,13 +185,26 @@ class Behavior(Spec):
         for key in ("group_epsilon", "group_metrics"):
             if getattr(self, key) and not self.by:
                 raise KeyProblem("is about groups; add `by: tag` or `by: topic`, or remove it", key)
+        if self.groups and self.by != "tag":
+            raise KeyProblem("lists the groups of `by: tag`; use that, or remove it", "groups")
         if self.topics and self.by != "topic":
             raise KeyProblem("counts the groups of `by: topic`; use that, or remove it", "topics")
         return self
 
     @property
     def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        extra = self.model_extra or {}
+        return {key: own for key, own in extra.items() if not (self.by and key == "groups")}
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The tags that it lists for `by`. Without that, `groups` may be a scorer's option."""
+        listed = (self.model_extra or {}).get("groups", ()) if self.by else ()
+        try:
+            return Groups(groups=listed).groups
+        except ValidationError:
+            problem = f"must list up to {MAX_GROUPS} tags, like [billing, search]"
+            raise KeyProblem(problem, "groups") from None
 
     @property
     def tolerance(self) -> Tolerance:
@@ -226,7 +243,7 @@ class PromptSource(Spec):
 class Policy(Spec):
     name: Name
     reference: ReferenceSpec
-    candidate: LiveSpec
+    candidate: CandidateSpec
     prompts: PromptSource
     generation: Generation = Generation()
     schedule: Schedule = Schedule(every=300)
@@ -241,6 +258,12 @@ class Policy(Spec):
     health: Health = Health()
     privacy: Privacy = Privacy()
     retention: Retention = Retention()
+    traffic: TrafficSettings = TrafficSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_traffic(cls, data: Any) -> Any:
+        return completed(data) if isinstance(data, dict) else data
 
     @field_validator("prompts", mode="before")
     @classmethod
@@ -282,6 +305,26 @@ class Policy(Spec):
         return self
 
     @model_validator(mode="after")
+    def _traffic_fits(self) -> Self:
+        if (len(self.posted) == 2) != bool(self.traffic.pair_by):
+            problem = "is about two sides of traffic; remove it, since the candidate is asked"
+            if len(self.posted) == 2:
+                problem = "is required; use `id` if both sides get each request, or else `time`"
+            raise KeyProblem(problem, "traffic", "pair_by")
+        if self.mode and self.schedule.follow_up:
+            raise KeyProblem("traffic has no follow-ups; remove this", "schedule", "follow_up")
+        for index, own in enumerate(self.behaviors):
+            if own.groups and not self.mode:
+                problem = "is for traffic; remove it, since the prompts' tags are the groups"
+                raise KeyProblem(problem, "behaviors", index, "groups")
+            if self.mode and own.by and (own.by != "tag" or not self.groups_of(own)):
+                problem = "traffic's groups are tags that are known in advance; use `by: tag`"
+                raise KeyProblem(f"{problem} with `groups: [a, b]`", "behaviors", index, "by")
+        if self.traffic.groups and not any(own.by for own in self.behaviors):
+            raise KeyProblem("needs a behavior with `by: tag`; add that", "traffic", "groups")
+        return self
+
+    @model_validator(mode="after")
     def _limit_is_set(self) -> Self:
         for spec in (self.reference, self.candidate):
             if (
@@ -306,6 +349,26 @@ class Policy(Spec):
         """The sides that can be asked."""
         sides = zip(SIDES, (self.reference, self.candidate), strict=True)
         return {side: spec for side, spec in sides if isinstance(spec, ModelSpec)}
+
+    @property
+    def posted(self) -> tuple[Side, ...]:
+        """The sides that take traffic."""
+        sides = zip(SIDES, (self.reference, self.candidate), strict=True)
+        return tuple(side for side, spec in sides if isinstance(spec, TrafficSpec))
+
+    @property
+    def mode(self) -> Mode | None:
+        if self.traffic.pair_by:
+            return "mirrored" if self.traffic.pair_by == "id" else "canary"
+        return "shadow" if isinstance(self.reference, TrafficSpec) else None
+
+    @property
+    def queue_limit(self) -> int:
+        return self.retention.pairs * len(self.posted)
+
+    def groups_of(self, behavior: Behavior) -> tuple[str, ...]:
+        """For traffic."""
+        return behavior.groups or self.traffic.groups if behavior.by else ()
 
     @property
     def paired(self) -> bool:

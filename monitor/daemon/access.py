@@ -27,10 +27,12 @@ def is_loopback(host: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Access:
-    """`local` says that the daemon listens on loopback only, and is known by no other address."""
+    """`local` says that the daemon listens on loopback only, and is known by no other address.
+    The `traffic_token` can post traffic, and nothing else."""
 
     local: bool
     token: str | None = field(default=None, repr=False)
+    traffic_token: str | None = field(default=None, repr=False)
 
     def may_read_text(self, request: Request) -> bool:
         # A proxy, or a web page that has pointed its own name at 127.0.0.1, is not local.
@@ -47,6 +49,14 @@ class Access:
         """Bearer only: a browser would add a remembered password to another site's request."""
         if not self._carries_token(request, basic=False):
             self._refuse("Bearer")
+
+    def require_post(self, request: Request) -> None:
+        if not self.traffic_token:
+            self.require_write(request)
+        elif not any(
+            _carries(request, own, basic=False) for own in (self.traffic_token, self.token)
+        ):
+            raise HTTPException(401, "this needs a token", {"www-authenticate": "Bearer"})
 
     def proof_for(self, request: Request) -> str | None:
         """For the forms of a page that was asked for with the token, so that it need not be typed
@@ -79,11 +89,15 @@ class Access:
         raise HTTPException(401, "this needs the token", {"www-authenticate": challenge})
 
     def _carries_token(self, request: Request, *, basic: bool) -> bool:
-        scheme, _, value = request.headers.get("authorization", "").partition(" ")
-        given = value.encode() if scheme.lower() == "bearer" else b""
-        if basic and scheme.lower() == "basic":
-            try:
-                given = base64.b64decode(value).partition(b":")[2]
-            except ValueError:
-                return False
-        return bool(self.token) and hmac.compare_digest(given, (self.token or "").encode())
+        return _carries(request, self.token, basic=basic)
+
+
+def _carries(request: Request, token: str | None, *, basic: bool) -> bool:
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    given = value.encode() if scheme.lower() == "bearer" else b""
+    if basic and scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(value).partition(b":")[2]
+        except ValueError:
+            return False
+    return bool(token) and hmac.compare_digest(given, (token or "").encode())

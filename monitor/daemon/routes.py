@@ -15,6 +15,7 @@ from starlette.routing import Route
 from monitor.config.fields import parse_pause
 from monitor.daemon.access import Access
 from monitor.daemon.site import Site, number_in, page
+from monitor.daemon.traffic import Door, TrafficRoute
 from monitor.daemon.view import DaemonView
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.status import PolicyStatus
@@ -39,9 +40,10 @@ class Api:
         self._site = Site(daemon, access)
 
     def routes(self) -> list[Route]:
-        policy = "/api/v1/policies/{name}"
+        policy, door = "/api/v1/policies/{name}", Door(self._daemon)
         return [
             *self._site.routes(),
+            *TrafficRoute(self._daemon, self._access, door).routes(),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),
             Route("/-/ready", self.ready),

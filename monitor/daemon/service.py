@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
@@ -31,6 +32,7 @@ from monitor.daemon.server import serving, url_of
 from monitor.domain.errors import explain
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
+from monitor.domain.traffic import Refusal
 from monitor.metrics.collector import Process
 from monitor.store import views
 from monitor.store.database import Database, StoreError
@@ -64,6 +66,7 @@ class Options:
     require_token: bool = False
     max_rounds: int = MAX_ROUNDS
     grafana_url: str | None = None
+    traffic_token: str | None = field(default=None, repr=False)
 
 
 def load_runnable(options: Options) -> list[Experiment]:
@@ -72,7 +75,11 @@ def load_runnable(options: Options) -> list[Experiment]:
         require_secrets(experiment, routes=True)
         if experiment.policy.device == "cuda" and not options.ray_workers:
             new_test(experiment, 0)  # fails now, and not after a round has been paid for
-    return [replace(experiment, fleet_alpha=options.fleet_alpha) for experiment in experiments]
+    secret = options.token or options.traffic_token
+    return [
+        replace(own, fleet_alpha=options.fleet_alpha, queue_secret=own.policy.mode and secret)
+        for own in experiments
+    ]
 
 
 class Daemon:
@@ -84,6 +91,7 @@ class Daemon:
         self.ready = False
         self.reload_error: str | None = None
         self.missed: Counter[str] = Counter()
+        self.refused: Counter[tuple[str, Refusal]] = Counter()
         self.chores = Chores()
         self.scrape = Scrape(self)
         self._options = options
@@ -97,6 +105,9 @@ class Daemon:
     @property
     def names(self) -> list[str]:
         return [experiment.name for experiment in self._experiments]
+
+    def experiment(self, name: str) -> Experiment | None:
+        return next((own for own in self._experiments if own.name == name), None)
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
         """As stored, and with what only this daemon knows."""
@@ -123,6 +134,11 @@ class Daemon:
             task_failures=dict(self.chores.failures),
             tasks_down=self.chores.down(),
             lapses=leader.lookout.unrecorded() if leader else {},
+            refused={
+                (own.name, reason): self.refused[own.name, reason]
+                for own in self._experiments
+                for reason in (get_args(Refusal) if own.policy.mode else ())
+            },
         )
 
     def metrics(self) -> bytes:
@@ -138,7 +154,8 @@ class Daemon:
         self.links = Links((options.external_url or url_of(sock)).rstrip("/"), grafana)
         self._files = self._snapshot()
         hosts = sock.getsockname()[0], urlsplit(self.links.pages).hostname
-        access = Access(all(map(is_loopback, hosts)) and not options.require_token, options.token)
+        local = all(map(is_loopback, hosts)) and not options.require_token
+        access = Access(local, options.token, options.traffic_token)
         chores = [self.chores.start("files", self._watch)]
         chores.append(self.chores.start("metrics", self.scrape.keep_warm))
         try:

@@ -1,12 +1,15 @@
 """What the routes, the pages and the scrape may know of the daemon."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Protocol
 
 import sqlalchemy as sa
 
+from monitor.audit.experiment import Experiment
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
+from monitor.domain.traffic import Refusal
 from monitor.metrics.collector import Process
 from monitor.store.database import Database
 
@@ -16,9 +19,13 @@ class DaemonView(Protocol):
     links: Links
     ready: bool
     reload_error: str | None
+    refused: Counter[tuple[str, Refusal]]
+    """Requests with traffic, by policy and reason."""
 
     @property
     def names(self) -> list[str]: ...
+
+    def experiment(self, name: str) -> Experiment | None: ...
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]: ...
 

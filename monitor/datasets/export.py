@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from monitor.domain.groups import EVERY_PROMPT
-from monitor.domain.probes import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair
+from monitor.domain.probes import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair, Prompt, Reply
 from monitor.domain.text import printable
 from monitor.domain.times import timestamp
 
@@ -17,28 +17,20 @@ TIE = "tie"
 """How both sides of a pair finished, if they failed alike."""
 SUBSET = "subset"
 """This column is 1 in a row that was drawn from only a part of the prompts that its file is about.
-Such rows were chosen for looking bad, so `PairFile` leaves them out."""
+Such rows were chosen for looking bad, or are in a canary's other pairs too, so `PairFile` leaves
+them out."""
 ALONE = "none"
 """How the reference finished, for a reply that was tested against a history."""
 LOGGED = "logged_reply"
+CANDIDATE_FIELDS = ("id", "prompt", "messages", "tools", "tags")
+"""In a canary, these columns are there again for the candidate, as `candidate_id` and so on."""
 _RISKY = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
     """The replies, or with `behavior` its scores."""
     prompt = pair.prompt
-    simple = len(prompt.messages) == 1 and prompt.messages[0] == {
-        "role": "user",
-        "content": prompt.text,
-    }
-    row: dict[str, Any] = {
-        "id": prompt.id,
-        "prompt": prompt.text,
-        "messages": None if simple else prompt.messages,
-        "expected": prompt.expected[0] if len(prompt.expected) == 1 else prompt.expected or None,
-        "tools": prompt.tools or None,
-        "tags": ", ".join(prompt.tags),
-    }
+    row = _asked(prompt)
     if prompt.logged:
         row[LOGGED] = prompt.logged.text
         row[f"{LOGGED}_tool_calls"] = prompt.logged.tool_calls or None
@@ -57,6 +49,27 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
         row[side] = score if behavior else text
         row |= {f"{side}_finish": finish, f"{side}_tool_calls": calls, f"{side}_model": model}
     return row | {name: getattr(prompt, name) for name in SETTINGS}
+
+
+def _asked(prompt: Prompt) -> dict[str, Any]:
+    simple = list(prompt.messages) == [{"role": "user", "content": prompt.text}]
+    return {
+        "id": prompt.id,
+        "prompt": prompt.text,
+        "messages": None if simple else prompt.messages,
+        "expected": prompt.expected[0] if len(prompt.expected) == 1 else prompt.expected or None,
+        "tools": prompt.tools or None,
+        "tags": ", ".join(prompt.tags),
+    }
+
+
+def posted_columns(pair: Pair) -> dict[str, Any]:
+    """What a pair of traffic has besides: each side's scores, and in a canary a second prompt."""
+    own = _asked(pair.candidate_prompt) if pair.candidate_prompt else {}
+    row = {f"candidate_{name}": own[name] for name in CANDIDATE_FIELDS if own}
+    for side, outcome in zip(SIDES, pair.outcomes, strict=True):
+        row[f"{side}_scores"] = outcome.provided if isinstance(outcome, Reply) else None
+    return row
 
 
 def stored_row(position: int, at: float, pair: Pair, behavior: str | None = None) -> dict[str, Any]:

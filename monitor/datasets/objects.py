@@ -22,7 +22,7 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
         raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
     if row := own_row(place, value, layout):
         return row
-    _check_depth(place, value)
+    check_depth(place, value)
     shape = layout.shape(tuple(value))
     values = _translated(place, value, layout, _fields(place, value, layout, shape))
     if missing := layout.missing(list(values)):
@@ -40,7 +40,7 @@ def own_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) ->
     if not shape.complete and layout.missing(list(values)):
         return None
     if not _NESTED.isdisjoint(map(type, value.values())):
-        _check_depth(place, value)
+        check_depth(place, value)
     others = {key: value[key] for key in shape.others} if shape.others else {}
     return Row(place, values, None, others, (), line)
 
@@ -124,7 +124,7 @@ def _list_hint(value: dict[str, Any]) -> str:
     return f" ({one_line(key, 40)}.0 is the first item of that list)" if key else ""
 
 
-def _check_depth(place: str, value: dict[str, Any]) -> None:
+def check_depth(place: str, value: dict[str, Any]) -> None:
     if _too_deep(value, MAX_DEPTH):
         raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
 

@@ -9,15 +9,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.export import ALONE, ESCAPED, SUBSET, TIE
+from monitor.datasets.export import ALONE, CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
 from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.datasets.source import Source
+from monitor.datasets.turns import decoded
 from monitor.domain.errors import InputError
-from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Side
+from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Prompt, Side
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
+_EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{own}" for own in CANDIDATE_FIELDS]
 _FIELDS = (*SIDES, *PROMPT_FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
 
 
@@ -64,8 +66,8 @@ class PairFile:
     def replies(self) -> Iterator[tuple[str, Pair]]:
         """Each pair, with its place in the file."""
         for row in self._rows():
-            prompt = prompt_beside(row, self.split)
-            yield row.place, Pair(prompt, _outcome(row, "reference"), _outcome(row, "candidate"))
+            prompt, (x, y) = prompt_beside(row, self.split), (_outcome(row, s) for s in SIDES)
+            yield row.place, Pair(prompt, x, y, candidate_prompt=_second_prompt(row))
 
     @property
     def alone(self) -> bool:
@@ -119,4 +121,18 @@ def _tie(row: Row) -> bool:
 def _outcome(row: Row, side: Side) -> Outcome:
     if _lost(row, side):
         return Failure("lost", "rejected" if _tie(row) else "recorded")
-    return parse_reply(row, side, f"{side}_")
+    reply, scores = parse_reply(row, side, f"{side}_"), decoded(row.values.get(f"{side}_scores"))
+    numbers = isinstance(scores, dict) and all(isinstance(v, int | float) for v in scores.values())
+    return replace(reply, provided=scores) if numbers and _exported(row) else reply
+
+
+def _exported(row: Row) -> bool:
+    """Other files may have columns like those of traffic, which were never read."""
+    return "candidate_finish" in row.values
+
+
+def _second_prompt(row: Row) -> Prompt | None:
+    if not (row.values.get("candidate_id") and _exported(row)):
+        return None
+    values = {name: row.values.get(f"candidate_{name}") for name in CANDIDATE_FIELDS}
+    return prompt_beside(replace(row, values=values), None)

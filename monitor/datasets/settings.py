@@ -43,7 +43,9 @@ def unread_in(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
     return found | ({"disable_parallel_tool_use"} & set(choice if isinstance(choice, dict) else ()))
 
 
-def settings_in(values: Mapping[str, Any], tools: Collection[str]) -> dict[str, Any]:
+def settings_in(
+    values: Mapping[str, Any], tools: Collection[str], *, in_file: bool = True
+) -> dict[str, Any]:
     """The fields of a prompt, from a row that offers those tools. Raises InputError."""
     found = {}
     for name, read in _READERS.items():
@@ -52,7 +54,7 @@ def settings_in(values: Mapping[str, Any], tools: Collection[str]) -> dict[str, 
                 found[name] = read(_decoded(values[name])) or None
         except (InputError, RecursionError) as error:
             aside = f"if it is about something else, set `columns: {{{name}: unused}}`"
-            raise InputError(f"{name} {error} ({aside})") from None
+            raise InputError(f"{name} {error}" + f" ({aside})" * in_file) from None
     for name in _chosen(found.get("tool_choice")) if tools else ():
         if name not in tools:
             raise InputError(f"tool_choice names {one_line(name, 60)!r}; add that to `tools`")

@@ -60,10 +60,12 @@ def traits(pairs: Sequence[Pair]) -> list[Difference]:
     tested = []
     for name, title in TRAITS.items():
         scorer = find_scorer(name).model_validate({"pattern": _STEPS} if name == "regex" else {})
-        usable = [pair for pair in pairs if pair.complete and not scorer.problem_with(pair.prompt)]
-        samples = [Sample(p.prompt, o) for p in usable for o in p.outcomes if isinstance(o, Reply)]
-        if samples:
-            found = _test(title, scorer.score(samples).reshape(-1, 2))
+        usable = [p for p in pairs if p.complete and not any(map(scorer.problem_with, p.prompts))]
+        both = (own for pair in usable for own in zip(pair.prompts, pair.outcomes, strict=True))
+        samples = [Sample(prompt, own) for prompt, own in both if isinstance(own, Reply)]
+        scores = scorer.score(samples).reshape(-1, 2)
+        if len(scores := scores[np.isfinite(scores).all(axis=1)]):
+            found = _test(title, scores)
             tested.append(replace(found, share=name != "length"))
 
     def size(found: Difference) -> float:
@@ -109,7 +111,7 @@ def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference
 def _by_tag(pairs: Sequence[Pair], behavior: str) -> dict[str, NDArray[Any]]:
     groups: dict[str, list[Any]] = {}
     for pair in pairs:
-        for tag in set(pair.prompt.tags):
+        for tag in set(pair.prompt.tags).intersection(pair.prompts[1].tags):
             groups.setdefault(tag, []).append(pair.scores[behavior])
     return {tag: np.array(rows) for tag, rows in groups.items()}
 

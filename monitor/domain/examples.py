@@ -38,7 +38,8 @@ def ranked(behavior: str, pairs: Sequence[Pair]) -> list[int]:
     for x, y, index in rows:
         if x != y:  # a pair file need not have prompts; then the reply tells pairs apart
             pair = pairs[index]
-            distinct.setdefault(pair.prompt.text or reply_text(pair.candidate), index)
+            text = str(index) if pair.prompt.textless else pair.prompt.text
+            distinct.setdefault(text or reply_text(pair.candidate), index)
     return list(distinct.values())
 
 

@@ -80,6 +80,11 @@ class Prompt:
             return content_text(self.messages[0].get("content"))
         return "\n".join(f"{m['role']}: {content_text(m.get('content'))}" for m in self.messages)
 
+    @property
+    def textless(self) -> bool:
+        """It stands for a request that was posted or stored without its text."""
+        return len(self.messages) == 1 and self.messages[0].get("content") == WITHHELD
+
     @cached_property
     def key(self) -> str:
         more: list[object] = [self.logged.text, self.logged.tool_calls] if self.logged else []
@@ -107,6 +112,7 @@ class Reply:
         extracted: Once it is scored: behaviors, each with the words that its score went by.
         first_token: If it was streamed, the seconds until any text, reasoning or tool call came.
         tokens_per_second: How fast the rest came, if the server counted the tokens.
+        provided: If it was posted as traffic, the scores that came with it.
     """
 
     text: str
@@ -126,6 +132,15 @@ class Reply:
     extracted: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     first_token: float | None = None
     tokens_per_second: float | None = None
+    provided: Mapping[str, float] | None = field(default=None, hash=False)
+
+    @property
+    def posted(self) -> bool:
+        return self.provided is not None
+
+    @property
+    def textless(self) -> bool:
+        return self.posted and self.text == WITHHELD
 
     @property
     def turned_down(self) -> bool:
@@ -197,8 +212,10 @@ class Pair:
 
     Attributes:
         drawn_from: For a follow-up, the test whose prompts it was drawn from, or `EVERY_PROMPT`.
+            In a canary, the test that it was made for, unless that is the policy's widest.
         fed: By behavior, the tests that it feeds: groups, and None for the whole. A behavior that
             is not listed here gets it for the whole alone.
+        candidate_prompt: In a canary, the candidate's own. `prompt` is then the reference's.
     """
 
     prompt: Prompt
@@ -207,6 +224,12 @@ class Pair:
     scores: Mapping[str, tuple[Score, Score]] = field(default_factory=dict)
     drawn_from: str | None = None
     fed: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
+    candidate_prompt: Prompt | None = None
+
+    @property
+    def prompts(self) -> tuple[Prompt, Prompt]:
+        """What each side was asked."""
+        return self.prompt, self.candidate_prompt or self.prompt
 
     def tests_of(self, behavior: str) -> tuple[str | None, ...]:
         return self.fed.get(behavior, (None,))
@@ -218,6 +241,10 @@ class Pair:
     @property
     def outcomes(self) -> tuple[Outcome, Outcome]:
         return self.reference, self.candidate
+
+    @property
+    def textless(self) -> bool:
+        return any(isinstance(own, Reply) and own.textless for own in self.outcomes)
 
     @property
     def alone(self) -> bool:

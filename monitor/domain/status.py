@@ -13,6 +13,7 @@ from monitor.domain.behavior import faded as faded
 from monitor.domain.behavior import weight_of as weight_of
 from monitor.domain.incidents import Incident
 from monitor.domain.times import timestamp as timestamp
+from monitor.domain.traffic import Traffic
 from monitor.domain.versions import Versions
 
 PolicyState = Literal["no_data", "watching", "shift"]
@@ -194,7 +195,8 @@ class PolicyStatus:
         empty_rounds: Rounds in a row that gave the test nothing.
         totals: Lifetime counts. A key is a name and its label values, joined by slashes.
         limits: The schedule's `round_seconds`, `daily_pairs` and any `follow_up`; the budget's
-            `calls` and `tokens`; and as `price/SIDE/KIND`, the dollars that a token costs.
+            `calls` and `tokens`; and as `price/SIDE/KIND`, the dollars that a token costs;
+            and as `queue/MODE`, the rows of traffic that can be queued.
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
@@ -228,6 +230,10 @@ class PolicyStatus:
 
     def without_text(self) -> "PolicyStatus":
         return replace(self, last_error=without_detail(self.last_error))
+
+    @property
+    def traffic(self) -> Traffic | None:
+        return Traffic.of(self.limits, self.totals)
 
     @property
     def overdue(self) -> bool:
@@ -278,6 +284,7 @@ class PolicyStatus:
                 "rounds": int(self.totals.get("follow_up_rounds", 0)),
                 "off": self.follow_ups_off,
             },
+            "traffic": traffic.to_json() if (traffic := self.traffic) else None,
             "last_error": self.last_error,
             "pending_deliveries": self.pending_deliveries,
             "open_incidents": [incident.to_json() for incident in self.incidents],

@@ -107,7 +107,8 @@ async def _identify(
 ) -> dict[str, Any]:
     from monitor.diagnosis.identify import identify_candidate
 
-    candidate = experiment.policy.candidate
+    if not (candidate := experiment.live.get("candidate")):
+        raise WorkError("needs a live candidate")
     return await identify_candidate(candidate, known, purse, wanted.genes, wanted.samples)
 
 

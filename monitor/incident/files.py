@@ -42,7 +42,7 @@ def replayed_report(
     places = {order[index]: place for place, index in enumerate(shown)}
     pairs = [Pair(Prompt.of(""), Reply(WITHHELD), Reply(WITHHELD))] * len(places)
     if scorer:
-        rows = (pair for _, pair in file.replies() if scorer.applies_to(pair.prompt))
+        rows = (pair for _, pair in file.replies() if scorer.looks_at(pair))
         for row, pair in enumerate(rows):
             if row in places:
                 pairs[places[row]] = pair

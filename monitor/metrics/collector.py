@@ -23,6 +23,7 @@ from monitor.domain.status import (
     PolicyState,
     PolicyStatus,
 )
+from monitor.domain.traffic import FATES
 from monitor.metrics import incidents
 
 _IDLE = [reason for reason in get_args(Idle) if reason != "removed"]  # which has no series
@@ -112,6 +113,7 @@ class PolicyCollector(Collector):
         yield from _groups(policies)
         yield from _scores(policies)
         yield from _timings(policies)
+        yield from _traffic(policies)
         yield from incidents.series(policies, self._links)
         yield from _context(policies, self._links)
         states = _gauge("policy_state", "1 for the policy's current state.", "state")
@@ -142,6 +144,7 @@ class Process:
     task_failures: Mapping[str, int] = field(default_factory=dict)
     tasks_down: Sequence[str] = ()
     lapses: Mapping[str, int] = field(default_factory=dict)
+    refused: Mapping[tuple[str, str], int] = field(default_factory=dict)
 
 
 class DaemonCollector(Collector):
@@ -172,7 +175,10 @@ class DaemonCollector(Collector):
         for task, count in process.task_failures.items():
             up.add_metric([task], task not in process.tasks_down)
             failures.add_metric([task], count)
-        yield from (missed, up, failures)
+        refused = _counter("traffic_refused", "Requests with traffic.", "policy", "reason")
+        for labels, count in process.refused.items():
+            refused.add_metric(labels, count)
+        yield from (missed, up, failures, refused)
 
 
 def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
@@ -257,6 +263,20 @@ def _context(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]
         for change in {own.side: own for own in policy.versions.changes}.values():
             versions.add_metric([name, change.side, change.new], change.at)
     yield from (info, needs, prices, versions)
+
+
+def _traffic(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
+    rows = _counter("traffic_rows", "Rows, by what became of them.", "policy", "side", "fate")
+    queued = _gauge("traffic_queued", "Rows that wait for a round.", "side")
+    limit = _gauge("traffic_queue_limit", "The most rows that can wait.", "mode")
+    for policy in policies:
+        if traffic := policy.traffic:
+            limit.add_metric([policy.name, traffic.mode], traffic.limit)
+            for side, counts in traffic.rows.items():
+                queued.add_metric([policy.name, side], counts["queued"])
+                for fate in FATES:
+                    rows.add_metric([policy.name, side, fate], counts[fate])
+    yield from (rows, queued, limit)
 
 
 def _timings(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:

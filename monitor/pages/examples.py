@@ -15,7 +15,7 @@ from monitor.domain.examples import (
     reply_text,
     words_of,
 )
-from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Reply, Score
+from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
 SHOWN, UNFOLDED = 420, 20_000
@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Shown:
-    """One side of an example."""
+    """One side of an example. In a canary, it has a `question` of its own."""
 
     side: str
     words: Sequence[Piece]
@@ -40,6 +40,7 @@ class Shown:
     score: Score
     extracted: str | None
     notes: Sequence[str]
+    question: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,27 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
         return None
     words, calls = (_marked(*map(read, pair.outcomes)) for read in (words_of, _calls))
     scores = pair.scores.get(behavior, (None, None))
+    asked = ["" if own.textless else both_ends(last_turn(own), SHOWN) for own in pair.prompts]
+    question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
     sides = [
-        Shown(SIDES[n], words[n], calls[n], scores[n], _extracted(own, behavior), _notes(own))
+        Shown(
+            SIDES[n],
+            words[n],
+            calls[n],
+            scores[n],
+            _extracted(own, behavior),
+            _notes(own),
+            asked[n],
+        )
         for n, own in enumerate(pair.outcomes)
     ]
     whole, logged = in_full(pair), pair.prompt.logged
-    more = len(whole) > 3 + bool(logged) or any(len(text) > SHOWN for _, text in whole)
+    more = len(whole) > 3 + bool(logged or pair.candidate_prompt) or any(
+        len(text) > SHOWN for _, text in whole
+    )
     limit = max(min(UNFOLDED, 5 * UNFOLDED // len(whole)), 20)
     return Example(
-        both_ends(last_turn(pair.prompt), SHOWN),
+        question,
         [both_ends(own, SHOWN) for own in pair.prompt.labels[:6]],
         sides,
         [(heading, both_ends(text, limit)) for heading, text in whole] if more else [],
@@ -79,15 +92,21 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
 
 
 def in_full(pair: Pair) -> list[tuple[str, str]]:
-    found = [(str(own.get("role")), message_in_full(own)) for own in pair.prompt.messages]
+    found = _turns(pair.prompt)
     if logged := pair.prompt.logged:
         found.append(("logged reply", f"{words_of(logged)}\n{_calls(logged)}".strip()))
     for side, own in zip(SIDES, pair.outcomes, strict=True):
+        if side == "candidate" and pair.candidate_prompt:
+            found += _turns(pair.candidate_prompt)
         if isinstance(own, Reply) and own.reasoning:
             found.append((f"{side}'s reasoning", own.reasoning))
         if not (side == "reference" and pair.alone):
             found.append((side, f"{words_of(own)}\n{_calls(own)}".strip()))
     return found
+
+
+def _turns(prompt: Prompt) -> list[tuple[str, str]]:
+    return [(str(own.get("role")), message_in_full(own)) for own in prompt.messages]
 
 
 def _calls(outcome: Outcome) -> str:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from monitor.config.endpoint import LiveSpec
 from monitor.config.fields import Spec, Texts
 from monitor.domain.errors import ShiftwatchError
-from monitor.domain.probes import Endpoint, Prompt, Reply
+from monitor.domain.probes import Endpoint, Pair, Prompt, Reply
 from monitor.domain.threads import in_turn
 
 Scores = NDArray[np.float64]
@@ -46,6 +46,8 @@ class Scorer(Spec):
     """A round scores its requests for this behavior, and not its replies."""
     pairwise: ClassVar[bool] = False
     """It weighs a pair's replies against each other, and gets them one after the other."""
+    reads_text: ClassVar[bool] = True
+    """It has no score for a row of traffic that was posted without its reply's text."""
     flags_faults: ClassVar[bool] = False
     """A healthy reply scores 0."""
     blank_at_zero: ClassVar[bool] = False
@@ -62,6 +64,9 @@ class Scorer(Spec):
         if self.needs_expected and prompt.logged and not prompt.expected:
             return False  # the logged reply has only tool calls
         return self.has_tags(prompt)
+
+    def looks_at(self, pair: Pair) -> bool:
+        return all(map(self.applies_to, pair.prompts if pair.candidate_prompt else [pair.prompt]))
 
     def has_tags(self, prompt: Prompt) -> bool:
         return not self.tags or any(tag in prompt.tags for tag in self.tags)

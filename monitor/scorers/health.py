@@ -37,8 +37,11 @@ class Truncated(YesNo):
     """1 if the token limit or the context window cut the reply off."""
 
     flags_faults: ClassVar[bool] = True
+    reads_text: ClassVar[bool] = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
+        if reply.posted and reply.unknown_finish:
+            return math.nan
         return reply.finish in ("length", "context_length")
 
 
@@ -107,12 +110,16 @@ def _known(value: float | None) -> float:
 class PromptTokens(Scorer):
     """The prompt's tokens as the server counts them. They move when its template does."""
 
+    reads_text: ClassVar[bool] = False
+
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return _known(reply.prompt_tokens)
 
 
 class CompletionTokens(Scorer):
     """The tokens generated, reasoning included, as the server counts them."""
+
+    reads_text: ClassVar[bool] = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return _known(reply.completion_tokens)
@@ -121,7 +128,11 @@ class CompletionTokens(Scorer):
 class ReasoningTokens(Scorer):
     """The reasoning tokens that the server reports, or else a quarter of their characters."""
 
+    reads_text: ClassVar[bool] = False
+
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
+        if reply.posted:  # senders seldom pass the reasoning on
+            return _known(reply.reasoning_tokens)
         return reply.reasoning_tokens or math.ceil(len(reply.reasoning or "") / 4)
 
 
@@ -159,6 +170,7 @@ class Failed(Scorer):
 
     per_round: ClassVar[bool] = True
     of_attempts: ClassVar[bool] = True
+    reads_text: ClassVar[bool] = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return bool(reply.retried_losses)

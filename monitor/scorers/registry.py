@@ -36,6 +36,7 @@ BUILTIN = {
     "numeric": "answers:Numeric",
     "preference": "preference:Preference",
     "prompt_tokens": "health:PromptTokens",
+    "provided": "provided:Provided",
     "reasoning_tokens": "health:ReasoningTokens",
     "refusal": "refusal:Refusal",
     "regex": "surface:Regex",

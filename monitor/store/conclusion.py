@@ -9,6 +9,7 @@ from monitor.domain.groups import Alarm, Findings
 from monitor.domain.incidents import Place
 from monitor.domain.probes import Pair
 from monitor.domain.status import BehaviorStatus, Epoch, Fault, Idle, Setback, Spend
+from monitor.domain.traffic import QueueChange
 from monitor.domain.versions import Versions
 from monitor.store.bank import Entry
 from monitor.store.incidents import Dossier
@@ -93,6 +94,7 @@ class Conclusion:
         dossiers: Of the incidents that this round began or added to.
         context: Further pairs that retention must spare, which a new incident is compared with.
         versions: What the servers have reported, with this round.
+        queue: Set if the policy takes traffic.
     """
 
     policy: str
@@ -112,3 +114,4 @@ class Conclusion:
     dossiers: Sequence[Dossier] = ()
     context: Sequence[Place] = ()
     versions: Versions | None = None
+    queue: QueueChange | None = None

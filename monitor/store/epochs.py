@@ -12,7 +12,8 @@ from monitor.domain.groups import Group
 from monitor.domain.incidents import Action
 from monitor.domain.probes import digest
 from monitor.domain.status import BehaviorStatus, Epoch, PolicyStatus, Vitals
-from monitor.store import actions, bank, fleet, incidents, lasting, outbox, views
+from monitor.domain.traffic import Traffic, total_key
+from monitor.store import actions, bank, fleet, incidents, lasting, outbox, queue, views
 from monitor.store.schema import epochs, metadata, policies, test_states
 
 REMOVED = "the policy was removed"
@@ -49,6 +50,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     }
     for grouping, members in policy.groupings.items():
         lasting.keep_members(connection, name, grouping, members)
+    if takes_traffic := Traffic.of(policy.limits, {}):
+        queue.create(connection, name)
     if not known:
         row = {"name": name, "epoch": 1, "empty_rounds": 0, "totals": {}, "spend": {}, **settings}
         connection.execute(policies.insert(), row | {"vitals": asdict(Vitals(counted=0))})
@@ -63,6 +66,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
         }
         for source, target in policy.renamed.items():
             bank.move(connection, source, target)
+    if not takes_traffic:
+        _discard_traffic(connection, status)
     if status.idle == "removed":
         settings["idle"] = "paused" if (status.paused_until or 0) > now else None
     connection.execute(policies.update().where(policies.c.name == name), settings)
@@ -141,18 +146,30 @@ def acknowledge(
 ) -> list[Alert]:
     """Resolve the shift alerts and keep the test's state, so the same shift cannot page again.
     With `restart`, begin a new epoch instead."""
-    epoch = views.status(connection, name).epoch
+    status = views.status(connection, name)
+    epoch = status.epoch
     if restart or epoch.shifted or note:
         kind: Literal["accepted", "acknowledged"] = "accepted" if restart else "acknowledged"
         actions.record(connection, name, Action(kind, now, epoch.number, note))
     if restart:
         bank.discard_shelved(connection, name)
         lasting.discard_histories(connection, name)
+        _discard_traffic(connection, status)  # which is from before whatever was mended
         return begin_again(connection, name, RESTARTED, now)
     incidents.acknowledge(connection, name, epoch.number, now)
     marked = [behavior.silenced().to_stored() for behavior in epoch.behaviors]
     connection.execute(epochs.update().where(key(name, epoch.number)), {"behaviors": marked})
     return outbox.resolve(connection, name, "acknowledged", now, kind="shift")
+
+
+def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
+    if status.traffic:
+        queue.discard(connection, status.name)
+        totals = dict(status.totals)
+        for side in range(2):
+            received, used = (totals.get(total_key(side, own), 0) for own in ("received", "used"))
+            totals |= {total_key(side, "left_over"): received - used} if received else {}
+        connection.execute(policies.update().filter_by(name=status.name), {"totals": totals})
 
 
 def pause(connection: sa.Connection, name: str, seconds: float, now: float, note: str = "") -> None:
@@ -183,6 +200,7 @@ def _end(connection: sa.Connection, name: str, number: int, reason: str, now: fl
     connection.execute(epochs.update().where(key(name, number)), {"ended_at": now})
     connection.execute(test_states.delete().where(test_states.c.policy == name))
     bank.discard(connection, bank.past_source(name))
+    queue.free_units(connection, name)
     incidents.end(connection, name, number, reason, now)
     return outbox.resolve(connection, name, reason, now, kind="shift")
 

@@ -4,6 +4,7 @@ Replies can be a megabyte each. So pairs are found without their replies, and wi
 scores alone. `with_replies` then reads those that are wanted, within a limit.
 """
 
+import json
 from collections import defaultdict, deque
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from monitor.domain.examples import ranked
 from monitor.domain.incidents import Incident, Place, Places
 from monitor.domain.probes import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.domain.yielding import politely
 from monitor.store import epochs, incidents, schema, views
 from monitor.store.schema import prompts, rounds
 from monitor.store.views import StoredPair
@@ -27,7 +29,9 @@ REACH = 5000
 """No more of one test's pairs are read."""
 EXAMPLES = 3
 MAX_CHARS = 64_000_000
+PROMPT_CHARS = 16_000_000
 UNREAD = Reply(WITHHELD)
+_UNASKED = Prompt.of(WITHHELD), None
 Rows = list[StoredPair]
 
 
@@ -146,15 +150,38 @@ def newest(
     bodies = sa.select(prompts.c.key, prompts.c.body).filter_by(policy=policy)
     bodies = bodies.where(prompts.c.key.in_({row.prompt for row in found}))
     asked = {key: Prompt.from_json(body) for key, body in connection.execute(bodies)}
+    inline = _own_prompts(connection, policy, epoch, [r.position for r in found if not r.prompt])
     reference = NO_REFERENCE if behavior.history else UNREAD
 
     def stored(row: sa.Row[tuple[object, ...]]) -> StoredPair:
         scores, fed = {name: tuple(row.score)}, {name: tuple(row.tests)} if row.tests else {}
-        pair = Pair(asked[row.prompt], reference, UNREAD, scores, row.drawn_from, fed)
+        x, y = (asked[row.prompt], None) if row.prompt else inline.get(row.position, _UNASKED)
+        pair = Pair(x, reference, UNREAD, scores, row.drawn_from, fed, y)
         return StoredPair(row.position, row.round, row.at, pair, epoch)
 
     new = (r for r in fresh if r.position - 1 in within and r.pair.counts_for(name, group))
     return [*map(stored, reversed(found)), *new][-count:] if count else []
+
+
+def _own_prompts(
+    connection: sa.Connection, policy: str, epoch: int, positions: Sequence[int]
+) -> dict[int, tuple[Prompt, Prompt | None]]:
+    """Of traffic's pairs: the newest, up to `PROMPT_CHARS`."""
+    if not positions:
+        return {}
+    table, found, room = schema.pairs, {}, PROMPT_CHARS
+    query = sa.select(
+        table.c.position, *(sa.cast(c, sa.Text) for c in table.c["asked", "candidate_asked"])
+    )
+    query = query.filter_by(policy=policy, epoch=epoch).where(table.c.position.in_(positions))
+    query = query.order_by(table.c.position.desc()).execution_options(yield_per=20)
+    with connection.execute(query) as rows:
+        for position, *texts in politely(rows):
+            x, y = (own and Prompt.from_json(json.loads(own)) for own in texts)
+            found[position] = x, y
+            if (room := room - sum(len(own or "") for own in texts)) <= 0:
+                break
+    return found
 
 
 def _earlier(
@@ -193,6 +220,8 @@ def with_replies(
         for row in views.all_pairs(connection, policy, epoch, wanted) if room > 0 else ():
             whole[row.place] = row
             replies = [own for own in row.pair.outcomes if isinstance(own, Reply)]
+            if any(own.posted for own in replies):  # each has a prompt of its own
+                room -= sum(len(own.text) for own in row.pair.prompts)
             if (room := room - sum(len(r.text) + len(r.reasoning or "") for r in replies)) <= 0:
                 break
     return [whole.get(row.place, row) for row in rows]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from monitor.domain.incidents import Place
-from monitor.store import bank, incidents
+from monitor.store import bank, incidents, queue
 from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds
 from monitor.store.views import history_stride
 
@@ -58,7 +58,7 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
         _forget_unused_prompts(connection, policy)
     _forget_old_alerts(connection, policy, before)
     bank.discard_shelved(connection, policy, before)
-    return False
+    return queue.forget_ids(connection, policy, most)
 
 
 def _delete_pairs(connection: sa.Connection, policy: str, epoch: int, end: int) -> int:

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing, label
 from monitor.domain.numbers import mean
-from monitor.domain.probes import SIDES, outcome_to_json
+from monitor.domain.probes import SIDES, Pair, outcome_to_json
 from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent, Spend
 from monitor.domain.text import printable
-from monitor.store import bank, epochs, incidents, lasting, outbox, retention, schema, views
+from monitor.store import bank, epochs, incidents, lasting, outbox, queue, retention, schema, views
 from monitor.store.conclusion import Conclusion
 from monitor.store.schema import pairs, policies, prompts, test_states
 
@@ -42,6 +42,22 @@ _LATEST = (
 _RECENT_SCORES = sa.select(sa.func.aggregate_strings(_LATEST.c.text, ","))
 
 
+_WITH_TESTS = (
+    sa.select(
+        (
+            sa.cast(pairs.c.scores, sa.Text)
+            + ","
+            + sa.func.coalesce(sa.cast(pairs.c.fed, sa.Text), "{}")
+        ).label("text")
+    )
+    .where(pairs.c.policy == _NAME, pairs.c.epoch == _NUMBER)
+    .order_by(pairs.c.position.desc())
+    .limit(2 * RECENT_PAIRS)
+    .subquery()
+)
+_RECENT_TRAFFIC = sa.select(sa.func.aggregate_strings(_WITH_TESTS.c.text, ","))
+
+
 def test_state(connection: sa.Connection, policy: str) -> bytes | None:
     return connection.scalar(_STATE, {"of_policy": policy})
 
@@ -60,6 +76,8 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         bank.deposit(connection, source, result.bank.deposits)
         if result.bank.discard_since is not None:
             bank.discard(connection, source, result.bank.discard_since)
+    if result.queue:
+        queue.change(connection, result.policy, result.queue)
     _update_policy(connection, result, status)
     _keep_incidents(connection, result)
     if (state := result.bets.state) is not None:
@@ -145,11 +163,16 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
 def _recent_scores(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> Recent:
     """Of scheduled rounds. Against a history, only the candidate has scores."""
     sides = SIDES[1:] if any(behavior.history for behavior in status.epoch.behaviors) else SIDES
-    joined = connection.scalar(
-        _RECENT_SCORES, {"of_policy": result.policy, "of_epoch": result.epoch}
-    )
+    query = _RECENT_TRAFFIC if result.queue else _RECENT_SCORES
+    joined = connection.scalar(query, {"of_policy": result.policy, "of_epoch": result.epoch})
+    latest = jiter.from_json(f"[{joined}]".encode())
+    if result.queue:  # a canary's groups have pairs of their own, which are not the whole's
+        latest = [
+            {name: both for name, both in scores.items() if None in fed.get(name, [None])}
+            for scores, fed in zip(latest[::2], latest[1::2], strict=True)
+        ]
     found, shown = defaultdict(list), slice(-len(sides), None)
-    for scores in jiter.from_json(f"[{joined}]".encode()):
+    for scores in latest:
         for name, both in scores.items():
             if None not in (own := both[shown]):
                 found[name].append(own)
@@ -188,13 +211,8 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
 def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) -> None:
     if not result.bets.pairs:
         return
-    used = {pair.prompt.key: pair.prompt for pair in result.bets.pairs}
-    stored = connection.scalars(_KNOWN_PROMPTS, {"of_policy": result.policy, "keys": list(used)})
-    if new := used.keys() - set(stored.all()):
-        connection.execute(
-            _ADD_PROMPTS,
-            [{"policy": result.policy, "key": key, "body": used[key].to_json()} for key in new],
-        )
+    if not result.queue:
+        _insert_prompts(connection, result)
     rows = [
         {
             "policy": result.policy,
@@ -202,7 +220,7 @@ def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) ->
             "position": position,
             "round": result.number,
             "at": result.finished_at,
-            "prompt": pair.prompt.key,
+            **(_own_prompts(pair) if result.queue else {"prompt": pair.prompt.key}),
             "scores": pair.scores,
             "reference": outcome_to_json(pair.reference),
             "candidate": outcome_to_json(pair.candidate),
@@ -212,3 +230,18 @@ def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) ->
         for position, pair in enumerate(result.bets.pairs, before + 1)
     ]
     connection.execute(_ADD_PAIRS, rows)
+
+
+def _insert_prompts(connection: sa.Connection, result: Conclusion) -> None:
+    used = {pair.prompt.key: pair.prompt for pair in result.bets.pairs}
+    stored = connection.scalars(_KNOWN_PROMPTS, {"of_policy": result.policy, "keys": list(used)})
+    if new := used.keys() - set(stored.all()):
+        connection.execute(
+            _ADD_PROMPTS,
+            [{"policy": result.policy, "key": key, "body": used[key].to_json()} for key in new],
+        )
+
+
+def _own_prompts(pair: Pair) -> dict[str, object]:
+    other = pair.candidate_prompt and pair.candidate_prompt.to_json()
+    return {"prompt": "", "asked": pair.prompt.to_json(), "candidate_asked": other}

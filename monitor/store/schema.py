@@ -93,6 +93,58 @@ pairs = sa.Table(
     sa.Column("candidate", sa.JSON, nullable=False),
     sa.Column("drawn_from", sa.Text),
     sa.Column("fed", sa.JSON(none_as_null=True)),
+    # Traffic's prompts do not come again, so its pairs have them here, and `prompt` is empty.
+    sa.Column("asked", sa.JSON(none_as_null=True)),
+    sa.Column("candidate_asked", sa.JSON(none_as_null=True)),
+)
+
+# The fields of a `Queue`.
+traffic_queues = sa.Table(
+    "traffic_queues",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("key", sa.LargeBinary, nullable=False),
+    sa.Column("received", sa.BigInteger, nullable=False),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("closed", sa.Double, nullable=False),
+    sa.Column("share", sa.Double, nullable=False),
+    sa.Column("forgotten", sa.Double, nullable=False),
+)
+
+# Queued rows. `number` counts the rows that came before, and `tickets` has those still queued.
+traffic_batches = sa.Table(
+    "traffic_batches",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("earliest", sa.Double, nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("tickets", sa.Text, nullable=False),
+    sa.Column("sealed", sa.Boolean, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Index("ix_traffic_batches_earliest", "policy", "earliest"),
+)
+
+# The hash and side of each row that has come, with the time of the latest row in its batch.
+traffic_ids = sa.Table(
+    "traffic_ids",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("batch", sa.BigInteger, nullable=False),
+    sa.Column("latest", sa.Double, nullable=False),
+    sa.Index("ix_traffic_ids_batch", "policy", "batch"),
+    sqlite_with_rowid=False,
+)
+
+# The hashes of the units that a canary has had a row of in its current epoch.
+traffic_units = sa.Table(
+    "traffic_units",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("unit", sa.Text, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 # Each group's prompts, by their places among the policy's prompts in the order of their keys.

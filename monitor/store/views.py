@@ -48,6 +48,7 @@ class Point(TypedDict):
 
 
 _ITS_PROMPT = (prompts.c.policy == schema.pairs.c.policy) & (prompts.c.key == schema.pairs.c.prompt)
+_ASKED = sa.func.coalesce(prompts.c.body, schema.pairs.c.asked)
 _CELL, _ROW = "\x1f", "\x1e"  # stored text has its control characters escaped
 _PENDING = (
     sa.select(sa.func.count())
@@ -78,12 +79,9 @@ _MARKS = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW)
 """A line for each policy, which begins with its name."""
 _OUTCOMES = (
     sa.select(
-        *(
-            sa.cast(own, sa.Text)
-            for own in (prompts.c.body, *schema.pairs.c["reference", "candidate"])
-        )
+        *(sa.cast(own, sa.Text) for own in (_ASKED, *schema.pairs.c["reference", "candidate"]))
     )
-    .join_from(schema.pairs, prompts, _ITS_PROMPT)
+    .outerjoin_from(schema.pairs, prompts, _ITS_PROMPT)
     .where(*(schema.pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch")))
     .where(schema.pairs.c.position > sa.bindparam("position"))
     .order_by(schema.pairs.c.position)
@@ -202,19 +200,20 @@ def _pairs_of(policy: str, epoch: int) -> "sa.Select[Any]":
     pairs = schema.pairs
     return (
         sa.select(pairs, prompts.c.body)
-        .join(prompts, _ITS_PROMPT)
+        .outerjoin(prompts, _ITS_PROMPT)
         .where(pairs.c.policy == policy, pairs.c.epoch == epoch)
     )
 
 
 def _pair(row: Any) -> StoredPair:
     pair = Pair(
-        Prompt.from_json(row.body),
+        Prompt.from_json(row.body or row.asked),
         outcome_from_json(row.reference),
         outcome_from_json(row.candidate),
         {name: (x, y) for name, (x, y) in row.scores.items()},
         row.drawn_from,
         {name: tuple(tests) for name, tests in (row.fed or {}).items()},
+        row.candidate_asked and Prompt.from_json(row.candidate_asked),
     )
     return StoredPair(row.position, row.round, row.at, pair, row.epoch)
 

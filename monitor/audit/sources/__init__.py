@@ -5,6 +5,7 @@ from monitor.audit.sources.base import Source
 from monitor.audit.sources.history import History
 from monitor.audit.sources.live import Live
 from monitor.audit.sources.past import Past
+from monitor.audit.sources.posted import PostedTraffic
 from monitor.audit.sources.recorded import Recorded
 from monitor.endpoints.factory import ENDPOINTS
 
@@ -13,6 +14,7 @@ SOURCES: dict[str, type[Source]] = {
     "history": History,
     "past": Past,
     "recorded": Recorded,
+    "traffic": PostedTraffic,
 }
 """By the reference's `api`."""
 

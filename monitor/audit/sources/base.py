@@ -12,15 +12,18 @@ from monitor.audit.experiment import Experiment
 from monitor.config.document import Place
 from monitor.domain.probes import Pair
 from monitor.domain.status import AlertKind, BehaviorStatus, Idle, PolicyStatus
+from monitor.domain.traffic import Cut
 from monitor.store.bank import Entry
 
 
 class Supply(NamedTuple):
-    """The prompts to draw, the references taken from the bank, and why no pair will come."""
+    """The prompts to draw, the references taken from the bank, and why no pair will come. Traffic
+    has a `cut` of its queue instead."""
 
     fresh: int
     claimed: list[Entry]
     idle: Idle | None = None
+    cut: Cut | None = None
 
 
 class Paired(NamedTuple):
@@ -52,6 +55,11 @@ class Source(ABC):
         replies = 2 if self.policy.paired else 1
         return self.calls_per_pair + sum(own.helper_calls(replies) for own in self.scorers.values())
 
+    @property
+    def probes(self) -> bool:
+        """Whether a fault is tried with one pair, before a whole round is paid for again."""
+        return True
+
     def scheduled_pairs(self) -> float:
         """In a day, whatever the budget."""
         return self.policy.schedule.pairs * self.policy.schedule.rounds_per_day()
@@ -68,7 +76,8 @@ class Source(ABC):
 
     def _paid_pairs(self) -> float:
         budget = self.policy.budget
-        return budget.calls // self.paid_calls if budget and budget.calls else math.inf
+        paid = self.paid_calls
+        return budget.calls // paid if budget and budget.calls and paid else math.inf
 
     def limit(self, pairs: float, banked: int | None) -> Literal["lag", "baseline"] | None:
         """What ends the test of a shift before it has had that many pairs."""
@@ -86,6 +95,10 @@ class Source(ABC):
         """The same for a follow-up."""
         return self.take(connection, status, pairs, now)
 
+    def drain(self, connection: sa.Connection, status: PolicyStatus, now: float) -> Cut | None:
+        """For a round that can take no pair: the traffic that goes by unused."""
+        return None
+
     def goes_on(self, behaviors: Sequence[BehaviorStatus]) -> bool:
         """Whether the changed model's replies are still of use, to tests that have not fired."""
         fired = [own for own in behaviors if own.evidence.shifted]
@@ -101,9 +114,10 @@ class Source(ABC):
     def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
         """`asked` has the live sides' outcomes: for the claimed prompts, then for the fresh."""
 
-    def admit(self, pairs: Sequence[Pair], *, first: bool) -> list[Pair]:
-        """Those to bet on. With `first`, the epoch has had none yet."""
-        return asking.admit(pairs, first=first)
+    def admit(self, pairs: Sequence[Pair], *, first: bool, resting: bool = False) -> list[Pair]:
+        """Those to bet on. With `first`, the epoch has had none yet. If `resting`, the last round
+        had a fault, and no probe has come between."""
+        return asking.admit(pairs, first=first, resting=resting)
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
         """A summary for each alert of its own whose condition holds."""

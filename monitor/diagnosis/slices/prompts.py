@@ -32,6 +32,9 @@ def slice_prompts(
 ) -> dict[str, Any]:
     """A prompt is one item and one document, however often it was drawn."""
     pairs = [pair for pair in pairs if None not in pair.scores.get(behavior, (None,))]
+    if any(pair.candidate_prompt for pair in pairs):
+        raise WorkError("a canary's replies answer different prompts; give it `by: tag` instead")
+    pairs = [pair for pair in pairs if not pair.prompt.textless]
     distinct, prompt = np.unique(
         np.array([pair.prompt.text[-_MAX_CHARS:] for pair in pairs], dtype=object),
         return_inverse=True,

@@ -1,0 +1,139 @@
+"""Live traffic: replies that the application posts, for one side or for both."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import sqlalchemy as sa
+
+from monitor.audit.asking import NOT_ASKED
+from monitor.audit.experiment import Experiment
+from monitor.audit.sources.base import Paired, Source, Supply
+from monitor.audit.traffic import packing
+from monitor.audit.traffic.blocks import Clock
+from monitor.audit.traffic.choosing import Queued, Room, choose
+from monitor.audit.traffic.matching import Match
+from monitor.audit.traffic.views import Views
+from monitor.config.document import Place
+from monitor.domain.probes import Failure, Outcome, Pair, Prompt
+from monitor.domain.status import PolicyStatus
+from monitor.domain.traffic import Cut, Ticket
+from monitor.store import queue
+from monitor.store.bank import Entry
+
+BACKLOG_SECONDS, BACKLOG_PAIRS = 120.0, 5000
+"""Pairs that cost nothing wait for later rounds, if those soon work them off."""
+NO_TWIN = Failure("lost", "no_twin", "no row with this id came within traffic.settle")
+NO_PROMPT = Failure("lost", "no_prompt", "the row has no request to put to the candidate")
+SEALED = "the queued rows were sealed with another token"
+Rows = Mapping[Ticket, tuple[Prompt, Outcome]]
+
+
+class PostedTraffic(Source):
+    no_gate = "a gate cannot wait for traffic; run the daemon, and ask its /verdict route"
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        assert self.policy.mode
+        self._experiment, self._mode, self._name = experiment, self.policy.mode, experiment.name
+        self.calls_per_pair = len(experiment.live)
+
+    @property
+    def probes(self) -> bool:
+        return bool(self.paid_calls)
+
+    def take(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
+        found, epoch = queue.read(connection, self._name), status.epoch
+        assert found
+        clock = Clock(now, self.policy.traffic, found.closed, found.share)
+        tickets = queue.tickets_until(connection, self._name, clock.settled)
+        oldest, unread = now - self.policy.retention.age, found.rows - len(tickets)
+        expired = [own for own in tickets if own.received < oldest or not self._takes(own)]
+        if expired:
+            tickets = list(set(tickets).difference(expired))
+        views = Views(self.scorers, self._experiment.groups)
+        rng = np.random.default_rng([self._experiment.seed(epoch), epoch.number, epoch.rounds, 1])
+        queued = self._queued(connection, tickets, unread, clock, set(expired))
+        cut, matches = choose(self._mode, queued, views, clock, self._room(pairs), rng)
+        rows = self._read(connection, found.key, matches)
+        # Whether a row can be read goes by when it was posted, and not by what it says.
+        whole = [own for own in matches if all(row in rows for row in own.rows)]
+        unreadable = {row for own in matches for row in own.rows}
+        unreadable -= {row for own in whole for row in own.rows}
+        cut = replace(
+            cut,
+            pairs=[self._pair(own, rows, views) for own in whole],
+            rows=[own.rows for own in whole],
+            passed=[*cut.passed, *unreadable],
+            surplus=[*cut.surplus, *expired],
+            why=SEALED if matches and not whole else cut.why,
+        )
+        return Supply(0, [], cut=cut)
+
+    def drain(self, connection: sa.Connection, status: PolicyStatus, now: float) -> Cut | None:
+        return self.take(connection, status, 0, now).cut
+
+    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+        return Paired(asked, asked)
+
+    def doubts(self) -> Iterator[tuple[Place, str]]:
+        if self.policy.traffic.settle < 10:
+            yield (
+                ("traffic", "settle"),
+                "is short, and a reply that takes longer comes late"
+                + ", so that its twin is lost" * (self._mode == "mirrored")
+                + "; set it above the time that the slowest requests take to be posted",
+            )
+
+    def _takes(self, ticket: Ticket) -> bool:
+        """A policy may have been changed to shadow with the candidate's rows still queued."""
+        return self._mode != "shadow" or not ticket.side
+
+    def _room(self, pairs: int) -> Room:
+        rounds = int(BACKLOG_SECONDS * self.policy.schedule.rounds_per_day() / 86400)
+        return Room(pairs, 0 if self.paid_calls else min(pairs * rounds, BACKLOG_PAIRS))
+
+    def _queued(
+        self,
+        connection: sa.Connection,
+        tickets: list[Ticket],
+        unread: int,
+        clock: Clock,
+        expired: set[Ticket],
+    ) -> Queued:
+        if self._mode == "canary":
+            units = {own.unit for own in tickets if own.unit}
+            return Queued(tickets, unread, spent=queue.spent(connection, self._name, units))
+        if self._mode == "shadow":
+            return Queued(tickets, unread)
+        known = {(own.id, own.side) for own in tickets}
+        single = [t for t in tickets if (t.id, 1 - t.side) not in known and clock.ready(t)]
+        twins, bereft = queue.twins(connection, self._name, single)
+        bereft |= {own.id for own in twins if own in expired}
+        return Queued([*tickets, *(t for t in twins if t not in expired)], unread, bereft=bereft)
+
+    def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[Match]) -> Rows:
+        wanted, rows = defaultdict(set), dict[Ticket, tuple[Prompt, Outcome]]()
+        for ticket in (row for own in matches for row in own.rows):
+            wanted[ticket.batch].add(ticket)
+        for number, body, sealed in queue.bodies(connection, self._name, wanted) if wanted else ():
+            if lines := packing.unpack(body, sealed, key, self._experiment.queue_secret):
+                rows |= {own: packing.read_line(lines[own.slot]) for own in wanted[number]}
+        return rows
+
+    def _pair(self, match: Match, rows: Rows, views: Views) -> Pair:
+        prompts, fed = [rows[own][0] for own in match.rows], views.fed(match.views)
+        outcomes = {own.side: rows[own][1] for own in match.rows}
+        if self._mode == "canary":
+            origin = views.drawn_from(match.views)
+            return Pair(prompts[0], outcomes[0], outcomes[1], {}, origin, fed, prompts[1])
+        if self._mode == "shadow":
+            return Pair(
+                prompts[0], outcomes[0], NO_PROMPT if prompts[0].textless else NOT_ASKED, fed=fed
+            )
+        prompt = next((own for own in prompts if not own.textless), prompts[0])
+        prompt = replace(prompt, tags=prompts[0].tags or prompts[-1].tags)
+        return Pair(prompt, outcomes.get(0, NO_TWIN), outcomes.get(1, NO_TWIN), fed=fed)

@@ -1,0 +1,86 @@
+"""Cutting queued rows into blocks of time. It reads no store and no clock, and sees no reply.
+
+The mix of questions drifts by the hour, and a canary's share of it changes. So rows are compared
+only within a block, in which both are taken to hold still.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.config.traffic import TrafficSettings
+from monitor.domain.traffic import Ticket
+
+BACKLOG_ROWS = 100
+"""More late rows than this, and than timely ones, are a log of their own and no stragglers."""
+
+
+class Clock(NamedTuple):
+    """`closed` and `share` are the queue's."""
+
+    now: float
+    settings: TrafficSettings
+    closed: float = 0.0
+    share: float = 1.0
+
+    @property
+    def settled(self) -> float:
+        return self.now - self.settings.settle
+
+    def cell(self, ticket: Ticket) -> int:
+        return math.floor(ticket.at / self.settings.block)
+
+    def overdue(self, ticket: Ticket) -> bool:
+        return ticket.received > ticket.at + self.settings.settle
+
+    def ready(self, ticket: Ticket) -> bool:
+        """An overdue row waits as long again, since the other side's may be just behind it."""
+        return (ticket.received if self.overdue(ticket) else ticket.at) <= self.settled
+
+    def late(self, ticket: Ticket) -> bool:
+        return ticket.at < self.closed and self.overdue(ticket)
+
+
+class Blocks(NamedTuple):
+    """
+    Attributes:
+        cells: Each block's rows, by its number on the grid of `traffic.block`.
+        thinned: Late rows that are left out at the rate at which their blocks were sampled.
+        waiting: Late rows that stay for the next open block.
+    """
+
+    cells: dict[int, list[Ticket]]
+    thinned: Sequence[Ticket] = ()
+    waiting: Sequence[Ticket] = ()
+
+
+def into_blocks(
+    rows: Sequence[Ticket], clock: Clock, sides: int, coming: bool, rng: np.random.Generator
+) -> Blocks:
+    """Of rows that are ready. More are `coming` if timely ones are queued and not ready.
+
+    Slow replies come late, so each block lacks its slowest. The late rows of earlier blocks make up
+    for that, and must weigh no more and no less than the timely rows that they join.
+    """
+    cells: defaultdict[int, list[Ticket]] = defaultdict(list)
+    late, places = [], []
+    for row in rows:
+        if clock.late(row):
+            late.append(row)
+        else:
+            places.append(clock.cell(row))
+            cells[places[-1]].append(row)
+    backlog = len(late) > max(len(places), BACKLOG_ROWS) and len({t.side for t in late}) == sides
+    if places and not backlog:
+        for row, index in zip(late, rng.integers(len(places), size=len(late)), strict=True):
+            cells[places[index]].append(row)
+        return Blocks(dict(cells))
+    if coming and not backlog:
+        return Blocks({}, waiting=late)
+    thinned: list[Ticket] = []
+    for row, luck in zip(late, rng.random(len(late)), strict=True):
+        (cells[clock.cell(row)] if luck < clock.share else thinned).append(row)
+    return Blocks(dict(cells), thinned)

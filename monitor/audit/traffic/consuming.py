@@ -1,0 +1,30 @@
+"""What a round's end does to the queue. It reads no store and no clock."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from monitor.domain.probes import Pair
+from monitor.domain.traffic import Cut, QueueChange, total_key
+
+
+def consume(
+    cut: Cut, reached: int | None, bet_on: Sequence[Pair], *, spends_units: bool
+) -> tuple[QueueChange, Counter[str]]:
+    """The change, and additions to the totals. A round that ended early has `reached` only that
+    many of its pairs, and the rest of its blocks stay. Pairs start in order, so which those are
+    does not depend on their replies."""
+    taken = {row for rows in cut.rows[:reached] for row in rows}
+    eligible = [*taken, *(cut.passed if reached is None else ())]
+    tested = set(map(_ids, bet_on))
+    both = zip(cut.pairs, cut.rows, strict=True)
+    used = {row for pair, rows in both if _ids(pair) in tested for row in rows}
+    gone = [*eligible, *cut.surplus]
+    counts = Counter(total_key(row.side, "used" if row in used else "left_over") for row in gone)
+    counts.update(total_key(row.side, "late") for row in cut.late.intersection(gone))
+    units = [row.unit for row in eligible if row.unit and spends_units]
+    moved = (cut.closed, cut.share) if reached is None else ()
+    return QueueChange(gone, units, *moved), counts
+
+
+def _ids(pair: Pair) -> tuple[str | None, ...]:
+    return tuple(own.id for own in pair.prompts)

@@ -1,0 +1,46 @@
+"""Which of a policy's tests look at a row, going by its tags."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from monitor.audit.grouping import Fed
+from monitor.domain.groups import label
+from monitor.scorers.base import Scorer
+
+
+class View(NamedTuple):
+    """The rows that have one of the `tags`, if there are any, and the tag `group`, if it is set."""
+
+    tags: frozenset[str]
+    group: str | None = None
+
+
+class Views:
+    def __init__(self, scorers: Mapping[str, Scorer], groups: Mapping[str, Iterable[str]]) -> None:
+        self._behaviors = list(scorers)
+        self._tests: dict[View, list[str]] = {}
+        for name, scorer in sorted(scorers.items(), key=lambda own: bool(own[1].tags)):
+            for group in (None, *groups.get(name, ())):
+                self._tests.setdefault(View(frozenset(scorer.tags), group), []).append(name)
+        self._known: dict[tuple[str, ...], list[View]] = {}
+
+    def of(self, tags: tuple[str, ...]) -> list[View]:
+        """The widest first."""
+        if tags not in self._known:
+            self._known[tags] = [
+                own
+                for own in self._tests
+                if (not own.tags or not own.tags.isdisjoint(tags)) and own.group in (None, *tags)
+            ]
+        return self._known[tags]
+
+    def fed(self, views: Sequence[View]) -> Fed:
+        """For a pair of those views, as a `Pair` has it."""
+        fed = {n: tuple(v.group for v in views if n in self._tests[v]) for n in self._behaviors}
+        return {name: own for name, own in fed.items() if own != (None,)}
+
+    def drawn_from(self, views: Sequence[View]) -> str | None:
+        """In a canary: the test that a pair was made for, unless that is the policy's widest."""
+        first = views[0]
+        widest = first == next(iter(self._tests))
+        return None if widest else label(self._tests[first][0], first.group)

@@ -1,0 +1,60 @@
+"""How a policy that is fed by live traffic makes pairs of it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from monitor.config.fields import Duration, KeyProblem, Spec, Texts, parse_pause
+from monitor.domain.groups import MAX_GROUPS
+from monitor.domain.text import printable
+
+FREE_PAIRS = 1000
+"""The default of `schedule.pairs` where no call is paid for."""
+Wait = Annotated[float, BeforeValidator(lambda value: parse_pause(str(value)))]
+"""A duration, or zero."""
+
+
+class Groups(Spec):
+    groups: Texts = Field((), max_length=MAX_GROUPS)
+
+    @field_validator("groups")
+    @classmethod
+    def _names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if any(not own.strip() or own != printable(own) for own in names):
+            raise ValueError("has a tag that is blank or has control characters; remove it")
+        return tuple(sorted(set(names)))
+
+
+class TrafficSettings(Groups):
+    """`groups` are the tags of every behavior that has `by: tag` and lists none itself."""
+
+    pair_by: Literal["id", "time"] | None = None
+    settle: Wait = 120.0
+    block: Duration = 60.0
+
+
+def completed(policy: dict[str, Any]) -> dict[str, Any]:
+    """A policy as it is written, with the defaults that traffic has."""
+    reference, candidate = (
+        isinstance(own, dict) and own.get("api") == "traffic"
+        for own in map(policy.get, ("reference", "candidate"))
+    )
+    if candidate and not reference:
+        own = policy.get("reference")
+        why = "is compared only with other traffic"
+        if isinstance(own, dict) and own.get("api") in ("history", "past"):
+            why = "cannot be held against its own past, since users' questions drift by the hour"
+        fix = "use `{api: traffic}` here, and for the candidate either that or a live endpoint"
+        raise KeyProblem(f"traffic {why}; {fix}", "reference")
+    if not reference:
+        if "traffic" in policy:
+            raise KeyProblem("needs `reference: {api: traffic}`; add that, or remove it", "traffic")
+        return policy
+    if "prompts" in policy:
+        raise KeyProblem("traffic brings its own prompts; remove this", "prompts")
+    policy = policy | {"prompts": {"rows": []}, "traffic": policy.get("traffic") or {}}
+    behaviors, schedule = policy.get("behaviors"), policy.get("schedule", {"every": 300})
+    if candidate and isinstance(behaviors, list) and isinstance(schedule, dict):
+        judged = any(isinstance(own, dict) and "endpoint" in own for own in behaviors)
+        policy["schedule"] = schedule if judged else {"pairs": FREE_PAIRS, **schedule}
+    return policy

@@ -1,0 +1,179 @@
+"""The route that takes live traffic, and what keeps a flood of it from holding up the daemon."""
+
+import asyncio
+import gzip
+import io
+import time
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from monitor.audit.experiment import Experiment
+from monitor.audit.traffic.intake import NoQueue, Receipt, take_in
+from monitor.daemon.access import Access
+from monitor.daemon.view import DaemonView
+from monitor.datasets.posted import MAX_REQUEST_BYTES, read_posted
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+from monitor.domain.threads import in_thread
+from monitor.domain.traffic import Refusal, TooLarge
+from monitor.domain.yielding import yielding
+from monitor.store.queue import QueueFull
+
+T = TypeVar("T")
+
+MAX_HELD_BYTES, MAX_HELD_REQUESTS = 64 << 20, 256
+READ_SECONDS = 30.0
+FULL_SECONDS = 1.0
+"""For this long after a queue was found full, requests for it are refused unread."""
+_PATIENCE_PER_BYTE = 0.05 / (1 << 20)
+_TOO_LARGE = f"a request takes {MAX_REQUEST_BYTES >> 20} MiB; send smaller ones"
+
+
+class Busy(Exception):
+    pass
+
+
+class Door:
+    """Requests are read side by side, within a limit, and then worked on one at a time."""
+
+    def __init__(self, daemon: DaemonView) -> None:
+        self._daemon = daemon
+        self._bytes = self._requests = 0
+        self._turn = asyncio.Lock()
+        self._full: dict[str, tuple[float, str]] = {}
+
+    @contextmanager
+    def refusing(self, policy: str) -> Iterator[None]:
+        """Turns the reasons for refusing a request into answers, and counts them."""
+
+        def refusal(reason: Refusal, code: int, text: object, wait: int = 0) -> HTTPException:
+            self._daemon.refused[policy, reason] += 1
+            return HTTPException(code, str(text), {"retry-after": str(wait)} if wait else None)
+
+        try:
+            yield
+        except HTTPException as error:
+            self._daemon.refused[policy, "token"] += error.status_code in (401, 403)
+            raise
+        except TooLarge as error:
+            raise refusal("too_large", 413, error) from None
+        except InputError as error:
+            raise refusal("bad_row", 400, error) from None
+        except QueueFull as error:
+            fix = "try again, or run rounds more often, or raise `retention.pairs`"
+            raise refusal("queue_full", 429, f"{error}; {fix}", 5) from None
+        except Busy:
+            raise refusal("busy", 429, "too many requests are under way; try again", 1) from None
+        except NoQueue as error:
+            raise refusal("busy", 503, error, 1) from None
+
+    def require_room(self, policy: str) -> None:
+        until, why = self._full.get(policy, (0.0, ""))
+        if time.monotonic() < until:
+            raise QueueFull(why)
+
+    @contextmanager
+    def filling(self, policy: str) -> Iterator[None]:
+        self.require_room(policy)
+        try:
+            yield
+        except QueueFull as error:
+            self._full[policy] = time.monotonic() + FULL_SECONDS, str(error)
+            raise
+
+    @asynccontextmanager
+    async def body(self, request: Request) -> AsyncIterator[bytes]:
+        """As it was sent. It counts against the limit until the block ends."""
+        if (stated := int(request.headers.get("content-length", 0))) > MAX_REQUEST_BYTES:
+            raise TooLarge(_TOO_LARGE)
+        if self._requests >= MAX_HELD_REQUESTS or self._bytes + stated > MAX_HELD_BYTES:
+            raise Busy
+        pieces, size = [], 0
+        self._requests += 1
+        try:
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    async for piece in request.stream():
+                        pieces.append(piece)
+                        size, self._bytes = size + len(piece), self._bytes + len(piece)
+                        if size > MAX_REQUEST_BYTES:
+                            raise TooLarge(_TOO_LARGE)
+                        if self._bytes > MAX_HELD_BYTES:
+                            raise Busy
+            except (TimeoutError, ClientDisconnect):
+                raise HTTPException(408, f"the body did not come in {READ_SECONDS:g} s") from None
+            pieces = [b"".join(pieces)]
+            yield pieces[0]
+        finally:
+            self._requests, self._bytes = self._requests - 1, self._bytes - size
+
+    async def work(self, request: Request, body: bytes, job: Callable[[bytes], T]) -> T:
+        """`job` gets the body, decompressed. It gives way to rounds, pages and scrapes."""
+        encoding = request.headers.get("content-encoding", "identity").lower()
+
+        def run() -> T:
+            data = _decompressed(body, encoding)
+            with yielding(len(data) * _PATIENCE_PER_BYTE):
+                return job(data)
+
+        async with self._turn:
+            return await in_thread(run)
+
+
+def _decompressed(body: bytes, encoding: str) -> bytes:
+    if encoding == "identity":
+        return body
+    if encoding != "gzip":
+        raise InputError(f"the encoding {one_line(encoding, 20)!r} is not read; use gzip, or none")
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+            data = file.read(MAX_REQUEST_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError("the body is not whole gzip; send it again") from None
+    if len(data) > MAX_REQUEST_BYTES:
+        raise TooLarge(_TOO_LARGE)
+    return data
+
+
+class TrafficRoute:
+    def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
+        self._daemon, self._access, self._door = daemon, access, door
+
+    def routes(self) -> list[Route]:
+        return [Route("/api/v1/policies/{name}/traffic", self.post, methods=["POST"])]
+
+    async def post(self, request: Request) -> Response:
+        experiment, door = admitted(self._daemon, self._access, self._door, request), self._door
+
+        def store(data: bytes) -> Receipt:
+            with door.filling(experiment.name):
+                rows = read_posted(data, experiment.policy.posted, now)
+                return take_in(self._daemon.database, experiment, rows, now)
+
+        with door.refusing(experiment.name):
+            door.require_room(experiment.name)
+            async with door.body(request) as body:
+                now = time.time()
+                receipt = await door.work(request, body, store)
+        return JSONResponse(receipt._asdict(), 202)
+
+
+def admitted(daemon: DaemonView, access: Access, door: Door, request: Request) -> Experiment:
+    """The policy in the request's path, if it takes traffic and the sender may post."""
+    name = request.path_params["name"]
+    experiment = daemon.experiment(name)
+    if not (experiment and experiment.policy.mode):
+        access.require_post(request)
+        if not experiment:
+            raise HTTPException(404, f"there is no policy {one_line(name, 100)!r}")
+        raise HTTPException(409, f"{name} takes no traffic; give it `reference: {{api: traffic}}`")
+    with door.refusing(name):
+        access.require_post(request)
+    return experiment

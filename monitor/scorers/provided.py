@@ -1,0 +1,21 @@
+"""Scores that come with the traffic."""
+
+import math
+from typing import ClassVar
+
+from pydantic import Field
+
+from monitor.domain.probes import Prompt, Reply
+from monitor.scorers.base import Scorer
+
+
+class Provided(Scorer):
+    """The number that a posted row has in `scores`, under the name `score`. In a policy, that is
+    by default the behavior's own name."""
+
+    reads_text: ClassVar[bool] = False
+
+    named: str = Field("provided", alias="score", min_length=1)
+
+    def score_one(self, prompt: Prompt, reply: Reply) -> float:
+        return (reply.provided or {}).get(self.named, math.nan)
