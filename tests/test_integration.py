@@ -23,6 +23,7 @@ from tests.support import (
     write_policy,
 )
 from tests.test_deploy import DASHBOARDS, DEPLOY, RULES, output, program, read
+from tests.traffic import traffic_policy
 
 TOKEN = "a-token-for-this-test"
 VARIABLES = {"$behavior": "length", "$__rate_interval": "1m"}
@@ -142,6 +143,7 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         prompts = tagged_prompts(folder, 40, 2)
         streamed = model.endpoint(stream=True)
         write_policy(folder, HISTORY, streamed, "grouped", behaviors=grouped, prompts=prompts)
+        traffic_policy(folder, "canary", name="posted")
         env = {**os.environ, "SHIFTWATCH_TOKEN": TOKEN}
         grafana = "http://grafana.invalid"
         daemon = DaemonProcess(folder, tmp_path / "state", "--grafana-url", grafana, env=env)
@@ -188,9 +190,9 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         assert daemon.policy()["epoch"] == 2
         assert daemon.metric("shift_detected", policy="bot") == 0
 
-        # One alone has failures and stored references, and one groups, a history and streams.
+        # Each of failures, stored references, groups, streams and a queue is in one policy alone.
         wait_for(lambda: has_data(prometheus, "shiftwatch_sensitivity", "grouped"))
-        policies = "bot", "dead", "grouped"
+        policies = "bot", "dead", "grouped", "posted"
         empty = [
             query
             for query in dashboard_queries()

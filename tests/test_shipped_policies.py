@@ -14,7 +14,8 @@ from monitor.datasets.prompts import load_prompts
 from tests.support import completion, play
 
 POLICIES = Path(__file__).parent.parent / "policies"
-NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter"})
+POSTED = ("canary", "shadow")
+NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter", *POSTED})
 SETS = {name: name for name in NAMES} | {"vendor-text": "model-swap", "streaming": "structured"}
 WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
 
@@ -209,6 +210,12 @@ def test_a_policy_passes_check_without_warnings(name, cli):
     text = path.read_text(encoding="utf-8")
     assert text.startswith("# Catches ")
     assert yaml.safe_load(text)["prompts"] == f"builtin:{SETS[name]}"
+
+
+@pytest.mark.parametrize("name", POSTED)
+def test_a_policy_for_traffic_passes_check_without_warnings(name, cli):
+    (report,) = cli("check", POLICIES / f"{name}.yaml", "--json").json["policies"]
+    assert (report["name"], report["traffic"], report["warnings"]) == (name, name, [])
 
 
 INCIDENTS = [

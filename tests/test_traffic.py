@@ -3,11 +3,13 @@
 import asyncio
 import random
 from collections import Counter
+from copy import deepcopy
 from unittest import mock
 
 import pytest
 
 from monitor.audit import round as rounds
+from monitor.audit.executor import LocalExecutor
 from monitor.audit.planning import plan_round
 from monitor.audit.traffic import choosing
 from monitor.domain.errors import WorkError
@@ -364,3 +366,30 @@ def test_private_text_is_in_neither_the_pairs_nor_the_alert(fed, mode):
     (alert,) = alerts_of(feed.database)
     assert alert.kind == "shift" and "secret" not in repr([alert, feed.pairs()])
     assert {own.text for pair in feed.pairs() for own in pair.prompts} == {WITHHELD}
+
+
+class Elsewhere:
+    """Runs the costly stages on copies, and with no more of the plan than a Ray worker gets."""
+
+    primed, guards = True, ()
+
+    def __init__(self, feed):
+        self._local = LocalExecutor(feed.experiment, feed.sides)
+
+    async def ask(self, plan, drawn, stop):
+        return await self._local.ask(*deepcopy((plan.light(), drawn)), stop)
+
+    async def score(self, plan, asked):
+        return await self._local.score(*deepcopy((plan.light(), asked)))
+
+    async def bet(self, plan, graded):
+        return await self._local.bet(*deepcopy((plan.light(state=True), graded)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_worker_needs_no_part_of_the_queue(fed, mode):
+    feed = fed(mode)
+    feed.sides = Elsewhere(feed)
+    feed.post(some(mode, 10))
+    assert feed.rounds(3).last_error == choosing.NO_TRAFFIC
+    assert (feed.status.epoch.pairs, feed.count("left_over")) == (10, 0)

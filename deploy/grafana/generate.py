@@ -39,6 +39,7 @@ STATES = {
 }
 PRICES = "In the last 24 hours, at each endpoint's `price` or else its list price, if one is known."
 NO_PRICE = "No price known"
+NO_TRAFFIC = "Takes no traffic"
 ON_PAGE = "Open its page in shiftwatch"
 
 
@@ -360,7 +361,29 @@ def behavior_panels():
     ]
 
 
-def traffic_panels():
+def row_panels():
+    limit = f"max({gauge('traffic_queue_limit', 'policy')})"
+    return [
+        lines(
+            "Rows per hour",
+            "Posted rows of both sides. Each is used or left over in the end, and may be late too.",
+            {"{{fate}}": hourly("traffic_rows_total", "fate")},
+        ).no_value(NO_TRAFFIC),
+        lines(
+            "Queue",
+            "Rows that wait for a round, as a share of the limit. At 100%, senders are refused.",
+            {"queued": f"sum({gauge('traffic_queued', 'side')}) / {limit}"},
+            "percentunit",
+        ).no_value(NO_TRAFFIC),
+        lines(
+            "Refused per hour",
+            "Requests with rows that the daemon did not take.",
+            {"{{reason}}": hourly("traffic_refused_total", "reason")},
+        ).no_value(NO_TRAFFIC),
+    ]
+
+
+def request_panels():
     def quantiles(name, tail=0.95):
         buckets = rate(f"{name}_bucket", "side, le")
         levels = {"median": 0.5, f"p{tail * 100:.0f}": tail}
@@ -461,7 +484,8 @@ def policy():
         built.with_panel(each)
     for row, panels in [
         (dashboard.Row("$behavior").repeat("behavior"), behavior_panels()),
-        (dashboard.Row("Traffic"), traffic_panels()),
+        (dashboard.Row("Requests"), request_panels()),
+        (dashboard.Row("Live traffic"), row_panels()),
     ]:
         built.with_row(row)
         for each in panels:

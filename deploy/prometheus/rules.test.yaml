@@ -356,6 +356,23 @@ tests:
               summary: "a: the background task files keeps failing."
               runbook: docs/runbook.md#shiftwatchtaskfailing
 
+  - name: traffic that keeps being refused, but not one bad request
+    interval: 1m
+    input_series:
+      - series: shiftwatch_traffic_refused_total{policy="bot", reason="bad_row"}
+        values: 0x4 1x40
+      - series: shiftwatch_traffic_refused_total{policy="bot", reason="queue_full"}
+        values: 0x4 0+3x40
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ShiftwatchTrafficRefused}
+      - eval_time: 30m
+        alertname: ShiftwatchTrafficRefused
+        exp_alerts:
+          - exp_labels: {policy: bot, reason: queue_full, severity: ticket}
+            exp_annotations:
+              summary: "bot: posted traffic keeps being refused (queue_full)."
+              runbook: docs/runbook.md#shiftwatchtrafficrefused
+
   - name: down or gone, but not a restart
     interval: 1m
     input_series:

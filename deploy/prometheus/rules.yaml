@@ -85,6 +85,15 @@ groups:
           summary: "{{ $labels.policy }}: the budget is spent, so nothing is watched until midnight UTC."
           runbook: docs/runbook.md#shiftwatchbudgetspent
 
+      # Rows that are refused for what they hold are missing from the test, and can tilt it.
+      - alert: ShiftwatchTrafficRefused
+        expr: sum by (namespace, policy, reason) (increase(shiftwatch_traffic_refused_total[15m])) > 0
+        for: 20m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.policy }}: posted traffic keeps being refused ({{ $labels.reason }})."
+          runbook: docs/runbook.md#shiftwatchtrafficrefused
+
       # A message waits, or one was refused for good in the last hour. The counter of refusals
       # has no series before the first, so the epoch's series stands in as its zero.
       - alert: ShiftwatchDeliveryFailing

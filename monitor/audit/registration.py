@@ -82,6 +82,7 @@ def public_settings(policy: Policy) -> dict[str, Any]:
     settings["prompts"] = policy.prompts.path or "written in the policy"
     if policy.mode:
         settings["prompts"] = f"live traffic ({policy.mode})"
+        settings["traffic"] = policy.traffic.model_dump(include={"settle", "block"})
     return {**_public(settings), "alpha": policy.alpha, "seed": policy.seed}
 
 

@@ -30,7 +30,7 @@ def notes(experiment: Experiment) -> Iterator[str]:
             alpha = policy.alpha / len(policy.behaviors) / (2 if own.by else 1)
             found = ((n, power.detectable(n, own.epsilon, alpha)) for n in _SIZES)
             if reach := [f"{shift:.2g} in {n:,} pairs" for n, shift in found if shift]:
-                yield f"{own.name} finds a shift of about {', and of '.join(reach)}."
+                yield f"{own.name} finds any shift from about {', and from '.join(reach)}."
 
 
 async def probe(experiment: Experiment) -> dict[str, SideProbe]:

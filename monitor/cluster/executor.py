@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -140,6 +141,7 @@ async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
 
 def _publish(experiment: Experiment) -> Any:
     """Python files that lie beside the policy go along whole, since workers cannot import them."""
+    experiment = replace(experiment, queue_secret=None)  # only the plan reads the queue
     try:
         if not experiment.code:
             return ray.put(experiment)

@@ -19,9 +19,12 @@ def listen(address: str) -> socket.socket:
     host = host.strip("[]") or "127.0.0.1"
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, int(port)), family=family, backlog=1024)
+        sock = socket.create_server((host, int(port)), family=family, backlog=1024)
     except OSError as error:
         raise WorkError(f"cannot listen on {address}: {error}; choose another --listen") from None
+    # Connections inherit this. Without it, each short answer on one that is kept waits 40 ms.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 def url_of(sock: socket.socket) -> str:

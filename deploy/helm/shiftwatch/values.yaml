@@ -8,7 +8,8 @@ imagePullSecrets: []
 policies: {}
 existingPolicies: ""  # or the name of your own ConfigMap
 
-# Variable: value, for SHIFTWATCH_TOKEN and whatever a policy names in a key that ends in `_env`.
+# Variable: value, for SHIFTWATCH_TOKEN, SHIFTWATCH_TRAFFIC_TOKEN, and whatever a policy names in a
+# key that ends in `_env`.
 secrets: {}
 existingSecret: ""  # or the name of your own Secret
 

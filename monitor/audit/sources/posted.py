@@ -135,5 +135,5 @@ class PostedTraffic(Source):
                 prompts[0], outcomes[0], NO_PROMPT if prompts[0].textless else NOT_ASKED, fed=fed
             )
         prompt = next((own for own in prompts if not own.textless), prompts[0])
-        prompt = replace(prompt, tags=prompts[0].tags or prompts[-1].tags)
+        prompt = replace(prompt, tags=tuple(dict.fromkeys(t for p in prompts for t in p.tags)))
         return Pair(prompt, outcomes.get(0, NO_TWIN), outcomes.get(1, NO_TWIN), fed=fed)

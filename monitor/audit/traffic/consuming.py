@@ -16,7 +16,7 @@ def consume(
     taken = {row for rows in cut.rows[:reached] for row in rows}
     eligible = [*taken, *(cut.passed if reached is None else ())]
     tested = set(map(_ids, bet_on))
-    both = zip(cut.pairs, cut.rows, strict=True)
+    both = zip(cut.pairs, cut.rows, strict=False)
     used = {row for pair, rows in both if _ids(pair) in tested for row in rows}
     gone = [*eligible, *cut.surplus]
     counts = Counter(total_key(row.side, "used" if row in used else "left_over") for row in gone)

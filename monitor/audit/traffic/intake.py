@@ -40,7 +40,8 @@ def take_in(
                 raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
         else:
             rows = [privacy.without_text(own) for own in rows]
-    batches = list(pack(rows, found.key, secret, now))
+    tags = {tag for own in experiment.scorers.values() for tag in own.tags}
+    batches = list(pack(rows, found.key, secret, tags.union(*experiment.groups.values()), now))
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit)
         rounds.add_totals(connection, name, counts)

@@ -5,7 +5,7 @@ import hashlib
 import json
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import lru_cache
 
 from cryptography.exceptions import InvalidTag
@@ -25,14 +25,17 @@ BATCH_ROWS, BATCH_BYTES = 128, 1 << 20
 _NONCE = 12
 
 
-def pack(rows: Sequence[Posted], key: bytes, secret: str | None, now: float) -> Iterator[Batch]:
-    """`key` is the queue's. With a `secret`, the bodies are sealed."""
+def pack(
+    rows: Sequence[Posted], key: bytes, secret: str | None, tags: Set[str], now: float
+) -> Iterator[Batch]:
+    """`key` is the queue's. With a `secret`, the bodies are sealed. Tickets get only the `tags`
+    that tests go by, since a round reads them all at once."""
     tickets, lines, size = list[Ticket](), list[str](), 0
     for count, row in enumerate(politely(rows), 1):
         line = json.dumps([row.prompt.to_json(), outcome_to_json(row.outcome)])
         names = _hash(row.id, key), row.unit and _hash(row.unit, key)
-        side, tags = SIDES.index(row.side), row.prompt.tags
-        tickets.append(Ticket(0, len(lines), side, row.at, now, *names, tags, len(line)))
+        side, seen = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
+        tickets.append(Ticket(0, len(lines), side, row.at, now, *names, seen, len(line)))
         lines.append(line)
         if (
             (size := size + len(line)) >= BATCH_BYTES

@@ -1,0 +1,119 @@
+"""Live traffic in each mode: false alarms under awkward traffic, and the rows to a true one."""
+
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from benchmarks.common import Table, arguments, parallel, rate, speed
+from monitor.audit.experiment import load_experiment
+from monitor.domain.probes import SIDES
+from monitor.store.database import Database
+from tests import visitors
+from tests.traffic import Feed, traffic_policy
+from tests.visitors import ALPHA, EPSILON, Application, rows_to_alert
+
+MODES = ("shadow", "mirrored", "canary")
+LOOK = 100
+# Traffic: the application, its modes, and what takes the rule away that guards against it.
+AWKWARD = {
+    "a mix that drifts by the hour": (Application(drift=True), MODES, None),
+    "a ramp from 1% to 50%, as questions get harder": (Application(ramp=True), MODES[2:], "blocks"),
+    "sticky users, one with half of all requests": (Application(sticky=True), MODES, "units"),
+    "5% of the reference's replies late, all bad": (Application(slow=0.25), MODES, "late"),
+}
+
+
+def fires(mode, application, seed, without=None):
+    visits = application.visits(mode, seed)
+    if without == "blocks":
+        return visitors.fires_without_blocks(visits, seed)
+    change = {"units": visitors.without_units, "late": visitors.without_late}.get(without, list)
+    return np.isfinite(rows_to_alert(mode, change(visits), seed))
+
+
+def fires_in_the_store(mode, seed):
+    """The whole path, with every row sent again a round later."""
+    visits = Application(hours=1, per_minute=50).visits(mode, seed)
+    shadowed = {str(own.id): own.shadowed for own in visits}
+    good = {"scorer": "regex", "pattern": "1", "epsilon": EPSILON, "direction": "down"}
+    keys = {"schedule": {"every": visitors.EVERY, "pairs": 1000}, "alpha": ALPHA, "seed": seed}
+    with tempfile.TemporaryDirectory() as name, closing(Database(Path(name))) as database:
+        path = traffic_policy(Path(name), mode, [good], traffic={"settle": "2m"}, **keys)
+        feed = Feed(database, load_experiment(path), lambda p, _: f"{shadowed[p.id]:.0f}")
+        again = []
+        for feed.now, new in visitors.rounds_of(visits):
+            rows = [
+                {
+                    "id": v.id,
+                    "side": SIDES[v.side],
+                    "at": v.at,
+                    "prompt": "Q",
+                    "reply": f"{v.score:.0f}",
+                }
+                for v in new
+            ]
+            assert feed.post(again + rows) == (len(rows), len(again))
+            again, status = rows, feed.rounds(1)
+        assert status.traffic.total("used") > len(visits) / 2
+        return status.epoch.shifted
+
+
+def t_test(mode, visits):
+    """The rows until a one-sided test at ALPHA, on all rows so far, first says "worse"."""
+    side, score, shadowed = (np.array([own[n] for own in visits]) for n in (1, 5, 6))
+    looks = np.arange(LOOK, len(visits) + 1, LOOK)
+
+    def moments(values, chosen):
+        count, total, squares = (np.cumsum(chosen * values**n)[looks - 1] for n in range(3))
+        mean = total / np.maximum(count, 1)
+        variance = (squares - count * mean**2) / np.maximum(count - 1, 1)
+        return mean, variance / np.maximum(count, 1), count
+
+    if mode == "canary":
+        (x, a, m), (y, b, n) = (moments(score, side == own) for own in range(2))
+        gap, variance, count = x - y, a + b, np.minimum(m, n)
+    else:
+        gap, variance, count = moments(score - shadowed, side == 0)
+    worse = gap > stats.t.isf(ALPHA, np.maximum(count - 1, 1)) * np.sqrt(variance)
+    return looks[worse][0] if worse.any() else np.inf
+
+
+def race(mode, application, seed):
+    """Both tests look after about as many rows."""
+    visits = application.visits(mode, seed)
+    every = 60 * LOOK / application.per_minute / (2 if mode == "mirrored" else 1)
+    return rows_to_alert(mode, visits, seed, every), t_test(mode, visits)
+
+
+def main():
+    options = arguments(__doc__, runs=200, only="")
+    seeds = range(options.runs)
+    if options.only in "alarms":
+        table = Table("traffic_alarms", "traffic", "mode", "false alarms", "without the rule")
+        for name, (application, modes, rule) in AWKWARD.items():
+            for mode in modes:
+                found = parallel(fires, [(mode, application, n) for n in seeds])
+                jobs = [(mode, application, n, rule) for n in seeds[:50]]
+                table.row(name, mode, rate(found), rate(parallel(fires, jobs)) if rule else "")
+        for mode in MODES:
+            found = parallel(fires_in_the_store, [(mode, n) for n in seeds[: options.runs // 2]])
+            table.row("every row sent twice", mode, rate(found), "")
+    if options.only in "power":
+        columns = "rows", "the t-test's rows", "false alarms", "the t-test's false alarms"
+        table = Table("traffic_power", "mode", *columns)
+        for mode, share in [*((own, 0.5) for own in MODES), ("canary", 0.1)]:
+            hours = 2 if mode == "mirrored" else 4
+            application = Application(gap=0.1, hours=hours, per_minute=83, share=share)
+            ours, theirs = np.array(parallel(race, [(mode, application, n) for n in seeds])).T
+            same = replace(application, gap=0)
+            false = np.isfinite(parallel(race, [(mode, same, n) for n in seeds[::2]])).T
+            name = f"canary of {share:.0%}" if mode == "canary" else mode
+            table.row(name, speed(ours), speed(theirs), *map(rate, false))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Seeded simulations of the rules that keep the bound on live traffic. Each has the candidate just
+at its tolerance, and shows that the same rows fire without the rule."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from monitor.audit.traffic.blocks import Clock, into_blocks
+from monitor.domain.traffic import Ticket
+from tests import visitors
+from tests.visitors import Application, rows_to_alert
+
+RUNS = 10
+BRISK = Application(hours=2, per_minute=50)
+
+
+def alarms(mode, application, change=list):
+    found = (rows_to_alert(mode, change(application.visits(mode, n)), n) for n in range(RUNS))
+    return sum(map(np.isfinite, found))
+
+
+def test_a_canary_that_ramps_while_the_questions_drift_is_quiet():
+    application = replace(BRISK, ramp=True, gap=0.02, hours=3)
+    assert alarms("canary", application) <= 1
+    naive = (visitors.fires_without_blocks(application.visits("canary", n), n) for n in range(RUNS))
+    assert sum(naive) == RUNS
+
+
+@pytest.mark.parametrize("mode", ["shadow", "mirrored", "canary"])
+def test_one_very_busy_user_does_not_fire(mode):
+    application = replace(BRISK, sticky=True)
+    assert alarms(mode, application) <= 1
+    assert alarms(mode, application, visitors.without_units) >= 4
+
+
+@pytest.mark.parametrize("mode", ["shadow", "canary"])
+def test_slow_replies_that_come_late_do_not_fire(mode):
+    application = replace(BRISK, slow=0.25, hours=4, per_minute=25)
+    assert alarms(mode, application) <= 1
+    assert alarms(mode, application, visitors.without_late) >= 7
+
+
+@pytest.mark.parametrize("mode", ["shadow", "mirrored", "canary"])
+def test_a_fall_of_ten_points_is_found(mode):
+    assert alarms(mode, Application(gap=0.1, hours=2, per_minute=50, drift=True)) >= 9
+
+
+def test_late_rows_with_no_block_to_join_weigh_as_much_as_their_own_blocks_did():
+    clock = Clock(9000, visitors.SETTINGS, closed=5000, share=0.1)
+    late = [Ticket(0, n, 0, 4000, 5000, str(n), None, ()) for n in range(1000)]
+    rng = np.random.default_rng(0)
+    assert into_blocks(late, clock, 2, True, rng).waiting == late
+    assert 850 < len(into_blocks(late, clock, 2, False, rng).thinned) < 950
+
+
+def test_an_old_log_of_both_sides_is_not_mixed_into_the_present():
+    clock = Clock(9000, visitors.SETTINGS, closed=5000)
+    old = [Ticket(0, n, n % 2, 4000, 5000, str(n), None, ()) for n in range(200)]
+    new = [Ticket(1, n, n % 2, 8000, 8000, str(n), None, ()) for n in range(9)]
+    rng = np.random.default_rng(0)
+    assert list(into_blocks(new + old, clock, 2, True, rng).cells.values()) == [new, old]
+    assert len(into_blocks(new + old[:50], clock, 2, True, rng).cells) == 1

@@ -1,0 +1,137 @@
+"""A simulated application's hours of traffic, and tests that are run on them.
+
+Every reply is good or bad. The candidate's are good less often by `gap`, whatever was asked.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.audit.traffic.blocks import Clock
+from monitor.audit.traffic.choosing import Queued, Room, choose
+from monitor.audit.traffic.consuming import consume
+from monitor.audit.traffic.views import Views
+from monitor.betting.policy_test import PolicyTest
+from monitor.config.traffic import TrafficSettings
+from monitor.domain.evidence import Tolerance
+from monitor.domain.traffic import Ticket
+from monitor.scorers.provided import Provided
+from tests.scripted import MIDNIGHT
+
+EPSILON, ALPHA = 0.02, 0.05
+EVERY = 300.0
+SETTINGS = TrafficSettings()
+
+
+class Visit(NamedTuple):
+    """One row. In shadow, `shadowed` is what the candidate would score for it."""
+
+    id: int
+    side: int
+    at: float
+    posted: float
+    unit: str | None
+    score: float
+    shadowed: float
+
+
+@dataclass(frozen=True)
+class Application:
+    """
+    Attributes:
+        drift: Each hour has easier or harder questions.
+        ramp: A canary's share goes from 1% to 50%, while the questions get harder.
+        sticky: Half of all requests are one user's. Users differ, and stay on their side. One
+            user's replies within a minute are all good or all bad.
+        slow: The share of the reference's bad replies that are posted after `settle`.
+    """
+
+    gap: float = EPSILON
+    hours: float = 6
+    per_minute: int = 30
+    share: float = 0.5
+    drift: bool = False
+    ramp: bool = False
+    sticky: bool = False
+    slow: float = 0.0
+
+    def visits(self, mode, seed):
+        """In the order in which they are posted."""
+        rng, count = np.random.default_rng(seed), int(self.hours * 60 * self.per_minute)
+        at = np.sort(rng.random(count)) * self.hours * 3600
+        part, good = at / self.hours / 3600, np.full(count, 0.8)
+        if self.drift:
+            good = rng.uniform(0.4, 0.95, int(self.hours) + 1)[(at // 3600).astype(int)]
+        share = 0.01 * 50**part if self.ramp else self.share
+        good = 0.95 - 0.5 * part if self.ramp else good
+        users, talks = np.arange(count), np.arange(count)
+        if self.sticky:
+            users = rng.integers(1, count // 4, count) * (rng.random(count) < 0.5)
+            good = rng.uniform(0.2, 1, count)[users]
+            talks = np.unique(users * 10**6 + at // 60, return_inverse=True)[1]
+        scores = rng.random((2, count))[:, talks] < [good, good - self.gap]
+        sides = (rng.random(count)[users] < share).astype(int) * (mode == "canary")
+        delays = rng.exponential(5, (2, count))
+        late = ~scores[0] & (rng.random(count) < self.slow)
+        delays[0] += late * rng.uniform(SETTINGS.settle, 600, count)
+        at, scores = at + MIDNIGHT, scores.astype(float).tolist()
+        found = [
+            Visit(n, side, at[n], at[n] + delays[side, n], unit, scores[side][n], scores[1][n])
+            for n, user in enumerate(users.tolist())
+            for side in ((0, 1) if mode == "mirrored" else (int(sides[n]),))
+            for unit in [f"u{user}" if self.sticky else None]
+        ]
+        return sorted(found, key=lambda own: own.posted)
+
+
+def without_units(visits):
+    return [own._replace(unit=None) for own in visits]
+
+
+def without_late(visits):
+    return [own for own in visits if own.posted <= own.at + SETTINGS.settle]
+
+
+def new_test(seed):
+    return PolicyTest({"good": Tolerance(EPSILON, "down")}, ALPHA, seed, device="cpu")
+
+
+def rounds_of(visits, every=EVERY):
+    """Each round's time, and the rows posted since the last. Rounds do not keep to the blocks."""
+    posted = np.array([own.posted for own in visits])
+    times = np.arange(MIDNIGHT + 17, posted[-1] + 2 * every + SETTINGS.settle, every)
+    ends = np.searchsorted(posted, times).tolist()
+    return zip(times.tolist(), map(visits.__getitem__, map(slice, [0, *ends], ends)), strict=False)
+
+
+def rows_to_alert(mode, visits, seed, every=EVERY):
+    """The rows in the blocks that had closed by the alert, or infinity. The real choice of rows and
+    the real test, with the queue in memory."""
+    views, test, rng = Views({"good": Provided()}, {}), new_test(seed), np.random.default_rng(seed)
+    queue, spent, gone, clock, rows = {}, set(), set(), Clock(0, SETTINGS), 0
+    for now, new in rounds_of(visits, every):
+        queue |= {Ticket(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
+        clock, queued = clock._replace(now=now), Queued(list(queue), 0, spent, gone)
+        cut, _ = choose(mode, queued, views, clock, Room(10_000), rng)
+        scores = np.full((len(cut.rows), 2), np.nan)
+        for pair, tickets in zip(scores, cut.rows, strict=True):
+            pair[1] = queue[tickets[0]].shadowed if mode == "shadow" else np.nan
+            for ticket in tickets:
+                pair[ticket.side] = queue[ticket].score
+        change, _ = consume(cut, None, (), spends_units=mode == "canary")
+        rows += len(change.gone)
+        if len(scores) and test.update({"good": scores.T})["good"].shifted:
+            return rows
+        spent.update(change.units)
+        gone.update(queue.pop(own).id for own in change.gone)
+        share = clock.share if change.share is None else change.share
+        clock = clock._replace(closed=max(clock.closed, change.closed or 0), share=share)
+    return np.inf
+
+
+def fires_without_blocks(visits, seed):
+    """A canary whose nth row of one side is paired with the nth of the other."""
+    x, y = (np.array([own.score for own in visits if own.side == side]) for side in range(2))
+    count = min(len(x), len(y))
+    return new_test(seed).update({"good": (x[:count], y[:count])})["good"].shifted
