@@ -1,10 +1,11 @@
 """How a policy that is fed by live traffic makes pairs of it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from monitor.config.fields import Duration, KeyProblem, Spec, Texts, parse_pause
+from monitor.config.otlp import Otlp
 from monitor.domain.groups import MAX_GROUPS
 from monitor.domain.text import printable
 
@@ -31,6 +32,18 @@ class TrafficSettings(Groups):
     pair_by: Literal["id", "time"] | None = None
     settle: Wait = 120.0
     block: Duration = 60.0
+    otlp: Otlp | None = None
+
+    @field_validator("otlp", mode="before")
+    @classmethod
+    def _bare_key(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _otlp_fits(self) -> Self:
+        if self.otlp:
+            self.otlp.check_fit(self.pair_by)
+        return self
 
 
 def completed(policy: dict[str, Any]) -> dict[str, Any]:

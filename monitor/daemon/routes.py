@@ -14,6 +14,7 @@ from starlette.routing import Route
 
 from monitor.config.fields import parse_pause
 from monitor.daemon.access import Access
+from monitor.daemon.otlp import OtlpRoutes
 from monitor.daemon.site import Site, number_in, page
 from monitor.daemon.traffic import Door, TrafficRoute
 from monitor.daemon.view import DaemonView
@@ -44,6 +45,7 @@ class Api:
         return [
             *self._site.routes(),
             *TrafficRoute(self._daemon, self._access, door).routes(),
+            *OtlpRoutes(self._daemon, self._access, door).routes(),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),
             Route("/-/ready", self.ready),

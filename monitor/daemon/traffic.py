@@ -49,18 +49,22 @@ class Door:
         self._turn = asyncio.Lock()
         self._full: dict[str, tuple[float, str]] = {}
 
+    def count(self, reason: Refusal, *policies: str) -> None:
+        self._daemon.refused.update((policy, reason) for policy in policies)
+
     @contextmanager
-    def refusing(self, policy: str) -> Iterator[None]:
+    def refusing(self, *policies: str) -> Iterator[None]:
         """Turns the reasons for refusing a request into answers, and counts them."""
 
         def refusal(reason: Refusal, code: int, text: object, wait: int = 0) -> HTTPException:
-            self._daemon.refused[policy, reason] += 1
+            self.count(reason, *policies)
             return HTTPException(code, str(text), {"retry-after": str(wait)} if wait else None)
 
         try:
             yield
         except HTTPException as error:
-            self._daemon.refused[policy, "token"] += error.status_code in (401, 403)
+            if error.status_code in (401, 403):
+                self.count("token", *policies)
             raise
         except TooLarge as error:
             raise refusal("too_large", 413, error) from None

@@ -1,0 +1,132 @@
+"""The routes that take OpenTelemetry's spans as traffic, over OTLP/HTTP."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import structlog
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from monitor.audit.experiment import Experiment
+from monitor.audit.traffic.intake import NoQueue, take_in
+from monitor.daemon.access import Access
+from monitor.daemon.traffic import Door, admitted
+from monitor.daemon.view import DaemonView
+from monitor.datasets.spans import wire
+from monitor.datasets.spans.rows import Rows, read_calls
+from monitor.domain.traffic import TooLarge
+from monitor.store.database import StoreError
+from monitor.store.queue import QueueFull
+
+log = structlog.get_logger(__name__)
+
+QUIET_SECONDS = 60.0
+"""After a kind of line in the log about a policy's spans, there is no other for this long."""
+_Outcome = tuple[str, Rows, Exception | None]
+
+
+class OtlpRoutes:
+    def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
+        self._daemon, self._access, self._door = daemon, access, door
+        self._quiet: dict[tuple[str, str], float] = {}
+
+    def routes(self) -> list[Route]:
+        paths = "/v1/traces", "/api/v1/policies/{name}/v1/traces"
+        return [Route(path, self.post, methods=["POST"]) for path in paths]
+
+    async def post(self, request: Request) -> Response:
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        experiments, code, headers = [], 200, dict[str, str]()
+        try:
+            experiments = self._addressed(request)
+            body = await self._export(request, experiments, media_type)
+        except StoreError:
+            code, headers = 503, {"retry-after": "1"}
+            body = wire.refusal(media_type, "the store is unavailable; see the daemon's log")
+        except HTTPException as error:
+            code, headers = error.status_code, dict(error.headers or {})
+            # Of the codes that mean "again", 503 alone is retried by old exporters and new.
+            if code in (408, 429):
+                code, headers = 503, {"retry-after": "1"} | headers
+            for own in experiments if code != 503 else ():
+                self._warn(own.name, "an export of spans was refused", why=error.detail)
+            body = wire.refusal(media_type, error.detail)
+        return Response(
+            body, code, headers, wire.PROTOBUF if media_type == wire.PROTOBUF else wire.JSON
+        )
+
+    def _addressed(self, request: Request) -> list[Experiment]:
+        if "name" in request.path_params:
+            return [admitted(self._daemon, self._access, self._door, request)]
+        every = map(self._daemon.experiment, self._daemon.names)
+        found = [own for own in every if own and own.policy.traffic.otlp]
+        with self._door.refusing(*(own.name for own in found)):
+            self._access.require_post(request)
+        if not found:
+            fix = "give one `traffic: {otlp: {}}`, or send to /api/v1/policies/NAME/v1/traces"
+            raise HTTPException(404, f"no policy takes spans here; {fix}")
+        return found
+
+    async def _export(
+        self, request: Request, experiments: Sequence[Experiment], media_type: str
+    ) -> bytes:
+        door, names = self._door, [own.name for own in experiments]
+        if media_type not in (wire.PROTOBUF, wire.JSON):
+            door.count("bad_row", *names)
+            raise HTTPException(415, f"the content type must be {wire.PROTOBUF} or {wire.JSON}")
+        with door.refusing(*names):
+            if len(names) == 1:
+                door.require_room(names[0])
+            async with door.body(request) as body:
+                job = partial(self._store, experiments, media_type, time.time())
+                outcomes = await door.work(request, body, job)
+        refused, doubts, errors = dict[int, str](), list[str](), list[HTTPException]()
+        for name, rows, error in outcomes:
+            self._report(name, rows)
+            refused |= {index: f"{name}: {why}" for index, why in rows.refused.items()}
+            doubts += (f"{name}: {why}" for why in rows.doubts)
+            try:
+                with door.refusing(name):
+                    if error:
+                        raise error
+            except HTTPException as answer:
+                errors.append(answer)
+        if errors:  # one that is worth sending again goes first
+            raise max(errors, key=lambda own: own.status_code)
+        return wire.receipt(media_type, len(refused), next(iter([*refused.values(), *doubts]), ""))
+
+    def _store(
+        self, experiments: Sequence[Experiment], media_type: str, now: float, data: bytes
+    ) -> list[_Outcome]:
+        """One policy's full queue keeps nothing from the others."""
+        calls, outcomes = read_calls(data, media_type), list[_Outcome]()
+        for own in experiments:
+            reads_text = any(scorer.reads_text for scorer in own.scorers.values())
+            rows, failure = Rows(calls, own.policy, reads_text, now), None
+            try:
+                if rows.posted:
+                    with self._door.filling(own.name):
+                        take_in(self._daemon.database, own, rows.posted, now)
+            except (QueueFull, NoQueue, TooLarge) as error:
+                failure = error
+            outcomes.append((own.name, rows, failure))
+        return outcomes
+
+    def _report(self, policy: str, rows: Rows) -> None:
+        """Python's exporter does not read the answer, so the log is all that an operator sees."""
+        if rows.refused:
+            self._door.count("bad_row", policy)
+        refused = Counter(rows.refused.values())
+        for event, reasons in (("spans were refused", refused), ("spans fall short", rows.doubts)):
+            if reasons:
+                why = [text for text, _ in reasons.most_common(3)]
+                self._warn(policy, event, spans=reasons.total(), why=why)
+
+    def _warn(self, policy: str, event: str, **context: object) -> None:
+        if (now := time.monotonic()) >= self._quiet.get((policy, event), 0.0):
+            self._quiet[policy, event] = now + QUIET_SECONDS
+            log.warning(event, policy=policy, **context)

@@ -1,0 +1,164 @@
+"""One policy's rows, from calls. Only a call's request may keep it out. Whatever is wrong with its
+reply makes it a lost one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from monitor.config.otlp import as_text, default_otlp
+from monitor.config.policy import Policy
+from monitor.datasets.posted import MAX_ROWS, parse_posted
+from monitor.datasets.spans.calls import BAD_REPLY, BAD_REQUEST, Call, call_of, is_call
+from monitor.datasets.spans.span import Span
+from monitor.datasets.spans.wire import read_spans
+from monitor.domain.errors import InputError
+from monitor.domain.probes import WITHHELD, Side
+from monitor.domain.traffic import Posted, TooLarge
+from monitor.domain.yielding import politely
+
+UNITS = ("user.id", "enduser.id", "session.id", "gen_ai.conversation.id")
+NO_CONTENT = (
+    "the span lacks the text of its messages; with OpenTelemetry's instrumentation set "
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only and "
+    "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental, with OpenLLMetry set "
+    "TRACELOOP_TRACE_CONTENT=true, and with OpenInference unset OPENINFERENCE_HIDE_*"
+)
+NO_TOOLS = (
+    "the reply calls a tool that the span does not define, so the candidate cannot be offered it; "
+    "use an instrumentation that records gen_ai.tool.definitions or llm.tools"
+)
+
+
+def read_calls(body: bytes, media_type: str) -> list[Call]:
+    """By their start, so that of two with one id the earlier counts. Raises InputError."""
+    spans = list(filter(is_call, read_spans(body, media_type)))
+    if len(spans) > MAX_ROWS:
+        raise TooLarge(f"a request takes {MAX_ROWS:,} calls of a model; send smaller batches")
+    return list(map(call_of, politely(sorted(spans, key=lambda own: own.start))))
+
+
+class Rows:
+    """
+    Attributes:
+        refused: By index, the calls that are the policy's and give no row, each with the reason.
+        doubts: What the operator should know of the others.
+    """
+
+    def __init__(self, calls: Sequence[Call], policy: Policy, reads_text: bool, now: float) -> None:
+        self._keys = policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
+        self._sides, self._mode = policy.posted, policy.mode
+        self._reads_text, self._now = reads_text, now
+        self.posted: list[Posted] = []
+        self.refused: dict[int, str] = {}
+        self.doubts = Counter[str]()
+        for index, call in enumerate(politely(calls)):
+            try:
+                if self._wanted(call.span):
+                    self.posted += self._rows(call)
+            except InputError as error:
+                self.refused[index] = str(error)
+
+    def _wanted(self, span: Span) -> bool:
+        found = ((as_text(span.find(name)), values) for name, values in self._keys.where.items())
+        return all(own in values or (own is None and span.damaged) for own, values in found)
+
+    def _rows(self, call: Call) -> list[Posted]:
+        span, lost = call.span, bool(call.failure or call.span.damaged)
+        if not (sides := self._sides_of(span, lost)):
+            return []
+        tags = [own for name in self._keys.tags for own in _texts(span.find(name))]
+        row = {"id": self._id(span), "at": span.start, "tags": tags}
+        if len(sides) == 1:  # or else one of the two rows would spend the unit of the other
+            row["unit"] = self._unit(span, lost)
+        return [self._posted(row | {"side": side}, call) for side in sides]
+
+    def _sides_of(self, span: Span, lost: bool) -> Sequence[Side]:
+        if not (name := self._keys.side_attribute):
+            return self._sides
+        if (value := as_text(span.find(name))) is None:
+            if not lost:
+                raise _lacking("side", name)
+            self.doubts[f"a call that failed has no {name}, so it is lost on every side"] += 1
+            return self._sides
+        if not (sides := [side for side in self._sides if value in self._keys.values(side)]):
+            fix = "correct the values in traffic.otlp, or keep such calls out with `where`"
+            self.doubts[f"calls are passed over whose {name} is that of no side; {fix}"] += 1
+        return sides
+
+    def _id(self, span: Span) -> str:
+        if not span.start:
+            raise InputError("the span has no start time; give it one")
+        if name := self._keys.id:
+            if not (found := as_text(span.find(name))):
+                raise _lacking("id", name)
+            return found
+        if not (span.trace_id and span.span_id):
+            raise InputError("the span has no trace id or no span id; give it both")
+        return f"{span.trace_id}-{span.span_id}"
+
+    def _unit(self, span: Span, lost: bool) -> str | None:
+        if (names := self._keys.unit) is None:
+            # A trace's calls are routed together, and each may be there because of a reply.
+            names = (*UNITS, "trace_id") if self._mode == "canary" else UNITS
+        found = next(filter(None, (as_text(span.find(name)) for name in names)), None)
+        if self._keys.unit and not (found or lost):
+            raise _lacking("unit", " or ".join(names))
+        return found
+
+    def _posted(self, row: dict[str, Any], call: Call) -> Posted:
+        shadow, unasked, doubt = self._mode == "shadow", call.unasked, call.unread
+        if shadow and call.request:
+            doubt = doubt or _unfit(call)
+        error, request = call.failure or doubt, call.request
+        # Even a missing reply is named, or else an assistant's last message would be taken for it.
+        reply = {"reply": WITHHELD, **call.reply, "scores": self._scores(call.span)}
+        found = None if error else self._tried(row | request | reply)
+        if not found and request and not self._tried(row | request | {"error": BAD_REPLY}):
+            self._parsed(row | {"error": BAD_REQUEST})  # the fault may be in neither
+            request, unasked = {}, BAD_REQUEST
+            found = None if error else self._tried(row | reply)
+        if shadow and not (request or call.failure or call.span.damaged):
+            raise InputError(unasked or NO_CONTENT)
+        if not found:
+            doubt = doubt or BAD_REPLY
+            found = self._parsed(row | request | {"error": call.failure or doubt})
+        elif self._reads_text:
+            doubt = unasked or (None if "reply" in call.reply else NO_CONTENT)
+        if doubt and not call.failure:
+            self.doubts[doubt] += 1
+        return found
+
+    def _parsed(self, row: dict[str, Any]) -> Posted:
+        return parse_posted("the span", row, self._sides, self._now)
+
+    def _tried(self, row: dict[str, Any]) -> Posted | None:
+        """The error is not passed on, since it may quote a message."""
+        with suppress(InputError):
+            return self._parsed(row)
+        return None
+
+    def _scores(self, span: Span) -> dict[str, float]:
+        """One that is no number is missing, and so lost."""
+        found = {}
+        for name, attribute in self._keys.scores.items():
+            with suppress(TypeError, ValueError, OverflowError):
+                if abs(score := float(span.find(attribute))) < 1e300:
+                    found[name] = score
+        return found
+
+
+def _unfit(call: Call) -> str | None:
+    """Why the candidate's reply could not be held against this one."""
+    if not (reply := call.reply.get("reply")):
+        return NO_CONTENT
+    return NO_TOOLS if reply.get("tool_calls") and not call.request["tools"] else None
+
+
+def _texts(value: Any) -> list[str]:
+    return list(filter(None, map(as_text, value if isinstance(value, list) else [value])))
+
+
+def _lacking(key: str, name: str) -> InputError:
+    fix = "set it on the model's span or on the resource, since a parent's attributes are not read"
+    return InputError(f"the span has no {name}, which gives its {key}; {fix}")
