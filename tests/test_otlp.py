@@ -151,6 +151,7 @@ def test_a_body_that_is_no_export_is_refused(start, policy, capsys):
         (400, JSON, b'{"resourceLogs": []}'),
         (400, JSON, b'{"resourceSpans": [{"scopeSpans": [{"spans": [1]}]}]}'),
         (413, JSON, as_json([{}] * (MAX_SPANS + 1))),
+        (413, PROTOBUF, b"\n\0" * (MAX_SPANS + 1)),
         (413, PROTOBUF, b" " * (MAX_REQUEST_BYTES + 1)),
         (415, "text/plain", as_json([chat()])),
     ]

@@ -158,6 +158,20 @@ def test_messages_are_in_the_order_of_their_numbers(policy):
     assert [message["content"] for message in row.prompt.messages] == list(map(str, range(12)))
 
 
+def test_images_and_parallel_calls_are_put_as_the_chat_api_wants_them(policy):
+    picture = {"type": "blob", "modality": "image", "mime_type": "image/png", "content": "AAAA"}
+    calls = [{"role": "assistant", "parts": [CALL | {"id": name}]} for name in "ab"]
+    own = chat(more={INPUT: [{"role": "user", "parts": [picture]}, *calls]})
+    seen, called = rows_of(policy("shadow"), own).posted[0].prompt.messages
+    assert seen["content"][0]["image_url"] == {"url": "data:image/png;base64,AAAA"}
+    assert [call["id"] for call in called["tool_calls"]] == ["a", "b"]
+
+
+def test_of_two_calls_with_one_id_the_earlier_comes_first_whichever_ended_first(policy):
+    early, late = chat(reply="slow"), chat(reply="quick")
+    assert [row.outcome.text for row in rows_of(policy(), late, early).posted] == ["slow", "quick"]
+
+
 def test_other_spans_are_passed_over_in_silence(policy):
     kinds = [{"gen_ai.operation.name": own} for own in ("embeddings", "invoke_agent")]
     kinds += [{"openinference.span.kind": "CHAIN"}]

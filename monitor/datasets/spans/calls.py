@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from monitor.datasets import turns
 from monitor.datasets.posted import MAX_ROW_BYTES
+from monitor.datasets.published import Message
 from monitor.datasets.settings import asked_with
 from monitor.datasets.spans import genai, openinference
 from monitor.datasets.spans.span import Span, first
@@ -86,10 +87,18 @@ def call_of(span: Span) -> Call:
 def _request(found: turns.Request) -> dict[str, Any]:
     if any(own["role"] in ("user", "system") and not own["content"] for own in found.messages):
         raise turns.Unsendable  # it had content of a kind that was not recorded
-    return {"messages": found.messages, "tools": found.tools, **asked_with(found.settings)}
+    messages: list[Message] = []
+    for own in found.messages:
+        # The Responses API has an item for each of the calls that the chat API wants together.
+        calls = messages[-1].get("tool_calls") if messages else None
+        if calls and "tool_calls" in own and not own["content"]:
+            calls += own["tool_calls"]
+        else:
+            messages.append(own)
+    return {"messages": messages, "tools": found.tools, **asked_with(found.settings)}
 
 
-def _reply(said: list[dict[str, Any]], finish: Any, *, captured: bool) -> dict[str, Any]:
+def _reply(said: list[Message], finish: Any, *, captured: bool) -> dict[str, Any]:
     """A message with nothing in it is an empty reply only where text was being `captured`."""
     own, reply = said[0].get("finish_reason"), turns.reply_of(said)
     found = {"finish": finish if own is None else own}

@@ -4,7 +4,6 @@ import json
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from monitor.datasets.objects import MAX_DEPTH
@@ -21,10 +20,13 @@ _ERROR = 2
 
 def read_spans(body: bytes, media_type: str) -> Iterator[Span]:
     """Raises InputError for a body that is no export."""
-    spans = iter(politely(_from_json(body) if media_type == JSON else _from_protobuf(body)))
-    yield from islice(spans, MAX_SPANS)
-    if next(spans, None):
-        raise TooLarge(f"a request takes {MAX_SPANS:,} spans; send smaller batches")
+    found = _from_json(body) if media_type == JSON else _from_protobuf(body)
+    # None stands for a resource or a scope. They take time too, so they count.
+    for number, span in enumerate(politely(found), 1):
+        if number > MAX_SPANS:
+            raise TooLarge(f"a request takes about {MAX_SPANS:,} spans; send smaller batches")
+        if span:
+            yield span
 
 
 def receipt(media_type: str, rejected: int, why: str) -> bytes:
@@ -54,7 +56,7 @@ def _tells(event: str) -> bool:
     return event.startswith("gen_ai.") and not event.endswith(".chunk")
 
 
-def _from_protobuf(body: bytes) -> Iterator[Span]:
+def _from_protobuf(body: bytes) -> Iterator[Span | None]:
     from google.protobuf.message import DecodeError
 
     try:
@@ -62,9 +64,11 @@ def _from_protobuf(body: bytes) -> Iterator[Span]:
     except DecodeError:
         problem = "the body is not an OTLP export in protobuf, or is cut short or nested too deep"
         raise InputError(f"{problem}; check the exporter's protocol") from None
-    for outer in politely(export.resource_spans):
+    for outer in export.resource_spans:
+        yield None
         resource = _pairs(outer.resource.attributes)
-        for inner in politely(outer.scope_spans):
+        for inner in outer.scope_spans:
+            yield None
             scope = _pairs(inner.scope.attributes) | {"scope_name": inner.scope.name}
             for span in inner.spans:
                 yield Span(
@@ -96,7 +100,7 @@ def _value(value: Any) -> Any:
     return kind and getattr(value, kind)
 
 
-def _from_json(body: bytes) -> Iterator[Span]:
+def _from_json(body: bytes) -> Iterator[Span | None]:
     """Not by protobuf's own reader, which takes hex ids for base64, and fails a whole batch for
     one lone surrogate in a reply."""
     try:
@@ -107,9 +111,11 @@ def _from_json(body: bytes) -> Iterator[Span]:
         raise InputError("the body is not JSON; check the exporter's protocol") from None
     if not isinstance(export, dict) or (export and "resourceSpans" not in export):
         raise InputError('the body is no export of spans; send {"resourceSpans": [...]}')
-    for outer in politely(_objects(export, "resourceSpans")):
+    for outer in _objects(export, "resourceSpans"):
+        yield None
         resource = _json_attributes(outer.get("resource"))[0]
-        for inner in politely(_objects(outer, "scopeSpans")):
+        for inner in _objects(outer, "scopeSpans"):
+            yield None
             scope = _json_attributes(inner.get("scope"))[0]
             scope["scope_name"] = _field(inner.get("scope"), "name")
             for span in _objects(inner, "spans"):
