@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from monitor.runs.api import compare
     from monitor.runs.result import Comparison
     from monitor.scorers.base import Scorer
+    from monitor.sending.sender import Sender
 
 __all__ = [
     "Comparison",
@@ -24,6 +25,7 @@ __all__ = [
     "Prompt",
     "Reply",
     "Scorer",
+    "Sender",
     "ShiftTest",
     "ShiftwatchError",
     "ToolCall",
@@ -38,6 +40,7 @@ _LAZY = {
     "Comparison": "monitor.runs.result",
     "GateVerdict": "monitor.gating.verdict",
     "Scorer": "monitor.scorers.base",
+    "Sender": "monitor.sending.sender",
     "ShiftTest": "monitor.betting.shift_test",
     "compare": "monitor.runs.api",
     "gate": "monitor.gating.api",

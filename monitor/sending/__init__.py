@@ -1,0 +1,1 @@
+"""Ways to send rows of live traffic to a daemon."""
