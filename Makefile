@@ -9,7 +9,7 @@ BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text q
 	losses outage faults memory identify explain slices diff \
 	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare
 
-.PHONY: install demo test test-real test-shuffled test-cluster lint format log-fixtures run-fixtures bench
+.PHONY: install demo test test-real test-shuffled test-cluster test-litellm lint format log-fixtures run-fixtures bench
 
 install: $(READY)
 
@@ -37,6 +37,12 @@ test-shuffled: $(READY)
 
 test-cluster: $(READY)
 	$(BIN)/pytest -q -m cluster
+
+# LiteLLM has an environment of its own. With RECORD=1, the calls that it makes become fixtures.
+test-litellm: $(READY)
+	$(PYTHON) -m venv .tools/litellm
+	.tools/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22'
+	LITELLM=.tools/litellm/bin/litellm $(BIN)/pytest -q tests/test_litellm_proxy.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
