@@ -26,6 +26,7 @@ from monitor.cli import (
     report,
     run,
     score,
+    send,
     slices,
     state,
 )
@@ -64,6 +65,7 @@ for command in (
     policies.init,
     check.check,
     run.run,
+    send.send,
     state.status,
     state.incidents,
     state.ack,

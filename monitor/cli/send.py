@@ -1,0 +1,134 @@
+"""`send`."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from monitor.cli.common import Json, PolicyName, assignments, emit, err, naming_flags, say
+from monitor.domain.errors import InputError
+
+_TOKENS = ("SHIFTWATCH_TRAFFIC_TOKEN", "SHIFTWATCH_TOKEN")
+_Values = list[str] | None
+
+
+def send(
+    name: PolicyName,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Rows of traffic, or a log. - is standard input.")
+    ],
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep sending as JSON Lines are added.")
+    ] = False,
+    url: Annotated[
+        str, typer.Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's.")
+    ] = "http://127.0.0.1:9464",
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Or set {' or '.join(_TOKENS)}.")
+    ] = None,
+    side: Annotated[
+        Literal["reference", "candidate"] | None, typer.Option(help="For rows that name none.")
+    ] = None,
+    reference: Annotated[
+        _Values, typer.Option(metavar="VALUE", help="What the side's column has for the reference.")
+    ] = None,
+    candidate: Annotated[
+        _Values, typer.Option(metavar="VALUE", help="Likewise. Other rows are left out.")
+    ] = None,
+    column: Annotated[
+        _Values, typer.Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The file's.")] = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Warn of a bad row and go on, as --follow does.")
+    ] = False,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Read the whole file again.")
+    ] = False,
+    position: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to keep how far it has come.")
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long a full daemon is waited for.")
+    ] = 60.0,
+    as_json: Json = False,
+) -> None:
+    """Send a file's rows to a policy that takes traffic. It goes on where it stopped."""
+    from monitor.sending import marks
+    from monitor.sending.files import entries
+    from monitor.sending.records import Reading
+    from monitor.sending.upload import Upload
+
+    def warn(text: str) -> None:
+        say(f"warning: {_flagged(text)}", "yellow", err)
+
+    url, token = _url(url), _token(token_file)
+    path = Path("/dev/stdin") if str(file) == "-" else file
+    if not (follow or path.exists()):
+        raise InputError(f"{path}: is not there; check the path, or wait for it with --follow")
+    if both := set(reference or ()) & set(candidate or ()):
+        raise InputError(f"{min(both)!r} is given for both sides; keep one")
+    names = dict.fromkeys(reference or (), "reference") | dict.fromkeys(
+        candidate or (), "candidate"
+    )
+    reading = Reading(assignments("--column", column), side, names, encoding)
+    _ = reading.layout  # refuses an unknown field before anything is waited for
+    key = url, name, os.path.abspath(path), side, sorted(names.items()), sorted(column or ())  # noqa: PTH100 - a link to the current log must keep its name
+    place = position or marks.usual_place(*key)
+    if (mark := marks.load(place)) is None and position:
+        raise InputError(f"{place}: holds no position; name a new file with --position")
+    upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
+    with naming_flags(), _until_stopped() if follow else nullcontext():
+        start = mark if mark and not from_start else marks.Mark()
+        upload.run(entries(path, reading, start, follow, warn))
+    totals = upload.totals
+    if as_json:
+        emit(vars(totals))
+        return
+    counts = [f"{totals.accepted:,} accepted", f"{totals.duplicates:,} sent before"]
+    counts += [f"{totals.errors:,} of these with an error"] * bool(totals.errors)
+    counts += [f"{totals.skipped:,} skipped as bad"] * bool(totals.skipped)
+    counts += [f"{count:,} left out for {why}" for why, count in totals.left_out.items()]
+    some = any(vars(totals).values())
+    say(f"{name}: {', '.join(counts)}." if some else f"{name}: {file} has no new rows.")
+
+
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _flagged(text: str) -> str:
+    return text.replace("the column option", "--column").replace(
+        "the encoding option", "--encoding"
+    )
+
+
+def _url(url: str) -> str:
+    from urllib.parse import urlsplit
+
+    from monitor.config.fields import check_url
+
+    with suppress(InputError):
+        parts = urlsplit(check_url(url))
+        if not ("@" in parts.netloc or parts.query or parts.fragment or "/api/v1/" in parts.path):
+            return url.rstrip("/")
+    raise InputError("--url must be the daemon's address alone, like http://127.0.0.1:9464")
+
+
+def _token(file: Path | None) -> str:
+    from monitor.config.fields import read_secret
+
+    variable = None if file else next(filter(os.environ.get, _TOKENS), None)
+    if not (token := read_secret(variable, file)):
+        raise InputError(f"there is no token; give --token-file, or set {' or '.join(_TOKENS)}")
+    return token

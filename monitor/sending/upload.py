@@ -1,0 +1,153 @@
+"""Posting a file's rows in order, and saving the place after each batch that was taken."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from monitor.domain.errors import InputError, WorkError
+from monitor.domain.text import one_line
+from monitor.sending import marks
+from monitor.sending.files import Entry
+from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS, Answer, as_error, encoded, post
+
+_TOKEN = "give the daemon's token with --token-file, or in SHIFTWATCH_TRAFFIC_TOKEN"
+_FIXES = {401: _TOKEN, 404: "check NAME and --url"}
+
+
+@dataclass
+class Totals:
+    """`errors` are among the rows that were taken. `skipped` lines were bad, and gave no row."""
+
+    accepted: int = 0
+    duplicates: int = 0
+    errors: int = 0
+    skipped: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Upload:
+    """`patience` is how many seconds a busy daemon is waited for. With `follow`, it is waited for
+    without end, and so is one that is down."""
+
+    url: str
+    policy: str
+    token: str = field(repr=False)
+    position: Path
+    warn: Callable[[str], None]
+    follow: bool = False
+    skip_bad: bool = False
+    patience: float = 60.0
+    totals: Totals = field(default_factory=Totals)
+    _reached: bool = False
+    _unsaved: bool = False
+
+    def run(self, entries: Iterable[Entry | None]) -> None:
+        self._post([])  # a wrong token shows now, and not with the first row
+        batch, size = list[tuple[Entry, bytes]](), 0
+        try:
+            for entry in entries:
+                if entry:
+                    if entry.problem:
+                        self._bad(entry.problem)
+                    batch.append(self._with_line(entry))
+                    size += len(batch[-1][1])
+                if not entry or len(batch) >= BATCH_ROWS or size >= BATCH_BYTES:
+                    full, batch, size = batch, [], 0
+                    self._deliver(full)
+        except InputError:
+            self._deliver(batch)  # so that the next run begins at the bad row
+            raise
+        self._deliver(batch)
+
+    def _bad(self, problem: str) -> None:
+        if not (self.follow or self.skip_bad):
+            raise InputError(f"{problem}\nthe rows before it were sent; --skip-bad goes past it")
+        self.warn(problem)
+
+    def _with_line(self, entry: Entry) -> tuple[Entry, bytes]:
+        if entry.row is None:
+            return entry, b""
+        try:
+            line, replaced = encoded(entry.row)
+        except ValueError as error:
+            self._bad(problem := f"{entry.place}: {error}; shorten them")
+            return entry._replace(row=None, problem=problem), b""
+        return entry._replace(row=json.loads(line)) if replaced else entry, line
+
+    def _deliver(self, batch: list[tuple[Entry, bytes]]) -> None:
+        limit = len(batch)
+        while part := batch[:limit]:
+            indices = [index for index, (_, line) in enumerate(part) if line]
+            answer = self._post([part[i][1] for i in indices]) if indices else Answer(202)
+            if answer.status == 202:
+                self._taken([entry for entry, _ in part], answer.duplicates)
+                batch, limit = batch[limit:], 2 * limit
+            elif not answer.row and len(indices) > 1:
+                limit = len(part) // 2
+            elif index := indices[max(answer.row, 1) - 1]:
+                limit = index  # first the rows before it
+            else:
+                batch[0], limit = self._instead([entry for entry, _ in batch], answer), 1
+
+    def _instead(self, entries: list[Entry], answer: Answer) -> tuple[Entry, bytes]:
+        """What to send for the first of these, which was refused."""
+        entry, rows = entries[0], [own.row for own in entries if own.row]
+        problem = f"{entry.place}: {one_line(answer.problem, 300)}"
+        sides = {str(row.get("side")) for row in rows}
+        first = not (self.totals.accepted or self.totals.duplicates)
+        if "side" in answer.problem.split("`") + answer.problem.split('"') and first:
+            fix = "set --side, or --column side=KEY with --reference and --candidate"
+            problem += f" ({fix})"
+            if len(sides) == 1 and len(rows) > 1:  # every row would be skipped
+                raise InputError(problem)
+        if answer.status != 413 and not entry.problem:
+            self._bad(problem)
+        lesser = as_error(rows[0], "the daemon refused the row")
+        return self._with_line(entry._replace(row=lesser, problem=problem))
+
+    def _taken(self, entries: list[Entry], duplicates: int) -> None:
+        totals, rows = self.totals, [own.row for own in entries if own.row]
+        totals.accepted += len(rows) - duplicates
+        totals.duplicates += duplicates
+        totals.errors += sum(bool(row.get("error")) for row in rows)
+        totals.skipped += sum(bool(own.problem) and not own.row for own in entries)
+        totals.left_out.update(own.left_out for own in entries if own.left_out)
+        try:
+            marks.save(self.position, entries[-1].mark)
+        except OSError as error:
+            if not self._unsaved:
+                fix = "the next run reads the file again, unless --position names a better place"
+                self.warn(f"{self.position}: {error.strerror}; {fix}")
+            self._unsaved = True
+
+    def _post(self, lines: list[bytes]) -> Answer:
+        """Until the rows are taken, or refused for what they are."""
+        failures, waited, told = 0, 0.0, None
+        while True:
+            answer = post(self.url, self.policy, self.token, lines)
+            if answer.status == 202 or answer.row or (answer.status == 413 and lines):
+                self._reached = True
+                if told is not None and self.follow:
+                    self.warn("the daemon takes rows again")
+                return answer
+            host, status = urlsplit(self.url).netloc, answer.status
+            problem = f"{host} answers {status}" if status else f"cannot reach {host}"
+            problem += f": {one_line(answer.problem, 300)}"
+            passing = not status or status in (408, 429) or status >= 500
+            # A daemon that has taken rows may be restarting, with a proxy answering for it.
+            if not passing and not (self.follow and self._reached):
+                fix = "no redirect is followed, so set --url to its target" * (status // 100 == 3)
+                raise InputError("; ".join(filter(None, [problem, _FIXES.get(status, fix)])))
+            wait = answer.wait(failures)
+            if not self.follow and (not status or waited + wait > self.patience):
+                fix = "run this again later" if status else "start the daemon, or set --url"
+                raise WorkError(f"{problem}\n{fix}; it goes on where it stopped")
+            if told != status:
+                self.warn(f"{problem}; waiting")
+            time.sleep(wait)
+            failures, waited, told = failures + 1, waited + wait, status
