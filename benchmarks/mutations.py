@@ -260,6 +260,12 @@ BREAKS = {
         "pass",
         "test_traffic_guarantee.py -k busy_user",
     ),
+    "and that is its first": (
+        "audit/traffic/matching.py",
+        "sorted(rows, key=lambda own: (began(own), own))",
+        "rows",
+        "test_traffic_guarantee.py -k ask_again",
+    ),
     "traffic is paired within blocks": (
         "audit/traffic/blocks.py",
         "math.floor(ticket.at / self.settings.block)",
@@ -275,8 +281,14 @@ BREAKS = {
     "late rows join the next block": (
         "audit/traffic/blocks.py",
         "cells[places[index]].append(row)",
-        "cells[-1].append(row) if sides == 2 else None",
-        "test_traffic_guarantee.py -k come_late",
+        "pass",
+        "test_traffic.py -k next_open_block",
+    ),
+    "blocks wait for slow rows": (
+        "audit/traffic/choosing.py",
+        "clock = clock.waiting_for(tickets)",
+        "pass",
+        "test_traffic_guarantee.py -k first_blocks",
     ),
     "a missing twin is lost": (
         "audit/sources/posted.py",

@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import closing
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +24,18 @@ AWKWARD = {
     "a mix that drifts by the hour": (Application(drift=True), MODES, None),
     "a ramp from 1% to 50%, as questions get harder": (Application(ramp=True), MODES[2:], "blocks"),
     "sticky users, one with half of all requests": (Application(sticky=True), MODES, "units"),
+    "users who ask again after a bad reply": (Application(retries=True), MODES[:2], None),
     "5% of the reference's replies late, all bad": (Application(slow=0.25), MODES, "late"),
 }
 
 
-def fires(mode, application, seed, without=None):
+def fires(mode, application, seed, without=None, every=visitors.EVERY):
+    seed += 1000 * MODES.index(mode)
     visits = application.visits(mode, seed)
     if without == "blocks":
         return visitors.fires_without_blocks(visits, seed)
     change = {"units": visitors.without_units, "late": visitors.without_late}.get(without, list)
-    return np.isfinite(rows_to_alert(mode, change(visits), seed))
+    return np.isfinite(rows_to_alert(mode, change(visits), seed, every))
 
 
 def fires_in_the_store(mode, seed):
@@ -99,6 +102,10 @@ def main():
                 found = parallel(fires, [(mode, application, n) for n in seeds])
                 jobs = [(mode, application, n, rule) for n in seeds[:50]]
                 table.row(name, mode, rate(found), rate(parallel(fires, jobs)) if rule else "")
+        for mode, gap in product(MODES[::2], (0, EPSILON)):
+            busy = Application(gap, hours=0.6, per_minute=120, slow=0.25)
+            found = parallel(fires, [(mode, busy, n, None, 30) for n in seeds])
+            table.row(f"the same, busier, rounds every 30 s, gap {gap:g}", mode, rate(found), "")
         for mode in MODES:
             found = parallel(fires_in_the_store, [(mode, n) for n in seeds[: options.runs // 2]])
             table.row("every row sent twice", mode, rate(found), "")

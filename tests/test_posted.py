@@ -69,6 +69,8 @@ def test_a_reply_is_text_a_message_or_a_providers_whole_answer():
     talk = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
     found = one(prompt=None, reply=None, messages=talk)
     assert (found.prompt.text, found.outcome.text) == ("Q", "A")
+    (tool,) = one(tools=[{"name": "f", "input_schema": {"type": "object"}}]).prompt.tools
+    assert tool["function"] == {"name": "f", "parameters": {"type": "object"}}
     assert one(error={"message": "boom"}).outcome == Failure("lost", "reported", "boom")
     assert one(error=None, id=0, unit=7, trace_id="t", latency=2)[::5] == ("0", "7")
     assert one(["reference"], side=None).side == "reference"
@@ -265,3 +267,11 @@ def test_an_incident_is_reported_and_its_export_replays(cli, fed, tmp_path, suff
 def test_traffic_is_no_side_of_a_judge(tmp_path):
     with pytest.raises(InputError, match=r"endpoint\.api: is unknown"):
         load_experiment(traffic_policy(tmp_path, "mirrored", [JUDGED | {"endpoint": TRAFFIC}]))
+
+
+@pytest.mark.models
+def test_the_demo_goes_from_the_first_row_to_the_alert(cli):
+    said = cli("demo", "--traffic", "--json")
+    assert said.status == 0 and '"id": "request-0"' in said.err
+    assert said.json["pairs"] > said.json["swapped_at"]
+    assert "candidate_prompt" in said.json["alerts"][0]["examples"][0]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from monitor.audit.traffic import matching
 from monitor.audit.traffic.blocks import Clock, into_blocks
 from monitor.domain.traffic import Ticket
 from tests import visitors
@@ -34,6 +35,21 @@ def test_one_very_busy_user_does_not_fire(mode):
     assert alarms(mode, application, visitors.without_units) >= 4
 
 
+def test_users_who_ask_again_after_a_bad_reply_do_not_fire(monkeypatch):
+    application = replace(BRISK, retries=True, hours=3)
+    assert alarms("shadow", application) <= 1
+    monkeypatch.setattr(matching, "beginnings", lambda rows, *_: rows.index)
+    assert alarms("shadow", application) >= 4
+
+
+def test_a_busy_users_late_rows_are_taken_no_more_often_than_the_others():
+    timely = [Ticket(0, n, 0, 6000 + 3 * n, 6000, str(n), "u", ()) for n in range(19)]
+    rows, rng = [*timely, late := Ticket(1, 0, 0, 10, 6000, "x", "u", ())], np.random.default_rng(0)
+    rows.append(Ticket(2, 0, 0, 5997, 6000, "y", None, ()))
+    firsts = [min(rows[:20], key=matching.beginnings(rows, {late}, rng)) for _ in range(1000)]
+    assert 25 < firsts.count(late) < 75
+
+
 @pytest.mark.parametrize("mode", ["shadow", "canary"])
 def test_slow_replies_that_come_late_do_not_fire(mode):
     application = replace(BRISK, slow=0.25, hours=4, per_minute=25)
@@ -44,6 +60,22 @@ def test_slow_replies_that_come_late_do_not_fire(mode):
 @pytest.mark.parametrize("mode", ["shadow", "mirrored", "canary"])
 def test_a_fall_of_ten_points_is_found(mode):
     assert alarms(mode, Application(gap=0.1, hours=2, per_minute=50, drift=True)) >= 9
+
+
+def test_blocks_stay_open_longer_while_more_than_a_few_rows_are_slow():
+    def grace(*delays):
+        rows = [Ticket(0, n, 0, 0, own, str(n), None, ()) for n, own in enumerate(delays)]
+        return Clock(9000, visitors.SETTINGS).waiting_for(rows).grace
+
+    assert grace(5, 5, 400) == grace(5, 5000, 5000) == grace(*[5] * 2000, 400, 400, 400) == 0
+    assert (grace(5, 200, 400), grace(1000, 1100)) == (180, 1080)
+
+
+def test_a_busy_streams_first_blocks_do_not_fire_for_lack_of_their_slow_rows(monkeypatch):
+    application = Application(slow=0.25, hours=0.2, per_minute=500)
+    assert alarms("shadow", application) <= 1
+    monkeypatch.setattr(Clock, "waiting_for", lambda self, _: self)
+    assert alarms("shadow", application) >= 5
 
 
 def test_late_rows_with_no_block_to_join_weigh_as_much_as_their_own_blocks_did():

@@ -45,16 +45,18 @@ class Application:
         sticky: Half of all requests are one user's. Users differ, and stay on their side. One
             user's replies within a minute are all good or all bad.
         slow: The share of the reference's bad replies that are posted after `settle`.
+        retries: A user who gets a bad reply from the reference asks four times more.
     """
 
     gap: float = EPSILON
-    hours: float = 6
+    hours: float = 4
     per_minute: int = 30
     share: float = 0.5
     drift: bool = False
     ramp: bool = False
     sticky: bool = False
     slow: float = 0.0
+    retries: bool = False
 
     def visits(self, mode, seed):
         """In the order in which they are posted."""
@@ -72,6 +74,9 @@ class Application:
             talks = np.unique(users * 10**6 + at // 60, return_inverse=True)[1]
         scores = rng.random((2, count))[:, talks] < [good, good - self.gap]
         sides = (rng.random(count)[users] < share).astype(int) * (mode == "canary")
+        if self.retries:
+            for n in range(count - 5, -1, -5):
+                users[n + 1 : n + 5] = users[n + 1 : n + 5] if scores[0, n] else n
         delays = rng.exponential(5, (2, count))
         late = ~scores[0] & (rng.random(count) < self.slow)
         delays[0] += late * rng.uniform(SETTINGS.settle, 600, count)
@@ -80,7 +85,7 @@ class Application:
             Visit(n, side, at[n], at[n] + delays[side, n], unit, scores[side][n], scores[1][n])
             for n, user in enumerate(users.tolist())
             for side in ((0, 1) if mode == "mirrored" else (int(sides[n]),))
-            for unit in [f"u{user}" if self.sticky else None]
+            for unit in [f"u{user}" if self.sticky or self.retries else None]
         ]
         return sorted(found, key=lambda own: own.posted)
 

@@ -20,6 +20,8 @@ def notes(experiment: Experiment) -> Iterator[str]:
     policy, source = experiment.policy, source_of(experiment)
     route = f"/api/v1/policies/{policy.name}/traffic"
     yield f"Post rows to {route}. The queue takes {policy.queue_limit:,}."
+    if policy.traffic.otlp:
+        yield "Send OpenTelemetry's spans to /v1/traces."
     if policy.mode == "shadow":
         yield "Shadowing sends your users' requests to the candidate."
     pairs = int(source.daily_pairs())

@@ -22,6 +22,9 @@ def demo(
         ),
     ] = None,
     as_json: Json = False,
+    traffic: Annotated[
+        bool, typer.Option("--traffic", help="Test an application's canary, and not probes.")
+    ] = False,
 ) -> None:
     """Watch the daemon catch a model swap, on small local models."""
     import asyncio
@@ -32,7 +35,7 @@ def demo(
     configure_logs("text", "error")
     if keep is None:
         keep = not as_json and out.is_terminal and sys.stdin.isatty()
-    result = asyncio.run(tell(model, swap, err if as_json else out, keep=keep))
+    result = asyncio.run(tell(model, swap, err if as_json else out, keep=keep, traffic=traffic))
     if as_json:
         emit(result)
     raise typer.Exit(0 if result["shifted"] else FAILED)

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from monitor.config.endpoint import Generation, TransformersSpec
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import Failure, Prompt
+from monitor.domain.probes import Failure, Outcome, Prompt
 from monitor.endpoints.local import LocalEndpoint
 
 GENERATION = Generation(max_tokens=12, temperature=0.3, system="Be brief.")
@@ -45,6 +45,9 @@ class DemoServers:
     async def aclose(self) -> None:
         await asyncio.gather(*(model.aclose() for model in self._models.values()))
 
+    async def ask(self, name: str, prompt: Prompt) -> Outcome:
+        return await self._models[self.serving[name]].ask(prompt)
+
     def policy(self, url: str) -> dict[str, Any]:
         return {
             "name": "demo",
@@ -62,8 +65,7 @@ class DemoServers:
 
     async def _complete(self, request: Request) -> Response:
         body = await request.json()
-        model = self._models[self.serving[body["model"]]]
-        reply = await model.ask(Prompt(tuple(body["messages"][-1:])))
+        reply = await self.ask(body["model"], Prompt(tuple(body["messages"][-1:])))
         if isinstance(reply, Failure):
             return JSONResponse({"error": {"message": reply.detail}}, 500)
         choice = {"message": {"content": reply.text}, "finish_reason": reply.finish}

@@ -1,6 +1,7 @@
 """The demo from start to end: the real daemon, watched through its own API."""
 
 import asyncio
+import secrets
 import signal
 import tempfile
 import time
@@ -14,6 +15,7 @@ import yaml
 from rich.console import Console
 
 from monitor.audit.experiment import load_experiment
+from monitor.cli import demo_traffic
 from monitor.cli.common import say, show_examples
 from monitor.cli.demo_servers import DemoServers
 from monitor.daemon.server import listen, serving, url_of
@@ -27,7 +29,9 @@ MAX_PAIRS = 400
 BAR = 12
 
 
-async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[str, Any]:
+async def tell(
+    model: str, swap: str, console: Console, *, keep: bool, traffic: bool = False
+) -> dict[str, Any]:
     servers = DemoServers(model, swap)
     say(f"Loading {model} and {swap}. The first run downloads them.", console=console)
     async with AsyncExitStack() as stack:
@@ -38,10 +42,15 @@ async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[s
         model_socket, socket = (stack.enter_context(listen("127.0.0.1:0")) for _ in range(2))
         await stack.enter_async_context(serving(servers.app, model_socket))
         path = folder / "demo.yaml"
-        path.write_text(yaml.safe_dump(servers.policy(url_of(model_socket))))
+        path.write_text(
+            yaml.safe_dump(
+                (demo_traffic.policy if traffic else servers.policy)(url_of(model_socket))
+            )
+        )
         database = stack.enter_context(closing(Database(folder)))
+        token = secrets.token_hex(16) if traffic else None
         await stack.enter_async_context(
-            Daemon(database, Options()).running([load_experiment(path)], socket)
+            Daemon(database, Options(traffic_token=token)).running([load_experiment(path)], socket)
         )
         stack.push_async_callback(servers.aclose)  # first, so that no request outlives the rest
         client = await stack.enter_async_context(
@@ -49,7 +58,13 @@ async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[s
         )
         say(f"The daemon is running. Its status page: {url_of(socket)}/", console=console)
 
-        say("\n1. Both endpoints serve the same model. Wealth should stay flat.", "bold", console)
+        users = await stack.enter_async_context(AsyncExitStack())
+        if token:
+            await users.enter_async_context(
+                demo_traffic.running(servers, url_of(socket), token, console)
+            )
+        sides = "Production and its canary" if traffic else "Both endpoints"
+        say(f"\n1. {sides} serve the same model. Wealth should stay flat.", "bold", console)
         before = await _follow(client, console, 0, lambda p: p["pairs"] >= QUIET_PAIRS)
         servers.serving["canary"] = swap
         say(f"\n2. The candidate now serves {swap}, at the same URL and name.", "bold", console)
@@ -59,12 +74,14 @@ async def tell(model: str, swap: str, console: Console, *, keep: bool) -> dict[s
             before["pairs"],
             lambda p: p["pairs"] >= MAX_PAIRS or _paged(p, servers),
         )
+        await users.aclose()
         if servers.alerts:
             say("\n3. The webhook received an alert.", "bold", console)
             say(servers.alerts[0]["summary"], "bold red", console)
             show_examples(servers.alerts[0]["examples"], console)
             say(f"\nPlots and examples: {servers.alerts[0]['incident_url']}", console=console)
-            say("Next: `shiftwatch init` writes a policy for your own models.", console=console)
+            init = "init --policy canary" if traffic else "init"
+            say(f"Next: `shiftwatch {init}` writes a policy for your own models.", console=console)
         else:
             say(f"\nNo shift was found in {after['pairs']} pairs.", console=console)
         if keep:
@@ -90,14 +107,19 @@ def _paged(policy: dict[str, Any], servers: DemoServers) -> bool:
 async def _follow(
     client: httpx.AsyncClient, console: Console, shown: int, done: Callable[[Any], bool]
 ) -> dict[str, Any]:
+    tested = 0
     while True:
         policy = (await client.get("/api/v1/policies/demo")).json()
-        if policy["state"] == "no_data" and policy["rounds"] >= 3:
+        tested = policy["rounds"] if policy["state"] != "no_data" else tested
+        # Traffic comes in bursts, and so some rounds have none.
+        idle = policy["rounds"] - tested > demo_traffic.PATIENCE if policy["traffic"] else True
+        if policy["state"] == "no_data" and policy["rounds"] >= 3 and idle:
             raise WorkError(f"the demo's models do not answer: {policy['last_error']}")
         if policy["pairs"] > shown:
             shown = policy["pairs"]
             bars = "   ".join(map(_bar, policy["behaviors"]))
-            say(f"{shown:4} pairs   {bars}", console=console)
+            rows = f"{policy['traffic']['received']:4} rows " if policy["traffic"] else ""
+            say(f"{rows}{shown:4} pairs   {bars}", console=console)
         if done(policy):
             return policy
         await asyncio.sleep(0.2)

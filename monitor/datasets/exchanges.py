@@ -32,7 +32,7 @@ _CHAT = re.compile("completion|responses|messages")
 _FAILURE = re.compile(r"failure|failed|error|[45]\d\d")
 _SPOILED = re.compile(
     r"redacted-by-litellm|litellm_truncated|truncated by litellm|@@@langfuseMedia:"
-    r"|<truncated due to size exceeding limit>"
+    r"|<truncated due to size exceeding limit>|\[base64_data truncated"
 )
 _BROKEN_JSON = re.compile(r'\s*(\[\s*)?\{\s*"(role|messages|tools|choices)"')
 _RAW = re.compile(

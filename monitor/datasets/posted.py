@@ -227,6 +227,9 @@ def _prompt(row: Row, name: str, messages: Any) -> Prompt:
     values = {key: row.values.get(key) for key in ("prompt", "tools", "tags")}
     if values["prompt"] and messages:
         raise row.error("has both prompt and messages; keep one")
+    if any(isinstance(own, dict) and "input_schema" in own for own in _listed(values["tools"])):
+        with suppress(*_MISSHAPEN):  # as Anthropic's API has them
+            values["tools"] = turns.tools_of(values)
     if not (messages or values["prompt"]):
         values["prompt"] = WITHHELD
     prompt = parse_prompt(

@@ -133,11 +133,8 @@ def _row(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 class _Buffer:
     def __init__(self) -> None:
-        self.changed, self.lines, self.counts = (
-            threading.Condition(),
-            deque[bytes](),
-            Counter[str](),
-        )
+        self.changed = threading.Condition()
+        self.lines, self.counts = deque[bytes](), Counter[str]()
         self.size, self.running, self.flushing = 0, False, 0
 
     def is_due(self) -> bool:

@@ -16,19 +16,35 @@ from monitor.domain.traffic import Ticket
 
 BACKLOG_ROWS = 100
 """More late rows than this, and than timely ones, are a log of their own and no stragglers."""
+LONGEST_WAIT = 10
+"""In times `settle`."""
+FEW_ROWS, FEW_SHARE = 1, 0.002
 
 
 class Clock(NamedTuple):
-    """`closed` and `share` are the queue's."""
+    """`closed` and `share` are the queue's. Blocks stay open for `grace` beyond `settle`."""
 
     now: float
     settings: TrafficSettings
     closed: float = 0.0
     share: float = 1.0
+    grace: float = 0.0
 
     @property
     def settled(self) -> float:
-        return self.now - self.settings.settle
+        return self.now - self.settings.settle - self.grace
+
+    def waiting_for(self, tickets: Sequence[Ticket]) -> "Clock":
+        """With a grace that covers the queue's slow rows, if they are more than a few.
+
+        Late rows make up for those that a block lacks only once they come as fast as they go
+        missing. Until then, as in an epoch's first minutes, the quick replies alone can fire.
+        """
+        settle, longest = self.settings.settle, LONGEST_WAIT * self.settings.settle
+        delays = sorted(own for t in tickets if settle < (own := t.received - t.at) <= longest)
+        if len(delays) <= (few := max(FEW_ROWS, int(FEW_SHARE * len(tickets)))):
+            return self
+        return self._replace(grace=min(1.5 * delays[-1 - few], longest) - settle)
 
     def cell(self, ticket: Ticket) -> int:
         return math.floor(ticket.at / self.settings.block)
@@ -37,8 +53,11 @@ class Clock(NamedTuple):
         return ticket.received > ticket.at + self.settings.settle
 
     def ready(self, ticket: Ticket) -> bool:
-        """An overdue row waits as long again, since the other side's may be just behind it."""
-        return (ticket.received if self.overdue(ticket) else ticket.at) <= self.settled
+        """A row that came after even the grace waits for `settle` again, as the other side's may
+        be just behind it."""
+        if ticket.received > ticket.at + self.settings.settle + self.grace:
+            return ticket.received <= self.now - self.settings.settle
+        return ticket.at <= self.settled
 
     def late(self, ticket: Ticket) -> bool:
         return ticket.at < self.closed and self.overdue(ticket)

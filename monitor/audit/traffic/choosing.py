@@ -68,6 +68,8 @@ def choose(
 ) -> tuple[Cut, list[Match]]:
     """The cut has no `pairs` yet. They are to be read for the matches."""
     tickets = sorted(queued.tickets)
+    if mode != "mirrored":  # where a slow reply is lost, and so needs no waiting for
+        clock = clock.waiting_for(tickets)
     ready = [own for own in tickets if clock.ready(own)]
     unready = [own for own in tickets if not clock.ready(own)]
     if mode == "mirrored":
@@ -81,7 +83,8 @@ def choose(
     for cell, rows in sorted(found.blocks.cells.items()):
         rows = matching.shuffled(rows, rng)
         if mode != "canary":
-            made, others = matching.by_request(rows, found.twins, views)
+            began = matching.beginnings(rows, found.late, rng)
+            made, others = matching.by_request(rows, found.twins, views, began)
             found.leave(others, NO_TAGS)
             rows = [own for match in made for own in match.rows]
         elif not (made := matching.by_turns(rows, views)) and (

@@ -1,7 +1,7 @@
 """Making pairs of one block's rows. It reads no store and no clock, and sees no reply."""
 
 from collections import defaultdict, deque
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,22 +23,40 @@ def shuffled(rows: Sequence[Ticket], rng: np.random.Generator) -> list[Ticket]:
 
 
 def by_request(
-    rows: Sequence[Ticket], twins: Mapping[Ticket, Ticket], views: Views
+    rows: Sequence[Ticket],
+    twins: Mapping[Ticket, Ticket],
+    views: Views,
+    began: Callable[[Ticket], float],
 ) -> tuple[list[Match], list[Ticket]]:
-    """For shadow and mirrored: a pair for each request, but only one for each unit. Also returns
-    the other rows. Twins are one request, so the reference's tags and unit stand for both."""
-    matches, surplus, units = [], list[Ticket](), set[str | None]()
-    for row in rows:
+    """For shadow and mirrored: a pair for each request, but only for the first of each unit. Also
+    returns the other rows. Twins are one request, so the reference's tags and unit stand for both.
+
+    A random one of a unit's requests would not do: a tool call or a bad reply brings on another
+    request, and would so make itself less likely to be taken.
+    """
+    matches, surplus, units = {}, list[Ticket](), set[str | None]()
+    for row in sorted(rows, key=lambda own: (began(own), own)):
         both: tuple[Ticket, ...] = (row,)
         if twin := twins.get(row):
             both = (twin, row) if row.side else (row, twin)
         unit, seen = both[0].unit or both[-1].unit, views.of(both[0].tags or both[-1].tags)
         if seen and not (unit and unit in units):
             units.add(unit)
-            matches.append(Match(both, seen))
+            matches[row] = Match(both, seen)
         else:
             surplus += both
-    return matches, surplus
+    return [matches[row] for row in rows if row in matches], surplus
+
+
+def beginnings(
+    rows: Sequence[Ticket], late: Container[Ticket], rng: np.random.Generator
+) -> Callable[[Ticket], float]:
+    """A late row counts as begun at a random moment of the block that it has joined. By its own
+    time it would always be its unit's first."""
+    timely = [own.at for own in rows if own not in late]
+    span = (min(timely), max(timely)) if timely else None
+    moved = {own: rng.uniform(*span) for own in rows if span and own in late}
+    return lambda row: moved.get(row, row.at)
 
 
 def by_turns(rows: Sequence[Ticket], views: Views) -> list[Match]:
@@ -64,7 +82,7 @@ def by_turns(rows: Sequence[Ticket], views: Views) -> list[Match]:
 def repeats(rows: Iterable[Ticket], spent: Container[str]) -> set[Ticket]:
     """For a canary: every row but the first of its unit, by when the requests began."""
     found, seen = set(), set()
-    for row in sorted((own for own in rows if own.unit), key=lambda own: (own.at, own.id)):
+    for row in sorted((own for own in rows if own.unit), key=lambda own: (own.at, own)):
         if row.unit in seen or row.unit in spent:
             found.add(row)
         seen.add(row.unit)

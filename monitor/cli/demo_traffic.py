@@ -1,0 +1,75 @@
+"""The demo of live traffic: a small application with a canary, which posts what its users see."""
+
+import asyncio
+import itertools
+import json
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from rich.console import Console
+
+from monitor.cli.common import say
+from monitor.cli.demo_servers import PAIRS, DemoServers
+from monitor.datasets.prompts import load_prompts
+from monitor.domain.probes import Prompt, Reply
+from monitor.scorers.answers import Match
+from monitor.sending.sender import Sender
+
+PATIENCE = 60
+"""Rounds without data, after which the demo gives up."""
+_NAMES = {"reference": "prod", "candidate": "canary"}
+
+
+def policy(url: str) -> dict[str, Any]:
+    return {
+        "name": "demo",
+        "reference": {"api": "traffic"},
+        "candidate": {"api": "traffic"},
+        "traffic": {"pair_by": "time", "settle": "5s"},
+        "schedule": {"every": "2s"},
+        "health": {"no_data_rounds": 2 * PATIENCE},
+        "behaviors": [
+            {"name": "thumbs", "scorer": "provided", "epsilon": 0.05, "direction": "down"},
+            {"scorer": "length", "epsilon": 0.1},
+        ],
+        "alerts": [{"type": "webhook", "url": f"{url}/hook"}],
+    }
+
+
+@asynccontextmanager
+async def running(
+    servers: DemoServers, url: str, token: str, console: Console
+) -> AsyncIterator[None]:
+    """Each simulated user asks one question, and gives a thumb up if the answer is right."""
+    sender, users = Sender("demo", url, token, interval=0.2), itertools.count(1)
+    over = asyncio.Event()
+    questions, check = load_prompts("builtin:starter"), Match()
+
+    async def serve(user: int) -> dict[str, Any]:
+        question, side = random.choice(questions), random.choice(list(_NAMES))
+        names = {"id": f"request-{user}", "side": side, "unit": f"user-{user}"}
+        with sender.request(**names, prompt=question.text) as row:
+            said = await servers.ask(_NAMES[side], Prompt.of(question.text))
+            if isinstance(said, Reply):
+                row |= {
+                    "reply": said.text,
+                    "scores": {"thumbs": int(check.score_one(question, said))},
+                }
+        return row
+
+    async def serve_all() -> None:
+        while not over.is_set():
+            await asyncio.gather(*map(serve, itertools.islice(users, 2 * PAIRS)))
+
+    intro = "\nA small application sends half of its users to a canary, and posts a row for each:"
+    say(intro, console=console)
+    say(f"  {json.dumps(await serve(0))}", "cyan", console)
+    task = asyncio.create_task(serve_all())
+    try:
+        yield
+    finally:
+        over.set()
+        await task
+        await asyncio.to_thread(sender.close)
