@@ -280,8 +280,8 @@ BREAKS = {
     ),
     "late rows join the next block": (
         "audit/traffic/blocks.py",
-        "cells[places[index]].append(row)",
-        "pass",
+        "for row in stragglers if timely else ():",
+        "for row in ():",
         "test_traffic.py -k next_open_block",
     ),
     "blocks wait for slow rows": (
@@ -289,6 +289,12 @@ BREAKS = {
         "clock = clock.waiting_for(tickets)",
         "pass",
         "test_traffic_guarantee.py -k first_blocks",
+    ),
+    "a sender's backlog stays out of the open block": (
+        "audit/traffic/blocks.py",
+        "_backlogged(late, timely) if",
+        "set() if",
+        "test_traffic.py -k catches_up",
     ),
     "a missing twin is lost": (
         "audit/sources/posted.py",

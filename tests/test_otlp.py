@@ -102,6 +102,13 @@ def test_spans_go_to_each_policy_that_asks_and_count_once(start, policy, databas
         assert [ticket.side for ticket, *_ in queued(database, "plain")] == [1]
 
 
+def test_a_filter_that_has_never_matched_is_reported(start, policy):
+    with start(policy("shadow", otlp={"where": {"service.name": "shop"}})) as daemon:
+        assert "traffic.otlp.where" in send(daemon, [chat()]).text
+        send(daemon, [chat(more={"service.name": "shop"})])
+        assert send(daemon, [chat()]).json() == {}
+
+
 def test_a_bad_span_spares_its_batch_and_is_reported(start, policy, database, capsys):
     with start(policy("shadow", otlp=None)) as daemon:
         spans = [chat(prompt="secret"), chat(prompt=None, reply="secret"), span({})]

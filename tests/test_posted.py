@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from monitor.audit.experiment import load_experiment
 from monitor.datasets import posted
+from monitor.datasets.pairs import PairFile
 from monitor.datasets.posted import read_posted
 from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES, Failure
@@ -73,6 +74,8 @@ def test_a_reply_is_text_a_message_or_a_providers_whole_answer():
     assert tool["function"] == {"name": "f", "parameters": {"type": "object"}}
     assert one(error={"message": "boom"}).outcome == Failure("lost", "reported", "boom")
     assert one(error=None, id=0, unit=7, trace_id="t", latency=2)[::5] == ("0", "7")
+    assert [one(user_id=7, **more).unit for more in ({}, {"unit": None})] == ["7", None]
+    assert one(user={"name": "x"}).unit is None
     assert one(["reference"], side=None).side == "reference"
 
 
@@ -97,6 +100,7 @@ def test_a_reply_is_text_a_message_or_a_providers_whole_answer():
         ({"prompt": None, "messages": ["Q"]}, "messages must be a list"),
         ({"generation": {"temprature": 1}}, "did you mean 'temperature'"),
         ({"tags": list(range(33))}, "up to 32 tags"),
+        ({"tags": {"a": "b"}}, "tags must be a list"),
         ({"units": "u"}, "did you mean 'unit'"),
     ],
 )
@@ -172,6 +176,7 @@ BY_TAG = THUMBS | {"by": "tag", "group_epsilon": 0.1}
         ("canary", {"traffic": {"pair_by": None}}, "traffic.pair_by: is required"),
         ("shadow", {"traffic": {"pair_by": "id"}}, "traffic.pair_by: is about two sides"),
         ("canary", {"schedule": {"every": "1m", "follow_up": 9}}, "has no follow-ups"),
+        ("canary", {"retention": {"age": "1m"}}, "expire before they settle"),
         ("canary", {"behaviors": [BY_TAG]}, "known in advance"),
         ("canary", {"behaviors": [BY_TAG | {"by": "topic"}]}, "known in advance"),
         ("canary", {"behaviors": [BY_TAG | {"groups": [{}]}]}, "groups: must list"),
@@ -218,8 +223,9 @@ def test_check_tells_what_a_policy_takes_and_tries_its_endpoints(cli, server, tm
     probe = cli("check", path, "--probe", "--json").json["policies"][0]["probe"]
     assert probe["candidate"]["model"] == "fake" and probe["judge of preference"]["error"]
     assert "fake in" in cli("check", path, "--probe").out
-    path = traffic_policy(tmp_path, "canary", [BY_TAG], traffic={"groups": ["a"], "settle": 0})
-    said = cli("check", path, "--probe").out
+    keys = {"groups": ["a"], "settle": 0, "otlp": {"side": "arm"}}
+    said = cli("check", traffic_policy(tmp_path, "canary", [BY_TAG], traffic=keys), "--probe").out
+    assert "/v1/traces" in said and "add thumbs to traffic.otlp.scores" in said
     assert "1 group: a" in said and "in 10,000 pairs" in said and "settle: is short" in said
 
 
@@ -259,6 +265,10 @@ def test_an_incident_is_reported_and_its_export_replays(cli, fed, tmp_path, suff
     for scorer, status in ((provided, 1), (("--scorer", "foreign_script"), 0)):
         said = cli("replay", out, *scorer, "--epsilon", 0.1, "--json")
         assert (said.status == 1) == bool(status) and said.json["pairs"] == 100
+    out.unlink()
+    cli("export", "bot", "--behavior", "thumbs", "--out", out, *state)
+    shared = [p for p in feed.pairs() if not p.drawn_from and all(q.tags for q in p.prompts)]
+    assert sum(bool(pair.prompt.tags) for _, pair in PairFile(out).replies()) == len(shared) < 70
     out.unlink()
     cli("export", "bot", "--behavior", "thumbs", "--group", "a", "--out", out, *state)
     assert cli("replay", out, "--json").json["pairs"] == 70

@@ -33,7 +33,8 @@ TEXTS = [
     "a b " * 2000,
 ]
 KNOWN = {"prompt_tokens": 5, "completion_tokens": 5, "latency": 0.1, "logprobs": (("a", -1.0),)}
-KNOWN |= {"first_token": 0.05, "tokens_per_second": 80.0}
+KNOWN |= {"first_token": 0.05, "tokens_per_second": 80.0, "reasoning_tokens": 3}
+KNOWN |= {"provided": {"provided": 1.0}}
 REPLIES = [Reply(text, **KNOWN) for text in TEXTS]
 REPLIES.append(Reply("", "filtered", tool_calls=(ToolCall("f", "{"),), **KNOWN))
 

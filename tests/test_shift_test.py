@@ -20,7 +20,8 @@ def stream(pairs, shift=0.0, seed=0):
 def test_exports():
     errors = {"InputError", "ShiftwatchError", "WorkError"}
     types = {"Comparison", "Evidence", "GateVerdict", "Prompt", "Reply", "Scorer", "ToolCall"}
-    assert set(monitor.__all__) == {"ShiftTest", "compare", "gate", "gate_async", *types, *errors}
+    entries = {"Sender", "ShiftTest", "compare", "gate", "gate_async"}
+    assert set(monitor.__all__) == {*entries, *types, *errors}
     assert [getattr(monitor, name).__name__ for name in monitor.__all__] == monitor.__all__
     assert not hasattr(monitor, "PolicyTest")
 

@@ -87,6 +87,7 @@ def test_a_fall_in_provided_scores_fires_and_equal_ones_pass(fed, mode):
     example = alerts_of(feed.database)[0].evidence["examples"][0]
     asked = example.get("candidate_prompt", example["prompt"])
     assert example["candidate"] == f"candidate on {asked[2:]}"
+    assert example["candidate_extracted"] == "thumbs 0"
     assert ("candidate_prompt" in example) == (mode == "canary")
 
 
@@ -260,6 +261,18 @@ def test_a_late_row_joins_the_next_open_block(fed, mode):
     feed.rounds()
     assert (0, late["id"]) in ids(feed.pairs())
     assert feed.count("late", "left_over") == (1, 0)
+
+
+def test_a_sender_that_catches_up_is_not_compared_with_the_present(fed):
+    feed = fed("canary")
+    hard_hour = {"at": feed.now - 3600, "thumbs": 0}
+    feed.post(rows(90, **hard_hour))
+    assert "come; before that, a block of time has no row of the cand" in feed.rounds(5).last_error
+    feed.post(both(50))
+    feed.rounds()
+    feed.post(rows(600) + rows(30, "candidate") + rows(90, "candidate", **hard_hour))
+    status = feed.rounds()
+    assert (status.state, status.epoch.pairs, feed.count("late")) == ("watching", 80, 90)
 
 
 def test_each_group_and_each_tagged_behavior_of_a_canary_pairs_its_own_rows(fed):

@@ -80,10 +80,10 @@ def test_a_busy_streams_first_blocks_do_not_fire_for_lack_of_their_slow_rows(mon
 
 def test_late_rows_with_no_block_to_join_weigh_as_much_as_their_own_blocks_did():
     clock = Clock(9000, visitors.SETTINGS, closed=5000, share=0.1)
-    late = [Ticket(0, n, 0, 4000, 5000, str(n), None, ()) for n in range(1000)]
+    late = [Ticket(0, n, 0, 4000, 5000, str(n), None, ()) for n in range(100)]
     rng = np.random.default_rng(0)
-    assert into_blocks(late, clock, 2, True, rng).waiting == late
-    assert 850 < len(into_blocks(late, clock, 2, False, rng).thinned) < 950
+    assert into_blocks(late, clock, True, rng).waiting == late
+    assert 80 < len(into_blocks(late, clock, False, rng).thinned) < 98
 
 
 def test_an_old_log_of_both_sides_is_not_mixed_into_the_present():
@@ -91,5 +91,5 @@ def test_an_old_log_of_both_sides_is_not_mixed_into_the_present():
     old = [Ticket(0, n, n % 2, 4000, 5000, str(n), None, ()) for n in range(200)]
     new = [Ticket(1, n, n % 2, 8000, 8000, str(n), None, ()) for n in range(9)]
     rng = np.random.default_rng(0)
-    assert list(into_blocks(new + old, clock, 2, True, rng).cells.values()) == [new, old]
-    assert len(into_blocks(new + old[:50], clock, 2, True, rng).cells) == 1
+    assert list(into_blocks(new + old, clock, True, rng).cells.values()) == [new, old]
+    assert len(into_blocks(new + old[:40], clock, True, rng).cells) == 1

@@ -14,6 +14,7 @@ from monitor.audit.recalling import Recalled, Shift
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Graded, Plan
 from monitor.audit.tally import commonest_failure, tally, tally_posted
+from monitor.audit.traffic.choosing import reason
 from monitor.audit.traffic.consuming import consume
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
@@ -175,7 +176,7 @@ def _health(
     elif empty and plan.idle == "baseline_empty":
         error = source_of(experiment).when_empty
     elif empty and plan.cut and not plan.cut.pairs:
-        error = plan.cut.why
+        error = reason(plan.cut.why, plan.status.last_error if plan.status.empty_rounds else None)
     elif empty:
         error = error or faults.turned_down(asked.pairs)
         fault = faults.blame(experiment, plan.status, asked.calls)

@@ -23,7 +23,7 @@ def demo(
     ] = None,
     as_json: Json = False,
     traffic: Annotated[
-        bool, typer.Option("--traffic", help="Test an application's canary, and not probes.")
+        bool, typer.Option("--traffic", help="Test the live traffic of an application's canary.")
     ] = False,
 ) -> None:
     """Watch the daemon catch a model swap, on small local models."""

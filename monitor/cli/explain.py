@@ -164,9 +164,9 @@ def _check_sides(experiment: "Experiment", behavior: str | None, side: Side) -> 
     if "reference" not in experiment.live and (behavior or side == "reference"):
         raise experiment.document.error(
             ("reference",),
-            "is stored, so it cannot answer edited prompts, and explaining a shift needs two live "
-            "endpoints; name a live reference, or explain the candidate alone with --prompt and "
-            "--score",
+            f"is {'traffic' if experiment.policy.mode else 'stored'}, so it cannot answer edited "
+            "prompts, and explaining a shift needs two live endpoints; name a live reference, or "
+            "explain the candidate alone with --prompt and --score",
         )
 
 

@@ -64,9 +64,11 @@ def init(
     _write(path, texts[policy])
     if as_json:
         emit({"path": str(path)})
-    else:
-        say(f"Wrote {path}. Put in your endpoints, then:")
-        say(f"  shiftwatch check {path} --probe\n  shiftwatch run {path}")
+        return
+    posted = texts[policy].count("{api: traffic}")
+    first = "Put in your endpoints" if posted < 2 else "Choose its behaviors"
+    say(f"Wrote {path}. {first}{', set SHIFTWATCH_TRAFFIC_TOKEN' * bool(posted)}, then:")
+    say(f"  shiftwatch check {path} --probe\n  shiftwatch run {path}")
 
 
 @contextmanager

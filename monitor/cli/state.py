@@ -170,7 +170,7 @@ def pause(
     as_json: Json = False,
     note: Note = "",
 ) -> None:
-    """Stop probing for a while."""
+    """Stop a policy's rounds for a while."""
     from monitor.config.fields import parse_pause
     from monitor.store import epochs, views
     from monitor.store.database import Database

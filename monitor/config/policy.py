@@ -311,6 +311,8 @@ class Policy(Spec):
             if len(self.posted) == 2:
                 problem = "is required; use `id` if both sides get each request, or else `time`"
             raise KeyProblem(problem, "traffic", "pair_by")
+        if self.mode and self.retention.age <= self.traffic.settle:
+            raise KeyProblem("lets rows expire before they settle; raise it", "retention", "age")
         if self.mode and self.schedule.follow_up:
             raise KeyProblem("traffic has no follow-ups; remove this", "schedule", "follow_up")
         for index, own in enumerate(self.behaviors):

@@ -56,7 +56,9 @@ class Access:
         elif not any(
             _carries(request, own, basic=False) for own in (self.traffic_token, self.token)
         ):
-            raise HTTPException(401, "this needs a token", {"www-authenticate": "Bearer"})
+            raise HTTPException(
+                401, "the token is missing or wrong", {"www-authenticate": "Bearer"}
+            )
 
     def proof_for(self, request: Request) -> str | None:
         """For the forms of a page that was asked for with the token, so that it need not be typed

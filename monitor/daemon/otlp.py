@@ -33,6 +33,7 @@ class OtlpRoutes:
     def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
         self._daemon, self._access, self._door = daemon, access, door
         self._quiet: dict[tuple[str, str], float] = {}
+        self._fed: set[str] = set()
 
     def routes(self) -> list[Route]:
         paths = "/v1/traces", "/api/v1/policies/{name}/v1/traces"
@@ -113,6 +114,12 @@ class OtlpRoutes:
                         take_in(self._daemon.database, own, rows.posted, now)
             except (QueueFull, NoQueue, TooLarge) as error:
                 failure = error
+            if rows.posted:
+                self._fed.add(own.name)
+            elif calls and not (rows.refused or rows.doubts or own.name in self._fed):
+                rows.doubts["no call so far matches traffic.otlp.where; check its values"] += len(
+                    calls
+                )
             outcomes.append((own.name, rows, failure))
         return outcomes
 

@@ -67,6 +67,9 @@ def posted_columns(pair: Pair) -> dict[str, Any]:
     """What a pair of traffic has besides: each side's scores, and in a canary a second prompt."""
     own = _asked(pair.candidate_prompt) if pair.candidate_prompt else {}
     row = {f"candidate_{name}": own[name] for name in CANDIDATE_FIELDS if own}
+    if other := pair.candidate_prompt:  # the pair tells of a tag only if both rows have it
+        shared = ", ".join(tag for tag in pair.prompt.tags if tag in other.tags)
+        row |= {"tags": shared, "reference_tags": ", ".join(pair.prompt.tags)}
     for side, outcome in zip(SIDES, pair.outcomes, strict=True):
         row[f"{side}_scores"] = outcome.provided if isinstance(outcome, Reply) else None
     return row

@@ -32,6 +32,7 @@ FIELDS = frozenset(
     {"id", "side", "at", "unit", "prompt", "messages", "tools", "tags", *SETTINGS}
     | {"reply", "error", "scores", "finish", "model", "usage"}
 )
+USERS = ("end_user", "user_id", "userId", "user")
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "completed"), "stop"),
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
@@ -114,7 +115,7 @@ def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> P
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
         side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
-        unit, (messages, outcome) = _name(row.values, "unit"), _exchange(row.values)
+        unit, (messages, outcome) = _unit(value), _exchange(row.values)
     prompt = _prompt(row, name, messages)
     if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
         raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
@@ -132,6 +133,13 @@ def _name(values: Mapping[str, Any], key: str) -> str | None:
     if isinstance(value, bool) or not isinstance(value, str | int) or len(str(value)) > MAX_NAME:
         raise InputError(f"{key} must be text of up to {MAX_NAME} characters, or a whole number")
     return well_formed(str(value)) or None
+
+
+def _unit(row: Mapping[str, Any]) -> str | None:
+    """To overlook a user could cause a false alert, so the usual names for one are read too."""
+    named = (key for key in USERS if isinstance(row.get(key), str | int))
+    key = "unit" if "unit" in row else next(named, "unit")
+    return None if row.get(key) is None else _name(row, key)
 
 
 def _side(value: Any, sides: Sequence[Side]) -> Side:
@@ -218,13 +226,15 @@ def _scores(given: Any) -> dict[str, float]:
         raise InputError(f'scores must name up to {MAX_SCORES} numbers, like {{"thumbs": 1}}')
     for name, score in given.items():
         if not (score is None or (isinstance(score, int | float) and abs(score) < 1e300)):
-            fix = "write true or false, a finite number, or null if it is missing"
+            fix = "write true or false, a number below 1e300, or null if it is missing"
             raise InputError(f"the score {one_line(name, 40)!r} is no number; {fix}")
     return {well_formed(name): float(own) for name, own in given.items() if own is not None}
 
 
 def _prompt(row: Row, name: str, messages: Any) -> Prompt:
     values = {key: row.values.get(key) for key in ("prompt", "tools", "tags")}
+    if isinstance(values["tags"], dict):
+        raise row.error('tags must be a list, like ["plan=free", "billing"]')
     if values["prompt"] and messages:
         raise row.error("has both prompt and messages; keep one")
     if any(isinstance(own, dict) and "input_schema" in own for own in _listed(values["tools"])):

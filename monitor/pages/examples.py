@@ -60,7 +60,8 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
     """None if the replies are not stored."""
     if any(isinstance(own, Reply) and own.text == WITHHELD for own in pair.outcomes):
         return None
-    words, calls = (_marked(*map(read, pair.outcomes)) for read in (words_of, _calls))
+    mark = _unmarked if pair.candidate_prompt else _marked
+    words, calls = (mark(*map(read, pair.outcomes)) for read in (words_of, _calls))
     scores = pair.scores.get(behavior, (None, None))
     asked = ["" if own.textless else both_ends(last_turn(own), SHOWN) for own in pair.prompts]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
@@ -122,6 +123,12 @@ def _notes(outcome: Outcome) -> list[str]:
         return []
     notes = [_FINISHES.get(outcome.finish), outcome.retried_losses and "after a retry"]
     return [note for note in notes if isinstance(note, str)]
+
+
+def _unmarked(x: str, y: str) -> tuple[list[Piece], list[Piece]]:
+    """For replies to different prompts."""
+    a, b = ([Piece(both_ends(own, SHOWN))] * bool(own) for own in (x, y))
+    return a, b
 
 
 def _marked(x: str, y: str) -> tuple[list[Piece], list[Piece]]:

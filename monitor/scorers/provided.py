@@ -19,3 +19,7 @@ class Provided(Scorer):
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return (reply.provided or {}).get(self.named, math.nan)
+
+    def extracted_from(self, prompt: Prompt, reply: Reply) -> str | None:
+        score = self.score_one(prompt, reply)
+        return None if math.isnan(score) else f"{self.named} {score:g}"

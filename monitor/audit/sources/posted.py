@@ -19,6 +19,7 @@ from monitor.config.document import Place
 from monitor.domain.probes import Failure, Outcome, Pair, Prompt
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import Cut, Ticket
+from monitor.scorers.provided import Provided
 from monitor.store import queue
 from monitor.store.bank import Entry
 
@@ -80,6 +81,11 @@ class PostedTraffic(Source):
         return Paired(asked, asked)
 
     def doubts(self) -> Iterator[tuple[Place, str]]:
+        otlp = self.policy.traffic.otlp
+        for index, own in enumerate(self.scorers.values()):
+            if otlp and isinstance(own, Provided) and own.named not in otlp.scores:
+                fix = f"add {own.named} to traffic.otlp.scores"
+                yield ("behaviors", index, "scorer"), f"gets no score from spans; {fix}"
         if self.policy.traffic.settle < 10:
             yield (
                 ("traffic", "settle"),

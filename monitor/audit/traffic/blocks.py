@@ -5,8 +5,9 @@ only within a block, in which both are taken to hold still.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ import numpy as np
 from monitor.config.traffic import TrafficSettings
 from monitor.domain.traffic import Ticket
 
-BACKLOG_ROWS = 100
-"""More late rows than this, and than timely ones, are a log of their own and no stragglers."""
+BACKLOG_ROWS, LONE_BACKLOG_ROWS = 20, 100
+"""So many late rows of a side are no backlog: if it has timely ones too, and if it has none."""
 LONGEST_WAIT = 10
 """In times `settle`."""
 FEW_ROWS, FEW_SHARE = 1, 0.002
@@ -77,7 +78,7 @@ class Blocks(NamedTuple):
 
 
 def into_blocks(
-    rows: Sequence[Ticket], clock: Clock, sides: int, coming: bool, rng: np.random.Generator
+    rows: Sequence[Ticket], clock: Clock, coming: bool, rng: np.random.Generator
 ) -> Blocks:
     """Of rows that are ready. More are `coming` if timely ones are queued and not ready.
 
@@ -85,21 +86,30 @@ def into_blocks(
     for that, and must weigh no more and no less than the timely rows that they join.
     """
     cells: defaultdict[int, list[Ticket]] = defaultdict(list)
-    late, places = [], []
-    for row in rows:
-        if clock.late(row):
-            late.append(row)
-        else:
-            places.append(clock.cell(row))
-            cells[places[-1]].append(row)
-    backlog = len(late) > max(len(places), BACKLOG_ROWS) and len({t.side for t in late}) == sides
-    if places and not backlog:
-        for row, index in zip(late, rng.integers(len(places), size=len(late)), strict=True):
-            cells[places[index]].append(row)
-        return Blocks(dict(cells))
-    if coming and not backlog:
-        return Blocks({}, waiting=late)
-    thinned: list[Ticket] = []
-    for row, luck in zip(late, rng.random(len(late)), strict=True):
-        (cells[clock.cell(row)] if luck < clock.share else thinned).append(row)
-    return Blocks(dict(cells), thinned)
+    late, timely = list(filter(clock.late, rows)), list(filterfalse(clock.late, rows))
+    for row in timely:
+        cells[clock.cell(row)].append(row)
+    behind = _backlogged(late, timely) if timely or coming else {0, 1}
+    stragglers, thinned = [own for own in late if own.side not in behind], list[Ticket]()
+    for row in (own for own in late if own.side in behind):
+        (cells[clock.cell(row)] if rng.random() < clock.share else thinned).append(row)
+    for row in stragglers if timely else ():
+        cells[clock.cell(timely[rng.integers(len(timely))])].append(row)
+    return Blocks(dict(cells), thinned, () if timely else stragglers)
+
+
+def _backlogged(late: Sequence[Ticket], timely: Sequence[Ticket]) -> set[int]:
+    """The sides whose late rows outnumber the timely ones. Those are no slow replies, but an old
+    log or a sender that is catching up. In the open block they would set one hour against
+    another."""
+    on_time = Counter(own.side for own in timely)
+    return {
+        side
+        for side, count in Counter(own.side for own in late).items()
+        if count
+        > (
+            max(on_time[side], BACKLOG_ROWS)
+            if on_time[side]
+            else max(len(timely), LONE_BACKLOG_ROWS)
+        )
+    }

@@ -16,7 +16,7 @@ from monitor.domain.traffic import Cut, Mode, Ticket
 
 ROUND_BYTES = 64 << 20
 # These go into alerts, which keep only what comes before a colon.
-NO_TRAFFIC = "no traffic has come"
+NO_TRAFFIC = "no new traffic has come"
 NO_UNITS = "new units have run out, and a canary takes each unit once in an epoch"
 NO_TAGS = "no row has a tag that a behavior looks at"
 NO_TWINS = "rows came after their twins had been given up; raise traffic.settle"
@@ -156,7 +156,7 @@ def _by_time(
         found.leave([own for own in ready if own in again], NO_UNITS)
         ready = [own for own in ready if own not in again]
     coming = bool(queued.unread) or not all(map(clock.overdue, unready))
-    found.blocks = into_blocks(ready, clock, 2 if mode == "canary" else 1, coming, rng)
+    found.blocks = into_blocks(ready, clock, coming, rng)
     found.leave(found.blocks.thinned, ONLY_LATE)
     return found
 
@@ -177,6 +177,13 @@ def _within(
     if sampled or not room.backlog:
         return taken, len(taken) / max(count, 1), set()
     return taken, 1.0, {cell for cell, _ in matches[len(taken) :]}
+
+
+def reason(why: str | None, before: str | None) -> str | None:
+    """For a round without pairs. Silence does not hide why the last rows made none, `before`."""
+    if why != NO_TRAFFIC or not before or ": " in before:
+        return why
+    return before if before.startswith(NO_TRAFFIC) else f"{why}; before that, {before}"
 
 
 def _why(sides: set[int], surplus: str | None, held: bool, waiting: bool) -> str | None:

@@ -14,7 +14,7 @@ from monitor.diagnosis.slices.holdout import cover, hold
 from monitor.diagnosis.slices.labels import prompt_label
 from monitor.diagnosis.slices.search import Items, find_rules
 from monitor.diagnosis.slices.summary import summarized
-from monitor.domain.errors import WorkError
+from monitor.domain.errors import InputError, WorkError
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, Pair
 from monitor.domain.text import shorten
@@ -33,7 +33,7 @@ def slice_prompts(
     """A prompt is one item and one document, however often it was drawn."""
     pairs = [pair for pair in pairs if None not in pair.scores.get(behavior, (None,))]
     if any(pair.candidate_prompt for pair in pairs):
-        raise WorkError("a canary's replies answer different prompts; give it `by: tag` instead")
+        raise InputError("a canary's replies answer different prompts; give it `by: tag` instead")
     pairs = [pair for pair in pairs if not pair.prompt.textless]
     distinct, prompt = np.unique(
         np.array([pair.prompt.text[-_MAX_CHARS:] for pair in pairs], dtype=object),
