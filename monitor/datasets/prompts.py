@@ -205,6 +205,8 @@ def _text(row: Row, name: str, value: Any) -> str:
 
 
 def _objects(row: Row, name: str, value: Any) -> list[dict[str, Any]]:
+    if value == []:
+        return []
     try:
         if isinstance(value, str):  # a spreadsheet cell that holds JSON
             value = json.loads(value)

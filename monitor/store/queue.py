@@ -7,7 +7,7 @@ driver gives up the GIL for every row that it reads or writes, and every other w
 import json
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import jiter
@@ -146,10 +146,7 @@ def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
     assert queue
     for ticket in wanted.gone:
         gone[ticket.batch].add(ticket.slot)
-    left: dict[int, list[Ticket]] = {number: [] for number in gone}
-    for ticket in _tickets(connection, policy, _numbered(connection, gone)) if gone else ():
-        if ticket.slot not in gone[ticket.batch]:
-            left[ticket.batch].append(ticket)
+    left = _left(connection, policy, gone) if gone else {}
     mine, freed = batches.c.policy == policy, 0
     if empty := [number for number, own in left.items() if not own]:
         done = mine & _numbered(connection, empty)
@@ -159,8 +156,8 @@ def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
         connection.execute(
             batches.update().where(mine, batches.c.number == sa.bindparam("of")), rest
         )
-    if fresh := set(wanted.units) - spent(connection, policy, wanted.units):
-        values = sa.select(sa.literal(policy), _each(connection, fresh))
+    if wanted.units:  # none is spent yet, as no other round of this epoch has come between
+        values = sa.select(sa.literal(policy), _each(connection, sorted(set(wanted.units))))
         connection.execute(units.insert().from_select(["policy", "unit"], values))
     _set(
         connection,
@@ -170,6 +167,21 @@ def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
         closed=max(queue.closed, wanted.closed or 0.0),
         share=queue.share if wanted.share is None else wanted.share,
     )
+
+
+def _left(
+    connection: sa.Connection, policy: str, gone: Mapping[int, Set[int]]
+) -> dict[int, list[Ticket]]:
+    """What these batches hold without those slots. Most hold nothing, and need not be read."""
+    sizes = sa.cast(batches.c.number, sa.Text) + ":" + sa.cast(batches.c.rows, sa.Text)
+    query = sa.select(sa.func.aggregate_strings(sizes, ",")).where(batches.c.policy == policy)
+    held = set((connection.scalar(query.where(_numbered(connection, gone))) or "").split(","))
+    partly = [number for number, own in gone.items() if f"{number}:{len(own)}" not in held]
+    left: dict[int, list[Ticket]] = {number: [] for number in gone}
+    for ticket in _tickets(connection, policy, _numbered(connection, partly)) if partly else ():
+        if ticket.slot not in gone[ticket.batch]:
+            left[ticket.batch].append(ticket)
+    return left
 
 
 def discard(connection: sa.Connection, policy: str) -> None:
@@ -207,7 +219,7 @@ def _id(ticket: Ticket) -> str:
 def _held(tickets: Sequence[Ticket]) -> dict[str, Any]:
     """Without its brackets, so that the tickets of many batches can be joined."""
     text = json.dumps(tickets, separators=(",", ":"))[1:-1]
-    return {"earliest": min(own.at for own in tickets), "tickets": text}
+    return {"earliest": min(own.at for own in tickets), "rows": len(tickets), "tickets": text}
 
 
 def _tickets(connection: sa.Connection, policy: str, which: sa.ColumnElement[bool]) -> list[Ticket]:

@@ -119,6 +119,7 @@ traffic_batches = sa.Table(
     sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("earliest", sa.Double, nullable=False),
+    sa.Column("rows", sa.Integer, nullable=False),
     sa.Column("size", sa.Integer, nullable=False),
     sa.Column("tickets", sa.Text, nullable=False),
     sa.Column("sealed", sa.Boolean, nullable=False),
