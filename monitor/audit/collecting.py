@@ -61,9 +61,8 @@ async def _of_traffic(
     calls: dict[str, Calls] = {}
     if due := [index for index, pair in enumerate(pairs) if pair.candidate == NOT_ASKED]:
         prompts, deadline = [pairs[i].prompt for i in due], experiment.policy.schedule.deadline
-        for index, own in zip(
-            due, await ask_pairs(sides, prompts, rng, deadline, stop), strict=True
-        ):
+        answers = await ask_pairs(sides, prompts, rng, deadline, stop)
+        for index, own in zip(due, answers, strict=True):
             pairs[index] = replace(pairs[index], candidate=own.candidate)
         if stop and stop.is_set():
             pairs = list(takewhile(lambda pair: pair.candidate != NOT_ASKED, pairs))

@@ -42,11 +42,8 @@ async def tell(
         model_socket, socket = (stack.enter_context(listen("127.0.0.1:0")) for _ in range(2))
         await stack.enter_async_context(serving(servers.app, model_socket))
         path = folder / "demo.yaml"
-        path.write_text(
-            yaml.safe_dump(
-                (demo_traffic.policy if traffic else servers.policy)(url_of(model_socket))
-            )
-        )
+        policy = demo_traffic.policy if traffic else servers.policy
+        path.write_text(yaml.safe_dump(policy(url_of(model_socket))))
         database = stack.enter_context(closing(Database(folder)))
         token = secrets.token_hex(16) if traffic else None
         await stack.enter_async_context(

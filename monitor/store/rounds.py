@@ -1,20 +1,18 @@
 """The one transaction that ends a round."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 
-import jiter
 import sqlalchemy as sa
 
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing, label
-from monitor.domain.numbers import mean
-from monitor.domain.probes import SIDES, Pair, outcome_to_json
-from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent, Spend
+from monitor.domain.probes import Pair, outcome_to_json
+from monitor.domain.status import PolicyStatus, Spend
 from monitor.domain.text import printable
 from monitor.store import bank, epochs, incidents, lasting, outbox, queue, retention, schema, views
 from monitor.store.conclusion import Conclusion
+from monitor.store.recent import recent_scores
 from monitor.store.schema import pairs, policies, prompts, test_states
 
 MAX_FINISHES = 32
@@ -31,31 +29,6 @@ _ADD_PAIRS, _ADD_PROMPTS, _ADD_ROUND = pairs.insert(), prompts.insert(), schema.
 _KNOWN_PROMPTS = sa.select(prompts.c.key).where(
     prompts.c.policy == _NAME, prompts.c.key.in_(sa.bindparam("keys", expanding=True))
 )
-_LATEST = (
-    sa.select(sa.cast(pairs.c.scores, sa.Text).label("text"))
-    .where(pairs.c.policy == _NAME, pairs.c.epoch == _NUMBER, pairs.c.drawn_from.is_(None))
-    .order_by(pairs.c.position.desc())
-    .limit(RECENT_PAIRS)
-    .subquery()
-)
-# As one row: SQLite's driver gives up the GIL for each, and every other writer is waiting.
-_RECENT_SCORES = sa.select(sa.func.aggregate_strings(_LATEST.c.text, ","))
-
-
-_WITH_TESTS = (
-    sa.select(
-        (
-            sa.cast(pairs.c.scores, sa.Text)
-            + ","
-            + sa.func.coalesce(sa.cast(pairs.c.fed, sa.Text), "{}")
-        ).label("text")
-    )
-    .where(pairs.c.policy == _NAME, pairs.c.epoch == _NUMBER)
-    .order_by(pairs.c.position.desc())
-    .limit(2 * RECENT_PAIRS)
-    .subquery()
-)
-_RECENT_TRAFFIC = sa.select(sa.func.aggregate_strings(_WITH_TESTS.c.text, ","))
 
 
 def test_state(connection: sa.Connection, policy: str) -> bytes | None:
@@ -156,35 +129,8 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
         if health.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
             row["last_error"] = health.error and printable(health.error)
         if result.bets.pairs:
-            row["recent"] = _recent_scores(connection, result, status)
+            row["recent"] = recent_scores(connection, status)
     _set(connection, result.policy, row)
-
-
-def _recent_scores(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> Recent:
-    """Of scheduled rounds. Against a history, only the candidate has scores."""
-    sides = SIDES[1:] if any(behavior.history for behavior in status.epoch.behaviors) else SIDES
-    query = _RECENT_TRAFFIC if result.queue else _RECENT_SCORES
-    joined = connection.scalar(query, {"of_policy": result.policy, "of_epoch": result.epoch})
-    latest = jiter.from_json(f"[{joined}]".encode())
-    if result.queue:  # a canary's groups have pairs of their own, which are not the whole's
-        latest = [
-            {name: both for name, both in scores.items() if None in fed.get(name, [None])}
-            for scores, fed in zip(latest[::2], latest[1::2], strict=True)
-        ]
-    found, shown = defaultdict(list), slice(-len(sides), None)
-    for scores in latest:
-        for name, both in scores.items():
-            if None not in (own := both[shown]):
-                found[name].append(own)
-    return {
-        name: dict(zip(sides, map(_summary, zip(*rows, strict=True)), strict=True))
-        for name, rows in found.items()
-    }
-
-
-def _summary(scores: Sequence[float]) -> list[float]:
-    ordered = sorted(scores)
-    return [mean(scores), *(ordered[int(level * len(scores))] for level in QUANTILES)]
 
 
 def _advance_epoch(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:

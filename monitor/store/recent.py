@@ -1,0 +1,56 @@
+"""The means and quantiles of an epoch's latest scores, which the metrics show."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import jiter
+import sqlalchemy as sa
+
+from monitor.domain.numbers import mean
+from monitor.domain.probes import SIDES
+from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent
+from monitor.store.schema import pairs
+
+
+def _joined(
+    text: sa.ColumnElement[str], count: int, *only: sa.ColumnElement[bool]
+) -> "sa.Select[Any]":
+    """As one row: SQLite's driver gives up the GIL for each, and every other writer is waiting."""
+    mine = (pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch"))
+    latest = sa.select(text.label("text")).where(*mine, *only).order_by(pairs.c.position.desc())
+    return sa.select(sa.func.aggregate_strings(latest.limit(count).subquery().c.text, ","))
+
+
+# Building a statement costs more than running it, so those of every round are built once.
+_SCORES, _FED = sa.cast(pairs.c.scores, sa.Text), sa.cast(pairs.c.fed, sa.Text)
+_SCHEDULED = _joined(_SCORES, RECENT_PAIRS, pairs.c.drawn_from.is_(None))
+_WITH_TESTS = _joined(_SCORES + "," + sa.func.coalesce(_FED, "{}"), 2 * RECENT_PAIRS)
+
+
+def recent_scores(connection: sa.Connection, status: PolicyStatus) -> Recent:
+    """Of scheduled rounds. Against a history, only the candidate has scores."""
+    sides = SIDES[1:] if any(behavior.history for behavior in status.epoch.behaviors) else SIDES
+    canary = status.traffic and status.traffic.mode == "canary"
+    values = {"policy": status.name, "epoch": status.epoch.number}
+    joined = connection.scalar(_WITH_TESTS if canary else _SCHEDULED, values)
+    latest = jiter.from_json(f"[{joined}]".encode())
+    if canary:  # its groups have pairs of their own, which are not the whole's
+        latest = [
+            {name: both for name, both in scores.items() if None in fed.get(name, [None])}
+            for scores, fed in zip(latest[::2], latest[1::2], strict=True)
+        ]
+    found, shown = defaultdict(list), slice(-len(sides), None)
+    for scores in latest:
+        for name, both in scores.items():
+            if None not in (own := both[shown]):
+                found[name].append(own)
+    return {
+        name: dict(zip(sides, map(_summary, zip(*rows, strict=True)), strict=True))
+        for name, rows in found.items()
+    }
+
+
+def _summary(scores: Sequence[float]) -> list[float]:
+    ordered = sorted(scores)
+    return [mean(scores), *(ordered[int(level * len(scores))] for level in QUANTILES)]
