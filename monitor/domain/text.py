@@ -11,7 +11,7 @@ _WHITE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥", "\xa0": "⍽"})
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON can carry but UTF-8 and tokenizers cannot."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return text if str.isascii(text) else _SURROGATE.sub("\ufffd", text)
 
 
 def printable(text: str) -> str:
