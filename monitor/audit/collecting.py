@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from monitor.audit.asking import NOT_ASKED, Sides, ask_pairs
+from monitor.audit.asking import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import Calls
 from monitor.audit.sources import source_of
@@ -76,7 +76,7 @@ async def _of_traffic(
     if plan.probe:
         return replace(_probed(rng, calls, pairs[0], whole_set=True), posted=posted)
     first, resting = not plan.status.epoch.pairs, bool(plan.status.vitals.fault)
-    admitted = source_of(experiment).admit(pairs, first=first, resting=resting)
+    admitted = admit(pairs, first=first, resting=resting)
     empty = not any(pair.informative for pair in pairs)
     return Asked(rng, calls, empty, pairs, admitted, pairs, posted=posted)
 

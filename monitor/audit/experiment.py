@@ -47,6 +47,10 @@ class Experiment:
     def live(self) -> dict[Side, LiveSpec]:
         return self.policy.live
 
+    @property
+    def reads_text(self) -> bool:
+        return any(scorer.reads_text for scorer in self.scorers.values())
+
     def generation(self, side: Side) -> Generation:
         """What a live side is asked with."""
         generation = self.policy.generation.under(self.live[side].generation)

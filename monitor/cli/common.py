@@ -1,6 +1,7 @@
 """Options and printing that the commands share."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -127,3 +128,10 @@ def assignments(flag: str, items: Sequence[str] | None) -> dict[str, str]:
         if "=" not in item:
             raise InputError(f"{flag} {item}: write it as KEY=VALUE")
     return dict(item.split("=", 1) for item in items or ())
+
+
+def read_token(file: Path | None, *variables: str) -> str | None:
+    """From the file, or else from the first of those variables that is set."""
+    from monitor.config.fields import read_secret
+
+    return read_secret(None if file else next(filter(os.environ.get, variables), None), file)

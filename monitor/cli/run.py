@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from monitor.cli.common import DEFAULT_STATE, Paths, State
+from monitor.cli.common import DEFAULT_STATE, Paths, State, read_token
 from monitor.domain.errors import InputError
 
 
@@ -98,8 +98,8 @@ def run(
     external_url, grafana_url = _url("external", external_url), _url("grafana", grafana_url)
     if fleet_alpha is not None and not 1e-9 <= fleet_alpha < 1:
         raise InputError("--fleet-alpha must be above 0 and below 1, like 0.05")
-    token = _token("SHIFTWATCH_TOKEN", token_file)
-    traffic_token = _token("SHIFTWATCH_TRAFFIC_TOKEN", traffic_token_file)
+    token = read_token(token_file, "SHIFTWATCH_TOKEN")
+    traffic_token = read_token(traffic_token_file, "SHIFTWATCH_TRAFFIC_TOKEN")
     if token and token == traffic_token:
         raise InputError("the traffic token is the API's own; give senders another")
     if require_token and not token:
@@ -139,14 +139,6 @@ def run(
         watchdog = threading.Timer(3.0, os._exit, [0])
         watchdog.daemon = True
         watchdog.start()
-
-
-def _token(variable: str, file: Path | None) -> str | None:
-    import os
-
-    from monitor.config.fields import read_secret
-
-    return read_secret(variable if os.environ.get(variable) and not file else None, file)
 
 
 def _url(flag: str, value: str | None) -> str | None:

@@ -9,7 +9,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from monitor.cli.common import Json, PolicyName, assignments, emit, err, naming_flags, say
+from monitor.cli.common import (
+    Json,
+    PolicyName,
+    assignments,
+    emit,
+    err,
+    naming_flags,
+    read_token,
+    say,
+)
 from monitor.domain.errors import InputError
 
 _TOKENS = ("SHIFTWATCH_TRAFFIC_TOKEN", "SHIFTWATCH_TOKEN")
@@ -126,9 +135,6 @@ def _url(url: str) -> str:
 
 
 def _token(file: Path | None) -> str:
-    from monitor.config.fields import read_secret
-
-    variable = None if file else next(filter(os.environ.get, _TOKENS), None)
-    if not (token := read_secret(variable, file)):
+    if not (token := read_token(file, *_TOKENS)):
         raise InputError(f"there is no token; give --token-file, or set {' or '.join(_TOKENS)}")
     return token

@@ -63,8 +63,7 @@ class OtlpRoutes:
     def _addressed(self, request: Request) -> list[Experiment]:
         if "name" in request.path_params:
             return [admitted(self._daemon, self._access, self._door, request)]
-        every = map(self._daemon.experiment, self._daemon.names)
-        found = [own for own in every if own and own.policy.traffic.otlp]
+        found = [own for own in self._daemon.experiments if own.policy.traffic.otlp]
         with self._door.refusing(*(own.name for own in found)):
             self._access.require_post(request)
         if not found:
@@ -106,8 +105,7 @@ class OtlpRoutes:
         """One policy's full queue keeps nothing from the others."""
         calls, outcomes = read_calls(data, media_type), list[_Outcome]()
         for own in experiments:
-            reads_text = any(scorer.reads_text for scorer in own.scorers.values())
-            rows, failure = Rows(calls, own.policy, reads_text, now), None
+            rows, failure = Rows(calls, own.policy, own.reads_text, now), None
             try:
                 if rows.posted:
                     with self._door.filling(own.name):

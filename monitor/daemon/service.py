@@ -106,8 +106,9 @@ class Daemon:
     def names(self) -> list[str]:
         return [experiment.name for experiment in self._experiments]
 
-    def experiment(self, name: str) -> Experiment | None:
-        return next((own for own in self._experiments if own.name == name), None)
+    @property
+    def experiments(self) -> Sequence[Experiment]:
+        return self._experiments
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
         """As stored, and with what only this daemon knows."""

@@ -172,7 +172,7 @@ class TrafficRoute:
 def admitted(daemon: DaemonView, access: Access, door: Door, request: Request) -> Experiment:
     """The policy in the request's path, if it takes traffic and the sender may post."""
     name = request.path_params["name"]
-    experiment = daemon.experiment(name)
+    experiment = next((own for own in daemon.experiments if own.name == name), None)
     if not (experiment and experiment.policy.mode):
         access.require_post(request)
         if not experiment:

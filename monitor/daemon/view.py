@@ -1,7 +1,7 @@
 """What the routes, the pages and the scrape may know of the daemon."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import sqlalchemy as sa
@@ -25,7 +25,8 @@ class DaemonView(Protocol):
     @property
     def names(self) -> list[str]: ...
 
-    def experiment(self, name: str) -> Experiment | None: ...
+    @property
+    def experiments(self) -> Sequence[Experiment]: ...
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]: ...
 

@@ -114,10 +114,9 @@ class Source(ABC):
     def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
         """`asked` has the live sides' outcomes: for the claimed prompts, then for the fresh."""
 
-    def admit(self, pairs: Sequence[Pair], *, first: bool, resting: bool = False) -> list[Pair]:
-        """Those to bet on. With `first`, the epoch has had none yet. If `resting`, the last round
-        had a fault, and no probe has come between."""
-        return asking.admit(pairs, first=first, resting=resting)
+    def admit(self, pairs: Sequence[Pair], *, first: bool) -> list[Pair]:
+        """Those to bet on. With `first`, the epoch has had none yet."""
+        return asking.admit(pairs, first=first)
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
         """A summary for each alert of its own whose condition holds."""

@@ -48,7 +48,7 @@ class History(Source):
         # A request that was turned away is no attempt, as with any other reference.
         return Paired(pairs, [pair for pair in pairs if not _is_busy(pair.candidate)])
 
-    def admit(self, pairs: Sequence[Pair], *, first: bool, resting: bool = False) -> list[Pair]:
+    def admit(self, pairs: Sequence[Pair], *, first: bool) -> list[Pair]:
         return [] if self._outage(pairs) else [pair for pair in pairs if not pair.dropped]
 
     def _outage(self, asked: Sequence[Pair]) -> bool:

@@ -35,7 +35,7 @@ def take_in(
         raise NoQueue(f"{name} has not begun yet; try again")
     secret = None
     if not policy.privacy.text_in_store:
-        if experiment.live or any(own.reads_text for own in experiment.scorers.values()):
+        if experiment.live or experiment.reads_text:
             if not (secret := experiment.queue_secret):
                 raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
         else:
