@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from monitor import aliases  # noqa: F401 - importing it serves the paths that have moved
 from monitor.domain.errors import InputError, ShiftwatchError, WorkError
 from monitor.domain.evidence import Evidence
 from monitor.domain.probes import Prompt, Reply, ToolCall

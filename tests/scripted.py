@@ -104,9 +104,13 @@ class Stage:
             rows = views.all_pairs(connection, self.experiment.name, self.status.epoch.number)
             return [row.pair for row in rows]
 
-    def acknowledge(self, *, restart=False):
+    def acknowledge(self, which=None):
         with self.database.write(self.experiment.name) as connection:
-            epochs.acknowledge(connection, self.experiment.name, self.now, restart=restart)
+            epochs.acknowledge(connection, self.experiment.name, self.now, which)
+
+    def accept(self):
+        with self.database.write(self.experiment.name) as connection:
+            epochs.accept(connection, self.experiment.name, self.now)
 
     def play(self, count=None, calls=None, until=lambda result: result.alarms):
         """That many scheduled rounds or calls, or fewer if a round meets `until`."""

@@ -8,7 +8,6 @@ from zlib import crc32
 import pytest
 
 from monitor.audit.experiment import load_experiment
-from monitor.audit.gate import run_gate
 from monitor.store import outbox
 from tests.support import (
     BROKEN,

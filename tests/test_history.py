@@ -132,7 +132,7 @@ def test_a_history_outlasts_all_that_it_does_not_depend_on(staged, tmp_path, mon
         patch.setattr(find_scorer("match", tmp_path), "scoring_version", 99)
         assert not kept()
     assert kept()
-    staged(HISTORY).acknowledge(restart=True)
+    staged(HISTORY).accept()
     assert not kept()
 
 

@@ -41,8 +41,7 @@ def ready(request, database, server, tmp_path):
     path = write_policy(tmp_path, reference, candidate, behaviors=behaviors, budget={"calls": 9999})
     experiment = load_experiment(path)
     if api == "recorded":
-        name = source_of(experiment).bank
-        asyncio.run(recording.record(database, experiment, "candidate", name, 120, lambda _: None))
+        asyncio.run(recording.record(database, experiment, "candidate", 120, lambda _: None))
     play(database, experiment, 8, until=lambda status: status.state == "watching")
     return fake, experiment
 

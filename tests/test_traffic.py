@@ -221,7 +221,7 @@ def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed):
         status = feed.rounds(1)
     assert (status.epoch.pairs, status.state) == (1, "no_data")
     assert choosing.NO_UNITS in alerts_of(feed.database)[0].summary
-    feed.acknowledge(restart=True)
+    feed.accept()
     feed.post([row(side, unit=unit) for side, unit in users])
     assert feed.rounds().epoch.pairs == 1
 
@@ -340,7 +340,7 @@ def test_a_pause_lets_rows_go_by_and_a_restart_drops_those_from_before(fed):
     status = feed.rounds()
     assert (status.empty_rounds, status.idle, feed.count("left_over")) == (0, "paused", 10)
     feed.post(both(5))
-    feed.acknowledge(restart=True)
+    feed.accept()
     assert feed.rounds().epoch.pairs == 0 and feed.count("left_over", "queued") == (20, 0)
 
 

@@ -76,7 +76,7 @@ def life(database, folder, monkeypatch):
     play(8)
     stage = on_stage(database, folder, 1, behaviors=BEHAVIORS[::-1])
     play(2)
-    stage.acknowledge(restart=True)
+    stage.accept()
     play(2)
     stage = on_stage(database, folder, 2, behaviors=[own | {"epsilon": 0.1} for own in BEHAVIORS])
     play(2)

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.audit.traffic.blocks import Clock
+from monitor.audit.traffic.blocks import LONGEST_WAIT, Clock
 from monitor.audit.traffic.choosing import Queued, Room, choose
 from monitor.audit.traffic.consuming import consume
 from monitor.audit.traffic.views import Views
-from monitor.betting.policy_test import PolicyTest
+from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.config.traffic import TrafficSettings
 from monitor.domain.evidence import Tolerance
-from monitor.domain.traffic import Ticket
+from monitor.domain.groups import LATER
+from monitor.domain.traffic import Stream, Ticket
 from monitor.scorers.provided import Provided
 from tests.scripted import MIDNIGHT
 
@@ -105,30 +106,35 @@ def new_test(seed):
 def rounds_of(visits, every=EVERY):
     """Each round's time, and the rows posted since the last. Rounds do not keep to the blocks."""
     posted = np.array([own.posted for own in visits])
-    times = np.arange(MIDNIGHT + 17, posted[-1] + 2 * every + SETTINGS.settle, every)
+    times = np.arange(MIDNIGHT + 17, posted[-1] + 2 * every + LONGEST_WAIT * SETTINGS.settle, every)
     ends = np.searchsorted(posted, times).tolist()
     return zip(times.tolist(), map(visits.__getitem__, map(slice, [0, *ends], ends)), strict=False)
 
 
 def rows_to_alert(mode, visits, seed, every=EVERY):
     """The rows in the blocks that had closed by the alert, or infinity. The real choice of rows and
-    the real test, with the queue in memory."""
-    views, test, rng = Views({"good": Provided()}, {}), new_test(seed), np.random.default_rng(seed)
-    queue, spent, gone, clock, rows = {}, set(), set(), Clock(0, SETTINGS), 0
+    the real tests, with the queue in memory."""
+    views, rng = Views({"good": Provided()}, {}), np.random.default_rng(seed)
+    tolerance = Tolerance(EPSILON, "down", later=True, renewed=mode == "canary")
+    test = PolicyTest({"good": tolerance}, ALPHA, seed, device="cpu")
+    queue, counts, gone, clock, stream, rows = {}, {}, set(), Clock(0, SETTINGS), Stream(), 0
     for now, new in rounds_of(visits, every):
         queue |= {Ticket(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
-        clock, queued = clock._replace(now=now), Queued(list(queue), 0, spent, gone)
-        cut, _ = choose(mode, queued, views, clock, Room(10_000), rng)
+        clock, queued = clock._replace(now=now), Queued(list(queue), 0, counts, gone, stream)
+        cut, matches = choose(mode, queued, views, clock, Room(10_000), rng)
         scores = np.full((len(cut.rows), 2), np.nan)
         for pair, tickets in zip(scores, cut.rows, strict=True):
             pair[1] = queue[tickets[0]].shadowed if mode == "shadow" else np.nan
             for ticket in tickets:
                 pair[ticket.side] = queue[ticket].score
-        change, _ = consume(cut, None, (), spends_units=mode == "canary")
+        change, _ = consume(cut, None, ())
         rows += len(change.gone)
-        if len(scores) and test.update({"good": scores.T})["good"].shifted:
+        later = np.array([match.views[0].group == LATER for match in matches], bool)
+        feeds = Feeds(np.flatnonzero(~later), np.flatnonzero(later), np.zeros(later.sum(), int))
+        if len(scores) and test.feed("good", scores, feeds, period=cut.period)[0].fired:
             return rows
-        spent.update(change.units)
+        stream = change.stream
+        counts = counts | change.units if stream.period.number == cut.period else {}
         gone.update(queue.pop(own).id for own in change.gone)
         share = clock.share if change.share is None else change.share
         clock = clock._replace(closed=max(clock.closed, change.closed or 0), share=share)

@@ -1,10 +1,43 @@
-"""A round's one observation for the scorer `failed`."""
+"""A round's observations for the scorer `failed`: one for each of its tests."""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
+from monitor.domain.groups import LATER
 from monitor.domain.probes import Outcome, Pair, is_dropped, lost_attempts
+
+
+class Observation(NamedTuple):
+    """Both sides' shares of lost first attempts, the tests that they feed, and the index of the pair
+    that they are stored with."""
+
+    shares: tuple[float, float]
+    tests: tuple[str | None, ...]
+    index: int
+
+
+def observations(behavior: str, pairs: Sequence[Pair]) -> list[Observation]:
+    """The whole gets the shares of all of its pairs, and so do later turns.
+
+    A group's bets are on scores of 0 and 1, so it gets one pair: the first that was drawn for it.
+    That leaves at least the round's first pair for the whole's observation to be stored with.
+    """
+    tests = [pair.tests_of(behavior) for pair in pairs]
+    found, taken = list[Observation](), set[str | None]([None, LATER])
+    reserved = next((index for index, fed in enumerate(tests) if None in fed), None)
+    for index, fed in enumerate(tests):
+        groups = tuple(name for name in fed if name not in taken)
+        if groups and index != reserved and (shares := first_losses([pairs[index]])):
+            found.append(Observation(shares, groups, index))
+            taken.update(groups)
+    for test in (None, LATER):
+        mine = [index for index, fed in enumerate(tests) if test in fed]
+        free = [index for index in mine if all(index != other.index for other in found)]
+        if free and (shares := first_losses([pairs[index] for index in mine])):
+            found.append(Observation(shares, (test,), max(free, key=lambda i: _telling(pairs[i]))))
+    return found
 
 
 def first_losses(pairs: Sequence[Pair]) -> tuple[float, float] | None:
@@ -20,14 +53,10 @@ def first_losses(pairs: Sequence[Pair]) -> tuple[float, float] | None:
     return (fmean(x), fmean(y)) if x and y else None
 
 
-def most_telling(pairs: Sequence[Pair]) -> Pair:
-    """The pair that is stored with the observation, and so shown as its example."""
-
-    def rank(pair: Pair) -> tuple[bool, ...]:
-        x, y = (bool(lost_attempts(outcome)) for outcome in pair.outcomes)
-        return not pair.dropped, x != y, y, not pair.complete
-
-    return max(pairs, key=rank)
+def _telling(pair: Pair) -> tuple[bool, ...]:
+    """Rank a pair as the example for an observation."""
+    x, y = (bool(lost_attempts(outcome)) for outcome in pair.outcomes)
+    return not pair.dropped, x != y, y, not pair.complete
 
 
 def _losses(outcomes: Sequence[Outcome]) -> list[bool]:

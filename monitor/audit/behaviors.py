@@ -29,9 +29,19 @@ def build_scorer(file: PolicyFile, index: int, prompts: Sequence[Prompt]) -> Sco
             raise document.error((*place, key), f"unknown key; {suggest(key, known)}")
     named = {"score": behavior.name} if issubclass(kind, Provided) else {}
     scorer = validate(TypeAdapter(kind), named | behavior.options, document, place)
-    for key, problem in _misfits(file.policy, behavior, scorer, prompts):
+    for key, problem in _misfits(
+        file.policy, with_epsilon(behavior, scorer, file.policy), scorer, prompts
+    ):
         raise document.error((*place, key), problem)
     return scorer
+
+
+def with_epsilon(behavior: Behavior, scorer: Scorer, policy: Policy) -> Behavior:
+    """Give a behavior that names no epsilon its scorer's. The paper's method has a scale of its
+    own, on which no default is known."""
+    if "epsilon" in behavior.model_fields_set or policy.method == "paper":
+        return behavior
+    return behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
 
 
 def _misfits(
@@ -42,7 +52,7 @@ def _misfits(
         yield "bins" if behavior.bins else "direction", "does not apply to a vector; remove it"
     if behavior.by and scorer.vector:
         yield "by", f"does not apply to a vector; give {name} a behavior for each set of `tags`"
-    if behavior.by and scorer.per_round:
+    if behavior.by and scorer.per_round and not scorer.of_attempts:
         yield "by", f"does not apply to {name}, which has one observation a round; use `tags`"
     if not policy.paired:
         yield from _history_misfits(behavior, scorer)

@@ -9,15 +9,17 @@ import numpy as np
 
 from monitor.audit import faults, warm_tests
 from monitor.audit.experiment import Experiment
-from monitor.audit.fingerprint import grouping_key, history_key
+from monitor.audit.fingerprint import grouping_key, history_key, prompt_set_key
 from monitor.audit.scoring import with_scores
 from monitor.audit.stages import Batch, Graded, Plan
 from monitor.config.policy import Behavior
 from monitor.domain.evidence import Evidence, Tolerance
-from monitor.domain.groups import Group
+from monitor.domain.groups import LATER, Group, OpenTest
 from monitor.domain.probes import Pair
+from monitor.domain.sight import FAILING, Controls, Sight
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.threads import in_turn, within
+from monitor.scorers.preference import Preference
 from monitor.scorers.surface import Length
 from monitor.store.conclusion import Bets
 
@@ -40,8 +42,10 @@ def tolerances(
             yes_no=scorer.yes_no(),
             groups=len(status.groups),
             group_epsilon=spec.group_epsilon or 0.0,
-            clear_groups=experiment.clear_groups,
             history=status.history,
+            group_names=tuple(group.name for group in status.groups),
+            later=bool(status.later),
+            renewed=experiment.policy.mode == "canary",
         )
         for spec, status in both
         for scorer in [experiment.scorers[spec.name]]
@@ -80,6 +84,9 @@ def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
         group_metrics=spec.group_metrics,
         grouping=grouping_key(experiment, spec),
         history=history,
+        later=Group(LATER, 0) if policy.mode else None,
+        sight=Sight(controls=Controls() if isinstance(scorer, Preference) else None),
+        prompt_set=prompt_set_key(experiment, spec),
         measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),
     )
 
@@ -107,7 +114,10 @@ async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:
     try:
         if graded.trial:
             await place(graded.trial)
-        return await place(graded.batch) if graded.batch else Bets()
+        if not graded.batch:
+            return Bets()
+        alpha = plan.status.epoch.alpha or experiment.policy.alpha
+        return replace(await place(graded.batch), looks=graded.looks, alpha=alpha)
     except Exception as error:
         return Bets(setback=faults.of_crash(experiment, error, "betting"))
 
@@ -118,12 +128,12 @@ def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
     if not (test := warm_tests.take(experiment.name, settings, plan.state)):
         test = new_test(experiment, experiment.seed(epoch), epoch.alpha, epoch.behaviors)
         test.load(plan.state, plan.histories)
-    shown, lost, findings = {}, {}, {}
+    shown, lost, findings, period = {}, {}, {}, plan.cut.period if plan.cut else 0
     for behavior in epoch.behaviors:
         if (scores := batch.scored.scores.get(name := behavior.name)) is None:
             continue
         feeds = _feeds(behavior, [batch.pairs[row] for row in batch.scored.rows[name]])
-        findings[name], trace = test.feed(name, scores, feeds)
+        findings[name], trace = test.feed(name, scores, feeds, _open_tests(behavior), period)
         # A vector is too large to keep and to read. The value that the bet gave it is neither.
         shown[name] = scores if scores.ndim == 2 else trace.values
         lost[name] = int(np.isnan(shown[name][feeds.whole, -sides:]).sum())
@@ -148,10 +158,19 @@ def _warm_settings(experiment: Experiment, epoch: Epoch) -> tuple[object, ...] |
     return *given.items(), epoch.alpha or policy.alpha, experiment.seed(epoch), policy.device
 
 
+def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
+    """Return its open tests by their numbers, but for those of groups that have been removed."""
+    numbers = {name: number for number, name in enumerate(behavior.standings)}
+    tests = (test for test in behavior.open if test.group in numbers)
+    if behavior.sight.failing:  # a blind judge would let any shift recover
+        tests = (test._replace(untestable=FAILING) for test in list(tests))
+    return {numbers[test.group]: test for test in tests}
+
+
 def _feeds(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> "Feeds":
     from monitor.betting.policy_test import Feeds
 
-    places = {None: -1} | {group.name: index for index, group in enumerate(behavior.groups)}
+    places = {None: -1} | {group.name: index for index, group in enumerate(behavior.parts)}
     fed = [(row, places[own]) for row, p in enumerate(pairs) for own in p.tests_of(behavior.name)]
     rows, tests = np.array(fed, int).reshape(-1, 2).T
     return Feeds(rows[tests < 0], rows[tests >= 0], tests[tests >= 0])

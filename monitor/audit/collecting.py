@@ -27,8 +27,8 @@ async def ask(
     source = source_of(experiment)
     answers = await ask_pairs(sides, drawn.prompts, rng, deadline, stop, names)
     got: Sequence[Pair] = [
-        replace(pair, drawn_from=plan.follow_up, fed=fed)
-        for pair, fed in zip(answers, drawn.fed, strict=True)
+        replace(pair, drawn_from=origin, fed=fed)
+        for pair, origin, fed in zip(answers, drawn.drawn_from, drawn.fed, strict=True)
     ]
     if stop and stop.is_set():  # pairs start in order, and those that never did are no failures
         got = [pair for pair in got if pair.outcomes != (NOT_ASKED, NOT_ASKED)]
@@ -37,7 +37,7 @@ async def ask(
     got = got if plan.probe else source.sort(got)
     calls = {side: own for side, own in calls_by_side(sides, got).items() if side in names}
     if plan.probe:
-        return _probed(rng, calls, got[0], whole_set=drawn.drawn_from is None)
+        return _probed(rng, calls, got[0], whole_set=plan.probe.behavior is None)
     pairs, attempted, fresh = source.pair_up(plan.claimed, got, time.time())
     admitted = source.admit(pairs, first=not plan.status.epoch.pairs)
     answered = any(not isinstance(pair.candidate, Failure) for pair in got)

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from monitor.audit import conditions, vitals
 from monitor.audit.experiment import Experiment
+from monitor.audit.sources import source_of
 from monitor.domain.alerts import Alert
 from monitor.domain.status import PolicyStatus, without_detail
 from monitor.domain.text import printable
@@ -27,6 +28,8 @@ def commit(
             return None
         status = views.status(connection, experiment.name)
         status = vitals.after_round(status, conclusion, experiment, overdue_at)
+        if (untested := source_of(experiment).untested(connection)) is not None:
+            status = replace(status, vitals=replace(status.vitals, untested=untested))
         raised = _update_health(connection, experiment, status, now)
     return replace(conclusion, alerts=[*conclusion.alerts, *raised])
 

@@ -18,26 +18,11 @@ from monitor.audit.traffic.choosing import reason
 from monitor.audit.traffic.consuming import consume
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
-from monitor.domain.groups import Alarm
-from monitor.domain.probes import SIDES
+from monitor.domain.probes import SIDES, digest
 from monitor.domain.status import BehaviorStatus, Epoch, Setback, Spend
 from monitor.domain.versions import Versions
 from monitor.store.conclusion import BankChange, Bets, Conclusion, RoundHealth
 from monitor.store.evidence import CONTEXT_PAIRS
-from monitor.store.views import StoredPair
-
-
-def just_fired(epoch: Epoch, bets: Bets) -> list[BehaviorStatus]:
-    """Those that are to raise an alert. Their alarms name the test, but do not place it yet."""
-    found = []
-    for behavior in epoch.behaviors:
-        findings = bets.findings.get(behavior.name)
-        for index in findings.fired if findings else ():
-            if findings and behavior.is_news(index, findings.of(index)):
-                alarm = Alarm(None if index is None else behavior.groups[index].name, 0, 0, 0.0)
-                found.append(bets.advance(behavior).alarmed(alarm))
-                break
-    return found
 
 
 def conclude(
@@ -55,20 +40,15 @@ def conclude(
     if plan.cut:
         early = not asked.empty and (plan.probe or len(asked.pairs) < len(plan.cut.pairs))
         reached = len(asked.pairs) if early and plan.cut.pairs else None
-        canary = experiment.policy.mode == "canary"
-        change, rows = consume(plan.cut, reached, bets.pairs, spends_units=canary)
+        change, rows = consume(plan.cut, reached, bets.pairs)
         counts.update(rows)
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
     versions = _versions(plan, asked, now)
     shifts = [_beside(own, versions) for own in recalled.shifts]
-    alarms = {s.behavior.name: _alarm(plan, bets, s.behavior, s.lucky, now) for s in shifts}
-    after = bets.behaviors(epoch, alarms)
-    fired = [own for own in after if own.evidence.shifted]
-    changed_since = min((own.changed_since for own in alarms.values()), default=None)
-    discard_since = None
-    if source.banks_candidate and not source.goes_on(after):
-        discard_since = min((b.alarm.changed_since for b in fired if b.alarm), default=None)
+    after = list(map(bets.advance, epoch.behaviors))
+    ended = [dossier.incident for dossier in recalled.refined if dossier.incident.ended_at]
+    still_open = any(behavior.open for behavior in recalled.lives.values())
     first = min((own.dossier.incident.start + 1 for own in shifts), default=0)
     conclusion = Conclusion(
         name,
@@ -76,15 +56,16 @@ def conclude(
         epoch.rounds + 1,
         now,
         _health(experiment, plan, asked, graded, bets, after),
-        BankChange(source.bank, asked.deposits, discard_since),
+        BankChange(
+            source.bank, asked.deposits, source.tainted(plan.status, ended), source.baseline
+        ),
         counts,
         Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
         bets,
         alerts=[_alert(name, epoch, own, now) for own in shifts],
-        changed_since=changed_since,
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
-        recovered=bool(bets.evidence and fired) and all(own.evidence.cleared for own in fired),
-        alarms=alarms,
+        recovered=bool(ended) and not still_open,
+        lives=recalled.lives,
         dossiers=[*recalled.refined, *(own.dossier for own in shifts)],
         context=[row.place for own in shifts for row in own.before],
         versions=versions,
@@ -108,6 +89,7 @@ def _beside(shift: Shift, versions: Versions) -> Shift:
 
 def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
     alert = figures.shift_alert(policy, epoch, shift.behavior, shift.since, now, shift.before)
+    alert = replace(alert, id=digest([alert.id, shift.dossier.incident.number]))
     shown = (row.pair for row in shift.examples if not row.pair.textless)
     examples = [figures.example(pair, shift.behavior) for pair in shown]
     evidence = {**alert.evidence, "examples": examples}
@@ -115,16 +97,6 @@ def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
         evidence["onset"] = max(evidence["onset"] + len(shift.lucky) - len(shift.since), 0)
     alert = replace(alert, evidence=evidence)
     return alert.telling(shift.dossier.incident)
-
-
-def _alarm(
-    plan: Plan, bets: Bets, behavior: BehaviorStatus, since: Sequence[StoredPair], now: float
-) -> Alarm:
-    before = plan.status.epoch.pairs
-    start, began = (since[0].position - 1, since[0].at) if since else (before - 1, plan.at)
-    # The onset is only an estimate, so the model may have changed as long again before it.
-    changed_since = min(2 * min(began, plan.at) - now, now)
-    return Alarm(behavior.group, start, before + len(bets.pairs), changed_since)
 
 
 def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) -> Conclusion:
@@ -147,7 +119,7 @@ def _counts(plan: Plan, asked: Asked, graded: Graded, bets: Bets) -> Counter[str
         counts.update(
             pairs_drawn=len(asked.pairs), pairs_incomplete=_incomplete(asked), pairs_tied=ties
         )
-    if plan.follow_up:
+    if plan.follow_up and not plan.clearing:
         counts.update(follow_up_rounds=1, follow_up_pairs=len(asked.pairs))
     if bets.pairs:
         counts["pairs"] = len(bets.pairs)

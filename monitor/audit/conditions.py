@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources import source_of
 from monitor.config.policy import Health
+from monitor.domain.sight import FAILING
 from monitor.domain.status import AlertKind, PolicyStatus, without_detail
 
 LASTING_ROUNDS = 5
@@ -30,10 +31,23 @@ def watching(health: Health, status: PolicyStatus) -> dict[AlertKind, str]:
         found["no_data"] = no_data(status.empty_rounds, status.last_error)
     elif status.vitals.unfunded_rounds >= health.no_data_rounds:
         found["budget_spent"] = "the budget is spent, so nothing is tested until midnight UTC."
+    if "no_data" not in found and (blind := _blind(status)):
+        found["no_data"] = blind
     firing = "drop_rate" in status.firing
     if firing or not (status.idle or "no_data" in found):
         found |= _drop_rate(health, status, firing)
     return found
+
+
+def _blind(status: PolicyStatus) -> str | None:
+    """Say which behavior gets pairs and can find nothing in them, if one does."""
+    for behavior in status.epoch.behaviors:
+        if behavior.sight.failing:
+            return f"no data for {behavior.name}, since its judge {FAILING}."
+        why = next((test.untestable for test in behavior.open if test.untestable), None)
+        if why and behavior.acknowledged and behavior.warming_up:
+            return f"no data for {behavior.name}, since {why} during an incident."
+    return None
 
 
 def _drop_rate(health: Health, status: PolicyStatus, firing: bool) -> dict[AlertKind, str]:

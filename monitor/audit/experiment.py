@@ -1,12 +1,13 @@
 """A policy with its prompts read and its scorers built."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from monitor.audit.behaviors import build_scorer
+from monitor.audit.behaviors import build_scorer, with_epsilon
 from monitor.audit.grouping import PromptSets, find_groups
 from monitor.audit.prompt_sets import PromptSet, read_prompts
 from monitor.audit.sendable import require_sendable
@@ -26,8 +27,7 @@ from monitor.store.lasting import Members
 class Experiment:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
     the Python files that lie beside the policy, as they were when read. `groups` is by
-    behavior, and with `clear_groups`, each of them must be cleared for a pass. `notes` tell of a
-    log's rows that were left out, and `unread` of settings in rows that are not sent.
+    behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's rows that were left out, and `unread` of settings in rows that are not sent.
     `queue_secret` seals queued traffic whose text must stay out of the store."""
 
     name: str
@@ -38,7 +38,7 @@ class Experiment:
     fleet_alpha: float | None = None
     code: Mapping[Path, bytes | None] = field(default_factory=dict)
     groups: Mapping[str, Members] = field(default_factory=dict)
-    clear_groups: bool = False
+    default_epsilons: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
     queue_secret: str | None = field(default=None, repr=False)
@@ -62,6 +62,14 @@ class Experiment:
     @cached_property
     def prompts_digest(self) -> str:
         return digest(sorted(prompt.key for prompt in self.prompts))
+
+    @cached_property
+    def requests(self) -> dict[str, list[Prompt]]:
+        """Return its prompts by their `request_key`."""
+        found = defaultdict(list)
+        for prompt in self.prompts:
+            found[prompt.request_key].append(prompt)
+        return dict(found)
 
     @cached_property
     def former_digest(self) -> str:
@@ -102,6 +110,9 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
             PromptSet((), (), frozenset()) if policy.mode else read_prompts(policy.prompts, folder)
         )
     scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
+    unset = frozenset(b.name for b in policy.behaviors if "epsilon" not in b.model_fields_set)
+    behaviors = tuple(with_epsilon(b, scorers[b.name], policy) for b in policy.behaviors)
+    policy = policy.model_copy(update={"behaviors": behaviors})
     for side, spec in policy.live.items():
         require_sendable(document, (side,), spec, policy.generation, prompts)
     for index, scorer in enumerate(scorers.values()):
@@ -126,6 +137,7 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
         scorers,
         code=code,
         groups=groups,
+        default_epsilons=unset,
         notes=notes,
         unread=unread,
     )

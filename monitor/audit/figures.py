@@ -22,7 +22,7 @@ MAX_PAIRS = 500
 """Figures come from at most this many of the newest pairs."""
 _LISTED = 4
 _ONE = {"pairs": "pair", "replies": "reply", "rounds": "round"}
-_NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared")
+_NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared", "blind")
 
 
 class Example(TypedDict):
@@ -64,17 +64,13 @@ def shift_alert(
     """`epoch` is as it was before the round."""
     behavior, older = behavior.focused(), [row.pair for row in before]
     figures = describe(behavior, [row.pair for row in since[-MAX_PAIRS:]], before=older)
-    leader = None if behavior.group is None else behavior.leader
     evidence = {
         **{k: v for k, v in behavior.to_json().items() if k not in _NOT_EVIDENCE},
         **figures,
-        "suspicion": (leader.standing if leader else behavior.whole).suspicion,
+        "suspicion": behavior.standing_of(behavior.group).suspicion,
     }
-    again = any(own.name == behavior.name and own.evidence.shifted for own in epoch.behaviors)
     return Alert(
-        id=digest(
-            [policy, epoch.number, epoch.seed, "shift", behavior.name, *[behavior.group] * again]
-        ),
+        id=digest([policy, epoch.number, epoch.seed, "shift", behavior.name]),
         kind="shift",
         policy=policy,
         epoch=epoch.number,
@@ -133,7 +129,7 @@ def summarize(behavior: BehaviorStatus, figures: Figures) -> str:
     """For a shift that has no incident, such as one in a file."""
     estimate, evidence, moved = figures.get("estimate"), behavior.evidence, figures["moved"]
     text = story.what_changed(
-        behavior.name, behavior.group, moved, estimate, evidence.distance_lower
+        behavior.name, story.where(behavior.group), moved, estimate, evidence.distance_lower
     )
     if estimate and moved != "changed":
         text += f" The change is {story.size(estimate)}."

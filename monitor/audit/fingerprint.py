@@ -8,7 +8,8 @@ from monitor.audit.experiment import Experiment
 from monitor.config.document import as_number
 from monitor.config.policy import Behavior
 from monitor.config.secrets import without_secrets
-from monitor.domain.probes import SIDES, digest
+from monitor.domain.probes import SIDES, Prompt, digest
+from monitor.scorers.registry import BUILTIN
 
 _MAX_FORMS = 256
 _TEST_KEYS = {"scorer", "epsilon", "direction", "bins", "by", "group_epsilon", "topics"}
@@ -30,9 +31,35 @@ def fingerprint(experiment: Experiment) -> dict[str, str]:
 def former_fingerprints(experiment: Experiment) -> dict[str, set[str]]:
     """What storage format 0001 may hold for each part. Those hashes take in keys, and a header's
     value as a number unless it was in quotes."""
-    parts = _parts(experiment).items()
+    parts = _parts(experiment, default_epsilons=False).items()
     hashes = {name: set(map(digest, _spellings(part, False))) for name, part in parts}
     return hashes | {"prompts": {experiment.former_digest}}
+
+
+def former_behaviors(experiment: Experiment) -> str:
+    """Return the hash of the behaviors as storage format 0005 has it, with no default epsilons."""
+    return digest(_keyless(_parts(experiment, default_epsilons=False)["behaviors"]))
+
+
+def prompt_hash(behavior: Behavior, prompt: Prompt) -> str:
+    """Return a hash of all that a prompt's scores depend on. A user's scorer may read its id."""
+    return (prompt.content_key if behavior.scorer in BUILTIN else prompt.key)[:16]
+
+
+def prompt_set_hashes(experiment: Experiment, behavior: Behavior) -> tuple[str, str]:
+    """Return the `endpoints` and the `settings` of a behavior's `HashedPrompts`."""
+    policy, parts = experiment.policy, _keyless(_parts(experiment))
+    endpoints = [parts[side][0] if side in policy.live else parts[side] for side in SIDES]
+    # A corrected scorer scores both sides of a pair, but only the new side of a history.
+    version = None if policy.paired else experiment.scorers[behavior.name].scoring_version
+    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], version, behavior.bins
+    return digest(endpoints), digest([[parts[side] for side in SIDES], scoring])
+
+
+def prompt_set_key(experiment: Experiment, behavior: Behavior) -> str:
+    """Return a name that stands for all that a behavior's `HashedPrompts` depend on."""
+    groups = grouping_key(experiment, behavior)
+    return digest([prompt_set_hashes(experiment, behavior), experiment.prompts_digest, groups])
 
 
 def grouping_key(experiment: Experiment, behavior: Behavior) -> str | None:
@@ -46,12 +73,15 @@ def grouping_key(experiment: Experiment, behavior: Behavior) -> str | None:
     return digest([experiment.prompts_digest, mine, behavior.by, behavior.topics, named])
 
 
-def history_key(experiment: Experiment, behavior: Behavior) -> str | None:
+def history_key(
+    experiment: Experiment, behavior: Behavior, scoring_version: int | None = None
+) -> str | None:
     """Stands for all that a behavior's history depends on. Its tolerance and name are not."""
     if experiment.policy.paired:
         return None
     parts, scorer = _keyless(_parts(experiment)), experiment.scorers[behavior.name]
-    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], scorer.scoring_version
+    version = scorer.scoring_version if scoring_version is None else scoring_version
+    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], version
     groups = grouping_key(experiment, behavior)
     asking = parts["reference"], parts["candidate"], experiment.prompts_digest
     return digest([asking, scoring, behavior.bins, groups])
@@ -62,8 +92,8 @@ def same_as(experiment: Experiment, other: Experiment) -> bool:
     return mine == theirs
 
 
-def _parts(experiment: Experiment) -> dict[str, Any]:
-    """Those that may hold an endpoint."""
+def _parts(experiment: Experiment, *, default_epsilons: bool = True) -> dict[str, Any]:
+    """Return the policy's parts that may contain an endpoint's settings, secrets included."""
     policy, identities = experiment.policy, experiment.identities
     parts: dict[str, Any] = {"reference": policy.reference.identity()}
     if not policy.paired:  # retries change which replies arrive, and no other side has them too
@@ -76,6 +106,8 @@ def _parts(experiment: Experiment) -> dict[str, Any]:
         b.name: [b.model_dump(include=_TEST_KEYS, exclude_defaults=True), identities[b.name]]
         for b in policy.behaviors
     }
+    for name in () if default_epsilons else experiment.default_epsilons:
+        parts["behaviors"][name][0].pop("epsilon", None)
     for behavior in policy.behaviors:
         if behavior.by == "topic" and not policy.privacy.open:
             parts["behaviors"][behavior.name].append("numbered topics")

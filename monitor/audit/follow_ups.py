@@ -5,13 +5,14 @@ can affect the guarantee: they trade calls for time.
 """
 
 from collections.abc import Iterator
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from monitor.audit.experiment import Experiment
 from monitor.domain.groups import label
-from monitor.domain.status import PolicyStatus, Vitals
+from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
 
 SHARE = 0.015
 """Each scheduled pair earns this much credit, and each follow-up pair costs 1. The more credit
@@ -52,11 +53,22 @@ def _above(
     for behavior in status.epoch.behaviors:
         if experiment.scorers[behavior.name].per_round:
             continue
-        if behavior.whole.suspicion > whole_bar and behavior.is_news(None, behavior.whole):
-            yield Suspect(behavior.whole.suspicion - whole_bar, behavior.name, None)
-        for index, (name, _, own, *_) in enumerate(behavior.groups):
-            if own.suspicion > group_bar and behavior.is_news(index, own):
-                yield Suspect(own.suspicion - group_bar, behavior.name, name)
+        firing = {i.number for i in status.incidents if not i.acknowledged_at}
+        quiet = {test.group for test in behavior.open if test.incident in firing or test.untestable}
+        broad = _is_broad(behavior)
+        for group, standing in behavior.standings.items():
+            suspicion = standing.rising if standing.shifted else standing.suspicion
+            excess = suspicion - (whole_bar if group is None else group_bar)
+            covered = broad and group is not None and not standing.shifted
+            if excess > 0 and group not in quiet and not covered:
+                yield Suspect(excess, behavior.name, group)
+
+
+def _is_broad(behavior: BehaviorStatus) -> bool:
+    """Return whether most groups are on their way to firing for a shift that is already known."""
+    watching = [group.standing for group in behavior.groups if not group.standing.shifted]
+    known = behavior.whole.shifted and not behavior.whole.calm
+    return known and len(watching) > 1 and median(s.suspicion for s in watching) >= _GROUP_BARS[-1]
 
 
 def size(limit: int, vitals: Vitals) -> int:

@@ -2,19 +2,21 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from monitor.audit import follow_ups
 from monitor.audit.asking import open_sides
 from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
 from monitor.audit.registration import register
-from monitor.audit.round import run_follow_up, run_round
+from monitor.audit.round import run_clearing, run_follow_up, run_round
 from monitor.audit.sources import source_of
+from monitor.domain import story
 from monitor.domain.alerts import Alert
-from monitor.domain.errors import InputError, WorkError
+from monitor.domain.errors import WorkError
 from monitor.domain.groups import label
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
 from monitor.domain.text import one_line
@@ -35,9 +37,10 @@ class GateResult:
         requests: By side.
         unscored: By behavior, the replies that got no score.
         drawn: The pairs drawn, whatever became of them. `ties` were rejected by both sides alike.
-        withheld: Why failed requests ruled out a pass, if they did.
+        withheld: Why failed requests or a blind scorer ruled out a pass, if they did.
         followed: Of those drawn, the pairs of follow-ups.
         groups_cleared: Whether it passed with every group cleared. None without groups.
+        not_cleared: The tests that a pass was still waiting for.
     """
 
     verdict: Verdict
@@ -53,37 +56,20 @@ class GateResult:
     followed: int = 0
     groups_cleared: bool | None = None
     follow_ups_off: str | None = None
-
-
-async def run_gate(
-    database: Database,
-    experiment: Experiment,
-    max_pairs: int,
-    min_pairs: int | None,
-    progress: Callable[[int], None],
-    *,
-    clear_groups: bool = False,
-) -> GateResult:
-    async with entered(database, experiment, clear_groups) as private:
-        return await play(database, private, max_pairs, min_pairs, progress)
+    not_cleared: Sequence[str] = ()
 
 
 @asynccontextmanager
-async def entered(
-    database: Database, experiment: Experiment, clear_groups: bool
-) -> AsyncIterator[Experiment]:
+async def entered(database: Database, experiment: Experiment) -> AsyncIterator[Experiment]:
     """Under a private name, so it sends no alert and leaves a daemon's test alone. What it has
     stored is forgotten afterwards."""
     policy = experiment.policy
     if problem := source_of(experiment).no_gate:
         raise experiment.document.error(("reference",), problem)
-    if clear_groups and not experiment.groups:
-        raise InputError("--clear-groups: no behavior has groups; give one `by`, or leave this out")
     experiment = replace(
         experiment,
         name=f"{policy.name}{PRIVATE}{secrets.token_hex(4)}",
         policy=policy.model_copy(update={"alerts": ()}),
-        clear_groups=clear_groups,
     )
     await asyncio.to_thread(register, database, experiment)
     try:
@@ -99,6 +85,8 @@ async def play(
     max_pairs: int,
     min_pairs: int | None,
     progress: Callable[[int], None],
+    *,
+    clear_groups: bool = True,
 ) -> GateResult:
     """Rounds of an experiment that was `entered`. `progress` is called after each."""
     if min_pairs is None:
@@ -106,37 +94,48 @@ async def play(
         all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
         min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
 
-    def read() -> tuple[PolicyStatus, Epoch]:
+    def read() -> PolicyStatus:
         with database.read() as connection:
-            name = experiment.name
-            return views.status(connection, name), views.all_epochs(connection, name)[0]
+            return views.status(connection, experiment.name)
 
-    drawn, policy, cleared_at = 0, experiment.policy, 0
+    drawn, policy, cleared_at, groups = 0, experiment.policy, 0, list[str]()
     async with open_sides(experiment) as sides:
         while True:
             size = min(policy.schedule.pairs, max_pairs - drawn)
             result = await run_follow_up(database, experiment, sides, gate_pairs=max_pairs - drawn)
+            if groups and not result:
+                result = await run_clearing(database, experiment, sides, groups, size)
             result = result or await run_round(database, experiment, sides, pairs=size)
             assert result is not None  # nothing else knows this name
-            status, epoch = await asyncio.to_thread(read)
+            status = await asyncio.to_thread(read)
+            epoch = status.epoch
             drawn += (size := 1 if result.health.probe else result.health.follow_up or size)
             progress(size)
-            verdict = "shift" if epoch.shifted else status.verdict(min_pairs)
+            verdict = status.verdict(min_pairs, groups=clear_groups)
             over = drawn >= max_pairs or status.idle is not None
-            if verdict == "pass":
+            if verdict == "pass" and not clear_groups:
                 # A group that looks broken gets as many pairs again to show it.
                 cleared_at = cleared_at or drawn
                 held = _suspects(experiment, status) and drawn < 2 * cleared_at and not over
-                verdict = "undecided" if held or _uncleared(experiment, epoch) else verdict
+                verdict = "undecided" if held else verdict
+            ended = partial(_result, experiment, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
-                shifts = [alert for alert in result.alerts if alert.kind == "shift"]
-                return _result(experiment, verdict, epoch, status, min_pairs, shifts)
+                return ended([alert for alert in result.alerts if alert.kind == "shift"])
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
             dead = status.empty_rounds >= max(policy.health.no_data_rounds, 0 if never else PROBES)
             if (dead and not status.idle) or (over and never):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
-            if over:
-                return _result(experiment, verdict, epoch, status, min_pairs, [])
+            waiting = _within_reach(epoch, clear_groups)
+            if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
+                return ended([])
+            only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
+            groups = waiting if only_groups and not status.vitals.doubt else []
+
+
+def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
+    """Return the tests that a pass waits for, but for those that no further pair can clear."""
+    seeing = (b for b in epoch.behaviors if not b.blind or b.sight.awaits_proof)
+    return replace(epoch, behaviors=tuple(seeing)).not_cleared(groups=clear_groups)
 
 
 def _suspects(experiment: Experiment, status: PolicyStatus) -> list[str]:
@@ -144,21 +143,19 @@ def _suspects(experiment: Experiment, status: PolicyStatus) -> list[str]:
     return [own.test for own in found if own.group is not None]
 
 
-def _uncleared(experiment: Experiment, epoch: Epoch) -> list[str]:
-    """The groups that a pass is waiting for."""
-    behaviors = epoch.behaviors if experiment.clear_groups else ()
-    return [label(b.name, g.name) for b in behaviors for g in b.groups if not g.standing.cleared]
-
-
 def _result(
     experiment: Experiment,
     verdict: Verdict,
-    epoch: Epoch,
     status: PolicyStatus,
     min_pairs: int,
+    clear_groups: bool,
     alerts: list[Alert],
 ) -> GateResult:
-    reason = _reason(experiment, verdict, epoch, status, min_pairs)
+    epoch = status.epoch
+    waiting = (
+        [] if verdict == "pass" else epoch.not_cleared(groups=clear_groups and verdict != "shift")
+    )
+    reason = _reason(verdict, status, min_pairs, waiting)
     failures: dict[str, dict[str, dict[str, int]]] = {}
     counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}
     for key, count in sorted(status.totals.items()):
@@ -175,39 +172,36 @@ def _result(
     drawn, ties, followed = (
         int(status.totals.get(name, 0)) for name in ("pairs_drawn", "pairs_tied", "follow_up_pairs")
     )
-    cleared = verdict == "pass" and experiment.clear_groups if experiment.groups else None
+    cleared = verdict == "pass" and not epoch.not_cleared() if experiment.groups else None
     counted = failures, counts["requests"], counts["unscored"], withheld, drawn, ties, followed
-    return GateResult(verdict, reason, epoch, alerts, *counted, cleared, status.follow_ups_off)
-
-
-def _reason(
-    experiment: Experiment, verdict: Verdict, epoch: Epoch, status: PolicyStatus, min_pairs: int
-) -> str:
-    if verdict == "shift":
-        return "shifted: " + _listed(label(b.name, b.group) for b in epoch.behaviors if b.alarm)
-    if verdict == "pass":
-        return f"every behavior that can be cleared is within its tolerance{_groups(experiment)}"
-    ends = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
-    ended = ends.get(status.idle or "", "--max-pairs")
-    clearable = [b for b in epoch.behaviors if b.clearable]
-    if not clearable:
-        return "no behavior can be cleared; give a scalar one an epsilon above 0"
-    waiting = [b.name for b in clearable if not b.evidence.cleared]
-    if waiting := waiting + _uncleared(experiment, epoch):
-        return f"{ended} ran out before these were cleared: {_listed(waiting)}"
-    return f"{ended} ran out" + (
-        f" before --min-pairs {min_pairs}" if epoch.pairs < min_pairs else ""
+    return GateResult(
+        verdict, reason, epoch, alerts, *counted, cleared, status.follow_ups_off, waiting
     )
 
 
-def _groups(experiment: Experiment) -> str:
-    if experiment.clear_groups:
-        return ", and so is every group"
-    unproven = " as a whole; no group fired, but groups are cleared only with --clear-groups"
-    return unproven if experiment.groups else ""
+def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str]) -> str:
+    epoch = status.epoch
+    if verdict == "shift":
+        found = sorted(status.incidents, key=lambda incident: incident.number)
+        places = (label(i.behavior, i.group) + story.where(None, i.lies_in) for i in found)
+        return f"shifted: {_listed(places, 300)}"
+    if verdict == "pass":
+        groups = ", and so is every group" * any(behavior.groups for behavior in epoch.behaviors)
+        if epoch.not_cleared():
+            groups = " as a whole; no group fired, but not all of them are cleared"
+        return f"every behavior that can be cleared is within its tolerance{groups}"
+    if not any(behavior.clearable for behavior in epoch.behaviors):
+        return "no behavior can be cleared; give a scalar one an epsilon above 0"
+    ends = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
+    ended = f"{ends.get(status.idle or '', '--max-pairs')} ran out"
+    if status.blindness and not {*waiting} & {*_within_reach(epoch, True)}:
+        return f"these cannot be cleared: {_listed(waiting)}" if waiting else "nothing has shifted"
+    if waiting:
+        return f"{ended} before these were cleared: {_listed(waiting)}"
+    return ended + (f" before --min-pairs {min_pairs}" if epoch.pairs < min_pairs else "")
 
 
-def _listed(names: Iterable[str]) -> str:
-    shown = [one_line(name, 80) for name in names]
+def _listed(names: Iterable[str], limit: int = 80) -> str:
+    shown = [one_line(name, limit) for name in names]
     more = f" and {len(shown) - _LISTED} more" if len(shown) > _LISTED else ""
     return ", ".join(shown[:_LISTED]) + more

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from monitor.audit import attempts, faults
 from monitor.audit.experiment import Experiment
 from monitor.audit.extracts import blanks, extracts, with_extracts
+from monitor.audit.looking import looks_at
 from monitor.audit.scoring import Calls, Scored, score_pairs
 from monitor.audit.stages import Asked, Batch, Graded, Plan, copy_of
 from monitor.domain.probes import Pair
@@ -28,10 +30,13 @@ async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
         trial = batch if plan.probe and batch.pairs and not setback else None
         if plan.probe or (setback and not plan.status.epoch.pairs):  # nothing is at stake yet
             batch = Batch([], Scored())
-        batch = _with_attempts(experiment, asked.attempted, await _noted(experiment, batch))
+        looks = await looks_at(experiment, plan, batch, rng, calls)
+        batch = _with_attempts(
+            experiment, asked.attempted, batch.pairs, await _noted(experiment, batch)
+        )
     except Exception as error:
         return Graded(calls, faults.of_crash(experiment, error, "scoring"))
-    return Graded(calls, setback, scored.unscored, batch if batch.pairs else None, trial)
+    return Graded(calls, setback, scored.unscored, batch if batch.pairs else None, trial, looks)
 
 
 async def _noted(experiment: Experiment, batch: Batch) -> Batch:
@@ -50,14 +55,22 @@ async def _noted(experiment: Experiment, batch: Batch) -> Batch:
     return batch
 
 
-def _with_attempts(experiment: Experiment, attempted: Sequence[Pair], batch: Batch) -> Batch:
-    """Gives each `failed` behavior its observation. That is stored with one of the round's pairs,
-    which joins the batch if no other behavior bets on it."""
+def _with_attempts(
+    experiment: Experiment, attempted: Sequence[Pair], admitted: Sequence[Pair], batch: Batch
+) -> Batch:
+    """Give each `failed` behavior its observations. Each is stored with one of the round's pairs,
+    which joins the batch if no other behavior bets on it. The batch has copies of the `admitted`."""
     pairs, rows, scores = list(batch.pairs), dict(batch.scored.rows), dict(batch.scored.scores)
+    places = {id(pair): row for row, pair in enumerate(admitted)}
     for name, scorer in experiment.scorers.items():
-        mine = [p for p in attempted if p.tests_of(name) and scorer.looks_at(p)]
-        if shares := scorer.of_attempts and attempts.first_losses(mine):
-            if (example := attempts.most_telling(mine)) not in pairs:
-                pairs.append(example)
-            rows[name], scores[name] = [pairs.index(example)], np.array([shares])
+        mine = list(filter(scorer.looks_at, attempted)) if scorer.of_attempts else []
+        if not (found := attempts.observations(name, mine)):
+            continue
+        rows[name], scores[name] = [], np.array([observation.shares for observation in found])
+        for _, tests, index in found:
+            if (row := places.setdefault(id(mine[index]), len(pairs))) == len(pairs):
+                pairs.append(mine[index])
+            if pairs[row].tests_of(name) != tests:
+                pairs[row] = replace(pairs[row], fed={**pairs[row].fed, name: tests})
+            rows[name].append(row)
     return Batch(pairs, Scored(rows, scores, batch.scored.unscored))

@@ -1,7 +1,7 @@
 """Which prompts each test looks at, and so which tests a pair may feed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from monitor.audit import topics
@@ -62,6 +62,7 @@ class PromptSets:
         ordered, self._scorers = in_order(prompts), scorers
         self._pools: dict[str, Sequence[Prompt]] = {EVERY_PROMPT: ordered}
         self._groups: dict[str, defaultdict[str, dict[str, None]]] = {}
+        self._inner: dict[str, set[str]] = {}
         for name, scorer in scorers.items():
             self._pools[name] = list(filter(scorer.applies_to, ordered))
             self._groups[name] = defaultdict(dict)
@@ -78,24 +79,26 @@ class PromptSets:
     def pool(self, name: str) -> Sequence[Prompt]:
         return self._pools[name]
 
-    def fed(self, prompts: Sequence[Prompt], drawn_from: str | None) -> list[Fed]:
-        """For prompts drawn evenly from one set, or from all in a scheduled round.
+    def fed(self, prompt: Prompt, drawn_from: str | None) -> Fed:
+        """Return the tests that a prompt feeds, which was drawn evenly from that set, or from all in
+        a scheduled round.
 
         A draw is even over a test's prompts only if all of those lie within the set. Any other test
         would see the part of its prompts that was singled out, and is not fed.
         """
-        narrow = drawn_from not in (None, EVERY_PROMPT)
-        keys = {prompt.key for prompt in self._pools[drawn_from or ""]} if narrow else None
-        within: dict[str, bool] = {}
+        within, found = self._within(drawn_from), Fed()
+        for name, scorer in self._scorers.items():
+            whole = () if drawn_from and scorer.per_round else (None,)
+            tests = (*whole, *self._groups[name].get(prompt.key, ()))
+            found[name] = tuple(test for test in tests if label(name, test) in within)
+        return {name: tests for name, tests in found.items() if tests != (None,)}
 
-        def feeds(name: str, group: str | None) -> bool:
-            if (test := label(name, group)) not in within:
-                within[test] = keys is None or all(p.key in keys for p in self._pools[test])
-            return within[test] and not (drawn_from and self._scorers[name].per_round)
-
-        def tests(prompt: Prompt, name: str) -> tuple[str | None, ...]:
-            own = (None, *self._groups[name].get(prompt.key, ()))
-            return tuple(group for group in own if feeds(name, group))
-
-        found = ({name: tests(prompt, name) for name in self._scorers} for prompt in prompts)
-        return [{name: own for name, own in fed.items() if own != (None,)} for fed in found]
+    def _within(self, drawn_from: str | None) -> Container[str]:
+        """Return the tests whose prompts all lie within that set."""
+        if drawn_from is None or drawn_from == EVERY_PROMPT:
+            return self._pools
+        if drawn_from not in self._inner:
+            keys = {prompt.key for prompt in self._pools[drawn_from]}
+            pools = self._pools.items()
+            self._inner[drawn_from] = {t for t, pool in pools if all(p.key in keys for p in pool)}
+        return self._inner[drawn_from]

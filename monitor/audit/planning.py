@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from statistics import fmean
@@ -76,7 +77,21 @@ def plan_follow_up(
             return None
         plan = _plan(connection, experiment, status, supply, now)
         narrow = plan.sets and not supply.claimed and plan.sets.widest(suspects[0].test)
-        return replace(plan, follow_up=narrow or EVERY_PROMPT)
+        return replace(plan, follow_up=(narrow or EVERY_PROMPT,))
+
+
+def plan_clearing(
+    database: Database, experiment: Experiment, now: float, groups: Sequence[str], pairs: int
+) -> Plan | None:
+    """Plan a gate's round that draws evenly from these groups, each named as `label` does it. Return
+    None if the budget is spent, or if the source cannot choose its prompts."""
+    with _transaction(database, experiment) as connection:
+        status = views.status(connection, experiment.name)
+        pairs = min(pairs, _affordable(experiment, status, now))
+        if pairs < 1 or source_of(experiment).bank or not status.vitals.may_follow:
+            return None
+        plan = _plan(connection, experiment, status, Supply(pairs, []), now)
+        return replace(plan, follow_up=tuple(groups), clearing=True)
 
 
 def _keeps_books(experiment: Experiment) -> bool:
@@ -114,7 +129,7 @@ def _plan(
             rounds.add_spend(connection, name, reserved)
     keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
     return Plan(
-        status,
+        source_of(experiment).marked(status, supply.claimed) if status.incidents else status,
         rounds.test_state(connection, name),
         supply.fresh,
         supply.claimed,

@@ -1,10 +1,16 @@
-"""What a round reads of the store after its bets: the evidence for new alerts, and the incidents
-that its pairs add to. A quiet round reads nothing."""
+"""What a round reads of the store after its bets: the open incidents, which its pairs add to, and
+the evidence for new ones. A quiet round reads nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import sqlalchemy as sa
+
 from monitor.audit.stages import Plan
+from monitor.domain import lives
+from monitor.domain.groups import Alarm
+from monitor.domain.lives import News
 from monitor.domain.status import BehaviorStatus
 from monitor.store import evidence, incidents
 from monitor.store.conclusion import Bets
@@ -14,9 +20,9 @@ from monitor.store.views import StoredPair
 
 
 class Shift(NamedTuple):
-    """A behavior that is to raise an alert. Of its pairs, only the `examples` have replies.
+    """A test that is to raise an alert. Of its pairs, only the `examples` have replies.
 
-    `lucky` are those since its test's own onset, and `since` those since the incident's.
+    `lucky` are those since the test's own onset, and `since` those since the incident's.
     """
 
     behavior: BehaviorStatus
@@ -28,37 +34,70 @@ class Shift(NamedTuple):
 
 
 class Recalled(NamedTuple):
+    """`lives` has the behaviors whose open tests may have changed, by name."""
+
     shifts: Sequence[Shift] = ()
     refined: Sequence[Dossier] = ()
+    lives: Mapping[str, BehaviorStatus] = {}
 
 
-def is_due(plan: Plan, bets: Bets, fired: Sequence[BehaviorStatus]) -> bool:
-    return bool(fired or (bets.pairs and not all(own.settled for own in plan.status.incidents)))
+def is_due(plan: Plan, bets: Bets) -> bool:
+    fired = any(findings.fired for findings in bets.findings.values())
+    return fired or bool(bets.pairs and plan.status.incidents)
 
 
-def recall(
-    database: Database, plan: Plan, bets: Bets, fired: Sequence[BehaviorStatus], now: float
-) -> Recalled:
+def recall(database: Database, plan: Plan, bets: Bets, now: float) -> Recalled:
+    """The incidents are read anew, since a person may have acknowledged one during the round."""
     from monitor.store import dossiers  # which loads scipy
 
     name, epoch = plan.status.name, plan.status.epoch
-    after = {own.name: own for own in bets.behaviors(epoch, {})}
     fresh = [
         StoredPair(position, epoch.rounds + 1, now, pair, epoch.number)
         for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
     ]
+    shifts, refined, after = list[Shift](), list[Dossier](), {}
     with database.read() as connection:
-        known = [own for own in plan.status.incidents if not own.settled]
-        old = [incidents.dossier(connection, name, own.number) for own in known]
-        shifts = []
-        for number, behavior in enumerate(fired, incidents.count(connection, name) + 1):
-            focused = behavior.focused()
-            before, since = evidence.find(connection, name, epoch, focused, fresh)
-            dossier = dossiers.opened(name, number, epoch, focused, before, since, now)
-            examples = evidence.examples(connection, name, dossier.incident.examples, fresh)
-            rows, start = [*before, *since], (epoch.number, dossier.incident.start)
-            onset = sum(row.place <= start for row in rows)
-            context = evidence.context(focused, rows[:onset])
-            shifts.append(Shift(behavior, since, context, rows[onset:], examples, dossier))
-    new = (dossiers.refined(own, after[own.incident.behavior], fresh, now) for own in old)
-    return Recalled(shifts, [own for own, was in zip(new, old, strict=True) if own is not was])
+        first = incidents.count(connection, name) + 1
+        stored = [incidents.dossier(connection, name, i.number) for i in plan.status.incidents]
+        for behavior in map(bets.advance, epoch.behaviors):
+            mine = [d for d in stored if d.incident.behavior == behavior.name]
+            mine = [dossier for dossier in mine if not dossier.incident.ended_at]
+            findings, known = bets.findings.get(behavior.name), [d.incident for d in mine]
+            fired = findings.fired if findings else ()
+            behavior, news = lives.advance(behavior, fired, known, first + len(shifts))
+            for new in news:
+                shifts.append(_shift(connection, plan, behavior, new, fresh, now))
+                since = lives.changed_since(shifts[-1].dossier.incident)
+                dated = (t._replace(changed_since=t.changed_since or since) for t in behavior.open)
+                behavior = replace(behavior, open=tuple(dated))
+            for old in mine:
+                dossier = replace(old, incident=lives.told(old.incident, behavior, news, now))
+                if not dossier.incident.settled:
+                    dossier = dossiers.refined(dossier, behavior, fresh)
+                if dossier.incident != old.incident or dossier.scores is not old.scores:
+                    refined.append(dossier)
+            after[behavior.name] = behavior
+    return Recalled(shifts, refined, after)
+
+
+def _shift(
+    connection: sa.Connection,
+    plan: Plan,
+    behavior: BehaviorStatus,
+    news: News,
+    fresh: Sequence[StoredPair],
+    now: float,
+) -> Shift:
+    from monitor.store import dossiers
+
+    name, epoch = plan.status.name, plan.status.epoch
+    behavior = replace(behavior, alarm=Alarm(news.group, 0, 0), acknowledged=False)
+    focused = behavior.focused()
+    before, since = evidence.find(connection, name, epoch, focused, fresh)
+    dossier = dossiers.opened(name, news, epoch, focused, before, since, now)
+    dossier = replace(dossier, incident=lives.told(dossier.incident, behavior, (), now))
+    examples = evidence.examples(connection, name, dossier.incident.examples, fresh)
+    rows, start = [*before, *since], (epoch.number, dossier.incident.start)
+    onset = sum(row.place <= start for row in rows)
+    context = evidence.context(focused, rows[:onset])
+    return Shift(behavior, since, context, rows[onset:], examples, dossier)

@@ -9,11 +9,12 @@ import numpy as np
 
 from monitor.audit.asking import Sides, ask_pairs, draw
 from monitor.audit.experiment import Experiment
+from monitor.audit.sources.recorded import adopt_recordings, baseline_of
 from monitor.audit.tally import commonest_failure
 from monitor.domain.errors import WorkError
 from monitor.domain.probes import Failure, Side
 from monitor.endpoints.factory import open_endpoint
-from monitor.store import bank
+from monitor.store import bank, baselines
 from monitor.store.database import Database
 
 PORTION = 64
@@ -23,7 +24,6 @@ async def record(
     database: Database,
     experiment: Experiment,
     side: Side,
-    source: str,
     count: int,
     progress: Callable[[int], None],
     *,
@@ -31,14 +31,15 @@ async def record(
 ) -> int:
     """Add `count` replies to randomly drawn prompts. Each portion is kept as soon as it is paid
     for. Returns how many the baseline then holds."""
+    baseline = baseline_of(experiment)
 
     def keep(entries: list[bank.Entry], discard: bool) -> int:
         with database.write() as connection:
+            adopt_recordings(connection, experiment)
             if discard:
-                bank.discard(connection, source)
-            bank.deposit(connection, source, entries)
-            bank.note_recording(connection, source)
-            return bank.remaining(connection, source)
+                baselines.discard(connection, baseline)
+            bank.deposit(connection, baseline.source, entries)
+            return baselines.note_recording(connection, baseline)
 
     rng, done, size = np.random.default_rng(), 0, 0
     endpoint = open_endpoint(experiment.live[side], experiment.generation(side))

@@ -1,18 +1,24 @@
 """Making the store ready for a policy's rounds, with settings that hold nothing secret."""
 
 import time
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from monitor.audit import costs, receivers
+import sqlalchemy as sa
+
+from monitor.audit import costs, editing, receivers
 from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
-from monitor.audit.fingerprint import fingerprint, former_fingerprints
+from monitor.audit.fingerprint import fingerprint, former_behaviors, former_fingerprints
+from monitor.audit.sources import source_of
 from monitor.audit.sources.recorded import baseline_source
+from monitor.audit.upgrading import upgraded
 from monitor.config.endpoint import RecordedSpec
 from monitor.config.policy import Policy
+from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import limit_key
-from monitor.store import epochs
+from monitor.store import epochs, lasting, views
 from monitor.store.database import Database
 
 _KEPT = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
@@ -24,17 +30,54 @@ def register(database: Database, experiment: Experiment) -> str | None:
     """Returns why a new epoch began, if one did."""
     prepared = registration(experiment)
     with database.write(experiment.name) as connection:
-        return epochs.register(connection, prepared, time.time())
+        return enrol(connection, experiment, prepared, time.time())
+
+
+def enrol(
+    connection: sa.Connection, experiment: Experiment, prepared: epochs.Registration, now: float
+) -> str | None:
+    """Register a policy, with all that it keeps from before an edit."""
+    name = experiment.name
+    status, edits = planned(connection, experiment, prepared)
+    for edit in edits:
+        after = edit.after
+        lasting.keep_prompt_set(connection, name, after.prompt_set or "", edit.prompts)
+        if after.grouping:
+            lasting.keep_members(connection, name, after.grouping, edit.members)
+        if edit.carries_history and edit.before and after.history:
+            saved = lasting.read_histories(
+                connection, name, [edit.before.history or "", after.history]
+            )
+            if saved and after.history not in saved:  # or else an edit is undone
+                carried = editing.carried_history(edit, *saved.values(), edit.changed)
+                lasting.save_histories(connection, name, {after.history: carried})
+    if status and (changed := epochs.changed_parts(connection, status, prepared)):
+        going_on = [e.going_on() for e in edits] if editing.keeps_epoch(changed, edits) else ()
+        requests = experiment.requests.keys() if source_of(experiment).banks_candidate else set()
+        prepared = replace(prepared, going_on=going_on, requests=requests)
+    reason = epochs.register(connection, prepared, now)
+    source_of(experiment).enrol(connection)
+    return reason
+
+
+def planned(
+    connection: sa.Connection, experiment: Experiment, prepared: epochs.Registration
+) -> tuple[PolicyStatus | None, list[editing.BehaviorEdit]]:
+    """Return a policy's stored status, if it has one, and what this experiment changes in it."""
+    status = next(iter(views.statuses(connection, [experiment.name])), None)
+    if status and status.idle == "removed":
+        status = epochs.put_back(connection, status)
+    status = status and upgraded(connection, experiment, status)
+    return status, editing.edits_of(connection, experiment, prepared.behaviors, status)
 
 
 def registration(experiment: Experiment) -> epochs.Registration:
     policy = experiment.policy
-    behaviors = fresh_behaviors(experiment)
     routes = zip(policy.route_names(), policy.alerts, strict=True)
     return epochs.Registration(
         experiment.name,
         fingerprint(experiment),
-        behaviors,
+        fresh_behaviors(experiment),
         {name: route.severities for name, route in routes},
         limits(experiment) | _prices(experiment),
         public_settings(policy),
@@ -42,7 +85,7 @@ def registration(experiment: Experiment) -> epochs.Registration:
         experiment.fleet_alpha,
         receivers.describe(policy),
         former_fingerprints(experiment),
-        {b.grouping: experiment.groups[b.name] for b in behaviors if b.grouping},
+        former_behaviors(experiment),
         _renamed_banks(experiment),
     )
 
@@ -50,7 +93,7 @@ def registration(experiment: Experiment) -> epochs.Registration:
 def _renamed_banks(experiment: Experiment) -> dict[str, str]:
     if not isinstance(experiment.policy.reference, RecordedSpec):
         return {}
-    return {baseline_source(experiment, former=True): baseline_source(experiment)}
+    return {baseline_source(experiment, experiment.former_digest): baseline_source(experiment)}
 
 
 def limits(experiment: Experiment) -> dict[str, float]:

@@ -7,16 +7,16 @@ counted again.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from monitor.audit.asking import Sides
 from monitor.audit.committing import commit
-from monitor.audit.concluding import abandon, conclude, just_fired
+from monitor.audit.concluding import abandon, conclude
 from monitor.audit.executor import Executor, LocalExecutor
 from monitor.audit.experiment import Experiment
-from monitor.audit.planning import plan_follow_up, plan_round
+from monitor.audit.planning import plan_clearing, plan_follow_up, plan_round
 from monitor.audit.recalling import Recalled, is_due, recall
 from monitor.audit.sampler import sample
 from monitor.audit.stages import Plan
@@ -71,6 +71,18 @@ async def run_follow_up(
     return await _round(database, experiment, sides, stop, planner, False)
 
 
+async def run_clearing(
+    database: Database,
+    experiment: Experiment,
+    sides: Sides | Executor,
+    groups: Sequence[str],
+    pairs: int,
+) -> Conclusion | None:
+    """Run a gate's round for the groups that are not cleared yet. Return None if none can run."""
+    planner = partial(plan_clearing, database, experiment, groups=groups, pairs=pairs)
+    return await _round(database, experiment, sides, None, planner, False)
+
+
 async def _round(
     database: Database,
     experiment: Experiment,
@@ -96,10 +108,9 @@ async def _round(
             return await _round(database, experiment, sides, stop, planner, scheduled, attempt + 1)
         conclusion = abandon(experiment, plan, error, time.time())
     else:
-        now, fired = time.time(), just_fired(plan.status.epoch, bets)
-        recalled = Recalled()
-        if is_due(plan, bets, fired):
-            recalled = await in_turn(partial(recall, database, plan, bets, fired, now))
+        now, recalled = time.time(), Recalled()
+        if is_due(plan, bets):
+            recalled = await in_turn(partial(recall, database, plan, bets, now))
         conclusion = conclude(experiment, plan, asked, graded, bets, recalled, now)
     return await in_turn(partial(commit, database, experiment, conclusion, scheduled))
 

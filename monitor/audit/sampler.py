@@ -6,11 +6,8 @@ import numpy as np
 
 from monitor.audit.asking import draw
 from monitor.audit.experiment import Experiment
-from monitor.audit.grouping import Fed
-from monitor.audit.sources import source_of
 from monitor.audit.stages import Drawn, Plan
 from monitor.domain.probes import Prompt
-from monitor.domain.status import Epoch
 
 
 def sample(experiment: Experiment, plan: Plan) -> Drawn:
@@ -20,22 +17,19 @@ def sample(experiment: Experiment, plan: Plan) -> Drawn:
     rng = np.random.default_rng([experiment.seed(epoch), epoch.number, epoch.rounds])
     if plan.cut:
         pairs = plan.cut.pairs
-        return Drawn([own.prompt for own in pairs], None, rng, [], pairs)
+        return Drawn([pair.prompt for pair in pairs], [], rng, [], pairs)
     if behavior := plan.probe.behavior if plan.probe else None:
         pool = tuple(filter(experiment.scorers[behavior].applies_to, pool))
-    if plan.follow_up and plan.sets:
-        pool = plan.sets.pool(plan.follow_up)
-    prompts = [entry.prompt for entry in plan.claimed] + draw(pool, plan.fresh, rng)
-    fed = plan.sets.fed(prompts, plan.follow_up) if plan.sets else [{} for _ in prompts]
-    if epoch.shifted and source_of(experiment).banks_candidate:
-        for own, entry in zip(fed, plan.claimed, strict=False):
-            _spare_fired(own, epoch, entry.at)
-    return Drawn(prompts, plan.follow_up or behavior, rng, fed)
-
-
-def _spare_fired(fed: Fed, epoch: Epoch, banked_at: float) -> None:
-    """A test that has fired must not recover by taking the changed model for its reference."""
-    for behavior in epoch.behaviors:
-        if behavior.alarm and banked_at >= behavior.alarm.changed_since:
-            tests = fed.get(behavior.name, (None,))
-            fed[behavior.name] = tuple(own for own in tests if not behavior.has_fired(own))
+    prompts, count = [entry.prompt for entry in plan.claimed], len(plan.claimed) + plan.fresh
+    sets: list[str | None] = [next(iter(plan.follow_up), None)] * count
+    if len(plan.follow_up) > 1 and plan.sets:
+        names = [
+            plan.follow_up[index]
+            for index in np.resize(rng.permutation(len(plan.follow_up)), count)
+        ]
+        prompts, sets = [draw(plan.sets.pool(name), 1, rng)[0] for name in names], [*names]
+    else:
+        pool = plan.sets.pool(plan.follow_up[0]) if plan.follow_up and plan.sets else pool
+        prompts += draw(pool, plan.fresh, rng)
+    fed = list(map(plan.sets.fed, prompts, sets)) if plan.sets else [{} for _ in prompts]
+    return Drawn(prompts, sets, rng, fed)

@@ -10,6 +10,7 @@ import numpy as np
 from monitor.audit.grouping import Fed, PromptSets
 from monitor.audit.scoring import Calls, Scored
 from monitor.domain.probes import Pair, Prompt
+from monitor.domain.sight import Looks
 from monitor.domain.status import Fault, Idle, PolicyStatus, Setback, Spend
 from monitor.domain.traffic import Cut
 from monitor.store.bank import Entry
@@ -28,8 +29,9 @@ class Plan:
 
     `reserved` is booked before any call goes out, so a crash cannot make the budget forget it. With
     a `probe`, one prompt is put to the sides that it names, and no reference is claimed. A
-    `follow_up` has the name of the set that it draws from, among the `sets`. `histories` is the
-    part of the test's state that outlasts epochs. Traffic has a `cut`, and draws nothing.
+    `follow_up` has the names of the sets that it draws from, among the `sets`. So has a gate's round
+    that is only for `clearing` groups. `histories` is the part of the test's state that outlasts
+    epochs. Traffic has a `cut`, and draws nothing.
     """
 
     status: PolicyStatus
@@ -40,14 +42,17 @@ class Plan:
     idle: Idle | None = None
     probe: Fault | None = None
     at: float = 0.0
-    follow_up: str | None = None
+    follow_up: tuple[str, ...] = ()
+    clearing: bool = False
     sets: PromptSets | None = None
     histories: Mapping[str, bytes] = field(default_factory=dict)
     cut: Cut | None = None
 
     def light(self, *, state: bool = False) -> "Plan":
         """For a stage that runs elsewhere, without the large parts that it does not need."""
-        plan = replace(self, sets=None, cut=self.cut and Cut(why=self.cut.why))
+        plan = replace(
+            self, sets=None, cut=self.cut and Cut(why=self.cut.why, period=self.cut.period)
+        )
         return plan if state else replace(plan, state=None, histories={})
 
 
@@ -56,14 +61,14 @@ class Drawn:
     """
     Attributes:
         prompts: Those of the claimed references, then the fresh ones.
-        drawn_from: The test whose prompts the fresh ones were drawn from, or None for all.
+        drawn_from: For each prompt, the set that a follow-up drew it from, or else None.
         fed: For each prompt, the tests that its pair feeds, as a `Pair` has them.
         rng: The round's randomness as this stage left it. The next stage draws from a copy.
         posted: For traffic, the pairs of these prompts as far as they were posted.
     """
 
     prompts: Sequence[Prompt]
-    drawn_from: str | None
+    drawn_from: Sequence[str | None]
     rng: np.random.Generator
     fed: Sequence[Fed]
     posted: Sequence[Pair] = ()
@@ -114,6 +119,7 @@ class Graded:
         unscored: By behavior, the replies that got no score.
         batch: What is bet on.
         trial: A probe's pair, to try the bets on and then forget.
+        looks: By behavior, what the round shows of whether its scorer can see.
     """
 
     calls: Calls
@@ -121,3 +127,4 @@ class Graded:
     unscored: Mapping[str, int] = field(default_factory=dict)
     batch: Batch | None = None
     trial: Batch | None = None
+    looks: Mapping[str, Looks] = field(default_factory=dict)

@@ -97,6 +97,24 @@ class BehaviorTest(StreamTest):
         if fired or tolerance.bins or len(witness.window) >= BURN_IN:
             self._clearing = Clearing.begin(tolerance, self.settings.alpha, witness, fired=fired)
 
+    @property
+    def clears(self) -> bool:
+        """Return whether it is betting that the behavior is within its tolerance."""
+        return self._clearing is not None
+
+    @property
+    def best_bet(self) -> int:
+        """Return the index of the witness's bet that has the most wealth."""
+        return int(np.argmax(self._accounts + np.log(self.witness.shares)))
+
+    def vector_witness(self) -> Witness | None:
+        """Return a copy of the witness, if the scores are vectors."""
+        if self._pending is None or not (shape := self._pending.shape[2:]):
+            return None
+        copy = self._new_witness(shape)
+        copy.restore({key: value.copy() for key, value in self.witness.state().items()})
+        return copy
+
     def _cleared(self) -> bool:
         return self._clearing is not None and self._clearing.cleared
 

@@ -6,6 +6,7 @@ witness like any other, so no bet on it can expect to win while the group is wit
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -20,18 +21,33 @@ from monitor.domain.groups import Standing
 STAKES = np.array([0.95, 0.62, 0.3, 0.1])
 SHARES = np.array([0.35, 0.35, 0.2, 0.1])
 RESERVE, PACE = 0.7, 256.0
+CLEARING_BURN_IN = 12
 _WEIGHTS = recency(BURN_IN, 16.0)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Tests(ABC):
-    """Tests with one tolerance and one threshold, each fed its own pairs."""
+    """Tests with one tolerance and one threshold, each fed its own pairs.
+
+    Attributes:
+        log_capitals: What each test began with. It is below 0 for a part of its share of alpha.
+        alphas: The chance with which each test may be cleared wrongly.
+    """
+
+    _ledger: Ledger
+    _streaks: Streaks
 
     def __init__(self, settings: Settings, count: int) -> None:
-        self.settings = settings
-        self.log_threshold = float(np.log(settings.behaviors) - np.log(settings.alpha))
+        self.settings, self.log_threshold = settings, settings.log_threshold
+        self.log_capitals, self.alphas = np.zeros(count), np.full(count, settings.alpha)
         self.detected_at = np.zeros(count, np.int64)
         self._onsets = np.zeros(count, np.int64)
+
+    def restart(self, row: int) -> None:
+        """Begin one test afresh."""
+        self.detected_at[row] = 0
+        self._ledger.restart(row)
+        self._streaks.restart(row)
 
     @abstractmethod
     def update(self, tests: Array, pairs: Array) -> dict[int, int]:
@@ -44,7 +60,7 @@ class Tests(ABC):
     def _standings(self, pairs: Array, log_wealth: Array, *rest: Array) -> list[Standing]:
         fired = self.detected_at > 0
         marks = (np.where(fired, own, np.array(None)) for own in (self.detected_at, self._onsets))
-        columns = (pairs, log_wealth.round(4), *marks, *rest)
+        columns = (pairs, (log_wealth + self.log_capitals).round(4), *marks, *rest)
         return [Standing(*row) for row in zip(*(own.tolist() for own in columns), strict=True)]
 
     def state(self) -> State:
@@ -55,9 +71,10 @@ class Tests(ABC):
 
 
 class PairedGroups(Tests):
-    """With `clear`, each group is also cleared before it has fired, as a gate may ask."""
+    """Each group is also cleared, as the whole is. A pass needs all of them, so each can have the
+    whole of alpha for that."""
 
-    def __init__(self, settings: Settings, count: int, *, clear: bool) -> None:
+    def __init__(self, settings: Settings, count: int) -> None:
         super().__init__(settings, count)
         given = settings.tolerance
         self._tolerance = replace(given, bins=given.bins or ((0.5,) if given.yes_no else None))
@@ -66,8 +83,13 @@ class PairedGroups(Tests):
         self._streaks = Streaks(self._ledger.accounts.shape)
         self._one_edge = len(self._tolerance.bins or ()) == 1
         self._window = np.full((count, 0 if self._one_edge else BURN_IN, 2), np.nan, np.float32)
-        self._clear = clear
+        self._cleared = np.zeros(count, bool)
         self._clearings: dict[int, Clearing] = {}
+
+    def restart(self, row: int) -> None:
+        super().restart(row)
+        self._window[row], self._cleared[row] = np.nan, False
+        self._clearings.pop(row, None)
 
     def update(self, tests: Array, pairs: Array) -> dict[int, int]:
         seen = as_seen(self._tolerance, pairs)
@@ -94,18 +116,13 @@ class PairedGroups(Tests):
         )
         by_way = self._ledger.play(rows, gains, once)[0]
         streaks = self._streaks.play(rows, gains, once)[0]
-        fires = (self._together(by_way) >= self.log_threshold) & (self.detected_at[rows] == 0)
-        for index in np.flatnonzero((self.detected_at[rows] > 0) | fires | self._clear):
-            row, way = int(rows[index]), int(by_way[index].argmax())
-            if fires[index]:
-                self.detected_at[row] = self._ledger.pairs[row]
-                self._onsets[row] = self._ledger.pairs[row] - streaks[index]
-                self._begin_clearing(row, cuts[index, way] * self._ways[way], way)
-            elif row in self._clearings:
-                one = slice(index, index + 1)
-                self._clearings[row].play_beside(pairs[one], values[one, :, way])
-            elif not self.detected_at[row] and np.isfinite(self._window[row]).all():
-                self._begin_clearing(row, None, way)
+        log_wealth = self._together(by_way) + self.log_capitals[rows]
+        fires = (log_wealth >= self.log_threshold) & (self.detected_at[rows] == 0)
+        self.detected_at[rows[fires]] = self._ledger.pairs[rows[fires]]
+        self._onsets[rows[fires]] = self._ledger.pairs[rows[fires]] - streaks[fires]
+        for index in np.flatnonzero((self.detected_at[rows] == 0) & ~self._cleared[rows]):
+            one, way = slice(index, index + 1), int(by_way[index].argmax())
+            self._clear(int(rows[index]), pairs[one], values[one, :, way])
         whole = np.isfinite(pairs).all(axis=1) & (not self._one_edge)
         if whole.any():
             kept = self._window[rows[whole], 1:]
@@ -130,39 +147,39 @@ class PairedGroups(Tests):
     def _together(self, by_way: Array) -> Array:
         return np.logaddexp.reduce(by_way, axis=-1) - np.log(len(self._ways))
 
-    def _begin_clearing(self, row: int, cut: float | None, way: int) -> None:
-        """If the group has fired, the step at `cut` did it, and must be cleared too."""
-        if not self._tolerance.clearable:
-            return
-        edges, table = np.empty(0), np.empty((1, 0))
-        if cut is not None:
-            edges = np.array([cut if way else np.nextafter(cut, np.inf)])
-            table = np.array([[1.0], [0.0]] if way else [[0.0], [1.0]])
-        references = self._window[row, :, 0].astype(np.float64)
-        self._clearings[row] = Clearing.frozen(
-            self._tolerance, self.settings.alpha, references[np.isfinite(references)], edges, table
-        )
+    def _clear(self, row: int, pair: Array, live: Array) -> None:
+        """The group's first references set its bins, unless there is only one edge."""
+        references = self._window[row, -CLEARING_BURN_IN:, 0].astype(np.float64)
+        if clearing := self._clearings.get(row):
+            clearing.play_beside(pair, live)
+            if clearing.cleared:
+                self._cleared[row] = True
+                del self._clearings[row]
+        elif self._tolerance.clearable and np.isfinite(references).all():
+            nothing = np.empty(0), np.empty((1, 0))
+            alpha = float(self.alphas[row])
+            self._clearings[row] = Clearing.frozen(self._tolerance, alpha, references, *nothing)
 
     def standings(self) -> list[Standing]:
-        cleared = np.zeros(len(self.detected_at), bool)
-        cleared[list(self._clearings)] = [own.cleared for own in self._clearings.values()]
-        log_wealth = self._together(self._ledger.log_wealth())
-        return self._standings(self._ledger.pairs, log_wealth, cleared, *self._streaks.best())
+        log_wealth, best = self._together(self._ledger.log_wealth()), self._streaks.best()
+        return self._standings(self._ledger.pairs, log_wealth, self._cleared, *best)
 
     def state(self) -> State:
-        state = super().state() | {"window": self._window, "clearing": np.array([*self._clearings])}
+        state = super().state() | {"window": self._window, "cleared": self._cleared}
         for row, clearing in self._clearings.items():
             state |= nest(f"clearing/{row}", clearing.state)
         return state | nest("ledger", self._ledger.state()) | nest("streaks", self._streaks.state())
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._window = state["window"]
+        self._window, self._cleared = state["window"], state.get("cleared", self._cleared)
         self._ledger.restore(part("ledger", state))
         self._streaks.restore(part("streaks", state))
-        saved: dict[int, State] = {row: {} for row in state["clearing"].tolist()}
+        saved: defaultdict[int, State] = defaultdict(dict)
         for key, value in part("clearing", state).items():
             row, _, name = key.partition("/")
             saved[int(row)][name] = value
-        alpha = self.settings.alpha
-        self._clearings = {row: Clearing(self._tolerance, alpha, own) for row, own in saved.items()}
+        self._clearings = {
+            row: Clearing(self._tolerance, float(self.alphas[row]), arrays)
+            for row, arrays in saved.items()
+        }

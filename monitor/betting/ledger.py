@@ -50,6 +50,9 @@ class Ledger:
         self.accounts[rows], self.pairs[rows] = paths[-1], counts[-1]
         return self._total(paths, counts)
 
+    def restart(self, row: int) -> None:
+        self.pairs[row], self.accounts[row] = 0, np.log1p(-self._reserve)
+
     def log_wealth(self) -> Array:
         return self._total(self.accounts, self.pairs)
 
@@ -85,6 +88,9 @@ class Streaks:
         flat = (*present.shape, -1)
         best = path.reshape(flat).argmax(axis=-1)[..., None]
         return np.take_along_axis((counts - began).reshape(flat), best, axis=-1)[..., 0]
+
+    def restart(self, row: int) -> None:
+        self.won[row], self._lengths[row] = 0.0, 0
 
     def best(self) -> tuple[Array, Array]:
         """The winnings and the length of each row's best streak."""

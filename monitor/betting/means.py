@@ -6,10 +6,8 @@ difference of means, so no bet can expect to win while that is at most epsilon. 
 
 import numpy as np
 
-from monitor.betting import wealth
 from monitor.betting.behavior import BehaviorTest
-from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import Settings
+from monitor.betting.state import Array, State
 from monitor.betting.witness import MAX_STAKE, Bets
 
 HINDSIGHT = 1024
@@ -46,45 +44,10 @@ class MeanWitness:
 
 
 class MeanTest(BehaviorTest):
-    """It clears only after it has fired: each guarded way must then reject "at least epsilon"."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        ways = 2 if settings.tolerance.direction == "any" else 1
-        self._recovery: State = {
-            "accounts": np.full((ways, len(_STAKES)), wealth.LOG_OPENING),
-            "peaks": np.zeros(ways),
-        }
+    """It never clears, and learns after every observation."""
 
     def _new_witness(self, shape: tuple[int, ...]) -> MeanWitness:
         return MeanWitness(self.settings.tolerance.direction)
 
     def _block_size(self) -> int:
         return 1
-
-    def _settle(self, block: Array) -> None:
-        super()._settle(block)
-        epsilon, own = self.settings.tolerance.epsilon, self._recovery
-        if not (epsilon and self._detected_at and self._detected_at <= self._settled):
-            return
-        since, values = self._settled - self._detected_at, self._bets.values
-        # The worst case is the reverse of the test's: a missing g(y) is 1, a missing g(x) is 0.
-        gaps = (np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)).reshape(
-            1, -1, len(_STAKES)
-        )
-        multipliers = 1 + _STAKES * (epsilon - gaps) / (1 - epsilon)
-        own["accounts"] = wealth.settle(own["accounts"], multipliers, since)
-        own["peaks"] = np.maximum(
-            own["peaks"], wealth.log_wealth(own["accounts"], _SHARES, since + 1)
-        )
-
-    def _cleared(self) -> bool:
-        return bool(self._recovery["peaks"].min() >= -np.log(self.settings.alpha))
-
-    def state(self) -> State:
-        state = super().state()
-        return state and state | nest("recovery", self._recovery)
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._recovery = part("recovery", state)

@@ -21,9 +21,13 @@ class Settings:
 
     tolerance: Tolerance
     alpha: float
-    behaviors: int
+    behaviors: float
     seed: int
     device: torch.device
+
+    @property
+    def log_threshold(self) -> float:
+        return float(np.log(self.behaviors) - np.log(self.alpha))
 
 
 class Trace(NamedTuple):
@@ -50,7 +54,7 @@ class StreamTest(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.log_threshold = float(np.log(settings.behaviors) - np.log(settings.alpha))
+        self.log_threshold = settings.log_threshold
         self._settled = 0
         self._pending: Array | None = None
         self._log_wealth = 0.0

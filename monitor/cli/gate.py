@@ -23,8 +23,8 @@ def gate(
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     clear_groups: Annotated[
-        bool, typer.Option("--clear-groups", help="Pass only once every group is cleared too.")
-    ] = False,
+        bool, typer.Option(help="Pass only once every group is cleared too.")
+    ] = True,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A new file for the pairs: JSONL or CSV.")
     ] = None,

@@ -45,15 +45,13 @@ def record(
     from monitor.audit import recording
     from monitor.audit.keys import load_to_ask
     from monitor.audit.sources import source_of
-    from monitor.audit.sources.recorded import baseline_source
     from monitor.store.database import Database
 
     experiment = load_to_ask(policy)
     side = _asked(policy, experiment.policy, side)
-    source = baseline_source(experiment)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(
-            recording.record(database, experiment, side, source, pairs, advance, replace=replace)
+            recording.record(database, experiment, side, pairs, advance, replace=replace)
         )
     schedule = experiment.policy.schedule
     days = size / (schedule.pairs * schedule.rounds_per_day())
@@ -61,7 +59,7 @@ def record(
         emit({"recorded": pairs, "side": side, "remaining": size, "days": days})
         return
     say(f"Recorded {pairs:,} replies of the {side}. The baseline holds {size:,}: {days:,.2f} days.")
-    if source_of(experiment).bank != source:
+    if not source_of(experiment).baseline:
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")
 
 

@@ -21,8 +21,10 @@ from monitor.cli.common import (
     show_examples,
     table,
 )
-from monitor.domain import attention, story
+from monitor.domain import acting, attention, story
 from monitor.domain.alerts import Alert
+from monitor.domain.errors import InputError
+from monitor.domain.groups import label
 from monitor.domain.incidents import Incident
 from monitor.domain.status import PolicyStatus, timestamp
 from monitor.domain.text import one_line
@@ -90,8 +92,8 @@ def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
     """With the examples of its alert, if that is among these."""
     say(f"\n{incident.policy}: {story.summary(incident)}", "bold")
     say(f"Incident {incident.number}, {incident.state}.")
-    test = incident.epoch, incident.behavior, incident.group
-    own = (a for a in alerts if (a.epoch, a.behavior, a.evidence.get("group")) == test)
+    test = incident.fired_at, incident.behavior, incident.group
+    own = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
     show_examples(next((alert.evidence.get("examples", ()) for alert in own), ()))
 
 
@@ -115,12 +117,13 @@ def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = Fa
 
 
 def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False) -> Table:
-    """Under each behavior stands its leading group, or with `every_group` the first twelve."""
+    """Under each behavior stands its leading group, or with `every_group` the first twelve. Every
+    group that has fired is there."""
     rows: list[list[str | Text]] = []
     for policy in policies:
         first = attention.flags(policy)[0]
-        label = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
-        state = Text(label, _COLORS.get(first.kind, "yellow"))
+        words = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
+        state = Text(words, _COLORS.get(first.kind, "yellow"))
         lead: list[str | Text] = [policy.name, state, f"{policy.epoch.number}"]
         lead.append(f"{policy.epoch.pairs:,}")
         for behavior in policy.epoch.behaviors:
@@ -128,10 +131,15 @@ def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False)
             wealth = f"{evidence.log_wealth:z.1f} of {evidence.log_threshold:.1f}"
             rows.append([*lead, behavior.name, wealth, behavior.note])
             lead = [""] * len(lead)
-            for group in behavior.ranked[: _GROUPS if every_group else 1]:
-                wealth = f"{group.standing.log_wealth:z.1f} of {behavior.group_threshold:.1f}"
+            shown = max(
+                _GROUPS if every_group else 1, sum(g.standing.shifted for g in behavior.groups)
+            )
+            later = [behavior.later] if behavior.later and behavior.later.standing.pairs else []
+            for group in [*behavior.ranked[:shown], *later]:
+                threshold = behavior.threshold_of(group.name)
+                wealth = f"{group.standing.log_wealth:z.1f} of {threshold:.1f}"
                 rows.append([*lead, f"  {one_line(group.name, 40)}", wealth, group.note])
-            if every_group and (more := len(behavior.groups) - _GROUPS) > 0:
+            if every_group and (more := len(behavior.groups) - shown) > 0:
                 rows.append([*lead, f"  {more} more", "", "in --json"])
     return table(["policy", "state", "epoch", "pairs", "behavior", "log wealth", ""], rows)
 
@@ -139,24 +147,44 @@ def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False)
 def ack(
     name: PolicyName,
     restart: Annotated[
-        bool, typer.Option("--restart", help="Also begin a new epoch, with fresh wealth.")
+        bool,
+        typer.Option("--restart", help="Accept the model as it is now, and forget how it was."),
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     note: Note = "",
+    incident: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The one to resolve, if several fire.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Resolve all that are firing.")] = False,
 ) -> None:
-    """Silence a shift and keep its state."""
-    from monitor.store import epochs, views
+    """Resolve a shift alert. It pages again if the shift gets worse or comes back."""
+    from monitor.store import epochs, incidents, views
     from monitor.store.database import Database
 
+    if incident and (every or restart):
+        raise InputError("--incident is for one alert; leave out --all and --restart")
     with closing(Database(state, create=False)) as database, database.write(name) as connection:
-        resolved = epochs.acknowledge(connection, name, time.time(), restart=restart, note=note)
+        before, told = views.status(connection, name), list[str]()
+        if restart:
+            told = acting.accepting(before, incidents.reference_kind(connection, before))
+            resolved = epochs.accept(connection, name, time.time(), note)
+        else:
+            try:
+                which = incident or ("all" if every else None)
+                resolved = epochs.acknowledge(connection, name, time.time(), which, note)
+            except acting.SeveralFiring as error:
+                raise InputError(f"{error}\nPass --incident N, or --all.") from None
         policy = views.status(connection, name)
     if as_json:
-        emit(policy.to_json() | {"resolved": [alert.id for alert in resolved]})
+        emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": told})
         return
-    behaviors = ", ".join(alert.behavior or alert.kind for alert in resolved)
-    say(f"{name}: resolved {behaviors}." if resolved else f"{name}: no shift alert is firing.")
+    behaviors = ", ".join(label(a.behavior or "", a.evidence.get("group")) for a in resolved)
+    say(f"{name}: resolved {behaviors}." if resolved else f"{name}: no shift alert was resolved.")
+    for sentence in told:
+        say(sentence, "yellow")
+    for other in (other for other in policy.incidents if other.state == "firing"):
+        say(f"Incident {other.number} is still firing: {story.what(other)}", "yellow")
     if restart:
         say(f"Epoch {policy.epoch.number} has begun.")
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from monitor.config.fields import Duration, KeyProblem, Spec, Texts, parse_pause
 from monitor.config.otlp import Otlp
-from monitor.domain.groups import MAX_GROUPS
+from monitor.domain.groups import LATER, MAX_GROUPS
 from monitor.domain.text import printable
 
 FREE_PAIRS = 1000
@@ -23,6 +23,8 @@ class Groups(Spec):
     def _names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if any(not own.strip() or own != printable(own) for own in names):
             raise ValueError("has a tag that is blank or has control characters; remove it")
+        if LATER in names:
+            raise ValueError(f"has {LATER!r}, which names the test of later turns; rename that tag")
         return tuple(sorted(set(names)))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -13,6 +13,7 @@ from starlette.responses import RedirectResponse, Response
 
 from monitor.config.fields import parse_duration
 from monitor.daemon.access import Access
+from monitor.domain import acting
 from monitor.domain.status import PolicyStatus
 from monitor.store import epochs, incidents, views
 from monitor.store.database import Database
@@ -22,11 +23,13 @@ _STALE = "{} since this page was loaded, so nothing was done; go back, reload it
 
 
 class Form(NamedTuple):
-    """What a page's forms need. `reference` is the policy's kind of reference."""
+    """What a page's forms need. `reference` is the policy's kind of reference, and `accepting`
+    says what Accept would discard."""
 
     possible: bool
     hidden: Mapping[str, object]
     reference: str
+    accepting: Sequence[str]
 
 
 def form_for(
@@ -38,8 +41,8 @@ def form_for(
         "incident": request.path_params.get("number", ""),
         **({"proof": proof} if (proof := access.proof_for(request)) else {}),
     }
-    settings = incidents.settings(connection, status.name, status.epoch.number)
-    return Form(bool(access.token), hidden, settings.get("reference", {}).get("api", ""))
+    reference = incidents.reference_kind(connection, status)
+    return Form(bool(access.token), hidden, reference, acting.accepting(status, reference))
 
 
 async def submit(database: Database, access: Access, request: Request, name: str) -> Response:
@@ -66,7 +69,12 @@ def _act(database: Database, name: str, fields: Mapping[str, str]) -> None:
                 raise HTTPException(409, _STALE.format("a new epoch has begun"))
             if fields.get("seen") != str(_newest(status)):
                 raise HTTPException(409, _STALE.format("another incident has begun"))
-            epochs.acknowledge(connection, name, now, restart=action == "accept", note=note)
+            if action == "accept":
+                epochs.accept(connection, name, now, note)
+            else:
+                which = fields.get("which") or fields.get("incident", "")
+                number = int(which) if which.isdecimal() and len(which) < 10 else None
+                epochs.acknowledge(connection, name, now, "all" if which == "all" else number, note)
         elif action in ("pause", "resume"):
             seconds = parse_duration(fields.get("for", "")) if action == "pause" else 0
             epochs.pause(connection, name, seconds, now, note)

@@ -11,7 +11,7 @@ from monitor.domain.errors import explain
 def make(
     state: str, policy: str, epoch: int | None, incident: int | None = None, plot: str | None = None
 ) -> bytes:
-    from monitor.incident.evidence import behavior_of, case_of
+    from monitor.incident.evidence import at_incident, case_of
     from monitor.incident.report import stored_report
     from monitor.store import views
     from monitor.store.database import Database
@@ -20,7 +20,12 @@ def make(
         if plot is not None:
             chosen = views.epoch(connection, policy, epoch)
             case = case_of(
-                connection, policy, chosen, behavior_of(policy, chosen, plot), "", brief=True
+                connection,
+                policy,
+                chosen,
+                at_incident(connection, policy, chosen, plot),
+                "",
+                brief=True,
             )
             label = "witness value" if case.behavior.vector else plot
             return case.plot(f"{label}, over {len(case.pairs):,} {case.behavior.unit}")

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from monitor.alerts.base import Notifier
-from monitor.audit import receivers
+from monitor.audit import receivers, registration
 from monitor.audit.experiment import Experiment
-from monitor.audit.registration import registration
 from monitor.domain.alerts import Alert
 from monitor.store import epochs, fleet, outbox, views
 from monitor.store.database import Database
@@ -40,12 +39,12 @@ def enrol(
     """Register the `changed` policies, and retire all that are not among `every`: also those that
     were removed while no daemon ran."""
     notifiers = {experiment.name: receivers.notifiers(experiment) for experiment in changed}
-    prepared = list(map(registration, changed))
+    prepared = [(experiment, registration.registration(experiment)) for experiment in changed]
     policies, now = {experiment.name: experiment.policy for experiment in every}, time.time()
     with database.write() as connection:
         if any(experiment.fleet_alpha for experiment in every):
             fleet.open_sequence(connection, len(every))
-        reasons = {own.name: epochs.register(connection, own, now) for own in prepared}
+        reasons = {e.name: registration.enrol(connection, e, ready, now) for e, ready in prepared}
         gone = set(views.names(connection)) - policies.keys()
         for status in views.statuses(connection, gone):
             if status.idle != "removed":

@@ -18,7 +18,9 @@ from monitor.daemon.otlp import OtlpRoutes
 from monitor.daemon.site import Site, number_in, page
 from monitor.daemon.traffic import Door, TrafficRoute
 from monitor.daemon.view import DaemonView
+from monitor.domain import acting
 from monitor.domain.errors import InputError, ShiftwatchError
+from monitor.domain.groups import label
 from monitor.domain.status import PolicyStatus
 from monitor.store import actions, epochs, incidents, outbox, views
 from monitor.store.database import StoreError
@@ -127,25 +129,45 @@ class Api:
         """Always 200 with JSON: to Argo Rollouts, anything else is an error or even a pass."""
         try:
             status = self._status(self._site.name(request))
-            verdict = status.verdict(number_in(request, "min_pairs", 0))
+            groups = request.query_params.get("clear_groups") not in ("false", "0")
+            verdict = status.verdict(number_in(request, "min_pairs", 0), groups=groups)
         except (HTTPException, ShiftwatchError):
             return JSONResponse({"verdict": "unknown"})
-        counts = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
-        held: dict[str, object] = {"tested": not status.withheld} if verdict == "undecided" else {}
-        if held and status.withheld:
-            held["withheld"] = status.withheld
-        # A group can fail a verdict, but only a gate with --clear-groups waits for each to clear.
-        grouped = any(behavior.groups for behavior in status.epoch.behaviors)
-        groups = {"groups_cleared": False} if grouped and verdict == "pass" else {}
-        return JSONResponse({"verdict": verdict, **counts, **held, **groups})
+        said: dict[str, object] = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
+        if verdict == "undecided":
+            said["tested"] = not status.withheld
+            said["not_cleared"] = status.epoch.not_cleared(groups=groups)
+            said |= {"withheld": status.withheld} if status.withheld else {}
+        elif verdict == "shift":
+            said["shifted"] = [
+                label(b.name, t.group) for b in status.epoch.behaviors for t in b.open
+            ]
+        elif any(behavior.groups for behavior in status.epoch.behaviors):
+            said["groups_cleared"] = not status.epoch.not_cleared()
+        return JSONResponse({"verdict": verdict, **said})
 
     def ack(self, request: Request) -> Response:
         self._access.require_write(request)
-        name, restart = self._site.name(request), request.query_params.get("restart")
+        name, query, told = self._site.name(request), request.query_params, list[str]()
+        restart, every = (query.get(key) in ("true", "1") for key in ("restart", "all"))
+        which = number_in(request, "incident", 0) if "incident" in query else None
+        if which is not None and (restart or every):
+            raise HTTPException(400, "incident is for one alert; leave out all and restart")
         with self._database.write(name) as connection:
-            again, note = restart in ("true", "1"), request.query_params.get("note", "")
-            epochs.acknowledge(connection, name, time.time(), restart=again, note=note)
-        return JSONResponse(self._status(name).to_json())
+            note, status = query.get("note", ""), views.status(connection, name)
+            if restart:
+                told = acting.accepting(status, incidents.reference_kind(connection, status))
+                epochs.accept(connection, name, time.time(), note)
+            else:
+                try:
+                    epochs.acknowledge(
+                        connection, name, time.time(), "all" if every else which, note
+                    )
+                except acting.SeveralFiring as error:
+                    problem = f"{error}\nAdd incident=N, or all=true."
+                    firing = [incident.to_json() for incident in error.incidents]
+                    return JSONResponse({"error": problem, "incidents": firing}, 409)
+        return JSONResponse(self._status(name).to_json() | {"notes": told})
 
     def pause(self, request: Request) -> Response:
         self._access.require_write(request)

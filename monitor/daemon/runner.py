@@ -186,7 +186,7 @@ class Runner:
             )
         if result.recovered:
             log.info("new epoch", policy=result.policy, reason="recovered")
-        if result.alerts or result.recovered:
+        if result.alerts or result.dossiers:
             self._shared.on_commit()
         if self.experiment.policy.diagnosis and any(a.kind == "shift" for a in result.alerts):
             from monitor.incident.diagnoses import diagnose_alert

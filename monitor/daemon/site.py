@@ -107,7 +107,8 @@ class Site:
             status = self._daemon.status(connection, name)
             epoch = _chosen(connection, request, status)
             own = sorted(incidents.listed(connection, name, epoch.number), key=by_urgency)
-            places = own[0].examples[:1] if own and text else ()
+            lead = own[0] if own and (epoch.ended_at or not own[0].ended_at) else None
+            places = lead.examples[:1] if lead and text else ()
             # A past epoch's page has nothing that came after it.
             until = epoch.number if epoch.ended_at else None
             return page(
@@ -115,9 +116,9 @@ class Site:
                 "policy.html",
                 **self._state(connection, request, status, text),
                 epoch=epoch,
-                lead=own[0] if own else None,
-                others=own[1:],
-                examples=shown.examples(connection, name, own[0].behavior, places) if own else (),
+                lead=lead,
+                others=own[1:] if lead else (),
+                examples=shown.examples(connection, name, lead.behavior, places) if lead else (),
                 behaviors=shown.behaviors(connection, status, epoch, own, epoch.behaviors),
                 incidents=incidents.listed(connection, name, limit=LISTED, last_epoch=until),
                 done=actions.recent(connection, name, until, LISTED),

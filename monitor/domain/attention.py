@@ -1,11 +1,11 @@
 """What about a policy needs a person's eye. Pages, `status` and the metrics all go by this."""
 
-import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
 from monitor.domain import story
 from monitor.domain.numbers import percent
+from monitor.domain.sight import UNPROVEN
 from monitor.domain.status import PolicyStatus
 from monitor.domain.times import minute
 
@@ -43,13 +43,6 @@ def _shifts(status: PolicyStatus) -> Iterator[Flag]:
         firing = any(b.evidence.shifted and not b.acknowledged for b in status.epoch.behaviors)
         why = story.what(status.incidents[0]) if status.incidents else ""
         yield Flag("shift" if firing else "acknowledged", why)
-        for own in status.incidents:
-            if (
-                own.back_at
-                and own.back_at > (own.acknowledged_at or math.inf)
-                and not own.calm_since
-            ):
-                yield Flag("warning", f"The acknowledged shift in {own.behavior} has come back.")
 
 
 def _watching(status: PolicyStatus) -> Iterator[Flag]:
@@ -71,6 +64,9 @@ def _watching(status: PolicyStatus) -> Iterator[Flag]:
         yield Flag("losing", f"{why}{f': {status.last_error}' if status.last_error else '.'}")
     elif status.vitals.doubt:
         yield Flag("losing", f"A shift can hide, since {status.vitals.doubt}.")
+    failing = any(behavior.sight.failing for behavior in status.epoch.behaviors)
+    if (blind := status.blindness) and not blind.endswith(UNPROVEN):
+        yield Flag("no_data" if failing else "warning", f"A shift can hide, since {blind}.")
     if "baseline_low" in status.firing:
         yield Flag("warning", f"The baseline has {status.banked or 0:,} references left.")
     if "behind" in status.firing:

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from statistics import median
 from typing import Any, Literal
 
 from monitor.domain.evidence import Evidence
-from monitor.domain.groups import RECENT, Alarm, Findings, Group, Standing
+from monitor.domain.groups import LATER, RECENT, Alarm, Findings, Gap, Group, OpenTest, Standing
 from monitor.domain.probes import Pair
+from monitor.domain.sight import Controls, Sight
 from monitor.domain.text import one_line
 
 Severity = Literal["page", "ticket"]
 RECENT_PAIRS = 200
-_SPARED_PAIRS, _CALM = 20, 1.0
 _LONG_RUN = 2000
 _SHOWN = (
     *("name", "scorer", "epsilon", "direction", "acknowledged", "vector", "unit", "severity"),
-    *("clearable", "losses", "tolerance_in_effect"),
+    *("clearable", "losses", "tolerance_in_effect", "blind"),
 )
 
 
@@ -33,14 +32,19 @@ def faded(mean: float, before: int, new: float, count: int) -> float:
 
 @dataclass(frozen=True)
 class BehaviorStatus:
-    """`evidence` is that of the whole, but it has fired once any test has, and is then cleared when
-    all that fired are.
+    """`evidence` is that of the whole, but it has fired while any test has and is not recovered.
 
     Attributes:
+        acknowledged: It has open incidents, and a person has acknowledged them all.
         unit: What the evidence counts: pairs, replies or rounds.
         losses: Replies that were bet on at their worst case, per recent pair.
         lossy_rounds: Rounds that lost a reply since `losses` last rose above epsilon.
-        whole: The test of all its prompts, by itself. `heard` is as a `Group` has it.
+        whole: The test of all its prompts, by itself.
+        later: On live traffic, the test of later turns.
+        open: The tests that have fired and not recovered.
+        announced: Each test's gap at the latest alert, to tell a new shift from that one.
+        prompt_set: The name under which each of its tests' prompts are stored.
+        blind: Why its scorer could not have seen a shift, if that is what keeps it from being cleared.
         grouping: The name under which the members of its groups are stored.
         history: The name of the history that it is tested against, if any.
         measure: The unit of its scores, or `share` for a rate, where that is known.
@@ -59,7 +63,6 @@ class BehaviorStatus:
     losses: float = 0.0
     lossy_rounds: int = 0
     whole: Standing = field(default_factory=Standing)
-    heard: int = 0
     groups: tuple[Group, ...] = ()
     group_epsilon: float | None = None
     group_metrics: bool = False
@@ -67,6 +70,28 @@ class BehaviorStatus:
     history: str | None = None
     alarm: Alarm | None = None
     measure: str = ""
+    later: Group | None = None
+    open: tuple[OpenTest, ...] = ()
+    announced: tuple[tuple[str | None, Gap], ...] = ()
+    prompt_set: str | None = None
+    sight: Sight = field(default_factory=Sight)
+    blind: str | None = None
+
+    @property
+    def parts(self) -> tuple[Group, ...]:
+        """Return its tests other than the whole, in the order in which they are numbered."""
+        return (*self.groups, self.later) if self.later else self.groups
+
+    @property
+    def standings(self) -> dict[str | None, Standing]:
+        """Return where each of its tests stands, the whole first."""
+        return {None: self.standing_of(None)} | {part.name: part.standing for part in self.parts}
+
+    def epsilon_of(self, group: str | None) -> float:
+        return self.epsilon if group in (None, LATER) else self.group_epsilon or self.epsilon
+
+    def threshold_of(self, group: str | None) -> float:
+        return self.evidence.log_threshold if group in (None, LATER) else self.group_threshold
 
     @property
     def tolerance_in_effect(self) -> float:
@@ -80,7 +105,7 @@ class BehaviorStatus:
 
     @property
     def group(self) -> str | None:
-        """The group that its latest alert is about."""
+        """The group that its most urgent open incident is about."""
         return self.alarm.group if self.alarm else None
 
     @property
@@ -103,9 +128,14 @@ class BehaviorStatus:
         return self.ranked[0] if self.groups else None
 
     @property
+    def charted(self) -> list[Group]:
+        """Return the tests other than the whole whose wealth is kept for charts."""
+        return [part for part in (self.leader, self.later) if part]
+
+    @property
     def progress(self) -> float:
         """How far the nearest of its tests has come toward firing, from 0 to 1."""
-        shares = [own.standing.log_wealth / self.group_threshold for own in self.groups]
+        shares = [part.standing.log_wealth / self.threshold_of(part.name) for part in self.parts]
         whole = self.evidence.log_wealth / self.evidence.log_threshold
         return 1.0 if self.evidence.shifted else max(0.0, whole, *shares)
 
@@ -115,142 +145,119 @@ class BehaviorStatus:
         return bool(self.history) and self.whole.sensitivity is None
 
     @property
-    def recovers(self) -> bool:
-        """Whether a rollback can be proven in good time."""
-        return self.clearable or (bool(self.history) and self.scorer != "failed")
-
-    @property
-    def used_up(self) -> bool:
-        """It can raise no further alert in this epoch."""
-        return self.has_fired(None) and all(own.standing.shifted for own in self.groups)
-
-    def has_fired(self, group: str | None) -> bool:
-        """Whether that one of its tests has."""
-        if group is None:
-            return self.whole.shifted if self.groups else self.evidence.shifted
-        return any(own.name == group and own.standing.shifted for own in self.groups)
-
-    @property
     def note(self) -> str:
         if self.acknowledged and self.evidence.shifted:
             return "acknowledged"
         if self.evidence.shifted:
             if self.group is None:
                 return f"fired at {self.evidence.detected_at:,}"
-            more = sum(group.standing.shifted for group in self.groups) - 1
+            more = max(sum(part.standing.shifted for part in self.parts) - 1, 0)
             return f"fired in {one_line(self.group, 40)}" + (f" and {more} more" if more else "")
         if self.history:
             size = self.whole.sensitivity
             return "warming up" if size is None else f"finds changes over {size:.2g}"
         if not self.evidence.cleared:
-            return ""
-        every = all(group.standing.cleared for group in self.groups)
-        return "within tolerance" if every else "within tolerance as a whole"
+            return "its scorer may see nothing" if self.blind else ""
+        return "within tolerance as a whole" if self.not_cleared() else "within tolerance"
 
     def fresh(self, behaviors: int, alpha: float) -> "BehaviorStatus":
         """At the start of an epoch in which that many behaviors share alpha."""
         evidence = Evidence(0, 0.0, math.log(behaviors * (2 if self.grouping else 1) / alpha))
         groups = tuple(Group(own.name, own.prompts) for own in self.groups)
-        new = replace(self, evidence=evidence, whole=Standing(), groups=groups, alarm=None)
-        return replace(new, acknowledged=False, heard=0, losses=0.0, lossy_rounds=0)
+        later = self.later and Group(LATER, 0)
+        new = replace(self, evidence=evidence, whole=Standing(), groups=groups, later=later)
+        new = replace(new, alarm=None, open=(), announced=(), acknowledged=False)
+        sight = Sight(controls=self.sight.controls and Controls())
+        return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None)
 
-    def after(
-        self, evidence: Evidence, lost: int | None, findings: Findings | None = None
-    ) -> "BehaviorStatus":
+    def after(self, evidence: Evidence, lost: int | None, findings: Findings) -> "BehaviorStatus":
         """With a round's evidence for the whole, for which `lost` scores were missing. A follow-up
         has None there."""
-        new = replace(self, evidence=evidence)
+        new = self
         if lost is not None:
             count = evidence.pairs - self.evidence.pairs
             losses = faded(self.losses, self.evidence.pairs, lost / max(count, 1), count)
             lossy = self.lossy_rounds + bool(lost) if losses > self.epsilon > 0 else 0
             new = replace(new, losses=losses, lossy_rounds=lossy)
-        if not findings:
-            return new
-        both = zip(self.groups, findings.groups, strict=True)
-        groups = tuple(old._replace(standing=own) for old, own in both)
-        if fired := [own for own in (findings.whole, *findings.groups) if own.shifted]:
-            first = self.evidence.detected_at or evidence.detected_at or max(evidence.pairs, 1)
-            evidence = replace(evidence, detected_at=first, cleared=all(f.cleared for f in fired))
-        return replace(new, evidence=evidence, whole=findings.whole, groups=groups)
+        both = zip(self.parts, findings.groups, strict=True)
+        parts = tuple(part._replace(standing=standing) for part, standing in both)
+        if any(standing.shifted for standing in (findings.whole, *findings.groups)):
+            first = self.evidence.detected_at or max(evidence.pairs, 1)
+            evidence = replace(evidence, detected_at=evidence.detected_at or first, cleared=False)
+        return replace(new, evidence=evidence, whole=findings.whole).with_parts(parts)
+
+    def with_sight(self, sight: Sight) -> "BehaviorStatus":
+        """Return it with that sight. What a blind scorer has cleared is not cleared."""
+        due = sight.failing or self.evidence.cleared
+        blind = sight.blindness(self.name, self.epsilon, self.direction) if due else None
+        if not blind:
+            return replace(self, sight=sight, blind=None)
+        evidence, whole = replace(self.evidence, cleared=False), self.whole._replace(cleared=False)
+        return replace(self, sight=sight, blind=blind, evidence=evidence, whole=whole)
+
+    def not_cleared(self, *, groups: bool = True) -> list[str | None]:
+        """Return its tests that a pass waits for. Later turns are among them once more of the
+        users have had one than the tolerance could cover."""
+        if not self.clearable:
+            return []
+        # About half of the users who have a second turn give a pair.
+        rare = not self.later or self.later.standing.pairs <= self.epsilon / 2 * self.whole.pairs
+        parts = (self.groups if rare else self.parts) if groups else ()
+        waiting = [part.name for part in parts if not part.standing.cleared]
+        return [*[None] * (not self.evidence.cleared), *waiting]
+
+    def with_parts(self, parts: Sequence[Group]) -> "BehaviorStatus":
+        count = len(self.groups)
+        return replace(self, groups=tuple(parts[:count]), later=self.later and parts[count])
 
     def with_means(self, pairs: Sequence[Pair]) -> "BehaviorStatus":
         """With a round's pairs in its groups' means."""
-        if not self.groups:
+        if not self.parts:
             return self
-        means = {own.name: own.means for own in self.groups}
+        means = {part.name: part.means for part in self.parts}
         memory = (0 if self.evidence.shifted else _LONG_RUN) if self.history else RECENT
         for pair in pairs:
             x, y = pair.scores.get(self.name, (None, None))
             x = y if self.history else x
             for name in pair.tests_of(self.name):
-                if name is not None and x is not None and y is not None:
+                if name in means and x is not None and y is not None:
                     means[name] = means[name].after(x, y, memory)
-        return replace(self, groups=tuple(g._replace(means=means[g.name]) for g in self.groups))
+        return self.with_parts([part._replace(means=means[part.name]) for part in self.parts])
 
     def standing_of(self, group: str | None) -> Standing:
-        """Of one of its tests."""
-        if not self.groups:
-            own = self.evidence
-            marks = own.pairs, own.log_wealth, own.detected_at, own.onset, own.cleared
-            return Standing(*marks)
-        return next((own.standing for own in self.groups if own.name == group), self.whole)
+        """Return where one of its tests stands. Storage format 0001 has only the evidence."""
+        if group is not None:
+            return next((part.standing for part in self.parts if part.name == group), Standing())
+        if self.groups or self.whole.pairs:
+            return self.whole
+        old = self.evidence
+        return Standing(old.pairs, old.log_wealth, old.detected_at, old.onset, old.cleared)
 
-    def is_news(self, group: int | None, standing: Standing) -> bool:
-        """Whether it would raise an alert if that test fired now, with that standing.
-
-        A behavior has one alert. Once that is acknowledged, a shift that began later gets another.
-        """
-        if not self.evidence.shifted:
-            return True
-        if not self.acknowledged:
-            return False
-        if group is None:
-            return not self.has_fired(None) and standing.began >= self.heard
-        old = self.groups[group]
-        later = not old.standing.shifted and standing.began >= old.heard
-        return later and (not self.whole.shifted or self._stands_apart(old, standing))
-
-    def _stands_apart(self, group: Group, now: Standing) -> bool:
-        """After a broad shift the groups fire one by one, and their onsets can look late. So this
-        one must have been spared for a while after the whole's onset, and the rest must be calm."""
-        before_ack = group.heard * (1 - (self.whole.onset or 0) / max(self.heard, 1))
-        if before_ack + now.began - group.heard < max(_SPARED_PAIRS, now.pairs - now.began):
-            return False
-        rest = [own.standing for own in self.groups if own is not group]
-        return median([own.suspicion for own in rest if not own.shifted] or [0]) < _CALM
-
-    def alarmed(self, alarm: Alarm) -> "BehaviorStatus":
-        since = min(own.changed_since for own in (self.alarm, alarm) if own)
-        return replace(self, alarm=alarm._replace(changed_since=since), acknowledged=False)
-
-    def silenced(self) -> "BehaviorStatus":
-        if self.acknowledged or not self.evidence.shifted:
+    def focused(self, standing: Standing | None = None) -> "BehaviorStatus":
+        """Return it with the evidence and the tolerance of the test that its alarm is about, or
+        with an earlier `standing` of that test."""
+        if not self.alarm:
             return self
-        groups = tuple(own._replace(heard=own.standing.pairs) for own in self.groups)
-        return replace(self, acknowledged=True, heard=self.evidence.pairs, groups=groups)
-
-    def focused(self) -> "BehaviorStatus":
-        """With the evidence and the tolerance of the test that its alert is about."""
-        if not (self.groups and self.alarm):
-            return self
-        own, epsilon, threshold = self.whole, self.epsilon, self.evidence.log_threshold
-        if self.group is not None and self.leader and self.group_epsilon:
-            own, epsilon, threshold = self.leader.standing, self.group_epsilon, self.group_threshold
-        distance = self.evidence.distance_lower if self.group is None else epsilon
-        marks = own.detected_at, distance, own.onset, self.evidence.cleared
-        evidence = Evidence(own.pairs, own.log_wealth, threshold, *marks)
+        test, epsilon = standing or self.standing_of(self.group), self.epsilon_of(self.group)
+        distance = max(self.evidence.distance_lower * (self.group is None), epsilon)
+        marks = test.detected_at, distance, test.onset, test.cleared
+        evidence = Evidence(test.pairs, test.log_wealth, self.threshold_of(self.group), *marks)
         return replace(self, epsilon=epsilon, evidence=evidence)
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any]) -> "BehaviorStatus":
+        """Storage format 0005 has a field `heard`, and one more in its alarm, which are not needed."""
         nested = {
             "evidence": Evidence(**data["evidence"]),
             "whole": Standing(*data.get("whole", ())),
             "groups": tuple(map(Group.from_stored, data.get("groups", ()))),
-            "alarm": data.get("alarm") and Alarm(*data["alarm"]),
+            "later": data.get("later") and Group.from_stored(data["later"]),
+            "alarm": data.get("alarm") and Alarm(*data["alarm"][:3]),
+            "sight": Sight.from_stored(data["sight"]) if "sight" in data else Sight(),
+            "open": tuple(OpenTest(*test) for test in data.get("open", ())),
+            "announced": tuple((name, Gap(*gap)) for name, gap in data.get("announced", ())),
         }
-        return cls(**{**data, **nested})
+        return cls(**{key: value for key, value in data.items() if key != "heard"} | nested)
 
     def to_stored(self) -> dict[str, Any]:
         return vars(self) | {"evidence": asdict(self.evidence)}
@@ -260,6 +267,10 @@ class BehaviorStatus:
         shown |= {"shifted": self.evidence.shifted, "suspicion": self.whole.suspicion}
         if self.history:
             shown["sensitivity"] = self.whole.sensitivity
+        if self.parts:
+            shown["whole"] = self.whole.to_json()
         if self.groups:
-            shown |= {"group_epsilon": self.group_epsilon, "whole": self.whole.to_json()}
+            shown["group_epsilon"] = self.group_epsilon
+        if self.later:
+            shown["later_turns"] = self.later.standing.to_json()
         return shown | {"group": self.group, "groups": [own.to_json() for own in self.groups]}

@@ -23,8 +23,10 @@ class Tolerance:
     the distance is the difference of their means. With `yes_no`, every score is 0 or 1.
 
     Attributes:
-        groups: How many groups of prompts have tests of their own, at `group_epsilon`. With
-            `clear_groups`, they are cleared as the whole is.
+        groups: How many groups of prompts have tests of their own, at `group_epsilon`. A saved
+            state knows them by their `group_names`.
+        later: The later turns of traffic have a test of their own. It begins afresh with each
+            period, and so do all the other tests if they are `renewed`.
         history: If the candidate is tested against its own history: the name of that.
     """
 
@@ -36,8 +38,10 @@ class Tolerance:
     yes_no: bool = False
     groups: int = 0
     group_epsilon: float = 0.0
-    clear_groups: bool = False
     history: str | None = None
+    group_names: tuple[str, ...] = ()
+    later: bool = False
+    renewed: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < 1:

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from monitor.domain.behavior import Severity
+from monitor.domain.groups import FiringKind, Standing
 from monitor.domain.times import timestamp
 from monitor.domain.versions import Change, Versions
 
 Moved = Literal["up", "down", "changed"]
 MOVED: dict[int, Moved] = {1: "up", -1: "down", 0: "changed"}
 IncidentState = Literal["firing", "acknowledged", "recovered", "ended"]
+RECOVERED = "recovered"
+"""The reason with which an incident, its alert and an epoch end when all is well again."""
 Place = tuple[int, int]
 """A stored pair's epoch and position."""
 Places = tuple[tuple[Place, Place], ...]
@@ -76,7 +79,12 @@ class Incident:
         of_reference: It is the reference that has moved.
         lately: The plain means of the newest pairs, if the change has grown or shrunk.
         recovered_at: When its test was shown to be within tolerance again.
-        ended_at: When its epoch ended or its policy was removed, for that `reason`.
+        ended_at: When it ended, for that `reason`.
+        kind: Why it began. One that is not a `first` shift `follows` an earlier incident.
+        standing: Where its test stood when it last had this shift.
+        covers: The other tests that have found the same shift and not recovered.
+        lies_in: The few groups or tags that have most of a shift of the whole, if it has such.
+        untestable: Why no recovery can be shown, if none can.
     """
 
     policy: str
@@ -112,18 +120,24 @@ class Incident:
     recovered_at: float | None = None
     ended_at: float | None = None
     reason: str | None = None
+    kind: FiringKind = "first"
+    follows: int | None = None
+    standing: Standing | None = None
+    covers: tuple[str | None, ...] = ()
+    lies_in: tuple[str, ...] = ()
+    untestable: str | None = None
 
     @property
     def state(self) -> IncidentState:
-        """Until its epoch ends, its alert fires, also if another behavior alone keeps that open."""
+        """It stays open until its own test and all those that it covers have recovered."""
         if self.ended_at:
-            return "recovered" if self.recovered_at else "ended"
+            return "recovered" if self.recovered_at and not self.covers else "ended"
         return "acknowledged" if self.acknowledged_at else "firing"
 
     @property
     def settled(self) -> bool:
         """No later pair changes its figures."""
-        return bool(self.recovered_at or self.ended_at)
+        return bool(self.recovered_at or self.ended_at or self.untestable)
 
     @property
     def back_at(self) -> float | None:
@@ -150,6 +164,8 @@ class Incident:
         nested["version"] = data["version"] and Change(*data["version"])
         nested["examples"] = tuple((tuple(new), tuple(old)) for new, old in data["examples"])
         nested["lulls"] = tuple(Lull(*own) for own in data["lulls"])
+        nested["standing"] = data.get("standing") and Standing(*data["standing"])
+        nested |= {key: tuple(data.get(key, ())) for key in ("covers", "lies_in")}
         return cls(**{**data, **nested})
 
     def to_json(self) -> dict[str, Any]:
@@ -166,14 +182,17 @@ class Incident:
             **{name: timestamp(getattr(self, name)) for name in times},
             "from_start": self.from_start,
             "version_change": version,
-            "reason": self.reason,
+            **{name: getattr(self, name) for name in ("reason", "kind", "follows", "untestable")},
+            "covers": list(self.covers),
+            "lies_in": list(self.lies_in),
         }
 
 
-def by_urgency(incident: Incident) -> tuple[bool, bool, bool, int]:
-    """A sort key: what fires comes first, then a page before a ticket, a score before mere wording,
-    and the earliest."""
-    return incident.state != "firing", incident.severity != "page", incident.vector, incident.number
+def by_urgency(incident: Incident) -> tuple[int, ...]:
+    """Return a sort key: what fires comes first and what has ended last, then a page before a
+    ticket, a score before mere wording, and the earliest."""
+    state = incident.state != "firing", bool(incident.ended_at)
+    return *state, incident.severity != "page", incident.vector, incident.number
 
 
 class Action(NamedTuple):

@@ -91,6 +91,16 @@ class Prompt:
         more += filter(None, [self.settings])
         return digest([self.messages, self.id, self.expected, self.tools, self.tags, *more])
 
+    @cached_property
+    def request_key(self) -> str:
+        """Return a hash of what is sent. A stored reply serves every prompt that has it."""
+        return digest([self.messages, self.tools, self.settings])
+
+    @cached_property
+    def content_key(self) -> str:
+        """Return a hash of all but its id: what is sent, and what a built-in scorer reads."""
+        return self.key if self.id is None else replace(self, id=None).key
+
 
 class ToolCall(NamedTuple):
     """`arguments` is the JSON text as the model wrote it, valid or not."""

@@ -11,6 +11,7 @@ from monitor.domain.behavior import BehaviorStatus as BehaviorStatus
 from monitor.domain.behavior import Severity as Severity
 from monitor.domain.behavior import faded as faded
 from monitor.domain.behavior import weight_of as weight_of
+from monitor.domain.groups import label
 from monitor.domain.incidents import Incident
 from monitor.domain.times import timestamp as timestamp
 from monitor.domain.traffic import Traffic
@@ -88,12 +89,18 @@ class Epoch:
     def shifted(self) -> bool:
         return any(behavior.evidence.shifted for behavior in self.behaviors)
 
-    def verdict(self, min_pairs: int = 0) -> Verdict:
+    def not_cleared(self, *, groups: bool = True) -> list[str]:
+        """Return the tests that a pass waits for, each named as `label` does it."""
+        waiting = ((b.name, b.not_cleared(groups=groups)) for b in self.behaviors)
+        return [label(name, test) for name, tests in waiting for test in tests]
+
+    def verdict(self, min_pairs: int = 0, *, groups: bool = True) -> Verdict:
         """A shift wins a tie, and a policy with nothing to clear never passes."""
         if self.shifted:
             return "shift"
-        cleared = [b.evidence.cleared for b in self.behaviors if b.clearable]
-        return "pass" if cleared and all(cleared) and self.pairs >= min_pairs else "undecided"
+        clearable = any(behavior.clearable for behavior in self.behaviors)
+        cleared = clearable and not self.not_cleared(groups=groups)
+        return "pass" if cleared and self.pairs >= min_pairs else "undecided"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -161,6 +168,7 @@ class Vitals:
         credit: Follow-up pairs that scheduled rounds have saved up, as of the last of them.
         unguarded: Sides on which a reply from a cache could not be told from a fresh one.
         tested_at: When the test last got a pair.
+        untested: The share of the prompts for which the recording in use has no replies.
     """
 
     fault: Fault | None = None
@@ -177,6 +185,7 @@ class Vitals:
     credit: float = 0.0
     unguarded: tuple[str, ...] = ()
     tested_at: float | None = None
+    untested: float = 0.0
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Vitals":
@@ -200,7 +209,7 @@ class PolicyStatus:
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
-        incidents: Those of the current epoch, the most urgent first.
+        incidents: Those that are open, the most urgent first.
     """
 
     name: str
@@ -243,7 +252,7 @@ class PolicyStatus:
     def state(self) -> PolicyState:
         if self.epoch.shifted:
             return "shift"
-        blind = self.empty_rounds or self.overdue or "budget_spent" in self.firing
+        blind = self.empty_rounds or self.overdue or self.firing & {"budget_spent", "no_data"}
         early = not self.epoch.pairs or all(own.warming_up for own in self.epoch.behaviors)
         return "no_data" if blind or early else "watching"
 
@@ -253,10 +262,18 @@ class PolicyStatus:
         if self.idle:
             return f"the policy is idle ({self.idle})"
         if self.state == "no_data":
-            return "the policy has no data"
-        return self.vitals.doubt or (
-            "the drop_rate alert is firing" if "drop_rate" in self.firing else None
-        )
+            return (not self.empty_rounds and self.blindness) or "the policy has no data"
+        if self.vitals.doubt or "drop_rate" in self.firing:
+            return self.vitals.doubt or "the drop_rate alert is firing"
+        return self.blindness
+
+    @property
+    def blindness(self) -> str | None:
+        """Say what part of the policy could have shifted unseen, if any."""
+        behaviors = self.epoch.behaviors
+        if self.vitals.untested > min((b.epsilon for b in behaviors if b.clearable), default=0.0):
+            return f"{self.vitals.untested:.1%} of the prompts are new since the recording"
+        return next((behavior.blind for behavior in behaviors if behavior.blind), None)
 
     @property
     def follow_ups_off(self) -> str | None:
@@ -264,8 +281,8 @@ class PolicyStatus:
         sides = self.vitals.unguarded if self.limits.get("follow_up") else ()
         return unguarded(sides) if sides else None
 
-    def verdict(self, min_pairs: int = 0) -> Verdict:
-        verdict = self.epoch.verdict(min_pairs)
+    def verdict(self, min_pairs: int = 0, *, groups: bool = True) -> Verdict:
+        verdict = self.epoch.verdict(min_pairs, groups=groups)
         return "undecided" if verdict == "pass" and self.withheld else verdict
 
     def to_json(self) -> dict[str, Any]:

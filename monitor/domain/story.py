@@ -1,11 +1,42 @@
 """An incident in words. Alerts, pages, reports and `status` all use these sentences."""
 
+from collections.abc import Sequence
+
+from monitor.domain.groups import LATER
 from monitor.domain.incidents import Estimate, Incident, Moved
 from monitor.domain.numbers import percent
 from monitor.domain.text import one_line
 from monitor.domain.times import minute
 
 VERBS = {"up": "went up", "down": "went down", "changed": "changed"}
+_OPENINGS = {
+    "worse": "The shift of incident {} got worse: ",
+    "back": "The shift of incident {} is back: ",
+    "remains": "Part of the shift of incident {} remains: ",
+}
+_LISTED = 4
+
+
+def places(tests: Sequence[str | None]) -> str:
+    """Name some of a behavior's tests, as in "later turns and the groups a and b"."""
+    groups = [one_line(name, 60) for name in tests if name is not None and name != LATER]
+    if len(groups) > _LISTED:
+        groups[_LISTED - 1 :] = [f"{len(groups) - _LISTED + 1} more"]
+    named = ["all prompts together"] * (None in tests) + ["later turns"] * (LATER in tests)
+    if groups:
+        named.append(f"the group{'s' * (len(groups) > 1)} {_and(groups)}")
+    return _and(named)
+
+
+def _and(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def where(group: str | None, lies_in: Sequence[str] = ()) -> str:
+    """Return the words that place a change, for the end of a sentence."""
+    if group is not None:
+        return f" in {places([group])}"
+    return f", mostly in {places(lies_in)}" if lies_in else ""
 
 
 def level(estimate: Estimate, value: float) -> str:
@@ -31,26 +62,26 @@ def size(estimate: Estimate) -> str:
 
 
 def what_changed(
-    behavior: str, group: str | None, moved: Moved, estimate: Estimate | None, distance: float
+    behavior: str, place: str, moved: Moved, estimate: Estimate | None, distance: float
 ) -> str:
-    """One plain sentence."""
+    """Return one plain sentence. `place` is from `where`."""
     text = f"{behavior} {VERBS[moved]}"
-    where = "" if group is None else f" in the group {one_line(group, 60)}"
     if estimate and moved != "changed":
         old, new = levels(estimate)
-        return f"{text} from {old} to {new}{where}."
+        return f"{text} from {old} to {new}{place}."
     differ = f": at least {percent(distance)} of replies differ" if distance else ""
-    return f"{text}{where}{differ}{', with no clear move of the mean' if estimate else ''}."
+    return f"{text}{place}{differ}{', with no clear move of the mean' if estimate else ''}."
 
 
 def what(incident: Incident) -> str:
-    own = incident
-    if own.of_reference and own.estimate and own.moved != "changed":
-        (new, usual), verb = levels(own.estimate), "fell" if own.moved == "up" else "rose"
-        where = "" if own.group is None else f" in the group {one_line(own.group, 60)}"
+    name, moved, estimate = incident.behavior, incident.moved, incident.estimate
+    place = where(incident.group, incident.lies_in)
+    text = what_changed(name, place, moved, estimate, incident.distance_lower)
+    if incident.of_reference and estimate and moved != "changed":
+        (new, usual), verb = levels(estimate), "fell" if moved == "up" else "rose"
         other = f"and the candidate's stays at {usual}"
-        return f"The reference's {own.behavior} {verb} to {new}{where}, {other}."
-    return what_changed(own.behavior, own.group, own.moved, own.estimate, own.distance_lower)
+        text = f"The reference's {name} {verb} to {new}{place}, {other}."
+    return _OPENINGS.get(incident.kind, "").format(incident.follows) + text
 
 
 def when(incident: Incident) -> str:
@@ -71,11 +102,23 @@ def version(incident: Incident) -> str:
 
 
 def now(incident: Incident) -> str:
-    """What has happened since the alert, if anything."""
+    """Say what has happened since the alert, if anything."""
     if incident.ended_at:
         return ""
+    covered, others = places(incident.covers), ""
+    if incident.recovered_at or incident.calm_since:
+        others = f"No recovery is shown yet in {covered}." if covered else ""
+    elif covered:
+        others = f"It also shows in {covered}."
+    if why := incident.untestable:
+        others += f" It can no longer be tested, since {why}, and so waits for a person."
+    return f"{_course(incident)} {others.strip()}".strip()
+
+
+def _course(incident: Incident) -> str:
     if incident.recovered_at:
-        return f"It is within tolerance again since {minute(incident.recovered_at)}."
+        place = f" in {places([incident.group])}" * bool(incident.covers)
+        return f"It is within tolerance again{place} since {minute(incident.recovered_at)}."
     if incident.calm_since:
         return f"Replies look as they did before, since about {minute(incident.calm_since)}."
     back = (

@@ -87,7 +87,7 @@ async def _gate(
     options = Options(
         keys.pop("max_pairs", DEFAULT_MAX_PAIRS),
         keys.pop("min_pairs", None),
-        keys.pop("clear_groups", False),
+        keys.pop("clear_groups", True),
         os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", DEFAULT_STATE))),
         **{name: Path(own) for name, own in files.items() if own},
     )

@@ -72,6 +72,7 @@ class Findings:
     scorers: Mapping[str, str]
     spent: Mapping[str, Spent]
     warnings: tuple[str, ...]
+    not_cleared: list[str]
 
     @property
     def passed(self) -> bool:
@@ -95,13 +96,8 @@ class Findings:
     def cannot_be_cleared(self) -> list[str]:
         return [name for name, own in self.behaviors.items() if not own.status.clearable]
 
-    @property
-    def not_cleared(self) -> list[str]:
-        statuses = (own.status for own in self.behaviors.values())
-        return [own.name for own in statuses if own.clearable and not own.evidence.cleared]
-
     def to_json(self) -> dict[str, Any]:
-        derived = "calls", "tokens", "dollars", "cannot_be_cleared", "not_cleared"
+        derived = "calls", "tokens", "dollars", "cannot_be_cleared"
         return vars(self) | {
             **{name: getattr(self, name) for name in derived},
             "behaviors": [own.to_json() for own in self.behaviors.values()],

@@ -76,7 +76,8 @@ class Collected:
             if not (scorer.vector or scorer.of_attempts):
                 scores = zip(SIDES, pair.scores.get(name, (None, None)), strict=True)
                 row |= {f"{side}_score_{name}": score for side, score in scores}
-        return row | (origin(pair, None, None) if experiment.policy.schedule.follow_up else {})
+        uneven = experiment.policy.schedule.follow_up or experiment.groups
+        return row | (origin(pair, None, None) if uneven else {})
 
 
 @contextmanager

@@ -60,7 +60,7 @@ async def run(
         folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
         file = stack.enter_context(pair_file(options.out))
         database = stack.enter_context(closing(Database(folder)))
-        async with gate.entered(database, experiment, options.clear_groups) as private:
+        async with gate.entered(database, experiment) as private:
             collected = Collected(database, private, file)
 
             def advance(pairs: int) -> None:
@@ -69,7 +69,9 @@ async def run(
 
             limits = options.max_pairs, options.min_pairs
             try:
-                result = await gate.play(database, private, *limits, advance)
+                result = await gate.play(
+                    database, private, *limits, advance, clear_groups=options.clear_groups
+                )
             except WorkError as error:
                 if options.markdown:  # or an earlier pass would stand as the last word
                     text = wording.without_verdict(experiment.name, str(error))

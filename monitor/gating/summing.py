@@ -58,6 +58,7 @@ def verdict_of(
         scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
         spent=dict(_spent(experiment, status.totals, collected)),
         warnings=(*prompt_doubts(experiment), *warnings),
+        not_cleared=list(result.not_cleared),
     )
 
 
@@ -87,7 +88,7 @@ def _behavior(
         outcome = "shift"
     elif evidence.cleared:
         outcome, upper = "cleared", status.epsilon
-    elif not status.vector:
+    elif not (status.vector or status.blind):
         upper = distance_upper(tolerance, alpha, scores)
         upper = upper if upper and upper > evidence.distance_lower else None
     share = tolerance.means or (tolerance.yes_no and not status.vector)

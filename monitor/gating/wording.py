@@ -1,7 +1,6 @@
 """A gate's verdict in words and tables: as Markdown, and for the top of its report."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from monitor.alerts.wording import example_lines
@@ -33,8 +32,7 @@ def markdown(found: Findings) -> str:
     if said := notes(found):
         parts.append([f"- {md.text(note)}" for note in said])
     for number, shift in enumerate(found.shifts):
-        sized = f"{_size(shift)} {_worst_groups(found.behaviors[shift['incident']['behavior']])}"
-        parts += [[f"### {md.text(_title(shift))}"], [md.text(sized)]]
+        parts += [[f"### {md.text(_title(shift))}"], [md.text(_size(shift))]]
         for index, example in enumerate(shift["examples"] * (number < MAX_SHOWN_SHIFTS), 1):
             lines = (f"{key + ':':<11}{own}" for key, own in example_lines(example, 200))
             parts += [[f"Example {index}{_scores(shift, example)}:"], md.block(lines)]
@@ -81,21 +79,6 @@ def _rows(own: BehaviorVerdict) -> Iterator[list[str]]:
     yield [own.name, _outcome(own), *_levels(own, means), _bound(own), _tolerance(own)]
 
 
-def _worst_groups(own: BehaviorVerdict) -> str:
-    """Those that have moved twice as far as the whole, if the rest has hardly moved."""
-    gap = (own.mean_candidate or 0) - (own.mean_reference or 0)
-    if own.status.group is not None or not gap:
-        return ""
-    seen = (group for group in own.status.groups if group.means.pairs >= 8)
-    moved = {group: (group.means.candidate - group.means.reference) / gap for group in seen}
-    worst = sorted((group for group in moved if moved[group] >= 2), key=lambda g: -moved[g])
-    rest = [moved[group] for group in moved if group not in worst[:3]]
-    if not rest or fmean(rest) > 1 / 3:
-        return ""
-    said = [f"{one_line(g.name, 40)} ({' to '.join(_levels(own, g.means[1:]))})" for g in worst[:3]]
-    return f"It shows most in {', '.join(said)}." if said else ""
-
-
 def legend(found: Findings) -> str:
     return (
         "A pair is both sides' replies to one prompt, and the table has their mean scores. The "
@@ -109,7 +92,7 @@ def _outcome(behavior: BehaviorVerdict) -> str:
     own = behavior.status
     if behavior.outcome == "shift":
         whole = f"SHIFT after {own.evidence.detected_at:,} {own.unit}"
-        return whole if own.has_fired(None) else "not shown to have shifted as a whole"
+        return whole if own.standing_of(None).shifted else "not shown to have shifted as a whole"
     waiting = f"undecided after {own.evidence.pairs:,} {own.unit}"
     return own.note or (waiting if own.clearable else "no shift seen, but cannot be cleared")
 
@@ -133,7 +116,8 @@ def _tolerance(behavior: BehaviorVerdict) -> str:
 
 
 def _title(shift: Mapping[str, Any]) -> str:
-    return f"{label(shift['incident']['behavior'], shift['group'])} {story.VERBS[shift['moved']]}"
+    name, place = shift["incident"]["behavior"], story.where(None, shift["incident"]["lies_in"])
+    return f"{label(name, shift['group'])} {story.VERBS[shift['moved']]}{place}"
 
 
 def _size(shift: Mapping[str, Any]) -> str:

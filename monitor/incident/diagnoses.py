@@ -16,7 +16,7 @@ from monitor.diagnosis.sampling import Purse, open_sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
 from monitor.domain.probes import Pair, Prompt
 from monitor.domain.status import Epoch, Spend
-from monitor.incident.evidence import behavior_of, evidence_of, fired_first
+from monitor.incident.evidence import at_incident, evidence_of
 from monitor.store import incidents, rounds, views
 from monitor.store.database import Database
 
@@ -85,8 +85,8 @@ def slice_incident(
     run: Callable[[Sequence[Pair], str], dict[str, Any]],
 ) -> dict[str, Any]:
     """`run` on a behavior's pairs since its onset. Without a name, the first that fired."""
-    behavior = behavior_of(policy, epoch, name)
     with database.read() as connection:
+        behavior = at_incident(connection, policy, epoch, name)
         pairs = evidence_of(connection, policy, epoch, behavior)
     return run(pairs, behavior.name)
 
@@ -119,7 +119,8 @@ async def _explain(
 
     if len(experiment.live) < 2:
         raise WorkError("needs two live endpoints")
-    behavior = fired_first(epoch)[0]
+    with database.read() as connection:
+        behavior = at_incident(connection, experiment.name, epoch, None)
     if behavior.name not in experiment.scorers:
         raise WorkError(f"the policy no longer has the behavior {behavior.name}")
     if experiment.scorers[behavior.name].of_attempts:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.groups import Alarm, label
-from monitor.domain.incidents import Estimate, Incident, Moved
+from monitor.domain.incidents import Estimate, Incident, Moved, by_urgency
 from monitor.domain.probes import SIDES, Pair
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import evidence, incidents, views
@@ -81,26 +81,38 @@ def latest_incident(
 
 
 def about(epoch: Epoch, incident: Incident) -> BehaviorStatus:
-    """Its behavior, with the alarm at this incident, though there may have been a later one."""
+    """Return an incident's behavior with its alarm there, and as shifted as it was then."""
     behavior = behavior_of(incident.policy, epoch, incident.behavior)
-    alarm = Alarm(incident.group, incident.start, incident.alert, incident.began_at)
-    return replace(behavior, alarm=alarm)
+    behavior = replace(behavior, alarm=Alarm(incident.group, incident.start, incident.alert))
+    if behavior.evidence.shifted or not incident.standing:
+        return behavior
+    marks = {"detected_at": incident.standing.detected_at, "onset": incident.standing.onset}
+    return replace(behavior, evidence=replace(behavior.evidence, **marks))
 
 
-def fired_first(epoch: Epoch) -> list[BehaviorStatus]:
-    """The behaviors that fired, pages before tickets and in that order; or all if none did."""
-    fired = [behavior for behavior in epoch.behaviors if behavior.evidence.shifted]
-    fired.sort(key=lambda b: (b.evidence.detected_at or 0) / max(b.evidence.pairs, 1))
-    fired.sort(key=lambda behavior: (behavior.severity != "page", behavior.vector))
-    return fired or list(epoch.behaviors)
+def fired_first(connection: sa.Connection, policy: str, epoch: Epoch) -> list[BehaviorStatus]:
+    """Return the behaviors that have had an incident in the epoch, each at its most urgent, and
+    the most urgent first. If none has, return them all."""
+    found: dict[str, Incident] = {}
+    for incident in sorted(incidents.listed(connection, policy, epoch.number), key=by_urgency):
+        found.setdefault(incident.behavior, incident)
+    return [about(epoch, incident) for incident in found.values()] or list(epoch.behaviors)
 
 
-def behavior_of(policy: str, epoch: Epoch, name: str | None) -> BehaviorStatus:
-    """Without a name, the first that fired."""
+def behavior_of(policy: str, epoch: Epoch, name: str) -> BehaviorStatus:
     known = {behavior.name: behavior for behavior in epoch.behaviors}
-    if name and name not in known:
+    if name not in known:
         raise InputError(f"{policy} has no behavior {name!r}; {suggest(name, known)}")
-    return known[name] if name else fired_first(epoch)[0]
+    return known[name]
+
+
+def at_incident(
+    connection: sa.Connection, policy: str, epoch: Epoch, name: str | None
+) -> BehaviorStatus:
+    """Return a behavior at its most urgent incident of the epoch, if it has had one. Without a
+    name, return the most urgent behavior."""
+    fired = (b for b in fired_first(connection, policy, epoch) if name in (None, b.name))
+    return next(fired, None) or behavior_of(policy, epoch, name or "")
 
 
 def evidence_of(
@@ -121,13 +133,13 @@ def case_of(
 ) -> Case:
     """If `brief`, it has only the replies of its examples."""
     before, since = evidence.pairs(connection, policy, epoch, behavior, brief=brief)
-    incident = incidents.about(connection, policy, epoch.number, behavior.name, behavior.group)
+    incident = incidents.about(connection, policy, epoch.number, behavior)
     test = label(behavior.name, behavior.group)
     history = [
         own for own in views.history(connection, policy, epoch.number) if test in own["seen"]
     ]
     return Case(
-        behavior.focused(),
+        behavior.focused(incident and incident.standing),
         [row.pair for row in since],
         [point["seen"][test] for point in history],
         [point["log_wealth"][test] for point in history],

@@ -81,11 +81,13 @@ def stored_report(
     """Of the epoch with that number, or of an incident, whose behavior then leads."""
     if incident is None:
         epoch = incident_epoch(connection, policy, number)
-        behaviors = fired_first(epoch)
+        behaviors = fired_first(connection, policy, epoch)
     else:
         lead = incidents.dossier(connection, policy, incident).incident
         epoch = views.epoch(connection, policy, lead.epoch)
-        others = (own for own in fired_first(epoch) if own.name != lead.behavior)
+        others = (
+            own for own in fired_first(connection, policy, epoch) if own.name != lead.behavior
+        )
         behaviors = [about(epoch, lead), *others]
     settings = incidents.settings(connection, policy, epoch.number)
     if settings.get("seed") is None:
@@ -162,7 +164,7 @@ def _shown(case: Case) -> dict[str, Any]:
     return {
         "behavior": behavior,
         "incident": dossier and dossier.incident,
-        "what": story.what_changed(behavior.name, None, moved, estimate, distance),
+        "what": story.what_changed(behavior.name, "", moved, estimate, distance),
         "estimate": estimate,
         "course": dossier and charts.course(dossier.incident, dossier.scores),
         "wealth": charts.wealth(case.seen, case.log_wealth, threshold, behavior.unit),

@@ -43,7 +43,8 @@ def behaviors(
     recent = status.recent if epoch.pairs and not epoch.ended_at else {}
 
     def view(behavior: BehaviorStatus) -> BehaviorView:
-        own = sorted((i for i in incidents if i.behavior == behavior.name), key=by_urgency)
+        mine = (i for i in incidents if i.behavior == behavior.name)
+        own = sorted((i for i in mine if epoch.ended_at or not i.ended_at), key=by_urgency)
         means = {} if behavior.vector else recent.get(behavior.name, {})
         return BehaviorView(
             behavior,
@@ -51,7 +52,7 @@ def behaviors(
             {side: float(f"{figures[0]:.3g}") for side, figures in means.items()},
             _wealth(history, behavior),
             None if own else _sensitivity(history, behavior),
-            groups.rows_of(behavior.groups, behavior.group_threshold, own),
+            groups.rows_of(behavior.groups, behavior.group_threshold, own[::-1]),
         )
 
     return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
@@ -106,24 +107,29 @@ def examples(
 
 
 def advice(incident: Incident, status: PolicyStatus) -> str:
-    """What to do about an open incident. It ends by itself only if all that fired recovers."""
-    fired = [own for own in status.epoch.behaviors if own.evidence.shifted]
-    stuck = [own.name for own in fired if not (own.recovers or own.evidence.cleared)]
+    """Say what to do about an open incident, and how it ends."""
+    behavior = next(b for b in status.epoch.behaviors if b.name == incident.behavior)
     first = "If this is unwanted, roll back. "
     if incident.recovered_at or incident.calm_since:
         first = ""
     elif incident.of_reference:
         first = "Look at the reference, not the candidate. "
-    if stuck or status.idle == "baseline_empty":
-        why = (
-            f"{', '.join(stuck[:3])} will not recover by itself"
-            if stuck
-            else "no reference is left"
+    if incident.untestable:
+        edited = any(test.edited for test in behavior.open if test.incident == incident.number)
+        return first + (
+            "Undo the edit to have it tested again." if edited else "The incident stays open."
         )
-        return f"{first}Once all is as it should be, tap Accept to test afresh, since {why}."
+    if not behavior.epsilon:
+        return f"{first}No recovery can be shown at an epsilon of 0, so the incident stays open."
     if status.idle:
         return f"{first}The incident cannot end while nothing is tested."
-    return f"{first}The incident ends by itself once all that fired is within tolerance again."
+    return f"{first}The incident ends by itself once the behavior is shown to be within tolerance."
+
+
+def _concerns(action: Action, incident: Incident) -> bool:
+    """An acknowledgment from before the incident's was for another."""
+    since = incident.began_at if action.kind != "acknowledged" else incident.acknowledged_at
+    return (since or math.inf) <= action.at <= (incident.ended_at or math.inf)
 
 
 def events(
@@ -144,7 +150,7 @@ def events(
         ),
         (incident.calm_since, "calm", None),
         (incident.recovered_at, "recovered", None),
-        *((own.at, "action", own) for own in reversed(done) if own.at >= incident.began_at),
+        *((own.at, "action", own) for own in reversed(done) if _concerns(own, incident)),
         (incident.ended_at, "ended", None),
     ]
     return sorted(((at, kind, own) for at, kind, own in found if at), key=lambda own: own[0])

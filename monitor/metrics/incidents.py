@@ -22,7 +22,10 @@ _FAMILIES = {
 
 
 def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
-    """Of each behavior's latest incident, which its alert is about."""
+    """Only a behavior's newest firing incident has figures, or else its newest open one."""
+    labels = ["policy", "behavior", "incident", "group", "severity", "url"]
+    text = "1 while an open incident's alert fires, and 0 once it is acknowledged."
+    firing = GaugeMetricFamily("shiftwatch_incident_firing", text, labels=labels)
     families = {
         name: GaugeMetricFamily(
             f"shiftwatch_incident_{name}", text, labels=["policy", "behavior", *labels]
@@ -30,7 +33,10 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
         for name, (text, labels) in _FAMILIES.items()
     }
     for policy in policies:
-        in_order = sorted(policy.incidents, key=lambda own: own.number)
+        in_order = sorted(policy.incidents, key=lambda i: (i.state == "firing", i.number))
+        for one in in_order:
+            about = [str(one.number), one.group or "", one.severity, f"{links.pages}/{one.path}"]
+            firing.add_metric([policy.name, one.behavior, *about], one.state == "firing")
         for own in {incident.behavior: incident for incident in in_order}.values():
             key, estimate = [policy.name, own.behavior], own.estimate
             unit = "" if not estimate else "share" if estimate.share else estimate.unit
@@ -44,4 +50,4 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
                     families["mean"].add_metric([*key, side], getattr(estimate, side))
                 for bound, value in zip(("estimate", "low", "high"), estimate[2:5], strict=True):
                     families["change"].add_metric([*key, bound], value)
-    yield from families.values()
+    yield from (firing, *families.values())

@@ -52,6 +52,8 @@ class Scorer(Spec):
     """A healthy reply scores 0."""
     blank_at_zero: ClassVar[bool] = False
     """`extracted_from` is None for a reply that scores 0, so a round need not read that twice."""
+    usual_epsilon: ClassVar[float | None] = None
+    """The tolerance that suits it, if that is not the usual one for its kind of score."""
     scoring_version: ClassVar[int] = 1
     """Goes up whenever some reply gets another score. It is no part of `identity`: both replies of
     a pair are scored in one round, by one version, so an epoch can go on."""
@@ -74,6 +76,10 @@ class Scorer(Spec):
     def yes_no(self) -> bool:
         """Every score is 0 or 1, so a test need not first learn what scores there are."""
         return False
+
+    def default_epsilon(self) -> float:
+        """Return the tolerance of a behavior that names none."""
+        return self.usual_epsilon or (0.02 if self.yes_no() else 0.05)
 
     def slack(self) -> float | None:
         """The test's `jitter`."""

@@ -59,11 +59,12 @@ class Logprobs(Scorer):
     coordinate does, even when tokens change places or drop off the list.
     """
 
+    usual_epsilon: ClassVar[float] = 0.15
     vector: ClassVar[bool] = True
     needs_epsilon: ClassVar[bool] = True
 
     top: Count = Field(5, ge=1, le=20)
-    jitter: Number = Field(0.02, gt=0)
+    jitter: Number = Field(0.2, gt=0)
 
     def shape(self) -> tuple[int, ...]:
         return (1 + RANKS + TOKEN_BUCKETS,)

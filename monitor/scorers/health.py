@@ -27,6 +27,7 @@ _TEMPLATE = regex.compile(
 class Empty(YesNo):
     """1 if the reply has neither text nor a tool call."""
 
+    usual_epsilon: ClassVar[float] = 0.01
     flags_faults: ClassVar[bool] = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
@@ -69,6 +70,7 @@ def _foreign_letter(allowed: frozenset[str]) -> regex.Pattern[str]:
 class ForeignScript(YesNo):
     """1 if the reply has letters of a script that is not Latin, the prompt's or `expected`'s."""
 
+    usual_epsilon: ClassVar[float] = 0.005
     flags_faults: ClassVar[bool] = True
 
     allow: Texts = ()
@@ -94,6 +96,7 @@ class ForeignScript(YesNo):
 class TemplateLeak(YesNo):
     """1 if the reply shows a chat template's token that the prompt does not."""
 
+    usual_epsilon: ClassVar[float] = 0.005
     flags_faults: ClassVar[bool] = True
 
     tokens: Texts = ()
@@ -119,6 +122,7 @@ class PromptTokens(Scorer):
 class CompletionTokens(Scorer):
     """The tokens generated, reasoning included, as the server counts them."""
 
+    usual_epsilon: ClassVar[float] = 0.1
     reads_text: ClassVar[bool] = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
@@ -128,6 +132,7 @@ class CompletionTokens(Scorer):
 class ReasoningTokens(Scorer):
     """The reasoning tokens that the server reports, or else a quarter of their characters."""
 
+    usual_epsilon: ClassVar[float] = 0.1
     reads_text: ClassVar[bool] = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
@@ -139,6 +144,7 @@ class ReasoningTokens(Scorer):
 class Latency(Scorer):
     """Seconds to the whole reply. A round's pairs share the servers' load, so it counts once."""
 
+    usual_epsilon: ClassVar[float] = 0.1
     per_round: ClassVar[bool] = True
     needs_epsilon: ClassVar[bool] = True
 
@@ -168,6 +174,7 @@ class Failed(Scorer):
     """1 if a first attempt was lost. Failures come in bursts, so a round counts once, with each
     side's share of them."""
 
+    usual_epsilon: ClassVar[float] = 0.02
     per_round: ClassVar[bool] = True
     of_attempts: ClassVar[bool] = True
     reads_text: ClassVar[bool] = False

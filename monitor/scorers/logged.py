@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import regex
@@ -69,6 +69,8 @@ def _frozen(value: Any, path: Path, ignored: set[Path]) -> Hashable:
 class Similarity(Scorer):
     """How close the text is to the logged one, from 0 to 1: by its words and their order, or with
     `model` by its meaning. A prompt without a logged reply may have `expected` instead."""
+
+    usual_epsilon: ClassVar[float] = 0.1
 
     model: ModelName | None = None
     revision: str | None = None

@@ -13,6 +13,7 @@ class Provided(Scorer):
     """The number that a posted row has in `scores`, under the name `score`. In a policy, that is
     by default the behavior's own name."""
 
+    usual_epsilon: ClassVar[float] = 0.02
     reads_text: ClassVar[bool] = False
 
     named: str = Field("provided", alias="score", min_length=1)

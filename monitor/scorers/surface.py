@@ -1,7 +1,7 @@
 """Scores read off the surface of a reply."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import regex
 
@@ -11,6 +11,8 @@ from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer, YesNo
 
 class Length(Scorer):
     """The reply's length."""
+
+    usual_epsilon: ClassVar[float] = 0.1
 
     unit: Literal["characters", "words"] = "characters"
 

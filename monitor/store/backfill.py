@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
 from monitor.domain.groups import Alarm
+from monitor.domain.lives import News
 from monitor.domain.probes import SIDES
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.versions import Versions
@@ -30,11 +31,20 @@ def _add(connection: sa.Connection, number: int, alert: Alert, epochs: list[Epoc
     unfocused = next(own for own in epoch.behaviors if own.name == alert.behavior)
     behavior = _focused(connection, alert, unfocused)
     before, since = evidence.find(connection, policy, epoch, behavior)
-    dossier = dossiers.opened(policy, number, epoch, behavior, before, since, alert.fired_at)
+    dossier = dossiers.opened(
+        policy,
+        News(number, behavior.group, "first", None),
+        epoch,
+        behavior,
+        before,
+        since,
+        alert.fired_at,
+    )
     own = dossier.incident
     within = range(own.alert, min(own.alert + evidence.MAX_PAIRS, epoch.pairs))
     later = evidence.newest(connection, policy, epoch.number, behavior, within, len(within))
-    dossier = dossiers.refined(dossier, unfocused, later, later[-1].at if later else 0)
+    dossier = dossiers.refined(dossier, unfocused, later)
+    recovered = later[-1].at if later and unfocused.standing_of(own.group).cleared else None
     versions = Versions()
     read = evidence.with_replies(connection, policy, [*before[-evidence.CONTEXT_PAIRS :], *since])
     for at, rows in groupby(read, lambda row: row.at):
@@ -44,6 +54,7 @@ def _add(connection: sa.Connection, number: int, alert: Alert, epochs: list[Epoc
     own = replace(
         dossier.incident.beside(versions),
         acknowledged_at=alert.resolved_at if alert.reason == "acknowledged" else None,
+        recovered_at=recovered,
         ended_at=epoch.ended_at,
         reason=epochs[epoch.number].start_reason if epoch.ended_at else None,
     )
@@ -61,7 +72,7 @@ def _focused(connection: sa.Connection, alert: Alert, behavior: BehaviorStatus) 
         return behavior.focused()
     query = sa.select(sa.func.max(rounds.c.pairs)).filter_by(policy=alert.policy, epoch=alert.epoch)
     end = connection.scalar(query.where(rounds.c.finished_at <= alert.fired_at)) or 0
-    found = replace(behavior, alarm=Alarm(group, 0, end, 0.0)).focused()
+    found = replace(behavior, alarm=Alarm(group, 0, end)).focused()
     count = alert.evidence["pairs"] - (alert.evidence["onset"] or 0)
     since = evidence.newest(connection, alert.policy, alert.epoch, found, range(end), count)
-    return replace(found, alarm=Alarm(group, since[0].position - 1 if since else end, end, 0.0))
+    return replace(found, alarm=Alarm(group, since[0].position - 1 if since else end, end))

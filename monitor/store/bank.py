@@ -5,21 +5,24 @@ a gate beside the daemon can use it twice.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from monitor.domain.probes import Outcome, Prompt, digest, outcome_from_json, outcome_to_json
-from monitor.store.schema import bank, baselines, epochs
+from monitor.store.schema import bank, epochs
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One that was claimed has its `id` and its `source`."""
+
     prompt: Prompt
     outcome: Outcome
     at: float
     id: int | None = None
+    source: str | None = None
 
 
 def past_source(policy: str) -> str:
@@ -29,35 +32,65 @@ def past_source(policy: str) -> str:
 def deposit(connection: sa.Connection, source: str, entries: Sequence[Entry]) -> None:
     """Add entries. One that was claimed and never tested returns to its old place in line."""
     for entry in entries:
-        row = {"prompt": entry.prompt.to_json(), "reply": outcome_to_json(entry.outcome)}
+        row: dict[str, object] = {
+            "prompt": entry.prompt.to_json(),
+            "reply": outcome_to_json(entry.outcome),
+        }
+        row |= {"source": entry.source or source, "request": entry.prompt.request_key}
         place = {} if entry.id is None else {"id": entry.id}
-        connection.execute(bank.insert(), {"source": source, "at": entry.at, **row, **place})
+        connection.execute(bank.insert(), {"at": entry.at, **row, **place})
 
 
 def claim(connection: sa.Connection, source: str, count: int, before: float) -> list[Entry]:
     """Take out the next entries, in the order in which they were drawn."""
-    query = sa.select(bank).where(bank.c.source == source, bank.c.at <= before)
+    return take(connection, (bank.c.source == source) & (bank.c.at <= before), count)
+
+
+def take(
+    connection: sa.Connection, which: sa.ColumnElement[bool], count: int | None = None
+) -> list[Entry]:
     # Policies and gates can share a baseline, and on PostgreSQL they write side by side.
-    query = query.order_by(bank.c.id).limit(count).with_for_update(skip_locked=True)
-    rows = connection.execute(query).all()
+    query = sa.select(bank).where(which).order_by(bank.c.id).limit(count)
+    rows = connection.execute(query.with_for_update(skip_locked=True)).all()
     connection.execute(bank.delete().where(bank.c.id.in_([row.id for row in rows])))
     return [
-        Entry(Prompt.from_json(row.prompt), outcome_from_json(row.reply), row.at, row.id)
+        Entry(
+            Prompt.from_json(row.prompt), outcome_from_json(row.reply), row.at, row.id, row.source
+        )
         for row in rows
     ]
+
+
+def prompts(connection: sa.Connection, source: str) -> dict[int, Prompt]:
+    """Return each entry's prompt, by the entry's id."""
+    rows = connection.execute(sa.select(*bank.c["id", "prompt"]).filter_by(source=source))
+    return {row.id: Prompt.from_json(row.prompt) for row in rows}
 
 
 def remaining(connection: sa.Connection, source: str) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(bank.c.source == source)) or 0
 
 
-def discard(connection: sa.Connection, source: str, since: float = 0.0) -> None:
-    connection.execute(bank.delete().where(bank.c.source == source, bank.c.at >= since))
+def discard(
+    connection: sa.Connection, source: str, since: float = 0.0, until: float = math.inf
+) -> None:
+    connection.execute(
+        bank.delete().filter_by(source=source).where(bank.c.at.between(since, until))
+    )
 
 
 def move(connection: sa.Connection, source: str, target: str) -> None:
     """The entries keep their order."""
     connection.execute(bank.update().where(bank.c.source == source), {"source": target})
+
+
+def move_back(connection: sa.Connection, source: str, target: str, requests: Set[str]) -> None:
+    """Move only the entries that answer one of these requests."""
+    found = prompts(connection, source).items()
+    if rows := [{"of": number} for number, prompt in found if prompt.request_key in requests]:
+        connection.execute(
+            bank.update().filter_by(id=sa.bindparam("of")).values(source=target), rows
+        )
 
 
 def shelf(policy: str, fingerprint: Mapping[str, str]) -> str:
@@ -69,15 +102,3 @@ def discard_shelved(connection: sa.Connection, policy: str, before: float = math
     known = connection.scalars(sa.select(epochs.c.fingerprint).where(epochs.c.policy == policy))
     mine = {shelf(policy, fingerprint) for fingerprint in known}
     connection.execute(bank.delete().where(bank.c.source.in_(mine), bank.c.at < before))
-
-
-def note_recording(connection: sa.Connection, source: str) -> None:
-    """Remember how full a baseline is now, to tell later when it runs low."""
-    connection.execute(baselines.delete().where(baselines.c.source == source))
-    connection.execute(
-        baselines.insert(), {"source": source, "size": remaining(connection, source)}
-    )
-
-
-def recorded_size(connection: sa.Connection, source: str) -> int:
-    return connection.scalar(sa.select(baselines.c.size).where(baselines.c.source == source)) or 0

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
-from monitor.domain.groups import Alarm, Findings
+from monitor.domain.groups import Findings
 from monitor.domain.incidents import Place
 from monitor.domain.probes import Pair
-from monitor.domain.status import BehaviorStatus, Epoch, Fault, Idle, Setback, Spend
+from monitor.domain.sight import Looks
+from monitor.domain.status import BehaviorStatus, Fault, Idle, Setback, Spend
 from monitor.domain.traffic import QueueChange
 from monitor.domain.versions import Versions
 from monitor.store.bank import Entry
+from monitor.store.baselines import Baseline
 from monitor.store.incidents import Dossier
 
 
@@ -25,6 +27,8 @@ class Bets:
             follow-up, since losses are judged by scheduled rounds.
         evidence: By behavior, that of the whole. `findings` has all of its tests.
         histories: Those that the pairs added to, by their keys.
+        looks: By behavior, what the round shows of whether its scorer can see.
+        alpha: The epoch's.
     """
 
     pairs: Sequence[Pair] = ()
@@ -34,17 +38,18 @@ class Bets:
     setback: Setback | None = None
     findings: Mapping[str, Findings] = field(default_factory=dict)
     histories: Mapping[str, bytes] = field(default_factory=dict)
+    looks: Mapping[str, Looks] = field(default_factory=dict)
+    alpha: float = 0.01
 
     def advance(self, behavior: BehaviorStatus) -> BehaviorStatus:
-        name = behavior.name
+        """Return a behavior with its standings after these bets."""
+        if not (findings := self.findings.get(name := behavior.name)):
+            return behavior
         lost = None if self.lost is None else self.lost.get(name, 0)
-        evidence = self.evidence.get(name, behavior.evidence)
-        return behavior.after(evidence, lost, self.findings.get(name)).with_means(self.pairs)
-
-    def behaviors(self, epoch: Epoch, alarms: Mapping[str, Alarm]) -> list[BehaviorStatus]:
-        """The epoch's, after these bets and the alerts that they raise."""
-        after = map(self.advance, epoch.behaviors)
-        return [own.alarmed(alarms[own.name]) if own.name in alarms else own for own in after]
+        behavior = behavior.after(self.evidence[name], lost, findings).with_means(self.pairs)
+        references = [x for p in self.pairs if (x := p.scores.get(name, (None,))[0]) is not None]
+        looks = self.looks.get(name, Looks())
+        return behavior.with_sight(behavior.sight.after(references, looks, self.alpha))
 
 
 @dataclass(frozen=True)
@@ -74,11 +79,12 @@ class RoundHealth:
 
 @dataclass(frozen=True)
 class BankChange:
-    """The `deposits` go in. Then all that was banked from `discard_since` on goes out."""
+    """The `deposits` go in. Then all that was banked within the times of `discard` goes out."""
 
     source: str | None = None
     deposits: Sequence[Entry] = ()
-    discard_since: float | None = None
+    discard: Sequence[tuple[float, float]] = ()
+    baseline: Baseline | None = None
 
 
 @dataclass(frozen=True)
@@ -87,10 +93,9 @@ class Conclusion:
     Attributes:
         counts: Additions to the policy's totals.
         spend: The correction to what was reserved.
-        changed_since: If a behavior fired: replies from then on may be the changed model's.
         evidence_from: The first position of the pairs that retention must spare.
-        recovered: Every behavior that fired is within its tolerance again, so the epoch ends.
-        alarms: By behavior, what its new alert is about.
+        recovered: The last open incident has recovered, so the epoch ends.
+        lives: By name, the behaviors whose open tests may have changed.
         dossiers: Of the incidents that this round began or added to.
         context: Further pairs that retention must spare, which a new incident is compared with.
         versions: What the servers have reported, with this round.
@@ -107,11 +112,15 @@ class Conclusion:
     spend: Spend = field(default_factory=Spend)
     bets: Bets = field(default_factory=Bets)
     alerts: Sequence[Alert] = ()
-    changed_since: float | None = None
     evidence_from: int | None = None
     recovered: bool = False
-    alarms: Mapping[str, Alarm] = field(default_factory=dict)
+    lives: Mapping[str, BehaviorStatus] = field(default_factory=dict)
     dossiers: Sequence[Dossier] = ()
     context: Sequence[Place] = ()
     versions: Versions | None = None
     queue: QueueChange | None = None
+
+    @property
+    def alarms(self) -> list[str | None]:
+        """Return the behaviors for which the round raises a shift alert."""
+        return [alert.behavior for alert in self.alerts if alert.kind == "shift"]

@@ -8,10 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.size import Size, relapse_in, size_of, size_of_all
-from monitor.domain.groups import Group, Means
+from monitor.domain.concentration import concentrated_in
+from monitor.domain.groups import LATER, Group, Means
 from monitor.domain.incidents import MOVED, Estimate, Incident, Lull
+from monitor.domain.lives import News
 from monitor.domain.numbers import finite, mean
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch
+from monitor.domain.text import printable
 from monitor.store import evidence
 from monitor.store.incidents import AT, POSITION, Dossier, Scores
 from monitor.store.views import StoredPair
@@ -23,7 +26,7 @@ _CHANGED, _CALM = 2000, 600
 
 def opened(
     policy: str,
-    number: int,
+    news: News,
     epoch: Epoch,
     behavior: BehaviorStatus,
     before: Sequence[StoredPair],
@@ -35,7 +38,8 @@ def opened(
 
     That onset stands unless it is far off. With rare events it is: the test goes by its last run of
     luck, which is then a small part of the whole change. For a vector it always stands, since the
-    values of its first pairs are from a bet that had not learned the change yet.
+    values of its first pairs are from a bet that had not learned the change yet. So it does for an
+    incident that follows another, since the pairs just before it are not among these.
     """
     rows, alert = [*before, *since], since[-1].position if since else epoch.pairs
     scores, onset = scores_of(behavior, epoch.number, rows), len(before)
@@ -44,15 +48,16 @@ def opened(
         places = [row.position * (row.epoch == epoch.number) for row in rows]
         likeliest = bisect_left(places, max(scores[size.began, POSITION], 1))
         lengths = sorted([len(rows) - likeliest, len(since)])
-        if lengths[1] > _FAR_OFF * lengths[0] + _NEAR and not behavior.vector:
+        if lengths[1] > _FAR_OFF * lengths[0] + _NEAR and not (behavior.vector or news.follows):
             onset = likeliest
         earliest = float(scores[max(size.earliest - 1, 0), AT])
     before, since = rows[:onset], rows[onset:]
     start = since[0].position - 1 if since else alert
     began = _round_at(np.array([row.at for row in rows]), onset) if since else now
+    earliest = min(earliest, before[-1].at if before else began)
     incident = Incident(
         policy,
-        number,
+        news.number,
         epoch.number,
         behavior.name,
         behavior.group,
@@ -66,14 +71,38 @@ def opened(
         alert=alert,
         stop=alert,
         began_at=began,
-        from_start=not behavior.history and all(row.at >= began for row in rows),
-        earliest_at=min(earliest, before[-1].at if before else began),
+        from_start=not (behavior.history or (behavior.evidence.onset and not before))
+        and all(row.at >= began for row in rows),
+        earliest_at=max(earliest, began - max(now - began, 3600)) if news.follows else earliest,
         distance_lower=behavior.evidence.distance_lower,
         examples=evidence.most_telling(behavior, evidence.context(behavior, before), since),
+        kind=news.kind,
+        follows=news.follows,
+        standing=behavior.standing_of(behavior.group),
     )
     incident = _sized(incident, behavior, scores, size)
+    incident = replace(incident, lies_in=_lies_in(incident, behavior, since))
     groups = behavior.groups if behavior.group is not None else _since(behavior, before, since)
     return Dossier(replace(incident, first=incident.estimate), scores, groups)
+
+
+def _lies_in(
+    incident: Incident, behavior: BehaviorStatus, since: Sequence[StoredPair]
+) -> tuple[str, ...]:
+    """Return where a shift of the whole lies. A behavior without groups goes by its prompts' tags,
+    and only the way in which a pair moved counts, so that no outlier decides."""
+    if incident.group is not None or behavior.unit == "rounds":
+        return ()
+    way, changes = -1 if incident.moved == "down" else 1, []
+    for pair in (row.pair for row in since):
+        x, y = pair.scores[behavior.name]
+        usual = incident.estimate.reference if behavior.history and incident.estimate else None
+        if y is not None and (x is not None or usual is not None):
+            gap = y - (usual or 0.0 if x is None else x)
+            names = pair.tests_of(behavior.name) if behavior.groups else pair.prompts[1].tags
+            groups = {printable(name) for name in names if name and name.strip() and name != LATER}
+            changes.append((groups, way * (gap if x is None else float(np.sign(gap)))))
+    return concentrated_in(changes)
 
 
 def _since(
@@ -100,37 +129,39 @@ def _since(
     return [own._replace(means=means(own.name)) for own in behavior.groups]
 
 
-def refined(
-    dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPair], now: float
-) -> Dossier:
+def refined(dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPair]) -> Dossier:
     """With later pairs of the policy, after which its behavior stands as given."""
     old = dossier.incident
     mine = [row for row in fresh if row.pair.counts_for(old.behavior, old.group)]
     if not mine:
         return dossier
     scores = np.concatenate([dossier.scores, scores_of(behavior, old.epoch, mine)])
-    recovered = now if behavior.standing_of(old.group).cleared else None
+    standing = behavior.standing_of(old.group)
     distance = behavior.evidence.distance_lower if old.group is None else old.distance_lower
-    new = replace(old, recovered_at=recovered, distance_lower=max(distance, old.distance_lower))
+    new = replace(old, standing=standing, distance_lower=max(distance, old.distance_lower))
     new = _with_relapse(new, scores)
     kept = _outside_lulls(new, scores)
     if not (size := _size(kept, old.alert, old.history)):
         return replace(dossier, incident=new)
     new = replace(_sized(new, behavior, kept, size), calm_since=None, lately=None)
-    if size.ended is None:
-        new = replace(new, lately=_lately(new, kept))
+    if size.ended is not None:
+        new = replace(new, calm_from=int(kept[size.ended, POSITION]))
+    # Whoever has acknowledged it and reads that it is calm must be paged if it comes back.
+    hinted = standing.calm or not old.acknowledged_at
+    elsewhere = any(behavior.standing_of(test).persists for test in old.covers)
+    if size.ended is not None and hinted and not elsewhere:
+        new = replace(new, calm_since=_round_at(kept[:, AT], size.ended))
     else:
-        calm_since, calm_from = _round_at(kept[:, AT], size.ended), int(kept[size.ended, POSITION])
-        new = replace(new, calm_since=calm_since, calm_from=calm_from)
+        new = replace(new, lately=_lately(new, kept))
     lasted = mine[-1].position if size.lasted == len(kept) else kept[size.lasted, POSITION] - 1
     stop = evidence.span(
         old.start, old.alert, min([int(lasted), *(own.first for own in new.lulls)])
     )
     new, groups = replace(new, stop=max(old.stop, stop.stop)), dossier.groups
     if new.stop > old.stop:
-        means = replace(behavior, groups=tuple(groups)).with_means([row.pair for row in fresh])
-        both = zip(behavior.groups, means.groups, strict=True)
-        groups = [own._replace(means=known.means) for own, known in both]
+        known = {group.name: group.means for group in groups}
+        groups = [group._replace(means=known.get(group.name, Means())) for group in behavior.groups]
+        groups = replace(behavior, groups=tuple(groups)).with_means([r.pair for r in fresh]).groups
     return Dossier(new, _thinned(new, scores), groups)
 
 

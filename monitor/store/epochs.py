@@ -1,23 +1,27 @@
 """Beginning and ending epochs."""
 
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from monitor.domain import lives
+from monitor.domain.acting import chosen_incidents
 from monitor.domain.alerts import Alert
 from monitor.domain.groups import Group
-from monitor.domain.incidents import Action
-from monitor.domain.probes import digest
-from monitor.domain.status import BehaviorStatus, Epoch, PolicyStatus, Vitals
+from monitor.domain.incidents import Action, Incident
+from monitor.domain.probes import SIDES, digest
+from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
 from monitor.store import actions, bank, fleet, incidents, lasting, outbox, queue, views
 from monitor.store.schema import epochs, metadata, policies, test_states
 
 REMOVED = "the policy was removed"
 RESTARTED = "acknowledged and restarted"
+EDITED = "the policy changed: prompts"
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,14 @@ class Registration:
     receivers: Mapping[str, Any] = field(default_factory=dict)
     former: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For each part, the hashes that storage format 0001 may hold for this very experiment."""
-    groupings: Mapping[str, lasting.Members] = field(default_factory=dict)
+    former_behaviors: str = ""
+    """The hash of the behaviors that storage format 0005 holds for this very experiment."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Banks as storage format 0001 names them, each with its name now."""
+    going_on: Sequence[BehaviorStatus] = ()
+    """If the epoch goes on through an edit: its behaviors after that."""
+    requests: Set[str] = frozenset()
+    """The requests to which replies from the endpoint's past still serve."""
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
@@ -48,8 +57,6 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     settings: dict[str, Any] = {
         key: getattr(policy, key) for key in ("routes", "limits", "receivers")
     }
-    for grouping, members in policy.groupings.items():
-        lasting.keep_members(connection, name, grouping, members)
     if takes_traffic := Traffic.of(policy.limits, {}):
         queue.create(connection, name)
     if not known:
@@ -59,43 +66,115 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
         return "first run"
     (status,) = known
     epoch, new = status.epoch, policy.fingerprint
-    old = dict(epoch.fingerprint)
-    if receivers(connection, name) is None:
-        old |= {
-            part: new[part] for part, hashes in policy.former.items() if old.get(part) in hashes
-        }
-        for source, target in policy.renamed.items():
-            bank.move(connection, source, target)
+    changed = changed_parts(connection, status, policy)
+    old = {
+        part: hashed if part in changed else new[part] for part, hashed in epoch.fingerprint.items()
+    }
+    for source, target in policy.renamed.items() if receivers(connection, name) is None else ():
+        bank.move(connection, source, target)
     if not takes_traffic:
         _discard_traffic(connection, status)
     if status.idle == "removed":
         settings["idle"] = "paused" if (status.paused_until or 0) > now else None
     connection.execute(policies.update().where(policies.c.name == name), settings)
-    changed = [part for part in {**new, **old} if old.get(part) != new.get(part)]
-    kept = [b if changed else _updated(b, policy) for b in epoch.behaviors]
-    row = {"behaviors": [behavior.to_stored() for behavior in kept], "fingerprint": old}
-    connection.execute(epochs.update().where(key(name, epoch.number)), row)
-    if not changed:
-        if status.idle == "removed":
-            incidents.reopen(connection, name, epoch.number)
-        _fire_again(connection, name, replace(epoch, behaviors=tuple(kept)), now)
-        return None
-    reason = f"the policy changed: {', '.join(changed)}"
-    bank.move(connection, bank.past_source(name), bank.shelf(name, old))
-    _end(connection, name, epoch.number, reason, now)
-    _begin(connection, policy, epoch.number + 1, reason, now)
-    bank.move(connection, bank.shelf(name, new), bank.past_source(name))
-    # The fault may have been mended, and may name a side or a behavior that is gone.
-    _set_vitals(connection, status, fault=None, wasted_rounds=0)
+    connection.execute(epochs.update().where(key(name, epoch.number)), {"fingerprint": old})
+    reason = (
+        f"the policy changed: {', '.join(changed)}" if changed and not policy.going_on else None
+    )
+    if changed:
+        _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
+        # The fault may have been mended, and may name a side or a behavior that is gone.
+        _set_vitals(connection, status, fault=None, wasted_rounds=0)
+    if reason:
+        _end(connection, name, epoch.number, reason, now)
+        _begin(connection, policy, epoch.number + 1, reason, now)
+    else:
+        _go_on(connection, status, policy, now)
+    kept = views.status(connection, name).epoch.behaviors
+    used = {key for b in kept for key in (b.prompt_set, *(t.prompt_set for t in b.open)) if key}
+    lasting.forget_prompt_sets(connection, name, used)
     return reason
 
 
+def changed_parts(
+    connection: sa.Connection, status: PolicyStatus, policy: Registration
+) -> list[str]:
+    """Return the parts of the experiment that are not as the current epoch has them."""
+    old, new = status.epoch.fingerprint, policy.fingerprint
+    former = {"behaviors": {policy.former_behaviors}}
+    if receivers(connection, status.name) is None:
+        former = {part: set(hashes) for part, hashes in policy.former.items()}
+    same = {part for part, hashes in former.items() if old.get(part) in hashes}
+    return [part for part in {**new, **old} if old.get(part) != new.get(part) and part not in same]
+
+
+def _shelve_past(
+    connection: sa.Connection, policy: Registration, old: Mapping[str, str], *, same_model: bool
+) -> None:
+    """Put the endpoint's past aside, in case the change is undone, but for what still serves."""
+    past, shelf = bank.past_source(policy.name), bank.shelf(policy.name, old)
+    bank.move(connection, past, shelf)
+    bank.move(connection, bank.shelf(policy.name, policy.fingerprint), past)
+    if same_model:
+        bank.move_back(connection, shelf, past, policy.requests)
+
+
+def _go_on(
+    connection: sa.Connection, status: PolicyStatus, policy: Registration, now: float
+) -> None:
+    epoch = status.epoch
+    if policy.going_on:
+        # A round that is under way has the old prompts, and this keeps it from being committed.
+        settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
+        row = {"fingerprint": policy.fingerprint, "settings": settings, "rounds": epoch.rounds + 1}
+        connection.execute(epochs.update().where(key(policy.name, epoch.number)), row)
+    edited = {behavior.name: behavior for behavior in policy.going_on}
+    behaviors = [_updated(edited.get(b.name, b), policy) for b in epoch.behaviors]
+    found = _tell(connection, status, behaviors, now) if edited else status.incidents
+    save_behaviors(connection, policy.name, epoch.number, [_led(b, found) for b in behaviors])
+    _fire_again(connection, found, behaviors, now)
+
+
+def _led(behavior: BehaviorStatus, found: Sequence[Incident]) -> BehaviorStatus:
+    return lives.led(behavior, found) if behavior.alarm else behavior
+
+
+def _tell(
+    connection: sa.Connection, status: PolicyStatus, behaviors: Sequence[BehaviorStatus], now: float
+) -> list[Incident]:
+    """Store the open incidents as they stand with these behaviors, and return them. One that has
+    lost its last test has been acknowledged, and that test's group removed."""
+    known, found = {behavior.name: behavior for behavior in behaviors}, []
+    for old in status.incidents:
+        new = lives.told(old, known[old.behavior], (), now)
+        if new.recovered_at and not old.recovered_at:
+            new = replace(new, recovered_at=None, reason=new.reason and "its group was removed")
+        incidents.update(connection, new)
+        found.append(new)
+    return found
+
+
 def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
-    """With what is no part of the experiment, and so may change within an epoch. The history does
-    when a release corrects the scorer."""
+    """Return it with what may change within an epoch. All but the first two change only with a
+    release, as when it corrects a scorer or gives one a default epsilon."""
     new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
-    free = "severity", "group_metrics", "history", "measure"
+    free = "severity", "group_metrics", "history", "measure", "epsilon", "clearable", "prompt_set"
+    sight = old.sight._replace(controls=old.sight.controls or new.sight.controls)
+    old = replace(old, later=old.later or new.later, sight=sight)
     return replace(old, **{name: getattr(new, name) for name in free})
+
+
+def save_behaviors(
+    connection: sa.Connection, name: str, number: int, behaviors: Sequence[BehaviorStatus]
+) -> None:
+    row = {"behaviors": [behavior.to_stored() for behavior in behaviors]}
+    connection.execute(epochs.update().where(key(name, number)), row)
+
+
+def put_back(connection: sa.Connection, status: PolicyStatus) -> PolicyStatus:
+    """Open the incidents again that only the policy's removal had ended."""
+    incidents.reopen(connection, status.name, status.epoch.number, REMOVED)
+    return views.status(connection, status.name)
 
 
 def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
@@ -115,19 +194,20 @@ def _set_vitals(connection: sa.Connection, status: PolicyStatus, **changes: Any)
     connection.execute(policies.update().where(policies.c.name == status.name), {"vitals": vitals})
 
 
-def _fire_again(connection: sa.Connection, name: str, epoch: Epoch, now: float) -> None:
-    """A shift fires once in an epoch. If only the policy's removal resolved it, it is still on."""
-    for behavior in epoch.behaviors:
-        if behavior.evidence.shifted and not behavior.acknowledged:
-            last = outbox.last_shift(connection, name, epoch.number, behavior.name)
-            if last and last.reason == REMOVED:
-                # Receivers have seen the old id resolved.
-                last = incidents.retold(connection, last)
-                again = replace(last, id=digest([last.id]), severity=behavior.severity)
-                fired = max(now, last.fired_at + 0.001)
-                outbox.fire(
-                    connection, replace(again, fired_at=fired, resolved_at=None, reason=None)
-                )
+def _fire_again(
+    connection: sa.Connection,
+    found: Sequence[Incident],
+    behaviors: Sequence[BehaviorStatus],
+    now: float,
+) -> None:
+    """An incident whose alert only the policy's removal resolved is still firing."""
+    severities = {behavior.name: behavior.severity for behavior in behaviors}
+    for incident in (incident for incident in found if incident.state == "firing"):
+        if (last := outbox.last_of(connection, incident)) and last.reason == REMOVED:
+            # Receivers have seen the old id resolved.
+            again = replace(last.telling(incident), id=digest([last.id]), reason=None)
+            again = replace(again, fired_at=max(now, last.fired_at + 0.001), resolved_at=None)
+            outbox.fire(connection, replace(again, severity=severities[incident.behavior]))
 
 
 def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -> list[Alert]:
@@ -142,24 +222,42 @@ def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -
 
 
 def acknowledge(
-    connection: sa.Connection, name: str, now: float, *, restart: bool = False, note: str = ""
+    connection: sa.Connection,
+    name: str,
+    now: float,
+    which: int | Literal["all"] | None = None,
+    note: str = "",
 ) -> list[Alert]:
-    """Resolve the shift alerts and keep the test's state, so the same shift cannot page again.
-    With `restart`, begin a new epoch instead."""
+    """Resolve the alert of one incident or of all, and return those. Their tests go on, so the same
+    shift does not page again. Without `which`, only one alert may be firing."""
     status = views.status(connection, name)
-    epoch = status.epoch
-    if restart or epoch.shifted or note:
-        kind: Literal["accepted", "acknowledged"] = "accepted" if restart else "acknowledged"
-        actions.record(connection, name, Action(kind, now, epoch.number, note))
-    if restart:
-        bank.discard_shelved(connection, name)
-        lasting.discard_histories(connection, name)
-        _discard_traffic(connection, status)  # which is from before whatever was mended
-        return begin_again(connection, name, RESTARTED, now)
-    incidents.acknowledge(connection, name, epoch.number, now)
-    marked = [behavior.silenced().to_stored() for behavior in epoch.behaviors]
-    connection.execute(epochs.update().where(key(name, epoch.number)), {"behaviors": marked})
-    return outbox.resolve(connection, name, "acknowledged", now, kind="shift")
+    chosen = {incident.number for incident in chosen_incidents(status, which)}
+    if status.epoch.shifted or note:
+        actions.record(connection, name, Action("acknowledged", now, status.epoch.number, note))
+    found = [replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents]
+    behaviors = [
+        replace(
+            b, open=tuple(t for t in b.open if t.group in b.standings or t.incident not in chosen)
+        )
+        for b in status.epoch.behaviors
+    ]
+    found = _tell(connection, replace(status, incidents=tuple(found)), behaviors, now)
+    save_behaviors(connection, name, status.epoch.number, [_led(b, found) for b in behaviors])
+    if chosen:
+        queue.begin_period(connection, name, first=False)
+    resolve = partial(outbox.resolve, connection, name, "acknowledged", now, "shift")
+    return [alert for number in sorted(chosen) for alert in resolve(number)]
+
+
+def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> list[Alert]:
+    """Take the present behavior as the new normal: forget the old one, and begin a new epoch."""
+    status = views.status(connection, name)
+    actions.record(connection, name, Action("accepted", now, status.epoch.number, note))
+    bank.discard(connection, bank.past_source(name))
+    bank.discard_shelved(connection, name)
+    lasting.discard_histories(connection, name)
+    _discard_traffic(connection, status)  # which is from before whatever was mended
+    return begin_again(connection, name, RESTARTED, now)
 
 
 def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
@@ -199,8 +297,7 @@ def key(name: str, number: int) -> sa.ColumnElement[bool]:
 def _end(connection: sa.Connection, name: str, number: int, reason: str, now: float) -> list[Alert]:
     connection.execute(epochs.update().where(key(name, number)), {"ended_at": now})
     connection.execute(test_states.delete().where(test_states.c.policy == name))
-    bank.discard(connection, bank.past_source(name))
-    queue.free_units(connection, name)
+    queue.begin_period(connection, name, first=True)
     incidents.end(connection, name, number, reason, now)
     return outbox.resolve(connection, name, reason, now, kind="shift")
 

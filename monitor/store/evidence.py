@@ -64,8 +64,8 @@ def pairs(
     reply to its prompt for a reference, if one is stored. If `brief`, only the few that differ most
     have their replies.
     """
-    behavior = behavior.focused()
-    incident = incidents.about(connection, policy, epoch.number, behavior.name, behavior.group)
+    incident = incidents.about(connection, policy, epoch.number, behavior)
+    behavior = behavior.focused(incident and incident.standing)
     if incident:
         before, since = of_incident(connection, incident, epoch, behavior)
     else:
@@ -192,16 +192,28 @@ def _earlier(
     start: int,
     fresh: Sequence[StoredPair],
 ) -> Rows:
-    """A test's pairs from before `start`, also in the epochs that handed its history down."""
-    found = newest(connection, policy, epoch.number, behavior, range(start), REACH, fresh)
+    """Return a test's pairs from before `start`, and from before any earlier incident that touched
+    it. A history's may come from the epochs that handed it down."""
+
+    def sound(epoch: int, end: int) -> range:
+        known = (
+            i for i in incidents.listed(connection, policy, epoch) if i.behavior == behavior.name
+        )
+        touching = (i for i in known if behavior.group is None or i.group in (None, behavior.group))
+        return range(min([end, *(incident.start for incident in touching)]))
+
+    found = newest(
+        connection, policy, epoch.number, behavior, sound(epoch.number, start), REACH, fresh
+    )
     older = views.all_epochs(connection, policy)[: epoch.number - 1] if behavior.history else []
     for old in reversed(older):
         same = next((b for b in old.behaviors if b.name == behavior.name), None)
-        kept = same and same.history == behavior.history and epoch.start_reason != epochs.RESTARTED
-        if not (same and kept) or len(found) >= REACH:
+        kept = same and (same.history == behavior.history or epoch.start_reason == epochs.EDITED)
+        if not kept or epoch.start_reason == epochs.RESTARTED or len(found) >= REACH:
             break
-        calm, epoch = range(same.alarm.start if same.alarm else old.pairs), old
-        found[:0] = newest(connection, policy, old.number, behavior, calm, REACH - len(found))
+        within, epoch = sound(old.number, old.pairs), old
+        behavior = replace(behavior, history=same and same.history)
+        found[:0] = newest(connection, policy, old.number, behavior, within, REACH - len(found))
     return found
 
 

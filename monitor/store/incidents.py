@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from monitor.betting.state import from_bytes, to_bytes
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
 from monitor.domain.groups import Group
 from monitor.domain.incidents import Incident, by_urgency
+from monitor.domain.status import PolicyStatus
 from monitor.store.schema import diagnoses, epochs, incidents, policies
 
 Scores = NDArray[np.float64]
@@ -36,9 +38,11 @@ class Dossier:
 
 
 def save(connection: sa.Connection, dossier: Dossier) -> None:
-    """An acknowledgment that came in since the dossier was read stays."""
+    """An acknowledgment that came in since the dossier was read stays, and so does an end."""
     own = dossier.incident
     if stored := connection.scalar(sa.select(incidents.c.record).where(_key(own))):
+        if stored["ended_at"]:
+            return
         own = replace(own, acknowledged_at=stored["acknowledged_at"])
     scores = to_bytes({"columns": dossier.scores.T})
     row = {"record": vars(own), "groups": dossier.groups, "scores": scores}
@@ -84,51 +88,68 @@ def listed(
 
 
 def current(connection: sa.Connection, names: Collection[str]) -> dict[str, tuple[Incident, ...]]:
-    """By policy, those of its current epoch, the most urgent first."""
+    """Return the open incidents by policy, the most urgent first."""
     if not names:
         return {}
     now = (incidents.c.policy == policies.c.name) & (incidents.c.epoch == policies.c.epoch)
     query = sa.select(incidents.c.record).join(policies, now).where(policies.c.name.in_(names))
     found = defaultdict(list)
     for own in sorted(map(Incident.from_stored, connection.scalars(query)), key=by_urgency):
-        found[own.policy].append(own)
+        if not own.ended_at:
+            found[own.policy].append(own)
     return {name: tuple(own) for name, own in found.items()}
 
 
 def about(
-    connection: sa.Connection, policy: str, epoch: int, behavior: str | None, group: str | None
+    connection: sa.Connection, policy: str, epoch: int, behavior: BehaviorStatus
 ) -> Incident | None:
-    """A test fires once in an epoch, so it has one at most."""
+    """Return the incident that a behavior's alarm is at, or else its test's latest in the epoch."""
+    found = _of_test(connection, policy, epoch, behavior.name, behavior.group)
+    at = behavior.alarm and behavior.alarm.end
+    return next((incident for incident in found if incident.alert == at), next(iter(found), None))
+
+
+def _of_test(
+    connection: sa.Connection, policy: str, epoch: int, behavior: str | None, group: str | None
+) -> list[Incident]:
     found = listed(connection, policy, epoch)
-    return next((own for own in found if (own.behavior, own.group) == (behavior, group)), None)
+    return [
+        incident for incident in found if (incident.behavior, incident.group) == (behavior, group)
+    ]
+
+
+def of_alert(connection: sa.Connection, alert: Alert) -> Incident | None:
+    """Return a shift alert's incident. An alert of storage format 0001 does not name it, and was
+    its test's first."""
+    if alert.kind != "shift":
+        return None
+    test = alert.behavior, alert.evidence.get("group")
+    found = _of_test(connection, alert.policy, alert.epoch, *test)[::-1]
+    number = alert.evidence.get("incident", {}).get("number")
+    return next((incident for incident in found if number in (None, incident.number)), None)
 
 
 def retold(connection: sa.Connection, alert: Alert) -> Alert:
     """An alert with what is known of its incident by now."""
-    if alert.kind != "shift":
-        return alert
-    test = alert.behavior, alert.evidence.get("group")
-    found = about(connection, alert.policy, alert.epoch, *test)
+    found = of_alert(connection, alert)
     return alert.telling(found) if found else alert
 
 
-def acknowledge(connection: sa.Connection, policy: str, epoch: int, now: float) -> None:
-    for own in listed(connection, policy, epoch):
-        _update(connection, replace(own, acknowledged_at=own.acknowledged_at or now))
-
-
 def end(connection: sa.Connection, policy: str, epoch: int, reason: str, now: float) -> None:
-    for own in listed(connection, policy, epoch):
-        recovered = own.recovered_at or (now if reason == "recovered" else None)
-        _update(connection, replace(own, recovered_at=recovered, ended_at=now, reason=reason))
+    """End the incidents of that epoch that are still open."""
+    for incident in listed(connection, policy, epoch):
+        if not incident.ended_at:
+            update(connection, replace(incident, ended_at=now, reason=reason))
 
 
-def reopen(connection: sa.Connection, policy: str, epoch: int) -> None:
-    for own in listed(connection, policy, epoch):
-        _update(connection, replace(own, ended_at=None, reason=None))
+def reopen(connection: sa.Connection, policy: str, epoch: int, reason: str) -> None:
+    """Open the incidents of that epoch again that ended for this reason."""
+    for incident in listed(connection, policy, epoch):
+        if incident.reason == reason:
+            update(connection, replace(incident, ended_at=None, reason=None))
 
 
-def _update(connection: sa.Connection, incident: Incident) -> None:
+def update(connection: sa.Connection, incident: Incident) -> None:
     connection.execute(incidents.update().where(_key(incident)), {"record": vars(incident)})
 
 
@@ -139,6 +160,13 @@ def _key(incident: Incident) -> sa.ColumnElement[bool]:
 def settings(connection: sa.Connection, policy: str, epoch: int) -> dict[str, Any]:
     query = sa.select(epochs.c.settings).filter_by(policy=policy, epoch=epoch)
     return connection.execute(query).scalar_one()
+
+
+def reference_kind(connection: sa.Connection, status: PolicyStatus) -> str:
+    """Return the `api` of a policy's reference."""
+    return (
+        settings(connection, status.name, status.epoch.number).get("reference", {}).get("api", "")
+    )
 
 
 def diagnosis(connection: sa.Connection, policy: str, epoch: int) -> dict[str, Any] | None:

@@ -1,11 +1,12 @@
-"""What outlasts an epoch: groups of prompts, and histories. Each lies under a key that stands for
+"""What outlasts an epoch: groups of prompts, their hashes, and histories. Each lies under a key that stands for
 all that it depends on, so it is found again when a change of the policy is undone."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from monitor.store.schema import groupings, histories
+from monitor.domain.prompt_sets import HashedPrompts
+from monitor.store.schema import groupings, histories, prompt_sets
 
 Members = Mapping[str, Sequence[int]]
 """By group, the places of its prompts among the policy's, in the order of their keys."""
@@ -21,6 +22,23 @@ def keep_members(connection: sa.Connection, policy: str, key: str, found: Member
     if not members(connection, policy, key):
         row = {"policy": policy, "key": key, "members": list(found.items())}
         connection.execute(groupings.insert(), row)
+
+
+def prompt_set(connection: sa.Connection, policy: str, key: str | None) -> HashedPrompts | None:
+    record = connection.scalar(sa.select(prompt_sets.c.record).filter_by(policy=policy, key=key))
+    return HashedPrompts.from_stored(record) if record else None
+
+
+def keep_prompt_set(connection: sa.Connection, policy: str, key: str, found: HashedPrompts) -> None:
+    connection.execute(prompt_sets.delete().filter_by(policy=policy, key=key))
+    connection.execute(
+        prompt_sets.insert(), {"policy": policy, "key": key, "record": found.to_stored()}
+    )
+
+
+def forget_prompt_sets(connection: sa.Connection, policy: str, but: Collection[str]) -> None:
+    doomed = prompt_sets.delete().filter_by(policy=policy)
+    connection.execute(doomed.where(prompt_sets.c.key.not_in(but)))
 
 
 def read_histories(

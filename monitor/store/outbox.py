@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert, Delivery
+from monitor.domain.incidents import Incident
 from monitor.domain.probes import digest
 from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus, Severity
 from monitor.store import actions, incidents
@@ -35,13 +36,19 @@ def fire(connection: sa.Connection, alert: Alert) -> None:
 
 
 def resolve(
-    connection: sa.Connection, policy: str, reason: str, now: float, kind: AlertKind | None = None
+    connection: sa.Connection,
+    policy: str,
+    reason: str,
+    now: float,
+    kind: AlertKind | None = None,
+    incident: int | None = None,
 ) -> list[Alert]:
-    """Resolve a policy's firing alerts, and tell the routes that were told they fired."""
+    """Resolve a policy's firing alerts, or those of one kind or incident, and tell the routes that
+    were told they fired."""
     resolved = [
         replace(alert, resolved_at=now, reason=reason)
         for alert in firing(connection, policy)
-        if kind in (None, alert.kind)
+        if kind in (None, alert.kind) and (not incident or _number(connection, alert) == incident)
     ]
     for alert in resolved:
         connection.execute(
@@ -96,10 +103,15 @@ def shifts(connection: sa.Connection, policy: str) -> list[Alert]:
     return list(map(_alert, connection.execute(query.order_by(*alerts.c["fired_at", "behavior"]))))
 
 
-def last_shift(connection: sa.Connection, policy: str, epoch: int, behavior: str) -> Alert | None:
-    query = sa.select(alerts).filter_by(policy=policy, epoch=epoch, behavior=behavior, kind="shift")
-    row = connection.execute(query.order_by(alerts.c.fired_at.desc())).first()
-    return _alert(row) if row else None
+def last_of(connection: sa.Connection, incident: Incident) -> Alert | None:
+    """Return an incident's latest alert. It has more than one if its policy was put back."""
+    found = recent(connection, incident.policy, 10_000, incident.epoch)
+    return next((alert for alert in found if _number(connection, alert) == incident.number), None)
+
+
+def _number(connection: sa.Connection, alert: Alert) -> int | None:
+    incident = incidents.of_alert(connection, alert)
+    return incident.number if incident else None
 
 
 def next_deliveries(connection: sa.Connection) -> list[Delivery]:

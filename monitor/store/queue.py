@@ -14,7 +14,7 @@ import jiter
 import sqlalchemy as sa
 
 from monitor.domain.errors import WorkError
-from monitor.domain.traffic import QueueChange, Ticket, total_key
+from monitor.domain.traffic import SPENT, Period, QueueChange, Stream, Ticket, total_key
 from monitor.store.schema import traffic_batches as batches
 from monitor.store.schema import traffic_ids as ids
 from monitor.store.schema import traffic_queues as queues
@@ -47,6 +47,7 @@ class Queue(NamedTuple):
     closed: float = 0.0
     share: float = 1.0
     forgotten: float = 0.0
+    stream: Stream = Stream()
 
 
 class Batch(NamedTuple):
@@ -65,7 +66,12 @@ def create(connection: sa.Connection, policy: str) -> None:
 
 def read(connection: sa.Connection, policy: str) -> Queue | None:
     row = connection.execute(sa.select(*queues.c[Queue._fields]).filter_by(policy=policy)).first()
-    return Queue(*row) if row else None
+    if not row:
+        return None
+    if row.stream:
+        return Queue(*row)._replace(stream=Stream.from_stored(row.stream))
+    # Storage format 0005 has no stream. One that has closed a block is not young.
+    return Queue(*row)._replace(stream=Stream((0.0, 0.0)) if row.closed else Stream())
 
 
 def add(connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int) -> Counter[str]:
@@ -128,8 +134,11 @@ def twins(
     return found, {own[:-1] for own in known - set(map(_id, found))}
 
 
-def spent(connection: sa.Connection, policy: str, among: Collection[str]) -> set[str]:
-    return _among(connection, units.c.unit, policy, among)
+def counts(connection: sa.Connection, policy: str, among: Collection[str]) -> dict[str, int]:
+    """Return the rows that these units have had in this period, if they have had any."""
+    rows = sa.cast(sa.func.coalesce(units.c.rows, SPENT), sa.Text)
+    found = _among(connection, units.c.unit, policy, among, units.c.unit + ":" + rows)
+    return {key: int(count) for key, count in (text.split(":") for text in found)}
 
 
 def bodies(
@@ -156,17 +165,34 @@ def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
         connection.execute(
             batches.update().where(mine, batches.c.number == sa.bindparam("of")), rest
         )
-    if wanted.units:  # none is spent yet, as no other round of this epoch has come between
-        values = sa.select(sa.literal(policy), _each(connection, sorted(set(wanted.units))))
-        connection.execute(units.insert().from_select(["policy", "unit"], values))
+    stream, new = queue.stream, wanted.stream or queue.stream
+    if stream.period.number != wanted.period:  # a person has ended it during the round
+        new = new._replace(period=stream.period)
+    elif new.period.number != wanted.period:
+        connection.execute(units.delete().filter_by(policy=policy))
+    else:
+        _count_units(connection, policy, wanted.units)
     _set(
         connection,
         policy,
         rows=queue.rows - len(wanted.gone),
         size=queue.size - freed,
+        stream=new,
         closed=max(queue.closed, wanted.closed or 0.0),
         share=queue.share if wanted.share is None else wanted.share,
     )
+
+
+def _count_units(connection: sa.Connection, policy: str, new: Mapping[str, int]) -> None:
+    by_count = defaultdict(list)
+    for key, count in sorted(new.items()):
+        by_count[count].append(key)
+    if known := [key for key, count in new.items() if count > 1]:
+        again = units.c.unit.in_(sa.select(_each(connection, known)))
+        connection.execute(units.delete().filter_by(policy=policy).where(again))
+    for count, keys in by_count.items():
+        values = sa.select(sa.literal(policy), _each(connection, keys), sa.literal(count))
+        connection.execute(units.insert().from_select(["policy", "unit", "rows"], values))
 
 
 def _left(
@@ -190,8 +216,15 @@ def discard(connection: sa.Connection, policy: str) -> None:
     _set(connection, policy, rows=0, size=0)
 
 
-def free_units(connection: sa.Connection, policy: str) -> None:
-    connection.execute(units.delete().filter_by(policy=policy))
+def begin_period(connection: sa.Connection, policy: str, *, first: bool) -> None:
+    """Let every unit count once again: in the `first` period of a new epoch, or else in the next."""
+    if not (queue := read(connection, policy)):
+        return
+    period = queue.stream.period
+    if first or period.counted:
+        connection.execute(units.delete().filter_by(policy=policy))
+        period = Period() if first else period.following()
+        _set(connection, policy, stream=queue.stream._replace(period=period))
 
 
 def forget_ids(connection: sa.Connection, policy: str, pairs: int) -> bool:
@@ -246,14 +279,19 @@ def _numbered(connection: sa.Connection, numbers: Iterable[int]) -> sa.ColumnEle
 
 
 def _among(
-    connection: sa.Connection, column: sa.Column[str], policy: str, values: Collection[str]
+    connection: sa.Connection,
+    column: sa.Column[str],
+    policy: str,
+    values: Collection[str],
+    shown: sa.ColumnElement[str] | None = None,
 ) -> set[str]:
-    """Those that the column has. Each is looked up by its key, whatever a planner expects of a
-    table that has grown a thousandfold since it last looked."""
+    """Return those that the column has, or what is `shown` of their rows. Each is looked up by its
+    key, whatever a planner expects of a table that has grown a thousandfold since it last looked."""
     if not values:
         return set()
     each = _each(connection, values)
-    found = sa.select(column).where(column.table.c.policy == policy, column == each)
+    found = sa.select(column if shown is None else shown)
+    found = found.where(column.table.c.policy == policy, column == each)
     lookups = sa.select(found.correlate_except(column.table).scalar_subquery().label("found"))
     query = sa.select(
         sa.func.aggregate_strings(lookups.select_from(each.table).subquery().c.found, ",")

@@ -1,16 +1,29 @@
 """The one transaction that ends a round."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import sqlalchemy as sa
 
+from monitor.domain import lives
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing, label
+from monitor.domain.incidents import RECOVERED
 from monitor.domain.probes import Pair, outcome_to_json
-from monitor.domain.status import PolicyStatus, Spend
+from monitor.domain.status import BehaviorStatus, PolicyStatus, Spend
 from monitor.domain.text import printable
-from monitor.store import bank, epochs, incidents, lasting, outbox, queue, retention, schema, views
+from monitor.store import (
+    bank,
+    baselines,
+    epochs,
+    incidents,
+    lasting,
+    outbox,
+    queue,
+    retention,
+    schema,
+    views,
+)
 from monitor.store.conclusion import Conclusion
 from monitor.store.recent import recent_scores
 from monitor.store.schema import pairs, policies, prompts, test_states
@@ -45,21 +58,26 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         return False
     _insert_pairs(connection, result, status.epoch.pairs)
     _advance_epoch(connection, result, status)
+    _keep_incidents(connection, result)
     if source := result.bank.source:
         bank.deposit(connection, source, result.bank.deposits)
-        if result.bank.discard_since is not None:
-            bank.discard(connection, source, result.bank.discard_since)
+        for times in result.bank.discard:
+            bank.discard(connection, source, *times)
     if result.queue:
         queue.change(connection, result.policy, result.queue)
     _update_policy(connection, result, status)
-    _keep_incidents(connection, result)
     if (state := result.bets.state) is not None:
         _save_state(connection, result.policy, state)
     lasting.save_histories(connection, result.policy, result.bets.histories)
     for alert in result.alerts:
         outbox.fire(connection, alert)
+    for incident in (dossier.incident for dossier in result.dossiers):
+        if reason := incident.reason:  # after any alert that takes its place has fired
+            outbox.resolve(
+                connection, result.policy, reason, result.finished_at, None, incident.number
+            )
     if result.recovered:
-        epochs.begin_again(connection, result.policy, "recovered", result.finished_at)
+        epochs.begin_again(connection, result.policy, RECOVERED, result.finished_at)
     return True
 
 
@@ -113,11 +131,12 @@ def _keep_incidents(connection: sa.Connection, result: Conclusion) -> None:
 
 
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
-    health, source = result.health, result.bank.source
+    health, source, baseline = result.health, result.bank.source, result.bank.baseline
+    banked = baselines.remaining(connection, baseline) if baseline else None
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
     paused = (status.paused_until or 0) > result.finished_at  # perhaps during this round
     row: dict[str, object] = {
-        "banked": bank.remaining(connection, source) if source else None,
+        "banked": bank.remaining(connection, source) if source and not baseline else banked,
         "last_round_at": result.finished_at,
         "totals": _totals_after(status.totals, result.counts),
         "spend": _spend_after(status.spend, result.spend),
@@ -135,11 +154,11 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
 
 def _advance_epoch(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     total = status.epoch.pairs + len(result.bets.pairs)
-    behaviors = result.bets.behaviors(status.epoch, result.alarms)
+    behaviors = _behaviors_after(result, status)
     new = {"rounds": result.number, "pairs": total, "behaviors": [b.to_stored() for b in behaviors]}
     connection.execute(_SET_EPOCH, {"of_policy": result.policy, "of_epoch": result.epoch, **new})
     tests: dict[str, Evidence | Standing] = {b.name: b.evidence for b in behaviors}
-    tests |= {label(b.name, own.name): own.standing for b in behaviors if (own := b.leader)}
+    tests |= {label(b.name, own.name): own.standing for b in behaviors for own in b.charted}
     sensitivity = {b.name: b.whole.sensitivity for b in behaviors if b.whole.sensitivity}
     row = {
         "policy": result.policy,
@@ -152,6 +171,22 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
         "sensitivity": sensitivity or None,
     }
     connection.execute(_ADD_ROUND, row)
+
+
+def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorStatus]:
+    """`status` has what a person or a reload changed during the round, and that stays."""
+    known = {incident.number: incident for incident in status.incidents}
+    for incident in (dossier.incident for dossier in result.dossiers):
+        if stored := known.get(incident.number):
+            known[incident.number] = replace(incident, acknowledged_at=stored.acknowledged_at)
+        elif incident.fired_at == result.finished_at:
+            known[incident.number] = incident
+    after = []
+    for behavior in map(result.bets.advance, status.epoch.behaviors):
+        if life := result.lives.get(behavior.name):
+            behavior = replace(behavior, open=life.open, announced=life.announced)
+        after.append(lives.led(behavior, list(known.values())) if known else behavior)
+    return after
 
 
 def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) -> None:

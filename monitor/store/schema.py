@@ -110,6 +110,7 @@ traffic_queues = sa.Table(
     sa.Column("closed", sa.Double, nullable=False),
     sa.Column("share", sa.Double, nullable=False),
     sa.Column("forgotten", sa.Double, nullable=False),
+    sa.Column("stream", sa.JSON(none_as_null=True)),
 )
 
 # Queued rows. `number` counts the rows that came before, and `tickets` has those still queued.
@@ -139,12 +140,14 @@ traffic_ids = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# The hashes of the units that a canary has had a row of in its current epoch.
+# How many rows each unit has had in the current period, under a hash of it for each view. Storage
+# format 0005 has no counts, and one hash for all views.
 traffic_units = sa.Table(
     "traffic_units",
     metadata,
     sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("unit", sa.Text, primary_key=True),
+    sa.Column("rows", sa.Integer),
     sqlite_with_rowid=False,
 )
 
@@ -155,6 +158,15 @@ groupings = sa.Table(
     sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("members", sa.JSON, nullable=False),
+)
+
+# The `HashedPrompts` of the current epoch's behaviors, and of its open tests.
+prompt_sets = sa.Table(
+    "prompt_sets",
+    metadata,
+    sa.Column("policy", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("record", sa.JSON, nullable=False),
 )
 
 # What behaviors have learned of an endpoint. It outlasts epochs.
@@ -175,15 +187,19 @@ bank = sa.Table(
     sa.Column("at", sa.Double, nullable=False),
     sa.Column("prompt", sa.JSON, nullable=False),
     sa.Column("reply", sa.JSON, nullable=False),
+    sa.Column("request", sa.Text),
     sa.Index("ix_bank_source", "source", "id", "at"),
     sqlite_autoincrement=True,
 )
 
+# Each recording's size when it was made, and the rest of its `Baseline`.
 baselines = sa.Table(
     "baselines",
     metadata,
     sa.Column("source", sa.Text, primary_key=True),
     sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("family", sa.Text),
+    sa.Column("requests", sa.JSON(none_as_null=True)),
 )
 
 alerts = sa.Table(

@@ -4,14 +4,15 @@ import json
 import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from typing import Any, TypedDict, cast
 
 import sqlalchemy as sa
 
+from monitor.domain import lives
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.incidents import Place
+from monitor.domain.incidents import Incident, Place
 from monitor.domain.probes import Outcome, Pair, Prompt, outcome_from_json
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
 from monitor.domain.versions import Versions
@@ -102,7 +103,7 @@ def _statuses(
     return [
         PolicyStatus(
             **{name: getattr(row, name) for name in _PLAIN},
-            epoch=epoch,
+            epoch=_adopted(epoch, current.get(row.name, ())),
             spend=Spend(**row.spend),
             firing=frozenset(row.firing.split(",") if row.firing else ()),
             vitals=Vitals.from_stored(row.vitals),
@@ -111,6 +112,11 @@ def _statuses(
         )
         for row, epoch in politely(rows)
     ]
+
+
+def _adopted(epoch: Epoch, found: Sequence[Incident]) -> Epoch:
+    behaviors = (lives.adopted(behavior, found) for behavior in epoch.behaviors)
+    return replace(epoch, behaviors=tuple(behaviors)) if found else epoch
 
 
 def marks(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
@@ -184,6 +190,13 @@ def all_pairs(
 ) -> Iterator[StoredPair]:
     query = _pairs_of(policy, epoch).where(*conditions).order_by(schema.pairs.c.position)
     return map(_pair, connection.execute(query.execution_options(yield_per=20)))
+
+
+def prompts_drawn(connection: sa.Connection, policy: str, epoch: int) -> tuple[Prompt, ...]:
+    """Return each prompt that a stored pair of that epoch has."""
+    used = sa.select(schema.pairs.c.prompt).filter_by(policy=policy, epoch=epoch)
+    query = sa.select(prompts.c.body).filter_by(policy=policy).where(prompts.c.key.in_(used))
+    return tuple(map(Prompt.from_json, connection.scalars(query)))
 
 
 def outcomes_after(

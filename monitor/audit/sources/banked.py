@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from monitor.audit.experiment import Experiment
 from monitor.audit.sources.base import Paired, Source
 from monitor.domain.probes import Failure, Pair, Reply, is_dropped
 from monitor.domain.reasoning import tidy
@@ -11,6 +12,21 @@ from monitor.store.bank import Entry
 
 class Banked(Source):
     bank: str
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._experiment = experiment
+
+    def _current(self, claimed: Sequence[Entry]) -> list[Entry]:
+        """Give each entry its prompt as it is now, which may have other tags or another answer."""
+        found = []
+        for entry in claimed:
+            same = self._experiment.requests.get(entry.prompt.request_key, [entry.prompt])
+            known = any(prompt.key == entry.prompt.key for prompt in same)
+            found.append(
+                entry if known else replace(entry, prompt=same[(entry.id or 0) % len(same)])
+            )
+        return found
 
     def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
         # A banked reply is read as a fresh one is, whichever release stored it.

@@ -10,10 +10,12 @@ import sqlalchemy as sa
 from monitor.audit import asking
 from monitor.audit.experiment import Experiment
 from monitor.config.document import Place
+from monitor.domain.incidents import Incident
 from monitor.domain.probes import Pair
-from monitor.domain.status import AlertKind, BehaviorStatus, Idle, PolicyStatus
+from monitor.domain.status import AlertKind, Idle, PolicyStatus
 from monitor.domain.traffic import Cut
 from monitor.store.bank import Entry
+from monitor.store.baselines import Baseline
 
 
 class Supply(NamedTuple):
@@ -37,6 +39,8 @@ class Paired(NamedTuple):
 class Source(ABC):
     bank: str | None = None
     """Its name in the bank, if it keeps references there."""
+    baseline: Baseline | None = None
+    """Its recordings, if its references are recorded."""
     calls_per_pair = 2
     when_empty: str | None = None
     """What to tell the user when the bank has run out."""
@@ -99,12 +103,21 @@ class Source(ABC):
         """For a round that can take no pair: the traffic that goes by unused."""
         return None
 
-    def goes_on(self, behaviors: Sequence[BehaviorStatus]) -> bool:
-        """Whether the changed model's replies are still of use, to tests that have not fired."""
-        fired = [own for own in behaviors if own.evidence.shifted]
-        watched = (own for own in behaviors if not self.scorers[own.name].of_attempts)
-        # Storage format 0001 has no alarms, which tell when the model changed.
-        return not fired or (all(b.alarm for b in fired) and not all(b.used_up for b in watched))
+    def enrol(self, connection: sa.Connection) -> None:  # noqa: B027 - optional
+        """Prepare what the store holds for it, before its policy's first round."""
+
+    def untested(self, connection: sa.Connection) -> float | None:
+        """Return the share of the prompts that its next rounds cannot draw, or None if it has
+        nothing left for them."""
+        return 0.0
+
+    def marked(self, status: PolicyStatus, claimed: Sequence[Entry]) -> PolicyStatus:
+        """Return the status with the open tests marked that cannot recover on these references."""
+        return status
+
+    def tainted(self, status: PolicyStatus, ended: Sequence[Incident]) -> list[tuple[float, float]]:
+        """Return the times whose banked replies are of no use now that these incidents have ended."""
+        return []
 
     def sort(self, asked: Sequence[Pair]) -> Sequence[Pair]:
         """With each failure as lost or as dropped, where this source differs from the usual."""

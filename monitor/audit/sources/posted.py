@@ -10,10 +10,11 @@ import sqlalchemy as sa
 from monitor.audit.asking import NOT_ASKED
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources.base import Paired, Source, Supply
-from monitor.audit.traffic import packing
+from monitor.audit.traffic import delays, packing
 from monitor.audit.traffic.blocks import Clock
 from monitor.audit.traffic.choosing import Queued, Room, choose
 from monitor.audit.traffic.matching import Match
+from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import Views
 from monitor.config.document import Place
 from monitor.domain.probes import Failure, Outcome, Pair, Prompt
@@ -58,6 +59,8 @@ class PostedTraffic(Source):
         views = Views(self.scorers, self._experiment.groups)
         rng = np.random.default_rng([self._experiment.seed(epoch), epoch.number, epoch.rounds, 1])
         queued = self._queued(connection, tickets, unread, clock, set(expired))
+        counts = queue.counts(connection, self._name, Turns.keys(views, queued.tickets))
+        queued = replace(queued, counts=counts, stream=found.stream, limit=self.policy.queue_limit)
         cut, matches = choose(self._mode, queued, views, clock, self._room(pairs), rng)
         rows = self._read(connection, found.key, matches)
         # Whether a row can be read goes by when it was posted, and not by what it says.
@@ -72,7 +75,8 @@ class PostedTraffic(Source):
             surplus=[*cut.surplus, *expired],
             why=SEALED if matches and not whole else cut.why,
         )
-        return Supply(0, [], cut=cut)
+        young = not cut.pairs and cut.stream and now < delays.known_from(cut.stream, clock)
+        return Supply(0, [], "warming_up" if young else None, cut)
 
     def drain(self, connection: sa.Connection, status: PolicyStatus, now: float) -> Cut | None:
         return self.take(connection, status, 0, now).cut
@@ -110,10 +114,7 @@ class PostedTraffic(Source):
         clock: Clock,
         expired: set[Ticket],
     ) -> Queued:
-        if self._mode == "canary":
-            units = {own.unit for own in tickets if own.unit}
-            return Queued(tickets, unread, spent=queue.spent(connection, self._name, units))
-        if self._mode == "shadow":
+        if self._mode != "mirrored":
             return Queued(tickets, unread)
         known = {(own.id, own.side) for own in tickets}
         single = [t for t in tickets if (t.id, 1 - t.side) not in known and clock.ready(t)]
@@ -133,13 +134,12 @@ class PostedTraffic(Source):
     def _pair(self, match: Match, rows: Rows, views: Views) -> Pair:
         prompts, fed = [rows[own][0] for own in match.rows], views.fed(match.views)
         outcomes = {own.side: rows[own][1] for own in match.rows}
+        origin = views.drawn_from(match.views) if self._mode == "canary" else None
         if self._mode == "canary":
-            origin = views.drawn_from(match.views)
             return Pair(prompts[0], outcomes[0], outcomes[1], {}, origin, fed, prompts[1])
         if self._mode == "shadow":
-            return Pair(
-                prompts[0], outcomes[0], NO_PROMPT if prompts[0].textless else NOT_ASKED, fed=fed
-            )
+            asked = NO_PROMPT if prompts[0].textless else NOT_ASKED
+            return Pair(prompts[0], outcomes[0], asked, fed=fed)
         prompt = next((own for own in prompts if not own.textless), prompts[0])
         prompt = replace(prompt, tags=tuple(dict.fromkeys(t for p in prompts for t in p.tags)))
         return Pair(prompt, outcomes.get(0, NO_TWIN), outcomes.get(1, NO_TWIN), fed=fed)

@@ -35,13 +35,18 @@ class Clock(NamedTuple):
     def settled(self) -> float:
         return self.now - self.settings.settle - self.grace
 
+    @property
+    def longest(self) -> float:
+        """Return the longest that a block waits for its rows."""
+        return LONGEST_WAIT * self.settings.settle
+
     def waiting_for(self, tickets: Sequence[Ticket]) -> "Clock":
         """With a grace that covers the queue's slow rows, if they are more than a few.
 
         Late rows make up for those that a block lacks only once they come as fast as they go
-        missing. Until then, as in an epoch's first minutes, the quick replies alone can fire.
+        missing. Until then, as after a quiet night, the quick replies alone can fire.
         """
-        settle, longest = self.settings.settle, LONGEST_WAIT * self.settings.settle
+        settle, longest = self.settings.settle, self.longest
         delays = sorted(own for t in tickets if settle < (own := t.received - t.at) <= longest)
         if len(delays) <= (few := max(FEW_ROWS, int(FEW_SHARE * len(tickets)))):
             return self

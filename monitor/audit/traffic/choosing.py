@@ -1,23 +1,29 @@
 """Which queued rows a round takes, which it leaves over, and which wait. It reads no store and no
 clock, and sees no reply."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.audit.traffic import matching
+from monitor.audit.traffic import delays, matching
 from monitor.audit.traffic.blocks import Blocks, Clock, into_blocks
 from monitor.audit.traffic.matching import Match
+from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import Views
 from monitor.domain.probes import SIDES
-from monitor.domain.traffic import Cut, Mode, Ticket
+from monitor.domain.traffic import FEW_UNITS, Cut, Mode, Period, Stream, Ticket
 
 ROUND_BYTES = 64 << 20
+SHORTEST_LOOK = 10
+"""A period lasts at least this many blocks."""
+REMEMBERED_UNITS = 10
+"""A period ends once it has this many times the units that the queue has room for."""
 # These go into alerts, which keep only what comes before a colon.
 NO_TRAFFIC = "no new traffic has come"
-NO_UNITS = "new units have run out, and a canary takes each unit once in an epoch"
+NO_UNITS = "there are too few units, and a canary takes each once or twice a day"
 NO_TAGS = "no row has a tag that a behavior looks at"
 NO_TWINS = "rows came after their twins had been given up; raise traffic.settle"
 ONLY_LATE = "only late rows have come; raise traffic.settle"
@@ -31,14 +37,17 @@ class Queued:
     Attributes:
         tickets: Every row that may be ready, and some that are not.
         unread: How many more there are, none of which is ready.
-        spent: In a canary, those of their units that have had a row in this epoch.
+        counts: The rows that their units have had in this period, as `Turns` names them.
         bereft: If mirrored, the ids whose twins have left the queue.
+        limit: The most rows that the queue takes.
     """
 
     tickets: Sequence[Ticket]
     unread: int = 0
-    spent: Container[str] = ()
+    counts: Mapping[str, int] = field(default_factory=dict)
     bereft: Container[str] = ()
+    stream: Stream = field(default_factory=Stream)
+    limit: int = 100_000
 
 
 class Room(NamedTuple):
@@ -63,58 +72,93 @@ class _Sorted:
         self.why = why if rows else self.why
 
 
+class _Block(NamedTuple):
+    """`period` is as it stands after the block, and `repeats` counts its rows of known units."""
+
+    cell: int
+    rows: Sequence[Ticket]
+    matches: Sequence[Match]
+    period: Period
+    repeats: int
+
+
 def choose(
     mode: Mode, queued: Queued, views: Views, clock: Clock, room: Room, rng: np.random.Generator
 ) -> tuple[Cut, list[Match]]:
     """The cut has no `pairs` yet. They are to be read for the matches."""
-    tickets = sorted(queued.tickets)
+    tickets, stream = sorted(queued.tickets), queued.stream
+    thinned: list[Ticket] = []
     if mode != "mirrored":  # where a slow reply is lost, and so needs no waiting for
-        clock = clock.waiting_for(tickets)
+        stream, clock, tickets, thinned = delays.allow_for(stream, clock, tickets, queued.limit)
     ready = [own for own in tickets if clock.ready(own)]
     unready = [own for own in tickets if not clock.ready(own)]
     if mode == "mirrored":
         found = _with_twins(ready, tickets, queued, clock)
     else:
-        found = _by_time(mode, ready, unready, queued, views, clock, rng)
+        found = _by_time(ready, unready, queued, views, clock, rng)
+    turns = Turns(views, queued.counts, stream.period.number, mode == "canary")
     open_cells = {clock.cell(own) for own in unready}
-    blocks: dict[int, list[Ticket]] = {}
-    matches: list[tuple[int, Match]] = []
-    held = []
-    for cell, rows in sorted(found.blocks.cells.items()):
-        rows = matching.shuffled(rows, rng)
-        if mode != "canary":
-            began = matching.beginnings(rows, found.late, rng)
-            made, others = matching.by_request(rows, found.twins, views, began)
-            found.leave(others, NO_TAGS)
-            rows = [own for match in made for own in match.rows]
-        elif not (made := matching.by_turns(rows, views)) and (
-            cell in open_cells or (cell + 1) * clock.settings.block > clock.settled
-        ):
-            held.append(cell)  # the other side's rows may yet come
-            continue
-        blocks[cell] = rows
-        matches += ((cell, own) for own in made)
-    taken, share, rest = _within(matches, room, rng)
+    closing, held = _pair_blocks(mode, found, turns, open_cells, stream.period, queued, clock, rng)
+    matches = [(block.cell, match) for block in closing for match in block.matches]
+    taken, share, first_left = _within(matches, room, rng)
+    closed = [block for block in closing if block.cell < first_left]
     used = {own for match in taken for own in match.rows}
-    passed = [t for cell, rows in blocks.items() if cell not in rest for t in rows if t not in used]
-    timely = [cell for cell, rows in blocks.items() if not found.late.issuperset(rows)]
-    ends = [min(clock.settled, (max(timely) + 1) * clock.settings.block)] if timely else []
-    starts = [cell * clock.settings.block for cell in (*held, *rest) if ends]
+    timely = [block for block in closing if not found.late.issuperset(block.rows)]
+    ends = [min(clock.settled, (timely[-1].cell + 1) * clock.settings.block)] if timely else []
+    starts = [cell * clock.settings.block for cell in (*held, first_left) if ends]
     why = None
     if not matches:
-        sides = {own.side for rows in blocks.values() for own in rows}
         waiting = bool(unready or queued.unread or found.blocks.waiting)
-        why = _why(sides, found.why, bool(held), waiting)
+        why = _why(closing, found.why, bool(held), waiting, stream.period)
+    stream = delays.faded(stream, clock, [row for block in closed for row in block.rows])
     cut = Cut(
         rows=[own.rows for own in taken],
-        passed=passed,
-        surplus=found.surplus,
+        passed=[row for block in closed for row in block.rows if row not in used],
+        surplus=[*found.surplus, *thinned],
         late=found.late,
         closed=min([*ends, *starts], default=None),
         share=share if timely and matches else None,
         why=why,
+        marks=turns.marks,
+        period=stream.period.number,
+        stream=stream._replace(period=closed[-1].period) if closed else stream,
     )
     return cut, taken
+
+
+def _pair_blocks(
+    mode: Mode,
+    found: _Sorted,
+    turns: Turns,
+    open_cells: Container[int],
+    period: Period,
+    queued: Queued,
+    clock: Clock,
+    rng: np.random.Generator,
+) -> tuple[list[_Block], list[int]]:
+    """Return the blocks that can close, in order of time, and the cells of those that stay open.
+    The blocks after the end of a period wait for the next round."""
+    closing, held, length = list[_Block](), list[int](), clock.settings.block
+    for cell, rows in sorted(found.blocks.cells.items()):
+        rows = matching.shuffled(rows, rng)
+        if mode == "canary":
+            made = matching.by_turns(rows, turns)
+        else:
+            began = matching.beginnings(rows, found.late, rng)
+            made = matching.by_request(rows, found.twins, turns, began)
+            rows = [*rows, *filter(None, map(found.twins.get, rows))]
+        fresh, repeats = turns.end_block()
+        unfinished = cell in open_cells or (cell + 1) * length > clock.settled
+        if mode == "canary" and not made and unfinished:
+            held.append(cell)  # the other side's rows may yet come
+            continue
+        limits = SHORTEST_LOOK * length, REMEMBERED_UNITS * queued.limit
+        after = period.after((cell + 1) * length, fresh, repeats, *limits)
+        closing.append(_Block(cell, rows, made, after, repeats))
+        if after.number != period.number:
+            break
+        period = after
+    return closing, held
 
 
 def _with_twins(
@@ -139,7 +183,6 @@ def _with_twins(
 
 
 def _by_time(
-    mode: Mode,
     ready: Sequence[Ticket],
     unready: Sequence[Ticket],
     queued: Queued,
@@ -148,13 +191,8 @@ def _by_time(
     rng: np.random.Generator,
 ) -> _Sorted:
     found = _Sorted(late=frozenset(filter(clock.late, ready)))
-    if mode == "canary":
-        # Only a row that some test looks at stands for its unit.
-        found.leave([own for own in ready if not views.of(own.tags)], NO_TAGS)
-        ready, unready = ([t for t in rows if views.of(t.tags)] for rows in (ready, unready))
-        again = matching.repeats([*ready, *unready], queued.spent)
-        found.leave([own for own in ready if own in again], NO_UNITS)
-        ready = [own for own in ready if own not in again]
+    found.leave([own for own in ready if not views.of(own.tags)], NO_TAGS)
+    ready, unready = ([t for t in rows if views.of(t.tags)] for rows in (ready, unready))
     coming = bool(queued.unread) or not all(map(clock.overdue, unready))
     found.blocks = into_blocks(ready, clock, coming, rng)
     found.leave(found.blocks.thinned, ONLY_LATE)
@@ -163,8 +201,9 @@ def _by_time(
 
 def _within(
     matches: Sequence[tuple[int, Match]], room: Room, rng: np.random.Generator
-) -> tuple[list[Match], float, set[int]]:
-    """Those to take, their share of all that leave the queue, and the blocks that stay in it."""
+) -> tuple[list[Match], float, float]:
+    """Return those to take, their share of all that leave the queue, and the cell from which the
+    blocks stay in it."""
     count = len(matches)
     sampled = count > room.pairs + room.backlog
     chosen = np.sort(rng.choice(count, room.pairs, replace=False)) if sampled else range(count)
@@ -175,8 +214,8 @@ def _within(
         taken.append(matches[index][1])
         size += sum(own.size for own in taken[-1].rows)
     if sampled or not room.backlog:
-        return taken, len(taken) / max(count, 1), set()
-    return taken, 1.0, {cell for cell, _ in matches[len(taken) :]}
+        return taken, len(taken) / max(count, 1), math.inf
+    return taken, 1.0, min((cell for cell, _ in matches[len(taken) :]), default=math.inf)
 
 
 def reason(why: str | None, before: str | None) -> str | None:
@@ -186,10 +225,16 @@ def reason(why: str | None, before: str | None) -> str | None:
     return before if before.startswith(NO_TRAFFIC) else f"{why}; before that, {before}"
 
 
-def _why(sides: set[int], surplus: str | None, held: bool, waiting: bool) -> str | None:
-    """`sides` are those with rows in blocks that closed without a pair."""
-    if sides and surplus == NO_UNITS:
-        return NO_UNITS
+def _why(
+    closing: Sequence[_Block], surplus: str | None, held: bool, waiting: bool, period: Period
+) -> str | None:
+    """`closing` are the blocks that close without a pair. Many units that have all been counted
+    only wait for the next period."""
+    sides = {row.side for block in closing for row in block.rows}
+    if any(block.repeats for block in closing) and len(sides) == 2:
+        return NO_UNITS if period.counted < FEW_UNITS else None
+    if any(block.repeats for block in closing) and period.counted >= FEW_UNITS and waiting:
+        return None
     if len(sides) == 1:
         absent = SIDES[1 - min(sides)]
         return f"a block of time has no row of the {absent}; send those, or raise traffic.block"

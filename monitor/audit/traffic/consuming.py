@@ -8,7 +8,7 @@ from monitor.domain.traffic import Cut, QueueChange, total_key
 
 
 def consume(
-    cut: Cut, reached: int | None, bet_on: Sequence[Pair], *, spends_units: bool
+    cut: Cut, reached: int | None, bet_on: Sequence[Pair]
 ) -> tuple[QueueChange, Counter[str]]:
     """The change, and additions to the totals. A round that ended early has `reached` only that
     many of its pairs, and the rest of its blocks stay. Pairs start in order, so which those are
@@ -21,9 +21,11 @@ def consume(
     gone = [*eligible, *cut.surplus]
     counts = Counter(total_key(row.side, "used" if row in used else "left_over") for row in gone)
     counts.update(total_key(row.side, "late") for row in cut.late.intersection(gone))
-    units = [row.unit for row in eligible if row.unit and spends_units]
-    moved = (cut.closed, cut.share) if reached is None else ()
-    return QueueChange(gone, units, *moved), counts
+    units: dict[str, int] = {}
+    for marks in (cut.marks.get(row, {}) for row in eligible):
+        units |= {key: max(count, units.get(key, 0)) for key, count in marks.items()}
+    moved = (cut.stream, cut.closed, cut.share) if reached is None else ()
+    return QueueChange(gone, units, cut.period, *moved), counts
 
 
 def _ids(pair: Pair) -> tuple[str | None, ...]:

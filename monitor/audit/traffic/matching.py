@@ -1,12 +1,13 @@
 """Making pairs of one block's rows. It reads no store and no clock, and sees no reply."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.audit.traffic.views import View, Views
+from monitor.audit.traffic.turns import Turns
+from monitor.audit.traffic.views import View
 from monitor.domain.traffic import Ticket
 
 
@@ -25,27 +26,21 @@ def shuffled(rows: Sequence[Ticket], rng: np.random.Generator) -> list[Ticket]:
 def by_request(
     rows: Sequence[Ticket],
     twins: Mapping[Ticket, Ticket],
-    views: Views,
+    turns: Turns,
     began: Callable[[Ticket], float],
-) -> tuple[list[Match], list[Ticket]]:
-    """For shadow and mirrored: a pair for each request, but only for the first of each unit. Also
-    returns the other rows. Twins are one request, so the reference's tags and unit stand for both.
-
-    A random one of a unit's requests would not do: a tool call or a bad reply brings on another
-    request, and would so make itself less likely to be taken.
-    """
-    matches, surplus, units = {}, list[Ticket](), set[str | None]()
+) -> list[Match]:
+    """For shadow and mirrored: a pair for each request that some test takes. Twins are one request,
+    so the reference's tags and unit stand for both."""
+    matches = {}
     for row in sorted(rows, key=lambda own: (began(own), own)):
         both: tuple[Ticket, ...] = (row,)
         if twin := twins.get(row):
             both = (twin, row) if row.side else (row, twin)
-        unit, seen = both[0].unit or both[-1].unit, views.of(both[0].tags or both[-1].tags)
-        if seen and not (unit and unit in units):
-            units.add(unit)
+        if seen := turns.views_of(
+            row, both[0].unit or both[-1].unit, both[0].tags or both[-1].tags
+        ):
             matches[row] = Match(both, seen)
-        else:
-            surplus += both
-    return [matches[row] for row in rows if row in matches], surplus
+    return [matches[row] for row in rows if row in matches]
 
 
 def beginnings(
@@ -59,7 +54,7 @@ def beginnings(
     return lambda row: moved.get(row, row.at)
 
 
-def by_turns(rows: Sequence[Ticket], views: Views) -> list[Match]:
+def by_turns(rows: Sequence[Ticket], turns: Turns) -> list[Match]:
     """For a canary: in each view, the nth row of one side with the nth of the other.
 
     A pair made for the whole would be of two different tags, so each view makes its own. The tests
@@ -67,9 +62,11 @@ def by_turns(rows: Sequence[Ticket], views: Views) -> list[Match]:
     """
     waiting: defaultdict[tuple[View, int], deque[Ticket]] = defaultdict(deque)
     matches = []
+    in_order = sorted(rows, key=lambda row: (row.at, row))
+    views = {row: turns.views_of(row, row.unit, row.tags) for row in in_order}
     for row in rows:
         met: defaultdict[tuple[Ticket, frozenset[str]], list[View]] = defaultdict(list)
-        for view in views.of(row.tags):
+        for view in views[row]:
             if others := waiting[view, 1 - row.side]:
                 met[others.popleft(), view.tags].append(view)
             else:
@@ -77,13 +74,3 @@ def by_turns(rows: Sequence[Ticket], views: Views) -> list[Match]:
         for (other, _), seen in met.items():
             matches.append(Match((other, row) if row.side else (row, other), seen))
     return matches
-
-
-def repeats(rows: Iterable[Ticket], spent: Container[str]) -> set[Ticket]:
-    """For a canary: every row but the first of its unit, by when the requests began."""
-    found, seen = set(), set()
-    for row in sorted((own for own in rows if own.unit), key=lambda own: (own.at, own)):
-        if row.unit in seen or row.unit in spent:
-            found.add(row)
-        seen.add(row.unit)
-    return found

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from monitor.audit.grouping import Fed
-from monitor.domain.groups import label
+from monitor.domain.groups import LATER, label
+from monitor.domain.probes import digest
 from monitor.scorers.base import Scorer
 
 
@@ -14,25 +15,37 @@ class View(NamedTuple):
     tags: frozenset[str]
     group: str | None = None
 
+    @property
+    def later(self) -> "View":
+        """Return the view of the later turns among these rows."""
+        return View(self.tags, LATER)
+
 
 class Views:
     def __init__(self, scorers: Mapping[str, Scorer], groups: Mapping[str, Iterable[str]]) -> None:
         self._behaviors = list(scorers)
         self._tests: dict[View, list[str]] = {}
         for name, scorer in sorted(scorers.items(), key=lambda own: bool(own[1].tags)):
-            for group in (None, *groups.get(name, ())):
+            for group in (None, *groups.get(name, ()), LATER):
                 self._tests.setdefault(View(frozenset(scorer.tags), group), []).append(name)
+        self._suffixes = {view: digest([sorted(view.tags), view.group])[:4] for view in self._tests}
+        self._suffixes[View(frozenset())] = ""
         self._known: dict[tuple[str, ...], list[View]] = {}
 
     def of(self, tags: tuple[str, ...]) -> list[View]:
-        """The widest first."""
+        """Return the views of first rows that have these tags, the widest first."""
         if tags not in self._known:
             self._known[tags] = [
                 own
                 for own in self._tests
                 if (not own.tags or not own.tags.isdisjoint(tags)) and own.group in (None, *tags)
+                if own.group != LATER
             ]
         return self._known[tags]
+
+    def suffix(self, view: View) -> str:
+        """Return what tells a unit's count in this view from its others."""
+        return self._suffixes[view]
 
     def fed(self, views: Sequence[View]) -> Fed:
         """For a pair of those views, as a `Pair` has it."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from monitor.betting.groups import Tests
 from monitor.betting.history.bounds import History
+from monitor.betting.history.family import Family
 from monitor.betting.ledger import Ledger, Streaks, Turns
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import Settings
@@ -59,9 +60,10 @@ class HistoryBets(Tests):
         self._marks = (self.log_threshold + self._split) * np.arange(RUNGS + 1) / RUNGS
         self._ledger = Ledger((*shape, RUNGS), SHARES, RESERVE, self._pace)
         self._streaks = Streaks((*shape, len(ODDS)))
-        self._fired_levels = np.zeros(shape)
-        self._recovery = Ledger((shape[0] * shape[1],), SHARES, 0.5, SPARSE_PACE)
-        self._recovered = np.zeros(shape, bool)
+
+    def restart(self, row: int) -> None:
+        super().restart(row)
+        self.pairs[row] = 0
 
     def update(self, tests: Array, pairs: Array) -> dict[int, int]:
         """Only the candidate's scores are looked at."""
@@ -86,13 +88,10 @@ class HistoryBets(Tests):
         rows, entries, present = turns
         own, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
         won = gains(np.fmax(own, 0.0)[..., None], levels, ODDS) * present[..., None, None, None]
-        crossed = self._lowest(self._ledger.play(rows, won, present)) >= self.log_threshold
+        log_wealth = self._lowest(self._ledger.play(rows, won, present))
+        crossed = log_wealth + self.log_capitals[rows, None] >= self.log_threshold
         streaks = self._streaks.play(rows, won[..., -1, :], present)
         self.pairs[rows] += present.sum(axis=0)
-        # A set's recovery begins with the reply after the one at which it fired.
-        since = np.logical_or.accumulate([self._fired_levels[rows] > 0, *crossed])
-        self._fired_levels[rows] += np.where(since[-1] & ~since[0], levels[..., -1], 0.0)
-        self._recover(rows, own, since[:-1] & present[..., None])
         fired = {}
         for index in np.flatnonzero(crossed.any(axis=(0, 2)) & (self.detected_at[rows] == 0)):
             row, turn = int(rows[index]), int(crossed[:, index].any(axis=1).argmax())
@@ -110,16 +109,17 @@ class HistoryBets(Tests):
         """One log wealth for a set, which reaches the threshold when every rung has its mark."""
         return (by_rung + self._marks[:-1]).min(axis=-1) - self._split
 
-    def _recover(self, rows: Array, inside: Array, due: Array) -> None:
-        """Bet against "the rate is at least the level that fired". A lost reply is in the set."""
-        places, sets = np.nonzero(due.any(axis=0))
-        if not len(places):
-            return
-        cells, present = (rows[places], sets), due[:, places, sets]
-        won = gains(np.fmin(inside[:, places, sets], 1.0), self._fired_levels[cells], 1 / ODDS)
-        flat = np.ravel_multi_index(cells, self._recovered.shape)
-        path = self._recovery.play(flat, won * present[..., None], present)
-        self._recovered[cells] |= path.max(axis=0) >= -np.log(self.settings.alpha)
+    def limits(self, row: int, family: Family) -> tuple[Array, Array]:
+        """Return for each set of the family the rate that proves a recovery, and the rate up to
+        which there is no shift. Only the second is widened for an edit."""
+        sets, mark = np.arange(len(family.ways)), self._marks[-1:]
+        if not self._history.family:
+            return np.ones(len(sets)), np.ones(len(sets))
+        rows, epsilon = self._rows[[row]], self.settings.tolerance.epsilon
+        plain, widened = (
+            self._history.bounds(rows, sets, mark, widened=way)[0, :, 0] for way in (False, True)
+        )
+        return plain + epsilon, widened + epsilon
 
     def standings(self) -> list[Standing]:
         if not len(self._sets):
@@ -128,11 +128,10 @@ class HistoryBets(Tests):
         excess = levels - self._history.rates(self._rows)[:, self._sets]
         worst = np.where(levels < 1, excess, -1.0).max(axis=1)
         shown = np.maximum(worst, self.settings.tolerance.epsilon).round(5)
-        fired = self._fired_levels > 0
         return self._standings(
             self.pairs,
             self._lowest(self._ledger.log_wealth()).max(axis=1),
-            fired.any(axis=1) & (fired == self._recovered).all(axis=1),
+            np.zeros(len(self.pairs), bool),
             *self._streaks.best(),
             np.where((levels < 1).any(axis=1), shown, np.array(None)),
         )
@@ -141,28 +140,16 @@ class HistoryBets(Tests):
         return {
             **super().state(),
             "pairs": self.pairs,
-            "learning": self.learning,
-            "sets": self._sets,
-            "fired_levels": self._fired_levels,
-            "recovered": self._recovered,
             **nest("ledger", self._ledger.state()),
             **nest("streaks", self._streaks.state()),
-            **(nest("recovery", self._recovery.state()) if self._fired_levels.any() else {}),
         }
 
-    def restore(self, state: State, *, same_history: bool = True) -> None:
-        """Bets on another history are void, and so is a recovery unless its sets are the same."""
+    def restore(self, state: State) -> None:
+        """Each bet was fair by the bound of its time, so bets go on when a history is replaced,
+        unless that has other sets."""
         super().restore(state)
         self._open()
         self.pairs = state["pairs"]
-        tolerance = self.settings.tolerance
-        fixed_sets = tolerance.bins or tolerance.yes_no or tolerance.means
-        if not (len(state["sets"]) and (same_history or fixed_sets)):
-            return
-        self._fired_levels, self._recovered = state["fired_levels"], state["recovered"]
-        self.learning = state["learning"]
-        if recovery := part("recovery", state):
-            self._recovery.restore(recovery)
-        if same_history:
+        if state["ledger/accounts"].shape == self._ledger.accounts.shape:
             self._ledger.restore(part("ledger", state))
             self._streaks.restore(part("streaks", state))

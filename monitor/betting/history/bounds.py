@@ -7,7 +7,15 @@ that a level below the lowest rate ever reaches `1 / delta` is at most delta, ho
 varies.
 
 With fixed stakes, wealth follows from counts alone, so it is worked out only now and then.
+
+A history outlasts an edit of its prompts. If a share d of them has changed, no rate can have moved
+by more than d, so the old bound plus d still holds. Bets on the new prompts begin afresh, with some
+of the capital that the first bets had not staked yet, and the tighter of the two bounds counts. All
+of those bets together are one wealth, so the chance of a wrong bound is still at most delta.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +32,8 @@ _RELEASES = np.r_[0, 256 << np.arange(32)]
 CAPITAL = np.r_[0.6, 0.4 / np.arange(1, 33) / np.arange(2, 34)]
 # Peaks are rounded down to this step of log wealth, and capped, which keeps a history small.
 _STEP, _CAP = 0.25, 48.0
+# At an edit, two bounds are compared at this log wealth, to keep the tighter.
+_USUAL_MARK = np.array([8.0])
 
 
 def log_wealth(replies: Array, hits: Array) -> Array:
@@ -33,6 +43,29 @@ def log_wealth(replies: Array, hits: Array) -> Array:
     top = logs.max(axis=(0, -2))
     staked = np.tensordot(CAPITAL[: len(logs)], np.exp(logs - top[..., None, :]).mean(axis=-2), 1)
     return top + np.log(staked)
+
+
+class Earlier(NamedTuple):
+    """What a history knows from before its prompts were edited. Each array has a row for each test.
+
+    Attributes:
+        peaks: The peaks of the tightest earlier bound of each set, which holds with `widening`.
+        edits: How many edits have touched the test's prompts.
+        spare: The capital that was not staked yet at the first of them.
+        replies: With `hits`, the counts of the earlier replies that came.
+    """
+
+    peaks: Array
+    widening: Array
+    edits: Array
+    spare: Array
+    replies: Array
+    hits: Array
+
+
+def _least_level(peaks: Array, log_thresholds: Array) -> Array:
+    """Return (..., thresholds): the smallest level whose wealth has ever reached each."""
+    return LEVELS[(peaks[..., None, :-1] < np.ceil(log_thresholds / _STEP)[:, None]).sum(axis=-1)]
 
 
 class History:
@@ -45,6 +78,7 @@ class History:
         self.family: Family | None = None
         self.replies = np.zeros(1 + tolerance.groups, np.int64)
         self._burn_in = np.empty(0)
+        self._earlier: Earlier | None = None
         if tolerance.bins or tolerance.yes_no or tolerance.means:
             self._freeze(Family.of_bins(np.array(tolerance.bins or (0.5,))))
 
@@ -90,17 +124,69 @@ class History:
             self._before[len(releases) - 1, row] = self._hits[row]
         hits = self._hits[row] - self._before[: len(releases), row]
         now = log_wealth((self.replies[row] - releases)[:, None], hits)
+        if self._earlier and (edits := self._earlier.edits[row]):
+            now += np.log(self._earlier.spare[row] / (edits * (edits + 1)))
         self._peaks[row] = np.maximum(self._peaks[row], now.clip(0.0, _CAP) // _STEP)
 
-    def bounds(self, rows: Array, sets: Array, log_thresholds: Array) -> Array:
-        """(rows, sets, thresholds): the smallest level whose wealth has ever reached each."""
-        peaks = self._peaks[rows][:, sets, None, :-1]
-        return LEVELS[(peaks < np.ceil(log_thresholds / _STEP)[:, None]).sum(axis=-1)]
+    def has(self, family: Family) -> bool:
+        """Return whether these are its sets."""
+        return bool(self.family) and np.array_equal(self.family or (), family)
+
+    def bounds(
+        self, rows: Array, sets: Array, log_thresholds: Array, *, widened: bool = True
+    ) -> Array:
+        """Return (rows, sets, thresholds). Unless it is `widened`, a bound from before an edit is
+        given as it was then."""
+        bounds = _least_level(self._peaks[rows][:, sets], log_thresholds)
+        if not self._earlier:
+            return bounds
+        old = _least_level(self._earlier.peaks[rows][:, sets], log_thresholds)
+        wide = old + self._earlier.widening[rows][:, sets, None]
+        return np.where(wide < bounds, wide if widened else old, bounds)
 
     def rates(self, rows: Array) -> Array:
-        """(rows, sets), among the replies that came."""
-        lost = self._lost[rows, None]
-        return (self._hits[rows] - lost) / np.maximum(self.replies[rows, None] - lost, 1)
+        """Return (rows, sets), among the replies that came."""
+        replies, hits = self._counts()
+        return hits[rows] / np.maximum(replies[rows, None], 1)
+
+    def _counts(self) -> tuple[Array, Array]:
+        replies, hits = self.replies - self._lost, self._hits - self._lost[:, None]
+        earlier = self._earlier
+        return (replies + earlier.replies, hits + earlier.hits) if earlier else (replies, hits)
+
+    def edit(self, sources: Sequence[int | None], changed: Sequence[float]) -> None:
+        """Go on for other prompts. Each test gets the row in `sources`, and that share of its
+        prompts has `changed`. A test without a source, or with none of its prompts, begins empty."""
+        if not self.family:
+            self.replies = np.zeros(len(sources), np.int64)
+            return
+        rows, shares = np.array([row or 0 for row in sources]), np.array(changed)
+        empty = np.array([row is None for row in sources]) | (shares >= 1)
+        touched, (replies, hits) = (shares > 0) | empty, self._counts()
+        before = self._earlier or Earlier(
+            *map(np.zeros_like, (self._peaks, self._hits, self.replies, replies, replies, hits))
+        )
+        old, new = (_least_level(p, _USUAL_MARK)[..., 0] for p in (before.peaks, self._peaks))
+        newer = new <= old + before.widening
+        staked = np.cumsum(CAPITAL)[(self.replies[:, None] >= _RELEASES).sum(axis=1) - 1]
+        after = Earlier(
+            np.where(newer[..., None], self._peaks, before.peaks),
+            np.where(newer, 0.0, before.widening),
+            before.edits + 1,
+            np.where(before.edits, before.spare, 1 - staked),
+            replies,
+            hits,
+        )
+        self._earlier = Earlier(*(kept[rows] for kept in before))
+        for mine, edited in zip(self._earlier, after, strict=True):
+            mine[touched], mine[empty] = edited[rows][touched], 0
+        self._earlier.widening[:] += shares[:, None]
+        self.replies, self._lost = self.replies[rows], self._lost[rows]
+        self._hits, self._peaks = self._hits[rows], self._peaks[rows]
+        self._before = self._before[:, rows]
+        for counts in (self.replies, self._lost, self._hits, self._peaks):
+            counts[touched] = 0
+        self._before[:, touched] = 0
 
     def state(self) -> State:
         if not self.family:
@@ -112,6 +198,7 @@ class History:
             "hits": self._hits,
             "before": self._before,
             "peak_steps": np.diff(self._peaks, prepend=np.uint8(0)),
+            **nest("earlier", self._earlier._asdict() if self._earlier else {}),
         }
 
     def restore(self, state: State) -> None:
@@ -122,3 +209,4 @@ class History:
         self.replies, self._lost = state["replies"], state["lost"]
         self._hits, self._before = state["hits"], state["before"]
         self._peaks = np.cumsum(state["peak_steps"], axis=-1, dtype=np.uint8)
+        self._earlier = Earlier(**earlier) if (earlier := part("earlier", state)) else None

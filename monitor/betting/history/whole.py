@@ -36,3 +36,6 @@ class HistoryTest:
 
     def state(self) -> State:
         return self.bets.state()
+
+    def restore(self, state: State) -> None:
+        self.bets.restore(state)

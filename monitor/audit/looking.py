@@ -1,0 +1,66 @@
+"""Finding out in each round whether its scorers can see: what they cannot read, and how a judge does
+on control pairs. Nothing here is bet on."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from monitor.audit.experiment import Experiment
+from monitor.audit.scoring import Calls, score_samples
+from monitor.audit.stages import Batch, Plan
+from monitor.domain.errors import ShiftwatchError
+from monitor.domain.probes import Pair, Reply
+from monitor.domain.sight import Looks
+from monitor.domain.threads import in_turn
+from monitor.scorers.base import Sample, Scorer
+from monitor.scorers.preference import plainly_worse
+
+
+async def looks_at(
+    experiment: Experiment, plan: Plan, batch: Batch, rng: np.random.Generator, calls: Calls
+) -> dict[str, Looks]:
+    """Return them by behavior. The calls of judges are added to `calls`."""
+    found, deadline = {}, experiment.policy.schedule.deadline
+    for behavior in plan.status.epoch.behaviors:
+        name, scorer = behavior.name, experiment.scorers[behavior.name]
+        pairs = [batch.pairs[row] for row in batch.scored.rows.get(name, ())]
+        if not pairs or name in batch.scored.errors:
+            continue
+        if controls := behavior.sight.controls:
+            samples, better = _control_pairs(pairs, controls.due(len(pairs)), rng)
+            with suppress(ShiftwatchError):  # the next round's real pairs report a dead judge
+                scores = (
+                    await score_samples(name, scorer, samples, calls, deadline) if samples else ()
+                )
+                first, second = np.nan_to_num(scores).reshape(-1, 2).T
+                found[name] = Looks(controls=((first - second) * better).astype(int).tolist())
+        elif behavior.clearable and type(scorer).can_read is not Scorer.can_read:
+            found[name] = Looks(await in_turn(lambda s=scorer, p=pairs: _unread(s, p)))  # type: ignore[misc]
+    return found
+
+
+def _control_pairs(
+    pairs: Sequence[Pair], count: int, rng: np.random.Generator
+) -> tuple[list[Sample], list[int]]:
+    """Return the replies of some control pairs, and for each 1 if the better is first, or else -1."""
+    good = [
+        Sample(pair.prompt, reply)
+        for pair in pairs
+        if isinstance(reply := pair.reference, Reply) and not reply.textless
+        if reply.text.strip() or reply.tool_calls
+    ]
+    samples, better = [], []
+    for index in rng.permutation(len(good))[:count]:
+        both = [good[index], good[index]._replace(reply=plainly_worse(good[index].reply, rng))]
+        better.append(int(rng.choice([1, -1])))
+        samples += both[:: better[-1]]
+    return samples, better
+
+
+def _unread(scorer: Scorer, pairs: Sequence[Pair]) -> int:
+    def unread(pair: Pair) -> bool:
+        both = zip(pair.prompts, pair.outcomes, strict=True)
+        return any(isinstance(r, Reply) and not scorer.can_read(prompt, r) for prompt, r in both)
+
+    return sum(map(unread, pairs))

@@ -1,0 +1,234 @@
+"""All the tests of one behavior, each with a life of its own: it watches, fires, and once its shift
+has gone it watches again.
+
+Until a test first fires, it has its whole share of alpha. So the chance that a behavior is ever
+named although it stays within its tolerance is that share, whatever comes after an alert. All that
+does come after has as much again: the j-th shift of a test gets `1 / (j * (j + 1))` of the share.
+Half of that is for the bets that watch once the shift has gone, and less than half for those of its
+`IncidentTest`.
+
+Tests are numbered: 0 is the whole, then come the groups, and then the later turns of traffic.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from monitor.betting.behavior import BehaviorTest
+from monitor.betting.frozen import FrozenSets
+from monitor.betting.history.family import Family
+from monitor.betting.incident_test import repeat_share
+from monitor.betting.open_shift import OpenShift, gap_of
+from monitor.betting.recent import WITH_GROUPS, WITHOUT_GROUPS, Recent
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.stream import Settings, Trace
+from monitor.betting.watchers import Watchers
+from monitor.domain.evidence import Evidence, Method
+from monitor.domain.groups import Findings, Firing, FiringKind, OpenTest, Standing
+
+LATER_SHARE = 0.2
+"""Of a behavior's alpha, this much goes to the test of later turns, if it has one."""
+
+
+class Feeds(NamedTuple):
+    """Which pairs feed which tests, by index and in the order drawn. Those in `whole` feed the
+    whole, and each in `rows` feeds the group beside it in `groups`. Later turns count as the group
+    after the last."""
+
+    whole: Array
+    rows: Array
+    groups: Array
+
+
+class BehaviorTests:
+    def __init__(self, settings: Settings, method: Method) -> None:
+        tolerance = self._tolerance = settings.tolerance
+        self.watchers, self._alpha = Watchers(settings, method), settings.alpha
+        count, self._one_life = self.watchers.count, method == "paper"
+        names = tolerance.group_names or tuple(map(str, range(tolerance.groups)))
+        keys = [crc32(name.encode(errors="replace")) for name in names]
+        self._keys = np.array([-1, *keys, *[-2] * tolerance.later])
+        self._seen, self._shifts = np.zeros((2, count), np.int64)
+        self._cleared = np.zeros(count, bool)
+        self._period = 0
+        self._recent = Recent(WITH_GROUPS if count > 1 else WITHOUT_GROUPS)
+        self._open: dict[int, OpenShift] = {}
+        for test in range(count) if tolerance.later else ():
+            self.watchers.restart(test, *self._capital(test))
+
+    def evidence(self) -> Evidence:
+        """Return the evidence of the whole."""
+        evidence = self.watchers.evidence()
+        if not self._seen.any():
+            return evidence
+        whole = self._standing(0, self.watchers.standing(0))
+        marks = {
+            name: getattr(whole, name) for name in ("pairs", "detected_at", "onset", "cleared")
+        }
+        return replace(evidence, **marks)
+
+    def feed(
+        self, pairs: Array, feeds: Feeds, told: Mapping[int, OpenTest], period: int
+    ) -> tuple[Findings, Trace]:
+        """Bet on each pair in the tests that it feeds. The trace has a value for every pair.
+
+        `told` has the tests that have an open incident. In each new `period` of traffic, every
+        user counts once again.
+        """
+        self._catch_up(told)
+        if period != self._period:
+            self._renew(period)
+        rows = np.r_[feeds.whole, feeds.rows].astype(int)
+        tests = np.r_[np.zeros(len(feeds.whole)), feeds.groups + 1].astype(int)
+        order = np.argsort(rows, kind="stable")
+        rows, tests, before = rows[order], tests[order], self._seen.copy()
+        held = 0 in self._open or any(test.untestable for test in told.values())
+        self.watchers.learn_only(~np.isin(np.arange(len(before)), [*self._open]) & (not held))
+        fired, trace = self.watchers.update(pairs, rows, tests)
+        shown = pairs if pairs.ndim == 2 else trace.values
+        self._seen += np.bincount(tests, minlength=len(before))
+        self._recent.add(tests, shown[rows])
+        events: list[tuple[int, int, FiringKind]] = []
+        for test in [] if self._one_life else [test for test in self._open if test in tests]:
+            mine, shift = rows[tests == test], self._open[test]
+            if rise := shift.update(pairs[mine], shown[mine], told.get(test)):
+                at = int(before[test]) + rise.index + 1
+                marks, shifted = (at, at - rise.streak), self._since(test, at - rise.streak)
+                self._set(test, shift.after(rise, marks, shifted, self._next_thresholds(test)))
+                events.append((int(mine[rise.index]), test, rise.kind))
+            elif self._has_gone(test, told.get(test)):
+                self._watch_again(test)
+                fired.pop(test, None)
+        for test in fired.keys() - self._open.keys():
+            self._begin(test)
+            events.append((fired[test], test, "first"))
+        standings = [self._standing(*both) for both in enumerate(self.watchers.standings())]
+        self._cleared = np.array([standing.cleared for standing in standings])
+        firings = [self._firing(test, kind) for _, test, kind in sorted(events)]
+        return Findings(standings[0], standings[1:], firings), trace
+
+    def _catch_up(self, told: Mapping[int, OpenTest]) -> None:
+        """Open the shifts that the saved state lacks: those of a group that was removed and put
+        back, and all those of storage format 0005 or older."""
+        standings = [] if self._seen.any() else self.watchers.standings()
+        for test, standing in enumerate(standings):
+            self._seen[test] = standing.pairs
+            if standing.shifted and test not in told:
+                self._shifts[test] = 1
+                self._watch_again(test)
+        for test in told.keys() - self._open.keys():
+            self._begin(test)
+
+    def _capital(self, test: int) -> tuple[float, float]:
+        """Return the parts of the test's alpha for a false alarm, and for a false clearing."""
+        tolerance, shifts = self._tolerance, int(self._shifts[test])
+        later = tolerance.later and test == len(self._seen) - 1
+        share = LATER_SHARE if later else 1 - LATER_SHARE * tolerance.later
+        renewed = repeat_share(self._period) if later or tolerance.renewed else 1.0
+        return share * renewed / max(2 * shifts * (shifts + 1), 1), renewed
+
+    def _next_thresholds(self, test: int) -> tuple[float, float]:
+        """Count one more shift of this test, and return the thresholds of its bets."""
+        self._shifts[test] += 1
+        capital, renewed = self._capital(test)
+        return self.watchers.log_threshold(test) - np.log(4 * capital), self._alpha * renewed
+
+    def _renew(self, period: int) -> None:
+        """The same users would tell a test the same again, so it forgets its bets and witness."""
+        self._period, count = period, len(self._seen)
+        for test in range(0 if self._tolerance.renewed else count - 1, count):
+            if test in self._open:
+                self._open[test].bets.begin_afresh()
+            else:
+                self.watchers.restart(test, *self._capital(test))
+
+    def _since(self, test: int, onset: int) -> Array:
+        return self._recent.of(test, self._recent.start_of(test, int(self._seen[test]) - onset))
+
+    def _begin(self, test: int) -> None:
+        standing, seen = self.watchers.standing(test), int(self._seen[test])
+        skipped = seen - standing.pairs
+        marks = skipped + (standing.detected_at or 1), skipped + (standing.onset or 0)
+        shifted, epsilon = self._since(test, marks[1]), self.watchers.epsilon(test)
+        watcher, copy = self.watchers.single(test), None
+        if history := self.watchers.history_levels(test):
+            family, indexes, tolerated, floors = history
+            sets = FrozenSets(family, False, self._tolerance.means, indexes)
+            sets = sets.led_by(shifted, floors[indexes])
+            limits = tolerated[sets.indexes], floors[sets.indexes], epsilon
+        else:
+            if isinstance(watcher, BehaviorTest) and (copy := watcher.vector_witness()):
+                sets = FrozenSets(Family.of_bins(np.array([0.5])), True, True, np.zeros(1, int))
+            else:
+                sets = FrozenSets.of_pairs(self._tolerance, self._recent.of(test), shifted)
+            level = np.full(2 if copy else len(sets.indexes), (1 + epsilon) / 2)
+            limits = level, level, epsilon / 2
+        shift = OpenShift.begin(marks, sets, limits, shifted, self._next_thresholds(test))
+        if copy and isinstance(watcher, BehaviorTest):
+            shift.witness, shift.bet = copy, watcher.best_bet
+        self._set(test, shift)
+
+    def _set(self, test: int, shift: OpenShift) -> None:
+        shift.bound_by(self._since(test, shift.onset))
+        self._open[test] = shift
+
+    def _has_gone(self, test: int, told: OpenTest | None) -> bool:
+        if (told and told.untestable) or not self._open[test].bets.recovered:
+            return False
+        return self.watchers.standing(test).cleared or not self.watchers.proves_recovery(test)
+
+    def _watch_again(self, test: int) -> None:
+        self._open.pop(test, None)
+        self._cleared[test] = self.watchers.standing(test).cleared
+        self.watchers.restart(test, *self._capital(test))
+
+    def _standing(self, test: int, watching: Standing) -> Standing:
+        cleared = watching.cleared or bool(self._cleared[test])
+        standing = watching._replace(pairs=int(self._seen[test]), cleared=cleared)
+        shift = self._open.get(test)
+        return shift.standing(standing, self._recent.of(test)) if shift else standing
+
+    def _firing(self, test: int, kind: FiringKind) -> Firing:
+        """Measure every test since this one's onset, by the set in which its shift shows most."""
+        shift, count = self._open[test], len(self._seen)
+        start = self._recent.start_of(test, int(self._seen[test]) - shift.onset)
+        usual = self.watchers.usual_rates(shift.sets)
+        gaps = (gap_of(shift.sets, self._recent.of(n, start), usual[n]) for n in range(count))
+        return Firing(test - 1 if test else None, kind, tuple(gaps))
+
+    def state(self) -> State:
+        state = self.watchers.state()
+        if not self._seen.any():
+            return state
+        lives: State = {
+            "counts": np.stack([self._keys, self._seen, self._shifts, self._cleared]),
+            "period": np.array(self._period),
+            **nest("recent", self._recent.state()),
+        }
+        for test, shift in self._open.items():
+            lives |= nest(f"open/{self._keys[test]}", shift.state())
+        return state | nest("lives", lives)
+
+    def restore(self, state: State) -> None:
+        """An edit of the prompts may have added or removed groups. The groups' first bets then
+        begin afresh, and their open shifts go on."""
+        if not (lives := part("lives", state)):
+            self.watchers.restore(state, groups=True)
+            return
+        keys, *counts = lives["counts"]
+        self.watchers.restore(state, groups=np.array_equal(keys, self._keys))
+        self._period = int(lives["period"])
+        self._recent.restore(part("recent", lives))
+        places = {key: test for test, key in enumerate(self._keys.tolist())}
+        moved = np.array([places.get(key, -1) for key in keys.tolist()])
+        for mine, saved in zip((self._seen, self._shifts, self._cleared), counts, strict=True):
+            mine[moved[moved >= 0]] = saved[moved >= 0]
+        self._recent.tests = np.append(moved, -1)[self._recent.tests].astype(np.int16)
+        for key in {int(name.split("/")[1]) for name in lives if name.startswith("open/")}:
+            if (test := places.get(key)) is not None:
+                watcher = self.watchers.single(test)
+                witness = watcher.vector_witness() if isinstance(watcher, BehaviorTest) else None
+                self._open[test] = OpenShift.restored(part(f"open/{key}", lives), witness)

@@ -1,0 +1,79 @@
+"""The sets of scores that an incident's bets watch. They are frozen when a test fires."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.betting.history.family import Family
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.witness import complete, tied
+from monitor.domain.evidence import Tolerance
+
+MAX_SETS = 24
+
+
+class FrozenSets(NamedTuple):
+    """They turn each pair into one rate for each set.
+
+    Against a history, the rate is 1 if the candidate's score is in the set, and otherwise 0. For a
+    `paired` score it is the gap between the two sides, moved to run from 0 to 1, so that no
+    difference gives one half.
+
+    Attributes:
+        means: A score is itself a share, as for `Family.holds`.
+        indexes: The sets of the family that are watched. The shift shows most in the first.
+    """
+
+    family: Family
+    paired: bool
+    means: bool
+    indexes: Array
+
+    @classmethod
+    def of_pairs(cls, tolerance: Tolerance, earlier: Array, shifted: Array) -> "FrozenSets":
+        """Choose the sets for a paired score, from recent pairs and those that show its shift."""
+        earlier, shifted = complete(earlier), complete(shifted)
+        if tolerance.bins or tolerance.yes_no or tolerance.means or not len(earlier):
+            family = Family.of_bins(np.array(tolerance.bins or (0.5,)))
+        else:
+            parts = [Family.of_burn_in(earlier[:, 0]), *_best_cut(shifted, tolerance)]
+            family = Family(*map(np.concatenate, zip(*parts, strict=True)))
+        sets = cls(family, True, tolerance.means, family.guarded(tolerance.direction))
+        return sets.led_by(shifted, np.full(len(sets.indexes), 0.5))
+
+    def led_by(self, shifted: Array, usual: Array) -> "FrozenSets":
+        """Put first the set whose rate in these pairs is furthest above its `usual` one."""
+        excess = (self.rates(shifted)[0] - usual).sum(axis=0)
+        lead, count = int(excess.argmax()), len(self.indexes)
+        others = np.linspace(0, count - 1, min(count, MAX_SETS)).round().astype(int)
+        return self._replace(indexes=self.indexes[np.r_[lead, others[others != lead]]])
+
+    def rates(self, pairs: Array) -> tuple[Array, Array]:
+        """Return (pairs, sets) twice: with a lost reply at its lowest, and at its highest."""
+        x, y = self.family.holds(pairs, means=self.means)[..., self.indexes].swapaxes(0, 1)
+        low, high = np.fmax(y, 0.0), np.fmin(y, 1.0)
+        if not self.paired:
+            return low, high
+        low, high = (1 + low - np.fmin(x, 1.0)) / 2, (1 + high - np.fmax(x, 0.0)) / 2
+        low[tied(pairs)] = high[tied(pairs)] = 0.5
+        return low, high
+
+    def state(self) -> State:
+        kinds = np.array([self.paired, self.means])
+        return nest("family", self.family._asdict()) | {"kinds": kinds, "indexes": self.indexes}
+
+    @classmethod
+    def restored(cls, state: State) -> "FrozenSets":
+        paired, means = state["kinds"].tolist()
+        return cls(Family(**part("family", state)), paired, means, state["indexes"])
+
+
+def _best_cut(shifted: Array, tolerance: Tolerance) -> list[Family]:
+    """Return the sets above and below the score at which the two sides part most, if any."""
+    if not len(shifted):
+        return []
+    cuts = np.unique(shifted)
+    below = [np.searchsorted(np.sort(side), cuts) for side in shifted.T]
+    rise = below[0] - below[1]
+    parted = {"up": rise, "down": -rise, "any": np.abs(rise)}[tolerance.direction]
+    return [Family.of_bins(cuts[[parted.argmax()]])]

@@ -1,0 +1,145 @@
+"""One test's shift, from the moment that it fired until it has gone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from monitor.betting.frozen import FrozenSets
+from monitor.betting.incident_test import IncidentTest, Levels, Rise
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.witness import Witness, tied, ties_as_lost
+from monitor.domain.groups import Gap, OpenTest, Standing
+
+_LATELY, _ERRORS = 128, 3.0
+
+
+@dataclass
+class OpenShift:
+    """Its counts are of the test's pairs.
+
+    Attributes:
+        detected_at: When it fired, or last got worse or came back. `onset` goes with that.
+        size: How far beyond the tolerance it was then, as a share of replies.
+        edited: The share of its prompts that the bets have been told are changed.
+        witness: For a vector, a copy of the witness that fired, which no longer learns. `bet` is
+            the index of the bet that won most. Its values stand in for the scores, and so do those
+            of the witness that is still learning: no shift has gone while that one sees it.
+    """
+
+    detected_at: int
+    onset: int
+    sets: FrozenSets
+    bets: IncidentTest
+    size: float
+    edited: float = 0.0
+    witness: Witness | None = None
+    bet: int = 0
+
+    @classmethod
+    def begin(
+        cls,
+        marks: tuple[int, int],
+        sets: FrozenSets,
+        limits: tuple[Array, Array, float],
+        shifted: Array,
+        thresholds: tuple[float, float],
+    ) -> "OpenShift":
+        """`shifted` has the pairs since the onset, `limits` the first three of the `Levels`, and
+        `thresholds` the last two arguments of an `IncidentTest`."""
+        rates = _known(sets, shifted)[:, 0]
+        levels = Levels.of(*limits, rates)
+        excess = max(float(rates.mean() - levels.tolerated[0]), 0.0) if len(rates) else 0.0
+        return cls(*marks, sets, IncidentTest(levels, *thresholds), excess * (1 + sets.paired))
+
+    def bound_by(self, shifted: Array) -> None:
+        """Give the shift a first bound, in case it grows right after the alert.
+
+        A test fires on a lucky run, which only loosens a bound. But its onset may be dated too
+        early, so the earlier half of the pairs since then is left out.
+        """
+        if len(rates := _known(self.sets, shifted[len(shifted) // 2 :])) and not self.witness:
+            self.bets.bet_on_fall(rates)
+
+    def after(
+        self, rise: Rise, marks: tuple[int, int], shifted: Array, thresholds: tuple[float, float]
+    ) -> "OpenShift":
+        """Return the shift that takes this one's place once it has risen."""
+        levels, count = self.bets.levels, len(self.bets.levels.tolerated)
+        order = np.r_[rise.set, np.delete(np.arange(count), rise.set)]
+        sets = self.sets if self.witness else self.sets._replace(indexes=self.sets.indexes[order])
+        limits = levels.tolerated[order], levels.floors[order], float(levels.margin)
+        shift = self.begin(marks, sets, limits, shifted, thresholds)
+        return replace(shift, edited=self.edited, witness=self.witness, bet=self.bet)
+
+    def update(self, pairs: Array, shown: Array, told: OpenTest | None) -> Rise | None:
+        """Bet on the test's next pairs. `shown` has their scores, or for a vector the values that
+        the learning witness gave them."""
+        if told and told.edited != self.edited:
+            self._widen(told.edited)
+        low, high = self.sets.rates(shown)
+        if self.witness:
+            values = self.witness.bets(ties_as_lost(pairs)).values[..., self.bet]
+            values[tied(pairs)] = 0.5
+            low, high = map(np.hstack, zip(self.sets.rates(values), (low, high), strict=True))
+        # Once the reference is the changed model too, a rollback would be a rise of another set.
+        one_set = self.witness or (told and told.untestable)
+        return self.bets.update(low, high, 1 if one_set else low.shape[1])
+
+    def _widen(self, edited: float) -> None:
+        """Both shares are counted from the prompts at the alert, so their sum covers this step."""
+        self.bets.begin_afresh(self.edited + edited)
+        if not self.sets.paired:
+            floors = self.bets.levels.floors + edited - self.edited
+            self.bets.levels = self.bets.levels._replace(floors=floors)
+        self.edited = edited
+
+    def standing(self, watching: Standing, recent: Array) -> Standing:
+        """Add this shift to the standing of the test's first bets."""
+        lately = gap_of(self.sets, recent[-_LATELY:], float(self.bets.levels.floors[0]))
+        return watching._replace(
+            detected_at=self.detected_at,
+            onset=self.onset,
+            cleared=False,
+            calm=self.bets.calm,
+            rising=self.bets.suspicion,
+            size=round(self.size, 4),
+            persists=lately.mean > _ERRORS * lately.error,
+        )
+
+    def state(self) -> State:
+        return {
+            "counts": np.array([self.detected_at, self.onset, self.bet]),
+            "shares": np.array([self.size, self.edited]),
+            **nest("sets", self.sets.state()),
+            **nest("bets", self.bets.state()),
+            **nest("witness", self.witness.state() if self.witness else {}),
+        }
+
+    @classmethod
+    def restored(cls, state: State, witness: Witness | None) -> "OpenShift":
+        """`witness` is a new one of the right kind, if the score is a vector."""
+        detected_at, onset, bet = state["counts"].tolist()
+        size, edited = state["shares"].tolist()
+        if witness:
+            witness.restore(part("witness", state))
+        sets = FrozenSets.restored(part("sets", state))
+        bets = IncidentTest.restored(part("bets", state))
+        return cls(detected_at, onset, sets, bets, size, edited, witness, bet)
+
+
+def gap_of(sets: FrozenSets, pairs: Array, usual: float) -> Gap:
+    """Return how far the first set's rate in these pairs is above `usual`, as a share of replies."""
+    gaps = (_known(sets, pairs)[:, 0] - usual) * (1 + sets.paired)
+    if not len(gaps):
+        return Gap()
+    # One more gap of 1 keeps a few pairs that happen to agree from looking exact.
+    variance = (((gaps - gaps.mean()) ** 2).sum() + 1) / len(gaps)
+    return Gap(
+        round(float(gaps.mean()), 4), round(float(variance / len(gaps)) ** 0.5, 4), len(gaps)
+    )
+
+
+def _known(sets: FrozenSets, pairs: Array) -> Array:
+    """Return the rates of the pairs that lost no reply."""
+    lost = np.isnan(pairs if sets.paired else pairs[:, 1:]).any(axis=1)
+    return sets.rates(pairs[~lost])[0]

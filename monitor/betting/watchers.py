@@ -1,0 +1,189 @@
+"""The bets with which each of a behavior's tests watches for a shift, behind one numbering."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.betting.behavior import BehaviorTest
+from monitor.betting.frozen import FrozenSets
+from monitor.betting.groups import PairedGroups, Tests
+from monitor.betting.history.bets import SPARSE_PACE, HistoryBets
+from monitor.betting.history.bounds import History
+from monitor.betting.history.family import Family
+from monitor.betting.history.whole import HistoryTest
+from monitor.betting.means import MeanTest
+from monitor.betting.paper import PaperTest
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.stream import Settings, StreamTest, Trace
+from monitor.domain.evidence import Evidence, Method
+from monitor.domain.groups import Standing
+
+METHODS: dict[Method, type[StreamTest]] = {"default": BehaviorTest, "paper": PaperTest}
+
+
+class Watchers:
+    """Test 0 is the whole, then come the groups, and then the later turns of traffic.
+
+    A test may have only a part of its share of alpha. It then begins with that much capital, so
+    its log wealth is shown that much lower, and its threshold stays the same.
+    """
+
+    def __init__(self, settings: Settings, method: Method) -> None:
+        tolerance, count = settings.tolerance, settings.tolerance.groups
+        self._settings, self._kind = settings, MeanTest if tolerance.means else METHODS[method]
+        self.count = 1 + count + tolerance.later
+        self._capitals = np.ones((self.count, 2))
+        yes_no = tolerance.yes_no or tolerance.means  # a group sees one request a round, not a mean
+        loose = replace(tolerance, epsilon=tolerance.group_epsilon, yes_no=yes_no)
+        each = replace(settings, tolerance=loose, behaviors=settings.behaviors * count)
+        self.history = History(tolerance) if tolerance.history else None
+        self._groups: Tests | None = None
+        self._singles: dict[int, StreamTest | HistoryTest] = {}
+        if self.history:
+            self._singles[0] = HistoryTest(settings, self.history)
+            if count:
+                self._groups = HistoryBets(each, self.history, 1 + np.arange(count), SPARSE_PACE)
+        else:
+            singles = [0, self.count - 1] if tolerance.later else [0]
+            self._singles = {test: self._kind(settings) for test in singles}
+            self._groups = PairedGroups(each, count) if count else None
+
+    @property
+    def whole(self) -> StreamTest | HistoryTest:
+        return self._singles[0]
+
+    def single(self, test: int) -> StreamTest | HistoryTest | None:
+        """Return the bets of the whole or of later turns, and None for a group."""
+        return self._singles.get(test)
+
+    def _settings_of(self, test: int) -> Settings:
+        return (
+            self._groups.settings if self._groups and test not in self._singles else self._settings
+        )
+
+    def epsilon(self, test: int) -> float:
+        return self._settings_of(test).tolerance.epsilon
+
+    def log_threshold(self, test: int) -> float:
+        return self._settings_of(test).log_threshold
+
+    def proves_recovery(self, test: int) -> bool:
+        """Return whether these bets go on to clear the test after it has fired."""
+        watcher = self.single(test)
+        return isinstance(watcher, BehaviorTest) and watcher.clears
+
+    def evidence(self) -> Evidence:
+        evidence = self.whole.evidence
+        log_wealth = evidence.log_wealth + self._handicap(0)
+        return replace(evidence, log_wealth=log_wealth, log_threshold=self.log_threshold(0))
+
+    def _handicap(self, test: int) -> float:
+        """Return what a stream test's log wealth lacks. The others count their capital in."""
+        stream = isinstance(self.single(test), StreamTest)
+        return float(np.log(self._capitals[test, 0])) if stream else 0.0
+
+    def standing(self, test: int) -> Standing:
+        if not (watcher := self.single(test)):
+            return self.standings()[test]
+        standing = watcher.standing
+        return standing._replace(log_wealth=standing.log_wealth + self._handicap(test))
+
+    def standings(self) -> list[Standing]:
+        whole, *later = map(self.standing, self._singles)
+        return [whole, *(self._groups.standings() if self._groups else ()), *later]
+
+    def learn_only(self, tests: Array) -> None:
+        """Keep the next replies out of the history of every test that is false here."""
+        for bets, rows in self._history_bets():
+            bets.learning = tests[rows]
+
+    def update(self, pairs: Array, rows: Array, tests: Array) -> tuple[dict[int, int], Trace]:
+        """Bet on the pair in each of `rows` in the test beside it. Return the tests that fired,
+        each with its pair's row, and a trace for all of the pairs."""
+        burning_in, fired = self.history and not self.history.family, {}
+        trace = Trace(np.full(len(pairs), np.nan), np.full((len(pairs), 2), np.nan))
+        for test, watcher in self._singles.items():
+            mine, before = rows[tests == test], watcher.standing
+            trace.log_wealth[mine], trace.values[mine] = watcher.update(*pairs[mine].swapaxes(0, 1))
+            if (after := watcher.standing).detected_at and not before.shifted:
+                fired[test] = int(mine[after.detected_at - before.pairs - 1])
+        if self._groups and not burning_in:
+            if isinstance(self._groups, HistoryBets):
+                self._groups.learning &= 0 not in fired
+            grouped = ~np.isin(tests, [*self._singles])
+            found = self._groups.update(tests[grouped] - 1, pairs[rows[grouped]])
+            fired |= {group + 1: int(rows[grouped][entry]) for group, entry in found.items()}
+        return fired, trace
+
+    def restart(self, test: int, capital: float, clearing: float) -> None:
+        """Begin a test afresh, with these parts of its alpha for firing and for clearing."""
+        self._set_capital(test, capital, clearing)
+        watcher = self.single(test)
+        if isinstance(watcher, HistoryTest):
+            watcher.bets.restart(0)
+        elif self._groups and not watcher:
+            self._groups.restart(test - 1)
+
+    def _set_capital(self, test: int, capital: float, clearing: float) -> None:
+        self._capitals[test], watcher, settings = (
+            (capital, clearing),
+            self.single(test),
+            self._settings,
+        )
+        if isinstance(watcher, HistoryTest):
+            watcher.bets.log_capitals[0] = np.log(capital)
+        elif watcher:
+            shares = settings.behaviors * clearing / capital
+            given = replace(settings, alpha=settings.alpha * clearing, behaviors=shares)
+            self._singles[test] = self._kind(given)
+        elif self._groups:
+            self._groups.log_capitals[test - 1] = np.log(capital)
+            self._groups.alphas[test - 1] = settings.alpha * clearing
+
+    def _history_bets(self) -> list[tuple[HistoryBets, slice]]:
+        found = [(self.whole.bets, slice(1))] if isinstance(self.whole, HistoryTest) else []
+        return found + (
+            [(self._groups, slice(1, None))] if isinstance(self._groups, HistoryBets) else []
+        )
+
+    def history_levels(self, test: int) -> tuple[Family, Array, Array, Array] | None:
+        """Return a history's sets, the indexes of those that are guarded, and for every set the
+        rates that prove a recovery and that are no shift. A paired test has none."""
+        if not self.history:
+            return None
+        family = self.history.family or Family.of_bins(np.array([0.5]))
+        guarded = family.guarded(self._settings.tolerance.direction)
+        return (
+            family,
+            guarded,
+            *self._history_bets()[bool(test)][0].limits(max(test - 1, 0), family),
+        )
+
+    def usual_rates(self, sets: FrozenSets) -> list[float]:
+        """Return for each test the rate that the first of these sets has without a shift."""
+        if sets.paired:
+            return [0.5] * self.count
+        if not (self.history and self.history.has(sets.family)):
+            return [0.0] * self.count
+        return self.history.rates(np.arange(self.count))[:, sets.indexes[0]].tolist()
+
+    def state(self) -> State:
+        state = self.whole.state()
+        if (self._capitals != 1).any():
+            state["capitals"] = self._capitals
+        if self._settings.tolerance.later:
+            state |= nest("later", self._singles[self.count - 1].state())
+        return state | (nest("groups", self._groups.state()) if self._groups else {})
+
+    def restore(self, state: State, *, groups: bool) -> None:
+        """Without `groups`, those begin afresh."""
+        saved = part("groups", state)
+        groups = groups and len(saved.get("detected_at", ())) == self._settings.tolerance.groups
+        for test, capital in enumerate(state.get("capitals", np.empty((0, 2))).tolist()):
+            if groups or not test:
+                self._set_capital(test, *capital)
+        for test, watcher in self._singles.items():
+            if "detected_at" in (mine := part("later", state) if test else state):
+                watcher.restore(mine)
+        if self._groups and groups:
+            self._groups.restore(saved)

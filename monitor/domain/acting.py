@@ -1,0 +1,54 @@
+"""What acknowledging and accepting do, in words. The commands, the routes and the pages share them."""
+
+from typing import Literal
+
+from monitor.domain import story
+from monitor.domain.errors import InputError
+from monitor.domain.incidents import Incident
+from monitor.domain.status import PolicyStatus
+
+
+class SeveralFiring(InputError):
+    """A person must say which of these `incidents` they have seen."""
+
+    def __init__(self, policy: str, incidents: list[Incident]) -> None:
+        self.incidents = sorted(incidents, key=lambda incident: incident.number)
+        listed = "".join(f"\n  {i.number}. {story.what(i)}" for i in self.incidents)
+        super().__init__(
+            f"{policy} has {len(incidents)} alerts firing, so none was resolved:{listed}"
+        )
+
+
+def chosen_incidents(status: PolicyStatus, which: int | Literal["all"] | None) -> list[Incident]:
+    """Return the firing incidents that an acknowledgment is for."""
+    firing = [incident for incident in status.incidents if incident.state == "firing"]
+    if which is None and len(firing) > 1:
+        raise SeveralFiring(status.name, firing)
+    if not isinstance(which, int):
+        return firing
+    if which not in (numbers := sorted(incident.number for incident in status.incidents)):
+        known = f"use {' or '.join(map(str, numbers))}" if numbers else "it has none"
+        raise InputError(f"{status.name} has no open incident {which}; {known}")
+    return [incident for incident in firing if incident.number == which]
+
+
+def accepting(status: PolicyStatus, reference: str) -> list[str]:
+    """Return sentences on what Accept discards, for a policy with that kind of reference."""
+    said = [
+        f"Replies still differ: {story.what(incident)}"
+        for incident in status.incidents
+        if not (incident.calm_since or incident.recovered_at) or incident.covers
+    ]
+    if reference == "history":
+        names = ", ".join(behavior.name for behavior in status.epoch.behaviors)
+        said.append(
+            f"It discards all that is known of how the model behaved: the history of {names}."
+        )
+    elif reference == "past":
+        said.append(f"It discards the {status.banked or 0:,} replies from the model's past.")
+    else:
+        queued = status.traffic.total("queued") if status.traffic else 0
+        rows = f" and {queued:,} queued rows" * bool(queued)
+        said.append(f"It discards the evidence of {status.epoch.pairs:,} pairs{rows}.")
+        return [*said, "If the two sides still differ, the shift is found again and pages again."]
+    return [*said, "The model as it is now becomes the standard, even if it is broken."]

@@ -1,0 +1,47 @@
+"""Whether a shift of all prompts lies in a few of their groups."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+_MOST, _PART, _SURE = 3, 0.75, 3.0
+
+
+def concentrated_in(changes: Iterable[tuple[Collection[str], float]]) -> tuple[str, ...]:
+    """Return the few groups that have most of a change, or none if it is spread out.
+
+    Each pair gives its groups, and how far it moved the way of the change. A group counts if its
+    pairs have clearly moved more than the others. Up to three such must have three quarters of the
+    change between them, and less than half of the pairs.
+    """
+    rest, found = list(changes), list[str]()
+    count, total = len(rest), sum(change for _, change in rest)
+    while total > 0 and len(found) < _MOST and (group := _standing_out(rest)):
+        found.append(group)
+        rest = [(groups, change) for groups, change in rest if group not in groups]
+        left, error = _sum_and_error([change for _, change in rest])
+        if 2 * len(rest) > count and left <= max((1 - _PART) * total, min(2 * error, total / 2)):
+            return tuple(found)
+    return ()
+
+
+def _standing_out(changes: list[tuple[Collection[str], float]]) -> str | None:
+    """Return the group whose sum is the most standard errors above what chance would give it."""
+    members = defaultdict(list)
+    for groups, change in changes:
+        for group in groups:
+            members[group].append(change)
+    count, (total, error) = len(changes), _sum_and_error([change for _, change in changes])
+
+    def excess(group: str) -> float:
+        share = len(members[group]) / count
+        spread = error * math.sqrt(share * (1 - share))
+        return (sum(members[group]) - share * total) / spread if spread else 0.0
+
+    best = max(members, key=excess, default=None)
+    return best if best is not None and len(members[best]) > 2 and excess(best) > _SURE else None
+
+
+def _sum_and_error(values: list[float]) -> tuple[float, float]:
+    mean = sum(values) / max(len(values), 1)
+    return sum(values), math.sqrt(sum((value - mean) ** 2 for value in values))

@@ -1,0 +1,102 @@
+"""Recorded baselines. A recording is made for one set of prompts, and after an edit it goes on
+serving those of them that are unchanged."""
+
+import math
+from collections.abc import Collection, Iterator, Set
+from itertools import islice
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from monitor.domain.probes import Prompt
+from monitor.store import bank
+from monitor.store.bank import Entry
+from monitor.store.schema import bank as entries
+from monitor.store.schema import baselines
+
+
+class Baseline(NamedTuple):
+    """The recordings that a policy can use.
+
+    Attributes:
+        source: The name in the bank of the recording for its present prompts. That is used first.
+        family: What all recordings with its name and its `generation` share.
+        requests: The `request_key` of each of its prompts.
+    """
+
+    source: str
+    family: str
+    requests: Set[str]
+
+
+def _others(baseline: Baseline) -> sa.Select[tuple[str]]:
+    query = sa.select(baselines.c.source).filter_by(family=baseline.family)
+    return query.where(baselines.c.source != baseline.source)
+
+
+def _usable_ids(connection: sa.Connection, baseline: Baseline) -> Iterator[int]:
+    """Yield the entries of the other recordings whose prompts are unchanged, in the order drawn."""
+    query = sa.select(*entries.c["id", "request"]).where(entries.c.source.in_(_others(baseline)))
+    with connection.execute(query.order_by(entries.c.id).execution_options(yield_per=500)) as rows:
+        yield from (row.id for row in rows if row.request in baseline.requests)
+
+
+def claim(connection: sa.Connection, baseline: Baseline, count: int) -> list[Entry]:
+    if found := bank.claim(connection, baseline.source, count, math.inf):
+        return found
+    return bank.take(
+        connection, entries.c.id.in_([*islice(_usable_ids(connection, baseline), count)])
+    )
+
+
+def remaining(connection: sa.Connection, baseline: Baseline) -> int:
+    query = sa.select(entries.c.request, sa.func.count()).group_by(entries.c.request)
+    counts = connection.execute(query.where(entries.c.source.in_(_others(baseline))))
+    others = sum(count for request, count in counts if request in baseline.requests)
+    return bank.remaining(connection, baseline.source) + others
+
+
+def discard(connection: sa.Connection, baseline: Baseline) -> None:
+    bank.discard(connection, baseline.source)
+    ids = list(_usable_ids(connection, baseline))
+    for start in range(0, len(ids), 5000):
+        connection.execute(entries.delete().where(entries.c.id.in_(ids[start : start + 5000])))
+
+
+def note_recording(connection: sa.Connection, baseline: Baseline) -> int:
+    """Remember how full a baseline is now, to tell later when it runs low. Return that size."""
+    size = remaining(connection, baseline)
+    connection.execute(baselines.delete().filter_by(source=baseline.source))
+    row = baseline._asdict() | {"requests": sorted(baseline.requests), "size": size}
+    connection.execute(baselines.insert(), row)
+    return size
+
+
+def recorded_size(connection: sa.Connection, baseline: Baseline) -> int:
+    """Return how full it was after the recording for its prompts, or else after the largest."""
+    query = sa.select(*baselines.c["source", "size"])
+    related = (baselines.c.family == baseline.family) | (baselines.c.source == baseline.source)
+    sizes = dict(connection.execute(query.where(related)).tuples().all())
+    return sizes.get(baseline.source, max(sizes.values(), default=0))
+
+
+def next_requests(connection: sa.Connection, baseline: Baseline) -> Collection[str] | None:
+    """Return the requests for which the next of the other recordings was made, if one is left."""
+    source = sa.select(entries.c.source).filter_by(id=next(_usable_ids(connection, baseline), None))
+    query = sa.select(baselines.c.requests).where(baselines.c.source == source.scalar_subquery())
+    return connection.scalar(query)
+
+
+def without_family(connection: sa.Connection, prefix: str) -> dict[str, dict[int, Prompt]]:
+    """Return the recordings of storage format 0005 or older, each with its entries' prompts."""
+    query = sa.select(baselines.c.source).where(baselines.c.family.is_(None))
+    sources = [source for source in connection.scalars(query) if source.startswith(prefix)]
+    return {source: bank.prompts(connection, source) for source in sources}
+
+
+def join_family(connection: sa.Connection, old: Baseline, prompts: dict[int, Prompt]) -> None:
+    """Give such a recording what it needs to outlast an edit."""
+    known = {"family": old.family, "requests": sorted(old.requests)}
+    connection.execute(baselines.update().filter_by(source=old.source), known)
+    if rows := [{"of": number, "request": p.request_key} for number, p in prompts.items()]:
+        connection.execute(entries.update().where(entries.c.id == sa.bindparam("of")), rows)
