@@ -15,6 +15,7 @@ from monitor.scorers.extraction import algebra
 
 METALS = "Which metal is liquid in a warm room?\nA. iron\nB. mercury\nC. pure tin\nD. tin"
 EGGS = "Ada has 12 eggs and sells 5 in 2 days. How many are left?"
+ENDLESS = "9^{9^{9^{9^{9}}}}+1"
 
 
 def read(scorer, reply, expected, prompt="Q"):
@@ -182,6 +183,68 @@ def test_numbers_in_their_spellings(reply, expected, right):
     assert read(Numeric(), reply, expected)[0] == read(Match(), reply, expected)[0] == right
 
 
+@pytest.mark.parametrize("scorer", [Match(), Numeric()], ids=["match", "numeric"])
+@pytest.mark.parametrize("style", ["{}", "Answer: {}", "In all, it comes to {}."])
+@pytest.mark.parametrize(
+    ("said", "value", "misread"),
+    [
+        ("18k", "18000", "18"),
+        ("18K", "18,000", "18"),
+        ("18,000", "18k", "18"),
+        ("$2M", "2000000", "2"),
+        ("$2m", "2 million", "2"),
+        ("$2 million", "$2M", "2"),
+        ("2 Million", "2000000", "2"),
+        ("£1.5bn", "1500000000", "1.5"),
+        ("7B parameters", "7e9", "7"),
+        ("$3 T", "3e12", "3"),
+        ("5 lakh", "500000", "5"),
+        ("3 dozen", "36", "3"),
+        ("5 hundred thousand", "500000", "5"),
+        ("1 million 200 thousand", "1200000", "200"),
+        ("1.8万", "18000", "1.8"),
+        ("1亿2000万", "120000000", "2000"),
+        ("18 km", "18", "18000"),
+        ("18kg", "18", "18000"),
+        ("18千克", "18", "18000"),
+        ("5 m", "5", "5000000"),
+        ("5m", "5", "5000"),
+        ("8 MB", "8", "8000000"),
+        ("300 K", "300", "3"),
+    ],
+)
+def test_a_scale_is_part_of_the_number_and_a_unit_is_not(scorer, style, said, value, misread):
+    assert [read(scorer, style.format(said), number)[0] for number in (value, misread)] == [1, 0]
+
+
+@pytest.mark.parametrize("scorer", [Match(), Numeric()], ids=["match", "numeric"])
+@pytest.mark.parametrize(
+    ("reply", "expected", "prompt", "right"),
+    [
+        ("Answer: $2M", "2", "What were the sales, in millions?", 1),
+        ("Answer: 2", "2 million", "What were the sales, in millions?", 1),
+        ("Answer: 2", "2 million", "What were the sales?", 0),
+        ("Answer: 18k", "18", "What were the sales, in millions?", 0),
+        ("Answer: 300K", "300", "What is the temperature of the gas?", 1),
+        ("Answer: 2M", "2", "What is the concentration of the acid?", 1),
+        ("Answer: 8m people", "8000000", "How many live there?", 1),
+        ("Answer: half a million", "500000", "Q", 1),
+        ("Answer: two thousand five hundred", "2500", "Q", 1),
+        ("Answer: 18 to 20", "18", "Q", 0),
+        ("Antwort: 3,5", "3.5", "Q", 1),
+        ("Antwort: 3,5", "3", "Q", 0),
+        ("Answer: 1 + 2 + ... + 10 = 55", "55", "Add the numbers from 1 to 10.", 1),
+        ("The answer is 1 + 2 + . . . + 10 = 55. It took 9 additions.", "55", "Q", 1),
+        ("Answer: 1 + 2 + … + 10 = 55", "55", "Q", 1),
+        ("Answer: 2, 4, ... 20 add up to 110", "110", "Q", 1),
+        ("Answer: 5! = 120", "120", "Q", 1),
+        ("Answer: approx. 55", "55", "Q", 1),
+    ],
+)
+def test_numbers_in_their_context(scorer, reply, expected, prompt, right):
+    assert read(scorer, reply, expected, prompt)[0] == right
+
+
 @pytest.mark.parametrize(
     ("reply", "expected", "prompt", "right"),
     [
@@ -251,12 +314,23 @@ def test_numeric_evaluates_formulas_within_its_tolerance():
 
 
 @pytest.mark.xdist_group("algebra")
-def test_maths_that_never_ends_is_wrong_and_the_next_is_read():
+@pytest.mark.parametrize("scorer", [Match(), Numeric()], ids=["match", "numeric"])
+def test_maths_that_never_ends_gets_no_score_and_the_next_is_read(scorer):
     async def off_the_main_thread():
-        replies = r"\boxed{9^{9^{9^{9}}}+1}", r"\boxed{\sqrt{49}}"
-        return await in_thread(lambda: [read(Match(), own, "7")[0] for own in replies])
+        replies = rf"\boxed{{{ENDLESS}}}", r"\boxed{\sqrt{49}}"
+        return await in_thread(lambda: [read(scorer, reply, "7") for reply in replies])
 
-    assert asyncio.run(off_the_main_thread()) == [0, 1]
+    (score, shown), following = asyncio.run(off_the_main_thread())
+    assert math.isnan(score) and shown == ENDLESS and following[0] == 1
+
+
+@pytest.mark.xdist_group("algebra")
+def test_maths_that_is_too_long_gets_no_score_unless_another_expected_answer_fits():
+    formula = "x+" * 600 + "1"
+    reply = Reply(rf"\boxed{{{formula}}}")
+    assert math.isnan(read(Match(), reply, "600x+1")[0])
+    assert Match().score_one(Prompt.of("Q", expected=("600x+1", formula)), reply) == 1
+    assert "write a number" in Numeric().problem_with(Prompt.of("Q", expected=("1+" * 600 + "1",)))
 
 
 @pytest.mark.xdist_group("algebra")
@@ -316,6 +390,6 @@ PIECES += [
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_any_reply_gets_a_score(reply):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(algebra, "_ask", lambda *_: None)
+        patch.setattr(algebra, "_ask", lambda *_: "null")
         for expected in ("A", "no", "1", "x+1", "tin iron", "Oslo", "] )"):
             assert math.isfinite(read(Match(), reply, expected, METALS)[0])

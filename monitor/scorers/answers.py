@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from contextlib import suppress
 from typing import ClassVar
 
 import regex
@@ -12,6 +13,7 @@ from monitor.domain.probes import Prompt, Reply
 from monitor.domain.text import one_line
 from monitor.scorers.base import REGEX_SECONDS, Pattern, YesNo
 from monitor.scorers.extraction import gold, kind_of
+from monitor.scorers.extraction.algebra import TooHard
 from monitor.scorers.extraction.kind import Answer
 from monitor.scorers.extraction.prose import trimmed
 from monitor.scorers.extraction.quantities import USUAL_TOLERANCE, Quantity
@@ -27,7 +29,7 @@ def last_match(pattern: str, text: str) -> str | None:
 
 class _Answers(YesNo):
     needs_expected: ClassVar[bool] = True
-    scoring_version: ClassVar[int] = 2
+    scoring_version: ClassVar[int] = 3
 
     pattern: Pattern | None = None
 
@@ -35,8 +37,20 @@ class _Answers(YesNo):
     def _find(self, prompt: Prompt, reply: Reply, expected: str) -> Answer | None: ...
 
     def _answer(self, prompt: Prompt, reply: Reply) -> Answer:
-        found = filter(None, (self._find(prompt, reply, own) for own in prompt.expected))
-        return max(found, key=lambda answer: answer.right, default=Answer("", False))
+        """One expected answer that is given settles it, even if another ran out of time."""
+        wrong, timeout = None, None
+        for expected in prompt.expected:
+            try:
+                answer = self._find(prompt, reply, expected)
+            except TimeoutError as error:
+                timeout = error
+                continue
+            if answer and answer.right:
+                return answer
+            wrong = wrong or answer
+        if timeout:
+            raise timeout
+        return wrong or Answer("", False)
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         try:
@@ -45,7 +59,10 @@ class _Answers(YesNo):
             return math.nan
 
     def extracted_from(self, prompt: Prompt, reply: Reply) -> str:
-        return self._answer(prompt, reply).text
+        try:
+            return self._answer(prompt, reply).text
+        except TooHard as error:
+            return error.formula
 
 
 class Match(_Answers):
@@ -76,8 +93,10 @@ class Numeric(_Answers):
 
     def problem_with(self, prompt: Prompt) -> str | None:
         for expected in prompt.expected:
-            if not Quantity.fitting("", gold(expected), self.tolerance):
-                return f"expects {one_line(expected, 40)!r}; write a number like 1234.5"
+            with suppress(TooHard):
+                if Quantity.fitting("", gold(expected), self.tolerance):
+                    continue
+            return f"expects {one_line(expected, 40)!r}; write a number like 1234.5"
         return super().problem_with(prompt)
 
     def _find(self, prompt: Prompt, reply: Reply, expected: str) -> Answer | None:

@@ -19,25 +19,41 @@ from monitor.domain.errors import WorkError
 CPU_SECONDS = 2.0
 MAX_CHARS = 1000
 
+
+class TooHard(TimeoutError):
+    """A formula is past the limits, so nobody knows whether it is right."""
+
+    def __init__(self, formula: str) -> None:
+        super().__init__(formula)
+        self.formula = formula
+
+
 _lock = threading.Lock()
 _process: subprocess.Popen[str] | None = None
 
 
 def equal(expected: str, answer: str) -> bool:
-    """False too if it cannot be shown within the limits."""
-    return _ask("equal", expected, answer) is True
+    """This raises `TooHard` if the limits do not let it tell."""
+    return _result("equal", expected, answer) is True
 
 
 def value(formula: str) -> Decimal | None:
-    found = _ask("value", formula)
+    """This raises `TooHard` if the limits do not let it tell."""
+    found = _result("value", formula)
     return None if found is None else Decimal(found)
 
 
+def _result(question: str, *formulas: str) -> Any:
+    line = _ask(question, *formulas) if max(map(len, formulas)) <= MAX_CHARS else ""
+    if not line:
+        raise TooHard(formulas[-1])
+    return json.loads(line)
+
+
 @lru_cache(4096)
-def _ask(question: str, *formulas: str) -> Any:
+def _ask(question: str, *formulas: str) -> str:
+    """The line that the process answers with is empty if the question ended it."""
     global _process
-    if any(len(formula) > MAX_CHARS for formula in formulas):
-        return None
     with _lock:
         process, _process, line = _process, None, ""
         if process is None or process.poll() is not None:
@@ -52,7 +68,7 @@ def _ask(question: str, *formulas: str) -> Any:
             else:
                 process.kill()
                 process.communicate()
-        return json.loads(line) if line else None
+        return line
 
 
 def _start() -> subprocess.Popen[str]:

@@ -26,6 +26,7 @@ _SETS_OUT = re.compile(r"\W*(?:let(?:'s|’s| us| me)|first)\b", re.I)
 _NEXT_STEP = re.compile(
     r"\W*(?:now|then|next|after|finally)\b|\w+ing\b.*\b(?:gives|makes|leaves|earns|yields)\b", re.I
 )
+_SUM = re.compile(r"[^A-Za-z=]*=[^A-Za-z]*\d[^\d=]*")
 _ANSWERS = re.compile(r"\W*(?:The|This|That|It|Statement|Option|Sentence)\b.*\b(?:is|are)\b")
 _WORKING = re.compile(r"=|\bstep\b|\ATo (?:find|solve|calculate|determine|evaluate)\b", re.I)
 
@@ -94,8 +95,7 @@ class Kind(ABC):
             if mark.how in marks.BINDING:
                 return self.mentioned(mark.text) or Answer(mark.text, False)
             if mark.how != "aside":
-                last = len(sentences(text[mark.end :])) == 1
-                if last and (answer := self.mentioned(mark.text)):
+                if (said := _final_statement(mark, text)) and (answer := self.mentioned(said)):
                     return answer
                 since = max(since, mark.start)
         # What comes before an unreadable "the answer is" only led up to it.
@@ -134,6 +134,15 @@ class Kind(ABC):
             and (answer := self.bold(match[1], sentence))
         }
         return found.pop() if len(found) == 1 else None
+
+
+def _final_statement(mark: Mark, text: str) -> str | None:
+    """A statement is final if it ends the reply, or if it is a sum that no more working follows."""
+    parts = sentences(text[mark.end :])
+    if len(parts) == 1:
+        return mark.text
+    goes_on = (shows_working(p) or CONCLUDES.match(p) or _NEXT_STEP.match(p) for p in parts[1:])
+    return parts[0] if parts and _SUM.fullmatch(parts[0]) and not any(goes_on) else None
 
 
 def _own_part(prompt: str, text: str) -> str:

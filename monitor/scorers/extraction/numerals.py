@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from monitor.scorers.extraction.prose import unwrapped
+from monitor.scorers.extraction.scales import Scale, scale_at
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 _CURRENCY = r"(?:US)?[$€£¥₹₩]"
@@ -17,9 +18,9 @@ _NUMBER = re.compile(
     r"|(?P<mixed>\d+) (?P<top>\d{1,2})/(?P<bottom>\d{1,3})(?![\d/])"
     rf"|(?P<digits>{_DIGITS})(?:/(?P<divisor>{_DIGITS})|[eE](?P<power>[-+]?\d{{1,3}})(?!\d)"
     r"| ?(?:\\times|\\cdot|[×x*]) ?10\^[{(]?(?P<tens>[-+]?\d{1,3})[})]?)?)"
-    r"(?: {0,3}(?P<scale>%|(?:percent|thousand|million|billion|trillion)\b))?"
 )
-_SCALES = {"%": -2, "percent": -2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_MONEY = re.compile(_CURRENCY)
+_CLAUSE_ENDS = re.compile(r"[.,;]?(?:\s*$|(?<=[.,;]) )")
 _SMALL = (
     "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|thirteen|fourteen"
     "|fifteen|sixteen|seventeen|eighteen|nineteen"
@@ -36,6 +37,7 @@ _IN_WORDS = re.compile(
     rf"(?![- ](?:of|hundred|{'|'.join(_PARTS)})s?\b)",
     re.I,
 )
+_ONE_OF_A_SCALE = re.compile(r"\b(half )?a (?=(?:dozen|thousand|[mb]illion|trillion)\b)", re.I)
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _SPELLINGS = [
     (re.compile(pattern), plain)
@@ -53,22 +55,27 @@ _SPELLINGS = [
 
 
 class Numeral(NamedTuple):
-    """`face` is the number as written, and `scale` the power of ten of a word like "million"."""
+    """`face` is the number as written, without its `scale`."""
 
     face: Decimal
-    scale: int
+    scale: Scale
     text: str
     start: int
     end: int
 
-    def equals(self, other: "Numeral", tolerance: Decimal) -> bool:
-        """A question may or may not ask for the result in millions or in percent, so 25% is both 25
-        and 0.25."""
-        gaps = [abs(self.face - other.face)]
-        if self.scale != other.scale:
-            scaled = abs(self.face.scaleb(self.scale) - other.face.scaleb(other.scale))
-            gaps = [scaled] if self.scale and other.scale else [scaled, *gaps]
-        return min(gaps) <= tolerance
+    @property
+    def value(self) -> Decimal:
+        return self.face * self.scale.factor
+
+    def equals(self, other: "Numeral", tolerance: Decimal, prompt: str) -> bool:
+        """A scale counts, unless only one of the two has it and the prompt lets it be left out."""
+        same_face = abs(self.face - other.face) <= tolerance
+        if self.scale.factor == other.scale.factor:
+            return same_face
+        scales = [numeral.scale for numeral in (self, other) if numeral.scale.text]
+        return abs(self.value - other.value) <= tolerance or (
+            same_face and len(scales) == 1 and scales[0].may_be_left_out(prompt)
+        )
 
 
 def plain(text: str) -> str:
@@ -95,16 +102,42 @@ def in_digits(text: str) -> str:
         whole = 100 * value(match[1]) + value(match[2] or match[3])
         return f"{whole}/{_PARTS[match[4].lower()]}" if match[4] else str(whole)
 
-    return _IN_WORDS.sub(digits, text)
+    text = _ONE_OF_A_SCALE.sub(lambda match: "0.5 " if match[1] else "1 ", text)
+    return re.sub(r"(?<=\d) and a half\b", ".5", _IN_WORDS.sub(digits, text))
 
 
-def numerals(text: str) -> Iterator[Numeral]:
-    """Of `plain` text. A fraction with nothing below the line is left out."""
+def numerals(text: str) -> list[Numeral]:
+    """Find the numbers in `plain` text. "1 million 200 thousand" is one number."""
+    found: list[Numeral] = []
+    last_factor = Decimal(1)
+    for part in _parts(text):
+        if found and part.face > 0 and part.value < last_factor and _goes_on(text, found[-1], part):
+            whole = found.pop()
+            face = whole.face + (part.value / whole.scale.factor).copy_sign(whole.face)
+            found.append(whole._replace(face=face, text=text[whole.start : part.end], end=part.end))
+        else:
+            found.append(part)
+        last_factor = part.scale.factor
+    return found
+
+
+def _goes_on(text: str, whole: Numeral, part: Numeral) -> bool:
+    """In "2 million 5 years ago", the second number counts something else."""
+    between = text[whole.end : part.start]
+    if whole.scale.factor < 100 or whole.scale.doubtful or between not in ("", " ", " and "):
+        return False
+    if not between or (between == " " and part.scale.factor > 1):
+        return part.text[0].isdigit()
+    return part.text.isdigit() and bool(_CLAUSE_ENDS.match(text, part.end))
+
+
+def _parts(text: str) -> Iterator[Numeral]:
+    """A fraction with nothing below the line is left out."""
     for match in _NUMBER.finditer(text):
         parts = {
-            name: Decimal(own.replace(",", ""))
-            for name, own in match.groupdict().items()
-            if own and name not in ("sign", "scale")
+            name: Decimal(digits.replace(",", ""))
+            for name, digits in match.groupdict().items()
+            if digits and name != "sign"
         }
         above = parts.get("above", parts.get("top", parts.get("digits", Decimal())))
         below = parts.get("below", parts.get("bottom", parts.get("divisor")))
@@ -115,10 +148,11 @@ def numerals(text: str) -> Iterator[Numeral]:
             face = face.scaleb(power)
         negative = "-" in (match["sign"] or "") or "neg" in (match["sign"] or "")
         face = face.copy_negate() if negative else face
-        yield Numeral(face, _SCALES.get(match["scale"], 0), match[0], *match.span())
+        scale = scale_at(text, match.end(), money=bool(_MONEY.search(match["sign"] or "")))
+        end = match.end() + len(scale.text)
+        yield Numeral(face, scale, text[match.start() : end], match.start(), end)
 
 
 def only(text: str) -> Numeral | None:
     """The number that `text` is, if it is nothing else."""
-    found = next(numerals(text), None)
-    return found if found and found.text == text else None
+    return next((found for found in numerals(text)[:1] if found.text == text), None)

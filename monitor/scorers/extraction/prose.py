@@ -1,6 +1,8 @@
 """Sentences, and the words by which a reply reasons."""
 
 import re
+import unicodedata
+from functools import lru_cache
 
 import regex
 
@@ -23,12 +25,32 @@ CORRECTS = re.compile(
 LIST_MARK = re.compile(r"^[ \t>#]{0,8}(?:[-*•+]|\*{0,2}\d{1,3}[.)]\*{0,2})[ \t]+(?=\S)", re.M)
 _BREAK = re.compile(
     r"\n+|(?<=[。！？])|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|vs)\.)"
-    r"(?<!\b(?:Mrs|e\.g|i\.e)\.)[*\"”]{0,3}[ \t]+"
+    r"(?<!\b(?:Mrs|e\.g|i\.e)\.)(?<![Aa]pprox\.)[*\"”]{0,3}[ \t]+"
+    # Neither a factorial before a sign nor dots that leave out terms end a sentence.
+    r"(?![=×÷/.]|\+ ?\d)(?:(?<!\.\. )(?<!\. \. )|(?![-+*,\d\\(a-z]))"
+)
+_NEGATOR = (
+    r"(?:\b(?:not(?! only| just)|cannot|never|nor|neither|no longer|by no means|in no way|hardly"
+    r"|scarcely|barely|rarely|seldom|unlikely|nicht|kein\w{0,2}|pas|jamais|nunca|não|не)|n['’]t)"
+)
+# These words stand between a negator and what it denies, as in "not considered to be very safe".
+_BETWEEN = (
+    r"(?:an?|the|be|been|to|at all|as|so|too|very|that|quite|always|even|ever|\w{3,}ly|considered"
+    r"|deemed|regarded|seems?|looks?|appears?|(?:think|believe|say)(?: that)?(?: it(?:'s| is))?)"
 )
 _DENIAL = re.compile(
-    r"(?:\bnot|n't|\bnor|\bneither|\bthan|\bunlike|\binstead of)(?: be| an?| the)?$"
+    rf"(?:{_NEGATOR}(?: {_BETWEEN}){{0,5}}|\b(?:than|unlike|except|anything but|far from"
+    r"|(?:instead|opposite|lack|absence|free) of)(?: be| an?| the)?"
+    r"|[不非无無没沒未](?:是|太|很|算|属于|屬於|够|会|选)?)$"
 )
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s?\{([^{}]{0,500})\}")
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("‘’‚ʼ´", "'")
+    | dict.fromkeys("“”„", '"')
+    | dict.fromkeys("‐‑‒–−", "-")
+    | dict.fromkeys("\u200b\u2060\ufeff\xad", "")
+    | {"—": " - "}
+)
 # A letter or digit of a script that puts spaces between words.
 _SPACED = rf"[\w--[{UNSPACED}\p{{Hangul}}_]]"
 _IS_SPACED = regex.compile(_SPACED, regex.V1)
@@ -55,7 +77,13 @@ def unwrapped(text: str) -> str:
 
 def denied(text: str, start: int) -> bool:
     """Whether what begins at `start` follows a word like "not" or "than"."""
-    return bool(_DENIAL.search(text[max(start - 24, 0) : start].rstrip(" *\"'($").casefold()))
+    return bool(_DENIAL.search(text[max(start - 48, 0) : start].rstrip(" *\"'($").casefold()))
+
+
+def typed(text: str) -> str:
+    """Give text one typography, as `normalize` does, but keep its case and its line breaks."""
+    text = unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY))
+    return re.sub(r"[^\S\n]+", " ", text)
 
 
 def trimmed(text: str) -> str:
@@ -63,14 +91,23 @@ def trimmed(text: str) -> str:
     return text.strip(EDGES) or text
 
 
-def places(text: str, wanted: str) -> list[tuple[int, int]]:
-    """Where `wanted` stands, not denied, in normalized `text`: as whole words, and as a whole
-    number, so 4 is not in 14, 4.5 or -4."""
-    if not wanted or wanted not in text:
-        return []
+@lru_cache(1024)
+def whole_words(wanted: str) -> regex.Pattern[str]:
+    """This pattern finds normalized `wanted` in any case: as whole words, and as a whole number, so
+    4 is not in 14, 4.5 or -4. A list may have commas, and a unit may follow a space."""
+    if not wanted:
+        return regex.compile("(?!)")
     before = rf"(?<!{_SPACED})" if _IS_SPACED.match(wanted[0]) else ""
     after = rf"(?!{_SPACED})" if _IS_SPACED.match(wanted[-1]) else ""
     before += r"(?<!\d[.,]|(?<!\w)-)" if wanted[0].isdigit() else ""
     after += r"(?![.,]\d)" if wanted[-1].isdigit() else ""
-    found = regex.finditer(before + regex.escape(wanted) + after, text, regex.V1)
+    pieces = regex.split(r"( |-|(?<=\d)(?=[^\W\d]|[°%]))", wanted)
+    gaps = {" ": r"(?:['\"]?,)?\s+['\"]?", "-": " ?- ?", "": " ?"}
+    body = "".join(gaps[p] if n % 2 else regex.escape(p) for n, p in enumerate(pieces))
+    return regex.compile(f"{before}(?i:{body}){after}", regex.V1)
+
+
+def places(text: str, wanted: str) -> list[tuple[int, int]]:
+    """Find where `wanted` stands, as whole words and not denied, in normalized `text`."""
+    found = whole_words(wanted).finditer(text) if wanted in text else ()
     return [match.span() for match in found if not denied(text, match.start())]

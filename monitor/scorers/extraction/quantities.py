@@ -11,6 +11,7 @@ from monitor.scorers.extraction.kind import Answer, Kind, first, shows_working
 from monitor.scorers.extraction.marks import Mark
 from monitor.scorers.extraction.numerals import Numeral
 from monitor.scorers.extraction.prose import LIST_MARK, denied, first_sentence
+from monitor.scorers.extraction.scales import Scale
 
 ROUNDING = Decimal("5e-7")
 """A fraction equals its decimals from the sixth place on."""
@@ -27,7 +28,10 @@ _GOES_ON = re.compile(
 )
 _PART = re.compile(r"(?:[\^_]\{?-?|\\sqrt\{?|√|\b(?:step|day|part|option) #?)$", re.I)
 _OTHER = re.compile(r"(?: [a-z]+)?(,? or | to |,? and |, )")
+_UNIT_AT_MOST = re.compile(r"(?: [a-z]+)?\.?")
 _SPACED_DIGITS = re.compile(r"^\d{1,3}(?: \d{3})+(?![\d/])")
+_DECIMAL_COMMA = re.compile(r"^(-?\d+),(?=\d{1,2}(?![\d,.]?\d))")
+_SERIES = re.compile(r"(?:[\d.]+, ?)+(?:\.\.\.|…)")
 _SUMS_UP = re.compile(r"\b(?:so|therefore|thus|hence|total|altogether)\b", re.I)
 _EXPLAINS = re.compile(r"\W*(?:here(?:'s|’s| is) (?:how|why|the)|explanation|breakdown)", re.I)
 
@@ -47,6 +51,8 @@ class Quantity(Kind):
         inside = inside_of(expected)
         bare = re.sub(r"(?<=[\d}]) ?\\(?:text|mbox)\{[a-zA-Z ./]+\}(?:\^\{?\d\}?)?$", "", inside)
         wanted = numerals.only(numerals.plain(bare).removesuffix("."))
+        if wanted and wanted.scale.doubtful:
+            return None
         if wanted is None and tolerance is not None and is_formula(inside):
             wanted = _evaluated(inside)
         return cls(prompt, inside, wanted, tolerance) if wanted else None
@@ -61,12 +67,13 @@ class Quantity(Kind):
         lead = _ROUGHLY.match(text)
         text = numerals.in_digits(text[lead.end() if lead else 0 :])
         text = _SPACED_DIGITS.sub(lambda match: match[0].replace(" ", ""), text)
-        found = list(numerals.numerals(text))
+        text = text if enclosed else _DECIMAL_COMMA.sub(r"\1.", text)
+        found = numerals.numerals(text)
         if mark.how == "aside" and len(found) != 1:
             return None
         if found and not found[0].start and not _GOES_ON.match(text, found[0].end):
-            if mark.how == "label" and "=" in text:
-                return None  # the label heads the working
+            if (mark.how == "label" and "=" in text) or _SERIES.match(text):
+                return None  # this is the working
             return self._of_several(text, found, enclosed)
         formula = None if "=" in said or mark.how == "aside" else leading_formula(said)
         if formula and MATHS.search(formula):
@@ -75,8 +82,9 @@ class Quantity(Kind):
 
     def opening(self, text: str) -> Answer | None:
         line = numerals.plain(inside_of(text.partition("\n")[0][:200]))
-        alone = re.fullmatch(r"([^ ]+?(?: +(?:[mb]illion|thousand))?)(?: [a-z]+)?\.?", line)
-        return self._answer(found) if alone and (found := numerals.only(alone[1])) else None
+        found = numerals.numerals(line)
+        alone = found and not found[0].start and _UNIT_AT_MOST.fullmatch(line, found[0].end)
+        return self._answer(found[0]) if alone else None
 
     def bold(self, text: str, sentence: str) -> Answer | None:
         found = self._candidates(text)
@@ -126,7 +134,7 @@ class Quantity(Kind):
         return first(map(self.mentioned, [*reversed(parts), *spelt]))
 
     def last_number(self, text: str) -> Answer | None:
-        return first(map(self._answer, [*numerals.numerals(numerals.plain(text))][-1:]))
+        return first(map(self._answer, numerals.numerals(numerals.plain(text))[-1:]))
 
     @cached_property
     def _given(self) -> set[Decimal]:
@@ -148,10 +156,11 @@ class Quantity(Kind):
         ]
 
     def _of_several(self, text: str, found: list[Numeral], enclosed: bool) -> Answer:
-        """A hedge like "3 or 4" is wrong, but "1/2 or 50%" is one answer."""
+        """A hedge like "3 or 4" or "3 to 4" is wrong, but "1/2 or 50%" is one answer."""
         one, *others = found
         link = others and _OTHER.fullmatch(text[one.end : others[0].start])
-        if link and (enclosed or "or" in link[1]) and not one.equals(others[0], ROUNDING):
+        hedges = link and (enclosed or "or" in link[1] or link[0] == " to ")
+        if hedges and not one.equals(others[0], ROUNDING, self.prompt):
             return Answer(text[: others[0].end], False)
         return self._answer(one)
 
@@ -161,7 +170,7 @@ class Quantity(Kind):
         tolerance = slack if self.tolerance is None else Decimal(str(self.tolerance))
         if 0 < abs(self.wanted.face) <= tolerance == USUAL_TOLERANCE:
             tolerance = abs(self.wanted.face) / 1000  # or any tiny number would do
-        return Answer(found.text, found.equals(self.wanted, tolerance))
+        return Answer(found.text, found.equals(self.wanted, tolerance, self.prompt))
 
     def _by_algebra(self, formula: str) -> Answer:
         if self.tolerance is None:
@@ -172,4 +181,4 @@ class Quantity(Kind):
 
 def _evaluated(formula: str) -> Numeral | None:
     value = algebra.value(formula)
-    return None if value is None else Numeral(value, 0, formula, 0, len(formula))
+    return None if value is None else Numeral(value, Scale(), formula, 0, len(formula))

@@ -13,7 +13,7 @@ _AFFIRMS = {word: word == pair[0] for pair in _PAIRS for word in pair}
 # The word must end its clause, which "no divisor" and "true that" do not.
 _ENDS = r"(?=[^\w\s'’-]|$|\s+(?:[^\w\s]|\n|(?:because|since|as|given|based|in this|it|I)\b))"
 _HEAD = re.compile(rf"\W{{0,8}}(not )?({'|'.join(_AFFIRMS)}){_ENDS}", re.I | re.M)
-_EITHER = re.compile(r"\b(?:yes|true|valid)\W* (?:or|and) \W*(?:no|false|invalid)\b", re.I)
+_EITHER = re.compile(r"\b(?:yes|true|valid)(?:\W* (?:or|and) | ?/)\W*(?:no|false|invalid)\b", re.I)
 _QUESTION = re.compile(
     r"\b(?:Is|Are|Was|Were|Does|Do|Did|Can|Will|Has|[Dd]o you) ([^.?!\n]{3,120})\?"
 )
@@ -44,7 +44,8 @@ class Verdict(Kind):
         return cls(prompt, word) if word in _AFFIRMS else None
 
     def stated(self, mark: Mark) -> Answer | None:
-        head = _HEAD.match(unwrapped(mark.text))
+        said = unwrapped(mark.text)
+        head = None if _EITHER.match(said) else _HEAD.match(said)
         return self._answer(head[2], denial=bool(head[1])) if head else None
 
     def opening(self, text: str) -> Answer | None:
