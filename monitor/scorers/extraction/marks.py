@@ -39,8 +39,9 @@ _KEY = re.compile(r'"(?:final[_ ]?|correct[_ ]?)?answer"\s{0,8}:\s{0,8}', re.I)
 _HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*(?:([-−$]{0,2}\d[\d,./]*%?)[ \t]*$|(.+)\Z)", re.M)
 _LABEL = re.compile(
     r"(?:\b(?:answers?|(?:correct|right|best|final) (?:option|choice)|réponse|respuesta|resposta"
-    r"|antwort|risposta|ответ)(?: choice| option| final)?(?: \([^()\n]{1,40}\))?|答案|答え|정답)"
-    r"[*_ ]{0,3}[:：]|^[#* ]{0,8}(?:final |correct )?answer[* ]{0,4}$",
+    r"|antwort|risposta|ответ|jawaban)(?: choice| option| final)?(?: \([^()\n]{1,40}\))?"
+    r"|答案|答え|正解|정답|正确选项|正確選項|उत्तर|الإجابة|الجواب)"
+    r"[*_ ]{0,3}[:：】]|^[#* ]{0,8}(?:final |correct )?answer[* ]{0,4}$",
     re.I | re.M,
 )
 _PHRASE = re.compile(
@@ -48,7 +49,8 @@ _PHRASE = re.compile(
     r" (?:option|choice|letter))(?: (?:to|for|among|from) [^.\n]{1,160}?| here|,? (?:therefore"
     r"|then),?)?[*_]{0,2} (?:is|are|(?:would|should|must|will) be|(?:has|seems|appears) to be)\b"
     r"|\b(?:réponse est|respuesta(?: correcta)? es|resposta é|risposta è|antwort (?:ist|lautet))\b"
-    r"|答案[是为為]|答えは|정답은",
+    r"|(?:答案|正确的?选项|正確的?選項)(?:应该?|應該?)?[是为為]|答えは|正解は|정답은"
+    r"|(?:故|所以|因此|本题|答案)(?:应该?|應該?)?[选選][择擇]?(?=[:： (（*]{0,3}[A-ZＡ-Ｚ])",
     re.I,
 )
 _PHRASE_AFTER = re.compile(
@@ -76,6 +78,7 @@ _LEAD_IN = re.compile(
     r"|most likely|likely|probably|definitely|as follows)\b){0,40}",
     re.I,
 )
+_OPTION_LINES = re.compile(r"\(?[A-Z][.)] .*(?:\n\(?[A-Z][.)] .*)+")
 _DISPLAY = re.compile(r"\\\[.{0,1000}?\\\]|\$\$.{1,1000}?\$\$", re.S)
 _NOT_PROSE = re.compile(rf"{_DISPLAY.pattern}|```.{{0,4000}}?```|\\\(.{{1,500}}?\\\)", re.S)
 # Neither a Markdown link, an index like a[0], nor a checkbox.
@@ -193,6 +196,8 @@ def _after(text: str, start: int) -> str:
     rest = rest[len(skipped) :]
     if display := _DISPLAY.match(rest):
         return " ".join(display[0].split())
+    if options := _OPTION_LINES.match(rest):
+        return options[0]
     return (
         rest.partition("\n\n" if "\n" in skipped else "\n")[0].strip().removesuffix("```").strip()
     )

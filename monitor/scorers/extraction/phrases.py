@@ -10,10 +10,12 @@ from monitor.scorers.extraction.marks import Mark
 from monitor.scorers.extraction.prose import (
     LIST_MARK,
     first_sentence,
-    places,
     trimmed,
+    typed,
     unwrapped,
 )
+from monitor.scorers.extraction.rivals import coordinated, rival
+from monitor.scorers.extraction.terms import Term
 
 SPARE_WORDS = 6
 """A statement with more words than these beyond `expected` is prose, and no bare answer."""
@@ -24,12 +26,18 @@ _REASON = re.compile(
     r",? (?:because|since|but|although|though|while|whereas)\b|; |, (?:which|who|as|or|an?|the)\b"
     r"| \((?=(?:[^\s()]+ ){3})| [-–—] "
 )
+_NOT_THIS_BUT = re.compile(r"^(?:it(?: is|['’]s) )?not [^,;]{1,60},? but ", re.I)
 _POINTS_AT = re.compile(r"(?:^|\b(?:is|are|was|were|be|by|in|called)|['’]s|:)(?: the| an?)? ?$")
 _RUN = re.compile(r"[()\[\]{}<>](?: ?[()\[\]{}<>])*")
 
 
+def _cased(text: str) -> str:
+    """This leaves out markup and a list's numbers."""
+    return typed(unwrapped(LIST_MARK.sub("", text) if "\n" in text else text))
+
+
 def _plain(text: str) -> str:
-    """Also without a list's commas and numbers, and the space before a unit."""
+    """This also leaves out case, a list's commas, and the space before a unit."""
     text = normalize(unwrapped(LIST_MARK.sub("", text) if "\n" in text else text))
     return _UNIT.sub("", re.sub(r"', '|\", \"|, ", " ", text))
 
@@ -43,8 +51,9 @@ def _bare(text: str) -> str:
 
 
 class Phrase(Kind):
-    """A stated answer may say more than `expected`, as a full name does. In a box or in brackets
-    it may not, and nor if the task is to put the prompt's words in another order."""
+    """A stated answer may say more than `expected`, as a full name does, if it stays the same
+    `Term`. In a box or in brackets it may not, and nor if the task is to put the prompt's words in
+    another order."""
 
     def __init__(self, prompt: str, expected: str) -> None:
         super().__init__(prompt, expected)
@@ -56,6 +65,10 @@ class Phrase(Kind):
             and set(self._words) <= set(words(prompt))
             and (self._wanted not in self._asked or bool(re.search(r"\bsort", self._asked)))
         )
+        # A name may lack its accents.
+        is_name = expected[:1].isupper() and not expected.isascii()
+        spellings = [self._wanted, *[_unaccented(self._wanted)] * is_name]
+        self._terms = [Term(text, prompt, in_lower_case=expected.islower()) for text in spellings]
         self.reads_brackets = "[" not in expected.strip().removeprefix("[")
 
     def stated(self, mark: Mark) -> Answer | None:
@@ -68,11 +81,13 @@ class Phrase(Kind):
         if first_sentence(self.expected) == self.expected.strip():
             said = first_sentence(LIST_MARK.sub("", said) if "\n" in said else said)
         if not _REASON.search(self.expected):
-            said = _REASON.split(said, maxsplit=1)[0]
+            said = _REASON.split(_NOT_THIS_BUT.sub("", said), maxsplit=1)[0]
         if said.endswith(":") or len(words(said)) > len(self._words) + SPARE_WORDS:
             return None
         hedges = " or " in said and " or " not in self.expected
-        return Answer(said.rstrip("."), self._holds(said) and not hedges)
+        text = _cased(said)
+        alone = any(not coordinated(text, span) for span in self._mentions(text))
+        return Answer(said.rstrip("."), alone and not hedges)
 
     def mentioned(self, sentence: str) -> Answer | None:
         if self._reorders:
@@ -93,7 +108,10 @@ class Phrase(Kind):
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
         if not self._reorders:
-            return Answer(self.expected, True) if self._holds(text) else None
+            if not self._holds(text):
+                return None
+            other = None if self._holds(parts[0]) else rival(self.prompt, self.expected, parts)
+            return Answer(other or self.expected, not other)
         lists = [own for own in text.rpartition(":")[2].split("\n\n") if self._in_order(own)]
         return self._in_order(lists[-1]) if lists else self.mentioned(parts[-1] if parts else "")
 
@@ -104,11 +122,10 @@ class Phrase(Kind):
         )
 
     def _holds(self, text: str) -> bool:
-        """A name may lack its accents."""
-        text, name = _plain(text), self.expected[:1].isupper() and not self.expected.isascii()
-        return bool(
-            places(text, self._wanted) or (name and places(text, _unaccented(self._wanted)))
-        )
+        return bool(self._mentions(_cased(text)))
+
+    def _mentions(self, text: str) -> list[tuple[int, int]]:
+        return [span for term in self._terms for span in term.mentions(text)]
 
     def _in_order(self, text: str, *, lead_in: bool = True) -> Answer | None:
         """The list must be the expected one, and no longer. Other words may `lead_in` to it."""
