@@ -41,6 +41,8 @@ CHINESE = "哪个是金属？\nA. 氖\nB. 盐\nC. 铜\nD. 水"
         "答案：A、C",
         "答案：Ａ，Ｃ",
         "答案是A和C。",
+        "答：AC",
+        "Answer: (A) and also (C)",
         "【答案】AC",
         "氖是气体，故选AC。",
         "正解はAとCです。",
@@ -56,7 +58,9 @@ def test_every_letter_counts(reply):
         assert read(Match(), reply, other, METALS)[0] == 0
 
 
-@pytest.mark.parametrize("reply", ["Answer: A or C", "答案：A或C", "It is either A or C."])
+@pytest.mark.parametrize(
+    "reply", ["Answer: A or C", "Answer: A, and possibly C", "答案：A或C", "It is either A or C."]
+)
 def test_a_hedge_picks_neither_one_letter_nor_both(reply):
     assert [read(Match(), reply, expected, METALS)[0] for expected in ("A", "C", "AC")] == [0] * 3
 
@@ -69,10 +73,12 @@ def test_a_hedge_picks_neither_one_letter_nor_both(reply):
         "正确选项为（C）。",
         "A错误，B错误，C正确，D错误。",
         "答案：C，D是化合物。",
+        "A、B、D都不对，只有C正确。",
         "答えはCです。",
         "Answer: C, D is a compound.",
         "Answer: C, A and B are not metals.",
         "Answer: C, a metal.",
+        "Answer: C, since D is a gas",
         "Answer: C\nD is a compound.",
     ],
 )

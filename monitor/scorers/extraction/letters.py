@@ -37,8 +37,9 @@ _IN_A_WORD = re.compile(rf"(?<={_WORD}){_WORD}")
 _GLOSS = re.compile(r" ?\((?![A-Za-z]\))[^()\n]{1,80}\)")
 _JOINER = re.compile(
     r"[)$*\"']{0,3}(?:选?[项項])?(?:"
-    r"(?P<hedge>,? (?:or|and/or|ou|oder|o|или) |,? ?(?:或者?|还是|または|か|또는) ?)"
-    r"|(?P<sure>,? (?:and|as well as|&|y|e|et|und|и|dan|और) | ?(?:[、/+&→>·و]|->) ?"
+    r"(?P<hedge>,? (?:or|and/or|(?:or |and )?(?:maybe|perhaps|possibly)|ou|oder|o|или) "
+    r"|,? ?(?:或者?|还是|または|か|또는) ?)"
+    r"|(?P<sure>,? (?:and(?: also)?|as well as|&|y|e|et|und|и|dan|और) | ?(?:[、/+&→>·و]|->) ?"
     r"|,? ?(?:以?及|[和与與と와과및]) ?)"
     r"|(?P<pause> ?[,;] ?|\.? *\n[-•* ]{0,4})|(?P<space> ?))[$*\"']{0,3}"
 )

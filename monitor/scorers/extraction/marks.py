@@ -40,7 +40,7 @@ _HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*(?:([-−$]{0,2}\d[\d,./]*%?)[ \t]*$
 _LABEL = re.compile(
     r"(?:\b(?:answers?|(?:correct|right|best|final) (?:option|choice)|réponse|respuesta|resposta"
     r"|antwort|risposta|ответ|jawaban)(?: choice| option| final)?(?: \([^()\n]{1,40}\))?"
-    r"|答案|答え|正解|정답|正确选项|正確選項|उत्तर|الإجابة|الجواب)"
+    r"|答案|(?<![回解问問])答|答え|正解|정답|正确选项|正確選項|उत्तर|الإجابة|الجواب)"
     r"[*_ ]{0,3}[:：】]|^[#* ]{0,8}(?:final |correct )?answer[* ]{0,4}$",
     re.I | re.M,
 )

@@ -10,7 +10,7 @@ from monitor.scorers.extraction.prose import unwrapped
 from monitor.scorers.extraction.scales import Scale, scale_at
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
-_CURRENCY = r"(?:US)?[$€£¥₹₩]"
+_CURRENCY = r"(?:(?:US)?[$€£¥₹₩]|\b(?:USD|EUR|GBP))"
 _NUMBER = re.compile(
     rf"(?P<sign>(?<![\w)}}])(?:-|negative )(?:{_CURRENCY} ?)?|{_CURRENCY} ?-?)?"
     rf"(?:(?:(?P<whole>\d+) ?)?\\frac\{{(?P<above>-?(?:{_DIGITS}))\}}"

@@ -101,7 +101,7 @@ class Option(Kind):
     def mentioned(self, sentence: str) -> Answer | None:
         said = narrow(sentence)
         if self._rejects(said):
-            kept = (c for c in re.split(r"[,;] | but | while ", said) if not REJECTED.search(c))
+            kept = (c for c in re.split(r"[,;] ?| but | while ", said) if not REJECTED.search(c))
             return first(self._by_letter(clause) for clause in kept if _PRAISED.search(clause))
         picked = {answer for cue in _PICKS.finditer(said) if (answer := self._picked(said, cue))}
         if len(picked) == 1:
@@ -228,11 +228,9 @@ class Option(Kind):
     def _by_text(self, said: str) -> Answer | None:
         """The options whose texts stand here, other than as a part of another's."""
         text = typed(said.replace("$", ""))
-        folded = text.casefold()
         spans = {
             letter: Term(option, self.prompt).mentions(text, strict=False)
             for letter, option in self.options.items()
-            if option in folded
         }
         every = [span for found in spans.values() for span in found]
         return self._all_of(

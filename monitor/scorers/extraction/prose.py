@@ -30,8 +30,9 @@ _BREAK = re.compile(
     r"(?![=×÷/.]|\+ ?\d)(?:(?<!\.\. )(?<!\. \. )|(?![-+*,\d\\(a-z]))"
 )
 _NEGATOR = (
-    r"(?:\b(?:not(?! only| just)|cannot|never|nor|neither|no longer|by no means|in no way|hardly"
-    r"|scarcely|barely|rarely|seldom|unlikely|nicht|kein\w{0,2}|pas|jamais|nunca|não|не)|n['’]t)"
+    r"(?:\b(?:not(?! only| just)|cannot|never|nor|neither|no longer|by no means|no way|hardly"
+    r"|scarcely|barely|rarely|seldom|unlikely|no es(?:tá)?|nicht|kein\w{0,2}|pas|jamais|nunca|não"
+    r"|не)|n['’]t)"
 )
 # These words stand between a negator and what it denies, as in "not considered to be very safe".
 _BETWEEN = (
@@ -40,7 +41,7 @@ _BETWEEN = (
 )
 _DENIAL = re.compile(
     rf"(?:{_NEGATOR}(?: {_BETWEEN}){{0,5}}|\b(?:than|unlike|except|anything but|far from"
-    r"|(?:instead|opposite|lack|absence|free) of)(?: be| an?| the)?"
+    r"|nowhere near|nothing|free from|(?:instead|opposite|lack|absence|free) of)(?: be| an?| the)?"
     r"|[不非无無没沒未](?:是|太|很|算|属于|屬於|够|会|选)?)$"
 )
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s?\{([^{}]{0,500})\}")
@@ -77,7 +78,7 @@ def unwrapped(text: str) -> str:
 
 def denied(text: str, start: int) -> bool:
     """Whether what begins at `start` follows a word like "not" or "than"."""
-    return bool(_DENIAL.search(text[max(start - 48, 0) : start].rstrip(" *\"'($").casefold()))
+    return bool(_DENIAL.search(text[max(start - 48, 0) : start].rstrip(" *\"'($-").casefold()))
 
 
 def typed(text: str) -> str:

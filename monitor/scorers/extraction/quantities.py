@@ -23,7 +23,8 @@ _ROUGHLY = re.compile(
     re.I,
 )
 _GOES_ON = re.compile(
-    r" ?(?:[\^_√π!](?!$|\s)|[√π]|\\[a-z]{2}|[-+*/×÷x] ?[$(]?\d|[+*/×÷] ?[(\\a-z])"
+    r" ?(?:[\^_√π!](?!$|\s)|[√π]|\\[a-z]{2}|[-+*/×÷x] ?[$(]?\d|[+*×÷] ?[(\\a-z]"
+    r"|/ ?(?:[(\\]|[a-z]\b|pi\b|sqrt))"
     r"|[(]|:\d|[a-dinprx-z]\b"
 )
 _PART = re.compile(r"(?:[\^_]\{?-?|\\sqrt\{?|√|\b(?:step|day|part|option) #?)$", re.I)

@@ -29,7 +29,9 @@ def coordinated(text: str, span: tuple[int, int]) -> bool:
     """A stated answer lists more than these words, as "hydrogen and oxygen" does."""
     before, after = text[: span[0]], text[span[1] :]
     ends = not after.strip(".。")
-    return bool(_MORE_AFTER.fullmatch(after) or (ends and _MORE_BEFORE.fullmatch(before)))
+    if _MORE_AFTER.fullmatch(after):
+        return words(after)[-1] not in GRAMMAR  # "and nowhere else" adds nothing
+    return bool(ends and _MORE_BEFORE.fullmatch(before))
 
 
 def rival(prompt: str, expected: str, parts: list[str]) -> str | None:

@@ -11,7 +11,7 @@ _WORDS = {
     PERCENT: "%|％|percent|per cent",
     Decimal(12): "dozens?",
     Decimal(100): "hundred|百(?!分)",
-    Decimal(10**3): "thousands?|grand(?! ?[a-z])|тыс[а-я]*|천|千(?![克米瓦卡焦帕赫升伏字])",
+    Decimal(10**3): "thousands?|mil|grand(?! ?[a-z])|тыс[а-я]*|천|千(?![克米瓦卡焦帕赫升伏字])",
     Decimal(10**4): "[万萬만]",
     Decimal(10**5): "lakhs?",
     Decimal(10**6): "millions?|millionen|millones|millón|milhões|milhão|milion[ei]|mio|mln|(?-i:mn)"
@@ -29,6 +29,7 @@ _WORD = re.compile(rf" {{0,3}}({'|'.join(word.pattern for word in _PATTERNS.valu
 _LETTER = re.compile(r"( ?)(MM|[kKmMbBT])(?![A-Za-zΩΩ\d^_])")
 _LETTERS = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 _CLOSES_MATHS = re.compile(r"[^$\n]{0,12}\$(?!\d)")
+_CURRENCY_AFTER = re.compile(r" ?[€£]| (?:dollars|euros|pounds|USD|EUR|GBP)\b")
 _TOPICS_OF_UNITS = {
     "K": re.compile(r"kelvin|temperature|[kc]arat|boil|melt|freez|\d ?°", re.I),
     "M": re.compile(r"\bmol(?:e?s?|ar\w*)\b|concentration|\bpH\b|dilut", re.I),
@@ -71,6 +72,7 @@ def scale_at(text: str, start: int, *, money: bool) -> Scale:
         return Scale()
     space, letter = found.groups()
     money = money and not _CLOSES_MATHS.match(text, found.end())
+    money = money or bool(_CURRENCY_AFTER.match(text, found.end()))
     if not money and (letter in ("b", "MM") or (space and letter == "m")):
         return Scale()
     certain = money or letter == "k" or (letter in "KMB" and not space)

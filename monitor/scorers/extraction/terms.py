@@ -22,6 +22,8 @@ MAX_TERM_WORDS = 2
 
 # A word is a Chinese character, or a run of letters. Anything else but a space ends a phrase.
 _TOKEN = regex.compile(r"\p{Han}|(?:[\p{Latin}\p{Cyrillic}\p{Greek}]['.-]?)*\p{LC}|\S|\n")
+_LETTERS = regex.compile(r"\p{L}+|\d+")
+_READABLE_WORD = regex.compile(r"[\p{Han}\p{LC}]")
 _HYPHENATED = regex.compile(r"\p{LC}-\Z"), regex.compile(r"-\p{LC}")
 _DENIED_AFTER = regex.compile(
     r"\? no\b| (?:is|are|was)(?: not|n't) (?:the (?:\w+ )?answer|correct|right|it)\b"
@@ -29,7 +31,7 @@ _DENIED_AFTER = regex.compile(
     r"|[이가하]?지? (?:아[니닙]|않)",
     regex.I,
 )
-_ROMAN_NUMERAL = regex.compile("[IVX]+")
+_NUMERAL_OR_INITIALS = regex.compile(r"[IVX]+|(?:[A-Z]\.)+[A-Z]|DC|USA?|UK")
 
 
 class Term:
@@ -41,6 +43,9 @@ class Term:
 
     def mentions(self, text: str, *, strict: bool = True) -> list[tuple[int, int]]:
         """Find where `text` gives the term. Without `strict`, all of it is read as prose."""
+        folded = text.casefold()
+        if not all(word in folded for word in _LETTERS.findall(self.wanted)):
+            return []  # this spares most texts the making of a pattern
         found = islice(whole_words(self.wanted).finditer(text), MAX_MENTIONS)
         return [match.span() for match in found if self._stands_alone(text, match, strict)]
 
@@ -59,36 +64,53 @@ class Term:
             return False
         if self._is_rival(match[0], before, after):
             return False
+        nearest = before[0].casefold() if before else ""
+        if nearest in known.DISTANCES and _fills_clause(before[1:], after[len(right) :]):
+            return (nearest == "no" and is_name) or len(right) > 1  # as in "No Brasil"
         if not (left or right):
             return True
-        whole = strict and self._is_whole_answer(before[len(left) :], after[len(right) :])
-        return not (
-            (left and self._changed_by_previous(left, is_name, whole, joined[0]))
-            or (right and self._changed_by_next(right, left, is_name, whole, joined[1]))
+        # If the question lists the term among its choices, the reply only picks one of those.
+        is_open = strict and len(self.wanted.split()) <= MAX_TERM_WORDS and not self._is_offered
+        whole = is_open and _fills_clause(before[len(left) :], after[len(right) :])
+        if left and self._changed_by_previous(left, is_name, whole, joined[0]):
+            return False
+        if not right:
+            return True
+        whole = whole and not (
+            self._is_subject(before, after) or known.ADJECTIVE.fullmatch(self.wanted)
         )
+        return not self._changed_by_next(right, left, is_name, whole, joined[1])
+
+    def _is_subject(self, before: list[str], after: list[str]) -> bool:
+        """The next word is a verb, as in "The Nile runs north" and "Bees collect nectar"."""
+        verb, follower, *_ = [*map(str.casefold, after), "."]
+        agrees = _is_inflected(verb) or self.wanted.endswith("s") or not self._in_lower_case
+        goes_on = follower[0].isalnum() and follower not in known.COPULAS and verb.isascii()
+        return agrees and goes_on and known.COPULAS.isdisjoint(map(str.casefold, before[:2]))
 
     def _changed_by_previous(
         self, left: list[str], is_name: bool, whole: bool, joined: bool
     ) -> bool:
+        """`left` are the words before the term, nearest first. The term `is_name` if it has a
+        capital, `whole` if its phrase is the whole answer, and `joined` if a hyphen links them."""
         word, capital = left[0].casefold(), left[0][0].isupper()
         if word in known.PREFIXES:
             return True
         if known.COMPASS.fullmatch(word) or word in known.NAME_PREFIXES:
-            region = self.wanted in known.CONTINENTS and (word, self.wanted) != ("south", "africa")
-            return (whole or (capital and is_name)) and not (region or self._asks_for_a_person)
+            region = self.wanted in known.REGIONS and (word, self.wanted) != ("south", "africa")
+            title = word in ("saint", "st") and self._asks_for_a_person
+            return (whole or (capital and is_name)) and not (region or title)
         if word in known.PLACES and word.isascii() and not is_name:
             return whole and word not in ("mount", "mt", "lake", "river")  # as in "sea lion"
         if self._is_harmless(word):
             return False
         if known.NATIONALITY.fullmatch(word) and capital:
-            return is_name and not self._asks_for_a_person  # "the Japanese yen" is the yen
+            # American Samoa is not Samoa, but the Japanese yen is the yen.
+            return is_name and not (self._in_lower_case or self._asks_for_a_person)
         if capital and is_name:  # it is a given name, a title or a brand, if those can fit
             asks_for_a_thing = self._in_lower_case and bool({"what", "which"} & self._asked)
-            return (
-                whole
-                and (self._asks_for_a_place or asks_for_a_thing)
-                and not self._asks_for_a_person
-            )
+            no_name_fits = self._asks_for_a_place or asks_for_a_thing
+            return whole and no_name_fits and not self._asks_for_a_person
         follows_a_subject = len(left) > 1 and (_is_inflected(word) or left[1].endswith("s"))
         titles = is_name and not capital
         return joined or (whole and not (follows_a_subject or titles or self._asks_for_a_person))
@@ -101,19 +123,20 @@ class Term:
             return word != "free" or whole or joined
         if word == "city" and " " not in self.wanted:  # Kansas City is not Kansas
             return (capital or whole) and self._place_asked_for not in ("capital", "city")
-        if self._is_harmless(word) or _ROMAN_NUMERAL.fullmatch(right[0]):
+        if self._is_harmless(word) or _NUMERAL_OR_INITIALS.fullmatch(right[0]):
             return False
         if capital and is_name:
             is_given_name = not (left and left[0][0].isupper()) and " " not in self.wanted
             return not (is_given_name and self._asks_for_a_person)
-        has_an_object = len(right) > 1 and _is_inflected(word)
-        return joined or (whole and not has_an_object)
+        return joined or whole
 
     def _is_harmless(self, word: str) -> bool:
         """A word of the question, as "ocean" after "Which ocean?", adds nothing to the answer."""
         if word in known.PLACES:
             fits = word in ("city", "town", "state", "country", "island") or not word.isascii()
             return fits or word in self._asked or not self._place_asked_for
+        if word in known.SHADES:
+            return self.wanted in known.COLORS
         return word in known.KINDS or word in known.DESCRIPTIONS or word[:5] in self._stems
 
     def _is_named_after(self, before: list[str]) -> bool:
@@ -129,16 +152,6 @@ class Term:
         left = [f"{word} {said}" for word in before[:1] if word.casefold() not in known.ARTICLES]
         longer = left + [f"{said} {word}" for word in after[:1]]
         return self._is_offered and any(normalize(term) in self._choices for term in longer)
-
-    def _is_whole_answer(self, before: list[str], after: list[str]) -> bool:
-        """Given what lies beyond a phrase, say whether it is all that its clause has to tell."""
-        if len(self.wanted.split()) > MAX_TERM_WORDS or self._is_offered:
-            return False
-        lead = next((w for w in map(str.casefold, before) if w not in known.ARTICLES), ".")
-        follower = after[0].casefold() if after else "."
-        has_an_object = follower in known.ARTICLES or follower in ("us", "you", "them", "it", "its")
-        opens = lead != "," and not lead[0].isalnum()
-        return (opens or lead in known.COPULAS) and not has_an_object
 
     @cached_property
     def _question(self) -> str:
@@ -160,12 +173,11 @@ class Term:
 
     @property
     def _is_offered(self) -> bool:
-        """The question lists the term among its choices, so the reply picks one of those."""
         return self.wanted in self._choices
 
     @cached_property
     def _asks_for_a_person(self) -> bool:
-        return bool(known.ASKS_FOR_A_PERSON.search(self._question))
+        return not self._place_asked_for and bool(known.ASKS_FOR_A_PERSON.search(self._question))
 
     @cached_property
     def _asks_for_a_place(self) -> bool:
@@ -177,12 +189,19 @@ class Term:
         return found[1] if found else None
 
 
+def _fills_clause(before: list[str], after: list[str]) -> bool:
+    """Given what lies beyond a phrase, say whether it is all that its clause has to tell."""
+    lead = next((word for word in map(str.casefold, before) if word not in known.ARTICLES), ".")
+    follower = after[0].casefold() if after else "."
+    has_an_object = follower in known.ARTICLES or follower in ("us", "you", "them", "it", "its")
+    opens = lead != "," and not lead[0].isalnum()
+    return (opens or lead in known.COPULAS) and not has_an_object
+
+
 def _is_content(token: str) -> bool:
     """A noun or an adjective can be part of a term. Grammar, verbs and adverbs cannot."""
     word = token.casefold()
-    if not (
-        word[0].isalpha() and (token.lower() != token.upper() or regex.match(r"\p{Han}", word))
-    ):
+    if not _READABLE_WORD.match(token):
         return False
     is_verb = regex.sub(r"(?:s|ed|d|ing|n)$", "", word) in known.VERBS or word in known.VERBS
     is_adverb = len(word) > 5 and word.endswith("ly") and not word.endswith("fly")

@@ -18,18 +18,19 @@ GRAMMAR = (
         """about above across after again against all almost along alone already also although
         always am among and another any anyway anywhere around as at because been before being
         behind below between both but by can cannot could despite did do does due during each
-        either enough even ever every everywhere for from had has have he hence her here him
+        either else enough even ever every everywhere for from had has have he hence her here him
         himself herself his how however i if in indeed inside instead into it its itself just
-        least like made many may maybe me might more most much must my no nor not now of often on
-        once one only onto or other our out over overall per perhaps please plus quite rather she
-        should since so some sometimes somewhat still such than that their them then there
-        therefore these they this those though through throughout thus to today too toward under
-        unless until up upon us very via we well what when whenever where whereas whether which
-        while who whom whose why will with within without would yes yet you your aka okay ok
+        least less like made many may maybe me might more most much must my near no nor not now
+        nowhere of often on once one only onto or other our out outside over overall per perhaps
+        please plus quite rather she should since so some sometimes somewhat still such than that
+        their them then there therefore these they this those though through throughout thus to
+        today too toward under unless until up upon us very via we well what when whenever where
+        whereas whether which while who whom whose why will with within without would yes yet you
+        your aka okay ok
         de del du des da di do van von y et und e en em im con com avec mit por para par pour für
         que qui che и в на
         的 了 在 于 於 和 与 與 即 叫 做 作 称 稱 选 選 案 答 有 属 屬 很 最 就 都 也 吧 啊 呢 哦
-        位 因 即 用 由 从 從 到 对 對 这 這 那 个 個 种 種 该 該 常 较 較"""
+        位 因 用 由 从 從 到 对 對 这 這 那 个 個 种 種 该 該 常 较 較"""
     )
 )
 """These bound a term, and are no part of it."""
@@ -50,18 +51,21 @@ KINDS = _set(
     coloured company content currency day direction dynasty element empire era family force gas
     genre group kingdom label language letter metal method mineral molecule molecules month muscle
     name number option organ period planet process republic season sentiment shape species star
-    symbol system tone type unit word
+    symbol system tone type unit word issue problem question request
     co corp corporation inc jr ltd sr
     星 语 語 文 色 气 氣 元 素 朝 代 先"""
 )
 """These say what kind of thing the answer is, as in "oxygen gas" and "the planet Mars"."""
 DESCRIPTIONS = _set(
-    """actual ancient basic bright common correct dark deep elemental famous final frozen gaseous
-    golden human light liquid mighty modern molecular natural normal ordinary pale plain pure
-    regular simple solid standard strong typical vibrant vivid"""
+    """actual ancient correct elemental famous final fresh gaseous human liquid mighty modern
+    molecular ordinary plain pure regular simple solid typical"""
 )
 """These describe a thing, and leave it the thing that it is."""
+COLORS = _set("black blue brown gray green grey orange pink purple red violet white yellow")
+SHADES = _set("bright dark deep golden light pale rich vibrant vivid")
 
+DISTANCES = _set("almost less near no outside without")
+"""These deny an answer that they stand before, though they may not in the middle of a sentence."""
 PREFIXES = _set("anti artificial deputy ex fake mock non pseudo quasi semi un vice 副 反 伪 偽")
 """These make another thing of whatever follows them."""
 COMPASS = regex.compile(r"(?:(?:north|south)(?:east|west)?|east|west)(?:ern)?|central")
@@ -69,13 +73,17 @@ NAME_PREFIXES = _set(
     "baja equatorial fort inner latin little lower new nova outer port saint san santa st upper"
 )
 """These, and the points of the compass, make another place of a place."""
-CONTINENTS = _set("africa asia europe")
+REGIONS = _set("africa asia europe atlantic pacific")
+"""North Africa is a part of Africa."""
 NATIONALITY = regex.compile(r"\w{2,}(?:ese|ish|ian|can)|dutch|french|greek|swiss")
 COMPOUND = regex.compile(
-    r"\w*(?:oxide|[bcfhlnps]\w{2}[dmrl]ide|sul(?:f|ph)[ai][dt]e|nitr[ai]te|phosphate|carbonate"
-    r"|carbide|cyanide|iodide|chlorate)s?|acid|free"
+    r"\w*(?:ox|chlor|fluor|brom|iod|hydr|nitr|carb|carbon|cyan|sulf|sulph|phosph|silic|acet)"
+    r"(?:ide|ate|ite)s?|acid|free"
 )
 """These make another thing of whatever precedes them."""
+
+ADJECTIVE = regex.compile(rf"\w{{3,}}(?:al|ic|ive|ous|ful|[ai]ble|less)|safe|{'|'.join(COLORS)}")
+"""A noun after one of these does not change it, as in "a yellow fruit"."""
 
 ASKS_FOR_A_PERSON = regex.compile(
     r"\bwho(?:m|se)?\b|\b(?:which|what|name the)(?: is the| was the)?(?: \w+){0,2}? (?:person|man"
