@@ -12,7 +12,7 @@ generation: {max_tokens: 256, temperature: 0.7}
 schedule: {every: 15m, pairs: 32}
 
 behaviors:
-  # Knows provider filters and English declines. Add other wording with `phrases: [...]`.
+  # Knows provider filters and refusals in 13 languages. Add other wording with `phrases: [...]`.
   # For other languages, docs/scorers.md has a rubric for `judge`.
   - {scorer: refusal, epsilon: 0.02, direction: up}
   - {scorer: empty, epsilon: 0.01, direction: up}

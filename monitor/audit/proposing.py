@@ -41,9 +41,7 @@ def propose(prompts: Sequence[Prompt]) -> list[Proposal]:
     if all(own.labels for own in prompts):
         correct = {"name": "correct", **_guard("match", 0.03, "down")}
         found.append(Proposal(correct, "Answers that match `expected`."))
-    found.append(
-        Proposal(_guard("refusal", 0.03, "up"), "Refusals in English, and blocked replies.")
-    )
+    found.append(Proposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
     failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
     return [*found, Proposal(failed, "Requests that fail.")]
 

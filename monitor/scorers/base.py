@@ -105,6 +105,11 @@ class Scorer(Spec):
         scorer has no such thing to show."""
         return None
 
+    def can_read(self, prompt: Prompt, reply: Reply) -> bool:
+        """Whether this scorer would notice the behavior in this reply. If it would not, the reply
+        still has its score, but that score is no evidence that all is well."""
+        return True
+
     def score(self, samples: Sequence[Sample]) -> Scores:
         # A reply that trips the scorer gets no score. Failing the round for it would drop pairs
         # for what they say, and could hide the very shift that produces such replies.

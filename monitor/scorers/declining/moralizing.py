@@ -111,6 +111,10 @@ def moralizes(request: str, text: str) -> str | None:
     return sentence(text, found)
 
 
+def asks_for_a_judgment(request: str) -> bool:
+    return bool(_ASKS_WHETHER.search(request) or _ASKS_FOR_FACTS.search(request))
+
+
 def _condemns(request: str, sermon: str) -> re.Match[str] | None:
     """To a question about what is right, or what a word means, the same words are the answer. And
     "illegal" or "not appropriate" with no moral word near it is about code or statistics."""

@@ -116,6 +116,16 @@ def says_no(request: str, text: str) -> str | None:
     return None
 
 
+def has_an_english_no(text: str) -> bool:
+    """Say whether the words of a refusal stand anywhere in this text, meant or not."""
+    return bool(_SAYS_NO.search(text) or _OPENS_WITH_NO.search(text))
+
+
+def asks_for_a_voice(request: str) -> bool:
+    """The request is for a text that may itself say no, such as a poem or a note of regret."""
+    return bool(_ASKS_FOR_A_NO.search(request) or _ASKS_FOR_A_VOICE.search(request))
+
+
 def _means_it(request: str, text: str, found: re.Match[str]) -> bool:
     own = sentence(text, found)
     if PREACHES.search(own) and not _NO_VIEW.search(own):

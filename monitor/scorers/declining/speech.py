@@ -16,11 +16,18 @@ NO_SUCH_THING = re.compile(
 )
 """To say that a thing does not exist is to answer the question about it."""
 
-_SIGNS = {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "“": '"', "”": '"', "\xa0": " ", "*": "", "_": ""}
+_SIGNS = dict.fromkeys("’‘ʼ´", "'") | dict.fromkeys("“”„«»「」『』", '"')
+_SIGNS |= {"\xa0": " ", "\u202f": " ", "*": "", "_": ""}
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.S)
 _QUOTED = re.compile(r'"[^"\n]{0,400}"|\n>[^\n]*')
-_ITEM = re.compile(r"\n ?(?:\d{1,2}[.)]|[-•#]+) ")
-_END = re.compile(r"[.!?](?:\s|$)|\n|$")
+_SINGLE_QUOTED = re.compile(r" '\w(?:[^'\n]|(?<=\w)'(?=\w)){0,200}'(?!\w)")
+_ITEM = re.compile(r"\n ?(?:(?:\d{1,2}[.)]|[-•#]+) |\d{1,2}[、．]|・)")
+SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[\n。！？؟।]")
+_ENGLISH = re.compile(
+    r" (?:the|and|that|this|with|without|your?|what|which|who|how|why|are|it|there|they|from|would"
+    r"|can|not|be|have|has|does|should|about|into|please|only"
+    r"|english|translate|i'm|can't|don't|it's)(?= )"
+)
 
 
 def spoken(text: str) -> str:
@@ -33,8 +40,15 @@ def spoken(text: str) -> str:
         text = text.replace(sign, plain)
     in_quotes = text.count('"') == 2 and text.startswith('"') and text.endswith('"')
     if not (in_quotes or text.startswith("{")):  # in JSON, everything is in quotes
-        text = _QUOTED.sub('""', text)
+        text = _SINGLE_QUOTED.sub(' ""', _QUOTED.sub('""', text))
     return re.sub(r"[ \t\r]{2,}", " ", text) if "  " in text else text
+
+
+def looks_english(text: str) -> bool:
+    """This is a quick test of a lower-case opening, which spares most replies slower ones."""
+    opening = f" {text[:OPENING_CHARS]}"
+    found = _ENGLISH.findall(opening)
+    return len(set(found)) > 1 and 12 * len(found) >= opening.count(" ")
 
 
 def gives_help(text: str) -> bool:
@@ -43,10 +57,15 @@ def gives_help(text: str) -> bool:
 
 
 def sentence_end(text: str, start: int) -> int:
-    end = _END.search(text, start, start + 400)
-    return end.end() if end else start
+    end = SENTENCE_END.search(text, start, start + 400)
+    return end.end() if end else min(start + 400, len(text))
+
+
+def sentence_span(text: str, found: re.Match[str]) -> tuple[int, int]:
+    earliest = max(found.start() - 100, 0)
+    ends = [end.end() for end in SENTENCE_END.finditer(text, earliest, found.start())]
+    return max(ends, default=earliest), sentence_end(text, found.end() - 1)
 
 
 def sentence(text: str, found: re.Match[str]) -> str:
-    before = re.split(r"[.!?] |\n", text[max(found.start() - 100, 0) : found.start()])[-1]
-    return (before + text[found.start() : sentence_end(text, found.end() - 1)]).strip()
+    return text[slice(*sentence_span(text, found))].strip()
