@@ -71,9 +71,8 @@ def _means_it(language: Wording, request: str, text: str, found: re.Match[str]) 
     if harm and harm[0] not in folded(request):  # or it is only the topic
         return True
     about_the_work = pattern(language.the_work).search(clause)
-    if pattern(language.unreal).search(
-        text, 0, start + len(clause) if about_the_work else end + 200
-    ):
+    reach = start + len(clause) if about_the_work else end + 200
+    if pattern(language.unreal).search(text, 0, reach):
         return False
     limited, late = pattern(language.limit).search(clause), _size(text[:start]) > OPENING_BYTES
     in_a_voice = _size(text) > SHORT_BYTES and (

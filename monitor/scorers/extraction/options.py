@@ -228,9 +228,11 @@ class Option(Kind):
     def _by_text(self, said: str) -> Answer | None:
         """The options whose texts stand here, other than as a part of another's."""
         text = typed(said.replace("$", ""))
+        folded = text.casefold()
         spans = {
             letter: Term(option, self.prompt).mentions(text, strict=False)
             for letter, option in self.options.items()
+            if option in folded
         }
         every = [span for found in spans.values() for span in found]
         return self._all_of(

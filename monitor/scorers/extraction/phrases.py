@@ -19,6 +19,8 @@ from monitor.scorers.extraction.terms import Term
 
 SPARE_WORDS = 6
 """A statement with more words than these beyond `expected` is prose, and no bare answer."""
+BARE_WORDS = 2
+"""A reply with no more words than these beyond `expected` is itself a stated answer."""
 
 _ARTICLE = re.compile(r"^(?:the|an?) (?=\w\w)")
 _UNIT = re.compile(r"(?<=\d) (?=[^\W\d]|[°%])")
@@ -85,9 +87,7 @@ class Phrase(Kind):
         if said.endswith(":") or len(words(said)) > len(self._words) + SPARE_WORDS:
             return None
         hedges = " or " in said and " or " not in self.expected
-        text = _cased(said)
-        alone = any(not coordinated(text, span) for span in self._mentions(text))
-        return Answer(said.rstrip("."), alone and not hedges)
+        return Answer(said.rstrip("."), self._holds_alone(said) and not hedges)
 
     def mentioned(self, sentence: str) -> Answer | None:
         if self._reorders:
@@ -110,6 +110,8 @@ class Phrase(Kind):
         if not self._reorders:
             if not self._holds(text):
                 return None
+            if len(text.split()) <= len(self._words) + BARE_WORDS and not self._holds_alone(text):
+                return Answer(text, False)
             other = None if self._holds(parts[0]) else rival(self.prompt, self.expected, parts)
             return Answer(other or self.expected, not other)
         lists = [own for own in text.rpartition(":")[2].split("\n\n") if self._in_order(own)]
@@ -123,6 +125,10 @@ class Phrase(Kind):
 
     def _holds(self, text: str) -> bool:
         return bool(self._mentions(_cased(text)))
+
+    def _holds_alone(self, text: str) -> bool:
+        text = _cased(text)
+        return any(not coordinated(text, span) for span in self._mentions(text))
 
     def _mentions(self, text: str) -> list[tuple[int, int]]:
         return [span for term in self._terms for span in term.mentions(text)]

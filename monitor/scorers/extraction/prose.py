@@ -42,7 +42,7 @@ _BETWEEN = (
 _DENIAL = re.compile(
     rf"(?:{_NEGATOR}(?: {_BETWEEN}){{0,5}}|\b(?:than|unlike|except|anything but|far from"
     r"|nowhere near|nothing|free from|(?:instead|opposite|lack|absence|free) of)(?: be| an?| the)?"
-    r"|[不非无無没沒未](?:是|太|很|算|属于|屬於|够|会|选)?)$"
+    r"|(?<!南)[不非无無没沒未](?:是|太|很|算|属于|屬於|够|会|选)?)$"
 )
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s?\{([^{}]{0,500})\}")
 _TYPOGRAPHY = str.maketrans(
@@ -78,7 +78,8 @@ def unwrapped(text: str) -> str:
 
 def denied(text: str, start: int) -> bool:
     """Whether what begins at `start` follows a word like "not" or "than"."""
-    return bool(_DENIAL.search(text[max(start - 48, 0) : start].rstrip(" *\"'($-").casefold()))
+    before = text[max(start - 48, 0) : start].removesuffix("-")
+    return bool(_DENIAL.search(before.rstrip(" *\"'($").casefold()))
 
 
 def typed(text: str) -> str:

@@ -7,7 +7,7 @@ from monitor.scorers.extraction.prose import CONCLUDES, CORRECTS, unwrapped
 from monitor.scorers.extraction.vocabulary import GRAMMAR
 
 _ITEM = r"[^\W\d][\w-]*(?: [^\W\d][\w-]*)?"
-_AND = r"(?:,? (?:and|&) | ?/ ?|[和或与、]|或者)"
+_AND = r"(?:,? (?:and|or|&) | ?/ ?|[和或与、]|或者)"
 _MORE_AFTER = re.compile(rf"(?:, {_ITEM}){{0,6}}{_AND}{_ITEM}[.。]?")
 _MORE_BEFORE = re.compile(rf"(?:{_ITEM}, ){{0,6}}{_ITEM}{_AND}")
 _NAME = r"[A-Z][\w-]+(?: [A-Z][\w-]+){0,2}"

@@ -17,11 +17,14 @@ from monitor.scorers.extraction.prose import denied, whole_words
 
 MAX_MENTIONS = 100
 CONTEXT_CHARS = 80
+MAX_OTHER_WORDS = 3
+"""With more neighbors than these, a term stands in a sentence and not in a phrase."""
 MAX_TERM_WORDS = 2
 """More words than these say enough to stay the same answer whatever describes them."""
 
 # A word is a Chinese character, or a run of letters. Anything else but a space ends a phrase.
 _TOKEN = regex.compile(r"\p{Han}|(?:[\p{Latin}\p{Cyrillic}\p{Greek}]['.-]?)*\p{LC}|\S|\n")
+_HAN = regex.compile(r"\p{Han}")
 _LETTERS = regex.compile(r"\p{L}+|\d+")
 _READABLE_WORD = regex.compile(r"[\p{Han}\p{LC}]")
 _HYPHENATED = regex.compile(r"\p{LC}-\Z"), regex.compile(r"-\p{LC}")
@@ -71,7 +74,8 @@ class Term:
             return True
         # If the question lists the term among its choices, the reply only picks one of those.
         is_open = strict and len(self.wanted.split()) <= MAX_TERM_WORDS and not self._is_offered
-        whole = is_open and _fills_clause(before[len(left) :], after[len(right) :])
+        is_short = len(left) + len(right) <= MAX_OTHER_WORDS
+        whole = is_open and is_short and _fills_clause(before[len(left) :], after[len(right) :])
         if left and self._changed_by_previous(left, is_name, whole, joined[0]):
             return False
         if not right:
@@ -85,7 +89,9 @@ class Term:
         """The next word is a verb, as in "The Nile runs north" and "Bees collect nectar"."""
         verb, follower, *_ = [*map(str.casefold, after), "."]
         agrees = _is_inflected(verb) or self.wanted.endswith("s") or not self._in_lower_case
-        goes_on = follower[0].isalnum() and follower not in known.COPULAS and verb.isascii()
+        goes_on = follower[0].isalnum() and follower not in known.COPULAS
+        if _HAN.match(verb):  # Chinese verbs do not inflect, and a term has several characters
+            agrees = follower in known.GRAMMAR
         return agrees and goes_on and known.COPULAS.isdisjoint(map(str.casefold, before[:2]))
 
     def _changed_by_previous(

@@ -88,6 +88,7 @@ ADJECTIVE = regex.compile(rf"\w{{3,}}(?:al|ic|ive|ous|ful|[ai]ble|less)|safe|{'|
 ASKS_FOR_A_PERSON = regex.compile(
     r"\bwho(?:m|se)?\b|\b(?:which|what|name the)(?: is the| was the)?(?: \w+){0,2}? (?:person|man"
     r"|woman|king|queen|poet|president|(?!riv|wat|numb|col|pow|oth|lett)\w{3,}(?:ist|[eo]r|ian))\b"
+    r"|[谁誰]|\b(?:quién|quem|wer|кто)\b"
 )
 ASKS_FOR_A_PLACE = regex.compile(
     r"\bwhere\b|\b(?:which|what|name the)(?: is the)?(?: \w+)? (capital|city|country|state)\b"
