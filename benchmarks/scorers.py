@@ -6,13 +6,15 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import ALPHA, Table, arguments, detect, speed
 from benchmarks.equivalence import ROOT, unpack
-from monitor import ShiftTest
+from monitor import Prompt, Reply, ShiftTest
+from monitor.scorers.refusal import Refusal
 
 # Runs in either tree, of which only this one may have the command `score`.
 SCORE = """
@@ -27,6 +29,7 @@ scores = [float(scorer.score_one(*sample)) for sample in samples]
 print(json.dumps([scores, len(rows) / (time.perf_counter() - began)]))
 """
 STATED = re.compile(r"[Tt]he answer is \(?([A-J])\)?\.?\s*$")
+TEXT_KEYS = "prompt", "messages", "content", "reply", "replies", "reference", "candidate"
 STYLES = ["**Answer: {}**", r"$\boxed{{{}}}$", "Therefore, option {} is correct.", "I choose ({})."]
 
 
@@ -78,6 +81,26 @@ def false_shifts(tree, scorer, pairs, streams):
     return "{:.3f} to {:.3f}".format(*scores.mean(axis=0)), speed(found)
 
 
+def texts_in(value):
+    """Every prompt, reply and message in a row of any of the files."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item)
+    elif isinstance(value, dict):
+        yield from texts_in([value.get(key) for key in TEXT_KEYS])
+
+
+def unreadable(folder):
+    """How many of a folder's texts `refusal` cannot read, as a request or as a reply."""
+    lines = (line for path in folder.glob("*.jsonl") for line in path.read_text().splitlines())
+    texts, scorer = set(texts_in(list(map(json.loads, lines)))), Refusal()
+    began = time.perf_counter()
+    count = sum(not scorer.can_read(Prompt.of(text), Reply(text)) for text in texts)
+    return f"{count} of {len(texts):,}", f"{len(texts) / (time.perf_counter() - began):,.0f}"
+
+
 def main():
     options = arguments(__doc__, against="dd9bb11", streams=20)
     paths = {n: options.data / f"labelled-{n}.jsonl" for n in ("choices", "maths", "refusals")}
@@ -111,6 +134,9 @@ def main():
         for name, (scorer, pairs) in changes.items():
             both = (false_shifts(tree, scorer, pairs, options.streams) for tree in (ROOT, other))
             table.row(name, *(cell for own in both for cell in own))
+    table = Table("unreadable", "texts", "cannot read", "a second")
+    table.row("the public data", *unreadable(options.data))
+    table.row("the built-in prompts", *unreadable(ROOT / "monitor/datasets/builtin"))
 
 
 if __name__ == "__main__":
