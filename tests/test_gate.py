@@ -7,6 +7,8 @@ from zlib import crc32
 
 import pytest
 
+from monitor.audit.gate import entered
+from monitor.audit.gate import play as play_gate
 from monitor.audit.experiment import load_experiment
 from monitor.store import outbox
 from tests.support import (
@@ -57,7 +59,11 @@ def test_a_gate_that_finds_a_shift_owes_no_alert_and_leaves_the_daemons_test(
         with database.read() as connection:
             owed.extend(outbox.next_deliveries(connection))
 
-    assert asyncio.run(run_gate(database, experiment, 500, None, look)).verdict == "shift"
+    async def run():
+        async with entered(database, experiment) as private:
+            return await play_gate(database, private, 500, None, look)
+
+    assert asyncio.run(run()).verdict == "shift"
     assert not owed and status_of(database) == before
 
 

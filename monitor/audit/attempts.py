@@ -10,12 +10,12 @@ from monitor.domain.probes import Outcome, Pair, is_dropped, lost_attempts
 
 
 class Observation(NamedTuple):
-    """Both sides' shares of lost first attempts, the tests that they feed, and the index of the pair
-    that they are stored with."""
+    """Both sides' shares of lost first attempts, the tests that they feed, and the index of the
+    pair that they are stored with."""
 
     shares: tuple[float, float]
     tests: tuple[str | None, ...]
-    index: int
+    place: int
 
 
 def observations(behavior: str, pairs: Sequence[Pair]) -> list[Observation]:
@@ -34,7 +34,7 @@ def observations(behavior: str, pairs: Sequence[Pair]) -> list[Observation]:
             taken.update(groups)
     for test in (None, LATER):
         mine = [index for index, fed in enumerate(tests) if test in fed]
-        free = [index for index in mine if all(index != other.index for other in found)]
+        free = [index for index in mine if all(index != other.place for other in found)]
         if free and (shares := first_losses([pairs[index] for index in mine])):
             found.append(Observation(shares, (test,), max(free, key=lambda i: _telling(pairs[i]))))
     return found

@@ -130,7 +130,7 @@ def _same_topics(
     old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
     if spec.topics and spec.topics != len(earlier.tests) - 1:
         return found
-    members = defaultdict(list)
+    members = defaultdict[str, list[int]](list)
     for topic, places in found.items():
         usual = Counter(old[hashes[place]] for place in places if hashes[place] in old)
         for place in places:

@@ -27,8 +27,9 @@ from monitor.store.lasting import Members
 class Experiment:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
     the Python files that lie beside the policy, as they were when read. `groups` is by
-    behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's rows that were left out, and `unread` of settings in rows that are not sent.
-    `queue_secret` seals queued traffic whose text must stay out of the store."""
+    behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's
+    rows that were left out, and `unread` of settings in rows that are not sent. `queue_secret`
+    seals queued traffic whose text must stay out of the store."""
 
     name: str
     policy: Policy

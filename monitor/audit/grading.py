@@ -59,7 +59,8 @@ def _with_attempts(
     experiment: Experiment, attempted: Sequence[Pair], admitted: Sequence[Pair], batch: Batch
 ) -> Batch:
     """Give each `failed` behavior its observations. Each is stored with one of the round's pairs,
-    which joins the batch if no other behavior bets on it. The batch has copies of the `admitted`."""
+    which joins the batch if no other behavior bets on it. The batch has copies of the
+    `admitted`."""
     pairs, rows, scores = list(batch.pairs), dict(batch.scored.rows), dict(batch.scored.scores)
     places = {id(pair): row for row, pair in enumerate(admitted)}
     for name, scorer in experiment.scorers.items():

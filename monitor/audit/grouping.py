@@ -80,8 +80,8 @@ class PromptSets:
         return self._pools[name]
 
     def fed(self, prompt: Prompt, drawn_from: str | None) -> Fed:
-        """Return the tests that a prompt feeds, which was drawn evenly from that set, or from all in
-        a scheduled round.
+        """Return the tests that a prompt feeds, which was drawn evenly from that set, or from all
+        in a scheduled round.
 
         A draw is even over a test's prompts only if all of those lie within the set. Any other test
         would see the part of its prompts that was singled out, and is not fed.

@@ -1,8 +1,9 @@
-"""Finding out in each round whether its scorers can see: what they cannot read, and how a judge does
-on control pairs. Nothing here is bet on."""
+"""Finding out in each round whether its scorers can see: what they cannot read, and how a judge
+does on control pairs. Nothing here is bet on."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -36,14 +37,15 @@ async def looks_at(
                 first, second = np.nan_to_num(scores).reshape(-1, 2).T
                 found[name] = Looks(controls=((first - second) * better).astype(int).tolist())
         elif behavior.clearable and type(scorer).can_read is not Scorer.can_read:
-            found[name] = Looks(await in_turn(lambda s=scorer, p=pairs: _unread(s, p)))  # type: ignore[misc]
+            found[name] = Looks(await in_turn(partial(_unread, scorer, pairs)))
     return found
 
 
 def _control_pairs(
     pairs: Sequence[Pair], count: int, rng: np.random.Generator
 ) -> tuple[list[Sample], list[int]]:
-    """Return the replies of some control pairs, and for each 1 if the better is first, or else -1."""
+    """Return the replies of some control pairs, and for each 1 if the better is first, or else
+    -1."""
     good = [
         Sample(pair.prompt, reply)
         for pair in pairs

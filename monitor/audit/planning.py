@@ -83,8 +83,8 @@ def plan_follow_up(
 def plan_clearing(
     database: Database, experiment: Experiment, now: float, groups: Sequence[str], pairs: int
 ) -> Plan | None:
-    """Plan a gate's round that draws evenly from these groups, each named as `label` does it. Return
-    None if the budget is spent, or if the source cannot choose its prompts."""
+    """Plan a gate's round that draws evenly from these groups, each named as `label` does it.
+    Return None if the budget is spent, or if the source cannot choose its prompts."""
     with _transaction(database, experiment) as connection:
         status = views.status(connection, experiment.name)
         pairs = min(pairs, _affordable(experiment, status, now))

@@ -49,7 +49,9 @@ def enrol(
                 connection, name, [edit.before.history or "", after.history]
             )
             if saved and after.history not in saved:  # or else an edit is undone
-                carried = editing.carried_history(edit, *saved.values(), edit.changed)
+                carried = editing.carried_history(
+                    edit, saved[edit.before.history or ""], edit.changed
+                )
                 lasting.save_histories(connection, name, {after.history: carried})
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
         going_on = [e.going_on() for e in edits] if editing.keeps_epoch(changed, edits) else ()

@@ -29,9 +29,9 @@ class Plan:
 
     `reserved` is booked before any call goes out, so a crash cannot make the budget forget it. With
     a `probe`, one prompt is put to the sides that it names, and no reference is claimed. A
-    `follow_up` has the names of the sets that it draws from, among the `sets`. So has a gate's round
-    that is only for `clearing` groups. `histories` is the part of the test's state that outlasts
-    epochs. Traffic has a `cut`, and draws nothing.
+    `follow_up` has the names of the sets that it draws from, among the `sets`. So has a gate's
+    round that is only for `clearing` groups. `histories` is the part of the test's state that
+    outlasts epochs. Traffic has a `cut`, and draws nothing.
     """
 
     status: PolicyStatus

@@ -69,7 +69,7 @@ def _upgraded(
         pairs = [row.pair for row in views.latest_pairs(connection, name, epoch, RESCORED)]
         changed = {test: _rescored(scorer, spec.name, test, pairs) for test in behavior.standings}
         edit = editing.BehaviorEdit(behavior, behavior, members, prompts, prompts)
-        carried = editing.carried_history(edit, *saved.values(), changed)
+        carried = editing.carried_history(edit, saved[behavior.history or ""], changed)
         lasting.save_histories(connection, name, {history: carried})
     lasting.keep_prompt_set(connection, name, key, prompts)
     tests = tuple(test._replace(prompt_set=key) for test in behavior.open)

@@ -95,10 +95,10 @@ class BehaviorTests:
         for test in [] if self._one_life else [test for test in self._open if test in tests]:
             mine, shift = rows[tests == test], self._open[test]
             if rise := shift.update(pairs[mine], shown[mine], told.get(test)):
-                at = int(before[test]) + rise.index + 1
+                at = int(before[test]) + rise.place + 1
                 marks, shifted = (at, at - rise.streak), self._since(test, at - rise.streak)
                 self._set(test, shift.after(rise, marks, shifted, self._next_thresholds(test)))
-                events.append((int(mine[rise.index]), test, rise.kind))
+                events.append((int(mine[rise.place]), test, rise.kind))
             elif self._has_gone(test, told.get(test)):
                 self._watch_again(test)
                 fired.pop(test, None)

@@ -27,10 +27,14 @@ from monitor.betting.ledger import Ledger, Streaks
 from monitor.betting.state import Array, State, nest, part
 
 CALM = 0.15
-"""A shift is calm once its middle bound is this part of the way from tolerated to its first size."""
+"""A shift is calm once its middle bound is this part of the way from tolerated to its first
+size."""
 WORSE, BACK, GONE = 1 / 18, 1 / 6, 1 / 4
 """The parts of alpha for each rung of the bets on a rise, before the shift is calm and after, and
-for a wrong proof that it has gone. A wrong bound of the other sets takes the twelfth that is left."""
+for a wrong proof that it has gone. A wrong bound of the other sets takes the twelfth that is
+left."""
+_FALLEN = 0.4
+"""A rise from below this part of the way is told as a relapse."""
 _GRID = np.linspace(0.0, 1.0, 64) ** 2
 _RESERVE, _PACE = 0.6, 128.0
 _CHUNK = 16
@@ -69,11 +73,11 @@ class Levels(NamedTuple):
 
 
 class Rise(NamedTuple):
-    """The bets on a rise of one `set` won at the observation `index`, after a run of `streak`."""
+    """The bets on a rise of one `set` won at the observation `place`, after a run of `streak`."""
 
     kind: Literal["worse", "back"]
     set: int
-    index: int
+    place: int
     streak: int
 
 
@@ -139,7 +143,7 @@ class IncidentTest:
         for start in range(0, len(low), _CHUNK):
             chunk = slice(start, start + _CHUNK)
             if rise := self._play(low[chunk], high[chunk], watched):
-                return rise._replace(index=start + rise.index)
+                return rise._replace(place=start + rise.place)
             if not self.calm and self._bounds(self._peaks)[0, RUNGS // 2] <= self.levels.calm:
                 self.calm = True
                 self._open_rises()
@@ -162,7 +166,9 @@ class IncidentTest:
             return None
         index = int(crossed.argmax())
         risen = int(by_set[index].argmax())
-        kind: Literal["worse", "back"] = "back" if self.calm and not risen else "worse"
+        tolerated, calm = self.levels.tolerated[0], self.levels.calm
+        fell = bounds[index, 0, RUNGS // 2] <= tolerated + (calm - tolerated) * _FALLEN / CALM
+        kind: Literal["worse", "back"] = "back" if fell and not risen else "worse"
         return Rise(kind, risen, index, max(int(streaks[index]), 1))
 
     def _bounds(self, peaks: Array) -> Array:

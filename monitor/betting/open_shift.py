@@ -128,7 +128,8 @@ class OpenShift:
 
 
 def gap_of(sets: FrozenSets, pairs: Array, usual: float) -> Gap:
-    """Return how far the first set's rate in these pairs is above `usual`, as a share of replies."""
+    """Return how far the first set's rate in these pairs is above `usual`, as a share of
+    replies."""
     gaps = (_known(sets, pairs)[:, 0] - usual) * (1 + sets.paired)
     if not len(gaps):
         return Gap()

@@ -171,8 +171,9 @@ def ack(
             resolved = epochs.accept(connection, name, time.time(), note)
         else:
             try:
-                which = incident or ("all" if every else None)
-                resolved = epochs.acknowledge(connection, name, time.time(), which, note)
+                resolved = epochs.acknowledge(
+                    connection, name, time.time(), "all" if every else incident, note
+                )
             except acting.SeveralFiring as error:
                 raise InputError(f"{error}\nPass --incident N, or --all.") from None
         policy = views.status(connection, name)

@@ -1,4 +1,5 @@
-"""What acknowledging and accepting do, in words. The commands, the routes and the pages share them."""
+"""What acknowledging and accepting do, in words. The commands, the routes and the pages share
+them."""
 
 from typing import Literal
 

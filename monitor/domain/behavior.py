@@ -44,7 +44,8 @@ class BehaviorStatus:
         open: The tests that have fired and not recovered.
         announced: Each test's gap at the latest alert, to tell a new shift from that one.
         prompt_set: The name under which each of its tests' prompts are stored.
-        blind: Why its scorer could not have seen a shift, if that is what keeps it from being cleared.
+        blind: Why its scorer could not have seen a shift, if that is what keeps it from being
+            cleared.
         grouping: The name under which the members of its groups are stored.
         history: The name of the history that it is tested against, if any.
         measure: The unit of its scores, or `share` for a rate, where that is known.
@@ -246,8 +247,9 @@ class BehaviorStatus:
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any]) -> "BehaviorStatus":
-        """Storage format 0005 has a field `heard`, and one more in its alarm, which are not needed."""
-        nested = {
+        """Storage format 0005 has a field `heard`, and one more in its alarm, which are not
+        needed."""
+        nested: dict[str, Any] = {
             "evidence": Evidence(**data["evidence"]),
             "whole": Standing(*data.get("whole", ())),
             "groups": tuple(map(Group.from_stored, data.get("groups", ()))),

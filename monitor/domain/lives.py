@@ -5,6 +5,7 @@ its shift. So a broad shift pages once, although each of its groups fires in tim
 test stays listed until it has recovered, and its incident stays open until then.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -74,15 +75,10 @@ def advance(
         alone = not (lead and lead.incident == test.incident)
         if alone and not test.untestable and standings[name].persists and not news:
             announce(name, "remains")
-            tests |= {
-                t.group: t._replace(incident=number) for t in tests.values() if _beside(t, test)
-            }
+            others = [other for other in tests.values() if other.incident == test.incident]
+            tests |= {other.group: other._replace(incident=number) for other in others}
     told = tuple(announced.items()) if tests else ()
     return replace(behavior, open=tuple(tests.values()), announced=told), news
-
-
-def _beside(test: OpenTest, other: OpenTest) -> bool:
-    return test.incident == other.incident
 
 
 def _is_news(
@@ -108,29 +104,41 @@ def _is_news(
     newest = behavior.standing_of(leads[max(leads)].group)
     if newest.calm or not newest.shifted:
         return True
-    known = announced.get(name, Gap())
+    known, gap = announced.get(name, Gap()), gaps[name]
     explained = _around(behavior, name, gaps, {lead.group for lead in leads.values()})
     explained = min(explained, known.mean + _POSSIBLE * known.error)
-    explained = max(explained, known.mean - _POSSIBLE * known.error)
-    margin = 0.0 if test else behavior.epsilon_of(name)
-    return gaps[name].mean - _SURE * gaps[name].error - margin > explained
+    seen_then = not test and known.mean > _SURE * known.error
+    explained = max(explained, known.mean - _POSSIBLE * known.error * (not seen_then))
+    # A test fires on a lucky run, which also looks steadier than it is.
+    error = max(gap.error, math.sqrt(max(explained * (1 - explained), 0) / max(gap.pairs, 1)))
+    return gap.mean - _SURE * error - (0.0 if test else behavior.epsilon_of(name)) > explained
 
 
 def _around(
     behavior: BehaviorStatus, name: str | None, gaps: Mapping[str | None, Gap], led: set[str | None]
 ) -> float:
-    """Return the gap that a test would have from the shifts of the other tests alone. The groups
-    that are `led` have an incident each, and so say nothing of the other groups."""
+    """Return the gap that a test would have from the shifts of the other tests alone.
+
+    For the whole, those are the groups that have fired, and a few that are about to and will then
+    be named. For a group, they are the worst third of the others, but for those that are `led` and
+    so have an incident to themselves.
+    """
     shifted = {other for other, standing in behavior.standings.items() if standing.shifted}
     groups = {group.name: gaps[group.name] for group in behavior.groups}
     if name == LATER:
         return gaps[None].mean if None in shifted else 0.0
     if name is None:
-        moved = sum(gap.mean * gap.pairs for group, gap in groups.items() if group in shifted)
-        share = moved / max(sum(gap.pairs for gap in groups.values()), 1)
+        limit = behavior.group_epsilon or 0.0
+        next_ones = {g for g, gap in groups.items() if gap.mean - gap.error > limit} - shifted
+        shifted |= next_ones if len(next_ones) <= max(len(groups) / 4, 1) else set()
+        share = _mean([gap if group in shifted else gap._replace(mean=0) for group, gap in groups.items()])
         return max(share, gaps[LATER].mean if LATER in shifted else 0.0)
-    rest = [gap for group, gap in groups.items() if group != name and group not in led]
-    return sum(gap.mean * gap.pairs for gap in rest) / max(sum(gap.pairs for gap in rest), 1)
+    rest = sorted(gap for group, gap in groups.items() if group not in {name, *led} and gap.pairs)
+    return _mean(rest[2 * len(rest) // 3 :])
+
+
+def _mean(gaps: Sequence[Gap]) -> float:
+    return sum(gap.mean * gap.pairs for gap in gaps) / max(sum(gap.pairs for gap in gaps), 1)
 
 
 def told(

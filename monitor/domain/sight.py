@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from monitor.domain.numbers import percent
 
@@ -28,7 +28,7 @@ class Controls(NamedTuple):
         unproven: The control pairs since it was last proven.
     """
 
-    count: int = 0
+    played: int = 0
     accounts: tuple[float, ...] = _OPENING
     doubt: float = 0.0
     failing: bool = False
@@ -116,8 +116,8 @@ class Sight(NamedTuple):
         return None
 
     @classmethod
-    def from_stored(cls, row: Sequence[object]) -> "Sight":
+    def from_stored(cls, row: Sequence[Any]) -> "Sight":
         *counts, controls = row
         if isinstance(controls, list):
             controls = Controls(controls[0], tuple(controls[1]), *controls[2:])
-        return cls(*counts, controls)  # type: ignore[arg-type, call-arg]
+        return cls(*counts)._replace(controls=controls)

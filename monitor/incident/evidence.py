@@ -86,8 +86,8 @@ def about(epoch: Epoch, incident: Incident) -> BehaviorStatus:
     behavior = replace(behavior, alarm=Alarm(incident.group, incident.start, incident.alert))
     if behavior.evidence.shifted or not incident.standing:
         return behavior
-    marks = {"detected_at": incident.standing.detected_at, "onset": incident.standing.onset}
-    return replace(behavior, evidence=replace(behavior.evidence, **marks))
+    at, onset = incident.standing.detected_at, incident.standing.onset
+    return replace(behavior, evidence=replace(behavior.evidence, detected_at=at, onset=onset))
 
 
 def fired_first(connection: sa.Connection, policy: str, epoch: Epoch) -> list[BehaviorStatus]:
@@ -139,7 +139,7 @@ def case_of(
         own for own in views.history(connection, policy, epoch.number) if test in own["seen"]
     ]
     return Case(
-        behavior.focused(incident and incident.standing),
+        behavior.focused(incident.standing if incident else None),
         [row.pair for row in since],
         [point["seen"][test] for point in history],
         [point["log_wealth"][test] for point in history],

@@ -76,7 +76,7 @@ def recorded_size(connection: sa.Connection, baseline: Baseline) -> int:
     """Return how full it was after the recording for its prompts, or else after the largest."""
     query = sa.select(*baselines.c["source", "size"])
     related = (baselines.c.family == baseline.family) | (baselines.c.source == baseline.source)
-    sizes = dict(connection.execute(query.where(related)).tuples().all())
+    sizes = {row.source: row.size for row in connection.execute(query.where(related))}
     return sizes.get(baseline.source, max(sizes.values(), default=0))
 
 

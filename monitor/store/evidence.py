@@ -65,7 +65,7 @@ def pairs(
     have their replies.
     """
     incident = incidents.about(connection, policy, epoch.number, behavior)
-    behavior = behavior.focused(incident and incident.standing)
+    behavior = behavior.focused(incident.standing if incident else None)
     if incident:
         before, since = of_incident(connection, incident, epoch, behavior)
     else:
@@ -209,10 +209,10 @@ def _earlier(
     for old in reversed(older):
         same = next((b for b in old.behaviors if b.name == behavior.name), None)
         kept = same and (same.history == behavior.history or epoch.start_reason == epochs.EDITED)
-        if not kept or epoch.start_reason == epochs.RESTARTED or len(found) >= REACH:
+        if not (same and kept) or epoch.start_reason == epochs.RESTARTED or len(found) >= REACH:
             break
         within, epoch = sound(old.number, old.pairs), old
-        behavior = replace(behavior, history=same and same.history)
+        behavior = replace(behavior, history=same.history)
         found[:0] = newest(connection, policy, old.number, behavior, within, REACH - len(found))
     return found
 

@@ -1,5 +1,6 @@
-"""What outlasts an epoch: groups of prompts, their hashes, and histories. Each lies under a key that stands for
-all that it depends on, so it is found again when a change of the policy is undone."""
+"""What outlasts an epoch: groups of prompts, their hashes, and histories. Each lies under a key
+that stands for all that it depends on, so it is found again when a change of the policy is
+undone."""
 
 from collections.abc import Collection, Mapping, Sequence
 

@@ -217,7 +217,8 @@ def discard(connection: sa.Connection, policy: str) -> None:
 
 
 def begin_period(connection: sa.Connection, policy: str, *, first: bool) -> None:
-    """Let every unit count once again: in the `first` period of a new epoch, or else in the next."""
+    """Let every unit count once again: in the `first` period of a new epoch, or else in the
+    next."""
     if not (queue := read(connection, policy)):
         return
     period = queue.stream.period
@@ -286,7 +287,8 @@ def _among(
     shown: sa.ColumnElement[str] | None = None,
 ) -> set[str]:
     """Return those that the column has, or what is `shown` of their rows. Each is looked up by its
-    key, whatever a planner expects of a table that has grown a thousandfold since it last looked."""
+    key, whatever a planner expects of a table that has grown a thousandfold since it last
+    looked."""
     if not values:
         return set()
     each = _each(connection, values)

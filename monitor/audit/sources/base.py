@@ -116,7 +116,8 @@ class Source(ABC):
         return status
 
     def tainted(self, status: PolicyStatus, ended: Sequence[Incident]) -> list[tuple[float, float]]:
-        """Return the times whose banked replies are of no use now that these incidents have ended."""
+        """Return the times whose banked replies are of no use now that these incidents have
+        ended."""
         return []
 
     def sort(self, asked: Sequence[Pair]) -> Sequence[Pair]:

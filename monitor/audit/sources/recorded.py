@@ -16,7 +16,8 @@ from monitor.store.baselines import Baseline
 
 def baseline_source(experiment: Experiment, prompts_digest: str | None = None) -> str:
     """Return the name in the bank of the recording for a policy's settings, and for its prompts or
-    those with that digest. A policy whose reference names no baseline records under its own name."""
+    those with that digest. A policy whose reference names no baseline records under its own
+    name."""
     policy = experiment.policy
     settings = policy.generation.model_dump(exclude_none=True)
     top = experiment.generation("candidate").top_logprobs
@@ -25,7 +26,8 @@ def baseline_source(experiment: Experiment, prompts_digest: str | None = None) -
 
 
 def _prefix(experiment: Experiment) -> str:
-    return f"recorded/{getattr(experiment.policy.reference, 'baseline', None) or experiment.policy.name}/"
+    policy = experiment.policy
+    return f"recorded/{getattr(policy.reference, 'baseline', None) or policy.name}/"
 
 
 def baseline_of(experiment: Experiment) -> Baseline:

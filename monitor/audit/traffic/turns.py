@@ -2,7 +2,8 @@
 
 A unit gives each test one row, so that no busy user can cause an alert. The tests of first rows get
 its first. The test of later turns gets the one whose number was drawn before the unit had any: the
-second with a chance of 1/2, the third with 1/6, and the k-th after the first with 1 / (k * (k + 1)).
+second with a chance of 1/2, the third with 1/6, and the k-th after the first with 1 / (k * (k +
+1)).
 
 A draw among the rows that a unit turned out to have would not do. A bad reply or a tool call brings
 on further requests, and would so make itself less likely to be taken.

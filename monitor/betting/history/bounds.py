@@ -156,7 +156,8 @@ class History:
 
     def edit(self, sources: Sequence[int | None], changed: Sequence[float]) -> None:
         """Go on for other prompts. Each test gets the row in `sources`, and that share of its
-        prompts has `changed`. A test without a source, or with none of its prompts, begins empty."""
+        prompts has `changed`. A test without a source, or with none of its prompts, begins
+        empty."""
         if not self.family:
             self.replies = np.zeros(len(sources), np.int64)
             return
