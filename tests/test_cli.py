@@ -146,3 +146,28 @@ def test_probe_notices_the_wrong_name_for_the_token_limit(cli, server, tmp_path,
         "check", write_policy(tmp_path, server(), odd, generation={"max_tokens": 300}), "--probe"
     )
     assert done.out.count("max_tokens_field: max_completion_tokens") == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compare runs.csv --candidate a --candidate b",
+        "compare runs.csv --reference=a --reference b",
+        "compare a.csv b.csv --metric f1 --epsilon 0.1 --metric acc",
+        "compare a.csv b.csv --column candidate=a --column candidate=b",
+        "compare a.csv b.csv --candidate a --column candidate=b",
+        "compare a.csv b.csv --metric a --column score=b",
+        "replay pairs.csv --scorer length --scorer refusal",
+        "replay pairs.csv --scorer regex --option pattern=a --option pattern=b",
+        "gate policy.yaml --max-pairs 10 --max-pairs 20",
+    ],
+)
+def test_an_option_that_takes_one_value_is_refused_twice(cli, command):
+    done = cli(*command.split())
+    assert done.status == 2 and "more than once" in done.err
+
+
+def test_a_switch_may_be_repeated_and_so_may_a_value(cli, tmp_path):
+    (tmp_path / "pairs.csv").write_text("--id,b\n1,1\n")
+    flags = "--reference", "--id", "--candidate", "b", "--json", "--json"
+    assert cli("compare", tmp_path / "pairs.csv", *flags).json["items"] == 1

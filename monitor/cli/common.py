@@ -124,10 +124,14 @@ def check_output(*paths: Path | None) -> None:
 
 def assignments(flag: str, items: Sequence[str] | None) -> dict[str, str]:
     """The values of a repeatable `--flag KEY=VALUE`."""
+    values: dict[str, str] = {}
     for item in items or ():
-        if "=" not in item:
+        key, sign, value = item.partition("=")
+        if not sign:
             raise InputError(f"{flag} {item}: write it as KEY=VALUE")
-    return dict(item.split("=", 1) for item in items or ())
+        if values.setdefault(key, value) != value:
+            raise InputError(f"{flag} {key} is given more than once, but takes one value; keep one")
+    return values
 
 
 def read_token(file: Path | None, *variables: str) -> str | None:

@@ -3,11 +3,13 @@
 import os
 import sys
 import traceback
+from collections import Counter
 from contextlib import nullcontext
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from monitor.cli import (
     calibrate,
@@ -31,7 +33,7 @@ from monitor.cli import (
     state,
 )
 from monitor.cli.common import FAILED, err, only_json, say
-from monitor.domain.errors import ShiftwatchError
+from monitor.domain.errors import InputError, ShiftwatchError
 
 app = typer.Typer(
     name="shiftwatch",
@@ -43,6 +45,22 @@ app = typer.Typer(
     epilog="Exit status: 0 fine, 1 shift found, 2 bad usage or input, 3 undecided, "
     "4 the work could not be done.",
 )
+
+
+class _Command(TyperCommand):
+    """This command refuses a second value for an option that takes one, where Typer would drop
+    the first without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            single = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if single and count > 1:
+                raise InputError(
+                    f"{option.opts[0]} is given more than once, but takes one value; keep one, or "
+                    "run the command once for each"
+                )
+        return super().parse_args(ctx, args)
 
 
 def _version(wanted: bool) -> None:
@@ -86,7 +104,7 @@ for command in (
     data.migrate,
     notify.test_alert,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

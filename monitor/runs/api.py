@@ -69,9 +69,12 @@ def compare(
     rule, stated = Rule(epsilon, direction, alpha), None if range is None else parse_range(range)
     columns = dict(columns or {})
     _check_options(metric, scorer, options, columns, encoding, decimal)
-    choices = [choice or columns.get(side) for side, choice in zip(SIDES, select, strict=True)]
-    columns = {key: own for key, own in columns.items() if key not in SIDES}
-    id, metric = columns.pop("id", id), columns.pop("score", metric)
+    choices = [
+        _named_once(f"--{side}", choice, side, columns.pop(side, None))
+        for side, choice in zip(SIDES, select, strict=True)
+    ]
+    id = _named_once("--id", id, "id", columns.pop("id", None))
+    metric = _named_once("--metric", metric, "score", columns.pop("score", None))
     requests = [
         Request(side, choice, metric, id, columns, encoding, decimal, scorer is not None)
         for side, choice in zip(SIDES, choices, strict=True)
@@ -99,6 +102,14 @@ def compare(
 
 def _as_scored(reader: Reader) -> Run:
     return collect(reader, reader.records())
+
+
+def _named_once(flag: str, by_flag: str | None, field: str, by_column: str | None) -> str | None:
+    if by_flag and by_column and by_flag != by_column:
+        raise InputError(
+            f"the {field} is named more than once, by {flag} and by --column {field}=; keep one"
+        )
+    return by_flag or by_column
 
 
 def _check_options(
