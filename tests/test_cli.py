@@ -132,6 +132,12 @@ def test_calibrate_a_file(cli, tmp_path):
     assert few.status == 2 and "too few" in few.err
 
 
+def test_calibrate_names_the_direction_that_its_epsilon_holds_for(cli, tmp_path):
+    path = tmp_path / "pairs.csv"
+    path.write_text("reference,candidate\n" + "0,1\n1,1\n" * 100)
+    assert "direction: down" in cli("calibrate", path, "--direction", "down", "--shift", 0.7).out
+
+
 def test_calibrate_a_policy(cli, server, tmp_path):
     path = write_policy(tmp_path, server(), server())
     result = cli("calibrate", path, "--pairs", 200, "--shift", 0.9, "--json").json

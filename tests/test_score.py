@@ -174,7 +174,8 @@ def test_score_quotes_a_judge_that_gives_no_grade(cli, server, replies, tmp_path
     judge = server(lambda _: "Seems fine, 8/10").endpoint()
     good = {"name": "good", "scorer": "judge", "rubric": "Good?", "endpoint": judge}
     policy = write_policy(tmp_path, dead_endpoint(), dead_endpoint(), behaviors=[good])
-    assert "8/10" in cli("score", replies, "--policy", policy, "--scorer", "good").err
+    done = cli("score", replies, "--policy", policy, "--scorer", "good")
+    assert done.status == 4 and "8/10" in done.err and "no reply got a score" in done.err
 
 
 def test_probe_warns_of_one_side_that_is_stuck(cli, server, tmp_path):

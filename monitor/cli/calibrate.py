@@ -108,6 +108,8 @@ def _show(name: str, result: dict[str, Any], method: str, limit: int) -> None:
         "bold",
     )
     say(f"  epsilon: {result['epsilon']:g}")
+    if result["direction"] != "any":
+        say(f"  direction: {result['direction']}")
     if result["bins"]:
         say(f"  bins: {json.dumps(result['bins'])}")
     if "group_epsilon" in result:

@@ -8,7 +8,7 @@ import typer
 
 from monitor.cli import pairfile
 from monitor.cli.common import Json, assignments, emit, err, out, say, show_scored, table
-from monitor.domain.errors import InputError, suggest
+from monitor.domain.errors import InputError, WorkError, suggest
 from monitor.domain.text import both_ends, one_line
 
 if TYPE_CHECKING:
@@ -76,16 +76,18 @@ def score(
         about = {"scorer": scorer, "scoring_version": chosen.scoring_version, **whole.summary()}
         each = {"disagreements": listed if label else [], "scores": scores, "extracted": extracts}
         emit({**about, "groups": summaries, **each})
-        return
-    for row in listed:
-        labelled = f", label {row['label']}" if label else ""
-        say(f"{row['place']}{labelled}", "bold")
-        show_scored(row, {scorer: {**row, "scored": row["score"] is not None}}, indent=2)
-        say("")
-    _show_figures(scorer, whole.summary(), summaries, by or "")
-    if left := (whole.disagreeing if label else whole.rows) - len(listed):
-        which = "disagree" if label else "are not shown"
-        say(f"{left:,} more {which}; raise --show, or use --json.")
+    else:
+        for row in listed:
+            labelled = f", label {row['label']}" if label else ""
+            say(f"{row['place']}{labelled}", "bold")
+            show_scored(row, {scorer: {**row, "scored": row["score"] is not None}}, indent=2)
+            say("")
+        _show_figures(scorer, whole.summary(), summaries, by or "")
+        if left := (whole.disagreeing if label else whole.rows) - len(listed):
+            which = "disagree" if label else "are not shown"
+            say(f"{left:,} more {which}; raise --show, or use --json.")
+    if whole.unscored == whole.rows:
+        raise WorkError(f"{file}: no reply got a score from {scorer}; check its options")
 
 
 def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
