@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.common import assignments
+from monitor.cli.common import FAILED, SHIFT, UNDECIDED, assignments
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from monitor.datasets.pairs import PairFile
     from monitor.incident.report import Report
     from monitor.scorers.base import Scorer
+
+EXIT_STATUS = {"no_shift": 0, "shift": SHIFT, "undecided": UNDECIDED, "untested": FAILED}
 
 ScorerName = Annotated[
     str | None, typer.Option("--scorer", metavar="NAME", help="How to score texts.")
@@ -83,10 +85,11 @@ def file_report(
     options: Sequence[str] | None,
     epsilon: float,
     direction: Direction,
-    shuffle: bool,
+    shuffle: bool | None,
     flags: str,
 ) -> "Report":
-    """Without a scorer's name, texts are scored by `text`."""
+    """Without a scorer's name, texts are scored by `text`. With `shuffle` None, the file's times
+    decide the order, as they do in `replay`."""
     from monitor.incident.files import replayed_report
 
     if name is None and not _holds_numbers(file):

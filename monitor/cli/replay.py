@@ -2,14 +2,17 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from monitor.cli import pairfile
-from monitor.cli.common import SHIFT, Json, emit, say
+from monitor.cli.common import Json, emit, say
 from monitor.domain.errors import InputError
-from monitor.domain.evidence import Direction, Method, Tolerance
+from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
+
+if TYPE_CHECKING:
+    from monitor.audit.ordering import Replayed
 
 _ALONE = (
     "has no references, so its scalar scores are tested against their own history, in their own "
@@ -31,7 +34,7 @@ def replay(
     alpha: Annotated[float, typer.Option(help="The chance of a false alarm.")] = 0.05,
     direction: Annotated[Direction, typer.Option(help="Which way to guard.")] = "any",
     shuffle: Annotated[
-        bool, typer.Option("--shuffle", help="Random order. Use it for a sorted file.")
+        bool, typer.Option("--shuffle", help="Test only the file as a whole, in random order.")
     ] = False,
     seed: Annotated[int, typer.Option(help="Seeds the order and the network.")] = 0,
     bins: pairfile.Bins = None,
@@ -50,12 +53,17 @@ def replay(
     decimal: pairfile.Decimal = None,
     as_json: Json = False,
     split: pairfile.Split = None,
+    in_order: Annotated[
+        bool, typer.Option("--in-order", help="The rows are in the order of time.")
+    ] = False,
 ) -> None:
-    """Test recorded pairs. Exits with 1 on a shift."""
+    """Test recorded pairs: 0 no shift found, 1 shift, 3 undecided."""
+    from monitor.audit.ordering import replay_file
     from monitor.audit.power import detectable
-    from monitor.audit.replay import replay
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
 
+    if shuffle and in_order:
+        raise InputError("--shuffle and --in-order ask for different orders; keep one")
     if plot:
         from monitor.pages import plots
 
@@ -63,66 +71,95 @@ def replay(
     edges = pairfile.parse_bins(bins)
     rows = replace(pairfile.pair_file(file, column, encoding, decimal, split), history=True)
     scoring = pairfile.build_scorer(scorer, option)
-    test = ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device)
-    if alone := rows.alone:
-        if shuffle or plot or method == "paper" or (scoring and scoring.vector):
-            raise InputError(f"{file}: {_ALONE}")
-        yes_no = bool(scoring and scoring.yes_no())
-        test = HistoryShiftTest(Tolerance(epsilon, direction, edges, yes_no=yes_no), alpha)
-    result = replay(
+    alone = rows.alone
+    if alone and (shuffle or plot or method == "paper" or (scoring and scoring.vector)):
+        raise InputError(f"{file}: {_ALONE}")
+
+    def new_test() -> ShiftTest:
+        if alone:
+            yes_no = bool(scoring and scoring.yes_no())
+            return HistoryShiftTest(Tolerance(epsilon, direction, edges, yes_no=yes_no), alpha)
+        return ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device)
+
+    found = replay_file(
         rows,
         scoring,
-        test,
-        seed if shuffle else None,
+        new_test,
+        "shuffled" if shuffle else "file" if in_order else None,
+        seed,
         max_pairs,
         stop_at_shift=method == "paper",
         history=bool(plot),
     )
-    evidence, pairs = result.evidence, result.pairs
-    reference, candidate = result.means
-    incomplete = 0 if alone else result.incomplete
-    reach, estimated = None, not (evidence.shifted or alone or method == "paper")
-    if estimated:
-        reach = detectable(evidence.pairs, epsilon, alpha, incomplete / max(evidence.pairs, 1))
+    result, evidence = found.result, found.result.evidence
+    estimated = found.verdict == "no_shift" and not (alone or method == "paper")
+    lost = found.incomplete / evidence.pairs
+    reach = detectable(evidence.pairs, epsilon, alpha, lost) if estimated else None
     if plot:
-        label = "witness value" if result.vector else scorer or "score"
-        label += f" since pair {evidence.onset:,}" if evidence.onset else ""
-        tested, since = range(1, evidence.pairs + 1), result.scores[evidence.onset :]
-        plots.evidence_figure(tested, result.log_wealth, evidence, since, label).savefig(plot)
+        drawn = found.in_order if found.in_order and found.row else result
+        label, onset = "witness value" if drawn.vector else scorer or "score", drawn.evidence.onset
+        label += f" since pair {onset:,}" if onset else ""
+        tested, since = range(1, drawn.evidence.pairs + 1), drawn.scores[onset:]
+        plots.evidence_figure(tested, drawn.log_wealth, drawn.evidence, since, label).savefig(plot)
     if as_json:
+        ordered = found.in_order and {**_figures(found.in_order.evidence), "row": found.row}
         whole = {
-            "pairs": pairs,
-            "mean_reference": None if alone else reference,
-            "mean_candidate": candidate,
+            "pairs": result.pairs,
+            "mean_reference": None if alone else result.means[0],
+            "mean_candidate": result.means[1],
+            "incomplete": found.incomplete,
+            "detectable": reach,
         }
-        whole |= {"incomplete": incomplete, "detectable": reach}
-        emit({"shifted": evidence.shifted, **asdict(evidence), "tested": evidence.pairs, **whole})
+        how = {"verdict": found.verdict, "order": found.order, "in_order": ordered}
+        emit({**_figures(evidence), "tested": evidence.pairs, **whole, **how})
     else:
-        if evidence.shifted:
-            say(f"Shift found after {evidence.detected_at:,} of {pairs:,} pairs.", "bold red")
-        else:
-            doubt = "" if evidence.cleared else " That is not proof of no change."
-            say(f"No shift found in {evidence.pairs:,} pairs.{doubt}", "bold")
-        if estimated:
-            say(_reach(reach, result.vector))
-        if evidence.onset:
-            say(f"It began near pair {evidence.onset:,}.")
-        if evidence.cleared:
-            again = " again by the end" if evidence.shifted else ""
-            say(f"The distance is shown to be below {epsilon:g}{again}.")
-        if evidence.distance_lower:
-            say(f"Distance:   at least {evidence.distance_lower:.3g}")
-        if incomplete:
-            say(f"{incomplete:,} of the pairs lacked a reply, which can hide a shift.", "yellow")
-        say(f"Log wealth: {evidence.log_wealth:z.1f} (fires at {evidence.log_threshold:.1f})")
-        what = "Mean witness value" if result.vector else "Mean score"
-        if alone:
-            say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")
-        else:
-            say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
-        if not (evidence.shifted or alone):
-            say(_COMPARE)
-    raise typer.Exit(SHIFT if evidence.shifted else 0)
+        _show(found, epsilon, _reach(reach, result.vector) if estimated else None)
+    raise typer.Exit(pairfile.EXIT_STATUS[found.verdict])
+
+
+def _figures(evidence: Evidence) -> dict[str, object]:
+    return {"shifted": evidence.shifted, **asdict(evidence)}
+
+
+def _show(found: "Replayed", epsilon: float, reach: str | None) -> None:
+    result, evidence = found.result, found.result.evidence
+    if evidence.shifted:
+        say(f"Shift found after {evidence.detected_at:,} of {result.pairs:,} pairs.", "bold red")
+    elif found.doubt:
+        say(found.doubt, "bold yellow")
+    else:
+        doubt = "" if evidence.cleared else " That is not proof of no change."
+        say(f"No shift found in {evidence.pairs:,} pairs.{doubt}", "bold")
+    if found.verdict == "untested":
+        return
+    if reach:
+        say(reach)
+    if found.order == "time":
+        say("The pairs were tested in the order of their times.")
+    elif found.order == "shuffled" and evidence.shifted:
+        say(
+            "The pairs were shuffled. If they are in the order of time, --in-order gives the onset."
+        )
+    if evidence.onset:
+        say(f"It began near pair {evidence.onset:,}.")
+    if evidence.cleared:
+        again = " again by the end" if evidence.shifted else ""
+        say(f"The distance is shown to be below {epsilon:g}{again}.")
+    if evidence.distance_lower:
+        say(f"Distance:   at least {evidence.distance_lower:.3g}")
+    if found.incomplete and not found.doubt:
+        say(f"{found.incomplete:,} of the pairs lacked a reply.", "yellow")
+    say(f"Log wealth: {evidence.log_wealth:z.1f} (fires at {evidence.log_threshold:.1f})")
+    what, (reference, candidate) = (
+        f"Mean {'witness value' if result.vector else 'score'}",
+        result.means,
+    )
+    if found.alone:
+        say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")
+    else:
+        say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
+    if found.verdict == "no_shift" and not found.alone:
+        say(_COMPARE)
 
 
 def _reach(shift: float | None, vector: bool) -> str:

@@ -11,7 +11,6 @@ from monitor.cli import pairfile
 from monitor.cli.common import (
     DEFAULT_STATE,
     FAILED,
-    SHIFT,
     IncidentNumber,
     Json,
     State,
@@ -49,7 +48,10 @@ def report(
     option: pairfile.ScorerOptions = None,
     epsilon: Annotated[float, typer.Option(help="For a file: the tolerated distance.")] = 0.0,
     direction: Annotated[Direction, typer.Option(help="For a file: which way to guard.")] = "any",
-    shuffle: Annotated[bool, typer.Option(help="For a file: its order is not time's.")] = True,
+    shuffle: Annotated[
+        bool | None,
+        typer.Option(help="For a file: test it only in random order, or only in its own."),
+    ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
     decimal: pairfile.Decimal = None,
@@ -57,9 +59,11 @@ def report(
     as_json: Json = False,
     split: pairfile.Split = None,
     incident: IncidentNumber = None,
+    in_order: Annotated[bool, typer.Option("--in-order", help="The same as --no-shuffle.")] = False,
 ) -> None:
-    """Write up an incident as one HTML page. Exits with 1 on a shift."""
+    """Write up an incident as one HTML page. Exits with 1 on a shift, 4 if nothing was tested."""
     from monitor.config.policy import Diagnosis
+    from monitor.datasets.layout import NoRowsError
     from monitor.incident.report import stored_report
     from monitor.store import incidents, views
     from monitor.store.database import Database
@@ -73,14 +77,22 @@ def report(
         raise InputError("--known and --explain ask a policy's endpoints; give NAME and --policy")
     if incident is not None and (is_file or epoch is not None):
         raise InputError("--incident goes with a policy's name, and without --epoch")
+    if shuffle and in_order:
+        raise InputError("--shuffle and --in-order ask for different orders; keep one")
     if is_file:
+        from monitor.incident.files import empty_report
+
         file = pairfile.pair_file(path, column, encoding, decimal, split)
         flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
         given = {"encoding": encoding, "decimal": decimal, "split": split}
         flags += [f"--{flag}={value}" for flag, value in given.items() if value]
-        found = pairfile.file_report(
-            file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
-        )
+        shuffle = False if in_order else shuffle
+        try:
+            found = pairfile.file_report(
+                file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
+            )
+        except NoRowsError as error:
+            found = empty_report(file, epsilon, direction, str(error))
     else:
         with closing(Database(state, create=False)) as database:
             if incident is not None:
@@ -138,6 +150,6 @@ def _deliver(found: "Report", html: Path | None, as_json: bool, *, asked: bool) 
     if as_json:
         emit({**facts, "html": html and str(html)})
     else:
-        say(facts["behaviors"][0]["summary"] or "No shift was found.")
+        say(facts["behaviors"][0]["summary"] or facts["doubt"] or "No shift was found.")
         say(f"Wrote {html}.")
-    raise typer.Exit(FAILED if problems else SHIFT if found.shifted else 0)
+    raise typer.Exit(FAILED if problems else pairfile.EXIT_STATUS[facts["verdict"]])

@@ -11,6 +11,10 @@ from monitor.domain.errors import InputError, suggest
 _MAX_SHAPES = 1000
 
 
+class NoRowsError(InputError):
+    """A file is well formed, but has nothing in it to test."""
+
+
 class Shape(NamedTuple):
     """Where an object with certain keys has a layout's fields.
 

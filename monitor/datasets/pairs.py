@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from monitor.datasets.export import ALONE, CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE
+from monitor.datasets.layout import NoRowsError
 from monitor.datasets.numbers import NumberReader
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
-from monitor.datasets.rows import Layout, Row, read_rows
+from monitor.datasets.rows import Layout, Row, read_rows, rows_as_written
 from monitor.datasets.source import Source
 from monitor.datasets.turns import decoded
 from monitor.domain.errors import InputError
@@ -21,6 +23,7 @@ from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Prompt, Side
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
 _EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{own}" for own in CANDIDATE_FIELDS]
 _FIELDS = (*SIDES, *PROMPT_FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
+TIME_FIELDS = ("time", "timestamp", "created_at", "datetime", "date")
 
 
 @dataclass(frozen=True)
@@ -69,17 +72,24 @@ class PairFile:
             prompt, (x, y) = prompt_beside(row, self.split), (_outcome(row, s) for s in SIDES)
             yield row.place, Pair(prompt, x, y, candidate_prompt=_second_prompt(row))
 
+    def cells(self) -> Iterator[Mapping[str, Any]]:
+        """Yield each pair's fields with its times and its position, and then any closing totals."""
+        fields = (*_FIELDS, *TIME_FIELDS, "position")
+        layout = Layout(fields, [[side] for side in SIDES], self.columns, self.encoding)
+        return (row.values for row in rows_as_written(self._source, layout) if not _chosen(row))
+
     @property
     def alone(self) -> bool:
         """It was exported from a policy that is tested against a history."""
-        return _alone(next(self._rows()))
+        return any(map(_alone, islice(self._rows(), 1)))
 
     @cached_property
     def _source(self) -> Source:
         return Source(self.path)
 
     def _rows(self) -> Iterator[Row]:
-        layout = Layout(_FIELDS, [[s] for s in SIDES], self.columns, self.encoding)
+        columns = {name: column for name, column in self.columns.items() if name != "time"}
+        layout = Layout(_FIELDS, [[s] for s in SIDES], columns, self.encoding)
         row = None
         for row in read_rows(self._source, layout):
             if _alone(row) and not self.history:
@@ -87,11 +97,10 @@ class PairFile:
                     "has no reference, since it was tested against a history; use `replay` on "
                     "this file, or `report` on its policy's name"
                 )
-            # Other files may have a column called `subset`.
-            if not (row.values.get("drawn_from") and row.values.get(SUBSET)):
+            if not _chosen(row):
                 yield unescaped(row)
         if row is None:
-            raise InputError(f"{self.path}: holds no pairs; add rows")
+            raise NoRowsError(f"{self.path}: holds no pairs; add rows")
 
 
 def unescaped(row: Row) -> Row:
@@ -102,6 +111,11 @@ def unescaped(row: Row) -> Row:
         with suppress(ValueError, RecursionError):
             values["expected"] = json.loads(text)
     return replace(row, values=values)
+
+
+def _chosen(row: Row) -> bool:
+    """Return whether it is no draw from all prompts. Other files may have a `subset` too."""
+    return bool(row.values.get("drawn_from") and row.values.get(SUBSET))
 
 
 def _lost(row: Row, side: Side) -> bool:

@@ -2,11 +2,12 @@
 
 import shlex
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from monitor.audit.extracts import with_extracts
-from monitor.audit.replay import replay
+from monitor.audit.ordering import Order, replay_file
 from monitor.audit.scoring import with_scores
 from monitor.betting.shift_test import ShiftTest
 from monitor.betting.size import size_of, size_of_all
@@ -17,10 +18,18 @@ from monitor.domain.incidents import MOVED, Estimate, Moved
 from monitor.domain.probes import WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus
 from monitor.incident.evidence import Case
+from monitor.incident.finding import Finding
 from monitor.incident.report import Report
 from monitor.scorers.base import Scorer
 from monitor.store.dossiers import estimate_of
 from monitor.store.evidence import MAX_PAIRS, span
+
+_ORDERS: dict[bool | None, tuple[Order | None, list[str]]] = {
+    None: (None, []),
+    True: ("shuffled", ["--shuffle"]),
+    False: ("file", ["--in-order"]),
+}
+"""For each value of `shuffle`, this has the order and the flags that ask `replay` for it."""
 
 
 def replayed_report(
@@ -29,17 +38,18 @@ def replayed_report(
     scorer: Scorer | None,
     epsilon: float,
     direction: Direction,
-    shuffle: bool,
+    shuffle: bool | None,
     flags: str,
 ) -> Report:
     """`name` is the scorer's. `flags` go into the shown command."""
-    result = replay(file, scorer, ShiftTest(epsilon, direction=direction), 0 if shuffle else None)
-    evidence = replace(result.evidence, onset=None) if shuffle else result.evidence
-    order = np.random.default_rng(0).permutation(result.pairs) if shuffle else range(result.pairs)
+    asked, order_flags = _ORDERS[shuffle]
+    found = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
+    result, evidence, shuffled = found.result, found.result.evidence, found.order == "shuffled"
+    order = range(result.pairs) if found.sequence is None else found.sequence
     shown = range(min(result.pairs, MAX_PAIRS))  # once shuffled, any are as good as the next
-    if not shuffle:
+    if not shuffled:
         shown = span(evidence.onset, evidence.detected_at, result.pairs)[-MAX_PAIRS:]
-    places = {order[index]: place for place, index in enumerate(shown)}
+    places = {int(order[index]): place for place, index in enumerate(shown)}
     pairs = [Pair(Prompt.of(""), Reply(WITHHELD), Reply(WITHHELD))] * len(places)
     if scorer:
         rows = (pair for _, pair in file.replies() if scorer.looks_at(pair))
@@ -51,15 +61,22 @@ def replayed_report(
     pairs = with_scores(pairs, {title: range(len(pairs))}, {title: result.scores[shown]})
     behavior = BehaviorStatus(title, title, epsilon, direction, evidence, vector=result.vector)
     command = ["shiftwatch", "replay", file.path.name, "--epsilon", str(epsilon)]
-    command += ["--direction", direction, *["--shuffle"] * shuffle]
+    command += ["--direction", direction, *order_flags]
     command += ["--scorer", name] if name else []
     seen = range(1, evidence.pairs + 1)
     case = Case(behavior, pairs, seen, result.log_wealth.tolist(), f"{shlex.join(command)} {flags}")
     if evidence.detected_at and not result.vector:
-        first = 0 if shuffle else max(shown.start - MAX_PAIRS, 0)
-        scores = result.scores[first : None if shuffle else shown.stop]
-        case = replace(case, estimate=_estimate(scores, evidence.detected_at - first, shuffle))
-    return Report(file.path.name, [case])
+        first = 0 if shuffled else max(shown.start - MAX_PAIRS, 0)
+        scores = result.scores[first : None if shuffled else shown.stop]
+        case = replace(case, estimate=_estimate(scores, evidence.detected_at - first, shuffled))
+    return Report(file.path.name, [case], finding=Finding(found.verdict, found.doubt))
+
+
+def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str) -> Report:
+    """Return the report of a file that has no pairs to test."""
+    behavior = BehaviorStatus("score", "score", epsilon, direction, ShiftTest(epsilon).evidence)
+    finding = Finding("untested", f"Nothing was tested. {why}.")
+    return Report(file.path.name, [Case(behavior, [], [], [], "")], finding=finding)
 
 
 def _estimate(scores: Array, alert: int, shuffled: bool) -> tuple[Moved, Estimate] | None:

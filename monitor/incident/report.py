@@ -16,6 +16,7 @@ from monitor.domain.incidents import MOVED
 from monitor.domain.probes import SIDES, WITHHELD, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.incident.evidence import Case, about, case_of, fired_first, incident_epoch
+from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
 from monitor.pages.examples import example_of
 from monitor.pages.html import render
@@ -26,13 +27,14 @@ EXAMPLES = 4
 
 @dataclass(frozen=True)
 class Report:
-    """The first of `cases` leads."""
+    """The first of `cases` leads. Without a `finding`, the cases say what was found."""
 
     title: str
     cases: Sequence[Case]
     settings: Mapping[str, Any] = field(default_factory=dict)
     epoch: Epoch | None = None
     diagnosis: Mapping[str, Any] = field(default_factory=dict)
+    finding: Finding | None = None
 
     @property
     def shifted(self) -> bool:
@@ -46,6 +48,7 @@ class Report:
         return {
             "title": self.title,
             "shifted": self.shifted,
+            **(self.finding or finding_of(self.cases))._asdict(),
             "epoch": self.epoch and self.epoch.number,
             "behaviors": [_describe(case) for case in self.cases],
             "traits": list(map(asdict, contrast.traits(pairs))),
@@ -63,8 +66,7 @@ class Report:
         told = set(map(contrast.TRAITS.get, scorers))
         return render(
             template,
-            **more,
-            **{"identify": None, "explain": None, "slices": None, "problems": (), **facts},
+            **{"identify": None, "explain": None, "slices": None, "problems": (), **facts, **more},
             gained=[row for row in facts["words"] if row["candidate"] > row["reference"]],
             lost=[row for row in facts["words"] if row["candidate"] < row["reference"]],
             other_traits=[row for row in facts["traits"] if row["name"] not in told],

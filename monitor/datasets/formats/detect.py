@@ -12,7 +12,7 @@ from monitor.datasets.formats.tables import (
     find_header,
     read_head,
 )
-from monitor.datasets.layout import Layout
+from monitor.datasets.layout import Layout, NoRowsError
 from monitor.datasets.source import GZIP, Source
 from monitor.domain.errors import InputError
 
@@ -39,7 +39,7 @@ def detect(source: Source, layout: Layout) -> Format:
     path, named = source.path, SUFFIXES.get(source.suffix)
     head = read_head(source, layout.encoding)
     if not (lines := [line for line in head if line.strip()]):
-        raise InputError(f"{path}: is empty; add rows")
+        raise NoRowsError(f"{path}: is empty; add rows")
     if lines[0].lstrip().startswith("```") and source.suffix != ".txt":
         raise InputError(f"{path}: is wrapped in a Markdown code fence; remove the ``` lines")
     if named in ("parquet", "workbook"):

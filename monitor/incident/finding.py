@@ -1,0 +1,42 @@
+"""What a report amounts to. To have found no shift, it must have tested something."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.audit.ordering import Outcome
+from monitor.incident.evidence import Case
+
+
+class Finding(NamedTuple):
+    """`doubt` says why the verdict is `undecided` or `untested`."""
+
+    verdict: Outcome
+    doubt: str | None = None
+
+
+def finding_of(cases: Sequence[Case]) -> Finding:
+    """Return the finding of a stored epoch, whose cases begin with any that fired."""
+    if cases[0].behavior.evidence.shifted:
+        return Finding("shift")
+    # The scorer `failed` has data even where no reply ever came.
+    replied = [case for case in cases if case.behavior.scorer != "failed"] or cases
+    untested = [case.behavior.name for case in replied if not _was_tested(case)]
+    if len(untested) == len(replied):
+        why = "this epoch has no pair with scores; `shiftwatch status` says why"
+        return Finding("untested", f"Nothing was tested, since {why}.")
+    if untested:
+        names = ", ".join(untested)
+        return Finding(
+            "undecided", f"Undecided: nothing has fired, but no pair has tested {names}."
+        )
+    return Finding("no_shift")
+
+
+def _was_tested(case: Case) -> bool:
+    """Return whether any pair had scores. Those that are no longer at hand are taken to have."""
+    if case.behavior.evidence.pairs > len(case.pairs):
+        return True
+    *_, latest = case.scores().values()
+    return bool(np.isfinite(latest).any())
