@@ -42,7 +42,7 @@ def test_14_worse_and_2_better_of_164_is_a_shift(cli, write):
     done = cli("compare", write("a.jsonl", OLD), write("b.jsonl", NEW), "--json")
     expected = {"verdict": "shift", "items": 164, "worse": 14, "better": 2, "unmatched": 0}
     assert done.status == 1 and expected.items() <= done.json.items()
-    assert done.json["interval"] == pytest.approx([-0.1279, -0.0292], abs=1e-4)
+    assert done.json["interval"] == pytest.approx([-0.1274, -0.0278], abs=1e-4)
     figures = [done.json[key] for key in ("mean_reference", "mean_candidate", "difference")]
     assert figures == [162 / 164, 150 / 164, -12 / 164]
     assert done.json == compare(OLD, NEW).to_json()
@@ -51,7 +51,7 @@ def test_14_worse_and_2_better_of_164_is_a_shift(cli, write):
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        ("", 1, "Shift. The mean score fell by at least 0.0292."),
+        ("", 1, "Shift. The mean score fell by at least 0.0278."),
         ("--epsilon 0.05", 3, "A fresh run would need about 1,300 items"),
         ("--epsilon 0.13", 0, "Pass. Any change of the mean score is less than epsilon (0.13)."),
         ("--direction up --epsilon 0.01", 0, "Any rise"),
@@ -138,6 +138,14 @@ def test_without_a_range_there_is_a_shift_but_no_pass():
     assert np.isfinite(compare([7, 9], [8, None]).interval).all()
 
 
+def test_a_metric_that_is_0_throughout_cannot_pass_a_guard_against_a_fall():
+    zeros = [0] * 500
+    result = compare(zeros, zeros, epsilon=0.02, direction="down")
+    assert (result.verdict, result.basis, result.epsilon_cleared) == ("undecided", "blind", None)
+    assert compare(zeros, zeros, epsilon=0.02, direction="up").passed
+    assert compare(["Oslo"] * 500, ["Lima"] * 500, scorer="refusal", epsilon=0.02).passed
+
+
 def test_what_is_taken_for_the_range_is_said():
     assert "taken as their range" in compare([0.2, 0.4], [0.3, 1]).notes[0]
     assert compare([0.2, 0.4], [0.3, 1], range="0,1").notes == ()
@@ -160,11 +168,11 @@ def test_spellings_of_a_range(text, ends):
     assert compare([1, 2], [2, 2], range=text).range == ends
 
 
-def test_tasks_and_tags_get_corrected_figures_that_do_not_set_the_verdict():
+def test_tasks_and_tags_get_corrected_figures():
     old = [{"task": f"t{n // 200}", "id": n % 200, "score": int(n >= 200)} for n in range(400)]
     new = [{**row, "score": 1 - row["score"]} if row["id"] < 30 else row for row in old]
     own = compare(old, new, epsilon=0.05)
-    assert (own.verdict, own.items) == ("pass", 400)
+    assert (own.verdict, own.items) == ("shift", 400)
     assert [(g.kind, g.name, g.verdict, g.better) for g in own.groups] == [
         ("task", "t0", "shift", 30),
         ("task", "t1", "shift", 0),

@@ -10,13 +10,13 @@ from typing import Protocol
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from monitor.betting.state import Array
 
 STAKES = (0.9, 0.45, 0.18, 0.06, 0.02, 0.005)
 """The largest suits a few items or few disagreements, and the smallest a million noisy items."""
-_EDGE = 1e-12
+EDGE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -61,27 +61,6 @@ def interval(bound: Bound, worst: Gaps, best: Gaps, alpha: float) -> tuple[float
     return bound(worst, alpha / 2) + 0.0, 0.0 - bound(-best, alpha / 2)
 
 
-def tango(gaps: Gaps, risk: float) -> float:
-    """For gaps of -1, 0 and 1: the score bound of Tango, Statistics in Medicine 17 (1998), 891.
-
-    >>> gaps = Gaps.of(np.repeat([-1, 0, 1], [14, 148, 2]))
-    >>> [round(end, 3) for end in interval(tango, gaps, gaps, 0.05)]
-    [-0.128, -0.029]
-    """
-    fell, rose = (float(gaps.counts[way * gaps.values > 0].sum()) / gaps.size for way in (-1, 1))
-    margin = -ndtri(risk) / math.sqrt(gaps.size)
-
-    def evidence(mean: float) -> float:
-        # Under this mean, the likeliest share of items that fall is a root of a quadratic.
-        linear = mean * (2 + fell - rose) - fell - rose
-        falls = (math.sqrt(max(linear**2 + 8 * fell * mean * (1 - mean), 0.0)) - linear) / 4
-        variance = max(2 * falls + mean * (1 - mean), 0.0)
-        return rose - fell - mean - margin * math.sqrt(variance)
-
-    # At the sample's own mean the variance may be 0, which would pass for a root.
-    return _least_kept(evidence, rose - fell - _EDGE)
-
-
 @dataclass(frozen=True)
 class Mixture:
     """For scores in a range that is `span` wide. It holds for any distribution and any size.
@@ -101,12 +80,13 @@ class Mixture:
             logs = [(gaps.counts * np.log1p(stake * won)).sum() for stake in STAKES]
             return float(np.logaddexp.reduce(logs)) - math.log(len(STAKES)) + math.log(risk)
 
-        return self.span * _least_kept(evidence, gaps.mean / self.span)
+        return self.span * least_kept(evidence, gaps.mean / self.span)
 
 
 @dataclass(frozen=True)
 class Student:
-    """For scores with no known range, for which no bound can hold under every distribution.
+    """This rough bound is for scores with no known range, for which none can hold under every
+    distribution. It is shown, but proves nothing; `signs.py` has the test for such scores.
 
     It is Student's, but never narrower than this allows: a sample may have missed a share of the
     items altogether, and they may differ as much as the largest gap does, the other way. So a few
@@ -124,9 +104,9 @@ class Student:
         return gaps.mean - float(margin)
 
 
-def _least_kept(evidence: Callable[[float], float], kept: float) -> float:
+def least_kept(evidence: Callable[[float], float], kept: float) -> float:
     """The least mean from -1 up against which the evidence is not above 0."""
-    least = -1 + _EDGE
+    least = -1 + EDGE
     if kept <= least or evidence(least) <= 0:
         return -1.0
     return kept if evidence(kept) >= 0 else float(brentq(evidence, least, kept, xtol=1e-14))

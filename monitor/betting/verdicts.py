@@ -39,7 +39,7 @@ class Rule:
         if not (isinstance(self.alpha, Real) and 0 < float(self.alpha) < 1):
             raise InputError(f"alpha must be between 0 and 1, not {self.alpha!r}")
 
-    def shared_by(self, intervals: int) -> "Rule":
+    def shared_by(self, intervals: float) -> "Rule":
         """For that many intervals, which are all to hold at once."""
         return replace(self, alpha=self.alpha / max(intervals, 1))
 
@@ -50,31 +50,40 @@ class Rule:
             math.inf if self.direction == "down" else self.epsilon,
         )
 
-    def verdict(self, low: float, high: float, *, can_pass: bool) -> Verdict:
+    @property
+    def ways(self) -> tuple[int, ...]:
+        """These are the signs of the changes that are guarded against."""
+        return {"any": (-1, 1), "down": (-1,), "up": (1,)}[self.direction]
+
+    def verdict(self, low: float, high: float) -> Verdict:
         least, most = self.tolerated
         if high < least or low > most:
             return "shift"
-        return "pass" if can_pass and least < low and high < most else "undecided"
+        return "pass" if least < low and high < most else "undecided"
 
     def cleared(self, low: float, high: float) -> float:
         """Every epsilon above this one passes."""
         return max(0.0, -low * (self.direction != "up"), high * (self.direction != "down")) + 0.0
 
-    def items_needed(self, bound: Bound, seen: Gaps, least: int, *, can_pass: bool) -> int | None:
+    def proven(self, low: float, high: float) -> float:
+        """Return the epsilon below which this interval is a shift."""
+        return max(0.0, *(low if way > 0 else -high for way in self.ways))
+
+    def items_needed(self, bound: Bound, seen: Gaps, least: int) -> int | None:
         """How many items decide with a chance of `POWER`, if their gaps are like those seen.
 
         None if `MOST_ITEMS` do not.
         """
-        coarse, sizes = _coarsened(seen), [size for size in _SIZES if size >= least]
+        coarse, sizes = coarsened(seen), [size for size in _SIZES if size >= least]
 
         def decides(size: int) -> bool:
             gaps = Gaps(coarse.values, coarse.counts * (size / coarse.size))
-            return self._chance(bound, gaps, seen.mean, can_pass) >= POWER
+            return self._chance(bound, gaps, seen.mean) >= POWER
 
         index = bisect_left(sizes, True, key=decides)
         return sizes[index] if index < len(sizes) else None
 
-    def _chance(self, bound: Bound, gaps: Gaps, mean: float, can_pass: bool) -> float:
+    def _chance(self, bound: Bound, gaps: Gaps, mean: float) -> float:
         """Of a verdict, if a run's mean is normal about `mean`, and its interval this wide."""
         low, high = (end - gaps.mean for end in interval(bound, gaps, gaps, self.alpha))
         error, (least, most) = gaps.deviation / math.sqrt(gaps.size), self.tolerated
@@ -85,10 +94,10 @@ class Rule:
             return max(float(ndtr((end - mean) / error) - ndtr((start - mean) / error)), 0.0)
 
         shifts = between(-math.inf, least - high) + between(most - low, math.inf)
-        return shifts + can_pass * between(least - low, most - high)
+        return shifts + between(least - low, most - high)
 
 
-def _coarsened(gaps: Gaps) -> Gaps:
+def coarsened(gaps: Gaps) -> Gaps:
     """With so few distinct values that many intervals take no time."""
     if len(gaps.values) <= _LEVELS:
         return gaps

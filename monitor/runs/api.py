@@ -6,9 +6,6 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
-from monitor.betting.paired import Gaps
 from monitor.betting.verdicts import Rule
 from monitor.config.fields import expand_home
 from monitor.datasets.layout import Layout
@@ -16,16 +13,14 @@ from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.domain.probes import SIDES, Prompt, Reply
-from monitor.runs.figures import Paired, groups_of
-from monitor.runs.flips import flips_of
-from monitor.runs.joining import Join, join
-from monitor.runs.notes import notes_on
+from monitor.runs.concluding import conclude
+from monitor.runs.joining import join
 from monitor.runs.readers.base import Reader, Request, listed
 from monitor.runs.readers.columns import ALL_FIELDS
 from monitor.runs.readers.opening import open_path, open_values
 from monitor.runs.result import Comparison
 from monitor.runs.run import Run, collect
-from monitor.runs.scale import Scale, parse_range, scale_of
+from monitor.runs.scale import parse_range, scale_of
 
 if TYPE_CHECKING:
     from monitor.scorers.base import Scorer
@@ -64,7 +59,7 @@ def compare(
         select: For each side, which run to take where its file holds several.
 
     >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
-    <compare: shift; -0.0732 (-0.128 to -0.0292) over 164 items>
+    <compare: shift; -0.0732 (-0.127 to -0.0278) over 164 items>
     """
     rule, stated = Rule(epsilon, direction, alpha), None if range is None else parse_range(range)
     columns = dict(columns or {})
@@ -80,12 +75,13 @@ def compare(
         for side, choice in zip(SIDES, choices, strict=True)
     ]
     first, second = _open(reference, candidate, requests)
-    read, name = _as_scored, None
+    read, name, of_faults = _as_scored, None, False
     if scorer is not None:
         from monitor.runs.grading import Grader
 
         grader = Grader(scorer, options or {})
         read, name, stated = grader.read, grader.name, stated or grader.range
+        of_faults = grader.of_faults
     ours = read(first)
     second.follow(first)
     runs = ours, read(second)
@@ -95,9 +91,8 @@ def compare(
             "in this one with --reference and --candidate"
         )
     joined = join(*runs, intersect=intersect)
-    return _conclude(
-        joined, scale_of(runs, stated), rule, name or _metric(first, second), intersect
-    )
+    scale, metric = scale_of(runs, stated), name or _metric(first, second)
+    return conclude(joined, scale, rule, metric, intersect=intersect, of_faults=of_faults)
 
 
 def _as_scored(reader: Reader) -> Run:
@@ -164,51 +159,3 @@ def _metric(*readers: Reader) -> str:
     """Where the runs are two columns, their titles name those."""
     ours, theirs = (sorted(set(own.metrics.values())) for own in readers)
     return listed(ours, 4) if set(ours) & set(theirs) else "score"
-
-
-def _conclude(joined: Join, scale: Scale, rule: Rule, metric: str, intersect: bool) -> Comparison:
-    if scale.known and rule.epsilon >= scale.high - scale.low:
-        raise InputError(
-            f"epsilon {rule.epsilon:g} would pass any scores from {scale.low:g} to {scale.high:g}; "
-            "lower it (0.02 is two points of a share), or give their true range with --range"
-        )
-    paired, readers = Paired.of(joined, scale), (joined.reference.reader, joined.candidate.reader)
-    gaps = paired.gaps[~np.isnan(paired.gaps)]
-    if not len(gaps):
-        raise InputError(
-            f"no item has a score in both {readers[0].name} and {readers[1].name}; run them again"
-        )
-    whole = paired.figures("task", "", np.arange(len(joined.x)), scale, rule)
-    assert not (
-        whole.mean_reference is None or whole.mean_candidate is None or whole.difference is None
-    )
-    groups, crowded = groups_of(joined, paired, scale, rule)
-    needed = None
-    if whole.verdict == "undecided":
-        least = 1 if whole.failed or whole.unmatched else whole.items + 1
-        needed = rule.items_needed(scale.bound, Gaps.of(gaps), least, can_pass=scale.known)
-    return Comparison(
-        verdict=whole.verdict,
-        items=whole.items,
-        mean_reference=whole.mean_reference,
-        mean_candidate=whole.mean_candidate,
-        difference=whole.difference,
-        interval=whole.interval,
-        worse=whole.worse,
-        better=whole.better,
-        unmatched=joined.missing + joined.extra,
-        missing=joined.missing,
-        failed=whole.failed,
-        items_needed=needed,
-        epsilon_cleared=rule.cleared(*whole.interval) if scale.known else None,
-        metric=metric,
-        method=scale.method,
-        range=(scale.low, scale.high) if scale.known else None,
-        epsilon=rule.epsilon,
-        direction=rule.direction,
-        alpha=rule.alpha,
-        groups=tuple(groups),
-        flips=flips_of(joined, paired),
-        notes=tuple(notes_on(joined, scale, whole, crowded, intersect=intersect)),
-        names=(readers[0].title, readers[1].title),
-    )

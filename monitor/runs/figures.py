@@ -1,14 +1,13 @@
-"""The figures of joined runs: for all items, and for each task and tag."""
+"""The figures and the verdict of some items of joined runs: all of them, a task's or a tag's."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from monitor.betting.paired import Gaps, interval
+from monitor.betting.signs import evened, most_exceed
 from monitor.betting.state import Array
 from monitor.betting.verdicts import Rule
 from monitor.domain.status import Verdict
@@ -16,15 +15,14 @@ from monitor.runs.joining import ABSENT, Join
 from monitor.runs.run import Run
 from monitor.runs.scale import Scale
 
-MAX_GROUPS = 500
-"""Of tasks, and of tags."""
 Kind = Literal["task", "tag"]
 
 
 @dataclass(frozen=True)
 class Group:
     """The figures of a task or a tag, named as a `Comparison` names them. The means and their
-    difference are None if no item has a score in both runs."""
+    difference are None if no item has a score in both runs. A group that is `in_doubt` moved too
+    far for the runs to pass, but is not proven to have shifted."""
 
     kind: Kind
     name: str
@@ -38,6 +36,7 @@ class Group:
     better: int
     unmatched: int
     failed: int
+    in_doubt: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,18 @@ class Paired:
     Attributes:
         x: The reference's mean score, as `y` is the candidate's. NaN if it has none.
         worst: The least that the difference may be, as `best` is the most.
+        even_gaps: The difference over equally many repeats of both runs, or NaN if any is unknown.
+            Only scores with no known range have these.
     """
 
+    scale: Scale
     x: Array
     y: Array
     worst: Array
     best: Array
     missing: Array
     failed: Array
+    even_gaps: Array | None
 
     @classmethod
     def of(cls, join: Join, scale: Scale) -> "Paired":
@@ -65,22 +68,37 @@ class Paired:
         # Means of repeats can differ in their last bit alone.
         same = np.isclose(x, y, rtol=1e-14, atol=0.0) & ~failed
         worst, best = (np.where(same, 0.0, own) for own in (y_least - x_most, y_most - x_least))
-        return cls(x, np.where(same, x, y), worst, best, missing, failed)
+        y = np.where(same, x, y)
+        known = np.where(missing | failed, np.nan, y - x)
+        even_gaps = None if scale.known else _even_gaps(join, known, x_tries, y_tries)
+        return cls(scale, x, y, worst, best, missing, failed, even_gaps)
 
     @property
     def gaps(self) -> Array:
         return self.y - self.x
 
-    def figures(self, kind: Kind, name: str, items: Array, scale: Scale, rule: Rule) -> Group:
+    def figures(self, kind: Kind, name: str, items: Array, rule: Rule, *, divided: bool) -> Group:
+        """Return these items' figures, with an interval that misses with a chance of `rule.alpha`.
+
+        Each end of an interval can give a false shift with a chance of `alpha / 2`. If the run is
+        `divided` into groups, the whole and the groups may each spend only `alpha / 2` on that in
+        all. With one guarded end they do. With two, a shift must also hold at half of the alpha.
+        """
         x, y = self.x[items], self.y[items]
         both = ~np.isnan(x + y)
         x, y = x[both], y[both]
         worst, best = Gaps.of(self.worst[items]), Gaps.of(self.best[items])
-        ends = interval(scale.bound, worst, best, rule.alpha)
+        ends = interval(self.scale.bound, worst, best, rule.alpha)
+        strict = rule.shared_by(len(rule.ways)) if divided else rule
+        verdict = rule.verdict(*ends)
+        if self.even_gaps is not None:
+            verdict = _by_signs(self.even_gaps[items], _mean(y - x) or 0.0, ends, strict)
+        elif verdict == "shift" and strict != rule:
+            verdict = rule.verdict(*interval(self.scale.bound, worst, best, strict.alpha))
         return Group(
             kind,
             name,
-            rule.verdict(*ends, can_pass=scale.known),
+            verdict,
             len(items),
             _mean(x),
             _mean(y),
@@ -91,6 +109,38 @@ class Paired:
             int(self.missing[items].sum()),
             int(self.failed[items].sum()),
         )
+
+
+def _by_signs(gaps: Array, difference: float, ends: tuple[float, float], rule: Rule) -> Verdict:
+    """Return `shift` if it is proven that most items that changed moved by more than epsilon.
+
+    That is the whole claim. The other conditions only make it rarer: a few items can prove it while
+    the mean stays within epsilon, and that is a change which the user tolerates.
+    """
+    way, epsilon, risk = (1 if difference > 0 else -1), rule.epsilon, rule.alpha / 2
+    if way not in rule.ways or not most_exceed(way * gaps[gaps != 0], epsilon, risk):
+        return "undecided"
+    broad = not epsilon or most_exceed(way * gaps, epsilon, risk) or rule.proven(*ends) > epsilon
+    return "shift" if broad and abs(difference) > epsilon else "undecided"
+
+
+def _even_gaps(join: Join, gaps: Array, x_tries: Array, y_tries: Array) -> Array:
+    """Return `gaps`, where an item with more repeats in one run has the surplus left out."""
+    uneven = np.flatnonzero((x_tries != y_tries) & ~np.isnan(gaps))
+    if not len(uneven):
+        return gaps
+    keys = list(join.reference.keys)
+    uneven = np.array(sorted(uneven, key=lambda item: keys[join.x[item]]))
+    kept, rng, means = np.minimum(x_tries, y_tries)[uneven], np.random.default_rng(0), []
+    for run, items in ((join.reference, join.x), (join.candidate, join.y)):
+        place = np.full(len(run.keys), ABSENT)
+        place[items[uneven]] = np.arange(len(uneven))
+        wanted = place[run.items] != ABSENT
+        means.append(evened(place[run.items[wanted]], run.scores[wanted], kept, rng))
+    gaps = gaps.copy()
+    x, y = means
+    gaps[uneven] = np.where(np.isclose(x, y, rtol=1e-14, atol=0.0), 0.0, y - x)
+    return gaps
 
 
 def _side(run: Run, items: Array, scale: Scale) -> tuple[Array, Array, Array, Array, Array]:
@@ -105,36 +155,3 @@ def _side(run: Run, items: Array, scale: Scale) -> tuple[Array, Array, Array, Ar
 
 def _mean(values: Array) -> float | None:
     return math.fsum(values.tolist()) / len(values) + 0.0 if len(values) else None
-
-
-def groups_of(
-    join: Join, paired: Paired, scale: Scale, rule: Rule
-) -> tuple[list[Group], list[Kind]]:
-    """The groups, whose intervals share alpha equally, and the kinds that have too many."""
-    chosen: list[tuple[Kind, str, Array]] = []
-    crowded: list[Kind] = []
-    for kind, members in _members(join):
-        if members is None:
-            crowded.append(kind)
-        elif any(len(own) < len(join.x) for own in members.values()):
-            chosen += [(kind, name, own) for name, own in sorted(members.items())]
-    shared = rule.shared_by(len(chosen))
-    return [paired.figures(*own, scale, shared) for own in chosen], crowded
-
-
-def _members(join: Join) -> Iterator[tuple[Kind, dict[str, Array] | None]]:
-    kinds: tuple[Kind, Kind] = ("task", "tag")
-    for column, kind in enumerate(kinds):
-        run, marks = join.marks(column)
-        sets = run.tags if column else [(own,) if own else () for own in run.tasks]
-        used, counts = np.unique(marks, return_counts=True)
-        if len({name for mark in used if mark != ABSENT for name in sets[mark]}) > MAX_GROUPS:
-            yield kind, None
-            continue
-        parts = defaultdict(list)
-        for mark, items in zip(
-            used, np.split(np.argsort(marks), counts.cumsum()[:-1]), strict=True
-        ):
-            for name in set(() if mark == ABSENT else sets[mark]):
-                parts[name].append(items)
-        yield kind, {name: np.concatenate(own) for name, own in parts.items()}

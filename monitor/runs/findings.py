@@ -1,7 +1,7 @@
 """What a comparison found."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 from monitor.domain.evidence import Direction
 from monitor.domain.status import Verdict
@@ -9,12 +9,17 @@ from monitor.runs.figures import Group
 from monitor.runs.flips import Flip
 from monitor.runs.scale import Method
 
+Basis = Literal["mean", "items", "group", "blind"]
+"""A verdict rests on the mean's interval, on the items' signs, on a task or a tag, or on a metric
+that is 0 throughout."""
+
 
 @dataclass(frozen=True, repr=False)
 class Findings:
     """docs/compare.md has the meaning of each field. `names` says what the two runs are."""
 
     verdict: Verdict
+    basis: Basis
     items: int
     mean_reference: float
     mean_candidate: float

@@ -37,6 +37,7 @@ class Grader:
         run_blocking(load_scorers({self.name: scorer}))
         self._scorer = scorer
         self.range = (0.0, 1.0) if scorer.yes_no() else None
+        self.of_faults = scorer.flags_faults
 
     def read(self, reader: Reader) -> Run:
         """Items that lack the scorer's tags are left out. A reply with no score has failed."""

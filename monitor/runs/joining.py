@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.betting.state import Array
 from monitor.domain.errors import InputError
-from monitor.domain.text import one_line
+from monitor.runs.questions import check_questions
 from monitor.runs.readers.base import listed
 from monitor.runs.run import SEPARATOR, Run
 
@@ -23,7 +23,7 @@ class Join:
         missing: Items that the candidate lacks, or that either run ended before. They are among
             those compared, unless the runs were intersected.
         extra: Items that only the candidate has, which are never compared.
-        reworded: Items whose prompts differ, while their targets do not.
+        reworded: Items whose prompts differ, while their questions are the same.
     """
 
     reference: Run
@@ -33,6 +33,10 @@ class Join:
     missing: int
     extra: int
     reworded: int
+
+    @property
+    def all_zero(self) -> bool:
+        return not any(np.nansum(np.abs(run.scores)) for run in (self.reference, self.candidate))
 
     def marks(self, column: int) -> tuple[Run, Array]:
         """Each item's task (0) or tags (1): the reference's, unless only the candidate has any."""
@@ -65,7 +69,7 @@ def join(reference: Run, candidate: Run, *, intersect: bool) -> Join:
             f"{candidate.reader.name} has {_some(right)}; compare two runs of the same items, or "
             "name another column with --id"
         )
-    reworded = _check_questions(reference, candidate, np.flatnonzero(matched), y[matched])
+    reworded = check_questions(reference, candidate, np.flatnonzero(matched), y[matched])
     ran = matched & (reference.tries > 0) & (candidate.tries[y] > 0)
     x = np.flatnonzero(ran | (not intersect))
     extra = len(right) - int(matched.sum())
@@ -81,24 +85,6 @@ def _without_tasks(run: Run, other: Run) -> dict[str, int]:
             "the column with --column task=NAME"
         )
     return keys
-
-
-def _check_questions(reference: Run, candidate: Run, x: Array, y: Array) -> int:
-    """A prompt may be reworded between runs, but then its target stays."""
-    if reference.reader.tool != candidate.reader.tool:
-        return 0
-    ours, theirs = reference.marks[x, 2:], candidate.marks[y, 2:]
-    differs = (ours != theirs) & (ours != 0) & (theirs != 0)
-    if len(others := x[differs.all(axis=1)]):
-        keys = list(reference.keys)
-        example = one_line(min(keys[item] for item in others).replace(SEPARATOR, " "), 80)
-        column = {"lm-eval": "doc_hash", "Inspect AI": "input"}.get(reference.reader.tool, "COLUMN")
-        raise InputError(
-            f"these are runs of different tasks, or of a data set that has changed: "
-            f"{len(others):,} of {len(x):,} equal ids are different questions, such as {example!r}"
-            f"; compare two runs of the same items, or join them by question with --id {column}"
-        )
-    return int(differs[:, 0].sum())
 
 
 def _some(keys: dict[str, int]) -> str:

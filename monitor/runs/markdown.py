@@ -10,7 +10,7 @@ GROUPS, EXAMPLES, NOTES, CHARS = 25, 5, 20, 240
 def comment(own: Findings) -> str:
     parts = [
         [f"## shiftwatch compare: {own.verdict}"],
-        [f"**{wording.headline(own)}**"],
+        [f"**{markdown.text(wording.headline(own))}**"],
         [f"- **{label}:** {markdown.text(fact)}" for label, fact in wording.facts(own)],
         [" ".join(wording.advice(own))],
     ]

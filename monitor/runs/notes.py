@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from monitor.domain.numbers import figure
 from monitor.domain.probes import SIDES
 from monitor.domain.text import one_line
-from monitor.runs.figures import MAX_GROUPS, Group, Kind
+from monitor.runs.figures import Group, Kind
+from monitor.runs.groups import MAX_GROUPS
 from monitor.runs.joining import Join
 from monitor.runs.readers.base import listed
 from monitor.runs.scale import Scale
@@ -28,7 +27,7 @@ def notes_on(
         if run.has_repeats:
             results, items = len(run.scores), len(run.keys)
             yield f"The {side} has {results:,} results for {_items(items)}; repeats are averaged."
-    if not any(np.nansum(np.abs(run.scores)) for run in runs):
+    if join.all_zero:
         yield "Every score of both runs is 0, so look at the metric or the scorer."
     if join.reworded:
         yield f"The prompts of {_items(join.reworded)} differ between the runs."
@@ -36,20 +35,16 @@ def notes_on(
     if skipped := sorted({task for own in readers for task in own.skipped}):
         yield f"Tasks that lack this metric are left out: {listed(skipped)}."
     yield from (one_line(own, 300) for own in readers[0].notes | readers[1].notes)
+    yield from {reader.unbounded for reader in readers if reader.unbounded}
     taken = set(readers[0].metrics.values())
     if others := [own for own in readers[0].others if own not in taken]:
         yield f"With --metric there is also {listed(others)}."
-    if not scale.known:
-        yield (
-            "The scores have no known range, so the interval is approximate and there can be no "
-            "pass. If they have one, give it with --range."
-        )
-    elif scale.assumed and scale.method != "tango":
+    if scale.assumed and scale.method != "tango":
         yield "All scores lie between 0 and 1, so that is taken as their range; see --range."
     elif scale.assumed:
         yield "All scores are 0 or 1, so they are taken as yes/no."
     for kind in crowded:
-        yield f"There are over {MAX_GROUPS} {kind}s, so they get no figures of their own."
+        yield f"There are over {MAX_GROUPS} {kind}s, so only those that moved most are listed."
 
 
 def _unknown_scores(join: Join, scale: Scale, whole: Group, intersect: bool) -> Iterator[str]:

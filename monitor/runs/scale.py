@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from monitor.betting.paired import Bound, Mixture, Student, tango
+from monitor.betting import yes_no
+from monitor.betting.paired import Bound, Mixture, Student
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.runs.readers.base import listed
@@ -38,8 +39,17 @@ class Scale:
     @property
     def bound(self) -> Bound:
         if self.method == "tango":
-            return tango
-        return (Mixture if self.known else Student)(self.high - self.low)
+            return yes_no.exact
+        return (Mixture if self.known else Student)(self.span)
+
+    @property
+    def planning_bound(self) -> Bound:
+        """This is about the same as `bound`, and quick for any number of items."""
+        return yes_no.planned if self.method == "tango" else self.bound
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low
 
 
 def parse_range(given: Any) -> tuple[float, float]:
@@ -63,7 +73,8 @@ def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Scale
     scores = np.concatenate([run.scores[~np.isnan(run.scores)] for run in runs])
     low, high = stated or (0.0, 1.0)
     slack = _ROUNDING * (high - low)
-    if scores.min() < low - slack or scores.max() > high + slack:
+    unbounded = not stated and any(run.reader.unbounded for run in runs)
+    if unbounded or scores.min() < low - slack or scores.max() > high + slack:
         if stated:
             errors = (_outside(run, low - slack, high + slack, stated) for run in runs)
             raise next(filter(None, errors))
@@ -73,8 +84,8 @@ def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Scale
                 "not all lie between 0 and 1, so they have no common mean; pass --metric"
             )
         return Scale("student", float(scores.min()), float(scores.max()))
-    yes_no = (low, high) == (0, 1) and bool(((scores == 0) | (scores == 1)).all())
-    if yes_no and not any(run.has_repeats for run in runs):
+    two_valued = (low, high) == (0, 1) and bool(((scores == 0) | (scores == 1)).all())
+    if two_valued and not any(run.has_repeats for run in runs):
         return Scale("tango", 0.0, 1.0, assumed=not stated)
     return Scale("betting", low, high, assumed=not stated)
 
@@ -86,4 +97,5 @@ def _outside(run: Run, low: float, high: float, stated: tuple[float, float]) -> 
     return InputError(
         f"{run.reader.name}: the item {one_line(key, 80)!r} has the score {run.scores[found[0]]:g}"
         f", outside the range from {stated[0]:g} to {stated[1]:g}; correct the score or --range"
+        + (f". {run.reader.unbounded}" if run.reader.unbounded else "")
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from monitor.betting.verdicts import Rule
 from monitor.domain.examples import last_turn, reply_excerpt
 from monitor.domain.numbers import figure
 from monitor.domain.probes import SIDES, Reply
@@ -19,25 +20,65 @@ _AT_0 = {
     "down": "only a proven rise would pass",
 }
 _METHODS = {
-    "tango": "Tango's score interval",
+    "tango": "Tango's interval, made exact",
     "betting": "a betting interval",
-    "student": "a t interval",
+    "student": "a rough t interval",
 }
 
 
-def headline(own: Findings) -> str:
-    epsilon, (low, high) = f"{own.epsilon:g}", own.interval
-    if own.verdict == "shift":
-        way, least = ("fell", -high) if high < 0 else ("rose", low)
-        beyond = f", which is more than epsilon ({epsilon})" if own.epsilon else ""
-        return f"The mean score {way} by at least {_short(least)}{beyond}."
-    move, moved = _MOVES[own.direction]
-    if own.verdict == "pass":
-        if not own.epsilon:
+def headline(found: Findings) -> str:
+    epsilon, (move, moved) = f"{found.epsilon:g}", _MOVES[found.direction]
+    if found.basis == "blind":
+        return "Every score of both runs is 0, so this metric could not have shown a fall."
+    if found.basis == "group":
+        return _group_headline(found)
+    if found.verdict == "shift":
+        claim = _shift(found, found.difference, found.interval)
+        return claim[0].upper() + claim[1:]
+    if found.verdict == "pass":
+        if not found.epsilon:
             return f"The mean score did not {move}."
         return f"Any {move} of the mean score is less than epsilon ({epsilon})."
-    beyond = f" by more than epsilon ({epsilon})" if own.epsilon else ""
-    return f"These runs do not tell whether the mean score {moved}{beyond}."
+    return f"These runs do not tell whether the mean score {moved}{_beyond(found)}."
+
+
+def _shift(found: Findings, difference: float, interval: tuple[float, float]) -> str:
+    """Return what a shift proves, which without a range is nothing about the mean."""
+    way, least = ("fell", -interval[1]) if difference < 0 else ("rose", interval[0])
+    if not found.range:
+        return f"of the items whose score changed, most {way}{_beyond(found)}."
+    beyond = f", which is more than epsilon ({found.epsilon:g})" if found.epsilon else ""
+    return f"the mean score {way} by at least {_short(least)}{beyond}."
+
+
+def _beyond(found: Findings) -> str:
+    return f" by more than epsilon ({found.epsilon:g})" if found.epsilon else ""
+
+
+def _group_headline(found: Findings) -> str:
+    shifted = found.verdict == "shift"
+    first, *others = (
+        group
+        for group in ranked(found)
+        if (group.verdict == "shift" if shifted else group.in_doubt)
+    )
+    unknown, items = (
+        first.failed + first.unmatched,
+        f"{first.items:,} item{'s' * (first.items > 1)}",
+    )
+    if first.mean_reference is None or first.mean_candidate is None or first.difference is None:
+        claim = "no item has a score in both runs."
+    elif shifted:
+        claim = _shift(found, first.difference, first.interval)
+    elif unknown:
+        claim = f"{unknown:,} of {items} failed or went missing, which could hide a large change."
+    else:
+        means = f"from {figure(first.mean_reference)} to {figure(first.mean_candidate)}"
+        way = "fell" if first.difference < 0 else "rose"
+        claim = f"the mean score {way} {means}, but on {items} that is no proof of a shift."
+    fate = "shifted" if shifted else f"{'are' if others[1:] else 'is'} in doubt"
+    more = f" {len(others):,} more {fate}." if others else ""
+    return f"In the {first.kind} {one_line(first.name, 80)}, {claim}{more}"
 
 
 def facts(own: Findings) -> list[tuple[str, str]]:
@@ -52,52 +93,63 @@ def facts(own: Findings) -> list[tuple[str, str]]:
     ]
 
 
-def advice(own: Findings) -> list[str]:
-    """What to do about an `undecided`."""
-    if own.verdict != "undecided":
+def advice(found: Findings) -> list[str]:
+    """Return what to do about an `undecided`, or about scores that have no range."""
+    if not found.range:
+        return [
+            "The scores have no known range, so nothing is proven about their mean, and there can "
+            "be no pass. Give the lowest and the highest possible score with --range."
+        ]
+    if found.verdict != "undecided":
         return []
-    lines: list[str] = []
-    if own.range and own.epsilon_cleared is not None:
-        wider = _above(own.epsilon_cleared)
-        sentences = [] if own.epsilon else [f"With epsilon 0 {_AT_0[own.direction]}."]
-        if float(wider) < own.range[1] - own.range[0]:
-            sentences.append(f"This interval would clear an --epsilon of {wider}.")
-        lines += filter(None, [" ".join(sentences)])
-    if not own.range:
-        lines.append("There can be no pass until --range gives the possible scores.")
-    if own.items_needed is None and own.range:
-        lines.append("With a difference like this one, no number of items is likely to decide.")
-    elif own.items_needed is not None:
-        whole = ", none failed or missing," if own.failed or own.missing else ""
-        lines.append(
-            f"A fresh run would need about {own.items_needed:,} items{whole} to decide four times "
-            "in five, if its items differ as these did."
+    if found.basis == "blind":
+        return ["Check the metric or the scorer. If 0 is the good score, pass --direction up."]
+    if found.basis == "group":
+        return ["All items together are within epsilon. Compare a fresh run with more of these."]
+    sentences = [] if found.epsilon else [f"With epsilon 0 {_AT_0[found.direction]}."]
+    if Rule(found.epsilon, found.direction, found.alpha).verdict(*found.interval) == "shift":
+        sentences.append(
+            "The interval lies beyond epsilon, but too narrowly for a shift, since the whole run "
+            "and its tasks and tags share alpha."
         )
-    return [*lines, "Adding items until it decides voids the bound; `shiftwatch gate` is for that."]
+    if found.epsilon_cleared is not None:
+        wider = _above(found.epsilon_cleared)
+        if float(wider) < found.range[1] - found.range[0]:
+            sentences.append(f"These runs would clear an --epsilon of {wider}.")
+    needed = "With a difference like this one, no number of items is likely to decide."
+    if found.items_needed is not None:
+        whole = ", none failed or missing," if found.failed or found.missing else ""
+        needed = (
+            f"A fresh run would need about {found.items_needed:,} items{whole} to decide four "
+            "times in five, if its items differ as these did."
+        )
+    looking = "Adding items until it decides voids the bound; `shiftwatch gate` is for that."
+    return [line for line in (" ".join(sentences), needed, looking) if line]
 
 
 def groups_title(own: Findings) -> str:
     return "By " + " and ".join(dict.fromkeys(group.kind for group in own.groups))
 
 
-def groups_legend(own: Findings, shown: int) -> str:
-    hidden = len(own.groups) - shown
+def groups_legend(found: Findings, shown: int) -> str:
+    hidden = len(found.groups) - shown
     return (
-        f"These {len(own.groups):,} intervals are widened to hold all at once. They do not set the "
-        "verdict." + f" The other {hidden:,} are in the JSON and the report." * (hidden > 0)
-    )
+        "These intervals are widened to hold all at once. A shift in one is a shift of the run, "
+        "and one that is in doubt keeps the run from passing."
+        if found.range
+        else "These intervals are rough. A shift in a task or a tag is a shift of the run."
+    ) + f" The other {hidden:,} are in the JSON and the report." * (hidden > 0)
 
 
-def ranked(own: Findings) -> list[Group]:
-    """Shifts first, and then by how far they moved in a guarded direction."""
+def ranked(found: Findings) -> list[Group]:
+    """Return the shifts, then those in doubt, then the rest, each by how far they moved."""
 
-    def rank(group: Group) -> tuple[bool, float]:
+    def rank(group: Group) -> tuple[bool, bool, float]:
         moved = group.difference or 0.0
-        return group.verdict != "shift", {"any": -abs(moved), "up": -moved, "down": moved}[
-            own.direction
-        ]
+        guarded = {"any": abs(moved), "up": moved, "down": -moved}[found.direction]
+        return group.verdict != "shift", not group.in_doubt, -guarded
 
-    return sorted(own.groups, key=rank)
+    return sorted(found.groups, key=rank)
 
 
 def group_table(own: Findings, most: int) -> tuple[list[str], list[list[str]]]:
@@ -106,7 +158,7 @@ def group_table(own: Findings, most: int) -> tuple[list[str], list[list[str]]]:
     rows = [
         [
             one_line(f"{group.kind} {group.name}" if mixed else group.name, 80),
-            group.verdict,
+            "in doubt" if group.in_doubt else group.verdict,
             f"{group.items:,}",
             *(
                 "none" if mean is None else figure(mean)

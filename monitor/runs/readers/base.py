@@ -75,6 +75,7 @@ class Reader:
         title: Its `name`, with what was chosen there.
         metrics: By task, the metric that was read. `others` are those that were not.
         skipped: The tasks that lack the metric that was asked for.
+        unbounded: If the scores are known to have no upper limit, a sentence on what they are.
     """
 
     tool: ClassVar[str]
@@ -86,6 +87,7 @@ class Reader:
         self.others: dict[str, None] = {}
         self.notes: dict[str, None] = {}
         self.has_texts = True
+        self.unbounded: str | None = None
         self._followed: Mapping[str, str] = {}
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:

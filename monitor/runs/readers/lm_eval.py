@@ -20,6 +20,7 @@ from monitor.domain.probes import Reply
 from monitor.runs.readers.base import Offer, Reader, Record, Request, Texts, choices, listed, pick
 from monitor.runs.readers.cells import (
     ScoreReader,
+    fingerprint,
     id_of,
     is_error,
     mapping,
@@ -35,6 +36,11 @@ _NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d:-]+(?:\.\d+)?)\b")
 _NO_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "error"}
 _NO_METRICS |= {"metrics", "doc_hash", "prompt_hash", "target_hash"}
 _LINES_PER_FILE = 1 << 40
+_PERPLEXITY = re.compile(r"perplexity|(?<![a-z])ppl(?![a-z])", re.IGNORECASE)
+_LOG_PERPLEXITY = (
+    "For a perplexity, lm-eval's rows hold log-likelihoods. Their negatives are compared, whose "
+    "mean is the log of the perplexity: higher is worse, and 0.1 is about 10%."
+)
 
 
 def is_sample(value: Any) -> bool:
@@ -129,6 +135,7 @@ class LmEval(Reader):
     ) -> Iterator[Record]:
         source, request, turns = self._files[task], self.request, Counter[str]()
         path, tags = str(source.path), request.columns.get("tags")
+        is_perplexity = bool(_PERPLEXITY.search(reading.metric))
 
         def keep(number: int, line: str) -> bool:
             if reading.turn is not None:
@@ -149,15 +156,18 @@ class LmEval(Reader):
             score = 0.0
             if not request.replies:
                 score = self._scores.read(place, reading.metric, sample.get(reading.metric))
-            question = hash(own) if isinstance(own := sample.get("doc_hash"), str) else 0
+            if is_perplexity and score < 0:  # a true perplexity is at least 1
+                score, self.unbounded = -score, _LOG_PERPLEXITY
+            # A document's hash covers its target too.
+            digest = hash(found) if isinstance(found := sample.get("doc_hash"), str) else 0
             yield Record(
                 start + number,
                 task,
                 named_id(sample, request.id, place) if request.id else id,
                 math.nan if "error" in sample and is_error(sample["error"]) else score,
                 tags_of(lookup(sample, tags)) if tags else (),
-                question,
-                question,
+                digest or fingerprint(sample.get("doc")),
+                digest,
                 (place, sample),
             )
 

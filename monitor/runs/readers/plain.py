@@ -72,7 +72,9 @@ class Plain(Reader):
                 id,
                 score,
                 tags_of(values["tags"]) if "tags" in values else (),
-                fingerprint(values["prompt"]) if "prompt" in values else 0,
+                fingerprint(asked)
+                if (asked := values.get("prompt") or values.get("messages"))
+                else 0,
                 fingerprint(values["expected"]) if "expected" in values else 0,
                 row,
             )

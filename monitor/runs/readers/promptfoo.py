@@ -16,6 +16,7 @@ from monitor.domain.text import one_line
 from monitor.runs.readers.base import Offer, Reader, Record, Request, Texts, choices, pick
 from monitor.runs.readers.cells import (
     ScoreReader,
+    fingerprint,
     id_of,
     mapping,
     named_id,
@@ -94,9 +95,9 @@ class Promptfoo(Reader):
             id = named_id(result, request.id, place) if request.id else _test_of(result)
             metadata = mapping(result.get("testCase")).get("metadata")
             tags = tags_in(result, metadata, request.columns)
-            yield Record(
-                position, "", id, math.nan if failed else score, tags, 0, 0, (place, result)
-            )
+            question = fingerprint(_test_of(result) if request.id else id)
+            score = math.nan if failed else score
+            yield Record(position, "", id, score, tags, question, 0, (place, result))
 
     def texts(self, record: Record) -> Texts:
         place, result = record.raw
