@@ -1,6 +1,7 @@
 """`compare`: its intervals' coverage, the items that it asks for, real runs, and a million items.
 
-Also what `replay` says that it could have found. `--only` takes the names of some of the parts.
+Also its tasks, scores with no range, changed templates, and `replay`'s sorted files and reach.
+`--only` takes the names of some of the parts.
 """
 
 import csv
@@ -11,28 +12,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 from scipy.special import gammaln, ndtri, xlogy
 from scipy.stats import t
 
 from benchmarks.common import ALPHA, Table, arguments, detect, parallel
-from monitor.betting.paired import Gaps, Mixture, Student, interval, tango
+from monitor.betting.paired import Gaps, Mixture, Student, interval
 from monitor.betting.verdicts import Rule
+from monitor.betting.yes_no import exact, planned, tango
+from monitor.domain.errors import InputError
 from monitor.runs.api import compare
 
 SIZES = (10, 20, 50, 164, 500)
-
-
-def corrected(gaps, risk):
-    """Tango's bound with one more item fallen: a remedy for its misses that was not adopted."""
-    counts = np.array([gaps.counts[gaps.values == value].sum() for value in (-1, 0, 1)])
-    if (source := 1 if counts[1] else 2 if counts[2] else 0) > 0:
-        counts[source] -= 1
-        counts[source - 1] += 1
-    return tango(Gaps(np.array([-1.0, 0.0, 1.0]), counts), risk)
 
 
 def misses(bound, size):
@@ -40,8 +35,10 @@ def misses(bound, size):
     above it, and that the upper end is below it. Also the mean width."""
     fell, rose = np.array([(f, r) for f in range(size + 1) for r in range(size + 1 - f)]).T
     same, values = size - fell - rose, np.array([-1.0, 0.0, 1.0])
-    tables = [Gaps(values, own) for own in np.c_[fell, same, rose].astype(float)]
-    low, high = np.array([interval(bound, own, own, ALPHA) for own in tables]).T
+    lows = np.zeros((size + 1, size + 1))
+    tables = np.c_[fell, same, rose].astype(float)
+    lows[fell, rose] = [bound(Gaps(values, counts), ALPHA / 2) for counts in tables]
+    low, high = lows[fell, rose], -lows[rose, fell]
     ways = gammaln(size + 1) - gammaln(fell + 1) - gammaln(rose + 1) - gammaln(same + 1)
     rows = []
     for mean in np.r_[-99:-20, -20:20.1:0.5, 21:100] / 100:
@@ -60,8 +57,9 @@ def yes_no(_):
         "compare_yes_no",
         *("interval", "items", "mean coverage", "least coverage", "most false passes"),
         *("most false shifts", "least coverage, any difference", "mean width"),
+        "most misses of one end",
     )
-    for name, bound in (("Tango", tango), ("one more item fallen", corrected)):
+    for name, bound in (("exact", exact), ("Tango's own", tango)):
         for size, (mean, above, below, width) in zip(
             SIZES, parallel(misses, [(bound, size) for size in SIZES]), strict=True
         ):
@@ -69,7 +67,7 @@ def yes_no(_):
             shifts = np.where(mean == 0, missed, below)[near & (mean <= 0)]
             shares = 1 - missed[near].mean(), 1 - missed[near].max(), above[near & (mean < 0)].max()
             shown = (f"{own:.1%}" for own in (*shares, shifts.max(), 1 - missed.max()))
-            table.row(name, size, *shown, f"{width[near].mean():.3f}")
+            table.row(name, size, *shown, f"{width[near].mean():.3f}", f"{above.max():.2%}")
 
 
 def collapsing(rng, size):
@@ -107,18 +105,157 @@ def graded(options):
         table.row(name, f"{size:,}", *cells)
 
 
+def repeated(rng):
+    rows = [{"id": n % 50, "score": score} for n, score in enumerate(rng.lognormal(0, 2, 400))]
+    return rows, dict(enumerate(rng.lognormal(0, 2, 50)))
+
+
+def halved(rng):
+    level = rng.lognormal(0, 2, 50)
+    return level * rng.lognormal(0, 0.5, 50), level * rng.lognormal(0, 0.5, 50) / 2
+
+
+NO_RANGE = {
+    "equal models, log-normal scores": lambda rng: rng.lognormal(0, 2, (2, 50)),
+    "the same, with 8 repeats in one run": repeated,
+    "97% of items fall by 3, and 3% rise by 97": lambda rng: (
+        [100] * 50,
+        np.where(rng.random(50) < 0.97, 97, 197),
+    ),
+    "log-normal scores halve": halved,
+}
+
+
+def no_range_shifts(name, runs):
+    rng = np.random.default_rng(0)
+    results = [compare(*NO_RANGE[name](rng)) for _ in range(runs)]
+    shifts = [result.verdict == "shift" for result in results]
+    of_mean = ["The mean score" in result.to_markdown().split("\n")[2] for result in results]
+    return f"{np.mean(shifts):.1%}", f"{np.mean(of_mean):.1%}"
+
+
+def no_range(options):
+    table = Table("compare_no_range", "scores", "shift", "said of the mean")
+    jobs = [(name, options.runs) for name in NO_RANGE]
+    for name, cells in zip(NO_RANGE, parallel(no_range_shifts, jobs), strict=True):
+        table.row(name, *cells)
+
+
+# Each has the tasks' sizes, the chance that a run gets an item wrong, epsilon, the direction, and
+# one more task's scores in the candidate, all of which were 1 in the reference.
+TASKS = {
+    "equal, 10 tasks of 100, epsilon 0, `any`": ([100] * 10, 0.3, 0.0, "any", []),
+    "equal, 10 tasks of 100, epsilon 0, `down`": ([100] * 10, 0.3, 0.0, "down", []),
+    "equal, 200 tasks of 5": ([5] * 200, 0.05, 0.05, "down", []),
+    "equal, 200 tasks of 5, 20% wrong": ([5] * 200, 0.2, 0.08, "down", []),
+    "equal, 300 tasks of 3": ([3] * 300, 0.05, 0.05, "down", []),
+    "equal, 20 tasks of 50": ([50] * 20, 0.05, 0.05, "down", []),
+    "20 tasks of 50, and 3 of 3 items fall": ([50] * 20, 0.05, 0.05, "down", [0] * 3),
+    "20 tasks of 50, and 5 of 10 items fall": ([50] * 20, 0.05, 0.05, "down", [0, 1] * 5),
+    "20 tasks of 50, and 12 of 12 items fall": ([50] * 20, 0.05, 0.05, "down", [0] * 12),
+}
+
+
+def verdict_shares(verdicts):
+    return [
+        f"{verdicts.count(name) / len(verdicts):.1%}" for name in ("pass", "undecided", "shift")
+    ]
+
+
+def task_verdicts(name, runs):
+    sizes, wrong, epsilon, direction, fallen = TASKS[name]
+    rng, verdicts = np.random.default_rng(0), []
+    names = [f"t{task}" for task, size in enumerate([*sizes, len(fallen)]) for _ in range(size)]
+    for _ in range(runs):
+        old, new = (rng.random((2, sum(sizes))) > wrong).tolist()
+        sides = (
+            [{"id": n, "task": names[n], "score": score} for n, score in enumerate(scores)]
+            for scores in (old + [1] * len(fallen), new + fallen)
+        )
+        verdicts.append(compare(*sides, epsilon=epsilon, direction=direction).verdict)
+    return verdict_shares(verdicts)
+
+
+def tasks(options):
+    table = Table("compare_tasks", "runs", "pass", "undecided", "shift")
+    jobs = [(name, options.runs // 4) for name in TASKS]
+    for name, cells in zip(TASKS, parallel(task_verdicts, jobs), strict=True):
+        table.row(name, *cells)
+
+
+def rows_in(options, name):
+    return [json.loads(line) for line in (options.data / f"{name}.jsonl").read_text().splitlines()]
+
+
+def real_tasks(options):
+    """Compare each two of five runs of one model. A reply scores 1 if it is the commonest one."""
+    table = Table("compare_real_tasks", "tasks", "pass", "undecided", "shift")
+    rows = rows_in(options, "repeats-gpt4o")
+    splits = {"its 8 tags": lambda n: rows[n]["tags"][0], "runs of 5 items": lambda n: f"t{n // 5}"}
+    for name, task in splits.items():
+        runs = [
+            [
+                {"id": n, "task": task(n), "score": row["replies"][run] == mode(row["replies"])}
+                for n, row in enumerate(rows)
+            ]
+            for run in range(5)
+        ]
+        results = (compare(*pair, epsilon=0.05, direction="down") for pair in permutations(runs, 2))
+        table.row(name, *verdict_shares([result.verdict for result in results]))
+
+
+def templates(options):
+    """Count the comparisons of real prompts without targets that are refused."""
+    table = Table("compare_templates", "the candidate's prompts", "refused")
+    files = (
+        "labelled-choices",
+        "labelled-refusals",
+        "opinions-gpt4",
+        "primes-gpt4",
+    )
+    sets = [list(dict.fromkeys(row["prompt"] for row in rows_in(options, name))) for name in files]
+    size, rng = min(map(len, sets)), np.random.default_rng(0)
+
+    def after_examples(prompts):
+        return ["\n\n".join([*rng.choice(prompts[size // 2 :], 3), text]) for text in prompts]
+
+    def refused(old, new):
+        runs = (
+            [{"id": n, "prompt": text, "score": 1} for n, text in enumerate(prompts[: size // 2])]
+            for prompts in (old, new)
+        )
+        try:
+            compare(*runs)
+        except InputError:
+            return True
+        return False
+
+    cases = {
+        "the same, in another template": [
+            ([f"Q: {text}\nA:" for text in texts], [f"Be brief. {text} Go on." for text in texts])
+            for texts in sets
+        ],
+        "the same, after three other examples": [
+            (after_examples(texts), after_examples(texts)) for texts in sets
+        ],
+        "of another data set": list(combinations(sets, 2)),
+        "the same, in another order": [(texts, rng.permutation(texts).tolist()) for texts in sets],
+    }
+    for name, pairs in cases.items():
+        table.row(name, f"{sum(refused(*pair) for pair in pairs)} of {len(pairs)}")
+
+
 def flips(fell, rose):
     return np.repeat([-1.0, 0.0, 1.0], [fell, 200 - fell - rose, rose])
 
 
 SEEN = {
-    "yes/no, 5 fell and 5 rose": (tango, flips(5, 5), 0.02, "any"),
-    "yes/no, 12 fell and 6 rose": (tango, flips(12, 6), 0.0, "any"),
-    "yes/no, 3 fell and 2 rose": (tango, flips(3, 2), 0.02, "down"),
-    "yes/no, 1 fell": (tango, flips(1, 0), 0.02, "any"),
+    "yes/no, 5 fell and 5 rose": (exact, flips(5, 5), 0.02, "any"),
+    "yes/no, 12 fell and 6 rose": (exact, flips(12, 6), 0.0, "any"),
+    "yes/no, 3 fell and 2 rose": (exact, flips(3, 2), 0.02, "down"),
+    "yes/no, 1 fell": (exact, flips(1, 0), 0.02, "any"),
     "graded, 3% collapse": (Mixture(1.0), collapsing(np.random.default_rng(0), 200), 0.05, "down"),
     "graded, noisy": (Mixture(1.0), np.linspace(-0.42, 0.38, 200), 0.0, "any"),
-    "no range": (Student(100.0), np.linspace(-42, 38, 200), 0.0, "any"),
 }
 
 
@@ -126,11 +263,11 @@ def decided(name, runs):
     """The items asked for, and the shares of fresh runs of that size and of half that decide."""
     bound, seen, epsilon, direction = SEEN[name]
     rule, rng = Rule(epsilon, direction, ALPHA), np.random.default_rng(0)
-    can_pass, shares = not isinstance(bound, Student), []
-    needed = rule.items_needed(bound, Gaps.of(seen), len(seen) + 1, can_pass=can_pass)
+    planning, shares = planned if bound is exact else bound, []
+    needed = rule.items_needed(planning, Gaps.of(seen), len(seen) + 1)
     for size in (needed, needed // 2):
         fresh = (Gaps.of(rng.choice(seen, size)) for _ in range(runs))
-        verdicts = [rule.verdict(*interval(bound, g, g, ALPHA), can_pass=can_pass) for g in fresh]
+        verdicts = [rule.verdict(*interval(bound, g, g, ALPHA)) for g in fresh]
         shares.append(1 - verdicts.count("undecided") / runs)
     return needed, *shares
 
@@ -156,7 +293,7 @@ def gsm8k(options):
         own, rng = compare(path, select=pair, epsilon=0.02), np.random.default_rng(0)
         gaps = np.array([row[pair[1]] - row[pair[0]] for row in rows])
         samples = (Gaps.of(rng.choice(gaps, 50)) for _ in range(options.runs))
-        low, high = np.array([interval(tango, g, g, ALPHA) for g in samples]).T
+        low, high = np.array([interval(exact, g, g, ALPHA) for g in samples]).T
         share = np.mean((low <= own.difference) & (own.difference <= high))
         ends = "{:+.3f} to {:+.3f}".format(*own.interval)
         table.row(
@@ -283,7 +420,40 @@ def replay(options):
         table.row(f"{pairs:,}", epsilon, rows[0][0], *(f"{share:.0%}" for _, share in rows))
 
 
-PARTS = (yes_no, graded, needed, gsm8k, speed, replay)
+def sorted_verdict(pairs, key, number):
+    from monitor.audit.ordering import replay_file
+    from monitor.betting.shift_test import ShiftTest
+    from monitor.datasets.pairs import PairFile
+
+    rows = (np.random.default_rng(number).random((pairs, 2)) < 0.7).astype(int).tolist()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "pairs.csv")
+        lines = (f"{x},{y}\n" for x, y in sorted(rows, key=SORTED[key]))
+        path.write_text("reference,candidate\n" + "".join(lines))
+        verdicts = (replay_file(PairFile(path), None, ShiftTest, order) for order in (None, "file"))
+        return [found.verdict for found in verdicts]
+
+
+SORTED = {
+    "nothing": lambda row: 0,
+    "the reference's score": lambda row: row[0],
+    "the difference": lambda row: row[1] - row[0],
+}
+
+
+def replay_order(options):
+    table = Table("compare_order", "sorted by", "shift", "undecided", "shift with `--in-order`")
+    for key in SORTED:
+        jobs = [(500, key, number) for number in range(options.runs // 5)]
+        default, in_order = np.array(parallel(sorted_verdict, jobs)).T
+        shares = default == "shift", default == "undecided", in_order == "shift"
+        table.row(key, *(f"{share.mean():.1%}" for share in shares))
+
+
+PARTS = (
+    *(yes_no, graded, no_range, tasks, real_tasks, templates),
+    *(needed, gsm8k, speed, replay, replay_order),
+)
 
 if __name__ == "__main__":
     given = arguments(__doc__, runs=2000, streams=100, items=1_000_000, only="")

@@ -78,7 +78,7 @@ def write_pairs(folder, count):
 def replay_peak(path, count, whole):
     command = [sys.executable, "-c", REPLAY.format(whole=whole), "replay", path, "--json"]
     done = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)
-    assert done.returncode in (0, 1) and json.loads(done.stdout)["tested"] == count, done.stderr
+    assert done.returncode in (0, 1, 3) and json.loads(done.stdout)["tested"] == count, done.stderr
     kibibytes = int(re.search(r"VmHWM:\s*(\d+)", done.stderr)[1])
     return f"{kibibytes / 1024:,.0f} MiB"
 

@@ -24,6 +24,10 @@ def test_a_true_difference_of_0_is_never_called_a_shift_of_the_mean():
         assert "Of the items whose score changed, most fell." in words
 
 
+def test_a_rare_large_rise_that_was_seen_keeps_many_small_falls_from_being_a_shift():
+    assert compare([100] * 50, [97] * 49 + [197]).verdict == "undecided"
+
+
 def test_equal_models_seldom_shift():
     assert len(shifts(lambda rng: rng.lognormal(0, 2, (2, 50)))) <= 10
 

@@ -48,7 +48,7 @@ def compare(
         float, typer.Option(help="The tolerated difference of the means; 0.02 is two points.")
     ] = 0.0,
     direction: Annotated[Direction, typer.Option(help="Which way to guard.")] = "any",
-    alpha: Annotated[float, typer.Option(help="The chance that the interval misses.")] = 0.05,
+    alpha: Annotated[float, typer.Option(help="The chance of a wrong verdict.")] = 0.05,
     range: Annotated[
         str | None, typer.Option(metavar="LOW,HIGH", help="The possible scores, if not 0 to 1.")
     ] = None,

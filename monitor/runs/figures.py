@@ -114,14 +114,17 @@ class Paired:
 def _by_signs(gaps: Array, difference: float, ends: tuple[float, float], rule: Rule) -> Verdict:
     """Return `shift` if it is proven that most items that changed moved by more than epsilon.
 
-    That is the whole claim. The other conditions only make it rarer: a few items can prove it while
-    the mean stays within epsilon, and that is a change which the user tolerates.
+    That is the whole claim. The other conditions only make it rarer, for it can be true while the
+    mean stays within epsilon. So the rough interval must lie beyond epsilon too, or else the change
+    must be so broad that the items which moved the other way could count double.
     """
     way, epsilon, risk = (1 if difference > 0 else -1), rule.epsilon, rule.alpha / 2
-    if way not in rule.ways or not most_exceed(way * gaps[gaps != 0], epsilon, risk):
+    changes = way * gaps
+    if way not in rule.ways or not most_exceed(changes[changes != 0], epsilon, risk):
         return "undecided"
-    broad = not epsilon or most_exceed(way * gaps, epsilon, risk) or rule.proven(*ends) > epsilon
-    return "shift" if broad and abs(difference) > epsilon else "undecided"
+    broad = not epsilon or most_exceed(changes, epsilon, risk)
+    outweighs = np.nanmean(changes + np.minimum(changes, 0)) > epsilon
+    return "shift" if rule.proven(*ends) > epsilon or (broad and outweighs) else "undecided"
 
 
 def _even_gaps(join: Join, gaps: Array, x_tries: Array, y_tries: Array) -> Array:

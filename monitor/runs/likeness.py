@@ -7,7 +7,7 @@ question, and two prompts are alike if their questions share a passage or most o
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import regex
 
@@ -26,11 +26,15 @@ _SHARED_PASSAGES, _SHARED_WORDS = 0.01, 0.5
 
 @dataclass(frozen=True)
 class Question:
-    """These are a prompt's tokens, and those of its passages and words that are no template's."""
+    """These are a prompt's tokens, and those of its passages and words that are no template's.
+
+    Passages and words are held as hashes. `numbered` has the passages with a bare number in them.
+    """
 
     tokens: str
     passages: frozenset[int]
     words: frozenset[int]
+    numbered: frozenset[int] = frozenset()
 
     def is_like(self, other: "Question") -> bool:
         """Return whether they may be the same. A prompt that is all template may be any."""
@@ -38,10 +42,15 @@ class Question:
             return True
         if self.tokens in other.tokens or other.tokens in self.tokens:
             return True
-        words = _overlap(self.words, other.words)
+        passages, words = self.passages & other.passages, self.words & other.words
         if self.words and other.words and not words:
-            return False  # a passage such as "Question 17: What" is all that they can share
-        return words >= _SHARED_WORDS or _overlap(self.passages, other.passages) >= _SHARED_PASSAGES
+            passages -= self.numbered  # "Question 17: What" may stand before any question
+        fewest_passages = max(min(len(self.passages), len(other.passages)), 1)
+        fewest_words = max(min(len(self.words), len(other.words)), 1)
+        return (
+            len(passages) >= _SHARED_PASSAGES * fewest_passages
+            or len(words) >= _SHARED_WORDS * fewest_words
+        )
 
 
 def questions_in(prompts: Sequence[str]) -> list[Question]:
@@ -53,7 +62,7 @@ def questions_in(prompts: Sequence[str]) -> list[Question]:
     passages = _common((question.passages for question in whole.values()), most)
     words = _common((question.words for question in whole.values()), most)
     return [
-        Question(question.tokens, question.passages - passages, question.words - words)
+        replace(question, passages=question.passages - passages, words=question.words - words)
         for question in map(whole.__getitem__, prompts)
     ]
 
@@ -63,17 +72,13 @@ def _whole(prompt: str) -> Question:
     text = unicodedata.normalize("NFKC", both_ends(prompt, _MAX_CHARS)).casefold()
     tokens = [token.replace(" ", "") for token in _TOKEN.findall(text)]
     starts = range(max(len(tokens) - _PASSAGE, 0) + 1)
-    passages = (tuple(tokens[start : start + _PASSAGE]) for start in starts)
+    passages = [tuple(tokens[start : start + _PASSAGE]) for start in starts]
+    numbered = (passage for passage in passages if any(map(str.isdigit, passage)))
     words = (token for token in tokens if token[0].isalnum() and not token.isdigit())
-    return Question(
-        f" {' '.join(tokens)} ", frozenset(map(hash, passages)), frozenset(map(hash, words))
-    )
+    hashes = (frozenset(map(hash, parts)) for parts in (passages, words, numbered))
+    return Question(f" {' '.join(tokens)} ", *hashes)
 
 
 def _common(sets: Iterable[frozenset[int]], most: float) -> set[int]:
     counts = Counter(part for parts in sets for part in parts)
     return {part for part, count in counts.items() if count > most}
-
-
-def _overlap(first: frozenset[int], second: frozenset[int]) -> float:
-    return len(first & second) / max(min(len(first), len(second)), 1)

@@ -62,15 +62,13 @@ def _group_headline(found: Findings) -> str:
         for group in ranked(found)
         if (group.verdict == "shift" if shifted else group.in_doubt)
     )
-    unknown, items = (
-        first.failed + first.unmatched,
-        f"{first.items:,} item{'s' * (first.items > 1)}",
-    )
+    items = f"{first.items:,} item{'s' * (first.items > 1)}"
+    unknown = first.failed + first.unmatched
     if first.mean_reference is None or first.mean_candidate is None or first.difference is None:
         claim = "no item has a score in both runs."
     elif shifted:
         claim = _shift(found, first.difference, first.interval)
-    elif unknown:
+    elif unknown and _moved(found, first) <= found.epsilon:
         claim = f"{unknown:,} of {items} failed or went missing, which could hide a large change."
     else:
         means = f"from {figure(first.mean_reference)} to {figure(first.mean_candidate)}"
@@ -105,7 +103,7 @@ def advice(found: Findings) -> list[str]:
     if found.basis == "blind":
         return ["Check the metric or the scorer. If 0 is the good score, pass --direction up."]
     if found.basis == "group":
-        return ["All items together are within epsilon. Compare a fresh run with more of these."]
+        return ["The run as a whole is within epsilon. To settle it, run more such items afresh."]
     sentences = [] if found.epsilon else [f"With epsilon 0 {_AT_0[found.direction]}."]
     if Rule(found.epsilon, found.direction, found.alpha).verdict(*found.interval) == "shift":
         sentences.append(
@@ -145,11 +143,15 @@ def ranked(found: Findings) -> list[Group]:
     """Return the shifts, then those in doubt, then the rest, each by how far they moved."""
 
     def rank(group: Group) -> tuple[bool, bool, float]:
-        moved = group.difference or 0.0
-        guarded = {"any": abs(moved), "up": moved, "down": -moved}[found.direction]
-        return group.verdict != "shift", not group.in_doubt, -guarded
+        return group.verdict != "shift", not group.in_doubt, -_moved(found, group)
 
     return sorted(found.groups, key=rank)
+
+
+def _moved(found: Findings, group: Group) -> float:
+    """Return how far the group's mean moved in a guarded direction."""
+    difference = group.difference or 0.0
+    return {"any": abs(difference), "up": difference, "down": -difference}[found.direction]
 
 
 def group_table(own: Findings, most: int) -> tuple[list[str], list[list[str]]]:
