@@ -165,7 +165,7 @@ def test_probe_notices_the_wrong_name_for_the_token_limit(cli, server, tmp_path,
         "compare a.csv b.csv --metric a --column score=b",
         "replay pairs.csv --scorer length --scorer refusal",
         "replay pairs.csv --scorer regex --option pattern=a --option pattern=b",
-        "gate policy.yaml --max-pairs 10 --max-pairs 20",
+        "gate policy.yaml --out a.csv --out b.csv",
     ],
 )
 def test_an_option_that_takes_one_value_is_refused_twice(cli, command):

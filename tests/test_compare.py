@@ -171,13 +171,13 @@ def test_spellings_of_a_range(text, ends):
 def test_tasks_and_tags_get_corrected_figures():
     old = [{"task": f"t{n // 200}", "id": n % 200, "score": int(n >= 200)} for n in range(400)]
     new = [{**row, "score": 1 - row["score"]} if row["id"] < 30 else row for row in old]
-    own = compare(old, new, epsilon=0.05)
-    assert (own.verdict, own.items) == ("shift", 400)
-    assert [(g.kind, g.name, g.verdict, g.better) for g in own.groups] == [
+    result = compare(old, new, epsilon=0.05)
+    assert (result.verdict, result.items) == ("shift", 400)
+    assert [(g.kind, g.name, g.verdict, g.better) for g in result.groups] == [
         ("task", "t0", "shift", 30),
         ("task", "t1", "shift", 0),
     ]
-    assert own.groups[0].interval == compare(old[:200], new[:200], alpha=0.025).interval
+    assert result.groups[0].interval == compare(old[:200], new[:200], alpha=0.025).interval
     many = [{"id": n, "score": 1, "tags": [n, "all"]} for n in range(501)]
     assert not compare(many, many).groups and len(compare(many[:3], many[:3]).groups) == 4
 

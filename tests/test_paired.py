@@ -142,9 +142,9 @@ def test_without_a_range_a_few_equal_gaps_prove_no_more_than_in_a_sign_test():
 
 @given(st.lists(st.floats(-1, 1), min_size=1, max_size=30), st.sampled_from([1e-9, 0.05, 0.9]))
 def test_an_interval_is_finite_and_holds_its_own_mean(gaps, alpha):
-    for bound, own in ((Mixture(1.0), gaps), (Student(1.0), gaps), (exact, np.round(gaps))):
-        low, high = ends(bound, own, alpha)
-        assert np.isfinite([low, high]).all() and low - 1e-9 <= np.mean(own) <= high + 1e-9
+    for bound, sample in ((Mixture(1.0), gaps), (Student(1.0), gaps), (exact, np.round(gaps))):
+        low, high = ends(bound, sample, alpha)
+        assert np.isfinite([low, high]).all() and low - 1e-9 <= np.mean(sample) <= high + 1e-9
 
 
 @pytest.mark.parametrize(

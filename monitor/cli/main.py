@@ -46,6 +46,9 @@ app = typer.Typer(
     "4 the work could not be done.",
 )
 
+_SPENDING_LIMITS = ("--max-pairs", "--budget")
+"""A script may set these, and let its caller's value win. They do not change what is tested."""
+
 
 class _Command(TyperCommand):
     """This command refuses a second value for an option that takes one, where Typer would drop
@@ -55,7 +58,7 @@ class _Command(TyperCommand):
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             single = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
-            if single and count > 1:
+            if single and count > 1 and option.opts[0] not in _SPENDING_LIMITS:
                 raise InputError(
                     f"{option.opts[0]} is given more than once, but takes one value; keep one, or "
                     "run the command once for each"

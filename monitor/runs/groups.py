@@ -77,7 +77,7 @@ def groups_of(join: Join, paired: Paired, rule: Rule) -> Groups:
             group = paired.figures(members.kind, name, items, rule.shared_by(parts), divided=True)
             doubt = max(float(unexplained[row]), rule.proven(*group.interval))
             in_doubt = paired.scale.known and group.verdict != "shift" and doubt > rule.epsilon
-            listed.append(replace(group, in_doubt=in_doubt))
+            listed.append(replace(group, in_doubt=bool(in_doubt)))
             cleared = max(cleared, doubt)
         cleared = max(cleared, float(unexplained.max()))
     return Groups(tuple(listed), tuple(crowded), cleared, bool(kinds))

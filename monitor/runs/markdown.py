@@ -7,22 +7,22 @@ from monitor.runs.findings import Findings
 GROUPS, EXAMPLES, NOTES, CHARS = 25, 5, 20, 240
 
 
-def comment(own: Findings) -> str:
+def comment(found: Findings) -> str:
     parts = [
-        [f"## shiftwatch compare: {own.verdict}"],
-        [f"**{markdown.text(wording.headline(own))}**"],
-        [f"- **{label}:** {markdown.text(fact)}" for label, fact in wording.facts(own)],
-        [" ".join(wording.advice(own))],
+        [f"## shiftwatch compare: {found.verdict}"],
+        [f"**{markdown.text(wording.headline(found))}**"],
+        [f"- **{label}:** {markdown.text(fact)}" for label, fact in wording.facts(found)],
+        [" ".join(wording.advice(found))],
     ]
-    if own.groups:
+    if found.groups:
         parts += [
-            [f"### {wording.groups_title(own)}"],
-            markdown.table(*wording.group_table(own, GROUPS)),
-            [wording.groups_legend(own, GROUPS)],
+            [f"### {wording.groups_title(found)}"],
+            markdown.table(*wording.group_table(found, GROUPS)),
+            [wording.groups_legend(found, GROUPS)],
         ]
-    if own.notes:
-        parts += [["### Notes"], [f"- {markdown.text(note)}" for note in own.notes[:NOTES]]]
-    for way, count, flips in wording.ways(own):
+    if found.notes:
+        parts += [["### Notes"], [f"- {markdown.text(note)}" for note in found.notes[:NOTES]]]
+    for way, count, flips in wording.ways(found):
         shown = flips[:EXAMPLES]
         lines = [line for flip in shown for line in wording.flip_lines(flip, CHARS)]
         parts += [
