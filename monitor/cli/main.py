@@ -46,8 +46,8 @@ app = typer.Typer(
     "4 the work could not be done.",
 )
 
-_SPENDING_LIMITS = ("--max-pairs", "--budget")
-"""A script may set these, and let its caller's value win. They do not change what is tested."""
+_SPENDING_LIMITS = ("--max-pairs", "--budget", "--samples", "--genes")
+"""A script may set these, and let its caller's value win. They only say how much to spend."""
 
 
 class _Command(TyperCommand):
