@@ -22,9 +22,14 @@ class Lifetime:
     def __init__(self, seed, groups=0, history=False, alpha=0.01, heeded=True, pairs=32):
         tolerance = Tolerance(EPSILON, "down", yes_no=True, history="h" if history else None)
         tolerance = replace(tolerance, groups=groups, group_epsilon=GROUP_EPSILON)
-        self._test, self._rng = PolicyTest({"x": tolerance}, alpha, seed), np.random.default_rng(seed)
+        self._test, self._rng = (
+            PolicyTest({"x": tolerance}, alpha, seed),
+            np.random.default_rng(seed),
+        )
         parts = tuple(Group(f"t{n}", 1) for n in range(groups))
-        self.behavior = BehaviorStatus("x", "match", EPSILON, "down", Evidence(0, 0, 0), groups=parts)
+        self.behavior = BehaviorStatus(
+            "x", "match", EPSILON, "down", Evidence(0, 0, 0), groups=parts
+        )
         self.behavior = replace(self.behavior, group_epsilon=GROUP_EPSILON)
         self.incidents, self.alerts, self.heeded, self._pairs = [], [], heeded, pairs
 
@@ -34,7 +39,10 @@ class Lifetime:
         rates = np.array([by_tag.get(f"t{n}", rate) for n in range(max(count, 1))])
         groups = self._rng.integers(len(rates), size=len(rows))
         chances = np.column_stack([np.full(len(rows), USUAL), rates[groups]])
-        scores, grouped = 1.0 * (self._rng.random(chances.shape) < chances), rows[: len(rows) * bool(count)]
+        scores, grouped = (
+            1.0 * (self._rng.random(chances.shape) < chances),
+            rows[: len(rows) * bool(count)],
+        )
         numbers = {name: n for n, name in enumerate(self.behavior.standings)}
         told = {numbers[test.group]: test for test in self.behavior.open}
         found, _ = self._test.feed("x", scores, Feeds(rows, grouped, groups[grouped]), told)
@@ -47,7 +55,22 @@ class Lifetime:
         return news
 
     def _opened(self, news):
-        facts = "x", news.group, "page", EPSILON, "pairs", False, False, 1.0, 0, 0, 0, 1.0, False, 1.0
+        facts = (
+            "x",
+            news.group,
+            "page",
+            EPSILON,
+            "pairs",
+            False,
+            False,
+            1.0,
+            0,
+            0,
+            0,
+            1.0,
+            False,
+            1.0,
+        )
         return Incident("bot", news.number, 1, *facts, acknowledged_at=self.heeded or None)
 
     def until(self, done, most, rate, **by_tag):

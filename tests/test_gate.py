@@ -7,9 +7,9 @@ from zlib import crc32
 
 import pytest
 
+from monitor.audit.experiment import load_experiment
 from monitor.audit.gate import entered
 from monitor.audit.gate import play as play_gate
-from monitor.audit.experiment import load_experiment
 from monitor.store import outbox
 from tests.support import (
     BROKEN,

@@ -102,6 +102,8 @@ class BehaviorTests:
             elif self._has_gone(test, told.get(test)):
                 self._watch_again(test)
                 fired.pop(test, None)
+            elif before[test] < shift.second_look <= self._seen[test]:
+                events.append((int(mine[-1]), test, "first"))
         for test in fired.keys() - self._open.keys():
             self._begin(test)
             events.append((fired[test], test, "first"))

@@ -52,7 +52,7 @@ def advance(
 
     def announce(name: str | None, kind: FiringKind) -> None:
         new, old = number + len(news), tests[name].incident if name in tests else None
-        news.append(News(new, name, kind, old))
+        news.append(News(new, name, kind, None if kind == "first" else old))
         leads[new] = _Lead(name, False)
         replaced = old if old and leads[old].group == name else None
         for test in [test for test in tests.values() if test.incident == replaced]:
@@ -64,7 +64,7 @@ def advance(
         name = None if firing.group is None else behavior.parts[firing.group].name
         gaps = dict(zip(standings, firing.gaps, strict=True))
         current = {test.incident: leads[test.incident] for test in tests.values()}
-        if _is_news(behavior, name, tests.get(name), gaps, announced, current):
+        if _is_news(behavior, name, firing.kind, tests.get(name), gaps, announced, current):
             announce(name, firing.kind)
             announced = gaps
         elif name not in tests:
@@ -84,6 +84,7 @@ def advance(
 def _is_news(
     behavior: BehaviorStatus,
     name: str | None,
+    kind: FiringKind,
     test: OpenTest | None,
     gaps: Mapping[str | None, Gap],
     announced: Mapping[str | None, Gap],
@@ -96,22 +97,24 @@ def _is_news(
     """
     if not leads:
         return True
-    if test and name in (None, (lead := leads[test.incident]).group):
-        if not lead.acknowledged:
-            return False  # its alert is still firing
+    lead, first = leads[test.incident] if test else None, kind == "first"
+    if test and lead and name in (None, lead.group):
+        if first or not lead.acknowledged:
+            return False  # it has been told of, or its alert is still firing
         if lead.group == name and test.incident == max(leads):
             return True
     newest = behavior.standing_of(leads[max(leads)].group)
     if newest.calm or not newest.shifted:
-        return True
+        return not (test and first)
     known, gap = announced.get(name, Gap()), gaps[name]
     explained = _around(behavior, name, gaps, {lead.group for lead in leads.values()})
-    explained = min(explained, known.mean + _POSSIBLE * known.error)
-    seen_then = not test and known.mean > _SURE * known.error
+    if name is not None:
+        explained = min(explained, known.mean + _POSSIBLE * known.error)
+    seen_then = first and known.mean > _SURE * known.error
     explained = max(explained, known.mean - _POSSIBLE * known.error * (not seen_then))
     # A test fires on a lucky run, which also looks steadier than it is.
     error = max(gap.error, math.sqrt(max(explained * (1 - explained), 0) / max(gap.pairs, 1)))
-    return gap.mean - _SURE * error - (0.0 if test else behavior.epsilon_of(name)) > explained
+    return gap.mean - _SURE * error - first * behavior.epsilon_of(name) > explained
 
 
 def _around(
@@ -131,7 +134,9 @@ def _around(
         limit = behavior.group_epsilon or 0.0
         next_ones = {g for g, gap in groups.items() if gap.mean - gap.error > limit} - shifted
         shifted |= next_ones if len(next_ones) <= max(len(groups) / 4, 1) else set()
-        share = _mean([gap if group in shifted else gap._replace(mean=0) for group, gap in groups.items()])
+        share = _mean(
+            [gap if group in shifted else gap._replace(mean=0) for group, gap in groups.items()]
+        )
         return max(share, gaps[LATER].mean if LATER in shifted else 0.0)
     rest = sorted(gap for group, gap in groups.items() if group not in {name, *led} and gap.pairs)
     return _mean(rest[2 * len(rest) // 3 :])
