@@ -57,7 +57,11 @@ def load(tmp_path):
         ("  - {", "\t- {", ":7: has a tab, which YAML forbids here; use spaces"),
         ("", "alerts: [{type: webhook}]", ":8: alerts[0].url: set either url or url_env"),
         ("length", "latency, bins: [2, 1]", ":7: behaviors[0].bins: bins must be 1 to 63"),
-        ("length, epsilon: 0.1", "latency", ":7: behaviors[0].epsilon: must be above 0"),
+        (
+            "length, epsilon: 0.1",
+            "latency, epsilon: 0",
+            ":7: behaviors[0].epsilon: must be above 0",
+        ),
         ("length", "text, direction: up", ":7: behaviors[0].direction: does not apply to a vector"),
         ("length", "length, tags: sience", ":7: behaviors[0].tags: no prompt has these tags; did"),
         ("prod}", "prod, body: {seed: 0}}", ":2: reference.body.seed: one seed in every round"),

@@ -5,7 +5,7 @@ import pytest
 
 from monitor import ShiftTest
 from monitor.betting import wealth
-from monitor.betting.policy_test import PolicyTest
+from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.betting.scalar import ScalarWitness
 from monitor.domain.evidence import Tolerance
 
@@ -107,14 +107,16 @@ def test_a_difference_of_means_fires_and_recovers_across_restarts(direction, rat
     def go_on(saved, x, y, rounds):
         test = PolicyTest({"b": Tolerance(0.1, direction, means=True)}, ALPHA, 0)
         test.load(saved or test.save())
-        return test.update({"b": (np.full(rounds, x), np.full(rounds, y))})["b"], test.save()
+        feeds = Feeds(np.arange(rounds), *np.empty((2, 0), int))
+        test.feed("b", np.full((rounds, 2), (x, y)), feeds)
+        return test.evidence["b"], test.save()
 
     quiet, saved = go_on(None, 0.2, 0.2, 5)
     shifted, saved = go_on(saved, *rates, 40)
     assert not (quiet.shifted or quiet.cleared or shifted.cleared)
     assert shifted.onset == 5 and 0.1 < shifted.distance_lower <= 0.4
-    assert not go_on(saved, *(rate / 4 for rate in rates), 100)[0].cleared  # at epsilon
-    assert go_on(saved, 0.0, 0.0, 100)[0].cleared
+    assert go_on(saved, *(rate / 4 for rate in rates), 200)[0].shifted  # at epsilon
+    assert not go_on(saved, 0.0, 0.0, 200)[0].shifted
 
 
 @pytest.mark.parametrize("shape", [(), (3,)])

@@ -74,7 +74,7 @@ def test_a_value_that_the_burn_in_never_saw_can_fire(direction, later, fires):
 def test_a_state_that_was_saved_after_every_round_gives_the_same_evidence():
     rng, saved = np.random.default_rng(0), (None, None)
     given = {"x": Tolerance(0.05, "any", groups=3, group_epsilon=0.15, history="own")}
-    kept = PolicyTest(given, 0.01, 0)
+    kept, fired = PolicyTest(given, 0.01, 0), []
     for number in range(60):
         scores = rng.normal(2.0 * (25 < number < 35), size=(32, 2))
         feeds = Feeds(np.arange(32), np.arange(32), rng.integers(3, size=32))
@@ -82,7 +82,8 @@ def test_a_state_that_was_saved_after_every_round_gives_the_same_evidence():
         found = fresh.feed("x", scores, feeds)[0]
         assert found == kept.feed("x", scores, feeds)[0]
         saved = fresh.save(), fresh.save_histories(["x"])
-    assert found.whole.shifted
+        fired.append(found.whole.shifted)
+    assert (fired[25], fired[30], fired[-1]) == (False, True, False)
 
 
 def test_one_call_each_and_an_alert_that_sets_old_replies_beside_new(cli, staged, tmp_path):

@@ -100,10 +100,11 @@ def test_the_past_as_reference(cli, database, server, tmp_path, monkeypatch):
     assert tick(3).state == "watching"
     vendor.respond = numbered("new")
     status = tick(14)
-    assert (status.state, status.idle, status.epoch.number) == ("shift", "baseline_empty", 1)
+    assert (status.state, status.idle, status.epoch.number) == ("shift", None, 1)
+    assert "used up" in status.incidents[0].untestable
+    assert tick(30).state == "shift"  # although the changed model is its own reference by now
     texts = [reply.text for pair in stored(database) for reply in pair.outcomes]
     assert len(set(texts)) == len(texts)
-    assert all(pair.reference.text.startswith("old") for pair in stored(database))
     cli("ack", "bot", "--restart", "--state", database.location)
     assert tick(11).state == "watching"
 

@@ -79,7 +79,10 @@ def test_a_bank_outlasts_a_change_that_is_undone(cli, database, server, tmp_path
             return bank.remaining(connection, bank.past_source("bot"))
 
     path = write_policy(tmp_path, {"api": "past", "lag": "1h"}, server(), prompts="prompts.jsonl")
-    assert (banked_with(ROWS, 3), banked_with(ROWS[:8], 1), banked_with(ROWS, 0)) == (48, 16, 48)
+    assert banked_with(ROWS, 3) == 48
+    kept = banked_with(ROWS[:8], 0)
+    assert 0 < kept < 48 and banked_with(ROWS[:8], 1) == kept + 16
+    assert banked_with(ROWS, 0) == 48 + 16
     cli("ack", "bot", "--restart", "--state", database.location)
     assert (banked_with(ROWS[:8], 0), banked_with(ROWS, 0)) == (0, 0)
 

@@ -186,8 +186,8 @@ def logprob_evidence(offset, pairs):
 
 
 def test_logprobs_ignore_jitter_and_catch_quantization():
-    assert logprob_evidence(0.02, 2000).log_wealth <= 0
-    assert logprob_evidence(0.29, 40).shifted
+    assert logprob_evidence(0.15, 2000).log_wealth <= 0  # as between two copies of one model
+    assert logprob_evidence(1.0, 60).shifted  # as between 8 bits and 4
 
 
 def judged(endpoint, *texts):

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.audit.asking import open_sides
 from monitor.audit.committing import commit
-from monitor.audit.concluding import abandon, conclude, just_fired
+from monitor.audit.concluding import abandon, conclude
 from monitor.audit.executor import LocalExecutor
 from monitor.audit.experiment import load_experiment
 from monitor.audit.planning import plan_round
@@ -53,7 +53,7 @@ def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned,
         return result
 
     asked, graded, bets = asyncio.run(run())
-    shifts = recall(database, plan, bets, just_fired(plan.status.epoch, bets), 5.0)
+    shifts = recall(database, plan, bets, 5.0)
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", None)
         patch.setattr(database, "backend", None)
@@ -67,7 +67,7 @@ def test_the_sampler_says_what_it_drew_from(planned):
     experiment, plan = planned
     whole = sample(experiment, plan)
     narrow = sample(experiment, Plan(plan.status, None, 64, probe=Fault(("candidate",), "latency")))
-    assert (whole.drawn_from, narrow.drawn_from) == (None, "latency")
+    assert ({*whole.drawn_from}, {*narrow.drawn_from}) == ({None}, {"latency"})
     assert {"science" in prompt.tags for prompt in whole.prompts} == {True, False}
     assert {"science" in prompt.tags for prompt in narrow.prompts} == {True}
     assert sample(experiment, plan).prompts == whole.prompts

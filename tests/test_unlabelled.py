@@ -183,21 +183,59 @@ def gate_with(judge, losses, **keys):
 
     behavior = {"scorer": "preference", "endpoint": judge, "epsilon": 0.1, "direction": "down"}
     sides = {"reference": lambda _: "good", "candidate": candidate, "seed": 0}
-    return monitor.gate(**sides, prompts=["Hi?"], behaviors=[behavior], max_pairs=192, **keys)
+    return monitor.gate(**sides, prompts=["Hi?"], behaviors=[behavior], **{"max_pairs": 192} | keys)
 
 
 async def fair(prompt):
     record = record_in(prompt.text)
-    return "B" if record["A"] == "bad" else "A" if record["B"] == "bad" else "tie"
+    a, b = ({"good": 2, "fine": 2, "bad": 1}.get(record[place], 0) for place in "AB")
+    return "A" if a > b else "B" if b > a else "tie"
 
 
-def test_a_gate_goes_by_the_net_share_of_losses_and_pays_the_judge_once_a_pair():
+def test_a_gate_goes_by_the_net_share_of_losses_and_pays_the_judge_for_each_pair():
     passed, failed = gate_with(fair, 0.0), gate_with(fair, 0.4)
     assert (passed.verdict, failed.verdict, failed.warnings) == ("pass", "shift", ())
-    assert "says tie for nearly all" in passed.warnings[0]
-    assert "says A for nearly all" in gate_with(lambda _: "A", 0.4).warnings[0]
-    assert failed.spent["judge"].calls == failed.pairs == failed.calls / 3
-    assert gate_with(fair, 0.0, budget={"calls": 30}).pairs == 10
+    assert failed.pairs < failed.spent["judge"].calls <= 1.5 * failed.pairs  # with control pairs
+    assert gate_with(fair, 0.0, budget={"calls": 30}).calls <= 30
+
+
+@pytest.mark.parametrize("answers", [["A"], ["tie"], ["A"] * 17 + ["B"] * 3])
+def test_garbage_does_not_pass_by_a_judge_that_does_not_read(answers):
+    rng = random.Random(0)
+    verdict = gate_with(lambda _: rng.choice(answers), 1.0, max_pairs=2000)
+    assert verdict.verdict == "undecided" and "control pairs" in verdict.reason
+    assert verdict.pairs < 200
+
+
+def test_control_pairs_take_either_place_and_are_never_bet_on():
+    records = []
+
+    async def judge(prompt):
+        records.append(record_in(prompt.text))
+        return await fair(prompt)
+
+    verdict = gate_with(judge, 0.0)
+    controls = [record for record in records if "fine" not in (record["A"], record["B"])]
+    assert 0.25 < np.mean([record["A"] == "good" for record in controls]) < 0.75
+    assert verdict.verdict == "pass" and verdict.pairs == len(records) - len(controls)
+
+
+def test_a_judge_that_stops_reading_raises_no_data_until_it_reads_again(staged, server):
+    def judge(body):
+        record = record_in(asked(body))
+        return "tie" if blind or record["A"] == record["B"] else "AB"[record["B"] == "good"]
+
+    blind = False
+    behavior = {"scorer": "preference", "endpoint": server(judge).endpoint(), "direction": "down"}
+    stage = staged(behaviors=[behavior], script=lambda *_: "good")
+    assert not stage.play(6).alerts and stage.behavior.evidence.cleared
+    blind = True
+    (alert,) = stage.play(12, until=lambda result: result.alerts).alerts
+    assert alert.kind == "no_data" and "control pairs" in alert.summary
+    assert not stage.behavior.evidence.cleared
+    blind = False
+    stage.play(30, until=lambda _: not stage.status.firing)
+    assert stage.status.state == "watching" and not stage.status.firing
 
 
 def test_a_broken_judge_passes_no_gate():

@@ -149,7 +149,8 @@ def test_a_bank_is_used_on_in_order(state, models, name):
     new = (r for r in after["pairs"] if (r["policy"], r["epoch"], r["position"]) not in known)
     used = [row["reference"]["text"] for row in new]
     assert used == [row["reply"]["text"] for row in old[:16]]
-    assert banked(after)[: len(old) - 16] == old[16:] != []
+    assert old[16:]
+    assert_agrees(banked(after)[: len(old) - 16], old[16:], tolerance=0)
 
 
 def test_a_daemon_sends_what_was_owed_once_and_pages_for_nothing_else(upgraded, models, said):

@@ -71,7 +71,7 @@ def life(database, folder, monkeypatch):
     stage.candidate.script = refusing
     play(8)
     assert stage.status.state == "shift"
-    stage.acknowledge()
+    stage.acknowledge("all")
     stage.candidate.script = usual
     play(8)
     stage = on_stage(database, folder, 1, behaviors=BEHAVIORS[::-1])

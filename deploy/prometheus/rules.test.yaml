@@ -7,15 +7,11 @@ tests:
   - name: a shift tells its incident's figures, and links to it
     interval: 1m
     input_series:
-      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="3", group="<!here>", severity="page", url="http://sw/policies/bot/incidents/3"}
         values: 1x9
-      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
-        values: 1x9
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
-        values: 0x9
       - series: shiftwatch_policy_info{policy="bot", dashboard="http://grafana/d/shiftwatch-policy?var-policy=bot"}
         values: 1x9
-      - series: shiftwatch_incident_info{policy="bot", behavior="correct", group="<!here>", moved="down", unit="share", url="http://sw/policies/bot/incidents/3"}
+      - series: shiftwatch_incident_info{policy="bot", behavior="correct", incident="3", group="<!here>", moved="down", unit="share", url="http://sw/policies/bot/incidents/3"}
         values: 1x9
       - series: shiftwatch_incident_mean{policy="bot", behavior="correct", side="reference"}
         values: 0.93x9
@@ -33,7 +29,7 @@ tests:
       - eval_time: 2m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: correct, severity: page}
+          - exp_labels: {policy: bot, behavior: correct, incident: "3", group: "<!here>", severity: page}
             exp_annotations:
               summary: "bot: correct went down from 93% to 17% in the group _!here_."
               description: The change is -76 points (95% interval -90 to -55). It began about 2023-11-14 22:13 UTC.
@@ -44,15 +40,11 @@ tests:
   - name: it says when the reference is what moved
     interval: 1m
     input_series:
-      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="3", severity="page", url="http://sw/policies/bot/incidents/3"}
         values: 1x9
-      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
-        values: 1x9
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
-        values: 0x9
       - series: shiftwatch_policy_info{policy="bot", dashboard="http://grafana/d/shiftwatch-policy?var-policy=bot"}
         values: 1x9
-      - series: shiftwatch_incident_info{policy="bot", behavior="correct", moved="down", unit="s", side="reference", since="start", url="http://sw/policies/bot/incidents/3"}
+      - series: shiftwatch_incident_info{policy="bot", behavior="correct", incident="3", moved="down", unit="s", side="reference", since="start", url="http://sw/policies/bot/incidents/3"}
         values: 1x9
       - series: shiftwatch_incident_mean{policy="bot", behavior="correct", side="reference"}
         values: 0.93x9
@@ -70,7 +62,7 @@ tests:
       - eval_time: 2m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: correct, severity: page}
+          - exp_labels: {policy: bot, behavior: correct, incident: "3", severity: page}
             exp_annotations:
               summary: "bot: The reference's correct rose to 0.93, and the candidate's stays at 0.17 s."
               description: The change is -0.76 s (95% interval -0.9 to -0.55). It was there when testing began, at 2023-11-14 22:13 UTC.
@@ -81,15 +73,11 @@ tests:
   - name: a behavior without a mean has a bound
     interval: 1m
     input_series:
-      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="3", severity="page", url="http://sw/policies/bot/incidents/3"}
         values: 1x9
-      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
-        values: 1x9
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
-        values: 0x9
       - series: shiftwatch_policy_info{policy="bot", dashboard="http://grafana/d/shiftwatch-policy?var-policy=bot"}
         values: 1x9
-      - series: shiftwatch_incident_info{policy="bot", behavior="correct", moved="changed", url="http://sw/policies/bot/incidents/3"}
+      - series: shiftwatch_incident_info{policy="bot", behavior="correct", incident="3", moved="changed", url="http://sw/policies/bot/incidents/3"}
         values: 1x9
       - series: shiftwatch_incident_onset_timestamp_seconds{policy="bot", behavior="correct"}
         values: 1700000000x9
@@ -99,7 +87,7 @@ tests:
       - eval_time: 2m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: correct, severity: page}
+          - exp_labels: {policy: bot, behavior: correct, incident: "3", severity: page}
             exp_annotations:
               summary: "bot: correct changed."
               description: At least 35% of replies differ. It began about 2023-11-14 22:13 UTC.
@@ -107,36 +95,56 @@ tests:
               dashboard_url: http://grafana/d/shiftwatch-policy?var-policy=bot
               runbook: docs/runbook.md#shiftwatchshift
 
-  - name: a shift has its behavior's severity, and ends on ack or on recovery
+  - name: each incident is an alert with its behavior's severity, and ends on ack or on recovery
     interval: 1m
     input_series:
-      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", severity="page"}
+      - series: shiftwatch_epoch{policy="bot"}
         values: 1x30
-      - series: shiftwatch_shift_detected{policy="bot", behavior="correct"}
-        values: 0x4 1x25
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct"}
-        values: 0x9 1x20
-      - series: shiftwatch_behavior_info{policy="bot", behavior="length", severity="ticket"}
-        values: 1x30
-      - series: shiftwatch_shift_detected{policy="bot", behavior="length"}
-        values: 0x4 1x9 0x15
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="length"}
-        values: 0x30
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="1", severity="page"}
+        values: _x5 1x4 0x20
+      - series: shiftwatch_incident_firing{policy="bot", behavior="length", incident="2", severity="ticket"}
+        values: _x5 1x9 stale
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="3", group="refunds", severity="page"}
+        values: _x7 1x7 stale
     alert_rule_test:
       - {eval_time: 4m, alertname: ShiftwatchShift}
       - eval_time: 5m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: correct, severity: page}
+          - exp_labels: {policy: bot, behavior: correct, incident: "1", severity: page}
             exp_annotations:
               summary: "bot: correct has shifted beyond its tolerance."
               description: ""
               incident_url: ""
               dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
-          - exp_labels: {policy: bot, behavior: length, severity: ticket}
+          - exp_labels: {policy: bot, behavior: length, incident: "2", severity: ticket}
             exp_annotations:
               summary: "bot: length has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
+              runbook: docs/runbook.md#shiftwatchshift
+      - eval_time: 7m
+        alertname: ShiftwatchShift
+        exp_alerts:
+          - exp_labels: {policy: bot, behavior: correct, incident: "1", severity: page}
+            exp_annotations:
+              summary: "bot: correct has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
+              runbook: docs/runbook.md#shiftwatchshift
+          - exp_labels: {policy: bot, behavior: length, incident: "2", severity: ticket}
+            exp_annotations:
+              summary: "bot: length has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
+              runbook: docs/runbook.md#shiftwatchshift
+          - exp_labels: {policy: bot, behavior: correct, incident: "3", group: refunds, severity: page}
+            exp_annotations:
+              summary: "bot: correct has shifted beyond its tolerance in the group refunds."
               description: ""
               incident_url: ""
               dashboard_url: ""
@@ -144,9 +152,16 @@ tests:
       - eval_time: 10m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: length, severity: ticket}
+          - exp_labels: {policy: bot, behavior: length, incident: "2", severity: ticket}
             exp_annotations:
               summary: "bot: length has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
+              runbook: docs/runbook.md#shiftwatchshift
+          - exp_labels: {policy: bot, behavior: correct, incident: "3", group: refunds, severity: page}
+            exp_annotations:
+              summary: "bot: correct has shifted beyond its tolerance in the group refunds."
               description: ""
               incident_url: ""
               dashboard_url: ""
@@ -156,23 +171,19 @@ tests:
   - name: a shift stays one alert while its pod is replaced, and ends with its policy
     interval: 1m
     input_series:
-      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", pod="a", severity="page"}
+      - series: shiftwatch_epoch{policy="bot", pod="a"}
         values: 1x4 stale
-      - series: shiftwatch_shift_detected{policy="bot", behavior="correct", pod="a"}
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="1", severity="page", pod="a"}
         values: 1x4 stale
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct", pod="a"}
-        values: 0x4 stale
-      - series: shiftwatch_behavior_info{policy="bot", behavior="correct", pod="b", severity="page"}
+      - series: shiftwatch_epoch{policy="bot", pod="b"}
         values: _x12 1x10 stale
-      - series: shiftwatch_shift_detected{policy="bot", behavior="correct", pod="b"}
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="1", severity="page", pod="b"}
         values: _x12 1x10 stale
-      - series: shiftwatch_shift_acknowledged{policy="bot", behavior="correct", pod="b"}
-        values: _x12 0x10 stale
     alert_rule_test:
       - eval_time: 11m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: correct, severity: page}
+          - exp_labels: {policy: bot, behavior: correct, incident: "1", severity: page}
             exp_annotations:
               summary: "bot: correct has shifted beyond its tolerance."
               description: ""
@@ -182,7 +193,7 @@ tests:
       - eval_time: 13m
         alertname: ShiftwatchShift
         exp_alerts:
-          - exp_labels: {policy: bot, behavior: correct, severity: page}
+          - exp_labels: {policy: bot, behavior: correct, incident: "1", severity: page}
             exp_annotations:
               summary: "bot: correct has shifted beyond its tolerance."
               description: ""
@@ -190,6 +201,26 @@ tests:
               dashboard_url: ""
               runbook: docs/runbook.md#shiftwatchshift
       - {eval_time: 40m, alertname: ShiftwatchShift}
+
+  - name: a restart does not bring back a shift that has just ended
+    interval: 1m
+    input_series:
+      - series: shiftwatch_epoch{policy="bot"}
+        values: 1x6 stale
+      - series: shiftwatch_incident_firing{policy="bot", behavior="correct", incident="1", severity="page"}
+        values: 1x4 stale
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: ShiftwatchShift
+        exp_alerts:
+          - exp_labels: {policy: bot, behavior: correct, incident: "1", severity: page}
+            exp_annotations:
+              summary: "bot: correct has shifted beyond its tolerance."
+              description: ""
+              incident_url: ""
+              dashboard_url: ""
+              runbook: docs/runbook.md#shiftwatchshift
+      - {eval_time: 9m, alertname: ShiftwatchShift}
 
   - name: no data, without a second alert about drops
     interval: 1m

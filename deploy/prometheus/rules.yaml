@@ -1,24 +1,28 @@
 # Each alert has an entry in docs/runbook.md.
 #
-# The rules drop `instance` and `pod`, and use the last sample of 15 minutes, so that a restart of
-# the daemon does not resolve an alert and then raise it again.
+# The rules drop `instance` and `pod`, and hold for 15 minutes without a sample, so that a restart
+# of the daemon does not resolve an alert and then raise it again.
 groups:
   - name: shiftwatch
     rules:
-      # No `for`: the test has already bounded false alarms. The severity is the behavior's own.
+      # No `for`: the test has already bounded false alarms. Each incident is an alert, with its
+      # behavior's severity. One that is firing goes on while its policy cannot be scraped.
       - alert: ShiftwatchShift
         expr: |
-          max by (namespace, policy, behavior, severity) (last_over_time(shiftwatch_behavior_info[15m]))
-          and on (namespace, policy, behavior)
-          (last_over_time(shiftwatch_shift_detected[15m]) > last_over_time(shiftwatch_shift_acknowledged[15m]))
+          max by (namespace, policy, behavior, incident, group, severity) (shiftwatch_incident_firing) == 1
+          or (
+            max by (namespace, policy, behavior, incident, group, severity) (ALERTS{alertname="ShiftwatchShift"})
+            and on (namespace, policy) last_over_time(shiftwatch_epoch[15m])
+            unless on (namespace, policy) shiftwatch_epoch
+          )
         annotations:
           # The figures are refined as pairs come in. In labels, that would fire the alert anew.
           summary: >-
             {{ $labels.policy }}:
-            {{- $own := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
-            {{- with printf "shiftwatch_incident_info%s}" $own | query }}{{ $about := (first .).Labels }}
-            {{- $where := and $about.group (reReplaceAll "[<>]" "_" $about.group | printf " in the group %s") }}
-            {{- $means := printf "shiftwatch_incident_mean%s}" $own | query | sortByLabel "side" }}
+            {{- $where := and $labels.group (reReplaceAll "[<>]" "_" $labels.group | printf " in the group %s") }}
+            {{- $series := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
+            {{- with printf "shiftwatch_incident_info%s, incident=%q}" $series $labels.incident | query }}{{ $about := (first .).Labels }}
+            {{- $means := printf "shiftwatch_incident_mean%s}" $series | query | sortByLabel "side" }}
             {{- if or (eq $about.moved "changed") (ne (len $means) 2) }} {{ $labels.behavior }} changed{{ $where }}
             {{- else }}{{ $new := index $means 0 | value }}{{ $old := index $means 1 | value }}
             {{- $share := eq $about.unit "share" }}
@@ -27,22 +31,22 @@ groups:
             {{- if eq $about.side "reference" }} The reference's {{ $labels.behavior }} {{ if eq $about.moved "up" }}fell{{ else }}rose{{ end }} to {{ $from }}{{ $where }}, and the candidate's stays at {{ $to }}
             {{- else }} {{ $labels.behavior }} went {{ $about.moved }} from {{ $from }} to {{ $to }}{{ $where }}{{ end }}
             {{- end }}
-            {{- else }} {{ $labels.behavior }} has shifted beyond its tolerance{{ end }}.
+            {{- else }} {{ $labels.behavior }} has shifted beyond its tolerance{{ $where }}{{ end }}.
           description: >-
-            {{- $own := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
-            {{- with printf "shiftwatch_incident_info%s}" $own | query }}{{ $about := (first .).Labels }}
+            {{- $series := printf "{namespace=%q, policy=%q, behavior=%q" $labels.namespace $labels.policy $labels.behavior }}
+            {{- with printf "shiftwatch_incident_info%s, incident=%q}" $series $labels.incident | query }}{{ $about := (first .).Labels }}
             {{- $share := eq $about.unit "share" }}
-            {{- $sizes := printf "%d * shiftwatch_incident_change%s}" (or (and $share 100) 1) $own | query | sortByLabel "bound" }}
+            {{- $sizes := printf "%d * shiftwatch_incident_change%s}" (or (and $share 100) 1) $series | query | sortByLabel "bound" }}
             {{- if and (ne $about.moved "changed") (eq (len $sizes) 3) -}}
             The change is {{ index $sizes 0 | value | printf "%+.10g" }}{{ with or (and $share "points") $about.unit }} {{ . }}{{ end }}
             (95% interval {{ index $sizes 2 | value | printf "%+.10g" }} to {{ index $sizes 1 | value | printf "%+.10g" }}). {{ else }}
-            {{- with printf "shiftwatch_distance_lower%s} > 0" $own | query -}}
+            {{- with printf "shiftwatch_distance_lower%s} > 0" $series | query -}}
             At least {{ first . | value | humanizePercentage }} of replies differ. {{ end }}{{ end }}
-            {{- with printf "shiftwatch_incident_onset_timestamp_seconds%s}" $own | query }}
+            {{- with printf "shiftwatch_incident_onset_timestamp_seconds%s}" $series | query }}
             {{- if eq $about.since "start" }}It was there when testing began, at{{ else }}It began about{{ end }}
             {{ first . | value | humanizeTimestamp | printf "%.16s" }} UTC.{{ end }}{{ end }}
           incident_url: >-
-            {{ with printf "shiftwatch_incident_info{namespace=%q, policy=%q, behavior=%q}" $labels.namespace $labels.policy $labels.behavior | query }}
+            {{ with printf "shiftwatch_incident_firing{namespace=%q, policy=%q, incident=%q}" $labels.namespace $labels.policy $labels.incident | query }}
             {{- first . | label "url" }}{{ end }}
           dashboard_url: >-
             {{ with printf "shiftwatch_policy_info{namespace=%q, policy=%q}" $labels.namespace $labels.policy | query }}

@@ -18,7 +18,7 @@ from monitor.cli.common import (
     show_scored,
     table,
 )
-from monitor.domain.errors import ShiftwatchError
+from monitor.domain.errors import InputError, WorkError
 from monitor.domain.text import one_line
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def check(
     as_json: Json = False,
     state: State = DEFAULT_STATE,
 ) -> None:
-    """Validate policies, and say what each can catch."""
+    """Validate policies. Say what each can catch, and what an edit will cost the state."""
     from monitor.audit.experiment import load_experiments
 
     reports = []
@@ -58,11 +58,12 @@ def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]
     probing = traffic_check.probe if policy.mode else preflight.probe
     probes = asyncio.run(probing(experiment)) if probe else {}
     seen = {side: own.samples for side, own in probes.items() if not own.error}
-    banked, notes = _banked(experiment, state)
+    edit, left, unread = _against_state(experiment, state)
+    banked, notes = _banked(experiment, left)
     notes += traffic_check.notes(experiment) if policy.mode else ()
     estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
     reaches = {own.name: list(power.reaches(experiment, own, banked)) for own in estimated}
-    warnings = [*preflight.warnings(experiment), *samples.doubts(experiment, seen)]
+    warnings = [*preflight.warnings(experiment), *samples.doubts(experiment, seen), *unread]
     dollars = [own.dollars_per_day for own in probes.values()]
     return {
         "name": experiment.name,
@@ -77,6 +78,7 @@ def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]
         },
         "power": {name: list(map(asdict, own)) for name, own in reaches.items()},
         "notes": notes,
+        "edit": edit,
         "warnings": [*warnings, *(power.doubts(experiment, reaches) if reaches else ())],
         "scoring_versions": {n: own.scoring_version for n, own in experiment.scorers.items()},
         "probe": {side: asdict(result) for side, result in probes.items()},
@@ -84,19 +86,28 @@ def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]
     }
 
 
-def _banked(experiment: "Experiment", state: str) -> tuple[int | None, list[str]]:
-    """What is left of a recorded baseline, and a note on that."""
-    from monitor.audit.sources import source_of
-    from monitor.store import bank
+def _against_state(experiment: "Experiment", state: str) -> tuple[list[str], int | None, list[str]]:
+    """Return what the policy would cost the state, its stored references, and any warning."""
+    from monitor.audit.edit_costs import edit_cost
     from monitor.store.database import Database
+
+    try:
+        with closing(Database(state, create=False, upgrade=False)) as database:
+            return *edit_cost(database, experiment), []
+    except InputError:  # there is no state yet
+        return [], None, []
+    except WorkError as error:
+        return [], None, [f"what an edit would cost is not known, for the state failed: {error}"]
+
+
+def _banked(experiment: "Experiment", left: int | None) -> tuple[int | None, list[str]]:
+    """Return what is left of a recorded baseline, and a note on that."""
+    from monitor.audit.sources import source_of
 
     source = source_of(experiment)
     if not source.bank or source.banks_candidate:
         return None, []
-    try:
-        with closing(Database(state, create=False)) as database, database.read() as connection:
-            left = bank.remaining(connection, source.bank)
-    except ShiftwatchError:
+    if left is None:
         return None, [
             "no baseline was found, and each pair uses one up; `record` it, or pass --state"
         ]
@@ -117,6 +128,10 @@ def _show(report: dict[str, Any]) -> None:
         _show_power(report["power"])
     for note in report["notes"]:
         say(f"  {note}")
+    if report["edit"]:
+        say("  The state has another version of this policy. With this one:", "bold")
+    for sentence in report["edit"]:
+        say(f"    {sentence}")
     for side, probe in report["probe"].items():
         for number, sample in enumerate(probe["samples"], 1):
             say(f"  {side}, sample {number}", "bold")

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -25,13 +25,18 @@ class StoreError(WorkError):
     """The database cannot be used just now. The transaction is there whole, or not at all."""
 
 
+class _TakenBack(Exception):
+    """It ends a rehearsal."""
+
+
 class Database:
     """A state. Any number of commands may use it beside the one daemon that leads.
 
-    `location` may hold a password: show `backend.name` instead.
+    `location` may hold a password: show `backend.name` instead. Without `upgrade`, an older state
+    stays as it is, and only `rehearse` can use it.
     """
 
-    def __init__(self, location: Location, *, create: bool = True) -> None:
+    def __init__(self, location: Location, *, create: bool = True, upgrade: bool = True) -> None:
         self.location = location
         self.folder = local_folder(location)
         self.errors = 0
@@ -39,7 +44,11 @@ class Database:
             Postgres(str(location)) if is_url(location) else Sqlite(self.folder, create=create)
         )
         try:
-            self._migrate(create)
+            self._outdated = self._is_outdated(create)
+            if self._outdated and upgrade:
+                with self.write() as connection:
+                    _migrate(connection)
+                self._outdated = False
         except BaseException:
             self.close()
             raise
@@ -56,6 +65,15 @@ class Database:
         others need not wait."""
         with self.guarded(), self.backend.write(policy) as connection:
             yield connection
+
+    @contextmanager
+    def rehearse(self, policy: str) -> Iterator[sa.Connection]:
+        """Yield a connection for changes to a policy that are all taken back."""
+        with suppress(_TakenBack), self.write(None if self._outdated else policy) as connection:
+            if self._outdated:
+                _migrate(connection)
+            yield connection
+            raise _TakenBack
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -93,25 +111,33 @@ class Database:
     def close(self) -> None:
         self.backend.engine.dispose()
 
-    def _migrate(self, create: bool) -> None:
-        config, name = Config(), self.backend.name
-        location = str(Path(__file__).parent / "migrations")
-        config.set_main_option("script_location", location.replace("%", "%%"))
+    def _is_outdated(self, create: bool) -> bool:
         with _migrating:
-            known = [s.revision for s in ScriptDirectory.from_config(config).walk_revisions()]
+            known = [s.revision for s in ScriptDirectory.from_config(_config()).walk_revisions()]
             with self.read() as connection:
                 current = MigrationContext.configure(connection).get_current_revision()
-            if current is None and not create:
-                raise InputError(f"{name}: holds no state; pass the --state that `run` was given")
-            if current is not None and current not in known:
-                raise WorkError(f"{name}: was written by a newer shiftwatch; upgrade")
-            if current != known[0]:
-                with self.write() as connection:
-                    config.attributes["connection"] = connection
-                    # Another process may have been quicker.
-                    current = MigrationContext.configure(connection).get_current_revision()
-                    command.upgrade(config, "head")
-                    if current is not None and current < _WITH_INCIDENTS:
-                        from monitor.store.backfill import add_incidents
+        name = self.backend.name
+        if current is None and not create:
+            raise InputError(f"{name}: holds no state; pass the --state that `run` was given")
+        if current is not None and current not in known:
+            raise WorkError(f"{name}: was written by a newer shiftwatch; upgrade")
+        return current != known[0]
 
-                        add_incidents(connection)
+
+def _config() -> Config:
+    config, location = Config(), str(Path(__file__).parent / "migrations")
+    config.set_main_option("script_location", location.replace("%", "%%"))
+    return config
+
+
+def _migrate(connection: sa.Connection) -> None:
+    config = _config()
+    config.attributes["connection"] = connection
+    with _migrating:
+        # Another process may have been quicker.
+        current = MigrationContext.configure(connection).get_current_revision()
+        command.upgrade(config, "head")
+    if current is not None and current < _WITH_INCIDENTS:
+        from monitor.store.backfill import add_incidents
+
+        add_incidents(connection)
