@@ -124,7 +124,8 @@ def _plan(
     if _keeps_books(experiment) and supply.idle != "budget_spent":
         used = max(supply.fresh, len(supply.cut.pairs if supply.cut else supply.claimed))
         calls, tokens = _cost_of_pair(experiment, status)
-        reserved = Spend(reserved.day, used * calls, math.ceil(used * tokens))
+        calls_in_all = used * calls + _control_calls(status, used)
+        reserved = Spend(reserved.day, calls_in_all, math.ceil(used * tokens))
         if not supply.cut:
             rounds.add_spend(connection, name, reserved)
     keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
@@ -165,13 +166,20 @@ def _cost_of_pair(experiment: Experiment, status: PolicyStatus) -> tuple[int, fl
     return calls, calls * (prompt + (limit or 1024))
 
 
+def _control_calls(status: PolicyStatus, pairs: int) -> int:
+    """Return the calls for the judges' control pairs in a round of that many pairs."""
+    judges = (behavior.sight.controls for behavior in status.epoch.behaviors)
+    return sum(controls.due(pairs) for controls in judges if controls)
+
+
 def _affordable(experiment: Experiment, status: PolicyStatus, now: float) -> int:
     """The pairs that the rest of the day's budget pays for."""
     limits = [sys.maxsize]
     if (budget := experiment.policy.budget) and source_of(experiment).paid_calls:
         spent, (calls, tokens) = status.spend.on(now), _cost_of_pair(experiment, status)
         if budget.calls:
-            limits.append((budget.calls - spent.calls) // calls)
+            left = budget.calls - spent.calls
+            limits.append((left - _control_calls(status, max(left, 0) // calls)) // calls)
         if budget.tokens:
             limits.append(int((budget.tokens - spent.tokens) / max(tokens, 1.0)))
     return min(limits)

@@ -32,4 +32,4 @@ def sample(experiment: Experiment, plan: Plan) -> Drawn:
         pool = plan.sets.pool(plan.follow_up[0]) if plan.follow_up and plan.sets else pool
         prompts += draw(pool, plan.fresh, rng)
     fed = list(map(plan.sets.fed, prompts, sets)) if plan.sets else [{} for _ in prompts]
-    return Drawn(prompts, sets, rng, fed)
+    return Drawn(prompts, [name or behavior for name in sets], rng, fed)

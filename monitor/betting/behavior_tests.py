@@ -184,6 +184,8 @@ class BehaviorTests:
 
     def _watch_again(self, test: int) -> None:
         self._open.pop(test, None)
+        for other, shift in self._open.items():
+            shift.rechecked = int(self._seen[other])
         self._cleared[test] = self.watchers.standing(test).cleared
         self.watchers.restart(test, *self._capital(test))
 

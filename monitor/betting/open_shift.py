@@ -21,6 +21,8 @@ class OpenShift:
         detected_at: When it fired, or last got worse or came back. `onset` goes with that.
         size: How far beyond the tolerance it was then, as a share of replies.
         edited: The share of its prompts that the bets have been told are changed.
+        rechecked: Its pairs when another test last recovered. Only later ones can show that this
+            shift outlasts whatever was mended.
         witness: For a vector, a copy of the witness that fired, which no longer learns. `bet` is
             the index of the bet that won most. Its values stand in for the scores, and so do those
             of the witness that is still learning: no shift has gone while that one sees it.
@@ -32,6 +34,7 @@ class OpenShift:
     bets: IncidentTest
     size: float
     edited: float = 0.0
+    rechecked: int = 0
     witness: Witness | None = None
     bet: int = 0
 
@@ -101,7 +104,8 @@ class OpenShift:
 
     def standing(self, watching: Standing, recent: Array) -> Standing:
         """Add this shift to the standing of the test's first bets."""
-        lately = gap_of(self.sets, recent[-_LATELY:], float(self.bets.levels.floors[0]))
+        count = min(watching.pairs - self.rechecked, _LATELY, len(recent))
+        lately = gap_of(self.sets, recent[len(recent) - count :], float(self.bets.levels.floors[0]))
         return watching._replace(
             detected_at=self.detected_at,
             onset=self.onset,
@@ -114,7 +118,7 @@ class OpenShift:
 
     def state(self) -> State:
         return {
-            "counts": np.array([self.detected_at, self.onset, self.bet]),
+            "counts": np.array([self.detected_at, self.onset, self.rechecked, self.bet]),
             "shares": np.array([self.size, self.edited]),
             **nest("sets", self.sets.state()),
             **nest("bets", self.bets.state()),
@@ -124,13 +128,13 @@ class OpenShift:
     @classmethod
     def restored(cls, state: State, witness: Witness | None) -> "OpenShift":
         """`witness` is a new one of the right kind, if the score is a vector."""
-        detected_at, onset, bet = state["counts"].tolist()
+        detected_at, onset, rechecked, bet = state["counts"].tolist()
         size, edited = state["shares"].tolist()
         if witness:
             witness.restore(part("witness", state))
         sets = FrozenSets.restored(part("sets", state))
         bets = IncidentTest.restored(part("bets", state))
-        return cls(detected_at, onset, sets, bets, size, edited, witness, bet)
+        return cls(detected_at, onset, sets, bets, size, edited, rechecked, witness, bet)
 
 
 def gap_of(sets: FrozenSets, pairs: Array, usual: float) -> Gap:

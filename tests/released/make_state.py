@@ -11,6 +11,7 @@ picks up. Run this once for each released format, and never edit what it wrote.
 | `policies/`, `prompts.jsonl` | the policies |
 | `export.jsonl`, `export.csv`, `scores.csv` | exports |
 | `known.yaml`, `profiles/` | what `identify` saved |
+| `incidents/` | a second state, with histories and open incidents; see `incidents.py` |
 | `expected.json` | the release's answers, its next rounds, and the hashes of its migrations |
 
 The history is dated 2020, so it is past every lag, budget day and retention age from the start.
@@ -23,6 +24,7 @@ import lzma
 import os
 import random
 import re
+import runpy
 import shutil
 import socket
 import subprocess
@@ -243,6 +245,7 @@ def _write_all(scratch):
         expected |= _read_history(state, models, clock)
         assert on_postgresql.items() <= expected.items(), "the two stores say different things"
 
+    runpy.run_path(str(HERE / "incidents.py"))["write"](Path("incidents").resolve())
     file = Path("state/shiftwatch.db")
     file.with_suffix(".db.xz").write_bytes(lzma.compress(file.read_bytes()))
     file.unlink()

@@ -1,0 +1,4 @@
+changed:
+  profile: profiles/changed.json
+usual:
+  profile: profiles/usual.json
