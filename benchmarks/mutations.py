@@ -116,6 +116,30 @@ BREAKS = {
         "if False and scorer.per_round",
         "test_config.py -k two_live",
     ),
+    "a shift is worse only beyond its upper bound": (
+        "betting/incident_test.py",
+        "bounds + self.levels.margin * (not self.calm), self.levels.floors[:, None]",
+        "0 * bounds, self.levels.floors[:, None]",
+        "test_lives_guarantee.py -k second_alert",
+    ),
+    "an edit widens a history's bound": (
+        "betting/history/bounds.py",
+        "self._earlier.widening[:] += shares[:, None]",
+        "pass",
+        "test_edits.py -k bound_holds",
+    ),
+    "an edit that could hide a shift proves no recovery": (
+        "audit/editing.py",
+        "test._replace(edited=edited, untestable=why)",
+        "test._replace(edited=edited)",
+        "test_edits.py -k cannot_be_tested",
+    ),
+    "a judge must win its control pairs": (
+        "domain/sight.py",
+        "if self.controls:",
+        "if False:",
+        "test_unlabelled.py -k does_not_read",
+    ),
     "a changed experiment begins an epoch": (
         "store/epochs.py",
         "if old.get(part) != new.get(part)",
@@ -136,8 +160,8 @@ BREAKS = {
     ),
     "so does a restart": (
         "store/epochs.py",
-        "if restart:",
-        "if False:",
+        "return begin_again(connection, name, RESTARTED, now)",
+        "return []",
         "test_round.py -k ack_silences",
     ),
     "a new epoch resolves the alert": (
@@ -148,7 +172,7 @@ BREAKS = {
     ),
     "each of K behaviors fires at K / alpha": (
         "betting/stream.py",
-        "np.log(settings.behaviors) - ",
+        "np.log(self.behaviors) - ",
         "-",
         "test_guarantee.py -k share_alpha",
     ),
@@ -196,8 +220,8 @@ BREAKS = {
     ),
     "a draw from one group feeds no wider test": (
         "audit/grouping.py",
-        "all(p.key in keys for p in self._pools[test])",
-        "any(p.key in keys for p in self._pools[test])",
+        "all(p.key in keys for p in pool)",
+        "any(p.key in keys for p in pool)",
         "test_follow_ups.py -k lie_within",
     ),
     "follow-ups need a guard against caches": (
@@ -207,7 +231,7 @@ BREAKS = {
         "test_follow_ups.py -k need_ids",
     ),
     "groups split half of their behavior's alpha": (
-        "betting/policy_test.py",
+        "betting/watchers.py",
         "settings.behaviors * count",
         "settings.behaviors",
         "test_groups.py -k half_of_alpha",
@@ -232,8 +256,8 @@ BREAKS = {
     ),
     "a corrected scorer gets a new history": (
         "audit/fingerprint.py",
-        ", scorer.scoring_version",
-        ", None",
+        "version = scorer.scoring_version if scoring_version is None else scoring_version",
+        "version = 1",
         "test_history.py -k outlasts",
     ),
     "a gate sends no alert": (

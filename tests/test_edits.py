@@ -137,6 +137,19 @@ def test_a_recording_serves_its_unchanged_prompts(cli, database, running, server
     assert "Q0" not in {pair.prompt.text for pair in stage.pairs()}
 
 
+def test_a_broken_model_is_not_added_to_a_recording(
+    cli, database, running, server, saved, tmp_path
+):
+    keys = {"reference": {"api": "recorded"}, "candidate": server(lambda _: "42").endpoint()}
+    path = write_policy(tmp_path, **keys, prompts=saved(ROWS), behaviors=[CORRECT])
+    record = "record", path, "--pairs", 128, "--state", database.location
+    cli(*record)
+    assert running(accuracy=0.1, **keys).play(2).alerts
+    refused = cli(*record)
+    assert refused.status == 2 and "has an open incident" in refused.err
+    assert cli(*record, "--replace").status == 0
+
+
 def test_check_says_what_an_edit_will_cost_and_changes_nothing(
     cli, database, running, saved, tmp_path
 ):

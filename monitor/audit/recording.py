@@ -11,10 +11,11 @@ from monitor.audit.asking import Sides, ask_pairs, draw
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources.recorded import adopt_recordings, baseline_of
 from monitor.audit.tally import commonest_failure
-from monitor.domain.errors import WorkError
+from monitor.domain import story
+from monitor.domain.errors import InputError, WorkError
 from monitor.domain.probes import Failure, Side
 from monitor.endpoints.factory import open_endpoint
-from monitor.store import bank, baselines
+from monitor.store import bank, baselines, views
 from monitor.store.database import Database
 
 PORTION = 64
@@ -32,6 +33,8 @@ async def record(
     """Add `count` replies to randomly drawn prompts. Each portion is kept as soon as it is paid
     for. Returns how many the baseline then holds."""
     baseline = baseline_of(experiment)
+    if side == "candidate" and not replace:
+        _refuse_during_shift(database, experiment.name)
 
     def keep(entries: list[bank.Entry], discard: bool) -> int:
         with database.write() as connection:
@@ -62,3 +65,14 @@ async def record(
             done += len(entries)
             progress(len(entries))
     return size
+
+
+def _refuse_during_shift(database: Database, name: str) -> None:
+    """Beside the changed model's own replies, its shift would seem to have gone."""
+    with database.read() as connection:
+        found = [i for status in views.statuses(connection, [name]) for i in status.incidents]
+    if differing := [incident for incident in found if not incident.calm_since]:
+        raise InputError(
+            f"{name} has an open incident, so nothing was recorded: {story.what(differing[0])}\n"
+            "Roll back first. To make the model as it is now the standard, pass --replace."
+        )
