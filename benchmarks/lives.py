@@ -20,12 +20,14 @@ def started(seed, history, **options):
 
 
 def relapse(seed, history, broken):
-    """Returns the pairs to the first alert, from the rollback to calm, and to the second alert."""
+    """Returns the pairs to the first alert, from the rollback to calm, to the second alert, and
+    from a second rollback to recovery."""
     life = started(seed, history, pairs=8)
     first = life.until_alert(LIMIT, broken)
     if not life.alerts:
-        return first, np.inf, np.inf
-    return first, life.until_calm(), life.until_alert(LIMIT, broken)
+        return first, np.inf, np.inf, np.inf
+    calm, second = life.until_calm(), life.until_alert(LIMIT, broken)
+    return first, calm, second, life.until(lambda _: not life.incidents, 2 * LIMIT, USUAL)
 
 
 def worse(seed, history, held):
@@ -50,7 +52,7 @@ def pages_again(seed, history, then):
 
 def tags(seed, first, then):
     """Returns the groups of the alerts for a first fault, and of those after it has changed."""
-    life = started(seed, False, groups=TAGS, heeded=False, pairs=64)
+    life = started(seed, False, groups=TAGS, pairs=64)
     before = life.play(3000, **first)
     return [[news.group for news in found] for found in (before, life.play(10_000, **then))]
 
@@ -61,13 +63,14 @@ TAG_CASES = {
     "one tag falls to 10%, and then a second": (ONE, ONE | {"t7": 0.1}),
     "all tags fall to 85%, and then one to 10%": ({"rate": 0.85}, {"rate": 0.85, "t7": 0.1}),
     "all tags fall to 60%, and then one to 10%": (BROAD, BROAD | {"t7": 0.1}),
+    "one tag falls to 10%, and then the others to 83%": (ONE, ONE | {"rate": 0.83}),
     "all tags fall to 60%, and stay there": (BROAD, BROAD),
     "half of the tags fall to 30%, and stay there": (HALF, HALF),
 }
 
 
 def main():
-    runs = arguments(__doc__, runs=40).runs
+    runs = arguments(__doc__, runs=20).runs
 
     def repeated(function, *given, times=1):
         return parallel(function, [(seed, *given) for seed in range(runs * times)])
@@ -77,7 +80,9 @@ def main():
         before, after = zip(*repeated(tags, *case), strict=True)
         counts = [len(found) == 1 for found in before], map(bool, after), ["t7" in a for a in after]
         table.row(title, *(f"{sum(count)} of {runs}" for count in counts))
-    table = Table("lives_relapse", "reference", "fall to", "first alert", "calm", "second alert")
+    table = Table(
+        "lives_relapse", "reference", "fall to", "first alert", "calm", "second alert", "recovery"
+    )
     for name, history in REFERENCES.items():
         for broken in (0.8, 0.5, 0.1):
             table.row(

@@ -86,6 +86,31 @@ def test_one_prompt_in_a_hundred_costs_little_sensitivity(running, change):
     assert cost[0] > 0.05 > max(cost[2:])
 
 
+def test_a_tag_that_no_test_goes_by_costs_nothing(running):
+    running().play(30)
+    assert running(edited(100, tags=["all"]), 0.4).play(3).alerts
+
+
+def test_an_edit_of_other_behaviors_ends_no_alert(database, running):
+    past, empty = {"api": "past", "lag": "2h"}, {"scorer": "empty"}
+    broken(running, reference=past)
+    running(accuracy=0.3, reference=past).play(6, until=never)
+    for others in ([empty], [empty | {"epsilon": 0.2}], []):
+        stage = running(accuracy=0.3, reference=past, behaviors=[*others, CORRECT])
+        assert not stage.play(2, until=never).alerts
+        assert [b.evidence.pairs for b in stage.status.epoch.behaviors[:-1]] == [64] * len(others)
+    (alert,) = alerts_of(database)
+    assert (alert.resolved_at, stage.status.state) == (None, "shift")
+
+
+def test_a_new_group_that_cannot_learn_during_an_incident_is_told_of(running):
+    broken(running, behaviors=[BY_TAG])
+    running(behaviors=[BY_TAG]).acknowledge()
+    stage = running([*ROWS, *edited(3, ADDED, tags=["new"])], 0.3, behaviors=[BY_TAG])
+    (alert,) = stage.play(3, until=never).alerts
+    assert alert.kind == "no_data" and "no history for the group new" in alert.summary
+
+
 def test_a_model_that_breaks_with_an_edit_is_found_at_once(running):
     running().play(30)
     assert running([*edited(), *ADDED], 0.4).play(3).alerts

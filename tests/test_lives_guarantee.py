@@ -67,3 +67,33 @@ def test_a_group_that_outlasts_the_shift_of_the_whole_is_announced():
     life.play(2048, 0.3)
     (news,) = life.play(6000, 1.0, t2=0.4)
     assert (news.group, news.kind) == ("t2", "remains")
+
+
+@REFERENCES
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({"rate": USUAL, "t0": 0.1}, {"rate": 0.83, "t0": 0.1}, None),
+        ({"rate": 0.75}, {"rate": 0.75, "t2": 0.3}, "t2"),
+    ],
+    ids=["all others after one group", "one group after all"],
+)
+def test_an_acknowledged_shift_hides_no_other(history, before, after, named):
+    def pairs(seed):
+        life = Lifetime(seed, groups=5, history=history, pairs=64)
+        life.play(3072 * history)
+        assert len(life.play(2048, **before)) == 1
+        found = life.until_alert(2048, **after)
+        assert all(news.group == named for news in life.alerts[1:])
+        return found
+
+    assert np.median(list(map(pairs, range(3)))) <= 2048
+
+
+def test_mending_one_of_two_acknowledged_groups_pages_nobody():
+    life = Lifetime(0, groups=5, history=True, pairs=64)
+    life.play(3072)
+    life.play(1024, t0=0.1)
+    life.play(1024, t0=0.1, t1=0.1)
+    assert len(life.alerts) == 2 and not life.play(4096, t1=0.1)
+    assert len(life.incidents) == 1

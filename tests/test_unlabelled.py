@@ -207,6 +207,15 @@ def test_garbage_does_not_pass_by_a_judge_that_does_not_read(answers):
     assert verdict.pairs < 200
 
 
+@pytest.mark.parametrize("choose", [min, max])
+def test_a_judge_that_goes_by_length_passes_nothing(choose):
+    def judge(prompt):
+        record = record_in(prompt.text)
+        return choose("AB", key=lambda place: len(record[place]))
+
+    assert gate_with(judge, 0.0, max_pairs=2000).verdict == "undecided"
+
+
 def test_control_pairs_take_either_place_and_are_never_bet_on():
     records = []
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.audit import faults, warm_tests
 from monitor.audit.experiment import Experiment
-from monitor.audit.fingerprint import grouping_key, history_key, prompt_set_key
+from monitor.audit.fingerprint import definition_key, grouping_key, history_key, prompt_set_key
 from monitor.audit.scoring import with_scores
 from monitor.audit.stages import Batch, Graded, Plan
 from monitor.config.policy import Behavior
@@ -86,6 +86,7 @@ def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
         history=history,
         later=Group(LATER, 0) if policy.mode else None,
         sight=Sight(controls=Controls() if isinstance(scorer, Preference) else None),
+        definition=definition_key(experiment, spec),
         prompt_set=prompt_set_key(experiment, spec),
         measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),
     )
@@ -162,7 +163,9 @@ def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
     """Return its open tests by their numbers, but for those of groups that have been removed."""
     numbers = {name: number for number, name in enumerate(behavior.standings)}
     tests = (test for test in behavior.open if test.group in numbers)
-    if behavior.sight.failing:  # a blind judge would let any shift recover
+    if (
+        behavior.sight.failing or behavior.sight.in_doubt
+    ):  # a blind judge would let any shift recover
         tests = (test._replace(untestable=FAILING) for test in list(tests))
     return {numbers[test.group]: test for test in tests}
 

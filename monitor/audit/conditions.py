@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources import source_of
 from monitor.config.policy import Health
+from monitor.domain import story
 from monitor.domain.sight import FAILING
 from monitor.domain.status import AlertKind, PolicyStatus, without_detail
 
@@ -44,9 +45,14 @@ def _blind(status: PolicyStatus) -> str | None:
     for behavior in status.epoch.behaviors:
         if behavior.sight.failing:
             return f"no data for {behavior.name}, since its judge {FAILING}."
-        why = next((test.untestable for test in behavior.open if test.untestable), None)
-        if why and behavior.acknowledged and behavior.warming_up:
-            return f"no data for {behavior.name}, since {why} during an incident."
+        edited = any(test.edited for test in behavior.open)
+        if behavior.history and edited and behavior.acknowledged and not behavior.learns:
+            standings = behavior.standings.items()
+            if new := [test for test, standing in standings if standing.sensitivity is None]:
+                return (
+                    f"{behavior.name} has no history for {story.places(new)} since an edit, and "
+                    "learns none while its incident is open. Undo the edit until that has ended."
+                )
     return None
 
 

@@ -13,7 +13,7 @@ from monitor.audit.sources import source_of
 from monitor.domain import story
 from monitor.domain.numbers import percent
 from monitor.domain.status import PolicyStatus
-from monitor.store import lasting, views
+from monitor.store import epochs, lasting, views
 from monitor.store.database import Database
 
 
@@ -29,16 +29,13 @@ def edit_cost(database: Database, experiment: Experiment) -> EditCost:
     prepared, source = registration.registration(experiment), source_of(experiment)
     with database.rehearse(experiment.name) as connection:
         before, edits = registration.planned(connection, experiment, prepared)
+        changed = before and epochs.changed_parts(connection, before, prepared)
         reason = registration.enrol(connection, experiment, prepared, time.time())
         after, banked = views.status(connection, experiment.name), source.remaining(connection)
-        if (
-            not before
-            or before.epoch.fingerprint == after.epoch.fingerprint
-            or not (reason or edits)
-        ):
+        if not (before and changed):
             return EditCost([], banked)
         sentences = [_epoch(before, reason), *_incidents(before, after)]
-        sentences += filter(None, (_history(connection, after.name, edit) for edit in edits))
+        sentences += filter(None, (_history(connection, after, edit) for edit in edits))
         if before.banked:
             sentences.append(f"{banked:,} of {before.banked:,} stored references are kept.")
         if share := source.untested(connection):
@@ -65,16 +62,21 @@ def _incidents(before: PolicyStatus, after: PolicyStatus) -> Iterator[str]:
             yield f"Incident {old.number} stays open, and is still tested."
 
 
-def _history(connection: sa.Connection, policy: str, edit: BehaviorEdit) -> str | None:
+def _history(connection: sa.Connection, after: PolicyStatus, edit: BehaviorEdit) -> str | None:
     name, history = edit.after.name, edit.after.history
     if not (history and edit.before and edit.before.history) or history == edit.before.history:
         return None
-    if not lasting.read_histories(connection, policy, [history]):
-        return f"{name} begins a new history, and cannot fire until that has warmed up."
+    learns = all(behavior.learns for behavior in after.epoch.behaviors if behavior.name == name)
+    held = "It learns nothing until its incident has ended."
+    if not lasting.read_histories(connection, after.name, [history]):
+        then = "The model as it is now becomes its standard." if learns else held
+        return f"{name} begins a new history. {then}"
     if not edit.carries_history:
         return f"{name} gets back the history that it had with these settings."
-    groups = {test: share for test, share in edit.changed.items() if test is not None and share}
+    if not any(edit.changed.values()):
+        return f"{name} keeps all of its history."
     said = f"{name} keeps its history, with a bound that is wider by {edit.changed[None]:.2g}"
+    groups = {test: share for test, share in edit.changed.items() if test is not None and share}
     if worst := max(groups, key=groups.__getitem__, default=None):
         said += f", and by up to {groups[worst]:.2g}{story.where(worst)}"
-    return f"{said}. New replies narrow it again."
+    return f"{said}. {'New replies narrow it again.' if learns else held}"

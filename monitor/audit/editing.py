@@ -1,7 +1,7 @@
 """What an edit of a policy does to its test. It only reads the store, so `check` can tell too.
 
-What is known of the unchanged prompts is kept. An edit of the prompts or of `generation` never ends
-an incident: while one is open, its epoch goes on through the edit.
+What is known of the unchanged prompts is kept. An edit of the prompts, of `generation` or of other
+behaviors never ends an incident: while one is open, its epoch goes on through the edit.
 """
 
 from collections import Counter, defaultdict
@@ -15,6 +15,7 @@ from monitor.audit.fingerprint import prompt_hash, prompt_set_hashes
 from monitor.audit.grouping import in_order
 from monitor.config.policy import Behavior
 from monitor.domain.groups import LATER, Group, OpenTest
+from monitor.domain.probes import SIDES
 from monitor.domain.prompt_sets import HashedPrompts
 from monitor.domain.status import BehaviorStatus, PolicyStatus
 from monitor.store import lasting
@@ -77,11 +78,26 @@ def edits_of(
     ]
 
 
-def keeps_epoch(changed: Sequence[str], edits: Sequence[BehaviorEdit]) -> bool:
-    """Return whether the epoch goes on although these parts of its fingerprint have changed."""
+def going_on(
+    status: PolicyStatus,
+    fresh: Sequence[BehaviorStatus],
+    changed: Sequence[str],
+    edits: Sequence[BehaviorEdit],
+) -> list[BehaviorStatus]:
+    """Return the behaviors whose tests go on although these parts of the fingerprint have changed.
+    If there are none, a new epoch begins."""
+    defined = {(behavior.name, behavior.definition) for behavior in fresh}
+    kept = {
+        behavior.name: behavior
+        for behavior in status.epoch.behaviors
+        if "behaviors" not in changed or (behavior.name, behavior.definition) in defined
+    }
+    edits = [edit for edit in edits if edit.after.name in kept]
+    kept |= {edit.after.name: edit.going_on() for edit in edits}
     same_endpoints = all(e.earlier and e.earlier.endpoints == e.prompts.endpoints for e in edits)
-    allowed = {"prompts", *(("reference", "candidate") if same_endpoints else ())}
-    return allowed.issuperset(changed) and any(edit.open for edit in edits)
+    allowed = {"prompts", "behaviors", *(SIDES if same_endpoints else ())}
+    goes_on = allowed.issuperset(changed) and any(behavior.open for behavior in kept.values())
+    return list(kept.values()) if goes_on else []
 
 
 def _edit(

@@ -41,8 +41,12 @@ def former_behaviors(experiment: Experiment) -> str:
     return digest(_keyless(_parts(experiment, default_epsilons=False)["behaviors"]))
 
 
+def definition_key(experiment: Experiment, behavior: Behavior) -> str:
+    return digest(_keyless(_parts(experiment)["behaviors"][behavior.name]))
+
+
 def prompt_hash(behavior: Behavior, prompt: Prompt) -> str:
-    """Return a hash of all that a prompt's scores depend on. A user's scorer may read its id."""
+    """Return a hash of all that a prompt's scores depend on. A user's scorer may read any part."""
     return (prompt.content_key if behavior.scorer in BUILTIN else prompt.key)[:16]
 
 

@@ -54,7 +54,7 @@ def enrol(
                 )
                 lasting.save_histories(connection, name, {after.history: carried})
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
-        going_on = [e.going_on() for e in edits] if editing.keeps_epoch(changed, edits) else ()
+        going_on = editing.going_on(status, prepared.behaviors, changed, edits)
         requests = experiment.requests.keys() if source_of(experiment).banks_candidate else set()
         prepared = replace(prepared, going_on=going_on, requests=requests)
     reason = epochs.register(connection, prepared, now)

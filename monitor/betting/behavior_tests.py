@@ -12,7 +12,7 @@ Tests are numbered: 0 is the whole, then come the groups, and then the later tur
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -31,6 +31,8 @@ from monitor.domain.groups import Findings, Firing, FiringKind, OpenTest, Standi
 
 LATER_SHARE = 0.2
 """Of a behavior's alpha, this much goes to the test of later turns, if it has one."""
+_LOOK = 512
+"""Open shifts are measured again whenever the tests together have had this many more pairs."""
 
 
 class Feeds(NamedTuple):
@@ -102,14 +104,15 @@ class BehaviorTests:
             elif self._has_gone(test, told.get(test)):
                 self._watch_again(test)
                 fired.pop(test, None)
-            elif before[test] < shift.second_look <= self._seen[test]:
-                events.append((int(mine[-1]), test, "first"))
         for test in fired.keys() - self._open.keys():
             self._begin(test)
             events.append((fired[test], test, "first"))
         standings = [self._standing(*both) for both in enumerate(self.watchers.standings())]
         self._cleared = np.array([standing.cleared for standing in standings])
         firings = [self._firing(test, kind) for _, test, kind in sorted(events)]
+        if self._open and len(before) > 1 and before.sum() // _LOOK < self._seen.sum() // _LOOK:
+            gaps = self._firing(min(self._open), "look").gaps
+            firings += [Firing(test - 1 if test else None, "look", gaps) for test in self._open]
         return Findings(standings[0], standings[1:], firings), trace
 
     def _catch_up(self, told: Mapping[int, OpenTest]) -> None:
@@ -195,7 +198,7 @@ class BehaviorTests:
         shift = self._open.get(test)
         return shift.standing(standing, self._recent.of(test)) if shift else standing
 
-    def _firing(self, test: int, kind: FiringKind) -> Firing:
+    def _firing(self, test: int, kind: FiringKind | Literal["look"]) -> Firing:
         """Measure every test since this one's onset, by the set in which its shift shows most."""
         shift, count = self._open[test], len(self._seen)
         start = self._recent.start_of(test, int(self._seen[test]) - shift.onset)

@@ -54,12 +54,6 @@ class OpenShift:
         excess = max(float(rates.mean() - levels.tolerated[0]), 0.0) if len(rates) else 0.0
         return cls(*marks, sets, IncidentTest(levels, *thresholds), excess * (1 + sets.paired))
 
-    @property
-    def second_look(self) -> int:
-        """Return the pair at which its size is told again, from four times the pairs. The few that
-        made it fire may not have set it apart from a shift that was already known."""
-        return self.onset + 4 * (self.detected_at - self.onset)
-
     def bound_by(self, shifted: Array) -> None:
         """Give the shift a first bound, in case it grows right after the alert.
 

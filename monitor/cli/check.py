@@ -61,6 +61,11 @@ def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]
     edit, left, unread = _against_state(experiment, state)
     banked, notes = _banked(experiment, left)
     notes += traffic_check.notes(experiment) if policy.mode else ()
+    notes += [
+        f"{behavior.name} has the default epsilon, {behavior.epsilon:g}"
+        for behavior in policy.behaviors
+        if behavior.name in experiment.default_epsilons
+    ]
     estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
     reaches = {own.name: list(power.reaches(experiment, own, banked)) for own in estimated}
     warnings = [*preflight.warnings(experiment), *samples.doubts(experiment, seen), *unread]

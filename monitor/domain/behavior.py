@@ -43,6 +43,7 @@ class BehaviorStatus:
         later: On live traffic, the test of later turns.
         open: The tests that have fired and not recovered.
         announced: Each test's gap at the latest alert, to tell a new shift from that one.
+        definition: A hash of the behavior as the policy has it.
         prompt_set: The name under which each of its tests' prompts are stored.
         blind: Why its scorer could not have seen a shift, if that is what keeps it from being
             cleared.
@@ -74,6 +75,7 @@ class BehaviorStatus:
     later: Group | None = None
     open: tuple[OpenTest, ...] = ()
     announced: tuple[tuple[str | None, Gap], ...] = ()
+    definition: str | None = None
     prompt_set: str | None = None
     sight: Sight = field(default_factory=Sight)
     blind: str | None = None
@@ -144,6 +146,11 @@ class BehaviorStatus:
     def warming_up(self) -> bool:
         """Its history is still too short for any shift to fire."""
         return bool(self.history) and self.whole.sensitivity is None
+
+    @property
+    def learns(self) -> bool:
+        """Return whether replies go into its history, as far as their tests have not fired."""
+        return not any(test.group is None or test.untestable for test in self.open)
 
     @property
     def note(self) -> str:

@@ -69,12 +69,12 @@ class Gap(NamedTuple):
 
 
 class Firing(NamedTuple):
-    """A test has found a shift, or has had a second look at it. `group` is its index among the
-    groups and later turns, or None for the whole. `gaps` has every test's gap since that shift
-    began, and the whole's comes first."""
+    """A test has found a shift, or its open shift has been measured again in a `look`. `group` is
+    its index among the groups and later turns, or None for the whole. `gaps` has every test's gap
+    since that shift began, as far as recent pairs reach, and the whole's comes first."""
 
     group: int | None
-    kind: FiringKind
+    kind: FiringKind | Literal["look"]
     gaps: tuple[Gap, ...]
 
 

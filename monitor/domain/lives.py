@@ -5,17 +5,15 @@ its shift. So a broad shift pages once, although each of its groups fires in tim
 test stays listed until it has recovered, and its incident stays open until then.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from monitor.domain.behavior import BehaviorStatus
-from monitor.domain.groups import LATER, Alarm, Firing, FiringKind, Gap, OpenTest
+from monitor.domain.groups import Alarm, Firing, FiringKind, Gap, OpenTest
 from monitor.domain.incidents import RECOVERED, Incident
+from monitor.domain.novelty import Lead, is_news, refined, stands_out
 
-_SURE, _POSSIBLE = 2.0, 2.5
-"""In standard errors: what a new gap has at the least, and how far off an earlier one may be."""
 _REPLACED = {"worse": "it got worse", "back": "it came back"}
 
 
@@ -28,13 +26,6 @@ class News(NamedTuple):
     follows: int | None
 
 
-class _Lead(NamedTuple):
-    """The test that an open incident is about."""
-
-    group: str | None
-    acknowledged: bool
-
-
 def advance(
     behavior: BehaviorStatus, firings: Sequence[Firing], incidents: Sequence[Incident], number: int
 ) -> tuple[BehaviorStatus, list[News]]:
@@ -43,7 +34,7 @@ def advance(
     `behavior` has the round's standings, and `number` is the next that an incident gets.
     """
     standings, news = behavior.standings, list[News]()
-    leads = {i.number: _Lead(i.group, bool(i.acknowledged_at)) for i in incidents}
+    leads = {i.number: Lead(i.group, bool(i.acknowledged_at)) for i in incidents}
     tests = {test.group: test for test in behavior.open if test.incident in leads}
     announced = dict(behavior.announced)
     for name in [name for name in tests if name in standings and not standings[name].shifted]:
@@ -53,7 +44,7 @@ def advance(
     def announce(name: str | None, kind: FiringKind) -> None:
         new, old = number + len(news), tests[name].incident if name in tests else None
         news.append(News(new, name, kind, None if kind == "first" else old))
-        leads[new] = _Lead(name, False)
+        leads[new] = Lead(name, False)
         replaced = old if old and leads[old].group == name else None
         for test in [test for test in tests.values() if test.incident == replaced]:
             tests[test.group] = test._replace(incident=new)
@@ -64,7 +55,17 @@ def advance(
         name = None if firing.group is None else behavior.parts[firing.group].name
         gaps = dict(zip(standings, firing.gaps, strict=True))
         current = {test.incident: leads[test.incident] for test in tests.values()}
-        if _is_news(behavior, name, firing.kind, tests.get(name), gaps, announced, current):
+        if firing.kind == "look":
+            if (
+                name in tests
+                and not news
+                and stands_out(behavior, tests[name], gaps, announced, current)
+            ):
+                announce(name, "first")
+                announced = gaps
+            elif firing is firings[-1]:
+                announced = {test: refined(announced.get(test, Gap()), gaps[test]) for test in gaps}
+        elif is_news(behavior, name, firing.kind, tests.get(name), gaps, announced, current):
             announce(name, firing.kind)
             announced = gaps
         elif name not in tests:
@@ -73,77 +74,19 @@ def advance(
     for name, test in list(tests.items()):
         lead = tests.get(leads[test.incident].group)
         alone = not (lead and lead.incident == test.incident)
-        if alone and not test.untestable and standings[name].persists and not news:
+        homes = [
+            other.incident
+            for other in tests.values()
+            if other.group == leads[other.incident].group and None in (name, other.group)
+        ]
+        if alone and homes:  # another open incident may account for it, which the looks will tell
+            tests[name] = test._replace(incident=max(homes))
+        elif alone and not test.untestable and standings[name].persists and not news:
             announce(name, "remains")
             others = [other for other in tests.values() if other.incident == test.incident]
             tests |= {other.group: other._replace(incident=number) for other in others}
     told = tuple(announced.items()) if tests else ()
     return replace(behavior, open=tuple(tests.values()), announced=told), news
-
-
-def _is_news(
-    behavior: BehaviorStatus,
-    name: str | None,
-    kind: FiringKind,
-    test: OpenTest | None,
-    gaps: Mapping[str | None, Gap],
-    announced: Mapping[str | None, Gap],
-    leads: Mapping[int, _Lead],
-) -> bool:
-    """Return whether a test has found what no open incident tells of.
-
-    Its gap is held against the one that the open incidents would explain. That is the gap of the
-    tests around it, as far as its own pairs at the latest alert allow.
-    """
-    if not leads:
-        return True
-    lead, first = leads[test.incident] if test else None, kind == "first"
-    if test and lead and name in (None, lead.group):
-        if first or not lead.acknowledged:
-            return False  # it has been told of, or its alert is still firing
-        if lead.group == name and test.incident == max(leads):
-            return True
-    newest = behavior.standing_of(leads[max(leads)].group)
-    if newest.calm or not newest.shifted:
-        return not (test and first)
-    known, gap = announced.get(name, Gap()), gaps[name]
-    explained = _around(behavior, name, gaps, {lead.group for lead in leads.values()})
-    if name is not None:
-        explained = min(explained, known.mean + _POSSIBLE * known.error)
-    seen_then = first and known.mean > _SURE * known.error
-    explained = max(explained, known.mean - _POSSIBLE * known.error * (not seen_then))
-    # A test fires on a lucky run, which also looks steadier than it is.
-    error = max(gap.error, math.sqrt(max(explained * (1 - explained), 0) / max(gap.pairs, 1)))
-    return gap.mean - _SURE * error - first * behavior.epsilon_of(name) > explained
-
-
-def _around(
-    behavior: BehaviorStatus, name: str | None, gaps: Mapping[str | None, Gap], led: set[str | None]
-) -> float:
-    """Return the gap that a test would have from the shifts of the other tests alone.
-
-    For the whole, those are the groups that have fired, and a few that are about to and will then
-    be named. For a group, they are the worst third of the others, but for those that are `led` and
-    so have an incident to themselves.
-    """
-    shifted = {other for other, standing in behavior.standings.items() if standing.shifted}
-    groups = {group.name: gaps[group.name] for group in behavior.groups}
-    if name == LATER:
-        return gaps[None].mean if None in shifted else 0.0
-    if name is None:
-        limit = behavior.group_epsilon or 0.0
-        next_ones = {g for g, gap in groups.items() if gap.mean - gap.error > limit} - shifted
-        shifted |= next_ones if len(next_ones) <= max(len(groups) / 4, 1) else set()
-        share = _mean(
-            [gap if group in shifted else gap._replace(mean=0) for group, gap in groups.items()]
-        )
-        return max(share, gaps[LATER].mean if LATER in shifted else 0.0)
-    rest = sorted(gap for group, gap in groups.items() if group not in {name, *led} and gap.pairs)
-    return _mean(rest[2 * len(rest) // 3 :])
-
-
-def _mean(gaps: Sequence[Gap]) -> float:
-    return sum(gap.mean * gap.pairs for gap in gaps) / max(sum(gap.pairs for gap in gaps), 1)
 
 
 def told(

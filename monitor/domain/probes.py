@@ -98,8 +98,9 @@ class Prompt:
 
     @cached_property
     def content_key(self) -> str:
-        """Return a hash of all but its id: what is sent, and what a built-in scorer reads."""
-        return self.key if self.id is None else replace(self, id=None).key
+        """Return a hash of what is sent, and what a built-in scorer reads. Tags are no part of it:
+        they only say which tests have the prompt."""
+        return replace(self, id=None, tags=()).key if self.id or self.tags else self.key
 
 
 class ToolCall(NamedTuple):

@@ -12,7 +12,7 @@ FAILING = "fails its control pairs, in which one reply is plainly worse"
 UNPROVEN = "has not yet shown that it tells a good reply from a plainly worse one"
 _STAKES, _OPENING = (0.52, 0.2), (0.5, 0.2)
 _RESERVE, _SPARE_WEALTH = 1 - sum(_OPENING), math.exp(4)
-_FAILED, _MOST_DOUBT = 7.0, 9.0
+_SOME_DOUBT, _FAILED, _MOST_DOUBT = 1.0, 7.0, 9.0
 _EAGER_CONTROLS = 512
 
 
@@ -93,6 +93,11 @@ class Sight(NamedTuple):
     @property
     def failing(self) -> bool:
         return bool(self.controls and self.controls.failing)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Return whether it is a judge that has just missed several control pairs."""
+        return bool(self.controls and self.controls.doubt > _SOME_DOUBT)
 
     @property
     def awaits_proof(self) -> bool:

@@ -127,9 +127,10 @@ def advice(incident: Incident, status: PolicyStatus) -> str:
 
 
 def _concerns(action: Action, incident: Incident) -> bool:
-    """An acknowledgment from before the incident's was for another."""
-    since = incident.began_at if action.kind != "acknowledged" else incident.acknowledged_at
-    return (since or math.inf) <= action.at <= (incident.ended_at or math.inf)
+    """An acknowledgment at another time was for another incident, or is only there for its note."""
+    if action.kind == "acknowledged" and not action.note:
+        return action.at == incident.acknowledged_at
+    return incident.began_at <= action.at <= (incident.ended_at or math.inf)
 
 
 def events(

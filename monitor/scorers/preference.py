@@ -25,7 +25,6 @@ to you.
 End with a line that has the word "Winner", a colon, and then A, B or tie."""
 
 READ_CHARS = 20_000
-_CONTROL_CHARS = 600
 _SCORES = {"a": (1.0, 0.0), "b": (0.0, 1.0), "tie": (0.0, 0.0)}
 _MARKS = r"[\s*_\"'`\[\](){}#>]"
 _CHOICE = rf"{_MARKS}{{0,8}}(?:(?:reply|response|answer)[ _]?)?(?P<choice>a|b|(?:a )?(?:tie|draw))"
@@ -76,10 +75,11 @@ class Preference(Judged):
 
 
 def plainly_worse(reply: Reply, rng: np.random.Generator) -> Reply:
-    """Return gibberish for a control pair: half of the reply, with other letters and no tool
-    call."""
-    text = (reply.text.strip() or calls_text(reply))[:_CONTROL_CHARS]
-    shape = text[: max(len(text) // 2, 1)].rstrip().ljust(min(len(text), 4), "x")
+    """Return gibberish for a control pair: the reply with other letters and no tool call. A coin
+    makes it shorter or longer, so that a judge that goes by length gains nothing."""
+    text = f"{reply.text} {calls_text(reply)}".strip()
+    length = len(text) + 4 + len(text) // 4 if rng.random() < 0.5 else len(text) // 2
+    shape = f"{text} {text}"[: max(length, 1)].strip().ljust(length, "x")
     letters = rng.choice(list("gjkqvwxz"), len(shape))
     return Reply(
         "".join(old if old.isspace() else new for old, new in zip(shape, letters, strict=True))

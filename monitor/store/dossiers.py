@@ -147,7 +147,7 @@ def refined(dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPa
     if size.ended is not None:
         new = replace(new, calm_from=int(kept[size.ended, POSITION]))
     # Whoever has acknowledged it and reads that it is calm must be paged if it comes back.
-    hinted = standing.calm or not old.acknowledged_at
+    hinted = (standing.calm or not old.acknowledged_at) and not behavior.sight.in_doubt
     elsewhere = any(behavior.standing_of(test).persists for test in old.covers)
     if size.ended is not None and hinted and not elsewhere:
         new = replace(new, calm_since=_round_at(kept[:, AT], size.ended))
@@ -240,9 +240,9 @@ def _sized(
     if size is None or incident.vector:
         return incident
     estimate = estimate_of(size, scores, behavior.measure)
-    return replace(
-        incident, estimate=estimate, moved=MOVED[size.way], of_reference=size.of_reference
-    )
+    # A judge that compares the two replies cannot tell which of them has moved.
+    of_reference = size.of_reference and not behavior.sight.controls
+    return replace(incident, estimate=estimate, moved=MOVED[size.way], of_reference=of_reference)
 
 
 def _thinned(incident: Incident, scores: Scores) -> Scores:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from monitor.betting.state import from_bytes, to_bytes
 from monitor.domain import lives
 from monitor.domain.acting import chosen_incidents
 from monitor.domain.alerts import Alert
@@ -22,6 +23,7 @@ from monitor.store.schema import epochs, metadata, policies, test_states
 REMOVED = "the policy was removed"
 RESTARTED = "acknowledged and restarted"
 EDITED = "the policy changed: prompts"
+REDEFINED = "the policy changed: behaviors"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Registration:
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Banks as storage format 0001 names them, each with its name now."""
     going_on: Sequence[BehaviorStatus] = ()
-    """If the epoch goes on through an edit: its behaviors after that."""
+    """If the epoch goes on through an edit: the behaviors that do so too."""
     requests: Set[str] = frozenset()
     """The requests to which replies from the endpoint's past still serve."""
 
@@ -123,16 +125,34 @@ def _go_on(
     connection: sa.Connection, status: PolicyStatus, policy: Registration, now: float
 ) -> None:
     epoch = status.epoch
+    kept = {b.name: _updated(b, policy) for b in policy.going_on or epoch.behaviors}
+    behaviors, found = list(kept.values()), list(status.incidents)
     if policy.going_on:
-        # A round that is under way has the old prompts, and this keeps it from being committed.
+        same = kept.keys() == {b.name for b in policy.behaviors}
+        alpha = epoch.alpha if same and epoch.alpha else _alpha(connection, policy)
+        behaviors = [
+            kept.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
+        ]
         settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
-        row = {"fingerprint": policy.fingerprint, "settings": settings, "rounds": epoch.rounds + 1}
+        row = {"fingerprint": policy.fingerprint, "settings": settings, "alpha": alpha}
+        # A round that is under way has the old policy, and this keeps it from being committed.
+        row["rounds"] = epoch.rounds + 1
         connection.execute(epochs.update().where(key(policy.name, epoch.number)), row)
-    edited = {behavior.name: behavior for behavior in policy.going_on}
-    behaviors = [_updated(edited.get(b.name, b), policy) for b in epoch.behaviors]
-    found = _tell(connection, status, behaviors, now) if edited else status.incidents
+        _keep_tests(connection, policy.name, kept)
+        for ended in (incident for incident in found if incident.behavior not in kept):
+            incidents.update(connection, replace(ended, ended_at=now, reason=REDEFINED))
+            outbox.resolve(connection, policy.name, REDEFINED, now, "shift", ended.number)
+        found = _tell(connection, [i for i in found if i.behavior in kept], behaviors, now)
     save_behaviors(connection, policy.name, epoch.number, [_led(b, found) for b in behaviors])
     _fire_again(connection, found, behaviors, now)
+
+
+def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]) -> None:
+    """Forget the saved bets of all other behaviors."""
+    if saved := connection.scalar(sa.select(test_states.c.state).filter_by(policy=name)):
+        arrays = from_bytes(saved).items()
+        kept = {path: array for path, array in arrays if path.partition("/")[0] in behaviors}
+        connection.execute(test_states.update().filter_by(policy=name), {"state": to_bytes(kept)})
 
 
 def _led(behavior: BehaviorStatus, found: Sequence[Incident]) -> BehaviorStatus:
@@ -140,12 +160,15 @@ def _led(behavior: BehaviorStatus, found: Sequence[Incident]) -> BehaviorStatus:
 
 
 def _tell(
-    connection: sa.Connection, status: PolicyStatus, behaviors: Sequence[BehaviorStatus], now: float
+    connection: sa.Connection,
+    stored: Sequence[Incident],
+    behaviors: Sequence[BehaviorStatus],
+    now: float,
 ) -> list[Incident]:
     """Store the open incidents as they stand with these behaviors, and return them. One that has
     lost its last test has been acknowledged, and that test's group removed."""
     known, found = {behavior.name: behavior for behavior in behaviors}, []
-    for old in status.incidents:
+    for old in stored:
         new = lives.told(old, known[old.behavior], (), now)
         if new.recovered_at and not old.recovered_at:
             new = replace(new, recovered_at=None, reason=new.reason and "its group was removed")
@@ -158,7 +181,8 @@ def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
     """Return it with what may change within an epoch. All but the first two change only with a
     release, as when it corrects a scorer or gives one a default epsilon."""
     new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
-    free = "severity", "group_metrics", "history", "measure", "epsilon", "clearable", "prompt_set"
+    free = ["severity", "group_metrics", "history", "measure", "epsilon", "clearable"]
+    free += ["definition", "prompt_set"]
     sight = old.sight._replace(controls=old.sight.controls or new.sight.controls)
     old = replace(old, later=old.later or new.later, sight=sight)
     return replace(old, **{name: getattr(new, name) for name in free})
@@ -241,7 +265,7 @@ def acknowledge(
         )
         for b in status.epoch.behaviors
     ]
-    found = _tell(connection, replace(status, incidents=tuple(found)), behaviors, now)
+    found = _tell(connection, found, behaviors, now)
     save_behaviors(connection, name, status.epoch.number, [_led(b, found) for b in behaviors])
     if chosen:
         queue.begin_period(connection, name, first=False)
@@ -305,14 +329,10 @@ def _end(connection: sa.Connection, name: str, number: int, reason: str, now: fl
 def _begin(
     connection: sa.Connection, policy: Registration, number: int, reason: str, now: float
 ) -> None:
-    alpha, settings = policy.alpha, {**policy.settings, "alpha": policy.alpha}
+    alpha, settings = _alpha(connection, policy), {**policy.settings, "alpha": policy.alpha}
     if policy.fleet_alpha:
-        alpha = min(alpha, policy.fleet_alpha * fleet.take_share(connection))
         settings["fleet_alpha"] = policy.fleet_alpha
-    behaviors = [
-        _with_groups(connection, policy.name, behavior).fresh(len(policy.behaviors), alpha)
-        for behavior in policy.behaviors
-    ]
+    behaviors = [_fresh(connection, policy, behavior, alpha) for behavior in policy.behaviors]
     row = {
         "policy": policy.name,
         "epoch": number,
@@ -330,6 +350,17 @@ def _begin(
     connection.execute(policies.update().where(policies.c.name == policy.name), {"epoch": number})
 
 
-def _with_groups(connection: sa.Connection, name: str, behavior: BehaviorStatus) -> BehaviorStatus:
-    members = lasting.members(connection, name, behavior.grouping) if behavior.grouping else {}
-    return replace(behavior, groups=tuple(Group(own, len(members[own])) for own in members))
+def _alpha(connection: sa.Connection, policy: Registration) -> float:
+    """Return the alpha for new tests. With a fleet's alpha, this uses up a share of that."""
+    if not policy.fleet_alpha:
+        return policy.alpha
+    return min(policy.alpha, policy.fleet_alpha * fleet.take_share(connection))
+
+
+def _fresh(
+    connection: sa.Connection, policy: Registration, behavior: BehaviorStatus, alpha: float
+) -> BehaviorStatus:
+    grouping = behavior.grouping
+    members = lasting.members(connection, policy.name, grouping) if grouping else {}
+    groups = tuple(Group(name, len(places)) for name, places in members.items())
+    return replace(behavior, groups=groups).fresh(len(policy.behaviors), alpha)
