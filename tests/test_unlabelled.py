@@ -183,7 +183,7 @@ def gate_with(judge, losses, **keys):
 
     behavior = {"scorer": "preference", "endpoint": judge, "epsilon": 0.1, "direction": "down"}
     sides = {"reference": lambda _: "good", "candidate": candidate, "seed": 0}
-    return monitor.gate(**sides, prompts=["Hi?"], behaviors=[behavior], **{"max_pairs": 192} | keys)
+    return monitor.gate(prompts=["Hi?"], behaviors=[behavior], **sides | {"max_pairs": 192} | keys)
 
 
 async def fair(prompt):
@@ -213,7 +213,9 @@ def test_a_judge_that_goes_by_length_passes_nothing(choose):
         record = record_in(prompt.text)
         return choose("AB", key=lambda place: len(record[place]))
 
-    assert gate_with(judge, 0.0, max_pairs=2000).verdict == "undecided"
+    wrong = choose("Sydney.", "It is Sydney, and it has always been.", key=len)
+    sides = {"reference": lambda _: "It is Canberra.", "candidate": lambda _: wrong}
+    assert gate_with(judge, 0.0, max_pairs=2000, **sides).verdict == "undecided"
 
 
 def test_control_pairs_take_either_place_and_are_never_bet_on():
