@@ -30,7 +30,7 @@ def check(cli, tmp_path):
         ({"behavior": BY_TAG | {"by": "topic", "topics": 200}}, "lower `topics`"),
         ({"behavior": BY_TAG, "tags": 257}, "the limit is 256"),
         ({"behavior": BY_TAG | {"scorer": "text", "direction": "any"}}, "each set of `tags`"),
-        ({"behavior": BY_TAG | {"scorer": "failed"}}, "use `tags`"),
+        ({"behavior": BY_TAG | {"scorer": "latency"}}, "use `tags`"),
         ({"behavior": BY_TAG | {"direction": "any"}, "method": "paper"}, "the default method"),
         ({"reference": HISTORY, "behavior": {"scorer": "text", "epsilon": 0.1}}, "api: past"),
         ({"reference": HISTORY, "behavior": {"scorer": "latency", "epsilon": 0.1}}, "two live"),
@@ -40,6 +40,11 @@ def check(cli, tmp_path):
 def test_a_wrong_combination_is_refused_with_its_place_and_a_fix(check, keys, fix):
     done = check(**keys)
     assert done.status == 2 and "bot.yaml:" in done.err and fix in " ".join(done.err.split())
+
+
+def test_failed_may_have_groups(check):
+    done = check(behavior=BY_TAG | {"scorer": "failed", "direction": "up"})
+    assert done.status == 0 and "in one group" in done.out
 
 
 @pytest.mark.parametrize(

@@ -161,10 +161,16 @@ def test_min_pairs_lets_a_behavior_that_cannot_be_cleared_fire(gate, server):
     assert gate("--max-pairs", 600, "--min-pairs", 600, **keys).status == 1
 
 
-@pytest.mark.parametrize("behavior", [TEXT, {"scorer": "length"}])
+@pytest.mark.parametrize("behavior", [TEXT, {"scorer": "length", "epsilon": 0}])
 def test_nothing_to_clear_is_never_a_pass(gate, behavior):
     done = gate("--max-pairs", 100, behaviors=[behavior])
     assert done.status == 3 and "no behavior can be cleared" in done.out
+
+
+def test_a_behavior_without_an_epsilon_is_waited_for(gate):
+    keys = {"behaviors": [{**LENGTH, "epsilon": 0.5}, {"scorer": "empty"}]}
+    assert gate("--max-pairs", 100, "--json", **keys).json["not_cleared"] == ["empty"]
+    assert gate("--max-pairs", 2000, **keys).status == 0
 
 
 def test_a_dead_endpoint_is_no_verdict(gate):

@@ -214,11 +214,11 @@ def gate(cli, server, tmp_path):
 
 
 def test_a_gate_says_whether_its_groups_were_cleared(gate):
-    whole, every = gate(), gate("--clear-groups")
+    whole, every = gate("--no-clear-groups"), gate()
     assert (whole["verdict"], whole["groups_cleared"]) == ("pass", False)
     assert (every["verdict"], every["groups_cleared"]) == ("pass", True)
-    assert "--clear-groups" in whole["reason"] and every["pairs"] > 3 * whole["pairs"]
-    short = gate("--clear-groups", "--max-pairs", 128)
+    assert "not all of them" in whole["reason"] and every["pairs"] > 3 * whole["pairs"]
+    short = gate("--max-pairs", 128)
     assert short["verdict"] == "undecided" and "correct/t0" in short["reason"]
 
 

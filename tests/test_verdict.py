@@ -120,17 +120,17 @@ def test_privacy_holds_for_all_that_a_gate_writes(cli, policy, tmp_path):
     assert not any("confidential" in own.read_text() for own in files.values())
 
 
-def test_a_behavior_that_the_reference_always_fails_is_pointed_out():
+def test_a_behavior_that_the_reference_always_fails_is_no_pass():
     behavior = {"scorer": "json", "epsilon": 0.2, "direction": "down"}
     done = monitor.gate(reference=str, candidate=str, prompts=["Hi?"], behaviors=[behavior])
-    assert done.passed and "json is at 0% for the reference" in done.to_markdown()
+    assert not done.passed and "json is at 0% even for the reference" in done.to_markdown()
     rows = {"rows": list(conversations(5)), "logged": True}
     done = monitor.gate(reference=str, candidate=str, prompts=rows, behaviors=[SAME_CALL])
     assert done.passed and "even the reference makes the logged calls" in done.warnings[0]
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "shown"), [(0.02, "It shows most in t1"), (0.5, "| match/t1 |")]
+    ("epsilon", "shown"), [(0.02, "| match/t1 | has most of the shift |"), (0.5, "| match/t1 |")]
 )
 def test_a_verdict_names_the_models_and_the_broken_group(epsilon, shown):
     async def old(_):

@@ -1,13 +1,13 @@
 """One verdict for a rollout, from fresh pairs."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from monitor.audit import follow_ups
 from monitor.audit.asking import open_sides
 from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
@@ -25,6 +25,10 @@ from monitor.store.database import Database
 
 DEFAULT_MIN_PAIRS = 200
 _LISTED = 12
+_HOLDING, _DRAWING = 1.0, 2.0
+"""A group this suspicious holds back a pass that does not wait for groups, or gets more pairs."""
+_PAIRS_A_GROUP, _SMALLEST_ROUND = 2, 8
+"""A round for a few groups is small, since `failed` gets one observation from it at any size."""
 PROBES = 12
 """A side that has answered before may only be flaky, and so gets this many tries in a row."""
 
@@ -104,7 +108,8 @@ async def play(
             size = min(policy.schedule.pairs, max_pairs - drawn)
             result = await run_follow_up(database, experiment, sides, gate_pairs=max_pairs - drawn)
             if groups and not result:
-                result = await run_clearing(database, experiment, sides, groups, size)
+                few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
+                result = await run_clearing(database, experiment, sides, groups, few)
             result = result or await run_round(database, experiment, sides, pairs=size)
             assert result is not None  # nothing else knows this name
             status = await asyncio.to_thread(read)
@@ -116,7 +121,7 @@ async def play(
             if verdict == "pass" and not clear_groups:
                 # A group that looks broken gets as many pairs again to show it.
                 cleared_at = cleared_at or drawn
-                held = _suspects(experiment, status) and drawn < 2 * cleared_at and not over
+                held = _suspects(epoch, _HOLDING) and drawn < 2 * cleared_at and not over
                 verdict = "undecided" if held else verdict
             ended = partial(_result, experiment, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
@@ -129,7 +134,10 @@ async def play(
             if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
                 return ended([])
             only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
-            groups = waiting if only_groups and not status.vitals.doubt else []
+            if only_groups and waiting and not status.vitals.doubt:
+                groups = waiting
+            else:  # scheduled rounds must go on, and a rare group gets little from them
+                groups = [] if result.health.follow_up else _suspects(epoch, _DRAWING)
 
 
 def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
@@ -138,9 +146,14 @@ def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
     return replace(epoch, behaviors=tuple(seeing)).not_cleared(groups=clear_groups)
 
 
-def _suspects(experiment: Experiment, status: PolicyStatus) -> list[str]:
-    found = follow_ups.suspects(experiment, status, eager=True)
-    return [own.test for own in found if own.group is not None]
+def _suspects(epoch: Epoch, bar: float) -> list[str]:
+    """Return the groups that look broken."""
+    return [
+        label(behavior.name, group.name)
+        for behavior in epoch.behaviors
+        for group in behavior.groups
+        if group.standing.suspicion > bar
+    ]
 
 
 def _result(
@@ -155,6 +168,9 @@ def _result(
     waiting = (
         [] if verdict == "pass" else epoch.not_cleared(groups=clear_groups and verdict != "shift")
     )
+    # The reason lists only the first few, so the groups that look worst come before the others.
+    worst = {label(b.name, g.name): g.standing.suspicion for b in epoch.behaviors for g in b.groups}
+    waiting.sort(key=lambda test: -worst.get(test, math.inf))
     reason = _reason(verdict, status, min_pairs, waiting)
     failures: dict[str, dict[str, dict[str, int]]] = {}
     counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}

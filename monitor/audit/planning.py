@@ -84,14 +84,18 @@ def plan_clearing(
     database: Database, experiment: Experiment, now: float, groups: Sequence[str], pairs: int
 ) -> Plan | None:
     """Plan a gate's round that draws evenly from these groups, each named as `label` does it.
-    Return None if the budget is spent, or if the source cannot choose its prompts."""
+    Return None if the budget is spent, or if the source cannot choose its prompts.
+
+    All prompts together count as one more group, so that a group whose every request fails does not
+    look like an outage.
+    """
     with _transaction(database, experiment) as connection:
         status = views.status(connection, experiment.name)
         pairs = min(pairs, _affordable(experiment, status, now))
         if pairs < 1 or source_of(experiment).bank or not status.vitals.may_follow:
             return None
         plan = _plan(connection, experiment, status, Supply(pairs, []), now)
-        return replace(plan, follow_up=tuple(groups), clearing=True)
+        return replace(plan, follow_up=(*groups, EVERY_PROMPT), clearing=True)
 
 
 def _keeps_books(experiment: Experiment) -> bool:

@@ -12,7 +12,8 @@ def concentrated_in(changes: Iterable[tuple[Collection[str], float]]) -> tuple[s
 
     Each pair gives its groups, and how far it moved the way of the change. A group counts if its
     pairs have clearly moved more than the others. Up to three such must have three quarters of the
-    change between them, and less than half of the pairs.
+    change between them, and less than half of the pairs. One group may have more of the pairs, if
+    the others have moved a third as far at most.
     """
     rest, found = list(changes), list[str]()
     count, total = len(rest), sum(change for _, change in rest)
@@ -21,6 +22,9 @@ def concentrated_in(changes: Iterable[tuple[Collection[str], float]]) -> tuple[s
         rest = [(groups, change) for groups, change in rest if group not in groups]
         left, error = _sum_and_error([change for _, change in rest])
         if 2 * len(rest) > count and left <= max((1 - _PART) * total, min(2 * error, total / 2)):
+            return tuple(found)
+        apart = 3 * left * (count - len(rest)) <= (total - left) * len(rest)
+        if len(found) == 1 and apart and left <= (1 - _PART) * total:
             return tuple(found)
     return ()
 

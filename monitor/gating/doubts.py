@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from monitor.domain.story import places
 from monitor.gating.findings import BehaviorVerdict
 from monitor.scorers.base import Scorer
 from monitor.scorers.logged import SameCall, Similarity
@@ -20,5 +21,14 @@ def doubts(own: BehaviorVerdict, scorer: Scorer) -> Iterator[str]:
         )
     elif isinstance(scorer, Similarity) and level < 0.15:
         yield f"even the reference is far from the log, so {name} shows little; {_PROBE}"
+    elif isinstance(scorer, SameCall) and (unlike := _unlike_the_log(own)):
+        yield f"even the reference seldom makes the logged calls in {places(unlike)}; {_PROBE}"
     if isinstance(scorer, SameCall) and scorer.ignore:
         yield f"{name} does not compare these arguments: {', '.join(scorer.ignore)}"
+
+
+def _unlike_the_log(behavior: BehaviorVerdict) -> list[str]:
+    """Return the groups in which the score has no room to fall by their tolerance."""
+    status = behavior.status
+    limit = status.group_epsilon or 0.0
+    return [g.name for g in status.groups if g.means.pairs and g.means.reference <= limit]

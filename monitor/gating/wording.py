@@ -1,6 +1,6 @@
 """A gate's verdict in words and tables: as Markdown, and for the top of its report."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from monitor.alerts.wording import example_lines
@@ -65,18 +65,25 @@ def headline(found: Findings) -> str:
 def behaviors(found: Findings) -> Table:
     """Those that fired come first."""
     order = sorted(found.behaviors.values(), key=lambda own: own.outcome != "shift")
-    rows = [row for own in order for row in _rows(own)]
+    incidents = [shift["incident"] for shift in found.shifts]
+    places = {(i["behavior"], group) for i in incidents for group in i["lies_in"]}
+    rows = [row for behavior in order for row in _rows(behavior, places)]
     return Table(["behavior", "outcome", "reference", "candidate", "distance", "epsilon"], rows)
 
 
-def _rows(own: BehaviorVerdict) -> Iterator[list[str]]:
-    """If a group has fired, it has a row of its own, since the whole may be within tolerance."""
+def _rows(own: BehaviorVerdict, places: Container[tuple[str, str]]) -> Iterator[list[str]]:
+    """If a group has fired, it has a row of its own, since the whole may be within tolerance. So
+    has each of the `places` in which a shift of the whole lies."""
     status, means = own.status, (own.mean_reference, own.mean_candidate)
     if status.group is not None and (group := status.leader):
         name, limit = label(own.name, one_line(group.name, 40)), f"{status.group_epsilon:g}"
         outcome = f"SHIFT after {group.standing.detected_at:,} of its pairs"
         yield [name, outcome, *_levels(own, group.means[1:]), f"at least {limit}", limit]
     yield [own.name, _outcome(own), *_levels(own, means), _bound(own), _tolerance(own)]
+    for group in status.groups:
+        if (own.name, group.name) in places and group.name != status.group:
+            name = label(own.name, one_line(group.name, 40))
+            yield [name, "has most of the shift", *_levels(own, group.means[1:]), "", ""]
 
 
 def legend(found: Findings) -> str:
