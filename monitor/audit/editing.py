@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import prompt_hash, prompt_set_hashes
-from monitor.audit.grouping import in_order
+from monitor.audit.grouping import in_order, logged_tools
 from monitor.config.policy import Behavior
 from monitor.domain.groups import LATER, Group, OpenTest
 from monitor.domain.prompt_sets import HashedPrompts
@@ -96,7 +96,7 @@ def _edit(
     members = lasting.members(connection, name, after.grouping) if after.grouping else {}
     if after.grouping and not members:
         members = experiment.groups[spec.name]
-        if spec.by == "topic" and earlier and before and before.groups:
+        if spec.has_topics and earlier and before and before.groups:
             members = _same_topics(experiment, spec, members, earlier)
     groups = tuple(Group(group, len(places)) for group, places in members.items())
     prompts = hashed_prompts(experiment, spec, members)
@@ -128,10 +128,14 @@ def _same_topics(
     prompts have that it is now clustered with."""
     hashes = [prompt_hash(spec, prompt) for prompt in in_order(experiment.prompts)]
     old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
-    if spec.topics and spec.topics != len(earlier.tests) - 1:
+    tools = {name for p in experiment.prompts for name in logged_tools(p) if spec.by == "tool"}
+    if spec.topics and spec.topics != len(earlier.tests.keys() - {None, *tools}):
         return found
     members = defaultdict[str, list[int]](list)
     for topic, places in found.items():
+        if topic in tools:
+            members[topic] = list(places)
+            continue
         usual = Counter(old[hashes[place]] for place in places if hashes[place] in old)
         for place in places:
             members[old.get(hashes[place]) or max(usual, key=usual.__getitem__, default=topic)] += [

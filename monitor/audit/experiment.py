@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.audit.behaviors import build_scorer, with_epsilon
-from monitor.audit.grouping import PromptSets, find_groups
+from monitor.audit.grouping import Grouper, PromptSets
 from monitor.audit.prompt_sets import PromptSet, read_prompts
 from monitor.audit.sendable import require_sendable
 from monitor.config import beside
@@ -123,13 +123,13 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
     own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
     own_code |= any(isinstance(spec, PythonSpec) for spec in specs)
     code = beside.sources(folder) if own_code else {}
-    groups: dict[str, Members] = {}
+    groups, grouper = dict[str, Members](), Grouper(prompts, policy.privacy)
     for index, own in enumerate(policy.behaviors):
         if own.by and policy.mode:
             groups[own.name] = {tag: [] for tag in policy.groups_of(own)}
         elif own.by:
             with document.at("behaviors", index, "by"):
-                groups[own.name] = find_groups(own, scorers[own.name], prompts, policy.privacy)
+                groups[own.name] = grouper.members(own, scorers[own.name])
     return Experiment(
         policy.name,
         policy,

@@ -69,7 +69,7 @@ def grouping_key(experiment: Experiment, behavior: Behavior) -> str | None:
     scorer = experiment.scorers[behavior.name]
     mine = sorted(prompt.key for prompt in experiment.prompts if scorer.applies_to(prompt))
     mine += experiment.policy.groups_of(behavior)
-    named = behavior.by == "tag" or experiment.policy.privacy.open
+    named = not behavior.has_topics or experiment.policy.privacy.open
     return digest([experiment.prompts_digest, mine, behavior.by, behavior.topics, named])
 
 
@@ -109,7 +109,7 @@ def _parts(experiment: Experiment, *, default_epsilons: bool = True) -> dict[str
     for name in () if default_epsilons else experiment.default_epsilons:
         parts["behaviors"][name][0].pop("epsilon", None)
     for behavior in policy.behaviors:
-        if behavior.by == "topic" and not policy.privacy.open:
+        if behavior.has_topics and not policy.privacy.open:
             parts["behaviors"][behavior.name].append("numbered topics")
         if groups := policy.groups_of(behavior):
             parts["behaviors"][behavior.name].append(list(groups))

@@ -1,7 +1,7 @@
 """Which prompts each test looks at, and so which tests a pair may feed."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from monitor.audit import topics
@@ -14,6 +14,12 @@ from monitor.scorers.base import Scorer
 from monitor.store.lasting import Members
 
 Fed = dict[str, tuple[str | None, ...]]
+NO_TOOL = "no tool"
+_NO_GROUPS: dict[str | None, str] = {
+    "tag": "none of this behavior's prompts has a tag; add `tags` to them, or use `by: topic`",
+    "topic": "no words set these prompts apart as topics; give them tags, and use `by: tag`",
+    "tool": "none of this behavior's prompts has a logged tool call; use `by: tag` or `by: topic`",
+}
 
 
 def in_order(prompts: Iterable[Prompt]) -> list[Prompt]:
@@ -21,33 +27,56 @@ def in_order(prompts: Iterable[Prompt]) -> list[Prompt]:
     return sorted(prompts, key=attrgetter("key"))
 
 
-def find_groups(
-    behavior: Behavior, scorer: Scorer, prompts: Sequence[Prompt], privacy: Privacy
-) -> Members:
-    mine = {i: prompt for i, prompt in enumerate(in_order(prompts)) if scorer.applies_to(prompt)}
-    labels: Iterable[Iterable[str]] = (prompt.tags for prompt in mine.values())
-    if behavior.by == "topic":
-        count = behavior.topics or topics.usual_count(len(mine))
-        if 2 * count > len(mine):
+class Grouper:
+    """It sorts a policy's prompts into groups. Behaviors that ask for the same groups share them,
+    since clustering is slow."""
+
+    def __init__(self, prompts: Sequence[Prompt], privacy: Privacy) -> None:
+        self._prompts, self._named = prompts, privacy.open
+        self._known: dict[Hashable, Members] = {}
+
+    def members(self, behavior: Behavior, scorer: Scorer) -> Members:
+        mine = {i: p for i, p in enumerate(in_order(self._prompts)) if scorer.applies_to(p)}
+        if (key := (behavior.by, behavior.topics, tuple(mine))) not in self._known:
+            self._known[key] = self._find(behavior, mine)
+        return self._known[key]
+
+    def _find(self, behavior: Behavior, prompts: Mapping[int, Prompt]) -> Members:
+        members = defaultdict(list)
+        for place, names in zip(prompts, self._labels(behavior, [*prompts.values()]), strict=False):
+            for name in set(map(printable, filter(str.strip, names))):
+                members[name].append(place)
+        if not members:
+            raise InputError(_NO_GROUPS[behavior.by])
+        if len(members) > MAX_GROUPS:
+            raise InputError(
+                f"the prompts have {len(members):,} {behavior.by}s, and the limit is {MAX_GROUPS} "
+                "groups; use fewer, or `by: topic`"
+            )
+        return dict(sorted(members.items()))
+
+    def _labels(self, behavior: Behavior, prompts: Sequence[Prompt]) -> Iterable[Iterable[str]]:
+        """Return the groups of each prompt, or nothing if there are none."""
+        if behavior.by == "tag":
+            return (prompt.tags for prompt in prompts)
+        if behavior.by == "topic":
+            return zip(self._topics(prompts, behavior.topics or topics.usual_count(len(prompts))))
+        tools = list(map(logged_tools, prompts))
+        rest = [prompt for prompt, names in zip(prompts, tools, strict=True) if not names]
+        if len(rest) == len(prompts):
+            return ()
+        found = iter(self._topics(rest, behavior.topics) if behavior.topics else ())
+        return (names or [next(found, NO_TOOL)] for names in tools)
+
+    def _topics(self, prompts: Sequence[Prompt], count: int) -> list[str]:
+        if 2 * count > len(prompts):
             fix = "lower `topics`" if count > 2 else "add prompts, or remove this"
-            raise InputError(f"{len(mine)} prompts are too few for {count} topics; {fix}")
-        labels = zip(topics.topics_of(list(mine.values()), count, named=privacy.open))
-    members = defaultdict(list)
-    for place, names in zip(mine, labels, strict=False):
-        for name in set(map(printable, filter(str.strip, names))):
-            members[name].append(place)
-    if not members:
-        raise InputError(
-            "no words set these prompts apart as topics; give them tags, and use `by: tag`"
-            if behavior.by == "topic"
-            else "none of this behavior's prompts has a tag; add `tags` to them, or use `by: topic`"
-        )
-    if len(members) > MAX_GROUPS:
-        raise InputError(
-            f"the prompts have {len(members):,} tags, and the limit is {MAX_GROUPS} groups; "
-            "use fewer tags, or `by: topic`"
-        )
-    return dict(sorted(members.items()))
+            raise InputError(f"{len(prompts)} prompts are too few for {count} topics; {fix}")
+        return topics.topics_of(prompts, count, named=self._named)
+
+
+def logged_tools(prompt: Prompt) -> set[str]:
+    return {call.name for call in prompt.logged.tool_calls} if prompt.logged else set()
 
 
 class PromptSets:

@@ -108,7 +108,8 @@ def prompt_doubts(experiment: Experiment) -> list[str]:
     found = [*experiment.notes, *prompt_sets.doubts(experiment.prompts, offers_tools=offers_tools)]
     kinds = {own.calls_only for own in experiment.scorers.values() if isinstance(own, SameCall)}
     calls = sum(bool(own.logged and own.logged.tool_calls) for own in experiment.prompts)
-    if kinds == {False} and 0 < 4 * calls < len(experiment.prompts):
+    by_tool = any(behavior.by == "tool" for behavior in experiment.policy.behaviors)
+    if kinds == {False} and not by_tool and 0 < 4 * calls < len(experiment.prompts):
         found.append(
             f"only {calls:,} of {len(experiment.prompts):,} logged replies call a tool, so many of "
             "those calls can go wrong within epsilon; add a `same_call` with `calls_only: true`"

@@ -9,7 +9,9 @@ from contextlib import suppress
 from statistics import median
 from typing import Any, NamedTuple
 
-from monitor.datasets.columns import MAX_TAGS
+from monitor.audit.grouping import logged_tools
+from monitor.audit.kinds import MIN_GROUP, grouping
+from monitor.datasets.labels import MAX_KINDS
 from monitor.domain.probes import Prompt, Reply
 from monitor.scorers.base import normalize, words
 from monitor.scorers.structure import Json, ToolArguments
@@ -17,7 +19,9 @@ from monitor.scorers.structure import Json, ToolArguments
 SAMPLE = 5000
 _FEW, _SOME, _NEARLY_ALL = 0.05, 0.1, 0.9
 _FREE_WORDS = 4
-_MIN_GROUP = 5
+_GROUP_EPSILONS = {"similarity": 0.4, "length": 0.5}
+_GROUP_EPSILON = 0.3
+"""A pass waits for every group, and half of this would take about three times the pairs."""
 _CODE_NAME = re.compile(
     r"(^|_)(sql|code|command|cmd|script|expression|filter|path|url|regex|pattern)s?$", re.I
 )
@@ -31,12 +35,26 @@ class Proposal(NamedTuple):
     why: str
 
 
-def propose(prompts: Sequence[Prompt]) -> list[Proposal]:
+def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[Proposal]:
+    """Each behavior that looks at all of the prompts gets a group for each kind of request. If the
+    prompts are `tagged`, their tags are those kinds."""
+    kinds = grouping(prompts, tagged=tagged)
+
+    def grouped(keys: dict[str, Any]) -> dict[str, Any]:
+        if not kinds or keys.keys() & {"tags", "calls_only"}:
+            return keys
+        return keys | kinds | {"group_epsilon": _GROUP_EPSILONS.get(keys["scorer"], _GROUP_EPSILON)}
+
+    return [Proposal(grouped(keys), why) for keys, why in _behaviors(prompts)]
+
+
+def _behaviors(prompts: Sequence[Prompt]) -> list[Proposal]:
     sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
-    logged = [own.logged for own in sample if own.logged]
+    logged = [prompt.logged for prompt in prompts if prompt.logged]
     found = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
-    if "ignore" in found[0].keys and not any(map(ToolArguments().problem_with, prompts)):
-        why = "Arguments that fit their schema, the ignored ones too."
+    calling = sum(bool(reply.tool_calls) for reply in logged) >= _SOME * len(prompts)
+    if calling and not any(map(ToolArguments().problem_with, prompts)):
+        why = "Arguments that fit their schema, even where they are ignored or unlike the log's."
         found.append(Proposal(_guard("tool_arguments", 0.05, "down"), why))
     if all(own.labels for own in prompts):
         correct = {"name": "correct", **_guard("match", 0.03, "down")}
@@ -57,26 +75,24 @@ def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
 
 
 def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Proposal]:
-    grouped = _has_groups(prompts)
     if any(reply.tool_calls for reply in logged) or any(own.tools for own in prompts):
         keys, why = _guard("same_call", 0.05, "down"), "The logged tools, with equal arguments."
         if free := _free_text(prompts):
             keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
-        yield Proposal(keys | ({"by": "tag", "group_epsilon": 0.15} if grouped else {}), why)
-        if _FEW <= sum(bool(reply.tool_calls) for reply in logged) / len(logged) < 0.5:
+        yield Proposal(keys, why)
+        calling = [prompt for prompt in prompts if logged_tools(prompt)]
+        # If no side can make the calls, this behavior is blind, and so keeps a gate from passing.
+        unoffered = calling and not any(prompt.tools for prompt in calling)
+        if unoffered or _FEW <= len(calling) / len(prompts) < 0.5:
             own = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
             yield Proposal(own, "The same among the logged calls, which words would outweigh.")
-    if sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged):
+    # To `same_call`, any words are as good as the logged ones, so even a few need this.
+    worded = sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged)
+    if worded or not all(reply.tool_calls for reply in logged):
         keys = _guard("similarity", 0.1, "down")
         why = "Wording like the log's. If another wording is fine, use `preference` instead."
-        yield Proposal(keys | ({"by": "tag", "group_epsilon": 0.25} if grouped else {}), why)
+        yield Proposal(keys, why)
     yield from _structure(prompts)
-
-
-def _has_groups(prompts: Sequence[Prompt]) -> bool:
-    sizes = Counter(tag for own in prompts for tag in set(own.tags) if tag.strip()).values()
-    few = 2 <= len(sizes) <= MAX_TAGS
-    return few and median(sizes) >= _MIN_GROUP and min(sizes) < len(prompts)
 
 
 def _structure(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
@@ -91,8 +107,8 @@ def _structure(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
     if sum(is_json(own, fenced=False) for own in found) < _NEARLY_ALL * len(found):
         keys["fenced"] = True
     sizes, within = (Counter(t for own in p for t in set(own.tags)) for p in (prompts, found))
-    tags = sorted(t for t, n in within.items() if n >= max(_NEARLY_ALL * sizes[t], _MIN_GROUP))
-    if len(found) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_TAGS:
+    tags = sorted(t for t, n in within.items() if n >= max(_NEARLY_ALL * sizes[t], MIN_GROUP))
+    if len(found) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
         keys["tags"] = tags
     if "tags" in keys or len(found) >= _SOME * len(prompts):
         yield Proposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")

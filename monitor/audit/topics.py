@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.betting.state import Array
 from monitor.domain.groups import MAX_GROUPS
-from monitor.domain.probes import Prompt
+from monitor.domain.probes import Prompt, Reply
 from monitor.scorers.base import words
 
 _CHARS = 2000
@@ -23,15 +23,12 @@ def usual_count(prompts: int) -> int:
 def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str]:
     """Each prompt's topic, or nothing if no words tell them apart. Unless they are `named`, topics
     are numbered, and so give away no text."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    # A word of one prompt links none, and a word of most, as from a system prompt, parts none.
-    vectorizer = TfidfVectorizer(analyzer=_terms, min_df=2, max_df=0.8, sublinear_tf=True)
-    try:
-        weights = vectorizer.fit_transform([prompt.text[-_CHARS:] for prompt in prompts])
-    except ValueError:
+    if not (weighed := weigh([wording(prompt.text, prompt.logged) for prompt in prompts])):
         return []
-    clusters, terms = _cluster(weights, count), vectorizer.get_feature_names_out()
+    weights, terms = weighed
+    clusters = cluster_of(weights, count)
     plain = np.isin(terms, list(ENGLISH_STOP_WORDS))
     names: dict[int, str] = {}
     for number, cluster in enumerate(np.argsort(-np.bincount(clusters), kind="stable"), 1):
@@ -42,11 +39,29 @@ def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str
     return [names[cluster] for cluster in clusters] if names else []
 
 
+def wording(request: str, logged: Reply | None) -> str:
+    """Return the text that shows what a prompt is about. A logged reply often shows it best."""
+    said = [logged.text[:_CHARS], *(call.name for call in logged.tool_calls)] if logged else []
+    return " ".join([request[-_CHARS:], *said])
+
+
+def weigh(texts: Sequence[str]) -> tuple[Array, Array] | None:
+    """Return each text's weight for each word, and the words. Return None if no word is of use."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    # A word of one prompt links none, and a word of most, as from a system prompt, parts none.
+    vectorizer = TfidfVectorizer(analyzer=_terms, min_df=2, max_df=0.8, sublinear_tf=True)
+    try:
+        return vectorizer.fit_transform(texts), vectorizer.get_feature_names_out()
+    except ValueError:
+        return None
+
+
 def _terms(text: str) -> list[str]:
     return [word for word in words(text) if word.isalpha() and len(word) <= 24]
 
 
-def _cluster(weights: Array, count: int) -> Array:
+def cluster_of(weights: Array, count: int) -> Array:
     """Ward's method, on the directions in which the prompts' words vary most."""
     from scipy.cluster.hierarchy import fcluster, ward
     from sklearn.preprocessing import normalize
@@ -61,8 +76,10 @@ def _cluster(weights: Array, count: int) -> Array:
 
 
 def _telling(weights: Array, inside: Array, plain: Array) -> Array:
-    """The words that most of the cluster's prompts have, and few others. `plain` ones come last."""
-    within, without = (np.asarray((weights[own] > 0).sum(axis=0))[0] for own in (inside, ~inside))
-    worth = (within > 1) * within * (within / (within + without)) ** 2 / (1 + 20 * plain)
+    """Return the words that weigh most in the cluster, beyond what they do elsewhere. So a kind
+    that is split in two has its word in both names. `plain` ones come last."""
+    within, without = (np.asarray(weights[part].mean(axis=0))[0] for part in (inside, ~inside))
+    shared = np.asarray((weights[inside] > 0).sum(axis=0))[0] > 1
+    worth = shared * (within - without) / (1 + 20 * plain)
     best = np.argsort(-worth, kind="stable")[:_NAME_WORDS]
     return best[worth[best] > 0]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from monitor.audit import kinds
 from monitor.audit.experiment import Experiment, experiment_of
 from monitor.audit.preflight import prompt_doubts
 from monitor.audit.prompt_sets import log_of, read_prompts
@@ -18,6 +19,7 @@ from monitor.config.document import parse_document
 from monitor.config.load import policy_in
 from monitor.config.policy import PromptSource
 from monitor.datasets.columns import guess_columns
+from monitor.datasets.labels import read_labels
 from monitor.datasets.logs import NO_REPLY, NO_REQUEST, Log
 from monitor.datasets.settings import asked_with
 from monitor.datasets.source import Source
@@ -46,7 +48,7 @@ schedule: {{every: 15m, pairs: 32}}{follow_up}
 
 behaviors:  # epsilon 0.05 tolerates a change in 5% of replies
 {behaviors}"""
-_FOLLOW_UP = "  # add `follow_up: 64` to find one broken group sooner"
+_FOLLOW_UP = "  # for `run`, add `follow_up: 64` to find one broken group sooner"
 _PREFERENCE = """\
   # To have a judge choose between each pair's replies:
   # - scorer: preference
@@ -60,6 +62,7 @@ class Draft(NamedTuple):
     text: str
     experiment: Experiment
     warnings: list[str]
+    groups: list[str]
 
 
 def draft(
@@ -73,11 +76,16 @@ def draft(
             raise InputError(
                 f"{file}: is no file, and the policy must name one; save the log first"
             )
+    files = _in_order(files)
+    columns = guess_columns(files[0], columns, encoding)
+    kind = columns.get("tags") or kinds.kind_column(read_labels(files[0], columns, encoding))
+    columns |= {"tags": kind} if kind and kind != "tags" else {}
     source, log, prompts = _read(files, columns, encoding)
     keys = source.model_dump(exclude_defaults=True)
     for name in {"path", "replies"} & keys.keys():
         keys[name] = _seen_from(target.parent, Path(keys[name]))
-    proposals, (generation, body, unsent) = propose(prompts), _settings(log, prompts)
+    proposals = propose(prompts, tagged=bool(kind))
+    generation, body, unsent = _settings(log, prompts)
     lines = (f"  # {why}\n  - {_flow(own)}\n" for own, why in proposals)
     text = _TEMPLATE.format(
         name=_flow(re.sub(r"[^A-Za-z0-9]+", "-", files[0].stem).strip("-")[:60] or "my-model"),
@@ -85,11 +93,12 @@ def draft(
         prompts=_flow(keys),
         generation=_flow(generation),
         body=f", body: {_flow(body)}" if body else "",
-        follow_up=_FOLLOW_UP * any("by" in own.keys for own in proposals),
+        follow_up=_FOLLOW_UP * any("by" in proposal.keys for proposal in proposals),
         behaviors="".join(lines) + _PREFERENCE,
     )
     experiment = experiment_of(policy_in(parse_document(target, text)))
-    warnings = prompt_doubts(experiment)
+    groups = experiment.groups.get("failed", {})
+    warnings = [*prompt_doubts(experiment), *kinds.doubts(groups, len(prompts))]
     if unsent:
         warnings.append(
             f"some requests had {', '.join(unsent)}, which is not sent; to test that too, give "
@@ -105,22 +114,25 @@ def draft(
         warnings.append(
             f"these columns hold text that is not sent, so see if it should be: {names}"
         )
-    return Draft(text, experiment, warnings)
+    return Draft(text, experiment, warnings, list(groups))
+
+
+def _in_order(files: Sequence[Path]) -> Sequence[Path]:
+    """Return a batch's input before its output."""
+    if len(files) < 2:
+        return files
+    first, second = (log_of(PromptSource(path=str(file), logged=True), Path()) for file in files)
+    if (NO_REQUEST in first.left_out) == (NO_REQUEST in second.left_out):
+        raise InputError(
+            "--from-logs: two files must be a batch's input and output; join other logs in one"
+        )
+    return files[::-1] if NO_REQUEST in first.left_out else files
 
 
 def _read(
-    files: Sequence[Path], columns: Mapping[str, str], encoding: str | None
+    files: Sequence[Path], columns: dict[str, str], encoding: str | None
 ) -> tuple[PromptSource, Log, Sequence[Prompt]]:
-    here = Path()
-    if len(files) == 2:
-        first, second = (log_of(PromptSource(path=str(own), logged=True), here) for own in files)
-        if (NO_REQUEST in first.left_out) == (NO_REQUEST in second.left_out):
-            raise InputError(
-                "--from-logs: two files must be a batch's input and output; join other logs in one"
-            )
-        files = files[::-1] if NO_REQUEST in first.left_out else files
-    path, replies = str(files[0]), str(files[1]) if files[1:] else None
-    columns = guess_columns(files[0], columns, encoding)
+    here, path, replies = Path(), str(files[0]), str(files[1]) if files[1:] else None
     bare = PromptSource(path=path, columns=columns, encoding=encoding)
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)

@@ -1,5 +1,6 @@
 """`init`."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,10 @@ import typer
 from monitor.cli.common import Json, assignments, emit, naming_flags, out, say, table
 from monitor.cli.pairfile import Encoding
 from monitor.domain.errors import InputError, suggest
+from monitor.domain.text import one_line
+
+_PAIRS_A_GROUP = 100
+"""This is about twice what a healthy candidate takes to clear one."""
 
 
 def shipped_policies() -> dict[str, Path]:
@@ -90,13 +95,13 @@ def _for_log(
     from monitor.cli.from_logs import draft
 
     with naming_flags():
-        text, experiment, warnings = draft(path, files, columns, encoding)
+        text, experiment, warnings, groups = draft(path, files, columns, encoding)
     _write(path, text)
     prompts = experiment.prompts
     logged = [own.logged for own in prompts if own.logged]
     if as_json:
         about = {"prompts": len(prompts), "logged": bool(logged), "warnings": warnings}
-        emit({"path": str(path), "behaviors": list(experiment.scorers), **about})
+        emit({"path": str(path), "behaviors": list(experiment.scorers), "groups": groups, **about})
         return
     calls, name = sum(bool(reply.tool_calls) for reply in logged), shlex.quote(str(path))
     say(f"Prompts: {len(prompts):,}. With a reply: {len(logged):,}. With a tool call: {calls:,}.")
@@ -104,13 +109,19 @@ def _for_log(
         say(f"The column {column!r} is taken for {field}.")
     if experiment.policy.prompts.every_turn:
         say("Tools are called in mid-conversation, so every assistant turn gives a prompt.")
+    if groups:
+        listed = one_line(", ".join(groups), 300)
+        say(f"A gate tests each of these {len(groups)} kinds of request: {listed}.")
+    else:
+        say("No kinds of request were found. If a column has them, add --column tags=NAME.")
     for behavior in experiment.policy.behaviors[:1]:
         if ignored := behavior.options.get("ignore"):
             say(f"These arguments look like free text, and are not compared: {', '.join(ignored)}.")
     for warning in warnings:
         say(f"warning: {warning}", "yellow")
     say(f"Wrote {path}, which guards {', '.join(experiment.scorers)}. Put in your endpoints, then:")
-    say(f"  shiftwatch check {name} --probe\n  shiftwatch gate {name} --max-pairs 2000")
+    pairs = 1000 * max(2, math.ceil(len(groups) * _PAIRS_A_GROUP / 1000))
+    say(f"  shiftwatch check {name} --probe\n  shiftwatch gate {name} --max-pairs {pairs}")
     if not logged:
         say("Replies would show far more. Add a batch's output with a second --from-logs, or run")
         say(f"  shiftwatch record {name} --logged logs.jsonl\nand begin again from that file.")

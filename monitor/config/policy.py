@@ -93,7 +93,7 @@ class Behavior(Spec):
     direction: Direction = "any"
     severity: Severity = "page"
     bins: tuple[Number, ...] | None = None
-    by: Literal["tag", "topic"] | None = None
+    by: Literal["tag", "topic", "tool"] | None = None
     group_epsilon: Number | None = Field(None, gt=0, lt=1)
     topics: Count | None = Field(None, ge=2, le=MAX_GROUPS)
     group_metrics: bool = False
@@ -119,7 +119,7 @@ class Behavior(Spec):
         if self.by and not self.group_epsilon:
             raise KeyProblem(
                 "needs group_epsilon, since a harmless change moves a small group further than "
-                "the whole; add `group_epsilon: 0.15`, and let `calibrate` propose a better one",
+                "the whole; add `group_epsilon: 0.3`, and let `calibrate` propose a better one",
                 "by",
             )
         for key in ("group_epsilon", "group_metrics"):
@@ -127,9 +127,14 @@ class Behavior(Spec):
                 raise KeyProblem("is about groups; add `by: tag` or `by: topic`, or remove it", key)
         if self.groups and self.by != "tag":
             raise KeyProblem("lists the groups of `by: tag`; use that, or remove it", "groups")
-        if self.topics and self.by != "topic":
+        if self.topics and self.by not in ("topic", "tool"):
             raise KeyProblem("counts the groups of `by: topic`; use that, or remove it", "topics")
         return self
+
+    @property
+    def has_topics(self) -> bool:
+        """Return whether some of its groups are clusters, which are named by words of prompts."""
+        return self.by == "topic" or bool(self.topics)
 
     @property
     def options(self) -> dict[str, Any]:

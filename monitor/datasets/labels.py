@@ -1,0 +1,130 @@
+"""The columns of a log that sort its rows into a few classes, and could be the kind of request."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from monitor.datasets import exchanges, turns
+from monitor.datasets.columns import SAMPLE
+from monitor.datasets.layout import fold
+from monitor.datasets.rows import Row, read_rows
+from monitor.domain.errors import InputError
+from monitor.domain.probes import Prompt, Reply
+
+MAX_KINDS = 100
+_DEPTH, _LONGEST, _MOST_WORDS = 4, 80, 8
+_KIND = re.compile(
+    r"(.* )?(intent|category|topic|kind|feature|task|use ?case|route|workflow|skill|scenario)"
+    r"|(request|query|question|ticket|issue|task|prompt|case) (type|class)|prompt|trace"
+)
+_NO_KIND = re.compile(
+    # People and their sessions.
+    r"(.* )?(user|customer|client|author|owner|assignee|operator|rep|person|email|account|tenant"
+    r"|org|by|session|thread|conversation|key|ip"
+    # When it was asked, and of what.
+    r"|date|day|weekday|month|year|time|timestamp|at|model( \w+)?|provider|deployment|engine"
+    r"|version)"
+    # How it went.
+    r"|(.* )?(reply|replies|response|answer|output|completion|expected|finish|stop|status|outcome"
+    r"|result|resolution|rating|feedback|score|grade|verdict|error|tool|function)s?( .*)?"
+)
+_NO_LABEL = re.compile(
+    r"true|false|yes|no|stop|length|tool_calls|tool_use|end_turn|max_tokens"
+    r"|.*@.*|.*\d+[-/.:]\d+[-/.:]\d+.*|.*(?=[a-f]*\d)[\da-f]{8}.*|[\W\d]*[.,:/-]\d+",
+    re.I | re.S,
+)
+
+
+class Column(NamedTuple):
+    """`labels` has those of each row. It is `named` if its name says that it holds the kind."""
+
+    name: str
+    labels: list[tuple[str, ...]]
+    named: bool
+
+
+class Labelled(NamedTuple):
+    """These are some of a log's requests, the reply to each, and the columns that sort them."""
+
+    requests: list[str]
+    replies: list[Reply | None]
+    columns: list[Column]
+
+
+def read_labels(path: Path, columns: Mapping[str, str], encoding: str | None) -> Labelled:
+    found, cells = Labelled([], [], []), defaultdict[str, dict[int, Any]](dict)
+    rows = read_rows(path, exchanges.log_layout(columns, encoding))
+    with suppress(InputError):  # the log's own reader words it better
+        for row in islice(rows, SAMPLE):
+            with suppress(exchanges.LeftOut, TypeError):
+                request, answer = exchanges.exchange_in(row, columns)
+                if not request:
+                    continue
+                before, last = turns.split_reply(request.messages)
+                found.replies.append(turns.reply_of(answer or last) if answer or last else None)
+                for name, cell in _cells(row, columns):
+                    cells[name][len(found.requests)] = cell
+                found.requests.append(Prompt(tuple(before)).text)
+    judged = (_column(name, values, len(found.requests)) for name, values in cells.items())
+    return found._replace(columns=list(filter(None, judged)))
+
+
+def _cells(row: Row, columns: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    """Yield a row's cells under the names that `columns` takes, but for the exchange's own text."""
+    for key, cell in row.others.items():
+        yield from _leaves(row.names[key] if isinstance(key, int) else key, cell, _DEPTH)
+    for name, cell in row.values.items():
+        if name in exchanges.TAGS:
+            yield name, exchanges.tags_of(cell)
+        elif name == "type" or (name in exchanges.REQUESTS and isinstance(cell, dict)):
+            yield from _leaves(columns.get(name, name), cell, _DEPTH)
+
+
+def _leaves(name: str, cell: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    if not isinstance(cell, dict):
+        yield name, exchanges.tags_of(cell)
+    elif depth:
+        for key, inner in cell.items():
+            yield from _leaves(f"{name}.{key}", inner, depth - 1)
+
+
+def _column(name: str, cells: Mapping[int, Any], rows: int) -> Column | None:
+    """Return it if it gives most rows one of a few labels, and nothing says that those are ids,
+    people, dates, models or facts about the reply."""
+    lists = {row: cell if isinstance(cell, list) else [cell] for row, cell in cells.items()}
+    lists = {row: [item for item in cell if item not in (None, "")] for row, cell in lists.items()}
+    if not all(isinstance(item, str | int) for cell in lists.values() for item in cell):
+        return None
+    labels = [tuple(sorted(set(map(str, lists.get(row, ()))))) for row in range(rows)]
+    sizes = Counter(label for row in labels for label in row)
+    if not 2 <= len(sizes) <= min(MAX_KINDS, rows / 2) or min(sizes.values()) == rows:
+        return None
+    if 2 * sum(map(bool, labels)) <= rows:
+        return None
+    if 2 * sum(size for label, size in sizes.items() if not _is_label(label)) > sizes.total():
+        return None
+    *outer, (subject, is_id) = map(_subject, name.split("."))
+    named = bool(_KIND.fullmatch(subject))
+    if any(part in exchanges.REPLIES for part, _ in outer):
+        return None
+    if not named and (is_id or _NO_KIND.fullmatch(subject) or all(map(str.isdigit, sizes))):
+        return None
+    return Column(name if name in exchanges.TAGS else fold(name), labels, named)
+
+
+def _is_label(text: str) -> bool:
+    short = len(text) <= _LONGEST and len(text.split()) <= _MOST_WORDS
+    return short and not _NO_LABEL.fullmatch(text)
+
+
+def _subject(name: str) -> tuple[str, bool]:
+    """Return the words of a column's name without a closing "name" or "id", and whether it had the
+    latter."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    is_id = words[-1:] in (["id"], ["uuid"])
+    closing = is_id or (len(words) > 1 and words[-1] in ("name", "label"))
+    return " ".join(words[:-1] if closing else words), is_id
