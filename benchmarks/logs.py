@@ -3,6 +3,7 @@
 import json
 import random
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 import monitor
 from benchmarks.common import ALPHA, Table, arguments, parallel, rate
 from monitor.cli.from_logs import draft
+from tests import shop
 from tests.helpdesk import KINDS, conversations, model, write_rows
 
 BLIND = [
@@ -17,6 +19,29 @@ BLIND = [
     {"scorer": "tool_arguments", "epsilon": 0.05, "direction": "down"},
 ]
 LOGS = {"only calls": KINDS[:-1], "a fifth in words": KINDS}
+TWENTY, NINE, RARE = list(shop.KINDS), shop.NINE, {"refund": 0.04}
+SHOPS = {
+    "9 kinds, words": {},
+    "9 kinds, calls": {"calling": NINE},
+    "9 kinds, 4 by calls": {"calling": NINE[1:5]},
+    "refunds are 0.5%": {"weights": RARE},
+    "20 kinds, words": {"kinds": TWENTY},
+    "20 kinds, calls": {"kinds": TWENTY, "calling": TWENTY},
+    "20 kinds, 8 by calls": {"kinds": TWENTY, "calling": TWENTY[:8]},
+}
+CASES = [
+    *(("9 kinds, words", column, "nonsense") for column in (None, "request_type")),
+    *((log, None, "nonsense") for log in ("9 kinds, calls", "9 kinds, 4 by calls")),
+    *(("9 kinds, words", "intent", fault) for fault in ("error", "refusal")),
+    *(("refunds are 0.5%", "intent", fault) for fault in ("nonsense", "error", None)),
+    ("20 kinds, words", "intent", "nonsense"),
+    *((log, column, None) for log in list(SHOPS)[-3:] for column in ("intent", None)),
+    *((log, "intent", "steady") for log in list(SHOPS)[-3:-1]),
+]
+COUNTS = "runs", "median pairs", "most pairs"
+RANKS = {"good": 2, "bad": 1}
+NOISE = 0.053
+"""Two sides that are each wrong this often disagree in a tenth of their pairs."""
 
 
 def run(number, log, noise, broken, blind):
@@ -33,13 +58,31 @@ def run(number, log, noise, broken, blind):
     return verdict.verdict, verdict.drawn
 
 
+def of_kinds(number, log, column, fault):
+    """The candidate has that fault for refunds alone. Its verdict counts as a shift only if it
+    names them."""
+    steady, fault = fault == "steady", None if fault == "steady" else fault
+    store = shop.Shop(**SHOPS[log], seed=number)
+    with tempfile.TemporaryDirectory() as name:
+        policy = Path(name) / "policy.yaml"
+        file = write_rows(Path(name) / "log.jsonl", store.rows(column))
+        policy.write_text(draft(policy, [file], {}, None).text)
+        reference = store.model(f"x{number}", NOISE, steady=steady)
+        candidate = store.model(f"y{number}", NOISE, fault, steady=steady)
+        found = monitor.gate(policy, reference=reference, candidate=candidate, seed=number)
+    named = "refund" in found.reason or "money" in found.reason
+    return "unnamed" if found.verdict == "shift" and not named else found.verdict, found.drawn
+
+
 def judged(number, losses):
-    """The judge sees a worse reply in that share of pairs, and otherwise always names the first."""
+    """The judge sees a worse reply in that share of pairs and in control pairs, and otherwise
+    always names the first."""
     rng = random.Random(number)
 
     async def judge(prompt):
         record = json.loads(prompt.text.splitlines()[-3])
-        return "Winner: B" if record["A"].startswith("bad") else "Winner: A"
+        first, second = (RANKS.get(record[place].split()[0], 0) for place in "AB")
+        return "Winner: B" if first < second else "Winner: A"
 
     async def reference(_):
         return f"good {rng.random()}"
@@ -60,11 +103,9 @@ def outcome(results, wanted):
     return f"{np.isfinite(pairs).sum()} of {len(pairs)}", median, most
 
 
-def main():
-    options = arguments(__doc__, runs=30)
-    numbers, counts = range(options.runs), ("runs", "median pairs", "most pairs")
+def wrong_calls(numbers):
     table = Table(
-        "logs", "log", "noise", "candidate", "behaviors", "verdict", *counts, "within 200"
+        "logs", "log", "noise", "candidate", "behaviors", "verdict", *COUNTS, "within 200"
     )
     for log, noise in (("only calls", 0.0), ("only calls", 0.05), ("a fifth in words", 0.05)):
         for broken, blind in ((0.3, False), (0.0, False), (0.3, True))[: 2 + (not noise)]:
@@ -73,11 +114,30 @@ def main():
             soon = sum(verdict == wanted and drawn <= 200 for verdict, drawn in results)
             about = "30% wrong" if broken else "unchanged", "without the log" if blind else "init's"
             table.row(log, f"{noise:.0%}", *about, wanted, *outcome(results, wanted), soon)
+
+
+def kinds(numbers):
+    table = Table("kinds", "log", "column", "fault", "verdict", *COUNTS, "other verdicts")
+    for log, column, fault in CASES:
+        results = parallel(of_kinds, [(k, log, column, fault) for k in numbers])
+        wanted = "pass" if fault in (None, "steady") else "shift"
+        others = dict(Counter(verdict for verdict, _ in results if verdict != wanted))
+        table.row(log, column or "none", fault or "none", wanted, *outcome(results, wanted), others)
+
+
+def preference(numbers):
     table = Table("preference", "net losses", "shift", "pass", "median pairs")
     for losses in (0.0, 0.1, 0.3):
-        results = parallel(judged, [(k, losses) for k in range(2 * options.runs)])
+        results = parallel(judged, [(k, losses) for k in range(2 * len(numbers))])
         shares = (rate([verdict == own for verdict, _ in results]) for own in ("shift", "pass"))
         table.row(losses, *shares, f"{np.median([drawn for _, drawn in results]):,.0f}")
+
+
+def main():
+    options = arguments(__doc__, runs=30, only="")
+    for part in (wrong_calls, kinds, preference):
+        if options.only in ("", part.__name__):
+            part(range(options.runs))
 
 
 if __name__ == "__main__":

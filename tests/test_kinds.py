@@ -65,12 +65,13 @@ def test_the_column_is_found_in_a_spreadsheet(init, tmp_path):
     ("name", "value"),
     [
         ("customer_name", lambda kind: f"The {kind} company"),
-        ("batch_id", lambda kind: kind),
+        ("traceId", lambda kind: kind),
+        ("user", lambda kind: {"name": kind}),
         ("sent", lambda kind: f"2026-03-0{NINE.index(kind) + 1}"),
         ("model", lambda kind: f"tuned-for-{kind}"),
         ("contact", lambda kind: f"{kind}@shop.example"),
         ("tokens", lambda kind: NINE.index(kind)),
-        ("reply_template", lambda kind: kind),
+        ("reply_category", lambda kind: kind),
         ("how", lambda kind: "stop" if kind < "p" else "length"),
     ],
 )

@@ -19,9 +19,10 @@ from monitor.scorers.structure import Json, ToolArguments
 SAMPLE = 5000
 _FEW, _SOME, _NEARLY_ALL = 0.05, 0.1, 0.9
 _FREE_WORDS = 4
-_GROUP_EPSILONS = {"similarity": 0.4, "length": 0.5}
+_GROUP_EPSILONS = {"similarity": 0.5, "length": 0.5}
 _GROUP_EPSILON = 0.3
-"""A pass waits for every group, and half of this would take about three times the pairs."""
+"""A pass waits for every group, and a tight tolerance takes many pairs. Scores that are not yes or
+no need more room, since any rewording moves them on each of a group's few prompts."""
 _CODE_NAME = re.compile(
     r"(^|_)(sql|code|command|cmd|script|expression|filter|path|url|regex|pattern)s?$", re.I
 )

@@ -18,16 +18,16 @@ from monitor.domain.probes import Prompt, Reply
 MAX_KINDS = 100
 _DEPTH, _LONGEST, _MOST_WORDS = 4, 80, 8
 _KIND = re.compile(
-    r"(.* )?(intent|category|topic|kind|feature|task|use ?case|route|workflow|skill|scenario)"
-    r"|(request|query|question|ticket|issue|task|prompt|case) (type|class)|prompt|trace"
+    r"(.* )?(intent|category|topic|kind|feature|task|use ?case|route|workflow|skill|scenario"
+    r"|(request|query|question|ticket|issue|task|prompt|case) (type|class)|prompt|trace)"
 )
 _NO_KIND = re.compile(
-    # People and their sessions.
-    r"(.* )?(user|customer|client|author|owner|assignee|operator|rep|person|email|account|tenant"
-    r"|org|by|session|thread|conversation|key|ip"
+    # Ids, people and their sessions.
+    r"(.* )?(id|uuid|key|ip|user|customer|client|author|owner|assignee|operator|rep|person|email"
+    r"|account|tenant|org|by|session|thread|conversation"
     # When it was asked, and of what.
-    r"|date|day|weekday|month|year|time|timestamp|at|model( \w+)?|provider|deployment|engine"
-    r"|version)"
+    r"|date|day|weekday|month|year|time|timestamp|at|model|provider|deployment|engine|version"
+    r"|llm|model (group|alias|family))"
     # How it went.
     r"|(.* )?(reply|replies|response|answer|output|completion|expected|finish|stop|status|outcome"
     r"|result|resolution|rating|feedback|score|grade|verdict|error|tool|function)s?( .*)?"
@@ -107,11 +107,8 @@ def _column(name: str, cells: Mapping[int, Any], rows: int) -> Column | None:
         return None
     if 2 * sum(size for label, size in sizes.items() if not _is_label(label)) > sizes.total():
         return None
-    *outer, (subject, is_id) = map(_subject, name.split("."))
-    named = bool(_KIND.fullmatch(subject))
-    if any(part in exchanges.REPLIES for part, _ in outer):
-        return None
-    if not named and (is_id or _NO_KIND.fullmatch(subject) or all(map(str.isdigit, sizes))):
+    named = bool(_KIND.fullmatch(subject := _subject(name)))
+    if _NO_KIND.fullmatch(subject) or (not named and all(map(str.isdigit, sizes))):
         return None
     return Column(name if name in exchanges.TAGS else fold(name), labels, named)
 
@@ -121,10 +118,7 @@ def _is_label(text: str) -> bool:
     return short and not _NO_LABEL.fullmatch(text)
 
 
-def _subject(name: str) -> tuple[str, bool]:
-    """Return the words of a column's name without a closing "name" or "id", and whether it had the
-    latter."""
+def _subject(name: str) -> str:
+    """Return the words of a column's name, without a closing "name" or "label"."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    is_id = words[-1:] in (["id"], ["uuid"])
-    closing = is_id or (len(words) > 1 and words[-1] in ("name", "label"))
-    return " ".join(words[:-1] if closing else words), is_id
+    return " ".join(words[:-1] if words[1:] and words[-1] in ("name", "label") else words)
