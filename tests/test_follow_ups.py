@@ -33,10 +33,10 @@ def test_a_pair_feeds_the_tests_whose_prompts_all_lie_within_its_draw(tmp_path):
     groups = {g: [i for i, p in enumerate(prompts) if g in p.tags] for g in "abc"}
     length, failed = (find_scorer(name, tmp_path) for name in ("length", "failed"))
     scorers = {"x": length(), "only_a": length(tags=("a",)), "failed": failed()}
-    sets, first = PromptSets(prompts, scorers, {"x": groups}), [prompts[groups["c"][0]]]
+    sets, first = PromptSets(prompts, scorers, {"x": groups}), prompts[groups["c"][0]]
 
     def fed(drawn_from):
-        (found,) = sets.fed(first, drawn_from)
+        found = sets.fed(first, drawn_from)
         return [found.get(name, (None,)) for name in scorers]
 
     assert fed(None) == [(None, "a", "b", "c"), (None,), (None,)]
