@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+from collections import defaultdict
 
 import yaml
 
@@ -77,6 +79,19 @@ class Feed(Stage):
         """What is posted now is taken by the second round."""
         self.play(count, until=never)
         return self.status
+
+    def live(self, posted, batch=30.0):
+        """Post each (time, row) at the end of its `batch` of seconds, and yield the status after
+        every round, until all have been posted."""
+        batches = defaultdict(list)
+        for time, fields in posted:
+            batches[math.ceil(time / batch) * batch].append(fields)
+        for time in sorted(batches):
+            while self.now < time:
+                yield self.rounds(1)
+            parsed = read_posted(lines(batches[time]), self.experiment.policy.posted, time)
+            take_in(self.database, self.experiment, parsed, time)
+        yield self.rounds(1)
 
     def count(self, *fates):
         """Also checks that every row is accounted for."""

@@ -34,6 +34,7 @@ class TrafficSettings(Groups):
     pair_by: Literal["id", "time"] | None = None
     settle: Wait = 120.0
     block: Duration = 60.0
+    session: Wait = 1800.0
     otlp: Otlp | None = None
 
     @field_validator("otlp", mode="before")

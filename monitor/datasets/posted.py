@@ -115,6 +115,8 @@ def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> P
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
         side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
+        if at == now and "at" in row.values:  # the time of arrival marks a row without its own
+            at = math.nextafter(now, 0)
         unit, (messages, outcome) = _unit(value), _exchange(row.values)
     prompt = _prompt(row, name, messages)
     if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import LATER, RECENT, Alarm, Findings, Gap, Group, OpenTest, Standing
 from monitor.domain.probes import Pair
+from monitor.domain.returning import Returning, Turn
 from monitor.domain.sight import Controls, Sight
 from monitor.domain.text import one_line
 
@@ -41,6 +42,7 @@ class BehaviorStatus:
         lossy_rounds: Rounds that lost a reply since `losses` last rose above epsilon.
         whole: The test of all its prompts, by itself.
         later: On live traffic, the test of later turns.
+        returning: How many of its users have had one.
         open: The tests that have fired and not recovered.
         announced: Each test's gap at the latest alert, to tell a new shift from that one.
         prompt_set: The name under which each of its tests' prompts are stored.
@@ -72,6 +74,7 @@ class BehaviorStatus:
     alarm: Alarm | None = None
     measure: str = ""
     later: Group | None = None
+    returning: Returning = field(default_factory=Returning)
     open: tuple[OpenTest, ...] = ()
     announced: tuple[tuple[str | None, Gap], ...] = ()
     prompt_set: str | None = None
@@ -159,6 +162,8 @@ class BehaviorStatus:
             return "warming up" if size is None else f"finds changes over {size:.2g}"
         if not self.evidence.cleared:
             return "its scorer may see nothing" if self.blind else ""
+        if self.awaits_later_turns:
+            return "within tolerance on first turns"
         return "within tolerance as a whole" if self.not_cleared() else "within tolerance"
 
     def fresh(self, behaviors: int, alpha: float) -> "BehaviorStatus":
@@ -168,6 +173,7 @@ class BehaviorStatus:
         later = self.later and Group(LATER, 0)
         new = replace(self, evidence=evidence, whole=Standing(), groups=groups, later=later)
         new = replace(new, alarm=None, open=(), announced=(), acknowledged=False)
+        new = replace(new, returning=Returning())
         sight = Sight(controls=self.sight.controls and Controls())
         return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None)
 
@@ -196,16 +202,22 @@ class BehaviorStatus:
         evidence, whole = replace(self.evidence, cleared=False), self.whole._replace(cleared=False)
         return replace(self, sight=sight, blind=blind, evidence=evidence, whole=whole)
 
+    @property
+    def awaits_later_turns(self) -> bool:
+        """Return whether a pass waits for later turns: they are neither cleared, nor shown to be so
+        rare that the tolerance covers them."""
+        uncleared = self.clearable and self.later and not self.later.standing.cleared
+        return bool(uncleared) and self.returning.matters(self.epsilon)
+
     def not_cleared(self, *, groups: bool = True) -> list[str | None]:
-        """Return its tests that a pass waits for. Later turns are among them once more of the
-        users have had one than the tolerance could cover."""
+        """Return its tests that a pass waits for."""
         if not self.clearable:
             return []
-        # About half of the users who have a second turn give a pair.
-        rare = not self.later or self.later.standing.pairs <= self.epsilon / 2 * self.whole.pairs
-        parts = (self.groups if rare else self.parts) if groups else ()
-        waiting = [part.name for part in parts if not part.standing.cleared]
-        return [*[None] * (not self.evidence.cleared), *waiting]
+        waiting = [group.name for group in self.groups if groups and not group.standing.cleared]
+        return [*[None] * (not self.evidence.cleared), *waiting, *[LATER] * self.awaits_later_turns]
+
+    def with_turns(self, turns: Sequence[Turn], session: float) -> "BehaviorStatus":
+        return replace(self, returning=self.returning.after(turns, session, self.epsilon))
 
     def with_parts(self, parts: Sequence[Group]) -> "BehaviorStatus":
         count = len(self.groups)
@@ -254,6 +266,7 @@ class BehaviorStatus:
             "whole": Standing(*data.get("whole", ())),
             "groups": tuple(map(Group.from_stored, data.get("groups", ()))),
             "later": data.get("later") and Group.from_stored(data["later"]),
+            "returning": Returning(*data.get("returning", ())),
             "alarm": data.get("alarm") and Alarm(*data["alarm"][:3]),
             "sight": Sight.from_stored(data["sight"]) if "sight" in data else Sight(),
             "open": tuple(OpenTest(*test) for test in data.get("open", ())),
@@ -274,5 +287,9 @@ class BehaviorStatus:
         if self.groups:
             shown["group_epsilon"] = self.group_epsilon
         if self.later:
-            shown["later_turns"] = self.later.standing.to_json()
+            shown["later_turns"] = self.later.standing.to_json() | {
+                "users": self.returning.users,
+                "returned": self.returning.returned,
+                "awaited": self.awaits_later_turns,
+            }
         return shown | {"group": self.group, "groups": [own.to_json() for own in self.groups]}

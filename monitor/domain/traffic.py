@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 from monitor.domain.errors import InputError
+from monitor.domain.periods import Flow, Period
 from monitor.domain.probes import SIDES, Outcome, Pair, Prompt, Side
+from monitor.domain.returning import Turn
 
 Mode = Literal["shadow", "mirrored", "canary"]
 Fate = Literal["received", "used", "left_over", "late", "duplicate"]
@@ -14,7 +16,8 @@ FATES: tuple[Fate, ...] = get_args(Fate)
 Refusal = Literal["token", "bad_row", "too_large", "queue_full", "busy"]
 SPENT = 2**30
 """The count of a unit that can give no test another row in this period."""
-FEW_UNITS, HALF_A_DAY = 200, 43200.0
+YOUNG_ROWS = 100
+"""A side's delays are known once this many of its rows have been given the longest wait."""
 _QUEUE = "queue/"
 
 
@@ -54,62 +57,34 @@ class Ticket(NamedTuple):
     size: int = 0
 
 
-class Period(NamedTuple):
-    """A stretch of an epoch in which each unit counts once. Times are those of rows.
-
-    It is looked at now and then, and ends when its units have run out: few rows are still *fresh*,
-    that is, from a unit that a test has not had yet, and more are repeats.
-
-    Attributes:
-        first_at: When the epoch's first row with a unit began.
-        looked_at: When it was last looked at. `fresh` and `repeats` count the rows since.
-        counted: All of its fresh rows.
-    """
-
-    number: int = 0
-    first_at: float = 0.0
-    looked_at: float = 0.0
-    counted: int = 0
-    fresh: int = 0
-    repeats: int = 0
-
-    def after(self, at: float, fresh: int, repeats: int, shortest: float, most: int) -> "Period":
-        """Return it with a block that ends at that time. A period has at `most` that many fresh
-        rows, and is looked at ever more seldom, from every `shortest` seconds to twice a day."""
-        if not (fresh or repeats):
-            return self
-        first, looked, counted = self.first_at or at, self.looked_at or at, self.counted + fresh
-        new = Period(
-            self.number, first, looked, counted, self.fresh + fresh, self.repeats + repeats
-        )
-        wait = max((looked - first) / 2, shortest) if counted >= FEW_UNITS else HALF_A_DAY
-        if counted < most and at - looked < min(wait, HALF_A_DAY):
-            return new
-        run_out = new.fresh < min(counted / 10, new.repeats)
-        new = new._replace(looked_at=at, fresh=0, repeats=0)
-        return new.following() if run_out or counted >= most else new
-
-    def following(self) -> "Period":
-        return Period(self.number + 1, self.first_at, self.looked_at)
-
-
 class Stream(NamedTuple):
     """What rounds have learned of a policy's traffic.
 
     Attributes:
-        began: When each side's first row began, or 0 if its rows do not say so, or None before any.
-        sample: The share of the rows that is kept while their delays are not known yet.
+        timed: How many of each side's rows have been given the longest wait.
+        young_at: The time of the last round at which its delays were not known yet.
+        sample: The share that is kept of the rows up to then.
         grace: How long beyond `settle` its slow rows have lately taken.
     """
 
-    began: tuple[float | None, float | None] = (None, None)
+    timed: tuple[int, int] = (0, 0)
+    young_at: float = 0.0
     sample: float = 1.0
     grace: float = 0.0
     period: Period = Period()
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Stream":
-        return cls((row[0][0], row[0][1]), row[1], row[2], Period(*row[3]))
+        timed, young_at, sample, grace, stored = row
+        period = Period(*stored)
+        period = period._replace(earlier=Flow(*period.earlier), lately=Flow(*period.lately))
+        return cls((timed[0], timed[1]), young_at, sample, grace, period)
+
+    @classmethod
+    def of_unknown_past(cls, rows: int) -> "Stream":
+        """Return the stream of a queue that had that many rows in storage format 0005. All count as
+        fresh, so its period ends at the first look if its units have run out."""
+        return cls((YOUNG_ROWS, YOUNG_ROWS), period=Period(pairs=rows, earlier=Flow(1, rows, rows)))
 
 
 @dataclass(frozen=True)
@@ -122,6 +97,8 @@ class QueueChange:
         stream: The stream after the round, whose period may be the next.
         closed: Blocks before this time are closed, if that has moved.
         share: Of the pairs in those blocks, the share that the round took.
+        turns: By behavior, the first and second turns among the rows that leave, in order of time.
+        session: How long a user is given to come back for a later turn.
     """
 
     gone: Sequence[Ticket] = ()
@@ -130,6 +107,8 @@ class QueueChange:
     stream: Stream | None = None
     closed: float | None = None
     share: float | None = None
+    turns: Mapping[str, Sequence[Turn]] = field(default_factory=dict)
+    session: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -146,6 +125,8 @@ class Cut:
         marks: For a row with a unit, that unit's counts once the row has left the queue.
         period: The number of the period that the pairs belong to.
         stream: The stream once all of these rows have left.
+        turns: For a row that is a first or second turn, the behaviors to which it is.
+        session: The policy's `traffic.session`.
     """
 
     pairs: Sequence[Pair] = ()
@@ -159,6 +140,8 @@ class Cut:
     marks: Mapping[Ticket, Mapping[str, int]] = field(default_factory=dict)
     period: int = 0
     stream: Stream | None = None
+    turns: Mapping[Ticket, Sequence[tuple[str, Turn]]] = field(default_factory=dict)
+    session: float = 0.0
 
 
 def total_key(side: int, fate: Fate) -> str:

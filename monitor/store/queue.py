@@ -14,7 +14,8 @@ import jiter
 import sqlalchemy as sa
 
 from monitor.domain.errors import WorkError
-from monitor.domain.traffic import SPENT, Period, QueueChange, Stream, Ticket, total_key
+from monitor.domain.periods import Period
+from monitor.domain.traffic import SPENT, QueueChange, Stream, Ticket, total_key
 from monitor.store.schema import traffic_batches as batches
 from monitor.store.schema import traffic_ids as ids
 from monitor.store.schema import traffic_queues as queues
@@ -70,8 +71,9 @@ def read(connection: sa.Connection, policy: str) -> Queue | None:
         return None
     if row.stream:
         return Queue(*row)._replace(stream=Stream.from_stored(row.stream))
-    # Storage format 0005 has no stream. One that has closed a block is not young.
-    return Queue(*row)._replace(stream=Stream((0.0, 0.0)) if row.closed else Stream())
+    # Storage format 0005 has no stream.
+    stream = Stream.of_unknown_past(row.received) if row.closed else Stream()
+    return Queue(*row)._replace(stream=stream)
 
 
 def add(connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int) -> Counter[str]:
@@ -222,7 +224,7 @@ def begin_period(connection: sa.Connection, policy: str, *, first: bool) -> None
     if not (queue := read(connection, policy)):
         return
     period = queue.stream.period
-    if first or period.counted:
+    if first or period.begun:
         connection.execute(units.delete().filter_by(policy=policy))
         period = Period() if first else period.following()
         _set(connection, policy, stream=queue.stream._replace(period=period))

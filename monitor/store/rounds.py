@@ -183,6 +183,8 @@ def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorS
             known[incident.number] = incident
     after = []
     for behavior in map(result.bets.advance, status.epoch.behaviors):
+        if result.queue and (turns := result.queue.turns.get(behavior.name)):
+            behavior = behavior.with_turns(turns, result.queue.session)
         if life := result.lives.get(behavior.name):
             behavior = replace(behavior, open=life.open, announced=life.announced)
         after.append(lives.led(behavior, list(known.values())) if known else behavior)

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from monitor.audit.asking import NOT_ASKED
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources.base import Paired, Source, Supply
-from monitor.audit.traffic import delays, packing
+from monitor.audit.traffic import packing
 from monitor.audit.traffic.blocks import Clock
 from monitor.audit.traffic.choosing import Queued, Room, choose
 from monitor.audit.traffic.matching import Match
@@ -59,7 +59,8 @@ class PostedTraffic(Source):
         views = Views(self.scorers, self._experiment.groups)
         rng = np.random.default_rng([self._experiment.seed(epoch), epoch.number, epoch.rounds, 1])
         queued = self._queued(connection, tickets, unread, clock, set(expired))
-        counts = queue.counts(connection, self._name, Turns.keys(views, queued.tickets))
+        keys = Turns.keys(views, queued.tickets, found.stream.period)
+        counts = queue.counts(connection, self._name, keys)
         queued = replace(queued, counts=counts, stream=found.stream, limit=self.policy.queue_limit)
         cut, matches = choose(self._mode, queued, views, clock, self._room(pairs), rng)
         rows = self._read(connection, found.key, matches)
@@ -75,7 +76,7 @@ class PostedTraffic(Source):
             surplus=[*cut.surplus, *expired],
             why=SEALED if matches and not whole else cut.why,
         )
-        young = not cut.pairs and cut.stream and now < delays.known_from(cut.stream, clock)
+        young = not (cut.pairs or cut.why) and cut.stream and cut.stream.young_at == now
         return Supply(0, [], "warming_up" if young else None, cut)
 
     def drain(self, connection: sa.Connection, status: PolicyStatus, now: float) -> Cut | None:

@@ -13,17 +13,18 @@ from monitor.audit.traffic.blocks import Blocks, Clock, into_blocks
 from monitor.audit.traffic.matching import Match
 from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import Views
+from monitor.domain.periods import FEW_PAIRS, Period
 from monitor.domain.probes import SIDES
-from monitor.domain.traffic import FEW_UNITS, Cut, Mode, Period, Stream, Ticket
+from monitor.domain.traffic import Cut, Mode, Stream, Ticket
 
 ROUND_BYTES = 64 << 20
-SHORTEST_LOOK = 10
+SHORTEST_PERIOD = 10
 """A period lasts at least this many blocks."""
 REMEMBERED_UNITS = 10
 """A period ends once it has this many times the units that the queue has room for."""
 # These go into alerts, which keep only what comes before a colon.
 NO_TRAFFIC = "no new traffic has come"
-NO_UNITS = "there are too few units, and a canary takes each once or twice a day"
+NO_UNITS = "there are too few units, and each has been counted"
 NO_TAGS = "no row has a tag that a behavior looks at"
 NO_TWINS = "rows came after their twins had been given up; raise traffic.settle"
 ONLY_LATE = "only late rows have come; raise traffic.settle"
@@ -73,12 +74,14 @@ class _Sorted:
 
 
 class _Block(NamedTuple):
-    """`period` is as it stands after the block, and `repeats` counts its rows of known units."""
+    """`period` is as it stands after the block, which has rows of `known` units or not. `repeats`
+    is what those count for."""
 
     cell: int
     rows: Sequence[Ticket]
     matches: Sequence[Match]
     period: Period
+    known: bool
     repeats: int
 
 
@@ -96,9 +99,9 @@ def choose(
         found = _with_twins(ready, tickets, queued, clock)
     else:
         found = _by_time(ready, unready, queued, views, clock, rng)
-    turns = Turns(views, queued.counts, stream.period.number, mode == "canary")
+    turns = Turns(views, queued.counts, stream.period)
     open_cells = {clock.cell(own) for own in unready}
-    closing, held = _pair_blocks(mode, found, turns, open_cells, stream.period, queued, clock, rng)
+    closing, held = _pair_blocks(mode, found, turns, open_cells, queued, clock, rng)
     matches = [(block.cell, match) for block in closing for match in block.matches]
     taken, share, first_left = _within(matches, room, rng)
     closed = [block for block in closing if block.cell < first_left]
@@ -109,8 +112,8 @@ def choose(
     why = None
     if not matches:
         waiting = bool(unready or queued.unread or found.blocks.waiting)
-        why = _why(closing, found.why, bool(held), waiting, stream.period)
-    stream = delays.faded(stream, clock, [row for block in closed for row in block.rows])
+        why = _why(mode, closing, found.why, bool(held), waiting, stream.period)
+    stream = delays.learned(stream, clock, [row for block in closed for row in block.rows])
     cut = Cut(
         rows=[own.rows for own in taken],
         passed=[row for block in closed for row in block.rows if row not in used],
@@ -122,6 +125,8 @@ def choose(
         marks=turns.marks,
         period=stream.period.number,
         stream=stream._replace(period=closed[-1].period) if closed else stream,
+        turns=turns.early,
+        session=clock.settings.session,
     )
     return cut, taken
 
@@ -131,7 +136,6 @@ def _pair_blocks(
     found: _Sorted,
     turns: Turns,
     open_cells: Container[int],
-    period: Period,
     queued: Queued,
     clock: Clock,
     rng: np.random.Generator,
@@ -147,17 +151,17 @@ def _pair_blocks(
             began = matching.beginnings(rows, found.late, rng)
             made = matching.by_request(rows, found.twins, turns, began)
             rows = [*rows, *filter(None, map(found.twins.get, rows))]
-        fresh, repeats = turns.end_block()
+        period, arrivals = turns.period, turns.end_block((cell + 1) * length, len(made))
         unfinished = cell in open_cells or (cell + 1) * length > clock.settled
         if mode == "canary" and not made and unfinished:
             held.append(cell)  # the other side's rows may yet come
             continue
-        limits = SHORTEST_LOOK * length, REMEMBERED_UNITS * queued.limit
-        after = period.after((cell + 1) * length, fresh, repeats, *limits)
-        closing.append(_Block(cell, rows, made, after, repeats))
-        if after.number != period.number:
+        limits = SHORTEST_PERIOD * length, REMEMBERED_UNITS * queued.limit
+        turns.period = period.after(arrivals, *limits, sweeps=mode != "canary")
+        known = bool(arrivals.known), period.repeats_in(arrivals)
+        closing.append(_Block(cell, rows, made, turns.period, *known))
+        if turns.period.number != period.number:
             break
-        period = after
     return closing, held
 
 
@@ -226,18 +230,22 @@ def reason(why: str | None, before: str | None) -> str | None:
 
 
 def _why(
-    closing: Sequence[_Block], surplus: str | None, held: bool, waiting: bool, period: Period
+    mode: Mode,
+    closing: Sequence[_Block],
+    surplus: str | None,
+    held: bool,
+    waiting: bool,
+    period: Period,
 ) -> str | None:
     """`closing` are the blocks that close without a pair. Many units that have all been counted
-    only wait for the next period."""
+    only wait for the next period or sweep."""
     sides = {row.side for block in closing for row in block.rows}
-    if any(block.repeats for block in closing) and len(sides) == 2:
-        return NO_UNITS if period.counted < FEW_UNITS else None
-    if any(block.repeats for block in closing) and period.counted >= FEW_UNITS and waiting:
-        return None
-    if len(sides) == 1:
+    if mode == "canary" and len(sides) == 1:
         absent = SIDES[1 - min(sides)]
         return f"a block of time has no row of the {absent}; send those, or raise traffic.block"
+    if any(block.known for block in closing):
+        enough = mode != "canary" or period.pairs >= FEW_PAIRS
+        return None if enough and any(block.repeats for block in closing) else NO_UNITS
     if sides:
         return APART
     return None if held else surplus or (None if waiting else NO_TRAFFIC)

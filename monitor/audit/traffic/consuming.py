@@ -1,9 +1,11 @@
 """What a round's end does to the queue. It reads no store and no clock."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from monitor.domain.probes import Pair
+from monitor.domain.returning import Turn
 from monitor.domain.traffic import Cut, QueueChange, total_key
 
 
@@ -24,8 +26,14 @@ def consume(
     units: dict[str, int] = {}
     for marks in (cut.marks.get(row, {}) for row in eligible):
         units |= {key: max(count, units.get(key, 0)) for key, count in marks.items()}
-    moved = (cut.stream, cut.closed, cut.share) if reached is None else ()
-    return QueueChange(gone, units, cut.period, *moved), counts
+    turns = defaultdict[str, list[Turn]](list)
+    for row in sorted(eligible, key=lambda ticket: (ticket.at, ticket)):
+        for behavior, turn in cut.turns.get(row, ()):
+            turns[behavior].append(turn)
+    change = QueueChange(gone, units, cut.period, turns=dict(turns), session=cut.session)
+    if reached is None:
+        change = replace(change, stream=cut.stream, closed=cut.closed, share=cut.share)
+    return change, counts
 
 
 def _ids(pair: Pair) -> tuple[str | None, ...]:

@@ -2,22 +2,18 @@
 
 Long replies come last, so a block that closes too early sets the short ones against the other side.
 Nothing in a new stream's first rows shows that slower ones are on their way. So a side is *young*
-until it has run for the longest wait, and no block closes before then.
+until enough of its blocks' rows have been given the longest wait, and all blocks get that wait.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from monitor.audit.traffic.blocks import Clock
 from monitor.audit.traffic.turns import chance
-from monitor.domain.traffic import Stream, Ticket
+from monitor.domain.traffic import YOUNG_ROWS, Stream, Ticket
 
 _CROWDED = 0.25
-"""When a young stream's settled rows fill this much of the queue, half of them go."""
-
-
-def known_from(stream: Stream, clock: Clock) -> float:
-    """Return the time from which the stream's delays are known."""
-    return max((began + clock.longest for began in stream.began if began), default=0.0)
+"""A young stream's settled rows fill at most this much of the queue."""
 
 
 def allow_for(
@@ -27,38 +23,45 @@ def allow_for(
 
     A young stream is thinned by its units or ids alone, and its slow rows at the very same rate.
     """
-    began = tuple(
-        _began(tickets, side) if old is None else old for side, old in enumerate(stream.began)
-    )
-    if began != stream.began:
-        stream = stream._replace(began=(began[0], began[1]))
-    grace, known = max(clock.waiting_for(tickets).grace, stream.grace), known_from(stream, clock)
+    grace = max(clock.waiting_for(tickets).grace, stream.grace)
     stream = stream._replace(grace=grace)
-    if clock.now < known:
-        grace = clock.longest - clock.settings.settle
-        stream = stream._replace(sample=stream.sample / (1 + (len(tickets) > _CROWDED * limit)))
+    if any(stream.timed[row.side] < YOUNG_ROWS and _is_timed(row, clock) for row in tickets):
+        grace, stream = clock.longest - clock.settings.settle, stream._replace(young_at=clock.now)
+        while len(tickets) > _CROWDED * limit and _crowds(stream, tickets, limit):
+            stream = stream._replace(sample=stream.sample / 2)
+    elif clock.now > stream.young_at + 2 * clock.longest:
+        stream = stream._replace(sample=1.0)
     kept, thinned = list[Ticket](), list[Ticket]()
     for ticket in tickets:
-        gone = (
-            stream.sample < 1
-            and ticket.at < known
-            and chance(ticket.unit or ticket.id) > stream.sample
-        )
-        (thinned if gone else kept).append(ticket)
+        (thinned if _is_thinned(ticket, stream) else kept).append(ticket)
     return stream, clock._replace(grace=grace), kept, thinned
 
 
-def _began(tickets: Sequence[Ticket], side: int) -> float | None:
-    """A row without a time of its own has that of its arrival, and so no delay to wait for."""
-    rows = [ticket for ticket in tickets if ticket.side == side]
-    if not any(row.at != row.received for row in rows):
-        return 0.0 if rows else None
-    return min(row.at for row in rows)
+def _is_timed(row: Ticket, clock: Clock) -> bool:
+    """A row without a time of its own has that of its arrival, and one of an old log was not waited
+    for. Neither tells how long replies take."""
+    return row.at != row.received and row.received - row.at <= clock.longest
 
 
-def faded(stream: Stream, clock: Clock, closed: Sequence[Ticket]) -> Stream:
+def _is_thinned(row: Ticket, stream: Stream) -> bool:
+    sampled = stream.sample < 1 and row.at <= stream.young_at
+    return sampled and chance(row.unit or row.id) > stream.sample
+
+
+def _crowds(stream: Stream, tickets: Sequence[Ticket], limit: int) -> bool:
+    """Return whether the rows that are kept are too many. The busiest unit is not counted, since
+    thinning out the others would make no room."""
+    kept = (row for row in tickets if row.at <= stream.young_at and not _is_thinned(row, stream))
+    sizes = Counter(row.unit or row.id for row in kept)
+    return sizes.total() - max(sizes.values(), default=0) > _CROWDED * limit
+
+
+def learned(stream: Stream, clock: Clock, closed: Sequence[Ticket]) -> Stream:
     """Return the stream after blocks with these rows have closed. Its grace halves with each
     longest wait of traffic, and so outlasts a quiet night. Slow rows renew it."""
+    if stream.young_at == clock.now:
+        timed = Counter(row.side for row in closed if _is_timed(row, clock))
+        stream = stream._replace(timed=(stream.timed[0] + timed[0], stream.timed[1] + timed[1]))
     if not (stream.grace and closed and clock.longest):
         return stream
     span = min(max(row.at for row in closed) - min(row.at for row in closed), clock.longest / 2)

@@ -1,19 +1,25 @@
 """Which of a user's rows are tested. It reads no store and no clock, and sees no reply.
 
-A unit gives each test one row, so that no busy user can cause an alert. The tests of first rows get
-its first. The test of later turns gets the one whose number was drawn before the unit had any: the
-second with a chance of 1/2, the third with 1/6, and the k-th after the first with 1 / (k * (k +
-1)).
+A unit gives each test one row in a period, so that no busy user can cause an alert. The tests of
+first rows get its first, and its first in each further sweep. The test of later turns gets the one
+whose number was drawn before the unit had any: the second with a chance of 1/2, the third with 1/6,
+and the k-th after the first with `1 / (k * (k + 1))`.
 
 A draw among the rows that a unit turned out to have would not do. A bad reply or a tool call brings
 on further requests, and would so make itself less likely to be taken.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
 from monitor.audit.traffic.views import View, Views
+from monitor.domain.periods import Arrivals, Period
+from monitor.domain.returning import Turn
 from monitor.domain.traffic import SPENT, Ticket
+
+_SWEEP = "~"
+"""With this after it, a count's name is that of the last sweep in which its unit was taken."""
 
 
 def chance(name: object) -> float:
@@ -24,53 +30,67 @@ def chance(name: object) -> float:
 class Turns:
     """It counts each unit's rows within a period, going on from the `counts` of earlier rounds.
 
-    In a canary a router keeps a unit on one side, so it has one first row in a period. Otherwise
-    both sides answer each request, and it has one in each block.
-
     Attributes:
+        period: As it stands before the block whose rows are being counted.
         marks: For each row that has been counted, what the counts are once it has left the queue.
+        early: For each row that is a first or second turn, the behaviors to which it is.
     """
 
-    def __init__(self, views: Views, counts: Mapping[str, int], period: int, canary: bool) -> None:
+    def __init__(self, views: Views, counts: Mapping[str, int], period: Period) -> None:
+        self.period = period
         self.marks: dict[Ticket, dict[str, int]] = {}
-        self._views, self._counts, self._period, self._canary = views, dict(counts), period, canary
-        self._in_block: set[tuple[str, View]] = set()
-        self._fresh = self._repeats = 0
+        self.early: defaultdict[Ticket, list[tuple[str, Turn]]] = defaultdict(list)
+        self._views, self._counts = views, dict(counts)
+        self._fresh, self._known, self._taken = 0, set[str](), False
 
     @staticmethod
-    def keys(views: Views, tickets: Iterable[Ticket]) -> set[str]:
+    def keys(views: Views, tickets: Iterable[Ticket], period: Period) -> set[str]:
         """Return the names of the counts that these rows may need."""
         rows = {(ticket.unit, ticket.tags) for ticket in tickets if ticket.unit}
         found = {unit + views.suffix(view) for unit, tags in rows for view in views.of(tags)}
-        return found | {unit for unit, _ in rows}
+        swept = {key + _SWEEP for key in found} if period.sweep else set()
+        return found | swept | {unit for unit, _ in rows}
 
-    def end_block(self) -> tuple[int, int]:
-        """Return how many of the block's rows told a test of a unit for the first time in this
-        period, and how many came from a unit that had been counted."""
-        counts = self._fresh, self._repeats
-        self._in_block, self._fresh, self._repeats = set(), 0, 0
-        return counts
+    def end_block(self, at: float, pairs: int) -> Arrivals:
+        """Return what the rows since the last block have brought."""
+        arrivals = Arrivals(at, pairs, self._fresh, self._known, self._taken)
+        self._fresh, self._known, self._taken = 0, set(), False
+        return arrivals
 
     def views_of(self, row: Ticket, unit: str | None, tags: tuple[str, ...]) -> list[View]:
         """Count a unit's next row, and return the views that it is tested in."""
         views = self._views.of(tags)
         if not (unit and views):
+            for view in views:
+                self._note(row, view, Turn(row.at, 0))
             return views
-        found, fresh, marks = list[View](), False, self.marks.setdefault(row, {})
-        spent = self._counts.get(unit) == SPENT
-        drawn = int(1 / chance((self._period, unit)))
+        found, fresh = list[View](), False
+        spent, sweep = self._counts.get(unit) == SPENT, self.period.sweep
+        drawn = int(1 / chance((self.period.number, unit)))
         for view in views:
-            key, first = unit + self._views.suffix(view), (unit, view) not in self._in_block
-            self._in_block.add((unit, view))
+            key, whole = unit + self._views.suffix(view), view.group is None
             before = SPENT if spent else self._counts.get(key, 0)
-            needed = drawn if view.group is None else 0 if self._canary else -1
-            if before <= needed:
-                marks[key] = self._counts[key] = before + 1
-            later = view.group is None and before == drawn
-            fresh |= view.group is None and (later or not before)
-            if later:
+            if before <= drawn * whole:
+                self._mark(row, key, before + 1)
+            if before < 2:
+                self._note(row, view, Turn(row.at, 2 if before else 1))
+            fresh |= whole and before in (0, drawn)
+            if whole and before == drawn:
                 found.append(view.later)
-            elif not before if self._canary else first:
+            elif not before or self._counts.get(key + _SWEEP, 0) < sweep:
                 found.append(view)
-        self._fresh, self._repeats = self._fresh + fresh, self._repeats + (not fresh)
+                self._taken = True
+                if sweep:
+                    self._mark(row, key + _SWEEP, sweep)
+        if fresh:
+            self._fresh += 1
+        else:
+            self._known.add(unit)
         return found
+
+    def _mark(self, row: Ticket, key: str, count: int) -> None:
+        self.marks.setdefault(row, {})[key] = self._counts[key] = count
+
+    def _note(self, row: Ticket, view: View, turn: Turn) -> None:
+        if view.group is None:
+            self.early[row] += [(behavior, turn) for behavior in self._views.behaviors(view)]

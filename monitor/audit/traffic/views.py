@@ -43,6 +43,10 @@ class Views:
             ]
         return self._known[tags]
 
+    def behaviors(self, view: View) -> list[str]:
+        """Return the behaviors that have a test of this view."""
+        return self._tests[view]
+
     def suffix(self, view: View) -> str:
         """Return what tells a unit's count in this view from its others."""
         return self._suffixes[view]

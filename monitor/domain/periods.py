@@ -1,0 +1,111 @@
+"""When the users of live traffic may count once again. All times are those of rows.
+
+A test takes one row of each unit, so it starves once the same users keep coming back. Whether it
+has is told from the units that come, and never from their replies.
+"""
+
+from collections.abc import Set
+from typing import NamedTuple
+
+FEW_PAIRS = 50
+"""A period with fewer pairs than this could hardly find a shift."""
+RUN_OUT = 1 / 3
+"""Units have run out once the share of fresh rows is below this part of the period's mean."""
+_TELLING_ROWS = 20
+"""A look at a period waits until it can expect this many fresh rows."""
+_HOURS, _HALF_A_DAY = 3 * 3600.0, 12 * 3600.0
+_SWEEP_REPEATS = 50
+
+
+class Arrivals(NamedTuple):
+    """What one block of time brought, up to `at`.
+
+    Attributes:
+        fresh: The rows that a test took from a unit for the first time in this period.
+        known: The units that had other rows than those.
+        taken: Whether a test of first rows took the row of any unit.
+    """
+
+    at: float
+    pairs: int
+    fresh: int
+    known: Set[str]
+    taken: bool
+
+
+class Flow(NamedTuple):
+    """Of the `rows` with a unit since that time, so many were `fresh`. A known unit's rows count
+    as one in each block."""
+
+    since: float = 0.0
+    fresh: int = 0
+    rows: int = 0
+
+    def plus(self, at: float, fresh: int, rows: int) -> "Flow":
+        return Flow(self.since or at, self.fresh + fresh, self.rows + rows)
+
+
+class Period(NamedTuple):
+    """A stretch of an epoch in which each unit counts once.
+
+    Attributes:
+        first_at: When the epoch's first row with a unit began.
+        earlier: Its rows up to the last look at whether units have run out.
+        lately: Those since.
+        loner: The known unit that was the only one in the last block that had any.
+        sweep: Where both sides answer each request, the tests of first rows take each unit once
+            in each sweep. A sweep ends when known units are `waiting`, and no others come.
+    """
+
+    number: int = 0
+    first_at: float = 0.0
+    pairs: int = 0
+    earlier: Flow = Flow()
+    lately: Flow = Flow()
+    loner: str | None = None
+    sweep: int = 0
+    waiting: int = 0
+
+    @property
+    def begun(self) -> bool:
+        return bool(self.earlier.rows or self.lately.rows)
+
+    def repeats_in(self, block: Arrivals) -> int:
+        """Return how many known units came. One that comes alone again and again counts once, so
+        that no single user can begin a period or a sweep, and count again in it."""
+        return len(block.known - {self.loner})
+
+    def after(self, block: Arrivals, shortest: float, most: int, *, sweeps: bool) -> "Period":
+        """Return it with that block, or else the next period. A period lasts at least `shortest`
+        seconds, unless it has had the `most` fresh rows that are remembered."""
+        if not (block.fresh or block.known):
+            return self
+        repeats = self.repeats_in(block)
+        waiting = self.waiting + repeats if sweeps and not block.taken else 0
+        new = self._replace(
+            first_at=self.first_at or block.at,
+            pairs=self.pairs + block.pairs,
+            lately=self.lately.plus(block.at, block.fresh, block.fresh + repeats),
+            loner=min(block.known) if len(block.known) == 1 else None if repeats else self.loner,
+            sweep=self.sweep + (waiting >= _SWEEP_REPEATS),
+            waiting=waiting * (waiting < _SWEEP_REPEATS),
+        )
+        if new.earlier.fresh + new.lately.fresh >= most:
+            return new.following()
+        return new._looked_at(block.at, shortest)
+
+    def following(self) -> "Period":
+        return Period(self.number + 1, self.first_at)
+
+    def _looked_at(self, at: float, shortest: float) -> "Period":
+        """Each period leaves less alpha to the next, so they come ever more seldom."""
+        earlier, lately = self.earlier, self.lately
+        expected = lately.rows * (earlier.fresh / earlier.rows if earlier.fresh else 1.0)
+        if expected < max(_TELLING_ROWS, earlier.fresh / 10) and at - lately.since < _HALF_A_DAY:
+            return self
+        least = max(min((at - self.first_at) / 3, _HOURS), shortest)
+        age = at - (earlier.since or lately.since)
+        old = age >= (least if self.pairs >= FEW_PAIRS else _HALF_A_DAY)
+        if old and lately.fresh < RUN_OUT * expected:
+            return self.following()
+        return self._replace(earlier=earlier.plus(*lately), lately=Flow())
