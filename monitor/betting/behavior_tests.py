@@ -79,7 +79,7 @@ class BehaviorTests:
         user counts once again.
         """
         self._catch_up(told)
-        if period != self._period:
+        if period != self._period and self._tolerance.renewed:
             self._renew(period)
         rows = np.r_[feeds.whole, feeds.rows].astype(int)
         tests = np.r_[np.zeros(len(feeds.whole)), feeds.groups + 1].astype(int)
@@ -129,7 +129,7 @@ class BehaviorTests:
         tolerance, shifts = self._tolerance, int(self._shifts[test])
         later = tolerance.later and test == len(self._seen) - 1
         share = LATER_SHARE if later else 1 - LATER_SHARE * tolerance.later
-        renewed = repeat_share(self._period) if later or tolerance.renewed else 1.0
+        renewed = repeat_share(self._period) if tolerance.renewed else 1.0
         return share * renewed / max(2 * shifts * (shifts + 1), 1), renewed
 
     def _next_thresholds(self, test: int) -> tuple[float, float]:
@@ -139,9 +139,10 @@ class BehaviorTests:
         return self.watchers.log_threshold(test) - np.log(4 * capital), self._alpha * renewed
 
     def _renew(self, period: int) -> None:
-        """The same users would tell a test the same again, so it forgets its bets and witness."""
-        self._period, count = period, len(self._seen)
-        for test in range(0 if self._tolerance.renewed else count - 1, count):
+        """A canary's users stay on their sides, and would tell a test the same again. So each test
+        forgets its bets and its witness."""
+        self._period = period
+        for test in range(len(self._seen)):
             if test in self._open:
                 self._open[test].bets.begin_afresh()
             else:

@@ -25,8 +25,8 @@ class Tolerance:
     Attributes:
         groups: How many groups of prompts have tests of their own, at `group_epsilon`. A saved
             state knows them by their `group_names`.
-        later: The later turns of traffic have a test of their own. It begins afresh with each
-            period, and so do all the other tests if they are `renewed`.
+        later: The later turns of traffic have a test of their own.
+        renewed: Every test begins afresh with each period of traffic.
         history: If the candidate is tested against its own history: the name of that.
     """
 

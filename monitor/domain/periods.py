@@ -14,7 +14,8 @@ RUN_OUT = 1 / 3
 _TELLING_ROWS = 20
 """A look at a period waits until it can expect this many fresh rows."""
 _HOURS, _HALF_A_DAY = 3 * 3600.0, 12 * 3600.0
-_SWEEP_REPEATS = 50
+STALLED = 50
+"""After this many known units in a row, and no fresh row, a test is getting nothing."""
 
 
 class Arrivals(NamedTuple):
@@ -23,14 +24,12 @@ class Arrivals(NamedTuple):
     Attributes:
         fresh: The rows that a test took from a unit for the first time in this period.
         known: The units that had other rows than those.
-        taken: Whether a test of first rows took the row of any unit.
     """
 
     at: float
     pairs: int
     fresh: int
     known: Set[str]
-    taken: bool
 
 
 class Flow(NamedTuple):
@@ -53,8 +52,8 @@ class Period(NamedTuple):
         earlier: Its rows up to the last look at whether units have run out.
         lately: Those since.
         loner: The known unit that was the only one in the last block that had any.
-        sweep: Where both sides answer each request, the tests of first rows take each unit once
-            in each sweep. A sweep ends when known units are `waiting`, and no others come.
+        waiting: The known units that have come since the last fresh row.
+        over: It is to end, as its units have run out.
     """
 
     number: int = 0
@@ -63,8 +62,8 @@ class Period(NamedTuple):
     earlier: Flow = Flow()
     lately: Flow = Flow()
     loner: str | None = None
-    sweep: int = 0
     waiting: int = 0
+    over: bool = False
 
     @property
     def begun(self) -> bool:
@@ -72,26 +71,24 @@ class Period(NamedTuple):
 
     def repeats_in(self, block: Arrivals) -> int:
         """Return how many known units came. One that comes alone again and again counts once, so
-        that no single user can begin a period or a sweep, and count again in it."""
+        that no single user can begin a period, and count again in it."""
         return len(block.known - {self.loner})
 
-    def after(self, block: Arrivals, shortest: float, most: int, *, sweeps: bool) -> "Period":
-        """Return it with that block, or else the next period. A period lasts at least `shortest`
-        seconds, unless it has had the `most` fresh rows that are remembered."""
+    def after(self, block: Arrivals, shortest: float, most: int) -> "Period":
+        """Return it with that block. A period lasts at least `shortest` seconds, unless it has had
+        the `most` fresh rows that are remembered."""
         if not (block.fresh or block.known):
             return self
         repeats = self.repeats_in(block)
-        waiting = self.waiting + repeats if sweeps and not block.taken else 0
         new = self._replace(
             first_at=self.first_at or block.at,
             pairs=self.pairs + block.pairs,
             lately=self.lately.plus(block.at, block.fresh, block.fresh + repeats),
             loner=min(block.known) if len(block.known) == 1 else None if repeats else self.loner,
-            sweep=self.sweep + (waiting >= _SWEEP_REPEATS),
-            waiting=waiting * (waiting < _SWEEP_REPEATS),
+            waiting=0 if block.fresh else self.waiting + repeats,
         )
-        if new.earlier.fresh + new.lately.fresh >= most:
-            return new.following()
+        if new.over or new.earlier.fresh + new.lately.fresh >= most:
+            return new._replace(over=True)
         return new._looked_at(block.at, shortest)
 
     def following(self) -> "Period":
@@ -106,6 +103,5 @@ class Period(NamedTuple):
         least = max(min((at - self.first_at) / 3, _HOURS), shortest)
         age = at - (earlier.since or lately.since)
         old = age >= (least if self.pairs >= FEW_PAIRS else _HALF_A_DAY)
-        if old and lately.fresh < RUN_OUT * expected:
-            return self.following()
-        return self._replace(earlier=earlier.plus(*lately), lately=Flow())
+        over = old and lately.fresh < RUN_OUT * expected
+        return self._replace(earlier=earlier.plus(*lately), lately=Flow(), over=over)

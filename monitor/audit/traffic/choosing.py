@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.audit.traffic import delays, matching
+from monitor.audit.traffic import delays
 from monitor.audit.traffic.blocks import Blocks, Clock, into_blocks
 from monitor.audit.traffic.matching import Match
+from monitor.audit.traffic.pairing import Block, Pairing
 from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import Views
 from monitor.domain.periods import FEW_PAIRS, Period
@@ -18,10 +19,6 @@ from monitor.domain.probes import SIDES
 from monitor.domain.traffic import Cut, Mode, Stream, Ticket
 
 ROUND_BYTES = 64 << 20
-SHORTEST_PERIOD = 10
-"""A period lasts at least this many blocks."""
-REMEMBERED_UNITS = 10
-"""A period ends once it has this many times the units that the queue has room for."""
 # These go into alerts, which keep only what comes before a colon.
 NO_TRAFFIC = "no new traffic has come"
 NO_UNITS = "there are too few units, and each has been counted"
@@ -73,18 +70,6 @@ class _Sorted:
         self.why = why if rows else self.why
 
 
-class _Block(NamedTuple):
-    """`period` is as it stands after the block, which has rows of `known` units or not. `repeats`
-    is what those count for."""
-
-    cell: int
-    rows: Sequence[Ticket]
-    matches: Sequence[Match]
-    period: Period
-    known: bool
-    repeats: int
-
-
 def choose(
     mode: Mode, queued: Queued, views: Views, clock: Clock, room: Room, rng: np.random.Generator
 ) -> tuple[Cut, list[Match]]:
@@ -99,9 +84,9 @@ def choose(
         found = _with_twins(ready, tickets, queued, clock)
     else:
         found = _by_time(ready, unready, queued, views, clock, rng)
-    turns = Turns(views, queued.counts, stream.period)
-    open_cells = {clock.cell(own) for own in unready}
-    closing, held = _pair_blocks(mode, found, turns, open_cells, queued, clock, rng)
+    turns = Turns(views, queued.counts, stream.period.number)
+    pairing = Pairing(mode, turns, clock, found.twins, found.late, rng)
+    closing, held = pairing.of_blocks(found.blocks.cells, unready, stream.period, queued.limit)
     matches = [(block.cell, match) for block in closing for match in block.matches]
     taken, share, first_left = _within(matches, room, rng)
     closed = [block for block in closing if block.cell < first_left]
@@ -129,40 +114,6 @@ def choose(
         session=clock.settings.session,
     )
     return cut, taken
-
-
-def _pair_blocks(
-    mode: Mode,
-    found: _Sorted,
-    turns: Turns,
-    open_cells: Container[int],
-    queued: Queued,
-    clock: Clock,
-    rng: np.random.Generator,
-) -> tuple[list[_Block], list[int]]:
-    """Return the blocks that can close, in order of time, and the cells of those that stay open.
-    The blocks after the end of a period wait for the next round."""
-    closing, held, length = list[_Block](), list[int](), clock.settings.block
-    for cell, rows in sorted(found.blocks.cells.items()):
-        rows = matching.shuffled(rows, rng)
-        if mode == "canary":
-            made = matching.by_turns(rows, turns)
-        else:
-            began = matching.beginnings(rows, found.late, rng)
-            made = matching.by_request(rows, found.twins, turns, began)
-            rows = [*rows, *filter(None, map(found.twins.get, rows))]
-        period, arrivals = turns.period, turns.end_block((cell + 1) * length, len(made))
-        unfinished = cell in open_cells or (cell + 1) * length > clock.settled
-        if mode == "canary" and not made and unfinished:
-            held.append(cell)  # the other side's rows may yet come
-            continue
-        limits = SHORTEST_PERIOD * length, REMEMBERED_UNITS * queued.limit
-        turns.period = period.after(arrivals, *limits, sweeps=mode != "canary")
-        known = bool(arrivals.known), period.repeats_in(arrivals)
-        closing.append(_Block(cell, rows, made, turns.period, *known))
-        if turns.period.number != period.number:
-            break
-    return closing, held
 
 
 def _with_twins(
@@ -231,14 +182,14 @@ def reason(why: str | None, before: str | None) -> str | None:
 
 def _why(
     mode: Mode,
-    closing: Sequence[_Block],
+    closing: Sequence[Block],
     surplus: str | None,
     held: bool,
     waiting: bool,
     period: Period,
 ) -> str | None:
     """`closing` are the blocks that close without a pair. Many units that have all been counted
-    only wait for the next period or sweep."""
+    only wait for the next period."""
     sides = {row.side for block in closing for row in block.rows}
     if mode == "canary" and len(sides) == 1:
         absent = SIDES[1 - min(sides)]

@@ -10,6 +10,9 @@ from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import View
 from monitor.domain.traffic import Ticket
 
+Unpaired = Mapping[tuple[View, int], deque[Ticket]]
+"""By view and side, the rows of a block that are in no pair."""
+
 
 class Match(NamedTuple):
     """The rows of a pair, the reference's first, and the views that it is for."""
@@ -54,8 +57,9 @@ def beginnings(
     return lambda row: moved.get(row, row.at)
 
 
-def by_turns(rows: Sequence[Ticket], turns: Turns) -> list[Match]:
-    """For a canary: in each view, the nth row of one side with the nth of the other.
+def by_turns(rows: Sequence[Ticket], turns: Turns) -> tuple[list[Match], Unpaired]:
+    """For a canary: in each view, the nth row of one side with the nth of the other. Return the
+    matches, and the rows that found none.
 
     A pair made for the whole would be of two different tags, so each view makes its own. The tests
     learn nothing from each other, and so a row may serve once in each.
@@ -72,5 +76,20 @@ def by_turns(rows: Sequence[Ticket], turns: Turns) -> list[Match]:
             else:
                 waiting[view, row.side].append(row)
         for (other, _), seen in met.items():
-            matches.append(Match((other, row) if row.side else (row, other), seen))
+            matches.append(_match(row, other, seen))
+    return matches, waiting
+
+
+def with_earlier(unpaired: Unpaired, earlier: Sequence[Unpaired]) -> list[Match]:
+    """Pair what a block has left of its groups and later turns with what the `earlier` blocks have
+    left, the nearest first. The rows that are paired are taken out of both."""
+    matches = []
+    for (view, side), rows in unpaired.items():
+        for block in reversed(earlier) if view.group is not None else ():
+            while rows and (others := block.get((view, 1 - side))):
+                matches.append(_match(rows.popleft(), others.popleft(), [view]))
     return matches
+
+
+def _match(row: Ticket, other: Ticket, views: Sequence[View]) -> Match:
+    return Match((other, row) if row.side else (row, other), views)

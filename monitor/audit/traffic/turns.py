@@ -1,9 +1,9 @@
 """Which of a user's rows are tested. It reads no store and no clock, and sees no reply.
 
 A unit gives each test one row in a period, so that no busy user can cause an alert. The tests of
-first rows get its first, and its first in each further sweep. The test of later turns gets the one
-whose number was drawn before the unit had any: the second with a chance of 1/2, the third with 1/6,
-and the k-th after the first with `1 / (k * (k + 1))`.
+first rows get its first. The test of later turns gets the one whose number was drawn before the
+unit had any: the second with a chance of 1/2, the third with 1/6, and the k-th after the first
+with `1 / (k * (k + 1))`.
 
 A draw among the rows that a unit turned out to have would not do. A bad reply or a tool call brings
 on further requests, and would so make itself less likely to be taken.
@@ -14,12 +14,9 @@ from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
 from monitor.audit.traffic.views import View, Views
-from monitor.domain.periods import Arrivals, Period
+from monitor.domain.periods import Arrivals
 from monitor.domain.returning import Turn
 from monitor.domain.traffic import SPENT, Ticket
-
-_SWEEP = "~"
-"""With this after it, a count's name is that of the last sweep in which its unit was taken."""
 
 
 def chance(name: object) -> float:
@@ -31,30 +28,27 @@ class Turns:
     """It counts each unit's rows within a period, going on from the `counts` of earlier rounds.
 
     Attributes:
-        period: As it stands before the block whose rows are being counted.
         marks: For each row that has been counted, what the counts are once it has left the queue.
         early: For each row that is a first or second turn, the behaviors to which it is.
     """
 
-    def __init__(self, views: Views, counts: Mapping[str, int], period: Period) -> None:
-        self.period = period
+    def __init__(self, views: Views, counts: Mapping[str, int], period: int) -> None:
         self.marks: dict[Ticket, dict[str, int]] = {}
         self.early: defaultdict[Ticket, list[tuple[str, Turn]]] = defaultdict(list)
-        self._views, self._counts = views, dict(counts)
-        self._fresh, self._known, self._taken = 0, set[str](), False
+        self._views, self._counts, self._period = views, dict(counts), period
+        self._fresh, self._known = 0, set[str]()
 
     @staticmethod
-    def keys(views: Views, tickets: Iterable[Ticket], period: Period) -> set[str]:
+    def keys(views: Views, tickets: Iterable[Ticket]) -> set[str]:
         """Return the names of the counts that these rows may need."""
         rows = {(ticket.unit, ticket.tags) for ticket in tickets if ticket.unit}
         found = {unit + views.suffix(view) for unit, tags in rows for view in views.of(tags)}
-        swept = {key + _SWEEP for key in found} if period.sweep else set()
-        return found | swept | {unit for unit, _ in rows}
+        return found | {unit for unit, _ in rows}
 
     def end_block(self, at: float, pairs: int) -> Arrivals:
         """Return what the rows since the last block have brought."""
-        arrivals = Arrivals(at, pairs, self._fresh, self._known, self._taken)
-        self._fresh, self._known, self._taken = 0, set(), False
+        arrivals = Arrivals(at, pairs, self._fresh, self._known)
+        self._fresh, self._known = 0, set()
         return arrivals
 
     def views_of(self, row: Ticket, unit: str | None, tags: tuple[str, ...]) -> list[View]:
@@ -65,31 +59,24 @@ class Turns:
                 self._note(row, view, Turn(row.at, 0))
             return views
         found, fresh = list[View](), False
-        spent, sweep = self._counts.get(unit) == SPENT, self.period.sweep
-        drawn = int(1 / chance((self.period.number, unit)))
+        spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period, unit)))
         for view in views:
             key, whole = unit + self._views.suffix(view), view.group is None
             before = SPENT if spent else self._counts.get(key, 0)
             if before <= drawn * whole:
-                self._mark(row, key, before + 1)
+                self.marks.setdefault(row, {})[key] = self._counts[key] = before + 1
             if before < 2:
                 self._note(row, view, Turn(row.at, 2 if before else 1))
             fresh |= whole and before in (0, drawn)
             if whole and before == drawn:
                 found.append(view.later)
-            elif not before or self._counts.get(key + _SWEEP, 0) < sweep:
+            elif not before:
                 found.append(view)
-                self._taken = True
-                if sweep:
-                    self._mark(row, key + _SWEEP, sweep)
         if fresh:
             self._fresh += 1
         else:
             self._known.add(unit)
         return found
-
-    def _mark(self, row: Ticket, key: str, count: int) -> None:
-        self.marks.setdefault(row, {})[key] = self._counts[key] = count
 
     def _note(self, row: Ticket, view: View, turn: Turn) -> None:
         if view.group is None:
