@@ -11,13 +11,15 @@ import pytest
 from monitor.audit import round as rounds
 from monitor.audit.executor import LocalExecutor
 from monitor.audit.planning import plan_round
-from monitor.audit.traffic import choosing
+from monitor.audit.traffic import choosing, turns
 from monitor.domain.errors import WorkError
 from monitor.domain.probes import WITHHELD, Failure, Reply
 from monitor.store import epochs
 from tests.support import alerts_of
 from tests.traffic import LENGTH, THUMBS, both, row, rows, twins
 
+YOUNG_ROUNDS = 11
+"""A new stream's rows wait this long, if they say when they began."""
 MODES = ("shadow", "mirrored", "canary")
 FAILED = {"scorer": "failed", "epsilon": 0.1, "direction": "up"}
 GROUPED = THUMBS | {"by": "tag", "group_epsilon": 0.1, "groups": ["a", "b"]}
@@ -201,19 +203,22 @@ def test_a_side_that_has_gone_silent_is_no_data_and_costs_the_test_one_round(fed
 
 
 @pytest.mark.parametrize("mode", ["shadow", "mirrored"])
-def test_a_unit_has_one_row_in_a_block_and_another_in_the_next(fed, mode):
+def test_a_unit_has_one_first_row_and_one_later_row_however_many_blocks_it_is_in(fed, mode):
     feed = fed(mode)
-    for expected in (6, 12):
-        feed.post(some(mode, 20, unit="busy") + some(mode, 5))
-        assert feed.rounds().epoch.pairs == expected
+    with mock.patch.object(turns, "chance", lambda _: 1 / 25.5):
+        for expected in ((6, 0), (11, 1), (16, 1)):
+            feed.post(some(mode, 20, unit="busy") + some(mode, 5))
+            assert feed.rounds().epoch.pairs == sum(expected)
+            assert (feed.behavior.whole.pairs, feed.behavior.later.standing.pairs) == expected
 
 
-def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed):
+def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed, monkeypatch):
+    monkeypatch.setattr(turns, "chance", lambda _: 0.001)  # no later turn is drawn
     feed = fed("canary")
     users = [("reference", "r1"), ("reference", "r2"), ("reference", "r3"), ("candidate", "c1")]
     first = [row(side, unit=unit, at=feed.now - 2) for side, unit in users]
     feed.post([row(side, unit=unit, at=feed.now - 1) for side, unit in users] + first)
-    feed.rounds()
+    assert feed.rounds(YOUNG_ROUNDS).epoch.pairs == 1
     assert {name for _, name in ids(feed.pairs())} < {own["id"] for own in first}
     feed = fed("canary")
     for number in range(5):

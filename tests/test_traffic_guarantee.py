@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monitor.audit.traffic import matching
+from monitor.audit.traffic import delays, matching
 from monitor.audit.traffic.blocks import Clock, into_blocks
 from monitor.domain.traffic import Ticket
 from tests import visitors
@@ -16,9 +16,9 @@ RUNS = 10
 BRISK = Application(hours=2, per_minute=50)
 
 
-def alarms(mode, application, change=list):
-    found = (rows_to_alert(mode, change(application.visits(mode, n)), n) for n in range(RUNS))
-    return sum(map(np.isfinite, found))
+def alarms(mode, application, change=list, **keys):
+    runs = ((change(application.visits(mode, seed)), seed) for seed in range(RUNS))
+    return sum(np.isfinite(rows_to_alert(mode, *run, **keys)) for run in runs)
 
 
 def test_a_canary_that_ramps_while_the_questions_drift_is_quiet():
@@ -33,6 +33,29 @@ def test_one_very_busy_user_does_not_fire(mode):
     application = replace(BRISK, sticky=True)
     assert alarms(mode, application) <= 1
     assert alarms(mode, application, visitors.without_units) >= 4
+
+
+@pytest.mark.parametrize("mode", ["shadow", "mirrored", "canary"])
+def test_a_user_whom_the_candidate_always_fails_does_not_fire_however_quiet_the_others_are(mode):
+    application = Application(gap=0, hours=3, per_minute=4, turns=3, pest=True)
+    assert alarms(mode, application) == 0
+    assert alarms(mode, application, visitors.without_units) == RUNS
+
+
+@pytest.mark.slow
+def test_a_canarys_regulars_do_not_fire_by_their_habits_however_many_periods_pass():
+    application = Application(hours=30, per_minute=10, regulars=300, good=0.5)
+    *_, last = visitors.play("canary", application.visits("canary", 0), 0, 1800)
+    assert last.period >= 10
+    assert alarms("canary", application, every=1800) <= 1
+    assert alarms("canary", application, every=1800, renewed=False) >= 2
+
+
+@pytest.mark.parametrize("mode", ["shadow", "mirrored", "canary"])
+def test_later_turns_just_beyond_the_tolerance_seldom_pass_or_fire(mode):
+    application = Application(0, hours=1, per_minute=60, turns=2, later_gap=0.021, good=1)
+    runs = (visitors.play(mode, application.visits(mode, seed), seed) for seed in range(RUNS))
+    assert sum(any(look.verdict != "undecided" for look in run) for run in runs) <= 1
 
 
 def test_users_who_ask_again_after_a_bad_reply_do_not_fire(monkeypatch):
@@ -74,8 +97,18 @@ def test_blocks_stay_open_longer_while_more_than_a_few_rows_are_slow():
 def test_a_busy_streams_first_blocks_do_not_fire_for_lack_of_their_slow_rows(monkeypatch):
     application = Application(slow=0.25, hours=0.2, per_minute=500)
     assert alarms("shadow", application) <= 1
+    monkeypatch.setattr(delays, "YOUNG_ROWS", 0)
+    assert alarms("shadow", application) <= 1
     monkeypatch.setattr(Clock, "waiting_for", lambda self, _: self)
     assert alarms("shadow", application) >= 5
+
+
+@pytest.mark.parametrize("mode", ["shadow", "canary"])
+def test_a_new_stream_whose_long_replies_have_not_come_yet_does_not_fire(mode, monkeypatch):
+    application = Application(gap=0, hours=0.5, per_minute=100, long=True, good=0.7)
+    assert alarms(mode, application, every=60) <= 1
+    monkeypatch.setattr(delays, "YOUNG_ROWS", 0)
+    assert alarms(mode, application, every=60) >= 8
 
 
 def test_late_rows_with_no_block_to_join_weigh_as_much_as_their_own_blocks_did():

@@ -14,8 +14,9 @@ from monitor.audit.traffic.consuming import consume
 from monitor.audit.traffic.views import Views
 from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.config.traffic import TrafficSettings
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.evidence import Tolerance
-from monitor.domain.groups import LATER
+from monitor.domain.groups import LATER, Group
 from monitor.domain.traffic import Stream, Ticket
 from monitor.scorers.provided import Provided
 from tests.scripted import MIDNIGHT
@@ -47,33 +48,49 @@ class Application:
             user's replies within a minute are all good or all bad.
         slow: The share of the reference's bad replies that are posted after `settle`.
         retries: A user who gets a bad reply from the reference asks four times more.
+        turns: Each user has this many, five minutes apart. Later ones differ by `later_gap`.
+        regulars: There are only this many users. Each always gets a good reply, or never.
+        pest: The candidate fails one more user, who asks every ten seconds.
+        long: The reference's bad replies are posted after four times `settle`.
+        good: The share of the reference's replies that are good.
     """
 
     gap: float = EPSILON
     hours: float = 4
-    per_minute: int = 30
+    per_minute: float = 30
     share: float = 0.5
     drift: bool = False
     ramp: bool = False
     sticky: bool = False
     slow: float = 0.0
     retries: bool = False
+    turns: int = 1
+    later_gap: float | None = None
+    regulars: int = 0
+    pest: bool = False
+    long: bool = False
+    good: float = 0.8
 
     def visits(self, mode, seed):
         """In the order in which they are posted."""
         rng, count = np.random.default_rng(seed), int(self.hours * 60 * self.per_minute)
         at = np.sort(rng.random(count)) * self.hours * 3600
-        part, good = at / self.hours / 3600, np.full(count, 0.8)
+        turn = np.arange(count) % self.turns
+        at = at[np.arange(count) - turn] + 300 * turn
+        part, good = np.minimum(at / self.hours / 3600, 1), np.full(count, self.good)
         if self.drift:
-            good = rng.uniform(0.4, 0.95, int(self.hours) + 1)[(at // 3600).astype(int)]
+            good = rng.uniform(0.4, 0.95, int(at.max() // 3600) + 1)[(at // 3600).astype(int)]
         share = 0.01 * 50**part if self.ramp else self.share
         good = 0.95 - 0.5 * part if self.ramp else good
-        users, talks = np.arange(count), np.arange(count)
+        users, talks = np.arange(count) - turn, np.arange(count)
+        if self.regulars:
+            users = talks = rng.integers(self.regulars, size=count)
         if self.sticky:
             users = rng.integers(1, count // 4, count) * (rng.random(count) < 0.5)
             good = rng.uniform(0.2, 1, count)[users]
             talks = np.unique(users * 10**6 + at // 60, return_inverse=True)[1]
-        scores = rng.random((2, count))[:, talks] < [good, good - self.gap]
+        gap = np.where(turn, self.gap if self.later_gap is None else self.later_gap, self.gap)
+        scores = rng.random((2, count))[:, talks] < [good, good - gap]
         sides = (rng.random(count)[users] < share).astype(int) * (mode == "canary")
         if self.retries:
             for n in range(count - 5, -1, -5):
@@ -81,12 +98,20 @@ class Application:
         delays = rng.exponential(5, (2, count))
         late = ~scores[0] & (rng.random(count) < self.slow)
         delays[0] += late * rng.uniform(SETTINGS.settle, 600, count)
+        delays[0] += self.long * ~scores[0] * 4 * SETTINGS.settle
+        named = self.sticky or self.retries or self.regulars or self.pest or self.turns > 1
         at, scores = at + MIDNIGHT, scores.astype(float).tolist()
         found = [
             Visit(n, side, at[n], at[n] + delays[side, n], unit, scores[side][n], scores[1][n])
             for n, user in enumerate(users.tolist())
             for side in ((0, 1) if mode == "mirrored" else (int(sides[n]),))
-            for unit in [f"u{user}" if self.sticky or self.retries else None]
+            for unit in [f"u{user}" if named else None]
+        ]
+        found += [
+            Visit(-1 - n, side, began, began + 1, "pest", 1 - side, 0)
+            for n in range(int(self.pest * self.hours * 360))
+            for side in {"shadow": (0,), "mirrored": (0, 1), "canary": (1,)}[mode]
+            for began in [MIDNIGHT + 10 * n]
         ]
         return sorted(found, key=lambda own: own.posted)
 
@@ -111,12 +136,29 @@ def rounds_of(visits, every=EVERY):
     return zip(times.tolist(), map(visits.__getitem__, map(slice, [0, *ends], ends)), strict=False)
 
 
-def rows_to_alert(mode, visits, seed, every=EVERY):
-    """The rows in the blocks that had closed by the alert, or infinity. The real choice of rows and
-    the real tests, with the queue in memory."""
+def rows_to_alert(mode, visits, seed, every=EVERY, renewed=True):
+    """The rows in the blocks that had closed by the alert, or infinity."""
+    looks = play(mode, visits, seed, every, renewed)
+    return next((look.rows for look in looks if look.verdict == "shift"), np.inf)
+
+
+class Look(NamedTuple):
+    """After a round that had pairs. `rows` have left the queue so far."""
+
+    now: float
+    rows: int
+    verdict: str
+    period: int
+
+
+def play(mode, visits, seed, every=EVERY, renewed=True):
+    """Yield a look after each round, from the real choice of rows, tests and verdict, with the
+    queue in memory. Unless they are `renewed`, a canary's tests go on from period to period."""
     views, rng = Views({"good": Provided()}, {}), np.random.default_rng(seed)
-    tolerance = Tolerance(EPSILON, "down", later=True, renewed=mode == "canary")
+    tolerance = Tolerance(EPSILON, "down", later=True, renewed=renewed and mode == "canary")
     test = PolicyTest({"good": tolerance}, ALPHA, seed, device="cpu")
+    fields = "good", "provided", EPSILON, "down", test.evidence["good"]
+    status = BehaviorStatus(*fields, clearable=True, later=Group(LATER, 0))
     queue, counts, gone, clock, stream, rows = {}, {}, set(), Clock(0, SETTINGS), Stream(), 0
     for now, new in rounds_of(visits, every):
         queue |= {Ticket(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
@@ -131,14 +173,18 @@ def rows_to_alert(mode, visits, seed, every=EVERY):
         rows += len(change.gone)
         later = np.array([match.views[0].group == LATER for match in matches], bool)
         feeds = Feeds(np.flatnonzero(~later), np.flatnonzero(later), np.zeros(later.sum(), int))
-        if len(scores) and test.feed("good", scores, feeds, period=cut.period)[0].fired:
-            return rows
+        status = status.with_turns(change.turns.get("good", ()), change.session)
+        if len(scores):
+            findings, _ = test.feed("good", scores, feeds, period=cut.period)
+            status = status.after(test.evidence["good"], 0, findings)
+            calm = "undecided" if status.not_cleared() else "pass"
+            yield Look(now, rows, "shift" if findings.fired else calm, cut.period)
         stream = change.stream
-        counts = counts | change.units if stream.period.number == cut.period else {}
+        counts.update(change.units)
+        counts = counts if stream.period.number == cut.period else {}
         gone.update(queue.pop(own).id for own in change.gone)
         share = clock.share if change.share is None else change.share
         clock = clock._replace(closed=max(clock.closed, change.closed or 0), share=share)
-    return np.inf
 
 
 def fires_without_blocks(visits, seed):
