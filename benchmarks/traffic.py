@@ -1,19 +1,23 @@
-"""Live traffic in each mode: false alarms under awkward traffic, and the rows to a true one."""
+"""Live traffic in each mode: false alarms under awkward traffic, and the rows to a true one, and
+how long users' turns take to give a verdict."""
 
 import tempfile
 from contextlib import closing
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from scipy import stats
 
 from benchmarks.common import Table, arguments, parallel, rate, speed
 from monitor.audit.experiment import load_experiment
+from monitor.audit.traffic import delays
 from monitor.domain.probes import SIDES
 from monitor.store.database import Database
 from tests import visitors
+from tests.scripted import MIDNIGHT
 from tests.traffic import Feed, traffic_policy
 from tests.visitors import ALPHA, EPSILON, Application, rows_to_alert
 
@@ -27,6 +31,49 @@ AWKWARD = {
     "users who ask again after a bad reply": (Application(retries=True), MODES[:2], None),
     "5% of the reference's replies late, all bad": (Application(slow=0.25), MODES, "late"),
 }
+# As above, with the seconds between rounds. These cases are about users and a stream's start.
+HARDER = {
+    "three turns for each user, with drift": (
+        Application(turns=3, drift=True, hours=2),
+        MODES,
+        None,
+        300,
+    ),
+    "three turns for each user, with the ramp": (
+        Application(turns=3, ramp=True, hours=2),
+        MODES[2:],
+        None,
+        300,
+    ),
+    "few users, and one whom the candidate always fails": (
+        Application(0, hours=3, per_minute=4, turns=3, pest=True),
+        MODES,
+        "units",
+        300,
+    ),
+    "300 regulars with fixed habits, for 30 hours": (
+        Application(hours=30, per_minute=6, regulars=300, good=0.5),
+        MODES[2:],
+        "periods",
+        1800,
+    ),
+    "a new stream, 30% of whose replies take four times settle": (
+        Application(0, hours=0.5, per_minute=100, long=True, good=0.7),
+        MODES[::2],
+        "youth",
+        60,
+    ),
+}
+_TALKS = Application(0, hours=1.5, per_minute=40, turns=3, good=1)
+_REGULARS = Application(0.2, hours=14 * 24, per_minute=5000 / 1440, regulars=5000, onset=240)
+# The application, its modes, and the seconds between rounds.
+TURNS = {
+    "healthy, one turn": (replace(_TALKS, turns=1), MODES[1:], 300),
+    "healthy, three turns": (_TALKS, MODES[1:], 300),
+    "every later turn is bad": (replace(_TALKS, later_gap=1, hours=0.75), MODES, 300),
+    "later turns are worse by 2.1 points": (replace(_TALKS, later_gap=0.021), MODES[1:], 300),
+    "5,000 daily users, 20 points worse from day 10": (_REGULARS, MODES[2:], 3600),
+}
 
 
 def fires(mode, application, seed, without=None, every=visitors.EVERY):
@@ -35,7 +82,24 @@ def fires(mode, application, seed, without=None, every=visitors.EVERY):
     if without == "blocks":
         return visitors.fires_without_blocks(visits, seed)
     change = {"units": visitors.without_units, "late": visitors.without_late}.get(without, list)
-    return np.isfinite(rows_to_alert(mode, change(visits), seed, every))
+    with mock.patch.object(delays, "YOUNG_ROWS", 0 if without == "youth" else delays.YOUNG_ROWS):
+        return np.isfinite(rows_to_alert(mode, change(visits), seed, every, without != "periods"))
+
+
+def first_verdicts(mode, application, seed, every):
+    """Return the minutes from the onset to the first pass and to the first shift."""
+    visits, found = application.visits(mode, seed), {}
+    visits = [visit._replace(unit=visit.unit or f"u{visit.id}") for visit in visits]
+    for look in visitors.play(mode, visits, seed, every):
+        found.setdefault(look.verdict, (look.now - MIDNIGHT) / 60 - 60 * application.onset)
+        if look.verdict == "shift":
+            break
+    return found.get("pass", np.inf), found.get("shift", np.inf)
+
+
+def when(minutes):
+    came = np.isfinite(minutes)
+    return f"{rate(came)}, after {np.median(minutes[came]):,.0f} minutes" if came.any() else "none"
 
 
 def fires_in_the_store(mode, seed):
@@ -95,12 +159,25 @@ def race(mode, application, seed):
 def main():
     options = arguments(__doc__, runs=200, only="")
     seeds = range(options.runs)
+    if options.only in "turns":
+        table = Table("traffic_turns", "traffic", "mode", "passes", "shifts")
+        for name, (application, modes, every) in TURNS.items():
+            for mode in modes:
+                jobs = [(mode, application, n, every) for n in seeds[:: 5 if every > 300 else 1]]
+                table.row(name, mode, *map(when, np.array(parallel(first_verdicts, jobs)).T))
+    if options.only in "users":
+        table = Table("traffic_users", "traffic", "mode", "false alarms", "without the rule")
+        for name, (application, modes, rule, every) in HARDER.items():
+            for mode in modes:
+                found = parallel(fires, [(mode, application, n, None, every) for n in seeds])
+                jobs = [(mode, application, n, rule, every) for n in seeds[::4]]
+                table.row(name, mode, rate(found), rate(parallel(fires, jobs)) if rule else "")
     if options.only in "alarms":
         table = Table("traffic_alarms", "traffic", "mode", "false alarms", "without the rule")
         for name, (application, modes, rule) in AWKWARD.items():
             for mode in modes:
                 found = parallel(fires, [(mode, application, n) for n in seeds])
-                jobs = [(mode, application, n, rule) for n in seeds[:50]]
+                jobs = [(mode, application, n, rule) for n in seeds[::4]]
                 table.row(name, mode, rate(found), rate(parallel(fires, jobs)) if rule else "")
         for mode, gap in product(MODES[::2], (0, EPSILON)):
             busy = Application(gap, hours=0.6, per_minute=120, slow=0.25)

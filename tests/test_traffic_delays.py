@@ -35,7 +35,7 @@ def test_a_new_shadow_of_the_same_model_is_quiet_even_after_a_trial_row(fed, tri
         feed.post([row(**trial)])
         assert feed.rounds(25).epoch.pairs == 1
     *_, status = feed.live(stream(feed.now, 22, 80))
-    assert status.epoch.pairs > 700 and not status.epoch.shifted
+    assert status.epoch.pairs > 700 and "shift" not in {a.kind for a in alerts_of(feed.database)}
 
 
 def test_a_young_stream_says_so_raises_no_alert_and_loses_no_row(fed):
@@ -68,4 +68,4 @@ def test_a_young_stream_that_would_fill_the_queue_is_thinned_with_its_slow_rows(
     for status in feed.live(stream(feed.now, 21, 100)):
         assert status.traffic.total("queued") < 800
     lengths = [pair.reference.text == LONG for pair in feed.pairs()]
-    assert not status.epoch.shifted and 0.22 < sum(lengths) / len(lengths) < 0.38
+    assert not alerts_of(feed.database) and 0.22 < sum(lengths) / len(lengths) < 0.38

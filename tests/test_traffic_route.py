@@ -14,9 +14,10 @@ from monitor.daemon import traffic
 from monitor.datasets.posted import MAX_REQUEST_BYTES
 from monitor.store import views
 from tests.support import DaemonProcess, DaemonThread, wait_for, write_policy
-from tests.traffic import both, lines, row, rows, traffic_policy
+from tests.traffic import THUMBS, both, lines, row, rows, traffic_policy, twins
 
 PATH = "/api/v1/policies/bot/traffic"
+VERDICT = "/api/v1/policies/bot/verdict"
 QUICK = {"schedule": {"every": "1s"}, "traffic": {"settle": 0}}
 
 
@@ -35,6 +36,35 @@ def start(database, tmp_path):
         return DaemonThread(database, traffic_policy(tmp_path, mode, **keys), **dict(tokens))
 
     return make
+
+
+def test_a_verdict_waits_for_groups_unless_told_not_to_and_always_for_later_turns(start):
+    grouped = THUMBS | {"epsilon": 0.1, "by": "tag", "group_epsilon": 0.2, "groups": ["a", "b"]}
+    keys = QUICK | {"behaviors": [grouped], "health": {"no_data_rounds": 99}}
+    with start("mirrored", **keys) as daemon:
+
+        def said_after(posted):
+            """Return the answers with groups and without, at a moment when pairs have just come."""
+            post(daemon, posted)
+            wait_for(lambda: not daemon.policy()["traffic"]["queued"])
+            while True:
+                post(daemon, twins(1))
+                wait_for(lambda: not daemon.policy()["traffic"]["queued"])
+                said = [daemon.client.get(VERDICT + q).json() for q in ("", "?clear_groups=false")]
+                if all(answer.get("tested", True) for answer in said):
+                    return said
+
+        def turn(tag):
+            return [posted for n in range(300) for posted in twins(1, unit=n, tags=[tag])]
+
+        whole, loose = said_after(twins(200, tags=["a"]))
+        assert (whole["verdict"], whole["not_cleared"]) == ("undecided", ["thumbs/b"])
+        assert (loose["verdict"], loose["groups_cleared"]) == ("pass", False)
+        for said in said_after(turn("b")):
+            assert (said["verdict"], said["not_cleared"]) == ("undecided", ["thumbs/(later turns)"])
+        assert "Later turns" in daemon.client.get("/policies/bot").text
+        for said in said_after(turn("b")):
+            assert (said["verdict"], said["groups_cleared"]) == ("pass", True)
 
 
 def test_rows_are_taken_counted_shown_and_bet_on(start):

@@ -52,6 +52,7 @@ class Application:
         regulars: There are only this many users. Each always gets a good reply, or never.
         pest: The candidate fails one more user, who asks every ten seconds.
         long: The reference's bad replies are posted after four times `settle`.
+        onset: There is no gap before this many hours.
         good: The share of the reference's replies that are good.
     """
 
@@ -69,6 +70,7 @@ class Application:
     regulars: int = 0
     pest: bool = False
     long: bool = False
+    onset: float = 0.0
     good: float = 0.8
 
     def visits(self, mode, seed):
@@ -90,7 +92,7 @@ class Application:
             good = rng.uniform(0.2, 1, count)[users]
             talks = np.unique(users * 10**6 + at // 60, return_inverse=True)[1]
         gap = np.where(turn, self.gap if self.later_gap is None else self.later_gap, self.gap)
-        scores = rng.random((2, count))[:, talks] < [good, good - gap]
+        scores = rng.random((2, count))[:, talks] < [good, good - gap * (at >= self.onset * 3600)]
         sides = (rng.random(count)[users] < share).astype(int) * (mode == "canary")
         if self.retries:
             for n in range(count - 5, -1, -5):

@@ -27,7 +27,7 @@ def policy(url: str) -> dict[str, Any]:
         "name": "demo",
         "reference": {"api": "traffic"},
         "candidate": {"api": "traffic"},
-        "traffic": {"pair_by": "time", "settle": "5s"},
+        "traffic": {"pair_by": "time", "settle": "2s"},
         "schedule": {"every": "2s"},
         "health": {"no_data_rounds": 2 * PATIENCE},
         "behaviors": [
@@ -66,6 +66,7 @@ async def running(
     intro = "\nA small application sends half of its users to a canary, and posts a row for each:"
     say(intro, console=console)
     say(f"  {json.dumps(await serve(0))}", "cyan", console)
+    say("The first rows wait 20 seconds, in case slower ones are on their way.", console=console)
     task = asyncio.create_task(serve_all())
     try:
         yield

@@ -134,7 +134,7 @@ def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False)
             shown = max(
                 _GROUPS if every_group else 1, sum(g.standing.shifted for g in behavior.groups)
             )
-            later = [behavior.later] if behavior.later and behavior.later.standing.pairs else []
+            later = [behavior.later] if behavior.later and behavior.shows_later_turns else []
             for group in [*behavior.ranked[:shown], *later]:
                 threshold = behavior.threshold_of(group.name)
                 wealth = f"{group.standing.log_wealth:z.1f} of {threshold:.1f}"

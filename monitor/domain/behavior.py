@@ -209,6 +209,10 @@ class BehaviorStatus:
         uncleared = self.clearable and self.later and not self.later.standing.cleared
         return bool(uncleared) and self.returning.matters(self.epsilon)
 
+    @property
+    def shows_later_turns(self) -> bool:
+        return bool(self.later and (self.later.standing.pairs or self.returning.named))
+
     def not_cleared(self, *, groups: bool = True) -> list[str | None]:
         """Return its tests that a pass waits for."""
         if not self.clearable:

@@ -16,7 +16,7 @@ FATES: tuple[Fate, ...] = get_args(Fate)
 Refusal = Literal["token", "bad_row", "too_large", "queue_full", "busy"]
 SPENT = 2**30
 """The count of a unit that can give no test another row in this period."""
-YOUNG_ROWS = 100
+YOUNG_ROWS = 50
 """A side's delays are known once this many of its rows have been given the longest wait."""
 _QUEUE = "queue/"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.domain.groups import label
+from monitor.domain.groups import LATER, label
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
 from monitor.domain.versions import Versions
@@ -29,6 +29,7 @@ class BehaviorView:
     wealth: Chart | None
     sensitivity: Chart | None
     groups: Sequence[groups.Row]
+    later: Sequence[groups.Row]
 
 
 def behaviors(
@@ -53,6 +54,7 @@ def behaviors(
             _wealth(history, behavior),
             None if own else _sensitivity(history, behavior),
             groups.rows_of(behavior.groups, behavior.group_threshold, own[::-1]),
+            groups.later_rows(behavior, own[::-1]),
         )
 
     return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
@@ -65,7 +67,9 @@ def _wealth(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
         behavior.focused().evidence.log_threshold,
     )
     points = [(p["seen"][test], p["log_wealth"][test]) for p in history if test in p["seen"]]
-    unit = behavior.unit + ("" if behavior.group is None else " of that group")
+    unit = behavior.unit + {None: "", LATER: " of later turns"}.get(
+        behavior.group, " of that group"
+    )
     return charts.wealth([x for x, _ in points], [y for _, y in points], threshold, unit)
 
 

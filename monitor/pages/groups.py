@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from monitor.domain import story
-from monitor.domain.groups import Group
+from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.groups import LATER, Group
 from monitor.domain.incidents import Incident
 from monitor.domain.numbers import figure, percent
 
@@ -24,6 +25,13 @@ class Row(NamedTuple):
     levels: tuple[str, str] | None
     places: tuple[float, float] | None
     progress: float
+
+
+def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[Row]:
+    """Return the row of a behavior's later turns, if its traffic names any users."""
+    if not (behavior.later and behavior.shows_later_turns):
+        return []
+    return rows_of([behavior.later], behavior.threshold_of(LATER), incidents)
 
 
 def rows_of(

@@ -25,7 +25,8 @@ def allow_for(
     """
     grace = max(clock.waiting_for(tickets).grace, stream.grace)
     stream = stream._replace(grace=grace)
-    if any(stream.timed[row.side] < YOUNG_ROWS and _is_timed(row, clock) for row in tickets):
+    unknown = (row for row in tickets if stream.timed[row.side] < YOUNG_ROWS)
+    if any(_is_timed(row, clock) and not clock.overdue(row) for row in unknown):
         grace, stream = clock.longest - clock.settings.settle, stream._replace(young_at=clock.now)
         while len(tickets) > _CROWDED * limit and _crowds(stream, tickets, limit):
             stream = stream._replace(sample=stream.sample / 2)
