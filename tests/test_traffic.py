@@ -362,6 +362,14 @@ def test_only_what_defines_the_pairs_begins_an_epoch(fed):
     assert feed.rounds().epoch.pairs == 4 and feed.count("queued") == 0
 
 
+def test_the_spans_of_another_model_begin_an_epoch_and_so_inherit_no_pass(fed):
+    def epoch(**keys):
+        return fed("canary", traffic={"otlp": {"reference": "old", **keys}}).status.epoch.number
+
+    assert epoch(candidate="new") == epoch(candidate="new", tags="topic") == 1
+    assert epoch(candidate="newer") == 2
+
+
 def test_the_choice_of_rows_does_not_depend_on_what_they_say(fed):
     chosen = []
     for name, reply in (("one", "short"), ("two", "long " * 99)):

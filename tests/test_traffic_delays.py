@@ -38,11 +38,12 @@ def test_a_new_shadow_of_the_same_model_is_quiet_even_after_a_trial_row(fed, tri
     assert status.epoch.pairs > 700 and "shift" not in {a.kind for a in alerts_of(feed.database)}
 
 
-def test_a_young_stream_says_so_raises_no_alert_and_loses_no_row(fed):
+def test_a_young_stream_says_so_ends_the_silence_and_loses_no_row(fed):
     feed = fed("canary")
+    assert feed.rounds(4).firing == {"no_data"}
     feed.post(both(150, at=feed.now))
     status = feed.rounds(10)
-    assert (status.idle, status.epoch.pairs, alerts_of(feed.database)) == ("warming_up", 0, [])
+    assert (status.idle, status.epoch.pairs, status.firing) == ("warming_up", 0, set())
     assert "to learn how long slow replies take" in attention.flags(status)[0].why
     assert feed.rounds(1).epoch.pairs == 150
     feed.post(both(5, at=feed.now - 1))

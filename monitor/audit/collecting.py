@@ -14,6 +14,7 @@ from monitor.audit.scoring import Calls
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Drawn, Plan, copy_of
 from monitor.audit.tally import calls_by_side
+from monitor.audit.traffic.choosing import NO_TRAFFIC
 from monitor.domain.probes import SIDES, Failure, Pair, Reply
 
 
@@ -67,6 +68,8 @@ async def _of_traffic(
         if stop and stop.is_set():
             pairs = list(takewhile(lambda pair: pair.candidate != NOT_ASKED, pairs))
         calls["candidate"] = [(pairs[i].prompt, pairs[i].candidate) for i in due if i < len(pairs)]
+    if plan.idle == "warming_up" and (plan.status.last_error or "").startswith(NO_TRAFFIC):
+        return Asked(rng, {}, False)  # the silence is over, although its rows still wait
     if not pairs:
         return Asked(rng, {}, True if plan.cut.why and not plan.idle else None)
     posted: dict[str, Calls] = {

@@ -13,6 +13,8 @@ from monitor.scorers.registry import BUILTIN
 
 _MAX_FORMS = 256
 _TEST_KEYS = {"scorer", "epsilon", "direction", "bins", "by", "group_epsilon", "topics"}
+_SPAN_KEYS = {"side", "reference", "candidate", "where", "scores"}
+"""These keys of `traffic.otlp` say which models are compared, and by what."""
 
 
 def fingerprint(experiment: Experiment) -> dict[str, str]:
@@ -113,6 +115,9 @@ def _parts(experiment: Experiment, *, default_epsilons: bool = True) -> dict[str
             parts["behaviors"][behavior.name].append("numbered topics")
         if groups := policy.groups_of(behavior):
             parts["behaviors"][behavior.name].append(list(groups))
+        if (otlp := policy.traffic.otlp) and default_epsilons:  # former hashes lack this too
+            compared = otlp.model_dump(mode="json", include=_SPAN_KEYS, exclude_defaults=True)
+            parts["behaviors"][behavior.name] += [compared] if compared else []
     return parts
 
 

@@ -77,7 +77,9 @@ def _say_epoch(policy: PolicyStatus) -> None:
 
 def _say_trouble(policy: PolicyStatus) -> None:
     notes = [policy.follow_ups_off]
-    if policy.idle:
+    if policy.idle == "warming_up" and policy.traffic:
+        notes.append(f"warming up. {attention.YOUNG}")
+    elif policy.idle:
         until = f" until {minute(policy.paused_until)}" if policy.paused_until else ""
         notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")
     elif policy.overdue:

@@ -16,7 +16,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 """The most urgent first."""
 URGENT = KINDS[:4]
 _LOSING = 0.02
-_YOUNG = "Its first rows wait ten times traffic.settle, to learn how long slow replies take."
+YOUNG = "Its first rows wait ten times traffic.settle, to learn how long slow replies take."
 _IDLE = {
     "budget_spent": "The budget is spent, so nothing is tested until midnight UTC.",
     "baseline_empty": "No reference is left to compare with.",
@@ -57,7 +57,7 @@ def _watching(status: PolicyStatus) -> Iterator[Flag]:
         why = status.last_error if status.empty_rounds else "its rounds are overdue"
         yield Flag("no_data", f"Nothing is being tested: {why or 'the last round gave no data'}")
     elif status.idle == "warming_up" and status.traffic:
-        yield Flag("starting", _YOUNG)
+        yield Flag("starting", YOUNG)
     elif status.idle == "warming_up":
         yield Flag("starting", "It is warming up, and cannot fire yet.")
     elif not status.epoch.pairs:

@@ -156,7 +156,8 @@ class BehaviorStatus:
             if self.group is None:
                 return f"fired at {self.evidence.detected_at:,}"
             more = max(sum(part.standing.shifted for part in self.parts) - 1, 0)
-            return f"fired in {one_line(self.group, 40)}" + (f" and {more} more" if more else "")
+            place = "later turns" if self.group == LATER else one_line(self.group, 40)
+            return f"fired in {place}" + (f" and {more} more" if more else "")
         if self.history:
             size = self.whole.sensitivity
             return "warming up" if size is None else f"finds changes over {size:.2g}"
