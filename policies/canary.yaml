@@ -6,7 +6,8 @@ reference: {api: traffic}
 candidate: {api: traffic}
 
 # `time` is for a router that splits requests at random. If both sides get each request, use `id`.
-# `settle` is the longest that a row takes to be posted, from when its request began.
+# `settle` is the longest that a row takes to be posted, from when its request began. The first
+# rows wait ten times as long.
 traffic: {pair_by: time, settle: 2m}
 schedule: {every: 1m}
 

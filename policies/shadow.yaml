@@ -6,7 +6,8 @@ reference: {api: traffic}
 # Your users' text is sent here, and to the judge. For a key, add `api_key_env: NAME_OF_VARIABLE`.
 candidate: {api: openai, url: "http://127.0.0.1:8002/v1", model: next}
 
-# `settle` is the longest that a row takes to be posted, from when its request began.
+# `settle` is the longest that a row takes to be posted, from when its request began. The first
+# rows wait ten times as long.
 traffic: {settle: 2m}
 schedule: {every: 5m, pairs: 32}
 budget: {calls: 10000}

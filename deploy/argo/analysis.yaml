@@ -39,7 +39,9 @@ spec:
                     configMap: {name: shiftwatch-policies}
 ---
 # In the background: abort when the daemon sees a shift. A policy that is unknown, or is not being
-# tested, meets neither condition. That is inconclusive, and pauses the rollout.
+# tested, meets neither condition. That is inconclusive, and pauses the rollout. A policy that
+# takes traffic is not tested for its first ten times `traffic.settle`, so give the metric an
+# `initialDelay` for it: 30m with the defaults.
 apiVersion: argoproj.io/v1alpha1
 kind: AnalysisTemplate
 metadata:
