@@ -123,19 +123,14 @@ def test_privacy_holds_for_all_that_a_gate_writes(cli, policy, tmp_path):
 def test_a_behavior_that_the_reference_always_fails_is_pointed_out():
     behavior = {"scorer": "json", "epsilon": 0.2, "direction": "down"}
     done = monitor.gate(reference=str, candidate=str, prompts=["Hi?"], behaviors=[behavior])
-    assert done.verdict == "undecided"
-    assert "json is at 0% even for the reference" in done.to_markdown()
+    assert done.passed and "json is at 0% for the reference" in done.to_markdown()
     rows = {"rows": list(conversations(5)), "logged": True}
     done = monitor.gate(reference=str, candidate=str, prompts=rows, behaviors=[SAME_CALL])
     assert done.passed and "even the reference makes the logged calls" in done.warnings[0]
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "shown"),
-    [
-        (0.02, r"Failed.*match, mostly in the group t1[\s\S]*match .*100.0%.* 7\d.\d%"),
-        (0.5, r"\| match/t1 \|.*100.0%.* 0.0%"),
-    ],
+    ("epsilon", "shown"), [(0.02, "It shows most in t1"), (0.5, "| match/t1 |")]
 )
 def test_a_verdict_names_the_models_and_the_broken_group(epsilon, shown):
     async def old(_):
@@ -149,7 +144,7 @@ def test_a_verdict_names_the_models_and_the_broken_group(epsilon, shown):
     keys = {"prompts": prompts, "behaviors": [behavior], "min_pairs": 400, "seed": 0}
     text = monitor.gate(reference=old, candidate=new, **keys).to_markdown()
     assert "**Failed.**" in text and re.search(r"new, was compared .*old, on .* 8 prompts", text)
-    assert re.search(shown, text) and "- match: 1 if " in text
+    assert re.search(rf"{re.escape(shown)}.*100.0%.* 0.0%", text) and "- match: 1 if " in text
 
 
 def tags_in(text):

@@ -28,8 +28,8 @@ class BehaviorView:
     means: Mapping[str, float]
     wealth: Chart | None
     sensitivity: Chart | None
-    groups: Sequence[groups.Row]
     later: Sequence[groups.Row]
+    groups: Sequence[groups.Row]
 
 
 def behaviors(
@@ -53,8 +53,8 @@ def behaviors(
             {side: float(f"{figures[0]:.3g}") for side, figures in means.items()},
             _wealth(history, behavior),
             None if own else _sensitivity(history, behavior),
-            groups.rows_of(behavior.groups, behavior.group_threshold, own[::-1]),
             groups.later_rows(behavior, own[::-1]),
+            groups.rows_of(behavior.groups, behavior.group_threshold, own[::-1]),
         )
 
     return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
