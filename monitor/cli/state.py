@@ -77,7 +77,9 @@ def _say_epoch(policy: PolicyStatus) -> None:
 
 def _say_trouble(policy: PolicyStatus) -> None:
     notes = [policy.follow_ups_off]
-    if policy.idle:
+    if policy.idle == "warming_up" and policy.traffic:
+        notes.append(f"warming up. {attention.YOUNG}")
+    elif policy.idle:
         until = f" until {minute(policy.paused_until)}" if policy.paused_until else ""
         notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")
     elif policy.overdue:
@@ -134,7 +136,7 @@ def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False)
             shown = max(
                 _GROUPS if every_group else 1, sum(g.standing.shifted for g in behavior.groups)
             )
-            later = [behavior.later] if behavior.later and behavior.later.standing.pairs else []
+            later = [behavior.later] if behavior.later and behavior.shows_later_turns else []
             for group in [*behavior.ranked[:shown], *later]:
                 threshold = behavior.threshold_of(group.name)
                 wealth = f"{group.standing.log_wealth:z.1f} of {threshold:.1f}"
