@@ -266,22 +266,16 @@ BREAKS = {
         "update={}",
         "test_gate.py -k owes_no_alert",
     ),
-    "a canary spends a unit for the epoch": (
-        "audit/traffic/matching.py",
-        " or row.unit in spent",
-        "",
+    "a unit stays counted after its round": (
+        "audit/traffic/turns.py",
+        "self._views, self._counts, self._period = views, dict(counts), period",
+        "self._views, self._counts, self._period = views, {}, period",
         "test_traffic.py -k spends_a_unit",
     ),
-    "and also by a row that was not paired": (
-        "audit/traffic/consuming.py",
-        "for row in eligible if",
-        "for row in taken if",
-        "test_traffic.py -k spends_a_unit",
-    ),
-    "a unit has one request in a block": (
-        "audit/traffic/matching.py",
-        "units.add(unit)",
-        "pass",
+    "a unit has one first row": (
+        "audit/traffic/turns.py",
+        "elif not before:",
+        "else:",
         "test_traffic_guarantee.py -k busy_user",
     ),
     "and that is its first": (
@@ -297,9 +291,9 @@ BREAKS = {
         "test_traffic.py -k within_blocks",
     ),
     "a block is shuffled": (
-        "audit/traffic/choosing.py",
-        "rows = matching.shuffled(rows, rng)",
-        "pass",
+        "audit/traffic/pairing.py",
+        "matching.shuffled(cells[cell], self.rng)",
+        "list(cells[cell])",
         "test_traffic.py -k own_settings",
     ),
     "late rows join the next block": (
@@ -308,11 +302,11 @@ BREAKS = {
         "for row in ():",
         "test_traffic.py -k next_open_block",
     ),
-    "blocks wait for slow rows": (
-        "audit/traffic/choosing.py",
-        "clock = clock.waiting_for(tickets)",
-        "pass",
-        "test_traffic_guarantee.py -k first_blocks",
+    "a young stream's blocks wait for slow rows": (
+        "audit/traffic/delays.py",
+        "if any(_is_timed(row, clock) and not clock.overdue(row) for row in unknown):",
+        "if False:",
+        "test_traffic_guarantee.py -k have_not_come_yet",
     ),
     "a sender's backlog stays out of the open block": (
         "audit/traffic/blocks.py",
