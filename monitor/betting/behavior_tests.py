@@ -94,7 +94,9 @@ class BehaviorTests:
         self._seen += np.bincount(tests, minlength=len(before))
         self._recent.add(tests, shown[rows])
         events: list[tuple[int, int, FiringKind]] = []
-        for test in [] if self._one_life else [test for test in self._open if test in tests]:
+        for test in (
+            [] if self._one_life else [test for test in sorted(self._open) if test in tests]
+        ):
             mine, shift = rows[tests == test], self._open[test]
             if rise := shift.update(pairs[mine], shown[mine], told.get(test)):
                 at = int(before[test]) + rise.place + 1
@@ -112,7 +114,9 @@ class BehaviorTests:
         firings = [self._firing(test, kind) for _, test, kind in sorted(events)]
         if self._open and len(before) > 1 and before.sum() // _LOOK < self._seen.sum() // _LOOK:
             gaps = self._firing(min(self._open), "look").gaps
-            firings += [Firing(test - 1 if test else None, "look", gaps) for test in self._open]
+            firings += [
+                Firing(test - 1 if test else None, "look", gaps) for test in sorted(self._open)
+            ]
         return Findings(standings[0], standings[1:], firings), trace
 
     def _catch_up(self, told: Mapping[int, OpenTest]) -> None:
