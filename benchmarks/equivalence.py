@@ -36,12 +36,17 @@ import monitor
 from benchmarks.common import Table, arguments
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import load_experiment
-from monitor.audit.round import register, run_round
+from monitor.audit.round import run_round
 from monitor.betting.state import from_bytes
 from monitor.cli.main import main as command_line
 from monitor.store import schema
 from monitor.store.database import Database
 from tests.support import completion, write_policy
+
+try:
+    from monitor.audit.registration import register
+except ImportError:  # this file also runs with the source of the first release
+    from monitor.audit.round import register
 
 ROOT = Path(__file__).parents[1]
 START, ROUND_SECONDS, CALL_SECONDS = 1_800_000_000.0, 60, 1 / 64

@@ -31,7 +31,7 @@ class SharedWitness(Simulated):
 
     def __init__(self, *given):
         super().__init__(*given)
-        tests, count = self.test._groups["x"], len(self.rates["x"])
+        tests, count = self.test._tests["x"].watchers._groups, len(self.rates["x"])
         tests.log_threshold += math.log(2)
         self._threshold = tests.log_threshold - math.log(count)
         features = np.c_[np.eye(count), 2 * np.eye(count // FAMILY).repeat(FAMILY, axis=0)]

@@ -4,6 +4,7 @@ A false "yes" keeps a healthy gate from passing. So only prose counts, and only 
 strong: names, code, numbers and a word or two are in no language.
 """
 
+import threading
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,7 @@ _EAST_ASIAN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 _OTHER_SCRIPT = regex.compile(
     r"[\p{L}--[\p{Latin}\p{Cyrillic}\p{Arabic}\p{Devanagari}\p{Common}]]{2}", regex.V1
 )
+_loading = threading.Lock()
 
 
 @lru_cache(4096)
@@ -74,7 +76,9 @@ def _prose(text: str) -> list[str]:
 
 
 def _chances(text: str) -> dict[str, float]:
-    return dict(_identifier().rank(text))
+    with _loading:  # or each policy's first round would load the model once more
+        identifier = _identifier()
+    return dict(identifier.rank(text))
 
 
 @cache
