@@ -3,18 +3,12 @@
 Each runs the same scenarios in a process of its own, with pinned randomness, a scripted clock and
 scripted endpoints. After every round and command, all tables and the requests made are compared,
 exactly but for latency. Exits with 1 on any difference.
-
-A commit without the scorer `failed` has other rules for failed requests, and for a `past` policy
-after an alert. Against one, the scenarios that meet those rules are not run, only the fields that
-it has are compared, numbers may differ by rounding, and alerts' ids, the outbox and the alert
-`budget_spent` are left out.
 """
 
 import asyncio
 import hashlib
 import io
 import json
-import math
 import os
 import random
 import subprocess
@@ -36,17 +30,13 @@ import monitor
 from benchmarks.common import Table, arguments
 from monitor.audit.asking import open_sides
 from monitor.audit.experiment import load_experiment
+from monitor.audit.registration import register
 from monitor.audit.round import run_round
 from monitor.betting.state import from_bytes
 from monitor.cli.main import main as command_line
 from monitor.store import schema
 from monitor.store.database import Database
 from tests.support import completion, write_policy
-
-try:
-    from monitor.audit.registration import register
-except ImportError:  # this file also runs with the source of the first release
-    from monitor.audit.round import register
 
 ROOT = Path(__file__).parents[1]
 START, ROUND_SECONDS, CALL_SECONDS = 1_800_000_000.0, 60, 1 / 64
@@ -229,13 +219,12 @@ def _comparable(fields):
 SCENARIOS = {}
 
 
-def scenario(*kinds, later=False):
-    """Runs with these kinds of reference, or with all. With `later`, only against a commit that
-    has the scorer `failed`."""
+def scenario(*kinds):
+    """Runs with these kinds of reference, or with all."""
 
     def add(function):
         for kind in kinds or REFERENCES:
-            SCENARIOS[f"{function.__name__.replace('_', ' ')}, {kind}"] = function, kind, later
+            SCENARIOS[f"{function.__name__.replace('_', ' ')}, {kind}"] = function, kind
         return function
 
     return add
@@ -261,7 +250,7 @@ def lasting_shift_and_ack(run):
     run.policy(LENGTH, REFUSAL | {"severity": "ticket"}, lag=6)
     run.warm_up()
     run.rounds(4, candidate=refusing)
-    run.command("ack", "bot")
+    run.command("ack", "bot", "--all")
     run.rounds(5, candidate=refusing)
     run.command("ack", "bot", "--restart")
     run.rounds(2)
@@ -274,7 +263,7 @@ def tagged_behavior(run):
     run.rounds(1 if run.kind == "past" else 6, candidate=refusing)
 
 
-@scenario("past", later=True)
+@scenario("past")
 def one_of_two_fires(run):
     """The other behavior goes on. The first release stopped banking at any alert."""
     tagged_behavior(run)
@@ -308,7 +297,7 @@ def baseline_runs_out(run):
     run.rounds(9)
 
 
-@scenario("recorded", later=True)
+@scenario("recorded")
 def baseline_refilled(run):
     run.policy(LENGTH, baseline=20)
     run.rounds(6)
@@ -348,7 +337,7 @@ def no_seed(run):
     run.rounds(3)
 
 
-@scenario(later=True)
+@scenario()
 def errors_on_one_side(run):
     run.policy(LENGTH, FAILED)
     run.warm_up()
@@ -359,7 +348,7 @@ def errors_on_one_side(run):
     run.rounds(2, reference=at_times(0.3, failing(500)))
 
 
-@scenario("live", later=True)
+@scenario("live")
 def errors_on_both_sides_and_ties(run):
     run.policy(LENGTH, {"scorer": "text", "epsilon": 0.05}, FAILED)
     run.warm_up()
@@ -367,7 +356,7 @@ def errors_on_both_sides_and_ties(run):
         run.rounds(3, reference=model, candidate=model)
 
 
-@scenario(later=True)
+@scenario()
 def dead_candidate(run):
     run.policy(LENGTH, budget={"calls": 10_000})
     run.warm_up()
@@ -376,7 +365,7 @@ def dead_candidate(run):
         run.rounds(2)
 
 
-@scenario("live", later=True)
+@scenario("live")
 def dead_reference(run):
     run.policy(LENGTH, FAILED, privacy={"text_in_store": False})
     run.warm_up()
@@ -386,7 +375,7 @@ def dead_reference(run):
     run.rounds(2)
 
 
-@scenario(later=True)
+@scenario()
 def dead_from_the_start(run):
     run.policy(LENGTH, FAILED)
     run.rounds(4, candidate=failing(500))
@@ -394,7 +383,7 @@ def dead_from_the_start(run):
     run.warm_up()
 
 
-@scenario("live", "recorded", later=True)
+@scenario("live", "recorded")
 def failed_fires(run):
     run.policy(FAILED | {"epsilon": 0.3}, schedule={"every": "1m", "pairs": 8}, alpha=0.3)
     run.warm_up()
@@ -402,7 +391,7 @@ def failed_fires(run):
     run.rounds(20 if run.kind == "live" else 2)
 
 
-@scenario("live", later=True)
+@scenario("live")
 def retries_and_a_cache(run):
     """These answers depend on earlier ones, so one request goes at a time."""
     tries = Counter()
@@ -421,7 +410,7 @@ def retries_and_a_cache(run):
     run.rounds(2, candidate=cached)
 
 
-@scenario(later=True)
+@scenario()
 def scorer_raises(run):
     run.policy(LENGTH, {"name": "own", "scorer": "checks:Brittle", "epsilon": 0.1})
     run.warm_up()
@@ -430,7 +419,7 @@ def scorer_raises(run):
     run.rounds(2)
 
 
-@scenario("live", later=True)
+@scenario("live")
 def scorer_gives_no_score(run):
     own = {"name": "own", "scorer": "checks:choosy", "epsilon": 0.1}
     for behaviors in [own], [own, LENGTH | {"epsilon": 0.9}]:
@@ -441,7 +430,7 @@ def scorer_gives_no_score(run):
         run.rounds(1)
 
 
-@scenario("live", "recorded", later=True)
+@scenario("live", "recorded")
 def judge(run):
     behavior = {"scorer": "judge", "endpoint": endpoint("judge"), "rubric": "Is it kind?"}
     run.policy(behavior | {"epsilon": 0.1}, budget={"calls": 10_000})
@@ -451,7 +440,7 @@ def judge(run):
     run.rounds(2, judge=grading)
 
 
-@scenario("past", later=True)
+@scenario("past")
 def change_undone(run):
     run.policy(LENGTH)
     run.warm_up()
@@ -462,7 +451,7 @@ def change_undone(run):
 
 def play(name):
     """A scenario's steps, with whichever `monitor` this process has imported."""
-    function, kind, _ = SCENARIOS[name]
+    function, kind = SCENARIOS[name]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         run = Run(folder, stack.enter_context(closing(Database(folder / "state"))), kind)
@@ -510,50 +499,19 @@ def unpack(commit, folder):
         archive.extractall(folder, filter="data")
 
 
-def has_failed(tree):
-    path = write_policy(tree, endpoint("a"), endpoint("b"), behaviors=[FAILED])
-    process = python(tree, "-m", "monitor", "check", path, stderr=subprocess.STDOUT)
-    said = process.communicate()[0]
-    if process.returncode and not (process.returncode == 2 and "failed" in said):
-        sys.exit(said)
-    return not process.returncode
-
-
-def differences(theirs, ours, place, *, whole):
-    """Unless `whole`, neither rounding nor a field that only the working tree has counts."""
+def differences(theirs, ours, place):
     if isinstance(theirs, dict) and isinstance(ours, dict):
-        for key in sorted(theirs | ours if whole else theirs):
+        for key in sorted(theirs | ours):
             both = theirs.get(key, MISSING), ours.get(key, MISSING)
-            yield from differences(*both, f"{place}.{key}", whole=whole)
+            yield from differences(*both, f"{place}.{key}")
     elif isinstance(theirs, list) and isinstance(ours, list):
         for index, both in enumerate(zip_longest(theirs, ours, fillvalue=MISSING)):
-            yield from differences(*both, f"{place}[{index}]", whole=whole)
-    elif not whole and isinstance(theirs, float) and isinstance(ours, float):
-        if not math.isclose(theirs, ours, rel_tol=1e-12):
-            yield f"{place}: {theirs} there, {ours} here"
+            yield from differences(*both, f"{place}[{index}]")
     elif theirs != ours:
         yield f"{place}: {theirs!r:.300} there, {ours!r:.300} here"
 
 
-def comparable(rows):
-    """The rows, without what depends on whether a commit has the scorer `failed`, and without the
-    wording and the records of incidents."""
-    kept = {}
-    for key, row in rows.items():
-        if key.startswith("alerts["):
-            if row["kind"] != "budget_spent":
-                name = f"alerts[{row['behavior'] or row['kind']}, {row['fired_at']}]"
-                kept[name] = (
-                    row | {"id": None} | ({"summary": None} if row["kind"] == "shift" else {})
-                )
-        elif key.startswith("policies["):
-            kept[key] = row | {"totals": {name: n for name, n in row["totals"].items() if n}}
-        elif not key.startswith(("deliveries[", "incidents[", "actions[")):
-            kept[key] = row
-    return kept
-
-
-def compare(theirs, ours, *, whole):
+def compare(theirs, ours):
     """Every difference, in the order of the steps. A new column is none."""
     for side, steps in ("there", theirs), ("here", ours):
         if crash := steps[-1].get("crash"):
@@ -561,16 +519,14 @@ def compare(theirs, ours, *, whole):
             return
     old_rows, new_rows = {}, {}
     for old, new in zip(theirs, ours, strict=True):
-        changed = [step["rows"] if whole else comparable(step["rows"]) for step in (old, new)]
+        changed = [step["rows"] for step in (old, new)]
         old_rows |= changed[0]
         new_rows |= changed[1]
-        yield from differences(
-            old["requests"], new["requests"], f"{old['step']}: requests", whole=True
-        )
+        yield from differences(old["requests"], new["requests"], f"{old['step']}: requests")
         for key in sorted(changed[0] | changed[1]):
             x, y = old_rows.get(key), new_rows.get(key)
             y = {column: y.get(column, MISSING) for column in x} if x and y else y
-            yield from differences(x, y, f"{old['step']}: {key}", whole=whole)
+            yield from differences(x, y, f"{old['step']}: {key}")
 
 
 def summary(steps):
@@ -586,18 +542,13 @@ def summary(steps):
 
 
 def main():
-    options, found = arguments(__doc__, against="dd9bb11", only=""), {}
+    options, found = arguments(__doc__, against="HEAD", only=""), {}
     with ExitStack() as stack:
         other = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         unpack(options.against, other)
-        whole = has_failed(other)
-        names = [
-            name
-            for name, (_, _, later) in SCENARIOS.items()
-            if options.only in name and (whole or not later)
-        ]
+        names = [name for name in SCENARIOS if options.only in name]
         if not names:
-            sys.exit(f"no scenario that {options.against} can run has {options.only!r} in its name")
+            sys.exit(f"no scenario has {options.only!r} in its name")
         code = "import sys, benchmarks.equivalence as e; e.work(*sys.argv[1:])"
         workers = [
             stack.enter_context(python(tree, "-c", code, tree, *names)) for tree in (other, ROOT)
@@ -609,7 +560,7 @@ def main():
             if not all(lines):
                 sys.exit(f"a process ended in the scenario {name!r}")
             theirs, ours = map(json.loads, lines)
-            if first := next(compare(theirs, ours, whole=whole), None):
+            if first := next(compare(theirs, ours), None):
                 found[name] = first
             table.row(name, *summary(ours), "DIFFERS" if first else "same")
     for name, first in found.items():
