@@ -30,6 +30,7 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
         assert stage.standby.metric("pairs_total") is None and stage.standby.policy("same")["pairs"]
         wait_for(lambda: stage.leader.metric("ray_workers") == 3)
         wait_for(lambda: "'0'" in (tmp_path / "places").read_text())  # scored on the GPU's worker
+        wait_for(lambda: stage.arrivals)  # a lost round's calls stay booked, asked or not
         stage.in_mid_round(stage.signal_workers)
         stage.in_mid_round(stage.depose)
         stage.in_mid_round(stage.crash_database)

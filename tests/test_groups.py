@@ -94,6 +94,7 @@ def test_a_prompt_is_in_the_group_of_each_of_its_tags(staged, tmp_path):
     assert seen == {"a": (2, 64 - drawn.count("2")), "b": (1, drawn.count("0"))}
 
 
+@pytest.mark.slow
 def test_it_recovers_once_every_group_that_fired_has_cleared(staged):
     stage = staged(behaviors=[LOOSE])
     stage.candidate.script = answering(t3=0.0, t4=0.0)

@@ -158,6 +158,7 @@ def test_a_change_lies_in_a_large_group_only_if_the_rest_has_hardly_moved():
 
 
 @pytest.mark.parametrize("calling", [(), TWENTY[:8], TWENTY])
+@pytest.mark.slow
 def test_a_healthy_candidate_with_20_kinds_passes_within_1500_pairs(gate, calling):
     done = gate(Shop(TWENTY, calling), "intent")
     assert done.passed and done.groups_cleared and done.drawn <= 1500

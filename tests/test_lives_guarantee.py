@@ -5,6 +5,7 @@ import pytest
 
 from tests.lifetimes import EPSILON, USUAL, Lifetime
 
+pytestmark = pytest.mark.slow
 ALPHA, RUNS = 0.2, 30
 REFERENCES = pytest.mark.parametrize("history", [False, True], ids=["live", "history"])
 
@@ -17,7 +18,6 @@ def fired(seed, history, rate=0.8, **options):
     return life
 
 
-@pytest.mark.slow
 @REFERENCES
 @pytest.mark.parametrize("then", [0.8, USUAL - EPSILON], ids=["lasts", "rolled back to epsilon"])
 def test_a_second_alert_is_false_with_a_chance_below_alpha(history, then):

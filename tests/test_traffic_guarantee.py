@@ -12,6 +12,8 @@ from monitor.domain.traffic import Ticket
 from tests import visitors
 from tests.visitors import Application, rows_to_alert
 
+pytestmark = pytest.mark.slow
+
 RUNS = 10
 BRISK = Application(hours=2, per_minute=50)
 
@@ -42,7 +44,6 @@ def test_a_user_whom_the_candidate_always_fails_does_not_fire_however_quiet_the_
     assert alarms(mode, application, visitors.without_units) == RUNS
 
 
-@pytest.mark.slow
 def test_a_canarys_regulars_do_not_fire_by_their_habits_however_many_periods_pass():
     application = Application(hours=30, per_minute=10, regulars=300, good=0.5)
     *_, last = visitors.play("canary", application.visits("canary", 0), 0, 1800)
@@ -94,7 +95,6 @@ def test_blocks_stay_open_longer_while_more_than_a_few_rows_are_slow():
     assert (grace(5, 200, 400), grace(1000, 1100)) == (180, 1080)
 
 
-@pytest.mark.slow
 def test_a_busy_streams_first_blocks_do_not_fire_for_lack_of_their_slow_rows(monkeypatch):
     application = Application(slow=0.25, hours=0.2, per_minute=500)
     assert alarms("shadow", application) <= 1
