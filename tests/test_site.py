@@ -2,11 +2,12 @@
 
 import os
 import signal
+from urllib.parse import urljoin
 
 import pytest
 
 from tests.support import DaemonProcess, FakeServer, wait_for, write_policy
-from tests.viewing import words_of
+from tests.viewing import Viewer, words_of
 
 HOSTILE = "<script>document.title='run'</script><img src=x onerror=\"document.title='run'\"><b>hi"
 TOKEN = {"authorization": "Bearer open-sesame"}
@@ -100,3 +101,12 @@ def test_reloading(daemon):
     wait_for(lambda: daemon.metric("config_last_reload_successful"))
     assert daemon.metric("pairs_total", policy="extra") is None
     assert daemon.policy("bot")["epoch"] == 1
+
+
+def test_a_trailing_slash_redirects_within_a_proxys_prefix(database, staged):
+    staged()
+    with Viewer(database) as site:
+        moved = site.client.get("/policies/bot/?epoch=1").headers["location"]
+        assert site.client.get("/policies/bot/", follow_redirects=True).is_success
+    public = "https://example.com/watch/policies/bot"
+    assert urljoin(f"{public}/", moved) == f"{public}?epoch=1"

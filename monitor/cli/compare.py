@@ -20,6 +20,7 @@ from monitor.cli.common import (
     say,
     table,
 )
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 
@@ -96,9 +97,9 @@ def compare(
             decimal=decimal,
         )
     if markdown:
-        markdown.write_text(result.to_markdown() + "\n", encoding="utf-8")
+        write_whole(markdown, result.to_markdown() + "\n")
     if report:
-        report.write_text(result.to_html(), encoding="utf-8")
+        write_whole(report, result.to_html())
     if as_json:
         emit(result.to_json())
     else:

@@ -20,6 +20,7 @@ from monitor.datasets.export import (
     write_csv,
     write_json_lines,
 )
+from monitor.datasets.output import whole_file
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Pair
 from monitor.domain.status import BehaviorStatus
@@ -76,10 +77,10 @@ def export(
             emit(list(rows)) if as_json else write(rows, sys.stdout)
             return
         try:
-            file = open_for_pairs(out, "x", as_csv=as_csv)
+            draft = stack.enter_context(whole_file(out, replace=False))
         except OSError as error:
             raise InputError(f"{out}: {error.strerror}; choose another --out") from None
-        count = write(rows, stack.enter_context(file))
+        count = write(rows, stack.enter_context(open_for_pairs(draft, as_csv=as_csv)))
     if as_json:
         emit({"path": str(out), "epoch": chosen.number, "pairs": count})
     else:

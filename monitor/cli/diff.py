@@ -9,6 +9,7 @@ from rich.text import Text
 
 from monitor.cli import pairfile, weights
 from monitor.cli.common import UNDECIDED, Json, check_output, emit, out, progress, say, table
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.text import visible
 
@@ -82,7 +83,7 @@ def diff(
             if export_ratings:
                 result["key"] = str(export(export_ratings, comparison, result, seed))
     if html:
-        html.write_text(_page(result), encoding="utf-8")
+        write_whole(html, _page(result))
     if as_json:
         emit(result)
     else:

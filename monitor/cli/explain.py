@@ -19,6 +19,7 @@ from monitor.cli.common import (
     progress,
     say,
 )
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES, Prompt, Side, digest
@@ -151,7 +152,7 @@ def explain(
     if html:
         subject = f"The shift in {behavior}." if behavior else f"The reply of the {side}."
         page = render("explain.html", name=experiment.name, subject=subject, explain=result)
-        html.write_text(page, encoding="utf-8")
+        write_whole(html, page)
 
 
 def _check_sides(experiment: "Experiment", behavior: str | None, side: Side) -> None:

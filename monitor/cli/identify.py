@@ -19,6 +19,7 @@ from monitor.cli.common import (
     say,
     table,
 )
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.store.location import local_folder
 
@@ -101,16 +102,16 @@ def identify(
     def keep(model: str, profile: Profile) -> None:
         if save_profiles:
             path = save_profiles / f"{quote(model, safe='')}.json"
-            path.write_text(profile.model_dump_json(), encoding="utf-8")
+            write_whole(path, profile.model_dump_json())
 
     with progress("replies", plan.calls) as advance:
         purse = Purse(budget, local_folder(state) / "diagnosis" / f"identify-{name}.jsonl", advance)
         with purse.spending():
             result = asyncio.run(run_plan(plan, purse, min_similarity, scored, keep))
             if newick:
-                newick.write_text(f"{result['newick']}\n", encoding="utf-8")
+                write_whole(newick, f"{result['newick']}\n")
             if html:
-                html.write_text(render("identify.html", name=name, identify=result), "utf-8")
+                write_whole(html, render("identify.html", name=name, identify=result))
     if as_json:
         emit(result)
     else:

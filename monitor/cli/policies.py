@@ -11,6 +11,7 @@ import typer
 
 from monitor.cli.common import Json, assignments, emit, naming_flags, out, say, table
 from monitor.cli.pairfile import Encoding
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
 
@@ -85,8 +86,8 @@ def _blamed(path: Path) -> Iterator[None]:
 
 
 def _write(path: Path, text: str) -> None:
-    with _blamed(path), path.open("x", encoding="utf-8") as file:
-        file.write(text)
+    with _blamed(path):
+        write_whole(path, text, replace=False)
 
 
 def _for_log(

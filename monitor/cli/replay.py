@@ -8,6 +8,7 @@ import typer
 
 from monitor.cli import pairfile
 from monitor.cli.common import Json, emit, say
+from monitor.datasets.output import whole_file
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
 
@@ -100,7 +101,9 @@ def replay(
         label, onset = "witness value" if drawn.vector else scorer or "score", drawn.evidence.onset
         label += f" since pair {onset:,}" if onset else ""
         tested, since = range(1, drawn.evidence.pairs + 1), drawn.scores[onset:]
-        plots.evidence_figure(tested, drawn.log_wealth, drawn.evidence, since, label).savefig(plot)
+        figure = plots.evidence_figure(tested, drawn.log_wealth, drawn.evidence, since, label)
+        with whole_file(plot) as draft:
+            figure.savefig(draft)
     if as_json:
         ordered = found.in_order and {**_figures(found.in_order.evidence), "row": found.row}
         whole = {

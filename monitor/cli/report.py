@@ -19,6 +19,7 @@ from monitor.cli.common import (
     progress,
     say,
 )
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 
@@ -143,7 +144,7 @@ def _diagnose(
 def _deliver(found: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
     facts = found.to_json()
     if html:
-        html.write_text(found.to_html(facts), encoding="utf-8")
+        write_whole(html, found.to_html(facts))
     problems = facts.get("problems", ()) if asked else ()
     for problem in problems:
         say(f"error: {problem}; the replies so far are kept for a day", console=err)

@@ -20,6 +20,7 @@ from monitor.cli.common import (
     progress,
     say,
 )
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, printable, visible
 
@@ -112,7 +113,7 @@ def slices(
     else:
         result = _stored(sources[0], state, epoch, behavior, on_prompts)
     if html:
-        html.write_text(render("slices.html", slices=result), encoding="utf-8")
+        write_whole(html, render("slices.html", slices=result))
     if as_json:
         emit(result)
     else:

@@ -5,11 +5,12 @@ import time
 from dataclasses import asdict
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from monitor.config.fields import parse_pause
@@ -185,10 +186,22 @@ class Api:
 
 
 def build_app(daemon: DaemonView, access: Access) -> Starlette:
-    return Starlette(
-        routes=Api(daemon, access).routes(),
+    slash = Route("/{path:path}/", _without_slash, methods=["GET", "POST"])
+    app = Starlette(
+        routes=[*Api(daemon, access).routes(), slash],
         exception_handlers={HTTPException: _error, StoreError: _error, InputError: _error},
     )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _without_slash(request: Request) -> Response:
+    """Redirect by a relative address, which stays under a proxy's path prefix."""
+    last = quote(request.path_params["path"].rpartition("/")[2], safe="")
+    if last in ("", ".", ".."):
+        raise HTTPException(404)
+    query = request.scope["query_string"].decode("latin-1")
+    return RedirectResponse(f"../{last}{'?' * bool(query)}{query}")
 
 
 def _error(request: Request, error: Exception) -> Response:

@@ -4,7 +4,7 @@ import csv
 import json
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, TextIO
 
 from monitor.domain.groups import EVERY_PROMPT
 from monitor.domain.probes import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair, Prompt, Reply
@@ -88,9 +88,9 @@ def is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def open_for_pairs(path: Path, mode: Literal["w", "x"], *, as_csv: bool) -> TextIO:
+def open_for_pairs(path: Path, *, as_csv: bool) -> TextIO:
     # Excel needs the byte-order mark to take a CSV file for UTF-8.
-    return path.open(mode, encoding="utf-8-sig" if as_csv else "utf-8", newline="")
+    return path.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="")
 
 
 def origin(pair: Pair, behavior: str | None, group: str | None) -> dict[str, Any]:

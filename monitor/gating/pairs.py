@@ -90,7 +90,7 @@ def pair_file(path: Path | None) -> Iterator[TextIO | None]:
         raise InputError(f"{path}: exists, and pairs are never overwritten; choose another name")
     made = not path.exists()
     try:
-        file = open_for_pairs(path, "w", as_csv=is_csv(path))
+        file = open_for_pairs(path, as_csv=is_csv(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; choose another name") from None
     try:

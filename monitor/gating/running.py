@@ -12,6 +12,7 @@ from monitor.audit import gate
 from monitor.audit.experiment import Experiment
 from monitor.audit.keys import require_secrets
 from monitor.audit.sources import source_of
+from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError, WorkError
 from monitor.gating import wording
 from monitor.gating.pairs import Collected, pair_file
@@ -75,7 +76,7 @@ async def run(
             except WorkError as error:
                 if options.markdown:  # or an earlier pass would stand as the last word
                     text = wording.without_verdict(experiment.name, str(error))
-                    options.markdown.write_text(text + "\n", encoding="utf-8")
+                    write_whole(options.markdown, text + "\n")
                 raise
             return await asyncio.to_thread(_finish, database, private, result, collected, options)
 
@@ -101,12 +102,12 @@ def _finish(
         report = stored_report(connection, experiment.name, 1) if options.report else None
     verdict = verdict_of(experiment, result, status, collected)
     if options.markdown:
-        options.markdown.write_text(verdict.to_markdown() + "\n", encoding="utf-8")
+        write_whole(options.markdown, verdict.to_markdown() + "\n")
     if options.report and report:
         command = ["shiftwatch", "gate", experiment.document.path.name]
         commands = shlex.join([*command, "--max-pairs", str(options.max_pairs)])
         cases = [replace(case, commands=commands) for case in report.cases]
         report = replace(report, title=verdict.policy, cases=cases)
         page = report.to_html(report.to_json(), "gate.html", verdict=verdict, wording=wording)
-        options.report.write_text(page, encoding="utf-8")
+        write_whole(options.report, page)
     return verdict

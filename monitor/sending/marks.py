@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from monitor.datasets.output import write_whole
+
 
 class Mark(NamedTuple):
     """A place between two rows.
@@ -51,6 +53,4 @@ def load(path: Path) -> Mark | None:
 
 def save(path: Path, mark: Mark) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
-    draft.write_text(json.dumps(mark._asdict()))
-    draft.replace(path)
+    write_whole(path, json.dumps(mark._asdict()))

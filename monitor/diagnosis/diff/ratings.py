@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
-from monitor.datasets.export import write_csv, write_json_lines
+from monitor.datasets.export import open_for_pairs, write_csv, write_json_lines
 from monitor.datasets.numbers import NumberReader
+from monitor.datasets.output import whole_file, write_whole
 from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.domain.errors import InputError
 from monitor.domain.probes import digest
@@ -41,13 +42,16 @@ def export(path: Path, comparison: "Comparison", result: Mapping[str, Any], seed
     ids = [f"{run}-{number}" for number in range(1, len(picked) + 1)]
     key = _key_path(path, run)
     sides = {name: side for name, (side, _) in zip(ids, picked, strict=True)}
-    key.write_text(json.dumps({"sides": sides, "result": result}), encoding="utf-8")
+    write_whole(key, json.dumps({"sides": sides, "result": result}))
     rows = [
         {"id": name, "text": comparison.prefix + text, "rating": ""}
         for name, (_, text) in zip(ids, picked, strict=True)
     ]
     as_lines = path.suffix.lower() == ".jsonl"
-    with path.open("x", encoding="utf-8" if as_lines else "utf-8-sig", newline="") as file:
+    with (
+        whole_file(path, replace=False) as draft,
+        open_for_pairs(draft, as_csv=not as_lines) as file,
+    ):
         (write_json_lines if as_lines else write_csv)(rows, file)
     return key
 
