@@ -309,7 +309,7 @@ def test_a_replay_without_history_keeps_nothing_for_each_pair(file):
     rows = [{"reference": n % 3, "candidate": n % 5, "candidate_finish": ""} for n in range(450)]
     rows[7]["candidate_finish"] = rows[440]["candidate_finish"] = "lost"
     pairs = PairFile(file("a.csv", saved(rows, ".csv")))
-    full, bare = (replay(pairs, None, ShiftTest(), None, 300, history=own) for own in (True, False))
+    full, bare = (replay(pairs, None, ShiftTest(), 300, history=own) for own in (True, False))
     assert (len(full.scores), len(bare.scores), len(bare.log_wealth)) == (300, 0, 0)
     assert (bare.evidence, bare.incomplete) == (full.evidence, 1)
     assert bare.means == full.means == [1, 898 / 448]

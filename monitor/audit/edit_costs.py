@@ -13,7 +13,7 @@ from monitor.audit.sources import source_of
 from monitor.domain import story
 from monitor.domain.numbers import percent
 from monitor.domain.status import PolicyStatus
-from monitor.store import epochs, lasting, views
+from monitor.store import baselines, epochs, lasting, views
 from monitor.store.database import Database
 
 
@@ -31,7 +31,8 @@ def edit_cost(database: Database, experiment: Experiment) -> EditCost:
         before, edits = registration.planned(connection, experiment, prepared)
         changed = before and epochs.changed_parts(connection, before, prepared)
         reason = registration.enrol(connection, experiment, prepared, time.time())
-        after, banked = views.status(connection, experiment.name), source.remaining(connection)
+        after = views.status(connection, experiment.name)
+        banked = baselines.stock(connection, source.bank, source.baseline) or 0
         if not (before and changed):
             return EditCost([], banked)
         sentences = [_epoch(before, reason), *_incidents(before, after)]

@@ -94,9 +94,7 @@ def replay_file(
     """Test a file in the `order` that the user vouches for, or else in the one that it shows."""
     test, alone = new_test(), file.alone
     if order == "file" or (order is None and is_in_order(file)):
-        result = replay(
-            file, scorer, test, None, limit, stop_at_shift=stop_at_shift, history=history
-        )
+        result = replay(file, scorer, test, limit, stop_at_shift=stop_at_shift, history=history)
         return Replayed(result, "file", alone)
     run = partial(play, limit=limit, stop_at_shift=stop_at_shift, history=history)
     with spilled(scored_rows(file, scorer), file.path) as spill:

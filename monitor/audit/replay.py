@@ -10,7 +10,7 @@ from itertools import count, islice
 import numpy as np
 
 from monitor.audit.scoring import score_pairs
-from monitor.audit.spill import CHUNK, spilled
+from monitor.audit.spill import CHUNK
 from monitor.betting.shift_test import ShiftTest
 from monitor.betting.witness import tied, ties_as_lost
 from monitor.datasets.layout import NoRowsError
@@ -56,22 +56,17 @@ def replay(
     file: PairFile,
     scorer: Scorer | None,
     test: ShiftTest,
-    shuffle: int | None,
     limit: int | None = None,
     *,
     stop_at_shift: bool = False,
     history: bool = True,
 ) -> Replay:
-    """`shuffle` is the seed of the order, or None for the file's own, which needs no memory.
+    """Test the pairs in the order of the file, which needs no memory.
 
     Without `history`, `scores` and `log_wealth` are left empty, so nothing grows with the file.
     """
-    if shuffle is None:
-        chunks = (scores for _, scores in scored_rows(file, scorer))
-        return play(chunks, test, limit, stop_at_shift=stop_at_shift, history=history)
-    with spilled(scored_rows(file, scorer), file.path) as spill:
-        shuffled = spill.chunks(spill.shuffled(shuffle))
-        return play(shuffled, test, limit, stop_at_shift=stop_at_shift, history=history)
+    chunks = (scores for _, scores in scored_rows(file, scorer))
+    return play(chunks, test, limit, stop_at_shift=stop_at_shift, history=history)
 
 
 def play(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.datasets.pairs import TIME_FIELDS, PairFile
+from monitor.domain.times import parse_time
 
 _LEAST_UNIX_TIME = 1e8
 """A smaller number under `time` may well be a latency, which can go with the scores."""
@@ -63,8 +63,7 @@ def _time(name: str, cell: Any, *, counters: bool = False) -> float:
         is_time = name != "time" or number >= _LEAST_UNIX_TIME
         return number if is_time or (counters and number.is_integer()) else math.nan
     with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(str(cell).strip())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return parse_time(str(cell).strip())
     return math.nan
 
 

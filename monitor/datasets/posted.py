@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +19,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.probes import SETTINGS, WITHHELD, Failure, Finish, Outcome, Prompt, Reply, Side
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
+from monitor.domain.times import parse_time
 from monitor.domain.traffic import Posted, TooLarge
 from monitor.domain.yielding import politely
 
@@ -156,8 +156,7 @@ def _time(value: Any, now: float) -> float:
     at = math.nan
     with suppress(ValueError, OverflowError, TypeError):
         if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
-            when = datetime.fromisoformat(value)
-            at = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+            at = parse_time(value)
         else:
             at = float(value)
             at = next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)

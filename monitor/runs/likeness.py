@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import regex
 
 from monitor.domain.text import both_ends
+from monitor.scorers.base import UNSPACED
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _SUM = r"\d+(?: ?[-+*/×÷^=] ?\d+)*"
-_TOKEN = regex.compile(rf"{_SUM}|[^\W\d{_UNSPACED}]+|\S")
+_TOKEN = regex.compile(rf"{_SUM}|[^\W\d{UNSPACED}]+|\S")
 _MAX_CHARS, _PASSAGE = 20_000, 4
 """That much of a prompt is read, and a passage has that many tokens."""
 _TEMPLATE_SHARE = 0.05

@@ -56,6 +56,14 @@ def remaining(connection: sa.Connection, baseline: Baseline) -> int:
     return bank.remaining(connection, baseline.source) + others
 
 
+def stock(connection: sa.Connection, source: str | None, baseline: Baseline | None) -> int | None:
+    """Return the references that a policy can still use: its recordings, or else those under its
+    name in the bank. Return None if it keeps none."""
+    if baseline:
+        return remaining(connection, baseline)
+    return bank.remaining(connection, source) if source else None
+
+
 def discard(connection: sa.Connection, baseline: Baseline) -> None:
     bank.discard(connection, baseline.source)
     ids = list(_usable_ids(connection, baseline))

@@ -131,12 +131,11 @@ def _keep_incidents(connection: sa.Connection, result: Conclusion) -> None:
 
 
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
-    health, source, baseline = result.health, result.bank.source, result.bank.baseline
-    banked = baselines.remaining(connection, baseline) if baseline else None
+    health = result.health
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
     paused = (status.paused_until or 0) > result.finished_at  # perhaps during this round
     row: dict[str, object] = {
-        "banked": bank.remaining(connection, source) if source and not baseline else banked,
+        "banked": baselines.stock(connection, result.bank.source, result.bank.baseline),
         "last_round_at": result.finished_at,
         "totals": _totals_after(status.totals, result.counts),
         "spend": _spend_after(status.spend, result.spend),

@@ -14,7 +14,6 @@ from monitor.domain.incidents import Incident
 from monitor.domain.probes import Pair
 from monitor.domain.status import AlertKind, Idle, PolicyStatus
 from monitor.domain.traffic import Cut
-from monitor.store import bank, baselines
 from monitor.store.bank import Entry
 from monitor.store.baselines import Baseline
 
@@ -106,12 +105,6 @@ class Source(ABC):
 
     def enrol(self, connection: sa.Connection) -> None:  # noqa: B027 - optional
         """Prepare what the store holds for it, before its policy's first round."""
-
-    def remaining(self, connection: sa.Connection) -> int:
-        """Return how many stored references it can still use."""
-        if self.baseline:
-            return baselines.remaining(connection, self.baseline)
-        return bank.remaining(connection, self.bank) if self.bank else 0
 
     def untested(self, connection: sa.Connection) -> float | None:
         """Return the share of the prompts that its next rounds cannot draw, or None if it has
