@@ -12,6 +12,7 @@ from monitor.audit import round as rounds
 from monitor.audit.executor import LocalExecutor
 from monitor.audit.planning import plan_round
 from monitor.audit.traffic import choosing, turns
+from monitor.domain import shortages
 from monitor.domain.errors import WorkError
 from monitor.domain.probes import WITHHELD, Failure, Reply
 from monitor.store import epochs
@@ -67,7 +68,7 @@ def test_when_traffic_stops_there_is_no_data_until_it_is_back(fed, mode):
     feed.post(some(mode, 10))
     status = feed.rounds(5)
     assert (status.state, status.firing, status.verdict()) == ("no_data", {"no_data"}, "undecided")
-    assert choosing.NO_TRAFFIC in alerts_of(feed.database)[0].summary
+    assert shortages.NO_TRAFFIC in alerts_of(feed.database)[0].summary
     feed.post(some(mode, 10))
     status = feed.rounds()
     assert (status.state, status.firing, status.epoch.pairs) == ("watching", set(), 20)
@@ -199,7 +200,7 @@ def test_a_side_that_has_gone_silent_is_no_data_and_costs_the_test_one_round(fed
         feed.post(rows(10))
         status = feed.rounds(1)
     assert (status.epoch.pairs, status.firing) == (20, {"no_data"})
-    assert status.last_error.startswith("candidate: no_twin")
+    assert status.last_error == shortages.no_twins(1)
 
 
 @pytest.mark.parametrize("mode", ["shadow", "mirrored"])
@@ -225,7 +226,7 @@ def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed, monkeypatch)
         feed.post([*(row(side, unit=u) for side, u in users), row("candidate", unit=number)])
         status = feed.rounds(1)
     assert (status.epoch.pairs, status.state) == (1, "no_data")
-    assert choosing.NO_UNITS in alerts_of(feed.database)[0].summary
+    assert shortages.NO_UNITS in alerts_of(feed.database)[0].summary
     feed.accept()
     feed.post([row(side, unit=unit) for side, unit in users])
     assert feed.rounds().epoch.pairs == 1
@@ -309,7 +310,7 @@ def test_a_shift_in_one_group_is_named(fed, mode):
 def test_shadow_pays_for_no_row_that_no_behavior_looks_at(fed):
     feed = fed("shadow", [LENGTH | {"tags": ["a"]}])
     feed.post(rows(50, tags=["b"]))
-    assert feed.rounds().last_error == choosing.NO_TAGS
+    assert feed.rounds().last_error.startswith("no row has had the tag 'a'")
     feed.post(rows(50, tags=["b"]) + rows(4, tags="a"))
     assert feed.rounds().epoch.pairs == feed.calls == 4
 
@@ -417,5 +418,5 @@ def test_a_worker_needs_no_part_of_the_queue(fed, mode):
     feed = fed(mode)
     feed.sides = Elsewhere(feed)
     feed.post(some(mode, 10))
-    assert feed.rounds(3).last_error == choosing.NO_TRAFFIC
+    assert feed.rounds(3).last_error == shortages.NO_TRAFFIC
     assert (feed.status.epoch.pairs, feed.count("left_over")) == (10, 0)

@@ -14,8 +14,8 @@ from monitor.audit.scoring import Calls
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Drawn, Plan, copy_of
 from monitor.audit.tally import calls_by_side
-from monitor.audit.traffic.choosing import NO_TRAFFIC
 from monitor.domain.probes import SIDES, Failure, Pair, Reply
+from monitor.domain.shortages import NO_TRAFFIC
 
 
 async def ask(

@@ -9,6 +9,7 @@ from monitor.audit import conditions, vitals
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources import source_of
 from monitor.domain.alerts import Alert
+from monitor.domain.shortages import REFUSED
 from monitor.domain.status import PolicyStatus, without_detail
 from monitor.domain.text import printable
 from monitor.store import epochs, outbox, rounds, views
@@ -55,5 +56,11 @@ def _update_health(
     connection: sa.Connection, experiment: Experiment, status: PolicyStatus, now: float
 ) -> list[Alert]:
     rounds.save_vitals(connection, status)
-    found = conditions.evaluate(connection, experiment, status)
+    found = conditions.evaluate(
+        connection, experiment, replace(status, last_error=status.cause(now))
+    )
+    if "no_data" in status.firing and REFUSED in found.get("no_data", ""):
+        for alert in outbox.firing(connection, status.name):
+            if alert.kind == "no_data" and REFUSED not in alert.summary:
+                outbox.retell(connection, alert, f"{status.name}: {found['no_data']}")
     return outbox.set_conditions(connection, status, found, experiment.policy.health.severity, now)

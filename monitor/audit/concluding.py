@@ -14,15 +14,17 @@ from monitor.audit.recalling import Recalled, Shift
 from monitor.audit.sources import source_of
 from monitor.audit.stages import Asked, Graded, Plan
 from monitor.audit.tally import commonest_failure, tally, tally_posted
-from monitor.audit.traffic.choosing import reason
 from monitor.audit.traffic.consuming import consume
+from monitor.domain import shortages
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.probes import SIDES, digest
 from monitor.domain.status import BehaviorStatus, Epoch, Setback, Spend
-from monitor.domain.versions import Versions
+from monitor.domain.versions import Versions, version_of
 from monitor.store.conclusion import BankChange, Bets, Conclusion, RoundHealth
 from monitor.store.evidence import CONTEXT_PAIRS
+
+_STRETCH = 32
 
 
 def conclude(
@@ -75,10 +77,20 @@ def conclude(
 
 
 def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
+    """Posted rows may span a whole day, and so are taken in stretches, each at its own time."""
     versions = plan.status.versions
-    for side in SIDES:
-        seen = asked.calls.get(side) or asked.posted.get(side, [])
-        versions = versions.after(side, (own for _, own in seen), now)
+    pairs = [pair for pair in asked.pairs if not pair.drawn_from]
+    for index, side in enumerate(SIDES):
+        if side in asked.calls:
+            versions = versions.after(side, (outcome for _, outcome in asked.calls[side]), now)
+        for first in range(0, len(pairs), _STRETCH) if side in asked.posted else ():
+            stretch = pairs[first : first + _STRETCH]
+            outcomes, known = (
+                [pair.outcomes[index] for pair in stretch],
+                versions.seen.get(side, {}),
+            )
+            new = (p for p, o in zip(stretch, outcomes, strict=True) if version_of(o) not in known)
+            versions = versions.after(side, outcomes, next(new, stretch[0]).at or now)
     return versions
 
 
@@ -148,13 +160,18 @@ def _health(
     elif empty and plan.idle == "baseline_empty":
         error = source_of(experiment).when_empty
     elif empty and plan.cut and not plan.cut.pairs:
-        error = reason(plan.cut.why, plan.status.last_error if plan.status.empty_rounds else None)
+        error = shortages.after(
+            plan.cut.why, plan.status.last_error if plan.status.empty_rounds else None
+        )
     elif empty:
         error = error or faults.turned_down(asked.pairs)
         fault = faults.blame(experiment, plan.status, asked.calls)
     if shares := graded.batch and graded.batch.unscored_shares():
         worst = max(shares, key=shares.__getitem__)
-        error, missing = error or faults.unscored(experiment, worst), max(missing, shares[worst])
+        error, missing = (
+            error or faults.unscored(experiment, worst, asked.pairs),
+            max(missing, shares[worst]),
+        )
     # Follow-ups ask the same few prompts, so once a cache answers, it will answer the rest.
     if plan.follow_up and any(REPLAYED in pair.outcomes for pair in asked.pairs):
         empty = True

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from rapidfuzz import fuzz
 
 from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import Calls, Scored
+from monitor.domain import shortages
 from monitor.domain.errors import explain
 from monitor.domain.probes import Pair, Reply, lost_attempts
 from monitor.domain.status import Fault, PolicyStatus, Setback
+from monitor.scorers.provided import Provided
 
 _AGAINST = {"reference": "down", "candidate": "up"}
 
@@ -42,7 +45,7 @@ def turned_down(pairs: Sequence[Pair]) -> str:
     )
 
 
-def of_scorers(experiment: Experiment, scored: Scored) -> Setback | None:
+def of_scorers(experiment: Experiment, pairs: Sequence[Pair], scored: Scored) -> Setback | None:
     """If a scorer failed, or no behavior has a score to bet on."""
     for name, error in scored.errors.items():
         return Setback(str(error), Fault(tuple(experiment.live), name))
@@ -50,7 +53,7 @@ def of_scorers(experiment: Experiment, scored: Scored) -> Setback | None:
     whole = (np.isfinite(own).all(axis=tuple(range(1, own.ndim))) for own in due)
     if any(scored.unscored.values()) and not any(own.any() for own in whole):
         name = max(scored.unscored, key=scored.unscored.__getitem__)
-        return Setback(unscored(experiment, name), Fault(tuple(experiment.live), name))
+        return Setback(unscored(experiment, name, pairs), Fault(tuple(experiment.live), name))
     return None
 
 
@@ -58,7 +61,17 @@ def of_crash(experiment: Experiment, error: Exception, what: str) -> Setback:
     return Setback(str(explain(error, what)), Fault(tuple(experiment.live)))
 
 
-def unscored(experiment: Experiment, behavior: str) -> str:
-    if experiment.policy.mode and not experiment.scorers[behavior].helper():
+def unscored(experiment: Experiment, behavior: str, pairs: Sequence[Pair]) -> str:
+    if isinstance(scorer := experiment.scorers[behavior], Provided):
+        replies = (
+            outcome for pair in pairs for outcome in pair.outcomes if isinstance(outcome, Reply)
+        )
+        lacking = (
+            reply.provided or {} for reply in replies if scorer.named not in (reply.provided or {})
+        )
+        came = dict.fromkeys(name for scores in lacking for name in scores)
+        alike = sorted(came, key=lambda name: -fuzz.ratio(name.casefold(), scorer.named.casefold()))
+        return shortages.no_score(behavior, scorer.named, alike)
+    if experiment.policy.mode and not scorer.helper():
         return f"rows lack what the behavior {behavior} is scored by; check what the sender posts"
     return f"the scorer of {behavior} gave no score: `check --probe` shows what is missing"

@@ -25,7 +25,7 @@ async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
     calls: Calls = []
     try:
         scored = await score_pairs(scorers, asked.admitted, rng, calls, deadline, spare=True)
-        setback = None if asked.empty else faults.of_scorers(experiment, scored)
+        setback = None if asked.empty else faults.of_scorers(experiment, asked.admitted, scored)
         batch = Batch(asked.admitted, scored)
         trial = batch if plan.probe and batch.pairs and not setback else None
         if plan.probe or (setback and not plan.status.epoch.pairs):  # nothing is at stake yet

@@ -52,7 +52,7 @@ def recall(database: Database, plan: Plan, bets: Bets, now: float) -> Recalled:
 
     name, epoch = plan.status.name, plan.status.epoch
     fresh = [
-        StoredPair(position, epoch.rounds + 1, now, pair, epoch.number)
+        StoredPair(position, epoch.rounds + 1, pair.at or now, pair, epoch.number)
         for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
     ]
     shifts, refined, after = list[Shift](), list[Dossier](), {}

@@ -11,6 +11,7 @@ from monitor.audit import costs, editing, receivers
 from monitor.audit.bets import fresh_behaviors
 from monitor.audit.experiment import Experiment
 from monitor.audit.fingerprint import fingerprint, former_behaviors, former_fingerprints
+from monitor.audit.grouping import NO_TOOL, logged_tools
 from monitor.audit.sources import source_of
 from monitor.audit.sources.recorded import baseline_source
 from monitor.audit.upgrading import upgraded
@@ -59,6 +60,12 @@ def enrol(
         prepared = replace(prepared, going_on=going_on, requests=requests)
     reason = epochs.register(connection, prepared, now)
     source_of(experiment).enrol(connection)
+    if with_topics := {spec.name for spec in experiment.policy.behaviors if spec.has_topics}:
+        tools = {NO_TOOL}.union(*map(logged_tools, experiment.prompts))
+        for behavior in views.status(connection, name).epoch.behaviors:
+            if behavior.name in with_topics:
+                groups = (group.name for group in behavior.groups if group.name not in tools)
+                lasting.keep_topics(connection, name, groups)
     return reason
 
 

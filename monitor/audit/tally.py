@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from monitor.audit.asking import NOT_ASKED, Sides
 from monitor.audit.costs import length_of
 from monitor.audit.scoring import Calls
+from monitor.domain import shortages
 from monitor.domain.probes import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
 from monitor.domain.status import SUM, TIMINGS
+from monitor.domain.traffic import NO_TWIN
 from monitor.endpoints.sorting import BUSY
 
 
@@ -80,6 +82,8 @@ def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> s
                 failures.setdefault(f"{side}: {outcome.reason}", []).append(outcome.detail)
     # Pairs that were never asked are the effect of something else.
     kinds = sorted(failures, key=lambda own: (own.endswith(NOT_ASKED.reason), -len(failures[own])))
+    if kinds and kinds[0].endswith(f": {NO_TWIN.reason}"):
+        return shortages.no_twins(SIDES.index(kinds[0].partition(":")[0]))
     return f"{kinds[0]}: {failures[kinds[0]][0]}" if kinds else None
 
 

@@ -70,7 +70,7 @@ def _doubt(status: PolicyStatus, experiment: Experiment) -> str | None:
     """An alert waits until trouble has lasted. A pass is held back at once."""
     vitals = status.vitals
     weight, limit = weight_of(vitals.counted or math.inf), experiment.policy.health.drop_rate
-    if (share := status.drop_ratio / weight) > limit:
+    if (share := status.lacking) > limit:
         return f"{share:.0%} of recent pairs lack a reply or a score"
     # These are scored as replies, but the policy may have no scorer that sees them.
     if (share := vitals.turned_down / weight) > limit:

@@ -18,6 +18,7 @@ from monitor.audit.experiment import load_experiment
 from monitor.cli import demo_traffic
 from monitor.cli.common import say, show_examples
 from monitor.cli.demo_servers import DemoServers
+from monitor.daemon.access import sign_in_link
 from monitor.daemon.server import listen, serving, url_of
 from monitor.daemon.service import Daemon, Options
 from monitor.domain.errors import WorkError
@@ -53,7 +54,12 @@ async def tell(
         client = await stack.enter_async_context(
             httpx.AsyncClient(base_url=url_of(socket), trust_env=False, timeout=60)
         )
-        say(f"The daemon is running. Its status page: {url_of(socket)}/", console=console)
+
+        def link(page: str = "") -> str:
+            url = url_of(socket)
+            return sign_in_link(url, None, page) if token else f"{url}/{page}"
+
+        say(f"The daemon is running. Its status page: {link()}", console=console)
 
         users = await stack.enter_async_context(AsyncExitStack())
         if token:
@@ -76,7 +82,8 @@ async def tell(
             say("\n3. The webhook received an alert.", "bold", console)
             say(servers.alerts[0]["summary"], "bold red", console)
             show_examples(servers.alerts[0]["examples"], console)
-            say(f"\nPlots and examples: {servers.alerts[0]['incident_url']}", console=console)
+            page = f"policies/demo/incidents/{servers.alerts[0]['incident']['number']}"
+            say(f"\nPlots and examples: {link(page)}", console=console)
             init = "init --policy canary" if traffic else "init"
             say(f"Next: `shiftwatch {init}` writes a policy for your own models.", console=console)
         else:

@@ -54,7 +54,7 @@ def run(
         typer.Option(
             "--require-token",
             envvar="SHIFTWATCH_REQUIRE_TOKEN",
-            help="Show prompts and replies only with the token, also on loopback.",
+            help="If no token is set, show prompts and replies to nobody, even on loopback.",
         ),
     ] = False,
     max_rounds: Annotated[
@@ -134,11 +134,25 @@ def run(
     ):
         if ray:
             _connect(ray)
+        if token or traffic_token:
+            _offer_sign_in(external_url or server.url_of(sock), token)
         runner.run(serve(database, experiments, sock, options))
         # A thread that is loading a model cannot be interrupted, and has nothing to save.
         watchdog = threading.Timer(3.0, os._exit, [0])
         watchdog.daemon = True
         watchdog.start()
+
+
+def _offer_sign_in(url: str, token: str | None) -> None:
+    """Print a link that signs a browser in. It goes to a terminal only, and so into no log."""
+    import sys
+
+    from monitor.daemon.access import sign_in_link
+
+    url = url.rstrip("/").replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    if terminal := next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None):
+        link = sign_in_link(url, token)
+        print(f"To open the pages, follow this within an hour:\n{link}", file=terminal, flush=True)
 
 
 def _url(flag: str, value: str | None) -> str | None:

@@ -76,9 +76,15 @@ def _say_epoch(policy: PolicyStatus) -> None:
 
 
 def _say_trouble(policy: PolicyStatus) -> None:
-    notes = [policy.follow_ups_off]
+    intake = policy.vitals.intake
+    notes = [
+        note
+        for note in (intake.refusals, intake.mistagged)
+        if note not in (policy.last_error or "")
+    ]
+    notes.append(policy.follow_ups_off or "")
     if policy.idle == "warming_up" and policy.traffic:
-        notes.append(f"warming up. {attention.YOUNG}")
+        notes.append(f"warming up. {attention.waiting(policy)}{attention.YOUNG}")
     elif policy.idle:
         until = f" until {minute(policy.paused_until)}" if policy.paused_until else ""
         notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")

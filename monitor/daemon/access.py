@@ -4,12 +4,17 @@ import base64
 import hmac
 import ipaddress
 import re
+import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
 
+LINK_SECONDS, SESSION_SECONDS = 3600, 7 * 86400
+_PROCESS_KEY = secrets.token_hex(32)
 _NO_TOKEN = "this needs a token, and the daemon has none; start it with SHIFTWATCH_TOKEN set"
 _BASIC = 'Basic realm="shiftwatch: any name, and the token as password"'
 _FORWARDING = re.compile(
@@ -25,21 +30,53 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def sign_in_link(base_url: str, token: str | None, page: str = "") -> str:
+    """Return an address that signs a browser in, and takes it to that page. It does not hold the
+    daemon's token, and where there is none, it works for this process only."""
+    code = _pass(token or _PROCESS_KEY, "link", LINK_SECONDS)
+    return f"{base_url}/sign-in?code={code}" + f"&page={page}" * bool(page)
+
+
 @dataclass(frozen=True)
 class Access:
-    """`local` says that the daemon listens on loopback only, and is known by no other address.
-    The `traffic_token` can post traffic, and nothing else."""
+    """It decides what a request may do. The `traffic_token` can post traffic, and nothing else.
+
+    `local` says that the daemon listens on loopback only, and is known by no other address. That
+    counts only while neither token is set, since a proxy can look like loopback.
+    """
 
     local: bool
     token: str | None = field(default=None, repr=False)
     traffic_token: str | None = field(default=None, repr=False)
 
     def may_read_text(self, request: Request) -> bool:
+        if self.token or self.traffic_token:
+            return self._carries_token(request, basic=True)
         # A proxy, or a web page that has pointed its own name at 127.0.0.1, is not local.
         proxied = any(_FORWARDING.search(name.replace("_", "-")) for name in request.headers)
         proxied |= request.scope["http_version"] == "1.0"  # which nginx long spoke by default
-        near = self.local and is_loopback(request.url.hostname) and not proxied
-        return near or self._carries_token(request, basic=True)
+        return self.local and is_loopback(request.url.hostname) and not proxied
+
+    def sign_in(self, request: Request) -> Response:
+        """Give a cookie for the code of a `sign_in_link`. It stands for the token as a password,
+        which is asked for if the link has run out."""
+        key, page = self.token or _PROCESS_KEY, request.query_params.get("page", "")
+        if not _is_pass(request.query_params.get("code", ""), key, "link"):
+            self.require_text(request)
+        page = page if re.fullmatch(r"policies(/\w[\w.-]*)+", page, re.ASCII) else ""
+        response = RedirectResponse(f"./{page}", 303, {"cache-control": "no-store"})
+        secure = request.headers.get("x-forwarded-proto", request.url.scheme) == "https"
+        session = _pass(key, "session", SESSION_SECONDS)
+        # Without a path, it holds for wherever a proxy has put these pages.
+        response.set_cookie(
+            self._cookie, session, SESSION_SECONDS, path=None, secure=secure, httponly=True
+        )
+        return response
+
+    @property
+    def _cookie(self) -> str:
+        """A browser has one set of cookies for all ports of a host, so each token has a name."""
+        return f"shiftwatch-{_signature(self.token or self.traffic_token or '', 'cookie')[:4]}"
 
     def require_text(self, request: Request) -> None:
         if not self.may_read_text(request):
@@ -65,7 +102,7 @@ class Access:
         again. Another site can make a browser send its password, but cannot read this."""
         if not (self.token and self._carries_token(request, basic=True)):
             return None
-        return hmac.new(self.token.encode(), b"shiftwatch forms", "sha256").hexdigest()
+        return _signature(self.token, "forms")
 
     def require_form(self, request: Request, fields: Mapping[str, str]) -> None:
         """The token typed in, or else both the browser's password and the proof."""
@@ -91,7 +128,27 @@ class Access:
         raise HTTPException(401, "this needs the token", {"www-authenticate": challenge})
 
     def _carries_token(self, request: Request, *, basic: bool) -> bool:
-        return _carries(request, self.token, basic=basic)
+        """With `basic`, what a browser sends by itself counts too: a password, or the cookie."""
+        session = request.cookies.get(self._cookie, "") if basic else ""
+        signed_in = _is_pass(session, self.token or _PROCESS_KEY, "session")
+        return signed_in or _carries(request, self.token, basic=basic)
+
+
+def _signature(key: str, purpose: str) -> str:
+    return hmac.new(key.encode(), f"shiftwatch {purpose}".encode(), "sha256").hexdigest()
+
+
+def _pass(key: str, purpose: str, seconds: int) -> str:
+    """Return a text that only the key's holder can make, and that is valid for that long."""
+    until = int(time.time()) + seconds
+    return f"{until}.{_signature(key, f'{purpose} {until}')[:32]}"
+
+
+def _is_pass(text: str, key: str, purpose: str) -> bool:
+    match = re.fullmatch(r"([0-9]{1,12})\.([0-9a-f]{32})", text)
+    if not match or int(match[1]) < time.time():
+        return False
+    return hmac.compare_digest(match[2], _signature(key, f"{purpose} {match[1]}")[:32])
 
 
 def _carries(request: Request, token: str | None, *, basic: bool) -> bool:

@@ -49,6 +49,7 @@ class Api:
             *self._site.routes(),
             *TrafficRoute(self._daemon, self._access, door).routes(),
             *OtlpRoutes(self._daemon, self._access, door).routes(),
+            Route("/sign-in", self._access.sign_in),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),
             Route("/-/ready", self.ready),
@@ -102,7 +103,9 @@ class Api:
                 "epochs": [epoch.to_json() for epoch in views.all_epochs(connection, name)],
                 "history": views.history(connection, name, status.epoch.number),
             }
-        return JSONResponse((status if text else status.without_text()).to_json() | details)
+        if not text:
+            status, details = status.without_text(), status.numbering.json(details)
+        return JSONResponse(status.to_json() | details)
 
     def incidents(self, request: Request) -> Response:
         with self._database.read() as connection:
@@ -111,7 +114,8 @@ class Api:
                 number_in(request, "before", 0),
             )
             found = incidents.listed(connection, name, limit=100, before=before)
-        return JSONResponse([own.to_json() for own in found])
+            topics = self._site.topics(connection, request, name)
+        return JSONResponse([topics.incident(incident).to_json() for incident in found])
 
     def incident(self, request: Request) -> Response:
         with self._database.read() as connection:
@@ -130,6 +134,7 @@ class Api:
         """Always 200 with JSON: to Argo Rollouts, anything else is an error or even a pass."""
         try:
             status = self._status(self._site.name(request))
+            status = status if self._access.may_read_text(request) else status.without_text()
             groups = request.query_params.get("clear_groups") not in ("false", "0")
             verdict = status.verdict(number_in(request, "min_pairs", 0), groups=groups)
         except (HTTPException, ShiftwatchError):

@@ -1,5 +1,6 @@
 """What about a policy needs a person's eye. Pages, `status` and the metrics all go by this."""
 
+import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
@@ -46,8 +47,16 @@ def _shifts(status: PolicyStatus) -> Iterator[Flag]:
         yield Flag("shift" if firing else "acknowledged", why)
 
 
+def waiting(status: PolicyStatus) -> str:
+    """Return a sentence about the rows of traffic that are queued, if there are any."""
+    queued = status.traffic.total("queued") if status.traffic else 0
+    return f"{status.vitals.intake.waiting(queued, time.time())}. " if queued else ""
+
+
 def _watching(status: PolicyStatus) -> Iterator[Flag]:
-    share = max(status.drop_ratio, *(own.losses for own in status.epoch.behaviors))
+    # A pair can lose two replies, and so `losses` is no share of pairs.
+    losses = max(behavior.losses for behavior in status.epoch.behaviors)
+    share = max(status.drop_ratio, status.lacking if losses >= _LOSING else 0.0)
     if status.idle == "paused":
         until = f" until {minute(status.paused_until)}" if status.paused_until else ""
         yield Flag("paused", f"Nothing is tested{until}.")
@@ -57,12 +66,12 @@ def _watching(status: PolicyStatus) -> Iterator[Flag]:
         why = status.last_error if status.empty_rounds else "its rounds are overdue"
         yield Flag("no_data", f"Nothing is being tested: {why or 'the last round gave no data'}")
     elif status.idle == "warming_up" and status.traffic:
-        yield Flag("starting", YOUNG)
+        yield Flag("starting", f"{waiting(status)}{YOUNG}")
     elif status.idle == "warming_up":
         yield Flag("starting", "It is warming up, and cannot fire yet.")
     elif not status.epoch.pairs:
-        yield Flag("starting", "This epoch has no pairs yet.")
-    elif share >= _LOSING or "drop_rate" in status.firing:
+        yield Flag("starting", f"{waiting(status)}This epoch has no pairs yet.")
+    elif max(share, losses) >= _LOSING or "drop_rate" in status.firing:
         why = f"{percent(share)} of recent pairs lack a reply or a score, so a shift can hide"
         yield Flag("losing", f"{why}{f': {status.last_error}' if status.last_error else '.'}")
     elif status.vitals.doubt:
@@ -70,6 +79,8 @@ def _watching(status: PolicyStatus) -> Iterator[Flag]:
     failing = any(behavior.sight.failing for behavior in status.epoch.behaviors)
     if (blind := status.blindness) and not blind.endswith(UNPROVEN):
         yield Flag("no_data" if failing else "warning", f"A shift can hide, since {blind}.")
+    if (tags := status.vitals.intake.mistagged) and tags not in (status.last_error or ""):
+        yield Flag("warning", f"A shift can hide, since {tags}.")
     if "baseline_low" in status.firing:
         yield Flag("warning", f"The baseline has {status.banked or 0:,} references left.")
     if "behind" in status.firing:

@@ -54,6 +54,7 @@ class Period(NamedTuple):
         loner: The known unit that was the only one in the last block that had any.
         waiting: The known units that have come since the last fresh row.
         over: It is to end, as its units have run out.
+        serial: It counts the periods of all epochs, while `number` counts those of one.
     """
 
     number: int = 0
@@ -64,6 +65,7 @@ class Period(NamedTuple):
     loner: str | None = None
     waiting: int = 0
     over: bool = False
+    serial: int = 0
 
     @property
     def begun(self) -> bool:
@@ -92,7 +94,7 @@ class Period(NamedTuple):
         return new._looked_at(block.at, shortest)
 
     def following(self) -> "Period":
-        return Period(self.number + 1, self.first_at)
+        return Period(self.number + 1, self.first_at, serial=self.serial + 1)
 
     def _looked_at(self, at: float, shortest: float) -> "Period":
         """Each period leaves less alpha to the next, so they come ever more seldom."""

@@ -227,6 +227,7 @@ class Pair:
         fed: By behavior, the tests that it feeds: groups, and None for the whole. A behavior that
             is not listed here gets it for the whole alone.
         candidate_prompt: In a canary, the candidate's own. `prompt` is then the reference's.
+        at: For traffic, when the candidate's request began, or else the reference's.
     """
 
     prompt: Prompt
@@ -236,6 +237,7 @@ class Pair:
     drawn_from: str | None = None
     fed: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
     candidate_prompt: Prompt | None = None
+    at: float | None = None
 
     @property
     def prompts(self) -> tuple[Prompt, Prompt]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from monitor.domain import shortages
 from monitor.domain.behavior import RECENT_PAIRS as RECENT_PAIRS
 from monitor.domain.behavior import BehaviorStatus as BehaviorStatus
 from monitor.domain.behavior import Severity as Severity
@@ -13,7 +14,9 @@ from monitor.domain.behavior import faded as faded
 from monitor.domain.behavior import weight_of as weight_of
 from monitor.domain.groups import label
 from monitor.domain.incidents import Incident
+from monitor.domain.shortages import Intake
 from monitor.domain.times import timestamp as timestamp
+from monitor.domain.topics import Topics
 from monitor.domain.traffic import Traffic
 from monitor.domain.versions import Versions
 
@@ -88,6 +91,9 @@ class Epoch:
     @property
     def shifted(self) -> bool:
         return any(behavior.evidence.shifted for behavior in self.behaviors)
+
+    def numbered(self, topics: Topics) -> "Epoch":
+        return replace(self, behaviors=tuple(map(topics.behavior, self.behaviors)))
 
     def not_cleared(self, *, groups: bool = True) -> list[str]:
         """Return the tests that a pass waits for, each named as `label` does it."""
@@ -169,6 +175,7 @@ class Vitals:
         unguarded: Sides on which a reply from a cache could not be told from a fresh one.
         tested_at: When the test last got a pair.
         untested: The share of the prompts for which the recording in use has no replies.
+        intake: What became of the latest requests with traffic.
     """
 
     fault: Fault | None = None
@@ -186,6 +193,7 @@ class Vitals:
     unguarded: tuple[str, ...] = ()
     tested_at: float | None = None
     untested: float = 0.0
+    intake: Intake = field(default_factory=Intake)
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Vitals":
@@ -193,7 +201,8 @@ class Vitals:
             return cls()
         fault = data["fault"] and Fault(tuple(data["fault"]["sides"]), data["fault"]["behavior"])
         lists = {key: tuple(data.get(key, ())) for key in ("first_losses", "unguarded")}
-        return cls(**{**data, "fault": fault, **lists})
+        intake = Intake.from_stored(data.get("intake", ()))
+        return cls(**{**data, "fault": fault, "intake": intake, **lists})
 
 
 @dataclass(frozen=True)
@@ -210,6 +219,7 @@ class PolicyStatus:
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
         incidents: Those that are open, the most urgent first.
+        topics: The names of all topics that it has had, in the order of their numbers.
     """
 
     name: str
@@ -230,19 +240,47 @@ class PolicyStatus:
     vitals: Vitals = Vitals()
     versions: Versions = field(default_factory=Versions)
     incidents: tuple[Incident, ...] = ()
+    topics: Sequence[str] | None = None
 
     def at(self, now: float) -> "PolicyStatus":
-        """Without a pause that has run out. The store learns of that only with the next round."""
+        """Return it with what the store learns only in the next round: that a pause has run out,
+        and what has come to a policy that lacked traffic."""
+        status = replace(self, last_error=self.cause(now)) if self.empty_rounds else self
         if (self.paused_until or 0) > now or not (self.paused_until or self.idle == "paused"):
-            return self
-        return replace(self, paused_until=None, idle=None if self.idle == "paused" else self.idle)
+            return status
+        return replace(status, paused_until=None, idle=None if self.idle == "paused" else self.idle)
+
+    def cause(self, now: float) -> str | None:
+        """Say why its last rounds gave no data."""
+        if not (self.last_error and (traffic := self.traffic)):
+            return self.last_error
+        queued, tested_at = traffic.total("queued"), self.vitals.tested_at or 0.0
+        return shortages.explained(self.last_error, self.vitals.intake, queued, tested_at, now)
 
     def without_text(self) -> "PolicyStatus":
-        return replace(self, last_error=without_detail(self.last_error))
+        """Return it as anyone may see it: with no error's text, and with numbers for topics."""
+        intake = self.vitals.intake
+        intake = intake._replace(mistagged=without_detail(intake.mistagged) or "")
+        vitals = replace(self.vitals, intake=intake)
+        status = replace(self, last_error=without_detail(self.last_error), vitals=vitals)
+        if not (topics := self.numbering).numbers:
+            return status
+        incidents = tuple(map(topics.incident, self.incidents))
+        return replace(status, epoch=self.epoch.numbered(topics), incidents=incidents, topics=None)
+
+    @property
+    def numbering(self) -> Topics:
+        return Topics(self.topics or ())
 
     @property
     def traffic(self) -> Traffic | None:
         return Traffic.of(self.limits, self.totals)
+
+    @property
+    def lacking(self) -> float:
+        """Return the share of recent pairs that lacked a reply or a score. Unlike `drop_ratio`, it
+        does not begin at zero."""
+        return min(self.drop_ratio / weight_of(self.vitals.counted or math.inf), 1.0)
 
     @property
     def overdue(self) -> bool:
@@ -302,6 +340,7 @@ class PolicyStatus:
                 "off": self.follow_ups_off,
             },
             "traffic": traffic.to_json() if (traffic := self.traffic) else None,
+            **({"topics": numbers} if (numbers := self.numbering.numbers) else {}),
             "last_error": self.last_error,
             "pending_deliveries": self.pending_deliveries,
             "open_incidents": [incident.to_json() for incident in self.incidents],

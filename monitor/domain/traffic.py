@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from monitor.domain.errors import InputError
 from monitor.domain.periods import Flow, Period
-from monitor.domain.probes import SIDES, Outcome, Pair, Prompt, Side
+from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Prompt, Side
 from monitor.domain.returning import Turn
 
 Mode = Literal["shadow", "mirrored", "canary"]
@@ -18,6 +18,7 @@ SPENT = 2**30
 """The count of a unit that can give no test another row in this period."""
 YOUNG_ROWS = 50
 """A side's delays are known once this many of its rows have been given the longest wait."""
+NO_TWIN = Failure("lost", "no_twin", "no row with this id came within traffic.settle")
 _QUEUE = "queue/"
 
 
@@ -36,6 +37,22 @@ class Posted(NamedTuple):
     unit: str | None = None
 
 
+class Unused(NamedTuple):
+    """What is remembered of a row that no test has used, in case it is sent again.
+
+    Attributes:
+        period: The serial number of the period in which it was counted as a turn, if it was.
+        views: The views that this turn was for, as `Views.suffix` names them.
+    """
+
+    period: int | None = None
+    views: tuple[str, ...] = ()
+
+    @classmethod
+    def from_stored(cls, row: Sequence[Any]) -> "Unused":
+        return cls(row[0], tuple(row[1]))
+
+
 class Ticket(NamedTuple):
     """What a round knows of a queued row when it chooses. So it cannot go by the reply.
 
@@ -44,6 +61,8 @@ class Ticket(NamedTuple):
         side: An index into `SIDES`.
         id: A keyed hash, as is `unit`.
         size: In bytes. It may only end a round after this row, and never keep the row out.
+        variant: A keyed hash of what tells it from other rows with its id.
+        again: It has come before, and was not used.
     """
 
     batch: int
@@ -55,6 +74,21 @@ class Ticket(NamedTuple):
     unit: str | None
     tags: tuple[str, ...]
     size: int = 0
+    variant: str = ""
+    again: Unused | None = None
+
+    @property
+    def dated(self) -> bool:
+        """Return whether its sender gave it a time. Otherwise it has that of its arrival."""
+        return self.at != self.received
+
+    @classmethod
+    def from_stored(cls, row: list[Any]) -> "Ticket":
+        """Storage format 0005 has neither `variant` nor `again`."""
+        row[7] = tuple(row[7])
+        if isinstance(row[-1], list):
+            row[-1] = Unused.from_stored(row[-1])
+        return cls(*row)
 
 
 class Stream(NamedTuple):
@@ -65,6 +99,7 @@ class Stream(NamedTuple):
         young_at: The time of the last round at which its delays were not known yet.
         sample: The share that is kept of the rows up to then.
         grace: How long beyond `settle` its slow rows have lately taken.
+        dense: In a canary, the last block that closed had both sides.
     """
 
     timed: tuple[int, int] = (0, 0)
@@ -72,13 +107,14 @@ class Stream(NamedTuple):
     sample: float = 1.0
     grace: float = 0.0
     period: Period = Period()
+    dense: bool = False
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Stream":
-        timed, young_at, sample, grace, stored = row
+        timed, young_at, sample, grace, stored, *rest = row
         period = Period(*stored)
         period = period._replace(earlier=Flow(*period.earlier), lately=Flow(*period.lately))
-        return cls((timed[0], timed[1]), young_at, sample, grace, period)
+        return cls((timed[0], timed[1]), young_at, sample, grace, period, *rest)
 
     @classmethod
     def of_unknown_past(cls, rows: int) -> "Stream":
@@ -93,6 +129,7 @@ class QueueChange:
 
     Attributes:
         gone: The rows that leave it.
+        unused: Those of them that may be sent again.
         units: The new counts of units in the `period` with that number.
         stream: The stream after the round, whose period may be the next.
         closed: Blocks before this time are closed, if that has moved.
@@ -102,6 +139,7 @@ class QueueChange:
     """
 
     gone: Sequence[Ticket] = ()
+    unused: Mapping[Ticket, Unused] = field(default_factory=dict)
     units: Mapping[str, int] = field(default_factory=dict)
     period: int = 0
     stream: Stream | None = None
@@ -123,6 +161,7 @@ class Cut:
         late: Those of all these that came after their block had closed.
         why: What keeps pairs from coming. None if there are some, or some are on their way.
         marks: For a row with a unit, that unit's counts once the row has left the queue.
+        counted: For a row that has been counted as a turn, what to remember if it is not used.
         period: The number of the period that the pairs belong to.
         stream: The stream once all of these rows have left.
         turns: For a row that is a first or second turn, the behaviors to which it is.
@@ -138,6 +177,7 @@ class Cut:
     share: float | None = None
     why: str | None = None
     marks: Mapping[Ticket, Mapping[str, int]] = field(default_factory=dict)
+    counted: Mapping[Ticket, Unused] = field(default_factory=dict)
     period: int = 0
     stream: Stream | None = None
     turns: Mapping[Ticket, Sequence[tuple[str, Turn]]] = field(default_factory=dict)

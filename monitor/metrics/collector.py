@@ -107,7 +107,7 @@ class PolicyCollector(Collector):
         self._links = links or Links()
 
     def collect(self) -> Iterator[Metric]:
-        policies = self._read()
+        policies = [policy.without_text() for policy in self._read()]
         yield from _counters(policies)
         yield from _gauges(policies)
         yield from _groups(policies)

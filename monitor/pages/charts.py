@@ -111,7 +111,7 @@ def course(incident: Incident, scores: Numbers) -> Chart | None:
         shown = (getattr(own, key) for own in incident.lulls)
         marks += [Mark(name, labels[name], 100 * np.mean(times < at)) for at in shown]
     title = f"Mean {incident.behavior}, in steps of about {step:,} {incident.unit}"
-    return Chart(title, lines, levels, marks, (minute(times[0]), minute(times[-1])))
+    return Chart(title, lines, levels, marks, (minute(times.min()), minute(times.max())))
 
 
 def binned(sides: Mapping[str, Numbers]) -> tuple[list[str], dict[str, Numbers]]:

@@ -20,6 +20,7 @@ from monitor.store.incidents import AT, POSITION, Dossier, Scores
 from monitor.store.views import StoredPair
 
 _FAR_OFF, _NEAR, _FEWEST = 1.5, 16, 30
+_FEW_ROWS = 9
 _CHANGED, _CALM = 2000, 600
 """Of the pairs after an alert, a dossier keeps this many from before a rollback and from since."""
 
@@ -53,7 +54,9 @@ def opened(
         earliest = float(scores[max(size.earliest - 1, 0), AT])
     before, since = rows[:onset], rows[onset:]
     start = since[0].position - 1 if since else alert
-    began = _round_at(np.array([row.at for row in rows]), onset) if since else now
+    began = _time_at(np.array([row.at for row in rows]), onset) if since else now
+    if onset < _FEW_ROWS and any(row.pair.at for row in since):  # one round has many times
+        began = min(row.at for row in rows)
     earliest = min(earliest, before[-1].at if before else began)
     incident = Incident(
         policy,
@@ -150,7 +153,7 @@ def refined(dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPa
     hinted = (standing.calm or not old.acknowledged_at) and not behavior.sight.in_doubt
     elsewhere = any(behavior.standing_of(test).persists for test in old.covers)
     if size.ended is not None and hinted and not elsewhere:
-        new = replace(new, calm_since=_round_at(kept[:, AT], size.ended))
+        new = replace(new, calm_since=_time_at(kept[:, AT], size.ended))
     else:
         new = replace(new, lately=_lately(new, kept))
     lasted = mine[-1].position if size.lasted == len(kept) else kept[size.lasted, POSITION] - 1
@@ -180,7 +183,7 @@ def _with_relapse(incident: Incident, scores: Scores) -> Incident:
     back = relapse_in(scores[:, 2:], int(began), int(end), paired=not incident.history)
     if back is None:
         return incident
-    times = (_round_at(scores[:, AT], int(own)) for own in (end, back))
+    times = (_time_at(scores[:, AT], int(own)) for own in (end, back))
     lull = Lull(incident.calm_from, int(scores[back, POSITION]), *times)
     return replace(incident, calm_from=None, lulls=incident.lulls + (lull,) * bool(back > end))
 
@@ -221,8 +224,11 @@ def estimate_of(size: Size, scores: Scores, measure: str = "") -> Estimate:
     ).rounded()
 
 
-def _round_at(times: Scores, index: int) -> float:
-    """The time of the first round that lies mostly from that pair on."""
+def _time_at(times: Scores, index: int) -> float:
+    """Return the time of the first round that lies mostly from that pair on. Rows of traffic have
+    their own times, and a late one is out of order, so they go by the median of a few."""
+    if (np.diff(near := times[index : index + _FEW_ROWS // 2 + 1]) < 0).any():
+        return float(np.median(near))
     same = np.flatnonzero(times == times[index])
     late = 2 * (index - same[0]) > len(same) and same[-1] + 1 < len(times)
     return float(times[same[-1] + 1 if late else index])

@@ -142,7 +142,8 @@ def newest(
     """That many of one test's pairs, up to `REACH`, and oldest first. `within` counts from 0."""
     table, name, group, count = schema.pairs, behavior.name, behavior.group, min(count, REACH)
     own = table.c.scores[name].label("score"), table.c.fed[name].label("tests")
-    query = sa.select(*table.c["position", "round", "at", "prompt", "drawn_from"], *own)
+    columns = table.c["position", "round", "at", "asked_at", "prompt", "drawn_from"]
+    query = sa.select(*columns, *own)
     query = query.filter_by(policy=policy, epoch=epoch).order_by(table.c.position.desc())
     query = query.where(table.c.position.between(within.start + 1, within.stop))
     with connection.execute(query.execution_options(yield_per=200)) as rows:
@@ -156,8 +157,8 @@ def newest(
     def stored(row: sa.Row[tuple[object, ...]]) -> StoredPair:
         scores, fed = {name: tuple(row.score)}, {name: tuple(row.tests)} if row.tests else {}
         x, y = (asked[row.prompt], None) if row.prompt else inline.get(row.position, _UNASKED)
-        pair = Pair(x, reference, UNREAD, scores, row.drawn_from, fed, y)
-        return StoredPair(row.position, row.round, row.at, pair, epoch)
+        pair = Pair(x, reference, UNREAD, scores, row.drawn_from, fed, y, row.asked_at)
+        return StoredPair(row.position, row.round, row.asked_at or row.at, pair, epoch)
 
     new = (r for r in fresh if r.position - 1 in within and r.pair.counts_for(name, group))
     return [*map(stored, reversed(found)), *new][-count:] if count else []

@@ -2,12 +2,12 @@
 that stands for all that it depends on, so it is found again when a change of the policy is
 undone."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
 from monitor.domain.prompt_sets import HashedPrompts
-from monitor.store.schema import groupings, histories, prompt_sets
+from monitor.store.schema import groupings, histories, policies, prompt_sets
 
 Members = Mapping[str, Sequence[int]]
 """By group, the places of its prompts among the policy's, in the order of their keys."""
@@ -23,6 +23,13 @@ def keep_members(connection: sa.Connection, policy: str, key: str, found: Member
     if not members(connection, policy, key):
         row = {"policy": policy, "key": key, "members": list(found.items())}
         connection.execute(groupings.insert(), row)
+
+
+def keep_topics(connection: sa.Connection, policy: str, names: Iterable[str]) -> None:
+    """Add to the topics that a policy has had, so that each keeps its number."""
+    known = connection.scalar(sa.select(policies.c.topics).filter_by(name=policy)) or []
+    topics = list(dict.fromkeys([*known, *names]))
+    connection.execute(policies.update().filter_by(name=policy), {"topics": topics})
 
 
 def prompt_set(connection: sa.Connection, policy: str, key: str | None) -> HashedPrompts | None:

@@ -54,9 +54,19 @@ def resolve(
         connection.execute(
             alerts.update().where(alerts.c.id == alert.id).values(resolved_at=now, reason=reason)
         )
-        told = sa.select(deliveries.c.route).where(deliveries.c.alert == alert.id)
-        _enqueue(connection, alert, connection.scalars(told).all())
+        _tell_again(connection, alert)
     return resolved
+
+
+def retell(connection: sa.Connection, alert: Alert, summary: str) -> None:
+    """Send a firing alert again, under its id, since its cause has become known."""
+    connection.execute(alerts.update().where(alerts.c.id == alert.id).values(summary=summary))
+    _tell_again(connection, alert)
+
+
+def _tell_again(connection: sa.Connection, alert: Alert) -> None:
+    told = sa.select(deliveries.c.route).where(deliveries.c.alert == alert.id)
+    _enqueue(connection, alert, dict.fromkeys(connection.scalars(told)))
 
 
 def set_conditions(

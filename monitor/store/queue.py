@@ -1,7 +1,6 @@
 """The queue of a policy's live traffic. A row leaves it in the transaction that commits its round.
 
-Rows are kept in batches, and each statement here handles a whole list as one JSON text. SQLite's
-driver gives up the GIL for every row that it reads or writes, and every other writer is waiting.
+Rows are kept in batches, and each statement here handles a whole list at once.
 """
 
 import json
@@ -15,7 +14,9 @@ import sqlalchemy as sa
 
 from monitor.domain.errors import WorkError
 from monitor.domain.periods import Period
-from monitor.domain.traffic import SPENT, QueueChange, Stream, Ticket, total_key
+from monitor.domain.traffic import SPENT, QueueChange, Stream, Ticket, Unused, total_key
+from monitor.store import row_ids
+from monitor.store.bulk import each, look_up
 from monitor.store.schema import traffic_batches as batches
 from monitor.store.schema import traffic_ids as ids
 from monitor.store.schema import traffic_queues as queues
@@ -77,43 +78,40 @@ def read(connection: sa.Connection, policy: str) -> Queue | None:
 
 
 def add(connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int) -> Counter[str]:
-    """All of the rows that are not known yet, or none. Returns additions to the totals."""
+    """Add all of the rows that are neither queued nor used, or none. Return additions to the
+    totals."""
     queue = read(connection, policy)
     assert queue
-    seen = _among(connection, ids.c.id, policy, [_id(t) for own in new for t in own.tickets])
+    known = row_ids.recognize(connection, policy, [t for batch in new for t in batch.tickets])
     counts, added, size = Counter[str](), 0, 0
+    seen, replaced = set[str](), set[str]()
     kept: list[tuple[Batch, list[Ticket]]] = []
     for batch in new:
         number, tickets = queue.received + added, []
         for ticket in batch.tickets:
-            fresh = (known := _id(ticket)) not in seen
-            seen.add(known)
+            before = known.get(key := row_ids.key_of(ticket))
+            fresh = key not in seen and not (before and before.unused is None)
+            seen.add(key)
             counts[total_key(ticket.side, "received" if fresh else "duplicate")] += 1
-            if fresh and ticket.at < queue.forgotten:  # it may have been used already
+            if fresh and not before and ticket.at < queue.forgotten:  # it may have been used
                 counts.update([total_key(ticket.side, "late"), total_key(ticket.side, "left_over")])
             elif fresh:
-                tickets.append(Ticket(number, *ticket[1:]))
+                tickets.append(Ticket(number, *ticket[1:-1], before.unused if before else None))
+                replaced.update([before.key] if before else ())
         if tickets:
             kept.append((batch, tickets))
             added, size = added + len(tickets), size + len(batch.body)
     if added and (queue.rows + added > limit or queue.size >= limit * BYTES_PER_ROW):
         raise QueueFull(f"the queue holds {queue.rows:,} rows, of {limit:,} at the most")
+    row_ids.forget(connection, policy, replaced)
     for batch, tickets in kept:
-        _add_batch(connection, policy, batch, tickets)
+        row = {"policy": policy, "number": tickets[0].batch, "size": len(batch.body)}
+        row |= {"sealed": batch.sealed, "body": batch.body, **_held(tickets)}
+        connection.execute(batches.insert(), row)
+        row_ids.remember(connection, policy, tickets)
     grown = {"received": queue.received + added, "rows": queue.rows + added}
     _set(connection, policy, size=queue.size + size, **grown)
     return counts
-
-
-def _add_batch(
-    connection: sa.Connection, policy: str, batch: Batch, tickets: Sequence[Ticket]
-) -> None:
-    number, latest = tickets[0].batch, max(own.at for own in tickets)
-    row = {"policy": policy, "number": number, "size": len(batch.body), **_held(tickets)}
-    connection.execute(batches.insert(), row | {"sealed": batch.sealed, "body": batch.body})
-    each = _each(connection, map(_id, tickets))
-    values = sa.select(sa.literal(policy), each, sa.literal(number), sa.literal(latest, sa.Double))
-    connection.execute(ids.insert().from_select(["policy", "id", "batch", "latest"], values))
 
 
 def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[Ticket]:
@@ -122,24 +120,29 @@ def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[T
 
 
 def twins(
-    connection: sa.Connection, policy: str, single: Sequence[Ticket]
-) -> tuple[list[Ticket], set[str]]:
-    """The queued rows of the other side that have these rows' ids, and the ids of those that have
-    left the queue already."""
-    wanted = {_id(own._replace(side=1 - own.side)) for own in single}
-    if not (known := _among(connection, ids.c.id, policy, wanted)):
+    connection: sa.Connection, policy: str, names: Collection[str]
+) -> tuple[list[Ticket], set[tuple[str, int]]]:
+    """Return the queued rows that have these ids, and each id and side for which more rows of the
+    other side have left the queue."""
+    known = row_ids.with_ids(connection, policy, names) if names else []
+    if not known:
         return [], set()
-    where = sa.select(ids.c.batch).filter_by(policy=policy)
-    where = where.where(ids.c.id.in_(sa.select(_each(connection, known))))
-    near = _tickets(connection, policy, batches.c.number.in_(where))
-    found = [own for own in near if _id(own) in known]
-    return found, {own[:-1] for own in known - set(map(_id, found))}
+    near = _tickets(connection, policy, _numbered(connection, {row.batch for row in known}))
+    queued = [ticket for ticket in near if ticket.id in names]
+    keys = set(map(row_ids.key_of, queued))
+    gone = Counter((row.id, row.side) for row in known if row.key not in keys)
+    return queued, {
+        (name, 1 - side) for name, side in gone if gone[name, side] > gone[name, 1 - side]
+    }
 
 
 def counts(connection: sa.Connection, policy: str, among: Collection[str]) -> dict[str, int]:
     """Return the rows that these units have had in this period, if they have had any."""
-    rows = sa.cast(sa.func.coalesce(units.c.rows, SPENT), sa.Text)
-    found = _among(connection, units.c.unit, policy, among, units.c.unit + ":" + rows)
+    if not among:
+        return {}
+    keys = each(connection, among)
+    shown = units.c.unit + ":" + sa.cast(sa.func.coalesce(units.c.rows, SPENT), sa.Text)
+    found = look_up(connection, keys, shown, units.c.policy == policy, units.c.unit == keys)
     return {key: int(count) for key, count in (text.split(":") for text in found)}
 
 
@@ -167,6 +170,7 @@ def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
         connection.execute(
             batches.update().where(mine, batches.c.number == sa.bindparam("of")), rest
         )
+    row_ids.release(connection, policy, wanted.unused)
     stream, new = queue.stream, wanted.stream or queue.stream
     if stream.period.number != wanted.period:  # a person has ended it during the round
         new = new._replace(period=stream.period)
@@ -190,10 +194,10 @@ def _count_units(connection: sa.Connection, policy: str, new: Mapping[str, int])
     for key, count in sorted(new.items()):
         by_count[count].append(key)
     if known := [key for key, count in new.items() if count > 1]:
-        again = units.c.unit.in_(sa.select(_each(connection, known)))
+        again = units.c.unit.in_(sa.select(each(connection, known)))
         connection.execute(units.delete().filter_by(policy=policy).where(again))
     for count, keys in by_count.items():
-        values = sa.select(sa.literal(policy), _each(connection, keys), sa.literal(count))
+        values = sa.select(sa.literal(policy), each(connection, keys), sa.literal(count))
         connection.execute(units.insert().from_select(["policy", "unit", "rows"], values))
 
 
@@ -213,7 +217,9 @@ def _left(
 
 
 def discard(connection: sa.Connection, policy: str) -> None:
-    """Every queued row. Their ids stay known."""
+    """Drop every queued row. They may be sent again."""
+    tickets = _tickets(connection, policy, sa.true())
+    row_ids.release(connection, policy, {ticket: ticket.again or Unused() for ticket in tickets})
     connection.execute(batches.delete().filter_by(policy=policy))
     _set(connection, policy, rows=0, size=0)
 
@@ -226,7 +232,7 @@ def begin_period(connection: sa.Connection, policy: str, *, first: bool) -> None
     period = queue.stream.period
     if first or period.begun:
         connection.execute(units.delete().filter_by(policy=policy))
-        period = Period() if first else period.following()
+        period = Period(serial=period.serial + 1) if first else period.following()
         _set(connection, policy, stream=queue.stream._replace(period=period))
 
 
@@ -248,10 +254,6 @@ def forget_ids(connection: sa.Connection, policy: str, pairs: int) -> bool:
     return oldest + _FORGET_AT_ONCE < end
 
 
-def _id(ticket: Ticket) -> str:
-    return f"{ticket.id}{ticket.side}"
-
-
 def _held(tickets: Sequence[Ticket]) -> dict[str, Any]:
     """Without its brackets, so that the tickets of many batches can be joined."""
     text = json.dumps(tickets, separators=(",", ":"))[1:-1]
@@ -261,46 +263,11 @@ def _held(tickets: Sequence[Ticket]) -> dict[str, Any]:
 def _tickets(connection: sa.Connection, policy: str, which: sa.ColumnElement[bool]) -> list[Ticket]:
     query = sa.select(sa.func.aggregate_strings(batches.c.tickets, ","))
     joined = connection.scalar(query.where(batches.c.policy == policy, which)) or ""
-    return [
-        Ticket(batch, slot, side, at, received, key, unit, tuple(tags), size)
-        for batch, slot, side, at, received, key, unit, tags, size in jiter.from_json(
-            f"[{joined}]".encode()
-        )
-    ]
-
-
-def _each(connection: sa.Connection, values: Iterable[object]) -> sa.ColumnElement[Any]:
-    """A column with these values, as text on PostgreSQL."""
-    text = sa.literal(json.dumps(list(values)), sa.Text)
-    if connection.dialect.name == "sqlite":
-        return sa.func.json_each(text).table_valued("value").c.value
-    return sa.func.json_array_elements_text(sa.cast(text, sa.JSON)).table_valued("value").c.value
+    return list(map(Ticket.from_stored, jiter.from_json(f"[{joined}]".encode())))
 
 
 def _numbered(connection: sa.Connection, numbers: Iterable[int]) -> sa.ColumnElement[bool]:
-    return batches.c.number.in_(sa.select(sa.cast(_each(connection, numbers), sa.BigInteger)))
-
-
-def _among(
-    connection: sa.Connection,
-    column: sa.Column[str],
-    policy: str,
-    values: Collection[str],
-    shown: sa.ColumnElement[str] | None = None,
-) -> set[str]:
-    """Return those that the column has, or what is `shown` of their rows. Each is looked up by its
-    key, whatever a planner expects of a table that has grown a thousandfold since it last
-    looked."""
-    if not values:
-        return set()
-    each = _each(connection, values)
-    found = sa.select(column if shown is None else shown)
-    found = found.where(column.table.c.policy == policy, column == each)
-    lookups = sa.select(found.correlate_except(column.table).scalar_subquery().label("found"))
-    query = sa.select(
-        sa.func.aggregate_strings(lookups.select_from(each.table).subquery().c.found, ",")
-    )
-    return set(filter(None, (connection.scalar(query) or "").split(",")))
+    return batches.c.number.in_(sa.select(sa.cast(each(connection, numbers), sa.BigInteger)))
 
 
 def _set(connection: sa.Connection, policy: str, **row: object) -> None:

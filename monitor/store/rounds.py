@@ -10,7 +10,8 @@ from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing, label
 from monitor.domain.incidents import RECOVERED
 from monitor.domain.probes import Pair, outcome_to_json
-from monitor.domain.status import BehaviorStatus, PolicyStatus, Spend
+from monitor.domain.shortages import Intake
+from monitor.domain.status import BehaviorStatus, PolicyStatus, Spend, Vitals
 from monitor.domain.text import printable
 from monitor.store import (
     bank,
@@ -34,6 +35,7 @@ MAX_FINISHES = 32
 _NAME: sa.BindParameter[str] = sa.bindparam("of_policy")
 _NUMBER: sa.BindParameter[int] = sa.bindparam("of_epoch")
 _BOOKS = sa.select(policies.c.totals, policies.c.spend).where(policies.c.name == _NAME)
+_VITALS = sa.select(policies.c.vitals).where(policies.c.name == _NAME)
 _SET_POLICY = policies.update().where(policies.c.name == _NAME)
 _SET_EPOCH = schema.epochs.update().filter_by(policy=_NAME, epoch=_NUMBER)
 _STATE = sa.select(test_states.c.state).where(test_states.c.policy == _NAME)
@@ -85,6 +87,15 @@ def save_vitals(connection: sa.Connection, status: PolicyStatus) -> None:
     """Store a status's `vitals`, `drop_ratio`, `empty_rounds` and `last_error`."""
     row = {name: getattr(status, name) for name in ("drop_ratio", "empty_rounds", "last_error")}
     _set(connection, status.name, row | {"vitals": asdict(status.vitals)})
+
+
+def intake(connection: sa.Connection, policy: str) -> Intake:
+    return Vitals.from_stored(connection.scalar(_VITALS, {"of_policy": policy})).intake
+
+
+def save_intake(connection: sa.Connection, policy: str, new: Intake) -> None:
+    vitals = Vitals.from_stored(connection.scalar(_VITALS, {"of_policy": policy}))
+    _set(connection, policy, {"vitals": asdict(replace(vitals, intake=new))})
 
 
 def add_totals(connection: sa.Connection, policy: str, counts: Mapping[str, float]) -> None:
@@ -226,4 +237,9 @@ def _insert_prompts(connection: sa.Connection, result: Conclusion) -> None:
 
 def _own_prompts(pair: Pair) -> dict[str, object]:
     other = pair.candidate_prompt and pair.candidate_prompt.to_json()
-    return {"prompt": "", "asked": pair.prompt.to_json(), "candidate_asked": other}
+    return {
+        "prompt": "",
+        "asked": pair.prompt.to_json(),
+        "candidate_asked": other,
+        "asked_at": pair.at,
+    }

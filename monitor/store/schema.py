@@ -27,6 +27,8 @@ policies = sa.Table(
     # has registered the policy.
     sa.Column("receivers", sa.JSON),
     sa.Column("versions", sa.JSON(none_as_null=True)),
+    # The names of all topics that it has had, in the order of their numbers.
+    sa.Column("topics", sa.JSON(none_as_null=True)),
 )
 
 epochs = sa.Table(
@@ -96,6 +98,8 @@ pairs = sa.Table(
     # Traffic's prompts do not come again, so its pairs have them here, and `prompt` is empty.
     sa.Column("asked", sa.JSON(none_as_null=True)),
     sa.Column("candidate_asked", sa.JSON(none_as_null=True)),
+    # When a row of traffic began. `at` is the time of its round.
+    sa.Column("asked_at", sa.Double),
 )
 
 # The fields of a `Queue`.
@@ -128,14 +132,16 @@ traffic_batches = sa.Table(
     sa.Index("ix_traffic_batches_earliest", "policy", "earliest"),
 )
 
-# The hash and side of each row that has come, with the time of the latest row in its batch.
+# Each row that has come, as `row_ids.Known` has it. `id` ends with the row's side.
 traffic_ids = sa.Table(
     "traffic_ids",
     metadata,
     sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("variant", sa.Text, primary_key=True),
     sa.Column("batch", sa.BigInteger, nullable=False),
     sa.Column("latest", sa.Double, nullable=False),
+    sa.Column("unused", sa.Text),
     sa.Index("ix_traffic_ids_batch", "policy", "batch"),
     sqlite_with_rowid=False,
 )

@@ -23,7 +23,8 @@ from monitor.store.schema import alerts, deliveries, epochs, policies, prompts, 
 
 @dataclass(frozen=True)
 class StoredPair:
-    """`position` counts from 1 within the epoch."""
+    """`position` counts from 1 within the epoch. `at` is when its row of traffic began, or else
+    when its round ended."""
 
     position: int
     round: int
@@ -227,8 +228,9 @@ def _pair(row: Any) -> StoredPair:
         row.drawn_from,
         {name: tuple(tests) for name, tests in (row.fed or {}).items()},
         row.candidate_asked and Prompt.from_json(row.candidate_asked),
+        row.asked_at,
     )
-    return StoredPair(row.position, row.round, row.at, pair, row.epoch)
+    return StoredPair(row.position, row.round, row.asked_at or row.at, pair, row.epoch)
 
 
 def _epoch(row: Any) -> Epoch:

@@ -10,23 +10,24 @@ import sqlalchemy as sa
 from monitor.audit.asking import NOT_ASKED
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources.base import Paired, Source, Supply
-from monitor.audit.traffic import packing
+from monitor.audit.traffic import matching, packing
 from monitor.audit.traffic.blocks import Clock
 from monitor.audit.traffic.choosing import Queued, Room, choose
+from monitor.audit.traffic.intake import sample_row
 from monitor.audit.traffic.matching import Match
 from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import Views
 from monitor.config.document import Place
+from monitor.domain import shortages
 from monitor.domain.probes import Failure, Outcome, Pair, Prompt
 from monitor.domain.status import PolicyStatus
-from monitor.domain.traffic import Cut, Ticket
+from monitor.domain.traffic import NO_TWIN, Cut, Ticket
 from monitor.scorers.provided import Provided
 from monitor.store import queue
 from monitor.store.bank import Entry
 
 BACKLOG_SECONDS, BACKLOG_PAIRS = 120.0, 5000
 """Pairs that cost nothing wait for later rounds, if those soon work them off."""
-NO_TWIN = Failure("lost", "no_twin", "no row with this id came within traffic.settle")
 NO_PROMPT = Failure("lost", "no_prompt", "the row has no request to put to the candidate")
 SEALED = "the queued rows were sealed with another token"
 Rows = Mapping[Ticket, tuple[Prompt, Outcome]]
@@ -60,7 +61,9 @@ class PostedTraffic(Source):
         rng = np.random.default_rng([self._experiment.seed(epoch), epoch.number, epoch.rounds, 1])
         queued = self._queued(connection, tickets, unread, clock, set(expired))
         counts = queue.counts(connection, self._name, Turns.keys(views, queued.tickets))
-        queued = replace(queued, counts=counts, stream=found.stream, limit=self.policy.queue_limit)
+        onset = max((incident.began_at for incident in status.incidents), default=None)
+        limit = self.policy.queue_limit
+        queued = replace(queued, counts=counts, stream=found.stream, limit=limit, onset=onset)
         cut, matches = choose(self._mode, queued, views, clock, self._room(pairs), rng)
         rows = self._read(connection, found.key, matches)
         # Whether a row can be read goes by when it was posted, and not by what it says.
@@ -73,7 +76,7 @@ class PostedTraffic(Source):
             rows=[own.rows for own in whole],
             passed=[*cut.passed, *unreadable],
             surplus=[*cut.surplus, *expired],
-            why=SEALED if matches and not whole else cut.why,
+            why=SEALED if matches and not whole else self._why(cut.why, found, status),
         )
         young = not (cut.pairs or cut.why) and cut.stream and cut.stream.young_at == now
         return Supply(0, [], "warming_up" if young else None, cut)
@@ -98,6 +101,11 @@ class PostedTraffic(Source):
                 + "; set it above the time that the slowest requests take to be posted",
             )
 
+    def _why(self, why: str | None, found: queue.Queue, status: PolicyStatus) -> str | None:
+        if not found.received:
+            return shortages.never_any(self._name, sample_row(self._experiment))
+        return status.vitals.intake.mistagged or why if why == shortages.NO_TAGS else why
+
     def _takes(self, ticket: Ticket) -> bool:
         """A policy may have been changed to shadow with the candidate's rows still queued."""
         return self._mode != "shadow" or not ticket.side
@@ -116,11 +124,11 @@ class PostedTraffic(Source):
     ) -> Queued:
         if self._mode != "mirrored":
             return Queued(tickets, unread)
-        known = {(own.id, own.side) for own in tickets}
-        single = [t for t in tickets if (t.id, 1 - t.side) not in known and clock.ready(t)]
-        twins, bereft = queue.twins(connection, self._name, single)
-        bereft |= {own.id for own in twins if own in expired}
-        return Queued([*tickets, *(t for t in twins if t not in expired)], unread, bereft=bereft)
+        twins = matching.twins_among(tickets)
+        single = {ticket.id for ticket in tickets if ticket not in twins and clock.ready(ticket)}
+        others, bereft = queue.twins(connection, self._name, single)
+        bereft |= {(ticket.id, 1 - ticket.side) for ticket in others if ticket in expired}
+        return Queued(list({*tickets, *others} - expired), unread, bereft=bereft)
 
     def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[Match]) -> Rows:
         wanted, rows = defaultdict(set), dict[Ticket, tuple[Prompt, Outcome]]()
@@ -135,11 +143,12 @@ class PostedTraffic(Source):
         prompts, fed = [rows[own][0] for own in match.rows], views.fed(match.views)
         outcomes = {own.side: rows[own][1] for own in match.rows}
         origin = views.drawn_from(match.views) if self._mode == "canary" else None
+        at = match.rows[-1].at
         if self._mode == "canary":
-            return Pair(prompts[0], outcomes[0], outcomes[1], {}, origin, fed, prompts[1])
+            return Pair(prompts[0], outcomes[0], outcomes[1], {}, origin, fed, prompts[1], at)
         if self._mode == "shadow":
             asked = NO_PROMPT if prompts[0].textless else NOT_ASKED
-            return Pair(prompts[0], outcomes[0], asked, fed=fed)
+            return Pair(prompts[0], outcomes[0], asked, fed=fed, at=at)
         prompt = next((own for own in prompts if not own.textless), prompts[0])
         prompt = replace(prompt, tags=tuple(dict.fromkeys(t for p in prompts for t in p.tags)))
-        return Pair(prompt, outcomes.get(0, NO_TWIN), outcomes.get(1, NO_TWIN), fed=fed)
+        return Pair(prompt, outcomes.get(0, NO_TWIN), outcomes.get(1, NO_TWIN), fed=fed, at=at)

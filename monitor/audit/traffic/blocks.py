@@ -7,7 +7,6 @@ only within a block, in which both are taken to hold still.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,8 @@ BACKLOG_ROWS, LONE_BACKLOG_ROWS = 20, 100
 """So many late rows of a side are no backlog: if it has timely ones too, and if it has none."""
 LONGEST_WAIT = 10
 """In times `settle`."""
+OLD_SECONDS = 3600.0
+"""A row that comes this long after it began, and after the longest wait, is from an old log."""
 FEW_ROWS, FEW_SHARE = 1, 0.002
 
 
@@ -47,7 +48,8 @@ class Clock(NamedTuple):
         missing. Until then, as after a quiet night, the quick replies alone can fire.
         """
         settle, longest = self.settings.settle, self.longest
-        delays = sorted(own for t in tickets if settle < (own := t.received - t.at) <= longest)
+        taken = (ticket.received - ticket.at for ticket in tickets if not ticket.again)
+        delays = sorted(delay for delay in taken if settle < delay <= longest)
         if len(delays) <= (few := max(FEW_ROWS, int(FEW_SHARE * len(tickets)))):
             return self
         return self._replace(grace=min(1.5 * delays[-1 - few], longest) - settle)
@@ -57,6 +59,9 @@ class Clock(NamedTuple):
 
     def overdue(self, ticket: Ticket) -> bool:
         return ticket.received > ticket.at + self.settings.settle
+
+    def old(self, ticket: Ticket) -> bool:
+        return ticket.received > ticket.at + max(self.longest, OLD_SECONDS)
 
     def ready(self, ticket: Ticket) -> bool:
         """A row that came after even the grace waits for `settle` again, as the other side's may
@@ -88,12 +93,18 @@ def into_blocks(
     """Of rows that are ready. More are `coming` if timely ones are queued and not ready.
 
     Slow replies come late, so each block lacks its slowest. The late rows of earlier blocks make up
-    for that, and must weigh no more and no less than the timely rows that they join.
+    for that, and must weigh no more and no less than the timely rows that they join. A row of an
+    old log, or one that is sent again, is no slow reply, and keeps to the block of its time.
     """
     cells: defaultdict[int, list[Ticket]] = defaultdict(list)
-    late, timely = list(filter(clock.late, rows)), list(filterfalse(clock.late, rows))
-    for row in timely:
-        cells[clock.cell(row)].append(row)
+    late, timely = list[Ticket](), list[Ticket]()
+    for row in rows:
+        live = not (row.again or clock.old(row))
+        if live and clock.late(row):
+            late.append(row)
+        else:
+            cells[clock.cell(row)].append(row)
+            timely += [row] * live
     behind = _backlogged(late, timely) if timely or coming else {0, 1}
     stragglers, thinned = [own for own in late if own.side not in behind], list[Ticket]()
     for row in (own for own in late if own.side in behind):
@@ -104,9 +115,8 @@ def into_blocks(
 
 
 def _backlogged(late: Sequence[Ticket], timely: Sequence[Ticket]) -> set[int]:
-    """The sides whose late rows outnumber the timely ones. Those are no slow replies, but an old
-    log or a sender that is catching up. In the open block they would set one hour against
-    another."""
+    """The sides whose late rows outnumber the timely ones. Those are no slow replies, but a
+    sender that is catching up. In the open block they would set one hour against another."""
     on_time = Counter(own.side for own in timely)
     return {
         side

@@ -8,24 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.audit.traffic import delays
+from monitor.audit.traffic import delays, matching
 from monitor.audit.traffic.blocks import Blocks, Clock, into_blocks
 from monitor.audit.traffic.matching import Match
 from monitor.audit.traffic.pairing import Block, Pairing
 from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import Views
+from monitor.domain import shortages
 from monitor.domain.periods import FEW_PAIRS, Period
-from monitor.domain.probes import SIDES
 from monitor.domain.traffic import Cut, Mode, Stream, Ticket
 
 ROUND_BYTES = 64 << 20
-# These go into alerts, which keep only what comes before a colon.
-NO_TRAFFIC = "no new traffic has come"
-NO_UNITS = "there are too few units, and each has been counted"
-NO_TAGS = "no row has a tag that a behavior looks at"
-NO_TWINS = "rows came after their twins had been given up; raise traffic.settle"
-ONLY_LATE = "only late rows have come; raise traffic.settle"
-APART = "no block of time has rows of both sides that a behavior looks at; raise traffic.block"
 
 
 @dataclass(frozen=True)
@@ -36,16 +29,18 @@ class Queued:
         tickets: Every row that may be ready, and some that are not.
         unread: How many more there are, none of which is ready.
         counts: The rows that their units have had in this period, as `Turns` names them.
-        bereft: If mirrored, the ids whose twins have left the queue.
+        bereft: If mirrored, the ids and sides whose twins have left the queue.
         limit: The most rows that the queue takes.
+        onset: While incidents are open, when the latest of them began.
     """
 
     tickets: Sequence[Ticket]
     unread: int = 0
     counts: Mapping[str, int] = field(default_factory=dict)
-    bereft: Container[str] = ()
+    bereft: Container[tuple[str, int]] = ()
     stream: Stream = field(default_factory=Stream)
     limit: int = 100_000
+    onset: float | None = None
 
 
 class Room(NamedTuple):
@@ -80,25 +75,32 @@ def choose(
         stream, clock, tickets, thinned = delays.allow_for(stream, clock, tickets, queued.limit)
     ready = [own for own in tickets if clock.ready(own)]
     unready = [own for own in tickets if not clock.ready(own)]
+    found = _Sorted()
+    ready = _of_the_present(found, ready, queued.onset, clock)
+    if mode != "shadow":
+        ready = _with_both_logs(found, ready, tickets, clock)
     if mode == "mirrored":
-        found = _with_twins(ready, tickets, queued, clock)
+        _with_twins(found, ready, tickets, queued, clock)
     else:
-        found = _by_time(ready, unready, queued, views, clock, rng)
-    turns = Turns(views, queued.counts, stream.period.number)
+        _by_time(found, ready, unready, queued, views, clock, rng)
+    turns = Turns(views, queued.counts, stream.period)
     pairing = Pairing(mode, turns, clock, found.twins, found.late, rng)
-    closing, held = pairing.of_blocks(found.blocks.cells, unready, stream.period, queued.limit)
+    closing, held, sparse = pairing.of_blocks(found.blocks.cells, unready, stream, queued.limit)
     matches = [(block.cell, match) for block in closing for match in block.matches]
     taken, share, first_left = _within(matches, room, rng)
     closed = [block for block in closing if block.cell < first_left]
     used = {own for match in taken for own in match.rows}
     timely = [block for block in closing if not found.late.issuperset(block.rows)]
     ends = [min(clock.settled, (timely[-1].cell + 1) * clock.settings.block)] if timely else []
-    starts = [cell * clock.settings.block for cell in (*held, first_left) if ends]
+    staying = (*held, *(block.cell for block in sparse), first_left)
+    starts = [cell * clock.settings.block for cell in staying if ends]
     why = None
     if not matches:
         waiting = bool(unready or queued.unread or found.blocks.waiting)
-        why = _why(mode, closing, found.why, bool(held), waiting, stream.period)
+        why = _why(mode, [*closing, *sparse], found.why, bool(held), waiting, stream.period)
     stream = delays.learned(stream, clock, [row for block in closed for row in block.rows])
+    if closed:
+        stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
     cut = Cut(
         rows=[own.rows for own in taken],
         passed=[row for block in closed for row in block.rows if row not in used],
@@ -108,50 +110,81 @@ def choose(
         share=share if timely and matches else None,
         why=why,
         marks=turns.marks,
-        period=stream.period.number,
-        stream=stream._replace(period=closed[-1].period) if closed else stream,
+        counted=turns.counted,
+        period=queued.stream.period.number,
+        stream=stream,
         turns=turns.early,
         session=clock.settings.session,
     )
     return cut, taken
 
 
+def _of_the_present(
+    found: _Sorted, ready: list[Ticket], onset: float | None, clock: Clock
+) -> list[Ticket]:
+    """Leave out the rows that would take an open incident back in time. They could make it look
+    repaired, and they say nothing about now."""
+    if onset is None:
+        return ready
+    since = max(onset, clock.closed - clock.longest)
+    past = {row for row in ready if row.at < since and clock.late(row)}
+    found.leave(sorted(past), shortages.OF_THE_PAST)
+    found.late |= past
+    return [row for row in ready if row not in past]
+
+
+def _with_both_logs(
+    found: _Sorted, ready: list[Ticket], tickets: Sequence[Ticket], clock: Clock
+) -> list[Ticket]:
+    """Leave out an old log that has only one side. Its rows are then neither counted as their
+    users' turns nor as lost replies, so that the whole log can be sent in its place."""
+    old = set(filter(clock.old, tickets))
+    if len(sides := {row.side for row in old}) != 1:
+        return ready
+    others = {row.id for row in tickets if row.side not in sides}
+    alone = {row for row in old.intersection(ready) if row.id not in others}
+    found.leave(sorted(alone), shortages.one_sided_log(1 - min(sides)))
+    found.late |= set(filter(clock.late, alone))
+    return [row for row in ready if row not in alone]
+
+
 def _with_twins(
-    ready: Sequence[Ticket], tickets: Sequence[Ticket], queued: Queued, clock: Clock
-) -> _Sorted:
+    found: _Sorted, ready: Sequence[Ticket], tickets: Sequence[Ticket], queued: Queued, clock: Clock
+) -> None:
     """A request is ready with its earlier row. Taking it as soon as both are there would put quick
     replies first."""
-    known = {(own.id, own.side): own for own in tickets}
+    twins, gone = matching.twins_among(tickets), set(found.surplus)
     cells: dict[int, list[Ticket]] = {}
-    twins, orphans, done = {}, [], set()
+    first, orphans, second = {}, [], set[Ticket]()
     for row in sorted(ready, key=lambda own: own.at):
-        if row.id in queued.bereft:
+        twin = twins.get(row)
+        if twin in gone or (not twin and (row.id, row.side) in queued.bereft):
             orphans.append(row)
-        elif row.id not in done:
-            done.add(row.id)
+        elif row not in second:
             cells.setdefault(clock.cell(row), []).append(row)
-            if twin := known.get((row.id, 1 - row.side)):
-                twins[row] = twin
-    found = _Sorted(Blocks(cells), twins, late=frozenset(orphans))
-    found.leave(orphans, NO_TWINS)
-    return found
+            if twin:
+                first[row] = twin
+                second.add(twin)
+    found.blocks, found.twins = Blocks(cells), first
+    found.late |= set(orphans)
+    found.leave(orphans, shortages.NO_TWINS)
 
 
 def _by_time(
+    found: _Sorted,
     ready: Sequence[Ticket],
     unready: Sequence[Ticket],
     queued: Queued,
     views: Views,
     clock: Clock,
     rng: np.random.Generator,
-) -> _Sorted:
-    found = _Sorted(late=frozenset(filter(clock.late, ready)))
-    found.leave([own for own in ready if not views.of(own.tags)], NO_TAGS)
+) -> None:
+    found.late |= set(filter(clock.late, ready))
+    found.leave([own for own in ready if not views.of(own.tags)], shortages.NO_TAGS)
     ready, unready = ([t for t in rows if views.of(t.tags)] for rows in (ready, unready))
     coming = bool(queued.unread) or not all(map(clock.overdue, unready))
     found.blocks = into_blocks(ready, clock, coming, rng)
-    found.leave(found.blocks.thinned, ONLY_LATE)
-    return found
+    found.leave(found.blocks.thinned, shortages.ONLY_LATE)
 
 
 def _within(
@@ -173,13 +206,6 @@ def _within(
     return taken, 1.0, min((cell for cell, _ in matches[len(taken) :]), default=math.inf)
 
 
-def reason(why: str | None, before: str | None) -> str | None:
-    """For a round without pairs. Silence does not hide why the last rows made none, `before`."""
-    if why != NO_TRAFFIC or not before or ": " in before:
-        return why
-    return before if before.startswith(NO_TRAFFIC) else f"{why}; before that, {before}"
-
-
 def _why(
     mode: Mode,
     closing: Sequence[Block],
@@ -188,15 +214,14 @@ def _why(
     waiting: bool,
     period: Period,
 ) -> str | None:
-    """`closing` are the blocks that close without a pair. Many units that have all been counted
-    only wait for the next period."""
+    """`closing` are the blocks that have ended without a pair. Many units that have all been
+    counted only wait for the next period."""
     sides = {row.side for block in closing for row in block.rows}
     if mode == "canary" and len(sides) == 1:
-        absent = SIDES[1 - min(sides)]
-        return f"a block of time has no row of the {absent}; send those, or raise traffic.block"
+        return shortages.one_side(1 - min(sides))
     if any(block.known for block in closing):
         enough = mode != "canary" or period.pairs >= FEW_PAIRS
-        return None if enough and any(block.repeats for block in closing) else NO_UNITS
+        return None if enough and any(block.repeats for block in closing) else shortages.NO_UNITS
     if sides:
-        return APART
-    return None if held else surplus or (None if waiting else NO_TRAFFIC)
+        return shortages.APART if mode == "canary" else shortages.NO_TAGS
+    return None if held else surplus or (None if waiting else shortages.NO_TRAFFIC)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from monitor.domain.probes import Pair
 from monitor.domain.returning import Turn
-from monitor.domain.traffic import Cut, QueueChange, total_key
+from monitor.domain.traffic import Cut, QueueChange, Unused, total_key
 
 
 def consume(
@@ -17,9 +17,9 @@ def consume(
     does not depend on their replies."""
     taken = {row for rows in cut.rows[:reached] for row in rows}
     eligible = [*taken, *(cut.passed if reached is None else ())]
-    tested = set(map(_ids, bet_on))
+    tested = set(map(_identity, bet_on))
     both = zip(cut.pairs, cut.rows, strict=False)
-    used = {row for pair, rows in both if _ids(pair) in tested for row in rows}
+    used = {row for pair, rows in both if _identity(pair) in tested for row in rows}
     gone = [*eligible, *cut.surplus]
     counts = Counter(total_key(row.side, "used" if row in used else "left_over") for row in gone)
     counts.update(total_key(row.side, "late") for row in cut.late.intersection(gone))
@@ -30,11 +30,18 @@ def consume(
     for row in sorted(eligible, key=lambda ticket: (ticket.at, ticket)):
         for behavior, turn in cut.turns.get(row, ()):
             turns[behavior].append(turn)
-    change = QueueChange(gone, units, cut.period, turns=dict(turns), session=cut.session)
+    # Without its time, a canary's surplus would be set against the other side's later rows.
+    needs_time = any(pair.candidate_prompt for pair in bet_on)
+    unused = {
+        row: cut.counted.get(row) or row.again or Unused()
+        for row in gone
+        if row not in used and (row.dated or not needs_time)
+    }
+    change = QueueChange(gone, unused, units, cut.period, turns=dict(turns), session=cut.session)
     if reached is None:
         change = replace(change, stream=cut.stream, closed=cut.closed, share=cut.share)
     return change, counts
 
 
-def _ids(pair: Pair) -> tuple[str | None, ...]:
-    return tuple(own.id for own in pair.prompts)
+def _identity(pair: Pair) -> tuple[object, ...]:
+    return pair.at, *(prompt.id for prompt in pair.prompts)

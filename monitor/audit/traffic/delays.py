@@ -25,8 +25,7 @@ def allow_for(
     """
     grace = max(clock.waiting_for(tickets).grace, stream.grace)
     stream = stream._replace(grace=grace)
-    unknown = (row for row in tickets if stream.timed[row.side] < YOUNG_ROWS)
-    if any(_is_timed(row, clock) and not clock.overdue(row) for row in unknown):
+    if _shows_youth(stream, clock, tickets):
         grace, stream = clock.longest - clock.settings.settle, stream._replace(young_at=clock.now)
         while len(tickets) > _CROWDED * limit and _crowds(stream, tickets, limit):
             stream = stream._replace(sample=stream.sample / 2)
@@ -38,10 +37,26 @@ def allow_for(
     return stream, clock._replace(grace=grace), kept, thinned
 
 
+def first_settled(stream: Stream | None, clock: Clock, tickets: Sequence[Ticket]) -> float:
+    """Return when the first of these new rows is likely to be taken. Mirrored rows have no `stream`
+    to wait for."""
+    wait = clock.settings.settle
+    if stream:
+        wait = clock.longest if _shows_youth(stream, clock, tickets) else wait + stream.grace
+    times = (row.at + wait for row in tickets)
+    again = clock.now + clock.settings.settle
+    return min((time if time >= clock.now else again for time in times), default=clock.now)
+
+
+def _shows_youth(stream: Stream, clock: Clock, tickets: Sequence[Ticket]) -> bool:
+    unknown = (row for row in tickets if stream.timed[row.side] < YOUNG_ROWS)
+    return any(_is_timed(row, clock) and not clock.overdue(row) for row in unknown)
+
+
 def _is_timed(row: Ticket, clock: Clock) -> bool:
-    """A row without a time of its own has that of its arrival, and one of an old log was not waited
-    for. Neither tells how long replies take."""
-    return row.at != row.received and row.received - row.at <= clock.longest
+    """Return whether a row tells how long replies take. One of an old log does not, and neither
+    does one that has no time or is sent again."""
+    return row.dated and not row.again and row.received - row.at <= clock.longest
 
 
 def _is_thinned(row: Ticket, stream: Stream) -> bool:

@@ -1,15 +1,26 @@
-"""Taking posted rows into a policy's queue."""
+"""Taking posted rows into a policy's queue, and noting what keeps them from it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Sequence, Set
+from typing import Any, NamedTuple
 
-from monitor.audit import privacy
+from rapidfuzz import fuzz, process
+
 from monitor.audit.experiment import Experiment
+from monitor.audit.traffic import delays
+from monitor.audit.traffic.blocks import Clock
 from monitor.audit.traffic.packing import pack
+from monitor.domain import shortages
 from monitor.domain.errors import WorkError
+from monitor.domain.shortages import Intake
 from monitor.domain.traffic import Posted, TooLarge
+from monitor.scorers.provided import Provided
 from monitor.store import queue, rounds
 from monitor.store.database import Database
+
+LATELY_SECONDS = 600.0
+"""A refusal or a misspelled tag is forgotten once rows have come without it for this long."""
+_COMPARED_TAGS, _ALIKE = 50, 80
 
 
 class NoQueue(WorkError):
@@ -33,17 +44,68 @@ def take_in(
         found = queue.read(connection, name)
     if not found:
         raise NoQueue(f"{name} has not begun yet; try again")
-    secret = None
-    if not policy.privacy.text_in_store:
-        if experiment.live or experiment.reads_text:
-            if not (secret := experiment.queue_secret):
-                raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
-        else:
-            rows = [privacy.without_text(own) for own in rows]
-    tags = {tag for own in experiment.scorers.values() for tag in own.tags}
-    batches = list(pack(rows, found.key, secret, tags.union(*experiment.groups.values()), now))
+    private, secret = not policy.privacy.text_in_store, None
+    sealed = private and (experiment.live or experiment.reads_text)
+    if sealed and not (secret := experiment.queue_secret):
+        raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
+    wanted = {tag for scorer in experiment.scorers.values() for tag in scorer.tags}
+    wanted = wanted.union(*experiment.groups.values())
+    batches = list(pack(rows, found.key, secret, wanted, now, text=bool(sealed or not private)))
+    tickets = [ticket for batch in batches for ticket in batch.tickets]
+    stream = None if policy.mode == "mirrored" else found.stream
+    settled_at = delays.first_settled(stream, Clock(now, policy.traffic), tickets)
+    tags = Counter(tag for row in rows for tag in row.prompt.tags) if wanted else Counter()
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit)
         rounds.add_totals(connection, name, counts)
+        intake = _with_tags(rounds.intake(connection, name), wanted, tags, now)
+        if not found.rows or intake.settled_at < now:
+            intake = intake._replace(settled_at=settled_at)
+        if intake.refused_at < now - LATELY_SECONDS:
+            intake = intake._replace(refused=0, refusal="")
+        rounds.save_intake(connection, name, intake)
     duplicates = sum(count for key, count in counts.items() if key.endswith("/duplicate"))
     return Receipt(len(rows) - duplicates, duplicates)
+
+
+def _with_tags(intake: Intake, wanted: Set[str], came: Counter[str], now: float) -> Intake:
+    """Note a tag that is all but one of the policy's, or that rows have none of those at all.
+    Spellings that differ by more than case count only while the policy's has never come."""
+    seen = wanted & {*intake.tags, *came}
+    intake, slips = intake._replace(tags=tuple(sorted(seen))), {}
+    others = [tag for tag, _ in came.most_common(_COMPARED_TAGS) if tag not in wanted]
+    for tag in others:
+        nearest = process.extractOne(tag, sorted(wanted), scorer=fuzz.ratio, processor=_plain)
+        if nearest and nearest[1] >= (100 if nearest[0] in seen else _ALIKE):
+            slips[tag] = nearest[0]
+    if slips:
+        text = shortages.mistagged(dict.fromkeys(slips.values()), slips)
+        return intake._replace(mistagged=text, mistagged_at=now)
+    if wanted and not seen:  # these tags may be anything, so they come after a colon
+        text = f"no row has had the tag {shortages.listed(sorted(wanted))}; post it, or change the "
+        text += f"policy's: rows have {shortages.listed(others)}"
+        return intake if intake.mistagged_at else intake._replace(mistagged=text)
+    lately = intake.mistagged_at >= now - LATELY_SECONDS
+    return intake if lately else intake._replace(mistagged="", mistagged_at=0.0)
+
+
+def _plain(tag: str) -> str:
+    return "".join(filter(str.isalnum, tag.casefold())) or tag
+
+
+def note_refusals(database: Database, policy: str, count: int, why: str, now: float) -> None:
+    """Add that many refused requests, of which the last was refused for this reason."""
+    with database.write(policy) as connection:
+        intake = rounds.intake(connection, policy)
+        intake = intake._replace(refused=intake.refused + count, refused_at=now)
+        rounds.save_intake(connection, policy, intake._replace(refusal=shortages.public(why)))
+
+
+def sample_row(experiment: Experiment) -> dict[str, Any]:
+    """Return a row with all that this policy needs."""
+    scorers = experiment.scorers.values()
+    scores = {scorer.named: 1 for scorer in scorers if isinstance(scorer, Provided)}
+    tags = [*(tag for scorer in scorers for tag in scorer.tags)]
+    tags += (tag for groups in experiment.groups.values() for tag in groups)
+    row = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
+    return row | {key: value for key, value in (("tags", tags[:1]), ("scores", scores)) if value}

@@ -1,7 +1,9 @@
 """Making pairs of one block's rows. It reads no store and no clock, and sees no reply."""
 
-from collections import defaultdict, deque
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,19 @@ from monitor.audit.traffic.turns import Turns
 from monitor.audit.traffic.views import View
 from monitor.domain.traffic import Ticket
 
-Unpaired = Mapping[tuple[View, int], deque[Ticket]]
-"""By view and side, the rows of a block that are in no pair."""
+SPARSE_ROWS = 16
+"""A block that has only one side reaches back over earlier ones, up to this many rows in all."""
+NEAR_BLOCKS = 5
+"""Groups and later turns have few rows, so their blocks reach back over this many at the least."""
+
+
+class Unpaired(NamedTuple):
+    """A view has so many `rows` in the block `cell`, of which these are in no pair, by side."""
+
+    cell: int
+    rows: int
+    left: tuple[deque[Ticket], deque[Ticket]]
+    one_sided: bool = False
 
 
 class Match(NamedTuple):
@@ -32,17 +45,11 @@ def by_request(
     turns: Turns,
     began: Callable[[Ticket], float],
 ) -> list[Match]:
-    """For shadow and mirrored: a pair for each request that some test takes. Twins are one request,
-    so the reference's tags and unit stand for both."""
+    """Return a pair for each request that some test takes, in shadow and mirrored."""
     matches = {}
     for row in sorted(rows, key=lambda own: (began(own), own)):
-        both: tuple[Ticket, ...] = (row,)
-        if twin := twins.get(row):
-            both = (twin, row) if row.side else (row, twin)
-        if seen := turns.views_of(
-            row, both[0].unit or both[-1].unit, both[0].tags or both[-1].tags
-        ):
-            matches[row] = Match(both, seen)
+        if views := turns.views_of(row, twin := twins.get(row)):
+            matches[row] = _match(row, twin, views) if twin else Match((row,), views)
     return [matches[row] for row in rows if row in matches]
 
 
@@ -57,38 +64,81 @@ def beginnings(
     return lambda row: moved.get(row, row.at)
 
 
-def by_turns(rows: Sequence[Ticket], turns: Turns) -> tuple[list[Match], Unpaired]:
-    """For a canary: in each view, the nth row of one side with the nth of the other. Return the
-    matches, and the rows that found none.
+def by_turns(
+    cell: int, rows: Sequence[Ticket], turns: Turns
+) -> tuple[list[Match], dict[View, Unpaired]]:
+    """Pair a canary's rows: in each view, the nth row of one side with the nth of the other. Return
+    the matches, and the rows that found none.
 
     A pair made for the whole would be of two different tags, so each view makes its own. The tests
     learn nothing from each other, and so a row may serve once in each.
     """
-    waiting: defaultdict[tuple[View, int], deque[Ticket]] = defaultdict(deque)
-    matches = []
     in_order = sorted(rows, key=lambda row: (row.at, row))
-    views = {row: turns.views_of(row, row.unit, row.tags) for row in in_order}
+    views = {row: turns.views_of(row) for row in in_order}
+    sizes = Counter(view for row in rows for view in views[row])
+    waiting = {view: Unpaired(cell, size, (deque(), deque())) for view, size in sizes.items()}
+    matches = []
     for row in rows:
         met: defaultdict[tuple[Ticket, frozenset[str]], list[View]] = defaultdict(list)
         for view in views[row]:
-            if others := waiting[view, 1 - row.side]:
+            if others := waiting[view].left[1 - row.side]:
                 met[others.popleft(), view.tags].append(view)
             else:
-                waiting[view, row.side].append(row)
+                waiting[view].left[row.side].append(row)
         for (other, _), seen in met.items():
             matches.append(_match(row, other, seen))
-    return matches, waiting
+    return matches, {
+        view: block._replace(one_sided=block.rows == sum(map(len, block.left)))
+        for view, block in waiting.items()
+    }
 
 
-def with_earlier(unpaired: Unpaired, earlier: Sequence[Unpaired]) -> list[Match]:
-    """Pair what a block has left of its groups and later turns with what the `earlier` blocks have
-    left, the nearest first. The rows that are paired are taken out of both."""
-    matches = []
-    for (view, side), rows in unpaired.items():
-        for block in reversed(earlier) if view.group is not None else ():
-            while rows and (others := block.get((view, 1 - side))):
+def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) -> list[Match]:
+    """Pair what a block has left in a view with what the `earlier` blocks within its reach have
+    left, the nearest first. The rows that are paired are taken out of both.
+
+    So few pairs lie across any one moment that a drift of the traffic cannot add up in them.
+    """
+    matches, size = [], unpaired.rows
+    for block in reversed(earlier):
+        near = view.group is not None and unpaired.cell - block.cell < NEAR_BLOCKS
+        if (size := size + block.rows) > SPARSE_ROWS and not near:
+            break
+        for rows, others in zip(unpaired.left, reversed(block.left), strict=True):
+            while rows and others and (near or (unpaired.one_sided and block.one_sided)):
                 matches.append(_match(rows.popleft(), others.popleft(), [view]))
     return matches
+
+
+def twins_among(tickets: Sequence[Ticket]) -> dict[Ticket, Ticket]:
+    """Return each mirrored row's twin, if it has one. Where an id has been given to several
+    requests, twins are the rows that have the same variant, or else are nearest in time."""
+    by_id = defaultdict[str, tuple[list[Ticket], list[Ticket]]](lambda: ([], []))
+    for ticket in tickets:
+        by_id[ticket.id][ticket.side].append(ticket)
+    pairs = list[tuple[Ticket, Ticket]]()
+    for references, candidates in by_id.values():
+        if len(references) * len(candidates) > 1:
+            pairs += _nearest(references, candidates)
+        else:
+            pairs += zip(references, candidates, strict=False)
+    return dict(pairs) | {candidate: reference for reference, candidate in pairs}
+
+
+def _nearest(references: list[Ticket], candidates: list[Ticket]) -> list[tuple[Ticket, Ticket]]:
+    variants = {row.variant: row for row in candidates}
+    pairs = [(row, variants[row.variant]) for row in references if row.variant in variants]
+    taken = {row for pair in pairs for row in pair}
+    rest = (
+        sorted(set(rows) - taken, key=lambda row: (row.at, row))
+        for rows in (references, candidates)
+    )
+    fewer, more = sorted(rest, key=len)
+    for row in fewer:
+        index = bisect_left(more, row.at, key=attrgetter("at"))
+        near = range(max(index - 1, 0), min(index + 1, len(more)))
+        pairs.append((row, more.pop(min(near, key=lambda place: abs(more[place].at - row.at)))))
+    return pairs
 
 
 def _match(row: Ticket, other: Ticket, views: Sequence[View]) -> Match:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from monitor.audit import privacy
 from monitor.domain.probes import SIDES, Outcome, Prompt, outcome_from_json, outcome_to_json
 from monitor.domain.traffic import Posted, Ticket
 from monitor.domain.yielding import politely
@@ -26,16 +27,25 @@ _NONCE = 12
 
 
 def pack(
-    rows: Sequence[Posted], key: bytes, secret: str | None, tags: Set[str], now: float
+    rows: Sequence[Posted],
+    key: bytes,
+    secret: str | None,
+    tags: Set[str],
+    now: float,
+    *,
+    text: bool = True,
 ) -> Iterator[Batch]:
-    """`key` is the queue's. With a `secret`, the bodies are sealed. Tickets get only the `tags`
-    that tests go by, since a round reads them all at once."""
+    """`key` is the queue's. With a `secret`, the bodies are sealed, and without `text` they have
+    no prompts or replies. Tickets get only the `tags` that tests go by, since a round reads them
+    all at once."""
     tickets, lines, size = list[Ticket](), list[str](), 0
     for count, row in enumerate(politely(rows), 1):
-        line = json.dumps([row.prompt.to_json(), outcome_to_json(row.outcome)])
+        stored = row if text else privacy.without_text(row)
+        line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
+        variant = _hash(row.prompt.request_key if row.at == now else f"{row.at:.3f}", key)[:8]
         names = _hash(row.id, key), row.unit and _hash(row.unit, key)
         side, seen = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
-        tickets.append(Ticket(0, len(lines), side, row.at, now, *names, seen, len(line)))
+        tickets.append(Ticket(0, len(lines), side, row.at, now, *names, seen, len(line), variant))
         lines.append(line)
         if (
             (size := size + len(line)) >= BATCH_BYTES

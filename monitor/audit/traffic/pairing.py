@@ -1,6 +1,7 @@
 """Pairing a round's blocks in order of time, as far as their period goes. It reads no store and no
 clock, and sees no reply."""
 
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,17 +10,18 @@ import numpy as np
 
 from monitor.audit.traffic import matching
 from monitor.audit.traffic.blocks import Clock
-from monitor.audit.traffic.matching import Match, Unpaired
+from monitor.audit.traffic.matching import SPARSE_ROWS, Match, Unpaired
 from monitor.audit.traffic.turns import Turns
+from monitor.audit.traffic.views import View
 from monitor.domain.periods import STALLED, Period
-from monitor.domain.traffic import Mode, Ticket
+from monitor.domain.traffic import Mode, Stream, Ticket
 
 SHORTEST_PERIOD = 10
 """A canary's period lasts at least this many blocks."""
 REMEMBERED_UNITS = 10
 """A period ends once it has this many times the units that the queue has room for."""
-NEAR_BLOCKS = 5
-"""Groups and later turns have few rows, which a canary therefore pairs within this many blocks."""
+WAITING_SECONDS, WAITING_ROWS = 86_400.0, 200
+"""A sparse canary's last blocks stay open for a partner this long, and with this many rows."""
 
 
 class Block(NamedTuple):
@@ -29,6 +31,8 @@ class Block(NamedTuple):
         period: As it stands after the block.
         known: The block has rows of units that had been counted.
         repeats: What those count for, as `Period.repeats_in` has it.
+        unpaired: In a canary, the most rows of any view that had no partner when the block ended.
+        dense: Some view has both sides within the block.
     """
 
     cell: int
@@ -37,6 +41,8 @@ class Block(NamedTuple):
     period: Period
     known: bool
     repeats: int
+    unpaired: int = 0
+    dense: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,41 +61,65 @@ class Pairing:
         self,
         cells: Mapping[int, Sequence[Ticket]],
         unready: Sequence[Ticket],
-        period: Period,
+        stream: Stream,
         limit: int,
-    ) -> tuple[list[Block], list[int]]:
-        """Return the blocks that can close, and the cells of those that stay open.
+    ) -> tuple[list[Block], list[int], list[Block]]:
+        """Return the blocks that can close, the cells of those that are still open, and the blocks
+        that are too sparse to close.
 
         A round's pairs are of one period. Live traffic's period ends with the round, so that no
         backlog grows. An old log's ends at once, and the blocks after it wait for the next round.
         """
-        closing, held, unpaired = list[Block](), list[int](), dict[int, Unpaired]()
+        closing, held, period = list[Block](), list[int](), stream.period
+        earlier = defaultdict[View, list[Unpaired]](list)
         clock, length, canary = self.clock, self.clock.settings.block, self.mode == "canary"
         open_cells = set(map(clock.cell, unready))
         for cell in sorted(cells):
             rows, end = matching.shuffled(cells[cell], self.rng), (cell + 1) * length
-            near = [unpaired[n] for n in range(cell - NEAR_BLOCKS + 1, cell) if n in unpaired]
-            made, left = self._matches(rows, near)
+            made, left = self._matches(cell, rows, earlier)
             arrivals = self.turns.end_block(end, len(made))
             if canary and not made and (cell in open_cells or end > clock.settled):
                 held.append(cell)  # the other side's rows may yet come
                 continue
-            rows, unpaired[cell] = [*rows, *filter(None, map(self.twins.get, rows))], left
+            rows = [*rows, *filter(None, map(self.twins.get, rows))]
+            for view, unpaired in left.items():
+                earlier[view].append(unpaired)
+            unmatched = max((sum(map(len, unpaired.left)) for unpaired in left.values()), default=0)
             known = bool(arrivals.known), period.repeats_in(arrivals)
             period = period.after(arrivals, SHORTEST_PERIOD * length, REMEMBERED_UNITS * limit)
-            closing.append(Block(cell, rows, made, period, *known))
+            dense = not all(unpaired.one_sided for unpaired in left.values())
+            closing.append(Block(cell, rows, made, period, *known, unmatched, dense))
             if period.over and all(row.received > end + clock.longest for row in rows):
                 break
         # Where both sides answer each request, a new period costs no alpha.
         if closing and (period.over or (period.waiting >= STALLED and not canary)):
             closing[-1] = closing[-1]._replace(period=period.following())
-        return closing, held
+        elif canary:
+            first = self._first_waiting(closing, stream.dense)
+            return closing[:first], held, closing[first:]
+        return closing, held, []
+
+    def _first_waiting(self, blocks: Sequence[Block], dense: bool) -> int:
+        """Return where the last blocks begin that have made no pair, and whose few rows can still
+        find partners in a later round. The block after a `dense` one is only the end of that."""
+        first, rows, unpaired = len(blocks), 0, 0
+        since = self.clock.now - WAITING_SECONDS
+        for index, block in reversed(list(enumerate(blocks))):
+            rows, unpaired = rows + len(block.rows), unpaired + block.unpaired
+            over = any(row.at < since or row.again or row in self.late for row in block.rows)
+            over |= blocks[index - 1].dense if index else dense
+            if block.matches or over or rows > WAITING_ROWS or unpaired > SPARSE_ROWS // 2:
+                break
+            first = index if block.unpaired else first
+        return first
 
     def _matches(
-        self, rows: Sequence[Ticket], near: Sequence[Unpaired]
-    ) -> tuple[list[Match], Unpaired]:
+        self, cell: int, rows: Sequence[Ticket], earlier: Mapping[View, Sequence[Unpaired]]
+    ) -> tuple[list[Match], Mapping[View, Unpaired]]:
         if self.mode != "canary":
             began = matching.beginnings(rows, self.late, self.rng)
             return matching.by_request(rows, self.twins, self.turns, began), {}
-        made, left = matching.by_turns(rows, self.turns)
-        return made + matching.with_earlier(left, near), left
+        made, left = matching.by_turns(cell, rows, self.turns)
+        for view, unpaired in left.items():
+            made += matching.with_earlier(view, unpaired, earlier.get(view, ()))
+        return made, left

@@ -14,9 +14,9 @@ from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
 from monitor.audit.traffic.views import View, Views
-from monitor.domain.periods import Arrivals
+from monitor.domain.periods import Arrivals, Period
 from monitor.domain.returning import Turn
-from monitor.domain.traffic import SPENT, Ticket
+from monitor.domain.traffic import SPENT, Ticket, Unused
 
 
 def chance(name: object) -> float:
@@ -29,10 +29,12 @@ class Turns:
 
     Attributes:
         marks: For each row that has been counted, what the counts are once it has left the queue.
+        counted: For each of them, what to remember if no test uses it.
         early: For each row that is a first or second turn, the behaviors to which it is.
     """
 
-    def __init__(self, views: Views, counts: Mapping[str, int], period: int) -> None:
+    def __init__(self, views: Views, counts: Mapping[str, int], period: Period) -> None:
+        self.counted: dict[Ticket, Unused] = {}
         self.marks: dict[Ticket, dict[str, int]] = {}
         self.early: defaultdict[Ticket, list[tuple[str, Turn]]] = defaultdict(list)
         self._views, self._counts, self._period = views, dict(counts), period
@@ -51,15 +53,35 @@ class Turns:
         self._fresh, self._known = 0, set()
         return arrivals
 
-    def views_of(self, row: Ticket, unit: str | None, tags: tuple[str, ...]) -> list[View]:
-        """Count a unit's next row, and return the views that it is tested in."""
-        views = self._views.of(tags)
-        if not (unit and views):
+    def views_of(self, row: Ticket, twin: Ticket | None = None) -> list[View]:
+        """Count a unit's next request, and return the views that it is tested in. Twins are one
+        request, so the reference's tags and unit stand for both.
+
+        A request that is sent again is the turn that it was before, and is not counted again.
+        """
+        rows = [row] if twin is None else [twin, row] if row.side else [row, twin]
+        unit, views = rows[0].unit or rows[-1].unit, self._views.of(rows[0].tags or rows[-1].tags)
+        notes = (ticket.again for ticket in rows if ticket.again)
+        if note := next((note for note in notes if note.period == self._period.serial), None):
+            if unit:
+                possible = (turn for view in views for turn in (view, view.later))
+                views = [v for v in dict.fromkeys(possible) if self._views.suffix(v) in note.views]
+        elif views:
+            views = self._count(row, unit, views)
+            note = Unused(
+                self._period.serial, tuple(map(self._views.suffix, views)) if unit else ()
+            )
+        if note:
+            self.counted |= dict.fromkeys(rows, note)
+        return views
+
+    def _count(self, row: Ticket, unit: str | None, views: list[View]) -> list[View]:
+        if not unit:
             for view in views:
                 self._note(row, view, Turn(row.at, 0))
             return views
         found, fresh = list[View](), False
-        spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period, unit)))
+        spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period.number, unit)))
         for view in views:
             key, whole = unit + self._views.suffix(view), view.group is None
             before = SPENT if spent else self._counts.get(key, 0)

@@ -48,7 +48,7 @@ class Views:
         return self._tests[view]
 
     def suffix(self, view: View) -> str:
-        """Return what tells a unit's count in this view from its others."""
+        """Return what tells this view from the others, from one round to another."""
         return self._suffixes[view]
 
     def fed(self, views: Sequence[View]) -> Fed:

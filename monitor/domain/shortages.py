@@ -1,0 +1,130 @@
+"""Why a policy's traffic makes no pairs, and what to do about it.
+
+These sentences go into alerts and onto public pages, which keep only what comes before a colon.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from monitor.domain.probes import SIDES
+from monitor.domain.text import one_line
+from monitor.domain.times import minute
+
+NO_TRAFFIC = "no new traffic has come"
+NO_UNITS = "there are too few units, and each has been counted"
+NO_TAGS = "no row has a tag that a behavior looks at"
+NO_TWINS = "rows came after their twins had been given up; raise traffic.settle"
+ONLY_LATE = "only late rows have come; raise traffic.settle"
+APART = "no block of time has rows of both sides that a behavior looks at; raise traffic.block"
+OF_THE_PAST = (
+    "only old rows have come, which say nothing about the open incident; send them again once it "
+    "has ended, or to a policy of another name"
+)
+REFUSED = "refused, the last at"
+_LISTED = 5
+
+
+class Intake(NamedTuple):
+    """What became of the latest requests with traffic, before any round saw their rows.
+
+    Attributes:
+        settled_at: When the first of the rows that are waiting can be taken.
+        refused: How many requests have been refused lately. `refusal` says why the last one was.
+        tags: Those of the policy's tags that a row has had.
+        mistagged: How rows have lately missed the policy's tags, if they have.
+    """
+
+    settled_at: float = 0.0
+    refused: int = 0
+    refused_at: float = 0.0
+    refusal: str = ""
+    tags: tuple[str, ...] = ()
+    mistagged: str = ""
+    mistagged_at: float = 0.0
+
+    @classmethod
+    def from_stored(cls, row: Sequence[Any]) -> "Intake":
+        intake = cls(*row)
+        return intake._replace(tags=tuple(intake.tags))
+
+    @property
+    def refusals(self) -> str:
+        """Say how many requests were refused and why, or nothing if none was."""
+        if not self.refused:
+            return ""
+        count = "1 request was" if self.refused == 1 else f"{self.refused:,} requests were"
+        return f"{count} {REFUSED} {minute(self.refused_at)}, since {self.refusal}"
+
+    def waiting(self, rows: int, now: float) -> str:
+        """Say that so many rows are queued, and until when."""
+        count = "1 row is" if rows == 1 else f"{rows:,} rows are"
+        if self.settled_at > now:
+            return f"{count} waiting to settle, for the first round after {minute(self.settled_at)}"
+        return f"{count} waiting, for the next round that can pair them"
+
+
+def public(text: str) -> str:
+    """Return a message without the colons at which it would be cut, as in "row 3: has no id"."""
+    return one_line(text, 400).replace(": ", " ")
+
+
+def listed(names: Iterable[str]) -> str:
+    """Quote the first few of some names that rows have had."""
+    quoted = [repr(public(one_line(name, 40))) for name in names]
+    return ", ".join(quoted[:_LISTED]) + " and more" * (len(quoted) > _LISTED) or "none"
+
+
+def never_any(policy: str, sample: dict[str, Any]) -> str:
+    row = json.dumps(sample, separators=(",", ":"))
+    return f"{NO_TRAFFIC}; post rows like {row} to /api/v1/policies/{policy}/traffic"
+
+
+def one_side(absent: int) -> str:
+    return (
+        f"a block of time has no row of the {SIDES[absent]}, but only the {SIDES[1 - absent]}'s; "
+        "post both sides, or raise traffic.block"
+    )
+
+
+def one_sided_log(absent: int) -> str:
+    return (
+        f"an old log has come with rows of the {SIDES[1 - absent]}, and none of the "
+        f"{SIDES[absent]}; send it again, with both sides at once"
+    )
+
+
+def no_twins(absent: int) -> str:
+    return (
+        f"rows of the {SIDES[1 - absent]} have come, and none of the {SIDES[absent]} with their "
+        "ids; post both sides of each request with one id, within traffic.settle"
+    )
+
+
+def no_score(behavior: str, wanted: str, came: Iterable[str]) -> str:
+    return (
+        f"rows lack the score {wanted!r}, and have {listed(came)}; post it under that name, or set "
+        f"`score` of the behavior {behavior}"
+    )
+
+
+def mistagged(wanted: Iterable[str], came: Iterable[str]) -> str:
+    return (
+        f"the policy looks for the tag {listed(wanted)}, and rows have {listed(came)}; spell it "
+        "alike in both"
+    )
+
+
+def after(why: str | None, before: str | None) -> str | None:
+    """Return the reason of a round without pairs. Silence does not hide the one `before` it."""
+    if why != NO_TRAFFIC or not before or ": " in before:
+        return why
+    return before if before.startswith(NO_TRAFFIC) else f"{why}; before that, {before}"
+
+
+def explained(cause: str, intake: Intake, queued: int, tested_at: float, now: float) -> str:
+    """Return why the last rounds had no pairs, with what has come to the door since."""
+    refusals = intake.refusals if intake.refused_at > tested_at and ": " not in cause else ""
+    if not cause.startswith(NO_TRAFFIC):
+        return "; ".join(filter(None, [cause, refusals and f"also, {refusals}"]))
+    return intake.waiting(queued, now) if queued else refusals or cause
