@@ -22,7 +22,7 @@ from tests.traffic import Feed, traffic_policy
 
 STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
 STORE_TESTS |= {"evidence", "source_contract", "groups", "follow_ups", "history", "incidents"}
-STORE_TESTS |= {"traffic", "traffic_queue", "traffic_route"}
+STORE_TESTS |= {"traffic", "traffic_once", "traffic_queue", "traffic_route"}
 _POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)

@@ -127,3 +127,10 @@ def test_an_old_log_of_both_sides_is_not_mixed_into_the_present():
     rng = np.random.default_rng(0)
     assert list(into_blocks(new + old, clock, True, rng).cells.values()) == [new, old]
     assert len(into_blocks(new + old[:40], clock, True, rng).cells) == 1
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_a_sparse_canary_whose_questions_drift_by_the_hour_is_quiet_and_finds_a_shift(share):
+    application = Application(hours=400, per_minute=0.2, drift=True, share=share)
+    assert alarms("canary", application, every=3600) <= 1
+    assert alarms("canary", replace(application, gap=0.3, hours=200), every=3600) >= RUNS - 2

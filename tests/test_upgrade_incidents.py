@@ -10,6 +10,7 @@ import pytest
 from monitor.audit.experiment import load_experiment
 from monitor.store.database import Database
 from tests.released.incidents import BAD, BAD_TAG, GOOD, canary, visit
+from tests.traffic import row
 from tests.scripted import MIDNIGHT, Stage, answering, never, recovered
 from tests.support import alerts_of, status_of
 
@@ -91,3 +92,11 @@ def test_check_tells_the_cost_of_an_edit_without_upgrading_the_state(cli, folder
     mend_a_typo(folder)
     assert "Incident 1 stays open" in cli("check", folder / "firing.yaml", "--state", folder).out
     assert (folder / "shiftwatch.db").read_bytes() == stored
+
+
+def test_a_row_from_before_the_upgrade_is_not_used_again_but_its_id_can_be(database, folder):
+    feed = canary(database, folder, now=MIDNIGHT + 120)
+    sent = [row(side, id=f"first {user}") for user, side in enumerate(["reference", "candidate"])]
+    assert feed.post(sent) == (0, 2)
+    assert feed.post([posted | {"at": MIDNIGHT - 5} for posted in sent]) == (0, 2)
+    assert feed.post([posted | {"at": MIDNIGHT + 100} for posted in sent]) == (2, 0)

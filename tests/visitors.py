@@ -184,7 +184,7 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
         stream = change.stream
         counts.update(change.units)
         counts = counts if stream.period.number == cut.period else {}
-        gone.update(queue.pop(own).id for own in change.gone)
+        gone.update((queue.pop(row).id, 1 - row.side) for row in change.gone)
         share = clock.share if change.share is None else change.share
         clock = clock._replace(closed=max(clock.closed, change.closed or 0), share=share)
 

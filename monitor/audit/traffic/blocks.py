@@ -70,6 +70,15 @@ class Clock(NamedTuple):
             return ticket.received <= self.now - self.settings.settle
         return ticket.at <= self.settled
 
+    def split(self, tickets: Sequence[Ticket]) -> tuple[list[Ticket], list[Ticket]]:
+        """Return the rows that are ready, and the others. The newest rows of an old log wait with
+        the rest of it, so that it is tested in order of time."""
+        waiting = (row.received for row in tickets if self.old(row) and not self.ready(row))
+        since, ready, unready = min(waiting, default=math.inf), list[Ticket](), list[Ticket]()
+        for row in tickets:
+            (ready if row.received < since and self.ready(row) else unready).append(row)
+        return ready, unready
+
     def late(self, ticket: Ticket) -> bool:
         return ticket.at < self.closed and self.overdue(ticket)
 

@@ -73,8 +73,7 @@ def choose(
     thinned: list[Ticket] = []
     if mode != "mirrored":  # where a slow reply is lost, and so needs no waiting for
         stream, clock, tickets, thinned = delays.allow_for(stream, clock, tickets, queued.limit)
-    ready = [own for own in tickets if clock.ready(own)]
-    unready = [own for own in tickets if not clock.ready(own)]
+    ready, unready = clock.split(tickets)
     found = _Sorted()
     ready = _of_the_present(found, ready, queued.onset, clock)
     if mode != "shadow":
