@@ -125,11 +125,12 @@ def _way_apart(old: Sequence[float], new: Sequence[float]) -> int:
     return int(np.sign(gap)) if abs(gap) > 1.5 * error else 0
 
 
-def summarize(behavior: BehaviorStatus, figures: Figures) -> str:
+def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool = False) -> str:
     """For a shift that has no incident, such as one in a file."""
     estimate, evidence, moved = figures.get("estimate"), behavior.evidence, figures["moved"]
+    place, distance = story.where(behavior.group), evidence.distance_lower
     text = story.what_changed(
-        behavior.name, story.where(behavior.group), moved, estimate, evidence.distance_lower
+        behavior.name, place, moved, estimate, distance, of_reference=of_reference
     )
     if estimate and moved != "changed":
         text += f" The change is {story.size(estimate)}."

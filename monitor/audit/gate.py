@@ -198,8 +198,9 @@ def _result(
 def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str]) -> str:
     epoch = status.epoch
     if verdict == "shift":
-        found = sorted(status.incidents, key=lambda incident: incident.number)
-        places = (label(i.behavior, i.group) + story.where(None, i.lies_in) for i in found)
+        places = (
+            label(i.behavior, i.group) + story.where(None, i.lies_in) for i in status.incidents
+        )
         return f"shifted: {_listed(places, 300)}"
     if verdict == "pass":
         groups = ", and so is every group" * any(behavior.groups for behavior in epoch.behaviors)

@@ -22,7 +22,7 @@ _EVEN = 30.0
 """Outside the stretch, either side is about as likely to score higher, as if by this many pairs."""
 _PLACES, _DRAWS = 20, 4000
 _FROM_THE_START, _PAST, _PATIENCE, _SURE = 0.3, 64, 32, 0.93
-_HINT, _CLEAR = np.log([20, 2000])
+_HINT, _LIKELY, _CLEAR = np.log([20, 100, 2000])
 
 
 class Size(NamedTuple):
@@ -50,9 +50,10 @@ class Size(NamedTuple):
     of_reference: bool = False
 
 
-def size_of(scores: Array, alert: int, *, paired: bool = True) -> Size:
+def size_of(scores: Array, alert: int, *, paired: bool = True, of_reference: bool = False) -> Size:
     """`scores` is (pairs, side), and the test had fired after `alert` of them. Unless `paired`,
-    only the candidate's count, against its earlier ones."""
+    only the candidate's count, against its earlier ones. `of_reference` is an earlier finding,
+    which stands unless these pairs speak clearly against it."""
     unit = float(np.abs(scores).max()) or 1.0
     x, y = scores.T / unit
     values = y - x if paired else y
@@ -67,14 +68,13 @@ def size_of(scores: Array, alert: int, *, paired: bool = True) -> Size:
     way = int(np.mean(changes > 0) > _SURE) - int(np.mean(changes < 0) > _SURE)
     began, end = int(np.median(first)), int(np.median(last))
     over = np.mean(last < len(values)) > _SURE and _leaning(counts, began, end).max() < _HINT
-    # The few pairs of the stretch were picked for their luck on the reference's side too.
-    steady = abs(x[began:end].mean() - x.mean()) <= 3 * x.std() / np.sqrt(end - began)
-    reference = float(x.mean() if steady else x[began:end].mean()) if paired else np.median(before)
-    blamed = bool(
-        paired and began and not steady and _moved(x, began, end) > 2 * _moved(y, began, end)
-    )
+    blamed = paired and _reference_moved(x[:end], y[:end], began, of_reference)
+    if blamed:
+        reference = _level(y, began, end) - change
+    else:
+        reference = _level(x, began, end) if paired else float(np.median(before))
     earliest, lasted = int(np.quantile(first, 0.02)), int(np.quantile(last, 0.2))
-    figures = unit * float(reference), unit * change, unit * low, unit * high
+    figures = unit * reference, unit * change, unit * low, unit * high
     return Size(*figures, way, began, earliest, end - began, lasted, end if over else None, blamed)
 
 
@@ -219,8 +219,30 @@ def _changes(
     return usual + center, new - (0 if paired else usual)
 
 
-def _moved(scores: Array, began: int, end: int) -> float:
-    return float(abs(scores[began:end].mean() - scores[:began].mean()))
+def _level(scores: Array, began: int, end: int) -> float:
+    """Return the mean of the side that has not moved. The few pairs of the stretch were picked for
+    their luck on this side too, so all pairs count, unless the stretch clearly stands apart."""
+    inside = float(scores[began:end].mean())
+    steady = abs(inside - scores.mean()) <= 3 * scores.std() / np.sqrt(end - began)
+    return float(scores.mean()) if steady else inside
+
+
+def _reference_moved(x: Array, y: Array, began: int, known: bool) -> bool:
+    """Return whether it was the reference that moved at `began`.
+
+    The sum of both sides moves with the gap if the candidate moved, and against it if the reference
+    did. The pairs since are set against those before, so the answer does not fade as they add up.
+    """
+    if not began:
+        return known
+    dx, dy = (float(side[began:].mean() - side[:began].mean()) for side in (x, y))
+    spread = max(part.var() for part in np.split(x + y, [began]))
+    variance = spread * (1 / began + 1 / (len(x) - began))
+    # Divided by the variance, this is the log odds that it was the reference.
+    lean = 2 * (dx**2 - dy**2)
+    if known:
+        return bool(lean >= -_LIKELY * variance)
+    return bool(lean > _LIKELY * variance and abs(dx) > 2 * abs(dy))
 
 
 def _leaning(counts: Array, began: int, end: int) -> Array:

@@ -1,5 +1,7 @@
 """The status pages: who may see each, and what it is made of."""
 
+import time
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,15 +16,15 @@ from monitor.daemon import forms
 from monitor.daemon.access import Access
 from monitor.daemon.sparing import Allowance, Apart
 from monitor.daemon.view import DaemonView
-from monitor.domain import attention
+from monitor.domain import attention, story
 from monitor.domain.attention import Flag
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.incidents import by_urgency
+from monitor.domain.incidents import by_urgency, open_first
 from monitor.domain.status import Epoch, PolicyStatus
 from monitor.incident import shown
-from monitor.pages import charts, groups
+from monitor.pages import groups
 from monitor.pages.examples import in_full
-from monitor.pages.html import HEADERS, render
+from monitor.pages.html import HEADERS, RENEWING_HEADERS, render
 from monitor.store import actions, evidence, incidents, views
 from monitor.store.incidents import Dossier
 
@@ -41,7 +43,8 @@ def number_in(request: Request, name: str, default: int) -> int:
 def page(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
     """Links go by `root`, so that a proxy may serve the pages under any path."""
     root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
-    return HTMLResponse(render(template, root=root, **values), status_code, HEADERS)
+    headers = RENEWING_HEADERS if template == "fleet.html" else HEADERS
+    return HTMLResponse(render(template, root=root, **values), status_code, headers)
 
 
 class Site:
@@ -85,7 +88,7 @@ class Site:
         text, error = self._access.may_read_text(request), self._daemon.reload_error
         show, search = request.query_params.get("show", "all"), request.query_params.get("q", "")
         every = sorted(((s, attention.flags(s)) for s in self.statuses(text=text)), key=_urgency)
-        found = [own for own in every if _matches(own[0], search)]
+        found = [own for own in every if _matches(*own, search)]
         counts = Counter(kind for _, flags in found for kind in {own.kind for own in flags})
         filters = [(kind, Flag(kind).label, counts[kind]) for kind in attention.KINDS]
         return page(
@@ -96,6 +99,7 @@ class Site:
             show=show,
             search=search,
             total=len(every),
+            now=time.time(),
             urgent=sum(flags[0].kind in attention.URGENT for _, flags in every),
             reload_error=error if text or not error else "See the daemon's log.",
             dashboard=self._daemon.links.dashboard(),
@@ -111,6 +115,8 @@ class Site:
             places = lead.examples[:1] if lead and text else ()
             # A past epoch's page has nothing that came after it.
             until = epoch.number if epoch.ended_at else None
+            newest = incidents.listed(connection, name, limit=LISTED, last_epoch=until)
+            still_open = [incident for incident in own if not incident.ended_at]
             return page(
                 request,
                 "policy.html",
@@ -120,7 +126,7 @@ class Site:
                 others=own[1:] if lead else (),
                 examples=shown.examples(connection, name, lead.behavior, places) if lead else (),
                 behaviors=shown.behaviors(connection, status, epoch, own, epoch.behaviors),
-                incidents=incidents.listed(connection, name, limit=LISTED, last_epoch=until),
+                incidents=open_first({i.number: i for i in (*newest, *still_open)}.values()),
                 done=actions.recent(connection, name, until, LISTED),
                 epochs=views.epoch_list(connection, name, epoch.number + LISTED // 2, LISTED),
             )
@@ -129,8 +135,9 @@ class Site:
         with self._database.read() as connection:
             name, before = self.stored_name(connection, request), number_in(request, "before", 0)
             found = incidents.listed(connection, name, limit=100, before=before or None)
+        values = {"incidents": open_first(found), "oldest": found[-1].number if found else 0}
         running = name in self._daemon.names
-        return page(request, "incidents.html", name=name, incidents=found, running=running)
+        return page(request, "incidents.html", name=name, running=running, **values)
 
     def incident(self, request: Request) -> Response:
         with self._database.read() as connection:
@@ -140,16 +147,18 @@ class Site:
             epoch = views.epoch(connection, name, own.epoch)
             behavior = next(b for b in epoch.behaviors if b.name == own.behavior)
             others = [i for i in incidents.listed(connection, name, own.epoch) if i != own]
+            examples = shown.examples(connection, name, own.behavior, own.examples * text)
             return page(
                 request,
                 "incident.html",
                 **self._state(connection, request, status, text),
                 incident=own,
-                others=others,
+                others=open_first(others),
                 running=name in self._daemon.names,
-                examples=shown.examples(connection, name, own.behavior, own.examples * text),
+                examples=examples,
+                no_examples="" if examples or not text else shown.why_no_examples(connection, own),
                 groups=groups.rows_of(dossier.groups, behavior.group_threshold, [own]),
-                course=charts.course(own, dossier.scores),
+                course=shown.course(dossier),
                 events=shown.events(
                     own, actions.recent(connection, name, own.epoch), status.versions
                 ),
@@ -223,15 +232,22 @@ class Site:
         }
 
 
-def _urgency(row: tuple[PolicyStatus, Sequence[Flag]]) -> tuple[int, bool]:
+def _urgency(row: tuple[PolicyStatus, Sequence[Flag]]) -> tuple[float, ...]:
     status, flags = row
-    ticket = bool(status.incidents) and status.incidents[0].severity != "page"
-    return attention.KINDS.index(flags[0].kind), ticket
+    worst = by_urgency(status.incidents[0]) if status.incidents else ()
+    return attention.KINDS.index(flags[0].kind), *worst
 
 
-def _matches(status: PolicyStatus, search: str) -> bool:
-    names = " ".join([status.name, *(own.name for own in status.epoch.behaviors)]).casefold()
-    return all(word in names for word in search.casefold().split())
+def _matches(status: PolicyStatus, flags: Sequence[Flag], search: str) -> bool:
+    """Return whether a policy's row has every word. The status is the one that this visitor is
+    shown, so a search can find nothing that is hidden from them."""
+    texts = [status.name, *(behavior.name for behavior in status.epoch.behaviors)]
+    texts += [f"{flag.label} {flag.why}" for flag in flags]
+    for incident in status.incidents:
+        texts += [story.what(incident), story.now(incident), incident.severity]
+        texts += filter(None, [incident.group, *incident.lies_in, *incident.covers])
+    shown, wanted = (unicodedata.normalize("NFKC", t).casefold() for t in (" ".join(texts), search))
+    return all(word in shown for word in wanted.split())
 
 
 def _chosen(connection: sa.Connection, request: Request, status: PolicyStatus) -> Epoch:

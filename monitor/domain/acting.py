@@ -5,7 +5,7 @@ from typing import Literal
 
 from monitor.domain import story
 from monitor.domain.errors import InputError
-from monitor.domain.incidents import Incident
+from monitor.domain.incidents import Incident, by_urgency
 from monitor.domain.status import PolicyStatus
 
 
@@ -13,7 +13,7 @@ class SeveralFiring(InputError):
     """A person must say which of these `incidents` they have seen."""
 
     def __init__(self, policy: str, incidents: list[Incident]) -> None:
-        self.incidents = sorted(incidents, key=lambda incident: incident.number)
+        self.incidents = sorted(incidents, key=by_urgency)
         listed = "".join(f"\n  {i.number}. {story.what(i)}" for i in self.incidents)
         super().__init__(
             f"{policy} has {len(incidents)} alerts firing, so none was resolved:{listed}"

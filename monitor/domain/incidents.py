@@ -1,7 +1,7 @@
 """An incident: the lasting record of one shift alert. All that shows its figures reads it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -140,9 +140,27 @@ class Incident:
         return bool(self.recovered_at or self.ended_at or self.untestable)
 
     @property
+    def repaired(self) -> bool:
+        """It is still open, but its replies look as they did before."""
+        return bool(self.calm_since or self.recovered_at) and not self.ended_at
+
+    @property
+    def damage(self) -> float:
+        """How far it has moved: for a rate in its own terms, and else as a share of the mean."""
+        if not (estimate := self.lately or self.estimate) or self.moved == "changed":
+            return self.distance_lower
+        scale = 1 if estimate.share else max(abs(estimate.reference), abs(estimate.candidate))
+        return abs(estimate.change) / (scale or 1)
+
+    @property
     def back_at(self) -> float | None:
         """When the change last came back after a rollback."""
         return self.lulls[-1].ended_at if self.lulls else None
+
+    @property
+    def last_turn(self) -> int:
+        """The position of the first pair since the change last began, stopped or came back."""
+        return self.calm_from or (self.lulls[-1].stop if self.lulls else self.start + 1)
 
     @property
     def path(self) -> str:
@@ -188,11 +206,17 @@ class Incident:
         }
 
 
-def by_urgency(incident: Incident) -> tuple[int, ...]:
-    """Return a sort key: what fires comes first and what has ended last, then a page before a
-    ticket, a score before mere wording, and the earliest."""
-    state = incident.state != "firing", bool(incident.ended_at)
-    return *state, incident.severity != "page", incident.vector, incident.number
+def by_urgency(incident: Incident) -> tuple[float, ...]:
+    """Return a sort key that puts the worst first: what is still broken, then what looks repaired,
+    then what has ended. Within each, what fires comes before what is acknowledged, a page before a
+    ticket, a score before mere wording, and a larger change before a smaller."""
+    state = bool(incident.ended_at), incident.repaired, incident.state != "firing"
+    return *state, incident.severity != "page", incident.vector, -incident.damage, incident.number
+
+
+def open_first(incidents: Iterable[Incident]) -> list[Incident]:
+    """Return the open ones with the worst first, and then those that have ended, newest first."""
+    return sorted(incidents, key=lambda i: (2, -i.number) if i.ended_at else by_urgency(i))
 
 
 class Action(NamedTuple):

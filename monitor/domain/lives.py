@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Alarm, Firing, FiringKind, Gap, OpenTest
-from monitor.domain.incidents import RECOVERED, Incident
+from monitor.domain.incidents import RECOVERED, Incident, by_urgency
 from monitor.domain.novelty import Lead, is_news, refined, stands_out
 
 _REPLACED = {"worse": "it got worse", "back": "it came back"}
@@ -109,11 +109,11 @@ def told(
 
 def led(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
     """Return a behavior with what follows from its policy's open incidents. Its alarm is at the
-    newest that is still firing, or else at the newest."""
+    worst of them."""
     mine = {i.number: i for i in incidents if i.behavior == behavior.name and not i.ended_at}
     if not mine:
         return replace(behavior, open=(), alarm=None, acknowledged=False)
-    lead = max(mine.values(), key=lambda i: (not i.acknowledged_at, not i.recovered_at, i.number))
+    lead = min(mine.values(), key=by_urgency)
     evidence = behavior.evidence
     if not evidence.shifted:  # the group that fired has been removed
         evidence = replace(evidence, detected_at=max(evidence.pairs, 1), cleared=False)
@@ -122,7 +122,7 @@ def led(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStat
         evidence=evidence,
         open=tuple(test for test in behavior.open if test.incident in mine),
         alarm=Alarm(lead.group, lead.start, lead.alert),
-        acknowledged=bool(lead.acknowledged_at),
+        acknowledged=all(incident.acknowledged_at for incident in mine.values()),
     )
 
 

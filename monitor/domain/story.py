@@ -62,12 +62,22 @@ def size(estimate: Estimate) -> str:
 
 
 def what_changed(
-    behavior: str, place: str, moved: Moved, estimate: Estimate | None, distance: float
+    behavior: str,
+    place: str,
+    moved: Moved,
+    estimate: Estimate | None,
+    distance: float,
+    *,
+    of_reference: bool = False,
 ) -> str:
     """Return one plain sentence. `place` is from `where`."""
-    text = f"{behavior} {VERBS[moved]}"
+    subject = f"The reference's {behavior}" if of_reference else behavior
+    text = f"{subject} {VERBS[moved]}"
     if estimate and moved != "changed":
         old, new = levels(estimate)
+        if of_reference:
+            verb = "fell" if moved == "up" else "rose"
+            return f"{subject} {verb} to {old}{place}, and the candidate's stays at {new}."
         return f"{text} from {old} to {new}{place}."
     differ = f": at least {percent(distance)} of replies differ" if distance else ""
     return f"{text}{place}{differ}{', with no clear move of the mean' if estimate else ''}."
@@ -76,11 +86,8 @@ def what_changed(
 def what(incident: Incident) -> str:
     name, moved, estimate = incident.behavior, incident.moved, incident.estimate
     place = where(incident.group, incident.lies_in)
-    text = what_changed(name, place, moved, estimate, incident.distance_lower)
-    if incident.of_reference and estimate and moved != "changed":
-        (new, usual), verb = levels(estimate), "fell" if moved == "up" else "rose"
-        other = f"and the candidate's stays at {usual}"
-        text = f"The reference's {name} {verb} to {new}{place}, {other}."
+    distance, of_reference = incident.distance_lower, incident.of_reference
+    text = what_changed(name, place, moved, estimate, distance, of_reference=of_reference)
     return _OPENINGS.get(incident.kind, "").format(incident.follows) + text
 
 
@@ -127,6 +134,8 @@ def _course(incident: Incident) -> str:
     if not (own := incident.lately):
         return back
     old, new = levels(own)
+    if incident.of_reference:
+        return f"{back} Lately the reference is at {old}, against {new} for the candidate.".strip()
     against = "" if incident.history else f", against {old} for the reference"
     return f"{back} Lately it is at {new}{against}.".strip()
 

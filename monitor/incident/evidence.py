@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.groups import Alarm, label
-from monitor.domain.incidents import Estimate, Incident, Moved, by_urgency
+from monitor.domain.incidents import Estimate, Incident, Moved, by_urgency, open_first
 from monitor.domain.probes import SIDES, Pair
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import evidence, incidents, views
@@ -24,7 +24,8 @@ from monitor.store.incidents import Dossier
 class Case:
     """One behavior's part of a report. `pairs` are those since the onset. `behavior` has the
     figures of the test that its alert is about, and `unfocused` is as the epoch has it. A shift
-    in the store has a `dossier`, and one in a file only an `estimate`."""
+    in the store has a `dossier`, and one in a file only an `estimate`. `of_reference` says that
+    it is the reference that has moved."""
 
     behavior: BehaviorStatus
     pairs: Sequence[Pair]
@@ -36,6 +37,7 @@ class Case:
     unfocused: BehaviorStatus | None = None
     dossier: Dossier | None = None
     estimate: tuple[Moved, Estimate] | None = None
+    of_reference: bool = False
 
     @property
     def status(self) -> BehaviorStatus:
@@ -70,8 +72,9 @@ def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -
 def latest_incident(
     connection: sa.Connection, policy: str, behavior: str, number: int | None
 ) -> tuple[Epoch, BehaviorStatus]:
-    """A behavior at its latest incident, or at the one with that number. Without any, as it is."""
-    found = [own for own in incidents.listed(connection, policy) if own.behavior == behavior]
+    """Return a behavior at the incident with that number, or else at its worst open one, or else at
+    its latest. Without any, return it as it is."""
+    found = open_first(i for i in incidents.listed(connection, policy) if i.behavior == behavior)
     if number is not None:
         found = [incidents.dossier(connection, policy, number).incident]
         if (fired := found[0].behavior) != behavior:
@@ -148,4 +151,5 @@ def case_of(
         incident.began_at if incident else None,
         behavior,
         incidents.dossier(connection, policy, incident.number) if incident else None,
+        of_reference=bool(incident and incident.of_reference),
     )

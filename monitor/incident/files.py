@@ -14,7 +14,7 @@ from monitor.betting.size import size_of, size_of_all
 from monitor.betting.state import Array
 from monitor.datasets.pairs import PairFile
 from monitor.domain.evidence import Direction
-from monitor.domain.incidents import MOVED, Estimate, Moved
+from monitor.domain.incidents import MOVED
 from monitor.domain.probes import WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus
 from monitor.incident.evidence import Case
@@ -68,7 +68,7 @@ def replayed_report(
     if evidence.detected_at and not result.vector:
         first = 0 if shuffled else max(shown.start - MAX_PAIRS, 0)
         scores = result.scores[first : None if shuffled else shown.stop]
-        case = replace(case, estimate=_estimate(scores, evidence.detected_at - first, shuffled))
+        case = _sized(case, scores, evidence.detected_at - first, shuffled)
     return Report(file.path.name, [case], finding=Finding(found.verdict, found.doubt))
 
 
@@ -79,11 +79,12 @@ def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str)
     return Report(file.path.name, [Case(behavior, [], [], [], "")], finding=finding)
 
 
-def _estimate(scores: Array, alert: int, shuffled: bool) -> tuple[Moved, Estimate] | None:
+def _sized(case: Case, scores: Array, alert: int, shuffled: bool) -> Case:
     """A shuffled file has no onset and no end, so all of its pairs count."""
     whole = np.isfinite(scores[:, 0]) & np.isfinite(scores[:, 1])
     scores, alert = scores[whole], int(whole[:alert].sum())
     if alert < 2:
-        return None
+        return case
     size = size_of_all(scores) if shuffled else size_of(scores, alert)
-    return MOVED[size.way], estimate_of(size, scores)
+    estimate = MOVED[size.way], estimate_of(size, scores)
+    return replace(case, estimate=estimate, of_reference=size.of_reference)

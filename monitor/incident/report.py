@@ -15,6 +15,7 @@ from monitor.domain import story
 from monitor.domain.incidents import MOVED
 from monitor.domain.probes import SIDES, WITHHELD, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.incident import shown
 from monitor.incident.evidence import Case, about, case_of, fired_first, incident_epoch
 from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
@@ -64,11 +65,14 @@ class Report:
         # The sentence of a behavior that fired has better figures than its scorer's trait.
         scorers = {case.behavior.scorer for case in self.cases if self.shifted} - {"regex"}
         told = set(map(contrast.TRAITS.get, scorers))
+        mover, other = SIDES if self.cases[0].of_reference else SIDES[::-1]
         return render(
             template,
             **{"identify": None, "explain": None, "slices": None, "problems": (), **facts, **more},
-            gained=[row for row in facts["words"] if row["candidate"] > row["reference"]],
-            lost=[row for row in facts["words"] if row["candidate"] < row["reference"]],
+            mover=mover,
+            other=other,
+            gained=[row for row in facts["words"] if row[mover] > row[other]],
+            lost=[row for row in facts["words"] if row[mover] < row[other]],
             other_traits=[row for row in facts["traits"] if row["name"] not in told],
             period=self.epoch,
             history=bool(self.cases[0].behavior.history),
@@ -138,7 +142,7 @@ def _describe(case: Case) -> dict[str, Any]:
     elif behavior.evidence.shifted:
         if case.estimate:
             figures["moved"], figures["estimate"] = case.estimate
-        summary = summarize(behavior, figures)
+        summary = summarize(behavior, figures, of_reference=case.of_reference)
     estimate = incident.estimate if incident else figures.get("estimate")
     return {
         **behavior.to_json(),
@@ -166,9 +170,11 @@ def _shown(case: Case) -> dict[str, Any]:
     return {
         "behavior": behavior,
         "incident": dossier and dossier.incident,
-        "what": story.what_changed(behavior.name, "", moved, estimate, distance),
+        "what": story.what_changed(
+            behavior.name, "", moved, estimate, distance, of_reference=case.of_reference
+        ),
         "estimate": estimate,
-        "course": dossier and charts.course(dossier.incident, dossier.scores),
+        "course": dossier and shown.course(dossier),
         "wealth": charts.wealth(case.seen, case.log_wealth, threshold, behavior.unit),
         "bars": charts.distribution(case.scores()),
         "groups": groups.rows_of(members, status.group_threshold, told),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.domain.groups import LATER, label
+from monitor.domain.groups import LATER, Group, Means, label
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
 from monitor.domain.versions import Versions
@@ -16,6 +16,8 @@ from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
 from monitor.store import evidence, views
+from monitor.store.incidents import Dossier, settings
+from monitor.store.recent import means_from
 from monitor.store.views import Point
 
 
@@ -44,20 +46,59 @@ def behaviors(
     recent = status.recent if epoch.pairs and not epoch.ended_at else {}
 
     def view(behavior: BehaviorStatus) -> BehaviorView:
-        mine = (i for i in incidents if i.behavior == behavior.name)
+        mine = [i for i in incidents if i.behavior == behavior.name]
         own = sorted((i for i in mine if epoch.ended_at or not i.ended_at), key=by_urgency)
-        means = {} if behavior.vector else recent.get(behavior.name, {})
+        means = {side: figures[0] for side, figures in recent.get(behavior.name, {}).items()}
+        told = own[::-1]
+        if mine and not epoch.ended_at:
+            behavior, whole = _with_means_since_turns(connection, status, behavior, mine)
+            means = {side: getattr(whole, side) for side in means if whole.pairs}
+            told = [i for i in told if not (i.calm_from or i.recovered_at or i.lately)]
         return BehaviorView(
             behavior,
             own[0] if own else None,
-            {side: float(f"{figures[0]:.3g}") for side, figures in means.items()},
+            {side: float(f"{mean:.3g}") for side, mean in means.items() if not behavior.vector},
             _wealth(history, behavior),
             None if own else _sensitivity(history, behavior),
-            groups.later_rows(behavior, own[::-1]),
-            groups.rows_of(behavior.groups, behavior.group_threshold, own[::-1]),
+            groups.later_rows(behavior, told),
+            groups.rows_of(behavior.groups, behavior.group_threshold, told),
         )
 
     return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
+
+
+def _with_means_since_turns(
+    connection: sa.Connection,
+    status: PolicyStatus,
+    behavior: BehaviorStatus,
+    incidents: Sequence[Incident],
+) -> tuple[BehaviorStatus, Means]:
+    """Return a behavior with new means for its groups, and those of the whole. The running means
+    would trail a break or a repair for long, so these begin where an incident last turned."""
+    firsts = {
+        test: max(
+            (i.last_turn for i in incidents if None in (test, i.group) or test in (i.group, *i.covers)),
+            default=0,
+        )
+        for test in behavior.standings
+    }
+    turned = {test: first for test, first in firsts.items() if first}
+    found = means_from(connection, status.name, status.epoch, behavior, turned)
+
+    def renewed(part: Group) -> Group:
+        means = found.get(part.name, part.means)
+        usual = part.means.reference if behavior.history else means.reference
+        return part._replace(means=means._replace(reference=usual))
+
+    return behavior.with_parts(list(map(renewed, behavior.parts))), found[None]
+
+
+def course(dossier: Dossier) -> Chart | None:
+    """Return an incident's scores over time. A shift that was there from the start has no onset."""
+    chart = charts.course(dossier.incident, dossier.scores)
+    if chart and dossier.incident.from_start:
+        return replace(chart, marks=[mark for mark in chart.marks if mark.style != "onset"])
+    return chart
 
 
 def _wealth(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
@@ -110,11 +151,22 @@ def examples(
     return found
 
 
+def why_no_examples(connection: sa.Connection, incident: Incident) -> str:
+    """Say why an incident has no example to show."""
+    privacy = settings(connection, incident.policy, incident.epoch).get("privacy", {})
+    if not privacy.get("text_in_store", True):
+        return "No replies that differ are stored, since the policy's privacy setting keeps them out."
+    rows = evidence.examples(connection, incident.policy, incident.examples)
+    if any(row.pair.textless for row in rows):
+        return "The rows were posted without replies, so there are only their scores."
+    return "No replies that differ are stored."
+
+
 def advice(incident: Incident, status: PolicyStatus) -> str:
     """Say what to do about an open incident, and how it ends."""
     behavior = next(b for b in status.epoch.behaviors if b.name == incident.behavior)
     first = "If this is unwanted, roll back. "
-    if incident.recovered_at or incident.calm_since:
+    if incident.repaired:
         first = ""
     elif incident.of_reference:
         first = "Look at the reference, not the candidate. "

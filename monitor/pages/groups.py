@@ -37,7 +37,7 @@ def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[
 def rows_of(
     groups: Sequence[Group], threshold: float, incidents: Sequence[Incident] = ()
 ) -> list[Row]:
-    """A group that has an incident shows that incident's figures."""
+    """A group that has one of these incidents shows that incident's figures."""
     told = {own.group: own.estimate for own in incidents if own.estimate}
     means = {
         g.name: (g.means.reference, g.means.candidate) for g in groups if g.means.pairs >= _FEW

@@ -1,6 +1,9 @@
 """Rendering templates. Everything is escaped, and a page may load nothing from elsewhere."""
 
+import base64
+import hashlib
 import time
+from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -11,14 +14,21 @@ from monitor.domain.text import printable, readable, visible
 from monitor.domain.times import duration, minute
 from monitor.domain.yielding import politely
 
+_POLICY = (
+    "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'"
+)
 HEADERS = {
-    "content-security-policy": (
-        "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; base-uri 'none'; "
-        "form-action 'self'; frame-ancestors 'none'"
-    ),
+    "content-security-policy": _POLICY,
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
+_RENEW = (files("monitor.pages") / "templates/renew.js").read_text("utf-8")
+_RENEW_HASH = base64.b64encode(hashlib.sha256(_RENEW.encode()).digest()).decode()
+RENEWING_HEADERS = HEADERS | {
+    "content-security-policy": f"{_POLICY}; script-src 'sha256-{_RENEW_HASH}'; connect-src 'self'"
+}
+"""The list of policies may run the one script that renews it, and no other."""
 
 
 def _ago(seconds: float) -> str:
@@ -33,7 +43,7 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals["story"] = story
+_environment.globals |= {"story": story, "renew": _RENEW}
 _environment.filters |= {
     "printable": printable,
     "readable": readable,

@@ -12,7 +12,7 @@ from monitor.runs.flips import Flip
 
 def page(own: Findings) -> str:
     ways = [
-        (wording.flips_title(way, count, len(flips)), [(flip, _example(flip)) for flip in flips])
+        (way, wording.flips_title(way, count, len(flips)), [(f, _example(f)) for f in flips])
         for way, count, flips in wording.ways(own)
     ]
     return render("compare.html", own=own, wording=wording, ways=ways, place=_Axis(own).place)

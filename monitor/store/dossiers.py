@@ -13,7 +13,7 @@ from monitor.domain.groups import LATER, Group, Means
 from monitor.domain.incidents import MOVED, Estimate, Incident, Lull
 from monitor.domain.lives import News
 from monitor.domain.numbers import finite, mean
-from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch
+from monitor.domain.status import PRIVATE, RECENT_PAIRS, BehaviorStatus, Epoch
 from monitor.domain.text import printable
 from monitor.store import evidence
 from monitor.store.incidents import AT, POSITION, Dossier, Scores
@@ -39,17 +39,21 @@ def opened(
     That onset stands unless it is far off. With rare events it is: the test goes by its last run of
     luck, which is then a small part of the whole change. For a vector it always stands, since the
     values of its first pairs are from a bet that had not learned the change yet. So it does for an
-    incident that follows another, since the pairs just before it are not among these.
+    incident that follows another, since the pairs just before it are not among these. A gate is
+    given a finished candidate, so its shift is there from the start unless the pairs rule that out.
     """
     rows, alert = [*before, *since], since[-1].position if since else epoch.pairs
     scores, onset = scores_of(behavior, epoch.number, rows), len(before)
     size, earliest = _size(scores, alert, bool(behavior.history)), now
+    all_at_hand = not behavior.history and len(before) >= (behavior.evidence.onset or 0)
     if size:
         places = [row.position * (row.epoch == epoch.number) for row in rows]
         likeliest = bisect_left(places, max(scores[size.began, POSITION], 1))
         lengths = sorted([len(rows) - likeliest, len(since)])
         if lengths[1] > _FAR_OFF * lengths[0] + _NEAR and not (behavior.vector or news.follows):
             onset = likeliest
+        if PRIVATE in policy and all_at_hand and (behavior.vector or not size.earliest):
+            onset = 0
         earliest = float(scores[max(size.earliest - 1, 0), AT])
     before, since = rows[:onset], rows[onset:]
     start = since[0].position - 1 if since else alert
@@ -71,8 +75,7 @@ def opened(
         alert=alert,
         stop=alert,
         began_at=began,
-        from_start=not (behavior.history or (behavior.evidence.onset and not before))
-        and all(row.at >= began for row in rows),
+        from_start=all_at_hand and all(row.at >= began for row in rows),
         earliest_at=max(earliest, began - max(now - began, 3600)) if news.follows else earliest,
         distance_lower=behavior.evidence.distance_lower,
         examples=evidence.most_telling(behavior, evidence.context(behavior, before), since),
@@ -141,7 +144,7 @@ def refined(dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPa
     new = replace(old, standing=standing, distance_lower=max(distance, old.distance_lower))
     new = _with_relapse(new, scores)
     kept = _outside_lulls(new, scores)
-    if not (size := _size(kept, old.alert, old.history)):
+    if not (size := _size(kept, old.alert, old.history, old.of_reference)):
         return replace(dossier, incident=new)
     new = replace(_sized(new, behavior, kept, size), calm_since=None, lately=None)
     if size.ended is not None:
@@ -228,9 +231,11 @@ def _round_at(times: Scores, index: int) -> float:
     return float(times[same[-1] + 1 if late else index])
 
 
-def _size(scores: Scores, alert: int, history: bool) -> Size | None:
+def _size(scores: Scores, alert: int, history: bool, of_reference: bool = False) -> Size | None:
     seen = int((scores[:, POSITION] <= alert).sum())
-    return size_of(scores[:, 2:], seen, paired=not history) if seen > 1 else None
+    if seen < 2:
+        return None
+    return size_of(scores[:, 2:], seen, paired=not history, of_reference=of_reference)
 
 
 def _sized(

@@ -1,16 +1,19 @@
-"""The means and quantiles of an epoch's latest scores, which the metrics show."""
+"""The means and quantiles of an epoch's latest scores, which the metrics and the pages show."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jiter
 import sqlalchemy as sa
 
+from monitor.domain.groups import RECENT, Means
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES
-from monitor.domain.status import QUANTILES, RECENT_PAIRS, PolicyStatus, Recent
+from monitor.domain.status import QUANTILES, RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus, Recent
 from monitor.store.schema import pairs
+
+_REACH = 2000
 
 
 def _joined(
@@ -48,6 +51,32 @@ def recent_scores(connection: sa.Connection, status: PolicyStatus) -> Recent:
     return {
         name: dict(zip(sides, map(_summary, zip(*rows, strict=True)), strict=True))
         for name, rows in found.items()
+    }
+
+
+def means_from(
+    connection: sa.Connection,
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    firsts: Mapping[str | None, int],
+) -> dict[str | None, Means]:
+    """Return the means of some tests' newest pairs. `firsts` has, by test, the position before which
+    no pair counts. Against a history, both means are the candidate's."""
+    first = max(min(firsts.values()), epoch.pairs - _REACH)
+    query = sa.select(pairs.c.position, pairs.c.scores[behavior.name], pairs.c.fed[behavior.name])
+    query = query.filter_by(policy=policy, epoch=epoch.number).where(pairs.c.position >= first)
+    found: dict[str | None, list[tuple[float, float]]] = {test: [] for test in firsts}
+    for position, scores, tests in connection.execute(query.order_by(pairs.c.position)):
+        x, y = scores or (None, None)
+        x = y if behavior.history else x
+        for test in tests or [None]:
+            if test in firsts and position >= firsts[test] and x is not None and y is not None:
+                found[test].append((x, y))
+    newest = {test: rows[-(RECENT if test else RECENT_PAIRS) :] for test, rows in found.items()}
+    return {
+        test: Means(len(rows), mean(x for x, _ in rows), mean(y for _, y in rows))
+        for test, rows in newest.items()
     }
 
 
