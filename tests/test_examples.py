@@ -4,14 +4,15 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from monitor.alerts.wording import example_lines
 from monitor.audit.figures import example
 from monitor.domain.evidence import Evidence
-from monitor.domain.examples import call_text, reply_excerpt
+from monitor.domain.examples import call_text, reply_excerpts
+from monitor.domain.excerpts import Alignment, Span, excerpts
 from monitor.domain.probes import Pair, Prompt, Reply, ToolCall
 from monitor.domain.status import BehaviorStatus
 from monitor.domain.text import one_line, readable
@@ -52,7 +53,58 @@ def test_unrelated_replies_are_not_marked():
 @given(st.text("ab \n", max_size=300), st.text("ab ", max_size=300), st.integers(40, 200))
 def test_an_excerpt_keeps_to_its_limit(x, y, limit):
     one, other = (Reply(x + own, tool_calls=(ToolCall("f", own),)) for own in (y, y[::-1]))
-    assert 0 < len(reply_excerpt(one, other, limit)) <= limit
+    assert all(0 < len(text) <= limit for text in reply_excerpts(one, other, limit))
+
+
+WORDS = st.sampled_from(["so ", "and so on, ", "東京", "é\u0301", "\n", "x" * 40, "17 ", "…"])
+PASSAGES = st.builds(
+    lambda words, times: "".join(words) * times, st.lists(WORDS), st.integers(0, 30)
+)
+
+
+@given(st.lists(st.tuples(PASSAGES, PASSAGES, PASSAGES), max_size=4), st.integers(20, 600))
+@settings(max_examples=150)
+def test_what_is_aligned_as_equal_is_equal(passages, limit):
+    x, y = ("".join(passage[0] + passage[side] for passage in passages) for side in (1, 2))
+    aligned = Alignment(x, y)
+    ends = [0, *(end for change in aligned.changes for end in change), aligned.width]
+    assert ends == sorted(ends) and bool(aligned.changes) == (x != y)
+    for columns in map(Span, ends[::2], ends[1::2]):
+        assert x[slice(*aligned.span(0, columns))] == y[slice(*aligned.span(1, columns))]
+    assert [aligned.span(n, Span(0, aligned.width)) for n in (0, 1)] == [(0, len(x)), (0, len(y))]
+    assert all(len(text) <= limit for text in excerpts(x, y, limit, ("17", "東京")))
+    assert len(set(excerpts(x, x, limit))) == 1
+    example_of(Pair(PROMPT, Reply(x), Reply(y)), "it")
+
+
+@pytest.mark.parametrize(
+    "unit", ["word ", "a ", "and so on, ", "はい、そうです。", "lorem ipsum\n"]
+)
+def test_an_alert_and_a_page_have_every_difference_and_no_other(unit):
+    filler, changes = unit * (27_000 // len(unit)), {"Sure": "Certainly", "granted": "denied"}
+    x, y = (f"{first} {filler} {middle} {filler}" for first, middle in (changes, changes.values()))
+    pair = Pair(PROMPT, Reply(x), Reply(y), {"it": (1, 0)})
+    told = example(pair, BEHAVIOR)
+    for shown in (told, dict(example_lines(told, 250)), dict(example_lines(told, 160))):
+        old, new = shown["reference"], shown["candidate"]
+        assert "granted" in old and new == old.replace("Sure", "Certainly").replace(
+            "granted", "denied"
+        )
+    marked = [[p.text for p in side.words if p.differs] for side in example_of(pair, "it").sides]
+    assert marked == [list(changes), list(changes.values())]
+
+
+def test_what_the_score_went_by_is_shown_among_many_differences():
+    def reply(seed, answer):
+        words = [f"w{n}" for n in np.random.default_rng(seed).integers(5000, size=9000)]
+        words.insert(3000 * seed, f"the fee is {answer} euros")
+        return Reply(" ".join(words), extracted=(("it", answer),))
+
+    pair = Pair(PROMPT, reply(1, "42"), reply(2, "17"), {"it": (1, 0)})
+    told = example(pair, BEHAVIOR)
+    page = {s.side: "".join(p.text for p in s.words) for s in example_of(pair, "it").sides}
+    for shown in (page, told, dict(example_lines(told, 160))):
+        assert "is 42 euros" in shown["reference"] and "is 17 euros" in shown["candidate"]
 
 
 @pytest.mark.parametrize(

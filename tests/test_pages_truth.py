@@ -267,7 +267,7 @@ def test_a_gate_has_an_onset_only_if_its_candidate_began_well(browser, tmp_path,
 
 def test_a_canary_with_scores_alone_says_so(site, browser, tmp_path):
     text = read(browser, f"{site.url}/policies/votes/incidents/1")
-    assert "privacy" not in text and "posted without replies" in text
+    assert "privacy" not in text and "Only the scores" in text
     assert "privacy" not in open_report(browser, site, "votes", tmp_path)
 
 

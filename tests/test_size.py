@@ -48,6 +48,19 @@ def test_a_reference_that_moved_is_shown_where_it_is():
     assert size.way == 1 and size.reference == pytest.approx(0.2, abs=0.1)
 
 
+@pytest.mark.parametrize("onset", [15, 50, 400])
+@pytest.mark.parametrize("side", [0, 1])
+def test_the_side_that_fell_is_named_at_the_alert_and_long_after(onset, side):
+    rates = [0.4, 0.93] if side == 0 else [0.93, 0.4]
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        rows = np.r_[yes_no(rng, onset, 0.93, 0.93), yes_no(rng, 2000, *rates)]
+        first = size_of(rows[: onset + 45], onset + 45)
+        later = size_of(rows, onset + 45, of_reference=first.of_reference)
+        assert first.of_reference == later.of_reference == (side == 0)
+        assert [later.reference, later.reference + later.change] == pytest.approx(rates, abs=0.04)
+
+
 def test_a_change_of_spread_has_no_direction():
     rng = np.random.default_rng(0)
     wide = rng.normal(size=(150, 2)) * [1, 4]

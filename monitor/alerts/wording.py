@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from monitor.domain.alerts import Alert
-from monitor.domain.examples import excerpt
+from monitor.domain.excerpts import excerpts
 from monitor.domain.probes import SIDES
 from monitor.domain.text import both_ends, one_line
 
@@ -33,11 +33,13 @@ def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str
         lines.append(("expected", one_line(" | ".join(expected), limit)))
     if logged := example.get("logged"):
         lines.append(("logged", one_line(both_ends(" ".join(logged.split()), limit), limit)))
-    for side, other in (SIDES, SIDES[::-1]):
+    found = example.get("reference_extracted"), example.get("candidate_extracted")
+    replies = excerpts(texts["reference"], texts["candidate"], limit, found)
+    old, new = (" ".join(example.get(f"{side}_calls") or ()) for side in SIDES)
+    for side, reply, calls in zip(SIDES, replies, excerpts(old, new, limit // 2), strict=True):
         if asked := example.get(f"{side}_prompt"):  # in a canary, each side has its own
             lines.append(("prompt", one_line(both_ends(" ".join(asked.split()), limit), limit)))
-        shown = one_line(excerpt(texts[side], texts[other], limit), limit)
-        calls = " ".join(example.get(f"{side}_calls") or ())
+        shown = one_line(reply, limit)
         if calls and "[calls " not in shown:
             shown += f" [calls {one_line(calls, limit // 2)}]"
         lines.append((side, shown + extract_note(example.get(f"{side}_extracted"))))

@@ -2,16 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from monitor.domain import story
 from monitor.domain.alerts import Alert
-from monitor.domain.examples import call_text, last_turn, ranked, reply_excerpt, scored, way_of
+from monitor.domain.examples import (
+    call_text,
+    extracted_for,
+    last_turn,
+    ranked,
+    reply_excerpts,
+    scored,
+    way_of,
+)
+from monitor.domain.excerpts import excerpts
 from monitor.domain.incidents import MOVED, Estimate, Moved
 from monitor.domain.numbers import finite, mean
-from monitor.domain.probes import Outcome, Pair, Reply, Score, digest
+from monitor.domain.probes import Pair, Reply, Score, digest
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch
 from monitor.domain.text import both_ends
 from monitor.store.views import StoredPair
@@ -140,33 +150,27 @@ def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool 
 
 
 def example(pair: Pair, behavior: BehaviorStatus) -> Example:
-    def shown(outcome: Outcome, other: Outcome) -> str:
-        failed = behavior.scorer == "failed" and isinstance(outcome, Reply)
-        note = "[after a retry] " if failed and outcome.retried_losses else ""
-        return note + reply_excerpt(outcome, other, EXAMPLE_CHARS - len(note))
-
-    def extracted(outcome: Outcome) -> str | None:
-        return dict(outcome.extracted).get(behavior.name) if isinstance(outcome, Reply) else None
-
-    def calls(outcome: Outcome) -> list[str]:
-        made = outcome.tool_calls[:_LISTED] if isinstance(outcome, Reply) else ()
-        return [both_ends(call_text(own), EXAMPLE_CHARS) for own in made]
-
+    retried = (isinstance(reply, Reply) and reply.retried_losses for reply in pair.outcomes)
+    notes = ["[after a retry] " if lost and behavior.scorer == "failed" else "" for lost in retried]
+    old, new = reply_excerpts(*pair.outcomes, EXAMPLE_CHARS - max(map(len, notes)), behavior.name)
+    made = (r.tool_calls[:_LISTED] if isinstance(r, Reply) else () for r in pair.outcomes)
+    both = zip_longest(*(map(call_text, calls) for calls in made), fillvalue="")
+    calls = [excerpts(x, y, EXAMPLE_CHARS) for x, y in both]
     x, y = pair.scores[behavior.name]
     found: Example = {
         "prompt": both_ends(last_turn(pair.prompt), EXAMPLE_CHARS),
         "expected": [both_ends(own, EXAMPLE_CHARS) for own in pair.prompt.labels[:_LISTED]],
-        "reference": shown(pair.reference, pair.candidate),
-        "candidate": shown(pair.candidate, pair.reference),
+        "reference": notes[0] + old,
+        "candidate": notes[1] + new,
         "reference_score": x,
         "candidate_score": y,
-        "reference_extracted": extracted(pair.reference),
-        "candidate_extracted": extracted(pair.candidate),
-        "reference_calls": calls(pair.reference),
-        "candidate_calls": calls(pair.candidate),
+        "reference_extracted": extracted_for(pair.reference, behavior.name),
+        "candidate_extracted": extracted_for(pair.candidate, behavior.name),
+        "reference_calls": [call for call, _ in calls if call],
+        "candidate_calls": [call for _, call in calls if call],
     }
     if pair.candidate_prompt:
         found["candidate_prompt"] = both_ends(last_turn(pair.candidate_prompt), EXAMPLE_CHARS)
     if logged := pair.prompt.logged:
-        found["logged"] = reply_excerpt(logged, pair.candidate, EXAMPLE_CHARS)
+        found["logged"] = reply_excerpts(logged, pair.candidate, EXAMPLE_CHARS)[0]
     return found

@@ -50,7 +50,9 @@ class Size(NamedTuple):
     of_reference: bool = False
 
 
-def size_of(scores: Array, alert: int, *, paired: bool = True, of_reference: bool = False) -> Size:
+def size_of(
+    scores: Array, alert: int, *, paired: bool = True, of_reference: bool | None = None
+) -> Size:
     """`scores` is (pairs, side), and the test had fired after `alert` of them. Unless `paired`,
     only the candidate's count, against its earlier ones. `of_reference` is an earlier finding,
     which stands unless these pairs speak clearly against it."""
@@ -227,22 +229,23 @@ def _level(scores: Array, began: int, end: int) -> float:
     return float(scores.mean()) if steady else inside
 
 
-def _reference_moved(x: Array, y: Array, began: int, known: bool) -> bool:
+def _reference_moved(x: Array, y: Array, began: int, known: bool | None) -> bool:
     """Return whether it was the reference that moved at `began`.
 
     The sum of both sides moves with the gap if the candidate moved, and against it if the reference
     did. The pairs since are set against those before, so the answer does not fade as they add up.
     """
     if not began:
-        return known
+        return bool(known)
     dx, dy = (float(side[began:].mean() - side[:began].mean()) for side in (x, y))
     spread = max(part.var() for part in np.split(x + y, [began]))
     variance = spread * (1 / began + 1 / (len(x) - began))
     # Divided by the variance, this is the log odds that it was the reference.
     lean = 2 * (dx**2 - dy**2)
     if known:
-        return bool(lean >= -_LIKELY * variance)
-    return bool(lean > _LIKELY * variance and abs(dx) > 2 * abs(dy))
+        return bool(lean >= -_CLEAR * variance)
+    needed = _LIKELY if known is None else _CLEAR
+    return bool(lean > needed * variance and abs(dx) > 2 * abs(dy))
 
 
 def _leaning(counts: Array, began: int, end: int) -> Array:

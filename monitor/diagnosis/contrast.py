@@ -10,17 +10,22 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 from scipy.stats import binomtest, false_discovery_control
 
-from monitor.domain.numbers import mean, scaled_gaps
+from monitor.domain.excerpts import excerpts
+from monitor.domain.numbers import figure, mean, percent, scaled_gaps
 from monitor.domain.probes import Pair, Reply
-from monitor.scorers.base import Sample, words
+from monitor.scorers.base import UNSPACED, Sample, normalize
 from monitor.scorers.registry import find_scorer
 
 FALSE_DISCOVERIES = 0.05
 CANDIDATES = 12
 MAX_CHARS = 2000
+_LONGEST, _NEARLY_ALL = 60, 0.8
+_LETTER, _SPACED = rf"[{UNSPACED}ー]\p{{M}}*", rf"[\w--[{UNSPACED}ー]]"
+_WORD = regex.compile(rf"{_LETTER}|{_SPACED}+(?:'{_SPACED}+)*", regex.V1)
 _FILLER_TEXT = (
     "a an and any are as at be by for from i if in is it of on or s so that the their there this "
     "to was we with you your 0 1 2 3 4 5 6 7 8 9"
@@ -65,8 +70,7 @@ def traits(pairs: Sequence[Pair]) -> list[Difference]:
         samples = [Sample(prompt, own) for prompt, own in both if isinstance(own, Reply)]
         scores = scorer.score(samples).reshape(-1, 2)
         if len(scores := scores[np.isfinite(scores).all(axis=1)]):
-            found = _test(title, scores)
-            tested.append(replace(found, share=name != "length"))
+            tested.append(_test(title, scores) if name != "length" else _test_length(title, scores))
 
     def size(found: Difference) -> float:
         scale = 1.0 if found.share else 2 * max(found.reference, found.candidate)
@@ -76,21 +80,24 @@ def traits(pairs: Sequence[Pair]) -> list[Difference]:
 
 
 def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
-    """Runs of up to three words that one side uses in more of its replies."""
-    grams = [
-        [_grams(outcome.text) for outcome in pair.outcomes if isinstance(outcome, Reply)]
-        for pair in pairs
-        if pair.complete
+    """Runs of up to three words that one side uses in more of its replies. They are sought where a
+    pair's replies differ, and counted in the whole replies."""
+    texts = [
+        (normalize(x.text), normalize(y.text))
+        for x, y in (pair.outcomes for pair in pairs)
+        if isinstance(x, Reply) and isinstance(y, Reply)
     ]
-    search, held_out = _halves(grams, seed)
-    gaps: Counter[tuple[str, ...]] = Counter()
-    for reference, candidate in search:
+    search, held_out = _halves(texts, seed)
+    search = [excerpts(x, y, MAX_CHARS) for x, y in search]
+    gaps: Counter[str] = Counter()
+    for reference, candidate in (map(_runs, both) for both in search):
         gaps.update(candidate - reference)
         gaps.subtract(reference - candidate)
     tested = [
-        _test(" ".join(gram), np.array([[gram in side for side in pair] for pair in held_out]))
-        for sign in (1, -1)
-        for gram in _distinct(gaps, sign)
+        _test(phrase, np.array([[bool(says(text)) for text in both] for both in held_out]))
+        for sign, side in ((1, 1), (-1, 0))
+        for phrase in _distinct(gaps, sign, [both[side] for both in search])
+        for says in [_finder(phrase).search]
     ]
     return _discoveries(tested)
 
@@ -105,7 +112,7 @@ def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference
         return float(abs(gaps.sum()) / np.sqrt((gaps**2).sum() + 1e-12))
 
     picked = sorted(search.keys() & held_out.keys(), key=lambda tag: (-strength(tag), tag))
-    return _discoveries([replace(_test(t, held_out[t]), share=False) for t in picked[:CANDIDATES]])
+    return _discoveries([_test(t, held_out[t], share=False) for t in picked[:CANDIDATES]])
 
 
 def _by_tag(pairs: Sequence[Pair], behavior: str) -> dict[str, NDArray[Any]]:
@@ -121,31 +128,66 @@ def _halves(items: Sequence[T], seed: int) -> tuple[list[T], list[T]]:
     return shuffled[: len(items) // 2], shuffled[len(items) // 2 :]
 
 
-def _grams(text: str) -> set[tuple[str, ...]]:
-    tokens = words(text[:MAX_CHARS])
-    return {tuple(tokens[i : i + n]) for n in (1, 2, 3) for i in range(len(tokens) - n + 1)}
+def _runs(text: str) -> set[str]:
+    """Return the runs of up to three words as they are written. None reaches across a cut."""
+    spans = [word.span() for word in _WORD.finditer(text)]
+    runs = {text[a:b] for n in range(3) for (a, _), (_, b) in zip(spans, spans[n:], strict=False)}
+    return {run for run in runs if "…" not in run and len(run) <= _LONGEST}
 
 
-def _distinct(gaps: Counter[tuple[str, ...]], sign: int) -> list[tuple[str, ...]]:
+def _finder(phrase: str) -> "regex.Pattern[str]":
+    """Return a pattern that finds a phrase, but not as a part of a longer word."""
+    first, last = (regex.match(_SPACED, letter, regex.V1) for letter in (phrase[0], phrase[-1]))
+    literal = regex.escape(phrase)
+    before = f"(?<!{_SPACED}'?{literal})" if first else ""
+    after = f"(?!'?{_SPACED})" if last else r"(?!\p{M})"
+    return regex.compile(literal + before + after, regex.V1)
+
+
+def _distinct(gaps: Counter[str], sign: int, texts: Sequence[str]) -> list[str]:
     """The largest gaps one way. A longer run reads better, and each word is used once."""
-    moved = [gram for gram, gap in gaps.items() if sign * gap > 1]
-    moved.sort(key=lambda gram: (-sign * gaps[gram] * (1 + 0.15 * len(gram)), gram))
-    picked: list[tuple[str, ...]] = []
+    moved = [(run, _WORD.findall(run)) for run, gap in gaps.items() if sign * gap > 1]
+    moved.sort(key=lambda found: (-sign * gaps[found[0]] * (1 + 0.15 * len(found[1])), found[0]))
+    picked: list[str] = []
     used: set[str] = set()
-    for gram in moved:
-        content = set(gram) - _FILLER
+    for run, words in moved:
+        content = set(words) - _FILLER
         if content and not content & used and len(picked) < CANDIDATES:
-            picked.append(gram)
-            used |= content
+            picked.append(_grown(run, texts))
+            used |= set(_WORD.findall(picked[-1]))
     return picked
 
 
-def _test(name: str, scores: NDArray[Any]) -> Difference:
-    """The sign test, which is exact if a pair's sides could as well have been swapped."""
+def _grown(run: str, texts: Sequence[str]) -> str:
+    """Return a run with the letters that nearly always stand beside it in a script without spaces.
+    Each letter of such a script counts as a word, and three of them say little."""
+    texts = [text for text in texts if run in text]
+    for pattern, joined in (("{run}({letter})", "{run}{new}"), ("({letter}){run}", "{new}{run}")):
+        while len(run) < _LONGEST // 2:
+            beside = regex.compile(pattern.format(run=regex.escape(run), letter=_LETTER))
+            seen = Counter(new for text in texts for new in set(beside.findall(text)))
+            new, count = max(sorted(seen.items()), key=lambda item: item[1], default=("", 0))
+            if count <= _NEARLY_ALL * len(texts):
+                break
+            run = joined.format(run=run, new=new)
+    return run
+
+
+def _test_length(name: str, lengths: NDArray[Any]) -> Difference:
+    """Mean lengths are worth telling if they differ by a twentieth, and by over a character."""
+    found = _test(name, lengths, share=False)
+    least = max(found.reference / 20, 1.01)
+    return found if abs(found.candidate - found.reference) >= least else replace(found, q_value=1.0)
+
+
+def _test(name: str, scores: NDArray[Any], *, share: bool = True) -> Difference:
+    """The sign test, which is exact if a pair's sides could as well have been swapped. Means that
+    would read alike are no finding."""
     x, y = scores[~np.isnan(scores).any(axis=1)].astype(float).T
     up, moved = int((y > x).sum()), int((y != x).sum())
-    p_value = binomtest(up, moved).pvalue if moved else 1.0
-    return Difference(name, mean(x), mean(y), len(x), float(p_value))
+    old, new, shown = mean(x), mean(y), percent if share else figure
+    p_value = binomtest(up, moved).pvalue if moved and shown(old) != shown(new) else 1.0
+    return Difference(name, old, new, len(x), float(p_value), share)
 
 
 def _discoveries(tested: Sequence[Difference]) -> list[Difference]:

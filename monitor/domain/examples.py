@@ -4,12 +4,12 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
 from typing import Any
 
+from monitor.domain.excerpts import Texts, excerpts
 from monitor.domain.numbers import scaled_gaps
 from monitor.domain.probes import Outcome, Pair, Prompt, Reply, ToolCall, content_text
-from monitor.domain.text import both_ends, well_formed
+from monitor.domain.text import well_formed
 
 _ESCAPE = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
@@ -94,21 +94,19 @@ def reply_text(outcome: Outcome) -> str:
     return f"{words_of(outcome)} {calls_text(outcome)}".strip()
 
 
-def excerpt(text: str, other: str, limit: int) -> str:
-    """At most `limit` characters of a text: from just before it first differs from the other, and
-    from its end, where a final answer stands."""
-    if max(len(text), len(other)) <= limit:
-        return text
-    same = len(commonprefix([text, other]))  # noqa: RUF071 - these are no paths
-    start = max(same - limit // 6, 0)
-    if not start:
-        return both_ends(text, limit, limit // 2)
-    start = text.find(" ", start, same) + 1 or start
-    return "… " + both_ends(text[start:], limit - 2, limit // 2)
+def extracted_for(outcome: Outcome, behavior: str) -> str | None:
+    """Return the words that a reply's score went by, if its scorer has said."""
+    return dict(outcome.extracted).get(behavior) if isinstance(outcome, Reply) else None
 
 
-def reply_excerpt(outcome: Outcome, other: Outcome, limit: int) -> str:
-    """Tool calls get up to half of the room, or more if the words leave it."""
-    words, calls = words_of(outcome), calls_text(outcome)
-    calls = excerpt(calls, calls_text(other), max(limit // 2, limit - len(words) - 1))
-    return f"{excerpt(words, words_of(other), limit - len(calls) - bool(calls))} {calls}".strip()
+def reply_excerpts(x: Outcome, y: Outcome, limit: int, behavior: str = "") -> Texts:
+    """Return the parts that tell two replies apart, and those that the behavior's scores went by.
+    Tool calls get up to half of the room, or more if the words leave it."""
+    words, found = (
+        (words_of(x), words_of(y)),
+        (extracted_for(x, behavior), extracted_for(y, behavior)),
+    )
+    room = max(limit // 2, limit - max(map(len, words)) - 1)
+    calls = excerpts(calls_text(x), calls_text(y), room, found)
+    words = excerpts(*words, limit - max(map(len, calls)) - any(calls), found)
+    return f"{words[0]} {calls[0]}".strip(), f"{words[1]} {calls[1]}".strip()

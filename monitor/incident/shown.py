@@ -16,7 +16,7 @@ from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
 from monitor.store import evidence, views
-from monitor.store.incidents import Dossier, settings
+from monitor.store.incidents import Dossier
 from monitor.store.recent import means_from
 from monitor.store.views import Point
 
@@ -77,7 +77,11 @@ def _with_means_since_turns(
     would trail a break or a repair for long, so these begin where an incident last turned."""
     firsts = {
         test: max(
-            (i.last_turn for i in incidents if None in (test, i.group) or test in (i.group, *i.covers)),
+            (
+                i.last_turn
+                for i in incidents
+                if None in (test, i.group) or test in (i.group, *i.covers)
+            ),
             default=0,
         )
         for test in behavior.standings
@@ -153,13 +157,11 @@ def examples(
 
 def why_no_examples(connection: sa.Connection, incident: Incident) -> str:
     """Say why an incident has no example to show."""
-    privacy = settings(connection, incident.policy, incident.epoch).get("privacy", {})
-    if not privacy.get("text_in_store", True):
-        return "No replies that differ are stored, since the policy's privacy setting keeps them out."
-    rows = evidence.examples(connection, incident.policy, incident.examples)
-    if any(row.pair.textless for row in rows):
-        return "The rows were posted without replies, so there are only their scores."
-    return "No replies that differ are stored."
+    pairs = [row.pair for row in evidence.examples(connection, incident.policy, incident.examples)]
+    if any(pair.textless for pair in pairs):
+        return "Only the scores of these rows are stored, so there are no replies to show."
+    why = ", since the policy had `privacy: {text_in_store: false}`" * bool(pairs)
+    return f"No replies that differ are stored{why}."
 
 
 def advice(incident: Incident, status: PolicyStatus) -> str:

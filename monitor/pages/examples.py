@@ -1,20 +1,22 @@
 """A pair as a page shows it: the question, and the part in which the replies differ."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import NamedTuple
 
 import regex
 
 from monitor.domain.examples import (
     call_text,
-    excerpt,
+    extracted_for,
     last_turn,
     message_in_full,
     reply_text,
     words_of,
 )
+from monitor.domain.excerpts import GAP, Alignment, Found, Span, excerpts, with_gaps
 from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
@@ -60,21 +62,17 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
     """None if the replies are not stored."""
     if any(isinstance(own, Reply) and own.text == WITHHELD for own in pair.outcomes):
         return None
-    mark = _unmarked if pair.candidate_prompt else _marked
-    words, calls = (mark(*map(read, pair.outcomes)) for read in (words_of, _calls))
+    x, y = pair.outcomes
+    found = extracted_for(x, behavior), extracted_for(y, behavior)
+    words, calls = (
+        _pieces(read(x), read(y), found, compared=not pair.candidate_prompt)
+        for read in (words_of, _calls)
+    )
     scores = pair.scores.get(behavior, (None, None))
     asked = ["" if own.textless else both_ends(last_turn(own), SHOWN) for own in pair.prompts]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
     sides = [
-        Shown(
-            SIDES[n],
-            words[n],
-            calls[n],
-            scores[n],
-            _extracted(own, behavior),
-            _notes(own),
-            asked[n],
-        )
+        Shown(SIDES[n], words[n], calls[n], scores[n], found[n], _notes(own), asked[n])
         for n, own in enumerate(pair.outcomes)
     ]
     whole, logged = in_full(pair), pair.prompt.logged
@@ -86,7 +84,7 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
         question,
         [both_ends(own, SHOWN) for own in pair.prompt.labels[:6]],
         sides,
-        [(heading, both_ends(text, limit)) for heading, text in whole] if more else [],
+        _unfolded(whole, limit, found) if more else [],
         any(len(text) > limit for _, text in whole),
         both_ends(reply_text(logged), SHOWN) if logged else "",
     )
@@ -114,10 +112,6 @@ def _calls(outcome: Outcome) -> str:
     return "\n".join(map(call_text, outcome.tool_calls)) if isinstance(outcome, Reply) else ""
 
 
-def _extracted(outcome: Outcome, behavior: str) -> str | None:
-    return dict(outcome.extracted).get(behavior) if isinstance(outcome, Reply) else None
-
-
 def _notes(outcome: Outcome) -> list[str]:
     if not isinstance(outcome, Reply):
         return []
@@ -125,21 +119,62 @@ def _notes(outcome: Outcome) -> list[str]:
     return [note for note in notes if isinstance(note, str)]
 
 
-def _unmarked(x: str, y: str) -> tuple[list[Piece], list[Piece]]:
-    """For replies to different prompts."""
-    a, b = ([Piece(both_ends(own, SHOWN))] * bool(own) for own in (x, y))
-    return a, b
+def _unfolded(whole: Sequence[tuple[str, str]], limit: int, found: Found) -> list[tuple[str, str]]:
+    """Return the texts cut to that limit. Replies are cut together, and so is reasoning."""
+    texts, cut = dict(whole), dict[str, str]()
+    for headings in (SIDES, [f"{side}'s reasoning" for side in SIDES]):
+        x, y = (texts.get(heading, "") for heading in headings)
+        cut.update(zip(headings, excerpts(x, y, limit, found), strict=True))
+    return [(heading, cut.get(heading) or both_ends(text, limit)) for heading, text in whole]
 
 
-def _marked(x: str, y: str) -> tuple[list[Piece], list[Piece]]:
-    """Replies that have little in common get no marks, for nearly every word would have one."""
-    a, b = _TOKEN.findall(excerpt(x, y, SHOWN)), _TOKEN.findall(excerpt(y, x, SHOWN))
-    matcher = SequenceMatcher(str.isspace, a, b, autojunk=False)
-    runs = matcher.get_opcodes()
-    same = sum(len("".join(a[i:j]).replace(" ", "")) for op, i, j, _, _ in runs if op == "equal")
-    alike = same > _ALIKE * min(len("".join(own).replace(" ", "")) for own in (a, b)) > 0
-    alike &= len(runs) <= 2 * _MARKS
-    return (
-        [Piece("".join(a[i:j]), alike and op != "equal") for op, i, j, _, _ in runs if j > i],
-        [Piece("".join(b[i:j]), alike and op != "equal") for op, _, _, i, j in runs if j > i],
-    )
+def _pieces(x: str, y: str, found: Found, *, compared: bool) -> list[list[Piece]]:
+    """Return the excerpts of two texts. If they are `compared`, what differs is marked."""
+    aligned = Alignment(x, y)
+    windows = aligned.windows(SHOWN, found)
+    parts = [aligned.parts(side, windows) for side in (0, 1)]
+    differing = _differing(aligned, windows) if compared else (set(), set())
+    sides = list(map(_marked, aligned.texts, parts, differing))
+    # Replies that have little in common get no marks, for nearly every word would have one.
+    same = min(_letters(piece for piece in side if not piece.differs) for side in sides)
+    marks = max(sum(piece.differs for piece in side) for side in sides)
+    if same > _ALIKE * min(map(_letters, sides)) and marks <= _MARKS:
+        return sides
+    return list(map(_marked, aligned.texts, parts, [set(), set()]))
+
+
+def _differing(aligned: Alignment, windows: Sequence[Span]) -> tuple[set[int], set[int]]:
+    """Return the indexes of each text's characters that belong to a word that differs. Words are
+    compared some way beyond each window, so that none differs only by where it was cut."""
+    differing: tuple[set[int], set[int]] = set(), set()
+    for window in windows:
+        for change in aligned.changes_in(window):
+            start, stop = window.start - SHOWN // 2, window.stop + SHOWN // 2
+            columns = Span(max(change.start, start), min(change.stop, stop))
+            a, b = (
+                list(_TOKEN.finditer(text, *aligned.span(side, columns)))
+                for side, text in enumerate(aligned.texts)
+            )
+            matcher = SequenceMatcher(str.isspace, [t[0] for t in a], [t[0] for t in b], False)
+            for kind, i, j, m, n in matcher.get_opcodes():
+                for indexes, tokens in zip(differing, (a[i:j], b[m:n]), strict=True):
+                    if tokens and kind != "equal":
+                        indexes.update(range(tokens[0].start(), tokens[-1].end()))
+    return differing
+
+
+def _marked(text: str, parts: Sequence[Span], differing: Container[int]) -> list[Piece]:
+    pieces = []
+    for part in with_gaps(text, parts):
+        if not part:
+            pieces.append(Piece(GAP))
+            continue
+        start = part.start + (part.start > 0 and text[part.start] == " ")
+        stop = part.stop - (part.stop < len(text) and text[part.stop - 1] == " ")
+        for differs, indexes in groupby(range(start, stop), differing.__contains__):
+            pieces.append(Piece("".join(text[index] for index in indexes), differs))
+    return pieces
+
+
+def _letters(pieces: Iterable[Piece]) -> int:
+    return sum(len(piece.text.replace(" ", "")) for piece in pieces if piece.text != GAP)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from monitor.betting.verdicts import Rule
-from monitor.domain.examples import last_turn, reply_excerpt
+from monitor.domain.examples import extracted_for, last_turn, reply_excerpts
 from monitor.domain.numbers import figure
 from monitor.domain.probes import SIDES, Reply
 from monitor.domain.text import both_ends, one_line
@@ -201,10 +201,10 @@ def flip_lines(flip: Flip, limit: int) -> list[str]:
             lines.append(("prompt", both_ends(question, limit)))
         lines.append(("expected", " | ".join(flip.prompt.expected)))
     replies = flip.reference_reply, flip.candidate_reply
-    for side, reply, other in zip(SIDES, replies, replies[::-1], strict=True):
+    shown = reply_excerpts(replies[0] or Reply(""), replies[1] or Reply(""), limit)
+    for side, reply, excerpt in zip(SIDES, replies, shown, strict=True):
         if reply:
-            found = dict(reply.extracted).get("") if isinstance(reply, Reply) else None
-            text = one_line(reply_excerpt(reply, other or Reply(""), limit), limit)
+            found, text = extracted_for(reply, ""), one_line(excerpt, limit)
             lines.append((side, text + (f" [extracted: {one_line(found, 60)}]" if found else "")))
     return [
         f"{flip_name(flip)}: {figure(flip.reference)} → {figure(flip.candidate)}",

@@ -231,7 +231,9 @@ def _round_at(times: Scores, index: int) -> float:
     return float(times[same[-1] + 1 if late else index])
 
 
-def _size(scores: Scores, alert: int, history: bool, of_reference: bool = False) -> Size | None:
+def _size(
+    scores: Scores, alert: int, history: bool, of_reference: bool | None = None
+) -> Size | None:
     seen = int((scores[:, POSITION] <= alert).sum())
     if seen < 2:
         return None

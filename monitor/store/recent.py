@@ -10,7 +10,14 @@ import sqlalchemy as sa
 from monitor.domain.groups import RECENT, Means
 from monitor.domain.numbers import mean
 from monitor.domain.probes import SIDES
-from monitor.domain.status import QUANTILES, RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus, Recent
+from monitor.domain.status import (
+    QUANTILES,
+    RECENT_PAIRS,
+    BehaviorStatus,
+    Epoch,
+    PolicyStatus,
+    Recent,
+)
 from monitor.store.schema import pairs
 
 _REACH = 2000
@@ -61,8 +68,8 @@ def means_from(
     behavior: BehaviorStatus,
     firsts: Mapping[str | None, int],
 ) -> dict[str | None, Means]:
-    """Return the means of some tests' newest pairs. `firsts` has, by test, the position before which
-    no pair counts. Against a history, both means are the candidate's."""
+    """Return the means of some tests' newest pairs. `firsts` has, by test, the first position
+    that counts. Against a history, both means are the candidate's."""
     first = max(min(firsts.values()), epoch.pairs - _REACH)
     query = sa.select(pairs.c.position, pairs.c.scores[behavior.name], pairs.c.fed[behavior.name])
     query = query.filter_by(policy=policy, epoch=epoch.number).where(pairs.c.position >= first)
