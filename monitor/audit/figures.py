@@ -143,7 +143,7 @@ def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool 
         behavior.name, place, moved, estimate, distance, of_reference=of_reference
     )
     if estimate and moved != "changed":
-        text += f" The change is {story.size(estimate)}."
+        text += f" {story.amount(estimate, of_reference)}."
     one, own = _ONE.get(behavior.unit), "" if behavior.group is None else " of that group"
     began = f"; it began near {one} {evidence.onset:,}" if evidence.onset else ""
     return f"{text} Detected after {evidence.detected_at:,} {behavior.unit}{own}{began}."

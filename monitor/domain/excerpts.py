@@ -7,7 +7,7 @@ only where they do.
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -73,19 +73,16 @@ class Alignment:
         return self.changes[first : bisect_left(self.changes, columns.stop, key=lambda c: c.start)]
 
     def find(self, side: int, words: str | None) -> Span | None:
-        """Return where one text has these words. If it has them often, a place at which the texts
-        differ is preferred, then a whole word, and then the last."""
-        text, sought = self.texts[side], (words or "")[:_SOUGHT].split()
-
-        def rank(match: re.Match[str]) -> tuple[bool, bool, int]:
-            start, stop = match.span()
-            columns = Span(self._column(side, start), self._column(side, stop))
-            inside = text[start - 1 : start].isalnum() or text[stop : stop + 1].isalnum()
-            return bool(self.changes_in(columns)), not inside, start
-
-        matches = re.finditer(r"\s+".join(map(re.escape, sought)), text, re.IGNORECASE)
-        best = max(matches, key=rank, default=None) if sought else None
-        return Span(*best.span()) if best else None
+        """Return the columns in which one text has these words, as whole words if it can. Of
+        several places it takes the last at which the texts differ, or else the last."""
+        if not (sought := r"\s+".join(map(re.escape, (words or "")[:_SOUGHT].split()))):
+            return None
+        for pattern in (rf"(?<!\w){sought}(?!\w)", sought):
+            if last := deque(re.finditer(pattern, self.texts[side], re.IGNORECASE), _PROBES):
+                starts = ((self._column(side, match.start()), len(match[0])) for match in last)
+                places = (Span(start, min(start + width, self.width)) for start, width in starts)
+                return max(places, key=lambda place: (bool(self.changes_in(place)), place))
+        return None
 
     def windows(self, limit: int, found: Found = (None, None)) -> list[Span]:
         """Return the columns to show, in which neither text has more than `limit` characters."""
@@ -111,11 +108,8 @@ class Alignment:
     def _spots(self, limit: int, found: Found) -> list[Span]:
         """Return what is worth showing, the most telling first: what the scores went by, the first
         and the last difference, both ends, and the differences that recur least."""
-        spots, most = [], limit // 8
-        for side, words in enumerate(found):
-            if span := self.find(side, words):
-                start = self._column(side, span.start)
-                spots.append(Span(start, min(start + min(span.width, 2 * most), self.width)))
+        most, scored = limit // 8, filter(None, map(self.find, (0, 1), found))
+        spots = [Span(start, min(stop, start + 2 * most)) for start, stop in scored]
         heads = [Span(start, min(stop, start + most)) for start, stop in self.changes]
         tails = [Span(max(start, stop - most), stop) for start, stop in self.changes[-1:]]
         x, y = self.texts

@@ -61,6 +61,11 @@ def size(estimate: Estimate) -> str:
     return f"{change}{_unit(estimate)} (95% interval {low} to {high})"
 
 
+def amount(estimate: Estimate, of_reference: bool) -> str:
+    """Say how large the change is. An estimate always sets the candidate against the reference."""
+    return f"{'The candidate now differs by' if of_reference else 'The change is'} {size(estimate)}"
+
+
 def what_changed(
     behavior: str,
     place: str,
@@ -141,8 +146,8 @@ def _course(incident: Incident) -> str:
 
 
 def summary(incident: Incident) -> str:
-    estimate = incident.estimate
-    amount = f"The change is {size(estimate)}." if estimate and incident.moved != "changed" else ""
+    estimate = incident.estimate if incident.moved != "changed" else None
+    much = f"{amount(estimate, incident.of_reference)}." if estimate else ""
     return " ".join(
-        filter(None, [what(incident), amount, when(incident), version(incident), now(incident)])
+        filter(None, [what(incident), much, when(incident), version(incident), now(incident)])
     )
