@@ -1,6 +1,7 @@
 """An incident is one lasting record, and everything tells it alike."""
 
 import json
+import re
 import time
 from dataclasses import replace
 
@@ -172,6 +173,16 @@ def test_groups_of_a_broad_shift_show_their_means_since_the_onset(database, stag
     stage.play(3, until=never)
     with Viewer(database) as site:
         assert site.words("/policies/bot/incidents/1").count("100% → 0%") >= 8
+
+
+def test_against_a_history_recent_means_follow_a_repair(database, staged):
+    stage = staged(HISTORY, [BY_TAG | {"group_epsilon": 0.8, "epsilon": 0.01}], answering(1))
+    for accuracy, rounds in ((1, 8), (0, 3), (1, 3)):
+        stage.candidate.script = answering(accuracy)
+        stage.play(rounds, until=never)
+    with Viewer(database, token=None) as site:
+        levels = re.findall(r"→ (\d+)%", site.words("/policies/bot/behaviors/correct"))
+    assert stage.status.incidents and len(levels) >= 8 and set(levels) == {"100"}
 
 
 def test_an_acknowledgment_in_mid_round_stays(database, stage):

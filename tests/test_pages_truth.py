@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from itertools import chain, cycle
 from types import SimpleNamespace
 
 import pytest
@@ -245,15 +246,17 @@ def test_phrases_are_written_as_in_the_replies(browser, cli, tmp_path, old, new)
     assert texts(browser, ".findings bdi") == [new.rstrip("。"), old.rstrip("。")]
 
 
-@pytest.mark.parametrize(("accuracy", "sound"), [(0.2, 0), (0.75, 0), (0.2, 150)])
-def test_a_gate_has_an_onset_only_if_its_candidate_began_well(browser, tmp_path, accuracy, sound):
-    """At 75%, the candidate's first ten replies are right, as they may well be by luck."""
-    asked, lucky = [], 10 * (accuracy > 0.5)
+@pytest.mark.parametrize(
+    ("replies", "onset"),
+    [("", False), ("+" * 13 + "-" + "+" * 6, False), ("+" * 150, True)],
+    ids=["broken", "lucky at first", "sound at first"],
+)
+def test_a_gate_has_an_onset_only_if_its_candidate_began_well(browser, tmp_path, replies, onset):
+    """After these first `replies`, every fourth is wrong."""
+    right = chain(replies, cycle("-+++"))
 
-    def candidate(prompt):
-        asked.append(prompt)
-        right = len(asked) <= max(sound, lucky) or len(asked) * 7 % 20 < 20 * accuracy
-        return "42" if right else "17"
+    async def candidate(_):
+        return "42" if next(right) == "+" else "17"
 
     prompts, page = tmp_path / tagged_prompts(tmp_path), tmp_path / "gate.html"
     keys = {"prompts": prompts, "behaviors": [CORRECT], "report": page, "seed": 0}
@@ -261,8 +264,8 @@ def test_a_gate_has_an_onset_only_if_its_candidate_began_well(browser, tmp_path,
     monitor.gate(reference=lambda _: "42", candidate=candidate, **keys)
     text = read(browser, page.as_uri())
     assert "correct went down" in text and found(browser, ".chart .at-alert")
-    assert bool(found(browser, ".at-onset")) == bool(sound) == ("It began about" in text)
-    assert sound or "onset" not in text
+    assert bool(found(browser, ".at-onset")) == onset == ("It began about" in text)
+    assert onset or "onset" not in text
 
 
 def test_a_canary_with_scores_alone_says_so(site, browser, tmp_path):
