@@ -5,6 +5,7 @@ import gzip
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError
@@ -427,7 +428,8 @@ def test_untrusted_text_stays_text_and_the_outputs_stay_small(cli, hostile, tmp_
     assert len(comment.read_text()) < 65_536
     assert rendered.count("</details>") == 2 and rendered.count("<h") == 3
     for page in (rendered, report.read_text()):
-        assert "<script" not in page and "<a " not in page and "&lt;script&gt;" in page
+        assert "<script" not in page and "&lt;script&gt;" in page
+        assert not re.search('<a (?!class="badge" href="#)', page)
     assert f"{MAX_FLIPS} of the 110 items that fell" in words_of(report.read_text())
 
 

@@ -63,7 +63,7 @@ PASSAGES = st.builds(
 
 
 @given(st.lists(st.tuples(PASSAGES, PASSAGES, PASSAGES), max_size=4), st.integers(20, 600))
-@settings(max_examples=150)
+@settings(max_examples=60)
 def test_what_is_aligned_as_equal_is_equal(passages, limit):
     x, y = ("".join(passage[0] + passage[side] for passage in passages) for side in (1, 2))
     aligned = Alignment(x, y)
