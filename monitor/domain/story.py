@@ -61,13 +61,28 @@ def size(estimate: Estimate) -> str:
     return f"{change}{_unit(estimate)} (95% interval {low} to {high})"
 
 
+def amount(estimate: Estimate, of_reference: bool) -> str:
+    """Say how large the change is. An estimate always sets the candidate against the reference."""
+    return f"{'The candidate now differs by' if of_reference else 'The change is'} {size(estimate)}"
+
+
 def what_changed(
-    behavior: str, place: str, moved: Moved, estimate: Estimate | None, distance: float
+    behavior: str,
+    place: str,
+    moved: Moved,
+    estimate: Estimate | None,
+    distance: float,
+    *,
+    of_reference: bool = False,
 ) -> str:
     """Return one plain sentence. `place` is from `where`."""
-    text = f"{behavior} {VERBS[moved]}"
+    subject = f"The reference's {behavior}" if of_reference else behavior
+    text = f"{subject} {VERBS[moved]}"
     if estimate and moved != "changed":
         old, new = levels(estimate)
+        if of_reference:
+            verb = "fell" if moved == "up" else "rose"
+            return f"{subject} {verb} to {old}{place}, and the candidate's stays at {new}."
         return f"{text} from {old} to {new}{place}."
     differ = f": at least {percent(distance)} of replies differ" if distance else ""
     return f"{text}{place}{differ}{', with no clear move of the mean' if estimate else ''}."
@@ -76,11 +91,8 @@ def what_changed(
 def what(incident: Incident) -> str:
     name, moved, estimate = incident.behavior, incident.moved, incident.estimate
     place = where(incident.group, incident.lies_in)
-    text = what_changed(name, place, moved, estimate, incident.distance_lower)
-    if incident.of_reference and estimate and moved != "changed":
-        (new, usual), verb = levels(estimate), "fell" if moved == "up" else "rose"
-        other = f"and the candidate's stays at {usual}"
-        text = f"The reference's {name} {verb} to {new}{place}, {other}."
+    distance, of_reference = incident.distance_lower, incident.of_reference
+    text = what_changed(name, place, moved, estimate, distance, of_reference=of_reference)
     return _OPENINGS.get(incident.kind, "").format(incident.follows) + text
 
 
@@ -127,13 +139,15 @@ def _course(incident: Incident) -> str:
     if not (own := incident.lately):
         return back
     old, new = levels(own)
+    if incident.of_reference:
+        return f"{back} Lately the reference is at {old}, against {new} for the candidate.".strip()
     against = "" if incident.history else f", against {old} for the reference"
     return f"{back} Lately it is at {new}{against}.".strip()
 
 
 def summary(incident: Incident) -> str:
-    estimate = incident.estimate
-    amount = f"The change is {size(estimate)}." if estimate and incident.moved != "changed" else ""
+    estimate = incident.estimate if incident.moved != "changed" else None
+    much = f"{amount(estimate, incident.of_reference)}." if estimate else ""
     return " ".join(
-        filter(None, [what(incident), amount, when(incident), version(incident), now(incident)])
+        filter(None, [what(incident), much, when(incident), version(incident), now(incident)])
     )
