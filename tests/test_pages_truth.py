@@ -155,6 +155,8 @@ def test_what_is_still_broken_comes_before_what_is_repaired(site, browser, cli, 
     assert first_group(texts(browser, ".choice")[0]) == "t3"
     assert first_group(open_report(browser, site, "shop", tmp_path)) == "t3"
     assert first_group(cli("status", "shop", "--state", site.database.location).out) == "t3"
+    assert first_group(cli("incidents", "shop", "--state", site.database.location).out) == "t3"
+    assert site.metric("incident_info", policy="shop", group="t3") == 1
     assert site.policy("shop")["open_incidents"][0]["group"] == "t3"
     browser.get(site.url)
     names = texts(browser, ".fleet .name")
@@ -227,6 +229,14 @@ def test_long_replies_show_the_scored_word_and_no_other_difference(browser, cli,
     assert "denied" in " ".join(phrases) and "Replies are" not in texts(browser, ".findings")[0]
     found(browser, ".story summary")[0].click()
     assert "denied" in texts(browser, ".story details .text")[-1]
+
+
+def test_a_patterns_match_is_shown_among_many_differences(browser, cli, tmp_path):
+    other = FILLER.replace("follows", "is next")
+    pairs = [(f"{FILLER} {FILLER}", f"{other} it is denied today {other}")] * 30
+    flags = "--scorer", "regex", "--option", "pattern=den[iy]ed"
+    open_file_report(browser, cli, tmp_path, pairs, *flags)
+    assert "it is denied today" in texts(browser, ".story .candidate .text")[0]
 
 
 def test_lengths_that_read_alike_are_no_finding(browser, cli, tmp_path):

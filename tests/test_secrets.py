@@ -129,10 +129,15 @@ def test_an_epoch_of_format_0001_goes_on_unless_its_policy_changed(database, tmp
 @pytest.mark.parametrize(
     ("options", "directives", "status"),
     [
-        ({}, ["proxy_http_version 1.0"], 401),
-        ({}, ["proxy_http_version 1.1", "proxy_set_header X-Real-IP $remote_addr"], 401),
-        ({"require_token": True}, ["proxy_http_version 1.1"], 401),
-        ({"external_url": "https://watch.example"}, ["proxy_http_version 1.1"], 401),
+        ({}, ["proxy_http_version 1.1"], 401),
+        ({"token": None, "traffic_token": "sesame"}, ["proxy_http_version 1.1"], 403),
+        ({"token": None}, ["proxy_http_version 1.0"], 403),
+        (
+            {"token": None},
+            ["proxy_http_version 1.1", "proxy_set_header X-Real-IP $remote_addr"],
+            403,
+        ),
+        ({"token": None, "external_url": "https://w.example"}, ["proxy_http_version 1.1"], 403),
         ({"require_token": True, "token": None}, ["proxy_http_version 1.1"], 403),
     ],
 )

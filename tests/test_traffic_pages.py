@@ -133,7 +133,9 @@ def test_a_slip_is_told_with_both_names_and_its_fix(fed, read, mode, posted, wor
 
 
 def test_a_misspelled_group_is_told_although_the_whole_is_tested(fed, read):
-    feed = fed("canary", [THUMBS | {"by": "tag", "group_epsilon": 0.1, "groups": ["billing", "sales"]}])
+    feed = fed(
+        "canary", [THUMBS | {"by": "tag", "group_epsilon": 0.1, "groups": ["billing", "sales"]}]
+    )
     feed.post(both(20, tags=["biling", "user=ann"]) + both(20, tags=["sales"]))
     assert feed.rounds().state == "watching"
     with Viewer(feed.database, "admin") as site:

@@ -10,9 +10,9 @@ import pytest
 from monitor.audit.experiment import load_experiment
 from monitor.store.database import Database
 from tests.released.incidents import BAD, BAD_TAG, GOOD, canary, visit
-from tests.traffic import row
 from tests.scripted import MIDNIGHT, Stage, answering, never, recovered
 from tests.support import alerts_of, status_of
+from tests.traffic import row
 
 FOLDERS = sorted(Path(__file__).with_name("released").glob("[0-9]*/incidents"))
 assert FOLDERS, "without a folder, every test here would be skipped"

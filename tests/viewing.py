@@ -27,7 +27,7 @@ PHONE, DESKTOP = 360, 1280
 class Viewer(_Client):
     """Serves the daemon's routes, and runs no round."""
 
-    ready, reload_error = True, None
+    ready, reload_error, experiments = True, None, ()
 
     def __init__(self, database, token=TOKEN, local=True):
         self.database, self._socket = database, listen("127.0.0.1:0")

@@ -25,7 +25,7 @@ from monitor.domain import acting, attention, story
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import InputError
 from monitor.domain.groups import label
-from monitor.domain.incidents import Incident
+from monitor.domain.incidents import Incident, open_first
 from monitor.domain.status import PolicyStatus, timestamp
 from monitor.domain.text import one_line
 from monitor.domain.times import minute
@@ -106,7 +106,7 @@ def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
 
 
 def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
-    """List a policy's incidents, newest first."""
+    """List a policy's incidents: the open ones, worst first, and then the others."""
     from monitor.store import incidents, views
     from monitor.store.database import Database
 
@@ -115,7 +115,7 @@ def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = Fa
     if as_json:
         emit([own.to_json() for own in found])
         return
-    for own in found:
+    for own in open_first(found):
         ended = f" at {minute(own.ended_at)}" if own.ended_at else ""
         why = f": {own.reason}" if own.state == "ended" else ""
         say(f"{own.number}. {own.state}{ended}{why}", "bold")

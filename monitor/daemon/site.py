@@ -1,5 +1,7 @@
 """The status pages: who may see each, and what it is made of."""
 
+import json
+import shlex
 import time
 import unicodedata
 from collections import Counter
@@ -12,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from monitor.audit.traffic.intake import sample_row
 from monitor.daemon import forms
 from monitor.daemon.access import Access
 from monitor.daemon.sparing import Allowance, Apart
@@ -21,11 +24,12 @@ from monitor.domain.attention import Flag
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.incidents import by_urgency, open_first
 from monitor.domain.status import Epoch, PolicyStatus
+from monitor.domain.topics import Topics
 from monitor.incident import shown
 from monitor.pages import groups
 from monitor.pages.examples import in_full
 from monitor.pages.html import HEADERS, RENEWING_HEADERS, render
-from monitor.store import actions, evidence, incidents, views
+from monitor.store import actions, evidence, incidents, lasting, views
 from monitor.store.incidents import Dossier
 
 LISTED = 10
@@ -79,6 +83,11 @@ class Site:
         known = name in self._daemon.names or name in views.names(connection)
         return name if known else self.name(request)
 
+    def topics(self, connection: sa.Connection, request: Request, name: str) -> Topics:
+        """Return the topics whose words this visitor may not read."""
+        text = self._access.may_read_text(request)
+        return Topics() if text else Topics(lasting.topics(connection, name))
+
     def statuses(self, *, text: bool = False) -> list[PolicyStatus]:
         with self._database.read() as connection:
             found = self._daemon.statuses(connection, self._daemon.names)
@@ -110,12 +119,16 @@ class Site:
         with self._database.read() as connection:
             status = self._daemon.status(connection, name)
             epoch = _chosen(connection, request, status)
-            own = sorted(incidents.listed(connection, name, epoch.number), key=by_urgency)
+            stored = incidents.listed(connection, name, epoch.number)
+            numbered = self.topics(connection, request, name).incident
+            own = sorted(map(numbered, stored), key=by_urgency)
             lead = own[0] if own and (epoch.ended_at or not own[0].ended_at) else None
             places = lead.examples[:1] if lead and text else ()
             # A past epoch's page has nothing that came after it.
             until = epoch.number if epoch.ended_at else None
-            newest = incidents.listed(connection, name, limit=LISTED, last_epoch=until)
+            newest = map(
+                numbered, incidents.listed(connection, name, limit=LISTED, last_epoch=until)
+            )
             still_open = [incident for incident in own if not incident.ended_at]
             return page(
                 request,
@@ -125,7 +138,9 @@ class Site:
                 lead=lead,
                 others=own[1:] if lead else (),
                 examples=shown.examples(connection, name, lead.behavior, places) if lead else (),
-                behaviors=shown.behaviors(connection, status, epoch, own, epoch.behaviors),
+                behaviors=shown.behaviors(
+                    connection, status, epoch, stored, epoch.behaviors, text=text
+                ),
                 incidents=open_first({i.number: i for i in (*newest, *still_open)}.values()),
                 done=actions.recent(connection, name, until, LISTED),
                 epochs=views.epoch_list(connection, name, epoch.number + LISTED // 2, LISTED),
@@ -135,6 +150,7 @@ class Site:
         with self._database.read() as connection:
             name, before = self.stored_name(connection, request), number_in(request, "before", 0)
             found = incidents.listed(connection, name, limit=100, before=before or None)
+            found = list(map(self.topics(connection, request, name).incident, found))
         values = {"incidents": open_first(found), "oldest": found[-1].number if found else 0}
         running = name in self._daemon.names
         return page(request, "incidents.html", name=name, running=running, **values)
@@ -146,18 +162,21 @@ class Site:
             own, status = dossier.incident, self._daemon.status(connection, name)
             epoch = views.epoch(connection, name, own.epoch)
             behavior = next(b for b in epoch.behaviors if b.name == own.behavior)
-            others = [i for i in incidents.listed(connection, name, own.epoch) if i != own]
+            others = [
+                i for i in incidents.listed(connection, name, own.epoch) if i.number != own.number
+            ]
+            rows = groups.rows_of(dossier.groups, behavior.group_threshold, [own])
             examples = shown.examples(connection, name, own.behavior, own.examples * text)
             return page(
                 request,
                 "incident.html",
                 **self._state(connection, request, status, text),
                 incident=own,
-                others=open_first(others),
+                others=open_first(map(self.topics(connection, request, name).incident, others)),
                 running=name in self._daemon.names,
                 examples=examples,
                 no_examples="" if examples or not text else shown.why_no_examples(connection, own),
-                groups=groups.rows_of(dossier.groups, behavior.group_threshold, [own]),
+                groups=groups.with_numbers(rows, status.numbering, text=True),
                 course=shown.course(dossier),
                 events=shown.events(
                     own, actions.recent(connection, name, own.epoch), status.versions
@@ -167,9 +186,11 @@ class Site:
 
     def dossier(self, connection: sa.Connection, request: Request, name: str) -> Dossier:
         try:
-            return incidents.dossier(connection, name, number_in(request, "number", 0))
+            found = incidents.dossier(connection, name, number_in(request, "number", 0))
         except InputError as error:
             raise HTTPException(404, str(error)) from None
+        topics = self.topics(connection, request, name)
+        return Dossier(topics.incident(found.incident), found.scores, topics.groups(found.groups))
 
     def behavior(self, request: Request) -> Response:
         name, text = self.name(request), self._reads_text(request)
@@ -180,7 +201,7 @@ class Site:
             if wanted not in known:
                 raise HTTPException(404, f"no such behavior; {suggest(wanted, known)}")
             found = incidents.listed(connection, name, epoch.number)
-            (view,) = shown.behaviors(connection, status, epoch, found, [known[wanted]])
+            (view,) = shown.behaviors(connection, status, epoch, found, [known[wanted]], text=text)
             count, bars, places = shown.lately(connection, name, epoch, known[wanted])
             examples = shown.examples(connection, name, wanted, places * text)
         values = {"view": view, "compared": count, "bars": bars, "examples": examples}
@@ -229,7 +250,21 @@ class Site:
             "form": forms.form_for(connection, self._access, request, status),
             "dashboard": self._daemon.links.dashboard(status.name),
             "text": text,
+            "sample": self._sample(status),
         }
+
+    def _sample(self, status: PolicyStatus) -> str:
+        """Return a command that posts a first pair, if the policy has never had a row."""
+        if not status.traffic or status.traffic.total("received"):
+            return ""
+        experiment = next((e for e in self._daemon.experiments if e.name == status.name), None)
+        if not experiment:
+            return ""
+        row = sample_row(experiment)
+        body = "\n".join(json.dumps(row | {"side": side}) for side in experiment.policy.posted)
+        token = "SHIFTWATCH_TRAFFIC_TOKEN" if self._access.traffic_token else "SHIFTWATCH_TOKEN"
+        url = f"{self._daemon.links.pages}/api/v1/policies/{status.name}/traffic"
+        return f'curl {url} -H "Authorization: Bearer ${token}" --data-binary {shlex.quote(body)}'
 
 
 def _urgency(row: tuple[PolicyStatus, Sequence[Flag]]) -> tuple[float, ...]:

@@ -62,8 +62,10 @@ class Topics:
         if isinstance(value, Mapping):
             if key in _TEST_KEYS:
                 return {self._test(test): figure for test, figure in value.items()}
-            named = {"name": "group"} if key == "groups" else {}
-            return {name: self.json(item, named.get(name, name)) for name, item in value.items()}
+            return {
+                name: self.json(item, "group" if (key, name) == ("groups", "name") else name)
+                for name, item in value.items()
+            }
         if not isinstance(value, str):
             return value
         if key == "summary":

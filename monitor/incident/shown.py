@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from monitor.domain.groups import LATER, Group, Means, label
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
+from monitor.domain.topics import Topics
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely
 from monitor.pages import charts, groups
@@ -40,8 +41,11 @@ def behaviors(
     epoch: Epoch,
     incidents: Sequence[Incident],
     wanted: Sequence[BehaviorStatus],
+    *,
+    text: bool,
 ) -> list[BehaviorView]:
-    """Those that have fired come first."""
+    """Those that have fired come first. Without `text`, topics have only their numbers."""
+    hidden = Topics() if text else status.numbering
     history = views.history(connection, status.name, epoch.number)
     recent = status.recent if epoch.pairs and not epoch.ended_at else {}
 
@@ -54,14 +58,15 @@ def behaviors(
             behavior, whole = _with_means_since_turns(connection, status, behavior, mine)
             means = {side: getattr(whole, side) for side in means if whole.pairs}
             told = [i for i in told if not (i.calm_from or i.recovered_at or i.lately)]
+        rows = groups.rows_of(behavior.groups, behavior.group_threshold, told)
         return BehaviorView(
-            behavior,
-            own[0] if own else None,
+            hidden.behavior(behavior),
+            hidden.incident(own[0]) if own else None,
             {side: float(f"{mean:.3g}") for side, mean in means.items() if not behavior.vector},
             _wealth(history, behavior),
             None if own else _sensitivity(history, behavior),
             groups.later_rows(behavior, told),
-            groups.rows_of(behavior.groups, behavior.group_threshold, told),
+            groups.with_numbers(rows, status.numbering, text=text),
         )
 
     return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))

@@ -22,7 +22,8 @@ _FAMILIES = {
 
 
 def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
-    """Only a behavior's newest firing incident has figures, or else its newest open one."""
+    """Only one of a behavior's incidents has figures: one that is still broken before one that
+    looks repaired, and then the newest that is firing, so that a new alert finds its own."""
     labels = ["policy", "behavior", "incident", "group", "severity", "url"]
     text = "1 while an open incident's alert fires, and 0 once it is acknowledged."
     firing = GaugeMetricFamily("shiftwatch_incident_firing", text, labels=labels)
@@ -33,7 +34,9 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
         for name, (text, labels) in _FAMILIES.items()
     }
     for policy in policies:
-        in_order = sorted(policy.incidents, key=lambda i: (i.state == "firing", i.number))
+        in_order = sorted(
+            policy.incidents, key=lambda i: (not i.repaired, i.state == "firing", i.number)
+        )
         for one in in_order:
             about = [str(one.number), one.group or "", one.severity, f"{links.pages}/{one.path}"]
             firing.add_metric([policy.name, one.behavior, *about], one.state == "firing")

@@ -8,6 +8,7 @@ from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import LATER, Group
 from monitor.domain.incidents import Incident
 from monitor.domain.numbers import figure, percent
+from monitor.domain.topics import Topics
 
 _FEW = 5
 
@@ -18,6 +19,7 @@ class Row(NamedTuple):
         levels: The reference's and the candidate's mean score, in words, if there are enough pairs.
         places: The same as percentages of the range that all groups cover.
         progress: Toward firing, from 0 to 1.
+        number: What a topic is called in the metrics.
     """
 
     group: Group
@@ -25,6 +27,14 @@ class Row(NamedTuple):
     levels: tuple[str, str] | None
     places: tuple[float, float] | None
     progress: float
+    number: str = ""
+
+
+def with_numbers(rows: Sequence[Row], topics: Topics, *, text: bool) -> list[Row]:
+    """Return the rows with topics' numbers, which replace their words unless `text` is shown."""
+    if text:
+        return [row._replace(number=topics.numbers.get(row.group.name, "")) for row in rows]
+    return [row._replace(group=topics.groups([row.group])[0]) for row in rows]
 
 
 def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[Row]:

@@ -25,11 +25,15 @@ def keep_members(connection: sa.Connection, policy: str, key: str, found: Member
         connection.execute(groupings.insert(), row)
 
 
+def topics(connection: sa.Connection, policy: str) -> list[str]:
+    """Return the names of all topics that a policy has had, in the order of their numbers."""
+    return connection.scalar(sa.select(policies.c.topics).filter_by(name=policy)) or []
+
+
 def keep_topics(connection: sa.Connection, policy: str, names: Iterable[str]) -> None:
     """Add to the topics that a policy has had, so that each keeps its number."""
-    known = connection.scalar(sa.select(policies.c.topics).filter_by(name=policy)) or []
-    topics = list(dict.fromkeys([*known, *names]))
-    connection.execute(policies.update().filter_by(name=policy), {"topics": topics})
+    known = list(dict.fromkeys([*topics(connection, policy), *names]))
+    connection.execute(policies.update().filter_by(name=policy), {"topics": known})
 
 
 def prompt_set(connection: sa.Connection, policy: str, key: str | None) -> HashedPrompts | None:
