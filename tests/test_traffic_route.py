@@ -62,7 +62,7 @@ def test_a_verdict_waits_for_groups_unless_told_not_to_and_always_for_later_turn
         assert (loose["verdict"], loose["groups_cleared"]) == ("pass", False)
         for said in said_after(turn("b")):
             assert (said["verdict"], said["not_cleared"]) == ("undecided", ["thumbs/(later turns)"])
-        assert "Later turns" in daemon.client.get("/policies/bot").text
+        assert "Later turns" in daemon.client.get("/policies/bot", headers=bearer("admin")).text
         for said in said_after(turn("b")):
             assert (said["verdict"], said["groups_cleared"]) == ("pass", True)
 
@@ -80,6 +80,7 @@ def test_rows_are_taken_counted_shown_and_bet_on(start):
         assert counts.items() < daemon.policy()["traffic"].items()
         assert {fate: daemon.metric("traffic_rows_total", fate=fate) for fate in counts} == counts
         assert daemon.metric("traffic_queued") == daemon.metric("spent_calls") == 0
+        daemon.client.headers.update(bearer("admin"))
         page = daemon.client.get("/policies/bot").text
         assert "left over" in page and "&lt;b&gt;bold" in page and "<b>bold" not in page
         for path in ("/", "/policies/bot/incidents/1", "/policies/bot/behaviors/thumbs"):
