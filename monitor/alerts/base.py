@@ -3,12 +3,14 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 
 import httpx
 
 from monitor.config.routes import Route
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import WorkError
+from monitor.domain.proxies import proxy_for
 
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
 _ANSWER_BYTES = 4096
@@ -22,14 +24,34 @@ class DeliveryError(WorkError):
         self.retry = retry
 
 
-def open_client() -> httpx.AsyncClient:
-    """Where httpx cannot use the environment's proxy or certificates, it goes without them. The
+class _Transport(httpx.AsyncBaseTransport):
+    """Where the environment's proxy or certificates cannot be used, this goes without them. The
     alert that says so must still get out."""
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    try:
-        return httpx.AsyncClient(timeout=None, limits=limits)
-    except (ValueError, ImportError, OSError, httpx.InvalidURL):
-        return httpx.AsyncClient(timeout=None, limits=limits, trust_env=False)
+
+    def __init__(self) -> None:
+        try:
+            self._trust = httpx.create_ssl_context()
+        except OSError:
+            self._trust = httpx.create_ssl_context(trust_env=False)
+        self._by_proxy: dict[str | None, httpx.AsyncHTTPTransport] = {None: self._open(None)}
+
+    def _open(self, proxy: str | None) -> httpx.AsyncHTTPTransport:
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        return httpx.AsyncHTTPTransport(verify=self._trust, limits=limits, proxy=proxy)
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if (proxy := proxy_for(str(request.url))) not in self._by_proxy:
+            with suppress(ValueError, ImportError, httpx.InvalidURL):
+                self._by_proxy[proxy] = self._open(proxy)
+        return await self._by_proxy.get(proxy, self._by_proxy[None]).handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_proxy.values():
+            await transport.aclose()
+
+
+def open_client() -> httpx.AsyncClient:
+    return httpx.AsyncClient(timeout=None, transport=_Transport(), trust_env=False)
 
 
 class Notifier(ABC):

@@ -17,6 +17,7 @@ from monitor.alerts.wording import examples_text, headline
 from monitor.config.routes import AlertmanagerSpec, Route, RouteSpec
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import InputError
+from monitor.domain.proxies import proxies_for
 from monitor.domain.status import timestamp
 from monitor.domain.text import shorten
 
@@ -119,8 +120,11 @@ class Apprise(Notifier):
 
     def __init__(self, spec: Route) -> None:
         import apprise
+        import requests
 
         super().__init__(spec)
+        # Apprise takes no proxy. It sends by `requests`, which reads the variables at this place.
+        vars(requests.sessions)["get_environ_proxies"] = lambda url, no_proxy: proxies_for(url)
         logging.getLogger("apprise").disabled = True  # its messages may hold the URL
         self._services = apprise.Apprise()
         if not self._services.add(self._url):

@@ -52,7 +52,7 @@ class SideProbe:
 
 def warnings(experiment: Experiment) -> list[str]:
     found = [f"{experiment.document.locate(place)}: {text}" for place, text in _doubts(experiment)]
-    unusable = environment_problem() if remotes(experiment) else None
+    unusable = environment_problem(spec.url for spec in remotes(experiment).values())
     return missing_secrets(experiment) + found + ([unusable] if unusable else [])
 
 

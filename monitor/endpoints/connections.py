@@ -1,16 +1,15 @@
 """HTTP connections, shared by all the endpoints on one event loop.
 
 A direct request goes through aiohttp, which takes a fraction of httpx's CPU. One through a proxy
-goes through httpx, as alerts do, so that the environment's variables mean the same for both.
+goes through httpx, as alerts do.
 """
 
 import asyncio
 import os
 import ssl
 import time
-import urllib.request
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -23,9 +22,10 @@ import httpx
 import yarl
 
 from monitor.domain.errors import WorkError
+from monitor.domain.proxies import proxies_for, proxy_for
 
 IDLE_SECONDS = 2.0  # under the 5 s after which common servers hang up
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 _HEADERS = {"accept-encoding": "identity", "user-agent": "shiftwatch"}
 _MAX_HEADER_BYTES = 64 << 10
 
@@ -33,7 +33,7 @@ _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, "Connections"] = WeakKeyDi
 
 
 class UnusableEnvironment(WorkError):
-    """httpx reads variables when a client is made. Their values may hold a password."""
+    """It names the variables and not their values, which may hold a password."""
 
     def __init__(self, reason: str, names: list[str], fix: str) -> None:
         super().__init__(f"cannot use {' or '.join(sorted(names))}; {fix}")
@@ -96,11 +96,9 @@ class Connections:
     def post(self, request: Post) -> AbstractAsyncContextManager[Answer]:
         """Raises UnusableEnvironment, Unreached or Broken. Redirects are not followed."""
         if (key := (request.url, request.ca_file)) not in self._direct:
-            _client(request.ca_file)  # no prompt is sent past a proxy that cannot be used
-            direct = (
-                None if _proxied(httpx.URL(request.url)) else yarl.URL(request.url, encoded=True)
-            )
-            self._direct[key] = direct
+            _require_usable(request.url, request.ca_file)
+            proxied = proxy_for(request.url)
+            self._direct[key] = None if proxied else yarl.URL(request.url, encoded=True)
         url = self._direct[key]
         return self._by_proxy(request) if url is None else self._directly(url, request)
 
@@ -144,7 +142,7 @@ class Connections:
         """An httpx pool looks at each of its connections for every request, so here every client
         has a single one. A client whose request failed or was cancelled is never used again."""
         idle = self._idle[url.scheme, url.host, url.port, ca_file]
-        client = idle.pop()[1] if idle else _client(ca_file)
+        client = idle.pop()[1] if idle else _client(ca_file, proxy_for(str(url)))
         try:
             yield client
         except BaseException:
@@ -165,18 +163,20 @@ class Connections:
                 await idle.popleft()[1].aclose()
 
 
-def environment_problem() -> str | None:
-    """Why no request can be made in this environment, if none can."""
+def environment_problem(urls: Iterable[str]) -> str | None:
+    """Return why one of these addresses cannot be asked in this environment, if one cannot."""
     try:
-        _client(None)
+        for url in urls:
+            _require_usable(url, None)
     except UnusableEnvironment as error:
         return str(error)
     return None
 
 
-def _proxied(url: httpx.URL) -> bool:
-    named = urllib.request.getproxies().keys() & {url.scheme, "all"}
-    return bool(named) and not urllib.request.proxy_bypass(url.netloc.decode())
+def _require_usable(url: str, ca_file: Path | None) -> None:
+    """No prompt is sent past a proxy that cannot be used, unless its address is exempt."""
+    for proxy in (None, *proxies_for(url).values()):
+        _client(ca_file, proxy)
 
 
 @cache
@@ -194,9 +194,11 @@ def _session() -> aiohttp.ClientSession:
     )
 
 
-def _client(ca_file: Path | None) -> httpx.AsyncClient:
+def _client(ca_file: Path | None, proxy: str | None) -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
+            proxy=proxy,
+            trust_env=False,
             verify=_trust(ca_file),
             limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
             headers=_HEADERS,
