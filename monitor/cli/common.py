@@ -3,12 +3,10 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
-from contextvars import ContextVar
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -17,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from monitor.alerts.wording import example_lines, extract_note
+from monitor.cli.stdout import results
 from monitor.domain.errors import InputError
 from monitor.domain.status import DEFAULT_STATE as DEFAULT_STATE
 from monitor.domain.text import both_ends, printable
@@ -43,7 +42,6 @@ PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's na
 # Markup is off: prompts, replies and paths are text, never instructions to the terminal.
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
-_results: ContextVar[TextIO | None] = ContextVar("results", default=None)
 
 
 def say(text: str, style: str | None = None, console: Console = out) -> None:
@@ -51,18 +49,7 @@ def say(text: str, style: str | None = None, console: Console = out) -> None:
 
 
 def emit(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False), file=_results.get())
-
-
-@contextmanager
-def only_json() -> Iterator[None]:
-    """Whatever a scorer or an endpoint in Python prints goes to standard error."""
-    token = _results.set(sys.stdout)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        _results.reset(token)
+    print(json.dumps(value, indent=2, allow_nan=False), file=results())
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:

@@ -1,6 +1,5 @@
 """`export`, `backup` and `migrate`."""
 
-import sys
 from collections.abc import Sequence, Set
 from contextlib import ExitStack, closing
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from monitor.cli.common import DEFAULT_STATE, Json, PolicyName, State, emit, progress, say
+from monitor.cli.stdout import results
 from monitor.datasets.export import (
     is_csv,
     only_attempted,
@@ -74,7 +74,7 @@ def export(
             raise InputError(f"epoch {chosen.number} of {name} holds no pairs; try --epoch")
         rows, write = chain([first], found), write_csv if as_csv else write_json_lines
         if out is None:
-            emit(list(rows)) if as_json else write(rows, sys.stdout)
+            emit(list(rows)) if as_json else write(rows, results())
             return
         try:
             draft = stack.enter_context(whole_file(out, replace=False))

@@ -1,7 +1,5 @@
 """`gate`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -39,10 +37,9 @@ def gate(
     from monitor.gating.running import Options, run
 
     options = Options(max_pairs, min_pairs, clear_groups, state, out, report, markdown)
-    with redirect_stdout(sys.stderr):  # an endpoint in Python may print
-        experiment = load_experiment(policy)
-        with progress("pairs", max_pairs) as advance:
-            verdict = asyncio.run(run(experiment, options, advance))
+    experiment = load_experiment(policy)
+    with progress("pairs", max_pairs) as advance:
+        verdict = asyncio.run(run(experiment, options, advance))
     if as_json:
         emit(verdict.to_json())
     else:

@@ -4,7 +4,6 @@ import os
 import sys
 import traceback
 from collections import Counter
-from contextlib import nullcontext
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -31,8 +30,9 @@ from monitor.cli import (
     send,
     slices,
     state,
+    stdout,
 )
-from monitor.cli.common import FAILED, err, only_json, say
+from monitor.cli.common import FAILED, err, out, say
 from monitor.domain.errors import InputError, ShiftwatchError
 
 app = typer.Typer(
@@ -48,11 +48,12 @@ app = typer.Typer(
 
 _SPENDING_LIMITS = ("--max-pairs", "--budget", "--samples", "--genes")
 """A script may set these, and let its caller's value win. They only say how much to spend."""
+_WHOLE_PROCESS = "the process ends with the command"
 
 
 class _Command(TyperCommand):
     """This command refuses a second value for an option that takes one, where Typer would drop
-    the first without a word."""
+    the first without a word. It also keeps standard output for its results."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -64,6 +65,16 @@ class _Command(TyperCommand):
                     "run the command once for each"
                 )
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if "as_json" not in ctx.params:  # the daemon has no results, and its log is standard error
+            return super().invoke(ctx)
+        with stdout.reserved(ctx.params, give_back=ctx.obj != _WHOLE_PROCESS):
+            out.file = sys.stderr if ctx.params["as_json"] else stdout.results()
+            try:
+                return super().invoke(ctx)
+            finally:
+                out.file = None  # type: ignore[assignment]
 
 
 def _version(wanted: bool) -> None:
@@ -114,9 +125,7 @@ def main(arguments: list[str] | None = None) -> None:
     # The networks are tiny: idle BLAS threads would spin for longer than the work takes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        given = set(sys.argv if arguments is None else arguments)
-        with only_json() if "--json" in given and not given & {"-h", "--help"} else nullcontext():
-            app(arguments, prog_name="shiftwatch")
+        app(arguments, prog_name="shiftwatch", obj=_WHOLE_PROCESS if arguments is None else None)
     except ShiftwatchError as error:
         for line in str(error).splitlines():
             say(f"error: {line}", console=err)
