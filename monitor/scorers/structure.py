@@ -1,43 +1,23 @@
 """JSON replies and tool calls."""
 
 import json
+import math
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 from jsonschema import SchemaError
 from jsonschema.validators import Draft202012Validator, validator_for
 from pydantic import Field, ValidationInfo, field_validator
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from monitor.config.document import read_document
-from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt, Reply
 from monitor.domain.text import one_line
 from monitor.scorers.base import YesNo
+from monitor.scorers.schemas import fits
 
 _FENCE = re.compile(r"```[a-zA-Z]*\s(.*)```", re.DOTALL)
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)
-
-
-def fits(text: str, schema: Mapping[str, Any] | None) -> bool:
-    """Whether `text` is strict JSON that the schema accepts. References are never fetched."""
-    try:
-        value = json.loads(text, parse_constant=_refuse)
-        if not schema:
-            return True
-        kind = validator_for(schema, Draft202012Validator)
-        return kind(schema, registry=Registry()).is_valid(value)
-    except (ValueError, RecursionError, OverflowError):
-        return False
-    except Unresolvable as error:
-        raise InputError(f"a schema refers to {error.ref}; put that definition in $defs") from None
 
 
 def _schema_problem(schema: Any) -> str | None:
@@ -82,7 +62,10 @@ class Json(YesNo):
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         fence = _FENCE.fullmatch(reply.text.strip()) if self.fenced else None
-        return fits(fence[1] if fence else reply.text, self.schema_)
+        try:
+            return fits(fence[1] if fence else reply.text, self.schema_)
+        except TimeoutError:
+            return math.nan
 
 
 class ToolCalled(YesNo):
@@ -121,7 +104,10 @@ class ToolArguments(YesNo):
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         offered = _parameters(prompt)
-        return bool(reply.tool_calls) and all(
-            call.name in offered and fits(call.arguments or "{}", offered[call.name])
-            for call in reply.tool_calls
-        )
+        try:
+            return bool(reply.tool_calls) and all(
+                call.name in offered and fits(call.arguments or "{}", offered[call.name])
+                for call in reply.tool_calls
+            )
+        except TimeoutError:
+            return math.nan

@@ -1,20 +1,12 @@
-"""Equal maths, decided by math-verify in a process of its own.
-
-A short formula can take hours to evaluate, within one call that no thread can interrupt. So the
-process ends itself when a question has used up its time, and the next question starts another.
-"""
+"""Equal maths, decided by math-verify in a process of its own."""
 
 import json
-import os
-import subprocess
-import sys
-import threading
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from monitor.domain.errors import WorkError
+from monitor.scorers.limited import Limited
 
 CPU_SECONDS = 2.0
 MAX_CHARS = 1000
@@ -28,8 +20,7 @@ class TooHard(TimeoutError):
         self.formula = formula
 
 
-_lock = threading.Lock()
-_process: subprocess.Popen[str] | None = None
+_process = Limited(Path(__file__).with_name("algebra_process.py"), CPU_SECONDS, "math-verify")
 
 
 def equal(expected: str, answer: str) -> bool:
@@ -52,39 +43,4 @@ def _result(question: str, *formulas: str) -> Any:
 
 @lru_cache(4096)
 def _ask(question: str, *formulas: str) -> str:
-    """The line that the process answers with is empty if the question ended it."""
-    global _process
-    with _lock:
-        process, _process, line = _process, None, ""
-        if process is None or process.poll() is not None:
-            process = _start()
-        try:
-            assert process.stdin and process.stdout
-            print(json.dumps([question, *formulas]), file=process.stdin, flush=True)
-            line = process.stdout.readline()
-        finally:  # if this thread is interrupted, its answer must not go to the next question
-            if line:
-                _process = process
-            else:
-                process.kill()
-                process.communicate()
-        return line
-
-
-def _start() -> subprocess.Popen[str]:
-    """It reads what models wrote, so it is given no keys."""
-    script = Path(__file__).with_name("algebra_process.py")
-    process = subprocess.Popen(
-        [sys.executable, "-P", script, str(CPU_SECONDS)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
-        env={"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,  # Ctrl-C lets the round in flight finish
-    )
-    assert process.stdout
-    if not process.stdout.readline():
-        process.communicate()
-        raise WorkError("math-verify does not start; see why with: python -c 'import math_verify'")
-    return process
+    return _process.ask(question, *formulas)

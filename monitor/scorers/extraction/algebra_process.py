@@ -1,16 +1,12 @@
-"""The process behind `algebra`. It answers one JSON line with another, until its input ends."""
+"""The process behind `algebra`."""
 
-import json
 import re
-import resource
-import signal
-import sys
-from contextlib import suppress
 from typing import Any
 
 from math_verify import LatexExtractionConfig, parse, verify
 
-MAX_BYTES = 2 << 30
+from monitor.scorers.limited import serve
+
 _SIGNS = str.maketrans(
     {"π": r"\pi ", "∞": r"\infty ", "∪": r"\cup ", "×": r"\times ", "·": r"\cdot ", "−": "-"}
     | {"≤": r"\le ", "≥": r"\ge ", "±": r"\pm ", "²": "^2", "³": "^3"}
@@ -38,24 +34,10 @@ def value(formula: str) -> str | None:
     return str(number) if number.is_Float and abs(number) < 1e300 else None
 
 
-def serve(seconds: float) -> None:
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a daemon that is stopping finishes its round
-    with suppress(ValueError):  # macOS has no such limit
-        resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
-    equal(r"\frac{\sqrt{2}}{x+1}", r"(1, 2^3]")  # the first call loads much more
-    print("ready", flush=True)
-    for line in sys.stdin:
-        question, *formulas = json.loads(line)
-        # Nothing handles this signal, so it ends the process wherever it is. It counts processor
-        # time, so a busy machine gives the same scores.
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-        result = None
-        with suppress(Exception):
-            result = equal(*formulas) if question == "equal" else value(*formulas)
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(result), flush=True)
+def answer(question: str, *formulas: str) -> bool | str | None:
+    return equal(*formulas) if question == "equal" else value(*formulas)
 
 
 if __name__ == "__main__":
-    serve(float(sys.argv[1]))
+    equal(r"\frac{\sqrt{2}}{x+1}", r"(1, 2^3]")  # the first call loads much more
+    serve(answer)
