@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from monitor.audit import bets, grading
+from monitor.audit import bets, executor, grading
 from monitor.audit.experiment import load_experiment
 from monitor.daemon import admission, chores, lookout, service
 from monitor.domain import threads
@@ -46,8 +46,8 @@ FAULTS = {"sleep": sleep, "spin": spin, "exit": sys.exit, "cancel": cancel,
 
 class Own(Scorer):
     def load(self):
-        if fault in ("load", "load forever"):
-            FAULTS["raise" if fault == "load" else "sleep"]()
+        if fault == "load":
+            FAULTS["raise"]()
 
     def score_one(self, prompt, reply):
         if reply.text == "poison":
@@ -248,13 +248,13 @@ def test_a_store_that_takes_no_writes(tmp_path, watched, monkeypatch):
 
 
 def test_a_round_that_never_ends_and_a_daemon_that_is_gone(cli, database, own, monkeypatch):
-    _, experiment, module = own()
+    _, experiment, _ = own()
     with DaemonThread(database, experiment.document.path) as daemon:
         wait_for(lambda: daemon.policy()["state"] == "watching")
         monkeypatch.setattr(type(experiment.policy), "patience", lambda *_: 1.5)
         seen = daemon.policy()["rounds"]
         wait_for(lambda: daemon.policy()["rounds"] > seen + 1)
-        module.fault = "load forever"
+        monkeypatch.setattr(executor, "load_scorers", lambda *_, **__: asyncio.sleep(3600))
         wait_for(lambda: status_of(database).overdue and "no_data" in status_of(database).firing)
         assert "no round has ended" in alerts_of(database)[0].summary
         monkeypatch.setattr("monitor.daemon.runner.STOP_GRACE", 0)

@@ -2,33 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
-from pydantic import TypeAdapter
-
 from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
-from monitor.config.load import PolicyFile, validate
+from monitor.config.load import PolicyFile
 from monitor.config.policy import Behavior, Policy
 from monitor.domain.errors import suggest
 from monitor.domain.probes import Prompt
 from monitor.domain.text import one_line
+from monitor.isolation.guests import Hosts
 from monitor.scorers.base import Scorer
 from monitor.scorers.health import TokensPerSecond
+from monitor.scorers.hosted import hosted_scorer
 from monitor.scorers.logged import SameCall, Similarity
 from monitor.scorers.provided import Provided
-from monitor.scorers.registry import as_scorer, find_scorer
+from monitor.scorers.registry import BUILTIN, scorer_of
 
 
-def build_scorer(file: PolicyFile, index: int, prompts: Sequence[Prompt]) -> Scorer:
+def build_scorer(
+    file: PolicyFile, index: int, prompts: Sequence[Prompt], hosts: Hosts | None = None
+) -> Scorer:
+    """With `hosts`, a scorer of the user's is built in a child process."""
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
-    with document.at(*place, "scorer"):
-        name, folder = behavior.scorer, document.path.parent
-        given = document.given.get(name)
-        kind = find_scorer(name, folder) if given is None else as_scorer(given, name)
-    known = [*(f.alias or name for name, f in kind.model_fields.items()), *Behavior.model_fields]
-    for key in behavior.options:
-        if key not in known:
-            raise document.error((*place, key), f"unknown key; {suggest(key, known)}")
-    named = {"score": behavior.name} if issubclass(kind, Provided) else {}
-    scorer = validate(TypeAdapter(kind), named | behavior.options, document, place)
+    if hosts and behavior.scorer not in BUILTIN:
+        deadline = file.policy.schedule.deadline
+        scorer: Scorer = hosted_scorer(hosts, document, place, behavior, prompts, deadline)
+    else:
+        scorer = scorer_of(document, place, behavior)
     for key, problem in _misfits(
         file.policy, with_epsilon(behavior, scorer, file.policy), scorer, prompts
     ):

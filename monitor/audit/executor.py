@@ -14,11 +14,10 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.scoring import load_scorers
 from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.domain.threads import within
-from monitor.scorers.base import Scorer
+from monitor.isolation.guests import LOAD_SECONDS
+from monitor.scorers.hosted import overrides
 from monitor.store.conclusion import Bets
 
-LOAD_SECONDS = 900.0
-"""Loading may mean a download, so it gets this long even under a shorter deadline."""
 _has_torch = threading.Event()
 
 
@@ -49,7 +48,7 @@ class LocalExecutor:
 async def prepare(experiment: Experiment, sides: Sides | None, *, scores: bool) -> None:
     """Slow set-up, ahead of any paid call and of the round's clock."""
     work = [sides.prepare()] if sides else []
-    loads = any(type(own).load is not Scorer.load for own in experiment.scorers.values())
+    loads = any(overrides(scorer, "load") for scorer in experiment.scorers.values())
     if scores and (loads or not _has_torch.is_set()):
         work.append(load_scorers(experiment.scorers, first=_import_torch))
     seconds = max(experiment.policy.schedule.deadline, LOAD_SECONDS)

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,17 @@ from monitor.audit.grouping import Grouper, PromptSets
 from monitor.audit.prompt_sets import PromptSet, read_prompts
 from monitor.audit.sendable import require_sendable
 from monitor.config import beside
-from monitor.config.document import Document
+from monitor.config.document import Document, read_document
 from monitor.config.endpoint import Generation, LiveSpec, PythonSpec
-from monitor.config.load import PolicyFile, load_policy, policy_paths
+from monitor.config.load import PolicyFile, policy_in, policy_paths
 from monitor.config.policy import Policy
 from monitor.domain.errors import InputError, explain
 from monitor.domain.probes import Prompt, Side, digest
 from monitor.domain.status import Epoch
+from monitor.endpoints.function import hosted_function
+from monitor.isolation.guests import Guest, Hosts
 from monitor.scorers.base import Scorer
+from monitor.scorers.hosted import Hosted
 from monitor.store.lasting import Members
 
 
@@ -29,7 +32,8 @@ class Experiment:
     the Python files that lie beside the policy, as they were when read. `groups` is by
     behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's
     rows that were left out, and `unread` of settings in rows that are not sent. `queue_secret`
-    seals queued traffic whose text must stay out of the store."""
+    seals queued traffic whose text must stay out of the store. `guests` are its scorers and
+    functions that live in child processes."""
 
     name: str
     policy: Policy
@@ -43,6 +47,7 @@ class Experiment:
     notes: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
     queue_secret: str | None = field(default=None, repr=False)
+    guests: tuple[Guest, ...] = ()
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -98,19 +103,29 @@ class Experiment:
         return epoch.seed if self.policy.seed is None else self.policy.seed
 
 
-def load_experiment(path: Path, shared: dict[str, PromptSet] | None = None) -> Experiment:
-    """Policies that are loaded with the same `shared` hold a prompt file in memory once."""
-    return experiment_of(load_policy(path), shared)
+def load_experiment(
+    path: Path, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+) -> Experiment:
+    """Policies that are loaded with the same `shared` hold a prompt file in memory once. With
+    `hosts`, the user's code is imported and run in child processes, and never in this one."""
+    document = read_document(path)
+    host_function = partial(hosted_function, hosts, path) if hosts else None
+    file = policy_in(replace(document, host_function=host_function))
+    return replace(experiment_of(file, shared, hosts), document=document)
 
 
-def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) -> Experiment:
+def experiment_of(
+    file: PolicyFile, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+) -> Experiment:
     policy, document, folder = file.policy, file.document, file.document.path.parent
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
         prompts, notes, unread = shared[key] = shared.get(key) or (
             PromptSet((), (), frozenset()) if policy.mode else read_prompts(policy.prompts, folder)
         )
-    scorers = {b.name: build_scorer(file, i, prompts) for i, b in enumerate(policy.behaviors)}
+    scorers = {
+        b.name: build_scorer(file, i, prompts, hosts) for i, b in enumerate(policy.behaviors)
+    }
     unset = frozenset(b.name for b in policy.behaviors if "epsilon" not in b.model_fields_set)
     behaviors = tuple(with_epsilon(b, scorers[b.name], policy) for b in policy.behaviors)
     policy = policy.model_copy(update={"behaviors": behaviors})
@@ -120,9 +135,12 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
         if judge := scorer.helper():
             require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
     specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
-    own_code = any(":" in behavior.scorer for behavior in policy.behaviors)
-    own_code |= any(isinstance(spec, PythonSpec) for spec in specs)
-    code = beside.sources(folder) if own_code else {}
+    functions = [spec.function for spec in specs if isinstance(spec, PythonSpec)]
+    guests = [scorer.guest for scorer in scorers.values() if isinstance(scorer, Hosted)]
+    guests += [function for function in functions if isinstance(function, Guest)]
+    code = {file: read for guest in guests for file, read in guest.host.sources.items()}
+    if not hosts and (functions or any(":" in behavior.scorer for behavior in policy.behaviors)):
+        code = beside.sources(folder)
     groups, grouper = dict[str, Members](), Grouper(prompts, policy.privacy)
     for index, own in enumerate(policy.behaviors):
         if own.by and policy.mode:
@@ -141,17 +159,18 @@ def experiment_of(file: PolicyFile, shared: dict[str, PromptSet] | None = None) 
         default_epsilons=unset,
         notes=notes,
         unread=unread,
+        guests=tuple(guests),
     )
 
 
-def load_experiments(paths: Iterable[Path]) -> list[Experiment]:
+def load_experiments(paths: Iterable[Path], hosts: Hosts | None = None) -> list[Experiment]:
     """All of the policies, or one error that lists every bad file."""
     experiments: dict[str, Experiment] = {}
     shared: dict[str, PromptSet] = {}
     problems = []
     for path in policy_paths(paths):
         try:
-            experiment = load_experiment(path, shared)
+            experiment = load_experiment(path, shared, hosts)
             first = experiments.setdefault(experiment.name, experiment)
             if first is not experiment:
                 problem = f"is also the name in {first.document.path}; rename one"

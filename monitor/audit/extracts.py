@@ -1,7 +1,6 @@
 """Noting on each reply what its scores went by, so that examples can show it."""
 
 from collections.abc import Container, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,9 @@ import numpy as np
 from monitor.audit.scoring import Scored
 from monitor.domain.probes import Outcome, Pair, Prompt, Reply
 from monitor.domain.text import shorten, well_formed
+from monitor.isolation.guests import Lost
 from monitor.scorers.base import Scorer
+from monitor.scorers.hosted import overrides
 
 MAX_CHARS = 200
 Slot = tuple[str, int, int]
@@ -17,15 +18,18 @@ Slot = tuple[str, int, int]
 
 
 def extracts(scorer: Scorer) -> bool:
-    return type(scorer).extracted_from is not Scorer.extracted_from
+    return overrides(scorer, "extracted_from")
 
 
 def extracted(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:
     """It is only shown, so a scorer that fails at it costs no round."""
-    with suppress(Exception):
-        if (found := scorer.extracted_from(prompt, reply)) is not None:
-            return shorten(well_formed(str(found)), MAX_CHARS)
-    return None
+    try:
+        found = scorer.extracted_from(prompt, reply)
+        return None if found is None else shorten(well_formed(str(found)), MAX_CHARS)
+    except Lost:  # to go on could cost a new process for each reply
+        raise
+    except Exception:
+        return None
 
 
 def with_extracts(

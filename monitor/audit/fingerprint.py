@@ -94,7 +94,7 @@ def history_key(
 
 
 def same_as(experiment: Experiment, other: Experiment) -> bool:
-    mine, theirs = ((own.policy, fingerprint(own), own.code) for own in (experiment, other))
+    mine, theirs = ((e.policy, fingerprint(e), e.code, e.guests) for e in (experiment, other))
     return mine == theirs
 
 

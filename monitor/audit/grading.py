@@ -16,6 +16,7 @@ from monitor.audit.scoring import Calls, Scored, score_pairs
 from monitor.audit.stages import Asked, Batch, Graded, Plan, copy_of
 from monitor.domain.probes import Pair
 from monitor.domain.threads import in_turn
+from monitor.isolation.guests import Lost
 
 
 async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
@@ -49,7 +50,7 @@ async def _noted(experiment: Experiment, batch: Batch) -> Batch:
     work = partial(with_extracts, batch.pairs, scorers, blank)
     if len(blank) == 2 * len(batch.pairs) * len(scorers):  # no scorer will run
         return Batch(work(), batch.scored)
-    with suppress(TimeoutError):
+    with suppress(TimeoutError, Lost):
         async with asyncio.timeout(experiment.policy.schedule.deadline):
             return Batch(await in_turn(work, interrupt=True), batch.scored)
     return batch

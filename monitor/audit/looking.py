@@ -13,8 +13,9 @@ from monitor.audit.stages import Batch, Plan
 from monitor.domain.errors import ShiftwatchError
 from monitor.domain.probes import Pair, Reply
 from monitor.domain.sight import Looks
-from monitor.domain.threads import in_turn
+from monitor.domain.threads import in_turn, within
 from monitor.scorers.base import Sample, Scorer
+from monitor.scorers.hosted import overrides
 from monitor.scorers.preference import plainly_worse
 
 
@@ -36,8 +37,11 @@ async def looks_at(
                 )
                 first, second = np.nan_to_num(scores).reshape(-1, 2).T
                 found[name] = Looks(controls=((first - second) * better).astype(int).tolist())
-        elif behavior.clearable and type(scorer).can_read is not Scorer.can_read:
-            found[name] = Looks(await in_turn(partial(_unread, scorer, pairs)))
+        elif behavior.clearable and overrides(scorer, "can_read"):
+            found[name] = Looks(len(pairs))  # a scorer that fails to tell has read none of them
+            with suppress(ShiftwatchError):
+                work = in_turn(partial(_unread, scorer, pairs), interrupt=True)
+                found[name] = Looks(await within(deadline, "can_read", work))
     return found
 
 

@@ -15,6 +15,7 @@ from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.endpoints.factory import open_endpoint
 from monitor.scorers.base import Sample, Scorer, Scores, blind_order
+from monitor.scorers.hosted import Hosted, overrides
 
 Calls = list[tuple[Prompt, Outcome]]
 
@@ -82,7 +83,7 @@ async def score_pairs(
     """
     scored, calls = Scored(), [] if calls is None else calls
     for name, scorer in scorers.items():
-        rows = [i for i, p in enumerate(pairs) if p.tests_of(name) and scorer.looks_at(p)]
+        rows = await _rows(name, scorer, pairs)
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
         mine = [pairs[row] for row in rows]
@@ -101,6 +102,15 @@ async def score_pairs(
         scored.unscored[name] = int(_mark_gaps(flat, mine)[slots].sum()) + len(unread)
         scored.rows[name], scored.scores[name] = rows, flat.reshape(len(rows), 2, *scorer.shape())
     return scored
+
+
+async def _rows(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[int]:
+    def find() -> list[int]:
+        return [i for i, pair in enumerate(pairs) if pair.tests_of(name) and scorer.looks_at(pair)]
+
+    chooses = any(overrides(scorer, method) for method in ("looks_at", "applies_to", "has_tags"))
+    # Another process may have to be asked, and the event loop must not wait for that.
+    return await in_thread(find) if chooses and isinstance(scorer, Hosted) else find()
 
 
 def _mark_gaps(flat: Scores, pairs: Sequence[Pair]) -> NDArray[np.bool_]:

@@ -29,7 +29,7 @@ def reserved(arguments: dict[str, Any], *, give_back: bool) -> Iterator[None]:
     and the buffers of C libraries may still write to it.
     """
     with ExitStack() as stack:
-        stream = sys.stdout
+        stream: TextIO = sys.stdout
         if stream and sys.stderr:  # a stream that was closed at the start is None
             stream.flush()
             copy = os.dup(1)
@@ -38,7 +38,7 @@ def reserved(arguments: dict[str, Any], *, give_back: bool) -> Iterator[None]:
             if give_back:
                 stack.callback(os.dup2, copy, 1)
                 stack.callback(stream.flush)
-            if stream is sys.__stdout__:
+            if sys.stdout is sys.__stdout__:
                 stream = os.fdopen(copy, "w", -1, stream.encoding, stream.errors, closefd=False)
                 stack.enter_context(stream)
             for name, value in arguments.items():

@@ -13,9 +13,8 @@ from monitor.audit.cache_guard import CacheGuard
 from monitor.audit.experiment import Experiment
 from monitor.audit.stages import Asked, Drawn, Plan
 from monitor.config import fields
-from monitor.domain.errors import WorkError
-from monitor.domain.text import one_line
 from monitor.endpoints import limits
+from monitor.isolation.guests import release
 
 THREADS = 4096
 Guards = tuple[CacheGuard, ...]
@@ -109,6 +108,8 @@ class Worker:
         if held := self._held.pop(key, None):
             held.stop.set()
             await held.stack.aclose()
+            kept = [guest for other in self._held.values() for guest in other.experiment.guests]
+            await release([guest.host for guest in held.experiment.guests], kept)
 
     async def _hold(self, brief: Brief) -> _Held:
         await self.ping()
@@ -116,13 +117,7 @@ class Worker:
         self._rates |= {name: rate or 0.0 for name, rate in brief.rates.items()}
         fields.SUPPLIED.update(brief.secrets)
         if brief.key not in self._held:
-            try:
-                experiment, stack = await brief.package[0], AsyncExitStack()
-            except Exception as error:  # unpickling imports the policy's own scorers
-                raise WorkError(
-                    f"a Ray worker cannot load the policy ({one_line(str(error)[-300:], 300)}); "
-                    "install its scorers there"
-                ) from None
+            experiment, stack = await brief.package[0], AsyncExitStack()
             sides = await stack.enter_async_context(open_sides(experiment))
             self._held[brief.key] = _Held(experiment, sides, stack)
         return self._held[brief.key]

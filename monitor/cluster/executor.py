@@ -17,7 +17,6 @@ from monitor.audit.keys import remotes
 from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.cluster.actors import Brief, Guards
 from monitor.cluster.pool import PING_SECONDS, Pool, Seat, outcome
-from monitor.config import beside
 from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
 from monitor.domain.errors import InputError, ShiftwatchError, WorkerLost, WorkError
@@ -140,19 +139,9 @@ async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
 
 
 def _publish(experiment: Experiment) -> Any:
-    """Python files that lie beside the policy go along whole, since workers cannot import them."""
-    experiment = replace(experiment, queue_secret=None)  # only the plan reads the queue
+    """Its guests take their code along, since workers cannot import a file beside the policy."""
     try:
-        if not experiment.code:
-            return ray.put(experiment)
-        with beside.importing(experiment.document.path.parent) as modules:
-            for module in modules:
-                ray.cloudpickle.register_pickle_by_value(module)
-            try:
-                return ray.put(experiment)
-            finally:
-                for module in modules:
-                    ray.cloudpickle.unregister_pickle_by_value(module)
+        return ray.put(replace(experiment, queue_secret=None))  # only the plan reads the queue
     except Exception as error:
         raise WorkError(
             f"cannot send the policy to Ray ({one_line(str(error))}); check the cluster, and "

@@ -9,7 +9,7 @@ import hashlib
 import importlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +30,8 @@ _folders: dict[Path, _Folder] = {}
 _sorted: dict[str, ModuleType] = {}
 """The modules that have been looked at, and given to a folder if they came from one."""
 _lock = threading.RLock()
+_added: set[str] = set()
+"""The entries of `sys.path` that imports from a folder have left there."""
 
 
 @contextmanager
@@ -46,7 +48,7 @@ def importing(folder: Path) -> Iterator[list[ModuleType]]:
             for name, module in known.modules.items()
             if sys.modules.get(name) is module
         }
-        if any(_hash(file) != read for file, read in own.sources.items()):
+        if not unchanged(own.sources):
             hidden = {name: kept for name, kept in hidden.items() if name not in own.modules}
             own.modules, own.sources = {}, {}
         sys.modules.update(own.modules)
@@ -60,7 +62,9 @@ def importing(folder: Path) -> Iterator[list[ModuleType]]:
         try:
             yield list(own.modules.values())
         finally:
-            sys.path[:] = path + [entry for entry in sys.path if entry not in path]
+            added = [entry for entry in sys.path if entry not in path]
+            sys.path[:] = path + added
+            _added.update(added)
             sys.dont_write_bytecode = caching
             _adopt_new()
             taken = {name.partition(".")[0] for name in own.modules}
@@ -83,6 +87,26 @@ def sources(folder: Path) -> dict[Path, bytes | None]:
     """The files that have been imported from a folder, each with a hash of what was read."""
     own = _folders.get(folder.resolve())
     return dict(own.sources) if own else {}
+
+
+def all_sources() -> dict[Path, bytes | None]:
+    """Return the `sources` of every folder, with those that were imported in mid-run."""
+    if _lock.acquire(blocking=False):  # an import that is under way will look when it ends
+        try:
+            _adopt_new()
+        finally:
+            _lock.release()
+    return {file: read for folder in list(_folders) for file, read in sources(folder).items()}
+
+
+def installed_path() -> list[str]:
+    """Return `sys.path` as a process needs it that has imported from no folder yet."""
+    return [entry for entry in sys.path if entry not in _added]
+
+
+def unchanged(files: Mapping[Path, bytes | None]) -> bool:
+    """Return whether some `sources` are still as they were read."""
+    return all(_hash(file) == read for file, read in files.items())
 
 
 def _adopt_new() -> None:

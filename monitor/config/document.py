@@ -32,13 +32,15 @@ _FREE_FORM = {"body", "request", "schema", "tools"}
 @dataclass(frozen=True)
 class Document:
     """`given` has the functions that a program has handed over, by the names that stand for them in
-    `data`. What a program has written has no `lines`."""
+    `data`. What a program has written has no `lines`. While the daemon reads a policy,
+    `host_function` finds an endpoint's function in a child process."""
 
     path: Path
     data: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
     is_text: Callable[[Place], bool] | None = None
     given: Mapping[str, Any] = field(default_factory=dict)
+    host_function: Callable[[str, float], tuple[Any, bool]] | None = None
 
     def locate(self, place: Sequence[str | int]) -> str:
         """`file:line: key` for a place, or for the nearest thing around it."""

@@ -1,11 +1,8 @@
 """Specs of the two sides of a policy."""
 
-import inspect
 import json
 import re
 import ssl
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import unquote, urlsplit
@@ -263,39 +260,38 @@ class TransformersSpec(ModelSpec):
 
 
 class PythonSpec(ModelSpec):
-    """A function in this process. Its code is what is watched, so a change to that begins no
+    """A function of the user's. Its code is what is watched, so a change to that begins no
     epoch."""
 
     api: Literal["python"]
     call: str
     _function: Any = PrivateAttr(None)
+    _takes_generation: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _found(self, info: ValidationInfo) -> Self:
+        if self._function is not None:
+            return self
         context = info.context or {}
         try:
-            given, folder = context.get("given", {}), context.get("folder", Path())
-            known = self._function if self._function is not None else given.get(self.call)
-            self._function = functions.find(self.call, folder) if known is None else known
-            settings = {"generation": None} if self.takes_generation else {}
-            with suppress(ValueError):  # compiled code may not tell
-                inspect.signature(self._function).bind("prompt", **settings)
+            if host := context.get("host_function"):
+                self._function, self._takes_generation = host(self.call, self.timeout)
+                return self
+            given, folder = context.get("given", {}).get(self.call), context.get("folder", Path())
+            self._function = functions.find(self.call, folder) if given is None else given
+            self._takes_generation = functions.takes_generation(self._function, self.call)
         except InputError as error:
             raise KeyProblem(str(error), "call") from None
-        except TypeError:
-            problem = f"{self.call} is no function of one argument; write it as `def f(prompt):`"
-            raise KeyProblem(problem, "call") from None
         return self
 
     @property
-    def function(self) -> Callable[..., Any]:
+    def function(self) -> Any:
+        """Return the function, or in the daemon the `Guest` that stands for it."""
         return self._function
 
     @property
     def takes_generation(self) -> bool:
-        with suppress(ValueError):
-            return "generation" in inspect.signature(self._function).parameters
-        return False
+        return self._takes_generation
 
 
 class BankSpec(Spec):

@@ -1,6 +1,8 @@
 """The user's own Python, named as `module:name`."""
 
 import importlib
+import inspect
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -21,3 +23,17 @@ def find(path: str, folder: Path) -> Any:
             if name and not f"{module}.".startswith(f"{getattr(error, 'name', None)}."):
                 fix = "check the name, and that the module can be imported by itself"
             raise InputError(f"cannot import {path} ({one_line(repr(error))}); {fix}") from None
+
+
+def takes_generation(function: Any, path: str) -> bool:
+    """Return whether an endpoint's function has that parameter, and refuse one that is unfit."""
+    try:
+        with suppress(ValueError):  # compiled code may not tell
+            signature = inspect.signature(function)
+            settings = {"generation": None} if "generation" in signature.parameters else {}
+            signature.bind("prompt", **settings)
+            return bool(settings)
+    except TypeError:
+        problem = f"{path} is no function of one argument; write it as `def f(prompt):`"
+        raise InputError(problem) from None
+    return False

@@ -33,6 +33,7 @@ from monitor.domain.errors import explain
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import Refusal
+from monitor.isolation.guests import Hosts
 from monitor.metrics.collector import Process
 from monitor.store import views
 from monitor.store.database import Database, StoreError
@@ -56,6 +57,7 @@ class Options:
         ray_workers: The most workers of a kind, if rounds are to run on Ray.
         require_token: No request counts as local.
         max_rounds: The most rounds under way at once.
+        hosts: The processes of the user's code, which begin before the daemon does.
     """
 
     paths: Sequence[Path] = ()
@@ -67,10 +69,11 @@ class Options:
     max_rounds: int = MAX_ROUNDS
     grafana_url: str | None = None
     traffic_token: str | None = field(default=None, repr=False)
+    hosts: Hosts = field(default_factory=Hosts, repr=False, kw_only=True)
 
 
 def load_runnable(options: Options) -> list[Experiment]:
-    experiments = load_experiments(options.paths)
+    experiments = load_experiments(options.paths, options.hosts)
     for experiment in experiments:
         require_secrets(experiment, routes=True)
         if experiment.policy.device == "cuda" and not options.ray_workers:
@@ -100,7 +103,7 @@ class Daemon:
         """The files as the last reload found them."""
         self._leadership = database.leadership()
         self.links = Links()
-        self._changing = asyncio.Lock()
+        self._changing, self._reloading = asyncio.Lock(), asyncio.Lock()
 
     @property
     def names(self) -> list[str]:
@@ -179,6 +182,7 @@ class Daemon:
                     await self._resign(*chores)
         finally:
             await self._resign(*chores)
+            await options.hosts.keep([])
             if self._leadership:
                 await asyncio.to_thread(self._leadership.release)
         log.info("stopped")
@@ -188,6 +192,14 @@ class Daemon:
 
         Unless someone has `asked`, files get longer to settle.
         """
+        async with self._reloading:
+            error = await self._reload(asked)
+            if self.ready:
+                guests = [guest for policy in self._experiments for guest in policy.guests]
+                await self._options.hosts.keep(guests)
+            return error
+
+    async def _reload(self, asked: bool) -> str | None:
         if not self.ready:
             return "the daemon is not ready"
         options, files = self._options, await asyncio.to_thread(self._snapshot)
@@ -287,6 +299,11 @@ async def serve(
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, signals.put_nowait, number)
-    async with daemon.running(experiments, sock):
-        while await signals.get() == signal.SIGHUP:
-            await daemon.reload()
+    async with daemon.running(experiments, sock), asyncio.TaskGroup() as group:
+        reloads: list[asyncio.Task[str | None]] = []
+        while await signals.get() == signal.SIGHUP:  # a reload that hangs must not hold up SIGTERM
+            reloads = [task for task in reloads if not task.done()]
+            if len(reloads) < 2:  # one that is still waiting will see this change too
+                reloads.append(group.create_task(daemon.reload()))
+        for task in reloads:
+            task.cancel()

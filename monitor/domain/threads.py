@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -162,6 +163,22 @@ class _Seat:
             self.close()
         else:
             self._look_later()
+
+
+_loop_lock = threading.Lock()
+
+
+def lasting_loop(name: str) -> asyncio.AbstractEventLoop:
+    """Return the event loop of that name, which runs in a thread as long as the process does."""
+    with _loop_lock:
+        return _start_loop(name)
+
+
+@cache
+def _start_loop(name: str) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+    return loop
 
 
 async def within(seconds: float, what: str, work: Awaitable[T]) -> T:

@@ -2,27 +2,36 @@
 
 import asyncio
 import inspect
-import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar, copy_context
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from monitor.config import functions
 from monitor.config.endpoint import Generation, PythonSpec
 from monitor.datasets.turns import Unsendable, answer_of, reply_of
-from monitor.domain.probes import Failure, Outcome, Prompt, Reply
+from monitor.domain.errors import InputError, ShiftwatchError
+from monitor.domain.probes import (
+    Failure,
+    Outcome,
+    Prompt,
+    Reply,
+    outcome_from_json,
+    outcome_to_json,
+)
 from monitor.domain.reasoning import tidy
-from monitor.domain.threads import in_thread
+from monitor.domain.threads import in_thread, lasting_loop
 from monitor.endpoints.openai import parse_completion
 from monitor.endpoints.parts import conversation, count, label, tool_call
 from monitor.endpoints.writing import settings_for
+from monitor.isolation.guests import Guest, Hosts, Lost
 
 MAX_REPLY_CHARS = 2 << 20
 
@@ -39,7 +48,6 @@ class FunctionEndpoint:
     def __init__(self, spec: PythonSpec, generation: Generation) -> None:
         self.concurrency = spec.concurrency
         self._spec, self._generation = spec, generation
-        self._takes_generation = spec.takes_generation
         self._slots = asyncio.Semaphore(spec.concurrency)
 
     @classmethod
@@ -48,33 +56,77 @@ class FunctionEndpoint:
         return deepcopy(replace(prompt, messages=tuple(conversation(prompt, generation))))
 
     async def prepare(self) -> None:
+        if isinstance(guest := self._spec.function, Guest):
+            await guest.call("load")
+
+    async def turn(self) -> None:
         pass
 
-    turn = aclose = prepare
+    aclose = turn
 
     async def ask(self, prompt: Prompt) -> Outcome:
-        settings = settings_for(prompt, self._generation, self._spec)
-        own, given = self.body(self._spec, settings, prompt), {}
-        if self._takes_generation:
+        spec, settings = self._spec, settings_for(prompt, self._generation, self._spec)
+        prompt, given = self.body(spec, settings, prompt), {}
+        if spec.takes_generation:
             given["generation"] = settings.model_dump(exclude_none=True, exclude={"system"})
-        async with self._slots:
-            started = time.monotonic()
-            try:
-                async with asyncio.timeout(self._spec.timeout):
-                    said = await _call(partial(self._spec.function, own, **given))
-            except TimeoutError:
-                return Failure("lost", "timeout", f"no reply in {self._spec.timeout:g} s")
-        if isinstance(said, BaseException):
-            raised.get()(said)
-            return Failure("lost", "exception", self._describe(said))
-        return _outcome(said, time.monotonic() - started)
+        try:
+            async with self._slots, asyncio.timeout(spec.timeout):
+                if not isinstance(spec.function, Guest):
+                    return await _answer(spec.call, spec.function, prompt, given)
+                # To ask again would put another reply in the place of one that did harm.
+                said = await spec.function.call("ask", prompt, given, repeatable=False)
+                return outcome_from_json(said)
+        except TimeoutError:
+            return Failure("lost", "timeout", f"no reply in {spec.timeout:g} s")
+        except ShiftwatchError as error:
+            return Failure("lost", "exception", str(error))
 
-    def _describe(self, error: BaseException) -> str:
-        """With the innermost place that is in no installed package."""
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
-        own = [f for f in frames if "-packages" not in f.filename and "/lib/py" not in f.filename]
-        places = (f" at {Path(f.filename).name} line {f.lineno}" for f in (own or frames)[-1:])
-        return f"{self._spec.call} raised {type(error).__name__}{''.join(places)}"
+
+def hosted_function(hosts: Hosts, policy: Path, path: str, timeout: float) -> tuple[Guest, bool]:
+    """Find a function in a child process. Return it, and whether it takes `generation`."""
+    recipe, caller = partial(_Served, path, policy.parent), f"{policy} {path}"
+    try:
+        return hosts.admit(path, policy, recipe, None, caller=caller, title=path, seconds=timeout)
+    except Lost as error:
+        raise InputError(str(error)) from None
+
+
+class _Served:
+    """This is the function in its child process."""
+
+    def __init__(self, path: str, folder: Path) -> None:
+        self._path, self._function = path, functions.find(path, folder)
+
+    def describe(self) -> bool:
+        return functions.takes_generation(self._function, self._path)
+
+    async def load(self) -> None:
+        pass
+
+    async def ask(self, prompt: Prompt, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return outcome_to_json(await _answer(self._path, self._function, prompt, given))
+        except asyncio.CancelledError:
+            # A thread that waits on harms nobody, but a blocked loop holds up every later call.
+            await _on_its_loop(asyncio.sleep(0))
+            raise
+
+
+async def _answer(path: str, function: Any, prompt: Prompt, given: dict[str, Any]) -> Outcome:
+    started = time.monotonic()
+    said = await _call(partial(function, prompt, **given))
+    if isinstance(said, BaseException):
+        raised.get()(said)
+        return Failure("lost", "exception", _describe(path, said))
+    return _outcome(said, time.monotonic() - started)
+
+
+def _describe(path: str, error: BaseException) -> str:
+    """With the innermost place that is in no installed package."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    users = [f for f in frames if "-packages" not in f.filename and "/lib/py" not in f.filename]
+    places = (f" at {Path(f.filename).name} line {f.lineno}" for f in (users or frames)[-1:])
+    return f"{path} raised {type(error).__name__}{''.join(places)}"
 
 
 async def _call(function: Callable[[], Any]) -> Any:
@@ -96,27 +148,14 @@ async def _call(function: Callable[[], Any]) -> Any:
         said = plainly()
     else:
         said = await in_thread(partial(copy_context().run, plainly), interrupt=True)
-    if not inspect.isawaitable(said):
-        return said
-    loop = home.get() or _lasting_loop()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(awaited(said), loop))
+    return await _on_its_loop(awaited(said)) if inspect.isawaitable(said) else said
 
 
-_lock = threading.Lock()
-
-
-def _lasting_loop() -> asyncio.AbstractEventLoop:
-    """One for the whole process. A client that a function keeps is bound to the loop that it first
-    ran on, and a function that blocks must not hold up ours."""
-    with _lock:
-        return _start_loop()
-
-
-@cache
-def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="python endpoints", daemon=True).start()
-    return loop
+async def _on_its_loop(work: Coroutine[Any, Any, Any]) -> Any:
+    """There is one for the whole process. A client that a function keeps is bound to the loop that
+    it first ran on, and a function that blocks must not hold up ours."""
+    loop = home.get() or lasting_loop("python endpoints")
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 def _outcome(said: Any, seconds: float) -> Outcome:

@@ -7,13 +7,16 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import functions
-from monitor.config.load import problems
+from monitor.config.document import Document, Place
+from monitor.config.load import problems, validate
+from monitor.config.policy import Behavior
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.probes import Prompt, Reply
 from monitor.scorers.base import Scorer
+from monitor.scorers.provided import Provided
 
 ENTRY_POINTS = "shiftwatch.scorers"
 # Name: module and class. A module is imported only when one of its scorers is used.
@@ -60,11 +63,33 @@ def find_scorer(name: str, folder: Path = Path()) -> type[Scorer]:
     """`module:name` is looked for among installed packages, and then in `folder`."""
     if name in BUILTIN:
         return pkgutil.resolve_name(f"monitor.scorers.{BUILTIN[name]}")
+    path = import_path(name)
+    return as_scorer(functions.find(path, folder), path)
+
+
+def import_path(name: str) -> str:
+    """Return the `module:name` of a scorer that is not built in."""
+    if ":" in name:
+        return name
     plugins = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
     path = plugins.get(name, name)
     if ":" not in path:
         raise InputError(f"{name!r} is not a scorer; {suggest(name, [*BUILTIN, *plugins])}")
-    return as_scorer(functions.find(path, folder), path)
+    return path
+
+
+def scorer_of(document: Document, place: Place, behavior: Behavior) -> Scorer:
+    """Build the scorer of the behavior that stands at that place in a policy."""
+    with document.at(*place, "scorer"):
+        name, folder = behavior.scorer, document.path.parent
+        given = document.given.get(name)
+        kind = find_scorer(name, folder) if given is None else as_scorer(given, name)
+    known = [*(f.alias or name for name, f in kind.model_fields.items()), *Behavior.model_fields]
+    for key in behavior.options:
+        if key not in known:
+            raise document.error((*place, key), f"unknown key; {suggest(key, known)}")
+    named = {"score": behavior.name} if issubclass(kind, Provided) else {}
+    return validate(TypeAdapter(kind), named | behavior.options, document, place)
 
 
 def configured(name: str, options: Mapping[str, Any]) -> Scorer:
