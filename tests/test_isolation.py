@@ -20,7 +20,7 @@ from monitor.isolation import host
 from monitor.isolation.guests import Hosts
 from monitor.scorers.base import Sample
 from monitor.scorers.registry import configured
-from tests.services import descendants
+from tests.services import RayCluster, descendants
 from tests.support import DaemonProcess, DaemonThread, alerts_of, play, wait_for, write_policy
 
 HI = Prompt.of("Hi?")
@@ -344,3 +344,24 @@ def test_a_schemas_pattern_that_backtracks_gives_no_score(name, schema):
     replies = (Reply(text, tool_calls=(ToolCall("f", text),)) for text in texts)
     hard, *rest = scorer.score([Sample(prompt, reply) for reply in replies])
     assert math.isnan(hard) and rest == [1, 0]
+
+
+@pytest.mark.cluster
+def test_a_ray_worker_outlasts_a_regex(folder, server):
+    schedule = {"every": 1, "pairs": 2, "deadline": 4}
+    folder.write("bad", candidate=(candidate := server(lambda _: "regex")), schedule=schedule)
+    folder.write("good", "checks:Model", schedule=schedule)
+    with (
+        RayCluster({"num_cpus": 1}) as ray,
+        DaemonProcess(folder.path, folder.path / "s", "--ray", ray.address, env=ray.env) as daemon,
+    ):
+        wait_for(
+            lambda: "the scorer of mine did not end" in str(daemon.policy("bad")["last_error"])
+        )
+        workers, pairs = ray.workers(), daemon.policy("good")["pairs"]
+        wait_for(lambda: daemon.policy("good")["pairs"] > pairs)
+        candidate.respond = lambda _: "ok"
+        wait_for(lambda: daemon.policy("bad")["pairs"])
+        assert ray.workers() == workers and not daemon.policy("good")["last_error"]
+        daemon.process.terminate()
+        wait_for(lambda: not any(map(alive, folder.pids("load") + folder.pids("regex"))))

@@ -8,9 +8,8 @@ import numpy as np
 from monitor.audit.scoring import Scored
 from monitor.domain.probes import Outcome, Pair, Prompt, Reply
 from monitor.domain.text import shorten, well_formed
-from monitor.isolation.guests import Lost
-from monitor.scorers.base import Scorer
-from monitor.scorers.hosted import overrides
+from monitor.scorers.base import Sample, Scorer
+from monitor.scorers.hosted import about_each, overrides
 
 MAX_CHARS = 200
 Slot = tuple[str, int, int]
@@ -22,29 +21,38 @@ def extracts(scorer: Scorer) -> bool:
 
 
 def extracted(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:
+    return _extracted(scorer, [Sample(prompt, reply)])[0]
+
+
+def _extracted(scorer: Scorer, samples: Sequence[Sample]) -> list[str | None]:
     """It is only shown, so a scorer that fails at it costs no round."""
-    try:
-        found = scorer.extracted_from(prompt, reply)
-        return None if found is None else shorten(well_formed(str(found)), MAX_CHARS)
-    except Lost:  # to go on could cost a new process for each reply
-        raise
-    except Exception:
-        return None
+    found = about_each(scorer, "extracted_from", samples)
+    return [text and shorten(well_formed(text), MAX_CHARS) for text in found]
 
 
 def with_extracts(
     pairs: Sequence[Pair], scorers: Mapping[str, Scorer], blank: Container[Slot] = ()
 ) -> list[Pair]:
     """No scorer reads a reply for which it is known to be `blank`."""
+    samples = {
+        (row, side): Sample(pair.prompts[side], outcome)
+        for row, pair in enumerate(pairs)
+        for side, outcome in enumerate(pair.outcomes)
+        if isinstance(outcome, Reply) and not outcome.textless
+    }
+    notes: dict[tuple[int, int], list[tuple[str, str]]] = {place: [] for place in samples}
+    for name, scorer in scorers.items():
+        places = [place for place in samples if (name, *place) not in blank]
+        places = [place for place in places if scorer.applies_to(samples[place].prompt)]
+        texts = _extracted(scorer, [samples[place] for place in places])
+        for place, text in zip(places, texts, strict=True):
+            notes[place] += [] if text is None else [(name, text)]
 
     def noted(row: int, side: int) -> Outcome:
-        prompt, outcome = pairs[row].prompts[side], pairs[row].outcomes[side]
-        if not isinstance(outcome, Reply) or outcome.textless:
-            return outcome
-        mine = (n for n in scorers if (n, row, side) not in blank and scorers[n].applies_to(prompt))
-        found = ((name, extracted(scorers[name], prompt, outcome)) for name in mine)
-        texts = tuple((name, text) for name, text in found if text is not None)
-        return outcome if texts == outcome.extracted else replace(outcome, extracted=texts)
+        if (row, side) not in samples:
+            return pairs[row].outcomes[side]
+        reply, texts = samples[row, side].reply, tuple(notes[row, side])
+        return reply if texts == reply.extracted else replace(reply, extracted=texts)
 
     return [
         replace(pair, reference=noted(row, 0), candidate=noted(row, 1))

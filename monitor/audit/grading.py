@@ -14,9 +14,9 @@ from monitor.audit.extracts import blanks, extracts, with_extracts
 from monitor.audit.looking import looks_at
 from monitor.audit.scoring import Calls, Scored, score_pairs
 from monitor.audit.stages import Asked, Batch, Graded, Plan, copy_of
+from monitor.domain.errors import ShiftwatchError
 from monitor.domain.probes import Pair
 from monitor.domain.threads import in_turn
-from monitor.isolation.guests import Lost
 
 
 async def score(experiment: Experiment, plan: Plan, asked: Asked) -> Graded:
@@ -50,7 +50,7 @@ async def _noted(experiment: Experiment, batch: Batch) -> Batch:
     work = partial(with_extracts, batch.pairs, scorers, blank)
     if len(blank) == 2 * len(batch.pairs) * len(scorers):  # no scorer will run
         return Batch(work(), batch.scored)
-    with suppress(TimeoutError, Lost):
+    with suppress(TimeoutError, ShiftwatchError):
         async with asyncio.timeout(experiment.policy.schedule.deadline):
             return Batch(await in_turn(work, interrupt=True), batch.scored)
     return batch

@@ -15,7 +15,7 @@ from monitor.domain.probes import Pair, Reply
 from monitor.domain.sight import Looks
 from monitor.domain.threads import in_turn, within
 from monitor.scorers.base import Sample, Scorer
-from monitor.scorers.hosted import overrides
+from monitor.scorers.hosted import about_each, overrides
 from monitor.scorers.preference import plainly_worse
 
 
@@ -65,8 +65,11 @@ def _control_pairs(
 
 
 def _unread(scorer: Scorer, pairs: Sequence[Pair]) -> int:
-    def unread(pair: Pair) -> bool:
-        both = zip(pair.prompts, pair.outcomes, strict=True)
-        return any(isinstance(r, Reply) and not scorer.can_read(prompt, r) for prompt, r in both)
-
-    return sum(map(unread, pairs))
+    replies = [
+        (row, Sample(prompt, outcome))
+        for row, pair in enumerate(pairs)
+        for prompt, outcome in zip(pair.prompts, pair.outcomes, strict=True)
+        if isinstance(outcome, Reply)
+    ]
+    read = about_each(scorer, "can_read", [sample for _, sample in replies])
+    return len({row for (row, _), could in zip(replies, read, strict=True) if not could})

@@ -29,7 +29,7 @@ _TICK_SECONDS = 0.25
 _SLOW_IMPORT_SECONDS = 20.0
 _MAX_TRIES = MAX_PROCESSES + 2
 _FROZEN = "held Python's interpreter lock for {:g} s, as a regular expression can, and was ended"
-_STUCK = "was ended with a process in which some call did not stop"
+_STUCK = "lost its process, because a call in it did not stop when its time was up"
 
 log = structlog.get_logger(__name__)
 
@@ -109,7 +109,8 @@ class Host:
 
     async def stop(self) -> None:
         for seat in list(self._seats.values()):
-            for call in self._vacate(seat, EXIT_SECONDS):
+            frozen = seat.silence >= STUCK_FROZEN_SECONDS
+            for call in self._vacate(seat, 0 if frozen else EXIT_SECONDS):
                 call.result.set_exception(Ended("was stopped"))
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * EXIT_SECONDS)

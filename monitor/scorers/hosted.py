@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,26 @@ def overrides(scorer: Scorer, method: str) -> bool:
     if isinstance(scorer, Hosted):
         return method == "load" or method in scorer.facts["overrides"]
     return getattr(type(scorer), method) is not getattr(Scorer, method)
+
+
+def about_each(scorer: Scorer, method: str, samples: Sequence[Sample]) -> list[Any]:
+    """Return what `extracted_from` or `can_read` says of each sample, or None where it fails. A
+    child process is asked once for them all, and that may raise Lost."""
+    if isinstance(scorer, Hosted):
+        return scorer.guest.wait("about_each", method, samples) if samples else []
+    found: list[Any] = [None] * len(samples)
+    for index, sample in enumerate(samples):
+        with suppress(Exception):
+            found[index] = _plain(scorer, method, *sample)
+    return found
+
+
+def _plain(scorer: Scorer, method: str, *arguments: Any) -> str | bool | None:
+    """Return the method's answer as a value of JSON."""
+    said = getattr(scorer, method)(*arguments)
+    if method == "extracted_from":
+        return None if said is None else str(said)
+    return (str(said) if said else None) if method == "problem_with" else bool(said)
 
 
 class Hosted(Scorer):
@@ -189,16 +210,13 @@ class _Served:
         return np.asarray(scores, np.float64).tolist()
 
     def about(self, methods: Sequence[str], prompts: Sequence[Prompt]) -> dict[str, Any]:
-        return {method: [self._answer(method, prompt) for prompt in prompts] for method in methods}
+        return {method: [_plain(self._scorer, method, p) for p in prompts] for method in methods}
+
+    async def about_each(self, method: str, samples: Sequence[Sample]) -> list[Any]:
+        return await to_its_end(partial(about_each, self._scorer, method, samples))
 
     async def forward(self, method: str, *arguments: Any) -> str | bool | None:
-        return await to_its_end(partial(self._answer, method, *arguments))
-
-    def _answer(self, method: str, *arguments: Any) -> str | bool | None:
-        said = getattr(self._scorer, method)(*arguments)
-        if method == "extracted_from":
-            return None if said is None else str(said)
-        return (str(said) if said else None) if method == "problem_with" else bool(said)
+        return await to_its_end(partial(_plain, self._scorer, method, *arguments))
 
 
 class _Judge:
