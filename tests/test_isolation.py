@@ -365,3 +365,15 @@ def test_a_ray_worker_outlasts_a_regex(folder, server):
         assert ray.workers() == workers and not daemon.policy("good")["last_error"]
         daemon.process.terminate()
         wait_for(lambda: not any(map(alive, folder.pids("load") + folder.pids("regex"))))
+
+
+@pytest.mark.slow
+def test_a_reload_that_keeps_failing_imports_an_edited_module_once(folder, database):
+    folder.write(schedule={"every": "1h"})
+    with DaemonThread(database, folder.path) as daemon:
+        (bad := folder.path / "zzz.yaml").write_text("name: zzz")
+        (folder.path / "checks.py").write_text(f"{CHECKS}# edited")
+        assert "zzz.yaml" in daemon.reload() and "zzz.yaml" in daemon.reload()
+        bad.unlink()
+        assert daemon.reload() is None
+        assert list(map(alive, folder.pids("import"))) == [False, True]

@@ -193,10 +193,11 @@ class Daemon:
         Unless someone has `asked`, files get longer to settle.
         """
         async with self._reloading:
-            error = await self._reload(asked)
+            error, hosts = await self._reload(asked), self._options.hosts
             if self.ready:
                 guests = [guest for policy in self._experiments for guest in policy.guests]
-                await self._options.hosts.keep(guests)
+                # A reload that failed is tried again, and should not import everything anew.
+                await hosts.keep(guests + hosts.admitted if error else guests)
             return error
 
     async def _reload(self, asked: bool) -> str | None:

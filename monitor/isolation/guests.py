@@ -101,9 +101,10 @@ class Guest:
 
 
 class Hosts:
-    """These are the hosts of one daemon."""
+    """These are the hosts of one daemon. `admitted` has the guests since the last `keep`."""
 
     def __init__(self) -> None:
+        self.admitted: list[Guest] = []
         self._hosts: list[Host] = []
         self._broken: dict[Host, str] = {}
 
@@ -123,11 +124,12 @@ class Hosts:
         except Lost as error:
             self._broken[host] = f"importing {error}; check that it can be imported by itself"
             raise Lost(self._broken[host]) from None
-        return replace(guest, key=key), description
+        self.admitted.append(guest := replace(guest, key=key))
+        return guest, description
 
     async def keep(self, guests: Collection[Guest]) -> None:
         """End the processes that none of these needs."""
-        hosts, self._broken = self._hosts, {}
+        hosts, self._broken, self.admitted = self._hosts, {}, []
         self._hosts = list({guest.host for guest in guests})
         await release(hosts, guests)
 
