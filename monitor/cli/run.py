@@ -116,11 +116,11 @@ def run(
         grafana_url,
         traffic_token,
     )
+    _allow_many_sockets()
     experiments = load_runnable(options)
     if any(own.policy.mode for own in experiments) and not (token or traffic_token):
         fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
         structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
-    _allow_many_sockets()
     # After each row or socket read, a thread waits this long for one that is computing.
     sys.setswitchinterval(0.0005)
     # A round makes thousands of objects that end with it. Looking among them for cycles is wasted.

@@ -36,6 +36,7 @@ def configure_logs(style: str, level: str) -> None:
     )
     # Libraries stay at WARNING whatever the level: httpx logs whole URLs at INFO.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
     logging.getLogger("monitor").setLevel(level.upper())
     structlog.configure(

@@ -24,6 +24,7 @@ from monitor.daemon.chores import Chores
 from monitor.daemon.lookout import Lookout
 from monitor.daemon.pacing import Pace
 from monitor.domain.errors import ShiftwatchError, explain
+from monitor.domain.status import without_detail
 from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database, StoreError
 
@@ -162,6 +163,8 @@ class Runner:
 
     def _report(self, result: Conclusion, seconds: float) -> None:
         health, bets = result.health, result.bets
+        # What went wrong with a row of traffic may quote what a user wrote.
+        error = without_detail(health.error) if self.experiment.policy.mode else health.error
         (log.warning if health.empty else log.info if health.empty is False else log.debug)(
             "round",
             policy=result.policy,
@@ -174,7 +177,7 @@ class Runner:
             **({"idle": health.idle} if health.idle else {}),
             **({"probe": True} if health.probe else {}),
             **({"follow_up": True} if health.follow_up else {}),
-            **({"error": health.error} if health.error else {}),
+            **({"error": error} if error else {}),
         )
         for alert in result.alerts:
             log.warning(
