@@ -6,25 +6,32 @@ This file needs only the standard library, so that it can be copied into an appl
 import atexit
 import json
 import logging
+import math
+import multiprocessing.util
 import os
 import random
 import re
+import signal
 import threading
 import time
 import urllib.request
 import uuid
-import weakref
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 DEFAULT_URL = "http://127.0.0.1:9464"
 MAX_ROW_BYTES, BATCH_BYTES, BATCH_ROWS = 1 << 20, 1 << 20, 500
-FIRST_WAIT, LONGEST_WAIT, EXIT_SECONDS, QUIET_SECONDS = 0.5, 30.0, 5.0, 60.0
+FIRST_WAIT, LONGEST_WAIT, QUIET_SECONDS = 0.5, 30.0, 60.0
+# A flush without a timeout gives up on a daemon that fails a few times in a row, or that has taken
+# nothing within ANSWER_SECONDS of the flush's start, nor within PROGRESS_SECONDS of the last batch.
+FLUSH_TRIES, FLUSH_PAUSE, ANSWER_SECONDS, PROGRESS_SECONDS = 3, 0.1, 3.0, 10.0
+HANDLER_SECONDS = 0.2
 SAMPLING = {name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "stop")}
 SAMPLING |= {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
 SAMPLING |= {"stop_sequences": "stop"}
@@ -136,6 +143,9 @@ class _Buffer:
         self.changed = threading.Condition()
         self.lines, self.counts = deque[bytes](), Counter[str]()
         self.size, self.running, self.flushing = 0, False, 0
+        self.removed, self.failures = 0, 0
+        self.taken_at = self.retry_at = -math.inf
+        self.closed = False
 
     def is_due(self) -> bool:
         ready = len(self.lines) >= BATCH_ROWS or self.size >= BATCH_BYTES
@@ -144,7 +154,18 @@ class _Buffer:
     def remove(self, count: int, fate: str) -> None:
         self.size -= sum(len(self.lines.popleft()) for _ in range(count))
         self.counts[fate] += count
+        self.removed += count
         self.changed.notify_all()
+
+    def drain(self) -> bool:
+        """Wait for the rows that are here now, for as long as the daemon makes progress."""
+        goal, began, self.failures = self.removed + len(self.lines), time.monotonic(), 0
+        while self.removed < goal:
+            deadline = max(began + ANSWER_SECONDS, self.taken_at + PROGRESS_SECONDS)
+            if self.failures >= FLUSH_TRIES or max(self.retry_at, time.monotonic()) >= deadline:
+                return False
+            self.changed.wait(deadline - time.monotonic())
+        return True
 
 
 class Sender:
@@ -167,11 +188,17 @@ class Sender:
     ) -> None:
         self.policy, self.url = policy, url or os.getenv("SHIFTWATCH_URL") or DEFAULT_URL
         token = token or os.getenv("SHIFTWATCH_TRAFFIC_TOKEN") or os.getenv("SHIFTWATCH_TOKEN")
-        self._token, self._closed = (token or "").strip(), False
+        self._token = (token or "").strip()
         self._interval, self._max_rows, self._max_bytes = interval, max_rows, max_bytes
         self._buffers: dict[int, _Buffer] = {}
         self._warned: dict[str, float] = {}
-        _SENDERS.add(self)
+        _watch_sigterm()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy for another process has the same settings, and none of the rows."""
+        limits = {"max_rows": self._max_rows, "max_bytes": self._max_bytes}
+        make = partial(type(self), interval=self._interval, **limits)
+        return make, (self.policy, self.url, self._token)
 
     @property
     def _buffer(self) -> _Buffer:
@@ -195,7 +222,7 @@ class Sender:
         with buffer.changed:
             # The row's own size plays no part, or long replies would be the first to go.
             full = len(buffer.lines) >= self._max_rows or buffer.size >= self._max_bytes
-            if not line or full or self._closed:
+            if not line or full or buffer.closed:
                 buffer.counts["dropped" if line else "refused"] += 1
                 why = "the buffer is full" if full else "the sender is closed"
                 problem = f"rows are dropped, as {why if line else 'their fields cannot be read'}"
@@ -204,14 +231,13 @@ class Sender:
                 buffer.size += len(line)
                 buffer.counts["as_errors"] += replaced
                 problem = "rows that are too large or not JSON are sent as errors" * replaced
-                if not buffer.running:
-                    with suppress(RuntimeError):  # no thread is to be had; the next row tries again
-                        threading.Thread(None, self._run, "shiftwatch", daemon=True).start()
-                        buffer.running = True
-                elif buffer.is_due():
+                self._start(buffer)
+                if buffer.is_due():
                     buffer.changed.notify_all()
         if problem:
             self._warn(problem)
+        if os.getpid() in _LEAVING:  # nothing would wait for this row later
+            self._leave()
 
     @contextmanager
     def request(self, **fields: Any) -> Iterator[dict[str, Any]]:
@@ -231,34 +257,57 @@ class Sender:
                 row["error"] = "no reply was recorded"
             self.send(row)
 
-    def flush(self, timeout: float = EXIT_SECONDS) -> bool:
-        """Waits until no row is waiting. Returns whether that happened in time."""
+    def flush(self, timeout: float | None = None) -> bool:
+        """Waits for the rows, and returns whether they have gone. Without a timeout, it waits for
+        as long as the daemon keeps taking them."""
         with (buffer := self._buffer).changed:
+            self._start(buffer)
             buffer.flushing += 1
             buffer.changed.notify_all()
             try:
+                if timeout is None:
+                    return buffer.drain()
                 return buffer.changed.wait_for(lambda: not buffer.lines, timeout)
             finally:
                 buffer.flushing -= 1
 
-    def close(self, timeout: float = EXIT_SECONDS) -> bool:
+    def close(self, timeout: float | None = None) -> bool:
         """Flushes, and drops the rest."""
         done = self.flush(timeout)
+        self._drop_rest()
+        return done
+
+    def _leave(self) -> None:
+        if not self.flush():
+            self._drop_rest()
+
+    def _drop_rest(self) -> None:
         with (buffer := self._buffer).changed:
-            self._closed, left = True, len(buffer.lines)
+            buffer.closed, left = True, len(buffer.lines)
             buffer.remove(left, "dropped")
         if left:
             self._warn("rows were still waiting at the end", f"{left:,} are dropped")
-        return done
+
+    def _start(self, buffer: _Buffer) -> None:
+        if buffer.lines and not buffer.running:
+            _BUSY.add(self)
+            _watch_sigterm()
+            buffer.running = True
+            try:
+                threading.Thread(None, self._run, "shiftwatch", daemon=True).start()
+            except RuntimeError:  # no thread is to be had; the next row tries again
+                buffer.running = False
 
     def _run(self) -> None:
         buffer, limit, failures = self._buffer, BATCH_ROWS, 0
         while batch := self._batch(buffer, limit, linger=limit == BATCH_ROWS and not failures):
             answer = post(self.url, self.policy, self._token, batch)
+            if answer.status in (202, 413) or answer.row:
+                buffer.taken_at, buffer.failures, failures = time.monotonic(), 0, 0
             if answer.status == 202:
-                limit, failures = min(2 * limit, BATCH_ROWS), 0
+                limit = min(2 * limit, BATCH_ROWS)
                 with buffer.changed:
-                    buffer.remove(0 if self._closed else len(batch), "sent")
+                    buffer.remove(0 if buffer.closed else len(batch), "sent")
             elif answer.row or (answer.status == 413 and len(batch) == 1):
                 limit = answer.row or 1  # if all rows are bad, each then costs a small request
                 self._replace(buffer, limit - 1, batch[limit - 1])
@@ -267,9 +316,22 @@ class Sender:
                 limit = len(batch) // 2
             else:
                 self._warn(f"rows wait ({answer.status or 'no answer'})", answer.problem)
-                with buffer.changed:
-                    buffer.changed.wait_for(lambda: self._closed, answer.wait(failures))
+                self._pause(buffer, answer, failures)
                 failures += 1
+
+    def _pause(self, buffer: _Buffer, answer: Answer, failures: int) -> None:
+        """A flush cuts the first few pauses short, though never below what the daemon asked for."""
+        began, usual = time.monotonic(), answer.wait(failures)
+        short = max(answer.retry_after, min(FLUSH_PAUSE, usual))
+        with buffer.changed:
+            buffer.retry_at = began + answer.retry_after
+            buffer.failures += not answer.retry_after
+            buffer.changed.notify_all()
+            while not buffer.closed:
+                hurried = buffer.flushing and buffer.failures < FLUSH_TRIES
+                if (left := began + (short if hurried else usual) - time.monotonic()) <= 0:
+                    return
+                buffer.changed.wait(left)
 
     def _batch(self, buffer: _Buffer, limit: int, *, linger: bool) -> list[bytes]:
         with buffer.changed:
@@ -277,6 +339,8 @@ class Sender:
             size, lines = 0, islice(buffer.lines, limit)
             batch = [line for line in lines if (size := size + len(line)) <= BATCH_BYTES]
             buffer.running = bool(batch)
+            if not batch:
+                _BUSY.discard(self)
             return batch
 
     def _replace(self, buffer: _Buffer, index: int, line: bytes) -> None:
@@ -286,7 +350,7 @@ class Sender:
             if lesser := as_error(row, "the daemon refused the row"):
                 other = encoded(lesser)[0]
         with buffer.changed:
-            if self._closed:
+            if buffer.closed:
                 return
             buffer.size += len(other) - len(line)
             if other:
@@ -295,6 +359,7 @@ class Sender:
             else:
                 del buffer.lines[index]
                 buffer.counts["refused"] += 1
+                buffer.removed += 1
                 buffer.changed.notify_all()
 
     def _warn(self, problem: str, detail: str = "") -> None:
@@ -304,11 +369,103 @@ class Sender:
                 log.warning("%s: %s%s", self.policy, problem, detail and f": {detail:.300}")
 
 
-_SENDERS: weakref.WeakSet[Sender] = weakref.WeakSet()
+_BUSY: set[Sender] = set()
+"""The senders that have rows waiting."""
+_LEAVING: set[int] = set()
+"""It has this process's id once that has begun to end. A forked child has another id."""
+_WAKEUP: list[int] = []
+"""The pipe by which signals reach this process's watchdog, if it has one."""
+_CAN_FORK, _FORKING = hasattr(os, "fork"), threading.local()
 
 
-@atexit.register
-def _close_all() -> None:
-    deadline = time.monotonic() + EXIT_SECONDS
-    for sender in list(_SENDERS):
-        sender.close(max(deadline - time.monotonic(), 0))
+def _leave() -> None:
+    _LEAVING.add(os.getpid())
+    for sender in list(_BUSY):
+        sender._leave()
+
+
+def _on_sigterm(number: int, frame: Any) -> None:
+    if signal.getsignal(number) is not _on_sigterm:
+        return  # the application has set a handler since, which calls the one before it
+    signal.signal(number, signal.SIG_IGN)  # a group of processes may get it twice
+    try:
+        _leave()
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+    _LEAVING.discard(os.getpid())  # a container's first process outlives the signal
+
+
+def _before_leaving(handler: Callable[[int, Any], Any], number: int, frame: Any) -> None:
+    handler(number, frame)
+    _leave()
+
+
+def _watch_sigterm() -> None:
+    """An application's own handler is left alone. Uvicorn's is not the application's: it lets the
+    open requests finish, and then dies of the signal without running any exit hook."""
+    with suppress(ValueError):  # only the main thread can set a handler
+        if (handler := signal.getsignal(signal.SIGTERM)) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, handler := _on_sigterm)
+        elif callable(handler) and getattr(handler, "__module__", "") == "uvicorn.server":
+            signal.signal(signal.SIGTERM, partial(_before_leaving, handler))
+        is_worker = multiprocessing.current_process().name != "MainProcess"
+        if handler is _on_sigterm and is_worker and _CAN_FORK and not _WAKEUP:
+            _start_watchdog()
+
+
+def _start_watchdog() -> None:
+    """Python runs a handler only once the main thread wakes, and a pool's worker may never do so.
+    Its pool would then wait for it without end, so a thread stands in for the handler."""
+
+    def watch() -> None:
+        while signals := os.read(reading, 64):
+            if signal.SIGTERM in signals:
+                time.sleep(HANDLER_SECONDS)
+                if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+                    _leave()
+                    os._exit(128 + signal.SIGTERM)
+
+    if (other := signal.set_wakeup_fd(-1)) != -1:  # the worker's event loop needs it
+        signal.set_wakeup_fd(other)
+        return
+    _WAKEUP[:] = reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    with suppress(RuntimeError):
+        threading.Thread(None, watch, "shiftwatch watchdog", daemon=True).start()
+
+
+def _watch_exit() -> None:
+    """A worker of `multiprocessing` runs these finalizers, but no `atexit` hook."""
+    multiprocessing.util.Finalize(None, _leave, exitpriority=0)
+    _watch_sigterm()
+
+
+def _in_new_worker(_: object) -> None:
+    if not _WAKEUP and signal.getsignal(signal.SIGTERM) is _on_sigterm:
+        signal.set_wakeup_fd(-1)  # any that it has is its parent's
+    _watch_exit()  # it has forgotten its parent's finalizers
+
+
+def _before_fork() -> None:
+    """Python forgets a signal that a child catches as it starts, so SIGTERM is held back."""
+    _FORKING.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _after_fork() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _FORKING.mask)
+
+
+def _in_child() -> None:
+    if _WAKEUP:  # or else the child's signals would reach the parent's watchdog
+        signal.set_wakeup_fd(-1)
+        _WAKEUP.clear()
+    _after_fork()
+
+
+if _CAN_FORK:
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+multiprocessing.util.register_after_fork(_in_new_worker, _in_new_worker)
+atexit.register(_leave)
+_watch_exit()
