@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from monitor.audit.experiment import load_experiment
 from monitor.datasets import posted
+from monitor.datasets.fields import OTHER_NAMES
 from monitor.datasets.pairs import PairFile
 from monitor.datasets.posted import read_posted
 from monitor.domain.errors import InputError
@@ -154,7 +155,9 @@ LEAVES |= st.sampled_from(["user", "assistant", "tool", "function", "\ud800", "\
 VALUES = st.recursive(LEAVES, lambda own: st.lists(own, max_size=2) | st.dictionaries(KEYS, own))
 
 
-@pytest.mark.parametrize("field", sorted(posted.FIELDS))
+@pytest.mark.parametrize(
+    "field", sorted({*OTHER_NAMES, "input", "output", "time", "user", "metadata", "stop"})
+)
 @given(value=VALUES)
 def test_any_value_is_read_or_refused(field, value):
     try:

@@ -2,10 +2,11 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -19,7 +20,10 @@ from monitor.cli.common import (
     read_token,
     say,
 )
-from monitor.domain.errors import InputError
+from monitor.domain.errors import InputError, WorkError
+
+if TYPE_CHECKING:
+    from monitor.sending.upload import Totals
 
 _TOKENS = ("SHIFTWATCH_TRAFFIC_TOKEN", "SHIFTWATCH_TOKEN")
 _Values = list[str] | None
@@ -52,11 +56,17 @@ def send(
         _Values, typer.Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The file's.")] = None,
+    decimal: Annotated[
+        Literal[".", ","] | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")
+    ] = None,
     skip_bad: Annotated[
         bool, typer.Option("--skip-bad", help="Warn of a bad row and go on, as --follow does.")
     ] = False,
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Read the whole file again.")
+    ] = False,
+    all_new: Annotated[
+        bool, typer.Option("--all-new", help="Take rows without ids for new, however alike.")
     ] = False,
     position: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where to keep how far it has come.")
@@ -68,13 +78,19 @@ def send(
 ) -> None:
     """Send a file's rows to a policy that takes traffic. It goes on where it stopped."""
     from monitor.sending import marks
-    from monitor.sending.files import entries
+    from monitor.sending.files import Log
+    from monitor.sending.ids import Ids
     from monitor.sending.records import Reading
     from monitor.sending.upload import Upload
 
     def warn(text: str) -> None:
         say(f"warning: {_flagged(text)}", "yellow", err)
 
+    def lost(gap: str) -> None:
+        gaps.append(gap)
+        warn(gap)
+
+    gaps: list[str] = []
     url, token = _url(url), _token(token_file)
     path = Path("/dev/stdin") if str(file) == "-" else file
     if not (follow or path.exists()):
@@ -84,26 +100,36 @@ def send(
     names = dict.fromkeys(reference or (), "reference") | dict.fromkeys(
         candidate or (), "candidate"
     )
-    reading = Reading(assignments("--column", column), side, names, encoding)
+    reading = Reading(assignments("--column", column), side, names, encoding, decimal)
     _ = reading.layout  # refuses an unknown field before anything is waited for
-    key = url, name, os.path.abspath(path), side, sorted(names.items()), sorted(column or ())  # noqa: PTH100 - a link to the current log must keep its name
+    whole_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
+    key = url, name, whole_path, side, sorted(names.items()), sorted(column or ())
     place = position or marks.usual_place(*key)
     if (mark := marks.load(place)) is None and position:
         raise InputError(f"{place}: holds no position; name a new file with --position")
     upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
-    with naming_flags(), _until_stopped() if follow else nullcontext():
-        start = mark if mark and not from_start else marks.Mark()
-        upload.run(entries(path, reading, start, follow, warn))
-    totals = upload.totals
+    start = mark if mark and not from_start else marks.Mark()
+    # Every pipe has the same path, which so says nothing about its rows.
+    origin = whole_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
+    ids = Ids(marks.ids_place(place, url, name), origin, start, all_new, warn)
+    with naming_flags(), closing(ids), _until_stopped() if follow else nullcontext():
+        upload.run(Log(path, reading, ids, follow, warn, lost).entries(start))
     if as_json:
-        emit(vars(totals))
-        return
+        emit(vars(upload.totals))
+    else:
+        say(f"{name}: {_summary(upload.totals, file)}.")
+    if gaps:
+        raise WorkError(f"{path}: has a gap, which the warning above names; all else was sent")
+
+
+def _summary(totals: "Totals", file: Path) -> str:
+    if not any(vars(totals).values()):
+        return f"{file} has no new rows; --from-start sends the others again"
     counts = [f"{totals.accepted:,} accepted", f"{totals.duplicates:,} sent before"]
     counts += [f"{totals.errors:,} of these with an error"] * bool(totals.errors)
     counts += [f"{totals.skipped:,} skipped as bad"] * bool(totals.skipped)
     counts += [f"{count:,} left out for {why}" for why, count in totals.left_out.items()]
-    some = any(vars(totals).values())
-    say(f"{name}: {', '.join(counts)}." if some else f"{name}: {file} has no new rows.")
+    return ", ".join(counts)
 
 
 @contextmanager

@@ -42,6 +42,7 @@ class Layout:
         plain: The field that a line of plain text fills, if plain text is allowed.
         translate: Finds the fields in an object that lacks the required ones, if it can.
         lines: JSON Lines and delimited text then give only the rows that begin on these lines.
+        every_column: Parquet then gives its times, lists and structs among a row's `others` too.
     """
 
     fields: Sequence[str]
@@ -51,6 +52,7 @@ class Layout:
     plain: str | None = None
     translate: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     lines: Container[int] | None = None
+    every_column: bool = False
 
     def __post_init__(self) -> None:
         for name in self.columns:

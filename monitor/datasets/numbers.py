@@ -37,6 +37,12 @@ def _readings(text: str) -> dict[str, float]:
     }
 
 
+def lone_number(text: str, *, whole: bool) -> float | None:
+    """Return a cell's number, if it has one, without the rest of the file. Of the two readings of
+    `1,024`, a `whole` number has the thousands, and any other the fraction."""
+    return (max if whole else min)(_readings(text).values(), key=abs, default=None)
+
+
 class NumberReader:
     """Reads one file's numbers, all with the same decimal mark.
 

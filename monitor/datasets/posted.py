@@ -1,18 +1,21 @@
 """Rows of live traffic, as a request's body holds them."""
 
-import difflib
+import codecs
+import io
 import json
 import math
+import pickle
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from monitor.datasets import turns
+from monitor.datasets.fields import MAX_NAME, fields_of
 from monitor.datasets.layout import Row
-from monitor.datasets.objects import MAX_DEPTH, check_depth
+from monitor.datasets.objects import MAX_DEPTH
 from monitor.datasets.prompts import parse_prompt
 from monitor.datasets.settings import settings_in
 from monitor.domain.errors import InputError
@@ -26,13 +29,10 @@ from monitor.domain.yielding import politely
 MAX_REQUEST_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 20
 MAX_ROWS = 10_000
-MAX_NAME, MAX_TAGS, MAX_SCORES = 256, 32, 64
+MAX_VALUES = 1_500_000
+"""The work on a request goes by how many values its fields hold, and not by its bytes."""
+MAX_TAGS, MAX_SCORES = 32, 64
 FUTURE_SECONDS = 300.0
-FIELDS = frozenset(
-    {"id", "side", "at", "unit", "prompt", "messages", "tools", "tags", *SETTINGS}
-    | {"reply", "error", "scores", "finish", "model", "usage"}
-)
-USERS = ("end_user", "user_id", "userId", "user")
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "completed"), "stop"),
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
@@ -48,41 +48,90 @@ _USAGE = {
 _MISSHAPEN = (LookupError, TypeError, AttributeError)
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # the year 2000
+_DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
+_TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
+_PLAIN_BYTES = 2 << 20
 
 
-def read_posted(body: bytes, sides: Sequence[Side], now: float) -> list[Posted]:
+class _Pickled(Sequence[Posted]):
+    """The rows of a large request. As objects, they could take thirty times the body's size."""
+
+    def __init__(self, rows: Iterator[Posted]) -> None:
+        try:
+            self._rows = list(map(pickle.dumps, rows))
+        except RecursionError:  # in JSON that came as text
+            raise InputError(f"a row {_TOO_DEEP}") from None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._rows[index]
+        return list(map(pickle.loads, found)) if isinstance(found, list) else pickle.loads(found)
+
+
+def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[Posted]:
     """From JSON Lines or a JSON list. `sides` are those that take traffic. Raises InputError."""
-    try:
-        text = body.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = body.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: is not UTF-8; send it as that") from None
-    return [parse_posted(place, value, sides, now) for place, value in politely(_values(text))]
+
+    def rows() -> Iterator[Posted]:
+        total = 0
+        for place, value in politely(_values(body)):
+            row, size = _row(place, value)
+            if (total := total + size) > MAX_VALUES:
+                raise TooLarge(f"a request's rows take {MAX_VALUES:,} values; send smaller ones")
+            yield _posted(row, sides, now)
+
+    return list(rows()) if len(body) <= _PLAIN_BYTES else _Pickled(rows())
 
 
-def _values(text: str) -> Iterator[tuple[str, Any]]:
+class _Window:
+    """The part of a body that is being read, as text. One emoji would make all of it four times
+    as large. `at` is the position in `text`, and `whole` tells that no more is to come."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._decoder = io.BytesIO(body), codecs.getincrementaldecoder("utf-8")()
+        self.text, self.at, self.line, self.whole = "", 0, 1, False
+
+    def move(self, end: int) -> str:
+        """Go to the first character from `end` on that is no space, and return it, if there is
+        one. The window then holds as much as a row may take."""
+        while True:
+            end = _SPACE.match(self.text, end).end()  # type: ignore[union-attr]
+            self.line += self.text.count("\n", self.at, end)
+            self.at = end
+            if self.whole or len(self.text) - end > MAX_ROW_BYTES:
+                return self.text[end : end + 1]
+            piece = self._body.read(MAX_ROW_BYTES)
+            self.text, self.at, end, self.whole = self.text[end:], 0, 0, not piece
+            try:
+                self.text += self._decoder.decode(piece, self.whole)
+            except UnicodeDecodeError as error:
+                line = self.line + self.text.count("\n") + error.object.count(10, 0, error.start)
+                raise InputError(f"line {line}: is not UTF-8; send it as that") from None
+
+
+def _values(body: bytes) -> Iterator[tuple[str, Any]]:
     """One at a time, so that no row holds the interpreter for longer than its limit allows."""
-
-    def skip(position: int) -> int:
-        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
-
-    listed = text.startswith("[", at := skip(0))
-    at, line, counted, window, start = skip(at + listed), 1, 0, "", 0
+    window = _Window(body)
+    listed = window.move(0) == "["
+    mark = window.move(window.at + listed)
     for number in range(1, MAX_ROWS + 2):
-        if text.startswith("]", at) and skip(at + 1) == len(text) if listed else at == len(text):
+        if listed and mark == "]":
+            if window.move(window.at + 1):
+                raise InputError(f"line {window.line}: follows the list's end; send valid JSON")
             return
-        line, counted = line + text.count("\n", counted, at), at
-        place = f"row {number}" + f" (line {line})" * (not listed and line != number)
+        if not (listed or mark):
+            return
+        place = f"row {number}" + f" (line {window.line})" * (not listed and window.line != number)
         if number > MAX_ROWS:
             raise TooLarge(f"{place}: a request takes {MAX_ROWS:,} rows; send smaller ones")
-        if start + len(window) < min(at + MAX_ROW_BYTES + 1, len(text)):
-            window, start = text[at : at + 2 * MAX_ROW_BYTES], at
-        value, end = _value(place, window, at - start, whole=start + len(window) == len(text))
+        value, end = _value(place, window.text, window.at, whole=window.whole)
         yield place, value
-        at = skip(start + end)
-        if listed and not text.startswith((",", "]"), at):
+        mark = window.move(end)
+        if listed and mark not in (",", "]"):
             raise InputError(f"{place}: is followed by neither a comma nor ]; send valid JSON")
-        at = skip(at + (listed and text[at] == ","))
+        if listed and mark == ",":
+            mark = window.move(window.at + 1)
 
 
 def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]:
@@ -94,7 +143,7 @@ def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]
             problem = f"is not JSON ({error.msg.removesuffix(' at').lower()})"
             raise InputError(f"{place}: {problem}; send JSON Lines or a JSON list") from None
     except RecursionError:
-        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it") from None
+        raise InputError(f"{place}: {_TOO_DEEP}") from None
     except ValueError:
         raise InputError(f"{place}: has a number with too many digits; put it in quotes") from None
     if 4 * (end - start) > MAX_ROW_BYTES and len(text[start:end].encode()) > MAX_ROW_BYTES:
@@ -104,30 +153,41 @@ def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]
 
 
 def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> Posted:
+    """A row that has no time of its own gets `now`, and no other row does."""
+    return _posted(_row(place, value)[0], sides, now)
+
+
+def _row(place: str, value: Any) -> tuple[Row, int]:
+    """Return the row's fields, and how many values they hold."""
     if not isinstance(value, dict):
         raise InputError(f'{place}: is not an object; write each row like {{"id": "r1", ...}}')
-    check_depth(place, value)
-    row = Row(place, {key: own for key, own in value.items() if own is not None})
+    try:
+        fields = fields_of(value, strict=True)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{place}: {_TOO_DEEP}") from None
+    level, size = list[Any]([fields]), 0
+    for _ in range(MAX_DEPTH):
+        items = [*chain.from_iterable(v.values() if type(v) is dict else v for v in level)]
+        size += len(items)
+        if not (level := [item for item in items if type(item) in (dict, list)]):
+            return Row(place, {key: cell for key, cell in fields.items() if cell is not None}), size
+    raise InputError(f"{place}: {_TOO_DEEP}")
+
+
+def _posted(row: Row, sides: Sequence[Side], now: float) -> Posted:
     with row.blamed():
-        for key in value.keys() - FIELDS:
-            if (meant := _meant(key[:40])) and meant not in value:
-                raise InputError(f"has the key {one_line(key, 40)!r}; did you mean {meant!r}?")
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
         side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
         if at == now and "at" in row.values:  # the time of arrival marks a row without its own
             at = math.nextafter(now, 0)
-        unit, (messages, outcome) = _unit(value), _exchange(row.values)
+        unit, (messages, outcome) = _name(row.values, "unit"), _exchange(row.values)
     prompt = _prompt(row, name, messages)
     if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
         raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
     return Posted(name, side, at, prompt, outcome, unit)
-
-
-@lru_cache(1024)
-def _meant(key: str) -> str | None:
-    """Logs have many keys of their own. Only one that is all but ours is taken for a slip."""
-    return next(iter(difflib.get_close_matches(key.lower(), FIELDS, 1, 0.85)), None)
 
 
 def _name(values: Mapping[str, Any], key: str) -> str | None:
@@ -135,13 +195,6 @@ def _name(values: Mapping[str, Any], key: str) -> str | None:
     if isinstance(value, bool) or not isinstance(value, str | int) or len(str(value)) > MAX_NAME:
         raise InputError(f"{key} must be text of up to {MAX_NAME} characters, or a whole number")
     return well_formed(str(value)) or None
-
-
-def _unit(row: Mapping[str, Any]) -> str | None:
-    """To overlook a user could cause a false alert, so the usual names for one are read too."""
-    named = (key for key in USERS if isinstance(row.get(key), str | int))
-    key = "unit" if "unit" in row else next(named, "unit")
-    return None if row.get(key) is None else _name(row, key)
 
 
 def _side(value: Any, sides: Sequence[Side]) -> Side:
@@ -152,19 +205,24 @@ def _side(value: Any, sides: Sequence[Side]) -> Side:
     raise InputError('needs "side": "reference" or "side": "candidate"')
 
 
-def _time(value: Any, now: float) -> float:
-    at = math.nan
+def unix_time(value: Any) -> float:
+    """Return the seconds that a row's `at` stands for, or NaN."""
     with suppress(ValueError, OverflowError, TypeError):
-        if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
-            at = parse_time(value)
-        else:
-            at = float(value)
-            at = next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)
-    if not at >= _EARLIEST:
-        raise InputError("at is no time; write it like 2026-01-31T12:00:00Z, or in Unix seconds")
+        if isinstance(value, str) and not re.fullmatch(r"\d+([.,]\d*)?", value := value.strip()):
+            return parse_time(_DAY_FIRST.sub(r"\3-\2-\1", value.removesuffix(" UTC")))
+        at = float(value.replace(",", ".") if isinstance(value, str) else value)
+        return next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)
+    return math.nan
+
+
+def _time(value: Any, now: float) -> float:
+    other = "without `at`, a key like `timestamp` is read as that"
+    if not (at := unix_time(value)) >= _EARLIEST:
+        fix = "write it like 2026-01-31T12:00:00Z, or in Unix seconds"
+        raise InputError(f"at is no time; {fix} ({other})")
     if at > now + FUTURE_SECONDS:
         ahead = f"at is {(at - now) / 60:,.0f} minutes in the future"
-        raise InputError(f"{ahead}; give its time zone, and check the sender's clock")
+        raise InputError(f"{ahead}; give its time zone, and check the sender's clock ({other})")
     return at
 
 

@@ -12,17 +12,21 @@ from pydantic import ValidationError
 from monitor.config.endpoint import Generation
 from monitor.config.load import problems
 from monitor.datasets.layout import Row
+from monitor.datasets.numbers import lone_number
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, well_formed
 
 _MODES = ("auto", "none", "required")
 _WRITTEN = re.compile(r"""[{'" ]*(max_tokens|temperature|top_p|top_k)['" ]*[:=] ?[\d.]+ *(,|}|$)""")
 _SAID = {"text", "content", "output"}
-_SAMPLING = {
+SAMPLING = {
     **{name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "stop")},
     **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), "max_tokens"),
     "stop_sequences": "stop",
 }
+_NUMBERS = {"temperature": False, "top_p": False, "top_k": True, "max_tokens": True}
+"""Each setting that is a number, with whether that is a whole one."""
+_SHORT_TEXT = 1000
 _UNREAD = {
     *("reasoning_effort", "reasoning", "thinking", "verbosity", "logit_bias", "min_p"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty"),
@@ -36,7 +40,7 @@ def unread_in(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
         request = cells.get("body") or cells.get("params")
         if not isinstance(request, dict):
             told = cells.keys() & {"conversations", "conversation"}  # ShareGPT's `system` is read
-            beside = {*_SAMPLING, "reasoning_effort", *["system"] * (not told)}
+            beside = {*SAMPLING, "reasoning_effort", *["system"] * (not told)}
             return {name for name in beside & cells.keys() if cells[name] not in (None, "")}
     found = {name for name in _UNREAD & request.keys() if request[name]}
     choice = request.get("tool_choice")
@@ -55,8 +59,9 @@ def settings_in(
         except (InputError, RecursionError) as error:
             aside = f"if it is about something else, set `columns: {{{name}: unused}}`"
             raise InputError(f"{name} {error}" + f" ({aside})" * in_file) from None
-    for name in _chosen(found.get("tool_choice")) if tools else ():
-        if name not in tools:
+    offered = set(tools)
+    for name in _chosen(found.get("tool_choice")) if offered else ():
+        if name not in offered:
             raise InputError(f"tool_choice names {one_line(name, 60)!r}; add that to `tools`")
     return found
 
@@ -64,8 +69,9 @@ def settings_in(
 def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
     """A row's fields, from the body of a request to OpenAI's or Anthropic's APIs."""
     generation: dict[str, Any] = {}
-    for name, key in _SAMPLING.items():
-        if (value := body.get(name)) not in (None, "", []) and (key, value) != ("top_p", 1):
+    for name, key in SAMPLING.items():
+        value = _number(key, body.get(name))
+        if value not in (None, "", []) and (key, value) != ("top_p", 1):
             with suppress(InputError):  # Langfuse has "Infinity" for no limit
                 generation |= _generation({key: value})
     nests = (body.get(name) for name in ("text", "output_config"))
@@ -82,6 +88,14 @@ def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
     }
     usual = "auto", {"type": "auto"}
     return {name: value for name, value in fields.items() if value and value not in usual}
+
+
+def _number(name: str, value: Any) -> Any:
+    """A spreadsheet's cell has a setting as text, such as `0,7`."""
+    if name in _NUMBERS and isinstance(value, str) and len(value) < 40 and not value.isalpha():
+        number = lone_number(value, whole=_NUMBERS[name])
+        return value if number is None else number
+    return value
 
 
 def _decoded(value: Any) -> Any:
@@ -120,9 +134,10 @@ def _choice(value: Any) -> str | dict[str, Any]:
         case {"allowed_tools": {"mode": "auto" | "required" as mode, "tools": [*tools]}} | {
             "mode": "auto" | "required" as mode,
             "tools": [*tools],
-        } if tools and all(isinstance(_choice(own), dict) for own in tools):
-            allowed = {"mode": mode, "tools": list(map(_choice, tools))}
-            return {"type": "allowed_tools", "allowed_tools": allowed}
+        } if tools:
+            chosen = list(map(_choice, tools))
+            if all(isinstance(tool, dict) for tool in chosen):
+                return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": chosen}}
     raise InputError(
         'is unknown; write auto, none, required, or {"type": "function", "function": {"name": ...}}'
     )
@@ -140,15 +155,19 @@ def _generation(value: Any) -> dict[str, Any]:
     """Many data sets keep what a model said under this name, and that is not read."""
     if isinstance(value, dict):
         said = any(isinstance(value.get(name), str) for name in _SAID)
-        return {} if said else _checked(json.dumps(value))
+        if said:
+            return {}
+        stops = value.get("stop")
+        if isinstance(stops, list) and not all(isinstance(stop, str) for stop in stops):
+            raise InputError("has 'stop': must be texts; put each in quotes")
+        text = json.dumps({name: _number(name, setting) for name, setting in value.items()})
+        return (_remembered if len(text) < _SHORT_TEXT else _checked)(text)
     if isinstance(value, str) and _WRITTEN.match(value):
         raise InputError('is not JSON; write it like {"temperature": 0.2}')
     return {}
 
 
-@lru_cache(1024)
 def _checked(text: str) -> dict[str, Any]:
-    """A file's rows have few sets of settings."""
     try:
         checked = Generation.model_validate(data := json.loads(text))
     except ValidationError as failure:
@@ -157,6 +176,7 @@ def _checked(text: str) -> dict[str, Any]:
     return checked.model_dump(mode="json", exclude_unset=True)
 
 
+_remembered = lru_cache(1024)(_checked)  # a file's rows have few sets of settings
 _READERS: dict[str, Any] = {
     "response_format": _format,
     "tool_choice": _choice,

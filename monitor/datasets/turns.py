@@ -5,6 +5,7 @@ On a value that has a known shape but is broken, they raise LookupError, TypeErr
 """
 
 import json
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -138,18 +139,21 @@ def messages_of(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     if any("from" in turn and "role" not in turn for turn in turns):
         turns = whole_conversation(list(map(dict, turns)))
     messages: list[Message] = []
-    unanswered: list[str] = []
+    unanswered = OrderedDict[str, None]()
     for number, turn in enumerate(turns, 1):
         for message in _messages(number, turn):
             if calls := message.get("tool_calls"):
+                ids = OrderedDict.fromkeys(call["id"] for call in calls)
                 if turn.get("type") == "function_call" and messages and unanswered:
-                    calls = message["tool_calls"] = messages.pop()["tool_calls"] + calls
-                unanswered = [call["id"] for call in calls]
+                    message["tool_calls"] = messages.pop()["tool_calls"]
+                    message["tool_calls"] += calls
+                    unanswered |= ids
+                else:
+                    unanswered = ids
             elif message["role"] == "tool" and unanswered:
-                message.setdefault("tool_call_id", unanswered[0])
-                unanswered = [own for own in unanswered if own != message["tool_call_id"]]
+                unanswered.pop(message.setdefault("tool_call_id", next(iter(unanswered))), None)
             else:
-                unanswered = []
+                unanswered.clear()
             messages.append(message)
     return messages
 

@@ -3,8 +3,10 @@
 import json
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +21,11 @@ from monitor.datasets.objects import object_row, rows_key
 from monitor.datasets.rows import read_rows
 from monitor.datasets.source import MAX_ROW_CHARS, Source, read_lines
 from monitor.domain.errors import InputError
+from monitor.sending import rotation
+from monitor.sending.ids import Ids
 from monitor.sending.marks import Mark, chained
 from monitor.sending.records import Reading
+from monitor.sending.rotation import Archive
 from monitor.sending.sender import BATCH_ROWS
 from monitor.sending.tail import Line, Tail
 
@@ -38,54 +43,114 @@ class Entry(NamedTuple):
     left_out: str = ""
 
 
-def entries(
-    path: Path, reading: Reading, mark: Mark, follow: bool, warn: Callable[[str], None]
-) -> Iterator[Entry | None]:
-    """None stands for a pause: there is nothing more for now."""
-
-    def check_columns() -> None:
-        for name in sorted(reading.columns.keys() - reading.seen) if reading.seen else ():
-            warn(f"{path}: no row so far has {reading.columns[name]!r}; check the column option")
-            reading.seen.add(name)
-
-    for number, entry in enumerate(_entries(path, reading, mark, follow, warn)):
-        if not entry or number == BATCH_ROWS:
-            check_columns()
-        yield entry
-    check_columns()
+Reader = Callable[[Source, Reading], Iterator[Entry]]
 
 
-def _entries(
-    path: Path, reading: Reading, mark: Mark, follow: bool, warn: Callable[[str], None]
-) -> Iterator[Entry | None]:
-    if follow and not path.exists():
-        warn(f"{path}: is not there yet; waiting for it")
-    while follow and not path.exists():
-        time.sleep(POLL_SECONDS)
-    source = Source(path)
-    by_lines = _has_lines(source, reading, follow)
-    encoding = reading.encoding or json.detect_encoding(source.start[:4])
-    if by_lines and not (source.is_pipe or source.is_gzip) and re.match("(?i)utf.?8", encoding):
-        with closing(Tail(path, mark, warn)) as tail:
-            while (lines := tail.read()) or follow:
-                yield from (_of_line(line, reading) for line in lines)
+@dataclass(frozen=True)
+class Log:
+    """A file whose rows are to be sent. `lost` is told of rows that are out of reach."""
+
+    path: Path
+    reading: Reading
+    ids: Ids
+    follow: bool
+    warn: Callable[[str], None]
+    lost: Callable[[str], None]
+
+    def entries(self, mark: Mark) -> Iterator[Entry | None]:
+        """None stands for a pause: there is nothing more for now."""
+        for number, entry in enumerate(self._entries(mark)):
+            if not entry or number == BATCH_ROWS:
+                self._remark()
+            if entry and entry.row and "id" not in entry.row:
+                entry.row["id"] = self.ids.next(entry.row)
+            yield entry and entry._replace(mark=self.ids.stamped(entry.mark))
+        self._remark()
+
+    def _remark(self) -> None:
+        for remark in self.reading.remarks():
+            self.warn(f"{self.path}: {remark}")
+
+    def _entries(self, mark: Mark) -> Iterator[Entry | None]:
+        path, reading = self.path, self.reading
+        if self.follow and not path.exists():
+            self.warn(f"{path}: is not there yet; waiting for it")
+        while self.follow and not path.exists():
+            time.sleep(POLL_SECONDS)
+        source = Source(path)
+        by_lines = _has_lines(source, reading, self.follow)
+        encoding = reading.encoding or json.detect_encoding(source.start[:4])
+        if by_lines and not (source.is_pipe or source.is_gzip) and re.match("(?i)utf.?8", encoding):
+            return self._tailed(mark)
+        if self.follow:
+            fix = "only a file of JSON Lines in UTF-8 can be followed; drop --follow"
+            raise InputError(f"{path}: {fix}")
+        return self._whole(source, mark, _streamed if by_lines else _tabled)
+
+    def _begin(self, name: object, entries: Iterable[Entry], *, rotated: bool) -> None:
+        def rows() -> Iterator[dict[str, Any]]:
+            with suppress(InputError):  # it is raised again when its row's turn comes
+                yield from (one.row for one in entries if one.row and "id" not in one.row)
+
+        self.ids.begin(str(name), rows(), rotated=rotated)
+
+    def _tailed(self, mark: Mark) -> Iterator[Entry | None]:
+        with closing(Tail(self.path, mark, self.warn, self.lost)) as tail:
+            lines = tail.read()
+            if not (lines or mark.offset):  # so that the next run knows which archives are new
+                yield Entry(str(self.path), tail.mark)
+            while lines or self.follow:
+                if lines and tail.began:
+                    ahead = (_of_line(line, self.reading) for line in tail.ahead())
+                    self._begin(lines[0].name, ahead, rotated=tail.rotated)
+                yield from (_of_line(line, self.reading) for line in lines)
                 if not lines:
                     yield None
                     time.sleep(POLL_SECONDS)
+                lines = tail.read()
             if tail.unfinished:
                 fix = "run this again once the line is written, or end it with a line break"
-                warn(f"{tail.unfinished}: is not whole JSON, and was not sent; {fix}")
-        return
-    if follow:
-        raise InputError(
-            f"{path}: only a file of JSON Lines in UTF-8 can be followed; drop --follow"
-        )
-    read = _streamed if by_lines else _tabled
-    rest = read(source, reading)
-    # Such a file cannot be entered in the middle, so what was sent is read again and compared.
-    if mark.lines and not any(own.mark[:2] == mark[:2] for own in islice(rest, mark.lines)):
-        rest = read(source, reading)
-    yield from rest
+                self.warn(f"{tail.unfinished}: is not whole JSON, and was not sent; {fix}")
+
+    def _whole(self, source: Source, mark: Mark, read: Reader) -> Iterator[Entry]:
+        """Such a file cannot be entered in the middle, so what was sent is read again."""
+
+        def rest_of(file: Source) -> Iterator[Entry] | None:
+            entries = read(file, self.reading)
+            with suppress(InputError):
+                if any(entry.mark[:2] == mark[:2] for entry in islice(entries, mark.lines)):
+                    return entries
+            return None
+
+        found = [] if source.is_pipe else rotation.archives(self.path)
+        if (rest := rest_of(source)) is not None:
+            yield from _located(rest, source, found)
+            return
+        marked, later = None, list[Archive]()
+        if mark.lines:
+            for archive in rotation.suspects(found, mark):
+                if (rest := rest_of(Source(archive.path))) is not None:
+                    marked = archive
+                    break
+            later, gap = rotation.after(self.path, found, mark, marked)
+            if gap:
+                self.lost(gap)
+        older = [archive for archive in found if archive not in later]
+        if marked and rest:
+            yield from _located(rest, Source(marked.path), set(older) - {marked})
+        for index, file in enumerate([*(Source(archive.path) for archive in later), source]):
+            self._begin(file.path, read(file, self.reading), rotated=bool(marked or later))
+            yield from _located(read(file, self.reading), file, older + later[:index])
+
+
+def _located(entries: Iterable[Entry], file: Source, older: Iterable[Archive]) -> Iterator[Entry]:
+    """Yield the entries with marks by which their file is found after a rotation."""
+    with file.open() as content:
+        head = rotation.head_of(content.read(rotation.HEAD_BYTES))
+    status, before = file.path.stat(), rotation.heads(older)
+    about = Mark(head=head, inode=status.st_ino, modified=status.st_mtime, older=before)
+    for entry in entries:
+        yield entry._replace(mark=about._replace(lines=entry.mark.lines, chain=entry.mark.chain))
 
 
 def _has_lines(source: Source, reading: Reading, follow: bool) -> bool:
@@ -114,8 +179,9 @@ def _streamed(source: Source, reading: Reading) -> Iterator[Entry]:
 
 def _tabled(source: Source, reading: Reading) -> Iterator[Entry]:
     chain = ""
+    reading = replace(reading, rows=partial(read_rows, source, reading.layout))
     for number, row in enumerate(read_rows(source, reading.layout), 1):
-        cells = {repr(own) for own in (*row.values.values(), *row.others.values())}
+        cells = {repr(cell) for cell in (*row.values.values(), *row.others.values())}
         chain = chained(chain, ascii(sorted(cells)).encode())
         yield _of_row(row, Mark(number, chain), reading)
 
@@ -150,7 +216,7 @@ def _partly(text: bytes) -> Any:
 
 def _of_row(row: Row, mark: Mark, reading: Reading) -> Entry:
     try:
-        return Entry(row.place, mark, reading.traffic_row(row, mark.chain))
+        return Entry(row.place, mark, reading.traffic_row(row))
     except LeftOut as reason:
         return Entry(row.place, mark, left_out=str(reason))
     except InputError as error:
@@ -159,7 +225,7 @@ def _of_row(row: Row, mark: Mark, reading: Reading) -> Entry:
 
 def _unreadable(row: Row, mark: Mark, reading: Reading, problem: str) -> Entry:
     try:
-        heading = reading.heading(row.values, mark.chain)
+        heading = reading.heading(row)
     except LeftOut as reason:
         return Entry(row.place, mark, left_out=str(reason))
     return Entry(row.place, mark, heading | {"error": "the log's row cannot be read"}, problem)

@@ -126,7 +126,7 @@ def _request(payload: Fields, body: Fields) -> dict[str, Any]:
         "tools": tools or None,
         "tool_choice": choice,
         "response_format": body.get("response_format") or shape,
-        "unit": payload.get("end_user") or None,
+        "unit": payload.get("end_user") or payload.get("session_id") or None,
         "tags": [tag for tag in tags if not tag.startswith(_AUTOMATIC_TAGS)],
     }
 

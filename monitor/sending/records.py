@@ -1,8 +1,7 @@
 """A row of a log as a row of traffic."""
 
-import json
-from collections.abc import Mapping
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,17 +19,23 @@ from monitor.datasets.exchanges import (
     log_layout,
     tags_of,
 )
+from monitor.datasets.fields import FIELDS, bare, fields_of
 from monitor.datasets.layout import Layout, Row
+from monitor.datasets.numbers import NumberReader, lone_number
 from monitor.datasets.objects import lookup
-from monitor.datasets.posted import FIELDS
 from monitor.datasets.settings import asked_with
+from monitor.domain.text import one_line
 
-_IDS = ("litellm_call_id", *IDS)
-_TIMES = ("at", "startTime", "start_time", "timestamp", "created_at", "time")
-_UNITS = ("unit", "end_user", "user_id", "userId")
-_PLAIN = FIELDS | {*_IDS, *_TIMES, *_UNITS, *TAGS}
+_HEADING = ("id", "side", "at", "unit", "tags")
+_PLAIN = FIELDS | {*IDS, *TAGS}
 _OUTCOME = {*REPLIES, "result", "status", "status_code", "level"}
 _SCORE = "scores."
+_NOTHING = ("", "null", "none")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d|\d\d\.\d\d\.\d{4})[T ]\d\d:\d\d[\d:.,+Z-]*( UTC)?")
+_OTHER_MOMENTS = re.compile(
+    "updat|modif|edit|grad|scor|rated|review|label|export|expir|user|account|sign|regist|birth"
+)
+"""Columns with such names have the time of something else, or one that may yet change."""
 _ABOUT = {
     "finish": ("choices.0.finish_reason", "stop_reason", "incomplete_details.reason", "status"),
     "model": ("model",),
@@ -40,82 +45,154 @@ _ABOUT = {
 
 @dataclass(frozen=True)
 class Reading:
-    """`side` is for rows that have none. `names` gives the side for values of that column."""
+    """
+    Attributes:
+        side: It is for rows that have none.
+        names: The side for each value of that column.
+        rows: It reads the file once more, for a number whose decimal mark is in doubt.
+        seen: The fields that some row has had.
+        guessed: The columns that were taken for `at` by their values, and whether that was told.
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     side: str | None = None
     names: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
+    decimal: str | None = None
+    rows: Callable[[], Iterable[Row]] = tuple
     seen: set[str] = field(default_factory=set)
-    """The fields that some row has had."""
+    guessed: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
     def layout(self) -> Layout:
         scores = [name for name in self.columns if name.startswith(_SCORE)]
-        own = (*sorted(FIELDS), *scores)
-        Layout((*own, "system", "history"), (), self.columns)  # refuses an unknown field
+        ours = (*sorted(FIELDS), *scores)
+        Layout((*ours, "system", "history"), (), self.columns)  # refuses an unknown field
         texts = {name: key for name, key in self.columns.items() if name in ("prompt", "messages")}
         log = log_layout(texts, self.encoding)
-        fields = (*own, *log.fields, *_IDS, *_TIMES, *_UNITS, "cache_hit", "error_information")
+        fields = tuple(dict.fromkeys((*ours, *log.fields, "cache_hit", "error_information")))
         required = [[*log.required[0], "reply", "error", "scores", *scores]]
-        unique = tuple(dict.fromkeys(fields))
-        return replace(log, fields=unique, required=required, columns=self.columns, plain=None)
+        log = replace(log, fields=fields, required=required, columns=self.columns, plain=None)
+        return replace(log, every_column=True)
 
-    def heading(self, values: Mapping[str, Any], made_up_id: str) -> dict[str, Any]:
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {bare(name): name for name in self.layout.fields}
+
+    @cached_property
+    def _numbers(self) -> NumberReader:
+        def cells() -> Iterator[Any]:
+            for row in self.rows():
+                yield from (cell for name, cell in row.values.items() if name.startswith(_SCORE))
+                yield from map(row.values.get, ("temperature", "top_p"))
+
+        return NumberReader(self.decimal, cells)
+
+    def remarks(self) -> Iterator[str]:
+        """Yield what the user should know of the rows so far, each thing once."""
+        for name in sorted(self.columns.keys() - self.seen) if self.seen else ():
+            self.seen.add(name)
+            yield f"no row so far has {self.columns[name]!r}; check the column option"
+        for name in [name for name, told in self.guessed.items() if not told]:
+            self.guessed[name] = True
+            fix = "if the requests began at another time, name `at` with the column option"
+            yield f"{one_line(name, 40)!r} is read as `at`; {fix}"
+
+    def _split(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the cells that the layout reads, however they are spelled, and the others."""
+        values, others = dict(row.values), {}
+        for key, cell in row.others.items():
+            column = key if isinstance(key, str) else "".join(row.names[key : key + 1])
+            if not (name := self._spellings.get(bare(column))):
+                others[column] = cell
+            elif name not in self.columns:
+                values.setdefault(name, cell)
+        if "id" in self.columns:  # a conversation's id may be the unit as well
+            others[self.columns["id"]] = values.get("id")
+        if "call_type" in values:  # LiteLLM's `user` owns the API key, and its `id` is the reply's
+            others.pop("user", None)
+            if others.get("litellm_call_id") and "id" not in self.columns:
+                values["id"] = others["litellm_call_id"]
+        return values, others
+
+    def _fields(self, values: dict[str, Any], others: dict[str, Any], strict: bool) -> Any:
+        found = fields_of(others | values, strict=strict)
+        for name in self.columns.keys() & _HEADING:
+            if values.get(name) in (None, ""):
+                found.pop(name, None)
+        if "at" not in found and "at" not in self.columns:
+            for name, cell in others.items():
+                is_moment = isinstance(cell, str) and _MOMENT.fullmatch(cell.strip())
+                if is_moment and not _OTHER_MOMENTS.search(name.lower()):
+                    self.guessed.setdefault(name, False)
+                    return found | {"at": cell}
+        return found
+
+    def _heading(self, values: Mapping[str, Any], found: Mapping[str, Any]) -> dict[str, Any]:
+        side = str(found.get("side", ""))
+        if self.names and side:
+            named = str(values.get("side", side)).strip()
+            if not (side := self.names.get(named, "")):
+                raise LeftOut("being of neither side")
+        chosen = {"side": side or self.side, "tags": tags_of(found.get("tags") or None)}
+        return _present({name: found.get(name) for name in _HEADING} | chosen)
+
+    def heading(self, row: Row) -> dict[str, Any]:
         """The fields that are the same however the request ended. Raises LeftOut."""
+        values, others = self._split(row)
+        return self._heading(values, self._fields(values, others, strict=False))
 
-        def find(name: str, usual: tuple[str, ...]) -> Any:
-            return first(values, (name,) if name in self.columns else usual)
-
-        side = "" if (cell := values.get("side")) is None else str(cell).strip()
-        if self.names and side and not (side := self.names.get(side, "")):
-            raise LeftOut("being of neither side")
-        name = find("id", _IDS)
-        return {
-            "id": made_up_id if name is None else name,
-            "side": side.lower() or self.side,
-            "at": find("at", _TIMES),
-            "unit": find("unit", _UNITS),
-            "tags": tags_of(find("tags", TAGS)),
-        }
-
-    def traffic_row(self, row: Row, made_up_id: str) -> dict[str, Any]:
+    def traffic_row(self, row: Row) -> dict[str, Any]:
         """Raises InputError, or LeftOut for a reason that has nothing to do with the reply."""
         self.seen.update(row.values)
-        values = {name: own for name, own in row.values.items() if not name.startswith(_SCORE)}
+        values, others = self._split(row)
+        values = {name: cell for name, cell in values.items() if not name.startswith(_SCORE)}
         if str(values.get("cache_hit")).lower() == "true":
             raise LeftOut("a reply from a cache")
-        found = self.heading(values, made_up_id)
-        own = {name: values[name] for name in FIELDS - found.keys() if values.get(name) is not None}
-        own = {name: cell for name, cell in own.items() if cell != "" or name == "reply"}
-        own |= {name: turns.decoded(own[name]) for name in own.keys() & {"messages", "usage"}}
-        if scores := _scores(row):
-            own["scores"] = scores
+        is_plain = values.keys() <= _PLAIN
+        with row.blamed():
+            found = self._fields(values, others, is_plain and not (self.columns or row.names))
+        heading = self._heading(values, found)
+        rest = {name: cell for name, cell in found.items() if name not in _HEADING}
+        rest |= {name: turns.decoded(rest[name]) for name in rest.keys() & {"messages", "usage"}}
+        if scores := self._scores(row):
+            rest["scores"] = scores
         elif row.delimiter:
-            own.pop("scores", None)
-        if row.delimiter and str(own.get("error", "")).lower() in ("false", "0", "null", "none"):
-            del own["error"]
-        if values.keys() <= _PLAIN and own.keys() & {"reply", "error", "scores"}:
-            # With their keys, the daemon can tell of one that is misspelt.
-            slips = () if self.columns or row.names else row.others
-            return dict.fromkeys(slips) | _present(found | own)
-        kept = own.keys() & {"error", "scores", "generation", "finish", "model"}
-        logged = _logged(row, self.columns, ended=bool(own.get("error") or "scores" in own))
-        return _present(logged) | _present(found) | {name: own[name] for name in kept if own[name]}
+            rest.pop("scores", None)
+        if row.delimiter and str(rest.get("error")).lower() in ("false", "0", *_NOTHING):
+            rest.pop("error", None)
+        if is_plain and rest.keys() & {"reply", "error", "scores"}:
+            return _present(heading | rest)
+        ended = bool(rest.get("error") or "scores" in rest)
+        logged = _present(_logged(replace(row, values=values), self.columns, ended=ended))
+        if "unit" in found:  # even if it is null
+            logged.pop("unit", None)
+        if isinstance(rest.get("generation"), dict):
+            rest["generation"] = logged.get("generation", {}) | rest["generation"]
+        kept = {"error", "scores", "generation", "finish", "model"}
+        kept |= {"usage"} if isinstance(rest.get("usage"), dict) else set()
+        return logged | heading | {name: rest[name] for name in sorted(kept) if rest.get(name)}
+
+    def _scores(self, row: Row) -> Any:
+        scores = turns.decoded(row.values.get("scores") or {})
+        for name, cell in row.values.items():
+            if name.startswith(_SCORE) and isinstance(scores, dict):
+                scores = scores | {name.removeprefix(_SCORE): self._score(row, name, cell)}
+        return scores
+
+    def _score(self, row: Row, name: str, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        if cell.strip().lower() in _NOTHING:
+            return None
+        if lone_number(cell, whole=False) is None:
+            fix = "write a number, true or false, or leave it empty"
+            raise row.error(f"{self.columns[name]} is {one_line(cell, 40)!r}; {fix}")
+        return self._numbers.read(row, self.columns[name], cell)
 
 
 def _present(row: Mapping[str, Any]) -> dict[str, Any]:
     return {name: row[name] for name in sorted(row) if row[name] is not None}
-
-
-def _scores(row: Row) -> Any:
-    scores = turns.decoded(row.values.get("scores") or {})
-    for name, cell in row.values.items():
-        if name.startswith(_SCORE) and isinstance(scores, dict):
-            with suppress(ValueError, AttributeError, RecursionError):
-                cell = json.loads(cell.strip().lower() or "null")
-            scores = scores | {name.removeprefix(_SCORE): cell}
-    return scores
 
 
 def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, Any]:
@@ -128,7 +205,7 @@ def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, A
         if error in (SPOILT, RAW) and row.values.keys().isdisjoint(REPLIES):
             return {"error": error}  # it may be the conversation's last turn that is spoilt
         # If the request alone is left out too, the reply has no part in that.
-        asked = {name: own for name, own in row.values.items() if name not in _OUTCOME}
+        asked = {name: cell for name, cell in row.values.items() if name not in _OUTCOME}
         request, _ = exchange_in(replace(row, values=asked), columns)
     response = first(row.values, REPLIES)
     whole = turns.decoded(response)

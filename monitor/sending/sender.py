@@ -35,8 +35,12 @@ HANDLER_SECONDS = 0.2
 SAMPLING = {name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "stop")}
 SAMPLING |= {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
 SAMPLING |= {"stop_sequences": "stop"}
-_BARE = ("id", "side", "at", "unit", "tags")
-_ASKED = ("prompt", "messages", "tools", "tool_choice", "response_format", "generation")
+# The daemon reads a row's fields under these names too, however they are spelled.
+_IDS = "id|shiftwatchid|litellmcallid|customid|requestid"
+_TIMES = "at|(start|date|request|event)?time|startedat|timestamp|created(at)?|ts|date"
+_UNITS = r"unit|\w*(user|session|conversation|thread|chat|customer)(pseudo)?(id|hash)?"
+_HEADING = f"{_IDS}|(shiftwatch)?side|{_TIMES}|{_UNITS}|user(email|name)|(request|trace)?tags"
+_ASKED = "prompt|messages|input|system(prompt)?|tools|toolchoice|responseformat|generation"
 _LOOPBACK = re.compile(r"\w+://(localhost|127\.[\d.]+|\[::1\])([:/]|$)")
 _QUOTED = re.compile(r"""(?<!\w)'.*'|"[^"]*'.*\"""")
 
@@ -91,10 +95,16 @@ def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> Answer:
 def as_error(row: Mapping[str, Any], why: str) -> dict[str, Any] | None:
     """What to send for a row that cannot go as it is, since leaving it out could favor a side.
     First its request with an error, then the error alone, and then nothing."""
-    for names in (_BARE + _ASKED, _BARE):
-        if (lesser := {name: row[name] for name in names if name in row} | {"error": why}) != row:
+    for names in (f"{_HEADING}|metadata|{_ASKED}", f"{_HEADING}|metadata", _HEADING):
+        if (lesser := _under(names, row) | {"error": why}) != row:
             return lesser
     return None
+
+
+def _under(names: str, row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the row's fields that have one of these names."""
+    bare = {key: re.sub("[ _.@-]", "", str(key).lower()) for key in row}
+    return {key: row[key] for key in row if re.fullmatch(names, bare[key])}
 
 
 def encoded(row: Mapping[str, Any]) -> tuple[bytes, bool]:
@@ -128,14 +138,17 @@ def _plain(value: Any) -> Any:
 
 def _row(fields: Mapping[str, Any]) -> dict[str, Any]:
     unset = ("NoneType", "NotGiven", "Omit")
-    row = {name: own for name, own in fields.items() if type(own).__name__ not in unset}
+    row = {name: cell for name, cell in fields.items() if type(cell).__name__ not in unset}
+    if fields.get("unit", "") is None:  # the row has no unit, whatever user it names
+        row["unit"] = None
     if isinstance(error := row.get("error"), BaseException):
         row["error"] = type(error).__name__  # its message may quote a key or a prompt
     if row.get("system") and isinstance(row.get("messages"), list):  # as Anthropic's API has it
         row["messages"] = [{"role": "system", "content": row.pop("system")}, *row["messages"]]
     if sampling := {key: row.pop(name) for name, key in SAMPLING.items() if name in row}:
         row["generation"] = sampling | dict(row.get("generation", {}))
-    return row if row.get("id", "") != "" else row | {"id": uuid.uuid4().hex}
+    named = row.get("id", "") != "" or any(cell != "" for cell in _under(_IDS, row).values())
+    return row if named else row | {"id": uuid.uuid4().hex}
 
 
 class _Buffer:
@@ -244,7 +257,7 @@ class Sender:
         """Yields a row, for the block to put its `reply` or `scores` in, and then sends it. An
         exception is sent as `error`, by its type alone, and goes on its way."""
         row = {"at": time.time(), **fields}
-        for name in fields.keys() & _ASKED:  # the block may well add the reply to its messages
+        for name in _under(_ASKED, fields):  # the block may well add the reply to its messages
             with suppress(Exception):
                 row[name] = json.loads(json.dumps(row[name], default=_plain))
         try:

@@ -85,8 +85,10 @@ def _columns(path: Path, schema: Any, layout: Layout) -> list[str]:
     pairs = zip(layout.fields, columns, strict=True)
     present = [name for name, own in pairs if {own, own.partition(".")[0]} & set(names)]
     kinds = [types.is_string, types.is_large_string, types.is_integer, types.is_floating]
-    if layout.missing(present):  # a published layout, or else an error that lists the columns
+    # Missing columns mean a published layout, or else an error that lists the columns.
+    if layout.every_column or layout.missing(present):
         kinds += [types.is_nested, types.is_dictionary, types.is_boolean]
+    kinds += [types.is_temporal, types.is_decimal] * layout.every_column
     return [
         own.name
         for own in schema

@@ -8,16 +8,16 @@ from typing import Any
 
 from monitor.config.otlp import as_text, default_otlp
 from monitor.config.policy import Policy
-from monitor.datasets.posted import MAX_ROWS, parse_posted
+from monitor.datasets.fields import MAX_NAME, OTHER_NAMES, fields_of, labels_in
+from monitor.datasets.posted import MAX_ROWS, MAX_TAGS, parse_posted
 from monitor.datasets.spans.calls import BAD_REPLY, BAD_REQUEST, Call, call_of, is_call
-from monitor.datasets.spans.span import Span
+from monitor.datasets.spans.span import Attributes, Span
 from monitor.datasets.spans.wire import read_spans
 from monitor.domain.errors import InputError
-from monitor.domain.probes import WITHHELD, Side
+from monitor.domain.probes import SIDES, WITHHELD, Side
 from monitor.domain.traffic import Posted, TooLarge
 from monitor.domain.yielding import politely
 
-UNITS = ("user.id", "enduser.id", "session.id", "gen_ai.conversation.id")
 NO_CONTENT = (
     "the span lacks the text of its messages; with OpenTelemetry's instrumentation set "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only and "
@@ -52,6 +52,7 @@ class Rows:
         self.posted: list[Posted] = []
         self.refused: dict[int, str] = {}
         self.doubts = Counter[str]()
+        self._around: dict[int, tuple[Attributes, dict[str, Any]]] = {}
         for index, call in enumerate(politely(calls)):
             try:
                 if self._wanted(call.span):
@@ -65,44 +66,59 @@ class Rows:
 
     def _rows(self, call: Call) -> list[Posted]:
         span, lost = call.span, bool(call.failure or call.span.damaged)
-        if not (sides := self._sides_of(span, lost)):
+        usual = self._usual(span)
+        if not (sides := self._sides_of(span, usual, lost)):
             return []
-        tags = [own for name in self._keys.tags for own in _texts(span.find(name))]
-        row = {"id": self._id(span), "at": span.start, "tags": tags}
+        tags = [tag for name in self._keys.tags for tag in _texts(span.find(name))]
+        if not self._keys.tags and (given := usual.get("tags")):
+            given = given[:MAX_TAGS] if isinstance(given, list) else given
+            tags = [tag for tag in _texts(given) if len(tag) <= MAX_NAME]
+        row = {"id": self._id(span, usual), "at": span.start, "tags": tags}
         if len(sides) == 1:  # or else one of the two rows would spend the unit of the other
-            row["unit"] = self._unit(span, lost)
+            row["unit"] = self._unit(span, usual, lost)
         return [self._posted(row | {"side": side}, call) for side in sides]
 
-    def _sides_of(self, span: Span, lost: bool) -> Sequence[Side]:
+    def _usual(self, span: Span) -> dict[str, Any]:
+        """Return the fields that the span has under the names that any row may use."""
+        found: dict[str, Any] = {}
+        for attributes in reversed(span.around):  # many spans share these, so each is read once
+            if id(attributes) not in self._around:
+                self._around[id(attributes)] = attributes, _labels(attributes)
+            found |= self._around[id(attributes)][1]
+        return fields_of(found | _labels(span.attributes))
+
+    def _sides_of(self, span: Span, usual: dict[str, Any], lost: bool) -> Sequence[Side]:
         if not (name := self._keys.side_attribute):
             return self._sides
-        if (value := as_text(span.find(name))) is None:
+        if (value := _named("side", name, span, usual)) is None:
             if not lost:
                 raise _lacking("side", name)
             self.doubts[f"a call that failed has no {name}, so it is lost on every side"] += 1
             return self._sides
+        if not (self._keys.reference or self._keys.candidate) and value.strip().lower() in SIDES:
+            value = value.strip().lower()
         if not (sides := [side for side in self._sides if value in self._keys.values(side)]):
             fix = "correct the values in traffic.otlp, or keep such calls out with `where`"
             self.doubts[f"calls are passed over whose {name} is that of no side; {fix}"] += 1
         return sides
 
-    def _id(self, span: Span) -> str:
+    def _id(self, span: Span, usual: dict[str, Any]) -> str:
         if not span.start:
             raise InputError("the span has no start time; give it one")
         if name := self._keys.id:
-            if not (found := as_text(span.find(name))):
+            if not (found := _named("id", name, span, usual)):
                 raise _lacking("id", name)
             return found
         if not (span.trace_id and span.span_id):
             raise InputError("the span has no trace id or no span id; give it both")
         return f"{span.trace_id}-{span.span_id}"
 
-    def _unit(self, span: Span, lost: bool) -> str | None:
+    def _unit(self, span: Span, usual: dict[str, Any], lost: bool) -> str | None:
         if (names := self._keys.unit) is None:
             # A trace's calls are routed together, and each may be there because of a reply.
-            names = (*UNITS, "trace_id") if self._mode == "canary" else UNITS
+            return as_text(usual.get("unit")) or (span.trace_id if self._mode == "canary" else None)
         found = next(filter(None, (as_text(span.find(name)) for name in names)), None)
-        if self._keys.unit and not (found or lost):
+        if names and not (found or lost):
             raise _lacking("unit", " or ".join(names))
         return found
 
@@ -146,6 +162,18 @@ class Rows:
                 if abs(score := float(span.find(attribute))) < 1e300:
                     found[name] = score
         return found
+
+
+def _labels(attributes: Attributes) -> dict[str, Any]:
+    """`thread.id` is the operating system's thread, and no conversation."""
+    return labels_in({key: value for key, value in attributes.items() if key != "thread.id"})
+
+
+def _named(field: str, name: str, span: Span, usual: dict[str, Any]) -> str | None:
+    """Return the attribute's value. One of the field's usual names stands for them all."""
+    found = span.find(name)
+    is_usual = name in (field, *OTHER_NAMES[field])
+    return as_text(usual.get(field) if found is None and is_usual else found)
 
 
 def _unfit(call: Call) -> str | None:

@@ -1,0 +1,180 @@
+"""Ids for the rows of a file that has none, and the record that keeps them the same."""
+
+import json
+import math
+import re
+import secrets
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from monitor.datasets.posted import unix_time
+from monitor.domain.errors import InputError, WorkError
+from monitor.sending.marks import Mark, digest
+from monitor.sending.overlap import Overlap, Rows, alike, same_rows
+
+MAX_KEPT = 1_000_000
+_PRUNE_EVERY = 10_000
+_DATE = re.compile(r"\d+[-.]\d+[-.]\d+")
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS files (file TEXT PRIMARY KEY, path TEXT);
+CREATE TABLE IF NOT EXISTS rows (
+    file TEXT, position INTEGER, request TEXT, whole TEXT, repeat INTEGER, id TEXT,
+    UNIQUE (file, position)
+);
+CREATE INDEX IF NOT EXISTS requests ON rows (file, request, position);
+CREATE INDEX IF NOT EXISTS ids ON rows (id);
+"""
+
+
+class _Digests(NamedTuple):
+    """
+    Attributes:
+        request: The digest of the row's side, time, unit and request.
+        whole: The digest of that with the row's outcome.
+        vague: It has neither a time nor a request.
+        exact: Its time tells it from the rows of any other file.
+    """
+
+    request: str
+    whole: str
+    vague: bool
+    exact: bool
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "_Digests":
+        asked, said = row.get("prompt") or row.get("messages"), []
+        while isinstance(asked, list) and asked and _is_reply(asked[-1]):
+            asked, said = asked[:-1], [asked[-1], *said]
+        at, unit = unix_time(row.get("at")), str(row.get("unit", ""))
+        request = _digest(row.get("side"), at, unit, asked)
+        whole = _digest(request, said, *map(row.get, ("reply", "scores", "error")))
+        timed = math.isfinite(at)
+        exact = timed and not _DATE.fullmatch(str(row["at"])) and bool(asked or unit or at % 1)
+        return cls(request, whole, not (asked or timed), exact)
+
+
+def _is_reply(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("role") == "assistant"
+
+
+def _digest(*values: Any) -> str:
+    return digest(json.dumps(values, sort_keys=True, default=str).encode())[:24]
+
+
+class Ids:
+    """Each id is written down before its row is sent. So a row gets it again wherever the row is
+    recognized, and a new row never gets one that has been used.
+
+    `all_new` is the user's word that a file shares no row with an earlier one.
+    """
+
+    def __init__(
+        self, place: Path, path: str, mark: Mark, all_new: bool, warn: Callable[[str], None]
+    ) -> None:
+        self._place, self._path, self._all_new, self._warn = place, path, all_new, warn
+        self._file, self._position = mark.file or secrets.token_hex(8), mark.position
+        self._connection: sqlite3.Connection | None = None
+        self._rotated = self._listed = False
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def stamped(self, mark: Mark) -> Mark:
+        return mark._replace(file=self._file, position=self._position)
+
+    def begin(self, name: str, rows: Iterable[Mapping[str, Any]], *, rotated: bool) -> None:
+        """Begin a file, whose `rows` without an id are read if any such have been sent before."""
+        # A run that is cut short must come to the same name for a rotated log's next file.
+        self._file = _digest(self._file, self._position) if rotated else secrets.token_hex(8)
+        self._position, self._listed, self._rotated = 0, False, rotated or self._all_new
+        if self._all_new or not (self._connection or self._place.exists()):
+            return
+        new, exact = Rows(self._path, [], []), 0
+        for row in map(_Digests.of, rows):
+            new.requests.append(row.request)
+            new.wholes.append(row.whole)
+            exact += row.exact
+        if not new.wholes:
+            return
+        files, best = self._earlier(rotated), Overlap()
+        for file, (first, old) in files.items():
+            if (found := same_rows(new, old, rotated=rotated)).size > best.size:
+                best, self._file, self._position = found, file, first + found.start
+        if rotated or 2 * exact > len(new.wholes):
+            return
+        rest = Rows(new.path, new.requests[best.size :], new.wholes[best.size :])
+        for file, (_, old) in files.items():
+            if file != self._file and alike(rest, old):
+                raise InputError(
+                    f"{name}: its rows have no id and no exact time, and are much like those sent "
+                    f"from {old.path}, so it cannot be known which are new; add an `id` or an `at` "
+                    "to each row, or pass --all-new if none of them has been sent"
+                )
+
+    def next(self, row: Mapping[str, Any]) -> str:
+        """Return the id for the file's next row that has none."""
+        digests, file, position = _Digests.of(row), self._file, self._position
+        self._position += 1
+        here = "SELECT id FROM rows WHERE file = ? AND position = ?"
+        if known := self._one(f"{here} AND request = ?", file, position, digests.request):
+            return str(known)
+        earlier = "SELECT repeat + 1 FROM rows WHERE file = ? AND request = ? AND position < ?"
+        repeat = self._one(f"{earlier} ORDER BY position DESC", file, digests.request, position)
+        # Where the request says enough, a machine without this record comes to the same id.
+        if digests.exact or not (digests.vague or repeat):
+            name = _digest(digests.request, repeat or 0)
+        else:
+            name = _digest(self._one(here, file, position - 1), digests.whole)
+        may_be_old = digests.exact and not self._rotated
+        if not may_be_old and self._one("SELECT 1 FROM rows WHERE id = ?", name):
+            name = _digest(file, position, digests.request)
+        if not self._listed:
+            self._one("REPLACE INTO files VALUES (?, ?)", file, json.dumps(self._path))
+            self._listed = True
+        values = file, position, digests.request, digests.whole, repeat or 0, name
+        self._one("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", *values)
+        if not position % _PRUNE_EVERY:
+            self._one("DELETE FROM rows WHERE rowid <= (SELECT max(rowid) FROM rows) - ?", MAX_KEPT)
+        return name
+
+    def _earlier(self, rotated: bool) -> dict[str, tuple[int, Rows]]:
+        """Return the files that were sent, the latest first, each with its first kept position."""
+        found = {}
+        for file, path in self._all("SELECT file, path FROM files ORDER BY rowid DESC"):
+            query = "SELECT position, request, whole FROM rows WHERE file = ? ORDER BY position"
+            if not (rotated and json.loads(path) == self._path) and (
+                rows := self._all(query, file)
+            ):
+                positions, requests, wholes = map(list, zip(*rows, strict=True))
+                found[file] = positions[0], Rows(json.loads(path), requests, wholes)
+        return found
+
+    def _one(self, query: str, *values: Any) -> Any:
+        rows = self._all(f"{query} LIMIT 1" if query.startswith("SELECT") else query, *values)
+        return rows[0][0] if rows else None
+
+    def _all(self, query: str, *values: Any) -> list[Any]:
+        try:
+            self._connection = self._connection or self._open()
+            return self._connection.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            fix = "make room for it, or remove it if it is damaged, or give the rows ids"
+            raise WorkError(f"{self._place}: {error}; {fix}") from None
+
+    def _open(self) -> sqlite3.Connection:
+        target: Path | str = self._place
+        try:
+            self._place.parent.mkdir(parents=True, exist_ok=True)
+            self._place.touch(0o600)
+        except OSError as error:
+            fix = "a later run cannot tell these rows from others like them; give the rows ids"
+            self._warn(f"{self._place}: {error.strerror}, so {fix}")
+            target = ":memory:"
+        connection = sqlite3.connect(target, timeout=60, isolation_level=None)
+        connection.executescript(_SCHEMA)
+        return connection

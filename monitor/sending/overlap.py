@@ -1,0 +1,89 @@
+"""Whether a file without ids goes on from one that was sent, is a new one, or cannot be told."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_FEW, _SEVERAL = 3, 10
+_WINDOW, _WINDOWS = 8, 32
+
+
+class Rows(NamedTuple):
+    """A file's rows as digests, of their `requests` alone and as `wholes` with their outcomes."""
+
+    path: str
+    requests: list[str]
+    wholes: list[str]
+
+
+class Overlap(NamedTuple):
+    """The first `size` rows of a file are those of an earlier one from its row `start` on."""
+
+    start: int = 0
+    size: int = 0
+
+
+def same_rows(new: Rows, old: Rows, *, rotated: bool) -> Overlap:
+    """Return the overlap if the rows are surely the same, as in a file that was copied, trimmed,
+    appended to or edited. A file that a rotation began is new unless its rows prove otherwise."""
+    found = _overlap(new.wholes, old.wholes)
+    same_path, all_of_it = new.path == old.path, found.size == len(old.wholes)
+    if _proves(found, old.wholes):
+        return found
+    if rotated:
+        return Overlap()
+    if all_of_it and (same_path or found.size == len(new.wholes)):
+        return found
+    # Another day's file may have the same requests, but then it has other replies.
+    if same_path and _proves(found := _overlap(new.requests, old.requests), old.requests):
+        pairs = zip(new.wholes, old.wholes[found.start :], strict=False)
+        if 2 * sum(now != before for now, before in pairs) <= found.size:
+            return found
+    return Overlap()
+
+
+def alike(new: Rows, old: Rows) -> bool:
+    """Return whether the files have so much in common that some rows may be the same."""
+    found = _overlap(new.wholes, old.wholes)
+    if found.size >= _SEVERAL or _are_distinct(found, old.wholes):
+        return True
+    equal = (Counter(new.wholes) & Counter(old.wholes)).total()
+    shared = max(equal, len(_once(new.requests) & _once(old.requests)))
+    shorter, longer = sorted((len(new.wholes), len(old.wholes)))
+    return 2 * shared > shorter and shared >= min(_FEW, longer)
+
+
+def _once(rows: Sequence[str]) -> set[str]:
+    return {row for row, count in Counter(rows).items() if count == 1}
+
+
+def _are_distinct(found: Overlap, old: Sequence[str]) -> bool:
+    rows = old[found.start : found.start + found.size]
+    return bool(rows) and 2 * len(_once(old).intersection(rows)) > len(rows)
+
+
+def _proves(found: Overlap, old: Sequence[str]) -> bool:
+    """Return whether chance is ruled out, by the rows themselves or by their varied order."""
+    if found.size >= min(_FEW, len(old)) and _are_distinct(found, old):
+        return True
+    starts = range(found.start, found.start + found.size - _WINDOW)
+    return len({hash(tuple(old[start : start + _WINDOW])) for start in starts}) >= _WINDOWS
+
+
+def _overlap(new: Sequence[str], old: Sequence[str]) -> Overlap:
+    """Find `new` within `old`, or else its longest start that ends `old`, by Knuth-Morris-Pratt."""
+    if not new or new[0] not in old:
+        return Overlap()
+    borders, size = [0], 0
+
+    def grown(size: int, row: str) -> int:
+        while size and row != new[size]:
+            size = borders[size - 1]
+        return size + (row == new[size])
+
+    for row in new[1 : len(old)]:
+        borders.append(grown(borders[-1], row))
+    for end, row in enumerate(old, 1):
+        if (size := grown(size, row)) == len(new):
+            return Overlap(end - size, size)
+    return Overlap(len(old) - size, size)
