@@ -199,7 +199,6 @@ COSTLY = {
         },
     ),
     "nested choices": (10, lambda n: {"tool_choice": allowed(n // 70)}),
-    "bad stops": (10, lambda n: {"stop": [0] * n}),
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from monitor.datasets import turns
 from monitor.datasets.settings import SAMPLING, asked_with
 from monitor.domain.errors import InputError
-from monitor.domain.probes import SETTINGS, digest
+from monitor.domain.probes import SETTINGS, SIDES, digest
 from monitor.domain.text import one_line
 
 MAX_NAME = 256
@@ -116,6 +116,8 @@ def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]
 
     With `strict`, a key that looks like a slip for a missing field raises InputError.
     """
+    if row.keys() <= FIELDS and row.get("side") in SIDES and not any(map(_is_blank, row.values())):
+        return dict(row)  # most rows need no more
     keys = known_keys(row)
     values = {name: row[key] for name, key in keys.items()}
     if _CLOCK.match(str(values.get("time"))) and isinstance(values.get("date"), str):

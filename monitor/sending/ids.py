@@ -46,7 +46,7 @@ class _Digests(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "_Digests":
-        asked, said = row.get("prompt") or row.get("messages"), []
+        asked, said = row.get("prompt") or row.get("messages"), list[Any]()
         while isinstance(asked, list) and asked and _is_reply(asked[-1]):
             asked, said = asked[:-1], [asked[-1], *said]
         at, unit = unix_time(row.get("at")), str(row.get("unit", ""))

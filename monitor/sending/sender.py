@@ -209,8 +209,9 @@ class Sender:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy for another process has the same settings, and none of the rows."""
-        limits = {"max_rows": self._max_rows, "max_bytes": self._max_bytes}
-        make = partial(type(self), interval=self._interval, **limits)
+        make = partial(
+            type(self), interval=self._interval, max_rows=self._max_rows, max_bytes=self._max_bytes
+        )
         return make, (self.policy, self.url, self._token)
 
     @property
