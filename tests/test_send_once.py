@@ -321,3 +321,26 @@ def test_a_position_of_the_last_release_is_taken_up(send, inbox, log, tmp_path):
         writer.rotate()
     send("--position", position)
     assert inbox.column("id") == [1, 2]
+
+
+def test_a_log_that_keeps_its_last_lines_at_a_rotation_counts_them_once(put, log):
+    put("app.log", chats(range(10)))
+    log.with_name("app.log.1").write_bytes(log.read_bytes())
+    assert put("app.log", chats(range(5, 12))) == {"accepted": 2, "duplicates": 5}
+
+
+def test_a_log_of_equal_lines_that_was_copied_and_cut_is_told_from_a_mere_copy(put, send, log):
+    put("app.log", PINGS)
+    log.with_name("app.log.1").write_bytes(log.read_bytes())
+    assert put("app.log", PINGS * 2) == {"accepted": 81}
+    log.with_name("app.log.1").write_text(text(*PINGS * 3))
+    assert send() == {"accepted": 81 + 162}
+
+
+def test_a_copy_may_lack_the_last_lines_but_not_be_damaged(put, send, log):
+    put("app.log", chats(range(100)))
+    packed = gzip.compress(text(*chats(range(99))).encode())
+    (archive := log.with_name("app.log.1.gz")).write_bytes(packed[:-9])
+    assert "app.log.1.gz: " in put("app.log", chats([100]), status=2)
+    archive.write_bytes(packed)
+    assert send() == {"accepted": 1}

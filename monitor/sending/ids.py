@@ -101,7 +101,7 @@ class Ids:
             exact += row.exact
         if not new.wholes:
             return
-        files, best = self._earlier(rotated), Overlap()
+        files, best = self._earlier(), Overlap()
         for file, (first, old) in files.items():
             if (found := same_rows(new, old, rotated=rotated)).size > best.size:
                 best, self._file, self._position = found, file, first + found.start
@@ -142,14 +142,12 @@ class Ids:
             self._one("DELETE FROM rows WHERE rowid <= (SELECT max(rowid) FROM rows) - ?", MAX_KEPT)
         return name
 
-    def _earlier(self, rotated: bool) -> dict[str, tuple[int, Rows]]:
+    def _earlier(self) -> dict[str, tuple[int, Rows]]:
         """Return the files that were sent, the latest first, each with its first kept position."""
         found = {}
         for file, path in self._all("SELECT file, path FROM files ORDER BY rowid DESC"):
             query = "SELECT position, request, whole FROM rows WHERE file = ? ORDER BY position"
-            if not (rotated and json.loads(path) == self._path) and (
-                rows := self._all(query, file)
-            ):
+            if rows := self._all(query, file):
                 positions, requests, wholes = map(list, zip(*rows, strict=True))
                 found[file] = positions[0], Rows(json.loads(path), requests, wholes)
         return found

@@ -28,7 +28,8 @@ def same_rows(new: Rows, old: Rows, *, rotated: bool) -> Overlap:
     appended to or edited. A file that a rotation began is new unless its rows prove otherwise."""
     found = _overlap(new.wholes, old.wholes)
     same_path, all_of_it = new.path == old.path, found.size == len(old.wholes)
-    if _proves(found, old.wholes):
+    # A log's next file may repeat the last one whole, as a daily check does.
+    if _proves(found, old.wholes) and (found.start or not (rotated and same_path)):
         return found
     if rotated:
         return Overlap()

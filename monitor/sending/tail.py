@@ -143,9 +143,11 @@ class Tail:
         if not mark.offset:
             return not any(rotation.after(self._path, found, mark, None))
         # A new file may begin just as the last one did.
-        moved = [one for one in found if one.inode == mark.inode != current.inode]
-        if moved and (held or self._find(one.path for one in moved)):
-            return False
+        recent = (one for one in rotation.suspects(found, mark) if one.modified >= mark.modified)
+        if mark.inode and self._find(one.path for one in recent) and (old := self._held):
+            renamed = any(one.inode == old.inode == mark.inode != current.inode for one in found)
+            if renamed or current.edges(size := old.status.st_size) != old.edges(size):
+                return False
         self.mark = mark._replace(older=rotation.heads(found), inode=current.inode)
         return True
 
@@ -164,7 +166,7 @@ class Tail:
         self.rotated = bool(marked or later)
         if not (gap or marked or later or self._held) and current and mark.offset:
             if self._was_moved_away(current):
-                gap = rotation.gone(self._path, mark)
+                gap = f"{rotation.gone(self._path, mark)} (for a new export, pass --from-start)"
             else:
                 self._warn(f"{self._path}: was cut or replaced, so it is read from its start")
         elif self._held and not (gap or marked) and self._held.path != self._path:
@@ -180,15 +182,19 @@ class Tail:
 
     def _among(self, found: list[Archive]) -> Archive | None:
         """Return the archive that the marked file has become."""
-        if not self.mark.offset:
-            return None
-        if held := self._held:
+        mark = self.mark
+        suspects = rotation.suspects(found, mark) if mark.offset else []
+        if mark.offset and (held := self._held):
             head = rotation.head_of(held.part(0, HEAD_BYTES))
             same = [one for one in found if one.inode == held.inode]
-        else:  # a copy lacks the lines that came just before the log was cut
-            head, same = self.mark.head * (self.mark.offset >= HEAD_BYTES), []
-        same += [one for one in rotation.suspects(found, self.mark) if one.head == head]
-        return same[0] if same else None
+            return next(iter(same + [one for one in suspects if one.head == head]), None)
+        # A copy lacks the lines that came just before the log was cut.
+        for one in suspects if mark.offset >= HEAD_BYTES else ():
+            if one.head == mark.head:
+                with (copy := _unpacked(one.path)).file:
+                    if copy.status.st_size < mark.offset:
+                        return one
+        return None
 
     def _find(self, paths: Iterator[Path]) -> bool:
         """Hold the first of these that is the marked file, unless one is held."""
