@@ -181,7 +181,9 @@ def test_a_log_that_is_rotated_many_times_loses_no_row(send, inbox, log, scheme,
     add(log, text(*chats([next(numbers)])))
     send()
     log.with_name("app-errors.log").write_text(said("other"))
-    write(11)
+    write(5)
+    writer.rotate()  # an empty archive is no gap
+    write(6)
     add(log, text(*chats([next(numbers)])))
     assert (send(), send()) == ({"accepted": 23}, {})
     assert inbox.column("prompt") == [f"Q{n}" for n in range(4, next(numbers))]

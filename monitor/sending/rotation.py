@@ -35,7 +35,7 @@ class Archive(NamedTuple):
         stamp: The numbers in which its name differs from the log's.
         counter: Its number, if it is numbered and not dated.
         doubtful: It may be another log, as `app-2.log` beside `app.log`.
-        head: A digest of its first bytes, by which it is known under any name.
+        head: A digest of its first bytes, by which it is known under any name. An empty file has none.
     """
 
     path: Path
@@ -63,7 +63,7 @@ def head_of(start: bytes) -> str:
 
 
 def heads(found: Iterable[Archive]) -> str:
-    return " ".join(sorted({archive.head for archive in found}))
+    return " ".join(sorted({archive.head for archive in found} - {""}))
 
 
 def archives(path: Path) -> list[Archive]:
@@ -112,8 +112,8 @@ def _archive(path: Path, match: re.Match[str], log: str) -> Archive | None:
     counter = int(stamp) if stamp.isdecimal() and len(stamp) <= _COUNTER_DIGITS else None
     numbers = tuple(map(int, re.findall(r"\d+", stamp)))
     doubtful = counter is not None and not (before.startswith(log) or before.endswith("."))
-    about = head_of(start), status.st_ino, status.st_mtime
-    return Archive(path, f"{before}*{after}", numbers, counter, doubtful, *about) if start else None
+    about = head_of(start) if start else "", status.st_ino, status.st_mtime
+    return Archive(path, f"{before}*{after}", numbers, counter, doubtful, *about)
 
 
 def suspects(found: list[Archive], mark: Mark) -> list[Archive]:
@@ -131,6 +131,8 @@ def after(
 
     `marked` is None if the marked file is none of the archives.
     """
+    counters = {one.counter for one in found if marked and one.scheme == marked.scheme}
+    found = [one for one in found if one.head]
     if not marked:
         new = [one for one in found if mark.inode and one.head not in mark.older]
         told = any(not one.doubtful or mark.older for one in (new if mark.inode else found))
@@ -154,9 +156,8 @@ def after(
     new = list(filter(is_new, kin))
     if marked.counter is None or marked.counter >= 2000:  # it is dated
         return new, ""
-    counters = {one.counter for one in kin if one.counter is not None}
     if any((one.age > marked.age) != (one in new) for one in kin):  # the newest has the highest
-        new, between = new[::-1], range(marked.counter + 1, max(counters, default=0))
+        new, between = new[::-1], range(marked.counter + 1, max(filter(None, counters), default=0))
     else:
         between = range(1, marked.counter)
     if missing := [marked.scheme.replace("*", str(n)) for n in between if n not in counters]:
