@@ -35,7 +35,7 @@ class Archive(NamedTuple):
         stamp: The numbers in which its name differs from the log's.
         counter: Its number, if it is numbered and not dated.
         doubtful: It may be another log, as `app-2.log` beside `app.log`.
-        head: A digest of its first bytes, by which it is known under any name. An empty file has none.
+        head: A digest of its first bytes, by which it is known under any name, or else empty.
     """
 
     path: Path
