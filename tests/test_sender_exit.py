@@ -90,6 +90,7 @@ def test_a_child_that_is_terminated_as_it_starts_dies(run):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.slow
 def test_a_worker_that_cannot_run_the_handler_still_flushes_and_dies(run, inbox, method):
     stuck = """
 def stuck():
