@@ -27,8 +27,8 @@ BREAKS = {
     ),
     "an exception is a lost reply": (
         "endpoints/function.py",
-        'Failure("lost", "exception"',
-        'Failure("dropped", "exception"',
+        'Failure("lost", "exception", _describe',
+        'Failure("dropped", "exception", _describe',
         "test_python.py -k never_passes",
     ),
     "a gate's upper bound is one that was cleared": (
@@ -304,7 +304,7 @@ BREAKS = {
     ),
     "a young stream's blocks wait for slow rows": (
         "audit/traffic/delays.py",
-        "if any(_is_timed(row, clock) and not clock.overdue(row) for row in unknown):",
+        "if _shows_youth(stream, clock, tickets):",
         "if False:",
         "test_traffic_guarantee.py -k have_not_come_yet",
     ),
@@ -315,7 +315,7 @@ BREAKS = {
         "test_traffic.py -k catches_up",
     ),
     "a missing twin is lost": (
-        "audit/sources/posted.py",
+        "domain/traffic.py",
         'Failure("lost", "no_twin"',
         'Failure("dropped", "no_twin"',
         "test_traffic.py -k missing_twin",
@@ -328,9 +328,45 @@ BREAKS = {
     ),
     "a row counts once": (
         "store/queue.py",
-        "if fresh and ticket.at < queue.forgotten:",
+        "if fresh and not before and ticket.at < queue.forgotten:",
         "if False:",
         "test_traffic_queue.py -k forgotten",
+    ),
+    "a row that was used is not taken again": (
+        "audit/traffic/consuming.py",
+        "if row not in used and (row.dated or not needs_time)",
+        "if row.dated or not needs_time",
+        "test_traffic_once.py -k again_and_again",
+    ),
+    "a row that is sent again is the turn that it was": (
+        "audit/traffic/turns.py",
+        "if note.period == self._period.serial",
+        "if False",
+        "test_traffic_once.py -k again_and_again",
+    ),
+    "a row that is sent again keeps to its block": (
+        "audit/traffic/blocks.py",
+        "not (row.again or clock.old(row))",
+        "not clock.old(row)",
+        "test_traffic_once.py -k later_rows",
+    ),
+    "a surplus without times is not taken again": (
+        "audit/traffic/consuming.py",
+        "(row.dated or not needs_time)",
+        "True",
+        "test_traffic_once.py -k later_rows",
+    ),
+    "a sparse block reaches back over few rows": (
+        "audit/traffic/matching.py",
+        "> SPARSE_ROWS and not near",
+        "< 0",
+        "test_traffic_once.py -k a_morning",
+    ),
+    "old rows cannot repair an incident": (
+        "audit/traffic/choosing.py",
+        "if onset is None:",
+        "if True:",
+        "test_traffic_pages.py -k says_nothing",
     ),
     "a canary's reply is scored against its own prompt": (
         "domain/probes.py",

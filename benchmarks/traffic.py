@@ -123,9 +123,10 @@ def fires_in_the_store(mode, seed):
                 }
                 for v in new
             ]
-            assert feed.post(again + rows) == (len(rows), len(again))
+            feed.post(again + rows)
             again, status = rows, feed.rounds(1)
-        assert status.traffic.total("used") > len(visits) / 2
+        used = [(side, p.id) for pair in feed.pairs() for side, p in enumerate(pair.prompts)]
+        assert len(set(used)) == len(used) > len(visits) / 2
         return status.epoch.shifted
 
 
@@ -183,9 +184,22 @@ def main():
             busy = Application(gap, hours=0.6, per_minute=120, slow=0.25)
             found = parallel(fires, [(mode, busy, n, None, 30) for n in seeds])
             table.row(f"the same, busier, rounds every 30 s, gap {gap:g}", mode, rate(found), "")
+    if options.only in "sparse":
+        table = Table("traffic_sparse", "traffic", "mode", "false alarms", "rows to a true one")
+        for minutes, share in product((5, 30), (0.5, 0.1)):
+            sparse = Application(
+                hours=80 * minutes, per_minute=1 / minutes, drift=True, share=share
+            )
+            found = parallel(fires, [("canary", sparse, n, None, 6 * 3600) for n in seeds])
+            worse = replace(sparse, gap=0.3, hours=sparse.hours / 2)
+            jobs = [("canary", worse.visits("canary", n), n, 3600) for n in seeds[::4]]
+            name = f"a row every {minutes} minutes, with drift", f"canary of {share:.0%}"
+            table.row(*name, rate(found), speed(np.array(parallel(rows_to_alert, jobs))))
+    if options.only in "twice":
+        table = Table("traffic_twice", "traffic", "mode", "false alarms")
         for mode in MODES:
             found = parallel(fires_in_the_store, [(mode, n) for n in seeds[: options.runs // 2]])
-            table.row("every row sent twice", mode, rate(found), "")
+            table.row("every row sent twice", mode, rate(found))
     if options.only in "power":
         columns = "rows", "the t-test's rows", "false alarms", "the t-test's false alarms"
         table = Table("traffic_power", "mode", *columns)
