@@ -3,11 +3,12 @@ BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
+LITELLM_PACKAGE := litellm[proxy]==1.108.22
 
 DATA ?= ../shared/data
 BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization streaming endless round_cpu gate logs incidents lives sizes pages vendor power groups_cost sharing \
 	losses outage faults memory identify explain slices diff \
-	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare traffic flood
+	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare traffic flood exports
 
 .PHONY: install demo test test-real test-shuffled test-cluster test-litellm lint format log-fixtures run-fixtures bench
 
@@ -41,7 +42,7 @@ test-cluster: $(READY)
 # LiteLLM has an environment of its own. With RECORD=1, the calls that it makes become fixtures.
 test-litellm: $(READY)
 	$(PYTHON) -m venv .tools/litellm
-	.tools/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22'
+	.tools/litellm/bin/pip install --quiet '$(LITELLM_PACKAGE)'
 	LITELLM=.tools/litellm/bin/litellm $(BIN)/pytest -q tests/test_litellm_proxy.py
 
 lint: $(READY)
@@ -56,7 +57,7 @@ format: $(READY)
 
 log-fixtures:
 	$(PYTHON) -m venv .tools/log-fixtures
-	.tools/log-fixtures/bin/pip install --quiet 'litellm[proxy]==1.115.1' langfuse==5.3.0
+	.tools/log-fixtures/bin/pip install --quiet '$(LITELLM_PACKAGE)' langfuse==5.3.0
 	.tools/log-fixtures/bin/python tests/fixtures/logs/make.py
 
 bench: $(READY)

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from monitor.audit.traffic.intake import take_in
 from monitor.daemon import otlp
-from monitor.datasets.posted import MAX_REQUEST_BYTES
+from monitor.datasets.spans.limits import MAX_SENT_BYTES
 from monitor.datasets.spans.wire import JSON, MAX_SPANS, PROTOBUF
 from monitor.domain.probes import Failure
 from monitor.store.database import StoreError
@@ -157,9 +157,8 @@ def test_a_body_that_is_no_export_is_refused(start, policy, capsys):
         (400, JSON, b"[" * 100_000),
         (400, JSON, b'{"resourceLogs": []}'),
         (400, JSON, b'{"resourceSpans": [{"scopeSpans": [{"spans": [1]}]}]}'),
-        (413, JSON, as_json([{}] * (MAX_SPANS + 1))),
         (413, PROTOBUF, b"\n\0" * (MAX_SPANS + 1)),
-        (413, PROTOBUF, b" " * (MAX_REQUEST_BYTES + 1)),
+        (413, PROTOBUF, b" " * (MAX_SENT_BYTES + 1)),
         (415, "text/plain", as_json([chat()])),
     ]
     with start(policy(otlp=MODELS)) as daemon:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
@@ -14,11 +15,14 @@ from starlette.routing import Route
 from monitor.audit.experiment import Experiment
 from monitor.audit.traffic.intake import NoQueue, take_in
 from monitor.daemon.access import Access
-from monitor.daemon.traffic import Door, admitted
+from monitor.daemon.traffic import Body, Door, admitted
 from monitor.daemon.view import DaemonView
 from monitor.datasets.spans import wire
-from monitor.datasets.spans.rows import Rows, read_calls
+from monitor.datasets.spans.calls import Call, call_of
+from monitor.datasets.spans.limits import LIMITS, MAX_SENT_BYTES, SMALL, Limits
+from monitor.datasets.spans.rows import Rows
 from monitor.domain.traffic import TooLarge
+from monitor.domain.yielding import politely
 from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
 
@@ -26,7 +30,15 @@ log = structlog.get_logger(__name__)
 
 QUIET_SECONDS = 60.0
 """After a kind of line in the log about a policy's spans, there is no other for this long."""
-_Outcome = tuple[str, Rows, Exception | None]
+
+
+@dataclass
+class _Outcome:
+    """What has become of an export for one policy. `refused` and `doubts` are as in `Rows`."""
+
+    refused: dict[int, str]
+    doubts: Counter[str] = field(default_factory=Counter)
+    failure: Exception | None = None
 
 
 class OtlpRoutes:
@@ -81,52 +93,86 @@ class OtlpRoutes:
         with door.refusing(*names):
             if len(names) == 1:
                 door.require_room(names[0])
-            async with door.body(request) as body:
-                job = partial(self._store, experiments, media_type, time.time())
-                outcomes = await door.work(request, body, job)
+            async with door.body(request, MAX_SENT_BYTES) as body:
+                job = partial(self._store, experiments, body, media_type, time.time())
+                # Nothing is stored before an export is known to be within the limits.
+                try:
+                    outcomes = await door.work(body, partial(job, SMALL))
+                except TooLarge:
+                    outcomes = None
+                outcomes = outcomes or await door.work(body, partial(job, LIMITS), long=True)
         refused, doubts, errors = dict[int, str](), list[str](), list[HTTPException]()
-        for name, rows, error in outcomes:
-            self._report(name, rows)
-            refused |= {index: f"{name}: {why}" for index, why in rows.refused.items()}
-            doubts += (f"{name}: {why}" for why in rows.doubts)
+        for name, outcome in outcomes.items():
+            self._report(name, outcome)
+            refused |= {index: f"{name}: {why}" for index, why in outcome.refused.items()}
+            doubts += (f"{name}: {why}" for why in outcome.doubts)
             try:
                 with door.refusing(name):
-                    if error:
-                        raise error
+                    if outcome.failure:
+                        raise outcome.failure
             except HTTPException as answer:
                 errors.append(answer)
         if errors:  # one that is worth sending again goes first
-            raise max(errors, key=lambda own: own.status_code)
+            raise max(errors, key=lambda error: error.status_code)
         return wire.receipt(media_type, len(refused), next(iter([*refused.values(), *doubts]), ""))
 
     def _store(
-        self, experiments: Sequence[Experiment], media_type: str, now: float, data: bytes
-    ) -> list[_Outcome]:
-        """One policy's full queue keeps nothing from the others."""
-        calls, outcomes = read_calls(data, media_type), list[_Outcome]()
-        for own in experiments:
-            rows, failure = Rows(calls, own.policy, own.reads_text, now), None
-            try:
-                if rows.posted:
-                    with self._door.filling(own.name):
-                        take_in(self._daemon.database, own, rows.posted, now)
-            except (QueueFull, NoQueue, TooLarge) as error:
-                failure = error
-            if rows.posted:
-                self._fed.add(own.name)
-            elif calls and not (rows.refused or rows.doubts or own.name in self._fed):
-                rows.doubts["no call so far matches traffic.otlp.where; check its values"] += len(
-                    calls
+        self,
+        experiments: Sequence[Experiment],
+        body: Body,
+        media_type: str,
+        now: float,
+        limits: Limits,
+    ) -> dict[str, _Outcome]:
+        """An export is stored in parts, as if it had come in smaller batches. So one that is larger
+        than a queue gets further each time that it is sent. One policy's full queue keeps nothing
+        from the others."""
+        export = wire.Export(body.data, media_type, body.encoding, limits)
+        oversized = dict.fromkeys(range(export.oversized), wire.OVERSIZED)
+        outcomes = {experiment.name: _Outcome({**oversized}) for experiment in experiments}
+        count = 0
+        for part in export.parts():
+            calls = list(map(call_of, politely(part)))
+            for experiment in experiments:
+                if not (outcome := outcomes[experiment.name]).failure:
+                    self._store_part(experiment, calls, export.oversized + count, now, outcome)
+            count += len(calls)
+            del part, calls  # or they would stay while the next are read
+            if all(outcome.failure for outcome in outcomes.values()):
+                break
+        for name, outcome in outcomes.items():
+            if count and not (outcome.refused or outcome.doubts or name in self._fed):
+                outcome.doubts["no call so far matches traffic.otlp.where; check its values"] = (
+                    count
                 )
-            outcomes.append((own.name, rows, failure))
         return outcomes
 
-    def _report(self, policy: str, rows: Rows) -> None:
+    def _store_part(
+        self,
+        experiment: Experiment,
+        calls: Sequence[Call],
+        first: int,
+        now: float,
+        outcome: _Outcome,
+    ) -> None:
+        rows = Rows(calls, experiment.policy, experiment.reads_text, now)
+        outcome.refused |= {first + index: why for index, why in rows.refused.items()}
+        outcome.doubts += rows.doubts
+        if not rows.posted:
+            return
+        self._fed.add(experiment.name)
+        try:
+            with self._door.filling(experiment.name):
+                take_in(self._daemon.database, experiment, rows.posted, now)
+        except (QueueFull, NoQueue, TooLarge) as error:
+            outcome.failure = error.with_traceback(None)  # its frames hold the rows
+
+    def _report(self, policy: str, outcome: _Outcome) -> None:
         """Python's exporter does not read the answer, so the log is all that an operator sees."""
-        if rows.refused:
+        if outcome.refused:
             self._door.count("bad_row", policy)
-        refused = Counter(rows.refused.values())
-        for event, reasons in (("spans were refused", refused), ("spans fall short", rows.doubts)):
+        refused, doubts = Counter(outcome.refused.values()), outcome.doubts
+        for event, reasons in (("spans were refused", refused), ("spans fall short", doubts)):
             if reasons:
                 why = [text for text, _ in reasons.most_common(3)]
                 self._warn(policy, event, spans=reasons.total(), why=why)

@@ -1,12 +1,12 @@
 """The route that takes live traffic, and what keeps a flood of it from holding up the daemon."""
 
 import asyncio
-import gzip
 import io
 import time
-import zlib
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
@@ -18,6 +18,8 @@ from monitor.audit.experiment import Experiment
 from monitor.audit.traffic.intake import NoQueue, Receipt, take_in
 from monitor.daemon.access import Access
 from monitor.daemon.view import DaemonView
+from monitor.datasets.inflating import open_body
+from monitor.datasets.json_stream import weight
 from monitor.datasets.posted import MAX_REQUEST_BYTES, read_posted
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
@@ -28,25 +30,41 @@ from monitor.store.queue import QueueFull
 
 T = TypeVar("T")
 
-MAX_HELD_BYTES, MAX_HELD_REQUESTS = 64 << 20, 256
+MAX_HELD_BYTES, MAX_HELD_REQUESTS = 96 << 20, 256
+"""The largest export of spans leaves room for other senders."""
+MAX_POSTED_VALUES = 600_000
 READ_SECONDS = 30.0
 FULL_SECONDS = 1.0
 """For this long after a queue was found full, requests for it are refused unread."""
 _PATIENCE_PER_BYTE = 0.05 / (1 << 20)
-_TOO_LARGE = f"a request takes {MAX_REQUEST_BYTES >> 20} MiB; send smaller ones"
+_LONG_PATIENCE = 3.0
 
 
 class Busy(Exception):
     pass
 
 
+@dataclass
+class Body:
+    data: bytes
+    encoding: str
+
+    @property
+    def size(self) -> int:
+        """This is the size that it claims to have once decompressed. Gzip ends with that."""
+        if self.encoding != "gzip":
+            return len(self.data)
+        return min(int.from_bytes(self.data[-4:], "little"), MAX_REQUEST_BYTES)
+
+
 class Door:
-    """Requests are read side by side, within a limit, and then worked on one at a time."""
+    """Requests are read side by side, within a limit. Then one short and one long one are worked
+    on at a time."""
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
         self._bytes = self._requests = 0
-        self._turn = asyncio.Lock()
+        self._turns = {False: asyncio.Lock(), True: asyncio.Lock()}
         self._full: dict[str, tuple[float, str]] = {}
 
     def count(self, reason: Refusal, *policies: str) -> None:
@@ -93,56 +111,58 @@ class Door:
             raise
 
     @asynccontextmanager
-    async def body(self, request: Request) -> AsyncIterator[bytes]:
-        """As it was sent. It counts against the limit until the block ends."""
-        if (stated := int(request.headers.get("content-length", 0))) > MAX_REQUEST_BYTES:
-            raise TooLarge(_TOO_LARGE)
+    async def body(self, request: Request, limit: int = MAX_REQUEST_BYTES) -> AsyncIterator[Body]:
+        """As it was sent. It counts against the limit of all bodies until the block ends."""
+        too_large = f"a request takes {limit >> 20} MiB; send smaller ones"
+        if (stated := int(request.headers.get("content-length", 0))) > limit:
+            raise TooLarge(too_large)
         if self._requests >= MAX_HELD_REQUESTS or self._bytes + stated > MAX_HELD_BYTES:
             raise Busy
-        pieces, size = [], 0
+        body = Body(b"", request.headers.get("content-encoding", "identity").lower())
+        kept, size = io.BytesIO(), 0
         self._requests += 1
         try:
             try:
                 async with asyncio.timeout(READ_SECONDS):
                     async for piece in request.stream():
-                        pieces.append(piece)
+                        kept.write(piece)
                         size, self._bytes = size + len(piece), self._bytes + len(piece)
-                        if size > MAX_REQUEST_BYTES:
-                            raise TooLarge(_TOO_LARGE)
+                        if size > limit:
+                            raise TooLarge(too_large)
                         if self._bytes > MAX_HELD_BYTES:
                             raise Busy
             except (TimeoutError, ClientDisconnect):
                 raise HTTPException(408, f"the body did not come in {READ_SECONDS:g} s") from None
-            pieces = [b"".join(pieces)]
-            yield pieces[0]
+            body.data = kept.getvalue()
+            yield body
         finally:
+            # A refusal's traceback would keep both until the garbage is collected.
+            kept.close()
+            body.data = b""
             self._requests, self._bytes = self._requests - 1, self._bytes - size
 
-    async def work(self, request: Request, body: bytes, job: Callable[[bytes], T]) -> T:
-        """`job` gets the body, decompressed. It gives way to rounds, pages and scrapes."""
-        encoding = request.headers.get("content-encoding", "identity").lower()
+    async def work(self, body: Body, job: Callable[[], T], *, long: bool = False) -> T:
+        """The job gives way to rounds, pages and scrapes. A `long` one waits only for other long
+        ones, and no short one waits for it."""
 
         def run() -> T:
-            data = _decompressed(body, encoding)
-            with yielding(len(data) * _PATIENCE_PER_BYTE):
-                return job(data)
+            try:
+                with yielding(_LONG_PATIENCE if long else body.size * _PATIENCE_PER_BYTE):
+                    return job()
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # they hold what was parsed
+                raise
 
-        async with self._turn:
+        async with self._turns[long]:
             return await in_thread(run)
 
 
-def _decompressed(body: bytes, encoding: str) -> bytes:
-    if encoding == "identity":
-        return body
-    if encoding != "gzip":
-        raise InputError(f"the encoding {one_line(encoding, 20)!r} is not read; use gzip, or none")
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-            data = file.read(MAX_REQUEST_BYTES + 1)
-    except (OSError, EOFError, zlib.error):
-        raise InputError("the body is not whole gzip; send it again") from None
-    if len(data) > MAX_REQUEST_BYTES:
-        raise TooLarge(_TOO_LARGE)
+def _rows_of(body: Body) -> bytes:
+    """Return a post's content, unless its rows would take too much memory once they are parsed."""
+    data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
+    if weight(data) > MAX_POSTED_VALUES:
+        problem = f"a request takes about {MAX_POSTED_VALUES:,} lists and objects"
+        raise TooLarge(f"{problem}; send smaller ones")
     return data
 
 
@@ -156,16 +176,16 @@ class TrafficRoute:
     async def post(self, request: Request) -> Response:
         experiment, door = admitted(self._daemon, self._access, self._door, request), self._door
 
-        def store(data: bytes) -> Receipt:
+        def store() -> Receipt:
             with door.filling(experiment.name):
-                rows = read_posted(data, experiment.policy.posted, now)
+                rows = read_posted(_rows_of(body), experiment.policy.posted, now)
                 return take_in(self._daemon.database, experiment, rows, now)
 
         with door.refusing(experiment.name):
             door.require_room(experiment.name)
             async with door.body(request) as body:
                 now = time.time()
-                receipt = await door.work(request, body, store)
+                receipt = await door.work(body, store)
         return JSONResponse(receipt._asdict(), 202)
 
 

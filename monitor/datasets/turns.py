@@ -59,9 +59,9 @@ def request_of(value: Any) -> Request | None:
         own = own[0]
     if _is_conversation(own):
         # LangChain lists the tools that were offered as messages.
-        offered = [m for m in own if m.get("role") == "tool" and _is_tool(m.get("content"))]
-        messages = messages_of([m for m in own if m not in offered])
-        return Request(messages, tools_of({"tools": [m["content"] for m in offered]}), {})
+        offered = [m["content"] for m in own if _offers_tool(m)]
+        messages = messages_of([m for m in own if not _offers_tool(m)])
+        return Request(messages, tools_of({"tools": offered}), {})
     if not isinstance(own, dict):
         said = isinstance(value, str) and value.strip() and own != []
         return Request([{"role": "user", "content": value}], [], {}) if said else None
@@ -138,18 +138,22 @@ def messages_of(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     if any("from" in turn and "role" not in turn for turn in turns):
         turns = whole_conversation(list(map(dict, turns)))
     messages: list[Message] = []
-    unanswered: list[str] = []
+    unanswered: dict[str, Any] = {}
     for number, turn in enumerate(turns, 1):
         for message in _messages(number, turn):
             if calls := message.get("tool_calls"):
+                ids = {str(call["id"]): call["id"] for call in calls}
                 if turn.get("type") == "function_call" and messages and unanswered:
-                    calls = message["tool_calls"] = messages.pop()["tool_calls"] + calls
-                unanswered = [call["id"] for call in calls]
+                    message["tool_calls"] = messages.pop()["tool_calls"]
+                    message["tool_calls"] += calls
+                    unanswered |= ids
+                else:
+                    unanswered = ids
             elif message["role"] == "tool" and unanswered:
-                message.setdefault("tool_call_id", unanswered[0])
-                unanswered = [own for own in unanswered if own != message["tool_call_id"]]
+                message.setdefault("tool_call_id", next(iter(unanswered.values())))
+                unanswered.pop(str(message["tool_call_id"]), None)
             else:
-                unanswered = []
+                unanswered = {}
             messages.append(message)
     return messages
 
@@ -211,6 +215,10 @@ def _is_choice(value: Any) -> bool:
 
 def _are_parts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(v, dict) and "type" in v for v in value)
+
+
+def _offers_tool(message: Mapping[str, Any]) -> bool:
+    return message.get("role") == "tool" and _is_tool(message.get("content"))
 
 
 def _is_tool(value: Any) -> bool:

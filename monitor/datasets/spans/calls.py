@@ -8,8 +8,7 @@ from monitor.datasets.posted import MAX_ROW_BYTES
 from monitor.datasets.published import Message
 from monitor.datasets.settings import asked_with
 from monitor.datasets.spans import genai, openinference
-from monitor.datasets.spans.span import Span, first
-from monitor.datasets.spans.wire import MISSHAPEN
+from monitor.datasets.spans.span import MISSHAPEN, Span, first
 from monitor.domain.errors import InputError
 
 _KINDS = "openinference.span.kind", "gen_ai.operation.name", "llm.request.type"

@@ -8,7 +8,7 @@ from typing import Any
 
 from monitor.datasets import turns
 from monitor.datasets.published import Message, written_call
-from monitor.datasets.spans.span import Attributes, Span, first, numbered, structured
+from monitor.datasets.spans.span import Attributes, Span, first, numbered, readable, structured
 
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "stop_sequences")
 _SPEECHES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
@@ -72,7 +72,9 @@ def _spoken(span: Span) -> list[Message]:
 
 
 def _body(event: Attributes) -> Any:
-    return structured(event.get("gen_ai.event.content", event))
+    if "gen_ai.event.content" in event:
+        return structured(event["gen_ai.event.content"])
+    return {key: readable(value) for key, value in event.items()}
 
 
 def _messages(turn: Any) -> list[Message]:

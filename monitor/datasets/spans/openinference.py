@@ -9,7 +9,7 @@ from typing import Any
 from monitor.datasets import turns
 from monitor.datasets.published import Message, written_call
 from monitor.datasets.spans.genai import image, joined
-from monitor.datasets.spans.span import Attributes, Span, numbered, structured
+from monitor.datasets.spans.span import Attributes, Span, numbered, readable, structured
 
 _HIDDEN = "__REDACTED__"
 
@@ -52,7 +52,7 @@ def _hidden(own: Attributes, prefix: str) -> bool:
 
 def _value(own: Attributes, which: str) -> Any:
     """JSON that does not parse shows a limit on length, which may have cut the messages too."""
-    if (value := own.get(f"{which}.value")) == _HIDDEN:
+    if (value := readable(own.get(f"{which}.value"))) == _HIDDEN:
         return None
     return structured(value) if own.get(f"{which}.mime_type") == "application/json" else value
 

@@ -3,12 +3,48 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
 
 from monitor.config.otlp import REQUEST_MODEL
 from monitor.datasets.turns import decoded
 
 Attributes = Mapping[str, Any]
+ERROR = 2
+"""This is the code of a status that reports an error."""
+MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
+
+
+class _Missing(Enum):
+    UNREAD = "unread"
+
+
+UNREAD = _Missing.UNREAD
+"""This is the value of an attribute that was too large to be read."""
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    """The spans of a scope, or the scopes of a resource, which has no `outer` group.
+
+    Attributes:
+        head: The scope or the resource itself, still encoded. It may come after the spans.
+        cost: The values in the head.
+    """
+
+    outer: "Group | None"
+    head: bytes = b""
+    cost: int = 0
+
+
+class Piece(NamedTuple):
+    """A span that is still encoded, or a group's head, which has no `offset` in the export. One
+    that is too long has no `data`."""
+
+    group: Group
+    offset: int | None
+    data: bytes | None
 
 
 class Span(NamedTuple):
@@ -52,13 +88,25 @@ def _within(attributes: Attributes, name: str) -> Any:
     return None
 
 
+def tells(event: str) -> bool:
+    """Return whether an event of that name may hold messages."""
+    return event.startswith("gen_ai.") and not event.endswith(".chunk")
+
+
+def readable(value: Any) -> Any:
+    """Return an attribute's value. Raises ValueError if that was left unread."""
+    if value is UNREAD:
+        raise ValueError("the attribute is too large")
+    return value
+
+
 def first(attributes: Attributes, *names: str) -> Any:
     return next((attributes[name] for name in names if attributes.get(name) is not None), None)
 
 
 def structured(value: Any) -> Any:
     """An attribute that must be JSON if it is text. Raises ValueError if that was cut short."""
-    return json.loads(value) if isinstance(value, str) else value
+    return json.loads(value) if isinstance(value, str) else readable(value)
 
 
 def numbered(attributes: Attributes, prefix: str, *, whole: bool = False) -> list[dict[str, Any]]:
@@ -69,7 +117,7 @@ def numbered(attributes: Attributes, prefix: str, *, whole: bool = False) -> lis
         if key.startswith(prefix):
             index, _, rest = key[len(prefix) :].partition(".")
             if index.isdecimal():
-                items[int(index)][rest] = value
+                items[int(index)][rest] = readable(value)
     # Some count from 1, to leave room for a system prompt.
     if whole and items and max(items) >= len(items) + (0 not in items):
         raise ValueError("an item is missing")

@@ -1,32 +1,144 @@
 """OTLP's two encodings of an export of spans, and of the answers to it."""
 
 import json
-from base64 import b64encode
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
 
-from monitor.datasets.objects import MAX_DEPTH
-from monitor.datasets.spans.span import Span
-from monitor.domain.errors import InputError
+from monitor.datasets.inflating import open_body, skip
+from monitor.datasets.spans import in_json, in_protobuf
+from monitor.datasets.spans.calls import is_call
+from monitor.datasets.spans.limits import (
+    LIMITS,
+    MAX_HEAD_BYTES,
+    MAX_HEADS_BYTES,
+    MAX_SPAN_BYTES,
+    MAX_SPAN_VALUES,
+    Budget,
+    Limits,
+    Oversized,
+    Tally,
+)
+from monitor.datasets.spans.span import Attributes, Group, Span
 from monitor.domain.traffic import TooLarge
 from monitor.domain.yielding import politely
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-MAX_SPANS = 50_000
-MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
-_ERROR = 2
+MAX_SPANS = LIMITS.spans
+OVERSIZED = (
+    f"a span takes {MAX_SPAN_BYTES >> 20} MiB, and about {MAX_SPAN_VALUES:,} attributes, events "
+    "and values within them; record fewer"
+)
+_LARGE_HEAD = (
+    f"a resource or a scope takes {MAX_HEAD_BYTES >> 20} MiB, and those of a request "
+    f"{MAX_HEADS_BYTES >> 20} MiB; give them fewer attributes"
+)
+_PART_CALLS, _PART_BYTES, _PART_VALUES = 512, 4 << 20, 100_000
+"""A part fits into the smallest queue, and takes little memory."""
+
+
+class _Place(NamedTuple):
+    """Where a call is in the export, and how many values it has, with those around it."""
+
+    scope: Group
+    offset: int
+    size: int
+    values: int
+
+
+class Export:
+    """An export is read twice, and is never held whole. The first reading checks all of it, and
+    notes where its calls of a model are. It raises TooLarge or InputError.
+
+    Attributes:
+        oversized: The number of spans that are passed over for their size.
+    """
+
+    def __init__(
+        self, body: bytes, media_type: str, encoding: str = "identity", limits: Limits = LIMITS
+    ) -> None:
+        self._open = lambda: open_body(body, encoding, limits.size)
+        self._format = in_json if media_type == JSON else in_protobuf
+        self._budget, self._calls, self.oversized = Budget(limits), list[_Place](), 0
+        self._heads: dict[tuple[bytes, bool], tuple[bytes, int]] = {}
+        self._head_bytes = 0
+        for group, offset, data in politely(self._format.pieces(self._open(), self._budget)):
+            if data and len(data) > limits.largest:
+                raise TooLarge(OVERSIZED)
+            if offset is None:
+                self._note_head(group, data)
+            else:
+                self._note_span(group, offset, data)
+        if self.oversized and not self._calls:
+            raise TooLarge(OVERSIZED)
+        # A policy looks into the resource and the scope again for each call.
+        self._budget.spend(sum(_cost_around(call.scope) for call in self._calls) // 4)
+
+    def parts(self) -> Iterator[list[Span]]:
+        """Yield the calls, a few hundred at a time. Each part is in the order of their starts, so
+        that of two with one id the earlier counts."""
+        file, part, size, values = self._open(), list[Span](), 0, 0
+
+        @lru_cache(2)
+        def head(data: bytes, is_scope: bool) -> Attributes:
+            nonlocal size
+            size += len(data)
+            return self._format.head(data, Tally(), is_scope=is_scope)
+
+        for number, call in enumerate(politely(self._calls), 1):
+            assert call.scope.outer
+            around = head(call.scope.head, True), head(call.scope.outer.head, False)
+            skip(file, call.offset - file.tell())
+            part.append(self._format.span(file.read(call.size), around, Tally()))
+            size, values = size + call.size, values + call.values + _cost_around(call.scope)
+            full = len(part) == _PART_CALLS or size >= _PART_BYTES or values >= _PART_VALUES
+            if full or number == len(self._calls):
+                part.sort(key=lambda span: span.start)
+                yield part
+                part, size, values = [], 0, 0
+
+    def _note_span(self, scope: Group, offset: int, data: bytes | None) -> None:
+        self._budget.spend(spans=1)
+        tally = Tally()
+        try:
+            if data is None:
+                raise Oversized
+            wanted = is_call(self._format.span(data, (), tally))
+        except Oversized:
+            self.oversized += 1
+            self._budget.spend(2 * MAX_SPAN_VALUES)
+            return
+        values = tally.values + tally.nested * wanted
+        self._budget.spend(values + tally.steps, calls=wanted)
+        if wanted:
+            self._calls.append(_Place(scope, offset, len(data), values))
+
+    def _note_head(self, group: Group, data: bytes | None) -> None:
+        """A batch often has the same resource many times over, and it is kept once."""
+        if data is None:
+            raise TooLarge(_LARGE_HEAD)
+        if (key := (data, bool(group.outer))) not in self._heads:
+            self._head_bytes += len(data)
+            tally = Tally()
+            try:
+                self._format.head(data, tally, is_scope=bool(group.outer))
+            except Oversized:
+                raise TooLarge(_LARGE_HEAD) from None
+            if self._head_bytes > MAX_HEADS_BYTES:
+                raise TooLarge(_LARGE_HEAD)
+            self._heads[key] = data, tally.values + tally.nested
+        group.head, group.cost = self._heads[key]
+        self._budget.spend(group.cost)
+
+
+def _cost_around(scope: Group) -> int:
+    return scope.cost + (scope.outer.cost if scope.outer else 0)
 
 
 def read_spans(body: bytes, media_type: str) -> Iterator[Span]:
-    """Raises InputError for a body that is no export."""
-    found = _from_json(body) if media_type == JSON else _from_protobuf(body)
-    # None stands for a resource or a scope. They take time too, so they count.
-    for number, span in enumerate(politely(found), 1):
-        if number > MAX_SPANS:
-            raise TooLarge(f"a request takes about {MAX_SPANS:,} spans; send smaller batches")
-        if span:
-            yield span
+    """Return the calls of an export that is not compressed. Raises InputError."""
+    return chain.from_iterable(Export(body, media_type).parts())
 
 
 def receipt(media_type: str, rejected: int, why: str) -> bytes:
@@ -50,138 +162,3 @@ def _service() -> Any:
     from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
     return trace_service_pb2
-
-
-def _tells(event: str) -> bool:
-    return event.startswith("gen_ai.") and not event.endswith(".chunk")
-
-
-def _from_protobuf(body: bytes) -> Iterator[Span | None]:
-    from google.protobuf.message import DecodeError
-
-    try:
-        export = _service().ExportTraceServiceRequest.FromString(body)
-    except DecodeError:
-        problem = "the body is not an OTLP export in protobuf, or is cut short or nested too deep"
-        raise InputError(f"{problem}; check the exporter's protocol") from None
-    for outer in export.resource_spans:
-        yield None
-        resource = _pairs(outer.resource.attributes)
-        for inner in outer.scope_spans:
-            yield None
-            scope = _pairs(inner.scope.attributes) | {"scope_name": inner.scope.name}
-            for span in inner.spans:
-                yield Span(
-                    trace_id=span.trace_id.hex(),
-                    span_id=span.span_id.hex(),
-                    name=span.name,
-                    start=span.start_time_unix_nano / 1e9,
-                    failed=span.status.code == _ERROR,
-                    attributes=_pairs(span.attributes),
-                    around=(scope, resource),
-                    events=[(e.name, _pairs(e.attributes)) for e in span.events if _tells(e.name)],
-                    damaged=bool(span.dropped_attributes_count),
-                    lost_events=bool(span.dropped_events_count),
-                )
-
-
-def _pairs(listed: Iterable[Any]) -> dict[str, Any]:
-    return {pair.key: _value(pair.value) for pair in listed}
-
-
-def _value(value: Any) -> Any:
-    match kind := value.WhichOneof("value"):
-        case "array_value":
-            return list(map(_value, value.array_value.values))
-        case "kvlist_value":
-            return _pairs(value.kvlist_value.values)
-        case "bytes_value":
-            return b64encode(value.bytes_value).decode()
-    return kind and getattr(value, kind)
-
-
-def _from_json(body: bytes) -> Iterator[Span | None]:
-    """Not by protobuf's own reader, which takes hex ids for base64, and fails a whole batch for
-    one lone surrogate in a reply."""
-    try:
-        export = json.loads(body.decode("utf-8-sig", "replace"))
-    except RecursionError:
-        raise InputError("the body is nested too deep; send an OTLP export") from None
-    except ValueError:
-        raise InputError("the body is not JSON; check the exporter's protocol") from None
-    if not isinstance(export, dict) or (export and "resourceSpans" not in export):
-        raise InputError('the body is no export of spans; send {"resourceSpans": [...]}')
-    for outer in _objects(export, "resourceSpans"):
-        yield None
-        resource = _json_attributes(outer.get("resource"))[0]
-        for inner in _objects(outer, "scopeSpans"):
-            yield None
-            scope = _json_attributes(inner.get("scope"))[0]
-            scope["scope_name"] = _field(inner.get("scope"), "name")
-            for span in _objects(inner, "spans"):
-                yield _json_span(span, (scope, resource))
-
-
-def _objects(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    found = holder.get(key) or []
-    if not isinstance(found, list) or not all(isinstance(own, dict) for own in found):
-        raise InputError(f"{key} must be a list of objects; send an OTLP export")
-    return found
-
-
-def _field(holder: Any, key: str) -> Any:
-    return holder.get(key) if isinstance(holder, dict) else None
-
-
-def _json_span(span: dict[str, Any], around: tuple[dict[str, Any], ...]) -> Span:
-    (attributes, damaged), start, events = _json_attributes(span), 0.0, []
-    with suppress(*MISSHAPEN):
-        start = int(span["startTimeUnixNano"]) / 1e9
-    for event in listed if isinstance(listed := span.get("events"), list) else ():
-        if _tells(name := str(_field(event, "name"))):
-            own, broken = _json_attributes(event)
-            events.append((name, own))
-            damaged |= broken
-    return Span(
-        trace_id=str(span.get("traceId") or "").lower(),
-        span_id=str(span.get("spanId") or "").lower(),
-        name=str(span.get("name") or ""),
-        start=start,
-        failed=_field(span.get("status"), "code") in (_ERROR, str(_ERROR), "STATUS_CODE_ERROR"),
-        attributes=attributes,
-        around=around,
-        events=events,
-        damaged=damaged or span.get("droppedAttributesCount") not in (None, 0, "0"),
-        lost_events=span.get("droppedEventsCount") not in (None, 0, "0"),
-    )
-
-
-def _json_attributes(holder: Any) -> tuple[dict[str, Any], bool]:
-    """Those that can be read, and whether some cannot."""
-    found, damaged, listed = {}, False, _field(holder, "attributes") or []
-    for pair in listed if isinstance(listed, list) else [{}]:
-        try:
-            found[str(pair["key"])] = _json_value(pair.get("value"), MAX_DEPTH)
-        except MISSHAPEN:
-            damaged = True
-    return found, damaged
-
-
-def _json_value(value: Any, levels: int) -> Any:
-    if not levels:
-        raise RecursionError
-    match value:
-        case {"stringValue": str(own)} | {"bytesValue": str(own)} | {"boolValue": bool(own)}:
-            return own
-        case {"intValue": number}:
-            return int(number)
-        case {"doubleValue": number}:
-            return float(number)
-        case {"arrayValue": inner}:
-            return [_json_value(own, levels - 1) for own in inner.get("values") or ()]
-        case {"kvlistValue": inner}:
-            pairs = inner.get("values") or ()
-            return {str(own["key"]): _json_value(own.get("value"), levels - 1) for own in pairs}
-    if value:
-        raise ValueError("no kind of value")
-    return None
