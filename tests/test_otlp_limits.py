@@ -29,7 +29,6 @@ from tests.traffic import traffic_policy
 
 OUTPUT = "gen_ai.output.messages"
 GZIP = {"content-encoding": "gzip"}
-ROWS = "/api/v1/policies/bot/traffic"
 encodings = pytest.mark.parametrize("kind", [PROTOBUF, JSON], ids=["protobuf", "json"])
 
 
@@ -49,22 +48,19 @@ def read(body, kind, *arguments):
 @encodings
 def test_a_batch_of_the_collector_is_taken_and_no_request_adds_200_mb(tmp_path, kind):
     calls = exports.calls(exports.openinference, COLLECTOR_BATCH + 2000, 1, 1200)
-    lists = {"name": "tool", "parameters": {"enum": [[]] * 250_000}}
-    row = {"id": 1, "side": "reference", "prompt": "Q", "reply": "A", "tools": [lists]}
     made = bombs(kind, 3_000_000)
     requests = [
-        (413, "/v1/traces", made["spans"]()),
-        (413, "/v1/traces", made["attributes"]()),
-        (413, ROWS, json.dumps([row] * 15).encode()),
-        (200, "/v1/traces", body_of([nested_json(OUTPUT, 3_000_000)], kind)),
-        (200, "/v1/traces", body_of(calls, kind)),
+        (413, made["spans"]()),
+        (413, made["attributes"]()),
+        (200, body_of([nested_json(OUTPUT, 3_000_000)], kind)),
+        (200, body_of(calls, kind)),
     ]
     env = os.environ | {"SHIFTWATCH_TRAFFIC_TOKEN": "post"}
     with DaemonProcess(policy(tmp_path), tmp_path / "state", env=env) as daemon:
         daemon.client.timeout = 300
-        for code, path, body in requests:
+        for code, body in requests:
             before = exports.start_peak(daemon.process.pid)
-            answer = send(daemon, gzip.compress(body, 1), path, kind, **GZIP)
+            answer = send(daemon, gzip.compress(body, 1), kind=kind, **GZIP)
             assert exports.mebibytes(daemon.process.pid, "VmHWM") - before < 190
             assert answer.status_code == code
         assert answer.content in (b"", b"{}")

@@ -19,7 +19,6 @@ from monitor.audit.traffic.intake import NoQueue, Receipt, take_in
 from monitor.daemon.access import Access
 from monitor.daemon.view import DaemonView
 from monitor.datasets.inflating import open_body
-from monitor.datasets.json_stream import weight
 from monitor.datasets.posted import MAX_REQUEST_BYTES, read_posted
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
@@ -32,7 +31,6 @@ T = TypeVar("T")
 
 MAX_HELD_BYTES, MAX_HELD_REQUESTS = 96 << 20, 256
 """The largest export of spans leaves room for other senders."""
-MAX_POSTED_VALUES = 600_000
 READ_SECONDS = 30.0
 FULL_SECONDS = 1.0
 """For this long after a queue was found full, requests for it are refused unread."""
@@ -157,15 +155,6 @@ class Door:
             return await in_thread(run)
 
 
-def _rows_of(body: Body) -> bytes:
-    """Return a post's content, unless its rows would take too much memory once they are parsed."""
-    data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
-    if weight(data) > MAX_POSTED_VALUES:
-        problem = f"a request takes about {MAX_POSTED_VALUES:,} lists and objects"
-        raise TooLarge(f"{problem}; send smaller ones")
-    return data
-
-
 class TrafficRoute:
     def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
         self._daemon, self._access, self._door = daemon, access, door
@@ -178,7 +167,8 @@ class TrafficRoute:
 
         def store() -> Receipt:
             with door.filling(experiment.name):
-                rows = read_posted(_rows_of(body), experiment.policy.posted, now)
+                data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
+                rows = read_posted(data, experiment.policy.posted, now)
                 return take_in(self._daemon.database, experiment, rows, now)
 
         with door.refusing(experiment.name):

@@ -138,22 +138,18 @@ def messages_of(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     if any("from" in turn and "role" not in turn for turn in turns):
         turns = whole_conversation(list(map(dict, turns)))
     messages: list[Message] = []
-    unanswered: dict[str, Any] = {}
+    unanswered: list[str] = []
     for number, turn in enumerate(turns, 1):
         for message in _messages(number, turn):
             if calls := message.get("tool_calls"):
-                ids = {str(call["id"]): call["id"] for call in calls}
                 if turn.get("type") == "function_call" and messages and unanswered:
-                    message["tool_calls"] = messages.pop()["tool_calls"]
-                    message["tool_calls"] += calls
-                    unanswered |= ids
-                else:
-                    unanswered = ids
+                    calls = message["tool_calls"] = messages.pop()["tool_calls"] + calls
+                unanswered = [call["id"] for call in calls]
             elif message["role"] == "tool" and unanswered:
-                message.setdefault("tool_call_id", next(iter(unanswered.values())))
-                unanswered.pop(str(message["tool_call_id"]), None)
+                message.setdefault("tool_call_id", unanswered[0])
+                unanswered = [own for own in unanswered if own != message["tool_call_id"]]
             else:
-                unanswered = {}
+                unanswered = []
             messages.append(message)
     return messages
 
