@@ -10,15 +10,23 @@ from monitor.config.policy import PromptSource
 from monitor.datasets.exchanges import log_layout
 from monitor.datasets.logs import Log, read_log
 from monitor.datasets.objects import object_row
-from monitor.datasets.prompts import inline_prompts, load_prompts, opened
-from monitor.datasets.rows import Row, read_rows
+from monitor.datasets.prompts import (
+    MAX_PROMPTS,
+    TooManyPrompts,
+    inline_prompts,
+    load_prompts,
+    opened,
+)
+from monitor.datasets.sampling import SAMPLE_ROWS, needed_size, sampled_rows
 from monitor.domain.examples import last_turn
 from monitor.domain.probes import Prompt
 from monitor.domain.text import one_line
 
+_THINNEST = 0.001
+
 
 class PromptSet(NamedTuple):
-    """`notes` tell of a log's rows that were left out. `unread` names settings that rows have, and
+    """`notes` tell of a file's rows that were left out. `unread` names settings that rows have, and
     that no prompt carries."""
 
     prompts: tuple[Prompt, ...]
@@ -32,26 +40,48 @@ def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False
         log = log_of(source, folder, unanswered=unanswered)
         log.require_prompts(str(folder / source.path) if source.path else "the list")
         return PromptSet(tuple(log.prompts), tuple(log.notes), frozenset(log.unsent))
-    unread: set[str] = set()
+    unread, notes = set[str](), list[str]()
     if source.path is None:
         prompts = inline_prompts(source.rows or (), source.split, unread)
     else:
         options = source.columns, source.encoding, source.split
-        prompts = load_prompts(source.path, folder, *options, keep_pipe=True, unread=unread)
-    return PromptSet(prompts, (), frozenset(unread))
+        prompts = load_prompts(
+            source.path,
+            folder,
+            *options,
+            keep_pipe=True,
+            unread=unread,
+            sample=source.sample,
+            notes=notes,
+        )
+    return PromptSet(prompts, tuple(notes), frozenset(unread))
 
 
 def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> Log:
+    """A log that would give too many prompts is sampled, whether or not the policy says so."""
     layout, name = log_layout(source.columns, source.encoding), source.path or "the list"
-    written = enumerate(source.rows or (), 1)
-    rows: list[Iterator[Row]] = [(object_row(f"item {n}", row, layout) for n, row in written)]
+    options = {"every_turn": source.every_turn, "unanswered": unanswered}
     with ExitStack() as stack:
-        for path, own in ((source.path, layout), (source.replies, log_layout({}, None))):
-            if path:
-                file = stack.enter_context(opened(path, folder, keep_pipe=True))
-                rows.append(read_rows(file, own))
-        options = {"every_turn": source.every_turn, "unanswered": unanswered}
-        return read_log(name, chain(*rows), source.columns, source.split, **options)
+        files = [
+            (stack.enter_context(opened(path, folder, keep_pipe=True)), its_layout)
+            for path, its_layout in ((source.path, layout), (source.replies, log_layout({}, None)))
+            if path
+        ]
+        needed = filter(None, (needed_size(*file, MAX_PROMPTS) for file in files))
+        size, thinned = source.sample or min(needed, default=None), 1.0
+        while True:
+            written = enumerate(source.rows or (), 1)
+            inline = (object_row(f"item {n}", row, layout) for n, row in written)
+            rows, notes = sampled_rows(files, size, thinned)
+            try:
+                log = read_log(name, chain(inline, rows), source.columns, source.split, **options)
+            except TooManyPrompts:
+                if source.rows or (not size and files[0][0].is_pipe) or thinned < _THINNEST:
+                    raise
+                size, thinned = (size, thinned / 4) if size else (SAMPLE_ROWS, thinned)
+            else:
+                log.sampled = notes
+                return log
 
 
 def doubts(prompts: Sequence[Prompt], *, offers_tools: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import yaml
 
@@ -18,9 +18,12 @@ from monitor.audit.proposing import propose
 from monitor.config.document import parse_document
 from monitor.config.load import policy_in
 from monitor.config.policy import PromptSource
-from monitor.datasets.columns import guess_columns
+from monitor.datasets.columns import _PROMPTS, guess_columns
+from monitor.datasets.exchanges import REQUESTS
 from monitor.datasets.labels import read_labels
+from monitor.datasets.layout import Layout
 from monitor.datasets.logs import NO_REPLY, NO_REQUEST, Log
+from monitor.datasets.sampling import SAMPLE_ROWS, Sample, draw
 from monitor.datasets.settings import asked_with
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
@@ -76,11 +79,16 @@ def draft(
             raise InputError(
                 f"{file}: is no file, and the policy must name one; save the log first"
             )
-    files = _in_order(files)
-    columns = guess_columns(files[0], columns, encoding)
-    kind = columns.get("tags") or kinds.kind_column(read_labels(files[0], columns, encoding))
+    # While these are held, no later step reads a large log again.
+    samples = {file: _sample(file, columns, encoding) for file in files}
+    size = SAMPLE_ROWS if any(samples.values()) else None
+    files = _in_order(files, size)
+    rows = sample.file() if (sample := samples[files[0]]) else Source(files[0])
+    columns = guess_columns(cast(Path, rows), columns, encoding)
+    kind = columns.get("tags") or kinds.kind_column(read_labels(rows, columns, encoding))
+    del rows
     columns |= {"tags": kind} if kind and kind != "tags" else {}
-    source, log, prompts = _read(files, columns, encoding)
+    source, log, prompts = _read(files, columns, encoding, size)
     keys = source.model_dump(exclude_defaults=True)
     for name in {"path", "replies"} & keys.keys():
         keys[name] = _seen_from(target.parent, Path(keys[name]))
@@ -117,11 +125,21 @@ def draft(
     return Draft(text, experiment, warnings, list(groups))
 
 
-def _in_order(files: Sequence[Path]) -> Sequence[Path]:
+def _sample(file: Path, columns: Mapping[str, str], encoding: str | None) -> Sample | None:
+    """Return the sample of a log that needs one. Its columns are not known yet, so a header is a
+    line with any name that the prompt's column may have."""
+    names = [*columns.values(), *REQUESTS, *_PROMPTS, "instruction", "user", "custom_id"]
+    layout = Layout(list(dict.fromkeys(names)), [names], {}, encoding, "prompt")
+    sample = draw(Source(file), layout, SAMPLE_ROWS)
+    return sample if sample and (sample.share < 1 or sample.records.only_so) else None
+
+
+def _in_order(files: Sequence[Path], size: int | None) -> Sequence[Path]:
     """Return a batch's input before its output."""
     if len(files) < 2:
         return files
-    first, second = (log_of(PromptSource(path=str(file), logged=True), Path()) for file in files)
+    sources = (PromptSource(path=str(file), logged=True, sample=size) for file in files)
+    first, second = (log_of(source, Path()) for source in sources)
     if (NO_REQUEST in first.left_out) == (NO_REQUEST in second.left_out):
         raise InputError(
             "--from-logs: two files must be a batch's input and output; join other logs in one"
@@ -130,10 +148,10 @@ def _in_order(files: Sequence[Path]) -> Sequence[Path]:
 
 
 def _read(
-    files: Sequence[Path], columns: dict[str, str], encoding: str | None
+    files: Sequence[Path], columns: dict[str, str], encoding: str | None, size: int | None
 ) -> tuple[PromptSource, Log, Sequence[Prompt]]:
     here, path, replies = Path(), str(files[0]), str(files[1]) if files[1:] else None
-    bare = PromptSource(path=path, columns=columns, encoding=encoding)
+    bare = PromptSource(path=path, columns=columns, encoding=encoding, sample=size)
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)
     asked = len(log.prompts) + log.left_out.get(NO_REPLY, (0,))[0]

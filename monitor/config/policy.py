@@ -167,11 +167,14 @@ class PromptSource(Spec):
     logged: bool = False
     every_turn: bool = False
     replies: str | None = None
+    sample: Count | None = Field(None, ge=10, le=200_000)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.path is None) == (self.rows is None):
             raise ValueError("give a file, builtin:NAME, or a list of prompts")
+        if self.sample and self.path is None:
+            raise KeyProblem("is about a file; give a `path`, or remove it", "sample")
         if self.split == "":
             raise KeyProblem("is empty; put the separator in quotes, like ';' or '|'", "split")
         for key in ("every_turn", "replies"):

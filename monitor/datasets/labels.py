@@ -12,6 +12,7 @@ from monitor.datasets import exchanges, turns
 from monitor.datasets.columns import SAMPLE
 from monitor.datasets.layout import fold
 from monitor.datasets.rows import Row, read_rows
+from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Prompt, Reply
 
@@ -55,7 +56,7 @@ class Labelled(NamedTuple):
     columns: list[Column]
 
 
-def read_labels(path: Path, columns: Mapping[str, str], encoding: str | None) -> Labelled:
+def read_labels(path: Path | Source, columns: Mapping[str, str], encoding: str | None) -> Labelled:
     found, cells = Labelled([], [], []), defaultdict[str, dict[int, Any]](dict)
     rows = read_rows(path, exchanges.log_layout(columns, encoding))
     with suppress(InputError):  # the log's own reader words it better

@@ -49,6 +49,7 @@ class Log:
         unsent: Fields of the requests that no prompt carries.
         closed: The rows whose conversation ends with its reply.
         earlier_calls: The rows with a tool call in an earlier turn, which is no prompt here.
+        sampled: A note on each file of which only a sample was read.
         tools: By their names, the latest set of tools as written and as read.
     """
 
@@ -59,6 +60,7 @@ class Log:
     unsent: set[str] = field(default_factory=set)
     closed: int = 0
     earlier_calls: int = 0
+    sampled: list[str] = field(default_factory=list)
     tools: dict[tuple[str, ...], tuple[list[Message], Any]] = field(default_factory=dict)
 
     def leave_out(self, row: Row, reason: str) -> None:
@@ -67,7 +69,7 @@ class Log:
 
     @property
     def notes(self) -> list[str]:
-        return [
+        return self.sampled + [
             f"{count:,} {'rows were' if count > 1 else 'row was'} left out for {reason} "
             f"({'the first: ' * (count > 1)}{place})"
             for reason, (count, place) in self.left_out.items()

@@ -11,7 +11,8 @@ from typing import Any
 
 from monitor.datasets.objects import object_row
 from monitor.datasets.published import conversation, translate
-from monitor.datasets.rows import Layout, Row, read_rows
+from monitor.datasets.rows import Layout, Row
+from monitor.datasets.sampling import SAMPLE_ROWS, sampled_rows
 from monitor.datasets.settings import settings_in, unread_in
 from monitor.datasets.source import Source
 from monitor.datasets.tools import has_python_types, portable, portable_name
@@ -27,6 +28,10 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 _PIPES: dict[Path, Source] = {}
 
 
+class TooManyPrompts(InputError):
+    pass
+
+
 def builtin_names() -> list[str]:
     return sorted(path.stem for path in BUILTIN.glob("*.jsonl"))
 
@@ -40,14 +45,19 @@ def load_prompts(
     *,
     keep_pipe: bool = False,
     unread: set[str] | None = None,
+    sample: int | None = None,
+    notes: list[str] | None = None,
 ) -> tuple[Prompt, ...]:
     """Read `builtin:NAME`, or a file whose path is relative to `folder`.
 
     With `keep_pipe`, a pipe gives the same again for as long as this process runs, as it must when
-    a policy is reloaded. `unread` is given the names of settings that rows have, in vain.
+    a policy is reloaded. `unread` is given the names of settings that rows have, in vain. With
+    `sample`, at most that many rows are drawn, and `notes` is told if some were left out.
     """
     with opened(source, folder, keep_pipe=keep_pipe) as file:
-        rows = read_rows(file, _layout(columns or {}, encoding))
+        rows, drawn = sampled_rows([(file, _layout(columns or {}, encoding))], sample)
+        if notes is not None:
+            notes += drawn
         return _collect(
             str(file.path), rows, split, unread, mend_tools=_picks_a_turn(columns or {})
         )
@@ -108,7 +118,10 @@ def _collect(
 
 
 def too_many(source: str) -> InputError:
-    return InputError(f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; use a sample")
+    fix = (
+        f"use a sample, which a policy draws with `prompts: {{path: FILE, sample: {SAMPLE_ROWS}}}`"
+    )
+    return TooManyPrompts(f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; {fix}")
 
 
 def parse_prompt(

@@ -1,6 +1,7 @@
 """The bytes and lines of a file, a pipe or a gzip archive, as often as they are asked for."""
 
 import codecs
+import copy
 import gzip
 import io
 import json
@@ -8,7 +9,7 @@ import re
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
@@ -57,15 +58,25 @@ class Source:
         with self._raw() as raw:
             return raw.read(2) == GZIP
 
+    def streamed(self) -> "Source":
+        """Return it for a reader that keeps little, and so need not fear how far it inflates."""
+        _ = self.is_gzip  # a pipe is opened here, and is then shared
+        source = copy.copy(self)
+        source._sound = True
+        return source
+
     def exceeds(self, size: int) -> bool:
         """Whether the content has more bytes than that."""
         with self.open() as file:
             file.seek(size)
             return bool(file.read(1))
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> AbstractContextManager[IO[bytes]]:
         """The content, inflated if need be."""
+        return self._content()
+
+    @contextmanager
+    def _content(self) -> Iterator[IO[bytes]]:
         with self._raw() as raw:
             if not self.is_gzip:
                 yield raw
