@@ -190,6 +190,7 @@ def test_the_ci_example_leaves_its_files_and_fails_with_the_gate(policy, tmp_pat
     steps = {step.get("id"): step for step in workflow["jobs"]["gate"]["steps"]}
     policy(wrong).rename(tmp_path / "policy.yaml")
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env |= workflow["jobs"]["gate"]["env"]
     env["GITHUB_STEP_SUMMARY"] = str(tmp_path / "summary")
     done = subprocess.run(["bash", "-ec", steps["gate"]["run"]], cwd=tmp_path, env=env)
     assert done.returncode == status and (tmp_path / "summary").read_text().startswith("## ")

@@ -11,16 +11,18 @@ permissions:
   pull-requests: write
 
 concurrency:
-  group: gate-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
   gate:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    env:
+      POLICY: policy.yaml
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install
@@ -34,23 +36,38 @@ jobs:
         env:
           MODEL_KEY: ${{ secrets.MODEL_KEY }}  # as the policy's `api_key_env` names it
         run: >-
-          shiftwatch gate policy.yaml --max-pairs 2000
+          shiftwatch gate "$POLICY" --max-pairs 2000
           --out pairs.jsonl --report report.html --markdown verdict.md
           >> "$GITHUB_STEP_SUMMARY"
 
       # The verdict, the pairs and the report quote prompts and replies. Mind who can read them.
+      # A hidden first line marks the comment, so each job updates its own and no other.
       - name: Comment
+        id: comment
         if: ${{ !cancelled() && hashFiles('verdict.md') != '' }}
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: gh pr comment "$NUMBER" --body-file verdict.md --edit-last --create-if-none
+          MATRIX: ${{ toJSON(matrix) }}
+        shell: bash
+        run: |
+          key=$(printf '%s\n' "$GITHUB_WORKFLOW" "$GITHUB_JOB" "$MATRIX" "$POLICY" | sha256sum)
+          export MARKER="<!-- shiftwatch gate ${key:0:16} -->"
+          { printf '%s\n\n' "$MARKER"; cat verdict.md; } > comment.md
+          issues="repos/$GITHUB_REPOSITORY/issues"
+          mine='.[] | select(.user.type == "Bot" and (.body // "" | startswith(env.MARKER))) | .id'
+          id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$mine" | tail -n 1)
+          if [ -n "$id" ]; then
+            gh api --silent --method PATCH "$issues/comments/$id" --field body=@comment.md
+          else
+            gh api --silent --method POST "$issues/$NUMBER/comments" --field body=@comment.md
+          fi
       - name: Keep the pairs and the report
         id: keep
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
-          name: gate
+          name: ${{ github.job }}-${{ strategy.job-index }}
           path: |
             pairs.jsonl
             report.html
