@@ -34,7 +34,7 @@ from tests.exports import (
     openinference,
     start_peak,
 )
-from tests.spans import as_json, chat
+from tests.spans import as_json, chat, span
 from tests.support import DaemonProcess
 from tests.traffic import LENGTH, traffic_policy
 
@@ -71,6 +71,9 @@ def requests():
         def long_texts(size, count):
             return [chat(more={f"text.{n}": "x" * size + "😀" for n in range(count)})]
 
+        def dense():
+            return [span({}) | {"attributes": [{"value": {}}] * 120_000}]
+
         size = COLLECTOR_BATCH
         kinds = {
             "8,192 GenAI calls": partial(batch, calls, genai, size),
@@ -86,8 +89,7 @@ def requests():
             "100 calls with 30,000 objects in a text": partial(
                 batch, lambda: [exports.nested_json(OUTPUT, 30_000)], times=100
             ),
-            "120,000 attributes": exports.bombs(media_type, 120_000)["attributes"],
-            "240,000 events": exports.bombs(media_type, 240_000)["events"],
+            "200 spans of 120,000 attributes": partial(batch, dense, times=200),
         }
         count = 8_000_000 if media_type == PROTOBUF else 5_000_000
         for what, make in exports.bombs(media_type, count).items():

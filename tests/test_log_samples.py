@@ -115,7 +115,7 @@ def test_init_takes_a_log_over_the_limit_of_prompts(cli, tmp_path):
     log = write_rows(tmp_path / "log.jsonl", exchanges(200_001))
     done = cli("init", tmp_path, "--from-logs", log, "--json")
     assert done.status == 0, done.err
-    assert (done.json["prompts"], sorted(done.json["groups"])) == (20_000, sorted(WORDS))
+    assert (done.json["prompts"], sorted(done.json["groups"])) == (10_000, sorted(WORDS))
 
 
 def test_a_log_within_the_limit_is_read_whole(tmp_path, small_limits):

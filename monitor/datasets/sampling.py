@@ -25,7 +25,7 @@ from monitor.datasets.rows import read_rows
 from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 10_000
 _LEAST_BYTES, _BYTES_A_ROW = 64 << 20, 4 << 10
 _LOOKED_AT = 100
 

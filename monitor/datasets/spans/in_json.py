@@ -194,7 +194,7 @@ def _value(value: Any, tally: Tally, levels: int) -> Any:
         case {"doubleValue": number}:
             return float(number)
         case {"arrayValue": inner}:
-            items = inner.get("values") or ()
+            items = inner.get("values") or []
             if levels == MAX_DEPTH and len(items) > MAX_VECTOR and "doubleValue" in items[0]:
                 raise Unread
             tally.count(len(items))
