@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import jiter
+
 from monitor.datasets.json_stream import JsonStream, NotJson, weight
 from monitor.datasets.objects import MAX_DEPTH
 from monitor.datasets.spans.limits import (
@@ -131,6 +133,8 @@ def _parsed(data: bytes, tally: Tally) -> Any:
         data = _trimmed(data, tally)
     else:
         tally.steps += objects // _PARSED_A_VALUE
+    with suppress(ValueError):  # the other parser takes more memory, but also lone surrogates
+        return jiter.from_json(data, cache_mode="keys")
     try:
         return json.loads(data.decode(errors="replace"))
     except RecursionError:
