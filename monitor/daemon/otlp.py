@@ -30,6 +30,7 @@ log = structlog.get_logger(__name__)
 
 QUIET_SECONDS = 60.0
 """After a kind of line in the log about a policy's spans, there is no other for this long."""
+_NO_MATCH = "no call so far matches traffic.otlp.where; check its values"
 
 
 @dataclass
@@ -142,9 +143,7 @@ class OtlpRoutes:
                 break
         for name, outcome in outcomes.items():
             if count and not (outcome.refused or outcome.doubts or name in self._fed):
-                outcome.doubts["no call so far matches traffic.otlp.where; check its values"] = (
-                    count
-                )
+                outcome.doubts[_NO_MATCH] = count
         return outcomes
 
     def _store_part(

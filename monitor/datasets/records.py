@@ -13,6 +13,7 @@ from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from monitor.datasets.formats.detect import SUFFIXES, binary_format, detect
+from monitor.datasets.formats.jsons import MAX_JSON_BYTES
 from monitor.datasets.formats.tables import find_header, read_head
 from monitor.datasets.json_stream import JsonStream, NotJson
 from monitor.datasets.layout import Layout, Row, fold
@@ -37,7 +38,7 @@ class Records(NamedTuple):
 
     Attributes:
         place: With a row's place put in, this follows the file's name in a message.
-        only_so: The file is one JSON value, which may be too large for its usual reader.
+        only_so: The file is one JSON value, which is too large for its usual reader.
     """
 
     rows: Iterable[Record]
@@ -50,7 +51,9 @@ class Records(NamedTuple):
 def records_of(source: Source, layout: Layout) -> Records | None:
     """Return None for YAML, which is never large, and for a file that its reader will refuse."""
     if not binary_format(source) and _is_one_value(source, layout):
-        large = source.exceeds(MAX_ROW_CHARS)
+        with _text(source, layout) as file:
+            large = len(file.readline(MAX_ROW_CHARS + 1)) > MAX_ROW_CHARS
+        large = large or source.exceeds(MAX_JSON_BYTES)
         return Records(_items(source, layout), place=": item {}", only_so=large)
     match detect(source, layout):
         case "json":
