@@ -103,10 +103,10 @@ def test_init_finds_columns_and_kinds_in_a_sample(cli, tmp_path, small_limits, m
     WRITERS[name](tmp_path / name, exchanges(600, "question", "answer"))
     passes, fill = [], sampling._fill
     monkeypatch.setattr(sampling, "_fill", lambda *arguments: passes.append(fill(*arguments)))
-    done = cli("init", tmp_path, "--from-logs", tmp_path / name, "--json")
+    done = cli("init", tmp_path / "gate", "--from-logs", tmp_path / name, "--json")
     assert (done.json["prompts"], sorted(done.json["groups"])) == (100, sorted(WORDS))
     assert "100 of its 600 rows" in done.json["warnings"][0] and len(passes) == 1
-    checked = cli("check", tmp_path / "policy.yaml")
+    checked = cli("check", tmp_path / "gate/policy.yaml")
     assert checked.status == 0 and "sample" in checked.out + checked.err
 
 

@@ -14,7 +14,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, islice
 from typing import IO, NamedTuple
 from weakref import WeakValueDictionary
@@ -105,8 +105,8 @@ def draw(source: Source, layout: Layout, size: int) -> Sample | None:
         if not source.is_pipe:
             stat = source.path.stat()
             key = stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_size, layout.encoding, size
-    if (held := _held.get(key)) and held.source.path == source.path:
-        return held
+    if held := _held.get(key):
+        return replace(held, source=source)  # the path may be written otherwise
     sample = None
     try:
         if records := records_of(source.streamed(), layout):
