@@ -60,9 +60,9 @@ def request_of(value: Any) -> Request | None:
         own = own[0]
     if _is_conversation(own):
         # LangChain lists the tools that were offered as messages.
-        offered = [m for m in own if m.get("role") == "tool" and _is_tool(m.get("content"))]
-        messages = messages_of([m for m in own if m not in offered])
-        return Request(messages, tools_of({"tools": [m["content"] for m in offered]}), {})
+        offered = [m["content"] for m in own if _offers_tool(m)]
+        messages = messages_of([m for m in own if not _offers_tool(m)])
+        return Request(messages, tools_of({"tools": offered}), {})
     if not isinstance(own, dict):
         said = isinstance(value, str) and value.strip() and own != []
         return Request([{"role": "user", "content": value}], [], {}) if said else None
@@ -215,6 +215,10 @@ def _is_choice(value: Any) -> bool:
 
 def _are_parts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(v, dict) and "type" in v for v in value)
+
+
+def _offers_tool(message: Mapping[str, Any]) -> bool:
+    return message.get("role") == "tool" and _is_tool(message.get("content"))
 
 
 def _is_tool(value: Any) -> bool:
