@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,15 @@ def test_the_real_sdk_brings_a_shift_to_light_and_retries_what_was_not_stored(
         provider.shutdown()
         wait_for(lambda: daemon.verdict() == "shift")
         assert {"received": 80, "used": 80}.items() < daemon.policy()["traffic"].items()
+
+
+def test_an_id_counts_once_in_a_trace_and_again_in_another(start, policy, database):
+    with start(policy(otlp=MODELS | {"id": "request"})) as daemon:
+        first, retry, other = (chat(more={"request": "r1"}) for _ in range(3))
+        retry |= {"traceId": first["traceId"], "startTimeUnixNano": str(time.time_ns() + 10**9)}
+        for one in (first, retry, other):
+            send(daemon, [one])
+        assert (len(queued(database, "bot")), daemon.policy()["traffic"]["duplicate"]) == (2, 1)
 
 
 def test_spans_go_to_each_policy_that_asks_and_count_once(start, policy, database):

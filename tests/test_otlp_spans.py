@@ -9,8 +9,9 @@ import pytest
 
 from monitor.audit.experiment import load_experiment
 from monitor.datasets.posted import MAX_ROW_BYTES
-from monitor.datasets.spans.rows import Rows, read_calls
-from monitor.datasets.spans.wire import JSON, PROTOBUF
+from monitor.datasets.spans.calls import call_of
+from monitor.datasets.spans.rows import Rows
+from monitor.datasets.spans.wire import JSON, PROTOBUF, Export
 from monitor.domain.errors import InputError
 from monitor.domain.probes import Failure, ToolCall
 from tests.spans import as_json, as_protobuf, chat, chat_attributes, export, said, span
@@ -21,6 +22,10 @@ INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 FAILED = {"status": {"code": 2}}
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 SCHEMA, OSLO = {"type": "object"}, '{"city": "Oslo"}'
+
+
+def read_calls(body, media_type):
+    return [call_of(found) for part in Export(body, media_type).parts() for found in part]
 
 
 @pytest.fixture

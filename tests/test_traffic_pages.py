@@ -169,19 +169,19 @@ def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server,
         "traffic": {"settle": "1h"},
         "health": {"no_data_rounds": 1},
     }
-    path = traffic_policy(tmp_path, "canary", alerts=[{"webhook": hook.url}], **keys)
+    path = traffic_policy(tmp_path, "canary", alerts=[{"type": "webhook", "url": hook.url}], **keys)
     with DaemonThread(database, path, token="admin", traffic_token="post") as daemon:
         wait_for(lambda: hook.requests)
         page = read(daemon, "/policies/bot")
         sample = json.loads(page.partition("--data-binary '")[2].partition("}}")[0] + "}}")
         assert f"curl {daemon.url}{PATH}" in page and sample["scores"] == {"thumbs": 1}
-        assert PATH in hook.requests[0].body["summary"]
+        assert PATH in hook.bodies[0]["summary"]
 
         assert post(daemon, [sample], "wrong").status_code == 401
         wait_for(lambda: "1 request was refused" in read(daemon, "/"))
         assert "the token is missing or wrong; send" in read(daemon, "/")
         wait_for(lambda: hook.requests[1:])
-        first, second = (request.body for request in hook.requests)
+        first, second = hook.bodies
         assert first["id"] == second["id"] and "1 request was refused" in second["summary"]
 
         assert post(daemon, [sample | {"side": "canary"}]).status_code == 400

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -18,7 +18,7 @@ from monitor.audit.proposing import propose
 from monitor.config.document import parse_document
 from monitor.config.load import policy_in
 from monitor.config.policy import PromptSource
-from monitor.datasets.columns import _PROMPTS, guess_columns
+from monitor.datasets.columns import PROMPT_COLUMNS, guess_columns
 from monitor.datasets.exchanges import REQUESTS
 from monitor.datasets.labels import read_labels
 from monitor.datasets.layout import Layout
@@ -84,7 +84,7 @@ def draft(
     size = SAMPLE_ROWS if any(samples.values()) else None
     files = _in_order(files, size)
     rows = sample.file() if (sample := samples[files[0]]) else Source(files[0])
-    columns = guess_columns(cast(Path, rows), columns, encoding)
+    columns = guess_columns(rows, columns, encoding)
     kind = columns.get("tags") or kinds.kind_column(read_labels(rows, columns, encoding))
     del rows
     columns |= {"tags": kind} if kind and kind != "tags" else {}
@@ -128,7 +128,7 @@ def draft(
 def _sample(file: Path, columns: Mapping[str, str], encoding: str | None) -> Sample | None:
     """Return the sample of a log that needs one. Its columns are not known yet, so a header is a
     line with any name that the prompt's column may have."""
-    names = [*columns.values(), *REQUESTS, *_PROMPTS, "instruction", "user", "custom_id"]
+    names = [*columns.values(), *REQUESTS, *PROMPT_COLUMNS, "instruction", "user", "custom_id"]
     layout = Layout(list(dict.fromkeys(names)), [names], {}, encoding, "prompt")
     sample = draw(Source(file), layout, SAMPLE_ROWS)
     return sample if sample and (sample.share < 1 or sample.records.only_so) else None

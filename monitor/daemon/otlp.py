@@ -89,8 +89,9 @@ class OtlpRoutes:
     ) -> bytes:
         door, names = self._door, [own.name for own in experiments]
         if media_type not in (wire.PROTOBUF, wire.JSON):
-            door.count("bad_row", *names)
-            raise HTTPException(415, f"the content type must be {wire.PROTOBUF} or {wire.JSON}")
+            why = f"the content type must be {wire.PROTOBUF} or {wire.JSON}"
+            door.count("bad_row", why, *names)
+            raise HTTPException(415, why)
         with door.refusing(*names):
             if len(names) == 1:
                 door.require_room(names[0])
@@ -168,9 +169,9 @@ class OtlpRoutes:
 
     def _report(self, policy: str, outcome: _Outcome) -> None:
         """Python's exporter does not read the answer, so the log is all that an operator sees."""
-        if outcome.refused:
-            self._door.count("bad_row", policy)
         refused, doubts = Counter(outcome.refused.values()), outcome.doubts
+        if refused:
+            self._door.count("bad_row", refused.most_common(1)[0][0], policy)
         for event, reasons in (("spans were refused", refused), ("spans fall short", doubts)):
             if reasons:
                 why = [text for text, _ in reasons.most_common(3)]

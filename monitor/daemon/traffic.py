@@ -17,6 +17,7 @@ from starlette.routing import Route
 from monitor.audit.experiment import Experiment
 from monitor.audit.traffic.intake import NoQueue, Receipt, take_in
 from monitor.daemon.access import Access
+from monitor.daemon.refusals import Refusals
 from monitor.daemon.view import DaemonView
 from monitor.datasets.inflating import open_body
 from monitor.datasets.posted import MAX_REQUEST_BYTES, read_posted
@@ -36,6 +37,8 @@ FULL_SECONDS = 1.0
 """For this long after a queue was found full, requests for it are refused unread."""
 _PATIENCE_PER_BYTE = 0.05 / (1 << 20)
 _LONG_PATIENCE = 3.0
+_WRONG_TOKEN = "the token is missing or wrong; send the daemon's traffic token as a bearer token"
+_NO_TOKEN = "the daemon has no token; start it with SHIFTWATCH_TRAFFIC_TOKEN set"
 
 
 class Busy(Exception):
@@ -61,26 +64,32 @@ class Door:
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
+        self._refusals = Refusals(daemon.database)
         self._bytes = self._requests = 0
         self._turns = {False: asyncio.Lock(), True: asyncio.Lock()}
         self._full: dict[str, tuple[float, str]] = {}
 
-    def count(self, reason: Refusal, *policies: str) -> None:
-        self._daemon.refused.update((policy, reason) for policy in policies)
+    def count(self, reason: Refusal, why: str, *policies: str) -> None:
+        """Note a refused request. `why` has the fix, and no prompt or reply."""
+        for policy in policies:
+            self._daemon.refused[policy, reason] += 1
+            self._refusals.note(policy, why)
 
     @contextmanager
     def refusing(self, *policies: str) -> Iterator[None]:
         """Turns the reasons for refusing a request into answers, and counts them."""
 
         def refusal(reason: Refusal, code: int, text: object, wait: int = 0) -> HTTPException:
-            self.count(reason, *policies)
+            self.count(reason, str(text), *policies)
             return HTTPException(code, str(text), {"retry-after": str(wait)} if wait else None)
 
         try:
             yield
         except HTTPException as error:
             if error.status_code in (401, 403):
-                self.count("token", *policies)
+                self.count(
+                    "token", _WRONG_TOKEN if error.status_code == 401 else _NO_TOKEN, *policies
+                )
             raise
         except TooLarge as error:
             raise refusal("too_large", 413, error) from None

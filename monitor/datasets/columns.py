@@ -7,10 +7,11 @@ from pathlib import Path
 
 from monitor.datasets import exchanges, turns
 from monitor.datasets.rows import Layout, read_rows
+from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
 
 SAMPLE = 20_000
-_PROMPTS = (
+PROMPT_COLUMNS = (
     *("question", "query", "user_message", "user_input", "user_prompt", "user_query"),
     *("chat", "dialog", "message"),
 )
@@ -26,9 +27,11 @@ def _within(outer: Sequence[str], names: Sequence[str]) -> list[str]:
     return [f"{own}.{name}" for own in outer for name in names]
 
 
-def guess_columns(path: Path, given: Mapping[str, str], encoding: str | None) -> dict[str, str]:
+def guess_columns(
+    path: Path | Source, given: Mapping[str, str], encoding: str | None
+) -> dict[str, str]:
     """The columns to name, so that the log's rows have a prompt, a reply and its tools."""
-    prompts = [*exchanges.REQUESTS, *_PROMPTS, *_within(_WRAPPERS, exchanges.REQUESTS)]
+    prompts = [*exchanges.REQUESTS, *PROMPT_COLUMNS, *_within(_WRAPPERS, exchanges.REQUESTS)]
     replies = [*exchanges.REPLIES, *_REPLIES, *_within(_WRAPPERS, exchanges.REPLIES)]
     tools = ["tools", *_within(_WRAPPERS, ["tools"])]
     marks = [*given.values(), *prompts, "instruction", "user", *_TRACED, "custom_id"]

@@ -197,12 +197,14 @@ def _parquet_rows(source: Source, layout: Layout) -> Iterator[Record]:
     from pyarrow import types
     from pyarrow.parquet import ParquetFile
 
-    from monitor.datasets.formats.parquet import _check_repetition, _plain
+    from monitor.datasets.formats.parquet import check_repetition, plain_value
 
     def text(batch: Any, index: int, number: int) -> str:
         with _parquet_errors(source):
             (row,) = batch.slice(index, 1).to_pylist(maps_as_pydicts="strict")
-        cells = {name: _plain(f"{source.path}: row {number}", cell) for name, cell in row.items()}
+        cells = {
+            name: plain_value(f"{source.path}: row {number}", cell) for name, cell in row.items()
+        }
         return json.dumps(cells) if any(cell is not None for cell in cells.values()) else ""
 
     with source.open() as raw, _parquet_errors(source):
@@ -220,7 +222,7 @@ def _parquet_rows(source: Source, layout: Layout) -> Iterator[Record]:
         ]
         for batch in file.iter_batches(rows, columns=columns, use_threads=False):
             decoded += batch.nbytes + 8 * len(batch)
-            _check_repetition(source.path, size, decoded)
+            check_repetition(source.path, size, decoded)
             ids = batch[_BATCH_ID].to_pylist() if _BATCH_ID in columns else [None] * len(batch)
             for index, batch_id in enumerate(ids):
                 number += 1

@@ -27,7 +27,8 @@ class TooLarge(InputError):
 
 
 class Posted(NamedTuple):
-    """One request and what became of it. The prompt has the row's id and tags."""
+    """One request and what became of it. The prompt has the row's id and tags. A row that was a
+    span has its `trace`."""
 
     id: str
     side: Side
@@ -35,6 +36,13 @@ class Posted(NamedTuple):
     prompt: Prompt
     outcome: Outcome
     unit: str | None = None
+    trace: str | None = None
+
+    def variant(self, received: float) -> str:
+        """Return what tells it from other rows with its side and its id."""
+        if self.trace:
+            return self.trace
+        return self.prompt.request_key if self.at == received else f"{self.at:.3f}"
 
 
 class Unused(NamedTuple):

@@ -1,7 +1,7 @@
 """The rows of traffic that a policy has had, so that none is used twice.
 
-A row is known by its side, its id and its *variant*, which stands for the time that its sender gave
-it, or else for its request. Storage format 0005 has no variants.
+A row is known by its side, its id and its *variant*, which is a hash of what
+`Posted.variant` returns. Storage format 0005 has no variants.
 """
 
 import json

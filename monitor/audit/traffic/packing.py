@@ -42,7 +42,7 @@ def pack(
     for count, row in enumerate(politely(rows), 1):
         stored = row if text else privacy.without_text(row)
         line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
-        variant = _hash(row.prompt.request_key if row.at == now else f"{row.at:.3f}", key)[:8]
+        variant = _hash(row.variant(now), key)[:8]
         names = _hash(row.id, key), row.unit and _hash(row.unit, key)
         side, seen = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
         tickets.append(Ticket(0, len(lines), side, row.at, now, *names, seen, len(line), variant))

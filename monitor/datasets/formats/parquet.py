@@ -36,7 +36,7 @@ def parquet_rows(source: Source, layout: Layout) -> Iterator[Row]:
             for number, value in enumerate(_values(path, raw, layout), 1):
                 place = f"{path}: row {number}"
                 if any(cell is not None for cell in value.values()):
-                    cells = {name: _plain(place, cell) for name, cell in value.items()}
+                    cells = {name: plain_value(place, cell) for name, cell in value.items()}
                     yield object_row(place, cells, layout)
                     filled = number
                 elif number - filled > MAX_BLANK_LINES:
@@ -59,16 +59,16 @@ def _values(path: Path, raw: IO[bytes], layout: Layout) -> Iterator[dict[str, An
     chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
     sizes = [chunk.total_uncompressed_size for chunk in chunks]
     check_inflation(path, size, sum(sizes), FREE_BYTES)
-    _check_repetition(path, size, 8 * sum(chunk.num_values for chunk in chunks))
+    check_repetition(path, size, 8 * sum(chunk.num_values for chunk in chunks))
     # One value may be as large as its chunk, and stand in every row of a batch.
     rows = min(max(_BATCH_BYTES // max([1, *sizes]), 1), _BATCH_ROWS)
     columns, decoded = _columns(path, file.schema_arrow, layout), 0
     for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-        _check_repetition(path, size, decoded := decoded + batch.nbytes)
+        check_repetition(path, size, decoded := decoded + batch.nbytes)
         yield from batch.to_pylist(maps_as_pydicts="strict")
 
 
-def _check_repetition(path: Path, size: int, decoded: int) -> None:
+def check_repetition(path: Path, size: int, decoded: int) -> None:
     if decoded > max(FREE_BYTES, MAX_REPETITION * size):
         raise InputError(
             f"{path}: its values inflate past the limit of {FREE_BYTES >> 20} MiB and "
@@ -96,7 +96,7 @@ def _columns(path: Path, schema: Any, layout: Layout) -> list[str]:
     ]
 
 
-def _plain(place: str, value: Any) -> Any:
+def plain_value(place: str, value: Any) -> Any:
     """As JSON would hold it. A struct has nulls for the keys that only other rows have."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
@@ -109,9 +109,11 @@ def _plain(place: str, value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, dict):
-        return {str(key): _plain(place, item) for key, item in value.items() if item is not None}
+        return {
+            str(key): plain_value(place, item) for key, item in value.items() if item is not None
+        }
     if isinstance(value, list):
-        return [_plain(place, item) for item in value]
+        return [plain_value(place, item) for item in value]
     if isinstance(value, Decimal):
         return format(value, "f")
     return value.isoformat() if isinstance(value, date | datetime | time) else str(value)

@@ -9,13 +9,12 @@ from typing import Any
 from monitor.config.otlp import as_text, default_otlp
 from monitor.config.policy import Policy
 from monitor.datasets.fields import MAX_NAME, OTHER_NAMES, fields_of, labels_in
-from monitor.datasets.posted import MAX_ROWS, MAX_TAGS, parse_posted
-from monitor.datasets.spans.calls import BAD_REPLY, BAD_REQUEST, Call, call_of, is_call
+from monitor.datasets.posted import MAX_TAGS, parse_posted
+from monitor.datasets.spans.calls import BAD_REPLY, BAD_REQUEST, Call
 from monitor.datasets.spans.span import Attributes, Span
-from monitor.datasets.spans.wire import read_spans
 from monitor.domain.errors import InputError
 from monitor.domain.probes import SIDES, WITHHELD, Side
-from monitor.domain.traffic import Posted, TooLarge
+from monitor.domain.traffic import Posted
 from monitor.domain.yielding import politely
 
 NO_CONTENT = (
@@ -28,14 +27,6 @@ NO_TOOLS = (
     "the reply calls a tool that the span does not define, so the candidate cannot be offered it; "
     "use an instrumentation that records gen_ai.tool.definitions or llm.tools"
 )
-
-
-def read_calls(body: bytes, media_type: str) -> list[Call]:
-    """By their start, so that of two with one id the earlier counts. Raises InputError."""
-    spans = list(filter(is_call, read_spans(body, media_type)))
-    if len(spans) > MAX_ROWS:
-        raise TooLarge(f"a request takes {MAX_ROWS:,} calls of a model; send smaller batches")
-    return list(map(call_of, politely(sorted(spans, key=lambda own: own.start))))
 
 
 class Rows:
@@ -76,7 +67,9 @@ class Rows:
         row = {"id": self._id(span, usual), "at": span.start, "tags": tags}
         if len(sides) == 1:  # or else one of the two rows would spend the unit of the other
             row["unit"] = self._unit(span, usual, lost)
-        return [self._posted(row | {"side": side}, call) for side in sides]
+        # A later call of a trace may be there because of a reply, so with the same id it is no row.
+        rows = (self._posted(row | {"side": side}, call) for side in sides)
+        return [posted._replace(trace=span.trace_id or None) for posted in rows]
 
     def _usual(self, span: Span) -> dict[str, Any]:
         """Return the fields that the span has under the names that any row may use."""

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
 from typing import Any, NamedTuple
 
 from monitor.datasets.inflating import open_body, skip
@@ -134,11 +133,6 @@ class Export:
 
 def _cost_around(scope: Group) -> int:
     return scope.cost + (scope.outer.cost if scope.outer else 0)
-
-
-def read_spans(body: bytes, media_type: str) -> Iterator[Span]:
-    """Return the calls of an export that is not compressed. Raises InputError."""
-    return chain.from_iterable(Export(body, media_type).parts())
 
 
 def receipt(media_type: str, rejected: int, why: str) -> bytes:
