@@ -19,7 +19,7 @@ def main():
     picture = Image.new("RGB", (WIDE + GAP + PHONE, HEIGHT), "white")
     with tempfile.TemporaryDirectory() as name, opened(Path(name) / "state") as database:
         scene.build(database, Path(name), quiet=6)
-        with Viewer(database) as site, chromium() as browser:
+        with Viewer(database, token=None) as site, chromium() as browser:
             browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
             for width, scheme, path, left in SHOTS:
                 emulate(browser, width, scheme, HEIGHT)

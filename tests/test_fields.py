@@ -2,6 +2,7 @@
 
 import csv
 import json
+import multiprocessing
 import sys
 import tracemalloc
 from datetime import UTC, datetime
@@ -202,10 +203,15 @@ COSTLY = {
 }
 
 
-@pytest.mark.parametrize("name", COSTLY)
-def test_no_row_takes_more_than_a_few_steps_for_each_of_its_parts(name):
-    steps, fields = COSTLY[name]
-    assert calls_for(lines([row(**fields(1000))])) < steps * 1000
+@pytest.mark.slow
+def test_no_row_takes_more_than_a_few_steps_for_each_of_its_parts():
+    """It takes a new process, since Python 3.11 can hang in a trace once a thread has been
+    interrupted."""
+    bodies = [lines([row(**fields(1000))]) for _, fields in COSTLY.values()]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        counts = pool.map(calls_for, bodies)
+    for (name, (steps, _)), count in zip(COSTLY.items(), counts, strict=True):
+        assert count < steps * 1000, name
 
 
 @pytest.mark.parametrize("field", ["tiny values", "wide text"])
@@ -252,6 +258,9 @@ def test_a_table_with_semicolons_has_decimal_commas(send, inbox, tmp_path):  # n
     first = next(iter(inbox.posted.values()))
     assert first.prompt.generation == {"temperature": 0.7, "top_p": 0.95, "max_tokens": 1024}
     assert first.at == THEN + 0.5
+    path.write_text("id;side;reply;scores.grade\nnamed;reference;A;0,25\n")
+    send(path=path)
+    assert inbox.rows[-1]["scores"] == {"grade": 0.25}
     path.write_text("id;side;reply;grade\nr;reference;A;1,250\n")
     assert "a.csv:2: grade is '1,250'" in send(*flags, path=path, status=2)
     send(*flags, "--decimal", ".", path=path)

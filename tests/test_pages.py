@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
+from monitor.daemon.access import sign_in_link
 from monitor.store import actions
 from tests import scene
 from tests.scripted import opened
@@ -45,8 +46,11 @@ def played(tmp_path_factory):
 
 
 @pytest.fixture
-def site(played, tmp_path):
+def site(played, tmp_path, request):
+    """A test's browser has followed the link that signs it in."""
     with opened(shutil.copytree(played, tmp_path / "state")) as database, Viewer(database) as own:
+        if "browser" in request.fixturenames:
+            request.getfixturevalue("browser").get(sign_in_link(own.url, TOKEN))
         yield own
 
 
@@ -184,21 +188,19 @@ def test_a_wrong_address_is_a_page_for_a_browser_and_json_for_a_program(site, pa
 
 def test_acting_from_the_page(site, browser):
     browser.get(site.url + INCIDENT)
-    act(browser, "Acknowledge", token="a guess")
-    assert "token is wrong" in texts(browser, "main")[0] and not done(site)
-    browser.get(site.url + INCIDENT)
-    act(browser, "Acknowledge", token=TOKEN, note="<b>rolling back")
+    act(browser, "Acknowledge", note="<b>rolling back")
     assert texts(browser, "h1 .badge") == ["acknowledged"]
     assert re.search(r"UTC Acknowledged\n<b>rolling back", texts(browser, "main")[0])
-    act(browser, "Pause", token=TOKEN)
+    act(browser, "Pause")
     assert status_of(site.database, "support-bot").idle == "paused"
-    act(browser, "Resume", token=TOKEN)
-    act(browser, "Accept", token=TOKEN, agreed=" ")
+    act(browser, "Resume")
+    act(browser, "Accept", agreed=" ")
     assert done(site) == ["accepted", "resumed", "paused", "acknowledged"]
     assert texts(browser, "h1 .badge") == ["ended"] and site.policy("support-bot")["epoch"] == 2
 
 
 def test_the_password_given_at_an_alerts_link_is_enough_to_act(site, browser):
+    browser.delete_all_cookies()
     with Viewer(site.database, local=False) as far:
         browser.get(far.url.replace("//", f"//anyone:{TOKEN}@") + INCIDENT)
         browser.get(far.url + INCIDENT)
@@ -226,7 +228,8 @@ def test_a_remembered_password_acts_only_with_the_pages_proof(site):
         data = {"action": "accept", "epoch": 1, "seen": 1, **fields}
         return site.client.post(f"{BOT}/actions", data=data, auth=auth).status_code
 
-    assert 'name="proof"' not in site.client.get(BOT).text
+    del site.client.headers["authorization"]
+    assert site.client.get(BOT).status_code == 401
     page = site.client.get(BOT, auth=("", TOKEN)).text
     proof = re.search(r'name="proof" value="(\w+)"', page)[1]
     assert TOKEN not in page and 'name="token"' not in page

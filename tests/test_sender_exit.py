@@ -199,3 +199,8 @@ def test_a_full_buffer_is_sent_at_exit(run, inbox):
     inbox.refuse = lambda body: time.sleep(0.07)
     done = run("send_many(50_000)")
     assert (len(inbox.rows), done.stderr) == (50_000, "")
+
+
+def test_a_request_that_sigterm_cuts_off_is_sent_as_an_error(run, inbox):
+    done = run("with sender.request(side='reference', prompt='Q'): terminate()")
+    assert (done.returncode, inbox.column("error")) == (-signal.SIGTERM, ["the process was ended"])

@@ -50,7 +50,7 @@ def private_words(site, paths):
 
 @pytest.mark.parametrize("token", [TOKEN, None])
 def test_topics_are_numbered_for_whoever_may_not_read_prompts(broken_topic, token):
-    with Viewer(broken_topic.database, token, local=bool(token)) as site:
+    with Viewer(broken_topic.database, token, local=bool(token), signed_in=False) as site:
         assert not private_words(site, PUBLIC + WITH_TEXT * (not token))
         assert "No policy matches" in site.words("/?q=tumor")
         (number,) = re.findall(r"in the group (topic \d)\.", site.words("/"))
@@ -70,7 +70,7 @@ def test_an_upgrade_numbers_the_topics_that_are_stored(broken_topic):
     with broken_topic.database.write() as connection:
         connection.execute(schema.policies.update(), {"topics": None})
         migration._number_topics(connection)
-    with Viewer(broken_topic.database) as site:
+    with Viewer(broken_topic.database, signed_in=False) as site:
         assert not private_words(site, PUBLIC)
 
 
@@ -95,7 +95,7 @@ def test_once_a_token_is_set_loopback_sees_no_text_and_the_log_has_none(
 
 
 def test_a_link_runs_out_and_its_cookie_cannot_stand_for_a_bearer_token(broken_topic):
-    with Viewer(broken_topic.database) as site:
+    with Viewer(broken_topic.database, signed_in=False) as site:
         with mock.patch.object(access, "LINK_SECONDS", -1):
             assert site.client.get(access.sign_in_link("", TOKEN)).status_code == 401
         assert site.client.get(access.sign_in_link("", "another")).status_code == 401

@@ -1,13 +1,17 @@
 """Every row is used once: what tells two rows apart, and which may be sent again."""
 
 import random
+import time
 
 import pytest
 
+from monitor.audit.experiment import load_experiment
 from monitor.audit.traffic import turns
+from monitor.domain import shortages
 from monitor.store import epochs
+from tests.support import DaemonThread, wait_for
 from tests.test_traffic import MODES, ids, some
-from tests.traffic import THUMBS, both, row, rows, twins
+from tests.traffic import THUMBS, Feed, both, row, rows, traffic_policy, twins
 
 DAY = 86_400
 
@@ -121,9 +125,9 @@ def test_sending_everything_again_and_again_uses_no_row_and_no_user_twice(fed, m
         for user, side in enumerate(["reference"] * 30 + ["candidate"] * 10)
         for turn in range(3)
     ]
-    for _ in range(4):
+    for _ in range(3):
         feed.post(rng.sample(log, len(log)))
-        feed.rounds()
+        feed.rounds(4)
     used = ids(feed.pairs())
     assert len(used) == len(set(used)) == 40
     for pair in feed.pairs():
@@ -188,3 +192,27 @@ def test_a_late_twin_of_a_row_that_was_not_drawn_is_no_loss(fed):
     feed.rounds()
     feed.post(posted[45:])
     assert feed.rounds().epoch.pairs <= 5
+
+
+@pytest.mark.parametrize("mode", ["mirrored", "canary"])
+def test_all_of_a_large_old_log_is_tested_in_order_without_waiting_for_the_schedule(
+    database, tmp_path, mode
+):
+    keys = {"schedule": {"every": "1h", "pairs": 50}, "traffic": {"settle": 0}}
+    path, began = traffic_policy(tmp_path, mode, **keys), time.time() - 2 * DAY
+    log = [posted for n in range(60) for posted in some(mode, 7, at=began + 60 * n)]
+    feed = Feed(database, load_experiment(path), now=time.time())
+    feed.post(log)
+    with DaemonThread(database, path) as daemon:
+        wait_for(lambda: not daemon.policy()["traffic"]["queued"])
+    times = [pair.at for pair in feed.pairs()]
+    assert len(times) == 420 and times == sorted(times)
+
+
+def test_the_page_does_not_ask_for_a_side_that_has_come(fed):
+    feed = fed("canary")
+    log = rows(30, at=feed.now - DAY) + rows(5, "candidate", at=feed.now - DAY)
+    for _ in range(2):
+        feed.post(log)
+        status = feed.rounds()
+    assert status.last_error == shortages.ONLY_SURPLUS and feed.count("late") == 0

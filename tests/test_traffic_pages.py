@@ -6,11 +6,15 @@ import time
 
 import pytest
 
+from monitor.datasets.posted import read_posted
+from monitor.domain import shortages
+from monitor.domain.errors import InputError
+from monitor.domain.probes import SIDES, Failure
 from monitor.domain.times import minute, parse_time
 from tests.scripted import MIDNIGHT
 from tests.support import DaemonThread, alerts_of, wait_for
 from tests.test_traffic_route import PATH, post
-from tests.traffic import THUMBS, both, row, rows, traffic_policy
+from tests.traffic import THUMBS, both, lines, row, rows, traffic_policy
 from tests.viewing import Viewer, chromium
 
 YESTERDAY, HOUR = MIDNIGHT - 86_400, 3600
@@ -116,13 +120,14 @@ def test_the_next_days_log_shows_the_repair_of_the_day_before(fed):
         (
             "mirrored",
             rows(20),
-            ["rows of the reference", "none of the candidate", "post both sides"],
+            ["rows of the reference", "without a row of the candidate", "post both sides"],
         ),
     ],
     ids=["score", "tag", "side"],
 )
 def test_a_slip_is_told_with_both_names_and_its_fix(fed, read, mode, posted, words):
     feed = fed(mode, [THUMBS | {"tags": (posted[0].get("tags") and ["billing"]) or []}])
+    assert feed.rounds(3).firing == {"no_data"}  # as on a first day
     for number in range(5):
         feed.post([fields | {"id": f"{number} {fields['id']}"} for fields in posted])
         feed.rounds(1)
@@ -140,7 +145,6 @@ def test_a_misspelled_group_is_told_although_the_whole_is_tested(fed, read):
     assert feed.rounds().state == "watching"
     with Viewer(feed.database, "admin") as site:
         assert "the tag 'billing', and rows have 'biling'; spell" in read(site, "/")
-        feed.now += 600
         feed.post(both(20, tags=["billing", "sale"]))
         assert "the tag" not in read(site, "/")
 
@@ -196,3 +200,19 @@ def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server,
             assert "1 row is waiting to settle" in page and "no new traffic" not in page
             assert any(minute(at + HOUR) in page for at in times[::2])
     assert len(hook.requests) == 2
+
+
+def test_silence_does_not_hide_that_the_candidate_failed(fed):
+    feed = fed("shadow", script=lambda *_: Failure("lost", "server_error", "a secret"))
+    feed.post(rows(1))
+    status = feed.rounds(5)
+    assert status.last_error.endswith("before that, candidate server_error: a secret")
+    assert status.without_text().last_error.endswith("before that, candidate server_error")
+
+
+def test_a_refusal_quotes_no_value_of_a_row():
+    with pytest.raises(InputError) as refused:
+        read_posted(
+            lines([row(prompt=None, messages=[{"role": "Ann", "content": "Hi"}])]), SIDES, MIDNIGHT
+        )
+    assert "Ann" in str(refused.value) and "Ann" not in shortages.refusal(str(refused.value))

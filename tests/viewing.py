@@ -25,15 +25,17 @@ PHONE, DESKTOP = 360, 1280
 
 
 class Viewer(_Client):
-    """Serves the daemon's routes, and runs no round."""
+    """Serves the daemon's routes, and runs no round. Its client sends the token if `signed_in`."""
 
     ready, reload_error, experiments = True, None, ()
 
-    def __init__(self, database, token=TOKEN, local=True):
+    def __init__(self, database, token=TOKEN, local=True, signed_in=True):
         self.database, self._socket = database, listen("127.0.0.1:0")
         self.url = url_of(self._socket)
         self.links = Links(self.url, "http://grafana.invalid")
         self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=120)
+        if token and local and signed_in:
+            self.client.headers["authorization"] = f"Bearer {token}"
         self._app, self.metrics = build_app(self, Access(local, token)), Scrape(self).page
 
     @property

@@ -161,7 +161,7 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
     test = PolicyTest({"good": tolerance}, ALPHA, seed, device="cpu")
     fields = "good", "provided", EPSILON, "down", test.evidence["good"]
     status = BehaviorStatus(*fields, clearable=True, later=Group(LATER, 0))
-    queue, counts, gone, clock, stream, rows = {}, {}, set(), Clock(0, SETTINGS), Stream(), 0
+    queue, counts, gone, clock, stream, rows = {}, {}, {}, Clock(0, SETTINGS), Stream(), 0
     for now, new in rounds_of(visits, every):
         queue |= {Ticket(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
         clock, queued = clock._replace(now=now), Queued(list(queue), 0, counts, gone, stream)
@@ -184,7 +184,7 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
         stream = change.stream
         counts.update(change.units)
         counts = counts if stream.period.number == cut.period else {}
-        gone.update((queue.pop(row).id, 1 - row.side) for row in change.gone)
+        gone |= {(queue.pop(row).id, 1 - row.side): True for row in change.gone}
         share = clock.share if change.share is None else change.share
         clock = clock._replace(closed=max(clock.closed, change.closed or 0), share=share)
 

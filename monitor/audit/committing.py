@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from monitor.audit import conditions, vitals
 from monitor.audit.experiment import Experiment
 from monitor.audit.sources import source_of
+from monitor.domain import shortages
 from monitor.domain.alerts import Alert
-from monitor.domain.shortages import REFUSED
 from monitor.domain.status import PolicyStatus, without_detail
 from monitor.domain.text import printable
 from monitor.store import epochs, outbox, rounds, views
@@ -59,8 +59,14 @@ def _update_health(
     found = conditions.evaluate(
         connection, experiment, replace(status, last_error=status.cause(now))
     )
-    if "no_data" in status.firing and REFUSED in found.get("no_data", ""):
-        for alert in outbox.firing(connection, status.name):
-            if alert.kind == "no_data" and REFUSED not in alert.summary:
-                outbox.retell(connection, alert, f"{status.name}: {found['no_data']}")
+    if "no_data" in status.firing and "no_data" in found and experiment.policy.mode:
+        _retell(connection, status.name, f"{status.name}: {found['no_data']}")
     return outbox.set_conditions(connection, status, found, experiment.policy.health.severity, now)
+
+
+def _retell(connection: sa.Connection, policy: str, summary: str) -> None:
+    """A policy often lacks traffic at first, and only then gets rows that are at fault."""
+    for alert in (alert for alert in outbox.firing(connection, policy) if alert.kind == "no_data"):
+        news = shortages.is_news(alert.summary, summary)
+        if news or shortages.names_no_fault(alert.summary):
+            outbox.retell(connection, alert, summary, send=news)

@@ -15,7 +15,7 @@ from starlette.responses import RedirectResponse, Response
 
 LINK_SECONDS, SESSION_SECONDS = 3600, 7 * 86400
 _PROCESS_KEY = secrets.token_hex(32)
-_NO_TOKEN = "this needs a token, and the daemon has none; start it with SHIFTWATCH_TOKEN set"
+_NO_TOKEN = "this needs a token, and the daemon has none for it; start it with SHIFTWATCH_TOKEN set"
 _BASIC = 'Basic realm="shiftwatch: any name, and the token as password"'
 _FORWARDING = re.compile(
     r"forward|^via$|(client|real|connecting|remote|originating)-?(ip|addr)|proxy-(?!connection)"

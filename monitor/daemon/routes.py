@@ -49,7 +49,7 @@ class Api:
             *self._site.routes(),
             *TrafficRoute(self._daemon, self._access, door).routes(),
             *OtlpRoutes(self._daemon, self._access, door).routes(),
-            Route("/sign-in", self._access.sign_in),
+            Route("/sign-in", self.sign_in),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),
             Route("/-/ready", self.ready),
@@ -63,6 +63,9 @@ class Api:
             Route(f"{policy}/ack", self.ack, methods=["POST"]),
             Route(f"{policy}/pause", self.pause, methods=["POST"]),
         ]
+
+    def sign_in(self, request: Request) -> Response:
+        return self._access.sign_in(request)
 
     def metrics(self, _: Request) -> Response:
         return Response(self._daemon.metrics(), media_type="text/plain; version=0.0.4")

@@ -62,7 +62,7 @@ class Runner:
         self._started = time.monotonic()
         self._due = asyncio.Event()
         self._stop = asyncio.Event()
-        self._running = False
+        self._running = self._more = False
         asyncio.get_running_loop().call_later(pace.first, self._due.set)
         self._job = shared.scheduler.add_job(
             self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
@@ -115,13 +115,18 @@ class Runner:
         try:
             async with self._shared.opener(self.experiment) as sides:
                 while not self._stop.is_set() and await self._due.wait():
-                    async with self._shared.admission.seat():
-                        self._due.clear()
-                        going = await self._round(partial(run_round, scheduled=True), sides)
+                    going = await self._scheduled(sides)
+                    while self._more:  # the rest of an old log does not wait for the schedule
+                        await self._scheduled(sides)
                     await self._follow_up(sides, going)
         except Exception as error:
             self._lapse(error)
             raise
+
+    async def _scheduled(self, sides: Sides | Executor) -> bool:
+        async with self._shared.admission.seat():
+            self._due.clear()
+            return await self._round(partial(run_round, scheduled=True), sides)
 
     async def _follow_up(self, sides: Sides | Executor, going: bool) -> None:
         """Each waits its turn among other policies' rounds. All but the first give way to a
@@ -133,6 +138,7 @@ class Runner:
     async def _round(self, run: Round, sides: Sides | Executor) -> bool:
         """Whether a round was committed that gave the test something."""
         shared, name, started = self._shared, self.experiment.name, time.monotonic()
+        self._more = False
         if self._stop.is_set() or shared.lookout.holds_back(name):
             return False
         self._running = True
@@ -150,6 +156,7 @@ class Runner:
                 why = "its epoch has ended, or another daemon did it"
                 log.info(f"round discarded: {why}", policy=name)
             return False
+        self._more = bool(result.queue and result.queue.more)
         if not result.health.follow_up:
             shared.lookout.expect(self.experiment)
         self._report(result, time.monotonic() - started)

@@ -4,6 +4,7 @@ These sentences go into alerts and onto public pages, which keep only what comes
 """
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,14 +15,18 @@ from monitor.domain.times import minute
 NO_TRAFFIC = "no new traffic has come"
 NO_UNITS = "there are too few units, and each has been counted"
 NO_TAGS = "no row has a tag that a behavior looks at"
-NO_TWINS = "rows came after their twins had been given up; raise traffic.settle"
+NO_TWINS = (
+    "rows came after their twins had been given up; post both at once, or raise traffic.settle"
+)
 ONLY_LATE = "only late rows have come; raise traffic.settle"
 APART = "no block of time has rows of both sides that a behavior looks at; raise traffic.block"
 OF_THE_PAST = (
     "only old rows have come, which say nothing about the open incident; send them again once it "
     "has ended, or to a policy of another name"
 )
-REFUSED = "refused, the last at"
+ONLY_SURPLUS = "only rows that were left over have come again, and they still have no partner"
+_BEFORE, _WAITING = "; before that, ", " waiting"
+_REFUSED = "refused, the last at"
 _LISTED = 5
 
 
@@ -32,7 +37,9 @@ class Intake(NamedTuple):
         settled_at: When the first of the rows that are waiting can be taken.
         refused: How many requests have been refused lately. `refusal` says why the last one was.
         tags: Those of the policy's tags that a row has had.
+        taken_at: When a request was last taken.
         mistagged: How rows have lately missed the policy's tags, if they have.
+        misspelled: The tags that a side has not spelled rightly since, each as `side/tag`.
     """
 
     settled_at: float = 0.0
@@ -42,11 +49,13 @@ class Intake(NamedTuple):
     tags: tuple[str, ...] = ()
     mistagged: str = ""
     mistagged_at: float = 0.0
+    misspelled: tuple[str, ...] = ()
+    taken_at: float = 0.0
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Intake":
         intake = cls(*row)
-        return intake._replace(tags=tuple(intake.tags))
+        return intake._replace(tags=tuple(intake.tags), misspelled=tuple(intake.misspelled))
 
     @property
     def refusals(self) -> str:
@@ -54,7 +63,8 @@ class Intake(NamedTuple):
         if not self.refused:
             return ""
         count = "1 request was" if self.refused == 1 else f"{self.refused:,} requests were"
-        return f"{count} {REFUSED} {minute(self.refused_at)}, since {self.refusal}"
+        since = " (others have been taken since)" * (self.taken_at > self.refused_at)
+        return f"{count} {_REFUSED} {minute(self.refused_at)}, since {self.refusal}{since}"
 
     def waiting(self, rows: int, now: float) -> str:
         """Say that so many rows are queued, and until when."""
@@ -64,14 +74,22 @@ class Intake(NamedTuple):
         return f"{count} waiting, for the next round that can pair them"
 
 
-def public(text: str) -> str:
-    """Return a message without the colons at which it would be cut, as in "row 3: has no id"."""
-    return one_line(text, 400).replace(": ", " ")
+def refusal(answer: str) -> str:
+    """Return the answer to a refused request as anyone may read it. Of what it quotes from a row,
+    only the name of a score or of a misspelled field stays."""
+    if not re.search("did you mean|the score '", answer):
+        answer = re.sub(r"""(?<!\w)('.*'|"[^"]*'.*")""", "…", answer)
+    answer = re.sub(r"^(row [^:]*): (?!has|is|needs|takes)", r"in \1, ", answer)
+    return _uncut(one_line(answer, 400))
+
+
+def _uncut(text: str) -> str:
+    return text.replace(": ", " ")
 
 
 def listed(names: Iterable[str]) -> str:
     """Quote the first few of some names that rows have had."""
-    quoted = [repr(public(one_line(name, 40))) for name in names]
+    quoted = [repr(_uncut(one_line(name, 40))) for name in names]
     return ", ".join(quoted[:_LISTED]) + " and more" * (len(quoted) > _LISTED) or "none"
 
 
@@ -96,12 +114,17 @@ def one_sided_log(absent: int) -> str:
 
 def no_twins(absent: int) -> str:
     return (
-        f"rows of the {SIDES[1 - absent]} have come, and none of the {SIDES[absent]} with their "
-        "ids; post both sides of each request with one id, within traffic.settle"
+        f"rows of the {SIDES[1 - absent]} have come without a row of the {SIDES[absent]} for "
+        "the same id; post both sides of each request with one id, within traffic.settle"
     )
 
 
-def no_score(behavior: str, wanted: str, came: Iterable[str]) -> str:
+def no_score(behavior: str, wanted: str, came: Sequence[str]) -> str:
+    if not came:
+        return (
+            f"rows lack the score {wanted!r}, and have no other; post it within `scores`, or give "
+            f"`send` its column with --column scores.{wanted}=NAME"
+        )
     return (
         f"rows lack the score {wanted!r}, and have {listed(came)}; post it under that name, or set "
         f"`score` of the behavior {behavior}"
@@ -117,9 +140,11 @@ def mistagged(wanted: Iterable[str], came: Iterable[str]) -> str:
 
 def after(why: str | None, before: str | None) -> str | None:
     """Return the reason of a round without pairs. Silence does not hide the one `before` it."""
-    if why != NO_TRAFFIC or not before or ": " in before:
+    if why != NO_TRAFFIC or not before:
         return why
-    return before if before.startswith(NO_TRAFFIC) else f"{why}; before that, {before}"
+    if before.startswith(NO_TRAFFIC):
+        return before
+    return why + _BEFORE + re.sub("^(reference|candidate|judge|both sides): ", r"\1 ", before)
 
 
 def explained(cause: str, intake: Intake, queued: int, tested_at: float, now: float) -> str:
@@ -127,4 +152,18 @@ def explained(cause: str, intake: Intake, queued: int, tested_at: float, now: fl
     refusals = intake.refusals if intake.refused_at > tested_at and ": " not in cause else ""
     if not cause.startswith(NO_TRAFFIC):
         return "; ".join(filter(None, [cause, refusals and f"also, {refusals}"]))
-    return intake.waiting(queued, now) if queued else refusals or cause
+    if queued:
+        return intake.waiting(queued, now) + "".join(cause.partition(_BEFORE)[1:])
+    return refusals or cause
+
+
+def names_no_fault(summary: str) -> bool:
+    """Return whether an alert says no more than that rows have not come, or are waiting."""
+    return (NO_TRAFFIC in summary or _WAITING in summary) and _BEFORE not in summary
+
+
+def is_news(before: str, summary: str) -> bool:
+    """Return whether an alert that said one thing now has a cause that its receivers should get."""
+    if _REFUSED in summary and _REFUSED not in before:
+        return True
+    return names_no_fault(before) and not names_no_fault(summary)

@@ -144,6 +144,7 @@ class QueueChange:
         share: Of the pairs in those blocks, the share that the round took.
         turns: By behavior, the first and second turns among the rows that leave, in order of time.
         session: How long a user is given to come back for a later turn.
+        more: The rest of an old log is ready for another round.
     """
 
     gone: Sequence[Ticket] = ()
@@ -155,6 +156,7 @@ class QueueChange:
     share: float | None = None
     turns: Mapping[str, Sequence[Turn]] = field(default_factory=dict)
     session: float = 0.0
+    more: bool = False
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,7 @@ class Cut:
         stream: The stream once all of these rows have left.
         turns: For a row that is a first or second turn, the behaviors to which it is.
         session: The policy's `traffic.session`.
+        more: The rest of an old log is ready for another round.
     """
 
     pairs: Sequence[Pair] = ()
@@ -190,6 +193,7 @@ class Cut:
     stream: Stream | None = None
     turns: Mapping[Ticket, Sequence[tuple[str, Turn]]] = field(default_factory=dict)
     session: float = 0.0
+    more: bool = False
 
 
 def total_key(side: int, fate: Fate) -> str:

@@ -97,7 +97,7 @@ class Connections:
         """Raises UnusableEnvironment, Unreached or Broken. Redirects are not followed."""
         if (key := (request.url, request.ca_file)) not in self._direct:
             _require_usable(request.url, request.ca_file)
-            proxied = proxy_for(request.url)
+            proxied = _proxied(request.url)
             self._direct[key] = None if proxied else yarl.URL(request.url, encoded=True)
         url = self._direct[key]
         return self._by_proxy(request) if url is None else self._directly(url, request)
@@ -171,6 +171,10 @@ def environment_problem(urls: Iterable[str]) -> str | None:
     except UnusableEnvironment as error:
         return str(error)
     return None
+
+
+def _proxied(url: str) -> bool:
+    return proxy_for(url) is not None
 
 
 def _require_usable(url: str, ca_file: Path | None) -> None:

@@ -83,7 +83,8 @@ class Reading:
     def _numbers(self) -> NumberReader:
         def cells() -> Iterator[Any]:
             for row in self.rows():
-                yield from (cell for name, cell in row.values.items() if name.startswith(_SCORE))
+                cells = (item for part in self._split(row) for item in part.items())
+                yield from (cell for name, cell in cells if name.startswith(_SCORE))
                 yield from map(row.values.get, ("temperature", "top_p"))
 
         return NumberReader(self.decimal, cells)
@@ -146,7 +147,8 @@ class Reading:
         """Raises InputError, or LeftOut for a reason that has nothing to do with the reply."""
         self.seen.update(row.values)
         values, others = self._split(row)
-        values = {name: cell for name, cell in values.items() if not name.startswith(_SCORE)}
+        named = {name: cell for name, cell in (others | values).items() if name.startswith(_SCORE)}
+        values = {name: cell for name, cell in values.items() if name not in named}
         if str(values.get("cache_hit")).lower() == "true":
             raise LeftOut("a reply from a cache")
         is_plain = values.keys() <= _PLAIN
@@ -155,7 +157,7 @@ class Reading:
         heading = self._heading(values, found)
         rest = {name: cell for name, cell in found.items() if name not in _HEADING}
         rest |= {name: turns.decoded(rest[name]) for name in rest.keys() & {"messages", "usage"}}
-        if scores := self._scores(row):
+        if scores := self._scores(row, named):
             rest["scores"] = scores
         elif row.delimiter:
             rest.pop("scores", None)
@@ -173,10 +175,10 @@ class Reading:
         kept |= {"usage"} if isinstance(rest.get("usage"), dict) else set()
         return logged | heading | {name: rest[name] for name in sorted(kept) if rest.get(name)}
 
-    def _scores(self, row: Row) -> Any:
+    def _scores(self, row: Row, named: Mapping[str, Any]) -> Any:
         scores = turns.decoded(row.values.get("scores") or {})
-        for name, cell in row.values.items():
-            if name.startswith(_SCORE) and isinstance(scores, dict):
+        for name, cell in named.items():
+            if isinstance(scores, dict):
                 scores = scores | {name.removeprefix(_SCORE): self._score(row, name, cell)}
         return scores
 
@@ -185,10 +187,11 @@ class Reading:
             return cell
         if cell.strip().lower() in _NOTHING:
             return None
+        column = self.columns.get(name) or one_line(name, 60)
         if lone_number(cell, whole=False) is None:
             fix = "write a number, true or false, or leave it empty"
-            raise row.error(f"{self.columns[name]} is {one_line(cell, 40)!r}; {fix}")
-        return self._numbers.read(row, self.columns[name], cell)
+            raise row.error(f"{column} is {one_line(cell, 40)!r}; {fix}")
+        return self._numbers.read(row, column, cell)
 
 
 def _present(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -261,12 +261,15 @@ class Sender:
         for name in _under(_ASKED, fields):  # the block may well add the reply to its messages
             with suppress(Exception):
                 row[name] = json.loads(json.dumps(row[name], default=_plain))
+        _OPEN[key := (os.getpid(), id(row))] = self, row
+        _watch_sigterm()
         try:
             yield row
         except BaseException as error:
             row["error"] = error
             raise
         finally:
+            del _OPEN[key]
             if all(row.get(name) is None for name in ("reply", "scores", "error")):
                 row["error"] = "no reply was recorded"
             self.send(row)
@@ -325,7 +328,9 @@ class Sender:
             elif answer.row or (answer.status == 413 and len(batch) == 1):
                 limit = answer.row or 1  # if all rows are bad, each then costs a small request
                 self._replace(buffer, limit - 1, batch[limit - 1])
-                self._warn("the daemon refuses rows", _QUOTED.sub("…", answer.problem))
+                slip = "; did you mean " in answer.problem  # which quotes only a field's name
+                problem = answer.problem if slip else _QUOTED.sub("…", answer.problem)
+                self._warn("the daemon refuses rows", problem)
             elif answer.status == 413:
                 limit = len(batch) // 2
             else:
@@ -385,6 +390,8 @@ class Sender:
 
 _BUSY: set[Sender] = set()
 """The senders that have rows waiting."""
+_OPEN: dict[tuple[int, int], tuple[Sender, dict[str, Any]]] = {}
+"""The rows of the requests that are under way, by their process and their identity."""
 _LEAVING: set[int] = set()
 """It has this process's id once that has begun to end. A forked child has another id."""
 _WAKEUP: list[int] = []
@@ -398,12 +405,21 @@ def _leave() -> None:
         sender._leave()
 
 
+def _die() -> None:
+    """Requests that are under way are the slow ones, so to leave them out could favor a side."""
+    for (process, _), (sender, row) in list(_OPEN.items()):
+        if process == os.getpid():
+            ended = any(row.get(name) is not None for name in ("reply", "scores", "error"))
+            sender.send(row if ended else row | {"error": "the process was ended"})
+    _leave()
+
+
 def _on_sigterm(number: int, frame: Any) -> None:
     if signal.getsignal(number) is not _on_sigterm:
         return  # the application has set a handler since, which calls the one before it
     signal.signal(number, signal.SIG_IGN)  # a group of processes may get it twice
     try:
-        _leave()
+        _die()
     finally:
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
@@ -437,7 +453,7 @@ def _start_watchdog() -> None:
             if signal.SIGTERM in signals:
                 time.sleep(HANDLER_SECONDS)
                 if signal.getsignal(signal.SIGTERM) is _on_sigterm:
-                    _leave()
+                    _die()
                     os._exit(128 + signal.SIGTERM)
 
     if (other := signal.set_wakeup_fd(-1)) != -1:  # the worker's event loop needs it

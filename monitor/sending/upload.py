@@ -113,6 +113,9 @@ class Upload:
     def _taken(self, entries: list[Entry], duplicates: int) -> None:
         totals, rows = self.totals, [own.row for own in entries if own.row]
         totals.accepted += len(rows) - duplicates
+        if duplicates and not (totals.duplicates or all("at" in row for row in rows)):
+            same = "a row without a time is taken for an earlier one with its id and its request"
+            self.warn(f"{entries[0].place}: {same}; if these rows are new, give each an `at`")
         totals.duplicates += duplicates
         totals.errors += sum(bool(row.get("error")) for row in rows)
         totals.skipped += sum(bool(own.problem) and not own.row for own in entries)

@@ -58,10 +58,11 @@ def resolve(
     return resolved
 
 
-def retell(connection: sa.Connection, alert: Alert, summary: str) -> None:
-    """Send a firing alert again, under its id, since its cause has become known."""
+def retell(connection: sa.Connection, alert: Alert, summary: str, *, send: bool) -> None:
+    """Give a firing alert a new summary, and perhaps `send` it again under its id."""
     connection.execute(alerts.update().where(alerts.c.id == alert.id).values(summary=summary))
-    _tell_again(connection, alert)
+    if send:
+        _tell_again(connection, alert)
 
 
 def _tell_again(connection: sa.Connection, alert: Alert) -> None:

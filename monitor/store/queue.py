@@ -121,19 +121,19 @@ def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[T
 
 def twins(
     connection: sa.Connection, policy: str, names: Collection[str]
-) -> tuple[list[Ticket], set[tuple[str, int]]]:
+) -> tuple[list[Ticket], dict[tuple[str, int], bool]]:
     """Return the queued rows that have these ids, and each id and side for which more rows of the
-    other side have left the queue."""
+    other side have left the queue, with whether the last of those was used."""
     known = row_ids.with_ids(connection, policy, names) if names else []
     if not known:
-        return [], set()
+        return [], {}
     near = _tickets(connection, policy, _numbered(connection, {row.batch for row in known}))
     queued = [ticket for ticket in near if ticket.id in names]
     keys = set(map(row_ids.key_of, queued))
-    gone = Counter((row.id, row.side) for row in known if row.key not in keys)
-    return queued, {
-        (name, 1 - side) for name, side in gone if gone[name, side] > gone[name, 1 - side]
-    }
+    gone = sorted((row for row in known if row.key not in keys), key=lambda row: row.batch)
+    sizes = Counter((row.id, row.side) for row in gone)
+    more = (row for row in gone if sizes[row.id, row.side] > sizes[row.id, 1 - row.side])
+    return queued, {(row.id, 1 - row.side): row.unused is None for row in more}
 
 
 def counts(connection: sa.Connection, policy: str, among: Collection[str]) -> dict[str, int]:

@@ -112,7 +112,8 @@ class PostedTraffic(Source):
 
     def _room(self, pairs: int) -> Room:
         rounds = int(BACKLOG_SECONDS * self.policy.schedule.rounds_per_day() / 86400)
-        return Room(pairs, 0 if self.paid_calls else min(pairs * rounds, BACKLOG_PAIRS))
+        free = not self.paid_calls
+        return Room(pairs, min(pairs * rounds, BACKLOG_PAIRS) * free, free)
 
     def _queued(
         self,
@@ -127,7 +128,7 @@ class PostedTraffic(Source):
         twins = matching.twins_among(tickets)
         single = {ticket.id for ticket in tickets if ticket not in twins and clock.ready(ticket)}
         others, bereft = queue.twins(connection, self._name, single)
-        bereft |= {(ticket.id, 1 - ticket.side) for ticket in others if ticket in expired}
+        bereft |= {(ticket.id, 1 - ticket.side): False for ticket in others if ticket in expired}
         return Queued(list({*tickets, *others} - expired), unread, bereft=bereft)
 
     def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[Match]) -> Rows:

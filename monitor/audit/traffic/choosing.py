@@ -2,7 +2,7 @@
 clock, and sees no reply."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,7 +29,8 @@ class Queued:
         tickets: Every row that may be ready, and some that are not.
         unread: How many more there are, none of which is ready.
         counts: The rows that their units have had in this period, as `Turns` names them.
-        bereft: If mirrored, the ids and sides whose twins have left the queue.
+        bereft: If mirrored, the ids and sides whose twins have left the queue, and whether a test
+            has used those.
         limit: The most rows that the queue takes.
         onset: While incidents are open, when the latest of them began.
     """
@@ -37,17 +38,19 @@ class Queued:
     tickets: Sequence[Ticket]
     unread: int = 0
     counts: Mapping[str, int] = field(default_factory=dict)
-    bereft: Container[tuple[str, int]] = ()
+    bereft: Mapping[tuple[str, int], bool] = field(default_factory=dict)
     stream: Stream = field(default_factory=Stream)
     limit: int = 100_000
     onset: float | None = None
 
 
 class Room(NamedTuple):
-    """The `pairs` that this round takes, and how many more can wait for the next rounds."""
+    """It has the `pairs` that this round takes, and how many more can wait for the next rounds.
+    If they are `free`, so can all those of an old log."""
 
     pairs: int
     backlog: int = 0
+    free: bool = False
 
 
 @dataclass
@@ -77,15 +80,18 @@ def choose(
     found = _Sorted()
     ready = _of_the_present(found, ready, queued.onset, clock)
     if mode != "shadow":
-        ready = _with_both_logs(found, ready, tickets, clock)
+        ready = _with_both_logs(found, ready, tickets, queued, clock)
     if mode == "mirrored":
         _with_twins(found, ready, tickets, queued, clock)
     else:
         _by_time(found, ready, unready, queued, views, clock, rng)
+    enough = room.pairs if room.free and room.pairs else math.inf
     turns = Turns(views, queued.counts, stream.period)
-    pairing = Pairing(mode, turns, clock, found.twins, found.late, rng)
+    pairing = Pairing(mode, turns, clock, found.twins, found.late, rng, enough)
     closing, held, sparse = pairing.of_blocks(found.blocks.cells, unready, stream, queued.limit)
     matches = [(block.cell, match) for block in closing for match in block.matches]
+    if of_a_log := enough < math.inf and any(clock.old(match.rows[0]) for _, match in matches):
+        room = room._replace(backlog=len(matches))
     taken, share, first_left = _within(matches, room, rng)
     closed = [block for block in closing if block.cell < first_left]
     used = {own for match in taken for own in match.rows}
@@ -114,6 +120,7 @@ def choose(
         stream=stream,
         turns=turns.early,
         session=clock.settings.session,
+        more=of_a_log and max(found.blocks.cells) > min(closing[-1].cell, first_left - 1),
     )
     return cut, taken
 
@@ -133,7 +140,7 @@ def _of_the_present(
 
 
 def _with_both_logs(
-    found: _Sorted, ready: list[Ticket], tickets: Sequence[Ticket], clock: Clock
+    found: _Sorted, ready: list[Ticket], tickets: Sequence[Ticket], queued: Queued, clock: Clock
 ) -> list[Ticket]:
     """Leave out an old log that has only one side. Its rows are then neither counted as their
     users' turns nor as lost replies, so that the whole log can be sent in its place."""
@@ -142,7 +149,10 @@ def _with_both_logs(
         return ready
     others = {row.id for row in tickets if row.side not in sides}
     alone = {row for row in old.intersection(ready) if row.id not in others}
-    found.leave(sorted(alone), shortages.one_sided_log(1 - min(sides)))
+    alone = {row for row in alone if not queued.bereft.get((row.id, row.side))}
+    surplus = all(row.again and row.again.period is not None for row in alone)
+    why = shortages.ONLY_SURPLUS if surplus else shortages.one_sided_log(1 - min(sides))
+    found.leave(sorted(alone), why)
     found.late |= set(filter(clock.late, alone))
     return [row for row in ready if row not in alone]
 

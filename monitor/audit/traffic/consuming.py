@@ -22,7 +22,9 @@ def consume(
     used = {row for pair, rows in both if _identity(pair) in tested for row in rows}
     gone = [*eligible, *cut.surplus]
     counts = Counter(total_key(row.side, "used" if row in used else "left_over") for row in gone)
-    counts.update(total_key(row.side, "late") for row in cut.late.intersection(gone))
+    counts.update(
+        total_key(row.side, "late") for row in cut.late.intersection(gone) if not row.again
+    )
     units: dict[str, int] = {}
     for marks in (cut.marks.get(row, {}) for row in eligible):
         units |= {key: max(count, units.get(key, 0)) for key, count in marks.items()}
@@ -39,7 +41,9 @@ def consume(
     }
     change = QueueChange(gone, unused, units, cut.period, turns=dict(turns), session=cut.session)
     if reached is None:
-        change = replace(change, stream=cut.stream, closed=cut.closed, share=cut.share)
+        change = replace(
+            change, stream=cut.stream, closed=cut.closed, share=cut.share, more=cut.more
+        )
     return change, counts
 
 

@@ -12,6 +12,7 @@ from monitor.audit.traffic.blocks import Clock
 from monitor.audit.traffic.packing import pack
 from monitor.domain import shortages
 from monitor.domain.errors import WorkError
+from monitor.domain.probes import Side
 from monitor.domain.shortages import Intake
 from monitor.domain.traffic import Posted, TooLarge
 from monitor.scorers.provided import Provided
@@ -54,7 +55,7 @@ def take_in(
     tickets = [ticket for batch in batches for ticket in batch.tickets]
     stream = None if policy.mode == "mirrored" else found.stream
     settled_at = delays.first_settled(stream, Clock(now, policy.traffic), tickets)
-    tags = Counter(tag for row in rows for tag in row.prompt.tags) if wanted else Counter()
+    tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit)
         rounds.add_totals(connection, name, counts)
@@ -63,30 +64,36 @@ def take_in(
             intake = intake._replace(settled_at=settled_at)
         if intake.refused_at < now - LATELY_SECONDS:
             intake = intake._replace(refused=0, refusal="")
-        rounds.save_intake(connection, name, intake)
+        rounds.save_intake(connection, name, intake._replace(taken_at=now))
     duplicates = sum(count for key, count in counts.items() if key.endswith("/duplicate"))
     return Receipt(len(rows) - duplicates, duplicates)
 
 
-def _with_tags(intake: Intake, wanted: Set[str], came: Counter[str], now: float) -> Intake:
+def _with_tags(
+    intake: Intake, wanted: Set[str], came: Counter[tuple[Side, str]], now: float
+) -> Intake:
     """Note a tag that is all but one of the policy's, or that rows have none of those at all.
     Spellings that differ by more than case count only while the policy's has never come."""
-    seen = wanted & {*intake.tags, *came}
-    intake, slips = intake._replace(tags=tuple(sorted(seen))), {}
-    others = [tag for tag, _ in came.most_common(_COMPARED_TAGS) if tag not in wanted]
-    for tag in others:
+    seen, slips = wanted & {*intake.tags, *(tag for _, tag in came)}, {}
+    misspelled = set(intake.misspelled) - {f"{side}/{tag}" for side, tag in came}
+    others = [(side, tag) for (side, tag), _ in came.most_common() if tag not in wanted]
+    for side, tag in others[:_COMPARED_TAGS]:
         nearest = process.extractOne(tag, sorted(wanted), scorer=fuzz.ratio, processor=_plain)
         if nearest and nearest[1] >= (100 if nearest[0] in seen else _ALIKE):
             slips[tag] = nearest[0]
+            misspelled.add(f"{side}/{nearest[0]}")
+    intake = intake._replace(tags=tuple(sorted(seen)), misspelled=tuple(sorted(misspelled)))
     if slips:
         text = shortages.mistagged(dict.fromkeys(slips.values()), slips)
         return intake._replace(mistagged=text, mistagged_at=now)
     if wanted and not seen:  # these tags may be anything, so they come after a colon
         text = f"no row has had the tag {shortages.listed(sorted(wanted))}; post it, or change the "
-        text += f"policy's: rows have {shortages.listed(others)}"
+        names = dict.fromkeys(tag for _, tag in others[:_COMPARED_TAGS])
+        text += f"policy's: rows have {shortages.listed(names)}"
         return intake if intake.mistagged_at else intake._replace(mistagged=text)
-    lately = intake.mistagged_at >= now - LATELY_SECONDS
-    return intake if lately else intake._replace(mistagged="", mistagged_at=0.0)
+    if misspelled and intake.mistagged_at >= now - LATELY_SECONDS:
+        return intake
+    return intake._replace(mistagged="", mistagged_at=0.0, misspelled=())
 
 
 def _plain(tag: str) -> str:
@@ -98,7 +105,7 @@ def note_refusals(database: Database, policy: str, count: int, why: str, now: fl
     with database.write(policy) as connection:
         intake = rounds.intake(connection, policy)
         intake = intake._replace(refused=intake.refused + count, refused_at=now)
-        rounds.save_intake(connection, policy, intake._replace(refusal=shortages.public(why)))
+        rounds.save_intake(connection, policy, intake._replace(refusal=shortages.refusal(why)))
 
 
 def sample_row(experiment: Experiment) -> dict[str, Any]:

@@ -48,7 +48,8 @@ class Block(NamedTuple):
 @dataclass(frozen=True)
 class Pairing:
     """It has what one round pairs its rows by. `twins` has the other row of each mirrored request,
-    and `late` has the rows that have joined a later block than theirs."""
+    and `late` has the rows that have joined a later block than theirs. An old log is paired only
+    until there are `enough` pairs."""
 
     mode: Mode
     turns: Turns
@@ -56,6 +57,7 @@ class Pairing:
     twins: Mapping[Ticket, Ticket]
     late: Container[Ticket]
     rng: np.random.Generator
+    enough: float
 
     def of_blocks(
         self,
@@ -73,7 +75,7 @@ class Pairing:
         closing, held, period = list[Block](), list[int](), stream.period
         earlier = defaultdict[View, list[Unpaired]](list)
         clock, length, canary = self.clock, self.clock.settings.block, self.mode == "canary"
-        open_cells = set(map(clock.cell, unready))
+        open_cells, pairs = set(map(clock.cell, unready)), 0
         for cell in sorted(cells):
             rows, end = matching.shuffled(cells[cell], self.rng), (cell + 1) * length
             made, left = self._matches(cell, rows, earlier)
@@ -90,6 +92,8 @@ class Pairing:
             dense = not all(unpaired.one_sided for unpaired in left.values())
             closing.append(Block(cell, rows, made, period, *known, unmatched, dense))
             if period.over and all(row.received > end + clock.longest for row in rows):
+                break
+            if (pairs := pairs + len(made)) >= self.enough and any(map(clock.old, rows)):
                 break
         # Where both sides answer each request, a new period costs no alpha.
         if closing and (period.over or (period.waiting >= STALLED and not canary)):
