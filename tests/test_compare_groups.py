@@ -101,6 +101,7 @@ def test_a_task_counts_however_many_there_are(items, verdict):
     assert result.verdict == verdict and [group.name for group in result.groups] == ["sums"]
 
 
+@pytest.mark.slow
 def test_the_run_and_its_tasks_share_alpha():
     """At epsilon 0 and with many flips, each of them comes close to its own share."""
     rng = np.random.default_rng(1)

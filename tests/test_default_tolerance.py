@@ -18,6 +18,7 @@ def test_each_scorer_has_a_default(staged, scorer, epsilon):
     assert staged(behaviors=[{"scorer": scorer}]).behavior.epsilon == epsilon
 
 
+@pytest.mark.slow
 def test_a_gate_waits_for_a_behavior_without_an_epsilon():
     def verdict_at(errors):
         rng = random.Random(0)
@@ -33,6 +34,7 @@ def test_a_gate_waits_for_a_behavior_without_an_epsilon():
     assert (verdict_at(0.03), verdict_at(-0.2)) == ("undecided", "pass")
 
 
+@pytest.mark.slow
 def test_a_daemon_ignores_a_harmless_difference_and_recovers_from_a_real_one(staged):
     stage = staged(behaviors=[MATCH], script=answering(1.0))
     stage.candidate.script = answering(0.985)

@@ -138,6 +138,7 @@ def test_a_group_that_breaks_later_pages_though_the_whole_has_fired(staged, refe
 
 
 @pytest.mark.parametrize("reference", [UNUSED, HISTORY])
+@pytest.mark.slow
 def test_one_broad_shift_does_not_page_again_for_its_groups(staged, reference):
     stage = staged(reference, [BY_TAG])
     stage.play(26)
@@ -230,6 +231,7 @@ def test_a_group_fails_a_gate_and_follow_ups_save_it_pairs(gate):
     assert gate(broken="3", follow_up=256)["verdict"] == "shift"
 
 
+@pytest.mark.slow
 def test_calibrate_proposes_a_group_epsilon_that_covers_a_harmless_change(cli, server, tmp_path):
     def answers(wrong):
         return server(lambda body: "17" if asked(body) in wrong else "42")

@@ -71,6 +71,7 @@ def test_a_value_that_the_burn_in_never_saw_can_fire(direction, later, fires):
     assert evidence(Tolerance(0.05, direction), scores).shifted == fires
 
 
+@pytest.mark.slow
 def test_a_state_that_was_saved_after_every_round_gives_the_same_evidence():
     rng, saved = np.random.default_rng(0), (None, None)
     given = {"x": Tolerance(0.05, "any", groups=3, group_epsilon=0.15, history="own")}

@@ -173,7 +173,7 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         assert re.match(r"The change is \+1.* to \+1.*\. It began about 2", by_rule["description"])
         assert by_rule["incident_url"] == told[True]["generatorURL"]
         assert "v1 became v2" in told[True]["annotations"]["summary"]
-        assert daemon.client.get(by_rule["incident_url"]).status_code == 200
+        assert daemon.client.get(by_rule["incident_url"], auth=("", TOKEN)).status_code == 200
         assert by_rule["dashboard_url"] == f"{grafana}/d/shiftwatch-policy?var-policy=bot"
         broken.remove("bot")
         output(promtool, "check", "metrics", input=daemon.client.get("/metrics").text)

@@ -118,11 +118,13 @@ def test_init_tells_of_kinds_that_are_too_small_and_of_rows_without_one(init):
 @pytest.mark.parametrize(
     ("column", "calling"), [(None, ()), (None, NINE), ("request_type", ()), ("request_type", NINE)]
 )
+@pytest.mark.slow
 def test_nonsense_for_one_kind_is_a_shift_that_names_it(gate, column, calling):
     done = gate(Shop(calling=calling), column, "nonsense")
     assert done.verdict == "shift" and "refund" in done.reason and done.drawn < 1000
 
 
+@pytest.mark.slow
 def test_http_400_for_every_refund_is_a_shift_that_names_refunds(cli, init, server):
     shop, rng = Shop(), random.Random(0)
 
@@ -165,6 +167,7 @@ def test_a_healthy_candidate_with_20_kinds_passes_within_1500_pairs(gate, callin
 
 
 @pytest.mark.parametrize("fault", [None, "nonsense", "error"])
+@pytest.mark.slow
 def test_a_rare_kind_neither_holds_up_a_pass_nor_passes_unseen(gate, fault):
     # Only the rare kind is answered in words, which `same_call` does not read.
     done = gate(Shop(calling=NINE[1:], weights={"refund": 0.04}), "intent", fault)

@@ -34,6 +34,7 @@ def test_init_leaves_no_cut_policy(cli, folder):
     assert failed.status and "policy.yaml" in failed.err and not list(folder.iterdir())
 
 
+@pytest.mark.slow
 def test_export_leaves_no_cut_file(cli, database, staged, folder):
     staged(script=lambda *_: "word " * 2000).play(2)
     with room_for(200_000):

@@ -17,6 +17,7 @@ from tests import provocations as cases
         partial(cases.wandering_history, replies=6000),
     ],
 )
+@pytest.mark.slow
 def test_false_alarms_at_the_tolerance_stay_within_alpha(case):
     assert sum(map(case, range(20))) <= 20 * cases.ALPHA
 

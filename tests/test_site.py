@@ -34,11 +34,13 @@ def test_an_alert_links_to_its_incident_and_its_policy(daemon):
     assert body["url"] == f"{daemon.url}/policies/bot?epoch=1"
     assert body["incident_url"] == f"{daemon.url}/policies/bot/incidents/1"
     for address in (body["url"], body["incident_url"]):
-        assert "length went up from 2 to" in words_of(daemon.client.get(address).text)
+        assert "length went up from 2 to" in words_of(
+            daemon.client.get(address, headers=TOKEN).text
+        )
 
 
-@pytest.mark.parametrize("far", [REMOTE, {"host": "elsewhere.example"}])
-def test_beyond_loopback_text_needs_the_token(daemon, far):
+@pytest.mark.parametrize("far", [{}, REMOTE, {"host": "elsewhere.example"}])
+def test_text_needs_the_token_from_any_address(daemon, far):
     get = daemon.client.get
     pages = "", "/report", "/incidents/1", "/behaviors/length", "/pairs/1/1"
     for path in (*(f"/policies/bot{own}" for own in pages), "/api/v1/policies/bot/pairs"):
@@ -56,12 +58,19 @@ def test_beyond_loopback_text_needs_the_token(daemon, far):
         assert answer.status_code == 200 and "onerror" not in answer.text
 
 
-def test_any_forwarding_header_needs_the_token(daemon):
+def test_without_a_token_any_forwarding_header_hides_the_text(staged):
     path = "/api/v1/policies/bot/pairs"
     names = "X-Real-IP X-Forwarded-Host X-Forwarded-Proto X-Forwarded-Port Via Forwarded"
-    for name in [*names.split(), "CF-Connecting-IP", "True-Client-IP", "X-Envoy-External-Address"]:
-        assert daemon.client.get(path, headers={name: "x"}).status_code == 401, name
-    assert daemon.client.get(path).status_code == 200
+    with Viewer(staged().database, token=None) as site:
+        for name in [
+            *names.split(),
+            "CF-Connecting-IP",
+            "True-Client-IP",
+            "X-Envoy-External-Address",
+        ]:
+            assert site.client.get(path, headers={name: "x"}).status_code == 403, name
+        assert site.client.get(path, headers={"host": "elsewhere.example"}).status_code == 403
+        assert site.client.get(path).status_code == 200
 
 
 def test_changing_state_needs_the_token(daemon):

@@ -83,6 +83,7 @@ def life(database, folder, monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_warm_and_cold_are_equal(tmp_path, monkeypatch, loads):
     with opened(tmp_path / "warm") as database:
         warm = life(database, tmp_path, monkeypatch)

@@ -163,7 +163,8 @@ class OtlpRoutes:
         self._fed.add(experiment.name)
         try:
             with self._door.filling(experiment.name):
-                take_in(self._daemon.database, experiment, rows.posted, now)
+                # A retry would fill the queue with its first parts, and never get to the rest.
+                take_in(self._daemon.database, experiment, rows.posted, now, again=False)
         except (QueueFull, NoQueue, TooLarge) as error:
             outcome.failure = error.with_traceback(None)  # its frames hold the rows
 

@@ -77,9 +77,11 @@ def read(connection: sa.Connection, policy: str) -> Queue | None:
     return Queue(*row)._replace(stream=stream)
 
 
-def add(connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int) -> Counter[str]:
-    """Add all of the rows that are neither queued nor used, or none. Return additions to the
-    totals."""
+def add(
+    connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int, *, again: bool = True
+) -> Counter[str]:
+    """Add all of the new rows, or none. Return additions to the totals. With `again`, a row that
+    has left the queue unused counts as new."""
     queue = read(connection, policy)
     assert queue
     known = row_ids.recognize(connection, policy, [t for batch in new for t in batch.tickets])
@@ -90,7 +92,7 @@ def add(connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int
         number, tickets = queue.received + added, []
         for ticket in batch.tickets:
             before = known.get(key := row_ids.key_of(ticket))
-            fresh = key not in seen and not (before and before.unused is None)
+            fresh = key not in seen and (not before or (again and before.unused is not None))
             seen.add(key)
             counts[total_key(ticket.side, "received" if fresh else "duplicate")] += 1
             if fresh and not before and ticket.at < queue.forgotten:  # it may have been used

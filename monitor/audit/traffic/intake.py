@@ -34,9 +34,15 @@ class Receipt(NamedTuple):
 
 
 def take_in(
-    database: Database, experiment: Experiment, rows: Sequence[Posted], now: float
+    database: Database,
+    experiment: Experiment,
+    rows: Sequence[Posted],
+    now: float,
+    *,
+    again: bool = True,
 ) -> Receipt:
-    """All of the rows, durably, or none. Raises TooLarge, QueueFull, NoQueue or StoreError."""
+    """Store all of the rows, durably, or none. With `again`, those that were left over are taken
+    once more. Raises TooLarge, QueueFull, NoQueue or StoreError."""
     name, policy = experiment.name, experiment.policy
     if len(rows) > policy.queue_limit:
         problem = f"the queue takes {policy.queue_limit:,} rows in all"
@@ -57,7 +63,7 @@ def take_in(
     settled_at = delays.first_settled(stream, Clock(now, policy.traffic), tickets)
     tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
     with database.write(name) as connection:
-        counts = queue.add(connection, name, batches, policy.queue_limit)
+        counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
         rounds.add_totals(connection, name, counts)
         intake = _with_tags(rounds.intake(connection, name), wanted, tags, now)
         if not found.rows or intake.settled_at < now:
