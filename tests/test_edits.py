@@ -44,6 +44,7 @@ def broken(running, **keys):
 
 
 @pytest.mark.parametrize("reference", [HISTORY, UNUSED], ids=["history", "live"])
+@pytest.mark.slow
 def test_a_typo_ends_no_alert_and_a_rollback_still_does(database, running, reference):
     broken(running, reference=reference)
     stage = running(edited(), 0.3, reference)

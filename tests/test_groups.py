@@ -109,6 +109,7 @@ def test_it_recovers_once_every_group_that_fired_has_cleared(staged):
 
 
 @pytest.mark.parametrize("reference", [UNUSED, HISTORY, {"api": "past", "lag": "12h"}])
+@pytest.mark.slow
 def test_after_an_alert_other_groups_and_behaviors_are_still_watched(staged, reference):
     garbled = {"scorer": "foreign_script", "epsilon": 0.02, "direction": "up"}
     stage = staged(reference, [LOOSE, garbled])

@@ -107,6 +107,7 @@ def test_a_second_tag_is_announced_and_listed_until_it_recovers(database, staged
 
 
 @REFERENCES
+@pytest.mark.slow
 def test_one_broad_shift_pages_once_and_lists_its_groups(staged, reference):
     stage = watching(staged, reference, [BY_TAG])
     stage.candidate.script = answering(0.2)

@@ -38,6 +38,7 @@ def start(database, tmp_path):
     return make
 
 
+@pytest.mark.slow
 def test_a_verdict_waits_for_groups_unless_told_not_to_and_always_for_later_turns(start):
     grouped = THUMBS | {"epsilon": 0.1, "by": "tag", "group_epsilon": 0.2, "groups": ["a", "b"]}
     keys = QUICK | {"behaviors": [grouped], "health": {"no_data_rounds": 99}}

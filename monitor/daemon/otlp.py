@@ -163,8 +163,7 @@ class OtlpRoutes:
         self._fed.add(experiment.name)
         try:
             with self._door.filling(experiment.name):
-                # A retry would fill the queue with its first parts, and never get to the rest.
-                take_in(self._daemon.database, experiment, rows.posted, now, again=False)
+                take_in(self._daemon.database, experiment, rows.posted, now)
         except (QueueFull, NoQueue, TooLarge) as error:
             outcome.failure = error.with_traceback(None)  # its frames hold the rows
 

@@ -149,9 +149,9 @@ def after(why: str | None, before: str | None) -> str | None:
 
 def explained(cause: str, intake: Intake, queued: int, tested_at: float, now: float) -> str:
     """Return why the last rounds had no pairs, with what has come to the door since."""
-    refusals = intake.refusals if intake.refused_at > tested_at and ": " not in cause else ""
+    refusals = intake.refusals if intake.refused_at > tested_at else ""
     if not cause.startswith(NO_TRAFFIC):
-        return "; ".join(filter(None, [cause, refusals and f"also, {refusals}"]))
+        return f"{cause}; also, {refusals}" if refusals and ": " not in cause else cause
     if queued:
         return intake.waiting(queued, now) + "".join(cause.partition(_BEFORE)[1:])
     return refusals or cause

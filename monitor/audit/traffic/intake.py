@@ -34,15 +34,9 @@ class Receipt(NamedTuple):
 
 
 def take_in(
-    database: Database,
-    experiment: Experiment,
-    rows: Sequence[Posted],
-    now: float,
-    *,
-    again: bool = True,
+    database: Database, experiment: Experiment, rows: Sequence[Posted], now: float
 ) -> Receipt:
-    """Store all of the rows, durably, or none. With `again`, those that were left over are taken
-    once more. Raises TooLarge, QueueFull, NoQueue or StoreError."""
+    """Store all of the rows or none. Raises TooLarge, QueueFull, NoQueue or StoreError."""
     name, policy = experiment.name, experiment.policy
     if len(rows) > policy.queue_limit:
         problem = f"the queue takes {policy.queue_limit:,} rows in all"
@@ -62,6 +56,8 @@ def take_in(
     stream = None if policy.mode == "mirrored" else found.stream
     settled_at = delays.first_settled(stream, Clock(now, policy.traffic), tickets)
     tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
+    # A retried export of spans would fill the queue with its first parts, and never get further.
+    again = not (rows and rows[0].trace)
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
         rounds.add_totals(connection, name, counts)
