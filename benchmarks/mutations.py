@@ -342,7 +342,7 @@ BREAKS = {
         "audit/traffic/turns.py",
         "if note.period == self._period.serial",
         "if False",
-        "test_traffic_once.py -k again_and_again",
+        "test_traffic_once.py -k still_first_turns",
     ),
     "a row that is sent again keeps to its block": (
         "audit/traffic/blocks.py",

@@ -271,7 +271,7 @@ def test_a_late_row_joins_the_next_open_block(fed, mode):
 
 def test_a_sender_that_catches_up_is_not_compared_with_the_present(fed):
     feed = fed("canary")
-    hard_hour = {"at": feed.now - 3600, "thumbs": 0}
+    hard_hour = {"at": feed.now - 1800, "thumbs": 0}
     feed.post(rows(90, **hard_hour))
     assert "come; before that, a block of time has no row of the cand" in feed.rounds(5).last_error
     feed.post(both(50))
