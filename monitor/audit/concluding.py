@@ -85,10 +85,8 @@ def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
             versions = versions.after(side, (outcome for _, outcome in asked.calls[side]), now)
         for first in range(0, len(pairs), _STRETCH) if side in asked.posted else ():
             stretch = pairs[first : first + _STRETCH]
-            outcomes, known = (
-                [pair.outcomes[index] for pair in stretch],
-                versions.seen.get(side, {}),
-            )
+            outcomes = [pair.outcomes[index] for pair in stretch]
+            known = versions.seen.get(side, {})
             new = (p for p, o in zip(stretch, outcomes, strict=True) if version_of(o) not in known)
             versions = versions.after(side, outcomes, next(new, stretch[0]).at or now)
     return versions
@@ -168,10 +166,8 @@ def _health(
         fault = faults.blame(experiment, plan.status, asked.calls)
     if shares := graded.batch and graded.batch.unscored_shares():
         worst = max(shares, key=shares.__getitem__)
-        error, missing = (
-            error or faults.unscored(experiment, worst, asked.pairs),
-            max(missing, shares[worst]),
-        )
+        error = error or faults.unscored(experiment, worst, asked.pairs)
+        missing = max(missing, shares[worst])
     # Follow-ups ask the same few prompts, so once a cache answers, it will answer the rest.
     if plan.follow_up and any(REPLAYED in pair.outcomes for pair in asked.pairs):
         empty = True

@@ -63,13 +63,9 @@ def of_crash(experiment: Experiment, error: Exception, what: str) -> Setback:
 
 def unscored(experiment: Experiment, behavior: str, pairs: Sequence[Pair]) -> str:
     if isinstance(scorer := experiment.scorers[behavior], Provided):
-        replies = (
-            outcome for pair in pairs for outcome in pair.outcomes if isinstance(outcome, Reply)
-        )
-        lacking = (
-            reply.provided or {} for reply in replies if scorer.named not in (reply.provided or {})
-        )
-        came = dict.fromkeys(name for scores in lacking for name in scores)
+        outcomes = (outcome for pair in pairs for outcome in pair.outcomes)
+        posted = (reply.provided or {} for reply in outcomes if isinstance(reply, Reply))
+        came = dict.fromkeys(name for row in posted if scorer.named not in row for name in row)
         alike = sorted(came, key=lambda name: -fuzz.ratio(name.casefold(), scorer.named.casefold()))
         return shortages.no_score(behavior, scorer.named, alike)
     if experiment.policy.mode and not scorer.helper():

@@ -1,6 +1,6 @@
 """The one transaction that ends a round."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 
 import sqlalchemy as sa
@@ -89,13 +89,11 @@ def save_vitals(connection: sa.Connection, status: PolicyStatus) -> None:
     _set(connection, status.name, row | {"vitals": asdict(status.vitals)})
 
 
-def intake(connection: sa.Connection, policy: str) -> Intake:
-    return Vitals.from_stored(connection.scalar(_VITALS, {"of_policy": policy})).intake
-
-
-def save_intake(connection: sa.Connection, policy: str, new: Intake) -> None:
+def change_intake(
+    connection: sa.Connection, policy: str, change: Callable[[Intake], Intake]
+) -> None:
     vitals = Vitals.from_stored(connection.scalar(_VITALS, {"of_policy": policy}))
-    _set(connection, policy, {"vitals": asdict(replace(vitals, intake=new))})
+    _set(connection, policy, {"vitals": asdict(replace(vitals, intake=change(vitals.intake)))})
 
 
 def add_totals(connection: sa.Connection, policy: str, counts: Mapping[str, float]) -> None:

@@ -56,17 +56,21 @@ def take_in(
     stream = None if policy.mode == "mirrored" else found.stream
     settled_at = delays.first_settled(stream, Clock(now, policy.traffic), tickets)
     tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
+
+    def taken(intake: Intake) -> Intake:
+        intake = _with_tags(intake, wanted, tags, now)
+        if not found.rows or intake.settled_at < now:
+            intake = intake._replace(settled_at=settled_at)
+        if intake.refused_at < now - LATELY_SECONDS:
+            intake = intake._replace(refused=0, refusal="")
+        return intake._replace(taken_at=now)
+
     # A retried export of spans would fill the queue with its first parts, and never get further.
     again = not (rows and rows[0].trace)
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
         rounds.add_totals(connection, name, counts)
-        intake = _with_tags(rounds.intake(connection, name), wanted, tags, now)
-        if not found.rows or intake.settled_at < now:
-            intake = intake._replace(settled_at=settled_at)
-        if intake.refused_at < now - LATELY_SECONDS:
-            intake = intake._replace(refused=0, refusal="")
-        rounds.save_intake(connection, name, intake._replace(taken_at=now))
+        rounds.change_intake(connection, name, taken)
     duplicates = sum(count for key, count in counts.items() if key.endswith("/duplicate"))
     return Receipt(len(rows) - duplicates, duplicates)
 
@@ -104,10 +108,13 @@ def _plain(tag: str) -> str:
 
 def note_refusals(database: Database, policy: str, count: int, why: str, now: float) -> None:
     """Add that many refused requests, of which the last was refused for this reason."""
+    refusal = shortages.refusal(why)
+
+    def refused(intake: Intake) -> Intake:
+        return intake._replace(refused=intake.refused + count, refused_at=now, refusal=refusal)
+
     with database.write(policy) as connection:
-        intake = rounds.intake(connection, policy)
-        intake = intake._replace(refused=intake.refused + count, refused_at=now)
-        rounds.save_intake(connection, policy, intake._replace(refusal=shortages.refusal(why)))
+        rounds.change_intake(connection, policy, refused)
 
 
 def sample_row(experiment: Experiment) -> dict[str, Any]:
