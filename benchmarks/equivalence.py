@@ -17,21 +17,25 @@ import tarfile
 import tempfile
 import traceback
 from collections import Counter
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, asynccontextmanager, closing, redirect_stdout
 from itertools import zip_longest
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
-import httpx
 import numpy as np
 import sqlalchemy as sa
 
 import monitor
 from benchmarks.common import Table, arguments
-from monitor.audit.asking import open_sides
-from monitor.audit.experiment import load_experiment
-from monitor.audit.registration import register
-from monitor.audit.round import run_round
+from benchmarks.layouts import (
+    LocalExecutor,
+    connections,
+    load_policy,
+    open_sides,
+    register,
+    run_round,
+)
 from monitor.betting.state import from_bytes
 from monitor.cli.main import main as command_line
 from monitor.store import schema
@@ -87,11 +91,11 @@ def failing(status):
 
 
 def hanging_up(rng):
-    raise httpx.RemoteProtocolError("the server hung up")
+    raise connections.Broken("the server hung up")
 
 
 def unreachable(rng):
-    raise httpx.ConnectError("connection refused")
+    raise connections.Unreached("connection refused")
 
 
 def filtered(rng):
@@ -117,17 +121,21 @@ class Run:
         (folder / "checks.py").write_text(SCORERS)
         (folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, PROMPTS)))
 
+    @asynccontextmanager
     async def respond(self, request):
         """Stands in for the network. Each call takes a fixed time on the scripted clock."""
-        body = json.loads(request.content)
+        body = json.loads(request.data)
         self.now += CALL_SECONDS
         self._requests.append(json.dumps(body, sort_keys=True))
         await asyncio.sleep(0)
         side, prompt = body["model"], body["messages"][-1]["content"]
         answer = self.models.get(side, usual)(random.Random(f"{prompt}/{side}/{self.round}"))
         status, body = (200, completion(answer)) if isinstance(answer, str) else answer
-        stream = httpx.ByteStream(json.dumps(body).encode())
-        return httpx.Response(status, headers={"retry-after": "0"}, stream=stream)
+
+        async def chunks():
+            yield json.dumps(body).encode()
+
+        yield SimpleNamespace(status=status, headers={"retry-after": "0"}, chunks=chunks())
 
     def policy(self, *behaviors, sides=None, baseline=300, lag=3, **keys):
         """Writes the policy, or changes these keys of it. `lag` counts rounds."""
@@ -159,13 +167,14 @@ class Run:
 
         async def play():
             async with open_sides(experiment) as sides:
+                executor = LocalExecutor(experiment, sides)
                 for _ in range(count):
                     self.round += 1
                     self.now += ROUND_SECONDS
-                    await run_round(self.database, experiment, sides)
+                    await run_round(self.database, experiment, executor)
                     self._note(f"round {self.round}")
 
-        self.models, experiment = models, load_experiment(self.path)
+        self.models, experiment = models, load_policy(self.path)
         register(self.database, experiment)
         asyncio.run(play())
 
@@ -265,7 +274,7 @@ def tagged_behavior(run):
 
 @scenario("past")
 def one_of_two_fires(run):
-    """The other behavior goes on. The first release stopped banking at any alert."""
+    """The other behavior goes on, and so does the banking of replies."""
     tagged_behavior(run)
     run.rounds(5, candidate=refusing)
 
@@ -457,8 +466,7 @@ def play(name):
         run = Run(folder, stack.enter_context(closing(Database(folder / "state"))), kind)
         new_rng = np.random.default_rng
         for target, pinned in {
-            "httpx.AsyncHTTPTransport.handle_async_request": lambda _, sent: run.respond(sent),
-            "monitor.endpoints.connections._proxied": lambda _: True,  # so through httpx
+            f"{connections.__name__}.Connections.post": lambda _, sent: run.respond(sent),
             "socket.getaddrinfo": _no_network,
             "time.time": lambda: run.now,
             "secrets.randbits": random.Random(0).getrandbits,

@@ -40,11 +40,10 @@ import sqlalchemy as sa
 import yaml
 
 import monitor
-from monitor.audit.experiment import load_experiment
+from benchmarks.layouts import load_policy, services
 from monitor.cli.main import main
 from monitor.store import outbox, schema
 from monitor.store.database import Database
-from tests.services import PostgresServer, program
 from tests.support import Answer, FakeServer, asked, play, write_policy
 
 HERE = Path(__file__).resolve().parent
@@ -99,7 +98,7 @@ def scripted_models():
 
 def next_rounds(database, models, name):
     """Plays two rounds of a policy in the current folder, and gives what they stored."""
-    experiment, found = load_experiment(Path(f"policies/{name}.yaml").resolve()), []
+    experiment, found = load_policy(Path(f"policies/{name}.yaml").resolve()), []
     for models.round in 101, 102:
         epoch = play(database, experiment).epoch
         pairs = sa.select(schema.pairs).filter_by(policy=name, epoch=epoch.number)
@@ -166,7 +165,7 @@ def _write_history(state, models, clock):
     def rounds(name, *numbers):
         for models.round in numbers:
             clock.return_value += 60
-            status = play(database, load_experiment(Path(f"policies/{name}.yaml").resolve()))
+            status = play(database, load_policy(Path(f"policies/{name}.yaml").resolve()))
         return status
 
     clock.return_value, models.round = START, 0
@@ -213,7 +212,7 @@ def _save_profiles(scratch):
 
 def _dump(url):
     """Without comments, settings and psql's own commands, which vary with the version."""
-    pg_dump = Path(program("initdb")).resolve().with_name("pg_dump")
+    pg_dump = Path(services.program("initdb")).resolve().with_name("pg_dump")
     command = [pg_dump, "--inserts", "--no-owner", "--no-privileges", url]
     text = subprocess.check_output(command, encoding="utf-8")
     return re.sub(r"(?m)^((--|SET |\\|SELECT pg_catalog\.set_config).*)?\n", "", text)
@@ -223,7 +222,7 @@ def _write_all(scratch):
     """Fills the current folder. Returns the name of the storage format."""
     state, new_rng = scratch / "state", np.random.default_rng
     with (
-        PostgresServer() as postgres,
+        services.PostgresServer() as postgres,
         scripted_models() as models,
         patch("time.time", return_value=START) as clock,
         patch("numpy.random.default_rng", lambda seed=None: new_rng(0 if seed is None else seed)),
@@ -290,7 +289,8 @@ def make(commit):
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=archive) as files:
         scratch = Path(folder).resolve()
         files.extractall(scratch, filter="data")
-        env = os.environ | {"PYTHONPATH": str(scratch), "XDG_CACHE_HOME": str(scratch / "cache")}
+        paths = os.pathsep.join(map(str, [scratch, HERE.parents[1]]))
+        env = os.environ | {"PYTHONPATH": paths, "XDG_CACHE_HOME": str(scratch / "cache")}
         return subprocess.call([sys.executable, __file__, "--in", scratch], env=env)
 
 
