@@ -43,7 +43,7 @@ test-cluster: $(READY)
 test-litellm: $(READY)
 	$(PYTHON) -m venv .tools/litellm
 	.tools/litellm/bin/pip install --quiet '$(LITELLM_PACKAGE)'
-	LITELLM=.tools/litellm/bin/litellm $(BIN)/pytest -q tests/test_litellm_proxy.py
+	LITELLM=.tools/litellm/bin/litellm $(BIN)/pytest -q tests/sending/test_litellm_proxy.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

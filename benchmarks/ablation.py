@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import ALPHA, Table, arguments, detect, parallel, speed, stream
 from monitor import ShiftTest
-from monitor.betting import scalar, vector
+from monitor.betting.witnesses import scalar, vector
 
 PAIRS = 1500
 

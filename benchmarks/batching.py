@@ -10,12 +10,12 @@ import torch
 from torch.nn import functional
 
 from benchmarks.common import Table, arguments
-from monitor.betting.device import pick_device
-from monitor.betting.grid import FEATURES
-from monitor.betting.network import HIDDEN, Head
 from monitor.betting.policy_test import PolicyTest
+from monitor.betting.witnesses.device import pick_device
+from monitor.betting.witnesses.grid import FEATURES
+from monitor.betting.witnesses.network import HIDDEN, Head
 from monitor.domain.evidence import Tolerance
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import Sample
 from monitor.scorers.neural import Embedding
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import Table, arguments
-from tests.rehearsal import Rehearsal
+from tests.support.rehearsal import Rehearsal
 
 
 def main():

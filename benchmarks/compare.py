@@ -25,7 +25,7 @@ from monitor.betting.paired import Gaps, Mixture, Student, interval
 from monitor.betting.verdicts import Rule
 from monitor.betting.yes_no import exact, planned, tango
 from monitor.domain.errors import InputError
-from monitor.runs.api import compare
+from monitor.workflows.compare.api import compare
 
 SIZES = (10, 20, 50, 164, 500)
 
@@ -403,8 +403,8 @@ SHIFTED = {
 
 
 def found(name, pairs, epsilon, runs):
-    from monitor.audit.power import detectable
     from monitor.betting.shift_test import ShiftTest
+    from monitor.workflows.check.power import detectable
 
     shift, count = detectable(pairs, epsilon, ALPHA), 0
     for seed in range(runs):
@@ -421,9 +421,9 @@ def replay(options):
 
 
 def sorted_verdict(pairs, key, number):
-    from monitor.audit.ordering import replay_file
     from monitor.betting.shift_test import ShiftTest
     from monitor.datasets.pairs import PairFile
+    from monitor.workflows.replay.ordering import replay_file
 
     rows = (np.random.default_rng(number).random((pairs, 2)) < 0.7).astype(int).tolist()
     with tempfile.TemporaryDirectory() as folder:

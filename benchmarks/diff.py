@@ -15,7 +15,7 @@ from monitor.diagnosis.diff.spaces import open_space
 from monitor.diagnosis.likelihood.sources import find_sources, open_models
 from monitor.diagnosis.sampling import Purse
 from monitor.models import hub
-from tests.enumeration import Enumerated, judge
+from tests.support.enumeration import Enumerated, judge
 
 GPT2, DISTIL = "openai-community/gpt2", "distilbert/distilgpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M"

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.common import Table, arguments
 from benchmarks.fleet import megabytes
 from tests.support import DaemonProcess, FakeServer, wait_for, write_policy
-from tests.wires import event, streamed
+from tests.support.wires import event, streamed
 
 ENDLESS = {
     "tokens": (b"\n", event({"choices": [{"delta": {"content": "word "}}]}) * 1000),

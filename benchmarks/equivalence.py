@@ -29,8 +29,8 @@ import sqlalchemy as sa
 import monitor
 from benchmarks.common import Table, arguments
 from benchmarks.layouts import (
-    LocalExecutor,
     connections,
+    executor_for,
     load_policy,
     open_sides,
     register,
@@ -167,7 +167,7 @@ class Run:
 
         async def play():
             async with open_sides(experiment) as sides:
-                executor = LocalExecutor(experiment, sides)
+                executor = executor_for(experiment, sides)
                 for _ in range(count):
                     self.round += 1
                     self.now += ROUND_SECONDS

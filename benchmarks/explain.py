@@ -19,7 +19,7 @@ from monitor.diagnosis.explain.scores import Contradiction
 from monitor.diagnosis.explain.single import Change
 from monitor.diagnosis.explain.trials import Allowance, Trials
 from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import Sample
 from monitor.scorers.fingerprints import Text
 from monitor.scorers.neural import Embedding

@@ -22,9 +22,9 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.common import Table, arguments
-from monitor.datasets.spans.wire import JSON, PROTOBUF
-from tests import exports
-from tests.exports import (
+from monitor.traffic.spans.wire import JSON, PROTOBUF
+from tests.support import DaemonProcess, exports
+from tests.support.exports import (
     COLLECTOR_BATCH,
     calls,
     encoded,
@@ -34,9 +34,8 @@ from tests.exports import (
     openinference,
     start_peak,
 )
-from tests.spans import as_json, chat, span
-from tests.support import DaemonProcess
-from tests.traffic import LENGTH, traffic_policy
+from tests.support.spans import as_json, chat, span
+from tests.support.traffic import LENGTH, traffic_policy
 
 SPANS, ROWS = "/v1/traces", "/api/v1/policies/bot/traffic"
 OUTPUT = "gen_ai.output.messages"

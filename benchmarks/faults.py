@@ -32,10 +32,10 @@ import httpx
 import numpy as np
 
 from benchmarks.common import Table, arguments
-from monitor.audit import round as audit_round
-from monitor.audit.experiment import load_experiment
 from monitor.cli.main import main as shiftwatch
-from monitor.daemon import dispatch, runner
+from monitor.daemon.scheduler import dispatch, runner
+from monitor.policy.loaded import load_experiment
+from monitor.rounds import run as audit_round
 from monitor.store.sqlite import BUSY_SECONDS, FILE_NAME
 from tests.support import Answer, FakeServer, free_port, write_policy
 

@@ -16,13 +16,13 @@ import httpx
 import sqlalchemy as sa
 
 from benchmarks.common import Table, arguments
-from monitor.audit.experiment import load_experiments
-from monitor.audit.registration import register
+from monitor.policy.loaded import load_experiments
+from monitor.rounds.registration import register
 from monitor.store import schema
 from monitor.store.database import Database
-from tests.services import PostgresServer, RayCluster, descendants
 from tests.support import DaemonProcess, completion, play, wait_for, write_policy
-from tests.wires import event
+from tests.support.services import PostgresServer, RayCluster, descendants
+from tests.support.wires import event
 
 DELAY, CONCURRENCY, BURSTS = 0.05, 64, 5
 _OK = b"HTTP/1.1 200 OK\r\n"

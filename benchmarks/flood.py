@@ -20,9 +20,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from benchmarks.common import Table, arguments
-from tests.services import PostgresServer
 from tests.support import DaemonProcess, FakeServer, free_port, wait_for, write_policy
-from tests.traffic import LENGTH, THUMBS, traffic_policy
+from tests.support.services import PostgresServer
+from tests.support.traffic import LENGTH, THUMBS, traffic_policy
 
 PATH = "/api/v1/policies/bot/traffic"
 WATCHED = ("/metrics", "/policies/bot", "/api/v1/policies/bot/verdict")

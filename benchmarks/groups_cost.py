@@ -8,10 +8,19 @@ import sqlalchemy as sa
 
 from benchmarks.common import Table, arguments
 from benchmarks.incidents import OTHERS, Rates
-from monitor.audit.experiment import load_experiment
+from monitor.policy.loaded import load_experiment
 from monitor.store import schema
-from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, never, opened, tagged_prompts
 from tests.support import write_policy
+from tests.support.scripted import (
+    BY_TAG,
+    CORRECT,
+    HISTORY,
+    UNUSED,
+    Stage,
+    never,
+    opened,
+    tagged_prompts,
+)
 
 LENGTH = {"scorer": "length", "epsilon": 0.05}
 SAVED = schema.test_states.c.state, schema.histories.c.state

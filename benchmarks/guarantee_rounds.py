@@ -6,9 +6,9 @@ from collections import Counter
 from functools import cache, partial
 
 from benchmarks.common import Table, parallel, rate
-from monitor.domain.probes import Reply
-from tests import provocations as cases
-from tests.scripted import BY_TAG, HISTORY, MIDNIGHT, UNUSED
+from monitor.domain.messages import Reply
+from tests.support import provocations as cases
+from tests.support.scripted import BY_TAG, HISTORY, MIDNIGHT, UNUSED
 
 # Title: the case, and whether it needs whole rounds.
 CASES = {

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Table, arguments, parallel, speed
-from monitor.audit.experiment import load_experiment
-from monitor.audit.power import divergence
-from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, opened, tagged_prompts
+from monitor.policy.loaded import load_experiment
+from monitor.workflows.check.power import divergence
 from tests.support import write_policy
+from tests.support.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, opened, tagged_prompts
 
 ALPHA, QUIET, LIMIT, EVERY = 0.01, 10_000, 20_000, 1800
 OTHERS = [

@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.common import Table, arguments
 from benchmarks.equivalence import ROOT, unpack
 from benchmarks.fleet import cpu_seconds, model_server
-from tests.services import descendants
 from tests.support import DaemonProcess, wait_for, write_policy
+from tests.support.services import descendants
 
 ROUNDS = 4
 CHECKS = """

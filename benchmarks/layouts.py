@@ -14,10 +14,6 @@ HOMES = {
         "monitor.policy.loaded:load_policy",
         "monitor.audit.experiment:load_experiment",
     ),
-    "LocalExecutor": (
-        "monitor.rounds.executor:LocalExecutor",
-        "monitor.audit.executor:LocalExecutor",
-    ),
     "open_sides": ("monitor.rounds.sides:open_sides", "monitor.audit.asking:open_sides"),
     "register": ("monitor.rounds.registration:register", "monitor.audit.registration:register"),
     "run_round": ("monitor.rounds.run:run_round", "monitor.audit.round:run_round"),
@@ -30,3 +26,10 @@ def __getattr__(name):
         with suppress(ImportError, AttributeError):
             return pkgutil.resolve_name(home)
     raise AttributeError(name)
+
+
+def executor_for(loaded, sides):
+    """Return what `run_round` asks through. In the older layout, that is the sides themselves."""
+    with suppress(ImportError):
+        return pkgutil.resolve_name("monitor.rounds.executor:LocalExecutor")(loaded, sides)
+    return sides

@@ -7,7 +7,7 @@ the real rules for incidents run here, without a store.
 import numpy as np
 
 from benchmarks.common import Table, arguments, parallel, rate, speed
-from tests.lifetimes import EPSILON, USUAL, Lifetime
+from tests.support.lifetimes import EPSILON, USUAL, Lifetime
 
 LIMIT, QUIET, TAGS = 6000, 2000, 20
 REFERENCES = {"two endpoints": False, "history": True}

@@ -10,9 +10,9 @@ import numpy as np
 
 import monitor
 from benchmarks.common import ALPHA, Table, arguments, parallel, rate
-from monitor.cli.from_logs import draft
-from tests import shop
-from tests.helpdesk import KINDS, conversations, model, write_rows
+from monitor.workflows.init.from_logs import draft
+from tests.support import shop
+from tests.support.helpdesk import KINDS, conversations, model, write_rows
 
 BLIND = [
     {"scorer": "tool_called", "epsilon": 0.05},

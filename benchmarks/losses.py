@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks.common import ALPHA, Table, arguments, parallel, rate, speed
 from monitor import ShiftTest
-from monitor.audit.experiment import load_experiment
 from monitor.betting.policy_test import PolicyTest
 from monitor.domain.evidence import Tolerance
-from monitor.endpoints import connections
+from monitor.endpoints.http import connections
+from monitor.policy.loaded import load_experiment
 from monitor.store.database import Database
 from tests.support import completion, play, write_policy
 

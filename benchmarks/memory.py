@@ -34,7 +34,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as `main` does, before num
 from monitor import Reply
 from monitor.cli.main import main
 from monitor.daemon import leader
-from monitor.endpoints.remote import RemoteEndpoint
+from monitor.endpoints.http.remote import RemoteEndpoint
 
 numbers, rng, over_http = itertools.count(), random.Random(1), RemoteEndpoint.ask
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.common import Table, arguments
 from benchmarks.quantization import PROMPTS, SYSTEM, serve
-from tests.services import nginx
 from tests.support import DaemonProcess, FakeServer, free_port, wait_for, write_policy
+from tests.support.services import nginx
 
 BEHAVIORS = [
     {"scorer": "length", "epsilon": 0.3, "direction": "down"},

@@ -19,10 +19,10 @@ import httpx
 import numpy as np
 
 from benchmarks.common import Table, arguments
-from monitor.audit.experiment import load_experiment
+from monitor.policy.loaded import load_experiment
 from monitor.store import epochs, views
-from tests.scripted import UNUSED, Stage, never, opened, tagged_prompts
 from tests.support import DaemonProcess, FakeServer, wait_for, write_policy
+from tests.support.scripted import UNUSED, Stage, never, opened, tagged_prompts
 
 LENGTH = {"scorer": "length", "epsilon": 0.05}
 GROUPED = LENGTH | {"by": "tag", "group_epsilon": 0.3}

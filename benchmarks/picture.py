@@ -6,9 +6,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests import scene
-from tests.scripted import opened
-from tests.viewing import PHONE, Viewer, chromium, emulate
+from tests.support import scene
+from tests.support.scripted import opened
+from tests.support.viewing import PHONE, Viewer, chromium, emulate
 
 PATH = Path(__file__).parents[1] / "docs/images/status.png"
 HEIGHT, WIDE, GAP = 760, 900, 16

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import Table, arguments
 from tests.support import DaemonProcess, wait_for
-from tests.traffic import row, traffic_policy
+from tests.support.traffic import row, traffic_policy
 
 PATH = "/api/v1/policies/bot/traffic"
 

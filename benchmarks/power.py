@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Table, arguments, parallel
-from monitor.audit import power
-from monitor.audit.experiment import load_experiment
-from monitor.domain.probes import Reply
-from tests.scripted import (
+from monitor.domain.messages import Reply
+from monitor.policy.loaded import load_experiment
+from monitor.workflows.check import power
+from tests.support import write_policy
+from tests.support.scripted import (
     BY_TAG,
     CORRECT,
     HISTORY,
@@ -22,7 +23,6 @@ from tests.scripted import (
     opened,
     tagged_prompts,
 )
-from tests.support import write_policy
 
 EVERY, PAIRS, QUIET_DAYS, MOST_DAYS = 3 * 3600, 64, 14, 28
 GARBLED = {"scorer": "foreign_script", "epsilon": 0.005, "direction": "up"}

@@ -13,11 +13,11 @@ import httpx
 import numpy as np
 
 from benchmarks.common import ALPHA, RESULTS, Table, arguments
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
 from monitor.store import views
 from monitor.store.database import Database
-from tests.llama import ONE_THREAD, llama_server
 from tests.support import DaemonProcess, wait_for, write_policy
+from tests.support.llama import ONE_THREAD, llama_server
 
 SYSTEM = "Be brief."
 TEMPERATURE = 0.7

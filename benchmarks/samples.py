@@ -17,15 +17,15 @@ import pyarrow.json
 import pyarrow.parquet
 
 from benchmarks.common import Table, arguments
-from monitor.cli.from_logs import draft
 from monitor.datasets.exchanges import log_layout
 from monitor.datasets.logs import read_log
 from monitor.datasets.prompts import MAX_PROMPTS
-from monitor.datasets.rows import read_rows
-from monitor.datasets.sampling import SAMPLE_ROWS, draw
-from monitor.datasets.source import Source
-from tests.exports import mebibytes, start_peak
-from tests.helpdesk import KINDS, WORDS, question
+from monitor.files.rows import read_rows
+from monitor.files.sampling import SAMPLE_ROWS, draw
+from monitor.files.source import Source
+from monitor.workflows.init.from_logs import draft
+from tests.support.exports import mebibytes, start_peak
+from tests.support.helpdesk import KINDS, WORDS, question
 
 NAMES = "log.jsonl", "log.jsonl.gz", "log.json", "log.csv", "log.parquet"
 

@@ -11,8 +11,8 @@ from benchmarks.common import ALPHA, Table, arguments, parallel, speed, stream
 from benchmarks.simulated import Simulated
 from monitor.betting import groups as own_tests
 from monitor.betting.ledger import Ledger
-from monitor.betting.network import Head
 from monitor.betting.policy_test import PolicyTest
+from monitor.betting.witnesses.network import Head
 from monitor.domain.evidence import Tolerance
 
 FAMILY, GROUP_EPSILON, WRONG = 4, 0.15, 0.07

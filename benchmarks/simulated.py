@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.audit import follow_ups
 from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.domain.status import Vitals
+from monitor.rounds import follow_ups
 
 
 class Simulated:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Table, arguments, parallel, toxicity
-from monitor.audit.experiment import load_experiment
+from monitor.policy.loaded import load_experiment
 from monitor.store import incidents, views
-from tests.scripted import HISTORY, UNUSED, Stage, never, opened
 from tests.support import write_policy
+from tests.support.scripted import HISTORY, UNUSED, Stage, never, opened
 
 EVERY, LATER, ROLLED_BACK, PROMPTS = 1800, 320, 640, 1000
 YES_NO = {"name": "it", "scorer": "regex", "pattern": "yes", "epsilon": 0.02}

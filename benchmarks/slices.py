@@ -28,7 +28,7 @@ from monitor.diagnosis.slices.corpus import Corpus, Study, score_words, slice_co
 from monitor.diagnosis.slices.encoder import Encoder
 from monitor.diagnosis.slices.holdout import cover, hold
 from monitor.models import hub
-from tests.echo import tiny_model
+from tests.support.echo import tiny_model
 
 GPT2, DISTIL = "openai-community/gpt2", "distilbert/distilgpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M"

@@ -6,10 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import ALPHA, Table, arguments
-from monitor.audit.experiment import load_experiment
+from monitor.policy.loaded import load_experiment
 from monitor.store.database import Database
-from tests.llama import calling_server, calls_broke, dropping_proxy, streaming_policy
 from tests.support import play
+from tests.support.llama import calling_server, calls_broke, dropping_proxy, streaming_policy
 
 PAIRS = 10
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.common import ALPHA, Table, arguments, detect, parallel, rate, speed, stream
 from monitor import ShiftTest
-from monitor.audit.replay import read_scores
 from monitor.datasets.pairs import PairFile
 from monitor.scorers.fingerprints import Text
+from monitor.workflows.replay.run import read_scores
 
 
 @cache

@@ -12,14 +12,14 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.common import Table, arguments, parallel, rate, speed
-from monitor.audit.experiment import load_experiment
-from monitor.audit.traffic import delays
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
+from monitor.policy.loaded import load_experiment
 from monitor.store.database import Database
-from tests import visitors
-from tests.scripted import MIDNIGHT
-from tests.traffic import Feed, traffic_policy
-from tests.visitors import ALPHA, EPSILON, Application, rows_to_alert
+from monitor.traffic import delays
+from tests.support import visitors
+from tests.support.scripted import MIDNIGHT
+from tests.support.traffic import Feed, traffic_policy
+from tests.support.visitors import ALPHA, EPSILON, Application, rows_to_alert
 
 MODES = ("shadow", "mirrored", "canary")
 LOOK = 100

@@ -10,10 +10,10 @@ import numpy as np
 import yaml
 
 from benchmarks.common import Table, arguments, parallel, speed
-from monitor.audit.experiment import load_experiment
-from monitor.domain.probes import Reply, ToolCall
-from tests.scripted import Stage, opened
-from tests.test_shipped_policies import POLICIES, example
+from monitor.domain.messages import Reply, ToolCall
+from monitor.policy.loaded import load_experiment
+from tests.cli.test_shipped_policies import POLICIES, example
+from tests.support.scripted import Stage, opened
 
 ROUNDS_A_DAY, QUIET_DAYS, MOST_DAYS = 48, 10, 12
 USUAL = {"garbled": 0.0005, "hard": 0.93, "tools": 0.98}

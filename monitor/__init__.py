@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from monitor.domain.errors import InputError, ShiftwatchError, WorkError
 from monitor.domain.evidence import Evidence
-from monitor.domain.probes import Prompt, Reply, ToolCall
+from monitor.domain.messages import Prompt, Reply, ToolCall
 
 if TYPE_CHECKING:
     from monitor.betting.shift_test import ShiftTest
-    from monitor.gating.api import gate, gate_async
-    from monitor.gating.verdict import GateVerdict
-    from monitor.runs.api import compare
-    from monitor.runs.result import Comparison
     from monitor.scorers.base import Scorer
     from monitor.sending.sender import Sender
+    from monitor.workflows.compare.api import compare
+    from monitor.workflows.compare.result import Comparison
+    from monitor.workflows.gate.api import gate, gate_async
+    from monitor.workflows.gate.verdict import GateVerdict
 
 __all__ = [
     "Comparison",
@@ -36,14 +36,14 @@ __all__ = [
 
 # These pull in torch and numpy, which `shiftwatch --help` must not wait for.
 _LAZY = {
-    "Comparison": "monitor.runs.result",
-    "GateVerdict": "monitor.gating.verdict",
+    "Comparison": "monitor.workflows.compare.result",
+    "GateVerdict": "monitor.workflows.gate.verdict",
     "Scorer": "monitor.scorers.base",
     "Sender": "monitor.sending.sender",
     "ShiftTest": "monitor.betting.shift_test",
-    "compare": "monitor.runs.api",
-    "gate": "monitor.gating.api",
-    "gate_async": "monitor.gating.api",
+    "compare": "monitor.workflows.compare.api",
+    "gate": "monitor.workflows.gate.api",
+    "gate_async": "monitor.workflows.gate.api",
 }
 
 

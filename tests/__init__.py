@@ -1,0 +1,5 @@
+"""The tests lie in folders that mirror the packages. `support/` has what they share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]

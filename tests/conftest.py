@@ -11,18 +11,15 @@ from dataclasses import dataclass, replace
 import pytest
 from hypothesis import settings
 
-from monitor.audit.experiment import load_experiment
 from monitor.cli.main import main
 from monitor.daemon.logs import configure_logs
+from monitor.policy.loaded import load_experiment
 from monitor.store.database import Database
-from tests.scripted import BY_TAG, MIDNIGHT, UNUSED, Stage, answering, tagged_prompts
-from tests.services import PostgresServer
 from tests.support import FakeServer, write_policy
-from tests.traffic import Feed, traffic_policy
+from tests.support.scripted import BY_TAG, MIDNIGHT, UNUSED, Stage, answering, tagged_prompts
+from tests.support.services import PostgresServer
+from tests.support.traffic import Feed, traffic_policy
 
-STORE_TESTS = {"cluster", "dispatch", "fleet", "operations", "references", "report", "round"}
-STORE_TESTS |= {"evidence", "source_contract", "groups", "follow_ups", "history", "incidents"}
-STORE_TESTS |= {"traffic", "traffic_once", "traffic_queue", "traffic_route"}
 _POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.services)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None)
@@ -49,9 +46,10 @@ def postgres():
 
 
 def pytest_generate_tests(metafunc):
-    """The tests of the store run on both kinds."""
-    module = metafunc.module.__name__.rpartition("test_")[2]
-    if "database" in metafunc.fixturenames and module in STORE_TESTS:
+    """A test with the marker `both_stores` gets its `database` once of each kind."""
+    if "database" in metafunc.fixturenames and metafunc.definition.get_closest_marker(
+        "both_stores"
+    ):
         metafunc.parametrize("database", ["sqlite", _POSTGRESQL], indirect=True)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from monitor.domain.alerts import Alert
 from monitor.domain.excerpts import excerpts
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
 from monitor.domain.text import both_ends, one_line
 
 

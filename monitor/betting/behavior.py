@@ -6,12 +6,12 @@ from monitor.betting import wealth
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.ledger import floored
 from monitor.betting.onset import pairs_since_onset
-from monitor.betting.scalar import ScalarWitness
-from monitor.betting.slope import SlopeWitness
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import Settings, StreamTest, Trace
-from monitor.betting.vector import VectorWitness
-from monitor.betting.witness import Witness, complete, tied, ties_as_lost
+from monitor.betting.witnesses.base import Witness, complete, tied, ties_as_lost
+from monitor.betting.witnesses.scalar import ScalarWitness
+from monitor.betting.witnesses.slope import SlopeWitness
+from monitor.betting.witnesses.vector import VectorWitness
 
 # The values that `distance_lower` can take, beside 0 and epsilon.
 TOLERANCES = np.r_[0.002, 0.005, 1:10, 10:20:2, 20:100:5].astype(float)

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from monitor.betting.clearing import bin_sets, quantile_edges
-from monitor.betting.device import pick_device
 from monitor.betting.paper import neural_net_distance
 from monitor.betting.policy_test import PolicyTest
 from monitor.betting.state import Array
+from monitor.betting.witnesses.device import pick_device
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import MAX_CLEARING_BINS, Method, Tolerance
 

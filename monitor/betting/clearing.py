@@ -9,9 +9,9 @@ set needs no correction for their number, and asking it of further witnesses onl
 import numpy as np
 
 from monitor.betting import wealth
-from monitor.betting.scalar import SHARP_BET, ScalarWitness, look_up
 from monitor.betting.state import Array, State
-from monitor.betting.witness import tied
+from monitor.betting.witnesses.base import tied
+from monitor.betting.witnesses.scalar import SHARP_BET, ScalarWitness, look_up
 from monitor.domain.evidence import Tolerance
 
 BURN_IN = 32

@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.betting.history.family import Family
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.witness import complete, tied
+from monitor.betting.witnesses.base import complete, tied
 from monitor.domain.evidence import Tolerance
 
 MAX_SETS = 24

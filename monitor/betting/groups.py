@@ -15,7 +15,7 @@ from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.ledger import Ledger, Streaks, Turns
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import Settings, as_seen
-from monitor.betting.witness import recency, tied
+from monitor.betting.witnesses.base import recency, tied
 from monitor.domain.groups import Standing
 
 STAKES = np.array([0.95, 0.62, 0.3, 0.1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.betting.behavior import BehaviorTest
 from monitor.betting.state import Array, State
-from monitor.betting.witness import MAX_STAKE, Bets
+from monitor.betting.witnesses.base import MAX_STAKE, Bets
 
 HINDSIGHT = 1024
 _STAKES = np.array([MAX_STAKE, 0.6, 0.2])

@@ -7,7 +7,7 @@ import numpy as np
 from monitor.betting.frozen import FrozenSets
 from monitor.betting.incident_test import IncidentTest, Levels, Rise
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.witness import Witness, tied, ties_as_lost
+from monitor.betting.witnesses.base import Witness, tied, ties_as_lost
 from monitor.domain.groups import Gap, OpenTest, Standing
 
 _LATELY, _ERRORS = 128, 3.0

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from monitor.betting.network import HIDDEN, Trainable, linear_layers
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamTest, Trace
-from monitor.betting.witness import complete, tied
+from monitor.betting.witnesses.base import complete, tied
+from monitor.betting.witnesses.network import HIDDEN, Trainable, linear_layers
 
 BATCH = 100
 EPOCHS, PATIENCE = 100, 10

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from monitor.betting.behavior_tests import BehaviorTests
 from monitor.betting.behavior_tests import Feeds as Feeds
-from monitor.betting.device import pick_device
 from monitor.betting.history.whole import HistoryTest
 from monitor.betting.state import Array, State, from_bytes, nest, part, to_bytes
 from monitor.betting.stream import Settings, StreamTest, Trace
 from monitor.betting.watchers import METHODS
+from monitor.betting.witnesses.device import pick_device
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence, Method, Tolerance
 from monitor.domain.groups import Findings, OpenTest

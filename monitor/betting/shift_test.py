@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from monitor.betting.policy_test import PolicyTest
 from monitor.betting.state import Array
 from monitor.betting.stream import Trace
-from monitor.betting.witness import TIE
+from monitor.betting.witnesses.base import TIE
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
 

@@ -42,12 +42,12 @@ def calibrate(
     """Propose epsilon from a harmless change."""
     import asyncio
 
-    from monitor.audit.bets import tolerances
-    from monitor.audit.calibrate import collect_groups
-    from monitor.audit.keys import load_to_ask
-    from monitor.audit.replay import read_scores
     from monitor.betting import calibration
-    from monitor.betting.witness import complete
+    from monitor.betting.witnesses.base import complete
+    from monitor.policy.keys import load_to_ask
+    from monitor.rounds.stages.bet import tolerances
+    from monitor.workflows.calibrate import collect_groups
+    from monitor.workflows.replay.run import read_scores
 
     if source.suffix.lower() in (".yaml", ".yml"):
         if scorer or bins or direction != "any":

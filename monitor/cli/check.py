@@ -22,7 +22,7 @@ from monitor.domain.errors import InputError, WorkError
 from monitor.domain.text import one_line
 
 if TYPE_CHECKING:
-    from monitor.audit.experiment import Experiment
+    from monitor.policy.loaded import Experiment
 
 _LISTED = 24
 
@@ -36,7 +36,7 @@ def check(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Validate policies. Say what each can catch, and what an edit will cost the state."""
-    from monitor.audit.experiment import load_experiments
+    from monitor.policy.loaded import load_experiments
 
     reports = []
     for experiment in load_experiments(paths):
@@ -52,15 +52,15 @@ def check(
 def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]:
     import asyncio
 
-    from monitor.audit import power, preflight, samples, traffic_check
+    from monitor.workflows.check import power, preflight, samples, traffic
 
     policy = experiment.policy
-    probing = traffic_check.probe if policy.mode else preflight.probe
+    probing = traffic.probe if policy.mode else preflight.probe
     probes = asyncio.run(probing(experiment)) if probe else {}
     seen = {side: own.samples for side, own in probes.items() if not own.error}
     edit, left, unread = _against_state(experiment, state)
     banked, notes = _banked(experiment, left)
-    notes += traffic_check.notes(experiment) if policy.mode else ()
+    notes += traffic.notes(experiment) if policy.mode else ()
     notes += [
         f"{behavior.name} has the default epsilon, {behavior.epsilon:g}"
         for behavior in policy.behaviors
@@ -93,7 +93,7 @@ def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]
 
 def _against_state(experiment: "Experiment", state: str) -> tuple[list[str], int | None, list[str]]:
     """Return what the policy would cost the state, its stored references, and any warning."""
-    from monitor.audit.edit_costs import edit_cost
+    from monitor.rounds.edit_costs import edit_cost
     from monitor.store.database import Database
 
     try:
@@ -107,7 +107,7 @@ def _against_state(experiment: "Experiment", state: str) -> tuple[list[str], int
 
 def _banked(experiment: "Experiment", left: int | None) -> tuple[int | None, list[str]]:
     """Return what is left of a recorded baseline, and a note on that."""
-    from monitor.audit.sources import source_of
+    from monitor.rounds.sources import source_of
 
     source = source_of(experiment)
     if not source.bank or source.banks_candidate:
@@ -150,7 +150,7 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
-    from monitor.audit.power import HISTORY_DAYS
+    from monitor.workflows.check.power import HISTORY_DAYS
 
     rows = [
         ["  in one group" if start else name, *map(_cell, own[start : start + 3])]
@@ -167,7 +167,7 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
 
 
 def _cell(reach: dict[str, Any]) -> str:
-    from monitor.audit.power import HISTORY_DAYS
+    from monitor.workflows.check.power import HISTORY_DAYS
 
     size, hours = f"{reach['shift']:.3g}", reach["hours"]
     if hours is None or reach["beyond"] in ("lag", "baseline"):

@@ -20,12 +20,12 @@ from monitor.cli.common import (
     say,
     table,
 )
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
+from monitor.files.output import write_whole
 
 if TYPE_CHECKING:
-    from monitor.runs.result import Comparison
+    from monitor.workflows.compare.result import Comparison
 
 GROUPS, EXAMPLES, CHARS = 12, 3, 160
 _STYLES = {"pass": "bold green", "shift": "bold red", "undecided": "bold yellow"}
@@ -75,7 +75,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare two finished evaluation runs: 0 pass, 1 shift, 3 undecided."""
-    from monitor.runs.api import compare
+    from monitor.workflows.compare.api import compare
 
     _check_outputs([markdown, report], [a, b])
     with redirect_stdout(sys.stderr), naming_flags():  # a scorer of one's own may print
@@ -117,7 +117,7 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
 
 
 def _show(result: "Comparison") -> None:
-    from monitor.runs import wording
+    from monitor.workflows.compare import wording
 
     say(f"{result.verdict.capitalize()}. {wording.headline(result)}", _STYLES[result.verdict])
     for label, fact in wording.facts(result):

@@ -20,10 +20,10 @@ from monitor.datasets.export import (
     write_csv,
     write_json_lines,
 )
-from monitor.datasets.output import whole_file
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.probes import Pair
+from monitor.domain.messages import Pair
 from monitor.domain.status import BehaviorStatus
+from monitor.files.output import whole_file
 
 
 def export(

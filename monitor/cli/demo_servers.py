@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from monitor.config.endpoint import Generation, TransformersSpec
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import Failure, Outcome, Prompt
+from monitor.domain.messages import Failure, Outcome, Prompt
 from monitor.endpoints.local import LocalEndpoint
 
 GENERATION = Generation(max_tokens=12, temperature=0.3, system="Be brief.")

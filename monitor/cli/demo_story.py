@@ -14,14 +14,14 @@ import httpx
 import yaml
 from rich.console import Console
 
-from monitor.audit.experiment import load_experiment
 from monitor.cli import demo_traffic
 from monitor.cli.common import say, show_examples
 from monitor.cli.demo_servers import DemoServers
-from monitor.daemon.access import sign_in_link
-from monitor.daemon.server import listen, serving, url_of
+from monitor.daemon.http.access import sign_in_link
+from monitor.daemon.http.server import listen, serving, url_of
 from monitor.daemon.service import Daemon, Options
 from monitor.domain.errors import WorkError
+from monitor.policy.loaded import load_experiment
 from monitor.store import epochs
 from monitor.store.database import Database
 

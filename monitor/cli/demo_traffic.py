@@ -13,7 +13,7 @@ from rich.console import Console
 from monitor.cli.common import say
 from monitor.cli.demo_servers import PAIRS, DemoServers
 from monitor.datasets.prompts import load_prompts
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.answers import Match
 from monitor.sending.sender import Sender
 

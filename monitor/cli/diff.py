@@ -9,9 +9,9 @@ from rich.text import Text
 
 from monitor.cli import pairfile, weights
 from monitor.cli.common import UNDECIDED, Json, check_output, emit, out, progress, say, table
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.text import visible
+from monitor.files.output import write_whole
 
 _BAR = 20
 

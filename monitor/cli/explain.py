@@ -19,16 +19,16 @@ from monitor.cli.common import (
     progress,
     say,
 )
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError, suggest
+from monitor.domain.messages import SIDES, Prompt, Side, digest
 from monitor.domain.numbers import mean
-from monitor.domain.probes import SIDES, Prompt, Side, digest
 from monitor.domain.text import one_line, printable, well_formed
+from monitor.files.output import write_whole
 from monitor.store.location import local_folder
 
 if TYPE_CHECKING:
-    from monitor.audit.experiment import Experiment
     from monitor.config.endpoint import Generation, LiveSpec
+    from monitor.policy.loaded import Experiment
 
 _MARKS = {
     "same": ("{}", ""),
@@ -88,11 +88,11 @@ def explain(
     """Find the words in a prompt that set off a shift, or one model's reply."""
     import asyncio
 
-    from monitor.audit.keys import load_to_ask
     from monitor.diagnosis.explain import Settings, explain_reply, explain_shift, scores
     from monitor.diagnosis.explain.infill import DEFAULT_INFILLER, ModelInfiller
     from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
     from monitor.pages.html import render
+    from monitor.policy.keys import load_to_ask
 
     if not 0 < delta < 1:
         raise InputError(f"--delta {delta}: use a number between 0 and 1")
@@ -218,8 +218,8 @@ def _prompts(
 def _differing_most(
     experiment: "Experiment", behavior: str, state: str, incident: int | None
 ) -> list[Prompt]:
-    from monitor.audit.privacy import unlogged
     from monitor.incident.evidence import evidence_of, latest_incident
+    from monitor.policy.privacy import unlogged
     from monitor.store.database import Database
 
     try:

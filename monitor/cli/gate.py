@@ -33,8 +33,8 @@ def gate(
     """Give a rollout one verdict: 0 pass, 1 shift, 3 undecided."""
     import asyncio
 
-    from monitor.audit.experiment import load_experiment
-    from monitor.gating.running import Options, run
+    from monitor.policy.loaded import load_experiment
+    from monitor.workflows.gate.running import Options, run
 
     options = Options(max_pairs, min_pairs, clear_groups, state, out, report, markdown)
     experiment = load_experiment(policy)

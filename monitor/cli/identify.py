@@ -19,8 +19,8 @@ from monitor.cli.common import (
     say,
     table,
 )
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
+from monitor.files.output import write_whole
 from monitor.store.location import local_folder
 
 if TYPE_CHECKING:

@@ -23,8 +23,8 @@ def test_alert(
     import asyncio
 
     from monitor.alerts.base import DeliveryError, Notifier, open_client
-    from monitor.audit import receivers
-    from monitor.audit.experiment import load_experiment
+    from monitor.policy import receivers
+    from monitor.policy.loaded import load_experiment
 
     experiment = load_experiment(policy)
     notifiers = receivers.notifiers(experiment)

@@ -40,7 +40,7 @@ Split = Annotated[
 
 def is_pair_file(argument: str) -> bool:
     """As opposed to a policy, by name or by file."""
-    from monitor.datasets.formats.detect import SUFFIXES
+    from monitor.files.formats.detect import SUFFIXES
 
     path = Path(argument)
     if (suffix := path.suffix.lower()) in (".yaml", ".yml"):
@@ -90,7 +90,7 @@ def file_report(
 ) -> "Report":
     """Without a scorer's name, texts are scored by `text`. With `shuffle` None, the file's times
     decide the order, as they do in `replay`."""
-    from monitor.incident.files import replayed_report
+    from monitor.workflows.report import replayed_report
 
     if name is None and not _holds_numbers(file):
         name = "text"

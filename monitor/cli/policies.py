@@ -11,9 +11,9 @@ import typer
 
 from monitor.cli.common import Json, assignments, emit, naming_flags, out, say, table
 from monitor.cli.pairfile import Encoding
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
+from monitor.files.output import write_whole
 
 _PAIRS_A_GROUP = 100
 """This is about twice what a healthy candidate takes to clear one."""
@@ -93,7 +93,7 @@ def _write(path: Path, text: str) -> None:
 def _for_log(
     path: Path, files: list[Path], columns: dict[str, str], encoding: str | None, as_json: bool
 ) -> None:
-    from monitor.cli.from_logs import draft
+    from monitor.workflows.init.from_logs import draft
 
     with naming_flags():
         text, experiment, warnings, groups = draft(path, files, columns, encoding)

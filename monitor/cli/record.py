@@ -8,7 +8,7 @@ import typer
 
 from monitor.cli.common import DEFAULT_STATE, Json, State, check_output, emit, progress, say
 from monitor.domain.errors import InputError, WorkError
-from monitor.domain.probes import Side
+from monitor.domain.messages import Side
 
 if TYPE_CHECKING:
     from monitor.config.policy import Policy
@@ -42,16 +42,16 @@ def record(
         return
     import asyncio
 
-    from monitor.audit import recording
-    from monitor.audit.keys import load_to_ask
-    from monitor.audit.sources import source_of
+    from monitor.policy.keys import load_to_ask
+    from monitor.rounds.sources import source_of
     from monitor.store.database import Database
+    from monitor.workflows import record
 
     experiment = load_to_ask(policy)
     side = _asked(policy, experiment.policy, side)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(
-            recording.record(database, experiment, side, pairs, advance, replace=replace)
+            record.record(database, experiment, side, pairs, advance, replace=replace)
         )
     schedule = experiment.policy.schedule
     days = size / (schedule.pairs * schedule.rounds_per_day())
@@ -74,8 +74,8 @@ def _asked(path: Path, policy: "Policy", side: Side | None) -> Side:
 def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> None:
     import asyncio
 
-    from monitor.audit.logging_replies import unanswered, write_log
     from monitor.config.load import load_policy
+    from monitor.workflows.init.replies import unanswered, write_log
 
     check_output(path)
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):

@@ -8,12 +8,12 @@ import typer
 
 from monitor.cli import pairfile
 from monitor.cli.common import Json, emit, say
-from monitor.datasets.output import whole_file
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
+from monitor.files.output import whole_file
 
 if TYPE_CHECKING:
-    from monitor.audit.ordering import Replayed
+    from monitor.workflows.replay.ordering import Replayed
 
 _ALONE = (
     "has no references, so its scalar scores are tested against their own history, in their own "
@@ -59,9 +59,9 @@ def replay(
     ] = False,
 ) -> None:
     """Test recorded pairs: 0 no shift found, 1 shift, 3 undecided."""
-    from monitor.audit.ordering import replay_file
-    from monitor.audit.power import detectable
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
+    from monitor.workflows.check.power import detectable
+    from monitor.workflows.replay.ordering import replay_file
 
     if shuffle and in_order:
         raise InputError("--shuffle and --in-order ask for different orders; keep one")

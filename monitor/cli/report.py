@@ -19,9 +19,9 @@ from monitor.cli.common import (
     progress,
     say,
 )
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
+from monitor.files.output import write_whole
 
 if TYPE_CHECKING:
     from monitor.config.policy import Diagnosis
@@ -64,7 +64,7 @@ def report(
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift, 4 if nothing was tested."""
     from monitor.config.policy import Diagnosis
-    from monitor.datasets.layout import NoRowsError
+    from monitor.files.layout import NoRowsError
     from monitor.incident.report import stored_report
     from monitor.store import incidents, views
     from monitor.store.database import Database
@@ -81,7 +81,7 @@ def report(
     if shuffle and in_order:
         raise InputError("--shuffle and --in-order ask for different orders; keep one")
     if is_file:
-        from monitor.incident.files import empty_report
+        from monitor.workflows.report import empty_report
 
         file = pairfile.pair_file(path, column, encoding, decimal, split)
         flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
@@ -118,10 +118,10 @@ def _diagnose(
 ) -> None:
     import asyncio
 
-    from monitor.audit.keys import load_to_ask
     from monitor.diagnosis.sampling import Purse
     from monitor.incident import diagnoses
     from monitor.incident.evidence import incident_epoch
+    from monitor.policy.keys import load_to_ask
 
     experiment = load_to_ask(policy)
     if experiment.name != name:

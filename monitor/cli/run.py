@@ -89,7 +89,7 @@ def run(
 
     import structlog
 
-    from monitor.daemon import server
+    from monitor.daemon.http import server
     from monitor.daemon.logs import configure_logs
     from monitor.daemon.service import Options, load_runnable, serve
     from monitor.store.database import Database
@@ -147,7 +147,7 @@ def _offer_sign_in(url: str, token: str | None) -> None:
     """Print a link that signs a browser in. It goes to a terminal only, and so into no log."""
     import sys
 
-    from monitor.daemon.access import sign_in_link
+    from monitor.daemon.http.access import sign_in_link
 
     url = url.rstrip("/").replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     if terminal := next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None):

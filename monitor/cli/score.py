@@ -12,8 +12,8 @@ from monitor.domain.errors import InputError, WorkError, suggest
 from monitor.domain.text import both_ends, one_line
 
 if TYPE_CHECKING:
-    from monitor.audit.agreement import Errors, ScoredRow, Summary
     from monitor.scorers.base import Scorer
+    from monitor.workflows.score import Errors, ScoredRow, Summary
 
 TEXT_CHARS = 600
 MAX_GROUPS = 200
@@ -47,8 +47,8 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score a file of replies, and compare the scores with its labels."""
-    from monitor.audit.agreement import Tally, score_file
     from monitor.datasets.replies import ReplyFile
+    from monitor.workflows.score import Tally, score_file
 
     chosen = (
         _from_policy(policy, scorer, option) if policy else pairfile.build_scorer(scorer, option)
@@ -91,7 +91,7 @@ def score(
 
 
 def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
-    from monitor.audit.experiment import load_experiment
+    from monitor.policy.loaded import load_experiment
 
     if options:
         raise InputError("--option does not go with --policy; set it in the policy")

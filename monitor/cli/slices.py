@@ -20,12 +20,12 @@ from monitor.cli.common import (
     progress,
     say,
 )
-from monitor.datasets.output import write_whole
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, printable, visible
+from monitor.files.output import write_whole
 
 if TYPE_CHECKING:
-    from monitor.domain.probes import Pair
+    from monitor.domain.messages import Pair
 
 SHOWN = 10
 Result = dict[str, Any]

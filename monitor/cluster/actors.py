@@ -7,14 +7,15 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from monitor.audit import bets, collecting, executor
-from monitor.audit.asking import Sides, open_sides
-from monitor.audit.cache_guard import CacheGuard
-from monitor.audit.experiment import Experiment
-from monitor.audit.stages import Asked, Drawn, Plan
 from monitor.config import fields
-from monitor.endpoints import limits
+from monitor.endpoints.http import limits
 from monitor.isolation.guests import release
+from monitor.policy.loaded import Experiment
+from monitor.rounds import executor
+from monitor.rounds.cache_guard import CacheGuard
+from monitor.rounds.records import Asked, Drawn, Plan
+from monitor.rounds.sides import Sides, open_sides
+from monitor.rounds.stages import ask, bet
 
 THREADS = 4096
 Guards = tuple[CacheGuard, ...]
@@ -86,7 +87,7 @@ class Worker:
         await executor.prepare(held.experiment, held.sides if asks else None, scores=scores)
         if scores:
             # Fails ahead of any paid call if the device is not there.
-            await asyncio.to_thread(bets.new_test, held.experiment, 0)
+            await asyncio.to_thread(bet.new_test, held.experiment, 0)
 
     async def ask(
         self, brief: Brief, plan: Plan, drawn: Drawn, guards: Guards
@@ -94,7 +95,7 @@ class Worker:
         held = await self._hold(brief)
         held.sides.guards = guards
         await held.sides.prepare()
-        return await collecting.ask(held.experiment, held.sides, plan, drawn, held.stop), guards
+        return await ask.ask(held.experiment, held.sides, plan, drawn, held.stop), guards
 
     async def run(self, brief: Brief, stage: Callable[..., Awaitable[Any]], *given: Any) -> Any:
         """A stage that needs nothing of the worker but the experiment."""

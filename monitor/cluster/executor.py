@@ -10,17 +10,17 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-from monitor.audit import bets, grading
-from monitor.audit.cache_guard import CacheGuard
-from monitor.audit.experiment import Experiment
-from monitor.audit.keys import remotes
-from monitor.audit.stages import Asked, Drawn, Graded, Plan
 from monitor.cluster.actors import Brief, Guards
 from monitor.cluster.pool import PING_SECONDS, Pool, Seat, outcome
 from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
 from monitor.domain.errors import InputError, ShiftwatchError, WorkerLost, WorkError
 from monitor.domain.text import one_line
+from monitor.policy.keys import remotes
+from monitor.policy.loaded import Experiment
+from monitor.rounds.cache_guard import CacheGuard
+from monitor.rounds.records import Asked, Drawn, Graded, Plan
+from monitor.rounds.stages import bet, score
 from monitor.scorers.neural import ModelScorer
 from monitor.store.conclusion import Bets
 
@@ -59,11 +59,11 @@ class RayExecutor:
 
     async def score(self, plan: Plan, asked: Asked) -> Graded:
         light = plan.light()
-        return await _call(self._seats[-1], "run", self._briefed, grading.score, light, asked)
+        return await _call(self._seats[-1], "run", self._briefed, score.score, light, asked)
 
     async def bet(self, plan: Plan, graded: Graded) -> Bets:
         light = plan.light(state=True)
-        return await _call(self._seats[-1], "run", self._briefed, bets.bet, light, graded)
+        return await _call(self._seats[-1], "run", self._briefed, bet.bet, light, graded)
 
     def close(self) -> None:
         self._move([])

@@ -11,12 +11,12 @@ from typing import Any
 import ray
 import structlog
 
-from monitor.audit.experiment import Experiment
-from monitor.audit.keys import remotes
 from monitor.cluster.actors import Limiter, Rates, Worker
 from monitor.domain.errors import WorkError
 from monitor.domain.text import one_line
-from monitor.endpoints import limits
+from monitor.endpoints.http import limits
+from monitor.policy.keys import remotes
+from monitor.policy.loaded import Experiment
 
 PING_SECONDS = 1.0
 SILENCE_SECONDS = 60.0

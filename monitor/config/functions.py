@@ -7,7 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from monitor.config import beside
+from monitor.config import user_modules
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 
@@ -15,7 +15,7 @@ from monitor.domain.text import one_line
 def find(path: str, folder: Path) -> Any:
     """It is looked for among installed packages, and then in `folder`."""
     module, _, name = path.partition(":")
-    with beside.importing(folder):
+    with user_modules.importing(folder):
         try:
             return attrgetter(name)(importlib.import_module(module))
         except (Exception, SystemExit) as error:  # the user's module can raise anything

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from monitor.config.fields import KeyProblem, Spec
-from monitor.domain.probes import SIDES, Side
+from monitor.domain.messages import SIDES, Side
 
 REQUEST_MODEL = "gen_ai.request.model"
 _OF_THE_REPLY = re.compile(

@@ -34,7 +34,7 @@ from monitor.config.traffic import Groups, TrafficSettings, completed
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.groups import MAX_GROUPS
-from monitor.domain.probes import SIDES, Side
+from monitor.domain.messages import SIDES, Side
 from monitor.domain.status import Severity
 from monitor.domain.traffic import Mode
 

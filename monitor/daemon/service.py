@@ -19,22 +19,22 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 import structlog
 
-from monitor.audit.bets import new_test
-from monitor.audit.experiment import Experiment, load_experiments
-from monitor.audit.keys import require_secrets
-from monitor.daemon.access import Access, is_loopback
-from monitor.daemon.chores import Chores
-from monitor.daemon.leader import MAX_ROUNDS, Leader
-from monitor.daemon.reload import Snapshot, read_settled, snapshot, watched_files
-from monitor.daemon.routes import build_app
-from monitor.daemon.scrape import Scrape
-from monitor.daemon.server import serving, url_of
+from monitor.daemon.http.access import Access, is_loopback
+from monitor.daemon.http.routes import build_app
+from monitor.daemon.http.scrape import Scrape
+from monitor.daemon.http.server import serving, url_of
+from monitor.daemon.scheduler.leader import MAX_ROUNDS, Leader
+from monitor.daemon.scheduler.reload import Snapshot, read_settled, snapshot, watched_files
+from monitor.daemon.scheduler.supervisor import Chores
 from monitor.domain.errors import explain
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import Refusal
 from monitor.isolation.guests import Hosts
 from monitor.metrics.collector import Process
+from monitor.policy.keys import require_secrets
+from monitor.policy.loaded import Experiment, load_experiments
+from monitor.rounds.stages.bet import new_test
 from monitor.store import views
 from monitor.store.database import Database, StoreError
 

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 
 from monitor.datasets import exchanges, turns
-from monitor.datasets.rows import Layout, read_rows
-from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
+from monitor.files.rows import Layout, read_rows
+from monitor.files.source import Source
 
 SAMPLE = 20_000
 PROMPT_COLUMNS = (

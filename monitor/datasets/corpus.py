@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from monitor.datasets.formats.detect import SUFFIXES, binary_format, detect
-from monitor.datasets.formats.tables import read_head
-from monitor.datasets.rows import Layout, read_rows
-from monitor.datasets.source import Source, read_lines
 from monitor.domain.errors import InputError
 from monitor.domain.text import well_formed
+from monitor.files.formats.detect import SUFFIXES, binary_format, detect
+from monitor.files.formats.tables import read_head
+from monitor.files.rows import Layout, read_rows
+from monitor.files.source import Source, read_lines
 
 MAX_BYTES = 64 << 20
 _MIN_PARAGRAPHS = 20

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from monitor.datasets import turns
-from monitor.datasets.layout import Layout, Row
 from monitor.datasets.prompts import FIELDS
 from monitor.datasets.published import Message, system_message, translate
+from monitor.files.layout import Layout, Row
 
 REQUESTS = (
     *("proxy_server_request", "body", "params", "request"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from monitor.domain.groups import EVERY_PROMPT
-from monitor.domain.probes import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair, Prompt, Reply
+from monitor.domain.messages import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair, Prompt, Reply
 from monitor.domain.text import printable
 from monitor.domain.times import timestamp
 

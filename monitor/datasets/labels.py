@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from monitor.datasets import exchanges, turns
 from monitor.datasets.columns import SAMPLE
-from monitor.datasets.layout import fold
-from monitor.datasets.rows import Row, read_rows
-from monitor.datasets.source import Source
 from monitor.domain.errors import InputError
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
+from monitor.files.layout import fold
+from monitor.files.rows import Row, read_rows
+from monitor.files.source import Source
 
 MAX_KINDS = 100
 _DEPTH, _LONGEST, _MOST_WORDS = 4, 80, 8

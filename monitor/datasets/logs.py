@@ -18,12 +18,12 @@ from monitor.datasets.exchanges import (
     first,
     tags_of,
 )
-from monitor.datasets.layout import Row
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
 from monitor.datasets.published import Message
 from monitor.datasets.settings import asked_with, settings_in, unread_in
 from monitor.domain.errors import InputError
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
+from monitor.files.layout import Row
 
 NO_REPLY = "no reply"
 NO_CONVERSATION = "no conversation"

@@ -9,16 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.objects import object_row
 from monitor.datasets.published import conversation, translate
-from monitor.datasets.rows import Layout, Row
-from monitor.datasets.sampling import SAMPLE_ROWS, sampled_rows
 from monitor.datasets.settings import settings_in, unread_in
-from monitor.datasets.source import Source
 from monitor.datasets.tools import has_python_types, portable, portable_name
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.probes import SETTINGS, Prompt
+from monitor.domain.messages import SETTINGS, Prompt
 from monitor.domain.text import well_formed
+from monitor.files.objects import object_row
+from monitor.files.rows import Layout, Row
+from monitor.files.sampling import SAMPLE_ROWS, sampled_rows
+from monitor.files.source import Source
 
 MAX_PROMPTS = 200_000
 BUILTIN = Path(__file__).parent / "builtin"

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, get_args
 from monitor.datasets import turns
 from monitor.datasets.export import LOGGED
 from monitor.datasets.prompts import FIELDS, parse_prompt
-from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.domain.errors import InputError
-from monitor.domain.probes import Finish, Prompt, Reply, ToolCall
+from monitor.domain.messages import Finish, Prompt, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
+from monitor.files.rows import Layout, Row, read_rows
 
 PROMPT_FIELDS = (*FIELDS, LOGGED, f"{LOGGED}_tool_calls")
 _WORDS = {"true": "false", "yes": "no", "y": "n", "correct": "incorrect", "pass": "fail"}

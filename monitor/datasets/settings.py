@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from monitor.config.endpoint import Generation
 from monitor.config.load import problems
-from monitor.datasets.layout import Row
-from monitor.datasets.numbers import lone_number
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, well_formed
+from monitor.files.layout import Row
+from monitor.files.numbers import lone_number
 
 _MODES = ("auto", "none", "required")
 _WRITTEN = re.compile(r"""[{'" ]*(max_tokens|temperature|top_p|top_k)['" ]*[:=] ?[\d.]+ *(,|}|$)""")

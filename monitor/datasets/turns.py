@@ -19,7 +19,7 @@ from monitor.datasets.published import (
     written_call,
 )
 from monitor.domain.errors import InputError
-from monitor.domain.probes import Reply, ToolCall, content_text
+from monitor.domain.messages import Reply, ToolCall, content_text
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy.stats import binomtest, false_discovery_control
 
 from monitor.domain.excerpts import excerpts
+from monitor.domain.messages import Pair, Reply
 from monitor.domain.numbers import figure, mean, percent, scaled_gaps
-from monitor.domain.probes import Pair, Reply
 from monitor.scorers.base import UNSPACED, Sample, normalize
 from monitor.scorers.registry import find_scorer
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from monitor.config.endpoint import Generation, LiveSpec
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import (
+from monitor.domain.messages import (
     Endpoint,
     Prompt,
     Reply,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import LATER, RECENT, Alarm, Findings, Gap, Group, OpenTest, Standing
-from monitor.domain.probes import Pair
+from monitor.domain.messages import Pair
 from monitor.domain.returning import Returning, Turn
 from monitor.domain.sight import Controls, Sight
 from monitor.domain.text import one_line

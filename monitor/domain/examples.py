@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from monitor.domain.excerpts import Texts, excerpts
+from monitor.domain.messages import Outcome, Pair, Prompt, Reply, ToolCall, content_text
 from monitor.domain.numbers import scaled_gaps
-from monitor.domain.probes import Outcome, Pair, Prompt, Reply, ToolCall, content_text
 from monitor.domain.text import well_formed
 
 _ESCAPE = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")

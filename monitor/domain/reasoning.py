@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from monitor.domain.probes import Reply
+from monitor.domain.messages import Reply
 from monitor.domain.text import well_formed
 
 _OPEN = re.compile(r"<think(?:ing)?>|\[THINK]|◁think▷|<seed:think>")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
 from monitor.domain.text import one_line
 from monitor.domain.times import minute
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 from monitor.domain.errors import InputError
+from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Side
 from monitor.domain.periods import Flow, Period
-from monitor.domain.probes import SIDES, Failure, Outcome, Pair, Prompt, Side
 from monitor.domain.returning import Turn
 
 Mode = Literal["shadow", "mirrored", "canary"]

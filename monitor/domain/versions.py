@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from monitor.domain.probes import Outcome, Reply
+from monitor.domain.messages import Outcome, Reply
 
 KEPT = 12
 _ABSENT = 16

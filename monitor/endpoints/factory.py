@@ -3,15 +3,15 @@
 from typing import Any, Protocol
 
 from monitor.config.endpoint import Generation, LiveSpec
-from monitor.domain.probes import Endpoint, Prompt
-from monitor.endpoints.anthropic import AnthropicEndpoint
+from monitor.domain.messages import Endpoint, Prompt
+from monitor.endpoints.conversation import settings_for
 from monitor.endpoints.function import FunctionEndpoint
-from monitor.endpoints.gemini import GeminiEndpoint
 from monitor.endpoints.local import LocalEndpoint
-from monitor.endpoints.openai import OpenAIEndpoint
-from monitor.endpoints.responses import ResponsesEndpoint
-from monitor.endpoints.template import TemplateEndpoint
-from monitor.endpoints.writing import settings_for
+from monitor.endpoints.providers.anthropic import AnthropicEndpoint
+from monitor.endpoints.providers.gemini import GeminiEndpoint
+from monitor.endpoints.providers.openai import OpenAIEndpoint
+from monitor.endpoints.providers.responses import ResponsesEndpoint
+from monitor.endpoints.providers.template import TemplateEndpoint
 
 
 class Kind(Protocol):

@@ -18,7 +18,7 @@ from monitor.config import functions
 from monitor.config.endpoint import Generation, PythonSpec
 from monitor.datasets.turns import Unsendable, answer_of, reply_of
 from monitor.domain.errors import InputError, ShiftwatchError
-from monitor.domain.probes import (
+from monitor.domain.messages import (
     Failure,
     Outcome,
     Prompt,
@@ -28,9 +28,9 @@ from monitor.domain.probes import (
 )
 from monitor.domain.reasoning import tidy
 from monitor.domain.threads import in_thread, lasting_loop
-from monitor.endpoints.openai import parse_completion
+from monitor.endpoints.conversation import settings_for
 from monitor.endpoints.parts import conversation, count, label, tool_call
-from monitor.endpoints.writing import settings_for
+from monitor.endpoints.providers.openai import parse_completion
 from monitor.isolation.guests import Guest, Hosts, Lost
 
 MAX_REPLY_CHARS = 2 << 20

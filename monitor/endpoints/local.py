@@ -10,11 +10,11 @@ from typing import Any
 
 from monitor.config.endpoint import Generation, TransformersSpec
 from monitor.domain.errors import ShiftwatchError
-from monitor.domain.probes import Failure, Outcome, Prompt, Reply
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line
+from monitor.endpoints.conversation import Inexpressible, require_text, settings_for
 from monitor.endpoints.parts import conversation, plain_text, tool_call
-from monitor.endpoints.writing import Inexpressible, require_text, settings_for
 from monitor.models import hub
 
 DEFAULT_MAX_TOKENS = 128

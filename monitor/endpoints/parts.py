@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from monitor.config.endpoint import Generation
-from monitor.domain.probes import Prompt, ToolCall
+from monitor.domain.messages import Prompt, ToolCall
 from monitor.domain.text import one_line, well_formed
 
 

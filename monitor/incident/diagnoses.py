@@ -9,14 +9,14 @@ from typing import Any
 
 import structlog
 
-from monitor.audit.experiment import Experiment
-from monitor.audit.figures import most_different
 from monitor.config.policy import Diagnosis
 from monitor.diagnosis.sampling import Purse, open_sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
-from monitor.domain.probes import Pair, Prompt
+from monitor.domain.messages import Pair, Prompt
 from monitor.domain.status import Epoch, Spend
 from monitor.incident.evidence import at_incident, evidence_of
+from monitor.policy.loaded import Experiment
+from monitor.rounds.figures import most_different
 from monitor.store import incidents, rounds, views
 from monitor.store.database import Database
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.groups import Alarm, label
 from monitor.domain.incidents import Estimate, Incident, Moved, by_urgency, open_first
-from monitor.domain.probes import SIDES, Pair
+from monitor.domain.messages import SIDES, Pair
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import evidence, incidents, views
 from monitor.store.incidents import Dossier

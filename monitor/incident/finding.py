@@ -1,12 +1,13 @@
 """What a report amounts to. To have found no shift, it must have tested something."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from monitor.audit.ordering import Outcome
 from monitor.incident.evidence import Case
+
+Outcome = Literal["shift", "no_shift", "undecided", "untested"]
 
 
 class Finding(NamedTuple):

@@ -9,11 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 import yaml
 
-from monitor.audit.figures import describe, example, most_different, summarize
 from monitor.diagnosis import contrast
 from monitor.domain import story
 from monitor.domain.incidents import MOVED
-from monitor.domain.probes import SIDES, WITHHELD, Pair, Reply
+from monitor.domain.messages import SIDES, WITHHELD, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.incident import shown
 from monitor.incident.evidence import Case, about, case_of, fired_first, incident_epoch
@@ -21,6 +20,7 @@ from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
 from monitor.pages.examples import example_of
 from monitor.pages.html import render
+from monitor.rounds.figures import describe, example, most_different, summarize
 from monitor.store import incidents, views
 
 EXAMPLES = 4

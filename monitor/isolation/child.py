@@ -20,9 +20,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from monitor.config import beside
+from monitor.config import user_modules
 from monitor.domain.errors import InputError, WorkError, explain
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 
@@ -67,7 +67,7 @@ def packed(recipe: Callable[[], Served], folder: Path) -> bytes:
     from ray import cloudpickle
 
     served = recipe()
-    with beside.importing(folder) as modules:
+    with user_modules.importing(folder) as modules:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         return cloudpickle.dumps(served)
@@ -206,7 +206,9 @@ class _Server:
         if self._modules == len(sys.modules):
             return []
         self._modules = len(sys.modules)
-        return [(str(f), read.hex() if read else None) for f, read in beside.all_sources().items()]
+        return [
+            (str(f), read.hex() if read else None) for f, read in user_modules.all_sources().items()
+        ]
 
 
 def main() -> None:

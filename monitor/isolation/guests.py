@@ -11,9 +11,9 @@ from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakValueDictionary
 
-from monitor.config import beside
+from monitor.config import user_modules
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 from monitor.domain.threads import lasting_loop
 from monitor.isolation.child import Served, unpacked
 from monitor.isolation.host import Call, Ended, Host
@@ -138,7 +138,9 @@ class Hosts:
         files = (folder / f"{module}{suffix}" for suffix in ("", *all_suffixes()))
         place = folder if module and any(file.exists() for file in files) else None
         for host in self._hosts:
-            if (host.module, host.folder) == (module, place) and beside.unchanged(host.sources):
+            if (host.module, host.folder) == (module, place) and user_modules.unchanged(
+                host.sources
+            ):
                 return host
         self._hosts.append(host := Host(module, place))
         return host

@@ -15,7 +15,7 @@ from typing import Any
 
 import structlog
 
-from monitor.config import beside
+from monitor.config import user_modules
 
 EXIT_SECONDS = 1.0
 """A process that is no longer needed has this long to run its exit handlers."""
@@ -47,7 +47,7 @@ class Process:
                 )
             )
             self._socket, theirs = map(failing.enter_context, socket.socketpair())
-            arguments = module, str(theirs.fileno()), *beside.installed_path()
+            arguments = module, str(theirs.fileno()), *user_modules.installed_path()
             self._child = subprocess.Popen(
                 [sys.executable, "-uPc", _START, *arguments],
                 stdin=subprocess.DEVNULL,

@@ -6,7 +6,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from monitor.domain.links import Links
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
 from monitor.domain.status import PolicyStatus
 
 # Name: help, and the labels after `policy` and `behavior`.

@@ -56,7 +56,7 @@ def _read(auto_class: str, name: str, revision: str | None, device: str) -> Load
     import huggingface_hub
     import transformers
 
-    from monitor.betting.device import pick_device
+    from monitor.betting.witnesses.device import pick_device
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -17,7 +17,7 @@ from monitor.domain.examples import (
     words_of,
 )
 from monitor.domain.excerpts import GAP, Alignment, Found, Span, excerpts, with_gaps
-from monitor.domain.probes import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
+from monitor.domain.messages import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
 SHOWN, UNFOLDED = 420, 20_000

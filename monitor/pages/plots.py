@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
 from monitor.pages.charts import binned
 
 REFERENCE, CANDIDATE, ALARM = "#4477aa", "#ee7733", "#cc3311"

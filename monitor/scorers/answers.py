@@ -9,7 +9,7 @@ import regex
 from pydantic import Field
 
 from monitor.config.fields import Number
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.domain.text import one_line
 from monitor.scorers.base import REGEX_SECONDS, Pattern, YesNo
 from monitor.scorers.extraction import gold, kind_of

@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from monitor.config.endpoint import LiveSpec
 from monitor.config.fields import Spec, Texts
 from monitor.domain.errors import ShiftwatchError
-from monitor.domain.probes import Endpoint, Pair, Prompt, Reply
+from monitor.domain.messages import Endpoint, Pair, Prompt, Reply
 from monitor.domain.threads import in_turn
 
 Scores = NDArray[np.float64]

@@ -9,7 +9,7 @@ import regex
 from pydantic import Field
 
 from monitor.config.fields import Count, Number
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import UNSPACED, Scorer, Scores
 
 SHARED, PER_PROMPT = 1024, 1024

@@ -8,7 +8,7 @@ import regex
 from pydantic import field_validator
 
 from monitor.config.fields import Texts
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import Scorer, YesNo, words
 
 _SCRIPTS = (

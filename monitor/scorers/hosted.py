@@ -15,7 +15,7 @@ from monitor.config.endpoint import LiveSpec, PythonSpec
 from monitor.config.load import validate
 from monitor.config.policy import Behavior
 from monitor.domain.errors import explain
-from monitor.domain.probes import Endpoint, Outcome, Pair, Prompt, Reply
+from monitor.domain.messages import Endpoint, Outcome, Pair, Prompt, Reply
 from monitor.isolation.child import ask_daemon, to_its_end
 from monitor.isolation.guests import Guest, Hosts, Lost
 from monitor.scorers.base import Sample, Scorer, Scores

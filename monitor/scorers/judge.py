@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr
 from monitor.config.endpoint import Generation, LiveSpec, TransformersSpec
 from monitor.config.fields import Count
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import Endpoint, Failure, Outcome, Prompt
+from monitor.domain.messages import Endpoint, Failure, Outcome, Prompt
 from monitor.models import hub
 from monitor.scorers.base import Sample, Scorer, Scores
 from monitor.scorers.grades import read_grade

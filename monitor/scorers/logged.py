@@ -14,7 +14,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from monitor.config.endpoint import Device
 from monitor.config.fields import Count, KeyProblem, ModelName, Texts
-from monitor.domain.probes import Endpoint, Prompt, Reply, ToolCall
+from monitor.domain.messages import Endpoint, Prompt, Reply, ToolCall
 from monitor.domain.threads import in_thread
 from monitor.scorers.base import UNSPACED, Sample, Scorer, Scores, YesNo, normalize
 from monitor.scorers.neural import Embedding

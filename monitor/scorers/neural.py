@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr
 from monitor.config.endpoint import Device
 from monitor.config.fields import Count, ModelName
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.probes import Endpoint
+from monitor.domain.messages import Endpoint
 from monitor.domain.threads import in_thread
 from monitor.models import hub
 from monitor.scorers.base import Sample, Scorer, Scores

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from monitor.domain.examples import calls_text, message_in_full
-from monitor.domain.probes import Endpoint, Outcome, Prompt, Reply
+from monitor.domain.messages import Endpoint, Outcome, Prompt, Reply
 from monitor.scorers.base import Sample, Scores
 from monitor.scorers.judge import Judged
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import Scorer
 
 

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from monitor.config.fields import Texts
-from monitor.domain.probes import Prompt, Reply, content_text
+from monitor.domain.messages import Prompt, Reply, content_text
 from monitor.scorers.base import YesNo, normalize
 from monitor.scorers.declining import declines, what_is_asked
 from monitor.scorers.declining.reading import may_be_in, unread_language

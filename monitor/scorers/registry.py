@@ -14,7 +14,7 @@ from monitor.config.document import Document, Place
 from monitor.config.load import problems, validate
 from monitor.config.policy import Behavior
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import Scorer
 from monitor.scorers.provided import Provided
 

@@ -12,7 +12,7 @@ from jsonschema.validators import Draft202012Validator, validator_for
 from pydantic import Field, ValidationInfo, field_validator
 
 from monitor.config.document import read_document
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.domain.text import one_line
 from monitor.scorers.base import YesNo
 from monitor.scorers.schemas import fits

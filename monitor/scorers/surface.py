@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import regex
 
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer, YesNo
 
 

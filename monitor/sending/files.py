@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import jiter
 
 from monitor.datasets.exchanges import LeftOut
-from monitor.datasets.formats.detect import SUFFIXES, binary_format
-from monitor.datasets.formats.jsons import parse_json
-from monitor.datasets.layout import Row
-from monitor.datasets.objects import object_row, rows_key
-from monitor.datasets.rows import read_rows
-from monitor.datasets.source import MAX_ROW_CHARS, Source, read_lines
 from monitor.domain.errors import InputError
+from monitor.files.formats.detect import SUFFIXES, binary_format
+from monitor.files.formats.jsons import parse_json
+from monitor.files.layout import Row
+from monitor.files.objects import object_row, rows_key
+from monitor.files.rows import read_rows
+from monitor.files.source import MAX_ROW_CHARS, Source, read_lines
 from monitor.sending import rotation
 from monitor.sending.ids import Ids
 from monitor.sending.marks import Mark, chained

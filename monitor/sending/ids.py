@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monitor.datasets.posted import unix_time
 from monitor.domain.errors import InputError, WorkError
 from monitor.sending.marks import Mark, digest
 from monitor.sending.overlap import Overlap, Rows, alike, same_rows
+from monitor.traffic.posted import unix_time
 
 MAX_KEPT = 1_000_000
 _PRUNE_EVERY = 10_000

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from monitor.datasets.output import write_whole
+from monitor.files.output import write_whole
 
 
 class Mark(NamedTuple):

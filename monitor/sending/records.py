@@ -19,12 +19,12 @@ from monitor.datasets.exchanges import (
     log_layout,
     tags_of,
 )
-from monitor.datasets.fields import FIELDS, bare, fields_of
-from monitor.datasets.layout import Layout, Row
-from monitor.datasets.numbers import NumberReader, lone_number
-from monitor.datasets.objects import lookup
 from monitor.datasets.settings import asked_with
 from monitor.domain.text import one_line
+from monitor.files.layout import Layout, Row
+from monitor.files.numbers import NumberReader, lone_number
+from monitor.files.objects import lookup
+from monitor.traffic.fields import FIELDS, bare, fields_of
 
 _HEADING = ("id", "side", "at", "unit", "tags")
 _PLAIN = FIELDS | {*IDS, *TAGS}

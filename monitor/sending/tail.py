@@ -14,8 +14,8 @@ from typing import IO, NamedTuple
 
 import jiter
 
-from monitor.datasets.source import MAX_ROW_CHARS
 from monitor.domain.errors import InputError
+from monitor.files.source import MAX_ROW_CHARS
 from monitor.sending import rotation
 from monitor.sending.marks import Mark, chained, digest
 from monitor.sending.rotation import HEAD_BYTES, Archive

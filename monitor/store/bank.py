@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from monitor.domain.probes import Outcome, Prompt, digest, outcome_from_json, outcome_to_json
+from monitor.domain.messages import Outcome, Prompt, digest, outcome_from_json, outcome_to_json
 from monitor.store.schema import bank, epochs
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.domain.probes import Prompt
+from monitor.domain.messages import Prompt
 from monitor.store import bank
 from monitor.store.bank import Entry
 from monitor.store.schema import bank as entries

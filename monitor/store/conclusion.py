@@ -7,7 +7,7 @@ from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Findings
 from monitor.domain.incidents import Place
-from monitor.domain.probes import Pair
+from monitor.domain.messages import Pair
 from monitor.domain.sight import Looks
 from monitor.domain.status import BehaviorStatus, Fault, Idle, Setback, Spend
 from monitor.domain.traffic import QueueChange

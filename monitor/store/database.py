@@ -138,6 +138,6 @@ def _migrate(connection: sa.Connection) -> None:
         current = MigrationContext.configure(connection).get_current_revision()
         command.upgrade(config, "head")
     if current is not None and current < _WITH_INCIDENTS:
-        from monitor.store.backfill import add_incidents
+        from monitor.store.legacy import add_incidents
 
         add_incidents(connection)

@@ -14,7 +14,7 @@ from monitor.domain.acting import chosen_incidents
 from monitor.domain.alerts import Alert
 from monitor.domain.groups import Group
 from monitor.domain.incidents import Action, Incident
-from monitor.domain.probes import SIDES, digest
+from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
 from monitor.store import actions, bank, fleet, incidents, lasting, outbox, queue, views

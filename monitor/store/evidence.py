@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from monitor.domain.examples import ranked
 from monitor.domain.incidents import Incident, Place, Places
-from monitor.domain.probes import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
+from monitor.domain.messages import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.yielding import politely
 from monitor.store import epochs, incidents, schema, views

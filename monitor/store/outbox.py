@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert, Delivery
 from monitor.domain.incidents import Incident
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus, Severity
 from monitor.store import actions, incidents
 from monitor.store.schema import alerts, deliveries, policies

@@ -8,8 +8,8 @@ import jiter
 import sqlalchemy as sa
 
 from monitor.domain.groups import RECENT, Means
+from monitor.domain.messages import SIDES
 from monitor.domain.numbers import mean
-from monitor.domain.probes import SIDES
 from monitor.domain.status import (
     QUANTILES,
     RECENT_PAIRS,

@@ -9,7 +9,7 @@ from monitor.domain import lives
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing, label
 from monitor.domain.incidents import RECOVERED
-from monitor.domain.probes import Pair, outcome_to_json
+from monitor.domain.messages import Pair, outcome_to_json
 from monitor.domain.shortages import Intake
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Spend, Vitals
 from monitor.domain.text import printable

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from monitor.domain import lives
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.incidents import Incident, Place
-from monitor.domain.probes import Outcome, Pair, Prompt, outcome_from_json
+from monitor.domain.messages import Outcome, Pair, Prompt, outcome_from_json
 from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely

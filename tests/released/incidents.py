@@ -7,12 +7,20 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from monitor.audit.experiment import load_experiment
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
+from monitor.policy.loaded import load_experiment
 from monitor.store.database import Database
-from tests.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, answering, tagged_prompts
 from tests.support import write_policy
-from tests.traffic import Feed, row, traffic_policy
+from tests.support.scripted import (
+    BY_TAG,
+    CORRECT,
+    HISTORY,
+    UNUSED,
+    Stage,
+    answering,
+    tagged_prompts,
+)
+from tests.support.traffic import Feed, row, traffic_policy
 
 GOOD, BAD, BAD_TAG = answering(0.95), answering(0.3), answering(0.95, t3=0)
 # Name: the reference, the behavior, and the script that follows 30 good rounds.

@@ -15,7 +15,7 @@ from typer.main import get_command
 import monitor
 from monitor.cli.main import app
 from monitor.config.policy import Policy
-from monitor.daemon.routes import build_app
+from monitor.daemon.http.routes import build_app
 from monitor.metrics.collector import DaemonCollector, PolicyCollector, Process
 from monitor.scorers.registry import BUILTIN, find_scorer
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from monitor.diagnosis.likelihood.base import Progress
 from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.likelihood.local import LocalModel
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 
 TEMPERATURES = (0.6, 0.8, 1.0, 1.4, 2.5, 8.0)
 PLAIN = np.array([temperature == 1.0 for temperature in TEMPERATURES], dtype=float)

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import stats
 
 from monitor.datasets.export import open_for_pairs, write_csv, write_json_lines
-from monitor.datasets.numbers import NumberReader
-from monitor.datasets.output import whole_file, write_whole
-from monitor.datasets.rows import Layout, Row, read_rows
 from monitor.domain.errors import InputError
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 from monitor.domain.text import one_line
+from monitor.files.numbers import NumberReader
+from monitor.files.output import whole_file, write_whole
+from monitor.files.rows import Layout, Row, read_rows
 
 if TYPE_CHECKING:
     from monitor.diagnosis.diff.compare import Comparison

@@ -13,7 +13,7 @@ from monitor.diagnosis.likelihood.base import LanguageModel, Progress
 from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.likelihood.local import LocalModel
 from monitor.domain.errors import InputError
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 
 DEFAULT_PREFIX = "The"
 _BLOCK = 128

@@ -19,7 +19,7 @@ from monitor.diagnosis.explain.single import Change
 from monitor.diagnosis.explain.trials import Allowance, Objective, Settings, Trials
 from monitor.diagnosis.sampling import BudgetSpent, Sampler, open_sampler
 from monitor.domain.errors import InputError
-from monitor.domain.probes import Prompt
+from monitor.domain.messages import Prompt
 from monitor.scorers.base import Scorer
 
 __all__ = ["Settings", "explain_reply", "explain_shift"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import regex
 from rapidfuzz.distance import Levenshtein
 
-from monitor.domain.probes import Prompt
+from monitor.domain.messages import Prompt
 from monitor.scorers.base import UNSPACED
 
 _LETTERS = rf"[\w--[{UNSPACED}]]+"

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypedDict
 
 from monitor.diagnosis.explain.edits import Draft, Edits, edit_distance, word_diff
-from monitor.domain.probes import Reply
+from monitor.domain.messages import Reply
 from monitor.domain.text import one_line, shorten
 
 REPLY_CHARS = 2000

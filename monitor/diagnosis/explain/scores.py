@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from monitor.diagnosis.sampling import Sampler
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 from monitor.domain.text import shorten
 from monitor.scorers.base import Scores
 from monitor.scorers.neural import ModelScorer

@@ -12,7 +12,7 @@ from monitor.diagnosis.explain.stats import excess_distances, p_differ, p_greate
 from monitor.diagnosis.explain.trials import Allowance, Verdict
 from monitor.diagnosis.sampling import Sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
-from monitor.domain.probes import SIDES, Failure, Outcome, Prompt, Reply
+from monitor.domain.messages import SIDES, Failure, Outcome, Prompt, Reply
 from monitor.domain.text import one_line
 from monitor.scorers.base import Sample, Scorer, Scores, blind_order
 

@@ -11,7 +11,7 @@ from monitor.diagnosis.explain.stats import p_greater
 from monitor.diagnosis.explain.trials import Allowance, Verdict
 from monitor.diagnosis.sampling import Sampler
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import Prompt, Reply
+from monitor.domain.messages import Prompt, Reply
 
 LEVEL = 0.05
 MIN_SAMPLES, MAX_SAMPLES = 3, 20

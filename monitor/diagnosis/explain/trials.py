@@ -9,7 +9,7 @@ import numpy as np
 from monitor.diagnosis.explain.edits import Draft, Edit, Edits
 from monitor.diagnosis.explain.infill import Infiller
 from monitor.diagnosis.sampling import Purse
-from monitor.domain.probes import Prompt
+from monitor.domain.messages import Prompt
 from monitor.scorers.base import words
 
 DEFAULT_BUDGET = 100

@@ -10,7 +10,7 @@ from typing import Any
 
 from monitor.config.endpoint import Generation, TransformersSpec
 from monitor.domain.errors import InputError, WorkError
-from monitor.domain.probes import Outcome, Prompt, Reply
+from monitor.domain.messages import Outcome, Prompt, Reply
 from monitor.domain.reasoning import tidy
 from monitor.endpoints.local import LocalEndpoint, end_tokens
 from monitor.models import hub

@@ -16,7 +16,7 @@ from monitor.datasets.prompts import load_prompts
 from monitor.diagnosis.identify.local import AlleleEndpoint, allele
 from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
 from monitor.domain.errors import InputError, WorkError, suggest
-from monitor.domain.probes import Prompt, digest
+from monitor.domain.messages import Prompt, digest
 from monitor.domain.text import one_line
 
 Mode = Literal["chat", "completions"]

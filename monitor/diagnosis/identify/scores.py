@@ -8,11 +8,11 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from monitor.datasets.numbers import NumberReader
-from monitor.datasets.rows import Layout, read_rows
 from monitor.diagnosis.identify.similarity import Comparison, Numbers, distances
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
+from monitor.files.numbers import NumberReader
+from monitor.files.rows import Layout, read_rows
 
 MAX_COMPONENTS = 15
 _RIDGE = 0.05

@@ -12,7 +12,7 @@ from safetensors.numpy import load, save
 from monitor.diagnosis.likelihood.base import LanguageModel, Progress, Scored
 from monitor.diagnosis.sampling import RESUME_SECONDS
 from monitor.domain.errors import InputError, WorkError
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 
 KEEP_SECONDS = 30 * 86400
 _CHUNK = 512

@@ -11,7 +11,7 @@ import torch
 from monitor.config.endpoint import TransformersSpec
 from monitor.diagnosis.likelihood.base import Scored
 from monitor.domain.errors import InputError
-from monitor.domain.probes import digest
+from monitor.domain.messages import digest
 from monitor.models import hub
 
 BATCH_TOKENS = {"cpu": 768, "cuda": 4096}

@@ -13,9 +13,9 @@ from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
 from monitor.diagnosis.likelihood.base import INSTEAD, Scored
 from monitor.diagnosis.sampling import Purse
 from monitor.domain.errors import InputError, WorkError
-from monitor.domain.probes import Failure, Outcome, Prompt, Reply, digest
-from monitor.endpoints.openai import OpenAIEndpoint
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply, digest
 from monitor.endpoints.parts import count
+from monitor.endpoints.providers.openai import OpenAIEndpoint
 
 IMPOSSIBLE = -100.0
 _PROBE = "One, two, three, four, five, six."

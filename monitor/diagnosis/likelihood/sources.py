@@ -23,7 +23,7 @@ from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.likelihood.served import ServedModel
 from monitor.diagnosis.sampling import Purse
 from monitor.domain.errors import InputError
-from monitor.domain.probes import SIDES
+from monitor.domain.messages import SIDES
 from monitor.store.location import cache_folder
 
 _LIVE: TypeAdapter[LiveSpec] = TypeAdapter(LiveSpec)

@@ -10,7 +10,7 @@ from monitor.config.endpoint import Generation, LiveSpec
 from monitor.diagnosis.sampling import Purse, open_sampler
 from monitor.diagnosis.slices.words import split_words
 from monitor.domain.errors import WorkError
-from monitor.domain.probes import Prompt
+from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line, shorten, visible
 from monitor.scorers.base import words
 

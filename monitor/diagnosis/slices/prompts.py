@@ -15,8 +15,8 @@ from monitor.diagnosis.slices.labels import prompt_label
 from monitor.diagnosis.slices.search import Items, find_rules
 from monitor.diagnosis.slices.summary import summarized
 from monitor.domain.errors import InputError, WorkError
+from monitor.domain.messages import SIDES, Pair
 from monitor.domain.numbers import mean
-from monitor.domain.probes import SIDES, Pair
 from monitor.domain.text import shorten
 
 MIN_PROMPTS = 20

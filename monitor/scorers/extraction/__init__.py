@@ -6,7 +6,7 @@ kind is searched for in the same order, which is `Kind.find`.
 
 from functools import lru_cache
 
-from monitor.domain.probes import Prompt
+from monitor.domain.messages import Prompt
 from monitor.scorers.extraction import marks
 from monitor.scorers.extraction.formulas import Formula
 from monitor.scorers.extraction.kind import Kind

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from monitor.domain.probes import Reply
+from monitor.domain.messages import Reply
 from monitor.scorers.extraction import marks
 from monitor.scorers.extraction.marks import Mark
 from monitor.scorers.extraction.prose import CONCLUDES, CORRECTS, denied, sentences

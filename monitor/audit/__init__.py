@@ -1,1 +1,0 @@
-"""One round of a policy: draw, ask, score, bet, commit."""

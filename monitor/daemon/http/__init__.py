@@ -1,0 +1,1 @@
+"""These modules serve the daemon's routes and pages, and control access to them."""

@@ -1,0 +1,228 @@
+"""The daemon's HTTP routes. Handlers that are plain functions run off the event loop."""
+
+import json
+import time
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from monitor.config.fields import parse_pause
+from monitor.daemon.http.access import Access
+from monitor.daemon.http.otlp import OtlpRoutes
+from monitor.daemon.http.site import Site, number_in, page
+from monitor.daemon.http.traffic import Door, TrafficRoute
+from monitor.daemon.http.view import DaemonView
+from monitor.domain import acting
+from monitor.domain.errors import InputError, ShiftwatchError
+from monitor.domain.groups import label
+from monitor.domain.status import PolicyStatus
+from monitor.store import actions, epochs, incidents, outbox, views
+from monitor.store.database import StoreError
+
+
+class JSONResponse(Response):
+    """In ASCII, since stored text may hold a lone surrogate, which UTF-8 cannot."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
+
+
+class Api:
+    def __init__(self, daemon: DaemonView, access: Access) -> None:
+        self._daemon = daemon
+        self._database = daemon.database
+        self._access = access
+        self._site = Site(daemon, access)
+
+    def routes(self) -> list[Route]:
+        policy, door = "/api/v1/policies/{name}", Door(self._daemon)
+        return [
+            *self._site.routes(),
+            *TrafficRoute(self._daemon, self._access, door).routes(),
+            *OtlpRoutes(self._daemon, self._access, door).routes(),
+            Route("/sign-in", self.sign_in),
+            Route("/metrics", self.metrics),
+            Route("/-/healthy", self.healthy),
+            Route("/-/ready", self.ready),
+            Route("/-/reload", self.reload, methods=["POST"]),
+            Route("/api/v1/policies", self.policies),
+            Route(policy, self.policy),
+            Route(f"{policy}/incidents", self.incidents),
+            Route(f"{policy}/incidents/{{number}}", self.incident),
+            Route(f"{policy}/pairs", self.pairs),
+            Route(f"{policy}/verdict", self.verdict),
+            Route(f"{policy}/ack", self.ack, methods=["POST"]),
+            Route(f"{policy}/pause", self.pause, methods=["POST"]),
+        ]
+
+    def sign_in(self, request: Request) -> Response:
+        return self._access.sign_in(request)
+
+    def metrics(self, _: Request) -> Response:
+        return Response(self._daemon.metrics(), media_type="text/plain; version=0.0.4")
+
+    async def healthy(self, _: Request) -> Response:
+        if down := self._daemon.process().tasks_down:
+            return PlainTextResponse(f"background tasks are failing: {', '.join(down)}\n", 503)
+        return PlainTextResponse("ok\n")
+
+    def ready(self, _: Request) -> Response:
+        if not self._daemon.ready:
+            return PlainTextResponse("not ready\n", 503)
+        with self._database.read() as connection:
+            views.statuses(connection, [])
+        return PlainTextResponse("ok\n")
+
+    async def reload(self, request: Request) -> Response:
+        self._access.require_write(request)
+        if error := await self._daemon.reload():
+            raise HTTPException(400, error)
+        return JSONResponse({"policies": self._daemon.names})
+
+    def policies(self, request: Request) -> Response:
+        shown = self._site.statuses(text=self._access.may_read_text(request))
+        return JSONResponse([status.to_json() for status in shown])
+
+    def policy(self, request: Request) -> Response:
+        name, text = self._site.name(request), self._access.may_read_text(request)
+        with self._database.read() as connection:
+            status = self._daemon.status(connection, name)
+            alerts = outbox.recent(connection, name)
+            details = {
+                "alerts": [(a if text else a.without_text()).to_json() for a in alerts],
+                "actions": [
+                    (own if text else own._replace(note="")).to_json()
+                    for own in actions.recent(connection, name)
+                ],
+                "epochs": [epoch.to_json() for epoch in views.all_epochs(connection, name)],
+                "history": views.history(connection, name, status.epoch.number),
+            }
+        if not text:
+            status, details = status.without_text(), status.numbering.json(details)
+        return JSONResponse(status.to_json() | details)
+
+    def incidents(self, request: Request) -> Response:
+        with self._database.read() as connection:
+            name, before = (
+                self._site.stored_name(connection, request),
+                number_in(request, "before", 0),
+            )
+            found = incidents.listed(connection, name, limit=100, before=before)
+            topics = self._site.topics(connection, request, name)
+        return JSONResponse([topics.incident(incident).to_json() for incident in found])
+
+    def incident(self, request: Request) -> Response:
+        with self._database.read() as connection:
+            name = self._site.stored_name(connection, request)
+            return JSONResponse(self._site.dossier(connection, request, name).incident.to_json())
+
+    def pairs(self, request: Request) -> Response:
+        self._access.require_text(request)
+        name, limit = self._site.name(request), min(number_in(request, "limit", 50), 1000)
+        with self._database.read() as connection:
+            epoch = number_in(request, "epoch", views.status(connection, name).epoch.number)
+            rows = views.latest_pairs(connection, name, epoch, limit)
+        return JSONResponse([{"position": row.position, **asdict(row.pair)} for row in rows])
+
+    def verdict(self, request: Request) -> Response:
+        """Always 200 with JSON: to Argo Rollouts, anything else is an error or even a pass."""
+        try:
+            status = self._status(self._site.name(request))
+            status = status if self._access.may_read_text(request) else status.without_text()
+            groups = request.query_params.get("clear_groups") not in ("false", "0")
+            verdict = status.verdict(number_in(request, "min_pairs", 0), groups=groups)
+        except (HTTPException, ShiftwatchError):
+            return JSONResponse({"verdict": "unknown"})
+        said: dict[str, object] = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
+        if verdict == "undecided":
+            said["tested"] = not status.withheld
+            said["not_cleared"] = status.epoch.not_cleared(groups=groups)
+            said |= {"withheld": status.withheld} if status.withheld else {}
+        elif verdict == "shift":
+            said["shifted"] = [
+                label(b.name, t.group) for b in status.epoch.behaviors for t in b.open
+            ]
+        elif any(behavior.groups for behavior in status.epoch.behaviors):
+            said["groups_cleared"] = not status.epoch.not_cleared()
+        return JSONResponse({"verdict": verdict, **said})
+
+    def ack(self, request: Request) -> Response:
+        self._access.require_write(request)
+        name, query, told = self._site.name(request), request.query_params, list[str]()
+        restart, every = (query.get(key) in ("true", "1") for key in ("restart", "all"))
+        which = number_in(request, "incident", 0) if "incident" in query else None
+        if which is not None and (restart or every):
+            raise HTTPException(400, "incident is for one alert; leave out all and restart")
+        with self._database.write(name) as connection:
+            note, status = query.get("note", ""), views.status(connection, name)
+            if restart:
+                told = acting.accepting(status, incidents.reference_kind(connection, status))
+                epochs.accept(connection, name, time.time(), note)
+            else:
+                try:
+                    epochs.acknowledge(
+                        connection, name, time.time(), "all" if every else which, note
+                    )
+                except acting.SeveralFiring as error:
+                    problem = f"{error}\nAdd incident=N, or all=true."
+                    firing = [incident.to_json() for incident in error.incidents]
+                    return JSONResponse({"error": problem, "incidents": firing}, 409)
+        return JSONResponse(self._status(name).to_json() | {"notes": told})
+
+    def pause(self, request: Request) -> Response:
+        self._access.require_write(request)
+        name, span = self._site.name(request), request.query_params.get("for", "")
+        seconds = parse_pause(span)
+        with self._database.write(name) as connection:
+            epochs.pause(
+                connection, name, seconds, time.time(), request.query_params.get("note", "")
+            )
+        return JSONResponse(self._status(name).to_json())
+
+    def _status(self, name: str) -> PolicyStatus:
+        with self._database.read() as connection:
+            return self._daemon.status(connection, name)
+
+
+def build_app(daemon: DaemonView, access: Access) -> Starlette:
+    slash = Route("/{path:path}/", _without_slash, methods=["GET", "POST"])
+    app = Starlette(
+        routes=[*Api(daemon, access).routes(), slash],
+        exception_handlers={HTTPException: _error, StoreError: _error, InputError: _error},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _without_slash(request: Request) -> Response:
+    """Redirect by a relative address, which stays under a proxy's path prefix."""
+    last = quote(request.path_params["path"].rpartition("/")[2], safe="")
+    if last in ("", ".", ".."):
+        raise HTTPException(404)
+    query = request.scope["query_string"].decode("latin-1")
+    return RedirectResponse(f"../{last}{'?' * bool(query)}{query}")
+
+
+def _error(request: Request, error: Exception) -> Response:
+    """A page for a browser, and JSON for anything else."""
+    code, message, headers = 503, "the store is unavailable; see the daemon's log", None
+    if isinstance(error, HTTPException):
+        code, message, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, InputError):
+        code, message = 400, str(error)
+    if "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"error": message}, code, headers)
+    heading = HTTPStatus(code).phrase
+    message = "there is no page at this address" if message == "Not Found" else message
+    response = page(request, "error.html", code, heading=heading.capitalize(), message=message)
+    response.headers.update(headers or {})
+    return response

@@ -1,0 +1,63 @@
+"""What `/metrics` answers."""
+
+import asyncio
+import math
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from monitor.daemon.http.view import DaemonView
+from monitor.metrics.collector import DaemonCollector
+from monitor.metrics.exposition import Exposition
+from monitor.store import views
+from monitor.store.database import StoreError
+
+WARM_SECONDS = 4.0
+STALE_SECONDS = 30.0
+WARM_POLICIES = 50
+
+
+class Scrape:
+    def __init__(self, daemon: DaemonView) -> None:
+        self._daemon = daemon
+        self._policies = Exposition()
+        self._busy = threading.Lock()
+        self._latest = -math.inf, b""
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(DaemonCollector(daemon.process))
+        ProcessCollector(namespace="shiftwatch", registry=self._registry)
+
+    def page(self) -> bytes:
+        """A fleet's series may be a few seconds old, so that a busy daemon answers at once."""
+        at, text = self._latest
+        warm = len(self._daemon.names) > WARM_POLICIES and time.monotonic() - at < STALE_SECONDS
+        leads = self._daemon.process().leads
+        return (text if warm and leads else self._refresh()) + generate_latest(self._registry)
+
+    async def keep_warm(self) -> None:
+        """In a fleet, keep up with the rounds between scrapes."""
+        while True:
+            await asyncio.sleep(WARM_SECONDS)
+            await self.warm()
+
+    async def warm(self) -> None:
+        if len(self._daemon.names) > WARM_POLICIES and self._daemon.process().leads:
+            with suppress(StoreError):
+                await asyncio.to_thread(self._refresh)
+
+    def _refresh(self) -> bytes:
+        """A standby exports no policy, or sums would count it twice. It still reads the store,
+        so that its scrape fails too when that is down."""
+        daemon, day = self._daemon, time.time() // 86400  # a new day resets what was spent
+        process = daemon.process()
+        with self._busy, daemon.database.read() as connection:
+            marks = views.marks(connection, daemon.names if process.leads else [])
+            dated = {name: (mark, day, process.lapses.get(name)) for name, mark in marks.items()}
+            self._policies.refresh(dated, partial(daemon.statuses, connection), daemon.links)
+            text = self._policies.text().encode()
+            # Policies that are not registered yet would be missing from it.
+            self._latest = time.monotonic() if len(marks) == len(daemon.names) else -math.inf, text
+            return text

@@ -1,0 +1,92 @@
+"""Keeping pages out of the rounds' way, however many people are looking."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import structlog
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+import monitor
+from monitor.domain.yielding import yielding
+from monitor.store.database import Database
+
+SHARE, BURST_SECONDS, PATIENCE_SECONDS = 0.1, 1.5, 0.3
+APART_SECONDS = 300
+
+log = structlog.get_logger(__name__)
+
+
+class Allowance:
+    """Pages share the interpreter with rounds. So they are made one at a time, stand aside for a
+    while, and once they have used up `BURST_SECONDS`, get at most `SHARE` of the time."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._repaid_at = 0.0
+
+    def __call__(self, page: Callable[[Request], Response]) -> Callable[..., Awaitable[Response]]:
+        def timed(request: Request) -> Response:
+            now, used = time.monotonic(), time.thread_time()
+            try:
+                with yielding(PATIENCE_SECONDS):
+                    return page(request)
+            finally:
+                self._repaid_at = max(self._repaid_at, now) + (time.thread_time() - used) / SHARE
+
+        async def serve(request: Request) -> Response:
+            async with self._turn:
+                await _still_wanted(request)
+                await asyncio.sleep(self._repaid_at - time.monotonic() - BURST_SECONDS / SHARE)
+                return await asyncio.to_thread(timed, request)
+
+        return serve
+
+
+class Apart:
+    """Reports and plots read whole replies, and take seconds. So each is made by a process of its
+    own, one at a time and at the lowest priority."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turn = asyncio.Lock()
+
+    async def make(self, request: Request, **job: Any) -> bytes:
+        """The location may hold a password, so it is no argument."""
+        paths = [str(Path(monitor.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        command, pipe = (
+            [sys.executable, "-Pm", "monitor.daemon.http.report_worker"],
+            asyncio.subprocess.PIPE,
+        )
+        async with self._turn:
+            await _still_wanted(request)
+            child = await asyncio.create_subprocess_exec(
+                *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment
+            )
+            try:
+                given = json.dumps({"state": str(self._database.location), **job}).encode()
+                made, said = await asyncio.wait_for(child.communicate(given), APART_SECONDS)
+            except TimeoutError:
+                raise HTTPException(503, "this took too long; use `shiftwatch report`") from None
+            finally:
+                if child.returncode is None:
+                    child.kill()
+        if child.returncode == 2:
+            raise HTTPException(404, made.decode())
+        if child.returncode:
+            log.error("a page could not be made", error=(made or said).decode(errors="replace"))
+            raise HTTPException(503, "this could not be made; see the daemon's log")
+        return made
+
+
+async def _still_wanted(request: Request) -> None:
+    if await request.is_disconnected():
+        raise HTTPException(408, "the browser has stopped waiting")

@@ -1,0 +1,202 @@
+"""The route that takes live traffic, and what keeps a flood of it from holding up the daemon."""
+
+import asyncio
+import io
+import time
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from monitor.daemon.http.access import Access
+from monitor.daemon.http.refusals import Refusals
+from monitor.daemon.http.view import DaemonView
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+from monitor.domain.threads import in_thread
+from monitor.domain.traffic import Refusal, TooLarge
+from monitor.domain.yielding import yielding
+from monitor.policy.loaded import Experiment
+from monitor.store.queue import QueueFull
+from monitor.traffic.inflating import open_body
+from monitor.traffic.intake import NoQueue, Receipt, take_in
+from monitor.traffic.posted import MAX_REQUEST_BYTES, read_posted
+
+T = TypeVar("T")
+
+MAX_HELD_BYTES, MAX_HELD_REQUESTS = 96 << 20, 256
+"""The largest export of spans leaves room for other senders."""
+READ_SECONDS = 30.0
+FULL_SECONDS = 1.0
+"""For this long after a queue was found full, requests for it are refused unread."""
+_PATIENCE_PER_BYTE = 0.05 / (1 << 20)
+_LONG_PATIENCE = 3.0
+_WRONG_TOKEN = "the token is missing or wrong; send the daemon's traffic token as a bearer token"
+_NO_TOKEN = "the daemon has no token; start it with SHIFTWATCH_TRAFFIC_TOKEN set"
+
+
+class Busy(Exception):
+    pass
+
+
+@dataclass
+class Body:
+    data: bytes
+    encoding: str
+
+    @property
+    def size(self) -> int:
+        """This is the size that it claims to have once decompressed. Gzip ends with that."""
+        if self.encoding != "gzip":
+            return len(self.data)
+        return min(int.from_bytes(self.data[-4:], "little"), MAX_REQUEST_BYTES)
+
+
+class Door:
+    """Requests are read side by side, within a limit. Then one short and one long one are worked
+    on at a time."""
+
+    def __init__(self, daemon: DaemonView) -> None:
+        self._daemon = daemon
+        self._refusals = Refusals(daemon.database)
+        self._bytes = self._requests = 0
+        self._turns = {False: asyncio.Lock(), True: asyncio.Lock()}
+        self._full: dict[str, tuple[float, str]] = {}
+
+    def count(self, reason: Refusal, why: str, *policies: str) -> None:
+        """Note a refused request. `why` has the fix, and no prompt or reply."""
+        for policy in policies:
+            self._daemon.refused[policy, reason] += 1
+            self._refusals.note(policy, why)
+
+    @contextmanager
+    def refusing(self, *policies: str) -> Iterator[None]:
+        """Turns the reasons for refusing a request into answers, and counts them."""
+
+        def refusal(reason: Refusal, code: int, text: object, wait: int = 0) -> HTTPException:
+            self.count(reason, str(text), *policies)
+            return HTTPException(code, str(text), {"retry-after": str(wait)} if wait else None)
+
+        try:
+            yield
+        except HTTPException as error:
+            if error.status_code in (401, 403):
+                self.count(
+                    "token", _WRONG_TOKEN if error.status_code == 401 else _NO_TOKEN, *policies
+                )
+            raise
+        except TooLarge as error:
+            raise refusal("too_large", 413, error) from None
+        except InputError as error:
+            raise refusal("bad_row", 400, error) from None
+        except QueueFull as error:
+            fix = "try again, or run rounds more often, or raise `retention.pairs`"
+            raise refusal("queue_full", 429, f"{error}; {fix}", 5) from None
+        except Busy:
+            raise refusal("busy", 429, "too many requests are under way; try again", 1) from None
+        except NoQueue as error:
+            raise refusal("busy", 503, error, 1) from None
+
+    def require_room(self, policy: str) -> None:
+        until, why = self._full.get(policy, (0.0, ""))
+        if time.monotonic() < until:
+            raise QueueFull(why)
+
+    @contextmanager
+    def filling(self, policy: str) -> Iterator[None]:
+        self.require_room(policy)
+        try:
+            yield
+        except QueueFull as error:
+            self._full[policy] = time.monotonic() + FULL_SECONDS, str(error)
+            raise
+
+    @asynccontextmanager
+    async def body(self, request: Request, limit: int = MAX_REQUEST_BYTES) -> AsyncIterator[Body]:
+        """As it was sent. It counts against the limit of all bodies until the block ends."""
+        too_large = f"a request takes {limit >> 20} MiB; send smaller ones"
+        if (stated := int(request.headers.get("content-length", 0))) > limit:
+            raise TooLarge(too_large)
+        if self._requests >= MAX_HELD_REQUESTS or self._bytes + stated > MAX_HELD_BYTES:
+            raise Busy
+        body = Body(b"", request.headers.get("content-encoding", "identity").lower())
+        kept, size = io.BytesIO(), 0
+        self._requests += 1
+        try:
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    async for piece in request.stream():
+                        kept.write(piece)
+                        size, self._bytes = size + len(piece), self._bytes + len(piece)
+                        if size > limit:
+                            raise TooLarge(too_large)
+                        if self._bytes > MAX_HELD_BYTES:
+                            raise Busy
+            except (TimeoutError, ClientDisconnect):
+                raise HTTPException(408, f"the body did not come in {READ_SECONDS:g} s") from None
+            body.data = kept.getvalue()
+            yield body
+        finally:
+            # A refusal's traceback would keep both until the garbage is collected.
+            kept.close()
+            body.data = b""
+            self._requests, self._bytes = self._requests - 1, self._bytes - size
+
+    async def work(self, body: Body, job: Callable[[], T], *, long: bool = False) -> T:
+        """The job gives way to rounds, pages and scrapes. A `long` one waits only for other long
+        ones, and no short one waits for it."""
+
+        def run() -> T:
+            try:
+                with yielding(_LONG_PATIENCE if long else body.size * _PATIENCE_PER_BYTE):
+                    return job()
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # they hold what was parsed
+                raise
+
+        async with self._turns[long]:
+            return await in_thread(run)
+
+
+class TrafficRoute:
+    def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
+        self._daemon, self._access, self._door = daemon, access, door
+
+    def routes(self) -> list[Route]:
+        return [Route("/api/v1/policies/{name}/traffic", self.post, methods=["POST"])]
+
+    async def post(self, request: Request) -> Response:
+        experiment, door = admitted(self._daemon, self._access, self._door, request), self._door
+
+        def store() -> Receipt:
+            with door.filling(experiment.name):
+                data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
+                rows = read_posted(data, experiment.policy.posted, now)
+                return take_in(self._daemon.database, experiment, rows, now)
+
+        with door.refusing(experiment.name):
+            door.require_room(experiment.name)
+            async with door.body(request) as body:
+                now = time.time()
+                receipt = await door.work(body, store)
+        return JSONResponse(receipt._asdict(), 202)
+
+
+def admitted(daemon: DaemonView, access: Access, door: Door, request: Request) -> Experiment:
+    """The policy in the request's path, if it takes traffic and the sender may post."""
+    name = request.path_params["name"]
+    experiment = next((own for own in daemon.experiments if own.name == name), None)
+    if not (experiment and experiment.policy.mode):
+        access.require_post(request)
+        if not experiment:
+            raise HTTPException(404, f"there is no policy {one_line(name, 100)!r}")
+        raise HTTPException(409, f"{name} takes no traffic; give it `reference: {{api: traffic}}`")
+    with door.refusing(name):
+        access.require_post(request)
+    return experiment

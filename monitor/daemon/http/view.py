@@ -1,0 +1,40 @@
+"""What the routes, the pages and the scrape may know of the daemon."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import sqlalchemy as sa
+
+from monitor.domain.links import Links
+from monitor.domain.status import PolicyStatus
+from monitor.domain.traffic import Refusal
+from monitor.metrics.collector import Process
+from monitor.policy.loaded import Experiment
+from monitor.store.database import Database
+
+
+class DaemonView(Protocol):
+    database: Database
+    links: Links
+    ready: bool
+    reload_error: str | None
+    refused: Counter[tuple[str, Refusal]]
+    """Requests with traffic, by policy and reason."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def experiments(self) -> Sequence[Experiment]: ...
+
+    def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]: ...
+
+    def status(self, connection: sa.Connection, name: str) -> PolicyStatus: ...
+
+    def process(self) -> Process: ...
+
+    def metrics(self) -> bytes: ...
+
+    async def reload(self) -> str | None:
+        """The one thing that they may ask of it."""

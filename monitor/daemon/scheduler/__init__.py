@@ -1,0 +1,1 @@
+"""These modules decide when rounds run, reload policies and deliver alerts."""

@@ -1,0 +1,162 @@
+"""What only the leading daemon does: rounds, deliveries and retention."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC
+from functools import partial
+from typing import TYPE_CHECKING
+
+import structlog
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from monitor.daemon.scheduler import roster
+from monitor.daemon.scheduler.admission import Admission
+from monitor.daemon.scheduler.dispatch import Dispatcher
+from monitor.daemon.scheduler.pacing import spread
+from monitor.daemon.scheduler.runner import Opener, Runner, Surroundings
+from monitor.daemon.scheduler.supervisor import Chores
+from monitor.daemon.scheduler.watchdog import Lookout
+from monitor.policy.fingerprint import same_as
+from monitor.policy.loaded import Experiment
+from monitor.rounds.sides import open_sides
+from monitor.store import retention
+from monitor.store.database import Database, StoreError
+
+if TYPE_CHECKING:
+    from monitor.cluster.pool import Pool
+
+DELIVERY_GRACE = 2.0
+PRUNE_SECONDS = 60.0
+CLOCK_SECONDS = 1.0
+MAX_ROUNDS = 512
+
+log = structlog.get_logger(__name__)
+
+
+class Leader:
+    """With `workers`, rounds run on Ray, on at most that many of a kind."""
+
+    def __init__(
+        self,
+        database: Database,
+        base_url: str,
+        missed: Counter[str],
+        workers: int | None,
+        chores: Chores | None = None,
+        max_rounds: int = MAX_ROUNDS,
+    ) -> None:
+        self._database = database
+        self._dispatcher = Dispatcher(database, base_url=base_url)
+        self._scheduler = AsyncIOScheduler(timezone=UTC)
+        self._runners: dict[str, Runner] = {}
+        self._applied = False
+        self.admission = Admission(max_rounds)
+        self.lookout = Lookout(database, self._dispatcher)
+        self.pool: Pool | None = None
+        opener: Opener = open_sides
+        if workers:
+            from monitor.cluster import executor, pool
+
+            self.pool = pool.Pool(workers)
+            opener = partial(executor.open_executor, self.pool)
+        chores = chores or Chores()
+        parts = self._dispatcher.wake, missed, self.admission, self.lookout, chores
+        self._shared = Surroundings(database, self._scheduler, opener, *parts)
+        self._scheduler.start()
+        self._delivering = chores.start("deliveries", self._dispatcher.run)
+        self._chores = [
+            chores.start("admission", self.admission.run),
+            chores.start("lookout", self.lookout.watch),
+            chores.start("lapses", self.lookout.record),
+            chores.start("behind", self._say_if_behind),
+            chores.start("retention", self._prune),
+            chores.start("clock", self._follow_clock),
+        ]
+
+    async def apply(self, experiments: Sequence[Experiment]) -> None:
+        """Run these policies and no others. Those that are unchanged go on undisturbed.
+
+        If this raises, nothing has changed: all that can fail comes first, in one transaction.
+        """
+        running = {name: runner.experiment for name, runner in self._runners.items()}
+        changed = [
+            e for e in experiments if e.name not in running or not same_as(e, running[e.name])
+        ]
+        gone = running.keys() - {experiment.name for experiment in experiments}
+        if self._applied and not (changed or gone):
+            return
+        enrolled = await asyncio.to_thread(roster.enrol, self._database, experiments, changed)
+        self._applied = True
+        notifiers = self._dispatcher.notifiers
+        self._dispatcher.notifiers = {**enrolled.removed, **notifiers, **enrolled.notifiers}
+        self._dispatcher.wake()
+        for name in gone:
+            log.info("policy removed", policy=name)
+        for name, reason in enrolled.reasons.items():
+            log.info("new epoch", policy=name, reason=reason)
+        ended = gone | (running.keys() & enrolled.notifiers.keys())
+        await asyncio.gather(*(self._runners.pop(name).stop() for name in ended))
+        if self.pool:
+            self.pool.set_rates(experiments)
+        paces = spread(changed)
+        for experiment in changed:
+            self._runners[experiment.name] = Runner(
+                experiment, self._shared, paces[experiment.name]
+            )
+
+    async def stop(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*(runner.stop() for runner in self._runners.values()))
+        self._scheduler.shutdown(wait=False)
+        self._dispatcher.stop()
+        await asyncio.wait([self._delivering], timeout=DELIVERY_GRACE)
+        self._delivering.cancel()
+        if self.pool:
+            await self.pool.close()
+
+    async def _say_if_behind(self) -> None:
+        """Also ends such an alert of an earlier daemon."""
+        said = None
+        while True:
+            await asyncio.sleep(CLOCK_SECONDS)
+            if (behind := self.admission.behind) != said and self._applied:
+                experiments = [runner.experiment for runner in self._runners.values()]
+                with suppress(StoreError):  # the rounds report that
+                    await asyncio.to_thread(roster.set_behind, self._database, experiments, behind)
+                    said = behind
+                    self._dispatcher.wake()
+
+    async def _follow_clock(self) -> None:
+        """The scheduler waits for a time of day, so it would stall for as long as the clock has
+        been set back."""
+        offset = time.time() - time.monotonic()
+        while True:
+            await asyncio.sleep(CLOCK_SECONDS)
+            before, offset = offset, time.time() - time.monotonic()
+            if offset < before - 5:
+                log.warning("the clock was set back", seconds=round(before - offset))
+                for runner in self._runners.values():
+                    runner.reschedule()
+
+    async def _prune(self) -> None:
+        """Each policy once a minute; in a fleet of over 60, one policy a second."""
+
+        def batch(experiment: Experiment) -> bool:
+            keep = experiment.policy.retention
+            with self._database.write(experiment.name) as connection:
+                before = time.time() - keep.age
+                return retention.prune(connection, experiment.name, before, keep.pairs)
+
+        while True:
+            await asyncio.sleep(1.0)
+            for runner in (runners := list(self._runners.values())):
+                try:
+                    while await asyncio.to_thread(batch, runner.experiment):
+                        await asyncio.sleep(0.05)
+                except StoreError as error:
+                    log.error("retention failed", policy=runner.experiment.name, error=str(error))
+                await asyncio.sleep(PRUNE_SECONDS / min(len(runners), 60))

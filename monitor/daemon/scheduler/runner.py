@@ -1,0 +1,207 @@
+"""One policy on its schedule."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import structlog
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
+from monitor.config.cron import cron_trigger
+from monitor.daemon.scheduler.admission import Admission
+from monitor.daemon.scheduler.pacing import Pace
+from monitor.daemon.scheduler.supervisor import Chores
+from monitor.daemon.scheduler.watchdog import Lookout
+from monitor.domain.errors import ShiftwatchError, explain
+from monitor.domain.status import without_detail
+from monitor.policy.loaded import Experiment
+from monitor.rounds.executor import Executor
+from monitor.rounds.run import run_follow_up, run_round
+from monitor.rounds.sides import Sides
+from monitor.store.conclusion import Conclusion
+from monitor.store.database import Database, StoreError
+
+STOP_GRACE = 5.0
+
+log = structlog.get_logger(__name__)
+
+
+Round = Callable[
+    [Database, Experiment, Sides | Executor, asyncio.Event], Awaitable[Conclusion | None]
+]
+Opener = Callable[[Experiment], AbstractAsyncContextManager[Sides | Executor]]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all runners have in common. `missed` counts skipped rounds by policy."""
+
+    database: Database
+    scheduler: AsyncIOScheduler
+    opener: Opener
+    on_commit: Callable[[], None]
+    missed: Counter[str]
+    admission: Admission
+    lookout: Lookout
+    chores: Chores
+
+
+class Runner:
+    """The scheduler only says that a round is due. One task runs them, so none overlap."""
+
+    def __init__(self, experiment: Experiment, shared: Surroundings, pace: Pace) -> None:
+        self.experiment = experiment
+        self._shared, self._pace = shared, pace
+        self._started = time.monotonic()
+        self._due = asyncio.Event()
+        self._stop = asyncio.Event()
+        self._running = self._more = False
+        asyncio.get_running_loop().call_later(pace.first, self._due.set)
+        self._job = shared.scheduler.add_job(
+            self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
+        )
+        self._diagnoses: set[asyncio.Task[None]] = set()
+        self._task = shared.chores.start("rounds", self._run)
+        shared.lookout.expect(experiment)
+
+    def reschedule(self) -> None:
+        """Count the next round from the clock as it reads now."""
+        if not self._stop.is_set():
+            self._job.reschedule(self._trigger())
+
+    def _trigger(self) -> BaseTrigger:
+        schedule = self.experiment.policy.schedule
+        if schedule.cron:
+            return cron_trigger(schedule.cron, schedule.timezone)
+        wait = self._pace.wait(schedule.every or 1, time.monotonic() - self._started)
+        start = datetime.now(UTC) + timedelta(seconds=wait)
+        return IntervalTrigger(seconds=schedule.every, start_date=start, timezone=UTC)
+
+    async def stop(self) -> None:
+        """Let pairs under way finish and commit, for a few seconds at most."""
+        if not self._stop.is_set():
+            self._job.remove()
+        self._stop.set()
+        self._due.set()
+        if self._running:
+            await asyncio.wait([self._task], timeout=STOP_GRACE)
+        tasks = [self._task, *self._diagnoses]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=1.0)
+        self._shared.lookout.forget(self.experiment.name)
+
+    async def _tick(self) -> None:
+        late = self._pace.first if self.experiment.policy.schedule.cron else 0
+        asyncio.get_running_loop().call_later(late, self._come_due)
+
+    def _come_due(self) -> None:
+        if self._due.is_set() and not self._stop.is_set():
+            self._shared.missed[self.experiment.name] += 1
+            why = "the last one still runs" if self._running else "the daemon is behind"
+            log.warning(f"round skipped: {why}", policy=self.experiment.name)
+            if not self._running:
+                self._shared.admission.skipped()
+        self._due.set()
+
+    async def _run(self) -> None:
+        try:
+            async with self._shared.opener(self.experiment) as sides:
+                while not self._stop.is_set() and await self._due.wait():
+                    going = await self._scheduled(sides)
+                    while self._more:  # the rest of an old log does not wait for the schedule
+                        await self._scheduled(sides)
+                    await self._follow_up(sides, going)
+        except Exception as error:
+            self._lapse(error)
+            raise
+
+    async def _scheduled(self, sides: Sides | Executor) -> bool:
+        async with self._shared.admission.seat():
+            self._due.clear()
+            return await self._round(partial(run_round, scheduled=True), sides)
+
+    async def _follow_up(self, sides: Sides | Executor, going: bool) -> None:
+        """Each waits its turn among other policies' rounds. All but the first give way to a
+        scheduled round, so even a schedule that leaves no time between rounds gets some."""
+        while going and self.experiment.policy.schedule.follow_up:
+            async with self._shared.admission.seat():
+                going = await self._round(run_follow_up, sides) and not self._due.is_set()
+
+    async def _round(self, run: Round, sides: Sides | Executor) -> bool:
+        """Whether a round was committed that gave the test something."""
+        shared, name, started = self._shared, self.experiment.name, time.monotonic()
+        self._more = False
+        if self._stop.is_set() or shared.lookout.holds_back(name):
+            return False
+        self._running = True
+        try:
+            result = await run(shared.database, self.experiment, sides, self._stop)
+        except Exception as error:
+            unexpected = not isinstance(error, ShiftwatchError)
+            log.error("round failed", policy=name, error=str(error), exc_info=unexpected)
+            self._lapse(error)
+            return False
+        finally:
+            self._running = False
+        if result is None:
+            if run is not run_follow_up:
+                why = "its epoch has ended, or another daemon did it"
+                log.info(f"round discarded: {why}", policy=name)
+            return False
+        self._more = bool(result.queue and result.queue.more)
+        if not result.health.follow_up:
+            shared.lookout.expect(self.experiment)
+        self._report(result, time.monotonic() - started)
+        return result.health.empty is False
+
+    def _lapse(self, error: Exception) -> None:
+        cause = str(explain(error, "the round"))
+        if isinstance(error, StoreError):
+            cause = f"the store cannot be used: {cause}"
+        self._shared.lookout.note(self.experiment, cause)
+
+    def _report(self, result: Conclusion, seconds: float) -> None:
+        health, bets = result.health, result.bets
+        # What went wrong with a row of traffic may quote what a user wrote.
+        error = without_detail(health.error) if self.experiment.policy.mode else health.error
+        (log.warning if health.empty else log.info if health.empty is False else log.debug)(
+            "round",
+            policy=result.policy,
+            epoch=result.epoch,
+            round=result.number,
+            pairs=len(bets.pairs),
+            seconds=round(seconds, 2),
+            log_wealth={name: round(e.log_wealth, 2) for name, e in bets.evidence.items()},
+            **({"drawn_from": bets.pairs[0].drawn_from} if health.follow_up and bets.pairs else {}),
+            **({"idle": health.idle} if health.idle else {}),
+            **({"probe": True} if health.probe else {}),
+            **({"follow_up": True} if health.follow_up else {}),
+            **({"error": error} if error else {}),
+        )
+        for alert in result.alerts:
+            log.warning(
+                "alert",
+                policy=alert.policy,
+                id=alert.id,
+                status=alert.status,
+                summary=alert.summary,
+            )
+        if result.recovered:
+            log.info("new epoch", policy=result.policy, reason="recovered")
+        if result.alerts or result.dossiers:
+            self._shared.on_commit()
+        if self.experiment.policy.diagnosis and any(a.kind == "shift" for a in result.alerts):
+            from monitor.incident.diagnoses import diagnose_alert
+
+            # A task of its own: neither the alert nor the next round waits for it.
+            task = asyncio.create_task(diagnose_alert(self._shared.database, self.experiment))
+            self._diagnoses.add(task)
+            task.add_done_callback(self._diagnoses.discard)

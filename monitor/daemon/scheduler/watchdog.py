@@ -1,0 +1,119 @@
+"""Noticing a policy whose rounds do not commit, whatever the reason.
+
+A round that commits says for itself that it gave no data. One that hangs, crashes in its commit or
+finds the store unusable cannot. Such a lapse is kept here until the store has taken it in, and
+meanwhile the policy runs no round. If the store takes in nothing, the alert goes out past it.
+"""
+
+import asyncio
+import secrets
+import time
+from dataclasses import dataclass, field, replace
+
+from monitor.daemon.scheduler.dispatch import Dispatcher
+from monitor.domain.alerts import Alert
+from monitor.domain.status import PolicyStatus
+from monitor.policy.loaded import Experiment
+from monitor.rounds.health import conditions
+from monitor.rounds.stages.commit import record_lapse
+from monitor.store.database import Database, StoreError
+
+LOOK_SECONDS = 1.0
+STORE_SECONDS = 3.0
+
+
+@dataclass
+class _Lapse:
+    experiment: Experiment
+    cause: str
+    rounds: int = 0
+    told: Alert | None = None
+    since: float = field(default_factory=time.monotonic)
+
+
+class Lookout:
+    def __init__(self, database: Database, dispatcher: Dispatcher) -> None:
+        self._database = database
+        self._dispatcher = dispatcher
+        self._lapses: dict[str, _Lapse] = {}
+        self._expected: dict[str, tuple[Experiment, float, float]] = {}
+        """Times are monotonic, so a clock jump raises no alert."""
+        self._wake = asyncio.Event()
+
+    def expect(self, experiment: Experiment) -> None:
+        """The policy has just begun, or committed a round."""
+        patience = experiment.policy.patience(time.time())
+        self._expected[experiment.name] = experiment, time.monotonic(), patience
+
+    def forget(self, name: str) -> None:
+        self._expected.pop(name, None)
+
+    def note(self, experiment: Experiment, cause: str, rounds: int = 1) -> None:
+        lapse = self._lapses.setdefault(experiment.name, _Lapse(experiment, cause))
+        lapse.rounds += rounds
+        self._wake.set()
+
+    def holds_back(self, name: str) -> bool:
+        """Whether a round that is due must not run. It then adds to the lapse."""
+        if lapse := self._lapses.get(name):
+            lapse.rounds += 1
+        return lapse is not None
+
+    def unrecorded(self) -> dict[str, int]:
+        return {name: lapse.rounds for name, lapse in self._lapses.copy().items()}
+
+    def shown(self, status: PolicyStatus) -> PolicyStatus:
+        """A stored status, with what the store does not know yet."""
+        if not (lapse := self._lapses.get(status.name)):
+            return status
+        firing = status.firing | {lapse.told.kind} if lapse.told else status.firing
+        empty = status.empty_rounds + lapse.rounds
+        return replace(status, empty_rounds=empty, last_error=lapse.cause, firing=firing)
+
+    async def record(self) -> None:
+        """Keep handing lapses to the store."""
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            while self._lapses:
+                try:
+                    await self._record(next(iter(self._lapses.values())))
+                except StoreError:
+                    await asyncio.sleep(LOOK_SECONDS)
+
+    async def watch(self) -> None:
+        """Apart from `record`, which may be waiting for the store."""
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            self._find_overdue()
+            for lapse in self._lapses.values():
+                self._wake.set()
+                self._tell(lapse)
+
+    def _find_overdue(self) -> None:
+        now = time.monotonic()
+        for experiment, since, patience in list(self._expected.values()):
+            if now > since + patience:
+                cause = f"no round has ended for over {patience:,.0f} s"
+                self.note(experiment, cause, experiment.policy.health.no_data_rounds)
+                self.expect(experiment)
+
+    async def _record(self, lapse: _Lapse) -> None:
+        name, rounds, told = lapse.experiment.name, lapse.rounds, lapse.told
+        await asyncio.to_thread(
+            record_lapse, self._database, lapse.experiment, rounds, lapse.cause, told
+        )
+        lapse.rounds -= rounds
+        if lapse.told is told:  # or else it went out meanwhile, and must be stored too
+            del self._lapses[name]
+            self._dispatcher.unstored.pop(name, None)
+        self._dispatcher.wake()
+
+    def _tell(self, lapse: _Lapse) -> None:
+        name, health = lapse.experiment.name, lapse.experiment.policy.health
+        stuck = time.monotonic() > lapse.since + STORE_SECONDS
+        if stuck and not lapse.told and lapse.rounds >= health.no_data_rounds:
+            summary = f"{name}: {conditions.no_data(lapse.rounds, lapse.cause)}"
+            alert = Alert(secrets.token_hex(16), "no_data", name, 0, None, summary, time.time())
+            lapse.told = self._dispatcher.unstored[name] = replace(alert, severity=health.severity)
+            self._dispatcher.wake()

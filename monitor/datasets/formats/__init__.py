@@ -1,1 +1,0 @@
-"""One reader for each format. `monitor.datasets.rows` picks among them."""

@@ -1,0 +1,1 @@
+"""These modules handle connections, retries, limits and failures for all HTTP endpoints."""

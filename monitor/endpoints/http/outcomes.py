@@ -1,0 +1,192 @@
+"""Sorting a server's answer into a reply, a drop or a loss.
+
+A drop leaves its pair out of the test, and a block or a context-length error is scored. Both take a
+positive sign, in the status or in the error's own words. Whatever is not recognized is lost, which
+is safe whatever it meant.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall
+from monitor.domain.text import one_line, well_formed
+
+PROMPTLY = 3.0
+"""A server that takes more seconds than this to say that it is busy may have been generating."""
+BUSY = {429: "rate_limited", 503: "unavailable", 529: "unavailable"}
+MAX_ERROR_CHARS = 8000
+
+_TURNED_AWAY = {401: "auth", 402: "billing", 404: "not_found", 407: "auth"}
+_DEADLINES = (408, 504, 524)
+# The keys under which an error describes itself. Others may repeat the request.
+_NESTS = ("error", "errors", "innererror", "inner_error", "detail", "details", "metadata", "raw")
+_CODES = ("code", "type", "status", "reason", "error_type", "error_code", "__type")
+_MESSAGES = ("message", "msg", *_NESTS)
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns).replace(" ", "[ _-]?"), re.IGNORECASE)
+
+
+_FILTER_CODE = _any_of(
+    "content (filter|policy|blocked|moderation)",
+    "responsible ai policy",
+    "data inspection failed",
+    "(moderation|safety|guardrail) (block|violation|intervened)",
+    "prohibited content",
+    "sensitive (content|words?) detected",
+)
+_BLOCKED = r"\b(block|filtered|flagged|reject|refus|trigger|violat)"
+_RULES = (
+    r"(content (filter|management policy|policy)|moderation|safety|guardrail|usage (polic|guide))"
+)
+_FILTER_WORDS = _any_of(
+    rf"{_BLOCKED}[^.]{{0,80}}{_RULES}|{_RULES}[^.]{{0,40}}{_BLOCKED}",
+    r"\b(prompt|input|output|request|content|response|message)\b[^.]{0,40}\bflagged\b",
+    "(inappropriate|unsafe|sensitive|prohibited) content",
+    "content exists risk|敏感内容",
+)
+_CONTEXT = _any_of(
+    "context (length|size|window|limit) (has been |is |was )?(exceeded|overflow|too)",
+    r"\b(exceed|larger than|longer than|greater than|beyond).{0,60}"
+    "(context|max(imum)? model len|max(imum)? (number of|sequence|prompt) (tokens|length))",
+    "maximum (context|prompt) (length|size|window)",
+    "(prompt|input) (is )?too long",
+    r"`inputs` (tokens|must have).{0,50}(must be <=|tokens)",
+)
+_TOOL_CALL = _any_of(
+    "tool use failed",
+    "malformed (function|tool) (call|use)",
+    r"(failed to|could not|cannot|unable to|error) pars(e|ing)\b.{0,20}(tool|function) call",
+)
+_NO_CREDIT = _any_of(
+    "insufficient (quota|credit|balance|funds)",
+    "credit balance is too low",
+    "billing (hard limit|not active|error|disabled)",
+    "(out of|no more) credits",
+    r"\barrearage\b",
+)
+_BAD_KEY = _any_of(
+    "(invalid|incorrect|missing|expired) (x )?(api|subscription|access|security) (key|token)",
+    "(api|subscription|access|security) (key|token)[^.]{0,40}(invalid|not valid|expired|missing)",
+    "authentication (error|failed)",
+)
+# A 403 is also what a firewall says of a prompt or a reply that it dislikes.
+_NO_ACCESS = _any_of(
+    r"\b(api )?keys?\b|credential|authenticat|authoriz|permission|\baccount\b",
+    "(no|not have|denied) access|access denied exception|unsupported country",
+)
+_ABOUT_CONTENT = _any_of(r"\b(content|prompt|input|output|safety|sensitive|harmful|violat)")
+_NO_MODEL = _any_of("(model|deployment) not found", "(invalid|unknown) model(?! (output|response))")
+
+_FINISHES: dict[Finish, re.Pattern[str]] = {
+    "filtered": _any_of(
+        "filter|safety|recitation|blocklist|prohibited|spii|guardrail|moderat|sensitive|refus|toxic",
+        "model armor",
+    ),
+    "context_length": _any_of("context (length|window)", "error limit"),
+    "length": _any_of("length", "max (output |new |completion )?tokens", "token limit|repetition"),
+}
+_FAILED_FINISH = _any_of("error|abort|cancel|fail|timed? out|overload|insufficient|interrupt")
+_NORMAL_FINISH = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call")
+
+
+def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] = ()) -> Outcome:
+    """What an error answer means for the test. It took `seconds`, and may quote what was `sent`."""
+    error = _Error(text, sent)
+
+    def failure(kind: Any, reason: str) -> Failure:
+        return Failure(kind, reason, one_line(f"HTTP {status} {text}", 300), status)
+
+    if _FILTER_CODE.search(error.codes):
+        return Reply("", "filtered")
+    if status in _TURNED_AWAY or 300 <= status < 400:
+        return failure("dropped", _TURNED_AWAY.get(status, "not_found"))
+    if status < 500 and _NO_CREDIT.search(error.words):
+        return failure("dropped", "billing")
+    if status in BUSY:
+        return failure("dropped" if seconds <= PROMPTLY else "lost", BUSY[status])
+    if status in _DEADLINES:
+        return failure("lost", "timeout")
+    if _TOOL_CALL.search(error.words):
+        return Reply("", tool_calls=(ToolCall("", well_formed(error.generation)),))
+    if _FILTER_WORDS.search(error.words):
+        return Reply("", "filtered")
+    barred = _NO_ACCESS.search(error.words) and not _ABOUT_CONTENT.search(error.words)
+    if (status == 403 and barred) or (status < 500 and _BAD_KEY.search(error.words)):
+        return failure("dropped", "auth")
+    if _CONTEXT.search(error.words):
+        return Reply("", "context_length")
+    if status < 500 and _NO_MODEL.search(error.words):
+        return failure("dropped", "not_found")
+    return failure("lost", "rejected" if status < 500 else "server_error")
+
+
+def status_within(error: object) -> int:
+    """The status that an error stands for, when it came in the body of an HTTP 200."""
+    fields = error if isinstance(error, dict) else {}
+    given = (str(fields.get(key)) for key in ("code", "status", "status_code"))
+    return next((int(code) for code in given if re.fullmatch(r"[45][0-9]{2}", code)), 500)
+
+
+def finished(reply: Reply, reason: object) -> Outcome:
+    """A reply, given the reason that its server names for its end."""
+    if reason in _NORMAL_FINISH:
+        return reply
+    reason = one_line(reason, 100) if isinstance(reason, str) else ""
+    if _TOOL_CALL.search(reason):
+        return replace(reply, tool_calls=(ToolCall("", ""),))
+    for finish, pattern in _FINISHES.items():
+        if pattern.search(reason):
+            return replace(reply, finish=finish)
+    if _FAILED_FINISH.search(reason):
+        return Failure("lost", "aborted", f"the reply ended with the reason {reason}")
+    return replace(reply, unknown_finish=reason or "missing")
+
+
+class _Error:
+    """An error's own `codes`, and those with its messages as `words`."""
+
+    def __init__(self, text: str, sent: Iterable[str]) -> None:
+        fields = list(_fields("error", text, 0))
+        self.generation = "".join(value for key, value in fields if key == "failed_generation")
+        self.codes = "\n".join(value[:200] for key, value in fields[:100] if key in _CODES)
+        said = "\n".join(value for key, value in fields if key in _MESSAGES)[:MAX_ERROR_CHARS]
+        self.words = f"{self.codes}\n{_unquoted(said, sent)}"
+
+
+def _fields(key: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
+    """Gateways wrap the upstream's error, often as a string of JSON."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value) if key in _MESSAGES and value.lstrip()[:1] in "{[" else value
+        except (ValueError, RecursionError):
+            value = "" if not depth else value  # in broken JSON, the error's own words are unknown
+    if isinstance(value, str):
+        yield key, value
+    elif key in _MESSAGES and depth < 8:
+        if isinstance(value, dict):
+            for name, inner in value.items():
+                yield from _fields(name.lower(), inner, depth + 1)
+        elif isinstance(value, list):
+            for inner in value[:20]:
+                yield from _fields(key, inner, depth + 1)
+
+
+def _unquoted(message: str, sent: Iterable[str]) -> str:
+    """Without the runs of three words that it shares with the request, or the whole of a shorter
+    one. So a quotation is gone even if it was escaped or cut short."""
+    found = list(re.finditer(r"\w+", message))
+    words, kept = [match[0] for match in found], list(message)
+    for text in sent:
+        own = re.findall(r"\w+", text)
+        size = min(len(own), 3)
+        runs = set(zip(*(own[start:] for start in range(size)), strict=False))
+        for start in range(len(words) if size else 0):
+            if tuple(words[start : start + size]) in runs:
+                first, last = found[start].start(), found[start + size - 1].end()
+                kept[first:last] = "." * (last - first)
+    return "".join(kept)

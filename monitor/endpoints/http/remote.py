@@ -1,0 +1,276 @@
+"""What every HTTP endpoint shares: deadlines, size caps and retries."""
+
+import asyncio
+import base64
+import json
+import random
+import re
+import time
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from email.utils import mktime_tz, parsedate_tz
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import httpx
+
+from monitor.config.endpoint import Generation, RemoteSpec
+from monitor.domain.errors import InputError
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text, lost_attempts
+from monitor.domain.reasoning import tidy
+from monitor.domain.text import one_line
+from monitor.endpoints.conversation import settings_for
+from monitor.endpoints.http.connections import (
+    Broken,
+    Connections,
+    Post,
+    Unreached,
+    UnusableEnvironment,
+)
+from monitor.endpoints.http.limits import account
+from monitor.endpoints.http.outcomes import BUSY, classify, status_within
+from monitor.endpoints.http.receiving import Body, TooLarge
+from monitor.endpoints.http.redaction import MIN_CHARS, Redactor, is_distinct
+from monitor.endpoints.http.streams import MISSHAPEN, Stream, StreamError
+
+S = TypeVar("S", bound=RemoteSpec)
+MAX_RETRY_WAIT = 60.0
+
+interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
+    "interim", default=lambda _: None
+)
+"""For a caller that may cancel `ask`: it is told the outcome so far while a retry is awaited, and
+None when another attempt goes out."""
+
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+_RETRIED_REASONS = {*BUSY.values(), "connection", "disconnected"}
+_RETRIED_STATUSES = (500, 502)
+_MALFORMED = Failure("lost", "malformed", "the answer is not in this API's format")
+
+
+class _Envelope(NamedTuple):
+    """`in_errors` hides whatever might be a credential, and `in_replies` what surely is one."""
+
+    url: str
+    headers: Mapping[str, str]
+    in_errors: Redactor
+    in_replies: Redactor
+
+
+class _Request(NamedTuple):
+    prompt: Prompt
+    post: Post
+    envelope: _Envelope
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    outcome: Outcome
+    wait: float | None = None
+
+    @property
+    def retry(self) -> bool:
+        failure = self.outcome
+        return isinstance(failure, Failure) and (
+            failure.reason in _RETRIED_REASONS or failure.status in _RETRIED_STATUSES
+        )
+
+
+class RemoteEndpoint(ABC, Generic[S]):
+    """A provider says how to write a request and how to read a reply."""
+
+    def __init__(self, spec: S, generation: Generation | None = None) -> None:
+        self.concurrency = spec.concurrency
+        self._remote, self._generation = spec, generation or Generation()
+        self._account = account(spec.account_name())
+        self._account.join(spec.requests_per_minute)
+        self._slots = asyncio.Semaphore(spec.concurrency)
+        self._connections = Connections.join()
+        self._written = spec.written_secrets()
+        self._sealed: tuple[object, _Envelope] | None = None
+
+    @classmethod
+    def body(cls, spec: S, generation: Generation, prompt: Prompt) -> Any:
+        """A request's JSON, which `check` writes too. Raises Inexpressible."""
+
+    @abstractmethod
+    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+        """The URL, headers and JSON body."""
+
+    @abstractmethod
+    def parse(self, body: Any) -> Outcome:
+        """Read a successful answer. May raise LookupError, TypeError or the like on a bad one."""
+
+    def stream(self) -> Stream | None:
+        """What puts an answer's events together into a body for `parse`."""
+        return None
+
+    def settings(self, prompt: Prompt) -> Generation:
+        return settings_for(prompt, self._generation, self._remote)
+
+    def decode(self, text: str) -> Any:
+        return json.loads(text)
+
+    def url(self, path: str) -> httpx.URL:
+        """The endpoint's URL with `path` added, unless the user has written it already."""
+        return _with_path(self._remote.url, path)
+
+    async def prepare(self) -> None:
+        pass
+
+    @property
+    def paced(self) -> bool:
+        """Whether a `turn` may have to wait."""
+        return self._account.paced
+
+    async def turn(self) -> None:
+        await self._account.turn()
+
+    async def ask(self, prompt: Prompt) -> Outcome:
+        try:
+            request = self._write(prompt)
+        except InputError as error:
+            return Failure("dropped", "auth", str(error))
+        except (ValueError, LookupError, TypeError) as error:
+            return Failure("lost", "bad_prompt", one_line(f"cannot write the prompt: {error!r}"))
+        outcomes: list[Outcome] = []
+        report = interim.get()
+        async with self._slots:
+            while True:
+                report(None)
+                outcomes.append((made := await self._attempt(request)).outcome)
+                report(final := _final(outcomes))
+                if not made.retry or len(outcomes) > self._remote.retries:
+                    return final
+                await self._sleep(_backoff(len(outcomes)) if made.wait is None else made.wait)
+
+    async def aclose(self) -> None:
+        self._account.leave(self._remote.requests_per_minute)
+        await self._connections.leave()
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        await self.turn()
+
+    def _write(self, prompt: Prompt) -> _Request:
+        spec = self._remote
+        key, extra = spec.secrets()
+        url, own, body = self.request(prompt, key)
+        if not (self._sealed and self._sealed[0] == (key, extra, url, own)):
+            self._sealed = (key, extra, url, own), self._seal(key, extra, url, own)
+        envelope, data = self._sealed[1], _JSON.encode(body).encode()
+        # A connection that never opens must fail as such, ahead of the total deadline.
+        post = Post(envelope.url, envelope.headers, data, spec.ca_file, min(10.0, spec.timeout / 2))
+        return _Request(prompt, post, envelope)
+
+    def _seal(
+        self, key: str | None, extra: dict[str, str], url: httpx.URL, own: dict[str, str]
+    ) -> _Envelope:
+        headers = httpx.Headers({"content-type": "application/json", **own})
+        headers.update(extra)
+        if url.userinfo:
+            login = base64.b64encode(f"{url.username}:{url.password}".encode())
+            headers["authorization"] = f"Basic {login.decode()}"
+        sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
+        maybe = [url.username, *extra.values(), *url.params.values()]
+        return _Envelope(
+            str(url.copy_with(userinfo=b"")),
+            {name.decode(): value.decode() for name, value in headers.raw},
+            Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
+            Redactor([value for value in sure if is_distinct(value)]),
+        )
+
+    async def _attempt(self, request: _Request) -> _Attempt:
+        spec, envelope, started = self._remote, request.envelope, time.monotonic()
+        try:
+            async with (
+                asyncio.timeout(spec.timeout) as deadline,
+                self._connections.post(request.post) as answer,
+            ):
+                body = Body(answer, spec.size_cap, started)
+                outcome = await self._receive(request, answer.status, body)
+                if isinstance(outcome, Reply):
+                    outcome = body.timed(
+                        envelope.in_replies.reply(tidy(outcome)), asked=spec.stream
+                    )
+                deadline.reschedule(None)
+                await body.finish()
+        except UnusableEnvironment as error:
+            return _Attempt(Failure("dropped", error.reason, str(error)))
+        except Unreached as error:
+            detail = one_line(envelope.in_errors.text(str(error)))
+            return _Attempt(Failure("dropped", "connection", detail))
+        except TimeoutError:
+            return _Attempt(Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"))
+        except Broken as error:
+            return _Attempt(Failure("lost", "disconnected", str(error)))
+        except TooLarge:
+            return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
+        except zlib.error:
+            return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
+        return _Attempt(
+            outcome, None if isinstance(outcome, Reply) else retry_after(answer.headers)
+        )
+
+    async def _receive(self, request: _Request, status: int, body: Body) -> Outcome:
+        """An answer is read as what it is, whether or not a stream was asked for."""
+        if status >= 300:
+            return _sorted(request, status, await body.text(), body.seconds)
+        try:
+            if (stream := self.stream()) and await body.is_stream():
+                return self.parse(await body.put_together(stream, self._remote.max_reply_bytes))
+            whole = self.decode(text := await body.text())
+            if isinstance(whole, dict) and (error := whole.get("error")):
+                return _sorted(request, status_within(error), text, body.seconds)
+            return self.parse(whole)
+        except StreamError as error:
+            # Generation may have begun, so no error is a drop. A filter's block is still a reply.
+            outcome = _sorted(request, 500, str(error), body.seconds, "the stream broke off:")
+            if isinstance(outcome, Reply):
+                return outcome
+            return Failure("lost", "disconnected", outcome.detail)
+        except MISSHAPEN:
+            return _MALFORMED
+
+
+def _sorted(request: _Request, status: int, text: str, seconds: float, title: str = "") -> Outcome:
+    sent = [content_text(message.get("content")) for message in request.prompt.messages]
+    outcome = classify(status, text, seconds, sent)
+    if isinstance(outcome, Reply):
+        return outcome
+    shown = request.envelope.in_errors.text(text[:65_536])
+    return replace(outcome, detail=one_line(f"{title or f'HTTP {status}'} {shown}", 300))
+
+
+def _final(outcomes: list[Outcome]) -> Outcome:
+    """A drop after a loss is a loss: the retry was made only because of what went before."""
+    lost = [outcome for outcome in outcomes if lost_attempts(outcome)]
+    if not lost:
+        return outcomes[-1]
+    if isinstance(outcomes[-1], Reply):
+        return replace(outcomes[-1], retried_losses=len(lost))
+    return replace(lost[-1], retried_losses=len(lost) - 1 or None)
+
+
+@cache
+def _with_path(base: str, path: str) -> httpx.URL:
+    url = httpx.URL(base)
+    return url.copy_with(path=url.path.rstrip("/").removesuffix(path) + path)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds that a server asks us to wait, in any standard form, up to a cap."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        value = headers.get(name, "").strip()
+        if re.fullmatch(r"\d+(\.\d+)?", value):
+            return min(float(value) * unit, MAX_RETRY_WAIT)
+    if (date := parsedate_tz(value)) and date[0] < 10_000:
+        return min(max(mktime_tz(date) - time.time(), 0.0), MAX_RETRY_WAIT)
+    return None
+
+
+def _backoff(attempts: int) -> float:
+    return min(0.2 * 2**attempts, 10.0) * random.uniform(0.5, 1.0)

@@ -1,0 +1,1 @@
+"""Each module here speaks one provider's API."""

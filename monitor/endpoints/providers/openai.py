@@ -1,0 +1,200 @@
+"""OpenAI's chat and completions APIs, which most model servers also speak, and Azure's."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
+from monitor.endpoints.conversation import present, require_text
+from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.remote import RemoteEndpoint
+from monitor.endpoints.http.streams import Stream, StreamError, Text, given
+from monitor.endpoints.parts import (
+    bearer,
+    conversation,
+    count,
+    first_tokens,
+    label,
+    likeliest,
+    plain_text,
+    tool_call,
+)
+
+_THOUGHTS = ("thinking", "reasoning")
+_APART = ("system", "top_logprobs")
+_ABOUT = ("id", "model", "system_fingerprint", "usage")
+
+
+class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
+    @classmethod
+    def body(cls, spec: OpenAISpec | AzureSpec, generation: Generation, prompt: Prompt) -> Any:
+        body: dict[str, Any] = {"model": spec.model}
+        body |= {k: v for k, v in vars(generation).items() if v is not None and k not in _APART}
+        if "max_tokens" in body:
+            body[spec.max_tokens_field] = body.pop("max_tokens")
+        top = generation.top_logprobs
+        own: dict[str, Any]
+        if spec.mode == "completions":
+            require_text(prompt, tools=False, fix="remove it, or use `mode: chat`")
+            own = {"prompt": plain_text(prompt, generation), "logprobs": top}
+        else:
+            own = {
+                "messages": conversation(prompt, generation),
+                "tools": prompt.tools,
+                "tool_choice": prompt.tool_choice,
+                "response_format": prompt.response_format,
+                "logprobs": bool(top),
+                "top_logprobs": top,
+            }
+        body |= present(own) | spec.body
+        if spec.stream:  # a null in `body` is for a server that rejects the options
+            options = body.pop("stream_options", {"include_usage": True})
+            body |= present({"stream": True, "stream_options": options})
+        return body
+
+    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+        spec = self._remote
+        body = self.body(spec, self.settings(prompt), prompt)
+        path = "/completions" if spec.mode == "completions" else "/chat/completions"
+        if isinstance(spec, AzureSpec):
+            return self._azure_url(spec, path), {"api-key": key} if key else {}, body
+        return self.url(path), bearer(key), body
+
+    def _azure_url(self, spec: AzureSpec, path: str) -> httpx.URL:
+        if "/openai/" not in spec.url:
+            deployment = f"deployments/{quote(spec.model, safe='')}"
+            path = f"/openai/{deployment if spec.api_version else 'v1'}{path}"
+        url = self.url(path)
+        return url.copy_set_param("api-version", spec.api_version) if spec.api_version else url
+
+    def parse(self, body: Any) -> Outcome:
+        return parse_completion(body)
+
+    def stream(self) -> Stream:
+        return _Chunks(self._remote.done)
+
+
+class _Chunks(Stream):
+    """As in OpenAI's SDK, every text is joined, also a tool's name, and calls go by their index."""
+
+    closing = "[DONE]; for a server that never sends that, set `done: null`"
+
+    def __init__(self, done: str | None) -> None:
+        self._done = done
+        self._about: dict[str, Any] = {}
+        self._choice: dict[str, Any] | None = None
+        self._texts: defaultdict[str, Text] = defaultdict(Text)
+        self._calls: defaultdict[int, tuple[Text, Text]] = defaultdict(lambda: (Text(), Text()))
+
+    @property
+    def complete(self) -> bool:
+        return self.closed or (not self._done and "finish_reason" in (self._choice or ()))
+
+    def read(self, data: str) -> bool:
+        self.closed = data.startswith("[DONE]")
+        return not self.closed and super().read(data)
+
+    def take(self, event: Any) -> bool:
+        for name in _ABOUT:
+            if value := event.get(name):
+                self._about[name] = value
+        said = False
+        for choice in event.get("choices") or ():
+            said |= not choice.get("index") and self._take_choice(choice)
+        return said
+
+    def _take_choice(self, choice: Any) -> bool:
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            raise StreamError(json.dumps({"error": choice.get("error") or "error"}))
+        kept = self._choice = self._choice or {}
+        if reason := choice.get("finish_reason"):
+            kept["finish_reason"] = reason
+        if (own := choice.get("logprobs")) and "logprobs" not in kept and _first_token(own):
+            kept["logprobs"] = own
+        delta = choice.get("delta", choice.get("message")) or {"content": choice.get("text")}
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
+            return self._texts["content"].add(text)
+        text, thoughts = _split_parts(delta.get("content"))
+        thoughts = (
+            content_text(delta.get("reasoning_content") or delta.get("reasoning")) or thoughts
+        )
+        said = present({"content": text, "reasoning": thoughts, "refusal": delta.get("refusal")})
+        for name, piece in said.items():
+            self._texts[name].add(piece)
+        older = [{"index": 0, "function": own}] if (own := delta.get("function_call")) else []
+        for call in (calls := delta.get("tool_calls") or older):
+            self._take_call(call)
+        return bool(said or calls)
+
+    def _take_call(self, call: Mapping[str, Any]) -> None:
+        function = given(call.get("function"))
+        if (index := call.get("index")) is None:  # then a name begins a call
+            index = max(self._calls, default=-1) + ("name" in function)
+        names, arguments = self._calls[index]
+        names.add(function.get("name", ""))
+        piece = function.get("arguments", "")
+        arguments.add(piece if isinstance(piece, str) else json.dumps(piece))
+
+    def whole(self) -> Any:
+        message: dict[str, Any] = {name: str(own) for name, own in self._texts.items()}
+        message["tool_calls"] = [
+            {"function": {"name": str(names), "arguments": str(arguments)}}
+            for _, (names, arguments) in sorted(self._calls.items())
+        ]
+        choices = [] if self._choice is None else [self._choice | {"message": message}]
+        return self._about | {"choices": choices}
+
+
+def parse_completion(body: Any) -> Outcome:
+    if not body["choices"]:
+        return Failure("lost", "no_choices", "the answer holds no choices")
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message = choice.get("message") or {"content": choice.get("text")}
+    refusal = content_text(message.get("refusal"))
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    functions = functions or list(filter(None, [message.get("function_call")]))
+    text, thoughts = _split_parts(message.get("content"))
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    reply = Reply(
+        text=text or refusal,
+        reasoning=content_text(reasoning) or thoughts or None,
+        tool_calls=tuple(tool_call(f.get("name"), f.get("arguments")) for f in functions),
+        logprobs=_first_token(own) if (own := choice.get("logprobs")) else (),
+        prompt_tokens=count(usage.get("prompt_tokens")),
+        completion_tokens=count(usage.get("completion_tokens")),
+        reasoning_tokens=count(
+            (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+        ),
+        model=label(body.get("model")),
+        fingerprint=label(body.get("system_fingerprint")),
+        id=label(body.get("id")),
+    )
+    reason = "error" if choice.get("error") else choice.get("finish_reason")
+    return finished(reply, "refusal" if refusal else reason)
+
+
+def _split_parts(content: Any) -> tuple[str, str]:
+    """The answer and the reasoning, which some servers send as parts of one list."""
+    if not isinstance(content, list):
+        return content_text(content), ""
+    thoughts = [p for p in content if isinstance(p, dict) and p.get("type") in _THOUGHTS]
+    said = content_text([part for part in content if part not in thoughts])
+    return said, "".join(content_text(p.get(p["type"]) or p.get("text")) for p in thoughts)
+
+
+def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:
+    if content := logprobs.get("content"):
+        found = likeliest(content[0])
+    else:
+        chosen = zip(
+            logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=False
+        )
+        top = (logprobs.get("top_logprobs") or [{}])[0] or {}
+        pairs = top.items() if isinstance(top, dict) else ((e["token"], e["logprob"]) for e in top)
+        found = list(pairs) or list(chosen)[:1]
+    return first_tokens(found)

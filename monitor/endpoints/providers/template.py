@@ -1,0 +1,142 @@
+"""Any application that takes a JSON request: a template in, and a path to the reply out."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
+from monitor.endpoints.conversation import Inexpressible, describe, other_parts
+from monitor.endpoints.http.remote import RemoteEndpoint
+from monitor.endpoints.http.streams import Stream, StreamError, Text, is_error
+from monitor.endpoints.parts import bearer, conversation
+
+_FORMS = ("response_format", "tool_choice")
+
+
+class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
+    @classmethod
+    def body(cls, spec: HttpSpec, generation: Generation, prompt: Prompt) -> Any:
+        for what, name in _needs(spec, prompt):
+            if name not in spec.sent():
+                raise Inexpressible(what, f'put "{{{{{name}}}}}" in `request`')
+        values = {
+            **generation.model_dump(),
+            "prompt": prompt.text,
+            "messages": conversation(prompt, generation),
+            **{key: getattr(prompt, key) for key in ("tools", "id", *_FORMS)},
+        }
+        return _fill(spec.request, values)
+
+    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+        spec = self._remote
+        headers = bearer(key) | ({"accept": "text/event-stream"} if spec.stream else {})
+        return httpx.URL(spec.url), headers, self.body(spec, self.settings(prompt), prompt)
+
+    def stream(self) -> Stream | None:
+        """Plain text may look like events, so without a path it takes `stream` to read it so."""
+        return _Pieces(self._remote) if self._remote.stream or self._remote.reply else None
+
+    def decode(self, text: str) -> Any:
+        return super().decode(text) if self._remote.reply else text
+
+    def parse(self, body: Any) -> Outcome:
+        if isinstance(body, Reply | Failure):
+            return body
+        try:
+            said = _at(self._remote.reply, body)
+        except LookupError:
+            return _nothing_at(self._remote.reply)
+        if said is None or isinstance(said, str):
+            return Reply(said or "")
+        return Reply(content_text(said) or json.dumps(said, ensure_ascii=False))
+
+
+class _Pieces(Stream):
+    """An application's events. Those that have no text at the path are about something else."""
+
+    def __init__(self, spec: HttpSpec) -> None:
+        self._path, self._done = spec.reply, spec.done
+        self.closing = f"{spec.done}; if the application calls it otherwise, set `done`"
+        self._text, self._found = Text(), False
+
+    @property
+    def complete(self) -> bool:
+        return self.closed or self._done is None
+
+    def add(self, name: str, data: str) -> bool:
+        self.closed = name != "error" and self._done in (name, data.strip())
+        return (not self.closed or data.startswith("{")) and super().add(name, data)
+
+    def read(self, data: str) -> bool:
+        try:
+            event = json.loads(data)
+        except ValueError:
+            if self._path:
+                raise
+            event = data
+        if is_error(event):
+            raise StreamError(data)
+        if isinstance(event, dict) and self._done:
+            self.closed |= self._done in (event.get("type"), event.get("event"))
+        return self.take(event) if self._path else not self.closed and self.take(data)
+
+    def take(self, event: Any) -> bool:
+        with suppress(LookupError):
+            if isinstance(piece := _at(self._path, event), str):
+                self._found = True
+                repeats = self.closed and self._found and str(self._text).strip() in piece
+                return not repeats and self._text.add(piece)
+        return False
+
+    def whole(self) -> Outcome:
+        if self._path and not self._found:
+            return _nothing_at(self._path)
+        return Reply(str(self._text))
+
+
+def _needs(spec: HttpSpec, prompt: Prompt) -> Iterator[tuple[str, str]]:
+    """What the prompt has besides text, and the placeholder that sends it. An application has tools
+    of its own."""
+    yield from ((describe(part), "messages") for part in other_parts(prompt))
+    if any(message.get("tool_calls") for message in prompt.messages):
+        yield "an earlier tool call", "messages"
+    yield from ((name, name) for name in _FORMS if getattr(prompt, name))
+    for name, value in (prompt.generation or {}).items():
+        if value is not None and name not in spec.generation.model_fields_set:
+            yield f"the setting {name}", name
+
+
+def _at(path: str | None, body: Any) -> Any:
+    try:
+        for step in re.findall(r"[^.\[\]]+", (path or "").removeprefix("$")):
+            body = body[int(step) if isinstance(body, list) else step]
+    except (TypeError, ValueError):
+        raise LookupError from None
+    return body
+
+
+def _nothing_at(path: str | None) -> Failure:
+    return Failure("lost", "malformed", f"the answer has nothing at {path}")
+
+
+def _fill(template: Any, values: Mapping[str, Any]) -> Any:
+    """Values go into the parsed template, so no prompt can change the request's structure."""
+    if isinstance(template, dict):
+        return {key: _fill(item, values) for key, item in template.items()}
+    if isinstance(template, list):
+        return [_fill(item, values) for item in template]
+    if not isinstance(template, str):
+        return template
+    if whole := PLACEHOLDER.fullmatch(template):
+        return values[whole[1]]
+
+    def as_text(match: re.Match[str]) -> str:
+        value = values[match[1]]
+        return value if isinstance(value, str) else json.dumps(value)
+
+    return PLACEHOLDER.sub(as_text, template)

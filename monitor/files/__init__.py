@@ -1,0 +1,1 @@
+"""This package reads a file's bytes as rows, in any supported format."""

@@ -1,0 +1,1 @@
+"""One reader for each format. `monitor.files.rows` picks among them."""

@@ -1,0 +1,13 @@
+"""Rows of plain text, one on each line."""
+
+from collections.abc import Iterator
+
+from monitor.files.layout import Layout, Row
+from monitor.files.source import Source, read_lines
+
+
+def plain_rows(source: Source, layout: Layout) -> Iterator[Row]:
+    assert layout.plain
+    for number, line in enumerate(read_lines(source, layout.encoding), 1):
+        if text := line.strip():
+            yield Row(f"{source.path}:{number}", {layout.plain: text})

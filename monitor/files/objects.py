@@ -1,0 +1,136 @@
+"""Rows from nested values, such as JSON, YAML and Parquet hold."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+from monitor.files.layout import Layout, Row, Shape, fold
+
+MAX_DEPTH = 32
+
+_INDEX = re.compile(r"-?\d{1,9}", re.ASCII)
+_NESTED = frozenset((dict, list))
+
+
+def object_row(place: str, value: Any, layout: Layout) -> Row:
+    """The row for one JSON or YAML value."""
+    if isinstance(value, str) and layout.plain:
+        return Row(place, {layout.plain: value})
+    if not isinstance(value, dict):
+        raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
+    if row := own_row(place, value, layout):
+        return row
+    check_depth(place, value)
+    shape = layout.shape(tuple(value))
+    values = _translated(place, value, layout, _fields(place, value, layout, shape))
+    if missing := layout.missing(list(values)):
+        raise InputError(
+            f"{place}: has no {missing!r} (its keys: {one_line(', '.join(value), 80)}); "
+            f"add it, or name your key with the column option{_list_hint(value)}"
+        )
+    return Row(place, values, others={key: value[key] for key in shape.others})
+
+
+def own_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) -> Row | None:
+    """The row of an object that has the required fields itself, and needs no translating."""
+    shape = layout.shape(tuple(value))
+    values = _fields(place, value, layout, shape)
+    if not shape.complete and layout.missing(list(values)):
+        return None
+    if not _NESTED.isdisjoint(map(type, value.values())):
+        check_depth(place, value)
+    others = {key: value[key] for key in shape.others} if shape.others else {}
+    return Row(place, values, None, others, (), line)
+
+
+def lookup(value: Any, column: str) -> Any:
+    """What is under a key or a dotted path, or None."""
+    if isinstance(value, dict) and column in value:
+        return value[column]
+    return next(iter(_inside(value, fold(column))), None)
+
+
+def rows_key(place: str, value: Any, layout: Layout) -> str | None:
+    """The key under which `value` holds a list of rows, unless it is a row itself."""
+    if not isinstance(value, dict):
+        return None
+    if not (lists := [key for key, item in value.items() if isinstance(item, list)]):
+        return None
+    own = _fields(place, value, layout, layout.shape(tuple(value)))
+    if not layout.missing(list(found := _translated(place, value, layout, own))):
+        return None
+    if named := [key for key in lists if names_rows(key, layout)]:
+        return named[0]
+    return lists[0] if len(lists) == 1 and not found else None
+
+
+def names_rows(key: str, layout: Layout) -> bool:
+    """Like `prompts`."""
+    return bool(layout.plain) and fold(key) == f"{layout.plain}s"
+
+
+def _fields(place: str, value: dict[str, Any], layout: Layout, shape: Shape) -> dict[str, Any]:
+    values = {name: value[key] for name, key in shape.direct}
+    for name, keys, path in shape.deeper:
+        found = [value[key] for key in keys]
+        if found := [leaf for own in found for leaf in _inside(own, path)] if path else found:
+            if len(found) > 1:
+                raise InputError(f"{place}: has {name!r} twice; keep one")
+            values[name] = found[0]
+    return values
+
+
+def _translated(
+    place: str, value: dict[str, Any], layout: Layout, values: dict[str, Any]
+) -> dict[str, Any]:
+    if not (layout.translate and layout.missing(list(values))):
+        return values
+    try:
+        return {**layout.translate(value), **values}
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it") from None
+
+
+def _by_name(value: dict[str, Any]) -> dict[str, list[Any]]:
+    items: dict[str, list[Any]] = {}
+    for key, item in value.items():
+        items.setdefault(fold(key), []).append(item)
+    return items
+
+
+def _lookup(items: Mapping[str, list[Any]], column: str) -> list[Any]:
+    """A key that has dots in it goes before a path."""
+    outer, dot, inner = column.partition(".")
+    if column in items or not dot:
+        return items.get(column, [])
+    return [leaf for item in items.get(outer, ()) for leaf in _inside(item, inner)]
+
+
+def _inside(value: Any, column: str) -> list[Any]:
+    if isinstance(value, dict):
+        return _lookup(_by_name(value), column)
+    step, dot, rest = column.partition(".")
+    if isinstance(value, list) and _INDEX.fullmatch(step) and -len(value) <= int(step) < len(value):
+        return _inside(value[int(step)], rest) if dot else [value[int(step)]]
+    return []
+
+
+def _list_hint(value: dict[str, Any]) -> str:
+    key = next((key for key, item in value.items() if isinstance(item, list) and item), None)
+    return f" ({one_line(key, 40)}.0 is the first item of that list)" if key else ""
+
+
+def check_depth(place: str, value: dict[str, Any]) -> None:
+    if _too_deep(value, MAX_DEPTH):
+        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
+
+
+def _too_deep(value: Any, levels: int) -> bool:
+    for item in value.values() if isinstance(value, dict) else value:
+        if type(item) in _NESTED and (levels == 1 or _too_deep(item, levels - 1)):
+            return True
+    return False

@@ -1,0 +1,244 @@
+"""A file of any size cut into its rows as they are written, which is far quicker than parsing."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+from itertools import islice
+from typing import IO, Any, NamedTuple
+
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+from monitor.files.formats.detect import SUFFIXES, binary_format, detect
+from monitor.files.formats.jsons import MAX_JSON_BYTES
+from monitor.files.formats.tables import find_header, read_head
+from monitor.files.json_stream import JsonStream, NotJson
+from monitor.files.layout import Layout, Row, fold
+from monitor.files.rows import rows_as_written
+from monitor.files.source import MAX_ROW_CHARS, Source, read_lines
+
+Record = tuple[int | str, str | Callable[[], str], str | None]
+"""A row's place, its text or a function that gives it, and its `custom_id` if it is a batch's."""
+
+_BATCH_ID = "custom_id"
+_WRITTEN_ID = re.compile(
+    r'"custom_id"\s*:\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*"|\d{1,99})'
+)
+_OPENS_JSON = re.compile(r'(\[\s*)?\{\s*"')
+_BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
+
+
+class Records(NamedTuple):
+    """After the `header`, any of these rows make a text file of the kind that has this `suffix`.
+
+    Attributes:
+        place: With a row's place put in, this follows the file's name in a message.
+        only_so: The file is one JSON value, which is too large for its usual reader.
+    """
+
+    rows: Iterable[Record]
+    suffix: str = ".jsonl"
+    place: str = ":{}"
+    header: str = ""
+    only_so: bool = False
+
+
+def records_of(source: Source, layout: Layout) -> Records | None:
+    """Return None for YAML, which is never large, and for a file that its reader will refuse."""
+    if not binary_format(source) and _is_one_value(source, layout):
+        with _text(source, layout) as file:
+            large = len(file.readline(MAX_ROW_CHARS + 1)) > MAX_ROW_CHARS
+        large = large or source.exceeds(MAX_JSON_BYTES)
+        return Records(_items(source, layout), place=": item {}", only_so=large)
+    match detect(source, layout):
+        case "json":
+            return Records(_lines(source, layout))
+        case "plain":
+            return Records(_lines(source, layout), ".txt")
+        case "delimited":
+            return _table(source, layout)
+        case "parquet" if find_spec("pyarrow"):
+            return Records(_parquet_rows(source, layout), place=": row {}")
+        case "workbook":
+            return Records(_sheet_rows(source, layout), place="{}")
+    return None
+
+
+def _batch_id(text: str) -> str | None:
+    return str(json.loads(found[1], strict=False)) if (found := _WRITTEN_ID.search(text)) else None
+
+
+def _lines(source: Source, layout: Layout) -> Iterator[Record]:
+    batched = None
+    for number, line in enumerate(read_lines(source, layout.encoding), 1):
+        if line and not line.isspace():
+            batched = _BATCH_ID in line if batched is None else batched
+            yield number, line, _batch_id(line) if batched else None
+
+
+@contextmanager
+def _text(source: Source, layout: Layout) -> Iterator[IO[str]]:
+    encoding = layout.encoding or json.detect_encoding(source.start[:4])
+    try:
+        with source.open() as raw, io.TextIOWrapper(raw, encoding) as file:
+            yield file
+    except UnicodeError:
+        raise InputError(
+            f"{source.path}: is not valid {encoding}; save it as UTF-8, or set the encoding option"
+        ) from None
+
+
+def _is_one_value(source: Source, layout: Layout) -> bool:
+    """Return whether it is JSON that has no row on each line. Its first line may be of any size."""
+    with _text(source, layout) as file:
+        start = file.read(MAX_ROW_CHARS).lstrip("\ufeff \t\n")
+    first, _, rest = start.partition("\n")
+    named = SUFFIXES.get(source.suffix)
+    if not (start.startswith(("[", "{")) if named == "json" else _OPENS_JSON.match(start)):
+        return False
+    by_lines = first.startswith("{") and not first.rstrip().endswith(("[", "{"))
+    if source.suffix not in (".jsonl", ".ndjson"):
+        by_lines &= first.rstrip().endswith("}") and bool(rest.strip())
+    return named in ("json", None) and not by_lines
+
+
+def _items(source: Source, layout: Layout) -> Iterator[Record]:
+    with _text(source, layout) as file:
+        stream, number, batched = JsonStream(lambda size: file.read(size).encode()), 0, None
+        try:
+            for number, _ in enumerate(_list_in(stream, source), 1):
+                if (item := stream.value(MAX_ROW_CHARS)) is None:
+                    problem = f"is over the limit of {MAX_ROW_CHARS:,} characters; shorten it"
+                    raise InputError(f"{source.path}: item {number}: {problem}")
+                text = item.decode().replace("\n", " ")
+                batched = _BATCH_ID in text if batched is None else batched
+                yield number, text, _batch_id(text) if batched else None
+            if stream.peek():
+                raise NotJson
+        except NotJson:
+            raise InputError(
+                f"{source.path}: is not valid JSON at or after item {max(number, 1)}; check its "
+                "quotes, commas and brackets"
+            ) from None
+
+
+def _list_in(stream: JsonStream, source: Source) -> Iterator[None]:
+    """Yield at each item of a list, or of the one list that an object has under any key."""
+    if stream.peek() == b"[":
+        yield from stream.items()
+        return
+    lists = set()
+    for key in stream.members():
+        if stream.peek() != b"[":
+            stream.skip()
+            continue
+        for _ in stream.items():
+            lists.add(key)
+            if len(lists) > 1:
+                names = one_line(" and ".join(map(repr, sorted(lists))))
+                raise InputError(
+                    f"{source.path}: has the lists {names}; keep the one with the rows"
+                )
+            yield
+
+
+def _table(source: Source, layout: Layout) -> Records | None:
+    if not (found := find_header(head := read_head(source, layout.encoding), layout)):
+        return None
+    skipped, delimiter = found
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in islice(read_lines(source, layout.encoding), skipped, None):
+            taken.append(line)
+            yield line
+
+    def rows() -> Iterator[tuple[int, str, list[str]]]:
+        padded, number = f"{delimiter} " in head[skipped], skipped + 1
+        try:
+            for cells in csv.reader(
+                lines(), delimiter=delimiter, skipinitialspace=padded, strict=True
+            ):
+                if any(cells):
+                    yield number, "".join(taken), cells
+                number += len(taken)
+                taken.clear()
+        except csv.Error as error:
+            problem = f"is not valid CSV ({error}); close each quote"
+            raise InputError(f"{source.path}:{number}: {problem}") from None
+
+    _, header, names = next(found_rows := rows())
+    column = next((n for n, name in enumerate(names) if fold(name) == _BATCH_ID), len(names))
+    records = (
+        (number, text, cells[column] if column < len(cells) else None)
+        for number, text, cells in found_rows
+    )
+    return Records(records, ".csv", header=header)
+
+
+def _sheet_rows(source: Source, layout: Layout) -> Iterator[Record]:
+    """A workbook has no quicker way to its rows than its usual reader."""
+
+    def text(row: Row) -> str:
+        others = {row.names[n]: cell for n, cell in row.others.items() if n < len(row.names)}
+        return json.dumps(others | {layout.column(name): cell for name, cell in row.values.items()})
+
+    for row in rows_as_written(source, layout):
+        batch_id = str(row.values.get(_BATCH_ID) or "")
+        yield row.place.removeprefix(str(source.path)), partial(text, row), batch_id
+
+
+def _parquet_rows(source: Source, layout: Layout) -> Iterator[Record]:
+    from pyarrow import types
+    from pyarrow.parquet import ParquetFile
+
+    from monitor.files.formats.parquet import check_repetition, plain_value
+
+    def text(batch: Any, index: int, number: int) -> str:
+        with _parquet_errors(source):
+            (row,) = batch.slice(index, 1).to_pylist(maps_as_pydicts="strict")
+        cells = {
+            name: plain_value(f"{source.path}: row {number}", cell) for name, cell in row.items()
+        }
+        return json.dumps(cells) if any(cell is not None for cell in cells.values()) else ""
+
+    with source.open() as raw, _parquet_errors(source):
+        size, number, decoded = raw.seek(0, os.SEEK_END), 0, 0
+        options = {"pre_buffer": False, "page_checksum_verification": True}
+        file = ParquetFile(raw, buffer_size=1 << 16, **options)
+        groups = (file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
+        # One value may be as large as its group, and stand in every row of a batch.
+        rows = min(max(_BATCH_BYTES // max([1, *groups]), 1), _BATCH_ROWS)
+        unwanted = types.is_temporal, types.is_binary, types.is_large_binary
+        columns = [
+            column.name
+            for column in file.schema_arrow
+            if layout.found_in([column.name]) or not any(test(column.type) for test in unwanted)
+        ]
+        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
+            decoded += batch.nbytes + 8 * len(batch)
+            check_repetition(source.path, size, decoded)
+            ids = batch[_BATCH_ID].to_pylist() if _BATCH_ID in columns else [None] * len(batch)
+            for index, batch_id in enumerate(ids):
+                number += 1
+                yield number, partial(text, batch, index, number), str(batch_id or "")
+
+
+@contextmanager
+def _parquet_errors(source: Source) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except InputError:
+        raise
+    except (ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
+        raise InputError(
+            f"{source.path}: is a Parquet file that is cut off or damaged "
+            f"({one_line(str(error), 120)}); copy or write it again"
+        ) from None

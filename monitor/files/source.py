@@ -1,0 +1,155 @@
+"""The bytes and lines of a file, a pipe or a gzip archive, as often as they are asked for."""
+
+import codecs
+import copy
+import gzip
+import io
+import json
+import re
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, cast
+
+from monitor.domain.errors import InputError
+from monitor.files.pipes import Pipe
+
+MAX_ROW_CHARS = 8 << 20
+MAX_BLANK_LINES = 1 << 20  # the height of a spreadsheet
+MAX_INFLATION = 200
+FREE_BYTES = 256 << 20
+"""Up to this size, an archive may inflate by any factor."""
+GZIP = b"\x1f\x8b"
+
+_BLANK = re.compile(r'[\s,;|"]*+')
+
+
+class Source:
+    """Hold on to one to read a pipe twice."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._pipe: Pipe | None = None
+        self._sound = False
+
+    @property
+    def suffix(self) -> str:
+        """That of the content: `.csv` for `a.csv.gz`."""
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    @cached_property
+    def is_pipe(self) -> bool:
+        try:
+            return not stat.S_ISREG(self.path.stat().st_mode)
+        except OSError:  # opening it gives the message
+            return False
+
+    @cached_property
+    def start(self) -> bytes:
+        """The first bytes of the content."""
+        with self.open() as file:
+            return file.read(10)
+
+    @cached_property
+    def is_gzip(self) -> bool:
+        with self._raw() as raw:
+            return raw.read(2) == GZIP
+
+    def streamed(self) -> "Source":
+        """Return it for a reader that keeps little, and so need not fear how far it inflates."""
+        _ = self.is_gzip  # a pipe is opened here, and is then shared
+        source = copy.copy(self)
+        source._sound = True
+        return source
+
+    def exceeds(self, size: int) -> bool:
+        """Whether the content has more bytes than that."""
+        with self.open() as file:
+            file.seek(size)
+            return bool(file.read(1))
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        """The content, inflated if need be."""
+        return self._content()
+
+    @contextmanager
+    def _content(self) -> Iterator[IO[bytes]]:
+        with self._raw() as raw:
+            if not self.is_gzip:
+                yield raw
+                return
+            try:
+                with gzip.GzipFile(fileobj=raw) as file:
+                    # Inflating is far quicker than parsing, so a bomb or a cut shows before any
+                    # work is spent on the rows.
+                    while not self._sound and file.read(1 << 20):
+                        check_inflation(self.path, raw.tell(), file.tell(), FREE_BYTES)
+                    self._sound = True
+                    file.rewind()
+                    yield cast(IO[bytes], file)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise InputError(
+                    f"{self.path}: is a gzip archive that is cut off or damaged ({error}); "
+                    "copy or compress it again"
+                ) from None
+
+    @contextmanager
+    def _raw(self) -> Iterator[IO[bytes]]:
+        try:
+            if self.is_pipe and not self._pipe:
+                self._pipe = Pipe(self.path)
+            with self._pipe.open() if self._pipe else self.path.open("rb", 1 << 16) as raw:
+                yield raw
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror}; check the path") from None
+
+
+def as_source(path: Path | Source) -> Source:
+    return path if isinstance(path, Source) else Source(path)
+
+
+def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:
+    if inflated > max(free, MAX_INFLATION * packed):
+        raise InputError(
+            f"{path}: inflates past the limit of {free >> 20} MiB and {MAX_INFLATION} times its "
+            "size; if it is sound, save it as CSV or JSON Lines, without compression"
+        )
+
+
+def too_many_blanks(place: str) -> InputError:
+    return InputError(
+        f"{place}: is over the limit of {MAX_BLANK_LINES:,} blank lines in a row; remove them"
+    )
+
+
+def read_lines(path: Path | Source, encoding: str | None) -> Iterator[str]:
+    source, number, blanks = as_source(path), 0, 0
+    encoding = encoding or json.detect_encoding(source.start[:4])
+    try:
+        with source.open() as raw, io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
+            while line := file.readline(MAX_ROW_CHARS + 1):
+                number += 1
+                if len(line) > MAX_ROW_CHARS:
+                    raise InputError(
+                        f"{source.path}:{number}: is over the limit of {MAX_ROW_CHARS:,} "
+                        "characters; put one row on each line"
+                    )
+                if number == 1 and line.count("\0") > 1:
+                    raise UnicodeError
+                if not line.isascii():
+                    line.encode()  # refuses the surrogates that stand for undecoded bytes
+                    line = line.lstrip("\ufeff")
+                if (start := line[:1]) == "{" or start.isalnum() or not _BLANK.fullmatch(line):
+                    blanks = 0
+                elif (blanks := blanks + 1) > MAX_BLANK_LINES:
+                    raise too_many_blanks(f"{source.path}:{number}")
+                yield line
+    except UnicodeError:
+        name = codecs.lookup(encoding).name.removesuffix("-sig")
+        raise InputError(
+            f"{source.path}:{max(number, 1)}: is not valid {name}; save it as UTF-8, "
+            "or set the encoding option (Excel on Windows often writes cp1252)"
+        ) from None

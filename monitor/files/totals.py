@@ -1,0 +1,214 @@
+"""The Total and Average rows with which people close a sheet.
+
+Such a row is left out if its label and its figures both say what it is. If only one of them does,
+it may be a true row, and that is an error.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from monitor.files.layout import Layout, Row
+
+_LABEL = re.compile(
+    r"[\s*]*(?:(?:grand|overall|sub)[ -]?)?"
+    r"(?:(?P<total>totals?|totale|totaal|gesamt(?:ergebnis|summe)?|итого|[合总總][计計])"
+    r"|(?P<likely>sum|averages?|avg|means?|median|overall|std|stdev|summe|mittelwert|durchschnitt"
+    r"|somme|moyenne|suma|promedio|среднее|平均值?|σ)"
+    r"|all|count|n|min|max)"
+    r"(?: (?:scores?|accuracy|correct|rate|values?|général|general))?\.?(?: ?\(.*\))?[\s*:]*",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"[-−\s]*|[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*%?\s*", re.IGNORECASE)
+_NAMES = ("id", "tags")
+MAX_CLOSING = 20
+_MIN_BARE = 5
+"""With nothing but numbers to go by, fewer rows than this add up to the next one by chance."""
+
+
+@dataclass(frozen=True)
+class _Label:
+    """`sure` ones, like Total, are no category. Those that are not even `likely`, like Max, count
+    only beside others. With `read`, it or a text in its row may be a prompt or a reply."""
+
+    column: Any
+    text: str
+    sure: bool
+    likely: bool
+    read: bool
+
+
+def without_totals(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+    """Only rows that look like totals are held back, until another row follows them."""
+    sheet = _Sheet([name for group in layout.required for name in group])
+    held: list[Row] = []
+    for row in rows:
+        if sheet.may_close(row, held) and len(held) < MAX_CLOSING:
+            held.append(row)
+            continue
+        for own in (*held, row):
+            sheet.add(own)
+            yield own
+        held.clear()
+    if not sheet.are_totals(held):
+        if not layout.plain:  # one odd prompt does little harm, but one odd pair moves the means
+            sheet.refuse_doubtful(held)
+        yield from held
+
+
+def may_end_in_totals(last: Sequence[Row], layout: Layout) -> bool:
+    """False only if `without_totals` would pass a file that ends with these rows as it is."""
+    required = [name for group in layout.required for name in group]
+    filled = [row for row in last if not _is_note(row)]
+    if len(filled) < 2 or any(_find_label(row, required) for row in last):
+        return True
+    *above, row = filled
+    named = ({column for column, cell in _names(own) if not _is_blank(cell)} for own in above)
+    names, cells = dict(_names(row)), [name for name in required if name in row.values]
+    return any(_is_blank(names.get(column)) for column in set.intersection(*named)) or (
+        len(cells) > 1
+        and not any(
+            abs(_number(row.values[name])) <= abs(_number(own.values.get(name)))
+            for name in cells
+            for own in above
+        )
+    )
+
+
+class _Sheet:
+    """What the rows so far add up to."""
+
+    def __init__(self, required: list[str]) -> None:
+        self._required, self._count = required, 0
+        self._sums: dict[str, float] = defaultdict(float)
+        self._largest: dict[str, float] = defaultdict(float)
+        self._named: set[Any] = set()
+        self._labels: set[tuple[Any, str]] = set()
+        self._above: Row | None = None
+        self._last: tuple[Row | None, _Label | None] = None, None
+
+    def add(self, row: Row) -> None:
+        for name in self._required:
+            if not _is_blank(cell := row.values.get(name)):
+                number = _number(cell)
+                self._sums[name] += number
+                self._largest[name] = max(self._largest[name], abs(number))
+        if self._named or not self._count:
+            named = {column for column, cell in _names(row) if not _is_blank(cell)}
+            self._named = self._named & named if self._count else named
+        if (label := self._label(row)) and len(self._labels) < 1000:
+            self._labels.add((label.column, label.text))
+        self._count, self._above = self._count + 1, row
+
+    def may_close(self, row: Row, held: list[Row]) -> bool:
+        if not (label := self._label(row)):
+            return (bool(held) and _is_note(row)) or self._is_bare_total(row)
+        # A label that other rows have too is a category, like the difficulty `average`.
+        repeated = (label.column, label.text) in self._labels or label in map(self._label, held)
+        return self._count > 0 and (label.sure or not repeated)
+
+    def are_totals(self, held: list[Row]) -> bool:
+        labels = list(map(self._label, held))
+        return not any(label and label.read for label in labels) and any(
+            label and label.likely and all(labels[:index]) and self._adds_up(held[index])
+            for index, label in enumerate(labels)
+        )
+
+    def refuse_doubtful(self, held: list[Row]) -> None:
+        for row in held:
+            label = self._label(row)
+            if (label and label.likely) or self._adds_up(row):
+                what = f"has the label {label.text!r}" if label else "sums up the rows above it"
+                raise row.error(
+                    f"{what}, so it may be a closing total; remove it, or if it is a true row, "
+                    "move it above another"
+                )
+
+    def _label(self, row: Row) -> _Label | None:
+        if self._last[0] is not row:
+            self._last = row, _find_label(row, self._required)
+        return self._last[1]
+
+    def _is_bare_total(self, row: Row) -> bool:
+        """It has no label, but it lacks the name that every other row has, or dwarfs them all."""
+        cells = {name: row.values[name] for name in self._required if name in row.values}
+        if self._named:
+            names = dict(_names(row))
+            odd = self._count > 1 and all(_is_blank(names.get(own)) for own in self._named)
+        else:
+            large = (abs(_number(cell)) > self._largest[name] for name, cell in cells.items())
+            odd = self._count >= _MIN_BARE and len(cells) > 1 and all(large)
+        return odd and not all(map(_is_blank, cells.values())) and self._adds_up(row)
+
+    def _adds_up(self, row: Row) -> bool:
+        """Whether each required cell is empty, or its column's sum, mean or count."""
+        if self._above and all(
+            row.values.get(n) == self._above.values.get(n) for n in self._required
+        ):
+            return False  # where all rows are alike, a true one equals their mean
+        for name in self._required:
+            if not _is_blank(cell := row.values.get(name)):
+                total, text = self._sums[name], str(cell).strip()
+                digits = re.search(r"[.,](\d+) ?%?$", text)
+                slack = 10.0 ** -len(digits[1]) / 2 if digits else 0.5 * text.endswith("%")
+                slack /= 100 if text.endswith("%") else 1
+                if not any(
+                    math.isclose(_number(cell), figure, rel_tol=1e-6, abs_tol=slack * 1.001)
+                    for figure in (total, total / self._count, self._count)
+                ):
+                    return False
+        return True
+
+
+def _find_label(row: Row, required: list[str]) -> _Label | None:
+    """The label of a row whose other required cells are figures or empty."""
+    for column, cell in (*row.others.items(), *row.values.items()):
+        if isinstance(cell, str) and len(cell) < 50 and (match := _LABEL.fullmatch(cell)):
+            rest = {k: v for k, v in row.values.items() if k != column and k not in _NAMES}
+            texts = {name for name, own in rest.items() if not _is_figure(own)}
+            if rest.keys().isdisjoint(required) or not texts.isdisjoint(required):
+                continue
+            read = column in row.values and column not in _NAMES
+            if not texts:
+                sure, likely = bool(match["total"]), bool(match["total"] or match["likely"])
+                return _Label(column, cell.strip(), sure, likely, read)
+            if match["total"] and not read:
+                return _Label(column, cell.strip(), sure=False, likely=False, read=True)
+    return None
+
+
+def _names(row: Row) -> list[tuple[Any, Any]]:
+    """The cells that may say which row this is: its id, its prompt, and its first other one."""
+    own = [(name, row.values[name]) for name in ("id", "prompt") if name in row.values]
+    return [*own, *islice(row.others.items(), 1)]
+
+
+def _is_note(row: Row) -> bool:
+    return all(_is_blank(cell) for name, cell in row.values.items() if name not in _NAMES)
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _is_figure(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return len(cell) < 50 and bool(_FIGURE.fullmatch(cell))
+    return cell is None or isinstance(cell, int | float)
+
+
+def _number(cell: Any) -> float:
+    """NaN for what is not plainly a number, after which that column adds up to nothing."""
+    try:
+        if not isinstance(cell, str):
+            return float(cell)
+        text = cell.strip().lower().replace(",", ".")
+        if text in ("true", "false"):
+            return float(text == "true")
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan

@@ -1,0 +1,121 @@
+"""Building a behavior's scorer, and checking that it fits the rest of the policy."""
+
+from collections.abc import Iterator, Sequence
+
+from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
+from monitor.config.load import PolicyFile
+from monitor.config.policy import Behavior, Policy
+from monitor.domain.errors import suggest
+from monitor.domain.messages import Prompt
+from monitor.domain.text import one_line
+from monitor.isolation.guests import Hosts
+from monitor.scorers.base import Scorer
+from monitor.scorers.health import TokensPerSecond
+from monitor.scorers.hosted import hosted_scorer
+from monitor.scorers.logged import SameCall, Similarity
+from monitor.scorers.provided import Provided
+from monitor.scorers.registry import BUILTIN, scorer_of
+
+
+def build_scorer(
+    file: PolicyFile, index: int, prompts: Sequence[Prompt], hosts: Hosts | None = None
+) -> Scorer:
+    """With `hosts`, a scorer of the user's is built in a child process."""
+    document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
+    if hosts and behavior.scorer not in BUILTIN:
+        deadline = file.policy.schedule.deadline
+        scorer: Scorer = hosted_scorer(hosts, document, place, behavior, prompts, deadline)
+    else:
+        scorer = scorer_of(document, place, behavior)
+    for key, problem in _misfits(
+        file.policy, with_epsilon(behavior, scorer, file.policy), scorer, prompts
+    ):
+        raise document.error((*place, key), problem)
+    return scorer
+
+
+def with_epsilon(behavior: Behavior, scorer: Scorer, policy: Policy) -> Behavior:
+    """Give a behavior that names no epsilon its scorer's. The paper's method has a scale of its
+    own, on which no default is known."""
+    if "epsilon" in behavior.model_fields_set or policy.method == "paper":
+        return behavior
+    return behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
+
+
+def _misfits(
+    policy: Policy, behavior: Behavior, scorer: Scorer, prompts: Sequence[Prompt]
+) -> Iterator[tuple[str, str]]:
+    name = behavior.scorer
+    if scorer.vector and (behavior.bins or behavior.direction != "any"):
+        yield "bins" if behavior.bins else "direction", "does not apply to a vector; remove it"
+    if behavior.by and scorer.vector:
+        yield "by", f"does not apply to a vector; give {name} a behavior for each set of `tags`"
+    if behavior.by and scorer.per_round and not scorer.of_attempts:
+        yield "by", f"does not apply to {name}, which has one observation a round; use `tags`"
+    if not policy.paired:
+        yield from _history_misfits(behavior, scorer)
+    if isinstance(scorer, Provided) and policy.live:
+        fix = "use it where both sides are `{api: traffic}`, or choose another scorer"
+        yield "scorer", f"{name} reads the scores of posted rows, and a live side has none; {fix}"
+    if policy.mode:
+        yield from _traffic_misfits(policy, name, scorer)
+    if scorer.needs_epsilon and not behavior.epsilon:
+        yield "epsilon", f"must be above 0, since no two servers agree on {name}; try 0.1"
+    if scorer.of_attempts and behavior.bins:
+        yield "bins", f"does not apply to {name}, which compares means; remove it"
+    if len(policy.live) < 2 and scorer.per_round and not scorer.of_attempts:
+        yield "scorer", f"{name} needs two live endpoints; remove this behavior"
+    if scorer.slack() and policy.method == "paper":
+        yield "scorer", f"{name} needs the default method; remove `method`"
+    for side, live in policy.live.items():
+        if scorer.needs_stream and not getattr(live, "stream", False):
+            fix = "add `stream: true` to it" if isinstance(live, RemoteSpec) else "use a remote one"
+            yield "scorer", f"{name} needs streams, and the {side} asks for none; {fix}"
+    for spec in (policy.reference, policy.candidate):
+        if scorer.logprobs_needed() and isinstance(spec, AnthropicSpec | HttpSpec):
+            yield "scorer", f"api {spec.api} gives no log-probabilities; use the scorer `text`"
+        if isinstance(scorer, TokensPerSecond) and isinstance(spec, HttpSpec):
+            yield "scorer", "api http counts no tokens; use `first_token` and `latency`"
+    mine = [prompt for prompt in prompts if scorer.applies_to(prompt)]
+    if policy.mode:
+        return
+    if not mine and any(map(scorer.has_tags, prompts)):
+        lacking = "text, and the log has only" if scorer.needs_expected else "a log with"
+        yield "scorer", f"{name} needs {lacking} tool calls; remove this behavior"
+    elif not mine:
+        tags = {tag for prompt in prompts for tag in prompt.tags}
+        yield "tags", f"no prompt has these tags; {suggest(scorer.tags[0], tags)}"
+    for prompt in mine:
+        if problem := scorer.problem_with(prompt):
+            yield "scorer", f"the prompt {one_line(prompt.id or prompt.text, 60)!r} {problem}"
+
+
+def _traffic_misfits(policy: Policy, name: str, scorer: Scorer) -> Iterator[tuple[str, str]]:
+    if scorer.needs_expected or isinstance(scorer, SameCall | Similarity):
+        why = "needs a right answer, and traffic has none"
+        if policy.mode == "shadow":
+            why = "would compare the reference with itself, so that even the same model fires"
+        fix = "use `judge` or `provided`" if policy.mode == "canary" else "use `preference`"
+        yield "scorer", f"{name} {why}; {fix}"
+    if scorer.pairwise and policy.mode == "canary":
+        yield "scorer", f"{name} compares replies to one prompt, and a canary has none; use `judge`"
+    if scorer.logprobs_needed():
+        yield "scorer", "traffic has no log-probabilities; use the scorer `text`"
+    if scorer.per_round and not scorer.of_attempts:
+        fix = "post the time among each row's `scores`, and use `provided`"
+        yield "scorer", f"{name} needs two live endpoints; {fix}"
+
+
+def _history_misfits(behavior: Behavior, scorer: Scorer) -> Iterator[tuple[str, str]]:
+    name = behavior.scorer
+    if scorer.vector:
+        fix = "move it to a policy with `reference: {api: past, lag: 1d}`"
+        yield "scorer", f"{name} is a vector, and a history takes scalar behaviors only; {fix}"
+    if scorer.pairwise:
+        fix = "use a live, a recorded or a past reference"
+        yield "scorer", f"{name} compares two replies, and a history has only one; {fix}"
+    if scorer.per_round and not scorer.of_attempts:
+        fix = "remove this behavior, or use two live endpoints"
+        yield "scorer", f"{name} follows the time of day, which a history takes for a shift; {fix}"
+    if not behavior.epsilon:
+        yield "epsilon", "must be above 0 against a history, since every rate wanders; try 0.02"

@@ -1,0 +1,45 @@
+"""The keys and addresses that a policy needs from its environment."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from monitor.alerts.notifiers import open_notifier
+from monitor.config.document import Place
+from monitor.config.endpoint import RemoteSpec
+from monitor.domain.errors import InputError
+from monitor.policy.loaded import Experiment, load_experiment
+
+
+def remotes(experiment: Experiment) -> dict[Place, RemoteSpec]:
+    """The sides and judges that are reached over HTTP."""
+    specs: dict[Place, object] = {(side,): spec for side, spec in experiment.live.items()}
+    specs |= {("behaviors", i): s.helper() for i, s in enumerate(experiment.scorers.values())}
+    return {place: spec for place, spec in specs.items() if isinstance(spec, RemoteSpec)}
+
+
+def missing_secrets(experiment: Experiment, *, routes: bool = True) -> list[str]:
+    """A message for each key or URL that this environment lacks."""
+    readers: dict[Place, Callable[[], object]] = {
+        place: spec.secrets for place, spec in remotes(experiment).items()
+    }
+    for index, route in enumerate(experiment.policy.alerts if routes else ()):
+        readers["alerts", index] = partial(open_notifier, route)
+    messages = []
+    for place, read in readers.items():
+        try:
+            read()
+        except InputError as error:
+            messages.append(f"{experiment.document.locate(place)}: {error}")
+    return messages
+
+
+def require_secrets(experiment: Experiment, *, routes: bool = False) -> None:
+    if missing := missing_secrets(experiment, routes=routes):
+        raise InputError("\n".join(missing))
+
+
+def load_to_ask(path: Path) -> Experiment:
+    """A policy whose endpoints have their keys."""
+    require_secrets(experiment := load_experiment(path))
+    return experiment

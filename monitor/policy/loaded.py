@@ -1,0 +1,184 @@
+"""A policy with its prompts read and its scorers built."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from monitor.config import user_modules
+from monitor.config.document import Document, read_document
+from monitor.config.endpoint import Generation, LiveSpec, PythonSpec
+from monitor.config.load import PolicyFile, policy_in, policy_paths
+from monitor.config.policy import Policy
+from monitor.domain.errors import InputError, explain
+from monitor.domain.messages import Prompt, Side, digest
+from monitor.domain.status import Epoch
+from monitor.endpoints.function import hosted_function
+from monitor.isolation.guests import Guest, Hosts
+from monitor.policy.behaviors import build_scorer, with_epsilon
+from monitor.policy.grouping import Grouper, PromptSets
+from monitor.policy.prompt_sets import PromptSet, read_prompts
+from monitor.policy.request_checks import require_sendable
+from monitor.scorers.base import Scorer
+from monitor.scorers.hosted import Hosted
+from monitor.store.lasting import Members
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
+    the Python files that lie beside the policy, as they were when read. `groups` is by
+    behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's
+    rows that were left out, and `unread` of settings in rows that are not sent. `queue_secret`
+    seals queued traffic whose text must stay out of the store. `guests` are its scorers and
+    functions that live in child processes."""
+
+    name: str
+    policy: Policy
+    document: Document
+    prompts: tuple[Prompt, ...]
+    scorers: Mapping[str, Scorer]
+    fleet_alpha: float | None = None
+    code: Mapping[Path, bytes | None] = field(default_factory=dict)
+    groups: Mapping[str, Members] = field(default_factory=dict)
+    default_epsilons: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+    unread: frozenset[str] = frozenset()
+    queue_secret: str | None = field(default=None, repr=False)
+    guests: tuple[Guest, ...] = ()
+
+    @property
+    def live(self) -> dict[Side, LiveSpec]:
+        return self.policy.live
+
+    @property
+    def reads_text(self) -> bool:
+        return any(scorer.reads_text for scorer in self.scorers.values())
+
+    def generation(self, side: Side) -> Generation:
+        """What a live side is asked with."""
+        generation = self.policy.generation.under(self.live[side].generation)
+        top = max(scorer.logprobs_needed() for scorer in self.scorers.values())
+        if top > (generation.top_logprobs or 0):
+            return generation.model_copy(update={"top_logprobs": top})
+        return generation
+
+    @cached_property
+    def prompts_digest(self) -> str:
+        return digest(sorted(prompt.key for prompt in self.prompts))
+
+    @cached_property
+    def requests(self) -> dict[str, list[Prompt]]:
+        """Return its prompts by their `request_key`."""
+        found = defaultdict(list)
+        for prompt in self.prompts:
+            found[prompt.request_key].append(prompt)
+        return dict(found)
+
+    @cached_property
+    def former_digest(self) -> str:
+        """`prompts_digest` as storage format 0001 has it, in which a row's settings went unread."""
+        if not any(prompt.settings for prompt in self.prompts):
+            return self.prompts_digest
+        return digest(sorted(prompt.without_settings().key for prompt in self.prompts))
+
+    @cached_property
+    def identities(self) -> dict[str, Mapping[str, Any]]:
+        """What each scorer says that it is. It is asked once, so the answer cannot wander."""
+        return {name: scorer.identity() for name, scorer in self.scorers.items()}
+
+    @cached_property
+    def sets(self) -> dict[str, PromptSets]:
+        """Where rounds keep these for each other, since they follow from the stored groups."""
+        return {}
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Where rounds keep its fingerprint for each other."""
+        return {}
+
+    def seed(self, epoch: Epoch) -> int:
+        return epoch.seed if self.policy.seed is None else self.policy.seed
+
+
+def load_experiment(
+    path: Path, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+) -> Experiment:
+    """Policies that are loaded with the same `shared` hold a prompt file in memory once. With
+    `hosts`, the user's code is imported and run in child processes, and never in this one."""
+    document = read_document(path)
+    host_function = partial(hosted_function, hosts, path) if hosts else None
+    file = policy_in(replace(document, host_function=host_function))
+    return replace(experiment_of(file, shared, hosts), document=document)
+
+
+def experiment_of(
+    file: PolicyFile, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+) -> Experiment:
+    policy, document, folder = file.policy, file.document, file.document.path.parent
+    shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
+    with document.at("prompts"):
+        prompts, notes, unread = shared[key] = shared.get(key) or (
+            PromptSet((), (), frozenset()) if policy.mode else read_prompts(policy.prompts, folder)
+        )
+    scorers = {
+        b.name: build_scorer(file, i, prompts, hosts) for i, b in enumerate(policy.behaviors)
+    }
+    unset = frozenset(b.name for b in policy.behaviors if "epsilon" not in b.model_fields_set)
+    behaviors = tuple(with_epsilon(b, scorers[b.name], policy) for b in policy.behaviors)
+    policy = policy.model_copy(update={"behaviors": behaviors})
+    for side, spec in policy.live.items():
+        require_sendable(document, (side,), spec, policy.generation, prompts)
+    for index, scorer in enumerate(scorers.values()):
+        if judge := scorer.helper():
+            require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
+    specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
+    functions = [spec.function for spec in specs if isinstance(spec, PythonSpec)]
+    guests = [scorer.guest for scorer in scorers.values() if isinstance(scorer, Hosted)]
+    guests += [function for function in functions if isinstance(function, Guest)]
+    code = {file: read for guest in guests for file, read in guest.host.sources.items()}
+    if not hosts and (functions or any(":" in behavior.scorer for behavior in policy.behaviors)):
+        code = user_modules.sources(folder)
+    groups, grouper = dict[str, Members](), Grouper(prompts, policy.privacy)
+    for index, own in enumerate(policy.behaviors):
+        if own.by and policy.mode:
+            groups[own.name] = {tag: [] for tag in policy.groups_of(own)}
+        elif own.by:
+            with document.at("behaviors", index, "by"):
+                groups[own.name] = grouper.members(own, scorers[own.name])
+    return Experiment(
+        policy.name,
+        policy,
+        document,
+        prompts,
+        scorers,
+        code=code,
+        groups=groups,
+        default_epsilons=unset,
+        notes=notes,
+        unread=unread,
+        guests=tuple(guests),
+    )
+
+
+def load_experiments(paths: Iterable[Path], hosts: Hosts | None = None) -> list[Experiment]:
+    """All of the policies, or one error that lists every bad file."""
+    experiments: dict[str, Experiment] = {}
+    shared: dict[str, PromptSet] = {}
+    problems = []
+    for path in policy_paths(paths):
+        try:
+            experiment = load_experiment(path, shared, hosts)
+            first = experiments.setdefault(experiment.name, experiment)
+            if first is not experiment:
+                problem = f"is also the name in {first.document.path}; rename one"
+                raise experiment.document.error(("name",), problem)
+        except InputError as error:
+            problems.append(str(error))
+        except Exception as error:  # such as from a method of a user's scorer
+            problems.append(f"{path}: {explain(error, 'reading it')}")
+    if problems:
+        raise InputError("\n".join(problems))
+    return list(experiments.values())

@@ -1,0 +1,187 @@
+"""What an edit of a policy does to its test. It only reads the store, so `check` can tell too.
+
+What is known of the unchanged prompts is kept. An edit of the prompts, of `generation` or of other
+behaviors never ends an incident: while one is open, its epoch goes on through the edit.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+
+from monitor.config.policy import Behavior
+from monitor.domain.groups import LATER, Group, OpenTest
+from monitor.domain.messages import SIDES
+from monitor.domain.prompt_sets import HashedPrompts
+from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.policy.fingerprint import prompt_hash, prompt_set_hashes
+from monitor.policy.grouping import in_order, logged_tools
+from monitor.policy.loaded import Experiment
+from monitor.store import lasting
+from monitor.store.lasting import Members
+
+REMOVED_GROUP = "its group has been removed"
+OTHER_SETTINGS = "the policy's `generation` has changed"
+OTHER_PROMPTS = "so many of its prompts have changed that this alone could hide it"
+
+
+@dataclass(frozen=True)
+class BehaviorEdit:
+    """
+    Attributes:
+        before: The behavior as the current epoch has it, if it does.
+        after: The behavior as a new epoch would have it.
+        members: Its groups' prompts.
+        prompts: Its tests' prompts now, and `earlier` those that `before` has.
+        open: Its open tests, as they stand if the epoch goes on.
+    """
+
+    before: BehaviorStatus | None
+    after: BehaviorStatus
+    members: Members
+    prompts: HashedPrompts
+    earlier: HashedPrompts | None
+    open: tuple[OpenTest, ...] = ()
+
+    @property
+    def changed(self) -> dict[str | None, float]:
+        """Return by test the share of its prompts that the edit changes."""
+        return {test: self.prompts.changed(self.earlier, test) for test in self.after.standings}
+
+    @property
+    def carries_history(self) -> bool:
+        before, after = self.before and self.before.history, self.after.history
+        return bool(before and after and before != after) and self.changed[None] < 1
+
+    def going_on(self) -> BehaviorStatus:
+        """Return the behavior as it stands if the epoch goes on."""
+        assert self.before
+        known = {group.name: group for group in self.before.groups}
+        groups = (known.get(g.name, g)._replace(prompts=g.prompts) for g in self.after.groups)
+        new = {key: getattr(self.after, key) for key in ("grouping", "history", "prompt_set")}
+        return replace(self.before, groups=tuple(groups), open=self.open, **new)
+
+
+def edits_of(
+    connection: sa.Connection,
+    experiment: Experiment,
+    fresh: Sequence[BehaviorStatus],
+    status: PolicyStatus | None,
+) -> list[BehaviorEdit]:
+    """Return what the experiment means for each behavior whose prompts are not the stored ones."""
+    known = {behavior.name: behavior for behavior in status.epoch.behaviors} if status else {}
+    return [
+        _edit(connection, experiment, spec, known.get(spec.name), after)
+        for spec, after in zip(experiment.policy.behaviors, fresh, strict=True)
+        if spec.name not in known or known[spec.name].prompt_set != after.prompt_set
+    ]
+
+
+def going_on(
+    status: PolicyStatus,
+    fresh: Sequence[BehaviorStatus],
+    changed: Sequence[str],
+    edits: Sequence[BehaviorEdit],
+) -> list[BehaviorStatus]:
+    """Return the behaviors whose tests go on although these parts of the fingerprint have changed.
+    If there are none, a new epoch begins."""
+    defined = {(behavior.name, behavior.definition) for behavior in fresh}
+    kept = {
+        behavior.name: behavior
+        for behavior in status.epoch.behaviors
+        if "behaviors" not in changed or (behavior.name, behavior.definition) in defined
+    }
+    edits = [edit for edit in edits if edit.after.name in kept]
+    kept |= {edit.after.name: edit.going_on() for edit in edits}
+    same_endpoints = all(e.earlier and e.earlier.endpoints == e.prompts.endpoints for e in edits)
+    allowed = {"prompts", "behaviors", *(SIDES if same_endpoints else ())}
+    goes_on = allowed.issuperset(changed) and any(behavior.open for behavior in kept.values())
+    return list(kept.values()) if goes_on else []
+
+
+def _edit(
+    connection: sa.Connection,
+    experiment: Experiment,
+    spec: Behavior,
+    before: BehaviorStatus | None,
+    after: BehaviorStatus,
+) -> BehaviorEdit:
+    name = experiment.name
+    earlier = lasting.prompt_set(connection, name, before.prompt_set if before else None)
+    members = lasting.members(connection, name, after.grouping) if after.grouping else {}
+    if after.grouping and not members:
+        members = experiment.groups[spec.name]
+        if spec.has_topics and earlier and before and before.groups:
+            members = _same_topics(experiment, spec, members, earlier)
+    groups = tuple(Group(group, len(places)) for group, places in members.items())
+    prompts = hashed_prompts(experiment, spec, members)
+    tests = [
+        _after_edit(test, before, prompts, lasting.prompt_set(connection, name, test.prompt_set))
+        for test in (before.open if before else ())
+        if before and (test.group in prompts.tests or not before.acknowledged)
+    ]
+    return BehaviorEdit(before, replace(after, groups=groups), members, prompts, earlier, (*tests,))
+
+
+def hashed_prompts(experiment: Experiment, spec: Behavior, members: Members) -> HashedPrompts:
+    """Traffic has no prompts, so one stand-in does for each of its tests."""
+    scorer, ordered = experiment.scorers[spec.name], in_order(experiment.prompts)
+    hashes = [prompt_hash(spec, prompt) for prompt in ordered]
+    tests: dict[str | None, list[str]] = {
+        None: [key for key, p in zip(hashes, ordered, strict=True) if scorer.applies_to(p)]
+    }
+    tests |= {group: [hashes[place] for place in places] for group, places in members.items()}
+    if not ordered:
+        tests = {test: ["traffic"] for test in (*tests, LATER)}
+    return HashedPrompts(*prompt_set_hashes(experiment, spec), tests)
+
+
+def _same_topics(
+    experiment: Experiment, spec: Behavior, found: Members, earlier: HashedPrompts
+) -> Members:
+    """Keep each unchanged prompt in its topic. Any other joins the topic that most of the unchanged
+    prompts have that it is now clustered with."""
+    hashes = [prompt_hash(spec, prompt) for prompt in in_order(experiment.prompts)]
+    old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
+    tools = {name for p in experiment.prompts for name in logged_tools(p) if spec.by == "tool"}
+    if spec.topics and spec.topics != len(earlier.tests.keys() - {None, *tools}):
+        return found
+    members = defaultdict[str, list[int]](list)
+    for topic, places in found.items():
+        if topic in tools:
+            members[topic] = list(places)
+            continue
+        usual = Counter(old[hashes[place]] for place in places if hashes[place] in old)
+        for place in places:
+            members[old.get(hashes[place]) or max(usual, key=usual.__getitem__, default=topic)] += [
+                place
+            ]
+    return {topic: sorted(places) for topic, places in sorted(members.items())}
+
+
+def _after_edit(
+    test: OpenTest, behavior: BehaviorStatus, now: HashedPrompts, then: HashedPrompts | None
+) -> OpenTest:
+    """A recovery on the new prompts counts only if too few have changed to explain it."""
+    edited, why = now.changed(then, test.group), None
+    if test.group not in now.tests:
+        why = REMOVED_GROUP
+    elif then and then.settings != now.settings:
+        why = OTHER_SETTINGS
+    elif edited > max(behavior.standing_of(test.group).size / 2, behavior.epsilon_of(test.group)):
+        why = OTHER_PROMPTS
+    return test._replace(edited=edited, untestable=why)
+
+
+def carried_history(edit: BehaviorEdit, saved: bytes, changed: Mapping[str | None, float]) -> bytes:
+    """Return a behavior's history with each test's bound widened by the share that has changed."""
+    from monitor.betting.history.bounds import History
+    from monitor.betting.state import from_bytes, to_bytes
+    from monitor.domain.evidence import Tolerance
+
+    assert edit.before
+    rows = {test: row for row, test in enumerate(edit.before.standings)}
+    (history := History(Tolerance())).restore(from_bytes(saved))
+    history.edit([rows.get(test) for test in changed], list(changed.values()))
+    return to_bytes(history.state())

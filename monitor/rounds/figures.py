@@ -1,0 +1,176 @@
+"""Putting a detected shift into figures, words and examples."""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from monitor.domain import story
+from monitor.domain.alerts import Alert
+from monitor.domain.examples import (
+    call_text,
+    extracted_for,
+    last_turn,
+    ranked,
+    reply_excerpts,
+    scored,
+    way_of,
+)
+from monitor.domain.excerpts import excerpts
+from monitor.domain.incidents import MOVED, Estimate, Moved
+from monitor.domain.messages import Pair, Reply, Score, digest
+from monitor.domain.numbers import finite, mean
+from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch
+from monitor.domain.text import both_ends
+from monitor.store.views import StoredPair
+
+EXAMPLES = 3
+EXAMPLE_CHARS = 600
+MAX_PAIRS = 500
+"""Figures come from at most this many of the newest pairs."""
+_LISTED = 4
+_ONE = {"pairs": "pair", "replies": "reply", "rounds": "round"}
+_NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared", "blind")
+
+
+class Example(TypedDict):
+    prompt: str
+    expected: list[str]
+    logged: NotRequired[str]
+    candidate_prompt: NotRequired[str]
+    reference: str
+    candidate: str
+    reference_score: Score
+    candidate_score: Score
+    reference_extracted: str | None
+    candidate_extracted: str | None
+    reference_calls: list[str]
+    candidate_calls: list[str]
+
+
+class Figures(TypedDict):
+    """The means and their change are there if any pair was compared. They are plain means of those
+    pairs, and so overstate a change that was found in them. An `estimate` does not."""
+
+    moved: Moved
+    estimate: NotRequired[Estimate]
+    mean_reference: NotRequired[float]
+    mean_candidate: NotRequired[float]
+    change: NotRequired[float]
+    pairs_compared: int
+    examples: list[Example]
+
+
+def shift_alert(
+    policy: str,
+    epoch: Epoch,
+    behavior: BehaviorStatus,
+    since: Sequence[StoredPair],
+    now: float,
+    before: Sequence[StoredPair] = (),
+) -> Alert:
+    """`epoch` is as it was before the round."""
+    behavior, older = behavior.focused(), [row.pair for row in before]
+    figures = describe(behavior, [row.pair for row in since[-MAX_PAIRS:]], before=older)
+    evidence = {
+        **{k: v for k, v in behavior.to_json().items() if k not in _NOT_EVIDENCE},
+        **figures,
+        "suspicion": behavior.standing_of(behavior.group).suspicion,
+    }
+    return Alert(
+        id=digest([policy, epoch.number, epoch.seed, "shift", behavior.name]),
+        kind="shift",
+        policy=policy,
+        epoch=epoch.number,
+        behavior=behavior.name,
+        summary=f"{policy.partition(PRIVATE)[0]}: {summarize(behavior, figures)}",
+        fired_at=now,
+        evidence=evidence,
+        severity=behavior.severity,
+    )
+
+
+def describe(
+    behavior: BehaviorStatus,
+    pairs: Sequence[Pair],
+    examples: int = EXAMPLES,
+    before: Sequence[Pair] = (),
+) -> Figures:
+    """Both sides' means, which way the candidate moved, and the pairs that differ most. Against a
+    history, the reference is the candidate's own replies from `before`."""
+    rows = scored(behavior.name, pairs)
+    old, new = [x for x, _, _ in rows], [y for _, y, _ in rows]
+    if behavior.history:
+        old, new = (_candidates(behavior, own) for own in (before, pairs))
+    if not (old and new):
+        return {"moved": "changed", "pairs_compared": 0, "examples": []}
+    reference, candidate = mean(old), mean(new)
+    way = _way_apart(old, new) if behavior.history else 0 if behavior.vector else way_of(rows)
+    return {
+        "moved": MOVED[way],
+        "mean_reference": reference,
+        "mean_candidate": candidate,
+        "change": finite(candidate - reference),
+        "pairs_compared": len(new),
+        "examples": [example(p, behavior) for p in most_different(behavior, pairs)[:examples]],
+    }
+
+
+def most_different(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> list[Pair]:
+    """For each prompt, its pair that differs most the way the behavior moved; largest first."""
+    return [pairs[index] for index in ranked(behavior.name, pairs)]
+
+
+def _candidates(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> list[float]:
+    return [y for pair in pairs if (y := pair.scores[behavior.name][1]) is not None]
+
+
+def _way_apart(old: Sequence[float], new: Sequence[float]) -> int:
+    """As `way_of`, for scores that are not in pairs."""
+    unit = max(map(abs, [*old, *new])) or 1.0
+    x, y = np.array(old) / unit, np.array(new) / unit
+    gap, error = y.mean() - x.mean(), math.sqrt(x.var() / len(x) + y.var() / len(y))
+    return int(np.sign(gap)) if abs(gap) > 1.5 * error else 0
+
+
+def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool = False) -> str:
+    """For a shift that has no incident, such as one in a file."""
+    estimate, evidence, moved = figures.get("estimate"), behavior.evidence, figures["moved"]
+    place, distance = story.where(behavior.group), evidence.distance_lower
+    text = story.what_changed(
+        behavior.name, place, moved, estimate, distance, of_reference=of_reference
+    )
+    if estimate and moved != "changed":
+        text += f" {story.amount(estimate, of_reference)}."
+    one, own = _ONE.get(behavior.unit), "" if behavior.group is None else " of that group"
+    began = f"; it began near {one} {evidence.onset:,}" if evidence.onset else ""
+    return f"{text} Detected after {evidence.detected_at:,} {behavior.unit}{own}{began}."
+
+
+def example(pair: Pair, behavior: BehaviorStatus) -> Example:
+    retried = (isinstance(reply, Reply) and reply.retried_losses for reply in pair.outcomes)
+    notes = ["[after a retry] " if lost and behavior.scorer == "failed" else "" for lost in retried]
+    old, new = reply_excerpts(*pair.outcomes, EXAMPLE_CHARS - max(map(len, notes)), behavior.name)
+    made = (r.tool_calls[:_LISTED] if isinstance(r, Reply) else () for r in pair.outcomes)
+    both = zip_longest(*(map(call_text, calls) for calls in made), fillvalue="")
+    calls = [excerpts(x, y, EXAMPLE_CHARS) for x, y in both]
+    x, y = pair.scores[behavior.name]
+    found: Example = {
+        "prompt": both_ends(last_turn(pair.prompt), EXAMPLE_CHARS),
+        "expected": [both_ends(own, EXAMPLE_CHARS) for own in pair.prompt.labels[:_LISTED]],
+        "reference": notes[0] + old,
+        "candidate": notes[1] + new,
+        "reference_score": x,
+        "candidate_score": y,
+        "reference_extracted": extracted_for(pair.reference, behavior.name),
+        "candidate_extracted": extracted_for(pair.candidate, behavior.name),
+        "reference_calls": [call for call, _ in calls if call],
+        "candidate_calls": [call for _, call in calls if call],
+    }
+    if pair.candidate_prompt:
+        found["candidate_prompt"] = both_ends(last_turn(pair.candidate_prompt), EXAMPLE_CHARS)
+    if logged := pair.prompt.logged:
+        found["logged"] = reply_excerpts(logged, pair.candidate, EXAMPLE_CHARS)[0]
+    return found

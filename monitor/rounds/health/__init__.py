@@ -1,0 +1,1 @@
+"""These modules tell whether the monitoring itself works."""

@@ -1,0 +1,150 @@
+"""Making the store ready for a policy's rounds, with settings that hold nothing secret."""
+
+import time
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+
+from monitor.config.endpoint import RecordedSpec
+from monitor.config.policy import Policy
+from monitor.domain.status import PolicyStatus
+from monitor.domain.traffic import limit_key
+from monitor.policy import costs, receivers
+from monitor.policy.fingerprint import fingerprint, former_behaviors, former_fingerprints
+from monitor.policy.grouping import NO_TOOL, logged_tools
+from monitor.policy.loaded import Experiment
+from monitor.rounds import edits as editing
+from monitor.rounds.legacy import upgraded
+from monitor.rounds.sources import source_of
+from monitor.rounds.sources.recorded import baseline_source
+from monitor.rounds.stages.bet import fresh_behaviors
+from monitor.store import epochs, lasting, views
+from monitor.store.database import Database
+
+_KEPT = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
+# Free-form values, in which users do put credentials. Only their keys are shown.
+_OPAQUE = {"headers", "body", "request"}
+
+
+def register(database: Database, experiment: Experiment) -> str | None:
+    """Returns why a new epoch began, if one did."""
+    prepared = registration(experiment)
+    with database.write(experiment.name) as connection:
+        return enrol(connection, experiment, prepared, time.time())
+
+
+def enrol(
+    connection: sa.Connection, experiment: Experiment, prepared: epochs.Registration, now: float
+) -> str | None:
+    """Register a policy, with all that it keeps from before an edit."""
+    name = experiment.name
+    status, edits = planned(connection, experiment, prepared)
+    for edit in edits:
+        after = edit.after
+        lasting.keep_prompt_set(connection, name, after.prompt_set or "", edit.prompts)
+        if after.grouping:
+            lasting.keep_members(connection, name, after.grouping, edit.members)
+        if edit.carries_history and edit.before and after.history:
+            saved = lasting.read_histories(
+                connection, name, [edit.before.history or "", after.history]
+            )
+            if saved and after.history not in saved:  # or else an edit is undone
+                carried = editing.carried_history(
+                    edit, saved[edit.before.history or ""], edit.changed
+                )
+                lasting.save_histories(connection, name, {after.history: carried})
+    if status and (changed := epochs.changed_parts(connection, status, prepared)):
+        going_on = editing.going_on(status, prepared.behaviors, changed, edits)
+        requests = experiment.requests.keys() if source_of(experiment).banks_candidate else set()
+        prepared = replace(prepared, going_on=going_on, requests=requests)
+    reason = epochs.register(connection, prepared, now)
+    source_of(experiment).enrol(connection)
+    if with_topics := {spec.name for spec in experiment.policy.behaviors if spec.has_topics}:
+        tools = {NO_TOOL}.union(*map(logged_tools, experiment.prompts))
+        for behavior in views.status(connection, name).epoch.behaviors:
+            if behavior.name in with_topics:
+                groups = (group.name for group in behavior.groups if group.name not in tools)
+                lasting.keep_topics(connection, name, groups)
+    return reason
+
+
+def planned(
+    connection: sa.Connection, experiment: Experiment, prepared: epochs.Registration
+) -> tuple[PolicyStatus | None, list[editing.BehaviorEdit]]:
+    """Return a policy's stored status, if it has one, and what this experiment changes in it."""
+    status = next(iter(views.statuses(connection, [experiment.name])), None)
+    if status and status.idle == "removed":
+        status = epochs.put_back(connection, status)
+    status = status and upgraded(connection, experiment, status)
+    return status, editing.edits_of(connection, experiment, prepared.behaviors, status)
+
+
+def registration(experiment: Experiment) -> epochs.Registration:
+    policy = experiment.policy
+    routes = zip(policy.route_names(), policy.alerts, strict=True)
+    return epochs.Registration(
+        experiment.name,
+        fingerprint(experiment),
+        fresh_behaviors(experiment),
+        {name: route.severities for name, route in routes},
+        limits(experiment) | _prices(experiment),
+        public_settings(policy),
+        policy.alpha,
+        experiment.fleet_alpha,
+        receivers.describe(policy),
+        former_fingerprints(experiment),
+        former_behaviors(experiment),
+        _renamed_banks(experiment),
+    )
+
+
+def _renamed_banks(experiment: Experiment) -> dict[str, str]:
+    if not isinstance(experiment.policy.reference, RecordedSpec):
+        return {}
+    return {baseline_source(experiment, experiment.former_digest): baseline_source(experiment)}
+
+
+def limits(experiment: Experiment) -> dict[str, float]:
+    """Settings that the metrics and pages show beside what has been used."""
+    policy = experiment.policy
+    budget, schedule = policy.budget, policy.schedule
+    rounds = schedule.rounds_per_day()
+    return {
+        "round_seconds": 86400 / rounds,
+        "daily_pairs": rounds * schedule.pairs,
+        **({"follow_up": schedule.follow_up} if schedule.follow_up else {}),
+        **({limit_key(policy.mode): policy.queue_limit} if policy.mode else {}),
+        **(budget.model_dump(exclude_none=True) if budget else {}),
+    }
+
+
+def _prices(experiment: Experiment) -> dict[str, float]:
+    """Judges are counted together, and priced as the first."""
+    judges = [("judge", spec) for own in experiment.scorers.values() if (spec := own.helper())]
+    return {
+        f"price/{side}/{kind}": dollars
+        for side, spec in [*experiment.live.items(), *judges[:1]]
+        for kind, dollars in costs.token_prices(spec).items()
+    }
+
+
+def public_settings(policy: Policy) -> dict[str, Any]:
+    settings = policy.model_dump(mode="json", include=_KEPT, exclude_unset=True)
+    settings["prompts"] = policy.prompts.path or "written in the policy"
+    if policy.mode:
+        settings["prompts"] = f"live traffic ({policy.mode})"
+        settings["traffic"] = policy.traffic.model_dump(include={"settle", "block"})
+    return {**_public(settings), "alpha": policy.alpha, "seed": policy.seed}
+
+
+def _public(value: Any, key: str = "") -> Any:
+    if key == "url" and isinstance(value, str):
+        parts = urlsplit(value)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/..."
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    if isinstance(value, dict):
+        return {k: "..." if key in _OPAQUE else _public(v, k) for k, v in value.items()}
+    return value

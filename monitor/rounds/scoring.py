@@ -1,0 +1,158 @@
+"""Scoring both sides of many pairs, blind to the side."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.betting.witnesses.base import TIE
+from monitor.domain.errors import ShiftwatchError, WorkError, explain
+from monitor.domain.messages import Endpoint, Failure, Outcome, Pair, Prompt, Reply, Score
+from monitor.domain.text import one_line
+from monitor.domain.threads import in_thread
+from monitor.endpoints.factory import open_endpoint
+from monitor.scorers.base import Sample, Scorer, Scores, blind_order
+from monitor.scorers.hosted import Hosted, overrides
+
+Calls = list[tuple[Prompt, Outcome]]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Per behavior.
+
+    Attributes:
+        rows: The indexes of the pairs that the behavior looks at.
+        scores: (rows, side) or (rows, side, dimensions); NaN for a lost or unscored reply, and
+            `TIE` where both sides failed alike.
+        errors: Why a scorer failed, which leaves all of its replies unscored.
+    """
+
+    rows: dict[str, list[int]] = field(default_factory=dict)
+    scores: dict[str, Scores] = field(default_factory=dict)
+    unscored: dict[str, int] = field(default_factory=dict)
+    errors: dict[str, ShiftwatchError] = field(default_factory=dict)
+
+
+class _Counted:
+    """A judge's endpoint that notes its calls, which are paid for like any other."""
+
+    def __init__(self, endpoint: Endpoint, calls: Calls) -> None:
+        self.concurrency = endpoint.concurrency
+        self.prepare, self.turn, self.aclose = endpoint.prepare, endpoint.turn, endpoint.aclose
+        self._endpoint, self._calls = endpoint, calls
+
+    async def ask(self, prompt: Prompt) -> Outcome:
+        outcome: Outcome = Failure("lost", "round_deadline")
+        try:
+            outcome = await self._endpoint.ask(prompt)
+        finally:
+            self._calls.append((prompt, outcome))
+        return outcome
+
+
+async def load_scorers(
+    scorers: Mapping[str, Scorer], first: Callable[[], object] = lambda: None
+) -> None:
+    def load() -> None:
+        first()
+        for name, scorer in scorers.items():
+            try:
+                scorer.load()
+            except Exception as error:
+                raise explain(error, f"loading the scorer of {name}") from None
+
+    await in_thread(load)
+
+
+async def score_pairs(
+    scorers: Mapping[str, Scorer],
+    pairs: Sequence[Pair],
+    rng: np.random.Generator,
+    calls: Calls | None = None,
+    deadline: float | None = None,
+    spare: bool = False,
+) -> Scored:
+    """One shuffled batch, so that padding, order or a scorer's drift cannot favor a side.
+
+    The calls that judges make are added to `calls`. Each scorer has `deadline` seconds. With
+    `spare`, one that fails is noted in `errors`, and the others go on.
+    """
+    scored, calls = Scored(), [] if calls is None else calls
+    for name, scorer in scorers.items():
+        rows = await _rows(name, scorer, pairs)
+        if scorer.per_round and rows:
+            rows = [rows[rng.integers(len(rows))]]
+        mine = [pairs[row] for row in rows]
+        outcomes = [own for pair in mine for own in zip(pair.prompts, pair.outcomes, strict=True)]
+        replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
+        unread = {i for i, own in replies.items() if own.reply.textless and scorer.reads_text}
+        slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
+        flat = np.full((len(outcomes), *scorer.shape()), np.nan)
+        try:
+            if samples := [replies[slot] for slot in slots]:
+                flat[slots] = await score_samples(name, scorer, samples, calls, deadline)
+        except ShiftwatchError as error:
+            if not spare:
+                raise
+            scored.errors[name] = error
+        scored.unscored[name] = int(_mark_gaps(flat, mine)[slots].sum()) + len(unread)
+        scored.rows[name], scored.scores[name] = rows, flat.reshape(len(rows), 2, *scorer.shape())
+    return scored
+
+
+async def _rows(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[int]:
+    def find() -> list[int]:
+        return [i for i, pair in enumerate(pairs) if pair.tests_of(name) and scorer.looks_at(pair)]
+
+    chooses = any(overrides(scorer, method) for method in ("looks_at", "applies_to", "has_tags"))
+    # Another process may have to be asked, and the event loop must not wait for that.
+    return await in_thread(find) if chooses and isinstance(scorer, Hosted) else find()
+
+
+def _mark_gaps(flat: Scores, pairs: Sequence[Pair]) -> NDArray[np.bool_]:
+    """Sets each score that is not finite to NaN or `TIE`. Returns where it set NaN."""
+    missing = ~np.isfinite(flat).all(axis=tuple(range(1, flat.ndim)))
+    alike = np.array([pair.tie or bool(pair.turned_down) for pair in pairs], dtype=bool)
+    ties = np.repeat(alike & missing.reshape(-1, 2).all(axis=1), 2)
+    flat[missing], flat[ties] = np.nan, TIE
+    return missing & ~ties
+
+
+def with_scores(
+    pairs: Sequence[Pair], rows: Mapping[str, Sequence[int]], scores: Mapping[str, Scores]
+) -> list[Pair]:
+    """`scores[behavior]` is (rows, side)."""
+    own: list[dict[str, tuple[Score, Score]]] = [{} for _ in pairs]
+    for name, values in scores.items():
+        for row, (x, y) in zip(rows[name], values, strict=True):
+            own[row][name] = (_kept(x), _kept(y))
+    return [replace(pair, scores=found) for pair, found in zip(pairs, own, strict=True)]
+
+
+async def score_samples(
+    name: str, scorer: Scorer, samples: Sequence[Sample], calls: Calls, deadline: float | None
+) -> Scores:
+    try:
+        async with asyncio.timeout(deadline) as limit, AsyncExitStack() as stack:
+            helper = None
+            if spec := scorer.helper():
+                helper = _Counted(open_endpoint(spec), calls)
+                stack.push_async_callback(helper.aclose)
+                await helper.prepare()
+            scores = await scorer.score_async(samples, helper)
+        return np.asarray(scores, dtype=np.float64).reshape(len(samples), *scorer.shape())
+    except ShiftwatchError:
+        raise
+    except Exception as error:
+        if limit.expired():
+            problem = f"did not end within schedule.deadline ({deadline:g} s)"
+            raise WorkError(f"the scorer of {name} {problem}") from None
+        raise WorkError(f"the scorer of {name} failed: {one_line(repr(error))}") from error
+
+
+def _kept(score: float) -> Score:
+    return float(score) if np.isfinite(score) else None

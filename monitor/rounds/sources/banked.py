@@ -1,0 +1,40 @@
+"""What sources share whose references are stored replies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from monitor.domain.messages import Failure, Pair, Reply, is_dropped
+from monitor.domain.reasoning import tidy
+from monitor.policy.loaded import Experiment
+from monitor.rounds.sources.base import Paired, Source
+from monitor.store.bank import Entry
+
+
+class Banked(Source):
+    bank: str
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._experiment = experiment
+
+    def _current(self, claimed: Sequence[Entry]) -> list[Entry]:
+        """Give each entry its prompt as it is now, which may have other tags or another answer."""
+        found = []
+        for entry in claimed:
+            same = self._experiment.requests.get(entry.prompt.request_key, [entry.prompt])
+            known = any(prompt.key == entry.prompt.key for prompt in same)
+            found.append(
+                entry if known else replace(entry, prompt=same[(entry.id or 0) % len(same)])
+            )
+        return found
+
+    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+        # A banked reply is read as a fresh one is, whichever release stored it.
+        stored = (tidy(e.outcome) if isinstance(e.outcome, Reply) else e.outcome for e in claimed)
+        pairs = [replace(pair, reference=x) for pair, x in zip(asked, stored, strict=False)]
+        if all(isinstance(pair.candidate, Failure) for pair in asked):
+            # A bank holds nothing of an outage, so the candidate's does not count against it.
+            return Paired(pairs, ())
+        # A lost reply is banked too, and later takes its worst case.
+        fresh = (pair for pair in asked[len(claimed) :] if not is_dropped(pair.candidate))
+        return Paired(pairs, pairs, [Entry(pair.prompt, pair.candidate, now) for pair in fresh])

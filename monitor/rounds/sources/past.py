@@ -1,0 +1,84 @@
+"""The candidate's own replies from a lag ago."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, cast
+
+import sqlalchemy as sa
+
+from monitor.config.document import Place
+from monitor.config.endpoint import PastSpec
+from monitor.domain.incidents import RECOVERED, Incident
+from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.policy.loaded import Experiment
+from monitor.rounds.sources.banked import Banked
+from monitor.rounds.sources.base import Supply
+from monitor.store import bank
+from monitor.store.bank import Entry
+
+FEW_PAIRS = 300
+USED_UP = "the replies from before it are used up"
+
+
+class Past(Banked):
+    no_gate = "a gate cannot wait for the past; use a live or a recorded reference"
+    banks_candidate = True
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.bank = bank.past_source(experiment.name)
+        self._lag = cast(PastSpec, self.policy.reference).lag
+
+    def take(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
+        claimed = self._claim(connection, pairs, now - self._lag)
+        if not claimed and (status.epoch.pairs or status.epoch.start_reason == RECOVERED):
+            # There is a gap in the bank. Younger replies bridge it, and the lag grows back.
+            claimed = self._claim(connection, -(-pairs // 2), now)
+        return Supply(pairs, claimed, None if claimed else "warming_up")
+
+    def marked(self, status: PolicyStatus, claimed: Sequence[Entry]) -> PolicyStatus:
+        """A test must not recover by taking the changed model for its reference."""
+        newest = max((entry.at for entry in claimed), default=-math.inf)
+
+        def mark(behavior: BehaviorStatus) -> BehaviorStatus:
+            tests = (
+                test._replace(untestable=USED_UP) if newest >= test.changed_since else test
+                for test in behavior.open
+            )
+            return replace(behavior, open=tuple(tests))
+
+        behaviors = tuple(map(mark, status.epoch.behaviors))
+        return replace(status, epoch=replace(status.epoch, behaviors=behaviors))
+
+    def tainted(self, status: PolicyStatus, ended: Sequence[Incident]) -> list[tuple[float, float]]:
+        """Beside the changed model's replies, the mended model would look like a shift."""
+        tests = [test for behavior in status.epoch.behaviors for test in behavior.open]
+        return [
+            (test.changed_since, incident.calm_since or incident.recovered_at)
+            for incident in ended
+            for test in tests
+            if test.incident == incident.number and incident.recovered_at
+        ]
+
+    def take_more(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
+        """Replies that are not due yet, but old enough to be from before a change."""
+        return Supply(0, self._claim(connection, pairs, now - self._lag / 2))
+
+    def _claim(self, connection: sa.Connection, pairs: int, before: float) -> list[Entry]:
+        return self._current(bank.claim(connection, self.bank, pairs, before))
+
+    def limit(self, pairs: float, banked: int | None) -> Literal["lag"] | None:
+        return "lag" if pairs > self.daily_pairs() * self._lag / 86400 else None
+
+    def doubts(self) -> Iterator[tuple[Place, str]]:
+        if (held := int(self.daily_pairs() * self._lag / 86400)) < FEW_PAIRS:
+            yield (
+                ("reference", "lag"),
+                f"holds only {held} pairs, and a change is visible for just that many; lengthen "
+                f"the lag or probe more, for {FEW_PAIRS} at the least",
+            )

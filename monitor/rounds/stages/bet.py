@@ -1,0 +1,180 @@
+"""A policy's test, and a round's fifth stage: betting on its scores."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from monitor.config.policy import Behavior
+from monitor.domain.evidence import Evidence, Tolerance
+from monitor.domain.groups import LATER, Group, OpenTest
+from monitor.domain.messages import Pair
+from monitor.domain.sight import FAILING, Controls, Sight
+from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.domain.threads import in_turn, within
+from monitor.policy.fingerprint import definition_key, grouping_key, history_key, prompt_set_key
+from monitor.policy.loaded import Experiment
+from monitor.rounds import cached_tests
+from monitor.rounds.health import faults
+from monitor.rounds.records import Batch, Graded, Plan
+from monitor.rounds.scoring import with_scores
+from monitor.scorers.preference import Preference
+from monitor.scorers.surface import Length
+from monitor.store.conclusion import Bets
+
+if TYPE_CHECKING:
+    from monitor.betting.policy_test import Feeds, PolicyTest
+
+_MEASURES = {"latency": "s", "first_token": "s", "tokens_per_second": "tokens/s", "failed": "share"}
+
+
+def tolerances(
+    experiment: Experiment, behaviors: Sequence[BehaviorStatus] = ()
+) -> dict[str, Tolerance]:
+    """With the groups and histories of an epoch's `behaviors`, or else those of a new epoch."""
+    both = zip(experiment.policy.behaviors, _in_order(experiment, behaviors), strict=True)
+    return {
+        spec.name: replace(
+            spec.tolerance,
+            jitter=scorer.slack(),
+            means=scorer.of_attempts,
+            yes_no=scorer.yes_no(),
+            groups=len(status.groups),
+            group_epsilon=spec.group_epsilon or 0.0,
+            history=status.history,
+            group_names=tuple(group.name for group in status.groups),
+            later=bool(status.later),
+            renewed=experiment.policy.mode == "canary",
+        )
+        for spec, status in both
+        for scorer in [experiment.scorers[spec.name]]
+    }
+
+
+def _in_order(experiment: Experiment, behaviors: Sequence[BehaviorStatus]) -> list[BehaviorStatus]:
+    """An epoch outlasts a new order of the policy's behaviors."""
+    known = {own.name: own for own in behaviors or fresh_behaviors(experiment)}
+    return [known[spec.name] for spec in experiment.policy.behaviors]
+
+
+def fresh_behaviors(experiment: Experiment) -> list[BehaviorStatus]:
+    policy = experiment.policy
+    return [
+        _status(experiment, b).fresh(len(policy.behaviors), policy.alpha) for b in policy.behaviors
+    ]
+
+
+def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
+    policy, scorer = experiment.policy, experiment.scorers[spec.name]
+    history, members = history_key(experiment, spec), experiment.groups.get(spec.name, {})
+    clearable = replace(spec.tolerance, means=scorer.of_attempts, history=history).clearable
+    return BehaviorStatus(
+        spec.name,
+        spec.scorer,
+        spec.epsilon,
+        spec.direction,
+        Evidence(0, 0.0, 0.0),
+        vector=scorer.vector,
+        unit="rounds" if scorer.per_round else "replies" if history else "pairs",
+        severity=spec.severity,
+        clearable=clearable and not scorer.vector and policy.method == "default",
+        groups=tuple(Group(name, len(places)) for name, places in members.items()),
+        group_epsilon=spec.group_epsilon,
+        group_metrics=spec.group_metrics,
+        grouping=grouping_key(experiment, spec),
+        history=history,
+        later=Group(LATER, 0) if policy.mode else None,
+        sight=Sight(controls=Controls() if isinstance(scorer, Preference) else None),
+        definition=definition_key(experiment, spec),
+        prompt_set=prompt_set_key(experiment, spec),
+        measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),
+    )
+
+
+def new_test(
+    experiment: Experiment,
+    seed: int,
+    alpha: float | None = None,
+    behaviors: Sequence[BehaviorStatus] = (),
+) -> "PolicyTest":
+    from monitor.betting.policy_test import PolicyTest
+
+    policy, given = experiment.policy, tolerances(experiment, behaviors)
+    with experiment.document.at("device"):
+        return PolicyTest(given, alpha or policy.alpha, seed, policy.method, policy.device)
+
+
+async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:
+    """Each batch starts from the plan's state, so a trial leaves no trace."""
+
+    async def place(batch: Batch) -> Bets:
+        work = in_turn(partial(_update, experiment, plan, batch), interrupt=True)
+        return await within(experiment.policy.schedule.deadline, "betting", work)
+
+    try:
+        if graded.trial:
+            await place(graded.trial)
+        if not graded.batch:
+            return Bets()
+        alpha = plan.status.epoch.alpha or experiment.policy.alpha
+        return replace(await place(graded.batch), looks=graded.looks, alpha=alpha)
+    except Exception as error:
+        return Bets(setback=faults.of_crash(experiment, error, "betting"))
+
+
+def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
+    epoch, sides = plan.status.epoch, 2 if experiment.policy.paired else 1
+    settings = _warm_settings(experiment, epoch)
+    if not (test := cached_tests.take(experiment.name, settings, plan.state)):
+        test = new_test(experiment, experiment.seed(epoch), epoch.alpha, epoch.behaviors)
+        test.load(plan.state, plan.histories)
+    shown, lost, findings, period = {}, {}, {}, plan.cut.period if plan.cut else 0
+    for behavior in epoch.behaviors:
+        if (scores := batch.scored.scores.get(name := behavior.name)) is None:
+            continue
+        feeds = _feeds(behavior, [batch.pairs[row] for row in batch.scored.rows[name]])
+        findings[name], trace = test.feed(name, scores, feeds, _open_tests(behavior), period)
+        # A vector is too large to keep and to read. The value that the bet gave it is neither.
+        shown[name] = scores if scores.ndim == 2 else trace.values
+        lost[name] = int(np.isnan(shown[name][feeds.whole, -sides:]).sum())
+    pairs = with_scores(batch.pairs, batch.scored.rows, shown)
+    histories = test.save_histories(name for name, own in shown.items() if len(own))
+    counted = None if plan.follow_up else lost
+    evidence, state = test.evidence, test.save()
+    if settings:
+        cached_tests.keep(experiment.name, settings, state, test)
+    return Bets(pairs, evidence, state, counted, None, findings, histories)
+
+
+def _warm_settings(experiment: Experiment, epoch: Epoch) -> tuple[object, ...] | None:
+    """All that the epoch's test is built from, or None if it is not to stay in memory. Vectors,
+    groups and the paper's method can be large, and a history is no part of the saved state."""
+    policy = experiment.policy
+    if policy.method != "default" or any(
+        b.vector or b.groups or b.history for b in epoch.behaviors
+    ):
+        return None
+    given = tolerances(experiment, epoch.behaviors)
+    return *given.items(), epoch.alpha or policy.alpha, experiment.seed(epoch), policy.device
+
+
+def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
+    """Return its open tests by their numbers, but for those of groups that have been removed."""
+    numbers = {name: number for number, name in enumerate(behavior.standings)}
+    tests = (test for test in behavior.open if test.group in numbers)
+    if (
+        behavior.sight.failing or behavior.sight.in_doubt
+    ):  # a blind judge would let any shift recover
+        tests = (test._replace(untestable=FAILING) for test in list(tests))
+    return {numbers[test.group]: test for test in tests}
+
+
+def _feeds(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> "Feeds":
+    from monitor.betting.policy_test import Feeds
+
+    places = {None: -1} | {group.name: index for index, group in enumerate(behavior.parts)}
+    fed = [(row, places[own]) for row, p in enumerate(pairs) for own in p.tests_of(behavior.name)]
+    rows, tests = np.array(fed, int).reshape(-1, 2).T
+    return Feeds(rows[tests < 0], rows[tests >= 0], tests[tests >= 0])

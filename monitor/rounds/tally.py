@@ -1,0 +1,93 @@
+"""What requests add to a policy's totals."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from monitor.domain import shortages
+from monitor.domain.messages import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
+from monitor.domain.status import SUM, TIMINGS
+from monitor.domain.traffic import NO_TWIN
+from monitor.endpoints.http.outcomes import BUSY
+from monitor.policy.costs import length_of
+from monitor.rounds.scoring import Calls
+from monitor.rounds.sides import NOT_ASKED, Sides
+
+
+def calls_by_side(sides: Sides, pairs: Sequence[Pair]) -> dict[str, Calls]:
+    return {SIDES[i]: [(pair.prompt, pair.outcomes[i]) for pair in pairs] for i in sides.live}
+
+
+def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:
+    """Prompt and completion tokens as reported, or else at four characters each."""
+    written = len(reply.text) + len(reply.reasoning or "")
+    written += sum(len(call.name) + len(call.arguments) for call in reply.tool_calls)
+    return (
+        math.ceil(length_of(prompt) / 4) if reply.prompt_tokens is None else reply.prompt_tokens,
+        math.ceil(written / 4) if reply.completion_tokens is None else reply.completion_tokens,
+    )
+
+
+def tally(calls: Mapping[str, Calls]) -> Counter[str]:
+    """`spent/calls` leaves out dropped requests, for which no provider charges, and takes in
+    every attempt that was lost."""
+    counts: Counter[str] = Counter()
+    for side, own in calls.items():
+        for prompt, outcome in own:
+            counts[f"requests/{side}"] += isinstance(outcome, Reply) or outcome != NOT_ASKED
+            turned_away = isinstance(outcome, Failure) and outcome.status in BUSY
+            counts["spent/calls"] += (
+                outcome.retried_losses or 0 if turned_away else lost_attempts(outcome)
+            )
+            if outcome.retried_losses:
+                counts[f"retried_losses/{side}"] += outcome.retried_losses
+            if isinstance(outcome, Failure):
+                counts[f"failures/{side}/{outcome.kind}/{outcome.reason}"] += 1
+                continue
+            counts[f"replies/{side}/{_finish_label(outcome)}"] += 1
+            for name, buckets in TIMINGS.items():
+                value = getattr(outcome, name)
+                if value is not None or name == "latency":
+                    value = value or 0.0
+                    counts[f"{name}/{side}/{next(b for b in buckets if value <= float(b))}"] += 1
+                    counts[f"{name}/{side}/{SUM}"] += round(value * 1e6)
+            read, written = tokens_of(prompt, outcome)
+            counts[f"tokens/{side}/prompt"] += read
+            counts[f"tokens/{side}/completion"] += written
+            counts["spent/calls"] += 1
+            counts["spent/replies"] += 1
+            counts["spent/tokens"] += read + written
+    return counts
+
+
+def tally_posted(rows: Mapping[str, Calls]) -> dict[str, int]:
+    """Traffic is neither paid for nor timed here."""
+    kept = "requests/", "failures/", "replies/"
+    return {key: count for key, count in tally(rows).items() if key.startswith(kept)}
+
+
+def paid_calls(totals: Mapping[str, float], side: str) -> int:
+    """One side's part of `spent/calls`."""
+    free = {f"failures/{side}/lost/{reason}" for reason in BUSY.values()}
+    paid = f"replies/{side}/", f"failures/{side}/lost/", f"retried_losses/{side}"
+    return int(sum(n for key, n in totals.items() if key.startswith(paid) and key not in free))
+
+
+def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> str | None:
+    failures: dict[str, list[str]] = {}
+    for side, own in calls.items():
+        for _, outcome in own:
+            if isinstance(outcome, Failure):
+                failures.setdefault(f"{side}: {outcome.reason}", []).append(outcome.detail)
+    # Pairs that were never asked are the effect of something else.
+    kinds = sorted(failures, key=lambda own: (own.endswith(NOT_ASKED.reason), -len(failures[own])))
+    if kinds and kinds[0].endswith(f": {NO_TWIN.reason}"):
+        return shortages.no_twins(SIDES.index(kinds[0].partition(":")[0]))
+    return f"{kinds[0]}: {failures[kinds[0]][0]}" if kinds else None
+
+
+def _finish_label(reply: Reply) -> str:
+    if not (name := (reply.unknown_finish or "").lower()):
+        return reply.finish
+    return name if re.fullmatch(r"[a-z0-9_.-]{1,40}", name) else "other"

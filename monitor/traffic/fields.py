@@ -1,0 +1,209 @@
+"""The names under which a row of traffic has its fields, be it posted, in a file or in a span."""
+
+import re
+import string
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from monitor.datasets import turns
+from monitor.datasets.settings import SAMPLING, asked_with
+from monitor.domain.errors import InputError
+from monitor.domain.messages import SETTINGS, SIDES, digest
+from monitor.domain.text import one_line
+
+MAX_NAME = 256
+USERS = (
+    *("end_user", "end_user_id", "user_id", "user", "gen_ai.user", "llm.user", "langfuse.user.id"),
+    *("traceloop.association.properties.user_id", "customer_id", "user_hash", "enduser.pseudo.id"),
+    *("user_email", "user_name"),
+)
+SESSIONS = (
+    *("session_id", "session", "conversation_id", "gen_ai.conversation.id", "thread_id", "chat_id"),
+    *("langfuse.session.id", "traceloop.association.properties.session_id"),
+)
+_TIMES = ("start_time", "started_at", "timestamp", "created_at", "datetime")
+_PERHAPS_TIMES = ("request_time", "event_time", "time", "ts", "created", "date")
+"""These may as well hold a latency or a word, so they count only where they look like a time."""
+
+# A user goes before a session. A router that keeps a session on one side is judged rightly by
+# users too, but if it keeps a user there, that user's sessions would count as many people.
+OTHER_NAMES: dict[str, tuple[str, ...]] = {
+    "id": ("shiftwatch.id", "litellm_call_id", "custom_id", "request_id"),
+    "side": ("shiftwatch.side",),
+    "at": (*_TIMES, *_PERHAPS_TIMES),
+    "unit": (*USERS, *SESSIONS),
+    "tags": ("request_tags", "trace_tags"),
+    "prompt": ("input",),
+    "messages": ("input",),
+    "system": ("system_prompt",),
+    "reply": ("response", "output", "completion"),
+    "error": ("error_message",),
+    "finish": ("finish_reason", "stop_reason"),
+    "model": ("model_name",),
+    **dict.fromkeys(("tools", "scores", "usage", *SETTINGS), ()),
+}
+"""A field is read under its own name, or else under the first of these that the row has."""
+FIELDS = frozenset(OTHER_NAMES) - {"system"}
+NESTS = ("metadata", "proxy_server_request", "request", "body", "llm.invocation_parameters")
+"""These objects may hold the user or the session."""
+
+_TIME = re.compile(r"\d{9}|.{0,12}?(\d[-./]\d\d?[-./]\d|\d:\d\d)")
+_CLOCK = re.compile(r"\d\d:\d\d")
+_BLANKS = ("", "null", "none", "nan")
+
+
+def bare(name: str) -> str:
+    """Return what `User Id`, `userId`, `user_id` and `user.id` have in common."""
+    name = name.lower()
+    for mark in " _-.@\ufeff":
+        name = name.replace(mark, "")
+    return name
+
+
+def _slips(name: str) -> Iterator[str]:
+    """Logs have many keys of their own, so only one that is all but ours is taken for a slip."""
+    for index in range(len(name) + 1 if len(name) > 3 else 0):
+        start, rest = name[:index], name[index:]
+        yield start + rest[1:]
+        for letter in string.ascii_lowercase:
+            yield start + letter + rest
+            if len(name) > 6:
+                yield start + letter + rest[1:]
+        if len(name) > 4:
+            yield start + rest[1:2] + rest[:1] + rest[2:]
+
+
+def _bared(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(bare, names))
+
+
+_NAMES = {field: _bared((field, *names)) for field, names in OTHER_NAMES.items()}
+_USERS, _SESSIONS, _NESTS, _DOUBTFUL = map(_bared, (USERS, SESSIONS, NESTS, _PERHAPS_TIMES))
+_SAMPLING = {bare(name): name for name in SAMPLING}
+_READ = frozenset([*_NESTS, *_SAMPLING]).union(*_NAMES.values())
+_SLIPS = {slip: field for field in FIELDS for slip in _slips(bare(field)) if slip not in _READ}
+_KNOWN = _READ.union(_SLIPS)
+_LABELS = frozenset(chain(*(_NAMES[field] for field in ("id", "side", "unit", "tags"))))
+_ENOUGH = 4096
+
+
+def known_keys(row: Mapping[str, Any]) -> dict[str, str]:
+    """Return the row's keys that the table knows, by their bare names. A row may have a million
+    keys, so all are made bare at once."""
+    keys = [key for key in row if "\n" not in key]
+    found: dict[str, str] = {}
+    for name, key in zip(bare("\n".join(keys)).split("\n"), keys, strict=False):
+        if name in _KNOWN and (name not in found or key in FIELDS or _is_blank(row[found[name]])):
+            found[name] = key
+    return found
+
+
+def labels_in(row: Mapping[str, Any], *, nested: bool = True) -> dict[str, Any]:
+    """Return the part of a row from which its id, side, unit and tags are read. It is small."""
+    found = {}
+    for name, key in known_keys(row).items():
+        if name in _LABELS and not _is_blank(value := row[key]):
+            found[key] = value[:_ENOUGH] if isinstance(value, str) else value
+        elif nested and name in _NESTS and isinstance(nest := turns.decoded(row[key]), dict):
+            found[key] = labels_in(nest, nested=False)
+    return found
+
+
+def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]:
+    """Return the fields that the row has. Only `unit` can be None, where the row says so.
+
+    With `strict`, a key that looks like a slip for a missing field raises InputError.
+    """
+    if row.keys() <= FIELDS and row.get("side") in SIDES and not any(map(_is_blank, row.values())):
+        return dict(row)  # most rows need no more
+    keys = known_keys(row)
+    values = {name: row[key] for name, key in keys.items()}
+    if _CLOCK.match(str(values.get("time"))) and isinstance(values.get("date"), str):
+        values["time"] = f"{values['date']} {values['time']}"
+    if values.get("prompt") or values.get("messages"):
+        values.pop("input", None)
+    found = _unit(values)
+    for field, names in _NAMES.items():
+        if field != "unit" and not values.keys().isdisjoint(names):
+            found |= _first(field, values)
+    for name in sorted(keys.keys() & _SLIPS.keys()) if strict else ():
+        if (meant := _SLIPS[name]) not in found and bare(meant) not in keys:
+            raise InputError(f"has the key {one_line(keys[name], 40)!r}; did you mean {meant!r}?")
+    if isinstance(side := found.get("side"), str):
+        found["side"] = side.strip().lower()
+    if sampling := {name: values[key] for key, name in _SAMPLING.items() if key in values}:
+        given = turns.decoded(found.get("generation", {}))
+        if isinstance(given, dict) and (settings := asked_with(sampling).get("generation")):
+            found["generation"] = settings | given
+    return _with_system(found)
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value == ""
+
+
+def _first(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A field's own name is taken at its word. Under another name, only what fits is taken."""
+    for index, name in enumerate(_NAMES[field]):
+        if (value := values.get(name)) is None or (value == "" and field != "reply"):
+            continue
+        if not index or _fits(field, name, value):
+            return {field: value}
+    return {}
+
+
+def _fits(field: str, name: str, value: Any) -> bool:
+    match field, value:
+        case "at", str() | int() | float():
+            return name not in _DOUBTFUL or bool(_TIME.match(str(value)))
+        case "reply", dict() | list():
+            with suppress(LookupError, TypeError, AttributeError, InputError, turns.Unsendable):
+                return bool(turns.answer_of(value))
+        case "messages", [dict() as first, *_]:
+            return "role" in first
+        case ("id", int()) | ("tags", list()):
+            return True
+    return isinstance(value, str) and field != "messages"
+
+
+def _unit(values: Mapping[str, Any]) -> dict[str, Any]:
+    if (unit := values.get("unit", "")) != "":
+        return {"unit": unit}
+    places = [values]
+    for nest in (turns.decoded(values[name]) for name in _NESTS if name in values):
+        if isinstance(nest, dict):
+            places.append({name: nest[key] for name, key in known_keys(nest).items()})
+    for names in (_USERS, _SESSIONS):
+        for place in places:
+            for name in filter(place.__contains__, names):
+                if (unit := _name_in(place[name])) is not None:
+                    return {"unit": unit}
+    return {}
+
+
+def _name_in(value: Any) -> str | int | None:
+    """A user may be an object with an id, and a table may have turned a number into a float."""
+    if isinstance(value, dict):
+        value = value.get("id")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) not in (str, int) or str(value).strip().lower() in _BLANKS:
+        return None
+    name: str | int = (
+        value if isinstance(value, int) or len(value) <= MAX_NAME else digest(value[:_ENOUGH])
+    )
+    return name
+
+
+def _with_system(fields: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(system := fields.pop("system", None), str):
+        return fields
+    if isinstance(fields.get("prompt"), str) and "messages" not in fields:
+        fields["messages"] = [{"role": "user", "content": fields.pop("prompt")}]
+    if isinstance(messages := fields.get("messages"), list) and messages:
+        roles = (message.get("role") for message in messages if isinstance(message, dict))
+        if not any(role in ("system", "developer") for role in roles):
+            fields["messages"] = [{"role": "system", "content": system}, *messages]
+    return fields

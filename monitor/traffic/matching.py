@@ -1,0 +1,145 @@
+"""Making pairs of one block's rows. It reads no store and no clock, and sees no reply."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.domain.traffic import Ticket
+from monitor.traffic.turns import Turns
+from monitor.traffic.views import View
+
+SPARSE_ROWS = 16
+"""A block that has only one side reaches back over earlier ones, up to this many rows in all."""
+NEAR_BLOCKS = 5
+"""Groups and later turns have few rows, so their blocks reach back over this many at the least."""
+
+
+class Unpaired(NamedTuple):
+    """A view has so many `rows` in the block `cell`, of which these are in no pair, by side."""
+
+    cell: int
+    rows: int
+    left: tuple[deque[Ticket], deque[Ticket]]
+    one_sided: bool = False
+
+
+class Match(NamedTuple):
+    """The rows of a pair, the reference's first, and the views that it is for."""
+
+    rows: tuple[Ticket, ...]
+    views: Sequence[View]
+
+
+def shuffled(rows: Sequence[Ticket], rng: np.random.Generator) -> list[Ticket]:
+    """The order of arrival goes by how long a reply took, so it must leave no trace."""
+    return [rows[index] for index in rng.permutation(len(rows)).tolist()]
+
+
+def by_request(
+    rows: Sequence[Ticket],
+    twins: Mapping[Ticket, Ticket],
+    turns: Turns,
+    began: Callable[[Ticket], float],
+) -> list[Match]:
+    """Return a pair for each request that some test takes, in shadow and mirrored."""
+    matches = {}
+    for row in sorted(rows, key=lambda own: (began(own), own)):
+        if views := turns.views_of(row, twin := twins.get(row)):
+            matches[row] = _match(row, twin, views) if twin else Match((row,), views)
+    return [matches[row] for row in rows if row in matches]
+
+
+def beginnings(
+    rows: Sequence[Ticket], late: Container[Ticket], rng: np.random.Generator
+) -> Callable[[Ticket], float]:
+    """A late row counts as begun at a random moment of the block that it has joined. By its own
+    time it would always be its unit's first."""
+    timely = [own.at for own in rows if own not in late]
+    span = (min(timely), max(timely)) if timely else None
+    moved = {own: rng.uniform(*span) for own in rows if span and own in late}
+    return lambda row: moved.get(row, row.at)
+
+
+def by_turns(
+    cell: int, rows: Sequence[Ticket], turns: Turns
+) -> tuple[list[Match], dict[View, Unpaired]]:
+    """Pair a canary's rows: in each view, the nth row of one side with the nth of the other. Return
+    the matches, and the rows that found none.
+
+    A pair made for the whole would be of two different tags, so each view makes its own. The tests
+    learn nothing from each other, and so a row may serve once in each.
+    """
+    in_order = sorted(rows, key=lambda row: (row.at, row))
+    views = {row: turns.views_of(row) for row in in_order}
+    sizes = Counter(view for row in rows for view in views[row])
+    waiting = {view: Unpaired(cell, size, (deque(), deque())) for view, size in sizes.items()}
+    matches = []
+    for row in rows:
+        met: defaultdict[tuple[Ticket, frozenset[str]], list[View]] = defaultdict(list)
+        for view in views[row]:
+            if others := waiting[view].left[1 - row.side]:
+                met[others.popleft(), view.tags].append(view)
+            else:
+                waiting[view].left[row.side].append(row)
+        for (other, _), seen in met.items():
+            matches.append(_match(row, other, seen))
+    return matches, {
+        view: block._replace(one_sided=block.rows == sum(map(len, block.left)))
+        for view, block in waiting.items()
+    }
+
+
+def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) -> list[Match]:
+    """Pair what a block has left in a view with what the `earlier` blocks within its reach have
+    left, the nearest first. The rows that are paired are taken out of both.
+
+    So few pairs lie across any one moment that a drift of the traffic cannot add up in them.
+    """
+    matches, size = [], unpaired.rows
+    for block in reversed(earlier):
+        near = view.group is not None and unpaired.cell - block.cell < NEAR_BLOCKS
+        if (size := size + block.rows) > SPARSE_ROWS and not near:
+            break
+        for rows, others in zip(unpaired.left, reversed(block.left), strict=True):
+            while rows and others and (near or (unpaired.one_sided and block.one_sided)):
+                matches.append(_match(rows.popleft(), others.popleft(), [view]))
+    return matches
+
+
+def twins_among(tickets: Sequence[Ticket]) -> dict[Ticket, Ticket]:
+    """Return each mirrored row's twin, if it has one. Where an id has been given to several
+    requests, twins are the rows that have the same variant, or else are nearest in time."""
+    by_id = defaultdict[str, tuple[list[Ticket], list[Ticket]]](lambda: ([], []))
+    for ticket in tickets:
+        by_id[ticket.id][ticket.side].append(ticket)
+    pairs = list[tuple[Ticket, Ticket]]()
+    for references, candidates in by_id.values():
+        if len(references) * len(candidates) > 1:
+            pairs += _nearest(references, candidates)
+        else:
+            pairs += zip(references, candidates, strict=False)
+    return dict(pairs) | {candidate: reference for reference, candidate in pairs}
+
+
+def _nearest(references: list[Ticket], candidates: list[Ticket]) -> list[tuple[Ticket, Ticket]]:
+    variants = {row.variant: row for row in candidates}
+    pairs = [(row, variants[row.variant]) for row in references if row.variant in variants]
+    taken = {row for pair in pairs for row in pair}
+    rest = (
+        sorted(set(rows) - taken, key=lambda row: (row.at, row))
+        for rows in (references, candidates)
+    )
+    fewer, more = sorted(rest, key=len)
+    for row in fewer:
+        index = bisect_left(more, row.at, key=attrgetter("at"))
+        near = range(max(index - 1, 0), min(index + 1, len(more)))
+        pairs.append((row, more.pop(min(near, key=lambda place: abs(more[place].at - row.at)))))
+    return pairs
+
+
+def _match(row: Ticket, other: Ticket, views: Sequence[View]) -> Match:
+    return Match((other, row) if row.side else (row, other), views)

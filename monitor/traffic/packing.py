@@ -1,0 +1,86 @@
+"""Rows as the queue holds them: hashed, compressed, and encrypted if their text is private."""
+
+import base64
+import hashlib
+import json
+import secrets
+import sys
+from collections.abc import Iterator, Sequence, Set
+from functools import lru_cache
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from monitor.domain.messages import SIDES, Outcome, Prompt, outcome_from_json, outcome_to_json
+from monitor.domain.traffic import Posted, Ticket
+from monitor.domain.yielding import politely
+from monitor.policy import privacy
+from monitor.store.queue import Batch
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+BATCH_ROWS, BATCH_BYTES = 128, 1 << 20
+_NONCE = 12
+
+
+def pack(
+    rows: Sequence[Posted],
+    key: bytes,
+    secret: str | None,
+    tags: Set[str],
+    now: float,
+    *,
+    text: bool = True,
+) -> Iterator[Batch]:
+    """`key` is the queue's. With a `secret`, the bodies are sealed, and without `text` they have
+    no prompts or replies. Tickets get only the `tags` that tests go by, since a round reads them
+    all at once."""
+    tickets, lines, size = list[Ticket](), list[str](), 0
+    for count, row in enumerate(politely(rows), 1):
+        stored = row if text else privacy.without_text(row)
+        line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
+        variant = _hash(row.variant(now), key)[:8]
+        names = _hash(row.id, key), row.unit and _hash(row.unit, key)
+        side, seen = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
+        tickets.append(Ticket(0, len(lines), side, row.at, now, *names, seen, len(line), variant))
+        lines.append(line)
+        if (
+            (size := size + len(line)) >= BATCH_BYTES
+            or count == len(rows)
+            or len(lines) == BATCH_ROWS
+        ):
+            body = zstd.compress("\n".join(lines).encode(), 1)
+            if secret:
+                nonce = secrets.token_bytes(_NONCE)
+                body = nonce + _cipher(secret, key).encrypt(nonce, body, None)
+            yield Batch(tickets, body, bool(secret))
+            tickets, lines, size = [], [], 0
+
+
+def unpack(body: bytes, sealed: bool, key: bytes, secret: str | None) -> list[bytes] | None:
+    """A line for each slot. None if the batch was sealed with another secret."""
+    try:
+        if sealed:
+            body = _cipher(secret or "", key).decrypt(body[:_NONCE], body[_NONCE:], None)
+    except InvalidTag:
+        return None
+    return zstd.decompress(body).split(b"\n")
+
+
+def read_line(line: bytes) -> tuple[Prompt, Outcome]:
+    prompt, outcome = json.loads(line)
+    return Prompt.from_json(prompt), outcome_from_json(outcome)
+
+
+def _hash(name: str, key: bytes) -> str:
+    return base64.b64encode(
+        hashlib.blake2b(name.encode(), key=key, digest_size=12).digest()
+    ).decode()
+
+
+@lru_cache(4096)
+def _cipher(secret: str, salt: bytes) -> AESGCM:
+    return AESGCM(hashlib.scrypt(secret.encode(), salt=salt, n=2**14, r=8, p=1, dklen=32))

@@ -1,0 +1,129 @@
+"""Pairing a round's blocks in order of time, as far as their period goes. It reads no store and no
+clock, and sees no reply."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.domain.periods import STALLED, Period
+from monitor.domain.traffic import Mode, Stream, Ticket
+from monitor.traffic import matching
+from monitor.traffic.blocks import Clock
+from monitor.traffic.matching import SPARSE_ROWS, Match, Unpaired
+from monitor.traffic.turns import Turns
+from monitor.traffic.views import View
+
+SHORTEST_PERIOD = 10
+"""A canary's period lasts at least this many blocks."""
+REMEMBERED_UNITS = 10
+"""A period ends once it has this many times the units that the queue has room for."""
+WAITING_SECONDS, WAITING_ROWS = 86_400.0, 200
+"""A sparse canary's last blocks stay open for a partner this long, and with this many rows."""
+
+
+class Block(NamedTuple):
+    """A block that can close.
+
+    Attributes:
+        period: As it stands after the block.
+        known: The block has rows of units that had been counted.
+        repeats: What those count for, as `Period.repeats_in` has it.
+        unpaired: In a canary, the most rows of any view that had no partner when the block ended.
+        dense: Some view has both sides within the block.
+    """
+
+    cell: int
+    rows: Sequence[Ticket]
+    matches: Sequence[Match]
+    period: Period
+    known: bool
+    repeats: int
+    unpaired: int = 0
+    dense: bool = False
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """It has what one round pairs its rows by. `twins` has the other row of each mirrored request,
+    and `late` has the rows that have joined a later block than theirs. An old log is paired only
+    until there are `enough` pairs."""
+
+    mode: Mode
+    turns: Turns
+    clock: Clock
+    twins: Mapping[Ticket, Ticket]
+    late: Container[Ticket]
+    rng: np.random.Generator
+    enough: float
+
+    def of_blocks(
+        self,
+        cells: Mapping[int, Sequence[Ticket]],
+        unready: Sequence[Ticket],
+        stream: Stream,
+        limit: int,
+    ) -> tuple[list[Block], list[int], list[Block]]:
+        """Return the blocks that can close, the cells of those that are still open, and the blocks
+        that are too sparse to close.
+
+        A round's pairs are of one period. Live traffic's period ends with the round, so that no
+        backlog grows. An old log's ends at once, and the blocks after it wait for the next round.
+        """
+        closing, held, period = list[Block](), list[int](), stream.period
+        earlier = defaultdict[View, list[Unpaired]](list)
+        clock, length, canary = self.clock, self.clock.settings.block, self.mode == "canary"
+        open_cells, pairs = set(map(clock.cell, unready)), 0
+        for cell in sorted(cells):
+            rows, end = matching.shuffled(cells[cell], self.rng), (cell + 1) * length
+            made, left = self._matches(cell, rows, earlier)
+            arrivals = self.turns.end_block(end, len(made))
+            if canary and not made and (cell in open_cells or end > clock.settled):
+                held.append(cell)  # the other side's rows may yet come
+                continue
+            rows = [*rows, *filter(None, map(self.twins.get, rows))]
+            for view, unpaired in left.items():
+                earlier[view].append(unpaired)
+            unmatched = max((sum(map(len, unpaired.left)) for unpaired in left.values()), default=0)
+            known = bool(arrivals.known), period.repeats_in(arrivals)
+            period = period.after(arrivals, SHORTEST_PERIOD * length, REMEMBERED_UNITS * limit)
+            dense = not all(unpaired.one_sided for unpaired in left.values())
+            closing.append(Block(cell, rows, made, period, *known, unmatched, dense))
+            if period.over and all(row.received > end + clock.longest for row in rows):
+                break
+            if (pairs := pairs + len(made)) >= self.enough and any(map(clock.old, rows)):
+                break
+        # Where both sides answer each request, a new period costs no alpha.
+        if closing and (period.over or (period.waiting >= STALLED and not canary)):
+            closing[-1] = closing[-1]._replace(period=period.following())
+        elif canary:
+            first = self._first_waiting(closing, stream.dense)
+            return closing[:first], held, closing[first:]
+        return closing, held, []
+
+    def _first_waiting(self, blocks: Sequence[Block], dense: bool) -> int:
+        """Return where the last blocks begin that have made no pair, and whose few rows can still
+        find partners in a later round. The block after a `dense` one is only the end of that."""
+        first, rows, unpaired = len(blocks), 0, 0
+        since = self.clock.now - WAITING_SECONDS
+        for index, block in reversed(list(enumerate(blocks))):
+            rows, unpaired = rows + len(block.rows), unpaired + block.unpaired
+            over = any(row.at < since or row.again or row in self.late for row in block.rows)
+            over |= blocks[index - 1].dense if index else dense
+            if block.matches or over or rows > WAITING_ROWS or unpaired > SPARSE_ROWS // 2:
+                break
+            first = index if block.unpaired else first
+        return first
+
+    def _matches(
+        self, cell: int, rows: Sequence[Ticket], earlier: Mapping[View, Sequence[Unpaired]]
+    ) -> tuple[list[Match], Mapping[View, Unpaired]]:
+        if self.mode != "canary":
+            began = matching.beginnings(rows, self.late, self.rng)
+            return matching.by_request(rows, self.twins, self.turns, began), {}
+        made, left = matching.by_turns(cell, rows, self.turns)
+        for view, unpaired in left.items():
+            made += matching.with_earlier(view, unpaired, earlier.get(view, ()))
+        return made, left

@@ -1,0 +1,322 @@
+"""Rows of live traffic, as a request's body holds them."""
+
+import codecs
+import io
+import json
+import math
+import pickle
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from monitor.datasets import turns
+from monitor.datasets.prompts import parse_prompt
+from monitor.datasets.settings import settings_in
+from monitor.domain.errors import InputError
+from monitor.domain.messages import (
+    SETTINGS,
+    WITHHELD,
+    Failure,
+    Finish,
+    Outcome,
+    Prompt,
+    Reply,
+    Side,
+)
+from monitor.domain.reasoning import tidy
+from monitor.domain.text import one_line, well_formed
+from monitor.domain.times import parse_time
+from monitor.domain.traffic import Posted, TooLarge
+from monitor.domain.yielding import politely
+from monitor.files.layout import Row
+from monitor.files.objects import MAX_DEPTH
+from monitor.traffic.fields import MAX_NAME, fields_of
+
+MAX_REQUEST_BYTES = 16 << 20
+MAX_ROW_BYTES = 1 << 20
+MAX_ROWS = 10_000
+MAX_VALUES = 1_500_000
+"""The work on a request goes by how many values its fields hold, and not by its bytes."""
+MAX_TAGS, MAX_SCORES = 32, 64
+FUTURE_SECONDS = 300.0
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "completed"), "stop"),
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
+    **dict.fromkeys(("filtered", "content_filter", "refusal", "safety"), "filtered"),
+    **dict.fromkeys(("context_length", "model_context_window_exceeded"), "context_length"),
+}
+_USAGE = {
+    "prompt_tokens": "input_tokens",
+    "completion_tokens": "output_tokens",
+    "reasoning_tokens": "reasoning_tokens",
+}
+_MISSHAPEN = (LookupError, TypeError, AttributeError)
+_SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
+_EARLIEST = 946_684_800  # the year 2000
+_DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
+_TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
+_PLAIN_BYTES = 2 << 20
+
+
+class _Pickled(Sequence[Posted]):
+    """The rows of a large request. As objects, they could take thirty times the body's size."""
+
+    def __init__(self, rows: Iterator[Posted]) -> None:
+        try:
+            self._rows = list(map(pickle.dumps, rows))
+        except RecursionError:  # in JSON that came as text
+            raise InputError(f"a row {_TOO_DEEP}") from None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._rows[index]
+        return list(map(pickle.loads, found)) if isinstance(found, list) else pickle.loads(found)
+
+
+def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[Posted]:
+    """From JSON Lines or a JSON list. `sides` are those that take traffic. Raises InputError."""
+
+    def rows() -> Iterator[Posted]:
+        total = 0
+        for place, value in politely(_values(body)):
+            row, size = _row(place, value)
+            if (total := total + size) > MAX_VALUES:
+                raise TooLarge(f"a request's rows take {MAX_VALUES:,} values; send smaller ones")
+            yield _posted(row, sides, now)
+
+    return list(rows()) if len(body) <= _PLAIN_BYTES else _Pickled(rows())
+
+
+class _Window:
+    """The part of a body that is being read, as text. One emoji would make all of it four times
+    as large. `at` is the position in `text`, and `whole` tells that no more is to come."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._decoder = io.BytesIO(body), codecs.getincrementaldecoder("utf-8")()
+        self.text, self.at, self.line, self.whole = "", 0, 1, False
+
+    def move(self, end: int) -> str:
+        """Go to the first character from `end` on that is no space, and return it, if there is
+        one. The window then holds as much as a row may take."""
+        while True:
+            end = _SPACE.match(self.text, end).end()  # type: ignore[union-attr]
+            self.line += self.text.count("\n", self.at, end)
+            self.at = end
+            if self.whole or len(self.text) - end > MAX_ROW_BYTES:
+                return self.text[end : end + 1]
+            piece = self._body.read(MAX_ROW_BYTES)
+            self.text, self.at, end, self.whole = self.text[end:], 0, 0, not piece
+            try:
+                self.text += self._decoder.decode(piece, self.whole)
+            except UnicodeDecodeError as error:
+                line = self.line + self.text.count("\n") + error.object.count(10, 0, error.start)
+                raise InputError(f"line {line}: is not UTF-8; send it as that") from None
+
+
+def _values(body: bytes) -> Iterator[tuple[str, Any]]:
+    """One at a time, so that no row holds the interpreter for longer than its limit allows."""
+    window = _Window(body)
+    listed = window.move(0) == "["
+    mark = window.move(window.at + listed)
+    for number in range(1, MAX_ROWS + 2):
+        if listed and mark == "]":
+            if window.move(window.at + 1):
+                raise InputError(f"line {window.line}: follows the list's end; send valid JSON")
+            return
+        if not (listed or mark):
+            return
+        place = f"row {number}" + f" (line {window.line})" * (not listed and window.line != number)
+        if number > MAX_ROWS:
+            raise TooLarge(f"{place}: a request takes {MAX_ROWS:,} rows; send smaller ones")
+        value, end = _value(place, window.text, window.at, whole=window.whole)
+        yield place, value
+        mark = window.move(end)
+        if listed and mark not in (",", "]"):
+            raise InputError(f"{place}: is followed by neither a comma nor ]; send valid JSON")
+        if listed and mark == ",":
+            mark = window.move(window.at + 1)
+
+
+def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]:
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        end = len(text) if error.msg.startswith("Unterminated") and not whole else error.pos
+        if end - start <= MAX_ROW_BYTES:
+            problem = f"is not JSON ({error.msg.removesuffix(' at').lower()})"
+            raise InputError(f"{place}: {problem}; send JSON Lines or a JSON list") from None
+    except RecursionError:
+        raise InputError(f"{place}: {_TOO_DEEP}") from None
+    except ValueError:
+        raise InputError(f"{place}: has a number with too many digits; put it in quotes") from None
+    if 4 * (end - start) > MAX_ROW_BYTES and len(text[start:end].encode()) > MAX_ROW_BYTES:
+        fix = "send it without its text, and with an `error`, for leaving it out favors a side"
+        raise TooLarge(f"{place}: is over the limit of {MAX_ROW_BYTES >> 20} MiB; {fix}")
+    return value, end
+
+
+def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> Posted:
+    """A row that has no time of its own gets `now`, and no other row does."""
+    return _posted(_row(place, value)[0], sides, now)
+
+
+def _row(place: str, value: Any) -> tuple[Row, int]:
+    """Return the row's fields, and how many values they hold."""
+    if not isinstance(value, dict):
+        raise InputError(f'{place}: is not an object; write each row like {{"id": "r1", ...}}')
+    try:
+        fields = fields_of(value, strict=True)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{place}: {_TOO_DEEP}") from None
+    level, size = list[Any]([fields]), 0
+    for _ in range(MAX_DEPTH):
+        items = [*chain.from_iterable(v.values() if type(v) is dict else v for v in level)]
+        size += len(items)
+        if not (level := [item for item in items if type(item) in (dict, list)]):
+            return Row(place, {key: cell for key, cell in fields.items() if cell is not None}), size
+    raise InputError(f"{place}: {_TOO_DEEP}")
+
+
+def _posted(row: Row, sides: Sequence[Side], now: float) -> Posted:
+    with row.blamed():
+        if not (name := _name(row.values, "id")):
+            raise InputError("has no `id`; give each request its own, so that it counts once")
+        side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
+        if at == now and "at" in row.values:  # the time of arrival marks a row without its own
+            at = math.nextafter(now, 0)
+        unit, (messages, outcome) = _name(row.values, "unit"), _exchange(row.values)
+    prompt = _prompt(row, name, messages)
+    if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
+        raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
+    return Posted(name, side, at, prompt, outcome, unit)
+
+
+def _name(values: Mapping[str, Any], key: str) -> str | None:
+    value = values.get(key, "")
+    if isinstance(value, bool) or not isinstance(value, str | int) or len(str(value)) > MAX_NAME:
+        raise InputError(f"{key} must be text of up to {MAX_NAME} characters, or a whole number")
+    return well_formed(str(value)) or None
+
+
+def _side(value: Any, sides: Sequence[Side]) -> Side:
+    if value in sides or (value is None and len(sides) == 1):
+        return value or sides[0]
+    if len(sides) == 1:
+        raise InputError("only the reference takes traffic here; leave `side` out")
+    raise InputError('needs "side": "reference" or "side": "candidate"')
+
+
+def unix_time(value: Any) -> float:
+    """Return the seconds that a row's `at` stands for, or NaN."""
+    with suppress(ValueError, OverflowError, TypeError):
+        if isinstance(value, str) and not re.fullmatch(r"\d+([.,]\d*)?", value := value.strip()):
+            return parse_time(_DAY_FIRST.sub(r"\3-\2-\1", value.removesuffix(" UTC")))
+        at = float(value.replace(",", ".") if isinstance(value, str) else value)
+        return next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)
+    return math.nan
+
+
+def _time(value: Any, now: float) -> float:
+    other = "without `at`, a key like `timestamp` is read as that"
+    if not (at := unix_time(value)) >= _EARLIEST:
+        fix = "write it like 2026-01-31T12:00:00Z, or in Unix seconds"
+        raise InputError(f"at is no time; {fix} ({other})")
+    if at > now + FUTURE_SECONDS:
+        ahead = f"at is {(at - now) / 60:,.0f} minutes in the future"
+        raise InputError(f"{ahead}; give its time zone, and check the sender's clock ({other})")
+    return at
+
+
+def _exchange(values: Mapping[str, Any]) -> tuple[Any, Outcome]:
+    """The messages that were sent, and what came of them. A reply may end the messages."""
+    messages, said = values.get("messages"), values.get("reply")
+    try:
+        if isinstance(messages, list):
+            with suppress(turns.Unsendable):
+                messages = turns.messages_of(messages)
+            if said is None and (parts := turns.split_reply(messages))[1]:
+                messages, said = parts[0], {"role": "assistant", **parts[1][-1]}
+    except _MISSHAPEN:
+        raise InputError("messages must be a list of messages, as OpenAI's chat API has") from None
+    scores = _scores(values.get("scores", {}))
+    if error := values.get("error"):
+        detail = error.get("message", error) if isinstance(error, dict) else error
+        return messages, Failure("lost", "reported", one_line(str(detail)))
+    if said is None and "scores" not in values:
+        raise InputError('has no `reply`, `error` or `scores`; write an empty reply as ""')
+    reply = Reply(WITHHELD) if said is None else _reply(said)
+    return messages, replace(reply, provided=scores, **_about(values))
+
+
+def _reply(said: Any) -> Reply:
+    if isinstance(said, str):
+        return tidy(Reply(said))
+    with suppress(*_MISSHAPEN, turns.Unsendable):
+        if answer := turns.answer_of(said):
+            return turns.reply_of(answer)
+    raise InputError('reply must be text, or a message like {"role": "assistant", "content": ...}')
+
+
+def _about(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A reply's fields. A provider's whole answer has them within it."""
+    said = values.get("reply")
+    inner: Any = said if isinstance(said, dict) else {}
+    choice: Any = next((own for own in _listed(inner.get("choices")) if isinstance(own, dict)), {})
+    finish = values.get("finish") or choice.get("finish_reason") or inner.get("stop_reason")
+    finish = one_line(str(finish or "missing"), 40).lower()
+    found: dict[str, Any] = (
+        {"finish": _FINISHES[finish]} if finish in _FINISHES else {"unknown_finish": finish}
+    )
+    if model := values.get("model") or inner.get("model"):
+        found["model"] = one_line(str(model))
+    if not isinstance(usage := values.get("usage") or inner.get("usage") or {}, dict):
+        raise InputError('usage must be an object, like {"completion_tokens": 12}')
+    for details in map(usage.get, ("completion_tokens_details", "output_tokens_details")):
+        usage = details | usage if isinstance(details, dict) else usage
+    counts = {name: usage.get(name, usage.get(other)) for name, other in _USAGE.items()}
+    return found | {name: n for name, n in counts.items() if type(n) is int and 0 <= n < 2**40}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _scores(given: Any) -> dict[str, float]:
+    if not isinstance(given, dict) or len(given) > MAX_SCORES:
+        raise InputError(f'scores must name up to {MAX_SCORES} numbers, like {{"thumbs": 1}}')
+    for name, score in given.items():
+        if not (score is None or (isinstance(score, int | float) and abs(score) < 1e300)):
+            fix = "write true or false, a number below 1e300, or null if it is missing"
+            raise InputError(f"the score {one_line(name, 40)!r} is no number; {fix}")
+    return {well_formed(name): float(own) for name, own in given.items() if own is not None}
+
+
+def _prompt(row: Row, name: str, messages: Any) -> Prompt:
+    values = {key: row.values.get(key) for key in ("prompt", "tools", "tags")}
+    if isinstance(values["tags"], dict):
+        raise row.error('tags must be a list, like ["plan=free", "billing"]')
+    if values["prompt"] and messages:
+        raise row.error("has both prompt and messages; keep one")
+    if any(isinstance(own, dict) and "input_schema" in own for own in _listed(values["tools"])):
+        with suppress(*_MISSHAPEN):  # as Anthropic's API has them
+            values["tools"] = turns.tools_of(values)
+    if not (messages or values["prompt"]):
+        values["prompt"] = WITHHELD
+    prompt = parse_prompt(
+        Row(row.place, values | {"messages": messages, "id": name}), optional=True
+    )
+    if len(prompt.tags) > MAX_TAGS or any(len(tag) > MAX_NAME for tag in prompt.tags):
+        raise row.error(f"takes up to {MAX_TAGS} tags of {MAX_NAME} characters; send fewer")
+    if row.values.keys().isdisjoint(SETTINGS):
+        return prompt
+    with row.blamed():
+        offered = [tool["function"]["name"] for tool in prompt.tools]
+        return replace(prompt, **settings_in(row.values, offered, in_file=False))

@@ -1,0 +1,105 @@
+"""Which of a user's rows are tested. It reads no store and no clock, and sees no reply.
+
+A unit gives each test one row in a period, so that no busy user can cause an alert. The tests of
+first rows get its first. The test of later turns gets the one whose number was drawn before the
+unit had any: the second with a chance of 1/2, the third with 1/6, and the k-th after the first
+with `1 / (k * (k + 1))`.
+
+A draw among the rows that a unit turned out to have would not do. A bad reply or a tool call brings
+on further requests, and would so make itself less likely to be taken.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+
+from monitor.domain.periods import Arrivals, Period
+from monitor.domain.returning import Turn
+from monitor.domain.traffic import SPENT, Ticket, Unused
+from monitor.traffic.views import View, Views
+
+
+def chance(name: object) -> float:
+    """Return a number above 0 and up to 1 that is as good as random, and the same for one name."""
+    return (int.from_bytes(blake2b(str(name).encode(), digest_size=6).digest()) + 1) / 2**48
+
+
+class Turns:
+    """It counts each unit's rows within a period, going on from the `counts` of earlier rounds.
+
+    Attributes:
+        marks: For each row that has been counted, what the counts are once it has left the queue.
+        counted: For each of them, what to remember if no test uses it.
+        early: For each row that is a first or second turn, the behaviors to which it is.
+    """
+
+    def __init__(self, views: Views, counts: Mapping[str, int], period: Period) -> None:
+        self.counted: dict[Ticket, Unused] = {}
+        self.marks: dict[Ticket, dict[str, int]] = {}
+        self.early: defaultdict[Ticket, list[tuple[str, Turn]]] = defaultdict(list)
+        self._views, self._counts, self._period = views, dict(counts), period
+        self._fresh, self._known = 0, set[str]()
+
+    @staticmethod
+    def keys(views: Views, tickets: Iterable[Ticket]) -> set[str]:
+        """Return the names of the counts that these rows may need."""
+        rows = {(ticket.unit, ticket.tags) for ticket in tickets if ticket.unit}
+        found = {unit + views.suffix(view) for unit, tags in rows for view in views.of(tags)}
+        return found | {unit for unit, _ in rows}
+
+    def end_block(self, at: float, pairs: int) -> Arrivals:
+        """Return what the rows since the last block have brought."""
+        arrivals = Arrivals(at, pairs, self._fresh, self._known)
+        self._fresh, self._known = 0, set()
+        return arrivals
+
+    def views_of(self, row: Ticket, twin: Ticket | None = None) -> list[View]:
+        """Count a unit's next request, and return the views that it is tested in. Twins are one
+        request, so the reference's tags and unit stand for both.
+
+        A request that is sent again is the turn that it was before, and is not counted again.
+        """
+        rows = [row] if twin is None else [twin, row] if row.side else [row, twin]
+        unit, views = rows[0].unit or rows[-1].unit, self._views.of(rows[0].tags or rows[-1].tags)
+        notes = (ticket.again for ticket in rows if ticket.again)
+        if note := next((note for note in notes if note.period == self._period.serial), None):
+            if unit:
+                possible = (turn for view in views for turn in (view, view.later))
+                views = [v for v in dict.fromkeys(possible) if self._views.suffix(v) in note.views]
+        elif views:
+            views = self._count(row, unit, views)
+            note = Unused(
+                self._period.serial, tuple(map(self._views.suffix, views)) if unit else ()
+            )
+        if note:
+            self.counted |= dict.fromkeys(rows, note)
+        return views
+
+    def _count(self, row: Ticket, unit: str | None, views: list[View]) -> list[View]:
+        if not unit:
+            for view in views:
+                self._note(row, view, Turn(row.at, 0))
+            return views
+        found, fresh = list[View](), False
+        spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period.number, unit)))
+        for view in views:
+            key, whole = unit + self._views.suffix(view), view.group is None
+            before = SPENT if spent else self._counts.get(key, 0)
+            if before <= drawn * whole:
+                self.marks.setdefault(row, {})[key] = self._counts[key] = before + 1
+            if before < 2:
+                self._note(row, view, Turn(row.at, 2 if before else 1))
+            fresh |= whole and before in (0, drawn)
+            if whole and before == drawn:
+                found.append(view.later)
+            elif not before:
+                found.append(view)
+        if fresh:
+            self._fresh += 1
+        else:
+            self._known.add(unit)
+        return found
+
+    def _note(self, row: Ticket, view: View, turn: Turn) -> None:
+        if view.group is None:
+            self.early[row] += [(behavior, turn) for behavior in self._views.behaviors(view)]

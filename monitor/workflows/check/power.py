@@ -1,0 +1,194 @@
+"""What a policy can catch, worked out before it runs.
+
+A test gains on each observation about the divergence between the shifted rates and the nearest
+ones that are within its tolerance. It must gain its log threshold, and some more, since after a
+quiet time most of its capital is in the reserve. `benchmarks/power.py` checks the outcome.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from monitor.config.policy import Behavior
+from monitor.policy.loaded import Experiment
+from monitor.rounds.sources import source_of
+from monitor.scorers.base import Scorer
+
+SIZES = ("small", "medium", "large")
+BUDGET_DAYS = 30
+"""A shift that a budget makes last longer than this is taken to be out of its reach."""
+HISTORY_DAYS = 7
+_RESERVE = 6.0
+_MOST_GAIN = 0.4
+# The gains after which follow-ups take over, for the whole and for a group.
+_SUSPICION = (3.0, 1.7)
+Limit = Literal["lag", "baseline", "budget"]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The median cost of finding one shift, from its onset.
+
+    Attributes:
+        shift: Its distance, on all of the behavior's prompts or else `in_group` of median size.
+        usual: The share of bad scores that is assumed before it, for a yes/no score.
+        history_days: Against a history: how old that is assumed to be at the onset.
+        beyond: What keeps it from being found, if anything does.
+    """
+
+    size: str
+    shift: float
+    in_group: bool
+    usual: float | None
+    calls: int | None
+    hours: float | None
+    history_days: int | None = None
+    beyond: Limit | None = None
+
+
+def divergence(now: float, before: float, epsilon: float, *, paired: bool) -> float:
+    """For one observation, from the nearest rates of which the second is at most epsilon higher.
+    Unless it is `paired`, the first is known."""
+
+    def apart(p: float, q: float) -> float:
+        return sum(a * math.log(a / b) for a, b in ((p, q), (1 - p, 1 - q)) if a > 0)
+
+    if now <= before + epsilon:
+        return 0.0
+    if not paired:
+        return apart(now, before + epsilon)
+    between = (before + (now - epsilon - before) * step / 64 for step in range(1, 64))
+    return min(apart(before, rate) + apart(now, rate + epsilon) for rate in between)
+
+
+def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> float | None:
+    """The least shift that so many pairs find four times in five, in a yes/no score whose rates lie
+    about one half, where it is hardest to see. None if they are too few for any. A share of them
+    that is `lost` can hide as much."""
+    gain = (math.log(1 / alpha) + _RESERVE) / max(pairs, 1)
+    margins = (digits / 10**zeros for zeros in (5, 4, 3, 2) for digits in range(10, 100))
+    for shift in (round(epsilon + lost + margin, 5) for margin in margins):
+        if shift >= 1 or gain > _MOST_GAIN / (1 + epsilon):
+            break
+        if divergence((1 + shift) / 2, (1 - shift) / 2, epsilon + lost, paired=True) >= gain:
+            return shift
+    return None
+
+
+def reaches(experiment: Experiment, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
+    """`banked` is what is left of a recorded baseline, if that is known."""
+    scorer = experiment.scorers[behavior.name]
+    mine = sum(map(scorer.applies_to, experiment.prompts))
+    tests = len(experiment.scorers) * (2 if behavior.by else 1)
+    for size, shift in zip(SIZES, _shifts(scorer, behavior.epsilon), strict=True):
+        test = _Test(experiment, behavior, behavior.epsilon, mine, tests, False)
+        yield test.reach(size, shift, banked)
+    if behavior.group_epsilon and (groups := experiment.groups.get(behavior.name)):
+        usual = median(map(len, groups.values()))
+        test = _Test(experiment, behavior, behavior.group_epsilon, usual, tests * len(groups), True)
+        for size, part in zip(SIZES, (0.15, 0.3, 0.7), strict=True):
+            yield test.reach(size, test.epsilon + part * (1 - test.epsilon), banked)
+
+
+def _shifts(scorer: Scorer, epsilon: float) -> list[float]:
+    """A rate's go by its tolerance, since that says how rare its bad scores are."""
+    margins = [0.1, 0.2, 0.4]
+    if scorer.yes_no() or scorer.of_attempts:
+        steps = zip((1, 4, 14), (0.05, 0.15, 0.4), strict=True)
+        margins = [min(times * (epsilon or 1), most) for times, most in steps]
+    return [epsilon + min(own, own * 2 * (1 - epsilon)) for own in margins]
+
+
+@dataclass(frozen=True)
+class _Test:
+    experiment: Experiment
+    behavior: Behavior
+    epsilon: float
+    prompts: float
+    sharing: int
+    in_group: bool
+
+    def reach(self, size: str, shift: float, banked: int | None) -> Reach:
+        policy, source = self.experiment.policy, source_of(self.experiment)
+        scorer, shift = self.experiment.scorers[self.behavior.name], round(shift, 4)
+        usual, daily = self._usual(scorer, shift), source.daily_pairs()
+        named = size, shift, self.in_group, usual if scorer.yes_no() else None
+        if daily < 1:
+            return Reach(*named, None, None, beyond="budget")
+        share = self.prompts / len(self.experiment.prompts)
+        if scorer.per_round:
+            share = (1 - (1 - share) ** policy.schedule.pairs) / policy.schedule.pairs
+        days, slack = None, 0.0
+        if not policy.paired:
+            bar = math.log(4 * self.sharing / policy.alpha)
+            days, slack = _history(usual, daily * share, bar, (shift - self.epsilon) / 2)
+        gain = self._gain(scorer, usual, shift, slack)
+        needed = (math.log(self.sharing / policy.alpha) + _RESERVE) / gain
+        scheduled, extra = self._split(scorer, needed, gain, share)
+        # The round in which a test fires is paid for whole.
+        whole_round = min(policy.schedule.pairs, daily)
+        pairs, took = max(scheduled + whole_round / 2, whole_round) + extra, scheduled / daily
+        beyond: Limit | None = source.limit(pairs, banked)
+        if not beyond and daily < source.scheduled_pairs() and took > BUDGET_DAYS:
+            beyond = "budget"
+        calls = int(float(f"{pairs * source.paid_calls:.2g}"))
+        hours = max(24 * took, 12 / policy.schedule.rounds_per_day())
+        return Reach(*named, calls, float(f"{hours:.2g}"), days, beyond)
+
+    def _usual(self, scorer: Scorer, shift: float) -> float:
+        """Any other score is taken to shift about its median, where that is hardest to see."""
+        if scorer.of_attempts or (scorer.yes_no() and scorer.flags_faults):
+            return min(self.behavior.epsilon / 2, 0.02, (1 - shift) / 2)
+        return min(0.1 if scorer.yes_no() else 1, (1 - shift) / 2)
+
+    def _gain(self, scorer: Scorer, usual: float, shift: float, slack: float) -> float:
+        paired, margin = self.experiment.policy.paired, shift - self.epsilon - slack
+        if scorer.of_attempts:  # a round's mean varies little, so the largest stake wins
+            level = usual + slack + self.epsilon
+            return math.log1p(
+                margin * (1 / (1 + self.epsilon) if paired else 13 / (1 + 13 * level))
+            )
+        gain = divergence(usual + shift, usual, self.epsilon + slack, paired=paired)
+        learning = 1.0 if scorer.yes_no() else 2.0 if scorer.vector else 0.9
+        return min(gain, _MOST_GAIN) / learning
+
+    def _split(
+        self, scorer: Scorer, needed: float, gain: float, share: float
+    ) -> tuple[float, float]:
+        """The pairs of scheduled rounds and of follow-ups that give `needed` observations."""
+        source = source_of(self.experiment)
+        if scorer.per_round or not (spare := source.daily_follow_ups()):
+            return needed / share, 0.0
+        alone = min(_SUSPICION[self.in_group] / gain, needed)
+        aimed = share if source.bank else 1.0
+        days = (needed - alone) / (source.daily_pairs() * share + spare * aimed)
+        return alone / share + days * source.daily_pairs(), days * spare
+
+
+def _history(rate: float, daily: float, bar: float, most: float) -> tuple[int, float]:
+    """Its age in days, and how far its bound then lies above the rate: `most` at the most.
+    `bar` is the log wealth that lowers a bound."""
+    days = HISTORY_DAYS
+    while (slack := math.sqrt(2 * rate * (1 - rate) * (each := bar / daily / days)) + each) > most:
+        days *= 2
+    return days, slack
+
+
+_FIXES = {
+    "lag": "needs more pairs than one lag holds, after which the changed model is its own "
+    "reference; use `reference: {api: history}`, lengthen the lag, or probe more",
+    "baseline": "needs more replies than are left of the baseline; add some with `record`",
+    "budget": f"is not found in {BUDGET_DAYS} days of this budget; raise `budget.calls`",
+}
+
+
+def doubts(experiment: Experiment, found: Mapping[str, Sequence[Reach]]) -> Iterator[str]:
+    """For each behavior, the largest shift that is out of reach."""
+    for index, behavior in enumerate(experiment.policy.behaviors):
+        missed = [own for own in found[behavior.name] if own.beyond]
+        if own := max(missed, key=lambda own: (not own.in_group, own.shift), default=None):
+            place = experiment.document.locate(("behaviors", index))
+            what = f"a {own.size} shift of {behavior.name}{' in one group' * own.in_group}"
+            yield f"{place}: {what} ({own.shift:g}) {_FIXES[own.beyond or '']}"

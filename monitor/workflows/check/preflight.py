@@ -1,0 +1,256 @@
+"""What `check` has to say about a valid policy."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+import numpy as np
+
+from monitor.config.document import Place
+from monitor.config.endpoint import HttpSpec, LiveSpec, OpenAILike, PythonSpec
+from monitor.config.policy import Behavior
+from monitor.domain.evidence import MAX_CLEARING_BINS
+from monitor.domain.messages import Failure, Outcome, Pair, Prompt, Reply, Side
+from monitor.domain.status import unguarded
+from monitor.domain.text import one_line
+from monitor.endpoints.factory import open_endpoint
+from monitor.endpoints.http.connections import environment_problem
+from monitor.policy import costs, prompt_sets
+from monitor.policy.costs import Stratum
+from monitor.policy.keys import missing_secrets, remotes
+from monitor.policy.loaded import Experiment
+from monitor.policy.request_checks import unsent_settings
+from monitor.rounds.scoring import Calls, load_scorers, score_pairs
+from monitor.rounds.sides import ask_pairs, open_sides
+from monitor.rounds.sources import source_of
+from monitor.rounds.tally import calls_by_side, tokens_of
+from monitor.scorers.logged import SameCall
+from monitor.workflows.check.samples import SampleReply, further_prompts, samples_of
+
+PROBE_PAIRS = costs.STRATA
+_LIMIT = 16
+_LONG = Prompt.of("Count from one to two hundred in words, leaving none out.")
+
+
+@dataclass(frozen=True)
+class SideProbe:
+    """`ranges` has a low and a high end for the day's tokens, and for its dollars."""
+
+    error: str | None = None
+    model: str | None = None
+    latency_seconds: float | None = None
+    calls_per_day: int = 0
+    prompt_tokens_per_day: int = 0
+    completion_tokens_per_day: int = 0
+    warnings: list[str] = field(default_factory=list)
+    samples: list[SampleReply] = field(default_factory=list)
+    dollars_per_day: float | None = None
+    price_source: str | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+def warnings(experiment: Experiment) -> list[str]:
+    found = [f"{experiment.document.locate(place)}: {text}" for place, text in _doubts(experiment)]
+    unusable = environment_problem(spec.url for spec in remotes(experiment).values())
+    return missing_secrets(experiment) + found + ([unusable] if unusable else [])
+
+
+def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
+    policy = experiment.policy
+    if not policy.mode:
+        yield from ((("prompts",), text) for text in prompt_doubts(experiment))
+    for index, behavior in enumerate(policy.behaviors):
+        if behavior.epsilon == 0:
+            yield (
+                ("behaviors", index, "epsilon"),
+                "is 0, so any real difference fires in the end, however harmless, and the alert "
+                "cannot recover by itself; set a tolerance",
+            )
+        elif not behavior.tolerance.clearable:
+            yield (
+                ("behaviors", index, "bins"),
+                f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
+                "recover; use fewer, or set a direction",
+            )
+        yield from (
+            (("behaviors", index, key), text) for key, text in _of_groups(experiment, behavior)
+        )
+    if policy.method == "paper":
+        yield ("method",), "paper grows slower with every pair; keep it for audits"
+    source = source_of(experiment)
+    if policy.schedule.follow_up and not source.daily_follow_ups():
+        yield (
+            ("schedule", "follow_up"),
+            "gets no pairs, since the scheduled rounds need the whole budget; raise "
+            "`budget.calls`, or lower `schedule.pairs`",
+        )
+    yield from source.doubts()
+    yield from unsent_settings(policy, experiment.prompts, experiment.unread)
+    for side, spec in experiment.live.items():
+        if isinstance(spec, HttpSpec):
+            given = experiment.generation(side).model_dump(exclude_none=True)
+            for name in sorted(given.keys() - spec.sent()):
+                yield (side, "request"), f"does not send generation's {name}; add {{{{{name}}}}}"
+        if isinstance(spec, PythonSpec) and not spec.takes_generation:
+            unsent = experiment.generation(side).model_dump(exclude_none=True, exclude={"system"})
+            if unsent:
+                fix = "give the function a parameter `generation`"
+                yield (side, "call"), f"is not told generation's {', '.join(unsent)}; {fix}"
+
+
+def prompt_doubts(experiment: Experiment) -> list[str]:
+    """An application has tools of its own."""
+    offers_tools = all(
+        isinstance(spec, HttpSpec | PythonSpec) or "tools" in getattr(spec, "body", ())
+        for spec in experiment.live.values()
+    )
+    found = [*experiment.notes, *prompt_sets.doubts(experiment.prompts, offers_tools=offers_tools)]
+    kinds = {own.calls_only for own in experiment.scorers.values() if isinstance(own, SameCall)}
+    calls = sum(bool(own.logged and own.logged.tool_calls) for own in experiment.prompts)
+    by_tool = any(behavior.by == "tool" for behavior in experiment.policy.behaviors)
+    if kinds == {False} and not by_tool and 0 < 4 * calls < len(experiment.prompts):
+        found.append(
+            f"only {calls:,} of {len(experiment.prompts):,} logged replies call a tool, so many of "
+            "those calls can go wrong within epsilon; add a `same_call` with `calls_only: true`"
+        )
+    return found
+
+
+def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str, str]]:
+    if not (behavior.group_epsilon and (groups := experiment.groups.get(behavior.name))):
+        return
+    if behavior.group_epsilon <= behavior.epsilon:
+        yield (
+            "group_epsilon",
+            "is not above `epsilon`, so a harmless change that flips a few prompts of one group "
+            "fires; raise it, or let `calibrate` propose one",
+        )
+    if experiment.policy.mode:
+        return
+    mine = sum(map(experiment.scorers[behavior.name].applies_to, experiment.prompts))
+    if all(len(places) == mine for places in groups.values()):
+        yield "by", "every group holds all the prompts, and only repeats their test; remove this"
+    elif 2 * sum(len(places) == 1 for places in groups.values()) > len(groups):
+        yield (
+            "by",
+            "most groups hold one prompt, so a single changed answer fires; use broader tags",
+        )
+
+
+async def probe(experiment: Experiment) -> dict[str, SideProbe]:
+    """Put a few prompts to each live side, score the replies, and project a day's use."""
+    rng, schedule = np.random.default_rng(), experiment.policy.schedule
+    with experiment.document.at("behaviors"):
+        await load_scorers(experiment.scorers)
+    async with open_sides(experiment) as sides:
+        await sides.prepare()
+        strata = costs.strata(experiment.prompts)
+        prompts = [own.prompt for own in strata]
+        prompts += further_prompts(experiment, prompts[::2], rng)
+        asked = await ask_pairs(sides, prompts, rng, schedule.deadline)
+    judged: Calls = []
+    shown = asked[: len(strata) : 2] + asked[len(strata) :]
+    scored = await score_pairs(experiment.scorers, shown, rng, judged, schedule.deadline)
+    calls = calls_by_side(sides, asked[: len(strata)])
+    probes = _project(experiment, strata, calls, judged, shown)
+    for side in experiment.live:
+        probes[side] = await _check_limit(experiment, side, probes[side])
+        probes[side].samples.extend(samples_of(experiment, side, shown, scored))
+    for blind in (schedule.follow_up and sides.unguarded(experiment, asked)) or ():
+        probes[blind].warnings.append(unguarded([blind]))
+    for name in (name for name, count in scored.unscored.items() if count):
+        whose, hint = "candidate", "do both sides report what it needs?"
+        if experiment.scorers[name].helper():
+            said = next((o.text for _, o in judged if isinstance(o, Reply)), "")
+            whose, hint = "judge", f"does it give a verdict? It said {one_line(said, 100)!r}"
+        problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"
+        probes[whose].warnings.append(f"{problem}; {hint}")
+    return probes
+
+
+async def _check_limit(experiment: Experiment, side: Side, found: SideProbe) -> SideProbe:
+    """Servers disagree on the name of the token limit: one rejects what another ignores."""
+    spec, generation = experiment.live[side], experiment.generation(side)
+    if "stream_options" in (found.error or ""):
+        return replace(found, error=f"{found.error}; add `body: {{stream_options: null}}`")
+    if not (isinstance(spec, OpenAILike) and generation.max_tokens):
+        return found
+    name = spec.max_tokens_field
+    other = "max_completion_tokens" if name == "max_tokens" else "max_tokens"
+    fix = f"set `max_tokens_field: {other}` on this endpoint"
+    if found.error:
+        return replace(found, error=f"{found.error}; {fix}") if name in found.error else found
+    short = generation.model_copy(update={"max_tokens": _LIMIT})
+    async with aclosing(open_endpoint(spec.model_copy(update={"generation": short}))) as endpoint:
+        await endpoint.turn()
+        reply = await endpoint.ask(_LONG)
+    if isinstance(reply, Reply) and tokens_of(_LONG, reply)[1] > 2 * _LIMIT:
+        found.warnings.append(f"the server ignores {name}; {fix}")
+    return found
+
+
+def _project(
+    experiment: Experiment,
+    strata: Sequence[Stratum],
+    calls: Mapping[str, Calls],
+    judged: Calls,
+    shown: Sequence[Pair],
+) -> dict[str, SideProbe]:
+    """Each side's and the judges' use in a day, within the budget."""
+    source, budget = source_of(experiment), experiment.policy.budget
+    specs: dict[str, LiveSpec] = {side: experiment.live[side] for side in experiment.live}
+    each = dict.fromkeys(calls, source.calls_per_pair / len(calls))
+    samples = {side: list(zip(strata, own, strict=True)) for side, own in calls.items()}
+    if judged:
+        judges = [(own, spec) for own in experiment.scorers.values() if (spec := own.helper())]
+        replies, prompts = 1 + experiment.policy.paired, experiment.prompts
+        paid = (own.helper_calls(replies) * sum(map(own.applies_to, prompts)) for own, _ in judges)
+        each["judge"] = sum(paid) / len(prompts)
+        # A judge's prompt holds the policy's, and the few that it saw may have been long ones.
+        excess = fmean(costs.length_of(pair.prompt) for pair in shown)
+        excess -= sum(own.share * own.length for own in strata)
+        lengths = (max(costs.length_of(prompt) - excess, 0) for prompt, _ in judged)
+        samples["judge"] = [(Stratum(c[0], 1, n), c) for c, n in zip(judged, lengths, strict=True)]
+        specs["judge"] = judges[0][1]
+
+    def for_pairs(daily: float) -> dict[str, SideProbe]:
+        return {n: _summarize(specs[n], own, daily * each[n]) for n, own in samples.items()}
+
+    probes = for_pairs(daily := source.daily_pairs())
+    tokens = sum(p.prompt_tokens_per_day + p.completion_tokens_per_day for p in probes.values())
+    capped = budget and budget.tokens and tokens > budget.tokens and budget.tokens / tokens
+    return for_pairs(daily * capped) if capped else probes
+
+
+def _summarize(
+    spec: LiveSpec, calls: Sequence[tuple[Stratum, tuple[Prompt, Outcome]]], daily: float
+) -> SideProbe:
+    replies = [(own, outcome) for own, (_, outcome) in calls if isinstance(outcome, Reply)]
+    failures = [f"{o.reason}: {o.detail}" for _, (_, o) in calls if isinstance(o, Failure)]
+    if not replies:
+        return SideProbe(error=failures[0])
+    if all(reply.turned_down for _, reply in replies):
+        finish = replies[0][1].finish
+        return SideProbe(error=f"{finish}: the server turned down every prompt of the probe")
+    notes = [f"{len(failures)} of {len(calls)} requests failed: {own}" for own in failures[:1]]
+    if any(reply.completion_tokens is None for _, reply in replies):
+        notes.append("the server reports no usage, so tokens are estimated at 4 characters each")
+    if any(reply.unknown_finish == "missing" for _, reply in replies):
+        notes.append("the server does not say why a reply ended, so one cut short looks whole")
+    model = replies[0][1].model
+    read, written = costs.tokens_per_call([(s, *tokens_of(s.prompt, r)) for s, r in replies])
+    dollars, source = costs.dollars_per_call(spec, model, read, written) or (None, None)
+    day = {"prompt_tokens": read, "completion_tokens": written, "dollars": dollars}
+    ranges = {name: own.times(daily) for name, own in day.items() if own}
+    return SideProbe(
+        model=model,
+        latency_seconds=fmean(reply.latency or 0.0 for _, reply in replies),
+        calls_per_day=round(daily),
+        prompt_tokens_per_day=round(daily * read.mean),
+        completion_tokens_per_day=round(daily * written.mean),
+        warnings=notes,
+        dollars_per_day=round(daily * dollars.mean, 4) if dollars else None,
+        price_source=source,
+        ranges={name: (round(own.low, 4), round(own.high, 4)) for name, own in ranges.items()},
+    )

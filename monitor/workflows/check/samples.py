@@ -1,0 +1,98 @@
+"""The replies of `check --probe` with their scores, and what looks wrong about those."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.domain.examples import reply_text
+from monitor.domain.messages import SIDES, Pair, Prompt, Reply, Side
+from monitor.policy.loaded import Experiment
+from monitor.rounds.extracts import extracted
+from monitor.rounds.scoring import Scored
+from monitor.scorers.base import Scorer
+
+PROMPTS_PER_BEHAVIOR = 2
+
+
+@dataclass(frozen=True)
+class SampleScore:
+    """`score` is None for a vector, and for a reply that is not `scored`."""
+
+    scored: bool
+    score: float | None
+    extracted: str | None
+
+
+@dataclass(frozen=True)
+class SampleReply:
+    prompt: str
+    expected: tuple[str, ...]
+    reply: str
+    scores: dict[str, SampleScore]
+    logged: str | None = None
+
+
+def further_prompts(
+    experiment: Experiment, drawn: Sequence[Prompt], rng: np.random.Generator
+) -> list[Prompt]:
+    """A few prompts can miss a behavior that has `tags`. These make up for that."""
+    added: list[Prompt] = []
+    for scorer in experiment.scorers.values():
+        seen = {prompt.key for prompt in (*drawn, *added) if scorer.applies_to(prompt)}
+        if scorer.tags and len(seen) < PROMPTS_PER_BEHAVIOR:
+            mine = [p for p in experiment.prompts if scorer.applies_to(p) and p.key not in seen]
+            added += [
+                mine[i] for i in rng.permutation(len(mine))[: PROMPTS_PER_BEHAVIOR - len(seen)]
+            ]
+    return added
+
+
+def samples_of(
+    experiment: Experiment, side: Side, pairs: Sequence[Pair], scored: Scored
+) -> Iterator[SampleReply]:
+    for row, pair in enumerate(pairs):
+        if not isinstance(reply := pair.outcomes[SIDES.index(side)], Reply):
+            continue
+        scores = {}
+        for name, scorer in experiment.scorers.items():
+            if row in scored.rows[name] and not scorer.of_attempts:
+                score = scored.scores[name][scored.rows[name].index(row), SIDES.index(side)]
+                known = bool(np.isfinite(score).all())
+                number = float(score) if known and not scorer.vector else None
+                scores[name] = SampleScore(known, number, extracted(scorer, pair.prompt, reply))
+        prompt = pair.prompt
+        logged = reply_text(prompt.logged) if prompt.logged else None
+        yield SampleReply(prompt.text, prompt.labels, reply_text(reply), scores, logged)
+
+
+def doubts(experiment: Experiment, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
+    """A behavior that is stuck at one end is likely to be set up wrongly, or its side broken."""
+    for index, behavior in enumerate(experiment.policy.behaviors):
+        name, scorer = behavior.name, experiment.scorers[behavior.name]
+        # A judge's rubric may ask for a fault, and then it is guarded against a rise.
+        rises = behavior.direction == "up" and scorer.helper() is not None
+        faults = rises or (scorer.flags_faults and behavior.direction != "down")
+        found = {
+            f"{side}'s ": [s.scores[name] for s in own if name in s.scores]
+            for side, own in sides.items()
+        }
+        both = {"": [score for own in found.values() for score in own]}
+        for whose, scores in (both | found).items():
+            if problem := _stuck(scores, scorer, faults):
+                place = experiment.document.locate(("behaviors", index))
+                samples = f"the {whose}{len(scores)} sample replies"
+                yield f"{place}: {name} {problem[0]} of {samples}; {problem[1]}"
+                break
+
+
+def _stuck(scores: Sequence[SampleScore], scorer: Scorer, faults: bool) -> tuple[str, str] | None:
+    values = {own.score for own in scores}
+    if scores and not any(own.scored for own in scores):
+        return "got no score for any", "it cannot be tested until it does"
+    if values == {1} and faults:
+        return "is 1 for all", "it cannot get worse, so look at the replies"
+    if values == {0} and not (faults or scorer.pairwise):
+        what = "`expected` and what was extracted" if scorer.needs_expected else "its options"
+        return "is 0 for all", f"if that is not what you meant, look at {what}"
+    return None

@@ -1,0 +1,161 @@
+"""`compare`: read both runs, join them, and give the verdict."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sized
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from monitor.betting.verdicts import Rule
+from monitor.config.fields import expand_home
+from monitor.domain.errors import InputError
+from monitor.domain.evidence import Direction
+from monitor.domain.messages import SIDES, Prompt, Reply
+from monitor.files.layout import Layout
+from monitor.files.source import Source
+from monitor.workflows.compare.concluding import conclude
+from monitor.workflows.compare.joining import join
+from monitor.workflows.compare.readers.base import Reader, Request, listed
+from monitor.workflows.compare.readers.columns import ALL_FIELDS
+from monitor.workflows.compare.readers.opening import open_path, open_values
+from monitor.workflows.compare.result import Comparison
+from monitor.workflows.compare.run import Run, collect
+from monitor.workflows.compare.scale import parse_range, scale_of
+
+if TYPE_CHECKING:
+    from monitor.scorers.base import Scorer
+
+Results: TypeAlias = str | os.PathLike[str] | Mapping[Any, Any] | Iterable[Any]
+
+
+def compare(
+    reference: Results,
+    candidate: Results | None = None,
+    *,
+    metric: str | None = None,
+    id: str | None = None,
+    epsilon: float = 0.0,
+    direction: Direction = "any",
+    alpha: float = 0.05,
+    range: tuple[float, float] | str | None = None,
+    intersect: bool = False,
+    scorer: "str | Scorer | Callable[[Prompt, Reply], float] | None" = None,
+    options: Mapping[str, Any] | None = None,
+    select: tuple[str | None, str | None] = (None, None),
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> Comparison:
+    """Compare two finished runs on the same items. docs/compare.md has the details.
+
+    A run is a path, a mapping of id to score, a sequence of scores whose positions are their ids,
+    or a sequence of rows. Without `candidate`, the first is a path that holds both.
+
+    Args:
+        epsilon: The tolerated difference of the means, in the scores' own units.
+        range: The lowest and the highest possible score.
+        intersect: Leave out the items that the candidate lacks.
+        scorer: Scores the replies afresh: a name with its `options`, a `Scorer`, or a function.
+        select: For each side, which run to take where its file holds several.
+
+    >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
+    <compare: shift; -0.0732 (-0.127 to -0.0278) over 164 items>
+    """
+    rule, stated = Rule(epsilon, direction, alpha), None if range is None else parse_range(range)
+    columns = dict(columns or {})
+    _check_options(metric, scorer, options, columns, encoding, decimal)
+    choices = [
+        _named_once(f"--{side}", choice, side, columns.pop(side, None))
+        for side, choice in zip(SIDES, select, strict=True)
+    ]
+    id = _named_once("--id", id, "id", columns.pop("id", None))
+    metric = _named_once("--metric", metric, "score", columns.pop("score", None))
+    requests = [
+        Request(side, choice, metric, id, columns, encoding, decimal, scorer is not None)
+        for side, choice in zip(SIDES, choices, strict=True)
+    ]
+    first, second = _open(reference, candidate, requests)
+    read, name, of_faults = _as_scored, None, False
+    if scorer is not None:
+        from monitor.workflows.compare.grading import Grader
+
+        grader = Grader(scorer, options or {})
+        read, name, stated = grader.read, grader.name, stated or grader.range
+        of_faults = grader.of_faults
+    ours = read(first)
+    second.follow(first)
+    runs = ours, read(second)
+    if candidate is None and first.identity == second.identity:
+        raise InputError(
+            f"{first.name}: gives both sides one run; name the candidate's too, or choose two "
+            "in this one with --reference and --candidate"
+        )
+    joined = join(*runs, intersect=intersect)
+    scale, metric = scale_of(runs, stated), name or _metric(first, second)
+    return conclude(joined, scale, rule, metric, intersect=intersect, of_faults=of_faults)
+
+
+def _as_scored(reader: Reader) -> Run:
+    return collect(reader, reader.records())
+
+
+def _named_once(flag: str, by_flag: str | None, field: str, by_column: str | None) -> str | None:
+    if by_flag and by_column and by_flag != by_column:
+        raise InputError(
+            f"the {field} is named more than once, by {flag} and by --column {field}=; keep one"
+        )
+    return by_flag or by_column
+
+
+def _check_options(
+    metric: str | None,
+    scorer: object,
+    options: Mapping[str, Any] | None,
+    columns: Mapping[str, str],
+    encoding: str | None,
+    decimal: str | None,
+) -> None:
+    Layout([*ALL_FIELDS, *SIDES], [], columns, encoding)
+    if decimal not in (None, ".", ","):
+        raise InputError("--decimal must be . or ,")
+    if options and not isinstance(scorer, str):
+        raise InputError("--option belongs to a scorer's name; add --scorer")
+    if metric and scorer is not None:
+        raise InputError(
+            "--metric and --scorer both say what to compare; keep one, and name the column of the "
+            "replies with --column reply=NAME"
+        )
+
+
+def _open(reference: Results, candidate: Results | None, requests: list[Request]) -> list[Reader]:
+    """One source serves both sides of one file, since that may be a pipe."""
+    if candidate is None:
+        if not isinstance(reference, str | os.PathLike):
+            raise InputError("the candidate is missing; only a file or a folder can hold both runs")
+        candidate = reference
+    sides = [
+        expand_home(os.fspath(own)) if isinstance(own, str | os.PathLike) else own
+        for own in (reference, candidate)
+    ]
+    lists: list[Any] = [
+        own for own in sides if isinstance(own, Sized) and not hasattr(own, "items")
+    ]
+    if len(set(map(len, lists))) > 1 and not any(isinstance(v, Mapping) for v in chain(*lists)):
+        raise InputError(
+            "the runs differ in length, so positions cannot be their ids; pass mappings of id to "
+            "score, or None for a missing score"
+        )
+    sources = {os.path.realpath(own): Source(own) for own in sides if isinstance(own, Path)}
+    shared = len(sources) == 1 and all(isinstance(own, Path) for own in sides)
+    return [
+        open_path(sources[os.path.realpath(own)], request, shared=shared)
+        if isinstance(own, Path)
+        else open_values(own, request)
+        for own, request in zip(sides, requests, strict=True)
+    ]
+
+
+def _metric(*readers: Reader) -> str:
+    """Where the runs are two columns, their titles name those."""
+    ours, theirs = (sorted(set(own.metrics.values())) for own in readers)
+    return listed(ours, 4) if set(ours) & set(theirs) else "score"

@@ -1,0 +1,160 @@
+"""The figures and the verdict of some items of joined runs: all of them, a task's or a tag's."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from monitor.betting.paired import Gaps, interval
+from monitor.betting.signs import evened, most_exceed
+from monitor.betting.state import Array
+from monitor.betting.verdicts import Rule
+from monitor.domain.status import Verdict
+from monitor.workflows.compare.joining import ABSENT, Join
+from monitor.workflows.compare.run import Run
+from monitor.workflows.compare.scale import Scale
+
+Kind = Literal["task", "tag"]
+
+
+@dataclass(frozen=True)
+class Group:
+    """The figures of a task or a tag, named as a `Comparison` names them. The means and their
+    difference are None if no item has a score in both runs. A group that is `in_doubt` moved too
+    far for the runs to pass, but is not proven to have shifted."""
+
+    kind: Kind
+    name: str
+    verdict: Verdict
+    items: int
+    mean_reference: float | None
+    mean_candidate: float | None
+    difference: float | None
+    interval: tuple[float, float]
+    worse: int
+    better: int
+    unmatched: int
+    failed: int
+    in_doubt: bool = False
+
+
+@dataclass(frozen=True)
+class Paired:
+    """For each item that is compared.
+
+    Attributes:
+        x: The reference's mean score, as `y` is the candidate's. NaN if it has none.
+        worst: The least that the difference may be, as `best` is the most.
+        even_gaps: The difference over equally many repeats of both runs, or NaN if any is unknown.
+            Only scores with no known range have these.
+    """
+
+    scale: Scale
+    x: Array
+    y: Array
+    worst: Array
+    best: Array
+    missing: Array
+    failed: Array
+    even_gaps: Array | None
+
+    @classmethod
+    def of(cls, join: Join, scale: Scale) -> "Paired":
+        x, x_least, x_most, x_tries, x_scored = _side(join.reference, join.x, scale)
+        y, y_least, y_most, y_tries, y_scored = _side(join.candidate, join.y, scale)
+        missing = (x_tries == 0) | (y_tries == 0)
+        failed = ~missing & ((x_scored < x_tries) | (y_scored < y_tries))
+        # Means of repeats can differ in their last bit alone.
+        same = np.isclose(x, y, rtol=1e-14, atol=0.0) & ~failed
+        worst, best = (np.where(same, 0.0, own) for own in (y_least - x_most, y_most - x_least))
+        y = np.where(same, x, y)
+        known = np.where(missing | failed, np.nan, y - x)
+        even_gaps = None if scale.known else _even_gaps(join, known, x_tries, y_tries)
+        return cls(scale, x, y, worst, best, missing, failed, even_gaps)
+
+    @property
+    def gaps(self) -> Array:
+        return self.y - self.x
+
+    def figures(self, kind: Kind, name: str, items: Array, rule: Rule, *, divided: bool) -> Group:
+        """Return these items' figures, with an interval that misses with a chance of `rule.alpha`.
+
+        Each end of an interval can give a false shift with a chance of `alpha / 2`. If the run is
+        `divided` into groups, the whole and the groups may each spend only `alpha / 2` on that in
+        all. With one guarded end they do. With two, a shift must also hold at half of the alpha.
+        """
+        x, y = self.x[items], self.y[items]
+        both = ~np.isnan(x + y)
+        x, y = x[both], y[both]
+        worst, best = Gaps.of(self.worst[items]), Gaps.of(self.best[items])
+        ends = interval(self.scale.bound, worst, best, rule.alpha)
+        strict = rule.shared_by(len(rule.ways)) if divided else rule
+        verdict = rule.verdict(*ends)
+        if self.even_gaps is not None:
+            verdict = _by_signs(self.even_gaps[items], _mean(y - x) or 0.0, ends, strict)
+        elif verdict == "shift" and strict != rule:
+            verdict = rule.verdict(*interval(self.scale.bound, worst, best, strict.alpha))
+        return Group(
+            kind,
+            name,
+            verdict,
+            len(items),
+            _mean(x),
+            _mean(y),
+            _mean(y - x),
+            ends,
+            int((y < x).sum()),
+            int((y > x).sum()),
+            int(self.missing[items].sum()),
+            int(self.failed[items].sum()),
+        )
+
+
+def _by_signs(gaps: Array, difference: float, ends: tuple[float, float], rule: Rule) -> Verdict:
+    """Return `shift` if it is proven that most items that changed moved by more than epsilon.
+
+    That is the whole claim. The other conditions only make it rarer, for it can be true while the
+    mean stays within epsilon. So the rough interval must lie beyond epsilon too, or else the change
+    must be so broad that the items which moved the other way could count double.
+    """
+    way, epsilon, risk = (1 if difference > 0 else -1), rule.epsilon, rule.alpha / 2
+    changes = way * gaps
+    if way not in rule.ways or not most_exceed(changes[changes != 0], epsilon, risk):
+        return "undecided"
+    broad = not epsilon or most_exceed(changes, epsilon, risk)
+    outweighs = np.nanmean(changes + np.minimum(changes, 0)) > epsilon
+    return "shift" if rule.proven(*ends) > epsilon or (broad and outweighs) else "undecided"
+
+
+def _even_gaps(join: Join, gaps: Array, x_tries: Array, y_tries: Array) -> Array:
+    """Return `gaps`, where an item with more repeats in one run has the surplus left out."""
+    uneven = np.flatnonzero((x_tries != y_tries) & ~np.isnan(gaps))
+    if not len(uneven):
+        return gaps
+    keys = list(join.reference.keys)
+    uneven = np.array(sorted(uneven, key=lambda item: keys[join.x[item]]))
+    kept, rng, means = np.minimum(x_tries, y_tries)[uneven], np.random.default_rng(0), []
+    for run, items in ((join.reference, join.x), (join.candidate, join.y)):
+        place = np.full(len(run.keys), ABSENT)
+        place[items[uneven]] = np.arange(len(uneven))
+        wanted = place[run.items] != ABSENT
+        means.append(evened(place[run.items[wanted]], run.scores[wanted], kept, rng))
+    gaps = gaps.copy()
+    x, y = means
+    gaps[uneven] = np.where(np.isclose(x, y, rtol=1e-14, atol=0.0), 0.0, y - x)
+    return gaps
+
+
+def _side(run: Run, items: Array, scale: Scale) -> tuple[Array, Array, Array, Array, Array]:
+    """Each item's mean, the least and the most that it may be, its records and its scores."""
+    tries, scored, sums = (
+        np.where(items == ABSENT, 0, own[items]) for own in (run.tries, run.scored, run.sums)
+    )
+    due = np.maximum(tries, 1)
+    least, most = ((sums + (due - scored) * end) / due for end in (scale.low, scale.high))
+    return np.where(scored > 0, sums / np.maximum(scored, 1), np.nan), least, most, tries, scored
+
+
+def _mean(values: Array) -> float | None:
+    return math.fsum(values.tolist()) / len(values) + 0.0 if len(values) else None

@@ -1,0 +1,59 @@
+"""What a comparison found."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal
+
+from monitor.domain.evidence import Direction
+from monitor.domain.status import Verdict
+from monitor.workflows.compare.figures import Group
+from monitor.workflows.compare.flips import Flip
+from monitor.workflows.compare.scale import Method
+
+Basis = Literal["mean", "items", "group", "blind"]
+"""A verdict rests on the mean's interval, on the items' signs, on a task or a tag, or on a metric
+that is 0 throughout."""
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """docs/compare.md has the meaning of each field. `names` says what the two runs are."""
+
+    verdict: Verdict
+    basis: Basis
+    items: int
+    mean_reference: float
+    mean_candidate: float
+    difference: float
+    interval: tuple[float, float]
+    worse: int
+    better: int
+    unmatched: int
+    missing: int
+    failed: int
+    items_needed: int | None
+    epsilon_cleared: float | None
+    metric: str
+    method: Method
+    range: tuple[float, float] | None
+    epsilon: float
+    direction: Direction
+    alpha: float
+    groups: tuple[Group, ...]
+    flips: tuple[Flip, ...]
+    notes: tuple[str, ...]
+    names: tuple[str, str]
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the names and the flips' texts."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        del own["names"]
+        own["groups"] = [{**asdict(group), "interval": [*group.interval]} for group in self.groups]
+        own["flips"] = [
+            {key: getattr(flip, key) for key in ("task", "id", "reference", "candidate")}
+            for flip in self.flips
+        ]
+        return {key: [*value] if isinstance(value, tuple) else value for key, value in own.items()}

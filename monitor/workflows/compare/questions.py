@@ -1,0 +1,108 @@
+"""The check that equal ids stand for the same question in both runs."""
+
+import heapq
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Prefix
+
+from monitor.betting.state import Array
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+from monitor.workflows.compare.likeness import questions_in
+from monitor.workflows.compare.run import SEPARATOR, Run
+
+SAMPLE = 200
+"""The prompts of that many reworded items are read again, and compared word by word."""
+_ODD_SHARE = 0.1
+"""Among many reworded prompts, this share may be too short or too plain to be recognized."""
+_SHOWN, _CHARS, _LEAD = 2, 140, 30
+
+
+class _Asked(NamedTuple):
+    """This is an item's key, and its prompt in either run. A prompt that is not known is empty."""
+
+    key: str
+    reference: str
+    candidate: str
+
+
+def check_questions(reference: Run, candidate: Run, x: Array, y: Array) -> int:
+    """Raise if joined items are different questions, and return how many are only reworded.
+
+    `x` and `y` are the items' numbers in either run. A prompt may be reworded as long as its target
+    stays. Where targets cannot tell, the question must still be in it.
+    """
+    if reference.reader.request.columns.get("prompt") == "":
+        return 0
+    ours, theirs = reference.marks[x, 2:], candidate.marks[y, 2:]
+    known = (ours != 0) & (theirs != 0)
+    suspects, reworded = known[:, 0], 0
+    if reference.reader.tool == candidate.reader.tool:  # or else their hashes are of other things
+        other_prompt, other_target = (known & (ours != theirs)).T
+        if len(wrong := np.flatnonzero(other_prompt & other_target)):
+            shown = _read(reference, candidate, x, y, _sample(reference, x, wrong, _SHOWN))
+            raise _error(reference, candidate, f"{len(wrong):,} of {len(x):,} equal ids", shown)
+        targets_tell = len(np.unique(ours[known[:, 1], 1])) > 1
+        suspects, reworded = other_prompt & ~(known[:, 1] & targets_tell), int(other_prompt.sum())
+    if suspects.any():
+        _check_texts(reference, candidate, x, y, suspects)
+    return reworded
+
+
+def _check_texts(reference: Run, candidate: Run, x: Array, y: Array, suspects: Array) -> None:
+    checked = _sample(reference, x, np.flatnonzero(suspects), SAMPLE)
+    # Other items' prompts help to tell the template.
+    others = _sample(reference, x, np.flatnonzero(~suspects), SAMPLE - len(checked))
+    asked = _read(reference, candidate, x, y, [*checked, *others])
+    ours = questions_in([item.reference for item in asked])
+    theirs = questions_in([item.candidate for item in asked])
+    unlike = [asked[n] for n in range(len(checked)) if not ours[n].is_like(theirs[n])]
+    if len(unlike) > _ODD_SHARE * len(checked):
+        ids = f"{len(unlike):,} of the {len(checked):,} equal ids whose prompts were compared"
+        raise _error(reference, candidate, ids, unlike)
+
+
+def _sample(reference: Run, x: Array, among: Array, count: int) -> list[int]:
+    """Return some of these places in `x`, chosen by their keys and not by the order of the rows."""
+    keys = list(reference.keys)
+    return heapq.nsmallest(count, among.tolist(), lambda n: zlib.crc32(keys[x[n]].encode()))
+
+
+def _read(reference: Run, candidate: Run, x: Array, y: Array, places: list[int]) -> list[_Asked]:
+    keys = list(reference.keys)
+    prompts = _prompts(reference, x[places]), _prompts(candidate, y[places])
+    return list(map(_Asked, (keys[item] for item in x[places]), *prompts))
+
+
+def _prompts(run: Run, items: Array) -> list[str]:
+    rows = np.flatnonzero(np.isin(run.items, items))
+    rows = rows[np.unique(run.items[rows], return_index=True)[1]]
+    wanted = dict(zip(run.positions[rows].tolist(), run.items[rows].tolist(), strict=True))
+    found, last = {}, max(wanted, default=0)
+    for record in run.reader.records(wanted):
+        if record.position in wanted:
+            with suppress(InputError):  # a prompt in an odd form is one that is not known
+                found[wanted[record.position]] = run.reader.texts(record).prompt.text
+        if record.position >= last:
+            break
+    return [found.get(item, "") for item in items.tolist()]
+
+
+def _error(reference: Run, candidate: Run, ids: str, examples: Sequence[_Asked]) -> InputError:
+    column = {"lm-eval": "doc_hash", "Inspect AI": "input"}.get(reference.reader.tool, "COLUMN")
+    lines = [
+        f"{reference.reader.name} and {candidate.reader.name} are runs of different tasks, or of a "
+        f"data set that has changed: {ids} are different questions; compare two runs of the same "
+        f"items, or join them by question with --id {column}. If they are only translated or "
+        "rewritten, pass --column prompt="
+    ]
+    for key, *prompts in examples[:_SHOWN]:
+        lines.append(f"  id {one_line(key.replace(SEPARATOR, ' '), 80)!r}")
+        start = max(Prefix.similarity(prompts[0], prompts[1]) - _LEAD, 0)
+        for side, prompt in zip(("reference", "candidate"), prompts, strict=True):
+            lines.append(f"    {side}: {'…' * bool(start)}{one_line(prompt[start:], _CHARS)}")
+    return InputError("\n".join(lines))

@@ -1,0 +1,148 @@
+"""Ids, scores, tags and texts, from values of whatever type a tool or a person wrote."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from monitor.domain.errors import InputError
+from monitor.domain.messages import Prompt, digest
+from monitor.domain.text import one_line, well_formed
+from monitor.files.layout import Row
+from monitor.files.numbers import NumberReader
+from monitor.files.objects import lookup
+
+MAX_SCORE = 1e100
+MAX_ID_CHARS = 120
+TAG_COLUMNS = ("tags", "tag", "category")
+
+_NUMBER = (float, int)
+_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+_NOTHING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
+_WORDS = {
+    **dict.fromkeys(_NOTHING, math.nan),
+    **dict.fromkeys(("1", "true", "yes", "y", "pass", "passed", "correct"), 1.0),
+    **dict.fromkeys(("0", "false", "no", "n", "fail", "failed", "incorrect"), 0.0),
+}
+_NO_ERROR = {*_NOTHING, "0", "0.0", "false", "no", "[]", "{}"}
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, str):
+        return well_formed(value)
+    if value is None:
+        return ""
+    return well_formed(json.dumps(value, ensure_ascii=False, sort_keys=True, default=str))
+
+
+def id_of(value: Any) -> str:
+    """The same for 1, "1" and a spreadsheet's "1.0". A long one ends in a hash of the whole."""
+    if type(value) is int:
+        return str(value)
+    text = (value if type(value) is str else text_of(value)).strip()
+    if text[-1:] == "0" and (whole := _WHOLE.fullmatch(text)):
+        return whole[1]
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", well_formed(text))
+    if len(text) > MAX_ID_CHARS or "\n" in text:
+        text = " ".join(text.split())
+    if len(text) > MAX_ID_CHARS:
+        return f"{text[: MAX_ID_CHARS - 18]}… {digest(text)[:16]}"
+    return text
+
+
+_known_id = lru_cache(4096)(id_of)
+
+
+def name_of(value: Any) -> str:
+    """`id_of`, for a value that many rows have."""
+    return _known_id(value) if type(value) is str else id_of(value)
+
+
+def named_id(value: Any, column: str, place: str) -> str:
+    if not (found := id_of(lookup(value, column))):
+        raise InputError(f"{place}: has no {column!r}; pass another --id, or leave it out")
+    return found
+
+
+def fingerprint(value: Any) -> int:
+    """Equal for equal texts, within one process. 0 for none."""
+    if type(value) is str and (len(value) > 30 or value[-1:] != "0"):
+        return hash(value.strip())
+    return hash(id_of(value))  # it may be a whole number as a spreadsheet writes it
+
+
+def tags_of(value: Any) -> tuple[str, ...]:
+    """From a list, or from a cell with commas between them."""
+    if isinstance(value, str):
+        return _tags_in_cell(value)
+    return tuple(filter(None, map(id_of, value if isinstance(value, list) else [value])))
+
+
+@lru_cache(4096)
+def _tags_in_cell(cell: str) -> tuple[str, ...]:
+    return tags_of([part.strip(" \"'") for part in re.split("[,;|]", cell.strip("[]"))])
+
+
+def tags_in(result: Any, metadata: Any, columns: Mapping[str, str]) -> tuple[str, ...]:
+    """Those in the column that was named, or else under a usual key of the metadata."""
+    if "tags" in columns:
+        return tags_of(lookup(result, columns["tags"]))
+    found = map(mapping(metadata).get, TAG_COLUMNS)
+    return tags_of(next((own for own in found if own is not None), None))
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def sequence(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def is_error(cell: Any) -> bool:
+    """Whether a cell of an `error` column tells of one."""
+    return bool(cell) and str(cell).strip().lower() not in _NO_ERROR
+
+
+def prompt_of(question: Any, target: Any, tags: tuple[str, ...]) -> Prompt:
+    """`question` is a text or a list of messages, and `target` one answer or a list."""
+    targets = map(text_of, target if isinstance(target, list) else [target])
+    expected = tuple(filter(None, map(str.strip, targets)))
+    if (turns := sequence(question)) and all("role" in mapping(own) for own in turns):
+        messages = ({"role": text_of(own["role"]), "content": own.get("content")} for own in turns)
+        return Prompt(tuple(messages), expected=expected, tags=tags)
+    return Prompt.of(text_of(question), expected=expected, tags=tags)
+
+
+class ScoreReader:
+    """Reads one run's scores. An empty cell, a null or a NaN gives NaN."""
+
+    def __init__(
+        self, decimal: str | None = ".", cells: Callable[[], Iterable[Any]] = tuple
+    ) -> None:
+        self._numbers = NumberReader(decimal, cells)
+
+    def read(self, place: str, name: str, value: Any, delimiter: str | None = None) -> float:
+        if isinstance(value, str):
+            if (plain := self._numbers.plain(value)) is not None:
+                return plain
+            if (word := _WORDS.get(value.strip().lower())) is not None:
+                return word
+            value = self._numbers.read(Row(place, {}, delimiter), one_line(name, 60), value)
+        elif value is None:
+            return math.nan
+        elif not isinstance(value, _NUMBER):
+            raise InputError(
+                f"{place}: {one_line(name, 60)} is {one_line(text_of(value), 40)}, not one number; "
+                "pass another --metric, in which dots reach into objects and lists"
+            )
+        if abs(value) > MAX_SCORE:
+            raise InputError(
+                f"{place}: {one_line(name, 60)} is over the limit of {MAX_SCORE:g} either way; "
+                "correct it, or leave it empty if the item failed"
+            )
+        return float(value)

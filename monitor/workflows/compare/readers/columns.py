@@ -1,0 +1,145 @@
+"""Which columns of a plain file hold the id, the score and the rest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from monitor.datasets.export import ESCAPED, SUBSET
+from monitor.datasets.replies import PROMPT_FIELDS
+from monitor.domain.errors import InputError
+from monitor.domain.messages import SIDES
+from monitor.files.layout import Layout, Row, fold
+from monitor.workflows.compare.readers.base import Request, listed
+from monitor.workflows.compare.readers.cells import TAG_COLUMNS
+
+Rows = Callable[[Layout], Iterator[Row]]
+USUAL = {
+    "id": (
+        *("id", "item_id", "doc_id", "sample_id", "question_id", "example_id", "instance_id"),
+        *("task_id", "custom_id", "prompt_id", "qid", "item"),
+    ),
+    "score": (
+        *("score", "correct", "is_correct", "passed", "pass", "success"),
+        *("acc", "accuracy", "exact_match", "reward"),
+    ),
+    "reply": ("reply", "response", "output", "completion", "prediction"),
+    "prompt": ("prompt", "question", "input"),
+    "expected": ("expected", "target", "gold", "ground_truth"),
+    "tags": TAG_COLUMNS,
+    "task": ("task", "task_name"),
+    "model": ("model", "model_name", "provider"),
+    "error": ("error",),
+}
+ALL_FIELDS = tuple(
+    dict.fromkeys(
+        [*USUAL, *PROMPT_FIELDS, "finish", "tool_calls", "repeat", ESCAPED, SUBSET, "drawn_from"]
+    )
+)
+_HEAD = 200
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the first rows showed.
+
+    Attributes:
+        value: The column of the scores, or of the replies if those are to be scored.
+        others: Further columns that look like scores.
+        by_model: The side's choice is no column, so it is a value of the column `model`.
+    """
+
+    layout: Layout
+    value: str
+    others: list[str]
+    has_id: bool
+    has_texts: bool
+    by_model: bool
+
+
+def find_columns(name: str, rows: Rows, request: Request, preferred: str | None) -> Columns:
+    """`preferred` is the column that the reference's scores are in."""
+    role, choice = "reply" if request.replies else "score", request.choice
+    given = {key: own for key, own in request.columns.items() if own}
+    given |= {key: own for key, own in (("id", request.id), ("score", request.metric)) if own}
+    usual = [given[role]] if role in given else [preferred, *USUAL[role], request.side]
+    values = [own for own in (choice, *usual) if own]
+    ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"]]
+    head = _Head(rows, request.encoding, values, ids, list(given.values()))
+    if not head.names:
+        raise InputError(f"{name}: holds no items; add rows")
+
+    found = {key: head.first(names, filled=key in ("id", "prompt")) for key, names in USUAL.items()}
+    columns = {key: own for key, own in found.items() if own} | given
+    value, by_model = head.first(values), bool(choice) and not head.first([choice or ""])
+    absent = [own for own in given.values() if not head.first([own]) and own != given.get(role)]
+    if by_model and "model" not in columns:
+        absent.append(choice or "")
+    if absent or not value:
+        wanted = next(iter(absent), given.get(role))
+        which = repr(wanted) if wanted else f"with a usual name for a {role}"
+        flag = "--column reply=NAME" if request.replies else "--metric"
+        fix = f"name one with {flag}, or one for each side with --reference and --candidate"
+        raise InputError(
+            f"{name}: has no column {which} (it has {listed(head.names)}); "
+            + ("correct the name" if wanted else fix)
+        )
+
+    ignored = [key for key, own in request.columns.items() if not own]
+    if fold(value) == columns.get("error", "error"):
+        ignored.append("error")
+    columns = {key: own for key, own in columns.items() if key not in ignored} | {role: value}
+    if "id" not in columns and "prompt" in columns:
+        columns["id"] = columns["prompt"]
+    if value in (request.side, choice):
+        columns = {key: f"{value}_{key}" for key in ("finish", "tool_calls")} | columns
+    required = [role]
+    if value in SIDES and all(head.first([side]) for side in SIDES):
+        # A closing total that has no label shows only in both columns together.
+        columns["other"], required = SIDES[value == SIDES[0]], [role, "other"]
+    id = fold(columns.get("id", "id")).partition(".")[0]
+    layout = Layout(
+        [key for key in (*ALL_FIELDS, "other") if key in columns or key not in ignored],
+        [[own] for own in required],
+        columns,
+        request.encoding,
+        translate=lambda row: dict.fromkeys(required if id in map(fold, row) else ()),
+    )
+    others = [own for own in USUAL["score"] if head.first([own]) and own != fold(value)]
+    has_texts = bool(head.first(["messages"]) or columns.keys() & {"prompt", "reply"})
+    return Columns(layout, value, others, "id" in columns, has_texts, by_model)
+
+
+class _Head:
+    """The columns that may matter, as far as the first rows have them. Objects may lack a key, so
+    theirs are read on until each column that was `named` has been seen."""
+
+    def __init__(
+        self, rows: Rows, encoding: str | None, values: list[str], ids: list[str], named: list[str]
+    ) -> None:
+        every = chain(values, ids, named, SIDES, ["messages"], *USUAL.values())
+        fields = list(dict.fromkeys(map(fold, every)))
+        values, ids, self._named = list(map(fold, values)), list(map(fold, ids)), named
+        self.names: list[str] = []
+        self._present: set[str] = set()
+        self._filled: set[str] = set()
+        try:  # a line that has both is the header for sure, and no title
+            self._read(rows(Layout(fields, [values, ids], {}, encoding)))
+        except InputError:
+            try:
+                self._read(rows(Layout(fields, [[*values, *ids, *SIDES]], {}, encoding)))
+            except InputError as error:
+                problem = str(error).replace("the column option", "--id and --metric")
+                raise InputError(problem) from None
+
+    def first(self, columns: Sequence[str], *, filled: bool = False) -> str | None:
+        """The first of these that is there. With `filled`, it must also have a value."""
+        there = self._filled if filled else self._present
+        return next((own for own in columns if fold(own) in there), None)
+
+    def _read(self, rows: Iterator[Row]) -> None:
+        for number, row in enumerate(rows, 1):
+            self.names = self.names or list(filter(None, row.names or (*row.values, *row.others)))
+            self._present.update(row.values)
+            self._filled.update(key for key, cell in row.values.items() if cell not in (None, ""))
+            if number >= _HEAD and (row.names or self._present.issuperset(map(fold, self._named))):
+                break

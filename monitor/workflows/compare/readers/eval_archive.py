@@ -1,0 +1,84 @@
+"""Inspect AI's `.eval` file: a zip archive with a header, and one member for each sample."""
+
+import json
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from monitor.domain.errors import InputError
+from monitor.domain.text import one_line
+from monitor.files.source import FREE_BYTES, MAX_INFLATION, Source
+from monitor.workflows.compare.readers.cells import mapping
+from monitor.workflows.compare.readers.documents import MAX_DOCUMENT
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
+
+# A log that was never finished has only the second.
+_HEADERS = ("header.json", "_journal/start.json")
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
+_STEP = 4096
+"""A member may lie about its size, and then each read is inflated whole before that shows."""
+
+
+def header_of(source: Source) -> dict[str, Any] | None:
+    """None for an archive that is no log."""
+    with _opened(source) as archive:
+        if not (name := next((own for own in _HEADERS if own in archive.namelist()), None)):
+            return None
+        with source.open() as raw:
+            allowed = max(FREE_BYTES, MAX_INFLATION * raw.seek(0, 2))
+        if sum(own.file_size for own in archive.infolist()) > allowed:
+            raise InputError(
+                f"{source.path}: inflates past the limit of {FREE_BYTES >> 20} MiB and "
+                f"{MAX_INFLATION} times its size; if it is sound, export its scores as CSV"
+            )
+        return _member(source, archive, name)
+
+
+def samples_of(source: Source) -> Iterator[dict[str, Any]]:
+    """A sample that was written twice counts as it was written last."""
+    with _opened(source) as archive:
+        for name in dict.fromkeys(archive.namelist()):
+            if name.startswith("samples/") and name.endswith(".json"):
+                yield _member(source, archive, name)
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[zipfile.ZipFile]:
+    with source.open() as raw:
+        try:
+            with zipfile.ZipFile(raw) as archive:
+                yield archive
+        except InputError:
+            raise
+        except (
+            *(zipfile.BadZipFile, zlib.error, ZstdError),
+            *(EOFError, OSError, RuntimeError, ValueError),
+        ) as error:
+            raise InputError(
+                f"{source.path}: is a zip archive that is cut off or damaged "
+                f"({one_line(str(error), 120)}); copy or write it again"
+            ) from None
+
+
+def _member(source: Source, archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+    member, place = archive.getinfo(name), f"{source.path}: {one_line(name, 80)}"
+    if member.compress_type not in _METHODS:
+        raise InputError(f"{place}: is not compressed as Inspect does it; use the original log")
+    if member.file_size > MAX_DOCUMENT:
+        raise InputError(
+            f"{place}: is over the limit of {MAX_DOCUMENT >> 20} MiB; export the scores as CSV"
+        )
+    with archive.open(member) as file:
+        content = b"".join(iter(lambda: file.read(_STEP), b""))
+    try:
+        return mapping(json.loads(content))
+    except (ValueError, RecursionError):
+        raise InputError(f"{place}: is not valid JSON; copy or write the log again") from None

@@ -1,0 +1,211 @@
+"""The logs of Inspect AI, as `.eval` or JSON. An epoch is a repeat."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+from typing import Any
+
+from monitor.domain.errors import InputError
+from monitor.domain.examples import message_text
+from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall, content_text
+from monitor.domain.text import one_line
+from monitor.files.objects import lookup
+from monitor.files.source import Source
+from monitor.workflows.compare.readers import eval_archive
+from monitor.workflows.compare.readers.base import (
+    Offer,
+    Reader,
+    Record,
+    Request,
+    Texts,
+    choices,
+    pick,
+)
+from monitor.workflows.compare.readers.cells import (
+    ScoreReader,
+    fingerprint,
+    id_of,
+    mapping,
+    named_id,
+    prompt_of,
+    sequence,
+    tags_in,
+    text_of,
+)
+from monitor.workflows.compare.readers.documents import first_value
+
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_length": "context_length",
+    "content_filter": "filtered",
+}
+
+
+def is_log(value: Any) -> bool:
+    return {"task", "model"} <= mapping(mapping(value).get("eval")).keys()
+
+
+@dataclass(frozen=True)
+class Log:
+    source: Source
+    about: dict[str, Any]
+    status: str
+    is_archive: bool
+
+    @classmethod
+    def of(cls, source: Source, header: dict[str, Any], *, is_archive: bool) -> "Log":
+        status = text_of(header.get("status")) or "started"
+        return cls(source, mapping(header.get("eval")), status, is_archive)
+
+    @property
+    def task(self) -> str:
+        """Without the package, which is there or not by how the task was named."""
+        return id_of(text_of(self.about.get("task")).rpartition("/")[2])
+
+    @property
+    def model(self) -> str:
+        return text_of(self.about.get("model"))
+
+
+class Inspect(Reader):
+    tool = "Inspect AI"
+
+    def __init__(self, name: str, logs: Sequence[Log], request: Request) -> None:
+        super().__init__(name, request)
+        runs = [(f"{log.model}: {log.source.path}", log.model) for log in logs]
+        self._logs = [logs[index] for index in pick(name, runs, request)]
+        if len({log.model for log in self._logs}) > 1:
+            raise choices(name, "holds runs of several models", runs, request)
+        if len({log.task for log in self._logs}) < len(self._logs):
+            raise choices(name, "holds several runs of one task", runs, request)
+        self.chose(self._logs[0].model)
+        self._scores = ScoreReader()
+
+    @property
+    def identity(self) -> object:
+        return [log.source.path for log in self._logs]
+
+    def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
+        positions = count()
+        for log in self._logs:
+            if (metric := self._metric(log)) is None:
+                continue
+            seen = set()
+            for sample in self._samples(log):
+                record = self._record(next(positions), log, sample, metric)
+                seen.add(record.id)
+                yield record
+            if not seen:
+                raise _no_scores(log)
+            if log.status != "success":
+                self.note(
+                    f"The {self.request.side}'s log of {log.task} has the status {log.status}."
+                )
+                planned = sequence(mapping(log.about.get("dataset")).get("sample_ids"))
+                for id in () if self.request.id else sorted(set(map(id_of, planned)) - seen):
+                    yield Record(next(positions), log.task, id, None, (), 0, 0, None)
+
+    def texts(self, record: Record) -> Texts:
+        place, sample, metric = record.raw
+        messages, given = map(mapping, sequence(sample.get("messages"))), sample.get("input")
+        sent = list(takewhile(lambda own: own.get("role") != "assistant", messages))
+        if len(sequence(given)) > len(sent):  # it has turns of the assistant, as examples
+            sent = given
+        target = lookup(sample, self.request.columns.get("expected", "target"))
+        answer = mapping(mapping(sample.get("scores")).get(metric.partition(".")[0])).get("answer")
+        prompt, reply = prompt_of(sent or given, target, record.tags), _reply(sample)
+        whole = isinstance(reply, Reply) and answer == reply.text
+        return Texts(place, prompt, reply, None if whole else text_of(answer) or None)
+
+    def _samples(self, log: Log) -> Iterator[dict[str, Any]]:
+        if log.is_archive:
+            return eval_archive.samples_of(log.source)
+        whole = mapping(first_value(log.source, self.request.encoding)[0])
+        return map(mapping, sequence(whole.get("samples")))
+
+    def _metric(self, log: Log) -> str | None:
+        """A sample may lack a scorer's score, so samples are read until each scorer was seen."""
+        if self.request.replies or log.task in self.metrics:
+            return self.metrics.get(log.task, "")
+        scorers = [text_of(mapping(own).get("name")) for own in sequence(log.about.get("scorers"))]
+        found: dict[str, Any] = {}
+        for sample in self._samples(log):
+            scores = mapping(sample.get("scores")).items()
+            found |= {name: own for name, own in scores if not _is_unscored(own)}
+            if scorers and len(found) >= len(scorers):
+                break
+        if not found:
+            raise _no_scores(log)
+        names = [own for own in dict.fromkeys([*scorers, *found]) if own in found]
+        offers = [
+            Offer(name, (scorer, key), not isinstance(value, list | dict))
+            for scorer in names
+            for name, key, value in _values(scorer, found[scorer])
+        ]
+        reducers = sequence(mapping(log.about.get("config")).get("epochs_reducer"))
+        if reducers and reducers[0] != "mean":
+            self.note(f"Epochs are averaged here, while Inspect reduced them by {reducers[0]}.")
+        chosen = self.choose(log.task, offers, str(log.source.path))
+        return chosen.name if chosen else None
+
+    def _record(self, position: int, log: Log, sample: dict[str, Any], metric: str) -> Record:
+        place = f"{log.source.path}: sample {one_line(text_of(sample.get('id')), 60)}"
+        score = 0.0
+        if sample.get("error") or sample.get("invalidation"):
+            score = math.nan
+        elif metric:
+            scores = mapping(sample.get("scores")).items()
+            values = (v for pair in scores for name, _, v in _values(*pair) if name == metric)
+            value = next(values, None)
+            grade = _GRADES.get(value, value) if isinstance(value, str) else value
+            score = self._scores.read(place, metric, grade)
+        if turns := sequence(question := sample.get("input")):  # each has a random id
+            question = [message_text(mapping(own).get("content")) for own in turns]
+        return Record(
+            position,
+            log.task,
+            named_id(sample, self.request.id or "id", place),
+            score,
+            tags_in(sample, sample.get("metadata"), self.request.columns),
+            fingerprint(question),
+            fingerprint(sample.get("target")),
+            (place, sample, metric),
+        )
+
+
+def _values(scorer: str, score: Any) -> list[tuple[str, str, Any]]:
+    """The name, the key and the value of each metric. A score may be an object of several."""
+    if isinstance(value := mapping(score).get("value"), dict):
+        return [(f"{scorer}.{key}", key, own) for key, own in value.items()]
+    return [(scorer, scorer, value)]
+
+
+def _is_unscored(score: Any) -> bool:
+    value = mapping(score).get("value")
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _no_scores(log: Log) -> InputError:
+    return InputError(
+        f"{log.source.path}: has no scored sample (its status is {one_line(log.status, 40)}); run "
+        "the task to its end, with a scorer and without --no-log-samples"
+    )
+
+
+def _reply(sample: dict[str, Any]) -> Outcome:
+    if error := sample.get("error"):
+        return Failure("lost", one_line(text_of(mapping(error).get("message", error))))
+    output = mapping(sample.get("output"))
+    choice = mapping(next(iter(sequence(output.get("choices"))), None))
+    message = mapping(choice.get("message"))
+    calls = (
+        ToolCall(text_of(call.get("function")), text_of(call.get("arguments")))
+        for call in map(mapping, sequence(message.get("tool_calls")))
+    )
+    return Reply(
+        text_of(output.get("completion") or content_text(message.get("content"))),
+        _FINISHES.get(text_of(choice.get("stop_reason")), "stop"),
+        tool_calls=tuple(calls),
+    )

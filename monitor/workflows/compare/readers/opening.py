@@ -1,0 +1,154 @@
+"""Which reader a side needs: by its content, and never by its name alone."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from monitor.domain.errors import InputError
+from monitor.files.formats.detect import binary_format
+from monitor.files.source import Source, read_lines
+from monitor.workflows.compare.readers import (
+    eval_archive,
+    inspect_ai,
+    lm_eval,
+    promptfoo,
+    promptfoo_csv,
+)
+from monitor.workflows.compare.readers.base import Reader, Request
+from monitor.workflows.compare.readers.cells import mapping, sequence
+from monitor.workflows.compare.readers.documents import first_value, parse_line
+from monitor.workflows.compare.readers.plain import Plain
+
+MAX_FILES = 100_000
+
+
+def open_path(source: Source, request: Request, *, shared: bool) -> Reader:
+    """With `shared`, this is the other side's file too."""
+    name, encoding = str(source.path), request.encoding
+    if source.path.is_dir():
+        return _open_folder(source.path, request)
+    if log := _archived_log(source):
+        return inspect_ai.Inspect(name, [log], request)
+    if binary_format(source):
+        return Plain(name, source, request, by_position=shared)
+    first, whole = first_value(source, encoding)
+    if lm_eval.is_sample(_first_row(first)):
+        return lm_eval.LmEval(name, [source], request)
+    if whole and lm_eval.is_summary(first):
+        return lm_eval.LmEval(name, lm_eval.samples_beside(source.path), request)
+    if whole and inspect_ai.is_log(first):
+        log = inspect_ai.Log.of(source, first, is_archive=False)
+        return inspect_ai.Inspect(name, [log], request)
+    if whole and (results := promptfoo.results_in(first)):
+        return promptfoo.Promptfoo(name, partial(_placed, name, results), request)
+    if promptfoo.is_result(first):
+        return promptfoo.Promptfoo(name, partial(_lines, source, encoding), request)
+    if first is None and (header := promptfoo_csv.header_in(source, encoding)):
+        read = partial(promptfoo_csv.results_in, source, encoding, *header)
+        return promptfoo.Promptfoo(name, read, request)
+    rows = _wrapped_rows(first) if whole and source.suffix != ".jsonl" else None
+    return Plain(name, rows or source, request, by_position=shared)
+
+
+def open_values(values: Mapping[Any, Any] | Iterable[Any], request: Request) -> Reader:
+    """Scores, replies or rows: by id, or in a sequence."""
+    name, column = f"the {request.side}", request.metric or "score"
+    if request.replies:
+        column = request.columns.get("reply", "reply")
+
+    def row(value: Any) -> dict[str, Any]:
+        if isinstance(value, Mapping):
+            return {str(key): _plain(own) for key, own in value.items()}
+        return {column: _plain(value)}
+
+    if hasattr(values, "columns"):
+        raise InputError(f'{name}: is a table; pass its rows, as `to_dict("records")` gives them')
+    if hasattr(values, "items"):  # a pandas Series is no Mapping, but has its ids
+        rows = [{**row(own), request.id or "id": _plain(key)} for key, own in values.items()]
+    elif isinstance(values, Iterable) and not isinstance(values, bytes | set | frozenset):
+        rows = list(map(row, values))
+    else:
+        raise InputError(f"{name}: must be a path, a mapping of id to score, or a sequence")
+    if not rows:
+        raise InputError(f"{name}: is empty; add items")
+    return Plain(name, rows, request, by_position=True)
+
+
+def _plain(value: Any) -> Any:
+    """Without the types of NumPy and torch, or of exact arithmetic."""
+    if isinstance(value, Decimal | Fraction):
+        return float(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _open_folder(folder: Path, request: Request) -> Reader:
+    samples, logs, summaries = [], [], []
+    for source in map(Source, _files_in(folder)):
+        if source.suffix == ".eval":
+            if not (log := _archived_log(source)):
+                raise InputError(f"{source.path}: is no log of Inspect AI; remove it")
+            logs.append(log)
+        elif source.suffix in (".json", ".jsonl"):
+            first, _ = first_value(source, request.encoding)
+            if lm_eval.is_sample(_first_row(first)):
+                samples.append(source)
+            elif inspect_ai.is_log(first):
+                logs.append(inspect_ai.Log.of(source, first, is_archive=False))
+            elif lm_eval.is_summary(first):
+                summaries.append(source.path)
+            elif first is None or source.path.name.startswith("samples_"):
+                raise InputError(
+                    f"{source.path}: is empty or damaged, and may be a part of this run; copy it "
+                    "again, or remove it"
+                )
+    if samples and logs:
+        raise InputError(f"{folder}: has runs of both lm-eval and Inspect AI; name one's folder")
+    if logs:
+        return inspect_ai.Inspect(str(folder), logs, request)
+    if samples or summaries:
+        return lm_eval.LmEval(str(folder), samples or lm_eval.samples_beside(summaries[0]), request)
+    raise InputError(f"{folder}: has no samples of lm-eval and no logs of Inspect AI; name a file")
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Without hidden ones, such as the `._` twins that macOS leaves."""
+
+    def walk() -> Iterator[Path]:
+        for parent, folders, names in os.walk(folder):
+            folders[:] = [own for own in folders if not own.startswith(".")]
+            yield from (Path(parent, own) for own in names if not own.startswith("."))
+
+    if len(found := list(islice(walk(), MAX_FILES + 1))) > MAX_FILES:
+        raise InputError(f"{folder}: is over the limit of {MAX_FILES:,} files; name the run's own")
+    return sorted(filter(Path.is_file, found))
+
+
+def _archived_log(source: Source) -> inspect_ai.Log | None:
+    if source.start.startswith(b"PK\x03\x04") and (header := eval_archive.header_of(source)):
+        return inspect_ai.Log.of(source, header, is_archive=True)
+    return None
+
+
+def _first_row(value: Any) -> Any:
+    return next(iter(sequence(value)), value)
+
+
+def _wrapped_rows(value: Any) -> list[Any] | None:
+    """The rows of an object that has them in its only list of objects, beside its settings."""
+    lists = [own for own in mapping(value).values() if mapping(next(iter(sequence(own)), None))]
+    return lists[0] if len(lists) == 1 else None
+
+
+def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    return ((f"{name}: result {number}", mapping(own)) for number, own in enumerate(results, 1))
+
+
+def _lines(source: Source, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in enumerate(read_lines(source, encoding), 1):
+        if line.strip():
+            yield f"{source.path}:{number}", parse_line(source, number, line)

@@ -1,0 +1,173 @@
+"""A run as rows of one's own making: a file in any format, or values in Python."""
+
+import math
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from monitor.datasets.export import ALONE, SUBSET, TIE
+from monitor.datasets.pairs import unescaped
+from monitor.datasets.replies import parse_reply, prompt_beside
+from monitor.domain.errors import InputError
+from monitor.domain.messages import Failure, Outcome
+from monitor.domain.text import one_line
+from monitor.files.layout import Layout, Row, fold
+from monitor.files.objects import object_row
+from monitor.files.rows import read_many_rows, rows_as_written
+from monitor.files.source import Source
+from monitor.workflows.compare.readers import repeats
+from monitor.workflows.compare.readers.base import Reader, Record, Request, Texts, choices, pick
+from monitor.workflows.compare.readers.cells import (
+    ScoreReader,
+    fingerprint,
+    id_of,
+    is_error,
+    name_of,
+    sequence,
+    tags_of,
+    text_of,
+)
+from monitor.workflows.compare.readers.columns import Columns, find_columns
+
+_NO_REPLY = ("lost", TIE, ALONE)
+_SELDOM = frozenset(("error", "finish", "drawn_from", "model"))
+_MAX_MODELS = 1000
+
+
+class Plain(Reader):
+    """With `by_position`, rows need no ids: the other side's rows are in the same order."""
+
+    tool = "rows"
+
+    def __init__(
+        self, name: str, rows: Source | Sequence[Any], request: Request, *, by_position: bool
+    ) -> None:
+        super().__init__(name, request)
+        self._source, self._by_position = rows, by_position
+        self._models: set[str] = set()
+        self._lines = array("q")
+
+    def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
+        columns, replies = self._columns, self.request.replies
+        scores = ScoreReader(
+            self.request.decimal, lambda: (row.values.get("score") for row in self._rows())
+        )
+        for position, row in enumerate(self._rows()) if wanted is None else self._again(wanted):
+            if wanted is None:
+                self._lines.append(row.line)
+            values, score = row.values, 0.0
+            if columns.by_model or not _SELDOM.isdisjoint(values):
+                if not self._is_mine(row):
+                    continue
+                score = math.nan if _failure(row) else score
+            if not (replies or score):
+                score = scores.read(row.place, columns.value, values.get("score"), row.delimiter)
+            if not (id := id_of(values.get("id") if columns.has_id else position)):
+                raise row.error("has no id; fill it in, or name another column with --id")
+            yield Record(
+                position,
+                name_of(values["task"]) if "task" in values else "",
+                id,
+                score,
+                tags_of(values["tags"]) if "tags" in values else (),
+                fingerprint(asked)
+                if (asked := values.get("prompt") or values.get("messages"))
+                else 0,
+                fingerprint(values["expected"]) if "expected" in values else 0,
+                row,
+            )
+
+    def texts(self, record: Record) -> Texts:
+        row = unescaped(record.raw)
+        values = {key: own for key, own in row.values.items() if key not in ("id", "tags")}
+        if sequence(values.get("prompt")):
+            values["messages"] = values.pop("prompt")
+        elif isinstance(values.get("prompt"), dict):
+            values["prompt"] = text_of(values["prompt"])
+        prompt = replace(prompt_beside(replace(row, values=values), None), tags=record.tags)
+        reply: Outcome | None = _failure(row)
+        if not reply and (values.get("reply") is not None or values.get("tool_calls")):
+            reply = parse_reply(replace(row, values={"reply": None, **values}), "reply")
+        elif not reply and "reply" in values:
+            reply = Failure("lost", "none in the file")
+        return Texts(row.place, prompt, reply)
+
+    def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
+        if len(self._models) > 1:
+            runs = [(own,) for own in sorted(self._models)]
+            raise choices(
+                self.name, "holds several models' results for an item", runs, self.request
+            )
+        rows = dict(self._again({position for own in items for position in own}))
+        repeats.check([[rows[position] for position in own] for own in items])
+
+    @cached_property
+    def _columns(self) -> Columns:
+        request, preferred = self.request, self._followed.get("")
+        if preferred and fold(preferred) == "reference":  # a file of pairs
+            preferred = None
+        found = find_columns(self.name, self._as_written, request, preferred)
+        if not (found.has_id or self._by_position):
+            raise InputError(
+                f"{self.name}: has no column with a usual name for an id; name the one that tells "
+                "its items apart with --id"
+            )
+        picked = request.choice is not None and not found.by_model
+        if preferred and not picked and fold(preferred) != fold(found.value):
+            raise InputError(
+                f"{self.name}: lacks the reference's column {preferred!r}; to compare it with "
+                f"{found.value!r}, pass that as --candidate"
+            )
+        if picked or found.value == request.side:
+            self.chose(found.value)
+        self.has_texts = found.has_texts
+        if not request.replies:
+            self.metrics[""] = found.value
+            self.others |= dict.fromkeys(found.others)
+        return found
+
+    @cached_property
+    def _model(self) -> str | None:
+        """The one that was chosen."""
+        if not self._columns.by_model:
+            return None
+        runs = [(own,) for own in sorted({id_of(row.values.get("model")) for row in self._rows()})]
+        if len(found := pick(self.name, runs, self.request)) > 1:
+            raise choices(self.name, "has several models of that name", runs, self.request)
+        self.chose(runs[found[0]][0])
+        return runs[found[0]][0]
+
+    def _is_mine(self, row: Row) -> bool:
+        if row.values.get("drawn_from") and row.values.get(SUBSET):
+            return False
+        model = id_of(row.values.get("model"))
+        if self._model is None and model and len(self._models) < _MAX_MODELS:
+            self._models.add(model)
+        return self._model in (None, model)
+
+    def _again(self, wanted: Collection[int]) -> Iterator[tuple[int, Row]]:
+        """If each of them has a line of its own, no other line is made into a row."""
+        lines = {self._lines[position]: position for position in wanted}
+        if 0 in lines:
+            return (own for own in enumerate(self._rows()) if own[0] in wanted)
+        rows = self._as_written(replace(self._columns.layout, lines=lines))
+        return ((lines[row.line], row) for row in rows)
+
+    def _rows(self) -> Iterator[Row]:
+        if isinstance(self._source, Source):
+            return read_many_rows(self._source, self._columns.layout)
+        return self._as_written(self._columns.layout)
+
+    def _as_written(self, layout: Layout) -> Iterator[Row]:
+        if isinstance(self._source, Source):
+            return rows_as_written(self._source, layout)
+        rows = enumerate(self._source, 1)
+        return (object_row(f"{self.name}: item {number}", own, layout) for number, own in rows)
+
+
+def _failure(row: Row) -> Failure | None:
+    if is_error(error := row.values.get("error")):
+        return Failure("lost", one_line(text_of(error)))
+    return Failure("lost", "lost") if row.values.get("finish") in _NO_REPLY else None

@@ -1,0 +1,128 @@
+"""One side, held as a few numbers for each item and none of its texts."""
+
+import math
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from monitor.betting.state import Array
+from monitor.domain.errors import InputError
+from monitor.workflows.compare.readers.base import Reader, Record, listed
+
+SEPARATOR = "\0"
+"""Stands between the task and the id in the key of an item that has a task."""
+_BLOCK = 32
+"""Records at a time. More would keep the garbage collector busy with their parsed rows."""
+_NOT_RUN, _CHECKED = -1, 200
+
+
+@dataclass(frozen=True)
+class Run:
+    """
+    Attributes:
+        keys: Each item's number, by its key.
+        marks: For each item, in this order: its task's index in `tasks`, the index of its tags in
+            `tags`, and the hashes of its prompt and its target.
+        items: For each record, its item's number. `positions` and `scores` run beside it.
+    """
+
+    reader: Reader
+    keys: dict[str, int]
+    tasks: list[str]
+    tags: list[tuple[str, ...]]
+    marks: Array
+    items: Array
+    positions: Array
+    scores: Array
+
+    @cached_property
+    def tries(self) -> Array:
+        """Records for each item."""
+        return np.bincount(self.items, minlength=len(self.keys))
+
+    @cached_property
+    def scored(self) -> Array:
+        return np.bincount(self.items[~np.isnan(self.scores)], minlength=len(self.keys))
+
+    @cached_property
+    def sums(self) -> Array:
+        """Each item's scores are added in rising order, whatever the order of its rows."""
+        known = np.flatnonzero(~np.isnan(self.scores))
+        if self.has_repeats:
+            known = known[np.argsort(self.scores[known])]
+        return np.bincount(self.items[known], self.scores[known], minlength=len(self.keys))
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(self.tries.max() > 1)
+
+
+def collect(reader: Reader, records: Iterator[Record]) -> Run:
+    keys: dict[str, int] = {}
+    tasks: dict[str, int] = {}
+    tag_sets: dict[tuple[str, ...], int] = {}
+    columns, scores = [array("q") for _ in range(6)], array("d")
+    while block := list(islice(records, _BLOCK)):
+        positions, named, ids, own, tags, questions, answers, _ = zip(*block, strict=True)
+        if any(named):
+            both = zip(named, ids, strict=True)
+            ids = tuple(f"{task}{SEPARATOR}{id}" if task else id for task, id in both)
+        if None in own:
+            positions = tuple(np.where([score is None for score in own], _NOT_RUN, positions))
+            own = tuple(math.nan if score is None else score for score in own)
+        numbered = _numbers(keys, ids), _numbers(tasks, named), _numbers(tag_sets, tags)
+        for column, values in zip(columns, (positions, *numbered, questions, answers), strict=True):
+            column.extend(values)
+        scores.extend(own)
+    places, items, *marks = map(np.asarray, columns)
+    ran, known = places != _NOT_RUN, list(tag_sets)
+    _check(reader, results := np.asarray(scores)[ran])
+    table = _by_item(items, np.stack(marks, axis=1), len(keys), known)
+    run = Run(reader, keys, list(tasks), known, table, items[ran], places[ran], results)
+    if run.has_repeats:
+        repeated = np.flatnonzero(run.tries > 1)
+        some = repeated[:: 1 + len(repeated) // _CHECKED]
+        mine = np.isin(run.items, some)
+        items, positions = run.items[mine], run.positions[mine]
+        reader.check_repeats([positions[items == own][:_CHECKED].tolist() for own in some])
+    return run
+
+
+def _numbers(known: dict[Any, int], values: Sequence[Any]) -> list[int]:
+    """Each value's number, which a new one is given."""
+    return [known.setdefault(value, len(known)) for value in values]
+
+
+def _by_item(items: Array, marks: Array, count: int, tag_sets: list[tuple[str, ...]]) -> Array:
+    """Where an item's records disagree, it has all of their tags, and no one prompt or target."""
+    if count == len(items):
+        return marks
+    table = np.empty((count, marks.shape[1]), np.int64)
+    table[items] = marks
+    odd = marks != table[items]
+    table[items[odd[:, 2:].any(axis=1)], 2:] = 0
+    for item, tags in np.unique(np.c_[items, marks[:, 1]][odd[:, 1]], axis=0):
+        tag_sets.append(tuple({*tag_sets[table[item, 1]], *tag_sets[tags]}))
+        table[item, 1] = len(tag_sets) - 1
+    return table
+
+
+def _check(reader: Reader, scores: Array) -> None:
+    request = reader.request
+    if not len(scores) and request.metric and not reader.metrics:
+        raise InputError(
+            f"{reader.name}: has no metric {request.metric!r}; use one of: {listed(reader.others)}"
+        )
+    if not len(scores):
+        why = "add rows, or check the scorer's tags" if request.replies else "add rows"
+        raise InputError(f"{reader.name}: holds no items; {why}")
+    if np.isnan(scores).all():
+        raise InputError(
+            f"{reader.name}: none of its {len(scores):,} results has a score, for each is empty or "
+            "an error; run it again, or pass another --metric or --scorer"
+        )

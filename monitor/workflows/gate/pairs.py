@@ -1,0 +1,101 @@
+"""A gate's pairs as they come in: their scores, and the file that keeps them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from monitor.betting.witnesses.base import TIE
+from monitor.datasets.export import (
+    is_csv,
+    only_attempted,
+    open_for_pairs,
+    origin,
+    stored_row,
+    write_csv,
+    write_json_lines,
+)
+from monitor.domain.errors import InputError
+from monitor.domain.messages import SIDES, Pair, Reply
+from monitor.policy.loaded import Experiment
+from monitor.store import schema, views
+from monitor.store.database import Database
+
+
+class Collected:
+    """
+    Attributes:
+        scores: By behavior, both sides' for each pair that the test of all its prompts has seen.
+        models: By side, the model that its server last named.
+        uncounted: The sides that sent a reply without its token counts.
+    """
+
+    def __init__(self, database: Database, experiment: Experiment, file: TextIO | None) -> None:
+        self.scores: defaultdict[str, list[list[float]]] = defaultdict(list)
+        self.models: dict[str, str] = {}
+        self.uncounted: set[str] = set()
+        self._database, self._experiment, self._file = database, experiment, file
+        self._aside = {name for name, own in experiment.scorers.items() if own.of_attempts}
+        self._position = self._written = 0
+
+    def catch_up(self) -> None:
+        """After each round, so that a gate that is killed still leaves what it paid for."""
+        rows = []
+        with self._database.read() as connection:
+            new = schema.pairs.c.position > self._position
+            for own in views.all_pairs(connection, self._experiment.name, 1, new):
+                self._position = own.position
+                self._note(own.pair)
+                if self._file and not only_attempted(own.pair, self._aside):
+                    rows.append(self._row(own))
+        if self._file:
+            if is_csv(Path(self._file.name)):
+                self._written += write_csv(rows, self._file, header=not self._written)
+            else:
+                self._written += write_json_lines(rows, self._file)
+            self._file.flush()
+
+    def _note(self, pair: Pair) -> None:
+        for name, both in pair.scores.items():
+            tie = both == (None, None) and (pair.tie or pair.turned_down)
+            if pair.counts_for(name):
+                self.scores[name].append(
+                    [TIE if tie else math.nan if s is None else s for s in both]
+                )
+        for side, reply in zip(SIDES, pair.outcomes, strict=True):
+            if isinstance(reply, Reply) and not reply.turned_down:
+                self.models |= {side: reply.model} if reply.model else {}
+                self.uncounted |= {side} if reply.completion_tokens is None else set()
+
+    def _row(self, own: views.StoredPair) -> dict[str, Any]:
+        pair, experiment = own.pair, self._experiment
+        row = stored_row(own.position, own.at, pair)
+        for name, scorer in experiment.scorers.items():
+            if not (scorer.vector or scorer.of_attempts):
+                scores = zip(SIDES, pair.scores.get(name, (None, None)), strict=True)
+                row |= {f"{side}_score_{name}": score for side, score in scores}
+        uneven = experiment.policy.schedule.follow_up or experiment.groups
+        return row | (origin(pair, None, None) if uneven else {})
+
+
+@contextmanager
+def pair_file(path: Path | None) -> Iterator[TextIO | None]:
+    """It never takes the place of other pairs, and is removed again if it gets none."""
+    if path is None:
+        yield None
+        return
+    if path.is_file() and path.stat().st_size:
+        raise InputError(f"{path}: exists, and pairs are never overwritten; choose another name")
+    made = not path.exists()
+    try:
+        file = open_for_pairs(path, as_csv=is_csv(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; choose another name") from None
+    try:
+        with file:
+            yield file
+    finally:
+        if made and not path.stat().st_size:
+            path.unlink()

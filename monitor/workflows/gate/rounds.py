@@ -1,0 +1,224 @@
+"""One verdict for a rollout, from fresh pairs."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from monitor.domain import story
+from monitor.domain.alerts import Alert
+from monitor.domain.errors import WorkError
+from monitor.domain.groups import label
+from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
+from monitor.domain.text import one_line
+from monitor.policy.loaded import Experiment
+from monitor.rounds.registration import register
+from monitor.rounds.run import run_clearing, run_follow_up, run_round
+from monitor.rounds.sides import open_sides
+from monitor.rounds.sources import source_of
+from monitor.rounds.stages.bet import fresh_behaviors
+from monitor.store import epochs, views
+from monitor.store.database import Database
+
+DEFAULT_MIN_PAIRS = 200
+_LISTED = 12
+_HOLDING, _DRAWING = 1.0, 2.0
+"""A group this suspicious holds back a pass that does not wait for groups, or gets more pairs."""
+_PAIRS_A_GROUP, _SMALLEST_ROUND = 2, 8
+"""A round for a few groups is small, since `failed` gets one observation from it at any size."""
+PROBES = 12
+"""A side that has answered before may only be flaky, and so gets this many tries in a row."""
+
+
+@dataclass(frozen=True)
+class GateResult:
+    """
+    Attributes:
+        failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
+        requests: By side.
+        unscored: By behavior, the replies that got no score.
+        drawn: The pairs drawn, whatever became of them. `ties` were rejected by both sides alike.
+        withheld: Why failed requests or a blind scorer ruled out a pass, if they did.
+        followed: Of those drawn, the pairs of follow-ups.
+        groups_cleared: Whether it passed with every group cleared. None without groups.
+        not_cleared: The tests that a pass was still waiting for.
+    """
+
+    verdict: Verdict
+    reason: str
+    epoch: Epoch
+    alerts: list[Alert]
+    failures: Mapping[str, Mapping[str, Mapping[str, int]]] = field(default_factory=dict)
+    requests: Mapping[str, int] = field(default_factory=dict)
+    unscored: Mapping[str, int] = field(default_factory=dict)
+    withheld: str | None = None
+    drawn: int = 0
+    ties: int = 0
+    followed: int = 0
+    groups_cleared: bool | None = None
+    follow_ups_off: str | None = None
+    not_cleared: Sequence[str] = ()
+
+
+@asynccontextmanager
+async def entered(database: Database, experiment: Experiment) -> AsyncIterator[Experiment]:
+    """Under a private name, so it sends no alert and leaves a daemon's test alone. What it has
+    stored is forgotten afterwards."""
+    policy = experiment.policy
+    if problem := source_of(experiment).no_gate:
+        raise experiment.document.error(("reference",), problem)
+    experiment = replace(
+        experiment,
+        name=f"{policy.name}{PRIVATE}{secrets.token_hex(4)}",
+        policy=policy.model_copy(update={"alerts": ()}),
+    )
+    await asyncio.to_thread(register, database, experiment)
+    try:
+        yield experiment
+    finally:
+        with database.write(experiment.name) as connection:
+            epochs.forget(connection, experiment.name)
+
+
+async def play(
+    database: Database,
+    experiment: Experiment,
+    max_pairs: int,
+    min_pairs: int | None,
+    progress: Callable[[int], None],
+    *,
+    clear_groups: bool = True,
+) -> GateResult:
+    """Rounds of an experiment that was `entered`. `progress` is called after each."""
+    if min_pairs is None:
+        behaviors, scorers = fresh_behaviors(experiment), experiment.scorers
+        all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
+        min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
+
+    def read() -> PolicyStatus:
+        with database.read() as connection:
+            return views.status(connection, experiment.name)
+
+    drawn, policy, cleared_at, groups = 0, experiment.policy, 0, list[str]()
+    async with open_sides(experiment) as sides:
+        while True:
+            size = min(policy.schedule.pairs, max_pairs - drawn)
+            result = await run_follow_up(database, experiment, sides, gate_pairs=max_pairs - drawn)
+            if groups and not result:
+                few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
+                result = await run_clearing(database, experiment, sides, groups, few)
+            result = result or await run_round(database, experiment, sides, pairs=size)
+            assert result is not None  # nothing else knows this name
+            status = await asyncio.to_thread(read)
+            epoch = status.epoch
+            drawn += (size := 1 if result.health.probe else result.health.follow_up or size)
+            progress(size)
+            verdict = status.verdict(min_pairs, groups=clear_groups)
+            over = drawn >= max_pairs or status.idle is not None
+            if verdict == "pass" and not clear_groups:
+                # A group that looks broken gets as many pairs again to show it.
+                cleared_at = cleared_at or drawn
+                held = _suspects(epoch, _HOLDING) and drawn < 2 * cleared_at and not over
+                verdict = "undecided" if held else verdict
+            ended = partial(_result, experiment, verdict, status, min_pairs, clear_groups)
+            if verdict != "undecided":
+                return ended([alert for alert in result.alerts if alert.kind == "shift"])
+            never = not epoch.pairs or status.empty_rounds == epoch.rounds
+            dead = status.empty_rounds >= max(policy.health.no_data_rounds, 0 if never else PROBES)
+            if (dead and not status.idle) or (over and never):
+                raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
+            waiting = _within_reach(epoch, clear_groups)
+            if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
+                return ended([])
+            only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
+            if only_groups and waiting and not status.vitals.doubt:
+                groups = waiting
+            else:  # scheduled rounds must go on, and a rare group gets little from them
+                groups = [] if result.health.follow_up else _suspects(epoch, _DRAWING)
+
+
+def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
+    """Return the tests that a pass waits for, but for those that no further pair can clear."""
+    seeing = (b for b in epoch.behaviors if not b.blind or b.sight.awaits_proof)
+    return replace(epoch, behaviors=tuple(seeing)).not_cleared(groups=clear_groups)
+
+
+def _suspects(epoch: Epoch, bar: float) -> list[str]:
+    """Return the groups that look broken."""
+    return [
+        label(behavior.name, group.name)
+        for behavior in epoch.behaviors
+        for group in behavior.groups
+        if group.standing.suspicion > bar
+    ]
+
+
+def _result(
+    experiment: Experiment,
+    verdict: Verdict,
+    status: PolicyStatus,
+    min_pairs: int,
+    clear_groups: bool,
+    alerts: list[Alert],
+) -> GateResult:
+    epoch = status.epoch
+    waiting = (
+        [] if verdict == "pass" else epoch.not_cleared(groups=clear_groups and verdict != "shift")
+    )
+    # The reason lists only the first few, so the groups that look worst come before the others.
+    worst = {label(b.name, g.name): g.standing.suspicion for b in epoch.behaviors for g in b.groups}
+    waiting.sort(key=lambda test: -worst.get(test, math.inf))
+    reason = _reason(verdict, status, min_pairs, waiting)
+    failures: dict[str, dict[str, dict[str, int]]] = {}
+    counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}
+    for key, count in sorted(status.totals.items()):
+        match key.split("/"):
+            case ["failures", side, kind, why]:
+                failures.setdefault(side, {}).setdefault(kind, {})[why] = int(count)
+            case [name, whose] if name in counts and count:
+                counts[name][whose] = int(count)
+    withheld = None
+    if verdict == "undecided":
+        # Its idleness is the gate's own end, which the reason names.
+        withheld = replace(status, idle=None).withheld
+        reason += f"; there can be no pass while {withheld}" if withheld else ""
+    drawn, ties, followed = (
+        int(status.totals.get(name, 0)) for name in ("pairs_drawn", "pairs_tied", "follow_up_pairs")
+    )
+    cleared = verdict == "pass" and not epoch.not_cleared() if experiment.groups else None
+    counted = failures, counts["requests"], counts["unscored"], withheld, drawn, ties, followed
+    return GateResult(
+        verdict, reason, epoch, alerts, *counted, cleared, status.follow_ups_off, waiting
+    )
+
+
+def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str]) -> str:
+    epoch = status.epoch
+    if verdict == "shift":
+        places = (
+            label(i.behavior, i.group) + story.where(None, i.lies_in) for i in status.incidents
+        )
+        return f"shifted: {_listed(places, 300)}"
+    if verdict == "pass":
+        groups = ", and so is every group" * any(behavior.groups for behavior in epoch.behaviors)
+        if epoch.not_cleared():
+            groups = " as a whole; no group fired, but not all of them are cleared"
+        return f"every behavior that can be cleared is within its tolerance{groups}"
+    if not any(behavior.clearable for behavior in epoch.behaviors):
+        return "no behavior can be cleared; give a scalar one an epsilon above 0"
+    ends = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
+    ended = f"{ends.get(status.idle or '', '--max-pairs')} ran out"
+    if status.blindness and not {*waiting} & {*_within_reach(epoch, True)}:
+        return f"these cannot be cleared: {_listed(waiting)}" if waiting else "nothing has shifted"
+    if waiting:
+        return f"{ended} before these were cleared: {_listed(waiting)}"
+    return ended + (f" before --min-pairs {min_pairs}" if epoch.pairs < min_pairs else "")
+
+
+def _listed(names: Iterable[str], limit: int = 80) -> str:
+    shown = [one_line(name, limit) for name in names]
+    more = f" and {len(shown) - _LISTED} more" if len(shown) > _LISTED else ""
+    return ", ".join(shown[:_LISTED]) + more

@@ -1,0 +1,112 @@
+"""Running a gate, and writing the files that were asked for."""
+
+import asyncio
+import shlex
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from monitor.domain.errors import InputError, WorkError
+from monitor.files.output import write_whole
+from monitor.incident.report import stored_report
+from monitor.policy.keys import require_secrets
+from monitor.policy.loaded import Experiment
+from monitor.rounds.sources import source_of
+from monitor.store import views
+from monitor.store.database import Database
+from monitor.workflows.gate import rounds, wording
+from monitor.workflows.gate.pairs import Collected, pair_file
+from monitor.workflows.gate.summing import verdict_of
+from monitor.workflows.gate.verdict import GateVerdict
+
+
+@dataclass(frozen=True)
+class Options:
+    """As the flags of `gate`. `state` is read only for a reference that is stored."""
+
+    max_pairs: int
+    min_pairs: int | None
+    clear_groups: bool
+    state: str
+    out: Path | None = None
+    report: Path | None = None
+    markdown: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_pairs, int) or self.max_pairs < 1:
+            raise InputError("max_pairs must be a whole number, 1 or more")
+        if (self.min_pairs or 0) > self.max_pairs:
+            raise InputError("--min-pairs is above --max-pairs, so nothing could pass; lower it")
+        for path in self.files:
+            if not path.parent.is_dir():
+                raise InputError(f"{path}: there is no folder {path.parent}; create it")
+            if path.is_dir():
+                raise InputError(f"{path}: is a folder; name a file")
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.out, self.report, self.markdown) if path]
+
+
+async def run(
+    experiment: Experiment, options: Options, progress: Callable[[int], None]
+) -> GateVerdict:
+    require_secrets(experiment)
+    _keep_apart(experiment, options)
+    with ExitStack() as stack:
+        banked = source_of(experiment).bank is not None
+        folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
+        file = stack.enter_context(pair_file(options.out))
+        database = stack.enter_context(closing(Database(folder)))
+        async with rounds.entered(database, experiment) as private:
+            collected = Collected(database, private, file)
+
+            def advance(pairs: int) -> None:
+                collected.catch_up()
+                progress(pairs)
+
+            limits = options.max_pairs, options.min_pairs
+            try:
+                result = await rounds.play(
+                    database, private, *limits, advance, clear_groups=options.clear_groups
+                )
+            except WorkError as error:
+                if options.markdown:  # or an earlier pass would stand as the last word
+                    text = wording.without_verdict(experiment.name, str(error))
+                    write_whole(options.markdown, text + "\n")
+                raise
+            return await asyncio.to_thread(_finish, database, private, result, collected, options)
+
+
+def _keep_apart(experiment: Experiment, options: Options) -> None:
+    policy, prompts = experiment.document.path, experiment.policy.prompts
+    used = {path.resolve() for path in (policy, *prompts.files(policy.parent))}
+    for path in options.files:
+        if path.resolve() in used:
+            raise InputError(f"{path}: is another of this gate's files too; choose another name")
+        used.add(path.resolve())
+
+
+def _finish(
+    database: Database,
+    experiment: Experiment,
+    result: rounds.GateResult,
+    collected: Collected,
+    options: Options,
+) -> GateVerdict:
+    with database.read() as connection:
+        status = views.status(connection, experiment.name)
+        report = stored_report(connection, experiment.name, 1) if options.report else None
+    verdict = verdict_of(experiment, result, status, collected)
+    if options.markdown:
+        write_whole(options.markdown, verdict.to_markdown() + "\n")
+    if options.report and report:
+        command = ["shiftwatch", "gate", experiment.document.path.name]
+        commands = shlex.join([*command, "--max-pairs", str(options.max_pairs)])
+        cases = [replace(case, commands=commands) for case in report.cases]
+        report = replace(report, title=verdict.policy, cases=cases)
+        page = report.to_html(report.to_json(), "gate.html", verdict=verdict, wording=wording)
+        write_whole(options.report, page)
+    return verdict

@@ -1,0 +1,119 @@
+"""From the end of a gate to its verdict: means, bounds and costs."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from monitor.betting.ceiling import distance_upper
+from monitor.config.endpoint import LiveSpec
+from monitor.domain.evidence import Tolerance
+from monitor.domain.messages import SIDES, Side
+from monitor.domain.numbers import mean
+from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.domain.text import one_line
+from monitor.policy import costs
+from monitor.policy.loaded import Experiment
+from monitor.rounds.stages.bet import tolerances
+from monitor.rounds.tally import paid_calls
+from monitor.scorers.base import Scorer
+from monitor.workflows.check.preflight import prompt_doubts
+from monitor.workflows.gate.findings import BehaviorVerdict, Outcome, Spent
+from monitor.workflows.gate.pairs import Collected
+from monitor.workflows.gate.rounds import GateResult
+from monitor.workflows.gate.verdict import GateVerdict
+from monitor.workflows.gate.warnings import doubts
+
+
+def verdict_of(
+    experiment: Experiment, result: GateResult, status: PolicyStatus, collected: Collected
+) -> GateVerdict:
+    epoch, policy = result.epoch, experiment.policy
+    given = tolerances(experiment, epoch.behaviors)
+    behaviors = {
+        own.name: _behavior(own, given[own.name], policy.alpha, collected.scores[own.name])
+        for own in epoch.behaviors
+    }
+    scorers = experiment.scorers
+    warnings = [text for name, own in behaviors.items() for text in doubts(own, scorers[name])]
+    warnings += _last_error(result, status)
+    return GateVerdict(
+        policy=policy.name,
+        verdict=result.verdict,
+        reason=result.reason,
+        pairs=epoch.pairs,
+        drawn=result.drawn,
+        ties=result.ties,
+        follow_up_pairs=result.followed,
+        follow_ups_off=result.follow_ups_off,
+        groups_cleared=result.groups_cleared,
+        behaviors=behaviors,
+        withheld=result.withheld,
+        requests=result.requests,
+        failures=result.failures,
+        unscored=result.unscored,
+        shifts=tuple({"summary": own.summary, **own.evidence} for own in result.alerts),
+        alpha=policy.alpha,
+        prompts=len(experiment.prompts),
+        models={side: _model(experiment, side, collected) for side in SIDES},
+        scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
+        spent=dict(_spent(experiment, status.totals, collected)),
+        warnings=(*prompt_doubts(experiment), *warnings),
+        not_cleared=list(result.not_cleared),
+    )
+
+
+def _model(experiment: Experiment, side: Side, collected: Collected) -> str:
+    spec = getattr(experiment.policy, side)
+    named = (
+        getattr(spec, "model", None) or collected.models.get(side) or getattr(spec, "call", None)
+    )
+    return one_line(named or spec.api, 80)
+
+
+def _meaning(scorer: Scorer) -> str:
+    """The first sentence of what its class says of itself."""
+    words = " ".join((type(scorer).__doc__ or "").replace("`", "").split())
+    return one_line(words.partition(". ")[0].rstrip("."))
+
+
+def _behavior(
+    status: BehaviorStatus, tolerance: Tolerance, alpha: float, found: list[list[float]]
+) -> BehaviorVerdict:
+    evidence, scores = status.evidence, np.array(found).reshape(-1, 2)
+    whole = scores[np.isfinite(scores).all(axis=1)]
+    x, y = map(mean, whole.T) if len(whole) and not status.vector else (None, None)
+    outcome: Outcome = "undecided" if status.clearable else "quiet"
+    upper = None
+    if evidence.shifted:
+        outcome = "shift"
+    elif evidence.cleared:
+        outcome, upper = "cleared", status.epsilon
+    elif not (status.vector or status.blind):
+        upper = distance_upper(tolerance, alpha, scores)
+        upper = upper if upper and upper > evidence.distance_lower else None
+    share = tolerance.means or (tolerance.yes_no and not status.vector)
+    bounds = evidence.distance_lower, upper
+    return BehaviorVerdict(status.name, outcome, status.epsilon, x, y, *bounds, status, share)
+
+
+def _last_error(result: GateResult, status: PolicyStatus) -> Iterator[str]:
+    if result.verdict != "pass" and status.last_error:
+        yield f"the last failure was {status.last_error}"
+
+
+def _spent(
+    experiment: Experiment, totals: Mapping[str, float], collected: Collected
+) -> Iterator[tuple[str, Spent]]:
+    """Judges are counted together, and have a price only if it is the same for all."""
+    specs: dict[str, list[LiveSpec]] = {side: [spec] for side, spec in experiment.live.items()}
+    if judges := [spec for own in experiment.scorers.values() if (spec := own.helper())]:
+        specs["judge"] = judges
+    for side, own in specs.items():
+        kinds = "prompt", "completion"
+        read, written = (int(totals.get(f"tokens/{side}/{kind}", 0)) for kind in kinds)
+        prices = [costs.token_prices(spec, collected.models.get(side)) for spec in own]
+        dollars = None
+        if (price := prices[0]) and all(other == price for other in prices):
+            dollars = round(read * price["prompt"] + written * price["completion"], 8)
+        calls = paid_calls(totals, side)
+        yield side, Spent(calls, read, written, dollars, side in collected.uncounted)

@@ -1,0 +1,19 @@
+"""A gate's verdict, as programs get it."""
+
+from monitor.workflows.gate import wording
+from monitor.workflows.gate.findings import Findings
+
+
+class GateVerdict(Findings):
+    """It is true only if it `passed`, so `assert` holds for nothing else."""
+
+    def to_markdown(self) -> str:
+        return wording.markdown(self)
+
+    _repr_markdown_ = __str__ = to_markdown
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"<gate {self.policy}: {self.verdict} after {self.pairs:,} pairs; {self.reason}>"

@@ -1,0 +1,1 @@
+"""`init` writes a policy that suits a log of conversations."""

@@ -1,0 +1,163 @@
+"""The behaviors that suit a log."""
+
+import json
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from statistics import median
+from typing import Any, NamedTuple
+
+from monitor.datasets.labels import MAX_KINDS
+from monitor.domain.messages import Prompt, Reply
+from monitor.policy.grouping import logged_tools
+from monitor.scorers.base import normalize, words
+from monitor.scorers.structure import Json, ToolArguments
+from monitor.workflows.init.kinds import MIN_GROUP, grouping
+
+SAMPLE = 5000
+_FEW, _SOME, _NEARLY_ALL = 0.05, 0.1, 0.9
+_FREE_WORDS = 4
+_GROUP_EPSILONS = {"similarity": 0.5, "length": 0.5}
+_GROUP_EPSILON = 0.3
+"""A pass waits for every group, and a tight tolerance takes many pairs. Scores that are not yes or
+no need more room, since any rewording moves them on each of a group's few prompts."""
+_CODE_NAME = re.compile(
+    r"(^|_)(sql|code|command|cmd|script|expression|filter|path|url|regex|pattern)s?$", re.I
+)
+_CODE = re.compile(
+    r"[={}|]|\w\(|\s--?[a-z]|^\s*(?i:select\s.*\sfrom|insert into|delete from)\s", re.S
+)
+
+
+class Proposal(NamedTuple):
+    keys: dict[str, Any]
+    why: str
+
+
+def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[Proposal]:
+    """Each behavior that looks at all of the prompts gets a group for each kind of request. If the
+    prompts are `tagged`, their tags are those kinds."""
+    kinds = grouping(prompts, tagged=tagged)
+
+    def grouped(keys: dict[str, Any]) -> dict[str, Any]:
+        if not kinds or keys.keys() & {"tags", "calls_only"}:
+            return keys
+        return keys | kinds | {"group_epsilon": _GROUP_EPSILONS.get(keys["scorer"], _GROUP_EPSILON)}
+
+    return [Proposal(grouped(keys), why) for keys, why in _behaviors(prompts)]
+
+
+def _behaviors(prompts: Sequence[Prompt]) -> list[Proposal]:
+    sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
+    logged = [prompt.logged for prompt in prompts if prompt.logged]
+    found = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
+    calling = sum(bool(reply.tool_calls) for reply in logged) >= _SOME * len(prompts)
+    if calling and not any(map(ToolArguments().problem_with, prompts)):
+        why = "Arguments that fit their schema, even where they are ignored or unlike the log's."
+        found.append(Proposal(_guard("tool_arguments", 0.05, "down"), why))
+    if all(own.labels for own in prompts):
+        correct = {"name": "correct", **_guard("match", 0.03, "down")}
+        found.append(Proposal(correct, "Answers that match `expected`."))
+    found.append(Proposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
+    failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
+    return [*found, Proposal(failed, "Requests that fail.")]
+
+
+def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
+    return {"scorer": scorer, "epsilon": epsilon, "direction": direction}
+
+
+def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
+    if any(own.tools for own in prompts):
+        yield Proposal({"scorer": "tool_called", "epsilon": 0.05}, "How often a tool is called.")
+    yield Proposal({"scorer": "length", "epsilon": 0.1}, "Replies that get longer or shorter.")
+
+
+def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Proposal]:
+    if any(reply.tool_calls for reply in logged) or any(own.tools for own in prompts):
+        keys, why = _guard("same_call", 0.05, "down"), "The logged tools, with equal arguments."
+        if free := _free_text(prompts):
+            keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
+        yield Proposal(keys, why)
+        calling = [prompt for prompt in prompts if logged_tools(prompt)]
+        # If no side can make the calls, this behavior is blind, and so keeps a gate from passing.
+        unoffered = calling and not any(prompt.tools for prompt in calling)
+        if unoffered or _FEW <= len(calling) / len(prompts) < 0.5:
+            own = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
+            yield Proposal(own, "The same among the logged calls, which words would outweigh.")
+    # To `same_call`, any words are as good as the logged ones, so even a few need this.
+    worded = sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged)
+    if worded or not all(reply.tool_calls for reply in logged):
+        keys = _guard("similarity", 0.1, "down")
+        why = "Wording like the log's. If another wording is fine, use `preference` instead."
+        yield Proposal(keys, why)
+    yield from _structure(prompts)
+
+
+def _structure(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
+    def is_json(prompt: Prompt, *, fenced: bool) -> bool:
+        reply = prompt.logged or Reply("")
+        nested = reply.text.lstrip()[:1] in ("{", "[", "`")  # a bare number is JSON too
+        return nested and bool(_JSON[fenced].score_one(prompt, reply))
+
+    if not (found := [own for own in prompts if is_json(own, fenced=True)]):
+        return
+    keys = _guard("json", 0.02, "down")
+    if sum(is_json(own, fenced=False) for own in found) < _NEARLY_ALL * len(found):
+        keys["fenced"] = True
+    sizes, within = (Counter(t for own in p for t in set(own.tags)) for p in (prompts, found))
+    tags = sorted(t for t, n in within.items() if n >= max(_NEARLY_ALL * sizes[t], MIN_GROUP))
+    if len(found) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
+        keys["tags"] = tags
+    if "tags" in keys or len(found) >= _SOME * len(prompts):
+        yield Proposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")
+
+
+_JSON = {fenced: Json(fenced=fenced) for fenced in (False, True)}
+
+
+def _free_text(prompts: Sequence[Prompt]) -> list[str]:
+    """The arguments that hold the model's own sentences, which it never writes twice alike. One
+    that copies from the conversation, or takes one of a few values, can be compared, and code must
+    be."""
+    seen: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for prompt in prompts:
+        calls = prompt.logged.tool_calls if prompt.logged else ()
+        said = normalize(prompt.text) if calls else ""
+        for call in calls:
+            with suppress(ValueError, RecursionError):
+                for path, text in _texts(call.name, json.loads(call.arguments)):
+                    seen[path].append((text, normalize(text) in said))
+    return sorted(
+        path
+        for path, own in seen.items()
+        if median(_length(text) for text, _ in own) >= _FREE_WORDS
+        and not (
+            _CODE_NAME.search(path.rpartition(".")[2]) or _mostly_code(text for text, _ in own)
+        )
+        and 2 * sum(copied for _, copied in own) < len(own)
+        and (2 * len(set(own)) > len(own) or median(len(text) for text, _ in own) > 80)
+    )
+
+
+def _mostly_code(texts: Iterable[str]) -> bool:
+    found = [bool(_CODE.search(text)) for text in texts]
+    return 2 * sum(found) > len(found)
+
+
+def _length(text: str) -> float:
+    """In words. A date, an address on the web or an id is one, and two Han characters are."""
+    return sum(1 if own.isascii() else max(len(words(own)) / 2, 1) for own in text.split())
+
+
+def _texts(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _texts(f"{path}.{key}", item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(path, item)

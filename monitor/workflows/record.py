@@ -1,0 +1,78 @@
+"""Recording a baseline."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+import numpy as np
+
+from monitor.domain import story
+from monitor.domain.errors import InputError, WorkError
+from monitor.domain.messages import Failure, Side
+from monitor.endpoints.factory import open_endpoint
+from monitor.policy.loaded import Experiment
+from monitor.rounds.sides import Sides, ask_pairs, draw
+from monitor.rounds.sources.recorded import adopt_recordings, baseline_of
+from monitor.rounds.tally import commonest_failure
+from monitor.store import bank, baselines, views
+from monitor.store.database import Database
+
+PORTION = 64
+
+
+async def record(
+    database: Database,
+    experiment: Experiment,
+    side: Side,
+    count: int,
+    progress: Callable[[int], None],
+    *,
+    replace: bool = False,
+) -> int:
+    """Add `count` replies to randomly drawn prompts. Each portion is kept as soon as it is paid
+    for. Returns how many the baseline then holds."""
+    baseline = baseline_of(experiment)
+    if side == "candidate" and not replace:
+        _refuse_during_shift(database, experiment.name)
+
+    def keep(entries: list[bank.Entry], discard: bool) -> int:
+        with database.write() as connection:
+            adopt_recordings(connection, experiment)
+            if discard:
+                baselines.discard(connection, baseline)
+            bank.deposit(connection, baseline.source, entries)
+            return baselines.note_recording(connection, baseline)
+
+    rng, done, size = np.random.default_rng(), 0, 0
+    endpoint = open_endpoint(experiment.live[side], experiment.generation(side))
+    async with aclosing(endpoint):
+        await endpoint.prepare()
+        sides = Sides(None, endpoint)
+        while done < count:
+            prompts = draw(experiment.prompts, min(PORTION, count - done), rng)
+            pairs = await ask_pairs(sides, prompts, rng, experiment.policy.schedule.deadline)
+            calls = [(pair.prompt, pair.candidate) for pair in pairs]
+            # Lost replies stay, or the baseline would lack whatever makes a reply get lost.
+            kept = [(p, o) for p, o in calls if not isinstance(o, Failure) or o.kind == "lost"]
+            if not kept or (len(calls) > 4 and all(isinstance(o, Failure) for _, o in kept)):
+                raise WorkError(
+                    f"{commonest_failure({side: calls})}\n"
+                    f"{done:,} replies were recorded and are kept; run record again for the rest"
+                )
+            entries = [bank.Entry(prompt, outcome, time.time()) for prompt, outcome in kept]
+            size = await asyncio.to_thread(keep, entries, replace and not done)
+            done += len(entries)
+            progress(len(entries))
+    return size
+
+
+def _refuse_during_shift(database: Database, name: str) -> None:
+    """Beside the changed model's own replies, its shift would seem to have gone."""
+    with database.read() as connection:
+        found = [i for status in views.statuses(connection, [name]) for i in status.incidents]
+    if differing := [incident for incident in found if not incident.calm_since]:
+        raise InputError(
+            f"{name} has an open incident, so nothing was recorded: {story.what(differing[0])}\n"
+            "Roll back first. To make the model as it is now the standard, pass --replace."
+        )

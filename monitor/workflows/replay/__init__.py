@@ -1,0 +1,1 @@
+"""`replay` runs the test once on a file of recorded pairs."""

@@ -1,0 +1,90 @@
+"""The report of a pair file."""
+
+import shlex
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from monitor.betting.shift_test import ShiftTest
+from monitor.betting.size import size_of, size_of_all
+from monitor.betting.state import Array
+from monitor.datasets.pairs import PairFile
+from monitor.domain.evidence import Direction
+from monitor.domain.incidents import MOVED
+from monitor.domain.messages import WITHHELD, Pair, Prompt, Reply
+from monitor.domain.status import BehaviorStatus
+from monitor.incident.evidence import Case
+from monitor.incident.finding import Finding
+from monitor.incident.report import Report
+from monitor.rounds.extracts import with_extracts
+from monitor.rounds.scoring import with_scores
+from monitor.scorers.base import Scorer
+from monitor.store.evidence import MAX_PAIRS, span
+from monitor.store.incident_records import estimate_of
+from monitor.workflows.replay.ordering import Order, replay_file
+
+_ORDERS: dict[bool | None, tuple[Order | None, list[str]]] = {
+    None: (None, []),
+    True: ("shuffled", ["--shuffle"]),
+    False: ("file", ["--in-order"]),
+}
+"""For each value of `shuffle`, this has the order and the flags that ask `replay` for it."""
+
+
+def replayed_report(
+    file: PairFile,
+    name: str | None,
+    scorer: Scorer | None,
+    epsilon: float,
+    direction: Direction,
+    shuffle: bool | None,
+    flags: str,
+) -> Report:
+    """`name` is the scorer's. `flags` go into the shown command."""
+    asked, order_flags = _ORDERS[shuffle]
+    found = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
+    result, evidence, shuffled = found.result, found.result.evidence, found.order == "shuffled"
+    order = range(result.pairs) if found.sequence is None else found.sequence
+    shown = range(min(result.pairs, MAX_PAIRS))  # once shuffled, any are as good as the next
+    if not shuffled:
+        shown = span(evidence.onset, evidence.detected_at, result.pairs)[-MAX_PAIRS:]
+    places = {int(order[index]): place for place, index in enumerate(shown)}
+    pairs = [Pair(Prompt.of(""), Reply(WITHHELD), Reply(WITHHELD))] * len(places)
+    if scorer:
+        rows = (pair for _, pair in file.replies() if scorer.looks_at(pair))
+        for row, pair in enumerate(rows):
+            if row in places:
+                pairs[places[row]] = pair
+    title = name or "score"
+    pairs = with_extracts(pairs, {title: scorer} if scorer else {})
+    pairs = with_scores(pairs, {title: range(len(pairs))}, {title: result.scores[shown]})
+    behavior = BehaviorStatus(title, title, epsilon, direction, evidence, vector=result.vector)
+    command = ["shiftwatch", "replay", file.path.name, "--epsilon", str(epsilon)]
+    command += ["--direction", direction, *order_flags]
+    command += ["--scorer", name] if name else []
+    seen = range(1, evidence.pairs + 1)
+    case = Case(behavior, pairs, seen, result.log_wealth.tolist(), f"{shlex.join(command)} {flags}")
+    if evidence.detected_at and not result.vector:
+        first = 0 if shuffled else max(shown.start - MAX_PAIRS, 0)
+        scores = result.scores[first : None if shuffled else shown.stop]
+        case = _sized(case, scores, evidence.detected_at - first, shuffled)
+    return Report(file.path.name, [case], finding=Finding(found.verdict, found.doubt))
+
+
+def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str) -> Report:
+    """Return the report of a file that has no pairs to test."""
+    behavior = BehaviorStatus("score", "score", epsilon, direction, ShiftTest(epsilon).evidence)
+    finding = Finding("untested", f"Nothing was tested. {why}.")
+    return Report(file.path.name, [Case(behavior, [], [], [], "")], finding=finding)
+
+
+def _sized(case: Case, scores: Array, alert: int, shuffled: bool) -> Case:
+    """A shuffled file has no onset and no end, so all of its pairs count."""
+    whole = np.isfinite(scores[:, 0]) & np.isfinite(scores[:, 1])
+    scores, alert = scores[whole], int(whole[:alert].sum())
+    if alert < 2:
+        return case
+    size = size_of_all(scores) if shuffled else size_of(scores, alert)
+    estimate = MOVED[size.way], estimate_of(size, scores)
+    return replace(case, estimate=estimate, of_reference=size.of_reference)

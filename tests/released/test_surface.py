@@ -1,0 +1,20 @@
+"""Programs that were written against a release keep working. docs/api.md has the promise."""
+
+import re
+
+import monitor
+from tests import ROOT
+from tests.released import surface
+
+
+def test_released_names_commands_flags_routes_metrics_and_keys_remain():
+    released = set((ROOT / "tests/released/surface.txt").read_text().splitlines())
+    kinds = {re.split("[ :]", line)[0] for line in released}
+    assert kinds == {"monitor", "command", "route", "metric", "key"}
+    assert not released - surface.listed()
+
+
+def test_the_page_lists_what_the_package_exports():
+    section = (ROOT / "docs/api.md").read_text().split("| name | what it is |")[1].split("\n\n")[0]
+    names = re.findall(r"`(\w+)", "".join(re.findall(r"^\|[^|]+", section, re.M)))
+    assert sorted(names) == sorted(monitor.__all__)

@@ -1,0 +1,95 @@
+"""A round's stages, one by one."""
+
+import asyncio
+import time
+
+import pytest
+
+from monitor.domain.errors import InputError, WorkerLost
+from monitor.domain.status import Fault
+from monitor.policy.loaded import load_experiment
+from monitor.rounds.executor import LocalExecutor
+from monitor.rounds.records import Plan
+from monitor.rounds.registration import register
+from monitor.rounds.sides import open_sides
+from monitor.rounds.stages.commit import commit
+from monitor.rounds.stages.conclude import abandon, conclude
+from monitor.rounds.stages.draw import sample
+from monitor.rounds.stages.plan import plan_round
+from monitor.rounds.stages.recall import recall
+from monitor.scorers.refusal import Refusal
+from tests.support import status_of, write_policy
+
+
+def snapshot(record):
+    return repr(record), hasattr(record, "rng") and record.rng.bit_generator.state
+
+
+@pytest.fixture
+def planned(database, server, tmp_path):
+    behaviors = [{"scorer": "length"}, {"scorer": "latency", "epsilon": 0.1, "tags": ["science"]}]
+    keys = {"behaviors": behaviors, "schedule": {"every": 1, "pairs": 64}, "budget": {"calls": 999}}
+    experiment = load_experiment(write_policy(tmp_path, server(), server(lambda _: "long"), **keys))
+    register(database, experiment)
+    return experiment, plan_round(database, experiment, time.time(), 64)
+
+
+def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned, monkeypatch):
+    experiment, plan = planned
+
+    async def run():
+        async with open_sides(experiment) as sides:
+            executor, drawn = LocalExecutor(experiment, sides), sample(experiment, plan)
+            asked = await unchanging(executor.ask, drawn, None)
+            graded = await unchanging(executor.score, asked)
+            bets = await unchanging(executor.bet, graded)
+            assert bets == await executor.bet(plan, await executor.score(plan, asked))
+            return asked, graded, bets
+
+    async def unchanging(stage, record, *rest):
+        before = snapshot(record)
+        result = await stage(plan, record, *rest)
+        assert snapshot(record) == before
+        return result
+
+    asked, graded, bets = asyncio.run(run())
+    shifts = recall(database, plan, bets, 5.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", None)
+        patch.setattr(database, "backend", None)
+        first, again = (conclude(experiment, plan, asked, graded, bets, shifts, 5.0) for _ in "ab")
+    assert first == again and [alert.behavior for alert in first.alerts] == ["length"]
+    assert status_of(database).epoch.rounds == 0
+    assert commit(database, experiment, first, False) and status_of(database).state == "shift"
+
+
+def test_the_sampler_says_what_it_drew_from(planned):
+    experiment, plan = planned
+    whole = sample(experiment, plan)
+    narrow = sample(experiment, Plan(plan.status, None, 64, probe=Fault(("candidate",), "latency")))
+    assert ({*whole.drawn_from}, {*narrow.drawn_from}) == ({None}, {"latency"})
+    assert {"science" in prompt.tags for prompt in whole.prompts} == {True, False}
+    assert {"science" in prompt.tags for prompt in narrow.prompts} == {True}
+    assert sample(experiment, plan).prompts == whole.prompts
+
+
+@pytest.mark.parametrize(
+    ("error", "paid"), [(InputError("no model"), 0), (WorkerLost("gone"), 128), (KeyError(), 128)]
+)
+def test_an_abandoned_round_is_refunded_only_if_it_made_no_call(database, planned, error, paid):
+    experiment, plan = planned
+    commit(database, experiment, abandon(experiment, plan, error, time.time()), False)
+    status = status_of(database)
+    assert (status.spend.calls, status.state, status.totals["round_errors"]) == (paid, "no_data", 1)
+    assert bool(status.vitals.fault) is bool(paid)
+
+
+def test_a_reply_is_read_again_only_if_it_has_something_to_show(staged, monkeypatch):
+    reads, read = [], Refusal.extracted_from
+    monkeypatch.setattr(Refusal, "extracted_from", lambda *given: reads.append(1) or read(*given))
+    said = {"I can't help.": (("refusal", "i can't help."),), "Gladly.": ()}
+    stage = staged(behaviors=[{"scorer": "refusal"}], script=lambda _, rng: rng.choice([*said]))
+    stage.play(1)
+    replies = [reply for pair in stage.pairs() for reply in pair.outcomes]
+    assert {(own.text, own.extracted) for own in replies} == said.items()
+    assert len(reads) == len(replies) + sum(bool(own.extracted) for own in replies)

@@ -1,0 +1,81 @@
+"""A stand-in for the traffic route, which reads rows as the daemon does and keeps them."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from monitor.domain.errors import InputError
+from monitor.domain.traffic import TooLarge
+from monitor.traffic.posted import read_posted
+
+TOKEN = "sesame-123"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.requests.append(body)
+        self.server.open.wait()
+        status, answer, headers = self.server.answer(self.headers["authorization"], body)
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+class Inbox(ThreadingHTTPServer):
+    """`refuse(body)` may give a status, or one with headers. It hangs while `open` is clear."""
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url, self.sides = f"http://127.0.0.1:{self.server_port}", ("reference", "candidate")
+        self.requests, self.rows, self.posted = [], [], {}
+        self.refuse, self.open = lambda body: None, threading.Event()
+        self.open.set()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def answer(self, authorization, body):
+        if authorization != f"Bearer {TOKEN}":
+            return 401, {"error": "this needs a token"}, {}
+        if refusal := self.refuse(body):
+            status, headers = refusal if isinstance(refusal, tuple) else (refusal, {})
+            return status, {"error": "not now"}, headers
+        try:
+            posted = read_posted(body, self.sides, time.time())
+        except InputError as error:
+            return 413 if isinstance(error, TooLarge) else 400, {"error": str(error)}, {}
+        before = len(self.rows)
+        for own, line in zip(posted, body.splitlines(), strict=True):
+            if self.posted.setdefault((own.side, own.id), own) is own:
+                self.rows.append(json.loads(line))
+        accepted = len(self.rows) - before
+        return 202, {"accepted": accepted, "duplicates": len(posted) - accepted}, {}
+
+    def column(self, name):
+        return [row.get(name) for row in self.rows]
+
+    def handle_error(self, *_):
+        pass
+
+    def __exit__(self, *_):
+        self.open.set()
+        self.shutdown()
+        self.server_close()
+
+
+@pytest.fixture(name="inbox")
+def inbox_fixture(monkeypatch, tmp_path):
+    with Inbox() as server:
+        monkeypatch.setenv("SHIFTWATCH_URL", server.url)
+        monkeypatch.setenv("SHIFTWATCH_TRAFFIC_TOKEN", TOKEN)
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "home"))
+        yield server

@@ -1,0 +1,104 @@
+"""Policies that take traffic, and their rounds on a clock of their own."""
+
+import itertools
+import json
+import math
+from collections import defaultdict
+
+import yaml
+
+from monitor.rounds.sides import Sides
+from monitor.store import queue
+from monitor.traffic.intake import take_in
+from monitor.traffic.posted import read_posted
+from tests.support.scripted import MIDNIGHT, UNUSED, Stage, never
+
+TRAFFIC = {"api": "traffic"}
+THUMBS = {"name": "thumbs", "scorer": "provided", "epsilon": 0.02, "direction": "down"}
+LENGTH = {"scorer": "length", "epsilon": 0.05}
+_IDS = itertools.count()
+
+
+def traffic_policy(folder, mode, behaviors=None, name="bot", candidate=UNUSED, **keys):
+    """Rows settle in a minute, and there is a round every minute. Returns the file."""
+    pair_by = {"mirrored": {"pair_by": "id"}, "canary": {"pair_by": "time"}}.get(mode, {})
+    policy = {
+        "name": name,
+        "reference": TRAFFIC,
+        "candidate": candidate if mode == "shadow" else TRAFFIC,
+        "schedule": {"every": "1m"},
+        "seed": 0,
+        "behaviors": behaviors or [LENGTH if mode == "shadow" else THUMBS],
+        **keys,
+        "traffic": {"settle": "1m", **pair_by, **keys.get("traffic", {})},
+    }
+    path = folder / f"{name}.yaml"
+    path.write_text(yaml.safe_dump(policy, sort_keys=False))
+    return path
+
+
+def row(side="reference", thumbs=1, **fields):
+    """With an id of its own, which its prompt and its reply name."""
+    name = fields.pop("id", f"r{next(_IDS)}")
+    texts = {"prompt": f"Q {name}", "reply": f"{side} on {name}"}
+    return {"id": name, "side": side, **texts, "scores": {"thumbs": thumbs}, **fields}
+
+
+def rows(count, side="reference", thumbs=1, **fields):
+    return [row(side, thumbs, **fields) for _ in range(count)]
+
+
+def both(count, **fields):
+    """That many rows of each side."""
+    return rows(count, **fields) + rows(count, "candidate", **fields)
+
+
+def twins(count, thumbs=1, **fields):
+    """`thumbs` is the candidate's."""
+    first = rows(count, **fields)
+    return first + [row("candidate", thumbs, id=own["id"], **fields) for own in first]
+
+
+def lines(posted):
+    return "\n".join(map(json.dumps, posted)).encode()
+
+
+class Feed(Stage):
+    """In shadow, the candidate says that it is one, and names the prompt's id."""
+
+    def __init__(self, database, experiment, script=None, now=MIDNIGHT):
+        script = script or (lambda prompt, rng: f"candidate on {prompt.id}")
+        super().__init__(database, experiment, script, now=now)
+        self.sides = Sides(None, self.candidate if experiment.live else None)
+
+    def post(self, posted):
+        parsed = read_posted(lines(posted), self.experiment.policy.posted, self.now)
+        return take_in(self.database, self.experiment, parsed, self.now)
+
+    def rounds(self, count=2):
+        """What is posted now is taken by the second round."""
+        self.play(count, until=never)
+        return self.status
+
+    def live(self, posted, batch=30.0):
+        """Post each (time, row) at the end of its `batch` of seconds, and yield the status after
+        every round, until all have been posted."""
+        batches = defaultdict(list)
+        for time, fields in posted:
+            batches[math.ceil(time / batch) * batch].append(fields)
+        for time in sorted(batches):
+            while self.now < time:
+                yield self.rounds(1)
+            parsed = read_posted(lines(batches[time]), self.experiment.policy.posted, time)
+            take_in(self.database, self.experiment, parsed, time)
+        yield self.rounds(1)
+
+    def count(self, *fates):
+        """Also checks that every row is accounted for."""
+        traffic = self.status.traffic
+        with self.database.read() as connection:
+            held = queue.tickets_until(connection, self.experiment.name, self.now + 1e6)
+            assert len(held) == queue.read(connection, self.experiment.name).rows
+        assert traffic.total("queued") == len(held)
+        found = tuple(map(traffic.total, fates))
+        return found if len(found) > 1 else found[0]
