@@ -22,7 +22,7 @@ from scipy.stats import t
 
 from benchmarks.common import ALPHA, Table, arguments, detect, parallel
 from monitor.betting.paired import Gaps, Mixture, Student, interval
-from monitor.betting.verdicts import Rule
+from monitor.betting.verdicts import VerdictRule
 from monitor.betting.yes_no import exact, planned, tango
 from monitor.domain.errors import InputError
 from monitor.workflows.compare.api import compare
@@ -262,7 +262,7 @@ SEEN = {
 def decided(name, runs):
     """The items asked for, and the shares of fresh runs of that size and of half that decide."""
     bound, seen, epsilon, direction = SEEN[name]
-    rule, rng = Rule(epsilon, direction, ALPHA), np.random.default_rng(0)
+    rule, rng = VerdictRule(epsilon, direction, ALPHA), np.random.default_rng(0)
     planning, shares = planned if bound is exact else bound, []
     needed = rule.items_needed(planning, Gaps.of(seen), len(seen) + 1)
     for size in (needed, needed // 2):

@@ -13,7 +13,7 @@ from monitor.diagnosis.diff.compare import compare
 from monitor.diagnosis.diff.counts import BINS
 from monitor.diagnosis.diff.spaces import open_space
 from monitor.diagnosis.likelihood.sources import find_sources, open_models
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.models import hub
 from tests.support.enumeration import Enumerated, judge
 
@@ -56,7 +56,7 @@ def tempering(result, exact, seed):
 def restricted(options, folder):
     columns = "band", "A's inputs", "scored", "total variation: median, worst", "counts covered"
     table = Table("diff-exact", *columns, "KL covered", "tempering: median")
-    with open_models(find_sources([GPT2, DISTIL]), Purse(), folder) as (models, cache):
+    with open_models(find_sources([GPT2, DISTIL]), CallBudget(), folder) as (models, cache):
         tokens = sorted(ids[0] for ids in models[0].loaded.tokenizer(WORDS)["input_ids"])
         exact = Enumerated(models, tokens, LENGTH)
         samples = len(exact.z) // 8  # the models draw many alike, so together under a fifth
@@ -97,7 +97,7 @@ def copies(options, folder):
     table = Table("diff", *columns)
     noisy = [(GPT2, perturbed(folder / f"noise-{scale}", scale)) for scale in (0.01, 0.02)]
     for pair in [*noisy, (GPT2, GPT2), (GPT2, DISTIL), (SMOL, f"{SMOL}-Instruct"), (GPT2, SMOL)]:
-        with open_models(find_sources(pair), Purse(), folder) as (models, cache):
+        with open_models(find_sources(pair), CallBudget(), folder) as (models, cache):
             found = compare(models, cache, open_space(models, cache, 8), 8, options.samples)
         result = found.to_json()
         table.row(

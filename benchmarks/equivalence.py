@@ -166,16 +166,16 @@ class Run:
         """As by a daemon that has just started. A side that is not named answers as usual."""
 
         async def play():
-            async with open_sides(experiment) as sides:
-                executor = executor_for(experiment, sides)
+            async with open_sides(loaded) as sides:
+                executor = executor_for(loaded, sides)
                 for _ in range(count):
                     self.round += 1
                     self.now += ROUND_SECONDS
-                    await run_round(self.database, experiment, executor)
+                    await run_round(self.database, loaded, executor)
                     self._note(f"round {self.round}")
 
-        self.models, experiment = models, load_policy(self.path)
-        register(self.database, experiment)
+        self.models, loaded = models, load_policy(self.path)
+        register(self.database, loaded)
         asyncio.run(play())
 
     def command(self, *words):

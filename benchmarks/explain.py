@@ -12,13 +12,13 @@ import torch
 
 from benchmarks.common import Table, arguments, rate
 from monitor.config.endpoint import Generation, OpenAISpec, TransformersSpec
-from monitor.diagnosis.explain import Settings, explain_reply, explain_shift
-from monitor.diagnosis.explain.edits import Draft, edit_distance
+from monitor.diagnosis.explain import SearchSettings, explain_reply, explain_shift
+from monitor.diagnosis.explain.edits import EditablePrompt, edit_distance
 from monitor.diagnosis.explain.infill import ModelInfiller
 from monitor.diagnosis.explain.scores import Contradiction
-from monitor.diagnosis.explain.single import Change
-from monitor.diagnosis.explain.trials import Allowance, Trials
-from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
+from monitor.diagnosis.explain.single import ChangeObjective
+from monitor.diagnosis.explain.trials import ExplanationBudget, Trials
+from monitor.diagnosis.sampling import CallBudget, Sampler, open_sampler
 from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import Sample
 from monitor.scorers.fingerprints import Text
@@ -157,7 +157,7 @@ def model(seed, usual, triggered=None, trigger=None):
 
 
 async def over_http(reference, candidate, scorer, text, seed, **options):
-    purse, generation = Purse(100), Generation()
+    purse, generation = CallBudget(100), Generation()
     with (
         FakeServer(lambda body: reference(asked(body))) as a,
         FakeServer(lambda body: candidate(asked(body))) as b,
@@ -172,7 +172,7 @@ async def over_http(reference, candidate, scorer, text, seed, **options):
 
 
 async def direct(reference, candidate, scorer, text, seed, **options):
-    purse = Purse(100)
+    purse = CallBudget(100)
     x, y = (Sampler("side", Direct(side), "", purse) for side in (reference, candidate))
     return await explain_shift(x, y, scorer, [Prompt.of(text)], seed, **options)
 
@@ -196,7 +196,7 @@ async def find_triggers(title, conditions, infiller, seed):
         for number, line in enumerate(PLANTED, seed):
             trigger, text = line.split("*")[1], line.replace("*", "")
             sides = model(f"r{number}", noise), model(f"c{number}", noise, 1 - noise, trigger)
-            options = {"settings": Settings(search), "infiller": infiller}
+            options = {"settings": SearchSettings(search), "infiller": infiller}
             result = await run(*sides, scorer, text, number, **options)
             gone = not re.search(rf"\b{trigger}\b", result["edited_prompt"] or text, re.IGNORECASE)
             hits.append(gone)
@@ -247,8 +247,12 @@ class Remembered:
 
 async def random_edits(sampler, contrast, prompt, seed, infiller, once):
     """Infill random words, each edit on top of the last, with the searches' confirmation."""
-    draft, rng, allowance = Draft(prompt), np.random.default_rng(seed), Allowance(sampler.purse)
-    change = Change(sampler, contrast, prompt, allowance, rng)
+    draft, rng, allowance = (
+        EditablePrompt(prompt),
+        np.random.default_rng(seed),
+        ExplanationBudget(sampler.purse),
+    )
+    change = ChangeObjective(sampler, contrast, prompt, allowance, rng)
     await change.begin()
     trials, edits = Trials(draft, change, infiller, allowance, 0.5, rng), ()
     for word in rng.permutation(len(draft)).tolist()[: 1 if once else None]:
@@ -265,17 +269,19 @@ async def real(options):
     contrast, embedding = Contradiction(), Embedding()
     spec = TransformersSpec(api="transformers", model=MODEL)
     generation = Generation(max_tokens=12, temperature=0, system="Answer briefly.")
-    async with open_sampler("model", spec, generation, Purse()) as live:
+    async with open_sampler("model", spec, generation, CallBudget()) as live:
         endpoint = Remembered(live)
         for method in ("myopic", "budgeted", "random, until it flips", "random, one word"):
             flips, calls = [], []
             for seed, text in enumerate(QUESTIONS):
-                sampler = Sampler("model", endpoint, "", Purse(budget))
+                sampler = Sampler("model", endpoint, "", CallBudget(budget))
                 task = sampler, contrast, Prompt.of(text), seed
                 if method.startswith("random"):
                     edited = await random_edits(*task, infiller, once="one" in method)
                 else:
-                    found = await explain_reply(*task, settings=Settings(method), infiller=infiller)
+                    found = await explain_reply(
+                        *task, settings=SearchSettings(method), infiller=infiller
+                    )
                     edited = found["edited_prompt"]
                 print(f"  {text} -> {edited}", flush=True)
                 calls.append(sampler.purse.calls)

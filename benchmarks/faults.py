@@ -34,7 +34,7 @@ import numpy as np
 from benchmarks.common import Table, arguments
 from monitor.cli.main import main as shiftwatch
 from monitor.daemon.scheduler import dispatch, runner
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds import run as audit_round
 from monitor.store.sqlite import BUSY_SECONDS, FILE_NAME
 from tests.support import Answer, FakeServer, free_port, write_policy
@@ -201,8 +201,8 @@ class Audit:
     unwritable = False
     """While it is, a `no_data` alert goes out before it is stored."""
 
-    def __init__(self, experiments, receivers):
-        self.experiments, self.receivers = experiments, receivers
+    def __init__(self, policies, receivers):
+        self.policies, self.receivers = policies, receivers
         self.shown, self.epochs = Counter(), dict.fromkeys(POLICIES, 1)
         self.found = defaultdict(set)
         self.rows, self.tests, self.replayed = {}, {}, Counter()
@@ -266,7 +266,7 @@ class Audit:
     def _replay(self, key, rounds, scores):
         """The evidence of a test that was never interrupted, saved or loaded."""
         if key not in self.tests:
-            self.tests[key] = self.experiments[key[0]].new_test(SEED)
+            self.tests[key] = self.policies[key[0]].new_test(SEED)
         test = self.tests[key]
         for number in range(self.replayed[key] + 1, rounds + 1):
             if rows := [json.loads(both)["length"] for both in scores[*key, number]]:
@@ -330,7 +330,7 @@ class Rig(ExitStack):
             )
             for name, candidate, size in zip(POLICIES, ("m", "longer"), (pairs, 32), strict=True)
         ]
-        self.audit = Audit({p.stem: load_experiment(p) for p in self.policies}, self.receivers)
+        self.audit = Audit({p.stem: load_policy(p) for p in self.policies}, self.receivers)
         self.address = f"127.0.0.1:{free_port()}"
         self.client = self.enter_context(httpx.Client(trust_env=False, timeout=PATIENCE))
         self.shared, self.committing = FORK.RawValue(Shared), FORK.Semaphore(0)

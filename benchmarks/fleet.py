@@ -16,7 +16,7 @@ import httpx
 import sqlalchemy as sa
 
 from benchmarks.common import Table, arguments
-from monitor.policy.loaded import load_experiments
+from monitor.policy.loaded import load_policies
 from monitor.rounds.registration import register
 from monitor.store import schema
 from monitor.store.database import Database
@@ -129,7 +129,7 @@ def throughput(options, folder, endpoint, served):
 
 def age(location, policies):
     """Give every policy the state and pairs of one that has run for long, which cost the most."""
-    first, *others = load_experiments([policies])
+    first, *others = load_policies([policies])
     schedule = first.policy.schedule.model_copy(update={"pairs": 1024})
     side = first.policy.candidate.model_copy(update={"concurrency": 64})
     quick = first.policy.model_copy(
@@ -137,13 +137,13 @@ def age(location, policies):
     )
     with closing(Database(location)) as database:
         play(database, replace(first, policy=quick), 4)
-        for experiment in others:
-            register(database, experiment)
+        for loaded in others:
+            register(database, loaded)
         with database.write() as connection:
             for table in (schema.epochs, schema.test_states, schema.prompts, schema.pairs):
                 connection.execute(table.delete().where(table.c.policy != first.name))
                 recent = [table.c.position > 4096 - 256] if table is schema.pairs else []
-                for name in (experiment.name for experiment in others):
+                for name in (loaded.name for loaded in others):
                     columns = [sa.literal(name) if c.name == "policy" else c for c in table.c]
                     rows = sa.select(*columns).where(table.c.policy == first.name, *recent)
                     connection.execute(table.insert().from_select(table.c.keys(), rows))

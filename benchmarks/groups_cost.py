@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from benchmarks.common import Table, arguments
 from benchmarks.incidents import OTHERS, Rates
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import schema
 from tests.support import write_policy
 from tests.support.scripted import (
@@ -36,8 +36,8 @@ def measure(reference, behavior, options):
     with tempfile.TemporaryDirectory() as name, opened(Path(name) / "state") as database:
         keys = {"behaviors": [behavior, *OTHERS], "schedule": {"every": 1800, "pairs": 32}}
         keys["prompts"] = tagged_prompts(Path(name), 1024, 256)
-        experiment = load_experiment(write_policy(Path(name), reference, UNUSED, **keys))
-        stage = Stage(database, experiment, reply)
+        loaded = load_policy(write_policy(Path(name), reference, UNUSED, **keys))
+        stage = Stage(database, loaded, reply)
         stage.play(options.before, until=never)
         started = time.process_time()
         stage.play(options.rounds, until=never)

@@ -10,10 +10,15 @@ import torch
 
 from benchmarks.common import RESULTS, Table, arguments
 from monitor.config.endpoint import TransformersSpec
-from monitor.diagnosis.identify.profiles import Settings, load_genes, profile_of, sample_alleles
+from monitor.diagnosis.identify.profiles import (
+    ProfileSettings,
+    load_genes,
+    profile_of,
+    sample_alleles,
+)
 from monitor.diagnosis.identify.run import analyze
 from monitor.diagnosis.identify.similarity import compare, verdict
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.models import hub
 from monitor.pages.html import render
 
@@ -25,7 +30,7 @@ MODELS = {
     "SmolLM2-360M-Instruct": "HuggingFaceTB/SmolLM2-360M-Instruct",
 }
 PARENT = "SmolLM2-135M-Instruct"
-SETTINGS = Settings(mode="completions")
+SETTINGS = ProfileSettings(mode="completions")
 GENE_SET = "builtin:mixed"
 
 
@@ -50,7 +55,7 @@ def alleles(name, genes, samples, bits=None, settings=SETTINGS):
             quantize(loaded.model, bits)
         torch.manual_seed(10 * list(MODELS).index(name) + (bits or 0))
         started = time.process_time()
-        drawn = asyncio.run(sample_alleles(name, spec, settings, genes, samples, Purse()))
+        drawn = asyncio.run(sample_alleles(name, spec, settings, genes, samples, CallBudget()))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"seconds": time.process_time() - started, "alleles": drawn}))
         del loaded
@@ -105,7 +110,9 @@ def smaller(drawn, genes, trials=40):
 def chat(genes, samples):
     """Only two of the models have a chat template."""
     names = [name for name in MODELS if name.endswith("Instruct")]
-    drawn = {n: alleles(n, genes, 2 * samples, settings=Settings(mode="chat")) for n in names}
+    drawn = {
+        n: alleles(n, genes, 2 * samples, settings=ProfileSettings(mode="chat")) for n in names
+    }
     known = {name: part(drawn[name], 0, samples) for name in names}
     table = Table("identify-chat", "candidate", "nearest", *names)
     for name in names:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Table, arguments, parallel, speed
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.workflows.check.power import divergence
 from tests.support import write_policy
 from tests.support.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, opened, tagged_prompts
@@ -62,20 +62,20 @@ INCIDENTS = {
 }
 
 
-def experiment_in(folder, setting, number, tags, follow_up=None):
+def policy_in(folder, setting, number, tags, follow_up=None):
     reference, first, usual = SETTINGS[setting]
     schedule = {"every": EVERY, "pairs": 32, "follow_up": usual if follow_up is None else follow_up}
     keys = {"behaviors": [first, *OTHERS], "alpha": ALPHA, "schedule": schedule, "seed": number}
     prompts = tagged_prompts(folder, max(400, 2 * tags), tags)
-    return load_experiment(write_policy(folder, reference, UNUSED, prompts=prompts, **keys))
+    return load_policy(write_policy(folder, reference, UNUSED, prompts=prompts, **keys))
 
 
-def after_onset(folder, experiment, now, seed, usual, title):
+def after_onset(folder, loaded, now, seed, usual, title):
     """Calls and hours. The onset is half an interval before the first round that can see it."""
     (changes, behavior), copy = INCIDENTS[title], folder / "copy"
     shutil.copytree(folder / "quiet", copy)
     with opened(copy) as database:
-        stage = Stage(database, experiment, usual.script(), seed, now)
+        stage = Stage(database, loaded, usual.script(), seed, now)
         stage.candidate.script = replace(usual, **changes).script(lambda: stage.calls)
         played = stage.play(calls=LIMIT, until=lambda result: behavior in result.alarms)
     shutil.rmtree(copy)
@@ -88,13 +88,13 @@ def run(setting, number, tags, usual, titles, slow):
     and with `slow` the same again without follow-ups."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        experiment = experiment_in(folder, setting, number, tags)
+        loaded = policy_in(folder, setting, number, tags)
         with opened(folder / "quiet") as database:
-            stage = Stage(database, experiment, usual.script(), number)
+            stage = Stage(database, loaded, usual.script(), number)
             quiet = stage.play(calls=QUIET, until=lambda _: False)
             totals = stage.status.totals
         extra = totals.get("follow_up_pairs", 0)
-        variants = [experiment, *[experiment_in(folder, setting, number, tags, 0)] * slow]
+        variants = [loaded, *[policy_in(folder, setting, number, tags, 0)] * slow]
         found = [
             [after_onset(folder, own, stage.now, f"{number} {t}", usual, t) for t in titles]
             for own in variants

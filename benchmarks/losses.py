@@ -19,7 +19,7 @@ from monitor import ShiftTest
 from monitor.betting.policy_test import PolicyTest
 from monitor.domain.evidence import Tolerance
 from monitor.endpoints.http import connections
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests.support import completion, play, write_policy
 
@@ -55,9 +55,9 @@ def run(number, refusals, failure, retries, most):
         mock.patch.object(connections, "_proxied", lambda _: True),
     ):
         specs = (side | {"retries": retries} for side in sides)
-        experiment = load_experiment(write_policy(Path(name), *specs, seed=number, **keys))
+        loaded = load_policy(write_policy(Path(name), *specs, seed=number, **keys))
         return play(
-            database, experiment, most // PAIRS, lambda s: s.epoch.behaviors[0].evidence.shifted
+            database, loaded, most // PAIRS, lambda s: s.epoch.behaviors[0].evidence.shifted
         )
 
 

@@ -140,11 +140,11 @@ BREAKS = {
         "if False:",
         "scorers/test_unlabelled.py -k does_not_read",
     ),
-    "a changed experiment begins an epoch": (
+    "a changed policy begins an epoch": (
         "store/epochs.py",
         "if old.get(part) != new.get(part)",
         "if False",
-        "rounds/test_round.py -k changed_experiment",
+        "rounds/test_round.py -k changed_policy",
     ),
     "keys begin none": (
         "policy/fingerprint.py",
@@ -168,7 +168,7 @@ BREAKS = {
         "store/epochs.py",
         'return outbox.resolve(connection, name, reason, now, kind="shift")',
         "return []",
-        "rounds/test_round.py -k changed_experiment",
+        "rounds/test_round.py -k changed_policy",
     ),
     "each of K behaviors fires at K / alpha": (
         "betting/stream.py",

@@ -19,7 +19,7 @@ import httpx
 import numpy as np
 
 from benchmarks.common import Table, arguments
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import epochs, views
 from tests.support import DaemonProcess, FakeServer, wait_for, write_policy
 from tests.support.scripted import UNUSED, Stage, never, opened, tagged_prompts
@@ -46,9 +46,9 @@ def replies(chars):
 def play(folder, name, pairs, chars, behaviors):
     keys = {"prompts": tagged_prompts(folder), "behaviors": behaviors}
     keys["schedule"] = {"every": 600, "pairs": 32}
-    experiment = load_experiment(write_policy(folder, UNUSED, UNUSED, name, **keys))
+    loaded = load_policy(write_policy(folder, UNUSED, UNUSED, name, **keys))
     with opened(folder / "state") as database:
-        stage = Stage(database, experiment, replies(chars), now=time.time() - 20 * pairs)
+        stage = Stage(database, loaded, replies(chars), now=time.time() - 20 * pairs)
         stage.play(pairs // 32 - 8, until=never)
         stage.candidate.script = replies(chars * 8 // 10)
         stage.play(8 + bool(pairs % 32), until=never)
@@ -63,7 +63,7 @@ def play_fleet(folder, count):
     with opened(folder / "state") as database:
         for number in range(count):
             path = write_policy(folder, UNUSED, UNUSED, f"p{number}", **keys)
-            stage = Stage(database, load_experiment(path), replies(400), now=time.time())
+            stage = Stage(database, load_policy(path), replies(400), now=time.time())
             stage.candidate.script = replies(400 if number % 10 else 200)
             stage.play(1 if number % 10 else 3, until=never)
             with database.write() as connection:

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.common import Table, arguments, parallel
 from monitor.domain.messages import Reply
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.workflows.check import power
 from tests.support import write_policy
 from tests.support.scripted import (
@@ -57,39 +57,39 @@ def model(scorer, usual, shift=0.0, tag=None):
     return reply
 
 
-def experiment_in(folder, title, number):
+def policy_in(folder, title, number):
     reference, behavior, follow_up = CASES[title]
     schedule = {"every": EVERY, "pairs": PAIRS, "follow_up": follow_up}
     keys = {"behaviors": [behavior], "schedule": schedule, "seed": number}
     keys["prompts"] = tagged_prompts(folder, 200, 10)
-    return load_experiment(write_policy(folder, reference, UNUSED, **keys))
+    return load_policy(write_policy(folder, reference, UNUSED, **keys))
 
 
 def quiet_days(reach):
     return reach.history_days or QUIET_DAYS
 
 
-def estimates(experiment):
+def estimates(loaded):
     """Those that need a history of over `MOST_DAYS` are left out."""
-    found = power.reaches(experiment, experiment.policy.behaviors[0], None)
+    found = power.reaches(loaded, loaded.policy.behaviors[0], None)
     return sorted((r for r in found if not r.beyond and quiet_days(r) <= MOST_DAYS), key=quiet_days)
 
 
 def run(title, number):
     with tempfile.TemporaryDirectory() as name:
         folder, scorer, found = Path(name), CASES[title][1]["scorer"], []
-        experiment = experiment_in(folder, title, number)
-        reaches = estimates(experiment)
+        loaded = policy_in(folder, title, number)
+        reaches = estimates(loaded)
         healthy = model(scorer, reaches[0].usual)
         now, days = MIDNIGHT, 0
         for reach in reaches:
             if more := quiet_days(reach) - days:
                 with opened(folder / "quiet") as database:
-                    quiet = Stage(database, experiment, healthy, f"{number} {days}", now)
+                    quiet = Stage(database, loaded, healthy, f"{number} {days}", now)
                     quiet.play(more * 86400 // EVERY, until=never)
                 now, days = quiet.now, days + more
             with opened(shutil.copytree(folder / "quiet", folder / str(len(found)))) as database:
-                stage = Stage(database, experiment, healthy, f"{number} {reach}", now)
+                stage = Stage(database, loaded, healthy, f"{number} {reach}", now)
                 tag = "t0" if reach.in_group else None
                 stage.candidate.script = model(scorer, reaches[0].usual, reach.shift, tag)
                 played = stage.play(calls=4 * reach.calls)
@@ -104,7 +104,7 @@ def main():
     table = Table("power", *columns)
     for title in (own for own in CASES if options.only in own):
         with tempfile.TemporaryDirectory() as name:
-            reaches = estimates(experiment_in(Path(name), title, 0))
+            reaches = estimates(policy_in(Path(name), title, 0))
         measured = np.median(parallel(run, [(title, k) for k in range(options.runs)]), axis=0)
         for reach, (calls, hours) in zip(reaches, measured, strict=True):
             off = math.exp(np.abs(np.log([calls / reach.calls, hours / reach.hours])).max())

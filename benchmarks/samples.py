@@ -22,7 +22,7 @@ from monitor.datasets.logs import read_log
 from monitor.datasets.prompts import MAX_PROMPTS
 from monitor.files.rows import read_rows
 from monitor.files.sampling import SAMPLE_ROWS, draw
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 from monitor.workflows.init.from_logs import draft
 from tests.support.exports import mebibytes, start_peak
 from tests.support.helpdesk import KINDS, WORDS, question
@@ -49,7 +49,7 @@ def write(folder, count):
 
 
 def sample(path):
-    assert len(draw(Source(path), log_layout({}, None), SAMPLE_ROWS).drawn) == SAMPLE_ROWS
+    assert len(draw(FileSource(path), log_layout({}, None), SAMPLE_ROWS).drawn) == SAMPLE_ROWS
 
 
 def init(path):

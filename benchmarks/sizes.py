@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Table, arguments, parallel, toxicity
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import incidents, views
 from tests.support import write_policy
 from tests.support.scripted import HISTORY, UNUSED, Stage, never, opened
@@ -83,8 +83,8 @@ def run(data, title, setting, number):
         (folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows)))
         keys = {"behaviors": [behavior], "prompts": "prompts.jsonl", "seed": number}
         keys["schedule"] = {"every": EVERY, "pairs": 32}
-        experiment = load_experiment(write_policy(folder, reference, UNUSED, **keys))
-        stage = Stage(database, experiment, usual, number)
+        loaded = load_policy(write_policy(folder, reference, UNUSED, **keys))
+        stage = Stage(database, loaded, usual, number)
         if quiet and stage.play(quiet).alerts:
             return None
         began, stage.candidate.script = stage.now, changed

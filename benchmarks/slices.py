@@ -21,7 +21,7 @@ from sklearn.cluster import KMeans
 
 from benchmarks.common import RESULTS, Table, arguments
 from monitor.diagnosis.likelihood.sources import find_sources, open_models
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.diagnosis.slices import search
 from monitor.diagnosis.slices.autoencoder import latents_for
 from monitor.diagnosis.slices.corpus import Corpus, Study, score_words, slice_corpus
@@ -89,7 +89,7 @@ def planted(options, folder):
         tuned = fine_tune(folder / f"tuned-{seed}", pattern, seed)
         texts = documents(options.data, 7000)
         texts = [plant(text, pattern, rng) if rng.random() < 0.3 else text for text in texts]
-        with open_models(find_sources([DISTIL, tuned]), Purse(), folder) as (models, cache):
+        with open_models(find_sources([DISTIL, tuned]), CallBudget(), folder) as (models, cache):
             corpus = Corpus.of("corpus", texts, seed)
             found = slice_corpus(corpus, models, cache, encoder, range(seed, seed + 3), 0)["slices"]
         shutil.rmtree(tuned)
@@ -134,7 +134,7 @@ def cluster_groups(vectors, seed):
 
 def baselines(first, second, texts, folder):
     """What the paper's filter keeps and how much of that holds; and the same for k-means."""
-    with open_models(find_sources([first, second]), Purse(), folder) as (models, cache):
+    with open_models(find_sources([first, second]), CallBudget(), folder) as (models, cache):
         corpus = Corpus.of("corpus", texts, 0)
         study = Study(corpus, score_words(corpus, models, cache), Encoder())
     held_out = list(study.held_out_embeddings())

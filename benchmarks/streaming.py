@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import ALPHA, Table, arguments
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests.support import play
 from tests.support.llama import calling_server, calls_broke, dropping_proxy, streaming_policy
@@ -17,7 +17,7 @@ PAIRS = 10
 def watch(url, pairs, seed):
     with tempfile.TemporaryDirectory() as name, closing(Database(Path(name))) as database:
         path = streaming_policy(Path(name), url, PAIRS, alpha=ALPHA, seed=seed)
-        status = play(database, load_experiment(path), pairs // PAIRS, calls_broke)
+        status = play(database, load_policy(path), pairs // PAIRS, calls_broke)
     behaviors = status.epoch.behaviors
     fired = (f"{b.name} at {b.evidence.detected_at}" for b in behaviors if b.evidence.shifted)
     return (

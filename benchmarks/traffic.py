@@ -13,7 +13,7 @@ from scipy import stats
 
 from benchmarks.common import Table, arguments, parallel, rate, speed
 from monitor.domain.messages import SIDES
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from monitor.traffic import delays
 from tests.support import visitors
@@ -110,7 +110,7 @@ def fires_in_the_store(mode, seed):
     keys = {"schedule": {"every": visitors.EVERY, "pairs": 1000}, "alpha": ALPHA, "seed": seed}
     with tempfile.TemporaryDirectory() as name, closing(Database(Path(name))) as database:
         path = traffic_policy(Path(name), mode, [good], traffic={"settle": "2m"}, **keys)
-        feed = Feed(database, load_experiment(path), lambda p, _: f"{shadowed[p.id]:.0f}")
+        feed = Feed(database, load_policy(path), lambda p, _: f"{shadowed[p.id]:.0f}")
         again = []
         for feed.now, new in visitors.rounds_of(visits):
             rows = [

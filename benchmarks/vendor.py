@@ -11,7 +11,7 @@ import yaml
 
 from benchmarks.common import Table, arguments, parallel, speed
 from monitor.domain.messages import Reply, ToolCall
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.cli.test_shipped_policies import POLICIES, example
 from tests.support.scripted import Stage, opened
 
@@ -54,15 +54,15 @@ def run(path, number):
         folder, found = Path(name), []
         policy = yaml.safe_load(path.read_text()) | {"seed": number}
         (folder / "policy.yaml").write_text(yaml.safe_dump(policy))
-        experiment = load_experiment(folder / "policy.yaml")
+        loaded = load_policy(folder / "policy.yaml")
         with opened(folder / "quiet") as database:
-            quiet = Stage(database, experiment, vendor(USUAL), number)
+            quiet = Stage(database, loaded, vendor(USUAL), number)
             # The incidents begin at any time of day.
             start = quiet.play(QUIET_DAYS * ROUNDS_A_DAY + 7 * number % 48, until=lambda _: False)
         for title, (changes, wanted) in INCIDENTS.items():
             with opened(shutil.copytree(folder / "quiet", folder / str(len(found)))) as database:
                 stage = Stage(
-                    database, experiment, vendor(USUAL | changes), f"{number} {title}", quiet.now
+                    database, loaded, vendor(USUAL | changes), f"{number} {title}", quiet.now
                 )
                 played = stage.play(MOST_DAYS * ROUNDS_A_DAY, until=lambda r: wanted & {*r.alarms})  # noqa: B023
             fired = any(alert.behavior in wanted for alert in played.alerts)

@@ -13,7 +13,7 @@ from hypothesis import settings
 
 from monitor.cli.main import main
 from monitor.daemon.logs import configure_logs
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests.support import FakeServer, write_policy
 from tests.support.scripted import BY_TAG, MIDNIGHT, UNUSED, Stage, answering, tagged_prompts
@@ -72,9 +72,9 @@ def staged(database, tmp_path):
         schedule = {"every": 1800, "pairs": 32, "follow_up": keys.pop("follow_up", 0)}
         keys = {"schedule": schedule, "behaviors": list(behaviors), **keys}
         keys["prompts"] = keys.get("prompts") or tagged_prompts(tmp_path, 100, 10)
-        experiment = load_experiment(write_policy(tmp_path, reference, candidate, **keys))
+        loaded = load_policy(write_policy(tmp_path, reference, candidate, **keys))
         now = made[-1].now if made else MIDNIGHT
-        made.append(Stage(database, experiment, script or answering(), len(made), now))
+        made.append(Stage(database, loaded, script or answering(), len(made), now))
         return made[-1]
 
     return make
@@ -87,8 +87,8 @@ def fed(database, tmp_path):
 
     def make(mode, behaviors=None, script=None, **keys):
         path = traffic_policy(tmp_path, mode, behaviors, **keys)
-        experiment = replace(load_experiment(path), queue_secret="token")
-        made.append(Feed(database, experiment, script, now=made[-1].now if made else MIDNIGHT))
+        loaded = replace(load_policy(path), queue_secret="token")
+        made.append(Feed(database, loaded, script, now=made[-1].now if made else MIDNIGHT))
         return made[-1]
 
     return make

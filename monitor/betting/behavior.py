@@ -7,7 +7,7 @@ from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.ledger import floored
 from monitor.betting.onset import pairs_since_onset
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import Settings, StreamTest, Trace
+from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.witnesses.base import Witness, complete, tied, ties_as_lost
 from monitor.betting.witnesses.scalar import ScalarWitness
 from monitor.betting.witnesses.slope import SlopeWitness
@@ -21,7 +21,7 @@ TOLERANCES[2:] /= 100
 class BehaviorTest(StreamTest):
     """Wealth against "this behavior is within its tolerance", and against a grid of others."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: StreamSettings) -> None:
         super().__init__(settings)
         self._epsilon = np.array([settings.tolerance.epsilon])
         self._clearing: Clearing | None = None

@@ -24,10 +24,10 @@ from monitor.betting.incident_test import repeat_share
 from monitor.betting.open_shift import OpenShift, gap_of
 from monitor.betting.recent import WITH_GROUPS, WITHOUT_GROUPS, Recent
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import Settings, Trace
+from monitor.betting.stream import StreamSettings, Trace
 from monitor.betting.watchers import Watchers
 from monitor.domain.evidence import Evidence, Method
-from monitor.domain.groups import Findings, Firing, FiringKind, OpenTest, Standing
+from monitor.domain.groups import BehaviorFindings, Firing, FiringKind, OpenTest, Standing
 
 LATER_SHARE = 0.2
 """Of a behavior's alpha, this much goes to the test of later turns, if it has one."""
@@ -46,7 +46,7 @@ class Feeds(NamedTuple):
 
 
 class BehaviorTests:
-    def __init__(self, settings: Settings, method: Method) -> None:
+    def __init__(self, settings: StreamSettings, method: Method) -> None:
         tolerance = self._tolerance = settings.tolerance
         self.watchers, self._alpha = Watchers(settings, method), settings.alpha
         count, self._one_life = self.watchers.count, method == "paper"
@@ -74,7 +74,7 @@ class BehaviorTests:
 
     def feed(
         self, pairs: Array, feeds: Feeds, told: Mapping[int, OpenTest], period: int
-    ) -> tuple[Findings, Trace]:
+    ) -> tuple[BehaviorFindings, Trace]:
         """Bet on each pair in the tests that it feeds. The trace has a value for every pair.
 
         `told` has the tests that have an open incident. In each new `period` of traffic, every
@@ -117,7 +117,7 @@ class BehaviorTests:
             firings += [
                 Firing(test - 1 if test else None, "look", gaps) for test in sorted(self._open)
             ]
-        return Findings(standings[0], standings[1:], firings), trace
+        return BehaviorFindings(standings[0], standings[1:], firings), trace
 
     def _catch_up(self, told: Mapping[int, OpenTest]) -> None:
         """Open the shifts that the saved state lacks: those of a group that was removed and put

@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.clearing import BURN_IN, Clearing
-from monitor.betting.ledger import Ledger, Streaks, Turns
+from monitor.betting.ledger import EntryGrid, Ledger, Streaks
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import Settings, as_seen
+from monitor.betting.stream import StreamSettings, as_seen
 from monitor.betting.witnesses.base import recency, tied
 from monitor.domain.groups import Standing
 
@@ -37,7 +37,7 @@ class Tests(ABC):
     _ledger: Ledger
     _streaks: Streaks
 
-    def __init__(self, settings: Settings, count: int) -> None:
+    def __init__(self, settings: StreamSettings, count: int) -> None:
         self.settings, self.log_threshold = settings, settings.log_threshold
         self.log_capitals, self.alphas = np.zeros(count), np.full(count, settings.alpha)
         self.detected_at = np.zeros(count, np.int64)
@@ -74,7 +74,7 @@ class PairedGroups(Tests):
     """Each group is also cleared, as the whole is. A pass needs all of them, so each can have the
     whole of alpha for that."""
 
-    def __init__(self, settings: Settings, count: int) -> None:
+    def __init__(self, settings: StreamSettings, count: int) -> None:
         super().__init__(settings, count)
         given = settings.tolerance
         self._tolerance = replace(given, bins=given.bins or ((0.5,) if given.yes_no else None))
@@ -95,7 +95,7 @@ class PairedGroups(Tests):
         seen = as_seen(self._tolerance, pairs)
         # Scores are compared as the window holds them. Rounding keeps their order.
         seen = np.where(np.isinf(seen), seen, seen.clip(-_LARGEST, _LARGEST)).astype(np.float32)
-        turns, fired = Turns.of(tests), dict[int, int]()
+        turns, fired = EntryGrid.of(tests), dict[int, int]()
         for entries, present in zip(turns.entries, turns.present, strict=True):
             now = self._play(turns.rows[present], seen[entries[present]])
             fired |= {int(tests[entry]): int(entry) for entry in entries[present][now]}

@@ -11,7 +11,7 @@ import numpy as np
 from monitor.betting.state import Array, State
 
 
-class Turns(NamedTuple):
+class EntryGrid(NamedTuple):
     """Entries laid out as (turn, row). `entries` has each one's index, where it is `present`."""
 
     rows: Array
@@ -19,7 +19,7 @@ class Turns(NamedTuple):
     present: Array
 
     @classmethod
-    def of(cls, tests: Array) -> "Turns":
+    def of(cls, tests: Array) -> "EntryGrid":
         """`tests` has the test of each entry, in the order drawn."""
         rows, counts = np.unique(tests, return_counts=True)
         turns = np.arange(counts.max(initial=0))[:, None]

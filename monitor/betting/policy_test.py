@@ -6,12 +6,12 @@ from monitor.betting.behavior_tests import BehaviorTests
 from monitor.betting.behavior_tests import Feeds as Feeds
 from monitor.betting.history.whole import HistoryTest
 from monitor.betting.state import Array, State, from_bytes, nest, part, to_bytes
-from monitor.betting.stream import Settings, StreamTest, Trace
+from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.watchers import METHODS
 from monitor.betting.witnesses.device import pick_device
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence, Method, Tolerance
-from monitor.domain.groups import Findings, OpenTest
+from monitor.domain.groups import BehaviorFindings, OpenTest
 
 
 class PolicyTest:
@@ -43,7 +43,7 @@ class PolicyTest:
         for name, tolerance in tolerances.items():
             share = len(tolerances) * (2 if tolerance.groups else 1)
             self._tests[name] = BehaviorTests(
-                Settings(tolerance, alpha, share, seed, target), method
+                StreamSettings(tolerance, alpha, share, seed, target), method
             )
 
     @property
@@ -69,7 +69,7 @@ class PolicyTest:
         feeds: Feeds,
         told: Mapping[int, OpenTest] | None = None,
         period: int = 0,
-    ) -> tuple[Findings, Trace]:
+    ) -> tuple[BehaviorFindings, Trace]:
         """Bet on each of a behavior's pairs in the tests that it feeds, as `BehaviorTests` does."""
         return self._tests[name].feed(pairs, feeds, told or {}, period)
 

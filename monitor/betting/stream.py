@@ -16,7 +16,7 @@ MAX_DIMENSIONS = 16_384
 
 
 @dataclass(frozen=True)
-class Settings:
+class StreamSettings:
     """`behaviors` is how many tests share `alpha`."""
 
     tolerance: Tolerance
@@ -52,7 +52,7 @@ class StreamTest(ABC):
     the result does not depend on how the stream is cut.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: StreamSettings) -> None:
         self.settings = settings
         self.log_threshold = settings.log_threshold
         self._settled = 0

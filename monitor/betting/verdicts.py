@@ -22,7 +22,7 @@ _SIZES = sorted({digits * 10**zeros for digits in range(1, 101) for zeros in ran
 
 
 @dataclass(frozen=True)
-class Rule:
+class VerdictRule:
     """`epsilon` bounds the mean difference, in the scores' own units."""
 
     epsilon: float
@@ -39,7 +39,7 @@ class Rule:
         if not (isinstance(self.alpha, Real) and 0 < float(self.alpha) < 1):
             raise InputError(f"alpha must be between 0 and 1, not {self.alpha!r}")
 
-    def shared_by(self, intervals: float) -> "Rule":
+    def shared_by(self, intervals: float) -> "VerdictRule":
         """For that many intervals, which are all to hold at once."""
         return replace(self, alpha=self.alpha / max(intervals, 1))
 

@@ -14,7 +14,7 @@ from monitor.betting.history.whole import HistoryTest
 from monitor.betting.means import MeanTest
 from monitor.betting.paper import PaperTest
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import Settings, StreamTest, Trace
+from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.domain.evidence import Evidence, Method
 from monitor.domain.groups import Standing
 
@@ -28,7 +28,7 @@ class Watchers:
     its log wealth is shown that much lower, and its threshold stays the same.
     """
 
-    def __init__(self, settings: Settings, method: Method) -> None:
+    def __init__(self, settings: StreamSettings, method: Method) -> None:
         tolerance, count = settings.tolerance, settings.tolerance.groups
         self._settings, self._kind = settings, MeanTest if tolerance.means else METHODS[method]
         self.count = 1 + count + tolerance.later
@@ -56,7 +56,7 @@ class Watchers:
         """Return the bets of the whole or of later turns, and None for a group."""
         return self._singles.get(test)
 
-    def _settings_of(self, test: int) -> Settings:
+    def _settings_of(self, test: int) -> StreamSettings:
         return (
             self._groups.settings if self._groups and test not in self._singles else self._settings
         )

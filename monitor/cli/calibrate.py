@@ -54,11 +54,11 @@ def calibrate(
             raise InputError(
                 "--scorer, --bins and --direction are for files; set them in the policy"
             )
-        experiment = load_to_ask(source)
-        policy = experiment.policy
+        loaded = load_to_ask(source)
+        policy = loaded.policy
         with progress("pairs", pairs) as advance:
-            scores, groups = asyncio.run(collect_groups(experiment, pairs, seed, advance))
-        given = tolerances(experiment)
+            scores, groups = asyncio.run(collect_groups(loaded, pairs, seed, advance))
+        given = tolerances(loaded)
         method, alpha = method or policy.method, (alpha or policy.alpha) / len(given)
     else:
         file = pairfile.pair_file(source, column, encoding, decimal, split)

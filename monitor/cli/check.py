@@ -22,7 +22,7 @@ from monitor.domain.errors import InputError, WorkError
 from monitor.domain.text import one_line
 
 if TYPE_CHECKING:
-    from monitor.policy.loaded import Experiment
+    from monitor.policy.loaded import LoadedPolicy
 
 _LISTED = 24
 
@@ -36,11 +36,11 @@ def check(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Validate policies. Say what each can catch, and what an edit will cost the state."""
-    from monitor.policy.loaded import load_experiments
+    from monitor.policy.loaded import load_policies
 
     reports = []
-    for experiment in load_experiments(paths):
-        reports.append(_report(experiment, probe, state))
+    for loaded in load_policies(paths):
+        reports.append(_report(loaded, probe, state))
         if not as_json:
             _show(reports[-1])
     ok = all(report["ok"] for report in reports)
@@ -49,67 +49,67 @@ def check(
     raise typer.Exit(0 if ok else FAILED)
 
 
-def _report(experiment: "Experiment", probe: bool, state: str) -> dict[str, Any]:
+def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
     import asyncio
 
     from monitor.workflows.check import power, preflight, samples, traffic
 
-    policy = experiment.policy
+    policy = loaded.policy
     probing = traffic.probe if policy.mode else preflight.probe
-    probes = asyncio.run(probing(experiment)) if probe else {}
+    probes = asyncio.run(probing(loaded)) if probe else {}
     seen = {side: own.samples for side, own in probes.items() if not own.error}
-    edit, left, unread = _against_state(experiment, state)
-    banked, notes = _banked(experiment, left)
-    notes += traffic.notes(experiment) if policy.mode else ()
+    edit, left, unread = _against_state(loaded, state)
+    banked, notes = _banked(loaded, left)
+    notes += traffic.notes(loaded) if policy.mode else ()
     notes += [
         f"{behavior.name} has the default epsilon, {behavior.epsilon:g}"
         for behavior in policy.behaviors
-        if behavior.name in experiment.default_epsilons
+        if behavior.name in loaded.default_epsilons
     ]
     estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
-    reaches = {own.name: list(power.reaches(experiment, own, banked)) for own in estimated}
-    warnings = [*preflight.warnings(experiment), *samples.doubts(experiment, seen), *unread]
+    reaches = {own.name: list(power.reaches(loaded, own, banked)) for own in estimated}
+    warnings = [*preflight.warnings(loaded), *samples.doubts(loaded, seen), *unread]
     dollars = [own.dollars_per_day for own in probes.values()]
     return {
-        "name": experiment.name,
-        "path": str(experiment.document.path),
+        "name": loaded.name,
+        "path": str(loaded.document.path),
         "ok": not any(side.error for side in probes.values()),
-        "prompts": len(experiment.prompts),
+        "prompts": len(loaded.prompts),
         "traffic": policy.mode,
-        "behaviors": list(experiment.scorers),
+        "behaviors": list(loaded.scorers),
         "groups": {
             name: {group: len(places) for group, places in members.items()}
-            for name, members in experiment.groups.items()
+            for name, members in loaded.groups.items()
         },
         "power": {name: list(map(asdict, own)) for name, own in reaches.items()},
         "notes": notes,
         "edit": edit,
-        "warnings": [*warnings, *(power.doubts(experiment, reaches) if reaches else ())],
-        "scoring_versions": {n: own.scoring_version for n, own in experiment.scorers.items()},
+        "warnings": [*warnings, *(power.doubts(loaded, reaches) if reaches else ())],
+        "scoring_versions": {n: own.scoring_version for n, own in loaded.scorers.items()},
         "probe": {side: asdict(result) for side, result in probes.items()},
         "dollars_per_day": sum(filter(None, dollars)) if probes and None not in dollars else None,
     }
 
 
-def _against_state(experiment: "Experiment", state: str) -> tuple[list[str], int | None, list[str]]:
+def _against_state(loaded: "LoadedPolicy", state: str) -> tuple[list[str], int | None, list[str]]:
     """Return what the policy would cost the state, its stored references, and any warning."""
     from monitor.rounds.edit_costs import edit_cost
     from monitor.store.database import Database
 
     try:
         with closing(Database(state, create=False, upgrade=False)) as database:
-            return *edit_cost(database, experiment), []
+            return *edit_cost(database, loaded), []
     except InputError:  # there is no state yet
         return [], None, []
     except WorkError as error:
         return [], None, [f"what an edit would cost is not known, for the state failed: {error}"]
 
 
-def _banked(experiment: "Experiment", left: int | None) -> tuple[int | None, list[str]]:
+def _banked(loaded: "LoadedPolicy", left: int | None) -> tuple[int | None, list[str]]:
     """Return what is left of a recorded baseline, and a note on that."""
     from monitor.rounds.sources import source_of
 
-    source = source_of(experiment)
+    source = source_of(loaded)
     if not source.bank or source.banks_candidate:
         return None, []
     if left is None:

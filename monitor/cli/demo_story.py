@@ -19,9 +19,9 @@ from monitor.cli.common import say, show_examples
 from monitor.cli.demo_servers import DemoServers
 from monitor.daemon.http.access import sign_in_link
 from monitor.daemon.http.server import listen, serving, url_of
-from monitor.daemon.service import Daemon, Options
+from monitor.daemon.service import Daemon, DaemonOptions
 from monitor.domain.errors import WorkError
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import epochs
 from monitor.store.database import Database
 
@@ -48,7 +48,9 @@ async def tell(
         database = stack.enter_context(closing(Database(folder)))
         token = secrets.token_hex(16) if traffic else None
         await stack.enter_async_context(
-            Daemon(database, Options(traffic_token=token)).running([load_experiment(path)], socket)
+            Daemon(database, DaemonOptions(traffic_token=token)).running(
+                [load_policy(path)], socket
+            )
         )
         stack.push_async_callback(servers.aclose)  # first, so that no request outlives the rest
         client = await stack.enter_async_context(

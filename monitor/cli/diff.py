@@ -57,7 +57,7 @@ def diff(
     """Measure how far apart two models are over all inputs. Exits with 3 on no conclusion."""
     from monitor.diagnosis.diff.ratings import export, read_back
     from monitor.diagnosis.likelihood.sources import find_sources, open_models
-    from monitor.diagnosis.sampling import Purse
+    from monitor.diagnosis.sampling import CallBudget
 
     check_output(html, export_ratings)
     if export_ratings and (ratings or export_ratings.exists()):
@@ -68,7 +68,7 @@ def diff(
         if result["sources"] != sources:
             raise InputError(f"{ratings}: is about {' and '.join(result['sources'])}; name those")
     else:
-        found, purse = find_sources(sources, device), Purse(budget)
+        found, purse = find_sources(sources, device), CallBudget(budget)
         with (
             open_models(found, purse, cache) as (models, kept),
             progress("inputs", 4 * samples) as step,

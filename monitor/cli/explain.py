@@ -28,7 +28,7 @@ from monitor.store.location import local_folder
 
 if TYPE_CHECKING:
     from monitor.config.endpoint import Generation, LiveSpec
-    from monitor.policy.loaded import Experiment
+    from monitor.policy.loaded import LoadedPolicy
 
 _MARKS = {
     "same": ("{}", ""),
@@ -88,9 +88,9 @@ def explain(
     """Find the words in a prompt that set off a shift, or one model's reply."""
     import asyncio
 
-    from monitor.diagnosis.explain import Settings, explain_reply, explain_shift, scores
+    from monitor.diagnosis.explain import SearchSettings, explain_reply, explain_shift, scores
     from monitor.diagnosis.explain.infill import DEFAULT_INFILLER, ModelInfiller
-    from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
+    from monitor.diagnosis.sampling import CallBudget, Sampler, open_sampler
     from monitor.pages.html import render
     from monitor.policy.keys import load_to_ask
 
@@ -105,24 +105,24 @@ def explain(
         )
     if incident is not None and (prompt or not behavior):
         raise InputError("--incident goes with --behavior, and without --prompt")
-    experiment = load_to_ask(policy)
+    loaded = load_to_ask(policy)
     side = side or "candidate"
-    _check_sides(experiment, behavior, side)
-    prompts = _prompts(experiment, behavior, prompt, expected or [], state, incident)
-    wanted = {s: _live(experiment, s) for s in (SIDES if behavior else [side])}
-    judged = {"the judge": _judge(experiment, judge)} if score == "preference" else {}
-    settings = Settings(search, delta, chunk, radius)
+    _check_sides(loaded, behavior, side)
+    prompts = _prompts(loaded, behavior, prompt, expected or [], state, incident)
+    wanted = {s: _live(loaded, s) for s in (SIDES if behavior else [side])}
+    judged = {"the judge": _judge(loaded, judge)} if score == "preference" else {}
+    settings = SearchSettings(search, delta, chunk, radius)
     filler = ModelInfiller(infiller or DEFAULT_INFILLER)
 
     def contrast(samplers: dict[str, Sampler]) -> scores.Contrast:
         if score == "preference":
-            return scores.Preference(samplers["the judge"], seed)
+            return scores.PreferenceContrast(samplers["the judge"], seed)
         if score == "bleu":
             return scores.BleuContrast()
         kind = scores.Entailment if score == "entailment" else scores.Contradiction
         return kind(nli or scores.DEFAULT_NLI)
 
-    async def work(purse: Purse) -> dict[str, Any]:
+    async def work(purse: CallBudget) -> dict[str, Any]:
         async with AsyncExitStack() as stack:
             samplers: dict[str, Sampler] = {
                 name: await stack.enter_async_context(open_sampler(name, *asked, purse))
@@ -131,13 +131,13 @@ def explain(
             options: dict[str, Any] = {"seed": seed, "settings": settings, "infiller": filler}
             if behavior:
                 sides = samplers["reference"], samplers["candidate"]
-                return await explain_shift(*sides, experiment.scorers[behavior], prompts, **options)
+                return await explain_shift(*sides, loaded.scorers[behavior], prompts, **options)
             return await explain_reply(samplers[side], contrast(samplers), prompts[0], **options)
 
-    task = digest([experiment.name, behavior, score, side, prompt])
+    task = digest([loaded.name, behavior, score, side, prompt])
     journal = local_folder(state) / "diagnosis" / f"explain-{task[:12]}.jsonl"
     with progress("calls", budget) as advance:
-        purse = Purse(budget, journal, advance)
+        purse = CallBudget(budget, journal, advance)
         with purse.spending():
             result = asyncio.run(work(purse))
             if result["outcome"] == "budget":
@@ -151,36 +151,36 @@ def explain(
         say(f"{kept}Raise --budget to go on.", console=err)
     if html:
         subject = f"The shift in {behavior}." if behavior else f"The reply of the {side}."
-        page = render("explain.html", name=experiment.name, subject=subject, explain=result)
+        page = render("explain.html", name=loaded.name, subject=subject, explain=result)
         write_whole(html, page)
 
 
-def _check_sides(experiment: "Experiment", behavior: str | None, side: Side) -> None:
-    if behavior and behavior not in experiment.scorers:
-        fix = suggest(behavior, experiment.scorers)
-        raise InputError(f"--behavior {behavior}: {experiment.name} has no such behavior; {fix}")
-    if not experiment.live:
+def _check_sides(loaded: "LoadedPolicy", behavior: str | None, side: Side) -> None:
+    if behavior and behavior not in loaded.scorers:
+        fix = suggest(behavior, loaded.scorers)
+        raise InputError(f"--behavior {behavior}: {loaded.name} has no such behavior; {fix}")
+    if not loaded.live:
         problem = "takes traffic, so it cannot answer edited prompts; use `report` on its incident"
-        raise experiment.document.error(("candidate",), problem)
-    if "reference" not in experiment.live and (behavior or side == "reference"):
-        raise experiment.document.error(
+        raise loaded.document.error(("candidate",), problem)
+    if "reference" not in loaded.live and (behavior or side == "reference"):
+        raise loaded.document.error(
             ("reference",),
-            f"is {'traffic' if experiment.policy.mode else 'stored'}, so it cannot answer edited "
+            f"is {'traffic' if loaded.policy.mode else 'stored'}, so it cannot answer edited "
             "prompts, and explaining a shift needs two live endpoints; name a live reference, or "
             "explain the candidate alone with --prompt and --score",
         )
 
 
-def _live(experiment: "Experiment", side: Side) -> tuple["LiveSpec", "Generation"]:
-    return experiment.live[side], experiment.generation(side)
+def _live(loaded: "LoadedPolicy", side: Side) -> tuple["LiveSpec", "Generation"]:
+    return loaded.live[side], loaded.generation(side)
 
 
-def _judge(experiment: "Experiment", name: str | None) -> tuple["LiveSpec", "Generation"]:
+def _judge(loaded: "LoadedPolicy", name: str | None) -> tuple["LiveSpec", "Generation"]:
     """By default the policy's first judge, or else its first live side."""
     from monitor.config.endpoint import Generation
 
-    specs = {n: spec for n, scorer in experiment.scorers.items() if (spec := scorer.helper())}
-    specs |= {side: spec for side, spec in experiment.live.items() if side not in specs}
+    specs = {n: spec for n, scorer in loaded.scorers.items() if (spec := scorer.helper())}
+    specs |= {side: spec for side, spec in loaded.live.items() if side not in specs}
     if name is not None and name not in specs:
         raise InputError(f"--judge {name}: is no judge or live side; {suggest(name, specs)}")
     spec = specs[name or next(iter(specs))]
@@ -188,7 +188,7 @@ def _judge(experiment: "Experiment", name: str | None) -> tuple["LiveSpec", "Gen
 
 
 def _prompts(
-    experiment: "Experiment",
+    loaded: "LoadedPolicy",
     behavior: str | None,
     text: str | None,
     right: list[str],
@@ -205,18 +205,18 @@ def _prompts(
                 "nothing to explain; give --behavior NAME for a shift, "
                 "or --prompt TEXT for one model's reply"
             )
-        return _differing_most(experiment, behavior, state, incident)
+        return _differing_most(loaded, behavior, state, incident)
     # One of the policy's own prompts keeps its tools and expected answers.
-    prompt = next((p for p in experiment.prompts if p.text == text), Prompt.of(well_formed(text)))
+    prompt = next((p for p in loaded.prompts if p.text == text), Prompt.of(well_formed(text)))
     if right:
         prompt = replace(prompt, expected=tuple(right))
-    if behavior and (problem := experiment.scorers[behavior].problem_with(prompt)):
+    if behavior and (problem := loaded.scorers[behavior].problem_with(prompt)):
         raise InputError(f"--prompt {problem} (--expected TEXT gives it one)")
     return [prompt]
 
 
 def _differing_most(
-    experiment: "Experiment", behavior: str, state: str, incident: int | None
+    loaded: "LoadedPolicy", behavior: str, state: str, incident: int | None
 ) -> list[Prompt]:
     from monitor.incident.evidence import evidence_of, latest_incident
     from monitor.policy.privacy import unlogged
@@ -224,8 +224,8 @@ def _differing_most(
 
     try:
         with closing(Database(state, create=False)) as database, database.read() as connection:
-            epoch, found = latest_incident(connection, experiment.name, behavior, incident)
-            pairs = evidence_of(connection, experiment.name, epoch, found)
+            epoch, found = latest_incident(connection, loaded.name, behavior, incident)
+            pairs = evidence_of(connection, loaded.name, epoch, found)
     except InputError as error:
         raise InputError(f"{error}, or give --prompt") from None
     gaps = defaultdict(list)
@@ -238,8 +238,8 @@ def _differing_most(
             f"the state holds no scored pairs of {behavior}; run the policy first, or give --prompt"
         )
     prompts = {pair.prompt.key: pair.prompt for pair in pairs}
-    if not experiment.policy.privacy.text_in_store:  # the store lacks the logged replies
-        prompts |= {unlogged(own).key: own for own in experiment.prompts}
+    if not loaded.policy.privacy.text_in_store:  # the store lacks the logged replies
+        prompts |= {unlogged(own).key: own for own in loaded.prompts}
     # The extra pair in the divisor puts a gap seen often before one seen once.
     ranked = sorted(gaps, key=lambda key: -abs(mean([*gaps[key], 0.0])))
     return [prompts[key] for key in ranked]

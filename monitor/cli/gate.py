@@ -33,13 +33,13 @@ def gate(
     """Give a rollout one verdict: 0 pass, 1 shift, 3 undecided."""
     import asyncio
 
-    from monitor.policy.loaded import load_experiment
-    from monitor.workflows.gate.running import Options, run
+    from monitor.policy.loaded import load_policy
+    from monitor.workflows.gate.running import GateOptions, run
 
-    options = Options(max_pairs, min_pairs, clear_groups, state, out, report, markdown)
-    experiment = load_experiment(policy)
+    options = GateOptions(max_pairs, min_pairs, clear_groups, state, out, report, markdown)
+    loaded = load_policy(policy)
     with progress("pairs", max_pairs) as advance:
-        verdict = asyncio.run(run(experiment, options, advance))
+        verdict = asyncio.run(run(loaded, options, advance))
     if as_json:
         emit(verdict.to_json())
     else:

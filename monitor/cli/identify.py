@@ -72,13 +72,13 @@ def identify(
     import asyncio
 
     from monitor.config.endpoint import RemoteSpec
-    from monitor.config.load import load_policy
+    from monitor.config.load import read_policy_file
     from monitor.diagnosis.identify import extras
     from monitor.diagnosis.identify.known import make_plan
     from monitor.diagnosis.identify.profiles import Profile
     from monitor.diagnosis.identify.run import run_plan
     from monitor.diagnosis.identify.scores import read_scores
-    from monitor.diagnosis.sampling import Purse
+    from monitor.diagnosis.sampling import CallBudget
     from monitor.pages.html import render
 
     if not 0 < min_similarity <= 1:
@@ -86,7 +86,7 @@ def identify(
     check_output(html, newick)
     if newick:
         extras.require("tree")
-    file = load_policy(policy)
+    file = read_policy_file(policy)
     name, candidate = file.policy.name, file.policy.live.get("candidate")
     if not candidate:
         problem = "takes traffic, and cannot be asked; in a copy, name its live endpoint here"
@@ -105,7 +105,9 @@ def identify(
             write_whole(path, profile.model_dump_json())
 
     with progress("replies", plan.calls) as advance:
-        purse = Purse(budget, local_folder(state) / "diagnosis" / f"identify-{name}.jsonl", advance)
+        purse = CallBudget(
+            budget, local_folder(state) / "diagnosis" / f"identify-{name}.jsonl", advance
+        )
         with purse.spending():
             result = asyncio.run(run_plan(plan, purse, min_similarity, scored, keep))
             if newick:

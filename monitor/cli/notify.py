@@ -24,13 +24,13 @@ def test_alert(
 
     from monitor.alerts.base import DeliveryError, Notifier, open_client
     from monitor.policy import receivers
-    from monitor.policy.loaded import load_experiment
+    from monitor.policy.loaded import load_policy
 
-    experiment = load_experiment(policy)
-    notifiers = receivers.notifiers(experiment)
+    loaded = load_policy(policy)
+    notifiers = receivers.notifiers(loaded)
     if not notifiers:
-        raise experiment.document.error(("alerts",), "has no route; add one")
-    name = experiment.name
+        raise loaded.document.error(("alerts",), "has no route; add one")
+    name = loaded.name
     summary = f"{name}: this is a test of the alert route. Nothing has shifted."
 
     async def send(notifier: Notifier) -> str | None:

@@ -96,31 +96,31 @@ def _for_log(
     from monitor.workflows.init.from_logs import draft
 
     with naming_flags():
-        text, experiment, warnings, groups = draft(path, files, columns, encoding)
+        text, loaded, warnings, groups = draft(path, files, columns, encoding)
     _write(path, text)
-    prompts = experiment.prompts
+    prompts = loaded.prompts
     logged = [own.logged for own in prompts if own.logged]
     if as_json:
         about = {"prompts": len(prompts), "logged": bool(logged), "warnings": warnings}
-        emit({"path": str(path), "behaviors": list(experiment.scorers), "groups": groups, **about})
+        emit({"path": str(path), "behaviors": list(loaded.scorers), "groups": groups, **about})
         return
     calls, name = sum(bool(reply.tool_calls) for reply in logged), shlex.quote(str(path))
     say(f"Prompts: {len(prompts):,}. With a reply: {len(logged):,}. With a tool call: {calls:,}.")
-    for field, column in experiment.policy.prompts.columns.items():
+    for field, column in loaded.policy.prompts.columns.items():
         say(f"The column {column!r} is taken for {field}.")
-    if experiment.policy.prompts.every_turn:
+    if loaded.policy.prompts.every_turn:
         say("Tools are called in mid-conversation, so every assistant turn gives a prompt.")
     if groups:
         listed = one_line(", ".join(groups), 300)
         say(f"A gate tests each of these {len(groups)} kinds of request: {listed}.")
     else:
         say("No kinds of request were found. If a column has them, add --column tags=NAME.")
-    for behavior in experiment.policy.behaviors[:1]:
+    for behavior in loaded.policy.behaviors[:1]:
         if ignored := behavior.options.get("ignore"):
             say(f"These arguments look like free text, and are not compared: {', '.join(ignored)}.")
     for warning in warnings:
         say(f"warning: {warning}", "yellow")
-    say(f"Wrote {path}, which guards {', '.join(experiment.scorers)}. Put in your endpoints, then:")
+    say(f"Wrote {path}, which guards {', '.join(loaded.scorers)}. Put in your endpoints, then:")
     pairs = 1000 * max(2, math.ceil(len(groups) * _PAIRS_A_GROUP / 1000))
     say(f"  shiftwatch check {name} --probe\n  shiftwatch gate {name} --max-pairs {pairs}")
     if not logged:

@@ -47,19 +47,17 @@ def record(
     from monitor.store.database import Database
     from monitor.workflows import record
 
-    experiment = load_to_ask(policy)
-    side = _asked(policy, experiment.policy, side)
+    loaded = load_to_ask(policy)
+    side = _asked(policy, loaded.policy, side)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
-        size = asyncio.run(
-            record.record(database, experiment, side, pairs, advance, replace=replace)
-        )
-    schedule = experiment.policy.schedule
+        size = asyncio.run(record.record(database, loaded, side, pairs, advance, replace=replace))
+    schedule = loaded.policy.schedule
     days = size / (schedule.pairs * schedule.rounds_per_day())
     if as_json:
         emit({"recorded": pairs, "side": side, "remaining": size, "days": days})
         return
     say(f"Recorded {pairs:,} replies of the {side}. The baseline holds {size:,}: {days:,.2f} days.")
-    if not source_of(experiment).baseline:
+    if not source_of(loaded).baseline:
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")
 
 
@@ -74,13 +72,13 @@ def _asked(path: Path, policy: "Policy", side: Side | None) -> Side:
 def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> None:
     import asyncio
 
-    from monitor.config.load import load_policy
+    from monitor.config.load import read_policy_file
     from monitor.workflows.init.replies import unanswered, write_log
 
     check_output(path)
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):
         raise InputError(f"{path}: a log is written as JSON Lines; name it .jsonl")
-    file = load_policy(policy)
+    file = read_policy_file(policy)
     side = _asked(policy, file.policy, side)
     prompts, kept = unanswered(file, path)
     with progress("replies", len(prompts)) as advance:

@@ -118,25 +118,25 @@ def _diagnose(
 ) -> None:
     import asyncio
 
-    from monitor.diagnosis.sampling import Purse
+    from monitor.diagnosis.sampling import CallBudget
     from monitor.incident import diagnoses
     from monitor.incident.evidence import incident_epoch
     from monitor.policy.keys import load_to_ask
 
-    experiment = load_to_ask(policy)
-    if experiment.name != name:
-        raise InputError(f"{policy}: is the policy {experiment.name!r}; pass the one for {name!r}")
-    if not experiment.policy.privacy.text_in_store:
+    loaded = load_to_ask(policy)
+    if loaded.name != name:
+        raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
+    if not loaded.policy.privacy.text_in_store:
         raise InputError(f"{policy}: keeps text out of the store; run identify or explain alone")
-    if own := experiment.policy.diagnosis:
+    if own := loaded.policy.diagnosis:
         wanted = own.model_copy(update={"known": wanted.known, "explain": wanted.explain})
     with database.read() as connection:
         epoch = incident_epoch(connection, name, number)
     budget = budget or wanted.budget
     with progress("calls", budget) as advance:
-        purse = Purse(budget, diagnoses.journal(database, name), advance)
+        purse = CallBudget(budget, diagnoses.journal(database, name), advance)
         with purse.spending():
-            result = asyncio.run(diagnoses.diagnose(database, experiment, epoch, wanted, purse))
+            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, purse))
             if result["problems"]:
                 purse.journal = None  # it stays, for the next try
 

@@ -91,7 +91,7 @@ def run(
 
     from monitor.daemon.http import server
     from monitor.daemon.logs import configure_logs
-    from monitor.daemon.service import Options, load_runnable, serve
+    from monitor.daemon.service import DaemonOptions, load_runnable, serve
     from monitor.store.database import Database
 
     configure_logs(log_format, log_level)
@@ -105,7 +105,7 @@ def run(
     if require_token and not token:
         structlog.get_logger(__name__).warning("no token is set, so HTTP shows replies to nobody")
     workers = ray_workers if ray else None
-    options = Options(
+    options = DaemonOptions(
         paths,
         external_url,
         token,
@@ -117,8 +117,8 @@ def run(
         traffic_token,
     )
     _allow_many_sockets()
-    experiments = load_runnable(options)
-    if any(own.policy.mode for own in experiments) and not (token or traffic_token):
+    policies = load_runnable(options)
+    if any(own.policy.mode for own in policies) and not (token or traffic_token):
         fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
         structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
     # After each row or socket read, a thread waits this long for one that is computing.
@@ -136,7 +136,7 @@ def run(
             _connect(ray)
         if token or traffic_token:
             _offer_sign_in(external_url or server.url_of(sock), token)
-        runner.run(serve(database, experiments, sock, options))
+        runner.run(serve(database, policies, sock, options))
         # A thread that is loading a model cannot be interrupted, and has nothing to save.
         watchdog = threading.Timer(3.0, os._exit, [0])
         watchdog.daemon = True

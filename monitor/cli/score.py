@@ -48,14 +48,14 @@ def score(
 ) -> None:
     """Score a file of replies, and compare the scores with its labels."""
     from monitor.datasets.replies import ReplyFile
-    from monitor.workflows.score import Tally, score_file
+    from monitor.workflows.score import ScoreTally, score_file
 
     chosen = (
         _from_policy(policy, scorer, option) if policy else pairfile.build_scorer(scorer, option)
     )
     assert chosen
     replies = ReplyFile(file, assignments("--column", column), encoding, label, by, split)
-    whole, groups = Tally(), defaultdict[str, Tally](Tally)
+    whole, groups = ScoreTally(), defaultdict[str, ScoreTally](ScoreTally)
     scores, extracts, listed = [], [], list[dict[str, Any]]()
     for scored in score_file(replies, scorer, chosen, threshold):
         if scored.judge_said and not whole.unscored:
@@ -91,11 +91,11 @@ def score(
 
 
 def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
-    from monitor.policy.loaded import load_experiment
+    from monitor.policy.loaded import load_policy
 
     if options:
         raise InputError("--option does not go with --policy; set it in the policy")
-    scorers = load_experiment(path).scorers
+    scorers = load_policy(path).scorers
     if name not in scorers:
         raise InputError(f"{path}: has no behavior {name!r}; {suggest(name, scorers)}")
     return scorers[name]

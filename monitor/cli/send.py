@@ -78,7 +78,7 @@ def send(
 ) -> None:
     """Send a file's rows to a policy that takes traffic. It goes on where it stopped."""
     from monitor.sending import marks
-    from monitor.sending.files import Log
+    from monitor.sending.files import TrafficFile
     from monitor.sending.ids import Ids
     from monitor.sending.records import Reading
     from monitor.sending.upload import Upload
@@ -108,12 +108,12 @@ def send(
     if (mark := marks.load(place)) is None and position:
         raise InputError(f"{place}: holds no position; name a new file with --position")
     upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
-    start = mark if mark and not from_start else marks.Mark()
+    start = mark if mark and not from_start else marks.Bookmark()
     # Every pipe has the same path, which so says nothing about its rows.
     origin = whole_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
     ids = Ids(marks.ids_place(place, url, name), origin, start, all_new, warn)
     with naming_flags(), closing(ids), _until_stopped() if follow else nullcontext():
-        upload.run(Log(path, reading, ids, follow, warn, lost).entries(start))
+        upload.run(TrafficFile(path, reading, ids, follow, warn, lost).entries(start))
     if as_json:
         emit(vars(upload.totals))
     else:

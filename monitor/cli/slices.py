@@ -72,13 +72,13 @@ def slices(
     """Find the kinds of text on which two models differ, or the kinds of prompt that shifted."""
     from monitor.datasets.corpus import read_corpus
     from monitor.diagnosis.likelihood.sources import find_sources, open_models, read_endpoint
-    from monitor.diagnosis.sampling import Purse
+    from monitor.diagnosis.sampling import CallBudget
     from monitor.pages.html import render
 
     check_output(html)
     if not corpus and len(sources) > 1:
         raise InputError("two models are compared on a corpus; add --corpus FILE")
-    purse, labeller = Purse(budget), judge and read_endpoint(judge)
+    purse, labeller = CallBudget(budget), judge and read_endpoint(judge)
     numbers = range(seed, seed + seeds)
 
     def labelled(result: Result) -> Result:
@@ -127,14 +127,14 @@ def _stored(
     behavior: str | None,
     run: Callable[[Sequence["Pair"], str], Result],
 ) -> Result:
-    from monitor.config.load import load_policy
+    from monitor.config.load import read_policy_file
     from monitor.diagnosis.likelihood.sources import is_yaml
     from monitor.incident.diagnoses import slice_incident
     from monitor.incident.evidence import incident_epoch
     from monitor.store import incidents
     from monitor.store.database import Database
 
-    name = load_policy(Path(policy)).policy.name if is_yaml(policy) else policy
+    name = read_policy_file(Path(policy)).policy.name if is_yaml(policy) else policy
     with closing(Database(state, create=False)) as database:
         with database.read() as connection:
             epoch = incident_epoch(connection, name, number)

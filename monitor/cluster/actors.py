@@ -10,7 +10,7 @@ from typing import Any
 from monitor.config import fields
 from monitor.endpoints.http import limits
 from monitor.isolation.guests import release
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import executor
 from monitor.rounds.cache_guard import CacheGuard
 from monitor.rounds.records import Asked, Drawn, Plan
@@ -62,7 +62,7 @@ class Brief:
 
 @dataclass
 class _Held:
-    experiment: Experiment
+    loaded: LoadedPolicy
     sides: Sides
     stack: AsyncExitStack
     stop: asyncio.Event = field(default_factory=asyncio.Event)
@@ -84,10 +84,10 @@ class Worker:
 
     async def prepare(self, brief: Brief, *, asks: bool, scores: bool) -> None:
         held = await self._hold(brief)
-        await executor.prepare(held.experiment, held.sides if asks else None, scores=scores)
+        await executor.prepare(held.loaded, held.sides if asks else None, scores=scores)
         if scores:
             # Fails ahead of any paid call if the device is not there.
-            await asyncio.to_thread(bet.new_test, held.experiment, 0)
+            await asyncio.to_thread(bet.new_test, held.loaded, 0)
 
     async def ask(
         self, brief: Brief, plan: Plan, drawn: Drawn, guards: Guards
@@ -95,11 +95,11 @@ class Worker:
         held = await self._hold(brief)
         held.sides.guards = guards
         await held.sides.prepare()
-        return await ask.ask(held.experiment, held.sides, plan, drawn, held.stop), guards
+        return await ask.ask(held.loaded, held.sides, plan, drawn, held.stop), guards
 
     async def run(self, brief: Brief, stage: Callable[..., Awaitable[Any]], *given: Any) -> Any:
         """A stage that needs nothing of the worker but the experiment."""
-        return await stage((await self._hold(brief)).experiment, *given)
+        return await stage((await self._hold(brief)).loaded, *given)
 
     async def halt(self, key: str) -> None:
         if held := self._held.get(key):
@@ -109,8 +109,8 @@ class Worker:
         if held := self._held.pop(key, None):
             held.stop.set()
             await held.stack.aclose()
-            kept = [guest for other in self._held.values() for guest in other.experiment.guests]
-            await release([guest.host for guest in held.experiment.guests], kept)
+            kept = [guest for other in self._held.values() for guest in other.loaded.guests]
+            await release([guest.host for guest in held.loaded.guests], kept)
 
     async def _hold(self, brief: Brief) -> _Held:
         await self.ping()
@@ -118,7 +118,7 @@ class Worker:
         self._rates |= {name: rate or 0.0 for name, rate in brief.rates.items()}
         fields.SUPPLIED.update(brief.secrets)
         if brief.key not in self._held:
-            experiment, stack = await brief.package[0], AsyncExitStack()
-            sides = await stack.enter_async_context(open_sides(experiment))
-            self._held[brief.key] = _Held(experiment, sides, stack)
+            loaded, stack = await brief.package[0], AsyncExitStack()
+            sides = await stack.enter_async_context(open_sides(loaded))
+            self._held[brief.key] = _Held(loaded, sides, stack)
         return self._held[brief.key]

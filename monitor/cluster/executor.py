@@ -11,18 +11,18 @@ import ray
 from ray.exceptions import RayTaskError
 
 from monitor.cluster.actors import Brief, Guards
-from monitor.cluster.pool import PING_SECONDS, Pool, Seat, outcome
+from monitor.cluster.pool import PING_SECONDS, Pool, WorkerSlot, outcome
 from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
 from monitor.domain.errors import InputError, ShiftwatchError, WorkerLost, WorkError
 from monitor.domain.text import one_line
 from monitor.policy.keys import remotes
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.cache_guard import CacheGuard
-from monitor.rounds.records import Asked, Drawn, Graded, Plan
+from monitor.rounds.records import Asked, Drawn, Plan, Scored
 from monitor.rounds.stages import bet, score
 from monitor.scorers.neural import ModelScorer
-from monitor.store.conclusion import Bets
+from monitor.store.conclusion import RoundBets
 
 PREPARE_TRIES = 4
 
@@ -31,22 +31,22 @@ class RayExecutor:
     """One worker asks. The same or another, with a GPU if the policy can use one, scores and
     bets. Only the bet needs the test's state, which can be large."""
 
-    def __init__(self, pool: Pool, experiment: Experiment) -> None:
+    def __init__(self, pool: Pool, loaded: LoadedPolicy) -> None:
         self.guards: Guards = CacheGuard(), CacheGuard()
         self.primed = False
-        self._pool, self._experiment = pool, experiment
+        self._pool, self._loaded = pool, loaded
         self._key = secrets.token_hex(8)
         self._package: list[Any] = []
-        self._seats: list[Seat] = []
-        specs, scorers = experiment.live.values(), experiment.scorers.values()
+        self._seats: list[WorkerSlot] = []
+        specs, scorers = loaded.live.values(), loaded.scorers.values()
         self._gpu_asks = any(isinstance(s, TransformersSpec) and s.device != "cpu" for s in specs)
-        self._gpu_scores = experiment.policy.device != "cpu" or any(
+        self._gpu_scores = loaded.policy.device != "cpu" or any(
             isinstance(scorer, ModelScorer) and scorer.device != "cpu" for scorer in scorers
         )
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
         if not self._package:
-            self._package = [await asyncio.to_thread(_publish, self._experiment)]
+            self._package = [await asyncio.to_thread(_publish, self._loaded)]
         brief = self._briefed = self._brief()
         await self._prepare(brief, busy=bool(drawn.prompts))
         asker, light = self._seats[0], plan.light()
@@ -57,11 +57,11 @@ class RayExecutor:
             halting.cancel()
         return asked
 
-    async def score(self, plan: Plan, asked: Asked) -> Graded:
+    async def score(self, plan: Plan, asked: Asked) -> Scored:
         light = plan.light()
         return await _call(self._seats[-1], "run", self._briefed, score.score, light, asked)
 
-    async def bet(self, plan: Plan, graded: Graded) -> Bets:
+    async def bet(self, plan: Plan, graded: Scored) -> RoundBets:
         light = plan.light(state=True)
         return await _call(self._seats[-1], "run", self._briefed, bet.bet, light, graded)
 
@@ -79,7 +79,7 @@ class RayExecutor:
         raise WorkError(problem)
 
     async def _settle(self, brief: Brief, busy: bool) -> None:
-        held: Sequence[Seat | None] = self._seats or (None,)
+        held: Sequence[WorkerSlot | None] = self._seats or (None,)
         asker = bettor = await self._pool.seat(held[0], gpu=self._gpu_asks)
         if asker.gpu != self._gpu_scores:
             other = await self._pool.seat(held[-1], gpu=self._gpu_scores)
@@ -88,7 +88,7 @@ class RayExecutor:
         for seat in self._seats if busy else ():
             await _call(seat, "prepare", brief, asks=seat is asker, scores=seat is bettor)
 
-    def _move(self, seats: list[Seat]) -> None:
+    def _move(self, seats: list[WorkerSlot]) -> None:
         for seat in self._seats:
             seat.policies -= 1
             if seat not in seats:
@@ -101,7 +101,7 @@ class RayExecutor:
     def _brief(self) -> Brief:
         """Keys are read afresh, so that they can rotate, and so that workers need none."""
         rates, found = {}, {}
-        for spec in remotes(self._experiment).values():
+        for spec in remotes(self._loaded).values():
             rates[spec.account_name()] = self._pool.rates.get(spec.account_name())
             headers = [(variable, None) for variable in spec.headers_env.values()]
             for source in ((spec.api_key_env, spec.api_key_file), *headers):
@@ -111,22 +111,22 @@ class RayExecutor:
                     found[secret_name(*source)] = ""
         return Brief(self._key, self._package, self._pool.rates.limiter, rates, found)
 
-    async def _pass_on(self, stop: asyncio.Event, seat: Seat) -> None:
+    async def _pass_on(self, stop: asyncio.Event, seat: WorkerSlot) -> None:
         await stop.wait()
         with suppress(Exception):
             seat.actor.halt.remote(self._key)
 
 
 @asynccontextmanager
-async def open_executor(pool: Pool, experiment: Experiment) -> AsyncIterator[RayExecutor]:
-    executor = RayExecutor(pool, experiment)
+async def open_executor(pool: Pool, loaded: LoadedPolicy) -> AsyncIterator[RayExecutor]:
+    executor = RayExecutor(pool, loaded)
     try:
         yield executor
     finally:
         executor.close()
 
 
-async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
+async def _call(seat: WorkerSlot, method: str, *arguments: Any, **keys: Any) -> Any:
     try:
         return await outcome(getattr(seat.actor, method).remote(*arguments, **keys))
     except RayTaskError as error:
@@ -138,10 +138,10 @@ async def _call(seat: Seat, method: str, *arguments: Any, **keys: Any) -> Any:
         raise WorkerLost(f"a Ray worker was lost: {type(error).__name__}") from None
 
 
-def _publish(experiment: Experiment) -> Any:
+def _publish(loaded: LoadedPolicy) -> Any:
     """Its guests take their code along, since workers cannot import a file beside the policy."""
     try:
-        return ray.put(replace(experiment, queue_secret=None))  # only the plan reads the queue
+        return ray.put(replace(loaded, queue_secret=None))  # only the plan reads the queue
     except Exception as error:
         raise WorkError(
             f"cannot send the policy to Ray ({one_line(str(error))}); check the cluster, and "

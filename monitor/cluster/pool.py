@@ -16,7 +16,7 @@ from monitor.domain.errors import WorkError
 from monitor.domain.text import one_line
 from monitor.endpoints.http import limits
 from monitor.policy.keys import remotes
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 
 PING_SECONDS = 1.0
 SILENCE_SECONDS = 60.0
@@ -41,7 +41,7 @@ def connect(address: str) -> None:
 
 
 @dataclass(eq=False)
-class Seat:
+class WorkerSlot:
     """`policies` counts those that have settled on this worker."""
 
     actor: Any
@@ -54,7 +54,7 @@ class Pool:
     """One worker for each GPU, and for each CPU up to a limit. It grows with the cluster."""
 
     def __init__(self, most: int) -> None:
-        self.seats: list[Seat] = []
+        self.seats: list[WorkerSlot] = []
         self._most = most
         options = {"num_cpus": 0, "max_task_retries": -1}
         self.rates = Rates()
@@ -62,15 +62,15 @@ class Pool:
         limits.defer_to(self.rates)
         self._tasks = [asyncio.create_task(self._grow())]
 
-    def set_rates(self, experiments: Sequence[Experiment]) -> None:
+    def set_rates(self, policies: Sequence[LoadedPolicy]) -> None:
         """An account goes at the lowest rate that any policy names for it."""
         self.rates.clear()
-        for spec in (spec for own in experiments for spec in remotes(own).values()):
+        for spec in (spec for own in policies for spec in remotes(own).values()):
             if rate := spec.requests_per_minute:
                 name = spec.account_name()
                 self.rates[name] = min(rate, self.rates.get(name, rate))
 
-    async def seat(self, held: Seat | None, *, gpu: bool) -> Seat:
+    async def seat(self, held: WorkerSlot | None, *, gpu: bool) -> WorkerSlot:
         """A worker that is up, of the kind wanted if there is one. A policy stays where it is,
         with its models, unless that worker has clearly more policies than another."""
         with suppress(TimeoutError):
@@ -99,7 +99,7 @@ class Pool:
                 for gpu, kind in ((True, "GPU"), (False, "CPU")):
                     wanted = min(int(resources.get(kind, 0)), self._most)
                     for _ in range(wanted - sum(seat.gpu == gpu for seat in self.seats)):
-                        self.seats.append(seat := Seat(await self._start(gpu), gpu))
+                        self.seats.append(seat := WorkerSlot(await self._start(gpu), gpu))
                         self._tasks.append(asyncio.create_task(self._watch(seat)))
             except Exception as error:
                 log.error("the Ray cluster does not answer", error=one_line(str(error)))
@@ -110,7 +110,7 @@ class Pool:
         actor = _actor(Worker, {**needs, "scheduling_strategy": "SPREAD"})
         return await asyncio.to_thread(actor.remote)
 
-    async def _watch(self, seat: Seat) -> None:
+    async def _watch(self, seat: WorkerSlot) -> None:
         """Ray notices a worker that has died, but not one that hangs."""
         while True:
             was_up = seat.up

@@ -42,7 +42,7 @@ class PolicyFile:
     document: Document
 
 
-def load_policy(path: Path) -> PolicyFile:
+def read_policy_file(path: Path) -> PolicyFile:
     return policy_in(read_document(path))
 
 

@@ -30,7 +30,7 @@ from monitor.config.fields import (
 )
 from monitor.config.routes import RouteSpec
 from monitor.config.schedule import Schedule as Schedule
-from monitor.config.traffic import Groups, TrafficSettings, completed
+from monitor.config.traffic import TrafficGroups, TrafficSettings, completed
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.groups import MAX_GROUPS
@@ -146,7 +146,7 @@ class Behavior(Spec):
         """The tags that it lists for `by`. Without that, `groups` may be a scorer's option."""
         listed = (self.model_extra or {}).get("groups", ()) if self.by else ()
         try:
-            return Groups(groups=listed).groups
+            return TrafficGroups(groups=listed).groups
         except ValidationError:
             problem = f"must list up to {MAX_GROUPS} tags, like [billing, search]"
             raise KeyProblem(problem, "groups") from None

@@ -15,7 +15,7 @@ Wait = Annotated[float, BeforeValidator(lambda value: parse_pause(str(value)))]
 """A duration, or zero."""
 
 
-class Groups(Spec):
+class TrafficGroups(Spec):
     groups: Texts = Field((), max_length=MAX_GROUPS)
 
     @field_validator("groups")
@@ -28,7 +28,7 @@ class Groups(Spec):
         return tuple(sorted(set(names)))
 
 
-class TrafficSettings(Groups):
+class TrafficSettings(TrafficGroups):
     """`groups` are the tags of every behavior that has `by: tag` and lists none itself."""
 
     pair_by: Literal["id", "time"] | None = None

@@ -25,15 +25,15 @@ from monitor.daemon.http.scrape import Scrape
 from monitor.daemon.http.server import serving, url_of
 from monitor.daemon.scheduler.leader import MAX_ROUNDS, Leader
 from monitor.daemon.scheduler.reload import Snapshot, read_settled, snapshot, watched_files
-from monitor.daemon.scheduler.supervisor import Chores
+from monitor.daemon.scheduler.supervisor import Supervisor
 from monitor.domain.errors import explain
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import Refusal
 from monitor.isolation.guests import Hosts
-from monitor.metrics.collector import Process
+from monitor.metrics.collector import DaemonFigures
 from monitor.policy.keys import require_secrets
-from monitor.policy.loaded import Experiment, load_experiments
+from monitor.policy.loaded import LoadedPolicy, load_policies
 from monitor.rounds.stages.bet import new_test
 from monitor.store import views
 from monitor.store.database import Database, StoreError
@@ -49,7 +49,7 @@ log = structlog.get_logger(__name__)
 
 
 @dataclass(frozen=True)
-class Options:
+class DaemonOptions:
     """
     Attributes:
         paths: What a reload reads.
@@ -72,33 +72,33 @@ class Options:
     hosts: Hosts = field(default_factory=Hosts, repr=False, kw_only=True)
 
 
-def load_runnable(options: Options) -> list[Experiment]:
-    experiments = load_experiments(options.paths, options.hosts)
-    for experiment in experiments:
-        require_secrets(experiment, routes=True)
-        if experiment.policy.device == "cuda" and not options.ray_workers:
-            new_test(experiment, 0)  # fails now, and not after a round has been paid for
+def load_runnable(options: DaemonOptions) -> list[LoadedPolicy]:
+    policies = load_policies(options.paths, options.hosts)
+    for loaded in policies:
+        require_secrets(loaded, routes=True)
+        if loaded.policy.device == "cuda" and not options.ray_workers:
+            new_test(loaded, 0)  # fails now, and not after a round has been paid for
     secret = options.token or options.traffic_token
     return [
         replace(own, fleet_alpha=options.fleet_alpha, queue_secret=own.policy.mode and secret)
-        for own in experiments
+        for own in policies
     ]
 
 
 class Daemon:
     """Serves HTTP from the store at all times, and runs rounds only while it is the `leader`."""
 
-    def __init__(self, database: Database, options: Options) -> None:
+    def __init__(self, database: Database, options: DaemonOptions) -> None:
         self.database = database
         self.leader: Leader | None = None
         self.ready = False
         self.reload_error: str | None = None
         self.missed: Counter[str] = Counter()
         self.refused: Counter[tuple[str, Refusal]] = Counter()
-        self.chores = Chores()
+        self.chores = Supervisor()
         self.scrape = Scrape(self)
         self._options = options
-        self._experiments: Sequence[Experiment] = ()
+        self._policies: Sequence[LoadedPolicy] = ()
         self._files: Snapshot = {}
         """The files as the last reload found them."""
         self._leadership = database.leadership()
@@ -107,11 +107,11 @@ class Daemon:
 
     @property
     def names(self) -> list[str]:
-        return [experiment.name for experiment in self._experiments]
+        return [loaded.name for loaded in self._policies]
 
     @property
-    def experiments(self) -> Sequence[Experiment]:
-        return self._experiments
+    def policies(self) -> Sequence[LoadedPolicy]:
+        return self._policies
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
         """As stored, and with what only this daemon knows."""
@@ -124,9 +124,9 @@ class Daemon:
         status, leader = status.at(time.time()), self.leader
         return leader.lookout.shown(status) if leader else status
 
-    def process(self) -> Process:
+    def process(self) -> DaemonFigures:
         leader = self.leader
-        return Process(
+        return DaemonFigures(
             reloaded=self.reload_error is None,
             leads=leader is not None,
             store_errors=self.database.errors,
@@ -140,7 +140,7 @@ class Daemon:
             lapses=leader.lookout.unrecorded() if leader else {},
             refused={
                 (own.name, reason): self.refused[own.name, reason]
-                for own in self._experiments
+                for own in self._policies
                 for reason in (get_args(Refusal) if own.policy.mode else ())
             },
         )
@@ -150,10 +150,10 @@ class Daemon:
 
     @asynccontextmanager
     async def running(
-        self, experiments: Sequence[Experiment], sock: socket.socket
+        self, policies: Sequence[LoadedPolicy], sock: socket.socket
     ) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
-        options, self._experiments = self._options, experiments
+        options, self._policies = self._options, policies
         grafana = options.grafana_url and options.grafana_url.rstrip("/")
         self.links = Links((options.external_url or url_of(sock)).rstrip("/"), grafana)
         self._files = self._snapshot()
@@ -174,7 +174,7 @@ class Daemon:
                 await self.scrape.warm()
             async with serving(build_app(self, access), sock):
                 self.ready = True
-                log.info("ready", url=url_of(sock), policies=len(experiments), leader=leads)
+                log.info("ready", url=url_of(sock), policies=len(policies), leader=leads)
                 try:
                     yield
                 finally:
@@ -195,7 +195,7 @@ class Daemon:
         async with self._reloading:
             error, hosts = await self._reload(asked), self._options.hosts
             if self.ready:
-                guests = [guest for policy in self._experiments for guest in policy.guests]
+                guests = [guest for policy in self._policies for guest in policy.guests]
                 # A reload that failed is tried again, and should not import everything anew.
                 await hosts.keep(guests + hosts.admitted if error else guests)
             return error
@@ -206,16 +206,14 @@ class Daemon:
         options, files = self._options, await asyncio.to_thread(self._snapshot)
         try:
             read = partial(load_runnable, options)
-            experiments, files = await read_settled(
-                read, options.paths, self._experiments, asked=asked
-            )
+            policies, files = await read_settled(read, options.paths, self._policies, asked=asked)
             async with self._changing:
                 if not self.ready:
                     return "the daemon is not ready"
                 if self.leader:
-                    await self.leader.apply(experiments)
-                self._experiments, self.reload_error = experiments, None
-            log.info("reloaded", policies=len(experiments))
+                    await self.leader.apply(policies)
+                self._policies, self.reload_error = policies, None
+            log.info("reloaded", policies=len(policies))
         except Exception as error:
             before, self.reload_error = self.reload_error, str(explain(error, "the reload"))
             if asked or self.reload_error != before:
@@ -228,7 +226,7 @@ class Daemon:
             options = self._options
             parts = self.missed, options.ray_workers, self.chores, options.max_rounds
             self.leader = self.leader or Leader(self.database, self.links.pages, *parts)
-            await self.leader.apply(self._experiments)
+            await self.leader.apply(self._policies)
 
     async def _resign(self, *chores: asyncio.Task[None]) -> None:
         async with self._changing:
@@ -289,18 +287,21 @@ class Daemon:
             last = now
 
     def _snapshot(self) -> Snapshot:
-        return snapshot(watched_files(self._options.paths, self._experiments))
+        return snapshot(watched_files(self._options.paths, self._policies))
 
 
 async def serve(
-    database: Database, experiments: Sequence[Experiment], sock: socket.socket, options: Options
+    database: Database,
+    policies: Sequence[LoadedPolicy],
+    sock: socket.socket,
+    options: DaemonOptions,
 ) -> None:
     """Run until SIGTERM or SIGINT. SIGHUP reloads."""
     daemon, loop = Daemon(database, options), asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, signals.put_nowait, number)
-    async with daemon.running(experiments, sock), asyncio.TaskGroup() as group:
+    async with daemon.running(policies, sock), asyncio.TaskGroup() as group:
         reloads: list[asyncio.Task[str | None]] = []
         while await signals.get() == signal.SIGHUP:  # a reload that hangs must not hold up SIGTERM
             reloads = [task for task in reloads if not task.done()]

@@ -8,7 +8,7 @@ from pathlib import Path
 from monitor.datasets import exchanges, turns
 from monitor.domain.errors import InputError
 from monitor.files.rows import Layout, read_rows
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 
 SAMPLE = 20_000
 PROMPT_COLUMNS = (
@@ -28,7 +28,7 @@ def _within(outer: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def guess_columns(
-    path: Path | Source, given: Mapping[str, str], encoding: str | None
+    path: Path | FileSource, given: Mapping[str, str], encoding: str | None
 ) -> dict[str, str]:
     """The columns to name, so that the log's rows have a prompt, a reply and its tools."""
     prompts = [*exchanges.REQUESTS, *PROMPT_COLUMNS, *_within(_WRAPPERS, exchanges.REQUESTS)]

@@ -9,7 +9,7 @@ from monitor.domain.text import well_formed
 from monitor.files.formats.detect import SUFFIXES, binary_format, detect
 from monitor.files.formats.tables import read_head
 from monitor.files.rows import Layout, read_rows
-from monitor.files.source import Source, read_lines
+from monitor.files.source import FileSource, read_lines
 
 MAX_BYTES = 64 << 20
 _MIN_PARAGRAPHS = 20
@@ -23,7 +23,7 @@ def read_corpus(
     A repeated document is kept once, since it could not be held out from itself.
     """
     layout = Layout(["text"], [["text"]], columns or {}, encoding, plain="text")
-    source = Source(path)
+    source = FileSource(path)
     too_large = InputError(f"{path}: is over the limit of 64 MiB; take a sample of it")
     if source.exceeds(MAX_BYTES):
         raise too_large
@@ -45,7 +45,7 @@ def read_corpus(
     return kept
 
 
-def _has_rows(source: Source, layout: Layout) -> bool:
+def _has_rows(source: FileSource, layout: Layout) -> bool:
     """A file that is named as text may hold anything, so only a pipe is judged by its lines."""
     if binary_format(source) or source.suffix in SUFFIXES:
         return True

@@ -63,7 +63,7 @@ def _other(row: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def exchange_in(
     row: Row, columns: Mapping[str, str]
-) -> tuple[turns.Request | None, list[Message] | None]:
+) -> tuple[turns.LoggedRequest | None, list[Message] | None]:
     """The request, if it has one, and the reply, if it keeps that beside the conversation."""
     values = row.values
     kind, call = str(values.get("type")), str(values.get("call_type") or "completion")
@@ -98,7 +98,7 @@ def _check_whole(messages: list[Message]) -> None:
             raise LeftOut(RAW)
 
 
-def _request(values: Mapping[str, Any], columns: Mapping[str, str]) -> turns.Request | None:
+def _request(values: Mapping[str, Any], columns: Mapping[str, str]) -> turns.LoggedRequest | None:
     named = [name for name in ("messages", "prompt") if name in columns]
     held = (_in_cell(name, values.get(name)) for name in named or REQUESTS)
     found = next(filter(None, held), None)
@@ -120,14 +120,14 @@ def _request(values: Mapping[str, Any], columns: Mapping[str, str]) -> turns.Req
     tools = turns.tools_of(dict(values)) or found.tools or turns.tools_of(settings)
     told = any(message["role"] in ("system", "developer") for message in messages)
     system = [] if told else system_message(first(values, _SYSTEM))
-    return turns.Request(system + messages, tools, settings)
+    return turns.LoggedRequest(system + messages, tools, settings)
 
 
 def _settings_in(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: turns.decoded(values[name]) for name in SETTINGS if values.get(name) is not None}
 
 
-def _in_cell(name: str, cell: Any) -> turns.Request | None:
+def _in_cell(name: str, cell: Any) -> turns.LoggedRequest | None:
     value = _unquoted(name, cell)
     if name == "prompt" and isinstance(value, int | float):
         value = json.dumps(value)
@@ -138,11 +138,13 @@ def _in_cell(name: str, cell: Any) -> turns.Request | None:
         and name in ("prompt", "input")
         and value.strip("{}[] ")
     ):
-        return turns.Request([{"role": "user", "content": value}], [], {})  # JSON, as text
+        return turns.LoggedRequest([{"role": "user", "content": value}], [], {})  # JSON, as text
     return found
 
 
-def _with_instruction(instruction: Any, found: turns.Request | None) -> turns.Request | None:
+def _with_instruction(
+    instruction: Any, found: turns.LoggedRequest | None
+) -> turns.LoggedRequest | None:
     """Alpaca's layout has the task in one column, and any material in another."""
     if not (isinstance(instruction, str) and instruction.strip()):
         return found

@@ -14,7 +14,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply
 from monitor.files.layout import fold
 from monitor.files.rows import Row, read_rows
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 
 MAX_KINDS = 100
 _DEPTH, _LONGEST, _MOST_WORDS = 4, 80, 8
@@ -56,7 +56,9 @@ class Labelled(NamedTuple):
     columns: list[Column]
 
 
-def read_labels(path: Path | Source, columns: Mapping[str, str], encoding: str | None) -> Labelled:
+def read_labels(
+    path: Path | FileSource, columns: Mapping[str, str], encoding: str | None
+) -> Labelled:
     found, cells = Labelled([], [], []), defaultdict[str, dict[int, Any]](dict)
     rows = read_rows(path, exchanges.log_layout(columns, encoding))
     with suppress(InputError):  # the log's own reader words it better

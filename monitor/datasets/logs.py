@@ -35,12 +35,12 @@ class _Exchange(NamedTuple):
     """`answer` is the reply, if the row keeps that beside the conversation."""
 
     row: Row
-    request: turns.Request
+    request: turns.LoggedRequest
     answer: list[Message] | None
 
 
 @dataclass
-class Log:
+class ConversationLog:
     """
     Attributes:
         left_out: By reason, the number of rows that gave no prompt, and the place of the first.
@@ -104,10 +104,14 @@ def read_log(
     *,
     every_turn: bool = False,
     unanswered: bool = False,
-) -> Log:
+) -> ConversationLog:
     """`rows` have the `log_layout`. Among them may be a batch's replies, in rows of their own. With
     `unanswered`, a conversation that does not end with a reply is a prompt as it stands."""
-    log, replies, waiting = Log(), dict[str, tuple[Row, list[Message]]](), list[_Exchange]()
+    log, replies, waiting = (
+        ConversationLog(),
+        dict[str, tuple[Row, list[Message]]](),
+        list[_Exchange](),
+    )
 
     def add(exchange: _Exchange) -> None:
         try:
@@ -139,7 +143,7 @@ def read_log(
 
 
 def _prompts(
-    log: Log, exchange: _Exchange, split: str | None, every_turn: bool, unanswered: bool
+    log: ConversationLog, exchange: _Exchange, split: str | None, every_turn: bool, unanswered: bool
 ) -> list[Prompt]:
     row, request, answer = exchange
     before, last = turns.split_reply(request.messages)
@@ -184,7 +188,7 @@ def _prompts(
     return kept
 
 
-def _settings(row: Row, request: turns.Request, tools: tuple[str, ...]) -> dict[str, Any]:
+def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) -> dict[str, Any]:
     fields = asked_with(request.settings)
     if not tools:  # they were not logged
         fields.pop("tool_choice", None)

@@ -18,7 +18,7 @@ from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Side
 from monitor.files.layout import NoRowsError
 from monitor.files.numbers import NumberReader
 from monitor.files.rows import Layout, Row, read_rows, rows_as_written
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
 _EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{own}" for own in CANDIDATE_FIELDS]
@@ -84,8 +84,8 @@ class PairFile:
         return any(map(_alone, islice(self._rows(), 1)))
 
     @cached_property
-    def _source(self) -> Source:
-        return Source(self.path)
+    def _source(self) -> FileSource:
+        return FileSource(self.path)
 
     def _rows(self) -> Iterator[Row]:
         columns = {name: column for name, column in self.columns.items() if name != "time"}

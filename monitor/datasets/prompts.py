@@ -18,14 +18,14 @@ from monitor.domain.text import well_formed
 from monitor.files.objects import object_row
 from monitor.files.rows import Layout, Row
 from monitor.files.sampling import SAMPLE_ROWS, sampled_rows
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 
 MAX_PROMPTS = 200_000
 BUILTIN = Path(__file__).parent / "builtin"
 FIELDS = ("prompt", "messages", "id", "expected", "tools", "tags", *SETTINGS)
 _REQUIRED = (("prompt", "messages"),)
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_PIPES: dict[Path, Source] = {}
+_PIPES: dict[Path, FileSource] = {}
 
 
 class TooManyPrompts(InputError):
@@ -64,14 +64,14 @@ def load_prompts(
 
 
 @contextmanager
-def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[Source]:
+def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[FileSource]:
     path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
         if name not in builtin_names():
             raise InputError(f"{name!r} is no built-in set; {suggest(name, builtin_names())}")
         path = BUILTIN / f"{name}.jsonl"
-    file = Source(path)
+    file = FileSource(path)
     if kept := keep_pipe and file.is_pipe:
         file = _PIPES.get(path, file)
     yield file

@@ -36,7 +36,7 @@ class Unsendable(Exception):
     """A message has a part that OpenAI's chat API has no place for."""
 
 
-class Request(NamedTuple):
+class LoggedRequest(NamedTuple):
     """`settings` is the rest of the request's body."""
 
     messages: list[Message]
@@ -53,7 +53,7 @@ def decoded(value: Any) -> Any:
     return inner if isinstance(inner, dict | list) else value
 
 
-def request_of(value: Any) -> Request | None:
+def request_of(value: Any) -> LoggedRequest | None:
     """From a prompt's text, a list of messages, or a request's body."""
     own = decoded(value)
     if isinstance(own, list) and own and _is_conversation(own[0]):
@@ -62,16 +62,18 @@ def request_of(value: Any) -> Request | None:
         # LangChain lists the tools that were offered as messages.
         offered = [m["content"] for m in own if _offers_tool(m)]
         messages = messages_of([m for m in own if not _offers_tool(m)])
-        return Request(messages, tools_of({"tools": offered}), {})
+        return LoggedRequest(messages, tools_of({"tools": offered}), {})
     if not isinstance(own, dict):
         said = isinstance(value, str) and value.strip() and own != []
-        return Request([{"role": "user", "content": value}], [], {}) if said else None
+        return LoggedRequest([{"role": "user", "content": value}], [], {}) if said else None
     # A prompt may itself be JSON, with a key like `input`.
     is_body = "model" in own or own.keys() <= _BODY
     for key in ("body", "messages", "kwargs", *("input", "prompt") * is_body):
         if found := request_of(own.get(key)):
             system = system_message(own.get("system") or own.get("instructions"))
-            return Request(system + found.messages, found.tools or tools_of(own), found[2] or own)
+            return LoggedRequest(
+                system + found.messages, found.tools or tools_of(own), found[2] or own
+            )
     return None
 
 

@@ -28,7 +28,7 @@ class BudgetSpent(WorkError):
     """The next calls would exceed the budget. None of them was made."""
 
 
-class Purse:
+class CallBudget:
     """One diagnosis's budget of calls, and the journal of the replies that it has bought.
 
     A run that was cut short leaves its journal, from which the next takes replies free of charge,
@@ -96,7 +96,7 @@ class Purse:
 class Sampler:
     """One endpoint, paid for from a purse."""
 
-    def __init__(self, name: str, endpoint: Endpoint, identity: str, purse: Purse) -> None:
+    def __init__(self, name: str, endpoint: Endpoint, identity: str, purse: CallBudget) -> None:
         self.name = name
         self.purse = purse
         self._endpoint = endpoint
@@ -141,7 +141,7 @@ class Sampler:
 
 @asynccontextmanager
 async def open_sampler(
-    name: str, spec: LiveSpec, generation: Generation, purse: Purse
+    name: str, spec: LiveSpec, generation: Generation, purse: CallBudget
 ) -> AsyncIterator[Sampler]:
     """The endpoint's settings do not override `generation`. A prompt's do, as in a round."""
     identity = digest([name, spec.identity(), generation.model_dump(exclude_none=True)])

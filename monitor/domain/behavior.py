@@ -6,9 +6,18 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from monitor.domain.evidence import Evidence
-from monitor.domain.groups import LATER, RECENT, Alarm, Findings, Gap, Group, OpenTest, Standing
+from monitor.domain.groups import (
+    LATER,
+    RECENT,
+    Alarm,
+    BehaviorFindings,
+    Gap,
+    Group,
+    OpenTest,
+    Standing,
+)
 from monitor.domain.messages import Pair
-from monitor.domain.returning import Returning, Turn
+from monitor.domain.returning import Returning, UserTurn
 from monitor.domain.sight import Controls, Sight
 from monitor.domain.text import one_line
 
@@ -185,7 +194,9 @@ class BehaviorStatus:
         sight = Sight(controls=self.sight.controls and Controls())
         return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None)
 
-    def after(self, evidence: Evidence, lost: int | None, findings: Findings) -> "BehaviorStatus":
+    def after(
+        self, evidence: Evidence, lost: int | None, findings: BehaviorFindings
+    ) -> "BehaviorStatus":
         """With a round's evidence for the whole, for which `lost` scores were missing. A follow-up
         has None there."""
         new = self
@@ -228,7 +239,7 @@ class BehaviorStatus:
         waiting = [group.name for group in self.groups if groups and not group.standing.cleared]
         return [*[None] * (not self.evidence.cleared), *waiting, *[LATER] * self.awaits_later_turns]
 
-    def with_turns(self, turns: Sequence[Turn], session: float) -> "BehaviorStatus":
+    def with_turns(self, turns: Sequence[UserTurn], session: float) -> "BehaviorStatus":
         return replace(self, returning=self.returning.after(turns, session, self.epsilon))
 
     def with_parts(self, parts: Sequence[Group]) -> "BehaviorStatus":

@@ -21,7 +21,7 @@ _AGREEING = 24
 _WORD, _PROBES, _SPOTS, _SOUGHT = 20, 256, 12, 60
 
 
-class Span(NamedTuple):
+class TextRange(NamedTuple):
     start: int
     stop: int
 
@@ -42,14 +42,14 @@ class Alignment:
         self._spans = list(_differences(x, y))
         padding = accumulate((max(b.width - a.width, 0) for a, b in self._spans), initial=0)
         self.changes = [
-            Span(a.start + pad, a.start + pad + max(a.width, b.width))
+            TextRange(a.start + pad, a.start + pad + max(a.width, b.width))
             for (a, b), pad in zip(self._spans, padding, strict=False)
         ]
         self.width = len(x) + sum(max(b.width - a.width, 0) for a, b in self._spans)
 
-    def span(self, side: int, columns: Span) -> Span:
+    def span(self, side: int, columns: TextRange) -> TextRange:
         """Return the part of one text that stands in these columns."""
-        return Span(self._index(side, columns.start), self._index(side, columns.stop))
+        return TextRange(self._index(side, columns.start), self._index(side, columns.stop))
 
     def _index(self, side: int, column: int) -> int:
         if (number := bisect_right(self.changes, column, key=lambda c: c.start) - 1) < 0:
@@ -68,11 +68,11 @@ class Alignment:
             return change.start + index - span.start
         return change.stop + index - span.stop
 
-    def changes_in(self, columns: Span) -> Sequence[Span]:
+    def changes_in(self, columns: TextRange) -> Sequence[TextRange]:
         first = bisect_right(self.changes, columns.start, key=lambda change: change.stop)
         return self.changes[first : bisect_left(self.changes, columns.stop, key=lambda c: c.start)]
 
-    def find(self, side: int, words: str | None) -> Span | None:
+    def find(self, side: int, words: str | None) -> TextRange | None:
         """Return the columns in which one text has these words, as whole words if it can. Of
         several places it takes the last at which the texts differ, or else the last."""
         if not (sought := r"\s+".join(map(re.escape, (words or "")[:_SOUGHT].split()))):
@@ -80,16 +80,18 @@ class Alignment:
         for pattern in (rf"(?<!\w){sought}(?!\w)", sought):
             if last := deque(re.finditer(pattern, self.texts[side], re.IGNORECASE), _PROBES):
                 starts = ((self._column(side, match.start()), len(match[0])) for match in last)
-                places = (Span(start, min(start + width, self.width)) for start, width in starts)
+                places = (
+                    TextRange(start, min(start + width, self.width)) for start, width in starts
+                )
                 return max(places, key=lambda place: (bool(self.changes_in(place)), place))
         return None
 
-    def windows(self, limit: int, found: Found = (None, None)) -> list[Span]:
+    def windows(self, limit: int, found: Found = (None, None)) -> list[TextRange]:
         """Return the columns to show, in which neither text has more than `limit` characters."""
         if max(map(len, self.texts)) <= limit:
-            return [Span(0, self.width)]
+            return [TextRange(0, self.width)]
 
-        def fits(spots: Sequence[Span], margin: int) -> bool:
+        def fits(spots: Sequence[TextRange], margin: int) -> bool:
             windows = self._around(spots, margin)
             longest = max(sum(self.span(n, window).width for window in windows) for n in (0, 1))
             return longest + len(GAP) * (len(windows) + 1) <= limit
@@ -101,33 +103,33 @@ class Alignment:
         margin = bisect_left(range(self.width), True, key=lambda n: not fits(spots, n + 1))
         reach = min(margin, _WORD)
         return [
-            Span(self._between_words(start, reach), self._between_words(stop, -reach))
+            TextRange(self._between_words(start, reach), self._between_words(stop, -reach))
             for start, stop in self._around(spots, margin)
         ]
 
-    def _spots(self, limit: int, found: Found) -> list[Span]:
+    def _spots(self, limit: int, found: Found) -> list[TextRange]:
         """Return what is worth showing, the most telling first: what the scores went by, the first
         and the last difference, both ends, and the differences that recur least."""
         most, scored = limit // 8, filter(None, map(self.find, (0, 1), found))
-        spots = [Span(start, min(stop, start + 2 * most)) for start, stop in scored]
-        heads = [Span(start, min(stop, start + most)) for start, stop in self.changes]
-        tails = [Span(max(start, stop - most), stop) for start, stop in self.changes[-1:]]
+        spots = [TextRange(start, min(stop, start + 2 * most)) for start, stop in scored]
+        heads = [TextRange(start, min(stop, start + most)) for start, stop in self.changes]
+        tails = [TextRange(max(start, stop - most), stop) for start, stop in self.changes[-1:]]
         x, y = self.texts
         said = [(x[a.start : a.stop].strip(), y[b.start : b.stop].strip()) for a, b in self._spans]
         counts = Counter(said)
         order = sorted(range(len(said)), key=lambda n: (counts[said[n]], -self.changes[n].width))
         spots += [*heads[:1], *tails, *(heads[n] for n in order[:2])]
-        spots += [Span(0, 0), Span(self.width, self.width)]
+        spots += [TextRange(0, 0), TextRange(self.width, self.width)]
         return [*spots, *(heads[n] for n in order[2:_SPOTS])]
 
-    def _around(self, spots: Sequence[Span], margin: int) -> list[Span]:
-        windows: list[Span] = []
+    def _around(self, spots: Sequence[TextRange], margin: int) -> list[TextRange]:
+        windows: list[TextRange] = []
         for spot in sorted(spots):
             start, stop = max(spot.start - margin, 0), min(spot.stop + margin, self.width)
             if windows and start <= windows[-1].stop + len(GAP):
                 last = windows.pop()
                 start, stop = last.start, max(last.stop, stop)
-            windows.append(Span(start, stop))
+            windows.append(TextRange(start, stop))
         return windows
 
     def _between_words(self, column: int, reach: int) -> int:
@@ -144,13 +146,13 @@ class Alignment:
         way = 1 if reach > 0 else -1
         return min(range(column, column + reach + way, way), key=splits)
 
-    def parts(self, side: int, windows: Sequence[Span]) -> list[Span]:
+    def parts(self, side: int, windows: Sequence[TextRange]) -> list[TextRange]:
         """Return what one text has in these windows. Parts that touch are one."""
-        parts: list[Span] = []
+        parts: list[TextRange] = []
         for start, stop in (self.span(side, window) for window in windows):
             if parts and parts[-1].stop == start:
                 start = parts.pop().start
-            parts += [Span(start, stop)] * (stop > start)
+            parts += [TextRange(start, stop)] * (stop > start)
         return parts
 
 
@@ -168,7 +170,7 @@ def excerpts(x: str, y: str, limit: int, found: Found = (None, None)) -> Texts:
     return _tidy(old), _tidy(new)
 
 
-def with_gaps(text: str, parts: Sequence[Span]) -> Iterator[Span | None]:
+def with_gaps(text: str, parts: Sequence[TextRange]) -> Iterator[TextRange | None]:
     """Yield a text's parts, and None wherever something is left out."""
     shown = 0
     for part in parts:
@@ -188,7 +190,7 @@ def _within_word(text: str, index: int) -> bool:
     return 0 < index < len(text) and not (text[index - 1].isspace() or text[index].isspace())
 
 
-def _differences(x: str, y: str) -> Iterator[tuple[Span, Span]]:
+def _differences(x: str, y: str) -> Iterator[tuple[TextRange, TextRange]]:
     """Yield each difference's place in both texts, widened to whole words. The time that it takes
     grows only with their length, and `difflib`'s grows with the square."""
     i = j = _shared(x, 0, y, 0)
@@ -199,7 +201,7 @@ def _differences(x: str, y: str) -> Iterator[tuple[Span, Span]]:
         same = _shared(a, m, b, n)
         before = _to_word_end(x, i, y, j, -min(i - done, _WORD))
         after = _to_word_end(x, m, y, n, min(same // 2 or tail, _WORD))
-        yield Span(i - before, m + after), Span(j - before, n + after)
+        yield TextRange(i - before, m + after), TextRange(j - before, n + after)
         i, j, done = m + same, n + same, m + after
 
 

@@ -78,7 +78,7 @@ class Firing(NamedTuple):
     gaps: tuple[Gap, ...]
 
 
-class Findings(NamedTuple):
+class BehaviorFindings(NamedTuple):
     """A behavior's tests after a round, and those that fired in it, in that order. Later turns
     count as the last of the `groups`."""
 

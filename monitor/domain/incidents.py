@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from monitor.domain.behavior import Severity
 from monitor.domain.groups import FiringKind, Standing
 from monitor.domain.times import timestamp
-from monitor.domain.versions import Change, Versions
+from monitor.domain.versions import VersionChange, Versions
 
 Moved = Literal["up", "down", "changed"]
 MOVED: dict[int, Moved] = {1: "up", -1: "down", 0: "changed"}
@@ -108,7 +108,7 @@ class Incident:
     estimate: Estimate | None = None
     first: Estimate | None = None
     distance_lower: float = 0.0
-    version: Change | None = None
+    version: VersionChange | None = None
     versions_known: bool = False
     examples: Places = ()
     of_reference: bool = False
@@ -179,7 +179,7 @@ class Incident:
         nested = {
             key: data[key] and Estimate(*data[key]) for key in ("estimate", "first", "lately")
         }
-        nested["version"] = data["version"] and Change(*data["version"])
+        nested["version"] = data["version"] and VersionChange(*data["version"])
         nested["examples"] = tuple((tuple(new), tuple(old)) for new, old in data["examples"])
         nested["lulls"] = tuple(Lull(*own) for own in data["lulls"])
         nested["standing"] = data.get("standing") and Standing(*data["standing"])

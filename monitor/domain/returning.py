@@ -7,7 +7,7 @@ _MARGIN = 3
 """So many more users than were seen to come back are allowed for."""
 
 
-class Turn(NamedTuple):
+class UserTurn(NamedTuple):
     """A row that began `at` that time was its unit's first or second, or 0 if it has no unit."""
 
     at: float
@@ -35,7 +35,7 @@ class Returning(NamedTuple):
         """Return whether more users may have a later turn than the tolerance covers."""
         return self.named and self.returned + _MARGIN > epsilon * self.ripe
 
-    def after(self, turns: Iterable[Turn], session: float, epsilon: float) -> "Returning":
+    def after(self, turns: Iterable[UserTurn], session: float, epsilon: float) -> "Returning":
         """Return it with these turns, which are in order of time."""
         users, named, returned, ripe, ripening, since = self
         for at, number in turns:

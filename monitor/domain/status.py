@@ -148,7 +148,7 @@ class Fault:
     behavior: str | None = None
 
 
-class Setback(NamedTuple):
+class RoundFailure(NamedTuple):
     """Why a round could not use what it asked for, and what the next one must probe."""
 
     error: str

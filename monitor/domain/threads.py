@@ -135,11 +135,11 @@ async def in_turn(work: Callable[[], T], *, interrupt: bool = False) -> T:
         await queue.seats.acquire()
     finally:
         queue.waiting -= 1
-    with closing(_Seat(queue.seats)):
+    with closing(_Slot(queue.seats)):
         return await in_thread(work, interrupt=interrupt)
 
 
-class _Seat:
+class _Slot:
     """One that was taken. It is given back by itself when its lease ends, or the process idles."""
 
     def __init__(self, seats: asyncio.Semaphore) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Side
 from monitor.domain.periods import Flow, Period
-from monitor.domain.returning import Turn
+from monitor.domain.returning import UserTurn
 
 Mode = Literal["shadow", "mirrored", "canary"]
 Fate = Literal["received", "used", "left_over", "late", "duplicate"]
@@ -26,7 +26,7 @@ class TooLarge(InputError):
     """A row or a request is past a limit, so sending it again is of no use."""
 
 
-class Posted(NamedTuple):
+class PostedRow(NamedTuple):
     """One request and what became of it. The prompt has the row's id and tags. A row that was a
     span has its `trace`."""
 
@@ -61,7 +61,7 @@ class Unused(NamedTuple):
         return cls(row[0], tuple(row[1]))
 
 
-class Ticket(NamedTuple):
+class RowHeader(NamedTuple):
     """What a round knows of a queued row when it chooses. So it cannot go by the reply.
 
     Attributes:
@@ -91,7 +91,7 @@ class Ticket(NamedTuple):
         return self.at != self.received
 
     @classmethod
-    def from_stored(cls, row: list[Any]) -> "Ticket":
+    def from_stored(cls, row: list[Any]) -> "RowHeader":
         """Storage format 0005 has neither `variant` nor `again`."""
         row[7] = tuple(row[7])
         if isinstance(row[-1], list):
@@ -99,7 +99,7 @@ class Ticket(NamedTuple):
         return cls(*row)
 
 
-class Stream(NamedTuple):
+class TrafficState(NamedTuple):
     """What rounds have learned of a policy's traffic.
 
     Attributes:
@@ -118,14 +118,14 @@ class Stream(NamedTuple):
     dense: bool = False
 
     @classmethod
-    def from_stored(cls, row: Sequence[Any]) -> "Stream":
+    def from_stored(cls, row: Sequence[Any]) -> "TrafficState":
         timed, young_at, sample, grace, stored, *rest = row
         period = Period(*stored)
         period = period._replace(earlier=Flow(*period.earlier), lately=Flow(*period.lately))
         return cls((timed[0], timed[1]), young_at, sample, grace, period, *rest)
 
     @classmethod
-    def of_unknown_past(cls, rows: int) -> "Stream":
+    def of_unknown_past(cls, rows: int) -> "TrafficState":
         """Return the stream of a queue that had that many rows in storage format 0005. All count as
         fresh, so its period ends at the first look if its units have run out."""
         return cls((YOUNG_ROWS, YOUNG_ROWS), period=Period(pairs=rows, earlier=Flow(1, rows, rows)))
@@ -147,20 +147,20 @@ class QueueChange:
         more: The rest of an old log is ready for another round.
     """
 
-    gone: Sequence[Ticket] = ()
-    unused: Mapping[Ticket, Unused] = field(default_factory=dict)
+    gone: Sequence[RowHeader] = ()
+    unused: Mapping[RowHeader, Unused] = field(default_factory=dict)
     units: Mapping[str, int] = field(default_factory=dict)
     period: int = 0
-    stream: Stream | None = None
+    stream: TrafficState | None = None
     closed: float | None = None
     share: float | None = None
-    turns: Mapping[str, Sequence[Turn]] = field(default_factory=dict)
+    turns: Mapping[str, Sequence[UserTurn]] = field(default_factory=dict)
     session: float = 0.0
     more: bool = False
 
 
 @dataclass(frozen=True)
-class Cut:
+class Selection:
     """What a round has chosen from the queue. Nothing leaves the queue before its commit.
 
     Attributes:
@@ -180,18 +180,18 @@ class Cut:
     """
 
     pairs: Sequence[Pair] = ()
-    rows: Sequence[Sequence[Ticket]] = ()
-    passed: Sequence[Ticket] = ()
-    surplus: Sequence[Ticket] = ()
-    late: frozenset[Ticket] = field(default_factory=frozenset)
+    rows: Sequence[Sequence[RowHeader]] = ()
+    passed: Sequence[RowHeader] = ()
+    surplus: Sequence[RowHeader] = ()
+    late: frozenset[RowHeader] = field(default_factory=frozenset)
     closed: float | None = None
     share: float | None = None
     why: str | None = None
-    marks: Mapping[Ticket, Mapping[str, int]] = field(default_factory=dict)
-    counted: Mapping[Ticket, Unused] = field(default_factory=dict)
+    marks: Mapping[RowHeader, Mapping[str, int]] = field(default_factory=dict)
+    counted: Mapping[RowHeader, Unused] = field(default_factory=dict)
     period: int = 0
-    stream: Stream | None = None
-    turns: Mapping[Ticket, Sequence[tuple[str, Turn]]] = field(default_factory=dict)
+    stream: TrafficState | None = None
+    turns: Mapping[RowHeader, Sequence[tuple[str, UserTurn]]] = field(default_factory=dict)
     session: float = 0.0
     more: bool = False
 

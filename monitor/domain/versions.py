@@ -18,7 +18,7 @@ def version_of(outcome: Outcome) -> str:
     return _UNSAFE.sub("_", " ".join(filter(None, parts))[:120])
 
 
-class Change(NamedTuple):
+class VersionChange(NamedTuple):
     side: str
     at: float
     old: str
@@ -38,7 +38,7 @@ class Versions:
 
     since: float | None = None
     seen: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    changes: tuple[Change, ...] = ()
+    changes: tuple[VersionChange, ...] = ()
 
     def after(self, side: str, outcomes: Iterable[Outcome], now: float) -> "Versions":
         """With one side's outcomes of a round."""
@@ -48,7 +48,9 @@ class Versions:
         known, changes = self.seen.get(side, {}), self.changes
         new = [name for name in names if name not in known]
         if known and (new or min(known[name] for name in names) >= _ABSENT):
-            changes = (*changes, Change(side, now, list(known)[-1], (new or names)[-1]))[-KEPT:]
+            changes = (*changes, VersionChange(side, now, list(known)[-1], (new or names)[-1]))[
+                -KEPT:
+            ]
         ages = [(name, age + len(names)) for name, age in known.items() if name not in names]
         ages += [(name, 0) for name in reversed(dict.fromkeys(reversed(names)))]
         return Versions(self.since or now, {**self.seen, side: dict(ages[-KEPT:])}, changes)
@@ -57,4 +59,6 @@ class Versions:
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Versions":
         if not data:
             return cls()
-        return cls(data["since"], data["seen"], tuple(Change(*own) for own in data["changes"]))
+        return cls(
+            data["since"], data["seen"], tuple(VersionChange(*own) for own in data["changes"])
+        )

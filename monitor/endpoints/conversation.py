@@ -27,7 +27,7 @@ class Inexpressible(ValueError):
         self.what, self.fix = what, fix
 
 
-class Call(NamedTuple):
+class EarlierToolCall(NamedTuple):
     """An earlier tool call. `written` is as the prompt has it."""
 
     id: str
@@ -44,13 +44,13 @@ class Call(NamedTuple):
         raise Inexpressible("an earlier tool call whose arguments are no JSON object", "mend them")
 
 
-class Turn(NamedTuple):
+class ConversationTurn(NamedTuple):
     """A tool's result `answers` one of the calls before it."""
 
     role: str
     content: Any
-    calls: list[Call]
-    answers: Call | None
+    calls: list[EarlierToolCall]
+    answers: EarlierToolCall | None
 
     @property
     def parts(self) -> list[Part]:
@@ -105,9 +105,9 @@ def renamed(generation: Generation, names: Mapping[str, str]) -> dict[str, Any]:
     return {names[name]: value for name, value in settings.items() if value != ()}
 
 
-def turns(prompt: Prompt, generation: Generation) -> Iterator[Turn]:
+def turns(prompt: Prompt, generation: Generation) -> Iterator[ConversationTurn]:
     """Calls without an id get one, and a result without an id answers the first open call."""
-    waiting: list[Call] = []
+    waiting: list[EarlierToolCall] = []
     for number, message in enumerate(conversation(prompt, generation), 1):
         role, answers = message["role"], None
         if role == "tool":
@@ -121,14 +121,16 @@ def turns(prompt: Prompt, generation: Generation) -> Iterator[Turn]:
         listed = enumerate(message.get("tool_calls") or (), 1)
         calls = [_call(f"call_{number}_{index}", own) for index, own in listed]
         waiting = calls + waiting
-        yield Turn(role, message.get("content") or message.get("refusal") or "", calls, answers)
+        yield ConversationTurn(
+            role, message.get("content") or message.get("refusal") or "", calls, answers
+        )
 
 
-def _call(fallback: str, written: Part) -> Call:
+def _call(fallback: str, written: Part) -> EarlierToolCall:
     function = written["function"]
     arguments = function.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return Call(written.get("id") or fallback, function["name"], text, written)
+    return EarlierToolCall(written.get("id") or fallback, function["name"], text, written)
 
 
 def parts_of(content: Any) -> list[Part]:

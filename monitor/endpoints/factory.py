@@ -14,7 +14,7 @@ from monitor.endpoints.providers.responses import ResponsesEndpoint
 from monitor.endpoints.providers.template import TemplateEndpoint
 
 
-class Kind(Protocol):
+class EndpointClass(Protocol):
     """The class of an endpoint."""
 
     def __call__(self, spec: Any, generation: Generation) -> Endpoint: ...
@@ -22,7 +22,7 @@ class Kind(Protocol):
     def body(self, spec: Any, generation: Generation, prompt: Prompt) -> Any: ...
 
 
-ENDPOINTS: dict[str, Kind] = {
+ENDPOINTS: dict[str, EndpointClass] = {
     "anthropic": AnthropicEndpoint,
     "azure": OpenAIEndpoint,
     "gemini": GeminiEndpoint,

@@ -84,14 +84,14 @@ class FunctionEndpoint:
 
 def hosted_function(hosts: Hosts, policy: Path, path: str, timeout: float) -> tuple[Guest, bool]:
     """Find a function in a child process. Return it, and whether it takes `generation`."""
-    recipe, caller = partial(_Served, path, policy.parent), f"{policy} {path}"
+    recipe, caller = partial(_ServedFunction, path, policy.parent), f"{policy} {path}"
     try:
         return hosts.admit(path, policy, recipe, None, caller=caller, title=path, seconds=timeout)
     except Lost as error:
         raise InputError(str(error)) from None
 
 
-class _Served:
+class _ServedFunction:
     """This is the function in its child process."""
 
     def __init__(self, path: str, folder: Path) -> None:

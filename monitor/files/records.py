@@ -20,7 +20,7 @@ from monitor.files.formats.tables import find_header, read_head
 from monitor.files.json_stream import JsonStream, NotJson
 from monitor.files.layout import Layout, Row, fold
 from monitor.files.rows import rows_as_written
-from monitor.files.source import MAX_ROW_CHARS, Source, read_lines
+from monitor.files.source import MAX_ROW_CHARS, FileSource, read_lines
 
 Record = tuple[int | str, str | Callable[[], str], str | None]
 """A row's place, its text or a function that gives it, and its `custom_id` if it is a batch's."""
@@ -48,7 +48,7 @@ class Records(NamedTuple):
     only_so: bool = False
 
 
-def records_of(source: Source, layout: Layout) -> Records | None:
+def records_of(source: FileSource, layout: Layout) -> Records | None:
     """Return None for YAML, which is never large, and for a file that its reader will refuse."""
     if not binary_format(source) and _is_one_value(source, layout):
         with _text(source, layout) as file:
@@ -73,7 +73,7 @@ def _batch_id(text: str) -> str | None:
     return str(json.loads(found[1], strict=False)) if (found := _WRITTEN_ID.search(text)) else None
 
 
-def _lines(source: Source, layout: Layout) -> Iterator[Record]:
+def _lines(source: FileSource, layout: Layout) -> Iterator[Record]:
     batched = None
     for number, line in enumerate(read_lines(source, layout.encoding), 1):
         if line and not line.isspace():
@@ -82,7 +82,7 @@ def _lines(source: Source, layout: Layout) -> Iterator[Record]:
 
 
 @contextmanager
-def _text(source: Source, layout: Layout) -> Iterator[IO[str]]:
+def _text(source: FileSource, layout: Layout) -> Iterator[IO[str]]:
     encoding = layout.encoding or json.detect_encoding(source.start[:4])
     try:
         with source.open() as raw, io.TextIOWrapper(raw, encoding) as file:
@@ -93,7 +93,7 @@ def _text(source: Source, layout: Layout) -> Iterator[IO[str]]:
         ) from None
 
 
-def _is_one_value(source: Source, layout: Layout) -> bool:
+def _is_one_value(source: FileSource, layout: Layout) -> bool:
     """Return whether it is JSON that has no row on each line. Its first line may be of any size."""
     with _text(source, layout) as file:
         start = file.read(MAX_ROW_CHARS).lstrip("\ufeff \t\n")
@@ -107,7 +107,7 @@ def _is_one_value(source: Source, layout: Layout) -> bool:
     return named in ("json", None) and not by_lines
 
 
-def _items(source: Source, layout: Layout) -> Iterator[Record]:
+def _items(source: FileSource, layout: Layout) -> Iterator[Record]:
     with _text(source, layout) as file:
         stream, number, batched = JsonStream(lambda size: file.read(size).encode()), 0, None
         try:
@@ -127,7 +127,7 @@ def _items(source: Source, layout: Layout) -> Iterator[Record]:
             ) from None
 
 
-def _list_in(stream: JsonStream, source: Source) -> Iterator[None]:
+def _list_in(stream: JsonStream, source: FileSource) -> Iterator[None]:
     """Yield at each item of a list, or of the one list that an object has under any key."""
     if stream.peek() == b"[":
         yield from stream.items()
@@ -147,7 +147,7 @@ def _list_in(stream: JsonStream, source: Source) -> Iterator[None]:
             yield
 
 
-def _table(source: Source, layout: Layout) -> Records | None:
+def _table(source: FileSource, layout: Layout) -> Records | None:
     if not (found := find_header(head := read_head(source, layout.encoding), layout)):
         return None
     skipped, delimiter = found
@@ -181,7 +181,7 @@ def _table(source: Source, layout: Layout) -> Records | None:
     return Records(records, ".csv", header=header)
 
 
-def _sheet_rows(source: Source, layout: Layout) -> Iterator[Record]:
+def _sheet_rows(source: FileSource, layout: Layout) -> Iterator[Record]:
     """A workbook has no quicker way to its rows than its usual reader."""
 
     def text(row: Row) -> str:
@@ -193,7 +193,7 @@ def _sheet_rows(source: Source, layout: Layout) -> Iterator[Record]:
         yield row.place.removeprefix(str(source.path)), partial(text, row), batch_id
 
 
-def _parquet_rows(source: Source, layout: Layout) -> Iterator[Record]:
+def _parquet_rows(source: FileSource, layout: Layout) -> Iterator[Record]:
     from pyarrow import types
     from pyarrow.parquet import ParquetFile
 
@@ -230,7 +230,7 @@ def _parquet_rows(source: Source, layout: Layout) -> Iterator[Record]:
 
 
 @contextmanager
-def _parquet_errors(source: Source) -> Iterator[None]:
+def _parquet_errors(source: FileSource) -> Iterator[None]:
     from pyarrow import ArrowException
 
     try:

@@ -13,18 +13,18 @@ from monitor.files.formats.plain import plain_rows
 from monitor.files.formats.tables import delimited_rows
 from monitor.files.formats.yamls import yaml_rows
 from monitor.files.layout import Layout, Row
-from monitor.files.source import Source, as_source
+from monitor.files.source import FileSource, as_source
 from monitor.files.totals import MAX_CLOSING, may_end_in_totals, without_totals
 
 __all__ = ["Layout", "Row", "read_many_rows", "read_rows", "rows_as_written"]
 
 
-def read_rows(path: Path | Source, layout: Layout) -> Iterator[Row]:
-    """Stream a file's rows. To read a pipe twice, pass the same `Source` both times."""
+def read_rows(path: Path | FileSource, layout: Layout) -> Iterator[Row]:
+    """Stream a file's rows. To read a pipe twice, pass the same `FileSource` both times."""
     yield from without_totals(rows_as_written(as_source(path), layout), layout)
 
 
-def read_many_rows(source: Source, layout: Layout) -> Iterator[Row]:
+def read_many_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     """The same rows, in a fraction of the time: columns are added up only if the last rows look
     like totals, and then in a second pass."""
     rows, count = rows_as_written(source, layout), 0
@@ -39,7 +39,7 @@ def read_many_rows(source: Source, layout: Layout) -> Iterator[Row]:
         yield from last
 
 
-def rows_as_written(source: Source, layout: Layout) -> Iterator[Row]:
+def rows_as_written(source: FileSource, layout: Layout) -> Iterator[Row]:
     """With any closing totals."""
     match detect(source, layout):
         case "json":
@@ -62,7 +62,7 @@ def rows_as_written(source: Source, layout: Layout) -> Iterator[Row]:
             return workbook_rows(source, layout)
 
 
-def _require(source: Source, module: str, extra: str) -> None:
+def _require(source: FileSource, module: str, extra: str) -> None:
     if not find_spec(module):
         raise InputError(
             f"{source.path}: needs the {extra} extra; in a checkout, run: pip install '.[{extra}]'"

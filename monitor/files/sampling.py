@@ -23,7 +23,7 @@ from monitor.domain.errors import InputError
 from monitor.files.layout import Layout, Row
 from monitor.files.records import Record, Records, records_of
 from monitor.files.rows import read_rows
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 
 SAMPLE_ROWS = 10_000
 _LEAST_BYTES, _BYTES_A_ROW = 64 << 20, 4 << 10
@@ -39,10 +39,10 @@ class _Drawn(NamedTuple):
     text: bytes
 
 
-class Excerpt(Source):
+class Excerpt(FileSource):
     """Some of a file's rows, as a file in memory. `rows` tells their places in the whole."""
 
-    def __init__(self, sample: "Sample", drawn: Sequence[_Drawn]) -> None:
+    def __init__(self, sample: "RowSample", drawn: Sequence[_Drawn]) -> None:
         super().__init__(sample.source.path)
         self.is_gzip = self.is_pipe = False
         self.count, self._records, self._drawn = len(drawn), sample.records, drawn
@@ -75,17 +75,17 @@ class Excerpt(Source):
 
 
 @dataclass(eq=False)
-class Sample:
+class RowSample:
     """It has those of a file's `total` rows whose lots are below `share`."""
 
-    source: Source
+    source: FileSource
     encoding: str | None
     records: Records
     share: float = 1.0
     total: int = 0
     drawn: list[_Drawn] = field(default_factory=list)
 
-    def file(self, share: float = 1.0) -> Source:
+    def file(self, share: float = 1.0) -> FileSource:
         """Return the rows whose lots are below that share too. If all are, it is the file itself,
         provided that its usual reader can take it."""
         if min(share, self.share) == 1 and not self.records.only_so:
@@ -94,10 +94,10 @@ class Sample:
         return Excerpt(self, sorted(drawn, key=lambda row: row.position))
 
 
-_held: WeakValueDictionary[object, Sample] = WeakValueDictionary()
+_held: WeakValueDictionary[object, RowSample] = WeakValueDictionary()
 
 
-def draw(source: Source, layout: Layout, size: int) -> Sample | None:
+def draw(source: FileSource, layout: Layout, size: int) -> RowSample | None:
     """Return up to `size` rows, or fewer if they are long. None leaves the file to its reader,
     which words better what is wrong. While a sample is held, its file is not read again."""
     key: object = object()
@@ -110,7 +110,7 @@ def draw(source: Source, layout: Layout, size: int) -> Sample | None:
     sample = None
     try:
         if records := records_of(source.streamed(), layout):
-            sample = Sample(source, layout.encoding, records._replace(rows=()))
+            sample = RowSample(source, layout.encoding, records._replace(rows=()))
             _fill(sample, iter(records.rows), size)
             _held[key] = sample
     except InputError:
@@ -120,7 +120,7 @@ def draw(source: Source, layout: Layout, size: int) -> Sample | None:
     return sample
 
 
-def _fill(sample: Sample, rows: Iterator[Record], size: int) -> None:
+def _fill(sample: RowSample, rows: Iterator[Record], size: int) -> None:
     head = list(islice(rows, _LOOKED_AT))
     # A log may have a column of that name for something else.
     batched = max(Counter(batch_id for *_, batch_id in head).values(), default=0) <= 2
@@ -142,7 +142,7 @@ def _lot_of(batch_id: str) -> float:
     return int.from_bytes(digest) / (1 << 48)
 
 
-def needed_size(source: Source, layout: Layout, limit: int) -> int | None:
+def needed_size(source: FileSource, layout: Layout, limit: int) -> int | None:
     """Return the size of the sample without which the file could not be read, if there is one. It
     may have `limit` rows. A pipe may never end, so it is left to its reader."""
     size = None
@@ -155,7 +155,7 @@ def needed_size(source: Source, layout: Layout, limit: int) -> int | None:
 
 
 def sampled_rows(
-    files: Sequence[tuple[Source, Layout]], size: int | None, thinned: float = 1.0
+    files: Sequence[tuple[FileSource, Layout]], size: int | None, thinned: float = 1.0
 ) -> tuple[Iterator[Row], list[str]]:
     """Return the rows of the files, or the same share of each, and a note on each that was cut. The
     share is the most that keeps each within `size` rows, times `thinned`."""

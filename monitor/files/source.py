@@ -27,7 +27,7 @@ GZIP = b"\x1f\x8b"
 _BLANK = re.compile(r'[\s,;|"]*+')
 
 
-class Source:
+class FileSource:
     """Hold on to one to read a pipe twice."""
 
     def __init__(self, path: Path) -> None:
@@ -58,7 +58,7 @@ class Source:
         with self._raw() as raw:
             return raw.read(2) == GZIP
 
-    def streamed(self) -> "Source":
+    def streamed(self) -> "FileSource":
         """Return it for a reader that keeps little, and so need not fear how far it inflates."""
         _ = self.is_gzip  # a pipe is opened here, and is then shared
         source = copy.copy(self)
@@ -107,8 +107,8 @@ class Source:
             raise InputError(f"{self.path}: {error.strerror}; check the path") from None
 
 
-def as_source(path: Path | Source) -> Source:
-    return path if isinstance(path, Source) else Source(path)
+def as_source(path: Path | FileSource) -> FileSource:
+    return path if isinstance(path, FileSource) else FileSource(path)
 
 
 def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:
@@ -125,7 +125,7 @@ def too_many_blanks(place: str) -> InputError:
     )
 
 
-def read_lines(path: Path | Source, encoding: str | None) -> Iterator[str]:
+def read_lines(path: Path | FileSource, encoding: str | None) -> Iterator[str]:
     source, number, blanks = as_source(path), 0, 0
     encoding = encoding or json.detect_encoding(source.start[:4])
     try:

@@ -10,12 +10,12 @@ from typing import Any
 import structlog
 
 from monitor.config.policy import Diagnosis
-from monitor.diagnosis.sampling import Purse, open_sampler
+from monitor.diagnosis.sampling import CallBudget, open_sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
 from monitor.domain.messages import Pair, Prompt
 from monitor.domain.status import Epoch, Spend
 from monitor.incident.evidence import at_incident, evidence_of
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.figures import most_different
 from monitor.store import incidents, rounds, views
 from monitor.store.database import Database
@@ -28,7 +28,7 @@ log = structlog.get_logger(__name__)
 
 
 async def diagnose(
-    database: Database, experiment: Experiment, epoch: Epoch, wanted: Diagnosis, purse: Purse
+    database: Database, loaded: LoadedPolicy, epoch: Epoch, wanted: Diagnosis, purse: CallBudget
 ) -> dict[str, Any]:
     """Run what is wanted, and store it for the report. One tool's failure spares the other."""
     result: dict[str, Any] = {"problems": []}
@@ -37,24 +37,24 @@ async def diagnose(
         for name, asked in tools.items():
             try:
                 if isinstance(asked, Path):
-                    result[name] = await _identify(experiment, asked, wanted, purse)
+                    result[name] = await _identify(loaded, asked, wanted, purse)
                 elif asked and name == "slices":
-                    arguments = database, experiment.name, epoch, None, _default_slices
+                    arguments = database, loaded.name, epoch, None, _default_slices
                     result[name] = await asyncio.to_thread(slice_incident, *arguments)
                 elif asked:
-                    result[name] = await _explain(database, experiment, epoch, purse)
+                    result[name] = await _explain(database, loaded, epoch, purse)
             except ShiftwatchError as error:
                 result["problems"].append(f"{name}: {error}")
     finally:
         spend = Spend(Spend().on(time.time()).day, purse.calls, purse.tokens)
-        await asyncio.to_thread(_book, database, experiment.name, spend)
-    await asyncio.to_thread(_save, database, experiment.name, epoch.number, result)
+        await asyncio.to_thread(_book, database, loaded.name, spend)
+    await asyncio.to_thread(_save, database, loaded.name, epoch.number, result)
     return result
 
 
-async def diagnose_alert(database: Database, experiment: Experiment) -> None:
+async def diagnose_alert(database: Database, loaded: LoadedPolicy) -> None:
     """After an alert has been committed: the policy's own diagnosis, at most once an epoch."""
-    name, wanted = experiment.name, experiment.policy.diagnosis
+    name, wanted = loaded.name, loaded.policy.diagnosis
 
     def claim() -> tuple[Epoch, int] | None:
         with database.write(name) as connection:
@@ -68,8 +68,8 @@ async def diagnose_alert(database: Database, experiment: Experiment) -> None:
 
     try:
         if wanted and (claimed := await asyncio.to_thread(claim)):
-            purse = Purse(claimed[1], journal(database, name))
-            result = await diagnose(database, experiment, claimed[0], wanted, purse)
+            purse = CallBudget(claimed[1], journal(database, name))
+            result = await diagnose(database, loaded, claimed[0], wanted, purse)
             log.info("diagnosis", policy=name, calls=purse.calls, problems=len(result["problems"]))
             if purse.journal and not result["problems"]:
                 purse.journal.unlink(missing_ok=True)
@@ -103,34 +103,34 @@ def journal(database: Database, policy: str) -> Path:
 
 
 async def _identify(
-    experiment: Experiment, known: Path, wanted: Diagnosis, purse: Purse
+    loaded: LoadedPolicy, known: Path, wanted: Diagnosis, purse: CallBudget
 ) -> dict[str, Any]:
     from monitor.diagnosis.identify import identify_candidate
 
-    if not (candidate := experiment.live.get("candidate")):
+    if not (candidate := loaded.live.get("candidate")):
         raise WorkError("needs a live candidate")
     return await identify_candidate(candidate, known, purse, wanted.genes, wanted.samples)
 
 
 async def _explain(
-    database: Database, experiment: Experiment, epoch: Epoch, purse: Purse
+    database: Database, loaded: LoadedPolicy, epoch: Epoch, purse: CallBudget
 ) -> dict[str, Any]:
     from monitor.diagnosis.explain import explain_shift
 
-    if len(experiment.live) < 2:
+    if len(loaded.live) < 2:
         raise WorkError("needs two live endpoints")
     with database.read() as connection:
-        behavior = at_incident(connection, experiment.name, epoch, None)
-    if behavior.name not in experiment.scorers:
+        behavior = at_incident(connection, loaded.name, epoch, None)
+    if behavior.name not in loaded.scorers:
         raise WorkError(f"the policy no longer has the behavior {behavior.name}")
-    if experiment.scorers[behavior.name].of_attempts:
+    if loaded.scorers[behavior.name].of_attempts:
         raise WorkError(
             f"{behavior.name} is about failed requests, and there is no reply to explain"
         )
 
     def differing() -> list[Prompt]:
         with database.read() as connection:
-            pairs = evidence_of(connection, experiment.name, epoch, behavior)
+            pairs = evidence_of(connection, loaded.name, epoch, behavior)
         return [pair.prompt for pair in most_different(behavior, pairs)[:PROMPTS]]
 
     if not (prompts := await asyncio.to_thread(differing)):
@@ -140,11 +140,11 @@ async def _explain(
     async with AsyncExitStack() as stack:
         reference, candidate = [
             await stack.enter_async_context(
-                open_sampler(side, spec, experiment.generation(side), purse)
+                open_sampler(side, spec, loaded.generation(side), purse)
             )
-            for side, spec in experiment.live.items()
+            for side, spec in loaded.live.items()
         ]
-        return await explain_shift(reference, candidate, experiment.scorers[behavior.name], prompts)
+        return await explain_shift(reference, candidate, loaded.scorers[behavior.name], prompts)
 
 
 def _save(database: Database, policy: str, epoch: int, result: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from monitor.domain.incidents import Estimate, Incident, Moved, by_urgency, open
 from monitor.domain.messages import SIDES, Pair
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import evidence, incidents, views
-from monitor.store.incidents import Dossier
+from monitor.store.incidents import IncidentRecord
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Case:
     before: Sequence[Pair] = ()
     began_at: float | None = None
     unfocused: BehaviorStatus | None = None
-    dossier: Dossier | None = None
+    dossier: IncidentRecord | None = None
     estimate: tuple[Moved, Estimate] | None = None
     of_reference: bool = False
 

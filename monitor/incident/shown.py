@@ -17,7 +17,7 @@ from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
 from monitor.store import evidence, views
-from monitor.store.incidents import Dossier
+from monitor.store.incidents import IncidentRecord
 from monitor.store.recent import means_from
 from monitor.store.views import Point
 
@@ -31,8 +31,8 @@ class BehaviorView:
     means: Mapping[str, float]
     wealth: Chart | None
     sensitivity: Chart | None
-    later: Sequence[groups.Row]
-    groups: Sequence[groups.Row]
+    later: Sequence[groups.GroupRow]
+    groups: Sequence[groups.GroupRow]
 
 
 def behaviors(
@@ -102,7 +102,7 @@ def _with_means_since_turns(
     return behavior.with_parts(list(map(renewed, behavior.parts))), found[None]
 
 
-def course(dossier: Dossier) -> Chart | None:
+def course(dossier: IncidentRecord) -> Chart | None:
     """Return an incident's scores over time. A shift that was there from the start has no onset."""
     chart = charts.course(dossier.incident, dossier.scores)
     if chart and dossier.incident.from_start:

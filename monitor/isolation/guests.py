@@ -16,7 +16,7 @@ from monitor.domain.errors import WorkError
 from monitor.domain.messages import digest
 from monitor.domain.threads import lasting_loop
 from monitor.isolation.child import Served, unpacked
-from monitor.isolation.host import Call, Ended, Host
+from monitor.isolation.host import Ended, Host, PendingCall
 
 LOAD_SECONDS = 900.0
 """Loading may mean a download, so it gets this long even under a shorter deadline."""
@@ -54,7 +54,7 @@ class Guest:
     recipe: Callable[[], Served] = field(compare=False, repr=False)
 
     async def call(self, method: str, *arguments: Any, **keys: Any) -> Any:
-        """This has no time limit but cancelling. `keys` are further fields of the `Call`."""
+        """This has no time limit but cancelling. `keys` are further fields of the `PendingCall`."""
         return await _on_loop(self._run(method, arguments, None, **keys))
 
     def wait(self, method: str, *arguments: Any, loading: bool = False) -> Any:
@@ -86,7 +86,7 @@ class Guest:
         parts = self.caller, self.title, self.key, self.recipe, method, arguments, patience
         try:
             async with asyncio.timeout(seconds):
-                return await self.host.run(Call(*parts, **keys))
+                return await self.host.run(PendingCall(*parts, **keys))
         except Ended as error:
             raise Lost(f"{self.title} {error}") from None
         except TimeoutError:

@@ -18,7 +18,7 @@ from uuid import uuid4
 import structlog
 
 from monitor.domain.errors import InputError, WorkError
-from monitor.isolation.process import EXIT_SECONDS, Process
+from monitor.isolation.process import EXIT_SECONDS, ChildProcess
 
 FROZEN_SECONDS = 60.0
 """A process is ended once it has given no sign of life for this long, whatever the deadline."""
@@ -39,7 +39,7 @@ class Ended(Exception):
 
 
 @dataclass(eq=False)
-class Call:
+class PendingCall:
     """
     Attributes:
         caller: Calls with the same caller are never parted.
@@ -65,12 +65,12 @@ class Call:
 
 
 @dataclass(eq=False)
-class _Seat:
+class _RunningProcess:
     """This is a running process. It is `ready` once it has imported the module."""
 
     number: int
-    process: Process = field(init=False)
-    calls: dict[int, Call] = field(default_factory=dict)
+    process: ChildProcess = field(init=False)
+    calls: dict[int, PendingCall] = field(default_factory=dict)
     ready: bool = False
     silence: float = 0.0
     importing_seconds: float = 0.0
@@ -84,13 +84,13 @@ class Host:
     def __init__(self, module: str, folder: Path | None, version: str | None = None) -> None:
         self.module, self.folder, self.version = module, folder, version or uuid4().hex
         self.sources: dict[Path, bytes | None] = {}
-        self._seats: dict[int, _Seat] = {}
+        self._seats: dict[int, _RunningProcess] = {}
         self._seat_numbers: dict[str, int] = {}
         self._usual, self._partings = 0, 0
         self._call_numbers = count()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def run(self, call: Call) -> Any:
+    async def run(self, call: PendingCall) -> Any:
         """Raises Ended, or the call's error as one of ours."""
         call.result = asyncio.get_running_loop().create_future()
         self._send(call)
@@ -115,13 +115,13 @@ class Host:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * EXIT_SECONDS)
 
-    def _send(self, call: Call) -> None:
+    def _send(self, call: PendingCall) -> None:
         place = self._seat_numbers.setdefault(call.caller, self._usual)
         if not (seat := self._seats.get(place)):
-            seat = _Seat(place)
+            seat = _RunningProcess(place)
             try:
                 heard, lost = partial(self._hear, seat), partial(self._watch, seat)
-                seat.process = Process(self.module, heard, lost)
+                seat.process = ChildProcess(self.module, heard, lost)
             except OSError as error:
                 return call.result.set_exception(Ended(f"got no process: {error.strerror}"))
             self._seats[place] = seat
@@ -130,7 +130,7 @@ class Host:
         seat.calls[number], call.stage, call.tries = call, "sent", call.tries + 1
         self._watch(seat)
 
-    def _hear(self, seat: _Seat, message: dict[str, Any]) -> None:
+    def _hear(self, seat: _RunningProcess, message: dict[str, Any]) -> None:
         seat.silence = 0.0
         for name, hashed in message.get("files", ()):
             file, read = Path(name), hashed and bytes.fromhex(hashed)
@@ -156,18 +156,20 @@ class Host:
                 return call.result.set_exception(kind(message["error"]))
             call.result.set_result(message["result"])
 
-    async def _answer(self, seat: _Seat, call: Call, question: int, about: Any) -> None:
+    async def _answer(
+        self, seat: _RunningProcess, call: PendingCall, question: int, about: Any
+    ) -> None:
         assert call.callback
         answer = asyncio.ensure_future(call.callback(about))
         await asyncio.wait([answer, call.result], return_when=asyncio.FIRST_COMPLETED)
         if not answer.cancel():
             seat.process.send("answer", question, answer.exception() or answer.result())
 
-    def _watch(self, seat: _Seat) -> None:
+    def _watch(self, seat: _RunningProcess) -> None:
         if seat.timer is None and self._seats.get(seat.number) is seat:
             seat.timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._look, seat)
 
-    def _look(self, seat: _Seat) -> None:
+    def _look(self, seat: _RunningProcess) -> None:
         """Silence is counted in ticks, so a daemon that was itself held up blames nobody."""
         seat.timer, calls = None, seat.calls.values()
         seat.silence += _TICK_SECONDS if calls else 0
@@ -192,7 +194,7 @@ class Host:
         if seat.calls:
             self._watch(seat)
 
-    def _rescue(self, seat: _Seat, suspects: set[str]) -> None:
+    def _rescue(self, seat: _RunningProcess, suspects: set[str]) -> None:
         """Free those who wait for a frozen process. A lone suspect keeps it, and may yet finish."""
         waiting = {number: c for number, c in seat.calls.items() if c.caller not in suspects}
         if len(suspects) == 1:
@@ -204,7 +206,7 @@ class Host:
         elif not suspects or self._partings + 1 < MAX_PROCESSES:
             self._end(seat, _FROZEN.format(seat.silence), suspects)
 
-    def _end(self, seat: _Seat, cause: str, suspects: set[str]) -> None:
+    def _end(self, seat: _RunningProcess, cause: str, suspects: set[str]) -> None:
         """Kill the process. Calls that may be blameless begin again in another."""
         log.warning("process ended", module=self.module, cause=f"the user's code {cause}")
         calls = self._vacate(seat, 0)
@@ -218,7 +220,7 @@ class Host:
             else:
                 self._send(call)
 
-    def _part(self, seat: _Seat, suspects: Collection[str]) -> bool:
+    def _part(self, seat: _RunningProcess, suspects: Collection[str]) -> bool:
         """Leave the seat to half of the suspects, and give another to everyone else."""
         staying = sorted(suspects)[: (len(suspects) + 1) // 2]
         here = [caller for caller, number in self._seat_numbers.items() if number == seat.number]
@@ -231,7 +233,7 @@ class Host:
             self._usual = self._partings
         return True
 
-    def _vacate(self, seat: _Seat, grace: float) -> list[Call]:
+    def _vacate(self, seat: _RunningProcess, grace: float) -> list[PendingCall]:
         """End its process, and return the calls that are still wanted."""
         del self._seats[seat.number]
         if seat.timer:

@@ -28,7 +28,7 @@ _GUARD = "trap '' HUP INT TERM; read line; kill -s KILL 0"
 log = structlog.get_logger(__name__)
 
 
-class Process:
+class ChildProcess:
     """`heard` is called with each of its messages, and `lost` when no more can come."""
 
     def __init__(

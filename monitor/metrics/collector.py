@@ -130,7 +130,7 @@ class PolicyCollector(Collector):
 
 
 @dataclass(frozen=True)
-class Process:
+class DaemonFigures:
     """What a daemon knows that the store does not. `missed` and `lapses` count rounds by policy."""
 
     reloaded: bool
@@ -148,7 +148,7 @@ class Process:
 
 
 class DaemonCollector(Collector):
-    def __init__(self, read: Callable[[], Process]) -> None:
+    def __init__(self, read: Callable[[], DaemonFigures]) -> None:
         self._read = read
 
     def collect(self) -> Iterator[Metric]:

@@ -19,13 +19,13 @@ Numbers = NDArray[Any]
 _POINTS, _STEPS = 120, 24
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     style: str
     label: str
     points: str
 
 
-class Mark(NamedTuple):
+class ChartMark(NamedTuple):
     style: str
     label: str
     place: float
@@ -36,9 +36,9 @@ class Chart:
     """`levels` run across it, `marks` stand upright, and `ends` say where it begins and ends."""
 
     title: str
-    lines: Sequence[Line]
-    levels: Sequence[Mark]
-    marks: Sequence[Mark]
+    lines: Sequence[ChartLine]
+    levels: Sequence[ChartMark]
+    marks: Sequence[ChartMark]
     ends: tuple[str, str]
 
 
@@ -58,8 +58,11 @@ def wealth(
         return None
     x, y = np.r_[0, seen], np.r_[0, log_wealth]
     down = _scale(1.25 * threshold, -0.35 * threshold)
-    line = Line("plain", "", _points(100 * x / x[-1], down(y)))
-    levels = [Mark("alarm", tenths(threshold), down(threshold)), Mark("grid", "0", down(0.0))]
+    line = ChartLine("plain", "", _points(100 * x / x[-1], down(y)))
+    levels = [
+        ChartMark("alarm", tenths(threshold), down(threshold)),
+        ChartMark("grid", "0", down(0.0)),
+    ]
     return Chart(
         "Log wealth. It fires at the red line", [line], levels, [], ("0", f"{x[-1]:,} {unit}")
     )
@@ -70,8 +73,13 @@ def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> 
         return None
     x, top = np.array(seen), max(*sizes, 2 * epsilon)
     down = _scale(top, 0.0)
-    line = Line("reference", "", _points(100 * (x - x[0]) / (x[-1] - x[0]), down(np.array(sizes))))
-    levels = [Mark("grid", percent(top), 0.0), Mark("alarm", percent(epsilon), down(epsilon))]
+    line = ChartLine(
+        "reference", "", _points(100 * (x - x[0]) / (x[-1] - x[0]), down(np.array(sizes)))
+    )
+    levels = [
+        ChartMark("grid", percent(top), 0.0),
+        ChartMark("alarm", percent(epsilon), down(epsilon)),
+    ]
     title = "The smallest change that it finds. The red line is the tolerance"
     return Chart(title, [line], levels, [], (f"{x[0]:,}", f"{x[-1]:,} replies"))
 
@@ -95,9 +103,9 @@ def course(incident: Incident, scores: Numbers) -> Chart | None:
     share = bool(incident.estimate and incident.estimate.share)
     low, high = _range(np.concatenate([*means.values()]), share)
     down, across = _scale(high, low), 100 * np.repeat(cuts, 2)[1:-1] / count
-    lines = [Line(s, s, _points(across, down(np.repeat(own, 2)))) for s, own in means.items()]
+    lines = [ChartLine(s, s, _points(across, down(np.repeat(own, 2)))) for s, own in means.items()]
     named = percent if share else figure
-    levels = [Mark("grid", named(own), down(own)) for own in (high, low / 2 + high / 2, low)]
+    levels = [ChartMark("grid", named(own), down(own)) for own in (high, low / 2 + high / 2, low)]
     places = {"onset": onset - first, "alert": alert - first}
     for name, at in (
         ("version", incident.version and incident.version.at),
@@ -106,10 +114,10 @@ def course(incident: Incident, scores: Numbers) -> Chart | None:
         if at and at >= times[0]:
             places[name] = int((times < at).sum())
     labels = {"version": "new version", "calm": "as before", "back": "came back"}
-    marks = [Mark(name, labels.get(name, name), 100 * n / count) for name, n in places.items()]
+    marks = [ChartMark(name, labels.get(name, name), 100 * n / count) for name, n in places.items()]
     for name, key in (("calm", "began_at"), ("back", "ended_at")):
         shown = (getattr(own, key) for own in incident.lulls)
-        marks += [Mark(name, labels[name], 100 * np.mean(times < at)) for at in shown]
+        marks += [ChartMark(name, labels[name], 100 * np.mean(times < at)) for at in shown]
     title = f"Mean {incident.behavior}, in steps of about {step:,} {incident.unit}"
     return Chart(title, lines, levels, marks, (minute(times.min()), minute(times.max())))
 

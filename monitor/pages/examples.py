@@ -16,7 +16,7 @@ from monitor.domain.examples import (
     reply_text,
     words_of,
 )
-from monitor.domain.excerpts import GAP, Alignment, Found, Span, excerpts, with_gaps
+from monitor.domain.excerpts import GAP, Alignment, Found, TextRange, excerpts, with_gaps
 from monitor.domain.messages import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
@@ -27,18 +27,18 @@ _FINISHES = {"length": "cut off", "filtered": "filtered", "context_length": "pro
 _TOKEN = regex.compile(r"(?=[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])\X|[\w\u200c\u200d]+|\X")
 
 
-class Piece(NamedTuple):
+class TextPiece(NamedTuple):
     text: str
     differs: bool = False
 
 
 @dataclass(frozen=True)
-class Shown:
+class ExampleSide:
     """One side of an example. In a canary, it has a `question` of its own."""
 
     side: str
-    words: Sequence[Piece]
-    calls: Sequence[Piece]
+    words: Sequence[TextPiece]
+    calls: Sequence[TextPiece]
     score: Score
     extracted: str | None
     notes: Sequence[str]
@@ -52,7 +52,7 @@ class Example:
 
     question: str
     expected: Sequence[str]
-    sides: Sequence[Shown]
+    sides: Sequence[ExampleSide]
     rest: Sequence[tuple[str, str]]
     cut: bool
     logged: str = ""
@@ -72,7 +72,7 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
     asked = ["" if own.textless else both_ends(last_turn(own), SHOWN) for own in pair.prompts]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
     sides = [
-        Shown(SIDES[n], words[n], calls[n], scores[n], found[n], _notes(own), asked[n])
+        ExampleSide(SIDES[n], words[n], calls[n], scores[n], found[n], _notes(own), asked[n])
         for n, own in enumerate(pair.outcomes)
     ]
     whole, logged = in_full(pair), pair.prompt.logged
@@ -128,7 +128,7 @@ def _unfolded(whole: Sequence[tuple[str, str]], limit: int, found: Found) -> lis
     return [(heading, cut.get(heading) or both_ends(text, limit)) for heading, text in whole]
 
 
-def _pieces(x: str, y: str, found: Found, *, compared: bool) -> list[list[Piece]]:
+def _pieces(x: str, y: str, found: Found, *, compared: bool) -> list[list[TextPiece]]:
     """Return the excerpts of two texts. If they are `compared`, what differs is marked."""
     aligned = Alignment(x, y)
     windows = aligned.windows(SHOWN, found)
@@ -143,14 +143,14 @@ def _pieces(x: str, y: str, found: Found, *, compared: bool) -> list[list[Piece]
     return list(map(_marked, aligned.texts, parts, [set(), set()]))
 
 
-def _differing(aligned: Alignment, windows: Sequence[Span]) -> tuple[set[int], set[int]]:
+def _differing(aligned: Alignment, windows: Sequence[TextRange]) -> tuple[set[int], set[int]]:
     """Return the indexes of each text's characters that belong to a word that differs. Words are
     compared some way beyond each window, so that none differs only by where it was cut."""
     differing: tuple[set[int], set[int]] = set(), set()
     for window in windows:
         for change in aligned.changes_in(window):
             start, stop = window.start - SHOWN // 2, window.stop + SHOWN // 2
-            columns = Span(max(change.start, start), min(change.stop, stop))
+            columns = TextRange(max(change.start, start), min(change.stop, stop))
             a, b = (
                 list(_TOKEN.finditer(text, *aligned.span(side, columns)))
                 for side, text in enumerate(aligned.texts)
@@ -163,18 +163,18 @@ def _differing(aligned: Alignment, windows: Sequence[Span]) -> tuple[set[int], s
     return differing
 
 
-def _marked(text: str, parts: Sequence[Span], differing: Container[int]) -> list[Piece]:
+def _marked(text: str, parts: Sequence[TextRange], differing: Container[int]) -> list[TextPiece]:
     pieces = []
     for part in with_gaps(text, parts):
         if not part:
-            pieces.append(Piece(GAP))
+            pieces.append(TextPiece(GAP))
             continue
         start = part.start + (part.start > 0 and text[part.start] == " ")
         stop = part.stop - (part.stop < len(text) and text[part.stop - 1] == " ")
         for differs, indexes in groupby(range(start, stop), differing.__contains__):
-            pieces.append(Piece("".join(text[index] for index in indexes), differs))
+            pieces.append(TextPiece("".join(text[index] for index in indexes), differs))
     return pieces
 
 
-def _letters(pieces: Iterable[Piece]) -> int:
+def _letters(pieces: Iterable[TextPiece]) -> int:
     return sum(len(piece.text.replace(" ", "")) for piece in pieces if piece.text != GAP)

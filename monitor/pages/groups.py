@@ -13,7 +13,7 @@ from monitor.domain.topics import Topics
 _FEW = 5
 
 
-class Row(NamedTuple):
+class GroupRow(NamedTuple):
     """
     Attributes:
         levels: The reference's and the candidate's mean score, in words, if there are enough pairs.
@@ -30,14 +30,14 @@ class Row(NamedTuple):
     number: str = ""
 
 
-def with_numbers(rows: Sequence[Row], topics: Topics, *, text: bool) -> list[Row]:
+def with_numbers(rows: Sequence[GroupRow], topics: Topics, *, text: bool) -> list[GroupRow]:
     """Return the rows with topics' numbers, which replace their words unless `text` is shown."""
     if text:
         return [row._replace(number=topics.numbers.get(row.group.name, "")) for row in rows]
     return [row._replace(group=topics.groups([row.group])[0]) for row in rows]
 
 
-def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[Row]:
+def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[GroupRow]:
     """Return the row of a behavior's later turns, if its traffic names any users."""
     if not (behavior.later and behavior.shows_later_turns):
         return []
@@ -46,7 +46,7 @@ def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[
 
 def rows_of(
     groups: Sequence[Group], threshold: float, incidents: Sequence[Incident] = ()
-) -> list[Row]:
+) -> list[GroupRow]:
     """A group that has one of these incidents shows that incident's figures."""
     told = {own.group: own.estimate for own in incidents if own.estimate}
     means = {
@@ -57,20 +57,20 @@ def rows_of(
     low, high = min([0.0, *values]), max([0.0, *values])
     share = low == 0 and high <= 1 and all(own.share for own in told.values())
 
-    def row(group: Group) -> Row:
+    def row(group: Group) -> GroupRow:
         own, both = group.standing, means.get(group.name)
         progress = 1.0 if own.shifted else min(max(own.log_wealth / threshold, 0.0), 1.0)
         style = "fired" if own.shifted and not own.cleared else "near" if progress > 0.3 else "calm"
         if not both:
-            return Row(group, style, None, None, progress)
+            return GroupRow(group, style, None, None, progress)
         if estimate := told.get(group.name):
             x, y = (story.level(estimate, value) for value in both)
         else:
             x, y = (percent(value) if share else figure(float(f"{value:.3g}")) for value in both)
         a, b = (100 * ((value / 2 - low / 2) / (high / 2 - low / 2 or 1)) for value in both)
-        return Row(group, style, (x, y), (a, b), progress)
+        return GroupRow(group, style, (x, y), (a, b), progress)
 
-    def rank(own: Row) -> tuple[bool, float, float]:
+    def rank(own: GroupRow) -> tuple[bool, float, float]:
         gap = abs(own.places[0] - own.places[1]) if own.places else 0.0
         return own.group.name in told, round(own.progress, 1), gap
 

@@ -8,38 +8,38 @@ from monitor.alerts.notifiers import open_notifier
 from monitor.config.document import Place
 from monitor.config.endpoint import RemoteSpec
 from monitor.domain.errors import InputError
-from monitor.policy.loaded import Experiment, load_experiment
+from monitor.policy.loaded import LoadedPolicy, load_policy
 
 
-def remotes(experiment: Experiment) -> dict[Place, RemoteSpec]:
+def remotes(loaded: LoadedPolicy) -> dict[Place, RemoteSpec]:
     """The sides and judges that are reached over HTTP."""
-    specs: dict[Place, object] = {(side,): spec for side, spec in experiment.live.items()}
-    specs |= {("behaviors", i): s.helper() for i, s in enumerate(experiment.scorers.values())}
+    specs: dict[Place, object] = {(side,): spec for side, spec in loaded.live.items()}
+    specs |= {("behaviors", i): s.helper() for i, s in enumerate(loaded.scorers.values())}
     return {place: spec for place, spec in specs.items() if isinstance(spec, RemoteSpec)}
 
 
-def missing_secrets(experiment: Experiment, *, routes: bool = True) -> list[str]:
+def missing_secrets(loaded: LoadedPolicy, *, routes: bool = True) -> list[str]:
     """A message for each key or URL that this environment lacks."""
     readers: dict[Place, Callable[[], object]] = {
-        place: spec.secrets for place, spec in remotes(experiment).items()
+        place: spec.secrets for place, spec in remotes(loaded).items()
     }
-    for index, route in enumerate(experiment.policy.alerts if routes else ()):
+    for index, route in enumerate(loaded.policy.alerts if routes else ()):
         readers["alerts", index] = partial(open_notifier, route)
     messages = []
     for place, read in readers.items():
         try:
             read()
         except InputError as error:
-            messages.append(f"{experiment.document.locate(place)}: {error}")
+            messages.append(f"{loaded.document.locate(place)}: {error}")
     return messages
 
 
-def require_secrets(experiment: Experiment, *, routes: bool = False) -> None:
-    if missing := missing_secrets(experiment, routes=routes):
+def require_secrets(loaded: LoadedPolicy, *, routes: bool = False) -> None:
+    if missing := missing_secrets(loaded, routes=routes):
         raise InputError("\n".join(missing))
 
 
-def load_to_ask(path: Path) -> Experiment:
+def load_to_ask(path: Path) -> LoadedPolicy:
     """A policy whose endpoints have their keys."""
-    require_secrets(experiment := load_experiment(path))
-    return experiment
+    require_secrets(loaded := load_policy(path))
+    return loaded

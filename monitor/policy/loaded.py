@@ -27,7 +27,7 @@ from monitor.store.lasting import Members
 
 
 @dataclass(frozen=True)
-class Experiment:
+class LoadedPolicy:
     """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
     the Python files that lie beside the policy, as they were when read. `groups` is by
     behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's
@@ -103,20 +103,20 @@ class Experiment:
         return epoch.seed if self.policy.seed is None else self.policy.seed
 
 
-def load_experiment(
+def load_policy(
     path: Path, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
-) -> Experiment:
+) -> LoadedPolicy:
     """Policies that are loaded with the same `shared` hold a prompt file in memory once. With
     `hosts`, the user's code is imported and run in child processes, and never in this one."""
     document = read_document(path)
     host_function = partial(hosted_function, hosts, path) if hosts else None
     file = policy_in(replace(document, host_function=host_function))
-    return replace(experiment_of(file, shared, hosts), document=document)
+    return replace(build_policy(file, shared, hosts), document=document)
 
 
-def experiment_of(
+def build_policy(
     file: PolicyFile, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
-) -> Experiment:
+) -> LoadedPolicy:
     policy, document, folder = file.policy, file.document, file.document.path.parent
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
@@ -148,7 +148,7 @@ def experiment_of(
         elif own.by:
             with document.at("behaviors", index, "by"):
                 groups[own.name] = grouper.members(own, scorers[own.name])
-    return Experiment(
+    return LoadedPolicy(
         policy.name,
         policy,
         document,
@@ -163,22 +163,22 @@ def experiment_of(
     )
 
 
-def load_experiments(paths: Iterable[Path], hosts: Hosts | None = None) -> list[Experiment]:
+def load_policies(paths: Iterable[Path], hosts: Hosts | None = None) -> list[LoadedPolicy]:
     """All of the policies, or one error that lists every bad file."""
-    experiments: dict[str, Experiment] = {}
+    policies: dict[str, LoadedPolicy] = {}
     shared: dict[str, PromptSet] = {}
     problems = []
     for path in policy_paths(paths):
         try:
-            experiment = load_experiment(path, shared, hosts)
-            first = experiments.setdefault(experiment.name, experiment)
-            if first is not experiment:
+            loaded = load_policy(path, shared, hosts)
+            first = policies.setdefault(loaded.name, loaded)
+            if first is not loaded:
                 problem = f"is also the name in {first.document.path}; rename one"
-                raise experiment.document.error(("name",), problem)
+                raise loaded.document.error(("name",), problem)
         except InputError as error:
             problems.append(str(error))
         except Exception as error:  # such as from a method of a user's scorer
             problems.append(f"{path}: {explain(error, 'reading it')}")
     if problems:
         raise InputError("\n".join(problems))
-    return list(experiments.values())
+    return list(policies.values())

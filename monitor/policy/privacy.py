@@ -5,7 +5,7 @@ from dataclasses import replace
 from monitor.config.policy import Privacy
 from monitor.domain.messages import WITHHELD, Failure, Outcome, Pair, Prompt, Reply
 from monitor.domain.status import without_detail
-from monitor.domain.traffic import Posted
+from monitor.domain.traffic import PostedRow
 from monitor.store.conclusion import Conclusion
 
 
@@ -25,7 +25,7 @@ def unlogged(prompt: Prompt) -> Prompt:
     return replace(prompt, expected=prompt.labels, logged=None) if prompt.logged else prompt
 
 
-def without_text(row: Posted) -> Posted:
+def without_text(row: PostedRow) -> PostedRow:
     return row._replace(prompt=_withheld(row.prompt), outcome=_bare(row.outcome))
 
 

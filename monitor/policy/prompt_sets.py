@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from monitor.config.policy import PromptSource
 from monitor.datasets.exchanges import log_layout
-from monitor.datasets.logs import Log, read_log
+from monitor.datasets.logs import ConversationLog, read_log
 from monitor.datasets.prompts import (
     MAX_PROMPTS,
     TooManyPrompts,
@@ -57,7 +57,7 @@ def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False
     return PromptSet(prompts, tuple(notes), frozenset(unread))
 
 
-def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> Log:
+def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> ConversationLog:
     """A log that would give too many prompts is sampled, whether or not the policy says so."""
     layout, name = log_layout(source.columns, source.encoding), source.path or "the list"
     options = {"every_turn": source.every_turn, "unanswered": unanswered}

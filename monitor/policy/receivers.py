@@ -15,16 +15,16 @@ from monitor.alerts.notifiers import open_notifier
 from monitor.config.policy import Policy
 from monitor.config.routes import RouteSpec
 from monitor.domain.messages import digest
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 
 _ROUTE: TypeAdapter[RouteSpec] = TypeAdapter(RouteSpec)
 
 
-def notifiers(experiment: Experiment) -> dict[str, Notifier]:
+def notifiers(loaded: LoadedPolicy) -> dict[str, Notifier]:
     found = {}
-    for index, name in enumerate(experiment.policy.route_names()):
-        with experiment.document.at("alerts", index):
-            found[name] = open_notifier(experiment.policy.alerts[index])
+    for index, name in enumerate(loaded.policy.route_names()):
+        with loaded.document.at("alerts", index):
+            found[name] = open_notifier(loaded.policy.alerts[index])
     return found
 
 

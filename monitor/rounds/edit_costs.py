@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from monitor.domain import story
 from monitor.domain.numbers import percent
 from monitor.domain.status import PolicyStatus
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import registration
 from monitor.rounds.edits import BehaviorEdit
 from monitor.rounds.sources import source_of
@@ -25,13 +25,13 @@ class EditCost(NamedTuple):
     banked: int
 
 
-def edit_cost(database: Database, experiment: Experiment) -> EditCost:
-    prepared, source = registration.registration(experiment), source_of(experiment)
-    with database.rehearse(experiment.name) as connection:
-        before, edits = registration.planned(connection, experiment, prepared)
+def edit_cost(database: Database, loaded: LoadedPolicy) -> EditCost:
+    prepared, source = registration.registration(loaded), source_of(loaded)
+    with database.rehearse(loaded.name) as connection:
+        before, edits = registration.planned(connection, loaded, prepared)
         changed = before and epochs.changed_parts(connection, before, prepared)
-        reason = registration.enrol(connection, experiment, prepared, time.time())
-        after = views.status(connection, experiment.name)
+        reason = registration.enrol(connection, loaded, prepared, time.time())
+        after = views.status(connection, loaded.name)
         banked = baselines.stock(connection, source.bank, source.baseline) or 0
         if not (before and changed):
             return EditCost([], banked)

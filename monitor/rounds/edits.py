@@ -17,7 +17,7 @@ from monitor.domain.prompt_sets import HashedPrompts
 from monitor.domain.status import BehaviorStatus, PolicyStatus
 from monitor.policy.fingerprint import prompt_hash, prompt_set_hashes
 from monitor.policy.grouping import in_order, logged_tools
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.store import lasting
 from monitor.store.lasting import Members
 
@@ -65,15 +65,15 @@ class BehaviorEdit:
 
 def edits_of(
     connection: sa.Connection,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     fresh: Sequence[BehaviorStatus],
     status: PolicyStatus | None,
 ) -> list[BehaviorEdit]:
     """Return what the experiment means for each behavior whose prompts are not the stored ones."""
     known = {behavior.name: behavior for behavior in status.epoch.behaviors} if status else {}
     return [
-        _edit(connection, experiment, spec, known.get(spec.name), after)
-        for spec, after in zip(experiment.policy.behaviors, fresh, strict=True)
+        _edit(connection, loaded, spec, known.get(spec.name), after)
+        for spec, after in zip(loaded.policy.behaviors, fresh, strict=True)
         if spec.name not in known or known[spec.name].prompt_set != after.prompt_set
     ]
 
@@ -102,20 +102,20 @@ def going_on(
 
 def _edit(
     connection: sa.Connection,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     spec: Behavior,
     before: BehaviorStatus | None,
     after: BehaviorStatus,
 ) -> BehaviorEdit:
-    name = experiment.name
+    name = loaded.name
     earlier = lasting.prompt_set(connection, name, before.prompt_set if before else None)
     members = lasting.members(connection, name, after.grouping) if after.grouping else {}
     if after.grouping and not members:
-        members = experiment.groups[spec.name]
+        members = loaded.groups[spec.name]
         if spec.has_topics and earlier and before and before.groups:
-            members = _same_topics(experiment, spec, members, earlier)
+            members = _same_topics(loaded, spec, members, earlier)
     groups = tuple(Group(group, len(places)) for group, places in members.items())
-    prompts = hashed_prompts(experiment, spec, members)
+    prompts = hashed_prompts(loaded, spec, members)
     tests = [
         _after_edit(test, before, prompts, lasting.prompt_set(connection, name, test.prompt_set))
         for test in (before.open if before else ())
@@ -124,9 +124,9 @@ def _edit(
     return BehaviorEdit(before, replace(after, groups=groups), members, prompts, earlier, (*tests,))
 
 
-def hashed_prompts(experiment: Experiment, spec: Behavior, members: Members) -> HashedPrompts:
+def hashed_prompts(loaded: LoadedPolicy, spec: Behavior, members: Members) -> HashedPrompts:
     """Traffic has no prompts, so one stand-in does for each of its tests."""
-    scorer, ordered = experiment.scorers[spec.name], in_order(experiment.prompts)
+    scorer, ordered = loaded.scorers[spec.name], in_order(loaded.prompts)
     hashes = [prompt_hash(spec, prompt) for prompt in ordered]
     tests: dict[str | None, list[str]] = {
         None: [key for key, p in zip(hashes, ordered, strict=True) if scorer.applies_to(p)]
@@ -134,17 +134,17 @@ def hashed_prompts(experiment: Experiment, spec: Behavior, members: Members) -> 
     tests |= {group: [hashes[place] for place in places] for group, places in members.items()}
     if not ordered:
         tests = {test: ["traffic"] for test in (*tests, LATER)}
-    return HashedPrompts(*prompt_set_hashes(experiment, spec), tests)
+    return HashedPrompts(*prompt_set_hashes(loaded, spec), tests)
 
 
 def _same_topics(
-    experiment: Experiment, spec: Behavior, found: Members, earlier: HashedPrompts
+    loaded: LoadedPolicy, spec: Behavior, found: Members, earlier: HashedPrompts
 ) -> Members:
     """Keep each unchanged prompt in its topic. Any other joins the topic that most of the unchanged
     prompts have that it is now clustered with."""
-    hashes = [prompt_hash(spec, prompt) for prompt in in_order(experiment.prompts)]
+    hashes = [prompt_hash(spec, prompt) for prompt in in_order(loaded.prompts)]
     old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
-    tools = {name for p in experiment.prompts for name in logged_tools(p) if spec.by == "tool"}
+    tools = {name for p in loaded.prompts for name in logged_tools(p) if spec.by == "tool"}
     if spec.topics and spec.topics != len(earlier.tests.keys() - {None, *tools}):
         return found
     members = defaultdict[str, list[int]](list)

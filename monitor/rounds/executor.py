@@ -9,14 +9,14 @@ from typing import Protocol
 
 from monitor.domain.threads import within
 from monitor.isolation.guests import LOAD_SECONDS
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.cache_guard import CacheGuard
-from monitor.rounds.records import Asked, Drawn, Graded, Plan
+from monitor.rounds.records import Asked, Drawn, Plan, Scored
 from monitor.rounds.scoring import load_scorers
 from monitor.rounds.sides import Sides
 from monitor.rounds.stages import ask, bet, score
 from monitor.scorers.hosted import overrides
-from monitor.store.conclusion import Bets
+from monitor.store.conclusion import RoundBets
 
 _has_torch = threading.Event()
 
@@ -29,29 +29,29 @@ class Executor(Protocol):
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked: ...
 
-    async def score(self, plan: Plan, asked: Asked) -> Graded: ...
+    async def score(self, plan: Plan, asked: Asked) -> Scored: ...
 
-    async def bet(self, plan: Plan, graded: Graded) -> Bets: ...
+    async def bet(self, plan: Plan, graded: Scored) -> RoundBets: ...
 
 
 class LocalExecutor:
-    def __init__(self, experiment: Experiment, sides: Sides) -> None:
-        self._experiment, self._sides = experiment, sides
-        self.score, self.bet = partial(score.score, experiment), partial(bet.bet, experiment)
+    def __init__(self, loaded: LoadedPolicy, sides: Sides) -> None:
+        self._loaded, self._sides = loaded, sides
+        self.score, self.bet = partial(score.score, loaded), partial(bet.bet, loaded)
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
         if drawn.prompts:
-            await prepare(self._experiment, self._sides, scores=True)
-        return await ask.ask(self._experiment, self._sides, plan, drawn, stop)
+            await prepare(self._loaded, self._sides, scores=True)
+        return await ask.ask(self._loaded, self._sides, plan, drawn, stop)
 
 
-async def prepare(experiment: Experiment, sides: Sides | None, *, scores: bool) -> None:
+async def prepare(loaded: LoadedPolicy, sides: Sides | None, *, scores: bool) -> None:
     """Slow set-up, ahead of any paid call and of the round's clock."""
     work = [sides.prepare()] if sides else []
-    loads = any(overrides(scorer, "load") for scorer in experiment.scorers.values())
+    loads = any(overrides(scorer, "load") for scorer in loaded.scorers.values())
     if scores and (loads or not _has_torch.is_set()):
-        work.append(load_scorers(experiment.scorers, first=_import_torch))
-    seconds = max(experiment.policy.schedule.deadline, LOAD_SECONDS)
+        work.append(load_scorers(loaded.scorers, first=_import_torch))
+    seconds = max(loaded.policy.schedule.deadline, LOAD_SECONDS)
     await within(seconds, "loading the models and scorers", asyncio.gather(*work))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.domain.messages import Outcome, Pair, Prompt, Reply
 from monitor.domain.text import shorten, well_formed
-from monitor.rounds.scoring import Scored
+from monitor.rounds.scoring import PairScores
 from monitor.scorers.base import Sample, Scorer
 from monitor.scorers.hosted import about_each, overrides
 
@@ -60,7 +60,7 @@ def with_extracts(
     ]
 
 
-def blanks(scorers: Mapping[str, Scorer], scored: Scored) -> set[Slot]:
+def blanks(scorers: Mapping[str, Scorer], scored: PairScores) -> set[Slot]:
     """Where the score alone tells that there is nothing to show."""
     return {
         (name, scored.rows[name][index], side)

@@ -35,7 +35,7 @@ _ONE = {"pairs": "pair", "replies": "reply", "rounds": "round"}
 _NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared", "blind")
 
 
-class Example(TypedDict):
+class AlertExample(TypedDict):
     prompt: str
     expected: list[str]
     logged: NotRequired[str]
@@ -60,7 +60,7 @@ class Figures(TypedDict):
     mean_candidate: NotRequired[float]
     change: NotRequired[float]
     pairs_compared: int
-    examples: list[Example]
+    examples: list[AlertExample]
 
 
 def shift_alert(
@@ -149,7 +149,7 @@ def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool 
     return f"{text} Detected after {evidence.detected_at:,} {behavior.unit}{own}{began}."
 
 
-def example(pair: Pair, behavior: BehaviorStatus) -> Example:
+def example(pair: Pair, behavior: BehaviorStatus) -> AlertExample:
     retried = (isinstance(reply, Reply) and reply.retried_losses for reply in pair.outcomes)
     notes = ["[after a retry] " if lost and behavior.scorer == "failed" else "" for lost in retried]
     old, new = reply_excerpts(*pair.outcomes, EXAMPLE_CHARS - max(map(len, notes)), behavior.name)
@@ -157,7 +157,7 @@ def example(pair: Pair, behavior: BehaviorStatus) -> Example:
     both = zip_longest(*(map(call_text, calls) for calls in made), fillvalue="")
     calls = [excerpts(x, y, EXAMPLE_CHARS) for x, y in both]
     x, y = pair.scores[behavior.name]
-    found: Example = {
+    found: AlertExample = {
         "prompt": both_ends(last_turn(pair.prompt), EXAMPLE_CHARS),
         "expected": [both_ends(own, EXAMPLE_CHARS) for own in pair.prompt.labels[:_LISTED]],
         "reference": notes[0] + old,

@@ -12,7 +12,7 @@ import numpy as np
 
 from monitor.domain.groups import label
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 
 SHARE = 0.015
 """Each scheduled pair earns this much credit, and each follow-up pair costs 1. The more credit
@@ -35,10 +35,10 @@ class Suspect(NamedTuple):
         return label(self.behavior, self.group)
 
 
-def suspects(experiment: Experiment, status: PolicyStatus, *, eager: bool) -> list[Suspect]:
+def suspects(loaded: LoadedPolicy, status: PolicyStatus, *, eager: bool) -> list[Suspect]:
     """The most suspicious first. With `eager`, as in a gate, there is no credit to save."""
     credit = _CREDITS[-1] if eager else status.vitals.credit
-    return sorted(_above(experiment, status, *bars(credit)), key=lambda own: -own.excess)
+    return sorted(_above(loaded, status, *bars(credit)), key=lambda own: -own.excess)
 
 
 def bars(credit: float) -> tuple[float, float]:
@@ -48,10 +48,10 @@ def bars(credit: float) -> tuple[float, float]:
 
 
 def _above(
-    experiment: Experiment, status: PolicyStatus, whole_bar: float, group_bar: float
+    loaded: LoadedPolicy, status: PolicyStatus, whole_bar: float, group_bar: float
 ) -> Iterator[Suspect]:
     for behavior in status.epoch.behaviors:
-        if experiment.scorers[behavior.name].per_round:
+        if loaded.scorers[behavior.name].per_round:
             continue
         firing = {i.number for i in status.incidents if not i.acknowledged_at}
         quiet = {test.group for test in behavior.open if test.incident in firing or test.untestable}

@@ -10,7 +10,7 @@ from monitor.config.policy import Behavior
 from monitor.domain.messages import SIDES, WITHHELD, Pair, Prompt, Reply, digest
 from monitor.domain.status import BehaviorStatus, PolicyStatus
 from monitor.policy.fingerprint import fingerprint, history_key, prompt_set_key
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import edits
 from monitor.scorers.base import Sample, Scorer
 from monitor.store import epochs, lasting, views
@@ -18,19 +18,17 @@ from monitor.store import epochs, lasting, views
 RESCORED = 1000
 
 
-def upgraded(
-    connection: sa.Connection, experiment: Experiment, status: PolicyStatus
-) -> PolicyStatus:
+def upgraded(connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus) -> PolicyStatus:
     """Store the prompts that the epoch was run with, if they can be told, and carry each history
     over a correction of its scorer. Return the status with both."""
-    epoch, now = status.epoch, fingerprint(experiment)
+    epoch, now = status.epoch, fingerprint(loaded)
     if any(behavior.prompt_set for behavior in epoch.behaviors):
         return status
-    prompts = _former_prompts(connection, experiment, status)
+    prompts = _former_prompts(connection, loaded, status)
     if prompts is None or any(epoch.fingerprint.get(side) != now[side] for side in SIDES):
         return status
-    former = experiment if prompts is experiment.prompts else replace(experiment, prompts=prompts)
-    specs, behaviors = {spec.name: spec for spec in experiment.policy.behaviors}, []
+    former = loaded if prompts is loaded.prompts else replace(loaded, prompts=prompts)
+    specs, behaviors = {spec.name: spec for spec in loaded.policy.behaviors}, []
     for behavior in epoch.behaviors:
         spec = specs.get(behavior.name)
         if spec and spec.scorer == behavior.scorer and bool(spec.by) == bool(behavior.grouping):
@@ -41,19 +39,19 @@ def upgraded(
 
 
 def _former_prompts(
-    connection: sa.Connection, experiment: Experiment, status: PolicyStatus
+    connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus
 ) -> tuple[Prompt, ...] | None:
     """If they have been edited, the old ones are known only if the epoch has drawn them all."""
     wanted = status.epoch.fingerprint.get("prompts")
-    if wanted in (experiment.prompts_digest, experiment.former_digest):
-        return experiment.prompts
+    if wanted in (loaded.prompts_digest, loaded.former_digest):
+        return loaded.prompts
     drawn = views.prompts_drawn(connection, status.name, status.epoch.number)
     return drawn if digest(sorted(prompt.key for prompt in drawn)) == wanted else None
 
 
 def _upgraded(
     connection: sa.Connection,
-    former: Experiment,
+    former: LoadedPolicy,
     spec: Behavior,
     behavior: BehaviorStatus,
     epoch: int,

@@ -9,11 +9,11 @@ import numpy as np
 
 from monitor.domain.messages import Pair, Prompt
 from monitor.domain.sight import Looks
-from monitor.domain.status import Fault, Idle, PolicyStatus, Setback, Spend
-from monitor.domain.traffic import Cut
+from monitor.domain.status import Fault, Idle, PolicyStatus, RoundFailure, Spend
+from monitor.domain.traffic import Selection
 from monitor.policy.grouping import Fed, PromptSets
-from monitor.rounds.scoring import Calls, Scored
-from monitor.store.bank import Entry
+from monitor.rounds.scoring import Calls, PairScores
+from monitor.store.bank import BankEntry
 
 
 def copy_of(rng: np.random.Generator) -> np.random.Generator:
@@ -37,7 +37,7 @@ class Plan:
     status: PolicyStatus
     state: bytes | None
     fresh: int = 0
-    claimed: list[Entry] = field(default_factory=list)
+    claimed: list[BankEntry] = field(default_factory=list)
     reserved: Spend = field(default_factory=Spend)
     idle: Idle | None = None
     probe: Fault | None = None
@@ -46,12 +46,12 @@ class Plan:
     clearing: bool = False
     sets: PromptSets | None = None
     histories: Mapping[str, bytes] = field(default_factory=dict)
-    cut: Cut | None = None
+    cut: Selection | None = None
 
     def light(self, *, state: bool = False) -> "Plan":
         """For a stage that runs elsewhere, without the large parts that it does not need."""
         plan = replace(
-            self, sets=None, cut=self.cut and Cut(why=self.cut.why, period=self.cut.period)
+            self, sets=None, cut=self.cut and Selection(why=self.cut.why, period=self.cut.period)
         )
         return plan if state else replace(plan, state=None, histories={})
 
@@ -94,14 +94,14 @@ class Asked:
     pairs: Sequence[Pair] = ()
     admitted: Sequence[Pair] = ()
     attempted: Sequence[Pair] = ()
-    deposits: Sequence[Entry] = ()
+    deposits: Sequence[BankEntry] = ()
     unguarded: tuple[str, ...] | None = None
     posted: Mapping[str, Calls] = field(default_factory=dict)
 
 
-class Batch(NamedTuple):
+class BetInput(NamedTuple):
     pairs: Sequence[Pair]
-    scored: Scored
+    scored: PairScores
 
     def unscored_shares(self) -> dict[str, float]:
         """For each behavior that gave some replies no score, their share."""
@@ -112,7 +112,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Graded:
+class Scored:
     """
     Attributes:
         calls: Those that judges made.
@@ -123,8 +123,8 @@ class Graded:
     """
 
     calls: Calls
-    setback: Setback | None
+    setback: RoundFailure | None
     unscored: Mapping[str, int] = field(default_factory=dict)
-    batch: Batch | None = None
-    trial: Batch | None = None
+    batch: BetInput | None = None
+    trial: BetInput | None = None
     looks: Mapping[str, Looks] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from monitor.domain.traffic import limit_key
 from monitor.policy import costs, receivers
 from monitor.policy.fingerprint import fingerprint, former_behaviors, former_fingerprints
 from monitor.policy.grouping import NO_TOOL, logged_tools
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import edits as editing
 from monitor.rounds.legacy import upgraded
 from monitor.rounds.sources import source_of
@@ -28,19 +28,19 @@ _KEPT = {"reference", "candidate", "prompts", "generation", "alpha", "method", "
 _OPAQUE = {"headers", "body", "request"}
 
 
-def register(database: Database, experiment: Experiment) -> str | None:
+def register(database: Database, loaded: LoadedPolicy) -> str | None:
     """Returns why a new epoch began, if one did."""
-    prepared = registration(experiment)
-    with database.write(experiment.name) as connection:
-        return enrol(connection, experiment, prepared, time.time())
+    prepared = registration(loaded)
+    with database.write(loaded.name) as connection:
+        return enrol(connection, loaded, prepared, time.time())
 
 
 def enrol(
-    connection: sa.Connection, experiment: Experiment, prepared: epochs.Registration, now: float
+    connection: sa.Connection, loaded: LoadedPolicy, prepared: epochs.Registration, now: float
 ) -> str | None:
     """Register a policy, with all that it keeps from before an edit."""
-    name = experiment.name
-    status, edits = planned(connection, experiment, prepared)
+    name = loaded.name
+    status, edits = planned(connection, loaded, prepared)
     for edit in edits:
         after = edit.after
         lasting.keep_prompt_set(connection, name, after.prompt_set or "", edit.prompts)
@@ -57,12 +57,12 @@ def enrol(
                 lasting.save_histories(connection, name, {after.history: carried})
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
         going_on = editing.going_on(status, prepared.behaviors, changed, edits)
-        requests = experiment.requests.keys() if source_of(experiment).banks_candidate else set()
+        requests = loaded.requests.keys() if source_of(loaded).banks_candidate else set()
         prepared = replace(prepared, going_on=going_on, requests=requests)
     reason = epochs.register(connection, prepared, now)
-    source_of(experiment).enrol(connection)
-    if with_topics := {spec.name for spec in experiment.policy.behaviors if spec.has_topics}:
-        tools = {NO_TOOL}.union(*map(logged_tools, experiment.prompts))
+    source_of(loaded).enrol(connection)
+    if with_topics := {spec.name for spec in loaded.policy.behaviors if spec.has_topics}:
+        tools = {NO_TOOL}.union(*map(logged_tools, loaded.prompts))
         for behavior in views.status(connection, name).epoch.behaviors:
             if behavior.name in with_topics:
                 groups = (group.name for group in behavior.groups if group.name not in tools)
@@ -71,44 +71,44 @@ def enrol(
 
 
 def planned(
-    connection: sa.Connection, experiment: Experiment, prepared: epochs.Registration
+    connection: sa.Connection, loaded: LoadedPolicy, prepared: epochs.Registration
 ) -> tuple[PolicyStatus | None, list[editing.BehaviorEdit]]:
     """Return a policy's stored status, if it has one, and what this experiment changes in it."""
-    status = next(iter(views.statuses(connection, [experiment.name])), None)
+    status = next(iter(views.statuses(connection, [loaded.name])), None)
     if status and status.idle == "removed":
         status = epochs.put_back(connection, status)
-    status = status and upgraded(connection, experiment, status)
-    return status, editing.edits_of(connection, experiment, prepared.behaviors, status)
+    status = status and upgraded(connection, loaded, status)
+    return status, editing.edits_of(connection, loaded, prepared.behaviors, status)
 
 
-def registration(experiment: Experiment) -> epochs.Registration:
-    policy = experiment.policy
+def registration(loaded: LoadedPolicy) -> epochs.Registration:
+    policy = loaded.policy
     routes = zip(policy.route_names(), policy.alerts, strict=True)
     return epochs.Registration(
-        experiment.name,
-        fingerprint(experiment),
-        fresh_behaviors(experiment),
+        loaded.name,
+        fingerprint(loaded),
+        fresh_behaviors(loaded),
         {name: route.severities for name, route in routes},
-        limits(experiment) | _prices(experiment),
+        limits(loaded) | _prices(loaded),
         public_settings(policy),
         policy.alpha,
-        experiment.fleet_alpha,
+        loaded.fleet_alpha,
         receivers.describe(policy),
-        former_fingerprints(experiment),
-        former_behaviors(experiment),
-        _renamed_banks(experiment),
+        former_fingerprints(loaded),
+        former_behaviors(loaded),
+        _renamed_banks(loaded),
     )
 
 
-def _renamed_banks(experiment: Experiment) -> dict[str, str]:
-    if not isinstance(experiment.policy.reference, RecordedSpec):
+def _renamed_banks(loaded: LoadedPolicy) -> dict[str, str]:
+    if not isinstance(loaded.policy.reference, RecordedSpec):
         return {}
-    return {baseline_source(experiment, experiment.former_digest): baseline_source(experiment)}
+    return {baseline_source(loaded, loaded.former_digest): baseline_source(loaded)}
 
 
-def limits(experiment: Experiment) -> dict[str, float]:
+def limits(loaded: LoadedPolicy) -> dict[str, float]:
     """Settings that the metrics and pages show beside what has been used."""
-    policy = experiment.policy
+    policy = loaded.policy
     budget, schedule = policy.budget, policy.schedule
     rounds = schedule.rounds_per_day()
     return {
@@ -120,12 +120,12 @@ def limits(experiment: Experiment) -> dict[str, float]:
     }
 
 
-def _prices(experiment: Experiment) -> dict[str, float]:
+def _prices(loaded: LoadedPolicy) -> dict[str, float]:
     """Judges are counted together, and priced as the first."""
-    judges = [("judge", spec) for own in experiment.scorers.values() if (spec := own.helper())]
+    judges = [("judge", spec) for own in loaded.scorers.values() if (spec := own.helper())]
     return {
         f"price/{side}/{kind}": dollars
-        for side, spec in [*experiment.live.items(), *judges[:1]]
+        for side, spec in [*loaded.live.items(), *judges[:1]]
         for kind, dollars in costs.token_prices(spec).items()
     }
 

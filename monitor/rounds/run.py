@@ -14,7 +14,7 @@ from functools import partial
 from monitor.domain.errors import WorkerLost
 from monitor.domain.messages import SIDES
 from monitor.domain.threads import in_turn
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.executor import Executor, LocalExecutor
 from monitor.rounds.records import Plan
 from monitor.rounds.sides import Sides
@@ -34,7 +34,7 @@ Planner = Callable[[float], Plan | None]
 
 async def run_round(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     sides: Sides | Executor,
     stop: asyncio.Event | None = None,
     pairs: int | None = None,
@@ -48,44 +48,44 @@ async def run_round(
     After a round that gave nothing, the next is a probe. If that goes well, a whole round follows
     at once.
     """
-    size = pairs or experiment.policy.schedule.pairs
-    planner = partial(plan_round, database, experiment, pairs=size)
-    first = await _round(database, experiment, sides, stop, planner, scheduled)
+    size = pairs or loaded.policy.schedule.pairs
+    planner = partial(plan_round, database, loaded, pairs=size)
+    first = await _round(database, loaded, sides, stop, planner, scheduled)
     if not (first and first.health.probe) or first.health.empty or (stop and stop.is_set()):
         return first
-    second = await _round(database, experiment, sides, stop, planner, scheduled)
+    second = await _round(database, loaded, sides, stop, planner, scheduled)
     return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
 
 
 async def run_follow_up(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     sides: Sides | Executor,
     stop: asyncio.Event | None = None,
     gate_pairs: int | None = None,
 ) -> Conclusion | None:
     """One extra round for the most suspicious test. None if none is due."""
-    if not experiment.policy.schedule.follow_up:
+    if not loaded.policy.schedule.follow_up:
         return None
-    planner = partial(plan_follow_up, database, experiment, gate_pairs=gate_pairs)
-    return await _round(database, experiment, sides, stop, planner, False)
+    planner = partial(plan_follow_up, database, loaded, gate_pairs=gate_pairs)
+    return await _round(database, loaded, sides, stop, planner, False)
 
 
 async def run_clearing(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     sides: Sides | Executor,
     groups: Sequence[str],
     pairs: int,
 ) -> Conclusion | None:
     """Run a gate's round for the groups that are not cleared yet. Return None if none can run."""
-    planner = partial(plan_clearing, database, experiment, groups=groups, pairs=pairs)
-    return await _round(database, experiment, sides, None, planner, False)
+    planner = partial(plan_clearing, database, loaded, groups=groups, pairs=pairs)
+    return await _round(database, loaded, sides, None, planner, False)
 
 
 async def _round(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     sides: Sides | Executor,
     stop: asyncio.Event | None,
     planner: Planner,
@@ -94,35 +94,35 @@ async def _round(
 ) -> Conclusion | None:
     """A round whose worker is lost is planned anew, so that its budget and references are not used
     twice. Workers cannot commit, so one that finishes late changes nothing."""
-    executor = LocalExecutor(experiment, sides) if isinstance(sides, Sides) else sides
-    plan = await in_turn(partial(_plan, database, experiment, sides, planner))
+    executor = LocalExecutor(loaded, sides) if isinstance(sides, Sides) else sides
+    plan = await in_turn(partial(_plan, database, loaded, sides, planner))
     if plan is None:
         return None
     try:
-        drawn = sample(experiment, plan)
+        drawn = sample(loaded, plan)
         asked = await executor.ask(plan, drawn, stop)
         graded = await executor.score(plan, asked)
         bets = await executor.bet(plan, graded)
     except Exception as error:
         if isinstance(error, WorkerLost) and attempt < ATTEMPTS:
-            return await _round(database, experiment, sides, stop, planner, scheduled, attempt + 1)
-        conclusion = abandon(experiment, plan, error, time.time())
+            return await _round(database, loaded, sides, stop, planner, scheduled, attempt + 1)
+        conclusion = abandon(loaded, plan, error, time.time())
     else:
         now, recalled = time.time(), Recalled()
         if is_due(plan, bets):
             recalled = await in_turn(partial(recall, database, plan, bets, now))
-        conclusion = conclude(experiment, plan, asked, graded, bets, recalled, now)
-    return await in_turn(partial(commit, database, experiment, conclusion, scheduled))
+        conclusion = conclude(loaded, plan, asked, graded, bets, recalled, now)
+    return await in_turn(partial(commit, database, loaded, conclusion, scheduled))
 
 
 def _plan(
-    database: Database, experiment: Experiment, sides: Sides | Executor, planner: Planner
+    database: Database, loaded: LoadedPolicy, sides: Sides | Executor, planner: Planner
 ) -> Plan | None:
     """A process's first plan also shows its cache guards the replies from before it began."""
     plan = planner(time.time())
     if plan and not sides.primed:
-        count = min(PRIMING_ROUNDS * experiment.policy.schedule.pairs, 1000)
-        epoch, live = plan.status.epoch, list(map(SIDES.index, experiment.live))
+        count = min(PRIMING_ROUNDS * loaded.policy.schedule.pairs, 1000)
+        epoch, live = plan.status.epoch, list(map(SIDES.index, loaded.live))
         with database.read() as connection:
             latest = views.outcomes_after(connection, plan.status, epoch.pairs - count)
             for prompt, outcomes in latest:

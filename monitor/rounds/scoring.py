@@ -21,7 +21,7 @@ Calls = list[tuple[Prompt, Outcome]]
 
 
 @dataclass(frozen=True)
-class Scored:
+class PairScores:
     """Per behavior.
 
     Attributes:
@@ -75,13 +75,13 @@ async def score_pairs(
     calls: Calls | None = None,
     deadline: float | None = None,
     spare: bool = False,
-) -> Scored:
+) -> PairScores:
     """One shuffled batch, so that padding, order or a scorer's drift cannot favor a side.
 
     The calls that judges make are added to `calls`. Each scorer has `deadline` seconds. With
     `spare`, one that fails is noted in `errors`, and the others go on.
     """
-    scored, calls = Scored(), [] if calls is None else calls
+    scored, calls = PairScores(), [] if calls is None else calls
     for name, scorer in scorers.items():
         rows = await _rows(name, scorer, pairs)
         if scorer.per_round and rows:

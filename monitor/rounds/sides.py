@@ -10,7 +10,7 @@ import numpy as np
 from monitor.domain.messages import SIDES, Endpoint, Failure, Outcome, Pair, Prompt, Reply
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.http.remote import interim
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.cache_guard import CacheGuard
 
 NOT_ASKED = Failure("dropped", "not_asked", "the round ended before this pair's turn")
@@ -32,11 +32,11 @@ class Sides:
     def live(self) -> dict[int, Endpoint]:
         return {i: e for i, e in enumerate((self.reference, self.candidate)) if e is not None}
 
-    def unguarded(self, experiment: Experiment, pairs: Sequence[Pair]) -> tuple[str, ...] | None:
+    def unguarded(self, loaded: LoadedPolicy, pairs: Sequence[Pair]) -> tuple[str, ...] | None:
         """Those on which, going by these pairs, a cache could replay a reply unseen. None if a side
         gave no reply to go by."""
         found = []
-        for side, spec in experiment.live.items():
+        for side, spec in loaded.live.items():
             outcomes = (pair.outcomes[SIDES.index(side)] for pair in pairs)
             if not (replies := [o for o in outcomes if isinstance(o, Reply) and not o.turned_down]):
                 return None
@@ -49,11 +49,11 @@ class Sides:
 
 
 @asynccontextmanager
-async def open_sides(experiment: Experiment) -> AsyncIterator[Sides]:
+async def open_sides(loaded: LoadedPolicy) -> AsyncIterator[Sides]:
     async with AsyncExitStack() as stack:
         endpoints = {}
-        for side, spec in experiment.live.items():
-            endpoints[side] = open_endpoint(spec, experiment.generation(side))
+        for side, spec in loaded.live.items():
+            endpoints[side] = open_endpoint(spec, loaded.generation(side))
             stack.push_async_callback(endpoints[side].aclose)
         yield Sides(endpoints.get("reference"), endpoints.get("candidate"))
 

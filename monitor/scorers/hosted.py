@@ -172,11 +172,11 @@ def _answers(
 # The rest runs in the child process.
 
 
-def _served(document: Document, place: Place, behavior: Behavior) -> "_Served":
-    return _Served(behavior.name, scorer_of(document, place, behavior))
+def _served(document: Document, place: Place, behavior: Behavior) -> "_ServedScorer":
+    return _ServedScorer(behavior.name, scorer_of(document, place, behavior))
 
 
-class _Served:
+class _ServedScorer:
     def __init__(self, name: str, scorer: Scorer) -> None:
         self._name, self._scorer = name, scorer
 
@@ -203,7 +203,7 @@ class _Served:
     async def score(self, samples: Sequence[Sample], concurrency: int | None) -> Any:
         if overrides(self._scorer, "score_async"):
             scores = await self._scorer.score_async(
-                samples, _Judge(concurrency) if concurrency else None
+                samples, _ForwardedJudge(concurrency) if concurrency else None
             )
         else:
             scores = await to_its_end(partial(self._scorer.score, samples))
@@ -219,7 +219,7 @@ class _Served:
         return await to_its_end(partial(_plain, self._scorer, method, *arguments))
 
 
-class _Judge:
+class _ForwardedJudge:
     """This endpoint asks through the daemon, which counts and paces the calls."""
 
     def __init__(self, concurrency: int) -> None:

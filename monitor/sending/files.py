@@ -20,10 +20,10 @@ from monitor.files.formats.jsons import parse_json
 from monitor.files.layout import Row
 from monitor.files.objects import object_row, rows_key
 from monitor.files.rows import read_rows
-from monitor.files.source import MAX_ROW_CHARS, Source, read_lines
+from monitor.files.source import MAX_ROW_CHARS, FileSource, read_lines
 from monitor.sending import rotation
 from monitor.sending.ids import Ids
-from monitor.sending.marks import Mark, chained
+from monitor.sending.marks import Bookmark, chained
 from monitor.sending.records import Reading
 from monitor.sending.rotation import Archive
 from monitor.sending.sender import BATCH_ROWS
@@ -33,21 +33,21 @@ POLL_SECONDS = 0.5
 _ONE_VALUE = re.compile(r"\s*(\[\s*[{\]]|\{[^\n]*[\[{]\s*\n|\{\s*\n)")
 
 
-class Entry(NamedTuple):
+class FileRow(NamedTuple):
     """`mark` is the place after it. With a `problem`, `row` is an error that can stand for it."""
 
     place: str
-    mark: Mark
+    mark: Bookmark
     row: dict[str, Any] | None = None
     problem: str = ""
     left_out: str = ""
 
 
-Reader = Callable[[Source, Reading], Iterator[Entry]]
+Reader = Callable[[FileSource, Reading], Iterator[FileRow]]
 
 
 @dataclass(frozen=True)
-class Log:
+class TrafficFile:
     """A file whose rows are to be sent. `lost` is told of rows that are out of reach."""
 
     path: Path
@@ -57,7 +57,7 @@ class Log:
     warn: Callable[[str], None]
     lost: Callable[[str], None]
 
-    def entries(self, mark: Mark) -> Iterator[Entry | None]:
+    def entries(self, mark: Bookmark) -> Iterator[FileRow | None]:
         """None stands for a pause: there is nothing more for now."""
         for number, entry in enumerate(self._entries(mark)):
             if not entry or number == BATCH_ROWS:
@@ -71,13 +71,13 @@ class Log:
         for remark in self.reading.remarks():
             self.warn(f"{self.path}: {remark}")
 
-    def _entries(self, mark: Mark) -> Iterator[Entry | None]:
+    def _entries(self, mark: Bookmark) -> Iterator[FileRow | None]:
         path, reading = self.path, self.reading
         if self.follow and not path.exists():
             self.warn(f"{path}: is not there yet; waiting for it")
         while self.follow and not path.exists():
             time.sleep(POLL_SECONDS)
-        source = Source(path)
+        source = FileSource(path)
         by_lines = _has_lines(source, reading, self.follow)
         encoding = reading.encoding or json.detect_encoding(source.start[:4])
         if by_lines and not (source.is_pipe or source.is_gzip) and re.match("(?i)utf.?8", encoding):
@@ -87,18 +87,18 @@ class Log:
             raise InputError(f"{path}: {fix}")
         return self._whole(source, mark, _streamed if by_lines else _tabled)
 
-    def _begin(self, name: object, entries: Iterable[Entry], *, rotated: bool) -> None:
+    def _begin(self, name: object, entries: Iterable[FileRow], *, rotated: bool) -> None:
         def rows() -> Iterator[dict[str, Any]]:
             with suppress(InputError):  # it is raised again when its row's turn comes
                 yield from (one.row for one in entries if one.row and "id" not in one.row)
 
         self.ids.begin(str(name), rows(), rotated=rotated)
 
-    def _tailed(self, mark: Mark) -> Iterator[Entry | None]:
+    def _tailed(self, mark: Bookmark) -> Iterator[FileRow | None]:
         with closing(Tail(self.path, mark, self.warn, self.lost)) as tail:
             lines = tail.read()
             if not (lines or mark.offset):  # so that the next run knows which archives are new
-                yield Entry(str(self.path), tail.mark)
+                yield FileRow(str(self.path), tail.mark)
             while lines or self.follow:
                 if lines and tail.began:
                     ahead = (_of_line(line, self.reading) for line in tail.ahead())
@@ -112,10 +112,10 @@ class Log:
                 fix = "run this again once the line is written, or end it with a line break"
                 self.warn(f"{tail.unfinished}: is not whole JSON, and was not sent; {fix}")
 
-    def _whole(self, source: Source, mark: Mark, read: Reader) -> Iterator[Entry]:
+    def _whole(self, source: FileSource, mark: Bookmark, read: Reader) -> Iterator[FileRow]:
         """Such a file cannot be entered in the middle, so what was sent is read again."""
 
-        def rest_of(file: Source) -> Iterator[Entry] | None:
+        def rest_of(file: FileSource) -> Iterator[FileRow] | None:
             entries = read(file, self.reading)
             with suppress(InputError):
                 if any(entry.mark[:2] == mark[:2] for entry in islice(entries, mark.lines)):
@@ -129,7 +129,7 @@ class Log:
         marked, later = None, list[Archive]()
         if mark.lines:
             for archive in rotation.suspects(found, mark):
-                if (rest := rest_of(Source(archive.path))) is not None:
+                if (rest := rest_of(FileSource(archive.path))) is not None:
                     marked = archive
                     break
             later, gap = rotation.after(self.path, found, mark, marked)
@@ -137,23 +137,25 @@ class Log:
                 self.lost(gap)
         older = [archive for archive in found if archive not in later]
         if marked and rest:
-            yield from _located(rest, Source(marked.path), set(older) - {marked})
-        for index, file in enumerate([*(Source(archive.path) for archive in later), source]):
+            yield from _located(rest, FileSource(marked.path), set(older) - {marked})
+        for index, file in enumerate([*(FileSource(archive.path) for archive in later), source]):
             self._begin(file.path, read(file, self.reading), rotated=bool(marked or later))
             yield from _located(read(file, self.reading), file, older + later[:index])
 
 
-def _located(entries: Iterable[Entry], file: Source, older: Iterable[Archive]) -> Iterator[Entry]:
+def _located(
+    entries: Iterable[FileRow], file: FileSource, older: Iterable[Archive]
+) -> Iterator[FileRow]:
     """Yield the entries with marks by which their file is found after a rotation."""
     with file.open() as content:
         head = rotation.head_of(content.read(rotation.HEAD_BYTES))
     status, before = file.path.stat(), rotation.heads(older)
-    about = Mark(head=head, inode=status.st_ino, modified=status.st_mtime, older=before)
+    about = Bookmark(head=head, inode=status.st_ino, modified=status.st_mtime, older=before)
     for entry in entries:
         yield entry._replace(mark=about._replace(lines=entry.mark.lines, chain=entry.mark.chain))
 
 
-def _has_lines(source: Source, reading: Reading, follow: bool) -> bool:
+def _has_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
     """Whether it is JSON Lines. A log may begin with a stray line, or be empty as yet."""
     if (source.is_pipe and follow) or binary_format(source):
         return False
@@ -170,27 +172,27 @@ def _has_lines(source: Source, reading: Reading, follow: bool) -> bool:
     return bool(named or re.search(r"^\s*\{", text, re.M)) or follow or not text.strip()
 
 
-def _streamed(source: Source, reading: Reading) -> Iterator[Entry]:
+def _streamed(source: FileSource, reading: Reading) -> Iterator[FileRow]:
     chain = ""
     for number, text in enumerate(read_lines(source, reading.encoding), 1):
         chain = chained(chain, data := text.encode())
-        yield _of_line(Line(number, data, Mark(number, chain), str(source.path)), reading)
+        yield _of_line(Line(number, data, Bookmark(number, chain), str(source.path)), reading)
 
 
-def _tabled(source: Source, reading: Reading) -> Iterator[Entry]:
+def _tabled(source: FileSource, reading: Reading) -> Iterator[FileRow]:
     chain = ""
     reading = replace(reading, rows=partial(read_rows, source, reading.layout))
     for number, row in enumerate(read_rows(source, reading.layout), 1):
         cells = {repr(cell) for cell in (*row.values.values(), *row.others.values())}
         chain = chained(chain, ascii(sorted(cells)).encode())
-        yield _of_row(row, Mark(number, chain), reading)
+        yield _of_row(row, Bookmark(number, chain), reading)
 
 
-def _of_line(line: Line, reading: Reading) -> Entry:
+def _of_line(line: Line, reading: Reading) -> FileRow:
     place = f"{line.name}:{line.number}"
     try:
         if not (text := line.text.decode("utf-8-sig").strip()):
-            return Entry(place, line.mark)
+            return FileRow(place, line.mark)
         value = parse_json(Path(line.name), line.number, text, unique=False)
         return _of_row(object_row(place, value, reading.layout), line.mark, reading)
     except UnicodeDecodeError:
@@ -201,7 +203,7 @@ def _of_line(line: Line, reading: Reading) -> Entry:
     try:
         row = object_row(place, _partly(line.text), reading.layout)
     except InputError:
-        return Entry(place, line.mark, None, problem)
+        return FileRow(place, line.mark, None, problem)
     oversized = len(line.text) >= MAX_ROW_CHARS
     return _unreadable(row, line.mark, reading, "" if oversized else problem)
 
@@ -214,18 +216,18 @@ def _partly(text: bytes) -> Any:
     return None
 
 
-def _of_row(row: Row, mark: Mark, reading: Reading) -> Entry:
+def _of_row(row: Row, mark: Bookmark, reading: Reading) -> FileRow:
     try:
-        return Entry(row.place, mark, reading.traffic_row(row))
+        return FileRow(row.place, mark, reading.traffic_row(row))
     except LeftOut as reason:
-        return Entry(row.place, mark, left_out=str(reason))
+        return FileRow(row.place, mark, left_out=str(reason))
     except InputError as error:
         return _unreadable(row, mark, reading, str(error))
 
 
-def _unreadable(row: Row, mark: Mark, reading: Reading, problem: str) -> Entry:
+def _unreadable(row: Row, mark: Bookmark, reading: Reading, problem: str) -> FileRow:
     try:
         heading = reading.heading(row)
     except LeftOut as reason:
-        return Entry(row.place, mark, left_out=str(reason))
-    return Entry(row.place, mark, heading | {"error": "the log's row cannot be read"}, problem)
+        return FileRow(row.place, mark, left_out=str(reason))
+    return FileRow(row.place, mark, heading | {"error": "the log's row cannot be read"}, problem)

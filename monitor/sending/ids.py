@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from monitor.domain.errors import InputError, WorkError
-from monitor.sending.marks import Mark, digest
-from monitor.sending.overlap import Overlap, Rows, alike, same_rows
+from monitor.sending.marks import Bookmark, digest
+from monitor.sending.overlap import Overlap, RowDigests, alike, same_rows
 from monitor.traffic.posted import unix_time
 
 MAX_KEPT = 1_000_000
@@ -73,7 +73,7 @@ class Ids:
     """
 
     def __init__(
-        self, place: Path, path: str, mark: Mark, all_new: bool, warn: Callable[[str], None]
+        self, place: Path, path: str, mark: Bookmark, all_new: bool, warn: Callable[[str], None]
     ) -> None:
         self._place, self._path, self._all_new, self._warn = place, path, all_new, warn
         self._file, self._position = mark.file or secrets.token_hex(8), mark.position
@@ -84,7 +84,7 @@ class Ids:
         if self._connection:
             self._connection.close()
 
-    def stamped(self, mark: Mark) -> Mark:
+    def stamped(self, mark: Bookmark) -> Bookmark:
         return mark._replace(file=self._file, position=self._position)
 
     def begin(self, name: str, rows: Iterable[Mapping[str, Any]], *, rotated: bool) -> None:
@@ -94,7 +94,7 @@ class Ids:
         self._position, self._listed, self._rotated = 0, False, rotated or self._all_new
         if self._all_new or not (self._connection or self._place.exists()):
             return
-        new, exact = Rows(self._path, [], []), 0
+        new, exact = RowDigests(self._path, [], []), 0
         for row in map(_Digests.of, rows):
             new.requests.append(row.request)
             new.wholes.append(row.whole)
@@ -107,7 +107,7 @@ class Ids:
                 best, self._file, self._position = found, file, first + found.start
         if rotated or 2 * exact > len(new.wholes):
             return
-        rest = Rows(new.path, new.requests[best.size :], new.wholes[best.size :])
+        rest = RowDigests(new.path, new.requests[best.size :], new.wholes[best.size :])
         for file, (_, old) in files.items():
             if file != self._file and alike(rest, old):
                 raise InputError(
@@ -142,14 +142,14 @@ class Ids:
             self._one("DELETE FROM rows WHERE rowid <= (SELECT max(rowid) FROM rows) - ?", MAX_KEPT)
         return name
 
-    def _earlier(self) -> dict[str, tuple[int, Rows]]:
+    def _earlier(self) -> dict[str, tuple[int, RowDigests]]:
         """Return the files that were sent, the latest first, each with its first kept position."""
         found = {}
         for file, path in self._all("SELECT file, path FROM files ORDER BY rowid DESC"):
             query = "SELECT position, request, whole FROM rows WHERE file = ? ORDER BY position"
             if rows := self._all(query, file):
                 positions, requests, wholes = map(list, zip(*rows, strict=True))
-                found[file] = positions[0], Rows(json.loads(path), requests, wholes)
+                found[file] = positions[0], RowDigests(json.loads(path), requests, wholes)
         return found
 
     def _one(self, query: str, *values: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from monitor.files.output import write_whole
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """A place between two rows.
 
     Attributes:
@@ -61,17 +61,17 @@ def ids_place(position: Path, *key: object) -> Path:
     return position.with_name(f"ids-{digest(json.dumps(key).encode())[:16]}.sqlite")
 
 
-def load(path: Path) -> Mark | None:
+def load(path: Path) -> Bookmark | None:
     """The start, if none was saved. None if the file holds something else."""
     try:
-        mark = Mark(**json.loads(path.read_bytes().strip() or b"{}"))
+        mark = Bookmark(**json.loads(path.read_bytes().strip() or b"{}"))
     except OSError:
-        return Mark()
+        return Bookmark()
     except (ValueError, TypeError):
         return None
-    return mark if list(map(type, mark)) == list(map(type, Mark())) else None
+    return mark if list(map(type, mark)) == list(map(type, Bookmark())) else None
 
 
-def save(path: Path, mark: Mark) -> None:
+def save(path: Path, mark: Bookmark) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, json.dumps(mark._asdict()))

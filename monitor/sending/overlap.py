@@ -8,7 +8,7 @@ _FEW, _SEVERAL = 3, 10
 _WINDOW, _WINDOWS = 8, 32
 
 
-class Rows(NamedTuple):
+class RowDigests(NamedTuple):
     """A file's rows as digests, of their `requests` alone and as `wholes` with their outcomes."""
 
     path: str
@@ -23,7 +23,7 @@ class Overlap(NamedTuple):
     size: int = 0
 
 
-def same_rows(new: Rows, old: Rows, *, rotated: bool) -> Overlap:
+def same_rows(new: RowDigests, old: RowDigests, *, rotated: bool) -> Overlap:
     """Return the overlap if the rows are surely the same, as in a file that was copied, trimmed,
     appended to or edited. A file that a rotation began is new unless its rows prove otherwise."""
     found = _overlap(new.wholes, old.wholes)
@@ -43,7 +43,7 @@ def same_rows(new: Rows, old: Rows, *, rotated: bool) -> Overlap:
     return Overlap()
 
 
-def alike(new: Rows, old: Rows) -> bool:
+def alike(new: RowDigests, old: RowDigests) -> bool:
     """Return whether the files have so much in common that some rows may be the same."""
     found = _overlap(new.wholes, old.wholes)
     if found.size >= _SEVERAL or _are_distinct(found, old.wholes):

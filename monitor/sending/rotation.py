@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from monitor.sending.marks import Mark, digest
+from monitor.sending.marks import Bookmark, digest
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -116,7 +116,7 @@ def _archive(path: Path, match: re.Match[str], log: str) -> Archive | None:
     return Archive(path, f"{before}*{after}", numbers, counter, doubtful, *about)
 
 
-def suspects(found: list[Archive], mark: Mark) -> list[Archive]:
+def suspects(found: list[Archive], mark: Bookmark) -> list[Archive]:
     """Return the archives that may be the marked file, the likeliest first."""
     if not mark.inode:
         return found[::-1]
@@ -125,7 +125,7 @@ def suspects(found: list[Archive], mark: Mark) -> list[Archive]:
 
 
 def after(
-    path: Path, found: list[Archive], mark: Mark, marked: Archive | None
+    path: Path, found: list[Archive], mark: Bookmark, marked: Archive | None
 ) -> tuple[list[Archive], str]:
     """Return the archives that came after the marked one, in order, and the gap if there is one.
 
@@ -171,6 +171,6 @@ def unsure(path: Path, others: list[Path]) -> str:
     return names and f"{path}: may have been rotated to {names}; if so, send that yourself"
 
 
-def gone(path: Path, mark: Mark) -> str:
+def gone(path: Path, mark: Bookmark) -> str:
     old = f"the file that was sent up to its line {mark.lines:,} is gone"
     return f"{path}: was rotated, and {old}, so any rows after that line are missing; {_FIX}"

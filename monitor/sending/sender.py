@@ -47,7 +47,7 @@ _QUOTED = re.compile(r"""(?<!\w)'.*'|"[^"]*'.*\"""")
 log = logging.getLogger("shiftwatch")
 
 
-class Answer(NamedTuple):
+class PostResult(NamedTuple):
     """`status` is 0 if none came. `row` is the one that was refused, counted from 1, or else 0."""
 
     status: int
@@ -61,7 +61,7 @@ class Answer(NamedTuple):
         return max(self.retry_after, backoff * random.uniform(0.5, 1))
 
 
-def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> Answer:
+def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> PostResult:
     """One request to the traffic route. It raises nothing."""
     try:
         target = f"{url.rstrip('/')}/api/v1/policies/{quote(policy, safe='')}/traffic"
@@ -77,19 +77,19 @@ def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> Answer:
     except Exception as error:  # only the system's own messages are sure not to quote the token
         cause = getattr(error, "reason", error)
         known = isinstance(cause, OSError) and (cause.strerror or type(cause).__name__)
-        return Answer(0, known or f"{type(error).__name__}; check the URL and the token")
+        return PostResult(0, known or f"{type(error).__name__}; check the URL and the token")
     wait = min(float(after), 3600) if after.isdecimal() else 0.0
     with suppress(Exception):
         said = json.loads(body)
         if status == 202:
-            return Answer(202, duplicates=int(said["duplicates"]))
+            return PostResult(202, duplicates=int(said["duplicates"]))
         problem = str(said["error"])
         if len(token) > 7:  # a shorter one may be part of any word
             problem = problem.replace(token, "***")
         if (row := re.match(r"row (\d+): ", problem)) and 0 < int(row[1]) <= len(lines):
-            return Answer(status, problem[row.end() :], int(row[1]))
-        return Answer(status, problem, 0, wait)
-    return Answer(0 if status == 202 else status, "the answer is not shiftwatch's", 0, wait)
+            return PostResult(status, problem[row.end() :], int(row[1]))
+        return PostResult(status, problem, 0, wait)
+    return PostResult(0 if status == 202 else status, "the answer is not shiftwatch's", 0, wait)
 
 
 def as_error(row: Mapping[str, Any], why: str) -> dict[str, Any] | None:
@@ -338,7 +338,7 @@ class Sender:
                 self._pause(buffer, answer, failures)
                 failures += 1
 
-    def _pause(self, buffer: _Buffer, answer: Answer, failures: int) -> None:
+    def _pause(self, buffer: _Buffer, answer: PostResult, failures: int) -> None:
         """A flush cuts the first few pauses short, though never below what the daemon asked for."""
         began, usual = time.monotonic(), answer.wait(failures)
         short = max(answer.retry_after, min(FLUSH_PAUSE, usual))

@@ -17,7 +17,7 @@ import jiter
 from monitor.domain.errors import InputError
 from monitor.files.source import MAX_ROW_CHARS
 from monitor.sending import rotation
-from monitor.sending.marks import Mark, chained, digest
+from monitor.sending.marks import Bookmark, chained, digest
 from monitor.sending.rotation import HEAD_BYTES, Archive
 from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS
 
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
     number: int
     text: bytes
-    mark: Mark
+    mark: Bookmark
     name: str
 
 
@@ -67,7 +67,7 @@ class _Open(NamedTuple):
         size = min(offset, HEAD_BYTES)
         return self.part(0, size), self.part(offset - size, size)
 
-    def fits(self, mark: Mark, *, closely: bool = False) -> bool:
+    def fits(self, mark: Bookmark, *, closely: bool = False) -> bool:
         if mark.offset and digest(*self.edges(mark.offset)) != mark.edges:
             return False
         if not closely or mark.checksum < 0 or mark.offset > MAX_CHECKED_BYTES:
@@ -90,16 +90,16 @@ class Tail:
     def __init__(
         self,
         path: Path,
-        mark: Mark,
+        mark: Bookmark,
         warn: Callable[[str], None],
         lost: Callable[[str], None] | None = None,
     ) -> None:
         self._path, self._warn, self._lost = path, warn, lost or warn
         self.unfinished, self.began, self.rotated = "", False, False
         self._held: _Open | None = None
-        self._sought = Mark()
+        self._sought = Bookmark()
         if not mark.offset and (mark.lines or not mark.inode):
-            mark = Mark(older=rotation.heads(rotation.archives(path)), inode=-1)
+            mark = Bookmark(older=rotation.heads(rotation.archives(path)), inode=-1)
         self.mark = mark
 
     def close(self) -> None:
@@ -128,7 +128,7 @@ class Tail:
 
     def ahead(self) -> Iterator[Line]:
         """Yield all lines of the file that is being read, without moving on."""
-        mark = Mark()
+        mark = Bookmark()
         while self._held and (lines := _lines(self._held, mark, final=self.rotated)[0]):
             yield from lines
             mark = lines[-1].mark
@@ -176,7 +176,7 @@ class Tail:
         if gap:
             self._lost(gap)
         older = rotation.heads(one for one in found if one not in later)
-        self.mark = Mark(older=older, inode=-1)
+        self.mark = Bookmark(older=older, inode=-1)
         self._hold(_unpacked(later[0].path) if later else current)
         return self._next(final=bool(later))
 
@@ -250,7 +250,7 @@ def _unpacked(path: Path) -> _Open:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}; {fix}") from None
 
 
-def _lines(held: _Open, start: Mark, *, final: bool) -> tuple[list[Line], str]:
+def _lines(held: _Open, start: Bookmark, *, final: bool) -> tuple[list[Line], str]:
     """Return a batch of lines, and the place of an unfinished one that follows them."""
     mark, lines, name = start, list[Line](), str(held.path)
     head, last = held.edges(mark.offset)

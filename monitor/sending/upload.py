@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.text import one_line
 from monitor.sending import marks
-from monitor.sending.files import Entry
-from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS, Answer, as_error, encoded, post
+from monitor.sending.files import FileRow
+from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS, PostResult, as_error, encoded, post
 
 _TOKEN = "give the daemon's token with --token-file, or in SHIFTWATCH_TRAFFIC_TOKEN"
 _FIXES = {401: _TOKEN, 404: "check NAME and --url"}
@@ -46,9 +46,9 @@ class Upload:
     _reached: bool = False
     _unsaved: bool = False
 
-    def run(self, entries: Iterable[Entry | None]) -> None:
+    def run(self, entries: Iterable[FileRow | None]) -> None:
         self._post([])  # a wrong token shows now, and not with the first row
-        batch, size = list[tuple[Entry, bytes]](), 0
+        batch, size = list[tuple[FileRow, bytes]](), 0
         try:
             for entry in entries:
                 if entry:
@@ -69,7 +69,7 @@ class Upload:
             raise InputError(f"{problem}\nthe rows before it were sent; --skip-bad goes past it")
         self.warn(problem)
 
-    def _with_line(self, entry: Entry) -> tuple[Entry, bytes]:
+    def _with_line(self, entry: FileRow) -> tuple[FileRow, bytes]:
         if entry.row is None:
             return entry, b""
         try:
@@ -79,11 +79,11 @@ class Upload:
             return entry._replace(row=None, problem=problem), b""
         return entry._replace(row=json.loads(line)) if replaced else entry, line
 
-    def _deliver(self, batch: list[tuple[Entry, bytes]]) -> None:
+    def _deliver(self, batch: list[tuple[FileRow, bytes]]) -> None:
         limit = len(batch)
         while part := batch[:limit]:
             indices = [index for index, (_, line) in enumerate(part) if line]
-            answer = self._post([part[i][1] for i in indices]) if indices else Answer(202)
+            answer = self._post([part[i][1] for i in indices]) if indices else PostResult(202)
             if answer.status == 202:
                 self._taken([entry for entry, _ in part], answer.duplicates)
                 batch, limit = batch[limit:], 2 * limit
@@ -94,7 +94,7 @@ class Upload:
             else:
                 batch[0], limit = self._instead([entry for entry, _ in batch], answer), 1
 
-    def _instead(self, entries: list[Entry], answer: Answer) -> tuple[Entry, bytes]:
+    def _instead(self, entries: list[FileRow], answer: PostResult) -> tuple[FileRow, bytes]:
         """What to send for the first of these, which was refused."""
         entry, rows = entries[0], [own.row for own in entries if own.row]
         problem = f"{entry.place}: {one_line(answer.problem, 300)}"
@@ -110,7 +110,7 @@ class Upload:
         lesser = as_error(rows[0], "the daemon refused the row")
         return self._with_line(entry._replace(row=lesser, problem=problem))
 
-    def _taken(self, entries: list[Entry], duplicates: int) -> None:
+    def _taken(self, entries: list[FileRow], duplicates: int) -> None:
         totals, rows = self.totals, [own.row for own in entries if own.row]
         totals.accepted += len(rows) - duplicates
         if duplicates and not (totals.duplicates or all("at" in row for row in rows)):
@@ -128,7 +128,7 @@ class Upload:
                 self.warn(f"{self.position}: {error.strerror}; {fix}")
             self._unsaved = True
 
-    def _post(self, lines: list[bytes]) -> Answer:
+    def _post(self, lines: list[bytes]) -> PostResult:
         """Until the rows are taken, or refused for what they are."""
         failures, waited, told = 0, 0.0, None
         while True:

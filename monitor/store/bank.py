@@ -15,7 +15,7 @@ from monitor.store.schema import bank, epochs
 
 
 @dataclass(frozen=True)
-class Entry:
+class BankEntry:
     """One that was claimed has its `id` and its `source`."""
 
     prompt: Prompt
@@ -29,7 +29,7 @@ def past_source(policy: str) -> str:
     return f"past/{policy}"
 
 
-def deposit(connection: sa.Connection, source: str, entries: Sequence[Entry]) -> None:
+def deposit(connection: sa.Connection, source: str, entries: Sequence[BankEntry]) -> None:
     """Add entries. One that was claimed and never tested returns to its old place in line."""
     for entry in entries:
         row: dict[str, object] = {
@@ -41,20 +41,20 @@ def deposit(connection: sa.Connection, source: str, entries: Sequence[Entry]) ->
         connection.execute(bank.insert(), {"at": entry.at, **row, **place})
 
 
-def claim(connection: sa.Connection, source: str, count: int, before: float) -> list[Entry]:
+def claim(connection: sa.Connection, source: str, count: int, before: float) -> list[BankEntry]:
     """Take out the next entries, in the order in which they were drawn."""
     return take(connection, (bank.c.source == source) & (bank.c.at <= before), count)
 
 
 def take(
     connection: sa.Connection, which: sa.ColumnElement[bool], count: int | None = None
-) -> list[Entry]:
+) -> list[BankEntry]:
     # Policies and gates can share a baseline, and on PostgreSQL they write side by side.
     query = sa.select(bank).where(which).order_by(bank.c.id).limit(count)
     rows = connection.execute(query.with_for_update(skip_locked=True)).all()
     connection.execute(bank.delete().where(bank.c.id.in_([row.id for row in rows])))
     return [
-        Entry(
+        BankEntry(
             Prompt.from_json(row.prompt), outcome_from_json(row.reply), row.at, row.id, row.source
         )
         for row in rows

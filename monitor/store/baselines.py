@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from monitor.domain.messages import Prompt
 from monitor.store import bank
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 from monitor.store.schema import bank as entries
 from monitor.store.schema import baselines
 
@@ -41,7 +41,7 @@ def _usable_ids(connection: sa.Connection, baseline: Baseline) -> Iterator[int]:
         yield from (row.id for row in rows if row.request in baseline.requests)
 
 
-def claim(connection: sa.Connection, baseline: Baseline, count: int) -> list[Entry]:
+def claim(connection: sa.Connection, baseline: Baseline, count: int) -> list[BankEntry]:
     if found := bank.claim(connection, baseline.source, count, math.inf):
         return found
     return bank.take(

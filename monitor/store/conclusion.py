@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 
 from monitor.domain.alerts import Alert
 from monitor.domain.evidence import Evidence
-from monitor.domain.groups import Findings
+from monitor.domain.groups import BehaviorFindings
 from monitor.domain.incidents import Place
 from monitor.domain.messages import Pair
 from monitor.domain.sight import Looks
-from monitor.domain.status import BehaviorStatus, Fault, Idle, Setback, Spend
+from monitor.domain.status import BehaviorStatus, Fault, Idle, RoundFailure, Spend
 from monitor.domain.traffic import QueueChange
 from monitor.domain.versions import Versions
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 from monitor.store.baselines import Baseline
-from monitor.store.incidents import Dossier
+from monitor.store.incidents import IncidentRecord
 
 
 @dataclass(frozen=True)
-class Bets:
+class RoundBets:
     """
     Attributes:
         pairs: Those that were bet on, in the order drawn and with their scores.
@@ -35,8 +35,8 @@ class Bets:
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     state: bytes | None = None
     lost: Mapping[str, int] | None = field(default_factory=dict)
-    setback: Setback | None = None
-    findings: Mapping[str, Findings] = field(default_factory=dict)
+    setback: RoundFailure | None = None
+    findings: Mapping[str, BehaviorFindings] = field(default_factory=dict)
     histories: Mapping[str, bytes] = field(default_factory=dict)
     looks: Mapping[str, Looks] = field(default_factory=dict)
     alpha: float = 0.01
@@ -82,7 +82,7 @@ class BankChange:
     """The `deposits` go in. Then all that was banked within the times of `discard` goes out."""
 
     source: str | None = None
-    deposits: Sequence[Entry] = ()
+    deposits: Sequence[BankEntry] = ()
     discard: Sequence[tuple[float, float]] = ()
     baseline: Baseline | None = None
 
@@ -110,12 +110,12 @@ class Conclusion:
     bank: BankChange = field(default_factory=BankChange)
     counts: Mapping[str, float] = field(default_factory=dict)
     spend: Spend = field(default_factory=Spend)
-    bets: Bets = field(default_factory=Bets)
+    bets: RoundBets = field(default_factory=RoundBets)
     alerts: Sequence[Alert] = ()
     evidence_from: int | None = None
     recovered: bool = False
     lives: Mapping[str, BehaviorStatus] = field(default_factory=dict)
-    dossiers: Sequence[Dossier] = ()
+    dossiers: Sequence[IncidentRecord] = ()
     context: Sequence[Place] = ()
     versions: Versions | None = None
     queue: QueueChange | None = None

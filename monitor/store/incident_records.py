@@ -16,7 +16,7 @@ from monitor.domain.numbers import finite, mean
 from monitor.domain.status import PRIVATE, RECENT_PAIRS, BehaviorStatus, Epoch
 from monitor.domain.text import printable
 from monitor.store import evidence
-from monitor.store.incidents import AT, POSITION, Dossier, Scores
+from monitor.store.incidents import AT, POSITION, IncidentRecord, Scores
 from monitor.store.views import StoredPair
 
 _FAR_OFF, _NEAR, _FEWEST = 1.5, 16, 30
@@ -33,7 +33,7 @@ def opened(
     before: Sequence[StoredPair],
     since: Sequence[StoredPair],
     now: float,
-) -> Dossier:
+) -> IncidentRecord:
     """`behavior` is focused, and `since` are its pairs from its test's onset to the end of the
     alert's round.
 
@@ -89,7 +89,7 @@ def opened(
     incident = _sized(incident, behavior, scores, size)
     incident = replace(incident, lies_in=_lies_in(incident, behavior, since))
     groups = behavior.groups if behavior.group is not None else _since(behavior, before, since)
-    return Dossier(replace(incident, first=incident.estimate), scores, groups)
+    return IncidentRecord(replace(incident, first=incident.estimate), scores, groups)
 
 
 def _lies_in(
@@ -135,7 +135,9 @@ def _since(
     return [own._replace(means=means(own.name)) for own in behavior.groups]
 
 
-def refined(dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPair]) -> Dossier:
+def refined(
+    dossier: IncidentRecord, behavior: BehaviorStatus, fresh: Sequence[StoredPair]
+) -> IncidentRecord:
     """With later pairs of the policy, after which its behavior stands as given."""
     old = dossier.incident
     mine = [row for row in fresh if row.pair.counts_for(old.behavior, old.group)]
@@ -168,7 +170,7 @@ def refined(dossier: Dossier, behavior: BehaviorStatus, fresh: Sequence[StoredPa
         known = {group.name: group.means for group in groups}
         groups = [group._replace(means=known.get(group.name, Means())) for group in behavior.groups]
         groups = replace(behavior, groups=tuple(groups)).with_means([r.pair for r in fresh]).groups
-    return Dossier(new, _thinned(new, scores), groups)
+    return IncidentRecord(new, _thinned(new, scores), groups)
 
 
 def _outside_lulls(incident: Incident, scores: Scores) -> Scores:

@@ -23,7 +23,7 @@ POSITION, AT = 0, 1
 
 
 @dataclass(frozen=True)
-class Dossier:
+class IncidentRecord:
     """An incident with what it takes to refine it and to draw it.
 
     Attributes:
@@ -37,7 +37,7 @@ class Dossier:
     groups: Sequence[Group] = ()
 
 
-def save(connection: sa.Connection, dossier: Dossier) -> None:
+def save(connection: sa.Connection, dossier: IncidentRecord) -> None:
     """An acknowledgment that came in since the dossier was read stays, and so does an end."""
     own = dossier.incident
     if stored := connection.scalar(sa.select(incidents.c.record).where(_key(own))):
@@ -53,7 +53,7 @@ def save(connection: sa.Connection, dossier: Dossier) -> None:
         connection.execute(incidents.insert(), key | row)
 
 
-def dossier(connection: sa.Connection, policy: str, number: int) -> Dossier:
+def dossier(connection: sa.Connection, policy: str, number: int) -> IncidentRecord:
     query = sa.select(incidents).filter_by(policy=policy, number=number)
     if not (row := connection.execute(query).first() if 0 < number < 2**31 else None):
         last = count(connection, policy)
@@ -61,7 +61,7 @@ def dossier(connection: sa.Connection, policy: str, number: int) -> Dossier:
         raise InputError(f"there is no incident {number} of {policy}; {known}")
     scores = from_bytes(row.scores)["columns"].T
     groups = tuple(map(Group.from_stored, row.groups))
-    return Dossier(Incident.from_stored(row.record), scores, groups)
+    return IncidentRecord(Incident.from_stored(row.record), scores, groups)
 
 
 def count(connection: sa.Connection, policy: str) -> int:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from monitor.domain.errors import WorkError
 from monitor.domain.periods import Period
-from monitor.domain.traffic import SPENT, QueueChange, Stream, Ticket, Unused, total_key
+from monitor.domain.traffic import SPENT, QueueChange, RowHeader, TrafficState, Unused, total_key
 from monitor.store import row_ids
 from monitor.store.bulk import each, look_up
 from monitor.store.schema import traffic_batches as batches
@@ -49,13 +49,13 @@ class Queue(NamedTuple):
     closed: float = 0.0
     share: float = 1.0
     forgotten: float = 0.0
-    stream: Stream = Stream()
+    stream: TrafficState = TrafficState()
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """`body` has the rows themselves. The tickets get their `batch` when it is added."""
 
-    tickets: Sequence[Ticket]
+    tickets: Sequence[RowHeader]
     body: bytes
     sealed: bool
 
@@ -71,14 +71,19 @@ def read(connection: sa.Connection, policy: str) -> Queue | None:
     if not row:
         return None
     if row.stream:
-        return Queue(*row)._replace(stream=Stream.from_stored(row.stream))
+        return Queue(*row)._replace(stream=TrafficState.from_stored(row.stream))
     # Storage format 0005 has no stream.
-    stream = Stream.of_unknown_past(row.received) if row.closed else Stream()
+    stream = TrafficState.of_unknown_past(row.received) if row.closed else TrafficState()
     return Queue(*row)._replace(stream=stream)
 
 
 def add(
-    connection: sa.Connection, policy: str, new: Sequence[Batch], limit: int, *, again: bool = True
+    connection: sa.Connection,
+    policy: str,
+    new: Sequence[RowBatch],
+    limit: int,
+    *,
+    again: bool = True,
 ) -> Counter[str]:
     """Add all of the new rows, or none. Return additions to the totals. With `again`, a row that
     has left the queue unused counts as new."""
@@ -87,7 +92,7 @@ def add(
     known = row_ids.recognize(connection, policy, [t for batch in new for t in batch.tickets])
     counts, added, size = Counter[str](), 0, 0
     seen, replaced = set[str](), set[str]()
-    kept: list[tuple[Batch, list[Ticket]]] = []
+    kept: list[tuple[RowBatch, list[RowHeader]]] = []
     for batch in new:
         number, tickets = queue.received + added, []
         for ticket in batch.tickets:
@@ -98,7 +103,7 @@ def add(
             if fresh and not before and ticket.at < queue.forgotten:  # it may have been used
                 counts.update([total_key(ticket.side, "late"), total_key(ticket.side, "left_over")])
             elif fresh:
-                tickets.append(Ticket(number, *ticket[1:-1], before.unused if before else None))
+                tickets.append(RowHeader(number, *ticket[1:-1], before.unused if before else None))
                 replaced.update([before.key] if before else ())
         if tickets:
             kept.append((batch, tickets))
@@ -116,14 +121,14 @@ def add(
     return counts
 
 
-def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[Ticket]:
+def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[RowHeader]:
     """Of every batch that has a row from that time or before."""
     return _tickets(connection, policy, batches.c.earliest <= time)
 
 
 def twins(
     connection: sa.Connection, policy: str, names: Collection[str]
-) -> tuple[list[Ticket], dict[tuple[str, int], bool]]:
+) -> tuple[list[RowHeader], dict[tuple[str, int], bool]]:
     """Return the queued rows that have these ids, and each id and side for which more rows of the
     other side have left the queue, with whether the last of those was used."""
     known = row_ids.with_ids(connection, policy, names) if names else []
@@ -205,13 +210,13 @@ def _count_units(connection: sa.Connection, policy: str, new: Mapping[str, int])
 
 def _left(
     connection: sa.Connection, policy: str, gone: Mapping[int, Set[int]]
-) -> dict[int, list[Ticket]]:
+) -> dict[int, list[RowHeader]]:
     """What these batches hold without those slots. Most hold nothing, and need not be read."""
     sizes = sa.cast(batches.c.number, sa.Text) + ":" + sa.cast(batches.c.rows, sa.Text)
     query = sa.select(sa.func.aggregate_strings(sizes, ",")).where(batches.c.policy == policy)
     held = set((connection.scalar(query.where(_numbered(connection, gone))) or "").split(","))
     partly = [number for number, own in gone.items() if f"{number}:{len(own)}" not in held]
-    left: dict[int, list[Ticket]] = {number: [] for number in gone}
+    left: dict[int, list[RowHeader]] = {number: [] for number in gone}
     for ticket in _tickets(connection, policy, _numbered(connection, partly)) if partly else ():
         if ticket.slot not in gone[ticket.batch]:
             left[ticket.batch].append(ticket)
@@ -256,16 +261,18 @@ def forget_ids(connection: sa.Connection, policy: str, pairs: int) -> bool:
     return oldest + _FORGET_AT_ONCE < end
 
 
-def _held(tickets: Sequence[Ticket]) -> dict[str, Any]:
+def _held(tickets: Sequence[RowHeader]) -> dict[str, Any]:
     """Without its brackets, so that the tickets of many batches can be joined."""
     text = json.dumps(tickets, separators=(",", ":"))[1:-1]
     return {"earliest": min(own.at for own in tickets), "rows": len(tickets), "tickets": text}
 
 
-def _tickets(connection: sa.Connection, policy: str, which: sa.ColumnElement[bool]) -> list[Ticket]:
+def _tickets(
+    connection: sa.Connection, policy: str, which: sa.ColumnElement[bool]
+) -> list[RowHeader]:
     query = sa.select(sa.func.aggregate_strings(batches.c.tickets, ","))
     joined = connection.scalar(query.where(batches.c.policy == policy, which)) or ""
-    return list(map(Ticket.from_stored, jiter.from_json(f"[{joined}]".encode())))
+    return list(map(RowHeader.from_stored, jiter.from_json(f"[{joined}]".encode())))
 
 
 def _numbered(connection: sa.Connection, numbers: Iterable[int]) -> sa.ColumnElement[bool]:

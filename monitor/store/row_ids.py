@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.domain.traffic import Ticket, Unused
+from monitor.domain.traffic import RowHeader, Unused
 from monitor.store.bulk import each, look_up
 from monitor.store.schema import traffic_ids as ids
 
@@ -47,12 +47,12 @@ class Known(NamedTuple):
         return int(self.key[_ID_CHARS - 1])
 
 
-def key_of(ticket: Ticket) -> str:
+def key_of(ticket: RowHeader) -> str:
     return f"{ticket.id}{ticket.side}{ticket.variant}"
 
 
 def recognize(
-    connection: sa.Connection, policy: str, tickets: Sequence[Ticket]
+    connection: sa.Connection, policy: str, tickets: Sequence[RowHeader]
 ) -> dict[str, Known]:
     """Return what is known of those rows that have come before, by their keys."""
     keys = each(connection, set(map(key_of, tickets)))
@@ -73,7 +73,7 @@ def with_ids(connection: sa.Connection, policy: str, names: Collection[str]) -> 
     return _read(connection, policy, keys, ids.c.id == keys)
 
 
-def remember(connection: sa.Connection, policy: str, tickets: Sequence[Ticket]) -> None:
+def remember(connection: sa.Connection, policy: str, tickets: Sequence[RowHeader]) -> None:
     """Note the rows of one batch."""
     latest = sa.literal(max(ticket.at for ticket in tickets), sa.Double)
     keys = _parts(each(connection, map(key_of, tickets)))
@@ -87,7 +87,7 @@ def forget(connection: sa.Connection, policy: str, keys: Collection[str]) -> Non
         connection.execute(ids.delete().where(_among(connection, policy, keys)))
 
 
-def release(connection: sa.Connection, policy: str, rows: Mapping[Ticket, Unused]) -> None:
+def release(connection: sa.Connection, policy: str, rows: Mapping[RowHeader, Unused]) -> None:
     """Let these rows, which no test has used, be sent again."""
     alike = defaultdict(list)
     for ticket, unused in rows.items():

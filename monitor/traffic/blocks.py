@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.config.traffic import TrafficSettings
-from monitor.domain.traffic import Ticket
+from monitor.domain.traffic import RowHeader
 
 BACKLOG_ROWS, LONE_BACKLOG_ROWS = 20, 100
 """So many late rows of a side are no backlog: if it has timely ones too, and if it has none."""
@@ -41,7 +41,7 @@ class Clock(NamedTuple):
         """Return the longest that a block waits for its rows."""
         return LONGEST_WAIT * self.settings.settle
 
-    def waiting_for(self, tickets: Sequence[Ticket]) -> "Clock":
+    def waiting_for(self, tickets: Sequence[RowHeader]) -> "Clock":
         """With a grace that covers the queue's slow rows, if they are more than a few.
 
         Late rows make up for those that a block lacks only once they come as fast as they go
@@ -54,32 +54,32 @@ class Clock(NamedTuple):
             return self
         return self._replace(grace=min(1.5 * delays[-1 - few], longest) - settle)
 
-    def cell(self, ticket: Ticket) -> int:
+    def cell(self, ticket: RowHeader) -> int:
         return math.floor(ticket.at / self.settings.block)
 
-    def overdue(self, ticket: Ticket) -> bool:
+    def overdue(self, ticket: RowHeader) -> bool:
         return ticket.received > ticket.at + self.settings.settle
 
-    def old(self, ticket: Ticket) -> bool:
+    def old(self, ticket: RowHeader) -> bool:
         return ticket.received > ticket.at + max(self.longest, OLD_SECONDS)
 
-    def ready(self, ticket: Ticket) -> bool:
+    def ready(self, ticket: RowHeader) -> bool:
         """A row that came after even the grace waits for `settle` again, as the other side's may
         be just behind it."""
         if ticket.received > ticket.at + self.settings.settle + self.grace:
             return ticket.received <= self.now - self.settings.settle
         return ticket.at <= self.settled
 
-    def split(self, tickets: Sequence[Ticket]) -> tuple[list[Ticket], list[Ticket]]:
+    def split(self, tickets: Sequence[RowHeader]) -> tuple[list[RowHeader], list[RowHeader]]:
         """Return the rows that are ready, and the others. The newest rows of an old log wait with
         the rest of it, so that it is tested in order of time."""
         waiting = (row.received for row in tickets if self.old(row) and not self.ready(row))
-        since, ready, unready = min(waiting, default=math.inf), list[Ticket](), list[Ticket]()
+        since, ready, unready = min(waiting, default=math.inf), list[RowHeader](), list[RowHeader]()
         for row in tickets:
             (ready if row.received < since and self.ready(row) else unready).append(row)
         return ready, unready
 
-    def late(self, ticket: Ticket) -> bool:
+    def late(self, ticket: RowHeader) -> bool:
         return ticket.at < self.closed and self.overdue(ticket)
 
 
@@ -91,13 +91,13 @@ class Blocks(NamedTuple):
         waiting: Late rows that stay for the next open block.
     """
 
-    cells: dict[int, list[Ticket]]
-    thinned: Sequence[Ticket] = ()
-    waiting: Sequence[Ticket] = ()
+    cells: dict[int, list[RowHeader]]
+    thinned: Sequence[RowHeader] = ()
+    waiting: Sequence[RowHeader] = ()
 
 
 def into_blocks(
-    rows: Sequence[Ticket], clock: Clock, coming: bool, rng: np.random.Generator
+    rows: Sequence[RowHeader], clock: Clock, coming: bool, rng: np.random.Generator
 ) -> Blocks:
     """Of rows that are ready. More are `coming` if timely ones are queued and not ready.
 
@@ -105,8 +105,8 @@ def into_blocks(
     for that, and must weigh no more and no less than the timely rows that they join. A row of an
     old log, or one that is sent again, is no slow reply, and keeps to the block of its time.
     """
-    cells: defaultdict[int, list[Ticket]] = defaultdict(list)
-    late, timely = list[Ticket](), list[Ticket]()
+    cells: defaultdict[int, list[RowHeader]] = defaultdict(list)
+    late, timely = list[RowHeader](), list[RowHeader]()
     for row in rows:
         live = not (row.again or clock.old(row))
         if live and clock.late(row):
@@ -115,7 +115,7 @@ def into_blocks(
             cells[clock.cell(row)].append(row)
             timely += [row] * live
     behind = _backlogged(late, timely) if timely or coming else {0, 1}
-    stragglers, thinned = [own for own in late if own.side not in behind], list[Ticket]()
+    stragglers, thinned = [own for own in late if own.side not in behind], list[RowHeader]()
     for row in (own for own in late if own.side in behind):
         (cells[clock.cell(row)] if rng.random() < clock.share else thinned).append(row)
     for row in stragglers if timely else ():
@@ -123,7 +123,7 @@ def into_blocks(
     return Blocks(dict(cells), thinned, () if timely else stragglers)
 
 
-def _backlogged(late: Sequence[Ticket], timely: Sequence[Ticket]) -> set[int]:
+def _backlogged(late: Sequence[RowHeader], timely: Sequence[RowHeader]) -> set[int]:
     """The sides whose late rows outnumber the timely ones. Those are no slow replies, but a
     sender that is catching up. In the open block they would set one hour against another."""
     on_time = Counter(own.side for own in timely)

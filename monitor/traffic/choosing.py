@@ -10,12 +10,12 @@ import numpy as np
 
 from monitor.domain import shortages
 from monitor.domain.periods import FEW_PAIRS, Period
-from monitor.domain.traffic import Cut, Mode, Stream, Ticket
+from monitor.domain.traffic import Mode, RowHeader, Selection, TrafficState
 from monitor.traffic import delays, matching
 from monitor.traffic.blocks import Blocks, Clock, into_blocks
-from monitor.traffic.matching import Match
+from monitor.traffic.matching import MatchedRows
 from monitor.traffic.pairing import Block, Pairing
-from monitor.traffic.turns import Turns
+from monitor.traffic.turns import TurnCounter
 from monitor.traffic.views import Views
 
 ROUND_BYTES = 64 << 20
@@ -28,18 +28,18 @@ class Queued:
     Attributes:
         tickets: Every row that may be ready, and some that are not.
         unread: How many more there are, none of which is ready.
-        counts: The rows that their units have had in this period, as `Turns` names them.
+        counts: The rows that their units have had in this period, as `TurnCounter` names them.
         bereft: If mirrored, the ids and sides whose twins have left the queue, and whether a test
             has used those.
         limit: The most rows that the queue takes.
         onset: While incidents are open, when the latest of them began.
     """
 
-    tickets: Sequence[Ticket]
+    tickets: Sequence[RowHeader]
     unread: int = 0
     counts: Mapping[str, int] = field(default_factory=dict)
     bereft: Mapping[tuple[str, int], bool] = field(default_factory=dict)
-    stream: Stream = field(default_factory=Stream)
+    stream: TrafficState = field(default_factory=TrafficState)
     limit: int = 100_000
     onset: float | None = None
 
@@ -58,22 +58,22 @@ class _Sorted:
     """Rows that are ready. `surplus` can be in no pair, and `why` is the last reason for that."""
 
     blocks: Blocks = field(default_factory=lambda: Blocks({}))
-    twins: Mapping[Ticket, Ticket] = field(default_factory=dict)
-    surplus: list[Ticket] = field(default_factory=list)
-    late: frozenset[Ticket] = frozenset()
+    twins: Mapping[RowHeader, RowHeader] = field(default_factory=dict)
+    surplus: list[RowHeader] = field(default_factory=list)
+    late: frozenset[RowHeader] = frozenset()
     why: str | None = None
 
-    def leave(self, rows: Sequence[Ticket], why: str) -> None:
+    def leave(self, rows: Sequence[RowHeader], why: str) -> None:
         self.surplus += rows
         self.why = why if rows else self.why
 
 
 def choose(
     mode: Mode, queued: Queued, views: Views, clock: Clock, room: Room, rng: np.random.Generator
-) -> tuple[Cut, list[Match]]:
+) -> tuple[Selection, list[MatchedRows]]:
     """The cut has no `pairs` yet. They are to be read for the matches."""
     tickets, stream = sorted(queued.tickets), queued.stream
-    thinned: list[Ticket] = []
+    thinned: list[RowHeader] = []
     if mode != "mirrored":  # where a slow reply is lost, and so needs no waiting for
         stream, clock, tickets, thinned = delays.allow_for(stream, clock, tickets, queued.limit)
     ready, unready = clock.split(tickets)
@@ -86,7 +86,7 @@ def choose(
     else:
         _by_time(found, ready, unready, queued, views, clock, rng)
     enough = room.pairs if room.free and room.pairs else math.inf
-    turns = Turns(views, queued.counts, stream.period)
+    turns = TurnCounter(views, queued.counts, stream.period)
     pairing = Pairing(mode, turns, clock, found.twins, found.late, rng, enough)
     closing, held, sparse = pairing.of_blocks(found.blocks.cells, unready, stream, queued.limit)
     matches = [(block.cell, match) for block in closing for match in block.matches]
@@ -106,7 +106,7 @@ def choose(
     stream = delays.learned(stream, clock, [row for block in closed for row in block.rows])
     if closed:
         stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
-    cut = Cut(
+    cut = Selection(
         rows=[own.rows for own in taken],
         passed=[row for block in closed for row in block.rows if row not in used],
         surplus=[*found.surplus, *thinned],
@@ -126,8 +126,8 @@ def choose(
 
 
 def _of_the_present(
-    found: _Sorted, ready: list[Ticket], onset: float | None, clock: Clock
-) -> list[Ticket]:
+    found: _Sorted, ready: list[RowHeader], onset: float | None, clock: Clock
+) -> list[RowHeader]:
     """Leave out the rows that would take an open incident back in time. They could make it look
     repaired, and they say nothing about now."""
     if onset is None:
@@ -140,8 +140,12 @@ def _of_the_present(
 
 
 def _with_both_logs(
-    found: _Sorted, ready: list[Ticket], tickets: Sequence[Ticket], queued: Queued, clock: Clock
-) -> list[Ticket]:
+    found: _Sorted,
+    ready: list[RowHeader],
+    tickets: Sequence[RowHeader],
+    queued: Queued,
+    clock: Clock,
+) -> list[RowHeader]:
     """Leave out an old log that has only one side. Its rows are then neither counted as their
     users' turns nor as lost replies, so that the whole log can be sent in its place."""
     old = set(filter(clock.old, tickets))
@@ -158,13 +162,17 @@ def _with_both_logs(
 
 
 def _with_twins(
-    found: _Sorted, ready: Sequence[Ticket], tickets: Sequence[Ticket], queued: Queued, clock: Clock
+    found: _Sorted,
+    ready: Sequence[RowHeader],
+    tickets: Sequence[RowHeader],
+    queued: Queued,
+    clock: Clock,
 ) -> None:
     """A request is ready with its earlier row. Taking it as soon as both are there would put quick
     replies first."""
     twins, gone = matching.twins_among(tickets), set(found.surplus)
-    cells: dict[int, list[Ticket]] = {}
-    first, orphans, second = {}, [], set[Ticket]()
+    cells: dict[int, list[RowHeader]] = {}
+    first, orphans, second = {}, [], set[RowHeader]()
     for row in sorted(ready, key=lambda own: own.at):
         twin = twins.get(row)
         if twin in gone or (not twin and (row.id, row.side) in queued.bereft):
@@ -181,8 +189,8 @@ def _with_twins(
 
 def _by_time(
     found: _Sorted,
-    ready: Sequence[Ticket],
-    unready: Sequence[Ticket],
+    ready: Sequence[RowHeader],
+    unready: Sequence[RowHeader],
     queued: Queued,
     views: Views,
     clock: Clock,
@@ -197,14 +205,14 @@ def _by_time(
 
 
 def _within(
-    matches: Sequence[tuple[int, Match]], room: Room, rng: np.random.Generator
-) -> tuple[list[Match], float, float]:
+    matches: Sequence[tuple[int, MatchedRows]], room: Room, rng: np.random.Generator
+) -> tuple[list[MatchedRows], float, float]:
     """Return those to take, their share of all that leave the queue, and the cell from which the
     blocks stay in it."""
     count = len(matches)
     sampled = count > room.pairs + room.backlog
     chosen = np.sort(rng.choice(count, room.pairs, replace=False)) if sampled else range(count)
-    taken, size = list[Match](), 0
+    taken, size = list[MatchedRows](), 0
     for index in chosen[: room.pairs]:
         if size >= ROUND_BYTES:
             break

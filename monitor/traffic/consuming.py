@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from monitor.domain.messages import Pair
-from monitor.domain.returning import Turn
-from monitor.domain.traffic import Cut, QueueChange, Unused, total_key
+from monitor.domain.returning import UserTurn
+from monitor.domain.traffic import QueueChange, Selection, Unused, total_key
 
 
 def consume(
-    cut: Cut, reached: int | None, bet_on: Sequence[Pair]
+    cut: Selection, reached: int | None, bet_on: Sequence[Pair]
 ) -> tuple[QueueChange, Counter[str]]:
     """The change, and additions to the totals. A round that ended early has `reached` only that
     many of its pairs, and the rest of its blocks stay. Pairs start in order, so which those are
@@ -28,7 +28,7 @@ def consume(
     units: dict[str, int] = {}
     for marks in (cut.marks.get(row, {}) for row in eligible):
         units |= {key: max(count, units.get(key, 0)) for key, count in marks.items()}
-    turns = defaultdict[str, list[Turn]](list)
+    turns = defaultdict[str, list[UserTurn]](list)
     for row in sorted(eligible, key=lambda ticket: (ticket.at, ticket)):
         for behavior, turn in cut.turns.get(row, ()):
             turns[behavior].append(turn)

@@ -8,7 +8,7 @@ until enough of its blocks' rows have been given the longest wait, and all block
 from collections import Counter
 from collections.abc import Sequence
 
-from monitor.domain.traffic import YOUNG_ROWS, Stream, Ticket
+from monitor.domain.traffic import YOUNG_ROWS, RowHeader, TrafficState
 from monitor.traffic.blocks import Clock
 from monitor.traffic.turns import chance
 
@@ -17,8 +17,8 @@ _CROWDED = 0.25
 
 
 def allow_for(
-    stream: Stream, clock: Clock, tickets: Sequence[Ticket], limit: int
-) -> tuple[Stream, Clock, list[Ticket], list[Ticket]]:
+    stream: TrafficState, clock: Clock, tickets: Sequence[RowHeader], limit: int
+) -> tuple[TrafficState, Clock, list[RowHeader], list[RowHeader]]:
     """Return the stream and the clock with these rows' delays, the rows to keep, and the others.
 
     A young stream is thinned by its units or ids alone, and its slow rows at the very same rate.
@@ -31,13 +31,13 @@ def allow_for(
             stream = stream._replace(sample=stream.sample / 2)
     elif clock.now > stream.young_at + 2 * clock.longest:
         stream = stream._replace(sample=1.0)
-    kept, thinned = list[Ticket](), list[Ticket]()
+    kept, thinned = list[RowHeader](), list[RowHeader]()
     for ticket in tickets:
         (thinned if _is_thinned(ticket, stream) else kept).append(ticket)
     return stream, clock._replace(grace=grace), kept, thinned
 
 
-def first_settled(stream: Stream | None, clock: Clock, tickets: Sequence[Ticket]) -> float:
+def first_settled(stream: TrafficState | None, clock: Clock, tickets: Sequence[RowHeader]) -> float:
     """Return when the first of these new rows is likely to be taken. Mirrored rows have no `stream`
     to wait for."""
     wait = clock.settings.settle
@@ -48,23 +48,23 @@ def first_settled(stream: Stream | None, clock: Clock, tickets: Sequence[Ticket]
     return min((time if time >= clock.now else again for time in times), default=clock.now)
 
 
-def _shows_youth(stream: Stream, clock: Clock, tickets: Sequence[Ticket]) -> bool:
+def _shows_youth(stream: TrafficState, clock: Clock, tickets: Sequence[RowHeader]) -> bool:
     unknown = (row for row in tickets if stream.timed[row.side] < YOUNG_ROWS)
     return any(_is_timed(row, clock) and not clock.overdue(row) for row in unknown)
 
 
-def _is_timed(row: Ticket, clock: Clock) -> bool:
+def _is_timed(row: RowHeader, clock: Clock) -> bool:
     """Return whether a row tells how long replies take. One of an old log does not, and neither
     does one that has no time or is sent again."""
     return row.dated and not row.again and row.received - row.at <= clock.longest
 
 
-def _is_thinned(row: Ticket, stream: Stream) -> bool:
+def _is_thinned(row: RowHeader, stream: TrafficState) -> bool:
     sampled = stream.sample < 1 and row.at <= stream.young_at
     return sampled and chance(row.unit or row.id) > stream.sample
 
 
-def _crowds(stream: Stream, tickets: Sequence[Ticket], limit: int) -> bool:
+def _crowds(stream: TrafficState, tickets: Sequence[RowHeader], limit: int) -> bool:
     """Return whether the rows that are kept are too many. The busiest unit is not counted, since
     thinning out the others would make no room."""
     kept = (row for row in tickets if row.at <= stream.young_at and not _is_thinned(row, stream))
@@ -72,7 +72,7 @@ def _crowds(stream: Stream, tickets: Sequence[Ticket], limit: int) -> bool:
     return sizes.total() - max(sizes.values(), default=0) > _CROWDED * limit
 
 
-def learned(stream: Stream, clock: Clock, closed: Sequence[Ticket]) -> Stream:
+def learned(stream: TrafficState, clock: Clock, closed: Sequence[RowHeader]) -> TrafficState:
     """Return the stream after blocks with these rows have closed. Its grace halves with each
     longest wait of traffic, and so outlasts a quiet night. Slow rows renew it."""
     if stream.young_at == clock.now:

@@ -10,8 +10,8 @@ from monitor.domain import shortages
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Side
 from monitor.domain.shortages import Intake
-from monitor.domain.traffic import Posted, TooLarge
-from monitor.policy.loaded import Experiment
+from monitor.domain.traffic import PostedRow, TooLarge
+from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.provided import Provided
 from monitor.store import queue, rounds
 from monitor.store.database import Database
@@ -34,10 +34,10 @@ class Receipt(NamedTuple):
 
 
 def take_in(
-    database: Database, experiment: Experiment, rows: Sequence[Posted], now: float
+    database: Database, loaded: LoadedPolicy, rows: Sequence[PostedRow], now: float
 ) -> Receipt:
     """Store all of the rows or none. Raises TooLarge, QueueFull, NoQueue or StoreError."""
-    name, policy = experiment.name, experiment.policy
+    name, policy = loaded.name, loaded.policy
     if len(rows) > policy.queue_limit:
         problem = f"the queue takes {policy.queue_limit:,} rows in all"
         raise TooLarge(f"{problem}; send smaller requests, or raise `retention.pairs`")
@@ -46,11 +46,11 @@ def take_in(
     if not found:
         raise NoQueue(f"{name} has not begun yet; try again")
     private, secret = not policy.privacy.text_in_store, None
-    sealed = private and (experiment.live or experiment.reads_text)
-    if sealed and not (secret := experiment.queue_secret):
+    sealed = private and (loaded.live or loaded.reads_text)
+    if sealed and not (secret := loaded.queue_secret):
         raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
-    wanted = {tag for scorer in experiment.scorers.values() for tag in scorer.tags}
-    wanted = wanted.union(*experiment.groups.values())
+    wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
+    wanted = wanted.union(*loaded.groups.values())
     batches = list(pack(rows, found.key, secret, wanted, now, text=bool(sealed or not private)))
     tickets = [ticket for batch in batches for ticket in batch.tickets]
     stream = None if policy.mode == "mirrored" else found.stream
@@ -117,11 +117,11 @@ def note_refusals(database: Database, policy: str, count: int, why: str, now: fl
         rounds.change_intake(connection, policy, refused)
 
 
-def sample_row(experiment: Experiment) -> dict[str, Any]:
+def sample_row(loaded: LoadedPolicy) -> dict[str, Any]:
     """Return a row with all that this policy needs."""
-    scorers = experiment.scorers.values()
+    scorers = loaded.scorers.values()
     scores = {scorer.named: 1 for scorer in scorers if isinstance(scorer, Provided)}
     tags = [*(tag for scorer in scorers for tag in scorer.tags)]
-    tags += (tag for groups in experiment.groups.values() for tag in groups)
+    tags += (tag for groups in loaded.groups.values() for tag in groups)
     row = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
     return row | {key: value for key, value in (("tags", tags[:1]), ("scores", scores)) if value}

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.domain.traffic import Ticket
-from monitor.traffic.turns import Turns
+from monitor.domain.traffic import RowHeader
+from monitor.traffic.turns import TurnCounter
 from monitor.traffic.views import View
 
 SPARSE_ROWS = 16
@@ -23,39 +23,39 @@ class Unpaired(NamedTuple):
 
     cell: int
     rows: int
-    left: tuple[deque[Ticket], deque[Ticket]]
+    left: tuple[deque[RowHeader], deque[RowHeader]]
     one_sided: bool = False
 
 
-class Match(NamedTuple):
+class MatchedRows(NamedTuple):
     """The rows of a pair, the reference's first, and the views that it is for."""
 
-    rows: tuple[Ticket, ...]
+    rows: tuple[RowHeader, ...]
     views: Sequence[View]
 
 
-def shuffled(rows: Sequence[Ticket], rng: np.random.Generator) -> list[Ticket]:
+def shuffled(rows: Sequence[RowHeader], rng: np.random.Generator) -> list[RowHeader]:
     """The order of arrival goes by how long a reply took, so it must leave no trace."""
     return [rows[index] for index in rng.permutation(len(rows)).tolist()]
 
 
 def by_request(
-    rows: Sequence[Ticket],
-    twins: Mapping[Ticket, Ticket],
-    turns: Turns,
-    began: Callable[[Ticket], float],
-) -> list[Match]:
+    rows: Sequence[RowHeader],
+    twins: Mapping[RowHeader, RowHeader],
+    turns: TurnCounter,
+    began: Callable[[RowHeader], float],
+) -> list[MatchedRows]:
     """Return a pair for each request that some test takes, in shadow and mirrored."""
     matches = {}
     for row in sorted(rows, key=lambda own: (began(own), own)):
         if views := turns.views_of(row, twin := twins.get(row)):
-            matches[row] = _match(row, twin, views) if twin else Match((row,), views)
+            matches[row] = _match(row, twin, views) if twin else MatchedRows((row,), views)
     return [matches[row] for row in rows if row in matches]
 
 
 def beginnings(
-    rows: Sequence[Ticket], late: Container[Ticket], rng: np.random.Generator
-) -> Callable[[Ticket], float]:
+    rows: Sequence[RowHeader], late: Container[RowHeader], rng: np.random.Generator
+) -> Callable[[RowHeader], float]:
     """A late row counts as begun at a random moment of the block that it has joined. By its own
     time it would always be its unit's first."""
     timely = [own.at for own in rows if own not in late]
@@ -65,8 +65,8 @@ def beginnings(
 
 
 def by_turns(
-    cell: int, rows: Sequence[Ticket], turns: Turns
-) -> tuple[list[Match], dict[View, Unpaired]]:
+    cell: int, rows: Sequence[RowHeader], turns: TurnCounter
+) -> tuple[list[MatchedRows], dict[View, Unpaired]]:
     """Pair a canary's rows: in each view, the nth row of one side with the nth of the other. Return
     the matches, and the rows that found none.
 
@@ -79,7 +79,7 @@ def by_turns(
     waiting = {view: Unpaired(cell, size, (deque(), deque())) for view, size in sizes.items()}
     matches = []
     for row in rows:
-        met: defaultdict[tuple[Ticket, frozenset[str]], list[View]] = defaultdict(list)
+        met: defaultdict[tuple[RowHeader, frozenset[str]], list[View]] = defaultdict(list)
         for view in views[row]:
             if others := waiting[view].left[1 - row.side]:
                 met[others.popleft(), view.tags].append(view)
@@ -93,7 +93,7 @@ def by_turns(
     }
 
 
-def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) -> list[Match]:
+def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) -> list[MatchedRows]:
     """Pair what a block has left in a view with what the `earlier` blocks within its reach have
     left, the nearest first. The rows that are paired are taken out of both.
 
@@ -110,13 +110,13 @@ def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) ->
     return matches
 
 
-def twins_among(tickets: Sequence[Ticket]) -> dict[Ticket, Ticket]:
+def twins_among(tickets: Sequence[RowHeader]) -> dict[RowHeader, RowHeader]:
     """Return each mirrored row's twin, if it has one. Where an id has been given to several
     requests, twins are the rows that have the same variant, or else are nearest in time."""
-    by_id = defaultdict[str, tuple[list[Ticket], list[Ticket]]](lambda: ([], []))
+    by_id = defaultdict[str, tuple[list[RowHeader], list[RowHeader]]](lambda: ([], []))
     for ticket in tickets:
         by_id[ticket.id][ticket.side].append(ticket)
-    pairs = list[tuple[Ticket, Ticket]]()
+    pairs = list[tuple[RowHeader, RowHeader]]()
     for references, candidates in by_id.values():
         if len(references) * len(candidates) > 1:
             pairs += _nearest(references, candidates)
@@ -125,7 +125,9 @@ def twins_among(tickets: Sequence[Ticket]) -> dict[Ticket, Ticket]:
     return dict(pairs) | {candidate: reference for reference, candidate in pairs}
 
 
-def _nearest(references: list[Ticket], candidates: list[Ticket]) -> list[tuple[Ticket, Ticket]]:
+def _nearest(
+    references: list[RowHeader], candidates: list[RowHeader]
+) -> list[tuple[RowHeader, RowHeader]]:
     variants = {row.variant: row for row in candidates}
     pairs = [(row, variants[row.variant]) for row in references if row.variant in variants]
     taken = {row for pair in pairs for row in pair}
@@ -141,5 +143,5 @@ def _nearest(references: list[Ticket], candidates: list[Ticket]) -> list[tuple[T
     return pairs
 
 
-def _match(row: Ticket, other: Ticket, views: Sequence[View]) -> Match:
-    return Match((other, row) if row.side else (row, other), views)
+def _match(row: RowHeader, other: RowHeader, views: Sequence[View]) -> MatchedRows:
+    return MatchedRows((other, row) if row.side else (row, other), views)

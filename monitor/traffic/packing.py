@@ -12,10 +12,10 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from monitor.domain.messages import SIDES, Outcome, Prompt, outcome_from_json, outcome_to_json
-from monitor.domain.traffic import Posted, Ticket
+from monitor.domain.traffic import PostedRow, RowHeader
 from monitor.domain.yielding import politely
 from monitor.policy import privacy
-from monitor.store.queue import Batch
+from monitor.store.queue import RowBatch
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -27,25 +27,27 @@ _NONCE = 12
 
 
 def pack(
-    rows: Sequence[Posted],
+    rows: Sequence[PostedRow],
     key: bytes,
     secret: str | None,
     tags: Set[str],
     now: float,
     *,
     text: bool = True,
-) -> Iterator[Batch]:
+) -> Iterator[RowBatch]:
     """`key` is the queue's. With a `secret`, the bodies are sealed, and without `text` they have
     no prompts or replies. Tickets get only the `tags` that tests go by, since a round reads them
     all at once."""
-    tickets, lines, size = list[Ticket](), list[str](), 0
+    tickets, lines, size = list[RowHeader](), list[str](), 0
     for count, row in enumerate(politely(rows), 1):
         stored = row if text else privacy.without_text(row)
         line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
         variant = _hash(row.variant(now), key)[:8]
         names = _hash(row.id, key), row.unit and _hash(row.unit, key)
         side, seen = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
-        tickets.append(Ticket(0, len(lines), side, row.at, now, *names, seen, len(line), variant))
+        tickets.append(
+            RowHeader(0, len(lines), side, row.at, now, *names, seen, len(line), variant)
+        )
         lines.append(line)
         if (
             (size := size + len(line)) >= BATCH_BYTES
@@ -56,7 +58,7 @@ def pack(
             if secret:
                 nonce = secrets.token_bytes(_NONCE)
                 body = nonce + _cipher(secret, key).encrypt(nonce, body, None)
-            yield Batch(tickets, body, bool(secret))
+            yield RowBatch(tickets, body, bool(secret))
             tickets, lines, size = [], [], 0
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.domain.periods import STALLED, Period
-from monitor.domain.traffic import Mode, Stream, Ticket
+from monitor.domain.traffic import Mode, RowHeader, TrafficState
 from monitor.traffic import matching
 from monitor.traffic.blocks import Clock
-from monitor.traffic.matching import SPARSE_ROWS, Match, Unpaired
-from monitor.traffic.turns import Turns
+from monitor.traffic.matching import SPARSE_ROWS, MatchedRows, Unpaired
+from monitor.traffic.turns import TurnCounter
 from monitor.traffic.views import View
 
 SHORTEST_PERIOD = 10
@@ -36,8 +36,8 @@ class Block(NamedTuple):
     """
 
     cell: int
-    rows: Sequence[Ticket]
-    matches: Sequence[Match]
+    rows: Sequence[RowHeader]
+    matches: Sequence[MatchedRows]
     period: Period
     known: bool
     repeats: int
@@ -52,18 +52,18 @@ class Pairing:
     until there are `enough` pairs."""
 
     mode: Mode
-    turns: Turns
+    turns: TurnCounter
     clock: Clock
-    twins: Mapping[Ticket, Ticket]
-    late: Container[Ticket]
+    twins: Mapping[RowHeader, RowHeader]
+    late: Container[RowHeader]
     rng: np.random.Generator
     enough: float
 
     def of_blocks(
         self,
-        cells: Mapping[int, Sequence[Ticket]],
-        unready: Sequence[Ticket],
-        stream: Stream,
+        cells: Mapping[int, Sequence[RowHeader]],
+        unready: Sequence[RowHeader],
+        stream: TrafficState,
         limit: int,
     ) -> tuple[list[Block], list[int], list[Block]]:
         """Return the blocks that can close, the cells of those that are still open, and the blocks
@@ -118,8 +118,8 @@ class Pairing:
         return first
 
     def _matches(
-        self, cell: int, rows: Sequence[Ticket], earlier: Mapping[View, Sequence[Unpaired]]
-    ) -> tuple[list[Match], Mapping[View, Unpaired]]:
+        self, cell: int, rows: Sequence[RowHeader], earlier: Mapping[View, Sequence[Unpaired]]
+    ) -> tuple[list[MatchedRows], Mapping[View, Unpaired]]:
         if self.mode != "canary":
             began = matching.beginnings(rows, self.late, self.rng)
             return matching.by_request(rows, self.twins, self.turns, began), {}

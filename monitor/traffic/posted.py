@@ -29,7 +29,7 @@ from monitor.domain.messages import (
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
 from monitor.domain.times import parse_time
-from monitor.domain.traffic import Posted, TooLarge
+from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.domain.yielding import politely
 from monitor.files.layout import Row
 from monitor.files.objects import MAX_DEPTH
@@ -62,10 +62,10 @@ _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
 _PLAIN_BYTES = 2 << 20
 
 
-class _Pickled(Sequence[Posted]):
+class _Pickled(Sequence[PostedRow]):
     """The rows of a large request. As objects, they could take thirty times the body's size."""
 
-    def __init__(self, rows: Iterator[Posted]) -> None:
+    def __init__(self, rows: Iterator[PostedRow]) -> None:
         try:
             self._rows = list(map(pickle.dumps, rows))
         except RecursionError:  # in JSON that came as text
@@ -79,10 +79,10 @@ class _Pickled(Sequence[Posted]):
         return list(map(pickle.loads, found)) if isinstance(found, list) else pickle.loads(found)
 
 
-def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[Posted]:
+def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[PostedRow]:
     """From JSON Lines or a JSON list. `sides` are those that take traffic. Raises InputError."""
 
-    def rows() -> Iterator[Posted]:
+    def rows() -> Iterator[PostedRow]:
         total = 0
         for place, value in politely(_values(body)):
             row, size = _row(place, value)
@@ -161,7 +161,7 @@ def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]
     return value, end
 
 
-def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> Posted:
+def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> PostedRow:
     """A row that has no time of its own gets `now`, and no other row does."""
     return _posted(_row(place, value)[0], sides, now)
 
@@ -185,7 +185,7 @@ def _row(place: str, value: Any) -> tuple[Row, int]:
     raise InputError(f"{place}: {_TOO_DEEP}")
 
 
-def _posted(row: Row, sides: Sequence[Side], now: float) -> Posted:
+def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
     with row.blamed():
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
@@ -196,7 +196,7 @@ def _posted(row: Row, sides: Sequence[Side], now: float) -> Posted:
     prompt = _prompt(row, name, messages)
     if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
         raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
-    return Posted(name, side, at, prompt, outcome, unit)
+    return PostedRow(name, side, at, prompt, outcome, unit)
 
 
 def _name(values: Mapping[str, Any], key: str) -> str | None:

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
 from monitor.domain.periods import Arrivals, Period
-from monitor.domain.returning import Turn
-from monitor.domain.traffic import SPENT, Ticket, Unused
+from monitor.domain.returning import UserTurn
+from monitor.domain.traffic import SPENT, RowHeader, Unused
 from monitor.traffic.views import View, Views
 
 
@@ -24,7 +24,7 @@ def chance(name: object) -> float:
     return (int.from_bytes(blake2b(str(name).encode(), digest_size=6).digest()) + 1) / 2**48
 
 
-class Turns:
+class TurnCounter:
     """It counts each unit's rows within a period, going on from the `counts` of earlier rounds.
 
     Attributes:
@@ -34,14 +34,14 @@ class Turns:
     """
 
     def __init__(self, views: Views, counts: Mapping[str, int], period: Period) -> None:
-        self.counted: dict[Ticket, Unused] = {}
-        self.marks: dict[Ticket, dict[str, int]] = {}
-        self.early: defaultdict[Ticket, list[tuple[str, Turn]]] = defaultdict(list)
+        self.counted: dict[RowHeader, Unused] = {}
+        self.marks: dict[RowHeader, dict[str, int]] = {}
+        self.early: defaultdict[RowHeader, list[tuple[str, UserTurn]]] = defaultdict(list)
         self._views, self._counts, self._period = views, dict(counts), period
         self._fresh, self._known = 0, set[str]()
 
     @staticmethod
-    def keys(views: Views, tickets: Iterable[Ticket]) -> set[str]:
+    def keys(views: Views, tickets: Iterable[RowHeader]) -> set[str]:
         """Return the names of the counts that these rows may need."""
         rows = {(ticket.unit, ticket.tags) for ticket in tickets if ticket.unit}
         found = {unit + views.suffix(view) for unit, tags in rows for view in views.of(tags)}
@@ -53,7 +53,7 @@ class Turns:
         self._fresh, self._known = 0, set()
         return arrivals
 
-    def views_of(self, row: Ticket, twin: Ticket | None = None) -> list[View]:
+    def views_of(self, row: RowHeader, twin: RowHeader | None = None) -> list[View]:
         """Count a unit's next request, and return the views that it is tested in. Twins are one
         request, so the reference's tags and unit stand for both.
 
@@ -75,10 +75,10 @@ class Turns:
             self.counted |= dict.fromkeys(rows, note)
         return views
 
-    def _count(self, row: Ticket, unit: str | None, views: list[View]) -> list[View]:
+    def _count(self, row: RowHeader, unit: str | None, views: list[View]) -> list[View]:
         if not unit:
             for view in views:
-                self._note(row, view, Turn(row.at, 0))
+                self._note(row, view, UserTurn(row.at, 0))
             return views
         found, fresh = list[View](), False
         spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period.number, unit)))
@@ -88,7 +88,7 @@ class Turns:
             if before <= drawn * whole:
                 self.marks.setdefault(row, {})[key] = self._counts[key] = before + 1
             if before < 2:
-                self._note(row, view, Turn(row.at, 2 if before else 1))
+                self._note(row, view, UserTurn(row.at, 2 if before else 1))
             fresh |= whole and before in (0, drawn)
             if whole and before == drawn:
                 found.append(view.later)
@@ -100,6 +100,6 @@ class Turns:
             self._known.add(unit)
         return found
 
-    def _note(self, row: Ticket, view: View, turn: Turn) -> None:
+    def _note(self, row: RowHeader, view: View, turn: UserTurn) -> None:
         if view.group is None:
             self.early[row] += [(behavior, turn) for behavior in self._views.behaviors(view)]

@@ -9,7 +9,7 @@ from monitor.betting.calibration import MIN_PAIRS
 from monitor.betting.witnesses.base import complete
 from monitor.domain.errors import InputError, WorkError
 from monitor.policy.grouping import in_order
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health.faults import turned_down
 from monitor.rounds.scoring import load_scorers, score_pairs
 from monitor.rounds.sides import ask_pairs, draw, open_sides
@@ -20,34 +20,34 @@ ROUND = 100
 
 
 async def collect_scores(
-    experiment: Experiment, count: int, seed: int, progress: Callable[[int], None]
+    loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
 ) -> dict[str, Scores]:
     """Per behavior, the complete pairs out of `count` fresh ones."""
-    return (await collect_groups(experiment, count, seed, progress))[0]
+    return (await collect_groups(loaded, count, seed, progress))[0]
 
 
 async def collect_groups(
-    experiment: Experiment, count: int, seed: int, progress: Callable[[int], None]
+    loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
 ) -> tuple[dict[str, Scores], dict[str, list[Scores]]]:
     """The same, and for each behavior with groups, those of each group."""
     if count < MIN_PAIRS:
         raise InputError(f"--pairs {count} is too few to calibrate on; use {MIN_PAIRS} or more")
-    if "reference" not in experiment.live:
+    if "reference" not in loaded.live:
         problem = "calibration needs two live endpoints; in a copy, name a harmless variant here"
-        raise experiment.document.error(("reference",), problem)
-    rng, deadline = np.random.default_rng(seed), experiment.policy.schedule.deadline
-    scorers = {name: own for name, own in experiment.scorers.items() if not own.of_attempts}
+        raise loaded.document.error(("reference",), problem)
+    rng, deadline = np.random.default_rng(seed), loaded.policy.schedule.deadline
+    scorers = {name: own for name, own in loaded.scorers.items() if not own.of_attempts}
     if not scorers:
-        raise experiment.document.error(("behaviors",), "has none that can be calibrated")
+        raise loaded.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
     rounds, keys = [], defaultdict[str, list[str]](list)
     size, in_vain = ROUND, 0
     if any(own.per_round for own in scorers.values()):  # so there must be enough rounds
         size = min(max(3 * count // (4 * MIN_PAIRS), 1), ROUND)
-    async with open_sides(experiment) as sides:
+    async with open_sides(loaded) as sides:
         await sides.prepare()
         for start in range(0, count, size):
-            prompts = draw(experiment.prompts, min(size, count - start), rng)
+            prompts = draw(loaded.prompts, min(size, count - start), rng)
             pairs = await ask_pairs(sides, prompts, rng, deadline)
             in_vain = 0 if any(pair.informative for pair in pairs) else in_vain + len(pairs)
             if in_vain >= ROUND:
@@ -57,15 +57,15 @@ async def collect_groups(
                 raise WorkError(f"no pair was answered ({why})")
             scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
             rounds.append(scored.scores)
-            for name in experiment.groups:
+            for name in loaded.groups:
                 keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
             progress(len(pairs))
     scores = {name: np.concatenate([own[name] for own in rounds]) for name in rounds[0]}
-    ordered = np.array([prompt.key for prompt in in_order(experiment.prompts)])
+    ordered = np.array([prompt.key for prompt in in_order(loaded.prompts)])
     groups = {
         name: [
             complete(scores[name][np.isin(keys[name], ordered[own])]) for own in members.values()
         ]
-        for name, members in experiment.groups.items()
+        for name, members in loaded.groups.items()
     }
     return {name: complete(own) for name, own in scores.items()}, groups

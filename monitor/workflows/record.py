@@ -11,7 +11,7 @@ from monitor.domain import story
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Failure, Side
 from monitor.endpoints.factory import open_endpoint
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sides import Sides, ask_pairs, draw
 from monitor.rounds.sources.recorded import adopt_recordings, baseline_of
 from monitor.rounds.tally import commonest_failure
@@ -23,7 +23,7 @@ PORTION = 64
 
 async def record(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     side: Side,
     count: int,
     progress: Callable[[int], None],
@@ -32,26 +32,26 @@ async def record(
 ) -> int:
     """Add `count` replies to randomly drawn prompts. Each portion is kept as soon as it is paid
     for. Returns how many the baseline then holds."""
-    baseline = baseline_of(experiment)
+    baseline = baseline_of(loaded)
     if side == "candidate" and not replace:
-        _refuse_during_shift(database, experiment.name)
+        _refuse_during_shift(database, loaded.name)
 
-    def keep(entries: list[bank.Entry], discard: bool) -> int:
+    def keep(entries: list[bank.BankEntry], discard: bool) -> int:
         with database.write() as connection:
-            adopt_recordings(connection, experiment)
+            adopt_recordings(connection, loaded)
             if discard:
                 baselines.discard(connection, baseline)
             bank.deposit(connection, baseline.source, entries)
             return baselines.note_recording(connection, baseline)
 
     rng, done, size = np.random.default_rng(), 0, 0
-    endpoint = open_endpoint(experiment.live[side], experiment.generation(side))
+    endpoint = open_endpoint(loaded.live[side], loaded.generation(side))
     async with aclosing(endpoint):
         await endpoint.prepare()
         sides = Sides(None, endpoint)
         while done < count:
-            prompts = draw(experiment.prompts, min(PORTION, count - done), rng)
-            pairs = await ask_pairs(sides, prompts, rng, experiment.policy.schedule.deadline)
+            prompts = draw(loaded.prompts, min(PORTION, count - done), rng)
+            pairs = await ask_pairs(sides, prompts, rng, loaded.policy.schedule.deadline)
             calls = [(pair.prompt, pair.candidate) for pair in pairs]
             # Lost replies stay, or the baseline would lack whatever makes a reply get lost.
             kept = [(p, o) for p, o in calls if not isinstance(o, Failure) or o.kind == "lost"]
@@ -60,7 +60,7 @@ async def record(
                     f"{commonest_failure({side: calls})}\n"
                     f"{done:,} replies were recorded and are kept; run record again for the rest"
                 )
-            entries = [bank.Entry(prompt, outcome, time.time()) for prompt, outcome in kept]
+            entries = [bank.BankEntry(prompt, outcome, time.time()) for prompt, outcome in kept]
             size = await asyncio.to_thread(keep, entries, replace and not done)
             done += len(entries)
             progress(len(entries))

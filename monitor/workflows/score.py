@@ -53,7 +53,7 @@ class Summary(TypedDict):
 
 
 @dataclass
-class Tally:
+class ScoreTally:
     rows: int = 0
     unscored: int = 0
     mean: float = 0.0

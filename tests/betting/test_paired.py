@@ -11,7 +11,7 @@ from scipy.stats import multinomial, t
 
 from monitor.betting import yes_no
 from monitor.betting.paired import STAKES, Gaps, Mixture, Student, interval
-from monitor.betting.verdicts import Rule
+from monitor.betting.verdicts import VerdictRule
 from monitor.betting.yes_no import exact, planned, tango
 from monitor.workflows.compare import api
 
@@ -104,7 +104,7 @@ def test_the_mixture_keeps_each_mean_whose_wealth_stays_low():
 
 
 def test_a_t_interval_passes_falsely_when_a_few_items_collapse_and_the_mixture_does_not():
-    rng, rule = np.random.default_rng(0), Rule(0.02, "down", 0.05)
+    rng, rule = np.random.default_rng(0), VerdictRule(0.02, "down", 0.05)
     runs = np.where(rng.random((2000, 50)) < 0.029, -1.0, rng.uniform(-0.02, 0.02, (2000, 50)))
     t_low = runs.mean(axis=1) - t.isf(0.025, 49) * runs.std(axis=1, ddof=1) / np.sqrt(50)
     assert np.mean(t_low > -0.02) == pytest.approx(0.23, abs=0.03)
@@ -113,7 +113,7 @@ def test_a_t_interval_passes_falsely_when_a_few_items_collapse_and_the_mixture_d
 
 
 def test_adding_items_until_it_decides_voids_the_bound():
-    looks, rule = np.array([100, 200, 400, 800, 1600]), Rule(0.0, "any", 0.05)
+    looks, rule = np.array([100, 200, 400, 800, 1600]), VerdictRule(0.0, "any", 0.05)
     added = np.random.default_rng(0).multinomial(
         np.diff(looks, prepend=0), [0.1, 0.1, 0.8], (20_000, 5)
     )
@@ -159,13 +159,13 @@ def test_an_interval_is_finite_and_holds_its_own_mean(gaps, alpha):
     ],
 )
 def test_the_verdict_by_direction(low, high, verdicts):
-    rules = [Rule(0.02, direction, 0.05) for direction in ("any", "down", "up")]
+    rules = [VerdictRule(0.02, direction, 0.05) for direction in ("any", "down", "up")]
     assert [rule.verdict(low, high) for rule in rules] == verdicts.split()
 
 
 @pytest.mark.parametrize(("fell", "rose", "epsilon"), [(5, 5, 0.02), (12, 6, 0.0)])
 def test_the_items_asked_for_decide_four_runs_in_five(fell, rose, epsilon):
-    rule, seen = Rule(epsilon, "any", 0.05), table(fell, rose, 200)
+    rule, seen = VerdictRule(epsilon, "any", 0.05), table(fell, rose, 200)
     items = rule.items_needed(planned, seen, 201)
     fresh = np.random.default_rng(0).multinomial(items, seen.counts / 200, 500)
     verdicts = [rule.verdict(*yes_no_ends(f, r, items)) for f, _, r in fresh]
@@ -173,4 +173,4 @@ def test_the_items_asked_for_decide_four_runs_in_five(fell, rose, epsilon):
 
 
 def test_no_number_of_items_decides_a_difference_that_equals_epsilon():
-    assert Rule(0.0, "any", 0.05).items_needed(planned, table(5, 5, 200), 201) is None
+    assert VerdictRule(0.0, "any", 0.05).items_needed(planned, table(5, 5, 200), 201) is None

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from monitor.daemon.logs import configure_logs
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests import ROOT
 from tests.support import Answer, dead_endpoint, play, write_policy
 
@@ -110,7 +110,7 @@ def test_scores_near_the_largest_number(cli, database, server, tmp_path):
     )
     behaviors = [{"scorer": "huge:score", "epsilon": 0.1}]
     path = write_policy(tmp_path, server(), server(lambda _: "no"), behaviors=behaviors)
-    assert play(database, load_experiment(path), 3).recent["score"]["reference"][0] > 1e308
+    assert play(database, load_policy(path), 3).recent["score"]["reference"][0] > 1e308
     state, scores = ["--state", database.location], tmp_path / "scores.csv"
     (found,) = cli("report", "bot", *state, "--json").json["behaviors"]
     assert found["moved"] == "down" and found["change"] < -1e308

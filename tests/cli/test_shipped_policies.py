@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from monitor.datasets.prompts import load_prompts
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests import ROOT
 from tests.support import completion, play
 
@@ -180,15 +180,15 @@ def plant(database, server, tmp_path, monkeypatch):
         edit(policy)
         path = tmp_path / f"{name}.yaml"
         path.write_text(yaml.safe_dump({**policy, "seed": 0}))
-        experiment = load_experiment(path)
+        loaded = load_policy(path)
 
         def done(status):
             clock[0] += 5 * 3600
             return wanted <= firing(status)
 
-        assert play(database, experiment, quiet_rounds, done).state == "watching"
+        assert play(database, loaded, quiet_rounds, done).state == "watching"
         candidate.incident = incident
-        return firing(play(database, experiment, 40, done))
+        return firing(play(database, loaded, 40, done))
 
     return run
 
@@ -255,7 +255,7 @@ def test_rudeness_fires_toxicity(plant):
 
 def test_every_policy_watches_failed_requests():
     for path in POLICIES.glob("*.yaml"):
-        assert "failed" in load_experiment(path).scorers, path
+        assert "failed" in load_policy(path).scorers, path
 
 
 def test_every_policy_has_an_incident():

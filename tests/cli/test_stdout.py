@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from monitor.cli.main import main
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import play, write_policy
 
 NOISY = """
@@ -71,7 +71,7 @@ def test_a_gates_markdown_is_only_that(noisy):
 
 @pytest.mark.slow
 def test_an_export_still_goes_to_standard_output(database, server, tmp_path):
-    play(database, load_experiment(write_policy(tmp_path, server(), server())))
+    play(database, load_policy(write_policy(tmp_path, server(), server())))
     done = shiftwatch(tmp_path, "export", "bot", "--state", database.location)
     assert len([json.loads(line) for line in done.stdout.splitlines()]) == 16
 

@@ -10,7 +10,7 @@ from psycopg.conninfo import make_conninfo
 from monitor.domain.errors import WorkerLost
 from monitor.domain.messages import Reply
 from monitor.incident.diagnoses import diagnose_alert
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.executor import LocalExecutor
 from monitor.rounds.registration import register
 from monitor.rounds.run import run_round
@@ -58,9 +58,9 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
 
 
 @pytest.fixture
-def experiment(tmp_path, server):
+def loaded(tmp_path, server):
     policy = write_policy(tmp_path, server(), server(lambda _: "longer"), budget={"calls": 999})
-    return load_experiment(policy)
+    return load_policy(policy)
 
 
 class Fickle:
@@ -68,12 +68,12 @@ class Fickle:
 
     primed, guards = True, ()
 
-    def __init__(self, experiment, meanwhile):
-        self.experiment, self.meanwhile = experiment, meanwhile
+    def __init__(self, loaded, meanwhile):
+        self.loaded, self.meanwhile = loaded, meanwhile
 
     async def ask(self, plan, drawn, stop):
-        async with open_sides(self.experiment) as sides:
-            self.local = LocalExecutor(self.experiment, sides)
+        async with open_sides(self.loaded) as sides:
+            self.local = LocalExecutor(self.loaded, sides)
             return await self.local.ask(plan, drawn, stop)
 
     async def score(self, plan, asked):
@@ -86,38 +86,36 @@ class Fickle:
 
 
 @pytest.mark.parametrize(("losses", "pairs"), [(1, 16), (3, 0)])
-def test_a_lost_workers_round_is_retried_and_its_calls_stay_paid(
-    database, experiment, losses, pairs
-):
+def test_a_lost_workers_round_is_retried_and_its_calls_stay_paid(database, loaded, losses, pairs):
     fates = iter([True] * losses)
 
     def meanwhile():
         if next(fates, False):
             raise WorkerLost("a worker was lost")
 
-    register(database, experiment)
-    asyncio.run(run_round(database, experiment, Fickle(experiment, meanwhile)))
+    register(database, loaded)
+    asyncio.run(run_round(database, loaded, Fickle(loaded, meanwhile)))
     status = status_of(database)
     assert (status.epoch.rounds, status.epoch.pairs) == (1, pairs)
     assert status.spend.calls == 32 * losses + 2 * pairs
 
 
-def test_a_round_that_finishes_late_is_not_counted(database, experiment):
-    register(database, experiment)
-    late = Fickle(experiment, lambda: play(database, experiment, 2))
-    assert asyncio.run(run_round(database, experiment, late)) is None
+def test_a_round_that_finishes_late_is_not_counted(database, loaded):
+    register(database, loaded)
+    late = Fickle(loaded, lambda: play(database, loaded, 2))
+    assert asyncio.run(run_round(database, loaded, late)) is None
     assert status_of(database).epoch.pairs == 32
 
 
-def test_a_deposed_leader_cannot_feed_another_experiments_epoch(database, experiment):
-    register(database, replace(experiment, prompts=experiment.prompts[:5]))
-    assert asyncio.run(run_round(database, experiment, Fickle(experiment, list))) is None
+def test_a_deposed_leader_cannot_feed_the_epoch_of_a_changed_policy(database, loaded):
+    register(database, replace(loaded, prompts=loaded.prompts[:5]))
+    assert asyncio.run(run_round(database, loaded, Fickle(loaded, list))) is None
 
 
-def test_writers_side_by_side_lose_no_update_and_share_no_reference(database, experiment):
-    register(database, experiment)
+def test_writers_side_by_side_lose_no_update_and_share_no_reference(database, loaded):
+    register(database, loaded)
     with database.write() as connection:
-        entries = [bank.Entry(experiment.prompts[0], Reply("x"), 0.0)] * 120
+        entries = [bank.BankEntry(loaded.prompts[0], Reply("x"), 0.0)] * 120
         bank.deposit(connection, "shared", entries)
 
     def work(number):
@@ -143,8 +141,8 @@ def contents(location):
 def test_a_state_moves_to_postgres_and_back_whole(cli, postgres, server, tmp_path):
     odd = "nul \x00 lone \ud800 猫"
     keys = {"alerts": [{"type": "webhook", "url": server().url}]}
-    live = load_experiment(write_policy(tmp_path, server(), server(lambda _: odd), **keys))
-    past = load_experiment(write_policy(tmp_path, {"api": "past", "lag": "1h"}, server(), "past"))
+    live = load_policy(write_policy(tmp_path, server(), server(lambda _: odd), **keys))
+    past = load_policy(write_policy(tmp_path, {"api": "past", "lag": "1h"}, server(), "past"))
     old, url = tmp_path / "old", postgres.new_database()
     with closing(Database(old)) as database:
         assert play(database, live, 4).state == "shift" and play(database, past).banked == 16
@@ -186,11 +184,11 @@ def test_a_bad_url_names_the_fix_and_not_the_password(cli, url, status, message)
     assert run.status == status and message in run.err and "secret" not in run.err
 
 
-def test_a_state_by_several_hosts_or_by_keywords(cli, postgres, experiment, tmp_path, monkeypatch):
+def test_a_state_by_several_hosts_or_by_keywords(cli, postgres, loaded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     url = postgres.new_database()
     with closing(Database(url)) as database:
-        play(database, experiment)
+        play(database, loaded)
     several = url.replace("@", f"@127.0.0.1:{free_port()},")
     for location in (several, make_conninfo(url), make_conninfo(several)):
         assert cli("status", "bot", "--json", "--state", location).json["pairs"] == 16
@@ -203,8 +201,8 @@ def test_a_diagnosis_waits_for_no_other_policys_lock(postgres, server, tmp_path)
         tmp_path, server(), server(lambda _: "longer"), diagnosis={"explain": False}
     )
     with closing(Database(postgres.new_database())) as database:
-        play(database, experiment := load_experiment(path), 3)
+        play(database, loaded := load_policy(path), 3)
         with ThreadPoolExecutor(1) as threads, database.write("another"):
-            threads.submit(asyncio.run, diagnose_alert(database, experiment)).result(20)
+            threads.submit(asyncio.run, diagnose_alert(database, loaded)).result(20)
         with database.read() as connection:
             assert incidents.diagnosis(connection, "bot", 1) == {"problems": []}

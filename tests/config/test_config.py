@@ -5,7 +5,7 @@ import pytest
 from monitor import InputError
 from monitor.config.cron import cron_trigger
 from monitor.policy.fingerprint import fingerprint
-from monitor.policy.loaded import load_experiment, load_experiments
+from monitor.policy.loaded import load_policies, load_policy
 from tests.support import dead_endpoint, write_policy
 
 GOOD = """\
@@ -24,7 +24,7 @@ def load(tmp_path):
     def load(old="", new="", encoding="utf-8"):
         path = tmp_path / "bot.yaml"
         path.write_text(GOOD.replace(old, new, 1) if old else GOOD + new, encoding=encoding)
-        return load_experiment(path)
+        return load_policy(path)
 
     return load
 
@@ -89,17 +89,17 @@ def test_a_misplaced_secret_is_not_repeated(load):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_scalars_mean_what_people_mean(load, encoding):
     rows = "[{prompt: Is it é, expected: no}, {prompt: Agent, expected: 007}]\nalpha: 1e-3"
-    experiment = load("builtin:starter", rows, encoding)
-    assert experiment.policy.alpha == 0.001
-    assert [prompt.expected for prompt in experiment.prompts] == [("no",), ("007",)]
+    loaded = load("builtin:starter", rows, encoding)
+    assert loaded.policy.alpha == 0.001
+    assert [prompt.expected for prompt in loaded.prompts] == [("no",), ("007",)]
 
 
 def test_defaults_and_relative_paths(load, tmp_path):
     (tmp_path / "own.jsonl").write_text('{"prompt": "hi"}\n')
-    experiment = load("builtin:starter", "own.jsonl")
-    behavior = experiment.policy.behaviors[0]
-    assert (experiment.policy.alpha, behavior.name, behavior.direction) == (0.01, "length", "any")
-    assert experiment.prompts[0].text == "hi"
+    loaded = load("builtin:starter", "own.jsonl")
+    behavior = loaded.policy.behaviors[0]
+    assert (loaded.policy.alpha, behavior.name, behavior.direction) == (0.01, "length", "any")
+    assert loaded.prompts[0].text == "hi"
 
 
 def test_match_needs_expected(load):
@@ -111,7 +111,7 @@ def test_two_policies_cannot_share_a_name(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.yaml").write_text(GOOD)
     with pytest.raises(InputError, match=r"b\.yaml:1: name: is also the name in .*a\.yaml"):
-        load_experiments([tmp_path])
+        load_policies([tmp_path])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_two_policies_cannot_share_a_name(tmp_path):
         ("builtin:starter", "[hi]", False),
     ],
 )
-def test_only_the_experiment_is_in_the_fingerprint(load, old, new, same):
+def test_only_what_is_tested_is_in_the_fingerprint(load, old, new, same):
     assert (fingerprint(load(old, new)) == fingerprint(load())) is same
 
 
@@ -187,7 +187,7 @@ def test_latency_needs_two_live_endpoints_and_failed_does_not(tmp_path):
     def load(scorer):
         behaviors = [{"scorer": scorer, "epsilon": 0.1}]
         path = write_policy(tmp_path, {"api": "recorded"}, dead_endpoint(), behaviors=behaviors)
-        return load_experiment(path)
+        return load_policy(path)
 
     assert load("failed").scorers
     with pytest.raises(InputError, match="needs two live endpoints"):

@@ -13,14 +13,14 @@ from transformers import BatchEncoding
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from monitor.daemon.scheduler.pacing import Pace, spread
-from monitor.daemon.service import Daemon, Options
+from monitor.daemon.service import Daemon, DaemonOptions
 from monitor.domain.messages import Prompt
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.http import connections
 from monitor.metrics.collector import PolicyCollector
 from monitor.metrics.exposition import Exposition
 from monitor.models.batching import Batcher
-from monitor.policy.loaded import load_experiment, load_experiments
+from monitor.policy.loaded import load_policies, load_policy
 from monitor.rounds.registration import register
 from monitor.store import epochs, fleet, views
 from monitor.store.database import Database
@@ -38,13 +38,13 @@ def test_the_fleets_shares_never_sum_past_one():
 def test_every_epoch_takes_the_next_share_of_the_fleets_alpha(database, server, tmp_path, cli):
     def policy(name, fleet_alpha=0.05, **keys):
         path = write_policy(tmp_path, server(), server(lambda _: "longer"), name, **keys)
-        return replace(load_experiment(path), fleet_alpha=fleet_alpha)
+        return replace(load_policy(path), fleet_alpha=fleet_alpha)
 
     with database.write() as connection:
         fleet.open_sequence(connection, 2)
     bot, alone = policy("bot"), policy("alone", None)
-    for experiment in (bot, policy("strict", alpha=1e-6), alone, bot):
-        register(database, experiment)
+    for loaded in (bot, policy("strict", alpha=1e-6), alone, bot):
+        register(database, loaded)
     cli("ack", "bot", "--restart", "--state", database.location)
     with database.write() as connection:
         fleet.open_sequence(connection, 5000)  # a later, larger fleet goes on in the same sequence
@@ -62,11 +62,11 @@ def test_rounds_are_spread_over_their_interval(tmp_path, server):
     one = server()
     for number in range(20):
         write_policy(tmp_path, one, one, f"p{number:02}", schedule={"every": "1m"})
-    experiments = load_experiments([tmp_path])
-    paces = list(spread(experiments).values())
+    policies = load_policies([tmp_path])
+    paces = list(spread(policies).values())
     assert paces[0] == Pace(0, 0) and max(pace.first for pace in paces) < 2
     assert np.diff([pace.phase for pace in paces]) == pytest.approx(3)
-    assert all(experiment.prompts is experiments[0].prompts for experiment in experiments)
+    assert all(loaded.prompts is policies[0].prompts for loaded in policies)
 
 
 def test_rescheduling_keeps_a_policys_place_in_its_interval():
@@ -89,7 +89,7 @@ def test_stuck_scorers_and_endpoints_starve_no_other_policy(tmp_path, server):
         )
     write_policy(tmp_path, slow, slow, "b")
     write_policy(tmp_path, quick, quick, "healthy")
-    experiments, database = load_experiments([tmp_path]), Database(tmp_path / "state")
+    policies, database = load_policies([tmp_path]), Database(tmp_path / "state")
     import stuck
 
     def observe(daemon):
@@ -98,9 +98,9 @@ def test_stuck_scorers_and_endpoints_starve_no_other_policy(tmp_path, server):
         wait_for(lambda: status_of(database, "healthy").epoch.pairs > pairs and daemon.missed["b"])
 
     async def run():
-        daemon = Daemon(database, Options())
+        daemon = Daemon(database, DaemonOptions())
         with socket.create_server(("127.0.0.1", 0)) as sock:
-            async with daemon.running(experiments, sock):
+            async with daemon.running(policies, sock):
                 try:
                     await asyncio.to_thread(observe, daemon)
                     assert not status_of(database, "a0").epoch.pairs
@@ -116,7 +116,7 @@ def test_endpoints_share_connections_but_no_cookies(server, tmp_path, monkeypatc
     monkeypatch.setattr(connections, "IDLE_SECONDS", 0.5)
     fake, opened = server(lambda _: Answer(completion("ok"), headers={"set-cookie": "a=b"})), []
     fake.verify_request = lambda request, address: opened.append(request) or True
-    spec = load_experiment(write_policy(tmp_path, fake, fake)).policy.candidate
+    spec = load_policy(write_policy(tmp_path, fake, fake)).policy.candidate
 
     async def run():
         endpoints = [open_endpoint(spec) for _ in range(5)]
@@ -165,7 +165,7 @@ def test_policies_share_batches_and_a_bad_one_fails_alone():
 
 
 def test_metrics_are_written_as_the_client_library_writes_them(database, server, tmp_path):
-    status = play(database, load_experiment(write_policy(tmp_path, server(), server())), 2)
+    status = play(database, load_policy(write_policy(tmp_path, server(), server())), 2)
     odd = replace(status, name='a"b\\c\n', drop_ratio=float("nan"), banked=12_345_678)
     page = Exposition()
     for statuses in ([status, odd], [status, replace(odd, banked=None)], [status]):
@@ -179,8 +179,8 @@ def test_a_policys_mark_changes_with_its_status_alone(database, server, tmp_path
         with database.read() as connection:
             return views.marks(connection, ["bot"])["bot"]
 
-    experiment = load_experiment(write_policy(tmp_path, server(), server(lambda _: "longer")))
-    play(database, experiment, 3)
+    loaded = load_policy(write_policy(tmp_path, server(), server(lambda _: "longer")))
+    play(database, loaded, 3)
     marks = [mark(), mark()]
     for command in (["ack", "bot"], ["pause", "bot", "--for", "1h"]):
         cli(*command, "--state", database.location)

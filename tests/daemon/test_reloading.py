@@ -8,7 +8,7 @@ import pytest
 from monitor.daemon import service
 from monitor.daemon.scheduler import reload
 from monitor.domain.messages import Prompt, Reply
-from monitor.policy.loaded import load_experiment, load_experiments
+from monitor.policy.loaded import load_policies, load_policy
 from monitor.store import bank, epochs
 from monitor.store.database import StoreError
 from tests.support import DaemonThread, alerts_of, play, status_of, wait_for, write_policy
@@ -68,14 +68,14 @@ def test_half_a_prompt_file_begins_no_epoch(database, server, tmp_path, monkeypa
             file.flush()
             time.sleep(1)
             file.writelines([*ROWS[8:], '{"prompt": "one more"}'])
-        wait_for(lambda: len(daemon.daemon._experiments[0].prompts) == 21)
+        wait_for(lambda: len(daemon.daemon._policies[0].prompts) == 21)
     assert status_of(database).epoch.number == 2
 
 
 def test_a_bank_outlasts_a_change_that_is_undone(cli, database, server, tmp_path):
     def banked_with(rows, rounds):
         (tmp_path / "prompts.jsonl").write_text("".join(rows))
-        play(database, load_experiment(path), rounds)
+        play(database, load_policy(path), rounds)
         with database.read() as connection:
             return bank.remaining(connection, bank.past_source("bot"))
 
@@ -142,7 +142,7 @@ def test_each_folder_has_its_own_scorers(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "c")
     monkeypatch.syspath_prepend(tmp_path / "c")  # as `python -m` does
     for order in (1, -1):
-        scorers = [e.scorers["score"] for e in load_experiments(paths[::order])][::order]
+        scorers = [e.scorers["score"] for e in load_policies(paths[::order])][::order]
         assert [own.score_one(Prompt.of("q"), Reply("a")) for own in scorers] == [0, 1, 2]
 
 
@@ -152,7 +152,7 @@ def test_a_scorer_may_import_its_neighbor_in_mid_run(server, tmp_path):
     (path.parent / "checks.py").write_text(
         "def score(*_):\n    return __import__('late_one').VALUE"
     )
-    first, _ = load_experiments([path, with_checks(tmp_path / "b", server(), 1)])
+    first, _ = load_policies([path, with_checks(tmp_path / "b", server(), 1)])
     assert first.scorers["score"].score_one(Prompt.of("q"), Reply("a")) == 7
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from monitor.datasets.export import write_csv
 from monitor.policy.fingerprint import fingerprint
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.registration import register
 from monitor.store import schema
 from tests.support import Answer, DaemonThread, ask, play, wait_for, write_policy
@@ -67,7 +67,7 @@ def test_rotating_a_key_begins_no_epoch_and_stores_none(database, server, tmp_pa
     def policy(key):
         spec = PLACES[place](fake.endpoint(), key)
         judge = {"scorer": "judge", "rubric": "Good?", "endpoint": spec}
-        return load_experiment(write_policy(tmp_path, spec, spec, behaviors=[judge]))
+        return load_policy(write_policy(tmp_path, spec, spec, behaviors=[judge]))
 
     fake = server()
     assert register(database, policy("first-secret")) and not register(database, policy("second"))
@@ -86,7 +86,7 @@ def test_rotating_a_key_begins_no_epoch_and_stores_none(database, server, tmp_pa
 )
 def test_other_settings_still_begin_one(tmp_path, changed):
     spec = {"api": "openai", "url": "http://127.0.0.1:1/v1?v=1", "model": "m"}
-    old, new = (load_experiment(write_policy(tmp_path, spec, s)) for s in (spec, spec | changed))
+    old, new = (load_policy(write_policy(tmp_path, spec, s)) for s in (spec, spec | changed))
     assert fingerprint(old) != fingerprint(new)
 
 
@@ -115,7 +115,7 @@ STORED = {
 def test_an_epoch_of_format_0001_goes_on_unless_its_policy_changed(database, tmp_path, old, new):
     def load(text):
         (tmp_path / "bot.yaml").write_text(text)
-        return load_experiment(tmp_path / "bot.yaml")
+        return load_policy(tmp_path / "bot.yaml")
 
     register(database, load(RELEASED))
     with database.write() as connection:
@@ -145,7 +145,7 @@ def test_behind_nginx_replies_need_the_token(
     database, server, tmp_path, options, directives, status
 ):
     fake = server(lambda _: "private")
-    play(database, load_experiment(path := write_policy(tmp_path, fake, fake)))
+    play(database, load_policy(path := write_policy(tmp_path, fake, fake)))
     with (
         DaemonThread(database, path, **{"token": "sesame", **options}) as daemon,
         nginx(tmp_path, daemon.url, *directives) as url,
@@ -158,7 +158,7 @@ def test_behind_nginx_replies_need_the_token(
 
 
 def test_a_lone_surrogate_that_is_already_stored_can_be_served(database, server, tmp_path):
-    play(database, load_experiment(path := write_policy(tmp_path, server(), server())))
+    play(database, load_policy(path := write_policy(tmp_path, server(), server())))
     with database.write() as connection:
         reply = {"text": "a", "logprobs": [["\ud83d", -1.0]]}
         connection.execute(schema.pairs.update(), {"candidate": reply})

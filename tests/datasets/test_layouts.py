@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from monitor import InputError, Prompt
 from monitor.datasets.prompts import inline_prompts, load_prompts
 from monitor.policy.fingerprint import fingerprint
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import write_policy
 
 SIDE = {"api": "openai", "url": "http://127.0.0.1:1/v1", "model": "m"}
@@ -234,21 +234,21 @@ def test_bad_yaml_is_refused(load, text, message):
 
 
 def test_split_gives_several_answers_and_changes_only_who_uses_it(tmp_path):
-    def experiment(prompts):
-        return load_experiment(write_policy(tmp_path, SIDE, SIDE, prompts=prompts))
+    def loaded(prompts):
+        return load_policy(write_policy(tmp_path, SIDE, SIDE, prompts=prompts))
 
     (tmp_path / "a.csv").write_text("prompt,expected\nCapital?,Bern; Berne;\nColor?,red\n")
-    whole, split = experiment("a.csv"), experiment({"path": "a.csv", "split": ";"})
+    whole, split = loaded("a.csv"), loaded({"path": "a.csv", "split": ";"})
     assert [prompt.expected for prompt in split.prompts] == [("Bern", "Berne"), ("red",)]
     assert whole.prompts[0].expected == ("Bern; Berne;",)
     rows = [
         {"prompt": "Capital?", "expected": "Bern|Berne"},
         {"prompt": "Color?", "expected": "red"},
     ]
-    assert fingerprint(experiment({"rows": rows, "split": "|"})) == fingerprint(split)
-    assert fingerprint(experiment({"path": "a.csv", "split": "|"})) == fingerprint(whole)
+    assert fingerprint(loaded({"rows": rows, "split": "|"})) == fingerprint(split)
+    assert fingerprint(loaded({"path": "a.csv", "split": "|"})) == fingerprint(whole)
     with pytest.raises(InputError, match=r"prompts\.split: is empty"):
-        experiment({"path": "a.csv", "split": ""})
+        loaded({"path": "a.csv", "split": ""})
 
 
 def test_split_on_the_command_line(cli, tmp_path):

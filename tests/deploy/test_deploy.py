@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests import ROOT
 from tests.support.services import program
 
@@ -89,7 +89,7 @@ def test_shipped_policies_load_and_leave_paging_to_the_rules(tmp_path):
     for name, text in read(EXAMPLE)["policies"].items():
         (tmp_path / name).write_text(text)
     for path in [*tmp_path.iterdir(), DEPLOY / "compose/policies/example.yaml"]:
-        assert not load_experiment(path).policy.alerts
+        assert not load_policy(path).policy.alerts
 
 
 def test_chart_lints_and_carries_the_rules_and_dashboards(tmp_path):

@@ -9,7 +9,7 @@ import yaml
 from monitor.diagnosis.diff.compare import compare
 from monitor.diagnosis.diff.spaces import open_space
 from monitor.diagnosis.likelihood.sources import find_sources, open_models
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.models import hub
 from tests.support import write_policy
 from tests.support.echo import echoing, tiny_model
@@ -38,7 +38,10 @@ def models(tmp_path_factory):
 @pytest.mark.slow
 def test_a_fifth_of_a_space_gives_what_enumeration_gives(models, tmp_path):
     words = list("abcdefgh")
-    with open_models(find_sources([models["a"], models["b"]]), Purse(), tmp_path) as (both, cache):
+    with open_models(find_sources([models["a"], models["b"]]), CallBudget(), tmp_path) as (
+        both,
+        cache,
+    ):
         exact = Enumerated(both, both[0].loaded.tokenizer.convert_tokens_to_ids(words), 5)
         rows = []
         for seed in range(4):

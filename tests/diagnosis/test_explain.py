@@ -6,13 +6,13 @@ import re
 import numpy as np
 import pytest
 
-from monitor.diagnosis.explain import Settings, explain_reply, explain_shift, scores
-from monitor.diagnosis.explain.edits import Draft, Edit, edit_distance, word_diff
+from monitor.diagnosis.explain import SearchSettings, explain_reply, explain_shift, scores
+from monitor.diagnosis.explain.edits import Edit, EditablePrompt, edit_distance, word_diff
 from monitor.diagnosis.explain.infill import ModelInfiller
 from monitor.diagnosis.explain.stats import p_differ, p_greater
-from monitor.diagnosis.sampling import Purse, Sampler
+from monitor.diagnosis.sampling import CallBudget, Sampler
 from monitor.domain.messages import Prompt, Reply
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.scorers.fingerprints import Text
 from monitor.scorers.surface import Length
 from tests.support import Answer, asked, dead_endpoint, play, write_policy
@@ -58,9 +58,9 @@ def touchy(text):
 
 
 def shift(reference, candidate, prompt=PROMPT, budget=100, scorer=None, filler=Filler, **settings):
-    purse, models = Purse(budget), [Model(reference), Model(candidate)]
+    purse, models = CallBudget(budget), [Model(reference), Model(candidate)]
     sides = [Sampler("side", model, str(i), purse) for i, model in enumerate(models)]
-    options = {"settings": Settings(**settings), "infiller": filler()}
+    options = {"settings": SearchSettings(**settings), "infiller": filler()}
     result = asyncio.run(explain_shift(*sides, scorer or Length(), [Prompt.of(prompt)], **options))
     assert result["calls"] == sum(len(model.asked) for model in models) <= (budget or 100)
     json.dumps(result, allow_nan=False)
@@ -68,7 +68,7 @@ def shift(reference, candidate, prompt=PROMPT, budget=100, scorer=None, filler=F
 
 
 def single(respond, contrast, budget=100):
-    sampler = Sampler("candidate", Model(respond), "", Purse(budget))
+    sampler = Sampler("candidate", Model(respond), "", CallBudget(budget))
     return asyncio.run(explain_reply(sampler, contrast, Prompt.of(PROMPT), infiller=Filler()))
 
 
@@ -156,7 +156,7 @@ def test_one_model_is_explained_but_its_noise_is_not():
 def test_edits_touch_only_the_last_user_text():
     parts = [{"type": "text", "text": "Don't  stop,\n退款 now"}, {"type": "image_url"}]
     system = {"role": "system", "content": "Be brief."}
-    draft = Draft(Prompt((system, {"role": "user", "content": parts})))
+    draft = EditablePrompt(Prompt((system, {"role": "user", "content": parts})))
     edited = draft.apply((Edit(2, 4, "go"), Edit(0, 1, "Do")))
     assert edited.text == "system: Be brief.\nuser: Do  stop,\ngo now"
     assert edited.messages[1]["content"][1] == parts[1]
@@ -204,7 +204,7 @@ def test_the_command_shows_a_diff_and_escapes_replies(explain, tmp_path):
 def test_takes_the_stored_prompts_that_differ_most(explain, database, tmp_path):
     prompts = [f"Tell me about topic {number}." for number in range(7)] + [PROMPT]
     policy = write_policy(tmp_path, explain.reference, explain.candidate, prompts=prompts)
-    play(database, load_experiment(policy), rounds=3)
+    play(database, load_policy(policy), rounds=3)
     result = explain("--behavior", "length", "--json", prompts=prompts).json
     assert (result["prompt"], result["edited_prompt"]) == (PROMPT, EDITED)
 

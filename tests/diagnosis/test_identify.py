@@ -14,12 +14,12 @@ from monitor.config.endpoint import OpenAISpec
 from monitor.diagnosis.identify import extras, identify_candidate
 from monitor.diagnosis.identify.known import make_plan
 from monitor.diagnosis.identify.local import draw, settled
-from monitor.diagnosis.identify.profiles import Settings, load_genes, profile_of
+from monitor.diagnosis.identify.profiles import ProfileSettings, load_genes, profile_of
 from monitor.diagnosis.identify.run import analyze
 from monitor.diagnosis.identify.scores import ScoreTable, predict_score
-from monitor.diagnosis.identify.similarity import Comparison, compare
+from monitor.diagnosis.identify.similarity import SimilarityMatrix, compare
 from monitor.diagnosis.identify.tree import family_tree, leaves, newick
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.pages.html import render
 from tests.support import asked, dead_endpoint, write_policy
 
@@ -38,7 +38,7 @@ def simulated(family, member=0, seed=0):
     weights = np.exp(logits + np.random.default_rng([family, member]).normal(0, 0.3, (128, 40)))
     rng = random.Random(f"{family} {member} {seed}")
     drawn = [rng.choices(list(map(str, range(40))), row, k=32) for row in weights]
-    return profile_of(dict(zip(GENES, drawn, strict=True)), "test", Settings(mode="chat"))
+    return profile_of(dict(zip(GENES, drawn, strict=True)), "test", ProfileSettings(mode="chat"))
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_families_share_a_branch_and_a_stranger_gets_no_name():
 def test_the_tree_keeps_distances(size, spread):
     places = spread * np.random.default_rng(size).random(size)
     matrix = np.exp(-abs(places[:, None] - places))
-    tree = family_tree(Comparison(list("abcdefg"[:size]), 2, matrix, matrix[None]))
+    tree = family_tree(SimilarityMatrix(list("abcdefg"[:size]), 2, matrix, matrix[None]))
     assert newick(tree).count("(") == size - 1
     depths = {leaf["name"]: leaf["depth"] for leaf in leaves(tree)}
     assert depths == pytest.approx(
@@ -110,11 +110,11 @@ def test_scores_are_predicted_for_families_that_were_left_out():
     matrix = np.exp(-((skill[:, None] - skill) ** 2))
     scores = dict(zip(names[1:], 100 * skill[1:], strict=True))
     table = ScoreTable("score", scores, dict(zip(scores, cycle("abcd"))), 100)
-    prediction = predict_score(Comparison(names, 2, matrix, matrix[None]), table)
+    prediction = predict_score(SimilarityMatrix(names, 2, matrix, matrix[None]), table)
     assert prediction["score"] == pytest.approx(55, abs=2)
     assert prediction["error"] < 2 < 10 < prediction["baseline_error"]
     scores["1"] = 99  # its own score must not reach its prediction
-    again = predict_score(Comparison(names, 2, matrix, matrix[None]), table)
+    again = predict_score(SimilarityMatrix(names, 2, matrix, matrix[None]), table)
     assert again["held_out"]["1"]["predicted"] == prediction["held_out"]["1"]["predicted"]
 
 
@@ -213,7 +213,7 @@ def test_naming_needs_no_extra(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     assert ".[diagnosis]" in scene("--newick", tmp_path / "tree").err
     candidate = OpenAISpec(**scene.fake.endpoint(model="bbbb"))
-    result = asyncio.run(identify_candidate(candidate, tmp_path / "known.yaml", Purse(), 2, 2))
+    result = asyncio.run(identify_candidate(candidate, tmp_path / "known.yaml", CallBudget(), 2, 2))
     assert (result["nearest"], result["tree"]) == ("b", None)
     assert ".[diagnosis]" in render("identify_result.html", identify=result)
 

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from monitor.diagnosis.likelihood.served import align
 from monitor.diagnosis.likelihood.sources import find_sources, open_models
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.errors import InputError, WorkError
 from tests.support import Answer, write_policy
 from tests.support.echo import echoing, tiny_model
@@ -39,7 +39,7 @@ def opened(tmp_path):
                 side = path
             arguments.append(str(side))
         sources = find_sources(arguments, device)
-        with open_models(sources, Purse(budget), tmp_path / "cache") as found:
+        with open_models(sources, CallBudget(budget), tmp_path / "cache") as found:
             yield found
 
     return both

@@ -10,13 +10,13 @@ from hypothesis import given, strategies
 from torch.nn.functional import normalize
 
 from monitor.datasets.corpus import read_corpus
-from monitor.diagnosis.likelihood.base import Scored
+from monitor.diagnosis.likelihood.base import TextLikelihood
 from monitor.diagnosis.slices import words
 from monitor.diagnosis.slices.holdout import cover, hold
 from monitor.diagnosis.slices.search import Items, combine, find_rules, latent_groups
 from monitor.incident.diagnoses import diagnose_alert
 from monitor.models import hub
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import asked, play, write_policy
 from tests.support.echo import tiny_model
 
@@ -61,7 +61,7 @@ def test_words_and_passages_lose_no_text(text, times):
 
 def test_words_are_aligned_across_tokenizers():
     def scored(ends, logprobs):
-        return Scored(np.array(ends), np.array(logprobs, dtype=np.float32))
+        return TextLikelihood(np.array(ends), np.array(logprobs, dtype=np.float32))
 
     text = "So unhappy, it's so"
     first = scored([2, 5, 10, 11, 14, 16, 19], [np.nan, -1, -2, -3, -4, -5, -6])
@@ -129,9 +129,9 @@ def test_a_policys_slices_reach_its_report(cli, database, server, tmp_path):
     keys = {"prompts": "prompts.jsonl", "schedule": {"every": "1m", "pairs": 200}}
     keys["diagnosis"] = {"explain": False, "slices": True}
     policy = write_policy(tmp_path, server(lambda body: "a long answer"), candidate, **keys)
-    play(database, experiment := load_experiment(policy))
+    play(database, loaded := load_policy(policy))
     state = "--state", database.location
-    asyncio.run(diagnose_alert(database, experiment))
+    asyncio.run(diagnose_alert(database, loaded))
     automatic = cli("report", "bot", *state, "--json").json
     [found] = cli("slices", policy, *state, "--json").json["slices"]
     assert automatic["slices"]["slices"] == [found] and not automatic["problems"]

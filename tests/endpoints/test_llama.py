@@ -5,7 +5,7 @@ import json
 import pytest
 
 from monitor.datasets.prompts import inline_prompts
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import ask, play
 from tests.support.llama import (
     CALLING,
@@ -58,5 +58,5 @@ def test_a_rows_format_and_logprobs_reach_the_server(url):
 def test_a_proxy_that_drops_a_chunk_of_arguments_fires(url, database, tmp_path):
     with dropping_proxy(url) as proxy:
         path = streaming_policy(tmp_path, proxy.url, 4, prompts=CALLING, alpha=0.05)
-        status = play(database, load_experiment(path), 15, calls_broke)
+        status = play(database, load_policy(path), 15, calls_broke)
     assert calls_broke(status) and not any(key.startswith("failures") for key in status.totals)

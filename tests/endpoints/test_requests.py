@@ -11,7 +11,7 @@ from monitor.datasets.prompts import inline_prompts, load_prompts
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Failure, Prompt, Reply
 from monitor.policy.fingerprint import fingerprint
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.registration import register
 from monitor.rounds.sources.recorded import baseline_source
 from monitor.store import bank, schema
@@ -46,7 +46,7 @@ def test_settings_are_read_from_any_file_and_survive_an_export(cli, database, se
         cells = (own if isinstance(own, str) else json.dumps(own) for own in ROW.values())
         csv.writer(file).writerows([ROW, cells])
     fake = server()
-    play(database, load_experiment(write_policy(tmp_path, fake, fake, prompts="rows.csv")))
+    play(database, load_policy(write_policy(tmp_path, fake, fake, prompts="rows.csv")))
     assert {k: fake.bodies[0][k] for k in ("response_format", "tool_choice", "temperature")} == {
         "response_format": SHAPE,
         "tool_choice": NAMED,
@@ -93,14 +93,14 @@ def test_logs_and_batches_bring_their_requests_settings(tmp_path, body):
         tmp_path / "log.jsonl", [{"request": body | {"model": "m"}, "response": completion("Yo")}]
     )
     path = write_policy(tmp_path, UNUSED, UNUSED, prompts={"path": name, "logged": True})
-    assert batched.settings == load_experiment(path).prompts[0].settings == wanted
+    assert batched.settings == load_policy(path).prompts[0].settings == wanted
 
 
 def test_only_a_logs_last_turn_was_asked_with_its_settings(tmp_path):
     turns = [{"role": role, "content": role} for role in ("user", "assistant") * 2]
     name = saved(tmp_path / "log.jsonl", [{"messages": turns, "response_format": SHAPE}])
     prompts = {"path": name, "logged": True, "every_turn": True}
-    found = load_experiment(write_policy(tmp_path, UNUSED, UNUSED, prompts=prompts)).prompts
+    found = load_policy(write_policy(tmp_path, UNUSED, UNUSED, prompts=prompts)).prompts
     assert [own.response_format for own in found] == [None, SHAPE]
 
 
@@ -144,7 +144,7 @@ def test_a_column_about_something_else_is_no_setting(tmp_path):
 def test_check_tells_of_a_setting_that_is_not_read(tmp_path, row, logged, name):
     def said(side):
         prompts = {"rows": [row], "logged": logged}
-        return warnings(load_experiment(write_policy(tmp_path, side, side, prompts=prompts)))
+        return warnings(load_policy(write_policy(tmp_path, side, side, prompts=prompts)))
 
     assert f"some rows have {name}, which is not sent" in said(UNUSED)[0]
     assert not said(UNUSED | {"body": {name: 1}})
@@ -152,7 +152,7 @@ def test_check_tells_of_a_setting_that_is_not_read(tmp_path, row, logged, name):
 
 def test_a_row_replaces_the_policy_and_the_endpoint_replaces_both(database, server, tmp_path):
     x, y, row = server(), server(), {"temperature": 0.5, "top_p": 0.5, "stop": None}
-    experiment = load_experiment(
+    loaded = load_policy(
         write_policy(
             tmp_path,
             x,
@@ -161,10 +161,10 @@ def test_a_row_replaces_the_policy_and_the_endpoint_replaces_both(database, serv
             generation={"temperature": 0.1, "top_p": 0.1, "max_tokens": 7, "stop": "END"},
         )
     )
-    play(database, experiment)
+    play(database, loaded)
     sent = [[own.bodies[0].get(key) for key in (*row, "max_tokens")] for own in (x, y)]
     assert sent == [[0.5, 0.5, None, 7], [0.9, 0.5, None, 7]]
-    said = "\n".join(warnings(experiment))
+    said = "\n".join(warnings(loaded))
     assert "candidate.generation.temperature: replaces a row's own temperature in 1 of 1" in said
     assert "generation.top_p: is replaced" in said and "max_tokens" not in said
 
@@ -252,16 +252,18 @@ def test_a_local_model_gives_each_row_its_own_settings():
 
 
 def test_settings_that_an_older_release_did_not_read_begin_no_epoch(database, tmp_path):
-    def experiment(row):
+    def loaded(row):
         path = write_policy(tmp_path, {"api": "recorded"}, UNUSED, prompts=[row])
-        return load_experiment(path)
+        return load_policy(path)
 
-    old, new = experiment({"prompt": "Hi", "tools": ROW["tools"]}), experiment(ROW)
+    old, new = loaded({"prompt": "Hi", "tools": ROW["tools"]}), loaded(ROW)
     assert fingerprint(old) != fingerprint(new)
     register(database, old)
     with database.write() as connection:
         connection.execute(schema.policies.update().values(receivers=None))  # as in format 0001
-        bank.deposit(connection, baseline_source(old), [bank.Entry(old.prompts[0], Reply("a"), 0)])
+        bank.deposit(
+            connection, baseline_source(old), [bank.BankEntry(old.prompts[0], Reply("a"), 0)]
+        )
     assert register(database, new) is None
     with database.read() as connection:
         assert bank.remaining(connection, baseline_source(new)) == 1

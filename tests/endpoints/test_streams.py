@@ -16,7 +16,7 @@ from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.http import connections, receiving, remote
 from monitor.endpoints.http.connections import Broken
 from monitor.endpoints.http.streams import StreamError
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import Answer, DaemonThread, ask, endpoint_spec, play, write_policy
 from tests.support.wires import APIS, EVENTS, RICH, Turn, event, events, pieces, streamed, whole
 
@@ -60,7 +60,9 @@ def read(api, chunks):
                 yield chunk
 
         endpoint = open_endpoint(endpoint_spec({"api": api, "url": "http://h", "model": "m"}))
-        body = receiving.Body(connections.Answer(200, EVENTS, arriving()), 1 << 20, 0.0)
+        body = receiving.ResponseBody(
+            connections.HttpResponse(200, EVENTS, arriving()), 1 << 20, 0.0
+        )
         try:
             assert await body.is_stream()
             return endpoint.parse(
@@ -333,7 +335,9 @@ def test_timing_begins_with_the_first_output(monkeypatch, api):
                 yield chunk
 
         endpoint = open_endpoint(endpoint_spec({"api": api, "url": "http://h", "model": "m"}))
-        body = receiving.Body(connections.Answer(200, EVENTS, arriving()), 1 << 20, 0.0)
+        body = receiving.ResponseBody(
+            connections.HttpResponse(200, EVENTS, arriving()), 1 << 20, 0.0
+        )
         reply = endpoint.parse(await body.put_together(endpoint.stream(), 1 << 20))
         await endpoint.aclose()
         return body.timed(reply, asked=True)
@@ -377,7 +381,7 @@ def test_streams_have_metrics_and_reuse_their_connections(database, server, tmp_
     path = write_policy(
         tmp_path, fake, fake.endpoint(stream=True), schedule={"every": "1h", "pairs": 64}
     )
-    play(database, load_experiment(path))
+    play(database, load_policy(path))
     assert len(opened) < 40
     with DaemonThread(database, path) as daemon:
         for name in ("first_token_seconds", "tokens_per_second"):

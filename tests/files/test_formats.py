@@ -27,7 +27,7 @@ from monitor.datasets.prompts import load_prompts
 from monitor.files import pipes, source
 from monitor.files.formats import jsons, workbook
 from monitor.files.formats import parquet as parquet_format
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.workflows.replay.run import replay
 from tests.support import write_policy
 
@@ -160,7 +160,7 @@ def test_a_policy_keeps_the_prompts_that_came_through_a_pipe(tmp_path):
     os.write(writing, b"One.\nTwo.\n")
     os.close(writing)
     policy = write_policy(tmp_path, SIDE, SIDE, prompts=f"/dev/fd/{reading}")
-    assert [len(load_experiment(policy).prompts) for _ in range(2)] == [2, 2]
+    assert [len(load_policy(policy).prompts) for _ in range(2)] == [2, 2]
     os.close(reading)
 
 

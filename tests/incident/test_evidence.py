@@ -6,7 +6,7 @@ import pytest
 
 from monitor.incident.diagnoses import slice_incident
 from monitor.incident.report import stored_report
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import epochs, evidence, views
 from tests.support import DaemonThread, alerts_of, asked, play, write_policy
 
@@ -21,9 +21,9 @@ def fired(database, server, tmp_path, tags):
     candidate = server(lambda body: "ok" if len(candidate.requests) < 170 else asked(body))
     behaviors = [{"scorer": "length", "epsilon": 0.05, "tags": tags}]
     keys = {"behaviors": behaviors, "schedule": {"every": "1h", "pairs": 48}}
-    experiment = load_experiment(write_policy(tmp_path, server(), candidate, **keys))
-    assert play(database, experiment, 30, lambda status: status.epoch.shifted).epoch.shifted
-    return candidate, experiment
+    loaded = load_policy(write_policy(tmp_path, server(), candidate, **keys))
+    assert play(database, loaded, 30, lambda status: status.epoch.shifted).epoch.shifted
+    return candidate, loaded
 
 
 def figures(found):
@@ -38,23 +38,23 @@ def reported(database):
 @TAGS
 @pytest.mark.slow
 def test_all_agree_at_the_alert_and_a_rollback_neither_adds_nor_takes_away(database, fired):
-    candidate, experiment = fired
+    candidate, loaded = fired
     (alert,) = alerts_of(database)
     told = figures(alert.evidence)
     assert told[0] == alert.evidence["pairs"] - alert.evidence["onset"] > 0
     assert reported(database) == told
 
-    play(database, experiment)
+    play(database, loaded)
     assert reported(database)[0] > told[0]
     told = reported(database)
     candidate.respond = lambda _: "ok"
-    assert play(database, experiment, 40, lambda status: status.epoch.number > 1).epoch.number == 2
+    assert play(database, loaded, 40, lambda status: status.epoch.number > 1).epoch.number == 2
     assert reported(database) == told
     with database.write() as connection:
         epoch = views.epoch(connection, "bot", 1)
         epochs.pause(connection, "bot", 3600, epoch.ended_at)
     assert slice_incident(database, "bot", epoch, None, lambda pairs, _: len(pairs)) == told[0]
-    with DaemonThread(database, experiment.document.path) as daemon:
+    with DaemonThread(database, loaded.document.path) as daemon:
         plot = daemon.client.get("/policies/bot/plots/length.svg?epoch=1").text
     assert re.search(r"over (\d+) pairs", plot)[1] == str(told[0])
 

@@ -85,7 +85,7 @@ def test_it_outlasts_recovery_retention_and_a_later_incident(database, stage):
     over = record(database)
     assert (over.state, over.stop, over.began_at) == ("recovered", during.stop, during.began_at)
     assert over.estimate.change == pytest.approx(during.estimate.change, abs=0.04)
-    assert _differing_most(stage.experiment, "correct", database.location, None)
+    assert _differing_most(stage.loaded, "correct", database.location, None)
 
     stage.candidate.script = serving("v1", 0.0)
     (later,) = stage.play(5).alerts
@@ -160,7 +160,7 @@ def test_it_ends_with_its_policy_and_goes_on_if_that_is_put_back(database, stage
     with database.write() as connection:
         epochs.retire(connection, views.status(connection, "bot"), stage.now)
     assert (record(database).state, record(database).reason) == ("ended", epochs.REMOVED)
-    register(database, stage.experiment)
+    register(database, stage.loaded)
     assert record(database) == before
     assert alerts_of(database)[0].summary == f"bot: {story.summary(before)}"
 

@@ -6,11 +6,11 @@ import shlex
 import pytest
 
 from monitor.diagnosis import contrast
-from monitor.diagnosis.sampling import Purse, open_sampler
+from monitor.diagnosis.sampling import CallBudget, open_sampler
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Pair, Prompt, Reply
 from monitor.incident.diagnoses import diagnose_alert
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import Answer, asked, completion, play, write_policy
 
 pytestmark = pytest.mark.both_stores
@@ -29,11 +29,11 @@ def incident(database, server, tmp_path):
     keys = {"behaviors": [{"scorer": "refusal", "epsilon": 0.05}], "diagnosis": {"budget": 30}}
     spec = candidate.endpoint(headers={"x-key": "hush-hush-hush"})
     path = write_policy(tmp_path, server(), spec, **keys)
-    experiment = load_experiment(path)
-    play(database, experiment, 6)
+    loaded = load_policy(path)
+    play(database, loaded, 6)
     candidate.respond = changed
-    assert play(database, experiment, 14).state == "shift"
-    return candidate, experiment
+    assert play(database, loaded, 14).state == "shift"
+    return candidate, loaded
 
 
 def test_a_report_says_what_changed_and_how_to_see_it_again(
@@ -61,9 +61,9 @@ def test_a_report_says_what_changed_and_how_to_see_it_again(
 
 @pytest.mark.models
 def test_a_policy_diagnoses_once_within_its_budget(cli, database, incident, tmp_path):
-    candidate, experiment = incident
+    candidate, loaded = incident
     for _ in range(2):
-        asyncio.run(diagnose_alert(database, experiment))
+        asyncio.run(diagnose_alert(database, loaded))
     page = tmp_path / "page.html"
     facts = cli("report", "bot", "--json", "--html", page, "--state", database.location).json
     assert 0 < len(candidate.requests) - 320 <= facts["explain"]["calls"] <= 30
@@ -103,15 +103,15 @@ def test_chance_differences_are_not_reported():
 
 def test_paid_samples_outlast_a_failure_and_the_budget_holds(server, tmp_path):
     fake = server(lambda _: "ok" if len(fake.requests) <= 4 else Answer({}, 401))
-    experiment = load_experiment(write_policy(tmp_path, fake, fake.endpoint(concurrency=1)))
+    loaded = load_policy(write_policy(tmp_path, fake, fake.endpoint(concurrency=1)))
 
     def sample(budget):
         async def run():
-            spec, generation = experiment.live["candidate"], experiment.generation("candidate")
+            spec, generation = loaded.live["candidate"], loaded.generation("candidate")
             async with open_sampler("it", spec, generation, purse) as sampler:
                 return await sampler.sample(Prompt.of("q"), 12)
 
-        purse = Purse(budget, tmp_path / "journal")
+        purse = CallBudget(budget, tmp_path / "journal")
         with purse.spending():
             return asyncio.run(run()), purse.calls
 

@@ -16,7 +16,7 @@ from monitor.endpoints.factory import open_endpoint
 from monitor.isolation import host
 from monitor.isolation.guests import Hosts
 from monitor.policy.fingerprint import fingerprint, same_as
-from monitor.policy.loaded import load_experiment, load_experiments
+from monitor.policy.loaded import load_policies, load_policy
 from monitor.rounds.scoring import score_samples
 from monitor.scorers.base import Sample
 from monitor.scorers.registry import configured
@@ -131,7 +131,7 @@ class Folder:
         return write_policy(self.path, *sides, name, behaviors=behaviors, **keys)
 
     def load(self, *given, **keys):
-        return load_experiment(self.write(*given, **keys), hosts=self.hosts)
+        return load_policy(self.write(*given, **keys), hosts=self.hosts)
 
     def pids(self, event):
         lines = (self.path / "events").read_text().splitlines()
@@ -145,9 +145,9 @@ def folder(tmp_path, server, monkeypatch):
     asyncio.run(made.hosts.keep([]))
 
 
-def score(experiment, text, deadline=60, calls=None):
+def score(loaded, text, deadline=60, calls=None):
     samples, calls = [Sample(HI, Reply(text))], [] if calls is None else calls
-    work = score_samples("mine", experiment.scorers["mine"], samples, calls, deadline)
+    work = score_samples("mine", loaded.scorers["mine"], samples, calls, deadline)
     return asyncio.run(work)[0]
 
 
@@ -189,36 +189,36 @@ def test_a_daemon_outlasts_a_regex_and_no_child_outlasts_it(folder, server, stop
     ],
 )
 def test_a_fault_is_named_and_the_next_call_works(folder, monkeypatch, fault, deadline, cause):
-    experiment = folder.load(scorer="checks:Model")
+    loaded = folder.load(scorer="checks:Model")
     monkeypatch.setattr(host, "FROZEN_SECONDS", 3 if "lock" in cause else 60)
     with pytest.raises(WorkError, match=f"the scorer of mine {cause}"):
-        score(experiment, fault, deadline)
+        score(loaded, fault, deadline)
     wait_for(lambda: not alive(folder.pids(fault)[0]))
     monkeypatch.setattr(host, "FROZEN_SECONDS", 60)
-    assert score(experiment, "fine") == 4 and len(folder.pids("load")) == 2
+    assert score(loaded, "fine") == 4 and len(folder.pids("load")) == 2
 
 
 @pytest.mark.slow
 def test_replies_that_crash_a_scorer_take_their_worst_case(folder, database, server):
-    experiment = folder.load(candidate=(candidate := server()))
-    assert play(database, experiment, 4).verdict() == "pass"
+    loaded = folder.load(candidate=(candidate := server()))
+    assert play(database, loaded, 4).verdict() == "pass"
     candidate.respond = lambda _: "crash" if len(candidate.requests) % 16 == 9 else "ok"
-    status = play(database, experiment)
+    status = play(database, loaded)
     assert status.epoch.behaviors[0].evidence.pairs == 80 and status.verdict() == "undecided"
     candidate.respond = lambda _: "crash"
-    assert "no_data" in play(database, experiment, 2).firing
+    assert "no_data" in play(database, loaded, 2).firing
     assert any("the scorer of mine lost its process" in a.summary for a in alerts_of(database))
     candidate.respond = lambda _: "ok"
-    assert "no_data" not in play(database, experiment).firing
+    assert "no_data" not in play(database, loaded).firing
 
 
 def test_policies_share_one_process_through_rounds_errors_and_reloads(folder):
     paths = [folder.write(f"p{n}", "checks:Model", options={"weight": n}) for n in range(5)]
-    first = load_experiments(paths, folder.hosts)
-    assert [score(experiment, "ok") for experiment in first] == [0, 2, 4, 6, 8]
+    first = load_policies(paths, folder.hosts)
+    assert [score(loaded, "ok") for loaded in first] == [0, 2, 4, 6, 8]
     with pytest.raises(WorkError, match=r"the scorer of mine failed.*SystemExit"):
         score(first[0], "exit")
-    again = load_experiments(paths, folder.hosts)
+    again = load_policies(paths, folder.hosts)
     asyncio.run(folder.hosts.keep([guest for policy in again for guest in policy.guests]))
     assert all(map(same_as, first, again)) and score(again[1], "ok") == score(first[1], "ok") == 2
     assert (len(folder.pids("import")), len(folder.pids("load"))) == (1, 5)
@@ -230,7 +230,7 @@ def test_policies_share_one_process_through_rounds_errors_and_reloads(folder):
 def test_those_who_share_a_scorer_lose_nothing_to_anothers_fault(folder, fault):
     *others, bad = (folder.load(n, schedule={"every": 1, "deadline": 4}) for n in ("a", "c", "b"))
     with ThreadPoolExecutor() as pool:
-        waiting = [pool.submit(score, experiment, "wait") for experiment in others]
+        waiting = [pool.submit(score, loaded, "wait") for loaded in others]
         wait_for(lambda: len(folder.pids("wait")) == 2)
         failing = pool.submit(score, bad, fault, 10)
         wait_for(lambda: folder.pids(fault))
@@ -238,11 +238,11 @@ def test_those_who_share_a_scorer_lose_nothing_to_anothers_fault(folder, fault):
         assert [call.result() for call in waiting] == [4, 4]
         assert isinstance(failing.exception(), WorkError)
     for _ in range(2):  # it may take one more fault to part them all
-        assert [score(experiment, "ok") for experiment in others] == [2, 2]
+        assert [score(loaded, "ok") for loaded in others] == [2, 2]
         imports = len(folder.pids("import"))
         with pytest.raises(WorkError):
             score(bad, "crash")
-    assert [score(experiment, "ok") for experiment in others] == [2, 2]
+    assert [score(loaded, "ok") for loaded in others] == [2, 2]
     assert len(folder.pids("import")) == imports + 1
 
 
@@ -272,7 +272,7 @@ def test_a_reload_goes_past_a_frozen_scorer_and_ends_its_old_process(folder, dat
 def test_a_stand_in_has_all_that_its_scorer_has(folder, database, server):
     keys = {"prompts": ["Hi?", "skip this"], "candidate": server(lambda _: "xyz")}
     hosted = folder.load(scorer="checks:Picky", **keys)
-    here = load_experiment(hosted.document.path)
+    here = load_policy(hosted.document.path)
     scorer = hosted.scorers["mine"]
     assert fingerprint(hosted) == fingerprint(here)
     assert (scorer.yes_no(), scorer.flags_faults, scorer.scoring_version) == (True, True, 4)
@@ -286,8 +286,8 @@ def test_a_stand_in_has_all_that_its_scorer_has(folder, database, server):
 
 def test_a_scorers_judge_is_asked_through_the_daemon(folder, server):
     calls, judge = [], server(lambda _: "seven")
-    experiment = folder.load(scorer="checks:Judged", options={"url": f"{judge.url}/v1"})
-    assert score(experiment, "ok", calls=calls) == 5 and len(calls) == 1
+    loaded = folder.load(scorer="checks:Judged", options={"url": f"{judge.url}/v1"})
+    assert score(loaded, "ok", calls=calls) == 5 and len(calls) == 1
 
 
 def test_a_plugin_has_one_process_for_all_folders(folder, tmp_path, monkeypatch):
@@ -298,7 +298,7 @@ def test_a_plugin_has_one_process_for_all_folders(folder, tmp_path, monkeypatch)
     for name in "ab":
         (tmp_path / name).mkdir()
         path = folder.write(name, "plugged").rename(tmp_path / name / "bot.yaml")
-        assert score(load_experiment(path, hosts=folder.hosts), "ok") == 2
+        assert score(load_policy(path, hosts=folder.hosts), "ok") == 2
     assert len(folder.pids("import")) == 1
 
 
@@ -318,11 +318,11 @@ def test_bad_code_is_refused_with_its_place(folder):
 @pytest.mark.parametrize(("fault", "reason"), [("regex", "timeout"), ("crash", "exception")])
 def test_an_endpoints_fault_is_one_lost_reply(folder, fault, reason):
     async def ask(text):
-        endpoint = open_endpoint(experiment.policy.candidate)
+        endpoint = open_endpoint(loaded.policy.candidate)
         await endpoint.prepare()
         return await endpoint.ask(Prompt.of(text))
 
-    experiment = folder.load(candidate={"api": "python", "call": "checks:answer", "timeout": 2})
+    loaded = folder.load(candidate={"api": "python", "call": "checks:answer", "timeout": 2})
     lost = asyncio.run(ask(fault))
     assert (lost.kind, lost.reason) == ("lost", reason)
     assert asyncio.run(ask("ok")).text == "ok" and len(folder.pids(fault)) == 1

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from monitor.alerts.wording import example_lines
 from monitor.domain.evidence import Evidence
 from monitor.domain.examples import call_text, reply_excerpts
-from monitor.domain.excerpts import Alignment, Span, excerpts
+from monitor.domain.excerpts import Alignment, TextRange, excerpts
 from monitor.domain.messages import Pair, Prompt, Reply, ToolCall
 from monitor.domain.status import BehaviorStatus
 from monitor.domain.text import one_line, readable
@@ -69,9 +69,12 @@ def test_what_is_aligned_as_equal_is_equal(passages, limit):
     aligned = Alignment(x, y)
     ends = [0, *(end for change in aligned.changes for end in change), aligned.width]
     assert ends == sorted(ends) and bool(aligned.changes) == (x != y)
-    for columns in map(Span, ends[::2], ends[1::2]):
+    for columns in map(TextRange, ends[::2], ends[1::2]):
         assert x[slice(*aligned.span(0, columns))] == y[slice(*aligned.span(1, columns))]
-    assert [aligned.span(n, Span(0, aligned.width)) for n in (0, 1)] == [(0, len(x)), (0, len(y))]
+    assert [aligned.span(n, TextRange(0, aligned.width)) for n in (0, 1)] == [
+        (0, len(x)),
+        (0, len(y)),
+    ]
     assert all(len(text) <= limit for text in excerpts(x, y, limit, ("17", "東京")))
     assert len(set(excerpts(x, x, limit))) == 1
     example_of(Pair(PROMPT, Reply(x), Reply(y)), "it")

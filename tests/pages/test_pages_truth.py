@@ -11,7 +11,7 @@ import pytest
 import monitor
 from monitor.domain.messages import Failure
 from monitor.incident.report import stored_report
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.pages.test_pages import OVERFLOWS, follow, found, texts
 from tests.support import wait_for, write_policy
 from tests.support.scripted import (
@@ -44,8 +44,8 @@ def build(database, folder):
     def stage(name, behavior, script):
         keys = {"prompts": prompts, "behaviors": [behavior]}
         keys["schedule"] = {"every": 60, "pairs": 32, "follow_up": 0}
-        experiment = load_experiment(write_policy(folder, UNUSED, UNUSED, name, **keys))
-        return Stage(database, experiment, script, 0, start)
+        loaded = load_policy(write_policy(folder, UNUSED, UNUSED, name, **keys))
+        return Stage(database, loaded, script, 0, start)
 
     old = stage("old-model", CORRECT | {"direction": "any"}, answering())
     old.reference.script = falling(old.reference, 50)
@@ -65,7 +65,7 @@ def build(database, folder):
         broad.candidate.script = answering(accuracy)
         broad.play(rounds, until=never)
 
-    canary = Feed(database, load_experiment(traffic_policy(folder, "canary", name="votes")))
+    canary = Feed(database, load_policy(traffic_policy(folder, "canary", name="votes")))
     for _ in range(4):
         posted = rows(20) + rows(20, "candidate", 0)
         canary.post([{key: row[key] for key in ("id", "side", "scores")} for row in posted])

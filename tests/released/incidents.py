@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from monitor.domain.messages import SIDES
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests.support import write_policy
 from tests.support.scripted import (
@@ -39,8 +39,8 @@ def visit(feed, users, turn="first"):
 
 
 def canary(database, folder, **keys):
-    experiment = load_experiment(folder / "canary.yaml")
-    return Feed(database, replace(experiment, queue_secret="token"), **keys)
+    loaded = load_policy(folder / "canary.yaml")
+    return Feed(database, replace(loaded, queue_secret="token"), **keys)
 
 
 def write(folder):
@@ -50,7 +50,7 @@ def write(folder):
     with closing(Database(folder / "state")) as database:
         for name, (reference, behavior, then) in POLICIES.items():
             path = write_policy(folder, reference, UNUSED, name, behaviors=[behavior], **keys)
-            stage = Stage(database, load_experiment(path), GOOD)
+            stage = Stage(database, load_policy(path), GOOD)
             assert not stage.play(30).alerts
             if then:
                 stage.candidate.script = then

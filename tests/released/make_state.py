@@ -98,9 +98,9 @@ def scripted_models():
 
 def next_rounds(database, models, name):
     """Plays two rounds of a policy in the current folder, and gives what they stored."""
-    experiment, found = load_policy(Path(f"policies/{name}.yaml").resolve()), []
+    loaded, found = load_policy(Path(f"policies/{name}.yaml").resolve()), []
     for models.round in 101, 102:
-        epoch = play(database, experiment).epoch
+        epoch = play(database, loaded).epoch
         pairs = sa.select(schema.pairs).filter_by(policy=name, epoch=epoch.number)
         pairs = pairs.filter_by(round=epoch.rounds).order_by("position")
         with database.read() as connection:

@@ -16,7 +16,7 @@ import monitor
 from monitor.cli.main import app
 from monitor.config.policy import Policy
 from monitor.daemon.http.routes import build_app
-from monitor.metrics.collector import DaemonCollector, PolicyCollector, Process
+from monitor.metrics.collector import DaemonCollector, DaemonFigures, PolicyCollector
 from monitor.scorers.registry import BUILTIN, find_scorer
 
 
@@ -35,7 +35,7 @@ def routes():
 
 
 def metrics():
-    process = Process(True, True, 0, {}, workers=1)
+    process = DaemonFigures(True, True, 0, {}, workers=1)
     for family in (*PolicyCollector(list).collect(), *DaemonCollector(lambda: process).collect()):
         yield f"metric {family.type} {family.name}{{{','.join(family._labelnames)}}}"
 

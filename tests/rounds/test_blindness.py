@@ -11,7 +11,7 @@ import pytest
 from monitor.daemon import service
 from monitor.daemon.scheduler import admission, supervisor, watchdog
 from monitor.domain import threads
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds import executor
 from monitor.rounds.stages import bet as bets
 from monitor.rounds.stages import score as grading
@@ -67,7 +67,7 @@ def own(server, tmp_path):
         (tmp_path / "fickle.py").write_text(SCORER)
         fake, mine = server(), {**LENGTH, "name": "own", "scorer": "fickle:Own", "tags": list(tags)}
         path = write_policy(tmp_path, fake, fake, behaviors=[*others, mine], **keys)
-        return fake, load_experiment(path), sys.modules["fickle"]
+        return fake, load_policy(path), sys.modules["fickle"]
 
     return make
 
@@ -95,12 +95,12 @@ def impatient(monkeypatch):
     ],
 )
 def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
-    fake, experiment, module = own()
-    assert play(database, experiment, 4).verdict() == "pass"
+    fake, loaded, module = own()
+    assert play(database, loaded, 4).verdict() == "pass"
     module.fault, paid = fault, len(fake.requests)
     if fault in ("sleep", "spin"):
         request.getfixturevalue("impatient")
-    status = play(database, experiment, 4)
+    status = play(database, loaded, 4)
     assert (status.state, status.verdict(), status.firing) == ("no_data", "undecided", {"no_data"})
     assert cause in alerts_of(database)[0].summary
     assert len(fake.requests) - paid == (0 if fault == "load" else 32 + 3 * 2)
@@ -111,31 +111,31 @@ def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
         )
     monkeypatch.undo()
     module.fault = None
-    status = play(database, experiment)
+    status = play(database, loaded)
     assert (status.state, status.firing, status.epoch.number) == ("watching", set(), 1)
 
 
 def test_a_probe_tries_the_scorer_that_failed(database, own):
-    fake, experiment, module = own(LENGTH, tags=["science"], schedule={"every": 1, "pairs": 32})
+    fake, loaded, module = own(LENGTH, tags=["science"], schedule={"every": 1, "pairs": 32})
     module.fault = "raise"
-    assert play(database, experiment, 5).firing == {"no_data"} and len(fake.requests) == 64 + 4 * 2
+    assert play(database, loaded, 5).firing == {"no_data"} and len(fake.requests) == 64 + 4 * 2
 
 
 def test_replies_that_hang_a_scorer_take_their_worst_case(database, own, impatient):
-    fake, experiment, _ = own()
-    seen = play(database, experiment, 2).epoch.pairs
+    fake, loaded, _ = own()
+    seen = play(database, loaded, 2).epoch.pairs
     fake.respond = lambda _: "poison" if len(fake.requests) % 32 == 9 else "ok"
-    (behavior,) = play(database, experiment).epoch.behaviors
+    (behavior,) = play(database, loaded).epoch.behaviors
     assert behavior.evidence.pairs == seen + 16 and behavior.losses > 0.5
 
 
 def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_path, monkeypatch):
-    def bet(experiment, plan, *rest):
-        return real(experiment, plan, *rest) if plan.probe else 1 / 0
+    def bet(loaded, plan, *rest):
+        return real(loaded, plan, *rest) if plan.probe else 1 / 0
 
     real, fake = bets._update, server()
     monkeypatch.setattr(bets, "_update", bet)
-    status = play(database, load_experiment(write_policy(tmp_path, fake, fake)), 5)
+    status = play(database, load_policy(write_policy(tmp_path, fake, fake)), 5)
     assert status.firing == {"no_data"} and "ZeroDivisionError" in status.last_error
     assert len(fake.requests) == 2 * (16 + 16 + 4 + 1 + 1) + 2 * 4
 
@@ -144,9 +144,9 @@ def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_pat
     "stage", ["stages.draw.draw", "sides.admit", "stages.score.score_pairs", "stages.bet._update"]
 )
 def test_a_crash_in_any_stage(database, server, tmp_path, monkeypatch, stage):
-    experiment = load_experiment(write_policy(tmp_path, server(), server()))
+    loaded = load_policy(write_policy(tmp_path, server(), server()))
     monkeypatch.setattr(f"monitor.rounds.{stage}", lambda *_, **__: [][0])
-    assert play(database, experiment, 3).firing == {"no_data"}
+    assert play(database, loaded, 3).firing == {"no_data"}
     assert "failed with IndexError" in alerts_of(database)[0].summary
 
 
@@ -154,16 +154,16 @@ def test_betting_has_a_deadline(database, server, tmp_path, monkeypatch):
     within = bets.within
     monkeypatch.setattr(bets, "_update", lambda *_: time.sleep(3600))
     monkeypatch.setattr(bets, "within", lambda _, *rest: within(0.2, *rest))
-    status = play(database, load_experiment(write_policy(tmp_path, server(), server())))
+    status = play(database, load_policy(write_policy(tmp_path, server(), server())))
     assert (status.state, status.last_error) == ("no_data", "betting did not end within 0.2 s")
 
 
 def test_a_saved_state_that_cannot_be_read(database, server, tmp_path):
     fake = server()
-    play(database, experiment := load_experiment(write_policy(tmp_path, fake, fake)))
+    play(database, loaded := load_policy(write_policy(tmp_path, fake, fake)))
     with database.write() as connection:
         connection.execute(schema.test_states.update(), {"state": b"torn"})
-    assert play(database, experiment, 4).firing == {"no_data"} and len(fake.requests) == 64 + 3 * 2
+    assert play(database, loaded, 4).firing == {"no_data"} and len(fake.requests) == 64 + 3 * 2
 
 
 @pytest.mark.parametrize("dead", [0, 1])
@@ -172,25 +172,25 @@ def test_a_dead_side_is_probed_alone_until_it_answers(database, server, tmp_path
     sides = [server(), server()]
     sides[dead].respond = lambda _: answer
     specs = (side.endpoint(retries=0) for side in sides)
-    experiment = load_experiment(write_policy(tmp_path, *specs, budget={"calls": 80}))
-    assert play(database, experiment, 8).firing == {"no_data"}
+    loaded = load_policy(write_policy(tmp_path, *specs, budget={"calls": 80}))
+    assert play(database, loaded, 8).firing == {"no_data"}
     assert (len(sides[dead].requests), len(sides[1 - dead].requests)) == (16 + 7, 16)
     sides[dead].respond = lambda _: "ok"
-    status = play(database, experiment)
+    status = play(database, loaded)
     assert (status.state, status.epoch.pairs, status.firing) == ("watching", 16, set())
 
 
 def test_a_side_that_comes_back_blocking_everything_is_a_shift(database, server, tmp_path):
     candidate = server(lambda _: Answer({}, 401))
-    play(database, experiment := load_experiment(write_policy(tmp_path, server(), candidate)), 2)
+    play(database, loaded := load_policy(write_policy(tmp_path, server(), candidate)), 2)
     candidate.respond = lambda _: Answer({"error": {"code": "content_filter"}}, 400)
-    assert play(database, experiment, 3).state == "shift"
+    assert play(database, loaded, 3).state == "shift"
 
 
 def test_running_out_of_budget_does_not_resolve_no_data(database, server, tmp_path):
     dead = server(lambda _: BROKEN).endpoint(retries=0)
     path = write_policy(tmp_path, server(), dead, budget={"calls": 36})
-    status = play(database, load_experiment(path), 9)
+    status = play(database, load_policy(path), 9)
     assert (status.idle, status.firing) == ("budget_spent", {"no_data"})
     assert status.last_error.startswith("candidate: server_error")
 
@@ -251,10 +251,10 @@ def test_a_store_that_takes_no_writes(tmp_path, watched, monkeypatch):
 
 
 def test_a_round_that_never_ends_and_a_daemon_that_is_gone(cli, database, own, monkeypatch):
-    _, experiment, _ = own()
-    with DaemonThread(database, experiment.document.path) as daemon:
+    _, loaded, _ = own()
+    with DaemonThread(database, loaded.document.path) as daemon:
         wait_for(lambda: daemon.policy()["state"] == "watching")
-        monkeypatch.setattr(type(experiment.policy), "patience", lambda *_: 1.5)
+        monkeypatch.setattr(type(loaded.policy), "patience", lambda *_: 1.5)
         seen = daemon.policy()["rounds"]
         wait_for(lambda: daemon.policy()["rounds"] > seen + 1)
         monkeypatch.setattr(executor, "load_scorers", lambda *_, **__: asyncio.sleep(3600))

@@ -82,10 +82,10 @@ def test_they_leave_the_budget_that_the_days_rounds_need(staged):
 def test_a_pause_stops_them(staged):
     stage = with_broken_tag(staged, **WARY)
     stage.play(9, until=lambda result: result.health.follow_up)
-    assert plan_follow_up(stage.database, stage.experiment, stage.now)
+    assert plan_follow_up(stage.database, stage.loaded, stage.now)
     with stage.database.write("bot") as connection:
         epochs.pause(connection, "bot", 60, stage.now)
-    assert not plan_follow_up(stage.database, stage.experiment, stage.now)
+    assert not plan_follow_up(stage.database, stage.loaded, stage.now)
 
 
 def test_one_that_dies_has_not_happened_and_the_next_process_goes_on(staged, monkeypatch):
@@ -94,10 +94,10 @@ def test_one_that_dies_has_not_happened_and_the_next_process_goes_on(staged, mon
     before = stage.status
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(rounds, "commit", lambda *_: 1 / 0)
-        asyncio.run(rounds.run_follow_up(stage.database, stage.experiment, stage.sides))
+        asyncio.run(rounds.run_follow_up(stage.database, stage.loaded, stage.sides))
     stage = with_broken_tag(staged, **WARY)
     assert stage.status.epoch == before.epoch
-    asyncio.run(rounds.run_follow_up(stage.database, stage.experiment, stage.sides))
+    asyncio.run(rounds.run_follow_up(stage.database, stage.loaded, stage.sides))
     assert stage.status.vitals.followed > before.vitals.followed
 
 

@@ -9,7 +9,7 @@ import pytest
 from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.domain.evidence import Tolerance
 from monitor.policy import grouping
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import DaemonThread, alerts_of, asked, wait_for, write_policy
 from tests.support.scripted import (
     BY_TAG,
@@ -164,7 +164,7 @@ def test_topics_are_named_by_their_words_whatever_the_files_order(tmp_path):
     def groups(seed, **keys):
         behaviors = [BY_TAG | {"by": "topic", "topics": 3}]
         keys |= {"prompts": about_subjects(tmp_path, seed), "behaviors": behaviors}
-        return load_experiment(write_policy(tmp_path, UNUSED, UNUSED, **keys)).groups["correct"]
+        return load_policy(write_policy(tmp_path, UNUSED, UNUSED, **keys)).groups["correct"]
 
     found = groups(0)
     assert found == groups(1) and [len(own) for own in found.values()] == [20] * 3

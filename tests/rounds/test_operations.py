@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from monitor.datasets.pairs import PairFile
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import outbox, retention, rounds, views
 from monitor.store.database import Database
 from monitor.store.schema import metadata
@@ -22,34 +22,34 @@ pytestmark = pytest.mark.both_stores
 def setup(server, tmp_path):
     def make(respond=lambda _: "ok", **keys):
         candidate = server(respond)
-        return candidate, load_experiment(write_policy(tmp_path, server(), candidate, **keys))
+        return candidate, load_policy(write_policy(tmp_path, server(), candidate, **keys))
 
     return make
 
 
 def test_no_data_waits_then_alerts_then_resolves(database, setup):
-    candidate, experiment = setup(lambda _: Answer({}, 401))
-    assert not play(database, experiment, 2).firing
-    assert play(database, experiment).firing == {"no_data"}
+    candidate, loaded = setup(lambda _: Answer({}, 401))
+    assert not play(database, loaded, 2).firing
+    assert play(database, loaded).firing == {"no_data"}
     candidate.respond = lambda _: "ok"
-    assert not play(database, experiment).firing
+    assert not play(database, loaded).firing
 
 
 def test_a_high_drop_rate_is_an_alert_of_its_own(database, setup):
     calls = itertools.count()
-    _, experiment = setup(lambda _: REJECTED if next(calls) % 2 else "ok")
-    status = play(database, experiment, 5)
+    _, loaded = setup(lambda _: REJECTED if next(calls) % 2 else "ok")
+    status = play(database, loaded, 5)
     assert (status.state, status.firing) == ("watching", {"drop_rate"})
 
 
 def test_a_pause_asks_nothing_and_silences_no_data(cli, database, setup):
-    candidate, experiment = setup(lambda _: Answer({}, 401))
-    play(database, experiment, 3)
+    candidate, loaded = setup(lambda _: Answer({}, 401))
+    play(database, loaded, 3)
     assert cli("pause", "bot", "--for", "1h", "--state", database.location).status == 0
-    status = play(database, experiment, 2)
+    status = play(database, loaded, 2)
     assert (status.idle, status.firing, len(candidate.requests)) == ("paused", set(), 16 + 2)
     cli("pause", "bot", "--for", "0", "--state", database.location)
-    assert play(database, experiment).idle is None and len(candidate.requests) == 16 + 3
+    assert play(database, loaded).idle is None and len(candidate.requests) == 16 + 3
 
 
 def test_severity_chooses_routes_and_begins_no_epoch(database, setup, tmp_path):
@@ -57,12 +57,12 @@ def test_severity_chooses_routes_and_begins_no_epoch(database, setup, tmp_path):
         {"type": "webhook", "url": "http://127.0.0.1:1", "severities": [s], "name": s}
         for s in ("page", "ticket")
     ]
-    candidate, experiment = setup(alerts=routes)
-    play(database, experiment)
+    candidate, loaded = setup(alerts=routes)
+    play(database, loaded)
     path = tmp_path / "bot.yaml"
     path.write_text(path.read_text().replace("epsilon:", "severity: ticket\n  epsilon:"))
     candidate.respond = lambda _: "changed"
-    assert play(database, load_experiment(path), 4).epoch.number == 1
+    assert play(database, load_policy(path), 4).epoch.number == 1
     with database.read() as connection:
         assert [delivery.route for delivery in outbox.next_deliveries(connection)] == ["ticket"]
 
@@ -71,8 +71,8 @@ def test_severity_chooses_routes_and_begins_no_epoch(database, setup, tmp_path):
 def test_private_text_stays_out(database, setup, key):
     calls = itertools.count(1)
     echo = Answer({"error": "about the private reply"}, 400)
-    _, experiment = setup(lambda _: "private" if next(calls) % 16 else echo, privacy={key: False})
-    assert play(database, experiment, 4).state == "shift"
+    _, loaded = setup(lambda _: "private" if next(calls) % 16 else echo, privacy={key: False})
+    assert play(database, loaded, 4).state == "shift"
     with database.read() as connection:
         stored = {name: connection.execute(t.select()).all() for name, t in metadata.tables.items()}
     tables = {name for name, rows in stored.items() if "private" in repr(list(map(tuple, rows)))}
@@ -84,11 +84,11 @@ def test_retention_spares_the_test_and_the_evidence(database, setup, monkeypatch
         monkeypatch.setattr(f"monitor.{module}.CONTEXT_PAIRS", 10)
     monkeypatch.setattr("monitor.store.evidence.MAX_PAIRS", 50)
     monkeypatch.setattr(retention, "BATCH", 25)
-    candidate, experiment = setup()
-    play(database, experiment, 5)
+    candidate, loaded = setup()
+    play(database, loaded, 5)
     candidate.respond = lambda _: "changed"
-    fired = play(database, experiment, 9, until=lambda status: status.state == "shift").epoch.pairs
-    before = play(database, experiment, 5)
+    fired = play(database, loaded, 9, until=lambda status: status.state == "shift").epoch.pairs
+    before = play(database, loaded, 5)
 
     def prune(*limits):
         with database.write() as connection:
@@ -102,7 +102,7 @@ def test_retention_spares_the_test_and_the_evidence(database, setup, monkeypatch
     assert prune(0, 20) == [*evidence, *range(fired + 61, fired + 81)]
     assert prune(time.time() + 1, 1000) == evidence
     assert status_of(database) == before
-    assert play(database, experiment).epoch.pairs == fired + 96
+    assert play(database, loaded).epoch.pairs == fired + 96
 
 
 TEXTS = ["=1+1", " @SUM(A1)", "'quoted", "-5", "", 'a,"b"\n;=c', "猫 😀"]
@@ -111,8 +111,8 @@ TEXTS = ["=1+1", " @SUM(A1)", "'quoted", "-5", "", 'a,"b"\n;=c', "猫 😀"]
 @pytest.mark.parametrize("name", ["pairs.csv", "pairs.jsonl"])
 def test_export_replays_to_the_same_evidence(cli, database, setup, tmp_path, name):
     rng = random.Random(0)
-    _, experiment = setup(lambda _: rng.choice([*TEXTS, REJECTED]), alpha=0.05)
-    evidence = play(database, experiment, 4).epoch.behaviors[0].evidence
+    _, loaded = setup(lambda _: rng.choice([*TEXTS, REJECTED]), alpha=0.05)
+    evidence = play(database, loaded, 4).epoch.behaviors[0].evidence
     texts, scores = tmp_path / name, tmp_path / f"scores-{name}"
     export = ["export", "bot", "--state", database.location, "--out"]
     assert cli(*export, texts).status == cli(*export, scores, "--behavior", "length").status == 0
@@ -120,7 +120,7 @@ def test_export_replays_to_the_same_evidence(cli, database, setup, tmp_path, nam
         replayed = cli("replay", *flags, "--epsilon", 0.05, "--json").json
         assert (replayed["log_wealth"], replayed["pairs"]) == (evidence.log_wealth, evidence.pairs)
     prompts = [p.prompt for _, p in PairFile(texts).replies()]
-    assert all(prompt in experiment.prompts for prompt in prompts)
+    assert all(prompt in loaded.prompts for prompt in prompts)
     assert cli(*export, texts).status == 2  # never overwrites
     if name.endswith("csv"):
         with texts.open(encoding="utf-8-sig", newline="") as file:
@@ -129,11 +129,11 @@ def test_export_replays_to_the_same_evidence(cli, database, setup, tmp_path, nam
 
 
 def test_a_backup_restores(cli, database, setup, tmp_path):
-    _, experiment = setup(lambda _: "changed")
-    saved = play(database, experiment, 3)
+    _, loaded = setup(lambda _: "changed")
+    saved = play(database, loaded, 3)
     assert cli("backup", tmp_path / "copy", "--state", database.location).status == 0
-    original = play(database, experiment)
+    original = play(database, loaded)
     with closing(Database(tmp_path / "copy", create=False)) as copy:
         assert status_of(copy) == saved
-        assert play(copy, experiment).epoch == original.epoch
+        assert play(copy, loaded).epoch == original.epoch
     assert cli("backup", tmp_path / "copy", "--state", database.location).status == 2

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from monitor.domain.messages import outcome_from_json
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.stages.plan import plan_round
 from monitor.store import outbox, schema, views
 from tests.support import REJECTED, Answer, asked, completion, play, write_policy
@@ -38,47 +38,47 @@ def recorded(cli, database, server, tmp_path):
         return cli("record", path, "--pairs", count, "--state", database.location, "--json")
 
     assert record(70).json["remaining"] == 70
-    return vendor, load_experiment(path), record
+    return vendor, load_policy(path), record
 
 
 def test_each_recorded_reply_is_used_once_across_epochs(cli, database, recorded):
-    _, experiment, record = recorded
+    _, loaded, record = recorded
     with database.read() as connection:
         rows = connection.execute(schema.bank.select().order_by(schema.bank.c.id))
         order = [outcome_from_json(row.reply) for row in rows]
-    play(database, experiment, 2)
+    play(database, loaded, 2)
     cli("ack", "bot", "--restart", "--state", database.location)
-    assert play(database, experiment, 2).banked == 6 and firing(database) == ["baseline_low"]
-    status = play(database, experiment, 2)
+    assert play(database, loaded, 2).banked == 6 and firing(database) == ["baseline_low"]
+    status = play(database, loaded, 2)
     assert (status.state, status.idle) == ("no_data", "baseline_empty")
     pairs = stored(database) + stored(database, 2)
     assert len({pair.reference.text for pair in pairs}) == len(pairs) == 70
     assert all(pair.reference.text.endswith(pair.prompt.text) for pair in pairs)
     assert [pair.reference for pair in pairs] == order
     record(100)
-    assert play(database, experiment).state == "watching" and firing(database) == []
+    assert play(database, loaded).state == "watching" and firing(database) == []
 
 
 def test_a_tie_with_a_recorded_rejection_is_counted(cli, database, server, tmp_path):
     vendor = server(lambda body: REJECTED if "capital" in asked(body) else "ok")
     path = write_policy(tmp_path, {"api": "recorded"}, vendor)
     cli("record", path, "--pairs", 64, "--state", database.location)
-    totals = play(database, load_experiment(path), 4).totals
+    totals = play(database, load_policy(path), 4).totals
     assert totals["pairs_tied"] == totals["failures/candidate/lost/rejected"] > 0
 
 
 def test_an_outage_uses_up_no_baseline(database, recorded):
-    vendor, experiment, record = recorded
+    vendor, loaded, record = recorded
     vendor.respond = lambda _: Answer({}, 503)
-    assert play(database, experiment, 2).banked == 70
+    assert play(database, loaded, 2).banked == 70
     assert record(10).status == 4
 
 
 def test_a_crash_cannot_bring_a_reference_back(database, recorded):
-    _, experiment, _ = recorded
-    play(database, experiment, 0)
-    lost = plan_round(database, experiment, time.time(), 16).claimed
-    play(database, experiment, 4)
+    _, loaded, _ = recorded
+    play(database, loaded, 0)
+    lost = plan_round(database, loaded, time.time(), 16).claimed
+    play(database, loaded, 4)
     assert not {entry.outcome for entry in lost} & {pair.reference for pair in stored(database)}
 
 
@@ -89,12 +89,12 @@ def test_the_past_as_reference(cli, database, server, tmp_path, monkeypatch):
     behaviors = [{"scorer": "regex", "pattern": "^new", "epsilon": 0.05}]
     path = write_policy(tmp_path, {"api": "past", "lag": "8s"}, vendor, behaviors=behaviors)
     assert "holds only 128 pairs" in cli("check", path).out
-    experiment = load_experiment(path)
+    loaded = load_policy(path)
 
     def tick(rounds):
         for _ in range(rounds):
             clock[0] += 1
-            status = play(database, experiment)
+            status = play(database, loaded)
         return status
 
     status = tick(8)
@@ -113,42 +113,42 @@ def test_the_past_as_reference(cli, database, server, tmp_path, monkeypatch):
 
 def test_a_daily_budget_of_calls_outlasts_a_crash(database, server, tmp_path, monkeypatch):
     fake = server()
-    experiment = load_experiment(write_policy(tmp_path, fake, fake, budget={"calls": 75}))
-    play(database, experiment)
-    plan_round(database, experiment, time.time(), 16)  # and dies, having perhaps made its calls
-    status = play(database, experiment, 3)
+    loaded = load_policy(write_policy(tmp_path, fake, fake, budget={"calls": 75}))
+    play(database, loaded)
+    plan_round(database, loaded, time.time(), 16)  # and dies, having perhaps made its calls
+    status = play(database, loaded, 3)
     assert (len(fake.requests), status.spend.calls) == (42, 74)
     assert (status.idle, status.state) == ("budget_spent", "watching")
-    status = play(database, experiment)
+    status = play(database, loaded)
     assert (status.state, status.firing) == ("no_data", {"budget_spent"})
     tomorrow = time.time() + 86400
     monkeypatch.setattr(time, "time", lambda: tomorrow)
-    status = play(database, experiment)
+    status = play(database, loaded)
     assert (status.spend.calls, status.state, status.firing) == (32, "watching", set())
 
 
 def test_a_daily_budget_of_tokens(database, server, tmp_path):
     keys = {"budget": {"tokens": 1000}, "generation": {"max_tokens": 8}}
-    status = play(database, load_experiment(write_policy(tmp_path, server(), server(), **keys)), 6)
+    status = play(database, load_policy(write_policy(tmp_path, server(), server(), **keys)), 6)
     assert 950 < status.spend.tokens <= 1000 and status.idle == "budget_spent"
 
 
 def test_replies_from_a_cache_are_counted_and_not_bet_on(database, server, tmp_path):
     cache = server(lambda body: {**completion("ok"), "id": asked(body)})
-    experiment = load_experiment(write_policy(tmp_path, server(), cache, prompts=["a", "b"]))
-    play(database, experiment)
-    status = play(database, experiment)  # as after a restart
+    loaded = load_policy(write_policy(tmp_path, server(), cache, prompts=["a", "b"]))
+    play(database, loaded)
+    status = play(database, loaded)  # as after a restart
     assert status.epoch.pairs == 2 and status.totals["failures/candidate/dropped/cached"] == 30
 
 
 def test_a_server_with_one_id_for_everything_is_no_cache(database, server, tmp_path):
     fake = server(lambda _: {**completion("ok"), "id": "same"})
-    assert play(database, load_experiment(write_policy(tmp_path, fake, fake)), 3).epoch.pairs == 48
+    assert play(database, load_policy(write_policy(tmp_path, fake, fake)), 3).epoch.pairs == 48
 
 
 def test_latency_counts_rounds_and_tags_narrow_a_behavior(database, server, tmp_path):
     behaviors = [{"scorer": "latency", "epsilon": 0.2}, {"scorer": "length", "tags": "science"}]
-    experiment = load_experiment(write_policy(tmp_path, server(), server(), behaviors=behaviors))
-    latency, length = play(database, experiment, 3).epoch.behaviors
+    loaded = load_policy(write_policy(tmp_path, server(), server(), behaviors=behaviors))
+    latency, length = play(database, loaded, 3).epoch.behaviors
     science = [pair for pair in stored(database) if "science" in pair.prompt.tags]
     assert (latency.evidence.pairs, length.evidence.pairs) == (3, len(science))

@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 
 from monitor.domain.messages import Failure, Pair, Prompt, Reply
 from monitor.endpoints.http.limits import Account
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.scoring import score_pairs
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.rounds.stages.bet import new_test
@@ -26,7 +26,7 @@ HOOK = [{"type": "webhook", "url": "http://127.0.0.1:1/hook"}]
 @pytest.fixture
 def shifted(server, tmp_path):
     sides = server(lambda body: "a long reply to " + asked(body)), server(lambda _: "no")
-    return lambda **keys: load_experiment(write_policy(tmp_path, *sides, alerts=HOOK, **keys))
+    return lambda **keys: load_policy(write_policy(tmp_path, *sides, alerts=HOOK, **keys))
 
 
 def read(database, query, *arguments):
@@ -68,7 +68,7 @@ def test_a_coin_picks_the_side_asked_first():
 
 def test_prompts_are_drawn_at_random_and_with_replacement(database, server, tmp_path):
     prompts, fake = [f"q{number}" for number in range(32)], server()
-    play(database, load_experiment(write_policy(tmp_path, fake, fake, prompts=prompts)), 8)
+    play(database, load_policy(write_policy(tmp_path, fake, fake, prompts=prompts)), 8)
     drawn = [
         int(row.pair.prompt.text[1:]) for row in read(database, views.latest_pairs, "bot", 1, 128)
     ]
@@ -138,11 +138,11 @@ def test_an_alert_says_what_moved(database, shifted):
 
 
 def test_stored_pairs_reproduce_the_evidence(database, shifted):
-    experiment = shifted()
-    status = play(database, experiment, 3)
+    loaded = shifted()
+    status = play(database, loaded, 3)
     stored = read(database, views.latest_pairs, "bot", 1, 100)
     x, y = np.array([row.pair.scores["length"] for row in stored]).T
-    evidence = new_test(experiment, 0).update({"length": (x, y)})
+    evidence = new_test(loaded, 0).update({"length": (x, y)})
     assert evidence["length"] == status.epoch.behaviors[0].evidence
     assert stored[0].pair.reference.text.endswith(stored[0].pair.prompt.text)
     assert [point["pairs"] for point in read(database, views.history, "bot", 1)] == [16, 32, 48]
@@ -151,20 +151,20 @@ def test_stored_pairs_reproduce_the_evidence(database, shifted):
 @pytest.mark.parametrize("reason", ["connection", "server_error"])
 def test_a_dead_endpoint_is_never_scored(database, server, tmp_path, reason):
     dead = dead_endpoint() if reason == "connection" else server(lambda _: BROKEN)
-    status = play(database, load_experiment(write_policy(tmp_path, server(), dead)), 2)
+    status = play(database, load_policy(write_policy(tmp_path, server(), dead)), 2)
     assert (status.state, status.epoch.pairs, status.empty_rounds) == ("no_data", 0, 2)
     assert status.last_error.startswith(f"candidate: {reason}")
 
 
 def test_an_outage_costs_one_round_of_worst_cases(database, server, tmp_path):
     candidate = server()
-    experiment = load_experiment(write_policy(tmp_path, server(), candidate))
-    play(database, experiment)
+    loaded = load_policy(write_policy(tmp_path, server(), candidate))
+    play(database, loaded)
     candidate.respond = lambda _: BROKEN
-    status = play(database, experiment, 3)
+    status = play(database, loaded, 3)
     assert (status.state, status.epoch.pairs) == ("no_data", 32)
     candidate.respond = lambda _: "ok"
-    assert play(database, experiment).state == "watching"
+    assert play(database, loaded).state == "watching"
 
 
 def test_a_round_commits_once_and_only_in_its_epoch(database, shifted):
@@ -177,16 +177,16 @@ def test_a_round_commits_once_and_only_in_its_epoch(database, shifted):
 
 
 def test_a_round_that_dies_in_its_commit_leaves_nothing(database, shifted, monkeypatch):
-    experiment = shifted(schedule={"every": "1s", "pairs": 64})
+    loaded = shifted(schedule={"every": "1s", "pairs": 64})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(outbox, "fire", lambda *_: 1 / 0)
-        play(database, experiment)
+        play(database, loaded)
     assert status_of(database).epoch.pairs == 0
     assert read(database, rounds.test_state, "bot") is None
-    assert play(database, experiment).state == "shift"
+    assert play(database, loaded).state == "shift"
 
 
-def test_a_changed_experiment_begins_an_epoch_and_resolves_the_alert(database, shifted):
+def test_a_changed_policy_begins_an_epoch_and_resolves_the_alert(database, shifted):
     play(database, shifted(), 4)
     status = play(database, shifted(alpha=0.02), 0)
     assert (status.epoch.number, status.epoch.pairs) == (2, 0)
@@ -196,11 +196,11 @@ def test_a_changed_experiment_begins_an_epoch_and_resolves_the_alert(database, s
 
 
 def test_ack_silences_and_keeps_the_state(database, shifted, cli):
-    experiment = shifted()
-    play(database, experiment, 4)
+    loaded = shifted()
+    play(database, loaded, 4)
     state = ["--state", database.location]
     assert len(cli("ack", "bot", "--json", *state).json["resolved"]) == 1
-    assert play(database, experiment, 2).state == "shift"
+    assert play(database, loaded, 2).state == "shift"
     assert read(database, outbox.firing) == []
     shown = cli("status", *state)
     assert shown.status == 1 and "acknowledged" in shown.out.replace("\n", "")
@@ -218,14 +218,14 @@ def test_migrations_build_the_schema(database):
 def test_a_rollback_resolves_the_alert_and_begins_an_epoch(database, server, tmp_path):
     candidate = server(lambda _: "a longer reply")
     behaviors = [{"scorer": "length", "epsilon": 0.2, "bins": [5]}]
-    experiment = load_experiment(write_policy(tmp_path, server(), candidate, behaviors=behaviors))
-    assert play(database, experiment, 5).state == "shift"
+    loaded = load_policy(write_policy(tmp_path, server(), candidate, behaviors=behaviors))
+    assert play(database, loaded, 5).state == "shift"
     candidate.respond = lambda _: "ok"
-    status = play(database, experiment, 30, until=lambda status: status.epoch.number == 2)
+    status = play(database, loaded, 30, until=lambda status: status.epoch.number == 2)
     assert (status.epoch.number, status.epoch.start_reason) == (2, "recovered")
     assert [alert.reason for alert in read(database, outbox.recent, "bot")] == ["recovered"]
 
 
 def test_the_paper_method_runs_in_a_policy(database, shifted):
-    experiment = shifted(method="paper", schedule={"every": "1s", "pairs": 60})
-    assert 100 < play(database, experiment, 3).epoch.behaviors[0].evidence.detected_at < 180
+    loaded = shifted(method="paper", schedule={"every": "1s", "pairs": 60})
+    assert 100 < play(database, loaded, 3).epoch.behaviors[0].evidence.detected_at < 180

@@ -9,12 +9,12 @@ import pytest
 from pydantic import TypeAdapter
 
 from monitor.config.endpoint import ReferenceSpec
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.run import run_round
 from monitor.rounds.sides import open_sides
 from monitor.rounds.sources import SOURCES, source_of
-from monitor.rounds.sources.live import Live
-from monitor.rounds.sources.posted import PostedTraffic
+from monitor.rounds.sources.live import LiveSource
+from monitor.rounds.sources.posted import TrafficSource
 from monitor.rounds.stages.plan import plan_round
 from monitor.store import bank, views
 from monitor.workflows import record
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.both_stores
 # By `api`, each source's own keys. Live ones differ only in their endpoints.
 REFERENCES = {"recorded": {}, "past": {"lag": "2ms"}, "history": {}}
 # Traffic draws no prompts, and test_traffic.py holds it to the same rules.
-KINDS = ["openai", *(api for api, own in SOURCES.items() if own not in (Live, PostedTraffic))]
+KINDS = ["openai", *(api for api, own in SOURCES.items() if own not in (LiveSource, TrafficSource))]
 
 
 def test_every_kind_of_reference_has_a_source():
@@ -41,11 +41,11 @@ def ready(request, database, server, tmp_path):
     reference = candidate if api == "openai" else {"api": api, **REFERENCES[api]}
     behaviors = [{"scorer": "length", "epsilon": 0.05}, {"scorer": "failed", "epsilon": 0.5}]
     path = write_policy(tmp_path, reference, candidate, behaviors=behaviors, budget={"calls": 9999})
-    experiment = load_experiment(path)
+    loaded = load_policy(path)
     if api == "recorded":
-        asyncio.run(record.record(database, experiment, "candidate", 120, lambda _: None))
-    play(database, experiment, 8, until=lambda status: status.state == "watching")
-    return fake, experiment
+        asyncio.run(record.record(database, loaded, "candidate", 120, lambda _: None))
+    play(database, loaded, 8, until=lambda status: status.state == "watching")
+    return fake, loaded
 
 
 def stored(database):
@@ -53,9 +53,9 @@ def stored(database):
         return [row.pair for row in views.all_pairs(connection, "bot", 1)]
 
 
-def banked(database, experiment):
+def banked(database, loaded):
     with database.read() as connection:
-        return bank.remaining(connection, source_of(experiment).bank or "")
+        return bank.remaining(connection, source_of(loaded).bank or "")
 
 
 def test_both_replies_answer_the_pairs_prompt_and_none_is_used_twice(database, ready):
@@ -71,10 +71,10 @@ def test_both_replies_answer_the_pairs_prompt_and_none_is_used_twice(database, r
 
 
 def test_a_round_costs_what_its_source_says(database, ready):
-    fake, experiment = ready
+    fake, loaded = ready
     sent, before = len(fake.requests), status_of(database).spend.calls
-    paid = play(database, experiment).spend.calls - before
-    assert paid == len(fake.requests) - sent == 16 * source_of(experiment).calls_per_pair
+    paid = play(database, loaded).spend.calls - before
+    assert paid == len(fake.requests) - sent == 16 * source_of(loaded).calls_per_pair
 
 
 def test_no_more_is_taken_than_was_asked_for_and_a_crash_returns_nothing(database, ready):
@@ -85,16 +85,16 @@ def test_no_more_is_taken_than_was_asked_for_and_a_crash_returns_nothing(databas
 
 
 def test_a_round_that_is_called_off_changes_nothing(database, ready):
-    fake, experiment = ready
+    fake, loaded = ready
 
     def state():
         status = status_of(database)
-        return len(fake.requests), banked(database, experiment), status.spend, status.epoch.pairs
+        return len(fake.requests), banked(database, loaded), status.spend, status.epoch.pairs
 
     async def run():
         (stop := asyncio.Event()).set()
-        async with open_sides(experiment) as sides:
-            assert await run_round(database, experiment, sides, stop)
+        async with open_sides(loaded) as sides:
+            assert await run_round(database, loaded, sides, stop)
 
     before = state()
     asyncio.run(run())
@@ -102,11 +102,11 @@ def test_a_round_that_is_called_off_changes_nothing(database, ready):
 
 
 def test_an_outage_is_no_data_and_leaves_no_trace_in_the_bank(database, ready):
-    fake, experiment = ready
+    fake, loaded = ready
     well, fake.respond = fake.respond, lambda _: BROKEN
-    status = play(database, experiment, 4)
+    status = play(database, loaded, 4)
     assert (status.state, status.verdict(), status.firing) == ("no_data", "undecided", {"no_data"})
     fake.respond, seen = well, status.epoch.pairs
-    status = play(database, experiment, 3)
+    status = play(database, loaded, 3)
     assert (status.state, status.epoch.number) == ("watching", 1)
     assert (later := stored(database)[seen:]) and all(pair.complete for pair in later)

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.domain.errors import InputError, WorkerLost
 from monitor.domain.status import Fault
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.executor import LocalExecutor
 from monitor.rounds.records import Plan
 from monitor.rounds.registration import register
@@ -29,17 +29,17 @@ def snapshot(record):
 def planned(database, server, tmp_path):
     behaviors = [{"scorer": "length"}, {"scorer": "latency", "epsilon": 0.1, "tags": ["science"]}]
     keys = {"behaviors": behaviors, "schedule": {"every": 1, "pairs": 64}, "budget": {"calls": 999}}
-    experiment = load_experiment(write_policy(tmp_path, server(), server(lambda _: "long"), **keys))
-    register(database, experiment)
-    return experiment, plan_round(database, experiment, time.time(), 64)
+    loaded = load_policy(write_policy(tmp_path, server(), server(lambda _: "long"), **keys))
+    register(database, loaded)
+    return loaded, plan_round(database, loaded, time.time(), 64)
 
 
 def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned, monkeypatch):
-    experiment, plan = planned
+    loaded, plan = planned
 
     async def run():
-        async with open_sides(experiment) as sides:
-            executor, drawn = LocalExecutor(experiment, sides), sample(experiment, plan)
+        async with open_sides(loaded) as sides:
+            executor, drawn = LocalExecutor(loaded, sides), sample(loaded, plan)
             asked = await unchanging(executor.ask, drawn, None)
             graded = await unchanging(executor.score, asked)
             bets = await unchanging(executor.bet, graded)
@@ -57,28 +57,28 @@ def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned,
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", None)
         patch.setattr(database, "backend", None)
-        first, again = (conclude(experiment, plan, asked, graded, bets, shifts, 5.0) for _ in "ab")
+        first, again = (conclude(loaded, plan, asked, graded, bets, shifts, 5.0) for _ in "ab")
     assert first == again and [alert.behavior for alert in first.alerts] == ["length"]
     assert status_of(database).epoch.rounds == 0
-    assert commit(database, experiment, first, False) and status_of(database).state == "shift"
+    assert commit(database, loaded, first, False) and status_of(database).state == "shift"
 
 
 def test_the_sampler_says_what_it_drew_from(planned):
-    experiment, plan = planned
-    whole = sample(experiment, plan)
-    narrow = sample(experiment, Plan(plan.status, None, 64, probe=Fault(("candidate",), "latency")))
+    loaded, plan = planned
+    whole = sample(loaded, plan)
+    narrow = sample(loaded, Plan(plan.status, None, 64, probe=Fault(("candidate",), "latency")))
     assert ({*whole.drawn_from}, {*narrow.drawn_from}) == ({None}, {"latency"})
     assert {"science" in prompt.tags for prompt in whole.prompts} == {True, False}
     assert {"science" in prompt.tags for prompt in narrow.prompts} == {True}
-    assert sample(experiment, plan).prompts == whole.prompts
+    assert sample(loaded, plan).prompts == whole.prompts
 
 
 @pytest.mark.parametrize(
     ("error", "paid"), [(InputError("no model"), 0), (WorkerLost("gone"), 128), (KeyError(), 128)]
 )
 def test_an_abandoned_round_is_refunded_only_if_it_made_no_call(database, planned, error, paid):
-    experiment, plan = planned
-    commit(database, experiment, abandon(experiment, plan, error, time.time()), False)
+    loaded, plan = planned
+    commit(database, loaded, abandon(loaded, plan, error, time.time()), False)
     status = status_of(database)
     assert (status.spend.calls, status.state, status.totals["round_errors"]) == (paid, "no_data", 1)
     assert bool(status.vitals.fault) is bool(paid)

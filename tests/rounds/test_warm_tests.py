@@ -8,7 +8,7 @@ import pytest
 
 from monitor.betting.policy_test import PolicyTest
 from monitor.domain.messages import Failure
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds import cached_tests
 from monitor.rounds.run import run_round
 from monitor.rounds.stages import bet
@@ -44,7 +44,7 @@ def loads(monkeypatch):
 def on_stage(database, folder, seed=0, name="bot", behaviors=BEHAVIORS):
     schedule = {"every": 60, "pairs": 13}
     path = write_policy(folder, UNUSED, UNUSED, name, schedule=schedule, behaviors=behaviors)
-    return Stage(database, load_experiment(path), usual, seed)
+    return Stage(database, load_policy(path), usual, seed)
 
 
 def life(database, folder, monkeypatch):
@@ -108,7 +108,7 @@ def test_bets_that_fail_half_way_leave_no_test(database, tmp_path, monkeypatch):
     stage = on_stage(database, tmp_path)
     stage.play(1)
     monkeypatch.setattr(bet, "with_scores", lambda *_: 1 / 0)
-    assert asyncio.run(run_round(database, stage.experiment, stage.sides)).bets.setback
+    assert asyncio.run(run_round(database, stage.loaded, stage.sides)).bets.setback
     assert not cached_tests._kept
 
 

@@ -109,7 +109,7 @@ def test_private_text_cannot_be_read_in_the_queue(fed, behavior):
 def test_rows_that_were_sealed_with_another_token_are_left_over(fed):
     feed = fed("canary", [LENGTH], **PRIVATE)
     feed.post(both(5))
-    feed.experiment = replace(feed.experiment, queue_secret="rotated")
+    feed.loaded = replace(feed.loaded, queue_secret="rotated")
     assert feed.rounds().last_error == SEALED and feed.count("left_over") == 10
 
 
@@ -118,7 +118,7 @@ def test_a_copy_of_the_state_has_the_queue_and_knows_its_ids(fed, tmp_path):
     feed.post(posted := both(5))
     with closing(Database(tmp_path / "copy")) as copy:
         transfer.copy(feed.database, copy)
-        moved = Feed(copy, feed.experiment)
+        moved = Feed(copy, feed.loaded)
         assert moved.post(posted) == (0, 10) and moved.rounds().epoch.pairs == 5
 
 

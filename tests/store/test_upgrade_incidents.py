@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests import ROOT
 from tests.released.incidents import BAD, BAD_TAG, GOOD, canary, visit
@@ -36,7 +36,7 @@ def database(folder):
 @pytest.fixture
 def resumed(database, folder):
     def resume(name, script):
-        return Stage(database, load_experiment(folder / f"{name}.yaml"), script, "new", LATER)
+        return Stage(database, load_policy(folder / f"{name}.yaml"), script, "new", LATER)
 
     return resume
 

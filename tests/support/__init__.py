@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import TypeAdapter
 
 from monitor.config.endpoint import Generation, LiveSpec
-from monitor.daemon.service import Daemon, Options, load_runnable
+from monitor.daemon.service import Daemon, DaemonOptions, load_runnable
 from monitor.domain.messages import Prompt
 from monitor.endpoints.factory import open_endpoint
 from monitor.rounds.registration import register
@@ -182,19 +182,19 @@ def write_policy(folder, reference, candidate, name="bot", **keys):
     return path
 
 
-def play(database, experiment, rounds=1, until=lambda status: False):
+def play(database, loaded, rounds=1, until=lambda status: False):
     """Run rounds in this process. Returns the policy's status after the last."""
 
     async def run():
-        async with open_sides(experiment) as sides:
+        async with open_sides(loaded) as sides:
             for _ in range(rounds):
-                await run_round(database, experiment, sides)
-                if until(status_of(database, experiment.name)):
+                await run_round(database, loaded, sides)
+                if until(status_of(database, loaded.name)):
                     break
 
-    register(database, experiment)
+    register(database, loaded)
     asyncio.run(run())
-    return status_of(database, experiment.name)
+    return status_of(database, loaded.name)
 
 
 def status_of(database, name="bot"):
@@ -243,7 +243,7 @@ class DaemonThread(_Client):
     """A daemon in this process, which starts at once and can be patched."""
 
     def __init__(self, database, *paths, **options):
-        self._options = Options(paths, **options)
+        self._options = DaemonOptions(paths, **options)
         self.daemon = Daemon(database, self._options)
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
@@ -255,10 +255,10 @@ class DaemonThread(_Client):
     def __enter__(self):
         async def run():
             self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-            async with self.daemon.running(experiments, self._socket):
+            async with self.daemon.running(policies, self._socket):
                 await self._stop.wait()
 
-        experiments = load_runnable(self._options)
+        policies = load_runnable(self._options)
         self._thread = threading.Thread(target=lambda: asyncio.run(run()), daemon=True)
         self._thread.start()
         wait_for(lambda: self.daemon.ready or not self._thread.is_alive())

@@ -17,8 +17,8 @@ from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.domain.evidence import Tolerance
 from monitor.domain.messages import Failure, Reply
 from monitor.policy.grouping import PromptSets
-from monitor.policy.loaded import load_experiment
-from monitor.rounds.sources.history import History
+from monitor.policy.loaded import load_policy
+from monitor.rounds.sources.history import HistorySource
 from tests.support import write_policy
 from tests.support.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, opened
 
@@ -35,7 +35,7 @@ def staged(seed, rows, script, behaviors, reference=UNUSED, candidate=UNUSED, **
         schedule = {"every": 1800, "pairs": 32, "follow_up": 256}
         keys = {"alpha": ALPHA, "seed": seed, "schedule": schedule, "behaviors": behaviors, **keys}
         path = write_policy(Path(name), reference, candidate, prompts="prompts.jsonl", **keys)
-        yield Stage(database, load_experiment(path), script, seed)
+        yield Stage(database, load_policy(path), script, seed)
 
 
 def questions(tags):
@@ -137,7 +137,7 @@ def token_quota(seed, rounds=60, *, rule=True):
         ExitStack() as to,
     ):
         if not rule:
-            to.enter_context(mock.patch.object(History, "sort", lambda _, asked: asked))
+            to.enter_context(mock.patch.object(HistorySource, "sort", lambda _, asked: asked))
         stage.play(rounds // 2)
         stage.candidate.script = model
         stage.play(rounds // 2)

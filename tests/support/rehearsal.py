@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from itertools import pairwise
 from zlib import crc32
 
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.registration import register
 from monitor.rounds.run import run_round
 from monitor.rounds.sides import open_sides
@@ -141,20 +141,20 @@ class Rehearsal(ExitStack):
             found = [_stored(cluster, path.stem) for path in self.paths]
             os.environ["ONLY_HERE"] = "the-key"
             for path, (history, _) in zip(self.paths, found, strict=True):
-                asyncio.run(_play(alone, load_experiment(path), history))
+                asyncio.run(_play(alone, load_policy(path), history))
             del os.environ["ONLY_HERE"]
             return found, [_stored(alone, path.stem) for path in self.paths]
 
 
-async def _play(database, experiment, history):
+async def _play(database, loaded, history):
     """A leader that steps down cuts its round short, so each round here is as long as it was."""
-    register(database, experiment)
-    async with open_sides(experiment) as sides:
+    register(database, loaded)
+    async with open_sides(loaded) as sides:
         for before, after in pairwise([0, *(row["pairs"] for row in history)]):
             stop = asyncio.Event()
             if before == after:
                 stop.set()
-            await run_round(database, experiment, sides, stop, after - before)
+            await run_round(database, loaded, sides, stop, after - before)
 
 
 def _stored(database, name):

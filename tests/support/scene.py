@@ -4,7 +4,7 @@ import json
 import time
 
 from monitor.domain.messages import Failure, Reply, ToolCall
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import epochs
 from tests.support import write_policy
 from tests.support.scripted import BY_TAG, HISTORY, UNUSED, Stage, never, recovered
@@ -47,8 +47,8 @@ def build(database, folder, quiet=1):
 
     def stage(name, rounds, behaviors, script, reference=UNUSED):
         keys = {"prompts": prompts, "behaviors": behaviors, "schedule": {"every": 900, "pairs": 32}}
-        experiment = load_experiment(write_policy(folder, reference, UNUSED, name, **keys))
-        stages[name] = Stage(database, experiment, script, 1, now - 900 * rounds)
+        loaded = load_policy(write_policy(folder, reference, UNUSED, name, **keys))
+        stages[name] = Stage(database, loaded, script, 1, now - 900 * rounds)
         return stages[name]
 
     length, usual = {"scorer": "length", "epsilon": 0.1}, answers("fares-2026-03")

@@ -78,12 +78,12 @@ class Played:
 class Stage:
     """One policy on a clock of its own, with its rounds in the order that the daemon runs them."""
 
-    def __init__(self, database, experiment, script, seed=0, now=MIDNIGHT):
-        self.database, self.experiment, self.now = database, experiment, now
+    def __init__(self, database, loaded, script, seed=0, now=MIDNIGHT):
+        self.database, self.loaded, self.now = database, loaded, now
         self.reference, self.candidate = (Scripted(script, f"{side} {seed}") for side in "xy")
-        self.sides = Sides(self.reference if len(experiment.live) > 1 else None, self.candidate)
+        self.sides = Sides(self.reference if len(loaded.live) > 1 else None, self.candidate)
         with mock.patch.object(registration, "time", self):
-            registration.register(database, experiment)
+            registration.register(database, loaded)
 
     def time(self):
         return self.now
@@ -94,7 +94,7 @@ class Stage:
 
     @property
     def status(self):
-        return status_of(self.database, self.experiment.name)
+        return status_of(self.database, self.loaded.name)
 
     @property
     def behavior(self):
@@ -102,25 +102,25 @@ class Stage:
 
     def pairs(self):
         with self.database.read() as connection:
-            rows = views.all_pairs(connection, self.experiment.name, self.status.epoch.number)
+            rows = views.all_pairs(connection, self.loaded.name, self.status.epoch.number)
             return [row.pair for row in rows]
 
     def acknowledge(self, which=None):
-        with self.database.write(self.experiment.name) as connection:
-            epochs.acknowledge(connection, self.experiment.name, self.now, which)
+        with self.database.write(self.loaded.name) as connection:
+            epochs.acknowledge(connection, self.loaded.name, self.now, which)
 
     def accept(self):
-        with self.database.write(self.experiment.name) as connection:
-            epochs.accept(connection, self.experiment.name, self.now)
+        with self.database.write(self.loaded.name) as connection:
+            epochs.accept(connection, self.loaded.name, self.now)
 
     def play(self, count=None, calls=None, until=lambda result: result.alarms):
         """That many scheduled rounds or calls, or fewer if a round meets `until`."""
         first_call, began, alerts = self.calls, self.now, []
-        given = self.database, self.experiment, self.sides
+        given = self.database, self.loaded, self.sides
 
         async def run():
             for _ in range(count) if count else itertools.count():
-                following = self.now + self.experiment.policy.schedule.every
+                following = self.now + self.loaded.policy.schedule.every
                 result = await rounds.run_round(*given)
                 while result:
                     alerts.extend(result.alerts)

@@ -66,14 +66,14 @@ def lines(posted):
 class Feed(Stage):
     """In shadow, the candidate says that it is one, and names the prompt's id."""
 
-    def __init__(self, database, experiment, script=None, now=MIDNIGHT):
+    def __init__(self, database, loaded, script=None, now=MIDNIGHT):
         script = script or (lambda prompt, rng: f"candidate on {prompt.id}")
-        super().__init__(database, experiment, script, now=now)
-        self.sides = Sides(None, self.candidate if experiment.live else None)
+        super().__init__(database, loaded, script, now=now)
+        self.sides = Sides(None, self.candidate if loaded.live else None)
 
     def post(self, posted):
-        parsed = read_posted(lines(posted), self.experiment.policy.posted, self.now)
-        return take_in(self.database, self.experiment, parsed, self.now)
+        parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now)
+        return take_in(self.database, self.loaded, parsed, self.now)
 
     def rounds(self, count=2):
         """What is posted now is taken by the second round."""
@@ -89,16 +89,16 @@ class Feed(Stage):
         for time in sorted(batches):
             while self.now < time:
                 yield self.rounds(1)
-            parsed = read_posted(lines(batches[time]), self.experiment.policy.posted, time)
-            take_in(self.database, self.experiment, parsed, time)
+            parsed = read_posted(lines(batches[time]), self.loaded.policy.posted, time)
+            take_in(self.database, self.loaded, parsed, time)
         yield self.rounds(1)
 
     def count(self, *fates):
         """Also checks that every row is accounted for."""
         traffic = self.status.traffic
         with self.database.read() as connection:
-            held = queue.tickets_until(connection, self.experiment.name, self.now + 1e6)
-            assert len(held) == queue.read(connection, self.experiment.name).rows
+            held = queue.tickets_until(connection, self.loaded.name, self.now + 1e6)
+            assert len(held) == queue.read(connection, self.loaded.name).rows
         assert traffic.total("queued") == len(held)
         found = tuple(map(traffic.total, fates))
         return found if len(found) > 1 else found[0]

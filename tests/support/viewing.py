@@ -15,7 +15,7 @@ from monitor.daemon.http.routes import build_app
 from monitor.daemon.http.scrape import Scrape
 from monitor.daemon.http.server import listen, serving, url_of
 from monitor.domain.links import Links
-from monitor.metrics.collector import Process
+from monitor.metrics.collector import DaemonFigures
 from monitor.store import views
 from tests.support import _Client
 from tests.support.services import program
@@ -27,7 +27,7 @@ PHONE, DESKTOP = 360, 1280
 class Viewer(_Client):
     """Serves the daemon's routes, and runs no round. Its client sends the token if `signed_in`."""
 
-    ready, reload_error, experiments = True, None, ()
+    ready, reload_error, policies = True, None, ()
 
     def __init__(self, database, token=TOKEN, local=True, signed_in=True):
         self.database, self._socket = database, listen("127.0.0.1:0")
@@ -50,7 +50,7 @@ class Viewer(_Client):
         return views.status(connection, name).at(time.time())
 
     def process(self):
-        return Process(True, True, 0, {}, None)
+        return DaemonFigures(True, True, 0, {}, None)
 
     def words(self, path, **keys):
         return words_of(self.client.get(path, **keys).raise_for_status().text)

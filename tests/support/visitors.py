@@ -13,7 +13,7 @@ from monitor.config.traffic import TrafficSettings
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.evidence import Tolerance
 from monitor.domain.groups import LATER, Group
-from monitor.domain.traffic import Stream, Ticket
+from monitor.domain.traffic import RowHeader, TrafficState
 from monitor.scorers.provided import Provided
 from monitor.traffic.blocks import LONGEST_WAIT, Clock
 from monitor.traffic.choosing import Queued, Room, choose
@@ -161,9 +161,9 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
     test = PolicyTest({"good": tolerance}, ALPHA, seed, device="cpu")
     fields = "good", "provided", EPSILON, "down", test.evidence["good"]
     status = BehaviorStatus(*fields, clearable=True, later=Group(LATER, 0))
-    queue, counts, gone, clock, stream, rows = {}, {}, {}, Clock(0, SETTINGS), Stream(), 0
+    queue, counts, gone, clock, stream, rows = {}, {}, {}, Clock(0, SETTINGS), TrafficState(), 0
     for now, new in rounds_of(visits, every):
-        queue |= {Ticket(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
+        queue |= {RowHeader(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
         clock, queued = clock._replace(now=now), Queued(list(queue), 0, counts, gone, stream)
         cut, matches = choose(mode, queued, views, clock, Room(10_000), rng)
         scores = np.full((len(cut.rows), 2), np.nan)

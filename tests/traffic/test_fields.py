@@ -15,7 +15,7 @@ from monitor import Sender
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES
 from monitor.domain.traffic import TooLarge
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.sending.sender import as_error
 from monitor.traffic import posted
 from monitor.traffic.fields import OTHER_NAMES
@@ -78,7 +78,7 @@ UNITS = [
 @pytest.mark.parametrize("fields", UNITS, ids=str)
 def test_the_unit_is_found_whichever_way_the_row_comes(ways, fields, tmp_path):
     found = ways({"id": "r", "side": "candidate", "prompt": "Q", "reply": "A", **fields})
-    policy = load_experiment(traffic_policy(tmp_path, "canary")).policy
+    policy = load_policy(traffic_policy(tmp_path, "canary")).policy
     (found["span"],) = rows_of(policy, chat(more={"side": "candidate", **fields})).posted
     assert {way: one.unit for way, one in found.items()} == dict.fromkeys(found, "ann")
 
@@ -103,7 +103,7 @@ def test_every_other_field_is_found_too(ways):
 
 
 def test_a_span_has_its_side_id_and_tags_under_the_same_names(tmp_path):
-    policy = load_experiment(traffic_policy(tmp_path, "mirrored")).policy
+    policy = load_policy(traffic_policy(tmp_path, "mirrored")).policy
     more = {"Side": "Candidate", "requestId": "r", "tags": ["a"], "thread.id": 7}
     (found,) = rows_of(policy, chat(more=more)).posted
     assert (found.side, found.id, found.prompt.tags, found.unit) == ("candidate", "r", ("a",), None)
@@ -274,5 +274,5 @@ def test_init_reads_a_temperature_with_a_decimal_comma(cli, tmp_path, monkeypatc
     cells = "".join(f"Question {number}?;Answer {number};0,7;1.024\n" for number in range(30))
     (tmp_path / "log.csv").write_text("prompt;reply;temperature;max_tokens\n" + cells)
     assert cli("init", "p.yaml", "--from-logs", "log.csv").status == 0
-    generation = load_experiment(tmp_path / "p.yaml").policy.generation
+    generation = load_policy(tmp_path / "p.yaml").policy.generation
     assert (generation.temperature, generation.max_tokens) == (0.7, 1024)

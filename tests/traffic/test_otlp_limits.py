@@ -208,11 +208,11 @@ def test_nothing_is_stored_of_a_long_batch_that_ends_badly(database, tmp_path):
 def test_other_senders_do_not_wait_for_a_long_batch(database, tmp_path, monkeypatch):
     begun, go_on = threading.Event(), threading.Event()
 
-    def held(database, experiment, rows, now):
+    def held(database, loaded, rows, now):
         if len(rows) > 1:
             begun.set()
             assert go_on.wait(20)
-        return take_in(database, experiment, rows, now)
+        return take_in(database, loaded, rows, now)
 
     monkeypatch.setattr(otlp, "take_in", held)
     with (

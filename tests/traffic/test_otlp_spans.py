@@ -9,10 +9,10 @@ import pytest
 
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Failure, ToolCall
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.traffic.posted import MAX_ROW_BYTES
 from monitor.traffic.spans.calls import call_of
-from monitor.traffic.spans.rows import Rows
+from monitor.traffic.spans.rows import SpanRows
 from monitor.traffic.spans.wire import JSON, PROTOBUF, Export
 from tests.support.spans import as_json, as_protobuf, chat, chat_attributes, export, said, span
 from tests.support.traffic import traffic_policy
@@ -32,14 +32,14 @@ def read_calls(body, media_type):
 def policy(tmp_path):
     def make(mode="canary", **otlp):
         otlp = otlp if mode == "shadow" or "side" in otlp else MODELS | otlp
-        return load_experiment(traffic_policy(tmp_path, mode, traffic={"otlp": otlp})).policy
+        return load_policy(traffic_policy(tmp_path, mode, traffic={"otlp": otlp})).policy
 
     return make
 
 
 def rows_of(policy, *spans, protobuf=False, **around):
     body = (as_protobuf if protobuf else as_json)(list(spans), **around)
-    return Rows(read_calls(body, PROTOBUF if protobuf else JSON), policy, True, time.time())
+    return SpanRows(read_calls(body, PROTOBUF if protobuf else JSON), policy, True, time.time())
 
 
 def under(prefix, *items):
@@ -341,7 +341,7 @@ def test_no_shape_raises_anything_else_and_none_in_a_reply_keeps_the_row_out(pol
             calls = read_calls(json.dumps(spoiled(export([own]))).encode(), JSON)
         except InputError:
             continue
-        Rows(calls, rng.choice(policies), True, time.time())
+        SpanRows(calls, rng.choice(policies), True, time.time())
 
 
 def test_a_call_of_a_tool_that_the_span_does_not_define_is_lost_in_shadow(policy):
@@ -368,4 +368,4 @@ def test_a_call_of_a_tool_that_the_span_does_not_define_is_lost_in_shadow(policy
 )
 def test_a_policy_that_cannot_work_is_refused(tmp_path, mode, otlp, message):
     with pytest.raises(InputError, match=message):
-        load_experiment(traffic_policy(tmp_path, mode, traffic={"otlp": otlp}))
+        load_policy(traffic_policy(tmp_path, mode, traffic={"otlp": otlp}))

@@ -10,7 +10,7 @@ from monitor.datasets.pairs import PairFile
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Failure
 from monitor.domain.traffic import TooLarge
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.traffic import posted
 from monitor.traffic.fields import OTHER_NAMES
 from monitor.traffic.posted import read_posted
@@ -197,7 +197,7 @@ BY_TAG = THUMBS | {"by": "tag", "group_epsilon": 0.1}
 )
 def test_a_policy_that_would_mislead_is_refused(tmp_path, mode, keys, words):
     with pytest.raises(InputError) as caught:
-        load_experiment(traffic_policy(tmp_path, mode, **keys))
+        load_policy(traffic_policy(tmp_path, mode, **keys))
     assert words in str(caught.value)
 
 
@@ -207,12 +207,12 @@ def test_a_policy_that_would_mislead_is_refused(tmp_path, mode, keys, words):
 )
 def test_traffics_keys_are_refused_without_traffic(tmp_path, keys):
     with pytest.raises(InputError, match="traffic"):
-        load_experiment(write_policy(tmp_path, UNUSED, UNUSED, **keys))
+        load_policy(write_policy(tmp_path, UNUSED, UNUSED, **keys))
 
 
 def test_rounds_are_large_only_where_they_cost_nothing(tmp_path):
     def pairs(mode, behavior):
-        return load_experiment(traffic_policy(tmp_path, mode, [behavior])).policy.schedule.pairs
+        return load_policy(traffic_policy(tmp_path, mode, [behavior])).policy.schedule.pairs
 
     assert (pairs("mirrored", THUMBS), pairs("mirrored", JUDGED)) == (1000, 32)
     assert pairs("shadow", LENGTH) == 32
@@ -279,7 +279,7 @@ def test_an_incident_is_reported_and_its_export_replays(cli, fed, tmp_path, suff
 
 def test_traffic_is_no_side_of_a_judge(tmp_path):
     with pytest.raises(InputError, match=r"endpoint\.api: is unknown"):
-        load_experiment(traffic_policy(tmp_path, "mirrored", [JUDGED | {"endpoint": TRAFFIC}]))
+        load_policy(traffic_policy(tmp_path, "mirrored", [JUDGED | {"endpoint": TRAFFIC}]))
 
 
 @pytest.mark.models

@@ -162,7 +162,7 @@ def test_a_shadow_round_that_is_called_off_keeps_its_rows(fed):
     (stop := asyncio.Event()).set()
     feed.now += 60
     with mock.patch.object(rounds, "time", feed):
-        asyncio.run(rounds.run_round(feed.database, feed.experiment, feed.sides, stop))
+        asyncio.run(rounds.run_round(feed.database, feed.loaded, feed.sides, stop))
     assert (feed.calls, feed.count("queued")) == (0, 10)
 
 
@@ -379,7 +379,7 @@ def test_the_choice_of_rows_does_not_depend_on_what_they_say(fed):
         feed = fed("canary", name=name, schedule={"every": "5m", "pairs": 7})
         sides = ["reference", "candidate", "reference"] * 20
         feed.post([row(side, n % 2, id=n, reply=reply[: n + 1]) for n, side in enumerate(sides)])
-        chosen.append(ids(plan_round(feed.database, feed.experiment, feed.now + 60, 7).cut.pairs))
+        chosen.append(ids(plan_round(feed.database, feed.loaded, feed.now + 60, 7).cut.pairs))
     assert chosen[0] == chosen[1] and len(chosen[0]) == 14
 
 
@@ -403,7 +403,7 @@ class Elsewhere:
     primed, guards = True, ()
 
     def __init__(self, feed):
-        self._local = LocalExecutor(feed.experiment, feed.sides)
+        self._local = LocalExecutor(feed.loaded, feed.sides)
 
     async def ask(self, plan, drawn, stop):
         return await self._local.ask(*deepcopy((plan.light(), drawn)), stop)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monitor.domain.traffic import Ticket
+from monitor.domain.traffic import RowHeader
 from monitor.traffic import delays, matching
 from monitor.traffic.blocks import Clock, into_blocks
 from tests.support import visitors
@@ -67,9 +67,12 @@ def test_users_who_ask_again_after_a_bad_reply_do_not_fire(monkeypatch):
 
 
 def test_a_busy_users_late_rows_are_taken_no_more_often_than_the_others():
-    timely = [Ticket(0, n, 0, 6000 + 3 * n, 6000, str(n), "u", ()) for n in range(19)]
-    rows, rng = [*timely, late := Ticket(1, 0, 0, 10, 6000, "x", "u", ())], np.random.default_rng(0)
-    rows.append(Ticket(2, 0, 0, 5997, 6000, "y", None, ()))
+    timely = [RowHeader(0, n, 0, 6000 + 3 * n, 6000, str(n), "u", ()) for n in range(19)]
+    rows, rng = (
+        [*timely, late := RowHeader(1, 0, 0, 10, 6000, "x", "u", ())],
+        np.random.default_rng(0),
+    )
+    rows.append(RowHeader(2, 0, 0, 5997, 6000, "y", None, ()))
     firsts = [min(rows[:20], key=matching.beginnings(rows, {late}, rng)) for _ in range(1000)]
     assert 25 < firsts.count(late) < 75
 
@@ -88,7 +91,7 @@ def test_a_fall_of_ten_points_is_found(mode):
 
 def test_blocks_stay_open_longer_while_more_than_a_few_rows_are_slow():
     def grace(*delays):
-        rows = [Ticket(0, n, 0, 0, own, str(n), None, ()) for n, own in enumerate(delays)]
+        rows = [RowHeader(0, n, 0, 0, own, str(n), None, ()) for n, own in enumerate(delays)]
         return Clock(9000, visitors.SETTINGS).waiting_for(rows).grace
 
     assert grace(5, 5, 400) == grace(5, 5000, 5000) == grace(*[5] * 2000, 400, 400, 400) == 0
@@ -114,7 +117,7 @@ def test_a_new_stream_whose_long_replies_have_not_come_yet_does_not_fire(mode, m
 
 def test_late_rows_with_no_block_to_join_weigh_as_much_as_their_own_blocks_did():
     clock = Clock(9000, visitors.SETTINGS, closed=5000, share=0.1)
-    late = [Ticket(0, n, 0, 4000, 5000, str(n), None, ()) for n in range(100)]
+    late = [RowHeader(0, n, 0, 4000, 5000, str(n), None, ()) for n in range(100)]
     rng = np.random.default_rng(0)
     assert into_blocks(late, clock, True, rng).waiting == late
     assert 80 < len(into_blocks(late, clock, False, rng).thinned) < 98
@@ -122,8 +125,8 @@ def test_late_rows_with_no_block_to_join_weigh_as_much_as_their_own_blocks_did()
 
 def test_an_old_log_of_both_sides_is_not_mixed_into_the_present():
     clock = Clock(9000, visitors.SETTINGS, closed=5000)
-    old = [Ticket(0, n, n % 2, 4000, 5000, str(n), None, ()) for n in range(200)]
-    new = [Ticket(1, n, n % 2, 8000, 8000, str(n), None, ()) for n in range(9)]
+    old = [RowHeader(0, n, n % 2, 4000, 5000, str(n), None, ()) for n in range(200)]
+    new = [RowHeader(1, n, n % 2, 8000, 8000, str(n), None, ()) for n in range(9)]
     rng = np.random.default_rng(0)
     assert list(into_blocks(new + old, clock, True, rng).cells.values()) == [new, old]
     assert len(into_blocks(new + old[:40], clock, True, rng).cells) == 1

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from monitor.domain import shortages
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import epochs
 from monitor.traffic import turns
 from tests.support import DaemonThread, wait_for
@@ -203,7 +203,7 @@ def test_all_of_a_large_old_log_is_tested_in_order_without_waiting_for_the_sched
     keys = {"schedule": {"every": "1h", "pairs": 50}, "traffic": {"settle": 0}}
     path, began = traffic_policy(tmp_path, mode, **keys), time.time() - 2 * DAY
     log = [posted for n in range(60) for posted in some(mode, 7, at=began + 60 * n)]
-    feed = Feed(database, load_experiment(path), now=time.time())
+    feed = Feed(database, load_policy(path), now=time.time())
     feed.post(log)
     with DaemonThread(database, path) as daemon:
         wait_for(lambda: not daemon.policy()["traffic"]["queued"])

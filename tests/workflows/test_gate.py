@@ -7,7 +7,7 @@ from zlib import crc32
 
 import pytest
 
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.store import outbox
 from monitor.workflows.gate.rounds import entered
 from monitor.workflows.gate.rounds import play as play_gate
@@ -52,15 +52,15 @@ def test_a_gate_that_finds_a_shift_owes_no_alert_and_leaves_the_daemons_test(
 ):
     alerts = [{"type": "webhook", "url": server().url}]
     path = write_policy(tmp_path, server(), server(lambda _: "changed"), alerts=alerts)
-    experiment, owed = load_experiment(path), []
-    before = play(database, experiment, 0)
+    loaded, owed = load_policy(path), []
+    before = play(database, loaded, 0)
 
     def look(_):
         with database.read() as connection:
             owed.extend(outbox.next_deliveries(connection))
 
     async def run():
-        async with entered(database, experiment) as private:
+        async with entered(database, loaded) as private:
             return await play_gate(database, private, 500, None, look)
 
     assert asyncio.run(run()).verdict == "shift"

@@ -9,7 +9,7 @@ import pytest
 import monitor
 from monitor.datasets.turns import message_of
 from monitor.domain.concentration import concentrated_in
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests.support import REJECTED, asked, completion
 from tests.support.helpdesk import write_rows
 from tests.support.shop import KINDS, NINE, Shop
@@ -41,8 +41,8 @@ def gate(init):
 
 
 def kinds_in(path):
-    experiment = load_experiment(path)
-    return experiment.policy.prompts.columns.get("tags"), set(experiment.groups["failed"])
+    loaded = load_policy(path)
+    return loaded.policy.prompts.columns.get("tags"), set(loaded.groups["failed"])
 
 
 @pytest.mark.parametrize("column", ["request_type", "bucket", "type", "properties.Flow"])

@@ -12,7 +12,7 @@ import monitor
 from monitor.config.policy import PromptSource
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply, ToolCall, digest
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.policy.prompt_sets import read_prompts
 from tests import ROOT
 from tests.support import BROKEN, asked, play, write_policy
@@ -103,13 +103,13 @@ def test_one_exchange_is_the_same_prompt_in_every_layout(read, rows):
 )
 def test_what_litellm_and_langfuse_record(cli, tmp_path, name):
     assert cli("init", tmp_path, "--from-logs", FIXTURES / name).status == 0
-    experiment = load_experiment(tmp_path / "policy.yaml")
-    call, words = experiment.prompts
+    loaded = load_policy(tmp_path / "policy.yaml")
+    call, words = loaded.prompts
     assert [own["role"] for own in call.messages] == ["user", "assistant", "user"]
     assert json.loads(call.logged.tool_calls[0].arguments) == {"city": "Zürich"}
     assert (words.expected, words.tags, len(words.tools)) == (("こんにちは",), ("support",), 1)
-    assert ("a failed request" in str(experiment.notes)) == ("spend" not in name)
-    policy = experiment.policy
+    assert ("a failed request" in str(loaded.notes)) == ("spend" not in name)
+    policy = loaded.policy
     assert (policy.reference.model, policy.generation.temperature) == ("gpt-4o-mini", 0.2)
 
 
@@ -234,7 +234,7 @@ def test_check_warns_of_a_reply_that_would_be_sent_and_of_calls_without_tools(cl
 def test_privacy_holds_for_logged_replies(database, server, tmp_path, kept):
     prompts = {"rows": [{"messages": [USER, SAYING]}], "logged": True}
     keys = {"prompts": prompts, "privacy": {"text_in_store": kept}}
-    play(database, load_experiment(write_policy(tmp_path, server(), server(), **keys)))
+    play(database, load_policy(write_policy(tmp_path, server(), server(), **keys)))
     stored = b"".join(file.read_bytes() for file in database.folder.glob("*.db*"))
     assert b"Where is 7" in stored and (b"In Oslo" in stored) == kept
 
@@ -289,7 +289,7 @@ def test_init_finds_a_spreadsheet_s_columns_and_its_json(init, tmp_path):
 def test_init_takes_every_turn_of_an_agent_that_ends_in_words(init):
     policy = init([{"data": {"messages": [USER, CALLING, RESULT, SAYING], "tools": [TOOL]}}])
     assert policy["prompts"]["every_turn"] and "same_call" in policy["by"]
-    assert load_experiment(policy["path"]).prompts[0].tools == (TOOL,)
+    assert load_policy(policy["path"]).prompts[0].tools == (TOOL,)
 
 
 def test_init_compares_an_argument_that_copies_the_user(init):
@@ -324,8 +324,8 @@ def test_init_tells_a_closing_thanks_from_examples_before_a_question(init):
 
 def test_init_keeps_rare_calls_from_drowning_in_words(cli, init):
     policy = init(conversations(100, ["track", *["hours"] * 9]))
-    experiment = load_experiment(policy["path"])
-    assert sum(map(experiment.scorers["logged_calls"].applies_to, experiment.prompts)) == 10
+    loaded = load_policy(policy["path"])
+    assert sum(map(loaded.scorers["logged_calls"].applies_to, loaded.prompts)) == 10
     policy["path"].unlink()
     path = init(conversations(100, ["track", *["hours"] * 49]))["path"]
     assert "only 2 of 100 logged replies call a tool" in cli("check", path).out
@@ -339,10 +339,10 @@ def test_init_sends_what_all_requests_had_and_tells_of_the_rest(cli, tmp_path):
     bodies = body, body | {"tool_choice": "required"}
     rows = ({"request": own, "response": COMPLETION, "context": context} for own in bodies)
     done = cli("init", tmp_path, "--from-logs", write_rows(tmp_path / "log.jsonl", rows), "--json")
-    experiment = load_experiment(tmp_path / "policy.yaml")
-    policy = experiment.policy
+    loaded = load_policy(tmp_path / "policy.yaml")
+    policy = loaded.policy
     assert policy.reference.body == policy.candidate.body == {"parallel_tool_calls": False}
-    schemas = [own.response_format["json_schema"]["schema"] for own in experiment.prompts]
+    schemas = [own.response_format["json_schema"]["schema"] for own in loaded.prompts]
     assert schemas == [shape["json_schema"]["schema"]] * 2
     assert (policy.generation.stop, policy.generation.max_tokens) == (("END",), 99)
     *_, unsent, unread = done.json["warnings"]
@@ -358,8 +358,8 @@ def test_init_joins_a_batch_and_takes_examples_for_no_replies(cli, init, tmp_pat
     assert "the batch's input file" in cli("init", tmp_path, "--from-logs", replies).err
     assert not (tmp_path / "policy.yaml").exists()
     assert "--logged" in cli("init", tmp_path, "--from-logs", requests).out
-    assert len(load_experiment(tmp_path / "policy.yaml").prompts[0].messages) == 3
-    (prompt,) = load_experiment(init(replies, "--from-logs", requests)["path"]).prompts
+    assert len(load_policy(tmp_path / "policy.yaml").prompts[0].messages) == 3
+    (prompt,) = load_policy(init(replies, "--from-logs", requests)["path"]).prompts
     assert (prompt.id, len(prompt.messages), len(prompt.logged.tool_calls)) == ("r", 3, 1)
 
 

@@ -19,7 +19,7 @@ from monitor import InputError, Prompt, Reply, ToolCall, WorkError
 from monitor.config.endpoint import Generation, LiveSpec
 from monitor.endpoints.factory import open_endpoint
 from monitor.policy.fingerprint import fingerprint, same_as
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from tests import ROOT
 from tests.support import completion, write_policy
 from tests.support.helpdesk import write_rows
@@ -135,10 +135,10 @@ def test_a_policy_calls_a_file_beside_it_whose_edits_begin_no_epoch(cli, tmp_pat
     assert cli("gate", path, "--max-pairs", 200, "--json").json["verdict"] == "pass"
     warnings = cli("check", path, "--probe", "--json").json["policies"][0]["warnings"]
     assert "is not told generation's temperature" in warnings[0]
-    before = load_experiment(path)
-    assert same_as(before, load_experiment(path))
+    before = load_policy(path)
+    assert same_as(before, load_policy(path))
     (tmp_path / "my_agent.py").write_text(code.replace("ok", "no"))
-    after = load_experiment(path)
+    after = load_policy(path)
     assert fingerprint(before) == fingerprint(after) and not same_as(before, after)
     assert after.policy.candidate.function(HI) == "no"
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.rounds.registration import register
 from monitor.workflows.replay.spill import spilled
 from tests.support import dead_endpoint, play, write_policy
@@ -196,9 +196,9 @@ def assert_nothing_was_tested(cli, page, *arguments):
 def test_a_report_of_a_policy_with_no_pairs(cli, database, server, tmp_path, rounds):
     behaviors = [{"scorer": "length", "epsilon": 0.1}, {"scorer": "failed", "epsilon": 0.9}]
     policy = write_policy(tmp_path, server(), dead_endpoint(), behaviors=behaviors)
-    register(database, experiment := load_experiment(policy))
+    register(database, loaded := load_policy(policy))
     if rounds:
-        play(database, experiment, rounds)
+        play(database, loaded, rounds)
     assert_nothing_was_tested(cli, tmp_path / "page.html", "bot", "--state", database.location)
 
 
@@ -207,7 +207,7 @@ def test_a_report_names_a_behavior_that_no_pair_has_tested(cli, database, server
     judge["endpoint"] = server(lambda _: "No grade.").endpoint()
     behaviors = [{"scorer": "length", "epsilon": 0.1}, judge]
     policy = write_policy(tmp_path, server(), server(lambda _: "no"), behaviors=behaviors)
-    play(database, load_experiment(policy), 1)
+    play(database, load_policy(policy), 1)
     done = cli("report", "bot", "--state", database.location, "--json")
     assert done.status == 3 and "no pair has tested good" in done.json["doubt"]
 

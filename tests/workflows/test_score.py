@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.policy.fingerprint import fingerprint
-from monitor.policy.loaded import load_experiment
+from monitor.policy.loaded import load_policy
 from monitor.scorers.answers import Match
 from monitor.store import schema, views
 from tests.support import alerts_of, asked, dead_endpoint, play, write_policy
@@ -103,7 +103,7 @@ def test_probe_shows_samples_and_warns_of_a_behavior_that_is_stuck(cli, server, 
 def shifted(database, server, tmp_path, **keys):
     sides = server(lambda _: "It is Oslo."), server(lambda _: "Oslo? The answer is <i>Bergen.")
     path = write_policy(tmp_path, *sides, prompts=CAPITAL, behaviors=[CORRECT], **keys)
-    play(database, load_experiment(path), 9, until=lambda status: status.epoch.shifted)
+    play(database, load_policy(path), 9, until=lambda status: status.epoch.shifted)
     return alerts_of(database)[0]
 
 
@@ -147,9 +147,9 @@ def test_a_corrected_scorer_is_neither_a_new_epoch_nor_a_shift(
     with monkeypatch.context() as patch:
         patch.setattr(Match, "scoring_version", 1)
         patch.setattr(Match, "score_one", lambda _, __, reply: reply.text == "Bergen")
-        before = fingerprint(load_experiment(path))
-        play(database, load_experiment(path), 4)
-    epoch = play(database, load_experiment(path), 4).epoch
+        before = fingerprint(load_policy(path))
+        play(database, load_policy(path), 4)
+    epoch = play(database, load_policy(path), 4).epoch
     assert (epoch.number, epoch.fingerprint, epoch.shifted) == (1, before, False)
     with database.read() as connection:
         pairs = [row.pair for row in views.latest_pairs(connection, "bot", 1, 64)]

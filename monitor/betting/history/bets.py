@@ -18,9 +18,9 @@ import numpy as np
 from monitor.betting.groups import Tests
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
-from monitor.betting.ledger import Ledger, Streaks, Turns
+from monitor.betting.ledger import EntryGrid, Ledger, Streaks
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import Settings
+from monitor.betting.stream import StreamSettings
 from monitor.domain.groups import Standing
 
 RUNGS = 3
@@ -42,7 +42,9 @@ def gains(inside: Array, levels: Array, odds: Array) -> Array:
 class HistoryBets(Tests):
     """The tests of some `rows` of a history."""
 
-    def __init__(self, settings: Settings, history: History, rows: Array, pace: float) -> None:
+    def __init__(
+        self, settings: StreamSettings, history: History, rows: Array, pace: float
+    ) -> None:
         super().__init__(settings, len(rows))
         self._history, self._rows, self._pace = history, rows, pace
         self.pairs = np.zeros(len(rows), np.int64)
@@ -75,15 +77,15 @@ class HistoryBets(Tests):
         inside = family.holds(pairs[:, 1], means=self.settings.tolerance.means)
         waiting = np.arange(len(tests))
         while len(waiting):
-            rows, entries, present = Turns.of(tests[waiting])
+            rows, entries, present = EntryGrid.of(tests[waiting])
             room = self._history.room(self._rows[rows])
             present = (present & (np.arange(len(present))[:, None] < room))[: room.max()]
             entries = waiting[entries[: len(present)]]
-            fired |= self._play(Turns(rows, entries, present), inside[entries])
+            fired |= self._play(EntryGrid(rows, entries, present), inside[entries])
             waiting = np.setdiff1d(waiting, entries[present], assume_unique=True)
         return fired
 
-    def _play(self, turns: Turns, inside: Array) -> dict[int, int]:
+    def _play(self, turns: EntryGrid, inside: Array) -> dict[int, int]:
         """No bound changes within these turns."""
         rows, entries, present = turns
         own, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]

@@ -5,13 +5,13 @@ import numpy as np
 from monitor.betting.history.bets import SPARSE_PACE, WHOLE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
 from monitor.betting.state import Array, State
-from monitor.betting.stream import Settings, Trace
+from monitor.betting.stream import StreamSettings, Trace
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing
 
 
 class HistoryTest:
-    def __init__(self, settings: Settings, history: History) -> None:
+    def __init__(self, settings: StreamSettings, history: History) -> None:
         pace = SPARSE_PACE if settings.tolerance.means else WHOLE_PACE
         self.bets = HistoryBets(settings, history, np.zeros(1, int), pace)
         self._history = history

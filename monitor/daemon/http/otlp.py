@@ -13,18 +13,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from monitor.daemon.http.access import Access
-from monitor.daemon.http.traffic import Body, Door, admitted
+from monitor.daemon.http.traffic import IngestLimiter, RequestBody, admitted
 from monitor.daemon.http.view import DaemonView
 from monitor.domain.traffic import TooLarge
 from monitor.domain.yielding import politely
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
 from monitor.traffic.intake import NoQueue, take_in
 from monitor.traffic.spans import wire
-from monitor.traffic.spans.calls import Call, call_of
+from monitor.traffic.spans.calls import ModelCall, call_of
 from monitor.traffic.spans.limits import LIMITS, MAX_SENT_BYTES, SMALL, Limits
-from monitor.traffic.spans.rows import Rows
+from monitor.traffic.spans.rows import SpanRows
 
 log = structlog.get_logger(__name__)
 
@@ -35,7 +35,7 @@ _NO_MATCH = "no call so far matches traffic.otlp.where; check its values"
 
 @dataclass
 class _Outcome:
-    """What has become of an export for one policy. `refused` and `doubts` are as in `Rows`."""
+    """What has become of an export for one policy. `refused` and `doubts` are as in `SpanRows`."""
 
     refused: dict[int, str]
     doubts: Counter[str] = field(default_factory=Counter)
@@ -43,7 +43,7 @@ class _Outcome:
 
 
 class OtlpRoutes:
-    def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
+    def __init__(self, daemon: DaemonView, access: Access, door: IngestLimiter) -> None:
         self._daemon, self._access, self._door = daemon, access, door
         self._quiet: dict[tuple[str, str], float] = {}
         self._fed: set[str] = set()
@@ -54,10 +54,10 @@ class OtlpRoutes:
 
     async def post(self, request: Request) -> Response:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        experiments, code, headers = [], 200, dict[str, str]()
+        policies, code, headers = [], 200, dict[str, str]()
         try:
-            experiments = self._addressed(request)
-            body = await self._export(request, experiments, media_type)
+            policies = self._addressed(request)
+            body = await self._export(request, policies, media_type)
         except StoreError:
             code, headers = 503, {"retry-after": "1"}
             body = wire.refusal(media_type, "the store is unavailable; see the daemon's log")
@@ -66,17 +66,17 @@ class OtlpRoutes:
             # Of the codes that mean "again", 503 alone is retried by old exporters and new.
             if code in (408, 429):
                 code, headers = 503, {"retry-after": "1"} | headers
-            for own in experiments if code != 503 else ():
+            for own in policies if code != 503 else ():
                 self._warn(own.name, "an export of spans was refused", why=error.detail)
             body = wire.refusal(media_type, error.detail)
         return Response(
             body, code, headers, wire.PROTOBUF if media_type == wire.PROTOBUF else wire.JSON
         )
 
-    def _addressed(self, request: Request) -> list[Experiment]:
+    def _addressed(self, request: Request) -> list[LoadedPolicy]:
         if "name" in request.path_params:
             return [admitted(self._daemon, self._access, self._door, request)]
-        found = [own for own in self._daemon.experiments if own.policy.traffic.otlp]
+        found = [own for own in self._daemon.policies if own.policy.traffic.otlp]
         with self._door.refusing(*(own.name for own in found)):
             self._access.require_post(request)
         if not found:
@@ -85,9 +85,9 @@ class OtlpRoutes:
         return found
 
     async def _export(
-        self, request: Request, experiments: Sequence[Experiment], media_type: str
+        self, request: Request, policies: Sequence[LoadedPolicy], media_type: str
     ) -> bytes:
-        door, names = self._door, [own.name for own in experiments]
+        door, names = self._door, [own.name for own in policies]
         if media_type not in (wire.PROTOBUF, wire.JSON):
             why = f"the content type must be {wire.PROTOBUF} or {wire.JSON}"
             door.count("bad_row", why, *names)
@@ -96,7 +96,7 @@ class OtlpRoutes:
             if len(names) == 1:
                 door.require_room(names[0])
             async with door.body(request, MAX_SENT_BYTES) as body:
-                job = partial(self._store, experiments, body, media_type, time.time())
+                job = partial(self._store, policies, body, media_type, time.time())
                 # Nothing is stored before an export is known to be within the limits.
                 try:
                     outcomes = await door.work(body, partial(job, SMALL))
@@ -120,8 +120,8 @@ class OtlpRoutes:
 
     def _store(
         self,
-        experiments: Sequence[Experiment],
-        body: Body,
+        policies: Sequence[LoadedPolicy],
+        body: RequestBody,
         media_type: str,
         now: float,
         limits: Limits,
@@ -131,13 +131,13 @@ class OtlpRoutes:
         from the others."""
         export = wire.Export(body.data, media_type, body.encoding, limits)
         oversized = dict.fromkeys(range(export.oversized), wire.OVERSIZED)
-        outcomes = {experiment.name: _Outcome({**oversized}) for experiment in experiments}
+        outcomes = {loaded.name: _Outcome({**oversized}) for loaded in policies}
         count = 0
         for part in export.parts():
             calls = list(map(call_of, politely(part)))
-            for experiment in experiments:
-                if not (outcome := outcomes[experiment.name]).failure:
-                    self._store_part(experiment, calls, export.oversized + count, now, outcome)
+            for loaded in policies:
+                if not (outcome := outcomes[loaded.name]).failure:
+                    self._store_part(loaded, calls, export.oversized + count, now, outcome)
             count += len(calls)
             del part, calls  # or they would stay while the next are read
             if all(outcome.failure for outcome in outcomes.values()):
@@ -149,21 +149,21 @@ class OtlpRoutes:
 
     def _store_part(
         self,
-        experiment: Experiment,
-        calls: Sequence[Call],
+        loaded: LoadedPolicy,
+        calls: Sequence[ModelCall],
         first: int,
         now: float,
         outcome: _Outcome,
     ) -> None:
-        rows = Rows(calls, experiment.policy, experiment.reads_text, now)
+        rows = SpanRows(calls, loaded.policy, loaded.reads_text, now)
         outcome.refused |= {first + index: why for index, why in rows.refused.items()}
         outcome.doubts += rows.doubts
         if not rows.posted:
             return
-        self._fed.add(experiment.name)
+        self._fed.add(loaded.name)
         try:
-            with self._door.filling(experiment.name):
-                take_in(self._daemon.database, experiment, rows.posted, now)
+            with self._door.filling(loaded.name):
+                take_in(self._daemon.database, loaded, rows.posted, now)
         except (QueueFull, NoQueue, TooLarge) as error:
             outcome.failure = error.with_traceback(None)  # its frames hold the rows
 

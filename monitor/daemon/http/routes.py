@@ -17,7 +17,7 @@ from monitor.config.fields import parse_pause
 from monitor.daemon.http.access import Access
 from monitor.daemon.http.otlp import OtlpRoutes
 from monitor.daemon.http.site import Site, number_in, page
-from monitor.daemon.http.traffic import Door, TrafficRoute
+from monitor.daemon.http.traffic import IngestLimiter, TrafficRoute
 from monitor.daemon.http.view import DaemonView
 from monitor.domain import acting
 from monitor.domain.errors import InputError, ShiftwatchError
@@ -44,7 +44,7 @@ class Api:
         self._site = Site(daemon, access)
 
     def routes(self) -> list[Route]:
-        policy, door = "/api/v1/policies/{name}", Door(self._daemon)
+        policy, door = "/api/v1/policies/{name}", IngestLimiter(self._daemon)
         return [
             *self._site.routes(),
             *TrafficRoute(self._daemon, self._access, door).routes(),

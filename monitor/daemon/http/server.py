@@ -32,7 +32,7 @@ def url_of(sock: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-class _Server(uvicorn.Server):
+class _EmbeddedServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # signals belong to whoever owns the loop
@@ -43,7 +43,7 @@ async def serving(app: ASGIApp, sock: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
     )
-    server = _Server(config)
+    server = _EmbeddedServer(config)
     task = asyncio.create_task(server.serve([sock]))
     try:
         yield

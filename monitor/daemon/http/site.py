@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from monitor.daemon.http import forms
 from monitor.daemon.http.access import Access
-from monitor.daemon.http.throttle import Allowance, Apart
+from monitor.daemon.http.throttle import PageThrottle, ReportWorker
 from monitor.daemon.http.view import DaemonView
 from monitor.domain import attention, story
 from monitor.domain.attention import Flag
@@ -29,7 +29,7 @@ from monitor.pages import groups
 from monitor.pages.examples import in_full
 from monitor.pages.html import HEADERS, RENEWING_HEADERS, render
 from monitor.store import actions, evidence, incidents, lasting, views
-from monitor.store.incidents import Dossier
+from monitor.store.incidents import IncidentRecord
 from monitor.traffic.intake import sample_row
 
 LISTED = 10
@@ -56,10 +56,10 @@ class Site:
         self._daemon = daemon
         self._database = daemon.database
         self._access = access
-        self._apart = Apart(daemon.database)
+        self._apart = ReportWorker(daemon.database)
 
     def routes(self) -> list[Route]:
-        spared, policy = Allowance(), "/policies/{name}"
+        spared, policy = PageThrottle(), "/policies/{name}"
         return [
             Route("/", spared(self.fleet)),
             Route(policy, spared(self.policy)),
@@ -184,13 +184,15 @@ class Site:
                 advice=shown.advice(own, status),
             )
 
-    def dossier(self, connection: sa.Connection, request: Request, name: str) -> Dossier:
+    def dossier(self, connection: sa.Connection, request: Request, name: str) -> IncidentRecord:
         try:
             found = incidents.dossier(connection, name, number_in(request, "number", 0))
         except InputError as error:
             raise HTTPException(404, str(error)) from None
         topics = self.topics(connection, request, name)
-        return Dossier(topics.incident(found.incident), found.scores, topics.groups(found.groups))
+        return IncidentRecord(
+            topics.incident(found.incident), found.scores, topics.groups(found.groups)
+        )
 
     def behavior(self, request: Request) -> Response:
         name, text = self.name(request), self._reads_text(request)
@@ -257,11 +259,11 @@ class Site:
         """Return a command that posts a first pair, if the policy has never had a row."""
         if not status.traffic or status.traffic.total("received"):
             return ""
-        experiment = next((e for e in self._daemon.experiments if e.name == status.name), None)
-        if not experiment:
+        loaded = next((e for e in self._daemon.policies if e.name == status.name), None)
+        if not loaded:
             return ""
-        row = sample_row(experiment)
-        body = "\n".join(json.dumps(row | {"side": side}) for side in experiment.policy.posted)
+        row = sample_row(loaded)
+        body = "\n".join(json.dumps(row | {"side": side}) for side in loaded.policy.posted)
         token = "SHIFTWATCH_TRAFFIC_TOKEN" if self._access.traffic_token else "SHIFTWATCH_TOKEN"
         url = f"{self._daemon.links.pages}/api/v1/policies/{status.name}/traffic"
         return f'curl {url} -H "Authorization: Bearer ${token}" --data-binary {shlex.quote(body)}'

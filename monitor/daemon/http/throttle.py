@@ -24,7 +24,7 @@ APART_SECONDS = 300
 log = structlog.get_logger(__name__)
 
 
-class Allowance:
+class PageThrottle:
     """Pages share the interpreter with rounds. So they are made one at a time, stand aside for a
     while, and once they have used up `BURST_SECONDS`, get at most `SHARE` of the time."""
 
@@ -50,7 +50,7 @@ class Allowance:
         return serve
 
 
-class Apart:
+class ReportWorker:
     """Reports and plots read whole replies, and take seconds. So each is made by a process of its
     own, one at a time and at the lowest priority."""
 

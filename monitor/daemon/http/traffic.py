@@ -22,7 +22,7 @@ from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.domain.traffic import Refusal, TooLarge
 from monitor.domain.yielding import yielding
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.store.queue import QueueFull
 from monitor.traffic.inflating import open_body
 from monitor.traffic.intake import NoQueue, Receipt, take_in
@@ -46,7 +46,7 @@ class Busy(Exception):
 
 
 @dataclass
-class Body:
+class RequestBody:
     data: bytes
     encoding: str
 
@@ -58,7 +58,7 @@ class Body:
         return min(int.from_bytes(self.data[-4:], "little"), MAX_REQUEST_BYTES)
 
 
-class Door:
+class IngestLimiter:
     """Requests are read side by side, within a limit. Then one short and one long one are worked
     on at a time."""
 
@@ -118,14 +118,16 @@ class Door:
             raise
 
     @asynccontextmanager
-    async def body(self, request: Request, limit: int = MAX_REQUEST_BYTES) -> AsyncIterator[Body]:
+    async def body(
+        self, request: Request, limit: int = MAX_REQUEST_BYTES
+    ) -> AsyncIterator[RequestBody]:
         """As it was sent. It counts against the limit of all bodies until the block ends."""
         too_large = f"a request takes {limit >> 20} MiB; send smaller ones"
         if (stated := int(request.headers.get("content-length", 0))) > limit:
             raise TooLarge(too_large)
         if self._requests >= MAX_HELD_REQUESTS or self._bytes + stated > MAX_HELD_BYTES:
             raise Busy
-        body = Body(b"", request.headers.get("content-encoding", "identity").lower())
+        body = RequestBody(b"", request.headers.get("content-encoding", "identity").lower())
         kept, size = io.BytesIO(), 0
         self._requests += 1
         try:
@@ -148,7 +150,7 @@ class Door:
             body.data = b""
             self._requests, self._bytes = self._requests - 1, self._bytes - size
 
-    async def work(self, body: Body, job: Callable[[], T], *, long: bool = False) -> T:
+    async def work(self, body: RequestBody, job: Callable[[], T], *, long: bool = False) -> T:
         """The job gives way to rounds, pages and scrapes. A `long` one waits only for other long
         ones, and no short one waits for it."""
 
@@ -165,38 +167,40 @@ class Door:
 
 
 class TrafficRoute:
-    def __init__(self, daemon: DaemonView, access: Access, door: Door) -> None:
+    def __init__(self, daemon: DaemonView, access: Access, door: IngestLimiter) -> None:
         self._daemon, self._access, self._door = daemon, access, door
 
     def routes(self) -> list[Route]:
         return [Route("/api/v1/policies/{name}/traffic", self.post, methods=["POST"])]
 
     async def post(self, request: Request) -> Response:
-        experiment, door = admitted(self._daemon, self._access, self._door, request), self._door
+        loaded, door = admitted(self._daemon, self._access, self._door, request), self._door
 
         def store() -> Receipt:
-            with door.filling(experiment.name):
+            with door.filling(loaded.name):
                 data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
-                rows = read_posted(data, experiment.policy.posted, now)
-                return take_in(self._daemon.database, experiment, rows, now)
+                rows = read_posted(data, loaded.policy.posted, now)
+                return take_in(self._daemon.database, loaded, rows, now)
 
-        with door.refusing(experiment.name):
-            door.require_room(experiment.name)
+        with door.refusing(loaded.name):
+            door.require_room(loaded.name)
             async with door.body(request) as body:
                 now = time.time()
                 receipt = await door.work(body, store)
         return JSONResponse(receipt._asdict(), 202)
 
 
-def admitted(daemon: DaemonView, access: Access, door: Door, request: Request) -> Experiment:
+def admitted(
+    daemon: DaemonView, access: Access, door: IngestLimiter, request: Request
+) -> LoadedPolicy:
     """The policy in the request's path, if it takes traffic and the sender may post."""
     name = request.path_params["name"]
-    experiment = next((own for own in daemon.experiments if own.name == name), None)
-    if not (experiment and experiment.policy.mode):
+    loaded = next((own for own in daemon.policies if own.name == name), None)
+    if not (loaded and loaded.policy.mode):
         access.require_post(request)
-        if not experiment:
+        if not loaded:
             raise HTTPException(404, f"there is no policy {one_line(name, 100)!r}")
         raise HTTPException(409, f"{name} takes no traffic; give it `reference: {{api: traffic}}`")
     with door.refusing(name):
         access.require_post(request)
-    return experiment
+    return loaded

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import Refusal
-from monitor.metrics.collector import Process
-from monitor.policy.loaded import Experiment
+from monitor.metrics.collector import DaemonFigures
+from monitor.policy.loaded import LoadedPolicy
 from monitor.store.database import Database
 
 
@@ -26,13 +26,13 @@ class DaemonView(Protocol):
     def names(self) -> list[str]: ...
 
     @property
-    def experiments(self) -> Sequence[Experiment]: ...
+    def policies(self) -> Sequence[LoadedPolicy]: ...
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]: ...
 
     def status(self, connection: sa.Connection, name: str) -> PolicyStatus: ...
 
-    def process(self) -> Process: ...
+    def process(self) -> DaemonFigures: ...
 
     def metrics(self) -> bytes: ...
 

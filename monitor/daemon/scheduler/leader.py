@@ -17,10 +17,10 @@ from monitor.daemon.scheduler.admission import Admission
 from monitor.daemon.scheduler.dispatch import Dispatcher
 from monitor.daemon.scheduler.pacing import spread
 from monitor.daemon.scheduler.runner import Opener, Runner, Surroundings
-from monitor.daemon.scheduler.supervisor import Chores
-from monitor.daemon.scheduler.watchdog import Lookout
+from monitor.daemon.scheduler.supervisor import Supervisor
+from monitor.daemon.scheduler.watchdog import Watchdog
 from monitor.policy.fingerprint import same_as
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sides import open_sides
 from monitor.store import retention
 from monitor.store.database import Database, StoreError
@@ -45,7 +45,7 @@ class Leader:
         base_url: str,
         missed: Counter[str],
         workers: int | None,
-        chores: Chores | None = None,
+        chores: Supervisor | None = None,
         max_rounds: int = MAX_ROUNDS,
     ) -> None:
         self._database = database
@@ -54,7 +54,7 @@ class Leader:
         self._runners: dict[str, Runner] = {}
         self._applied = False
         self.admission = Admission(max_rounds)
-        self.lookout = Lookout(database, self._dispatcher)
+        self.lookout = Watchdog(database, self._dispatcher)
         self.pool: Pool | None = None
         opener: Opener = open_sides
         if workers:
@@ -62,7 +62,7 @@ class Leader:
 
             self.pool = pool.Pool(workers)
             opener = partial(executor.open_executor, self.pool)
-        chores = chores or Chores()
+        chores = chores or Supervisor()
         parts = self._dispatcher.wake, missed, self.admission, self.lookout, chores
         self._shared = Surroundings(database, self._scheduler, opener, *parts)
         self._scheduler.start()
@@ -76,19 +76,17 @@ class Leader:
             chores.start("clock", self._follow_clock),
         ]
 
-    async def apply(self, experiments: Sequence[Experiment]) -> None:
+    async def apply(self, policies: Sequence[LoadedPolicy]) -> None:
         """Run these policies and no others. Those that are unchanged go on undisturbed.
 
         If this raises, nothing has changed: all that can fail comes first, in one transaction.
         """
-        running = {name: runner.experiment for name, runner in self._runners.items()}
-        changed = [
-            e for e in experiments if e.name not in running or not same_as(e, running[e.name])
-        ]
-        gone = running.keys() - {experiment.name for experiment in experiments}
+        running = {name: runner.loaded for name, runner in self._runners.items()}
+        changed = [e for e in policies if e.name not in running or not same_as(e, running[e.name])]
+        gone = running.keys() - {loaded.name for loaded in policies}
         if self._applied and not (changed or gone):
             return
-        enrolled = await asyncio.to_thread(roster.enrol, self._database, experiments, changed)
+        enrolled = await asyncio.to_thread(roster.enrol, self._database, policies, changed)
         self._applied = True
         notifiers = self._dispatcher.notifiers
         self._dispatcher.notifiers = {**enrolled.removed, **notifiers, **enrolled.notifiers}
@@ -100,12 +98,10 @@ class Leader:
         ended = gone | (running.keys() & enrolled.notifiers.keys())
         await asyncio.gather(*(self._runners.pop(name).stop() for name in ended))
         if self.pool:
-            self.pool.set_rates(experiments)
+            self.pool.set_rates(policies)
         paces = spread(changed)
-        for experiment in changed:
-            self._runners[experiment.name] = Runner(
-                experiment, self._shared, paces[experiment.name]
-            )
+        for loaded in changed:
+            self._runners[loaded.name] = Runner(loaded, self._shared, paces[loaded.name])
 
     async def stop(self) -> None:
         for chore in self._chores:
@@ -124,9 +120,9 @@ class Leader:
         while True:
             await asyncio.sleep(CLOCK_SECONDS)
             if (behind := self.admission.behind) != said and self._applied:
-                experiments = [runner.experiment for runner in self._runners.values()]
+                policies = [runner.loaded for runner in self._runners.values()]
                 with suppress(StoreError):  # the rounds report that
-                    await asyncio.to_thread(roster.set_behind, self._database, experiments, behind)
+                    await asyncio.to_thread(roster.set_behind, self._database, policies, behind)
                     said = behind
                     self._dispatcher.wake()
 
@@ -145,18 +141,18 @@ class Leader:
     async def _prune(self) -> None:
         """Each policy once a minute; in a fleet of over 60, one policy a second."""
 
-        def batch(experiment: Experiment) -> bool:
-            keep = experiment.policy.retention
-            with self._database.write(experiment.name) as connection:
+        def batch(loaded: LoadedPolicy) -> bool:
+            keep = loaded.policy.retention
+            with self._database.write(loaded.name) as connection:
                 before = time.time() - keep.age
-                return retention.prune(connection, experiment.name, before, keep.pairs)
+                return retention.prune(connection, loaded.name, before, keep.pairs)
 
         while True:
             await asyncio.sleep(1.0)
             for runner in (runners := list(self._runners.values())):
                 try:
-                    while await asyncio.to_thread(batch, runner.experiment):
+                    while await asyncio.to_thread(batch, runner.loaded):
                         await asyncio.sleep(0.05)
                 except StoreError as error:
-                    log.error("retention failed", policy=runner.experiment.name, error=str(error))
+                    log.error("retention failed", policy=runner.loaded.name, error=str(error))
                 await asyncio.sleep(PRUNE_SECONDS / min(len(runners), 60))

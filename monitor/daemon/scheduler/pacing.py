@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 
 STEP_SECONDS = 0.1
 MAX_FIRST_SECONDS = 50.0
@@ -28,13 +28,13 @@ class Pace:
         return second if second > 0 else second % every
 
 
-def spread(experiments: Sequence[Experiment]) -> dict[str, Pace]:
+def spread(policies: Sequence[LoadedPolicy]) -> dict[str, Pace]:
     """For policies that start together. Those with one interval share it evenly."""
     groups = defaultdict(list)
-    for experiment in experiments:
-        groups[experiment.policy.schedule.every].append(experiment.name)
-    step = min(STEP_SECONDS, MAX_FIRST_SECONDS / max(len(experiments), 1))
-    firsts = {experiment.name: index * step for index, experiment in enumerate(experiments)}
+    for loaded in policies:
+        groups[loaded.policy.schedule.every].append(loaded.name)
+    step = min(STEP_SECONDS, MAX_FIRST_SECONDS / max(len(policies), 1))
+    firsts = {loaded.name: index * step for index, loaded in enumerate(policies)}
     paces = {}
     for every, names in groups.items():
         for index, name in enumerate(names):

@@ -11,7 +11,7 @@ from pathlib import Path
 from monitor.config.load import listed_files
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.threads import in_thread
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 
 Snapshot = dict[Path, tuple[int, ...] | None]
 
@@ -24,11 +24,11 @@ _LOOK_SECONDS = 0.25
 _TRIES = 10
 
 
-def watched_files(paths: Sequence[Path], experiments: Iterable[Experiment]) -> list[Path]:
+def watched_files(paths: Sequence[Path], policies: Iterable[LoadedPolicy]) -> list[Path]:
     files: list[Path] = []
-    for experiment in experiments:
-        files += experiment.code
-        files += experiment.policy.prompts.files(experiment.document.path.parent)
+    for loaded in policies:
+        files += loaded.code
+        files += loaded.policy.prompts.files(loaded.document.path.parent)
     with suppress(InputError, OSError):  # a bad folder; the reload will say so
         files += listed_files(paths)
     return files
@@ -47,45 +47,45 @@ def snapshot(files: Iterable[Path]) -> Snapshot:
 
 
 async def read_settled(
-    read: Callable[[], list[Experiment]],
+    read: Callable[[], list[LoadedPolicy]],
     paths: Sequence[Path],
-    running: Sequence[Experiment],
+    running: Sequence[LoadedPolicy],
     *,
     asked: bool,
-) -> tuple[list[Experiment], Snapshot]:
+) -> tuple[list[LoadedPolicy], Snapshot]:
     """What `read` gives while no file changes, and the state of those files.
 
     Half of a prompt file is a valid prompt file, and running it would begin an epoch.
     """
 
-    def look(experiments: Sequence[Experiment]) -> Snapshot:
-        return snapshot(watched_files(paths, experiments))
+    def look(policies: Sequence[LoadedPolicy]) -> Snapshot:
+        return snapshot(watched_files(paths, policies))
 
-    def read_and_look(known: Sequence[Experiment]) -> tuple[list[Experiment], Snapshot, float]:
-        before, experiments = look(known), read()
-        files = {path: before.get(path, state) for path, state in look(experiments).items()}
-        return experiments, files, _patience(running, experiments, asked)
+    def read_and_look(known: Sequence[LoadedPolicy]) -> tuple[list[LoadedPolicy], Snapshot, float]:
+        before, policies = look(known), read()
+        files = {path: before.get(path, state) for path, state in look(policies).items()}
+        return policies, files, _patience(running, policies, asked)
 
-    experiments, limit = list(running), READ_SECONDS * (1 + len(running) // 500)
+    policies, limit = list(running), READ_SECONDS * (1 + len(running) // 500)
     for _ in range(_TRIES):
-        work = partial(read_and_look, experiments)
+        work = partial(read_and_look, policies)
         try:
             async with asyncio.timeout(limit):
-                experiments, files, wait = await in_thread(work, interrupt=True)
+                policies, files, wait = await in_thread(work, interrupt=True)
         except TimeoutError:
             fix = "look for a scorer's file that hangs when it is imported"
             raise WorkError(f"reading the policies took over {limit:g} s; {fix}") from None
         ends = time.monotonic() + wait
-        while await asyncio.to_thread(look, experiments) == files:
+        while await asyncio.to_thread(look, policies) == files:
             if time.monotonic() >= ends:
-                return experiments, files
+                return policies, files
             await asyncio.sleep(_LOOK_SECONDS)
         await asyncio.sleep(_LOOK_SECONDS)
     raise WorkError("the policies' files keep changing; write each to a new name, and rename it")
 
 
-def _patience(running: Sequence[Experiment], read: Sequence[Experiment], asked: bool) -> float:
-    before = {experiment.name: experiment for experiment in running}
+def _patience(running: Sequence[LoadedPolicy], read: Sequence[LoadedPolicy], asked: bool) -> float:
+    before = {loaded.name: loaded for loaded in running}
     wait = 0.0
     for new in read:
         old = before.get(new.name, new)

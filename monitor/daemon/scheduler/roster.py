@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from monitor.alerts.base import Notifier
 from monitor.domain.alerts import Alert
 from monitor.policy import receivers
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import registration
 from monitor.store import epochs, fleet, outbox, views
 from monitor.store.database import Database
@@ -35,15 +35,15 @@ class Enrolment:
 
 
 def enrol(
-    database: Database, every: Sequence[Experiment], changed: Sequence[Experiment]
+    database: Database, every: Sequence[LoadedPolicy], changed: Sequence[LoadedPolicy]
 ) -> Enrolment:
     """Register the `changed` policies, and retire all that are not among `every`: also those that
     were removed while no daemon ran."""
-    notifiers = {experiment.name: receivers.notifiers(experiment) for experiment in changed}
-    prepared = [(experiment, registration.registration(experiment)) for experiment in changed]
-    policies, now = {experiment.name: experiment.policy for experiment in every}, time.time()
+    notifiers = {loaded.name: receivers.notifiers(loaded) for loaded in changed}
+    prepared = [(loaded, registration.registration(loaded)) for loaded in changed]
+    policies, now = {loaded.name: loaded.policy for loaded in every}, time.time()
     with database.write() as connection:
-        if any(experiment.fleet_alpha for experiment in every):
+        if any(loaded.fleet_alpha for loaded in every):
             fleet.open_sequence(connection, len(every))
         reasons = {e.name: registration.enrol(connection, e, ready, now) for e, ready in prepared}
         gone = set(views.names(connection)) - policies.keys()
@@ -59,9 +59,9 @@ def enrol(
     return Enrolment({name: why for name, why in reasons.items() if why}, notifiers, removed)
 
 
-def set_behind(database: Database, experiments: Sequence[Experiment], behind: bool) -> None:
+def set_behind(database: Database, policies: Sequence[LoadedPolicy], behind: bool) -> None:
     """The alert is about the daemon. So of policies with the same routes, only one carries it."""
-    carriers = {(repr(e.policy.alerts), e.policy.health.severity): e for e in reversed(experiments)}
+    carriers = {(repr(e.policy.alerts), e.policy.health.severity): e for e in reversed(policies)}
     with database.write() as connection:
         now = time.time()
         for name in {alert.policy for alert in outbox.firing(connection) if alert.kind == "behind"}:

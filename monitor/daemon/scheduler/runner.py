@@ -17,11 +17,11 @@ from apscheduler.triggers.interval import IntervalTrigger
 from monitor.config.cron import cron_trigger
 from monitor.daemon.scheduler.admission import Admission
 from monitor.daemon.scheduler.pacing import Pace
-from monitor.daemon.scheduler.supervisor import Chores
-from monitor.daemon.scheduler.watchdog import Lookout
+from monitor.daemon.scheduler.supervisor import Supervisor
+from monitor.daemon.scheduler.watchdog import Watchdog
 from monitor.domain.errors import ShiftwatchError, explain
 from monitor.domain.status import without_detail
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.executor import Executor
 from monitor.rounds.run import run_follow_up, run_round
 from monitor.rounds.sides import Sides
@@ -34,9 +34,9 @@ log = structlog.get_logger(__name__)
 
 
 Round = Callable[
-    [Database, Experiment, Sides | Executor, asyncio.Event], Awaitable[Conclusion | None]
+    [Database, LoadedPolicy, Sides | Executor, asyncio.Event], Awaitable[Conclusion | None]
 ]
-Opener = Callable[[Experiment], AbstractAsyncContextManager[Sides | Executor]]
+Opener = Callable[[LoadedPolicy], AbstractAsyncContextManager[Sides | Executor]]
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,15 @@ class Surroundings:
     on_commit: Callable[[], None]
     missed: Counter[str]
     admission: Admission
-    lookout: Lookout
-    chores: Chores
+    lookout: Watchdog
+    chores: Supervisor
 
 
 class Runner:
     """The scheduler only says that a round is due. One task runs them, so none overlap."""
 
-    def __init__(self, experiment: Experiment, shared: Surroundings, pace: Pace) -> None:
-        self.experiment = experiment
+    def __init__(self, loaded: LoadedPolicy, shared: Surroundings, pace: Pace) -> None:
+        self.loaded = loaded
         self._shared, self._pace = shared, pace
         self._started = time.monotonic()
         self._due = asyncio.Event()
@@ -69,7 +69,7 @@ class Runner:
         )
         self._diagnoses: set[asyncio.Task[None]] = set()
         self._task = shared.chores.start("rounds", self._run)
-        shared.lookout.expect(experiment)
+        shared.lookout.expect(loaded)
 
     def reschedule(self) -> None:
         """Count the next round from the clock as it reads now."""
@@ -77,7 +77,7 @@ class Runner:
             self._job.reschedule(self._trigger())
 
     def _trigger(self) -> BaseTrigger:
-        schedule = self.experiment.policy.schedule
+        schedule = self.loaded.policy.schedule
         if schedule.cron:
             return cron_trigger(schedule.cron, schedule.timezone)
         wait = self._pace.wait(schedule.every or 1, time.monotonic() - self._started)
@@ -96,24 +96,24 @@ class Runner:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=1.0)
-        self._shared.lookout.forget(self.experiment.name)
+        self._shared.lookout.forget(self.loaded.name)
 
     async def _tick(self) -> None:
-        late = self._pace.first if self.experiment.policy.schedule.cron else 0
+        late = self._pace.first if self.loaded.policy.schedule.cron else 0
         asyncio.get_running_loop().call_later(late, self._come_due)
 
     def _come_due(self) -> None:
         if self._due.is_set() and not self._stop.is_set():
-            self._shared.missed[self.experiment.name] += 1
+            self._shared.missed[self.loaded.name] += 1
             why = "the last one still runs" if self._running else "the daemon is behind"
-            log.warning(f"round skipped: {why}", policy=self.experiment.name)
+            log.warning(f"round skipped: {why}", policy=self.loaded.name)
             if not self._running:
                 self._shared.admission.skipped()
         self._due.set()
 
     async def _run(self) -> None:
         try:
-            async with self._shared.opener(self.experiment) as sides:
+            async with self._shared.opener(self.loaded) as sides:
                 while not self._stop.is_set() and await self._due.wait():
                     going = await self._scheduled(sides)
                     while self._more:  # the rest of an old log does not wait for the schedule
@@ -131,19 +131,19 @@ class Runner:
     async def _follow_up(self, sides: Sides | Executor, going: bool) -> None:
         """Each waits its turn among other policies' rounds. All but the first give way to a
         scheduled round, so even a schedule that leaves no time between rounds gets some."""
-        while going and self.experiment.policy.schedule.follow_up:
+        while going and self.loaded.policy.schedule.follow_up:
             async with self._shared.admission.seat():
                 going = await self._round(run_follow_up, sides) and not self._due.is_set()
 
     async def _round(self, run: Round, sides: Sides | Executor) -> bool:
         """Whether a round was committed that gave the test something."""
-        shared, name, started = self._shared, self.experiment.name, time.monotonic()
+        shared, name, started = self._shared, self.loaded.name, time.monotonic()
         self._more = False
         if self._stop.is_set() or shared.lookout.holds_back(name):
             return False
         self._running = True
         try:
-            result = await run(shared.database, self.experiment, sides, self._stop)
+            result = await run(shared.database, self.loaded, sides, self._stop)
         except Exception as error:
             unexpected = not isinstance(error, ShiftwatchError)
             log.error("round failed", policy=name, error=str(error), exc_info=unexpected)
@@ -158,7 +158,7 @@ class Runner:
             return False
         self._more = bool(result.queue and result.queue.more)
         if not result.health.follow_up:
-            shared.lookout.expect(self.experiment)
+            shared.lookout.expect(self.loaded)
         self._report(result, time.monotonic() - started)
         return result.health.empty is False
 
@@ -166,12 +166,12 @@ class Runner:
         cause = str(explain(error, "the round"))
         if isinstance(error, StoreError):
             cause = f"the store cannot be used: {cause}"
-        self._shared.lookout.note(self.experiment, cause)
+        self._shared.lookout.note(self.loaded, cause)
 
     def _report(self, result: Conclusion, seconds: float) -> None:
         health, bets = result.health, result.bets
         # What went wrong with a row of traffic may quote what a user wrote.
-        error = without_detail(health.error) if self.experiment.policy.mode else health.error
+        error = without_detail(health.error) if self.loaded.policy.mode else health.error
         (log.warning if health.empty else log.info if health.empty is False else log.debug)(
             "round",
             policy=result.policy,
@@ -198,10 +198,10 @@ class Runner:
             log.info("new epoch", policy=result.policy, reason="recovered")
         if result.alerts or result.dossiers:
             self._shared.on_commit()
-        if self.experiment.policy.diagnosis and any(a.kind == "shift" for a in result.alerts):
+        if self.loaded.policy.diagnosis and any(a.kind == "shift" for a in result.alerts):
             from monitor.incident.diagnoses import diagnose_alert
 
             # A task of its own: neither the alert nor the next round waits for it.
-            task = asyncio.create_task(diagnose_alert(self._shared.database, self.experiment))
+            task = asyncio.create_task(diagnose_alert(self._shared.database, self.loaded))
             self._diagnoses.add(task)
             task.add_done_callback(self._diagnoses.discard)

@@ -14,7 +14,7 @@ PROBATION_SECONDS = 30.0
 log = structlog.get_logger(__name__)
 
 
-class Chores:
+class Supervisor:
     """A task that fails is logged, counted under its name, and started again."""
 
     def __init__(self) -> None:

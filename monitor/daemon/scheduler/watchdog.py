@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from monitor.daemon.scheduler.dispatch import Dispatcher
 from monitor.domain.alerts import Alert
 from monitor.domain.status import PolicyStatus
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health import conditions
 from monitor.rounds.stages.commit import record_lapse
 from monitor.store.database import Database, StoreError
@@ -24,32 +24,32 @@ STORE_SECONDS = 3.0
 
 @dataclass
 class _Lapse:
-    experiment: Experiment
+    loaded: LoadedPolicy
     cause: str
     rounds: int = 0
     told: Alert | None = None
     since: float = field(default_factory=time.monotonic)
 
 
-class Lookout:
+class Watchdog:
     def __init__(self, database: Database, dispatcher: Dispatcher) -> None:
         self._database = database
         self._dispatcher = dispatcher
         self._lapses: dict[str, _Lapse] = {}
-        self._expected: dict[str, tuple[Experiment, float, float]] = {}
+        self._expected: dict[str, tuple[LoadedPolicy, float, float]] = {}
         """Times are monotonic, so a clock jump raises no alert."""
         self._wake = asyncio.Event()
 
-    def expect(self, experiment: Experiment) -> None:
+    def expect(self, loaded: LoadedPolicy) -> None:
         """The policy has just begun, or committed a round."""
-        patience = experiment.policy.patience(time.time())
-        self._expected[experiment.name] = experiment, time.monotonic(), patience
+        patience = loaded.policy.patience(time.time())
+        self._expected[loaded.name] = loaded, time.monotonic(), patience
 
     def forget(self, name: str) -> None:
         self._expected.pop(name, None)
 
-    def note(self, experiment: Experiment, cause: str, rounds: int = 1) -> None:
-        lapse = self._lapses.setdefault(experiment.name, _Lapse(experiment, cause))
+    def note(self, loaded: LoadedPolicy, cause: str, rounds: int = 1) -> None:
+        lapse = self._lapses.setdefault(loaded.name, _Lapse(loaded, cause))
         lapse.rounds += rounds
         self._wake.set()
 
@@ -92,16 +92,16 @@ class Lookout:
 
     def _find_overdue(self) -> None:
         now = time.monotonic()
-        for experiment, since, patience in list(self._expected.values()):
+        for loaded, since, patience in list(self._expected.values()):
             if now > since + patience:
                 cause = f"no round has ended for over {patience:,.0f} s"
-                self.note(experiment, cause, experiment.policy.health.no_data_rounds)
-                self.expect(experiment)
+                self.note(loaded, cause, loaded.policy.health.no_data_rounds)
+                self.expect(loaded)
 
     async def _record(self, lapse: _Lapse) -> None:
-        name, rounds, told = lapse.experiment.name, lapse.rounds, lapse.told
+        name, rounds, told = lapse.loaded.name, lapse.rounds, lapse.told
         await asyncio.to_thread(
-            record_lapse, self._database, lapse.experiment, rounds, lapse.cause, told
+            record_lapse, self._database, lapse.loaded, rounds, lapse.cause, told
         )
         lapse.rounds -= rounds
         if lapse.told is told:  # or else it went out meanwhile, and must be stored too
@@ -110,7 +110,7 @@ class Lookout:
         self._dispatcher.wake()
 
     def _tell(self, lapse: _Lapse) -> None:
-        name, health = lapse.experiment.name, lapse.experiment.policy.health
+        name, health = lapse.loaded.name, lapse.loaded.policy.health
         stuck = time.monotonic() > lapse.since + STORE_SECONDS
         if stuck and not lapse.told and lapse.rounds >= health.no_data_rounds:
             summary = f"{name}: {conditions.no_data(lapse.rounds, lapse.cause)}"

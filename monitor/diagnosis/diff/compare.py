@@ -22,7 +22,7 @@ EXAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     names: Sequence[str]
     length: int
     samples: int
@@ -108,7 +108,7 @@ def compare(
     band: Band | None = None,
     seed: int = 0,
     progress: Progress = lambda done: None,
-) -> Comparison:
+) -> ModelComparison:
     """Draws `samples` inputs from each model. `progress` counts to four times that.
 
     The band and the temperatures are settled on draws that are not counted afterwards.
@@ -145,7 +145,7 @@ def compare(
         censuses.append(Census.of(inputs, log_chance, side, band))
     divergences = [mean_rate(*space.divergences(side, plain[side])) for side in (0, 1)]
     names = [model.name for model in models]
-    return Comparison(
+    return ModelComparison(
         names, length, samples, space.unit, space.prefix, band, divergences, censuses, len(scored)
     )
 

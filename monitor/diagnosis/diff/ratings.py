@@ -18,7 +18,7 @@ from monitor.files.output import whole_file, write_whole
 from monitor.files.rows import Layout, Row, read_rows
 
 if TYPE_CHECKING:
-    from monitor.diagnosis.diff.compare import Comparison
+    from monitor.diagnosis.diff.compare import ModelComparison
 
 PER_SIDE = 50
 MIN_RATED = 10
@@ -26,7 +26,7 @@ _WORDS = {"yes": "1", "y": "1", "good": "1", "no": "0", "n": "0", "bad": "0"}
 _ID = re.compile(r"(r[0-9a-f]{8})-\d+")
 
 
-def export(path: Path, comparison: "Comparison", result: Mapping[str, Any], seed: int) -> Path:
+def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any], seed: int) -> Path:
     """Write a shuffled sheet that does not say which model favors what, and a key beside it."""
     rng, picked = np.random.default_rng(seed), []
     for side, census in enumerate(comparison.censuses):

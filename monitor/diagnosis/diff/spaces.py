@@ -50,7 +50,7 @@ class Space(Protocol):
         """For plain draws: each one's estimate of KL from this side to the other, and its size."""
 
 
-class Tokens:
+class TokenSpace:
     unit = "token"
 
     def __init__(
@@ -117,7 +117,7 @@ class Tokens:
             return logits[..., torch.tensor(self._allowed)].float().log_softmax(dim=2)
 
 
-class Texts:
+class TextSpace:
     """A model's inputs are the texts that its own tokenizer cuts into `length` tokens."""
 
     unit = "byte"
@@ -181,10 +181,10 @@ def open_space(
     local = [model for model in models if isinstance(model, LocalModel)]
     vocabularies = [model.loaded.tokenizer.get_vocab() for model in local]
     if len(local) == 2 and vocabularies[0] == vocabularies[1]:
-        return Tokens(local, cache, length, prefix, words)
+        return TokenSpace(local, cache, length, prefix, words)
     if words:
         raise InputError("--token needs two local models with one tokenizer; remove it")
-    return Texts(models, cache, length, prefix)
+    return TextSpace(models, cache, length, prefix)
 
 
 def _start(model: LocalModel) -> int | None:

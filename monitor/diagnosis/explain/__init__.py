@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from monitor.config.endpoint import Generation
-from monitor.diagnosis.explain.edits import Draft
+from monitor.diagnosis.explain.edits import EditablePrompt
 from monitor.diagnosis.explain.infill import Infiller, ModelInfiller
 from monitor.diagnosis.explain.result import Result
 from monitor.diagnosis.explain.scores import Contrast
 from monitor.diagnosis.explain.search import budgeted, myopic, prune
-from monitor.diagnosis.explain.shift import Gap
-from monitor.diagnosis.explain.single import Change
-from monitor.diagnosis.explain.trials import Allowance, Objective, Settings, Trials
+from monitor.diagnosis.explain.shift import GapObjective
+from monitor.diagnosis.explain.single import ChangeObjective
+from monitor.diagnosis.explain.trials import ExplanationBudget, Objective, SearchSettings, Trials
 from monitor.diagnosis.sampling import BudgetSpent, Sampler, open_sampler
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt
 from monitor.scorers.base import Scorer
 
-__all__ = ["Settings", "explain_reply", "explain_shift"]
+__all__ = ["SearchSettings", "explain_reply", "explain_shift"]
 
 LONG_PROMPT_WORDS = 60
 MAX_CONFIRMATIONS = 3
-_DEFAULTS = Settings()
+_DEFAULTS = SearchSettings()
 
 
 async def explain_shift(
@@ -36,7 +36,7 @@ async def explain_shift(
     prompts: Sequence[Prompt],
     seed: int = 0,
     *,
-    settings: Settings = _DEFAULTS,
+    settings: SearchSettings = _DEFAULTS,
     infiller: Infiller | None = None,
 ) -> dict[str, Any]:
     """The smallest edit found that closes the gap on one of `prompts`, the likeliest first.
@@ -48,12 +48,12 @@ async def explain_shift(
     infiller = infiller or ModelInfiller()
     await asyncio.to_thread(infiller.load)
     await asyncio.to_thread(scorer.load)
-    allowance, rng = Allowance(candidate.purse), np.random.default_rng(seed)
+    allowance, rng = ExplanationBudget(candidate.purse), np.random.default_rng(seed)
     result = Result("shift", prompts[0].text)
     spec, purse = scorer.helper(), candidate.purse
     judging = spec and open_sampler("the judge", spec, Generation().under(spec.generation), purse)
     async with judging or nullcontext() as judge:
-        gap = Gap((reference, candidate), scorer, judge, allowance, rng)
+        gap = GapObjective((reference, candidate), scorer, judge, allowance, rng)
         if allowance.left < gap.minimum:
             return result.to_json(0)
         with suppress(BudgetSpent):  # a scorer may ask its helper more than once for a reply
@@ -62,7 +62,9 @@ async def explain_shift(
             differs = await gap.establish(prompt)
             result.gap_p_value, result.before = gap.p_value, gap.show(gap.original)
             if differs:
-                trials = Trials(Draft(prompt), gap, infiller, allowance, settings.delta, rng)
+                trials = Trials(
+                    EditablePrompt(prompt), gap, infiller, allowance, settings.delta, rng
+                )
                 await _search(result, trials, gap, allowance, settings)
             else:
                 result.outcome = "no_gap"
@@ -75,7 +77,7 @@ async def explain_reply(
     prompt: Prompt,
     seed: int = 0,
     *,
-    settings: Settings = _DEFAULTS,
+    settings: SearchSettings = _DEFAULTS,
     infiller: Infiller | None = None,
 ) -> dict[str, Any]:
     """The smallest edit found after which one model's reply differs by more than delta."""
@@ -83,24 +85,28 @@ async def explain_reply(
     infiller = infiller or ModelInfiller()
     await asyncio.to_thread(infiller.load)
     await asyncio.to_thread(contrast.load)
-    allowance, rng = Allowance(sampler.purse), np.random.default_rng(seed)
+    allowance, rng = ExplanationBudget(sampler.purse), np.random.default_rng(seed)
     result = Result("single", prompt.text, score=contrast.name)
-    change = Change(sampler, contrast, prompt, allowance, rng)
+    change = ChangeObjective(sampler, contrast, prompt, allowance, rng)
     if allowance.left >= change.minimum:
         result.before = await change.begin()
-        trials = Trials(Draft(prompt), change, infiller, allowance, settings.delta, rng)
+        trials = Trials(EditablePrompt(prompt), change, infiller, allowance, settings.delta, rng)
         await _search(result, trials, change, allowance, settings)
     return result.to_json(allowance.spent)
 
 
 def _editable(prompts: Sequence[Prompt]) -> list[Prompt]:
-    if editable := [prompt for prompt in prompts if len(Draft(prompt))]:
+    if editable := [prompt for prompt in prompts if len(EditablePrompt(prompt))]:
         return editable
     raise InputError("the prompt has no words from the user to edit; give one with --prompt")
 
 
 async def _search(
-    result: Result, trials: Trials, objective: Objective, allowance: Allowance, settings: Settings
+    result: Result,
+    trials: Trials,
+    objective: Objective,
+    allowance: ExplanationBudget,
+    settings: SearchSettings,
 ) -> None:
     """Search, prune and confirm, until an edit holds."""
     draft = trials.draft

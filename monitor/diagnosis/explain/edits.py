@@ -28,7 +28,7 @@ Edits = tuple[Edit, ...]
 """In the order made. They never overlap."""
 
 
-class Draft:
+class EditablePrompt:
     """The words of a prompt's last user message. The rest of the conversation stays as it is."""
 
     def __init__(self, prompt: Prompt) -> None:

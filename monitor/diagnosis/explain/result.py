@@ -3,14 +3,14 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypedDict
 
-from monitor.diagnosis.explain.edits import Draft, Edits, edit_distance, word_diff
+from monitor.diagnosis.explain.edits import EditablePrompt, Edits, edit_distance, word_diff
 from monitor.domain.messages import Reply
 from monitor.domain.text import one_line, shorten
 
 REPLY_CHARS = 2000
 
 
-class Shown(TypedDict):
+class ShownReply(TypedDict):
     replies: dict[str, str]
     samples: int
     gap: float | None
@@ -46,10 +46,10 @@ class Result:
     contrast: float | None = None
     noise: float | None = None
     p_value: float | None = None
-    before: Shown | None = None
-    after: Shown | None = None
+    before: ShownReply | None = None
+    after: ShownReply | None = None
 
-    def note(self, draft: Draft, edits: Edits, holds: bool) -> None:
+    def note(self, draft: EditablePrompt, edits: Edits, holds: bool) -> None:
         """An edit that went to confirmation. One that failed is shown, but not as the answer."""
         edited = draft.apply(edits).text
         self.outcome = "found" if holds else "unconfirmed"

@@ -89,7 +89,7 @@ class Entailment(_Inference):
         return old - await self._probability(prompt.text, after)
 
 
-class Preference:
+class PreferenceContrast:
     """1 if a judge prefers the old reply as an answer to the original prompt, and otherwise 0."""
 
     name = "preference"

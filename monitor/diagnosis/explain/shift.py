@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from monitor.diagnosis.explain.result import Shown, shown
+from monitor.diagnosis.explain.result import ShownReply, shown
 from monitor.diagnosis.explain.stats import excess_distances, p_differ, p_greater, spread
-from monitor.diagnosis.explain.trials import Allowance, Verdict
+from monitor.diagnosis.explain.trials import EditVerdict, ExplanationBudget
 from monitor.diagnosis.sampling import Sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
 from monitor.domain.messages import SIDES, Failure, Outcome, Prompt, Reply
@@ -24,7 +24,7 @@ CONFIRM_LOOKS = ((1.0, 0.025), (1.8, 0.025))
 """Multiples of the first look's pairs, each with its share of a 5% level."""
 
 
-class _Judge:
+class _BudgetedJudge:
     """A sampler as a scorer's helper, so that the judge is paid from the same purse."""
 
     concurrency = 1
@@ -61,7 +61,7 @@ class Pairs:
         return np.array([np.linalg.norm(y - x) for x, y in self.scores])
 
 
-class Gap:
+class GapObjective:
     """The contrast is the share of the original prompt's gap that an edit removes.
 
     The gap is the difference of the means. For a vector, or a change of shape that leaves the mean,
@@ -75,12 +75,12 @@ class Gap:
         samplers: tuple[Sampler, Sampler],
         scorer: Scorer,
         judge: Sampler | None,
-        allowance: Allowance,
+        allowance: ExplanationBudget,
         rng: np.random.Generator,
     ) -> None:
         self._samplers = samplers
         self._scorer = scorer
-        self._judge = _Judge(judge) if judge else None
+        self._judge = _BudgetedJudge(judge) if judge else None
         self._allowance = allowance
         self._rng = rng
         self._pair_cost = self.cost = 2 + (scorer.helper_calls(2) if judge else 0)
@@ -147,7 +147,7 @@ class Gap:
         # In so few pairs a reversed gap is most likely noise around none, so it counts as closed.
         return 1.0 if pairs and self._gaps(pairs).mean() < 0 else self._closed(pairs)
 
-    async def confirm(self, edited: Prompt, delta: float) -> Verdict:
+    async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
         fresh, p_value, holds = Pairs(), 1.0, False
         # An excess distance goes as the square of the share of replies that changed.
         needed = delta if self._sign else 1 - (1 - delta) ** 2
@@ -160,9 +160,11 @@ class Gap:
             if holds or self._closed(fresh) < delta / 2:
                 break
         contrast = self._closed(fresh) if fresh else None
-        return Verdict(holds, {"contrast": contrast, "p_value": p_value, "after": self.show(fresh)})
+        return EditVerdict(
+            holds, {"contrast": contrast, "p_value": p_value, "after": self.show(fresh)}
+        )
 
-    def show(self, pairs: Pairs) -> Shown | None:
+    def show(self, pairs: Pairs) -> ShownReply | None:
         """The figures, and the pair whose scores are the median distance apart."""
         if not pairs:
             return None

@@ -5,10 +5,10 @@ from statistics import fmean
 
 import numpy as np
 
-from monitor.diagnosis.explain.result import Shown, full_text, shown
+from monitor.diagnosis.explain.result import ShownReply, full_text, shown
 from monitor.diagnosis.explain.scores import Contrast
 from monitor.diagnosis.explain.stats import p_greater
-from monitor.diagnosis.explain.trials import Allowance, Verdict
+from monitor.diagnosis.explain.trials import EditVerdict, ExplanationBudget
 from monitor.diagnosis.sampling import Sampler
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Prompt, Reply
@@ -18,7 +18,7 @@ MIN_SAMPLES, MAX_SAMPLES = 3, 20
 """Of a confirmation. With fewer, no p-value can reach the level."""
 
 
-class Change:
+class ChangeObjective:
     """The contrast is a score between replies to the original prompt and to the edited one."""
 
     repeats = 2
@@ -28,7 +28,7 @@ class Change:
         sampler: Sampler,
         contrast: Contrast,
         prompt: Prompt,
-        allowance: Allowance,
+        allowance: ExplanationBudget,
         rng: np.random.Generator,
     ) -> None:
         self._sampler = sampler
@@ -43,7 +43,7 @@ class Change:
         self._originals: list[Reply] = []
         self._searched: dict[str, list[float]] = {}
 
-    async def begin(self) -> Shown:
+    async def begin(self) -> ShownReply:
         """Ask the original prompt, and show its reply."""
         self._originals = await self._sampler.sample(self._prompt, self.repeats)
         if not self._originals:
@@ -61,7 +61,7 @@ class Change:
                 scores.append(score)
         return fmean(scores) if scores else -math.inf
 
-    async def confirm(self, edited: Prompt, delta: float) -> Verdict:
+    async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
         """The edit must change the reply more than merely asking again does."""
         originals = await self._sampler.sample(self._prompt, 2 * self._samples)
         changed = await self._sampler.sample(edited, self._samples)
@@ -72,7 +72,7 @@ class Change:
             if math.isfinite(score + noise):
                 rows.append((score, noise, before, after))
         if not rows:
-            return Verdict(False, {})
+            return EditVerdict(False, {})
         scores, noises = np.array([row[:2] for row in rows]).T
         p_value = p_greater(scores, noises, self._rng)
         *_, before, after = rows[np.argsort(scores)[len(rows) // 2]]
@@ -83,11 +83,11 @@ class Change:
             "before": self._show(before, len(originals)),
             "after": self._show(after, len(changed)),
         }
-        return Verdict(bool(scores.mean() > delta and p_value <= LEVEL), figures)
+        return EditVerdict(bool(scores.mean() > delta and p_value <= LEVEL), figures)
 
     async def _score(self, edited: Prompt, before: Reply, after: Reply) -> float:
         return await self._contrast.score(self._prompt, edited, full_text(before), full_text(after))
 
-    def _show(self, reply: Reply, samples: int) -> Shown:
+    def _show(self, reply: Reply, samples: int) -> ShownReply:
         replies = {self._sampler.name: shown(reply)}
         return {"replies": replies, "samples": samples, "gap": None, "means": None}

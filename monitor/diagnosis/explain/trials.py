@@ -6,9 +6,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from monitor.diagnosis.explain.edits import Draft, Edit, Edits
+from monitor.diagnosis.explain.edits import Edit, EditablePrompt, Edits
 from monitor.diagnosis.explain.infill import Infiller
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.messages import Prompt
 from monitor.scorers.base import words
 
@@ -17,7 +17,7 @@ Search = Literal["auto", "myopic", "budgeted"]
 
 
 @dataclass(frozen=True)
-class Settings:
+class SearchSettings:
     """`chunk` is the words masked at once; None fits it to the budget."""
 
     search: Search = "auto"
@@ -26,10 +26,10 @@ class Settings:
     radius: int = 5
 
 
-class Allowance:
+class ExplanationBudget:
     """What one explanation has taken from a purse, and may still take."""
 
-    def __init__(self, purse: Purse) -> None:
+    def __init__(self, purse: CallBudget) -> None:
         self._purse = purse
         self._start = purse.calls
 
@@ -43,7 +43,7 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EditVerdict:
     """`figures` go into the result."""
 
     holds: bool
@@ -66,7 +66,7 @@ class Objective(Protocol):
     async def measure(self, edited: Prompt) -> float:
         """Sample once more. The contrast over all samples of this prompt so far, at most 1."""
 
-    async def confirm(self, edited: Prompt, delta: float) -> Verdict:
+    async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
         """Judge by samples that had no part in choosing the edit."""
 
 
@@ -75,10 +75,10 @@ class Trials:
 
     def __init__(
         self,
-        draft: Draft,
+        draft: EditablePrompt,
         objective: Objective,
         infiller: Infiller,
-        allowance: Allowance,
+        allowance: ExplanationBudget,
         delta: float,
         rng: np.random.Generator,
     ) -> None:

@@ -14,7 +14,7 @@ from monitor.diagnosis.identify.profiles import (
     MAX_TOKENS,
     Mode,
     Profile,
-    Settings,
+    ProfileSettings,
     load_genes,
     read_profile,
 )
@@ -34,14 +34,14 @@ _SAVED = TypeAdapter(_Saved)
 
 
 @dataclass(frozen=True)
-class Plan:
+class IdentifyPlan:
     """`models` begins with the candidate."""
 
     models: dict[str, Source]
     gene_set: str
     genes: list[str]
     samples: int
-    settings: Settings
+    settings: ProfileSettings
 
     @property
     def calls(self) -> int:
@@ -56,13 +56,15 @@ def make_plan(
     samples: int,
     gene_set: str | None = None,
     max_tokens: int = MAX_TOKENS,
-) -> Plan:
+) -> IdentifyPlan:
     """Checks all that can be checked before the first call is paid for."""
     if samples < 2:
         raise InputError("at least 2 samples of each gene are needed; raise --samples")
     document = read_document(known)
     models = _read_known(document)
-    settings = Settings(mode=_shared_mode(candidate, models, document), max_tokens=max_tokens)
+    settings = ProfileSettings(
+        mode=_shared_mode(candidate, models, document), max_tokens=max_tokens
+    )
     gene_set = gene_set or DEFAULT_SETS[settings.mode]
     chosen = load_genes(gene_set, genes)
     for name, source in models.items():
@@ -71,7 +73,7 @@ def make_plan(
     label = "candidate"
     while label in map(str.casefold, models):
         label = f"the-{label}"
-    return Plan({label: candidate, **models}, gene_set, chosen, samples, settings)
+    return IdentifyPlan({label: candidate, **models}, gene_set, chosen, samples, settings)
 
 
 def _read_known(document: Document) -> dict[str, Source]:
@@ -125,7 +127,7 @@ def _shared_mode(candidate: LiveSpec, models: dict[str, Source], document: Docum
     return modes[0]
 
 
-def _unlike(profile: Profile, settings: Settings, genes: list[str]) -> str | None:
+def _unlike(profile: Profile, settings: ProfileSettings, genes: list[str]) -> str | None:
     saved = profile.settings
     if saved != settings:
         return (

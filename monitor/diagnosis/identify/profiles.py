@@ -14,7 +14,7 @@ from monitor.config.endpoint import Generation, LiveSpec, OpenAILike, ProviderSp
 from monitor.config.fields import Spec
 from monitor.datasets.prompts import load_prompts
 from monitor.diagnosis.identify.local import AlleleEndpoint, allele
-from monitor.diagnosis.sampling import Purse, Sampler, open_sampler
+from monitor.diagnosis.sampling import CallBudget, Sampler, open_sampler
 from monitor.domain.errors import InputError, WorkError, suggest
 from monitor.domain.messages import Prompt, digest
 from monitor.domain.text import one_line
@@ -32,7 +32,7 @@ _SAMPLING_KEYS = {*Generation.model_fields, "max_completion_tokens", "min_p", "n
 _SAMPLING_KEYS |= {"max_output_tokens", "maxOutputTokens", "topP", "topK", "stopSequences"}
 
 
-class Settings(Spec):
+class ProfileSettings(Spec):
     mode: Mode
     max_tokens: int = MAX_TOKENS
     temperature: float = 1.0
@@ -43,7 +43,7 @@ class Profile(Spec):
 
     version: Literal[1] = 1
     gene_set: str
-    settings: Settings
+    settings: ProfileSettings
     counts: dict[str, dict[str, Annotated[int, Field(ge=1, le=10**9)]]]
 
 
@@ -85,7 +85,7 @@ def read_profile(path: Path) -> Profile:
 
 @asynccontextmanager
 async def _open(
-    name: str, spec: LiveSpec, settings: Settings, purse: Purse
+    name: str, spec: LiveSpec, settings: ProfileSettings, purse: CallBudget
 ) -> AsyncIterator[Sampler]:
     if isinstance(spec, OpenAILike | TransformersSpec):
         spec = spec.model_copy(update={"mode": settings.mode})
@@ -106,7 +106,12 @@ async def _open(
 
 
 async def sample_alleles(
-    name: str, spec: LiveSpec, settings: Settings, genes: list[str], samples: int, purse: Purse
+    name: str,
+    spec: LiveSpec,
+    settings: ProfileSettings,
+    genes: list[str],
+    samples: int,
+    purse: CallBudget,
 ) -> dict[str, list[str]]:
     """Each gene's alleles. A failed call gives none."""
     alleles = {}
@@ -131,6 +136,6 @@ async def sample_alleles(
     return alleles
 
 
-def profile_of(alleles: dict[str, list[str]], gene_set: str, settings: Settings) -> Profile:
+def profile_of(alleles: dict[str, list[str]], gene_set: str, settings: ProfileSettings) -> Profile:
     counts = {gene: dict(Counter(drawn).most_common()) for gene, drawn in alleles.items()}
     return Profile(gene_set=gene_set, settings=settings, counts=counts)

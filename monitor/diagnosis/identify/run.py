@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from monitor.diagnosis.identify import extras, scores, similarity, tree
-from monitor.diagnosis.identify.known import Plan
+from monitor.diagnosis.identify.known import IdentifyPlan
 from monitor.diagnosis.identify.profiles import Profile, profile_of, sample_alleles
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 
 
-class Analysis(similarity.Verdict):
+class Analysis(similarity.IdentityVerdict):
     summary: str
     models: Sequence[str]
     matrix: list[list[float]]
@@ -30,8 +30,8 @@ class Identification(Analysis):
 
 
 async def run_plan(
-    plan: Plan,
-    purse: Purse,
+    plan: IdentifyPlan,
+    purse: CallBudget,
     threshold: float = similarity.MIN_SIMILARITY,
     table: scores.ScoreTable | None = None,
     keep: Callable[[str, Profile], None] = lambda name, profile: None,

@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from monitor.diagnosis.identify.similarity import Comparison, Numbers, distances
+from monitor.diagnosis.identify.similarity import Numbers, SimilarityMatrix, distances
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
 from monitor.files.numbers import NumberReader
@@ -73,7 +73,7 @@ def read_scores(path: Path, known: Collection[str], column: str = "score") -> Sc
     return ScoreTable(column, scores, families, 100.0 if max(scores.values()) > 1 else 1.0)
 
 
-def predict_score(comparison: Comparison, table: ScoreTable) -> Prediction:
+def predict_score(comparison: SimilarityMatrix, table: ScoreTable) -> Prediction:
     """The candidate's score, and the mean absolute error with one family at a time left out.
 
     A family that is left out gives neither rows nor columns. `baseline_error` is that of guessing

@@ -18,7 +18,7 @@ Numbers = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SimilarityMatrix:
     """`matrix` is (model, model) and `resampled` is (resample, model, model).
 
     Entries are not clipped, so noise can lift one a little above 1.
@@ -30,7 +30,7 @@ class Comparison:
     resampled: Numbers
 
 
-class Verdict(TypedDict):
+class IdentityVerdict(TypedDict):
     nearest: str | None
     similarities: dict[str, float]
     intervals: dict[str, list[float]]
@@ -38,7 +38,7 @@ class Verdict(TypedDict):
     min_similarity: float
 
 
-def compare(profiles: dict[str, Profile], genes: Sequence[str]) -> Comparison:
+def compare(profiles: dict[str, Profile], genes: Sequence[str]) -> SimilarityMatrix:
     """Over the genes that every model answered at least twice. The bootstrap resamples those."""
     rows = ([profile.counts[gene] for profile in profiles.values()] for gene in genes)
     tables = [_table(row) for row in rows if all(sum(counts.values()) > 1 for counts in row)]
@@ -53,7 +53,7 @@ def compare(profiles: dict[str, Profile], genes: Sequence[str]) -> Comparison:
     least = 2 / (sizes * (sizes - 1))
     count = len(tables)
     weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    return Comparison(
+    return SimilarityMatrix(
         list(profiles),
         count,
         _cosines(products.sum(axis=0), least),
@@ -84,7 +84,7 @@ def distances(similarities: Numbers) -> Numbers:
     return np.abs(np.log(similarities.clip(_FLOOR, 1)))
 
 
-def verdict(comparison: Comparison, threshold: float = MIN_SIMILARITY) -> Verdict:
+def verdict(comparison: SimilarityMatrix, threshold: float = MIN_SIMILARITY) -> IdentityVerdict:
     """The first model is the candidate. Known models are listed from the most similar down."""
     names, row = comparison.names[1:], comparison.matrix[0, 1:]
     resampled = comparison.resampled[:, 0, 1:]
@@ -103,7 +103,7 @@ def verdict(comparison: Comparison, threshold: float = MIN_SIMILARITY) -> Verdic
     }
 
 
-def summary(result: Verdict) -> str:
+def summary(result: IdentityVerdict) -> str:
     name, similarity = next(iter(result["similarities"].items()))
     low, high = result["intervals"][name]
     figure = f"similarity {similarity:.2f} (95% interval {low:.2f} to {high:.2f})"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, TypedDict
 
-from monitor.diagnosis.identify.similarity import Comparison, Numbers, distances
+from monitor.diagnosis.identify.similarity import Numbers, SimilarityMatrix, distances
 
 _FORCE_QUOTES = " \0"
 
@@ -25,7 +25,7 @@ class Node(TypedDict):
     children: list["Node"]
 
 
-def family_tree(comparison: Comparison) -> Node:
+def family_tree(comparison: SimilarityMatrix) -> Node:
     """Support is the share of resamples whose tree divides the models as that branch does."""
     names, size = comparison.names, len(comparison.names)
     graph = _join(distances(comparison.matrix))

@@ -13,7 +13,7 @@ Progress = Callable[[int], None]
 
 
 @dataclass(frozen=True)
-class Scored:
+class TextLikelihood:
     """One text as a model read it.
 
     Attributes:
@@ -34,7 +34,7 @@ class LanguageModel(Protocol):
     identity: str
     lasting: bool
 
-    def score(self, texts: Sequence[str]) -> Iterator[tuple[int, Scored]]:
+    def score(self, texts: Sequence[str]) -> Iterator[tuple[int, TextLikelihood]]:
         """Each text's index and scores, in any order, as soon as they are known."""
 
     def generate(self, prompts: Sequence[str], max_tokens: int, seed: int) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load, save
 
-from monitor.diagnosis.likelihood.base import LanguageModel, Progress, Scored
+from monitor.diagnosis.likelihood.base import LanguageModel, Progress, TextLikelihood
 from monitor.diagnosis.sampling import RESUME_SECONDS
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import digest
@@ -53,11 +53,15 @@ class Cache:
 
     def score(
         self, model: LanguageModel, texts: Sequence[str], progress: Progress = lambda done: None
-    ) -> Iterator[Scored]:
+    ) -> Iterator[TextLikelihood]:
         """The scores of non-empty texts, in order. Only those not yet known are computed."""
         for start in range(0, len(texts), _CHUNK):
             chunk = texts[start : start + _CHUNK]
-            known = {t: Scored(**found) for t in chunk if (found := self.get(model, ["score", t]))}
+            known = {
+                t: TextLikelihood(**found)
+                for t in chunk
+                if (found := self.get(model, ["score", t]))
+            }
             wanted = [text for text in dict.fromkeys(chunk) if text not in known]
             progress(len(chunk) - len(wanted))
             for index, scored in model.score(wanted) if wanted else ():

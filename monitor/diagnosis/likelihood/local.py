@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from monitor.config.endpoint import TransformersSpec
-from monitor.diagnosis.likelihood.base import Scored
+from monitor.diagnosis.likelihood.base import TextLikelihood
 from monitor.domain.errors import InputError
 from monitor.domain.messages import digest
 from monitor.models import hub
@@ -34,7 +34,7 @@ class LocalModel:
         version = _version(spec.model) or getattr(model.config, "_commit_hash", None)
         self.identity = digest([spec.model, spec.revision, version, str(model.dtype)])
 
-    def score(self, texts: Sequence[str]) -> Iterator[tuple[int, Scored]]:
+    def score(self, texts: Sequence[str]) -> Iterator[tuple[int, TextLikelihood]]:
         with self.loaded.lock:
             encoded = self.loaded.tokenizer(
                 list(texts), return_offsets_mapping=True, return_special_tokens_mask=True
@@ -44,7 +44,7 @@ class LocalModel:
             ends = np.array([end for _, end in encoded["offset_mapping"][index]], dtype=np.int32)
             ends = np.maximum.accumulate(ends[own])
             ends[-1:] = len(texts[index])
-            yield index, Scored(ends, logprobs[own])
+            yield index, TextLikelihood(ends, logprobs[own])
 
     def score_tokens(self, rows: Sequence[Sequence[int]]) -> Iterator[tuple[int, np.ndarray]]:
         """Each row's index and log-probabilities: NaN for its first token, and past the context."""

@@ -10,8 +10,8 @@ import httpx
 import numpy as np
 
 from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
-from monitor.diagnosis.likelihood.base import INSTEAD, Scored
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.likelihood.base import INSTEAD, TextLikelihood
+from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, digest
 from monitor.endpoints.parts import count
@@ -48,7 +48,7 @@ class _Completions(OpenAIEndpoint):
 class ServedModel:
     lasting = False
 
-    def __init__(self, name: str, spec: OpenAISpec | AzureSpec, purse: Purse) -> None:
+    def __init__(self, name: str, spec: OpenAISpec | AzureSpec, purse: CallBudget) -> None:
         self.name = name
         self.identity = digest([name, spec.identity()])
         self._purse = purse
@@ -75,7 +75,7 @@ class ServedModel:
             f"local weights, or a completions API with `echo` and `logprobs`; {INSTEAD}"
         )
 
-    def score(self, texts: Sequence[str]) -> Iterator[tuple[int, Scored]]:
+    def score(self, texts: Sequence[str]) -> Iterator[tuple[int, TextLikelihood]]:
         step = self._endpoint.concurrency * 4
         for start in range(0, len(texts), step):
             failure = None
@@ -130,11 +130,13 @@ def _logprob(value: Any) -> float:
     return math.nan if value is None else min(max(float(value), IMPOSSIBLE), 0.0)
 
 
-def _unknown(text: str) -> Scored:
-    return Scored(np.array([len(text)], dtype=np.int32), np.array([np.nan], dtype=np.float32))
+def _unknown(text: str) -> TextLikelihood:
+    return TextLikelihood(
+        np.array([len(text)], dtype=np.int32), np.array([np.nan], dtype=np.float32)
+    )
 
 
-def align(text: str, tokens: Sequence[tuple[str, float]]) -> Scored | None:
+def align(text: str, tokens: Sequence[tuple[str, float]]) -> TextLikelihood | None:
     """Find a server's tokens in the text. None if they do not spell it.
 
     The offsets that servers send are not used: start tokens and split characters throw them off.
@@ -173,4 +175,4 @@ def align(text: str, tokens: Sequence[tuple[str, float]]) -> Scored | None:
         ends[-partial:] = [len(text)] * partial
     if not ends or ends[-1] != len(text):
         return None
-    return Scored(np.array(ends, dtype=np.int32), np.array(logprobs, dtype=np.float32))
+    return TextLikelihood(np.array(ends, dtype=np.int32), np.array(logprobs, dtype=np.float32))

@@ -17,11 +17,11 @@ from monitor.config.endpoint import (
     TransformersSpec,
 )
 from monitor.config.fields import expand_home
-from monitor.config.load import load_policy, validate
+from monitor.config.load import read_policy_file, validate
 from monitor.diagnosis.likelihood.base import INSTEAD, LanguageModel
 from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.likelihood.served import ServedModel
-from monitor.diagnosis.sampling import Purse
+from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES
 from monitor.store.location import cache_folder
@@ -30,7 +30,7 @@ _LIVE: TypeAdapter[LiveSpec] = TypeAdapter(LiveSpec)
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     name: str
     spec: TransformersSpec | OpenAISpec | AzureSpec
 
@@ -39,13 +39,15 @@ def is_yaml(argument: str) -> bool:
     return Path(argument).suffix.lower() in (".yaml", ".yml")
 
 
-def find_sources(arguments: Sequence[str], device: Device = "auto") -> tuple[Source, Source]:
+def find_sources(
+    arguments: Sequence[str], device: Device = "auto"
+) -> tuple[ModelSource, ModelSource]:
     """Two models, each a hub name, a folder or a YAML file of one endpoint; or one policy file."""
     if len(arguments) == 2:
         return _model(arguments[0], device), _model(arguments[1], device)
     if len(arguments) != 1 or not is_yaml(arguments[0]):
         raise InputError("name two models, or one policy file")
-    file = load_policy(Path(arguments[0]))
+    file = read_policy_file(Path(arguments[0]))
     first, second = (_usable(s, getattr(file.policy, s), file.document, (s,)) for s in SIDES)
     return first, second
 
@@ -58,7 +60,7 @@ def read_endpoint(path: Path) -> LiveSpec:
     return validate(_LIVE, document.data, document)
 
 
-def _model(argument: str, device: Device) -> Source:
+def _model(argument: str, device: Device) -> ModelSource:
     path = expand_home(argument)
     if is_yaml(argument):
         return _usable(argument, read_endpoint(path), read_document(path), ())
@@ -67,22 +69,22 @@ def _model(argument: str, device: Device) -> Source:
     if not path.is_dir() and (path.exists() or not argument or argument[0] in "./~"):
         raise InputError(f"{argument}: is not a folder; name a model's folder, or its hub name")
     model = str(path.resolve()) if path.is_dir() else argument
-    return Source(argument, TransformersSpec(api="transformers", model=model, device=device))
+    return ModelSource(argument, TransformersSpec(api="transformers", model=model, device=device))
 
 
-def _usable(name: str, spec: ReferenceSpec, document: Document, place: Place) -> Source:
+def _usable(name: str, spec: ReferenceSpec, document: Document, place: Place) -> ModelSource:
     if not isinstance(spec, TransformersSpec | OpenAISpec | AzureSpec):
         problem = f"api: {spec.api} cannot give log-probabilities for given text; {INSTEAD}"
         raise document.error(place, problem)
     with document.at(*place):
         if not isinstance(spec, TransformersSpec):
             spec.secrets()
-    return Source(name, spec)
+    return ModelSource(name, spec)
 
 
 @contextmanager
 def open_models(
-    sources: Sequence[Source], purse: Purse, folder: Path | None = None
+    sources: Sequence[ModelSource], purse: CallBudget, folder: Path | None = None
 ) -> Iterator[tuple[list[LanguageModel], Cache]]:
     """The models, and their cache in `folder`. Calls to servers are paid for from `purse`."""
     with ExitStack() as stack:

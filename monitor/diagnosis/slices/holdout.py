@@ -9,20 +9,20 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from monitor.diagnosis.contrast import FALSE_DISCOVERIES
-from monitor.diagnosis.slices.search import Indices, Items, Rule
+from monitor.diagnosis.slices.search import Indices, Items, SliceRule
 
 
 @dataclass(frozen=True)
 class Slice:
     """`members` are held-out items, the most typical first."""
 
-    rule: Rule
+    rule: SliceRule
     members: Indices
     documents: int
     q_value: float
 
 
-def cover(rules: Sequence[Rule], embeddings: Iterable[torch.Tensor]) -> list[Indices]:
+def cover(rules: Sequence[SliceRule], embeddings: Iterable[torch.Tensor]) -> list[Indices]:
     """The items under each rule, nearest first. The embeddings come a block at a time."""
     if not rules:
         return []
@@ -39,7 +39,7 @@ def cover(rules: Sequence[Rule], embeddings: Iterable[torch.Tensor]) -> list[Ind
     return [items[order][rules_hit[order] == index] for index in range(len(rules))]
 
 
-def hold(rules: Sequence[Rule], covered: Sequence[Indices], items: Items) -> list[Slice]:
+def hold(rules: Sequence[SliceRule], covered: Sequence[Indices], items: Items) -> list[Slice]:
     """The rules that hold, largest gap first.
 
     Rules and their signs were fixed on other documents, and cover items by text alone, so these

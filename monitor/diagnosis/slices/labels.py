@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from monitor.config.endpoint import Generation, LiveSpec
-from monitor.diagnosis.sampling import Purse, open_sampler
+from monitor.diagnosis.sampling import CallBudget, open_sampler
 from monitor.diagnosis.slices.words import split_words
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Prompt
@@ -45,7 +45,7 @@ def prompt_label(inside: Sequence[str], outside: Sequence[str]) -> str:
     return f"prompts with {', '.join(map(_quote, best[:4]))}"
 
 
-def judge_labels(slices: Sequence[dict[str, Any]], judge: LiveSpec, purse: Purse) -> list[str]:
+def judge_labels(slices: Sequence[dict[str, Any]], judge: LiveSpec, purse: CallBudget) -> list[str]:
     """Relabel in place, at one call a slice. Returns notes on what could not be done."""
 
     async def relabel() -> None:

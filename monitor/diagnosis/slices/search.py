@@ -54,7 +54,7 @@ class Items:
 
 
 @dataclass(frozen=True)
-class Rule:
+class SliceRule:
     """Covers the items whose centered, unit embeddings reach `threshold` along `direction`."""
 
     direction: torch.Tensor
@@ -64,7 +64,7 @@ class Rule:
     strength: float
     stability: float = 1.0
 
-    def resembles(self, other: "Rule") -> bool:
+    def resembles(self, other: "SliceRule") -> bool:
         shared = len(self.members & other.members) / min(len(self.members), len(other.members))
         return self.sign == other.sign and shared >= _SAME
 
@@ -86,7 +86,7 @@ def latent_groups(vectors: torch.Tensor, seed: int) -> Iterable[Indices]:
         yield rows[values > WEAK * values[0]].cpu().numpy()
 
 
-def restate(items: Items, embeddings: torch.Tensor, group: Indices) -> Rule | None:
+def restate(items: Items, embeddings: torch.Tensor, group: Indices) -> SliceRule | None:
     """The rule for a group that passes the filter, as wide as shows its gap best."""
     if not (sign := items.favored(group)):
         return None
@@ -102,7 +102,7 @@ def restate(items: Items, embeddings: torch.Tensor, group: Indices) -> Rule | No
     # Other documents' items had no part in the direction, and so fall a little further from it.
     threshold = float(nearness[min(size + size // 10, len(order) - 1)] + nearness[size - 1]) / 2
     members = frozenset(order[:size].tolist())
-    return Rule(direction, threshold, sign, members, float(strengths[size - 1]))
+    return SliceRule(direction, threshold, sign, members, float(strengths[size - 1]))
 
 
 def find_rules(
@@ -111,7 +111,7 @@ def find_rules(
     seeds: Sequence[int],
     grouping: Grouping = latent_groups,
     progress: Callable[[int], None] = lambda done: None,
-) -> list[Rule]:
+) -> list[SliceRule]:
     """The distinct rules from all seeds, strongest first. A rule's stability is the share of the
     seeds that found one like it."""
     vectors, found = combine(embeddings, items.values), []
@@ -119,7 +119,7 @@ def find_rules(
         rules = (restate(items, embeddings, group) for group in grouping(vectors, seed))
         found.append([rule for rule in rules if rule])
         progress(1)
-    kept: list[Rule] = []
+    kept: list[SliceRule] = []
     for rule in sorted((rule for own in found for rule in own), key=lambda rule: -rule.strength):
         if len(kept) < MAX_RULES and not any(map(rule.resembles, kept)):
             stability = sum(any(map(rule.resembles, own)) for own in found) / len(found)

@@ -7,7 +7,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from monitor.diagnosis.likelihood.base import Scored
+from monitor.diagnosis.likelihood.base import TextLikelihood
 from monitor.scorers.base import UNSPACED
 
 PASSAGE_BYTES = 768
@@ -58,7 +58,9 @@ def passages(document: str) -> Iterator[str]:
             yield text
 
 
-def align(text: str, scores: Sequence[Scored]) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+def align(
+    text: str, scores: Sequence[TextLikelihood]
+) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
     """Each word's span, and its log-probability under each model: the sum over its tokens.
 
     Where any model has a token that straddles two words, they count as one. So all models'
@@ -76,7 +78,7 @@ def align(text: str, scores: Sequence[Scored]) -> tuple[NDArray[np.int32], NDArr
     return spans[known], logprobs[known]
 
 
-def gather(texts: Sequence[str], scores: Iterable[Sequence[Scored]]) -> Words:
+def gather(texts: Sequence[str], scores: Iterable[Sequence[TextLikelihood]]) -> Words:
     aligned = [align(text, own) for text, own in zip(texts, scores, strict=True)]
     spans, logprobs = (np.concatenate(parts) for parts in zip(*aligned, strict=True))
     passage = np.repeat(np.arange(len(texts), dtype=np.int32), [len(own) for own, _ in aligned])

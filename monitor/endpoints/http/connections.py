@@ -58,7 +58,7 @@ class Post(NamedTuple):
     connect: float
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     """`chunks` is the body as it is on the wire."""
 
     status: int
@@ -93,7 +93,7 @@ class Connections:
                 await session.close()
             await self._close(time.monotonic())
 
-    def post(self, request: Post) -> AbstractAsyncContextManager[Answer]:
+    def post(self, request: Post) -> AbstractAsyncContextManager[HttpResponse]:
         """Raises UnusableEnvironment, Unreached or Broken. Redirects are not followed."""
         if (key := (request.url, request.ca_file)) not in self._direct:
             _require_usable(request.url, request.ca_file)
@@ -103,7 +103,7 @@ class Connections:
         return self._by_proxy(request) if url is None else self._directly(url, request)
 
     @asynccontextmanager
-    async def _directly(self, url: yarl.URL, request: Post) -> AsyncIterator[Answer]:
+    async def _directly(self, url: yarl.URL, request: Post) -> AsyncIterator[HttpResponse]:
         self._session = self._session or _session()
         try:
             async with self._session.post(
@@ -114,7 +114,7 @@ class Connections:
                 timeout=_connecting(request.connect),
                 allow_redirects=False,
             ) as response:
-                yield Answer(response.status, response.headers, response.content.iter_any())
+                yield HttpResponse(response.status, response.headers, response.content.iter_any())
         except aiohttp.ConnectionTimeoutError:
             raise Unreached("timed out") from None
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
@@ -123,7 +123,7 @@ class Connections:
             raise Broken(type(error).__name__) from None
 
     @asynccontextmanager
-    async def _by_proxy(self, request: Post) -> AsyncIterator[Answer]:
+    async def _by_proxy(self, request: Post) -> AsyncIterator[HttpResponse]:
         url, headers, data, ca_file, connect = request
         limit = httpx.Timeout(None, connect=connect)
         try:
@@ -131,7 +131,7 @@ class Connections:
                 self.lend(httpx.URL(url), ca_file) as client,
                 client.stream("POST", url, headers=headers, content=data, timeout=limit) as got,
             ):
-                yield Answer(got.status_code, got.headers, got.aiter_raw())
+                yield HttpResponse(got.status_code, got.headers, got.aiter_raw())
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unreached(str(error) or "timed out") from None
         except (httpx.HTTPError, ssl.SSLError) as error:

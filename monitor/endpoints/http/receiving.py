@@ -13,8 +13,8 @@ import httpx
 from httpx_sse import EventSource
 
 from monitor.domain.messages import Reply
-from monitor.endpoints.http.connections import Answer, Broken
-from monitor.endpoints.http.streams import MISSHAPEN, Stream, StreamError
+from monitor.endpoints.http.connections import Broken, HttpResponse
+from monitor.endpoints.http.streams import MISSHAPEN, StreamAssembler, StreamError
 
 GRACE_SECONDS = 0.1
 """How long the end of a body is awaited after a closing event, to use the connection again."""
@@ -26,14 +26,14 @@ _FIELD = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|error|id|retry|):")
 _STRAY = re.compile(rb"[\r\n](?:error:|(?=\{))")
 
 
-class TooLarge(Exception):
+class ResponseTooLarge(Exception):
     pass
 
 
-class Body:
+class ResponseBody:
     """`seconds` is the time from when the request `started` to the latest bytes."""
 
-    def __init__(self, answer: Answer, cap: int, started: float) -> None:
+    def __init__(self, answer: HttpResponse, cap: int, started: float) -> None:
         self.seconds = time.monotonic() - started
         self._answer, self._cap, self._started = answer, cap, started
         self._room, self._head, self._ended = cap, b"", False
@@ -60,7 +60,7 @@ class Body:
             data += chunk
         return data.decode("utf-8", "replace")
 
-    async def put_together(self, stream: Stream, event_cap: int) -> Any:
+    async def put_together(self, stream: StreamAssembler, event_cap: int) -> Any:
         """Raises Broken if the events end too soon."""
         self._streamed = True
         source = EventSource(
@@ -101,7 +101,7 @@ class Body:
             speed = (shown - 1) / (last - first) if spread else tokens / max(self.seconds, 1e-6)
         return replace(reply, latency=self.seconds, first_token=first, tokens_per_second=speed)
 
-    async def _until(self, stream: Stream, event_cap: int) -> AsyncIterator[bytes]:
+    async def _until(self, stream: StreamAssembler, event_cap: int) -> AsyncIterator[bytes]:
         """`_pending` counts the bytes since the last event, which the decoder holds on to."""
         chunk, tail = self._head, b"\n"
         while True:
@@ -114,7 +114,7 @@ class Body:
                 said = seen[stray.end() :].partition(b"\n\n")[0]
                 raise StreamError(said.decode("utf-8", "replace"))
             if self._pending > event_cap:
-                raise TooLarge
+                raise ResponseTooLarge
             chunk, tail = await anext(self._chunks, b""), seen[-6:]
             self._pending += len(chunk)
             if not chunk:  # some servers leave out the last blank line
@@ -125,7 +125,7 @@ class Body:
             self.seconds = time.monotonic() - self._started
             self._room -= len(chunk)
             if self._room < 0:
-                raise TooLarge
+                raise ResponseTooLarge
             if chunk:
                 yield chunk
 
@@ -134,6 +134,6 @@ class Body:
         async for chunk in chunks:
             while piece := inflater.decompress(chunk, _PIECE):
                 if (room := room - len(piece)) < 0:
-                    raise TooLarge
+                    raise ResponseTooLarge
                 yield piece
                 chunk = inflater.unconsumed_tail

@@ -32,9 +32,9 @@ from monitor.endpoints.http.connections import (
 )
 from monitor.endpoints.http.limits import account
 from monitor.endpoints.http.outcomes import BUSY, classify, status_within
-from monitor.endpoints.http.receiving import Body, TooLarge
+from monitor.endpoints.http.receiving import ResponseBody, ResponseTooLarge
 from monitor.endpoints.http.redaction import MIN_CHARS, Redactor, is_distinct
-from monitor.endpoints.http.streams import MISSHAPEN, Stream, StreamError
+from monitor.endpoints.http.streams import MISSHAPEN, StreamAssembler, StreamError
 
 S = TypeVar("S", bound=RemoteSpec)
 MAX_RETRY_WAIT = 60.0
@@ -104,7 +104,7 @@ class RemoteEndpoint(ABC, Generic[S]):
     def parse(self, body: Any) -> Outcome:
         """Read a successful answer. May raise LookupError, TypeError or the like on a bad one."""
 
-    def stream(self) -> Stream | None:
+    def stream(self) -> StreamAssembler | None:
         """What puts an answer's events together into a body for `parse`."""
         return None
 
@@ -190,7 +190,7 @@ class RemoteEndpoint(ABC, Generic[S]):
                 asyncio.timeout(spec.timeout) as deadline,
                 self._connections.post(request.post) as answer,
             ):
-                body = Body(answer, spec.size_cap, started)
+                body = ResponseBody(answer, spec.size_cap, started)
                 outcome = await self._receive(request, answer.status, body)
                 if isinstance(outcome, Reply):
                     outcome = body.timed(
@@ -207,7 +207,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             return _Attempt(Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"))
         except Broken as error:
             return _Attempt(Failure("lost", "disconnected", str(error)))
-        except TooLarge:
+        except ResponseTooLarge:
             return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
         except zlib.error:
             return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
@@ -215,7 +215,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             outcome, None if isinstance(outcome, Reply) else retry_after(answer.headers)
         )
 
-    async def _receive(self, request: _Request, status: int, body: Body) -> Outcome:
+    async def _receive(self, request: _Request, status: int, body: ResponseBody) -> Outcome:
         """An answer is read as what it is, whether or not a stream was asked for."""
         if status >= 300:
             return _sorted(request, status, await body.text(), body.seconds)

@@ -13,7 +13,7 @@ class StreamError(Exception):
     """An event reported an error. The message is its data."""
 
 
-class Stream(ABC):
+class StreamAssembler(ABC):
     """One answer. It keeps only what a reply is made of."""
 
     closing: str
@@ -54,7 +54,7 @@ def is_error(event: Any) -> bool:
     return bool(get("error")) or "error" in (get("type"), get("object"), get("event"))
 
 
-class Text:
+class TextBuffer:
     """Pieces of text, kept in little more memory than their characters take."""
 
     def __init__(self) -> None:

@@ -15,16 +15,16 @@ from monitor.domain.messages import Outcome, Prompt, Reply
 from monitor.endpoints import conversation
 from monitor.endpoints.conversation import (
     SYSTEM,
-    Call,
+    ConversationTurn,
+    EarlierToolCall,
     Inexpressible,
     Media,
     Part,
-    Turn,
     present,
 )
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import Stream, Text, given
+from monitor.endpoints.http.streams import StreamAssembler, TextBuffer, given
 from monitor.endpoints.parts import count, label, tool_call
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -61,8 +61,8 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         versioned = "/v1" in urlsplit(self._remote.url).path
         return self.url("/messages" if versioned else "/v1/messages"), headers, body
 
-    def stream(self) -> Stream:
-        return _Events()
+    def stream(self) -> StreamAssembler:
+        return _AnthropicStream()
 
     def parse(self, body: Any) -> Outcome:
         usage = body.get("usage") or {}
@@ -86,13 +86,13 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         return finished(reply, body.get("stop_reason"))
 
 
-class _Events(Stream):
+class _AnthropicStream(StreamAssembler):
     closing = "message_stop"
 
     def __init__(self) -> None:
         self._message: dict[str, Any] = {}
         self._blocks: dict[int, dict[str, Any]] = {}
-        self._pieces: defaultdict[int, Text] = defaultdict(Text)
+        self._pieces: defaultdict[int, TextBuffer] = defaultdict(TextBuffer)
 
     def take(self, event: Any) -> bool:
         match event["type"]:
@@ -154,7 +154,7 @@ def _format(prompt: Prompt) -> Part | None:
     return None if schema is None else {"format": {"type": "json_schema", "schema": schema}}
 
 
-def _messages(turns: list[Turn]) -> list[dict[str, Any]]:
+def _messages(turns: list[ConversationTurn]) -> list[dict[str, Any]]:
     """The results of parallel calls share one message."""
     messages: list[dict[str, Any]] = []
     for before, turn in zip([None, *turns], turns, strict=False):
@@ -174,7 +174,7 @@ def _messages(turns: list[Turn]) -> list[dict[str, Any]]:
     return messages
 
 
-def _id(call: Call) -> str:
+def _id(call: EarlierToolCall) -> str:
     """Other providers' ids have characters that this API rejects."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call.id)
 

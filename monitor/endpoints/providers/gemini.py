@@ -15,16 +15,16 @@ from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_tex
 from monitor.endpoints import conversation
 from monitor.endpoints.conversation import (
     SYSTEM,
-    Call,
+    ConversationTurn,
+    EarlierToolCall,
     Inexpressible,
     Media,
     Part,
-    Turn,
     present,
 )
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import Stream, StreamError, Text, given, is_error
+from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, given, is_error
 from monitor.endpoints.parts import bearer, count, first_tokens, label, tool_call
 
 _SETTINGS = {
@@ -70,14 +70,14 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         body = self.body(spec, self.settings(prompt), prompt)
         return _url(spec.url, spec.model, spec.stream), headers, body
 
-    def stream(self) -> Stream:
-        return _Chunks()
+    def stream(self) -> StreamAssembler:
+        return _GeminiStream()
 
     def decode(self, text: str) -> Any:
         """A gateway that drops `alt=sse` gets the chunks as one list."""
         if not isinstance(body := super().decode(text), list):
             return body
-        chunks = _Chunks()
+        chunks = _GeminiStream()
         for chunk in body:
             if is_error(chunk):
                 raise StreamError(json.dumps(chunk))
@@ -115,7 +115,7 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         return finished(reply, "stop" if blocked or reason == "STOP" else reason)
 
 
-class _Chunks(Stream):
+class _GeminiStream(StreamAssembler):
     """There is no closing event. A chunk says why the reply ended, and counts may still follow."""
 
     closing = "a chunk with a finishReason"
@@ -123,7 +123,7 @@ class _Chunks(Stream):
     def __init__(self) -> None:
         self._about: dict[str, Any] = {}
         self._candidate: dict[str, Any] = {}
-        self._texts, self._calls = {False: Text(), True: Text()}, list[Part]()
+        self._texts, self._calls = {False: TextBuffer(), True: TextBuffer()}, list[Part]()
 
     @property
     def complete(self) -> bool:
@@ -210,10 +210,10 @@ def _format(prompt: Prompt) -> dict[str, Any]:
     return present(own)
 
 
-def _contents(turns: list[Turn]) -> list[dict[str, Any]]:
+def _contents(turns: list[ConversationTurn]) -> list[dict[str, Any]]:
     """The results of parallel calls share one turn, in the order of those calls."""
     contents: list[dict[str, Any]] = []
-    calls: list[Call] = []
+    calls: list[EarlierToolCall] = []
     for answering, run in groupby(turns, lambda turn: bool(turn.answers)):
         if answering:
             ordered = sorted(run, key=lambda t: calls.index(t.answers) if t.answers in calls else 0)
@@ -227,7 +227,7 @@ def _contents(turns: list[Turn]) -> list[dict[str, Any]]:
     return contents
 
 
-def _call(call: Call, *, first: bool) -> Part:
+def _call(call: EarlierToolCall, *, first: bool) -> Part:
     signed = ((call.written.get("extra_content") or {}).get("google") or {}).get(
         "thought_signature"
     )
@@ -235,7 +235,7 @@ def _call(call: Call, *, first: bool) -> Part:
     return {"functionCall": {"name": call.name, "args": call.values()}, **signature}
 
 
-def _result(turn: Turn) -> Part:
+def _result(turn: ConversationTurn) -> Part:
     assert turn.answers
     result = {"name": turn.answers.name, "response": {"output": content_text(turn.content)}}
     shown = [_part(part) for part in turn.parts if part["type"] != "text"]

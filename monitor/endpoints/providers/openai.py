@@ -13,7 +13,7 @@ from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_tex
 from monitor.endpoints.conversation import present, require_text
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import Stream, StreamError, Text, given
+from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, given
 from monitor.endpoints.parts import (
     bearer,
     conversation,
@@ -75,11 +75,11 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
     def parse(self, body: Any) -> Outcome:
         return parse_completion(body)
 
-    def stream(self) -> Stream:
-        return _Chunks(self._remote.done)
+    def stream(self) -> StreamAssembler:
+        return _OpenAIStream(self._remote.done)
 
 
-class _Chunks(Stream):
+class _OpenAIStream(StreamAssembler):
     """As in OpenAI's SDK, every text is joined, also a tool's name, and calls go by their index."""
 
     closing = "[DONE]; for a server that never sends that, set `done: null`"
@@ -88,8 +88,10 @@ class _Chunks(Stream):
         self._done = done
         self._about: dict[str, Any] = {}
         self._choice: dict[str, Any] | None = None
-        self._texts: defaultdict[str, Text] = defaultdict(Text)
-        self._calls: defaultdict[int, tuple[Text, Text]] = defaultdict(lambda: (Text(), Text()))
+        self._texts: defaultdict[str, TextBuffer] = defaultdict(TextBuffer)
+        self._calls: defaultdict[int, tuple[TextBuffer, TextBuffer]] = defaultdict(
+            lambda: (TextBuffer(), TextBuffer())
+        )
 
     @property
     def complete(self) -> bool:

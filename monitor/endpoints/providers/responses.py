@@ -10,10 +10,10 @@ from monitor.config.endpoint import Generation, ResponsesSpec
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
 from monitor.domain.text import one_line
 from monitor.endpoints import conversation
-from monitor.endpoints.conversation import Inexpressible, Part, Turn, present
+from monitor.endpoints.conversation import ConversationTurn, Inexpressible, Part, present
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import Stream, StreamError
+from monitor.endpoints.http.streams import StreamAssembler, StreamError
 from monitor.endpoints.parts import (
     bearer,
     count,
@@ -56,8 +56,8 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
         body = self.body(self._remote, self.settings(prompt), prompt)
         return self.url("/responses"), bearer(key), body
 
-    def stream(self) -> Stream:
-        return _Events()
+    def stream(self) -> StreamAssembler:
+        return _ResponsesStream()
 
     def parse(self, body: Any) -> Outcome:
         def items(kind: str) -> list[Any]:
@@ -89,7 +89,7 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
         return finished(reply, "refusal" if refusal else reason)
 
 
-class _Events(Stream):
+class _ResponsesStream(StreamAssembler):
     """As in OpenAI's SDK, the closing event has the reply, or else the finished items do."""
 
     closing = "response.completed"
@@ -131,7 +131,7 @@ def _format(prompt: Prompt) -> Part | None:
     return {"format": {"type": given["type"], **given.get("json_schema", {})}}
 
 
-def _items(turn: Turn) -> Iterator[Part]:
+def _items(turn: ConversationTurn) -> Iterator[Part]:
     content = turn.text if turn.is_text or turn.role == "assistant" else [*map(_part, turn.parts)]
     if turn.answers:
         yield {"type": "function_call_output", "call_id": turn.answers.id, "output": content}

@@ -12,7 +12,7 @@ from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
 from monitor.endpoints.conversation import Inexpressible, describe, other_parts
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import Stream, StreamError, Text, is_error
+from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, is_error
 from monitor.endpoints.parts import bearer, conversation
 
 _FORMS = ("response_format", "tool_choice")
@@ -37,9 +37,9 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
         headers = bearer(key) | ({"accept": "text/event-stream"} if spec.stream else {})
         return httpx.URL(spec.url), headers, self.body(spec, self.settings(prompt), prompt)
 
-    def stream(self) -> Stream | None:
+    def stream(self) -> StreamAssembler | None:
         """Plain text may look like events, so without a path it takes `stream` to read it so."""
-        return _Pieces(self._remote) if self._remote.stream or self._remote.reply else None
+        return _TemplateStream(self._remote) if self._remote.stream or self._remote.reply else None
 
     def decode(self, text: str) -> Any:
         return super().decode(text) if self._remote.reply else text
@@ -56,13 +56,13 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
         return Reply(content_text(said) or json.dumps(said, ensure_ascii=False))
 
 
-class _Pieces(Stream):
+class _TemplateStream(StreamAssembler):
     """An application's events. Those that have no text at the path are about something else."""
 
     def __init__(self, spec: HttpSpec) -> None:
         self._path, self._done = spec.reply, spec.done
         self.closing = f"{spec.done}; if the application calls it otherwise, set `done`"
-        self._text, self._found = Text(), False
+        self._text, self._found = TextBuffer(), False
 
     @property
     def complete(self) -> bool:

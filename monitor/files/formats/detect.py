@@ -14,7 +14,7 @@ from monitor.files.formats.tables import (
     read_head,
 )
 from monitor.files.layout import Layout, NoRowsError
-from monitor.files.source import GZIP, Source
+from monitor.files.source import GZIP, FileSource
 
 Format = Literal["json", "yaml", "delimited", "plain", "parquet", "workbook"]
 
@@ -33,7 +33,7 @@ _YAML_ASIDE = re.compile(r"\s*(#|$)|---\s|%YAML")
 _YAML_LINE = re.compile(r"-?\s|[\w-]+:\s")
 
 
-def detect(source: Source, layout: Layout) -> Format:
+def detect(source: FileSource, layout: Layout) -> Format:
     if binary := binary_format(source):
         return binary
     path, named = source.path, SUFFIXES.get(source.suffix)
@@ -57,7 +57,7 @@ def detect(source: Source, layout: Layout) -> Format:
     return "delimited" if source.is_pipe and _is_other_table(lines) else "plain"
 
 
-def binary_format(source: Source) -> Format | None:
+def binary_format(source: FileSource) -> Format | None:
     path, start = source.path, source.start
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(

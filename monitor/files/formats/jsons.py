@@ -12,12 +12,12 @@ from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
 from monitor.files.objects import MAX_DEPTH, names_rows, object_row, own_row, rows_key
-from monitor.files.source import Source, read_lines
+from monitor.files.source import FileSource, read_lines
 
 MAX_JSON_BYTES = 64 << 20
 
 
-def json_rows(source: Source, layout: Layout) -> Iterator[Row]:
+def json_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     """The first line tells one value, which is held whole, from one value on each line."""
     path, numbered = source.path, enumerate(read_lines(source, layout.encoding), 1)
     head = list(islice((own for own in numbered if own[1].strip()), 2))

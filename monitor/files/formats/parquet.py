@@ -19,7 +19,7 @@ from monitor.files.source import (
     FREE_BYTES,
     MAX_BLANK_LINES,
     MAX_ROW_CHARS,
-    Source,
+    FileSource,
     check_inflation,
     too_many_blanks,
 )
@@ -29,7 +29,7 @@ MAX_REPETITION = 10_000
 _BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
 
 
-def parquet_rows(source: Source, layout: Layout) -> Iterator[Row]:
+def parquet_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     path, number, filled = source.path, 0, 0
     with source.open() as raw:
         try:

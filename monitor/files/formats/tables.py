@@ -10,7 +10,7 @@ from typing import Any
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row, fold
-from monitor.files.source import MAX_ROW_CHARS, Source, read_lines
+from monitor.files.source import MAX_ROW_CHARS, FileSource, read_lines
 
 HEADER_LINES = 50
 ONE_COLUMN = "\x1f"
@@ -68,7 +68,7 @@ def find_header(head: Sequence[str], layout: Layout) -> tuple[int, str] | None:
     return None
 
 
-def read_head(source: Source, encoding: str | None) -> list[str]:
+def read_head(source: FileSource, encoding: str | None) -> list[str]:
     """Any blank lines at the start, and then the lines among which a header may be."""
     lines, head = read_lines(source, encoding), []
     for line in lines:
@@ -78,7 +78,7 @@ def read_head(source: Source, encoding: str | None) -> list[str]:
     return head + list(islice(lines, HEADER_LINES - 1))
 
 
-def delimited_rows(source: Source, layout: Layout) -> Iterator[Row]:
+def delimited_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     path, head = source.path, read_head(source, layout.encoding)
     if not (found := find_header(head, layout)):
         first = next(line for line in head if line.strip())

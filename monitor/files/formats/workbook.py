@@ -17,7 +17,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.files.formats.tables import HEADER_LINES, Header
 from monitor.files.layout import Layout, Row
-from monitor.files.source import MAX_ROW_CHARS, Source, check_inflation
+from monitor.files.source import MAX_ROW_CHARS, FileSource, check_inflation
 
 MAX_BYTES = 512 << 20
 FREE_BYTES = 4 << 20
@@ -29,7 +29,7 @@ Rows = Iterator[tuple[int, Sequence[Any]]]
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
 
 
-def workbook_rows(source: Source, layout: Layout) -> Iterator[Row]:
+def workbook_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     with source.open() as raw:
         try:
             _check_size(source.path, raw)

@@ -7,13 +7,13 @@ from monitor.config.document import MAX_BYTES, Place, parse_document
 from monitor.domain.errors import InputError
 from monitor.files.layout import Layout, Row, fold
 from monitor.files.objects import object_row, rows_key
-from monitor.files.source import Source, read_lines
+from monitor.files.source import FileSource, read_lines
 
 MAX_EXPANDED_CHARS = 64 << 20
 _MESSAGE_KEYS = {"content", "custom_id", "system", "text", "turns", "value"}
 
 
-def yaml_rows(source: Source, layout: Layout) -> Iterator[Row]:
+def yaml_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     path = source.path
     if source.exceeds(MAX_BYTES):
         raise InputError(f"{path}: is over the 1 MiB limit for YAML; save it as JSON Lines")

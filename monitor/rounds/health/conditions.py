@@ -6,7 +6,7 @@ from monitor.config.policy import Health
 from monitor.domain import story
 from monitor.domain.sight import FAILING
 from monitor.domain.status import AlertKind, PolicyStatus, without_detail
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources import source_of
 
 LASTING_ROUNDS = 5
@@ -14,11 +14,11 @@ LASTING_ROUNDS = 5
 
 
 def evaluate(
-    connection: sa.Connection, experiment: Experiment, status: PolicyStatus
+    connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus
 ) -> dict[AlertKind, str]:
     """A summary for each kind of alert whose condition holds."""
-    found = {} if status.idle == "paused" else watching(experiment.policy.health, status)
-    return found | source_of(experiment).conditions(connection, status)
+    found = {} if status.idle == "paused" else watching(loaded.policy.health, status)
+    return found | source_of(loaded).conditions(connection, status)
 
 
 def no_data(rounds: int, cause: str | None) -> str:

@@ -11,8 +11,8 @@ from monitor.domain.errors import ShiftwatchError
 from monitor.domain.messages import Pair, Reply
 from monitor.domain.sight import Looks
 from monitor.domain.threads import in_turn, within
-from monitor.policy.loaded import Experiment
-from monitor.rounds.records import Batch, Plan
+from monitor.policy.loaded import LoadedPolicy
+from monitor.rounds.records import BetInput, Plan
 from monitor.rounds.scoring import Calls, score_samples
 from monitor.scorers.base import Sample, Scorer
 from monitor.scorers.hosted import about_each, overrides
@@ -20,12 +20,12 @@ from monitor.scorers.preference import plainly_worse
 
 
 async def looks_at(
-    experiment: Experiment, plan: Plan, batch: Batch, rng: np.random.Generator, calls: Calls
+    loaded: LoadedPolicy, plan: Plan, batch: BetInput, rng: np.random.Generator, calls: Calls
 ) -> dict[str, Looks]:
     """Return them by behavior. The calls of judges are added to `calls`."""
-    found, deadline = {}, experiment.policy.schedule.deadline
+    found, deadline = {}, loaded.policy.schedule.deadline
     for behavior in plan.status.epoch.behaviors:
-        name, scorer = behavior.name, experiment.scorers[behavior.name]
+        name, scorer = behavior.name, loaded.scorers[behavior.name]
         pairs = [batch.pairs[row] for row in batch.scored.rows.get(name, ())]
         if not pairs or name in batch.scored.errors:
             continue

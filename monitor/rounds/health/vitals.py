@@ -6,7 +6,7 @@ from dataclasses import replace
 from monitor.domain.messages import is_turned_down
 from monitor.domain.numbers import mean
 from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, Vitals, faded, weight_of
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import follow_ups
 from monitor.store.conclusion import Conclusion, RoundHealth
 
@@ -16,7 +16,7 @@ are too small to tell the two apart still add up."""
 
 
 def after_round(
-    status: PolicyStatus, result: Conclusion, experiment: Experiment, overdue_at: float | None
+    status: PolicyStatus, result: Conclusion, loaded: LoadedPolicy, overdue_at: float | None
 ) -> PolicyStatus:
     """`status` has the round committed."""
     health, drawn = result.health, int(result.counts.get("pairs_drawn", 0))
@@ -40,12 +40,12 @@ def after_round(
         unfunded_rounds=vitals.unfunded_rounds + 1 if health.idle == "budget_spent" else 0,
         counted=None if vitals.counted is None else vitals.counted + drawn,
     )
-    if health.first_losses and experiment.policy.paired:
+    if health.first_losses and loaded.policy.paired:
         both = zip(vitals.first_losses, health.first_losses, strict=True)
         shares = tuple(faded(old, vitals.attempts, new, drawn) for old, new in both)
         vitals = replace(vitals, first_losses=shares, attempts=vitals.attempts + drawn)
     status = replace(status, vitals=vitals, drop_ratio=ratio)
-    return replace(status, vitals=replace(vitals, doubt=_doubt(status, experiment)))
+    return replace(status, vitals=replace(vitals, doubt=_doubt(status, loaded)))
 
 
 def _for_follow_ups(vitals: Vitals, health: RoundHealth, drawn: int) -> Vitals:
@@ -57,19 +57,19 @@ def _for_follow_ups(vitals: Vitals, health: RoundHealth, drawn: int) -> Vitals:
 
 
 def after_lapse(
-    status: PolicyStatus, experiment: Experiment, rounds: int, cause: str
+    status: PolicyStatus, loaded: LoadedPolicy, rounds: int, cause: str
 ) -> PolicyStatus:
     """With rounds that came due and could not be committed."""
     wasted = status.vitals.wasted_rounds + 1
-    vitals = replace(status.vitals, fault=Fault(tuple(experiment.live)), wasted_rounds=wasted)
+    vitals = replace(status.vitals, fault=Fault(tuple(loaded.live)), wasted_rounds=wasted)
     empty = status.empty_rounds + rounds
     return replace(status, vitals=vitals, empty_rounds=empty, last_error=cause)
 
 
-def _doubt(status: PolicyStatus, experiment: Experiment) -> str | None:
+def _doubt(status: PolicyStatus, loaded: LoadedPolicy) -> str | None:
     """An alert waits until trouble has lasted. A pass is held back at once."""
     vitals = status.vitals
-    weight, limit = weight_of(vitals.counted or math.inf), experiment.policy.health.drop_rate
+    weight, limit = weight_of(vitals.counted or math.inf), loaded.policy.health.drop_rate
     if (share := status.lacking) > limit:
         return f"{share:.0%} of recent pairs lack a reply or a score"
     # These are scored as replies, but the policy may have no scorer that sees them.
@@ -82,6 +82,6 @@ def _doubt(status: PolicyStatus, experiment: Experiment) -> str | None:
         if behavior.losses > behavior.epsilon > 0:
             return f"losses of {behavior.losses:.1%} exceed the epsilon of {behavior.name}"
         gap = {"up": y - x, "down": x - y, "any": abs(y - x)}[behavior.direction]
-        if experiment.scorers[behavior.name].of_attempts and gap > behavior.epsilon + margin:
+        if loaded.scorers[behavior.name].of_attempts and gap > behavior.epsilon + margin:
             return f"{y:.0%} of the candidate's first attempts fail, and {x:.0%} of the reference's"
     return None

@@ -5,30 +5,30 @@ from dataclasses import replace
 
 from monitor.domain.messages import Failure, Pair, Reply, is_dropped
 from monitor.domain.reasoning import tidy
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources.base import Paired, Source
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 
 
-class Banked(Source):
+class BankedSource(Source):
     bank: str
 
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        self._experiment = experiment
+    def __init__(self, loaded: LoadedPolicy) -> None:
+        super().__init__(loaded)
+        self._loaded = loaded
 
-    def _current(self, claimed: Sequence[Entry]) -> list[Entry]:
+    def _current(self, claimed: Sequence[BankEntry]) -> list[BankEntry]:
         """Give each entry its prompt as it is now, which may have other tags or another answer."""
         found = []
         for entry in claimed:
-            same = self._experiment.requests.get(entry.prompt.request_key, [entry.prompt])
+            same = self._loaded.requests.get(entry.prompt.request_key, [entry.prompt])
             known = any(prompt.key == entry.prompt.key for prompt in same)
             found.append(
                 entry if known else replace(entry, prompt=same[(entry.id or 0) % len(same)])
             )
         return found
 
-    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
         # A banked reply is read as a fresh one is, whichever release stored it.
         stored = (tidy(e.outcome) if isinstance(e.outcome, Reply) else e.outcome for e in claimed)
         pairs = [replace(pair, reference=x) for pair, x in zip(asked, stored, strict=False)]
@@ -37,4 +37,4 @@ class Banked(Source):
             return Paired(pairs, ())
         # A lost reply is banked too, and later takes its worst case.
         fresh = (pair for pair in asked[len(claimed) :] if not is_dropped(pair.candidate))
-        return Paired(pairs, pairs, [Entry(pair.prompt, pair.candidate, now) for pair in fresh])
+        return Paired(pairs, pairs, [BankEntry(pair.prompt, pair.candidate, now) for pair in fresh])

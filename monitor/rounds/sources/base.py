@@ -11,10 +11,10 @@ from monitor.config.document import Place
 from monitor.domain.incidents import Incident
 from monitor.domain.messages import Pair
 from monitor.domain.status import AlertKind, Idle, PolicyStatus
-from monitor.domain.traffic import Cut
-from monitor.policy.loaded import Experiment
+from monitor.domain.traffic import Selection
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import sides
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 from monitor.store.baselines import Baseline
 
 
@@ -23,9 +23,9 @@ class Supply(NamedTuple):
     has a `cut` of its queue instead."""
 
     fresh: int
-    claimed: list[Entry]
+    claimed: list[BankEntry]
     idle: Idle | None = None
-    cut: Cut | None = None
+    cut: Selection | None = None
 
 
 class Paired(NamedTuple):
@@ -33,7 +33,7 @@ class Paired(NamedTuple):
 
     pairs: Sequence[Pair]
     attempted: Sequence[Pair]
-    deposits: Sequence[Entry] = ()
+    deposits: Sequence[BankEntry] = ()
 
 
 class Source(ABC):
@@ -50,8 +50,8 @@ class Source(ABC):
     """Its bank holds the candidate's own replies, so those since a shift are the changed
     model's."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self.policy, self.scorers = experiment.policy, experiment.scorers
+    def __init__(self, loaded: LoadedPolicy) -> None:
+        self.policy, self.scorers = loaded.policy, loaded.scorers
 
     @property
     def paid_calls(self) -> int:
@@ -99,7 +99,9 @@ class Source(ABC):
         """The same for a follow-up."""
         return self.take(connection, status, pairs, now)
 
-    def drain(self, connection: sa.Connection, status: PolicyStatus, now: float) -> Cut | None:
+    def drain(
+        self, connection: sa.Connection, status: PolicyStatus, now: float
+    ) -> Selection | None:
         """For a round that can take no pair: the traffic that goes by unused."""
         return None
 
@@ -111,7 +113,7 @@ class Source(ABC):
         nothing left for them."""
         return 0.0
 
-    def marked(self, status: PolicyStatus, claimed: Sequence[Entry]) -> PolicyStatus:
+    def marked(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:
         """Return the status with the open tests marked that cannot recover on these references."""
         return status
 
@@ -125,7 +127,7 @@ class Source(ABC):
         return asked
 
     @abstractmethod
-    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
         """`asked` has the live sides' outcomes: for the claimed prompts, then for the fresh."""
 
     def admit(self, pairs: Sequence[Pair], *, first: bool) -> list[Pair]:

@@ -11,7 +11,7 @@ from monitor.domain.messages import NO_REFERENCE, Failure, Outcome, Pair
 from monitor.domain.status import PolicyStatus
 from monitor.endpoints.http.outcomes import BUSY
 from monitor.rounds.sources.base import Paired, Source, Supply
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 
 OUTAGE_REQUESTS = 4
 """Fewer may all fail by chance, and leaving those out would hide losses."""
@@ -21,7 +21,7 @@ def _is_busy(outcome: Outcome) -> bool:
     return isinstance(outcome, Failure) and outcome.status in BUSY
 
 
-class History(Source):
+class HistorySource(Source):
     calls_per_pair = 1
     no_gate = "a gate has no history to go by; use a live or a recorded reference"
 
@@ -41,7 +41,7 @@ class History(Source):
             for pair in asked
         ]
 
-    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
         pairs = [replace(pair, reference=NO_REFERENCE) for pair in asked]
         if self._outage(asked):
             return Paired(pairs, ())

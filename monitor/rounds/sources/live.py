@@ -9,16 +9,16 @@ from monitor.config.endpoint import RemoteSpec
 from monitor.domain.messages import Pair
 from monitor.domain.status import PolicyStatus
 from monitor.rounds.sources.base import Paired, Source, Supply
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 
 
-class Live(Source):
+class LiveSource(Source):
     def take(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
         return Supply(pairs, [])
 
-    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
         return Paired(asked, asked)
 
     def doubts(self) -> Iterator[tuple[Place, str]]:

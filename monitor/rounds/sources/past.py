@@ -11,23 +11,23 @@ from monitor.config.document import Place
 from monitor.config.endpoint import PastSpec
 from monitor.domain.incidents import RECOVERED, Incident
 from monitor.domain.status import BehaviorStatus, PolicyStatus
-from monitor.policy.loaded import Experiment
-from monitor.rounds.sources.banked import Banked
+from monitor.policy.loaded import LoadedPolicy
+from monitor.rounds.sources.banked import BankedSource
 from monitor.rounds.sources.base import Supply
 from monitor.store import bank
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 
 FEW_PAIRS = 300
 USED_UP = "the replies from before it are used up"
 
 
-class Past(Banked):
+class PastSource(BankedSource):
     no_gate = "a gate cannot wait for the past; use a live or a recorded reference"
     banks_candidate = True
 
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        self.bank = bank.past_source(experiment.name)
+    def __init__(self, loaded: LoadedPolicy) -> None:
+        super().__init__(loaded)
+        self.bank = bank.past_source(loaded.name)
         self._lag = cast(PastSpec, self.policy.reference).lag
 
     def take(
@@ -39,7 +39,7 @@ class Past(Banked):
             claimed = self._claim(connection, -(-pairs // 2), now)
         return Supply(pairs, claimed, None if claimed else "warming_up")
 
-    def marked(self, status: PolicyStatus, claimed: Sequence[Entry]) -> PolicyStatus:
+    def marked(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:
         """A test must not recover by taking the changed model for its reference."""
         newest = max((entry.at for entry in claimed), default=-math.inf)
 
@@ -69,7 +69,7 @@ class Past(Banked):
         """Replies that are not due yet, but old enough to be from before a change."""
         return Supply(0, self._claim(connection, pairs, now - self._lag / 2))
 
-    def _claim(self, connection: sa.Connection, pairs: int, before: float) -> list[Entry]:
+    def _claim(self, connection: sa.Connection, pairs: int, before: float) -> list[BankEntry]:
         return self._current(bank.claim(connection, self.bank, pairs, before))
 
     def limit(self, pairs: float, banked: int | None) -> Literal["lag"] | None:

@@ -11,36 +11,36 @@ from monitor.config.document import Place
 from monitor.domain import shortages
 from monitor.domain.messages import Failure, Outcome, Pair, Prompt
 from monitor.domain.status import PolicyStatus
-from monitor.domain.traffic import NO_TWIN, Cut, Ticket
-from monitor.policy.loaded import Experiment
+from monitor.domain.traffic import NO_TWIN, RowHeader, Selection
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sides import NOT_ASKED
 from monitor.rounds.sources.base import Paired, Source, Supply
 from monitor.scorers.provided import Provided
 from monitor.store import queue
-from monitor.store.bank import Entry
+from monitor.store.bank import BankEntry
 from monitor.traffic import matching, packing
 from monitor.traffic.blocks import Clock
 from monitor.traffic.choosing import Queued, Room, choose
 from monitor.traffic.intake import sample_row
-from monitor.traffic.matching import Match
-from monitor.traffic.turns import Turns
+from monitor.traffic.matching import MatchedRows
+from monitor.traffic.turns import TurnCounter
 from monitor.traffic.views import Views
 
 BACKLOG_SECONDS, BACKLOG_PAIRS = 120.0, 5000
 """Pairs that cost nothing wait for later rounds, if those soon work them off."""
 NO_PROMPT = Failure("lost", "no_prompt", "the row has no request to put to the candidate")
 SEALED = "the queued rows were sealed with another token"
-Rows = Mapping[Ticket, tuple[Prompt, Outcome]]
+Rows = Mapping[RowHeader, tuple[Prompt, Outcome]]
 
 
-class PostedTraffic(Source):
+class TrafficSource(Source):
     no_gate = "a gate cannot wait for traffic; run the daemon, and ask its /verdict route"
 
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
+    def __init__(self, loaded: LoadedPolicy) -> None:
+        super().__init__(loaded)
         assert self.policy.mode
-        self._experiment, self._mode, self._name = experiment, self.policy.mode, experiment.name
-        self.calls_per_pair = len(experiment.live)
+        self._loaded, self._mode, self._name = loaded, self.policy.mode, loaded.name
+        self.calls_per_pair = len(loaded.live)
 
     @property
     def probes(self) -> bool:
@@ -57,10 +57,10 @@ class PostedTraffic(Source):
         expired = [own for own in tickets if own.received < oldest or not self._takes(own)]
         if expired:
             tickets = list(set(tickets).difference(expired))
-        views = Views(self.scorers, self._experiment.groups)
-        rng = np.random.default_rng([self._experiment.seed(epoch), epoch.number, epoch.rounds, 1])
+        views = Views(self.scorers, self._loaded.groups)
+        rng = np.random.default_rng([self._loaded.seed(epoch), epoch.number, epoch.rounds, 1])
         queued = self._queued(connection, tickets, unread, clock, set(expired))
-        counts = queue.counts(connection, self._name, Turns.keys(views, queued.tickets))
+        counts = queue.counts(connection, self._name, TurnCounter.keys(views, queued.tickets))
         onset = max((incident.began_at for incident in status.incidents), default=None)
         limit = self.policy.queue_limit
         queued = replace(queued, counts=counts, stream=found.stream, limit=limit, onset=onset)
@@ -81,10 +81,12 @@ class PostedTraffic(Source):
         young = not (cut.pairs or cut.why) and cut.stream and cut.stream.young_at == now
         return Supply(0, [], "warming_up" if young else None, cut)
 
-    def drain(self, connection: sa.Connection, status: PolicyStatus, now: float) -> Cut | None:
+    def drain(
+        self, connection: sa.Connection, status: PolicyStatus, now: float
+    ) -> Selection | None:
         return self.take(connection, status, 0, now).cut
 
-    def pair_up(self, claimed: Sequence[Entry], asked: Sequence[Pair], now: float) -> Paired:
+    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
         return Paired(asked, asked)
 
     def doubts(self) -> Iterator[tuple[Place, str]]:
@@ -103,10 +105,10 @@ class PostedTraffic(Source):
 
     def _why(self, why: str | None, found: queue.Queue, status: PolicyStatus) -> str | None:
         if not found.received:
-            return shortages.never_any(self._name, sample_row(self._experiment))
+            return shortages.never_any(self._name, sample_row(self._loaded))
         return status.vitals.intake.mistagged or why if why == shortages.NO_TAGS else why
 
-    def _takes(self, ticket: Ticket) -> bool:
+    def _takes(self, ticket: RowHeader) -> bool:
         """A policy may have been changed to shadow with the candidate's rows still queued."""
         return self._mode != "shadow" or not ticket.side
 
@@ -118,10 +120,10 @@ class PostedTraffic(Source):
     def _queued(
         self,
         connection: sa.Connection,
-        tickets: list[Ticket],
+        tickets: list[RowHeader],
         unread: int,
         clock: Clock,
-        expired: set[Ticket],
+        expired: set[RowHeader],
     ) -> Queued:
         if self._mode != "mirrored":
             return Queued(tickets, unread)
@@ -131,16 +133,16 @@ class PostedTraffic(Source):
         bereft |= {(ticket.id, 1 - ticket.side): False for ticket in others if ticket in expired}
         return Queued(list({*tickets, *others} - expired), unread, bereft=bereft)
 
-    def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[Match]) -> Rows:
-        wanted, rows = defaultdict(set), dict[Ticket, tuple[Prompt, Outcome]]()
+    def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[MatchedRows]) -> Rows:
+        wanted, rows = defaultdict(set), dict[RowHeader, tuple[Prompt, Outcome]]()
         for ticket in (row for own in matches for row in own.rows):
             wanted[ticket.batch].add(ticket)
         for number, body, sealed in queue.bodies(connection, self._name, wanted) if wanted else ():
-            if lines := packing.unpack(body, sealed, key, self._experiment.queue_secret):
+            if lines := packing.unpack(body, sealed, key, self._loaded.queue_secret):
                 rows |= {own: packing.read_line(lines[own.slot]) for own in wanted[number]}
         return rows
 
-    def _pair(self, match: Match, rows: Rows, views: Views) -> Pair:
+    def _pair(self, match: MatchedRows, rows: Rows, views: Views) -> Pair:
         prompts, fed = [rows[own][0] for own in match.rows], views.fed(match.views)
         outcomes = {own.side: rows[own][1] for own in match.rows}
         origin = views.drawn_from(match.views) if self._mode == "canary" else None

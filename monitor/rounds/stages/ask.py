@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.domain.messages import SIDES, Failure, Pair, Reply
 from monitor.domain.shortages import NO_TRAFFIC
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import Asked, Drawn, Plan, copy_of
 from monitor.rounds.scoring import Calls
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs
@@ -19,13 +19,13 @@ from monitor.rounds.tally import calls_by_side
 
 
 async def ask(
-    experiment: Experiment, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
+    loaded: LoadedPolicy, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
 ) -> Asked:
     if plan.cut:
-        return await _of_traffic(experiment, sides, plan, drawn, stop)
-    rng, deadline = copy_of(drawn.rng), experiment.policy.schedule.deadline
-    names = plan.probe.sides if plan.probe else tuple(experiment.live)
-    source = source_of(experiment)
+        return await _of_traffic(loaded, sides, plan, drawn, stop)
+    rng, deadline = copy_of(drawn.rng), loaded.policy.schedule.deadline
+    names = plan.probe.sides if plan.probe else tuple(loaded.live)
+    source = source_of(loaded)
     answers = await ask_pairs(sides, drawn.prompts, rng, deadline, stop, names)
     got: Sequence[Pair] = [
         replace(pair, drawn_from=origin, fed=fed)
@@ -49,19 +49,19 @@ async def ask(
     empty: bool | None = not any(pair.informative for pair in pairs)
     if plan.idle and plan.idle != "baseline_empty":  # no pair was due
         empty = not answered if got else None
-    unguarded = sides.unguarded(experiment, got)
+    unguarded = sides.unguarded(loaded, got)
     return Asked(rng, calls, empty, pairs, admitted, attempted, [*fresh, *unused], unguarded)
 
 
 async def _of_traffic(
-    experiment: Experiment, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
+    loaded: LoadedPolicy, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
 ) -> Asked:
     """In shadow, the candidate is asked each row's request. Otherwise the pairs are whole."""
     assert plan.cut
     rng, pairs = copy_of(drawn.rng), list(drawn.posted)
     calls: dict[str, Calls] = {}
     if due := [index for index, pair in enumerate(pairs) if pair.candidate == NOT_ASKED]:
-        prompts, deadline = [pairs[i].prompt for i in due], experiment.policy.schedule.deadline
+        prompts, deadline = [pairs[i].prompt for i in due], loaded.policy.schedule.deadline
         answers = await ask_pairs(sides, prompts, rng, deadline, stop)
         for index, own in zip(due, answers, strict=True):
             pairs[index] = replace(pairs[index], candidate=own.candidate)
@@ -74,7 +74,7 @@ async def _of_traffic(
         return Asked(rng, {}, True if plan.cut.why and not plan.idle else None)
     posted: dict[str, Calls] = {
         side: [(p.prompts[i], p.outcomes[i]) for p in pairs if not p.drawn_from]
-        for i, side in enumerate(experiment.policy.posted)
+        for i, side in enumerate(loaded.policy.posted)
     }
     if plan.probe:
         return replace(_probed(rng, calls, pairs[0], whole_set=True), posted=posted)

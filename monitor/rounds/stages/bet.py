@@ -15,14 +15,14 @@ from monitor.domain.sight import FAILING, Controls, Sight
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.threads import in_turn, within
 from monitor.policy.fingerprint import definition_key, grouping_key, history_key, prompt_set_key
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import cached_tests
 from monitor.rounds.health import faults
-from monitor.rounds.records import Batch, Graded, Plan
+from monitor.rounds.records import BetInput, Plan, Scored
 from monitor.rounds.scoring import with_scores
 from monitor.scorers.preference import Preference
 from monitor.scorers.surface import Length
-from monitor.store.conclusion import Bets
+from monitor.store.conclusion import RoundBets
 
 if TYPE_CHECKING:
     from monitor.betting.policy_test import Feeds, PolicyTest
@@ -31,10 +31,10 @@ _MEASURES = {"latency": "s", "first_token": "s", "tokens_per_second": "tokens/s"
 
 
 def tolerances(
-    experiment: Experiment, behaviors: Sequence[BehaviorStatus] = ()
+    loaded: LoadedPolicy, behaviors: Sequence[BehaviorStatus] = ()
 ) -> dict[str, Tolerance]:
     """With the groups and histories of an epoch's `behaviors`, or else those of a new epoch."""
-    both = zip(experiment.policy.behaviors, _in_order(experiment, behaviors), strict=True)
+    both = zip(loaded.policy.behaviors, _in_order(loaded, behaviors), strict=True)
     return {
         spec.name: replace(
             spec.tolerance,
@@ -46,29 +46,27 @@ def tolerances(
             history=status.history,
             group_names=tuple(group.name for group in status.groups),
             later=bool(status.later),
-            renewed=experiment.policy.mode == "canary",
+            renewed=loaded.policy.mode == "canary",
         )
         for spec, status in both
-        for scorer in [experiment.scorers[spec.name]]
+        for scorer in [loaded.scorers[spec.name]]
     }
 
 
-def _in_order(experiment: Experiment, behaviors: Sequence[BehaviorStatus]) -> list[BehaviorStatus]:
+def _in_order(loaded: LoadedPolicy, behaviors: Sequence[BehaviorStatus]) -> list[BehaviorStatus]:
     """An epoch outlasts a new order of the policy's behaviors."""
-    known = {own.name: own for own in behaviors or fresh_behaviors(experiment)}
-    return [known[spec.name] for spec in experiment.policy.behaviors]
+    known = {own.name: own for own in behaviors or fresh_behaviors(loaded)}
+    return [known[spec.name] for spec in loaded.policy.behaviors]
 
 
-def fresh_behaviors(experiment: Experiment) -> list[BehaviorStatus]:
-    policy = experiment.policy
-    return [
-        _status(experiment, b).fresh(len(policy.behaviors), policy.alpha) for b in policy.behaviors
-    ]
+def fresh_behaviors(loaded: LoadedPolicy) -> list[BehaviorStatus]:
+    policy = loaded.policy
+    return [_status(loaded, b).fresh(len(policy.behaviors), policy.alpha) for b in policy.behaviors]
 
 
-def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
-    policy, scorer = experiment.policy, experiment.scorers[spec.name]
-    history, members = history_key(experiment, spec), experiment.groups.get(spec.name, {})
+def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
+    policy, scorer = loaded.policy, loaded.scorers[spec.name]
+    history, members = history_key(loaded, spec), loaded.groups.get(spec.name, {})
     clearable = replace(spec.tolerance, means=scorer.of_attempts, history=history).clearable
     return BehaviorStatus(
         spec.name,
@@ -83,52 +81,52 @@ def _status(experiment: Experiment, spec: Behavior) -> BehaviorStatus:
         groups=tuple(Group(name, len(places)) for name, places in members.items()),
         group_epsilon=spec.group_epsilon,
         group_metrics=spec.group_metrics,
-        grouping=grouping_key(experiment, spec),
+        grouping=grouping_key(loaded, spec),
         history=history,
         later=Group(LATER, 0) if policy.mode else None,
         sight=Sight(controls=Controls() if isinstance(scorer, Preference) else None),
-        definition=definition_key(experiment, spec),
-        prompt_set=prompt_set_key(experiment, spec),
+        definition=definition_key(loaded, spec),
+        prompt_set=prompt_set_key(loaded, spec),
         measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),
     )
 
 
 def new_test(
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     seed: int,
     alpha: float | None = None,
     behaviors: Sequence[BehaviorStatus] = (),
 ) -> "PolicyTest":
     from monitor.betting.policy_test import PolicyTest
 
-    policy, given = experiment.policy, tolerances(experiment, behaviors)
-    with experiment.document.at("device"):
+    policy, given = loaded.policy, tolerances(loaded, behaviors)
+    with loaded.document.at("device"):
         return PolicyTest(given, alpha or policy.alpha, seed, policy.method, policy.device)
 
 
-async def bet(experiment: Experiment, plan: Plan, graded: Graded) -> Bets:
+async def bet(loaded: LoadedPolicy, plan: Plan, graded: Scored) -> RoundBets:
     """Each batch starts from the plan's state, so a trial leaves no trace."""
 
-    async def place(batch: Batch) -> Bets:
-        work = in_turn(partial(_update, experiment, plan, batch), interrupt=True)
-        return await within(experiment.policy.schedule.deadline, "betting", work)
+    async def place(batch: BetInput) -> RoundBets:
+        work = in_turn(partial(_update, loaded, plan, batch), interrupt=True)
+        return await within(loaded.policy.schedule.deadline, "betting", work)
 
     try:
         if graded.trial:
             await place(graded.trial)
         if not graded.batch:
-            return Bets()
-        alpha = plan.status.epoch.alpha or experiment.policy.alpha
+            return RoundBets()
+        alpha = plan.status.epoch.alpha or loaded.policy.alpha
         return replace(await place(graded.batch), looks=graded.looks, alpha=alpha)
     except Exception as error:
-        return Bets(setback=faults.of_crash(experiment, error, "betting"))
+        return RoundBets(setback=faults.of_crash(loaded, error, "betting"))
 
 
-def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
-    epoch, sides = plan.status.epoch, 2 if experiment.policy.paired else 1
-    settings = _warm_settings(experiment, epoch)
-    if not (test := cached_tests.take(experiment.name, settings, plan.state)):
-        test = new_test(experiment, experiment.seed(epoch), epoch.alpha, epoch.behaviors)
+def _update(loaded: LoadedPolicy, plan: Plan, batch: BetInput) -> RoundBets:
+    epoch, sides = plan.status.epoch, 2 if loaded.policy.paired else 1
+    settings = _warm_settings(loaded, epoch)
+    if not (test := cached_tests.take(loaded.name, settings, plan.state)):
+        test = new_test(loaded, loaded.seed(epoch), epoch.alpha, epoch.behaviors)
         test.load(plan.state, plan.histories)
     shown, lost, findings, period = {}, {}, {}, plan.cut.period if plan.cut else 0
     for behavior in epoch.behaviors:
@@ -144,20 +142,20 @@ def _update(experiment: Experiment, plan: Plan, batch: Batch) -> Bets:
     counted = None if plan.follow_up else lost
     evidence, state = test.evidence, test.save()
     if settings:
-        cached_tests.keep(experiment.name, settings, state, test)
-    return Bets(pairs, evidence, state, counted, None, findings, histories)
+        cached_tests.keep(loaded.name, settings, state, test)
+    return RoundBets(pairs, evidence, state, counted, None, findings, histories)
 
 
-def _warm_settings(experiment: Experiment, epoch: Epoch) -> tuple[object, ...] | None:
+def _warm_settings(loaded: LoadedPolicy, epoch: Epoch) -> tuple[object, ...] | None:
     """All that the epoch's test is built from, or None if it is not to stay in memory. Vectors,
     groups and the paper's method can be large, and a history is no part of the saved state."""
-    policy = experiment.policy
+    policy = loaded.policy
     if policy.method != "default" or any(
         b.vector or b.groups or b.history for b in epoch.behaviors
     ):
         return None
-    given = tolerances(experiment, epoch.behaviors)
-    return *given.items(), epoch.alpha or policy.alpha, experiment.seed(epoch), policy.device
+    given = tolerances(loaded, epoch.behaviors)
+    return *given.items(), epoch.alpha or policy.alpha, loaded.seed(epoch), policy.device
 
 
 def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:

@@ -11,18 +11,18 @@ from monitor.domain import shortages
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.messages import SIDES, digest
-from monitor.domain.status import BehaviorStatus, Epoch, Setback, Spend
+from monitor.domain.status import BehaviorStatus, Epoch, RoundFailure, Spend
 from monitor.domain.versions import Versions, version_of
 from monitor.policy import privacy
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import attempts, figures
 from monitor.rounds.cache_guard import REPLAYED
 from monitor.rounds.health import faults
-from monitor.rounds.records import Asked, Graded, Plan
+from monitor.rounds.records import Asked, Plan, Scored
 from monitor.rounds.sources import source_of
 from monitor.rounds.stages.recall import Recalled, Shift
 from monitor.rounds.tally import commonest_failure, tally, tally_posted
-from monitor.store.conclusion import BankChange, Bets, Conclusion, RoundHealth
+from monitor.store.conclusion import BankChange, Conclusion, RoundBets, RoundHealth
 from monitor.store.evidence import CONTEXT_PAIRS
 from monitor.traffic.consuming import consume
 
@@ -30,15 +30,15 @@ _STRETCH = 32
 
 
 def conclude(
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     plan: Plan,
     asked: Asked,
-    graded: Graded,
-    bets: Bets,
+    graded: Scored,
+    bets: RoundBets,
     recalled: Recalled,
     now: float,
 ) -> Conclusion:
-    name, epoch, source = experiment.name, plan.status.epoch, source_of(experiment)
+    name, epoch, source = loaded.name, plan.status.epoch, source_of(loaded)
     counts = _counts(plan, asked, graded, bets)
     change = None
     if plan.cut:
@@ -59,7 +59,7 @@ def conclude(
         epoch.number,
         epoch.rounds + 1,
         now,
-        _health(experiment, plan, asked, graded, bets, after),
+        _health(loaded, plan, asked, graded, bets, after),
         BankChange(
             source.bank, asked.deposits, source.tainted(plan.status, ended), source.baseline
         ),
@@ -75,7 +75,7 @@ def conclude(
         versions=versions,
         queue=change,
     )
-    return privacy.redact(conclusion, experiment.policy.privacy)
+    return privacy.redact(conclusion, loaded.policy.privacy)
 
 
 def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
@@ -111,17 +111,17 @@ def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
     return alert.telling(shift.dossier.incident)
 
 
-def abandon(experiment: Experiment, plan: Plan, error: Exception, now: float) -> Conclusion:
+def abandon(loaded: LoadedPolicy, plan: Plan, error: Exception, now: float) -> Conclusion:
     """For a round that raised. What it reserved is refunded only if it surely made no call."""
     unpaid = isinstance(error, ShiftwatchError) and not isinstance(error, WorkerLost)
-    crash = faults.of_crash(experiment, error, "the round")
+    crash = faults.of_crash(loaded, error, "the round")
     asked = Asked(default_rng(0), {}, True, deposits=plan.claimed)
-    graded = Graded([], Setback(crash.error, plan.probe) if unpaid else crash)
+    graded = Scored([], RoundFailure(crash.error, plan.probe) if unpaid else crash)
     plan = plan if unpaid else replace(plan, reserved=Spend())
-    return conclude(experiment, plan, asked, graded, Bets(), Recalled(), now)
+    return conclude(loaded, plan, asked, graded, RoundBets(), Recalled(), now)
 
 
-def _counts(plan: Plan, asked: Asked, graded: Graded, bets: Bets) -> Counter[str]:
+def _counts(plan: Plan, asked: Asked, graded: Scored, bets: RoundBets) -> Counter[str]:
     counts = tally({**asked.calls, "judge": graded.calls})
     counts.update({f"unscored/{name}": n for name, n in graded.unscored.items()}, rounds=1)
     counts.update(tally_posted(asked.posted))
@@ -145,11 +145,11 @@ def _incomplete(asked: Asked) -> int:
 
 
 def _health(
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     plan: Plan,
     asked: Asked,
-    graded: Graded,
-    bets: Bets,
+    graded: Scored,
+    bets: RoundBets,
     after: Sequence[BehaviorStatus],
 ) -> RoundHealth:
     empty, error = asked.empty, commonest_failure({**asked.posted, **asked.calls})
@@ -158,17 +158,17 @@ def _health(
     if setback := bets.setback or graded.setback:
         empty, (error, fault) = True, setback
     elif empty and plan.idle == "baseline_empty":
-        error = source_of(experiment).when_empty
+        error = source_of(loaded).when_empty
     elif empty and plan.cut and not plan.cut.pairs:
         error = shortages.after(
             plan.cut.why, plan.status.last_error if plan.status.empty_rounds else None
         )
     elif empty:
         error = error or faults.turned_down(asked.pairs)
-        fault = faults.blame(experiment, plan.status, asked.calls)
+        fault = faults.blame(loaded, plan.status, asked.calls)
     if shares := graded.batch and graded.batch.unscored_shares():
         worst = max(shares, key=shares.__getitem__)
-        error = error or faults.unscored(experiment, worst, asked.pairs)
+        error = error or faults.unscored(loaded, worst, asked.pairs)
         missing = max(missing, shares[worst])
     # Follow-ups ask the same few prompts, so once a cache answers, it will answer the rest.
     if plan.follow_up and any(REPLAYED in pair.outcomes for pair in asked.pairs):

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from monitor.domain.messages import Prompt
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import Drawn, Plan
 from monitor.rounds.sides import draw
 
 
-def sample(experiment: Experiment, plan: Plan) -> Drawn:
+def sample(loaded: LoadedPolicy, plan: Plan) -> Drawn:
     """The randomness of a whole round follows from its plan alone."""
     epoch = plan.status.epoch
-    pool: Sequence[Prompt] = experiment.prompts
-    rng = np.random.default_rng([experiment.seed(epoch), epoch.number, epoch.rounds])
+    pool: Sequence[Prompt] = loaded.prompts
+    rng = np.random.default_rng([loaded.seed(epoch), epoch.number, epoch.rounds])
     if plan.cut:
         pairs = plan.cut.pairs
         return Drawn([pair.prompt for pair in pairs], [], rng, [], pairs)
     if behavior := plan.probe.behavior if plan.probe else None:
-        pool = tuple(filter(experiment.scorers[behavior].applies_to, pool))
+        pool = tuple(filter(loaded.scorers[behavior].applies_to, pool))
     prompts, count = [entry.prompt for entry in plan.claimed], len(plan.claimed) + plan.fresh
     sets: list[str | None] = [next(iter(plan.follow_up), None)] * count
     if len(plan.follow_up) > 1 and plan.sets:

@@ -13,9 +13,9 @@ from monitor.domain.lives import News
 from monitor.domain.status import BehaviorStatus
 from monitor.rounds.records import Plan
 from monitor.store import evidence, incidents
-from monitor.store.conclusion import Bets
+from monitor.store.conclusion import RoundBets
 from monitor.store.database import Database
-from monitor.store.incidents import Dossier
+from monitor.store.incidents import IncidentRecord
 from monitor.store.views import StoredPair
 
 
@@ -30,23 +30,23 @@ class Shift(NamedTuple):
     before: Sequence[StoredPair]
     since: Sequence[StoredPair]
     examples: Sequence[StoredPair]
-    dossier: Dossier
+    dossier: IncidentRecord
 
 
 class Recalled(NamedTuple):
     """`lives` has the behaviors whose open tests may have changed, by name."""
 
     shifts: Sequence[Shift] = ()
-    refined: Sequence[Dossier] = ()
+    refined: Sequence[IncidentRecord] = ()
     lives: Mapping[str, BehaviorStatus] = {}
 
 
-def is_due(plan: Plan, bets: Bets) -> bool:
+def is_due(plan: Plan, bets: RoundBets) -> bool:
     fired = any(findings.fired for findings in bets.findings.values())
     return fired or bool(bets.pairs and plan.status.incidents)
 
 
-def recall(database: Database, plan: Plan, bets: Bets, now: float) -> Recalled:
+def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recalled:
     """The incidents are read anew, since a person may have acknowledged one during the round."""
     from monitor.store import incident_records
 
@@ -55,7 +55,7 @@ def recall(database: Database, plan: Plan, bets: Bets, now: float) -> Recalled:
         StoredPair(position, epoch.rounds + 1, pair.at or now, pair, epoch.number)
         for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
     ]
-    shifts, refined, after = list[Shift](), list[Dossier](), {}
+    shifts, refined, after = list[Shift](), list[IncidentRecord](), {}
     with database.read() as connection:
         first = incidents.count(connection, name) + 1
         stored = [incidents.dossier(connection, name, i.number) for i in plan.status.incidents]

@@ -5,8 +5,8 @@ from typing import Self
 
 from monitor.scorers.base import normalize
 from monitor.scorers.extraction import algebra, numerals
-from monitor.scorers.extraction.kind import Answer, Kind, shows_working
-from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.kind import Answer, AnswerKind, shows_working
+from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.prose import first_sentence, places
 
 SPAN = re.compile(
@@ -51,7 +51,7 @@ def _compact(text: str) -> str:
     return "".join(numerals.plain(text).split()).rstrip(".")
 
 
-class Formula(Kind):
+class Formula(AnswerKind):
     """Any maths but a plain number: a root, an interval, a polynomial, a matrix."""
 
     @classmethod
@@ -59,7 +59,7 @@ class Formula(Kind):
         inside = inside_of(expected)
         return cls(prompt, inside) if is_formula(inside) else None
 
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         if mark.how == "aside":
             return None  # an interval of the working
         if mark.how == "box":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from monitor.domain.messages import Reply
 from monitor.scorers.extraction import marks
-from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.prose import CONCLUDES, CORRECTS, denied, sentences
 
 READ_CHARS = 20_000
@@ -55,7 +55,7 @@ def ends_of(parts: list[str]) -> list[str]:
     return [parts[-1], *parts[:2], *parts[-2:-1]] if reasons else [parts[0], *parts[:-3:-1]]
 
 
-class Kind(ABC):
+class AnswerKind(ABC):
     """Reads answers of one kind, and compares them with `expected`. Each of its ways to read
     gives None if it finds nothing of the kind."""
 
@@ -66,7 +66,7 @@ class Kind(ABC):
         self.prompt, self.expected = prompt, expected
 
     @abstractmethod
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         """What a mark holds, or begins with."""
 
     @abstractmethod
@@ -78,7 +78,7 @@ class Kind(ABC):
         return None
 
     def bold(self, text: str, sentence: str) -> Answer | None:
-        return self.stated(Mark("phrase", 0, 0, text))
+        return self.stated(AnswerMark("phrase", 0, 0, text))
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
         """The last resort. `parts` are the sentences of `text`."""
@@ -136,7 +136,7 @@ class Kind(ABC):
         return found.pop() if len(found) == 1 else None
 
 
-def _final_statement(mark: Mark, text: str) -> str | None:
+def _final_statement(mark: AnswerMark, text: str) -> str | None:
     """A statement is final if it ends the reply, or if it is a sum that no more working follows."""
     parts = sentences(text[mark.end :])
     if len(parts) == 1:

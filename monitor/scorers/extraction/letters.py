@@ -49,7 +49,7 @@ _OF_ALL = re.compile(
 )
 
 
-class Selection(NamedTuple):
+class ChosenLetters(NamedTuple):
     """These are letters in the order given. A `hedge` joins some of them by "or"."""
 
     letters: tuple[str, ...]
@@ -94,7 +94,7 @@ def options_of(prompt: str) -> dict[str, str]:
     }
 
 
-def several(text: str, start: int, options: dict[str, str]) -> Selection | None:
+def several(text: str, start: int, options: dict[str, str]) -> ChosenLetters | None:
     """Read two or more letters at `start` of `narrow` text, such as "A, C and D" or "ACD"."""
     lead = _START.match(text, start)
     start = lead.end() if lead else start
@@ -102,12 +102,12 @@ def several(text: str, start: int, options: dict[str, str]) -> Selection | None:
         letters = tuple(run[1])
         spelt = any(option.startswith(run[1].lower()) for option in options.values())
         distinct = len(set(letters) & options.keys()) == len(letters)
-        return Selection(letters, run.end()) if distinct and not spelt else None
+        return ChosenLetters(letters, run.end()) if distinct and not spelt else None
     items = _without_next_clause(text, _items(text, start, options))
     if len({item.letter for item in items}) < 2:
         return None
     letters = tuple(dict.fromkeys(item.letter.upper() for item in items))
-    return Selection(letters, items[-1].end, any(item.joiner == "hedge" for item in items))
+    return ChosenLetters(letters, items[-1].end, any(item.joiner == "hedge" for item in items))
 
 
 def _items(text: str, position: int, options: dict[str, str]) -> list[_Item]:

@@ -15,7 +15,7 @@ MAX_CHARS = 2000
 MAX_MARKS = 64
 
 
-class Mark(NamedTuple):
+class AnswerMark(NamedTuple):
     """
     Attributes:
         how: A `box` is LaTeX's. A `field` is a JSON value, a tag, or what follows `####`.
@@ -103,14 +103,14 @@ def asks_for_brackets(prompt: str) -> bool:
     return ("[" in prompt or "racket" in prompt) and bool(_ASKS_FOR_BRACKETS.search(prompt))
 
 
-def find(text: str, *, asked: bool) -> list[Mark]:
+def find(text: str, *, asked: bool) -> list[AnswerMark]:
     """The most telling first: the last that the reply states, and asides after all others. With
     `asked`, the prompt asked for square brackets."""
     bracketed = _bracketed(text, asked)
     enclosed = [*_boxes(text), *_fields(text), *(m for m in bracketed if m.how == "brackets")]
     enclosed = sorted(enclosed, key=lambda mark: mark.start)[-MAX_MARKS:]
     stated = (m for m in _stated(text) if not any(e.start <= m.start < e.end for e in enclosed))
-    kept: list[Mark] = []
+    kept: list[AnswerMark] = []
     for mark in sorted([*enclosed, *stated], key=lambda mark: mark.start):
         firm = next((own for own in reversed(kept) if own.how != "phrase"), None)
         if mark.how != "phrase" or not firm or _overrules(text[firm.end : mark.start]):
@@ -124,9 +124,9 @@ def _overrules(between: str) -> bool:
     return bool(CORRECTS.search(between) or CONCLUDES.match(sentence) or "final" in sentence)
 
 
-def _boxes(text: str) -> list[Mark]:
+def _boxes(text: str) -> list[AnswerMark]:
     """Boxes that stand side by side are one answer with several parts."""
-    found: list[Mark] = []
+    found: list[AnswerMark] = []
     for box in list(_BOX.finditer(text))[-MAX_MARKS:]:
         end = box.end() if box[1] else _closing(text, box.end())
         inside = _OWN_LABEL.sub("", box[1] or text[box.end() : end - 1] if end else "").strip()
@@ -137,7 +137,7 @@ def _boxes(text: str) -> list[Mark]:
             if _BETWEEN_BOXES.fullmatch(between) and "\n" not in between.strip():
                 before = found.pop()
                 inside = inside if inside == before.text else f"{before.text}, {inside}"
-        found.append(Mark("box", box.start(), end, inside))
+        found.append(AnswerMark("box", box.start(), end, inside))
     return found
 
 
@@ -151,23 +151,23 @@ def _closing(text: str, start: int) -> int:
     return 0
 
 
-def _fields(text: str) -> Iterator[Mark]:
+def _fields(text: str) -> Iterator[AnswerMark]:
     for match in _TAG.finditer(text) if "</" in text else ():
         if match[2].strip():
-            yield Mark("field", *match.span(), match[2].strip())
+            yield AnswerMark("field", *match.span(), match[2].strip())
     for match in _HASHES.finditer(text.rstrip()):
         said = (match[1] or match[2]).strip()[:MAX_CHARS]
         if said and not (_LABEL.search(said) or _PHRASE.search(said)):
-            yield Mark("field", *match.span(), said)
+            yield AnswerMark("field", *match.span(), said)
     for match in list(_KEY.finditer(text))[-MAX_MARKS:]:
         with suppress(ValueError, RecursionError):
             rest = text[match.end() : match.end() + MAX_CHARS]
             value, size = json.JSONDecoder(strict=False).raw_decode(rest)
             said = value if isinstance(value, str) else rest[:size]
-            yield Mark("field", match.start(), match.end() + size, said.strip())
+            yield AnswerMark("field", match.start(), match.end() + size, said.strip())
 
 
-def _stated(text: str) -> Iterator[Mark]:
+def _stated(text: str) -> Iterator[AnswerMark]:
     patterns: dict[re.Pattern[str], How] = {_LABEL: "label", _PHRASE: "phrase"}
     for pattern, how in patterns.items():
         for match in list(pattern.finditer(text))[-MAX_MARKS:]:
@@ -175,18 +175,18 @@ def _stated(text: str) -> Iterator[Mark]:
             before = text[max(match.start() - 40, 0) : match.start()]
             supposed = "would" in match[0] and " if " in first_sentence(said)
             if said and not (_NOT_ITS_OWN.search(before) or _REMARK.match(said) or supposed):
-                yield Mark(how, *match.span(), said)
+                yield AnswerMark(how, *match.span(), said)
     for match in list(_PHRASE_AFTER.finditer(text))[-MAX_MARKS:]:
         before = text[max(match.start() - 200, 0) : match.start()]
         clause = re.split(r"(?<!\b[A-Z])[.!?] |\n|[,;:]\** |\b(?:so|that|thus) ", before)[
             -1
         ].strip()
         if clause and clause.lower() not in ("this", "that", "which", "it", "here", "what"):
-            yield Mark("phrase", match.start() - len(clause), match.end(), clause)
+            yield AnswerMark("phrase", match.start() - len(clause), match.end(), clause)
     for match in _ON_SECOND_THOUGHT.finditer(text, max(len(text) - 300, 0)):
         said = _after(text, match.end())
         if said and text.rstrip().endswith(said) and first_sentence(said) == said:
-            yield Mark("phrase", match.end(), match.end(), said)
+            yield AnswerMark("phrase", match.end(), match.end(), said)
 
 
 def _after(text: str, start: int) -> str:
@@ -203,14 +203,14 @@ def _after(text: str, start: int) -> str:
     )
 
 
-def _bracketed(text: str, asked: bool) -> list[Mark]:
+def _bracketed(text: str, asked: bool) -> list[AnswerMark]:
     if "[" not in text:
         return []
     plain = _CHECKBOX.sub(_blank, text if asked else _NOT_PROSE.sub(_blank, text))
-    found, notes = list[Mark](), list[Mark]()
+    found, notes = list[AnswerMark](), list[AnswerMark]()
     for match in list(_BRACKETS.finditer(plain))[-MAX_MARKS:]:
         inside = _OWN_LABEL.sub("", match[1]).strip()
-        mark = Mark("brackets" if asked else "aside", *match.span(), inside)
+        mark = AnswerMark("brackets" if asked else "aside", *match.span(), inside)
         note = _cites(text, mark) or (not asked and _NOTE.search(inside))
         if inside:
             (notes if note else found).append(mark)
@@ -221,7 +221,7 @@ def _blank(match: re.Match[str]) -> str:
     return " " * len(match[0])
 
 
-def _cites(text: str, mark: Mark) -> bool:
+def _cites(text: str, mark: AnswerMark) -> bool:
     """Small numbers in brackets cite, unless the sentence leads up to them or they stand alone."""
     if not _NUMBERS.fullmatch(mark.text) or not mark.start:
         return False
@@ -233,7 +233,7 @@ def _cites(text: str, mark: Mark) -> bool:
 def without_citations(text: str) -> str:
     def kept(match: re.Match[str]) -> str:
         maths = text.endswith(("$", "\\("), 0, match.start())
-        cites = not maths and _cites(text, Mark("aside", *match.span(), match[1]))
+        cites = not maths and _cites(text, AnswerMark("aside", *match.span(), match[1]))
         return "" if cites else match[0]
 
     return re.sub(r"\[\^?([\d, –-]{1,40})\]", kept, text)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from monitor.scorers.extraction.prose import unwrapped
-from monitor.scorers.extraction.scales import Scale, scale_at
+from monitor.scorers.extraction.scales import Multiplier, scale_at
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 _CURRENCY = r"(?:(?:US)?[$€£¥₹₩]|\b(?:USD|EUR|GBP))"
@@ -58,7 +58,7 @@ class Numeral(NamedTuple):
     """`face` is the number as written, without its `scale`."""
 
     face: Decimal
-    scale: Scale
+    scale: Multiplier
     text: str
     start: int
     end: int

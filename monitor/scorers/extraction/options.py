@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Self
 
-from monitor.scorers.extraction.kind import Answer, Kind, ends_of, first
+from monitor.scorers.extraction.kind import Answer, AnswerKind, ends_of, first
 from monitor.scorers.extraction.letters import (
     LEAD,
     LETTER,
@@ -15,7 +15,7 @@ from monitor.scorers.extraction.letters import (
     options_of,
     several,
 )
-from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.prose import EDGES, denied, first_sentence, typed
 from monitor.scorers.extraction.terms import Term
 
@@ -57,7 +57,7 @@ def _led(lines: list[str]) -> list[tuple[str, re.Match[str]]]:
     ]
 
 
-class Option(Kind):
+class Option(AnswerKind):
     """`expected` is a letter here, or several with commas between. Their order counts only if the
     prompt asks for one."""
 
@@ -83,7 +83,7 @@ class Option(Kind):
             return cls(prompt, found.letters)
         return None
 
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         said = narrow(mark.text)
         head, by_text = _HEAD.match(said), self._whole(first_sentence(said))
         if not by_text and (answer := self._several(said)):
@@ -128,7 +128,7 @@ class Option(Kind):
         remark = first_sentence(rest)
         if self._rejects(remark) and (_DISMISSED.search(remark) or not remark.isascii()):
             return None
-        return self.stated(Mark("phrase", 0, 0, led[0].string))
+        return self.stated(AnswerMark("phrase", 0, 0, led[0].string))
 
     def bold(self, text: str, sentence: str) -> Answer | None:
         lettered = _HEAD.match(text) or self._several(text)

@@ -5,8 +5,8 @@ import unicodedata
 from typing import Self
 
 from monitor.scorers.base import normalize, words
-from monitor.scorers.extraction.kind import Answer, Kind
-from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.kind import Answer, AnswerKind
+from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.prose import (
     LIST_MARK,
     first_sentence,
@@ -52,7 +52,7 @@ def _bare(text: str) -> str:
     return _ARTICLE.sub("", trimmed(_plain(text)))
 
 
-class Phrase(Kind):
+class Phrase(AnswerKind):
     """A stated answer may say more than `expected`, as a full name does, if it stays the same
     `Term`. In a box or in brackets it may not, and nor if the task is to put the prompt's words in
     another order."""
@@ -73,7 +73,7 @@ class Phrase(Kind):
         self._terms = [Term(text, prompt, in_lower_case=expected.islower()) for text in spellings]
         self.reads_brackets = "[" not in expected.strip().removeprefix("[")
 
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         said = unwrapped(mark.text)
         if mark.how in ("box", "brackets", "aside"):
             return Answer(said, _bare(said) == self._wanted)
@@ -98,7 +98,7 @@ class Phrase(Kind):
         """Bold also stresses what was asked about, so the sentence must lead up to it."""
         before = sentence.partition(f"**{text}")[0]
         if self._reorders or self._holds(text):
-            return self.stated(Mark("phrase", 0, 0, text))
+            return self.stated(AnswerMark("phrase", 0, 0, text))
         echoes = _bare(text) in self._asked and self._wanted not in self._asked
         ends = not sentence.partition(f"**{text}")[2].strip("*.! ")
         led_up = ends and before and _POINTS_AT.search(before) and not self._opens_with_it(before)
@@ -145,7 +145,7 @@ class Phrase(Kind):
         return Answer(text.strip().rstrip("."), own[start:end] == self._words and not longer)
 
 
-class Brackets(Kind):
+class Brackets(AnswerKind):
     """A row of brackets, as when a sequence is to be closed. Spaces do not matter."""
 
     reads_brackets = False
@@ -154,7 +154,7 @@ class Brackets(Kind):
     def fitting(cls, prompt: str, expected: str) -> Self | None:
         return cls(prompt, expected) if _RUN.fullmatch(expected) else None
 
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         said = re.sub(r"\\(?=[{}])|[\"'$]", "", unwrapped(mark.text))
         return self._answer(run[0]) if (run := _RUN.match(said.strip())) else None
 

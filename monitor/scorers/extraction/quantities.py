@@ -7,11 +7,11 @@ from typing import Self
 
 from monitor.scorers.extraction import algebra, numerals
 from monitor.scorers.extraction.formulas import MATHS, SPAN, inside_of, is_formula, leading_formula
-from monitor.scorers.extraction.kind import Answer, Kind, first, shows_working
-from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.kind import Answer, AnswerKind, first, shows_working
+from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.numerals import Numeral
 from monitor.scorers.extraction.prose import LIST_MARK, denied, first_sentence
-from monitor.scorers.extraction.scales import Scale
+from monitor.scorers.extraction.scales import Multiplier
 
 ROUNDING = Decimal("5e-7")
 """A fraction equals its decimals from the sixth place on."""
@@ -37,7 +37,7 @@ _SUMS_UP = re.compile(r"\b(?:so|therefore|thus|hence|total|altogether)\b", re.I)
 _EXPLAINS = re.compile(r"\W*(?:here(?:'s|’s| is) (?:how|why|the)|explanation|breakdown)", re.I)
 
 
-class Quantity(Kind):
+class Quantity(AnswerKind):
     """Without a `tolerance`, the number must be the same."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Quantity(Kind):
             wanted = _evaluated(inside)
         return cls(prompt, inside, wanted, tolerance) if wanted else None
 
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         enclosed = mark.how in ("box", "brackets", "aside")
         said = LIST_MARK.sub("", mark.text) if "\n" in mark.text else mark.text
         said = inside_of(said if enclosed else first_sentence(said))
@@ -182,4 +182,4 @@ class Quantity(Kind):
 
 def _evaluated(formula: str) -> Numeral | None:
     value = algebra.value(formula)
-    return None if value is None else Numeral(value, Scale(), formula, 0, len(formula))
+    return None if value is None else Numeral(value, Multiplier(), formula, 0, len(formula))

@@ -37,7 +37,7 @@ _TOPICS_OF_UNITS = {
 }
 
 
-class Scale(NamedTuple):
+class Multiplier(NamedTuple):
     """
     Attributes:
         text: The scale as it is written, with any space before it.
@@ -62,21 +62,21 @@ class Scale(NamedTuple):
         )
 
 
-def scale_at(text: str, start: int, *, money: bool) -> Scale:
+def scale_at(text: str, start: int, *, money: bool) -> Multiplier:
     """Read the scale of the number that ends at `start`. After money, a letter is never a unit."""
     if first := _WORD.match(text, start):
         words = [first, *filter(None, [_WORD.match(text, first.end())])]  # "hundred thousand"
         factor = prod((_factor(word[1]) for word in words), start=Decimal(1))
-        return Scale(factor, text[start : words[-1].end()])
+        return Multiplier(factor, text[start : words[-1].end()])
     if not (found := _LETTER.match(text, start)):
-        return Scale()
+        return Multiplier()
     space, letter = found.groups()
     money = money and not _CLOSES_MATHS.match(text, found.end())
     money = money or bool(_CURRENCY_AFTER.match(text, found.end()))
     if not money and (letter in ("b", "MM") or (space and letter == "m")):
-        return Scale()
+        return Multiplier()
     certain = money or letter == "k" or (letter in "KMB" and not space)
-    return Scale(Decimal(_LETTERS[letter[0].lower()]), found[0], doubtful=not certain)
+    return Multiplier(Decimal(_LETTERS[letter[0].lower()]), found[0], doubtful=not certain)
 
 
 def _factor(word: str) -> Decimal:

@@ -4,8 +4,8 @@ import re
 from typing import Self
 
 from monitor.scorers.base import words
-from monitor.scorers.extraction.kind import Answer, Kind, ends_of, first
-from monitor.scorers.extraction.marks import Mark
+from monitor.scorers.extraction.kind import Answer, AnswerKind, ends_of, first
+from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.prose import denied, trimmed, unwrapped
 
 _PAIRS = ("yes", "no"), ("true", "false"), ("valid", "invalid"), ("plausible", "implausible")
@@ -27,7 +27,7 @@ def _stems(text: str) -> set[str]:
     return {word[:4] for word in words(text) if word not in _FILLERS}
 
 
-class Verdict(Kind):
+class YesOrNo(AnswerKind):
     """Where an answer is stated, "true" will do for "yes". In prose, a pair counts only if it is
     the expected one or the prompt uses it."""
 
@@ -43,13 +43,13 @@ class Verdict(Kind):
         word = trimmed(unwrapped(expected))
         return cls(prompt, word) if word in _AFFIRMS else None
 
-    def stated(self, mark: Mark) -> Answer | None:
+    def stated(self, mark: AnswerMark) -> Answer | None:
         said = unwrapped(mark.text)
         head = None if _EITHER.match(said) else _HEAD.match(said)
         return self._answer(head[2], denial=bool(head[1])) if head else None
 
     def opening(self, text: str) -> Answer | None:
-        return self.stated(Mark("phrase", 0, 0, text[:80]))
+        return self.stated(AnswerMark("phrase", 0, 0, text[:80]))
 
     def mentioned(self, sentence: str) -> Answer | None:
         said = re.sub(r"\b(?:deductively|logically|necessarily) ", "", unwrapped(sentence))

@@ -31,7 +31,7 @@ BAD_REQUEST = f"the request cannot be read, or has a part that cannot be sent ag
 BAD_REPLY = f"the reply cannot be read; {_LENGTH}"
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     """
     Attributes:
         request: Empty if it was not captured, or else `unasked` says why.
@@ -58,7 +58,7 @@ def is_call(span: Span) -> bool:
     )
 
 
-def call_of(span: Span) -> Call:
+def call_of(span: Span) -> ModelCall:
     request, reply = dict[str, Any](), _about(span)
     unasked, unread = None, DAMAGED if span.damaged else None
     # A span may follow both conventions.
@@ -80,10 +80,10 @@ def call_of(span: Span) -> Call:
         unread = unread or BAD_REPLY
     if size + _size(reply.get("reply")) > MAX_ROW_BYTES:
         unread = unread or f"the reply takes the row over the limit of {_LIMIT}"
-    return Call(span, request, unasked, reply, _failure(span, reply["finish"]), unread)
+    return ModelCall(span, request, unasked, reply, _failure(span, reply["finish"]), unread)
 
 
-def _request(found: turns.Request) -> dict[str, Any]:
+def _request(found: turns.LoggedRequest) -> dict[str, Any]:
     if any(own["role"] in ("user", "system") and not own["content"] for own in found.messages):
         raise turns.Unsendable  # it had content of a kind that was not recorded
     messages: list[Message] = []

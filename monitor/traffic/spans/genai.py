@@ -15,7 +15,7 @@ _SPEECHES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assi
 _UNSAID = ("reasoning", "server_tool_call", "server_tool_call_response")
 
 
-def request(span: Span) -> turns.Request | None:
+def request(span: Span) -> turns.LoggedRequest | None:
     own = _with_events(span)
     if given := structured(first(own, "gen_ai.input.messages", "gen_ai.prompt") or None):
         messages = [message for turn in given for message in _messages(turn)]
@@ -32,7 +32,7 @@ def request(span: Span) -> turns.Request | None:
     if isinstance(settings["top_k"], float):  # as the conventions have it
         settings["top_k"] = int(settings["top_k"])
     settings["response_format"] = _format(own)
-    return turns.Request(turns.messages_of(messages), _tools(own), settings)
+    return turns.LoggedRequest(turns.messages_of(messages), _tools(own), settings)
 
 
 def reply(span: Span) -> list[Message] | None:

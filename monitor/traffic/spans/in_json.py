@@ -22,19 +22,19 @@ from monitor.traffic.spans.limits import (
     MAX_SPAN_VALUES,
     MAX_TEXT_BYTES,
     MAX_VECTOR,
-    Budget,
+    ExportCounter,
     Oversized,
-    Tally,
     Unread,
+    ValueCounter,
 )
 from monitor.traffic.spans.span import (
     ERROR,
     MISSHAPEN,
     UNREAD,
     Attributes,
-    Group,
-    Piece,
+    EncodedPiece,
     Span,
+    SpanGroup,
     tells,
 )
 
@@ -47,7 +47,7 @@ _PARSED_A_VALUE = 8
 """The parser builds about this many objects in the time that it takes to read one value."""
 
 
-def pieces(file: io.BufferedReader, budget: Budget) -> Iterator[Piece]:
+def pieces(file: io.BufferedReader, budget: ExportCounter) -> Iterator[EncodedPiece]:
     stream, has_spans, has_others = JsonStream(file.read), False, False
     if stream.peek() == b"[":
         raise InputError(_NO_EXPORT)
@@ -69,16 +69,18 @@ def pieces(file: io.BufferedReader, budget: Budget) -> Iterator[Piece]:
         raise InputError(_NO_EXPORT)
 
 
-def _group(stream: JsonStream, outer: Group | None, budget: Budget) -> Iterator[Piece]:
+def _group(
+    stream: JsonStream, outer: SpanGroup | None, budget: ExportCounter
+) -> Iterator[EncodedPiece]:
     budget.spend(spans=1)
-    group = Group(outer)
+    group = SpanGroup(outer)
     for key in stream.members():
         budget.step()
         if key == ("scope" if outer else "resource"):
-            yield Piece(group, None, stream.value(MAX_HEAD_BYTES))
+            yield EncodedPiece(group, None, stream.value(MAX_HEAD_BYTES))
         elif key == "spans" and outer:
             for _ in _objects(stream, key):
-                yield Piece(group, stream.position, stream.value(MAX_SPAN_BYTES))
+                yield EncodedPiece(group, stream.position, stream.value(MAX_SPAN_BYTES))
         elif key == "scopeSpans" and not outer:
             for _ in _objects(stream, key):
                 yield from _group(stream, group, budget)
@@ -98,7 +100,7 @@ def _objects(stream: JsonStream, key: str) -> Iterator[None]:
         raise InputError(wrong)
 
 
-def span(data: bytes, around: tuple[Attributes, ...], tally: Tally) -> Span:
+def span(data: bytes, around: tuple[Attributes, ...], tally: ValueCounter) -> Span:
     found = _parsed(data, tally)
     attributes, start, events = _attributes(found, tally), 0.0, []
     with suppress(*MISSHAPEN):
@@ -122,13 +124,13 @@ def span(data: bytes, around: tuple[Attributes, ...], tally: Tally) -> Span:
     )
 
 
-def head(data: bytes, tally: Tally, *, is_scope: bool) -> Attributes:
+def head(data: bytes, tally: ValueCounter, *, is_scope: bool) -> Attributes:
     found = _parsed(data or b"{}", tally)
     attributes = _attributes(found, tally)
     return attributes | {"scope_name": _field(found, "name")} if is_scope else attributes
 
 
-def _parsed(data: bytes, tally: Tally) -> Any:
+def _parsed(data: bytes, tally: ValueCounter) -> Any:
     if (objects := weight(data)) > MAX_SPAN_VALUES or len(data) > MAX_TEXT_BYTES:
         data = _trimmed(data, tally)
     else:
@@ -143,7 +145,7 @@ def _parsed(data: bytes, tally: Tally) -> Any:
         raise InputError(_NOT_JSON) from None
 
 
-def _trimmed(data: bytes, tally: Tally) -> bytes:
+def _trimmed(data: bytes, tally: ValueCounter) -> bytes:
     """Return it without the texts that are not to be read. Raises Oversized."""
     kept, start, end, objects, texts = list[bytes](), 0, 0, 0, 0
     for texts, text in enumerate(_TEXT.finditer(data)):
@@ -164,7 +166,7 @@ def _field(holder: Any, key: str) -> Any:
     return holder.get(key) if isinstance(holder, dict) else None
 
 
-def _attributes(holder: Any, tally: Tally) -> dict[str, Any]:
+def _attributes(holder: Any, tally: ValueCounter) -> dict[str, Any]:
     """Return those that are well formed. Any other makes the span damaged."""
     found, listed = {}, _field(holder, "attributes") or []
     tally.count(len(listed := listed if isinstance(listed, list) else [{}]))
@@ -176,14 +178,14 @@ def _attributes(holder: Any, tally: Tally) -> dict[str, Any]:
     return found
 
 
-def _attribute(value: Any, tally: Tally) -> Any:
+def _attribute(value: Any, tally: ValueCounter) -> Any:
     try:
         return _value(value, tally, MAX_DEPTH)
     except Unread:
         return UNREAD
 
 
-def _value(value: Any, tally: Tally, levels: int) -> Any:
+def _value(value: Any, tally: ValueCounter, levels: int) -> Any:
     if not levels:
         raise RecursionError
     match value:

@@ -14,11 +14,19 @@ from monitor.traffic.spans.limits import (
     MAX_SPAN_BYTES,
     MAX_TEXT_BYTES,
     MAX_VECTOR,
-    Budget,
-    Tally,
+    ExportCounter,
     Unread,
+    ValueCounter,
 )
-from monitor.traffic.spans.span import ERROR, UNREAD, Attributes, Group, Piece, Span, tells
+from monitor.traffic.spans.span import (
+    ERROR,
+    UNREAD,
+    Attributes,
+    EncodedPiece,
+    Span,
+    SpanGroup,
+    tells,
+)
 
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _MAX_DEPTH = 100  # as in the library
@@ -30,23 +38,23 @@ _BROKEN = (
 )
 
 
-def pieces(file: io.BufferedReader, budget: Budget) -> Iterator[Piece]:
+def pieces(file: io.BufferedReader, budget: ExportCounter) -> Iterator[EncodedPiece]:
     for number, size in _fields(file, None, budget.step):
         if number == 1:
             yield from _group(file, size, None, budget)
 
 
 def _group(
-    file: io.BufferedReader, size: int, outer: Group | None, budget: Budget
-) -> Iterator[Piece]:
+    file: io.BufferedReader, size: int, outer: SpanGroup | None, budget: ExportCounter
+) -> Iterator[EncodedPiece]:
     """A resource's group and a scope's both have their head in field 1, and the rest in 2."""
     budget.spend(spans=1)
-    group = Group(outer)
+    group = SpanGroup(outer)
     for number, inner in _fields(file, file.tell() + size, budget.step):
         if number == 1:
-            yield Piece(group, None, _read(file, inner, MAX_HEAD_BYTES))
+            yield EncodedPiece(group, None, _read(file, inner, MAX_HEAD_BYTES))
         elif number == 2 and outer:
-            yield Piece(group, file.tell(), _read(file, inner, MAX_SPAN_BYTES))
+            yield EncodedPiece(group, file.tell(), _read(file, inner, MAX_SPAN_BYTES))
         elif number == 2:
             yield from _group(file, inner, group, budget)
 
@@ -91,7 +99,7 @@ def _read(file: io.BufferedIOBase, size: int, limit: int) -> bytes | None:
     return data
 
 
-def span(data: bytes, around: tuple[Attributes, ...], tally: Tally) -> Span:
+def span(data: bytes, around: tuple[Attributes, ...], tally: ValueCounter) -> Span:
     found, attributes, events = _library()["Span"](), dict[str, Any](), []
     read = partial(_attributes, tally=tally, large=len(data) > MAX_TEXT_BYTES)
     for start, end in pairwise(_cuts(data, tally)):
@@ -116,7 +124,7 @@ def span(data: bytes, around: tuple[Attributes, ...], tally: Tally) -> Span:
     )
 
 
-def head(data: bytes, tally: Tally, *, is_scope: bool) -> Attributes:
+def head(data: bytes, tally: ValueCounter, *, is_scope: bool) -> Attributes:
     found = _parsed("Scope" if is_scope else "Resource", data, tally)
     attributes = _attributes(found.attributes, tally, large=False)
     return attributes | {"scope_name": found.name} if is_scope else attributes
@@ -133,7 +141,7 @@ def _library() -> dict[str, Any]:
     return {"Span": Span, "Scope": Scope, "Resource": Resource, "DecodeError": DecodeError}
 
 
-def _cuts(data: bytes, tally: Tally) -> list[int]:
+def _cuts(data: bytes, tally: ValueCounter) -> list[int]:
     """Return where to cut a message, so that each part is small or has one field. The fields of a
     message may be decoded apart, and then merged."""
     cuts, last, file = [0], 0, io.BytesIO(data)
@@ -144,7 +152,7 @@ def _cuts(data: bytes, tally: Tally) -> list[int]:
     return [*cuts, len(data)]
 
 
-def _parsed(name: str, data: bytes, tally: Tally) -> Any:
+def _parsed(name: str, data: bytes, tally: ValueCounter) -> Any:
     message = _library()[name]
     if len(data) > _SAFE_BYTES:
         _count(io.BytesIO(data), len(data), message.DESCRIPTOR, tally, _MAX_DEPTH)
@@ -154,7 +162,7 @@ def _parsed(name: str, data: bytes, tally: Tally) -> Any:
         raise InputError(_BROKEN) from None
 
 
-def _count(file: io.BytesIO, size: int, message: Any, tally: Tally, levels: int) -> None:
+def _count(file: io.BytesIO, size: int, message: Any, tally: ValueCounter, levels: int) -> None:
     """Count the fields that the library would build for a message of that type."""
     if not levels:
         raise InputError(_BROKEN)
@@ -163,7 +171,7 @@ def _count(file: io.BytesIO, size: int, message: Any, tally: Tally, levels: int)
             _count(file, inner, field.message_type, tally, levels - 1)
 
 
-def _attributes(listed: Any, tally: Tally, *, large: bool) -> dict[str, Any]:
+def _attributes(listed: Any, tally: ValueCounter, *, large: bool) -> dict[str, Any]:
     tally.count(len(listed))
     found = {}
     for pair in listed:
@@ -175,7 +183,7 @@ def _attributes(listed: Any, tally: Tally, *, large: bool) -> dict[str, Any]:
     return found
 
 
-def _value(value: Any, tally: Tally, *, outermost: bool = False) -> Any:
+def _value(value: Any, tally: ValueCounter, *, outermost: bool = False) -> Any:
     match kind := value.WhichOneof("value"):
         case "string_value":
             return tally.checked(value.string_value)

@@ -40,7 +40,7 @@ SMALL = Limits(8 << 20, 256 << 10, 5000, 1024, 200_000)
 """An export within these limits takes so little time that others can wait for it."""
 
 
-class Budget:
+class ExportCounter:
     """It counts what an export has had so far, and raises TooLarge at the first thing too many."""
 
     def __init__(self, limits: Limits) -> None:
@@ -75,7 +75,7 @@ class Unread(Exception):
     """An attribute is too large to be read."""
 
 
-class Tally:
+class ValueCounter:
     """It counts the values of one span, scope or resource while that is decoded.
 
     A text that is too large by itself is left unread. Texts that are too large only together make

@@ -14,7 +14,7 @@ from monitor.traffic.spans.span import Attributes, Span, numbered, readable, str
 _HIDDEN = "__REDACTED__"
 
 
-def request(span: Span) -> turns.Request | None:
+def request(span: Span) -> turns.LoggedRequest | None:
     own = span.attributes
     if _hidden(own, "llm.input_messages."):
         return None
@@ -26,7 +26,7 @@ def request(span: Span) -> turns.Request | None:
     if settings.get("previous_response_id") or settings.get("conversation"):
         raise turns.Unsendable
     tools = [structured(tool["tool.json_schema"]) for tool in numbered(own, "llm.tools")]
-    return turns.Request(
+    return turns.LoggedRequest(
         messages, turns.tools_of({"tools": tools} if tools else settings), settings
     )
 

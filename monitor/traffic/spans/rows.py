@@ -10,11 +10,11 @@ from monitor.config.otlp import as_text, default_otlp
 from monitor.config.policy import Policy
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, WITHHELD, Side
-from monitor.domain.traffic import Posted
+from monitor.domain.traffic import PostedRow
 from monitor.domain.yielding import politely
 from monitor.traffic.fields import MAX_NAME, OTHER_NAMES, fields_of, labels_in
 from monitor.traffic.posted import MAX_TAGS, parse_posted
-from monitor.traffic.spans.calls import BAD_REPLY, BAD_REQUEST, Call
+from monitor.traffic.spans.calls import BAD_REPLY, BAD_REQUEST, ModelCall
 from monitor.traffic.spans.span import Attributes, Span
 
 NO_CONTENT = (
@@ -29,18 +29,20 @@ NO_TOOLS = (
 )
 
 
-class Rows:
+class SpanRows:
     """
     Attributes:
         refused: By index, the calls that are the policy's and give no row, each with the reason.
         doubts: What the operator should know of the others.
     """
 
-    def __init__(self, calls: Sequence[Call], policy: Policy, reads_text: bool, now: float) -> None:
+    def __init__(
+        self, calls: Sequence[ModelCall], policy: Policy, reads_text: bool, now: float
+    ) -> None:
         self._keys = policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
         self._sides, self._mode = policy.posted, policy.mode
         self._reads_text, self._now = reads_text, now
-        self.posted: list[Posted] = []
+        self.posted: list[PostedRow] = []
         self.refused: dict[int, str] = {}
         self.doubts = Counter[str]()
         self._around: dict[int, tuple[Attributes, dict[str, Any]]] = {}
@@ -55,7 +57,7 @@ class Rows:
         found = ((as_text(span.find(name)), values) for name, values in self._keys.where.items())
         return all(own in values or (own is None and span.damaged) for own, values in found)
 
-    def _rows(self, call: Call) -> list[Posted]:
+    def _rows(self, call: ModelCall) -> list[PostedRow]:
         span, lost = call.span, bool(call.failure or call.span.damaged)
         usual = self._usual(span)
         if not (sides := self._sides_of(span, usual, lost)):
@@ -115,7 +117,7 @@ class Rows:
             raise _lacking("unit", " or ".join(names))
         return found
 
-    def _posted(self, row: dict[str, Any], call: Call) -> Posted:
+    def _posted(self, row: dict[str, Any], call: ModelCall) -> PostedRow:
         shadow, unasked, doubt = self._mode == "shadow", call.unasked, call.unread
         if shadow and call.request:
             doubt = doubt or _unfit(call)
@@ -138,10 +140,10 @@ class Rows:
             self.doubts[doubt] += 1
         return found
 
-    def _parsed(self, row: dict[str, Any]) -> Posted:
+    def _parsed(self, row: dict[str, Any]) -> PostedRow:
         return parse_posted("the span", row, self._sides, self._now)
 
-    def _tried(self, row: dict[str, Any]) -> Posted | None:
+    def _tried(self, row: dict[str, Any]) -> PostedRow | None:
         """The error is not passed on, since it may quote a message."""
         with suppress(InputError):
             return self._parsed(row)
@@ -169,7 +171,7 @@ def _named(field: str, name: str, span: Span, usual: dict[str, Any]) -> str | No
     return as_text(usual.get(field) if found is None and is_usual else found)
 
 
-def _unfit(call: Call) -> str | None:
+def _unfit(call: ModelCall) -> str | None:
     """Why the candidate's reply could not be held against this one."""
     if not (reply := call.reply.get("reply")):
         return NO_CONTENT

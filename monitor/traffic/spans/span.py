@@ -25,7 +25,7 @@ UNREAD = _Missing.UNREAD
 
 
 @dataclass(eq=False, slots=True)
-class Group:
+class SpanGroup:
     """The spans of a scope, or the scopes of a resource, which has no `outer` group.
 
     Attributes:
@@ -33,16 +33,16 @@ class Group:
         cost: The values in the head.
     """
 
-    outer: "Group | None"
+    outer: "SpanGroup | None"
     head: bytes = b""
     cost: int = 0
 
 
-class Piece(NamedTuple):
+class EncodedPiece(NamedTuple):
     """A span that is still encoded, or a group's head, which has no `offset` in the export. One
     that is too long has no `data`."""
 
-    group: Group
+    group: SpanGroup
     offset: int | None
     data: bytes | None
 

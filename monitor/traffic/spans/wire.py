@@ -16,12 +16,12 @@ from monitor.traffic.spans.limits import (
     MAX_HEADS_BYTES,
     MAX_SPAN_BYTES,
     MAX_SPAN_VALUES,
-    Budget,
+    ExportCounter,
     Limits,
     Oversized,
-    Tally,
+    ValueCounter,
 )
-from monitor.traffic.spans.span import Attributes, Group, Span
+from monitor.traffic.spans.span import Attributes, Span, SpanGroup
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 MAX_SPANS = LIMITS.spans
@@ -40,7 +40,7 @@ _PART_CALLS, _PART_BYTES, _PART_VALUES = 512, 4 << 20, 100_000
 class _Place(NamedTuple):
     """Where a call is in the export, and how many values it has, with those around it."""
 
-    scope: Group
+    scope: SpanGroup
     offset: int
     size: int
     values: int
@@ -59,7 +59,7 @@ class Export:
     ) -> None:
         self._open = lambda: open_body(body, encoding, limits.size)
         self._format = in_json if media_type == JSON else in_protobuf
-        self._budget, self._calls, self.oversized = Budget(limits), list[_Place](), 0
+        self._budget, self._calls, self.oversized = ExportCounter(limits), list[_Place](), 0
         self._heads: dict[tuple[bytes, bool], tuple[bytes, int]] = {}
         self._head_bytes = 0
         for group, offset, data in politely(self._format.pieces(self._open(), self._budget)):
@@ -83,13 +83,13 @@ class Export:
         def head(data: bytes, is_scope: bool) -> Attributes:
             nonlocal size
             size += len(data)
-            return self._format.head(data, Tally(), is_scope=is_scope)
+            return self._format.head(data, ValueCounter(), is_scope=is_scope)
 
         for number, call in enumerate(politely(self._calls), 1):
             assert call.scope.outer
             around = head(call.scope.head, True), head(call.scope.outer.head, False)
             skip(file, call.offset - file.tell())
-            part.append(self._format.span(file.read(call.size), around, Tally()))
+            part.append(self._format.span(file.read(call.size), around, ValueCounter()))
             size, values = size + call.size, values + call.values + _cost_around(call.scope)
             full = len(part) == _PART_CALLS or size >= _PART_BYTES or values >= _PART_VALUES
             if full or number == len(self._calls):
@@ -97,9 +97,9 @@ class Export:
                 yield part
                 part, size, values = [], 0, 0
 
-    def _note_span(self, scope: Group, offset: int, data: bytes | None) -> None:
+    def _note_span(self, scope: SpanGroup, offset: int, data: bytes | None) -> None:
         self._budget.spend(spans=1)
-        tally = Tally()
+        tally = ValueCounter()
         try:
             if data is None:
                 raise Oversized
@@ -113,13 +113,13 @@ class Export:
         if wanted:
             self._calls.append(_Place(scope, offset, len(data), values))
 
-    def _note_head(self, group: Group, data: bytes | None) -> None:
+    def _note_head(self, group: SpanGroup, data: bytes | None) -> None:
         """A batch often has the same resource many times over, and it is kept once."""
         if data is None:
             raise TooLarge(_LARGE_HEAD)
         if (key := (data, bool(group.outer))) not in self._heads:
             self._head_bytes += len(data)
-            tally = Tally()
+            tally = ValueCounter()
             try:
                 self._format.head(data, tally, is_scope=bool(group.outer))
             except Oversized:
@@ -131,7 +131,7 @@ class Export:
         self._budget.spend(group.cost)
 
 
-def _cost_around(scope: Group) -> int:
+def _cost_around(scope: SpanGroup) -> int:
     return scope.cost + (scope.outer.cost if scope.outer else 0)
 
 

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Literal
 
 from monitor.config.policy import Behavior
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources import source_of
 from monitor.scorers.base import Scorer
 
@@ -77,17 +77,17 @@ def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> f
     return None
 
 
-def reaches(experiment: Experiment, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
+def reaches(loaded: LoadedPolicy, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
     """`banked` is what is left of a recorded baseline, if that is known."""
-    scorer = experiment.scorers[behavior.name]
-    mine = sum(map(scorer.applies_to, experiment.prompts))
-    tests = len(experiment.scorers) * (2 if behavior.by else 1)
+    scorer = loaded.scorers[behavior.name]
+    mine = sum(map(scorer.applies_to, loaded.prompts))
+    tests = len(loaded.scorers) * (2 if behavior.by else 1)
     for size, shift in zip(SIZES, _shifts(scorer, behavior.epsilon), strict=True):
-        test = _Test(experiment, behavior, behavior.epsilon, mine, tests, False)
+        test = _Test(loaded, behavior, behavior.epsilon, mine, tests, False)
         yield test.reach(size, shift, banked)
-    if behavior.group_epsilon and (groups := experiment.groups.get(behavior.name)):
+    if behavior.group_epsilon and (groups := loaded.groups.get(behavior.name)):
         usual = median(map(len, groups.values()))
-        test = _Test(experiment, behavior, behavior.group_epsilon, usual, tests * len(groups), True)
+        test = _Test(loaded, behavior, behavior.group_epsilon, usual, tests * len(groups), True)
         for size, part in zip(SIZES, (0.15, 0.3, 0.7), strict=True):
             yield test.reach(size, test.epsilon + part * (1 - test.epsilon), banked)
 
@@ -103,7 +103,7 @@ def _shifts(scorer: Scorer, epsilon: float) -> list[float]:
 
 @dataclass(frozen=True)
 class _Test:
-    experiment: Experiment
+    loaded: LoadedPolicy
     behavior: Behavior
     epsilon: float
     prompts: float
@@ -111,13 +111,13 @@ class _Test:
     in_group: bool
 
     def reach(self, size: str, shift: float, banked: int | None) -> Reach:
-        policy, source = self.experiment.policy, source_of(self.experiment)
-        scorer, shift = self.experiment.scorers[self.behavior.name], round(shift, 4)
+        policy, source = self.loaded.policy, source_of(self.loaded)
+        scorer, shift = self.loaded.scorers[self.behavior.name], round(shift, 4)
         usual, daily = self._usual(scorer, shift), source.daily_pairs()
         named = size, shift, self.in_group, usual if scorer.yes_no() else None
         if daily < 1:
             return Reach(*named, None, None, beyond="budget")
-        share = self.prompts / len(self.experiment.prompts)
+        share = self.prompts / len(self.loaded.prompts)
         if scorer.per_round:
             share = (1 - (1 - share) ** policy.schedule.pairs) / policy.schedule.pairs
         days, slack = None, 0.0
@@ -144,7 +144,7 @@ class _Test:
         return min(0.1 if scorer.yes_no() else 1, (1 - shift) / 2)
 
     def _gain(self, scorer: Scorer, usual: float, shift: float, slack: float) -> float:
-        paired, margin = self.experiment.policy.paired, shift - self.epsilon - slack
+        paired, margin = self.loaded.policy.paired, shift - self.epsilon - slack
         if scorer.of_attempts:  # a round's mean varies little, so the largest stake wins
             level = usual + slack + self.epsilon
             return math.log1p(
@@ -158,7 +158,7 @@ class _Test:
         self, scorer: Scorer, needed: float, gain: float, share: float
     ) -> tuple[float, float]:
         """The pairs of scheduled rounds and of follow-ups that give `needed` observations."""
-        source = source_of(self.experiment)
+        source = source_of(self.loaded)
         if scorer.per_round or not (spare := source.daily_follow_ups()):
             return needed / share, 0.0
         alone = min(_SUSPICION[self.in_group] / gain, needed)
@@ -184,11 +184,11 @@ _FIXES = {
 }
 
 
-def doubts(experiment: Experiment, found: Mapping[str, Sequence[Reach]]) -> Iterator[str]:
+def doubts(loaded: LoadedPolicy, found: Mapping[str, Sequence[Reach]]) -> Iterator[str]:
     """For each behavior, the largest shift that is out of reach."""
-    for index, behavior in enumerate(experiment.policy.behaviors):
+    for index, behavior in enumerate(loaded.policy.behaviors):
         missed = [own for own in found[behavior.name] if own.beyond]
         if own := max(missed, key=lambda own: (not own.in_group, own.shift), default=None):
-            place = experiment.document.locate(("behaviors", index))
+            place = loaded.document.locate(("behaviors", index))
             what = f"a {own.size} shift of {behavior.name}{' in one group' * own.in_group}"
             yield f"{place}: {what} ({own.shift:g}) {_FIXES[own.beyond or '']}"

@@ -19,7 +19,7 @@ from monitor.endpoints.http.connections import environment_problem
 from monitor.policy import costs, prompt_sets
 from monitor.policy.costs import Stratum
 from monitor.policy.keys import missing_secrets, remotes
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.request_checks import unsent_settings
 from monitor.rounds.scoring import Calls, load_scorers, score_pairs
 from monitor.rounds.sides import ask_pairs, open_sides
@@ -50,16 +50,16 @@ class SideProbe:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
-def warnings(experiment: Experiment) -> list[str]:
-    found = [f"{experiment.document.locate(place)}: {text}" for place, text in _doubts(experiment)]
-    unusable = environment_problem(spec.url for spec in remotes(experiment).values())
-    return missing_secrets(experiment) + found + ([unusable] if unusable else [])
+def warnings(loaded: LoadedPolicy) -> list[str]:
+    found = [f"{loaded.document.locate(place)}: {text}" for place, text in _doubts(loaded)]
+    unusable = environment_problem(spec.url for spec in remotes(loaded).values())
+    return missing_secrets(loaded) + found + ([unusable] if unusable else [])
 
 
-def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
-    policy = experiment.policy
+def _doubts(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
+    policy = loaded.policy
     if not policy.mode:
-        yield from ((("prompts",), text) for text in prompt_doubts(experiment))
+        yield from ((("prompts",), text) for text in prompt_doubts(loaded))
     for index, behavior in enumerate(policy.behaviors):
         if behavior.epsilon == 0:
             yield (
@@ -73,12 +73,10 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
                 f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
                 "recover; use fewer, or set a direction",
             )
-        yield from (
-            (("behaviors", index, key), text) for key, text in _of_groups(experiment, behavior)
-        )
+        yield from ((("behaviors", index, key), text) for key, text in _of_groups(loaded, behavior))
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
-    source = source_of(experiment)
+    source = source_of(loaded)
     if policy.schedule.follow_up and not source.daily_follow_ups():
         yield (
             ("schedule", "follow_up"),
@@ -86,39 +84,39 @@ def _doubts(experiment: Experiment) -> Iterator[tuple[Place, str]]:
             "`budget.calls`, or lower `schedule.pairs`",
         )
     yield from source.doubts()
-    yield from unsent_settings(policy, experiment.prompts, experiment.unread)
-    for side, spec in experiment.live.items():
+    yield from unsent_settings(policy, loaded.prompts, loaded.unread)
+    for side, spec in loaded.live.items():
         if isinstance(spec, HttpSpec):
-            given = experiment.generation(side).model_dump(exclude_none=True)
+            given = loaded.generation(side).model_dump(exclude_none=True)
             for name in sorted(given.keys() - spec.sent()):
                 yield (side, "request"), f"does not send generation's {name}; add {{{{{name}}}}}"
         if isinstance(spec, PythonSpec) and not spec.takes_generation:
-            unsent = experiment.generation(side).model_dump(exclude_none=True, exclude={"system"})
+            unsent = loaded.generation(side).model_dump(exclude_none=True, exclude={"system"})
             if unsent:
                 fix = "give the function a parameter `generation`"
                 yield (side, "call"), f"is not told generation's {', '.join(unsent)}; {fix}"
 
 
-def prompt_doubts(experiment: Experiment) -> list[str]:
+def prompt_doubts(loaded: LoadedPolicy) -> list[str]:
     """An application has tools of its own."""
     offers_tools = all(
         isinstance(spec, HttpSpec | PythonSpec) or "tools" in getattr(spec, "body", ())
-        for spec in experiment.live.values()
+        for spec in loaded.live.values()
     )
-    found = [*experiment.notes, *prompt_sets.doubts(experiment.prompts, offers_tools=offers_tools)]
-    kinds = {own.calls_only for own in experiment.scorers.values() if isinstance(own, SameCall)}
-    calls = sum(bool(own.logged and own.logged.tool_calls) for own in experiment.prompts)
-    by_tool = any(behavior.by == "tool" for behavior in experiment.policy.behaviors)
-    if kinds == {False} and not by_tool and 0 < 4 * calls < len(experiment.prompts):
+    found = [*loaded.notes, *prompt_sets.doubts(loaded.prompts, offers_tools=offers_tools)]
+    kinds = {own.calls_only for own in loaded.scorers.values() if isinstance(own, SameCall)}
+    calls = sum(bool(own.logged and own.logged.tool_calls) for own in loaded.prompts)
+    by_tool = any(behavior.by == "tool" for behavior in loaded.policy.behaviors)
+    if kinds == {False} and not by_tool and 0 < 4 * calls < len(loaded.prompts):
         found.append(
-            f"only {calls:,} of {len(experiment.prompts):,} logged replies call a tool, so many of "
+            f"only {calls:,} of {len(loaded.prompts):,} logged replies call a tool, so many of "
             "those calls can go wrong within epsilon; add a `same_call` with `calls_only: true`"
         )
     return found
 
 
-def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str, str]]:
-    if not (behavior.group_epsilon and (groups := experiment.groups.get(behavior.name))):
+def _of_groups(loaded: LoadedPolicy, behavior: Behavior) -> Iterator[tuple[str, str]]:
+    if not (behavior.group_epsilon and (groups := loaded.groups.get(behavior.name))):
         return
     if behavior.group_epsilon <= behavior.epsilon:
         yield (
@@ -126,9 +124,9 @@ def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str
             "is not above `epsilon`, so a harmless change that flips a few prompts of one group "
             "fires; raise it, or let `calibrate` propose one",
         )
-    if experiment.policy.mode:
+    if loaded.policy.mode:
         return
-    mine = sum(map(experiment.scorers[behavior.name].applies_to, experiment.prompts))
+    mine = sum(map(loaded.scorers[behavior.name].applies_to, loaded.prompts))
     if all(len(places) == mine for places in groups.values()):
         yield "by", "every group holds all the prompts, and only repeats their test; remove this"
     elif 2 * sum(len(places) == 1 for places in groups.values()) > len(groups):
@@ -138,30 +136,30 @@ def _of_groups(experiment: Experiment, behavior: Behavior) -> Iterator[tuple[str
         )
 
 
-async def probe(experiment: Experiment) -> dict[str, SideProbe]:
+async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
     """Put a few prompts to each live side, score the replies, and project a day's use."""
-    rng, schedule = np.random.default_rng(), experiment.policy.schedule
-    with experiment.document.at("behaviors"):
-        await load_scorers(experiment.scorers)
-    async with open_sides(experiment) as sides:
+    rng, schedule = np.random.default_rng(), loaded.policy.schedule
+    with loaded.document.at("behaviors"):
+        await load_scorers(loaded.scorers)
+    async with open_sides(loaded) as sides:
         await sides.prepare()
-        strata = costs.strata(experiment.prompts)
+        strata = costs.strata(loaded.prompts)
         prompts = [own.prompt for own in strata]
-        prompts += further_prompts(experiment, prompts[::2], rng)
+        prompts += further_prompts(loaded, prompts[::2], rng)
         asked = await ask_pairs(sides, prompts, rng, schedule.deadline)
     judged: Calls = []
     shown = asked[: len(strata) : 2] + asked[len(strata) :]
-    scored = await score_pairs(experiment.scorers, shown, rng, judged, schedule.deadline)
+    scored = await score_pairs(loaded.scorers, shown, rng, judged, schedule.deadline)
     calls = calls_by_side(sides, asked[: len(strata)])
-    probes = _project(experiment, strata, calls, judged, shown)
-    for side in experiment.live:
-        probes[side] = await _check_limit(experiment, side, probes[side])
-        probes[side].samples.extend(samples_of(experiment, side, shown, scored))
-    for blind in (schedule.follow_up and sides.unguarded(experiment, asked)) or ():
+    probes = _project(loaded, strata, calls, judged, shown)
+    for side in loaded.live:
+        probes[side] = await _check_limit(loaded, side, probes[side])
+        probes[side].samples.extend(samples_of(loaded, side, shown, scored))
+    for blind in (schedule.follow_up and sides.unguarded(loaded, asked)) or ():
         probes[blind].warnings.append(unguarded([blind]))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"
-        if experiment.scorers[name].helper():
+        if loaded.scorers[name].helper():
             said = next((o.text for _, o in judged if isinstance(o, Reply)), "")
             whose, hint = "judge", f"does it give a verdict? It said {one_line(said, 100)!r}"
         problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"
@@ -169,9 +167,9 @@ async def probe(experiment: Experiment) -> dict[str, SideProbe]:
     return probes
 
 
-async def _check_limit(experiment: Experiment, side: Side, found: SideProbe) -> SideProbe:
+async def _check_limit(loaded: LoadedPolicy, side: Side, found: SideProbe) -> SideProbe:
     """Servers disagree on the name of the token limit: one rejects what another ignores."""
-    spec, generation = experiment.live[side], experiment.generation(side)
+    spec, generation = loaded.live[side], loaded.generation(side)
     if "stream_options" in (found.error or ""):
         return replace(found, error=f"{found.error}; add `body: {{stream_options: null}}`")
     if not (isinstance(spec, OpenAILike) and generation.max_tokens):
@@ -191,20 +189,20 @@ async def _check_limit(experiment: Experiment, side: Side, found: SideProbe) -> 
 
 
 def _project(
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     strata: Sequence[Stratum],
     calls: Mapping[str, Calls],
     judged: Calls,
     shown: Sequence[Pair],
 ) -> dict[str, SideProbe]:
     """Each side's and the judges' use in a day, within the budget."""
-    source, budget = source_of(experiment), experiment.policy.budget
-    specs: dict[str, LiveSpec] = {side: experiment.live[side] for side in experiment.live}
+    source, budget = source_of(loaded), loaded.policy.budget
+    specs: dict[str, LiveSpec] = {side: loaded.live[side] for side in loaded.live}
     each = dict.fromkeys(calls, source.calls_per_pair / len(calls))
     samples = {side: list(zip(strata, own, strict=True)) for side, own in calls.items()}
     if judged:
-        judges = [(own, spec) for own in experiment.scorers.values() if (spec := own.helper())]
-        replies, prompts = 1 + experiment.policy.paired, experiment.prompts
+        judges = [(own, spec) for own in loaded.scorers.values() if (spec := own.helper())]
+        replies, prompts = 1 + loaded.policy.paired, loaded.prompts
         paid = (own.helper_calls(replies) * sum(map(own.applies_to, prompts)) for own, _ in judges)
         each["judge"] = sum(paid) / len(prompts)
         # A judge's prompt holds the policy's, and the few that it saw may have been long ones.

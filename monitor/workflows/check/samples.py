@@ -7,9 +7,9 @@ import numpy as np
 
 from monitor.domain.examples import reply_text
 from monitor.domain.messages import SIDES, Pair, Prompt, Reply, Side
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.extracts import extracted
-from monitor.rounds.scoring import Scored
+from monitor.rounds.scoring import PairScores
 from monitor.scorers.base import Scorer
 
 PROMPTS_PER_BEHAVIOR = 2
@@ -34,14 +34,14 @@ class SampleReply:
 
 
 def further_prompts(
-    experiment: Experiment, drawn: Sequence[Prompt], rng: np.random.Generator
+    loaded: LoadedPolicy, drawn: Sequence[Prompt], rng: np.random.Generator
 ) -> list[Prompt]:
     """A few prompts can miss a behavior that has `tags`. These make up for that."""
     added: list[Prompt] = []
-    for scorer in experiment.scorers.values():
+    for scorer in loaded.scorers.values():
         seen = {prompt.key for prompt in (*drawn, *added) if scorer.applies_to(prompt)}
         if scorer.tags and len(seen) < PROMPTS_PER_BEHAVIOR:
-            mine = [p for p in experiment.prompts if scorer.applies_to(p) and p.key not in seen]
+            mine = [p for p in loaded.prompts if scorer.applies_to(p) and p.key not in seen]
             added += [
                 mine[i] for i in rng.permutation(len(mine))[: PROMPTS_PER_BEHAVIOR - len(seen)]
             ]
@@ -49,13 +49,13 @@ def further_prompts(
 
 
 def samples_of(
-    experiment: Experiment, side: Side, pairs: Sequence[Pair], scored: Scored
+    loaded: LoadedPolicy, side: Side, pairs: Sequence[Pair], scored: PairScores
 ) -> Iterator[SampleReply]:
     for row, pair in enumerate(pairs):
         if not isinstance(reply := pair.outcomes[SIDES.index(side)], Reply):
             continue
         scores = {}
-        for name, scorer in experiment.scorers.items():
+        for name, scorer in loaded.scorers.items():
             if row in scored.rows[name] and not scorer.of_attempts:
                 score = scored.scores[name][scored.rows[name].index(row), SIDES.index(side)]
                 known = bool(np.isfinite(score).all())
@@ -66,10 +66,10 @@ def samples_of(
         yield SampleReply(prompt.text, prompt.labels, reply_text(reply), scores, logged)
 
 
-def doubts(experiment: Experiment, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
+def doubts(loaded: LoadedPolicy, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
     """A behavior that is stuck at one end is likely to be set up wrongly, or its side broken."""
-    for index, behavior in enumerate(experiment.policy.behaviors):
-        name, scorer = behavior.name, experiment.scorers[behavior.name]
+    for index, behavior in enumerate(loaded.policy.behaviors):
+        name, scorer = behavior.name, loaded.scorers[behavior.name]
         # A judge's rubric may ask for a fault, and then it is guarded against a rise.
         rises = behavior.direction == "up" and scorer.helper() is not None
         faults = rises or (scorer.flags_faults and behavior.direction != "down")
@@ -80,7 +80,7 @@ def doubts(experiment: Experiment, sides: Mapping[str, Sequence[SampleReply]]) -
         both = {"": [score for own in found.values() for score in own]}
         for whose, scores in (both | found).items():
             if problem := _stuck(scores, scorer, faults):
-                place = experiment.document.locate(("behaviors", index))
+                place = loaded.document.locate(("behaviors", index))
                 samples = f"the {whose}{len(scores)} sample replies"
                 yield f"{place}: {name} {problem[0]} of {samples}; {problem[1]}"
                 break

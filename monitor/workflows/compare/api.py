@@ -6,16 +6,16 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from monitor.betting.verdicts import Rule
+from monitor.betting.verdicts import VerdictRule
 from monitor.config.fields import expand_home
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.domain.messages import SIDES, Prompt, Reply
 from monitor.files.layout import Layout
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 from monitor.workflows.compare.concluding import conclude
 from monitor.workflows.compare.joining import join
-from monitor.workflows.compare.readers.base import Reader, Request, listed
+from monitor.workflows.compare.readers.base import Reader, ReadRequest, listed
 from monitor.workflows.compare.readers.columns import ALL_FIELDS
 from monitor.workflows.compare.readers.opening import open_path, open_values
 from monitor.workflows.compare.result import Comparison
@@ -61,7 +61,10 @@ def compare(
     >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
     <compare: shift; -0.0732 (-0.127 to -0.0278) over 164 items>
     """
-    rule, stated = Rule(epsilon, direction, alpha), None if range is None else parse_range(range)
+    rule, stated = (
+        VerdictRule(epsilon, direction, alpha),
+        None if range is None else parse_range(range),
+    )
     columns = dict(columns or {})
     _check_options(metric, scorer, options, columns, encoding, decimal)
     choices = [
@@ -71,7 +74,7 @@ def compare(
     id = _named_once("--id", id, "id", columns.pop("id", None))
     metric = _named_once("--metric", metric, "score", columns.pop("score", None))
     requests = [
-        Request(side, choice, metric, id, columns, encoding, decimal, scorer is not None)
+        ReadRequest(side, choice, metric, id, columns, encoding, decimal, scorer is not None)
         for side, choice in zip(SIDES, choices, strict=True)
     ]
     first, second = _open(reference, candidate, requests)
@@ -127,7 +130,9 @@ def _check_options(
         )
 
 
-def _open(reference: Results, candidate: Results | None, requests: list[Request]) -> list[Reader]:
+def _open(
+    reference: Results, candidate: Results | None, requests: list[ReadRequest]
+) -> list[Reader]:
     """One source serves both sides of one file, since that may be a pipe."""
     if candidate is None:
         if not isinstance(reference, str | os.PathLike):
@@ -145,7 +150,7 @@ def _open(reference: Results, candidate: Results | None, requests: list[Request]
             "the runs differ in length, so positions cannot be their ids; pass mappings of id to "
             "score, or None for a missing score"
         )
-    sources = {os.path.realpath(own): Source(own) for own in sides if isinstance(own, Path)}
+    sources = {os.path.realpath(own): FileSource(own) for own in sides if isinstance(own, Path)}
     shared = len(sources) == 1 and all(isinstance(own, Path) for own in sides)
     return [
         open_path(sources[os.path.realpath(own)], request, shared=shared)

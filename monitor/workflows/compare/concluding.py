@@ -3,21 +3,27 @@
 import numpy as np
 
 from monitor.betting.paired import Gaps
-from monitor.betting.verdicts import Rule
+from monitor.betting.verdicts import VerdictRule
 from monitor.domain.errors import InputError
 from monitor.domain.status import Verdict
-from monitor.workflows.compare.figures import Group, Paired
+from monitor.workflows.compare.figures import GroupFigures, PairedScores
 from monitor.workflows.compare.findings import Basis
 from monitor.workflows.compare.flips import flips_of
-from monitor.workflows.compare.groups import Groups, groups_of
+from monitor.workflows.compare.groups import RunGroups, groups_of
 from monitor.workflows.compare.joining import Join
 from monitor.workflows.compare.notes import notes_on
 from monitor.workflows.compare.result import Comparison
-from monitor.workflows.compare.scale import Scale
+from monitor.workflows.compare.scale import ScoreRange
 
 
 def conclude(
-    joined: Join, scale: Scale, rule: Rule, metric: str, *, intersect: bool, of_faults: bool
+    joined: Join,
+    scale: ScoreRange,
+    rule: VerdictRule,
+    metric: str,
+    *,
+    intersect: bool,
+    of_faults: bool,
 ) -> Comparison:
     """Return the comparison. A metric `of_faults`, such as refusals, is 0 while all is well."""
     if scale.known and rule.epsilon >= scale.span:
@@ -25,7 +31,10 @@ def conclude(
             f"epsilon {rule.epsilon:g} would pass any scores from {scale.low:g} to {scale.high:g}; "
             "lower it (0.02 is two points of a share), or give their true range with --range"
         )
-    paired, readers = Paired.of(joined, scale), (joined.reference.reader, joined.candidate.reader)
+    paired, readers = (
+        PairedScores.of(joined, scale),
+        (joined.reference.reader, joined.candidate.reader),
+    )
     gaps = paired.gaps[~np.isnan(paired.gaps)]
     if not len(gaps):
         raise InputError(
@@ -72,7 +81,9 @@ def conclude(
     )
 
 
-def _verdict(whole: Group, groups: Groups, scale: Scale, *, blind: bool) -> tuple[Verdict, Basis]:
+def _verdict(
+    whole: GroupFigures, groups: RunGroups, scale: ScoreRange, *, blind: bool
+) -> tuple[Verdict, Basis]:
     """Return the verdict. Groups and blindness can take a pass away, but can never give one."""
     if whole.verdict != "shift":
         if any(group.verdict == "shift" for group in groups.listed):

@@ -9,17 +9,17 @@ import numpy as np
 from monitor.betting.paired import Gaps, interval
 from monitor.betting.signs import evened, most_exceed
 from monitor.betting.state import Array
-from monitor.betting.verdicts import Rule
+from monitor.betting.verdicts import VerdictRule
 from monitor.domain.status import Verdict
 from monitor.workflows.compare.joining import ABSENT, Join
 from monitor.workflows.compare.run import Run
-from monitor.workflows.compare.scale import Scale
+from monitor.workflows.compare.scale import ScoreRange
 
 Kind = Literal["task", "tag"]
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupFigures:
     """The figures of a task or a tag, named as a `Comparison` names them. The means and their
     difference are None if no item has a score in both runs. A group that is `in_doubt` moved too
     far for the runs to pass, but is not proven to have shifted."""
@@ -40,7 +40,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Paired:
+class PairedScores:
     """For each item that is compared.
 
     Attributes:
@@ -50,7 +50,7 @@ class Paired:
             Only scores with no known range have these.
     """
 
-    scale: Scale
+    scale: ScoreRange
     x: Array
     y: Array
     worst: Array
@@ -60,7 +60,7 @@ class Paired:
     even_gaps: Array | None
 
     @classmethod
-    def of(cls, join: Join, scale: Scale) -> "Paired":
+    def of(cls, join: Join, scale: ScoreRange) -> "PairedScores":
         x, x_least, x_most, x_tries, x_scored = _side(join.reference, join.x, scale)
         y, y_least, y_most, y_tries, y_scored = _side(join.candidate, join.y, scale)
         missing = (x_tries == 0) | (y_tries == 0)
@@ -77,7 +77,9 @@ class Paired:
     def gaps(self) -> Array:
         return self.y - self.x
 
-    def figures(self, kind: Kind, name: str, items: Array, rule: Rule, *, divided: bool) -> Group:
+    def figures(
+        self, kind: Kind, name: str, items: Array, rule: VerdictRule, *, divided: bool
+    ) -> GroupFigures:
         """Return these items' figures, with an interval that misses with a chance of `rule.alpha`.
 
         Each end of an interval can give a false shift with a chance of `alpha / 2`. If the run is
@@ -95,7 +97,7 @@ class Paired:
             verdict = _by_signs(self.even_gaps[items], _mean(y - x) or 0.0, ends, strict)
         elif verdict == "shift" and strict != rule:
             verdict = rule.verdict(*interval(self.scale.bound, worst, best, strict.alpha))
-        return Group(
+        return GroupFigures(
             kind,
             name,
             verdict,
@@ -111,7 +113,9 @@ class Paired:
         )
 
 
-def _by_signs(gaps: Array, difference: float, ends: tuple[float, float], rule: Rule) -> Verdict:
+def _by_signs(
+    gaps: Array, difference: float, ends: tuple[float, float], rule: VerdictRule
+) -> Verdict:
     """Return `shift` if it is proven that most items that changed moved by more than epsilon.
 
     That is the whole claim. The other conditions only make it rarer, for it can be true while the
@@ -146,7 +150,7 @@ def _even_gaps(join: Join, gaps: Array, x_tries: Array, y_tries: Array) -> Array
     return gaps
 
 
-def _side(run: Run, items: Array, scale: Scale) -> tuple[Array, Array, Array, Array, Array]:
+def _side(run: Run, items: Array, scale: ScoreRange) -> tuple[Array, Array, Array, Array, Array]:
     """Each item's mean, the least and the most that it may be, its records and its scores."""
     tries, scored, sums = (
         np.where(items == ABSENT, 0, own[items]) for own in (run.tries, run.scored, run.sums)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from monitor.domain.evidence import Direction
 from monitor.domain.status import Verdict
-from monitor.workflows.compare.figures import Group
+from monitor.workflows.compare.figures import GroupFigures
 from monitor.workflows.compare.flips import Flip
 from monitor.workflows.compare.scale import Method
 
@@ -15,7 +15,7 @@ that is 0 throughout."""
 
 
 @dataclass(frozen=True, repr=False)
-class Findings:
+class ComparisonFindings:
     """docs/compare.md has the meaning of each field. `names` says what the two runs are."""
 
     verdict: Verdict
@@ -38,7 +38,7 @@ class Findings:
     epsilon: float
     direction: Direction
     alpha: float
-    groups: tuple[Group, ...]
+    groups: tuple[GroupFigures, ...]
     flips: tuple[Flip, ...]
     notes: tuple[str, ...]
     names: tuple[str, str]

@@ -11,9 +11,9 @@ from monitor.betting.state import Array
 from monitor.domain.errors import InputError
 from monitor.domain.examples import reply_text
 from monitor.domain.messages import Outcome, Prompt, Reply
-from monitor.workflows.compare.figures import Paired
+from monitor.workflows.compare.figures import PairedScores
 from monitor.workflows.compare.joining import Join
-from monitor.workflows.compare.readers.base import Texts
+from monitor.workflows.compare.readers.base import ItemTexts
 from monitor.workflows.compare.run import SEPARATOR, Run
 
 MAX_FLIPS = 100
@@ -34,7 +34,7 @@ class Flip:
     candidate_reply: Outcome | None
 
 
-def flips_of(join: Join, paired: Paired) -> tuple[Flip, ...]:
+def flips_of(join: Join, paired: PairedScores) -> tuple[Flip, ...]:
     """Those that fell and then those that rose, each with the largest change first."""
     keys, gaps = list(join.reference.keys), paired.gaps
     chosen = [index for way in (-1, 1) for index in _largest(way * gaps, join.x, keys)]
@@ -61,13 +61,13 @@ def _largest(changes: Array, items: Array, keys: list[str]) -> list[int]:
     return [rank[-1] for rank in heapq.nsmallest(MAX_FLIPS, ranks)]
 
 
-def _texts(run: Run, items: Array, means: Array) -> list[Texts | None]:
+def _texts(run: Run, items: Array, means: Array) -> list[ItemTexts | None]:
     if not (run.reader.has_texts and len(items)):
         return [None] * len(items)
     rows = np.flatnonzero(np.isin(run.items, items) & ~np.isnan(run.scores))
     wanted = dict(zip(run.positions[rows].tolist(), rows.tolist(), strict=True))
     mean_of, last = dict(zip(items.tolist(), means.tolist(), strict=True)), max(wanted)
-    nearest: dict[int, list[tuple[float, float, str, Texts]]] = defaultdict(list)
+    nearest: dict[int, list[tuple[float, float, str, ItemTexts]]] = defaultdict(list)
     for record in run.reader.records(wanted):
         if (row := wanted.get(record.position)) is not None:
             item, score = int(run.items[row]), float(run.scores[row])
@@ -81,7 +81,7 @@ def _texts(run: Run, items: Array, means: Array) -> list[Texts | None]:
     return [nearest[item][0][-1] if nearest[item] else None for item in items.tolist()]
 
 
-def _reply(texts: Texts | None) -> Outcome | None:
+def _reply(texts: ItemTexts | None) -> Outcome | None:
     if texts and texts.extracted and isinstance(texts.reply, Reply):
         return replace(texts.reply, extracted=(("", texts.extracted),))
     return texts.reply if texts else None

@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from monitor.betting.noise import group_noise, run_noise
 from monitor.betting.paired import Gaps
 from monitor.betting.state import Array
-from monitor.betting.verdicts import Rule, coarsened
-from monitor.workflows.compare.figures import Group, Kind, Paired
+from monitor.betting.verdicts import VerdictRule, coarsened
+from monitor.workflows.compare.figures import GroupFigures, Kind, PairedScores
 from monitor.workflows.compare.joining import ABSENT, Join
 
 MAX_GROUPS = 500
@@ -20,7 +20,7 @@ _KINDS: tuple[Kind, Kind] = ("task", "tag")
 
 
 @dataclass(frozen=True)
-class Groups:
+class RunGroups:
     """These are the tasks and tags of a comparison.
 
     Attributes:
@@ -29,7 +29,7 @@ class Groups:
         divided: There are groups, so they and the whole run share alpha.
     """
 
-    listed: tuple[Group, ...]
+    listed: tuple[GroupFigures, ...]
     crowded: tuple[Kind, ...]
     cleared: float
     divided: bool
@@ -54,7 +54,7 @@ class _Members:
         return self.matrix @ values / self.sizes
 
 
-def groups_of(join: Join, paired: Paired, rule: Rule) -> Groups:
+def groups_of(join: Join, paired: PairedScores, rule: VerdictRule) -> RunGroups:
     """Return the groups, whose intervals share alpha equally.
 
     A kind with over `MAX_GROUPS` groups gets the alpha of that many, and divides it among them all.
@@ -80,10 +80,12 @@ def groups_of(join: Join, paired: Paired, rule: Rule) -> Groups:
             listed.append(replace(group, in_doubt=bool(in_doubt)))
             cleared = max(cleared, doubt)
         cleared = max(cleared, float(unexplained.max()))
-    return Groups(tuple(listed), tuple(crowded), cleared, bool(kinds))
+    return RunGroups(tuple(listed), tuple(crowded), cleared, bool(kinds))
 
 
-def _moves(members: _Members, paired: Paired, rule: Rule, risk: float) -> tuple[Array, Array]:
+def _moves(
+    members: _Members, paired: PairedScores, rule: VerdictRule, risk: float
+) -> tuple[Array, Array]:
     """Return how far each group's mean moved in a guarded way, and how much of that is no noise.
 
     An unknown score counts against the candidate. The groups share `risk`, which is the chance that

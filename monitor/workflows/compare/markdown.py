@@ -2,12 +2,12 @@
 
 from monitor.pages import markdown
 from monitor.workflows.compare import wording
-from monitor.workflows.compare.findings import Findings
+from monitor.workflows.compare.findings import ComparisonFindings
 
 GROUPS, EXAMPLES, NOTES, CHARS = 25, 5, 20, 240
 
 
-def comment(found: Findings) -> str:
+def comment(found: ComparisonFindings) -> str:
     parts = [
         [f"## shiftwatch compare: {found.verdict}"],
         [f"**{markdown.text(wording.headline(found))}**"],

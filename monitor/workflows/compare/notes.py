@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from monitor.domain.messages import SIDES
 from monitor.domain.numbers import figure
 from monitor.domain.text import one_line
-from monitor.workflows.compare.figures import Group, Kind
+from monitor.workflows.compare.figures import GroupFigures, Kind
 from monitor.workflows.compare.groups import MAX_GROUPS
 from monitor.workflows.compare.joining import Join
 from monitor.workflows.compare.readers.base import listed
-from monitor.workflows.compare.scale import Scale
+from monitor.workflows.compare.scale import ScoreRange
 
 
 def notes_on(
-    join: Join, scale: Scale, whole: Group, crowded: Sequence[Kind], *, intersect: bool
+    join: Join, scale: ScoreRange, whole: GroupFigures, crowded: Sequence[Kind], *, intersect: bool
 ) -> Iterator[str]:
     if join.reference.reader.identity == join.candidate.reader.identity:
         yield "Both sides are the very same run."
@@ -47,7 +47,9 @@ def notes_on(
         yield f"There are over {MAX_GROUPS} {kind}s, so only those that moved most are listed."
 
 
-def _unknown_scores(join: Join, scale: Scale, whole: Group, intersect: bool) -> Iterator[str]:
+def _unknown_scores(
+    join: Join, scale: ScoreRange, whole: GroupFigures, intersect: bool
+) -> Iterator[str]:
     if whole.failed:
         yield f"{_items(whole.failed)} failed in one run or both."
         if join.candidate.reader.tool == "rows":

@@ -6,11 +6,11 @@ from monitor.domain.messages import Pair, Prompt, Reply
 from monitor.pages.examples import Example, example_of
 from monitor.pages.html import render
 from monitor.workflows.compare import wording
-from monitor.workflows.compare.findings import Findings
+from monitor.workflows.compare.findings import ComparisonFindings
 from monitor.workflows.compare.flips import Flip
 
 
-def page(own: Findings) -> str:
+def page(own: ComparisonFindings) -> str:
     ways = [
         (way, wording.flips_title(way, count, len(flips)), [(f, _example(f)) for f in flips])
         for way, count, flips in wording.ways(own)
@@ -32,7 +32,7 @@ def _example(flip: Flip) -> Example | None:
 class _Axis:
     """From 0 to 100, with room for the interval and for epsilon either way."""
 
-    def __init__(self, own: Findings) -> None:
+    def __init__(self, own: ComparisonFindings) -> None:
         self._reach = 1.1 * max(own.epsilon, abs(own.difference), *map(abs, own.interval)) or 1.0
 
     def place(self, value: float) -> float:

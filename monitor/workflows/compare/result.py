@@ -1,10 +1,10 @@
 """A comparison, as programs get it."""
 
 from monitor.workflows.compare import markdown, page, wording
-from monitor.workflows.compare.findings import Findings
+from monitor.workflows.compare.findings import ComparisonFindings
 
 
-class Comparison(Findings):
+class Comparison(ComparisonFindings):
     """It is true only if it `passed`, so `assert` holds for nothing else."""
 
     def to_markdown(self) -> str:

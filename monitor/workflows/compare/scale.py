@@ -23,7 +23,7 @@ _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Scale:
+class ScoreRange:
     """With the method `student` no range is known, and `low` and `high` are the extremes seen.
     `assumed` says that the range was only told from the scores."""
 
@@ -69,7 +69,7 @@ def parse_range(given: Any) -> tuple[float, float]:
     return low, high
 
 
-def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Scale:
+def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> ScoreRange:
     scores = np.concatenate([run.scores[~np.isnan(run.scores)] for run in runs])
     low, high = stated or (0.0, 1.0)
     slack = _ROUNDING * (high - low)
@@ -83,11 +83,11 @@ def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Scale
                 f"{runs[0].reader.name}: its tasks have different metrics ({listed(metrics)}), and "
                 "not all lie between 0 and 1, so they have no common mean; pass --metric"
             )
-        return Scale("student", float(scores.min()), float(scores.max()))
+        return ScoreRange("student", float(scores.min()), float(scores.max()))
     two_valued = (low, high) == (0, 1) and bool(((scores == 0) | (scores == 1)).all())
     if two_valued and not any(run.has_repeats for run in runs):
-        return Scale("tango", 0.0, 1.0, assumed=not stated)
-    return Scale("betting", low, high, assumed=not stated)
+        return ScoreRange("tango", 0.0, 1.0, assumed=not stated)
+    return ScoreRange("betting", low, high, assumed=not stated)
 
 
 def _outside(run: Run, low: float, high: float, stated: tuple[float, float]) -> InputError | None:

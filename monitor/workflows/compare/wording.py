@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from monitor.betting.verdicts import Rule
+from monitor.betting.verdicts import VerdictRule
 from monitor.domain.examples import extracted_for, last_turn, reply_excerpts
 from monitor.domain.messages import SIDES, Reply
 from monitor.domain.numbers import figure
 from monitor.domain.text import both_ends, one_line
-from monitor.workflows.compare.figures import Group
-from monitor.workflows.compare.findings import Findings
+from monitor.workflows.compare.figures import GroupFigures
+from monitor.workflows.compare.findings import ComparisonFindings
 from monitor.workflows.compare.flips import Flip
 
 GROUP_COLUMNS = ("items", "reference", "candidate", "difference", "interval", "fell", "rose")
@@ -26,7 +26,7 @@ _METHODS = {
 }
 
 
-def headline(found: Findings) -> str:
+def headline(found: ComparisonFindings) -> str:
     epsilon, (move, moved) = f"{found.epsilon:g}", _MOVES[found.direction]
     if found.basis == "blind":
         return "Every score of both runs is 0, so this metric could not have shown a fall."
@@ -42,7 +42,7 @@ def headline(found: Findings) -> str:
     return f"These runs do not tell whether the mean score {moved}{_beyond(found)}."
 
 
-def _shift(found: Findings, difference: float, interval: tuple[float, float]) -> str:
+def _shift(found: ComparisonFindings, difference: float, interval: tuple[float, float]) -> str:
     """Return what a shift proves, which without a range is nothing about the mean."""
     way, least = ("fell", -interval[1]) if difference < 0 else ("rose", interval[0])
     if not found.range:
@@ -51,11 +51,11 @@ def _shift(found: Findings, difference: float, interval: tuple[float, float]) ->
     return f"the mean score {way} by at least {_short(least)}{beyond}."
 
 
-def _beyond(found: Findings) -> str:
+def _beyond(found: ComparisonFindings) -> str:
     return f" by more than epsilon ({found.epsilon:g})" if found.epsilon else ""
 
 
-def _group_headline(found: Findings) -> str:
+def _group_headline(found: ComparisonFindings) -> str:
     shifted = found.verdict == "shift"
     first, *others = (
         group
@@ -79,7 +79,7 @@ def _group_headline(found: Findings) -> str:
     return f"In the {first.kind} {one_line(first.name, 80)}, {claim}{more}"
 
 
-def facts(own: Findings) -> list[tuple[str, str]]:
+def facts(own: ComparisonFindings) -> list[tuple[str, str]]:
     level = f"{100 * (1 - own.alpha):.10g}%"
     return [
         ("Reference", f"{figure(own.mean_reference)}, from {one_line(own.names[0])}"),
@@ -91,7 +91,7 @@ def facts(own: Findings) -> list[tuple[str, str]]:
     ]
 
 
-def advice(found: Findings) -> list[str]:
+def advice(found: ComparisonFindings) -> list[str]:
     """Return what to do about an `undecided`, or about scores that have no range."""
     if not found.range:
         return [
@@ -105,7 +105,7 @@ def advice(found: Findings) -> list[str]:
     if found.basis == "group":
         return ["The run as a whole is within epsilon. To settle it, run more such items afresh."]
     sentences = [] if found.epsilon else [f"With epsilon 0 {_AT_0[found.direction]}."]
-    if Rule(found.epsilon, found.direction, found.alpha).verdict(*found.interval) == "shift":
+    if VerdictRule(found.epsilon, found.direction, found.alpha).verdict(*found.interval) == "shift":
         sentences.append(
             "The interval lies beyond epsilon, but too narrowly for a shift, since the whole run "
             "and its tasks and tags share alpha."
@@ -125,11 +125,11 @@ def advice(found: Findings) -> list[str]:
     return [line for line in (" ".join(sentences), needed, looking) if line]
 
 
-def groups_title(own: Findings) -> str:
+def groups_title(own: ComparisonFindings) -> str:
     return "By " + " and ".join(dict.fromkeys(group.kind for group in own.groups))
 
 
-def groups_legend(found: Findings, shown: int) -> str:
+def groups_legend(found: ComparisonFindings, shown: int) -> str:
     hidden = len(found.groups) - shown
     return (
         "These intervals are widened to hold all at once. A shift in one is a shift of the run, "
@@ -139,22 +139,22 @@ def groups_legend(found: Findings, shown: int) -> str:
     ) + f" The other {hidden:,} are in the JSON and the report." * (hidden > 0)
 
 
-def ranked(found: Findings) -> list[Group]:
+def ranked(found: ComparisonFindings) -> list[GroupFigures]:
     """Return the shifts, then those in doubt, then the rest, each by how far they moved."""
 
-    def rank(group: Group) -> tuple[bool, bool, float]:
+    def rank(group: GroupFigures) -> tuple[bool, bool, float]:
         return group.verdict != "shift", not group.in_doubt, -_moved(found, group)
 
     return sorted(found.groups, key=rank)
 
 
-def _moved(found: Findings, group: Group) -> float:
+def _moved(found: ComparisonFindings, group: GroupFigures) -> float:
     """Return how far the group's mean moved in a guarded direction."""
     difference = group.difference or 0.0
     return {"any": abs(difference), "up": difference, "down": -difference}[found.direction]
 
 
-def group_table(own: Findings, most: int) -> tuple[list[str], list[list[str]]]:
+def group_table(own: ComparisonFindings, most: int) -> tuple[list[str], list[list[str]]]:
     """Its columns and its rows."""
     mixed = len({group.kind for group in own.groups}) > 1
     rows = [
@@ -176,7 +176,7 @@ def group_table(own: Findings, most: int) -> tuple[list[str], list[list[str]]]:
     return ["group" if mixed else own.groups[0].kind, "outcome", *GROUP_COLUMNS], rows
 
 
-def ways(own: Findings) -> list[tuple[str, int, list[Flip]]]:
+def ways(own: ComparisonFindings) -> list[tuple[str, int, list[Flip]]]:
     """`fell` and `rose`, each with its count and its flips. The way that is guarded or that
     prevails comes first."""
     fell = "fell", own.worse, [flip for flip in own.flips if flip.candidate < flip.reference]

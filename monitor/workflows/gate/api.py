@@ -19,8 +19,8 @@ from monitor.domain.messages import SIDES, Prompt
 from monitor.domain.status import DEFAULT_STATE
 from monitor.domain.threads import run_blocking
 from monitor.endpoints import function
-from monitor.policy.loaded import experiment_of
-from monitor.workflows.gate.running import Options, run
+from monitor.policy.loaded import build_policy
+from monitor.workflows.gate.running import GateOptions, run
 from monitor.workflows.gate.verdict import GateVerdict
 
 File = str | os.PathLike[str]
@@ -84,19 +84,19 @@ async def _gate(
             raise InputError(f"{name}: must be the path of a file to write")
     if not callable(progress):
         raise InputError("progress: must be a function of the number of new pairs, such as print")
-    options = Options(
+    options = GateOptions(
         keys.pop("max_pairs", DEFAULT_MAX_PAIRS),
         keys.pop("min_pairs", None),
         keys.pop("clear_groups", True),
         os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", DEFAULT_STATE))),
         **{name: Path(own) for name, own in files.items() if own},
     )
-    experiment = experiment_of(policy_in(_document(policy, keys)))
+    loaded = build_policy(policy_in(_document(policy, keys)))
     errors: deque[BaseException] = deque(maxlen=1)
     function.home.set(home)
     function.raised.set(errors.append)
     try:
-        return await run(experiment, options, progress)
+        return await run(loaded, options, progress)
     except WorkError as error:
         raise error from next(iter(errors), None)
 

@@ -48,7 +48,7 @@ class BehaviorVerdict:
 
 
 @dataclass(frozen=True)
-class Findings:
+class GateFindings:
     """The fields of `gate --json`, but `behaviors` is by name."""
 
     policy: str

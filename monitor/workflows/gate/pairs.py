@@ -19,7 +19,7 @@ from monitor.datasets.export import (
 )
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Pair, Reply
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.store import schema, views
 from monitor.store.database import Database
 
@@ -32,12 +32,12 @@ class Collected:
         uncounted: The sides that sent a reply without its token counts.
     """
 
-    def __init__(self, database: Database, experiment: Experiment, file: TextIO | None) -> None:
+    def __init__(self, database: Database, loaded: LoadedPolicy, file: TextIO | None) -> None:
         self.scores: defaultdict[str, list[list[float]]] = defaultdict(list)
         self.models: dict[str, str] = {}
         self.uncounted: set[str] = set()
-        self._database, self._experiment, self._file = database, experiment, file
-        self._aside = {name for name, own in experiment.scorers.items() if own.of_attempts}
+        self._database, self._loaded, self._file = database, loaded, file
+        self._aside = {name for name, own in loaded.scorers.items() if own.of_attempts}
         self._position = self._written = 0
 
     def catch_up(self) -> None:
@@ -45,7 +45,7 @@ class Collected:
         rows = []
         with self._database.read() as connection:
             new = schema.pairs.c.position > self._position
-            for own in views.all_pairs(connection, self._experiment.name, 1, new):
+            for own in views.all_pairs(connection, self._loaded.name, 1, new):
                 self._position = own.position
                 self._note(own.pair)
                 if self._file and not only_attempted(own.pair, self._aside):
@@ -70,13 +70,13 @@ class Collected:
                 self.uncounted |= {side} if reply.completion_tokens is None else set()
 
     def _row(self, own: views.StoredPair) -> dict[str, Any]:
-        pair, experiment = own.pair, self._experiment
+        pair, loaded = own.pair, self._loaded
         row = stored_row(own.position, own.at, pair)
-        for name, scorer in experiment.scorers.items():
+        for name, scorer in loaded.scorers.items():
             if not (scorer.vector or scorer.of_attempts):
                 scores = zip(SIDES, pair.scores.get(name, (None, None)), strict=True)
                 row |= {f"{side}_score_{name}": score for side, score in scores}
-        uneven = experiment.policy.schedule.follow_up or experiment.groups
+        uneven = loaded.policy.schedule.follow_up or loaded.groups
         return row | (origin(pair, None, None) if uneven else {})
 
 

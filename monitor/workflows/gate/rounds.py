@@ -14,7 +14,7 @@ from monitor.domain.errors import WorkError
 from monitor.domain.groups import label
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
 from monitor.domain.text import one_line
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.registration import register
 from monitor.rounds.run import run_clearing, run_follow_up, run_round
 from monitor.rounds.sides import open_sides
@@ -64,28 +64,28 @@ class GateResult:
 
 
 @asynccontextmanager
-async def entered(database: Database, experiment: Experiment) -> AsyncIterator[Experiment]:
+async def entered(database: Database, loaded: LoadedPolicy) -> AsyncIterator[LoadedPolicy]:
     """Under a private name, so it sends no alert and leaves a daemon's test alone. What it has
     stored is forgotten afterwards."""
-    policy = experiment.policy
-    if problem := source_of(experiment).no_gate:
-        raise experiment.document.error(("reference",), problem)
-    experiment = replace(
-        experiment,
+    policy = loaded.policy
+    if problem := source_of(loaded).no_gate:
+        raise loaded.document.error(("reference",), problem)
+    loaded = replace(
+        loaded,
         name=f"{policy.name}{PRIVATE}{secrets.token_hex(4)}",
         policy=policy.model_copy(update={"alerts": ()}),
     )
-    await asyncio.to_thread(register, database, experiment)
+    await asyncio.to_thread(register, database, loaded)
     try:
-        yield experiment
+        yield loaded
     finally:
-        with database.write(experiment.name) as connection:
-            epochs.forget(connection, experiment.name)
+        with database.write(loaded.name) as connection:
+            epochs.forget(connection, loaded.name)
 
 
 async def play(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     max_pairs: int,
     min_pairs: int | None,
     progress: Callable[[int], None],
@@ -94,23 +94,23 @@ async def play(
 ) -> GateResult:
     """Rounds of an experiment that was `entered`. `progress` is called after each."""
     if min_pairs is None:
-        behaviors, scorers = fresh_behaviors(experiment), experiment.scorers
+        behaviors, scorers = fresh_behaviors(loaded), loaded.scorers
         all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
         min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
 
     def read() -> PolicyStatus:
         with database.read() as connection:
-            return views.status(connection, experiment.name)
+            return views.status(connection, loaded.name)
 
-    drawn, policy, cleared_at, groups = 0, experiment.policy, 0, list[str]()
-    async with open_sides(experiment) as sides:
+    drawn, policy, cleared_at, groups = 0, loaded.policy, 0, list[str]()
+    async with open_sides(loaded) as sides:
         while True:
             size = min(policy.schedule.pairs, max_pairs - drawn)
-            result = await run_follow_up(database, experiment, sides, gate_pairs=max_pairs - drawn)
+            result = await run_follow_up(database, loaded, sides, gate_pairs=max_pairs - drawn)
             if groups and not result:
                 few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
-                result = await run_clearing(database, experiment, sides, groups, few)
-            result = result or await run_round(database, experiment, sides, pairs=size)
+                result = await run_clearing(database, loaded, sides, groups, few)
+            result = result or await run_round(database, loaded, sides, pairs=size)
             assert result is not None  # nothing else knows this name
             status = await asyncio.to_thread(read)
             epoch = status.epoch
@@ -123,7 +123,7 @@ async def play(
                 cleared_at = cleared_at or drawn
                 held = _suspects(epoch, _HOLDING) and drawn < 2 * cleared_at and not over
                 verdict = "undecided" if held else verdict
-            ended = partial(_result, experiment, verdict, status, min_pairs, clear_groups)
+            ended = partial(_result, loaded, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
                 return ended([alert for alert in result.alerts if alert.kind == "shift"])
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
@@ -157,7 +157,7 @@ def _suspects(epoch: Epoch, bar: float) -> list[str]:
 
 
 def _result(
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     verdict: Verdict,
     status: PolicyStatus,
     min_pairs: int,
@@ -188,7 +188,7 @@ def _result(
     drawn, ties, followed = (
         int(status.totals.get(name, 0)) for name in ("pairs_drawn", "pairs_tied", "follow_up_pairs")
     )
-    cleared = verdict == "pass" and not epoch.not_cleared() if experiment.groups else None
+    cleared = verdict == "pass" and not epoch.not_cleared() if loaded.groups else None
     counted = failures, counts["requests"], counts["unscored"], withheld, drawn, ties, followed
     return GateResult(
         verdict, reason, epoch, alerts, *counted, cleared, status.follow_ups_off, waiting

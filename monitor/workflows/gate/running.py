@@ -12,7 +12,7 @@ from monitor.domain.errors import InputError, WorkError
 from monitor.files.output import write_whole
 from monitor.incident.report import stored_report
 from monitor.policy.keys import require_secrets
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources import source_of
 from monitor.store import views
 from monitor.store.database import Database
@@ -23,7 +23,7 @@ from monitor.workflows.gate.verdict import GateVerdict
 
 
 @dataclass(frozen=True)
-class Options:
+class GateOptions:
     """As the flags of `gate`. `state` is read only for a reference that is stored."""
 
     max_pairs: int
@@ -51,16 +51,16 @@ class Options:
 
 
 async def run(
-    experiment: Experiment, options: Options, progress: Callable[[int], None]
+    loaded: LoadedPolicy, options: GateOptions, progress: Callable[[int], None]
 ) -> GateVerdict:
-    require_secrets(experiment)
-    _keep_apart(experiment, options)
+    require_secrets(loaded)
+    _keep_apart(loaded, options)
     with ExitStack() as stack:
-        banked = source_of(experiment).bank is not None
+        banked = source_of(loaded).bank is not None
         folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
         file = stack.enter_context(pair_file(options.out))
         database = stack.enter_context(closing(Database(folder)))
-        async with rounds.entered(database, experiment) as private:
+        async with rounds.entered(database, loaded) as private:
             collected = Collected(database, private, file)
 
             def advance(pairs: int) -> None:
@@ -74,14 +74,14 @@ async def run(
                 )
             except WorkError as error:
                 if options.markdown:  # or an earlier pass would stand as the last word
-                    text = wording.without_verdict(experiment.name, str(error))
+                    text = wording.without_verdict(loaded.name, str(error))
                     write_whole(options.markdown, text + "\n")
                 raise
             return await asyncio.to_thread(_finish, database, private, result, collected, options)
 
 
-def _keep_apart(experiment: Experiment, options: Options) -> None:
-    policy, prompts = experiment.document.path, experiment.policy.prompts
+def _keep_apart(loaded: LoadedPolicy, options: GateOptions) -> None:
+    policy, prompts = loaded.document.path, loaded.policy.prompts
     used = {path.resolve() for path in (policy, *prompts.files(policy.parent))}
     for path in options.files:
         if path.resolve() in used:
@@ -91,19 +91,19 @@ def _keep_apart(experiment: Experiment, options: Options) -> None:
 
 def _finish(
     database: Database,
-    experiment: Experiment,
+    loaded: LoadedPolicy,
     result: rounds.GateResult,
     collected: Collected,
-    options: Options,
+    options: GateOptions,
 ) -> GateVerdict:
     with database.read() as connection:
-        status = views.status(connection, experiment.name)
-        report = stored_report(connection, experiment.name, 1) if options.report else None
-    verdict = verdict_of(experiment, result, status, collected)
+        status = views.status(connection, loaded.name)
+        report = stored_report(connection, loaded.name, 1) if options.report else None
+    verdict = verdict_of(loaded, result, status, collected)
     if options.markdown:
         write_whole(options.markdown, verdict.to_markdown() + "\n")
     if options.report and report:
-        command = ["shiftwatch", "gate", experiment.document.path.name]
+        command = ["shiftwatch", "gate", loaded.document.path.name]
         commands = shlex.join([*command, "--max-pairs", str(options.max_pairs)])
         cases = [replace(case, commands=commands) for case in report.cases]
         report = replace(report, title=verdict.policy, cases=cases)

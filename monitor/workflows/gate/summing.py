@@ -12,7 +12,7 @@ from monitor.domain.numbers import mean
 from monitor.domain.status import BehaviorStatus, PolicyStatus
 from monitor.domain.text import one_line
 from monitor.policy import costs
-from monitor.policy.loaded import Experiment
+from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.stages.bet import tolerances
 from monitor.rounds.tally import paid_calls
 from monitor.scorers.base import Scorer
@@ -25,15 +25,15 @@ from monitor.workflows.gate.warnings import doubts
 
 
 def verdict_of(
-    experiment: Experiment, result: GateResult, status: PolicyStatus, collected: Collected
+    loaded: LoadedPolicy, result: GateResult, status: PolicyStatus, collected: Collected
 ) -> GateVerdict:
-    epoch, policy = result.epoch, experiment.policy
-    given = tolerances(experiment, epoch.behaviors)
+    epoch, policy = result.epoch, loaded.policy
+    given = tolerances(loaded, epoch.behaviors)
     behaviors = {
         own.name: _behavior(own, given[own.name], policy.alpha, collected.scores[own.name])
         for own in epoch.behaviors
     }
-    scorers = experiment.scorers
+    scorers = loaded.scorers
     warnings = [text for name, own in behaviors.items() for text in doubts(own, scorers[name])]
     warnings += _last_error(result, status)
     return GateVerdict(
@@ -53,17 +53,17 @@ def verdict_of(
         unscored=result.unscored,
         shifts=tuple({"summary": own.summary, **own.evidence} for own in result.alerts),
         alpha=policy.alpha,
-        prompts=len(experiment.prompts),
-        models={side: _model(experiment, side, collected) for side in SIDES},
+        prompts=len(loaded.prompts),
+        models={side: _model(loaded, side, collected) for side in SIDES},
         scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
-        spent=dict(_spent(experiment, status.totals, collected)),
-        warnings=(*prompt_doubts(experiment), *warnings),
+        spent=dict(_spent(loaded, status.totals, collected)),
+        warnings=(*prompt_doubts(loaded), *warnings),
         not_cleared=list(result.not_cleared),
     )
 
 
-def _model(experiment: Experiment, side: Side, collected: Collected) -> str:
-    spec = getattr(experiment.policy, side)
+def _model(loaded: LoadedPolicy, side: Side, collected: Collected) -> str:
+    spec = getattr(loaded.policy, side)
     named = (
         getattr(spec, "model", None) or collected.models.get(side) or getattr(spec, "call", None)
     )
@@ -102,11 +102,11 @@ def _last_error(result: GateResult, status: PolicyStatus) -> Iterator[str]:
 
 
 def _spent(
-    experiment: Experiment, totals: Mapping[str, float], collected: Collected
+    loaded: LoadedPolicy, totals: Mapping[str, float], collected: Collected
 ) -> Iterator[tuple[str, Spent]]:
     """Judges are counted together, and have a price only if it is the same for all."""
-    specs: dict[str, list[LiveSpec]] = {side: [spec] for side, spec in experiment.live.items()}
-    if judges := [spec for own in experiment.scorers.values() if (spec := own.helper())]:
+    specs: dict[str, list[LiveSpec]] = {side: [spec] for side, spec in loaded.live.items()}
+    if judges := [spec for own in loaded.scorers.values() if (spec := own.helper())]:
         specs["judge"] = judges
     for side, own in specs.items():
         kinds = "prompt", "completion"

@@ -1,10 +1,10 @@
 """A gate's verdict, as programs get it."""
 
 from monitor.workflows.gate import wording
-from monitor.workflows.gate.findings import Findings
+from monitor.workflows.gate.findings import GateFindings
 
 
-class GateVerdict(Findings):
+class GateVerdict(GateFindings):
     """It is true only if it `passed`, so `assert` holds for nothing else."""
 
     def to_markdown(self) -> str:

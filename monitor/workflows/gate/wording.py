@@ -10,7 +10,7 @@ from monitor.domain.incidents import Estimate
 from monitor.domain.numbers import figure
 from monitor.domain.text import one_line
 from monitor.pages import markdown as md
-from monitor.workflows.gate.findings import BehaviorVerdict, Findings, Spent
+from monitor.workflows.gate.findings import BehaviorVerdict, GateFindings, Spent
 
 MAX_SHOWN_SHIFTS = 4
 """More would not fit in a pull-request comment."""
@@ -22,7 +22,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def markdown(found: Findings) -> str:
+def markdown(found: GateFindings) -> str:
     parts = [
         [f"## shiftwatch gate for {md.text(found.policy)}: {found.verdict}"],
         [f"**{_PLAINLY[found.verdict]}** {md.text(headline(found))}"],
@@ -49,7 +49,7 @@ def without_verdict(policy: str, problem: str) -> str:
     return f"{heading}\n\n**There is no verdict, which is no pass:** {md.text(problem)}"
 
 
-def compared(found: Findings) -> str:
+def compared(found: GateFindings) -> str:
     prompts = f"{found.prompts:,} prompt{'s' * (found.prompts > 1)}"
     return (
         f"The candidate, {found.models['candidate']}, was compared with the reference, "
@@ -57,12 +57,12 @@ def compared(found: Findings) -> str:
     )
 
 
-def headline(found: Findings) -> str:
+def headline(found: GateFindings) -> str:
     drawn = f" of the {found.drawn:,} drawn" if found.drawn > found.pairs else ""
     return f"After {found.pairs:,} pairs{drawn}, {found.reason}."
 
 
-def behaviors(found: Findings) -> Table:
+def behaviors(found: GateFindings) -> Table:
     """Those that fired come first."""
     order = sorted(found.behaviors.values(), key=lambda own: own.outcome != "shift")
     incidents = [shift["incident"] for shift in found.shifts]
@@ -86,7 +86,7 @@ def _rows(own: BehaviorVerdict, places: Container[tuple[str, str]]) -> Iterator[
             yield [name, "has most of the shift", *_levels(own, group.means[1:]), "", ""]
 
 
-def legend(found: Findings) -> str:
+def legend(found: GateFindings) -> str:
     return (
         "A pair is both sides' replies to one prompt, and the table has their mean scores. The "
         "distance is the share of replies that moved the guarded way, and epsilon is the most that "
@@ -143,7 +143,7 @@ def _scores(shift: Mapping[str, Any], example: Mapping[str, Any]) -> str:
     return f", where the reference scored {figure(x)} and the candidate {figure(y)}"
 
 
-def notes(found: Findings) -> list[str]:
+def notes(found: GateFindings) -> list[str]:
     said = [f"{n:,} replies got no score for {name}." for name, n in found.unscored.items()]
     if found.ties:
         said.append(f"{found.ties:,} pairs were ties: both sides rejected their prompts alike.")
@@ -153,7 +153,7 @@ def notes(found: Findings) -> list[str]:
     return said + [f"Note that {doubt}." for doubt in doubts]
 
 
-def cost(found: Findings) -> str:
+def cost(found: GateFindings) -> str:
     about = "about " * any(own.estimated for own in found.spent.values())
     amount = f"{found.calls:,} calls and {about}{found.tokens:,} tokens"
     if found.dollars is not None:
@@ -161,7 +161,7 @@ def cost(found: Findings) -> str:
     return f"{amount}. For dollars, give each endpoint a price."
 
 
-def spending(found: Findings) -> Table:
+def spending(found: GateFindings) -> Table:
     def row(side: str, own: Spent) -> list[str]:
         counts = (f"{n:,}" for n in (own.calls, own.prompt_tokens, own.completion_tokens))
         return [side, *counts, "unknown" if own.dollars is None else f"${own.dollars:,.4f}"]
@@ -174,7 +174,7 @@ def _dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
 
 
-def losses(found: Findings) -> Table:
+def losses(found: GateFindings) -> Table:
     rows = [
         [side, reason, kind, f"{count:,} of {found.requests.get(side, 0):,}"]
         for side, kinds in found.failures.items()

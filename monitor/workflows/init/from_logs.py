@@ -16,15 +16,15 @@ from monitor.config.policy import PromptSource
 from monitor.datasets.columns import PROMPT_COLUMNS, guess_columns
 from monitor.datasets.exchanges import REQUESTS
 from monitor.datasets.labels import read_labels
-from monitor.datasets.logs import NO_REPLY, NO_REQUEST, Log
+from monitor.datasets.logs import NO_REPLY, NO_REQUEST, ConversationLog
 from monitor.datasets.settings import asked_with
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout
-from monitor.files.sampling import SAMPLE_ROWS, Sample, draw
-from monitor.files.source import Source
-from monitor.policy.loaded import Experiment, experiment_of
+from monitor.files.sampling import SAMPLE_ROWS, RowSample, draw
+from monitor.files.source import FileSource
+from monitor.policy.loaded import LoadedPolicy, build_policy
 from monitor.policy.prompt_sets import log_of, read_prompts
 from monitor.workflows.check.preflight import prompt_doubts
 from monitor.workflows.init import kinds
@@ -61,21 +61,21 @@ _PREFERENCE = """\
 """
 
 
-class Draft(NamedTuple):
+class PolicyDraft(NamedTuple):
     text: str
-    experiment: Experiment
+    loaded: LoadedPolicy
     warnings: list[str]
     groups: list[str]
 
 
 def draft(
     target: Path, files: Sequence[Path], columns: Mapping[str, str], encoding: str | None
-) -> Draft:
+) -> PolicyDraft:
     """The policy is read back as `check` reads it. The folder of `target` must exist."""
     if len(files) > 2:
         raise InputError("--from-logs: takes one log, or a batch's input and output; join the rest")
     for file in files:
-        if Source(file).is_pipe:
+        if FileSource(file).is_pipe:
             raise InputError(
                 f"{file}: is no file, and the policy must name one; save the log first"
             )
@@ -83,7 +83,7 @@ def draft(
     samples = {file: _sample(file, columns, encoding) for file in files}
     size = SAMPLE_ROWS if any(samples.values()) else None
     files = _in_order(files, size)
-    rows = sample.file() if (sample := samples[files[0]]) else Source(files[0])
+    rows = sample.file() if (sample := samples[files[0]]) else FileSource(files[0])
     columns = guess_columns(rows, columns, encoding)
     kind = columns.get("tags") or kinds.kind_column(read_labels(rows, columns, encoding))
     del rows
@@ -104,9 +104,9 @@ def draft(
         follow_up=_FOLLOW_UP * any("by" in proposal.keys for proposal in proposals),
         behaviors="".join(lines) + _PREFERENCE,
     )
-    experiment = experiment_of(policy_in(parse_document(target, text)))
-    groups = experiment.groups.get("failed", {})
-    warnings = [*prompt_doubts(experiment), *kinds.doubts(groups, len(prompts))]
+    loaded = build_policy(policy_in(parse_document(target, text)))
+    groups = loaded.groups.get("failed", {})
+    warnings = [*prompt_doubts(loaded), *kinds.doubts(groups, len(prompts))]
     if unsent:
         warnings.append(
             f"some requests had {', '.join(unsent)}, which is not sent; to test that too, give "
@@ -122,15 +122,15 @@ def draft(
         warnings.append(
             f"these columns hold text that is not sent, so see if it should be: {names}"
         )
-    return Draft(text, experiment, warnings, list(groups))
+    return PolicyDraft(text, loaded, warnings, list(groups))
 
 
-def _sample(file: Path, columns: Mapping[str, str], encoding: str | None) -> Sample | None:
+def _sample(file: Path, columns: Mapping[str, str], encoding: str | None) -> RowSample | None:
     """Return the sample of a log that needs one. Its columns are not known yet, so a header is a
     line with any name that the prompt's column may have."""
     names = [*columns.values(), *REQUESTS, *PROMPT_COLUMNS, "instruction", "user", "custom_id"]
     layout = Layout(list(dict.fromkeys(names)), [names], {}, encoding, "prompt")
-    sample = draw(Source(file), layout, SAMPLE_ROWS)
+    sample = draw(FileSource(file), layout, SAMPLE_ROWS)
     return sample if sample and (sample.share < 1 or sample.records.only_so) else None
 
 
@@ -149,7 +149,7 @@ def _in_order(files: Sequence[Path], size: int | None) -> Sequence[Path]:
 
 def _read(
     files: Sequence[Path], columns: dict[str, str], encoding: str | None, size: int | None
-) -> tuple[PromptSource, Log, Sequence[Prompt]]:
+) -> tuple[PromptSource, ConversationLog, Sequence[Prompt]]:
     here, path, replies = Path(), str(files[0]), str(files[1]) if files[1:] else None
     bare = PromptSource(path=path, columns=columns, encoding=encoding, sample=size)
     source = bare.model_copy(update={"logged": True, "replies": replies})
@@ -186,7 +186,7 @@ def _usual(values: Counter[str], share: float) -> Any:
 
 
 def _settings(
-    log: Log, prompts: Sequence[Prompt]
+    log: ConversationLog, prompts: Sequence[Prompt]
 ) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
     """What most requests had for `generation`, what all had for `body`, and what only some had.
     What the prompts carry themselves needs no place in `body`."""

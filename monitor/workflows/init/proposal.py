@@ -31,12 +31,12 @@ _CODE = re.compile(
 )
 
 
-class Proposal(NamedTuple):
+class PolicyProposal(NamedTuple):
     keys: dict[str, Any]
     why: str
 
 
-def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[Proposal]:
+def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[PolicyProposal]:
     """Each behavior that looks at all of the prompts gets a group for each kind of request. If the
     prompts are `tagged`, their tags are those kinds."""
     kinds = grouping(prompts, tagged=tagged)
@@ -46,57 +46,63 @@ def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[Proposal]:
             return keys
         return keys | kinds | {"group_epsilon": _GROUP_EPSILONS.get(keys["scorer"], _GROUP_EPSILON)}
 
-    return [Proposal(grouped(keys), why) for keys, why in _behaviors(prompts)]
+    return [PolicyProposal(grouped(keys), why) for keys, why in _behaviors(prompts)]
 
 
-def _behaviors(prompts: Sequence[Prompt]) -> list[Proposal]:
+def _behaviors(prompts: Sequence[Prompt]) -> list[PolicyProposal]:
     sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
     logged = [prompt.logged for prompt in prompts if prompt.logged]
     found = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
     calling = sum(bool(reply.tool_calls) for reply in logged) >= _SOME * len(prompts)
     if calling and not any(map(ToolArguments().problem_with, prompts)):
         why = "Arguments that fit their schema, even where they are ignored or unlike the log's."
-        found.append(Proposal(_guard("tool_arguments", 0.05, "down"), why))
+        found.append(PolicyProposal(_guard("tool_arguments", 0.05, "down"), why))
     if all(own.labels for own in prompts):
         correct = {"name": "correct", **_guard("match", 0.03, "down")}
-        found.append(Proposal(correct, "Answers that match `expected`."))
-    found.append(Proposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
+        found.append(PolicyProposal(correct, "Answers that match `expected`."))
+    found.append(PolicyProposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
     failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
-    return [*found, Proposal(failed, "Requests that fail.")]
+    return [*found, PolicyProposal(failed, "Requests that fail.")]
 
 
 def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
     return {"scorer": scorer, "epsilon": epsilon, "direction": direction}
 
 
-def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
+def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
     if any(own.tools for own in prompts):
-        yield Proposal({"scorer": "tool_called", "epsilon": 0.05}, "How often a tool is called.")
-    yield Proposal({"scorer": "length", "epsilon": 0.1}, "Replies that get longer or shorter.")
+        yield PolicyProposal(
+            {"scorer": "tool_called", "epsilon": 0.05}, "How often a tool is called."
+        )
+    yield PolicyProposal(
+        {"scorer": "length", "epsilon": 0.1}, "Replies that get longer or shorter."
+    )
 
 
-def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Proposal]:
+def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[PolicyProposal]:
     if any(reply.tool_calls for reply in logged) or any(own.tools for own in prompts):
         keys, why = _guard("same_call", 0.05, "down"), "The logged tools, with equal arguments."
         if free := _free_text(prompts):
             keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
-        yield Proposal(keys, why)
+        yield PolicyProposal(keys, why)
         calling = [prompt for prompt in prompts if logged_tools(prompt)]
         # If no side can make the calls, this behavior is blind, and so keeps a gate from passing.
         unoffered = calling and not any(prompt.tools for prompt in calling)
         if unoffered or _FEW <= len(calling) / len(prompts) < 0.5:
             own = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
-            yield Proposal(own, "The same among the logged calls, which words would outweigh.")
+            yield PolicyProposal(
+                own, "The same among the logged calls, which words would outweigh."
+            )
     # To `same_call`, any words are as good as the logged ones, so even a few need this.
     worded = sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged)
     if worded or not all(reply.tool_calls for reply in logged):
         keys = _guard("similarity", 0.1, "down")
         why = "Wording like the log's. If another wording is fine, use `preference` instead."
-        yield Proposal(keys, why)
+        yield PolicyProposal(keys, why)
     yield from _structure(prompts)
 
 
-def _structure(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
+def _structure(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
     def is_json(prompt: Prompt, *, fenced: bool) -> bool:
         reply = prompt.logged or Reply("")
         nested = reply.text.lstrip()[:1] in ("{", "[", "`")  # a bare number is JSON too
@@ -112,7 +118,7 @@ def _structure(prompts: Sequence[Prompt]) -> Iterator[Proposal]:
     if len(found) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
         keys["tags"] = tags
     if "tags" in keys or len(found) >= _SOME * len(prompts):
-        yield Proposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")
+        yield PolicyProposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")
 
 
 _JSON = {fenced: Json(fenced=fenced) for fenced in (False, True)}

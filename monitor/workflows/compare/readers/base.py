@@ -12,7 +12,7 @@ _LISTED = 12
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What to read of one side.
 
     Attributes:
@@ -51,7 +51,7 @@ class Record(NamedTuple):
     raw: Any
 
 
-class Texts(NamedTuple):
+class ItemTexts(NamedTuple):
     """`reply` is None if the run holds none. `extracted` is the part that the tool scored."""
 
     place: str
@@ -80,7 +80,7 @@ class Reader:
 
     tool: ClassVar[str]
 
-    def __init__(self, name: str, request: Request) -> None:
+    def __init__(self, name: str, request: ReadRequest) -> None:
         self.name, self.title, self.request = name, name, request
         self.skipped: set[str] = set()
         self.metrics: dict[str, str] = {}
@@ -94,7 +94,7 @@ class Reader:
         """A reader may save itself the work on positions that are not `wanted`."""
         raise NotImplementedError
 
-    def texts(self, record: Record) -> Texts:
+    def texts(self, record: Record) -> ItemTexts:
         raise NotImplementedError
 
     def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
@@ -153,7 +153,7 @@ def listed(names: Collection[str], most: int = _LISTED) -> str:
     return (("; " if "," in "".join(shown) else ", ").join(shown) or "none") + more
 
 
-def pick(place: str, runs: Sequence[Sequence[str]], request: Request) -> list[int]:
+def pick(place: str, runs: Sequence[Sequence[str]], request: ReadRequest) -> list[int]:
     """The indexes of the runs that fit the request's choice. Each run has one or more names, of
     which the first is shown. A whole name goes before a number, and that before part of a name."""
     if (choice := request.choice) is None:
@@ -169,7 +169,7 @@ def pick(place: str, runs: Sequence[Sequence[str]], request: Request) -> list[in
 
 
 def choices(
-    place: str, problem: str, runs: Sequence[Sequence[str]], request: Request
+    place: str, problem: str, runs: Sequence[Sequence[str]], request: ReadRequest
 ) -> InputError:
     lines = [f"  {number}: {one_line(names[0], 160)}" for number, names in enumerate(runs[:40], 1)]
     fix = f"choose with --{request.side} and a number, a name, or a part of one:"

@@ -9,7 +9,7 @@ from monitor.datasets.replies import PROMPT_FIELDS
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES
 from monitor.files.layout import Layout, Row, fold
-from monitor.workflows.compare.readers.base import Request, listed
+from monitor.workflows.compare.readers.base import ReadRequest, listed
 from monitor.workflows.compare.readers.cells import TAG_COLUMNS
 
 Rows = Callable[[Layout], Iterator[Row]]
@@ -56,7 +56,7 @@ class Columns:
     by_model: bool
 
 
-def find_columns(name: str, rows: Rows, request: Request, preferred: str | None) -> Columns:
+def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | None) -> Columns:
     """`preferred` is the column that the reference's scores are in."""
     role, choice = "reply" if request.replies else "score", request.choice
     given = {key: own for key, own in request.columns.items() if own}

@@ -6,12 +6,12 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.files.formats.jsons import parse_json
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 
 MAX_DOCUMENT = 256 << 20
 
 
-def first_value(source: Source, encoding: str | None) -> tuple[Any, bool]:
+def first_value(source: FileSource, encoding: str | None) -> tuple[Any, bool]:
     """A file's first JSON value, and whether that is all of it. None if it begins with none."""
     encoding = encoding or json.detect_encoding(source.start[:4])
     with source.open() as raw, io.TextIOWrapper(raw, encoding, "replace") as file:
@@ -40,7 +40,7 @@ def _parsed(text: str) -> Any:
         return None
 
 
-def parse_line(source: Source, number: int, line: str) -> dict[str, Any]:
+def parse_line(source: FileSource, number: int, line: str) -> dict[str, Any]:
     value = parse_json(source.path, number, line.strip(), unique=False)
     if not isinstance(value, dict):
         raise InputError(f"{source.path}:{number}: is not an object, as the rows above it are")

@@ -9,7 +9,7 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
-from monitor.files.source import FREE_BYTES, MAX_INFLATION, Source
+from monitor.files.source import FREE_BYTES, MAX_INFLATION, FileSource
 from monitor.workflows.compare.readers.cells import mapping
 from monitor.workflows.compare.readers.documents import MAX_DOCUMENT
 
@@ -27,7 +27,7 @@ _STEP = 4096
 """A member may lie about its size, and then each read is inflated whole before that shows."""
 
 
-def header_of(source: Source) -> dict[str, Any] | None:
+def header_of(source: FileSource) -> dict[str, Any] | None:
     """None for an archive that is no log."""
     with _opened(source) as archive:
         if not (name := next((own for own in _HEADERS if own in archive.namelist()), None)):
@@ -42,7 +42,7 @@ def header_of(source: Source) -> dict[str, Any] | None:
         return _member(source, archive, name)
 
 
-def samples_of(source: Source) -> Iterator[dict[str, Any]]:
+def samples_of(source: FileSource) -> Iterator[dict[str, Any]]:
     """A sample that was written twice counts as it was written last."""
     with _opened(source) as archive:
         for name in dict.fromkeys(archive.namelist()):
@@ -51,7 +51,7 @@ def samples_of(source: Source) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[zipfile.ZipFile]:
+def _opened(source: FileSource) -> Iterator[zipfile.ZipFile]:
     with source.open() as raw:
         try:
             with zipfile.ZipFile(raw) as archive:
@@ -68,7 +68,7 @@ def _opened(source: Source) -> Iterator[zipfile.ZipFile]:
             ) from None
 
 
-def _member(source: Source, archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+def _member(source: FileSource, archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
     member, place = archive.getinfo(name), f"{source.path}: {one_line(name, 80)}"
     if member.compress_type not in _METHODS:
         raise InputError(f"{place}: is not compressed as Inspect does it; use the original log")

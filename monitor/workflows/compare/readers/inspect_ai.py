@@ -11,14 +11,14 @@ from monitor.domain.examples import message_text
 from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall, content_text
 from monitor.domain.text import one_line
 from monitor.files.objects import lookup
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import eval_archive
 from monitor.workflows.compare.readers.base import (
+    ItemTexts,
     Offer,
     Reader,
+    ReadRequest,
     Record,
-    Request,
-    Texts,
     choices,
     pick,
 )
@@ -48,14 +48,14 @@ def is_log(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Log:
-    source: Source
+class InspectLog:
+    source: FileSource
     about: dict[str, Any]
     status: str
     is_archive: bool
 
     @classmethod
-    def of(cls, source: Source, header: dict[str, Any], *, is_archive: bool) -> "Log":
+    def of(cls, source: FileSource, header: dict[str, Any], *, is_archive: bool) -> "InspectLog":
         status = text_of(header.get("status")) or "started"
         return cls(source, mapping(header.get("eval")), status, is_archive)
 
@@ -72,7 +72,7 @@ class Log:
 class Inspect(Reader):
     tool = "Inspect AI"
 
-    def __init__(self, name: str, logs: Sequence[Log], request: Request) -> None:
+    def __init__(self, name: str, logs: Sequence[InspectLog], request: ReadRequest) -> None:
         super().__init__(name, request)
         runs = [(f"{log.model}: {log.source.path}", log.model) for log in logs]
         self._logs = [logs[index] for index in pick(name, runs, request)]
@@ -107,7 +107,7 @@ class Inspect(Reader):
                 for id in () if self.request.id else sorted(set(map(id_of, planned)) - seen):
                     yield Record(next(positions), log.task, id, None, (), 0, 0, None)
 
-    def texts(self, record: Record) -> Texts:
+    def texts(self, record: Record) -> ItemTexts:
         place, sample, metric = record.raw
         messages, given = map(mapping, sequence(sample.get("messages"))), sample.get("input")
         sent = list(takewhile(lambda own: own.get("role") != "assistant", messages))
@@ -117,15 +117,15 @@ class Inspect(Reader):
         answer = mapping(mapping(sample.get("scores")).get(metric.partition(".")[0])).get("answer")
         prompt, reply = prompt_of(sent or given, target, record.tags), _reply(sample)
         whole = isinstance(reply, Reply) and answer == reply.text
-        return Texts(place, prompt, reply, None if whole else text_of(answer) or None)
+        return ItemTexts(place, prompt, reply, None if whole else text_of(answer) or None)
 
-    def _samples(self, log: Log) -> Iterator[dict[str, Any]]:
+    def _samples(self, log: InspectLog) -> Iterator[dict[str, Any]]:
         if log.is_archive:
             return eval_archive.samples_of(log.source)
         whole = mapping(first_value(log.source, self.request.encoding)[0])
         return map(mapping, sequence(whole.get("samples")))
 
-    def _metric(self, log: Log) -> str | None:
+    def _metric(self, log: InspectLog) -> str | None:
         """A sample may lack a scorer's score, so samples are read until each scorer was seen."""
         if self.request.replies or log.task in self.metrics:
             return self.metrics.get(log.task, "")
@@ -150,7 +150,9 @@ class Inspect(Reader):
         chosen = self.choose(log.task, offers, str(log.source.path))
         return chosen.name if chosen else None
 
-    def _record(self, position: int, log: Log, sample: dict[str, Any], metric: str) -> Record:
+    def _record(
+        self, position: int, log: InspectLog, sample: dict[str, Any], metric: str
+    ) -> Record:
         place = f"{log.source.path}: sample {one_line(text_of(sample.get('id')), 60)}"
         score = 0.0
         if sample.get("error") or sample.get("invalidation"):
@@ -187,7 +189,7 @@ def _is_unscored(score: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _no_scores(log: Log) -> InputError:
+def _no_scores(log: InspectLog) -> InputError:
     return InputError(
         f"{log.source.path}: has no scored sample (its status is {one_line(log.status, 40)}); run "
         "the task to its end, with a scorer and without --no-log-samples"

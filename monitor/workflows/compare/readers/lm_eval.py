@@ -16,13 +16,13 @@ from typing import Any
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Reply
 from monitor.files.objects import lookup
-from monitor.files.source import Source, read_lines
+from monitor.files.source import FileSource, read_lines
 from monitor.workflows.compare.readers.base import (
+    ItemTexts,
     Offer,
     Reader,
+    ReadRequest,
     Record,
-    Request,
-    Texts,
     choices,
     listed,
     pick,
@@ -62,7 +62,7 @@ def is_summary(value: Any) -> bool:
     return isinstance(keys.get("results"), dict) and ("versions" in keys or "configs" in keys)
 
 
-def samples_beside(summary: Path) -> list[Source]:
+def samples_beside(summary: Path) -> list[FileSource]:
     """Those with its time in their names. If it was renamed, all that are there."""
     stamp = re.search(r"\d{4}-\d\d-\d\dT[\d-]+(\.\d+)?", summary.name)
     found = sorted(summary.parent.glob(f"samples_*{stamp[0] if stamp else ''}*.jsonl*"))
@@ -71,7 +71,7 @@ def samples_beside(summary: Path) -> list[Source]:
             f"{summary}: has lm-eval's totals only, and no samples_*.jsonl of that run lies beside "
             "it; run lm-eval with --log_samples"
         )
-    return list(map(Source, found))
+    return list(map(FileSource, found))
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class _Reading:
 class LmEval(Reader):
     tool = "lm-eval"
 
-    def __init__(self, name: str, sources: Sequence[Source], request: Request) -> None:
+    def __init__(self, name: str, sources: Sequence[FileSource], request: ReadRequest) -> None:
         super().__init__(name, request)
         whole_run = name != str(sources[0].path)
         runs = [(str(own.path), own.path.parent.name) for own in sources]
@@ -116,7 +116,7 @@ class LmEval(Reader):
             if reading := self._readings[task]:
                 yield from self._records(index * _LINES_PER_FILE, task, reading, wanted)
 
-    def texts(self, record: Record) -> Texts:
+    def texts(self, record: Record) -> ItemTexts:
         place, sample = record.raw
         requests, target = _requests(sample.get("arguments")), _target(sample.get("target"))
         question = next((own[0] for own in requests if own), None)
@@ -132,7 +132,7 @@ class LmEval(Reader):
                 target = {str(n): own for n, own in enumerate(options)}.get(text_of(target), target)
         if column := self.request.columns.get("expected"):
             target = lookup(sample, column)
-        return Texts(
+        return ItemTexts(
             place,
             prompt_of(question, target, record.tags),
             None if reply is None else Reply(reply),
@@ -181,7 +181,7 @@ class LmEval(Reader):
             )
 
     def _samples(
-        self, source: Source, keep: Callable[[int, str], bool] | None = None
+        self, source: FileSource, keep: Callable[[int, str], bool] | None = None
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Lines that `keep` turns down are not parsed. Early versions write one JSON list."""
         first, whole = first_value(source, self.request.encoding)
@@ -192,7 +192,7 @@ class LmEval(Reader):
             if (keep is None or keep(number, line)) and line.strip():
                 yield number, parse_line(source, number, line)
 
-    def _reading(self, task: str, source: Source) -> _Reading | None:
+    def _reading(self, task: str, source: FileSource) -> _Reading | None:
         """Filters go by the alphabet, as in lm-eval's own table, and not by the order of rows."""
         filters, readings, offers = self._filters(task, source), {}, []
         for filter, (turn, sample) in sorted(filters.items()):
@@ -211,7 +211,9 @@ class LmEval(Reader):
         chosen = self.choose(task, offers, str(source.path))
         return readings[chosen.name] if chosen else None
 
-    def _filters(self, task: str, source: Source) -> dict[str, tuple[int | None, dict[str, Any]]]:
+    def _filters(
+        self, task: str, source: FileSource
+    ) -> dict[str, tuple[int | None, dict[str, Any]]]:
         """Each filter with its turn and a sample, at the cost of parsing only a few lines."""
         first = next(self._samples(source), (0, {}))[1]
         if "filter" in first:
@@ -235,7 +237,7 @@ class LmEval(Reader):
         return dict(zip(names, enumerate(twins, 1), strict=True))
 
 
-def _task_of(source: Source, *, alone: bool) -> str:
+def _task_of(source: FileSource, *, alone: bool) -> str:
     """Only a file's name tells it. Among others, a renamed file goes by what is left."""
     if named := _NAME.search(source.path.name):
         return named[1]
@@ -243,11 +245,11 @@ def _task_of(source: Source, *, alone: bool) -> str:
     return "" if alone else stem.removeprefix("samples_")
 
 
-def _unlogged(sources: Sequence[Source]) -> list[str]:
+def _unlogged(sources: Sequence[FileSource]) -> list[str]:
     """The tasks that the totals beside these samples have, and they do not."""
     named = [(own.path, found) for own in sources if (found := _NAME.search(own.path.name))]
     summaries = {path.with_name(f"results_{found[2]}.json") for path, found in named}
-    read = (first_value(Source(own), None)[0] for own in summaries if own.is_file())
+    read = (first_value(FileSource(own), None)[0] for own in summaries if own.is_file())
     ran = {task for own in read for task in mapping(mapping(own).get("configs"))}
     return sorted(ran - {found[1] for _, found in named})
 
@@ -257,7 +259,7 @@ def _filter_names(task: str, samples: Path, count: int) -> list[str]:
     named = _NAME.search(samples.name)
     if named and (summary := samples.with_name(f"results_{named[2]}.json")).is_file():
         totals = mapping(
-            mapping(mapping(first_value(Source(summary), None)[0]).get("results")).get(task)
+            mapping(mapping(first_value(FileSource(summary), None)[0]).get("results")).get(task)
         )
         if len(names := {key.partition(",")[2]: None for key in totals if "," in key}) == count:
             return list(names)

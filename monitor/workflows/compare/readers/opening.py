@@ -11,7 +11,7 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.files.formats.detect import binary_format
-from monitor.files.source import Source, read_lines
+from monitor.files.source import FileSource, read_lines
 from monitor.workflows.compare.readers import (
     eval_archive,
     inspect_ai,
@@ -19,7 +19,7 @@ from monitor.workflows.compare.readers import (
     promptfoo,
     promptfoo_csv,
 )
-from monitor.workflows.compare.readers.base import Reader, Request
+from monitor.workflows.compare.readers.base import Reader, ReadRequest
 from monitor.workflows.compare.readers.cells import mapping, sequence
 from monitor.workflows.compare.readers.documents import first_value, parse_line
 from monitor.workflows.compare.readers.plain import Plain
@@ -27,7 +27,7 @@ from monitor.workflows.compare.readers.plain import Plain
 MAX_FILES = 100_000
 
 
-def open_path(source: Source, request: Request, *, shared: bool) -> Reader:
+def open_path(source: FileSource, request: ReadRequest, *, shared: bool) -> Reader:
     """With `shared`, this is the other side's file too."""
     name, encoding = str(source.path), request.encoding
     if source.path.is_dir():
@@ -42,7 +42,7 @@ def open_path(source: Source, request: Request, *, shared: bool) -> Reader:
     if whole and lm_eval.is_summary(first):
         return lm_eval.LmEval(name, lm_eval.samples_beside(source.path), request)
     if whole and inspect_ai.is_log(first):
-        log = inspect_ai.Log.of(source, first, is_archive=False)
+        log = inspect_ai.InspectLog.of(source, first, is_archive=False)
         return inspect_ai.Inspect(name, [log], request)
     if whole and (results := promptfoo.results_in(first)):
         return promptfoo.Promptfoo(name, partial(_placed, name, results), request)
@@ -55,7 +55,7 @@ def open_path(source: Source, request: Request, *, shared: bool) -> Reader:
     return Plain(name, rows or source, request, by_position=shared)
 
 
-def open_values(values: Mapping[Any, Any] | Iterable[Any], request: Request) -> Reader:
+def open_values(values: Mapping[Any, Any] | Iterable[Any], request: ReadRequest) -> Reader:
     """Scores, replies or rows: by id, or in a sequence."""
     name, column = f"the {request.side}", request.metric or "score"
     if request.replies:
@@ -86,9 +86,9 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _open_folder(folder: Path, request: Request) -> Reader:
+def _open_folder(folder: Path, request: ReadRequest) -> Reader:
     samples, logs, summaries = [], [], []
-    for source in map(Source, _files_in(folder)):
+    for source in map(FileSource, _files_in(folder)):
         if source.suffix == ".eval":
             if not (log := _archived_log(source)):
                 raise InputError(f"{source.path}: is no log of Inspect AI; remove it")
@@ -98,7 +98,7 @@ def _open_folder(folder: Path, request: Request) -> Reader:
             if lm_eval.is_sample(_first_row(first)):
                 samples.append(source)
             elif inspect_ai.is_log(first):
-                logs.append(inspect_ai.Log.of(source, first, is_archive=False))
+                logs.append(inspect_ai.InspectLog.of(source, first, is_archive=False))
             elif lm_eval.is_summary(first):
                 summaries.append(source.path)
             elif first is None or source.path.name.startswith("samples_"):
@@ -128,9 +128,9 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, found))
 
 
-def _archived_log(source: Source) -> inspect_ai.Log | None:
+def _archived_log(source: FileSource) -> inspect_ai.InspectLog | None:
     if source.start.startswith(b"PK\x03\x04") and (header := eval_archive.header_of(source)):
-        return inspect_ai.Log.of(source, header, is_archive=True)
+        return inspect_ai.InspectLog.of(source, header, is_archive=True)
     return None
 
 
@@ -148,7 +148,7 @@ def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]
     return ((f"{name}: result {number}", mapping(own)) for number, own in enumerate(results, 1))
 
 
-def _lines(source: Source, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+def _lines(source: FileSource, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, line in enumerate(read_lines(source, encoding), 1):
         if line.strip():
             yield f"{source.path}:{number}", parse_line(source, number, line)

@@ -16,9 +16,16 @@ from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row, fold
 from monitor.files.objects import object_row
 from monitor.files.rows import read_many_rows, rows_as_written
-from monitor.files.source import Source
+from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import repeats
-from monitor.workflows.compare.readers.base import Reader, Record, Request, Texts, choices, pick
+from monitor.workflows.compare.readers.base import (
+    ItemTexts,
+    Reader,
+    ReadRequest,
+    Record,
+    choices,
+    pick,
+)
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
     fingerprint,
@@ -42,7 +49,12 @@ class Plain(Reader):
     tool = "rows"
 
     def __init__(
-        self, name: str, rows: Source | Sequence[Any], request: Request, *, by_position: bool
+        self,
+        name: str,
+        rows: FileSource | Sequence[Any],
+        request: ReadRequest,
+        *,
+        by_position: bool,
     ) -> None:
         super().__init__(name, request)
         self._source, self._by_position = rows, by_position
@@ -79,7 +91,7 @@ class Plain(Reader):
                 row,
             )
 
-    def texts(self, record: Record) -> Texts:
+    def texts(self, record: Record) -> ItemTexts:
         row = unescaped(record.raw)
         values = {key: own for key, own in row.values.items() if key not in ("id", "tags")}
         if sequence(values.get("prompt")):
@@ -92,7 +104,7 @@ class Plain(Reader):
             reply = parse_reply(replace(row, values={"reply": None, **values}), "reply")
         elif not reply and "reply" in values:
             reply = Failure("lost", "none in the file")
-        return Texts(row.place, prompt, reply)
+        return ItemTexts(row.place, prompt, reply)
 
     def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
         if len(self._models) > 1:
@@ -156,12 +168,12 @@ class Plain(Reader):
         return ((lines[row.line], row) for row in rows)
 
     def _rows(self) -> Iterator[Row]:
-        if isinstance(self._source, Source):
+        if isinstance(self._source, FileSource):
             return read_many_rows(self._source, self._columns.layout)
         return self._as_written(self._columns.layout)
 
     def _as_written(self, layout: Layout) -> Iterator[Row]:
-        if isinstance(self._source, Source):
+        if isinstance(self._source, FileSource):
             return rows_as_written(self._source, layout)
         rows = enumerate(self._source, 1)
         return (object_row(f"{self.name}: item {number}", own, layout) for number, own in rows)

@@ -14,11 +14,11 @@ from monitor.domain.text import one_line
 from monitor.files.layout import fold
 from monitor.files.objects import lookup
 from monitor.workflows.compare.readers.base import (
+    ItemTexts,
     Offer,
     Reader,
+    ReadRequest,
     Record,
-    Request,
-    Texts,
     choices,
     pick,
 )
@@ -59,7 +59,7 @@ def results_in(value: Any) -> list[Any] | None:
 class Promptfoo(Reader):
     tool = "promptfoo"
 
-    def __init__(self, name: str, results: Results, request: Request) -> None:
+    def __init__(self, name: str, results: Results, request: ReadRequest) -> None:
         names: dict[tuple[str, str], tuple[str, ...]] = {}
         named: dict[tuple[str, str], set[str]] = {}
         for _, result in results():
@@ -107,7 +107,7 @@ class Promptfoo(Reader):
             score = math.nan if failed else score
             yield Record(position, "", id, score, tags, question, 0, (place, result))
 
-    def texts(self, record: Record) -> Texts:
+    def texts(self, record: Record) -> ItemTexts:
         place, result = record.raw
         variables, column = _variables(result), self.request.columns.get("expected")
 
@@ -123,10 +123,12 @@ class Promptfoo(Reader):
         target = lookup(result, column) if column else variables.get("expected", targets)
         prompt = prompt_of(question, target, record.tags)
         if _errored(result):
-            return Texts(
+            return ItemTexts(
                 place, prompt, Failure("lost", one_line(text_of(result.get("error") or "error")))
             )
-        return Texts(place, prompt, Reply(text_of(mapping(result.get("response")).get("output"))))
+        return ItemTexts(
+            place, prompt, Reply(text_of(mapping(result.get("response")).get("output")))
+        )
 
 
 def _provider(result: dict[str, Any]) -> str:

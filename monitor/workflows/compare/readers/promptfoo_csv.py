@@ -13,7 +13,7 @@ from typing import Any
 from monitor.domain.errors import InputError
 from monitor.files.formats.tables import find_header, read_head
 from monitor.files.layout import Layout, fold
-from monitor.files.source import Source, read_lines
+from monitor.files.source import FileSource, read_lines
 from monitor.workflows.compare.readers.cells import mapping
 
 ERROR = 2
@@ -25,7 +25,7 @@ _GUARD = re.compile(r"^'(?=\s*[-=+@])")
 _PASSED = {"PASS": True, "FAIL": False, "ERROR": False}
 
 
-def header_in(source: Source, encoding: str | None) -> tuple[int, str] | None:
+def header_in(source: FileSource, encoding: str | None) -> tuple[int, str] | None:
     """The number of lines above the header, and the delimiter. None for any other table."""
     head = read_head(source, encoding)
     for skipped, line in enumerate(head):
@@ -38,7 +38,7 @@ def header_in(source: Source, encoding: str | None) -> tuple[int, str] | None:
 
 
 def results_in(
-    source: Source, encoding: str | None, skipped: int, delimiter: str
+    source: FileSource, encoding: str | None, skipped: int, delimiter: str
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     lines = islice(read_lines(source, encoding), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
