@@ -30,11 +30,9 @@ import monitor
 from benchmarks.common import Table, arguments
 from benchmarks.layouts import (
     connections,
-    executor_for,
     load_policy,
-    open_sides,
+    open_rounds,
     register,
-    run_round,
 )
 from monitor.betting.state import from_bytes
 from monitor.cli.main import main as command_line
@@ -166,12 +164,11 @@ class Run:
         """As by a daemon that has just started. A side that is not named answers as usual."""
 
         async def play():
-            async with open_sides(loaded) as sides:
-                executor = executor_for(loaded, sides)
+            async with open_rounds(self.database, loaded) as run_round:
                 for _ in range(count):
                     self.round += 1
                     self.now += ROUND_SECONDS
-                    await run_round(self.database, loaded, executor)
+                    await run_round()
                     self._note(f"round {self.round}")
 
         self.models, loaded = models, load_policy(self.path)

@@ -33,9 +33,9 @@ import numpy as np
 
 from benchmarks.common import Table, arguments
 from monitor.cli.main import main as shiftwatch
-from monitor.daemon.scheduler import dispatch, runner
+from monitor.daemon.scheduler import dispatch
 from monitor.policy.loaded import load_policy
-from monitor.rounds import run as audit_round
+from monitor.rounds import run as running
 from monitor.store.sqlite import BUSY_SECONDS, FILE_NAME
 from tests.support import Answer, FakeServer, free_port, write_policy
 
@@ -89,7 +89,7 @@ def mark_phases(shared, committing):
 
         setattr(owner, name, marked)
 
-    def commit(*args, inner=audit_round.commit):
+    def commit(*args, inner=running.commit):
         started = time.monotonic()
         with during("commit"):
             committing.release()
@@ -97,9 +97,9 @@ def mark_phases(shared, committing):
         shared.commit_seconds = time.monotonic() - started
         return result
 
-    mark(runner, "run_round", "round")
+    mark(running.Rounds, "regular", "round")
     mark(dispatch.Dispatcher, "_deliver", "delivery")
-    audit_round.commit = commit
+    running.commit = commit
 
 
 def offset_clock(shared):

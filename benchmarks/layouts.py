@@ -4,8 +4,10 @@
 names had other homes.
 """
 
+import importlib.util
 import pkgutil
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 # Each name has its present home first.
 HOMES = {
@@ -14,9 +16,7 @@ HOMES = {
         "monitor.policy.loaded:load_policy",
         "monitor.audit.experiment:load_experiment",
     ),
-    "open_sides": ("monitor.rounds.sides:open_sides", "monitor.audit.asking:open_sides"),
     "register": ("monitor.rounds.registration:register", "monitor.audit.registration:register"),
-    "run_round": ("monitor.rounds.run:run_round", "monitor.audit.round:run_round"),
     "services": ("tests.support.services", "tests.services"),
 }
 
@@ -28,8 +28,16 @@ def __getattr__(name):
     raise AttributeError(name)
 
 
-def executor_for(loaded, sides):
-    """Return what `run_round` asks through. In the older layout, that is the sides themselves."""
-    with suppress(ImportError):
-        return pkgutil.resolve_name("monitor.rounds.executor:LocalExecutor")(loaded, sides)
-    return sides
+@asynccontextmanager
+async def open_rounds(database, loaded):
+    """Give a function that runs one round of a registered policy."""
+    if importlib.util.find_spec("monitor.rounds"):
+        from monitor.rounds.executor import open_local_executor
+        from monitor.rounds.run import Rounds
+
+        async with open_local_executor(loaded) as executor:
+            yield Rounds(database, loaded, executor).regular
+    else:
+        async with pkgutil.resolve_name("monitor.audit.asking:open_sides")(loaded) as sides:
+            run_round = pkgutil.resolve_name("monitor.audit.round:run_round")
+            yield partial(run_round, database, loaded, sides)

@@ -129,7 +129,7 @@ BREAKS = {
         "rounds/test_edits.py -k bound_holds",
     ),
     "an edit that could hide a shift proves no recovery": (
-        "rounds/edits.py",
+        "policy/edits.py",
         "test._replace(edited=edited, untestable=why)",
         "test._replace(edited=edited)",
         "rounds/test_edits.py -k cannot_be_tested",

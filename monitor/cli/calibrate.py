@@ -45,7 +45,7 @@ def calibrate(
     from monitor.betting import calibration
     from monitor.betting.witnesses.base import complete
     from monitor.policy.keys import load_to_ask
-    from monitor.rounds.stages.bet import tolerances
+    from monitor.policy.testing import tolerances
     from monitor.workflows.calibrate import collect_groups
     from monitor.workflows.replay.run import read_scores
 

@@ -93,8 +93,8 @@ def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
 
 def _against_state(loaded: "LoadedPolicy", state: str) -> tuple[list[str], int | None, list[str]]:
     """Return what the policy would cost the state, its stored references, and any warning."""
-    from monitor.rounds.edit_costs import edit_cost
     from monitor.store.database import Database
+    from monitor.workflows.check.edit_costs import edit_cost
 
     try:
         with closing(Database(state, create=False, upgrade=False)) as database:

@@ -1,1 +1,2 @@
-"""Rounds on Ray. Workers ask, score and bet; only the daemon plans and commits."""
+"""This package runs rounds on Ray. Workers ask, score and bet. Only the daemon plans and
+commits."""

@@ -1,7 +1,7 @@
-"""What runs on the cluster."""
+"""These Ray actors run on the cluster's nodes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -11,18 +11,20 @@ from monitor.config import fields
 from monitor.endpoints.http import limits
 from monitor.isolation.guests import release
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds import executor
+from monitor.policy.testing import new_test
 from monitor.rounds.cache_guard import CacheGuard
-from monitor.rounds.records import Asked, Drawn, Plan
+from monitor.rounds.executor import LocalExecutor, prepare
+from monitor.rounds.records import Asked, Drawn, Plan, Scored
 from monitor.rounds.sides import Sides, open_sides
-from monitor.rounds.stages import ask, bet
+from monitor.rounds.stages.ask import ask
+from monitor.store.conclusion import RoundBets
 
 THREADS = 4096
 Guards = tuple[CacheGuard, ...]
 
 
 class Limiter:
-    """The one place where every process waits for an account's turn."""
+    """Every process waits at this one actor for its turn within an account's rate limit."""
 
     def __init__(self) -> None:
         self._accounts: dict[str, tuple[float, limits.Account]] = {}
@@ -35,7 +37,7 @@ class Limiter:
 
 
 class Rates(dict[str, float]):
-    """Requests a minute, by account. A call waits for a turn at the `Limiter`."""
+    """`Rates` maps each account to its requests a minute. Calling it waits for a turn."""
 
     limiter: Any = None
 
@@ -46,11 +48,11 @@ class Rates(dict[str, float]):
 
 @dataclass(frozen=True)
 class Brief:
-    """What comes with every call, so that a worker that has just restarted can serve it.
+    """A brief comes with every call, so that a worker that has just restarted can serve it.
 
     Attributes:
-        key: Stands for one version of one policy.
-        package: A list of one reference to the experiment, which Ray so leaves unfetched.
+        key: A name for one version of one policy.
+        package: A reference to the loaded policy. Ray would fetch it if it were not in a list.
     """
 
     key: str
@@ -61,19 +63,20 @@ class Brief:
 
 
 @dataclass
-class _Held:
+class _OpenPolicy:
     loaded: LoadedPolicy
     sides: Sides
+    executor: LocalExecutor
     stack: AsyncExitStack
     stop: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Worker:
-    """Serves many policies at once, as the daemon would, and keeps their models loaded."""
+    """A worker serves many policies at once, and keeps their models loaded."""
 
     def __init__(self) -> None:
         self._rates = Rates()
-        self._held: dict[str, _Held] = {}
+        self._policies: dict[str, _OpenPolicy] = {}
         self._started = False
 
     async def ping(self) -> None:
@@ -83,42 +86,45 @@ class Worker:
             limits.defer_to(self._rates)
 
     async def prepare(self, brief: Brief, *, asks: bool, scores: bool) -> None:
-        held = await self._hold(brief)
-        await executor.prepare(held.loaded, held.sides if asks else None, scores=scores)
+        policy = await self._open(brief)
+        await prepare(policy.loaded, policy.sides if asks else None, scores=scores)
         if scores:
-            # Fails ahead of any paid call if the device is not there.
-            await asyncio.to_thread(bet.new_test, held.loaded, 0)
+            # If the device is missing, this fails before any paid call.
+            await asyncio.to_thread(new_test, policy.loaded, 0)
 
     async def ask(
         self, brief: Brief, plan: Plan, drawn: Drawn, guards: Guards
     ) -> tuple[Asked, Guards]:
-        held = await self._hold(brief)
-        held.sides.guards = guards
-        await held.sides.prepare()
-        return await ask.ask(held.loaded, held.sides, plan, drawn, held.stop), guards
+        policy = await self._open(brief)
+        policy.sides.guards = guards
+        await policy.sides.prepare()
+        return await ask(policy.executor.source, policy.sides, plan, drawn, policy.stop), guards
 
-    async def run(self, brief: Brief, stage: Callable[..., Awaitable[Any]], *given: Any) -> Any:
-        """A stage that needs nothing of the worker but the experiment."""
-        return await stage((await self._hold(brief)).loaded, *given)
+    async def score(self, brief: Brief, plan: Plan, asked: Asked) -> Scored:
+        return await (await self._open(brief)).executor.score(plan, asked)
+
+    async def bet(self, brief: Brief, plan: Plan, scored: Scored) -> RoundBets:
+        return await (await self._open(brief)).executor.bet(plan, scored)
 
     async def halt(self, key: str) -> None:
-        if held := self._held.get(key):
-            held.stop.set()
+        if policy := self._policies.get(key):
+            policy.stop.set()
 
     async def forget(self, key: str) -> None:
-        if held := self._held.pop(key, None):
-            held.stop.set()
-            await held.stack.aclose()
-            kept = [guest for other in self._held.values() for guest in other.loaded.guests]
-            await release([guest.host for guest in held.loaded.guests], kept)
+        if policy := self._policies.pop(key, None):
+            policy.stop.set()
+            await policy.stack.aclose()
+            in_use = [guest for other in self._policies.values() for guest in other.loaded.guests]
+            await release([guest.host for guest in policy.loaded.guests], in_use)
 
-    async def _hold(self, brief: Brief) -> _Held:
+    async def _open(self, brief: Brief) -> _OpenPolicy:
         await self.ping()
         self._rates.limiter = brief.limiter
         self._rates |= {name: rate or 0.0 for name, rate in brief.rates.items()}
         fields.SUPPLIED.update(brief.secrets)
-        if brief.key not in self._held:
+        if brief.key not in self._policies:
             loaded, stack = await brief.package[0], AsyncExitStack()
             sides = await stack.enter_async_context(open_sides(loaded))
-            self._held[brief.key] = _Held(loaded, sides, stack)
-        return self._held[brief.key]
+            executor = LocalExecutor(loaded, sides)
+            self._policies[brief.key] = _OpenPolicy(loaded, sides, executor, stack)
+        return self._policies[brief.key]

@@ -1,4 +1,4 @@
-"""One policy's rounds, run by workers."""
+"""This executor has Ray workers run the costly stages of one policy's rounds."""
 
 import asyncio
 import secrets
@@ -20,7 +20,6 @@ from monitor.policy.keys import remotes
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.cache_guard import CacheGuard
 from monitor.rounds.records import Asked, Drawn, Plan, Scored
-from monitor.rounds.stages import bet, score
 from monitor.scorers.neural import ModelScorer
 from monitor.store.conclusion import RoundBets
 
@@ -28,16 +27,15 @@ PREPARE_TRIES = 4
 
 
 class RayExecutor:
-    """One worker asks. The same or another, with a GPU if the policy can use one, scores and
-    bets. Only the bet needs the test's state, which can be large."""
+    """One worker asks. The same or another, with a GPU if the policy can use one, scores and bets.
+    Only the bet is sent the test's state, which can be large."""
 
     def __init__(self, pool: Pool, loaded: LoadedPolicy) -> None:
         self.guards: Guards = CacheGuard(), CacheGuard()
-        self.primed = False
         self._pool, self._loaded = pool, loaded
         self._key = secrets.token_hex(8)
         self._package: list[Any] = []
-        self._seats: list[WorkerSlot] = []
+        self._workers: list[WorkerSlot] = []
         specs, scorers = loaded.live.values(), loaded.scorers.values()
         self._gpu_asks = any(isinstance(s, TransformersSpec) and s.device != "cpu" for s in specs)
         self._gpu_scores = loaded.policy.device != "cpu" or any(
@@ -49,8 +47,8 @@ class RayExecutor:
             self._package = [await asyncio.to_thread(_publish, self._loaded)]
         brief = self._briefed = self._brief()
         await self._prepare(brief, busy=bool(drawn.prompts))
-        asker, light = self._seats[0], plan.light()
-        halting = asyncio.create_task(self._pass_on(stop or asyncio.Event(), asker))
+        asker, light = self._workers[0], plan.light()
+        halting = asyncio.create_task(self._forward_stop(stop or asyncio.Event(), asker))
         try:
             asked, self.guards = await _call(asker, "ask", brief, light, drawn, self.guards)
         finally:
@@ -58,63 +56,63 @@ class RayExecutor:
         return asked
 
     async def score(self, plan: Plan, asked: Asked) -> Scored:
-        light = plan.light()
-        return await _call(self._seats[-1], "run", self._briefed, score.score, light, asked)
+        return await _call(self._workers[-1], "score", self._briefed, plan.light(), asked)
 
-    async def bet(self, plan: Plan, graded: Scored) -> RoundBets:
-        light = plan.light(state=True)
-        return await _call(self._seats[-1], "run", self._briefed, bet.bet, light, graded)
+    async def bet(self, plan: Plan, scored: Scored) -> RoundBets:
+        return await _call(self._workers[-1], "bet", self._briefed, plan.light(state=True), scored)
 
     def close(self) -> None:
-        self._move([])
+        self._move_to([])
 
     async def _prepare(self, brief: Brief, *, busy: bool) -> None:
-        """Nothing is spent yet, so the plan outlasts the loss of a worker here."""
+        """Find workers and prepare them. Nothing is spent yet, so a lost worker costs no plan."""
         for _ in range(PREPARE_TRIES):
             try:
-                return await self._settle(brief, busy)
+                return await self._choose_workers(brief, busy)
             except WorkerLost as error:
                 problem = str(error)
-                await asyncio.sleep(PING_SECONDS)  # to learn which others went with it
+                # The pings show which other workers were lost with it.
+                await asyncio.sleep(PING_SECONDS)
         raise WorkError(problem)
 
-    async def _settle(self, brief: Brief, busy: bool) -> None:
-        held: Sequence[WorkerSlot | None] = self._seats or (None,)
-        asker = bettor = await self._pool.seat(held[0], gpu=self._gpu_asks)
+    async def _choose_workers(self, brief: Brief, busy: bool) -> None:
+        current: Sequence[WorkerSlot | None] = self._workers or (None,)
+        asker = bettor = await self._pool.choose_worker(current[0], gpu=self._gpu_asks)
         if asker.gpu != self._gpu_scores:
-            other = await self._pool.seat(held[-1], gpu=self._gpu_scores)
+            other = await self._pool.choose_worker(current[-1], gpu=self._gpu_scores)
             bettor = other if other.gpu == self._gpu_scores else asker
-        self._move(list(dict.fromkeys([asker, bettor])))
-        for seat in self._seats if busy else ():
-            await _call(seat, "prepare", brief, asks=seat is asker, scores=seat is bettor)
+        self._move_to(list(dict.fromkeys([asker, bettor])))
+        for worker in self._workers if busy else ():
+            await _call(worker, "prepare", brief, asks=worker is asker, scores=worker is bettor)
 
-    def _move(self, seats: list[WorkerSlot]) -> None:
-        for seat in self._seats:
-            seat.policies -= 1
-            if seat not in seats:
-                with suppress(Exception):  # a worker that is gone has forgotten already
-                    seat.actor.forget.remote(self._key)
-        for seat in seats:
-            seat.policies += 1
-        self._seats = seats
+    def _move_to(self, workers: list[WorkerSlot]) -> None:
+        for worker in self._workers:
+            worker.policies -= 1
+            if worker not in workers:
+                with suppress(Exception):  # A dead worker has forgotten already.
+                    worker.actor.forget.remote(self._key)
+        for worker in workers:
+            worker.policies += 1
+        self._workers = workers
 
     def _brief(self) -> Brief:
-        """Keys are read afresh, so that they can rotate, and so that workers need none."""
-        rates, found = {}, {}
+        """Read the API keys afresh for each round, so that they can rotate and workers need
+        none."""
+        rates, keys = {}, {}
         for spec in remotes(self._loaded).values():
             rates[spec.account_name()] = self._pool.rates.get(spec.account_name())
             headers = [(variable, None) for variable in spec.headers_env.values()]
             for source in ((spec.api_key_env, spec.api_key_file), *headers):
                 try:
-                    found[secret_name(*source)] = read_secret(*source) or ""
-                except InputError:  # the worker will report it, request by request
-                    found[secret_name(*source)] = ""
-        return Brief(self._key, self._package, self._pool.rates.limiter, rates, found)
+                    keys[secret_name(*source)] = read_secret(*source) or ""
+                except InputError:  # The worker will report it for each request.
+                    keys[secret_name(*source)] = ""
+        return Brief(self._key, self._package, self._pool.rates.limiter, rates, keys)
 
-    async def _pass_on(self, stop: asyncio.Event, seat: WorkerSlot) -> None:
+    async def _forward_stop(self, stop: asyncio.Event, worker: WorkerSlot) -> None:
         await stop.wait()
         with suppress(Exception):
-            seat.actor.halt.remote(self._key)
+            worker.actor.halt.remote(self._key)
 
 
 @asynccontextmanager
@@ -126,24 +124,25 @@ async def open_executor(pool: Pool, loaded: LoadedPolicy) -> AsyncIterator[RayEx
         executor.close()
 
 
-async def _call(seat: WorkerSlot, method: str, *arguments: Any, **keys: Any) -> Any:
+async def _call(worker: WorkerSlot, method: str, *arguments: Any, **keys: Any) -> Any:
     try:
-        return await outcome(getattr(seat.actor, method).remote(*arguments, **keys))
+        return await outcome(getattr(worker.actor, method).remote(*arguments, **keys))
     except RayTaskError as error:
         if isinstance(error.cause, ShiftwatchError) and method == "prepare":
             raise WorkError(str(error.cause)) from None
         raise WorkerLost(f"a Ray worker failed: {one_line(repr(error.cause))}") from None
     except Exception as error:
-        seat.up = False
+        worker.up = False
         raise WorkerLost(f"a Ray worker was lost: {type(error).__name__}") from None
 
 
 def _publish(loaded: LoadedPolicy) -> Any:
-    """Its guests take their code along, since workers cannot import a file beside the policy."""
+    """Put a policy in Ray's object store. The user's code goes along, since workers cannot import a
+    file that lies beside the policy."""
     try:
-        return ray.put(replace(loaded, queue_secret=None))  # only the plan reads the queue
+        return ray.put(replace(loaded, queue_secret=None))  # Only the plan reads the queue.
     except Exception as error:
         raise WorkError(
             f"cannot send the policy to Ray ({one_line(str(error))}); check the cluster, and "
-            "install any scorers of your own on its workers"
+            "install your scorers on its workers"
         ) from None

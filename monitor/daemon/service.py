@@ -34,7 +34,7 @@ from monitor.isolation.guests import Hosts
 from monitor.metrics.collector import DaemonFigures
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy, load_policies
-from monitor.rounds.stages.bet import new_test
+from monitor.policy.testing import new_test
 from monitor.store import views
 from monitor.store.database import Database, StoreError
 
@@ -131,7 +131,7 @@ class Daemon:
             leads=leader is not None,
             store_errors=self.database.errors,
             missed={name: self.missed[name] for name in self.names} if leader else {},
-            workers=sum(seat.up for seat in leader.pool.seats) if leader and leader.pool else None,
+            workers=sum(w.up for w in leader.pool.workers) if leader and leader.pool else None,
             waiting=leader.admission.waiting if leader else 0,
             running=leader.admission.running if leader else 0,
             behind=bool(leader and leader.admission.behind),

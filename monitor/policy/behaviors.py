@@ -1,4 +1,4 @@
-"""Building a behavior's scorer, and checking that it fits the rest of the policy."""
+"""This module builds a behavior's scorer, and checks that it fits the rest of the policy."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,23 +20,23 @@ from monitor.scorers.registry import BUILTIN, scorer_of
 def build_scorer(
     file: PolicyFile, index: int, prompts: Sequence[Prompt], hosts: Hosts | None = None
 ) -> Scorer:
-    """With `hosts`, a scorer of the user's is built in a child process."""
+    """Build the scorer of the behavior at `index`. With `hosts`, a user's runs in a child
+    process."""
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
     if hosts and behavior.scorer not in BUILTIN:
         deadline = file.policy.schedule.deadline
         scorer: Scorer = hosted_scorer(hosts, document, place, behavior, prompts, deadline)
     else:
         scorer = scorer_of(document, place, behavior)
-    for key, problem in _misfits(
-        file.policy, with_epsilon(behavior, scorer, file.policy), scorer, prompts
-    ):
+    behavior = with_epsilon(behavior, scorer, file.policy)
+    for key, problem in _misfits(file.policy, behavior, scorer, prompts):
         raise document.error((*place, key), problem)
     return scorer
 
 
 def with_epsilon(behavior: Behavior, scorer: Scorer, policy: Policy) -> Behavior:
-    """Give a behavior that names no epsilon its scorer's. The paper's method has a scale of its
-    own, on which no default is known."""
+    """Give a behavior that names no epsilon its scorer's default. The paper's method uses another
+    scale, on which no default is known."""
     if "epsilon" in behavior.model_fields_set or policy.method == "paper":
         return behavior
     return behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
@@ -45,6 +45,7 @@ def with_epsilon(behavior: Behavior, scorer: Scorer, policy: Policy) -> Behavior
 def _misfits(
     policy: Policy, behavior: Behavior, scorer: Scorer, prompts: Sequence[Prompt]
 ) -> Iterator[tuple[str, str]]:
+    """Yield the key and the problem for each way in which a behavior does not fit its policy."""
     name = behavior.scorer
     if scorer.vector and (behavior.bins or behavior.direction != "any"):
         yield "bins" if behavior.bins else "direction", "does not apply to a vector; remove it"
@@ -76,16 +77,16 @@ def _misfits(
             yield "scorer", f"api {spec.api} gives no log-probabilities; use the scorer `text`"
         if isinstance(scorer, TokensPerSecond) and isinstance(spec, HttpSpec):
             yield "scorer", "api http counts no tokens; use `first_token` and `latency`"
-    mine = [prompt for prompt in prompts if scorer.applies_to(prompt)]
+    applicable = [prompt for prompt in prompts if scorer.applies_to(prompt)]
     if policy.mode:
         return
-    if not mine and any(map(scorer.has_tags, prompts)):
+    if not applicable and any(map(scorer.has_tags, prompts)):
         lacking = "text, and the log has only" if scorer.needs_expected else "a log with"
         yield "scorer", f"{name} needs {lacking} tool calls; remove this behavior"
-    elif not mine:
+    elif not applicable:
         tags = {tag for prompt in prompts for tag in prompt.tags}
         yield "tags", f"no prompt has these tags; {suggest(scorer.tags[0], tags)}"
-    for prompt in mine:
+    for prompt in applicable:
         if problem := scorer.problem_with(prompt):
             yield "scorer", f"the prompt {one_line(prompt.id or prompt.text, 60)!r} {problem}"
 

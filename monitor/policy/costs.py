@@ -1,4 +1,4 @@
-"""What a day of a policy costs, from a few replies."""
+"""This module estimates the tokens and dollars of a policy's calls from a few replies."""
 
 import json
 import math
@@ -13,11 +13,11 @@ from monitor.config.endpoint import LiveSpec, RemoteSpec
 from monitor.domain.messages import Prompt
 
 STRATA = 8
-_ERRORS = 2.0
+_STANDARD_ERRORS = 2.0
 
 
 class Stratum(NamedTuple):
-    """A prompt that stands for that `share` of all, whose mean length is `length`."""
+    """One prompt stands for a `share` of all prompts, whose mean length is `length`."""
 
     prompt: Prompt
     share: float
@@ -30,7 +30,7 @@ class Range(NamedTuple):
     high: float
 
     def times(self, factor: float) -> "Range":
-        return Range(*(factor * own for own in self))
+        return Range(*(factor * value for value in self))
 
 
 def length_of(prompt: Prompt) -> int:
@@ -38,71 +38,76 @@ def length_of(prompt: Prompt) -> int:
 
 
 def strata(prompts: Sequence[Prompt]) -> list[Stratum]:
-    """A few long prompts can hold most of the tokens, so strata go by both number and length."""
+    """Return a few prompts that stand for all. A few long prompts can hold most of the tokens, so
+    the strata are even in a mix of number and length."""
     ordered = sorted(prompts, key=lambda prompt: (length_of(prompt), prompt.key))
     ordered *= math.ceil(STRATA / len(ordered))
     lengths = np.array([length_of(prompt) + 1 for prompt in ordered])
     mass = np.cumsum(lengths / lengths.sum() + 1 / len(lengths))
     cuts = np.searchsorted(mass, 2 * np.arange(1, STRATA) / STRATA, side="right")
-    parts = (own for own in np.split(np.arange(len(ordered)), cuts) if len(own))
+    parts = (part for part in np.split(np.arange(len(ordered)), cuts) if len(part))
     return [
-        Stratum(ordered[own[len(own) // 2]], len(own) / len(ordered), lengths[own].mean() - 1)
-        for own in parts
+        Stratum(ordered[part[len(part) // 2]], len(part) / len(ordered), lengths[part].mean() - 1)
+        for part in parts
     ]
 
 
 def tokens_per_call(answered: Sequence[tuple[Stratum, int, int]]) -> tuple[Range, Range]:
-    """Prompt and completion tokens, from each stratum's. The first follow a prompt's length, and
-    so are moved along a fitted line to the stratum's mean length."""
-    shares = np.array([own.share for own, _, _ in answered])
-    lengths = np.array([length_of(own.prompt) for own, _, _ in answered], float)
+    """Return the ranges of prompt and completion tokens, from those of each stratum. Prompt tokens
+    follow a prompt's length, and so are moved along a fitted line to the stratum's mean length."""
+    shares = np.array([stratum.share for stratum, _, _ in answered])
+    lengths = np.array([length_of(stratum.prompt) for stratum, _, _ in answered], float)
     read, written = np.array([tokens for _, *tokens in answered], float).T
     slope = max(np.polyfit(lengths, read, 1)[0], 0.0) if np.ptp(lengths) else 0.0
-    moved = read + slope * ([own.length for own, _, _ in answered] - lengths)
+    moved = read + slope * ([stratum.length for stratum, _, _ in answered] - lengths)
     return _range(moved, read - slope * lengths, shares), _range(written, written, shares)
 
 
 def _range(values: np.ndarray, noise: np.ndarray, shares: np.ndarray) -> Range:
     shares = shares / shares.sum()
     mean, spread = float(shares @ values), math.sqrt(shares @ (noise - shares @ noise) ** 2)
-    margin = _ERRORS * spread * math.sqrt(shares @ shares * len(shares) / max(len(shares) - 1, 1))
+    margin = (
+        _STANDARD_ERRORS
+        * spread
+        * math.sqrt(shares @ shares * len(shares) / max(len(shares) - 1, 1))
+    )
     return Range(max(mean - margin, float(values.min())), mean, mean + margin)
 
 
 def token_prices(spec: LiveSpec, reported: str | None = None) -> dict[str, float]:
-    """What a `prompt` and a `completion` token cost, in dollars. Empty if that is not known."""
+    """Return the dollars for a `prompt` token and a `completion` token, or nothing if unknown."""
     none, some = Range(0, 0, 0), Range(1000, 1000, 1000)
-    found = {"prompt": (some, none), "completion": (none, some)}
-    priced = {kind: dollars_per_call(spec, reported, *tokens) for kind, tokens in found.items()}
-    return {kind: own[0].mean / some.mean for kind, own in priced.items() if own}
+    usages = {"prompt": (some, none), "completion": (none, some)}
+    priced = {kind: dollars_per_call(spec, reported, *tokens) for kind, tokens in usages.items()}
+    return {kind: price[0].mean / some.mean for kind, price in priced.items() if price}
 
 
 def dollars_per_call(
     spec: LiveSpec, reported: str | None, read: Range, written: Range
 ) -> tuple[Range, str] | None:
-    """With the source of the price. `reported` is the model's name according to the server."""
+    """Return a call's price and where it comes from. `reported` is the server's name for the
+    model."""
     if price := spec.price:
-        own = (
-            (x * price.input + y * price.output) / 1e6 for x, y in zip(read, written, strict=True)
-        )
-        return Range(*own), "the endpoint's `price`"
+        both = zip(read, written, strict=True)
+        dollars = ((x * price.input + y * price.output) / 1e6 for x, y in both)
+        return Range(*dollars), "the endpoint's `price`"
     if not isinstance(spec, RemoteSpec):
         return None
     tokens = tuple((round(x), round(y)) for x, y in zip(read, written, strict=True))
-    return _listed(spec.url, (getattr(spec, "model", None), reported), tokens)
+    return _list_price(spec.url, (getattr(spec, "model", None), reported), tokens)
 
 
 @lru_cache(256)
-def _listed(
+def _list_price(
     address: str, models: tuple[str | None, ...], tokens: tuple[tuple[int, int], ...]
 ) -> tuple[Range, str] | None:
-    from genai_prices import Usage, calc_price  # its list comes with the package
+    from genai_prices import Usage, calc_price  # The price list comes with the package.
 
     usages = [Usage(input_tokens=x, output_tokens=y) for x, y in tokens]
-    for url in (address, None):  # a gateway has an address of its own
+    for url in (address, None):  # A gateway's address names no provider.
         for model in filter(None, models):
             with suppress(LookupError):
-                found = [calc_price(usage, model, provider_api_url=url) for usage in usages]
-                source = f"{found[0].provider.name}'s list price for {found[0].model.id}"
-                return Range(*(float(own.total_price) for own in found)), source
+                prices = [calc_price(usage, model, provider_api_url=url) for usage in usages]
+                source = f"{prices[0].provider.name}'s list price for {prices[0].model.id}"
+                return Range(*(float(price.total_price) for price in prices)), source
     return None

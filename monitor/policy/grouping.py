@@ -1,4 +1,4 @@
-"""Which prompts each test looks at, and so which tests a pair may feed."""
+"""This module knows which prompts each test looks at, and so which tests a pair may feed."""
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
@@ -14,6 +14,7 @@ from monitor.scorers.base import Scorer
 from monitor.store.lasting import Members
 
 Fed = dict[str, tuple[str | None, ...]]
+"""A pair feeds these groups of each behavior. None stands for the behavior's overall test."""
 NO_TOOL = "no tool"
 _NO_GROUPS: dict[str | None, str] = {
     "tag": "none of this behavior's prompts has a tag; add `tags` to them, or use `by: topic`",
@@ -23,25 +24,25 @@ _NO_GROUPS: dict[str | None, str] = {
 
 
 def in_order(prompts: Iterable[Prompt]) -> list[Prompt]:
-    """An order that does not depend on the file's."""
+    """Return the prompts in an order that does not depend on the file's."""
     return sorted(prompts, key=attrgetter("key"))
 
 
 class Grouper:
-    """It sorts a policy's prompts into groups. Behaviors that ask for the same groups share them,
-    since clustering is slow."""
+    """A grouper sorts a policy's prompts into groups. Behaviors that ask for the same groups share
+    them, since clustering is slow."""
 
     def __init__(self, prompts: Sequence[Prompt], privacy: Privacy) -> None:
         self._prompts, self._named = prompts, privacy.open
-        self._known: dict[Hashable, Members] = {}
+        self._cache: dict[Hashable, Members] = {}
 
     def members(self, behavior: Behavior, scorer: Scorer) -> Members:
-        mine = {i: p for i, p in enumerate(in_order(self._prompts)) if scorer.applies_to(p)}
-        if (key := (behavior.by, behavior.topics, tuple(mine))) not in self._known:
-            self._known[key] = self._find(behavior, mine)
-        return self._known[key]
+        prompts = {i: p for i, p in enumerate(in_order(self._prompts)) if scorer.applies_to(p)}
+        if (key := (behavior.by, behavior.topics, tuple(prompts))) not in self._cache:
+            self._cache[key] = self._sort_into_groups(behavior, prompts)
+        return self._cache[key]
 
-    def _find(self, behavior: Behavior, prompts: Mapping[int, Prompt]) -> Members:
+    def _sort_into_groups(self, behavior: Behavior, prompts: Mapping[int, Prompt]) -> Members:
         members = defaultdict(list)
         for place, names in zip(prompts, self._labels(behavior, [*prompts.values()]), strict=False):
             for name in set(map(printable, filter(str.strip, names))):
@@ -65,8 +66,8 @@ class Grouper:
         rest = [prompt for prompt, names in zip(prompts, tools, strict=True) if not names]
         if len(rest) == len(prompts):
             return ()
-        found = iter(self._topics(rest, behavior.topics) if behavior.topics else ())
-        return (names or [next(found, NO_TOOL)] for names in tools)
+        other_topics = iter(self._topics(rest, behavior.topics) if behavior.topics else ())
+        return (names or [next(other_topics, NO_TOOL)] for names in tools)
 
     def _topics(self, prompts: Sequence[Prompt], count: int) -> list[str]:
         if 2 * count > len(prompts):
@@ -80,7 +81,7 @@ def logged_tools(prompt: Prompt) -> set[str]:
 
 
 class PromptSets:
-    """The prompts of each of a policy's tests. A test is named as `label` does it."""
+    """`PromptSets` holds the prompts of each of a policy's tests, under the test's `label`."""
 
     def __init__(
         self,
@@ -91,7 +92,7 @@ class PromptSets:
         ordered, self._scorers = in_order(prompts), scorers
         self._pools: dict[str, Sequence[Prompt]] = {EVERY_PROMPT: ordered}
         self._groups: dict[str, defaultdict[str, dict[str, None]]] = {}
-        self._inner: dict[str, set[str]] = {}
+        self._contained: dict[str, set[str]] = {}
         for name, scorer in scorers.items():
             self._pools[name] = list(filter(scorer.applies_to, ordered))
             self._groups[name] = defaultdict(dict)
@@ -101,33 +102,35 @@ class PromptSets:
                     self._groups[name][ordered[place].key][group] = None
 
     def widest(self, test: str) -> str:
-        """The name of the set that a follow-up for that test draws from."""
-        whole = len(self._pools[test]) == len(self._pools[EVERY_PROMPT])
-        return EVERY_PROMPT if whole else test
+        """Return the name of the set that a follow-up for that test draws from."""
+        has_all = len(self._pools[test]) == len(self._pools[EVERY_PROMPT])
+        return EVERY_PROMPT if has_all else test
 
     def pool(self, name: str) -> Sequence[Prompt]:
         return self._pools[name]
 
     def fed(self, prompt: Prompt, drawn_from: str | None) -> Fed:
-        """Return the tests that a prompt feeds, which was drawn evenly from that set, or from all
-        in a scheduled round.
+        """Return the tests that a prompt feeds. It was drawn evenly from the set `drawn_from`, or
+        from all prompts if that is None.
 
         A draw is even over a test's prompts only if all of those lie within the set. Any other test
-        would see the part of its prompts that was singled out, and is not fed.
+        would see just the part of its prompts that was singled out, and so is not fed.
         """
-        within, found = self._within(drawn_from), Fed()
+        within, fed = self._within(drawn_from), Fed()
         for name, scorer in self._scorers.items():
-            whole = () if drawn_from and scorer.per_round else (None,)
-            tests = (*whole, *self._groups[name].get(prompt.key, ()))
-            found[name] = tuple(test for test in tests if label(name, test) in within)
-        return {name: tests for name, tests in found.items() if tests != (None,)}
+            overall = () if drawn_from and scorer.per_round else (None,)
+            tests = (*overall, *self._groups[name].get(prompt.key, ()))
+            fed[name] = tuple(test for test in tests if label(name, test) in within)
+        return {name: tests for name, tests in fed.items() if tests != (None,)}
 
     def _within(self, drawn_from: str | None) -> Container[str]:
         """Return the tests whose prompts all lie within that set."""
         if drawn_from is None or drawn_from == EVERY_PROMPT:
             return self._pools
-        if drawn_from not in self._inner:
+        if drawn_from not in self._contained:
             keys = {prompt.key for prompt in self._pools[drawn_from]}
             pools = self._pools.items()
-            self._inner[drawn_from] = {t for t, pool in pools if all(p.key in keys for p in pool)}
-        return self._inner[drawn_from]
+            self._contained[drawn_from] = {
+                t for t, pool in pools if all(p.key in keys for p in pool)
+            }
+        return self._contained[drawn_from]

@@ -1,4 +1,4 @@
-"""The keys and addresses that a policy needs from its environment."""
+"""This module checks that the environment has the API keys and URLs that a policy needs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +12,14 @@ from monitor.policy.loaded import LoadedPolicy, load_policy
 
 
 def remotes(loaded: LoadedPolicy) -> dict[Place, RemoteSpec]:
-    """The sides and judges that are reached over HTTP."""
+    """Return the sides and judges that are reached over HTTP, by their place in the policy."""
     specs: dict[Place, object] = {(side,): spec for side, spec in loaded.live.items()}
     specs |= {("behaviors", i): s.helper() for i, s in enumerate(loaded.scorers.values())}
     return {place: spec for place, spec in specs.items() if isinstance(spec, RemoteSpec)}
 
 
 def missing_secrets(loaded: LoadedPolicy, *, routes: bool = True) -> list[str]:
-    """A message for each key or URL that this environment lacks."""
+    """Return a message for each key or URL that the environment lacks."""
     readers: dict[Place, Callable[[], object]] = {
         place: spec.secrets for place, spec in remotes(loaded).items()
     }
@@ -40,6 +40,6 @@ def require_secrets(loaded: LoadedPolicy, *, routes: bool = False) -> None:
 
 
 def load_to_ask(path: Path) -> LoadedPolicy:
-    """A policy whose endpoints have their keys."""
+    """Load a policy, and check that its endpoints have their keys."""
     require_secrets(loaded := load_policy(path))
     return loaded

@@ -1,4 +1,4 @@
-"""A policy with its prompts read and its scorers built."""
+"""Loading a policy reads its prompts, builds its scorers and finds its groups."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ from monitor.domain.status import Epoch
 from monitor.endpoints.function import hosted_function
 from monitor.isolation.guests import Guest, Hosts
 from monitor.policy.behaviors import build_scorer, with_epsilon
-from monitor.policy.grouping import Grouper, PromptSets
+from monitor.policy.grouping import Grouper
 from monitor.policy.prompt_sets import PromptSet, read_prompts
 from monitor.policy.request_checks import require_sendable
 from monitor.scorers.base import Scorer
@@ -28,12 +28,19 @@ from monitor.store.lasting import Members
 
 @dataclass(frozen=True)
 class LoadedPolicy:
-    """`name` is what the store knows it by. With `fleet_alpha`, its epochs draw on that. `code` has
-    the Python files that lie beside the policy, as they were when read. `groups` is by
-    behavior, and `default_epsilons` names those that have their scorer's. `notes` tell of a log's
-    rows that were left out, and `unread` of settings in rows that are not sent. `queue_secret`
-    seals queued traffic whose text must stay out of the store. `guests` are its scorers and
-    functions that live in child processes."""
+    """A loaded policy is ready to run.
+
+    Attributes:
+        name: The name in the store, which differs from the policy's during a gate.
+        fleet_alpha: The alpha that all policies share, if they do.
+        code: The user's Python files, as they were when the policy was read.
+        groups: Each behavior's groups, with their prompts.
+        default_epsilons: The behaviors that take their scorer's default epsilon.
+        notes: Messages about rows of a log that were left out.
+        unread: The settings that rows have, and that are not sent.
+        queue_secret: The secret that encrypts queued traffic whose text is private.
+        guests: The user's scorers and functions that run in child processes.
+    """
 
     name: str
     policy: Policy
@@ -58,7 +65,7 @@ class LoadedPolicy:
         return any(scorer.reads_text for scorer in self.scorers.values())
 
     def generation(self, side: Side) -> Generation:
-        """What a live side is asked with."""
+        """Return the settings with which a live side is asked."""
         generation = self.policy.generation.under(self.live[side].generation)
         top = max(scorer.logprobs_needed() for scorer in self.scorers.values())
         if top > (generation.top_logprobs or 0):
@@ -71,33 +78,17 @@ class LoadedPolicy:
 
     @cached_property
     def requests(self) -> dict[str, list[Prompt]]:
-        """Return its prompts by their `request_key`."""
-        found = defaultdict(list)
+        """Return the prompts by their `request_key`."""
+        by_key = defaultdict(list)
         for prompt in self.prompts:
-            found[prompt.request_key].append(prompt)
-        return dict(found)
-
-    @cached_property
-    def former_digest(self) -> str:
-        """`prompts_digest` as storage format 0001 has it, in which a row's settings went unread."""
-        if not any(prompt.settings for prompt in self.prompts):
-            return self.prompts_digest
-        return digest(sorted(prompt.without_settings().key for prompt in self.prompts))
+            by_key[prompt.request_key].append(prompt)
+        return dict(by_key)
 
     @cached_property
     def identities(self) -> dict[str, Mapping[str, Any]]:
-        """What each scorer says that it is. It is asked once, so the answer cannot wander."""
+        """Return what defines each scorer. A scorer is asked only once, so the answer cannot
+        change."""
         return {name: scorer.identity() for name, scorer in self.scorers.items()}
-
-    @cached_property
-    def sets(self) -> dict[str, PromptSets]:
-        """Where rounds keep these for each other, since they follow from the stored groups."""
-        return {}
-
-    @cached_property
-    def hashes(self) -> dict[str, str]:
-        """Where rounds keep its fingerprint for each other."""
-        return {}
 
     def seed(self, epoch: Epoch) -> int:
         return epoch.seed if self.policy.seed is None else self.policy.seed
@@ -106,8 +97,8 @@ class LoadedPolicy:
 def load_policy(
     path: Path, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
 ) -> LoadedPolicy:
-    """Policies that are loaded with the same `shared` hold a prompt file in memory once. With
-    `hosts`, the user's code is imported and run in child processes, and never in this one."""
+    """Load a policy file. Policies that are loaded with the same `shared` hold a prompt file in
+    memory once. With `hosts`, the user's code runs in child processes, and never in this one."""
     document = read_document(path)
     host_function = partial(hosted_function, hosts, path) if hosts else None
     file = policy_in(replace(document, host_function=host_function))
@@ -142,12 +133,12 @@ def build_policy(
     if not hosts and (functions or any(":" in behavior.scorer for behavior in policy.behaviors)):
         code = user_modules.sources(folder)
     groups, grouper = dict[str, Members](), Grouper(prompts, policy.privacy)
-    for index, own in enumerate(policy.behaviors):
-        if own.by and policy.mode:
-            groups[own.name] = {tag: [] for tag in policy.groups_of(own)}
-        elif own.by:
+    for index, behavior in enumerate(policy.behaviors):
+        if behavior.by and policy.mode:
+            groups[behavior.name] = {tag: [] for tag in policy.groups_of(behavior)}
+        elif behavior.by:
             with document.at("behaviors", index, "by"):
-                groups[own.name] = grouper.members(own, scorers[own.name])
+                groups[behavior.name] = grouper.members(behavior, scorers[behavior.name])
     return LoadedPolicy(
         policy.name,
         policy,
@@ -164,7 +155,7 @@ def build_policy(
 
 
 def load_policies(paths: Iterable[Path], hosts: Hosts | None = None) -> list[LoadedPolicy]:
-    """All of the policies, or one error that lists every bad file."""
+    """Load all the policies, or raise one error that lists every bad file."""
     policies: dict[str, LoadedPolicy] = {}
     shared: dict[str, PromptSet] = {}
     problems = []
@@ -177,7 +168,7 @@ def load_policies(paths: Iterable[Path], hosts: Hosts | None = None) -> list[Loa
                 raise loaded.document.error(("name",), problem)
         except InputError as error:
             problems.append(str(error))
-        except Exception as error:  # such as from a method of a user's scorer
+        except Exception as error:  # A method of a user's scorer may raise anything.
             problems.append(f"{path}: {explain(error, 'reading it')}")
     if problems:
         raise InputError("\n".join(problems))

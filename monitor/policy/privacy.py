@@ -1,4 +1,4 @@
-"""A round's result without the text that its policy keeps private."""
+"""This module removes the text that a policy keeps private, before anything is stored."""
 
 from dataclasses import replace
 
@@ -10,18 +10,19 @@ from monitor.store.conclusion import Conclusion
 
 
 def redact(result: Conclusion, privacy: Privacy) -> Conclusion:
-    """Alerts are stored, so what stays out of the store stays out of them. Servers' error
-    messages go too, since they may quote a reply."""
+    """Return a round's conclusion without private text. Alerts are stored too, so they lose their
+    examples. Servers' error messages go as well, since they may quote a reply."""
     if privacy.open:
         return result
     alerts = [replace(a, evidence={**a.evidence, "examples": []}) for a in result.alerts]
     health = replace(result.health, error=without_detail(result.health.error))
-    bare = (_bare_pair(own, posted=result.queue is not None) for own in result.bets.pairs)
+    bare = (_bare_pair(pair, posted=result.queue is not None) for pair in result.bets.pairs)
     bets = result.bets if privacy.text_in_store else replace(result.bets, pairs=list(bare))
     return replace(result, alerts=alerts, health=health, bets=bets)
 
 
 def unlogged(prompt: Prompt) -> Prompt:
+    """Return a prompt without the reply that it got in a log."""
     return replace(prompt, expected=prompt.labels, logged=None) if prompt.logged else prompt
 
 
@@ -30,7 +31,8 @@ def without_text(row: PostedRow) -> PostedRow:
 
 
 def _bare_pair(pair: Pair, *, posted: bool) -> Pair:
-    """A policy's own prompts are no secret. Those of traffic are its users' text."""
+    """Remove a pair's replies. Its prompts go only if they were `posted`, and so are users'
+    text."""
     return replace(
         pair,
         prompt=_withheld(pair.prompt) if posted else unlogged(pair.prompt),

@@ -1,4 +1,4 @@
-"""Reading a policy's prompts, and what looks wrong about them."""
+"""This module reads a policy's prompts, and warns of those that look wrong."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -26,8 +26,8 @@ _THINNEST = 0.001
 
 
 class PromptSet(NamedTuple):
-    """`notes` tell of a file's rows that were left out. `unread` names settings that rows have, and
-    that no prompt carries."""
+    """`notes` are messages about rows that were left out. `unread` names the settings that rows
+    have, and that are not sent."""
 
     prompts: tuple[Prompt, ...]
     notes: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class PromptSet(NamedTuple):
 
 
 def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False) -> PromptSet:
-    """With `unanswered`, a log's rows need no replies."""
+    """Read the prompts of a source. With `unanswered`, a log's rows need no replies."""
     if source.logged:
         log = log_of(source, folder, unanswered=unanswered)
         log.require_prompts(str(folder / source.path) if source.path else "the list")
@@ -58,7 +58,7 @@ def read_prompts(source: PromptSource, folder: Path, *, unanswered: bool = False
 
 
 def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> ConversationLog:
-    """A log that would give too many prompts is sampled, whether or not the policy says so."""
+    """Read a log. If it would give too many prompts, it is sampled, whatever the policy says."""
     layout, name = log_layout(source.columns, source.encoding), source.path or "the list"
     options = {"every_turn": source.every_turn, "unanswered": unanswered}
     with ExitStack() as stack:
@@ -85,21 +85,22 @@ def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> C
 
 
 def doubts(prompts: Sequence[Prompt], *, offers_tools: bool) -> Iterator[str]:
-    """Unless a side `offers_tools` itself, it has only those of the prompt."""
+    """Yield warnings about prompts. A side that `offers_tools` needs none from the prompt."""
 
-    def some(found: Sequence[Prompt]) -> str:
-        first = one_line(found[0].id or last_turn(found[0]), 40)
-        return f"in {len(found):,} of {len(prompts):,} prompts, such as {first!r},"
+    def how_many(affected: Sequence[Prompt]) -> str:
+        first = one_line(affected[0].id or last_turn(affected[0]), 40)
+        return f"in {len(affected):,} of {len(prompts):,} prompts, such as {first!r},"
 
-    if ended := [own for own in prompts if own.messages[-1]["role"] == "assistant"]:
+    if ended := [prompt for prompt in prompts if prompt.messages[-1]["role"] == "assistant"]:
         yield (
-            f"{some(ended)} the last turn is the assistant's, and is sent too; if it is a logged "
-            "reply, write `prompts: {path: FILE, logged: true}`"
+            f"{how_many(ended)} the last turn is the assistant's, and is sent too; if it is a "
+            "logged reply, write `prompts: {path: FILE, logged: true}`"
         )
-    bare = [own for own in prompts if own.logged and own.logged.tool_calls and not own.tools]
+    calling = (prompt for prompt in prompts if prompt.logged and prompt.logged.tool_calls)
+    bare = [prompt for prompt in calling if not prompt.tools]
     if bare and not offers_tools:
         yield (
-            f"{some(bare)} the logged reply calls a tool, but no `tools` are offered. Neither side "
-            "can make that call, so a wrong one goes unseen; log the tools too, or put them in "
-            "each endpoint's `body`"
+            f"{how_many(bare)} the logged reply calls a tool, but no `tools` are offered. Neither "
+            "side can make that call, so a wrong one goes unseen; log the tools too, or put them "
+            "in each endpoint's `body`"
         )

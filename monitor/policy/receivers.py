@@ -1,7 +1,8 @@
-"""Reaching a policy's receivers; also a removed one's, to tell them that its alerts are resolved.
+"""This module opens a policy's alert routes. A removed policy's routes are opened once more, to
+tell them that its alerts are resolved.
 
-A URL that is written in a policy may be a secret, so it is never stored. Such a route can be
-reached only while another policy names the same receiver.
+A URL that is written in a policy may be a secret, so it is never stored. After the policy is
+removed, such a route can be reached only while another policy names the same URL.
 """
 
 from collections.abc import Iterable, Mapping
@@ -21,15 +22,15 @@ _ROUTE: TypeAdapter[RouteSpec] = TypeAdapter(RouteSpec)
 
 
 def notifiers(loaded: LoadedPolicy) -> dict[str, Notifier]:
-    found = {}
+    opened = {}
     for index, name in enumerate(loaded.policy.route_names()):
         with loaded.document.at("alerts", index):
-            found[name] = open_notifier(loaded.policy.alerts[index])
-    return found
+            opened[name] = open_notifier(loaded.policy.alerts[index])
+    return opened
 
 
 def describe(policy: Policy) -> Mapping[str, Any]:
-    """By route: its settings without the URL, and for a written URL a hash."""
+    """Return what is stored of each route: its settings, and a hash in place of its URL."""
     return {
         name: {
             "settings": route.model_dump(mode="json", exclude={"url"}, exclude_unset=True),
@@ -40,14 +41,14 @@ def describe(policy: Policy) -> Mapping[str, Any]:
 
 
 def reopen(name: str, stored: Mapping[str, Any], others: Iterable[Policy]) -> dict[str, Notifier]:
-    """The routes out of `describe` that can still be reached."""
+    """Open those of the routes that `describe` stored which can still be reached."""
     urls = {_hash(name, route.url): route.url for other in others for route in other.alerts}
-    found = {}
-    for route, known in stored.items():
-        with suppress(KeyError, ValueError):  # the URL is not known, or a variable is gone too
-            url = {"url": urls[known["url"]]} if known["url"] else {}
-            found[route] = open_notifier(_ROUTE.validate_python(known["settings"] | url))
-    return found
+    opened = {}
+    for route, description in stored.items():
+        with suppress(KeyError, ValueError):  # The URL may be unknown, or its variable gone.
+            url = {"url": urls[description["url"]]} if description["url"] else {}
+            opened[route] = open_notifier(_ROUTE.validate_python(description["settings"] | url))
+    return opened
 
 
 def _hash(policy: str, url: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Whether each endpoint can be asked each prompt as it is written."""
+"""This module checks that each endpoint's API can send each prompt as it is written."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -15,7 +15,7 @@ from monitor.endpoints.factory import written
 from monitor.endpoints.http.streams import MISSHAPEN
 
 _PLAIN = Prompt.of("")
-# Where an API has the fields that a row's setting goes into.
+# A row's setting goes into one of these fields, depending on the API.
 _FIELDS = {
     "response_format": ("response_format", "format", "responseMimeType", "responseJsonSchema"),
     "tool_choice": ("tool_choice", "functionCallingConfig"),
@@ -29,11 +29,12 @@ def require_sendable(
     generation: Generation,
     prompts: Sequence[Prompt] = (),
 ) -> None:
-    """`place` is the endpoint's. Prompts of mere text are all alike to an API."""
-    if isinstance(spec, PythonSpec):  # it is given the prompt itself
+    """Raise an error at the endpoint's `place` if it cannot send one of the prompts. Prompts of
+    plain text are all alike to an API, so only one of them is tried."""
+    if isinstance(spec, PythonSpec):  # A function is given the prompt itself.
         return
     has_tools = not isinstance(spec, ProviderSpec) or "tools" in spec.body
-    for prompt in [_PLAIN, *filter(_has_more, prompts)]:
+    for prompt in [_PLAIN, *filter(_is_more_than_text, prompts)]:
         try:
             if prompt.tool_choice and not (prompt.tools or has_tools):
                 raise Inexpressible("a tool_choice without tools", "add `tools`, or remove it")
@@ -42,10 +43,8 @@ def require_sendable(
         except Inexpressible as error:
             what, fix = error.what, error.fix
         except MISSHAPEN as error:
-            what, fix = (
-                "a part or a tool call of an unknown shape",
-                "write it as OpenAI's chat API does",
-            )
+            what = "a part or a tool call of an unknown shape"
+            fix = "write it as OpenAI's chat API does"
             what += f" (it lacks {error})" if isinstance(error, KeyError) else ""
         name = one_line(prompt.id or last_turn(prompt), 60)
         where = "" if prompt is _PLAIN else f", as the prompt {name!r} needs"
@@ -53,28 +52,28 @@ def require_sendable(
         raise document.error(place, f"api {spec.api}{mode} cannot send {what}{where}; {fix}")
 
 
-def _has_more(prompt: Prompt) -> bool:
+def _is_more_than_text(prompt: Prompt) -> bool:
     if prompt.tools or prompt.settings:
         return True
     return any(
-        len(own) > 2 or own["role"] == "tool" or not isinstance(own.get("content"), str)
-        for own in prompt.messages
+        len(turn) > 2 or turn["role"] == "tool" or not isinstance(turn.get("content"), str)
+        for turn in prompt.messages
     )
 
 
 def unsent_settings(
     policy: Policy, prompts: Sequence[Prompt], unread: Set[str]
 ) -> Iterator[tuple[Place, str]]:
-    """Warnings of settings that are `unread`, or that are given twice."""
+    """Yield warnings about settings that rows have but that are not sent, or are given twice."""
     shared = policy.generation.model_dump(mode="json", exclude_none=True)
     given = {key for spec in policy.live.values() for key in _keys(getattr(spec, "body", {}))}
     if names := sorted(unread - given - shared.keys()):
         fix = "put it in a row's `generation` if that has such a key, or in each endpoint's `body`"
         yield ("prompts",), f"some rows have {', '.join(names)}, which is not sent; {fix}"
     of = f"of {len(prompts):,} prompts"
-    own, differing = Counter[str](), Counter[str]()
+    in_rows, differing = Counter[str](), Counter[str]()
     for prompt in prompts:
-        own.update([*prompt.settings, *(generation := prompt.generation or {})])
+        in_rows.update([*prompt.settings, *(generation := prompt.generation or {})])
         differing.update(k for k, v in generation.items() if shared.get(k, v) != v)
     for name, count in differing.items():
         if any(name not in spec.generation.model_fields_set for spec in policy.live.values()):
@@ -82,7 +81,7 @@ def unsent_settings(
             yield ("generation", name), f"is replaced by a row's own in {count:,} {of}; {fix}"
     for side, spec in policy.live.items():
         body = set(_keys(getattr(spec, "body", {})))
-        for name, count in own.items():
+        for name, count in in_rows.items():
             problem = (
                 f"replaces a row's own {name} in {count:,} {of}; if that is not meant, remove it"
             )

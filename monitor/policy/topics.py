@@ -1,4 +1,4 @@
-"""Clustering prompts by their words, with no model."""
+"""This module clusters prompts into topics by their words, with no model."""
 
 import math
 from collections.abc import Sequence
@@ -21,19 +21,19 @@ def usual_count(prompts: int) -> int:
 
 
 def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str]:
-    """Each prompt's topic, or nothing if no words tell them apart. Unless they are `named`, topics
-    are numbered, and so give away no text."""
+    """Return each prompt's topic, or nothing if no words tell the prompts apart. Unless they are
+    `named`, topics are numbered, and so give away no text."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     if not (weighed := weigh([wording(prompt.text, prompt.logged) for prompt in prompts])):
         return []
     weights, terms = weighed
     clusters = cluster_of(weights, count)
-    plain = np.isin(terms, list(ENGLISH_STOP_WORDS))
+    stop_words = np.isin(terms, list(ENGLISH_STOP_WORDS))
     names: dict[int, str] = {}
     for number, cluster in enumerate(np.argsort(-np.bincount(clusters), kind="stable"), 1):
         if (inside := clusters == cluster).any() and not inside.all():
-            name = " ".join(terms[_telling(weights, inside, plain)])
+            name = " ".join(terms[_typical_words(weights, inside, stop_words)])
             fits = named and name and name not in names.values()
             names[cluster] = name if fits else f"topic {number}"
     return [names[cluster] for cluster in clusters] if names else []
@@ -41,15 +41,15 @@ def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str
 
 def wording(request: str, logged: Reply | None) -> str:
     """Return the text that shows what a prompt is about. A logged reply often shows it best."""
-    said = [logged.text[:_CHARS], *(call.name for call in logged.tool_calls)] if logged else []
-    return " ".join([request[-_CHARS:], *said])
+    reply = [logged.text[:_CHARS], *(call.name for call in logged.tool_calls)] if logged else []
+    return " ".join([request[-_CHARS:], *reply])
 
 
 def weigh(texts: Sequence[str]) -> tuple[Array, Array] | None:
     """Return each text's weight for each word, and the words. Return None if no word is of use."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    # A word of one prompt links none, and a word of most, as from a system prompt, parts none.
+    # A word of one prompt links it to no other, and a word of most prompts tells none apart.
     vectorizer = TfidfVectorizer(analyzer=_terms, min_df=2, max_df=0.8, sublinear_tf=True)
     try:
         return vectorizer.fit_transform(texts), vectorizer.get_feature_names_out()
@@ -62,7 +62,7 @@ def _terms(text: str) -> list[str]:
 
 
 def cluster_of(weights: Array, count: int) -> Array:
-    """Ward's method, on the directions in which the prompts' words vary most."""
+    """Cluster by Ward's method, in the directions in which the prompts' words vary most."""
     from scipy.cluster.hierarchy import fcluster, ward
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
@@ -75,11 +75,11 @@ def cluster_of(weights: Array, count: int) -> Array:
     return np.r_[fitted, kinds[(points[_FITTED:] @ centers.T).argmax(axis=1)]]
 
 
-def _telling(weights: Array, inside: Array, plain: Array) -> Array:
-    """Return the words that weigh most in the cluster, beyond what they do elsewhere. So a kind
-    that is split in two has its word in both names. `plain` ones come last."""
+def _typical_words(weights: Array, inside: Array, stop_words: Array) -> Array:
+    """Return the words that weigh most in a cluster, beyond what they weigh elsewhere. So a subject
+    that is split in two has its word in both names. Stop words come last."""
     within, without = (np.asarray(weights[part].mean(axis=0))[0] for part in (inside, ~inside))
     shared = np.asarray((weights[inside] > 0).sum(axis=0))[0] > 1
-    worth = shared * (within - without) / (1 + 20 * plain)
+    worth = shared * (within - without) / (1 + 20 * stop_words)
     best = np.argsort(-worth, kind="stable")[:_NAME_WORDS]
     return best[worth[best] > 0]

@@ -1,4 +1,4 @@
-"""Noticing a gateway that answers from its cache."""
+"""The cache guard notices a gateway that answers from its cache."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -6,27 +6,29 @@ from hashlib import blake2b
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply
 
 MEMORY = 4096
-_HASH = 8
+_HASH_BYTES = 8
 REPLAYED = Failure("dropped", "cached", "a reply with this id came before; turn the cache off")
 
 
 class CacheGuard:
-    """A reply that comes again, with the same id, is not fresh evidence.
+    """A reply that comes again with the same id is not fresh evidence, so the guard drops it.
 
-    Some servers give every reply one id. An id that turns up for two prompts, or with two texts,
-    shows that, and ends the check.
+    Some servers give every reply the same id. An id that turns up for two prompts, or with two
+    texts, shows such a server, and turns the guard off.
     """
 
     def __init__(self) -> None:
-        # Each id's hash and then its content's, newest last: a fleet keeps thousands of these.
+        # A fleet keeps thousands of guards, so entries are packed: the hash of an id, then that of
+        # its content, with the newest last.
         self._seen = bytearray()
         self._ids_differ = True
 
     def sees(self, replies: Iterable[Reply]) -> bool:
-        """Whether it would notice if these came again."""
+        """Return whether the guard would notice if these replies came again."""
         return self._ids_differ and all(reply.id for reply in replies)
 
     def check(self, prompt: Prompt, outcome: Outcome) -> Outcome:
+        """Remember a reply, and return it. Return `REPLAYED` instead if it came before."""
         if not (isinstance(outcome, Reply) and outcome.id and self._ids_differ):
             return outcome
         key = _hash(outcome.id)
@@ -40,4 +42,4 @@ class CacheGuard:
 
 
 def _hash(value: object) -> bytes:
-    return blake2b(ascii(value).encode(), digest_size=_HASH).digest()
+    return blake2b(ascii(value).encode(), digest_size=_HASH_BYTES).digest()

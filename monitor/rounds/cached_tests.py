@@ -1,8 +1,8 @@
-"""Tests that stay in memory between rounds, since restoring one costs more than a round's bets.
+"""Tests stay in memory between rounds, since restoring one costs more than a round's bets.
 
-The store remains the only truth. A test is handed out only for the very bytes that it saved, and
-the very settings that it was built with. So one that is ahead of the store or behind it, as after a
-failed commit, a trial or another daemon's round, is never used.
+The store remains the only truth. A cached test is used only if the stored state has the very bytes
+that it saved, and its settings are the same. So a test that is ahead of the store or behind it, as
+after a failed commit, a trial round or another daemon's round, is never used.
 """
 
 import random
@@ -12,29 +12,29 @@ if TYPE_CHECKING:
     from monitor.betting.policy_test import PolicyTest
 
 MAX_BEHAVIORS = 512
-"""Of all kept tests together. With a full window, each holds about a third of a megabyte."""
+"""The cache holds this many behaviors in all. Each takes up to a third of a megabyte."""
 
 
-class _Kept(NamedTuple):
+class _CachedTest(NamedTuple):
     test: "PolicyTest"
     settings: object
     state: bytes
 
 
-# Threads share this without a lock: each use of it is one step of the interpreter.
-_kept: dict[str, _Kept] = {}
-_chance = random.Random(0)
+# Threads share the cache without a lock, since each use of it is one step of the interpreter.
+_cache: dict[str, _CachedTest] = {}
+_rng = random.Random(0)
 
 
 def take(policy: str, settings: object, state: bytes | None) -> "PolicyTest | None":
-    """It is the caller's alone, so bets that fail half-way leave nothing here."""
-    own = _kept.pop(policy, None)
-    return own.test if own and (own.settings, own.state) == (settings, state) else None
+    """Remove and return the cached test, so that a failed bet cannot corrupt the cache."""
+    cached = _cache.pop(policy, None)
+    return cached.test if cached and (cached.settings, cached.state) == (settings, state) else None
 
 
 def keep(policy: str, settings: object, state: bytes, test: "PolicyTest") -> None:
-    """`state` is what the test has just saved. The caller must not use it again."""
-    _kept[policy] = _Kept(test, settings, state)
-    while sum(len(own.test.behaviors) for own in _kept.copy().values()) > MAX_BEHAVIORS:
-        # Policies take turns, so the one that has waited longest is the next to be needed.
-        _kept.pop(_chance.choice([policy, *_kept.copy()]), None)
+    """Cache a test that has just saved `state`. The caller must not use the test again."""
+    _cache[policy] = _CachedTest(test, settings, state)
+    while sum(len(cached.test.behaviors) for cached in _cache.copy().values()) > MAX_BEHAVIORS:
+        # Eviction is random because policies take turns: the oldest test is needed next.
+        _cache.pop(_rng.choice([policy, *_cache.copy()]), None)

@@ -1,55 +1,71 @@
-"""Who runs the costly stages of a round. They never touch the store, and so run as well on another
-machine."""
+"""An executor runs the costly stages of a round: ask, score and bet. They never touch the store,
+and so can run in this process or, with `monitor.cluster`, on another machine."""
 
 import asyncio
 import importlib
 import threading
-from functools import partial
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Protocol
 
 from monitor.domain.threads import within
 from monitor.isolation.guests import LOAD_SECONDS
 from monitor.policy.loaded import LoadedPolicy
+from monitor.policy.testing import PolicyTestFactory
 from monitor.rounds.cache_guard import CacheGuard
 from monitor.rounds.records import Asked, Drawn, Plan, Scored
 from monitor.rounds.scoring import load_scorers
-from monitor.rounds.sides import Sides
-from monitor.rounds.stages import ask, bet, score
+from monitor.rounds.sides import Sides, open_sides
+from monitor.rounds.sources import source_of
+from monitor.rounds.stages.ask import ask
+from monitor.rounds.stages.bet import bet
+from monitor.rounds.stages.score import score
 from monitor.scorers.hosted import overrides
 from monitor.store.conclusion import RoundBets
 
-_has_torch = threading.Event()
+_torch_imported = threading.Event()
 
 
 class Executor(Protocol):
-    """Any stage may raise WorkerLost. Another ShiftwatchError means that no call was made."""
+    """Any stage may raise `WorkerLost`. Any other `ShiftwatchError` means that no call was made."""
 
     guards: tuple[CacheGuard, ...]
-    primed: bool
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked: ...
 
     async def score(self, plan: Plan, asked: Asked) -> Scored: ...
 
-    async def bet(self, plan: Plan, graded: Scored) -> RoundBets: ...
+    async def bet(self, plan: Plan, scored: Scored) -> RoundBets: ...
 
 
 class LocalExecutor:
     def __init__(self, loaded: LoadedPolicy, sides: Sides) -> None:
-        self._loaded, self._sides = loaded, sides
-        self.score, self.bet = partial(score.score, loaded), partial(bet.bet, loaded)
+        self._loaded, self._sides, self.guards = loaded, sides, sides.guards
+        self.source = source_of(loaded)
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
         if drawn.prompts:
             await prepare(self._loaded, self._sides, scores=True)
-        return await ask.ask(self._loaded, self._sides, plan, drawn, stop)
+        return await ask(self.source, self._sides, plan, drawn, stop)
+
+    async def score(self, plan: Plan, asked: Asked) -> Scored:
+        return await score(self.source, plan, asked)
+
+    async def bet(self, plan: Plan, scored: Scored) -> RoundBets:
+        return await bet(self.source, PolicyTestFactory(self._loaded), plan, scored)
+
+
+@asynccontextmanager
+async def open_local_executor(loaded: LoadedPolicy) -> AsyncIterator[LocalExecutor]:
+    async with open_sides(loaded) as sides:
+        yield LocalExecutor(loaded, sides)
 
 
 async def prepare(loaded: LoadedPolicy, sides: Sides | None, *, scores: bool) -> None:
-    """Slow set-up, ahead of any paid call and of the round's clock."""
+    """Load the models and scorers, before any paid call and before the round's deadline runs."""
     work = [sides.prepare()] if sides else []
     loads = any(overrides(scorer, "load") for scorer in loaded.scorers.values())
-    if scores and (loads or not _has_torch.is_set()):
+    if scores and (loads or not _torch_imported.is_set()):
         work.append(load_scorers(loaded.scorers, first=_import_torch))
     seconds = max(loaded.policy.schedule.deadline, LOAD_SECONDS)
     await within(seconds, "loading the models and scorers", asyncio.gather(*work))
@@ -57,4 +73,4 @@ async def prepare(loaded: LoadedPolicy, sides: Sides | None, *, scores: bool) ->
 
 def _import_torch() -> None:
     importlib.import_module("monitor.betting.policy_test")
-    _has_torch.set()
+    _torch_imported.set()

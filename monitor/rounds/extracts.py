@@ -1,4 +1,5 @@
-"""Noting on each reply what its scores went by, so that examples can show it."""
+"""An extract is the part of a reply that its score went by, such as the final answer. Extracts are
+stored with replies, so that examples can show them."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from monitor.scorers.hosted import about_each, overrides
 
 MAX_CHARS = 200
 Slot = tuple[str, int, int]
-"""A behavior, the index of a pair, and a side."""
+"""A slot names one score by its behavior, the index of its pair, and its side."""
 
 
 def extracts(scorer: Scorer) -> bool:
@@ -21,19 +22,19 @@ def extracts(scorer: Scorer) -> bool:
 
 
 def extracted(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:
-    return _extracted(scorer, [Sample(prompt, reply)])[0]
+    return _extract_all(scorer, [Sample(prompt, reply)])[0]
 
 
-def _extracted(scorer: Scorer, samples: Sequence[Sample]) -> list[str | None]:
-    """It is only shown, so a scorer that fails at it costs no round."""
-    found = about_each(scorer, "extracted_from", samples)
-    return [text and shorten(well_formed(text), MAX_CHARS) for text in found]
+def _extract_all(scorer: Scorer, samples: Sequence[Sample]) -> list[str | None]:
+    """Return each sample's extract. Extracts are only shown, so a scorer's error gives None."""
+    texts = about_each(scorer, "extracted_from", samples)
+    return [text and shorten(well_formed(text), MAX_CHARS) for text in texts]
 
 
 def with_extracts(
     pairs: Sequence[Pair], scorers: Mapping[str, Scorer], blank: Container[Slot] = ()
 ) -> list[Pair]:
-    """No scorer reads a reply for which it is known to be `blank`."""
+    """Return the pairs with extracts on their replies. The slots in `blank` are skipped."""
     samples = {
         (row, side): Sample(pair.prompts[side], outcome)
         for row, pair in enumerate(pairs)
@@ -44,24 +45,24 @@ def with_extracts(
     for name, scorer in scorers.items():
         places = [place for place in samples if (name, *place) not in blank]
         places = [place for place in places if scorer.applies_to(samples[place].prompt)]
-        texts = _extracted(scorer, [samples[place] for place in places])
+        texts = _extract_all(scorer, [samples[place] for place in places])
         for place, text in zip(places, texts, strict=True):
             notes[place] += [] if text is None else [(name, text)]
 
-    def noted(row: int, side: int) -> Outcome:
+    def with_notes(row: int, side: int) -> Outcome:
         if (row, side) not in samples:
             return pairs[row].outcomes[side]
         reply, texts = samples[row, side].reply, tuple(notes[row, side])
         return reply if texts == reply.extracted else replace(reply, extracted=texts)
 
     return [
-        replace(pair, reference=noted(row, 0), candidate=noted(row, 1))
+        replace(pair, reference=with_notes(row, 0), candidate=with_notes(row, 1))
         for row, pair in enumerate(pairs)
     ]
 
 
 def blanks(scorers: Mapping[str, Scorer], scored: PairScores) -> set[Slot]:
-    """Where the score alone tells that there is nothing to show."""
+    """Return the slots whose score alone tells that there is nothing to extract."""
     return {
         (name, scored.rows[name][index], side)
         for name, scores in scored.scores.items()

@@ -1,4 +1,4 @@
-"""Putting a detected shift into figures, words and examples."""
+"""This module puts a detected shift into figures, words and examples."""
 
 import math
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ EXAMPLES = 3
 EXAMPLE_CHARS = 600
 MAX_PAIRS = 500
 """Figures come from at most this many of the newest pairs."""
-_LISTED = 4
-_ONE = {"pairs": "pair", "replies": "reply", "rounds": "round"}
+_MAX_LISTED = 4
+_SINGULAR = {"pairs": "pair", "replies": "reply", "rounds": "round"}
 _NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared", "blind")
 
 
@@ -51,8 +51,8 @@ class AlertExample(TypedDict):
 
 
 class Figures(TypedDict):
-    """The means and their change are there if any pair was compared. They are plain means of those
-    pairs, and so overstate a change that was found in them. An `estimate` does not."""
+    """The means and their change are present if any pair was compared. They are plain means of the
+    pairs in which the shift was found, and so overstate it. The `estimate` does not."""
 
     moved: Moved
     estimate: NotRequired[Estimate]
@@ -71,7 +71,7 @@ def shift_alert(
     now: float,
     before: Sequence[StoredPair] = (),
 ) -> Alert:
-    """`epoch` is as it was before the round."""
+    """Return the alert for a behavior that has fired. `epoch` is as it was before the round."""
     behavior, older = behavior.focused(), [row.pair for row in before]
     figures = describe(behavior, [row.pair for row in since[-MAX_PAIRS:]], before=older)
     evidence = {
@@ -98,16 +98,22 @@ def describe(
     examples: int = EXAMPLES,
     before: Sequence[Pair] = (),
 ) -> Figures:
-    """Both sides' means, which way the candidate moved, and the pairs that differ most. Against a
-    history, the reference is the candidate's own replies from `before`."""
+    """Return both sides' means, which way the candidate moved, and the pairs that differ most.
+    Against a history, the candidate's replies from `before` serve as the reference."""
     rows = scored(behavior.name, pairs)
     old, new = [x for x, _, _ in rows], [y for _, y, _ in rows]
     if behavior.history:
-        old, new = (_candidates(behavior, own) for own in (before, pairs))
+        old, new = (_candidate_scores(behavior, period) for period in (before, pairs))
     if not (old and new):
         return {"moved": "changed", "pairs_compared": 0, "examples": []}
     reference, candidate = mean(old), mean(new)
-    way = _way_apart(old, new) if behavior.history else 0 if behavior.vector else way_of(rows)
+    way = (
+        _unpaired_direction(old, new)
+        if behavior.history
+        else 0
+        if behavior.vector
+        else way_of(rows)
+    )
     return {
         "moved": MOVED[way],
         "mean_reference": reference,
@@ -119,16 +125,16 @@ def describe(
 
 
 def most_different(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> list[Pair]:
-    """For each prompt, its pair that differs most the way the behavior moved; largest first."""
+    """Return each prompt's pair that differs most in the direction of the shift, largest first."""
     return [pairs[index] for index in ranked(behavior.name, pairs)]
 
 
-def _candidates(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> list[float]:
+def _candidate_scores(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> list[float]:
     return [y for pair in pairs if (y := pair.scores[behavior.name][1]) is not None]
 
 
-def _way_apart(old: Sequence[float], new: Sequence[float]) -> int:
-    """As `way_of`, for scores that are not in pairs."""
+def _unpaired_direction(old: Sequence[float], new: Sequence[float]) -> int:
+    """Return 1 if unpaired scores have clearly risen, -1 if they have fallen, and otherwise 0."""
     unit = max(map(abs, [*old, *new])) or 1.0
     x, y = np.array(old) / unit, np.array(new) / unit
     gap, error = y.mean() - x.mean(), math.sqrt(x.var() / len(x) + y.var() / len(y))
@@ -136,7 +142,7 @@ def _way_apart(old: Sequence[float], new: Sequence[float]) -> int:
 
 
 def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool = False) -> str:
-    """For a shift that has no incident, such as one in a file."""
+    """Return a summary of a shift that has no incident, such as one in a file."""
     estimate, evidence, moved = figures.get("estimate"), behavior.evidence, figures["moved"]
     place, distance = story.where(behavior.group), evidence.distance_lower
     text = story.what_changed(
@@ -144,22 +150,24 @@ def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool 
     )
     if estimate and moved != "changed":
         text += f" {story.amount(estimate, of_reference)}."
-    one, own = _ONE.get(behavior.unit), "" if behavior.group is None else " of that group"
-    began = f"; it began near {one} {evidence.onset:,}" if evidence.onset else ""
-    return f"{text} Detected after {evidence.detected_at:,} {behavior.unit}{own}{began}."
+    unit, scope = _SINGULAR.get(behavior.unit), "" if behavior.group is None else " of that group"
+    began = f"; it began near {unit} {evidence.onset:,}" if evidence.onset else ""
+    return f"{text} Detected after {evidence.detected_at:,} {behavior.unit}{scope}{began}."
 
 
 def example(pair: Pair, behavior: BehaviorStatus) -> AlertExample:
     retried = (isinstance(reply, Reply) and reply.retried_losses for reply in pair.outcomes)
     notes = ["[after a retry] " if lost and behavior.scorer == "failed" else "" for lost in retried]
     old, new = reply_excerpts(*pair.outcomes, EXAMPLE_CHARS - max(map(len, notes)), behavior.name)
-    made = (r.tool_calls[:_LISTED] if isinstance(r, Reply) else () for r in pair.outcomes)
+    made = (r.tool_calls[:_MAX_LISTED] if isinstance(r, Reply) else () for r in pair.outcomes)
     both = zip_longest(*(map(call_text, calls) for calls in made), fillvalue="")
     calls = [excerpts(x, y, EXAMPLE_CHARS) for x, y in both]
     x, y = pair.scores[behavior.name]
-    found: AlertExample = {
+    fields: AlertExample = {
         "prompt": both_ends(last_turn(pair.prompt), EXAMPLE_CHARS),
-        "expected": [both_ends(own, EXAMPLE_CHARS) for own in pair.prompt.labels[:_LISTED]],
+        "expected": [
+            both_ends(answer, EXAMPLE_CHARS) for answer in pair.prompt.labels[:_MAX_LISTED]
+        ],
         "reference": notes[0] + old,
         "candidate": notes[1] + new,
         "reference_score": x,
@@ -170,7 +178,7 @@ def example(pair: Pair, behavior: BehaviorStatus) -> AlertExample:
         "candidate_calls": [call for _, call in calls if call],
     }
     if pair.candidate_prompt:
-        found["candidate_prompt"] = both_ends(last_turn(pair.candidate_prompt), EXAMPLE_CHARS)
+        fields["candidate_prompt"] = both_ends(last_turn(pair.candidate_prompt), EXAMPLE_CHARS)
     if logged := pair.prompt.logged:
-        found["logged"] = reply_excerpts(logged, pair.candidate, EXAMPLE_CHARS)[0]
-    return found
+        fields["logged"] = reply_excerpts(logged, pair.candidate, EXAMPLE_CHARS)[0]
+    return fields

@@ -1,10 +1,12 @@
-"""When to run an extra round, for which test, and how large.
+"""A follow-up is an extra round for a test whose recent replies look worse than usual. This module
+decides when one runs, for which test, and how large it is.
 
-All of this goes by committed pairs alone, and only chooses what is drawn next. So no setting here
-can affect the guarantee: they trade calls for time.
+A test's *suspicion* is the log of what its best recent run of bets has won. The decision goes by
+committed pairs alone, and only chooses what is drawn next. So no constant here can affect the
+guarantee: they trade calls for time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 from typing import NamedTuple
 
@@ -12,15 +14,16 @@ import numpy as np
 
 from monitor.domain.groups import label
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
-from monitor.policy.loaded import LoadedPolicy
+from monitor.scorers.base import Scorer
 
 SHARE = 0.015
 """Each scheduled pair earns this much credit, and each follow-up pair costs 1. The more credit
 there is, the less suspicion a follow-up needs. So a quiet policy spends about this share."""
 _CREDITS = (-512.0, -64.0, 0.0, 40.0)
-_WHOLE_BARS = (6.0, 3.5, 3.0, 2.0)
+# These are the suspicions that a follow-up needs at each of those credits.
+_OVERALL_BARS = (6.0, 3.5, 3.0, 2.0)
 _GROUP_BARS = (6.0, 3.5, 3.0, 1.0)
-_SMALLEST, _LARGEST = 8, 32
+_MIN_PAIRS, _MAX_PAIRS = 8, 32
 
 
 class Suspect(NamedTuple):
@@ -35,32 +38,35 @@ class Suspect(NamedTuple):
         return label(self.behavior, self.group)
 
 
-def suspects(loaded: LoadedPolicy, status: PolicyStatus, *, eager: bool) -> list[Suspect]:
-    """The most suspicious first. With `eager`, as in a gate, there is no credit to save."""
+def suspects(scorers: Mapping[str, Scorer], status: PolicyStatus, *, eager: bool) -> list[Suspect]:
+    """Return the tests that are due a follow-up, the most suspicious first. An `eager` caller,
+    such as a gate, has no later rounds to save credit for."""
     credit = _CREDITS[-1] if eager else status.vitals.credit
-    return sorted(_above(loaded, status, *bars(credit)), key=lambda own: -own.excess)
+    return sorted(_above_bars(scorers, status, *bars(credit)), key=lambda test: -test.excess)
 
 
 def bars(credit: float) -> tuple[float, float]:
-    """The suspicion beyond which a follow-up runs, for a whole and for a group."""
-    whole, group = (float(np.interp(credit, _CREDITS, own)) for own in (_WHOLE_BARS, _GROUP_BARS))
-    return whole, group
+    """Return the suspicion beyond which a follow-up runs, for an overall test and for a group."""
+    overall = float(np.interp(credit, _CREDITS, _OVERALL_BARS))
+    return overall, float(np.interp(credit, _CREDITS, _GROUP_BARS))
 
 
-def _above(
-    loaded: LoadedPolicy, status: PolicyStatus, whole_bar: float, group_bar: float
+def _above_bars(
+    scorers: Mapping[str, Scorer], status: PolicyStatus, overall_bar: float, group_bar: float
 ) -> Iterator[Suspect]:
     for behavior in status.epoch.behaviors:
-        if loaded.scorers[behavior.name].per_round:
+        if scorers[behavior.name].per_round:
             continue
-        firing = {i.number for i in status.incidents if not i.acknowledged_at}
-        quiet = {test.group for test in behavior.open if test.incident in firing or test.untestable}
+        firing = {incident.number for incident in status.incidents if not incident.acknowledged_at}
+        exempt = {
+            test.group for test in behavior.open if test.incident in firing or test.untestable
+        }
         broad = _is_broad(behavior)
         for group, standing in behavior.standings.items():
             suspicion = standing.rising if standing.shifted else standing.suspicion
-            excess = suspicion - (whole_bar if group is None else group_bar)
+            excess = suspicion - (overall_bar if group is None else group_bar)
             covered = broad and group is not None and not standing.shifted
-            if excess > 0 and group not in quiet and not covered:
+            if excess > 0 and group not in exempt and not covered:
                 yield Suspect(excess, behavior.name, group)
 
 
@@ -72,13 +78,14 @@ def _is_broad(behavior: BehaviorStatus) -> bool:
 
 
 def size(limit: int, vitals: Vitals) -> int:
-    """Short at first, since most suspicions fade at once. 0 if none may run now."""
+    """Return the pairs of the next follow-up, or 0 if none may run now. The first follow-ups are
+    short, since most suspicions fade at once."""
     if not vitals.may_follow or vitals.fault or vitals.unguarded:
         return 0
     left = limit - vitals.followed
-    return max(min(max(vitals.followed // 2, _SMALLEST), _LARGEST, left), 0)
+    return max(min(max(vitals.followed // 2, _MIN_PAIRS), _MAX_PAIRS, left), 0)
 
 
 def credit_after(vitals: Vitals, pairs: int) -> float:
-    """After a scheduled round. Between two of those the bars stay where they are."""
+    """Return the credit after a scheduled round. Between two such rounds it stays the same."""
     return min(max(vitals.credit + SHARE * pairs - vitals.followed, _CREDITS[0]), _CREDITS[-1])

@@ -1,6 +1,7 @@
-"""What each stage of a round hands to the next. The last two, `Bets` and `Conclusion`, are the
-store's."""
+"""Each stage of a round hands one of these records to the next. The last two, `RoundBets` and
+`Conclusion`, are in `store/conclusion.py`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -16,76 +17,81 @@ from monitor.rounds.scoring import Calls, PairScores
 from monitor.store.bank import BankEntry
 
 
-def copy_of(rng: np.random.Generator) -> np.random.Generator:
-    """In a fraction of the time of `deepcopy`."""
-    copy = np.random.default_rng(0)
-    copy.bit_generator.state = rng.bit_generator.state
-    return copy
-
-
 @dataclass(frozen=True)
 class Plan:
-    """`fresh` prompts are drawn now: for both sides, or for the bank if the reference is the past.
+    """A plan says what a round may ask, and what its bets start from.
 
-    `reserved` is booked before any call goes out, so a crash cannot make the budget forget it. With
-    a `probe`, one prompt is put to the sides that it names, and no reference is claimed. A
-    `follow_up` has the names of the sets that it draws from, among the `sets`. So has a gate's
-    round that is only for `clearing` groups. `histories` is the part of the test's state that
-    outlasts epochs. Traffic has a `cut`, and draws nothing.
+    Attributes:
+        state: The test's saved state. `histories` has the part that outlasts epochs.
+        fresh: How many prompts to draw.
+        claimed: The stored references that the round has taken from the bank.
+        selection: The rows of traffic that the round has chosen. Only their source reads it.
+        reserved: The cost that has been booked.
+        idle: Why no pair is due, if none is.
+        trial: In a trial round, the fault to try. Its one pair is never counted.
+        follow_up: The names of the `sets` to draw from, unless the round is a regular one.
+        for_groups: Whether a gate draws from those sets to pass them, and not out of suspicion.
+        deadline: The seconds that asking, each scorer and betting may take.
     """
 
     status: PolicyStatus
     state: bytes | None
     fresh: int = 0
-    claimed: list[BankEntry] = field(default_factory=list)
+    claimed: Sequence[BankEntry] = ()
+    selection: Selection | None = None
     reserved: Spend = field(default_factory=Spend)
     idle: Idle | None = None
-    probe: Fault | None = None
-    at: float = 0.0
+    trial: Fault | None = None
     follow_up: tuple[str, ...] = ()
-    clearing: bool = False
+    for_groups: bool = False
     sets: PromptSets | None = None
     histories: Mapping[str, bytes] = field(default_factory=dict)
-    cut: Selection | None = None
+    deadline: float = math.inf
+
+    @property
+    def period(self) -> int:
+        """Return the period of the round's pairs. Within one, each user of traffic counts once."""
+        return self.selection.period if self.selection else 0
 
     def light(self, *, state: bool = False) -> "Plan":
-        """For a stage that runs elsewhere, without the large parts that it does not need."""
-        plan = replace(
-            self, sets=None, cut=self.cut and Selection(why=self.cut.why, period=self.cut.period)
-        )
+        """Return the plan without its large parts, for a stage that runs on another machine."""
+        selection = self.selection and Selection(why=self.selection.why, period=self.period)
+        plan = replace(self, sets=None, selection=selection)
         return plan if state else replace(plan, state=None, histories={})
 
 
 @dataclass(frozen=True)
 class Drawn:
-    """
+    """`Drawn` holds the round's prompts.
+
     Attributes:
-        prompts: Those of the claimed references, then the fresh ones.
-        drawn_from: For each prompt, the set that a follow-up drew it from, or else None.
-        fed: For each prompt, the tests that its pair feeds, as a `Pair` has them.
+        prompts: The prompts of the claimed references, and then the fresh ones.
         rng: The round's randomness as this stage left it. The next stage draws from a copy.
-        posted: For traffic, the pairs of these prompts as far as they were posted.
+        drawn_from: For each prompt, the set that it came from, or None for all prompts.
+        fed: For each prompt, the tests that its pair will feed.
+        posted: The pairs of these prompts, as far as an application has posted them.
     """
 
     prompts: Sequence[Prompt]
-    drawn_from: Sequence[str | None]
     rng: np.random.Generator
-    fed: Sequence[Fed]
+    drawn_from: Sequence[str | None] = ()
+    fed: Sequence[Fed] = ()
     posted: Sequence[Pair] = ()
 
 
 @dataclass(frozen=True)
 class Asked:
-    """
+    """`Asked` holds the round's pairs.
+
     Attributes:
         calls: For each side that was asked, every prompt and its outcome.
-        empty: They give the test nothing of use; None if nothing was asked for the test.
+        empty: Whether the pairs give the test nothing, or None if nothing was asked for it.
         pairs: Every pair, in the order drawn.
-        admitted: Those to score. A probe's is only tried, and then forgotten.
-        attempted: Those that the scorer `failed` looks at, whatever becomes of them.
-        deposits: For the bank: new references, and those that were not used after all.
-        unguarded: Sides whose replies a cache could replay unseen; None if no reply came.
-        posted: As `calls`, for the sides that take traffic. Nobody has paid for these.
+        admitted: The pairs to score.
+        attempted: The pairs that the scorer `failed` looks at, whether or not they are admitted.
+        deposits: The references to bank: new ones, and claimed ones that went unused.
+        unguarded: The sides on which a cache could go unnoticed, or None if no reply came.
+        posted: The same as `calls` for the sides that are posted, which cost nothing.
     """
 
     rng: np.random.Generator
@@ -104,27 +110,34 @@ class BetInput(NamedTuple):
     scored: PairScores
 
     def unscored_shares(self) -> dict[str, float]:
-        """For each behavior that gave some replies no score, their share."""
+        """Return the share of unscored replies, for each behavior that has some."""
         rows, sides = self.scored.rows, 1 if self.pairs[0].alone else 2
-        return {
-            name: n / (sides * len(rows[name])) for name, n in self.scored.unscored.items() if n
-        }
+        counts = self.scored.unscored.items()
+        return {name: count / (sides * len(rows[name])) for name, count in counts if count}
 
 
 @dataclass(frozen=True)
 class Scored:
-    """
+    """`Scored` holds the round's scores.
+
     Attributes:
-        calls: Those that judges made.
-        unscored: By behavior, the replies that got no score.
-        batch: What is bet on.
-        trial: A probe's pair, to try the bets on and then forget.
-        looks: By behavior, what the round shows of whether its scorer can see.
+        calls: The calls that judges made.
+        unscored: For each behavior, how many replies got no score.
+        batch: The pairs and scores to bet on.
+        trial: A trial round's pair, which is bet on and then forgotten.
+        checks: For each behavior, what the round shows of whether its scorer can see a shift.
     """
 
     calls: Calls
-    setback: RoundFailure | None
+    failure: RoundFailure | None
     unscored: Mapping[str, int] = field(default_factory=dict)
     batch: BetInput | None = None
     trial: BetInput | None = None
-    looks: Mapping[str, Looks] = field(default_factory=dict)
+    checks: Mapping[str, Looks] = field(default_factory=dict)
+
+
+def copy_of(rng: np.random.Generator) -> np.random.Generator:
+    """Copy a generator, in a fraction of the time that `deepcopy` takes."""
+    copy = np.random.default_rng(0)
+    copy.bit_generator.state = rng.bit_generator.state
+    return copy

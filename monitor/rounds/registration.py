@@ -1,4 +1,4 @@
-"""Making the store ready for a policy's rounds, with settings that hold nothing secret."""
+"""Registering a policy makes the store ready for its rounds. No secret is stored."""
 
 import time
 from dataclasses import replace
@@ -7,29 +7,26 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from monitor.config.endpoint import RecordedSpec
 from monitor.config.policy import Policy
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import limit_key
-from monitor.policy import costs, receivers
-from monitor.policy.fingerprint import fingerprint, former_behaviors, former_fingerprints
+from monitor.policy import costs, legacy, receivers
+from monitor.policy import edits as editing
+from monitor.policy.fingerprint import fingerprint
 from monitor.policy.grouping import NO_TOOL, logged_tools
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds import edits as editing
-from monitor.rounds.legacy import upgraded
+from monitor.policy.testing import fresh_behaviors
 from monitor.rounds.sources import source_of
-from monitor.rounds.sources.recorded import baseline_source
-from monitor.rounds.stages.bet import fresh_behaviors
 from monitor.store import epochs, lasting, views
 from monitor.store.database import Database
 
-_KEPT = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
-# Free-form values, in which users do put credentials. Only their keys are shown.
+_SHOWN_KEYS = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
+# Users put credentials in these free-form values, so only their keys are shown.
 _OPAQUE = {"headers", "body", "request"}
 
 
 def register(database: Database, loaded: LoadedPolicy) -> str | None:
-    """Returns why a new epoch began, if one did."""
+    """Register a policy in a transaction. If that begins a new epoch, return why."""
     prepared = registration(loaded)
     with database.write(loaded.name) as connection:
         return enrol(connection, loaded, prepared, time.time())
@@ -42,19 +39,7 @@ def enrol(
     name = loaded.name
     status, edits = planned(connection, loaded, prepared)
     for edit in edits:
-        after = edit.after
-        lasting.keep_prompt_set(connection, name, after.prompt_set or "", edit.prompts)
-        if after.grouping:
-            lasting.keep_members(connection, name, after.grouping, edit.members)
-        if edit.carries_history and edit.before and after.history:
-            saved = lasting.read_histories(
-                connection, name, [edit.before.history or "", after.history]
-            )
-            if saved and after.history not in saved:  # or else an edit is undone
-                carried = editing.carried_history(
-                    edit, saved[edit.before.history or ""], edit.changed
-                )
-                lasting.save_histories(connection, name, {after.history: carried})
+        editing.store_edit(connection, name, edit)
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
         going_on = editing.going_on(status, prepared.behaviors, changed, edits)
         requests = loaded.requests.keys() if source_of(loaded).banks_candidate else set()
@@ -73,11 +58,11 @@ def enrol(
 def planned(
     connection: sa.Connection, loaded: LoadedPolicy, prepared: epochs.Registration
 ) -> tuple[PolicyStatus | None, list[editing.BehaviorEdit]]:
-    """Return a policy's stored status, if it has one, and what this experiment changes in it."""
+    """Return a policy's stored status, if it has one, and how the loaded policy differs from it."""
     status = next(iter(views.statuses(connection, [loaded.name])), None)
     if status and status.idle == "removed":
         status = epochs.put_back(connection, status)
-    status = status and upgraded(connection, loaded, status)
+    status = status and legacy.upgraded(connection, loaded, status)
     return status, editing.edits_of(connection, loaded, prepared.behaviors, status)
 
 
@@ -94,20 +79,14 @@ def registration(loaded: LoadedPolicy) -> epochs.Registration:
         policy.alpha,
         loaded.fleet_alpha,
         receivers.describe(policy),
-        former_fingerprints(loaded),
-        former_behaviors(loaded),
-        _renamed_banks(loaded),
+        legacy.former_fingerprints(loaded),
+        legacy.former_behaviors(loaded),
+        legacy.renamed_banks(loaded),
     )
 
 
-def _renamed_banks(loaded: LoadedPolicy) -> dict[str, str]:
-    if not isinstance(loaded.policy.reference, RecordedSpec):
-        return {}
-    return {baseline_source(loaded, loaded.former_digest): baseline_source(loaded)}
-
-
 def limits(loaded: LoadedPolicy) -> dict[str, float]:
-    """Settings that the metrics and pages show beside what has been used."""
+    """Return the limits that the metrics and pages show beside what has been used."""
     policy = loaded.policy
     budget, schedule = policy.budget, policy.schedule
     rounds = schedule.rounds_per_day()
@@ -121,8 +100,8 @@ def limits(loaded: LoadedPolicy) -> dict[str, float]:
 
 
 def _prices(loaded: LoadedPolicy) -> dict[str, float]:
-    """Judges are counted together, and priced as the first."""
-    judges = [("judge", spec) for own in loaded.scorers.values() if (spec := own.helper())]
+    """Return each side's token prices. All judges are counted together, and priced as the first."""
+    judges = [("judge", spec) for scorer in loaded.scorers.values() if (spec := scorer.helper())]
     return {
         f"price/{side}/{kind}": dollars
         for side, spec in [*loaded.live.items(), *judges[:1]]
@@ -131,7 +110,7 @@ def _prices(loaded: LoadedPolicy) -> dict[str, float]:
 
 
 def public_settings(policy: Policy) -> dict[str, Any]:
-    settings = policy.model_dump(mode="json", include=_KEPT, exclude_unset=True)
+    settings = policy.model_dump(mode="json", include=_SHOWN_KEYS, exclude_unset=True)
     settings["prompts"] = policy.prompts.path or "written in the policy"
     if policy.mode:
         settings["prompts"] = f"live traffic ({policy.mode})"

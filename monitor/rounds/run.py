@@ -1,8 +1,14 @@
-"""One round: plan, draw, ask, score, bet, conclude, commit.
+"""A round asks both sides some prompts, and updates the policy's test with their replies.
 
-A round starts from committed state, and uses what an earlier one left in memory only if it equals
-that. So a round that dies at any point has not happened, and one that has committed cannot be
-counted again.
+    plan -> draw -> ask -> score -> bet -> conclude -> commit
+
+`Rounds._run` calls these stages in order, and each has a file in `stages/`. A stage returns a
+frozen record from `records.py`, and changes none that it was given. Only the plan, the commit and
+the recall of incidents use the store.
+
+A round starts from committed state, and uses what an earlier round left in memory only if it equals
+that state. So a round that dies at any point has not happened, and a round that has committed
+cannot be counted again.
 """
 
 import asyncio
@@ -13,120 +19,121 @@ from functools import partial
 
 from monitor.domain.errors import WorkerLost
 from monitor.domain.messages import SIDES
+from monitor.domain.status import PolicyStatus
 from monitor.domain.threads import in_turn
+from monitor.policy.fingerprint import fingerprint
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds.executor import Executor, LocalExecutor
+from monitor.rounds.budget import DailyBudget
+from monitor.rounds.executor import Executor
 from monitor.rounds.records import Plan
-from monitor.rounds.sides import Sides
+from monitor.rounds.sources import source_of
 from monitor.rounds.stages.commit import commit
 from monitor.rounds.stages.conclude import abandon, conclude
-from monitor.rounds.stages.draw import sample
-from monitor.rounds.stages.plan import plan_clearing, plan_follow_up, plan_round
+from monitor.rounds.stages.draw import draw
+from monitor.rounds.stages.plan import Planner
 from monitor.rounds.stages.recall import Recalled, is_due, recall
 from monitor.store import views
 from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database
 
-ATTEMPTS = 3
-PRIMING_ROUNDS = 16
-Planner = Callable[[float], Plan | None]
+MAX_ATTEMPTS = 3
+PRIMING_ROUNDS, MAX_PRIMING_PAIRS = 16, 1000
+MakePlan = Callable[[float], Plan | None]
 
 
-async def run_round(
-    database: Database,
-    loaded: LoadedPolicy,
-    sides: Sides | Executor,
-    stop: asyncio.Event | None = None,
-    pairs: int | None = None,
-    *,
-    scheduled: bool = False,
-) -> Conclusion | None:
-    """What was committed, or None if the epoch has ended or the round was committed by another.
-    `stop` starts no more pairs. If the round is `scheduled`, the policy will have no data unless
-    another follows in time.
+class Rounds:
+    """`Rounds` runs the rounds of one registered policy, for the daemon and for a gate alike.
 
-    After a round that gave nothing, the next is a probe. If that goes well, a whole round follows
-    at once.
+    Each method returns what it committed. It returns None if no such round was due, if the epoch
+    has ended, or if another daemon committed the round first. Once `stop` is set, no further pair
+    starts.
     """
-    size = pairs or loaded.policy.schedule.pairs
-    planner = partial(plan_round, database, loaded, pairs=size)
-    first = await _round(database, loaded, sides, stop, planner, scheduled)
-    if not (first and first.health.probe) or first.health.empty or (stop and stop.is_set()):
-        return first
-    second = await _round(database, loaded, sides, stop, planner, scheduled)
-    return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
 
+    def __init__(
+        self,
+        database: Database,
+        loaded: LoadedPolicy,
+        executor: Executor,
+        stop: asyncio.Event | None = None,
+    ) -> None:
+        self._database, self._loaded, self._executor = database, loaded, executor
+        self._stop = stop or asyncio.Event()
+        self._source = source = source_of(loaded)
+        budget = DailyBudget(loaded, source.paid_calls)
+        self.planner = Planner(
+            database, source, budget, loaded.policy.schedule, fingerprint(loaded)
+        )
+        self._guards_primed = False
 
-async def run_follow_up(
-    database: Database,
-    loaded: LoadedPolicy,
-    sides: Sides | Executor,
-    stop: asyncio.Event | None = None,
-    gate_pairs: int | None = None,
-) -> Conclusion | None:
-    """One extra round for the most suspicious test. None if none is due."""
-    if not loaded.policy.schedule.follow_up:
-        return None
-    planner = partial(plan_follow_up, database, loaded, gate_pairs=gate_pairs)
-    return await _round(database, loaded, sides, stop, planner, False)
+    async def regular(
+        self, pairs: int | None = None, *, scheduled: bool = False
+    ) -> Conclusion | None:
+        """Run a round on all prompts. After a `scheduled` round, the policy will lack data unless
+        another follows in time.
 
+        If the last round gave the test nothing, this is a trial round of one pair. If the trial
+        goes well, a full round follows at once.
+        """
+        make_plan = partial(self.planner.regular, pairs=pairs)
+        first = await self._run(make_plan, scheduled)
+        if not (first and first.health.probe) or first.health.empty or self._stop.is_set():
+            return first
+        second = await self._run(make_plan, scheduled)
+        return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
 
-async def run_clearing(
-    database: Database,
-    loaded: LoadedPolicy,
-    sides: Sides | Executor,
-    groups: Sequence[str],
-    pairs: int,
-) -> Conclusion | None:
-    """Run a gate's round for the groups that are not cleared yet. Return None if none can run."""
-    planner = partial(plan_clearing, database, loaded, groups=groups, pairs=pairs)
-    return await _round(database, loaded, sides, None, planner, False)
+    async def follow_up(self, gate_pairs: int | None = None) -> Conclusion | None:
+        """Run an extra round for the most suspicious test. A gate has `gate_pairs` left."""
+        if not self._loaded.policy.schedule.follow_up:
+            return None
+        return await self._run(partial(self.planner.follow_up, gate_pairs=gate_pairs))
 
+    async def for_groups(self, groups: Sequence[str], pairs: int) -> Conclusion | None:
+        """Run a gate's round for groups that are not yet shown to be within tolerance."""
+        return await self._run(partial(self.planner.for_groups, groups=groups, pairs=pairs))
 
-async def _round(
-    database: Database,
-    loaded: LoadedPolicy,
-    sides: Sides | Executor,
-    stop: asyncio.Event | None,
-    planner: Planner,
-    scheduled: bool,
-    attempt: int = 1,
-) -> Conclusion | None:
-    """A round whose worker is lost is planned anew, so that its budget and references are not used
-    twice. Workers cannot commit, so one that finishes late changes nothing."""
-    executor = LocalExecutor(loaded, sides) if isinstance(sides, Sides) else sides
-    plan = await in_turn(partial(_plan, database, loaded, sides, planner))
-    if plan is None:
-        return None
-    try:
-        drawn = sample(loaded, plan)
-        asked = await executor.ask(plan, drawn, stop)
-        graded = await executor.score(plan, asked)
-        bets = await executor.bet(plan, graded)
-    except Exception as error:
-        if isinstance(error, WorkerLost) and attempt < ATTEMPTS:
-            return await _round(database, loaded, sides, stop, planner, scheduled, attempt + 1)
-        conclusion = abandon(loaded, plan, error, time.time())
-    else:
-        now, recalled = time.time(), Recalled()
-        if is_due(plan, bets):
-            recalled = await in_turn(partial(recall, database, plan, bets, now))
-        conclusion = conclude(loaded, plan, asked, graded, bets, recalled, now)
-    return await in_turn(partial(commit, database, loaded, conclusion, scheduled))
+    async def _run(
+        self, make_plan: MakePlan, scheduled: bool = False, attempt: int = 1
+    ) -> Conclusion | None:
+        database, source, executor = self._database, self._source, self._executor
+        policy = self._loaded.policy
+        plan = await in_turn(partial(self._plan, make_plan))
+        if plan is None:
+            return None
+        try:
+            drawn = draw(source, plan)
+            asked = await executor.ask(plan, drawn, self._stop)
+            scored = await executor.score(plan, asked)
+            bets = await executor.bet(plan, scored)
+        except Exception as error:
+            # A new plan keeps the budget and the references from being used twice. Workers cannot
+            # commit, so a lost one that finishes late changes nothing.
+            if isinstance(error, WorkerLost) and attempt < MAX_ATTEMPTS:
+                return await self._run(make_plan, scheduled, attempt + 1)
+            conclusion = abandon(source, policy.privacy, plan, error, time.time())
+        else:
+            now, recalled = time.time(), Recalled()
+            if is_due(plan, bets):
+                recalled = await in_turn(partial(recall, database, plan, bets, now))
+            conclusion = conclude(source, policy.privacy, plan, asked, scored, bets, recalled, now)
+        now = conclusion.finished_at
+        overdue_at = now + policy.patience(now) if scheduled else None
+        return await in_turn(
+            partial(commit, database, source, policy.health, conclusion, overdue_at)
+        )
 
+    def _plan(self, make_plan: MakePlan) -> Plan | None:
+        plan = make_plan(time.time())
+        if plan and not self._guards_primed:
+            self._prime_guards(plan.status)
+        return plan
 
-def _plan(
-    database: Database, loaded: LoadedPolicy, sides: Sides | Executor, planner: Planner
-) -> Plan | None:
-    """A process's first plan also shows its cache guards the replies from before it began."""
-    plan = planner(time.time())
-    if plan and not sides.primed:
-        count = min(PRIMING_ROUNDS * loaded.policy.schedule.pairs, 1000)
-        epoch, live = plan.status.epoch, list(map(SIDES.index, loaded.live))
-        with database.read() as connection:
-            latest = views.outcomes_after(connection, plan.status, epoch.pairs - count)
+    def _prime_guards(self, status: PolicyStatus) -> None:
+        """Show the cache guards the latest stored replies, so that a restart blinds none."""
+        count = min(PRIMING_ROUNDS * self._loaded.policy.schedule.pairs, MAX_PRIMING_PAIRS)
+        live = list(map(SIDES.index, self._source.live))
+        with self._database.read() as connection:
+            latest = views.outcomes_after(connection, status, status.epoch.pairs - count)
             for prompt, outcomes in latest:
                 for side in live:
-                    sides.guards[side].check(prompt, outcomes[side])
-        sides.primed = True
-    return plan
+                    self._executor.guards[side].check(prompt, outcomes[side])
+        self._guards_primed = True

@@ -1,4 +1,4 @@
-"""Scoring both sides of many pairs, blind to the side."""
+"""This module scores both sides of many pairs. A scorer never learns which side replied."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -22,12 +22,12 @@ Calls = list[tuple[Prompt, Outcome]]
 
 @dataclass(frozen=True)
 class PairScores:
-    """Per behavior.
+    """Each field holds one entry for each behavior.
 
     Attributes:
         rows: The indexes of the pairs that the behavior looks at.
-        scores: (rows, side) or (rows, side, dimensions); NaN for a lost or unscored reply, and
-            `TIE` where both sides failed alike.
+        scores: An array of (rows, side) or (rows, side, dimensions). It has NaN for a lost or
+            unscored reply, and `TIE` where both sides failed alike.
         errors: Why a scorer failed, which leaves all of its replies unscored.
     """
 
@@ -37,8 +37,8 @@ class PairScores:
     errors: dict[str, ShiftwatchError] = field(default_factory=dict)
 
 
-class _Counted:
-    """A judge's endpoint that notes its calls, which are paid for like any other."""
+class _CountingEndpoint:
+    """This wrapper of a judge's endpoint records its calls, which are paid for like any other."""
 
     def __init__(self, endpoint: Endpoint, calls: Calls) -> None:
         self.concurrency = endpoint.concurrency
@@ -74,37 +74,40 @@ async def score_pairs(
     rng: np.random.Generator,
     calls: Calls | None = None,
     deadline: float | None = None,
-    spare: bool = False,
+    keep_going: bool = False,
 ) -> PairScores:
-    """One shuffled batch, so that padding, order or a scorer's drift cannot favor a side.
+    """Score the replies in one shuffled batch, so that padding, order or a scorer's drift cannot
+    favor a side.
 
     The calls that judges make are added to `calls`. Each scorer has `deadline` seconds. With
-    `spare`, one that fails is noted in `errors`, and the others go on.
+    `keep_going`, a scorer that fails is recorded in `errors`, and the others go on.
     """
     scored, calls = PairScores(), [] if calls is None else calls
     for name, scorer in scorers.items():
-        rows = await _rows(name, scorer, pairs)
+        rows = await _rows_for(name, scorer, pairs)
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
-        mine = [pairs[row] for row in rows]
-        outcomes = [own for pair in mine for own in zip(pair.prompts, pair.outcomes, strict=True)]
+        chosen = [pairs[row] for row in rows]
+        outcomes = [
+            call for pair in chosen for call in zip(pair.prompts, pair.outcomes, strict=True)
+        ]
         replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
-        unread = {i for i, own in replies.items() if own.reply.textless and scorer.reads_text}
+        unread = {i for i, sample in replies.items() if sample.reply.textless and scorer.reads_text}
         slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
         try:
             if samples := [replies[slot] for slot in slots]:
                 flat[slots] = await score_samples(name, scorer, samples, calls, deadline)
         except ShiftwatchError as error:
-            if not spare:
+            if not keep_going:
                 raise
             scored.errors[name] = error
-        scored.unscored[name] = int(_mark_gaps(flat, mine)[slots].sum()) + len(unread)
+        scored.unscored[name] = int(_mark_gaps(flat, chosen)[slots].sum()) + len(unread)
         scored.rows[name], scored.scores[name] = rows, flat.reshape(len(rows), 2, *scorer.shape())
     return scored
 
 
-async def _rows(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[int]:
+async def _rows_for(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[int]:
     def find() -> list[int]:
         return [i for i, pair in enumerate(pairs) if pair.tests_of(name) and scorer.looks_at(pair)]
 
@@ -114,7 +117,7 @@ async def _rows(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[int]:
 
 
 def _mark_gaps(flat: Scores, pairs: Sequence[Pair]) -> NDArray[np.bool_]:
-    """Sets each score that is not finite to NaN or `TIE`. Returns where it set NaN."""
+    """Set each score that is not finite to NaN or `TIE`, and return where NaN was set."""
     missing = ~np.isfinite(flat).all(axis=tuple(range(1, flat.ndim)))
     alike = np.array([pair.tie or bool(pair.turned_down) for pair in pairs], dtype=bool)
     ties = np.repeat(alike & missing.reshape(-1, 2).all(axis=1), 2)
@@ -125,12 +128,14 @@ def _mark_gaps(flat: Scores, pairs: Sequence[Pair]) -> NDArray[np.bool_]:
 def with_scores(
     pairs: Sequence[Pair], rows: Mapping[str, Sequence[int]], scores: Mapping[str, Scores]
 ) -> list[Pair]:
-    """`scores[behavior]` is (rows, side)."""
-    own: list[dict[str, tuple[Score, Score]]] = [{} for _ in pairs]
+    """Return the pairs with their scores. `scores[behavior]` is an array of (rows, side)."""
+    by_pair: list[dict[str, tuple[Score, Score]]] = [{} for _ in pairs]
     for name, values in scores.items():
         for row, (x, y) in zip(rows[name], values, strict=True):
-            own[row][name] = (_kept(x), _kept(y))
-    return [replace(pair, scores=found) for pair, found in zip(pairs, own, strict=True)]
+            by_pair[row][name] = (_finite_or_none(x), _finite_or_none(y))
+    return [
+        replace(pair, scores=pair_scores) for pair, pair_scores in zip(pairs, by_pair, strict=True)
+    ]
 
 
 async def score_samples(
@@ -140,7 +145,7 @@ async def score_samples(
         async with asyncio.timeout(deadline) as limit, AsyncExitStack() as stack:
             helper = None
             if spec := scorer.helper():
-                helper = _Counted(open_endpoint(spec), calls)
+                helper = _CountingEndpoint(open_endpoint(spec), calls)
                 stack.push_async_callback(helper.aclose)
                 await helper.prepare()
             scores = await scorer.score_async(samples, helper)
@@ -154,5 +159,5 @@ async def score_samples(
         raise WorkError(f"the scorer of {name} failed: {one_line(repr(error))}") from error
 
 
-def _kept(score: float) -> Score:
+def _finite_or_none(score: float) -> Score:
     return float(score) if np.isfinite(score) else None

@@ -1,4 +1,4 @@
-"""What requests add to a policy's totals."""
+"""This module counts what requests add to a policy's totals."""
 
 import math
 import re
@@ -20,7 +20,7 @@ def calls_by_side(sides: Sides, pairs: Sequence[Pair]) -> dict[str, Calls]:
 
 
 def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:
-    """Prompt and completion tokens as reported, or else at four characters each."""
+    """Return the prompt and completion tokens as reported, or else at four characters each."""
     written = len(reply.text) + len(reply.reasoning or "")
     written += sum(len(call.name) + len(call.arguments) for call in reply.tool_calls)
     return (
@@ -30,11 +30,11 @@ def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:
 
 
 def tally(calls: Mapping[str, Calls]) -> Counter[str]:
-    """`spent/calls` leaves out dropped requests, for which no provider charges, and takes in
-    every attempt that was lost."""
+    """Return what each side's calls add to the totals. `spent/calls` includes every lost attempt,
+    and leaves out dropped requests, for which no provider charges."""
     counts: Counter[str] = Counter()
-    for side, own in calls.items():
-        for prompt, outcome in own:
+    for side, side_calls in calls.items():
+        for prompt, outcome in side_calls:
             counts[f"requests/{side}"] += isinstance(outcome, Reply) or outcome != NOT_ASKED
             turned_away = isinstance(outcome, Failure) and outcome.status in BUSY
             counts["spent/calls"] += (
@@ -62,13 +62,13 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
 
 
 def tally_posted(rows: Mapping[str, Calls]) -> dict[str, int]:
-    """Traffic is neither paid for nor timed here."""
-    kept = "requests/", "failures/", "replies/"
-    return {key: count for key, count in tally(rows).items() if key.startswith(kept)}
+    """Return what posted rows add to the totals. They are neither paid for nor timed here."""
+    counted = "requests/", "failures/", "replies/"
+    return {key: count for key, count in tally(rows).items() if key.startswith(counted)}
 
 
 def paid_calls(totals: Mapping[str, float], side: str) -> int:
-    """One side's part of `spent/calls`."""
+    """Return one side's part of `spent/calls`."""
     free = {f"failures/{side}/lost/{reason}" for reason in BUSY.values()}
     paid = f"replies/{side}/", f"failures/{side}/lost/", f"retried_losses/{side}"
     return int(sum(n for key, n in totals.items() if key.startswith(paid) and key not in free))
@@ -76,12 +76,14 @@ def paid_calls(totals: Mapping[str, float], side: str) -> int:
 
 def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> str | None:
     failures: dict[str, list[str]] = {}
-    for side, own in calls.items():
-        for _, outcome in own:
+    for side, side_calls in calls.items():
+        for _, outcome in side_calls:
             if isinstance(outcome, Failure):
                 failures.setdefault(f"{side}: {outcome.reason}", []).append(outcome.detail)
     # Pairs that were never asked are the effect of something else.
-    kinds = sorted(failures, key=lambda own: (own.endswith(NOT_ASKED.reason), -len(failures[own])))
+    kinds = sorted(
+        failures, key=lambda kind: (kind.endswith(NOT_ASKED.reason), -len(failures[kind]))
+    )
     if kinds and kinds[0].endswith(f": {NO_TWIN.reason}"):
         return shortages.no_twins(SIDES.index(kinds[0].partition(":")[0]))
     return f"{kinds[0]}: {failures[kinds[0]][0]}" if kinds else None

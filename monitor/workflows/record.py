@@ -11,9 +11,10 @@ from monitor.domain import story
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Failure, Side
 from monitor.endpoints.factory import open_endpoint
+from monitor.policy.fingerprint import baseline_of
+from monitor.policy.legacy import adopt_recordings
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sides import Sides, ask_pairs, draw
-from monitor.rounds.sources.recorded import adopt_recordings, baseline_of
 from monitor.rounds.tally import commonest_failure
 from monitor.store import bank, baselines, views
 from monitor.store.database import Database

@@ -11,9 +11,10 @@ from monitor.domain.errors import WorkerLost
 from monitor.domain.messages import Reply
 from monitor.incident.diagnoses import diagnose_alert
 from monitor.policy.loaded import load_policy
+from monitor.rounds.cache_guard import CacheGuard
 from monitor.rounds.executor import LocalExecutor
 from monitor.rounds.registration import register
-from monitor.rounds.run import run_round
+from monitor.rounds.run import Rounds
 from monitor.rounds.sides import open_sides
 from monitor.store import bank, incidents, rounds, schema
 from monitor.store.database import Database
@@ -66,7 +67,7 @@ def loaded(tmp_path, server):
 class Fickle:
     """An executor that runs `meanwhile` after each round's bets."""
 
-    primed, guards = True, ()
+    guards = CacheGuard(), CacheGuard()
 
     def __init__(self, loaded, meanwhile):
         self.loaded, self.meanwhile = loaded, meanwhile
@@ -79,8 +80,8 @@ class Fickle:
     async def score(self, plan, asked):
         return await self.local.score(plan, asked)
 
-    async def bet(self, plan, graded):
-        bets = await self.local.bet(plan, graded)
+    async def bet(self, plan, scored):
+        bets = await self.local.bet(plan, scored)
         await asyncio.to_thread(self.meanwhile)
         return bets
 
@@ -94,7 +95,7 @@ def test_a_lost_workers_round_is_retried_and_its_calls_stay_paid(database, loade
             raise WorkerLost("a worker was lost")
 
     register(database, loaded)
-    asyncio.run(run_round(database, loaded, Fickle(loaded, meanwhile)))
+    asyncio.run(Rounds(database, loaded, Fickle(loaded, meanwhile)).regular())
     status = status_of(database)
     assert (status.epoch.rounds, status.epoch.pairs) == (1, pairs)
     assert status.spend.calls == 32 * losses + 2 * pairs
@@ -103,13 +104,13 @@ def test_a_lost_workers_round_is_retried_and_its_calls_stay_paid(database, loade
 def test_a_round_that_finishes_late_is_not_counted(database, loaded):
     register(database, loaded)
     late = Fickle(loaded, lambda: play(database, loaded, 2))
-    assert asyncio.run(run_round(database, loaded, late)) is None
+    assert asyncio.run(Rounds(database, loaded, late).regular()) is None
     assert status_of(database).epoch.pairs == 32
 
 
 def test_a_deposed_leader_cannot_feed_the_epoch_of_a_changed_policy(database, loaded):
     register(database, replace(loaded, prompts=loaded.prompts[:5]))
-    assert asyncio.run(run_round(database, loaded, Fickle(loaded, list))) is None
+    assert asyncio.run(Rounds(database, loaded, Fickle(loaded, list)).regular()) is None
 
 
 def test_writers_side_by_side_lose_no_update_and_share_no_reference(database, loaded):

@@ -10,10 +10,9 @@ from monitor.datasets.pairs import PairFile
 from monitor.datasets.prompts import inline_prompts, load_prompts
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Failure, Prompt, Reply
-from monitor.policy.fingerprint import fingerprint
+from monitor.policy.fingerprint import baseline_source, fingerprint
 from monitor.policy.loaded import load_policy
 from monitor.rounds.registration import register
-from monitor.rounds.sources.recorded import baseline_source
 from monitor.store import bank, schema
 from monitor.workflows.check.preflight import warnings
 from tests.support import Answer, ask, completion, play, write_policy

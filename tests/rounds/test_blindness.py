@@ -131,7 +131,7 @@ def test_replies_that_hang_a_scorer_take_their_worst_case(database, own, impatie
 
 def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_path, monkeypatch):
     def bet(loaded, plan, *rest):
-        return real(loaded, plan, *rest) if plan.probe else 1 / 0
+        return real(loaded, plan, *rest) if plan.trial else 1 / 0
 
     real, fake = bets._update, server()
     monkeypatch.setattr(bets, "_update", bet)
@@ -141,7 +141,13 @@ def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "stage", ["stages.draw.draw", "sides.admit", "stages.score.score_pairs", "stages.bet._update"]
+    "stage",
+    [
+        "sources.prompted.draw",
+        "sources.prompted.admit",
+        "stages.score.score_pairs",
+        "stages.bet._update",
+    ],
 )
 def test_a_crash_in_any_stage(database, server, tmp_path, monkeypatch, stage):
     loaded = load_policy(write_policy(tmp_path, server(), server()))

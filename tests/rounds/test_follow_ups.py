@@ -7,7 +7,6 @@ import pytest
 from monitor.domain.messages import Prompt, Reply
 from monitor.policy.grouping import PromptSets, in_order
 from monitor.rounds import run as rounds
-from monitor.rounds.stages.plan import plan_follow_up
 from monitor.scorers.registry import find_scorer
 from monitor.store import epochs
 from tests.support.scripted import BY_TAG, CORRECT, MIDNIGHT, UNUSED, answering, never
@@ -82,10 +81,10 @@ def test_they_leave_the_budget_that_the_days_rounds_need(staged):
 def test_a_pause_stops_them(staged):
     stage = with_broken_tag(staged, **WARY)
     stage.play(9, until=lambda result: result.health.follow_up)
-    assert plan_follow_up(stage.database, stage.loaded, stage.now)
+    assert stage.runner.planner.follow_up(stage.now)
     with stage.database.write("bot") as connection:
         epochs.pause(connection, "bot", 60, stage.now)
-    assert not plan_follow_up(stage.database, stage.loaded, stage.now)
+    assert not stage.runner.planner.follow_up(stage.now)
 
 
 def test_one_that_dies_has_not_happened_and_the_next_process_goes_on(staged, monkeypatch):
@@ -94,10 +93,10 @@ def test_one_that_dies_has_not_happened_and_the_next_process_goes_on(staged, mon
     before = stage.status
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(rounds, "commit", lambda *_: 1 / 0)
-        asyncio.run(rounds.run_follow_up(stage.database, stage.loaded, stage.sides))
+        asyncio.run(stage.runner.follow_up())
     stage = with_broken_tag(staged, **WARY)
     assert stage.status.epoch == before.epoch
-    asyncio.run(rounds.run_follow_up(stage.database, stage.loaded, stage.sides))
+    asyncio.run(stage.runner.follow_up())
     assert stage.status.vitals.followed > before.vitals.followed
 
 

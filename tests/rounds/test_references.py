@@ -7,9 +7,8 @@ import pytest
 
 from monitor.domain.messages import outcome_from_json
 from monitor.policy.loaded import load_policy
-from monitor.rounds.stages.plan import plan_round
 from monitor.store import outbox, schema, views
-from tests.support import REJECTED, Answer, asked, completion, play, write_policy
+from tests.support import REJECTED, Answer, asked, completion, planner_of, play, write_policy
 
 pytestmark = pytest.mark.both_stores
 
@@ -77,7 +76,7 @@ def test_an_outage_uses_up_no_baseline(database, recorded):
 def test_a_crash_cannot_bring_a_reference_back(database, recorded):
     _, loaded, _ = recorded
     play(database, loaded, 0)
-    lost = plan_round(database, loaded, time.time(), 16).claimed
+    lost = planner_of(database, loaded).regular(time.time(), 16).claimed
     play(database, loaded, 4)
     assert not {entry.outcome for entry in lost} & {pair.reference for pair in stored(database)}
 
@@ -115,7 +114,7 @@ def test_a_daily_budget_of_calls_outlasts_a_crash(database, server, tmp_path, mo
     fake = server()
     loaded = load_policy(write_policy(tmp_path, fake, fake, budget={"calls": 75}))
     play(database, loaded)
-    plan_round(database, loaded, time.time(), 16)  # and dies, having perhaps made its calls
+    planner_of(database, loaded).regular(time.time(), 16)  # and dies, having perhaps made its calls
     status = play(database, loaded, 3)
     assert (len(fake.requests), status.spend.calls) == (42, 74)
     assert (status.idle, status.state) == ("budget_spent", "watching")

@@ -10,9 +10,9 @@ from alembic.migration import MigrationContext
 from monitor.domain.messages import Failure, Pair, Prompt, Reply
 from monitor.endpoints.http.limits import Account
 from monitor.policy.loaded import load_policy
+from monitor.policy.testing import new_test
 from monitor.rounds.scoring import score_pairs
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs
-from monitor.rounds.stages.bet import new_test
 from monitor.scorers.base import Scorer
 from monitor.store import epochs, outbox, rounds, schema, views
 from monitor.store.conclusion import Conclusion

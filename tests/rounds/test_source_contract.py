@@ -10,15 +10,14 @@ from pydantic import TypeAdapter
 
 from monitor.config.endpoint import ReferenceSpec
 from monitor.policy.loaded import load_policy
-from monitor.rounds.run import run_round
-from monitor.rounds.sides import open_sides
+from monitor.rounds.executor import open_local_executor
+from monitor.rounds.run import Rounds
 from monitor.rounds.sources import SOURCES, source_of
 from monitor.rounds.sources.live import LiveSource
-from monitor.rounds.sources.posted import TrafficSource
-from monitor.rounds.stages.plan import plan_round
+from monitor.rounds.sources.traffic import TrafficSource
 from monitor.store import bank, views
 from monitor.workflows import record
-from tests.support import BROKEN, asked, play, status_of, write_policy
+from tests.support import BROKEN, asked, planner_of, play, status_of, write_policy
 
 pytestmark = pytest.mark.both_stores
 
@@ -78,7 +77,7 @@ def test_a_round_costs_what_its_source_says(database, ready):
 
 
 def test_no_more_is_taken_than_was_asked_for_and_a_crash_returns_nothing(database, ready):
-    plans = [plan_round(database, ready[1], time.time(), 3) for _ in range(2)]
+    plans = [planner_of(database, ready[1]).regular(time.time(), 3) for _ in range(2)]
     assert all(max(plan.fresh, len(plan.claimed)) == 3 for plan in plans)
     first, second = ({entry.id for entry in plan.claimed} for plan in plans)
     assert not first & second
@@ -93,8 +92,8 @@ def test_a_round_that_is_called_off_changes_nothing(database, ready):
 
     async def run():
         (stop := asyncio.Event()).set()
-        async with open_sides(loaded) as sides:
-            assert await run_round(database, loaded, sides, stop)
+        async with open_local_executor(loaded) as executor:
+            assert await Rounds(database, loaded, executor, stop).regular()
 
     before = state()
     asyncio.run(run())

@@ -12,13 +12,13 @@ from monitor.rounds.executor import LocalExecutor
 from monitor.rounds.records import Plan
 from monitor.rounds.registration import register
 from monitor.rounds.sides import open_sides
+from monitor.rounds.sources import source_of
 from monitor.rounds.stages.commit import commit
 from monitor.rounds.stages.conclude import abandon, conclude
-from monitor.rounds.stages.draw import sample
-from monitor.rounds.stages.plan import plan_round
+from monitor.rounds.stages.draw import draw
 from monitor.rounds.stages.recall import recall
 from monitor.scorers.refusal import Refusal
-from tests.support import status_of, write_policy
+from tests.support import planner_of, status_of, write_policy
 
 
 def snapshot(record):
@@ -31,7 +31,7 @@ def planned(database, server, tmp_path):
     keys = {"behaviors": behaviors, "schedule": {"every": 1, "pairs": 64}, "budget": {"calls": 999}}
     loaded = load_policy(write_policy(tmp_path, server(), server(lambda _: "long"), **keys))
     register(database, loaded)
-    return loaded, plan_round(database, loaded, time.time(), 64)
+    return loaded, planner_of(database, loaded).regular(time.time(), 64)
 
 
 def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned, monkeypatch):
@@ -39,12 +39,12 @@ def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned,
 
     async def run():
         async with open_sides(loaded) as sides:
-            executor, drawn = LocalExecutor(loaded, sides), sample(loaded, plan)
+            executor, drawn = LocalExecutor(loaded, sides), draw(source_of(loaded), plan)
             asked = await unchanging(executor.ask, drawn, None)
-            graded = await unchanging(executor.score, asked)
-            bets = await unchanging(executor.bet, graded)
+            scored = await unchanging(executor.score, asked)
+            bets = await unchanging(executor.bet, scored)
             assert bets == await executor.bet(plan, await executor.score(plan, asked))
-            return asked, graded, bets
+            return asked, scored, bets
 
     async def unchanging(stage, record, *rest):
         before = snapshot(record)
@@ -52,25 +52,31 @@ def test_no_stage_changes_its_input_and_each_can_be_run_again(database, planned,
         assert snapshot(record) == before
         return result
 
-    asked, graded, bets = asyncio.run(run())
+    asked, scored, bets = asyncio.run(run())
+    source, privacy = source_of(loaded), loaded.policy.privacy
     shifts = recall(database, plan, bets, 5.0)
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", None)
         patch.setattr(database, "backend", None)
-        first, again = (conclude(loaded, plan, asked, graded, bets, shifts, 5.0) for _ in "ab")
+        first, again = (
+            conclude(source, privacy, plan, asked, scored, bets, shifts, 5.0) for _ in "ab"
+        )
     assert first == again and [alert.behavior for alert in first.alerts] == ["length"]
     assert status_of(database).epoch.rounds == 0
-    assert commit(database, loaded, first, False) and status_of(database).state == "shift"
+    assert commit(database, source, loaded.policy.health, first)
+    assert status_of(database).state == "shift"
 
 
-def test_the_sampler_says_what_it_drew_from(planned):
+def test_the_draw_says_what_it_drew_from(planned):
     loaded, plan = planned
-    whole = sample(loaded, plan)
-    narrow = sample(loaded, Plan(plan.status, None, 64, probe=Fault(("candidate",), "latency")))
+    whole = draw(source_of(loaded), plan)
+    narrow = draw(
+        source_of(loaded), Plan(plan.status, None, 64, trial=Fault(("candidate",), "latency"))
+    )
     assert ({*whole.drawn_from}, {*narrow.drawn_from}) == ({None}, {"latency"})
     assert {"science" in prompt.tags for prompt in whole.prompts} == {True, False}
     assert {"science" in prompt.tags for prompt in narrow.prompts} == {True}
-    assert sample(loaded, plan).prompts == whole.prompts
+    assert draw(source_of(loaded), plan).prompts == whole.prompts
 
 
 @pytest.mark.parametrize(
@@ -78,7 +84,10 @@ def test_the_sampler_says_what_it_drew_from(planned):
 )
 def test_an_abandoned_round_is_refunded_only_if_it_made_no_call(database, planned, error, paid):
     loaded, plan = planned
-    commit(database, loaded, abandon(loaded, plan, error, time.time()), False)
+    source, policy = source_of(loaded), loaded.policy
+    commit(
+        database, source, policy.health, abandon(source, policy.privacy, plan, error, time.time())
+    )
     status = status_of(database)
     assert (status.spend.calls, status.state, status.totals["round_errors"]) == (paid, "no_data", 1)
     assert bool(status.vitals.fault) is bool(paid)

@@ -10,7 +10,6 @@ from monitor.betting.policy_test import PolicyTest
 from monitor.domain.messages import Failure
 from monitor.policy.loaded import load_policy
 from monitor.rounds import cached_tests
-from monitor.rounds.run import run_round
 from monitor.rounds.stages import bet
 from monitor.store import lasting, rounds
 from tests.support import write_policy
@@ -36,7 +35,7 @@ def refusing(*given):
 def loads(monkeypatch):
     """Starts with no test in memory, and counts those that are restored."""
     counts, load = Counter(), PolicyTest.load
-    monkeypatch.setattr(cached_tests, "_kept", {})
+    monkeypatch.setattr(cached_tests, "_cache", {})
     monkeypatch.setattr(PolicyTest, "load", lambda *given: (counts.update("n"), load(*given)))
     return counts
 
@@ -108,15 +107,15 @@ def test_bets_that_fail_half_way_leave_no_test(database, tmp_path, monkeypatch):
     stage = on_stage(database, tmp_path)
     stage.play(1)
     monkeypatch.setattr(bet, "with_scores", lambda *_: 1 / 0)
-    assert asyncio.run(run_round(database, stage.loaded, stage.sides)).bets.setback
-    assert not cached_tests._kept
+    assert asyncio.run(stage.runner.regular()).bets.setback
+    assert not cached_tests._cache
 
 
 def test_only_so_many_are_kept(database, tmp_path, monkeypatch):
     monkeypatch.setattr(cached_tests, "MAX_BEHAVIORS", 3 * len(BEHAVIORS) - 1)
     for name in "abcd":
         on_stage(database, tmp_path, name=name).play(1)
-    assert len(cached_tests._kept) == 2
+    assert len(cached_tests._cache) == 2
 
 
 @pytest.mark.parametrize(
@@ -131,4 +130,4 @@ def test_only_so_many_are_kept(database, tmp_path, monkeypatch):
 )
 def test_a_test_that_can_be_large_is_not_kept(staged, keys):
     (stage := staged(**keys)).play(1)
-    assert stage.status.epoch.pairs and not cached_tests._kept
+    assert stage.status.epoch.pairs and not cached_tests._cache

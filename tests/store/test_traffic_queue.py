@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.domain.traffic import TooLarge
-from monitor.rounds.sources.posted import SEALED
+from monitor.rounds.sources.traffic import SEALED
 from monitor.store import queue, retention, schema, transfer
 from monitor.store.database import Database
 from monitor.traffic.packing import unpack

@@ -23,9 +23,10 @@ from monitor.config.endpoint import Generation, LiveSpec
 from monitor.daemon.service import Daemon, DaemonOptions, load_runnable
 from monitor.domain.messages import Prompt
 from monitor.endpoints.factory import open_endpoint
+from monitor.rounds.executor import LocalExecutor, open_local_executor
 from monitor.rounds.registration import register
-from monitor.rounds.run import run_round
-from monitor.rounds.sides import open_sides
+from monitor.rounds.run import Rounds
+from monitor.rounds.sides import Sides
 from monitor.store import outbox, views
 
 _LIVE = TypeAdapter(LiveSpec)
@@ -186,15 +187,20 @@ def play(database, loaded, rounds=1, until=lambda status: False):
     """Run rounds in this process. Returns the policy's status after the last."""
 
     async def run():
-        async with open_sides(loaded) as sides:
+        async with open_local_executor(loaded) as executor:
+            runner = Rounds(database, loaded, executor)
             for _ in range(rounds):
-                await run_round(database, loaded, sides)
+                await runner.regular()
                 if until(status_of(database, loaded.name)):
                     break
 
     register(database, loaded)
     asyncio.run(run())
     return status_of(database, loaded.name)
+
+
+def planner_of(database, loaded):
+    return Rounds(database, loaded, LocalExecutor(loaded, Sides(None, None))).planner
 
 
 def status_of(database, name="bot"):

@@ -137,7 +137,9 @@ def token_quota(seed, rounds=60, *, rule=True):
         ExitStack() as to,
     ):
         if not rule:
-            to.enter_context(mock.patch.object(HistorySource, "sort", lambda _, asked: asked))
+            to.enter_context(
+                mock.patch.object(HistorySource, "classify_failures", lambda _, asked: asked)
+            )
         stage.play(rounds // 2)
         stage.candidate.script = model
         stage.play(rounds // 2)

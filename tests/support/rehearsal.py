@@ -10,9 +10,9 @@ from itertools import pairwise
 from zlib import crc32
 
 from monitor.policy.loaded import load_policy
+from monitor.rounds.executor import open_local_executor
 from monitor.rounds.registration import register
-from monitor.rounds.run import run_round
-from monitor.rounds.sides import open_sides
+from monitor.rounds.run import Rounds
 from monitor.store import views
 from monitor.store.database import Database
 from tests.support import DaemonProcess, FakeServer, asked, wait_for, write_policy
@@ -149,12 +149,12 @@ class Rehearsal(ExitStack):
 async def _play(database, loaded, history):
     """A leader that steps down cuts its round short, so each round here is as long as it was."""
     register(database, loaded)
-    async with open_sides(loaded) as sides:
+    async with open_local_executor(loaded) as executor:
         for before, after in pairwise([0, *(row["pairs"] for row in history)]):
             stop = asyncio.Event()
             if before == after:
                 stop.set()
-            await run_round(database, loaded, sides, stop, after - before)
+            await Rounds(database, loaded, executor, stop).regular(after - before)
 
 
 def _stored(database, name):

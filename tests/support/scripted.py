@@ -6,13 +6,15 @@ import json
 import random
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
 from unittest import mock
 
 from monitor.domain.messages import Reply
 from monitor.rounds import registration
-from monitor.rounds import run as rounds
+from monitor.rounds import run as running
+from monitor.rounds.executor import LocalExecutor
 from monitor.rounds.sides import Sides
-from monitor.rounds.stages import ask, commit
+from monitor.rounds.sources import prompted
 from monitor.store import epochs, views
 from monitor.store.database import Database
 from tests.support import FakeServer, asked, status_of, write_policy
@@ -105,6 +107,13 @@ class Stage:
             rows = views.all_pairs(connection, self.loaded.name, self.status.epoch.number)
             return [row.pair for row in rows]
 
+    @cached_property
+    def runner(self):
+        return running.Rounds(self.database, self.loaded, self.executor())
+
+    def executor(self):
+        return LocalExecutor(self.loaded, self.sides)
+
     def acknowledge(self, which=None):
         with self.database.write(self.loaded.name) as connection:
             epochs.acknowledge(connection, self.loaded.name, self.now, which)
@@ -116,26 +125,25 @@ class Stage:
     def play(self, count=None, calls=None, until=lambda result: result.alarms):
         """That many scheduled rounds or calls, or fewer if a round meets `until`."""
         first_call, began, alerts = self.calls, self.now, []
-        given = self.database, self.loaded, self.sides
 
         async def run():
             for _ in range(count) if count else itertools.count():
                 following = self.now + self.loaded.policy.schedule.every
-                result = await rounds.run_round(*given)
+                result = await self.runner.regular()
                 while result:
                     alerts.extend(result.alerts)
                     if until(result):
                         ended, self.now = self.now, following
                         return ended
                     self.now += min(FOLLOW_UP_SECONDS, (following - self.now) / 2)
-                    result = await rounds.run_follow_up(*given)
+                    result = await self.runner.follow_up()
                 self.now = following
                 if calls and self.calls - first_call >= calls:
                     break
             return self.now
 
         with ExitStack() as stack:
-            for module in (rounds, ask, commit):
+            for module in (running, prompted):
                 stack.enter_context(mock.patch.object(module, "time", self))
             ended = asyncio.run(run())
         return Played(self.calls - first_call, ended - began, alerts)

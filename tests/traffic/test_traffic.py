@@ -13,7 +13,6 @@ from monitor.domain.errors import WorkError
 from monitor.domain.messages import WITHHELD, Failure, Reply
 from monitor.rounds import run as rounds
 from monitor.rounds.executor import LocalExecutor
-from monitor.rounds.stages.plan import plan_round
 from monitor.store import epochs
 from monitor.traffic import choosing, turns
 from tests.support import alerts_of
@@ -162,7 +161,7 @@ def test_a_shadow_round_that_is_called_off_keeps_its_rows(fed):
     (stop := asyncio.Event()).set()
     feed.now += 60
     with mock.patch.object(rounds, "time", feed):
-        asyncio.run(rounds.run_round(feed.database, feed.loaded, feed.sides, stop))
+        asyncio.run(rounds.Rounds(feed.database, feed.loaded, feed.executor(), stop).regular())
     assert (feed.calls, feed.count("queued")) == (0, 10)
 
 
@@ -379,7 +378,7 @@ def test_the_choice_of_rows_does_not_depend_on_what_they_say(fed):
         feed = fed("canary", name=name, schedule={"every": "5m", "pairs": 7})
         sides = ["reference", "candidate", "reference"] * 20
         feed.post([row(side, n % 2, id=n, reply=reply[: n + 1]) for n, side in enumerate(sides)])
-        chosen.append(ids(plan_round(feed.database, feed.loaded, feed.now + 60, 7).cut.pairs))
+        chosen.append(ids(feed.runner.planner.regular(feed.now + 60, 7).selection.pairs))
     assert chosen[0] == chosen[1] and len(chosen[0]) == 14
 
 
@@ -400,7 +399,7 @@ def test_private_text_is_in_neither_the_pairs_nor_the_alert(fed, mode):
 class Elsewhere:
     """Runs the costly stages on copies, and with no more of the plan than a Ray worker gets."""
 
-    primed, guards = True, ()
+    guards = ()
 
     def __init__(self, feed):
         self._local = LocalExecutor(feed.loaded, feed.sides)
@@ -411,14 +410,14 @@ class Elsewhere:
     async def score(self, plan, asked):
         return await self._local.score(*deepcopy((plan.light(), asked)))
 
-    async def bet(self, plan, graded):
-        return await self._local.bet(*deepcopy((plan.light(state=True), graded)))
+    async def bet(self, plan, scored):
+        return await self._local.bet(*deepcopy((plan.light(state=True), scored)))
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_worker_needs_no_part_of_the_queue(fed, mode):
     feed = fed(mode)
-    feed.sides = Elsewhere(feed)
+    feed.executor = lambda: Elsewhere(feed)
     feed.post(some(mode, 10))
     assert feed.rounds(3).last_error == shortages.NO_TRAFFIC
     assert (feed.status.epoch.pairs, feed.count("left_over")) == (10, 0)

@@ -21,7 +21,7 @@ from monitor.daemon.scheduler.supervisor import Supervisor
 from monitor.daemon.scheduler.watchdog import Watchdog
 from monitor.policy.fingerprint import same_as
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds.sides import open_sides
+from monitor.rounds.executor import open_local_executor
 from monitor.store import retention
 from monitor.store.database import Database, StoreError
 
@@ -56,7 +56,7 @@ class Leader:
         self.admission = Admission(max_rounds)
         self.lookout = Watchdog(database, self._dispatcher)
         self.pool: Pool | None = None
-        opener: Opener = open_sides
+        opener: Opener = open_local_executor
         if workers:
             from monitor.cluster import executor, pool
 

@@ -23,8 +23,7 @@ from monitor.domain.errors import ShiftwatchError, explain
 from monitor.domain.status import without_detail
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.executor import Executor
-from monitor.rounds.run import run_follow_up, run_round
-from monitor.rounds.sides import Sides
+from monitor.rounds.run import Rounds
 from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database, StoreError
 
@@ -33,10 +32,7 @@ STOP_GRACE = 5.0
 log = structlog.get_logger(__name__)
 
 
-Round = Callable[
-    [Database, LoadedPolicy, Sides | Executor, asyncio.Event], Awaitable[Conclusion | None]
-]
-Opener = Callable[[LoadedPolicy], AbstractAsyncContextManager[Sides | Executor]]
+Opener = Callable[[LoadedPolicy], AbstractAsyncContextManager[Executor]]
 
 
 @dataclass(frozen=True)
@@ -113,29 +109,32 @@ class Runner:
 
     async def _run(self) -> None:
         try:
-            async with self._shared.opener(self.loaded) as sides:
+            async with self._shared.opener(self.loaded) as executor:
+                rounds = Rounds(self._shared.database, self.loaded, executor, self._stop)
                 while not self._stop.is_set() and await self._due.wait():
-                    going = await self._scheduled(sides)
+                    going = await self._scheduled(rounds)
                     while self._more:  # the rest of an old log does not wait for the schedule
-                        await self._scheduled(sides)
-                    await self._follow_up(sides, going)
+                        await self._scheduled(rounds)
+                    await self._follow_up(rounds, going)
         except Exception as error:
             self._lapse(error)
             raise
 
-    async def _scheduled(self, sides: Sides | Executor) -> bool:
+    async def _scheduled(self, rounds: Rounds) -> bool:
         async with self._shared.admission.seat():
             self._due.clear()
-            return await self._round(partial(run_round, scheduled=True), sides)
+            return await self._round(partial(rounds.regular, scheduled=True))
 
-    async def _follow_up(self, sides: Sides | Executor, going: bool) -> None:
+    async def _follow_up(self, rounds: Rounds, going: bool) -> None:
         """Each waits its turn among other policies' rounds. All but the first give way to a
         scheduled round, so even a schedule that leaves no time between rounds gets some."""
         while going and self.loaded.policy.schedule.follow_up:
             async with self._shared.admission.seat():
-                going = await self._round(run_follow_up, sides) and not self._due.is_set()
+                going = await self._round(rounds.follow_up, due=False) and not self._due.is_set()
 
-    async def _round(self, run: Round, sides: Sides | Executor) -> bool:
+    async def _round(
+        self, run: Callable[[], Awaitable[Conclusion | None]], *, due: bool = True
+    ) -> bool:
         """Whether a round was committed that gave the test something."""
         shared, name, started = self._shared, self.loaded.name, time.monotonic()
         self._more = False
@@ -143,7 +142,7 @@ class Runner:
             return False
         self._running = True
         try:
-            result = await run(shared.database, self.loaded, sides, self._stop)
+            result = await run()
         except Exception as error:
             unexpected = not isinstance(error, ShiftwatchError)
             log.error("round failed", policy=name, error=str(error), exc_info=unexpected)
@@ -152,7 +151,7 @@ class Runner:
         finally:
             self._running = False
         if result is None:
-            if run is not run_follow_up:
+            if due:
                 why = "its epoch has ended, or another daemon did it"
                 log.info(f"round discarded: {why}", policy=name)
             return False

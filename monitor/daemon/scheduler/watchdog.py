@@ -15,7 +15,7 @@ from monitor.domain.alerts import Alert
 from monitor.domain.status import PolicyStatus
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health import conditions
-from monitor.rounds.stages.commit import record_lapse
+from monitor.rounds.health.lapses import record_lapse
 from monitor.store.database import Database, StoreError
 
 LOOK_SECONDS = 1.0

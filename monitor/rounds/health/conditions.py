@@ -1,47 +1,56 @@
-"""Alerts about the watching itself. Each lasts for as long as its cause."""
+"""Health alerts say that the monitoring itself has a problem. Each lasts as long as its cause."""
+
+from dataclasses import replace
 
 import sqlalchemy as sa
 
 from monitor.config.policy import Health
 from monitor.domain import story
+from monitor.domain.alerts import Alert
 from monitor.domain.sight import FAILING
 from monitor.domain.status import AlertKind, PolicyStatus, without_detail
-from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds.sources import source_of
+from monitor.rounds.sources.base import Source
+from monitor.store import outbox, rounds
 
 LASTING_ROUNDS = 5
-"""Rounds with a loss, all while losses exceed epsilon. One burst is not yet worth a ticket."""
+"""Losses above epsilon raise an alert once this many rounds have had one. A burst raises none."""
 
 
-def evaluate(
-    connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus
-) -> dict[AlertKind, str]:
-    """A summary for each kind of alert whose condition holds."""
-    found = {} if status.idle == "paused" else watching(loaded.policy.health, status)
-    return found | source_of(loaded).conditions(connection, status)
+def update(
+    connection: sa.Connection, source: Source, health: Health, status: PolicyStatus, now: float
+) -> list[Alert]:
+    """Save a policy's vitals, fire and resolve its health alerts, and return those that changed."""
+    rounds.save_vitals(connection, status)
+    explained = replace(status, last_error=status.cause(now))
+    summaries = {} if status.idle == "paused" else _summaries(health, explained)
+    summaries |= source.conditions(connection, explained)
+    if "no_data" in status.firing and "no_data" in summaries:
+        source.update_no_data(connection, f"{status.name}: {summaries['no_data']}")
+    return outbox.set_conditions(connection, status, summaries, health.severity, now)
 
 
-def no_data(rounds: int, cause: str | None) -> str:
-    return f"no data for {rounds} rounds{_why(cause)}."
+def no_data(count: int, cause: str | None) -> str:
+    return f"no data for {count} rounds{_why(cause)}."
 
 
-def watching(health: Health, status: PolicyStatus) -> dict[AlertKind, str]:
-    """Running out of budget mends nothing, so it neither raises nor ends the other alerts."""
-    found: dict[AlertKind, str] = {}
+def _summaries(health: Health, status: PolicyStatus) -> dict[AlertKind, str]:
+    """Return a summary for each alert that should be firing. A spent budget repairs nothing, so it
+    neither raises nor ends the other alerts."""
+    summaries: dict[AlertKind, str] = {}
     if status.empty_rounds >= health.no_data_rounds:
-        found["no_data"] = no_data(status.empty_rounds, status.last_error)
+        summaries["no_data"] = no_data(status.empty_rounds, status.last_error)
     elif status.vitals.unfunded_rounds >= health.no_data_rounds:
-        found["budget_spent"] = "the budget is spent, so nothing is tested until midnight UTC."
-    if "no_data" not in found and (blind := _blind(status)):
-        found["no_data"] = blind
+        summaries["budget_spent"] = "the budget is spent, so nothing is tested until midnight UTC."
+    if "no_data" not in summaries and (blind := _blind(status)):
+        summaries["no_data"] = blind
     firing = "drop_rate" in status.firing
-    if firing or not (status.idle or "no_data" in found):
-        found |= _drop_rate(health, status, firing)
-    return found
+    if firing or not (status.idle or "no_data" in summaries):
+        summaries |= _drop_rate(health, status, firing)
+    return summaries
 
 
 def _blind(status: PolicyStatus) -> str | None:
-    """Say which behavior gets pairs and can find nothing in them, if one does."""
+    """Return which behavior gets pairs and yet could not see a shift in them, if one does."""
     for behavior in status.epoch.behaviors:
         if behavior.sight.failing:
             return f"no data for {behavior.name}, since its judge {FAILING}."

@@ -1,7 +1,8 @@
-"""Finding out in each round whether its scorers can see: what they cannot read, and how a judge
-does on control pairs. Nothing here is bet on."""
+"""Each round checks whether its scorers could see a shift. It counts the replies that a scorer
+cannot read. It shows a judge control pairs, in which one reply is plainly worse. Nothing here is
+bet on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -11,7 +12,6 @@ from monitor.domain.errors import ShiftwatchError
 from monitor.domain.messages import Pair, Reply
 from monitor.domain.sight import Looks
 from monitor.domain.threads import in_turn, within
-from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import BetInput, Plan
 from monitor.rounds.scoring import Calls, score_samples
 from monitor.scorers.base import Sample, Scorer
@@ -19,37 +19,40 @@ from monitor.scorers.hosted import about_each, overrides
 from monitor.scorers.preference import plainly_worse
 
 
-async def looks_at(
-    loaded: LoadedPolicy, plan: Plan, batch: BetInput, rng: np.random.Generator, calls: Calls
+async def check_scorers(
+    scorers: Mapping[str, Scorer],
+    plan: Plan,
+    batch: BetInput,
+    rng: np.random.Generator,
+    calls: Calls,
 ) -> dict[str, Looks]:
-    """Return them by behavior. The calls of judges are added to `calls`."""
-    found, deadline = {}, loaded.policy.schedule.deadline
+    """Return the results by behavior. The calls of judges are added to `calls`."""
+    results, deadline = {}, plan.deadline
     for behavior in plan.status.epoch.behaviors:
-        name, scorer = behavior.name, loaded.scorers[behavior.name]
+        name, scorer = behavior.name, scorers[behavior.name]
         pairs = [batch.pairs[row] for row in batch.scored.rows.get(name, ())]
         if not pairs or name in batch.scored.errors:
             continue
         if controls := behavior.sight.controls:
             samples, better = _control_pairs(pairs, controls.due(len(pairs)), rng)
-            with suppress(ShiftwatchError):  # the next round's real pairs report a dead judge
+            with suppress(ShiftwatchError):  # The next round's real pairs report a dead judge.
                 scores = (
                     await score_samples(name, scorer, samples, calls, deadline) if samples else ()
                 )
                 first, second = np.nan_to_num(scores).reshape(-1, 2).T
-                found[name] = Looks(controls=((first - second) * better).astype(int).tolist())
+                results[name] = Looks(controls=((first - second) * better).astype(int).tolist())
         elif behavior.clearable and overrides(scorer, "can_read"):
-            found[name] = Looks(len(pairs))  # a scorer that fails to tell has read none of them
+            results[name] = Looks(len(pairs))  # If the scorer fails to answer, it has read none.
             with suppress(ShiftwatchError):
-                work = in_turn(partial(_unread, scorer, pairs), interrupt=True)
-                found[name] = Looks(await within(deadline, "can_read", work))
-    return found
+                work = in_turn(partial(_count_unreadable, scorer, pairs), interrupt=True)
+                results[name] = Looks(await within(deadline, "can_read", work))
+    return results
 
 
 def _control_pairs(
     pairs: Sequence[Pair], count: int, rng: np.random.Generator
 ) -> tuple[list[Sample], list[int]]:
-    """Return the replies of some control pairs, and for each 1 if the better is first, or else
-    -1."""
+    """Return the replies of some control pairs. For each pair, 1 means that the better is first."""
     good = [
         Sample(pair.prompt, reply)
         for pair in pairs
@@ -64,7 +67,7 @@ def _control_pairs(
     return samples, better
 
 
-def _unread(scorer: Scorer, pairs: Sequence[Pair]) -> int:
+def _count_unreadable(scorer: Scorer, pairs: Sequence[Pair]) -> int:
     replies = [
         (row, Sample(prompt, outcome))
         for row, pair in enumerate(pairs)

@@ -1,24 +1,30 @@
-"""What a round says about the watching itself: whether to probe, and whether a pass can stand."""
+"""A policy's vitals sum up how well its recent rounds went. They decide whether the next round is a
+trial, whether a follow-up may run, and whether a pass is withheld."""
 
 import math
 from dataclasses import replace
 
+from monitor.config.policy import Health
 from monitor.domain.messages import is_turned_down
 from monitor.domain.numbers import mean
-from monitor.domain.status import RECENT_PAIRS, Fault, PolicyStatus, Vitals, faded, weight_of
-from monitor.policy.loaded import LoadedPolicy
+from monitor.domain.status import RECENT_PAIRS, PolicyStatus, Vitals, faded, weight_of
 from monitor.rounds import follow_ups
+from monitor.rounds.sources.base import Source
 from monitor.store.conclusion import Conclusion, RoundHealth
 
 OUTAGE_PAIRS = 4
-"""An outage is no data, and not a rate. It counts as this many pairs at most, so that rounds that
-are too small to tell the two apart still add up."""
+"""An outage is reported as no data, and not as a rate of drops. It counts as at most this many
+pairs, so that rounds that are too small to tell the two apart still add up."""
 
 
 def after_round(
-    status: PolicyStatus, result: Conclusion, loaded: LoadedPolicy, overdue_at: float | None
+    status: PolicyStatus,
+    result: Conclusion,
+    source: Source,
+    limits: Health,
+    overdue_at: float | None,
 ) -> PolicyStatus:
-    """`status` has the round committed."""
+    """Return the status with new vitals. `status` already has the round's pairs and totals."""
     health, drawn = result.health, int(result.counts.get("pairs_drawn", 0))
     vitals, ratio = _for_follow_ups(status.vitals, health, drawn), status.drop_ratio
     if result.bets.pairs and not health.empty:
@@ -40,12 +46,12 @@ def after_round(
         unfunded_rounds=vitals.unfunded_rounds + 1 if health.idle == "budget_spent" else 0,
         counted=None if vitals.counted is None else vitals.counted + drawn,
     )
-    if health.first_losses and loaded.policy.paired:
+    if health.first_losses and source.paired:
         both = zip(vitals.first_losses, health.first_losses, strict=True)
         shares = tuple(faded(old, vitals.attempts, new, drawn) for old, new in both)
         vitals = replace(vitals, first_losses=shares, attempts=vitals.attempts + drawn)
     status = replace(status, vitals=vitals, drop_ratio=ratio)
-    return replace(status, vitals=replace(vitals, doubt=_doubt(status, loaded)))
+    return replace(status, vitals=replace(vitals, doubt=_why_no_pass(status, source, limits)))
 
 
 def _for_follow_ups(vitals: Vitals, health: RoundHealth, drawn: int) -> Vitals:
@@ -56,32 +62,22 @@ def _for_follow_ups(vitals: Vitals, health: RoundHealth, drawn: int) -> Vitals:
     return replace(vitals, followed=0, credit=follow_ups.credit_after(vitals, drawn))
 
 
-def after_lapse(
-    status: PolicyStatus, loaded: LoadedPolicy, rounds: int, cause: str
-) -> PolicyStatus:
-    """With rounds that came due and could not be committed."""
-    wasted = status.vitals.wasted_rounds + 1
-    vitals = replace(status.vitals, fault=Fault(tuple(loaded.live)), wasted_rounds=wasted)
-    empty = status.empty_rounds + rounds
-    return replace(status, vitals=vitals, empty_rounds=empty, last_error=cause)
-
-
-def _doubt(status: PolicyStatus, loaded: LoadedPolicy) -> str | None:
-    """An alert waits until trouble has lasted. A pass is held back at once."""
+def _why_no_pass(status: PolicyStatus, source: Source, limits: Health) -> str | None:
+    """Return what withholds a pass. Unlike an alert, this does not wait for trouble to last."""
     vitals = status.vitals
-    weight, limit = weight_of(vitals.counted or math.inf), loaded.policy.health.drop_rate
+    weight, limit = weight_of(vitals.counted or math.inf), limits.drop_rate
     if (share := status.lacking) > limit:
         return f"{share:.0%} of recent pairs lack a reply or a score"
-    # These are scored as replies, but the policy may have no scorer that sees them.
+    # Filtered and overlong prompts are scored as replies, but no scorer may notice them.
     if (share := vitals.turned_down / weight) > limit:
         return f"the candidate alone turns down {share:.0%} of prompts, by a filter or for length"
     x, y = vitals.first_losses
-    # Two standard errors, or chance alone would often hold a pass back.
+    # The margin is two standard errors, or chance alone would often withhold a pass.
     margin = 2 * math.sqrt((x + y) / min(max(vitals.attempts, 1), 2 * RECENT_PAIRS))
     for behavior in status.epoch.behaviors:
         if behavior.losses > behavior.epsilon > 0:
             return f"losses of {behavior.losses:.1%} exceed the epsilon of {behavior.name}"
         gap = {"up": y - x, "down": x - y, "any": abs(y - x)}[behavior.direction]
-        if loaded.scorers[behavior.name].of_attempts and gap > behavior.epsilon + margin:
+        if source.scorers[behavior.name].of_attempts and gap > behavior.epsilon + margin:
             return f"{y:.0%} of the candidate's first attempts fail, and {x:.0%} of the reference's"
     return None

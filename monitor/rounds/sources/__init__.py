@@ -1,4 +1,5 @@
-"""Where pairs come from. No other code asks which kind of reference a policy has."""
+"""A source knows where one kind of pair comes from. The stages of a round call its methods, and
+never ask which kind it is."""
 
 from monitor.endpoints.factory import ENDPOINTS
 from monitor.policy.loaded import LoadedPolicy
@@ -6,8 +7,8 @@ from monitor.rounds.sources.base import Source
 from monitor.rounds.sources.history import HistorySource
 from monitor.rounds.sources.live import LiveSource
 from monitor.rounds.sources.past import PastSource
-from monitor.rounds.sources.posted import TrafficSource
 from monitor.rounds.sources.recorded import RecordedSource
+from monitor.rounds.sources.traffic import TrafficSource
 
 SOURCES: dict[str, type[Source]] = {
     **dict.fromkeys(ENDPOINTS, LiveSource),
@@ -16,7 +17,7 @@ SOURCES: dict[str, type[Source]] = {
     "recorded": RecordedSource,
     "traffic": TrafficSource,
 }
-"""By the reference's `api`."""
+"""The reference's `api` chooses the source."""
 
 
 def source_of(loaded: LoadedPolicy) -> Source:

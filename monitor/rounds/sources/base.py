@@ -1,143 +1,183 @@
-"""What every source answers."""
+"""`Source` is what the stages of a round know about where pairs come from."""
 
+import asyncio
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
 from monitor.config.document import Place
 from monitor.domain.incidents import Incident
 from monitor.domain.messages import Pair
 from monitor.domain.status import AlertKind, Idle, PolicyStatus
-from monitor.domain.traffic import Selection
+from monitor.domain.traffic import QueueChange, Selection
+from monitor.policy.grouping import PromptSets
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds import sides
+from monitor.rounds.records import Asked, Drawn, Plan
+from monitor.rounds.sides import Sides
 from monitor.store.bank import BankEntry
 from monitor.store.baselines import Baseline
 
 
 class Supply(NamedTuple):
-    """The prompts to draw, the references taken from the bank, and why no pair will come. Traffic
-    has a `cut` of its queue instead."""
+    """A source supplies a round with these parts of its `Plan`."""
 
-    fresh: int
-    claimed: list[BankEntry]
+    fresh: int = 0
+    claimed: Sequence[BankEntry] = ()
     idle: Idle | None = None
-    cut: Selection | None = None
+    selection: Selection | None = None
 
-
-class Paired(NamedTuple):
-    """Whole pairs, those of them that the scorer `failed` looks at, and replies for the bank."""
-
-    pairs: Sequence[Pair]
-    attempted: Sequence[Pair]
-    deposits: Sequence[BankEntry] = ()
+    @property
+    def pairs(self) -> int:
+        return max(self.fresh, len(self.selection.pairs if self.selection else self.claimed))
 
 
 class Source(ABC):
+    """A round calls `take`, `draw`, `ask` and `consume`, in that order. The other methods have
+    defaults that suit two live endpoints.
+
+    Attributes:
+        bank: The source's name in the bank, if it stores references there.
+        baseline: Its recordings, if its references are recorded.
+        banks_candidate: Whether it banks the candidate's replies, which a shift then changes too.
+        no_gate: Why a gate cannot use it, if a gate cannot.
+        takes_long: Whether `take` is so slow that no writer must wait for it. It then only reads.
+        live: The sides that are called.
+        paired: Whether each reply has a reference, which it has not against a history.
+    """
+
     bank: str | None = None
-    """Its name in the bank, if it keeps references there."""
     baseline: Baseline | None = None
-    """Its recordings, if its references are recorded."""
-    calls_per_pair = 2
-    when_empty: str | None = None
-    """What to tell the user when the bank has run out."""
-    no_gate: str | None = None
-    """Why a gate cannot use it, if it cannot."""
     banks_candidate = False
-    """Its bank holds the candidate's own replies, so those since a shift are the changed
-    model's."""
+    no_gate: str | None = None
+    takes_long = False
+    calls_per_pair = 2
 
     def __init__(self, loaded: LoadedPolicy) -> None:
-        self.policy, self.scorers = loaded.policy, loaded.scorers
+        self.name, self.scorers, self.seed = loaded.name, loaded.scorers, loaded.seed
+        self.live, self.paired = tuple(loaded.live), loaded.policy.paired
+        self._loaded, self._policy = loaded, loaded.policy
 
-    @property
-    def paid_calls(self) -> int:
-        """For one pair, with those of the judges."""
-        replies = 2 if self.policy.paired else 1
-        return self.calls_per_pair + sum(own.helper_calls(replies) for own in self.scorers.values())
-
-    @property
-    def probes(self) -> bool:
-        """Whether a fault is tried with one pair, before a whole round is paid for again."""
-        return True
-
-    def scheduled_pairs(self) -> float:
-        """In a day, whatever the budget."""
-        return self.policy.schedule.pairs * self.policy.schedule.rounds_per_day()
-
-    def daily_pairs(self) -> float:
-        """Of scheduled rounds, within a budget of calls."""
-        return min(self.scheduled_pairs(), self._paid_pairs())
-
-    def daily_follow_ups(self) -> float:
-        """The most pairs that follow-ups can add to a day."""
-        schedule = self.policy.schedule
-        spare = self._paid_pairs() - self.daily_pairs()
-        return min(schedule.follow_up * schedule.rounds_per_day(), spare)
-
-    def _paid_pairs(self) -> float:
-        budget = self.policy.budget
-        paid = self.paid_calls
-        return budget.calls // paid if budget and budget.calls and paid else math.inf
-
-    def limit(self, pairs: float, banked: int | None) -> Literal["lag", "baseline"] | None:
-        """What ends the test of a shift before it has had that many pairs."""
-        return None
+    # The plan calls these.
 
     @abstractmethod
     def take(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
-        """For at most that many pairs. What is claimed leaves the bank in this transaction."""
+        """Supply at most that many pairs. Claimed references leave the bank in this transaction."""
 
-    def take_more(
+    def take_for_follow_up(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
-        """The same for a follow-up."""
+        return self.take(connection, status, pairs, now)
+
+    def take_for_trial(
+        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
+    ) -> Supply:
         return self.take(connection, status, pairs, now)
 
     def drain(
         self, connection: sa.Connection, status: PolicyStatus, now: float
     ) -> Selection | None:
-        """For a round that can take no pair: the traffic that goes by unused."""
+        """Return the rows that go unused in a round that can take no pair."""
         return None
 
-    def enrol(self, connection: sa.Connection) -> None:  # noqa: B027 - optional
-        """Prepare what the store holds for it, before its policy's first round."""
+    def prompt_sets(self, connection: sa.Connection, status: PolicyStatus) -> PromptSets | None:
+        """Return the sets that a round can draw from, if there are groups or follow-ups."""
+        return None
 
-    def untested(self, connection: sa.Connection) -> float | None:
-        """Return the share of the prompts that its next rounds cannot draw, or None if it has
-        nothing left for them."""
-        return 0.0
-
-    def marked(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:
-        """Return the status with the open tests marked that cannot recover on these references."""
+    def mark_untestable(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:
+        """Mark the open tests that cannot show a recovery on these references."""
         return status
 
-    def tainted(self, status: PolicyStatus, ended: Sequence[Incident]) -> list[tuple[float, float]]:
-        """Return the times whose banked replies are of no use now that these incidents have
-        ended."""
-        return []
+    @property
+    def runs_trials(self) -> bool:
+        """Return whether a fault is tried with one pair before a full round is paid for again."""
+        return bool(self.paid_calls)
 
-    def sort(self, asked: Sequence[Pair]) -> Sequence[Pair]:
-        """With each failure as lost or as dropped, where this source differs from the usual."""
-        return asked
+    # The draw and the ask call these.
 
     @abstractmethod
-    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
-        """`asked` has the live sides' outcomes: for the claimed prompts, then for the fresh."""
+    def draw(self, plan: Plan, rng: np.random.Generator) -> Drawn:
+        """Choose the prompts. The choice must not depend on any reply that is still to come."""
 
-    def admit(self, pairs: Sequence[Pair], *, first: bool) -> list[Pair]:
-        """Those to bet on. With `first`, the epoch has had none yet."""
-        return sides.admit(pairs, first=first)
+    @abstractmethod
+    async def ask(
+        self, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
+    ) -> Asked:
+        """Ask the live sides, make pairs, and say which are to be scored."""
+
+    # The conclusion and the commit call these.
+
+    def consume(
+        self, plan: Plan, asked: Asked, bet_on: Sequence[Pair]
+    ) -> tuple[QueueChange | None, Counter[str]]:
+        """Return what the round takes out of a queue, and what that adds to the totals."""
+        return None, Counter()
+
+    def tainted_times(
+        self, status: PolicyStatus, ended: Sequence[Incident]
+    ) -> list[tuple[float, float]]:
+        """Return the times whose banked replies are useless now that these incidents are over."""
+        return []
+
+    def why_no_pairs(self, plan: Plan) -> str | None:
+        """Return why an empty round had no pairs, if the cause lies with the source."""
+        return None
+
+    def why_unscored(self, behavior: str, pairs: Sequence[Pair]) -> str:
+        return f"the scorer of {behavior} gave no score: `check --probe` shows what is missing"
+
+    def untested(self, connection: sa.Connection) -> float | None:
+        """Return the share of prompts that the next rounds cannot draw, or None if they can draw
+        nothing at all."""
+        return 0.0
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
-        """A summary for each alert of its own whose condition holds."""
+        """Return a summary for each of the source's health alerts that should be firing."""
         return {}
 
+    def update_no_data(self, connection: sa.Connection, summary: str) -> None:  # noqa: B027
+        """Give a firing `no_data` alert a newer summary, if the source's causes change."""
+
+    # Registration and `check` call these.
+
+    def enrol(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Prepare what the store holds for the source, before the policy's first round."""
+
     def doubts(self) -> Iterable[tuple[Place, str]]:
-        """What `check` warns of."""
+        """Return what `check` warns of, with its place in the policy."""
         return ()
+
+    def limit(self, pairs: float, banked: int | None) -> Literal["lag", "baseline"] | None:
+        """Return what would end the test of a shift before it has had that many pairs."""
+        return None
+
+    @property
+    def paid_calls(self) -> int:
+        """Return the calls that one pair costs, with those of the judges."""
+        replies = 2 if self.paired else 1
+        judges = sum(scorer.helper_calls(replies) for scorer in self.scorers.values())
+        return self.calls_per_pair + judges
+
+    def scheduled_pairs(self) -> float:
+        """Return the pairs of a day's scheduled rounds, whatever the budget."""
+        return self._policy.schedule.pairs * self._policy.schedule.rounds_per_day()
+
+    def daily_pairs(self) -> float:
+        """Return the pairs of a day's scheduled rounds, within the budget of calls."""
+        return min(self.scheduled_pairs(), self._budgeted_pairs())
+
+    def daily_follow_ups(self) -> float:
+        """Return the most pairs that follow-ups can add to a day."""
+        schedule = self._policy.schedule
+        spare = self._budgeted_pairs() - self.daily_pairs()
+        return min(schedule.follow_up * schedule.rounds_per_day(), spare)
+
+    def _budgeted_pairs(self) -> float:
+        budget, paid = self._policy.budget, self.paid_calls
+        return budget.calls // paid if budget and budget.calls and paid else math.inf

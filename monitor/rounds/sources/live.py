@@ -1,28 +1,15 @@
-"""Two endpoints that are asked at the same moment."""
+"""A live reference is a second endpoint, which is asked at the same moment as the candidate."""
 
-from collections.abc import Iterator, Sequence
-
-import sqlalchemy as sa
+from collections.abc import Iterator
 
 from monitor.config.document import Place
 from monitor.config.endpoint import RemoteSpec
-from monitor.domain.messages import Pair
-from monitor.domain.status import PolicyStatus
-from monitor.rounds.sources.base import Paired, Source, Supply
-from monitor.store.bank import BankEntry
+from monitor.rounds.sources.prompted import PromptedSource
 
 
-class LiveSource(Source):
-    def take(
-        self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
-    ) -> Supply:
-        return Supply(pairs, [])
-
-    def pair_up(self, claimed: Sequence[BankEntry], asked: Sequence[Pair], now: float) -> Paired:
-        return Paired(asked, asked)
-
+class LiveSource(PromptedSource):
     def doubts(self) -> Iterator[tuple[Place, str]]:
-        x, y = self.policy.live.values()
+        x, y = self._policy.live.values()
         if isinstance(x, RemoteSpec) and isinstance(y, RemoteSpec) and x.retries != y.retries:
             yield (
                 ("candidate", "retries"),

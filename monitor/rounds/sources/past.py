@@ -1,4 +1,4 @@
-"""The candidate's own replies from a lag ago."""
+"""With `past`, the references are the candidate's replies from a `lag` ago."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ class PastSource(BankedSource):
     def __init__(self, loaded: LoadedPolicy) -> None:
         super().__init__(loaded)
         self.bank = bank.past_source(loaded.name)
-        self._lag = cast(PastSpec, self.policy.reference).lag
+        self._lag = cast(PastSpec, self._policy.reference).lag
 
     def take(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
@@ -39,8 +39,9 @@ class PastSource(BankedSource):
             claimed = self._claim(connection, -(-pairs // 2), now)
         return Supply(pairs, claimed, None if claimed else "warming_up")
 
-    def marked(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:
-        """A test must not recover by taking the changed model for its reference."""
+    def mark_untestable(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:
+        """Mark the open tests whose references are now the changed model's replies, since they must
+        not recover by comparing that model with itself."""
         newest = max((entry.at for entry in claimed), default=-math.inf)
 
         def mark(behavior: BehaviorStatus) -> BehaviorStatus:
@@ -53,8 +54,11 @@ class PastSource(BankedSource):
         behaviors = tuple(map(mark, status.epoch.behaviors))
         return replace(status, epoch=replace(status.epoch, behaviors=behaviors))
 
-    def tainted(self, status: PolicyStatus, ended: Sequence[Incident]) -> list[tuple[float, float]]:
-        """Beside the changed model's replies, the mended model would look like a shift."""
+    def tainted_times(
+        self, status: PolicyStatus, ended: Sequence[Incident]
+    ) -> list[tuple[float, float]]:
+        """Return the times of the changed model, beside which the repaired one would look
+        shifted."""
         tests = [test for behavior in status.epoch.behaviors for test in behavior.open]
         return [
             (test.changed_since, incident.calm_since or incident.recovered_at)
@@ -63,14 +67,14 @@ class PastSource(BankedSource):
             if test.incident == incident.number and incident.recovered_at
         ]
 
-    def take_more(
+    def take_for_follow_up(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
-        """Replies that are not due yet, but old enough to be from before a change."""
+        """Claim replies that are not due yet, but are old enough to be from before a change."""
         return Supply(0, self._claim(connection, pairs, now - self._lag / 2))
 
     def _claim(self, connection: sa.Connection, pairs: int, before: float) -> list[BankEntry]:
-        return self._current(bank.claim(connection, self.bank, pairs, before))
+        return self._with_current_prompts(bank.claim(connection, self.bank, pairs, before))
 
     def limit(self, pairs: float, banked: int | None) -> Literal["lag"] | None:
         return "lag" if pairs > self.daily_pairs() * self._lag / 86400 else None
@@ -80,5 +84,5 @@ class PastSource(BankedSource):
             yield (
                 ("reference", "lag"),
                 f"holds only {held} pairs, and a change is visible for just that many; lengthen "
-                f"the lag or probe more, for {FEW_PAIRS} at the least",
+                f"the lag or schedule more pairs, for {FEW_PAIRS} at the least",
             )

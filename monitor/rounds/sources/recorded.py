@@ -1,75 +1,39 @@
-"""A baseline: replies that `record` stored, each used once."""
+"""With `recorded`, the references are a baseline: replies that `record` has stored."""
 
 from typing import Literal, cast
 
 import sqlalchemy as sa
 
 from monitor.config.endpoint import RecordedSpec
-from monitor.domain.messages import digest
 from monitor.domain.status import AlertKind, PolicyStatus
+from monitor.policy.fingerprint import baseline_of
+from monitor.policy.legacy import adopt_recordings
 from monitor.policy.loaded import LoadedPolicy
+from monitor.rounds.records import Plan
 from monitor.rounds.sources.banked import BankedSource
 from monitor.rounds.sources.base import Supply
-from monitor.store import bank, baselines, views
-from monitor.store.baselines import Baseline
+from monitor.store import bank, baselines
 
-
-def baseline_source(loaded: LoadedPolicy, prompts_digest: str | None = None) -> str:
-    """Return the name in the bank of the recording for a policy's settings, and for its prompts or
-    those with that digest. A policy whose reference names no baseline records under its own
-    name."""
-    policy = loaded.policy
-    settings = policy.generation.model_dump(exclude_none=True)
-    top = loaded.generation("candidate").top_logprobs
-    prompts = loaded.prompts_digest if prompts_digest is None else prompts_digest
-    return f"{_prefix(loaded)}{digest([prompts, settings, top])}"
-
-
-def _prefix(loaded: LoadedPolicy) -> str:
-    policy = loaded.policy
-    return f"recorded/{getattr(policy.reference, 'baseline', None) or policy.name}/"
-
-
-def baseline_of(loaded: LoadedPolicy) -> Baseline:
-    family = baseline_source(loaded, "")
-    return Baseline(baseline_source(loaded), family, loaded.requests.keys())
-
-
-def adopt_recordings(connection: sa.Connection, loaded: LoadedPolicy) -> None:
-    """Find the recordings of storage format 0005 or older that have this policy's settings.
-
-    Their names are hashes that take in their prompts. Those are the present ones, those of one of
-    the policy's epochs, or all that the recording itself holds.
-    """
-    mine = baseline_of(loaded)
-    for source, prompts in baselines.without_family(connection, _prefix(loaded)).items():
-        epochs = views.all_epochs(connection, loaded.policy.name)
-        held = digest(sorted({prompt.key for prompt in prompts.values()}))
-        digests = {held, *(epoch.fingerprint["prompts"] for epoch in epochs)}
-        if source == mine.source:
-            baselines.join_family(connection, mine, prompts)
-        elif any(source == baseline_source(loaded, known) for known in digests):
-            requests = {prompt.request_key for prompt in prompts.values()}
-            baselines.join_family(connection, Baseline(source, mine.family, requests), prompts)
+USED_UP = "no recorded replies are left for these prompts and settings; run `shiftwatch record`"
 
 
 class RecordedSource(BankedSource):
     calls_per_pair = 1
-    when_empty = (
-        "no recorded replies are left for these prompts and settings; run `shiftwatch record`"
-    )
 
     def __init__(self, loaded: LoadedPolicy) -> None:
         super().__init__(loaded)
         self.baseline = self._baseline = baseline_of(loaded)
         self.bank = self._baseline.source
-        self._warn_below = cast(RecordedSpec, self.policy.reference).warn_below
+        self._warn_below = cast(RecordedSpec, self._policy.reference).warn_below
 
     def take(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
-        claimed = self._current(baselines.claim(connection, self._baseline, pairs))
+        claimed = self._with_current_prompts(baselines.claim(connection, self._baseline, pairs))
         return Supply(0, claimed, None if claimed else "baseline_empty")
+
+    def why_no_pairs(self, plan: Plan) -> str | None:
+        return USED_UP if plan.idle == "baseline_empty" else None
 
     def enrol(self, connection: sa.Connection) -> None:
         adopt_recordings(connection, self._loaded)
@@ -88,7 +52,7 @@ class RecordedSource(BankedSource):
 
     def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
         left = status.banked or 0
-        if (share := status.vitals.untested) > self.policy.health.drop_rate:
+        if (share := status.vitals.untested) > self._policy.health.drop_rate:
             return {
                 "baseline_low": f"{share:.0%} of the prompts are new since the recording, and are "
                 "not tested. Add them with `shiftwatch record`."

@@ -1,5 +1,5 @@
-"""What a round reads of the store after its bets: the open incidents, which its pairs add to, and
-the evidence for new ones. A quiet round reads nothing."""
+"""Between the bet and the conclusion, a round may recall what the store knows of incidents: the
+open ones, which its pairs add to, and the evidence for new ones. A quiet round reads nothing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,13 +20,14 @@ from monitor.store.views import StoredPair
 
 
 class Shift(NamedTuple):
-    """A test that is to raise an alert. Of its pairs, only the `examples` have replies.
+    """A test has fired and is to raise an alert. Of its pairs, only the `examples` have replies.
 
-    `lucky` are those since the test's own onset, and `since` those since the incident's.
+    `since` has the pairs since the incident's onset, and `since_test_onset` those since the onset
+    that the test itself estimated.
     """
 
     behavior: BehaviorStatus
-    lucky: Sequence[StoredPair]
+    since_test_onset: Sequence[StoredPair]
     before: Sequence[StoredPair]
     since: Sequence[StoredPair]
     examples: Sequence[StoredPair]
@@ -34,7 +35,8 @@ class Shift(NamedTuple):
 
 
 class Recalled(NamedTuple):
-    """`lives` has the behaviors whose open tests may have changed, by name."""
+    """`refined` has the open incidents that changed, and `lives` the behaviors as they now
+    stand."""
 
     shifts: Sequence[Shift] = ()
     refined: Sequence[IncidentRecord] = ()
@@ -42,50 +44,54 @@ class Recalled(NamedTuple):
 
 
 def is_due(plan: Plan, bets: RoundBets) -> bool:
+    """Return whether a round has anything to recall."""
     fired = any(findings.fired for findings in bets.findings.values())
     return fired or bool(bets.pairs and plan.status.incidents)
 
 
 def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recalled:
-    """The incidents are read anew, since a person may have acknowledged one during the round."""
+    """Read the incidents anew, since a person may have acknowledged one during the round."""
     from monitor.store import incident_records
 
     name, epoch = plan.status.name, plan.status.epoch
-    fresh = [
+    new_pairs = [
         StoredPair(position, epoch.rounds + 1, pair.at or now, pair, epoch.number)
         for position, pair in enumerate(bets.pairs, epoch.pairs + 1)
     ]
     shifts, refined, after = list[Shift](), list[IncidentRecord](), {}
     with database.read() as connection:
-        first = incidents.count(connection, name) + 1
-        stored = [incidents.dossier(connection, name, i.number) for i in plan.status.incidents]
+        next_number = incidents.count(connection, name) + 1
+        stored = [
+            incidents.dossier(connection, name, incident.number)
+            for incident in plan.status.incidents
+        ]
         for behavior in map(bets.advance, epoch.behaviors):
-            mine = [d for d in stored if d.incident.behavior == behavior.name]
-            mine = [dossier for dossier in mine if not dossier.incident.ended_at]
-            findings, known = bets.findings.get(behavior.name), [d.incident for d in mine]
+            records = [record for record in stored if record.incident.behavior == behavior.name]
+            records = [record for record in records if not record.incident.ended_at]
+            findings, known = bets.findings.get(behavior.name), [r.incident for r in records]
             fired = findings.fired if findings else ()
-            behavior, news = lives.advance(behavior, fired, known, first + len(shifts))
+            behavior, news = lives.advance(behavior, fired, known, next_number + len(shifts))
             for new in news:
-                shifts.append(_shift(connection, plan, behavior, new, fresh, now))
+                shifts.append(_new_shift(connection, plan, behavior, new, new_pairs, now))
                 since = lives.changed_since(shifts[-1].dossier.incident)
                 dated = (t._replace(changed_since=t.changed_since or since) for t in behavior.open)
                 behavior = replace(behavior, open=tuple(dated))
-            for old in mine:
-                dossier = replace(old, incident=lives.told(old.incident, behavior, news, now))
-                if not dossier.incident.settled:
-                    dossier = incident_records.refined(dossier, behavior, fresh)
-                if dossier.incident != old.incident or dossier.scores is not old.scores:
-                    refined.append(dossier)
+            for old in records:
+                record = replace(old, incident=lives.told(old.incident, behavior, news, now))
+                if not record.incident.settled:
+                    record = incident_records.refined(record, behavior, new_pairs)
+                if record.incident != old.incident or record.scores is not old.scores:
+                    refined.append(record)
             after[behavior.name] = behavior
     return Recalled(shifts, refined, after)
 
 
-def _shift(
+def _new_shift(
     connection: sa.Connection,
     plan: Plan,
     behavior: BehaviorStatus,
     news: News,
-    fresh: Sequence[StoredPair],
+    new_pairs: Sequence[StoredPair],
     now: float,
 ) -> Shift:
     from monitor.store import incident_records
@@ -93,11 +99,11 @@ def _shift(
     name, epoch = plan.status.name, plan.status.epoch
     behavior = replace(behavior, alarm=Alarm(news.group, 0, 0), acknowledged=False)
     focused = behavior.focused()
-    before, since = evidence.find(connection, name, epoch, focused, fresh)
-    dossier = incident_records.opened(name, news, epoch, focused, before, since, now)
-    dossier = replace(dossier, incident=lives.told(dossier.incident, behavior, (), now))
-    examples = evidence.examples(connection, name, dossier.incident.examples, fresh)
-    rows, start = [*before, *since], (epoch.number, dossier.incident.start)
+    before, since = evidence.find(connection, name, epoch, focused, new_pairs)
+    record = incident_records.opened(name, news, epoch, focused, before, since, now)
+    record = replace(record, incident=lives.told(record.incident, behavior, (), now))
+    examples = evidence.examples(connection, name, record.incident.examples, new_pairs)
+    rows, start = [*before, *since], (epoch.number, record.incident.start)
     onset = sum(row.place <= start for row in rows)
     context = evidence.context(focused, rows[:onset])
-    return Shift(behavior, since, context, rows[onset:], examples, dossier)
+    return Shift(behavior, since, context, rows[onset:], examples, record)

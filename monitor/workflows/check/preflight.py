@@ -155,7 +155,7 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
     for side in loaded.live:
         probes[side] = await _check_limit(loaded, side, probes[side])
         probes[side].samples.extend(samples_of(loaded, side, shown, scored))
-    for blind in (schedule.follow_up and sides.unguarded(loaded, asked)) or ():
+    for blind in (schedule.follow_up and sides.unguarded(loaded.live, asked)) or ():
         probes[blind].warnings.append(unguarded([blind]))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"

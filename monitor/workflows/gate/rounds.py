@@ -15,11 +15,11 @@ from monitor.domain.groups import label
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
 from monitor.domain.text import one_line
 from monitor.policy.loaded import LoadedPolicy
+from monitor.policy.testing import fresh_behaviors
+from monitor.rounds.executor import open_local_executor
 from monitor.rounds.registration import register
-from monitor.rounds.run import run_clearing, run_follow_up, run_round
-from monitor.rounds.sides import open_sides
+from monitor.rounds.run import Rounds
 from monitor.rounds.sources import source_of
-from monitor.rounds.stages.bet import fresh_behaviors
 from monitor.store import epochs, views
 from monitor.store.database import Database
 
@@ -103,14 +103,15 @@ async def play(
             return views.status(connection, loaded.name)
 
     drawn, policy, cleared_at, groups = 0, loaded.policy, 0, list[str]()
-    async with open_sides(loaded) as sides:
+    async with open_local_executor(loaded) as executor:
+        rounds = Rounds(database, loaded, executor)
         while True:
             size = min(policy.schedule.pairs, max_pairs - drawn)
-            result = await run_follow_up(database, loaded, sides, gate_pairs=max_pairs - drawn)
+            result = await rounds.follow_up(gate_pairs=max_pairs - drawn)
             if groups and not result:
                 few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
-                result = await run_clearing(database, loaded, sides, groups, few)
-            result = result or await run_round(database, loaded, sides, pairs=size)
+                result = await rounds.for_groups(groups, few)
+            result = result or await rounds.regular(size)
             assert result is not None  # nothing else knows this name
             status = await asyncio.to_thread(read)
             epoch = status.epoch

@@ -1,4 +1,4 @@
-"""What an edit of a policy does to its test. It only reads the store, so `check` can tell too.
+"""This module works out what an edit of a policy does to its test, and stores the result.
 
 What is known of the unchanged prompts is kept. An edit of the prompts, of `generation` or of other
 behaviors never ends an incident: while one is open, its epoch goes on through the edit.
@@ -28,13 +28,14 @@ OTHER_PROMPTS = "so many of its prompts have changed that this alone could hide 
 
 @dataclass(frozen=True)
 class BehaviorEdit:
-    """
+    """An edit changes the prompts of one behavior.
+
     Attributes:
-        before: The behavior as the current epoch has it, if it does.
+        before: The behavior as the current epoch has it, or None if it is new.
         after: The behavior as a new epoch would have it.
-        members: Its groups' prompts.
-        prompts: Its tests' prompts now, and `earlier` those that `before` has.
-        open: Its open tests, as they stand if the epoch goes on.
+        members: The prompts of each of its groups.
+        prompts: The prompts of each of its tests. `earlier` has those from before the edit.
+        open: Its tests with an open incident, as they stand if the epoch goes on.
     """
 
     before: BehaviorStatus | None
@@ -46,7 +47,7 @@ class BehaviorEdit:
 
     @property
     def changed(self) -> dict[str | None, float]:
-        """Return by test the share of its prompts that the edit changes."""
+        """Return, for each test, the share of its prompts that the edit changes."""
         return {test: self.prompts.changed(self.earlier, test) for test in self.after.standings}
 
     @property
@@ -57,8 +58,8 @@ class BehaviorEdit:
     def going_on(self) -> BehaviorStatus:
         """Return the behavior as it stands if the epoch goes on."""
         assert self.before
-        known = {group.name: group for group in self.before.groups}
-        groups = (known.get(g.name, g)._replace(prompts=g.prompts) for g in self.after.groups)
+        old_groups = {group.name: group for group in self.before.groups}
+        groups = (old_groups.get(g.name, g)._replace(prompts=g.prompts) for g in self.after.groups)
         new = {key: getattr(self.after, key) for key in ("grouping", "history", "prompt_set")}
         return replace(self.before, groups=tuple(groups), open=self.open, **new)
 
@@ -69,13 +70,27 @@ def edits_of(
     fresh: Sequence[BehaviorStatus],
     status: PolicyStatus | None,
 ) -> list[BehaviorEdit]:
-    """Return what the experiment means for each behavior whose prompts are not the stored ones."""
-    known = {behavior.name: behavior for behavior in status.epoch.behaviors} if status else {}
+    """Return an edit for each behavior whose prompts are not the stored ones."""
+    stored = {behavior.name: behavior for behavior in status.epoch.behaviors} if status else {}
     return [
-        _edit(connection, loaded, spec, known.get(spec.name), after)
+        _edit(connection, loaded, spec, stored.get(spec.name), after)
         for spec, after in zip(loaded.policy.behaviors, fresh, strict=True)
-        if spec.name not in known or known[spec.name].prompt_set != after.prompt_set
+        if spec.name not in stored or stored[spec.name].prompt_set != after.prompt_set
     ]
+
+
+def store_edit(connection: sa.Connection, policy: str, edit: BehaviorEdit) -> None:
+    """Store a behavior's new prompts and groups, and carry its history over to them."""
+    after = edit.after
+    lasting.keep_prompt_set(connection, policy, after.prompt_set or "", edit.prompts)
+    if after.grouping:
+        lasting.keep_members(connection, policy, after.grouping, edit.members)
+    if edit.carries_history and edit.before and after.history:
+        old, new = edit.before.history or "", after.history
+        saved = lasting.read_histories(connection, policy, [old, new])
+        if saved and new not in saved:  # An edit that is undone gets its old history back.
+            carried = carried_history(edit, saved[old], edit.changed)
+            lasting.save_histories(connection, policy, {new: carried})
 
 
 def going_on(
@@ -84,8 +99,8 @@ def going_on(
     changed: Sequence[str],
     edits: Sequence[BehaviorEdit],
 ) -> list[BehaviorStatus]:
-    """Return the behaviors whose tests go on although these parts of the fingerprint have changed.
-    If there are none, a new epoch begins."""
+    """Return the behaviors whose tests go on, although the `changed` parts of the fingerprint
+    differ. If there are none, a new epoch begins."""
     defined = {(behavior.name, behavior.definition) for behavior in fresh}
     kept = {
         behavior.name: behavior
@@ -94,7 +109,9 @@ def going_on(
     }
     edits = [edit for edit in edits if edit.after.name in kept]
     kept |= {edit.after.name: edit.going_on() for edit in edits}
-    same_endpoints = all(e.earlier and e.earlier.endpoints == e.prompts.endpoints for e in edits)
+    same_endpoints = all(
+        edit.earlier and edit.earlier.endpoints == edit.prompts.endpoints for edit in edits
+    )
     allowed = {"prompts", "behaviors", *(SIDES if same_endpoints else ())}
     goes_on = allowed.issuperset(changed) and any(behavior.open for behavior in kept.values())
     return list(kept.values()) if goes_on else []
@@ -125,7 +142,7 @@ def _edit(
 
 
 def hashed_prompts(loaded: LoadedPolicy, spec: Behavior, members: Members) -> HashedPrompts:
-    """Traffic has no prompts, so one stand-in does for each of its tests."""
+    """Return the hashed prompts of each test. Traffic has no prompts, and so gets a stand-in."""
     scorer, ordered = loaded.scorers[spec.name], in_order(loaded.prompts)
     hashes = [prompt_hash(spec, prompt) for prompt in ordered]
     tests: dict[str | None, list[str]] = {
@@ -138,32 +155,32 @@ def hashed_prompts(loaded: LoadedPolicy, spec: Behavior, members: Members) -> Ha
 
 
 def _same_topics(
-    loaded: LoadedPolicy, spec: Behavior, found: Members, earlier: HashedPrompts
+    loaded: LoadedPolicy, spec: Behavior, clusters: Members, earlier: HashedPrompts
 ) -> Members:
-    """Keep each unchanged prompt in its topic. Any other joins the topic that most of the unchanged
-    prompts have that it is now clustered with."""
+    """Keep each unchanged prompt in its old topic. A new prompt joins the topic that is commonest
+    among the unchanged prompts of its cluster."""
     hashes = [prompt_hash(spec, prompt) for prompt in in_order(loaded.prompts)]
     old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
     tools = {name for p in loaded.prompts for name in logged_tools(p) if spec.by == "tool"}
     if spec.topics and spec.topics != len(earlier.tests.keys() - {None, *tools}):
-        return found
+        return clusters
     members = defaultdict[str, list[int]](list)
-    for topic, places in found.items():
+    for topic, places in clusters.items():
         if topic in tools:
             members[topic] = list(places)
             continue
-        usual = Counter(old[hashes[place]] for place in places if hashes[place] in old)
+        votes = Counter(old[hashes[place]] for place in places if hashes[place] in old)
+        commonest = max(votes, key=votes.__getitem__, default=topic)
         for place in places:
-            members[old.get(hashes[place]) or max(usual, key=usual.__getitem__, default=topic)] += [
-                place
-            ]
+            members[old.get(hashes[place]) or commonest].append(place)
     return {topic: sorted(places) for topic, places in sorted(members.items())}
 
 
 def _after_edit(
     test: OpenTest, behavior: BehaviorStatus, now: HashedPrompts, then: HashedPrompts | None
 ) -> OpenTest:
-    """A recovery on the new prompts counts only if too few have changed to explain it."""
+    """Return an open test after an edit. It can still recover only if too few of its prompts have
+    changed to explain a recovery."""
     edited, why = now.changed(then, test.group), None
     if test.group not in now.tests:
         why = REMOVED_GROUP
