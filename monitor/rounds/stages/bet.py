@@ -61,11 +61,11 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
         stored[name] = scores if scores.ndim == 2 else trace.values
         sides = 1 if behavior.history else 2
         lost[name] = int(np.isnan(stored[name][feeds.whole, -sides:]).sum())
+    pairs, alpha = with_scores(batch.pairs, batch.scored.rows, stored), factory.alpha(epoch)
     histories = test.save_histories(name for name, scores in stored.items() if len(scores))
     evidence, state = test.evidence, test.save()
     if settings:
         cached_tests.keep(policy, settings, state, test)
-    pairs, alpha = with_scores(batch.pairs, batch.scored.rows, stored), factory.alpha(epoch)
     counted = None if plan.follow_up else lost
     return RoundBets(pairs, evidence, state, counted, None, findings, histories, alpha=alpha)
 
