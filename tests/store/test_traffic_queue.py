@@ -110,7 +110,6 @@ def test_rows_that_were_sealed_with_another_token_are_left_over(fed):
     feed = fed("canary", [LENGTH], **PRIVATE)
     feed.post(both(5))
     feed.loaded = replace(feed.loaded, queue_secret="rotated")
-    vars(feed).pop("runner", None)
     assert feed.rounds().last_error == SEALED and feed.count("left_over") == 10
 
 
