@@ -1,4 +1,5 @@
-# From the repository's root:
+# Build from the repository's root. The first image has PyTorch's CPU build, and the second a GPU
+# build. To get PyTorch from a mirror, add --build-arg TORCH_INDEX_URL=...
 #   docker build -f deploy/Dockerfile -t shiftwatch:0.1.0 .
 #   docker build -f deploy/Dockerfile -t shiftwatch:0.1.0-cuda --build-arg VARIANT=cu130 .
 # For Ray, add --build-arg EXTRAS=apprise,parquet,xlsx,ray: one image then serves the daemon and

@@ -25,10 +25,19 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+
+      # PyTorch's CPU build goes in first, because pip's default on Linux is the much larger CUDA
+      # build. For a GPU runner or a mirror, set the repository's variable TORCH_INDEX_URL to
+      # another index, such as https://download.pytorch.org/whl/cu130.
       - name: Install
+        id: install
         env:
           SOURCE: ${{ vars.SHIFTWATCH_SOURCE }}
-        run: pip install "$SOURCE"
+          TORCH_INDEX_URL: ${{ vars.TORCH_INDEX_URL }}
+        run: |
+          pip install --upgrade pip  # an old pip refuses some wheels on PyTorch's index
+          pip install --index-url "${TORCH_INDEX_URL:-https://download.pytorch.org/whl/cpu}" 'torch>=2.11,<3'
+          pip install "$SOURCE"
 
       # Only a pass has the status 0, so an undecided gate fails the job too.
       - name: Gate

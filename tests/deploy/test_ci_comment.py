@@ -1,9 +1,10 @@
-"""The step of the example workflow that comments on a pull request."""
+"""The steps of the example workflow that install shiftwatch and comment on a pull request."""
 
 import json
 import os
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import yaml
@@ -72,3 +73,18 @@ def test_the_actions_run_on_node_24():
     first = {"actions/checkout": 5, "actions/setup-python": 6, "actions/upload-artifact": 6}
     used = dict(step["uses"].split("@v") for step in STEPS if "uses" in step)
     assert used.keys() == first.keys() and all(int(used[name]) >= first[name] for name in used)
+
+
+@pytest.mark.parametrize("chosen_index", ["", "https://mirror.example/whl/cu130"])
+def test_torch_comes_first_and_from_the_cpu_index_unless_another_is_chosen(tmp_path, chosen_index):
+    (pip := tmp_path / "pip").write_text('#!/bin/sh\necho "$@"\n')
+    pip.chmod(0o755)
+    script = next(step for step in STEPS if step.get("id") == "install")["run"]
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SOURCE": "./shiftwatch"}
+    env["TORCH_INDEX_URL"] = chosen_index  # GitHub gives an unset variable as empty text.
+    calls = subprocess.check_output(["bash", "-ec", script], env=env, text=True).splitlines()
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    [torch] = [name for name in project["dependencies"] if name.startswith("torch")]
+    index = chosen_index or "https://download.pytorch.org/whl/cpu"
+    assert calls[-2:] == [f"install --index-url {index} {torch}", "install ./shiftwatch"]
