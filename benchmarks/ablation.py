@@ -1,4 +1,12 @@
-"""What the trained network adds, and what noise in the scores costs."""
+"""What the trained network adds, and what noise in the scores costs.
+
+Each case runs the default test with and without its network, and the paper's method. The cases are
+real toxicity scores and Gaussian vectors. Rank features do nearly all the work on scalar scores. On
+vectors, only the network can see a change that leaves the mean alone, such as a wider spread or a
+new correlation.
+
+The last table repeats the paper's experiment, which adds Gaussian noise to the toxicity scores.
+"""
 
 from contextlib import ExitStack
 from unittest.mock import patch

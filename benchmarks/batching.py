@@ -1,4 +1,9 @@
-"""What batching across policies gains: for a model scorer, and for the betting networks."""
+"""What batching across policies gains: for a model scorer, and for the betting networks.
+
+The benchmark times 32 policies that are due at once, one by one and then together. The daemon
+batches scorers across policies, but not networks: a batched training step would make policies wait
+for each other, and would save very little.
+"""
 
 import json
 import time

@@ -1,4 +1,9 @@
-"""Faults in mid-round on PostgreSQL and two Ray nodes, and the results beside one process's."""
+"""Faults in mid-round on PostgreSQL and two Ray nodes, and the results beside one process's.
+
+The benchmark kills every worker, the leader and the database in turn, and also freezes the workers
+and the leader. Every stored pair and all wealth must equal those of one process on the same
+replies.
+"""
 
 import signal
 import tempfile

@@ -2,6 +2,18 @@
 
 Also its tasks, scores with no range, changed templates, and `replay`'s sorted files and reach.
 `--only` takes the names of some of the parts.
+
+Coverage is the share of intervals that hold the true difference. For yes/no scores it is computed
+from every possible outcome, on a grid of true differences and rates of disagreement. False passes
+and false shifts are counted where the true difference equals epsilon, which is the worst case.
+Tango's uncorrected interval is the baseline. That interval reproduces the worked examples of
+Fagerland, Lydersen and Laake (2014) and of Agresti and Min (2005), as the tests of Pete Laud's R
+package ratesci quote them. It is right on average, but not at every point.
+
+Other scores are simulated, with a plain t interval as the baseline. The number of items that an
+undecided comparison asks for is checked with fresh runs of that size, drawn from the items seen.
+The real runs are four systems on GSM8K. For a million items the whole command is timed, and the
+baseline only parses both files.
 """
 
 import csv

@@ -1,4 +1,10 @@
-"""Pairs to detection on the toxicity data, beside the paper's method."""
+"""Pairs to detection on the toxicity data, beside the paper's method.
+
+Each stream is a shuffle of one file of real scores. The result is the median pairs to an alert,
+with the share of streams that found the shift. Where unchanged pairs come first, the delay counts
+from the shift, and a stream that fired earlier is left out. The paper's method is slow, so it runs
+on the first few streams only, which makes it a rough baseline.
+"""
 
 import numpy as np
 from matplotlib.figure import Figure

@@ -1,4 +1,13 @@
-"""`diff` against exact enumeration, and its copy check, on real models."""
+"""`diff` against exact enumeration, and its copy check, on real models.
+
+The exact answer comes from every sequence of five tokens out of a vocabulary of eight, under gpt2
+and distilgpt2. The logits are computed once and then looked up. The error is the total variation of
+the worse histogram. The baseline is parallel tempering, as in the Model-diff paper, with as many
+draws.
+
+The copy check compares gpt2 with itself, with noisy copies and with other models. The noise is a
+share of each weight's standard deviation.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,16 @@
-"""`explain` on planted triggers, on endpoints with no cause to find, and on a real model."""
+"""`explain` on planted triggers, on endpoints with no cause to find, and on a real model.
+
+Each model-written prompt has one trigger word. Both sides refuse at a low rate, and the candidate
+refuses at a high rate while the trigger is present. To save time, some cases fill every gap with
+one fixed word instead of running the infiller.
+
+The cases with no cause have equal sides, or sides that differ on every prompt alike. No bound holds
+in the second situation.
+
+On the real model, a flip is a confirmed contrast. Edit distance is Levenshtein's in words, as a
+share of the prompt. Content kept is the cosine of the two prompts' embeddings. The baselines make
+random edits, with the same infiller and confirmation.
+"""
 
 import asyncio
 import random

@@ -2,6 +2,10 @@
 
 Two policies run through each fault: `steady`, and `shifted`, which is restarted whenever it has
 fired. Exits with 1 if anything committed is lost or counted twice, or the daemon does not go on.
+
+After each fault, the store must pass SQLite's integrity check, hold every pair that had been shown
+and no reply twice, and give exactly the stored evidence on replay. Every alert must reach both
+receivers under one id.
 """
 
 import ctypes

@@ -1,4 +1,9 @@
-"""The daemon's request rate beside a bare httpx loop, and its cost per policy in a fleet."""
+"""The daemon's request rate beside a bare httpx loop, and its cost per policy in a fleet.
+
+The server is on loopback and answers after a fixed delay. The daemon also scores, bets and commits,
+while the bare loop only asks. That loop has a client for each task, which is httpx's fastest way.
+For the cost per policy, every test has already seen 4,096 pairs.
+"""
 
 import asyncio
 import json

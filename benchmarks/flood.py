@@ -1,6 +1,10 @@
 """A million rows of 2 KB posted to a daemon as fast as it takes them, while it tests them.
 
 The baseline is a server of the same stack that only appends each body to a file and syncs it.
+
+Two senders, which share the daemon's cores, post batches to a canary policy. Every row has a
+different unit. A second policy with prompts runs meanwhile, to show how much the flood delays other
+rounds, pages and scrapes.
 """
 
 import json

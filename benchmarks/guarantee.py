@@ -1,4 +1,10 @@
-"""False alarms, false clearing and overstated distances, on streams built to provoke them."""
+"""False alarms, false clearing and overstated distances, on streams built to provoke them.
+
+No stream exceeds its tolerance, so every alert is false. A distance is overstated if
+`distance_lower` exceeded the true distance. The paper's method is slow, so it gets fewer and
+shorter streams. `--part streams` runs these cases, and `--part rounds` runs those in
+`guarantee_rounds`.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""The guarantee benchmark's cases for groups, follow-ups and histories."""
+"""The guarantee benchmark's cases for groups, follow-ups and histories.
+
+No case exceeds its tolerance. Some cases feed the test alone, with groups or with a history whose
+rate wanders. The others play real rounds with follow-ups. Where one rule protects a case, the case
+also runs without that rule, to show that the rule is needed.
+"""
 
 import json
 import random

@@ -1,4 +1,10 @@
-"""Does `identify` name real models, trace a quantized copy, and refuse a stranger?"""
+"""Does `identify` name real models, trace a quantized copy, and refuse a stranger?
+
+Each candidate is a fresh sample. It is compared with all five models, and then with the other
+family only, where the right answer is "none of these". The threshold of similarity was fixed before
+the first run. The quantized copies have the weights of their linear layers rounded in blocks of 32.
+The smaller runs are random parts of the same draws, so they are not independent trials.
+"""
 
 import asyncio
 import gc

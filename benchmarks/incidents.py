@@ -1,6 +1,12 @@
 """Calls and hours from the onset of an incident to its alert, through the real round.
 
 Each run plays a quiet start once. Every incident then begins from a copy of that state.
+
+The endpoints are scripted, and calls of all sides count. The floor is `log(1 / alpha)` over the
+divergence per call. It is about what a test would need if it were told the incident, asked only
+where the incident is, and had all of alpha. The baseline has two endpoints, without groups or
+follow-ups. `--slow-runs` says how many runs are repeated without follow-ups, to show the hours that
+follow-ups save.
 """
 
 import math

@@ -2,6 +2,10 @@
 
 The reference is right in 95% of pairs, epsilon is 0.03 and a group's is 0.15. The real tests and
 the real rules for incidents run here, without a store.
+
+There are no follow-ups, and every alert is acknowledged. After the first alert, the model is rolled
+back until the incident says that replies look as they did before. It then breaks again, and is
+rolled back for good.
 """
 
 import numpy as np

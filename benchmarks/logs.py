@@ -1,4 +1,18 @@
-"""Gates on a log without labels, with the policy that `init --from-logs` writes."""
+"""Gates on a log without labels, with the policy that `init --from-logs` writes.
+
+The first part simulates a help desk with four tools. A broken candidate calls another tool or
+passes another order number, and every such call still fits its schema. Noise is the share of wrong
+calls that the logged model and both sides make anyway.
+
+The second part simulates a shop, whose requests of several kinds are made from templates. A faulty
+candidate is broken for refunds alone, and a shift counts only if its headline names them. Steady
+sides always give a prompt the same reply, as at temperature 0, so their differences do not average
+out within a small group. Real requests vary more, so topics will follow real kinds less closely.
+
+The third part gives `preference` a scripted judge. The judge sees that the candidate is worse in
+some share of pairs, and gets its control pairs right. Otherwise it always names the first reply,
+which is the most noise that a judge can add.
+"""
 
 import json
 import random

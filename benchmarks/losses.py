@@ -2,6 +2,10 @@
 
 The first two tables run the real round, with its retries and its sorting, on answers that are
 scripted just below the HTTP client.
+
+The other cases run the test alone, and none exceeds its tolerance. The cases for the scorer
+`failed` simulate a week of rounds with bursts of losses. They show why that scorer takes one
+observation for each round: counted pair by pair, a burst raises a false alarm.
 """
 
 import json

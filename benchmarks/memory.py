@@ -5,6 +5,8 @@ others are answered inside the daemon.
 
 Before that, the peak memory of `replay` on `--rows` pairs and on ten times as many, in each format
 that streams, and for a baseline that loads all rows. `--pairs 0` or `--rows 0` skips a part.
+
+With few requests over HTTP, this would barely show a leak in the HTTP client.
 """
 
 import gzip

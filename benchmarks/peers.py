@@ -1,4 +1,9 @@
-"""Other ways to watch the same streams: a repeated KS test, and alibi-detect's online MMD."""
+"""Other ways to watch the same streams: a repeated KS test, and alibi-detect's online MMD.
+
+False alarms are counted on unchanged pairs, once with the real pairing and once with the two sides
+taken from different rows. Online MMD is not tuned. To include it, set `ALIBI_PYTHON` to the Python
+of an environment that has alibi-detect.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""What `check` says that a shift takes to find, beside what it takes through the real round."""
+"""What `check` says that a shift takes to find, beside what it takes through the real round.
+
+The cases cover yes/no, continuous and text scores and failed requests, against live, `past` and
+`history` references. Shifts that need a history of over 28 days are left out. The estimates of
+`check` were tuned on these same cases.
+"""
 
 import math
 import shutil

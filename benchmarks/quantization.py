@@ -1,4 +1,9 @@
-"""The daemon against real llama-server processes: Q8_0 against Q4_0, and against itself."""
+"""The daemon against real llama-server processes: Q8_0 against Q4_0, and against itself.
+
+The servers have one thread and prompt caching, and their sampling is not seeded. The last case
+first caches all prompts in one batch, which gives equal weights a constant offset in their
+log-probabilities. The default `jitter` of the scorer `logprobs` allows for that offset.
+"""
 
 import json
 import tempfile

@@ -1,4 +1,13 @@
-"""`match` and `refusal` against public labels, beside the scorers of another commit."""
+"""`match` and `refusal` against public labels, beside the scorers of another commit.
+
+The benchmark runs `shiftwatch score` on labelled replies. "Wrongly 1" is a share of the replies
+labelled 0, and "wrongly 0" is a share of those labelled 1. The rules were written with these files
+at hand, so the results are optimistic. No labelled replies were at hand for short answers, longer
+terms, scales, several letters, or refusals in other languages.
+
+The benchmark also checks that `refusal` does not call readable text unreadable, and that a change
+of wording alone raises no alert.
+"""
 
 import json
 import random

@@ -1,4 +1,9 @@
-"""Whether the network gains from being shared: by a behavior's groups, or by behaviors."""
+"""Whether the network gains from being shared: by a behavior's groups, or by behaviors.
+
+A shared network can learn that related groups moved alike, and it takes half of the groups' alpha.
+It helps when there are many groups and no follow-ups. Follow-ups help far more and leave it nothing
+to add, so shiftwatch does not share a network. Sharing one among behaviors gains nothing either.
+"""
 
 import copy
 import math

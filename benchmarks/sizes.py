@@ -2,6 +2,11 @@
 
 Each run is quiet at first, then shifts until the alert and for `LATER` pairs more, and is then
 rolled back. The baseline is the plain mean from the test's own onset to the alert.
+
+A run counts if the right test fired after the change, and no test fired before it. The error is the
+median distance of the estimate from the true change, as a share of that change. The onset's error
+is a share of the time from the change to the alert. The estimate was tuned on other simulated
+changes of the same kinds, and on no real scores.
 """
 
 import json

@@ -2,6 +2,10 @@
 
 The corpus is this Python's own documentation text and the opinion files of the public data; the
 largest is filled up with Python's source. `--keep DIR` keeps the cache, which spoils the timings.
+
+The baselines are the paper's filter alone, on one seed's latents, and k-means in place of the
+autoencoder. For the planted difference, distilgpt2 is briefly fine-tuned on a phrase that is then
+put into some of the corpus's documents.
 """
 
 import json

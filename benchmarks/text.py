@@ -1,4 +1,7 @@
-"""The `text` scorer on the GPT replies, and false alarms with a past reference."""
+"""The `text` scorer on the GPT replies, and false alarms with a past reference.
+
+False alarms on the GPT replies are counted with the two sides swapped at random.
+"""
 
 from collections import deque
 from functools import cache

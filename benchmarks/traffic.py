@@ -1,5 +1,17 @@
 """Live traffic in each mode: false alarms under awkward traffic, and the rows to a true one, and
-how long users' turns take to give a verdict."""
+how long users' turns take to give a verdict.
+
+A simulated application gives good or bad replies. The real choice of rows and the real tests run on
+them, with the default `settle`, `block` and `session`. In most cases for false alarms the candidate
+is worse by exactly epsilon, which is the hardest case. Where one rule protects a case, the case
+also runs without that rule.
+
+The baseline for detection is a repeated one-sided t-test, which has no tolerance. The fall is there
+from the start, so in shadow and canary modes the rows include those that arrive during a new
+policy's initial wait.
+
+`--only` takes `alarms`, `twice`, `sparse`, `users`, `turns` or `power`.
+"""
 
 import tempfile
 from contextlib import closing
