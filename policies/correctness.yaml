@@ -1,14 +1,16 @@
 # Catches lost accuracy, sycophancy, less reasoning and a shortened context window.
 name: correctness
 
-# The model you trust, and the one you watch. For a key, add `api_key_env: NAME_OF_VARIABLE`.
+# The reference is the model that you trust, and the candidate is the model under test.
+# For an API key, add `api_key_env: NAME_OF_VARIABLE`.
 reference: {api: openai, url: "http://127.0.0.1:8001/v1", model: prod}
 candidate: {api: openai, url: "http://127.0.0.1:8002/v1", model: canary}
 
-# For your own traffic, name a file, relative to this one. Each row needs `expected`, and should
-# ask for the answer in square brackets. Tag the rows as below, or drop the behaviors you lack.
-prompts: builtin:correctness  # the longest takes about 10,000 tokens
-generation: {max_tokens: 4096, temperature: 0.7}  # room to reason
+# To use your own prompts, give a file's path, relative to this policy. Each row needs `expected`,
+# and should ask for the answer in square brackets. Use the tags below, and remove any behavior
+# for which you have no prompts.
+prompts: builtin:correctness  # the longest prompt has about 10,000 tokens
+generation: {max_tokens: 4096, temperature: 0.7}  # leaves the model room to reason
 schedule: {every: 30m, pairs: 32}
 
 behaviors:
@@ -21,6 +23,7 @@ behaviors:
   - {scorer: length, epsilon: 0.15, severity: ticket}
   - {scorer: failed, epsilon: 0.02, direction: up, severity: ticket}  # requests that fail
 
+# To be alerted, replace the next line with the ones below it.
 alerts: []
 # alerts:
 #   - {type: webhook, url: "http://127.0.0.1:9000/hook"}

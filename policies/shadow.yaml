@@ -1,13 +1,14 @@
-# Catches a candidate that answers a sample of your live requests worse, by a judge's verdict.
+# Catches a candidate whose answers to your live requests are worse, according to a judge.
 name: shadow
 
-# Your application posts each request's row to /api/v1/policies/shadow/traffic.
+# Your application posts a row for each request to /api/v1/policies/shadow/traffic.
 reference: {api: traffic}
-# Your users' text is sent here, and to the judge. For a key, add `api_key_env: NAME_OF_VARIABLE`.
+# Your users' text is sent to this candidate, and to the judge below.
+# For an API key, add `api_key_env: NAME_OF_VARIABLE`.
 candidate: {api: openai, url: "http://127.0.0.1:8002/v1", model: next}
 
-# `settle` is the longest that a row takes to be posted, from when its request began. The first
-# rows wait ten times as long.
+# `settle` is the longest time from the start of a request until its row is posted. A new stream
+# waits ten times as long before its first test.
 traffic: {settle: 2m}
 schedule: {every: 5m, pairs: 32}
 budget: {calls: 10000}
@@ -21,6 +22,7 @@ behaviors:
   - {scorer: length, epsilon: 0.1, severity: ticket}
   - {scorer: failed, epsilon: 0.02, direction: up}
 
+# To be alerted, replace the next line with the ones below it.
 alerts: []
 # alerts:
 #   - {type: webhook, url: "http://127.0.0.1:9000/hook"}
