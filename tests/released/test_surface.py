@@ -1,4 +1,4 @@
-"""Programs that were written against a release keep working. docs/api.md has the promise."""
+"""Programs written against a release keep working, as docs/reference/python.md promises."""
 
 import re
 
@@ -15,6 +15,7 @@ def test_released_names_commands_flags_routes_metrics_and_keys_remain():
 
 
 def test_the_page_lists_what_the_package_exports():
-    section = (ROOT / "docs/api.md").read_text().split("| name | what it is |")[1].split("\n\n")[0]
+    page = (ROOT / "docs/reference/python.md").read_text()
+    section = page.split("| name | what it is |")[1].split("\n\n")[0]
     names = re.findall(r"`(\w+)", "".join(re.findall(r"^\|[^|]+", section, re.M)))
     assert sorted(names) == sorted(monitor.__all__)

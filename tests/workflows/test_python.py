@@ -253,7 +253,7 @@ def test_bad_arguments_say_what_to_do(keys, problem):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/python.md"])
 def test_the_examples_in_the_docs_run(tmp_path, page):
     """As one module under pytest. Each `print` has what it prints in a comment."""
     text = (ROOT / page).read_text()

@@ -326,7 +326,8 @@ def test_it_works_while_an_event_loop_runs():
 
 
 def test_the_manual_is_true():
-    manual = (ROOT / "docs/compare.md").read_text()
+    pages = ("commands.md", "files.md")
+    manual = "".join((ROOT / "docs/reference" / page).read_text() for page in pages)
     for names in (*USUAL.values(), compare(OLD, NEW).to_json()):
         assert not [name for name in names if f"`{name}`" not in manual]
 
