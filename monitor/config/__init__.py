@@ -1,1 +1,1 @@
-"""Policy files, read into frozen specs."""
+"""This package reads policy files into frozen specs. `load` is the entry, and `policy` the root."""

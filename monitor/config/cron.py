@@ -1,4 +1,4 @@
-"""Crontab lines, with crontab's meaning. APScheduler's own differs in several ways."""
+"""This module gives cron lines crontab's meaning, from which APScheduler's differs in places."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _ALIASES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
-_UP_TO_SUNDAY = re.compile(r"\b([1-7]|mon|tue|wed|thu|fri|sat)-(0|sun)\b")
+_UP_TO_SUNDAY = re.compile(r"\b([1-7]|mon|tue|wed|thu|fri|sat)-(0|sun)\b")  # Sunday is 0 or 7.
 
 
 class _Crontab(BaseTrigger):  # type: ignore[misc]
@@ -35,23 +35,23 @@ class _Crontab(BaseTrigger):  # type: ignore[misc]
 
 
 def cron_trigger(line: str, timezone: str) -> BaseTrigger:
-    """Weekdays 0 and 7 are Sunday. If both day fields are restricted, either may match."""
+    """Check a line, and return its trigger. If both day fields are restricted, either may match."""
     words = _words(line)
     if len(words) != len(_FIELDS):
         raise ValueError("needs five fields (minute hour day month weekday), like '*/5 * * * *'")
     for index, (title, span) in enumerate(_FIELDS):
-        for item in words[index].split(","):
-            if not _matches(" ".join(item if i == index else "*" for i in range(len(words)))):
-                raise ValueError(f"{item!r} is not a valid {title}; use {span}")
+        for term in words[index].split(","):
+            if not _matches(" ".join(term if i == index else "*" for i in range(len(words)))):
+                raise ValueError(f"{term!r} is not a valid {title}; use {span}")
     if not _matches(line):
         raise ValueError("never matches a date; check the day and the month")
     return _Crontab(line, timezone)
 
 
 def cron_times(line: str, timezone: str, after: datetime) -> Iterator[datetime]:
-    """In UTC. When the clocks change, a fixed time of day still comes once: right after the gap if
-    it is skipped, and at its first turn if it is repeated. A line whose minute or hour begins with
-    `*` keeps its pace."""
+    """Yield the line's times in UTC. When the clocks change, a fixed time of day still comes once:
+    right after the gap if it is skipped, and the first time if it is repeated. A line whose minute
+    or hour begins with `*` keeps its pace."""
     for local in CronSim(" ".join(_words(line)), after.astimezone(ZoneInfo(timezone))):
         if (moment := local.astimezone(UTC)) > after:
             yield (after := moment)

@@ -1,4 +1,4 @@
-"""A YAML file as plain values that remember their lines.
+"""This module reads a YAML file into plain values, and keeps their lines for error messages.
 
 Scalars follow YAML 1.2, so `1e-3` is a number and `no` is a word. Duplicate keys are errors.
 """
@@ -19,7 +19,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-Place = tuple[str | int, ...]
+Place = tuple[str | int, ...]  # A place is a path of keys, such as ("behaviors", 0, "epsilon").
 
 _INTEGER = re.compile(r"[-+]?\d{1,30}(_\d{3})*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -31,19 +31,19 @@ _FREE_FORM = {"body", "request", "schema", "tools"}
 
 @dataclass(frozen=True)
 class Document:
-    """`given` has the functions that a program has handed over, by the names that stand for them in
-    `data`. What a program has written has no `lines`. While the daemon reads a policy,
-    `host_function` finds an endpoint's function in a child process."""
+    """A document is a parsed file, or a policy that a program has built, which has no `lines`."""
 
     path: Path
     data: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
     is_text: Callable[[Place], bool] | None = None
     given: Mapping[str, Any] = field(default_factory=dict)
+    """A program may pass functions themselves. They are here, under their names in `data`."""
     host_function: Callable[[str, float], tuple[Any, bool]] | None = None
+    """The daemon sets this, to find an endpoint's function in a child process."""
 
     def locate(self, place: Sequence[str | int]) -> str:
-        """`file:line: key` for a place, or for the nearest thing around it."""
+        """Return `file:line: key` for a place. A missing key gets the line of what surrounds it."""
         around = (tuple(place[:end]) for end in range(len(place), -1, -1))
         line = next((self.lines[key] for key in around if key in self.lines), 1)
         key = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).lstrip(".")
@@ -55,7 +55,7 @@ class Document:
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
-        """Bad input within this block is blamed on that place."""
+        """Add this place's file, line and key to any InputError that the block raises."""
         try:
             yield
         except InputError as error:
@@ -63,13 +63,25 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    return parse_document(path, _read_text(path))
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: is over the 1 MiB limit; move prompts to a file of their own")
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: is not UTF-8; save the file as UTF-8") from None
+    return parse_document(path, text)
 
 
 def parse_document(
     path: Path, text: str, is_text: Callable[[Place], bool] | None = None
 ) -> Document:
-    """`is_text` tells of further places whose values keep their spelling."""
+    """Parse YAML. `is_text` may name further places whose values keep their spelling."""
     try:
         _check_depth(path, text)
         node = yaml.compose(text, yaml.BaseLoader)
@@ -81,21 +93,6 @@ def parse_document(
     document = Document(path, is_text=is_text)
     data = None if node is None else _value(node, (), document)
     return Document(path, data, document.lines)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path}: is over the 1 MiB limit; move prompts to a file of their own")
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: is not UTF-8; save the file as UTF-8") from None
 
 
 def _check_depth(path: Path, text: str) -> None:
@@ -112,8 +109,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputEr
     line, index = (mark.line + 1, mark.index) if mark else (1, 0)
     if text[index : index + 1] == "\t":
         return InputError(f"{path}:{line}: has a tab, which YAML forbids here; use spaces")
-    if (odd := text.find("\xa0", 0, index + 1)) >= 0:
-        line = text.count("\n", 0, odd) + 1
+    if (position := text.find("\xa0", 0, index + 1)) >= 0:
+        line = text.count("\n", 0, position) + 1
         return InputError(f"{path}:{line}: has a no-break space; type a plain space there")
     if isinstance(error, yaml.composer.ComposerError) and "single document" in str(error.context):
         return InputError(f"{path}:{line}: starts a second document; give it a file of its own")
@@ -131,7 +128,7 @@ def _value(node: yaml.Node, place: Place, document: Document) -> Any:
             "use fewer aliases"
         )
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, (*place, i), document) for i, item in enumerate(node.value)]
+        return [_value(child, (*place, i), document) for i, child in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
         return _mapping(node, place, document)
     assert isinstance(node, yaml.ScalarNode)
@@ -148,13 +145,13 @@ def _keeps_spelling(outer: list[str], key: str) -> bool:
         return False
     *around, parent = ["", *outer]
     # In a behavior, only a judge's endpoint has headers. Other options may be numbers.
-    ours = "behaviors" not in outer or "endpoint" in outer
+    is_our_key = "behaviors" not in outer or "endpoint" in outer
     header = parent == "headers" or key == "version" or (parent == "labels" and "alerts" in around)
-    return key in _TEXT_KEYS or (ours and header)
+    return key in _TEXT_KEYS or (is_our_key and header)
 
 
 def as_number(text: str) -> float | None:
-    """What a scalar without quotes stands for, if that is a number."""
+    """Return the number that a scalar without quotes stands for, or None if it is no number."""
     if _INTEGER.fullmatch(text):
         return int(text)
     return float(text) if _FLOAT.fullmatch(text) else None

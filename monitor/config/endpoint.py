@@ -1,4 +1,4 @@
-"""Specs of the two sides of a policy."""
+"""These specs describe a policy's reference and candidate. There is one for each `api`."""
 
 import json
 import re
@@ -29,7 +29,7 @@ from monitor.domain.errors import InputError, suggest
 
 PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
 MAX_REPLY_BYTES = 2 << 20
-MAX_STREAM_BYTES = 16 << 20  # events wrap each token in some 250 bytes
+MAX_STREAM_BYTES = 16 << 20  # Events wrap each token in some 250 bytes.
 _SEED = "one seed in every round repeats replies, which are then no fresh evidence; remove it"
 
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
@@ -38,7 +38,7 @@ Device = Literal["auto", "cpu", "cuda"]
 
 
 class Generation(Spec):
-    """Only what is set here is sent."""
+    """Of these sampling settings, only those that are set are sent."""
 
     max_tokens: Count | None = Field(None, ge=1)
     temperature: Number | None = Field(None, ge=0)
@@ -48,22 +48,22 @@ class Generation(Spec):
     system: str | None = None
     top_logprobs: Count | None = Field(None, ge=1, le=20)
 
-    def under(self, own: "Generation") -> "Generation":
-        """These settings, overridden by an endpoint's own. A null there unsets one."""
-        return self.model_copy(update=own.model_dump(exclude_unset=True))
+    def under(self, overrides: "Generation") -> "Generation":
+        """Return these settings with an endpoint's overrides applied. A null there unsets one."""
+        return self.model_copy(update=overrides.model_dump(exclude_unset=True))
 
 
 class Price(Spec):
-    """In dollars for a million tokens."""
+    """Prices are in dollars for a million tokens."""
 
     input: Number = Field(ge=0)
     output: Number = Field(ge=0)
 
 
 class ModelSpec(Spec):
-    """What every live endpoint has."""
+    """Every endpoint that can be asked has these keys."""
 
-    # Keys that cannot change what the model says, and so start no new epoch.
+    # These keys cannot change what the model says, and so start no new epoch.
     operational: ClassVar[set[str]] = {"timeout", "concurrency", "cache", "price"}
 
     generation: Generation = Generation()
@@ -74,17 +74,17 @@ class ModelSpec(Spec):
 
     @property
     def uncached(self) -> bool:
-        """It is known never to answer from a cache of replies."""
+        """Return whether the endpoint is known never to answer from a cache of replies."""
         return self.cache == "none"
 
     def identity(self) -> dict[str, Any]:
-        """What defines the experiment. Defaults are left out, so new keys restart nothing."""
+        """Return the keys that define an epoch. Leaving out defaults lets us add keys safely."""
         skipped = self.operational | {"generation"}
         return self.model_dump(mode="json", exclude=skipped, exclude_defaults=True)
 
 
 class RemoteSpec(ModelSpec):
-    """An endpoint reached over HTTP."""
+    """Every endpoint that is reached over HTTP has these keys."""
 
     operational = ModelSpec.operational | {
         "account",
@@ -110,7 +110,7 @@ class RemoteSpec(ModelSpec):
     stream: bool = False
 
     @model_validator(mode="after")
-    def _valid(self) -> Self:
+    def _check_credentials(self) -> Self:
         if self.api_key_env and self.api_key_file:
             raise KeyProblem("conflicts with api_key_env; keep one of the two", "api_key_file")
         try:
@@ -123,24 +123,24 @@ class RemoteSpec(ModelSpec):
 
     @property
     def size_cap(self) -> int:
-        roomy = self.stream and "max_reply_bytes" not in self.model_fields_set
-        return MAX_STREAM_BYTES if roomy else self.max_reply_bytes
+        stream_default = self.stream and "max_reply_bytes" not in self.model_fields_set
+        return MAX_STREAM_BYTES if stream_default else self.max_reply_bytes
 
     def secrets(self) -> tuple[str | None, dict[str, str]]:
-        """The key, and the extra headers."""
+        """Return the API key and the extra headers."""
         hidden = {name: read_secret(variable) or "" for name, variable in self.headers_env.items()}
         return read_secret(self.api_key_env, self.api_key_file), self.headers | hidden
 
     def written_secrets(self) -> list[str]:
-        """The credentials that stand in the policy itself."""
+        """Return the credentials that are written in the policy itself."""
         parts = urlsplit(self.url)
-        found = [unquote(parts.password or ""), *split_query(self.url)[1]]
+        secrets = [unquote(parts.password or ""), *split_query(self.url)[1]]
         if parts.password:
-            found.append(unquote(f"{parts.username}:{parts.password}"))
-        return [*found, *secrets_in(self.model_dump(include={"headers", "body", "request"}))]
+            secrets.append(unquote(f"{parts.username}:{parts.password}"))
+        return [*secrets, *secrets_in(self.model_dump(include={"headers", "body", "request"}))]
 
     def account_name(self) -> str:
-        """Endpoints share a rate limit if they name one `account`, or have one host and key."""
+        """Return the name of the shared rate limit: `account`, or else the host and the key."""
         host = urlsplit(self.url).netloc.rpartition("@")[2]
         return self.account or f"{host} {self.api_key_env or self.api_key_file}"
 
@@ -151,7 +151,7 @@ class RemoteSpec(ModelSpec):
 
 
 class ProviderSpec(RemoteSpec):
-    # The keys that `body` may not turn on, and why.
+    # `body` may not turn on these keys. Each value says why.
     forbidden: ClassVar[dict[str, str]] = {
         "stream": "is a key of the endpoint itself; write `stream: true` beside `model`"
     }
@@ -160,7 +160,7 @@ class ProviderSpec(RemoteSpec):
     body: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _sound_body(self) -> Self:
+    def _check_body(self) -> Self:
         if "seed" in self.body:
             raise KeyProblem(_SEED, "body", "seed")
         for key, problem in self.forbidden.items():
@@ -180,7 +180,7 @@ class OpenAISpec(OpenAILike):
 
 
 class AzureSpec(OpenAILike):
-    """`model` is the deployment. Without `api_version`, Azure's versionless v1 API is used."""
+    """On Azure, `model` is the deployment. Without `api_version`, the v1 API is used."""
 
     api: Literal["azure"]
     api_version: str | None = None
@@ -207,7 +207,7 @@ class GeminiSpec(ProviderSpec):
     url: Url = "https://generativelanguage.googleapis.com"
 
     @model_validator(mode="after")
-    def _sound_config(self) -> Self:
+    def _check_generation_config(self) -> Self:
         if "generation_config" in self.body:
             raise KeyProblem("must be spelled generationConfig", "body", "generation_config")
         if isinstance(config := self.body.get("generationConfig"), dict) and "seed" in config:
@@ -216,8 +216,8 @@ class GeminiSpec(ProviderSpec):
 
 
 class HttpSpec(RemoteSpec):
-    """Without `reply`, the whole body of the answer is the reply. In a stream, `reply` is a path
-    into each event, and `done` names the last one."""
+    """`request` is a template for any HTTP API. `reply` is a path into the answer, or into each
+    event of a stream, and by default the whole body. `done` names a stream's last event."""
 
     api: Literal["http"]
     request: dict[str, Any]
@@ -225,7 +225,7 @@ class HttpSpec(RemoteSpec):
     done: str | None = Field("[DONE]", min_length=1)
 
     @model_validator(mode="after")
-    def _sound_template(self) -> Self:
+    def _check_template(self) -> Self:
         known = {"prompt", "messages", "tools", "id", *Generation.model_fields}
         known |= {"response_format", "tool_choice"}
         for name in self.placeholders() - known:
@@ -238,7 +238,7 @@ class HttpSpec(RemoteSpec):
         return set(PLACEHOLDER.findall(json.dumps(self.request)))
 
     def sent(self) -> set[str]:
-        """The placeholders, and the system prompt if it goes out among the messages."""
+        """Return the names of what is sent. The system prompt is part of `{{messages}}`."""
         names = self.placeholders()
         return names | {"system"} if "messages" in names else names
 
@@ -260,8 +260,7 @@ class TransformersSpec(ModelSpec):
 
 
 class PythonSpec(ModelSpec):
-    """A function of the user's. Its code is what is watched, so a change to that begins no
-    epoch."""
+    """This endpoint is a user's function. Its code is being watched, so an edit starts no epoch."""
 
     api: Literal["python"]
     call: str
@@ -269,7 +268,7 @@ class PythonSpec(ModelSpec):
     _takes_generation: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
-    def _found(self, info: ValidationInfo) -> Self:
+    def _find_function(self, info: ValidationInfo) -> Self:
         if self._function is not None:
             return self
         context = info.context or {}
@@ -286,7 +285,7 @@ class PythonSpec(ModelSpec):
 
     @property
     def function(self) -> Any:
-        """Return the function, or in the daemon the `Guest` that stands for it."""
+        """Return the function, or in the daemon its `ObjectProxy`."""
         return self._function
 
     @property
@@ -294,40 +293,34 @@ class PythonSpec(ModelSpec):
         return self._takes_generation
 
 
-class BankSpec(Spec):
-    """A reference that is not asked, but taken from stored replies."""
+class UnaskedSpec(Spec):
+    """This is the base of the sides to which no request is sent."""
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(exclude={"warn_below"}, exclude_defaults=True)
 
 
-class RecordedSpec(BankSpec):
+class RecordedSpec(UnaskedSpec):
     api: Literal["recorded"]
     baseline: Name | None = None
     warn_below: Number = Field(0.25, ge=0, le=1)
 
 
-class PastSpec(BankSpec):
+class PastSpec(UnaskedSpec):
     api: Literal["past"]
     lag: Duration
 
 
-class HistorySpec(Spec):
-    """No reference: the candidate's rates are held against the lowest that they have been."""
+class HistorySpec(UnaskedSpec):
+    """In place of a reference, the candidate's rates are compared with their lowest so far."""
 
     api: Literal["history"]
 
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump()
 
-
-class TrafficSpec(Spec):
-    """A side that is not asked. The application posts its replies."""
+class TrafficSpec(UnaskedSpec):
+    """The application posts this side's replies."""
 
     api: Literal["traffic"]
-
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump()
 
 
 ProviderKinds = OpenAISpec | AzureSpec | ResponsesSpec | AnthropicSpec | GeminiSpec

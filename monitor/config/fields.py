@@ -1,4 +1,4 @@
-"""The base of every spec, and the kinds of value that specs share."""
+"""This module has the base of every spec, and the types of value that specs share."""
 
 import os
 import re
@@ -24,7 +24,7 @@ MAX_SECONDS = 3650 * 86400
 
 
 class KeyProblem(ValueError):
-    """Raised by a validator of a whole spec, to blame one key in it."""
+    """A validator of a whole spec raises this error to point at one key in it."""
 
     def __init__(self, problem: str, *place: str | int) -> None:
         super().__init__(problem)
@@ -32,7 +32,7 @@ class KeyProblem(ValueError):
 
 
 class Spec(BaseModel):
-    """Frozen settings. Unknown keys are errors."""
+    """A spec holds frozen, checked settings. Unknown keys are errors."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -40,15 +40,19 @@ class Spec(BaseModel):
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
-            known = [field.alias or name for name, field in cls.model_fields.items()]
+            known = keys_of(cls)
             for key in data:
                 if key not in known:
                     raise KeyProblem(f"unknown key; {suggest(key, known)}", key)
         return data
 
 
+def keys_of(spec: type[Spec]) -> list[str]:
+    return [field.alias or name for name, field in spec.model_fields.items()]
+
+
 def parse_duration(value: object) -> float:
-    """Seconds in `90s`, `5m`, `1h30m` or `2d`. A bare number is seconds."""
+    """Return the seconds in `90s`, `5m`, `1h30m` or `2d`. A bare number is seconds."""
     text = str(value).strip()
     if re.fullmatch(r"\d+(\.\d+)?", text):
         text += "s"
@@ -61,7 +65,7 @@ def parse_duration(value: object) -> float:
 
 
 def parse_pause(value: str) -> float:
-    """A duration, or zero in any unit."""
+    """Parse a duration that may also be zero."""
     return 0.0 if re.fullmatch(r" *0+(\.0+)? ?(ms|s|m|h|d|w)? *", value) else parse_duration(value)
 
 
@@ -84,7 +88,7 @@ def _not_boolean(value: object) -> object:
 
 
 def expand_home(path: str | Path) -> Path:
-    """As a shell does: `~name` stays as it is where no user has that name."""
+    """Expand `~` as a shell does, which leaves `~name` as it is if no user has that name."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises there
 
 
@@ -101,35 +105,32 @@ def _folder_or_hub_name(model: str, info: ValidationInfo) -> str:
     return model
 
 
-def _name(value: str) -> str:
+def _check_name(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", value):
         raise ValueError("use up to 100 letters, digits, dots, dashes and underscores")
     return value
 
 
-def _variable(value: str) -> str:
+def _check_variable(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
         raise ValueError("must be the name of an environment variable, not the secret itself")
     return value
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
+_AS_LIST = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Count = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Url = Annotated[str, AfterValidator(check_url)]
-Name = Annotated[str, AfterValidator(_name)]
-Variable = Annotated[str, AfterValidator(_variable)]
+Name = Annotated[str, AfterValidator(_check_name)]
+Variable = Annotated[str, AfterValidator(_check_variable)]
 LocalPath = Annotated[Path, AfterValidator(_beside_policy)]
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_folder_or_hub_name)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Texts = Annotated[tuple[str, ...], _AS_LIST]
 
 
 SUPPLIED: dict[str, str] = {}
-"""On a worker: the secrets that the daemon has read, by `secret_name`."""
+"""A Ray worker keeps here the secrets that the daemon has read for it, by `secret_name`."""
 
 
 def secret_name(variable: str | None, file: Path | None) -> str:
@@ -137,7 +138,7 @@ def secret_name(variable: str | None, file: Path | None) -> str:
 
 
 def read_secret(variable: str | None, file: Path | None = None) -> str | None:
-    """A secret from the environment or a file. None if neither is named."""
+    """Return the secret in an environment variable or a file, or None if neither is named."""
     if SUPPLIED and (supplied := SUPPLIED.get(secret_name(variable, file))):
         return supplied
     if variable:

@@ -1,4 +1,4 @@
-"""The user's own Python, named as `module:name`."""
+"""This module imports the user's Python that a policy names as `module:name`."""
 
 import importlib
 import inspect
@@ -13,12 +13,12 @@ from monitor.domain.text import one_line
 
 
 def find(path: str, folder: Path) -> Any:
-    """It is looked for among installed packages, and then in `folder`."""
+    """Return the object at `module:name`, from an installed package or else from `folder`."""
     module, _, name = path.partition(":")
     with user_modules.importing(folder):
         try:
             return attrgetter(name)(importlib.import_module(module))
-        except (Exception, SystemExit) as error:  # the user's module can raise anything
+        except (Exception, SystemExit) as error:  # The user's module can raise anything.
             fix = "write it as module:name, and install the module or put it beside the policy"
             if name and not f"{module}.".startswith(f"{getattr(error, 'name', None)}."):
                 fix = "check the name, and that the module can be imported by itself"
@@ -26,9 +26,9 @@ def find(path: str, folder: Path) -> Any:
 
 
 def takes_generation(function: Any, path: str) -> bool:
-    """Return whether an endpoint's function has that parameter, and refuse one that is unfit."""
+    """Check that a function can be an endpoint, and return whether it takes `generation`."""
     try:
-        with suppress(ValueError):  # compiled code may not tell
+        with suppress(ValueError):  # Compiled code may have no signature.
             signature = inspect.signature(function)
             settings = {"generation": None} if "generation" in signature.parameters else {}
             signature.bind("prompt", **settings)

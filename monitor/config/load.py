@@ -1,4 +1,4 @@
-"""From paths to checked policies, with errors that name the file, the key and the fix."""
+"""This module reads and checks policy files. Its errors name the file, the key and the fix."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ T = TypeVar("T")
 _MAX_PROBLEMS = 10
 _MAPPING = "must be a mapping, like {key: value}"
 _NUMBER = "must be a number, like 0.02"
-_WHOLE = "must be a whole number, like 32"
+_INTEGER = "must be a whole number, like 32"
 _WORDING = {
     "missing": "is required; add it",
     "model_type": _MAPPING,
@@ -27,9 +27,9 @@ _WORDING = {
     "string_type": "must be text; put it in quotes",
     "float_parsing": _NUMBER,
     "float_type": _NUMBER,
-    "int_parsing": _WHOLE,
-    "int_type": _WHOLE,
-    "int_from_float": _WHOLE,
+    "int_parsing": _INTEGER,
+    "int_type": _INTEGER,
+    "int_from_float": _INTEGER,
     "bool_parsing": "must be true or false",
     "too_short": "is empty; add an entry",
 }
@@ -53,13 +53,13 @@ def policy_in(document: Document) -> PolicyFile:
 
 
 def policy_paths(paths: Iterable[Path]) -> list[Path]:
-    """The `listed_files`, each once, however many names it has."""
+    """Return the `listed_files`, each once, however many names it has."""
     return list({file.resolve(): file for file in listed_files(paths)}.values())
 
 
 def listed_files(paths: Iterable[Path]) -> list[Path]:
-    """The files named, and the .yaml and .yml files directly in the folders named."""
-    found: list[Path] = []
+    """Return the files named, and the .yaml and .yml files directly in the folders named."""
+    listed: list[Path] = []
     for path in paths:
         files = [path]
         if path.is_dir():
@@ -70,8 +70,8 @@ def listed_files(paths: Iterable[Path]) -> list[Path]:
             )
             if not files:
                 raise InputError(f"{path}: holds no .yaml file; `shiftwatch init` writes one")
-        found += files
-    return found
+        listed += files
+    return listed
 
 
 def validate(adapter: TypeAdapter[T], data: Any, document: Document, place: Place = ()) -> T:
@@ -89,15 +89,12 @@ def validate(adapter: TypeAdapter[T], data: Any, document: Document, place: Plac
 
 
 def problems(failure: ValidationError, data: Any) -> list[tuple[Place, str]]:
-    """Places and messages. Values are not quoted back: one may be a misplaced secret."""
-    errors = failure.errors()
-    found = [
-        _describe(error, data)
-        for error in errors
-        # A list whose entries are all bad is not also "empty".
-        if error["type"] != "too_short" or not error["input"]
+    """Return each problem's place and message. No value is quoted, since it may be a secret."""
+    # A list whose entries are all bad is not also "empty".
+    errors = [
+        error for error in failure.errors() if error["type"] != "too_short" or not error["input"]
     ]
-    return found[:_MAX_PROBLEMS]
+    return [_describe(error, data) for error in errors[:_MAX_PROBLEMS]]
 
 
 def _describe(error: Mapping[str, Any], data: Any) -> tuple[Place, str]:
@@ -115,7 +112,7 @@ def _describe(error: Mapping[str, Any], data: Any) -> tuple[Place, str]:
 
 
 def _without_tags(location: Place, data: Any) -> Place:
-    """Pydantic puts a union's tag (`openai`) into the location, where the file has no such key."""
+    """Remove a union's tag, such as `openai`, which pydantic puts among the file's keys."""
     place = []
     for step in location:
         if isinstance(data, dict) and step not in data:

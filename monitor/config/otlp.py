@@ -1,4 +1,4 @@
-"""Which attributes of a span make it a row of a policy's traffic."""
+"""This spec says which attributes of an OpenTelemetry span make it a row of a policy's traffic."""
 
 import re
 from typing import Annotated, Any, Self
@@ -9,7 +9,7 @@ from monitor.config.fields import KeyProblem, Spec
 from monitor.domain.messages import SIDES, Side
 
 REQUEST_MODEL = "gen_ai.request.model"
-_OF_THE_REPLY = re.compile(
+_REPLY_ATTRIBUTE = re.compile(
     r"(output|error|exception|http\.status_code|(gen_ai|llm|http|(gen_ai\.)?openai)\.response"
     r"|gen_ai\.(output\.messages|completion|usage)"
     r"|llm\.(output_messages|model_name|finish_reason|token_count|usage|cost))(\.|$)"
@@ -17,46 +17,46 @@ _OF_THE_REPLY = re.compile(
 
 
 def as_text(value: Any) -> str | None:
-    """How a policy's values and a span's are compared. None for what is no single value."""
+    """Return the text by which a policy's value and a span's are compared, or None if no scalar."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, str | int | float) else None
 
 
-def _value(value: Any) -> str:
+def _check_value(value: Any) -> str:
     if not isinstance(value, str | int) or value == "":
         raise ValueError("must be text, a whole number, true or false; put it in quotes")
     return str(as_text(value))
 
 
-def _of_the_request(name: str) -> str:
-    if _OF_THE_REPLY.match(name):
+def _check_request_attribute(name: str) -> str:
+    if _REPLY_ATTRIBUTE.match(name):
         problem = f"{name} depends on the reply, which must not decide whether a call counts"
         raise ValueError(f"{problem}; use one that is set before the call, like {REQUEST_MODEL}")
     return name
 
 
-_SEVERAL = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Attribute = Annotated[str, Field(min_length=1)]
-Early = Annotated[Attribute, AfterValidator(_of_the_request)]
-Earlies = Annotated[tuple[Early, ...], _SEVERAL]
-Values = Annotated[tuple[Annotated[str, BeforeValidator(_value)], ...], _SEVERAL]
+RequestAttribute = Annotated[Attribute, AfterValidator(_check_request_attribute)]
+RequestAttributes = Annotated[tuple[RequestAttribute, ...], _AS_LIST]
+Values = Annotated[tuple[Annotated[str, BeforeValidator(_check_value)], ...], _AS_LIST]
 
 
 class Otlp(Spec):
-    """`unit` is the first of its attributes that a span has. None stands for the usual ones."""
+    """A row's unit is the first attribute in `unit` that its span has. None means the defaults."""
 
-    side: Early | None = None
+    side: RequestAttribute | None = None
     reference: Values = ()
     candidate: Values = ()
-    unit: Earlies | None = None
-    id: Early | None = None
-    tags: Earlies = ()
+    unit: RequestAttributes | None = None
+    id: RequestAttribute | None = None
+    tags: RequestAttributes = ()
     scores: dict[str, Attribute] = Field({}, max_length=64)
-    where: dict[Early, Annotated[Values, Field(min_length=1)]] = Field({})
+    where: dict[RequestAttribute, Annotated[Values, Field(min_length=1)]] = Field({})
 
     @model_validator(mode="after")
-    def _sides_differ(self) -> Self:
+    def _check_sides_differ(self) -> Self:
         if shared := set(self.values("reference")) & set(self.values("candidate")):
             raise KeyProblem(f"{min(shared)!r} is on both sides; keep it on one", "candidate")
         return self
@@ -69,7 +69,7 @@ class Otlp(Spec):
         return getattr(self, side) or (side,)
 
     def check_fit(self, pair_by: str | None) -> None:
-        """Raises KeyProblem, with a place in `traffic`."""
+        """Raise KeyProblem, with a place under `traffic`, if these keys do not suit `pair_by`."""
         if not pair_by and self.candidate:
             problem = "is for two sides of traffic; remove it, or set `traffic.pair_by`"
             raise KeyProblem(problem, "otlp", "candidate")
@@ -85,7 +85,7 @@ class Otlp(Spec):
 
 
 def default_otlp(pair_by: str | None) -> Otlp:
-    """For a policy that has no `otlp` key, and is sent spans by name."""
+    """Return the settings of a policy that has no `otlp` key, and is sent spans by its name."""
     return Otlp(
         side="shiftwatch.side" if pair_by else None, id="shiftwatch.id" if pair_by == "id" else None
     )

@@ -1,4 +1,4 @@
-"""The spec of a policy."""
+"""`Policy` has the keys of a policy file. docs/reference/policy.md describes them for users."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,8 +7,6 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from monitor.config.endpoint import (
-    AnthropicSpec,
-    BankSpec,
     CandidateSpec,
     Device,
     Generation,
@@ -29,8 +27,8 @@ from monitor.config.fields import (
     expand_home,
 )
 from monitor.config.routes import RouteSpec
-from monitor.config.schedule import Schedule as Schedule
-from monitor.config.traffic import TrafficGroups, TrafficSettings, completed
+from monitor.config.schedule import Schedule
+from monitor.config.traffic import TrafficGroups, TrafficSettings, with_traffic_defaults
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.groups import MAX_GROUPS
@@ -42,14 +40,14 @@ _SLACK_SECONDS = 5.0
 
 
 class Budget(Spec):
-    """Per UTC day, for all of a policy's endpoints and judges together."""
+    """A budget is for one UTC day, and for all of a policy's endpoints and judges together."""
 
     calls: Count | None = Field(None, ge=2)
     tokens: Count | None = Field(None, ge=1)
 
 
 class Health(Spec):
-    """When the watching itself raises an alert."""
+    """These keys say when a fault in the watching itself raises an alert."""
 
     no_data_rounds: Count = Field(3, ge=1)
     drop_rate: Number = Field(0.1, gt=0, le=1)
@@ -62,7 +60,7 @@ class Privacy(Spec):
 
     @property
     def open(self) -> bool:
-        """Whether alerts and errors may quote a reply."""
+        """Return whether alerts and errors may quote a reply."""
         return self.text_in_alerts and self.text_in_store
 
 
@@ -72,9 +70,9 @@ class Retention(Spec):
 
 
 class Diagnosis(Spec):
-    """What to find out after an alert. `known` asks for `identify`, and `budget` is in calls."""
+    """These keys say what to find out after an alert. `known` turns on `identify`."""
 
-    budget: Count = Field(5000, ge=1)
+    budget: Count = Field(5000, ge=1)  # This is a number of calls.
     explain: bool = True
     slices: bool = False
     known: LocalPath | None = None
@@ -83,7 +81,7 @@ class Diagnosis(Spec):
 
 
 class Behavior(Spec):
-    """Keys beyond these are the scorer's options, and the scorer checks them."""
+    """A behavior is one score to test. Its other keys are options, which the scorer checks."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -106,7 +104,7 @@ class Behavior(Spec):
         return data
 
     @model_validator(mode="after")
-    def _valid(self) -> Self:
+    def _check_tolerance(self) -> Self:
         for key, bins in (("epsilon", None), ("bins", self.bins)):
             try:
                 Tolerance(self.epsilon, bins=bins)
@@ -115,11 +113,11 @@ class Behavior(Spec):
         return self
 
     @model_validator(mode="after")
-    def _groups_fit(self) -> Self:
+    def _check_groups(self) -> Self:
         if self.by and not self.group_epsilon:
             raise KeyProblem(
                 "needs group_epsilon, since a harmless change moves a small group further than "
-                "the whole; add `group_epsilon: 0.3`, and let `calibrate` propose a better one",
+                "all prompts; add `group_epsilon: 0.3`, and let `calibrate` propose a better one",
                 "by",
             )
         for key in ("group_epsilon", "group_metrics"):
@@ -139,11 +137,11 @@ class Behavior(Spec):
     @property
     def options(self) -> dict[str, Any]:
         extra = self.model_extra or {}
-        return {key: own for key, own in extra.items() if not (self.by and key == "groups")}
+        return {key: value for key, value in extra.items() if not (self.by and key == "groups")}
 
     @property
     def groups(self) -> tuple[str, ...]:
-        """The tags that it lists for `by`. Without that, `groups` may be a scorer's option."""
+        """Return the tags listed for `by`. Without `by`, `groups` may be a scorer's option."""
         listed = (self.model_extra or {}).get("groups", ()) if self.by else ()
         try:
             return TrafficGroups(groups=listed).groups
@@ -170,7 +168,7 @@ class PromptSource(Spec):
     sample: Count | None = Field(None, ge=10, le=200_000)
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_source(self) -> Self:
         if (self.path is None) == (self.rows is None):
             raise ValueError("give a file, builtin:NAME, or a list of prompts")
         if self.sample and self.path is None:
@@ -183,9 +181,9 @@ class PromptSource(Spec):
         return self
 
     def files(self, folder: Path) -> list[Path]:
-        """The user's own, for a policy in that folder."""
+        """Return the user's files that hold the prompts of a policy in that folder."""
         named = filter(None, (self.path, self.replies))
-        return [folder / expand_home(own) for own in named if not own.startswith("builtin:")]
+        return [folder / expand_home(path) for path in named if not path.startswith("builtin:")]
 
 
 class Policy(Spec):
@@ -210,23 +208,23 @@ class Policy(Spec):
 
     @model_validator(mode="before")
     @classmethod
-    def _for_traffic(cls, data: Any) -> Any:
-        return completed(data) if isinstance(data, dict) else data
+    def _add_traffic_defaults(cls, data: Any) -> Any:
+        return with_traffic_defaults(data) if isinstance(data, dict) else data
 
     @field_validator("prompts", mode="before")
     @classmethod
-    def _short_form(cls, value: Any) -> Any:
+    def _expand_short_form(cls, value: Any) -> Any:
         if isinstance(value, list):
             return {"rows": value}
         return {"path": value} if isinstance(value, str) or value is None else value
 
     @field_validator("alerts", mode="before")
     @classmethod
-    def _empty_list(cls, value: Any) -> Any:
+    def _allow_null(cls, value: Any) -> Any:
         return () if value is None else value
 
     @model_validator(mode="after")
-    def _distinct_names(self) -> Self:
+    def _check_names(self) -> Self:
         lists = {"behaviors": [b.name for b in self.behaviors], "alerts": self.route_names()}
         for key, names in lists.items():
             for index, name in enumerate(names):
@@ -236,24 +234,25 @@ class Policy(Spec):
         return self
 
     @model_validator(mode="after")
-    def _method_fits(self) -> Self:
+    def _check_method(self) -> Self:
         for index, behavior in enumerate(self.behaviors):
             if self.method == "paper" and behavior.direction != "any":
-                problem = (
-                    "the paper's method has no direction; remove it, or use the default method"
-                )
+                fix = "remove it, or use the default method"
+                problem = f"the paper's method has no direction; {fix}"
                 raise KeyProblem(problem, "behaviors", index, "direction")
-        wanted = {
+        features = {
             "groups": any(behavior.by for behavior in self.behaviors),
             "follow-ups": self.schedule.follow_up,
             "history": not self.paired,
         }
-        for what in filter(wanted.get, wanted) if self.method == "paper" else ():
-            raise KeyProblem(f"paper has no {what}; remove this, for the default method", "method")
+        for feature, used in features.items():
+            if used and self.method == "paper":
+                problem = f"paper has no {feature}; remove this, for the default method"
+                raise KeyProblem(problem, "method")
         return self
 
     @model_validator(mode="after")
-    def _traffic_fits(self) -> Self:
+    def _check_traffic(self) -> Self:
         if (len(self.posted) == 2) != bool(self.traffic.pair_by):
             problem = "is about two sides of traffic; remove it, since the candidate is asked"
             if len(self.posted) == 2:
@@ -263,30 +262,27 @@ class Policy(Spec):
             raise KeyProblem("lets rows expire before they settle; raise it", "retention", "age")
         if self.mode and self.schedule.follow_up:
             raise KeyProblem("traffic has no follow-ups; remove this", "schedule", "follow_up")
-        for index, own in enumerate(self.behaviors):
-            if own.groups and not self.mode:
+        for index, behavior in enumerate(self.behaviors):
+            if behavior.groups and not self.mode:
                 problem = "is for traffic; remove it, since the prompts' tags are the groups"
                 raise KeyProblem(problem, "behaviors", index, "groups")
-            if self.mode and own.by and (own.by != "tag" or not self.groups_of(own)):
+            if self.mode and behavior.by and (behavior.by != "tag" or not self.groups_of(behavior)):
                 problem = "traffic's groups are tags that are known in advance; use `by: tag`"
                 raise KeyProblem(f"{problem} with `groups: [a, b]`", "behaviors", index, "by")
-        if self.traffic.groups and not any(own.by for own in self.behaviors):
+        if self.traffic.groups and not any(behavior.by for behavior in self.behaviors):
             raise KeyProblem("needs a behavior with `by: tag`; add that", "traffic", "groups")
         return self
 
     @model_validator(mode="after")
-    def _limit_is_set(self) -> Self:
+    def _check_max_tokens(self) -> Self:
         for spec in (self.reference, self.candidate):
-            if (
-                isinstance(spec, AnthropicSpec)
-                and not self.generation.under(spec.generation).max_tokens
-            ):
+            if spec.api == "anthropic" and not self.generation.under(spec.generation).max_tokens:
                 raise KeyProblem("is required by api anthropic; add it", "generation", "max_tokens")
         return self
 
     @model_validator(mode="after")
-    def _bank_has_text(self) -> Self:
-        if isinstance(self.reference, BankSpec) and not self.privacy.text_in_store:
+    def _check_privacy(self) -> Self:
+        if self.reference.api in ("recorded", "past") and not self.privacy.text_in_store:
             problem = "this reference is made of stored replies; remove this, or use a live one"
             raise KeyProblem(problem, "privacy", "text_in_store")
         if self.diagnosis and not self.privacy.text_in_store:
@@ -296,13 +292,13 @@ class Policy(Spec):
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
-        """The sides that can be asked."""
+        """Return the sides that can be asked."""
         sides = zip(SIDES, (self.reference, self.candidate), strict=True)
         return {side: spec for side, spec in sides if isinstance(spec, ModelSpec)}
 
     @property
     def posted(self) -> tuple[Side, ...]:
-        """The sides that take traffic."""
+        """Return the sides that take traffic."""
         sides = zip(SIDES, (self.reference, self.candidate), strict=True)
         return tuple(side for side, spec in sides if isinstance(spec, TrafficSpec))
 
@@ -317,16 +313,16 @@ class Policy(Spec):
         return self.retention.pairs * len(self.posted)
 
     def groups_of(self, behavior: Behavior) -> tuple[str, ...]:
-        """For traffic."""
+        """Return the tags that are a behavior's groups in a policy that takes traffic."""
         return behavior.groups or self.traffic.groups if behavior.by else ()
 
     @property
     def paired(self) -> bool:
-        """Each of the candidate's replies is compared with one reply of the reference."""
+        """Return whether each reply of the candidate is compared with one of the reference."""
         return not isinstance(self.reference, HistorySpec)
 
     def patience(self, now: float) -> float:
-        """Seconds within which another round must end, or else the policy is not being tested.
+        """Return the seconds within which a round must end, or else the policy is not being tested.
 
         One more round than `no_data_rounds` may come due, since a fleet's are spread out. The last
         may then take its deadline twice, to ask and to score.
@@ -335,7 +331,7 @@ class Policy(Spec):
         return rounds + 2 * self.schedule.deadline + _SLACK_SECONDS
 
     def route_names(self) -> list[str]:
-        """How the outbox and the metrics know each route: its `name`, or `webhook`, `webhook-2`."""
+        """Name each route for the outbox and metrics: by `name`, or like `webhook`, `webhook-2`."""
         seen: Counter[str] = Counter()
         names = []
         for route in self.alerts:

@@ -1,4 +1,4 @@
-"""Specs of the places that alerts go."""
+"""These specs describe the routes by which alerts are delivered."""
 
 from importlib.util import find_spec
 from typing import Annotated, Literal, Self
@@ -21,7 +21,7 @@ LabelName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Route(Spec):
-    """`url_env` is for a URL that is a secret."""
+    """Every route has these keys. `url_env` is for a URL that is a secret."""
 
     name: Name | None = None
     url: Url | None = None
@@ -30,7 +30,7 @@ class Route(Spec):
     severities: tuple[Severity, ...] = ("page", "ticket")
 
     @model_validator(mode="after")
-    def _one_url(self) -> Self:
+    def _check_url_is_set(self) -> Self:
         if not (self.url or self.url_env) or {"url", "url_env"} <= self.model_fields_set:
             raise KeyProblem("set either url or url_env", "url")
         return self
@@ -51,7 +51,7 @@ class WebhookSpec(Route):
 
 
 class AlertmanagerSpec(Route):
-    """One replica. List each replica as a route of its own."""
+    """This route reaches one Alertmanager, so a policy lists each replica as a route."""
 
     type: Literal["alertmanager"]
     resend: Duration = 60.0
@@ -77,7 +77,7 @@ class AppriseSpec(Route):
     url: str | None = None
 
     @model_validator(mode="after")
-    def _installed(self) -> Self:
+    def _check_installed(self) -> Self:
         if find_spec("apprise") is None:
             raise KeyProblem("needs an extra; install shiftwatch with [apprise]", "type")
         return self

@@ -1,4 +1,4 @@
-"""When a policy's rounds come due."""
+"""A `Schedule` says when a policy's rounds come due."""
 
 import math
 from datetime import UTC, date, datetime, time
@@ -22,7 +22,7 @@ class Schedule(Spec):
     follow_up: Count = Field(0, ge=0, le=100_000)
 
     @model_validator(mode="after")
-    def _valid(self) -> Self:
+    def _check(self) -> Self:
         if (self.every is None) == (self.cron is None):
             raise ValueError("set either every (like 5m) or cron (like '*/5 * * * *')")
         if self.every is not None and self.every < 1:
@@ -39,30 +39,30 @@ class Schedule(Spec):
         return self
 
     def rounds_per_day(self) -> float:
-        """For a cron line, the mean over the next week, or over a longer gap between rounds."""
+        """Return the daily rounds, which for a cron line are a mean over at least a week."""
         if self.cron is None:
             return 86400 / (self.every or 1)
         return _rounds_per_day(self.cron, self.timezone, datetime.now(UTC).date())
 
     def span(self, now: float, rounds: int) -> float:
-        """Seconds until that many more rounds have come due."""
+        """Return the seconds until that many more rounds have come due."""
         if self.cron is None:
             return rounds * (self.every or 1)
         times = cron_times(self.cron, self.timezone, datetime.fromtimestamp(now, UTC))
-        return max((own.timestamp() for own in islice(times, min(rounds, 1000))), default=now) - now
+        return max((due.timestamp() for due in islice(times, min(rounds, 1000))), default=now) - now
 
     def rounds_left_today(self, now: float) -> int:
-        """At most this many more come due before midnight UTC."""
+        """Return at most how many more rounds come due before midnight UTC."""
         midnight = (now // 86400 + 1) * 86400
         if self.cron is None:
             return math.ceil((midnight - now) / (self.every or 1))
         times = cron_times(self.cron, self.timezone, datetime.fromtimestamp(now, UTC))
-        return sum(1 for _ in takewhile(lambda own: own.timestamp() < midnight, times))
+        return sum(1 for _ in takewhile(lambda due: due.timestamp() < midnight, times))
 
 
 @lru_cache(maxsize=1024)
 def _rounds_per_day(line: str, timezone: str, day: date) -> float:
     times = cron_times(line, timezone, datetime.combine(day, time(), UTC))
     first = next(times)
-    rounds, last = next(own for own in enumerate(times, 1) if (own[1] - first).days >= 7)
+    rounds, last = next((n, due) for n, due in enumerate(times, 1) if (due - first).days >= 7)
     return rounds * 86400 / (last - first).total_seconds()

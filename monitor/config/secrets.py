@@ -1,4 +1,4 @@
-"""Credentials that are written into an endpoint's URL, headers or body."""
+"""This module finds credentials that are written into an endpoint's URL, headers or body."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _NAME = re.compile(
     r"(key|token|secret|pass|password|passwd|passphrase|pwd|auth|authorization|authentication"
     r"|credentials?|signature|cookie|jwt|bearer|^sig)$"
 )
-# Settings that are only named like a credential.
+# These settings are only named like a credential.
 _SETTING = re.compile(r"(stop|eos|bos|pad|start|end|cache|routing|sort|by)_?(key|token|pass)$")
 _VALUE = re.compile(r"(Bearer |Basic |sk-)\S+$")
 _FREE_FORM = ("headers", "body", "request")
@@ -23,7 +23,7 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def secrets_in(settings: Any, name: str = "") -> Iterator[str]:
-    """In a mapping of any depth."""
+    """Yield the credentials in nested mappings and lists."""
     if isinstance(settings, dict):
         for key, value in settings.items():
             yield from secrets_in(value, key)
@@ -35,20 +35,20 @@ def secrets_in(settings: Any, name: str = "") -> Iterator[str]:
 
 
 def split_query(url: str) -> tuple[str, list[str]]:
-    """The URL without the credentials in its query, and those."""
-    parts, kept, hidden = urlsplit(url), [], []
-    for item in parts.query.split("&"):
-        name, _, value = map(unquote_plus, item.partition("="))
-        if is_secret(name, value) or name == "code":  # Azure Functions' name for a key
+    """Return the URL without the credentials in its query, and those credentials."""
+    parts, public, hidden = urlsplit(url), [], []
+    for parameter in parts.query.split("&"):
+        name, _, value = map(unquote_plus, parameter.partition("="))
+        if is_secret(name, value) or name == "code":  # Azure Functions calls its key `code`.
             hidden.append(value)
         else:
-            kept.append(item)
-    bare = parts._replace(query="&".join(kept)).geturl().rstrip("/")
+            public.append(parameter)
+    bare = parts._replace(query="&".join(public)).geturl().rstrip("/")
     return bare if hidden else url, hidden
 
 
 def without_secrets(identity: dict[str, Any]) -> dict[str, Any]:
-    """A remote endpoint's identity, as if its credentials had been given by `api_key_env`."""
+    """Return a remote endpoint's identity as if `api_key_env` had given its credentials."""
     bare = {key: _without(value) for key, value in identity.items() if key in _FREE_FORM}
     merged = {**identity, **bare, "url": split_query(identity["url"])[0]}
     return {key: value for key, value in merged.items() if value or key not in bare}

@@ -1,4 +1,4 @@
-"""How a policy that is fed by live traffic makes pairs of it."""
+"""These specs say how a policy makes pairs of live traffic."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,9 +10,8 @@ from monitor.domain.groups import LATER, MAX_GROUPS
 from monitor.domain.text import printable
 
 FREE_PAIRS = 1000
-"""The default of `schedule.pairs` where no call is paid for."""
+"""`schedule.pairs` has this default where no call is paid for."""
 Wait = Annotated[float, BeforeValidator(lambda value: parse_pause(str(value)))]
-"""A duration, or zero."""
 
 
 class TrafficGroups(Spec):
@@ -20,8 +19,8 @@ class TrafficGroups(Spec):
 
     @field_validator("groups")
     @classmethod
-    def _names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if any(not own.strip() or own != printable(own) for own in names):
+    def _check_groups(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if any(not name.strip() or name != printable(name) for name in names):
             raise ValueError("has a tag that is blank or has control characters; remove it")
         if LATER in names:
             raise ValueError(f"has {LATER!r}, which names the test of later turns; rename that tag")
@@ -39,30 +38,29 @@ class TrafficSettings(TrafficGroups):
 
     @field_validator("otlp", mode="before")
     @classmethod
-    def _bare_key(cls, value: Any) -> Any:
+    def _allow_null(cls, value: Any) -> Any:
         return {} if value is None else value
 
     @model_validator(mode="after")
-    def _otlp_fits(self) -> Self:
+    def _check_otlp(self) -> Self:
         if self.otlp:
             self.otlp.check_fit(self.pair_by)
         return self
 
 
-def completed(policy: dict[str, Any]) -> dict[str, Any]:
-    """A policy as it is written, with the defaults that traffic has."""
-    reference, candidate = (
-        isinstance(own, dict) and own.get("api") == "traffic"
-        for own in map(policy.get, ("reference", "candidate"))
+def with_traffic_defaults(policy: dict[str, Any]) -> dict[str, Any]:
+    """Check which sides of a raw policy take traffic, and return it with traffic's defaults."""
+    reference_api, candidate_api = (
+        side.get("api") if isinstance(side, dict) else None
+        for side in map(policy.get, ("reference", "candidate"))
     )
-    if candidate and not reference:
-        own = policy.get("reference")
+    if candidate_api == "traffic" and reference_api != "traffic":
         why = "is compared only with other traffic"
-        if isinstance(own, dict) and own.get("api") in ("history", "past"):
+        if reference_api in ("history", "past"):
             why = "cannot be held against its own past, since users' questions drift by the hour"
         fix = "use `{api: traffic}` here, and for the candidate either that or a live endpoint"
         raise KeyProblem(f"traffic {why}; {fix}", "reference")
-    if not reference:
+    if reference_api != "traffic":
         if "traffic" in policy:
             raise KeyProblem("needs `reference: {api: traffic}`; add that, or remove it", "traffic")
         return policy
@@ -70,7 +68,7 @@ def completed(policy: dict[str, Any]) -> dict[str, Any]:
         raise KeyProblem("traffic brings its own prompts; remove this", "prompts")
     policy = policy | {"prompts": {"rows": []}, "traffic": policy.get("traffic") or {}}
     behaviors, schedule = policy.get("behaviors"), policy.get("schedule", {"every": 300})
-    if candidate and isinstance(behaviors, list) and isinstance(schedule, dict):
-        judged = any(isinstance(own, dict) and "endpoint" in own for own in behaviors)
+    if candidate_api == "traffic" and isinstance(behaviors, list) and isinstance(schedule, dict):
+        judged = any(isinstance(keys, dict) and "endpoint" in keys for keys in behaviors)
         policy["schedule"] = schedule if judged else {"pairs": FREE_PAIRS, **schedule}
     return policy

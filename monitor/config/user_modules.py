@@ -1,8 +1,8 @@
-"""Python files that lie beside a policy.
+"""This module imports the Python files that lie beside a policy.
 
 Python knows one module by a name, and reads it once. But two folders may each have a `checks.py`,
-and a file may be mended while the daemon runs. So while a folder's files are imported, those of
-other folders are out of sight, and its own are read again if one of them has changed.
+and a file may be edited while the daemon runs. So while one folder's files are imported, other
+folders' modules are hidden, and this folder's are read again if one of them has changed.
 """
 
 import hashlib
@@ -27,54 +27,55 @@ class _Folder:
 
 
 _folders: dict[Path, _Folder] = {}
-_sorted: dict[str, ModuleType] = {}
-"""The modules that have been looked at, and given to a folder if they came from one."""
+_seen: dict[str, ModuleType] = {}
+"""These modules have been examined, and assigned to a folder if they came from one."""
 _lock = threading.RLock()
 _added: set[str] = set()
-"""The entries of `sys.path` that imports from a folder have left there."""
+"""Imports from a folder have left these entries in `sys.path`."""
 
 
 @contextmanager
 def importing(folder: Path) -> Iterator[list[ModuleType]]:
-    """Within this, imports find installed packages first, and then this folder's files. Yields the
-    modules that have come from it before."""
-    with _turn():
+    """Let imports find installed packages first, and then this folder's files. Yield the modules
+    that have come from the folder before."""
+    with _import_lock():
         folder, path, caching = folder.resolve(), sys.path.copy(), sys.dont_write_bytecode
-        _adopt_new()  # those that a scorer has imported in mid-run
-        own = _folders.setdefault(folder, _Folder())
+        _adopt_new()  # A scorer may have imported modules while it ran.
+        current = _folders.setdefault(folder, _Folder())
         hidden = {
             name: sys.modules.pop(name)
             for known in _folders.values()
             for name, module in known.modules.items()
             if sys.modules.get(name) is module
         }
-        if not unchanged(own.sources):
-            hidden = {name: kept for name, kept in hidden.items() if name not in own.modules}
-            own.modules, own.sources = {}, {}
-        sys.modules.update(own.modules)
+        if not unchanged(current.sources):
+            for name in current.modules:
+                hidden.pop(name, None)
+            current.modules, current.sources = {}, {}
+        sys.modules.update(current.modules)
         # `python -m` puts the working folder first on the path, and that may be another policy's.
         others = {str(place) for place in _folders} | {"", str(Path.cwd())}
         last = [entry for entry in path if entry in others]
         sys.path[:] = [*(entry for entry in path if entry not in others), str(folder), *last]
-        # Cached bytecode goes by the second and the size, and can miss a quick mend.
+        # Cached bytecode goes by the second and the size, and can miss a quick edit.
         sys.dont_write_bytecode = True
         importlib.invalidate_caches()
         try:
-            yield list(own.modules.values())
+            yield list(current.modules.values())
         finally:
             added = [entry for entry in sys.path if entry not in path]
             sys.path[:] = path + added
             _added.update(added)
             sys.dont_write_bytecode = caching
             _adopt_new()
-            taken = {name.partition(".")[0] for name in own.modules}
-            sys.modules.update(
-                {n: m for n, m in hidden.items() if n.partition(".")[0] not in taken}
-            )
+            taken = {name.partition(".")[0] for name in current.modules}
+            for name, module in hidden.items():
+                if name.partition(".")[0] not in taken:
+                    sys.modules[name] = module
 
 
 @contextmanager
-def _turn() -> Iterator[None]:
+def _import_lock() -> Iterator[None]:
     if not _lock.acquire(timeout=WAIT_SECONDS):
         raise WorkError("an earlier import of your code has not ended; if it never does, restart")
     try:
@@ -84,45 +85,44 @@ def _turn() -> Iterator[None]:
 
 
 def sources(folder: Path) -> dict[Path, bytes | None]:
-    """The files that have been imported from a folder, each with a hash of what was read."""
-    own = _folders.get(folder.resolve())
-    return dict(own.sources) if own else {}
+    """Return the files that have been imported from a folder, each with a hash of what was read."""
+    return dict(_folders.get(folder.resolve(), _Folder()).sources)
 
 
 def all_sources() -> dict[Path, bytes | None]:
-    """Return the `sources` of every folder, with those that were imported in mid-run."""
-    if _lock.acquire(blocking=False):  # an import that is under way will look when it ends
+    """Return the `sources` of every folder, with those that running code has imported since."""
+    if _lock.acquire(blocking=False):  # An import that is under way will adopt them when it ends.
         try:
             _adopt_new()
         finally:
             _lock.release()
-    return {file: read for folder in list(_folders) for file, read in sources(folder).items()}
+    return {file: hashed for folder in list(_folders) for file, hashed in sources(folder).items()}
 
 
 def installed_path() -> list[str]:
-    """Return `sys.path` as a process needs it that has imported from no folder yet."""
+    """Return `sys.path` without what imports from folders have added, for a new process."""
     return [entry for entry in sys.path if entry not in _added]
 
 
 def unchanged(files: Mapping[Path, bytes | None]) -> bool:
     """Return whether some `sources` are still as they were read."""
-    return all(_hash(file) == read for file, read in files.items())
+    return all(_hash(file) == hashed for file, hashed in files.items())
 
 
 def _adopt_new() -> None:
-    """Give each folder the modules that have come from it since the last look."""
-    new = {n: m for n, m in sys.modules.copy().items() if _sorted.get(n) is not m}
+    """Assign to each folder the modules that have come from it since the last call."""
+    new = {n: m for n, m in sys.modules.copy().items() if _seen.get(n) is not m}
     for name, module in new.items():
         package = name.partition(".")[0]
         top = getattr(sys.modules.get(package), "__dict__", {})
         for place in top.get("__path__") or [top.get("__file__") or "/"]:
             folder = _folders.get(Path(place).parent)
-            # A package that was there before the folder was known, such as this one, is not its.
+            # A package that was imported before the folder was known, such as ours, stays shared.
             if folder and (package in new or package in folder.modules):
                 folder.modules[name] = module
                 if file := getattr(module, "__file__", None):
                     folder.sources.setdefault(Path(file), _hash(Path(file)))
-    _sorted.update(new)
+    _seen.update(new)
 
 
 def _hash(file: Path) -> bytes | None:
