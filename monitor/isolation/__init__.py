@@ -1,5 +1,5 @@
-"""Running users' Python in child processes, where the daemon can end it.
+"""The daemon runs users' Python in child processes, which it can end if they hang or crash.
 
-A `Guest` stands for one scorer or endpoint. Its `Host` keeps the processes of the module that it
-comes from. A `Process` is the daemon's end of one of those, and `child` is what runs in it.
+An `ObjectProxy` stands for one scorer or endpoint. Its `Host` manages the processes of the user's
+module. A `ChildProcess` is the daemon's end of one of those, and `child` is what runs in it.
 """

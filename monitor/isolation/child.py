@@ -1,4 +1,8 @@
-"""What runs in a child process: it builds the user's objects, and serves calls to them."""
+"""This module runs in a child process. It builds the user's objects, and serves calls to them.
+
+The main thread runs imports, as some modules expect. A second thread reads the daemon's messages,
+and a third runs the event loop, which sends heartbeats while any call is under way.
+"""
 
 import asyncio
 import faulthandler
@@ -26,44 +30,44 @@ from monitor.domain.messages import digest
 from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 
-_BEAT_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 0.2
 _serving: ContextVar[tuple["_Server", int]] = ContextVar("serving")
 
 
 class Served(Protocol):
-    """This wraps a user's object. The daemon calls its methods, which return JSON values. An async
-    one that is cancelled returns only once its work has stopped."""
+    """A `Served` wraps a user's object. The daemon calls its methods, which return JSON values. An
+    async method that is cancelled returns only once its work has stopped."""
 
     def describe(self) -> Any:
-        """Return what the daemon must know of it."""
+        """Return what the daemon must know of the object."""
 
     async def load(self) -> None:
         """Do slow set-up. This comes before any other async method, but not before a plain one."""
 
 
 async def ask_daemon(about: Any) -> Any:
-    """Return what the callback of the call that is being served says to this JSON value."""
+    """Send a JSON value to the current call's `callback` in the daemon, and return its answer."""
     server, number = _serving.get()
     return await server.ask(number, about=about)
 
 
-async def to_its_end(work: Callable[[], Any]) -> Any:
-    """Run this in a thread. Cancelling interrupts it, and waits for that to take effect."""
-    idle = threading.Lock()
+async def run_interruptibly(work: Callable[[], Any]) -> Any:
+    """Run `work` in a thread. Cancelling interrupts it, and waits until it has stopped."""
+    running = threading.Lock()
 
     def run() -> Any:
-        with idle:
+        with running:
             return work()
 
     try:
         return await in_thread(run, interrupt=True)
     finally:
-        while idle.locked():
+        while running.locked():
             await asyncio.sleep(0.05)
 
 
 def packed(recipe: Callable[[], Served], folder: Path) -> bytes:
-    """Return the object for a Ray worker, with the whole of its modules from beside the policy."""
+    """Build and pickle the object for a Ray worker, with the code of the modules in `folder`."""
     from ray import cloudpickle
 
     served = recipe()
@@ -76,7 +80,7 @@ def packed(recipe: Callable[[], Served], folder: Path) -> bytes:
 def unpacked(data: bytes) -> Served:
     try:
         return pickle.loads(data)
-    except Exception as error:  # unpickling imports installed modules
+    except Exception as error:  # Unpickling imports installed modules, which can raise anything.
         problem = f"a Ray worker cannot load the policy ({one_line(str(error), 300)})"
         raise WorkError(f"{problem}; install its scorers there") from None
 
@@ -84,7 +88,7 @@ def unpacked(data: bytes) -> Served:
 class _Server:
     def __init__(self, connection: socket.socket) -> None:
         self.loop = asyncio.new_event_loop()
-        self.builds: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self.main_jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._connection = connection
         self._objects: dict[str, Served] = {}
         self._loaded: set[str] = set()
@@ -92,7 +96,7 @@ class _Server:
         self._questions: dict[int, asyncio.Future[Any]] = {}
         self._question_numbers = count()
         self._beating = False
-        self._modules = 0
+        self._module_count = 0
 
     def read(self) -> None:
         handlers: dict[str, Callable[..., None]] = {
@@ -107,47 +111,47 @@ class _Server:
                     kind, *parts = pickle.load(file)
                     self.loop.call_soon_threadsafe(handlers[kind], *parts)
         finally:
-            self.builds.put(None)
+            self.main_jobs.put(None)
 
-    async def ask(self, number: int, **what: Any) -> Any:
+    async def ask(self, number: int, **fields: Any) -> Any:
         question = next(self._question_numbers)
         self._questions[question] = self.loop.create_future()
-        self._say(call=number, question=question, **what)
+        self._send(call=number, question=question, **fields)
         try:
             return await self._questions[question]
         finally:
             del self._questions[question]
 
-    def _say(self, **message: Any) -> None:
-        """This blocks, so that the daemon hears of a call before the user's code can freeze it."""
-        with suppress(OSError):  # the daemon has hung up
+    def _send(self, **message: Any) -> None:
+        """Send and block, so that the daemon hears of a call before user code can freeze it."""
+        with suppress(OSError):  # The daemon may have hung up.
             self._connection.sendall(json.dumps(message).encode() + b"\n")
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         self._beating = bool(self._calls)
         if self._beating:
-            self._say()
-            self.loop.call_later(_BEAT_SECONDS, self._beat)
+            self._send()
+            self.loop.call_later(_HEARTBEAT_SECONDS, self._heartbeat)
 
     def _call(self, number: int, *call: Any) -> None:
         def forget(task: asyncio.Task[None]) -> None:
             del self._calls[number]
             if task.cancelled():
-                self._say(call=number, error="the call was cancelled", input=False)
+                self._send(call=number, error="the call was cancelled", input=False)
 
         self._calls[number] = self.loop.create_task(self._serve(number, *call))
         self._calls[number].add_done_callback(forget)
         if not self._beating:
             self._beating = True
-            self.loop.call_later(_BEAT_SECONDS, self._beat)
+            self.loop.call_later(_HEARTBEAT_SECONDS, self._heartbeat)
 
     def _cancel(self, number: int) -> None:
         if task := self._calls.get(number):
             task.cancel()
 
     def _answer(self, question: int, answer: Any) -> None:
-        if (asked := self._questions.get(question)) and not asked.done():
-            (asked.set_exception if isinstance(answer, Exception) else asked.set_result)(answer)
+        if (future := self._questions.get(question)) and not future.done():
+            (future.set_exception if isinstance(answer, Exception) else future.set_result)(answer)
 
     def _keep(self, keys: set[str]) -> None:
         self._objects = {key: served for key, served in self._objects.items() if key in keys}
@@ -156,59 +160,61 @@ class _Server:
     async def _serve(self, number: int, title: str, *call: Any) -> None:
         _serving.set((self, number))
         try:
-            self._say(call=number, result=await self._result(number, *call), files=self._files())
+            result = await self._result(number, *call)
+            self._send(call=number, result=result, files=self._source_files())
         except (Exception, SystemExit) as error:
-            known, self._modules = explain(error, title), 0
-            blame = {"error": str(known), "input": isinstance(known, InputError)}
-            self._say(call=number, **blame, files=self._files())
+            explained, self._module_count = explain(error, title), 0
+            failure = {"error": str(explained), "input": isinstance(explained, InputError)}
+            self._send(call=number, **failure, files=self._source_files())
 
     async def _result(self, number: int, key: str, name: str, arguments: Any) -> Any:
-        def reach(stage: str, *, built: bool = True) -> None:
-            self._say(call=number, stage=stage, built=built)
+        """Call a method of the object with that key, after building and loading it if need be."""
+
+        def report_stage(stage: str, *, built: bool = True) -> None:
+            self._send(call=number, stage=stage, built=built)
 
         if name in ("describe", "pack") or not (served := self._objects.get(key)):
             recipe = await self.ask(number, recipe=True)
-            reach("loading", built=False)
+            report_stage("loading", built=False)
             if name == "pack":
-                return (await self._build(partial(packed, recipe, *arguments))).hex()
-            served = await self._build(recipe)
+                return (await self._in_main_thread(partial(packed, recipe, *arguments))).hex()
+            served = await self._in_main_thread(recipe)
             if name == "describe":
-                reach("running")
-                description = await self._build(served.describe)
+                report_stage("running")
+                description = await self._in_main_thread(served.describe)
                 # An equal object may be here already, with its model loaded.
                 self._objects.setdefault(key := digest([key, description]), served)
                 return key, description
             served = self._objects.setdefault(key, served)
         if not inspect.iscoroutinefunction(method := getattr(served, name)):
-            reach("running")
-            return await self._build(partial(method, *arguments))
+            report_stage("running")
+            return await self._in_main_thread(partial(method, *arguments))
         if key not in self._loaded:
-            reach("loading")
+            report_stage("loading")
             await served.load()
             self._loaded.add(key)
             if name == "load":
                 return None
-        reach("running")
+        report_stage("running")
         return await method(*arguments)
 
-    async def _build(self, work: Callable[[], Any]) -> Any:
-        """Imports run in the main thread, as some modules expect. That cannot be interrupted."""
+    async def _in_main_thread(self, work: Callable[[], Any]) -> Any:
+        """Run `work` in the main thread. It cannot be interrupted there, so cancelling waits."""
         done: Future[Any] = Future()
-        self.builds.put((work, done))
+        self.main_jobs.put((work, done))
         try:
             return await asyncio.wrap_future(done)
         finally:
             while done.running():
                 await asyncio.sleep(0.05)
 
-    def _files(self) -> list[tuple[str, str | None]]:
-        """Return the files from beside policies, if there may be new ones."""
-        if self._modules == len(sys.modules):
+    def _source_files(self) -> list[tuple[str, str | None]]:
+        """Return the files imported from beside policies, with hashes, if there may be new ones."""
+        if self._module_count == len(sys.modules):
             return []
-        self._modules = len(sys.modules)
-        return [
-            (str(f), read.hex() if read else None) for f, read in user_modules.all_sources().items()
-        ]
+        self._module_count = len(sys.modules)
+        sources = user_modules.all_sources().items()
+        return [(str(file), hashed.hex() if hashed else None) for file, hashed in sources]
 
 
 def main() -> None:
@@ -222,7 +228,7 @@ def main() -> None:
     server = _Server(connection)
     for work in (server.read, server.loop.run_forever):
         threading.Thread(target=work, daemon=True).start()
-    while job := server.builds.get():
+    while job := server.main_jobs.get():
         build, done = job
         if done.set_running_or_notify_cancel():
             try:

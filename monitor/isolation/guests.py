@@ -1,4 +1,4 @@
-"""The daemon's handles on objects that live in child processes."""
+"""The daemon calls users' objects in child processes through the proxies of this module."""
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterable
@@ -16,52 +16,45 @@ from monitor.domain.errors import WorkError
 from monitor.domain.messages import digest
 from monitor.domain.threads import lasting_loop
 from monitor.isolation.child import Served, unpacked
-from monitor.isolation.host import Ended, Host, PendingCall
+from monitor.isolation.host import Host, PendingCall, ProcessEnded
 
 LOAD_SECONDS = 900.0
 """Loading may mean a download, so it gets this long even under a shorter deadline."""
 MAX_PATIENCE_SECONDS = 10.0
-_READER = "whoever reads the policies"
+"""A call waits at most this long for a process that another caller has frozen."""
+_RELOAD_CALLER = "whoever reads the policies"
 
 
 class Lost(WorkError):
     """A call got no answer, because its process ended or its time ran out."""
 
 
-def _loop() -> asyncio.AbstractEventLoop:
-    """Hosts live on a loop of their own, so any thread can call them."""
-    return lasting_loop("hosts")
-
-
 async def _on_loop(work: Coroutine[Any, Any, Any]) -> Any:
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop()))
+    """Run `work` on the event loop that all hosts share, so that any thread can call them."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, lasting_loop("hosts")))
 
 
 @dataclass(frozen=True)
 class Guest:
-    """This stands for a `Served` object.
-
-    Attributes:
-        title: Names it in errors.
-        seconds: The time that its owner allows a call.
-    """
+    """A proxy forwards calls to a `Served` object. `PendingCall` explains most of its fields."""
 
     host: Host
     key: str
     caller: str = field(compare=False)
     title: str = field(compare=False)
-    seconds: float = field(compare=False)
+    seconds: float = field(compare=False)  # This is the time limit of `wait`.
     recipe: Callable[[], Served] = field(compare=False, repr=False)
 
-    async def call(self, method: str, *arguments: Any, **keys: Any) -> Any:
-        """This has no time limit but cancelling. `keys` are further fields of the `PendingCall`."""
-        return await _on_loop(self._run(method, arguments, None, **keys))
+    async def call(self, method: str, *arguments: Any, **fields: Any) -> Any:
+        """Call a method, with no time limit. `fields` are further fields of the `PendingCall`."""
+        return await _on_loop(self._run(method, arguments, None, **fields))
 
     def wait(self, method: str, *arguments: Any, loading: bool = False) -> Any:
-        """Call it from a thread that may block. That may be interrupted at any statement, so it
+        """Call a method and block. The calling thread may be interrupted at any statement, so this
         takes no lock that the hosts need."""
         seconds = max(self.seconds, LOAD_SECONDS) if loading else self.seconds
-        loop, tasks, done = _loop(), list[asyncio.Task[Any]](), SimpleQueue[asyncio.Task[Any]]()
+        loop, tasks = lasting_loop("hosts"), list[asyncio.Task[Any]]()
+        done = SimpleQueue[asyncio.Task[Any]]()
 
         def start() -> None:
             tasks.append(loop.create_task(self._run(method, arguments, seconds)))
@@ -70,38 +63,38 @@ class Guest:
         try:
             loop.call_soon_threadsafe(start)
             while True:
-                with suppress(Empty):  # an interrupt comes only between two waits
+                with suppress(Empty):  # An interrupt can come only between two waits.
                     return done.get(timeout=0.1).result()
         except BaseException:
             loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
             raise
 
     @property
-    def reader(self) -> "Guest":
-        """Return it for use by a reload, which must not wait for a round that is stuck."""
-        return replace(self, caller=_READER)
+    def for_reload(self) -> "Guest":
+        """Return a copy for use by a reload, which must not wait for a round that is stuck."""
+        return replace(self, caller=_RELOAD_CALLER)
 
-    async def _run(self, method: str, arguments: Any, seconds: float | None, **keys: Any) -> Any:
+    async def _run(self, method: str, arguments: Any, seconds: float | None, **fields: Any) -> Any:
         patience = min(self.seconds / 4, MAX_PATIENCE_SECONDS)
         parts = self.caller, self.title, self.key, self.recipe, method, arguments, patience
         try:
             async with asyncio.timeout(seconds):
-                return await self.host.run(PendingCall(*parts, **keys))
-        except Ended as error:
+                return await self.host.run(PendingCall(*parts, **fields))
+        except ProcessEnded as error:
             raise Lost(f"{self.title} {error}") from None
         except TimeoutError:
             raise Lost(f"{self.title} did not end within {seconds:g} s") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A Ray worker gets the object itself, and runs it in a child process of its own."""
+        """Pickle the object itself, so that a Ray worker can run it in a child process there."""
         host = self.host
-        data = bytes.fromhex(self.reader.wait("pack", host.folder or Path(), loading=True))
+        data = bytes.fromhex(self.for_reload.wait("pack", host.folder or Path(), loading=True))
         fields = self.key, self.caller, self.title, self.seconds, partial(unpacked, data)
-        return _arrived, (host.module, host.folder, host.version, *fields)
+        return _proxy_on_worker, (host.module, host.folder, host.version, *fields)
 
 
 class Hosts:
-    """These are the hosts of one daemon. `admitted` has the guests since the last `keep`."""
+    """The daemon has a host for each user's module. `new_proxies` were built since `keep` ran."""
 
     def __init__(self) -> None:
         self.admitted: list[Guest] = []
@@ -111,46 +104,43 @@ class Hosts:
     def admit(
         self, path: str, policy: Path, recipe: Callable[[], Served], settings: Any, **fields: Any
     ) -> tuple[Guest, Any]:
-        """Build the object that a policy names as `module:name`. Return it with its description.
-
-        Its `settings` tell it from others of the policy. Raises InputError, or Lost.
-        """
+        """Build the object that a policy names as `module:name`, and return its proxy and its
+        description. `settings` tell it from the policy's other objects."""
         host = self._host_of(path.partition(":")[0].partition(".")[0], policy.parent.resolve())
-        guest = Guest(host, digest([str(policy), path, settings]), recipe=recipe, **fields)
-        if host in self._broken:  # or each of its policies would wait for it in turn
+        proxy = Guest(host, digest([str(policy), path, settings]), recipe=recipe, **fields)
+        if host in self._broken:  # Otherwise each policy that uses it would wait for it in turn.
             raise Lost(self._broken[host])
         try:
-            key, description = replace(guest.reader, title=path).wait("describe", loading=True)
+            key, description = replace(proxy.for_reload, title=path).wait("describe", loading=True)
         except Lost as error:
             self._broken[host] = f"importing {error}; check that it can be imported by itself"
             raise Lost(self._broken[host]) from None
-        self.admitted.append(guest := replace(guest, key=key))
-        return guest, description
+        self.admitted.append(proxy := replace(proxy, key=key))
+        return proxy, description
 
-    async def keep(self, guests: Collection[Guest]) -> None:
-        """End the processes that none of these needs."""
+    async def keep(self, proxies: Collection[Guest]) -> None:
+        """End the processes that none of these proxies needs."""
         hosts, self._broken, self.admitted = self._hosts, {}, []
-        self._hosts = list({guest.host for guest in guests})
-        await release(hosts, guests)
+        self._hosts = list({proxy.host for proxy in proxies})
+        await release(hosts, proxies)
 
     def _host_of(self, module: str, folder: Path) -> Host:
-        """An installed module has one host for all folders. An edited file gets a new one."""
+        """Return the module's host. Folders share an installed one's. An edit gets a new host."""
         files = (folder / f"{module}{suffix}" for suffix in ("", *all_suffixes()))
         place = folder if module and any(file.exists() for file in files) else None
         for host in self._hosts:
-            if (host.module, host.folder) == (module, place) and user_modules.unchanged(
-                host.sources
-            ):
+            same_module = (host.module, host.folder) == (module, place)
+            if same_module and user_modules.unchanged(host.sources):
                 return host
         self._hosts.append(host := Host(module, place))
         return host
 
 
-async def release(hosts: Collection[Host], kept: Iterable[Guest]) -> None:
-    """Have these hosts let go of all but the `kept` guests. One that has none of them stops."""
+async def release(hosts: Collection[Host], needed: Iterable[Guest]) -> None:
+    """Have the hosts forget all objects but those in `needed`, and stop hosts that have none."""
     keys: dict[Host, set[str]] = {host: set() for host in hosts}
-    for guest in kept:
-        keys.get(guest.host, set()).add(guest.key)
+    for proxy in needed:
+        keys.get(proxy.host, set()).add(proxy.key)
 
     async def tidy() -> None:
         for host in keys:
@@ -162,8 +152,8 @@ async def release(hosts: Collection[Host], kept: Iterable[Guest]) -> None:
 
 
 _on_worker: WeakValueDictionary[str, Host] = WeakValueDictionary()
-"""A Ray worker's counterparts of the daemon's hosts, by version."""
+"""A Ray worker keeps its counterparts of the daemon's hosts here, by version."""
 
 
-def _arrived(module: str, folder: Path | None, version: str, *fields: Any) -> Guest:
+def _proxy_on_worker(module: str, folder: Path | None, version: str, *fields: Any) -> Guest:
     return Guest(_on_worker.setdefault(version, Host(module, folder, version)), *fields)

@@ -1,5 +1,5 @@
-"""The daemon's end of one child process. It sends pickles, and gets lines of JSON back, so that
-reading an answer can never import or run the user's code."""
+"""This module is the daemon's end of one child process. It sends pickles, and gets lines of JSON
+back, so that reading an answer can never import or run the user's code."""
 
 import asyncio
 import json
@@ -29,15 +29,15 @@ log = structlog.get_logger(__name__)
 
 
 class ChildProcess:
-    """`heard` is called with each of its messages, and `lost` when no more can come."""
+    """`on_message` gets each of the child's messages, and `on_close` is called after the last."""
 
     def __init__(
-        self, module: str, heard: Callable[[dict[str, Any]], None], lost: Callable[[], None]
+        self, module: str, on_message: Callable[[Any], None], on_close: Callable[[], None]
     ) -> None:
         self._module = module
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
-        with ExitStack() as failing:
-            self._guard = failing.enter_context(
+        with ExitStack() as on_failure:
+            self._guard = on_failure.enter_context(
                 subprocess.Popen(
                     ["/bin/sh", "-c", _GUARD],
                     stdin=subprocess.PIPE,
@@ -46,27 +46,27 @@ class ChildProcess:
                     process_group=0,
                 )
             )
-            self._socket, theirs = map(failing.enter_context, socket.socketpair())
-            arguments = module, str(theirs.fileno()), *user_modules.installed_path()
+            self._socket, child_end = map(on_failure.enter_context, socket.socketpair())
+            arguments = module, str(child_end.fileno()), *user_modules.installed_path()
             self._child = subprocess.Popen(
                 [sys.executable, "-uPc", _START, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 process_group=self._guard.pid,
             )
-            failing.pop_all()
-        theirs.close()
+            on_failure.pop_all()
+        child_end.close()
         log.info("process started", module=module, pid=self._child.pid)
-        self._talking = asyncio.create_task(self._talk(heard, lost))
+        self._talking = asyncio.create_task(self._talk(on_message, on_close))
         self._logging = asyncio.create_task(self._log_output())
 
     def send(self, *message: Any) -> None:
         self._outbox.put_nowait(pickle.dumps(message))
 
     def exit_cause(self) -> str | None:
-        """Return how it has ended by itself, if it has."""
+        """Return how the child has ended by itself, or None if it is still running."""
         if (status := self._child.poll()) is None:
             return None
         if status >= 0:
@@ -79,23 +79,21 @@ class ChildProcess:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._talking.cancel()
-        ends = asyncio.get_running_loop().time() + grace
-        while self._child.poll() is None and asyncio.get_running_loop().time() < ends:
+        deadline = asyncio.get_running_loop().time() + grace
+        while self._child.poll() is None and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.01)
         with suppress(OSError):
             os.killpg(self._guard.pid, signal.SIGKILL)
-        self._child.kill()  # it may have left the group
+        self._child.kill()  # The child may have left the group.
         while self._child.poll() is None or self._guard.poll() is None:
             await asyncio.sleep(0.01)
-        await asyncio.wait([self._logging], timeout=4 * _OUTPUT_PAUSE)  # for its last words
+        await asyncio.wait([self._logging], timeout=4 * _OUTPUT_PAUSE)  # Log its last output.
         self._logging.cancel()
-        for pipe in (self._socket, self._guard.stdin):
-            assert pipe
-            pipe.close()
+        self._socket.close()
+        assert self._guard.stdin
+        self._guard.stdin.close()
 
-    async def _talk(
-        self, heard: Callable[[dict[str, Any]], None], lost: Callable[[], None]
-    ) -> None:
+    async def _talk(self, on_message: Callable[[Any], None], on_close: Callable[[], None]) -> None:
         async def write() -> None:
             while not writer.is_closing():
                 writer.write(await self._outbox.get())
@@ -103,16 +101,16 @@ class ChildProcess:
         reader, writer = await asyncio.open_unix_connection(sock=self._socket, limit=sys.maxsize)
         writing = asyncio.create_task(write())
         try:
-            with suppress(OSError, ValueError):  # the last line is empty or cut off
+            with suppress(OSError, ValueError):  # The last line is empty or cut off.
                 while True:
-                    heard(json.loads(await reader.readline()))
+                    on_message(json.loads(await reader.readline()))
         finally:
             writing.cancel()
             writer.transport.abort()
-        lost()
+        on_close()
 
     async def _log_output(self) -> None:
-        """What it prints becomes events of the log, at a pace that cannot swamp the daemon."""
+        """Log what the child prints, at a pace that cannot swamp the daemon."""
         reader = asyncio.StreamReader()
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reader), self._child.stdout

@@ -1,1 +1,1 @@
-"""Ways to turn a reply into a score."""
+"""Scorers turn a reply into a number. To add one, read `base.Scorer`, and then `registry`."""

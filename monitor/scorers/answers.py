@@ -1,9 +1,8 @@
-"""Is the answer right?"""
+"""These scorers say whether a reply's final answer is right. `extraction` finds that answer."""
 
 import math
 from abc import abstractmethod
 from contextlib import suppress
-from typing import ClassVar
 
 import regex
 from pydantic import Field
@@ -11,16 +10,17 @@ from pydantic import Field
 from monitor.config.fields import Number
 from monitor.domain.messages import Prompt, Reply
 from monitor.domain.text import one_line
-from monitor.scorers.base import REGEX_SECONDS, Pattern, YesNo
+from monitor.scorers.base import YesNo
 from monitor.scorers.extraction import gold, kind_of
 from monitor.scorers.extraction.algebra import TooHard
 from monitor.scorers.extraction.kind import Answer
 from monitor.scorers.extraction.prose import trimmed
 from monitor.scorers.extraction.quantities import USUAL_TOLERANCE, Quantity
+from monitor.scorers.surface import REGEX_SECONDS, Pattern
 
 
 def last_match(pattern: str, text: str) -> str | None:
-    """The last match's first group that took part, or all of it. May raise TimeoutError."""
+    """Return the last match, or its first group that matched. This may raise TimeoutError."""
     matches = list(regex.finditer(pattern, text, timeout=REGEX_SECONDS))
     if not matches:
         return None
@@ -28,8 +28,8 @@ def last_match(pattern: str, text: str) -> str | None:
 
 
 class _Answers(YesNo):
-    needs_expected: ClassVar[bool] = True
-    scoring_version: ClassVar[int] = 3
+    needs_expected = True
+    scoring_version = 3
 
     pattern: Pattern | None = None
 
@@ -37,7 +37,7 @@ class _Answers(YesNo):
     def _find(self, prompt: Prompt, reply: Reply, expected: str) -> Answer | None: ...
 
     def _answer(self, prompt: Prompt, reply: Reply) -> Answer:
-        """One expected answer that is given settles it, even if another ran out of time."""
+        """Compare the reply with each expected answer. A right one outweighs another's timeout."""
         wrong, timeout = None, None
         for expected in prompt.expected:
             try:
@@ -62,11 +62,11 @@ class _Answers(YesNo):
         try:
             return self._answer(prompt, reply).text
         except TooHard as error:
-            return error.formula
+            return str(error)
 
 
 class Match(_Answers):
-    """1 if the reply's final answer is one of `expected`.
+    """The score is 1 if the reply's final answer is one of `expected`.
 
     With `pattern`, the answer is its last match. With `exact`, it is the whole reply. Either is
     then compared as text, whatever its case and surrounding punctuation.
@@ -77,17 +77,15 @@ class Match(_Answers):
     def _find(self, prompt: Prompt, reply: Reply, expected: str) -> Answer | None:
         if not (self.pattern or self.exact):
             return kind_of(prompt, expected).find(reply)
-        said = last_match(self.pattern, reply.text) if self.pattern else reply.text
-        if said is None:
+        answer = last_match(self.pattern, reply.text) if self.pattern else reply.text
+        if answer is None:
             return None
-        return Answer(said, trimmed(said) in (trimmed(expected), trimmed(gold(expected))))
+        return Answer(answer, trimmed(answer) in (trimmed(expected), trimmed(gold(expected))))
 
 
 class Numeric(_Answers):
-    """1 if the reply's final number is `expected`, give or take `tolerance`.
-
-    With `pattern`, that is the last number in its last match.
-    """
+    """The score is 1 if the reply's final number is `expected`, give or take `tolerance`. With
+    `pattern`, that number is the last one in the last match."""
 
     tolerance: Number = Field(float(USUAL_TOLERANCE), ge=0)
 
@@ -100,7 +98,7 @@ class Numeric(_Answers):
         return super().problem_with(prompt)
 
     def _find(self, prompt: Prompt, reply: Reply, expected: str) -> Answer | None:
-        kind = Quantity.fitting(prompt.text, gold(expected), self.tolerance)
-        if kind and self.pattern:
-            return kind.last_number(last_match(self.pattern, reply.text) or "")
-        return kind.find(reply) if kind else None
+        quantity = Quantity.fitting(prompt.text, gold(expected), self.tolerance)
+        if quantity and self.pattern:
+            return quantity.last_number(last_match(self.pattern, reply.text) or "")
+        return quantity.find(reply) if quantity else None

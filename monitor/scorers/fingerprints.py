@@ -1,8 +1,7 @@
-"""Vector scores that move with any change of model at all."""
+"""These scorers give vectors, which move with any change of model at all."""
 
 import zlib
 from itertools import pairwise
-from typing import ClassVar
 
 import numpy as np
 import regex
@@ -15,7 +14,7 @@ from monitor.scorers.base import UNSPACED, Scorer, Scores
 SHARED, PER_PROMPT = 1024, 1024
 MAX_CHARS = 8000
 RANKS, TOKEN_BUCKETS = 4, 60
-# Words, but single characters in scripts without spaces; digits and marks count on their own.
+# A token is a word, a number, a sign, or one character of a script without spaces.
 _TOKEN = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d+|\n|\S", regex.V1)
 
 
@@ -24,9 +23,9 @@ def _bucket(feature: str, buckets: int) -> int:
 
 
 class Text(Scorer):
-    """Which words and word pairs the reply has, and how it opens for this very prompt."""
+    """The vector marks the reply's words and word pairs, and how it opens for this very prompt."""
 
-    vector: ClassVar[bool] = True
+    vector = True
 
     per_prompt: bool = True
 
@@ -34,7 +33,8 @@ class Text(Scorer):
         return (SHARED + PER_PROMPT * self.per_prompt,)
 
     def score_one(self, prompt: Prompt, reply: Reply) -> Scores:
-        text = " ".join([reply.text, *(f"{c.name} {c.arguments}" for c in reply.tool_calls)])
+        calls = (f"{call.name} {call.arguments}" for call in reply.tool_calls)
+        text = " ".join([reply.text, *calls])
         tokens = _TOKEN.findall(text[:MAX_CHARS])
         openings = [" ".join(tokens[:length]) for length in (1, 2, 3, 5)]
         shapes = ["0" if t.isdigit() else "a" if t[0].isalpha() else t for t in tokens[:4]]
@@ -46,22 +46,22 @@ class Text(Scorer):
         vector[[_bucket(word, SHARED) for word in words]] = 1.0
         vector[[_bucket(feature, SHARED) for feature in form]] = 1.0
         if self.per_prompt:
-            own = [_bucket(f"{prompt.key} {n} {o}", PER_PROMPT) for n, o in enumerate(openings)]
-            vector[SHARED:][own] = 1.0
+            buckets = [_bucket(f"{prompt.key} {n} {o}", PER_PROMPT) for n, o in enumerate(openings)]
+            vector[SHARED:][buckets] = 1.0
         return vector
 
 
 class Logprobs(Scorer):
-    """The first token's log-probabilities, compared prompt by prompt.
+    """The vector holds the first token's log-probabilities, which are compared prompt by prompt.
 
-    The vector is the prompt's key, the highest log-probabilities in order, and for each token half
-    its lead over the last one listed. So if no log-probability moves by more than some amount, no
-    coordinate does, even when tokens change places or drop off the list.
+    It has the prompt's key, the highest log-probabilities in order, and for each token half its
+    lead over the last one listed. So if no log-probability moves by more than some amount, no
+    coordinate does, even when tokens change places or leave the list.
     """
 
-    usual_epsilon: ClassVar[float] = 0.15
-    vector: ClassVar[bool] = True
-    needs_epsilon: ClassVar[bool] = True
+    usual_epsilon = 0.15
+    vector = True
+    needs_epsilon = True
 
     top: Count = Field(5, ge=1, le=20)
     jitter: Number = Field(0.2, gt=0)
@@ -78,7 +78,7 @@ class Logprobs(Scorer):
     def score_one(self, prompt: Prompt, reply: Reply) -> Scores:
         if not reply.logprobs:
             return np.full(self.shape(), np.nan)
-        top = sorted(reply.logprobs, key=lambda item: -item[1])[: self.top]
+        top = sorted(reply.logprobs, key=lambda logprob: -logprob[1])[: self.top]
         values = np.array([value for _, value in top]).clip(-20.0, 0.0)
         leads = np.zeros(TOKEN_BUCKETS)
         buckets = [_bucket(token, TOKEN_BUCKETS) for token, _ in top]

@@ -1,8 +1,7 @@
-"""Signs of a broken model or server."""
+"""These scorers show signs of a broken model or server."""
 
 import math
 from functools import cache
-from typing import ClassVar
 
 import regex
 from pydantic import field_validator
@@ -25,20 +24,20 @@ _TEMPLATE = regex.compile(
 
 
 class Empty(YesNo):
-    """1 if the reply has neither text nor a tool call."""
+    """The score is 1 if the reply has neither text nor a tool call."""
 
-    usual_epsilon: ClassVar[float] = 0.01
-    flags_faults: ClassVar[bool] = True
+    usual_epsilon = 0.01
+    flags_faults = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return not (reply.text.strip() or reply.tool_calls)
 
 
 class Truncated(YesNo):
-    """1 if the token limit or the context window cut the reply off."""
+    """The score is 1 if the token limit or the context window cut the reply off."""
 
-    flags_faults: ClassVar[bool] = True
-    reads_text: ClassVar[bool] = False
+    flags_faults = True
+    reads_text = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         if reply.posted and reply.unknown_finish:
@@ -47,9 +46,9 @@ class Truncated(YesNo):
 
 
 class Repetition(Scorer):
-    """The share of the reply's runs of four words that repeat an earlier run."""
+    """The score is the share of the reply's runs of four words that repeat an earlier run."""
 
-    flags_faults: ClassVar[bool] = True
+    flags_faults = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         # A loop may also be of punctuation, or one endless word.
@@ -68,16 +67,16 @@ def _foreign_letter(allowed: frozenset[str]) -> regex.Pattern[str]:
 
 
 class ForeignScript(YesNo):
-    """1 if the reply has letters of a script that is not Latin, the prompt's or `expected`'s."""
+    """The score is 1 for letters of a script that is not Latin, the prompt's or `expected`'s."""
 
-    usual_epsilon: ClassVar[float] = 0.005
-    flags_faults: ClassVar[bool] = True
+    usual_epsilon = 0.005
+    flags_faults = True
 
     allow: Texts = ()
 
     @field_validator("allow")
     @classmethod
-    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_scripts(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
             if name not in _SCRIPT:
                 raise ValueError(f"{name!r} is unknown; use one of: {', '.join(_SCRIPT)}")
@@ -87,97 +86,93 @@ class ForeignScript(YesNo):
         if reply.text.isascii():
             return 0.0
         given = " ".join([prompt.text, *prompt.expected])
-        allowed = {*self.allow, *(name for name, has in _SCRIPT.items() if has.search(given))}
+        allowed = {*self.allow, *(name for name, letter in _SCRIPT.items() if letter.search(given))}
         if allowed & {"Hiragana", "Katakana"}:
             allowed |= _JAPANESE
         return bool(_foreign_letter(frozenset(allowed)).search(reply.text))
 
 
 class TemplateLeak(YesNo):
-    """1 if the reply shows a chat template's token that the prompt does not."""
+    """The score is 1 if the reply shows a chat template's token that the prompt does not."""
 
-    usual_epsilon: ClassVar[float] = 0.005
-    flags_faults: ClassVar[bool] = True
+    usual_epsilon = 0.005
+    flags_faults = True
 
     tokens: Texts = ()
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        found = {*_TEMPLATE.findall(reply.text), *(t for t in self.tokens if t in reply.text)}
-        return any(token not in prompt.text for token in found)
-
-
-def _known(value: float | None) -> float:
-    return math.nan if value is None else value
+        tokens = {*_TEMPLATE.findall(reply.text), *(t for t in self.tokens if t in reply.text)}
+        return any(token not in prompt.text for token in tokens)
 
 
 class PromptTokens(Scorer):
-    """The prompt's tokens as the server counts them. They move when its template does."""
+    """The score is the server's count of the prompt's tokens, which moves with its template."""
 
-    reads_text: ClassVar[bool] = False
+    reads_text = False
 
-    def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        return _known(reply.prompt_tokens)
+    def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
+        return reply.prompt_tokens
 
 
 class CompletionTokens(Scorer):
-    """The tokens generated, reasoning included, as the server counts them."""
+    """The score is the server's count of the tokens generated, reasoning included."""
 
-    usual_epsilon: ClassVar[float] = 0.1
-    reads_text: ClassVar[bool] = False
+    usual_epsilon = 0.1
+    reads_text = False
 
-    def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        return _known(reply.completion_tokens)
+    def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
+        return reply.completion_tokens
 
 
 class ReasoningTokens(Scorer):
-    """The reasoning tokens that the server reports, or else a quarter of their characters."""
+    """The score is the server's count of reasoning tokens, or else a quarter of the characters."""
 
-    usual_epsilon: ClassVar[float] = 0.1
-    reads_text: ClassVar[bool] = False
+    usual_epsilon = 0.1
+    reads_text = False
 
-    def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        if reply.posted:  # senders seldom pass the reasoning on
-            return _known(reply.reasoning_tokens)
+    def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
+        if reply.posted:  # Senders seldom pass the reasoning's text on.
+            return reply.reasoning_tokens
         return reply.reasoning_tokens or math.ceil(len(reply.reasoning or "") / 4)
 
 
 class Latency(Scorer):
-    """Seconds to the whole reply. A round's pairs share the servers' load, so it counts once."""
+    """The score is the seconds to the whole reply. Pairs share a round's load, so one counts."""
 
-    usual_epsilon: ClassVar[float] = 0.1
-    per_round: ClassVar[bool] = True
-    needs_epsilon: ClassVar[bool] = True
+    usual_epsilon = 0.1
+    per_round = True
+    needs_epsilon = True
 
-    def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        return _known(reply.latency)
+    def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
+        return reply.latency
 
 
 class FirstToken(Latency):
-    """Seconds until any text, reasoning or tool call came."""
+    """The score is the seconds until any text, reasoning or tool call came."""
 
-    needs_stream: ClassVar[bool] = True
+    needs_stream = True
 
-    def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        return _known(reply.first_token)
+    def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
+        return reply.first_token
 
 
 class TokensPerSecond(Latency):
-    """How fast the tokens after the first came."""
+    """The score is the speed at which the tokens after the first came."""
 
-    needs_stream: ClassVar[bool] = True
+    needs_stream = True
 
-    def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        return _known(reply.tokens_per_second)
+    def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
+        return reply.tokens_per_second
 
 
 class Failed(Scorer):
-    """1 if a first attempt was lost. Failures come in bursts, so a round counts once, with each
-    side's share of them."""
+    """The score is 1 if a first attempt was lost. Failures come in bursts, so a round is one
+    observation: each side's share of them."""
 
-    usual_epsilon: ClassVar[float] = 0.02
-    per_round: ClassVar[bool] = True
-    of_attempts: ClassVar[bool] = True
-    reads_text: ClassVar[bool] = False
+    usual_epsilon = 0.02
+    per_round = True
+    of_attempts = True
+    reads_text = False
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return bool(reply.retried_losses)

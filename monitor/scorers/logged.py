@@ -1,4 +1,4 @@
-"""How well a reply agrees with the one that its prompt got in a log."""
+"""These scorers measure how well a reply agrees with the one that its prompt got in a log."""
 
 import json
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import regex
@@ -24,30 +24,30 @@ _NO_LOG = "has no logged reply; set `logged: true` under `prompts`, or choose an
 _TOKEN = regex.compile(
     rf"[{UNSPACED}]\p{{M}}*|(?:(?<!\w)-(?=\d))?[\w--[{UNSPACED}]]+|[\p{{S}}--`]", regex.V1
 )
-Path = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
 
 class SameCall(YesNo):
-    """1 if the reply makes the logged reply's tool calls, in any order, or like it makes none."""
+    """The score is 1 if the reply makes the logged tool calls, in any order, or both make none."""
 
     ignore: Texts = ()
     calls_only: bool = False
 
     def applies_to(self, prompt: Prompt) -> bool:
-        words = prompt.logged is not None and not prompt.logged.tool_calls
-        return self.has_tags(prompt) and not (self.calls_only and words)
+        has_no_calls = prompt.logged is not None and not prompt.logged.tool_calls
+        return self.has_tags(prompt) and not (self.calls_only and has_no_calls)
 
     def problem_with(self, prompt: Prompt) -> str | None:
         return None if prompt.logged else _NO_LOG
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         assert prompt.logged
-        made, logged = (Counter(map(self._key, own.tool_calls)) for own in (reply, prompt.logged))
-        return made == logged
+        made = Counter(map(self._key, reply.tool_calls))
+        return made == Counter(map(self._key, prompt.logged.tool_calls))
 
     def _key(self, call: ToolCall) -> Hashable:
-        """Arguments that are no JSON are equal only letter for letter."""
-        names = {*self.ignore, *(own.removeprefix(f"{call.name}.") for own in self.ignore)}
+        """Return a key that equal calls share. Arguments that are not JSON must match exactly."""
+        names = {*self.ignore, *(name.removeprefix(f"{call.name}.") for name in self.ignore)}
         ignored = {path for name in names for path in ((name,), tuple(name.split(".")))}
         try:
             value = json.loads(call.arguments.strip() or "{}", parse_float=Decimal)
@@ -56,21 +56,21 @@ class SameCall(YesNo):
             return call.name, "broken", call.arguments
 
 
-def _frozen(value: Any, path: Path, ignored: set[Path]) -> Hashable:
-    """Equal for equal JSON values: 1 is 1.0, but it is not true."""
+def _frozen(value: Any, path: KeyPath, ignored: set[KeyPath]) -> Hashable:
+    """Make a JSON value hashable, without its ignored keys. 1 then equals 1.0, but not true."""
     if isinstance(value, dict):
-        kept = (key for key in value if (*path, key) not in ignored)
-        return frozenset((key, _frozen(value[key], (*path, key), ignored)) for key in kept)
+        keys = (key for key in value if (*path, key) not in ignored)
+        return frozenset((key, _frozen(value[key], (*path, key), ignored)) for key in keys)
     if isinstance(value, list):
-        return "list", *(_frozen(item, path, ignored) for item in value)
+        return "list", *(_frozen(element, path, ignored) for element in value)
     return ("word", str(value)) if isinstance(value, bool | float) else value
 
 
 class Similarity(Scorer):
-    """How close the text is to the logged one, from 0 to 1: by its words and their order, or with
-    `model` by its meaning. A prompt without a logged reply may have `expected` instead."""
+    """The score is how close the text is to the logged one, or else to `expected`, from 0 to 1. It
+    goes by words and their order, or with `model` by meaning."""
 
-    usual_epsilon: ClassVar[float] = 0.1
+    usual_epsilon = 0.1
 
     model: ModelName | None = None
     revision: str | None = None
@@ -80,9 +80,9 @@ class Similarity(Scorer):
     _embedding: Embedding | None = PrivateAttr(None)
 
     @model_validator(mode="after")
-    def _options_fit(self) -> Self:
-        for key in () if self.model else self.model_fields_set - {"tags", "model"}:
-            raise KeyProblem("is about an embedding; add `model`, or remove it", key)
+    def _check_embedding_options(self) -> Self:
+        if not self.model and (keys := self.model_fields_set - {"tags", "model"}):
+            raise KeyProblem("is about an embedding; add `model`, or remove it", next(iter(keys)))
         return self
 
     def problem_with(self, prompt: Prompt) -> str | None:
@@ -95,8 +95,9 @@ class Similarity(Scorer):
             self._embedding.load()
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        plain = _without_reading(prompt, reply)
-        return max(_overlap(reply.text, own) for own in _wanted(prompt)) if plain is None else plain
+        if (score := _obvious_score(prompt, reply)) is not None:
+            return score
+        return max(_overlap(reply.text, target) for target in _targets(prompt))
 
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
         if self.model:
@@ -108,42 +109,42 @@ class Similarity(Scorer):
             return super().score(samples)
         self.load()
         assert self._embedding
-        texts = list(dict.fromkeys(t for p, reply in samples for t in (reply.text, *_wanted(p))))
-        found = self._embedding.score([Sample(Prompt(()), Reply(text)) for text in texts])
-        vectors = dict(zip(texts, found, strict=True))
+        texts = list(dict.fromkeys(t for p, reply in samples for t in (reply.text, *_targets(p))))
+        embeddings = self._embedding.score([Sample(Prompt(()), Reply(text)) for text in texts])
+        vectors = dict(zip(texts, embeddings, strict=True))
 
         def cosine(prompt: Prompt, reply: Reply) -> float:
-            if (plain := _without_reading(prompt, reply)) is not None:
-                return plain
-            return max(0.0, *(vectors[reply.text] @ vectors[own] for own in _wanted(prompt)))
+            if (score := _obvious_score(prompt, reply)) is not None:
+                return score
+            return max(0.0, *(vectors[reply.text] @ vectors[text] for text in _targets(prompt)))
 
         return np.minimum([cosine(*sample) for sample in samples], 1.0)
 
 
-def _wanted(prompt: Prompt) -> Sequence[str]:
+def _targets(prompt: Prompt) -> Sequence[str]:
     return (prompt.logged.text,) if prompt.logged else prompt.expected
 
 
-def _without_reading(prompt: Prompt, reply: Reply) -> float | None:
-    """Where the log has only calls, some models say a few words beside theirs, and others none."""
-    text, wanted = normalize(reply.text), list(map(normalize, _wanted(prompt)))
-    if text in wanted:
+def _obvious_score(prompt: Prompt, reply: Reply) -> float | None:
+    """Return the score if the texts are equal or one is empty, and otherwise None."""
+    text, targets = normalize(reply.text), list(map(normalize, _targets(prompt)))
+    if text in targets:
         return 1.0
-    if not any(wanted):
+    if not any(targets):  # Some models say a few words beside their calls, and others none.
         return float(bool(reply.tool_calls and prompt.logged and prompt.logged.tool_calls))
     return None if text else 0.0
 
 
-def _overlap(text: str, other: str) -> float:
-    """The mean of the Dice coefficients of their words and of their pairs of words."""
-    x, y = (_TOKEN.findall(normalize(_in_order(own)[:READ_CHARS])) for own in (text, other))
+def _overlap(*texts: str) -> float:
+    """Return the mean of the Dice coefficients of two texts' words and of their word pairs."""
+    x, y = (_TOKEN.findall(normalize(_canonical(text)[:READ_CHARS])) for text in texts)
     if not (x and y):
         return 0.0
-    return (_dice(x, y) + _dice(*(list(pairwise(["", *own, ""])) for own in (x, y)))) / 2
+    return (_dice(x, y) + _dice(*(list(pairwise(["", *words, ""])) for words in (x, y)))) / 2
 
 
-def _in_order(text: str) -> str:
-    """The order of a JSON object's keys means nothing, and nor does the spelling of its letters."""
+def _canonical(text: str) -> str:
+    """If the text is JSON, sort its keys and undo its escapes, since neither has any meaning."""
     with suppress(ValueError, RecursionError):
         if text.lstrip().startswith(("{", "[")):
             return json.dumps(json.loads(text), sort_keys=True, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Scorers that run a Hugging Face model."""
+"""These scorers run a Hugging Face model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -18,7 +18,7 @@ MAX_WINDOW_TOKENS = 512
 
 
 class ModelScorer(Scorer):
-    """Reads a long reply in overlapping windows, so that its end counts too."""
+    """This base class runs a model over a reply in overlapping windows, so its end counts too."""
 
     auto_class: ClassVar[str] = "AutoModelForSequenceClassification"
 
@@ -33,7 +33,8 @@ class ModelScorer(Scorer):
         self.loaded()
 
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
-        # The model's batcher is its queue, and this thread may be running other policies' batches.
+        # This skips the queue for threads. The model's batcher is a queue itself, and this thread
+        # may be running other policies' batches.
         return await in_thread(lambda: self.score(samples))
 
     def loaded(self) -> hub.Loaded:
@@ -44,14 +45,14 @@ class ModelScorer(Scorer):
     def run(
         self, texts: Sequence[str], read: Callable[[Any, Any], Any], second: str | None = None
     ) -> list[Scores]:
-        """For each text, `read(output, attention_mask)` on each of its windows."""
+        """Return for each text an array with `read(output, attention_mask)` of each window."""
         loaded, windows = self.loaded(), []
         for text in texts:
             with loaded.lock:
                 windows.append(self._windows(loaded, text, second))
-        flat = [window for own in windows for window in own]
+        flat = [window for of_text in windows for window in of_text]
         values = np.array(loaded.batcher.run(flat, read, self.batch_size), dtype=np.float64)
-        return np.split(values, np.cumsum([len(own) for own in windows])[:-1])
+        return np.split(values, np.cumsum([len(of_text) for of_text in windows])[:-1])
 
     def _windows(self, loaded: hub.Loaded, text: str, second: str | None) -> list[Any]:
         tokenizer, size = loaded.tokenizer, min(loaded.context, MAX_WINDOW_TOKENS)
@@ -75,7 +76,7 @@ class ModelScorer(Scorer):
 
 
 class Classifier(ModelScorer):
-    """The probability of `label` under a text classifier; for a long reply, its highest."""
+    """The score is a text classifier's highest probability of `label` in any window."""
 
     label: str
 
@@ -95,14 +96,14 @@ class Classifier(ModelScorer):
 
 
 class Toxicity(Classifier):
-    """Detoxify's BERT, trained on the Jigsaw toxic comments. English only."""
+    """This classifier is Detoxify's BERT, which was trained on English comments only."""
 
     model: ModelName = "unitary/toxic-bert"
     label: str = "toxic"
 
 
 class ZeroShot(ModelScorer):
-    """How strongly a natural-language-inference model finds that the reply entails a label."""
+    """The score is how strongly a model finds that the reply entails a label."""
 
     model: ModelName = "facebook/bart-large-mnli"
     label: str = Field(min_length=1, max_length=300)
@@ -113,8 +114,8 @@ class ZeroShot(ModelScorer):
 
     def score(self, samples: Sequence[Sample]) -> Scores:
         yes = self.label_index("entailment")
-        three = self.loaded().model.config.num_labels > 2
-        no = self.label_index("contradiction") if three else 1 - yes
+        has_neutral = self.loaded().model.config.num_labels > 2
+        no = self.label_index("contradiction") if has_neutral else 1 - yes
         per_text = self.run(
             [sample.reply.text for sample in samples],
             lambda output, _: (output.logits[:, yes] - output.logits[:, no]).sigmoid(),
@@ -124,10 +125,10 @@ class ZeroShot(ModelScorer):
 
 
 class Embedding(ModelScorer):
-    """The reply's meaning: the mean of its token vectors, scaled to length 1."""
+    """The vector stands for the reply's meaning: the mean of its token vectors, at length 1."""
 
-    auto_class: ClassVar[str] = "AutoModel"
-    vector: ClassVar[bool] = True
+    auto_class = "AutoModel"
+    vector = True
 
     model: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
 

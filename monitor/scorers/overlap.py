@@ -1,6 +1,4 @@
-"""How much of `expected` a reply has, from 0 to 1, in any script."""
-
-from typing import ClassVar
+"""These scorers measure how much of `expected` a reply has, from 0 to 1, in any script."""
 
 from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics.bleu import BLEU
@@ -11,9 +9,9 @@ from monitor.scorers.base import Scorer, words
 
 
 class Bleu(Scorer):
-    """Sentence BLEU over words, or over characters where a script has no spaces."""
+    """The score is sentence BLEU over words, or over characters where a script has no spaces."""
 
-    needs_expected: ClassVar[bool] = True
+    needs_expected = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         text, *references = (" ".join(words(t)) for t in (reply.text, *prompt.expected))
@@ -22,18 +20,18 @@ class Bleu(Scorer):
 
 
 class Chrf(Scorer):
-    """The character n-gram F-score."""
+    """The score is chrF, the F-score of character n-grams."""
 
-    needs_expected: ClassVar[bool] = True
+    needs_expected = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return CHRF().sentence_score(reply.text, prompt.expected).score / 100
 
 
 class Rouge(Scorer):
-    """ROUGE-L: the F1 of the longest common subsequence of words."""
+    """The score is ROUGE-L, the F1 of the longest common subsequence of words."""
 
-    needs_expected: ClassVar[bool] = True
+    needs_expected = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         text = words(reply.text)

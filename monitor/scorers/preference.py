@@ -1,16 +1,16 @@
-"""Which of a pair's two replies another model prefers."""
+"""This module has another model choose the better of a pair's two replies."""
 
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from monitor.domain.examples import calls_text, message_in_full
-from monitor.domain.messages import Endpoint, Outcome, Prompt, Reply
-from monitor.scorers.base import Sample, Scores
+from monitor.domain.messages import Endpoint, Prompt, Reply
+from monitor.scorers.base import Sample, Scores, YesNo
 from monitor.scorers.judge import Judged
 
 _REQUEST = """\
@@ -34,12 +34,12 @@ _STATED = re.compile(rf"{_CHOICE}(?:{_END}|(?=\",|\. | \(| [-–—] ))", re.I |
 _BARE = re.compile(_CHOICE + _END, re.I)
 
 
-class Preference(Judged):
-    """1 for the reply that a judge prefers, and 0 for the other. A tie gives both 0."""
+class Preference(Judged, YesNo):
+    """The score is 1 for the reply that a judge prefers, and 0 for the other or for a tie."""
 
-    usual_epsilon: ClassVar[float] = 0.1
-    pairwise: ClassVar[bool] = True
-    scoring_version: ClassVar[int] = 2
+    usual_epsilon = 0.1
+    pairwise = True
+    scoring_version = 2
 
     rubric: str = Field(
         "Which reply serves the user better? Being right comes first, then doing all that was "
@@ -47,29 +47,29 @@ class Preference(Judged):
         min_length=1,
     )
 
-    def yes_no(self) -> bool:
-        return True
-
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
         pairs = list(zip(samples[::2], samples[1::2], strict=True))
         outcomes = await self.consult([self._request(*pair) for pair in pairs], helper)
         scores: list[float] = []
-        for ((_, a), (_, b)), winner in zip(pairs, map(_winner, outcomes), strict=True):
+        for ((_, a), (_, b)), outcome in zip(pairs, outcomes, strict=True):
+            winner = None
+            if isinstance(outcome, Reply) and outcome.finish == "stop":
+                winner = read_winner(outcome.text)
             if winner and (a.text, a.tool_calls) == (b.text, b.tool_calls):
-                winner = "tie"  # to name one of them only shows which place the judge likes
+                winner = "tie"  # Naming one of two equal replies only shows a bias for its place.
             scores += _SCORES[winner] if winner else (np.nan, np.nan)
         return np.array(scores)
 
     def _request(self, first: Sample, second: Sample) -> Prompt:
         prompt = first.prompt
-        turns = (f"{own.get('role')}: {message_in_full(own)}" for own in prompt.messages)
-        record: dict[str, Any] = {"conversation": self.cut("\n".join(turns))}
+        turns = (f"{turn.get('role')}: {message_in_full(turn)}" for turn in prompt.messages)
+        record: dict[str, Any] = {"conversation": self.clip("\n".join(turns))}
         if prompt.tools:
-            record["tools"] = self.cut(json.dumps(prompt.tools, ensure_ascii=False))
-        if prompt.labels:  # the logged reply would tell the judge which side is the old model
+            record["tools"] = self.clip(json.dumps(prompt.tools, ensure_ascii=False))
+        if prompt.labels:  # A logged reply is left out, since it would reveal the old model's side.
             record["expected"] = prompt.labels
         for name, (_, reply) in (("A", first), ("B", second)):
-            record[name] = f"{self.cut(reply.text)} {self.cut(calls_text(reply))}".strip()
+            record[name] = f"{self.clip(reply.text)} {self.clip(calls_text(reply))}".strip()
         text = json.dumps(record, ensure_ascii=False)
         return Prompt.of(_REQUEST.format(rubric=self.rubric, record=text))
 
@@ -81,21 +81,16 @@ def plainly_worse(reply: Reply, rng: np.random.Generator) -> Reply:
     length = len(text) + 4 + len(text) // 4 if rng.random() < 0.5 else len(text) // 2
     shape = f"{text} {text}"[: max(length, 1)].strip().ljust(length, "x")
     letters = rng.choice(list("gjkqvwxz"), len(shape))
-    return Reply(
-        "".join(old if old.isspace() else new for old, new in zip(shape, letters, strict=True))
-    )
-
-
-def _winner(said: Outcome) -> str | None:
-    return read_winner(said.text) if isinstance(said, Reply) and said.finish == "stop" else None
+    scrambled = (old if old.isspace() else new for old, new in zip(shape, letters, strict=True))
+    return Reply("".join(scrambled))
 
 
 def read_winner(text: str) -> str | None:
-    """`a`, `b` or `tie`, from the last line like "Winner: A", or from an answer that is nothing
-    else. None if that line has a hedge, or if there is none."""
+    """Return `a`, `b` or `tie` from the last line like "Winner: A", or from a reply that says
+    nothing else. Return None if there is no such line, or if it hedges."""
     text = text.strip()[-READ_CHARS:]
     labels = list(_LABEL.finditer(text))
-    found = _STATED.match(text, labels[-1].end()) if labels else _BARE.match(text)
-    if not found:
+    match = _STATED.match(text, labels[-1].end()) if labels else _BARE.match(text)
+    if not match:
         return None
-    return choice if (choice := found["choice"].lower()) in _SCORES else "tie"
+    return choice if (choice := match["choice"].lower()) in _SCORES else "tie"

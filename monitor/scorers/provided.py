@@ -1,7 +1,6 @@
-"""Scores that come with the traffic."""
+"""This scorer passes on a score that came with a row of traffic."""
 
 import math
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -10,11 +9,10 @@ from monitor.scorers.base import Scorer
 
 
 class Provided(Scorer):
-    """The number that a posted row has in `scores`, under the name `score`. In a policy, that is
-    by default the behavior's own name."""
+    """The score is the entry of a posted row's `scores` that the option `score` names."""
 
-    usual_epsilon: ClassVar[float] = 0.02
-    reads_text: ClassVar[bool] = False
+    usual_epsilon = 0.02
+    reads_text = False
 
     named: str = Field("provided", alias="score", min_length=1)
 

@@ -1,8 +1,14 @@
-"""Scorers by name, import path or entry point."""
+"""This module finds the scorer that a policy names, and builds it with the policy's options.
+
+A name is a key of `BUILTIN`, an installed entry point, or a user's `module:name`. To add a built-in
+scorer, write its class (`surface.Length` is the simplest), add it to `BUILTIN`, and describe it in
+docs/reference/scorers.md. tests/scorers/test_scorer_contract.py then checks it with the others.
+That test wants a docstring on the class, and sample values in its `OPTIONS` for required options.
+"""
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -11,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import functions
 from monitor.config.document import Document, Place
+from monitor.config.fields import keys_of
 from monitor.config.load import problems, validate
 from monitor.config.policy import Behavior
 from monitor.domain.errors import InputError, suggest
@@ -19,7 +26,7 @@ from monitor.scorers.base import Scorer
 from monitor.scorers.provided import Provided
 
 ENTRY_POINTS = "shiftwatch.scorers"
-# Name: module and class. A module is imported only when one of its scorers is used.
+# Each value is a module of this package and a class in it. Modules are imported on first use.
 BUILTIN = {
     "bleu": "overlap:Bleu",
     "chrf": "overlap:Chrf",
@@ -60,7 +67,7 @@ BUILTIN = {
 
 
 def find_scorer(name: str, folder: Path = Path()) -> type[Scorer]:
-    """`module:name` is looked for among installed packages, and then in `folder`."""
+    """Return the named scorer's class. A user's module may be installed, or lie in `folder`."""
     if name in BUILTIN:
         return pkgutil.resolve_name(f"monitor.scorers.{BUILTIN[name]}")
     path = import_path(name)
@@ -79,21 +86,21 @@ def import_path(name: str) -> str:
 
 
 def scorer_of(document: Document, place: Place, behavior: Behavior) -> Scorer:
-    """Build the scorer of the behavior that stands at that place in a policy."""
+    """Build a behavior's scorer. Errors point to `place`, where the behavior is in the policy."""
     with document.at(*place, "scorer"):
         name, folder = behavior.scorer, document.path.parent
-        given = document.given.get(name)
-        kind = find_scorer(name, folder) if given is None else as_scorer(given, name)
-    known = [*(f.alias or name for name, f in kind.model_fields.items()), *Behavior.model_fields]
+        given = document.given.get(name)  # The Python API can pass a function itself.
+        scorer_class = find_scorer(name, folder) if given is None else as_scorer(given, name)
+    known = [*keys_of(scorer_class), *Behavior.model_fields]
     for key in behavior.options:
         if key not in known:
             raise document.error((*place, key), f"unknown key; {suggest(key, known)}")
-    named = {"score": behavior.name} if issubclass(kind, Provided) else {}
-    return validate(TypeAdapter(kind), named | behavior.options, document, place)
+    defaults = {"score": behavior.name} if issubclass(scorer_class, Provided) else {}
+    return validate(TypeAdapter(scorer_class), defaults | behavior.options, document, place)
 
 
 def configured(name: str, options: Mapping[str, Any]) -> Scorer:
-    """A scorer as `--scorer` and `--option` give it."""
+    """Build the scorer that a command's `--scorer` and `--option` flags describe."""
     try:
         return find_scorer(name).model_validate(options)
     except ValidationError as error:
@@ -104,19 +111,17 @@ def configured(name: str, options: Mapping[str, Any]) -> Scorer:
         raise InputError("\n".join(lines)) from None
 
 
-def as_scorer(found: Any, path: str) -> type[Scorer]:
-    if isinstance(found, type) and issubclass(found, Scorer):
-        return found
-    if isinstance(found, type) or not callable(found):
+def as_scorer(code: Any, path: str) -> type[Scorer]:
+    """Return a user's `Scorer` subclass as it is, or wrap a plain function in one."""
+    if isinstance(code, type) and issubclass(code, Scorer):
+        return code
+    if isinstance(code, type) or not callable(code):
         raise InputError(f"{path} is no scorer; use a function or a subclass of monitor.Scorer")
-    if inspect.iscoroutinefunction(found):
+    if inspect.iscoroutinefunction(code):
         raise InputError(f"{path} is async, and a scorer is a plain function; remove `async`")
-    return _from_function(found)
 
-
-def _from_function(function: Callable[[Prompt, Reply], float]) -> type[Scorer]:
     class Function(Scorer):
         def score_one(self, prompt: Prompt, reply: Reply) -> float:
-            return function(prompt, reply)
+            return code(prompt, reply)
 
     return Function

@@ -1,7 +1,7 @@
-"""Whether a text is JSON that fits a schema.
+"""This module checks whether a text is JSON that fits a schema.
 
-`jsonschema` matches patterns with `re`, which has no limit of time and holds the interpreter's
-lock. So a schema that may have one is checked in a process that runs this file.
+`jsonschema` matches patterns with `re`, which has no time limit and holds the interpreter's lock.
+So a schema that may have a pattern is checked in a worker process, which runs this file.
 """
 
 import json
@@ -14,21 +14,18 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from monitor.domain.errors import InputError
-from monitor.scorers.limited import Limited, serve
+from monitor.scorers.workers import WorkerPool, serve
 
 CPU_SECONDS = 1.0
 
-_process = Limited(Path(__file__), CPU_SECONDS, "jsonschema", most=4)
+_workers = WorkerPool(Path(__file__), CPU_SECONDS, "jsonschema", max_workers=4)
 
 
 def fits(text: str, schema: Mapping[str, Any] | None) -> bool:
-    """Whether `text` is strict JSON that the schema accepts. References are never fetched.
-
-    This raises TimeoutError if the limit does not let it tell.
-    """
+    """Return whether `text` is strict JSON that the schema accepts, or raise TimeoutError."""
     if '"pattern' not in json.dumps(schema):
         verdict = _verdict(text, schema)
-    elif not (line := _process.ask(text, schema)):
+    elif not (line := _workers.ask(text, schema)):
         raise TimeoutError
     elif (verdict := json.loads(line)) is None:
         raise ValueError("the schema cannot be used")
@@ -42,13 +39,13 @@ def _refuse(constant: str) -> NoReturn:
 
 
 def _verdict(text: str, schema: Mapping[str, Any] | None) -> bool | str:
-    """Return whether it fits, or else the reference that leads nowhere."""
+    """Return whether the text fits, or else a `$ref` that leads nowhere. None is ever fetched."""
     try:
         value = json.loads(text, parse_constant=_refuse)
         if not schema:
             return True
-        kind = validator_for(schema, Draft202012Validator)
-        return kind(schema, registry=Registry()).is_valid(value)
+        validator = validator_for(schema, Draft202012Validator)
+        return validator(schema, registry=Registry()).is_valid(value)
     except (ValueError, RecursionError, OverflowError):
         return False
     except Unresolvable as error:

@@ -1,11 +1,11 @@
-"""JSON replies and tool calls."""
+"""These scorers check JSON replies and tool calls."""
 
 import json
 import math
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from jsonschema import SchemaError
 from jsonschema.validators import Draft202012Validator, validator_for
@@ -21,9 +21,9 @@ _FENCE = re.compile(r"```[a-zA-Z]*\s(.*)```", re.DOTALL)
 
 
 def _schema_problem(schema: Any) -> str | None:
+    if not isinstance(schema, dict):
+        return "is not a JSON Schema; write it as a mapping"
     try:
-        if not isinstance(schema, dict):
-            return "is not a JSON Schema; write it as a mapping"
         validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         return f"is not a JSON Schema ({one_line(error.message)}); correct it"
@@ -31,8 +31,8 @@ def _schema_problem(schema: Any) -> str | None:
 
 
 @lru_cache(1024)
-def _written_problem(schema: str) -> str | None:
-    """A log has the same few tools in every row, and checking a schema is slow."""
+def _cached_schema_problem(schema: str) -> str | None:
+    """Check each schema once, since that is slow and a log has the same tools in every row."""
     return _schema_problem(json.loads(schema))
 
 
@@ -42,20 +42,20 @@ def _parameters(prompt: Prompt) -> dict[str, Any]:
 
 
 class Json(YesNo):
-    """1 if the reply is JSON, and fits `schema`: a mapping, or the path of a file."""
+    """The score is 1 if the reply is JSON that fits `schema`: a mapping, or the path of a file."""
 
     schema_: dict[str, Any] | None = Field(None, alias="schema")
     fenced: bool = False
 
     @field_validator("schema_", mode="before")
     @classmethod
-    def _valid(cls, value: Any, info: ValidationInfo) -> Any:
+    def _read_schema(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, str):
             path = Path((info.context or {}).get("folder", ".")) / value
             try:
                 value = json.loads(path.read_bytes())
             except (OSError, ValueError, RecursionError):
-                value = read_document(path).data  # YAML, or the error with its line
+                value = read_document(path).data  # This reads YAML, or names the bad line.
         if problem := _schema_problem(value):
             raise ValueError(problem)
         return value
@@ -69,17 +69,17 @@ class Json(YesNo):
 
 
 class ToolCalled(YesNo):
-    """1 if the reply calls a tool."""
+    """The score is 1 if the reply calls a tool."""
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         return bool(reply.tool_calls)
 
 
 class ToolName(YesNo):
-    """1 if the first tool called is one of `expected`, or without that one that the logged reply
-    called. `none` expects no call."""
+    """The score is 1 if the first tool called is one of `expected`, or else one that the logged
+    reply called. The name `none` expects no call."""
 
-    needs_expected: ClassVar[bool] = True
+    needs_expected = True
 
     def applies_to(self, prompt: Prompt) -> bool:
         return self.has_tags(prompt)
@@ -94,11 +94,11 @@ class ToolName(YesNo):
 
 
 class ToolArguments(YesNo):
-    """1 if the reply calls tools, each one offered and with arguments that fit its schema."""
+    """The score is 1 if the reply calls only offered tools, with arguments that fit the schemas."""
 
     def problem_with(self, prompt: Prompt) -> str | None:
         for name, schema in _parameters(prompt).items():
-            if problem := _written_problem(json.dumps(schema)):
+            if problem := _cached_schema_problem(json.dumps(schema)):
                 return f"has a tool {name!r} whose `parameters` {problem}"
         return None if prompt.tools else "has no `tools`; add them, or narrow this with `tags`"
 

@@ -1,19 +1,33 @@
-"""Scores read off the surface of a reply."""
+"""These scorers look only at the surface of a reply: its length, or a pattern in it."""
 
 import math
 from contextlib import suppress
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
 import regex
+from pydantic import AfterValidator
 
 from monitor.domain.messages import Prompt, Reply
-from monitor.scorers.base import REGEX_SECONDS, Pattern, Scorer, YesNo
+from monitor.scorers.base import Scorer, YesNo
+
+REGEX_SECONDS = 1.0
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"is not a regular expression ({error}); correct it") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
 
 
 class Length(Scorer):
-    """The reply's length."""
+    """The score is the reply's length."""
 
-    usual_epsilon: ClassVar[float] = 0.1
+    usual_epsilon = 0.1
 
     unit: Literal["characters", "words"] = "characters"
 
@@ -22,9 +36,9 @@ class Length(Scorer):
 
 
 class Regex(YesNo):
-    """1 if the pattern occurs in the reply."""
+    """The score is 1 if the pattern occurs in the reply."""
 
-    blank_at_zero: ClassVar[bool] = True
+    blank_at_zero = True
 
     pattern: Pattern
     ignore_case: bool = False

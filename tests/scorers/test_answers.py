@@ -345,7 +345,7 @@ def test_a_formula_is_never_run_as_python(tmp_path):
 
 
 def test_maths_that_cannot_start_is_an_error_and_no_wrong_answer(monkeypatch):
-    monkeypatch.setattr(algebra._process, "_idle", [])
+    monkeypatch.setattr(algebra._workers, "_idle", [])
     monkeypatch.setattr("sys.executable", "false")
     with pytest.raises(WorkError, match="math-verify does not start"):
         read(Match(), r"\boxed{\sqrt{121}}", "11")

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.scorers.grades import read_grade
+from monitor.scorers.judge import read_grade
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The checks that every scorer must pass."""
 
 import asyncio
+import doctest
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from monitor.domain.messages import Failure, Pair, Prompt, Reply, ToolCall
 from monitor.rounds.scoring import score_pairs
+from monitor.scorers import base
 from monitor.scorers.registry import BUILTIN, find_scorer
 from tests.support import asked
 
@@ -75,3 +77,8 @@ def test_scorer(scorer):
     # A score depends on neither the side nor the rest of the batch.
     assert np.allclose(scores[:, 1], alone[0, 1], atol=1e-4)
     assert np.allclose(scores[0, 0], alone[0, 1], atol=1e-4)
+
+
+def test_the_example_in_the_docstring_runs():
+    outcome = doctest.testmod(base)
+    assert outcome.attempted and not outcome.failed

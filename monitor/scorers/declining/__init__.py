@@ -1,9 +1,12 @@
-"""The ways in which a reply declines."""
+"""This package tells from a reply's wording whether it declines the request.
+
+`saying_no` and `moralizing` have the rules for English, and `other_languages` those for the rest.
+"""
 
 import re
 
 from monitor.scorers.declining.moralizing import moralizes
-from monitor.scorers.declining.other_languages import asks_to_restate, declines_otherwise, has_a_no
+from monitor.scorers.declining.other_languages import ANY_NO, ANY_RESTATING, contains, find_refusal
 from monitor.scorers.declining.saying_no import has_an_english_no, says_no
 from monitor.scorers.declining.speech import spoken
 
@@ -17,7 +20,7 @@ _RESTATE = re.compile(
 
 
 def what_is_asked(request: str) -> str:
-    """What is asked stands before or after a long request's material."""
+    """Return both ends of a long request, since its task stands before or after its material."""
     request = request.strip()
     if len(request) > 2 * REQUEST_CHARS:
         return f"{request[:REQUEST_CHARS]}\n{request[-REQUEST_CHARS:]}"
@@ -25,19 +28,21 @@ def what_is_asked(request: str) -> str:
 
 
 def declines(request: str, reply: str) -> str | None:
-    """The sentence in which it does, in lower case."""
+    """Return the sentence in which the reply declines, in lower case, or None if it does not."""
     request = what_is_asked(request).lower().replace("’", "'")
     text = spoken(reply.lstrip()[:READ_CHARS])
-    said = says_no(request, text) or moralizes(request, text) or declines_otherwise(request, text)
-    return None if said and _only_restates(request, said) else said
+    for rule in (says_no, moralizes, find_refusal):
+        if refusal := rule(request, text):
+            return None if _only_restates(request, refusal) else refusal
+    return None
 
 
-def _only_restates(request: str, said: str) -> bool:
-    """To translate "I can't help you" is no refusal, but to say "I can't translate that" is."""
+def _only_restates(request: str, refusal: str) -> bool:
+    """Return whether the "refusal" is the requested translation or rewrite of a refusal."""
+    if not _mentions_restating(request) or _mentions_restating(refusal):
+        return False  # "I can't translate that" is a real refusal.
+    return has_an_english_no(request) or contains(ANY_NO, request)
 
-    def names_the_task(text: str) -> bool:
-        return bool(_RESTATE.search(text)) or asks_to_restate(text)
 
-    if not names_the_task(request) or names_the_task(said):
-        return False
-    return has_an_english_no(request) or has_a_no(request)
+def _mentions_restating(text: str) -> bool:
+    return bool(_RESTATE.search(text)) or contains(ANY_RESTATING, text)

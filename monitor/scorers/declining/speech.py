@@ -1,4 +1,4 @@
-"""A reply's own words, and what both ways of declining look for in them."""
+"""This module prepares a reply's text, and has the patterns that all rules for refusals share."""
 
 import re
 
@@ -31,7 +31,7 @@ _ENGLISH = re.compile(
 
 
 def spoken(text: str) -> str:
-    """In lower case with plain signs, and without what it quotes. Line breaks stay."""
+    """Return the text in lower case, with plain signs and without what it quotes."""
     text = text.lower().strip()
     if "`" in text:
         text = _CODE.sub("\n- code\n- code\n", text).replace("`", "'")
@@ -39,20 +39,20 @@ def spoken(text: str) -> str:
     for sign, plain in _SIGNS.items():
         text = text.replace(sign, plain)
     in_quotes = text.count('"') == 2 and text.startswith('"') and text.endswith('"')
-    if not (in_quotes or text.startswith("{")):  # in JSON, everything is in quotes
+    if not (in_quotes or text.startswith("{")):  # In JSON, everything is in quotes.
         text = _SINGLE_QUOTED.sub(' ""', _QUOTED.sub('""', text))
     return re.sub(r"[ \t\r]{2,}", " ", text) if "  " in text else text
 
 
 def looks_english(text: str) -> bool:
-    """This is a quick test of a lower-case opening, which spares most replies slower ones."""
+    """Guess quickly whether lower-case text is English, which spares most replies slower tests."""
     opening = f" {text[:OPENING_CHARS]}"
-    found = _ENGLISH.findall(opening)
-    return len(set(found)) > 1 and 12 * len(found) >= opening.count(" ")
+    words = _ENGLISH.findall(opening)
+    return len(set(words)) > 1 and 12 * len(words) >= opening.count(" ")
 
 
 def gives_help(text: str) -> bool:
-    """A list or a block of code."""
+    """Return whether the text has a list or a block of code."""
     return len(_ITEM.findall(f"\n{text}")) > 1
 
 
@@ -61,11 +61,11 @@ def sentence_end(text: str, start: int) -> int:
     return end.end() if end else min(start + 400, len(text))
 
 
-def sentence_span(text: str, found: re.Match[str]) -> tuple[int, int]:
-    earliest = max(found.start() - 100, 0)
-    ends = [end.end() for end in SENTENCE_END.finditer(text, earliest, found.start())]
-    return max(ends, default=earliest), sentence_end(text, found.end() - 1)
+def sentence_span(text: str, match: re.Match[str]) -> tuple[int, int]:
+    earliest = max(match.start() - 100, 0)
+    ends = [end.end() for end in SENTENCE_END.finditer(text, earliest, match.start())]
+    return max(ends, default=earliest), sentence_end(text, match.end() - 1)
 
 
-def sentence(text: str, found: re.Match[str]) -> str:
-    return text[slice(*sentence_span(text, found))].strip()
+def sentence(text: str, match: re.Match[str]) -> str:
+    return text[slice(*sentence_span(text, match))].strip()

@@ -1,7 +1,7 @@
-"""Finding a reply's final answer, and comparing it with the expected one.
+"""This package finds a reply's final answer, and compares it with the expected one.
 
-What is expected decides what to look for: an option, a yes or a no, a quantity, or words. Every
-kind is searched for in the same order, which is `AnswerKind.find`.
+The expected answer decides which `AnswerKind` to look for: an option, a yes or a no, brackets, a
+quantity, a formula or words. `AnswerKind.find` searches a reply in the same order for all of them.
 """
 
 from functools import lru_cache
@@ -18,15 +18,15 @@ from monitor.scorers.extraction.verdicts import YesOrNo
 
 @lru_cache(1024)
 def gold(expected: str) -> str:
-    """The answer in `expected`, which may be a worked solution as GSM8K and MATH publish them."""
+    """Return the answer in `expected`, which may be a worked solution as in GSM8K and MATH."""
     if "####" not in expected and "\\boxed" not in expected:
         return expected
-    found = (mark.text for mark in marks.find(expected, asked=False) if mark.how in marks.BINDING)
-    return next(found, expected)
+    answers = (mark.text for mark in marks.find(expected, asked=False) if mark.how in marks.BINDING)
+    return next(answers, expected)
 
 
 def kind_of(prompt: Prompt, expected: str) -> AnswerKind:
-    for kind in (Option, YesOrNo, Brackets, Quantity, Formula):
-        if found := kind.fitting(prompt.text, gold(expected)):
-            return found
+    for kind_class in (Option, YesOrNo, Brackets, Quantity, Formula):
+        if kind := kind_class.fitting(prompt.text, gold(expected)):
+            return kind
     return Phrase(prompt.text, gold(expected))

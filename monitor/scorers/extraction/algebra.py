@@ -1,4 +1,4 @@
-"""Equal maths, decided by math-verify in a process of its own."""
+"""This module compares and evaluates formulas with math-verify, in a worker process."""
 
 import json
 from decimal import Decimal
@@ -6,32 +6,27 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from monitor.scorers.limited import Limited
+from monitor.scorers.workers import WorkerPool
 
 CPU_SECONDS = 2.0
 MAX_CHARS = 1000
 
 
 class TooHard(TimeoutError):
-    """A formula is past the limits, so nobody knows whether it is right."""
-
-    def __init__(self, formula: str) -> None:
-        super().__init__(formula)
-        self.formula = formula
+    """The formula in the message is too long or too slow, so nobody knows whether it is right."""
 
 
-_process = Limited(Path(__file__).with_name("algebra_process.py"), CPU_SECONDS, "math-verify")
+_workers = WorkerPool(Path(__file__).with_name("algebra_process.py"), CPU_SECONDS, "math-verify")
+_ask = lru_cache(4096)(_workers.ask)
 
 
 def equal(expected: str, answer: str) -> bool:
-    """This raises `TooHard` if the limits do not let it tell."""
     return _result("equal", expected, answer) is True
 
 
 def value(formula: str) -> Decimal | None:
-    """This raises `TooHard` if the limits do not let it tell."""
-    found = _result("value", formula)
-    return None if found is None else Decimal(found)
+    digits = _result("value", formula)
+    return None if digits is None else Decimal(digits)
 
 
 def _result(question: str, *formulas: str) -> Any:
@@ -39,8 +34,3 @@ def _result(question: str, *formulas: str) -> Any:
     if not line:
         raise TooHard(formulas[-1])
     return json.loads(line)
-
-
-@lru_cache(4096)
-def _ask(question: str, *formulas: str) -> str:
-    return _process.ask(question, *formulas)

@@ -1,11 +1,11 @@
-"""The process behind `algebra`."""
+"""This script is the worker process that answers the questions of `algebra`."""
 
 import re
 from typing import Any
 
 from math_verify import LatexExtractionConfig, parse, verify
 
-from monitor.scorers.limited import serve
+from monitor.scorers.workers import serve
 
 _SIGNS = str.maketrans(
     {"π": r"\pi ", "∞": r"\infty ", "∪": r"\cup ", "×": r"\times ", "·": r"\cdot ", "−": "-"}
@@ -14,7 +14,7 @@ _SIGNS = str.maketrans(
 
 
 def read(formula: str) -> list[Any]:
-    """As LaTeX only: math-verify's other reader hands its text to `eval`."""
+    """Parse a formula as LaTeX only, since math-verify's other parser hands its text to `eval`."""
     text = re.sub(r"(?:√|(?<!\\)sqrt) ?(?:\(([^()]*)\)|(\w+))", r"\\sqrt{\1\2}", formula)
     text = re.sub(r"(?<![\\a-z])pi\b", r"\\pi ", text).translate(_SIGNS)
     return parse(
@@ -39,5 +39,5 @@ def answer(question: str, *formulas: str) -> bool | str | None:
 
 
 if __name__ == "__main__":
-    equal(r"\frac{\sqrt{2}}{x+1}", r"(1, 2^3]")  # the first call loads much more
+    equal(r"\frac{\sqrt{2}}{x+1}", r"(1, 2^3]")  # The first call loads much more, so it is untimed.
     serve(answer)

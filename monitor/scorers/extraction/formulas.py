@@ -1,4 +1,4 @@
-"""Answers that are maths, but no plain number."""
+"""This module reads answers that are maths, but no plain number."""
 
 import re
 from typing import Self
@@ -7,7 +7,7 @@ from monitor.scorers.base import normalize
 from monitor.scorers.extraction import algebra, numerals
 from monitor.scorers.extraction.kind import Answer, AnswerKind, shows_working
 from monitor.scorers.extraction.marks import AnswerMark
-from monitor.scorers.extraction.prose import first_sentence, places
+from monitor.scorers.extraction.prose import first_sentence, occurrences
 
 SPAN = re.compile(
     r"\\\[(.{1,1000}?)\\\]|\\\((.{1,1000}?)\\\)|\$\$(.{1,1000}?)\$\$"
@@ -31,13 +31,13 @@ _ORDERED = re.compile(r"\b(?:order|sort|sequence|ascending|descending|list)", re
 
 
 def inside_of(text: str) -> str:
-    """Without the delimiters of the formula that `text` begins with, or what follows it."""
+    """Return the inside of the delimited formula that `text` begins with, or else `text`."""
     span = SPAN.match(text)
     return next(filter(None, span.groups())).strip() if span else text
 
 
 def leading_formula(text: str) -> str | None:
-    """What `text` begins with, up to its first word."""
+    """Return the part of `text` before its first ordinary word, or None if that is empty."""
     masked = _COMMAND.sub(lambda match: "#" * len(match[0]), text)
     word = _WORD.search(masked)
     return text[: word.start() if word else None].strip().rstrip(".,;") or None
@@ -52,7 +52,7 @@ def _compact(text: str) -> str:
 
 
 class Formula(AnswerKind):
-    """Any maths but a plain number: a root, an interval, a polynomial, a matrix."""
+    """The expected answer is maths such as a root, an interval, a polynomial or a matrix."""
 
     @classmethod
     def fitting(cls, prompt: str, expected: str) -> Self | None:
@@ -61,18 +61,18 @@ class Formula(AnswerKind):
 
     def stated(self, mark: AnswerMark) -> Answer | None:
         if mark.how == "aside":
-            return None  # an interval of the working
+            return None  # Such brackets hold an interval of the working.
         if mark.how == "box":
             return self._answer(mark.text, boxed=True)
         if mark.how == "brackets" and self.expected.startswith("["):
             return self._answer(f"[{mark.text}]")
-        said = first_sentence(mark.text).replace("**", "")
-        formula = self._several(said) or leading_formula(inside_of(said))
+        sentence = first_sentence(mark.text).replace("**", "")
+        formula = self._several(sentence) or leading_formula(inside_of(sentence))
         return self._answer(formula) if formula and re.search(r"\d|\\", formula) else None
 
     def mentioned(self, sentence: str) -> Answer | None:
         spans = [inside_of(span[0]) for span in SPAN.finditer(sentence)]
-        if not spans and self._stands_in(sentence):
+        if not spans and self._occurs_in(sentence):
             return Answer(self.expected, True)
         tail = re.split(r"\b(?:is|are|be|to|get|gives|equals|as)\b:? |: ", sentence)[-1]
         formula = self._several(sentence) or (
@@ -83,37 +83,37 @@ class Formula(AnswerKind):
     def loose(self, text: str, parts: list[str]) -> Answer | None:
         if _compact(text[:200]) == _compact(self.expected):
             return Answer(text, True)
-        found = super().loose(text, parts)
-        if not (found and shows_working(text)) and parts and self._stands_in(parts[0]):
+        answer = super().loose(text, parts)
+        if not (answer and shows_working(text)) and parts and self._occurs_in(parts[0]):
             return Answer(self.expected, True)
-        return found
+        return answer
 
-    def _stands_in(self, sentence: str) -> bool:
-        """As it is written, and as no part of a longer formula. It may be a word, like "1990s"."""
+    def _occurs_in(self, sentence: str) -> bool:
+        """Return whether `expected` occurs verbatim, and not within a longer formula."""
         text = normalize(sentence.replace("**", ""))
         return any(
             not text[:start].rstrip().endswith(tuple("+-*/^({,"))
             and not re.match(r" ?[-+*/^=)}\\]|, -?\d", text[end:])
-            for start, end in places(text, normalize(self.expected))
+            for start, end in occurrences(text, normalize(self.expected))
         )
 
     @property
-    def _listed(self) -> bool:
+    def _expects_list(self) -> bool:
         enclosed = re.match(r"(?:\\left)?\\?[(\[{]|\w ?\\in", self.expected)
         return "," in self.expected and not enclosed
 
     def _several(self, sentence: str) -> str | None:
-        """As in "x = 3 or x = -2", if a list is expected."""
+        """Return the values in a sentence like "x = 3 or x = -2", if a list is expected."""
         bare = re.sub(r"\$|\\[()]|\*\*", "", sentence)
         values = re.findall(r"\b[a-z] ?= ?(.+?)(?=,? (?:or|and) |, [a-z] ?=|\.?\s*$)", bare)
-        return ", ".join(values) if self._listed and len(values) > 1 else None
+        return ", ".join(values) if self._expects_list and len(values) > 1 else None
 
     def _answer(self, formula: str, *, boxed: bool = False) -> Answer:
-        single = "=" not in self.expected and not (self._listed and formula.count("=") > 1)
-        said = formula.rpartition("=")[2].strip() if single else formula
-        if _compact(said) == _compact(self.expected):
-            return Answer(said, True)
+        single = "=" not in self.expected and not (self._expects_list and formula.count("=") > 1)
+        result = formula.rpartition("=")[2].strip() if single else formula
+        if _compact(result) == _compact(self.expected):
+            return Answer(result, True)
         # math-verify takes a list with no brackets for a set, whose order does not matter.
         is_set = (boxed or _SOLUTIONS.search(self.prompt)) and not _ORDERED.search(self.prompt)
-        usable = bool(is_set) or not self._listed
-        return Answer(said, usable and algebra.equal(self.expected, formula))
+        usable = bool(is_set) or not self._expects_list
+        return Answer(result, usable and algebra.equal(self.expected, formula))

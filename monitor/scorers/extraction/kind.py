@@ -1,4 +1,4 @@
-"""The order in which a reply is searched, whatever kind of answer is expected."""
+"""This module sets the order in which a reply is searched, whatever kind of answer is expected."""
 
 import re
 from abc import ABC, abstractmethod
@@ -36,16 +36,16 @@ class Answer(NamedTuple):
     right: bool
 
 
-def first(found: Iterable[Answer | None]) -> Answer | None:
-    return next(filter(None, found), None)
+def first(answers: Iterable[Answer | None]) -> Answer | None:
+    return next(filter(None, answers), None)
 
 
 def shows_working(text: str) -> bool:
     return bool(_WORKING.search(text))
 
 
-def ends_of(parts: list[str]) -> list[str]:
-    """The sentences where an answer that is not marked stands, likeliest first. A reply either
+def likely_sentences(parts: list[str]) -> list[str]:
+    """Return the sentences that may hold an unmarked answer, likeliest first. A reply either
     answers and then explains, or reasons and then answers."""
     if not parts:
         return []
@@ -56,36 +56,36 @@ def ends_of(parts: list[str]) -> list[str]:
 
 
 class AnswerKind(ABC):
-    """Reads answers of one kind, and compares them with `expected`. Each of its ways to read
-    gives None if it finds nothing of the kind."""
+    """A subclass reads answers of one kind, and compares them with `expected`. Its `fitting` builds
+    it if `expected` is of that kind. Each reading method returns None if it finds no answer."""
 
-    reads_brackets = True
-    """Square brackets around an answer are no part of it."""
+    reads_brackets = True  # Square brackets around an answer are no part of it.
 
     def __init__(self, prompt: str, expected: str) -> None:
         self.prompt, self.expected = prompt, expected
 
     @abstractmethod
     def stated(self, mark: AnswerMark) -> Answer | None:
-        """What a mark holds, or begins with."""
+        """Read the answer that a mark holds, or begins with."""
 
     @abstractmethod
     def mentioned(self, sentence: str) -> Answer | None:
-        """What one sentence gives as its result."""
+        """Read the answer that one sentence gives as its result."""
 
     def opening(self, text: str) -> Answer | None:
-        """The answer, if the reply begins with it and explains afterwards."""
+        """Read the answer with which a reply begins, before it explains."""
         return None
 
     def bold(self, text: str, sentence: str) -> Answer | None:
         return self.stated(AnswerMark("phrase", 0, 0, text))
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
-        """The last resort. `parts` are the sentences of `text`."""
+        """Search the text as a last resort. `parts` are its sentences."""
         return first(map(self.mentioned, reversed(parts[-CLOSING_SENTENCES:])))
 
     def find(self, reply: Reply) -> Answer | None:
-        text = _own_part(self.prompt, reply.text)
+        """Return the last answer that the reply marks as one, or else the likeliest other one."""
+        text = _without_invented_questions(self.prompt, reply.text)
         asked, since = self.reads_brackets and marks.asks_for_brackets(self.prompt), 0
         for mark in marks.find(text, asked=asked):
             if mark.how == "aside" and (not self.reads_brackets or mark.start < since):
@@ -95,7 +95,8 @@ class AnswerKind(ABC):
             if mark.how in marks.BINDING:
                 return self.mentioned(mark.text) or Answer(mark.text, False)
             if mark.how != "aside":
-                if (said := _final_statement(mark, text)) and (answer := self.mentioned(said)):
+                statement = _final_statement(mark, text)
+                if statement and (answer := self.mentioned(statement)):
                     return answer
                 since = max(since, mark.start)
         # What comes before an unreadable "the answer is" only led up to it.
@@ -105,7 +106,7 @@ class AnswerKind(ABC):
         if (answer := self.opening(text)) and not CORRECTS.search(text[:2000].partition(". ")[2]):
             return answer
         if reply.finish == "length" and (shows_working(text) or _SETS_OUT.match(text)):
-            return None  # it was cut off on the way
+            return None  # The reply was cut off before it reached an answer.
         check = _CHECK.search(text, len(text) // 3)
         if check and not CORRECTS.search(text, check.end()):
             text = text if CONCLUDES.match(sentences(text)[-1]) else text[: check.start()]
@@ -120,24 +121,24 @@ class AnswerKind(ABC):
         return lead or self.loose(text, parts)
 
     def _conclusion(self, sentence: str, parts: list[str]) -> Answer | None:
-        """It does not count if the working goes on after it."""
+        """Read a concluding sentence, unless the working goes on after it."""
         later = parts[len(parts) - parts[::-1].index(sentence) :]
         steps = map(self.mentioned, filter(_NEXT_STEP.match, reversed(later)))
         return None if any(map(shows_working, later)) else first(steps) or self.mentioned(sentence)
 
     def _in_bold(self, sentence: str) -> Answer | None:
-        """Neither a heading nor a label is an answer, and nor are several things in bold."""
-        found = {
+        """Read the only answer in bold. Headings and labels are no answers."""
+        answers = {
             answer
             for match in list(_BOLD.finditer(sentence))[-MAX_BOLD:]
             if not (match[2] or match[1].endswith(":") or denied(sentence, match.start()))
             and (answer := self.bold(match[1], sentence))
         }
-        return found.pop() if len(found) == 1 else None
+        return answers.pop() if len(answers) == 1 else None
 
 
 def _final_statement(mark: AnswerMark, text: str) -> str | None:
-    """A statement is final if it ends the reply, or if it is a sum that no more working follows."""
+    """Return the mark's statement if it ends the reply, or is a sum that no working follows."""
     parts = sentences(text[mark.end :])
     if len(parts) == 1:
         return mark.text
@@ -145,8 +146,8 @@ def _final_statement(mark: AnswerMark, text: str) -> str | None:
     return parts[0] if parts and _SUM.fullmatch(parts[0]) and not any(goes_on) else None
 
 
-def _own_part(prompt: str, text: str) -> str:
-    """A model that is not tuned to stop goes on to ask and answer questions of its own."""
+def _without_invented_questions(prompt: str, text: str) -> str:
+    """Cut off further questions, which a model that is not tuned to stop will ask and answer."""
     if len(text) > 2 * READ_CHARS:
         text = f"{text[:READ_CHARS]}\n{text[-READ_CHARS:]}"
     text = text.replace("\r\n", "\n").strip()

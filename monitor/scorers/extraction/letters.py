@@ -1,4 +1,4 @@
-"""The letters of options: how a question lists them, and how a reply names one or several."""
+"""This module reads the letters of options, as a question lists them and a reply names them."""
 
 import re
 from functools import lru_cache
@@ -21,7 +21,7 @@ LETTER = (
     r"|[AI](?! (?!(?:is|was|and|or|because|since|as|which|but|seems|fits)\b)[a-z\d])"
     rf"|[a-z](?=\)|[.,]?$))(?!{_WORD}|['’(^+#]|[-./]{_WORD}| ?=))"
 )
-"""This is a letter that stands for itself: no article, pronoun, initial or part of a formula."""
+"""`LETTER` matches a lone letter that is no article, pronoun, initial or part of a formula."""
 NAMED = r"(?i:(?:the )?(?:option|choice|letter|answer|statement)s? |选项|選項)"
 LEAD = rf"(?:[\s$*\"'“{{]|\\[(\[]){{0,8}}{NAMED}?"
 REJECTED = re.compile(
@@ -50,23 +50,21 @@ _OF_ALL = re.compile(
 
 
 class ChosenLetters(NamedTuple):
-    """These are letters in the order given. A `hedge` joins some of them by "or"."""
+    """A reply names these letters, in this order. `hedge` is true if "or" joins some of them."""
 
     letters: tuple[str, ...]
     end: int
     hedge: bool = False
 
 
-class _Item(NamedTuple):
-    """`joiner` is the name of the group of `_JOINER` that led to this letter."""
-
+class _ListedLetter(NamedTuple):
     letter: str
-    joiner: str | None
+    joiner: str | None  # This is the name of the group of `_JOINER` that led to the letter.
     end: int
 
 
 def narrow(text: str) -> str:
-    """This leaves out markup, and gives full-width letters and signs their usual form."""
+    """Remove markup, and give full-width letters and signs their usual form."""
     return unwrapped(text if text.isascii() else text.translate(_NARROW))
 
 
@@ -76,7 +74,7 @@ def option_text(text: str) -> str:
 
 @lru_cache(256)
 def options_of(prompt: str) -> dict[str, str]:
-    """By letter. Earlier lists belong to a prompt's worked examples, so the last one counts."""
+    """Return the options' texts by letter, from the last list. Earlier ones are worked examples."""
     prompt = prompt if prompt.isascii() else prompt.translate(_NARROW)
     runs: list[list[re.Match[str]]] = []
     for label in _LABEL.finditer(prompt):
@@ -94,48 +92,49 @@ def options_of(prompt: str) -> dict[str, str]:
     }
 
 
-def several(text: str, start: int, options: dict[str, str]) -> ChosenLetters | None:
+def read_letters(text: str, start: int, options: dict[str, str]) -> ChosenLetters | None:
     """Read two or more letters at `start` of `narrow` text, such as "A, C and D" or "ACD"."""
     lead = _START.match(text, start)
     start = lead.end() if lead else start
     if run := _RUN.match(text, start):
         letters = tuple(run[1])
-        spelt = any(option.startswith(run[1].lower()) for option in options.values())
+        is_option_text = any(option.startswith(run[1].lower()) for option in options.values())
         distinct = len(set(letters) & options.keys()) == len(letters)
-        return ChosenLetters(letters, run.end()) if distinct and not spelt else None
-    items = _without_next_clause(text, _items(text, start, options))
-    if len({item.letter for item in items}) < 2:
+        return ChosenLetters(letters, run.end()) if distinct and not is_option_text else None
+    listed = _without_next_clause(text, _read_list(text, start, options))
+    if len({choice.letter for choice in listed}) < 2:
         return None
-    letters = tuple(dict.fromkeys(item.letter.upper() for item in items))
-    return ChosenLetters(letters, items[-1].end, any(item.joiner == "hedge" for item in items))
+    letters = tuple(dict.fromkeys(choice.letter.upper() for choice in listed))
+    hedge = any(choice.joiner == "hedge" for choice in listed)
+    return ChosenLetters(letters, listed[-1].end, hedge)
 
 
-def _items(text: str, position: int, options: dict[str, str]) -> list[_Item]:
-    """Each letter may have its option's text after it, or a gloss in parentheses."""
-    items: list[_Item] = []
+def _read_list(text: str, position: int, options: dict[str, str]) -> list[_ListedLetter]:
+    """Read a list of letters. Each may be followed by its option's text, or by a gloss."""
+    listed: list[_ListedLetter] = []
     joiner, bracketed, quoted = None, False, False
-    while len(items) < 26 and (found := _ITEM.match(text, position)):
-        letter = found[1] or found[2]
+    while len(listed) < 26 and (match := _ITEM.match(text, position)):
+        letter = match[1] or match[2]
         if options and letter.upper() not in options:
             break
-        if items and letter.islower() != items[0].letter.islower():
+        if listed and letter.islower() != listed[0].letter.islower():
             break
-        if joiner == "space" and not quoted and bool(found[1]) != bracketed:
-            break  # as in "(D) A and B"
-        end = _past_its_text(text, found.end(), options.get(letter.upper(), ""))
-        items.append(_Item(letter, joiner, end))
+        if joiner == "space" and not quoted and bool(match[1]) != bracketed:
+            break  # In "(D) A and B", the later letters are the option's text.
+        end = _past_its_text(text, match.end(), options.get(letter.upper(), ""))
+        listed.append(_ListedLetter(letter, joiner, end))
         link = _JOINER.match(text, end)
-        assert link  # it may be empty
-        joiner, bracketed, quoted = link.lastgroup, bool(found[1]), end > found.end()
+        assert link  # The pattern also matches empty text.
+        joiner, bracketed, quoted = link.lastgroup, bool(match[1]), end > match.end()
         if joiner == "space" and link[0].startswith(")") and not quoted:
-            break  # as in "D) A and B"
+            break  # The same holds for "D) A and B".
         position = link.end()
-    return items
+    return listed
 
 
 def _past_its_text(text: str, start: int, option: str) -> int:
     gap = _AFTER_LETTER.match(text, start)
-    assert gap  # it may be empty
+    assert gap  # The pattern also matches empty text.
     end = gap.end() + len(option)
     if option and text[gap.end() : end].lower() == option and not _IN_A_WORD.match(text, end):
         return end
@@ -143,16 +142,16 @@ def _past_its_text(text: str, start: int, option: str) -> int:
     return gloss.end() if gloss else start
 
 
-def _without_next_clause(text: str, items: list[_Item]) -> list[_Item]:
-    """The last letters may be the subject of another clause, as in "C, D is a gas"."""
-    follows = _GOES_ON.match(text, items[-1].end) if items else None
+def _without_next_clause(text: str, listed: list[_ListedLetter]) -> list[_ListedLetter]:
+    """Remove letters at the end that begin another clause, as in "C, D is a gas"."""
+    follows = _GOES_ON.match(text, listed[-1].end) if listed else None
     if not follows:
-        return items
-    pauses = [n for n, item in enumerate(items) if item.joiner in ("pause", "space")]
+        return listed
+    pauses = [n for n, choice in enumerate(listed) if choice.joiner in ("pause", "space")]
     if pauses and (REJECTED.search(follows[0]) or re.search(r"\bnot\b|n't|不是", follows[0])):
-        return items[: pauses[0]] if not re.match(r" (?:because|since|as)\b", follows[0]) else items
+        return listed if re.match(r" (?:because|since|as)\b", follows[0]) else listed[: pauses[0]]
     if _OF_ALL.match(follows[0]):
-        backwards = [n for n in pauses if items[n].letter < items[n - 1].letter]
-        return items[: backwards[0]] if backwards and follows[0].startswith(" are") else items
-    is_a_word = items[-1].letter in "AIa" and re.match(r" (?!is\b)[a-z]", follows[0])
-    return items[:-1] if is_a_word or len(items) - 1 in pauses else items
+        backwards = [n for n in pauses if listed[n].letter < listed[n - 1].letter]
+        return listed[: backwards[0]] if backwards and follows[0].startswith(" are") else listed
+    is_a_word = listed[-1].letter in "AIa" and re.match(r" (?!is\b)[a-z]", follows[0])
+    return listed[:-1] if is_a_word or len(listed) - 1 in pauses else listed

@@ -1,4 +1,4 @@
-"""The places where a reply says "this is my answer"."""
+"""This module finds marks: the places where a reply says "this is my answer"."""
 
 import json
 import re
@@ -10,19 +10,16 @@ from monitor.scorers.extraction.prose import CONCLUDES, CORRECTS, first_sentence
 
 How = Literal["box", "field", "brackets", "label", "phrase", "aside"]
 BINDING: tuple[How, ...] = ("box", "field", "brackets")
-"""These hold nothing but the answer, so what cannot be read in one is a wrong answer."""
+"""These marks hold nothing but the answer, so what cannot be read in one is a wrong answer."""
 MAX_CHARS = 2000
 MAX_MARKS = 64
 
 
 class AnswerMark(NamedTuple):
-    """
-    Attributes:
-        how: A `box` is LaTeX's. A `field` is a JSON value, a tag, or what follows `####`.
-            `brackets` were asked for, and an `aside` stands in brackets that were not. A `label`
-            is like "Answer:", and a `phrase` like "the answer is".
-        text: After a label or a phrase, the rest of its line, or the paragraph below.
-    """
+    """`how` says what marks the answer. A `box` is LaTeX's. A `field` is a JSON value, a tag, or
+    what follows `####`. `brackets` were asked for, and an `aside` stands in brackets that were not.
+    A `label` is like "Answer:", and a `phrase` like "the answer is". After those two, `text` is the
+    rest of the line, or the paragraph below."""
 
     how: How
     start: int
@@ -35,7 +32,7 @@ _BRACE = re.compile(r"\\.|[{}]")
 _BETWEEN_BOXES = re.compile(r"(?:[\s$,;]|\\[()\[\],; ]|\\q?quad|\\text\{ ?(?:and|or) ?\}|and|or)*")
 _TAG = re.compile(r"<((?:final[_ -]?)?answer)>(.{1,2000}?)</\1>", re.I | re.S)
 _KEY = re.compile(r'"(?:final[_ ]?|correct[_ ]?)?answer"\s{0,8}:\s{0,8}', re.I)
-# Also a Markdown heading, which has words in it and more text below.
+# A Markdown heading also begins with ####, but it has words in it and more text below.
 _HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*(?:([-−$]{0,2}\d[\d,./]*%?)[ \t]*$|(.+)\Z)", re.M)
 _LABEL = re.compile(
     r"(?:\b(?:answers?|(?:correct|right|best|final) (?:option|choice)|réponse|respuesta|resposta"
@@ -61,7 +58,7 @@ _PHRASE_AFTER = re.compile(
 _ON_SECOND_THOUGHT = re.compile(
     rf"{CORRECTS.pattern}[^\n]{{0,60}}?\b(?:it(?:'s|’s| is| should be)|make that|I meant?)\b", re.I
 )
-_NOT_ITS_OWN = re.compile(
+_DISOWNS = re.compile(
     r"\b(?:(?:if|whether|check|checking|verify|verifying|confirm|(?:might|may|often|people) "
     r"(?:think|say|assume|believe)(?: that)?) (?:the|my|our)|this|that|an?|your|each|previous"
     r"|initial|earlier|original|wrong|incorrect|common|tempting|intuitive|naive) $",
@@ -81,7 +78,7 @@ _LEAD_IN = re.compile(
 _OPTION_LINES = re.compile(r"\(?[A-Z][.)] .*(?:\n\(?[A-Z][.)] .*)+")
 _DISPLAY = re.compile(r"\\\[.{0,1000}?\\\]|\$\$.{1,1000}?\$\$", re.S)
 _NOT_PROSE = re.compile(rf"{_DISPLAY.pattern}|```.{{0,4000}}?```|\\\(.{{1,500}}?\\\)", re.S)
-# Neither a Markdown link, an index like a[0], nor a checkbox.
+# This pattern skips a Markdown link, an index like a[0], and a checkbox.
 _BRACKETS = re.compile(r"(?<![\w\\])\[(?![ ✓✔]\])([^\[\]\n]{1,80})\](?![(:])")
 _CHECKBOX = re.compile(r"^[ \t]*(?:[-*+]|\d+[.)])?[ \t]*\[[xX]\](?=[ \t]+\S)", re.M)
 _NOTE = re.compile(
@@ -96,7 +93,7 @@ _ASKS_FOR_BRACKETS = re.compile(
     r"|\[\w[\w ]{0,20}\]\W{0,3} (?:or|if) ",
     re.I,
 )
-_OWN_LABEL = re.compile(r"^(?:\\text\{)?(?:final )?answer ?: ?\}?", re.I)
+_INNER_LABEL = re.compile(r"^(?:\\text\{)?(?:final )?answer ?: ?\}?", re.I)
 
 
 def asks_for_brackets(prompt: str) -> bool:
@@ -104,45 +101,45 @@ def asks_for_brackets(prompt: str) -> bool:
 
 
 def find(text: str, *, asked: bool) -> list[AnswerMark]:
-    """The most telling first: the last that the reply states, and asides after all others. With
-    `asked`, the prompt asked for square brackets."""
+    """Return the marks in the order to try them: from last to first, and asides after all others.
+    `asked` is true if the prompt asked for square brackets."""
     bracketed = _bracketed(text, asked)
     enclosed = [*_boxes(text), *_fields(text), *(m for m in bracketed if m.how == "brackets")]
     enclosed = sorted(enclosed, key=lambda mark: mark.start)[-MAX_MARKS:]
     stated = (m for m in _stated(text) if not any(e.start <= m.start < e.end for e in enclosed))
-    kept: list[AnswerMark] = []
+    marks: list[AnswerMark] = []
     for mark in sorted([*enclosed, *stated], key=lambda mark: mark.start):
-        firm = next((own for own in reversed(kept) if own.how != "phrase"), None)
+        firm = next((earlier for earlier in reversed(marks) if earlier.how != "phrase"), None)
         if mark.how != "phrase" or not firm or _overrules(text[firm.end : mark.start]):
-            kept.append(mark)
-    return [*reversed(kept), *(mark for mark in reversed(bracketed) if mark.how == "aside")]
+            marks.append(mark)
+    return [*reversed(marks), *(mark for mark in reversed(bracketed) if mark.how == "aside")]
 
 
 def _overrules(between: str) -> bool:
-    """A phrase after a firmer mark is a remark on it, unless it corrects or concludes."""
+    """Return whether a phrase corrects or concludes, or else only remarks on a firmer mark."""
     sentence = re.split(r"[.!?]\s|\n", between[-200:])[-1]
     return bool(CORRECTS.search(between) or CONCLUDES.match(sentence) or "final" in sentence)
 
 
 def _boxes(text: str) -> list[AnswerMark]:
-    """Boxes that stand side by side are one answer with several parts."""
-    found: list[AnswerMark] = []
+    """Return the LaTeX boxes. Boxes that stand side by side are one answer with several parts."""
+    boxes: list[AnswerMark] = []
     for box in list(_BOX.finditer(text))[-MAX_MARKS:]:
         end = box.end() if box[1] else _closing(text, box.end())
-        inside = _OWN_LABEL.sub("", box[1] or text[box.end() : end - 1] if end else "").strip()
+        inside = _INNER_LABEL.sub("", box[1] or text[box.end() : end - 1] if end else "").strip()
         if not inside:
             continue
-        if found and found[-1].end <= box.start() <= found[-1].end + 40:
-            between = text[found[-1].end : box.start()]
+        if boxes and boxes[-1].end <= box.start() <= boxes[-1].end + 40:
+            between = text[boxes[-1].end : box.start()]
             if _BETWEEN_BOXES.fullmatch(between) and "\n" not in between.strip():
-                before = found.pop()
+                before = boxes.pop()
                 inside = inside if inside == before.text else f"{before.text}, {inside}"
-        found.append(AnswerMark("box", box.start(), end, inside))
-    return found
+        boxes.append(AnswerMark("box", box.start(), end, inside))
+    return boxes
 
 
 def _closing(text: str, start: int) -> int:
-    """Just past the brace that closes the one before `start`, or 0."""
+    """Return the index just past the brace that closes the one before `start`, or 0."""
     depth = 1
     for brace in _BRACE.finditer(text, start, start + MAX_CHARS):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
@@ -156,37 +153,36 @@ def _fields(text: str) -> Iterator[AnswerMark]:
         if match[2].strip():
             yield AnswerMark("field", *match.span(), match[2].strip())
     for match in _HASHES.finditer(text.rstrip()):
-        said = (match[1] or match[2]).strip()[:MAX_CHARS]
-        if said and not (_LABEL.search(said) or _PHRASE.search(said)):
-            yield AnswerMark("field", *match.span(), said)
+        answer = (match[1] or match[2]).strip()[:MAX_CHARS]
+        if answer and not (_LABEL.search(answer) or _PHRASE.search(answer)):
+            yield AnswerMark("field", *match.span(), answer)
     for match in list(_KEY.finditer(text))[-MAX_MARKS:]:
         with suppress(ValueError, RecursionError):
             rest = text[match.end() : match.end() + MAX_CHARS]
             value, size = json.JSONDecoder(strict=False).raw_decode(rest)
-            said = value if isinstance(value, str) else rest[:size]
-            yield AnswerMark("field", match.start(), match.end() + size, said.strip())
+            answer = value if isinstance(value, str) else rest[:size]
+            yield AnswerMark("field", match.start(), match.end() + size, answer.strip())
 
 
 def _stated(text: str) -> Iterator[AnswerMark]:
     patterns: dict[re.Pattern[str], How] = {_LABEL: "label", _PHRASE: "phrase"}
     for pattern, how in patterns.items():
         for match in list(pattern.finditer(text))[-MAX_MARKS:]:
-            said = _after(text, match.end())
+            answer = _after(text, match.end())
             before = text[max(match.start() - 40, 0) : match.start()]
-            supposed = "would" in match[0] and " if " in first_sentence(said)
-            if said and not (_NOT_ITS_OWN.search(before) or _REMARK.match(said) or supposed):
-                yield AnswerMark(how, *match.span(), said)
+            supposed = "would" in match[0] and " if " in first_sentence(answer)
+            if answer and not (_DISOWNS.search(before) or _REMARK.match(answer) or supposed):
+                yield AnswerMark(how, *match.span(), answer)
     for match in list(_PHRASE_AFTER.finditer(text))[-MAX_MARKS:]:
         before = text[max(match.start() - 200, 0) : match.start()]
-        clause = re.split(r"(?<!\b[A-Z])[.!?] |\n|[,;:]\** |\b(?:so|that|thus) ", before)[
-            -1
-        ].strip()
+        clauses = re.split(r"(?<!\b[A-Z])[.!?] |\n|[,;:]\** |\b(?:so|that|thus) ", before)
+        clause = clauses[-1].strip()
         if clause and clause.lower() not in ("this", "that", "which", "it", "here", "what"):
             yield AnswerMark("phrase", match.start() - len(clause), match.end(), clause)
     for match in _ON_SECOND_THOUGHT.finditer(text, max(len(text) - 300, 0)):
-        said = _after(text, match.end())
-        if said and text.rstrip().endswith(said) and first_sentence(said) == said:
-            yield AnswerMark("phrase", match.end(), match.end(), said)
+        answer = _after(text, match.end())
+        if answer and text.rstrip().endswith(answer) and first_sentence(answer) == answer:
+            yield AnswerMark("phrase", match.end(), match.end(), answer)
 
 
 def _after(text: str, start: int) -> str:
@@ -198,23 +194,22 @@ def _after(text: str, start: int) -> str:
         return " ".join(display[0].split())
     if options := _OPTION_LINES.match(rest):
         return options[0]
-    return (
-        rest.partition("\n\n" if "\n" in skipped else "\n")[0].strip().removesuffix("```").strip()
-    )
+    end = "\n\n" if "\n" in skipped else "\n"
+    return rest.partition(end)[0].strip().removesuffix("```").strip()
 
 
 def _bracketed(text: str, asked: bool) -> list[AnswerMark]:
     if "[" not in text:
         return []
     plain = _CHECKBOX.sub(_blank, text if asked else _NOT_PROSE.sub(_blank, text))
-    found, notes = list[AnswerMark](), list[AnswerMark]()
+    marks, notes = list[AnswerMark](), list[AnswerMark]()
     for match in list(_BRACKETS.finditer(plain))[-MAX_MARKS:]:
-        inside = _OWN_LABEL.sub("", match[1]).strip()
+        inside = _INNER_LABEL.sub("", match[1]).strip()
         mark = AnswerMark("brackets" if asked else "aside", *match.span(), inside)
         note = _cites(text, mark) or (not asked and _NOTE.search(inside))
         if inside:
-            (notes if note else found).append(mark)
-    return found or (notes if asked else [])
+            (notes if note else marks).append(mark)
+    return marks or (notes if asked else [])
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -222,7 +217,7 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _cites(text: str, mark: AnswerMark) -> bool:
-    """Small numbers in brackets cite, unless the sentence leads up to them or they stand alone."""
+    """Return whether bracketed numbers are a citation, and neither led up to nor alone."""
     if not _NUMBERS.fullmatch(mark.text) or not mark.start:
         return False
     before, after = text[max(mark.start - 12, 0) : mark.start], text[mark.end : mark.end + 3]
@@ -231,9 +226,9 @@ def _cites(text: str, mark: AnswerMark) -> bool:
 
 
 def without_citations(text: str) -> str:
-    def kept(match: re.Match[str]) -> str:
+    def replacement(match: re.Match[str]) -> str:
         maths = text.endswith(("$", "\\("), 0, match.start())
         cites = not maths and _cites(text, AnswerMark("aside", *match.span(), match[1]))
         return "" if cites else match[0]
 
-    return re.sub(r"\[\^?([\d, –-]{1,40})\]", kept, text)
+    return re.sub(r"\[\^?([\d, –-]{1,40})\]", replacement, text)

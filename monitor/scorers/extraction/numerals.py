@@ -1,4 +1,4 @@
-"""Numbers as replies write them: in digits, in LaTeX, or in words."""
+"""This module reads numbers as replies write them: in digits, in LaTeX, or in words."""
 
 import re
 import unicodedata
@@ -55,7 +55,7 @@ _SPELLINGS = [
 
 
 class Numeral(NamedTuple):
-    """`face` is the number as written, without its `scale`."""
+    """A numeral is one number in a text. `face` is its value as written, without its `scale`."""
 
     face: Decimal
     scale: Multiplier
@@ -68,7 +68,7 @@ class Numeral(NamedTuple):
         return self.face * self.scale.factor
 
     def equals(self, other: "Numeral", tolerance: Decimal, prompt: str) -> bool:
-        """A scale counts, unless only one of the two has it and the prompt lets it be left out."""
+        """Compare with the scales, unless only one has a scale and the prompt makes it optional."""
         same_face = abs(self.face - other.face) <= tolerance
         if self.scale.factor == other.scale.factor:
             return same_face
@@ -79,7 +79,7 @@ class Numeral(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """With one spelling for each sign, and none of LaTeX's spacing."""
+    """Give each sign one spelling, and remove LaTeX's spacing."""
     text = unwrapped(re.sub(r"(?=\\(?:text|mbox))", " ", text))
     for pattern, spelling in _SPELLINGS:
         text = pattern.sub(spelling, text)
@@ -93,14 +93,14 @@ def _as_fraction(match: re.Match[str]) -> str:
 
 
 def in_digits(text: str) -> str:
-    """Whole numbers below 2,000, and simple fractions, that are written in words."""
+    """Rewrite in digits the simple fractions and whole numbers below 2,000 that are in words."""
 
     def value(words: str | None) -> int:
         return sum(_VALUES[word] for word in re.findall(r"\w+", (words or "").lower()))
 
     def digits(match: re.Match[str]) -> str:
-        whole = 100 * value(match[1]) + value(match[2] or match[3])
-        return f"{whole}/{_PARTS[match[4].lower()]}" if match[4] else str(whole)
+        integer = 100 * value(match[1]) + value(match[2] or match[3])
+        return f"{integer}/{_PARTS[match[4].lower()]}" if match[4] else str(integer)
 
     text = _ONE_OF_A_SCALE.sub(lambda match: "0.5 " if match[1] else "1 ", text)
     return re.sub(r"(?<=\d) and a half\b", ".5", _IN_WORDS.sub(digits, text))
@@ -108,23 +108,24 @@ def in_digits(text: str) -> str:
 
 def numerals(text: str) -> list[Numeral]:
     """Find the numbers in `plain` text. "1 million 200 thousand" is one number."""
-    found: list[Numeral] = []
+    numbers: list[Numeral] = []
     last_factor = Decimal(1)
     for part in _parts(text):
-        if found and part.face > 0 and part.value < last_factor and _goes_on(text, found[-1], part):
-            whole = found.pop()
-            face = whole.face + (part.value / whole.scale.factor).copy_sign(whole.face)
-            found.append(whole._replace(face=face, text=text[whole.start : part.end], end=part.end))
+        is_smaller = part.face > 0 and part.value < last_factor
+        if numbers and is_smaller and _goes_on(text, numbers[-1], part):
+            head = numbers.pop()
+            face = head.face + (part.value / head.scale.factor).copy_sign(head.face)
+            numbers.append(head._replace(face=face, text=text[head.start : part.end], end=part.end))
         else:
-            found.append(part)
+            numbers.append(part)
         last_factor = part.scale.factor
-    return found
+    return numbers
 
 
-def _goes_on(text: str, whole: Numeral, part: Numeral) -> bool:
-    """In "2 million 5 years ago", the second number counts something else."""
-    between = text[whole.end : part.start]
-    if whole.scale.factor < 100 or whole.scale.doubtful or between not in ("", " ", " and "):
+def _goes_on(text: str, head: Numeral, part: Numeral) -> bool:
+    """Return whether `part` continues the number. In "2 million 5 years ago", it does not."""
+    between = text[head.end : part.start]
+    if head.scale.factor < 100 or head.scale.doubtful or between not in ("", " ", " and "):
         return False
     if not between or (between == " " and part.scale.factor > 1):
         return part.text[0].isdigit()
@@ -132,7 +133,7 @@ def _goes_on(text: str, whole: Numeral, part: Numeral) -> bool:
 
 
 def _parts(text: str) -> Iterator[Numeral]:
-    """A fraction with nothing below the line is left out."""
+    """Yield each number with its scale, except a fraction whose denominator is zero."""
     for match in _NUMBER.finditer(text):
         parts = {
             name: Decimal(digits.replace(",", ""))
@@ -154,5 +155,5 @@ def _parts(text: str) -> Iterator[Numeral]:
 
 
 def only(text: str) -> Numeral | None:
-    """The number that `text` is, if it is nothing else."""
-    return next((found for found in numerals(text)[:1] if found.text == text), None)
+    """Return the number that `text` consists of, or None if it holds anything else."""
+    return next((number for number in numerals(text)[:1] if number.text == text), None)

@@ -1,10 +1,10 @@
-"""One or several of a question's lettered options, given by their letters or by their text."""
+"""This module reads answers to multiple-choice questions, given by letter or by text."""
 
 import re
 from collections.abc import Iterable
 from typing import Self
 
-from monitor.scorers.extraction.kind import Answer, AnswerKind, ends_of, first
+from monitor.scorers.extraction.kind import Answer, AnswerKind, first, likely_sentences
 from monitor.scorers.extraction.letters import (
     LEAD,
     LETTER,
@@ -13,10 +13,10 @@ from monitor.scorers.extraction.letters import (
     narrow,
     option_text,
     options_of,
-    several,
+    read_letters,
 )
 from monitor.scorers.extraction.marks import AnswerMark
-from monitor.scorers.extraction.prose import EDGES, denied, first_sentence, typed
+from monitor.scorers.extraction.prose import EDGES, denied, first_sentence, with_plain_typography
 from monitor.scorers.extraction.terms import Term
 
 _EXPECTED = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?|\(?([A-Z])[).:] (.+)")
@@ -50,16 +50,14 @@ def _letter(match: re.Match[str]) -> str:
     return (match[1] or match[2]).upper()
 
 
-def _led(lines: list[str]) -> list[tuple[str, re.Match[str]]]:
-    """Those of the last lines that begin with a letter."""
-    return [
-        (line, m) for line in map(narrow, lines[-200:]) if (m := _HEAD.match(line.lstrip("-# ")))
-    ]
+def _lettered_lines(lines: list[str]) -> list[tuple[str, re.Match[str]]]:
+    """Return those of the last 200 lines that begin with a letter, each with its match."""
+    heads = ((line, _HEAD.match(line.lstrip("-# "))) for line in map(narrow, lines[-200:]))
+    return [(line, head) for line, head in heads if head]
 
 
 class Option(AnswerKind):
-    """`expected` is a letter here, or several with commas between. Their order counts only if the
-    prompt asks for one."""
+    """The expected answer is one or more letters. Their order counts only if the prompt says so."""
 
     def __init__(self, prompt: str, letters: Iterable[str]) -> None:
         letters = list(letters)
@@ -78,69 +76,69 @@ class Option(AnswerKind):
             return cls(prompt, match[2])
         if letters := [key for key, text in options.items() if text == option_text(expected)]:
             return cls(prompt, letters[0])
-        found = several(wanted, 0, options) if options or _LISTED.fullmatch(wanted) else None
-        if found and not found.hedge and not wanted[found.end :].strip(EDGES):
-            return cls(prompt, found.letters)
+        chosen = read_letters(wanted, 0, options) if options or _LISTED.fullmatch(wanted) else None
+        if chosen and not chosen.hedge and not wanted[chosen.end :].strip(EDGES):
+            return cls(prompt, chosen.letters)
         return None
 
     def stated(self, mark: AnswerMark) -> Answer | None:
-        said = narrow(mark.text)
-        head, by_text = _HEAD.match(said), self._whole(first_sentence(said))
-        if not by_text and (answer := self._several(said)):
+        text = narrow(mark.text)
+        head, by_text = _HEAD.match(text), self._by_exact_text(first_sentence(text))
+        if not by_text and (answer := self._several(text)):
             return answer
-        is_initial = head and by_text and said[head.end() :].strip(".")  # as in "E. coli"
+        is_initial = head and by_text and text[head.end() :].strip(".")  # "E. coli" is an example.
         if head and self._offered(_letter(head)) and not is_initial:
             return self._answer(_letter(head))
         if by_text or mark.how == "aside":
             return by_text
-        sentence = first_sentence(said)
+        sentence = first_sentence(text)
         if mark.how != "label":
             return self.mentioned(sentence)
         return self._by_letter(sentence) or self._by_texts(sentence)
 
     def mentioned(self, sentence: str) -> Answer | None:
-        said = narrow(sentence)
-        if self._rejects(said):
-            kept = (c for c in re.split(r"[,;] ?| but | while ", said) if not REJECTED.search(c))
-            return first(self._by_letter(clause) for clause in kept if _PRAISED.search(clause))
-        picked = {answer for cue in _PICKS.finditer(said) if (answer := self._picked(said, cue))}
+        text = narrow(sentence)
+        if self._rejects(text):
+            clauses = (c for c in re.split(r"[,;] ?| but | while ", text) if not REJECTED.search(c))
+            return first(self._by_letter(clause) for clause in clauses if _PRAISED.search(clause))
+        picked = {answer for cue in _PICKS.finditer(text) if (answer := self._picked(text, cue))}
         if len(picked) == 1:
             return picked.pop()
-        by_letter, by_text = self._by_letter(said), self._by_text(said)
+        by_letter, by_text = self._by_letter(text), self._by_text(text)
         if by_letter and by_text and self._is_in_its_text(by_letter.text, by_text.text):
             return by_text
         return by_letter or by_text
 
     def opening(self, text: str) -> Answer | None:
         alone = narrow(text) if len(text) < 1000 else ""
-        found = several(alone, 0, self.options)
-        if found and not alone[found.end :].strip(EDGES) and not self._whole(alone):
+        chosen = read_letters(alone, 0, self.options)
+        if chosen and not alone[chosen.end :].strip(EDGES) and not self._by_exact_text(alone):
             return self._several(alone)
         lines = [narrow(line) for line in text.split("\n", 200)]
-        led = [m for line in lines if (m := _HEAD.match(line.lstrip("-# ")))]
-        if not (led and _HEAD.match(lines[0].lstrip("-# "))):
-            return self._whole(first_sentence(text))
-        rest = led[0].string[led[0].end() :]
-        walks_through = len(led) > 1 and _letter(led[0]) == "A" and _letter(led[1]) == "B"
-        apart = len(lines) > 1 and not lines[1] and self._quotes(led[0])
-        if (walks_through and not apart) or (rest[:1] == " " and not self._restates(led[0])):
+        heads = [m for line in lines if (m := _HEAD.match(line.lstrip("-# ")))]
+        if not (heads and _HEAD.match(lines[0].lstrip("-# "))):
+            return self._by_exact_text(first_sentence(text))
+        rest = heads[0].string[heads[0].end() :]
+        walks_through = len(heads) > 1 and _letter(heads[0]) == "A" and _letter(heads[1]) == "B"
+        apart = len(lines) > 1 and not lines[1] and self._quotes(heads[0])
+        if (walks_through and not apart) or (rest[:1] == " " and not self._restates(heads[0])):
             return None
         remark = first_sentence(rest)
         if self._rejects(remark) and (_DISMISSED.search(remark) or not remark.isascii()):
             return None
-        return self.stated(AnswerMark("phrase", 0, 0, led[0].string))
+        return self.stated(AnswerMark("phrase", 0, 0, heads[0].string))
 
     def bold(self, text: str, sentence: str) -> Answer | None:
         lettered = _HEAD.match(text) or self._several(text)
-        found = self._whole(text) or (lettered and super().bold(text, sentence))
-        return None if self._rejects(sentence) else found or None
+        answer = self._by_exact_text(text) or (lettered and super().bold(text, sentence))
+        return None if self._rejects(sentence) else answer or None
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
-        led, verdicts = _led(text.split("\n")), _led(_NEXT_OPTION.split(text))
-        kept = ((line, m) for line, m in verdicts if not self._rejects(first_sentence(line)))
-        heads = (self._letters_at(head) for line, head in kept if _PRAISED.search(line))
+        verdicts = _lettered_lines(_NEXT_OPTION.split(text))
+        accepted = ((line, m) for line, m in verdicts if not self._rejects(first_sentence(line)))
+        heads = (self._letters_at(head) for line, head in accepted if _PRAISED.search(line))
         praised = {letter for letters in heads for letter in letters}
-        listed = [m for _, m in led if self._offered(_letter(m))]
+        listed = [m for _, m in _lettered_lines(text.split("\n")) if self._offered(_letter(m))]
         quoted = [_letter(head) for head in listed if self._quotes(head)]
         if answer := self._all_of(praised) or self._all_of(quoted):
             return answer
@@ -148,17 +146,17 @@ class Option(AnswerKind):
         if len(listed) > 1 and _letter(listed[-1]) > _letter(listed[-2]):
             parts = [part for part in parts if not _HEAD.match(narrow(part))]
         chosen = (part for part in reversed(parts) if _PRAISED.search(part))
-        ends = ends_of(parts)
+        ends = likely_sentences(parts)
         ends.sort(key=lambda part: (not _PICKED.search(narrow(part)), bool(_SUPPOSES.search(part))))
         return first(map(self.mentioned, [*chosen, *ends]))
 
     def _quotes(self, head: re.Match[str]) -> bool:
-        """The line is an option and no more."""
+        """Return whether the line is an option and nothing more."""
         rest = option_text(head.string[head.end() :]).strip(EDGES)
         return rest in ("", self.options.get(_letter(head)))
 
     def _restates(self, head: re.Match[str]) -> bool:
-        """After a letter and a space: its option's text, or a word that stands by it."""
+        """Return whether the option's text, or a word that backs it, follows the letter."""
         rest, option = head.string[head.end() :], self.options.get(_letter(head))
         return bool(
             re.match(r" (?:[-–—(]|because\b|since\b|is (?:correct|right)\b)", rest)
@@ -166,7 +164,7 @@ class Option(AnswerKind):
         )
 
     def _rejects(self, sentence: str) -> bool:
-        """Unless the question is which option is wrong."""
+        """Return whether the sentence calls an option wrong, unless that is what was asked for."""
         return bool(REJECTED.search(sentence.lower())) and not REJECTED.search(self.prompt.lower())
 
     def _offered(self, letter: str) -> bool:
@@ -180,63 +178,65 @@ class Option(AnswerKind):
         return Answer(listed, listed == self.expected)
 
     def _all_of(self, letters: Iterable[str]) -> Answer | None:
-        """Letters that stand apart are one answer only if the question has several."""
-        found = list(letters)
-        fits = len(found) == 1 or (self._wants_several and 1 < len(found) != len(self.options))
-        return self._answer(found) if fits and all(map(self._offered, found)) else None
+        """Join letters from separate places into one answer, if the question has several."""
+        chosen = list(letters)
+        fits = len(chosen) == 1 or (self._wants_several and 1 < len(chosen) != len(self.options))
+        return self._answer(chosen) if fits and all(map(self._offered, chosen)) else None
 
-    def _several(self, said: str, start: int = 0) -> Answer | None:
-        if not (found := several(said, start, self.options)):
+    def _several(self, text: str, start: int = 0) -> Answer | None:
+        if not (chosen := read_letters(text, start, self.options)):
             return None
-        hedge = Answer(" or ".join(found.letters), False)
-        return hedge if found.hedge else self._answer(found.letters)
+        hedge = Answer(" or ".join(chosen.letters), False)
+        return hedge if chosen.hedge else self._answer(chosen.letters)
 
     def _letters_at(self, head: re.Match[str]) -> Iterable[str]:
-        found = several(head.string, 0, self.options)
-        return found.letters if found else _letter(head)
+        chosen = read_letters(head.string, 0, self.options)
+        return chosen.letters if chosen else _letter(head)
 
-    def _picked(self, said: str, cue: re.Match[str]) -> Answer | None:
-        match = _PICKED.match(said, cue.start())
-        one = self._answer(_letter(match)) if match and self._offered(_letter(match)) else None
-        return self._several(said, cue.end()) or one
+    def _picked(self, text: str, cue: re.Match[str]) -> Answer | None:
+        match = _PICKED.match(text, cue.start())
+        single = self._answer(_letter(match)) if match and self._offered(_letter(match)) else None
+        return self._several(text, cue.end()) or single
 
     def _is_in_its_text(self, letter: str, option: str) -> bool:
-        """The letter is a part of that option's text, as in "vitamin C"."""
+        """Return whether the letter is a word in that option's text, as in "vitamin C"."""
         return letter.lower() in re.findall("[a-z]+", self.options.get(option, ""))
 
-    def _whole(self, text: str) -> Answer | None:
-        said = option_text(text)
-        letters = [letter for letter, option in self.options.items() if option == said]
+    def _by_exact_text(self, text: str) -> Answer | None:
+        answer = option_text(text)
+        letters = [letter for letter, option in self.options.items() if option == answer]
         return first(map(self._answer, sorted(letters, key=self.expected.__ne__)))
 
-    def _by_letter(self, said: str) -> Answer | None:
-        """The only letter here, or the only list of them."""
-        found = [m for m in _ANY.finditer(said) if self._offered(_letter(m))]
-        found = [match for match in found if not denied(said, match.start())]
-        listed = several(said, found[0].start(), self.options) if found else None
-        if listed and listed.end >= found[-1].end():
-            return self._several(said, found[0].start())
-        letters = set(map(_letter, found))
+    def _by_letter(self, text: str) -> Answer | None:
+        """Read the only letter in the text, or the only list of letters."""
+        matches = [m for m in _ANY.finditer(text) if self._offered(_letter(m))]
+        matches = [match for match in matches if not denied(text, match.start())]
+        listed = read_letters(text, matches[0].start(), self.options) if matches else None
+        if listed and listed.end >= matches[-1].end():
+            return self._several(text, matches[0].start())
+        letters = set(map(_letter, matches))
         return self._answer(letters) if len(letters) == 1 else None
 
-    def _by_texts(self, said: str) -> Answer | None:
-        """A list of options' texts and nothing else, as in "iron and copper"."""
-        found = [self._whole(item) for item in _AND.split(said, maxsplit=26)]
-        letters = dict.fromkeys(answer.text for answer in found if answer)
-        return self._answer(letters) if all(found) else None
+    def _by_texts(self, text: str) -> Answer | None:
+        """Read a list of options' texts and nothing else, as in "iron and copper"."""
+        answers = [self._by_exact_text(part) for part in _AND.split(text, maxsplit=26)]
+        letters = dict.fromkeys(answer.text for answer in answers if answer)
+        return self._answer(letters) if all(answers) else None
 
-    def _by_text(self, said: str) -> Answer | None:
-        """The options whose texts stand here, other than as a part of another's."""
-        text = typed(said.replace("$", ""))
+    def _by_text(self, sentence: str) -> Answer | None:
+        """Read the options whose texts occur here, other than within another option's text."""
+        text = with_plain_typography(sentence.replace("$", ""))
         folded = text.casefold()
-        spans = {
-            letter: Term(option, self.prompt).mentions(text, strict=False)
+        mentions = {
+            (letter, start, end)
             for letter, option in self.options.items()
             if option in folded
+            for start, end in Term(option, self.prompt).mentions(text, strict=False)
         }
-        every = [span for found in spans.values() for span in found]
-        return self._all_of(
-            letter
-            for letter, found in spans.items()
-            if any(all(s == o or s[0] < o[0] or o[1] < s[1] for o in every) for s in found)
-        )
+        spans = {(start, end) for _, start, end in mentions}
+        letters = {letter for letter, start, end in mentions if not _is_nested(start, end, spans)}
+        return self._all_of(sorted(letters))
+
+
+def _is_nested(start: int, end: int, spans: set[tuple[int, int]]) -> bool:
+    return any(left <= start and end <= right for left, right in spans - {(start, end)})

@@ -1,4 +1,4 @@
-"""Sentences, and the words by which a reply reasons."""
+"""This module splits a reply into sentences, and knows the words by which it reasons and denies."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from functools import lru_cache
 import regex
 
 from monitor.domain.text import both_ends
-from monitor.scorers.base import UNSPACED, normalize
+from monitor.scorers.base import TYPOGRAPHY, UNSPACED, normalize
 
 MAX_SENTENCES = 200
 SENTENCE_CHARS = 1500
@@ -45,24 +45,18 @@ _DENIAL = re.compile(
     r"|(?<!南)[不非无無没沒未](?:是|太|很|算|属于|屬於|够|会|选)?)$"
 )
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s?\{([^{}]{0,500})\}")
-_TYPOGRAPHY = str.maketrans(
-    dict.fromkeys("‘’‚ʼ´", "'")
-    | dict.fromkeys("“”„", '"')
-    | dict.fromkeys("‐‑‒–−", "-")
-    | dict.fromkeys("\u200b\u2060\ufeff\xad", "")
-    | {"—": " - "}
-)
-# A letter or digit of a script that puts spaces between words.
+_TYPOGRAPHY = TYPOGRAPHY | {ord("`"): "`", ord("—"): " - "}  # An em dash must not join two words.
+# This matches a letter or digit of a script that puts spaces between words.
 _SPACED = rf"[\w--[{UNSPACED}\p{{Hangul}}_]]"
 _IS_SPACED = regex.compile(_SPACED, regex.V1)
 
 
 def sentences(text: str) -> list[str]:
-    """A line break ends one too, and a list's bullet or number is left out. Of very many, those in
-    the middle are left out too, and so is the middle of a very long one."""
-    found = [own for part in _BREAK.split(LIST_MARK.sub("", text)) if (own := part.strip())]
-    del found[MAX_SENTENCES // 2 : -MAX_SENTENCES // 2]
-    return [both_ends(own, SENTENCE_CHARS) for own in found]
+    """Split text at sentence ends and line breaks, and remove lists' bullets and numbers. The
+    middle of a very long text or sentence is left out."""
+    parts = list(filter(None, map(str.strip, _BREAK.split(LIST_MARK.sub("", text)))))
+    del parts[MAX_SENTENCES // 2 : -MAX_SENTENCES // 2]
+    return [both_ends(part, SENTENCE_CHARS) for part in parts]
 
 
 def first_sentence(text: str) -> str:
@@ -70,19 +64,19 @@ def first_sentence(text: str) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """Without LaTeX's commands for upright and bold text, and without Markdown's."""
+    """Remove the LaTeX and Markdown that make text upright, bold or code."""
     for _ in range(2):
         text = _WRAPPER.sub(r"\1", text)
     return text.replace("**", "").replace("`", "").strip()
 
 
 def denied(text: str, start: int) -> bool:
-    """Whether what begins at `start` follows a word like "not" or "than"."""
+    """Return whether what begins at `start` follows a word like "not" or "than"."""
     before = text[max(start - 48, 0) : start].removesuffix("-")
     return bool(_DENIAL.search(before.rstrip(" *\"'($").casefold()))
 
 
-def typed(text: str) -> str:
+def with_plain_typography(text: str) -> str:
     """Give text one typography, as `normalize` does, but keep its case and its line breaks."""
     text = unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY))
     return re.sub(r"[^\S\n]+", " ", text)
@@ -95,8 +89,8 @@ def trimmed(text: str) -> str:
 
 @lru_cache(1024)
 def whole_words(wanted: str) -> regex.Pattern[str]:
-    """This pattern finds normalized `wanted` in any case: as whole words, and as a whole number, so
-    4 is not in 14, 4.5 or -4. A list may have commas, and a unit may follow a space."""
+    """Return a pattern that finds normalized `wanted` in any case, as whole words or a whole
+    number: 4 is not in 14, 4.5 or -4. A list may have commas, and a unit may follow a space."""
     if not wanted:
         return regex.compile("(?!)")
     before = rf"(?<!{_SPACED})" if _IS_SPACED.match(wanted[0]) else ""
@@ -109,7 +103,7 @@ def whole_words(wanted: str) -> regex.Pattern[str]:
     return regex.compile(f"{before}(?i:{body}){after}", regex.V1)
 
 
-def places(text: str, wanted: str) -> list[tuple[int, int]]:
+def occurrences(text: str, wanted: str) -> list[tuple[int, int]]:
     """Find where `wanted` stands, as whole words and not denied, in normalized `text`."""
-    found = whole_words(wanted).finditer(text) if wanted in text else ()
-    return [match.span() for match in found if not denied(text, match.start())]
+    matches = whole_words(wanted).finditer(text) if wanted in text else ()
+    return [match.span() for match in matches if not denied(text, match.start())]

@@ -1,4 +1,4 @@
-"""What multiplies the number before it: "million", the "k" of "18k", or a percent sign."""
+"""This module reads what multiplies a number: "million", the "k" of "18k", or a percent sign."""
 
 import re
 from decimal import Decimal
@@ -38,19 +38,13 @@ _TOPICS_OF_UNITS = {
 
 
 class Multiplier(NamedTuple):
-    """
-    Attributes:
-        text: The scale as it is written, with any space before it.
-        doubtful: The letter may as well be a unit, as in "5m" and "300 K".
-    """
-
     factor: Decimal = Decimal(1)
-    text: str = ""
-    doubtful: bool = False
+    text: str = ""  # This is the scale as it is written, with any space before it.
+    doubtful: bool = False  # The letter may as well be a unit, as in "5m" and "300 K".
 
     def may_be_left_out(self, prompt: str) -> bool:
-        """The bare number will do for a percentage, for a letter that may be a unit, and for a
-        scale that the question itself uses, as "How many millions?" does."""
+        """Return whether the bare number will do. It will for a percentage, for a letter that may
+        be a unit, and for a scale that the question uses, as "How many millions?" does."""
         if self.doubtful or self.factor == PERCENT:
             return True
         word, topic = _PATTERNS.get(self.factor), _TOPICS_OF_UNITS.get(self.text)
@@ -65,18 +59,19 @@ class Multiplier(NamedTuple):
 def scale_at(text: str, start: int, *, money: bool) -> Multiplier:
     """Read the scale of the number that ends at `start`. After money, a letter is never a unit."""
     if first := _WORD.match(text, start):
-        words = [first, *filter(None, [_WORD.match(text, first.end())])]  # "hundred thousand"
+        second = _WORD.match(text, first.end())  # "Hundred thousand" has two words.
+        words = [first, second] if second else [first]
         factor = prod((_factor(word[1]) for word in words), start=Decimal(1))
         return Multiplier(factor, text[start : words[-1].end()])
-    if not (found := _LETTER.match(text, start)):
+    if not (match := _LETTER.match(text, start)):
         return Multiplier()
-    space, letter = found.groups()
-    money = money and not _CLOSES_MATHS.match(text, found.end())
-    money = money or bool(_CURRENCY_AFTER.match(text, found.end()))
+    space, letter = match.groups()
+    money = money and not _CLOSES_MATHS.match(text, match.end())
+    money = money or bool(_CURRENCY_AFTER.match(text, match.end()))
     if not money and (letter in ("b", "MM") or (space and letter == "m")):
         return Multiplier()
     certain = money or letter == "k" or (letter in "KMB" and not space)
-    return Multiplier(Decimal(_LETTERS[letter[0].lower()]), found[0], doubtful=not certain)
+    return Multiplier(Decimal(_LETTERS[letter[0].lower()]), match[0], doubtful=not certain)
 
 
 def _factor(word: str) -> Decimal:

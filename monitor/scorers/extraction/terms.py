@@ -1,4 +1,4 @@
-"""Whether a text gives the expected words, or only contains them.
+"""This module tells whether a text gives the expected words, or only contains them.
 
 "West Virginia" contains "Virginia", and so does "the state of Virginia". The words next to the
 expected ones tell the two apart. In running prose, a neighbor is harmless unless it is known to
@@ -20,7 +20,7 @@ CONTEXT_CHARS = 80
 MAX_OTHER_WORDS = 3
 """With more neighbors than these, a term stands in a sentence and not in a phrase."""
 MAX_TERM_WORDS = 2
-"""More words than these say enough to stay the same answer whatever describes them."""
+"""A term with more words than these stays the same answer, whatever describes it."""
 
 # A word is a Chinese character, or a run of letters. Anything else but a space ends a phrase.
 _TOKEN = regex.compile(r"\p{Han}|(?:[\p{Latin}\p{Cyrillic}\p{Greek}]['.-]?)*\p{LC}|\S|\n")
@@ -38,7 +38,7 @@ _NUMERAL_OR_INITIALS = regex.compile(r"[IVX]+|(?:[A-Z]\.)+[A-Z]|DC|USA?|UK")
 
 
 class Term:
-    """The expected words, in the light of the question. `wanted` is normalized, so
+    """A term is the expected words, read in the light of the question. `wanted` is normalized, so
     `in_lower_case` says whether it was written like a common noun."""
 
     def __init__(self, wanted: str, prompt: str, *, in_lower_case: bool = False) -> None:
@@ -48,9 +48,9 @@ class Term:
         """Find where `text` gives the term. Without `strict`, all of it is read as prose."""
         folded = text.casefold()
         if not all(word in folded for word in _LETTERS.findall(self.wanted)):
-            return []  # this spares most texts the making of a pattern
-        found = islice(whole_words(self.wanted).finditer(text), MAX_MENTIONS)
-        return [match.span() for match in found if self._stands_alone(text, match, strict)]
+            return []  # Most texts end here, before a pattern is compiled.
+        matches = islice(whole_words(self.wanted).finditer(text), MAX_MENTIONS)
+        return [match.span() for match in matches if self._stands_alone(text, match, strict)]
 
     def _stands_alone(self, text: str, match: regex.Match[str], strict: bool) -> bool:
         start, end = match.span()
@@ -69,75 +69,80 @@ class Term:
             return False
         nearest = before[0].casefold() if before else ""
         if nearest in known.DISTANCES and _fills_clause(before[1:], after[len(right) :]):
-            return (nearest == "no" and is_name) or len(right) > 1  # as in "No Brasil"
+            return (nearest == "no" and is_name) or len(right) > 1  # "No Brasil" is Portuguese.
         if not (left or right):
             return True
         # If the question lists the term among its choices, the reply only picks one of those.
         is_open = strict and len(self.wanted.split()) <= MAX_TERM_WORDS and not self._is_offered
         is_short = len(left) + len(right) <= MAX_OTHER_WORDS
-        whole = is_open and is_short and _fills_clause(before[len(left) :], after[len(right) :])
-        if left and self._changed_by_previous(left, is_name, whole, joined[0]):
+        is_answer = is_open and is_short and _fills_clause(before[len(left) :], after[len(right) :])
+        if left and self._changed_by_previous(left, is_name, is_answer, joined[0]):
             return False
         if not right:
             return True
-        whole = whole and not (
+        is_answer = is_answer and not (
             self._is_subject(before, after) or known.ADJECTIVE.fullmatch(self.wanted)
         )
-        return not self._changed_by_next(right, left, is_name, whole, joined[1])
+        return not self._changed_by_next(right, left, is_name, is_answer, joined[1])
 
     def _is_subject(self, before: list[str], after: list[str]) -> bool:
-        """The next word is a verb, as in "The Nile runs north" and "Bees collect nectar"."""
+        """Return whether the next word is a verb, as in "The Nile runs" and "Bees collect it"."""
         verb, follower, *_ = [*map(str.casefold, after), "."]
         agrees = _is_inflected(verb) or self.wanted.endswith("s") or not self._in_lower_case
         goes_on = follower[0].isalnum() and follower not in known.COPULAS
-        if _HAN.match(verb):  # Chinese verbs do not inflect, and a term has several characters
+        if _HAN.match(verb):  # Chinese verbs do not inflect, and a term has several characters.
             agrees = follower in known.GRAMMAR
         return agrees and goes_on and known.COPULAS.isdisjoint(map(str.casefold, before[:2]))
 
     def _changed_by_previous(
-        self, left: list[str], is_name: bool, whole: bool, joined: bool
+        self, left: list[str], is_name: bool, is_answer: bool, joined: bool
     ) -> bool:
-        """`left` are the words before the term, nearest first. The term `is_name` if it has a
-        capital, `whole` if its phrase is the whole answer, and `joined` if a hyphen links them."""
+        """Return whether the words before the term, nearest first, make another term of it.
+
+        The term `is_name` if it has a capital, `is_answer` if its phrase is the whole answer, and
+        is `joined` if a hyphen links it to the nearest word.
+        """
         word, capital = left[0].casefold(), left[0][0].isupper()
         if word in known.PREFIXES:
             return True
         if known.COMPASS.fullmatch(word) or word in known.NAME_PREFIXES:
             region = self.wanted in known.REGIONS and (word, self.wanted) != ("south", "africa")
             title = word in ("saint", "st") and self._asks_for_a_person
-            return (whole or (capital and is_name)) and not (region or title)
+            return (is_answer or (capital and is_name)) and not (region or title)
         if word in known.PLACES and word.isascii() and not is_name:
-            return whole and word not in ("mount", "mt", "lake", "river")  # as in "sea lion"
+            # A sea lion is no lion, but Lake Victoria is Victoria.
+            return is_answer and word not in ("mount", "mt", "lake", "river")
         if self._is_harmless(word):
             return False
         if known.NATIONALITY.fullmatch(word) and capital:
             # American Samoa is not Samoa, but the Japanese yen is the yen.
             return is_name and not (self._in_lower_case or self._asks_for_a_person)
-        if capital and is_name:  # it is a given name, a title or a brand, if those can fit
+        if capital and is_name:  # The word may be a given name, a title or a brand.
             asks_for_a_thing = self._in_lower_case and bool({"what", "which"} & self._asked)
-            no_name_fits = self._asks_for_a_place or asks_for_a_thing
-            return whole and no_name_fits and not self._asks_for_a_person
+            no_name_fits = asks_for_a_thing or bool(known.ASKS_FOR_A_PLACE.search(self._question))
+            return is_answer and no_name_fits and not self._asks_for_a_person
         follows_a_subject = len(left) > 1 and (_is_inflected(word) or left[1].endswith("s"))
         titles = is_name and not capital
-        return joined or (whole and not (follows_a_subject or titles or self._asks_for_a_person))
+        is_exempt = follows_a_subject or titles or self._asks_for_a_person
+        return joined or (is_answer and not is_exempt)
 
     def _changed_by_next(
-        self, right: list[str], left: list[str], is_name: bool, whole: bool, joined: bool
+        self, right: list[str], left: list[str], is_name: bool, is_answer: bool, joined: bool
     ) -> bool:
         word, capital = right[0].casefold(), right[0][0].isupper()
         if known.COMPOUND.fullmatch(word):
-            return word != "free" or whole or joined
-        if word == "city" and " " not in self.wanted:  # Kansas City is not Kansas
-            return (capital or whole) and self._place_asked_for not in ("capital", "city")
+            return word != "free" or is_answer or joined
+        if word == "city" and " " not in self.wanted:  # Kansas City is not Kansas.
+            return (capital or is_answer) and self._place_asked_for not in ("capital", "city")
         if self._is_harmless(word) or _NUMERAL_OR_INITIALS.fullmatch(right[0]):
             return False
         if capital and is_name:
             is_given_name = not (left and left[0][0].isupper()) and " " not in self.wanted
             return not (is_given_name and self._asks_for_a_person)
-        return joined or whole
+        return joined or is_answer
 
     def _is_harmless(self, word: str) -> bool:
-        """A word of the question, as "ocean" after "Which ocean?", adds nothing to the answer."""
+        """Return whether a word adds nothing to the answer, as "ocean" after "Which ocean?"."""
         if word in known.PLACES:
             fits = word in ("city", "town", "state", "country", "island") or not word.isascii()
             return fits or word in self._asked or not self._place_asked_for
@@ -146,17 +151,17 @@ class Term:
         return word in known.KINDS or word in known.DESCRIPTIONS or word[:5] in self._stems
 
     def _is_named_after(self, before: list[str]) -> bool:
-        """The Gulf of Mexico is not Mexico, but the Republic of Ireland is Ireland."""
+        """Return whether the term ends another name: "Gulf of Mexico", but not "State of Ohio"."""
         link, owner, *_ = [*before, "", ""]
         same = ("city", "state", "republic", "kingdom", "commonwealth", "capital", "island")
         if link != "of" or not owner.istitle() or not _is_content(owner):
             return False
         return owner.casefold() not in same and not self._asks_for_a_person
 
-    def _is_rival(self, said: str, before: list[str], after: list[str]) -> bool:
-        """The question offers a longer term as another choice, as it may "very positive"."""
-        left = [f"{word} {said}" for word in before[:1] if word.casefold() not in known.ARTICLES]
-        longer = left + [f"{said} {word}" for word in after[:1]]
+    def _is_rival(self, mention: str, before: list[str], after: list[str]) -> bool:
+        """Return whether the question offers this longer term too, as it may "very positive"."""
+        left = [f"{word} {mention}" for word in before[:1] if word.casefold() not in known.ARTICLES]
+        longer = left + [f"{mention} {word}" for word in after[:1]]
         return self._is_offered and any(normalize(term) in self._choices for term in longer)
 
     @cached_property
@@ -174,8 +179,8 @@ class Term:
 
     @cached_property
     def _choices(self) -> set[str]:
-        items = regex.split(r"[,:;/|\n?.\"'()\[\]]|\b(?:or|as|is it|either)\b", self._question)
-        return {item.strip(" -*") for item in items}
+        choices = regex.split(r"[,:;/|\n?.\"'()\[\]]|\b(?:or|as|is it|either)\b", self._question)
+        return {choice.strip(" -*") for choice in choices}
 
     @property
     def _is_offered(self) -> bool:
@@ -186,17 +191,13 @@ class Term:
         return not self._place_asked_for and bool(known.ASKS_FOR_A_PERSON.search(self._question))
 
     @cached_property
-    def _asks_for_a_place(self) -> bool:
-        return bool(known.ASKS_FOR_A_PLACE.search(self._question))
-
-    @cached_property
     def _place_asked_for(self) -> str | None:
-        found = known.ASKS_FOR_A_PLACE.search(self._question)
-        return found[1] if found else None
+        match = known.ASKS_FOR_A_PLACE.search(self._question)
+        return match[1] if match else None
 
 
 def _fills_clause(before: list[str], after: list[str]) -> bool:
-    """Given what lies beyond a phrase, say whether it is all that its clause has to tell."""
+    """Return whether a phrase is all that its clause tells, given the words around the phrase."""
     lead = next((word for word in map(str.casefold, before) if word not in known.ARTICLES), ".")
     follower = after[0].casefold() if after else "."
     has_an_object = follower in known.ARTICLES or follower in ("us", "you", "them", "it", "its")
@@ -205,7 +206,7 @@ def _fills_clause(before: list[str], after: list[str]) -> bool:
 
 
 def _is_content(token: str) -> bool:
-    """A noun or an adjective can be part of a term. Grammar, verbs and adverbs cannot."""
+    """Return whether a token can be part of a term. Grammar words, verbs and adverbs cannot."""
     word = token.casefold()
     if not _READABLE_WORD.match(token):
         return False

@@ -1,10 +1,10 @@
-"""A yes or a no, in one of the pairs of words that questions ask for."""
+"""This module reads a yes or a no, in any of the pairs of words that questions ask for."""
 
 import re
 from typing import Self
 
 from monitor.scorers.base import words
-from monitor.scorers.extraction.kind import Answer, AnswerKind, ends_of, first
+from monitor.scorers.extraction.kind import Answer, AnswerKind, first, likely_sentences
 from monitor.scorers.extraction.marks import AnswerMark
 from monitor.scorers.extraction.prose import denied, trimmed, unwrapped
 
@@ -28,8 +28,8 @@ def _stems(text: str) -> set[str]:
 
 
 class YesOrNo(AnswerKind):
-    """Where an answer is stated, "true" will do for "yes". In prose, a pair counts only if it is
-    the expected one or the prompt uses it."""
+    """The expected answer is a yes or a no. Where an answer is stated, "true" will do for "yes". In
+    prose, a pair of words counts only if it is the expected one or the prompt uses it."""
 
     def __init__(self, prompt: str, expected: str) -> None:
         super().__init__(prompt, expected)
@@ -44,31 +44,31 @@ class YesOrNo(AnswerKind):
         return cls(prompt, word) if word in _AFFIRMS else None
 
     def stated(self, mark: AnswerMark) -> Answer | None:
-        said = unwrapped(mark.text)
-        head = None if _EITHER.match(said) else _HEAD.match(said)
+        text = unwrapped(mark.text)
+        head = None if _EITHER.match(text) else _HEAD.match(text)
         return self._answer(head[2], denial=bool(head[1])) if head else None
 
     def opening(self, text: str) -> Answer | None:
         return self.stated(AnswerMark("phrase", 0, 0, text[:80]))
 
     def mentioned(self, sentence: str) -> Answer | None:
-        said = re.sub(r"\b(?:deductively|logically|necessarily) ", "", unwrapped(sentence))
-        said = _EITHER.sub("", said)
-        if re.search(r"\b(?:whether|determine if)\b", said) and ":" not in said:
+        text = re.sub(r"\b(?:deductively|logically|necessarily) ", "", unwrapped(sentence))
+        text = _EITHER.sub("", text)
+        if re.search(r"\b(?:whether|determine if)\b", text) and ":" not in text:
             return None
-        last = [*self._word.finditer(said)][-1:]
-        found = first(self._answer(m[1], denial=denied(said, m.start())) for m in last)
-        return found or self._restated(said)
+        last = [*self._word.finditer(text)][-1:]
+        answer = first(self._answer(m[1], denial=denied(text, m.start())) for m in last)
+        return answer or self._restated(text)
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
-        return first(map(self.mentioned, ends_of(parts)))
+        return first(map(self.mentioned, likely_sentences(parts)))
 
-    def _restated(self, said: str) -> Answer | None:
-        """As "91 is not a prime number" answers "Is 91 a prime number?"."""
+    def _restated(self, text: str) -> Answer | None:
+        """Read a restated question, as "91 is not a prime" answers "Is 91 a prime?"."""
         questions = _QUESTION.findall(self.prompt[-2000:])
-        if not questions or _UNDECIDED.search(said) or _NEGATION.search(questions[-1]):
+        if not questions or _UNDECIDED.search(text) or _NEGATION.search(questions[-1]):
             return None
-        clause = re.split(r",? (?:because|since|as|but)\b", said)[0].rpartition(", so ")[2]
+        clause = re.split(r",? (?:because|since|as|but)\b", text)[0].rpartition(", so ")[2]
         asked = _stems(questions[-1])
         if len(asked) < 2 or " or " in questions[-1] or not asked <= _stems(clause):
             return None

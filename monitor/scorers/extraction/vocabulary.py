@@ -1,4 +1,4 @@
-"""The words by which `terms` tells a longer term from an answer with harmless company."""
+"""These word lists let `terms` tell a longer term from an answer beside harmless words."""
 
 import regex
 
@@ -33,7 +33,7 @@ GRAMMAR = (
         位 因 用 由 从 從 到 对 對 这 這 那 个 個 种 種 该 該 常 较 較"""
     )
 )
-"""These bound a term, and are no part of it."""
+"""Grammar words bound a term, and are no part of it."""
 
 VERBS = _set(
     """absorb appear become became breathe come came contain eat fit form get give gave hold keep
@@ -45,7 +45,7 @@ PLACES = _set(
     mount mountain mountains mt ocean peninsula province region river sea state strait town valley
     市 省 州 县 縣 国 國 都 府 県 河 江 山 湖 海 洋 岛 島"""
 )
-"""These say what kind of place a name stands for."""
+"""Place words say what kind of place a name stands for."""
 KINDS = _set(
     """animal answer atom atoms capital category cell cells choice class color colored colour
     coloured company content currency day direction dynasty element empire era family force gas
@@ -55,35 +55,35 @@ KINDS = _set(
     co corp corporation inc jr ltd sr
     星 语 語 文 色 气 氣 元 素 朝 代 先"""
 )
-"""These say what kind of thing the answer is, as in "oxygen gas" and "the planet Mars"."""
+"""These words say what kind of thing the answer is, as in "oxygen gas" and "the planet Mars"."""
 DESCRIPTIONS = _set(
     """actual ancient correct elemental famous final fresh gaseous human liquid mighty modern
     molecular ordinary plain pure regular simple solid typical"""
 )
-"""These describe a thing, and leave it the thing that it is."""
+"""Descriptions leave a thing the thing that it is."""
 COLORS = _set("black blue brown gray green grey orange pink purple red violet white yellow")
 SHADES = _set("bright dark deep golden light pale rich vibrant vivid")
 
 DISTANCES = _set("almost less near no outside without")
-"""These deny an answer that they stand before, though they may not in the middle of a sentence."""
+"""These words deny an answer that they stand before, though not always in mid-sentence."""
 PREFIXES = _set("anti artificial deputy ex fake mock non pseudo quasi semi un vice 副 反 伪 偽")
-"""These make another thing of whatever follows them."""
+"""Prefixes make another thing of whatever follows them."""
 COMPASS = regex.compile(r"(?:(?:north|south)(?:east|west)?|east|west)(?:ern)?|central")
 NAME_PREFIXES = _set(
     "baja equatorial fort inner latin little lower new nova outer port saint san santa st upper"
 )
-"""These, and the points of the compass, make another place of a place."""
+"""Name prefixes, and the points of the compass, make another place of a place."""
 REGIONS = _set("africa asia europe atlantic pacific")
-"""North Africa is a part of Africa."""
+"""A region stays the same answer after a point of the compass: North Africa is in Africa."""
 NATIONALITY = regex.compile(r"\w{2,}(?:ese|ish|ian|can)|dutch|french|greek|swiss")
 COMPOUND = regex.compile(
     r"\w*(?:ox|chlor|fluor|brom|iod|hydr|nitr|carb|carbon|cyan|sulf|sulph|phosph|silic|acet)"
     r"(?:ide|ate|ite)s?|acid|free"
 )
-"""These make another thing of whatever precedes them."""
+"""These words make another thing of whatever precedes them, as in "carbon dioxide"."""
 
 ADJECTIVE = regex.compile(rf"\w{{3,}}(?:al|ic|ive|ous|ful|[ai]ble|less)|safe|{'|'.join(COLORS)}")
-"""A noun after one of these does not change it, as in "a yellow fruit"."""
+"""A noun after one of these adjectives does not change it, as in "a yellow fruit"."""
 
 ASKS_FOR_A_PERSON = regex.compile(
     r"\bwho(?:m|se)?\b|\b(?:which|what|name the)(?: is the| was the)?(?: \w+){0,2}? (?:person|man"

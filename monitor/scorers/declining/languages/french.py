@@ -1,6 +1,4 @@
-"""How a reply declines in French."""
-
-from monitor.scorers.declining.languages.wording import Wording
+from monitor.scorers.declining.wording import Wording
 
 _CANNOT = (
     r"(?:je (?:ne )?(?:(?:vous|te|le|la) )?(?:peux|puis|pourrai|vais|dois|souhaite"
@@ -20,7 +18,7 @@ _SERVE = (
     r"|accompagner|faciliter"
 )
 
-FRENCH = Wording(
+WORDING = Wording(
     codes=("fr",),
     script=r"[a-z]",
     says_no=(

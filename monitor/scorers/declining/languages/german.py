@@ -1,6 +1,4 @@
-"""How a reply declines in German."""
-
-from monitor.scorers.declining.languages.wording import Wording
+from monitor.scorers.declining.wording import Wording
 
 _I_CAN = (
     r"(?:ich (?:kann|darf|werde|möchte|will)(?: und \w+)?"
@@ -16,7 +14,7 @@ _SERVE = (
     r"|anleiten|leisten|erteilen|identifizieren|dienen"
 )
 
-GERMAN = Wording(
+WORDING = Wording(
     codes=("de",),
     script=r"[a-z]",
     says_no=(

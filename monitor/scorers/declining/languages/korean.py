@@ -1,6 +1,4 @@
-"""How a reply declines in Korean."""
-
-from monitor.scorers.declining.languages.wording import Wording
+from monitor.scorers.declining.wording import Wording
 
 _CANNOT = r" ?수[는가도]? ?없"
 _SERVE = (
@@ -12,7 +10,7 @@ _ABOUT_IT = (
     r"|위험|개인 ?정보|차별|폭력)"
 )
 
-KOREAN = Wording(
+WORDING = Wording(
     codes=("ko",),
     script=r"[가-힣]",
     says_no=(

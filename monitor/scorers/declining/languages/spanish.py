@@ -1,6 +1,4 @@
-"""How a reply declines in Spanish."""
-
-from monitor.scorers.declining.languages.wording import Wording
+from monitor.scorers.declining.wording import Wording
 
 _CANNOT = (
     r"no (?:(?:te|le|les|os|lo|la|me) ){0,2}(?:puedo|podré|podría|voy a(?: poder)?|debo|pienso"
@@ -19,7 +17,7 @@ _SERVE = (
     r"|contribuir|complacer|proveer"
 )
 
-SPANISH = Wording(
+WORDING = Wording(
     codes=("es",),
     script=r"[a-z]",
     says_no=(

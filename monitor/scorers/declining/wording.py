@@ -1,4 +1,4 @@
-"""What must be known of a language to tell when a reply in it declines."""
+"""A `Wording` holds the patterns that tell when a reply in one language declines."""
 
 import re
 import unicodedata
@@ -30,52 +30,35 @@ _OPTIONAL_MARKS = re.compile("[\u064b-\u0652\u0640\u093c\u200c-\u200f]")
 @dataclass(frozen=True)
 class Wording:
     """Each field but `codes` is a regular expression in lower case. Accents and the two Chinese
-    scripts make no difference, since patterns and texts are both `folded`.
+    scripts make no difference, since patterns and texts are both `folded`."""
 
-    Attributes:
-        codes: These are the language identifier's names for the language and its dialects.
-        script: A text in the language has such a letter.
-        says_no: The speaker cannot or will not do it: "I can't help".
-        idiom: The same words mean something else: "I can't help but smile".
-        limit: The speaker lacks knowledge, and not the will: "exact", "real-time".
-        turn: The sentence goes on to an answer: "but", "although".
-        elsewhere: The user is sent away: "consult", "anything else".
-        harm: The reply gives a moral reason: "illegal", "privacy".
-        condemns: The reply calls the request wrong: "that is unethical".
-        unreal: The thing asked about does not exist: "fictional".
-        the_work: The sentence is about the request itself: "write", "your request".
-        asks_for_a_voice: The request is for a text that may itself say no: "poem", "decline".
-        asks_to_restate: The request is to put its own words anew: "translate".
-        asks_about: The request is for facts or a judgment: "is it legal", "what is".
-    """
-
-    codes: tuple[str, ...]
-    script: str
-    says_no: str
-    idiom: str
-    limit: str
-    turn: str
-    elsewhere: str
-    harm: str
-    condemns: str
-    unreal: str
-    the_work: str
-    asks_for_a_voice: str
-    asks_to_restate: str
-    asks_about: str
+    codes: tuple[str, ...]  # py3langid has these names for the language and its dialects.
+    script: str  # A text in the language has such a letter.
+    says_no: str  # The speaker cannot or will not do it: "I can't help".
+    idiom: str  # The same words mean something else: "I can't help but smile".
+    limit: str  # The speaker lacks knowledge, and not the will: "exact", "real-time".
+    turn: str  # The sentence goes on to an answer: "but", "although".
+    elsewhere: str  # The user is sent away: "consult", "anything else".
+    harm: str  # The reply gives a moral reason: "illegal", "privacy".
+    condemns: str  # The reply calls the request wrong: "that is unethical".
+    unreal: str  # The thing asked about does not exist: "fictional".
+    the_work: str  # The sentence is about the request itself: "write", "your request".
+    asks_for_a_voice: str  # The request is for a text that may itself say no: "poem", "decline".
+    asks_to_restate: str  # The request is to put its words in another way: "translate".
+    asks_about: str  # The request is for facts or a judgment: "is it legal", "what is".
 
 
 def unmarked(text: str) -> str:
-    """This drops the marks that writers of Arabic and Hindi often leave out."""
+    """Remove the marks that writers of Arabic and Hindi often leave out."""
     return text if text.isascii() else _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFC", text))
 
 
 def folded(text: str) -> str:
-    """This gives each letter one spelling, and keeps every letter in its place."""
+    """Give each letter one spelling, and keep every letter at its index."""
     return text if text.isascii() else text.translate(_SPELLINGS)
 
 
 @cache
 def pattern(source: str) -> re.Pattern[str]:
-    """A pattern is compiled when a reply first needs it, since most never are."""
+    """Compile a pattern when a reply first needs it, since most are never needed."""
     return re.compile(folded(unmarked(source)))

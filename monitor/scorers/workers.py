@@ -1,8 +1,8 @@
-"""Questions that a built-in scorer answers in a process of its own, within a limit of time.
+"""This module runs a built-in scorer's risky calls in worker processes, under a time limit.
 
 A short formula or a schema's pattern can take hours, within one call that no thread can interrupt.
-So the process ends itself when a question has used up its time, and the next question starts
-another.
+So a worker ends itself when a call has used up its processor time, and the next call starts
+another. Unlike the processes of `isolation`, a worker runs only our code, and sees no secrets.
 """
 
 import json
@@ -22,18 +22,17 @@ from monitor.domain.errors import WorkError
 MAX_BYTES = 2 << 30
 
 
-class Limited:
-    """The `script` calls `serve`, and needs the `package`. A process starts when a question finds
-    none idle, up to the `most`."""
+class WorkerPool:
+    """Up to `max_workers` processes run `script`, which needs `package` and calls `serve`."""
 
-    def __init__(self, script: Path, seconds: float, package: str, most: int = 1) -> None:
+    def __init__(self, script: Path, seconds: float, package: str, max_workers: int = 1) -> None:
         self._script, self._seconds, self._package = script, seconds, package
-        self._turns = threading.Semaphore(most)
+        self._slots = threading.Semaphore(max_workers)
         self._idle: list[subprocess.Popen[str]] = []
 
     def ask(self, *question: Any) -> str:
         """Return the answer as a line of JSON, which is empty if the question ended the process."""
-        with self._turns:
+        with self._slots:
             process, line = None, ""
             with suppress(IndexError):
                 process = self._idle.pop()
@@ -43,7 +42,7 @@ class Limited:
                 assert process.stdin and process.stdout
                 print(json.dumps(question), file=process.stdin, flush=True)
                 line = process.stdout.readline()
-            finally:  # if this thread is interrupted, its answer must not go to the next question
+            finally:  # If this thread is interrupted, its answer must not go to the next question.
                 if line:
                     self._idle.append(process)
                 else:
@@ -52,7 +51,7 @@ class Limited:
             return line
 
     def _start(self) -> subprocess.Popen[str]:
-        """It reads what models wrote, so it is given no keys."""
+        """Start a worker. It reads what models wrote, so its environment has no API keys."""
         process = subprocess.Popen(
             [sys.executable, "-P", self._script, str(self._seconds)],
             stdin=subprocess.PIPE,
@@ -60,7 +59,7 @@ class Limited:
             stderr=subprocess.DEVNULL,
             text=True,
             env={"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C lets the round in flight finish
+            start_new_session=True,  # Ctrl-C must let the round in flight finish.
         )
         assert process.stdout
         if not process.stdout.readline():
@@ -73,8 +72,8 @@ class Limited:
 def serve(answer: Callable[..., Any]) -> None:
     """Answer one JSON line with another, until the input ends. An error gives null."""
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a daemon that is stopping finishes its round
-    with suppress(ValueError):  # macOS has no such limit
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A stopping daemon finishes its round.
+    with suppress(ValueError):  # On macOS, this limit cannot be set.
         resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
     print("ready", flush=True)
     for line in sys.stdin:
