@@ -1,4 +1,9 @@
-"""Work that must stay off the event loop: threads that can be given up on, and a queue for them."""
+"""This module runs blocking work in threads that can be abandoned or interrupted.
+
+`asyncio.to_thread` can do neither: cancelled work runs on, and the process waits for it at exit.
+Gates and the Python API run users' code in this process, where an endless loop must stop at its
+deadline. The daemon's child processes interrupt a call too, before the daemon resorts to a kill.
+"""
 
 import asyncio
 import ctypes
@@ -10,7 +15,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
-from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -19,25 +23,25 @@ from monitor.domain.errors import WorkError, explain
 
 T = TypeVar("T")
 
-SEATS = 4
-"""Threads share one interpreter. More of them get no more done, and keep HTTP answers waiting."""
-IDLE_THREADS = 2 * SEATS
-"""So many wait for further work: a new thread is slow to start, and torch is slow in one."""
+SLOTS = 4
+"""`in_queued_thread` runs this many jobs at once. More only keep HTTP answers waiting."""
+IDLE_THREADS = 2 * SLOTS
+"""This many threads wait for further jobs, since a new one is slow to start and slow for torch."""
 LEASE_SECONDS = 1.0
 _STEP_SECONDS = 0.1
 _IDLE_SHARE = 0.2
 
 
 class _Abandoned(BaseException):
-    """Raised in a thread whose result is no longer wanted."""
+    """This exception is raised in a thread whose result is no longer wanted."""
 
 
 _Done = asyncio.Future[tuple[Any, Exception | None]]
 
 
 class _Worker:
-    """A thread that does one piece of work after another. One that was given up on gets no more,
-    so an interrupt cannot hit work that it was not meant for."""
+    """A worker thread runs one job after another. Once a job is cancelled, its worker gets no more,
+    so an interrupt cannot hit a job that it was not meant for."""
 
     def __init__(self) -> None:
         self.jobs: SimpleQueue[tuple[Callable[[], Any], _Done] | None] = SimpleQueue()
@@ -54,10 +58,10 @@ class _Worker:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(_Abandoned))
 
     def _run(self) -> None:
-        with suppress(_Abandoned, RuntimeError):  # the loop may have closed
+        with suppress(_Abandoned, RuntimeError):  # The event loop may have closed.
             while job := self.jobs.get():
                 self._do(*job)
-                del job  # or an idle thread would keep its last work's data alive
+                del job  # Otherwise an idle thread would keep its last job's data alive.
 
     def _do(self, work: Callable[[], Any], done: _Done) -> None:
         with self._lock:
@@ -76,7 +80,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 async def in_thread(work: Callable[[], T], *, interrupt: bool = False) -> T:
-    """Like `asyncio.to_thread`, but work that never ends cannot keep the process from exiting.
+    """Run `work` in a thread that cannot keep the process from exiting.
 
     With `interrupt`, cancelling stops the work at its next Python statement, so that an endless
     loop does not go on using the processor. Such work must share no half-changed state.
@@ -106,13 +110,13 @@ def _outcome(work: Callable[[], T]) -> tuple[T | None, Exception | None]:
         return work(), None
     except Exception as error:
         return None, error
-    except BaseException as error:  # `sys.exit` in a user's scorer must not end the event loop
+    except BaseException as error:  # A user's `sys.exit` must not end the event loop.
         return None, RuntimeError(repr(error))
 
 
 @dataclass
 class _Queue:
-    seats: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SEATS))
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOTS))
     waiting: int = 0
 
 
@@ -120,69 +124,65 @@ _queues: WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue] = WeakKeyDictionar
 
 
 def backlog() -> int:
-    """How many pieces of work are waiting for their turn."""
+    """Return how many jobs of `in_queued_thread` are waiting for a slot."""
     return _queues.get(asyncio.get_running_loop(), _Queue()).waiting
 
 
 async def in_turn(work: Callable[[], T], *, interrupt: bool = False) -> T:
-    """`in_thread`, a few at a time and in order of arrival.
-
-    Work that is blocked or slow goes on without its seat, and so holds up nobody for long.
-    """
+    """Run `work` as `in_thread` does, but only a few jobs at a time, in order of arrival."""
     queue = _queues.setdefault(asyncio.get_running_loop(), _Queue())
     queue.waiting += 1
     try:
-        await queue.seats.acquire()
+        await queue.slots.acquire()
     finally:
         queue.waiting -= 1
-    with closing(_Slot(queue.seats)):
+    with closing(_Slot(queue.slots)):
         return await in_thread(work, interrupt=interrupt)
 
 
 class _Slot:
-    """One that was taken. It is given back by itself when its lease ends, or the process idles."""
+    """A job holds a slot while it runs. It loses the slot after `LEASE_SECONDS`, or once the
+    process is idle, so that a slow or blocked job holds up no others for long."""
 
-    def __init__(self, seats: asyncio.Semaphore) -> None:
-        self._seats, self._held = seats, True
-        self._ends = time.monotonic() + LEASE_SECONDS
-        self._look_later()
+    def __init__(self, slots: asyncio.Semaphore) -> None:
+        self._slots, self._held = slots, True
+        self._deadline = time.monotonic() + LEASE_SECONDS
+        self._check_later()
 
     def close(self) -> None:
         self._timer.cancel()
         if self._held:
             self._held = False
-            self._seats.release()
+            self._slots.release()
 
-    def _look_later(self) -> None:
+    def _check_later(self) -> None:
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_STEP_SECONDS, self._look, time.process_time())
+        self._timer = loop.call_later(_STEP_SECONDS, self._check, time.process_time())
 
-    def _look(self, used: float) -> None:
-        idle = time.process_time() - used < _IDLE_SHARE * _STEP_SECONDS
-        if idle or time.monotonic() >= self._ends:
+    def _check(self, earlier_cpu_time: float) -> None:
+        idle = time.process_time() - earlier_cpu_time < _IDLE_SHARE * _STEP_SECONDS
+        if idle or time.monotonic() >= self._deadline:
             self.close()
         else:
-            self._look_later()
+            self._check_later()
 
 
-_loop_lock = threading.Lock()
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
+_loops_lock = threading.Lock()
 
 
 def lasting_loop(name: str) -> asyncio.AbstractEventLoop:
     """Return the event loop of that name, which runs in a thread as long as the process does."""
-    with _loop_lock:
-        return _start_loop(name)
-
-
-@cache
-def _start_loop(name: str) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
-    return loop
+    with _loops_lock:
+        if name not in _loops:
+            loop = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+            _loops[name] = loop
+        return _loops[name]
 
 
 async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
-    """Raises only our own errors, which name `what` failed or took too long."""
+    """Await `work` under a time limit. Any failure becomes one of our errors, and names `what`."""
     try:
         async with asyncio.timeout(seconds) as limit:
             return await work
@@ -193,8 +193,8 @@ async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, also in a thread whose loop is running, as a notebook's is. An interrupt
-    cancels the work, and waits for it to tidy up."""
+    """Do as `asyncio.run` does, but also in a thread whose loop is running, as a notebook's is.
+    Ctrl-C cancels the work, and waits for it to clean up."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
 
@@ -206,7 +206,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         try:
             pool.submit(run).result()
         except BaseException:
-            with suppress(RuntimeError):  # the loop may have closed
+            with suppress(RuntimeError):  # The event loop may have closed.
                 loop.call_soon_threadsafe(task.cancel)
             raise
     return task.result()

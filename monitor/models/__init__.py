@@ -1,1 +1,1 @@
-"""Hugging Face models, loaded once and shared."""
+"""This package loads each Hugging Face model once, and shares it among policies."""

@@ -1,4 +1,4 @@
-"""Loading from the hub or a folder: safetensors only, and no remote code."""
+"""This module loads models from the hub or a folder, with only safetensors and no remote code."""
 
 import threading
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from monitor.models.batching import Batcher
 
 @dataclass
 class Loaded:
-    """Hold `lock` while using either part: fast tokenizers are not thread-safe. `batcher` takes
-    it by itself."""
+    """Callers must hold `lock` to use the model or the tokenizer, since fast tokenizers are not
+    thread-safe. `batcher` takes the lock by itself."""
 
     model: Any
     tokenizer: Any
@@ -31,7 +31,7 @@ class Loaded:
 
     @property
     def context(self) -> int:
-        """The most tokens that the model takes at once."""
+        """Return the most tokens that the model takes at once."""
         positions = getattr(self.model.config, "max_position_embeddings", None) or 1 << 20
         return int(min(positions, self.tokenizer.model_max_length))
 
@@ -42,10 +42,10 @@ _loading = threading.Lock()
 
 
 def load(auto_class: str, name: str, revision: str | None = None, device: str = "auto") -> Loaded:
-    """A model stays in memory while anything refers to it, and is never there twice."""
+    """Return the model's one shared copy, which stays in memory while anything refers to it."""
     key = (auto_class, name, revision, device)
     if (loaded := _loaded.get(key)) is not None:
-        return loaded  # without waiting for another model's download
+        return loaded  # A loaded model must not wait for another's download.
     with _loading:
         if (loaded := _loaded.get(key)) is None:
             loaded = _loaded[key] = _read(auto_class, name, revision, device)
@@ -71,7 +71,7 @@ def _read(auto_class: str, name: str, revision: str | None, device: str) -> Load
             name, use_safetensors=True, dtype=dtype, **options
         )
         model = model.to(target).eval()
-    except Exception as error:  # the hub and each model class raise their own kinds
+    except Exception as error:  # The hub and each model class raise different kinds.
         raise WorkError(
             f"cannot load the model {name} ({one_line(str(error))}); check the name, "
             "the network, and that it has safetensors weights"
