@@ -1,1 +1,1 @@
-"""Delivery of alerts to their receivers."""
+"""This package delivers alerts to their receivers."""

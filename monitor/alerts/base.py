@@ -17,7 +17,7 @@ _ANSWER_BYTES = 4096
 
 
 class DeliveryError(WorkError):
-    """Its message never holds the URL, which may be a secret."""
+    """An alert was not delivered. The message never holds the URL, which may be a secret."""
 
     def __init__(self, message: str, *, retry: bool = True) -> None:
         super().__init__(message)
@@ -25,8 +25,8 @@ class DeliveryError(WorkError):
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    """Where the environment's proxy or certificates cannot be used, this goes without them. The
-    alert that says so must still get out."""
+    """This transport goes without the environment's proxy or certificates if they are unusable,
+    since the alert that says so must still get out."""
 
     def __init__(self) -> None:
         try:
@@ -56,7 +56,7 @@ def open_client() -> httpx.AsyncClient:
 
 class Notifier(ABC):
     resend: float | None = None
-    """Seconds after which the receiver must hear of a firing alert again."""
+    """The receiver must hear of a firing alert again after this many seconds."""
 
     def __init__(self, spec: Route) -> None:
         self.severities = spec.severities
@@ -66,7 +66,7 @@ class Notifier(ABC):
 
     @abstractmethod
     async def send(self, client: httpx.AsyncClient, alert: Alert) -> None:
-        """Raises DeliveryError."""
+        """Send the alert once, or raise `DeliveryError`."""
 
     async def post(
         self, client: httpx.AsyncClient, body: str, headers: Mapping[str, str] | None = None
@@ -78,14 +78,16 @@ class Notifier(ABC):
                 client.stream("POST", self._url, content=body, headers=headers) as response,
             ):
                 status = response.status_code
-                said = await anext(response.aiter_raw(_ANSWER_BYTES), b"") if status == 400 else b""
+                answer = (
+                    await anext(response.aiter_raw(_ANSWER_BYTES), b"") if status == 400 else b""
+                )
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise DeliveryError(type(error).__name__) from None
         if status >= 300:
             # A wrong address or key can be mended, and the alert should then arrive. A message
             # that is refused for its content never will, and must not hold up those behind it.
-            raise DeliveryError(f"HTTP {status}", retry=not self.refuses_for_good(status, said))
+            raise DeliveryError(f"HTTP {status}", retry=not self.refuses_for_good(status, answer))
 
-    def refuses_for_good(self, status: int, said: bytes) -> bool:
-        """`said` is how the body of a 400 begins."""
+    def refuses_for_good(self, status: int, answer: bytes) -> bool:
+        """Return whether another try is useless. `answer` is how the body of a 400 begins."""
         return status in (400, 413, 422)

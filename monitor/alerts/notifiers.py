@@ -1,4 +1,4 @@
-"""The receivers."""
+"""This module has a notifier for each type of route."""
 
 import asyncio
 import hmac
@@ -23,7 +23,7 @@ from monitor.domain.text import shorten
 
 
 class Webhook(Notifier):
-    """With a secret, signs the time and the body with HMAC-SHA256."""
+    """A `Webhook` posts the alert's JSON. With a secret, it signs the time and the body."""
 
     async def send(self, client: httpx.AsyncClient, alert: Alert) -> None:
         body, headers = json.dumps(alert.to_json()), {}
@@ -36,7 +36,7 @@ class Webhook(Notifier):
 
 
 class Alertmanager(Notifier):
-    """Labels are an alert's identity there, so figures go in annotations."""
+    """Alertmanager identifies an alert by its labels, so the figures go in annotations."""
 
     def __init__(self, spec: AlertmanagerSpec) -> None:
         super().__init__(spec)
@@ -67,17 +67,17 @@ class Alertmanager(Notifier):
         }
         ends = alert.resolved_at or time.time() + max(4 * self._spec.resend, 300)
         body = {
-            "labels": _present(labels),
-            "annotations": _present(annotations),
+            "labels": _without_empty(labels),
+            "annotations": _without_empty(annotations),
             "startsAt": timestamp(min(alert.fired_at, ends)),
             "endsAt": timestamp(ends),
             "generatorURL": alert.link,
         }
-        await self.post(client, json.dumps([_present(body)]))
+        await self.post(client, json.dumps([_without_empty(body)]))
 
 
 class Slack(Notifier):
-    """Replies go in plain-text blocks, escaped as well, so that none can mention a channel."""
+    """Slack gets replies in escaped plain-text blocks, so that none can mention a channel."""
 
     async def send(self, client: httpx.AsyncClient, alert: Alert) -> None:
         title = _slack_text(headline(alert))
@@ -108,15 +108,16 @@ class PagerDuty(Notifier):
             event["links"] = [{"href": alert.link, "text": "shiftwatch"}] if alert.link else []
         await self.post(client, json.dumps(event))
 
-    def refuses_for_good(self, status: int, said: bytes) -> bool:
-        """A wrong key is a 400 too. Only one that lists errors in other fields is final."""
+    def refuses_for_good(self, status: int, answer: bytes) -> bool:
+        """Treat a 400 as final only if it blames a field other than the key, which can be
+        mended."""
         if status != 400:
-            return super().refuses_for_good(status, said)
-        return b'"errors"' in said and not re.search(rb"(?i)(?<!dedup_)(?<!dedup )key", said)
+            return super().refuses_for_good(status, answer)
+        return b'"errors"' in answer and not re.search(rb"(?i)(?<!dedup_)(?<!dedup )key", answer)
 
 
 class Apprise(Notifier):
-    """Its services each read their own markup, so it gets no prompts or replies."""
+    """Apprise's services each read a different markup, so they get no prompts or replies."""
 
     def __init__(self, spec: Route) -> None:
         import apprise
@@ -125,7 +126,7 @@ class Apprise(Notifier):
         super().__init__(spec)
         # Apprise takes no proxy. It sends by `requests`, which reads the variables at this place.
         vars(requests.sessions)["get_environ_proxies"] = lambda url, no_proxy: proxies_for(url)
-        logging.getLogger("apprise").disabled = True  # its messages may hold the URL
+        logging.getLogger("apprise").disabled = True  # Its messages may hold the URL.
         self._services = apprise.Apprise()
         if not self._services.add(self._url):
             raise InputError("is not a URL that Apprise knows; see its list of services")
@@ -152,18 +153,17 @@ NOTIFIERS: dict[str, Callable[[Any], Notifier]] = {
     "slack": Slack,
     "webhook": Webhook,
 }
-"""By the route's `type`."""
 
 
 def open_notifier(spec: RouteSpec) -> Notifier:
-    """Raises InputError if a secret is missing."""
+    """Return the notifier for a route's `type`. Raise `InputError` if a secret is missing."""
     return NOTIFIERS[spec.type](spec)
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
 def _slack_text(text: str) -> str:
-    """Escaped, and within a section's 3,000 characters with room for a link."""
+    """Escape the text, and cut it to fit a section's 3,000 characters with room for a link."""
     return shorten(html.escape(text, quote=False), 2500)

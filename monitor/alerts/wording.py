@@ -1,4 +1,4 @@
-"""An alert as plain text."""
+"""This module puts an alert into plain text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,19 +25,18 @@ def examples_text(alert: Alert) -> str:
 
 
 def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str]]:
-    """The question, what was expected, both replies and what was extracted from those, each on one
-    line."""
+    """Return an example as labeled lines: the question, what was expected, and both replies."""
     texts = {key: " ".join(example[key].split()) for key in ("prompt", *SIDES)}
     lines = [("prompt", one_line(both_ends(texts["prompt"], limit), limit))]
     if expected := example.get("expected"):
         lines.append(("expected", one_line(" | ".join(expected), limit)))
     if logged := example.get("logged"):
         lines.append(("logged", one_line(both_ends(" ".join(logged.split()), limit), limit)))
-    found = example.get("reference_extracted"), example.get("candidate_extracted")
-    replies = excerpts(texts["reference"], texts["candidate"], limit, found)
+    extracted = example.get("reference_extracted"), example.get("candidate_extracted")
+    replies = excerpts(texts["reference"], texts["candidate"], limit, extracted)
     old, new = (" ".join(example.get(f"{side}_calls") or ()) for side in SIDES)
     for side, reply, calls in zip(SIDES, replies, excerpts(old, new, limit // 2), strict=True):
-        if asked := example.get(f"{side}_prompt"):  # in a canary, each side has its own
+        if asked := example.get(f"{side}_prompt"):  # In a canary, each side has a prompt.
             lines.append(("prompt", one_line(both_ends(" ".join(asked.split()), limit), limit)))
         shown = one_line(reply, limit)
         if calls and "[calls " not in shown:

@@ -1,1 +1,1 @@
-"""What changed? Tools that never touch a running test."""
+"""This package holds the tools that find out what changed. None touches a running test."""

@@ -1,7 +1,7 @@
-"""How two sides' replies differ, in terms that a reader knows.
+"""This module finds the traits, phrases and prompt tags in which two sides' replies differ.
 
-Words and tags are picked on one half of the pairs and tested on the other, so that picking the
-largest of thousands of chance differences finds nothing.
+Phrases and tags are picked on a random half of the pairs and given a sign test on the other half.
+Otherwise the largest of thousands of chance differences would look like a finding.
 """
 
 from collections import Counter
@@ -32,7 +32,7 @@ _FILLER_TEXT = (
 )
 _FILLER = set(_FILLER_TEXT.split())
 _STEPS = r"(?im)^\W*(step\s*\d|first\b|[12][.)]\s)"
-# Scorer, and what a score of 1 means. Length has its own wording.
+# These are the scorers of traits, each with what its score measures.
 TRAITS = {
     "refusal": "Declines to answer",
     "match": "Gives the expected answer",
@@ -49,7 +49,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Difference:
-    """Each side's mean on the pairs tested, and the false discovery rate at which it is found."""
+    """A `Difference` has each side's mean, and the false discovery rate at which it is found."""
 
     name: str
     reference: float
@@ -60,28 +60,29 @@ class Difference:
 
 
 def traits(pairs: Sequence[Pair]) -> list[Difference]:
-    """Plain properties of the replies that differ, largest first. They are fixed beforehand, so
-    all pairs can test them."""
+    """Return the traits that differ, largest first. The list is fixed, so all pairs test it."""
     tested = []
     for name, title in TRAITS.items():
         scorer = find_scorer(name).model_validate({"pattern": _STEPS} if name == "regex" else {})
         usable = [p for p in pairs if p.complete and not any(map(scorer.problem_with, p.prompts))]
-        both = (own for pair in usable for own in zip(pair.prompts, pair.outcomes, strict=True))
-        samples = [Sample(prompt, own) for prompt, own in both if isinstance(own, Reply)]
+        sides = (side for pair in usable for side in zip(pair.prompts, pair.outcomes, strict=True))
+        samples = [Sample(prompt, reply) for prompt, reply in sides if isinstance(reply, Reply)]
         scores = scorer.score(samples).reshape(-1, 2)
         if len(scores := scores[np.isfinite(scores).all(axis=1)]):
-            tested.append(_test(title, scores) if name != "length" else _test_length(title, scores))
+            tested.append(
+                _sign_test(title, scores) if name != "length" else _test_length(title, scores)
+            )
 
-    def size(found: Difference) -> float:
-        scale = 1.0 if found.share else 2 * max(found.reference, found.candidate)
-        return abs(found.candidate - found.reference) / scale
+    def size(trait: Difference) -> float:
+        scale = 1.0 if trait.share else 2 * max(trait.reference, trait.candidate)
+        return abs(trait.candidate - trait.reference) / scale
 
     return sorted(_discoveries(tested), key=size, reverse=True)
 
 
 def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
-    """Runs of up to three words that one side uses in more of its replies. They are sought where a
-    pair's replies differ, and counted in the whole replies."""
+    """Return the runs of up to three words that one side uses in more of its replies. They are
+    sought where a pair's replies differ, and counted in the whole replies."""
     texts = [
         (normalize(x.text), normalize(y.text))
         for x, y in (pair.outcomes for pair in pairs)
@@ -90,20 +91,22 @@ def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
     search, held_out = _halves(texts, seed)
     search = [excerpts(x, y, MAX_CHARS) for x, y in search]
     gaps: Counter[str] = Counter()
-    for reference, candidate in (map(_runs, both) for both in search):
+    for reference, candidate in (map(_phrases_in, both) for both in search):
         gaps.update(candidate - reference)
         gaps.subtract(reference - candidate)
     tested = [
-        _test(phrase, np.array([[bool(says(text)) for text in both] for both in held_out]))
+        _sign_test(
+            phrase, np.array([[bool(occurs_in(text)) for text in both] for both in held_out])
+        )
         for sign, side in ((1, 1), (-1, 0))
-        for phrase in _distinct(gaps, sign, [both[side] for both in search])
-        for says in [_finder(phrase).search]
+        for phrase in _top_phrases(gaps, sign, [both[side] for both in search])
+        for occurs_in in [_finder(phrase).search]
     ]
     return _discoveries(tested)
 
 
 def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference]:
-    """The prompt tags under which a behavior's score moved most."""
+    """Return the prompt tags under which a behavior's score moved most."""
     scored = [pair for pair in pairs if None not in pair.scores.get(behavior, (None,))]
     search, held_out = (_by_tag(half, behavior) for half in _halves(scored, seed))
 
@@ -112,7 +115,7 @@ def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference
         return float(abs(gaps.sum()) / np.sqrt((gaps**2).sum() + 1e-12))
 
     picked = sorted(search.keys() & held_out.keys(), key=lambda tag: (-strength(tag), tag))
-    return _discoveries([_test(t, held_out[t], share=False) for t in picked[:CANDIDATES]])
+    return _discoveries([_sign_test(t, held_out[t], share=False) for t in picked[:CANDIDATES]])
 
 
 def _by_tag(pairs: Sequence[Pair], behavior: str) -> dict[str, NDArray[Any]]:
@@ -128,7 +131,7 @@ def _halves(items: Sequence[T], seed: int) -> tuple[list[T], list[T]]:
     return shuffled[: len(items) // 2], shuffled[len(items) // 2 :]
 
 
-def _runs(text: str) -> set[str]:
+def _phrases_in(text: str) -> set[str]:
     """Return the runs of up to three words as they are written. None reaches across a cut."""
     spans = [word.span() for word in _WORD.finditer(text)]
     runs = {text[a:b] for n in range(3) for (a, _), (_, b) in zip(spans, spans[n:], strict=False)}
@@ -144,29 +147,31 @@ def _finder(phrase: str) -> "regex.Pattern[str]":
     return regex.compile(literal + before + after, regex.V1)
 
 
-def _distinct(gaps: Counter[str], sign: int, texts: Sequence[str]) -> list[str]:
-    """The largest gaps one way. A longer run reads better, and each word is used once."""
+def _top_phrases(gaps: Counter[str], sign: int, texts: Sequence[str]) -> list[str]:
+    """Return the phrases with the largest gaps one way. Longer ones win, and no word repeats."""
     moved = [(run, _WORD.findall(run)) for run, gap in gaps.items() if sign * gap > 1]
-    moved.sort(key=lambda found: (-sign * gaps[found[0]] * (1 + 0.15 * len(found[1])), found[0]))
+    moved.sort(
+        key=lambda phrase: (-sign * gaps[phrase[0]] * (1 + 0.15 * len(phrase[1])), phrase[0])
+    )
     picked: list[str] = []
     used: set[str] = set()
     for run, words in moved:
         content = set(words) - _FILLER
         if content and not content & used and len(picked) < CANDIDATES:
-            picked.append(_grown(run, texts))
+            picked.append(_extend_unspaced(run, texts))
             used |= set(_WORD.findall(picked[-1]))
     return picked
 
 
-def _grown(run: str, texts: Sequence[str]) -> str:
-    """Return a run with the letters that nearly always stand beside it in a script without spaces.
+def _extend_unspaced(run: str, texts: Sequence[str]) -> str:
+    """Extend a phrase by the letters that nearly always stand beside it in a script without spaces.
     Each letter of such a script counts as a word, and three of them say little."""
     texts = [text for text in texts if run in text]
     for pattern, joined in (("{run}({letter})", "{run}{new}"), ("({letter}){run}", "{new}{run}")):
         while len(run) < _LONGEST // 2:
             beside = regex.compile(pattern.format(run=regex.escape(run), letter=_LETTER))
             seen = Counter(new for text in texts for new in set(beside.findall(text)))
-            new, count = max(sorted(seen.items()), key=lambda item: item[1], default=("", 0))
+            new, count = max(sorted(seen.items()), key=lambda counted: counted[1], default=("", 0))
             if count <= _NEARLY_ALL * len(texts):
                 break
             run = joined.format(run=run, new=new)
@@ -174,15 +179,19 @@ def _grown(run: str, texts: Sequence[str]) -> str:
 
 
 def _test_length(name: str, lengths: NDArray[Any]) -> Difference:
-    """Mean lengths are worth telling if they differ by a twentieth, and by over a character."""
-    found = _test(name, lengths, share=False)
-    least = max(found.reference / 20, 1.01)
-    return found if abs(found.candidate - found.reference) >= least else replace(found, q_value=1.0)
+    """Test the mean lengths, which must differ by a twentieth and by more than a character."""
+    result = _sign_test(name, lengths, share=False)
+    least = max(result.reference / 20, 1.01)
+    return (
+        result
+        if abs(result.candidate - result.reference) >= least
+        else replace(result, q_value=1.0)
+    )
 
 
-def _test(name: str, scores: NDArray[Any], *, share: bool = True) -> Difference:
-    """The sign test, which is exact if a pair's sides could as well have been swapped. Means that
-    would read alike are no finding."""
+def _sign_test(name: str, scores: NDArray[Any], *, share: bool = True) -> Difference:
+    """Run the sign test, which is exact if a pair's sides could as well have been swapped. Means
+    that would be printed alike do not count as different. `q_value` is not yet adjusted."""
     x, y = scores[~np.isnan(scores).any(axis=1)].astype(float).T
     up, moved = int((y > x).sum()), int((y != x).sum())
     old, new, shown = mean(x), mean(y), percent if share else figure
@@ -191,13 +200,13 @@ def _test(name: str, scores: NDArray[Any], *, share: bool = True) -> Difference:
 
 
 def _discoveries(tested: Sequence[Difference]) -> list[Difference]:
-    """Benjamini-Yekutieli, which holds however the tests depend on each other."""
+    """Return what passes Benjamini-Yekutieli, which holds however the tests are related."""
     if not tested:
         return []
-    rates = false_discovery_control([found.q_value for found in tested], method="by")
-    kept = [
-        replace(found, q_value=float(rate))
-        for found, rate in zip(tested, rates, strict=True)
+    rates = false_discovery_control([result.q_value for result in tested], method="by")
+    passed = [
+        replace(result, q_value=float(rate))
+        for result, rate in zip(tested, rates, strict=True)
         if rate <= FALSE_DISCOVERIES
     ]
-    return sorted(kept, key=lambda found: -abs(found.candidate - found.reference))
+    return sorted(passed, key=lambda result: -abs(result.candidate - result.reference))

@@ -1,4 +1,4 @@
-"""Replies for a diagnosis: within a budget, and never paid for twice."""
+"""This module gets replies for a diagnosis, within a budget and without paying for any twice."""
 
 import asyncio
 import json
@@ -29,7 +29,7 @@ class BudgetSpent(WorkError):
 
 
 class CallBudget:
-    """One diagnosis's budget of calls, and the journal of the replies that it has bought.
+    """A `CallBudget` limits one diagnosis's calls, and keeps a journal of the replies.
 
     A run that was cut short leaves its journal, from which the next takes replies free of charge,
     each once. A finished run deletes it, since the next one is about the model as it is then.
@@ -37,11 +37,11 @@ class CallBudget:
 
     def __init__(
         self,
-        budget: int | None = None,
+        limit: int | None = None,
         journal: Path | None = None,
         progress: Callable[[int], None] = lambda calls: None,
     ) -> None:
-        self.budget = budget
+        self.limit = limit
         self.calls = 0
         self.tokens = 0
         self.journal = journal
@@ -55,21 +55,21 @@ class CallBudget:
 
     def _resume(self, journal: Path) -> None:
         for line in journal.read_text(encoding="utf-8", errors="replace").splitlines():
-            with suppress(ValueError, TypeError):  # a line that a crash cut off
+            with suppress(ValueError, TypeError):  # A crash may have cut a line off.
                 key, data = json.loads(line)
                 if isinstance(reply := outcome_from_json(data), Reply):
                     self.saved[key].append(reply)
 
     @property
     def left(self) -> float:
-        return float("inf") if self.budget is None else self.budget - self.calls
+        return float("inf") if self.limit is None else self.limit - self.calls
 
     def charge(self, calls: int) -> None:
         if calls > self.left:
-            raise BudgetSpent(f"the budget of {self.budget:,} calls is spent; raise --budget")
+            raise BudgetSpent(f"the budget of {self.limit:,} calls is spent; raise --budget")
         self.calls += calls
 
-    def note(self, key: str, reply: Reply) -> None:
+    def record(self, key: str, reply: Reply) -> None:
         self.tokens += (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
         if self.journal:
             self.journal.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -78,7 +78,7 @@ class CallBudget:
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        """Around a whole run: an error or Ctrl-C says what was kept, and success tidies up."""
+        """Wrap a run. An error or Ctrl-C says what was kept, and success deletes the journal."""
         try:
             yield
         except (WorkError, KeyboardInterrupt) as error:
@@ -94,45 +94,41 @@ class CallBudget:
 
 
 class Sampler:
-    """One endpoint, paid for from a purse."""
+    """A `Sampler` asks one endpoint, and charges the calls to a budget."""
 
-    def __init__(self, name: str, endpoint: Endpoint, identity: str, purse: CallBudget) -> None:
+    def __init__(self, name: str, endpoint: Endpoint, identity: str, budget: CallBudget) -> None:
         self.name = name
-        self.purse = purse
+        self.purse = budget
         self._endpoint = endpoint
         self._identity = identity
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         self._failures = 0
 
     async def sample(self, prompt: Prompt, count: int = 1) -> list[Reply]:
-        """Up to `count` independent replies: a failed call gives none.
-
-        Raises BudgetSpent, or WorkError once several calls in a row have failed.
-        """
+        """Return up to `count` independent replies, since a failed call gives none. Raise
+        `BudgetSpent` if they cost too much, or `WorkError` after several failures in a row."""
         key = digest([self._identity, prompt.messages, prompt.tools, *prompt.settings.items()])
         saved = self.purse.saved[key]
         self.purse.charge(max(count - len(saved), 0))
         replies = [saved.popleft() for _ in range(min(count, len(saved)))]
         self.purse.progress(len(replies))
-        bought = await asyncio.gather(
-            *(self._buy(key, prompt) for _ in range(count - len(replies)))
-        )
-        replies += filter(None, bought)
+        fresh = await asyncio.gather(*(self._ask(key, prompt) for _ in range(count - len(replies))))
+        replies += filter(None, fresh)
         if self._failures >= MAX_FAILURES:
             raise WorkError(f"{self.name} does not answer: {self._problem}")
         return replies
 
-    async def _buy(self, key: str, prompt: Prompt) -> Reply | None:
+    async def _ask(self, key: str, prompt: Prompt) -> Reply | None:
         async with self._slots:
             if self._failures >= MAX_FAILURES:
-                self.purse.calls -= 1  # charged, but never made
+                self.purse.calls -= 1  # The call was charged, but is never made.
                 return None
             await self._endpoint.turn()
             outcome = await self._endpoint.ask(prompt)
         self.purse.progress(1)
         if isinstance(outcome, Reply):
             self._failures = 0
-            self.purse.note(key, outcome)
+            self.purse.record(key, outcome)
             return outcome
         self._failures += 1
         self._problem = f"{outcome.reason}: {outcome.detail}"
@@ -141,13 +137,13 @@ class Sampler:
 
 @asynccontextmanager
 async def open_sampler(
-    name: str, spec: LiveSpec, generation: Generation, purse: CallBudget
+    name: str, spec: LiveSpec, generation: Generation, budget: CallBudget
 ) -> AsyncIterator[Sampler]:
-    """The endpoint's settings do not override `generation`. A prompt's do, as in a round."""
+    """Open a sampler. A prompt's settings override `generation`, but the endpoint's do not."""
     identity = digest([name, spec.identity(), generation.model_dump(exclude_none=True)])
-    own = Generation(**generation.model_dump(include=spec.generation.model_fields_set))
+    overridden = Generation(**generation.model_dump(include=spec.generation.model_fields_set))
     async with aclosing(
-        open_endpoint(spec.model_copy(update={"generation": own}), generation)
+        open_endpoint(spec.model_copy(update={"generation": overridden}), generation)
     ) as live:
         await live.prepare()
-        yield Sampler(name, live, identity, purse)
+        yield Sampler(name, live, identity, budget)

@@ -1,1 +1,1 @@
-"""From stored pairs to a report, with the diagnoses that it calls for."""
+"""This package turns an incident's stored pairs into its report, its pages and its diagnoses."""

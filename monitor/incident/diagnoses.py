@@ -1,4 +1,4 @@
-"""An incident's diagnoses: `identify` and `explain` within one budget, and `slices`."""
+"""This module diagnoses an incident: `identify` and `explain` on one budget, and `slices`."""
 
 import asyncio
 import time
@@ -28,32 +28,32 @@ log = structlog.get_logger(__name__)
 
 
 async def diagnose(
-    database: Database, loaded: LoadedPolicy, epoch: Epoch, wanted: Diagnosis, purse: CallBudget
+    database: Database, loaded: LoadedPolicy, epoch: Epoch, wanted: Diagnosis, budget: CallBudget
 ) -> dict[str, Any]:
-    """Run what is wanted, and store it for the report. One tool's failure spares the other."""
+    """Run the wanted tools, and store the result for the report. If one fails, the rest run."""
     result: dict[str, Any] = {"problems": []}
     try:
         tools = {"identify": wanted.known, "explain": wanted.explain, "slices": wanted.slices}
         for name, asked in tools.items():
             try:
                 if isinstance(asked, Path):
-                    result[name] = await _identify(loaded, asked, wanted, purse)
+                    result[name] = await _identify(loaded, asked, wanted, budget)
                 elif asked and name == "slices":
                     arguments = database, loaded.name, epoch, None, _default_slices
                     result[name] = await asyncio.to_thread(slice_incident, *arguments)
                 elif asked:
-                    result[name] = await _explain(database, loaded, epoch, purse)
+                    result[name] = await _explain(database, loaded, epoch, budget)
             except ShiftwatchError as error:
                 result["problems"].append(f"{name}: {error}")
     finally:
-        spend = Spend(Spend().on(time.time()).day, purse.calls, purse.tokens)
+        spend = Spend(Spend().on(time.time()).day, budget.calls, budget.tokens)
         await asyncio.to_thread(_book, database, loaded.name, spend)
     await asyncio.to_thread(_save, database, loaded.name, epoch.number, result)
     return result
 
 
 async def diagnose_alert(database: Database, loaded: LoadedPolicy) -> None:
-    """After an alert has been committed: the policy's own diagnosis, at most once an epoch."""
+    """Run the diagnosis that a policy asks for after an alert, at most once in an epoch."""
     name, wanted = loaded.name, loaded.policy.diagnosis
 
     def claim() -> tuple[Epoch, int] | None:
@@ -68,11 +68,11 @@ async def diagnose_alert(database: Database, loaded: LoadedPolicy) -> None:
 
     try:
         if wanted and (claimed := await asyncio.to_thread(claim)):
-            purse = CallBudget(claimed[1], journal(database, name))
-            result = await diagnose(database, loaded, claimed[0], wanted, purse)
-            log.info("diagnosis", policy=name, calls=purse.calls, problems=len(result["problems"]))
-            if purse.journal and not result["problems"]:
-                purse.journal.unlink(missing_ok=True)
+            budget = CallBudget(claimed[1], journal(database, name))
+            result = await diagnose(database, loaded, claimed[0], wanted, budget)
+            log.info("diagnosis", policy=name, calls=budget.calls, problems=len(result["problems"]))
+            if budget.journal and not result["problems"]:
+                budget.journal.unlink(missing_ok=True)
     except Exception:
         log.exception("diagnosis failed", policy=name)
 
@@ -84,7 +84,7 @@ def slice_incident(
     name: str | None,
     run: Callable[[Sequence[Pair], str], dict[str, Any]],
 ) -> dict[str, Any]:
-    """`run` on a behavior's pairs since its onset. Without a name, the first that fired."""
+    """Call `run` on a behavior's pairs since its onset. Without a name, take the most urgent."""
     with database.read() as connection:
         behavior = at_incident(connection, policy, epoch, name)
         pairs = evidence_of(connection, policy, epoch, behavior)
@@ -103,17 +103,17 @@ def journal(database: Database, policy: str) -> Path:
 
 
 async def _identify(
-    loaded: LoadedPolicy, known: Path, wanted: Diagnosis, purse: CallBudget
+    loaded: LoadedPolicy, known: Path, wanted: Diagnosis, budget: CallBudget
 ) -> dict[str, Any]:
     from monitor.diagnosis.identify import identify_candidate
 
     if not (candidate := loaded.live.get("candidate")):
         raise WorkError("needs a live candidate")
-    return await identify_candidate(candidate, known, purse, wanted.genes, wanted.samples)
+    return await identify_candidate(candidate, known, budget, wanted.genes, wanted.samples)
 
 
 async def _explain(
-    database: Database, loaded: LoadedPolicy, epoch: Epoch, purse: CallBudget
+    database: Database, loaded: LoadedPolicy, epoch: Epoch, budget: CallBudget
 ) -> dict[str, Any]:
     from monitor.diagnosis.explain import explain_shift
 
@@ -135,12 +135,12 @@ async def _explain(
 
     if not (prompts := await asyncio.to_thread(differing)):
         raise WorkError("no stored pair differs")
-    # It comes last, and would spend on larger tests whatever `identify` has left.
-    purse.budget = purse.calls + int(min(purse.left, EXPLAIN_CALLS))
+    # `explain` would spend on larger tests all that `identify` has left, so it gets a cap.
+    budget.budget = budget.calls + int(min(budget.left, EXPLAIN_CALLS))
     async with AsyncExitStack() as stack:
         reference, candidate = [
             await stack.enter_async_context(
-                open_sampler(side, spec, loaded.generation(side), purse)
+                open_sampler(side, spec, loaded.generation(side), budget)
             )
             for side, spec in loaded.live.items()
         ]

@@ -1,7 +1,6 @@
-"""Finding an incident and its evidence. Pages, reports and diagnoses get their pairs here.
+"""This module finds an incident and its evidence, for pages, reports and diagnoses.
 
-The rule for which pairs those are is `store.evidence.span`. It lies below the round, since the
-alert that a round commits goes by it too.
+`store.evidence.span` chooses the pairs. It is in the store because a round's alert needs it too.
 """
 
 from collections.abc import Sequence
@@ -22,10 +21,12 @@ from monitor.store.incidents import IncidentRecord
 
 @dataclass(frozen=True)
 class Case:
-    """One behavior's part of a report. `pairs` are those since the onset. `behavior` has the
-    figures of the test that its alert is about, and `unfocused` is as the epoch has it. A shift
-    in the store has a `dossier`, and one in a file only an `estimate`. `of_reference` says that
-    it is the reference that has moved."""
+    """A `Case` is one behavior's part of a report. Its `pairs` are those since the onset.
+
+    `behavior` has the figures of the test that the alert is about, and `unfocused` has the
+    behavior as the epoch stores it. A stored shift has a `record`, and a shift in a file only an
+    `estimate`. `of_reference` is true if it is the reference that has moved.
+    """
 
     behavior: BehaviorStatus
     pairs: Sequence[Pair]
@@ -35,7 +36,7 @@ class Case:
     before: Sequence[Pair] = ()
     began_at: float | None = None
     unfocused: BehaviorStatus | None = None
-    dossier: IncidentRecord | None = None
+    record: IncidentRecord | None = None
     estimate: tuple[Moved, Estimate] | None = None
     of_reference: bool = False
 
@@ -44,11 +45,11 @@ class Case:
         return self.unfocused or self.behavior
 
     def scores(self) -> dict[str, NDArray[np.float64]]:
-        """Both sides', by name. Against a history they are not in pairs."""
+        """Return both sides' scores by name. Against a history, the two are not paired."""
         behavior = self.behavior
         scores, before = (
-            np.array([pair.scores[behavior.name] for pair in own], float).reshape(-1, 2)
-            for own in (self.pairs, self.before)
+            np.array([pair.scores[behavior.name] for pair in pairs], float).reshape(-1, 2)
+            for pairs in (self.pairs, self.before)
         )
         if behavior.history:
             return {"before": before[:, 1], "since": scores[:, 1]}
@@ -56,7 +57,7 @@ class Case:
         return dict(zip(SIDES, (scores.round(1) if behavior.vector else scores).T, strict=True))
 
     def plot(self, caption: str) -> bytes:
-        """An SVG of the wealth, and of both sides' scores with `caption` under them."""
+        """Return an SVG of the evidence, and of both sides' scores with `caption` under them."""
         from monitor.pages import plots
 
         test = self.behavior.evidence
@@ -64,7 +65,7 @@ class Case:
 
 
 def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
-    """Unless a number is given: the latest with a shift, or else the current one."""
+    """Return the epoch with this number, or else the latest with a shift, or the current one."""
     latest = [] if number is not None else incidents.listed(connection, policy, limit=1)
     return views.epoch(connection, policy, latest[0].epoch if latest else number)
 
@@ -72,19 +73,21 @@ def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -
 def latest_incident(
     connection: sa.Connection, policy: str, behavior: str, number: int | None
 ) -> tuple[Epoch, BehaviorStatus]:
-    """Return a behavior at the incident with that number, or else at its worst open one, or else at
-    its latest. Without any, return it as it is."""
-    found = open_first(i for i in incidents.listed(connection, policy) if i.behavior == behavior)
+    """Return an epoch, and a behavior as it stood at the incident with this number. Without a
+    number, take its worst open incident, or else its latest, or else the behavior as it is."""
+    matches = open_first(i for i in incidents.listed(connection, policy) if i.behavior == behavior)
     if number is not None:
-        found = [incidents.dossier(connection, policy, number).incident]
-        if (fired := found[0].behavior) != behavior:
+        matches = [incidents.dossier(connection, policy, number).incident]
+        if (fired := matches[0].behavior) != behavior:
             raise InputError(f"incident {number} is about {fired}, not {behavior}")
-    epoch = views.epoch(connection, policy, found[0].epoch if found else None)
-    return epoch, about(epoch, found[0]) if found else behavior_of(policy, epoch, behavior)
+    epoch = views.epoch(connection, policy, matches[0].epoch if matches else None)
+    return epoch, behavior_at(epoch, matches[0]) if matches else behavior_of(
+        policy, epoch, behavior
+    )
 
 
-def about(epoch: Epoch, incident: Incident) -> BehaviorStatus:
-    """Return an incident's behavior with its alarm there, and as shifted as it was then."""
+def behavior_at(epoch: Epoch, incident: Incident) -> BehaviorStatus:
+    """Return an incident's behavior with its alarm set to that incident, as shifted as it was."""
     behavior = behavior_of(incident.policy, epoch, incident.behavior)
     behavior = replace(behavior, alarm=Alarm(incident.group, incident.start, incident.alert))
     if behavior.evidence.shifted or not incident.standing:
@@ -93,13 +96,15 @@ def about(epoch: Epoch, incident: Incident) -> BehaviorStatus:
     return replace(behavior, evidence=replace(behavior.evidence, detected_at=at, onset=onset))
 
 
-def fired_first(connection: sa.Connection, policy: str, epoch: Epoch) -> list[BehaviorStatus]:
+def behaviors_by_urgency(
+    connection: sa.Connection, policy: str, epoch: Epoch
+) -> list[BehaviorStatus]:
     """Return the behaviors that have had an incident in the epoch, each at its most urgent, and
     the most urgent first. If none has, return them all."""
-    found: dict[str, Incident] = {}
+    worst: dict[str, Incident] = {}
     for incident in sorted(incidents.listed(connection, policy, epoch.number), key=by_urgency):
-        found.setdefault(incident.behavior, incident)
-    return [about(epoch, incident) for incident in found.values()] or list(epoch.behaviors)
+        worst.setdefault(incident.behavior, incident)
+    return [behavior_at(epoch, incident) for incident in worst.values()] or list(epoch.behaviors)
 
 
 def behavior_of(policy: str, epoch: Epoch, name: str) -> BehaviorStatus:
@@ -114,14 +119,14 @@ def at_incident(
 ) -> BehaviorStatus:
     """Return a behavior at its most urgent incident of the epoch, if it has had one. Without a
     name, return the most urgent behavior."""
-    fired = (b for b in fired_first(connection, policy, epoch) if name in (None, b.name))
+    fired = (b for b in behaviors_by_urgency(connection, policy, epoch) if name in (None, b.name))
     return next(fired, None) or behavior_of(policy, epoch, name or "")
 
 
 def evidence_of(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
 ) -> list[Pair]:
-    """With their prompts and scores. Most have no replies."""
+    """Return a behavior's evidence: pairs with prompts and scores, but mostly without replies."""
     return [row.pair for row in evidence.pairs(connection, policy, epoch, behavior, brief=True)[1]]
 
 
@@ -134,12 +139,12 @@ def case_of(
     *,
     brief: bool = False,
 ) -> Case:
-    """If `brief`, it has only the replies of its examples."""
+    """Read a behavior's case. If `brief`, only its examples have their replies."""
     before, since = evidence.pairs(connection, policy, epoch, behavior, brief=brief)
     incident = incidents.about(connection, policy, epoch.number, behavior)
     test = label(behavior.name, behavior.group)
     history = [
-        own for own in views.history(connection, policy, epoch.number) if test in own["seen"]
+        point for point in views.history(connection, policy, epoch.number) if test in point["seen"]
     ]
     return Case(
         behavior.focused(incident.standing if incident else None),

@@ -1,4 +1,4 @@
-"""What a report amounts to. To have found no shift, it must have tested something."""
+"""This module gives a report its verdict. To have found no shift, it must have tested something."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ Outcome = Literal["shift", "no_shift", "undecided", "untested"]
 
 
 class Finding(NamedTuple):
-    """`doubt` says why the verdict is `undecided` or `untested`."""
+    """A `Finding` is a report's verdict. `doubt` says why it is `undecided` or `untested`."""
 
     verdict: Outcome
     doubt: str | None = None
@@ -36,7 +36,7 @@ def finding_of(cases: Sequence[Case]) -> Finding:
 
 
 def _was_tested(case: Case) -> bool:
-    """Return whether any pair had scores. Those that are no longer at hand are taken to have."""
+    """Return whether any pair had scores. Pairs that were not read are assumed to have had them."""
     if case.behavior.evidence.pairs > len(case.pairs):
         return True
     *_, latest = case.scores().values()

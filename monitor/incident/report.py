@@ -1,4 +1,4 @@
-"""An incident's report, from the store or from a pair file. It makes no model calls."""
+"""This module makes the report of an incident or of a pair file, without any model call."""
 
 import shlex
 from collections import Counter
@@ -15,7 +15,13 @@ from monitor.domain.incidents import MOVED
 from monitor.domain.messages import SIDES, WITHHELD, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.incident import shown
-from monitor.incident.evidence import Case, about, case_of, fired_first, incident_epoch
+from monitor.incident.evidence import (
+    Case,
+    behavior_at,
+    behaviors_by_urgency,
+    case_of,
+    incident_epoch,
+)
 from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
 from monitor.pages.examples import example_of
@@ -28,7 +34,7 @@ EXAMPLES = 4
 
 @dataclass(frozen=True)
 class Report:
-    """The first of `cases` leads. Without a `finding`, the cases say what was found."""
+    """A `Report` leads with its first case. Without a `finding`, the cases decide the verdict."""
 
     title: str
     cases: Sequence[Case]
@@ -61,10 +67,11 @@ class Report:
         }
 
     def to_html(self, facts: Mapping[str, Any], template: str = "report.html", **more: Any) -> str:
-        """`facts` is `to_json()`. `more` is for a template that extends the usual one."""
-        # The sentence of a behavior that fired has better figures than its scorer's trait.
+        """Render the `facts` from `to_json()`. `more` is for a template that extends the usual
+        one."""
+        # A trait is left out if a behavior has its scorer, since that has better figures.
         scorers = {case.behavior.scorer for case in self.cases if self.shifted} - {"regex"}
-        told = set(map(contrast.TRAITS.get, scorers))
+        covered = set(map(contrast.TRAITS.get, scorers))
         mover, other = SIDES if self.cases[0].of_reference else SIDES[::-1]
         return render(
             template,
@@ -73,10 +80,10 @@ class Report:
             other=other,
             gained=[row for row in facts["words"] if row[mover] > row[other]],
             lost=[row for row in facts["words"] if row[mover] < row[other]],
-            other_traits=[row for row in facts["traits"] if row["name"] not in told],
+            other_traits=[row for row in facts["traits"] if row["name"] not in covered],
             period=self.epoch,
             history=bool(self.cases[0].behavior.history),
-            views=list(map(_shown, self.cases)),
+            views=list(map(_page_values, self.cases)),
             settings_text=yaml.safe_dump(dict(self.settings), sort_keys=False, allow_unicode=True),
         )
 
@@ -84,17 +91,19 @@ class Report:
 def stored_report(
     connection: sa.Connection, policy: str, number: int | None = None, incident: int | None = None
 ) -> Report:
-    """Of the epoch with that number, or of an incident, whose behavior then leads."""
+    """Return the report of the epoch with this number, or of an incident, which then leads."""
     if incident is None:
         epoch = incident_epoch(connection, policy, number)
-        behaviors = fired_first(connection, policy, epoch)
+        behaviors = behaviors_by_urgency(connection, policy, epoch)
     else:
         lead = incidents.dossier(connection, policy, incident).incident
         epoch = views.epoch(connection, policy, lead.epoch)
         others = (
-            own for own in fired_first(connection, policy, epoch) if own.name != lead.behavior
+            behavior
+            for behavior in behaviors_by_urgency(connection, policy, epoch)
+            if behavior.name != lead.behavior
         )
-        behaviors = [about(epoch, lead), *others]
+        behaviors = [behavior_at(epoch, lead), *others]
     settings = incidents.settings(connection, policy, epoch.number)
     if settings.get("seed") is None:
         settings["seed"] = epoch.seed
@@ -108,10 +117,10 @@ def stored_report(
 
 
 def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any) -> str:
-    """They give the same wealth for a scalar, as long as retention has kept the whole epoch."""
+    """Return commands that reproduce a scalar's evidence, if retention has kept the whole epoch."""
     export = ["shiftwatch", "export", policy, "--epoch", epoch.number, "--out", "pairs.jsonl"]
     if behavior.group is not None or behavior.history or behavior.scorer == "failed":
-        # `replay` has only the test of all prompts, on pairs.
+        # `replay` has only the overall test, on pairs of replies, so these can only be exported.
         group = [] if behavior.group is None else [f"--group={behavior.group}"]
         return shlex.join(map(str, [*export, "--behavior", behavior.name, *group]))
     tests = len(epoch.behaviors) * (2 if behavior.groups else 1)
@@ -133,7 +142,7 @@ def _has_text(pair: Pair) -> bool:
 
 
 def _describe(case: Case) -> dict[str, Any]:
-    behavior, incident = case.behavior, case.dossier and case.dossier.incident
+    behavior, incident = case.behavior, case.record and case.record.incident
     figures = describe(behavior, case.pairs, examples=0, before=case.before)
     figures["examples"] = [example(pair, behavior) for pair in _examples(case)]
     summary = None
@@ -160,30 +169,30 @@ def _examples(case: Case) -> list[Pair]:
     return most_different(case.behavior, list(filter(_has_text, case.pairs)))[:EXAMPLES]
 
 
-def _shown(case: Case) -> dict[str, Any]:
-    """What the page has of a case, beyond its JSON."""
-    behavior, dossier, status = case.behavior, case.dossier, case.status
-    told = [dossier.incident] if dossier else []
-    members = dossier.groups if dossier else status.groups
+def _page_values(case: Case) -> dict[str, Any]:
+    """Return what the page needs of a case, beyond its JSON."""
+    behavior, record, status = case.behavior, case.record, case.status
+    its_incidents = [record.incident] if record else []
+    members = record.groups if record else status.groups
     threshold, distance = behavior.evidence.log_threshold, behavior.evidence.distance_lower
     moved, estimate = case.estimate or (MOVED[0], None)
     return {
         "behavior": behavior,
-        "incident": dossier and dossier.incident,
+        "incident": record and record.incident,
         "what": story.what_changed(
             behavior.name, "", moved, estimate, distance, of_reference=case.of_reference
         ),
         "estimate": estimate,
-        "course": dossier and shown.course(dossier),
-        "wealth": charts.wealth(case.seen, case.log_wealth, threshold, behavior.unit),
+        "course": record and shown.course(record),
+        "wealth": charts.evidence(case.seen, case.log_wealth, threshold, behavior.unit),
         "bars": charts.distribution(case.scores()),
-        "groups": groups.rows_of(members, status.group_threshold, told),
+        "groups": groups.rows_of(members, status.group_threshold, its_incidents),
         "examples": [example_of(pair, behavior.name) for pair in _examples(case)],
     }
 
 
 def _versions(case: Case) -> list[dict[str, Any]]:
-    """What each server called its model, before the onset and since."""
+    """Return what each server called its model, before the onset and since."""
 
     def count(pairs: Sequence[Pair], index: int) -> dict[str, int]:
         replies = (pair.outcomes[index] for pair in pairs)
@@ -194,10 +203,10 @@ def _versions(case: Case) -> list[dict[str, Any]]:
         )
         return dict(Counter(filter(None, names)).most_common(5))
 
-    found = []
+    versions = []
     for index, side in enumerate(SIDES):
         before, since = count(case.before, index), count(case.pairs, index)
         if since and not (case.behavior.history and side == "reference"):
             changed = before.keys() != since.keys() if before else len(since) > 1
-            found.append({"side": side, "before": before, "since": since, "changed": changed})
-    return found
+            versions.append({"side": side, "before": before, "since": since, "changed": changed})
+    return versions

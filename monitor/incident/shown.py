@@ -1,4 +1,4 @@
-"""What pages show of behaviors and incidents. None of it reads more than a few replies."""
+"""This module gathers what pages show of behaviors and incidents. It reads only a few replies."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ from monitor.store.views import Point
 
 @dataclass(frozen=True)
 class BehaviorView:
-    """`means` are each side's recent ones. With an `incident`, its figures stand instead."""
+    """A page shows each side's recent `means`, or the figures of the `incident` if there is one."""
 
     behavior: BehaviorStatus
     incident: Incident | None
@@ -44,42 +44,42 @@ def behaviors(
     *,
     text: bool,
 ) -> list[BehaviorView]:
-    """Those that have fired come first. Without `text`, topics have only their numbers."""
+    """Return the behaviors' views, fired ones first. Without `text`, topics show only numbers."""
     hidden = Topics() if text else status.numbering
     history = views.history(connection, status.name, epoch.number)
     recent = status.recent if epoch.pairs and not epoch.ended_at else {}
 
     def view(behavior: BehaviorStatus) -> BehaviorView:
-        mine = [i for i in incidents if i.behavior == behavior.name]
-        own = sorted((i for i in mine if epoch.ended_at or not i.ended_at), key=by_urgency)
+        related = [i for i in incidents if i.behavior == behavior.name]
+        current = sorted((i for i in related if epoch.ended_at or not i.ended_at), key=by_urgency)
         means = {side: figures[0] for side, figures in recent.get(behavior.name, {}).items()}
-        told = own[::-1]
-        if mine and not epoch.ended_at:
-            behavior, whole = _with_means_since_turns(connection, status, behavior, mine)
-            means = {side: getattr(whole, side) for side in means if whole.pairs}
-            told = [i for i in told if not (i.calm_from or i.recovered_at or i.lately)]
-        rows = groups.rows_of(behavior.groups, behavior.group_threshold, told)
+        estimated = current[::-1]
+        if related and not epoch.ended_at:
+            behavior, overall = _with_fresh_means(connection, status, behavior, related)
+            means = {side: getattr(overall, side) for side in means if overall.pairs}
+            estimated = [i for i in estimated if not (i.calm_from or i.recovered_at or i.lately)]
+        rows = groups.rows_of(behavior.groups, behavior.group_threshold, estimated)
         return BehaviorView(
             hidden.behavior(behavior),
-            hidden.incident(own[0]) if own else None,
+            hidden.incident(current[0]) if current else None,
             {side: float(f"{mean:.3g}") for side, mean in means.items() if not behavior.vector},
-            _wealth(history, behavior),
-            None if own else _sensitivity(history, behavior),
-            groups.later_rows(behavior, told),
+            _evidence_chart(history, behavior),
+            None if current else _sensitivity_chart(history, behavior),
+            groups.later_rows(behavior, estimated),
             groups.with_numbers(rows, status.numbering, text=text),
         )
 
     return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
 
 
-def _with_means_since_turns(
+def _with_fresh_means(
     connection: sa.Connection,
     status: PolicyStatus,
     behavior: BehaviorStatus,
     incidents: Sequence[Incident],
 ) -> tuple[BehaviorStatus, Means]:
-    """Return a behavior with new means for its groups, and those of the whole. The running means
-    would trail a break or a repair for long, so these begin where an incident last turned."""
+    """Return a behavior with new means for its groups, and its overall means. Running means lag
+    behind a break or a repair, so these begin where an incident last began or changed course."""
     firsts = {
         test: max(
             (
@@ -92,26 +92,26 @@ def _with_means_since_turns(
         for test in behavior.standings
     }
     turned = {test: first for test, first in firsts.items() if first}
-    found = means_from(connection, status.name, status.epoch, behavior, turned)
+    fresh = means_from(connection, status.name, status.epoch, behavior, turned)
 
     def renewed(part: Group) -> Group:
-        means = found.get(part.name, part.means)
+        means = fresh.get(part.name, part.means)
         usual = part.means.reference if behavior.history else means.reference
         return part._replace(means=means._replace(reference=usual))
 
-    return behavior.with_parts(list(map(renewed, behavior.parts))), found[None]
+    return behavior.with_parts(list(map(renewed, behavior.parts))), fresh[None]
 
 
-def course(dossier: IncidentRecord) -> Chart | None:
+def course(record: IncidentRecord) -> Chart | None:
     """Return an incident's scores over time. A shift that was there from the start has no onset."""
-    chart = charts.course(dossier.incident, dossier.scores)
-    if chart and dossier.incident.from_start:
+    chart = charts.mean_scores(record.incident, record.scores)
+    if chart and record.incident.from_start:
         return replace(chart, marks=[mark for mark in chart.marks if mark.style != "onset"])
     return chart
 
 
-def _wealth(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
-    """Of the test that its alert is about."""
+def _evidence_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
+    """Return the chart of the evidence in the test that the behavior's alert is about."""
     test, threshold = (
         label(behavior.name, behavior.group),
         behavior.focused().evidence.log_threshold,
@@ -120,13 +120,15 @@ def _wealth(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
     unit = behavior.unit + {None: "", LATER: " of later turns"}.get(
         behavior.group, " of that group"
     )
-    return charts.wealth([x for x, _ in points], [y for _, y in points], threshold, unit)
+    return charts.evidence([x for x, _ in points], [y for _, y in points], threshold, unit)
 
 
-def _sensitivity(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
+def _sensitivity_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
     name = behavior.name
     known = [
-        (p["seen"][name], own[name]) for p in history if name in (own := p["sensitivity"] or {})
+        (p["seen"][name], p["sensitivity"][name])
+        for p in history
+        if name in (p["sensitivity"] or {})
     ]
     return charts.sensitivity([x for x, _ in known], [y for _, y in known], behavior.epsilon)
 
@@ -134,30 +136,30 @@ def _sensitivity(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | 
 def lately(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
 ) -> tuple[int, list[Bar], Places]:
-    """Of a behavior's newest pairs: how many there are, their scores, and those that differ most.
-    Against a history, the newer half is set beside the older."""
-    whole, within = replace(behavior, alarm=None), range(max(epoch.pairs - 1000, 0), epoch.pairs)
-    rows = evidence.newest(connection, policy, epoch.number, whole, within, RECENT_PAIRS)
+    """Return the number of a behavior's newest pairs, their scores, and which differ most. Against
+    a history, the newer half is compared with the older."""
+    overall, within = replace(behavior, alarm=None), range(max(epoch.pairs - 1000, 0), epoch.pairs)
+    rows = evidence.newest(connection, policy, epoch.number, overall, within, RECENT_PAIRS)
     half = len(rows) // 2 if behavior.history else 0
-    x, y = np.array([row.pair.scores[whole.name] for row in rows], float).reshape(-1, 2).T
+    x, y = np.array([row.pair.scores[overall.name] for row in rows], float).reshape(-1, 2).T
     x, y = (y[:half], y[half:]) if behavior.history else (x, y)
     x, y = (x.round(1), y.round(1)) if behavior.vector else (x, y)
     bars = charts.distribution({"reference": x, "candidate": y})
-    return len(rows), bars, evidence.most_telling(whole, rows[:half], rows[half:])
+    return len(rows), bars, evidence.most_telling(overall, rows[:half], rows[half:])
 
 
 def examples(
     connection: sa.Connection, policy: str, behavior: str, places: Places
 ) -> list[tuple[Example, str]]:
-    """Each with the path of its own page."""
-    found, old = [], dict(places)
+    """Return the examples at these places, each with the path of its page."""
+    linked, old = [], dict(places)
     for row in evidence.examples(connection, policy, places):
         path = f"policies/{policy}/pairs/{row.epoch}/{row.position}"
         if old[row.place] != row.place:
             path += "?old_epoch={}&old_position={}".format(*old[row.place])
         if example := example_of(row.pair, behavior):
-            found.append((example, path))
-    return found
+            linked.append((example, path))
+    return linked
 
 
 def why_no_examples(connection: sa.Connection, incident: Incident) -> str:
@@ -190,7 +192,8 @@ def advice(incident: Incident, status: PolicyStatus) -> str:
 
 
 def _concerns(action: Action, incident: Incident) -> bool:
-    """An acknowledgment at another time was for another incident, or is only there for its note."""
+    """Return whether an action belongs in an incident's timeline. An acknowledgment without a note
+    does only if it acknowledged this incident."""
     if action.kind == "acknowledged" and not action.note:
         return action.at == incident.acknowledged_at
     return incident.began_at <= action.at <= (incident.ended_at or math.inf)
@@ -199,22 +202,28 @@ def _concerns(action: Action, incident: Incident) -> bool:
 def events(
     incident: Incident, done: Sequence[Action], versions: Versions
 ) -> list[tuple[float, str, object]]:
-    """An incident's timeline, oldest first."""
+    """Return an incident's timeline, oldest first."""
     version, end = incident.version, incident.ended_at or math.inf
-    found: list[tuple[float | None, str, object]] = [
+    timeline: list[tuple[float | None, str, object]] = [
         (version.at if version else None, "version", version),
         (incident.began_at, "began", None),
         (incident.fired_at, "fired", None),
-        *((own.began_at, "calm", None) for own in incident.lulls),
-        *((own.ended_at, "back", None) for own in incident.lulls),
+        *((period.began_at, "calm", None) for period in incident.lulls),
+        *((period.ended_at, "back", None) for period in incident.lulls),
         *(
-            (own.at, "version", own)
-            for own in versions.changes
-            if incident.fired_at < own.at <= end
+            (change.at, "version", change)
+            for change in versions.changes
+            if incident.fired_at < change.at <= end
         ),
         (incident.calm_since, "calm", None),
         (incident.recovered_at, "recovered", None),
-        *((own.at, "action", own) for own in reversed(done) if _concerns(own, incident)),
+        *(
+            (action.at, "action", action)
+            for action in reversed(done)
+            if _concerns(action, incident)
+        ),
         (incident.ended_at, "ended", None),
     ]
-    return sorted(((at, kind, own) for at, kind, own in found if at), key=lambda own: own[0])
+    return sorted(
+        ((at, kind, detail) for at, kind, detail in timeline if at), key=lambda event: event[0]
+    )

@@ -1,1 +1,1 @@
-"""Prometheus series, read from committed data."""
+"""This package exports Prometheus series, which it reads from committed data."""

@@ -1,4 +1,4 @@
-"""The `shiftwatch_` series. Each scrape reads committed state, so removed policies vanish."""
+"""This module defines the series. A scrape reads committed state, so removed policies vanish."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,9 +26,10 @@ from monitor.domain.status import (
 from monitor.domain.traffic import FATES
 from monitor.metrics import incidents
 
-_IDLE = [reason for reason in get_args(Idle) if reason != "removed"]  # which has no series
+# A removed policy has no series.
+_IDLE = [reason for reason in get_args(Idle) if reason != "removed"]
 
-# Name: help, and the labels after `policy`. Values come from `PolicyStatus.totals`.
+# Each name has its help text and its labels after `policy`. Values are in `PolicyStatus.totals`.
 _COUNTERS = {
     "pairs": ("Pairs bet on, over all epochs.", ()),
     "pairs_drawn": ("Pairs drawn, whatever became of them.", ()),
@@ -47,7 +48,7 @@ _COUNTERS = {
     "deliveries": ("Attempts to deliver an alert.", ("route", "outcome")),
 }
 
-# By the reply's field.
+# The keys are fields of a reply.
 _HISTOGRAMS = {
     "latency": ("reply_duration_seconds", "Time to a whole reply."),
     "first_token": ("first_token_seconds", "Time to a streamed reply's first token."),
@@ -90,12 +91,15 @@ _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]
 }
 
 _GROUP_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus, Standing], float]]] = {
-    "group_log_wealth": ("Natural log of a group's wealth.", lambda _, own: own.log_wealth),
+    "group_log_wealth": (
+        "Natural log of a group's wealth.",
+        lambda _, standing: standing.log_wealth,
+    ),
     "group_log_wealth_threshold": (
         "Log wealth that fires a group.",
         lambda b, _: b.group_threshold,
     ),
-    "group_shift_detected": ("1 once a group has fired.", lambda _, own: own.shifted),
+    "group_shift_detected": ("1 once a group has fired.", lambda _, standing: standing.shifted),
 }
 
 
@@ -131,7 +135,7 @@ class PolicyCollector(Collector):
 
 @dataclass(frozen=True)
 class DaemonFigures:
-    """What a daemon knows that the store does not. `missed` and `lapses` count rounds by policy."""
+    """A daemon alone knows these. `missed` and `lapses` count skipped and uncommitted rounds."""
 
     reloaded: bool
     leads: bool
@@ -217,7 +221,7 @@ def _gauges(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
 
 
 def _groups(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
-    """Only a behavior's leading group has series, unless it asks for all."""
+    """Yield the series of each behavior's leading group, or of all with `group_metrics`."""
     shown = [
         (policy.name, behavior, group)
         for policy in policies
@@ -238,12 +242,21 @@ def _scores(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
     means = _gauge("score_mean", "Mean of recent scores.", "behavior", "side")
     quantiles = _gauge("score_quantile", "Quantiles of recent scores.", "behavior", "side", "level")
     for policy in policies:
-        for b in policy.epoch.behaviors:
-            info.add_metric([policy.name, b.name, b.scorer, b.severity, b.direction], 1)
-            for side, (mean, *values) in policy.recent.get(b.name, {}).items():
-                means.add_metric([policy.name, b.name, side], mean)
+        for behavior in policy.epoch.behaviors:
+            info.add_metric(
+                [
+                    policy.name,
+                    behavior.name,
+                    behavior.scorer,
+                    behavior.severity,
+                    behavior.direction,
+                ],
+                1,
+            )
+            for side, (mean, *values) in policy.recent.get(behavior.name, {}).items():
+                means.add_metric([policy.name, behavior.name, side], mean)
                 for level, value in zip(QUANTILES, values, strict=True):
-                    quantiles.add_metric([policy.name, b.name, side, str(level)], value)
+                    quantiles.add_metric([policy.name, behavior.name, side, str(level)], value)
     yield from (info, means, quantiles)
 
 
@@ -260,7 +273,7 @@ def _context(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]
         for key, dollars in policy.limits.items():
             if key.startswith("price/"):
                 prices.add_metric([name, *key.split("/")[1:]], dollars)
-        for change in {own.side: own for own in policy.versions.changes}.values():
+        for change in {change.side: change for change in policy.versions.changes}.values():
             versions.add_metric([name, change.side, change.new], change.at)
     yield from (info, needs, prices, versions)
 

@@ -1,4 +1,4 @@
-"""The policies' series in Prometheus's text format.
+"""This module writes the policies' series in Prometheus's text format.
 
 For a large fleet, writing every series on every scrape takes seconds. So each policy's lines are
 kept, and written again only when its committed state has changed.
@@ -18,18 +18,17 @@ _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 @lru_cache(maxsize=4096)
-def _label(item: tuple[str, str]) -> str:
-    key, value = item
+def _label(label: tuple[str, str]) -> str:
+    key, value = label
     return f'{key}="{value.translate(_ESCAPES)}"'
 
 
 class Exposition:
-    """For one thread at a time."""
+    """An `Exposition` caches lines by family and policy. One thread at a time may use it."""
 
     def __init__(self) -> None:
         self._marks: Mapping[str, object] = {}
         self._families: dict[str, dict[str, str]] = {}
-        """By a family's header, then by policy."""
 
     def refresh(
         self,
@@ -37,22 +36,22 @@ class Exposition:
         read: Callable[[list[str]], Sequence[PolicyStatus]],
         links: Links | None = None,
     ) -> None:
-        """`marks` has, for each policy to export, a value that changes whenever its series do."""
+        """Update the lines. `marks` has a value for each policy that changes when its series do."""
         changed = [name for name, mark in marks.items() if self._marks.get(name) != mark]
         stale, statuses = [*changed, *self._marks.keys() - marks.keys()], read(changed)
         for family in PolicyCollector(lambda: statuses, links).collect():
             name = f"{family.name}_total" if family.type == "counter" else family.name
             header = f"# HELP {name} {family.documentation}\n# TYPE {name} {family.type}\n"
-            kept = self._families.setdefault(header, {})
+            cached = self._families.setdefault(header, {})
             fresh: defaultdict[str, str] = defaultdict(str)
             for sample in family.samples:
                 inner = ",".join(map(_label, sorted(sample.labels.items())))
                 line = f"{sample.name}{{{inner}}} {floatToGoString(sample.value)}\n"
                 fresh[sample.labels["policy"]] += line
             for policy in stale:
-                kept.pop(policy, None)
-            kept.update(fresh)
+                cached.pop(policy, None)
+            cached.update(fresh)
         self._marks = marks
 
     def text(self) -> str:
-        return "".join(header + "".join(own.values()) for header, own in self._families.items())
+        return "".join(header + "".join(lines.values()) for header, lines in self._families.items())

@@ -1,4 +1,4 @@
-"""The figures of open incidents, for Prometheus's own alerts and for Grafana."""
+"""This module exports the figures of open incidents, for Prometheus's rules and for Grafana."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from monitor.domain.links import Links
 from monitor.domain.messages import SIDES
 from monitor.domain.status import PolicyStatus
 
-# Name: help, and the labels after `policy` and `behavior`.
+# Each name has its help text, and its labels after `policy` and `behavior`.
 _FAMILIES = {
     "info": (
         "What an open incident is about.",
@@ -22,8 +22,8 @@ _FAMILIES = {
 
 
 def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
-    """Only one of a behavior's incidents has figures: one that is still broken before one that
-    looks repaired, and then the newest that is firing, so that a new alert finds its own."""
+    """Yield the series of open incidents. Only one of a behavior's has figures: one still broken
+    before one that looks repaired, then the newest firing, so that a new alert finds its own."""
     labels = ["policy", "behavior", "incident", "group", "severity", "url"]
     text = "1 while an open incident's alert fires, and 0 once it is acknowledged."
     firing = GaugeMetricFamily("shiftwatch_incident_firing", text, labels=labels)
@@ -37,17 +37,18 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
         in_order = sorted(
             policy.incidents, key=lambda i: (not i.repaired, i.state == "firing", i.number)
         )
-        for one in in_order:
-            about = [str(one.number), one.group or "", one.severity, f"{links.pages}/{one.path}"]
-            firing.add_metric([policy.name, one.behavior, *about], one.state == "firing")
-        for own in {incident.behavior: incident for incident in in_order}.values():
-            key, estimate = [policy.name, own.behavior], own.estimate
+        for incident in in_order:
+            url = f"{links.pages}/{incident.path}"
+            about = [str(incident.number), incident.group or "", incident.severity, url]
+            firing.add_metric([policy.name, incident.behavior, *about], incident.state == "firing")
+        for lead in {incident.behavior: incident for incident in in_order}.values():
+            key, estimate = [policy.name, lead.behavior], lead.estimate
             unit = "" if not estimate else "share" if estimate.share else estimate.unit
-            side, since = SIDES[not own.of_reference], "start" if own.from_start else "onset"
-            about = [str(own.number), own.group or "", own.moved, unit, side, since]
-            about.append(f"{links.pages}/{own.path}")
+            side, since = SIDES[not lead.of_reference], "start" if lead.from_start else "onset"
+            about = [str(lead.number), lead.group or "", lead.moved, unit, side, since]
+            about.append(f"{links.pages}/{lead.path}")
             families["info"].add_metric([*key, *about], 1)
-            families["onset_timestamp_seconds"].add_metric(key, own.began_at)
+            families["onset_timestamp_seconds"].add_metric(key, lead.began_at)
             if estimate:
                 for side in SIDES:
                     families["mean"].add_metric([*key, side], getattr(estimate, side))

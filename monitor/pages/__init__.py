@@ -1,1 +1,1 @@
-"""Plots and pages for people."""
+"""This package renders pages, charts and Markdown."""

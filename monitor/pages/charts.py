@@ -1,4 +1,4 @@
-"""Charts that a page draws itself. They take a millisecond, and follow its width and its colors.
+"""This module lays out the charts that a page draws itself, to fit its width and its colors.
 
 Places are percentages of the chart, from its left and from its top.
 """
@@ -33,7 +33,7 @@ class ChartMark(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    """`levels` run across it, `marks` stand upright, and `ends` say where it begins and ends."""
+    """A `Chart` has horizontal `levels` and vertical `marks`. `ends` label its left and right."""
 
     title: str
     lines: Sequence[ChartLine]
@@ -43,17 +43,17 @@ class Chart:
 
 
 class Bar(NamedTuple):
-    """Each side's share of replies whose score is in a bin."""
+    """A `Bar` has each side's share of the replies whose score is in one bin."""
 
     name: str
     reference: float
     candidate: float
 
 
-def wealth(
+def evidence(
     seen: Sequence[int], log_wealth: Sequence[float], threshold: float, unit: str
 ) -> Chart | None:
-    """Wealth that lies far above the threshold or far below 1 runs along the edge."""
+    """Chart a test's evidence. Far above the threshold or below zero, it runs along the edge."""
     if not (len(seen) and seen[-1]):
         return None
     x, y = np.r_[0, seen], np.r_[0, log_wealth]
@@ -69,6 +69,7 @@ def wealth(
 
 
 def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> Chart | None:
+    """Chart the smallest change that a test against a history finds, as the history grows."""
     if len(seen) < 2 or seen[-1] == seen[0]:
         return None
     x, top = np.array(seen), max(*sizes, 2 * epsilon)
@@ -84,10 +85,13 @@ def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> 
     return Chart(title, [line], levels, [], (f"{x[0]:,}", f"{x[-1]:,} replies"))
 
 
-def course(incident: Incident, scores: Numbers) -> Chart | None:
-    """Each side's mean score through an incident. `scores` is as a dossier has it."""
+def mean_scores(incident: Incident, scores: Numbers) -> Chart | None:
+    """Chart each side's mean score through an incident. A row of `scores` has a position, a time,
+    the reference's score and the candidate's."""
     positions = scores[:, 0]
-    onset, alert = (int((positions <= own).sum()) for own in (incident.start, incident.alert))
+    onset, alert = (
+        int((positions <= position).sum()) for position in (incident.start, incident.alert)
+    )
     first = max(onset - max(len(scores) - onset, 2 * _STEPS), 0)
     if incident.vector or len(scores) - first < 2:
         return None
@@ -97,15 +101,20 @@ def course(incident: Incident, scores: Numbers) -> Chart | None:
     cuts = np.union1d(cuts[(cuts >= step // 2) | (cuts == onset - first)], [0, count])
     sides = {"candidate": 3} if incident.history else {"reference": 2, "candidate": 3}
     means = {
-        side: np.array([mean(scores[first + a : first + b, own]) for a, b in pairwise(cuts)])
-        for side, own in sides.items()
+        side: np.array([mean(scores[first + a : first + b, column]) for a, b in pairwise(cuts)])
+        for side, column in sides.items()
     }
     share = bool(incident.estimate and incident.estimate.share)
     low, high = _range(np.concatenate([*means.values()]), share)
     down, across = _scale(high, low), 100 * np.repeat(cuts, 2)[1:-1] / count
-    lines = [ChartLine(s, s, _points(across, down(np.repeat(own, 2)))) for s, own in means.items()]
+    lines = [
+        ChartLine(side, side, _points(across, down(np.repeat(values, 2))))
+        for side, values in means.items()
+    ]
     named = percent if share else figure
-    levels = [ChartMark("grid", named(own), down(own)) for own in (high, low / 2 + high / 2, low)]
+    levels = [
+        ChartMark("grid", named(level), down(level)) for level in (high, low / 2 + high / 2, low)
+    ]
     places = {"onset": onset - first, "alert": alert - first}
     for name, at in (
         ("version", incident.version and incident.version.at),
@@ -116,15 +125,15 @@ def course(incident: Incident, scores: Numbers) -> Chart | None:
     labels = {"version": "new version", "calm": "as before", "back": "came back"}
     marks = [ChartMark(name, labels.get(name, name), 100 * n / count) for name, n in places.items()]
     for name, key in (("calm", "began_at"), ("back", "ended_at")):
-        shown = (getattr(own, key) for own in incident.lulls)
-        marks += [ChartMark(name, labels[name], 100 * np.mean(times < at)) for at in shown]
+        moments = (getattr(period, key) for period in incident.lulls)
+        marks += [ChartMark(name, labels[name], 100 * np.mean(times < at)) for at in moments]
     title = f"Mean {incident.behavior}, in steps of about {step:,} {incident.unit}"
     return Chart(title, lines, levels, marks, (minute(times.min()), minute(times.max())))
 
 
 def binned(sides: Mapping[str, Numbers]) -> tuple[list[str], dict[str, Numbers]]:
-    """The bins' names, and each side's shares. Skewed scores get bins of about equal count."""
-    sides = {name: own[~np.isnan(own)] for name, own in sides.items()}
+    """Return the bins' names, and each side's shares. Many values get bins by their quantiles."""
+    sides = {name: side[~np.isnan(side)] for name, side in sides.items()}
     scores = np.concatenate([*sides.values()])
     values = np.unique(scores) + 0.0
     if len(values) <= 11:
@@ -135,7 +144,7 @@ def binned(sides: Mapping[str, Numbers]) -> tuple[list[str], dict[str, Numbers]]
         edges = edges[edges > values[0]] if edges[-1] > values[0] else values[1:2]
         names = [f"below {edges[0]:.3g}", *(f"from {edge:.3g}" for edge in edges)]
     counts = {n: np.bincount(np.digitize(s, edges), minlength=len(names)) for n, s in sides.items()}
-    return names, {n: own[: len(names)] / max(own.sum(), 1) for n, own in counts.items()}
+    return names, {n: side[: len(names)] / max(side.sum(), 1) for n, side in counts.items()}
 
 
 def distribution(sides: Mapping[str, Numbers]) -> list[Bar]:
@@ -144,7 +153,7 @@ def distribution(sides: Mapping[str, Numbers]) -> list[Bar]:
 
 
 def _range(values: Numbers, share: bool) -> tuple[float, float]:
-    """Round ends. A share's stay within 0 and 1."""
+    """Return round ends for an axis. For a share, they stay within 0 and 1."""
     low, high = float(values.min()), float(values.max())
     width = high / 2 - low / 2 or abs(high) / 2 or 0.5
     tick = 2 * 10 ** np.floor(np.log10(width))
@@ -158,5 +167,5 @@ def _scale(top: float, bottom: float) -> Callable[[Any], Any]:
 
 
 def _points(x: Numbers, y: Numbers) -> str:
-    kept = np.unique(np.linspace(0, len(x) - 1, _POINTS).round().astype(int))
-    return " ".join(map("{:.1f},{:.1f}".format, x[kept].tolist(), y[kept].tolist()))
+    sampled = np.unique(np.linspace(0, len(x) - 1, _POINTS).round().astype(int))
+    return " ".join(map("{:.1f},{:.1f}".format, x[sampled].tolist(), y[sampled].tolist()))

@@ -1,4 +1,4 @@
-"""A pair as a page shows it: the question, and the part in which the replies differ."""
+"""This module prepares a pair for a page: the question, and the part where the replies differ."""
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ from monitor.domain.excerpts import GAP, Alignment, Found, TextRange, excerpts, 
 from monitor.domain.messages import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
-SHOWN, UNFOLDED = 420, 20_000
+EXCERPT_CHARS, UNFOLDED_CHARS = 420, 20_000
 _ALIKE, _MARKS = 0.45, 10
 _FINISHES = {"length": "cut off", "filtered": "filtered", "context_length": "prompt too long"}
-# A word is never split, for its letters may join. Scripts without spaces go by letter.
+# A word is never split, since its letters may join. Scripts without spaces go by letter.
 _TOKEN = regex.compile(r"(?=[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])\X|[\w\u200c\u200d]+|\X")
 
 
@@ -34,7 +34,7 @@ class TextPiece(NamedTuple):
 
 @dataclass(frozen=True)
 class ExampleSide:
-    """One side of an example. In a canary, it has a `question` of its own."""
+    """An `ExampleSide` is one side's reply. In a canary, each side also has its `question`."""
 
     side: str
     words: Sequence[TextPiece]
@@ -47,8 +47,8 @@ class ExampleSide:
 
 @dataclass(frozen=True)
 class Example:
-    """`rest` has a heading and a text for each message and reply, if the example leaves something
-    out. If even those are `cut`, the pair's own page has all."""
+    """If an `Example` leaves something out, `rest` has a heading and a text for each message and
+    reply. If even those are `cut`, the pair's page has them in full."""
 
     question: str
     expected: Sequence[str]
@@ -59,53 +59,59 @@ class Example:
 
 
 def example_of(pair: Pair, behavior: str) -> Example | None:
-    """None if the replies are not stored."""
-    if any(isinstance(own, Reply) and own.text == WITHHELD for own in pair.outcomes):
+    """Return a pair as an example, or None if its replies are not stored."""
+    if any(isinstance(reply, Reply) and reply.text == WITHHELD for reply in pair.outcomes):
         return None
     x, y = pair.outcomes
-    found = extracted_for(x, behavior), extracted_for(y, behavior)
+    extracted = extracted_for(x, behavior), extracted_for(y, behavior)
     words, calls = (
-        _pieces(read(x), read(y), found, compared=not pair.candidate_prompt)
+        _pieces(read(x), read(y), extracted, compared=not pair.candidate_prompt)
         for read in (words_of, _calls)
     )
     scores = pair.scores.get(behavior, (None, None))
-    asked = ["" if own.textless else both_ends(last_turn(own), SHOWN) for own in pair.prompts]
+    asked = [
+        "" if prompt.textless else both_ends(last_turn(prompt), EXCERPT_CHARS)
+        for prompt in pair.prompts
+    ]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
     sides = [
-        ExampleSide(SIDES[n], words[n], calls[n], scores[n], found[n], _notes(own), asked[n])
-        for n, own in enumerate(pair.outcomes)
+        ExampleSide(
+            SIDES[n], words[n], calls[n], scores[n], extracted[n], _notes(outcome), asked[n]
+        )
+        for n, outcome in enumerate(pair.outcomes)
     ]
-    whole, logged = in_full(pair), pair.prompt.logged
-    more = len(whole) > 3 + bool(logged or pair.candidate_prompt) or any(
-        len(text) > SHOWN for _, text in whole
+    texts, logged = in_full(pair), pair.prompt.logged
+    more = len(texts) > 3 + bool(logged or pair.candidate_prompt) or any(
+        len(text) > EXCERPT_CHARS for _, text in texts
     )
-    limit = max(min(UNFOLDED, 5 * UNFOLDED // len(whole)), 20)
+    limit = max(min(UNFOLDED_CHARS, 5 * UNFOLDED_CHARS // len(texts)), 20)
     return Example(
         question,
-        [both_ends(own, SHOWN) for own in pair.prompt.labels[:6]],
+        [both_ends(label, EXCERPT_CHARS) for label in pair.prompt.labels[:6]],
         sides,
-        _unfolded(whole, limit, found) if more else [],
-        any(len(text) > limit for _, text in whole),
-        both_ends(reply_text(logged), SHOWN) if logged else "",
+        _unfolded(texts, limit, extracted) if more else [],
+        any(len(text) > limit for _, text in texts),
+        both_ends(reply_text(logged), EXCERPT_CHARS) if logged else "",
     )
 
 
 def in_full(pair: Pair) -> list[tuple[str, str]]:
-    found = _turns(pair.prompt)
+    """Return a heading and the full text for each message and reply of a pair."""
+    texts = _turns(pair.prompt)
     if logged := pair.prompt.logged:
-        found.append(("logged reply", f"{words_of(logged)}\n{_calls(logged)}".strip()))
-    for side, own in zip(SIDES, pair.outcomes, strict=True):
+        texts.append(("logged reply", f"{words_of(logged)}\n{_calls(logged)}".strip()))
+    for side, outcome in zip(SIDES, pair.outcomes, strict=True):
         if side == "candidate" and pair.candidate_prompt:
-            found += _turns(pair.candidate_prompt)
-        if isinstance(own, Reply) and own.reasoning:
-            found.append((f"{side}'s reasoning", own.reasoning))
+            texts += _turns(pair.candidate_prompt)
+        if isinstance(outcome, Reply) and outcome.reasoning:
+            texts.append((f"{side}'s reasoning", outcome.reasoning))
         if not (side == "reference" and pair.alone):
-            found.append((side, f"{words_of(own)}\n{_calls(own)}".strip()))
-    return found
+            texts.append((side, f"{words_of(outcome)}\n{_calls(outcome)}".strip()))
+    return texts
 
 
 def _turns(prompt: Prompt) -> list[tuple[str, str]]:
-    return [(str(own.get("role")), message_in_full(own)) for own in prompt.messages]
+    return [(str(message.get("role")), message_in_full(message)) for message in prompt.messages]
 
 
 def _calls(outcome: Outcome) -> str:
@@ -119,23 +125,25 @@ def _notes(outcome: Outcome) -> list[str]:
     return [note for note in notes if isinstance(note, str)]
 
 
-def _unfolded(whole: Sequence[tuple[str, str]], limit: int, found: Found) -> list[tuple[str, str]]:
+def _unfolded(
+    full: Sequence[tuple[str, str]], limit: int, extracted: Found
+) -> list[tuple[str, str]]:
     """Return the texts cut to that limit. Replies are cut together, and so is reasoning."""
-    texts, cut = dict(whole), dict[str, str]()
+    texts, cut = dict(full), dict[str, str]()
     for headings in (SIDES, [f"{side}'s reasoning" for side in SIDES]):
         x, y = (texts.get(heading, "") for heading in headings)
-        cut.update(zip(headings, excerpts(x, y, limit, found), strict=True))
-    return [(heading, cut.get(heading) or both_ends(text, limit)) for heading, text in whole]
+        cut.update(zip(headings, excerpts(x, y, limit, extracted), strict=True))
+    return [(heading, cut.get(heading) or both_ends(text, limit)) for heading, text in full]
 
 
-def _pieces(x: str, y: str, found: Found, *, compared: bool) -> list[list[TextPiece]]:
+def _pieces(x: str, y: str, extracted: Found, *, compared: bool) -> list[list[TextPiece]]:
     """Return the excerpts of two texts. If they are `compared`, what differs is marked."""
     aligned = Alignment(x, y)
-    windows = aligned.windows(SHOWN, found)
+    windows = aligned.windows(EXCERPT_CHARS, extracted)
     parts = [aligned.parts(side, windows) for side in (0, 1)]
     differing = _differing(aligned, windows) if compared else (set(), set())
     sides = list(map(_marked, aligned.texts, parts, differing))
-    # Replies that have little in common get no marks, for nearly every word would have one.
+    # Replies that have little in common get no marks, since nearly every word would have one.
     same = min(_letters(piece for piece in side if not piece.differs) for side in sides)
     marks = max(sum(piece.differs for piece in side) for side in sides)
     if same > _ALIKE * min(map(_letters, sides)) and marks <= _MARKS:
@@ -149,7 +157,7 @@ def _differing(aligned: Alignment, windows: Sequence[TextRange]) -> tuple[set[in
     differing: tuple[set[int], set[int]] = set(), set()
     for window in windows:
         for change in aligned.changes_in(window):
-            start, stop = window.start - SHOWN // 2, window.stop + SHOWN // 2
+            start, stop = window.start - EXCERPT_CHARS // 2, window.stop + EXCERPT_CHARS // 2
             columns = TextRange(max(change.start, start), min(change.stop, stop))
             a, b = (
                 list(_TOKEN.finditer(text, *aligned.span(side, columns)))

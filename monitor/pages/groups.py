@@ -1,4 +1,4 @@
-"""A behavior's groups as a page shows them, the most damaged first."""
+"""This module prepares a behavior's groups for a page, the most damaged first."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,16 +10,15 @@ from monitor.domain.incidents import Incident
 from monitor.domain.numbers import figure, percent
 from monitor.domain.topics import Topics
 
-_FEW = 5
+_MIN_PAIRS = 5
 
 
 class GroupRow(NamedTuple):
-    """
-    Attributes:
-        levels: The reference's and the candidate's mean score, in words, if there are enough pairs.
-        places: The same as percentages of the range that all groups cover.
-        progress: Toward firing, from 0 to 1.
-        number: What a topic is called in the metrics.
+    """A `GroupRow` is one group's line on a page.
+
+    `levels` are both sides' mean scores as text, if there are enough pairs, and `places` are those
+    means as percentages of the range of all groups. `progress` toward an alert runs from 0 to 1.
+    `number` is what a topic is called in the metrics.
     """
 
     group: Group
@@ -47,31 +46,43 @@ def later_rows(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> list[
 def rows_of(
     groups: Sequence[Group], threshold: float, incidents: Sequence[Incident] = ()
 ) -> list[GroupRow]:
-    """A group that has one of these incidents shows that incident's figures."""
-    told = {own.group: own.estimate for own in incidents if own.estimate}
+    """Return the groups' rows. A group with one of these incidents shows that one's figures."""
+    estimates = {incident.group: incident.estimate for incident in incidents if incident.estimate}
     means = {
-        g.name: (g.means.reference, g.means.candidate) for g in groups if g.means.pairs >= _FEW
+        g.name: (g.means.reference, g.means.candidate)
+        for g in groups
+        if g.means.pairs >= _MIN_PAIRS
     }
-    means |= {g.name: (own.reference, own.candidate) for g in groups if (own := told.get(g.name))}
+    means |= {
+        g.name: (estimate.reference, estimate.candidate)
+        for g in groups
+        if (estimate := estimates.get(g.name))
+    }
     values = [value for both in means.values() for value in both]
     low, high = min([0.0, *values]), max([0.0, *values])
-    share = low == 0 and high <= 1 and all(own.share for own in told.values())
+    share = low == 0 and high <= 1 and all(estimate.share for estimate in estimates.values())
 
     def row(group: Group) -> GroupRow:
-        own, both = group.standing, means.get(group.name)
-        progress = 1.0 if own.shifted else min(max(own.log_wealth / threshold, 0.0), 1.0)
-        style = "fired" if own.shifted and not own.cleared else "near" if progress > 0.3 else "calm"
+        standing, both = group.standing, means.get(group.name)
+        progress = 1.0 if standing.shifted else min(max(standing.log_wealth / threshold, 0.0), 1.0)
+        style = (
+            "fired"
+            if standing.shifted and not standing.cleared
+            else "near"
+            if progress > 0.3
+            else "calm"
+        )
         if not both:
             return GroupRow(group, style, None, None, progress)
-        if estimate := told.get(group.name):
+        if estimate := estimates.get(group.name):
             x, y = (story.level(estimate, value) for value in both)
         else:
             x, y = (percent(value) if share else figure(float(f"{value:.3g}")) for value in both)
         a, b = (100 * ((value / 2 - low / 2) / (high / 2 - low / 2 or 1)) for value in both)
         return GroupRow(group, style, (x, y), (a, b), progress)
 
-    def rank(own: GroupRow) -> tuple[bool, float, float]:
-        gap = abs(own.places[0] - own.places[1]) if own.places else 0.0
-        return own.group.name in told, round(own.progress, 1), gap
+    def rank(line: GroupRow) -> tuple[bool, float, float]:
+        gap = abs(line.places[0] - line.places[1]) if line.places else 0.0
+        return line.group.name in estimates, round(line.progress, 1), gap
 
     return sorted(map(row, groups), key=rank, reverse=True)

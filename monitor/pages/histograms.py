@@ -1,4 +1,4 @@
-"""The two count histograms of `diff`."""
+"""This module draws the two histograms of `diff`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +14,11 @@ def histograms_svg(result: Mapping[str, Any]) -> bytes:
         figure = Figure(figsize=(11, 3.3), layout="constrained")
         axes = figure.subplots()
         for key, color, shift in (("ab", REFERENCE, -0.2), ("ba", CANDIDATE, 0.2)):
-            bins = [own for own in result[f"histogram_{key}"] if own["count"] is not None]
-            rows = [(own["from"], own["to"], own["count"], *own["interval"]) for own in bins]
+            bins = [column for column in result[f"histogram_{key}"] if column["count"] is not None]
+            rows = [
+                (column["from"], column["to"], column["count"], *column["interval"])
+                for column in bins
+            ]
             start, end, count, low, high = np.array(rows).reshape(-1, 5).T
             places, width = (start + end) / 2 + shift * (end - start), 0.4 * (end - start)
             axes.bar(places, count, width, color=color, label=f"{key[0].upper()}'s inputs")

@@ -1,4 +1,4 @@
-"""Rendering templates. Everything is escaped, and a page may load nothing from elsewhere."""
+"""This module renders templates. Everything is escaped, and a page loads nothing from elsewhere."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""Wealth and score distributions, drawn with matplotlib."""
+"""This module plots a test's evidence and both sides' scores with matplotlib."""
 
 import io
 import threading
@@ -21,11 +21,11 @@ REFERENCE, CANDIDATE, ALARM = "#4477aa", "#ee7733", "#cc3311"
 FORMATS = (".png", ".svg", ".pdf")
 Numbers = NDArray[Any]
 Sides = Numbers | Mapping[str, Numbers]
-"""(pairs, side), or two named sets of scores that are not in pairs."""
-_drawing = threading.Lock()  # matplotlib is not thread-safe
+"""Scores come as `array[pair, side]`, or as two named arrays if they are not paired."""
+_drawing = threading.Lock()  # Matplotlib is not thread-safe.
 
 
-def draw_wealth(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evidence) -> None:
+def draw_evidence(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evidence) -> None:
     threshold = evidence.log_threshold
     axes.plot(np.r_[0, pairs], np.r_[0, log_wealth], color="#222222", linewidth=1.2)
     axes.axhline(threshold, color=ALARM, linestyle="--", linewidth=1, label="threshold")
@@ -46,15 +46,15 @@ def draw_distributions(axes: Axes, scores: Sides, label: str = "score") -> None:
         scores = dict(zip(SIDES, scores[~np.isnan(scores).any(axis=1)].T, strict=True))
     names, shares = binned(scores)
     places, names = np.arange(len(names)), [name.replace(" ", "\n") for name in names]
-    for side, (name, own) in enumerate(shares.items()):
+    for side, (name, share) in enumerate(shares.items()):
         axes.bar(
-            places + 0.4 * side - 0.2, own, 0.4, color=(REFERENCE, CANDIDATE)[side], label=name
+            places + 0.4 * side - 0.2, share, 0.4, color=(REFERENCE, CANDIDATE)[side], label=name
         )
     axes.set_xticks(places, names, fontsize=7)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(xlabel=label, ylabel="share of replies")
-    axes.margins(y=0.2)  # room for the legend, which needs no scale
-    axes.set_yticks([own for own in axes.get_yticks() if own <= min(axes.get_ylim()[1], 1.001)])
+    axes.margins(y=0.2)  # This leaves room for the legend.
+    axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(axes.get_ylim()[1], 1.001)])
     finish(axes, columns=2)
 
 
@@ -67,7 +67,7 @@ def evidence_figure(
 ) -> Figure:
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     left, right = figure.subplots(1, 2)
-    draw_wealth(left, np.asarray(pairs), np.asarray(log_wealth), evidence)
+    draw_evidence(left, np.asarray(pairs), np.asarray(log_wealth), evidence)
     draw_distributions(right, scores, label)
     return figure
 

@@ -1,4 +1,4 @@
-"""One comparison: plain draws for KL and the band, a pilot, then the draws that are counted."""
+"""This module runs one comparison of two models, and turns it into JSON."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monitor.diagnosis.diff.counts import Census, bin_edges, mean_rate, within
+from monitor.diagnosis.diff.counts import BandSample, bin_edges, mean_rate, within
 from monitor.diagnosis.diff.proposal import EVEN, PLAIN, Band, Floats, best_mix
 from monitor.diagnosis.diff.spaces import Inputs, Space
 from monitor.diagnosis.likelihood.base import LanguageModel, Progress
@@ -17,7 +17,7 @@ MIN_EFFECTIVE = 20
 MIN_SHARED = 5
 IDENTICAL = 1e-3
 COPY_KL = 0.1
-"""Nats a token. A model this near gives gaps with a mean square of `k² + 2k / length`."""
+"""A near copy is within this KL, k nats a token. D's mean square is then `k² + 2k / length`."""
 EXAMPLES = 8
 
 
@@ -30,12 +30,12 @@ class ModelComparison:
     prefix: str
     band: Band
     divergences: Sequence[tuple[float | None, list[float] | None]]
-    censuses: Sequence[Census]
+    censuses: Sequence[BandSample]
     scored: int
 
     @property
     def refusal(self) -> str | None:
-        """Why the counts allow no conclusion, if they do not."""
+        """Return why the counts allow no conclusion, or None if they allow one."""
         if not all(census.texts for census in self.censuses):
             return "no input of one model's band was drawn; raise --samples, or move --band"
         fewest = min((c.effective for c in self.censuses if not c.exhausted), default=np.inf)
@@ -87,16 +87,18 @@ class ModelComparison:
         return {"verdict": verdict, "spread": spread, "limit": limit}
 
     def _examples(self) -> list[dict[str, Any]]:
-        """From each band, the inputs that the other model finds least likely."""
-        found = []
+        """Return, from each model's band, the inputs that the other model finds least likely."""
+        examples = []
         for side, census in enumerate(self.censuses):
             lead = census.gaps * (2 * side - 1)
             for row in np.argsort(-lead, kind="stable")[:EXAMPLES]:
                 if lead[row] >= IDENTICAL:
                     z_a, z_b = census.z[row].tolist()
                     scores = {"z_a": z_a, "z_b": z_b, "d": z_a - z_b}
-                    found.append({"text": census.texts[row], "favors": self.names[side], **scores})
-        return found
+                    examples.append(
+                        {"text": census.texts[row], "favors": self.names[side], **scores}
+                    )
+        return examples
 
 
 def compare(
@@ -109,11 +111,8 @@ def compare(
     seed: int = 0,
     progress: Progress = lambda done: None,
 ) -> ModelComparison:
-    """Draws `samples` inputs from each model. `progress` counts to four times that.
-
-    The band and the temperatures are settled on draws that are not counted afterwards.
-    """
-    few = max(samples // 8, 2)
+    """Compare two models on `samples` inputs from each. `progress` counts to four times that."""
+    eighth = max(samples // 8, 2)
     scored: set[object] = set()
 
     def draw(
@@ -130,19 +129,19 @@ def compare(
         scored.update(inputs.keys)
         return inputs, draws
 
-    plain = [draw(side, few, 0)[0] for side in (0, 1)]
+    plain = [draw(side, eighth, 0)[0] for side in (0, 1)]
     band = band or _default_band([inputs.z[:, side] for side, inputs in enumerate(plain)])
     censuses = []
     for side in (0, 1):
         if space.proposals[side]:
-            inputs, pilot = draw(side, few, 1, EVEN, band)
+            inputs, pilot = draw(side, eighth, 1, EVEN, band)
             mix = best_mix(pilot, within(inputs.z[:, side], band))
-            inputs, draws = draw(side, samples - 2 * few, 2, mix, band)
+            inputs, draws = draw(side, samples - 2 * eighth, 2, mix, band)
             log_chance = draws.log_chance(mix)
         else:
-            inputs, _ = draw(side, samples - few, 2)
+            inputs, _ = draw(side, samples - eighth, 2)
             log_chance, plain[side] = -inputs.loss[:, side], inputs
-        censuses.append(Census.of(inputs, log_chance, side, band))
+        censuses.append(BandSample.of(inputs, log_chance, side, band))
     divergences = [mean_rate(*space.divergences(side, plain[side])) for side in (0, 1)]
     names = [model.name for model in models]
     return ModelComparison(
@@ -150,9 +149,10 @@ def compare(
     )
 
 
-def _default_band(own: Sequence[Floats]) -> Band:
-    """Up to what the less sure model typically writes, and from half of that."""
-    known = [z[np.isfinite(z)] for z in own]
+def _default_band(z_by_model: Sequence[Floats]) -> Band:
+    """Return a band up to the median z of what the less sure model writes. It starts at half of
+    that, which cuts off repetition."""
+    known = [z[np.isfinite(z)] for z in z_by_model]
     if not all(map(len, known)):
         raise WorkError("a model wrote no input of the full length; raise --samples, or set --band")
     top = round(max(float(np.median(z)) for z in known) + 0.005, 2)

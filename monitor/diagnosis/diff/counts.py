@@ -1,4 +1,4 @@
-"""From weighted draws to counts of inputs, with intervals."""
+"""This module turns weighted draws into counts of inputs, with intervals."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,61 +15,58 @@ LEVEL = 0.95
 
 
 @dataclass(frozen=True)
-class Census:
-    """The distinct inputs drawn from one model's band.
+class BandSample:
+    """A `BandSample` holds the distinct inputs that were drawn from one model's band.
 
     Each stands for one over the chance that any draw hit it (Horvitz and Thompson). That is
     importance sampling in a large space, and becomes exact counting as a small one is used up.
-
-    Attributes:
-        weights: Inputs stood for, in units of `exp(log_unit)`.
-        unsure: One minus that chance.
-        shared: Whether the input is in the other model's band too.
+    `weights` are these numbers, in units of `exp(log_unit)`. `miss_chance` is the chance that no
+    draw hit an input, and `shared` says whether it lies in the other model's band too.
     """
 
     texts: list[str]
     z: Floats
     weights: Floats
     log_unit: float
-    unsure: Floats
+    miss_chance: Floats
     shared: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, inputs: Inputs, log_chance: Floats, side: int, band: Band) -> "Census":
+    def of(cls, inputs: Inputs, log_chance: Floats, side: int, band: Band) -> "BandSample":
         inside = within(inputs.z, band)
         rows = list({key: row for row, key in enumerate(inputs.keys) if inside[row, side]}.values())
-        own, draws = np.minimum(log_chance[rows], -1e-12), len(log_chance)
-        missed = draws * np.log1p(-np.exp(np.maximum(own, -600)))
-        log_weights = -np.where(own < -600, own + np.log(draws), np.log(-np.expm1(missed)))
+        log_hit, draws = np.minimum(log_chance[rows], -1e-12), len(log_chance)
+        missed = draws * np.log1p(-np.exp(np.maximum(log_hit, -600)))
+        log_weights = -np.where(log_hit < -600, log_hit + np.log(draws), np.log(-np.expm1(missed)))
         unit = float(log_weights.max(initial=0))
         texts, weights = [inputs.texts[row] for row in rows], np.exp(log_weights - unit)
         return cls(texts, inputs.z[rows], weights, unit, np.exp(missed), inside[rows, 1 - side])
 
     @property
     def gaps(self) -> Floats:
-        """D: below zero, model A finds the input the likelier."""
+        """Return each input's D, which is negative where model A finds the input likelier."""
         return self.z[:, 0] - self.z[:, 1]
 
     @property
     def effective(self) -> float:
-        """The number of evenly weighted draws that would tell as much."""
+        """Return the effective sample size: how many evenly weighted draws would tell as much."""
         return float(self.weights.sum() ** 2 / (self.weights**2).sum()) if self.texts else 0.0
 
     @property
     def exhausted(self) -> bool:
-        """Whether the draws have met all of a tiny band."""
-        return bool(self.texts) and bool(self.unsure.max() < 0.05)
+        """Return whether the band is so small that the draws have met nearly all of it."""
+        return bool(self.texts) and bool(self.miss_chance.max() < 0.05)
 
     def histogram(self, edges: Floats) -> dict[str, Any]:
-        """`count` is in multiples of the inputs that lie in both bands, and so on one scale for
-        both models. The outer bins are open-ended."""
+        """Return the histogram of D, whose outer bins are open-ended. A bin's `count` is in
+        multiples of the inputs that lie in both bands, so both models have one scale."""
         places = np.digitize(self.gaps, edges[1:-1])
         total, overlap = self.weights.sum(), self.weights[self.shared].sum()
         bins = []
         for index in range(len(edges) - 1):
-            own = places == index
-            share, share_interval = self.ratio(own, np.ones_like(own))
-            count, interval = self.ratio(own, self.shared)
+            in_bin = places == index
+            share, share_interval = self.ratio(in_bin, np.ones_like(in_bin))
+            count, interval = self.ratio(in_bin, self.shared)
             span = {"from": float(edges[index]), "to": float(edges[index + 1])}
             shares = {"share": share, "share_interval": share_interval}
             bins.append({**span, "count": count, "interval": interval, **shares})
@@ -81,15 +78,15 @@ class Census:
         }
 
     def ratio(
-        self, part: NDArray[np.bool_], whole: NDArray[np.bool_]
+        self, part: NDArray[np.bool_], base: NDArray[np.bool_]
     ) -> tuple[float | None, list[float] | None]:
-        """Inputs in `part` per input in `whole`, with Fay and Feuer's gamma interval: its upper
-        end allows for one more heavy draw, and so holds for thin and empty bins too."""
-        if not (base := self.weights[whole].sum()):
+        """Return the inputs in `part` per input in `base`, with Fay and Feuer's gamma interval. Its
+        upper end allows for one more heavy draw, so it holds for thin and empty bins too."""
+        if not (total := self.weights[base].sum()):
             return None, None
-        value, weights = float(self.weights[part].sum() / base), self.weights / base
-        variance = (self.unsure * (weights * (part - value * whole)) ** 2).sum()
-        unseen = float((self.unsure * weights**2).sum() / weights.sum())
+        value, weights = float(self.weights[part].sum() / total), self.weights / total
+        variance = (self.miss_chance * (weights * (part - value * base)) ** 2).sum()
+        unseen = float((self.miss_chance * weights**2).sum() / weights.sum())
         low = _gamma((1 - LEVEL) / 2, value, variance)
         return value, [low, _gamma((1 + LEVEL) / 2, value + unseen, variance + unseen**2)]
 
@@ -99,7 +96,7 @@ def within(z: Floats, band: Band) -> NDArray[np.bool_]:
 
 
 def bin_edges(gaps: Floats) -> Floats:
-    """Bins of a round width around zero, which lies in the middle of one."""
+    """Return the edges of bins of a round width, with zero in the middle of one."""
     reach = max(float(np.quantile(abs(gaps), 0.98)) if len(gaps) else 0.0, 0.005)
     decade = 10 ** np.floor(np.log10(2 * reach / BINS))
     width = next(
@@ -109,7 +106,7 @@ def bin_edges(gaps: Floats) -> Floats:
 
 
 def mean_rate(values: Floats, sizes: Floats) -> tuple[float | None, list[float] | None]:
-    """The sum of the values per unit of size, with a t interval. Neither goes below zero."""
+    """Return the values' sum per unit of size, and its t interval. Neither goes below zero."""
     if len(values) < 2:
         return None, None
     rate = values.sum() / sizes.sum()

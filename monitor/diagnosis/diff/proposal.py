@@ -1,4 +1,4 @@
-"""Drawing token sequences from local weights, with the exact probability of each draw."""
+"""This module draws token sequences from local weights, with the exact chance of each draw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ TEMPERATURES = (0.6, 0.8, 1.0, 1.4, 2.5, 8.0)
 PLAIN = np.array([temperature == 1.0 for temperature in TEMPERATURES], dtype=float)
 EVEN = np.full(len(TEMPERATURES), 1 / len(TEMPERATURES))
 MAX_DRAWS = 4
-"""For each sequence that is wanted."""
+"""At most this many draws are made for each distinct sequence that is wanted."""
 _BATCH = 128
-_MEMORIES = {"cache", "past_key_values"}  # one thing, by the version of transformers
+_CACHE_NAMES = {"cache", "past_key_values"}  # Versions of transformers differ in this name.
 
 Band = tuple[float, float]
 Floats = NDArray[np.float64]
@@ -27,7 +27,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Draws:
-    """`log_q` is (draw, temperature): the log-probability of the draw under each temperature."""
+    """`log_q[draw, temperature]` is the log-probability of a draw at that temperature."""
 
     tokens: NDArray[np.int64]
     log_q: Floats
@@ -38,7 +38,7 @@ class Draws:
 
 
 class Proposal:
-    """Sequences of `length` tokens out of `allowed`, after the tokens of `context`.
+    """A `Proposal` draws sequences of `length` tokens out of `allowed`, to follow `context`.
 
     A band holds vastly more sequences near its upper edge than below it. So a draw for a band
     takes its last token evenly from those that land it inside, which makes most draws count.
@@ -60,19 +60,20 @@ class Proposal:
     def draw(
         self, count: int, mix: Floats, band: Band | None, seed: Sequence[int], progress: Progress
     ) -> Draws:
-        """Each draw is at one temperature, picked with the odds in `mix`.
-
-        A repeat needs no scoring, so for a band `count` is of different sequences, within a limit.
-        """
+        """Draw `count` sequences, each at one temperature that is picked with the odds in `mix`.
+        With a band, only distinct sequences count, since a repeat costs no scoring."""
         rows: list[tuple[Any, Any]] = []
         seen: set[object] = set()
         while len(seen) < count and len(rows) < MAX_DRAWS * count:
-            size, own = min(_BATCH, max(count - len(seen), len(rows) // 16)), [*seed, len(rows)]
-            key, before = [self._key, size, mix.tolist(), band, own], len(seen)
-            if (found := self._cache.get(self._model, key)) is None:
-                found = vars(self._batch(size, mix, band, np.random.default_rng(own)))
-                self._cache.put(self._model, key, found)
-            for row in zip(found["tokens"], found["log_q"], strict=True):
+            size, batch_seed = (
+                min(_BATCH, max(count - len(seen), len(rows) // 16)),
+                [*seed, len(rows)],
+            )
+            key, before = [self._key, size, mix.tolist(), band, batch_seed], len(seen)
+            if (batch := self._cache.get(self._model, key)) is None:
+                batch = vars(self._batch(size, mix, band, np.random.default_rng(batch_seed)))
+                self._cache.put(self._model, key, batch)
+            for row in zip(batch["tokens"], batch["log_q"], strict=True):
                 if len(seen) < count:
                     seen.add(row[0].tobytes() if band else len(rows))
                     rows.append(row)
@@ -82,42 +83,46 @@ class Proposal:
     def _batch(self, size: int, mix: Floats, band: Band | None, rng: np.random.Generator) -> Draws:
         model, device = self._model.loaded.model, self._allowed.device
         temperatures = torch.tensor(rng.choice(TEMPERATURES, size, p=mix), device=device).float()
-        spins = torch.tensor(rng.random((self._length, size, 1)), device=device)
+        uniforms = torch.tensor(rng.random((self._length, size, 1)), device=device)
         log_q = torch.zeros(size, len(TEMPERATURES), dtype=torch.float64, device=device)
-        spent = torch.zeros(size, 1, device=device)
+        loss = torch.zeros(size, 1, device=device)
         ids = torch.tensor([self._context] * size, device=device)
-        memory: dict[str, Any] = {}
+        past: dict[str, Any] = {}
         with self._model.loaded.lock, torch.inference_mode():
-            for step, spin in enumerate(spins, 1):
-                output = model(ids[:, -1:] if memory else ids, use_cache=True, **memory)
+            for step, uniform in enumerate(uniforms, 1):
+                output = model(ids[:, -1:] if past else ids, use_cache=True, **past)
                 logprobs = output.logits[:, -1].float().log_softmax(dim=1)[:, self._allowed]
                 if band and step == self._length:
-                    z = (spent - logprobs) / self._length
+                    z = (loss - logprobs) / self._length
                     odds = (z >= band[0]) & (z <= band[1])
-                    odds |= ~odds.any(dim=1, keepdim=True)  # a miss: any token will do
-                    chosen = _pick(odds, spin)
+                    odds |= ~odds.any(dim=1, keepdim=True)  # If none lands inside, any will do.
+                    chosen = _pick(odds, uniform)
                     log_q -= odds.sum(dim=1, keepdim=True).log()
                 else:
-                    chosen = _pick((logprobs / temperatures[:, None]).softmax(dim=1), spin)
-                    own = logprobs.gather(1, chosen)
+                    chosen = _pick((logprobs / temperatures[:, None]).softmax(dim=1), uniform)
+                    picked = logprobs.gather(1, chosen)
                     for column in np.flatnonzero(mix):
                         scale = 1 / TEMPERATURES[column]
-                        log_q[:, column] += own[:, 0] * scale - (logprobs * scale).logsumexp(dim=1)
-                    spent -= own
+                        log_q[:, column] += picked[:, 0] * scale - (logprobs * scale).logsumexp(
+                            dim=1
+                        )
+                    loss -= picked
                 ids = torch.cat([ids, self._allowed[chosen]], dim=1)
-                memory = {name: output[name] for name in output.keys() & _MEMORIES}
+                past = {name: output[name] for name in output.keys() & _CACHE_NAMES}
         return Draws(ids[:, len(self._context) :].cpu().numpy(), log_q.cpu().numpy())
 
 
-def _pick(odds: torch.Tensor, spin: torch.Tensor) -> torch.Tensor:
-    """Much faster than `multinomial`, which draws a number for every token."""
+def _pick(odds: torch.Tensor, uniform: torch.Tensor) -> torch.Tensor:
+    """Pick a token for each row. `multinomial` is far slower: it draws a number for each token."""
     total = odds.cumsum(dim=1, dtype=torch.float64)
-    return torch.searchsorted(total, spin * total[:, -1:], right=True).clamp(max=odds.shape[1] - 1)
+    return torch.searchsorted(total, uniform * total[:, -1:], right=True).clamp(
+        max=odds.shape[1] - 1
+    )
 
 
 def best_mix(pilot: Draws, inside: NDArray[np.bool_]) -> Floats:
-    """The odds of the temperatures that would make the weights most even, judged from a pilot
-    drawn with even odds. Each keeps a little, in case the pilot missed a part of the band."""
+    """Return the odds of the temperatures that would make the weights most even, judged from a
+    pilot drawn with even odds. Each keeps some odds, in case the pilot missed part of the band."""
     if not inside.any():
         return EVEN
     chance = pilot.log_chance(EVEN)[inside]

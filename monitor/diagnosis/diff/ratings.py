@@ -1,4 +1,4 @@
-"""Inputs out for people to rate, and the verdict from their ratings."""
+"""This module exports inputs for people to rate, and says which model their ratings favor."""
 
 import json
 import re
@@ -33,8 +33,8 @@ def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any],
         favored = np.flatnonzero(census.gaps * (2 * side - 1) > 0)
         # In proportion to weight, so that every input of the band has the same chance.
         with np.errstate(divide="ignore"):
-            luck = np.log(census.weights[favored]) + rng.gumbel(size=len(favored))
-        picked += [(side, census.texts[row]) for row in favored[np.argsort(-luck)[:PER_SIDE]]]
+            priority = np.log(census.weights[favored]) + rng.gumbel(size=len(favored))
+        picked += [(side, census.texts[row]) for row in favored[np.argsort(-priority)[:PER_SIDE]]]
     if not picked:
         raise InputError(f"{path}: the models disagree on no input, so there is nothing to rate")
     picked = [picked[index] for index in rng.permutation(len(picked))]
@@ -57,7 +57,7 @@ def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any],
 
 
 def read_back(path: Path, encoding: str | None = None) -> dict[str, Any]:
-    """The exported result, with `ratings` added. No model is needed."""
+    """Return the exported result, with `ratings` from the filled-in sheet. No model is needed."""
     rows = list(read_rows(path, Layout(["id", "rating"], [["id"]], encoding=encoding)))
     if not rows:
         raise InputError(f"{path}: has no rows; rate the sheet that --export-ratings wrote")
@@ -107,11 +107,11 @@ def _ratings(rows: Sequence[Row], sides: Mapping[str, int]) -> Iterator[tuple[in
 
 
 def _verdict(rated: Sequence[Sequence[float]], names: Sequence[str]) -> dict[str, Any]:
-    """The better model is the one whose own inputs are rated higher (Mann-Whitney, 5%)."""
-    means = [float(np.mean(own)) if own else None for own in rated]
+    """Say which model is better: the one whose favored inputs rate higher (Mann-Whitney, 5%)."""
+    means = [float(np.mean(ratings)) if ratings else None for ratings in rated]
     result = {"rated": list(map(len, rated)), "means": means, "better": None, "p_value": None}
     if min(map(len, rated)) < MIN_RATED:
-        counts = " and ".join(str(len(own)) for own in rated)
+        counts = " and ".join(str(len(ratings)) for ratings in rated)
         return result | {"summary": f"No verdict: rate {MIN_RATED} on each side, not {counts}."}
     test = stats.mannwhitneyu(*rated)
     p_value = float(np.nan_to_num(test.pvalue, nan=1.0))

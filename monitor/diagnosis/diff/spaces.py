@@ -1,5 +1,4 @@
-"""The inputs that two models are compared on: token sequences if they share a tokenizer, or else
-texts."""
+"""This module defines the inputs that two models are compared on: token sequences, or texts."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -21,12 +20,10 @@ _BLOCK = 128
 
 @dataclass(frozen=True)
 class Inputs:
-    """Draws from one model, as both models score them.
+    """`Inputs` holds one model's draws, as both models score them.
 
-    Attributes:
-        z: (draw, model): the mean negative log-likelihood per token. NaN for a draw that is no
-            input of the model that drew it.
-        loss: (draw, model): the whole negative log-likelihood. NaN where it is not known.
+    `loss[draw, model]` is the negative log-likelihood, or NaN if it is not known. `z` is the same
+    per token, or NaN for a draw that is no input of the model that drew it.
     """
 
     keys: Sequence[Hashable]
@@ -51,6 +48,8 @@ class Space(Protocol):
 
 
 class TokenSpace:
+    """Two local models that share a tokenizer are compared on sequences of its tokens."""
+
     unit = "token"
 
     def __init__(
@@ -72,6 +71,7 @@ class TokenSpace:
         self.proposals = [Proposal(m, cache, self._context, self._allowed, length) for m in models]
 
     def score(self, side: int, drawn: Sequence[Any], progress: Progress) -> Inputs:
+        """Score the token ids that one side drew, under both models."""
         keys = [tuple(row) for row in drawn]
         distinct = list(dict.fromkeys(keys))
         loss: dict[tuple[int, ...], Floats] = {}
@@ -86,27 +86,28 @@ class TokenSpace:
 
     def _loss(self, model: LocalModel, block: Sequence[tuple[int, ...]]) -> Floats:
         key = ["loss", self._context, block]
-        if (found := self._cache.get(model, key)) is None:
-            found = {"loss": np.zeros(len(block))}
+        if (cached := self._cache.get(model, key)) is None:
+            cached = {"loss": np.zeros(len(block))}
             for index, logprobs in model.score_tokens([[*self._context, *row] for row in block]):
-                found["loss"][index] = -logprobs[len(self._context) :].sum(dtype=float)
-            self._cache.put(model, key, found)
-        return found["loss"]
+                cached["loss"][index] = -logprobs[len(self._context) :].sum(dtype=float)
+            self._cache.put(model, key, cached)
+        return cached["loss"]
 
     def divergences(self, side: int, inputs: Inputs) -> tuple[Floats, Floats]:
-        """Exact at each position, over all the tokens that could have come there."""
-        own, other = self._models[side], self._models[1 - side]
+        """Return each plain draw's KL from this side to the other, and its number of tokens. KL is
+        exact at each position, since it sums over all the tokens that could have come there."""
+        drawer, other = self._models[side], self._models[1 - side]
         allowed = digest(self._allowed)
         step, parts = max(_BLOCK // (len(self._context) + self._length), 1), []
         for start in range(0, len(inputs.keys), step):
             block: Any = inputs.keys[start : start + step]
             key = ["kl", other.identity, self._context, allowed, block]
-            if (found := self._cache.get(own, key)) is None:
-                p, q = (self._next_tokens(model, block) for model in (own, other))
+            if (cached := self._cache.get(drawer, key)) is None:
+                p, q = (self._next_tokens(model, block) for model in (drawer, other))
                 terms = (p.exp() * (p - q.to(p.device))).nan_to_num(0.0)
-                found = {"kl": terms.sum(dim=(1, 2)).clamp(min=0).double().cpu().numpy()}
-                self._cache.put(own, key, found)
-            parts.append(found["kl"])
+                cached = {"kl": terms.sum(dim=(1, 2)).clamp(min=0).double().cpu().numpy()}
+                self._cache.put(drawer, key, cached)
+            parts.append(cached["kl"])
         return np.concatenate(parts), np.full(len(inputs.keys), float(self._length))
 
     def _next_tokens(self, model: LocalModel, block: Sequence[tuple[int, ...]]) -> torch.Tensor:
@@ -118,7 +119,8 @@ class TokenSpace:
 
 
 class TextSpace:
-    """A model's inputs are the texts that its own tokenizer cuts into `length` tokens."""
+    """Any other two models are compared on texts. A model's inputs are the texts that its tokenizer
+    cuts into `length` tokens. A server has no proposal, and is sampled plainly."""
 
     unit = "byte"
 
@@ -137,34 +139,38 @@ class TextSpace:
         return Proposal(model, self._cache, context, allowed, self._length)
 
     def score(self, side: int, drawn: Sequence[Any], progress: Progress) -> Inputs:
+        """Score the token ids that one side drew, or a server's texts, under both models."""
         spelled = [self._spell(self._models[side], row) for row in drawn]
         texts = [text for text, _ in spelled]
         loss, counts = np.full((2, len(texts), 2), np.nan)
         for column, model in enumerate(self._models):
-            whole = [self.prefix + text for text in texts]
-            for row, scored in enumerate(self._cache.score(model, whole)):
+            prefixed = [self.prefix + text for text in texts]
+            for row, scored in enumerate(self._cache.score(model, prefixed)):
                 after = scored.ends > len(self.prefix)
                 # A token that joins the prefix to the text belongs to neither.
                 if after.any() and len(self.prefix) in scored.ends and "\ufffd" not in texts[row]:
                     loss[row, column] = -scored.logprobs[after].sum(dtype=float)
                     counts[row, column] = after.sum()
         progress(len(texts))
-        own = np.array([usual for _, usual in spelled]) & (counts[:, side] == self._length)
-        z = np.where(own[:, None] & np.isfinite(loss).all(axis=1)[:, None], loss / counts, np.nan)
+        is_input = np.array([usual for _, usual in spelled]) & (counts[:, side] == self._length)
+        z = np.where(
+            is_input[:, None] & np.isfinite(loss).all(axis=1)[:, None], loss / counts, np.nan
+        )
         return Inputs(texts, texts, z, loss)
 
     def _spell(self, model: LanguageModel, row: Any) -> tuple[str, bool]:
-        """The text of a draw, and whether the draw is the tokenizer's own way to write it. No
-        other way counts, so that a text counts once."""
+        """Return a draw's text, and whether the tokenizer would cut that text into the same tokens.
+        No other way to spell a text counts, so that each text counts once."""
         if not isinstance(model, LocalModel):
             return row, True
         tokenizer = model.loaded.tokenizer
         ids = [*tokenizer(self.prefix, add_special_tokens=False)["input_ids"], *row]
-        whole = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-        usual = tokenizer(whole, add_special_tokens=False)["input_ids"] == ids
-        return whole[len(self.prefix) :], usual and whole.startswith(self.prefix)
+        text = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        usual = tokenizer(text, add_special_tokens=False)["input_ids"] == ids
+        return text[len(self.prefix) :], usual and text.startswith(self.prefix)
 
     def divergences(self, side: int, inputs: Inputs) -> tuple[Floats, Floats]:
+        """Return each plain draw's estimate of KL from this side to the other, and its bytes."""
         gaps = inputs.loss[:, 1 - side] - inputs.loss[:, side]
         sizes = np.array([len(text.encode()) for text in inputs.texts], dtype=float)
         return gaps[np.isfinite(gaps)], sizes[np.isfinite(gaps)]
@@ -177,7 +183,7 @@ def open_space(
     prefix: str | None = None,
     words: Sequence[str] = (),
 ) -> Space:
-    """`words`, each one token, restrict the space to sequences of them."""
+    """Return the space that suits two models. `words`, each one token, restrict it to them."""
     local = [model for model in models if isinstance(model, LocalModel)]
     vocabularies = [model.loaded.tokenizer.get_vocab() for model in local]
     if len(local) == 2 and vocabularies[0] == vocabularies[1]:
@@ -193,7 +199,7 @@ def _start(model: LocalModel) -> int | None:
 
 
 def _size(models: Sequence[LocalModel]) -> int:
-    """Weights are often padded beyond the tokenizer's size, and now and then fall short of it."""
+    """Return how many token ids all the models know. Weights and tokenizer may differ in size."""
     rows = (model.loaded.model.get_input_embeddings().num_embeddings for model in models)
     return int(min(len(models[0].loaded.tokenizer), *rows))
 

@@ -1,4 +1,13 @@
-"""What in the prompt sets it off? Contrastive explanations after CELL (arXiv 2406.11785)."""
+"""`explain` finds a small edit of a prompt that closes a gap between two endpoints.
+
+It follows CELL (arXiv 2406.11785): mask some words, let a local model fill in others, ask again.
+
+1. Fresh replies to the original prompt test the gap. So if the endpoints are the same, a cause is
+   claimed at most 5% of the time. No bound holds if they differ alike on every prompt.
+2. A search looks for edits whose *contrast*, the share of the gap that they remove, exceeds delta.
+3. Pruning undoes the edits that are not needed, and halves the others.
+4. Fresh replies to the edited prompt must confirm the contrast. If not, the search goes on.
+"""
 
 import asyncio
 import math
@@ -11,7 +20,7 @@ import numpy as np
 from monitor.config.endpoint import Generation
 from monitor.diagnosis.explain.edits import EditablePrompt
 from monitor.diagnosis.explain.infill import Infiller, ModelInfiller
-from monitor.diagnosis.explain.result import Result
+from monitor.diagnosis.explain.result import Explanation
 from monitor.diagnosis.explain.scores import Contrast
 from monitor.diagnosis.explain.search import budgeted, myopic, prune
 from monitor.diagnosis.explain.shift import GapObjective
@@ -39,36 +48,34 @@ async def explain_shift(
     settings: SearchSettings = _DEFAULTS,
     infiller: Infiller | None = None,
 ) -> dict[str, Any]:
-    """The smallest edit found that closes the gap on one of `prompts`, the likeliest first.
+    """Return the smallest edit found that closes the gap on one of `prompts` (likeliest first).
 
-    The samplers share a purse, which also pays the scorer's judge. If it has no budget, this takes
-    the default of 100 calls. Running out is an outcome, not an error.
+    The samplers share a budget, which also pays the scorer's judge. If that has no limit, the
+    search takes 100 calls. To run out of calls is an outcome, and not an error.
     """
     prompts = _editable(prompts)
     infiller = infiller or ModelInfiller()
     await asyncio.to_thread(infiller.load)
     await asyncio.to_thread(scorer.load)
-    allowance, rng = ExplanationBudget(candidate.purse), np.random.default_rng(seed)
-    result = Result("shift", prompts[0].text)
-    spec, purse = scorer.helper(), candidate.purse
-    judging = spec and open_sampler("the judge", spec, Generation().under(spec.generation), purse)
+    budget, rng = ExplanationBudget(candidate.purse), np.random.default_rng(seed)
+    result = Explanation("shift", prompts[0].text)
+    spec, shared = scorer.helper(), candidate.purse
+    judging = spec and open_sampler("the judge", spec, Generation().under(spec.generation), shared)
     async with judging or nullcontext() as judge:
-        gap = GapObjective((reference, candidate), scorer, judge, allowance, rng)
-        if allowance.left < gap.minimum:
+        gap = GapObjective((reference, candidate), scorer, judge, budget, rng)
+        if budget.left < gap.minimum:
             return result.to_json(0)
-        with suppress(BudgetSpent):  # a scorer may ask its helper more than once for a reply
+        with suppress(BudgetSpent):  # A scorer may ask its judge more than once for a reply.
             prompt = await gap.choose(prompts)
             result.prompt = prompt.text
             differs = await gap.establish(prompt)
             result.gap_p_value, result.before = gap.p_value, gap.show(gap.original)
             if differs:
-                trials = Trials(
-                    EditablePrompt(prompt), gap, infiller, allowance, settings.delta, rng
-                )
-                await _search(result, trials, gap, allowance, settings)
+                trials = Trials(EditablePrompt(prompt), gap, infiller, budget, settings.delta, rng)
+                await _search(result, trials, gap, budget, settings)
             else:
                 result.outcome = "no_gap"
-    return result.to_json(allowance.spent)
+    return result.to_json(budget.spent)
 
 
 async def explain_reply(
@@ -80,19 +87,19 @@ async def explain_reply(
     settings: SearchSettings = _DEFAULTS,
     infiller: Infiller | None = None,
 ) -> dict[str, Any]:
-    """The smallest edit found after which one model's reply differs by more than delta."""
+    """Return the smallest edit found that changes one model's reply by more than delta."""
     _editable([prompt])
     infiller = infiller or ModelInfiller()
     await asyncio.to_thread(infiller.load)
     await asyncio.to_thread(contrast.load)
-    allowance, rng = ExplanationBudget(sampler.purse), np.random.default_rng(seed)
-    result = Result("single", prompt.text, score=contrast.name)
-    change = ChangeObjective(sampler, contrast, prompt, allowance, rng)
-    if allowance.left >= change.minimum:
+    budget, rng = ExplanationBudget(sampler.purse), np.random.default_rng(seed)
+    result = Explanation("single", prompt.text, score=contrast.name)
+    change = ChangeObjective(sampler, contrast, prompt, budget, rng)
+    if budget.left >= change.minimum:
         result.before = await change.begin()
-        trials = Trials(EditablePrompt(prompt), change, infiller, allowance, settings.delta, rng)
-        await _search(result, trials, change, allowance, settings)
-    return result.to_json(allowance.spent)
+        trials = Trials(EditablePrompt(prompt), change, infiller, budget, settings.delta, rng)
+        await _search(result, trials, change, budget, settings)
+    return result.to_json(budget.spent)
 
 
 def _editable(prompts: Sequence[Prompt]) -> list[Prompt]:
@@ -102,10 +109,10 @@ def _editable(prompts: Sequence[Prompt]) -> list[Prompt]:
 
 
 async def _search(
-    result: Result,
+    result: Explanation,
     trials: Trials,
     objective: Objective,
-    allowance: ExplanationBudget,
+    budget: ExplanationBudget,
     settings: SearchSettings,
 ) -> None:
     """Search, prune and confirm, until an edit holds."""
@@ -130,7 +137,7 @@ async def _search(
             result.note(draft, edits, verdict.holds)
             vars(result).update(verdict.figures, pruned=pruned)
             failed.add(edited.key)
-            last = len(failed) == MAX_CONFIRMATIONS or allowance.left < objective.reserve
+            last = len(failed) == MAX_CONFIRMATIONS or budget.left < objective.reserve
             if verdict.holds or last:
                 break
     result.tried = trials.tried

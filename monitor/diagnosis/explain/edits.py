@@ -1,4 +1,4 @@
-"""A prompt as words that can be replaced, and the difference that edits make."""
+"""This module replaces words of a prompt, and measures the difference that this makes."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,7 +17,7 @@ _TOKEN = regex.compile(rf"{_WORD.pattern}|\s+|\S", regex.V1)
 
 
 class Edit(NamedTuple):
-    """The original words from `start` up to `stop` become `text`."""
+    """An `Edit` replaces the original words from `start` up to `stop` with `text`."""
 
     start: int
     stop: int
@@ -25,11 +25,11 @@ class Edit(NamedTuple):
 
 
 Edits = tuple[Edit, ...]
-"""In the order made. They never overlap."""
+"""Edits are listed in the order in which they were made, and never overlap."""
 
 
 class EditablePrompt:
-    """The words of a prompt's last user message. The rest of the conversation stays as it is."""
+    """An `EditablePrompt` lets the words of a prompt's last user message be replaced."""
 
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
@@ -46,7 +46,7 @@ class EditablePrompt:
         return self.text[self._spans[start][0] : self._spans[stop - 1][1]]
 
     def around(self, edits: Edits, chunk: range) -> tuple[str, str]:
-        """The edited text before and after a chunk that is itself unedited."""
+        """Return the edited text before and after a chunk that is itself unedited."""
         before = (edit for edit in edits if edit.stop <= chunk.start)
         after = (edit for edit in edits if edit.start >= chunk.stop)
         return (
@@ -75,7 +75,7 @@ class EditablePrompt:
 
 
 def _last_user_text(prompt: Prompt) -> tuple[int, int | None, str]:
-    """The message's index, the index of its part if it has parts, and the text."""
+    """Return the last user message's index, the index of its text part if any, and the text."""
     for index, message in reversed(list(enumerate(prompt.messages))):
         content = message.get("content") if message.get("role") == "user" else None
         if isinstance(content, str):
@@ -87,7 +87,7 @@ def _last_user_text(prompt: Prompt) -> tuple[int, int | None, str]:
 
 
 def word_diff(before: str, after: str) -> list[dict[str, str]]:
-    """Runs of text whose `op` is `same`, `removed` or `added`."""
+    """Return the two texts as runs, each with an `op` of `same`, `removed` or `added`."""
     old, new = _TOKEN.findall(before), _TOKEN.findall(after)
     runs = []
     # In a long text, the matcher's heuristic for common tokens keeps this from taking minutes.
@@ -98,6 +98,6 @@ def word_diff(before: str, after: str) -> list[dict[str, str]]:
 
 
 def edit_distance(before: str, after: str) -> float:
-    """Levenshtein distance in words, as a share of the longer text."""
+    """Return the Levenshtein distance in words, as a share of the longer text."""
     old, new = _WORD.findall(before), _WORD.findall(after)
     return Levenshtein.distance(old, new) / max(len(old), len(new), 1)

@@ -1,4 +1,4 @@
-"""Other words for a masked place, from T5 or BART."""
+"""This module has T5 or BART write other words in place of masked ones."""
 
 from collections import defaultdict
 from typing import Any, Protocol
@@ -25,11 +25,11 @@ class Infiller(Protocol):
         """Do slow set-up, ahead of any paid call."""
 
     def fill(self, before: str, masked: str, after: str) -> str:
-        """Text to stand between `before` and `after` in place of `masked`."""
+        """Return text to stand between `before` and `after` in place of `masked`."""
 
 
 class ModelInfiller:
-    """Greedy decoding, in which no word may begin as a masked word does.
+    """A `ModelInfiller` decodes greedily, and lets no word begin as a masked word does.
 
     Left alone, a good infiller restores what was masked, which is no edit. The decoder is also
     started inside the gap, since T5's released weights otherwise tend to translate the text.
@@ -47,17 +47,19 @@ class ModelInfiller:
         loaded = hub.load("AutoModelForSeq2SeqLM", self.name)
         with loaded.lock:
             vocabulary: dict[str, int] = loaded.tokenizer.get_vocab()
-        self._spans = _SENTINEL in vocabulary
-        if not self._spans and not loaded.tokenizer.mask_token:
+        self._has_sentinel = _SENTINEL in vocabulary
+        if not self._has_sentinel and not loaded.tokenizer.mask_token:
             raise InputError(f"--infiller {self.name}: has no mask token; use a T5 or BART model")
-        self._opens = torch.zeros(loaded.model.config.vocab_size, dtype=torch.bool)
-        self._continues = self._opens.clone()
+        self._starts_word = torch.zeros(loaded.model.config.vocab_size, dtype=torch.bool)
+        self._continues_word = self._starts_word.clone()
         self._spellings: defaultdict[str, list[int]] = defaultdict(list)
         for piece, index in vocabulary.items():
             if piece.startswith(_WORD_MARKS) and piece[1:].isalnum() and piece[1:].isascii():
                 self._spellings[_stem(piece[1:])].append(index)
-        self._opens[[i for indexes in self._spellings.values() for i in indexes]] = True
-        self._continues[[i for p, i in vocabulary.items() if p.isalnum() and p.isascii()]] = True
+        self._starts_word[[i for indexes in self._spellings.values() for i in indexes]] = True
+        self._continues_word[[i for p, i in vocabulary.items() if p.isalnum() and p.isascii()]] = (
+            True
+        )
         self._loaded = loaded
 
     def fill(self, before: str, masked: str, after: str) -> str:
@@ -75,14 +77,14 @@ class ModelInfiller:
         import torch
 
         model, tokenizer = loaded.model, loaded.tokenizer
-        mask = _SENTINEL if self._spans else tokenizer.mask_token
+        mask = _SENTINEL if self._has_sentinel else tokenizer.mask_token
         inputs = tokenizer(before + mask + after, return_tensors="pt", truncation=True)
         encoded = model.get_encoder()(**inputs.to(model.device))
         # T5 writes only the gap. BART writes the whole text, so it is given all before the gap.
-        lead = tokenizer(_SENTINEL if self._spans else before.rstrip())["input_ids"][:-1]
+        lead = tokenizer(_SENTINEL if self._has_sentinel else before.rstrip())["input_ids"][:-1]
         lead = [model.config.decoder_start_token_id, *lead]
         neighbors = [*words(before)[-1:], *words(after)[:1]]
-        allowed = self._opens & ~self._openings(tokenizer, [*words(masked), *neighbors])
+        allowed = self._starts_word & ~self._banned_tokens(tokenizer, [*words(masked), *neighbors])
         room = min(len(words(masked)), MAX_WORDS)
         tokens: list[int] = []
         while len(tokens) < MAX_TOKENS:
@@ -95,16 +97,16 @@ class ModelInfiller:
             token = int((logits if tokens else logits.masked_fill(~allowed, -torch.inf)).argmax())
             if allowed[token] and room:
                 room -= 1
-            elif not (tokens and self._continues[token]):
+            elif not (tokens and self._continues_word[token]):
                 break
             tokens.append(token)
         return str(tokenizer.decode(tokens)).strip()
 
-    def _openings(self, tokenizer: Any, banned: list[str]) -> Any:
-        """Which tokens are a form of one of these words, or its first piece."""
-        found = self._opens.new_zeros(self._opens.shape)
+    def _banned_tokens(self, tokenizer: Any, banned: list[str]) -> Any:
+        """Return a mask of the tokens that are a form of a banned word, or its first piece."""
+        mask = self._starts_word.new_zeros(self._starts_word.shape)
         for word in banned:
-            found[self._spellings.get(_stem(word), [])] = True
+            mask[self._spellings.get(_stem(word), [])] = True
             for form in (word, word.title(), word.upper()):
-                found[tokenizer(f" {form}", add_special_tokens=False)["input_ids"][:1]] = True
-        return found
+                mask[tokenizer(f" {form}", add_special_tokens=False)["input_ids"][:1]] = True
+        return mask

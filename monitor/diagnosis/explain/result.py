@@ -1,4 +1,4 @@
-"""An explanation as JSON, with its outcome in a sentence."""
+"""This module holds an explanation's JSON, and puts its outcome into a sentence."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypedDict
@@ -22,13 +22,14 @@ def full_text(reply: Reply) -> str:
     return " ".join([reply.text, *calls]).strip()
 
 
-def shown(reply: Reply) -> str:
+def reply_excerpt(reply: Reply) -> str:
     return shorten(full_text(reply), REPLY_CHARS) or f"[empty: {reply.finish}]"
 
 
 @dataclass
-class Result:
-    """docs/explain.md describes the fields."""
+class Explanation:
+    """An `Explanation` has the fields that `explain --json` prints. `contrast` is the share of the
+    gap that was closed, or one model's score, and `noise` is the score of asking again."""
 
     mode: Literal["shift", "single"]
     prompt: str
@@ -49,8 +50,8 @@ class Result:
     before: ShownReply | None = None
     after: ShownReply | None = None
 
-    def note(self, draft: EditablePrompt, edits: Edits, holds: bool) -> None:
-        """An edit that went to confirmation. One that failed is shown, but not as the answer."""
+    def record_edits(self, draft: EditablePrompt, edits: Edits, holds: bool) -> None:
+        """Record edits that went to confirmation. If they failed, they are not the answer."""
         edited = draft.apply(edits).text
         self.outcome = "found" if holds else "unconfirmed"
         self.edited_prompt = edited if holds else None

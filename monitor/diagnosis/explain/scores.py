@@ -1,4 +1,4 @@
-"""CELL's four scores of how one reply contrasts with another."""
+"""This module has CELL's four scores of how much an edit changed one model's reply."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ _CHOICE = re.compile(r"(?:better\W{1,8}(?:reply\W)?|\A\W*)(a|b|neither)\W*$", re
 
 
 class Contrast(Protocol):
-    """`cost` is the most calls that one score makes."""
+    """A `Contrast` scores a change of reply. `cost` is the most calls that one score makes."""
 
     name: str
     cost: int
@@ -39,7 +39,7 @@ class Contrast(Protocol):
         """Do slow set-up, ahead of any paid call."""
 
     async def score(self, prompt: Prompt, edited: Prompt, before: str, after: str) -> float:
-        """How the reply `after` the edit contrasts with that `before`. NaN is "cannot tell"."""
+        """Return how far the reply `after` the edit is from that `before`, or NaN if unknown."""
 
 
 class _Inference:
@@ -50,7 +50,7 @@ class _Inference:
         self._known: dict[tuple[str, str], float] = {}
 
     name: str
-    """Also the model's label."""
+    """The score's name is also the label to read from the inference model."""
 
     def load(self) -> None:
         self._model.label_index(self.name)
@@ -71,7 +71,7 @@ class _Inference:
 
 
 class Contradiction(_Inference):
-    """The probability that the new reply contradicts the old."""
+    """This score is the probability that the new reply contradicts the old."""
 
     name = "contradiction"
 
@@ -80,7 +80,7 @@ class Contradiction(_Inference):
 
 
 class Entailment(_Inference):
-    """How much less the original prompt entails the new reply than the old."""
+    """This score says how much less the original prompt entails the new reply than the old."""
 
     name = "entailment"
 
@@ -90,7 +90,7 @@ class Entailment(_Inference):
 
 
 class PreferenceContrast:
-    """1 if a judge prefers the old reply as an answer to the original prompt, and otherwise 0."""
+    """This score is 1 if a judge prefers the old reply to the original prompt, and otherwise 0."""
 
     name = "preference"
     cost = 1
@@ -105,7 +105,8 @@ class PreferenceContrast:
     async def score(self, prompt: Prompt, edited: Prompt, before: str, after: str) -> float:
         if before == after:
             return 0.0
-        old, new = ("A", "B") if self._rng.random() < 0.5 else ("B", "A")  # judges favor a place
+        # The order is random, since judges favor a position.
+        old, new = ("A", "B") if self._rng.random() < 0.5 else ("B", "A")
         texts = {"prompt": prompt.text, **dict(sorted({old: before, new: after}.items()))}
         record = {key: shorten(text, JUDGED_CHARS) for key, text in texts.items()}
         request = _REQUEST.format(record=json.dumps(record, ensure_ascii=False))
@@ -115,7 +116,7 @@ class PreferenceContrast:
 
 
 class BleuContrast:
-    """High for different replies to similar prompts."""
+    """This score is high for different replies to similar prompts."""
 
     name = "bleu"
     cost = 0

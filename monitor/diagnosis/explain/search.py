@@ -1,4 +1,4 @@
-"""CELL's two searches, and pruning. A search yields the edits whose contrast exceeds delta."""
+"""This module has CELL's two searches, which yield edits whose contrast exceeds delta."""
 
 import math
 from collections.abc import AsyncGenerator, Sequence
@@ -8,15 +8,15 @@ from monitor.diagnosis.explain.edits import Edits
 from monitor.diagnosis.explain.trials import Trials
 
 UNBEATABLE = 0.9
-"""A contrast so near the greatest possible that the rest of a sweep is not worth its calls."""
+"""A contrast above this can hardly be beaten, so it goes to confirmation at once."""
 
 
-class Candidate(NamedTuple):
+class ScoredEdits(NamedTuple):
     contrast: float
     edits: Edits
 
 
-def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _best_first(candidates: Sequence[ScoredEdits]) -> list[ScoredEdits]:
     return sorted(candidates, key=lambda candidate: -candidate.contrast)
 
 
@@ -29,18 +29,18 @@ def _shuffled(trials: Trials, chunks: Sequence[range]) -> list[range]:
     return [chunks[index] for index in trials.rng.permutation(len(chunks))]
 
 
-async def _grow(trials: Trials, edits: Edits, chunk: range) -> Candidate | None:
+async def _grow(trials: Trials, edits: Edits, chunk: range) -> ScoredEdits | None:
     grown = await trials.extend(edits, chunk) if trials.left else None
-    return Candidate(await trials.contrast(grown), grown) if grown else None
+    return ScoredEdits(await trials.contrast(grown), grown) if grown else None
 
 
 async def myopic(trials: Trials, chunks: Sequence[range]) -> AsyncGenerator[Edits]:
     """Try every remaining chunk, keep the best edit, and repeat."""
-    kept: Edits = ()
+    best: Edits = ()
     while trials.left:
         sweep = []
-        for chunk in _shuffled(trials, _untouched(chunks, kept)):
-            if candidate := await _grow(trials, kept, chunk):
+        for chunk in _shuffled(trials, _untouched(chunks, best)):
+            if candidate := await _grow(trials, best, chunk):
                 if candidate.contrast > max(UNBEATABLE, trials.delta):
                     yield candidate.edits
                 else:
@@ -51,14 +51,15 @@ async def myopic(trials: Trials, chunks: Sequence[range]) -> AsyncGenerator[Edit
         for candidate in sweep:
             if candidate.contrast > trials.delta:
                 yield candidate.edits
-        kept = sweep[0].edits
+        best = sweep[0].edits
 
 
 async def budgeted(trials: Trials, chunks: Sequence[range], radius: int) -> AsyncGenerator[Edits]:
-    """Start ever more candidates, and spend each round's calls on the better half of them."""
+    """Start a doubling number of candidates, give each children with one more edit within `radius`
+    chunks, and keep the better half."""
     budget = max(trials.left, 2)
     quota = int(budget / math.log2(budget))
-    earlier: list[Candidate] = []
+    earlier: list[ScoredEdits] = []
     unvisited = _shuffled(trials, chunks)
     count, tried = 1, -1
     while trials.left and (unvisited or trials.tried > tried):
@@ -92,11 +93,11 @@ async def budgeted(trials: Trials, chunks: Sequence[range], radius: int) -> Asyn
 def _starts(
     trials: Trials,
     chunks: Sequence[range],
-    earlier: Sequence[Candidate],
+    earlier: Sequence[ScoredEdits],
     unvisited: list[range],
     count: int,
 ) -> list[tuple[Edits, range]]:
-    """Half extend the best earlier candidates and the rest are new. Takes from `unvisited`."""
+    """Return where to start: half extend the best candidates. Chunks are taken off `unvisited`."""
     parents = [c.edits for c in _best_first(earlier) if len(c.edits) < len(chunks)][: count // 2]
     starts = []
     for edits in [*parents, *[()] * (count - len(parents))]:
@@ -108,14 +109,14 @@ def _starts(
 def _near(
     trials: Trials, chunks: Sequence[range], edits: Edits, radius: int, unvisited: Sequence[range]
 ) -> list[range]:
-    """Unedited chunks within `radius` of the latest edit, those never tried first."""
+    """Return the unedited chunks within `radius` of the latest edit, untried ones first."""
     center = edits[-1].start // len(chunks[0])
     near = _untouched(chunks[max(center - radius, 0) : center + radius + 1], edits)
     return sorted(_shuffled(trials, near), key=lambda chunk: chunk not in unvisited)
 
 
 async def prune(trials: Trials, edits: Edits) -> tuple[Edits, bool]:
-    """Undo the edits that are not needed and halve the others. False if the calls ran out."""
+    """Return the edits without those that are not needed, and whether the calls were enough."""
     while smaller := await _smaller(trials, edits):
         edits = smaller
     return edits, trials.left > 0 or sum(edit.stop - edit.start for edit in edits) == 1
@@ -123,7 +124,7 @@ async def prune(trials: Trials, edits: Edits) -> tuple[Edits, bool]:
 
 async def _smaller(trials: Trials, edits: Edits) -> Edits | None:
     others = {edit: tuple(other for other in edits if other != edit) for edit in edits}
-    # The latest edit is the one that tipped the contrast, so it often does alone.
+    # The latest edit is the one that tipped the contrast, so it is often enough by itself.
     for subset in [edits[-1:], *others.values()] if len(edits) > 1 else []:
         if await trials.contrast(subset) > trials.delta:
             return subset

@@ -1,11 +1,11 @@
-"""Single-model mode: an edit is to change one endpoint's reply."""
+"""This module measures how far an edit changes the reply of a single endpoint."""
 
 import math
 from statistics import fmean
 
 import numpy as np
 
-from monitor.diagnosis.explain.result import ShownReply, full_text, shown
+from monitor.diagnosis.explain.result import ShownReply, full_text, reply_excerpt
 from monitor.diagnosis.explain.scores import Contrast
 from monitor.diagnosis.explain.stats import p_greater
 from monitor.diagnosis.explain.trials import EditVerdict, ExplanationBudget
@@ -15,11 +15,11 @@ from monitor.domain.messages import Prompt, Reply
 
 LEVEL = 0.05
 MIN_SAMPLES, MAX_SAMPLES = 3, 20
-"""Of a confirmation. With fewer, no p-value can reach the level."""
+"""A confirmation takes between these many samples. With fewer, no p-value reaches the level."""
 
 
 class ChangeObjective:
-    """The contrast is a score between replies to the original prompt and to the edited one."""
+    """A `ChangeObjective` scores replies to the edited prompt against those to the original."""
 
     repeats = 2
 
@@ -28,7 +28,7 @@ class ChangeObjective:
         sampler: Sampler,
         contrast: Contrast,
         prompt: Prompt,
-        allowance: ExplanationBudget,
+        budget: ExplanationBudget,
         rng: np.random.Generator,
     ) -> None:
         self._sampler = sampler
@@ -36,9 +36,9 @@ class ChangeObjective:
         self._prompt = prompt
         self._rng = rng
         self.cost = 1 + contrast.cost
-        each = 3 + 2 * contrast.cost
-        self._samples = min(max(allowance.left // (6 * each), MIN_SAMPLES), MAX_SAMPLES)
-        self.reserve = self._samples * each
+        sample_cost = 3 + 2 * contrast.cost
+        self._samples = min(max(budget.left // (6 * sample_cost), MIN_SAMPLES), MAX_SAMPLES)
+        self.reserve = self._samples * sample_cost
         self.minimum = self.reserve + 2 + self.cost
         self._originals: list[Reply] = []
         self._searched: dict[str, list[float]] = {}
@@ -62,7 +62,7 @@ class ChangeObjective:
         return fmean(scores) if scores else -math.inf
 
     async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
-        """The edit must change the reply more than merely asking again does."""
+        """Test whether the edit changes the reply more than merely asking again does."""
         originals = await self._sampler.sample(self._prompt, 2 * self._samples)
         changed = await self._sampler.sample(edited, self._samples)
         rows = []
@@ -89,5 +89,5 @@ class ChangeObjective:
         return await self._contrast.score(self._prompt, edited, full_text(before), full_text(after))
 
     def _show(self, reply: Reply, samples: int) -> ShownReply:
-        replies = {self._sampler.name: shown(reply)}
+        replies = {self._sampler.name: reply_excerpt(reply)}
         return {"replies": replies, "samples": samples, "gap": None, "means": None}

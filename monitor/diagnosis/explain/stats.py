@@ -1,4 +1,4 @@
-"""Permutation tests, which hold at the few samples that a budget allows."""
+"""This module has permutation tests, which are valid on the few samples that a budget allows."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from scipy.stats import permutation_test
 from monitor.scorers.base import Scores
 
 SPLITS = 5000
-"""With more ways than this to split the rows, a test takes the real one and a sample."""
+"""A test tries at most this many splits of the rows: the real one, and a sample of the others."""
 
 
 def _p_value(
@@ -19,7 +19,7 @@ def _p_value(
     total: int,
     rng: np.random.Generator,
 ) -> float:
-    """`statistic` takes splits, each a mask of the rows that go to the first side."""
+    """Return the p-value of `statistic`, which takes masks of the rows on the first side."""
     rows = np.arange(total)
 
     def reaches_real(chosen: NDArray[np.int64], *_: object, axis: int = -1) -> Scores:
@@ -30,7 +30,7 @@ def _p_value(
         reached = values[1:] >= values[0] - 1e-9 * np.abs(values).max()
         return reached.reshape(chosen.shape[:-1]).astype(float)
 
-    if 1 in (first, total - first):  # scipy refuses a side of one row, whose splits are rotations
+    if 1 in (first, total - first):  # SciPy refuses a side of one row. Its splits are rotations.
         return float(reaches_real((rows[:, None] + rows[:first]) % total).mean())
     sides = rows[:first], rows[first:]
     test = permutation_test(
@@ -40,7 +40,7 @@ def _p_value(
 
 
 def p_differ(x: Scores, y: Scores, rng: np.random.Generator) -> float:
-    """That two sets of rows come from one distribution, by their energy distance."""
+    """Return the p-value that two sets of rows share a distribution, by their energy distance."""
     if not len(x) or not len(y):
         return 1.0
     pooled = np.vstack([x, y])
@@ -54,7 +54,7 @@ def p_differ(x: Scores, y: Scores, rng: np.random.Generator) -> float:
 
 
 def p_greater(high: Scores, low: Scores, rng: np.random.Generator) -> float:
-    """That the values of `high` are no greater than those of `low`."""
+    """Return the p-value that the values of `high` are no greater than those of `low`."""
     if not len(high) or not len(low):
         return 1.0
     pooled = np.concatenate([high, low])
@@ -62,19 +62,21 @@ def p_greater(high: Scores, low: Scores, rng: np.random.Generator) -> float:
 
 
 def excess_distances(x: Scores, y: Scores) -> Scores:
-    """How much further a row is from the other side's rows than from its own. Needs two pairs.
+    """Return how much further rows are from the other side's rows than from their own side's.
 
-    There is one jackknife pseudo-value for each pair, so that their mean is the estimate and their
-    scatter shows its error.
+    There must be two pairs or more. Each gets a jackknife pseudo-value, so that the values' mean is
+    the estimate and their scatter shows its error.
     """
     count, across = len(x), cdist(x, y)
     excess = (across + across.T - cdist(x, x) - cdist(y, y)) / 2
-    each = (excess.sum(axis=1) - excess.diagonal()) / (count - 1)
+    by_pair = (excess.sum(axis=1) - excess.diagonal()) / (count - 1)
     if count == 2:
-        return each
-    return count * each.mean() - (count - 1) * (count * each.mean() - 2 * each) / (count - 2)
+        return by_pair
+    return count * by_pair.mean() - (count - 1) * (count * by_pair.mean() - 2 * by_pair) / (
+        count - 2
+    )
 
 
 def spread(x: Scores, y: Scores) -> float:
-    """The mean distance between two rows of one side. Each side needs two."""
+    """Return the mean distance between two rows of the same side. Each side needs two rows."""
     return float(pdist(x).mean() + pdist(y).mean()) / 2

@@ -1,4 +1,4 @@
-"""Making edits and measuring them, with enough calls held back to confirm one."""
+"""This module makes edits and measures them, and holds back enough calls to confirm one."""
 
 import asyncio
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Search = Literal["auto", "myopic", "budgeted"]
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """`chunk` is the words masked at once; None fits it to the budget."""
+    """`chunk` is the number of words that are masked at once. None fits it to the budget."""
 
     search: Search = "auto"
     delta: float = 0.5
@@ -27,36 +27,36 @@ class SearchSettings:
 
 
 class ExplanationBudget:
-    """What one explanation has taken from a purse, and may still take."""
+    """An `ExplanationBudget` counts what one explanation has spent of a shared budget."""
 
-    def __init__(self, purse: CallBudget) -> None:
-        self._purse = purse
-        self._start = purse.calls
+    def __init__(self, shared: CallBudget) -> None:
+        self._shared = shared
+        self._start = shared.calls
 
     @property
     def spent(self) -> int:
-        return self._purse.calls - self._start
+        return self._shared.calls - self._start
 
     @property
     def left(self) -> int:
-        return DEFAULT_BUDGET - self.spent if self._purse.budget is None else int(self._purse.left)
+        return (
+            DEFAULT_BUDGET - self.spent if self._shared.budget is None else int(self._shared.left)
+        )
 
 
 @dataclass(frozen=True)
 class EditVerdict:
-    """`figures` go into the result."""
+    """An `EditVerdict` says whether an edit was confirmed. Its `figures` go into the result."""
 
     holds: bool
     figures: dict[str, Any]
 
 
 class Objective(Protocol):
-    """What an edit is to achieve.
+    """An `Objective` measures how well an edit does what is wanted.
 
-    Attributes:
-        cost: The most calls that one `measure` makes.
-        reserve: The calls that `confirm` needs.
-        repeats: How often a promising edit is measured before it is believed.
+    One `measure` makes at most `cost` calls, and `confirm` needs `reserve` calls. A promising edit
+    is measured `repeats` times before it is believed.
     """
 
     cost: int
@@ -64,30 +64,30 @@ class Objective(Protocol):
     repeats: int
 
     async def measure(self, edited: Prompt) -> float:
-        """Sample once more. The contrast over all samples of this prompt so far, at most 1."""
+        """Sample this prompt once more, and return its contrast so far, which is at most 1."""
 
     async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
-        """Judge by samples that had no part in choosing the edit."""
+        """Judge the edit by samples that had no part in choosing it."""
 
 
 class Trials:
-    """What the searches and the pruning work with. No edited prompt is tried twice."""
+    """`Trials` makes and measures edits for the searches. No edited prompt is tried twice."""
 
     def __init__(
         self,
         draft: EditablePrompt,
         objective: Objective,
         infiller: Infiller,
-        allowance: ExplanationBudget,
+        budget: ExplanationBudget,
         delta: float,
         rng: np.random.Generator,
     ) -> None:
         self.draft = draft
         self.delta = delta
         self.rng = rng
-        self._objective = objective
-        self._infiller = infiller
-        self._allowance = allowance
+        self.objective = objective
+        self.infiller = infiller
+        self.budget = budget
         self._contrasts: dict[str, float] = {}
 
     @property
@@ -96,29 +96,29 @@ class Trials:
 
     @property
     def left(self) -> int:
-        """The measurements that can still be paid for."""
-        return max(self._allowance.left - self._objective.reserve, 0) // self._objective.cost
+        """Return how many more measurements can be paid for."""
+        return max(self.budget.left - self.objective.reserve, 0) // self.objective.cost
 
     async def extend(self, edits: Edits, chunk: range) -> Edits | None:
-        """These edits and one of `chunk`, unless the infiller only restores its words."""
+        """Return the edits with one more, of `chunk`, or None if the infiller changes nothing."""
         before, after = self.draft.around(edits, chunk)
         masked = self.draft.original(chunk.start, chunk.stop)
-        text = await asyncio.to_thread(self._infiller.fill, before, masked, after)
+        text = await asyncio.to_thread(self.infiller.fill, before, masked, after)
         if words(text) == words(masked):
             return None
         return (*edits, Edit(chunk.start, chunk.stop, text))
 
     async def contrast(self, edits: Edits) -> float:
-        """Minus infinity where it could not be measured."""
+        """Return the contrast of these edits, or minus infinity if it cannot be measured."""
         edited = self.draft.apply(edits)
         if edited.key not in self._contrasts:
             if not self.left:
                 return -np.inf
-            value = await self._objective.measure(edited)
+            value = await self.objective.measure(edited)
             # One lucky draw must not use up the confirmation, nor one unlucky one lose a good edit.
-            for repeat in range(1, self._objective.repeats):
+            for repeat in range(1, self.objective.repeats):
                 if not self.left or value <= (self.delta if repeat == 1 else self.delta / 2):
                     break
-                value = await self._objective.measure(edited)
+                value = await self.objective.measure(edited)
             self._contrasts[edited.key] = value
         return self._contrasts[edited.key]

@@ -1,4 +1,13 @@
-"""Which model is this? PhyloLM (arXiv 2404.04671), from sampled text alone."""
+"""`identify` names the known model that is nearest to the candidate, from sampled text alone.
+
+It follows PhyloLM (arXiv 2404.04671). A *gene* is a short prompt, and an *allele* is the first four
+characters of a reply. Two models' similarity S is the cosine of their allele frequencies over all
+genes. Its squares are estimated without bias, so a model scores about 1 against itself. The family
+tree is neighbor joining on -ln S. Intervals and branch support come from resampling the genes.
+
+Only like is compared with like: all models are asked in one mode, at temperature 1, with no system
+prompt. Saved profiles, and the result that is stored for a report, are released formats.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +19,7 @@ from monitor.diagnosis.sampling import CallBudget
 
 
 async def identify_candidate(
-    candidate: LiveSpec, known: Path, purse: CallBudget, genes: int, samples: int
+    candidate: LiveSpec, known: Path, budget: CallBudget, genes: int, samples: int
 ) -> dict[str, Any]:
     """What `identify --json` prints, with the default gene set."""
-    return dict(await run_plan(make_plan(candidate, known, genes, samples), purse))
+    return dict(await run_plan(make_plan(candidate, known, genes, samples), budget))

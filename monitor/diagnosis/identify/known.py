@@ -1,4 +1,4 @@
-"""The file of known models, and the plan under which all of them are asked alike."""
+"""This module reads the file of known models, and plans how to ask all of them alike."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,22 +22,22 @@ from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 
 MAX_KNOWN = 200
-Source = LiveSpec | Profile
+KnownModel = LiveSpec | Profile
 
 
-class _Saved(Spec):
+class _SavedProfile(Spec):
     profile: LocalPath
 
 
 _LIVE: TypeAdapter[LiveSpec] = TypeAdapter(LiveSpec)
-_SAVED = TypeAdapter(_Saved)
+_SAVED = TypeAdapter(_SavedProfile)
 
 
 @dataclass(frozen=True)
 class IdentifyPlan:
-    """`models` begins with the candidate."""
+    """An `IdentifyPlan` says which models to ask, and how. The first model is the candidate."""
 
-    models: dict[str, Source]
+    models: dict[str, KnownModel]
     gene_set: str
     genes: list[str]
     samples: int
@@ -57,7 +57,7 @@ def make_plan(
     gene_set: str | None = None,
     max_tokens: int = MAX_TOKENS,
 ) -> IdentifyPlan:
-    """Checks all that can be checked before the first call is paid for."""
+    """Return a plan, after checking all that can be checked before a call is paid for."""
     if samples < 2:
         raise InputError("at least 2 samples of each gene are needed; raise --samples")
     document = read_document(known)
@@ -68,7 +68,7 @@ def make_plan(
     gene_set = gene_set or DEFAULT_SETS[settings.mode]
     chosen = load_genes(gene_set, genes)
     for name, source in models.items():
-        if isinstance(source, Profile) and (problem := _unlike(source, settings, chosen)):
+        if isinstance(source, Profile) and (problem := _mismatch(source, settings, chosen)):
             raise document.error((name,), f"{problem}, or save the profile again")
     label = "candidate"
     while label in map(str.casefold, models):
@@ -76,45 +76,45 @@ def make_plan(
     return IdentifyPlan({label: candidate, **models}, gene_set, chosen, samples, settings)
 
 
-def _read_known(document: Document) -> dict[str, Source]:
+def _read_known(document: Document) -> dict[str, KnownModel]:
     if not isinstance(document.data, dict) or not document.data:
         raise document.error(
             (), "must map names to endpoints, like `mine: {api: openai, url: ..., model: ...}`"
         )
     if len(document.data) > MAX_KNOWN:
         raise document.error((), f"has over {MAX_KNOWN} models; remove some")
-    models: dict[str, Source] = {}
-    for name, entry in document.data.items():
+    models: dict[str, KnownModel] = {}
+    for name, fields in document.data.items():
         if not name or name != one_line(name, 100):
             raise document.error((), f"{name[:100]!r} is no name; use one short, printable line")
-        if not isinstance(entry, dict):
+        if not isinstance(fields, dict):
             raise document.error(
                 (name,), "must be an endpoint, like {api: openai, ...}, or {profile: FILE}"
             )
-        spec: LiveSpec | _Saved
-        if "profile" in entry:
-            spec = validate(_SAVED, entry, document, (name,))
+        spec: LiveSpec | _SavedProfile
+        if "profile" in fields:
+            spec = validate(_SAVED, fields, document, (name,))
         else:
-            spec = validate(_LIVE, entry, document, (name,))
+            spec = validate(_LIVE, fields, document, (name,))
         with document.at(name):
             if isinstance(spec, RemoteSpec):
                 spec.secrets()
-            models[name] = read_profile(spec.profile) if isinstance(spec, _Saved) else spec
+            models[name] = read_profile(spec.profile) if isinstance(spec, _SavedProfile) else spec
     return models
 
 
-def _modes(source: Source) -> tuple[Mode, ...]:
-    """The ways in which a model can be asked, the best first."""
+def _modes(source: KnownModel) -> tuple[Mode, ...]:
+    """Return the modes in which a model can be asked, the best first."""
     if isinstance(source, Profile):
         return (source.settings.mode,)
     if isinstance(source, TransformersSpec):
         return (source.mode,) if "mode" in source.model_fields_set else ("completions", "chat")
     if isinstance(source, HttpSpec) and "messages" not in source.placeholders():
-        return ("chat", "completions")  # only its owner knows what the server does with a prompt
+        return ("chat", "completions")  # Only its owner knows what the server does with a prompt.
     return (source.mode,) if isinstance(source, OpenAILike) else ("chat",)
 
 
-def _shared_mode(candidate: LiveSpec, models: dict[str, Source], document: Document) -> Mode:
+def _shared_mode(candidate: LiveSpec, models: dict[str, KnownModel], document: Document) -> Mode:
     modes = _modes(candidate)
     for name, source in models.items():
         if not (shared := tuple(mode for mode in modes if mode in _modes(source))):
@@ -127,7 +127,8 @@ def _shared_mode(candidate: LiveSpec, models: dict[str, Source], document: Docum
     return modes[0]
 
 
-def _unlike(profile: Profile, settings: ProfileSettings, genes: list[str]) -> str | None:
+def _mismatch(profile: Profile, settings: ProfileSettings, genes: list[str]) -> str | None:
+    """Return why a saved profile cannot be compared under these settings, or None if it can."""
     saved = profile.settings
     if saved != settings:
         return (

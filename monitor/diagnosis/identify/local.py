@@ -1,4 +1,4 @@
-"""Alleles from a model in this process, at a fraction of the cost of whole replies.
+"""This module samples alleles from a local model, at a fraction of the cost of whole replies.
 
 A gene is evaluated once for all of its samples, samples that agree so far share one row of the
 batch, and a sample ends as soon as its allele is settled. The alleles' distribution is unchanged.
@@ -23,12 +23,12 @@ def allele(text: str) -> str:
 
 
 def settled(text: str) -> bool:
-    """Whether more tokens would leave the allele as it is. U+FFFD may be half a character."""
+    """Return whether more tokens would leave the allele as it is. U+FFFD may be half a letter."""
     return len(text.rstrip("\ufffd").lstrip()) >= ALLELE_LENGTH
 
 
 class AlleleEndpoint(LocalEndpoint):
-    """An endpoint that samples at temperature 1, and whose replies end with their allele."""
+    """An `AlleleEndpoint` samples at temperature 1, and ends each reply after its allele."""
 
     concurrency = 256
 
@@ -60,13 +60,13 @@ class AlleleEndpoint(LocalEndpoint):
 def draw(
     model: Any, tokenizer: Any, genes: list[list[int]], counts: list[int], max_tokens: int
 ) -> list[list[str]]:
-    """For each gene, its count of independent continuations, in random order."""
+    """Return `counts[i]` independent continuations of each gene `i`, in random order."""
     import torch
 
     ends = end_tokens(model, tokenizer)
     padded = tokenizer.pad({"input_ids": genes}, padding_side="left", return_tensors="pt")
     inputs, mask = padded["input_ids"].to(model.device), padded["attention_mask"].to(model.device)
-    # A row of the batch: its gene, its tokens so far, and how many samples share them.
+    # A row of the batch has its gene, its tokens so far, and how many samples share them.
     rows: list[tuple[int, list[int], int]] = [(g, [], count) for g, count in enumerate(counts)]
     texts: list[list[str]] = [[] for _ in genes]
     # Transformers renamed this argument within version 5.

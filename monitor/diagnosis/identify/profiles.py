@@ -1,4 +1,4 @@
-"""Gene sets, and profiles: a model's allele counts with the settings that gave them."""
+"""This module loads sets of genes, and samples and reads the profiles of models."""
 
 import asyncio
 from collections import Counter
@@ -39,7 +39,7 @@ class ProfileSettings(Spec):
 
 
 class Profile(Spec):
-    """`counts` maps each gene to its alleles, and each of those to how often it came."""
+    """A `Profile` counts how often a model gave each allele of each gene, under its settings."""
 
     version: Literal[1] = 1
     gene_set: str
@@ -48,7 +48,7 @@ class Profile(Spec):
 
 
 def load_genes(source: str, count: int | None = None) -> list[str]:
-    """The first `count` genes of `builtin:NAME` or a prompt file. By default, up to 128."""
+    """Return the first `count` genes of `builtin:NAME` or a prompt file, by default up to 128."""
     files = [source]
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
@@ -85,7 +85,7 @@ def read_profile(path: Path) -> Profile:
 
 @asynccontextmanager
 async def _open(
-    name: str, spec: LiveSpec, settings: ProfileSettings, purse: CallBudget
+    name: str, spec: LiveSpec, settings: ProfileSettings, budget: CallBudget
 ) -> AsyncIterator[Sampler]:
     if isinstance(spec, OpenAILike | TransformersSpec):
         spec = spec.model_copy(update={"mode": settings.mode})
@@ -93,7 +93,7 @@ async def _open(
         async with aclosing(AlleleEndpoint(spec, settings.max_tokens)) as endpoint:
             await endpoint.prepare()
             identity = digest([name, spec.identity(), settings.model_dump()])
-            yield Sampler(name, endpoint, identity, purse)
+            yield Sampler(name, endpoint, identity, budget)
         return
     if isinstance(spec, ProviderSpec):
         body = {key: value for key, value in spec.body.items() if key not in _SAMPLING_KEYS}
@@ -101,7 +101,7 @@ async def _open(
             body["generationConfig"] = {k: v for k, v in config.items() if k not in _SAMPLING_KEYS}
         spec = spec.model_copy(update={"body": body})
     generation = Generation(max_tokens=settings.max_tokens, temperature=settings.temperature)
-    async with open_sampler(name, spec, generation, purse) as sampler:
+    async with open_sampler(name, spec, generation, budget) as sampler:
         yield sampler
 
 
@@ -111,11 +111,11 @@ async def sample_alleles(
     settings: ProfileSettings,
     genes: list[str],
     samples: int,
-    purse: CallBudget,
+    budget: CallBudget,
 ) -> dict[str, list[str]]:
-    """Each gene's alleles. A failed call gives none."""
+    """Return the alleles that a model gives for each gene. A failed call gives none."""
     alleles = {}
-    async with _open(name, spec, settings, purse) as sampler:
+    async with _open(name, spec, settings, budget) as sampler:
         for start in range(0, len(genes), _GENES_AT_ONCE):
             batch = genes[start : start + _GENES_AT_ONCE]
             # Calls under way are paid for, so they finish before an error is raised.

@@ -1,4 +1,4 @@
-"""From a plan to its profiles, and from those to the answer."""
+"""This module samples the models of a plan, and works out the answer from their profiles."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -31,20 +31,21 @@ class Identification(Analysis):
 
 async def run_plan(
     plan: IdentifyPlan,
-    purse: CallBudget,
+    budget: CallBudget,
     threshold: float = similarity.MIN_SIMILARITY,
     table: scores.ScoreTable | None = None,
-    keep: Callable[[str, Profile], None] = lambda name, profile: None,
+    on_profile: Callable[[str, Profile], None] = lambda name, profile: None,
 ) -> Identification:
-    """`keep` gets each new profile as soon as it is complete."""
-    before, profiles = purse.calls, {}
-    for name, source in plan.models.items():  # in turn, so that local models do not pile up
+    """Identify the candidate. `on_profile` gets each new profile as soon as it is complete."""
+    before, profiles = budget.calls, {}
+    # The models take turns, so that local ones do not pile up in memory.
+    for name, source in plan.models.items():
         if not isinstance(source, Profile):
             drawn = await sample_alleles(
-                name, source, plan.settings, plan.genes, plan.samples, purse
+                name, source, plan.settings, plan.genes, plan.samples, budget
             )
             source = profile_of(drawn, plan.gene_set, plan.settings)
-            keep(name, source)
+            on_profile(name, source)
         profiles[name] = source
     result = await asyncio.to_thread(analyze, profiles, plan.genes, threshold, table)
     return {
@@ -52,7 +53,7 @@ async def run_plan(
         "gene_set": plan.gene_set,
         "samples": plan.samples,
         "settings": plan.settings.model_dump(),
-        "calls": purse.calls - before,
+        "calls": budget.calls - before,
     }
 
 
@@ -62,7 +63,7 @@ def analyze(
     threshold: float = similarity.MIN_SIMILARITY,
     table: scores.ScoreTable | None = None,
 ) -> Analysis:
-    """The first profile is the candidate's."""
+    """Compare the first profile, which is the candidate's, with the others."""
     comparison = similarity.compare(profiles, genes)
     result = similarity.verdict(comparison, threshold)
     notes = []

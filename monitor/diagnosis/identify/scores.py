@@ -1,4 +1,4 @@
-"""A benchmark score for the candidate, from its distances to models whose scores are known."""
+"""This module predicts the candidate's benchmark score from its distances to known models."""
 
 import warnings
 from collections.abc import Collection
@@ -21,7 +21,7 @@ _FIELDS = ("model", "family", "score")
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """`scores` lie between 0 and `scale`, which is 1 or 100."""
+    """A `ScoreTable` has known models' scores, from 0 to `scale`, which is 1 or 100."""
 
     column: str
     scores: dict[str, float]
@@ -39,7 +39,7 @@ class Prediction(TypedDict):
 
 
 def read_scores(path: Path, known: Collection[str], column: str = "score") -> ScoreTable:
-    """A row with an empty score is skipped: few tables have every benchmark for every model."""
+    """Read a file of scores. An empty score is skipped, since few tables have them all."""
     rows = list(read_rows(path, Layout(_FIELDS, [[f] for f in _FIELDS], {"score": column})))
     numbers = NumberReader(None, lambda: (row.values.get("score") for row in rows))
     scores, families = {}, {}
@@ -57,7 +57,7 @@ def read_scores(path: Path, known: Collection[str], column: str = "score") -> Sc
             raise row.error("the family is empty; give related models the same family name")
         try:
             score = numbers.read(row, column, row.values["score"])
-        except InputError:  # its advice names flags of other commands
+        except InputError:  # Its advice would name flags of other commands.
             score = -1.0
         if not 0 <= score <= 100:
             raise row.error(
@@ -74,11 +74,8 @@ def read_scores(path: Path, known: Collection[str], column: str = "score") -> Sc
 
 
 def predict_score(comparison: SimilarityMatrix, table: ScoreTable) -> Prediction:
-    """The candidate's score, and the mean absolute error with one family at a time left out.
-
-    A family that is left out gives neither rows nor columns. `baseline_error` is that of guessing
-    the other families' mean.
-    """
+    """Predict the candidate's score, with the mean absolute error when each family is left out of
+    both rows and columns. `baseline_error` is that of guessing the other families' mean."""
     matrix = distances(comparison.matrix)
     models = np.array([comparison.names.index(name) for name in table.scores])
     scores = np.array(list(table.scores.values()))
@@ -105,7 +102,7 @@ def predict_score(comparison: SimilarityMatrix, table: ScoreTable) -> Prediction
 
 
 def _fit(rows: Numbers, scores: Numbers, targets: Numbers) -> Numbers:
-    """ICA, then a linear layer with a sigmoid. There are two models or more to each component."""
+    """Predict the targets by ICA and a linear layer with a sigmoid, fitted to the rows."""
     from scipy.optimize import least_squares
     from scipy.special import expit
     from sklearn.decomposition import FastICA

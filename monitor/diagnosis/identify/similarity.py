@@ -1,4 +1,4 @@
-"""Similarity between profiles, its bootstrap, and the verdict on the candidate."""
+"""This module measures the similarity of profiles, and names the model nearest the candidate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,17 +12,15 @@ from monitor.domain.errors import WorkError
 
 MIN_SIMILARITY = 0.8
 RESAMPLES = 1000
-_FLOOR = 1e-3  # keeps the distance finite between models that share no allele
+_FLOOR = 1e-3  # This keeps the distance finite between models that share no allele.
 
 Numbers = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class SimilarityMatrix:
-    """`matrix` is (model, model) and `resampled` is (resample, model, model).
-
-    Entries are not clipped, so noise can lift one a little above 1.
-    """
+    """Similarities are indexed as `matrix[model, model]` and `resampled[resample, model, model]`.
+    They are not clipped, so noise can lift one a little above 1."""
 
     names: Sequence[str]
     genes: int
@@ -39,7 +37,7 @@ class IdentityVerdict(TypedDict):
 
 
 def compare(profiles: dict[str, Profile], genes: Sequence[str]) -> SimilarityMatrix:
-    """Over the genes that every model answered at least twice. The bootstrap resamples those."""
+    """Return the similarities over the genes that every model answered at least twice."""
     rows = ([profile.counts[gene] for profile in profiles.values()] for gene in genes)
     tables = [_table(row) for row in rows if all(sum(counts.values()) > 1 for counts in row)]
     if len(tables) < max(2, len(genes) / 2):
@@ -67,7 +65,7 @@ def _table(row: Sequence[dict[str, int]]) -> Numbers:
 
 
 def _products(table: Numbers) -> Numbers:
-    """Unbiased estimates of sum(P1 * P2), from one gene's (model, allele) counts."""
+    """Return unbiased estimates of sum(P1 * P2) from one gene's counts, `table[model, allele]`."""
     sizes = table.sum(axis=1)
     products = table @ table.T / np.outer(sizes, sizes)
     np.fill_diagonal(products, (table * (table - 1)).sum(axis=1) / (sizes * (sizes - 1)))
@@ -85,7 +83,7 @@ def distances(similarities: Numbers) -> Numbers:
 
 
 def verdict(comparison: SimilarityMatrix, threshold: float = MIN_SIMILARITY) -> IdentityVerdict:
-    """The first model is the candidate. Known models are listed from the most similar down."""
+    """Judge the first model, the candidate. Known models are listed from the most similar down."""
     names, row = comparison.names[1:], comparison.matrix[0, 1:]
     resampled = comparison.resampled[:, 0, 1:]
     order = np.argsort(-row, kind="stable")

@@ -1,4 +1,4 @@
-"""The family tree: neighbor joining, rooted at its midpoint, with bootstrap support."""
+"""This module builds the family tree by neighbor joining, and roots it at its midpoint."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,11 +11,12 @@ from monitor.diagnosis.identify.similarity import Numbers, SimilarityMatrix, dis
 _FORCE_QUOTES = " \0"
 
 Graph = dict[int, dict[int, float]]
-"""Each node's neighbors and the branch lengths to them. Models are the nodes from 0 up."""
+"""A graph has each node's neighbors and branch lengths. Models count from 0, and forks are below
+0."""
 
 
 class Node(TypedDict):
-    """`depth` and `row` are to draw by."""
+    """A `Node` is a model or a fork of the tree. `depth` and `row` say where to draw it."""
 
     name: str | None
     length: float
@@ -26,7 +27,7 @@ class Node(TypedDict):
 
 
 def family_tree(comparison: SimilarityMatrix) -> Node:
-    """Support is the share of resamples whose tree divides the models as that branch does."""
+    """Return the tree. A branch's support is the share of resamples that split the models alike."""
     names, size = comparison.names, len(comparison.names)
     graph = _join(distances(comparison.matrix))
     # Joining takes cubic time, so large trees get fewer resamples.
@@ -65,7 +66,7 @@ def newick(tree: Node) -> str:
 
     writer = Writer([Tree(clade(tree))])
     [text] = writer.to_strings(format_confidence="%.0f", format_branch_length="%.5f")
-    return text.replace(_FORCE_QUOTES, "").rpartition(":")[0] + ";"  # the root has no branch
+    return text.replace(_FORCE_QUOTES, "").rpartition(":")[0] + ";"  # The root has no branch.
 
 
 def leaves(node: Node) -> Iterator[Node]:
@@ -78,7 +79,7 @@ def leaves(node: Node) -> Iterator[Node]:
 def _join(matrix: Numbers) -> Graph:
     from Bio.Phylo.TreeConstruction import DistanceMatrix, DistanceTreeConstructor
 
-    if len(matrix) == 2:  # one branch, and no fork
+    if len(matrix) == 2:  # Two models have one branch, and no fork.
         return defaultdict(dict, {0: {1: float(matrix[0, 1])}, 1: {0: float(matrix[0, 1])}})
     lower = [row[: i + 1] for i, row in enumerate(matrix.tolist())]
     tree = DistanceTreeConstructor().nj(DistanceMatrix(list(map(str, range(len(lower)))), lower))
@@ -102,7 +103,7 @@ def _models(graph: Graph, node: int, parent: int | None) -> frozenset[int]:
 
 
 def _split(graph: Graph, node: int, parent: int | None) -> frozenset[int]:
-    """The models on the side of a branch that lacks the first."""
+    """Return the models on that side of a branch which does not have the candidate."""
     models = _models(graph, node, parent)
     return frozenset(other for other in graph if other >= 0) - models if 0 in models else models
 
@@ -112,7 +113,7 @@ def _splits(graph: Graph) -> set[frozenset[int]]:
 
 
 def _farthest(graph: Graph, node: int, parent: int | None = None) -> tuple[float, list[int]]:
-    """The longest path from a node to a model."""
+    """Return the length and the nodes of the longest path from a node to a model."""
     paths = []
     for other, step in graph[node].items():
         if other != parent:
@@ -122,14 +123,14 @@ def _farthest(graph: Graph, node: int, parent: int | None = None) -> tuple[float
 
 
 def _add_root(graph: Graph) -> int:
-    """Halfway along the longest path, which may have length 0: known models can be copies."""
+    """Add a root halfway along the longest path, whose length is 0 if all models are copies."""
     length, path = _farthest(graph, _farthest(graph, 0)[1][-1])
     left = length / 2
     while len(path) > 2 and left > graph[path[0]][path[1]]:
         left -= graph[path.pop(0)][path[0]]
     a, b, root = path[0], path[1], min(graph) - 1
-    whole = graph[a].pop(b)
+    branch = graph[a].pop(b)
     del graph[b][a]
-    for end, part in ((a, left), (b, max(whole - left, 0.0))):
+    for end, part in ((a, left), (b, max(branch - left, 0.0))):
         graph[root][end] = graph[end][root] = part
     return root

@@ -1,1 +1,1 @@
-"""A model's probabilities for given text, from local weights or from a server that echoes them."""
+"""This package gets a model's probabilities for given text, from local weights or a server."""

@@ -1,4 +1,4 @@
-"""Results that were costly to get, kept on disk so that a stopped run resumes."""
+"""This module keeps costly results on disk, so that a stopped run can resume."""
 
 import sqlite3
 import time
@@ -21,8 +21,8 @@ Arrays = dict[str, np.ndarray]
 
 
 class Cache:
-    """Arrays by model and key. What a server said is kept only until a run finishes, or for a
-    day, since the next run is about the model as it is then."""
+    """A `Cache` stores arrays by model and key. A server's results are kept only until a run
+    finishes, or for a day, since the next run is about the model as it is then."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "likelihoods.sqlite"
@@ -46,7 +46,7 @@ class Cache:
         return load(row[0]) if row else None
 
     def put(self, model: LanguageModel, key: object, arrays: Arrays) -> None:
-        expires = time.time() + (KEEP_SECONDS if model.lasting else RESUME_SECONDS)
+        expires = time.time() + (KEEP_SECONDS if model.is_local else RESUME_SECONDS)
         data = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
         row = [model.identity, digest(key), expires, data]
         self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", row)
@@ -54,13 +54,13 @@ class Cache:
     def score(
         self, model: LanguageModel, texts: Sequence[str], progress: Progress = lambda done: None
     ) -> Iterator[TextLikelihood]:
-        """The scores of non-empty texts, in order. Only those not yet known are computed."""
+        """Yield the scores of non-empty texts, in order. Only those not yet known are computed."""
         for start in range(0, len(texts), _CHUNK):
             chunk = texts[start : start + _CHUNK]
             known = {
-                t: TextLikelihood(**found)
-                for t in chunk
-                if (found := self.get(model, ["score", t]))
+                text: TextLikelihood(**arrays)
+                for text in chunk
+                if (arrays := self.get(model, ["score", text]))
             }
             wanted = [text for text in dict.fromkeys(chunk) if text not in known]
             progress(len(chunk) - len(wanted))
@@ -78,22 +78,22 @@ class Cache:
         seed: int,
         progress: Progress = lambda done: None,
     ) -> list[str]:
-        """A continuation of each prompt. The same arguments give the same texts again."""
+        """Return a continuation of each prompt. The same arguments give the same texts again."""
         texts = []
         for start in range(0, len(prompts), 64):
             chunk = prompts[start : start + 64]
             key = ["generate", chunk, max_tokens, seed, start]
-            if (found := self.get(model, key)) is None:
+            if (arrays := self.get(model, key)) is None:
                 made = model.generate(chunk, max_tokens, int(digest(key)[:15], 16))
-                found = {str(i): _bytes(text) for i, text in enumerate(made)}
-                self.put(model, key, found)
-            texts += [found[str(i)].tobytes().decode() for i in range(len(chunk))]
+                arrays = {str(i): _bytes(text) for i, text in enumerate(made)}
+                self.put(model, key, arrays)
+            texts += [arrays[str(i)].tobytes().decode() for i in range(len(chunk))]
             progress(len(chunk))
         return texts
 
     @contextmanager
     def run(self, models: Sequence[LanguageModel]) -> Iterator[None]:
-        """Around a whole run: an error or Ctrl-C says what was kept, and success tidies up."""
+        """Wrap a run. An error or Ctrl-C says what was kept, and success forgets servers' work."""
         try:
             yield
         except (WorkError, KeyboardInterrupt) as error:
@@ -103,7 +103,7 @@ class Cache:
             ) from None
         except sqlite3.Error as error:
             raise WorkError(f"{self.path}: {error}; free some space, or delete it") from None
-        served = [[model.identity] for model in models if not model.lasting]
+        served = [[model.identity] for model in models if not model.is_local]
         self._db.executemany("DELETE FROM results WHERE model = ?", served)
 
     def close(self) -> None:

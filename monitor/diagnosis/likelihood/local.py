@@ -1,4 +1,4 @@
-"""Probabilities from local weights."""
+"""This module computes a text's probabilities from local weights."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,9 +20,9 @@ GENERATION_BATCH = 64
 
 
 class LocalModel:
-    """Reads a text as a server would: after the tokenizer's own start token, if it adds one."""
+    """A `LocalModel` reads a text as a server would: after the tokenizer's start token, if any."""
 
-    lasting = True
+    is_local = True
 
     def __init__(self, name: str, spec: TransformersSpec) -> None:
         self.name = name
@@ -30,7 +30,7 @@ class LocalModel:
         model = self.loaded.model
         if not _is_causal(self.loaded):
             raise InputError(f"{name}: does not read left to right; name a causal language model")
-        self._read = _reader(self.loaded)
+        self._read = _choose_scoring(self.loaded)
         version = _version(spec.model) or getattr(model.config, "_commit_hash", None)
         self.identity = digest([spec.model, spec.revision, version, str(model.dtype)])
 
@@ -40,14 +40,14 @@ class LocalModel:
                 list(texts), return_offsets_mapping=True, return_special_tokens_mask=True
             )
         for index, logprobs in self.score_tokens(encoded["input_ids"]):
-            own = ~np.array(encoded["special_tokens_mask"][index], dtype=bool)
+            ordinary = ~np.array(encoded["special_tokens_mask"][index], dtype=bool)
             ends = np.array([end for _, end in encoded["offset_mapping"][index]], dtype=np.int32)
-            ends = np.maximum.accumulate(ends[own])
+            ends = np.maximum.accumulate(ends[ordinary])
             ends[-1:] = len(texts[index])
-            yield index, TextLikelihood(ends, logprobs[own])
+            yield index, TextLikelihood(ends, logprobs[ordinary])
 
     def score_tokens(self, rows: Sequence[Sequence[int]]) -> Iterator[tuple[int, np.ndarray]]:
-        """Each row's index and log-probabilities: NaN for its first token, and past the context."""
+        """Yield each row's index and log-probabilities: NaN at the start and past the context."""
         context = self.loaded.context
         room = BATCH_TOKENS[self.loaded.model.device.type]
         order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
@@ -63,7 +63,7 @@ class LocalModel:
                 yield index, logprobs
 
     def _forward(self, ids: torch.Tensor) -> np.ndarray:
-        """Padding on the right needs no mask: no token sees what follows it."""
+        """Score padded rows. Padding on the right needs no mask: no token sees what follows it."""
         model = self.loaded.model
         with self.loaded.lock, torch.inference_mode():
             return self._read(model, ids.to(model.device)).cpu().numpy()
@@ -92,7 +92,7 @@ class LocalModel:
 
 
 def _version(name: str) -> list[tuple[str, int, int]] | None:
-    """A folder's weights are often overwritten in place."""
+    """Return the sizes and times of a folder's files, since weights are often overwritten."""
     if not Path(name).is_dir():
         return None
     files = sorted(path for path in Path(name).iterdir() if path.is_file())
@@ -100,7 +100,7 @@ def _version(name: str) -> list[tuple[str, int, int]] | None:
 
 
 def _is_causal(loaded: hub.Loaded) -> bool:
-    """transformers loads BERT and its kin as causal models too, though they see both ways."""
+    """Return whether a model reads left to right. BERT loads as causal, but sees both ways."""
     ids = torch.tensor([[1, 2], [1, 3]], device=loaded.model.device)
     with loaded.lock, torch.inference_mode():
         first = loaded.model(ids).logits[:, 0].float().log_softmax(dim=1)
@@ -112,20 +112,20 @@ def _whole(model: Any, ids: torch.Tensor) -> torch.Tensor:
     return logits.gather(2, ids[:, 1:, None])[..., 0] - logits.logsumexp(dim=2)
 
 
-def _in_blocks(model: Any, ids: torch.Tensor) -> torch.Tensor:
-    """A block of the vocabulary at a time stays in the CPU's cache, and so is much faster."""
+def _score_in_blocks(model: Any, ids: torch.Tensor) -> torch.Tensor:
+    """Score a block of the vocabulary at a time. That fits the CPU's cache, and is much faster."""
     hidden = model.base_model(ids, use_cache=False).last_hidden_state[:, :-1].contiguous()
     weight = model.get_output_embeddings().weight
     totals = [(hidden @ block.T).logsumexp(dim=2) for block in weight.split(VOCABULARY_BLOCK)]
     return (hidden * weight[ids[:, 1:]]).sum(dim=2) - torch.stack(totals).logsumexp(dim=0)
 
 
-def _reader(loaded: hub.Loaded) -> Callable[[Any, torch.Tensor], torch.Tensor]:
-    """Blocks do not suit a model that scales, caps or shifts its logits."""
+def _choose_scoring(loaded: hub.Loaded) -> Callable[[Any, torch.Tensor], torch.Tensor]:
+    """Return the faster scoring if it agrees, as it does unless the model alters its logits."""
     model, ids = loaded.model, torch.arange(5)[None]
     with loaded.lock, torch.inference_mode(), suppress(AttributeError, TypeError, RuntimeError):
         if model.device.type == "cpu" and _whole(model, ids).allclose(
-            _in_blocks(model, ids), 0, 2e-4
+            _score_in_blocks(model, ids), 0, 2e-4
         ):
-            return _in_blocks
+            return _score_in_blocks
     return _whole

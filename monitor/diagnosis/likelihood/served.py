@@ -1,4 +1,4 @@
-"""Probabilities from a server whose completions API echoes the prompt's, as vLLM's does."""
+"""This module gets a text's probabilities from a completions API that echoes them, like vLLM's."""
 
 import asyncio
 import math
@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 
 from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
-from monitor.diagnosis.likelihood.base import INSTEAD, TextLikelihood
+from monitor.diagnosis.likelihood.base import OTHER_TOOLS_ADVICE, TextLikelihood
 from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, digest
@@ -18,7 +18,7 @@ from monitor.endpoints.parts import count
 from monitor.endpoints.providers.openai import OpenAIEndpoint
 
 IMPOSSIBLE = -100.0
-_PROBE = "One, two, three, four, five, six."
+_TEST_TEXT = "One, two, three, four, five, six."
 _MARKERS = str.maketrans("Ġ▁Ċĉ", "  \n\t")
 _PARTIAL = re.compile(r"^$|\ufffd|^bytes:|^<0x..>$")
 _SPACES = re.compile(" +")
@@ -26,7 +26,7 @@ _SPECIAL = re.compile(r"<[^<>\s]+>|\[[A-Z]+\]")
 
 
 class _Completions(OpenAIEndpoint):
-    """Sends a prompt's text bare. A reply's `logprobs` are those of the prompt's tokens."""
+    """This endpoint sends a prompt's bare text. A reply's `logprobs` are those of the prompt."""
 
     options: dict[str, Any]
 
@@ -46,24 +46,24 @@ class _Completions(OpenAIEndpoint):
 
 
 class ServedModel:
-    lasting = False
+    is_local = False
 
-    def __init__(self, name: str, spec: OpenAISpec | AzureSpec, purse: CallBudget) -> None:
+    def __init__(self, name: str, spec: OpenAISpec | AzureSpec, budget: CallBudget) -> None:
         self.name = name
         self.identity = digest([name, spec.identity()])
-        self._purse = purse
+        self._budget = budget
         self._runner = asyncio.Runner()
         self._endpoint = self._runner.run(_open(spec))
         try:
-            self._probe()
+            self._check_echo()
         except BaseException:
             self.close()
             raise
 
-    def _probe(self) -> None:
-        [outcome] = self._ask([_PROBE], _ECHO)
+    def _check_echo(self) -> None:
+        [outcome] = self._ask([_TEST_TEXT], _ECHO)
         if isinstance(outcome, Reply):
-            if align(_PROBE, outcome.logprobs):
+            if align(_TEST_TEXT, outcome.logprobs):
                 return
             why = "its answer has none for the prompt"
         elif outcome.reason in ("rejected", "not_found", "server_error", "malformed"):
@@ -72,7 +72,7 @@ class ServedModel:
             raise self._failed(outcome)
         raise InputError(
             f"{self.name}: cannot give log-probabilities for given text ({why}). That takes "
-            f"local weights, or a completions API with `echo` and `logprobs`; {INSTEAD}"
+            f"local weights, or a completions API with `echo` and `logprobs`; {OTHER_TOOLS_ADVICE}"
         )
 
     def score(self, texts: Sequence[str]) -> Iterator[tuple[int, TextLikelihood]]:
@@ -101,29 +101,29 @@ class ServedModel:
         self._runner.close()
 
     def _ask(self, texts: Sequence[str], options: dict[str, Any]) -> list[Outcome]:
-        async def one(text: str) -> Outcome:
+        async def ask_one(text: str) -> Outcome:
             await self._endpoint.turn()
             return await self._endpoint.ask(Prompt.of(text))
 
-        async def every() -> list[Outcome]:
-            return await asyncio.gather(*map(one, texts))
+        async def ask_all() -> list[Outcome]:
+            return await asyncio.gather(*map(ask_one, texts))
 
-        self._purse.charge(len(texts))
+        self._budget.charge(len(texts))
         self._endpoint.options = options
-        return self._runner.run(every())
+        return self._runner.run(ask_all())
 
     def _failed(self, failure: Failure) -> WorkError:
         return WorkError(f"{self.name} does not answer: {failure.reason}: {failure.detail}")
 
 
-# One new token, since some servers refuse to make none.
+# One new token is asked for, since some servers refuse to make none.
 _ECHO = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 1.0}
 
 
 async def _open(spec: OpenAISpec | AzureSpec) -> _Completions:
     url = spec.url.replace("/chat/completions", "/completions")
-    whole = spec.model_copy(update={"mode": "completions", "url": url, "stream": False})
-    return _Completions(whole, Generation())
+    unstreamed = spec.model_copy(update={"mode": "completions", "url": url, "stream": False})
+    return _Completions(unstreamed, Generation())
 
 
 def _logprob(value: Any) -> float:
@@ -137,10 +137,8 @@ def _unknown(text: str) -> TextLikelihood:
 
 
 def align(text: str, tokens: Sequence[tuple[str, float]]) -> TextLikelihood | None:
-    """Find a server's tokens in the text. None if they do not spell it.
-
-    The offsets that servers send are not used: start tokens and split characters throw them off.
-    """
+    """Find a server's tokens in the text, or return None if they do not spell it. The offsets that
+    servers send are not used, since start tokens and split characters throw them off."""
     ends: list[int] = []
     logprobs: list[float] = []
     position = partial = 0
@@ -159,10 +157,10 @@ def align(text: str, tokens: Sequence[tuple[str, float]]) -> TextLikelihood | No
         # Byte pieces stand for the foreign characters ahead, up to the next readable token.
         reach = position + partial + 1 if partial else position
         starts = range(position + bool(partial), reach + 1)
-        found = next(((s, f) for s in starts for f in forms if f and text.startswith(f, s)), None)
-        if found and "\ufffd" not in token:
-            ends[len(ends) - partial :] = [found[0]] * partial
-            position, partial = found[0] + len(found[1]), 0
+        match = next(((s, f) for s in starts for f in forms if f and text.startswith(f, s)), None)
+        if match and "\ufffd" not in token:
+            ends[len(ends) - partial :] = [match[0]] * partial
+            position, partial = match[0] + len(match[1]), 0
         elif not ends and (not token or (not number and _SPECIAL.fullmatch(token))) and number < 2:
             continue
         elif _PARTIAL.search(token) or not token.isascii():

@@ -1,4 +1,4 @@
-"""From a command's arguments to two open models."""
+"""This module turns a command's arguments into two open models."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -18,7 +18,7 @@ from monitor.config.endpoint import (
 )
 from monitor.config.fields import expand_home
 from monitor.config.load import read_policy_file, validate
-from monitor.diagnosis.likelihood.base import INSTEAD, LanguageModel
+from monitor.diagnosis.likelihood.base import OTHER_TOOLS_ADVICE, LanguageModel
 from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.likelihood.served import ServedModel
 from monitor.diagnosis.sampling import CallBudget
@@ -42,7 +42,7 @@ def is_yaml(argument: str) -> bool:
 def find_sources(
     arguments: Sequence[str], device: Device = "auto"
 ) -> tuple[ModelSource, ModelSource]:
-    """Two models, each a hub name, a folder or a YAML file of one endpoint; or one policy file."""
+    """Return two models, each named by a hub name, folder or endpoint file, or both by a policy."""
     if len(arguments) == 2:
         return _model(arguments[0], device), _model(arguments[1], device)
     if len(arguments) != 1 or not is_yaml(arguments[0]):
@@ -53,7 +53,7 @@ def find_sources(
 
 
 def read_endpoint(path: Path) -> LiveSpec:
-    """A YAML file that holds one endpoint, written as in a policy."""
+    """Read a YAML file that holds one endpoint, written as in a policy."""
     document = read_document(path)
     if not isinstance(document.data, dict) or "api" not in document.data:
         raise document.error((), "must hold one endpoint, like {api: openai, url: ..., model: ...}")
@@ -74,7 +74,9 @@ def _model(argument: str, device: Device) -> ModelSource:
 
 def _usable(name: str, spec: ReferenceSpec, document: Document, place: Place) -> ModelSource:
     if not isinstance(spec, TransformersSpec | OpenAISpec | AzureSpec):
-        problem = f"api: {spec.api} cannot give log-probabilities for given text; {INSTEAD}"
+        problem = (
+            f"api: {spec.api} cannot give log-probabilities for given text; {OTHER_TOOLS_ADVICE}"
+        )
         raise document.error(place, problem)
     with document.at(*place):
         if not isinstance(spec, TransformersSpec):
@@ -84,16 +86,16 @@ def _usable(name: str, spec: ReferenceSpec, document: Document, place: Place) ->
 
 @contextmanager
 def open_models(
-    sources: Sequence[ModelSource], purse: CallBudget, folder: Path | None = None
+    sources: Sequence[ModelSource], budget: CallBudget, folder: Path | None = None
 ) -> Iterator[tuple[list[LanguageModel], Cache]]:
-    """The models, and their cache in `folder`. Calls to servers are paid for from `purse`."""
+    """Open the models, and their cache in `folder`. Calls to servers count against `budget`."""
     with ExitStack() as stack:
         cache = stack.enter_context(closing(Cache(folder or cache_folder())))
         models: dict[int, LanguageModel] = {}
-        # Servers first: one that cannot serve is refused before any weights load.
+        # Servers come first, so that an unfit one is refused before any weights load.
         for index, source in enumerate(sources):
             if not isinstance(source.spec, TransformersSpec):
-                served = ServedModel(source.name, source.spec, purse)
+                served = ServedModel(source.name, source.spec, budget)
                 models[index] = stack.enter_context(closing(served))
         for index, source in enumerate(sources):
             if isinstance(source.spec, TransformersSpec):

@@ -1,4 +1,4 @@
-"""A BatchTopK sparse autoencoder (Bussmann, Leask and Nanda, arXiv 2412.06410)."""
+"""This module has a BatchTopK sparse autoencoder (Bussmann, Leask and Nanda, arXiv 2412.06410)."""
 
 import torch
 from torch.nn.functional import normalize
@@ -17,10 +17,10 @@ def latents_for(items: int) -> int:
 
 
 class Autoencoder:
-    """A batch keeps its `k` largest activations per row on average, and not in every row.
+    """An `Autoencoder` keeps `k` activations per row on average over a batch, not in every row.
 
     The paper's 3,000 latents with k = 50 suit millions of words. Both scale down with the corpus,
-    and the rate of learning is raised to fit the fewer steps.
+    and the learning rate is raised to fit the fewer steps.
     """
 
     def __init__(self, vectors: torch.Tensor, seed: int) -> None:
@@ -37,7 +37,7 @@ class Autoencoder:
         self._train(vectors)
 
     def most_active(self, vectors: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each latent's highest activations and their rows, both (latent, count)."""
+        """Return each latent's `count` highest activations, and the rows that have them."""
         values, rows = [], []
         with torch.no_grad():
             for start in range(0, len(vectors), _CHUNK):
@@ -52,8 +52,7 @@ class Autoencoder:
         return torch.randint(size, (count,), generator=self._random)
 
     def _directions(self, centered: torch.Tensor) -> torch.Tensor:
-        """Where latents start. Unscaled, they would all point along the two probabilities, and
-        stay alike."""
+        """Return latents' first directions. Unscaled, all would point along the probabilities."""
         return normalize(centered / self._spread)
 
     def _activate(self, centered: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Slices of a corpus's words."""
+"""This module finds the slices of a corpus's words that one model predicts better."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -24,20 +24,20 @@ from monitor.domain.errors import InputError
 MIN_DOCUMENTS = 20
 MIN_WORDS = 200
 MAX_SEARCH_WORDS = 60_000
-"""Only these words' embeddings are held in memory. A larger corpus goes to the test."""
+"""Only these words' embeddings are held in memory. The rest of a larger corpus goes to the test."""
 EXAMPLES = 12
 _BLOCK = 256
 
-Stage = Callable[[str, int], AbstractContextManager[Progress]]
+ProgressBar = Callable[[str, int], AbstractContextManager[Progress]]
 
 
-def quiet(title: str, total: int) -> AbstractContextManager[Progress]:
+def no_progress(title: str, total: int) -> AbstractContextManager[Progress]:
     return nullcontext(lambda done: None)
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Passages in a random order of documents. Of few documents, each passage counts as one."""
+    """A `Corpus` has the passages of shuffled documents. If those are few, each passage is one."""
 
     passages: list[str]
     documents: list[int]
@@ -59,10 +59,10 @@ class Corpus:
 
 
 class Study:
-    """A scored corpus, cut into the documents to search and those held out."""
+    """A `SplitCorpus` has scored words: those before `split` to search, and the rest held out."""
 
     def __init__(
-        self, corpus: Corpus, words: Words, encoder: Encoder, stage: Stage = quiet
+        self, corpus: Corpus, words: Words, encoder: Encoder, stage: ProgressBar = no_progress
     ) -> None:
         self.words, self._encoder, self._stage = words, encoder, stage
         documents = np.array(corpus.documents)[words.passage]
@@ -73,19 +73,19 @@ class Study:
         if len(starts) < 3 or len(documents) < MIN_WORDS // 2:
             raise InputError("the models scored too few words; give documents of several words")
         wanted = min(len(documents) // 2, MAX_SEARCH_WORDS)
-        self.cut = int(starts[abs(starts - wanted).argmin()])
-        searched = min(self.cut, 2 * MAX_SEARCH_WORDS)  # one document may be huge
-        self.search, self.held_out = items[:searched], items[self.cut :]
+        self.split = int(starts[abs(starts - wanted).argmin()])
+        searched = min(self.split, 2 * MAX_SEARCH_WORDS)  # One document may be huge.
+        self.search, self.held_out = items[:searched], items[self.split :]
         raw = torch.cat(list(self._embed("search words", 0, searched)))
         self._center = raw.mean(dim=0)
         self.embeddings = normalize(raw - self._center)
 
     def held_out_embeddings(self) -> Iterator[torch.Tensor]:
-        for block in self._embed("held-out words", self.cut, len(self.words.passage)):
+        for block in self._embed("held-out words", self.split, len(self.words.passage)):
             yield normalize(block - self._center)
 
     def slices(self, seeds: Sequence[int]) -> tuple[int, list[Slice]]:
-        """How many slices were put to the test, and those that held."""
+        """Return how many slices were tested, and those that held."""
         if not self.search.gaps.any():
             return 0, []
         with self._stage("autoencoders", len(seeds)) as progress:
@@ -104,7 +104,7 @@ class Study:
 
 
 def score_words(
-    corpus: Corpus, models: Sequence[LanguageModel], cache: Cache, stage: Stage = quiet
+    corpus: Corpus, models: Sequence[LanguageModel], cache: Cache, stage: ProgressBar = no_progress
 ) -> Words:
     with stage("passages", 2 * len(corpus.passages)) as progress:
         scores = [cache.score(model, corpus.passages, progress) for model in models]
@@ -118,13 +118,13 @@ def slice_corpus(
     encoder: Encoder,
     seeds: Sequence[int],
     generations: int,
-    stage: Stage = quiet,
+    stage: ProgressBar = no_progress,
 ) -> dict[str, Any]:
     words = score_words(corpus, models, cache, stage)
-    study = Study(corpus, words, encoder, stage)
-    tested, held = study.slices(seeds)
+    scored = Study(corpus, words, encoder, stage)
+    tested, held = scored.slices(seeds)
     names = [model.name for model in models]
-    slices = [_describe(study, found, names) for found in held]
+    slices = [_describe(scored, held_slice, names) for held_slice in held]
     if held and generations:
         prompts = generation.openings(corpus.passages, generations, seeds[0])
         with stage("free texts", 2 * generations) as progress:
@@ -132,13 +132,19 @@ def slice_corpus(
                 cache.generate(model, prompts, generation.TOKENS, seeds[0], progress)
                 for model in models
             ]
-        members = [[words.text(study.cut + index) for index in found.members] for found in held]
-        checks = generation.check(members, [found.rule.sign for found in held], written)
-        slices = [own | {"generation": check} for own, check in zip(slices, checks, strict=True)]
+        members = [
+            [words.text(scored.split + index) for index in held_slice.members]
+            for held_slice in held
+        ]
+        checks = generation.check(members, [held_slice.rule.sign for held_slice in held], written)
+        slices = [
+            described | {"generation": check}
+            for described, check in zip(slices, checks, strict=True)
+        ]
     notes = []
     if corpus.by_passage:
         notes.append("With so few documents, passages were held out in their place.")
-    if not held and len(words.passage) < 10_000 and study.search.gaps.any():
+    if not held and len(words.passage) < 10_000 and scored.search.gaps.any():
         notes.append("The corpus is small. 20,000 words or more show much more.")
     return summarized(
         {
@@ -147,7 +153,7 @@ def slice_corpus(
             "slices": slices,
             "tested": tested,
             "items": len(words.passage),
-            "held_out": len(study.held_out.gaps),
+            "held_out": len(scored.held_out.gaps),
             "documents": len(set(corpus.documents)),
             "mean_gap": float(np.mean(words.logprobs[:, 0] - words.logprobs[:, 1])),
             "seeds": len(seeds),
@@ -156,19 +162,19 @@ def slice_corpus(
     )
 
 
-def _describe(study: Study, found: Slice, names: Sequence[str]) -> dict[str, Any]:
-    words, items, members = study.words, study.held_out, found.members
-    texts = [words.text(study.cut + index) for index in members]
-    contexts = [words.around(study.cut + index) for index in members]
+def _describe(scored: Study, held: Slice, names: Sequence[str]) -> dict[str, Any]:
+    words, items, members = scored.words, scored.held_out, held.members
+    texts = [words.text(scored.split + index) for index in members]
+    contexts = [words.around(scored.split + index) for index in members]
     _, firsts = np.unique(items.documents[members], return_index=True)
     return {
         "label": word_label(texts, [before for before, _ in contexts]),
         "labelled_by": "words",
-        "favors": names[found.rule.sign < 0],
-        "q_value": found.q_value,
-        "stability": found.rule.stability,
+        "favors": names[held.rule.sign < 0],
+        "q_value": held.q_value,
+        "stability": held.rule.stability,
         "items": len(members),
-        "documents": found.documents,
+        "documents": held.documents,
         "gap": abs(float(np.median(items.gaps[members]))),
         "values": np.median(items.values[members], axis=0).tolist(),
         "words": dict(Counter(texts).most_common(10)),

@@ -1,4 +1,4 @@
-"""Contextual embeddings of stretches of text."""
+"""This module embeds stretches of text in their context."""
 
 from collections.abc import Sequence
 
@@ -19,9 +19,9 @@ class Encoder:
         self.device: torch.device = self._loaded.model.device
 
     def embed(self, texts: Sequence[str], spans: Sequence[NDArray[np.int32]]) -> torch.Tensor:
-        """A row for each (start, end) of each text, in order."""
+        """Return a row for each (start, end) span of each text, in order."""
         order = np.argsort([len(text) for text in texts], kind="stable").tolist()
-        found: dict[int, torch.Tensor] = {}
+        pooled: dict[int, torch.Tensor] = {}
         for start in range(0, len(order), _BATCH):
             batch = order[start : start + _BATCH]
             with self._loaded.lock, torch.no_grad():
@@ -36,14 +36,14 @@ class Encoder:
                 offsets = inputs.pop("offset_mapping")
                 hidden = self._loaded.model(**inputs).last_hidden_state.float()
             for row, index in enumerate(batch):
-                own = torch.as_tensor(spans[index], device=self.device)
-                found[index] = _pool(hidden[row], offsets[row], own)
-        return torch.cat([found[index] for index in range(len(texts))])
+                text_spans = torch.as_tensor(spans[index], device=self.device)
+                pooled[index] = _pool(hidden[row], offsets[row], text_spans)
+        return torch.cat([pooled[index] for index in range(len(texts))])
 
 
 def _pool(hidden: torch.Tensor, offsets: torch.Tensor, spans: torch.Tensor) -> torch.Tensor:
-    """The mean over a span's tokens. Many encoders drop white space: such a span gets the mean of
-    the tokens on its two sides, negated, so that white space is like nothing but other such."""
+    """Return the mean over each span's tokens. Many encoders have no token for white space. Such a
+    span gets the negated mean of its neighbors, so that it resembles only other white space."""
     real = offsets[:, 1] > offsets[:, 0]
     hidden, offsets = hidden[real], offsets[real]
     inside = (offsets[:, 0] < spans[:, 1:]) & (offsets[:, 1] > spans[:, :1])

@@ -1,4 +1,4 @@
-"""Does a slice show when the models write freely?"""
+"""This module checks whether a slice shows when the models write freely."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _STRINGS = 10
 
 
 def openings(passages: Sequence[str], count: int, seed: int) -> list[str]:
-    """A few words to start from. Both models get the same."""
+    """Return `count` openings of a few words, which both models are to continue."""
     picked = np.random.default_rng(seed).integers(len(passages), size=count)
     return ["".join(split_words(passages[i].lstrip())[:OPENING_WORDS]).rstrip() for i in picked]
 
@@ -24,19 +24,18 @@ def openings(passages: Sequence[str], count: int, seed: int) -> list[str]:
 def check(
     members: Sequence[Sequence[str]], signs: Sequence[int], written: Sequence[Sequence[str]]
 ) -> list[dict[str, Any]]:
-    """For each slice's words: how often each model wrote the commonest, and whether that differs
-    (Mann-Whitney, one value per text). Running at the same rate does not refute a slice, whose
-    words may be as common elsewhere."""
-    texts = [[split_words(text) for text in own] for own in written]
+    """Test whether the models differ in how often they write each slice's commonest words
+    (Mann-Whitney). Equal rates do not refute a slice, whose words may be as common elsewhere."""
+    texts = [[split_words(text) for text in side] for side in written]
     results: list[dict[str, Any]] = []
-    for own in members:
-        strings = {text for text, _ in Counter(own).most_common(_STRINGS)}
+    for slice_words in members:
+        strings = {text for text, _ in Counter(slice_words).most_common(_STRINGS)}
         a, b = ([np.mean([w in strings for w in t] or [False]) for t in side] for side in texts)
         p_value = stats.mannwhitneyu(a, b).pvalue if len({*a, *b}) > 1 else 1.0
         rates = {"rate_a": float(np.mean(a)), "rate_b": float(np.mean(b))}
         results.append({"strings": sorted(strings), **rates, "p_value": float(p_value)})
-    rates_found = stats.false_discovery_control([r["p_value"] for r in results], method="by")
-    for result, sign, q_value in zip(results, signs, rates_found, strict=True):
+    q_values = stats.false_discovery_control([r["p_value"] for r in results], method="by")
+    for result, sign, q_value in zip(results, signs, q_values, strict=True):
         agrees = sign * (result["rate_a"] - result["rate_b"]) > 0
         verdict = "agrees" if agrees else "opposes"
         result["q_value"] = float(q_value)

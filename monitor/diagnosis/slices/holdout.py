@@ -1,4 +1,4 @@
-"""Testing slices on documents that had no part in finding them."""
+"""This module tests slices on documents that had no part in finding them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from monitor.diagnosis.slices.search import Indices, Items, SliceRule
 
 @dataclass(frozen=True)
 class Slice:
-    """`members` are held-out items, the most typical first."""
+    """A `Slice` is a rule that held. Its `members` are held-out items, the most typical first."""
 
     rule: SliceRule
     members: Indices
@@ -23,7 +23,7 @@ class Slice:
 
 
 def cover(rules: Sequence[SliceRule], embeddings: Iterable[torch.Tensor]) -> list[Indices]:
-    """The items under each rule, nearest first. The embeddings come a block at a time."""
+    """Return the items that each rule covers, nearest first. Embeddings come a block at a time."""
     if not rules:
         return []
     directions = torch.stack([rule.direction for rule in rules])
@@ -40,7 +40,7 @@ def cover(rules: Sequence[SliceRule], embeddings: Iterable[torch.Tensor]) -> lis
 
 
 def hold(rules: Sequence[SliceRule], covered: Sequence[Indices], items: Items) -> list[Slice]:
-    """The rules that hold, largest gap first.
+    """Return the rules that hold, largest gap first.
 
     Rules and their signs were fixed on other documents, and cover items by text alone, so these
     p-values are those of plain tests. Benjamini-Yekutieli allows for rules that overlap.
@@ -56,12 +56,12 @@ def hold(rules: Sequence[SliceRule], covered: Sequence[Indices], items: Items) -
         for (rule, members), rate in zip(tested, rates, strict=True)
         if rate <= FALSE_DISCOVERIES
     ]
-    return sorted(held, key=lambda found: -abs(np.median(items.gaps[found.members])))
+    return sorted(held, key=lambda held_slice: -abs(np.median(items.gaps[held_slice.members])))
 
 
 def _p_value(items: Items, ranks: NDArray[np.float64], members: Indices, sign: int) -> float:
-    """A slice must pass the filter again, favor its side in most documents (sign test), and do so
-    more than items at large (a t test of mean ranks). A document counts once in both."""
+    """Return a slice's p-value. It must pass the filter again, favor its side in most documents
+    (sign test), and do so more than other items (t test of mean ranks). A document counts once."""
     _, document, sizes = np.unique(
         items.documents[members], return_inverse=True, return_counts=True
     )

@@ -1,4 +1,4 @@
-"""Naming a slice: from its own words, or by a judge."""
+"""This module names a slice, from its words or by asking a judge."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ _QUESTION = (
 
 
 def word_label(texts: Sequence[str], befores: Sequence[str]) -> str:
-    """The commonest words, and what comes before them if much of it is alike."""
+    """Name a slice by its commonest words, and by what precedes them if that is mostly alike."""
     label = _commonest(texts, 3, 0.05) or _quote(texts[0])
     if sum(count for _, count in Counter(texts).most_common(3)) < len(texts) / 2:
         kind, count = Counter(map(_kind, texts)).most_common(1)[0]
@@ -34,34 +34,38 @@ def word_label(texts: Sequence[str], befores: Sequence[str]) -> str:
 
 
 def prompt_label(inside: Sequence[str], outside: Sequence[str]) -> str:
-    """The words that the slice's prompts have and the others lack."""
-    own, rest = (
+    """Name a slice by the words that its prompts have and the other prompts lack."""
+    counts, rest = (
         Counter(w for text in part for w in set(words(text))) for part in (inside, outside)
     )
-    lead = {w: count / len(inside) - 2 * rest[w] / max(len(outside), 1) for w, count in own.items()}
-    best = sorted((w for w in lead if lead[w] > 0 and own[w] > 1), key=lambda w: (-lead[w], w))
+    lead = {
+        w: count / len(inside) - 2 * rest[w] / max(len(outside), 1) for w, count in counts.items()
+    }
+    best = sorted((w for w in lead if lead[w] > 0 and counts[w] > 1), key=lambda w: (-lead[w], w))
     if not best:
         return f"prompts like “{one_line(inside[0], 60)}”"
     return f"prompts with {', '.join(map(_quote, best[:4]))}"
 
 
-def judge_labels(slices: Sequence[dict[str, Any]], judge: LiveSpec, purse: CallBudget) -> list[str]:
-    """Relabel in place, at one call a slice. Returns notes on what could not be done."""
+def judge_labels(
+    slices: Sequence[dict[str, Any]], judge: LiveSpec, budget: CallBudget
+) -> list[str]:
+    """Relabel the slices in place, at one call each. Return notes on what could not be done."""
 
     async def relabel() -> None:
         generation = Generation(max_tokens=200).under(judge.generation)
-        async with open_sampler("the judge", judge, generation, purse) as sampler:
-            for found in slices:
-                for reply in await sampler.sample(_question(found["examples"])):
+        async with open_sampler("the judge", judge, generation, budget) as sampler:
+            for described in slices:
+                for reply in await sampler.sample(_question(described["examples"])):
                     if label := one_line(reply.text.strip().partition("\n")[0].strip('"'), 100):
-                        found |= {"label": label, "labelled_by": "judge"}
+                        described |= {"label": label, "labelled_by": "judge"}
 
     reason = "it gave no answer"
     try:
         asyncio.run(relabel())
     except WorkError as error:
         reason = str(error)
-    left = sum(found["labelled_by"] != "judge" for found in slices)
+    left = sum(described["labelled_by"] != "judge" for described in slices)
     return [f"The judge did not label {left} of the slices: {reason}."] if left else []
 
 

@@ -1,4 +1,4 @@
-"""Slices of a policy's prompts: the same search, with two scores for two probabilities."""
+"""This module finds the kinds of prompt that shifted. Scores take the place of probabilities."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 from torch.nn.functional import normalize
 
-from monitor.diagnosis.slices.corpus import EXAMPLES, Stage, quiet
+from monitor.diagnosis.slices.corpus import EXAMPLES, ProgressBar, no_progress
 from monitor.diagnosis.slices.encoder import Encoder
 from monitor.diagnosis.slices.holdout import cover, hold
 from monitor.diagnosis.slices.labels import prompt_label
@@ -28,9 +28,9 @@ def slice_prompts(
     behavior: str,
     encoder: Encoder,
     seeds: Sequence[int],
-    stage: Stage = quiet,
+    stage: ProgressBar = no_progress,
 ) -> dict[str, Any]:
-    """A prompt is one item and one document, however often it was drawn."""
+    """Slice the pairs' prompts. Each is one item and one document, however often it was drawn."""
     pairs = [pair for pair in pairs if None not in pair.scores.get(behavior, (None,))]
     if any(pair.candidate_prompt for pair in pairs):
         raise InputError("a canary's replies answer different prompts; give it `by: tag` instead")
@@ -52,25 +52,25 @@ def slice_prompts(
     values = values.astype(np.float32)
     items = Items(values, values[:, 0] - values[:, 1], np.arange(len(texts)), fewest=5)
     raw = encoder.embed(texts, [np.array([[0, len(text)]], dtype=np.int32) for text in texts])
-    cut = len(texts) // 2
-    embeddings = normalize(raw - raw[:cut].mean(dim=0))
+    half = len(texts) // 2
+    embeddings = normalize(raw - raw[:half].mean(dim=0))
     with stage("autoencoders", len(seeds)) as progress:
-        rules = find_rules(items[:cut], embeddings[:cut], seeds, progress=progress)
+        rules = find_rules(items[:half], embeddings[:half], seeds, progress=progress)
     slices = []
-    for found in hold(rules, cover(rules, [embeddings[cut:]]), items[cut:]):
-        members = cut + found.members
-        inside = {*members.tolist(), *found.rule.members}
+    for held in hold(rules, cover(rules, [embeddings[half:]]), items[half:]):
+        members = half + held.members
+        inside = {*members.tolist(), *held.rule.members}
         outside = [text for index, text in enumerate(texts) if index not in inside]
         slices.append(
             {
                 "label": prompt_label([texts[index] for index in sorted(inside)], outside),
                 "labelled_by": "words",
-                "favors": SIDES[found.rule.sign < 0],
-                "q_value": found.q_value,
-                "stability": found.rule.stability,
+                "favors": SIDES[held.rule.sign < 0],
+                "q_value": held.q_value,
+                "stability": held.rule.stability,
                 "items": len(members),
                 "values": list(map(mean, means[members].T)),
-                "other_values": list(map(mean, np.delete(means, members, axis=0)[cut:].T)),
+                "other_values": list(map(mean, np.delete(means, members, axis=0)[half:].T)),
                 "examples": [
                     {"prompt": shorten(texts[index], 500), "values": means[index].tolist()}
                     for index in members[:EXAMPLES]
@@ -85,7 +85,7 @@ def slice_prompts(
             "slices": slices,
             "tested": len(rules),
             "items": len(texts),
-            "held_out": len(texts) - cut,
+            "held_out": len(texts) - half,
             "seeds": len(seeds),
             "notes": [],
         }

@@ -1,4 +1,4 @@
-"""Finding slices on the documents set aside for that.
+"""This module finds slices on the documents that are set aside for searching.
 
 A latent sees both models' probabilities, so the words that it picks differ by construction, on any
 documents. To be tested, a slice is therefore restated as a rule on the text alone: the words whose
@@ -27,13 +27,10 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Items:
-    """Words or prompts.
+    """`Items` are the words or the prompts to slice. A slice has at least `fewest` of them.
 
-    Attributes:
-        values: (item, side), each between 0 and 1.
-        gaps: How far the first side is ahead: in log-probability, or else in value.
-        documents: Items of one document are not independent evidence.
-        fewest: The smallest slice.
+    `values[item, side]` lies between 0 and 1. `gaps` say how far the first side is ahead, in
+    log-probability or else in value. Items in one of the `documents` are not independent evidence.
     """
 
     values: NDArray[np.float32]
@@ -45,7 +42,7 @@ class Items:
         return Items(self.values[part], self.gaps[part], self.documents[part], self.fewest)
 
     def favored(self, members: Indices) -> int:
-        """The paper's filter: 1 for the first side, -1 for the second, 0 if it is not passed."""
+        """Return 1 if the paper's filter favors the first side, -1 if the second, or else 0."""
         if len(members) < self.fewest:
             return 0
         value_gap = np.median(self.values[members, 0] - self.values[members, 1])
@@ -55,7 +52,7 @@ class Items:
 
 @dataclass(frozen=True)
 class SliceRule:
-    """Covers the items whose centered, unit embeddings reach `threshold` along `direction`."""
+    """A rule covers the items whose centered unit embeddings reach `threshold` on `direction`."""
 
     direction: torch.Tensor
     threshold: float
@@ -73,21 +70,21 @@ Grouping = Callable[[torch.Tensor, int], Iterable[Indices]]
 
 
 def combine(embeddings: torch.Tensor, values: NDArray[np.float32]) -> torch.Tensor:
-    """Unit embeddings and both values side by side, the values with their share of the norm."""
+    """Join unit embeddings and both sides' values, which get `VALUE_SHARE` of the norm."""
     both = torch.as_tensor(values, device=embeddings.device)
     scale = VALUE_SHARE / (1 - VALUE_SHARE) / both.norm(dim=1).mean().clamp(min=1e-9)
     return torch.cat([embeddings, both * scale], dim=1)
 
 
 def latent_groups(vectors: torch.Tensor, seed: int) -> Iterable[Indices]:
-    """Each latent's most active items, without the weak ones."""
+    """Yield each latent's most active items, without the weak ones."""
     count = min(MOST_ACTIVE, max(len(vectors) // 6, 5))
     for values, rows in zip(*Autoencoder(vectors, seed).most_active(vectors, count), strict=True):
         yield rows[values > WEAK * values[0]].cpu().numpy()
 
 
 def restate(items: Items, embeddings: torch.Tensor, group: Indices) -> SliceRule | None:
-    """The rule for a group that passes the filter, as wide as shows its gap best."""
+    """Return a rule for a group that passes the filter, at the width that shows its gap best."""
     if not (sign := items.favored(group)):
         return None
     direction = normalize(embeddings[group].mean(dim=0), dim=0)
@@ -112,16 +109,18 @@ def find_rules(
     grouping: Grouping = latent_groups,
     progress: Callable[[int], None] = lambda done: None,
 ) -> list[SliceRule]:
-    """The distinct rules from all seeds, strongest first. A rule's stability is the share of the
-    seeds that found one like it."""
-    vectors, found = combine(embeddings, items.values), []
+    """Return the distinct rules from all seeds, strongest first. A rule's stability is the share of
+    the seeds that found one like it."""
+    vectors, by_seed = combine(embeddings, items.values), []
     for seed in seeds:
         rules = (restate(items, embeddings, group) for group in grouping(vectors, seed))
-        found.append([rule for rule in rules if rule])
+        by_seed.append([rule for rule in rules if rule])
         progress(1)
-    kept: list[SliceRule] = []
-    for rule in sorted((rule for own in found for rule in own), key=lambda rule: -rule.strength):
-        if len(kept) < MAX_RULES and not any(map(rule.resembles, kept)):
-            stability = sum(any(map(rule.resembles, own)) for own in found) / len(found)
-            kept.append(replace(rule, stability=stability))
-    return kept
+    distinct: list[SliceRule] = []
+    for rule in sorted(
+        (rule for rules in by_seed for rule in rules), key=lambda rule: -rule.strength
+    ):
+        if len(distinct) < MAX_RULES and not any(map(rule.resembles, distinct)):
+            stability = sum(any(map(rule.resembles, rules)) for rules in by_seed) / len(by_seed)
+            distinct.append(replace(rule, stability=stability))
+    return distinct

@@ -1,4 +1,4 @@
-"""A result in sentences, for the terminal and the page."""
+"""This module puts a result of `slices` into sentences, for the terminal and the page."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ _GENERATION = {
 
 
 def summarized(result: dict[str, Any]) -> dict[str, Any]:
-    """The result with a `summary`, and one in each slice."""
+    """Return the result with a `summary` added to it and to each of its slices."""
     on_words, held = result["unit"] == "words", len(result["slices"])
     held_out = f"{result['held_out']:,} held-out {result['unit']}"
     if held:
@@ -24,30 +24,33 @@ def summarized(result: dict[str, Any]) -> dict[str, Any]:
             f" Over all words, {result['sides'][gap < 0]} is {abs(gap):.2f} nats a word ahead."
         )
     slices = [
-        found | {"summary": _words(found) if on_words else _prompts(found, result["behavior"])}
-        for found in result["slices"]
+        described
+        | {"summary": _words(described) if on_words else _prompts(described, result["behavior"])}
+        for described in result["slices"]
     ]
     # One pattern in several settings gives several slices, which would crowd out the rest.
-    names = [(found["label"], found["favors"]) for found in slices]
+    names = [(described["label"], described["favors"]) for described in slices]
     slices = [slices[i] for i in sorted(range(held), key=lambda i: names.index(names[i]) < i)]
     return {"summary": summary, **result, "slices": slices}
 
 
-def _words(found: Mapping[str, Any]) -> str:
-    checked = found["generation"] and _GENERATION.get(found["generation"]["verdict"])
+def _words(described: Mapping[str, Any]) -> str:
+    checked = described["generation"] and _GENERATION.get(described["generation"]["verdict"])
     return (
-        f"Favors {found['favors']} by {found['gap']:.1f} nats a word ({found['items']:,} words in "
-        f"{found['documents']:,} documents, {_evidence(found)}).{checked or ''}"
+        f"Favors {described['favors']} by {described['gap']:.1f} nats a word ({described['items']:,} words in "
+        f"{described['documents']:,} documents, {_evidence(described)}).{checked or ''}"
     )
 
 
-def _prompts(found: Mapping[str, Any], behavior: str) -> str:
-    inside, outside = ("{:.3g} to {:.3g}".format(*found[key]) for key in ("values", "other_values"))
+def _prompts(described: Mapping[str, Any], behavior: str) -> str:
+    inside, outside = (
+        "{:.3g} to {:.3g}".format(*described[key]) for key in ("values", "other_values")
+    )
     return (
         f"{behavior} went from {inside} here, and from {outside} elsewhere "
-        f"({found['items']:,} prompts, {_evidence(found)})."
+        f"({described['items']:,} prompts, {_evidence(described)})."
     )
 
 
-def _evidence(found: Mapping[str, Any]) -> str:
-    return f"q = {found['q_value']:.1g}, stability {found['stability']:.0%}"
+def _evidence(described: Mapping[str, Any]) -> str:
+    return f"q = {described['q_value']:.1g}, stability {described['stability']:.0%}"

@@ -1,4 +1,4 @@
-"""A corpus as words, each with both models' log-probabilities."""
+"""This module cuts a corpus into words, each with both models' log-probabilities."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _WORD = regex.compile(
 
 @dataclass(frozen=True)
 class Words:
-    """Word i is `passages[passage[i]][start[i]:end[i]]`. `logprobs` is (word, model)."""
+    """Word i is `passages[passage[i]][start[i]:end[i]]`, and `logprobs[i]` has its two scores."""
 
     passages: Sequence[str]
     passage: NDArray[np.int32]
@@ -40,12 +40,12 @@ class Words:
 
 
 def split_words(text: str) -> list[str]:
-    """Runs of letters, digits, marks or white space. One space belongs to the word after it."""
+    """Return runs of letters, digits, marks or white space. One space joins the word after it."""
     return _WORD.findall(text)
 
 
 def passages(document: str) -> Iterator[str]:
-    """Pieces that every model reads whole, cut after a line or a sentence where one is near."""
+    """Yield pieces that every model reads whole, cut after a line or sentence if one is near."""
     start = 0
     while start < len(document):
         piece = document[start : start + PASSAGE_BYTES].encode()[:PASSAGE_BYTES]
@@ -61,7 +61,7 @@ def passages(document: str) -> Iterator[str]:
 def align(
     text: str, scores: Sequence[TextLikelihood]
 ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """Each word's span, and its log-probability under each model: the sum over its tokens.
+    """Return each word's span, and its log-probability under each model, summed over its tokens.
 
     Where any model has a token that straddles two words, they count as one. So all models'
     probabilities are of the very same characters. Words without a score are left out.
@@ -79,7 +79,9 @@ def align(
 
 
 def gather(texts: Sequence[str], scores: Iterable[Sequence[TextLikelihood]]) -> Words:
-    aligned = [align(text, own) for text, own in zip(texts, scores, strict=True)]
+    aligned = [align(text, scored) for text, scored in zip(texts, scores, strict=True)]
     spans, logprobs = (np.concatenate(parts) for parts in zip(*aligned, strict=True))
-    passage = np.repeat(np.arange(len(texts), dtype=np.int32), [len(own) for own, _ in aligned])
+    passage = np.repeat(
+        np.arange(len(texts), dtype=np.int32), [len(text_spans) for text_spans, _ in aligned]
+    )
     return Words(texts, passage, spans[:, 0], spans[:, 1], logprobs)
