@@ -109,8 +109,7 @@ class PagerDuty(Notifier):
         await self.post(client, json.dumps(event))
 
     def refuses_for_good(self, status: int, answer: bytes) -> bool:
-        """Treat a 400 as final only if it blames a field other than the key, which can be
-        mended."""
+        """Take a 400 as final only if it does not blame the key, since a key can be mended."""
         if status != 400:
             return super().refuses_for_good(status, answer)
         return b'"errors"' in answer and not re.search(rb"(?i)(?<!dedup_)(?<!dedup )key", answer)

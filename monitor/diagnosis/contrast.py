@@ -69,9 +69,8 @@ def traits(pairs: Sequence[Pair]) -> list[Difference]:
         samples = [Sample(prompt, reply) for prompt, reply in sides if isinstance(reply, Reply)]
         scores = scorer.score(samples).reshape(-1, 2)
         if len(scores := scores[np.isfinite(scores).all(axis=1)]):
-            tested.append(
-                _sign_test(title, scores) if name != "length" else _test_length(title, scores)
-            )
+            test = _test_length if name == "length" else _sign_test
+            tested.append(test(title, scores))
 
     def size(trait: Difference) -> float:
         scale = 1.0 if trait.share else 2 * max(trait.reference, trait.candidate)
@@ -94,14 +93,12 @@ def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
     for reference, candidate in (map(_phrases_in, both) for both in search):
         gaps.update(candidate - reference)
         gaps.subtract(reference - candidate)
-    tested = [
-        _sign_test(
-            phrase, np.array([[bool(occurs_in(text)) for text in both] for both in held_out])
-        )
-        for sign, side in ((1, 1), (-1, 0))
-        for phrase in _top_phrases(gaps, sign, [both[side] for both in search])
-        for occurs_in in [_finder(phrase).search]
-    ]
+    tested = []
+    for sign, side in ((1, 1), (-1, 0)):
+        for phrase in _top_phrases(gaps, sign, [both[side] for both in search]):
+            pattern = _finder(phrase)
+            occurs = [[bool(pattern.search(text)) for text in both] for both in held_out]
+            tested.append(_sign_test(phrase, np.array(occurs)))
     return _discoveries(tested)
 
 
@@ -149,14 +146,12 @@ def _finder(phrase: str) -> "regex.Pattern[str]":
 
 def _top_phrases(gaps: Counter[str], sign: int, texts: Sequence[str]) -> list[str]:
     """Return the phrases with the largest gaps one way. Longer ones win, and no word repeats."""
-    moved = [(run, _WORD.findall(run)) for run, gap in gaps.items() if sign * gap > 1]
-    moved.sort(
-        key=lambda phrase: (-sign * gaps[phrase[0]] * (1 + 0.15 * len(phrase[1])), phrase[0])
-    )
+    moved = [run for run, gap in gaps.items() if sign * gap > 1]
+    moved.sort(key=lambda run: (-sign * gaps[run] * (1 + 0.15 * len(_WORD.findall(run))), run))
     picked: list[str] = []
     used: set[str] = set()
-    for run, words in moved:
-        content = set(words) - _FILLER
+    for run in moved:
+        content = set(_WORD.findall(run)) - _FILLER
         if content and not content & used and len(picked) < CANDIDATES:
             picked.append(_extend_unspaced(run, texts))
             used |= set(_WORD.findall(picked[-1]))
@@ -181,12 +176,8 @@ def _extend_unspaced(run: str, texts: Sequence[str]) -> str:
 def _test_length(name: str, lengths: NDArray[Any]) -> Difference:
     """Test the mean lengths, which must differ by a twentieth and by more than a character."""
     result = _sign_test(name, lengths, share=False)
-    least = max(result.reference / 20, 1.01)
-    return (
-        result
-        if abs(result.candidate - result.reference) >= least
-        else replace(result, q_value=1.0)
-    )
+    noticeable = abs(result.candidate - result.reference) >= max(result.reference / 20, 1.01)
+    return result if noticeable else replace(result, q_value=1.0)
 
 
 def _sign_test(name: str, scores: NDArray[Any], *, share: bool = True) -> Difference:

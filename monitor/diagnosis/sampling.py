@@ -6,6 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from monitor.config.endpoint import Generation, LiveSpec
@@ -28,6 +29,7 @@ class BudgetSpent(WorkError):
     """The next calls would exceed the budget. None of them was made."""
 
 
+@dataclass
 class CallBudget:
     """A `CallBudget` limits one diagnosis's calls, and keeps a journal of the replies.
 
@@ -35,26 +37,20 @@ class CallBudget:
     each once. A finished run deletes it, since the next one is about the model as it is then.
     """
 
-    def __init__(
-        self,
-        limit: int | None = None,
-        journal: Path | None = None,
-        progress: Callable[[int], None] = lambda calls: None,
-    ) -> None:
-        self.limit = limit
-        self.calls = 0
-        self.tokens = 0
-        self.journal = journal
-        self.progress = progress
-        self.saved: defaultdict[str, deque[Reply]] = defaultdict(deque)
-        if journal and journal.exists():
-            if time.time() - journal.stat().st_mtime > RESUME_SECONDS:
-                journal.unlink()
-            else:
-                self._resume(journal)
+    limit: int | None = None
+    journal: Path | None = None
+    progress: Callable[[int], None] = lambda calls: None
+    calls: int = 0
+    tokens: int = 0
 
-    def _resume(self, journal: Path) -> None:
-        for line in journal.read_text(encoding="utf-8", errors="replace").splitlines():
+    def __post_init__(self) -> None:
+        self.saved: defaultdict[str, deque[Reply]] = defaultdict(deque)
+        if not (self.journal and self.journal.exists()):
+            return
+        if time.time() - self.journal.stat().st_mtime > RESUME_SECONDS:
+            self.journal.unlink()
+            return
+        for line in self.journal.read_text(encoding="utf-8", errors="replace").splitlines():
             with suppress(ValueError, TypeError):  # A crash may have cut a line off.
                 key, data = json.loads(line)
                 if isinstance(reply := outcome_from_json(data), Reply):
@@ -142,8 +138,7 @@ async def open_sampler(
     """Open a sampler. A prompt's settings override `generation`, but the endpoint's do not."""
     identity = digest([name, spec.identity(), generation.model_dump(exclude_none=True)])
     overridden = Generation(**generation.model_dump(include=spec.generation.model_fields_set))
-    async with aclosing(
-        open_endpoint(spec.model_copy(update={"generation": overridden}), generation)
-    ) as live:
+    spec = spec.model_copy(update={"generation": overridden})
+    async with aclosing(open_endpoint(spec, generation)) as live:
         await live.prepare()
         yield Sampler(name, live, identity, budget)

@@ -38,17 +38,17 @@ async def diagnose(
             try:
                 if isinstance(asked, Path):
                     result[name] = await _identify(loaded, asked, wanted, budget)
-                elif asked and name == "slices":
+                elif asked and name == "explain":
+                    result[name] = await _explain(database, loaded, epoch, budget)
+                elif asked:
                     arguments = database, loaded.name, epoch, None, _default_slices
                     result[name] = await asyncio.to_thread(slice_incident, *arguments)
-                elif asked:
-                    result[name] = await _explain(database, loaded, epoch, budget)
             except ShiftwatchError as error:
                 result["problems"].append(f"{name}: {error}")
     finally:
         spend = Spend(Spend().on(time.time()).day, budget.calls, budget.tokens)
-        await asyncio.to_thread(_book, database, loaded.name, spend)
-    await asyncio.to_thread(_save, database, loaded.name, epoch.number, result)
+        await asyncio.to_thread(_add_spend, database, loaded.name, spend)
+    await asyncio.to_thread(_save_result, database, loaded.name, epoch.number, result)
     return result
 
 
@@ -105,11 +105,12 @@ def journal(database: Database, policy: str) -> Path:
 async def _identify(
     loaded: LoadedPolicy, known: Path, wanted: Diagnosis, budget: CallBudget
 ) -> dict[str, Any]:
-    from monitor.diagnosis.identify import identify_candidate
+    from monitor.diagnosis.identify.known import make_plan
+    from monitor.diagnosis.identify.run import run_plan
 
     if not (candidate := loaded.live.get("candidate")):
         raise WorkError("needs a live candidate")
-    return await identify_candidate(candidate, known, budget, wanted.genes, wanted.samples)
+    return dict(await run_plan(make_plan(candidate, known, wanted.genes, wanted.samples), budget))
 
 
 async def _explain(
@@ -136,7 +137,7 @@ async def _explain(
     if not (prompts := await asyncio.to_thread(differing)):
         raise WorkError("no stored pair differs")
     # `explain` would spend on larger tests all that `identify` has left, so it gets a cap.
-    budget.budget = budget.calls + int(min(budget.left, EXPLAIN_CALLS))
+    budget.limit = budget.calls + int(min(budget.left, EXPLAIN_CALLS))
     async with AsyncExitStack() as stack:
         reference, candidate = [
             await stack.enter_async_context(
@@ -147,11 +148,11 @@ async def _explain(
         return await explain_shift(reference, candidate, loaded.scorers[behavior.name], prompts)
 
 
-def _save(database: Database, policy: str, epoch: int, result: dict[str, Any]) -> None:
+def _save_result(database: Database, policy: str, epoch: int, result: dict[str, Any]) -> None:
     with database.write(policy) as connection:
         incidents.save_diagnosis(connection, policy, epoch, result)
 
 
-def _book(database: Database, policy: str, spend: Spend) -> None:
+def _add_spend(database: Database, policy: str, spend: Spend) -> None:
     with database.write(policy) as connection:
         rounds.add_spend(connection, policy, spend)

@@ -17,6 +17,7 @@ from monitor.domain.messages import SIDES, Pair
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.store import evidence, incidents, views
 from monitor.store.incidents import IncidentRecord
+from monitor.store.views import Point
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,6 @@ class Case:
     estimate: tuple[Moved, Estimate] | None = None
     of_reference: bool = False
 
-    @property
-    def status(self) -> BehaviorStatus:
-        return self.unfocused or self.behavior
-
     def scores(self) -> dict[str, NDArray[np.float64]]:
         """Return both sides' scores by name. Against a history, the two are not paired."""
         behavior = self.behavior
@@ -60,8 +57,8 @@ class Case:
         """Return an SVG of the evidence, and of both sides' scores with `caption` under them."""
         from monitor.pages import plots
 
-        test = self.behavior.evidence
-        return plots.evidence_svg(self.seen, self.log_wealth, test, self.scores(), caption)
+        data = self.seen, self.log_wealth, self.behavior.evidence, self.scores()
+        return plots.svg(lambda: plots.evidence_figure(*data, caption))
 
 
 def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
@@ -75,15 +72,18 @@ def latest_incident(
 ) -> tuple[Epoch, BehaviorStatus]:
     """Return an epoch, and a behavior as it stood at the incident with this number. Without a
     number, take its worst open incident, or else its latest, or else the behavior as it is."""
-    matches = open_first(i for i in incidents.listed(connection, policy) if i.behavior == behavior)
-    if number is not None:
+    if number is None:
+        stored = incidents.listed(connection, policy)
+        matches = open_first(incident for incident in stored if incident.behavior == behavior)
+    else:
         matches = [incidents.dossier(connection, policy, number).incident]
-        if (fired := matches[0].behavior) != behavior:
-            raise InputError(f"incident {number} is about {fired}, not {behavior}")
-    epoch = views.epoch(connection, policy, matches[0].epoch if matches else None)
-    return epoch, behavior_at(epoch, matches[0]) if matches else behavior_of(
-        policy, epoch, behavior
-    )
+    if not matches:
+        epoch = views.epoch(connection, policy, None)
+        return epoch, behavior_of(policy, epoch, behavior)
+    if matches[0].behavior != behavior:
+        raise InputError(f"incident {number} is about {matches[0].behavior}, not {behavior}")
+    epoch = views.epoch(connection, policy, matches[0].epoch)
+    return epoch, behavior_at(epoch, matches[0])
 
 
 def behavior_at(epoch: Epoch, incident: Incident) -> BehaviorStatus:
@@ -96,9 +96,7 @@ def behavior_at(epoch: Epoch, incident: Incident) -> BehaviorStatus:
     return replace(behavior, evidence=replace(behavior.evidence, detected_at=at, onset=onset))
 
 
-def behaviors_by_urgency(
-    connection: sa.Connection, policy: str, epoch: Epoch
-) -> list[BehaviorStatus]:
+def worst_first(connection: sa.Connection, policy: str, epoch: Epoch) -> list[BehaviorStatus]:
     """Return the behaviors that have had an incident in the epoch, each at its most urgent, and
     the most urgent first. If none has, return them all."""
     worst: dict[str, Incident] = {}
@@ -119,7 +117,7 @@ def at_incident(
 ) -> BehaviorStatus:
     """Return a behavior at its most urgent incident of the epoch, if it has had one. Without a
     name, return the most urgent behavior."""
-    fired = (b for b in behaviors_by_urgency(connection, policy, epoch) if name in (None, b.name))
+    fired = (b for b in worst_first(connection, policy, epoch) if name in (None, b.name))
     return next(fired, None) or behavior_of(policy, epoch, name or "")
 
 
@@ -128,6 +126,15 @@ def evidence_of(
 ) -> list[Pair]:
     """Return a behavior's evidence: pairs with prompts and scores, but mostly without replies."""
     return [row.pair for row in evidence.pairs(connection, policy, epoch, behavior, brief=True)[1]]
+
+
+def evidence_path(
+    history: Sequence[Point], behavior: BehaviorStatus
+) -> tuple[list[int], list[float]]:
+    """Return the observations and log wealth, over time, of the test that an alert is about."""
+    test = label(behavior.name, behavior.group)
+    points = [point for point in history if test in point["seen"]]
+    return [p["seen"][test] for p in points], [p["log_wealth"][test] for p in points]
 
 
 def case_of(
@@ -142,15 +149,11 @@ def case_of(
     """Read a behavior's case. If `brief`, only its examples have their replies."""
     before, since = evidence.pairs(connection, policy, epoch, behavior, brief=brief)
     incident = incidents.about(connection, policy, epoch.number, behavior)
-    test = label(behavior.name, behavior.group)
-    history = [
-        point for point in views.history(connection, policy, epoch.number) if test in point["seen"]
-    ]
+    history = views.history(connection, policy, epoch.number)
     return Case(
         behavior.focused(incident.standing if incident else None),
         [row.pair for row in since],
-        [point["seen"][test] for point in history],
-        [point["log_wealth"][test] for point in history],
+        *evidence_path(history, behavior),
         commands,
         [row.pair for row in before],
         incident.began_at if incident else None,

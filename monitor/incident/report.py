@@ -15,13 +15,7 @@ from monitor.domain.incidents import MOVED
 from monitor.domain.messages import SIDES, WITHHELD, Pair, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.incident import shown
-from monitor.incident.evidence import (
-    Case,
-    behavior_at,
-    behaviors_by_urgency,
-    case_of,
-    incident_epoch,
-)
+from monitor.incident.evidence import Case, behavior_at, case_of, incident_epoch, worst_first
 from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
 from monitor.pages.examples import example_of
@@ -67,8 +61,7 @@ class Report:
         }
 
     def to_html(self, facts: Mapping[str, Any], template: str = "report.html", **more: Any) -> str:
-        """Render the `facts` from `to_json()`. `more` is for a template that extends the usual
-        one."""
+        """Render the `facts` from `to_json()`. `more` is for a template that extends this one."""
         # A trait is left out if a behavior has its scorer, since that has better figures.
         scorers = {case.behavior.scorer for case in self.cases if self.shifted} - {"regex"}
         covered = set(map(contrast.TRAITS.get, scorers))
@@ -94,15 +87,11 @@ def stored_report(
     """Return the report of the epoch with this number, or of an incident, which then leads."""
     if incident is None:
         epoch = incident_epoch(connection, policy, number)
-        behaviors = behaviors_by_urgency(connection, policy, epoch)
+        behaviors = worst_first(connection, policy, epoch)
     else:
         lead = incidents.dossier(connection, policy, incident).incident
         epoch = views.epoch(connection, policy, lead.epoch)
-        others = (
-            behavior
-            for behavior in behaviors_by_urgency(connection, policy, epoch)
-            if behavior.name != lead.behavior
-        )
+        others = (b for b in worst_first(connection, policy, epoch) if b.name != lead.behavior)
         behaviors = [behavior_at(epoch, lead), *others]
     settings = incidents.settings(connection, policy, epoch.number)
     if settings.get("seed") is None:
@@ -111,9 +100,8 @@ def stored_report(
         case_of(connection, policy, epoch, b, _commands(policy, epoch, b, settings), brief=n > 0)
         for n, b in enumerate(behaviors)
     ]
-    return Report(
-        policy, cases, settings, epoch, incidents.diagnosis(connection, policy, epoch.number) or {}
-    )
+    diagnosis = incidents.diagnosis(connection, policy, epoch.number) or {}
+    return Report(policy, cases, settings, epoch, diagnosis)
 
 
 def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any) -> str:
@@ -171,7 +159,7 @@ def _examples(case: Case) -> list[Pair]:
 
 def _page_values(case: Case) -> dict[str, Any]:
     """Return what the page needs of a case, beyond its JSON."""
-    behavior, record, status = case.behavior, case.record, case.status
+    behavior, record, status = case.behavior, case.record, case.unfocused or case.behavior
     its_incidents = [record.incident] if record else []
     members = record.groups if record else status.groups
     threshold, distance = behavior.evidence.log_threshold, behavior.evidence.distance_lower
@@ -195,12 +183,8 @@ def _versions(case: Case) -> list[dict[str, Any]]:
     """Return what each server called its model, before the onset and since."""
 
     def count(pairs: Sequence[Pair], index: int) -> dict[str, int]:
-        replies = (pair.outcomes[index] for pair in pairs)
-        names = (
-            " ".join(filter(None, (r.model, r.fingerprint)))
-            for r in replies
-            if isinstance(r, Reply)
-        )
+        replies = [reply for pair in pairs if isinstance(reply := pair.outcomes[index], Reply)]
+        names = (" ".join(filter(None, (reply.model, reply.fingerprint))) for reply in replies)
         return dict(Counter(filter(None, names)).most_common(5))
 
     versions = []

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.domain.groups import LATER, Group, Means, label
+from monitor.domain.groups import LATER, Group, Means
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
 from monitor.domain.topics import Topics
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely
+from monitor.incident.evidence import evidence_path
 from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
@@ -80,18 +81,11 @@ def _with_fresh_means(
 ) -> tuple[BehaviorStatus, Means]:
     """Return a behavior with new means for its groups, and its overall means. Running means lag
     behind a break or a repair, so these begin where an incident last began or changed course."""
-    firsts = {
-        test: max(
-            (
-                i.last_turn
-                for i in incidents
-                if None in (test, i.group) or test in (i.group, *i.covers)
-            ),
-            default=0,
-        )
-        for test in behavior.standings
-    }
-    turned = {test: first for test, first in firsts.items() if first}
+    turned: dict[str | None, int] = {}
+    for test in behavior.standings:
+        relevant = (i for i in incidents if None in (test, i.group) or test in (i.group, *i.covers))
+        if first := max((incident.last_turn for incident in relevant), default=0):
+            turned[test] = first
     fresh = means_from(connection, status.name, status.epoch, behavior, turned)
 
     def renewed(part: Group) -> Group:
@@ -112,25 +106,18 @@ def course(record: IncidentRecord) -> Chart | None:
 
 def _evidence_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
     """Return the chart of the evidence in the test that the behavior's alert is about."""
-    test, threshold = (
-        label(behavior.name, behavior.group),
-        behavior.focused().evidence.log_threshold,
-    )
-    points = [(p["seen"][test], p["log_wealth"][test]) for p in history if test in p["seen"]]
-    unit = behavior.unit + {None: "", LATER: " of later turns"}.get(
-        behavior.group, " of that group"
-    )
-    return charts.evidence([x for x, _ in points], [y for _, y in points], threshold, unit)
+    threshold = behavior.focused().evidence.log_threshold
+    scope = {None: "", LATER: " of later turns"}.get(behavior.group, " of that group")
+    return charts.evidence(*evidence_path(history, behavior), threshold, behavior.unit + scope)
 
 
 def _sensitivity_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
-    name = behavior.name
-    known = [
-        (p["seen"][name], p["sensitivity"][name])
-        for p in history
-        if name in (p["sensitivity"] or {})
-    ]
-    return charts.sensitivity([x for x, _ in known], [y for _, y in known], behavior.epsilon)
+    seen, sizes = [], []
+    for point in history:
+        if behavior.name in (sensitivities := point["sensitivity"] or {}):
+            seen.append(point["seen"][behavior.name])
+            sizes.append(sensitivities[behavior.name])
+    return charts.sensitivity(seen, sizes, behavior.epsilon)
 
 
 def lately(
@@ -204,26 +191,19 @@ def events(
 ) -> list[tuple[float, str, object]]:
     """Return an incident's timeline, oldest first."""
     version, end = incident.version, incident.ended_at or math.inf
+    later = [change for change in versions.changes if incident.fired_at < change.at <= end]
+    actions = [action for action in reversed(done) if _concerns(action, incident)]
     timeline: list[tuple[float | None, str, object]] = [
         (version.at if version else None, "version", version),
         (incident.began_at, "began", None),
         (incident.fired_at, "fired", None),
         *((period.began_at, "calm", None) for period in incident.lulls),
         *((period.ended_at, "back", None) for period in incident.lulls),
-        *(
-            (change.at, "version", change)
-            for change in versions.changes
-            if incident.fired_at < change.at <= end
-        ),
+        *((change.at, "version", change) for change in later),
         (incident.calm_since, "calm", None),
         (incident.recovered_at, "recovered", None),
-        *(
-            (action.at, "action", action)
-            for action in reversed(done)
-            if _concerns(action, incident)
-        ),
+        *((action.at, "action", action) for action in actions),
         (incident.ended_at, "ended", None),
     ]
-    return sorted(
-        ((at, kind, detail) for at, kind, detail in timeline if at), key=lambda event: event[0]
-    )
+    happened = [(at, kind, detail) for at, kind, detail in timeline if at]
+    return sorted(happened, key=lambda event: event[0])

@@ -91,15 +91,9 @@ _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]
 }
 
 _GROUP_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus, Standing], float]]] = {
-    "group_log_wealth": (
-        "Natural log of a group's wealth.",
-        lambda _, standing: standing.log_wealth,
-    ),
-    "group_log_wealth_threshold": (
-        "Log wealth that fires a group.",
-        lambda b, _: b.group_threshold,
-    ),
-    "group_shift_detected": ("1 once a group has fired.", lambda _, standing: standing.shifted),
+    "group_log_wealth": ("A group's evidence, as log wealth.", lambda _, test: test.log_wealth),
+    "group_log_wealth_threshold": ("Evidence that fires a group.", lambda b, _: b.group_threshold),
+    "group_shift_detected": ("1 once a group has fired.", lambda _, test: test.shifted),
 }
 
 
@@ -135,7 +129,7 @@ class PolicyCollector(Collector):
 
 @dataclass(frozen=True)
 class DaemonFigures:
-    """A daemon alone knows these. `missed` and `lapses` count skipped and uncommitted rounds."""
+    """Only a daemon knows these. `missed` counts skipped rounds, and `lapses` uncommitted ones."""
 
     reloaded: bool
     leads: bool
@@ -167,10 +161,8 @@ class DaemonCollector(Collector):
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"shiftwatch_{name}", text, value)
-        errors = process.store_errors
-        yield CounterMetricFamily(
-            "shiftwatch_store_errors", "Failed database transactions.", errors
-        )
+        text = "Failed database transactions."
+        yield CounterMetricFamily("shiftwatch_store_errors", text, process.store_errors)
         missed = _counter("rounds_missed", "Rounds skipped for one that runs or waits.", "policy")
         for policy, count in process.missed.items():
             missed.add_metric([policy], count)
@@ -243,20 +235,12 @@ def _scores(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
     quantiles = _gauge("score_quantile", "Quantiles of recent scores.", "behavior", "side", "level")
     for policy in policies:
         for behavior in policy.epoch.behaviors:
-            info.add_metric(
-                [
-                    policy.name,
-                    behavior.name,
-                    behavior.scorer,
-                    behavior.severity,
-                    behavior.direction,
-                ],
-                1,
-            )
+            key = [policy.name, behavior.name]
+            info.add_metric([*key, behavior.scorer, behavior.severity, behavior.direction], 1)
             for side, (mean, *values) in policy.recent.get(behavior.name, {}).items():
-                means.add_metric([policy.name, behavior.name, side], mean)
+                means.add_metric([*key, side], mean)
                 for level, value in zip(QUANTILES, values, strict=True):
-                    quantiles.add_metric([policy.name, behavior.name, side, str(level)], value)
+                    quantiles.add_metric([*key, side, str(level)], value)
     yield from (info, means, quantiles)
 
 

@@ -9,30 +9,22 @@ from monitor.domain.links import Links
 from monitor.domain.messages import SIDES
 from monitor.domain.status import PolicyStatus
 
-# Each name has its help text, and its labels after `policy` and `behavior`.
-_FAMILIES = {
-    "info": (
-        "What an open incident is about.",
-        ("incident", "group", "moved", "unit", "side", "since", "url"),
-    ),
-    "mean": ("A side's estimated mean score since the onset.", ("side",)),
-    "change": ("The estimated change of the mean, and its 95% interval.", ("bound",)),
-    "onset_timestamp_seconds": ("When the change began, by estimate.", ()),
-}
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    labels = ("policy", "behavior", *labels)
+    return GaugeMetricFamily(f"shiftwatch_incident_{name}", text, labels=labels)
 
 
 def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
     """Yield the series of open incidents. Only one of a behavior's has figures: one still broken
     before one that looks repaired, then the newest firing, so that a new alert finds its own."""
-    labels = ["policy", "behavior", "incident", "group", "severity", "url"]
     text = "1 while an open incident's alert fires, and 0 once it is acknowledged."
-    firing = GaugeMetricFamily("shiftwatch_incident_firing", text, labels=labels)
-    families = {
-        name: GaugeMetricFamily(
-            f"shiftwatch_incident_{name}", text, labels=["policy", "behavior", *labels]
-        )
-        for name, (text, labels) in _FAMILIES.items()
-    }
+    firing = _gauge("firing", text, "incident", "group", "severity", "url")
+    labels = "incident", "group", "moved", "unit", "side", "since", "url"
+    info = _gauge("info", "What an open incident is about.", *labels)
+    means = _gauge("mean", "A side's estimated mean score since the onset.", "side")
+    change = _gauge("change", "The estimated change of the mean, and its 95% interval.", "bound")
+    onset = _gauge("onset_timestamp_seconds", "When the change began, by estimate.")
     for policy in policies:
         in_order = sorted(
             policy.incidents, key=lambda i: (not i.repaired, i.state == "firing", i.number)
@@ -47,11 +39,11 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
             side, since = SIDES[not lead.of_reference], "start" if lead.from_start else "onset"
             about = [str(lead.number), lead.group or "", lead.moved, unit, side, since]
             about.append(f"{links.pages}/{lead.path}")
-            families["info"].add_metric([*key, *about], 1)
-            families["onset_timestamp_seconds"].add_metric(key, lead.began_at)
+            info.add_metric([*key, *about], 1)
+            onset.add_metric(key, lead.began_at)
             if estimate:
                 for side in SIDES:
-                    families["mean"].add_metric([*key, side], getattr(estimate, side))
+                    means.add_metric([*key, side], getattr(estimate, side))
                 for bound, value in zip(("estimate", "low", "high"), estimate[2:5], strict=True):
-                    families["change"].add_metric([*key, bound], value)
-    yield from (firing, *families.values())
+                    change.add_metric([*key, bound], value)
+    yield from (firing, info, means, change, onset)

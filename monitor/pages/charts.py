@@ -88,10 +88,8 @@ def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> 
 def mean_scores(incident: Incident, scores: Numbers) -> Chart | None:
     """Chart each side's mean score through an incident. A row of `scores` has a position, a time,
     the reference's score and the candidate's."""
-    positions = scores[:, 0]
-    onset, alert = (
-        int((positions <= position).sum()) for position in (incident.start, incident.alert)
-    )
+    onset = int((scores[:, 0] <= incident.start).sum())
+    alert = int((scores[:, 0] <= incident.alert).sum())
     first = max(onset - max(len(scores) - onset, 2 * _STEPS), 0)
     if incident.vector or len(scores) - first < 2:
         return None
@@ -107,19 +105,12 @@ def mean_scores(incident: Incident, scores: Numbers) -> Chart | None:
     share = bool(incident.estimate and incident.estimate.share)
     low, high = _range(np.concatenate([*means.values()]), share)
     down, across = _scale(high, low), 100 * np.repeat(cuts, 2)[1:-1] / count
-    lines = [
-        ChartLine(side, side, _points(across, down(np.repeat(values, 2))))
-        for side, values in means.items()
-    ]
+    lines = [ChartLine(side, side, _points(across, down(means[side].repeat(2)))) for side in sides]
     named = percent if share else figure
-    levels = [
-        ChartMark("grid", named(level), down(level)) for level in (high, low / 2 + high / 2, low)
-    ]
+    levels = [ChartMark("grid", named(y), down(y)) for y in (high, low / 2 + high / 2, low)]
     places = {"onset": onset - first, "alert": alert - first}
-    for name, at in (
-        ("version", incident.version and incident.version.at),
-        ("calm", incident.calm_since),
-    ):
+    version_at = incident.version and incident.version.at
+    for name, at in (("version", version_at), ("calm", incident.calm_since)):
         if at and at >= times[0]:
             places[name] = int((times < at).sum())
     labels = {"version": "new version", "calm": "as before", "back": "came back"}

@@ -20,7 +20,7 @@ from monitor.domain.excerpts import GAP, Alignment, Found, TextRange, excerpts, 
 from monitor.domain.messages import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
-EXCERPT_CHARS, UNFOLDED_CHARS = 420, 20_000
+PART_CHARS, FULL_CHARS = 420, 20_000
 _ALIKE, _MARKS = 0.45, 10
 _FINISHES = {"length": "cut off", "filtered": "filtered", "context_length": "prompt too long"}
 # A word is never split, since its letters may join. Scripts without spaces go by letter.
@@ -69,29 +69,21 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
         for read in (words_of, _calls)
     )
     scores = pair.scores.get(behavior, (None, None))
-    asked = [
-        "" if prompt.textless else both_ends(last_turn(prompt), EXCERPT_CHARS)
-        for prompt in pair.prompts
-    ]
+    asked = ["" if p.textless else both_ends(last_turn(p), PART_CHARS) for p in pair.prompts]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
-    sides = [
-        ExampleSide(
-            SIDES[n], words[n], calls[n], scores[n], extracted[n], _notes(outcome), asked[n]
-        )
-        for n, outcome in enumerate(pair.outcomes)
-    ]
+    notes = list(map(_notes, pair.outcomes))
+    sides = list(map(ExampleSide, SIDES, words, calls, scores, extracted, notes, asked))
     texts, logged = in_full(pair), pair.prompt.logged
-    more = len(texts) > 3 + bool(logged or pair.candidate_prompt) or any(
-        len(text) > EXCERPT_CHARS for _, text in texts
-    )
-    limit = max(min(UNFOLDED_CHARS, 5 * UNFOLDED_CHARS // len(texts)), 20)
+    shown = 3 + bool(logged or pair.candidate_prompt)
+    more = len(texts) > shown or any(len(text) > PART_CHARS for _, text in texts)
+    limit = max(min(FULL_CHARS, 5 * FULL_CHARS // len(texts)), 20)
     return Example(
         question,
-        [both_ends(label, EXCERPT_CHARS) for label in pair.prompt.labels[:6]],
+        [both_ends(label, PART_CHARS) for label in pair.prompt.labels[:6]],
         sides,
         _unfolded(texts, limit, extracted) if more else [],
         any(len(text) > limit for _, text in texts),
-        both_ends(reply_text(logged), EXCERPT_CHARS) if logged else "",
+        both_ends(reply_text(logged), PART_CHARS) if logged else "",
     )
 
 
@@ -125,9 +117,7 @@ def _notes(outcome: Outcome) -> list[str]:
     return [note for note in notes if isinstance(note, str)]
 
 
-def _unfolded(
-    full: Sequence[tuple[str, str]], limit: int, extracted: Found
-) -> list[tuple[str, str]]:
+def _unfolded(full: list[tuple[str, str]], limit: int, extracted: Found) -> list[tuple[str, str]]:
     """Return the texts cut to that limit. Replies are cut together, and so is reasoning."""
     texts, cut = dict(full), dict[str, str]()
     for headings in (SIDES, [f"{side}'s reasoning" for side in SIDES]):
@@ -139,7 +129,7 @@ def _unfolded(
 def _pieces(x: str, y: str, extracted: Found, *, compared: bool) -> list[list[TextPiece]]:
     """Return the excerpts of two texts. If they are `compared`, what differs is marked."""
     aligned = Alignment(x, y)
-    windows = aligned.windows(EXCERPT_CHARS, extracted)
+    windows = aligned.windows(PART_CHARS, extracted)
     parts = [aligned.parts(side, windows) for side in (0, 1)]
     differing = _differing(aligned, windows) if compared else (set(), set())
     sides = list(map(_marked, aligned.texts, parts, differing))
@@ -157,7 +147,7 @@ def _differing(aligned: Alignment, windows: Sequence[TextRange]) -> tuple[set[in
     differing: tuple[set[int], set[int]] = set(), set()
     for window in windows:
         for change in aligned.changes_in(window):
-            start, stop = window.start - EXCERPT_CHARS // 2, window.stop + EXCERPT_CHARS // 2
+            start, stop = window.start - PART_CHARS // 2, window.stop + PART_CHARS // 2
             columns = TextRange(max(change.start, start), min(change.stop, stop))
             a, b = (
                 list(_TOKEN.finditer(text, *aligned.span(side, columns)))

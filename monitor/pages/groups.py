@@ -48,16 +48,12 @@ def rows_of(
 ) -> list[GroupRow]:
     """Return the groups' rows. A group with one of these incidents shows that one's figures."""
     estimates = {incident.group: incident.estimate for incident in incidents if incident.estimate}
-    means = {
-        g.name: (g.means.reference, g.means.candidate)
-        for g in groups
-        if g.means.pairs >= _MIN_PAIRS
-    }
-    means |= {
-        g.name: (estimate.reference, estimate.candidate)
-        for g in groups
-        if (estimate := estimates.get(g.name))
-    }
+    means = {}
+    for group in groups:
+        if estimate := estimates.get(group.name):
+            means[group.name] = estimate.reference, estimate.candidate
+        elif group.means.pairs >= _MIN_PAIRS:
+            means[group.name] = group.means.reference, group.means.candidate
     values = [value for both in means.values() for value in both]
     low, high = min([0.0, *values]), max([0.0, *values])
     share = low == 0 and high <= 1 and all(estimate.share for estimate in estimates.values())
@@ -65,13 +61,9 @@ def rows_of(
     def row(group: Group) -> GroupRow:
         standing, both = group.standing, means.get(group.name)
         progress = 1.0 if standing.shifted else min(max(standing.log_wealth / threshold, 0.0), 1.0)
-        style = (
-            "fired"
-            if standing.shifted and not standing.cleared
-            else "near"
-            if progress > 0.3
-            else "calm"
-        )
+        style = "near" if progress > 0.3 else "calm"
+        if standing.shifted and not standing.cleared:
+            style = "fired"
         if not both:
             return GroupRow(group, style, None, None, progress)
         if estimate := estimates.get(group.name):

@@ -14,11 +14,8 @@ def histograms_svg(result: Mapping[str, Any]) -> bytes:
         figure = Figure(figsize=(11, 3.3), layout="constrained")
         axes = figure.subplots()
         for key, color, shift in (("ab", REFERENCE, -0.2), ("ba", CANDIDATE, 0.2)):
-            bins = [column for column in result[f"histogram_{key}"] if column["count"] is not None]
-            rows = [
-                (column["from"], column["to"], column["count"], *column["interval"])
-                for column in bins
-            ]
+            bins = [bin_ for bin_ in result[f"histogram_{key}"] if bin_["count"] is not None]
+            rows = [(bin_["from"], bin_["to"], bin_["count"], *bin_["interval"]) for bin_ in bins]
             start, end, count, low, high = np.array(rows).reshape(-1, 5).T
             places, width = (start + end) / 2 + shift * (end - start), 0.4 * (end - start)
             axes.bar(places, count, width, color=color, label=f"{key[0].upper()}'s inputs")

@@ -55,7 +55,6 @@ _environment.filters |= {
     "fixed": lambda value, digits: f"{value:z.{digits}f}",
     "time": minute,
     "ago": _ago,
-    "duration": duration,
 }
 
 

@@ -4,22 +4,19 @@ import io
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from numpy.typing import NDArray
 
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Evidence
 from monitor.domain.messages import SIDES
-from monitor.pages.charts import binned
+from monitor.pages.charts import Numbers, binned
 
 REFERENCE, CANDIDATE, ALARM = "#4477aa", "#ee7733", "#cc3311"
 FORMATS = (".png", ".svg", ".pdf")
-Numbers = NDArray[Any]
 Sides = Numbers | Mapping[str, Numbers]
 """Scores come as `array[pair, side]`, or as two named arrays if they are not paired."""
 _drawing = threading.Lock()  # Matplotlib is not thread-safe.
@@ -70,16 +67,6 @@ def evidence_figure(
     draw_evidence(left, np.asarray(pairs), np.asarray(log_wealth), evidence)
     draw_distributions(right, scores, label)
     return figure
-
-
-def evidence_svg(
-    pairs: Sequence[int],
-    log_wealth: Sequence[float],
-    evidence: Evidence,
-    scores: Sides,
-    label: str,
-) -> bytes:
-    return svg(lambda: evidence_figure(pairs, log_wealth, evidence, scores, label))
 
 
 def svg(draw: Callable[[], Figure]) -> bytes:

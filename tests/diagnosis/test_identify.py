@@ -11,11 +11,11 @@ import yaml
 from Bio import Phylo
 
 from monitor.config.endpoint import OpenAISpec
-from monitor.diagnosis.identify import extras, identify_candidate
+from monitor.diagnosis.identify import extras
 from monitor.diagnosis.identify.known import make_plan
 from monitor.diagnosis.identify.local import draw, settled
 from monitor.diagnosis.identify.profiles import ProfileSettings, load_genes, profile_of
-from monitor.diagnosis.identify.run import analyze
+from monitor.diagnosis.identify.run import analyze, run_plan
 from monitor.diagnosis.identify.scores import ScoreTable, predict_score
 from monitor.diagnosis.identify.similarity import SimilarityMatrix, compare
 from monitor.diagnosis.identify.tree import family_tree, leaves, newick
@@ -213,7 +213,9 @@ def test_naming_needs_no_extra(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     assert ".[diagnosis]" in scene("--newick", tmp_path / "tree").err
     candidate = OpenAISpec(**scene.fake.endpoint(model="bbbb"))
-    result = asyncio.run(identify_candidate(candidate, tmp_path / "known.yaml", CallBudget(), 2, 2))
+    result = asyncio.run(
+        run_plan(make_plan(candidate, tmp_path / "known.yaml", 2, 2), CallBudget())
+    )
     assert (result["nearest"], result["tree"]) == ("b", None)
     assert ".[diagnosis]" in render("identify_result.html", identify=result)
 

@@ -65,10 +65,8 @@ class Proposal:
         rows: list[tuple[Any, Any]] = []
         seen: set[object] = set()
         while len(seen) < count and len(rows) < MAX_DRAWS * count:
-            size, batch_seed = (
-                min(_BATCH, max(count - len(seen), len(rows) // 16)),
-                [*seed, len(rows)],
-            )
+            size = min(_BATCH, max(count - len(seen), len(rows) // 16))
+            batch_seed = [*seed, len(rows)]
             key, before = [self._key, size, mix.tolist(), band, batch_seed], len(seen)
             if (batch := self._cache.get(self._model, key)) is None:
                 batch = vars(self._batch(size, mix, band, np.random.default_rng(batch_seed)))
@@ -103,9 +101,8 @@ class Proposal:
                     picked = logprobs.gather(1, chosen)
                     for column in np.flatnonzero(mix):
                         scale = 1 / TEMPERATURES[column]
-                        log_q[:, column] += picked[:, 0] * scale - (logprobs * scale).logsumexp(
-                            dim=1
-                        )
+                        log_total = (logprobs * scale).logsumexp(dim=1)
+                        log_q[:, column] += picked[:, 0] * scale - log_total
                     loss -= picked
                 ids = torch.cat([ids, self._allowed[chosen]], dim=1)
                 past = {name: output[name] for name in output.keys() & _CACHE_NAMES}
@@ -115,9 +112,8 @@ class Proposal:
 def _pick(odds: torch.Tensor, uniform: torch.Tensor) -> torch.Tensor:
     """Pick a token for each row. `multinomial` is far slower: it draws a number for each token."""
     total = odds.cumsum(dim=1, dtype=torch.float64)
-    return torch.searchsorted(total, uniform * total[:, -1:], right=True).clamp(
-        max=odds.shape[1] - 1
-    )
+    chosen = torch.searchsorted(total, uniform * total[:, -1:], right=True)
+    return chosen.clamp(max=odds.shape[1] - 1)
 
 
 def best_mix(pilot: Draws, inside: NDArray[np.bool_]) -> Floats:

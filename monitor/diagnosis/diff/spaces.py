@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,21 +30,6 @@ class Inputs:
     texts: Sequence[str]
     z: Floats
     loss: Floats
-
-
-class Space(Protocol):
-    unit: str
-    prefix: str
-
-    @property
-    def proposals(self) -> Sequence[Proposal | None]:
-        """None for a server, which can only be sampled plainly."""
-
-    def score(self, side: int, drawn: Sequence[Any], progress: Progress) -> Inputs:
-        """`drawn` are the token ids that a side's proposal gave, or a server's texts."""
-
-    def divergences(self, side: int, inputs: Inputs) -> tuple[Floats, Floats]:
-        """For plain draws: each one's estimate of KL from this side to the other, and its size."""
 
 
 class TokenSpace:
@@ -153,9 +138,8 @@ class TextSpace:
                     counts[row, column] = after.sum()
         progress(len(texts))
         is_input = np.array([usual for _, usual in spelled]) & (counts[:, side] == self._length)
-        z = np.where(
-            is_input[:, None] & np.isfinite(loss).all(axis=1)[:, None], loss / counts, np.nan
-        )
+        is_input &= np.isfinite(loss).all(axis=1)
+        z = np.where(is_input[:, None], loss / counts, np.nan)
         return Inputs(texts, texts, z, loss)
 
     def _spell(self, model: LanguageModel, row: Any) -> tuple[str, bool]:
@@ -174,6 +158,9 @@ class TextSpace:
         gaps = inputs.loss[:, 1 - side] - inputs.loss[:, side]
         sizes = np.array([len(text.encode()) for text in inputs.texts], dtype=float)
         return gaps[np.isfinite(gaps)], sizes[np.isfinite(gaps)]
+
+
+Space = TokenSpace | TextSpace
 
 
 def open_space(

@@ -19,13 +19,13 @@ import numpy as np
 
 from monitor.config.endpoint import Generation
 from monitor.diagnosis.explain.edits import EditablePrompt
-from monitor.diagnosis.explain.infill import Infiller, ModelInfiller
+from monitor.diagnosis.explain.infill import ModelInfiller
 from monitor.diagnosis.explain.result import Explanation
 from monitor.diagnosis.explain.scores import Contrast
 from monitor.diagnosis.explain.search import budgeted, myopic, prune
 from monitor.diagnosis.explain.shift import GapObjective
 from monitor.diagnosis.explain.single import ChangeObjective
-from monitor.diagnosis.explain.trials import ExplanationBudget, Objective, SearchSettings, Trials
+from monitor.diagnosis.explain.trials import ExplanationBudget, SearchSettings, Trials
 from monitor.diagnosis.sampling import BudgetSpent, Sampler, open_sampler
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt
@@ -46,7 +46,7 @@ async def explain_shift(
     seed: int = 0,
     *,
     settings: SearchSettings = _DEFAULTS,
-    infiller: Infiller | None = None,
+    infiller: ModelInfiller | None = None,
 ) -> dict[str, Any]:
     """Return the smallest edit found that closes the gap on one of `prompts` (likeliest first).
 
@@ -72,7 +72,7 @@ async def explain_shift(
             result.gap_p_value, result.before = gap.p_value, gap.show(gap.original)
             if differs:
                 trials = Trials(EditablePrompt(prompt), gap, infiller, budget, settings.delta, rng)
-                await _search(result, trials, gap, budget, settings)
+                await _search(result, trials, settings)
             else:
                 result.outcome = "no_gap"
     return result.to_json(budget.spent)
@@ -85,7 +85,7 @@ async def explain_reply(
     seed: int = 0,
     *,
     settings: SearchSettings = _DEFAULTS,
-    infiller: Infiller | None = None,
+    infiller: ModelInfiller | None = None,
 ) -> dict[str, Any]:
     """Return the smallest edit found that changes one model's reply by more than delta."""
     _editable([prompt])
@@ -98,7 +98,7 @@ async def explain_reply(
     if budget.left >= change.minimum:
         result.before = await change.begin()
         trials = Trials(EditablePrompt(prompt), change, infiller, budget, settings.delta, rng)
-        await _search(result, trials, change, budget, settings)
+        await _search(result, trials, settings)
     return result.to_json(budget.spent)
 
 
@@ -108,25 +108,18 @@ def _editable(prompts: Sequence[Prompt]) -> list[Prompt]:
     raise InputError("the prompt has no words from the user to edit; give one with --prompt")
 
 
-async def _search(
-    result: Explanation,
-    trials: Trials,
-    objective: Objective,
-    budget: ExplanationBudget,
-    settings: SearchSettings,
-) -> None:
+async def _search(result: Explanation, trials: Trials, settings: SearchSettings) -> None:
     """Search, prune and confirm, until an edit holds."""
-    draft = trials.draft
+    draft, objective = trials.draft, trials.objective
     by_length = "budgeted" if len(draft) > LONG_PROMPT_WORDS else "myopic"
     result.search = by_length if settings.search == "auto" else settings.search
     # One pass over the chunks may take half of the calls. Pruning narrows a chunk to its words.
     result.chunk = settings.chunk or math.ceil(len(draft) / max(trials.left // 2, 1))
     chunks = draft.chunks(result.chunk)
-    search = (
-        myopic(trials, chunks)
-        if result.search == "myopic"
-        else budgeted(trials, chunks, settings.radius)
-    )
+    if result.search == "myopic":
+        search = myopic(trials, chunks)
+    else:
+        search = budgeted(trials, chunks, settings.radius)
     failed: set[str] = set()
     async with aclosing(search):
         async for promising in search:
@@ -134,10 +127,10 @@ async def _search(
             if (edited := draft.apply(edits)).key in failed:
                 continue
             verdict = await objective.confirm(edited, settings.delta)
-            result.note(draft, edits, verdict.holds)
+            result.record_edits(draft, edits, verdict.holds)
             vars(result).update(verdict.figures, pruned=pruned)
             failed.add(edited.key)
-            last = len(failed) == MAX_CONFIRMATIONS or budget.left < objective.reserve
+            last = len(failed) == MAX_CONFIRMATIONS or trials.budget.left < objective.reserve
             if verdict.holds or last:
                 break
     result.tried = trials.tried

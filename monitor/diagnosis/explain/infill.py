@@ -1,7 +1,7 @@
 """This module has T5 or BART write other words in place of masked ones."""
 
 from collections import defaultdict
-from typing import Any, Protocol
+from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.models import hub
@@ -20,14 +20,6 @@ def _stem(word: str) -> str:
     return word.lower().removesuffix("s")[:STEM_LETTERS]
 
 
-class Infiller(Protocol):
-    def load(self) -> None:
-        """Do slow set-up, ahead of any paid call."""
-
-    def fill(self, before: str, masked: str, after: str) -> str:
-        """Return text to stand between `before` and `after` in place of `masked`."""
-
-
 class ModelInfiller:
     """A `ModelInfiller` decodes greedily, and lets no word begin as a masked word does.
 
@@ -39,9 +31,10 @@ class ModelInfiller:
         self.name = name
         self._loaded: hub.Loaded | None = None
 
-    def load(self) -> None:
+    def load(self) -> hub.Loaded:
+        """Load the model if that has not been done. Call it before any call is paid for."""
         if self._loaded:
-            return
+            return self._loaded
         import torch
 
         loaded = hub.load("AutoModelForSeq2SeqLM", self.name)
@@ -61,16 +54,15 @@ class ModelInfiller:
             True
         )
         self._loaded = loaded
+        return loaded
 
     def fill(self, before: str, masked: str, after: str) -> str:
+        """Return text to stand between `before` and `after` in place of `masked`."""
         import torch
 
-        self.load()
-        assert self._loaded
-        with self._loaded.lock, torch.inference_mode():
-            text = self._decode(
-                self._loaded, before[-CONTEXT_CHARS:], masked, after[:CONTEXT_CHARS]
-            )
+        loaded = self.load()
+        with loaded.lock, torch.inference_mode():
+            text = self._decode(loaded, before[-CONTEXT_CHARS:], masked, after[:CONTEXT_CHARS])
         return text[:1].upper() + text[1:] if masked[0].isupper() and not before else text
 
     def _decode(self, loaded: hub.Loaded, before: str, masked: str, after: str) -> str:

@@ -4,14 +4,13 @@ import asyncio
 import json
 import math
 import re
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 
 from monitor.diagnosis.sampling import Sampler
 from monitor.domain.messages import Prompt, Reply
 from monitor.domain.text import shorten
-from monitor.scorers.base import Scores
 from monitor.scorers.neural import ModelScorer
 from monitor.scorers.overlap import Bleu
 
@@ -29,45 +28,41 @@ End with a line "Better: A", "Better: B" or "Better: neither"."""
 _CHOICE = re.compile(r"(?:better\W{1,8}(?:reply\W)?|\A\W*)(a|b|neither)\W*$", re.I | re.M)
 
 
-class Contrast(Protocol):
+class Contrast(ABC):
     """A `Contrast` scores a change of reply. `cost` is the most calls that one score makes."""
 
     name: str
-    cost: int
+    cost = 0
 
-    def load(self) -> None:
+    def load(self) -> None:  # noqa: B027
         """Do slow set-up, ahead of any paid call."""
 
+    @abstractmethod
     async def score(self, prompt: Prompt, edited: Prompt, before: str, after: str) -> float:
         """Return how far the reply `after` the edit is from that `before`, or NaN if unknown."""
 
 
-class _Inference:
-    cost = 0
+class _Inference(Contrast):
+    """These scores read the label with their `name` from a natural-language inference model."""
 
     def __init__(self, model: str = DEFAULT_NLI) -> None:
         self._model = ModelScorer(model=model)
         self._known: dict[tuple[str, str], float] = {}
-
-    name: str
-    """The score's name is also the label to read from the inference model."""
 
     def load(self) -> None:
         self._model.label_index(self.name)
 
     async def _probability(self, premise: str, hypothesis: str) -> float:
         if (premise, hypothesis) not in self._known:
-            windows = await asyncio.to_thread(self._run, premise, hypothesis)
+            label = self._model.label_index(self.name)
+            [windows] = await asyncio.to_thread(
+                self._model.run,
+                [premise],
+                lambda output, _: output.logits.float().softmax(dim=1)[:, label],
+                hypothesis[:HYPOTHESIS_CHARS] or " ",
+            )
             self._known[premise, hypothesis] = float(windows.max())
         return self._known[premise, hypothesis]
-
-    def _run(self, premise: str, hypothesis: str) -> Scores:
-        index = self._model.label_index(self.name)
-        return self._model.run(
-            [premise],
-            lambda output, _: output.logits.float().softmax(dim=1)[:, index],
-            hypothesis[:HYPOTHESIS_CHARS] or " ",
-        )[0]
 
 
 class Contradiction(_Inference):
@@ -89,7 +84,7 @@ class Entailment(_Inference):
         return old - await self._probability(prompt.text, after)
 
 
-class PreferenceContrast:
+class PreferenceContrast(Contrast):
     """This score is 1 if a judge prefers the old reply to the original prompt, and otherwise 0."""
 
     name = "preference"
@@ -98,9 +93,6 @@ class PreferenceContrast:
     def __init__(self, judge: Sampler, seed: int = 0) -> None:
         self._judge = judge
         self._rng = np.random.default_rng(seed)
-
-    def load(self) -> None:
-        pass
 
     async def score(self, prompt: Prompt, edited: Prompt, before: str, after: str) -> float:
         if before == after:
@@ -115,14 +107,10 @@ class PreferenceContrast:
         return float(choices[-1].upper() == old) if choices else math.nan
 
 
-class BleuContrast:
+class BleuContrast(Contrast):
     """This score is high for different replies to similar prompts."""
 
     name = "bleu"
-    cost = 0
-
-    def load(self) -> None:
-        pass
 
     async def score(self, prompt: Prompt, edited: Prompt, before: str, after: str) -> float:
         return 0.8 * (1 - _bleu(before, after)) + 0.2 * _bleu(prompt.text, edited.text)

@@ -44,8 +44,6 @@ class _BudgetedJudge:
 
 @dataclass
 class ScoredPairs:
-    """`ScoredPairs` holds both sides' scored replies to one prompt."""
-
     asked: int = 0
     replies: list[tuple[Reply, Reply]] = field(default_factory=list)
     scores: list[Scores] = field(default_factory=list)
@@ -170,14 +168,12 @@ class GapObjective:
         if not pairs:
             return None
         typical = pairs.replies[np.argsort(pairs.distances())[len(pairs) // 2]]
-        means: dict[str, float] = {
-            side: float(pairs.side(index).mean()) for index, side in enumerate(SIDES)
-        }
+        means = [float(pairs.side(index).mean()) for index in (0, 1)]
         return {
             "replies": dict(zip(SIDES, map(reply_excerpt, typical), strict=True)),
             "samples": len(pairs),
             "gap": self._size(pairs),
-            "means": None if self._scorer.vector else means,
+            "means": None if self._scorer.vector else dict(zip(SIDES, means, strict=True)),
         }
 
     def _gaps(self, pairs: ScoredPairs) -> Scores:

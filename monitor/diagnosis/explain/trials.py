@@ -1,13 +1,13 @@
 """This module makes edits and measures them, and holds back enough calls to confirm one."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from monitor.diagnosis.explain.edits import Edit, EditablePrompt, Edits
-from monitor.diagnosis.explain.infill import Infiller
+from monitor.diagnosis.explain.infill import ModelInfiller
 from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.messages import Prompt
 from monitor.scorers.base import words
@@ -39,9 +39,7 @@ class ExplanationBudget:
 
     @property
     def left(self) -> int:
-        return (
-            DEFAULT_BUDGET - self.spent if self._shared.budget is None else int(self._shared.left)
-        )
+        return DEFAULT_BUDGET - self.spent if self._shared.limit is None else int(self._shared.left)
 
 
 @dataclass(frozen=True)
@@ -70,25 +68,17 @@ class Objective(Protocol):
         """Judge the edit by samples that had no part in choosing it."""
 
 
+@dataclass
 class Trials:
     """`Trials` makes and measures edits for the searches. No edited prompt is tried twice."""
 
-    def __init__(
-        self,
-        draft: EditablePrompt,
-        objective: Objective,
-        infiller: Infiller,
-        budget: ExplanationBudget,
-        delta: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.draft = draft
-        self.delta = delta
-        self.rng = rng
-        self.objective = objective
-        self.infiller = infiller
-        self.budget = budget
-        self._contrasts: dict[str, float] = {}
+    draft: EditablePrompt
+    objective: Objective
+    infiller: ModelInfiller
+    budget: ExplanationBudget
+    delta: float
+    rng: np.random.Generator
+    _contrasts: dict[str, float] = field(default_factory=dict)
 
     @property
     def tried(self) -> int:

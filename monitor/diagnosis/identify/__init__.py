@@ -8,18 +8,3 @@ tree is neighbor joining on -ln S. Intervals and branch support come from resamp
 Only like is compared with like: all models are asked in one mode, at temperature 1, with no system
 prompt. Saved profiles, and the result that is stored for a report, are released formats.
 """
-
-from pathlib import Path
-from typing import Any
-
-from monitor.config.endpoint import LiveSpec
-from monitor.diagnosis.identify.known import make_plan
-from monitor.diagnosis.identify.run import run_plan
-from monitor.diagnosis.sampling import CallBudget
-
-
-async def identify_candidate(
-    candidate: LiveSpec, known: Path, budget: CallBudget, genes: int, samples: int
-) -> dict[str, Any]:
-    """What `identify --json` prints, with the default gene set."""
-    return dict(await run_plan(make_plan(candidate, known, genes, samples), budget))

@@ -1,4 +1,4 @@
-"""The libraries of the optional `diagnosis` extra."""
+"""This module checks for the libraries of the optional `diagnosis` extra."""
 
 from importlib.util import find_spec
 
@@ -8,7 +8,7 @@ _NEEDS = {"tree": ("Bio", "the family tree")}
 
 
 def missing(feature: str) -> str | None:
-    """What to tell the user, if `tree` cannot be had."""
+    """Return what to tell the user if a feature's library is not installed, or else None."""
     module, title = _NEEDS[feature]
     if find_spec(module):
         return None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -29,8 +30,8 @@ class _SavedProfile(Spec):
     profile: LocalPath
 
 
-_LIVE: TypeAdapter[LiveSpec] = TypeAdapter(LiveSpec)
-_SAVED = TypeAdapter(_SavedProfile)
+_LIVE: TypeAdapter[Any] = TypeAdapter(LiveSpec)
+_SAVED: TypeAdapter[Any] = TypeAdapter(_SavedProfile)
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,7 @@ def _read_known(document: Document) -> dict[str, KnownModel]:
             raise document.error(
                 (name,), "must be an endpoint, like {api: openai, ...}, or {profile: FILE}"
             )
-        spec: LiveSpec | _SavedProfile
-        if "profile" in fields:
-            spec = validate(_SAVED, fields, document, (name,))
-        else:
-            spec = validate(_LIVE, fields, document, (name,))
+        spec = validate(_SAVED if "profile" in fields else _LIVE, fields, document, (name,))
         with document.at(name):
             if isinstance(spec, RemoteSpec):
                 spec.secrets()

@@ -76,7 +76,6 @@ def analyze(
         family = tree.family_tree(comparison)
     if table:
         prediction = scores.predict_score(comparison, table)
-        prediction["summary"] = scores.summary(prediction)
         if result["nearest"] is None:
             notes.append("no known model is close, so the predicted score is an extrapolation")
     return {

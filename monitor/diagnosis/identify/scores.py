@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Prediction(TypedDict):
     error: float
     baseline_error: float
     held_out: dict[str, dict[str, str | float]]
-    summary: NotRequired[str]
+    summary: str
 
 
 def read_scores(path: Path, known: Collection[str], column: str = "score") -> ScoreTable:
@@ -89,15 +89,23 @@ def predict_score(comparison: SimilarityMatrix, table: ScoreTable) -> Prediction
     for family in np.unique(families):
         out = families == family
         held_out[out], guessed[out] = predict(~out, models[out]), scores[~out].mean()
+    predicted = float(predict(slice(None), [0])[0])
+    error, baseline = (float(np.abs(guess - scores).mean()) for guess in (held_out, guessed))
+    summary = (
+        f"Predicted {table.column}: {predicted:.3g}. With one family at a time left out, "
+        f"the mean error is {error:.2g}, against {baseline:.2g} for the mean score."
+    )
+    advice = "" if error < baseline else " The prediction is no better than guessing."
     return {
         "benchmark": table.column,
-        "score": float(predict(slice(None), [0])[0]),
-        "error": float(np.abs(held_out - scores).mean()),
-        "baseline_error": float(np.abs(guessed - scores).mean()),
+        "score": predicted,
+        "error": error,
+        "baseline_error": baseline,
         "held_out": {
-            name: {"family": table.families[name], "score": score, "predicted": float(predicted)}
-            for (name, score), predicted in zip(table.scores.items(), held_out, strict=True)
+            name: {"family": table.families[name], "score": score, "predicted": float(guess)}
+            for (name, score), guess in zip(table.scores.items(), held_out, strict=True)
         },
+        "summary": summary + advice,
     }
 
 
@@ -121,12 +129,3 @@ def _fit(rows: Numbers, scores: Numbers, targets: Numbers) -> Numbers:
 
     weights = least_squares(residuals, np.zeros(components + 1)).x
     return expit(ica.transform(targets) @ weights[1:] + weights[0])
-
-
-def summary(prediction: Prediction) -> str:
-    error, baseline = prediction["error"], prediction["baseline_error"]
-    text = (
-        f"Predicted {prediction['benchmark']}: {prediction['score']:.3g}. With one family at a "
-        f"time left out, the mean error is {error:.2g}, against {baseline:.2g} for the mean score."
-    )
-    return text if error < baseline else f"{text} The prediction is no better than guessing."

@@ -11,8 +11,7 @@ from monitor.diagnosis.identify.similarity import Numbers, SimilarityMatrix, dis
 _FORCE_QUOTES = " \0"
 
 Graph = dict[int, dict[int, float]]
-"""A graph has each node's neighbors and branch lengths. Models count from 0, and forks are below
-0."""
+"""A graph has each node's neighbors and branch lengths. Models count from 0, forks from -1 down."""
 
 
 class Node(TypedDict):
@@ -32,7 +31,10 @@ def family_tree(comparison: SimilarityMatrix) -> Node:
     graph = _join(distances(comparison.matrix))
     # Joining takes cubic time, so large trees get fewer resamples.
     resamples = comparison.resampled[: 200 if size <= 20 else 50]
-    seen = Counter(split for matrix in resamples for split in _splits(_join(distances(matrix))))
+    seen: Counter[frozenset[int]] = Counter()
+    for matrix in resamples:
+        other = _join(distances(matrix))
+        seen.update({_split(other, a, b) for a in other for b in other[a] if a < b < 0})
     rows = count()
 
     def grow(node: int, parent: int | None, depth: float) -> Node:
@@ -106,10 +108,6 @@ def _split(graph: Graph, node: int, parent: int | None) -> frozenset[int]:
     """Return the models on that side of a branch which does not have the candidate."""
     models = _models(graph, node, parent)
     return frozenset(other for other in graph if other >= 0) - models if 0 in models else models
-
-
-def _splits(graph: Graph) -> set[frozenset[int]]:
-    return {_split(graph, a, b) for a in graph for b in graph[a] if a < b < 0}
 
 
 def _farthest(graph: Graph, node: int, parent: int | None = None) -> tuple[float, list[int]]:

@@ -37,5 +37,3 @@ class LanguageModel(Protocol):
 
     def generate(self, prompts: Sequence[str], max_tokens: int, seed: int) -> list[str]:
         """Return a continuation of each prompt, at temperature 1. A server gets no seed."""
-
-    def close(self) -> None: ...

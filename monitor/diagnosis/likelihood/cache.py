@@ -57,11 +57,8 @@ class Cache:
         """Yield the scores of non-empty texts, in order. Only those not yet known are computed."""
         for start in range(0, len(texts), _CHUNK):
             chunk = texts[start : start + _CHUNK]
-            known = {
-                text: TextLikelihood(**arrays)
-                for text in chunk
-                if (arrays := self.get(model, ["score", text]))
-            }
+            stored = {text: self.get(model, ["score", text]) for text in chunk}
+            known = {text: TextLikelihood(**arrays) for text, arrays in stored.items() if arrays}
             wanted = [text for text in dict.fromkeys(chunk) if text not in known]
             progress(len(chunk) - len(wanted))
             for index, scored in model.score(wanted) if wanted else ():
@@ -85,7 +82,8 @@ class Cache:
             key = ["generate", chunk, max_tokens, seed, start]
             if (arrays := self.get(model, key)) is None:
                 made = model.generate(chunk, max_tokens, int(digest(key)[:15], 16))
-                arrays = {str(i): _bytes(text) for i, text in enumerate(made)}
+                encoded = (text.encode("utf-8", "replace") for text in made)
+                arrays = {str(i): np.frombuffer(data, np.uint8) for i, data in enumerate(encoded)}
                 self.put(model, key, arrays)
             texts += [arrays[str(i)].tobytes().decode() for i in range(len(chunk))]
             progress(len(chunk))
@@ -108,7 +106,3 @@ class Cache:
 
     def close(self) -> None:
         self._db.close()
-
-
-def _bytes(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-8", "replace"), dtype=np.uint8)

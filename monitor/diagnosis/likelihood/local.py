@@ -48,8 +48,8 @@ class LocalModel:
 
     def score_tokens(self, rows: Sequence[Sequence[int]]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each row's index and log-probabilities: NaN at the start and past the context."""
-        context = self.loaded.context
-        room = BATCH_TOKENS[self.loaded.model.device.type]
+        model, context = self.loaded.model, self.loaded.context
+        room = BATCH_TOKENS[model.device.type]
         order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
         while order:
             width = max(min(len(rows[order[0]]), context), 1)
@@ -57,16 +57,13 @@ class LocalModel:
             ids = torch.zeros(len(batch), width, dtype=torch.long)
             for place, index in enumerate(batch):
                 ids[place, : len(rows[index])] = torch.tensor(rows[index][:width])
-            for index, known in zip(batch, self._forward(ids), strict=True):
+            # Padding on the right needs no mask, since no token sees what follows it.
+            with self.loaded.lock, torch.inference_mode():
+                scores = self._read(model, ids.to(model.device)).cpu().numpy()
+            for index, known in zip(batch, scores, strict=True):
                 logprobs = np.full(len(rows[index]), np.nan, dtype=np.float32)
                 logprobs[1:width] = known[: len(logprobs[1:width])]
                 yield index, logprobs
-
-    def _forward(self, ids: torch.Tensor) -> np.ndarray:
-        """Score padded rows. Padding on the right needs no mask: no token sees what follows it."""
-        model = self.loaded.model
-        with self.loaded.lock, torch.inference_mode():
-            return self._read(model, ids.to(model.device)).cpu().numpy()
 
     def generate(self, prompts: Sequence[str], max_tokens: int, seed: int) -> list[str]:
         model, tokenizer = self.loaded.model, self.loaded.tokenizer
@@ -86,9 +83,6 @@ class LocalModel:
                 new = output[:, inputs["input_ids"].shape[1] :]
                 texts += tokenizer.batch_decode(new, skip_special_tokens=True)
         return texts
-
-    def close(self) -> None:
-        pass  # the weights go with the last reference to them
 
 
 def _version(name: str) -> list[tuple[str, int, int]] | None:
@@ -124,8 +118,7 @@ def _choose_scoring(loaded: hub.Loaded) -> Callable[[Any, torch.Tensor], torch.T
     """Return the faster scoring if it agrees, as it does unless the model alters its logits."""
     model, ids = loaded.model, torch.arange(5)[None]
     with loaded.lock, torch.inference_mode(), suppress(AttributeError, TypeError, RuntimeError):
-        if model.device.type == "cpu" and _whole(model, ids).allclose(
-            _score_in_blocks(model, ids), 0, 2e-4
-        ):
+        on_cpu = model.device.type == "cpu"
+        if on_cpu and _whole(model, ids).allclose(_score_in_blocks(model, ids), 0, 2e-4):
             return _score_in_blocks
     return _whole

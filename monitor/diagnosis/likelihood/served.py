@@ -54,13 +54,9 @@ class ServedModel:
         self._budget = budget
         self._runner = asyncio.Runner()
         self._endpoint = self._runner.run(_open(spec))
-        try:
-            self._check_echo()
-        except BaseException:
-            self.close()
-            raise
 
-    def _check_echo(self) -> None:
+    def check_echo(self) -> None:
+        """Make one call, and refuse a server that gives no probabilities for the prompt."""
         [outcome] = self._ask([_TEST_TEXT], _ECHO)
         if isinstance(outcome, Reply):
             if align(_TEST_TEXT, outcome.logprobs):
@@ -131,9 +127,7 @@ def _logprob(value: Any) -> float:
 
 
 def _unknown(text: str) -> TextLikelihood:
-    return TextLikelihood(
-        np.array([len(text)], dtype=np.int32), np.array([np.nan], dtype=np.float32)
-    )
+    return TextLikelihood(np.array([len(text)], np.int32), np.array([np.nan], np.float32))
 
 
 def align(text: str, tokens: Sequence[tuple[str, float]]) -> TextLikelihood | None:

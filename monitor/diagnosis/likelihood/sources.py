@@ -97,6 +97,7 @@ def open_models(
             if not isinstance(source.spec, TransformersSpec):
                 served = ServedModel(source.name, source.spec, budget)
                 models[index] = stack.enter_context(closing(served))
+                served.check_echo()
         for index, source in enumerate(sources):
             if isinstance(source.spec, TransformersSpec):
                 from monitor.diagnosis.likelihood.local import LocalModel

@@ -66,9 +66,8 @@ class Study:
     ) -> None:
         self.words, self._encoder, self._stage = words, encoder, stage
         documents = np.array(corpus.documents)[words.passage]
-        items = Items(
-            np.exp(words.logprobs), words.logprobs[:, 0] - words.logprobs[:, 1], documents
-        )
+        gaps = words.logprobs[:, 0] - words.logprobs[:, 1]
+        items = Items(np.exp(words.logprobs), gaps, documents)
         starts = np.flatnonzero(np.diff(documents)) + 1
         if len(starts) < 3 or len(documents) < MIN_WORDS // 2:
             raise InputError("the models scored too few words; give documents of several words")
@@ -124,7 +123,7 @@ def slice_corpus(
     scored = Study(corpus, words, encoder, stage)
     tested, held = scored.slices(seeds)
     names = [model.name for model in models]
-    slices = [_describe(scored, held_slice, names) for held_slice in held]
+    slices = [_describe(scored, slice_, names) for slice_ in held]
     if held and generations:
         prompts = generation.openings(corpus.passages, generations, seeds[0])
         with stage("free texts", 2 * generations) as progress:
@@ -132,15 +131,10 @@ def slice_corpus(
                 cache.generate(model, prompts, generation.TOKENS, seeds[0], progress)
                 for model in models
             ]
-        members = [
-            [words.text(scored.split + index) for index in held_slice.members]
-            for held_slice in held
-        ]
-        checks = generation.check(members, [held_slice.rule.sign for held_slice in held], written)
-        slices = [
-            described | {"generation": check}
-            for described, check in zip(slices, checks, strict=True)
-        ]
+        members = [[words.text(scored.split + i) for i in slice_.members] for slice_ in held]
+        checks = generation.check(members, [slice_.rule.sign for slice_ in held], written)
+        for described, check in zip(slices, checks, strict=True):
+            described["generation"] = check
     notes = []
     if corpus.by_passage:
         notes.append("With so few documents, passages were held out in their place.")

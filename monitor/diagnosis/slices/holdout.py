@@ -56,7 +56,7 @@ def hold(rules: Sequence[SliceRule], covered: Sequence[Indices], items: Items) -
         for (rule, members), rate in zip(tested, rates, strict=True)
         if rate <= FALSE_DISCOVERIES
     ]
-    return sorted(held, key=lambda held_slice: -abs(np.median(items.gaps[held_slice.members])))
+    return sorted(held, key=lambda slice_: -abs(np.median(items.gaps[slice_.members])))
 
 
 def _p_value(items: Items, ranks: NDArray[np.float64], members: Indices, sign: int) -> float:

@@ -35,37 +35,32 @@ def word_label(texts: Sequence[str], befores: Sequence[str]) -> str:
 
 def prompt_label(inside: Sequence[str], outside: Sequence[str]) -> str:
     """Name a slice by the words that its prompts have and the other prompts lack."""
-    counts, rest = (
-        Counter(w for text in part for w in set(words(text))) for part in (inside, outside)
-    )
-    lead = {
-        w: count / len(inside) - 2 * rest[w] / max(len(outside), 1) for w, count in counts.items()
-    }
+    counts = Counter(word for text in inside for word in set(words(text)))
+    rest = Counter(word for text in outside for word in set(words(text)))
+    lead = {w: counts[w] / len(inside) - 2 * rest[w] / max(len(outside), 1) for w in counts}
     best = sorted((w for w in lead if lead[w] > 0 and counts[w] > 1), key=lambda w: (-lead[w], w))
     if not best:
         return f"prompts like “{one_line(inside[0], 60)}”"
     return f"prompts with {', '.join(map(_quote, best[:4]))}"
 
 
-def judge_labels(
-    slices: Sequence[dict[str, Any]], judge: LiveSpec, budget: CallBudget
-) -> list[str]:
+def judge_labels(slices: list[dict[str, Any]], judge: LiveSpec, budget: CallBudget) -> list[str]:
     """Relabel the slices in place, at one call each. Return notes on what could not be done."""
 
     async def relabel() -> None:
         generation = Generation(max_tokens=200).under(judge.generation)
         async with open_sampler("the judge", judge, generation, budget) as sampler:
-            for described in slices:
-                for reply in await sampler.sample(_question(described["examples"])):
+            for slice_ in slices:
+                for reply in await sampler.sample(_question(slice_["examples"])):
                     if label := one_line(reply.text.strip().partition("\n")[0].strip('"'), 100):
-                        described |= {"label": label, "labelled_by": "judge"}
+                        slice_ |= {"label": label, "labelled_by": "judge"}
 
     reason = "it gave no answer"
     try:
         asyncio.run(relabel())
     except WorkError as error:
         reason = str(error)
-    left = sum(described["labelled_by"] != "judge" for described in slices)
+    left = sum(slice_["labelled_by"] != "judge" for slice_ in slices)
     return [f"The judge did not label {left} of the slices: {reason}."] if left else []
 
 

@@ -47,7 +47,9 @@ def slice_prompts(
     order = np.random.default_rng(seeds[0]).permutation(len(distinct))
     texts: list[str] = distinct[order].tolist()
     scores = np.array([pair.scores[behavior] for pair in pairs], dtype=float)
-    scaled = scores if 0 <= scores.min() <= scores.max() <= 1 else _ranks(scores)
+    scaled = scores
+    if not 0 <= scores.min() <= scores.max() <= 1:
+        scaled = (rankdata(scores).reshape(scores.shape) - 0.5) / scores.size
     means, values = (_by_prompt(table, prompt)[order] for table in (scores, scaled))
     values = values.astype(np.float32)
     items = Items(values, values[:, 0] - values[:, 1], np.arange(len(texts)), fewest=5)
@@ -90,10 +92,6 @@ def slice_prompts(
             "notes": [],
         }
     )
-
-
-def _ranks(scores: NDArray[Any]) -> NDArray[Any]:
-    return (rankdata(scores).reshape(scores.shape) - 0.5) / scores.size
 
 
 def _by_prompt(table: NDArray[Any], prompt: NDArray[Any]) -> NDArray[Any]:

@@ -23,34 +23,32 @@ def summarized(result: dict[str, Any]) -> dict[str, Any]:
         summary += (
             f" Over all words, {result['sides'][gap < 0]} is {abs(gap):.2f} nats a word ahead."
         )
-    slices = [
-        described
-        | {"summary": _words(described) if on_words else _prompts(described, result["behavior"])}
-        for described in result["slices"]
-    ]
+    slices = []
+    for slice_ in result["slices"]:
+        sentence = _words(slice_) if on_words else _prompts(slice_, result["behavior"])
+        slices.append(slice_ | {"summary": sentence})
     # One pattern in several settings gives several slices, which would crowd out the rest.
-    names = [(described["label"], described["favors"]) for described in slices]
+    names = [(slice_["label"], slice_["favors"]) for slice_ in slices]
     slices = [slices[i] for i in sorted(range(held), key=lambda i: names.index(names[i]) < i)]
     return {"summary": summary, **result, "slices": slices}
 
 
-def _words(described: Mapping[str, Any]) -> str:
-    checked = described["generation"] and _GENERATION.get(described["generation"]["verdict"])
+def _words(slice_: Mapping[str, Any]) -> str:
+    checked = slice_["generation"] and _GENERATION.get(slice_["generation"]["verdict"])
     return (
-        f"Favors {described['favors']} by {described['gap']:.1f} nats a word ({described['items']:,} words in "
-        f"{described['documents']:,} documents, {_evidence(described)}).{checked or ''}"
+        f"Favors {slice_['favors']} by {slice_['gap']:.1f} nats a word ({slice_['items']:,} words "
+        f"in {slice_['documents']:,} documents, {_evidence(slice_)}).{checked or ''}"
     )
 
 
-def _prompts(described: Mapping[str, Any], behavior: str) -> str:
-    inside, outside = (
-        "{:.3g} to {:.3g}".format(*described[key]) for key in ("values", "other_values")
-    )
+def _prompts(slice_: Mapping[str, Any], behavior: str) -> str:
+    inside = "{:.3g} to {:.3g}".format(*slice_["values"])
+    outside = "{:.3g} to {:.3g}".format(*slice_["other_values"])
     return (
         f"{behavior} went from {inside} here, and from {outside} elsewhere "
-        f"({described['items']:,} prompts, {_evidence(described)})."
+        f"({slice_['items']:,} prompts, {_evidence(slice_)})."
     )
 
 
-def _evidence(described: Mapping[str, Any]) -> str:
-    return f"q = {described['q_value']:.1g}, stability {described['stability']:.0%}"
+def _evidence(slice_: Mapping[str, Any]) -> str:
+    return f"q = {slice_['q_value']:.1g}, stability {slice_['stability']:.0%}"

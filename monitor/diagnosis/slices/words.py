@@ -81,7 +81,6 @@ def align(
 def gather(texts: Sequence[str], scores: Iterable[Sequence[TextLikelihood]]) -> Words:
     aligned = [align(text, scored) for text, scored in zip(texts, scores, strict=True)]
     spans, logprobs = (np.concatenate(parts) for parts in zip(*aligned, strict=True))
-    passage = np.repeat(
-        np.arange(len(texts), dtype=np.int32), [len(text_spans) for text_spans, _ in aligned]
-    )
+    counts = [len(text_spans) for text_spans, _ in aligned]
+    passage = np.repeat(np.arange(len(texts), dtype=np.int32), counts)
     return Words(texts, passage, spans[:, 0], spans[:, 1], logprobs)
