@@ -1,4 +1,4 @@
-"""Writes the Grafana dashboards: python deploy/grafana/generate.py [FOLDER]
+"""This script writes the Grafana dashboards: python deploy/grafana/generate.py [FOLDER]
 
 Queries aggregate over `instance` and `pod`, so a line goes on when the daemon moves.
 """
@@ -63,20 +63,20 @@ def state(where):
 
 
 def dollars(by, where):
-    """Over the last 24 hours. Each side's tokens have their own prices."""
-    each = "policy, side, kind"
-    tokens = f"sum by ({each}) (increase(shiftwatch_tokens_total{{{where}}}[1d]))"
-    return f"sum by ({by}) ({tokens} * {gauge('token_price_dollars', each, where)})"
+    """Return a query for the last 24 hours' cost. Each side's tokens have their prices."""
+    labels = "policy, side, kind"
+    tokens = f"sum by ({labels}) (increase(shiftwatch_tokens_total{{{where}}}[1d]))"
+    return f"sum by ({by}) ({tokens} * {gauge('token_price_dollars', labels, where)})"
 
 
 def linked_to(builder, title):
-    """For a panel whose series have a `url` label."""
+    """Link a panel to the `url` label of its series."""
     link = dashboard.DashboardLink(title).url("${__field.labels.url:raw}").target_blank(True)
     return builder.data_links([link])
 
 
 def open_incidents(where):
-    """Each is a tile that links to its page."""
+    """Return a panel with a tile for each open incident, which links to its page."""
     both, about = "policy, behavior", "incident, group, moved, url"
     info = gauge("incident_info", f"{both}, {about}", where)
     legend = "{{policy}} #{{incident}}: {{behavior}} {{moved}} {{group}}"
@@ -106,7 +106,7 @@ def steps(*pairs):
 
 
 def panel(builder, title, about, queries, span, height, instant=False):
-    """`queries` has an expression for each legend."""
+    """Fill in a panel. `queries` maps each legend to its expression."""
     builder.title(title).description(about).datasource(SOURCE).span(span).height(height)
     for letter, (legend, expr) in zip(ascii_uppercase, queries.items(), strict=False):
         query = prometheus.Dataquery().ref_id(letter).expr(expr).legend_format(legend)
@@ -134,7 +134,7 @@ def against(title, about, queries, limit):
 
 
 def number(title, about, expr, color=None, span=4, legend=None):
-    """With a color, anything above zero has it."""
+    """Return a panel of one number. If a color is given, anything above zero has it."""
     built = panel(stat.Panel(), title, about, {legend or title: expr}, span, 4, instant=True)
     built.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
     built.graph_mode(styles.BigValueGraphMode.NONE)
@@ -160,10 +160,12 @@ def marks(name, color, expr, title):
 
 def board(name, *where):
     firing = ", ".join(['alertname=~"Shiftwatch.+"', 'alertstate="firing"', *where])
-    own = ", ".join(where)
-    incidents = gauge("incident_info", "policy, behavior, incident, group, moved, url", own)
-    onsets = f"1000 * {gauge('incident_onset_timestamp_seconds', 'policy, behavior', own)}"
-    versions = f"1000 * {gauge('version_change_timestamp_seconds', 'policy, side, version', own)}"
+    selector = ", ".join(where)
+    incidents = gauge("incident_info", "policy, behavior, incident, group, moved, url", selector)
+    onsets = f"1000 * {gauge('incident_onset_timestamp_seconds', 'policy, behavior', selector)}"
+    versions = (
+        f"1000 * {gauge('version_change_timestamp_seconds', 'policy, side, version', selector)}"
+    )
     source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     others = dashboard.DashboardLink("shiftwatch").type(models.DashboardLinkType.DASHBOARDS)
     return (
@@ -217,15 +219,18 @@ def fleet():
         return f"sum({gauge(name, 'policy', where)})"
 
     both = "policy, behavior"
-    whole, group = (
-        f"{gauge(f'{own}log_wealth', both, '')} / {gauge(f'{own}log_wealth_threshold', both, '')}"
-        for own in ("", "group_")
+    overall, group = (
+        f"{gauge(f'{kind}log_wealth', both, '')} / {gauge(f'{kind}log_wealth_threshold', both, '')}"
+        for kind in ("", "group_")
     )
-    wealth = f"({group}) > ({whole}) or ({whole})"
+    wealth = f"({group}) > ({overall}) or ({overall})"
     totals = [
         number("Policies", "Policies that run.", f"count({gauge('epoch', 'policy', '')})"),
         number(
-            "Shifted", "Acknowledged or not.", count("policy_state", 'state="shift"'), color="red"
+            "Shifted",
+            "Policies with a shift, acknowledged or not.",
+            count("policy_state", 'state="shift"'),
+            color="red",
         ),
         number(
             "No data",
@@ -246,14 +251,18 @@ def fleet():
         timeline("", 8),
         lines(
             "Evidence of a shift",
-            "Log wealth as a share of its threshold, in the nearest test. It fires at 100%.",
+            "How far each behavior's leading test is on the way to an alert, which fires at 100%.",
             {"{{policy}} {{behavior}}": f"clamp({wealth}, 0, 1)"},
             "percentunit",
             span=24,
         ),
-        by_policy("Pairs per hour", "Pairs bet on.", hourly("pairs_total", "policy", "")),
         by_policy(
-            "Dropped",
+            "Pairs per hour",
+            "Pairs tested, or replies against a history.",
+            hourly("pairs_total", "policy", ""),
+        ),
+        by_policy(
+            "Incomplete pairs",
             "Recent pairs without a reply or a score.",
             gauge("drop_ratio", "policy", ""),
             "percentunit",
@@ -272,11 +281,11 @@ def fleet():
     ]
     target = "/d/shiftwatch-policy?var-policy=${__field.labels.policy}"
     target += "&${datasource:queryparam}&${__url_time_range}"
-    for each in linked:
-        each.data_links([dashboard.DashboardLink("Open this policy").url(target)])
+    for chart in linked:
+        chart.data_links([dashboard.DashboardLink("Open this policy").url(target)])
     built = board("fleet")
-    for each in [*totals, open_incidents(""), *linked, *daemon]:
-        built.with_panel(each)
+    for chart in [*totals, open_incidents(""), *linked, *daemon]:
+        built.with_panel(chart)
     return built
 
 
@@ -286,7 +295,7 @@ def behavior_panels():
 
     means = lines(
         "Mean score",
-        "Over the last 200 pairs.",
+        "Over the last 200 pairs, or replies against a history.",
         {"{{side}}": gauge("score_mean", "side", BEHAVIOR)},
         span=6,
     )
@@ -310,9 +319,9 @@ def behavior_panels():
             spread.override_by_name(f"{side} {high}", edge + fill)
     return [
         against(
-            "Log wealth",
-            "The behavior fires when its wealth reaches the threshold.",
-            {"log wealth": of("log_wealth"), "threshold": of("log_wealth_threshold")},
+            "Evidence",
+            "An alert fires when the evidence, measured as log wealth, reaches the threshold.",
+            {"evidence": of("log_wealth"), "threshold": of("log_wealth_threshold")},
             "threshold",
         ),
         against(
@@ -325,7 +334,7 @@ def behavior_panels():
         spread,
         against(
             "Groups",
-            "Log wealth of the leading group, or with group_metrics of each.",
+            "The evidence in the leading group, or in each group with `group_metrics`.",
             {
                 "{{group}}": gauge("group_log_wealth", "group", BEHAVIOR),
                 "threshold": of("group_log_wealth_threshold"),
@@ -366,7 +375,7 @@ def row_panels():
     return [
         lines(
             "Rows per hour",
-            "Posted rows of both sides. Each is used or left over in the end, and may be late too.",
+            "Rows of both sides. Each ends up used or unused (`left_over`), and may be late too.",
             {"{{fate}}": hourly("traffic_rows_total", "fate")},
         ).no_value(NO_TRAFFIC),
         lines(
@@ -394,9 +403,9 @@ def request_panels():
     return [
         lines(
             "Pairs per hour",
-            "Incomplete pairs have a dropped or a lost side.",
+            "In an incomplete pair, a reply was dropped (left out) or lost (counted at its worst).",
             {
-                "bet on": hourly("pairs_total", "policy"),
+                "tested": hourly("pairs_total", "policy"),
                 "incomplete": hourly("pairs_incomplete_total", "policy"),
                 "follow-ups": hourly("follow_up_pairs_total", "policy"),
             },
@@ -433,11 +442,11 @@ def request_panels():
         ),
         lines(
             "References left",
-            "Unused replies from a baseline or from the past.",
+            "Unused replies of a `recorded` or `past` reference.",
             {"references": gauge("baseline_remaining", "policy")},
         ).no_value("Live reference"),
         lines(
-            "Losses",
+            "Incomplete pairs",
             "Recent pairs without a reply or a score.",
             {"pairs": gauge("drop_ratio", "policy")},
             "percentunit",
@@ -450,10 +459,10 @@ def request_panels():
 
 
 def policy():
-    def own(name):
+    def of_policy(name):
         return gauge(name, "policy")
 
-    began = f"1000 * {own('epoch_start_timestamp_seconds')}"
+    began = f"1000 * {of_policy('epoch_start_timestamp_seconds')}"
     behaviors = choice("behavior", f"shiftwatch_behavior_info{{{POLICY}}}")
     everything = models.VariableOption(text="All", value="$__all")
     built = (
@@ -462,15 +471,19 @@ def policy():
         .with_variable(behaviors.multi(True).include_all(True).current(everything))
         .annotation(marks("Epochs", "blue", began, "An epoch began").use_value_for_time(True))
     )
-    for each in [
-        number("Epoch", "Runs of the test so far.", own("epoch"), span=4),
-        number("Pairs", "Bet on in this epoch.", own("epoch_pairs")),
+    for chart in [
+        number("Epoch", "Runs of the test so far.", of_policy("epoch"), span=4),
+        number(
+            "Pairs",
+            "Tested in this epoch. Against a history, these are replies.",
+            of_policy("epoch_pairs"),
+        ),
         number(
             "Last round",
             "Time since it ended.",
-            f"time() - {own('last_round_timestamp_seconds')}",
+            f"time() - {of_policy('last_round_timestamp_seconds')}",
         ).unit("s"),
-        number("Tokens today", "Since midnight UTC.", own("spent_tokens")).unit("short"),
+        number("Tokens today", "Since midnight UTC.", of_policy("spent_tokens")).unit("short"),
         number("Dollars a day", PRICES, dollars("policy", POLICY))
         .unit("currencyUSD")
         .no_value(NO_PRICE),
@@ -481,25 +494,25 @@ def policy():
         open_incidents(POLICY),
         timeline(POLICY, 4),
     ]:
-        built.with_panel(each)
+        built.with_panel(chart)
     for row, panels in [
         (dashboard.Row("$behavior").repeat("behavior"), behavior_panels()),
         (dashboard.Row("Requests"), request_panels()),
         (dashboard.Row("Live traffic"), row_panels()),
     ]:
         built.with_row(row)
-        for each in panels:
-            built.with_panel(each)
+        for chart in panels:
+            built.with_panel(chart)
     return built
 
 
 def write(folder):
     for make in (fleet, policy):
         model = json.loads(JSONEncoder().encode(make().build()))
-        for position, each in enumerate(model["panels"], 1):
-            each["id"] = position
-        for each in model["links"] + model["annotations"]["list"]:
-            del each["placement"]  # the SDK's default tucks them into a menu
+        for position, part in enumerate(model["panels"], 1):
+            part["id"] = position
+        for part in model["links"] + model["annotations"]["list"]:
+            del part["placement"]  # the SDK's default tucks them into a menu
         text = json.dumps(model, indent=2, sort_keys=True)
         (folder / f"{make.__name__}.json").write_text(text + "\n")
 

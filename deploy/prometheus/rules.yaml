@@ -1,11 +1,11 @@
 # Each alert has an entry in docs/runbook.md.
 #
-# The rules drop `instance` and `pod`, and hold for 15 minutes without a sample, so that a restart
+# The rules leave out `instance` and `pod`, and hold for 15 minutes without a sample, so that a restart
 # of the daemon does not resolve an alert and then raise it again.
 groups:
   - name: shiftwatch
     rules:
-      # No `for`: the test has already bounded false alarms. Each incident is an alert, with its
+      # This needs no `for`: the test has already bounded false alarms. Each incident is an alert, with its
       # behavior's severity. One that is firing goes on while its policy cannot be scraped.
       - alert: ShiftwatchShift
         expr: |
@@ -53,7 +53,7 @@ groups:
             {{- first . | label "dashboard" }}{{ end }}
           runbook: docs/runbook.md#shiftwatchshift
 
-      # The daemon judges the next three, by the policy's own settings.
+      # The daemon decides the next three alerts, by the policy's settings.
       - alert: ShiftwatchNoData
         expr: max by (namespace, policy) (last_over_time(shiftwatch_alert_firing{kind="no_data"}[15m])) == 1
         for: 5m
@@ -115,7 +115,7 @@ groups:
           summary: "{{ $labels.policy }}: an alert has not reached its receiver."
           runbook: docs/runbook.md#shiftwatchdeliveryfailing
 
-      # A restart ends the next four, so they do not look back.
+      # A restart ends the next four problems, so their rules do not hold without a sample.
       - alert: ShiftwatchReloadFailed
         expr: min by (namespace, instance) (shiftwatch_config_last_reload_successful) == 0
         for: 10m

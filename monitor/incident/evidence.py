@@ -58,7 +58,7 @@ class Case:
         from monitor.pages import plots
 
         data = self.seen, self.log_wealth, self.behavior.evidence, self.scores()
-        return plots.svg(lambda: plots.evidence_figure(*data, caption))
+        return plots.svg(lambda: plots.evidence_figure(*data, caption, self.behavior.unit))
 
 
 def incident_epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:

@@ -24,14 +24,13 @@ def finding_of(cases: Sequence[Case]) -> Finding:
     # The scorer `failed` has data even where no reply ever came.
     replied = [case for case in cases if case.behavior.scorer != "failed"] or cases
     untested = [case.behavior.name for case in replied if not _was_tested(case)]
+    observation = "reply" if cases[0].behavior.history else "pair"
     if len(untested) == len(replied):
-        why = "this epoch has no pair with scores; `shiftwatch status` says why"
+        why = f"this epoch has no {observation} with scores; `shiftwatch status` says why"
         return Finding("untested", f"Nothing was tested, since {why}.")
     if untested:
-        names = ", ".join(untested)
-        return Finding(
-            "undecided", f"Undecided: nothing has fired, but no pair has tested {names}."
-        )
+        why = f"no {observation} has tested {', '.join(untested)}"
+        return Finding("undecided", f"Undecided: nothing has fired, but {why}.")
     return Finding("no_shift")
 
 

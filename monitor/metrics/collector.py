@@ -31,14 +31,14 @@ _IDLE = [reason for reason in get_args(Idle) if reason != "removed"]
 
 # Each name has its help text and its labels after `policy`. Values are in `PolicyStatus.totals`.
 _COUNTERS = {
-    "pairs": ("Pairs bet on, over all epochs.", ()),
+    "pairs": ("Pairs tested, or replies against a history, over all epochs.", ()),
     "pairs_drawn": ("Pairs drawn, whatever became of them.", ()),
     "pairs_incomplete": ("Pairs with a dropped or lost side.", ()),
     "pairs_tied": ("Pairs that both sides rejected alike.", ()),
     "rounds": ("Rounds committed.", ()),
     "follow_up_rounds": ("Rounds that were follow-ups.", ()),
     "follow_up_pairs": ("Pairs drawn for follow-ups.", ()),
-    "round_errors": ("Rounds that ended in an error of their own.", ()),
+    "round_errors": ("Rounds that failed as a whole.", ()),
     "requests": ("Prompts put to an endpoint.", ("side",)),
     "failures": ("Requests that gave no reply.", ("side", "kind", "reason")),
     "retried_losses": ("Attempts that were lost, and then made again.", ("side",)),
@@ -57,7 +57,7 @@ _HISTOGRAMS = {
 
 _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = {
     "epoch": ("Number of the current epoch.", lambda p: p.epoch.number),
-    "epoch_pairs": ("Pairs bet on in the current epoch.", lambda p: p.epoch.pairs),
+    "epoch_pairs": ("Pairs or replies tested in this epoch.", lambda p: p.epoch.pairs),
     "empty_rounds": ("Rounds in a row that gave no data.", lambda p: p.empty_rounds),
     "last_round_timestamp_seconds": ("When the last round ended.", lambda p: p.last_round_at),
     "round_interval_seconds": (
@@ -70,7 +70,7 @@ _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = 
     "spent_tokens": ("Tokens used this UTC day.", lambda p: p.spend.on(time.time()).tokens),
     "drop_ratio": ("Share of recent pairs without a reply or score.", lambda p: p.drop_ratio),
     "epoch_start_timestamp_seconds": ("When the epoch began.", lambda p: p.epoch.started_at),
-    "baseline_remaining": ("Unused references in the bank.", lambda p: p.banked),
+    "baseline_remaining": ("Stored reference replies not yet used.", lambda p: p.banked),
     "follow_ups_off": (
         "1 while a cache could replay replies unseen, so that no follow-up runs.",
         lambda p: bool(p.follow_ups_off) if p.limits.get("follow_up") else None,
@@ -79,15 +79,15 @@ _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = 
 }
 
 _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]] = {
-    "log_wealth": ("Natural log of the wealth.", lambda b: b.evidence.log_wealth),
-    "log_wealth_threshold": ("Log wealth that fires.", lambda b: b.evidence.log_threshold),
-    "shift_detected": ("1 once wealth has crossed the threshold.", lambda b: b.evidence.shifted),
+    "log_wealth": ("Evidence of a shift, as log wealth.", lambda b: b.evidence.log_wealth),
+    "log_wealth_threshold": ("Evidence that fires.", lambda b: b.evidence.log_threshold),
+    "shift_detected": ("1 once the test has fired.", lambda b: b.evidence.shifted),
     "shift_acknowledged": ("1 if the shift was acknowledged.", lambda b: b.acknowledged),
     "distance_lower": ("Lower bound on the distance.", lambda b: b.evidence.distance_lower),
     "cleared": ("1 if shown to be within tolerance.", lambda b: b.evidence.cleared),
     "tolerance_in_effect": ("Epsilon plus recent losses.", lambda b: b.tolerance_in_effect),
     "epsilon": ("The tolerated distance.", lambda b: b.epsilon),
-    "sensitivity": ("The smallest change that a history finds.", lambda b: b.whole.sensitivity),
+    "sensitivity": ("Smallest change found against a history.", lambda b: b.whole.sensitivity),
 }
 
 _GROUP_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus, Standing], float]]] = {
@@ -116,7 +116,7 @@ class PolicyCollector(Collector):
         yield from _context(policies, self._links)
         states = _gauge("policy_state", "1 for the policy's current state.", "state")
         idle = _gauge("idle", "1 while the policy asks for no pairs, for this reason.", "reason")
-        firing = _gauge("alert_firing", "1 while this alert about the watching fires.", "kind")
+        firing = _gauge("alert_firing", "1 while this health alert fires.", "kind")
         for policy in policies:
             for kind in CONDITIONS:
                 firing.add_metric([policy.name, kind], kind in policy.firing)
@@ -153,25 +153,25 @@ class DaemonCollector(Collector):
         process = self._read()
         for name, text, value in (
             ("config_last_reload_successful", "0 after a failed reload.", process.reloaded),
-            ("leader", "0 on a standby.", process.leads),
-            ("rounds_waiting", "Due, not begun.", process.waiting),
-            ("rounds_running", "Under way.", process.running),
-            ("behind", "1 while overloaded.", process.behind),
-            ("ray_workers", "Workers up.", process.workers),
+            ("leader", "1 on the daemon that runs the rounds, and 0 on a standby.", process.leads),
+            ("rounds_waiting", "Rounds that are due and have not begun.", process.waiting),
+            ("rounds_running", "Rounds that are under way.", process.running),
+            ("behind", "1 while the daemon has more rounds than it can run.", process.behind),
+            ("ray_workers", "Ray workers that are up.", process.workers),
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"shiftwatch_{name}", text, value)
         text = "Failed database transactions."
         yield CounterMetricFamily("shiftwatch_store_errors", text, process.store_errors)
-        missed = _counter("rounds_missed", "Rounds skipped for one that runs or waits.", "policy")
+        missed = _counter("rounds_missed", "Rounds skipped as the last had not ended.", "policy")
         for policy, count in process.missed.items():
             missed.add_metric([policy], count)
-        up = GaugeMetricFamily("shiftwatch_task_up", "0 if it failed just now.", labels=["task"])
+        up = GaugeMetricFamily("shiftwatch_task_up", "0 just after a task fails.", labels=["task"])
         failures = _counter("task_failures", "Crashes of a background task.", "task")
         for task, count in process.task_failures.items():
             up.add_metric([task], task not in process.tasks_down)
             failures.add_metric([task], count)
-        refused = _counter("traffic_refused", "Requests with traffic.", "policy", "reason")
+        refused = _counter("traffic_refused", "Refused posts of traffic.", "policy", "reason")
         for labels, count in process.refused.items():
             refused.add_metric(labels, count)
         yield from (missed, up, failures, refused)
@@ -245,7 +245,7 @@ def _scores(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
 
 
 def _context(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
-    info = _gauge("policy_info", "Where its page and its dashboard are.", "url", "dashboard")
+    info = _gauge("policy_info", "The policy's page and dashboard.", "url", "dashboard")
     needs = _gauge("attention", "The most urgent thing to say of the policy.", "kind")
     prices = _gauge("token_price_dollars", "What one token costs.", "side", "kind")
     text = "When a side's server last began to report another version."

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.domain.incidents import Incident
-from monitor.domain.numbers import figure, mean, percent, tenths
+from monitor.domain.numbers import figure, mean, percent
 from monitor.domain.times import minute
 
 Numbers = NDArray[Any]
@@ -59,13 +59,9 @@ def evidence(
     x, y = np.r_[0, seen], np.r_[0, log_wealth]
     down = _scale(1.25 * threshold, -0.35 * threshold)
     line = ChartLine("plain", "", _points(100 * x / x[-1], down(y)))
-    levels = [
-        ChartMark("alarm", tenths(threshold), down(threshold)),
-        ChartMark("grid", "0", down(0.0)),
-    ]
-    return Chart(
-        "Log wealth. It fires at the red line", [line], levels, [], ("0", f"{x[-1]:,} {unit}")
-    )
+    levels = [ChartMark("alarm", "100%", down(threshold)), ChartMark("grid", "0%", down(0.0))]
+    title = "Evidence of a shift. An alert fires at the red line"
+    return Chart(title, [line], levels, [], ("0", f"{x[-1]:,} {unit}"))
 
 
 def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> Chart | None:
@@ -81,7 +77,7 @@ def sensitivity(seen: Sequence[int], sizes: Sequence[float], epsilon: float) -> 
         ChartMark("grid", percent(top), 0.0),
         ChartMark("alarm", percent(epsilon), down(epsilon)),
     ]
-    title = "The smallest change that it finds. The red line is the tolerance"
+    title = "The smallest change that the test finds. The red line is the tolerance"
     return Chart(title, [line], levels, [], (f"{x[0]:,}", f"{x[-1]:,} replies"))
 
 

@@ -34,7 +34,7 @@ def draw_evidence(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evi
         axes.set_yscale("symlog", linthresh=10)
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.set_ylim(min(log_wealth.min(), 0) - 1, 1.5 * log_wealth.max())
-    axes.set(xlabel="pairs", ylabel="log wealth")
+    axes.set_ylabel("evidence (log wealth)")
     finish(axes)
 
 
@@ -61,10 +61,12 @@ def evidence_figure(
     evidence: Evidence,
     scores: Sides,
     label: str,
+    unit: str = "pairs",
 ) -> Figure:
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw_evidence(left, np.asarray(pairs), np.asarray(log_wealth), evidence)
+    left.set_xlabel(unit)
     draw_distributions(right, scores, label)
     return figure
 

@@ -193,7 +193,8 @@ def test_acting_from_the_page(site, browser):
     act(browser, "Pause")
     assert status_of(site.database, "support-bot").idle == "paused"
     act(browser, "Resume")
-    act(browser, "Accept", agreed=" ")
+    assert "<code>shiftwatch ack support-bot --restart</code>" in browser.page_source
+    act(browser, "Accept and restart the test", agreed=" ")
     assert done(site) == ["accepted", "resumed", "paused", "acknowledged"]
     assert texts(browser, "h1 .badge") == ["ended"] and site.policy("support-bot")["epoch"] == 2
 

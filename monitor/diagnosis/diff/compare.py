@@ -41,7 +41,7 @@ class ModelComparison:
         fewest = min((c.effective for c in self.censuses if not c.exhausted), default=np.inf)
         if fewest < MIN_EFFECTIVE:
             return (
-                f"the draws are worth {fewest:.0f} even ones, and {MIN_EFFECTIVE} are needed; "
+                f"the draws give {fewest:.0f} effective samples, and {MIN_EFFECTIVE} are needed; "
                 "raise --samples"
             )
         if any(c.shared.sum() < (1 if c.exhausted else MIN_SHARED) for c in self.censuses):
