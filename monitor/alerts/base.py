@@ -1,4 +1,4 @@
-"""A notifier sends one message once, and says whether a failure is worth another try."""
+"""This module defines a notifier, which sends once and says if a failure is worth another try."""
 
 import asyncio
 from abc import ABC, abstractmethod

@@ -129,7 +129,7 @@ def _halves(items: Sequence[T], seed: int) -> tuple[list[T], list[T]]:
 
 
 def _phrases_in(text: str) -> set[str]:
-    """Return the runs of up to three words as they are written. None reaches across a cut."""
+    """Return the runs of up to three words as they are written. None spans an excerpt's gap."""
     spans = [word.span() for word in _WORD.finditer(text)]
     runs = {text[a:b] for n in range(3) for (a, _), (_, b) in zip(spans, spans[n:], strict=False)}
     return {run for run in runs if "…" not in run and len(run) <= _LONGEST}

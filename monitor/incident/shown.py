@@ -97,7 +97,7 @@ def _with_fresh_means(
 
 
 def course(record: IncidentRecord) -> Chart | None:
-    """Return an incident's scores over time. A shift that was there from the start has no onset."""
+    """Chart an incident's scores over time. A shift that was there from the start has no onset."""
     chart = charts.mean_scores(record.incident, record.scores)
     if chart and record.incident.from_start:
         return replace(chart, marks=[mark for mark in chart.marks if mark.style != "onset"])

@@ -31,7 +31,7 @@ def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any],
     rng, picked = np.random.default_rng(seed), []
     for side, census in enumerate(comparison.censuses):
         favored = np.flatnonzero(census.gaps * (2 * side - 1) > 0)
-        # In proportion to weight, so that every input of the band has the same chance.
+        # Picking in proportion to weight gives every input of the band the same chance.
         with np.errstate(divide="ignore"):
             priority = np.log(census.weights[favored]) + rng.gumbel(size=len(favored))
         picked += [(side, census.texts[row]) for row in favored[np.argsort(-priority)[:PER_SIDE]]]

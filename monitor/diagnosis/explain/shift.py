@@ -148,7 +148,7 @@ class GapObjective:
 
     async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
         fresh, p_value, holds = ScoredPairs(), 1.0, False
-        # An excess distance goes as the square of the share of replies that changed.
+        # An excess distance grows as the square of the share of replies that changed.
         needed = delta if self._sign else 1 - (1 - delta) ** 2
         # Its pseudo-values understate their error on few pairs, so it skips the first look.
         for multiple, level in CONFIRM_LOOKS if self._sign else CONFIRM_LOOKS[1:]:

@@ -26,7 +26,7 @@ def _p_value(
         splits = np.zeros((chosen.size // first + 1, total), dtype=bool)
         np.put_along_axis(splits, np.vstack([rows[:first], chosen]), True, axis)
         values = statistic(splits)
-        # scipy's own allowance for rounding shrinks with the real value, and misses ties near 0.
+        # SciPy's allowance for rounding shrinks with the real value, and misses ties near 0.
         reached = values[1:] >= values[0] - 1e-9 * np.abs(values).max()
         return reached.reshape(chosen.shape[:-1]).astype(float)
 

@@ -90,7 +90,7 @@ def restate(items: Items, embeddings: torch.Tensor, group: Indices) -> SliceRule
     direction = normalize(embeddings[group].mean(dim=0), dim=0)
     nearness, nearest = (embeddings @ direction).topk(min(4 * MOST_ACTIVE, len(embeddings)))
     order = nearest.cpu().numpy()
-    # Up to a common gap, a slice shows nothing that the corpus as a whole does not.
+    # Only the part of a gap beyond the corpus's mean gap tells a slice apart.
     excess = sign * items.gaps[order] - max(sign * items.gaps.mean(), 0)
     strengths = excess.cumsum() / np.sqrt(np.arange(1, len(order) + 1))
     size = items.fewest + int(strengths[items.fewest - 1 :].argmax())
