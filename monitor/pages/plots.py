@@ -1,9 +1,10 @@
-"""This module plots a test's evidence and both sides' scores with matplotlib."""
+"""This module plots a test's evidence, both sides' scores and `diff`'s histograms."""
 
 import io
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -35,7 +36,7 @@ def draw_evidence(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evi
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.set_ylim(min(log_wealth.min(), 0) - 1, 1.5 * log_wealth.max())
     axes.set_ylabel("evidence (log wealth)")
-    finish(axes)
+    _finish(axes)
 
 
 def draw_distributions(axes: Axes, scores: Sides, label: str = "score") -> None:
@@ -52,7 +53,7 @@ def draw_distributions(axes: Axes, scores: Sides, label: str = "score") -> None:
     axes.set(xlabel=label, ylabel="share of replies")
     axes.margins(y=0.2)  # This leaves room for the legend.
     axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(axes.get_ylim()[1], 1.001)])
-    finish(axes, columns=2)
+    _finish(axes, columns=2)
 
 
 def evidence_figure(
@@ -71,6 +72,25 @@ def evidence_figure(
     return figure
 
 
+def histograms_svg(result: Mapping[str, Any]) -> bytes:
+    def draw() -> Figure:
+        figure = Figure(figsize=(11, 3.3), layout="constrained")
+        axes = figure.subplots()
+        for key, color, shift in (("ab", REFERENCE, -0.2), ("ba", CANDIDATE, 0.2)):
+            bins = [bin_ for bin_ in result[f"histogram_{key}"] if bin_["count"] is not None]
+            rows = [(bin_["from"], bin_["to"], bin_["count"], *bin_["interval"]) for bin_ in bins]
+            start, end, count, low, high = np.array(rows).reshape(-1, 5).T
+            places, width = (start + end) / 2 + shift * (end - start), 0.4 * (end - start)
+            axes.bar(places, count, width, color=color, label=f"{key[0].upper()}'s inputs")
+            axes.vlines(places, low, high, color="#222222", linewidth=0.8)
+        axes.set_xlabel("likelier to A   ←   D, in nats a token   →   likelier to B")
+        axes.set_ylabel("inputs, per input in both bands")
+        _finish(axes)
+        return figure
+
+    return svg(draw)
+
+
 def svg(draw: Callable[[], Figure]) -> bytes:
     image = io.BytesIO()
     with _drawing:
@@ -85,6 +105,6 @@ def check_plot_path(path: Path) -> None:
         raise InputError(f"{path}: there is no folder {path.parent}; create it")
 
 
-def finish(axes: Axes, columns: int = 1) -> None:
+def _finish(axes: Axes, columns: int = 1) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize=8, ncols=columns)

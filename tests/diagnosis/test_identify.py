@@ -11,7 +11,6 @@ import yaml
 from Bio import Phylo
 
 from monitor.config.endpoint import OpenAISpec
-from monitor.diagnosis.identify import extras
 from monitor.diagnosis.identify.known import make_plan
 from monitor.diagnosis.identify.local import draw, settled
 from monitor.diagnosis.identify.profiles import ProfileSettings, load_genes, profile_of
@@ -210,7 +209,7 @@ def test_odd_names_stay_text(scene, tmp_path):
 
 
 def test_naming_needs_no_extra(scene, tmp_path, monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr("monitor.diagnosis.identify.tree.find_spec", lambda name: None)
     assert ".[diagnosis]" in scene("--newick", tmp_path / "tree").err
     candidate = OpenAISpec(**scene.fake.endpoint(model="bbbb"))
     result = asyncio.run(

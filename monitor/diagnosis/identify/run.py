@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from monitor.diagnosis.identify import extras, scores, similarity, tree
+from monitor.diagnosis.identify import scores, similarity, tree
 from monitor.diagnosis.identify.known import IdentifyPlan
 from monitor.diagnosis.identify.profiles import Profile, profile_of, sample_alleles
 from monitor.diagnosis.sampling import CallBudget
@@ -70,10 +70,10 @@ def analyze(
     if lost := len(genes) - comparison.genes:
         notes.append(f"{lost} of {len(genes)} genes were left out, because calls failed")
     family = prediction = None
-    if problem := extras.missing("tree"):
-        notes.append(problem)
-    else:
+    if tree.has_biopython():
         family = tree.family_tree(comparison)
+    else:
+        notes.append(tree.NEEDS_EXTRA)
     if table:
         prediction = scores.predict_score(comparison, table)
         if result["nearest"] is None:

@@ -3,11 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from importlib.util import find_spec
 from itertools import count
 from typing import Any, TypedDict
 
 from monitor.diagnosis.identify.similarity import Numbers, SimilarityMatrix, distances
 
+NEEDS_EXTRA = (
+    "the family tree needs the diagnosis extra; in a checkout, run: pip install '.[diagnosis]'"
+)
 _FORCE_QUOTES = " \0"
 
 Graph = dict[int, dict[int, float]]
@@ -23,6 +27,10 @@ class Node(TypedDict):
     depth: float
     row: float
     children: list["Node"]
+
+
+def has_biopython() -> bool:
+    return find_spec("Bio") is not None
 
 
 def family_tree(comparison: SimilarityMatrix) -> Node:
