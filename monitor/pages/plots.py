@@ -23,22 +23,6 @@ Sides = Numbers | Mapping[str, Numbers]
 _drawing = threading.Lock()  # Matplotlib is not thread-safe.
 
 
-def draw_evidence(axes: Axes, pairs: Numbers, log_wealth: Numbers, evidence: Evidence) -> None:
-    threshold = evidence.log_threshold
-    axes.plot(np.r_[0, pairs], np.r_[0, log_wealth], color="#222222", linewidth=1.2)
-    axes.axhline(threshold, color=ALARM, linestyle="--", linewidth=1, label="threshold")
-    if evidence.detected_at:
-        axes.axvline(evidence.detected_at, color=ALARM, label=f"fired at {evidence.detected_at:,}")
-    if evidence.onset:
-        axes.axvline(evidence.onset, color="gray", ls=":", label=f"began near {evidence.onset:,}")
-    if log_wealth.max(initial=0) > 10 * threshold:
-        axes.set_yscale("symlog", linthresh=10)
-        axes.yaxis.set_major_formatter("{x:,.0f}")
-        axes.set_ylim(min(log_wealth.min(), 0) - 1, 1.5 * log_wealth.max())
-    axes.set_ylabel("evidence (log wealth)")
-    _finish(axes)
-
-
 def draw_distributions(axes: Axes, scores: Sides, label: str = "score") -> None:
     if not isinstance(scores, Mapping):
         scores = dict(zip(SIDES, scores[~np.isnan(scores).any(axis=1)].T, strict=True))
@@ -66,8 +50,19 @@ def evidence_figure(
 ) -> Figure:
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     left, right = figure.subplots(1, 2)
-    draw_evidence(left, np.asarray(pairs), np.asarray(log_wealth), evidence)
-    left.set_xlabel(unit)
+    log_wealth, threshold = np.asarray(log_wealth), evidence.log_threshold
+    left.plot(np.r_[0, pairs], np.r_[0, log_wealth], color="#222222", linewidth=1.2)
+    left.axhline(threshold, color=ALARM, linestyle="--", linewidth=1, label="threshold")
+    if evidence.detected_at:
+        left.axvline(evidence.detected_at, color=ALARM, label=f"fired at {evidence.detected_at:,}")
+    if evidence.onset:
+        left.axvline(evidence.onset, color="gray", ls=":", label=f"began near {evidence.onset:,}")
+    if log_wealth.max(initial=0) > 10 * threshold:
+        left.set_yscale("symlog", linthresh=10)
+        left.yaxis.set_major_formatter("{x:,.0f}")
+        left.set_ylim(min(log_wealth.min(), 0) - 1, 1.5 * log_wealth.max())
+    left.set(xlabel=unit, ylabel="evidence (log wealth)")
+    _finish(left)
     draw_distributions(right, scores, label)
     return figure
 
