@@ -1,4 +1,4 @@
-"""The figures of open incidents, for Prometheus's own alerts and for Grafana."""
+"""This module exports the figures of open incidents, for Prometheus's rules and for Grafana."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,48 +9,41 @@ from monitor.domain.links import Links
 from monitor.domain.messages import SIDES
 from monitor.domain.status import PolicyStatus
 
-# Name: help, and the labels after `policy` and `behavior`.
-_FAMILIES = {
-    "info": (
-        "What an open incident is about.",
-        ("incident", "group", "moved", "unit", "side", "since", "url"),
-    ),
-    "mean": ("A side's estimated mean score since the onset.", ("side",)),
-    "change": ("The estimated change of the mean, and its 95% interval.", ("bound",)),
-    "onset_timestamp_seconds": ("When the change began, by estimate.", ()),
-}
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    labels = ("policy", "behavior", *labels)
+    return GaugeMetricFamily(f"shiftwatch_incident_{name}", text, labels=labels)
 
 
 def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
-    """Only one of a behavior's incidents has figures: one that is still broken before one that
-    looks repaired, and then the newest that is firing, so that a new alert finds its own."""
-    labels = ["policy", "behavior", "incident", "group", "severity", "url"]
+    """Yield the series of open incidents. Only one of a behavior's has figures: one still broken
+    before one that looks repaired, then the newest firing, so that a new alert finds its own."""
     text = "1 while an open incident's alert fires, and 0 once it is acknowledged."
-    firing = GaugeMetricFamily("shiftwatch_incident_firing", text, labels=labels)
-    families = {
-        name: GaugeMetricFamily(
-            f"shiftwatch_incident_{name}", text, labels=["policy", "behavior", *labels]
-        )
-        for name, (text, labels) in _FAMILIES.items()
-    }
+    firing = _gauge("firing", text, "incident", "group", "severity", "url")
+    labels = "incident", "group", "moved", "unit", "side", "since", "url"
+    info = _gauge("info", "What an open incident is about.", *labels)
+    means = _gauge("mean", "A side's estimated mean score since the onset.", "side")
+    change = _gauge("change", "The estimated change of the mean, and its 95% interval.", "bound")
+    onset = _gauge("onset_timestamp_seconds", "When the change began, by estimate.")
     for policy in policies:
         in_order = sorted(
             policy.incidents, key=lambda i: (not i.repaired, i.state == "firing", i.number)
         )
-        for one in in_order:
-            about = [str(one.number), one.group or "", one.severity, f"{links.pages}/{one.path}"]
-            firing.add_metric([policy.name, one.behavior, *about], one.state == "firing")
-        for own in {incident.behavior: incident for incident in in_order}.values():
-            key, estimate = [policy.name, own.behavior], own.estimate
+        for incident in in_order:
+            url = f"{links.pages}/{incident.path}"
+            about = [str(incident.number), incident.group or "", incident.severity, url]
+            firing.add_metric([policy.name, incident.behavior, *about], incident.state == "firing")
+        for lead in {incident.behavior: incident for incident in in_order}.values():
+            key, estimate = [policy.name, lead.behavior], lead.estimate
             unit = "" if not estimate else "share" if estimate.share else estimate.unit
-            side, since = SIDES[not own.of_reference], "start" if own.from_start else "onset"
-            about = [str(own.number), own.group or "", own.moved, unit, side, since]
-            about.append(f"{links.pages}/{own.path}")
-            families["info"].add_metric([*key, *about], 1)
-            families["onset_timestamp_seconds"].add_metric(key, own.began_at)
+            side, since = SIDES[not lead.of_reference], "start" if lead.from_start else "onset"
+            about = [str(lead.number), lead.group or "", lead.moved, unit, side, since]
+            about.append(f"{links.pages}/{lead.path}")
+            info.add_metric([*key, *about], 1)
+            onset.add_metric(key, lead.began_at)
             if estimate:
                 for side in SIDES:
-                    families["mean"].add_metric([*key, side], getattr(estimate, side))
+                    means.add_metric([*key, side], getattr(estimate, side))
                 for bound, value in zip(("estimate", "low", "high"), estimate[2:5], strict=True):
-                    families["change"].add_metric([*key, bound], value)
-    yield from (firing, *families.values())
+                    change.add_metric([*key, bound], value)
+    yield from (firing, info, means, change, onset)

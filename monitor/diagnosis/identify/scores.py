@@ -1,10 +1,10 @@
-"""A benchmark score for the candidate, from its distances to models whose scores are known."""
+"""This module predicts the candidate's benchmark score from its distances to known models."""
 
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _FIELDS = ("model", "family", "score")
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """`scores` lie between 0 and `scale`, which is 1 or 100."""
+    """A `ScoreTable` has known models' scores, from 0 to `scale`, which is 1 or 100."""
 
     column: str
     scores: dict[str, float]
@@ -35,11 +35,11 @@ class Prediction(TypedDict):
     error: float
     baseline_error: float
     held_out: dict[str, dict[str, str | float]]
-    summary: NotRequired[str]
+    summary: str
 
 
 def read_scores(path: Path, known: Collection[str], column: str = "score") -> ScoreTable:
-    """A row with an empty score is skipped: few tables have every benchmark for every model."""
+    """Read a file of scores. An empty score is skipped, since few tables have them all."""
     rows = list(read_rows(path, Layout(_FIELDS, [[f] for f in _FIELDS], {"score": column})))
     numbers = NumberReader(None, lambda: (row.values.get("score") for row in rows))
     scores, families = {}, {}
@@ -57,7 +57,7 @@ def read_scores(path: Path, known: Collection[str], column: str = "score") -> Sc
             raise row.error("the family is empty; give related models the same family name")
         try:
             score = numbers.read(row, column, row.values["score"])
-        except InputError:  # its advice names flags of other commands
+        except InputError:  # Its advice would name flags of other commands.
             score = -1.0
         if not 0 <= score <= 100:
             raise row.error(
@@ -74,11 +74,8 @@ def read_scores(path: Path, known: Collection[str], column: str = "score") -> Sc
 
 
 def predict_score(comparison: SimilarityMatrix, table: ScoreTable) -> Prediction:
-    """The candidate's score, and the mean absolute error with one family at a time left out.
-
-    A family that is left out gives neither rows nor columns. `baseline_error` is that of guessing
-    the other families' mean.
-    """
+    """Predict the candidate's score, with the mean absolute error when each family is left out of
+    both rows and columns. `baseline_error` is that of guessing the other families' mean."""
     matrix = distances(comparison.matrix)
     models = np.array([comparison.names.index(name) for name in table.scores])
     scores = np.array(list(table.scores.values()))
@@ -92,20 +89,28 @@ def predict_score(comparison: SimilarityMatrix, table: ScoreTable) -> Prediction
     for family in np.unique(families):
         out = families == family
         held_out[out], guessed[out] = predict(~out, models[out]), scores[~out].mean()
+    predicted = float(predict(slice(None), [0])[0])
+    error, baseline = (float(np.abs(guess - scores).mean()) for guess in (held_out, guessed))
+    summary = (
+        f"Predicted {table.column}: {predicted:.3g}. With one family at a time left out, "
+        f"the mean error is {error:.2g}, against {baseline:.2g} for the mean score."
+    )
+    advice = "" if error < baseline else " The prediction is no better than guessing."
     return {
         "benchmark": table.column,
-        "score": float(predict(slice(None), [0])[0]),
-        "error": float(np.abs(held_out - scores).mean()),
-        "baseline_error": float(np.abs(guessed - scores).mean()),
+        "score": predicted,
+        "error": error,
+        "baseline_error": baseline,
         "held_out": {
-            name: {"family": table.families[name], "score": score, "predicted": float(predicted)}
-            for (name, score), predicted in zip(table.scores.items(), held_out, strict=True)
+            name: {"family": table.families[name], "score": score, "predicted": float(guess)}
+            for (name, score), guess in zip(table.scores.items(), held_out, strict=True)
         },
+        "summary": summary + advice,
     }
 
 
 def _fit(rows: Numbers, scores: Numbers, targets: Numbers) -> Numbers:
-    """ICA, then a linear layer with a sigmoid. There are two models or more to each component."""
+    """Predict the targets by ICA and a linear layer with a sigmoid, fitted to the rows."""
     from scipy.optimize import least_squares
     from scipy.special import expit
     from sklearn.decomposition import FastICA
@@ -124,12 +129,3 @@ def _fit(rows: Numbers, scores: Numbers, targets: Numbers) -> Numbers:
 
     weights = least_squares(residuals, np.zeros(components + 1)).x
     return expit(ica.transform(targets) @ weights[1:] + weights[0])
-
-
-def summary(prediction: Prediction) -> str:
-    error, baseline = prediction["error"], prediction["baseline_error"]
-    text = (
-        f"Predicted {prediction['benchmark']}: {prediction['score']:.3g}. With one family at a "
-        f"time left out, the mean error is {error:.2g}, against {baseline:.2g} for the mean score."
-    )
-    return text if error < baseline else f"{text} The prediction is no better than guessing."
