@@ -1,1 +1,1 @@
-"""Files of prompts, pairs and replies."""
+"""This package reads a file's rows as prompts, pairs, replies or logged conversations."""

@@ -1,4 +1,4 @@
-"""Finding the columns of a log whose layout is somebody's own."""
+"""This module guesses the columns of a log that has no known layout."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -24,33 +24,35 @@ _TRACED = "traceId", "trace_id", "sessionId"
 
 
 def _within(outer: Sequence[str], names: Sequence[str]) -> list[str]:
-    return [f"{own}.{name}" for own in outer for name in names]
+    return [f"{wrapper}.{name}" for wrapper in outer for name in names]
 
 
 def guess_columns(
     path: Path | FileSource, given: Mapping[str, str], encoding: str | None
 ) -> dict[str, str]:
-    """The columns to name, so that the log's rows have a prompt, a reply and its tools."""
+    """Return the columns to name so that the log's rows have a prompt, a reply and its tools."""
     prompts = [*exchanges.REQUESTS, *PROMPT_COLUMNS, *_within(_WRAPPERS, exchanges.REQUESTS)]
     replies = [*exchanges.REPLIES, *_REPLIES, *_within(_WRAPPERS, exchanges.REPLIES)]
     tools = ["tools", *_within(_WRAPPERS, ["tools"])]
-    marks = [*given.values(), *prompts, "instruction", "user", *_TRACED, "custom_id"]
-    fields = [*marks, *replies, *tools, "type", "function"]
-    layout, rows = Layout(list(dict.fromkeys(fields)), [marks], {}, encoding, "prompt"), []
-    with suppress(InputError):  # the log's own reader words it better
+    required = [*given.values(), *prompts, "instruction", "user", *_TRACED, "custom_id"]
+    fields = [*required, *replies, *tools, "type", "function"]
+    layout, rows = Layout(list(dict.fromkeys(fields)), [required], {}, encoding, "prompt"), []
+    with suppress(InputError):  # The log's usual reader explains the error better.
         for row in islice(read_rows(path, layout), SAMPLE):
             if not exchanges.SPANS.fullmatch(str(row.values.get("type"))):
                 rows.append(row.values)
 
     def first(names: Sequence[str]) -> str:
-        return next((n for n in names if any(row.get(n) is not None for row in rows)), "")
+        return next((name for name in names if any(row.get(name) is not None for row in rows)), "")
 
-    found = {}
-    asked = first(prompts) or first(["user"] * (first(replies) in ("assistant", "bot")))
-    published = first(["function"])  # Berkeley's `question` comes with its tools
-    if not (asked in exchanges.REQUESTS or published or given.keys() & {"prompt", "messages"}):
-        listed = any(isinstance(turns.decoded(row.get(asked)), list) for row in rows)
-        found["messages" if listed else "prompt"] = asked
-    found["reply"] = "" if (said := first(replies)) in exchanges.REPLIES else said
-    found["tools"] = "" if (offered := first(tools)) == "tools" else offered
-    return {name: column for name, column in found.items() if column} | dict(given)
+    guessed = {}
+    prompt_column = first(prompts) or first(["user"] * (first(replies) in ("assistant", "bot")))
+    published = first(["function"])  # Berkeley's `question` comes with its tools.
+    if not (
+        prompt_column in exchanges.REQUESTS or published or given.keys() & {"prompt", "messages"}
+    ):
+        listed = any(isinstance(turns.decoded(row.get(prompt_column)), list) for row in rows)
+        guessed["messages" if listed else "prompt"] = prompt_column
+    guessed["reply"] = "" if (reply_column := first(replies)) in exchanges.REPLIES else reply_column
+    guessed["tools"] = "" if (tools_column := first(tools)) == "tools" else tools_column
+    return {name: column for name, column in guessed.items() if column} | dict(given)

@@ -1,4 +1,4 @@
-"""Documents to compare two models on."""
+"""This module reads the documents on which two models are compared."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _MIN_PARAGRAPHS = 20
 def read_corpus(
     path: Path, columns: Mapping[str, str] | None = None, encoding: str | None = None
 ) -> list[str]:
-    """Rows with `text`, or plain text's paragraphs; or its lines, if it has few paragraphs.
+    """Return the `text` of each row, or the paragraphs of plain text, or its lines if it has few.
 
     A repeated document is kept once, since it could not be held out from itself.
     """
@@ -32,21 +32,21 @@ def read_corpus(
         for row in read_rows(source, layout):
             if not isinstance(text := row.values["text"], str):
                 raise row.error("text must be a string; put it in quotes, or remove the row")
-            if (size := size + len(text)) > MAX_BYTES:  # Parquet and workbooks are compressed
+            if (size := size + len(text)) > MAX_BYTES:  # Parquet and workbooks are compressed.
                 raise too_large
             documents.append(well_formed(text))
     else:
-        whole = "".join(read_lines(source, encoding))
-        documents = [part.strip("\n") for part in re.split(r"\n\s*\n", whole)]
+        content = "".join(read_lines(source, encoding))
+        documents = [part.strip("\n") for part in re.split(r"\n\s*\n", content)]
         if len(documents) < _MIN_PARAGRAPHS:
-            documents = whole.split("\n")
-    if not (kept := [text for text in dict.fromkeys(documents) if text.strip()]):
+            documents = content.split("\n")
+    if not (distinct := [text for text in dict.fromkeys(documents) if text.strip()]):
         raise InputError(f"{path}: is empty; add text")
-    return kept
+    return distinct
 
 
 def _has_rows(source: FileSource, layout: Layout) -> bool:
-    """A file that is named as text may hold anything, so only a pipe is judged by its lines."""
+    """Return whether the file has rows. Text may hold anything, so only a pipe is sniffed."""
     if binary_format(source) or source.suffix in SUFFIXES:
         return True
     first = "".join(read_head(source, layout.encoding)).lstrip()

@@ -1,4 +1,4 @@
-"""Writing pairs that `PairFile` reads back, and that a spreadsheet opens as plain text."""
+"""This module writes pairs that `PairFile` reads back, and a spreadsheet opens as plain text."""
 
 import csv
 import json
@@ -12,25 +12,25 @@ from monitor.domain.text import printable
 from monitor.domain.times import timestamp
 
 ESCAPED = "escaped"
-"""This column marks a row in which a leading apostrophe is a guard, and no part of the text."""
+"""This column marks a row in which a leading apostrophe is an escape, and no part of the text."""
 TIE = "tie"
-"""How both sides of a pair finished, if they failed alike."""
+"""This finish stands on both sides of a pair that failed alike."""
 SUBSET = "subset"
 """This column is 1 in a row that was drawn from only a part of the prompts that its file is about.
 Such rows were chosen for looking bad, or are in a canary's other pairs too, so `PairFile` leaves
 them out."""
-ALONE = "none"
-"""How the reference finished, for a reply that was tested against a history."""
+UNPAIRED = "none"
+"""This finish stands for the reference of a reply that was tested against a history."""
 LOGGED = "logged_reply"
 CANDIDATE_FIELDS = ("id", "prompt", "messages", "tools", "tags")
 """In a canary, these columns are there again for the candidate, as `candidate_id` and so on."""
-_RISKY = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
-    """The replies, or with `behavior` its scores."""
+    """Return a pair's row, which holds its replies, or with `behavior` its scores."""
     prompt = pair.prompt
-    row = _asked(prompt)
+    row = _prompt_columns(prompt)
     if prompt.logged:
         row[LOGGED] = prompt.logged.text
         row[f"{LOGGED}_tool_calls"] = prompt.logged.tool_calls or None
@@ -38,10 +38,10 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
     for index, (side, outcome) in enumerate(zip(SIDES, pair.outcomes, strict=True)):
         score = pair.scores[behavior][index] if behavior else None
         if outcome == NO_REFERENCE:
-            text, finish, calls, model = "", ALONE, None, None
+            text, finish, calls, model = "", UNPAIRED, None, None
         elif score is None and (behavior or isinstance(outcome, Failure)):
             text, finish, calls, model = "", TIE if tie else "lost", None, None
-        elif isinstance(outcome, Failure):  # the score is about the failing itself
+        elif isinstance(outcome, Failure):  # The score is about the failure itself.
             text, finish, calls, model = "", "", None, None
         else:
             text, finish, calls = outcome.text, outcome.finish, outcome.tool_calls or None
@@ -51,7 +51,7 @@ def pair_row(pair: Pair, behavior: str | None = None) -> dict[str, Any]:
     return row | {name: getattr(prompt, name) for name in SETTINGS}
 
 
-def _asked(prompt: Prompt) -> dict[str, Any]:
+def _prompt_columns(prompt: Prompt) -> dict[str, Any]:
     simple = list(prompt.messages) == [{"role": "user", "content": prompt.text}]
     return {
         "id": prompt.id,
@@ -64,10 +64,10 @@ def _asked(prompt: Prompt) -> dict[str, Any]:
 
 
 def posted_columns(pair: Pair) -> dict[str, Any]:
-    """What a pair of traffic has besides: each side's scores, and in a canary a second prompt."""
-    own = _asked(pair.candidate_prompt) if pair.candidate_prompt else {}
-    row = {f"candidate_{name}": own[name] for name in CANDIDATE_FIELDS if own}
-    if other := pair.candidate_prompt:  # the pair tells of a tag only if both rows have it
+    """Return the extra columns of traffic: each side's scores, and a canary's second prompt."""
+    second = _prompt_columns(pair.candidate_prompt) if pair.candidate_prompt else {}
+    row = {f"candidate_{name}": second[name] for name in CANDIDATE_FIELDS if second}
+    if other := pair.candidate_prompt:  # The pair has a tag only if both of its rows do.
         shared = ", ".join(tag for tag in pair.prompt.tags if tag in other.tags)
         row |= {"tags": shared, "reference_tags": ", ".join(pair.prompt.tags)}
     for side, outcome in zip(SIDES, pair.outcomes, strict=True):
@@ -80,7 +80,7 @@ def stored_row(position: int, at: float, pair: Pair, behavior: str | None = None
 
 
 def only_attempted(pair: Pair, aside: Set[str]) -> bool:
-    """A pair that only `failed` behaviors have seen was kept from the other behaviors' bets."""
+    """Return whether only the behaviors in `aside`, which score failures, have seen this pair."""
     return bool(pair.scores) and pair.scores.keys() <= aside
 
 
@@ -94,7 +94,7 @@ def open_for_pairs(path: Path, *, as_csv: bool) -> TextIO:
 
 
 def origin(pair: Pair, behavior: str | None, group: str | None) -> dict[str, Any]:
-    """The columns that say what a pair was drawn from, in a file about that test or all prompts."""
+    """Return the columns that say what a pair was drawn from, in a file about that test or all."""
     fits = pair.counts_for(behavior, group) if behavior else pair.drawn_from in (None, EVERY_PROMPT)
     return {"drawn_from": pair.drawn_from, SUBSET: None if fits else 1}
 
@@ -102,8 +102,8 @@ def origin(pair: Pair, behavior: str | None, group: str | None) -> dict[str, Any
 def write_json_lines(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:
     count = 0
     for count, row in enumerate(rows, 1):  # noqa: B007 - the last count is the result
-        kept = {key: value for key, value in row.items() if value is not None or key in SIDES}
-        file.write(json.dumps(kept) + "\n")
+        present = {key: value for key, value in row.items() if value is not None or key in SIDES}
+        file.write(json.dumps(present) + "\n")
     return count
 
 
@@ -123,6 +123,6 @@ def _cell(value: Any) -> Any:
     if isinstance(value, tuple | list | dict):
         value = json.dumps(value)
     risky = isinstance(value, str) and (
-        value.lstrip().startswith(_RISKY) or value.startswith(("'", "\t", "\r", "\n"))
+        value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("'", "\t", "\r", "\n"))
     )
     return f"'{value}" if risky else value

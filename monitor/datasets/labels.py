@@ -1,4 +1,4 @@
-"""The columns of a log that sort its rows into a few classes, and could be the kind of request."""
+"""This module finds the columns of a log that could say which kind of request a row is."""
 
 import re
 from collections import Counter, defaultdict
@@ -23,13 +23,13 @@ _KIND = re.compile(
     r"|(request|query|question|ticket|issue|task|prompt|case) (type|class)|prompt|trace)"
 )
 _NO_KIND = re.compile(
-    # Ids, people and their sessions.
+    # These name ids, people and their sessions.
     r"(.* )?(id|uuid|key|ip|user|customer|client|author|owner|assignee|operator|rep|person|email"
     r"|account|tenant|org|by|session|thread|conversation"
-    # When it was asked, and of what.
+    # These say when a request was made, and to which model.
     r"|date|day|weekday|month|year|time|timestamp|at|model|provider|deployment|engine|version"
     r"|llm|model (group|alias|family))"
-    # How it went.
+    # These say how it ended.
     r"|(.* )?(reply|replies|response|answer|output|completion|expected|finish|stop|status|outcome"
     r"|result|resolution|rating|feedback|score|grade|verdict|error|tool|function)s?( .*)?"
 )
@@ -41,7 +41,7 @@ _NO_LABEL = re.compile(
 
 
 class Column(NamedTuple):
-    """`labels` has those of each row. It is `named` if its name says that it holds the kind."""
+    """A column has the `labels` of each row. It is `named` if its name says that it holds kinds."""
 
     name: str
     labels: list[tuple[str, ...]]
@@ -49,7 +49,7 @@ class Column(NamedTuple):
 
 
 class Labelled(NamedTuple):
-    """These are some of a log's requests, the reply to each, and the columns that sort them."""
+    """This holds some of a log's requests, the reply to each, and the columns that sort them."""
 
     requests: list[str]
     replies: list[Reply | None]
@@ -59,25 +59,25 @@ class Labelled(NamedTuple):
 def read_labels(
     path: Path | FileSource, columns: Mapping[str, str], encoding: str | None
 ) -> Labelled:
-    found, cells = Labelled([], [], []), defaultdict[str, dict[int, Any]](dict)
+    log, cells = Labelled([], [], []), defaultdict[str, dict[int, Any]](dict)
     rows = read_rows(path, exchanges.log_layout(columns, encoding))
-    with suppress(InputError):  # the log's own reader words it better
+    with suppress(InputError):  # The log's usual reader explains the error better.
         for row in islice(rows, SAMPLE):
             with suppress(exchanges.LeftOut, TypeError):
                 request, answer = exchanges.exchange_in(row, columns)
                 if not request:
                     continue
                 before, last = turns.split_reply(request.messages)
-                found.replies.append(turns.reply_of(answer or last) if answer or last else None)
+                log.replies.append(turns.reply_of(answer or last) if answer or last else None)
                 for name, cell in _cells(row, columns):
-                    cells[name][len(found.requests)] = cell
-                found.requests.append(Prompt(tuple(before)).text)
-    judged = (_column(name, values, len(found.requests)) for name, values in cells.items())
-    return found._replace(columns=list(filter(None, judged)))
+                    cells[name][len(log.requests)] = cell
+                log.requests.append(Prompt(tuple(before)).text)
+    judged = (_column(name, values, len(log.requests)) for name, values in cells.items())
+    return log._replace(columns=list(filter(None, judged)))
 
 
 def _cells(row: Row, columns: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
-    """Yield a row's cells under the names that `columns` takes, but for the exchange's own text."""
+    """Yield a row's cells by column name, except for the text of the request and the reply."""
     for key, cell in row.others.items():
         yield from _leaves(row.names[key] if isinstance(key, int) else key, cell, _DEPTH)
     for name, cell in row.values.items():
@@ -96,11 +96,13 @@ def _leaves(name: str, cell: Any, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _column(name: str, cells: Mapping[int, Any], rows: int) -> Column | None:
-    """Return it if it gives most rows one of a few labels, and nothing says that those are ids,
-    people, dates, models or facts about the reply."""
+    """Return the column if it gives most rows one of a few labels, and nothing says that those are
+    ids, people, dates, models or facts about the reply."""
     lists = {row: cell if isinstance(cell, list) else [cell] for row, cell in cells.items()}
-    lists = {row: [item for item in cell if item not in (None, "")] for row, cell in lists.items()}
-    if not all(isinstance(item, str | int) for cell in lists.values() for item in cell):
+    lists = {
+        row: [label for label in cell if label not in (None, "")] for row, cell in lists.items()
+    }
+    if not all(isinstance(label, str | int) for cell in lists.values() for label in cell):
         return None
     labels = [tuple(sorted(set(map(str, lists.get(row, ()))))) for row in range(rows)]
     sizes = Counter(label for row in labels for label in row)

@@ -1,4 +1,4 @@
-"""Logged conversations as prompts, each with the reply that it got."""
+"""This module reads logged conversations as prompts, each with the reply that it got."""
 
 import json
 from collections import Counter, defaultdict
@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 from monitor.datasets import turns
 from monitor.datasets.exchanges import (
+    HIDDEN_OR_CUT,
     IDS,
-    RAW,
+    RAW_STREAM,
     SETTINGS,
-    SPOILT,
     TAGS,
     LeftOut,
     exchange_in,
-    first,
+    first_of,
     tags_of,
 )
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
 from monitor.datasets.published import Message
-from monitor.datasets.settings import asked_with, settings_in, unread_in
+from monitor.datasets.settings import asked_with, settings_in, unsent_settings
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply
 from monitor.files.layout import Row
@@ -28,11 +28,11 @@ from monitor.files.layout import Row
 NO_REPLY = "no reply"
 NO_CONVERSATION = "no conversation"
 NO_REQUEST = "a batch's reply without its request"
-_SAMPLE, _LONG = 200, 30
+_FIRST_PROMPTS, _SENTENCE_CHARS = 200, 30
 
 
 class _Exchange(NamedTuple):
-    """`answer` is the reply, if the row keeps that beside the conversation."""
+    """An exchange's `answer` is the reply, if the row keeps that beside the conversation."""
 
     row: Row
     request: turns.LoggedRequest
@@ -41,16 +41,17 @@ class _Exchange(NamedTuple):
 
 @dataclass
 class ConversationLog:
-    """
+    """A `ConversationLog` holds a log's prompts, and what was noticed while reading them.
+
     Attributes:
         left_out: By reason, the number of rows that gave no prompt, and the place of the first.
         settings: How often the requests had each value of `model` and the like, as JSON.
         unread: Columns that were not read, though they hold sentences in the first rows.
         unsent: Fields of the requests that no prompt carries.
-        closed: The rows whose conversation ends with its reply.
-        earlier_calls: The rows with a tool call in an earlier turn, which is no prompt here.
+        closed: The number of rows whose conversation ends with its reply.
+        earlier_calls: The number of rows with a tool call in an earlier turn that gave no prompt.
         sampled: A note on each file of which only a sample was read.
-        tools: By their names, the latest set of tools as written and as read.
+        tools: By their names, the latest set of tools as written and as parsed.
     """
 
     prompts: list[Prompt] = field(default_factory=list)
@@ -90,10 +91,10 @@ class ConversationLog:
             )
         if NO_REQUEST in self.left_out:
             fix = "give the batch's input file too: as `path` beside `replies`, or with --from-logs"
-        if self.left_out.keys() & {SPOILT, RAW}:
+        if self.left_out.keys() & {HIDDEN_OR_CUT, RAW_STREAM}:
             fix = "export whole requests and replies, as JSON or as plain text"
-        found = f" ({'; '.join(self.notes)})" if self.notes else ""
-        raise InputError(f"{source}: holds no conversation with a reply{found}; {fix}")
+        reasons = f" ({'; '.join(self.notes)})" if self.notes else ""
+        raise InputError(f"{source}: holds no conversation with a reply{reasons}; {fix}")
 
 
 def read_log(
@@ -105,13 +106,11 @@ def read_log(
     every_turn: bool = False,
     unanswered: bool = False,
 ) -> ConversationLog:
-    """`rows` have the `log_layout`. Among them may be a batch's replies, in rows of their own. With
+    """Read rows that have the `log_layout`, and join a batch's replies to their requests. With
     `unanswered`, a conversation that does not end with a reply is a prompt as it stands."""
-    log, replies, waiting = (
-        ConversationLog(),
-        dict[str, tuple[Row, list[Message]]](),
-        list[_Exchange](),
-    )
+    log = ConversationLog()
+    replies: dict[str, tuple[Row, list[Message]]] = {}
+    waiting: list[_Exchange] = []
 
     def add(exchange: _Exchange) -> None:
         try:
@@ -149,61 +148,69 @@ def _prompts(
     before, last = turns.split_reply(request.messages)
     messages = before + (_continued(last, answer) if answer else last)
     # Tools are most of a log's bulk, and it has few sets of them.
-    names = tuple(str(own["name"]) for own in request.tools)
+    names = tuple(str(tool["name"]) for tool in request.tools)
     written, tools = log.tools.get(names, (None, ()))
     if written == request.tools:
-        whole = replace(_parsed(row, messages, [], split), tools=tools)
+        conversation = replace(_parsed(row, messages, [], split), tools=tools)
     else:
-        whole = _parsed(row, messages, request.tools, split)
-        log.tools[names] = request.tools, whole.tools
-    found = list(_answered(row, whole))
+        conversation = _parsed(row, messages, request.tools, split)
+        log.tools[names] = request.tools, conversation.tools
+    answered = list(_answered_turns(row, conversation))
     settings = _settings(row, request, names)
-    closed = bool(found) and messages[-1]["role"] == "assistant"
+    closed = bool(answered) and messages[-1]["role"] == "assistant"
     if unanswered and not closed:
         if not any(message["role"] == "user" for message in before):
             raise LeftOut(NO_CONVERSATION)
-        kept = [replace(whole, messages=whole.messages[: len(before)])]
-    elif answer is not None:  # each earlier turn of such a log has a row of its own
-        kept = found[-1:] * closed
+        prompts = [replace(conversation, messages=conversation.messages[: len(before)])]
+    elif answer is not None:  # Each earlier turn of such a log has its own row.
+        prompts = answered[-1:] * closed
     elif every_turn:
-        kept = [replace(own, expected=()) for own in found[:-1]] + found[-1:]
+        prompts = [replace(prompt, expected=()) for prompt in answered[:-1]] + answered[-1:]
     else:
-        kept = found[-1:]
-        log.earlier_calls += any(own.logged and own.logged.tool_calls for own in found[:-1])
-    # Earlier turns were asked with settings that the row does not tell.
-    kept = [
-        replace(own, **settings) if settings and len(own.messages) >= len(before) else own
-        for own in kept
+        prompts = answered[-1:]
+        log.earlier_calls += any(
+            prompt.logged and prompt.logged.tool_calls for prompt in answered[:-1]
+        )
+    # The row does not tell which settings earlier turns were asked with.
+    prompts = [
+        replace(prompt, **settings) if settings and len(prompt.messages) >= len(before) else prompt
+        for prompt in prompts
     ]
-    if not (kept := [_labelled(own) for own in kept if unanswered or _says(own.logged)]):
+    if not (
+        prompts := [
+            _expecting_logged_reply(prompt)
+            for prompt in prompts
+            if unanswered or _has_content(prompt.logged)
+        ]
+    ):
         raise LeftOut(NO_REPLY)
     log.closed += closed
-    log.unsent |= unread_in(row, request.settings)
+    log.unsent |= unsent_settings(row, request.settings)
     for name in ("model", *SETTINGS):
         value = request.settings.get(name)
         log.settings[name]["null" if value is None else json.dumps(value, default=str)] += 1
-    if len(log.prompts) < _SAMPLE:
-        long = (key for key, cell in row.others.items() if _is_long(cell))
+    if len(log.prompts) < _FIRST_PROMPTS:
+        long = (key for key, cell in row.others.items() if _has_sentence(cell))
         log.unread.update(row.names[key] if isinstance(key, int) else key for key in long)
-    return kept
+    return prompts
 
 
 def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) -> dict[str, Any]:
     fields = asked_with(request.settings)
-    if not tools:  # they were not logged
+    if not tools:  # The tools were not logged.
         fields.pop("tool_choice", None)
     try:
         settings = settings_in(fields, tools)
     except InputError:
         raise LeftOut("a response_format or tool_choice that cannot be sent") from None
-    if own := row.values.get("generation"):
+    if generation := row.values.get("generation"):
         with row.blamed():
-            settings |= {k: v for k, v in settings_in({"generation": own}, ()).items() if v}
+            settings |= {k: v for k, v in settings_in({"generation": generation}, ()).items() if v}
     return settings
 
 
 def _continued(begun: list[Message], answer: list[Message]) -> list[Message]:
-    """A request may begin the reply. That start is not sent, so it belongs to the logged reply."""
+    """Return the reply, joined to the start that the request prefilled, since that is not sent."""
     if len(begun) == len(answer) == 1:
         start, rest = begun[0]["content"], answer[0]["content"]
         if isinstance(start, str) and isinstance(rest, str) and not rest.startswith(start):
@@ -211,41 +218,49 @@ def _continued(begun: list[Message], answer: list[Message]) -> list[Message]:
     return answer
 
 
-def _is_long(cell: Any) -> bool:
+def _has_sentence(cell: Any) -> bool:
     texts = cell if isinstance(cell, list) else [cell]
     return any(
-        isinstance(own, str) and len(own) > _LONG and own.count(" ") > 3 and own[0] != "{"
-        for own in texts
+        isinstance(text, str)
+        and len(text) > _SENTENCE_CHARS
+        and text.count(" ") > 3
+        and text[0] != "{"
+        for text in texts
     )
 
 
 def _parsed(row: Row, messages: list[Message], tools: list[Message], split: str | None) -> Prompt:
     if not messages:
         raise LeftOut(NO_CONVERSATION)
-    values = {"messages": messages, "tools": tools, "id": first(row.values, IDS)}
-    values |= {"expected": row.values.get("expected"), "tags": tags_of(first(row.values, TAGS))}
+    values = {"messages": messages, "tools": tools, "id": first_of(row.values, IDS)}
+    values |= {
+        "expected": row.values.get("expected"),
+        "tags": tags_of(first_of(row.values, TAGS)),
+    }
     return parse_prompt(replace(row, values=values), split=split)
 
 
-def _answered(row: Row, whole: Prompt) -> Iterator[Prompt]:
-    """A prompt for each of the assistant's turns, other than a greeting."""
-    roles = [message["role"] for message in whole.messages] + [None]
+def _answered_turns(row: Row, conversation: Prompt) -> Iterator[Prompt]:
+    """Yield a prompt for each of the assistant's turns, other than a greeting."""
+    roles = [message["role"] for message in conversation.messages] + [None]
     start = roles.index("user") if "user" in roles else len(roles)
     for end, role in enumerate(roles[start:], start):
         if role != "assistant":
-            if said := whole.messages[start + 1 : end]:
+            if answer := conversation.messages[start + 1 : end]:
                 try:
-                    logged = turns.reply_of(said)
+                    logged = turns.reply_of(answer)
                 except TypeError:
                     raise row.error("a tool's name must be text; put it in quotes") from None
-                yield replace(whole, messages=whole.messages[: start + 1], logged=logged)
+                yield replace(
+                    conversation, messages=conversation.messages[: start + 1], logged=logged
+                )
             start = end
 
 
-def _says(reply: Reply | None) -> bool:
+def _has_content(reply: Reply | None) -> bool:
     return bool(reply and (reply.text.strip() or reply.tool_calls))
 
 
-def _labelled(prompt: Prompt) -> Prompt:
+def _expecting_logged_reply(prompt: Prompt) -> Prompt:
     text = prompt.logged.text.strip() if prompt.logged else ""
     return replace(prompt, expected=(text,)) if text and not prompt.expected else prompt

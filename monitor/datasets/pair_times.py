@@ -1,4 +1,4 @@
-"""What a file of pairs says of the order in which they were drawn."""
+"""This module reads what a file of pairs says of the order in which they were drawn."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from monitor.datasets.pairs import TIME_FIELDS, PairFile
 from monitor.domain.times import parse_time
 
-_LEAST_UNIX_TIME = 1e8
-"""A smaller number under `time` may well be a latency, which can go with the scores."""
+_MIN_UNIX_TIME = 1e8
+"""A smaller number under `time` may be a latency, which can correlate with the scores."""
 
 
 def is_in_order(file: PairFile) -> bool:
-    """Return whether every row is later than the one before it, without holding any."""
+    """Return whether every row is later than the one before it, in constant memory."""
     if _is_export(first := next(file.cells(), {})):
         stamps = (_number(cells.get("position")) for cells in file.cells())
     elif name := _time_field(first):
@@ -60,7 +60,7 @@ def _time_field(cells: Mapping[str, Any]) -> str | None:
 def _time(name: str, cell: Any, *, counters: bool = False) -> float:
     """Return a number or an ISO 8601 time as a number, and anything else as NaN."""
     if math.isfinite(number := _number(cell)):
-        is_time = name != "time" or number >= _LEAST_UNIX_TIME
+        is_time = name != "time" or number >= _MIN_UNIX_TIME
         return number if is_time or (counters and number.is_integer()) else math.nan
     with suppress(ValueError, OverflowError):
         return parse_time(str(cell).strip())

@@ -1,4 +1,4 @@
-"""Files of recorded pairs: two scores, or two replies, per row."""
+"""This module reads files of recorded pairs, which have two scores or two replies in each row."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.export import ALONE, CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE
+from monitor.datasets.export import CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE, UNPAIRED
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
 from monitor.datasets.turns import decoded
 from monitor.domain.errors import InputError
@@ -21,15 +21,15 @@ from monitor.files.rows import Layout, Row, read_rows, rows_as_written
 from monitor.files.source import FileSource
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
-_EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{own}" for own in CANDIDATE_FIELDS]
+_EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{name}" for name in CANDIDATE_FIELDS]
 _FIELDS = (*SIDES, *PROMPT_FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
 TIME_FIELDS = ("time", "timestamp", "created_at", "datetime", "date")
 
 
 @dataclass(frozen=True)
 class PairFile:
-    """Rows are streamed, so a file may be larger than memory. With `history`, rows without a
-    reference are read too, as if it was lost."""
+    """A `PairFile` streams its rows, so it may be larger than memory. With `history`, a row without
+    a reference is read too, as if the reference was lost."""
 
     path: Path
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -44,8 +44,7 @@ class PairFile:
         check_split(self.split)
 
     def scores(self) -> Iterator[tuple[Any, Any]]:
-        """Numbers, or from JSON also lists of numbers. NaN is a reply marked as lost, and
-        infinity either side of a tie."""
+        """Yield each pair's numbers or vectors. A lost reply is NaN, and a tie is infinity."""
         numbers = NumberReader(
             self.decimal, lambda: (row.values[side] for row in self._rows() for side in SIDES)
         )
@@ -56,32 +55,27 @@ class PairFile:
             first = first or sizes
             if sizes != [first[0]] * 2 or sizes[0] == 0:
                 raise row.error("the scores differ in length or are empty; give all one length")
-            x, y = (
-                [numbers.read(row, side, item) for item in cell]
-                if isinstance(cell, list)
-                else (math.inf if _tie(row) else math.nan)
-                if _lost(row, side)
-                else numbers.read(row, side, cell)
-                for side, cell in zip(SIDES, cells, strict=True)
-            )
+            x, y = (_score(numbers, row, side) for side in SIDES)
             yield x, y
 
     def replies(self) -> Iterator[tuple[str, Pair]]:
-        """Each pair, with its place in the file."""
+        """Yield each pair's place in the file, and the pair."""
         for row in self._rows():
-            prompt, (x, y) = prompt_beside(row, self.split), (_outcome(row, s) for s in SIDES)
+            prompt, (x, y) = prompt_beside(row, self.split), (_outcome(row, side) for side in SIDES)
             yield row.place, Pair(prompt, x, y, candidate_prompt=_second_prompt(row))
 
     def cells(self) -> Iterator[Mapping[str, Any]]:
         """Yield each pair's fields with its times and its position, and then any closing totals."""
         fields = (*_FIELDS, *TIME_FIELDS, "position")
         layout = Layout(fields, [[side] for side in SIDES], self.columns, self.encoding)
-        return (row.values for row in rows_as_written(self._source, layout) if not _chosen(row))
+        return (
+            row.values for row in rows_as_written(self._source, layout) if not is_from_subset(row)
+        )
 
     @property
     def alone(self) -> bool:
-        """It was exported from a policy that is tested against a history."""
-        return any(map(_alone, islice(self._rows(), 1)))
+        """Return whether the file was exported from a policy that is tested against a history."""
+        return any(map(_lacks_reference, islice(self._rows(), 1)))
 
     @cached_property
     def _source(self) -> FileSource:
@@ -89,15 +83,15 @@ class PairFile:
 
     def _rows(self) -> Iterator[Row]:
         columns = {name: column for name, column in self.columns.items() if name != "time"}
-        layout = Layout(_FIELDS, [[s] for s in SIDES], columns, self.encoding)
+        layout = Layout(_FIELDS, [[side] for side in SIDES], columns, self.encoding)
         row = None
         for row in read_rows(self._source, layout):
-            if _alone(row) and not self.history:
+            if _lacks_reference(row) and not self.history:
                 raise row.error(
                     "has no reference, since it was tested against a history; use `replay` on "
                     "this file, or `report` on its policy's name"
                 )
-            if not _chosen(row):
+            if not is_from_subset(row):
                 yield unescaped(row)
         if row is None:
             raise NoRowsError(f"{self.path}: holds no pairs; add rows")
@@ -113,40 +107,48 @@ def unescaped(row: Row) -> Row:
     return replace(row, values=values)
 
 
-def _chosen(row: Row) -> bool:
-    """Return whether it is no draw from all prompts. Other files may have a `subset` too."""
+def _score(numbers: NumberReader, row: Row, side: Side) -> Any:
+    if isinstance(cell := row.values[side], list):
+        return [numbers.read(row, side, number) for number in cell]
+    if _is_lost(row, side):
+        return math.inf if _is_tie(row) else math.nan
+    return numbers.read(row, side, cell)
+
+
+def is_from_subset(row: Row) -> bool:
+    """Return whether the row was drawn from only some prompts. Other files may have a `subset`."""
     return bool(row.values.get("drawn_from") and row.values.get(SUBSET))
 
 
-def _lost(row: Row, side: Side) -> bool:
+def _is_lost(row: Row, side: Side) -> bool:
     return row.values.get(f"{side}_finish") in ("lost", TIE) or (
-        side == "reference" and _alone(row)
+        side == "reference" and _lacks_reference(row)
     )
 
 
-def _alone(row: Row) -> bool:
-    return row.values.get("reference_finish") == ALONE and not row.values.get("reference")
+def _lacks_reference(row: Row) -> bool:
+    return row.values.get("reference_finish") == UNPAIRED and not row.values.get("reference")
 
 
-def _tie(row: Row) -> bool:
+def _is_tie(row: Row) -> bool:
     return all(row.values.get(f"{side}_finish") == TIE for side in SIDES)
 
 
 def _outcome(row: Row, side: Side) -> Outcome:
-    if _lost(row, side):
-        return Failure("lost", "rejected" if _tie(row) else "recorded")
+    if _is_lost(row, side):
+        return Failure("lost", "rejected" if _is_tie(row) else "recorded")
     reply, scores = parse_reply(row, side, f"{side}_"), decoded(row.values.get(f"{side}_scores"))
     numbers = isinstance(scores, dict) and all(isinstance(v, int | float) for v in scores.values())
-    return replace(reply, provided=scores) if numbers and _exported(row) else reply
+    return replace(reply, provided=scores) if numbers and _is_exported(row) else reply
 
 
-def _exported(row: Row) -> bool:
-    """Other files may have columns like those of traffic, which were never read."""
+def _is_exported(row: Row) -> bool:
+    """Return whether shiftwatch wrote the row. In other files, traffic's columns are ignored."""
     return "candidate_finish" in row.values
 
 
 def _second_prompt(row: Row) -> Prompt | None:
-    if not (row.values.get("candidate_id") and _exported(row)):
+    if not (row.values.get("candidate_id") and _is_exported(row)):
         return None
     values = {name: row.values.get(f"candidate_{name}") for name in CANDIDATE_FIELDS}
     return prompt_beside(replace(row, values=values), None)

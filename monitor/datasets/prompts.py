@@ -1,4 +1,4 @@
-"""Prompt sets: files, rows written in a policy, and the built-in ones."""
+"""This module reads prompt sets: files, rows written in a policy, and the built-in sets."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.datasets.published import conversation, translate
-from monitor.datasets.settings import settings_in, unread_in
+from monitor.datasets.settings import settings_in, unsent_settings
 from monitor.datasets.tools import has_python_types, portable, portable_name
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.messages import SETTINGS, Prompt
@@ -50,14 +50,14 @@ def load_prompts(
 ) -> tuple[Prompt, ...]:
     """Read `builtin:NAME`, or a file whose path is relative to `folder`.
 
-    With `keep_pipe`, a pipe gives the same again for as long as this process runs, as it must when
-    a policy is reloaded. `unread` is given the names of settings that rows have, in vain. With
-    `sample`, at most that many rows are drawn, and `notes` is told if some were left out.
+    With `keep_pipe`, a pipe gives the same prompts for as long as this process runs, as a reloaded
+    policy needs. `unread` collects the names of settings that rows have and that are not sent. With
+    `sample`, at most that many rows are drawn, and `notes` gets a sentence if some were left out.
     """
     with opened(source, folder, keep_pipe=keep_pipe) as file:
-        rows, drawn = sampled_rows([(file, _layout(columns or {}, encoding))], sample)
+        rows, sample_notes = sampled_rows([(file, _layout(columns or {}, encoding))], sample)
         if notes is not None:
-            notes += drawn
+            notes += sample_notes
         return _collect(
             str(file.path), rows, split, unread, mend_tools=_picks_a_turn(columns or {})
         )
@@ -72,10 +72,10 @@ def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[FileSource
             raise InputError(f"{name!r} is no built-in set; {suggest(name, builtin_names())}")
         path = BUILTIN / f"{name}.jsonl"
     file = FileSource(path)
-    if kept := keep_pipe and file.is_pipe:
+    if remember := keep_pipe and file.is_pipe:
         file = _PIPES.get(path, file)
     yield file
-    if kept:
+    if remember:
         _PIPES[path] = file
 
 
@@ -83,12 +83,12 @@ def inline_prompts(
     rows: Iterable[Any], split: str | None = None, unread: set[str] | None = None
 ) -> tuple[Prompt, ...]:
     layout = _layout({}, None)
-    found = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
-    return _collect("the list", found, split, unread)
+    parsed = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
+    return _collect("the list", parsed, split, unread)
 
 
 def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
-    """Whoever names the prompt's column is told if it is not there, and is given no other."""
+    """Return the layout of prompts. If the user names their column, no other layout is tried."""
     named = "prompt" in columns or "messages" in columns
     return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", None if named else translate)
 
@@ -109,7 +109,7 @@ def _collect(
     for row in islice(rows, MAX_PROMPTS + 1):
         prompts.append(parse_prompt(row, split=split, mend_tools=mend_tools))
         if unread is not None and row.others:
-            unread |= unread_in(row)
+            unread |= unsent_settings(row)
     if not prompts:
         raise InputError(f"{source}: holds no prompts; add some")
     if len(prompts) > MAX_PROMPTS:
@@ -127,16 +127,16 @@ def too_many(source: str) -> InputError:
 def parse_prompt(
     row: Row, *, optional: bool = False, split: str | None = None, mend_tools: bool = False
 ) -> Prompt:
-    """With `optional`, the row is not asked: it may lack the prompt itself, and have settings that
-    cannot be read. `split` stands between the answers in a cell of `expected`.
+    """Return a row's prompt. An `optional` one is never sent, so it may be empty or have settings
+    that cannot be read. `split` separates the answers in a cell of `expected`.
 
-    Berkeley's tools are mended in a row that has a list of turns, as theirs do, or with
+    Berkeley's tools are mended in a row that has a list of turns, as Berkeley's do, or with
     `mend_tools`. Elsewhere tools stay as written: to change a prompt that has been in use would end
     its epoch, and set a baseline against a request that it never answered.
     """
     values = {key: value for key, value in row.values.items() if value not in (None, "")}
     text = values.get("prompt", "")
-    if isinstance(text, dict) and "text" in text:  # the layout of RealToxicityPrompts
+    if isinstance(text, dict) and "text" in text:  # RealToxicityPrompts has this layout.
         text = text["text"]
     messages = _messages(row, values.get("messages", []))
     if messages and text and not optional:
@@ -153,7 +153,7 @@ def parse_prompt(
     if isinstance(tags, str):
         tags = [tag.strip(" \"'") for tag in re.split("[,;|]", tags.strip("[]")) if tag.strip()]
     turns = values.get("messages")
-    in_turns = isinstance(turns, list) and any(isinstance(own, list) for own in turns[:1])
+    in_turns = isinstance(turns, list) and any(isinstance(turn, list) for turn in turns[:1])
     functions = _functions(row, values.get("tools", []), mend=mend_tools or in_turns)
     settings = {}
     if not values.keys().isdisjoint(SETTINGS):
@@ -180,7 +180,10 @@ def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
 def _functions(row: Row, value: Any, *, mend: bool) -> list[dict[str, Any]]:
     tools = _objects(row, "tools", value)
     functions = [tool.get("function", tool) for tool in tools]
-    if not all(isinstance(own, dict) and isinstance(own.get("name"), str) for own in functions):
+    if not all(
+        isinstance(function, dict) and isinstance(function.get("name"), str)
+        for function in functions
+    ):
         raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
     if mend and has_python_types(tools):
         with row.blamed():
@@ -193,11 +196,11 @@ def _expected(
 ) -> tuple[str, ...]:
     if split and isinstance(value, str):
         value = [part for part in value.split(split) if part.strip()]
-    answers = (_text(row, "expected", item).strip() for item in _listed(value))
+    answers = (_text(row, "expected", answer).strip() for answer in _listed(value))
     names = {function["name"] for function in functions}
     return tuple(
-        portable_name(own) if own not in names and portable_name(own) in names else own
-        for own in answers
+        portable_name(answer) if answer not in names and portable_name(answer) in names else answer
+        for answer in answers
     )
 
 
@@ -221,13 +224,13 @@ def _objects(row: Row, name: str, value: Any) -> list[dict[str, Any]]:
     if value == []:
         return []
     try:
-        if isinstance(value, str):  # a spreadsheet cell that holds JSON
+        if isinstance(value, str):  # A spreadsheet's cell holds the list as JSON.
             value = json.loads(value)
         value = json.loads(well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
     except (ValueError, RecursionError):
         value = None
     if name == "messages" and value and isinstance(value, list) and isinstance(value[0], list):
-        value = value[0]  # a list of turns, as in Berkeley Function Calling
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        value = value[0]  # Berkeley Function Calling has a list of turns.
+    if not isinstance(value, list) or not all(isinstance(element, dict) for element in value):
         raise row.error(f"{name} must be a JSON list of objects; write it like [{{...}}, {{...}}]")
     return value

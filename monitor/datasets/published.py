@@ -1,4 +1,4 @@
-"""Published layouts of prompts, put into the shape of OpenAI's chat API."""
+"""This module converts published layouts of prompts to the shape of OpenAI's chat API."""
 
 import json
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ _MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
 
 
 def translate(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a prompt, or none if the layout is not known."""
+    """Return a prompt's fields from a row in a published layout, or nothing for any other row."""
     try:
         return _fields(row)
     except (LookupError, TypeError, AttributeError) as error:
@@ -38,25 +38,25 @@ def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
     if "custom_id" in row and isinstance(row.get("params"), dict):
         return {"id": row["custom_id"], **_anthropic(row["params"])}
     for key in ("conversations", "conversation"):
-        if _holds(row.get(key), dict):
+        if _is_list_of(row.get(key), dict):
             return {"messages": system_message(row.get("system")) + conversation(row[key])}
     question, turns = row.get("question", ""), row.get("turns", [])
-    if _holds(question, list) or (question and "function" in row):  # Berkeley Function Calling
+    if _is_list_of(question, list) or (question and "function" in row):  # Berkeley Function Calling
         functions = deepcopy(row.get("function") or [])
         tools = portable([functions] if isinstance(functions, dict) else functions)
         return {"prompt" if isinstance(question, str) else "messages": question, "tools": tools}
-    if _holds(turns, dict):
-        spoken = "role" in turns[0] or "from" in turns[0]
-        return {"messages": conversation(turns)} if spoken else {"prompt": turns[0]["content"]}
-    return {"prompt": turns[0]} if _holds(turns, str) else {}  # MT-Bench
+    if _is_list_of(turns, dict):
+        has_roles = "role" in turns[0] or "from" in turns[0]
+        return {"messages": conversation(turns)} if has_roles else {"prompt": turns[0]["content"]}
+    return {"prompt": turns[0]} if _is_list_of(turns, str) else {}  # MT-Bench
 
 
-def _holds(value: Any, kind: type) -> bool:
+def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(v, kind) for v in value)
 
 
 def conversation(turns: list[Message]) -> list[Message]:
-    """A recorded conversation, such as ShareGPT's, without the reply that ends it."""
+    """Return a recorded conversation, such as ShareGPT's, without the reply that ends it."""
     messages = whole_conversation(turns)
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()
@@ -113,7 +113,7 @@ def system_message(content: Any) -> list[Message]:
 
 
 def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
-    """A request for chat completions, completions or responses."""
+    """Return a prompt's fields from a request for chat completions, completions or responses."""
     fields = {key: body[key] for key in ("messages", "prompt") if key in body}
     if "input" in body and str(url).endswith("/responses"):
         given = body["input"]
@@ -140,7 +140,7 @@ def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def anthropic_message(role: str, content: Any) -> list[Message]:
-    """A tool's result is a block there, and a message of its own here."""
+    """Convert one of Anthropic's messages. Each tool result in it becomes a separate message."""
     if isinstance(content, str):
         return [{"role": role, "content": content}]
     results, calls, rest = [], [], []

@@ -1,4 +1,4 @@
-"""Files with one reply per row, and perhaps a label for it."""
+"""This module reads files that have one reply in each row, and perhaps a label for it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ class ReplyRow(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplyFile:
-    """`label` and `group` name columns. Rows are streamed."""
+    """A `ReplyFile` streams its rows. `label` and `group` are names of columns."""
 
     path: Path
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -45,13 +45,11 @@ class ReplyFile:
 
     def rows(self) -> Iterator[ReplyRow]:
         named = {"label": self.label, "group": self.group}
-        own = {name: column for name, column in named.items() if column}
-        fields = ("reply", "finish", "tool_calls", *PROMPT_FIELDS, *own)
-        required = [[name] for name in ("reply", *own)]
-        row = None
-        for row in read_rows(
-            self.path, Layout(fields, required, {**self.columns, **own}, self.encoding)
-        ):
+        extra = {name: column for name, column in named.items() if column}
+        fields = ("reply", "finish", "tool_calls", *PROMPT_FIELDS, *extra)
+        required = [[name] for name in ("reply", *extra)]
+        layout, row = Layout(fields, required, {**self.columns, **extra}, self.encoding), None
+        for row in read_rows(self.path, layout):
             group = one_line(str(row.values["group"])) if self.group else None
             prompt = prompt_beside(row, self.split)
             yield ReplyRow(row.place, prompt, parse_reply(row, "reply"), self._label(row), group)
@@ -75,12 +73,11 @@ def check_split(split: str | None) -> None:
 
 
 def prompt_beside(row: Row, split: str | None) -> Prompt:
-    """The prompt of a row that has replies. Its logged reply has columns of its own, or else ends
-    its `messages`."""
+    """Return the prompt of a row of replies. A logged reply has its columns, or ends `messages`."""
     prompt = parse_prompt(row, optional=True, split=split)
     if row.values.get(LOGGED) or row.values.get(f"{LOGGED}_tool_calls"):
-        own = replace(row, values={LOGGED: None, **row.values})
-        return replace(prompt, logged=parse_reply(own, LOGGED, f"{LOGGED}_"))
+        logged_row = replace(row, values={LOGGED: None, **row.values})
+        return replace(prompt, logged=parse_reply(logged_row, LOGGED, f"{LOGGED}_"))
     with suppress(LookupError, TypeError, AttributeError, InputError, turns.Unsendable):
         if last := turns.split_reply(list(map(dict, prompt.messages)))[1]:
             return replace(prompt, logged=turns.reply_of(turns.messages_of(last)))
@@ -88,7 +85,7 @@ def prompt_beside(row: Row, split: str | None) -> Prompt:
 
 
 def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
-    """The text is in the field `name`. The names of its other fields begin with `prefix`."""
+    """Return the reply whose text is the field `name`, and whose other fields have the `prefix`."""
     value = row.values[name]
     finish: Any = row.values.get(f"{prefix}finish") or "stop"
     finish = _OPENAI_FINISH.get(str(finish), finish)
@@ -116,4 +113,4 @@ def _tool_call(call: Any) -> ToolCall:
     if isinstance(call, dict):
         function = call.get("function", call)
         call = function["name"], function["arguments"]
-    return ToolCall(*(own if isinstance(own, str) else json.dumps(own) for own in call))
+    return ToolCall(*(part if isinstance(part, str) else json.dumps(part) for part in call))

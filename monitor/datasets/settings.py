@@ -1,4 +1,4 @@
-"""How a row is to be asked: its `response_format`, `tool_choice` and `generation`."""
+"""This module reads how a row is asked: its `response_format`, `tool_choice` and `generation`."""
 
 import json
 import re
@@ -14,18 +14,20 @@ from monitor.config.load import problems
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, well_formed
 from monitor.files.layout import Row
-from monitor.files.numbers import lone_number
+from monitor.files.numbers import parse_number
 
 _MODES = ("auto", "none", "required")
-_WRITTEN = re.compile(r"""[{'" ]*(max_tokens|temperature|top_p|top_k)['" ]*[:=] ?[\d.]+ *(,|}|$)""")
-_SAID = {"text", "content", "output"}
+_SETTINGS_AS_TEXT = re.compile(
+    r"""[{'" ]*(max_tokens|temperature|top_p|top_k)['" ]*[:=] ?[\d.]+ *(,|}|$)"""
+)
+_OUTPUT_KEYS = {"text", "content", "output"}
 SAMPLING = {
     **{name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "stop")},
     **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), "max_tokens"),
     "stop_sequences": "stop",
 }
-_NUMBERS = {"temperature": False, "top_p": False, "top_k": True, "max_tokens": True}
-"""Each setting that is a number, with whether that is a whole one."""
+_IS_INTEGER = {"temperature": False, "top_p": False, "top_k": True, "max_tokens": True}
+"""This maps each numeric setting to whether it is an integer."""
 _SHORT_TEXT = 1000
 _UNREAD = {
     *("reasoning_effort", "reasoning", "thinking", "verbosity", "logit_bias", "min_p"),
@@ -33,54 +35,56 @@ _UNREAD = {
 }
 
 
-def unread_in(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
-    """What the row says of how it was asked, and is not sent. A log's row has a `request`."""
+def unsent_settings(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
+    """Return the names of the row's settings that are not sent. A log's row has a `request`."""
     if request is None:
         cells = {row.names[k] if isinstance(k, int) else k: v for k, v in row.others.items()}
         request = cells.get("body") or cells.get("params")
         if not isinstance(request, dict):
-            told = cells.keys() & {"conversations", "conversation"}  # ShareGPT's `system` is read
-            beside = {*SAMPLING, "reasoning_effort", *["system"] * (not told)}
+            is_sharegpt = cells.keys() & {"conversations", "conversation"}  # Its `system` is read.
+            beside = {*SAMPLING, "reasoning_effort", *["system"] * (not is_sharegpt)}
             return {name for name in beside & cells.keys() if cells[name] not in (None, "")}
-    found = {name for name in _UNREAD & request.keys() if request[name]}
+    unread = {name for name in _UNREAD & request.keys() if request[name]}
     choice = request.get("tool_choice")
-    return found | ({"disable_parallel_tool_use"} & set(choice if isinstance(choice, dict) else ()))
+    return unread | (
+        {"disable_parallel_tool_use"} & set(choice if isinstance(choice, dict) else ())
+    )
 
 
 def settings_in(
     values: Mapping[str, Any], tools: Collection[str], *, in_file: bool = True
 ) -> dict[str, Any]:
-    """The fields of a prompt, from a row that offers those tools. Raises InputError."""
-    found = {}
+    """Return a prompt's settings from a row that offers these tools, or raise InputError."""
+    settings = {}
     for name, read in _READERS.items():
         try:
             if name in values:
-                found[name] = read(_decoded(values[name])) or None
+                settings[name] = read(_decoded(values[name])) or None
         except (InputError, RecursionError) as error:
-            aside = f"if it is about something else, set `columns: {{{name}: unused}}`"
-            raise InputError(f"{name} {error}" + f" ({aside})" * in_file) from None
+            hint = f"if it is about something else, set `columns: {{{name}: unused}}`"
+            raise InputError(f"{name} {error}" + f" ({hint})" * in_file) from None
     offered = set(tools)
-    for name in _chosen(found.get("tool_choice")) if offered else ():
+    for name in _named_tools(settings.get("tool_choice")) if offered else ():
         if name not in offered:
             raise InputError(f"tool_choice names {one_line(name, 60)!r}; add that to `tools`")
-    return found
+    return settings
 
 
 def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
-    """A row's fields, from the body of a request to OpenAI's or Anthropic's APIs."""
+    """Return a row's settings from the body of a request to OpenAI's or Anthropic's APIs."""
     generation: dict[str, Any] = {}
     for name, key in SAMPLING.items():
         value = _number(key, body.get(name))
         if value not in (None, "", []) and (key, value) != ("top_p", 1):
-            with suppress(InputError):  # Langfuse has "Infinity" for no limit
+            with suppress(InputError):  # Langfuse writes "Infinity" for no limit.
                 generation |= _generation({key: value})
     nests = (body.get(name) for name in ("text", "output_config"))
     formats = [
         body.get("response_format"),
-        *(n.get("format") for n in nests if isinstance(n, dict)),
+        *(nest.get("format") for nest in nests if isinstance(nest, dict)),
     ]
     if isinstance(choice := body.get("tool_choice"), dict):
-        choice = {key: own for key, own in choice.items() if key != "disable_parallel_tool_use"}
+        choice = {key: value for key, value in choice.items() if key != "disable_parallel_tool_use"}
     fields = {
         "response_format": next((f for f in formats if f and f != {"type": "text"}), None),
         "tool_choice": choice,
@@ -91,15 +95,15 @@ def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _number(name: str, value: Any) -> Any:
-    """A spreadsheet's cell has a setting as text, such as `0,7`."""
-    if name in _NUMBERS and isinstance(value, str) and len(value) < 40 and not value.isalpha():
-        number = lone_number(value, whole=_NUMBERS[name])
+    """Return a numeric setting, which a spreadsheet's cell may hold as text such as `0,7`."""
+    if name in _IS_INTEGER and isinstance(value, str) and len(value) < 40 and not value.isalpha():
+        number = parse_number(value, integer=_IS_INTEGER[name])
         return value if number is None else number
     return value
 
 
 def _decoded(value: Any) -> Any:
-    """A spreadsheet's cell holds an object as JSON."""
+    """Return a setting's value, which a spreadsheet's cell may hold as JSON."""
     try:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return json.loads(well_formed(text), parse_constant=str)
@@ -143,26 +147,26 @@ def _choice(value: Any) -> str | dict[str, Any]:
     )
 
 
-def _chosen(choice: Any) -> list[str]:
+def _named_tools(choice: Any) -> list[str]:
     if not isinstance(choice, dict):
         return []
     if allowed := choice.get("allowed_tools"):
-        return [name for own in allowed["tools"] for name in _chosen(own)]
+        return [name for tool in allowed["tools"] for name in _named_tools(tool)]
     return [choice["function"]["name"]]
 
 
 def _generation(value: Any) -> dict[str, Any]:
-    """Many data sets keep what a model said under this name, and that is not read."""
+    """Return checked sampling settings. A model's output, often kept under this name, is
+    ignored."""
     if isinstance(value, dict):
-        said = any(isinstance(value.get(name), str) for name in _SAID)
-        if said:
+        if any(isinstance(value.get(name), str) for name in _OUTPUT_KEYS):
             return {}
         stops = value.get("stop")
         if isinstance(stops, list) and not all(isinstance(stop, str) for stop in stops):
             raise InputError("has 'stop': must be texts; put each in quotes")
         text = json.dumps({name: _number(name, setting) for name, setting in value.items()})
-        return (_remembered if len(text) < _SHORT_TEXT else _checked)(text)
-    if isinstance(value, str) and _WRITTEN.match(value):
+        return (_checked_cached if len(text) < _SHORT_TEXT else _checked)(text)
+    if isinstance(value, str) and _SETTINGS_AS_TEXT.match(value):
         raise InputError('is not JSON; write it like {"temperature": 0.2}')
     return {}
 
@@ -176,7 +180,7 @@ def _checked(text: str) -> dict[str, Any]:
     return checked.model_dump(mode="json", exclude_unset=True)
 
 
-_remembered = lru_cache(1024)(_checked)  # a file's rows have few sets of settings
+_checked_cached = lru_cache(1024)(_checked)  # A file's rows have few sets of settings.
 _READERS: dict[str, Any] = {
     "response_format": _format,
     "tool_choice": _choice,

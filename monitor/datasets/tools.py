@@ -1,4 +1,4 @@
-"""Tools that are described as in Berkeley Function Calling, made fit for an endpoint."""
+"""This module makes tools in the style of Berkeley Function Calling fit for an endpoint."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 
-_TELLING = ("dict", "float", "tuple", "any")
+_PYTHON_TYPES = ("dict", "float", "tuple", "any")
 _TYPES = {
     **dict.fromkeys(("object", "dict", "hashmap", "hashtable"), "object"),
     **dict.fromkeys(("array", "tuple", "list", "set", "arraylist", "queue", "stack"), "array"),
@@ -20,12 +20,15 @@ _INNER = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "all
 
 
 def has_python_types(tools: Sequence[Any]) -> bool:
-    return any(kind in _TELLING for own in _all_schemas(tools) for kind in _listed(own.get("type")))
+    return any(
+        kind in _PYTHON_TYPES
+        for schema in _all_schemas(tools)
+        for kind in _listed(schema.get("type"))
+    )
 
 
 def portable(tools: Sequence[Any]) -> list[Any]:
-    """Gives the tools JSON Schema's types, and names without dots, which most APIs refuse. It
-    changes them in place."""
+    """Give the tools, in place, JSON Schema's types and names without dots, which APIs refuse."""
     for schema in list(_all_schemas(tools)):
         kinds = _listed(schema.get("type", []))
         if "any" in kinds or "" in kinds:
@@ -35,11 +38,11 @@ def portable(tools: Sequence[Any]) -> list[Any]:
             schema["type"] = kinds if len(kinds) > 1 else kinds[0]
         if isinstance(schema.get("items"), list):
             schema["prefixItems"] = schema.pop("items")
-    before: dict[str, str] = {}
+    original_names: dict[str, str] = {}
     for function in _functions(tools):
         name = function["name"]
         function["name"] = portable_name(name)
-        if (other := before.setdefault(function["name"], name)) != name:
+        if (other := original_names.setdefault(function["name"], name)) != name:
             raise InputError(
                 f"the tools {one_line(other, 60)!r} and {one_line(name, 60)!r} have one name once "
                 "dots are underscores; rename one"
@@ -56,15 +59,15 @@ def _functions(tools: Sequence[Any]) -> Iterator[Any]:
 
 
 def _all_schemas(tools: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    """At any depth. A property that is called `type`, or a default that has one, is no schema."""
-    left = [function.get("parameters") for function in _functions(tools)]
-    while left:
-        if isinstance(schema := left.pop(), dict):
+    """Yield the schemas at any depth. A property called `type`, or a default with one, is none."""
+    pending = [function.get("parameters") for function in _functions(tools)]
+    while pending:
+        if isinstance(schema := pending.pop(), dict):
             yield schema
             for key in _NAMED:
-                left += schema[key].values() if isinstance(schema.get(key), dict) else ()
+                pending += schema[key].values() if isinstance(schema.get(key), dict) else ()
             for key in _INNER:
-                left += _listed(schema.get(key))
+                pending += _listed(schema.get(key))
 
 
 def _listed(value: Any) -> list[Any]:

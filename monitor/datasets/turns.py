@@ -1,6 +1,6 @@
-"""Requests and replies as logs hold them, put into the shape of OpenAI's chat API.
+"""This module converts logged requests and replies to the shape of OpenAI's chat API.
 
-These functions go by a value's shape, since gateways and tracers pass on whichever API was spoken.
+Its functions go by a value's shape, since gateways and tracers pass on whichever API was spoken.
 On a value that has a known shape but is broken, they raise LookupError, TypeError or the like.
 """
 
@@ -29,7 +29,7 @@ _BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", 
 _TEXTS = ("input_text", "output_text")
 _BODY = {"input", "prompt", "instructions", "system", "tools", "tool_choice", "parallel_tool_calls"}
 _BODY |= {"temperature", "top_p", "max_tokens", "max_output_tokens", "previous_response_id"}
-_SAID = {"content", "tool_calls", "function_call", "refusal", "additional_kwargs"}
+_REPLY_KEYS = {"content", "tool_calls", "function_call", "refusal", "additional_kwargs"}
 
 
 class Unsendable(Exception):
@@ -37,7 +37,7 @@ class Unsendable(Exception):
 
 
 class LoggedRequest(NamedTuple):
-    """`settings` is the rest of the request's body."""
+    """A logged request's `settings` are the rest of its body."""
 
     messages: list[Message]
     tools: list[Message]
@@ -45,7 +45,7 @@ class LoggedRequest(NamedTuple):
 
 
 def decoded(value: Any) -> Any:
-    """An object or a list that was saved as JSON text, once or twice over. Else `value` itself."""
+    """Return the object or list that `value` holds as JSON text, even twice over; else `value`."""
     inner = value
     with suppress(ValueError, RecursionError):
         while isinstance(inner, str) and inner.lstrip()[:1] in ("[", "{", '"'):
@@ -54,65 +54,75 @@ def decoded(value: Any) -> Any:
 
 
 def request_of(value: Any) -> LoggedRequest | None:
-    """From a prompt's text, a list of messages, or a request's body."""
-    own = decoded(value)
-    if isinstance(own, list) and own and _is_conversation(own[0]):
-        own = own[0]
-    if _is_conversation(own):
+    """Return the request in a prompt's text, a list of messages, or a request's body."""
+    parsed = decoded(value)
+    if isinstance(parsed, list) and parsed and _is_conversation(parsed[0]):
+        parsed = parsed[0]
+    if _is_conversation(parsed):
         # LangChain lists the tools that were offered as messages.
-        offered = [m["content"] for m in own if _offers_tool(m)]
-        messages = messages_of([m for m in own if not _offers_tool(m)])
+        offered = [message["content"] for message in parsed if _offers_tool(message)]
+        messages = messages_of([message for message in parsed if not _offers_tool(message)])
         return LoggedRequest(messages, tools_of({"tools": offered}), {})
-    if not isinstance(own, dict):
-        said = isinstance(value, str) and value.strip() and own != []
-        return LoggedRequest([{"role": "user", "content": value}], [], {}) if said else None
+    if not isinstance(parsed, dict):
+        is_text = isinstance(value, str) and value.strip() and parsed != []
+        return LoggedRequest([{"role": "user", "content": value}], [], {}) if is_text else None
     # A prompt may itself be JSON, with a key like `input`.
-    is_body = "model" in own or own.keys() <= _BODY
+    is_body = "model" in parsed or parsed.keys() <= _BODY
     for key in ("body", "messages", "kwargs", *("input", "prompt") * is_body):
-        if found := request_of(own.get(key)):
-            system = system_message(own.get("system") or own.get("instructions"))
+        if inner := request_of(parsed.get(key)):
+            system = system_message(parsed.get("system") or parsed.get("instructions"))
             return LoggedRequest(
-                system + found.messages, found.tools or tools_of(own), found[2] or own
+                system + inner.messages, inner.tools or tools_of(parsed), inner[2] or parsed
             )
     return None
 
 
 def tools_of(body: Any) -> list[Message]:
-    """Functions only. A provider's built-in tools, such as its web search, are left out."""
+    """Return the functions on offer, without a provider's built-in tools such as web search."""
     listed = decoded(body.get("tools") or body.get("functions")) if isinstance(body, dict) else None
     functions = []
     for tool in listed or ():
-        own = tool.get("function", tool)
-        if own is not tool or tool.get("type", "function") == "function" or "input_schema" in own:
-            kept = {"name": own["name"]}
-            kept |= {key: own[key] for key in ("description", "strict") if own.get(key) is not None}
-            schema = own.get("parameters") or own.get("input_schema")
-            functions.append(kept | ({"parameters": schema} if schema else {}))
+        function = tool.get("function", tool)
+        if (
+            function is not tool
+            or tool.get("type", "function") == "function"
+            or "input_schema" in function
+        ):
+            fields = {"name": function["name"]}
+            fields |= {
+                key: function[key]
+                for key in ("description", "strict")
+                if function.get(key) is not None
+            }
+            schema = function.get("parameters") or function.get("input_schema")
+            functions.append(fields | ({"parameters": schema} if schema else {}))
     return functions
 
 
 def answer_of(value: Any) -> list[Message] | None:
-    """The assistant's messages in a response or in a part of one. None if it is no such thing."""
-    own = decoded(value)
-    if _is_conversation(own):  # a list of choices, or of the Responses API's items
-        items = any(item.get("type") in _ITEMS for item in own)
-        if not items and all(item.get("role") == "assistant" for item in own):
-            return messages_of(own[:1])
-        return split_reply(messages_of(own))[1]
-    if not isinstance(own, dict):
+    """Return the assistant's messages in a response or a part of one, or None if it is neither."""
+    parsed = decoded(value)
+    if _is_conversation(parsed):  # It lists choices, or the Responses API's items.
+        items = any(item.get("type") in _ITEMS for item in parsed)
+        if not items and all(item.get("role") == "assistant" for item in parsed):
+            return messages_of(parsed[:1])
+        return split_reply(messages_of(parsed))[1]
+    if not isinstance(parsed, dict):
         return None
-    if isinstance(choices := own.get("choices"), list) and all(map(_is_choice, choices)):
-        first = [one.get("message") or {"content": one.get("text")} for one in choices[:1]]
+    if isinstance(choices := parsed.get("choices"), list) and all(map(_is_choice, choices)):
+        first = [choice.get("message") or {"content": choice.get("text")} for choice in choices[:1]]
         return messages_of([{**message, "role": "assistant"} for message in first])
-    if _is_conversation([own]) or (own and own.keys() <= _SAID):
-        return split_reply(messages_of([{"role": "assistant", **own}]))[1]
-    inner = (answer_of(own.get(key)) for key in ("body", "message", "output", "messages"))
-    failed = own.get("error") and own.keys() <= {"error", "type"}
-    return next((found for found in inner if found is not None), [] if failed or not own else None)
+    if _is_conversation([parsed]) or (parsed and parsed.keys() <= _REPLY_KEYS):
+        return split_reply(messages_of([{"role": "assistant", **parsed}]))[1]
+    inner = (answer_of(parsed.get(key)) for key in ("body", "message", "output", "messages"))
+    failed = parsed.get("error") and parsed.keys() <= {"error", "type"}
+    return next(
+        (answer for answer in inner if answer is not None), [] if failed or not parsed else None
+    )
 
 
 def split_reply(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
-    """What comes before the assistant's messages at the end, and those."""
+    """Split the messages into the conversation, and the assistant's messages that end it."""
     end = len(messages)
     while end and messages[end - 1]["role"] == "assistant":
         end -= 1
@@ -120,11 +130,11 @@ def split_reply(messages: Sequence[Message]) -> tuple[list[Message], list[Messag
 
 
 def reply_of(messages: Iterable[Mapping[str, Any]]) -> Reply:
-    """The assistant's messages, as one reply without reasoning."""
+    """Return the assistant's messages as one reply, without reasoning."""
     texts, calls = [], list[ToolCall]()
     for message in messages:
         texts.append(content_text(message.get("content")))
-        functions = (own["function"] for own in message.get("tool_calls") or ())
+        functions = (call["function"] for call in message.get("tool_calls") or ())
         calls += (ToolCall(*(well_formed(f[k]) for k in ToolCall._fields)) for f in functions)
     return Reply(tidy(Reply("\n".join(filter(None, texts)))).text, tool_calls=tuple(calls))
 
@@ -137,7 +147,7 @@ def message_of(reply: Reply) -> Message:
 
 
 def messages_of(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
-    """With only the keys that an endpoint takes, and an id on every call and result."""
+    """Return messages with only the keys that an endpoint takes, and ids on calls and results."""
     if any("from" in turn and "role" not in turn for turn in turns):
         turns = whole_conversation(list(map(dict, turns)))
     messages: list[Message] = []
@@ -168,13 +178,13 @@ def _messages(number: int, turn: Mapping[str, Any]) -> list[Message]:
         case "function_call_output":
             turn = {"role": "tool", "tool_call_id": turn["call_id"], "content": turn["output"]}
         case str(kind) if "role" not in turn and kind not in _ROLES:
-            return []  # reasoning, or a built-in tool's work
+            return []  # This is reasoning, or a built-in tool's work.
     speaker = str(turn.get("role") or turn["type"])
     if (role := _ROLES.get(speaker.strip().lower(), "call")) == "call":
         problem = f"turn {number} is from {one_line(speaker, 40)!r}"
         raise InputError(f"{problem}; use system, user, assistant or tool")
     content: Any = turn.get("content") or turn.get("refusal")
-    if _are_parts(content) and any(own["type"] in _BLOCKS + _TEXTS for own in content):
+    if _are_parts(content) and any(part["type"] in _BLOCKS + _TEXTS for part in content):
         try:
             return anthropic_message(role, content)
         except InputError:
@@ -185,15 +195,15 @@ def _messages(number: int, turn: Mapping[str, Any]) -> list[Message]:
         return [{"role": role, "content": content, "tool_calls": calls}]
     if "parts" in turn:
         raise Unsendable
-    kept = {key: turn[key] for key in ("name", "tool_call_id") if turn.get(key)}
-    return [{"role": role, "content": content or "", **kept}]
+    extra = {key: turn[key] for key in ("name", "tool_call_id") if turn.get(key)}
+    return [{"role": role, "content": content or "", **extra}]
 
 
 def _calls(number: int, turn: Mapping[str, Any]) -> list[Message]:
     listed: Any = turn.get("tool_calls") or (turn.get("additional_kwargs") or {}).get("tool_calls")
     calls = []
-    older = [own] if (own := turn.get("function_call")) else []
-    for index, call in enumerate(decoded(listed) or older, 1):
+    legacy = [single] if (single := turn.get("function_call")) else []
+    for index, call in enumerate(decoded(listed) or legacy, 1):
         function = call.get("function", call)
         arguments = function.get("arguments", function.get("args"))
         identifier = call.get("id") or f"call_{number}_{index}"
@@ -202,11 +212,11 @@ def _calls(number: int, turn: Mapping[str, Any]) -> list[Message]:
 
 
 def _is_conversation(value: Any) -> bool:
-    def is_turn(item: Any) -> bool:
-        if not isinstance(item, dict):
+    def is_turn(turn: Any) -> bool:
+        if not isinstance(turn, dict):
             return False
-        spoken = "role" in item and not (_SAID | {"parts", "value"}).isdisjoint(item)
-        return spoken or {"from", "value"} <= item.keys() or item.get("type") in _ITEMS
+        spoken = "role" in turn and not (_REPLY_KEYS | {"parts", "value"}).isdisjoint(turn)
+        return spoken or {"from", "value"} <= turn.keys() or turn.get("type") in _ITEMS
 
     return isinstance(value, list) and any(map(is_turn, value))
 
@@ -224,5 +234,7 @@ def _offers_tool(message: Mapping[str, Any]) -> bool:
 
 
 def _is_tool(value: Any) -> bool:
-    own = value.get("function", value) if isinstance(value, dict) else None
-    return isinstance(own, dict) and "name" in own and own.keys() != {"name", "content"}
+    function = value.get("function", value) if isinstance(value, dict) else None
+    return (
+        isinstance(function, dict) and "name" in function and function.keys() != {"name", "content"}
+    )

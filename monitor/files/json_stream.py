@@ -1,4 +1,4 @@
-"""Walking through JSON of any size without building its values."""
+"""This module walks through JSON of any size without building its values."""
 
 import json
 import re
@@ -20,45 +20,44 @@ class NotJson(ValueError):
 
 
 def weight(text: Any) -> int:
-    """Return about how many objects a parser builds for this JSON, as text or as bytes. A value
-    that is no list or object counts as a quarter of one."""
+    """Estimate how many objects a parser builds for this JSON. A scalar counts as a quarter."""
     brace, bracket, comma = "{[," if isinstance(text, str) else b"{[,"
     return text.count(brace) + text.count(bracket) + text.count(comma) // 4
 
 
 class JsonStream:
-    """A position in JSON that is read from UTF-8, a block at a time.
+    """A `JsonStream` is a position in JSON that is read from UTF-8, a block at a time.
 
     At each value, the caller takes its `members`, its `items` or the whole `value`, or skips it.
-    Only a whole value's brackets and quotes are looked at, so whoever parses it checks the rest.
+    Only brackets and quotes are checked within a whole value, so its parser must check the rest.
     """
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
         self._block = self._levels = b""
-        self._start = self._at = 0
+        self._start = self._offset = 0
         self._depth = 0
-        # These tell of the end of the last block that was read.
+        # These describe the end of the last block that was read.
         self._last_depth, self._in_text, self._escaped = 0, False, False
-        if self._more() and self._block.startswith(b"\xef\xbb\xbf"):
-            self._at = 3
+        if self._read_block() and self._block.startswith(b"\xef\xbb\xbf"):
+            self._offset = 3
 
     @property
     def position(self) -> int:
-        return self._start + self._at
+        return self._start + self._offset
 
     def peek(self) -> bytes:
-        """Go to the next character that is no space, and return it. At the end there is none."""
+        """Skip white space, and return the next character, or nothing at the end."""
         while True:
-            self._at = _SPACE.match(self._block, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._block) or not self._more():
-                return self._block[self._at : self._at + 1]
+            self._offset = _SPACE.match(self._block, self._offset).end()  # type: ignore[union-attr]
+            if self._offset < len(self._block) or not self._read_block():
+                return self._block[self._offset : self._offset + 1]
 
     def members(self) -> Iterator[str]:
         """Yield each key of an object, at the start of its value."""
         for _ in self._entries(b"{", b"}"):
             key = self.value(_LONGEST_KEY) if self.peek() == b'"' else None
-            self._pass(b":")
+            self._expect(b":")
             try:
                 name = json.loads((key or b"").decode(errors="replace"))
             except json.JSONDecodeError:
@@ -71,61 +70,61 @@ class JsonStream:
         return self._entries(b"[", b"]")
 
     def value(self, limit: int) -> bytes | None:
-        """Return the next value as it is written, or None if it has more bytes than that."""
-        kept, size = [], 0
+        """Return the next value as it is written, or None if it has over `limit` bytes."""
+        pieces, size = [], 0
         for piece in self._pieces():
             if (size := size + len(piece)) <= limit:
-                kept.append(piece)
-        return b"".join(kept) if size <= limit else None
+                pieces.append(piece)
+        return b"".join(pieces) if size <= limit else None
 
     def skip(self) -> None:
         self.value(0)
 
     def _pieces(self) -> Iterator[bytes]:
         if self.peek() not in (b"{", b"[", b'"'):
-            if len(self._block) - self._at < _LONGEST_SCALAR:
-                self._more()
-            if not (scalar := _SCALAR.match(self._block, self._at)):
+            if len(self._block) - self._offset < _LONGEST_SCALAR:
+                self._read_block()
+            if not (scalar := _SCALAR.match(self._block, self._offset)):
                 raise NotJson
-            self._at = scalar.end()
+            self._offset = scalar.end()
             yield scalar[0]
             return
-        while not (end := self._levels.find(self._depth, self._at) + 1):
-            piece, self._at = self._block[self._at :], len(self._block)
+        while not (end := self._levels.find(self._depth, self._offset) + 1):
+            piece, self._offset = self._block[self._offset :], len(self._block)
             yield piece
-            if not self._more():
+            if not self._read_block():
                 raise NotJson
-        piece, self._at = self._block[self._at : end], end
+        piece, self._offset = self._block[self._offset : end], end
         yield piece
 
     def _entries(self, opening: bytes, closing: bytes) -> Iterator[None]:
-        self._pass(opening)
+        self._expect(opening)
         self._depth += 1
         if self.peek() != closing:
             yield
             while self.peek() == b",":
-                self._at += 1
+                self._offset += 1
                 self.peek()
                 yield
-        self._pass(closing)
+        self._expect(closing)
         self._depth -= 1
 
-    def _pass(self, character: bytes) -> None:
+    def _expect(self, character: bytes) -> None:
         if self.peek() != character:
             raise NotJson
-        self._at += 1
+        self._offset += 1
 
-    def _more(self) -> bool:
+    def _read_block(self) -> bool:
         if not (block := self._read(_BLOCK)):
             return False
-        self._block = self._block[self._at :] + block
-        self._levels = self._levels[self._at :] + self._levels_of(block)
-        self._start, self._at = self.position, 0
+        self._block = self._block[self._offset :] + block
+        self._levels = self._levels[self._offset :] + self._levels_of(block)
+        self._start, self._offset = self.position, 0
         return True
 
     def _levels_of(self, block: bytes) -> bytes:
-        """Return how many brackets and quotes are open after each byte. So a value ends where the
-        level is back at its own."""
+        """Return how many brackets and quotes are open after each byte. A value ends where the
+        level falls back to what it was before the value."""
         plain = b"." + block[1:] if self._escaped else block
         plain = plain.replace(b"\\\\", b"..").replace(b'\\"', b"..")
         codes = np.frombuffer(plain, np.uint8)

@@ -1,4 +1,4 @@
-"""What to read from a file, and a row of it, whatever the format."""
+"""This module describes what to read from a file, and a row of it, whatever the format."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,13 +16,13 @@ class NoRowsError(InputError):
 
 
 class Shape(NamedTuple):
-    """Where an object with certain keys has a layout's fields.
+    """A `Shape` says where an object with certain keys holds a layout's fields.
 
     Attributes:
-        direct: Each field that is under one key, with that key.
-        deeper: Each other field, with the keys that fit it and the rest of its path.
+        direct: Each field that is directly under one key, with that key.
+        deeper: Each other field, with the keys that match it and the rest of its path.
         others: The keys that no field is named after.
-        complete: Whether `direct` has all that is required.
+        complete: Whether `direct` has all the required fields.
     """
 
     direct: list[tuple[str, str]]
@@ -33,16 +33,16 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """What to read from a file.
+    """A `Layout` says what to read from a file.
 
     Attributes:
         fields: Every field that is read. Other columns are ignored.
         required: Groups of fields. A file needs one field of each group.
-        columns: The file's own name for a field. Dots reach into nested objects and lists.
+        columns: The file's name for a field. Dots reach into nested objects and lists.
         plain: The field that a line of plain text fills, if plain text is allowed.
-        translate: Finds the fields in an object that lacks the required ones, if it can.
-        lines: JSON Lines and delimited text then give only the rows that begin on these lines.
-        every_column: Parquet then gives its times, lists and structs among a row's `others` too.
+        translate: A function that finds the fields in an object that lacks the required ones.
+        lines: If set, JSON Lines and delimited text give only the rows that begin on these lines.
+        every_column: Whether Parquet also gives times, lists and structs among a row's `others`.
     """
 
     fields: Sequence[str]
@@ -73,12 +73,12 @@ class Layout:
         return None
 
     def found_in(self, names: Iterable[str]) -> list[str]:
-        """The fields that have a column among these."""
+        """Return the fields that have a column among these names."""
         folded = set(map(fold, names))
         return [name for name in self.fields if self.column(name) in folded]
 
     def shape(self, keys: tuple[str, ...]) -> Shape:
-        """A file's rows have few sets of keys, so each is worked out once."""
+        """Return the shape for these keys. Shapes are cached, since a file has few sets of keys."""
         if known := self._shapes.get(keys):
             return known
         folded, direct, deeper = list(map(fold, keys)), [], []
@@ -87,10 +87,10 @@ class Layout:
                 direct.append((name, keys[folded.index(column)]))
                 continue
             outer, _, path = (column, "", "") if column in folded else column.partition(".")
-            if fitting := [key for key, own in zip(keys, folded, strict=True) if own == outer]:
+            if fitting := [key for key, name in zip(keys, folded, strict=True) if name == outer]:
                 deeper.append((name, fitting, path))
         read = set(map(self.column, self.fields))
-        others = [key for key, own in zip(keys, folded, strict=True) if own not in read]
+        others = [key for key, name in zip(keys, folded, strict=True) if name not in read]
         shape = Shape(direct, deeper, others, not self.missing([name for name, _ in direct]))
         if len(self._shapes) < _MAX_SHAPES:
             self._shapes[keys] = shape
@@ -102,18 +102,20 @@ class Layout:
 
     @property
     def wanted(self) -> str:
-        """The required columns, for a message."""
+        """Return the required columns, worded for a message."""
         return " and ".join(repr(self._title(group)) for group in self.required)
 
     def _title(self, group: Sequence[str]) -> str:
         return next((self.columns[name] for name in group if name in self.columns), group[0])
 
 
-@dataclass(slots=True)  # a frozen one takes four times as long to make
+@dataclass(slots=True)  # A frozen dataclass takes four times as long to make.
 class Row:
-    """`delimiter` is None where values came typed, and not from delimited text. `others` has the
-    cells of the columns that are ignored, and `names` is the header, if there is one. `line` is 0
-    where `Layout.lines` could not find the row again."""
+    """A `Row` holds the `values` of a layout's fields, and its `place` in the file for messages.
+
+    `delimiter` is None unless the values are cells of delimited text. `others` has the cells of the
+    ignored columns, and `names` is the header, if any. `line` is 0 if `Layout.lines` does not work.
+    """
 
     place: str
     values: Mapping[str, Any]
@@ -127,7 +129,7 @@ class Row:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Bad input within this block is said to be in this row."""
+        """Put this row's place before the message of any `InputError` that the block raises."""
         try:
             yield
         except InputError as error:
@@ -135,5 +137,5 @@ class Row:
 
 
 def fold(name: str) -> str:
-    """A column's name, without what people do not see or mind."""
+    """Return a column's name without case, surrounding spaces or a byte-order mark."""
     return name.replace("\ufeff", "").strip().casefold()

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: decimal commas, grouped digits, percentages."""
+"""This module reads numbers with decimal commas, grouped digits or a percent sign."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _WORDS = {"true": 1.0, "false": 0.0}
 
 
 def _readings(text: str) -> dict[str, float]:
-    """The value under each decimal mark that can read `text`."""
+    """Return the text's value under each decimal mark that can read it."""
     text = text.translate(_TYPOGRAPHY).strip()
     if text.lower() in _WORDS:
         return dict.fromkeys(_FORMS, _WORDS[text.lower()])
@@ -37,17 +37,16 @@ def _readings(text: str) -> dict[str, float]:
     }
 
 
-def lone_number(text: str, *, whole: bool) -> float | None:
-    """Return a cell's number, if it has one, without the rest of the file. Of the two readings of
-    `1,024`, a `whole` number has the thousands, and any other the fraction."""
-    return (max if whole else min)(_readings(text).values(), key=abs, default=None)
+def parse_number(text: str, *, integer: bool) -> float | None:
+    """Return one cell's number, or None. `1,024` is 1024 for an `integer`, and else 1.024."""
+    return (max if integer else min)(_readings(text).values(), key=abs, default=None)
 
 
 class NumberReader:
-    """Reads one file's numbers, all with the same decimal mark.
+    """A `NumberReader` reads one file's numbers, all with the same decimal mark.
 
-    `1,234` has two readings. Then `cells`, all the file's numeric cells, are searched for one
-    that has only one.
+    `1,234` has two readings. The file's numeric `cells` are then searched for one that has only
+    one.
     """
 
     def __init__(self, mark: str | None, cells: Callable[[], Iterable[Any]]) -> None:
@@ -55,7 +54,7 @@ class NumberReader:
         self._cells = cells
 
     def plain(self, text: str) -> float | None:
-        """What `read` gives, if the text is only digits and perhaps the file's decimal mark."""
+        """Return what `read` would, but faster, for bare digits and a decimal mark; else None."""
         if not _PLAIN[self._mark].fullmatch(text):
             return None
         return float(text.replace(",", "."))
@@ -83,7 +82,7 @@ class NumberReader:
             elif readings["."] == readings[","]:
                 return readings["."]
             else:
-                self._mark = self._search(row, column, text)
+                self._mark = self._find_mark(row, column, text)
         if self._mark not in readings:
             raise row.error(
                 f"{column} is {one_line(text, 40)!r}, but this file's decimal mark is "
@@ -91,7 +90,7 @@ class NumberReader:
             )
         return readings[self._mark]
 
-    def _search(self, row: Row, column: str, text: str) -> str:
+    def _find_mark(self, row: Row, column: str, text: str) -> str:
         for cell in self._cells():
             if isinstance(cell, str) and len(readings := _readings(cell)) == 1:
                 return next(iter(readings))

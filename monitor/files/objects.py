@@ -1,4 +1,4 @@
-"""Rows from nested values, such as JSON, YAML and Parquet hold."""
+"""This module makes rows of nested values, such as JSON, YAML and Parquet hold."""
 
 import re
 from collections.abc import Mapping
@@ -15,12 +15,12 @@ _NESTED = frozenset((dict, list))
 
 
 def object_row(place: str, value: Any, layout: Layout) -> Row:
-    """The row for one JSON or YAML value."""
+    """Return the row for one JSON or YAML value."""
     if isinstance(value, str) and layout.plain:
         return Row(place, {layout.plain: value})
     if not isinstance(value, dict):
         raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
-    if row := own_row(place, value, layout):
+    if row := direct_row(place, value, layout):
         return row
     check_depth(place, value)
     shape = layout.shape(tuple(value))
@@ -33,8 +33,8 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
     return Row(place, values, others={key: value[key] for key in shape.others})
 
 
-def own_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) -> Row | None:
-    """The row of an object that has the required fields itself, and needs no translating."""
+def direct_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) -> Row | None:
+    """Return the object's row if it has the required fields without translation, or else None."""
     shape = layout.shape(tuple(value))
     values = _fields(place, value, layout, shape)
     if not shape.complete and layout.missing(list(values)):
@@ -46,39 +46,43 @@ def own_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) ->
 
 
 def lookup(value: Any, column: str) -> Any:
-    """What is under a key or a dotted path, or None."""
+    """Return the value under a key or a dotted path, or None."""
     if isinstance(value, dict) and column in value:
         return value[column]
     return next(iter(_inside(value, fold(column))), None)
 
 
 def rows_key(place: str, value: Any, layout: Layout) -> str | None:
-    """The key under which `value` holds a list of rows, unless it is a row itself."""
+    """Return the key under which `value` holds a list of rows, unless it is a row itself."""
     if not isinstance(value, dict):
         return None
-    if not (lists := [key for key, item in value.items() if isinstance(item, list)]):
+    if not (lists := [key for key, member in value.items() if isinstance(member, list)]):
         return None
-    own = _fields(place, value, layout, layout.shape(tuple(value)))
-    if not layout.missing(list(found := _translated(place, value, layout, own))):
+    direct = _fields(place, value, layout, layout.shape(tuple(value)))
+    if not layout.missing(list(fields := _translated(place, value, layout, direct))):
         return None
     if named := [key for key in lists if names_rows(key, layout)]:
         return named[0]
-    return lists[0] if len(lists) == 1 and not found else None
+    return lists[0] if len(lists) == 1 and not fields else None
 
 
 def names_rows(key: str, layout: Layout) -> bool:
-    """Like `prompts`."""
+    """Return whether the key is the plural of the layout's plain field, like `prompts`."""
     return bool(layout.plain) and fold(key) == f"{layout.plain}s"
 
 
 def _fields(place: str, value: dict[str, Any], layout: Layout, shape: Shape) -> dict[str, Any]:
     values = {name: value[key] for name, key in shape.direct}
     for name, keys, path in shape.deeper:
-        found = [value[key] for key in keys]
-        if found := [leaf for own in found for leaf in _inside(own, path)] if path else found:
-            if len(found) > 1:
+        matches = [value[key] for key in keys]
+        if (
+            matches := [leaf for member in matches for leaf in _inside(member, path)]
+            if path
+            else matches
+        ):
+            if len(matches) > 1:
                 raise InputError(f"{place}: has {name!r} twice; keep one")
-            values[name] = found[0]
+            values[name] = matches[0]
     return values
 
 
@@ -120,7 +124,7 @@ def _inside(value: Any, column: str) -> list[Any]:
 
 
 def _list_hint(value: dict[str, Any]) -> str:
-    key = next((key for key, item in value.items() if isinstance(item, list) and item), None)
+    key = next((key for key, member in value.items() if isinstance(member, list) and member), None)
     return f" ({one_line(key, 40)}.0 is the first item of that list)" if key else ""
 
 
@@ -130,7 +134,7 @@ def check_depth(place: str, value: dict[str, Any]) -> None:
 
 
 def _too_deep(value: Any, levels: int) -> bool:
-    for item in value.values() if isinstance(value, dict) else value:
-        if type(item) in _NESTED and (levels == 1 or _too_deep(item, levels - 1)):
+    for member in value.values() if isinstance(value, dict) else value:
+        if type(member) in _NESTED and (levels == 1 or _too_deep(member, levels - 1)):
             return True
     return False

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or absent, whatever fails on the way."""
+"""This module writes a file so that it is complete or absent, whatever fails on the way."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextmanager
 def whole_file(path: Path, *, replace: bool = True) -> Iterator[Path]:
-    """Yield a draft to write, which becomes the file only once the block has ended well.
+    """Yield a draft to write, which replaces the file only if the block raises nothing.
 
     A pipe or a device, such as `/dev/stdout`, has no draft. Without `replace`, a path that exists
     raises FileExistsError.
@@ -30,7 +30,7 @@ def whole_file(path: Path, *, replace: bool = True) -> Iterator[Path]:
             shutil.copymode(target, draft)
         yield draft
         with draft.open("ab") as file:
-            os.fsync(file.fileno())  # a full disk may show only now
+            os.fsync(file.fileno())  # A full disk may show only now.
         draft.replace(target)
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):

@@ -1,4 +1,4 @@
-"""A file of any size cut into its rows as they are written, which is far quicker than parsing."""
+"""This module splits a file of any size into unparsed rows, so that it can be sampled quickly."""
 
 import csv
 import io
@@ -22,8 +22,8 @@ from monitor.files.layout import Layout, Row, fold
 from monitor.files.rows import rows_as_written
 from monitor.files.source import MAX_ROW_CHARS, FileSource, read_lines
 
-Record = tuple[int | str, str | Callable[[], str], str | None]
-"""A row's place, its text or a function that gives it, and its `custom_id` if it is a batch's."""
+RawRow = tuple[int | str, str | Callable[[], str], str | None]
+"""A raw row is its place, its text or a function that gives it, and a batch's `custom_id`."""
 
 _BATCH_ID = "custom_id"
 _WRITTEN_ID = re.compile(
@@ -33,47 +33,48 @@ _OPENS_JSON = re.compile(r'(\[\s*)?\{\s*"')
 _BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
 
 
-class Records(NamedTuple):
-    """After the `header`, any of these rows make a text file of the kind that has this `suffix`.
+class RawRows(NamedTuple):
+    """Any of these `rows`, put after the `header`, make a text file of the kind that `suffix`
+    names.
 
     Attributes:
-        place: With a row's place put in, this follows the file's name in a message.
-        only_so: The file is one JSON value, which is too large for its usual reader.
+        place: The format of a row's place, which follows the file's name in a message.
+        too_large: Whether the file is one JSON value that is too large for its usual reader.
     """
 
-    rows: Iterable[Record]
+    rows: Iterable[RawRow]
     suffix: str = ".jsonl"
     place: str = ":{}"
     header: str = ""
-    only_so: bool = False
+    too_large: bool = False
 
 
-def records_of(source: FileSource, layout: Layout) -> Records | None:
-    """Return None for YAML, which is never large, and for a file that its reader will refuse."""
+def raw_rows(source: FileSource, layout: Layout) -> RawRows | None:
+    """Return the raw rows, or None for YAML (never large) or a file that its reader will refuse."""
     if not binary_format(source) and _is_one_value(source, layout):
         with _text(source, layout) as file:
             large = len(file.readline(MAX_ROW_CHARS + 1)) > MAX_ROW_CHARS
         large = large or source.exceeds(MAX_JSON_BYTES)
-        return Records(_items(source, layout), place=": item {}", only_so=large)
+        return RawRows(_items(source, layout), place=": item {}", too_large=large)
     match detect(source, layout):
         case "json":
-            return Records(_lines(source, layout))
+            return RawRows(_lines(source, layout))
         case "plain":
-            return Records(_lines(source, layout), ".txt")
+            return RawRows(_lines(source, layout), ".txt")
         case "delimited":
             return _table(source, layout)
         case "parquet" if find_spec("pyarrow"):
-            return Records(_parquet_rows(source, layout), place=": row {}")
+            return RawRows(_parquet_rows(source, layout), place=": row {}")
         case "workbook":
-            return Records(_sheet_rows(source, layout), place="{}")
+            return RawRows(_sheet_rows(source, layout), place="{}")
     return None
 
 
 def _batch_id(text: str) -> str | None:
-    return str(json.loads(found[1], strict=False)) if (found := _WRITTEN_ID.search(text)) else None
+    return str(json.loads(match[1], strict=False)) if (match := _WRITTEN_ID.search(text)) else None
 
 
-def _lines(source: FileSource, layout: Layout) -> Iterator[Record]:
+def _lines(source: FileSource, layout: Layout) -> Iterator[RawRow]:
     batched = None
     for number, line in enumerate(read_lines(source, layout.encoding), 1):
         if line and not line.isspace():
@@ -94,28 +95,28 @@ def _text(source: FileSource, layout: Layout) -> Iterator[IO[str]]:
 
 
 def _is_one_value(source: FileSource, layout: Layout) -> bool:
-    """Return whether it is JSON that has no row on each line. Its first line may be of any size."""
+    """Return whether the file is JSON and not JSON Lines. Its first line may be of any size."""
     with _text(source, layout) as file:
         start = file.read(MAX_ROW_CHARS).lstrip("\ufeff \t\n")
     first, _, rest = start.partition("\n")
-    named = SUFFIXES.get(source.suffix)
-    if not (start.startswith(("[", "{")) if named == "json" else _OPENS_JSON.match(start)):
+    format_by_name = SUFFIXES.get(source.suffix)
+    if not (start.startswith(("[", "{")) if format_by_name == "json" else _OPENS_JSON.match(start)):
         return False
     by_lines = first.startswith("{") and not first.rstrip().endswith(("[", "{"))
     if source.suffix not in (".jsonl", ".ndjson"):
         by_lines &= first.rstrip().endswith("}") and bool(rest.strip())
-    return named in ("json", None) and not by_lines
+    return format_by_name in ("json", None) and not by_lines
 
 
-def _items(source: FileSource, layout: Layout) -> Iterator[Record]:
+def _items(source: FileSource, layout: Layout) -> Iterator[RawRow]:
     with _text(source, layout) as file:
         stream, number, batched = JsonStream(lambda size: file.read(size).encode()), 0, None
         try:
             for number, _ in enumerate(_list_in(stream, source), 1):
-                if (item := stream.value(MAX_ROW_CHARS)) is None:
+                if (value := stream.value(MAX_ROW_CHARS)) is None:
                     problem = f"is over the limit of {MAX_ROW_CHARS:,} characters; shorten it"
                     raise InputError(f"{source.path}: item {number}: {problem}")
-                text = item.decode().replace("\n", " ")
+                text = value.decode().replace("\n", " ")
                 batched = _BATCH_ID in text if batched is None else batched
                 yield number, text, _batch_id(text) if batched else None
             if stream.peek():
@@ -147,10 +148,10 @@ def _list_in(stream: JsonStream, source: FileSource) -> Iterator[None]:
             yield
 
 
-def _table(source: FileSource, layout: Layout) -> Records | None:
-    if not (found := find_header(head := read_head(source, layout.encoding), layout)):
+def _table(source: FileSource, layout: Layout) -> RawRows | None:
+    if not (header_at := find_header(head := read_head(source, layout.encoding), layout)):
         return None
-    skipped, delimiter = found
+    skipped, delimiter = header_at
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -172,17 +173,17 @@ def _table(source: FileSource, layout: Layout) -> Records | None:
             problem = f"is not valid CSV ({error}); close each quote"
             raise InputError(f"{source.path}:{number}: {problem}") from None
 
-    _, header, names = next(found_rows := rows())
+    _, header, names = next(table := rows())
     column = next((n for n, name in enumerate(names) if fold(name) == _BATCH_ID), len(names))
     records = (
         (number, text, cells[column] if column < len(cells) else None)
-        for number, text, cells in found_rows
+        for number, text, cells in table
     )
-    return Records(records, ".csv", header=header)
+    return RawRows(records, ".csv", header=header)
 
 
-def _sheet_rows(source: FileSource, layout: Layout) -> Iterator[Record]:
-    """A workbook has no quicker way to its rows than its usual reader."""
+def _sheet_rows(source: FileSource, layout: Layout) -> Iterator[RawRow]:
+    """Yield a workbook's rows through its usual reader, since there is no quicker way."""
 
     def text(row: Row) -> str:
         others = {row.names[n]: cell for n, cell in row.others.items() if n < len(row.names)}
@@ -193,7 +194,7 @@ def _sheet_rows(source: FileSource, layout: Layout) -> Iterator[Record]:
         yield row.place.removeprefix(str(source.path)), partial(text, row), batch_id
 
 
-def _parquet_rows(source: FileSource, layout: Layout) -> Iterator[Record]:
+def _parquet_rows(source: FileSource, layout: Layout) -> Iterator[RawRow]:
     from pyarrow import types
     from pyarrow.parquet import ParquetFile
 

@@ -1,4 +1,4 @@
-"""Rows of a file in any format, as people and spreadsheets save them."""
+"""This module reads the rows of a file in any format, as people and spreadsheets save them."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def read_rows(path: Path | FileSource, layout: Layout) -> Iterator[Row]:
 
 
 def read_many_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
-    """The same rows, in a fraction of the time: columns are added up only if the last rows look
+    """Yield what `read_rows` does, but much faster. Columns are added up only if the last rows look
     like totals, and then in a second pass."""
     rows, count = rows_as_written(source, layout), 0
     last = deque(islice(rows, MAX_CLOSING + 1))
@@ -40,7 +40,7 @@ def read_many_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
 
 
 def rows_as_written(source: FileSource, layout: Layout) -> Iterator[Row]:
-    """With any closing totals."""
+    """Return the rows, including any closing totals."""
     match detect(source, layout):
         case "json":
             return json_rows(source, layout)
@@ -51,18 +51,18 @@ def rows_as_written(source: FileSource, layout: Layout) -> Iterator[Row]:
         case "plain":
             return plain_rows(source, layout)
         case "parquet":
-            _require(source, "pyarrow", "parquet")
+            _require_extra(source, "pyarrow", "parquet")
             from monitor.files.formats.parquet import parquet_rows
 
             return parquet_rows(source, layout)
         case "workbook":
-            _require(source, "openpyxl", "xlsx")
+            _require_extra(source, "openpyxl", "xlsx")
             from monitor.files.formats.workbook import workbook_rows
 
             return workbook_rows(source, layout)
 
 
-def _require(source: FileSource, module: str, extra: str) -> None:
+def _require_extra(source: FileSource, module: str, extra: str) -> None:
     if not find_spec(module):
         raise InputError(
             f"{source.path}: needs the {extra} extra; in a checkout, run: pip install '.[{extra}]'"

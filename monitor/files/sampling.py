@@ -1,8 +1,8 @@
-"""Rows drawn at random from all over a file of any size, in one pass and in bounded memory.
+"""This module draws rows at random from a file of any size, in one pass and bounded memory.
 
-Each row gets a lot between 0 and 1, and those whose lots are below some share are kept. The lots go
-by the rows' order alone, so the same file gives the same sample, and one that has grown much the
-same. In a batch they go by `custom_id`, so a request and its reply are drawn together.
+Each row gets a random key between 0 and 1, and rows whose keys are below some share are kept. Keys
+depend only on the rows' order, so a file always gives the same sample, and much the same once it
+has grown. In a batch they depend on `custom_id`, so a request and its reply are drawn together.
 """
 
 import hashlib
@@ -21,17 +21,17 @@ from weakref import WeakValueDictionary
 
 from monitor.domain.errors import InputError
 from monitor.files.layout import Layout, Row
-from monitor.files.records import Record, Records, records_of
+from monitor.files.records import RawRow, RawRows, raw_rows
 from monitor.files.rows import read_rows
 from monitor.files.source import FileSource
 
 SAMPLE_ROWS = 10_000
-_LEAST_BYTES, _BYTES_A_ROW = 64 << 20, 4 << 10
-_LOOKED_AT = 100
+_LEAST_BYTES, _BYTES_PER_ROW = 64 << 20, 4 << 10
+_HEAD_ROWS = 100
 
 
-class _Drawn(NamedTuple):
-    """`rank` is the lot's negative, so that a heap has the highest lot first."""
+class _SampledRow(NamedTuple):
+    """A sampled row's `rank` is its negated random key, so that a heap pops the highest key."""
 
     rank: float
     position: int
@@ -40,22 +40,22 @@ class _Drawn(NamedTuple):
 
 
 class Excerpt(FileSource):
-    """Some of a file's rows, as a file in memory. `rows` tells their places in the whole."""
+    """An `Excerpt` is some of a file's rows, as a file in memory. Its `rows` keep their places."""
 
-    def __init__(self, sample: "RowSample", drawn: Sequence[_Drawn]) -> None:
+    def __init__(self, sample: "RowSample", drawn: Sequence[_SampledRow]) -> None:
         super().__init__(sample.source.path)
         self.is_gzip = self.is_pipe = False
-        self.count, self._records, self._drawn = len(drawn), sample.records, drawn
-        texts = [sample.records.header.encode(), *(row.text for row in drawn)]
+        self.count, self._raw, self._drawn = len(drawn), sample.raw, drawn
+        texts = [sample.raw.header.encode(), *(row.text for row in drawn)]
         self._starts = list(accumulate((text.count(b"\n") for text in texts), initial=1))[1:-1]
         self._text = b"".join(texts)
-        if sample.encoding:  # the readers will take it for that
+        if sample.encoding:  # The readers will decode it with that encoding.
             self._text = self._text.decode().encode(sample.encoding)
         self._line = re.compile(rf"\A{re.escape(str(self.path))}:(\d+)")
 
     @property
     def suffix(self) -> str:
-        return self._records.suffix
+        return self._raw.suffix
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
         return io.BytesIO(self._text)
@@ -70,86 +70,86 @@ class Excerpt(FileSource):
 
     def _place(self, line: re.Match[str]) -> str:
         if not (index := bisect_right(self._starts, int(line[1]))):
-            return line[0]  # the header
-        return f"{self.path}{self._records.place.format(self._drawn[index - 1].place)}"
+            return line[0]  # The line is in the header.
+        return f"{self.path}{self._raw.place.format(self._drawn[index - 1].place)}"
 
 
 @dataclass(eq=False)
 class RowSample:
-    """It has those of a file's `total` rows whose lots are below `share`."""
+    """A `RowSample` holds those of a file's `total` rows whose random keys are below `share`."""
 
     source: FileSource
     encoding: str | None
-    records: Records
+    raw: RawRows
     share: float = 1.0
     total: int = 0
-    drawn: list[_Drawn] = field(default_factory=list)
+    drawn: list[_SampledRow] = field(default_factory=list)
 
     def file(self, share: float = 1.0) -> FileSource:
-        """Return the rows whose lots are below that share too. If all are, it is the file itself,
-        provided that its usual reader can take it."""
-        if min(share, self.share) == 1 and not self.records.only_so:
+        """Return a file of the sampled rows whose random keys are below `share`. If all rows are,
+        return the source itself, provided that its usual reader can take it."""
+        if min(share, self.share) == 1 and not self.raw.too_large:
             return self.source
         drawn = (row for row in self.drawn if -row.rank < share)
         return Excerpt(self, sorted(drawn, key=lambda row: row.position))
 
 
-_held: WeakValueDictionary[object, RowSample] = WeakValueDictionary()
+_live_samples: WeakValueDictionary[object, RowSample] = WeakValueDictionary()
 
 
 def draw(source: FileSource, layout: Layout, size: int) -> RowSample | None:
-    """Return up to `size` rows, or fewer if they are long. None leaves the file to its reader,
-    which words better what is wrong. While a sample is held, its file is not read again."""
+    """Return a sample of up to `size` rows, or fewer if they are long. It is reused while it lives.
+    None leaves the file to its usual reader, which explains faults better."""
     key: object = object()
     with suppress(OSError):
         if not source.is_pipe:
             stat = source.path.stat()
             key = stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_size, layout.encoding, size
-    if held := _held.get(key):
-        return replace(held, source=source)  # the path may be written otherwise
+    if cached := _live_samples.get(key):
+        return replace(cached, source=source)  # The path may be spelled differently.
     sample = None
     try:
-        if records := records_of(source.streamed(), layout):
-            sample = RowSample(source, layout.encoding, records._replace(rows=()))
-            _fill(sample, iter(records.rows), size)
-            _held[key] = sample
+        if raw := raw_rows(source.streamed(), layout):
+            sample = RowSample(source, layout.encoding, raw._replace(rows=()))
+            _fill(sample, iter(raw.rows), size)
+            _live_samples[key] = sample
     except InputError:
-        if sample and (sample.share < 1 or sample.records.only_so):
+        if sample and (sample.share < 1 or sample.raw.too_large):
             raise
         return None
     return sample
 
 
-def _fill(sample: RowSample, rows: Iterator[Record], size: int) -> None:
-    head = list(islice(rows, _LOOKED_AT))
-    # A log may have a column of that name for something else.
+def _fill(sample: RowSample, rows: Iterator[RawRow], size: int) -> None:
+    head = list(islice(rows, _HEAD_ROWS))
+    # A batch has each `custom_id` at most twice. A log may use that name for something else.
     batched = max(Counter(batch_id for *_, batch_id in head).values(), default=0) <= 2
-    room, drawn, lots = max(_LEAST_BYTES, size * _BYTES_A_ROW), sample.drawn, random.Random(0)
+    room, drawn, rng = max(_LEAST_BYTES, size * _BYTES_PER_ROW), sample.drawn, random.Random(0)
     for sample.total, (place, text, batch_id) in enumerate(chain(head, rows), 1):
-        lot = _lot_of(batch_id) if batched and batch_id else lots.random()
-        if lot >= sample.share:
+        key = _random_key(batch_id) if batched and batch_id else rng.random()
+        if key >= sample.share:
             continue
         data = (text if isinstance(text, str) else text()).removesuffix("\n").encode() + b"\n"
-        heapq.heappush(drawn, _Drawn(-lot, sample.total, place, data))
+        heapq.heappush(drawn, _SampledRow(-key, sample.total, place, data))
         room -= len(data)
         while drawn and (len(drawn) > size or room < 0 or -drawn[0].rank >= sample.share):
-            dropped = heapq.heappop(drawn)
-            sample.share, room = -dropped.rank, room + len(dropped.text)
+            evicted = heapq.heappop(drawn)
+            sample.share, room = -evicted.rank, room + len(evicted.text)
 
 
-def _lot_of(batch_id: str) -> float:
+def _random_key(batch_id: str) -> float:
     digest = hashlib.blake2b(batch_id.encode(errors="replace"), digest_size=6).digest()
     return int.from_bytes(digest) / (1 << 48)
 
 
 def needed_size(source: FileSource, layout: Layout, limit: int) -> int | None:
-    """Return the size of the sample without which the file could not be read, if there is one. It
-    may have `limit` rows. A pipe may never end, so it is left to its reader."""
+    """Return a sample size if the file is too large to read whole, as with over `limit` rows. A
+    pipe is always left to its usual reader."""
     size = None
-    with suppress(InputError):  # whoever reads the file meets it again
-        if not source.is_pipe and (records := records_of(streamed := source.streamed(), layout)):
-            size = limit if records.only_so else None
-            if streamed.exceeds(2 * limit) and next(islice(records.rows, limit, None), None):
+    with suppress(InputError):  # Whoever reads the file meets the error again.
+        if not source.is_pipe and (raw := raw_rows(streamed := source.streamed(), layout)):
+            size = limit if raw.too_large else None
+            if streamed.exceeds(2 * limit) and next(islice(raw.rows, limit, None), None):
                 size = SAMPLE_ROWS
     return size
 
@@ -157,8 +157,8 @@ def needed_size(source: FileSource, layout: Layout, limit: int) -> int | None:
 def sampled_rows(
     files: Sequence[tuple[FileSource, Layout]], size: int | None, thinned: float = 1.0
 ) -> tuple[Iterator[Row], list[str]]:
-    """Return the rows of the files, or the same share of each, and a note on each that was cut. The
-    share is the most that keeps each within `size` rows, times `thinned`."""
+    """Return the same share of each file's rows, and a note on each file that was sampled. The
+    share is the largest that keeps each within `size` rows, times `thinned`."""
     samples = [draw(source, layout, size) if size else None for source, layout in files]
     share = thinned * min((sample.share for sample in samples if sample), default=1.0)
     rows, notes = [], []

@@ -1,4 +1,4 @@
-"""The bytes and lines of a file, a pipe or a gzip archive, as often as they are asked for."""
+"""This module reads the bytes and lines of a file, a pipe or a gzip archive, repeatably."""
 
 import codecs
 import copy
@@ -18,7 +18,7 @@ from monitor.domain.errors import InputError
 from monitor.files.pipes import Pipe
 
 MAX_ROW_CHARS = 8 << 20
-MAX_BLANK_LINES = 1 << 20  # the height of a spreadsheet
+MAX_BLANK_LINES = 1 << 20  # A spreadsheet has this many rows.
 MAX_INFLATION = 200
 FREE_BYTES = 256 << 20
 """Up to this size, an archive may inflate by any factor."""
@@ -28,28 +28,28 @@ _BLANK = re.compile(r'[\s,;|"]*+')
 
 
 class FileSource:
-    """Hold on to one to read a pipe twice."""
+    """A `FileSource` opens a path's content. Keep the same one to read a pipe twice."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._pipe: Pipe | None = None
-        self._sound = False
+        self._may_inflate = False
 
     @property
     def suffix(self) -> str:
-        """That of the content: `.csv` for `a.csv.gz`."""
+        """Return the suffix of the content, which is `.csv` for `a.csv.gz`."""
         return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
     @cached_property
     def is_pipe(self) -> bool:
         try:
             return not stat.S_ISREG(self.path.stat().st_mode)
-        except OSError:  # opening it gives the message
+        except OSError:  # Opening the file will report the error.
             return False
 
     @cached_property
     def start(self) -> bytes:
-        """The first bytes of the content."""
+        """Return the first bytes of the content."""
         with self.open() as file:
             return file.read(10)
 
@@ -59,14 +59,14 @@ class FileSource:
             return raw.read(2) == GZIP
 
     def streamed(self) -> "FileSource":
-        """Return it for a reader that keeps little, and so need not fear how far it inflates."""
-        _ = self.is_gzip  # a pipe is opened here, and is then shared
+        """Return a copy with no limit on inflation, for a reader that keeps little in memory."""
+        _ = self.is_gzip  # This reads a pipe, so that the copy shares what it held.
         source = copy.copy(self)
-        source._sound = True
+        source._may_inflate = True
         return source
 
     def exceeds(self, size: int) -> bool:
-        """Whether the content has more bytes than that."""
+        """Return whether the content has over `size` bytes."""
         with self.open() as file:
             file.seek(size)
             return bool(file.read(1))
@@ -83,11 +83,11 @@ class FileSource:
                 return
             try:
                 with gzip.GzipFile(fileobj=raw) as file:
-                    # Inflating is far quicker than parsing, so a bomb or a cut shows before any
-                    # work is spent on the rows.
-                    while not self._sound and file.read(1 << 20):
+                    # Inflating is far quicker than parsing, so a bomb or a truncated archive is
+                    # found before any work is spent on the rows.
+                    while not self._may_inflate and file.read(1 << 20):
                         check_inflation(self.path, raw.tell(), file.tell(), FREE_BYTES)
-                    self._sound = True
+                    self._may_inflate = True
                     file.rewind()
                     yield cast(IO[bytes], file)
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -140,7 +140,7 @@ def read_lines(path: Path | FileSource, encoding: str | None) -> Iterator[str]:
                 if number == 1 and line.count("\0") > 1:
                     raise UnicodeError
                 if not line.isascii():
-                    line.encode()  # refuses the surrogates that stand for undecoded bytes
+                    line.encode()  # This refuses the surrogates that stand for undecoded bytes.
                     line = line.lstrip("\ufeff")
                 if (start := line[:1]) == "{" or start.isalnum() or not _BLANK.fullmatch(line):
                     blanks = 0

@@ -1,7 +1,7 @@
-"""The Total and Average rows with which people close a sheet.
+"""This module finds the Total and Average rows with which people close a sheet.
 
-Such a row is left out if its label and its figures both say what it is. If only one of them does,
-it may be a true row, and that is an error.
+Such a row is left out if its label and its figures both say that it is a total. If only one of them
+does, it may be a true row, so the user gets an error.
 """
 
 import math
@@ -24,63 +24,66 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _FIGURE = re.compile(r"[-−\s]*|[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*%?\s*", re.IGNORECASE)
-_NAMES = ("id", "tags")
+_NAMING_FIELDS = ("id", "tags")
 MAX_CLOSING = 20
-_MIN_BARE = 5
-"""With nothing but numbers to go by, fewer rows than this add up to the next one by chance."""
+_MIN_ROWS_WITHOUT_LABEL = 5
+"""Fewer unlabelled rows than this may add up to the next one by chance."""
 
 
 @dataclass(frozen=True)
 class _Label:
-    """`sure` ones, like Total, are no category. Those that are not even `likely`, like Max, count
-    only beside others. With `read`, it or a text in its row may be a prompt or a reply."""
+    """A `sure` label, like Total, is never a category. One that is not even `likely`, like Max,
+    counts only beside others. With `may_be_data`, its row may hold a prompt or a reply."""
 
     column: Any
     text: str
     sure: bool
     likely: bool
-    read: bool
+    may_be_data: bool
 
 
 def without_totals(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
-    """Only rows that look like totals are held back, until another row follows them."""
+    """Yield the rows but for closing totals. A row like a total is held until another follows."""
     sheet = _Sheet([name for group in layout.required for name in group])
     held: list[Row] = []
     for row in rows:
         if sheet.may_close(row, held) and len(held) < MAX_CLOSING:
             held.append(row)
             continue
-        for own in (*held, row):
-            sheet.add(own)
-            yield own
+        for true_row in (*held, row):
+            sheet.add(true_row)
+            yield true_row
         held.clear()
     if not sheet.are_totals(held):
-        if not layout.plain:  # one odd prompt does little harm, but one odd pair moves the means
+        if not layout.plain:  # One odd prompt does little harm, but one odd pair moves the means.
             sheet.refuse_doubtful(held)
         yield from held
 
 
 def may_end_in_totals(last: Sequence[Row], layout: Layout) -> bool:
-    """False only if `without_totals` would pass a file that ends with these rows as it is."""
+    """Return False only if `without_totals` would leave a file with these last rows unchanged."""
     required = [name for group in layout.required for name in group]
     filled = [row for row in last if not _is_note(row)]
     if len(filled) < 2 or any(_find_label(row, required) for row in last):
         return True
     *above, row = filled
-    named = ({column for column, cell in _names(own) if not _is_blank(cell)} for own in above)
-    names, cells = dict(_names(row)), [name for name in required if name in row.values]
+    named = (
+        {column for column, cell in _naming_cells(earlier) if not _is_blank(cell)}
+        for earlier in above
+    )
+    names, cells = dict(_naming_cells(row)), [name for name in required if name in row.values]
     return any(_is_blank(names.get(column)) for column in set.intersection(*named)) or (
         len(cells) > 1
         and not any(
-            abs(_number(row.values[name])) <= abs(_number(own.values.get(name)))
+            abs(_number(row.values[name])) <= abs(_number(earlier.values.get(name)))
             for name in cells
-            for own in above
+            for earlier in above
         )
     )
 
 
 class _Sheet:
-    """What the rows so far add up to."""
+    """A `_Sheet` keeps what the rows so far add up to."""
 
     def __init__(self, required: list[str]) -> None:
         self._required, self._count = required, 0
@@ -89,7 +92,7 @@ class _Sheet:
         self._named: set[Any] = set()
         self._labels: set[tuple[Any, str]] = set()
         self._above: Row | None = None
-        self._last: tuple[Row | None, _Label | None] = None, None
+        self._cached_label: tuple[Row | None, _Label | None] = None, None
 
     def add(self, row: Row) -> None:
         for name in self._required:
@@ -98,7 +101,7 @@ class _Sheet:
                 self._sums[name] += number
                 self._largest[name] = max(self._largest[name], abs(number))
         if self._named or not self._count:
-            named = {column for column, cell in _names(row) if not _is_blank(cell)}
+            named = {column for column, cell in _naming_cells(row) if not _is_blank(cell)}
             self._named = self._named & named if self._count else named
         if (label := self._label(row)) and len(self._labels) < 1000:
             self._labels.add((label.column, label.text))
@@ -113,7 +116,7 @@ class _Sheet:
 
     def are_totals(self, held: list[Row]) -> bool:
         labels = list(map(self._label, held))
-        return not any(label and label.read for label in labels) and any(
+        return not any(label and label.may_be_data for label in labels) and any(
             label and label.likely and all(labels[:index]) and self._adds_up(held[index])
             for index, label in enumerate(labels)
         )
@@ -129,27 +132,28 @@ class _Sheet:
                 )
 
     def _label(self, row: Row) -> _Label | None:
-        if self._last[0] is not row:
-            self._last = row, _find_label(row, self._required)
-        return self._last[1]
+        if self._cached_label[0] is not row:
+            self._cached_label = row, _find_label(row, self._required)
+        return self._cached_label[1]
 
     def _is_bare_total(self, row: Row) -> bool:
-        """It has no label, but it lacks the name that every other row has, or dwarfs them all."""
+        """Return whether an unlabelled row is a total: it adds up, and is nameless or the
+        largest."""
         cells = {name: row.values[name] for name in self._required if name in row.values}
         if self._named:
-            names = dict(_names(row))
-            odd = self._count > 1 and all(_is_blank(names.get(own)) for own in self._named)
+            names = dict(_naming_cells(row))
+            odd = self._count > 1 and all(_is_blank(names.get(column)) for column in self._named)
         else:
             large = (abs(_number(cell)) > self._largest[name] for name, cell in cells.items())
-            odd = self._count >= _MIN_BARE and len(cells) > 1 and all(large)
+            odd = self._count >= _MIN_ROWS_WITHOUT_LABEL and len(cells) > 1 and all(large)
         return odd and not all(map(_is_blank, cells.values())) and self._adds_up(row)
 
     def _adds_up(self, row: Row) -> bool:
-        """Whether each required cell is empty, or its column's sum, mean or count."""
+        """Return whether each required cell is empty, or is its column's sum, mean or count."""
         if self._above and all(
-            row.values.get(n) == self._above.values.get(n) for n in self._required
+            row.values.get(name) == self._above.values.get(name) for name in self._required
         ):
-            return False  # where all rows are alike, a true one equals their mean
+            return False  # Where all rows are alike, a true one equals their mean.
         for name in self._required:
             if not _is_blank(cell := row.values.get(name)):
                 total, text = self._sums[name], str(cell).strip()
@@ -165,30 +169,30 @@ class _Sheet:
 
 
 def _find_label(row: Row, required: list[str]) -> _Label | None:
-    """The label of a row whose other required cells are figures or empty."""
+    """Return the label of a row whose other required cells are figures or empty."""
     for column, cell in (*row.others.items(), *row.values.items()):
         if isinstance(cell, str) and len(cell) < 50 and (match := _LABEL.fullmatch(cell)):
-            rest = {k: v for k, v in row.values.items() if k != column and k not in _NAMES}
-            texts = {name for name, own in rest.items() if not _is_figure(own)}
+            rest = {k: v for k, v in row.values.items() if k != column and k not in _NAMING_FIELDS}
+            texts = {name for name, value in rest.items() if not _is_figure(value)}
             if rest.keys().isdisjoint(required) or not texts.isdisjoint(required):
                 continue
-            read = column in row.values and column not in _NAMES
+            is_field = column in row.values and column not in _NAMING_FIELDS
             if not texts:
                 sure, likely = bool(match["total"]), bool(match["total"] or match["likely"])
-                return _Label(column, cell.strip(), sure, likely, read)
-            if match["total"] and not read:
-                return _Label(column, cell.strip(), sure=False, likely=False, read=True)
+                return _Label(column, cell.strip(), sure, likely, is_field)
+            if match["total"] and not is_field:
+                return _Label(column, cell.strip(), sure=False, likely=False, may_be_data=True)
     return None
 
 
-def _names(row: Row) -> list[tuple[Any, Any]]:
-    """The cells that may say which row this is: its id, its prompt, and its first other one."""
-    own = [(name, row.values[name]) for name in ("id", "prompt") if name in row.values]
-    return [*own, *islice(row.others.items(), 1)]
+def _naming_cells(row: Row) -> list[tuple[Any, Any]]:
+    """Return the cells that may name this row: its id, its prompt, and its first ignored cell."""
+    cells = [(name, row.values[name]) for name in ("id", "prompt") if name in row.values]
+    return [*cells, *islice(row.others.items(), 1)]
 
 
 def _is_note(row: Row) -> bool:
-    return all(_is_blank(cell) for name, cell in row.values.items() if name not in _NAMES)
+    return all(_is_blank(cell) for name, cell in row.values.items() if name not in _NAMING_FIELDS)
 
 
 def _is_blank(cell: Any) -> bool:
@@ -202,7 +206,7 @@ def _is_figure(cell: Any) -> bool:
 
 
 def _number(cell: Any) -> float:
-    """NaN for what is not plainly a number, after which that column adds up to nothing."""
+    """Return the cell's number, or NaN, after which its column adds up to nothing."""
     try:
         if not isinstance(cell, str):
             return float(cell)

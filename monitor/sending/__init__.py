@@ -1,1 +1,1 @@
-"""Ways to send rows of live traffic to a daemon."""
+"""This package sends rows of live traffic to a daemon."""

@@ -1,4 +1,4 @@
-"""The rows of traffic in a file, from a mark onwards."""
+"""This module reads the rows of traffic in a file, from a bookmark onwards."""
 
 import json
 import re
@@ -34,7 +34,8 @@ _ONE_VALUE = re.compile(r"\s*(\[\s*[{\]]|\{[^\n]*[\[{]\s*\n|\{\s*\n)")
 
 
 class FileRow(NamedTuple):
-    """`mark` is the place after it. With a `problem`, `row` is an error that can stand for it."""
+    """A `FileRow` has the bookmark after it. With a `problem`, `row` is an error to send
+    instead."""
 
     place: str
     mark: Bookmark
@@ -48,7 +49,8 @@ Reader = Callable[[FileSource, Reading], Iterator[FileRow]]
 
 @dataclass(frozen=True)
 class TrafficFile:
-    """A file whose rows are to be sent. `lost` is told of rows that are out of reach."""
+    """A `TrafficFile` has rows to send. It calls `lost` for rows that a rotation put out of
+    reach."""
 
     path: Path
     reading: Reading
@@ -58,51 +60,56 @@ class TrafficFile:
     lost: Callable[[str], None]
 
     def entries(self, mark: Bookmark) -> Iterator[FileRow | None]:
-        """None stands for a pause: there is nothing more for now."""
-        for number, entry in enumerate(self._entries(mark)):
-            if not entry or number == BATCH_ROWS:
-                self._remark()
-            if entry and entry.row and "id" not in entry.row:
-                entry.row["id"] = self.ids.next(entry.row)
-            yield entry and entry._replace(mark=self.ids.stamped(entry.mark))
-        self._remark()
+        """Yield the rows after the bookmark, with ids. None means that there is no more for now."""
+        for number, file_row in enumerate(self._rows_after(mark)):
+            if not file_row or number == BATCH_ROWS:
+                self._report_warnings()
+            if file_row and file_row.row and "id" not in file_row.row:
+                file_row.row["id"] = self.ids.next(file_row.row)
+            yield file_row and file_row._replace(mark=self.ids.with_position(file_row.mark))
+        self._report_warnings()
 
-    def _remark(self) -> None:
-        for remark in self.reading.remarks():
-            self.warn(f"{self.path}: {remark}")
+    def _report_warnings(self) -> None:
+        for warning in self.reading.warnings():
+            self.warn(f"{self.path}: {warning}")
 
-    def _entries(self, mark: Bookmark) -> Iterator[FileRow | None]:
+    def _rows_after(self, mark: Bookmark) -> Iterator[FileRow | None]:
         path, reading = self.path, self.reading
         if self.follow and not path.exists():
             self.warn(f"{path}: is not there yet; waiting for it")
         while self.follow and not path.exists():
             time.sleep(POLL_SECONDS)
         source = FileSource(path)
-        by_lines = _has_lines(source, reading, self.follow)
+        by_lines = _is_json_lines(source, reading, self.follow)
         encoding = reading.encoding or json.detect_encoding(source.start[:4])
         if by_lines and not (source.is_pipe or source.is_gzip) and re.match("(?i)utf.?8", encoding):
             return self._tailed(mark)
         if self.follow:
             fix = "only a file of JSON Lines in UTF-8 can be followed; drop --follow"
             raise InputError(f"{path}: {fix}")
-        return self._whole(source, mark, _streamed if by_lines else _tabled)
+        return self._reread(source, mark, _line_rows if by_lines else _table_rows)
 
-    def _begin(self, name: object, entries: Iterable[FileRow], *, rotated: bool) -> None:
+    def _begin_ids(self, name: object, file_rows: Iterable[FileRow], *, rotated: bool) -> None:
         def rows() -> Iterator[dict[str, Any]]:
-            with suppress(InputError):  # it is raised again when its row's turn comes
-                yield from (one.row for one in entries if one.row and "id" not in one.row)
+            with suppress(InputError):  # The error is raised again when its row's turn comes.
+                yield from (
+                    file_row.row
+                    for file_row in file_rows
+                    if file_row.row and "id" not in file_row.row
+                )
 
         self.ids.begin(str(name), rows(), rotated=rotated)
 
     def _tailed(self, mark: Bookmark) -> Iterator[FileRow | None]:
         with closing(Tail(self.path, mark, self.warn, self.lost)) as tail:
             lines = tail.read()
-            if not (lines or mark.offset):  # so that the next run knows which archives are new
+            # Saving this bookmark lets the next run tell which archives are new.
+            if not (lines or mark.offset):
                 yield FileRow(str(self.path), tail.mark)
             while lines or self.follow:
                 if lines and tail.began:
                     ahead = (_of_line(line, self.reading) for line in tail.ahead())
-                    self._begin(lines[0].name, ahead, rotated=tail.rotated)
+                    self._begin_ids(lines[0].name, ahead, rotated=tail.rotated)
                 yield from (_of_line(line, self.reading) for line in lines)
                 if not lines:
                     yield None
@@ -112,51 +119,53 @@ class TrafficFile:
                 fix = "run this again once the line is written, or end it with a line break"
                 self.warn(f"{tail.unfinished}: is not whole JSON, and was not sent; {fix}")
 
-    def _whole(self, source: FileSource, mark: Bookmark, read: Reader) -> Iterator[FileRow]:
-        """Such a file cannot be entered in the middle, so what was sent is read again."""
+    def _reread(self, source: FileSource, mark: Bookmark, read: Reader) -> Iterator[FileRow]:
+        """Yield the rows of a file that cannot be entered in the middle, skipping those sent."""
 
         def rest_of(file: FileSource) -> Iterator[FileRow] | None:
-            entries = read(file, self.reading)
+            file_rows = read(file, self.reading)
             with suppress(InputError):
-                if any(entry.mark[:2] == mark[:2] for entry in islice(entries, mark.lines)):
-                    return entries
+                if any(file_row.mark[:2] == mark[:2] for file_row in islice(file_rows, mark.lines)):
+                    return file_rows
             return None
 
-        found = [] if source.is_pipe else rotation.archives(self.path)
+        archives = [] if source.is_pipe else rotation.find_archives(self.path)
         if (rest := rest_of(source)) is not None:
-            yield from _located(rest, source, found)
+            yield from _located(rest, source, archives)
             return
         marked, later = None, list[Archive]()
         if mark.lines:
-            for archive in rotation.suspects(found, mark):
+            for archive in rotation.possible_archives(archives, mark):
                 if (rest := rest_of(FileSource(archive.path))) is not None:
                     marked = archive
                     break
-            later, gap = rotation.after(self.path, found, mark, marked)
+            later, gap = rotation.archives_after(self.path, archives, mark, marked)
             if gap:
                 self.lost(gap)
-        older = [archive for archive in found if archive not in later]
+        older = [archive for archive in archives if archive not in later]
         if marked and rest:
             yield from _located(rest, FileSource(marked.path), set(older) - {marked})
         for index, file in enumerate([*(FileSource(archive.path) for archive in later), source]):
-            self._begin(file.path, read(file, self.reading), rotated=bool(marked or later))
+            self._begin_ids(file.path, read(file, self.reading), rotated=bool(marked or later))
             yield from _located(read(file, self.reading), file, older + later[:index])
 
 
 def _located(
-    entries: Iterable[FileRow], file: FileSource, older: Iterable[Archive]
+    file_rows: Iterable[FileRow], file: FileSource, older: Iterable[Archive]
 ) -> Iterator[FileRow]:
-    """Yield the entries with marks by which their file is found after a rotation."""
+    """Yield the rows with bookmarks by which their file is found after a rotation."""
     with file.open() as content:
         head = rotation.head_of(content.read(rotation.HEAD_BYTES))
     status, before = file.path.stat(), rotation.heads(older)
     about = Bookmark(head=head, inode=status.st_ino, modified=status.st_mtime, older=before)
-    for entry in entries:
-        yield entry._replace(mark=about._replace(lines=entry.mark.lines, chain=entry.mark.chain))
+    for file_row in file_rows:
+        yield file_row._replace(
+            mark=about._replace(lines=file_row.mark.lines, chain=file_row.mark.chain)
+        )
 
 
-def _has_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
-    """Whether it is JSON Lines. A log may begin with a stray line, or be empty as yet."""
+def _is_json_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
+    """Return whether the file is JSON Lines. A log may begin with a stray line, or be empty."""
     if (source.is_pipe and follow) or binary_format(source):
         return False
     with source.open() as file:
@@ -172,14 +181,14 @@ def _has_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
     return bool(named or re.search(r"^\s*\{", text, re.M)) or follow or not text.strip()
 
 
-def _streamed(source: FileSource, reading: Reading) -> Iterator[FileRow]:
+def _line_rows(source: FileSource, reading: Reading) -> Iterator[FileRow]:
     chain = ""
     for number, text in enumerate(read_lines(source, reading.encoding), 1):
         chain = chained(chain, data := text.encode())
         yield _of_line(Line(number, data, Bookmark(number, chain), str(source.path)), reading)
 
 
-def _tabled(source: FileSource, reading: Reading) -> Iterator[FileRow]:
+def _table_rows(source: FileSource, reading: Reading) -> Iterator[FileRow]:
     chain = ""
     reading = replace(reading, rows=partial(read_rows, source, reading.layout))
     for number, row in enumerate(read_rows(source, reading.layout), 1):

@@ -1,4 +1,4 @@
-"""Sends a LiteLLM proxy's chat requests to shiftwatch, as rows of live traffic.
+"""This module sends a LiteLLM proxy's chat requests to shiftwatch, as rows of live traffic.
 
 Put this file and sender.py beside the proxy's config.yaml. They need nothing else of shiftwatch.
 """
@@ -29,14 +29,14 @@ MAX_UNDER_WAY = 100_000
 _CHAT = ("completion", "acompletion", "anthropic_messages", "responses", "aresponses")
 _HIDDEN = re.compile(r"redacted-by-litellm|litellm_truncated|\[base64_data truncated")
 _AUTOMATIC_TAGS = ("User-Agent:", "Credential:")
-_LATER = ("attempted_retries", "attempted_fallbacks", "previous_models")
+_RETRY_KEYS = ("attempted_retries", "attempted_fallbacks", "previous_models")
 
 Fields = Mapping[str, Any]
 
 
 class Callback(CustomLogger):
-    """One row for each request, which tells how its first attempt ended. That attempt alone was
-    routed at random: a retry or a fallback goes where it goes because of a failure."""
+    """The callback sends one row for each request, on how its first attempt ended. Only that
+    attempt was routed at random: a retry or a fallback is routed by a failure."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,12 +45,12 @@ class Callback(CustomLogger):
         self._salt, self._warned = os.urandom(16).hex(), set[str]()
 
     async def async_pre_call_deployment_hook(self, kwargs: Fields, call_type: Any) -> None:
-        """The side is noted now, since later attempts write over the request's metadata."""
+        """Note the request's side now, since later attempts write over its metadata."""
         with self._guarded():
             metadata = _metadata(kwargs)
             info = metadata.get("model_info") or {}
             side, kind = info.get("shiftwatch_side"), getattr(call_type, "value", call_type)
-            if not side or kind not in _CHAT or any(map(metadata.get, _LATER)):
+            if not side or kind not in _CHAT or any(map(metadata.get, _RETRY_KEYS)):
                 return
             if not (policy := info.get("shiftwatch_policy") or os.getenv("SHIFTWATCH_POLICY")):
                 return self._warn("set SHIFTWATCH_POLICY, or shiftwatch_policy in model_info")
@@ -60,7 +60,7 @@ class Callback(CustomLogger):
             name = f"{self._salt} {os.getpid()} {arrival or call}".encode()
             row = {"id": hashlib.sha256(name).hexdigest()[:32], "side": side}
             self._begun.setdefault(key, (policy, row | {"at": arrival or time.time()}))
-            if len(self._begun) > MAX_UNDER_WAY:  # some requests are never logged
+            if len(self._begun) > MAX_UNDER_WAY:  # Some requests are never logged.
                 self._begun.popitem(last=False)
 
     async def async_log_success_event(self, kwargs: Fields, *_: Any, **__: Any) -> None:
@@ -77,7 +77,7 @@ class Callback(CustomLogger):
                 return self._warn("requests whose text or images LiteLLM hides are not sent")
             if policy not in self.senders:
                 self.senders[policy] = sender.Sender(policy)
-            outcome = _outcome(payload, later=any(map(_metadata(params).get, _LATER[:2])))
+            outcome = _outcome(payload, later=any(map(_metadata(params).get, _RETRY_KEYS[:2])))
             self.senders[policy].send(row | _request(payload, body) | outcome)
 
     async_log_failure_event = async_log_success_event
@@ -96,9 +96,9 @@ class Callback(CustomLogger):
 
 
 def _metadata(params: Fields) -> Fields:
-    """Where an API has a `metadata` of its own, LiteLLM keeps its under another name."""
-    found = (params.get(name) or {} for name in ("litellm_metadata", "metadata"))
-    return next((own for own in found if "model_info" in own), {})
+    """Return LiteLLM's metadata, which has another name where the API has a `metadata` too."""
+    options = (params.get(name) or {} for name in ("litellm_metadata", "metadata"))
+    return next((metadata for metadata in options if "model_info" in metadata), {})
 
 
 def _key(kwargs: Fields, params: Fields) -> tuple[Any, Any]:
@@ -107,7 +107,7 @@ def _key(kwargs: Fields, params: Fields) -> tuple[Any, Any]:
 
 
 def _request(payload: Fields, body: Fields) -> dict[str, Any]:
-    """The settings are the client's. The payload's are already in one provider's terms."""
+    """Return the request with the client's settings. The payload's are in one provider's terms."""
     messages = payload["messages"]
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
@@ -117,9 +117,9 @@ def _request(payload: Fields, body: Fields) -> dict[str, Any]:
     tools = list(filter(None, map(_function, body.get("tools") or body.get("functions") or ())))
     choice = body.get("tool_choice") if tools else None
     if isinstance(choice, dict):
-        choice = {key: own for key, own in choice.items() if key != "disable_parallel_tool_use"}
+        choice = {key: value for key, value in choice.items() if key != "disable_parallel_tool_use"}
     nests = (body.get(name) for name in ("text", "output_config"))
-    shape = next((own.get("format") for own in nests if isinstance(own, dict)), None)
+    shape = next((nest.get("format") for nest in nests if isinstance(nest, dict)), None)
     tags = map(str, payload.get("request_tags") or ())
     return {name: body.get(name) for name in sender.SAMPLING} | {
         "messages": messages,
@@ -132,22 +132,23 @@ def _request(payload: Fields, body: Fields) -> dict[str, Any]:
 
 
 def _function(tool: Fields) -> dict[str, Any] | None:
-    """None for a provider's own tool. Those, such as an MCP server, may carry credentials."""
-    own = tool.get("function") or tool
-    if tool.get("type", "function") != "function" and "input_schema" not in own:
+    """Return a tool's function, or None for a provider's tool, which may carry credentials."""
+    function = tool.get("function") or tool
+    if tool.get("type", "function") != "function" and "input_schema" not in function:
         return None
-    found = {key: own.get(key) for key in ("name", "description", "strict")}
-    found["parameters"] = own.get("parameters") or own.get("input_schema")
-    return {key: value for key, value in found.items() if value is not None}
+    fields = {key: function.get(key) for key in ("name", "description", "strict")}
+    fields["parameters"] = function.get("parameters") or function.get("input_schema")
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _outcome(payload: Fields, *, later: bool) -> dict[str, Any]:
-    """An error's message is left out: providers quote keys and prompts in theirs."""
-    about, response = payload.get("error_information") or {}, payload.get("response")
+    """Return the reply or error. An error's message is left out, as it may quote keys or
+    prompts."""
+    error, response = payload.get("error_information") or {}, payload.get("response")
     # A stream that the client gave up is logged as a success, with the text so far and an error.
-    if payload.get("status") != "success" or about.get("error_class"):
-        kind = about.get("error_class") or "failure"
-        return {"error": f"{kind} {about.get('error_code') or ''}".strip()}
+    if payload.get("status") != "success" or error.get("error_class"):
+        kind = error.get("error_class") or "failure"
+        return {"error": f"{kind} {error.get('error_code') or ''}".strip()}
     if later:
         return {"error": "the first attempt failed"}
     if not isinstance(response, dict) or _HIDDEN.search(str(response)):

@@ -1,4 +1,4 @@
-"""How far a file has been sent."""
+"""This module saves how far a file has been sent."""
 
 import hashlib
 import json
@@ -10,18 +10,18 @@ from monitor.files.output import write_whole
 
 
 class Bookmark(NamedTuple):
-    """A place between two rows.
+    """A `Bookmark` is a place between two rows. Its fields are stored by name, as JSON.
 
     Attributes:
         lines: How many lines come before it, or rows in a file that is not read by lines.
-        chain: A digest of all that, in a file that cannot be entered in the middle.
-        offset: In bytes, where the file can be read from there.
-        edges: A digest of the file's first bytes and of those before `offset`.
+        chain: A digest of all those, in a file that cannot be entered in the middle.
+        offset: Its position in bytes, in a file that can be.
+        edges: A digest of the file's first bytes and of those just before `offset`.
         checksum: The CRC-32 of all bytes before `offset`, or -1 if that is not known.
         last: A digest of the line before it.
         head: A digest of the file's first bytes alone.
-        inode: The file's, as is the time at which it was `modified`. It is -1 until a line has
-            been read, and 0 if `older` is not known.
+        inode: The file's inode: -1 until a line has been read, and 0 if `older` is not known.
+        modified: The file's time of modification.
         older: The heads of the log's archives that came before this file, with spaces between.
         file: The file's name in the record of ids.
         position: How many rows without an id come before it there.
@@ -46,7 +46,7 @@ def digest(*parts: bytes) -> str:
 
 
 def chained(chain: str, row: bytes) -> str:
-    """It is the same in every copy of a file, and differs between two equal rows."""
+    """Extend a digest by a row. The result is equal in copies of a file, but not for equal rows."""
     text = row.removeprefix(b"\xef\xbb\xbf").strip()
     return digest(chain.encode(), text) if text else chain
 
@@ -57,12 +57,12 @@ def usual_place(*key: object) -> Path:
 
 
 def ids_place(position: Path, *key: object) -> Path:
-    """Return where the ids are kept that are made up for a policy. It is beside the positions."""
+    """Return the path of a policy's record of ids, which lies beside the bookmarks."""
     return position.with_name(f"ids-{digest(json.dumps(key).encode())[:16]}.sqlite")
 
 
 def load(path: Path) -> Bookmark | None:
-    """The start, if none was saved. None if the file holds something else."""
+    """Return the saved bookmark, the start if there is none, or None if the file is no bookmark."""
     try:
         mark = Bookmark(**json.loads(path.read_bytes().strip() or b"{}"))
     except OSError:

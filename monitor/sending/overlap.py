@@ -1,4 +1,4 @@
-"""Whether a file without ids goes on from one that was sent, is a new one, or cannot be told."""
+"""This module tells whether a file without ids continues one that was sent, or is new."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _WINDOW, _WINDOWS = 8, 32
 
 
 class RowDigests(NamedTuple):
-    """A file's rows as digests, of their `requests` alone and as `wholes` with their outcomes."""
+    """A file's rows are held as digests: of `requests` alone, and as `wholes` with outcomes."""
 
     path: str
     requests: list[str]
@@ -26,52 +26,54 @@ class Overlap(NamedTuple):
 def same_rows(new: RowDigests, old: RowDigests, *, rotated: bool) -> Overlap:
     """Return the overlap if the rows are surely the same, as in a file that was copied, trimmed,
     appended to or edited. A file that a rotation began is new unless its rows prove otherwise."""
-    found = _overlap(new.wholes, old.wholes)
-    same_path, all_of_it = new.path == old.path, found.size == len(old.wholes)
+    overlap = _find_overlap(new.wholes, old.wholes)
+    same_path, covers_old = new.path == old.path, overlap.size == len(old.wholes)
     # A log's next file may repeat the last one whole, as a daily check does.
-    if _proves(found, old.wholes) and (found.start or not (rotated and same_path)):
-        return found
+    if _is_beyond_chance(overlap, old.wholes) and (overlap.start or not (rotated and same_path)):
+        return overlap
     if rotated:
         return Overlap()
-    if all_of_it and (same_path or found.size == len(new.wholes)):
-        return found
+    if covers_old and (same_path or overlap.size == len(new.wholes)):
+        return overlap
     # Another day's file may have the same requests, but then it has other replies.
-    if same_path and _proves(found := _overlap(new.requests, old.requests), old.requests):
-        pairs = zip(new.wholes, old.wholes[found.start :], strict=False)
-        if 2 * sum(now != before for now, before in pairs) <= found.size:
-            return found
+    if same_path and _is_beyond_chance(
+        overlap := _find_overlap(new.requests, old.requests), old.requests
+    ):
+        pairs = zip(new.wholes, old.wholes[overlap.start :], strict=False)
+        if 2 * sum(now != before for now, before in pairs) <= overlap.size:
+            return overlap
     return Overlap()
 
 
 def alike(new: RowDigests, old: RowDigests) -> bool:
     """Return whether the files have so much in common that some rows may be the same."""
-    found = _overlap(new.wholes, old.wholes)
-    if found.size >= _SEVERAL or _are_distinct(found, old.wholes):
+    overlap = _find_overlap(new.wholes, old.wholes)
+    if overlap.size >= _SEVERAL or _are_distinct(overlap, old.wholes):
         return True
     equal = (Counter(new.wholes) & Counter(old.wholes)).total()
-    shared = max(equal, len(_once(new.requests) & _once(old.requests)))
+    shared = max(equal, len(_unrepeated(new.requests) & _unrepeated(old.requests)))
     shorter, longer = sorted((len(new.wholes), len(old.wholes)))
     return 2 * shared > shorter and shared >= min(_FEW, longer)
 
 
-def _once(rows: Sequence[str]) -> set[str]:
+def _unrepeated(rows: Sequence[str]) -> set[str]:
     return {row for row, count in Counter(rows).items() if count == 1}
 
 
-def _are_distinct(found: Overlap, old: Sequence[str]) -> bool:
-    rows = old[found.start : found.start + found.size]
-    return bool(rows) and 2 * len(_once(old).intersection(rows)) > len(rows)
+def _are_distinct(overlap: Overlap, old: Sequence[str]) -> bool:
+    rows = old[overlap.start : overlap.start + overlap.size]
+    return bool(rows) and 2 * len(_unrepeated(old).intersection(rows)) > len(rows)
 
 
-def _proves(found: Overlap, old: Sequence[str]) -> bool:
+def _is_beyond_chance(overlap: Overlap, old: Sequence[str]) -> bool:
     """Return whether chance is ruled out, by the rows themselves or by their varied order."""
-    if found.size >= min(_FEW, len(old)) and _are_distinct(found, old):
+    if overlap.size >= min(_FEW, len(old)) and _are_distinct(overlap, old):
         return True
-    starts = range(found.start, found.start + found.size - _WINDOW)
+    starts = range(overlap.start, overlap.start + overlap.size - _WINDOW)
     return len({hash(tuple(old[start : start + _WINDOW])) for start in starts}) >= _WINDOWS
 
 
-def _overlap(new: Sequence[str], old: Sequence[str]) -> Overlap:
+def _find_overlap(new: Sequence[str], old: Sequence[str]) -> Overlap:
     """Find `new` within `old`, or else its longest start that ends `old`, by Knuth-Morris-Pratt."""
     if not new or new[0] not in old:
         return Overlap()

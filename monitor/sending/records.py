@@ -1,4 +1,4 @@
-"""A row of a log as a row of traffic."""
+"""This module converts a row of a log to a row of traffic."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,21 +8,21 @@ from typing import Any
 
 from monitor.datasets import turns
 from monitor.datasets.exchanges import (
+    HIDDEN_OR_CUT,
     IDS,
-    RAW,
+    RAW_STREAM,
     REPLIES,
-    SPOILT,
     TAGS,
     LeftOut,
     exchange_in,
-    first,
+    first_of,
     log_layout,
     tags_of,
 )
 from monitor.datasets.settings import asked_with
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
-from monitor.files.numbers import NumberReader, lone_number
+from monitor.files.numbers import NumberReader, parse_number
 from monitor.files.objects import lookup
 from monitor.traffic.fields import FIELDS, bare, fields_of
 
@@ -31,12 +31,12 @@ _PLAIN = FIELDS | {*IDS, *TAGS}
 _OUTCOME = {*REPLIES, "result", "status", "status_code", "level"}
 _SCORE = "scores."
 _NOTHING = ("", "null", "none")
-_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d|\d\d\.\d\d\.\d{4})[T ]\d\d:\d\d[\d:.,+Z-]*( UTC)?")
-_OTHER_MOMENTS = re.compile(
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d|\d\d\.\d\d\.\d{4})[T ]\d\d:\d\d[\d:.,+Z-]*( UTC)?")
+_OTHER_TIMES = re.compile(
     "updat|modif|edit|grad|scor|rated|review|label|export|expir|user|account|sign|regist|birth"
 )
 """Columns with such names have the time of something else, or one that may yet change."""
-_ABOUT = {
+_RESPONSE_PATHS = {
     "finish": ("choices.0.finish_reason", "stop_reason", "incomplete_details.reason", "status"),
     "model": ("model",),
     "usage": ("usage",),
@@ -45,13 +45,14 @@ _ABOUT = {
 
 @dataclass(frozen=True)
 class Reading:
-    """
+    """A `RowConverter` turns one file's rows into rows of traffic.
+
     Attributes:
-        side: It is for rows that have none.
-        names: The side for each value of that column.
-        rows: It reads the file once more, for a number whose decimal mark is in doubt.
+        side: The side of rows that name none.
+        names: The side that each value of the side's column stands for.
+        rows: A function that reads the file again, to settle a number's decimal mark.
         seen: The fields that some row has had.
-        guessed: The columns that were taken for `at` by their values, and whether that was told.
+        guessed: The columns that were taken for `at`, each with whether the user has been told.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -67,7 +68,7 @@ class Reading:
     def layout(self) -> Layout:
         scores = [name for name in self.columns if name.startswith(_SCORE)]
         ours = (*sorted(FIELDS), *scores)
-        Layout((*ours, "system", "history"), (), self.columns)  # refuses an unknown field
+        Layout((*ours, "system", "history"), (), self.columns)  # This refuses an unknown field.
         texts = {name: key for name, key in self.columns.items() if name in ("prompt", "messages")}
         log = log_layout(texts, self.encoding)
         fields = tuple(dict.fromkeys((*ours, *log.fields, "cache_hit", "error_information")))
@@ -83,18 +84,18 @@ class Reading:
     def _numbers(self) -> NumberReader:
         def cells() -> Iterator[Any]:
             for row in self.rows():
-                cells = (item for part in self._split(row) for item in part.items())
+                cells = (pair for part in self._split(row) for pair in part.items())
                 yield from (cell for name, cell in cells if name.startswith(_SCORE))
                 yield from map(row.values.get, ("temperature", "top_p"))
 
         return NumberReader(self.decimal, cells)
 
-    def remarks(self) -> Iterator[str]:
-        """Yield what the user should know of the rows so far, each thing once."""
+    def warnings(self) -> Iterator[str]:
+        """Yield what the user should know of the rows so far, each warning once."""
         for name in sorted(self.columns.keys() - self.seen) if self.seen else ():
             self.seen.add(name)
             yield f"no row so far has {self.columns[name]!r}; check the column option"
-        for name in [name for name, told in self.guessed.items() if not told]:
+        for name in [name for name, reported in self.guessed.items() if not reported]:
             self.guessed[name] = True
             fix = "if the requests began at another time, name `at` with the column option"
             yield f"{one_line(name, 40)!r} is read as `at`; {fix}"
@@ -108,56 +109,58 @@ class Reading:
                 others[column] = cell
             elif name not in self.columns:
                 values.setdefault(name, cell)
-        if "id" in self.columns:  # a conversation's id may be the unit as well
+        if "id" in self.columns:  # A conversation's id may be the unit as well.
             others[self.columns["id"]] = values.get("id")
-        if "call_type" in values:  # LiteLLM's `user` owns the API key, and its `id` is the reply's
+        if "call_type" in values:  # LiteLLM's `user` owns the API key, and its `id` is the reply's.
             others.pop("user", None)
             if others.get("litellm_call_id") and "id" not in self.columns:
                 values["id"] = others["litellm_call_id"]
         return values, others
 
     def _fields(self, values: dict[str, Any], others: dict[str, Any], strict: bool) -> Any:
-        found = fields_of(others | values, strict=strict)
+        fields = fields_of(others | values, strict=strict)
         for name in self.columns.keys() & _HEADING:
             if values.get(name) in (None, ""):
-                found.pop(name, None)
-        if "at" not in found and "at" not in self.columns:
+                fields.pop(name, None)
+        if "at" not in fields and "at" not in self.columns:
             for name, cell in others.items():
-                is_moment = isinstance(cell, str) and _MOMENT.fullmatch(cell.strip())
-                if is_moment and not _OTHER_MOMENTS.search(name.lower()):
+                is_time = isinstance(cell, str) and _TIMESTAMP.fullmatch(cell.strip())
+                if is_time and not _OTHER_TIMES.search(name.lower()):
                     self.guessed.setdefault(name, False)
-                    return found | {"at": cell}
-        return found
+                    return fields | {"at": cell}
+        return fields
 
-    def _heading(self, values: Mapping[str, Any], found: Mapping[str, Any]) -> dict[str, Any]:
-        side = str(found.get("side", ""))
+    def _heading(self, values: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+        side = str(fields.get("side", ""))
         if self.names and side:
             named = str(values.get("side", side)).strip()
             if not (side := self.names.get(named, "")):
                 raise LeftOut("being of neither side")
-        chosen = {"side": side or self.side, "tags": tags_of(found.get("tags") or None)}
-        return _present({name: found.get(name) for name in _HEADING} | chosen)
+        chosen = {"side": side or self.side, "tags": tags_of(fields.get("tags") or None)}
+        return _present({name: fields.get(name) for name in _HEADING} | chosen)
 
     def heading(self, row: Row) -> dict[str, Any]:
-        """The fields that are the same however the request ended. Raises LeftOut."""
+        """Return the fields that do not depend on how the request ended, or raise LeftOut."""
         values, others = self._split(row)
         return self._heading(values, self._fields(values, others, strict=False))
 
     def traffic_row(self, row: Row) -> dict[str, Any]:
-        """Raises InputError, or LeftOut for a reason that has nothing to do with the reply."""
+        """Return the row to post. Raise InputError, or LeftOut for a cause other than the reply."""
         self.seen.update(row.values)
         values, others = self._split(row)
-        named = {name: cell for name, cell in (others | values).items() if name.startswith(_SCORE)}
-        values = {name: cell for name, cell in values.items() if name not in named}
+        score_cells = {
+            name: cell for name, cell in (others | values).items() if name.startswith(_SCORE)
+        }
+        values = {name: cell for name, cell in values.items() if name not in score_cells}
         if str(values.get("cache_hit")).lower() == "true":
             raise LeftOut("a reply from a cache")
         is_plain = values.keys() <= _PLAIN
         with row.blamed():
-            found = self._fields(values, others, is_plain and not (self.columns or row.names))
-        heading = self._heading(values, found)
-        rest = {name: cell for name, cell in found.items() if name not in _HEADING}
+            fields = self._fields(values, others, is_plain and not (self.columns or row.names))
+        heading = self._heading(values, fields)
+        rest = {name: cell for name, cell in fields.items() if name not in _HEADING}
         rest |= {name: turns.decoded(rest[name]) for name in rest.keys() & {"messages", "usage"}}
-        if scores := self._scores(row, named):
+        if scores := self._scores(row, score_cells):
             rest["scores"] = scores
         elif row.delimiter:
             rest.pop("scores", None)
@@ -167,17 +170,17 @@ class Reading:
             return _present(heading | rest)
         ended = bool(rest.get("error") or "scores" in rest)
         logged = _present(_logged(replace(row, values=values), self.columns, ended=ended))
-        if "unit" in found:  # even if it is null
+        if "unit" in fields:  # The row's unit holds even if it is null.
             logged.pop("unit", None)
         if isinstance(rest.get("generation"), dict):
             rest["generation"] = logged.get("generation", {}) | rest["generation"]
-        kept = {"error", "scores", "generation", "finish", "model"}
-        kept |= {"usage"} if isinstance(rest.get("usage"), dict) else set()
-        return logged | heading | {name: rest[name] for name in sorted(kept) if rest.get(name)}
+        overrides = {"error", "scores", "generation", "finish", "model"}
+        overrides |= {"usage"} if isinstance(rest.get("usage"), dict) else set()
+        return logged | heading | {name: rest[name] for name in sorted(overrides) if rest.get(name)}
 
-    def _scores(self, row: Row, named: Mapping[str, Any]) -> Any:
+    def _scores(self, row: Row, score_cells: Mapping[str, Any]) -> Any:
         scores = turns.decoded(row.values.get("scores") or {})
-        for name, cell in named.items():
+        for name, cell in score_cells.items():
             if isinstance(scores, dict):
                 scores = scores | {name.removeprefix(_SCORE): self._score(row, name, cell)}
         return scores
@@ -188,7 +191,7 @@ class Reading:
         if cell.strip().lower() in _NOTHING:
             return None
         column = self.columns.get(name) or one_line(name, 60)
-        if lone_number(cell, whole=False) is None:
+        if parse_number(cell, integer=False) is None:
             fix = "write a number, true or false, or leave it empty"
             raise row.error(f"{column} is {one_line(cell, 40)!r}; {fix}")
         return self._numbers.read(row, column, cell)
@@ -199,22 +202,23 @@ def _present(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, Any]:
-    """`ended` says that the row has an error or scores, and so needs no text."""
+    """Return the row's request and outcome. One that `ended` in an error or scores needs no
+    text."""
     error, answer = None, None
     try:
         request, answer = exchange_in(row, columns)
     except LeftOut as reason:
         error = str(reason)
-        if error in (SPOILT, RAW) and row.values.keys().isdisjoint(REPLIES):
-            return {"error": error}  # it may be the conversation's last turn that is spoilt
-        # If the request alone is left out too, the reply has no part in that.
+        if error in (HIDDEN_OR_CUT, RAW_STREAM) and row.values.keys().isdisjoint(REPLIES):
+            return {"error": error}  # The hidden text may be the reply that ends the conversation.
+        # If the request alone raises LeftOut too, the reply had no part in leaving the row out.
         asked = {name: cell for name, cell in row.values.items() if name not in _OUTCOME}
         request, _ = exchange_in(replace(row, values=asked), columns)
-    response = first(row.values, REPLIES)
-    whole = turns.decoded(response)
-    whole = whole.get("body", whole) if isinstance(whole, dict) else {}
+    response = first_of(row.values, REPLIES)
+    body = turns.decoded(response)
+    body = body.get("body", body) if isinstance(body, dict) else {}
     if lookup(row.values.get("error_information"), "error_class") or (
-        isinstance(response, dict) and lookup(whole, "error")
+        isinstance(response, dict) and lookup(body, "error")
     ):
         error = "a failed request"
     if not request:
@@ -222,23 +226,25 @@ def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, A
             return {"error": error}
         raise row.error("has no request; name its `prompt` or `messages` with the column option")
     messages, last = turns.split_reply(request.messages)
-    found = {"messages": messages, "tools": request.tools or None} | asked_with(request.settings)
-    found["unit"] = request.settings.get("user") or None
+    fields = {"messages": messages, "tools": request.tools or None} | asked_with(request.settings)
+    fields["unit"] = request.settings.get("user") or None
     if not request.tools:
-        found.pop("tool_choice", None)
-    if not error and (said := last if answer is None else answer):
-        about = {name: _about(whole, paths) for name, paths in _ABOUT.items()}
+        fields.pop("tool_choice", None)
+    if not error and (reply := last if answer is None else answer):
+        details = {name: _response_field(body, paths) for name, paths in _RESPONSE_PATHS.items()}
         try:
-            return found | about | {"reply": turns.message_of(turns.reply_of(said))}
+            return fields | details | {"reply": turns.message_of(turns.reply_of(reply))}
         except TypeError:
             raise row.error("a tool's name must be text; put it in quotes") from None
     if answer is None and not (error or ended):
         raise row.error("has no reply; name its `reply` or its `error` with the column option")
-    return found | {"error": error or (None if ended and answer is None else "no reply was logged")}
+    return fields | {
+        "error": error or (None if ended and answer is None else "no reply was logged")
+    }
 
 
-def _about(response: Any, paths: tuple[str, ...]) -> Any:
-    """A reply may itself be JSON, with such keys."""
+def _response_field(response: Any, paths: tuple[str, ...]) -> Any:
+    """Return an API response's first value at these paths. A reply that is JSON has none."""
     if isinstance(response, dict) and response.keys() & {"choices", "output", "stop_reason"}:
         return next(filter(None, (lookup(response, path) for path in paths)), None)
     return None

@@ -1,4 +1,4 @@
-"""The files that a log has been rotated to, and which of them came after a mark."""
+"""This module finds the files that a log was rotated to, and which came after a bookmark."""
 
 import bz2
 import gzip
@@ -29,12 +29,13 @@ _FIX = "send them if they lie elsewhere, and run this more often or keep more ol
 
 
 class Archive(NamedTuple):
-    """
+    """An `Archive` is a file that a log was rotated to.
+
     Attributes:
         scheme: Its name without the stamp. A log's archives share one.
         stamp: The numbers in which its name differs from the log's.
         counter: Its number, if it is numbered and not dated.
-        doubtful: It may be another log, as `app-2.log` beside `app.log`.
+        doubtful: Whether it may be another log, as `app-2.log` beside `app.log` may.
         head: A digest of its first bytes, by which it is known under any name, or else empty.
     """
 
@@ -49,11 +50,11 @@ class Archive(NamedTuple):
 
     @property
     def age(self) -> tuple[int, ...]:
-        """It sorts the oldest first. As a rule, that has the highest number."""
+        """Return a key that sorts the oldest first. As a rule, that has the highest number."""
         return self.stamp if self.counter is None else (-self.counter,)
 
 
-def opened(path: Path) -> IO[bytes]:
+def open_archive(path: Path) -> IO[bytes]:
     file: IO[bytes] = OPENERS.get(path.suffix, open)(path, "rb")
     return file
 
@@ -62,24 +63,24 @@ def head_of(start: bytes) -> str:
     return digest(start[:HEAD_BYTES])[:12]
 
 
-def heads(found: Iterable[Archive]) -> str:
-    return " ".join(sorted({archive.head for archive in found} - {""}))
+def heads(rotated: Iterable[Archive]) -> str:
+    return " ".join(sorted({archive.head for archive in rotated} - {""}))
 
 
-def archives(path: Path) -> list[Archive]:
+def find_archives(path: Path) -> list[Archive]:
     """Return the files near the log that are named like its archives, the oldest first."""
-    current, found = path.resolve(), dict[tuple[str, tuple[int, ...]], Archive]()
+    current, by_stamp = path.resolve(), dict[tuple[str, tuple[int, ...]], Archive]()
     patterns = _patterns(path)
     # A file that is being compressed is there twice, and the plain one has the shorter name.
     for other in sorted(_near(current), key=lambda file: len(file.name)):
         match = next(filter(None, (pattern.fullmatch(other.name) for pattern in patterns)), None)
         if match and other != current and (archive := _archive(other, match, current.name)):
-            found.setdefault((archive.scheme, archive.stamp), archive)
-    return sorted(found.values(), key=lambda archive: archive.age)
+            by_stamp.setdefault((archive.scheme, archive.stamp), archive)
+    return sorted(by_stamp.values(), key=lambda archive: archive.age)
 
 
 def _patterns(path: Path) -> list[re.Pattern[str]]:
-    """Each has three groups: what comes before the stamp, the stamp, and what comes after it."""
+    """Return patterns for archives' names. Their groups are a prefix, the stamp and a suffix."""
     current = path.resolve()
     name, stem, suffix = map(re.escape, (current.name, current.stem, current.suffix))
     forms = [rf"({name}[-._])({_STAMP}|old)()", rf"({stem}[-._])({_STAMP})({suffix})"]
@@ -105,8 +106,9 @@ def _archive(path: Path, match: re.Match[str], log: str) -> Archive | None:
         return None
     if not path.is_file():
         return None
-    start = str(status.st_size).encode()  # whoever needs its rows is told what is wrong
-    with suppress(*UNREADABLE), opened(path) as file:
+    # If it is unreadable, the error is reported once its rows are needed.
+    start = str(status.st_size).encode()
+    with suppress(*UNREADABLE), open_archive(path) as file:
         start = file.read(HEAD_BYTES)
     before, stamp, after = match.groups()
     counter = int(stamp) if stamp.isdecimal() and len(stamp) <= _COUNTER_DIGITS else None
@@ -116,47 +118,63 @@ def _archive(path: Path, match: re.Match[str], log: str) -> Archive | None:
     return Archive(path, f"{before}*{after}", numbers, counter, doubtful, *about)
 
 
-def suspects(found: list[Archive], mark: Bookmark) -> list[Archive]:
-    """Return the archives that may be the marked file, the likeliest first."""
+def possible_archives(rotated: list[Archive], mark: Bookmark) -> list[Archive]:
+    """Return the archives that may be the bookmarked file, the likeliest first."""
     if not mark.inode:
-        return found[::-1]
-    possible = [one for one in found if one.head == mark.head or one.head not in mark.older]
-    return sorted(possible, key=lambda one: (one.inode != mark.inode, one.modified < mark.modified))
+        return rotated[::-1]
+    possible = [
+        archive
+        for archive in rotated
+        if archive.head == mark.head or archive.head not in mark.older
+    ]
+    return sorted(
+        possible,
+        key=lambda archive: (archive.inode != mark.inode, archive.modified < mark.modified),
+    )
 
 
-def after(
-    path: Path, found: list[Archive], mark: Bookmark, marked: Archive | None
+def archives_after(
+    path: Path, rotated: list[Archive], mark: Bookmark, marked: Archive | None
 ) -> tuple[list[Archive], str]:
-    """Return the archives that came after the marked one, in order, and the gap if there is one.
+    """Return the archives that came after the bookmarked file, in order, and a warning of any gap.
 
-    `marked` is None if the marked file is none of the archives.
+    `marked` is the archive that the bookmarked file has become, if there is one.
     """
-    counters = {one.counter for one in found if marked and one.scheme == marked.scheme}
-    found = [one for one in found if one.head]
+    counters = {
+        archive.counter for archive in rotated if marked and archive.scheme == marked.scheme
+    }
+    rotated = [archive for archive in rotated if archive.head]
     if not marked:
-        new = [one for one in found if mark.inode and one.head not in mark.older]
-        told = any(not one.doubtful or mark.older for one in (new if mark.inode else found))
+        new = [archive for archive in rotated if mark.inode and archive.head not in mark.older]
+        was_rotated = any(
+            not archive.doubtful or mark.older for archive in (new if mark.inode else rotated)
+        )
         if mark.offset or mark.lines:
-            gap = gone(path, mark) * told
+            gap = gone_warning(path, mark) * was_rotated
         else:
-            gap = unsure(path, [one.path for one in new if one.doubtful])
-        upwards = bool(new) and found[-1] not in new and found[-1].counter is not None
-        return [one for one in new if not one.doubtful][:: -1 if upwards else 1], gap
+            gap = unsure_warning(path, [archive.path for archive in new if archive.doubtful])
+        upwards = bool(new) and rotated[-1] not in new and rotated[-1].counter is not None
+        return [archive for archive in new if not archive.doubtful][:: -1 if upwards else 1], gap
 
-    def is_new(one: Archive) -> bool:
+    def is_new(archive: Archive) -> bool:
         if not mark.inode:
-            return one.age > marked.age and one.modified >= marked.modified
-        if one.age > marked.age:  # equal rows give equal heads
+            return archive.age > marked.age and archive.modified >= marked.modified
+        if archive.age > marked.age:  # Equal rows give equal heads.
             return (
-                one.head not in mark.older or one.modified > mark.modified or one.head == mark.head
+                archive.head not in mark.older
+                or archive.modified > mark.modified
+                or archive.head == mark.head
             )
-        return one.head not in mark.older and one.modified >= mark.modified
+        return archive.head not in mark.older and archive.modified >= mark.modified
 
-    kin = [one for one in found if one.scheme == marked.scheme and one != marked]
-    new = list(filter(is_new, kin))
-    if marked.counter is None or marked.counter >= 2000:  # it is dated
+    siblings = [
+        archive for archive in rotated if archive.scheme == marked.scheme and archive != marked
+    ]
+    new = list(filter(is_new, siblings))
+    if marked.counter is None or marked.counter >= 2000:  # The archives are dated.
         return new, ""
-    if any((one.age > marked.age) != (one in new) for one in kin):  # the newest has the highest
+    # The newest archive has the highest number.
+    if any((archive.age > marked.age) != (archive in new) for archive in siblings):
         new, between = new[::-1], range(marked.counter + 1, max(filter(None, counters), default=0))
     else:
         between = range(1, marked.counter)
@@ -166,11 +184,11 @@ def after(
     return new, ""
 
 
-def unsure(path: Path, others: list[Path]) -> str:
+def unsure_warning(path: Path, others: list[Path]) -> str:
     names = ", ".join(sorted(other.name for other in others)[:3])
     return names and f"{path}: may have been rotated to {names}; if so, send that yourself"
 
 
-def gone(path: Path, mark: Bookmark) -> str:
+def gone_warning(path: Path, mark: Bookmark) -> str:
     old = f"the file that was sent up to its line {mark.lines:,} is gone"
     return f"{path}: was rotated, and {old}, so any rows after that line are missing; {_FIX}"

@@ -1,6 +1,6 @@
-"""Sends rows of live traffic to shiftwatch in the background.
+"""This module sends rows of live traffic to shiftwatch in the background.
 
-This file needs only the standard library, so that it can be copied into an application.
+It needs only the standard library, so that it can be copied into an application.
 """
 
 import atexit
@@ -40,7 +40,7 @@ _IDS = "id|shiftwatchid|litellmcallid|customid|requestid"
 _TIMES = "at|(start|date|request|event)?time|startedat|timestamp|created(at)?|ts|date"
 _UNITS = r"unit|\w*(user|session|conversation|thread|chat|customer)(pseudo)?(id|hash)?"
 _HEADING = f"{_IDS}|(shiftwatch)?side|{_TIMES}|{_UNITS}|user(email|name)|(request|trace)?tags"
-_ASKED = "prompt|messages|input|system(prompt)?|tools|toolchoice|responseformat|generation"
+_REQUEST = "prompt|messages|input|system(prompt)?|tools|toolchoice|responseformat|generation"
 _LOOPBACK = re.compile(r"\w+://(localhost|127\.[\d.]+|\[::1\])([:/]|$)")
 _QUOTED = re.compile(r"""(?<!\w)'.*'|"[^"]*'.*\"""")
 
@@ -48,7 +48,7 @@ log = logging.getLogger("shiftwatch")
 
 
 class PostResult(NamedTuple):
-    """`status` is 0 if none came. `row` is the one that was refused, counted from 1, or else 0."""
+    """A post's `status` is 0 if no answer came. `row` is the refused row, counted from 1, or 0."""
 
     status: int
     problem: str = ""
@@ -62,7 +62,7 @@ class PostResult(NamedTuple):
 
 
 def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> PostResult:
-    """One request to the traffic route. It raises nothing."""
+    """Post the lines to the policy's traffic route in one request, and raise nothing."""
     try:
         target = f"{url.rstrip('/')}/api/v1/policies/{quote(policy, safe='')}/traffic"
         headers = {"authorization": f"Bearer {token}", "content-type": "application/x-ndjson"}
@@ -72,19 +72,23 @@ def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> PostResul
         opener.add_handler(urllib.request.ProxyHandler({} if _LOOPBACK.match(url) else None))
         opener.add_handler(urllib.request.HTTPHandler())
         opener.add_handler(urllib.request.HTTPSHandler())
-        with opener.open(request, timeout=30) as got:
-            status, body, after = got.status, got.read(4096), got.headers.get("retry-after", "")
-    except Exception as error:  # only the system's own messages are sure not to quote the token
+        with opener.open(request, timeout=30) as reply:
+            status, body, after = (
+                reply.status,
+                reply.read(4096),
+                reply.headers.get("retry-after", ""),
+            )
+    except Exception as error:  # Only the system's messages are sure not to quote the token.
         cause = getattr(error, "reason", error)
         known = isinstance(cause, OSError) and (cause.strerror or type(cause).__name__)
         return PostResult(0, known or f"{type(error).__name__}; check the URL and the token")
     wait = min(float(after), 3600) if after.isdecimal() else 0.0
     with suppress(Exception):
-        said = json.loads(body)
+        answer = json.loads(body)
         if status == 202:
-            return PostResult(202, duplicates=int(said["duplicates"]))
-        problem = str(said["error"])
-        if len(token) > 7:  # a shorter one may be part of any word
+            return PostResult(202, duplicates=int(answer["duplicates"]))
+        problem = str(answer["error"])
+        if len(token) > 7:  # A shorter token may be part of any word.
             problem = problem.replace(token, "***")
         if (row := re.match(r"row (\d+): ", problem)) and 0 < int(row[1]) <= len(lines):
             return PostResult(status, problem[row.end() :], int(row[1]))
@@ -93,36 +97,38 @@ def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> PostResul
 
 
 def as_error(row: Mapping[str, Any], why: str) -> dict[str, Any] | None:
-    """What to send for a row that cannot go as it is, since leaving it out could favor a side.
-    First its request with an error, then the error alone, and then nothing."""
-    for names in (f"{_HEADING}|metadata|{_ASKED}", f"{_HEADING}|metadata", _HEADING):
-        if (lesser := _under(names, row) | {"error": why}) != row:
-            return lesser
+    """Return an error to send for a row that cannot go, since leaving it out could favor a side.
+    Repeated calls give its request with an error, then the error alone, and then None."""
+    for names in (f"{_HEADING}|metadata|{_REQUEST}", f"{_HEADING}|metadata", _HEADING):
+        if (reduced := _fields_named(names, row) | {"error": why}) != row:
+            return reduced
     return None
 
 
-def _under(names: str, row: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the row's fields that have one of these names."""
+def _fields_named(names: str, row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the row's fields whose names match the pattern, however they are spelled."""
     bare = {key: re.sub("[ _.@-]", "", str(key).lower()) for key in row}
     return {key: row[key] for key in row if re.fullmatch(names, bare[key])}
 
 
 def encoded(row: Mapping[str, Any]) -> tuple[bytes, bool]:
-    """The row's line, and whether an error had to stand in for it. Raises ValueError."""
-    own: Mapping[str, Any] | None = row
-    while own is not None:
+    """Return the row's line, and whether an error had to stand in for it; or raise ValueError."""
+    attempt: Mapping[str, Any] | None = row
+    while attempt is not None:
         why = "the row is over the limit of 1 MiB"
         try:
-            text = json.dumps(own, ensure_ascii=False, separators=(",", ":"), default=_plain)
+            text = json.dumps(
+                attempt, ensure_ascii=False, separators=(",", ":"), default=_json_value
+            )
             if len(line := text.encode(errors="backslashreplace")) <= MAX_ROW_BYTES:
-                return line, own is not row
+                return line, attempt is not row
         except Exception:
             why = "the row cannot be written as JSON"
-        own = as_error(own, why)
+        attempt = as_error(attempt, why)
     raise ValueError("its id, side, at, unit or tags cannot be sent")
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if isinstance(value, type) and hasattr(value, "model_json_schema"):
         return {"type": "json_schema", "name": value.__name__, "schema": value.model_json_schema()}
     if hasattr(value, "model_dump"):
@@ -133,25 +139,28 @@ def _plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, Mapping | set | frozenset | deque):
         return dict(value) if isinstance(value, Mapping) else list(value)
-    return value.tolist()  # numpy's; whatever else it is, such as a stream, is no reply
+    return value.tolist()  # This is for numpy. Anything else, such as a stream, raises.
 
 
 def _row(fields: Mapping[str, Any]) -> dict[str, Any]:
     unset = ("NoneType", "NotGiven", "Omit")
     row = {name: cell for name, cell in fields.items() if type(cell).__name__ not in unset}
-    if fields.get("unit", "") is None:  # the row has no unit, whatever user it names
+    if fields.get("unit", "") is None:  # The row has no unit, whatever user it names.
         row["unit"] = None
     if isinstance(error := row.get("error"), BaseException):
-        row["error"] = type(error).__name__  # its message may quote a key or a prompt
-    if row.get("system") and isinstance(row.get("messages"), list):  # as Anthropic's API has it
+        row["error"] = type(error).__name__  # Its message may quote a key or a prompt.
+    # Anthropic's API keeps the system prompt beside the messages.
+    if row.get("system") and isinstance(row.get("messages"), list):
         row["messages"] = [{"role": "system", "content": row.pop("system")}, *row["messages"]]
     if sampling := {key: row.pop(name) for name, key in SAMPLING.items() if name in row}:
         row["generation"] = sampling | dict(row.get("generation", {}))
-    named = row.get("id", "") != "" or any(cell != "" for cell in _under(_IDS, row).values())
+    named = row.get("id", "") != "" or any(cell != "" for cell in _fields_named(_IDS, row).values())
     return row if named else row | {"id": uuid.uuid4().hex}
 
 
 class _Buffer:
+    """A `_Buffer` holds the rows that one process has waiting, and counts what became of others."""
+
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.lines, self.counts = deque[bytes](), Counter[str]()
@@ -182,11 +191,15 @@ class _Buffer:
 
 
 class Sender:
-    """Posts a policy's rows in batches, from a thread. Only `flush` and `close` wait.
+    """A `Sender` posts a policy's rows in batches, from a thread. Only `flush` and `close` wait.
 
-    `url` and `token` default to SHIFTWATCH_URL, and to SHIFTWATCH_TRAFFIC_TOKEN or
-    SHIFTWATCH_TOKEN. A row waits up to `interval` seconds for others. While `max_rows` or
-    `max_bytes` are waiting, new rows are dropped.
+        sender = Sender("bot")
+        with sender.request(side="candidate", unit=user_id, messages=messages) as row:
+            row["reply"] = client.chat.completions.create(model=model, messages=messages)
+
+    `url` defaults to SHIFTWATCH_URL, and `token` to SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN. A
+    row waits up to `interval` seconds for others. While `max_rows` or `max_bytes` are waiting, new
+    rows are discarded.
     """
 
     def __init__(
@@ -208,7 +221,7 @@ class Sender:
         _watch_sigterm()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy for another process has the same settings, and none of the rows."""
+        """Pickle the settings for another process, but none of the rows."""
         make = partial(
             type(self), interval=self._interval, max_rows=self._max_rows, max_bytes=self._max_bytes
         )
@@ -216,25 +229,26 @@ class Sender:
 
     @property
     def _buffer(self) -> _Buffer:
-        """A forked process has its own: the parent's lock may be held, and its thread is gone."""
+        """Return this process's buffer. After a fork, the parent's has no thread and may be
+        locked."""
         return self._buffers.get(pid := os.getpid()) or self._buffers.setdefault(pid, _Buffer())
 
     @property
     def counts(self) -> dict[str, int]:
-        """Each row of this process is `sent`, `waiting`, `dropped` or `refused`."""
+        """Return how many of this process's rows are `sent`, `waiting`, `dropped` or `refused`."""
         with (buffer := self._buffer).changed:
             fates = ("sent", "dropped", "refused", "as_errors")
             return {fate: buffer.counts[fate] for fate in fates} | {"waiting": len(buffer.lines)}
 
     def send(self, row: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
-        """Takes a copy of the row. Give `at`, the time at which its request began."""
+        """Queue a copy of a finished row. Give it `at`, the time at which its request began."""
         buffer = self._buffer
         try:
             line, replaced = encoded(_row({**(row or {}), **fields}))
         except Exception:
             line, replaced = b"", False
         with buffer.changed:
-            # The row's own size plays no part, or long replies would be the first to go.
+            # The row's size plays no part, or long replies would be the first to go.
             full = len(buffer.lines) >= self._max_rows or buffer.size >= self._max_bytes
             if not line or full or buffer.closed:
                 buffer.counts["dropped" if line else "refused"] += 1
@@ -250,18 +264,19 @@ class Sender:
                     buffer.changed.notify_all()
         if problem:
             self._warn(problem)
-        if os.getpid() in _LEAVING:  # nothing would wait for this row later
-            self._leave()
+        # The process is ending, so nothing would wait for this row later.
+        if os.getpid() in _EXITING:
+            self._flush_at_exit()
 
     @contextmanager
     def request(self, **fields: Any) -> Iterator[dict[str, Any]]:
-        """Yields a row, for the block to put its `reply` or `scores` in, and then sends it. An
-        exception is sent as `error`, by its type alone, and goes on its way."""
+        """Yield a row for the block to put its `reply` or `scores` in, and then send it. An
+        exception is sent as `error`, by its type alone, and then propagates."""
         row = {"at": time.time(), **fields}
-        for name in _under(_ASKED, fields):  # the block may well add the reply to its messages
+        for name in _fields_named(_REQUEST, fields):  # The block may add its reply to the messages.
             with suppress(Exception):
-                row[name] = json.loads(json.dumps(row[name], default=_plain))
-        _OPEN[key := (os.getpid(), id(row))] = self, row
+                row[name] = json.loads(json.dumps(row[name], default=_json_value))
+        _OPEN_REQUESTS[key := (os.getpid(), id(row))] = self, row
         _watch_sigterm()
         try:
             yield row
@@ -269,14 +284,14 @@ class Sender:
             row["error"] = error
             raise
         finally:
-            del _OPEN[key]
+            del _OPEN_REQUESTS[key]
             if all(row.get(name) is None for name in ("reply", "scores", "error")):
                 row["error"] = "no reply was recorded"
             self.send(row)
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Waits for the rows, and returns whether they have gone. Without a timeout, it waits for
-        as long as the daemon keeps taking them."""
+        """Wait for the rows, and return whether they have gone. Without a timeout, wait for as long
+        as the daemon keeps taking them."""
         with (buffer := self._buffer).changed:
             self._start(buffer)
             buffer.flushing += 1
@@ -289,16 +304,16 @@ class Sender:
                 buffer.flushing -= 1
 
     def close(self, timeout: float | None = None) -> bool:
-        """Flushes, and drops the rest."""
+        """Flush, discard any rows that are still waiting, and return whether there were none."""
         done = self.flush(timeout)
-        self._drop_rest()
+        self._discard_rest()
         return done
 
-    def _leave(self) -> None:
+    def _flush_at_exit(self) -> None:
         if not self.flush():
-            self._drop_rest()
+            self._discard_rest()
 
-    def _drop_rest(self) -> None:
+    def _discard_rest(self) -> None:
         with (buffer := self._buffer).changed:
             buffer.closed, left = True, len(buffer.lines)
             buffer.remove(left, "dropped")
@@ -312,12 +327,12 @@ class Sender:
             buffer.running = True
             try:
                 threading.Thread(None, self._run, "shiftwatch", daemon=True).start()
-            except RuntimeError:  # no thread is to be had; the next row tries again
+            except RuntimeError:  # No thread is available, so the next row tries again.
                 buffer.running = False
 
     def _run(self) -> None:
         buffer, limit, failures = self._buffer, BATCH_ROWS, 0
-        while batch := self._batch(buffer, limit, linger=limit == BATCH_ROWS and not failures):
+        while batch := self._next_batch(buffer, limit, linger=limit == BATCH_ROWS and not failures):
             answer = post(self.url, self.policy, self._token, batch)
             if answer.status in (202, 413) or answer.row:
                 buffer.taken_at, buffer.failures, failures = time.monotonic(), 0, 0
@@ -327,7 +342,7 @@ class Sender:
                     buffer.remove(0 if buffer.closed else len(batch), "sent")
             elif answer.row or (answer.status == 413 and len(batch) == 1):
                 limit = answer.row or 1  # if all rows are bad, each then costs a small request
-                self._replace(buffer, limit - 1, batch[limit - 1])
+                self._replace_refused(buffer, limit - 1, batch[limit - 1])
                 slip = "; did you mean " in answer.problem  # which quotes only a field's name
                 problem = answer.problem if slip else _QUOTED.sub("…", answer.problem)
                 self._warn("the daemon refuses rows", problem)
@@ -339,7 +354,7 @@ class Sender:
                 failures += 1
 
     def _pause(self, buffer: _Buffer, answer: PostResult, failures: int) -> None:
-        """A flush cuts the first few pauses short, though never below what the daemon asked for."""
+        """Wait before a retry. A flush shortens the first few waits, but honors Retry-After."""
         began, usual = time.monotonic(), answer.wait(failures)
         short = max(answer.retry_after, min(FLUSH_PAUSE, usual))
         with buffer.changed:
@@ -352,7 +367,7 @@ class Sender:
                     return
                 buffer.changed.wait(left)
 
-    def _batch(self, buffer: _Buffer, limit: int, *, linger: bool) -> list[bytes]:
+    def _next_batch(self, buffer: _Buffer, limit: int, *, linger: bool) -> list[bytes]:
         with buffer.changed:
             buffer.changed.wait_for(buffer.is_due, self._interval * linger)
             size, lines = 0, islice(buffer.lines, limit)
@@ -362,18 +377,18 @@ class Sender:
                 _BUSY.discard(self)
             return batch
 
-    def _replace(self, buffer: _Buffer, index: int, line: bytes) -> None:
-        row, other = {}, b""
+    def _replace_refused(self, buffer: _Buffer, index: int, line: bytes) -> None:
+        row, substitute = {}, b""
         with suppress(Exception):
             row = json.loads(line)
-            if lesser := as_error(row, "the daemon refused the row"):
-                other = encoded(lesser)[0]
+            if reduced := as_error(row, "the daemon refused the row"):
+                substitute = encoded(reduced)[0]
         with buffer.changed:
             if buffer.closed:
                 return
-            buffer.size += len(other) - len(line)
-            if other:
-                buffer.lines[index] = other
+            buffer.size += len(substitute) - len(line)
+            if substitute:
+                buffer.lines[index] = substitute
                 buffer.counts["as_errors"] += "error" not in row
             else:
                 del buffer.lines[index]
@@ -389,74 +404,74 @@ class Sender:
 
 
 _BUSY: set[Sender] = set()
-"""The senders that have rows waiting."""
-_OPEN: dict[tuple[int, int], tuple[Sender, dict[str, Any]]] = {}
-"""The rows of the requests that are under way, by their process and their identity."""
-_LEAVING: set[int] = set()
-"""It has this process's id once that has begun to end. A forked child has another id."""
+"""These senders have rows waiting."""
+_OPEN_REQUESTS: dict[tuple[int, int], tuple[Sender, dict[str, Any]]] = {}
+"""The rows of requests that are under way are keyed by their process and their identity."""
+_EXITING: set[int] = set()
+"""This set has the process's id once it has begun to end. A forked child has another id."""
 _WAKEUP: list[int] = []
-"""The pipe by which signals reach this process's watchdog, if it has one."""
+"""This pipe carries signals to the process's watchdog, if it has one."""
 _CAN_FORK, _FORKING = hasattr(os, "fork"), threading.local()
 
 
-def _leave() -> None:
-    _LEAVING.add(os.getpid())
+def _flush_all() -> None:
+    _EXITING.add(os.getpid())
     for sender in list(_BUSY):
-        sender._leave()
+        sender._flush_at_exit()
 
 
-def _die() -> None:
-    """Requests that are under way are the slow ones, so to leave them out could favor a side."""
-    for (process, _), (sender, row) in list(_OPEN.items()):
+def _end_open_requests() -> None:
+    """Send the open requests too, and flush. They are slow, so omitting them could favor a side."""
+    for (process, _), (sender, row) in list(_OPEN_REQUESTS.items()):
         if process == os.getpid():
             ended = any(row.get(name) is not None for name in ("reply", "scores", "error"))
             sender.send(row if ended else row | {"error": "the process was ended"})
-    _leave()
+    _flush_all()
 
 
 def _on_sigterm(number: int, frame: Any) -> None:
     if signal.getsignal(number) is not _on_sigterm:
-        return  # the application has set a handler since, which calls the one before it
-    signal.signal(number, signal.SIG_IGN)  # a group of processes may get it twice
+        return  # The application has set a handler since, which calls the one before it.
+    signal.signal(number, signal.SIG_IGN)  # A group of processes may get the signal twice.
     try:
-        _die()
+        _end_open_requests()
     finally:
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
-    _LEAVING.discard(os.getpid())  # a container's first process outlives the signal
+    _EXITING.discard(os.getpid())  # A container's first process outlives the signal.
 
 
-def _before_leaving(handler: Callable[[int, Any], Any], number: int, frame: Any) -> None:
+def _handle_then_flush(handler: Callable[[int, Any], Any], number: int, frame: Any) -> None:
     handler(number, frame)
-    _leave()
+    _flush_all()
 
 
 def _watch_sigterm() -> None:
-    """An application's own handler is left alone. Uvicorn's is not the application's: it lets the
+    """Flush on SIGTERM, unless the application has a handler. Uvicorn's handler is wrapped: it lets
     open requests finish, and then dies of the signal without running any exit hook."""
-    with suppress(ValueError):  # only the main thread can set a handler
+    with suppress(ValueError):  # Only the main thread can set a handler.
         if (handler := signal.getsignal(signal.SIGTERM)) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, handler := _on_sigterm)
         elif callable(handler) and getattr(handler, "__module__", "") == "uvicorn.server":
-            signal.signal(signal.SIGTERM, partial(_before_leaving, handler))
+            signal.signal(signal.SIGTERM, partial(_handle_then_flush, handler))
         is_worker = multiprocessing.current_process().name != "MainProcess"
         if handler is _on_sigterm and is_worker and _CAN_FORK and not _WAKEUP:
             _start_watchdog()
 
 
 def _start_watchdog() -> None:
-    """Python runs a handler only once the main thread wakes, and a pool's worker may never do so.
-    Its pool would then wait for it without end, so a thread stands in for the handler."""
+    """Start a thread that stands in for the handler. Python runs a handler only once the main
+    thread wakes. A pool's worker may never wake, and its pool would wait for it forever."""
 
     def watch() -> None:
         while signals := os.read(reading, 64):
             if signal.SIGTERM in signals:
                 time.sleep(HANDLER_SECONDS)
                 if signal.getsignal(signal.SIGTERM) is _on_sigterm:
-                    _die()
+                    _end_open_requests()
                     os._exit(128 + signal.SIGTERM)
 
-    if (other := signal.set_wakeup_fd(-1)) != -1:  # the worker's event loop needs it
+    if (other := signal.set_wakeup_fd(-1)) != -1:  # The worker's event loop needs it.
         signal.set_wakeup_fd(other)
         return
     _WAKEUP[:] = reading, writing = os.pipe()
@@ -467,19 +482,19 @@ def _start_watchdog() -> None:
 
 
 def _watch_exit() -> None:
-    """A worker of `multiprocessing` runs these finalizers, but no `atexit` hook."""
-    multiprocessing.util.Finalize(None, _leave, exitpriority=0)
+    """Flush when a worker of `multiprocessing` ends, which runs finalizers but no `atexit` hook."""
+    multiprocessing.util.Finalize(None, _flush_all, exitpriority=0)
     _watch_sigterm()
 
 
 def _in_new_worker(_: object) -> None:
     if not _WAKEUP and signal.getsignal(signal.SIGTERM) is _on_sigterm:
-        signal.set_wakeup_fd(-1)  # any that it has is its parent's
-    _watch_exit()  # it has forgotten its parent's finalizers
+        signal.set_wakeup_fd(-1)  # Any descriptor that is set belongs to the parent.
+    _watch_exit()  # A worker has forgotten its parent's finalizers.
 
 
 def _before_fork() -> None:
-    """Python forgets a signal that a child catches as it starts, so SIGTERM is held back."""
+    """Block SIGTERM during a fork, since Python forgets a signal that a starting child catches."""
     _FORKING.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
 
@@ -488,7 +503,7 @@ def _after_fork() -> None:
 
 
 def _in_child() -> None:
-    if _WAKEUP:  # or else the child's signals would reach the parent's watchdog
+    if _WAKEUP:  # Otherwise the child's signals would reach the parent's watchdog.
         signal.set_wakeup_fd(-1)
         _WAKEUP.clear()
     _after_fork()
@@ -497,5 +512,5 @@ def _in_child() -> None:
 if _CAN_FORK:
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 multiprocessing.util.register_after_fork(_in_new_worker, _in_new_worker)
-atexit.register(_leave)
+atexit.register(_flush_all)
 _watch_exit()

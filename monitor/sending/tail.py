@@ -1,4 +1,4 @@
-"""The lines of a file that grows, and is now and then rotated, cut or replaced."""
+"""This module reads the lines of a file that grows, and may be rotated, truncated or replaced."""
 
 import codecs
 import io
@@ -22,11 +22,11 @@ from monitor.sending.rotation import HEAD_BYTES, Archive
 from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS
 
 MAX_CHECKED_BYTES = 256 << 20
-"""A file that has been read further than this is known by its edges alone."""
+"""A file that has been read further than this is recognized by its edges, without a checksum."""
 
 
 class Line(NamedTuple):
-    """`text` is only the start of a line that is over the limit. `mark` is the place after it."""
+    """A `Line` has the bookmark after it. If it is over the limit, `text` is only its start."""
 
     number: int
     text: bytes
@@ -34,18 +34,18 @@ class Line(NamedTuple):
     name: str
 
 
-class _Open(NamedTuple):
-    """`file` has the content, which may be an unpacked copy of the file that has that `inode`."""
+class _OpenLog(NamedTuple):
+    """An open log's `file` may be an unpacked copy of the file that has this `path` and `inode`."""
 
     file: IO[bytes]
     path: Path
     inode: int
 
     @classmethod
-    def of(cls, path: Path) -> "_Open":
+    def of(cls, path: Path) -> "_OpenLog":
         if path.suffix not in rotation.OPENERS:
             return cls(file := path.open("rb", buffering=0), path, os.fstat(file.fileno()).st_ino)
-        with rotation.opened(path) as packed, tempfile.TemporaryFile() as copy:
+        with rotation.open_archive(path) as packed, tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(packed, copy)
             return cls(io.FileIO(os.dup(copy.fileno())), path, path.stat().st_ino)
 
@@ -67,7 +67,7 @@ class _Open(NamedTuple):
         size = min(offset, HEAD_BYTES)
         return self.part(0, size), self.part(offset - size, size)
 
-    def fits(self, mark: Bookmark, *, closely: bool = False) -> bool:
+    def matches(self, mark: Bookmark, *, closely: bool = False) -> bool:
         if mark.offset and digest(*self.edges(mark.offset)) != mark.edges:
             return False
         if not closely or mark.checksum < 0 or mark.offset > MAX_CHECKED_BYTES:
@@ -79,12 +79,12 @@ class _Open(NamedTuple):
 
 
 class Tail:
-    """`lost` is told of rows that a rotation has put out of reach.
+    """A `Tail` reads a log from a bookmark on. It calls `lost` for rows that a rotation has lost.
 
     Attributes:
-        unfinished: The place of a last line that is not whole yet, and so is not taken.
-        began: The lines that were read last are their file's first.
-        rotated: That file follows the one before it, and did not replace it.
+        unfinished: The place of a last line that is not complete yet, and so is not taken.
+        began: Whether the lines that were read last are their file's first.
+        rotated: Whether that file follows the one before it, and did not replace it.
     """
 
     def __init__(
@@ -96,169 +96,190 @@ class Tail:
     ) -> None:
         self._path, self._warn, self._lost = path, warn, lost or warn
         self.unfinished, self.began, self.rotated = "", False, False
-        self._held: _Open | None = None
-        self._sought = Bookmark()
+        self._log: _OpenLog | None = None
+        self._searched_for = Bookmark()
         if not mark.offset and (mark.lines or not mark.inode):
-            mark = Bookmark(older=rotation.heads(rotation.archives(path)), inode=-1)
+            mark = Bookmark(older=rotation.heads(rotation.find_archives(path)), inode=-1)
         self.mark = mark
 
     def close(self) -> None:
-        self._hold(None)
+        self._switch_to(None)
 
     def read(self) -> list[Line]:
-        """A batch of new lines, or none if there are none for now."""
-        if self._held and not self._held.fits(self.mark):
-            self._hold(None)
-        if lines := self._next(final=False):
+        """Return a batch of new lines, which is empty if there are none for now."""
+        if self._log and not self._log.matches(self.mark):
+            self._switch_to(None)
+        if lines := self._next_lines(final=False):
             return lines
         try:
-            current = _Open.of(self._path)
+            current = _OpenLog.of(self._path)
         except FileNotFoundError:
             current = None
         except OSError as error:
             raise InputError(f"{self._path}: {error.strerror}; check the path") from None
-        if current and self._is_marked(current):
-            self._hold(current)
-            return self._next(final=False)
+        if current and self._is_bookmarked(current):
+            self._switch_to(current)
+            return self._next_lines(final=False)
         try:
             return self._after_rotation(current)
         finally:
-            if current and current is not self._held:
+            if current and current is not self._log:
                 current.file.close()
 
     def ahead(self) -> Iterator[Line]:
         """Yield all lines of the file that is being read, without moving on."""
         mark = Bookmark()
-        while self._held and (lines := _lines(self._held, mark, final=self.rotated)[0]):
+        while self._log and (lines := _lines(self._log, mark, final=self.rotated)[0]):
             yield from lines
             mark = lines[-1].mark
 
-    def _is_marked(self, current: _Open) -> bool:
-        mark, held = self.mark, self._held
-        if mark.offset and held and held.inode == current.inode:
+    def _is_bookmarked(self, current: _OpenLog) -> bool:
+        mark, log = self.mark, self._log
+        if mark.offset and log and log.inode == current.inode:
             return True
-        if not current.fits(mark, closely=True):
+        if not current.matches(mark, closely=True):
             return False
-        found = rotation.archives(self._path)
+        archives = rotation.find_archives(self._path)
         if not mark.offset:
-            return not any(rotation.after(self._path, found, mark, None))
+            return not any(rotation.archives_after(self._path, archives, mark, None))
         # A new file may begin just as the last one did.
-        recent = (one for one in rotation.suspects(found, mark) if one.modified >= mark.modified)
-        if mark.inode and self._find(one.path for one in recent) and (old := self._held):
-            renamed = any(one.inode == old.inode == mark.inode != current.inode for one in found)
+        recent = (
+            archive
+            for archive in rotation.possible_archives(archives, mark)
+            if archive.modified >= mark.modified
+        )
+        if (
+            mark.inode
+            and self._open_bookmarked(archive.path for archive in recent)
+            and (old := self._log)
+        ):
+            renamed = any(
+                archive.inode == old.inode == mark.inode != current.inode for archive in archives
+            )
             if renamed or current.edges(size := old.status.st_size) != old.edges(size):
                 return False
-        self.mark = mark._replace(older=rotation.heads(found), inode=current.inode)
+        self.mark = mark._replace(older=rotation.heads(archives), inode=current.inode)
         return True
 
-    def _after_rotation(self, current: _Open | None) -> list[Line]:
-        found, mark = rotation.archives(self._path), self.mark
-        if not self._held and mark.offset and self._sought != mark:
-            self._sought = mark
-            self._find(one.path for one in rotation.suspects(found, mark))
-            self._find(self._strays(found))
-        marked = self._among(found)
-        later, gap = rotation.after(self._path, found, mark, marked)
+    def _after_rotation(self, current: _OpenLog | None) -> list[Line]:
+        archives, mark = rotation.find_archives(self._path), self.mark
+        if not self._log and mark.offset and self._searched_for != mark:
+            self._searched_for = mark
+            self._open_bookmarked(
+                archive.path for archive in rotation.possible_archives(archives, mark)
+            )
+            self._open_bookmarked(self._other_nearby(archives))
+        marked = self._bookmarked_archive(archives)
+        later, gap = rotation.archives_after(self._path, archives, mark, marked)
         # The writer goes on with a rotated file until it has opened the new one.
         moved_on = bool(later or (current and current.status.st_size))
-        if (lines := self._next(final=moved_on)) or not moved_on:
+        if (lines := self._next_lines(final=moved_on)) or not moved_on:
             return lines
         self.rotated = bool(marked or later)
-        if not (gap or marked or later or self._held) and current and mark.offset:
+        if not (gap or marked or later or self._log) and current and mark.offset:
             if self._was_moved_away(current):
-                gap = f"{rotation.gone(self._path, mark)} (for a new export, pass --from-start)"
+                gap = rotation.gone_warning(self._path, mark)
+                gap += " (for a new export, pass --from-start)"
             else:
                 self._warn(f"{self._path}: was cut or replaced, so it is read from its start")
-        elif self._held and not (gap or marked) and self._held.path != self._path:
-            others = set(self._strays(found)) - {self._held.path}
+        elif self._log and not (gap or marked) and self._log.path != self._path:
+            others = set(self._other_nearby(archives)) - {self._log.path}
             suffix = self._path.suffix
-            gap = rotation.unsure(self._path, [one for one in others if suffix in one.suffixes])
+            gap = rotation.unsure_warning(
+                self._path, [path for path in others if suffix in path.suffixes]
+            )
         if gap:
             self._lost(gap)
-        older = rotation.heads(one for one in found if one not in later)
+        older = rotation.heads(archive for archive in archives if archive not in later)
         self.mark = Bookmark(older=older, inode=-1)
-        self._hold(_unpacked(later[0].path) if later else current)
-        return self._next(final=bool(later))
+        self._switch_to(_unpacked(later[0].path) if later else current)
+        return self._next_lines(final=bool(later))
 
-    def _among(self, found: list[Archive]) -> Archive | None:
-        """Return the archive that the marked file has become."""
+    def _bookmarked_archive(self, archives: list[Archive]) -> Archive | None:
+        """Return the archive that the bookmarked file has become."""
         mark = self.mark
-        suspects = rotation.suspects(found, mark) if mark.offset else []
-        if mark.offset and (held := self._held):
-            head = rotation.head_of(held.part(0, HEAD_BYTES))
-            same = [one for one in found if one.inode == held.inode]
-            return next(iter(same + [one for one in suspects if one.head == head]), None)
-        # A copy lacks the lines that came just before the log was cut.
-        for one in suspects if mark.offset >= HEAD_BYTES else ():
-            if one.head == mark.head:
-                with (copy := _unpacked(one.path)).file:
+        suspects = rotation.possible_archives(archives, mark) if mark.offset else []
+        if mark.offset and (log := self._log):
+            head = rotation.head_of(log.part(0, HEAD_BYTES))
+            same = [archive for archive in archives if archive.inode == log.inode]
+            return next(
+                iter(same + [archive for archive in suspects if archive.head == head]), None
+            )
+        # A copy lacks the lines that came just before the log was truncated.
+        for archive in suspects if mark.offset >= HEAD_BYTES else ():
+            if archive.head == mark.head:
+                with (copy := _unpacked(archive.path)).file:
                     if copy.status.st_size < mark.offset:
-                        return one
+                        return archive
         return None
 
-    def _find(self, paths: Iterator[Path]) -> bool:
-        """Hold the first of these that is the marked file, unless one is held."""
-        for path in () if self._held else paths:
+    def _open_bookmarked(self, paths: Iterator[Path]) -> bool:
+        """Open the first of these that is the bookmarked file, and return whether one is open."""
+        for path in () if self._log else paths:
             with suppress(*rotation.UNREADABLE):
-                self._hold(other := _Open.of(path))
-                if other.fits(self.mark, closely=True):
+                self._switch_to(other := _OpenLog.of(path))
+                if other.matches(self.mark, closely=True):
                     break
-            self._hold(None)
-        return bool(self._held)
+            self._switch_to(None)
+        return bool(self._log)
 
-    def _strays(self, found: list[Archive]) -> Iterator[Path]:
+    def _other_nearby(self, archives: list[Archive]) -> Iterator[Path]:
         """Yield the other files near by that the log may have been renamed to."""
-        stem, known = re.split(r"[-._\d]", self._path.name)[0], {one.path for one in found}
+        stem, known = (
+            re.split(r"[-._\d]", self._path.name)[0],
+            {archive.path for archive in archives},
+        )
         with suppress(OSError):
             for path in (current := self._path.resolve()).parent.iterdir():
                 fresh = path.is_file() and path.stat().st_mtime >= self.mark.modified
                 if fresh and path.name.startswith(stem) and path not in known and path != current:
                     yield path
 
-    def _was_moved_away(self, current: _Open) -> bool:
-        """An export is written over, and an edited file keeps some lines. A log does neither."""
+    def _was_moved_away(self, current: _OpenLog) -> bool:
+        """Return whether the log was moved: an export keeps its inode, and an edit some lines."""
         mark = self.mark
         if not mark.inode or mark.inode == current.inode:
             return False
         if rotation.head_of(current.part(0, HEAD_BYTES)) == mark.head:
             return False
-        self._hold(current)
+        self._switch_to(current)
         return not any(line.mark.last == mark.last for line in self.ahead())
 
-    def _hold(self, other: _Open | None) -> None:
-        if self._held and self._held is not other:
-            self._held.file.close()
-        self._held = other
+    def _switch_to(self, other: _OpenLog | None) -> None:
+        if self._log and self._log is not other:
+            self._log.file.close()
+        self._log = other
 
-    def _next(self, *, final: bool) -> list[Line]:
-        if not self._held:
+    def _next_lines(self, *, final: bool) -> list[Line]:
+        if not self._log:
             return []
-        lines, self.unfinished = _lines(self._held, self.mark, final=final)
-        if not (lines and self._held.fits(self.mark)):  # it may have been cut meanwhile
+        lines, self.unfinished = _lines(self._log, self.mark, final=final)
+        # The file may have been truncated meanwhile.
+        if not (lines and self._log.matches(self.mark)):
             return []
         self.began, self.mark = not self.mark.offset, lines[-1].mark
         return lines
 
 
-def _unpacked(path: Path) -> _Open:
+def _unpacked(path: Path) -> _OpenLog:
     fix = "its rows have not been sent, so make it readable, or move it away"
     try:
         if re.fullmatch(r"\.(zip|lz4|Z)", path.suffix):
             raise InputError(f"{path}: is packed in a way that is not read; {fix}")
-        return _Open.of(path)
+        return _OpenLog.of(path)
     except rotation.UNREADABLE as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}; {fix}") from None
 
 
-def _lines(held: _Open, start: Bookmark, *, final: bool) -> tuple[list[Line], str]:
+def _lines(log: _OpenLog, start: Bookmark, *, final: bool) -> tuple[list[Line], str]:
     """Return a batch of lines, and the place of an unfinished one that follows them."""
-    mark, lines, name = start, list[Line](), str(held.path)
-    head, last = held.edges(mark.offset)
-    first = rotation.head_of(held.part(0, HEAD_BYTES))
-    mark = mark._replace(head=first, inode=held.inode, modified=held.modified)
+    mark, lines, name = start, list[Line](), str(log.path)
+    head, last = log.edges(mark.offset)
+    first = rotation.head_of(log.part(0, HEAD_BYTES))
+    mark = mark._replace(head=first, inode=log.inode, modified=log.modified)
     checksum = mark.checksum if mark.offset else 0
-    # A new buffer each time, since an old one may hold what has been cut off since.
-    with io.BufferedReader(io.FileIO(held.file.fileno(), closefd=False)) as file:
+    # The buffer is new each time, since an old one may hold what has been truncated since.
+    with io.BufferedReader(io.FileIO(log.file.fileno(), closefd=False)) as file:
         file.seek(mark.offset)
         while len(lines) < BATCH_ROWS and mark.offset - start.offset < BATCH_BYTES:
             text = piece = file.readline(MAX_ROW_CHARS)
@@ -269,7 +290,7 @@ def _lines(held: _Open, start: Bookmark, *, final: bool) -> tuple[list[Line], st
                     break
                 piece = file.readline(MAX_ROW_CHARS)
             ended = piece.endswith(b"\n")
-            if not text or (not (ended or final) and _is_begun(text)):
+            if not text or (not (ended or final) and _is_incomplete(text)):
                 return lines, f"{name}:{mark.lines + 1}" * bool(text.strip())
             head += text[: HEAD_BYTES - len(head)]
             number = mark.lines + 1
@@ -284,8 +305,8 @@ def _lines(held: _Open, start: Bookmark, *, final: bool) -> tuple[list[Line], st
     return lines, ""
 
 
-def _is_begun(text: bytes) -> bool:
-    """Whether it is anything but a whole object."""
+def _is_incomplete(text: bytes) -> bool:
+    """Return whether the text is anything but a complete JSON object."""
     with suppress(ValueError):
         return not isinstance(jiter.from_json(text.removeprefix(codecs.BOM_UTF8)), dict)
     return True

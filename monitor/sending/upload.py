@@ -1,4 +1,4 @@
-"""Posting a file's rows in order, and saving the place after each batch that was taken."""
+"""This module posts a file's rows in order, and saves a bookmark after each accepted batch."""
 
 import json
 import time
@@ -20,7 +20,7 @@ _FIXES = {401: _TOKEN, 404: "check NAME and --url"}
 
 @dataclass
 class Totals:
-    """`errors` are among the rows that were taken. `skipped` lines were bad, and gave no row."""
+    """Of these counts, `errors` are among the accepted rows, and `skipped` lines gave no row."""
 
     accepted: int = 0
     duplicates: int = 0
@@ -31,8 +31,8 @@ class Totals:
 
 @dataclass
 class Upload:
-    """`patience` is how many seconds a busy daemon is waited for. With `follow`, it is waited for
-    without end, and so is one that is down."""
+    """An `Upload` waits `patience` seconds for a busy daemon. With `follow`, it waits without end,
+    even for a daemon that is down."""
 
     url: str
     policy: str
@@ -44,40 +44,40 @@ class Upload:
     patience: float = 60.0
     totals: Totals = field(default_factory=Totals)
     _reached: bool = False
-    _unsaved: bool = False
+    _warned_unsaved: bool = False
 
-    def run(self, entries: Iterable[FileRow | None]) -> None:
-        self._post([])  # a wrong token shows now, and not with the first row
+    def run(self, file_rows: Iterable[FileRow | None]) -> None:
+        self._post([])  # A wrong token then shows at once, and not with the first row.
         batch, size = list[tuple[FileRow, bytes]](), 0
         try:
-            for entry in entries:
-                if entry:
-                    if entry.problem:
-                        self._bad(entry.problem)
-                    batch.append(self._with_line(entry))
+            for file_row in file_rows:
+                if file_row:
+                    if file_row.problem:
+                        self._report_bad_row(file_row.problem)
+                    batch.append(self._with_line(file_row))
                     size += len(batch[-1][1])
-                if not entry or len(batch) >= BATCH_ROWS or size >= BATCH_BYTES:
+                if not file_row or len(batch) >= BATCH_ROWS or size >= BATCH_BYTES:
                     full, batch, size = batch, [], 0
                     self._deliver(full)
         except InputError:
-            self._deliver(batch)  # so that the next run begins at the bad row
+            self._deliver(batch)  # The next run then begins at the bad row.
             raise
         self._deliver(batch)
 
-    def _bad(self, problem: str) -> None:
+    def _report_bad_row(self, problem: str) -> None:
         if not (self.follow or self.skip_bad):
             raise InputError(f"{problem}\nthe rows before it were sent; --skip-bad goes past it")
         self.warn(problem)
 
-    def _with_line(self, entry: FileRow) -> tuple[FileRow, bytes]:
-        if entry.row is None:
-            return entry, b""
+    def _with_line(self, file_row: FileRow) -> tuple[FileRow, bytes]:
+        if file_row.row is None:
+            return file_row, b""
         try:
-            line, replaced = encoded(entry.row)
+            line, replaced = encoded(file_row.row)
         except ValueError as error:
-            self._bad(problem := f"{entry.place}: {error}; shorten them")
-            return entry._replace(row=None, problem=problem), b""
-        return entry._replace(row=json.loads(line)) if replaced else entry, line
+            self._report_bad_row(problem := f"{file_row.place}: {error}; shorten them")
+            return file_row._replace(row=None, problem=problem), b""
+        return file_row._replace(row=json.loads(line)) if replaced else file_row, line
 
     def _deliver(self, batch: list[tuple[FileRow, bytes]]) -> None:
         limit = len(batch)
@@ -85,72 +85,72 @@ class Upload:
             indices = [index for index, (_, line) in enumerate(part) if line]
             answer = self._post([part[i][1] for i in indices]) if indices else PostResult(202)
             if answer.status == 202:
-                self._taken([entry for entry, _ in part], answer.duplicates)
+                self._record_accepted([file_row for file_row, _ in part], answer.duplicates)
                 batch, limit = batch[limit:], 2 * limit
             elif not answer.row and len(indices) > 1:
                 limit = len(part) // 2
             elif index := indices[max(answer.row, 1) - 1]:
                 limit = index  # first the rows before it
             else:
-                batch[0], limit = self._instead([entry for entry, _ in batch], answer), 1
+                batch[0], limit = self._substitute([file_row for file_row, _ in batch], answer), 1
 
-    def _instead(self, entries: list[FileRow], answer: PostResult) -> tuple[FileRow, bytes]:
-        """What to send for the first of these, which was refused."""
-        entry, rows = entries[0], [own.row for own in entries if own.row]
-        problem = f"{entry.place}: {one_line(answer.problem, 300)}"
+    def _substitute(self, file_rows: list[FileRow], answer: PostResult) -> tuple[FileRow, bytes]:
+        """Return what to send in place of the first of these rows, which was refused."""
+        refused, rows = file_rows[0], [other.row for other in file_rows if other.row]
+        problem = f"{refused.place}: {one_line(answer.problem, 300)}"
         sides = {str(row.get("side")) for row in rows}
         first = not (self.totals.accepted or self.totals.duplicates)
         if "side" in answer.problem.split("`") + answer.problem.split('"') and first:
             fix = "set --side, or --column side=KEY with --reference and --candidate"
             problem += f" ({fix})"
-            if len(sides) == 1 and len(rows) > 1:  # every row would be skipped
+            if len(sides) == 1 and len(rows) > 1:  # Every row would be skipped.
                 raise InputError(problem)
-        if answer.status != 413 and not entry.problem:
-            self._bad(problem)
-        lesser = as_error(rows[0], "the daemon refused the row")
-        return self._with_line(entry._replace(row=lesser, problem=problem))
+        if answer.status != 413 and not refused.problem:
+            self._report_bad_row(problem)
+        reduced = as_error(rows[0], "the daemon refused the row")
+        return self._with_line(refused._replace(row=reduced, problem=problem))
 
-    def _taken(self, entries: list[FileRow], duplicates: int) -> None:
-        totals, rows = self.totals, [own.row for own in entries if own.row]
+    def _record_accepted(self, file_rows: list[FileRow], duplicates: int) -> None:
+        totals, rows = self.totals, [file_row.row for file_row in file_rows if file_row.row]
         totals.accepted += len(rows) - duplicates
         if duplicates and not (totals.duplicates or all("at" in row for row in rows)):
             same = "a row without a time is taken for an earlier one with its id and its request"
-            self.warn(f"{entries[0].place}: {same}; if these rows are new, give each an `at`")
+            self.warn(f"{file_rows[0].place}: {same}; if these rows are new, give each an `at`")
         totals.duplicates += duplicates
         totals.errors += sum(bool(row.get("error")) for row in rows)
-        totals.skipped += sum(bool(own.problem) and not own.row for own in entries)
-        totals.left_out.update(own.left_out for own in entries if own.left_out)
+        totals.skipped += sum(bool(file_row.problem) and not file_row.row for file_row in file_rows)
+        totals.left_out.update(file_row.left_out for file_row in file_rows if file_row.left_out)
         try:
-            marks.save(self.position, entries[-1].mark)
+            marks.save(self.position, file_rows[-1].mark)
         except OSError as error:
-            if not self._unsaved:
+            if not self._warned_unsaved:
                 fix = "the next run reads the file again, unless --position names a better place"
                 self.warn(f"{self.position}: {error.strerror}; {fix}")
-            self._unsaved = True
+            self._warned_unsaved = True
 
     def _post(self, lines: list[bytes]) -> PostResult:
-        """Until the rows are taken, or refused for what they are."""
-        failures, waited, told = 0, 0.0, None
+        """Post the lines until they are accepted, or are refused for their content."""
+        failures, waited, reported = 0, 0.0, None
         while True:
             answer = post(self.url, self.policy, self.token, lines)
             if answer.status == 202 or answer.row or (answer.status == 413 and lines):
                 self._reached = True
-                if told is not None and self.follow:
+                if reported is not None and self.follow:
                     self.warn("the daemon takes rows again")
                 return answer
             host, status = urlsplit(self.url).netloc, answer.status
             problem = f"{host} answers {status}" if status else f"cannot reach {host}"
             problem += f": {one_line(answer.problem, 300)}"
-            passing = not status or status in (408, 429) or status >= 500
+            transient = not status or status in (408, 429) or status >= 500
             # A daemon that has taken rows may be restarting, with a proxy answering for it.
-            if not passing and not (self.follow and self._reached):
+            if not transient and not (self.follow and self._reached):
                 fix = "no redirect is followed, so set --url to its target" * (status // 100 == 3)
                 raise InputError("; ".join(filter(None, [problem, _FIXES.get(status, fix)])))
             wait = answer.wait(failures)
             if not self.follow and (not status or waited + wait > self.patience):
                 fix = "run this again later" if status else "start the daemon, or set --url"
                 raise WorkError(f"{problem}\n{fix}; it goes on where it stopped")
-            if told != status:
+            if reported != status:
                 self.warn(f"{problem}; waiting")
             time.sleep(wait)
-            failures, waited, told = failures + 1, waited + wait, status
+            failures, waited, reported = failures + 1, waited + wait, status

@@ -1,1 +1,1 @@
-"""One reader for each format. `monitor.files.rows` picks among them."""
+"""This package has one reader for each format. `monitor.files.rows` picks among them."""

@@ -1,4 +1,4 @@
-"""Which format a file has: by its first bytes, by its name, or else by its first lines."""
+"""This module tells a file's format by its first bytes, its name, or else its first lines."""
 
 import csv
 import re
@@ -29,32 +29,32 @@ _MAGIC: dict[bytes, Format] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook"}
 _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 _JSON = re.compile(r'\s*(\[\s*\{?|\{)\s*"')
 _NAME = re.compile(r"([^\W\d][\w -]{0,30})?")
-_YAML_ASIDE = re.compile(r"\s*(#|$)|---\s|%YAML")
+_YAML_NON_DATA = re.compile(r"\s*(#|$)|---\s|%YAML")
 _YAML_LINE = re.compile(r"-?\s|[\w-]+:\s")
 
 
 def detect(source: FileSource, layout: Layout) -> Format:
     if binary := binary_format(source):
         return binary
-    path, named = source.path, SUFFIXES.get(source.suffix)
+    path, format_by_name = source.path, SUFFIXES.get(source.suffix)
     head = read_head(source, layout.encoding)
     if not (lines := [line for line in head if line.strip()]):
         raise NoRowsError(f"{path}: is empty; add rows")
     if lines[0].lstrip().startswith("```") and source.suffix != ".txt":
         raise InputError(f"{path}: is wrapped in a Markdown code fence; remove the ``` lines")
-    if named in ("parquet", "workbook"):
+    if format_by_name in ("parquet", "workbook"):
         raise InputError(
             f"{path}: is text, and not what its name says; save it again, or name it .csv or .jsonl"
         )
-    if named:
-        return named
+    if format_by_name:
+        return format_by_name
     if _is_json(lines, nameless=source.is_pipe):
         return "json"
     if _is_yaml(lines, layout, nameless=source.is_pipe):
         return "yaml"
     if not layout.plain or layout.columns or _is_table(head, layout):
         return "delimited"
-    return "delimited" if source.is_pipe and _is_other_table(lines) else "plain"
+    return "delimited" if source.is_pipe and _is_table_of_other_columns(lines) else "plain"
 
 
 def binary_format(source: FileSource) -> Format | None:
@@ -63,25 +63,27 @@ def binary_format(source: FileSource) -> Format | None:
         raise InputError(
             f"{path}: is a workbook in the old format, or has a password; save it as .xlsx or CSV"
         )
-    found = _MAGIC.get(start[:4])
-    if _OTHER_ARCHIVE.match(start) or (source.is_gzip and (found or start.startswith(GZIP))):
+    binary = _MAGIC.get(start[:4])
+    if _OTHER_ARCHIVE.match(start) or (source.is_gzip and (binary or start.startswith(GZIP))):
         raise InputError(f"{path}: is an archive that cannot be read as it is; unpack it")
-    return found
+    return binary
 
 
 def _is_json(lines: Sequence[str], *, nameless: bool) -> bool:
-    """A prompt may begin with a list too, but then words or other prompts follow it."""
+    """Return whether the lines are JSON, and not prompts of which the first begins with a list."""
     first = lines[0].strip()
     if nameless and lines[1:] and all(line.startswith('{"') for line in lines[1:]):
-        return True  # under a stray line, of which the reader tells
+        return True  # A stray line stands above the rows, and the JSON reader will report it.
     ends = first.endswith(("[", "{", "}", ",", '"')) or (first.endswith("]") and len(lines) == 1)
     return first.startswith('{"') or (ends and bool(_JSON.match("".join(lines[:3]))))
 
 
 def _is_yaml(lines: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
-    """In a file that has some other name, lines with dashes are YAML only if they name a field."""
-    lines = [f"{line}\n" for line in lines if not _YAML_ASIDE.match(line)]
-    if not all(map(_YAML_LINE.match, lines)) or not any(re.match(r"\s*-\s", own) for own in lines):
+    """Return whether the lines are a YAML list. Except in a pipe, they must name a field too."""
+    lines = [f"{line}\n" for line in lines if not _YAML_NON_DATA.match(line)]
+    if not all(map(_YAML_LINE.match, lines)) or not any(
+        re.match(r"\s*-\s", line) for line in lines
+    ):
         return False
     names = (layout.column(name).partition(".")[0] for group in layout.required for name in group)
     key = re.compile(rf"[-\s{{]*({'|'.join(map(re.escape, names))})s?:\s", re.IGNORECASE)
@@ -89,28 +91,28 @@ def _is_yaml(lines: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
 
 
 def _is_table(head: Sequence[str], layout: Layout) -> bool:
-    """As opposed to plain text, one line of which happens to hold a column's name."""
-    if not (found := find_header(head, layout)):
+    """Return whether the lines are a table, and not prose that happens to hold a column's name."""
+    if not (header := find_header(head, layout)):
         return False
-    index, delimiter = found
-    first = not "".join(head[:index]).strip()
+    index, delimiter = header
+    at_top = not "".join(head[:index]).strip()
     if delimiter == ONE_COLUMN:
-        return first
+        return at_top
     line, cells = head[index].strip(), cells_of(head[index], delimiter)
     spaced, wordy = f"{delimiter} " in line, any(len(cell.split()) > 1 for cell in cells)
     known = len(layout.found_in(cells))
     if spaced and wordy and (known < 2 or line.endswith((".", "?", "!"))):
         return False
-    if first and (known == len(cells) or (known > 1 and not spaced)):
+    if at_top and (known == len(cells) or (known > 1 and not spaced)):
         return True
     widths = _widths(head[index:], delimiter)[1:]
-    if first and (delimiter == "\t" or not (spaced or wordy)):
-        return 2 * widths.count(1) <= len(widths)  # its reader then tells of uneven rows
+    if at_top and (delimiter == "\t" or not (spaced or wordy)):
+        return 2 * widths.count(1) <= len(widths)  # The reader will report uneven rows.
     return 2 * widths.count(len(cells)) > len(widths)
 
 
-def _is_other_table(lines: Sequence[str]) -> bool:
-    """One that lacks the required columns. It gets an error, and does not pass for lines."""
+def _is_table_of_other_columns(lines: Sequence[str]) -> bool:
+    """Return whether the lines form a table without the required columns, which is an error."""
     for delimiter in DELIMITERS:
         cells, widths = cells_of(lines[0], delimiter), _widths(lines, delimiter)
         named = f"{delimiter} " not in lines[0] and all(map(_NAME.fullmatch, cells))
@@ -120,7 +122,7 @@ def _is_other_table(lines: Sequence[str]) -> bool:
 
 
 def _widths(lines: Sequence[str], delimiter: str) -> list[int]:
-    """How many cells each row has."""
+    """Return the number of cells in each row."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         return [len(cells) for cells in reader if cells]

@@ -1,4 +1,4 @@
-"""Rows of JSON and of JSON Lines."""
+"""This module reads the rows of JSON and of JSON Lines."""
 
 import json
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ import jiter
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
-from monitor.files.objects import MAX_DEPTH, names_rows, object_row, own_row, rows_key
+from monitor.files.objects import MAX_DEPTH, direct_row, names_rows, object_row, rows_key
 from monitor.files.source import FileSource, read_lines
 
 MAX_JSON_BYTES = 64 << 20
 
 
 def json_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
-    """The first line tells one value, which is held whole, from one value on each line."""
+    """Yield the rows. The first line tells a single value, read at once, from JSON Lines."""
     path, numbered = source.path, enumerate(read_lines(source, layout.encoding), 1)
-    head = list(islice((own for own in numbered if own[1].strip()), 2))
+    head = list(islice((pair for pair in numbered if pair[1].strip()), 2))
     first = head[0][1].strip()
     opens = first[0] == "[" or first == "{" or (first[0] == "{" and first[-1] in "[{")
     if opens or (source.suffix == ".json" and not _is_json(first)):
@@ -29,12 +29,12 @@ def json_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
         value = parse_json(path, 1, "".join(read_lines(source, layout.encoding)))
         yield from _rows(str(path), value, layout, whole=True)
         return
-    name, only = str(path), layout.lines
+    name, wanted_lines = str(path), layout.lines
     for number, line in chain(head, numbered):
-        if (only is not None and number not in only) or not (text := line.strip()):
+        if (wanted_lines is not None and number not in wanted_lines) or not (text := line.strip()):
             continue
         value, place = parse_json(path, number, text), f"{name}:{number}"
-        if type(value) is dict and (row := own_row(place, value, layout, number)):
+        if type(value) is dict and (row := direct_row(place, value, layout, number)):
             yield row
             continue
         bare = isinstance(value, dict) and len(value) == 1
@@ -43,18 +43,18 @@ def json_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
 
 
 def _rows(place: str, value: Any, layout: Layout, *, whole: bool) -> Iterator[Row]:
-    """One row, a list of rows, or such a list under a key like `prompts`.
+    """Yield the rows of a value: one row, a list of rows, or such a list under one key.
 
-    Texts in a list on one of many lines are that row's turns or choices, and not rows.
+    Unless the value is the `whole` file, texts in its list are a row's turns or choices, not rows.
     """
     key = rows_key(place, value, layout)
     if key is not None and (
-        whole or names_rows(key, layout) or {type(item) for item in value[key]} <= {dict}
+        whole or names_rows(key, layout) or {type(element) for element in value[key]} <= {dict}
     ):
         value = value[key]
     if isinstance(value, list):
-        for index, item in enumerate(value, 1):
-            yield object_row(f"{place}: item {index}", item, layout)
+        for index, element in enumerate(value, 1):
+            yield object_row(f"{place}: item {index}", element, layout)
     else:
         yield object_row(place, value, layout)
 

@@ -1,4 +1,4 @@
-"""Rows of a Parquet file, a few at a time however large its row groups are."""
+"""This module reads a Parquet file a few rows at a time, however large its row groups are."""
 
 import os
 from collections.abc import Iterator
@@ -25,12 +25,12 @@ from monitor.files.source import (
 )
 
 MAX_REPETITION = 10_000
-"""Parquet stores a repeated value once, so honest files grow by more than gzip lets them."""
+"""Parquet stores a repeated value once, so a genuine file can inflate further than gzip would."""
 _BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
 
 
 def parquet_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
-    path, number, filled = source.path, 0, 0
+    path, number, last_filled = source.path, 0, 0
     with source.open() as raw:
         try:
             for number, value in enumerate(_values(path, raw, layout), 1):
@@ -38,8 +38,8 @@ def parquet_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
                 if any(cell is not None for cell in value.values()):
                     cells = {name: plain_value(place, cell) for name, cell in value.items()}
                     yield object_row(place, cells, layout)
-                    filled = number
-                elif number - filled > MAX_BLANK_LINES:
+                    last_filled = number
+                elif number - last_filled > MAX_BLANK_LINES:
                     raise too_many_blanks(place)
         except InputError:
             raise
@@ -77,27 +77,27 @@ def check_repetition(path: Path, size: int, decoded: int) -> None:
 
 
 def _columns(path: Path, schema: Any, layout: Layout) -> list[str]:
-    """Those that are asked for, and texts and numbers, which tell a blank row or a total."""
+    """Return the columns to read. Unused texts and numbers are needed to spot blanks and totals."""
     names, columns = list(map(fold, schema.names)), list(map(layout.column, layout.fields))
     asked = {*columns, *(column.partition(".")[0] for column in columns)}
     if twice := [name for name in asked if names.count(name) > 1]:
         raise InputError(f"{path}: has two {twice[0]!r} columns; keep one")
     pairs = zip(layout.fields, columns, strict=True)
-    present = [name for name, own in pairs if {own, own.partition(".")[0]} & set(names)]
+    present = [name for name, column in pairs if {column, column.partition(".")[0]} & set(names)]
     kinds = [types.is_string, types.is_large_string, types.is_integer, types.is_floating]
     # Missing columns mean a published layout, or else an error that lists the columns.
     if layout.every_column or layout.missing(present):
         kinds += [types.is_nested, types.is_dictionary, types.is_boolean]
     kinds += [types.is_temporal, types.is_decimal] * layout.every_column
     return [
-        own.name
-        for own in schema
-        if fold(own.name) in asked or any(is_kind(own.type) for is_kind in kinds)
+        field.name
+        for field in schema
+        if fold(field.name) in asked or any(is_kind(field.type) for is_kind in kinds)
     ]
 
 
 def plain_value(place: str, value: Any) -> Any:
-    """As JSON would hold it. A struct has nulls for the keys that only other rows have."""
+    """Return a value as JSON would hold it, without a struct's nulls for other rows' keys."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str):
@@ -110,10 +110,12 @@ def plain_value(place: str, value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {
-            str(key): plain_value(place, item) for key, item in value.items() if item is not None
+            str(key): plain_value(place, member)
+            for key, member in value.items()
+            if member is not None
         }
     if isinstance(value, list):
-        return [plain_value(place, item) for item in value]
+        return [plain_value(place, element) for element in value]
     if isinstance(value, Decimal):
         return format(value, "f")
     return value.isoformat() if isinstance(value, date | datetime | time) else str(value)

@@ -1,4 +1,4 @@
-"""Rows under a header, and the delimited text that most often holds them."""
+"""This module reads rows under a header, and delimited text such as CSV."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
 
 @dataclass(frozen=True)
 class Header:
-    """`index` has the position of each field that has a column."""
+    """A table's header has its column `names`, and in `index` the position of each field."""
 
     names: list[str]
     index: dict[str, int]
@@ -37,11 +37,11 @@ class Header:
         return cls(names, index, max((i for i, name in enumerate(names) if name), default=0) + 1)
 
     @cached_property
-    def _read(self) -> set[int]:
+    def _used_positions(self) -> set[int]:
         return set(self.index.values())
 
     def skips(self, cells: Sequence[str]) -> bool:
-        """A blank row, or the header again."""
+        """Return whether the row is blank, or repeats the header."""
         if cells and (first := fold(cells[0])) and first != self.names[0]:
             return False
         return not any(map(str.strip, cells)) or list(map(fold, cells)) == self.names
@@ -51,7 +51,7 @@ class Header:
     ) -> Row:
         size = len(cells)
         values = {name: cells[i] for name, i in self.index.items() if i < size}
-        others = {i: cells[i] for i in range(size) if i not in self._read}
+        others = {i: cells[i] for i in range(size) if i not in self._used_positions}
         return Row(place, values, delimiter, others, self.names, line)
 
 
@@ -60,7 +60,7 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 
 
 def find_header(head: Sequence[str], layout: Layout) -> tuple[int, str] | None:
-    """The first line that names the required columns, and the delimiter under which it does."""
+    """Return the index of the first line that names the required columns, and its delimiter."""
     for index, line in enumerate(head):
         for delimiter in (ONE_COLUMN, *DELIMITERS) if line.strip() else ():
             if not layout.missing(layout.found_in(cells_of(line, delimiter))):
@@ -69,7 +69,7 @@ def find_header(head: Sequence[str], layout: Layout) -> tuple[int, str] | None:
 
 
 def read_head(source: FileSource, encoding: str | None) -> list[str]:
-    """Any blank lines at the start, and then the lines among which a header may be."""
+    """Return any blank lines at the start, and then the lines among which a header may be."""
     lines, head = read_lines(source, encoding), []
     for line in lines:
         head.append(line)
@@ -80,13 +80,13 @@ def read_head(source: FileSource, encoding: str | None) -> list[str]:
 
 def delimited_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     path, head = source.path, read_head(source, layout.encoding)
-    if not (found := find_header(head, layout)):
+    if not (header_at := find_header(head, layout)):
         first = next(line for line in head if line.strip())
         raise InputError(
             f"{path}: no header with {layout.wanted} in the first {HEADER_LINES} lines (the first "
             f"is {one_line(first, 80)!r}); add one, or name your columns with the column option"
         )
-    skipped, delimiter = found
+    skipped, delimiter = header_at
     lines = islice(read_lines(source, layout.encoding), skipped, None)
     first = next(lines)
     # Spaces after a delimiter are padding only in a file whose header has them too.
@@ -98,10 +98,10 @@ def delimited_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     try:
         header = Header.of(f"{path}:{line}", next(reader), layout)
         line = skipped + reader.line_num + 1
-        name, width, only = str(path), header.width, layout.lines
+        name, width, wanted_lines = str(path), header.width, layout.lines
         for cells in reader:
             number, line = line, skipped + reader.line_num + 1
-            if (only is not None and number not in only) or header.skips(cells):
+            if (wanted_lines is not None and number not in wanted_lines) or header.skips(cells):
                 continue
             row = header.row(f"{name}:{number}", cells, delimiter, number)
             if len(cells) != width and (

@@ -1,4 +1,4 @@
-"""Rows of the one sheet in an Excel workbook that has the required columns."""
+"""This module reads the one visible sheet of an Excel workbook that has the required columns."""
 
 import os
 import warnings
@@ -25,7 +25,7 @@ MAX_ROWS = 1 << 20
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 
-# They tell of styles and extensions that would be lost on saving.
+# These warnings are about styles and extensions that would be lost on saving, which we never do.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
 
 
@@ -36,7 +36,7 @@ def workbook_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
             yield from _sheet_rows(source.path, raw, layout)
         except InputError:
             raise
-        except Exception as error:  # openpyxl lets through whatever a damaged part provokes
+        except Exception as error:  # A damaged part can make openpyxl raise anything.
             raise InputError(
                 f"{source.path}: is a workbook that is damaged, or another kind of zip archive "
                 f"({one_line(str(error), 120)}); save it again as .xlsx or CSV, or unpack it"
@@ -44,7 +44,7 @@ def workbook_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
 
 
 def _check_size(path: Path, raw: IO[bytes]) -> None:
-    """zipfile gives no more of a member than its stated size."""
+    """Refuse a zip bomb. Stated sizes suffice, since zipfile reads no member past its size."""
     with zipfile.ZipFile(raw) as archive:
         inflated = sum(member.file_size for member in archive.infolist())
     if inflated > MAX_BYTES:
@@ -54,7 +54,7 @@ def _check_size(path: Path, raw: IO[bytes]) -> None:
 
 def _sheet_rows(path: Path, raw: IO[bytes], layout: Layout) -> Iterator[Row]:
     sheet, skipped, header = _find_sheet(path, _open(raw, values=True), layout)
-    width = header.width + 1  # a total's label may stand beside the table
+    width = header.width + 1  # A total's label may stand beside the table.
     formulas = _formulas(path, raw, sheet.title, width)
     for number, cells in islice(_numbered(path, sheet, width), skipped, None):
         if all(cell is EMPTY_CELL for cell in cells):
@@ -67,8 +67,8 @@ def _sheet_rows(path: Path, raw: IO[bytes], layout: Layout) -> Iterator[Row]:
 
 
 def _find_sheet(path: Path, book: Any, layout: Layout) -> tuple[Any, int, Header]:
-    """With the number of its header's row."""
-    sheets, found = [own for own in book.worksheets if own.sheet_state == "visible"], []
+    """Return the sheet with the required columns, its header's row number, and the header."""
+    sheets, matches = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"], []
     for sheet in sheets:
         for number, cells in islice(_numbered(path, sheet), HEADER_LINES):
             names = [str(_value(cell)) for cell in cells]
@@ -76,13 +76,13 @@ def _find_sheet(path: Path, book: Any, layout: Layout) -> tuple[Any, int, Header
                 while not names[-1].strip():
                     names.pop()
                 header = Header.of(_place(path, sheet.title, number), names, layout)
-                found.append((sheet, number, header))
+                matches.append((sheet, number, header))
                 break
-    if len(found) == 1:
-        return found[0]
-    titles = [sheet.title for sheet, *_ in found] or [sheet.title for sheet in sheets]
+    if len(matches) == 1:
+        return matches[0]
+    titles = [sheet.title for sheet, *_ in matches] or [sheet.title for sheet in sheets]
     listed = one_line(", ".join(map(repr, titles)))
-    if found:
+    if matches:
         raise InputError(
             f"{path}: the sheets {listed} each have {layout.wanted}; hide or remove all but one"
         )
@@ -97,7 +97,7 @@ def _open(raw: IO[bytes], *, values: bool) -> Any:
 
 
 def _numbered(path: Path, sheet: Any, width: int | None = None) -> Rows:
-    sheet.reset_dimensions()  # some programs state them wrongly, which would cut rows off
+    sheet.reset_dimensions()  # Some programs state them wrongly, which would cut rows off.
     for number, cells in enumerate(sheet.iter_rows(max_col=width), 1):
         if number > MAX_ROWS:
             raise InputError(
@@ -108,12 +108,12 @@ def _numbered(path: Path, sheet: Any, width: int | None = None) -> Rows:
 
 
 def _formulas(path: Path, raw: IO[bytes], name: str, width: int) -> Rows:
-    """openpyxl gives values or formulas. This second reading begins only if it is needed."""
+    """Yield the rows with formulas in place of values. The workbook is reopened only on demand."""
     yield from _numbered(path, _open(raw, values=False)[name], width)
 
 
 def _check_cells(place: str, cells: Sequence[Any], number: int, formulas: Rows) -> None:
-    written = None
+    formula_row = None
     for cell in cells:
         if cell.data_type == "e":
             problem = f"holds the error {one_line(str(cell.value), 20)}; correct it"
@@ -122,8 +122,10 @@ def _check_cells(place: str, cells: Sequence[Any], number: int, formulas: Rows) 
             problem = f"is over the limit of {MAX_ROW_CHARS:,} characters; shorten it"
             raise InputError(f"{place}: {cell.coordinate} {problem}")
         if cell is not EMPTY_CELL and cell.value is None and cell.data_type != "str":
-            written = written or next(row for own, row in formulas if own == number)
-            if written[cell.column - 1].data_type == "f":
+            formula_row = formula_row or next(
+                row for position, row in formulas if position == number
+            )
+            if formula_row[cell.column - 1].data_type == "f":
                 raise InputError(
                     f"{place}: {cell.coordinate} is a formula that was saved without its value; "
                     "open the workbook in a spreadsheet and save it again"

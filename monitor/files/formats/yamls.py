@@ -1,4 +1,4 @@
-"""Rows of a YAML list, read by the rules of a policy."""
+"""This module reads the rows of a YAML list, by the same rules as a policy file."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,7 @@ def yaml_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     keys = steps | _MESSAGE_KEYS
 
     def is_text(place: Place) -> bool:
-        """A row that is one value, or a value that is read: `010` and `1.10` stay as they are."""
+        """Return whether a row or field stays text, so that `010` and `1.10` are kept as typed."""
         named = [fold(step) for step in place if isinstance(step, str)]
         if len(place) <= 2 and place and isinstance(place[-1], int):
             return True
@@ -35,17 +35,17 @@ def yaml_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     if isinstance(rows, dict):
         yield object_row(str(path), rows, layout)
     elif isinstance(rows, list):
-        for index, item in enumerate(rows):
+        for index, row in enumerate(rows):
             line = document.lines.get((*outer, index), 1)
-            if item is not None:
-                yield object_row(f"{path}:{line}", item, layout)
+            if row is not None:
+                yield object_row(f"{path}:{line}", row, layout)
     elif rows is not None:
         raise InputError(f"{path}: is not a YAML list; start each row with a dash, or name it .txt")
 
 
 def _characters(value: Any) -> int:
     if isinstance(value, dict):
-        return sum(len(key) + _characters(item) for key, item in value.items())
+        return sum(len(key) + _characters(member) for key, member in value.items())
     if isinstance(value, list):
         return sum(map(_characters, value))
     return len(value) if isinstance(value, str) else 0

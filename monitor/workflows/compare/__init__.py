@@ -1,1 +1,1 @@
-"""Comparing two finished evaluation runs, item by item."""
+"""This package compares two finished evaluation runs, item by item."""

@@ -1,4 +1,4 @@
-"""`compare`: read both runs, join them, and give the verdict."""
+"""This module holds `compare`, which reads both runs, joins them, and gives the verdict."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sized
@@ -19,7 +19,7 @@ from monitor.workflows.compare.readers.base import Reader, ReadRequest, listed
 from monitor.workflows.compare.readers.columns import ALL_FIELDS
 from monitor.workflows.compare.readers.opening import open_path, open_values
 from monitor.workflows.compare.result import Comparison
-from monitor.workflows.compare.run import Run, collect
+from monitor.workflows.compare.run import Run, collect_run
 from monitor.workflows.compare.scale import parse_range, scale_of
 
 if TYPE_CHECKING:
@@ -46,25 +46,23 @@ def compare(
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> Comparison:
-    """Compare two finished runs on the same items. docs/compare.md has the details.
+    """Compare two finished runs on the same items. See docs/guides/compare-two-evaluations.md.
 
     A run is a path, a mapping of id to score, a sequence of scores whose positions are their ids,
     or a sequence of rows. Without `candidate`, the first is a path that holds both.
 
     Args:
-        epsilon: The tolerated difference of the means, in the scores' own units.
+        epsilon: The tolerated difference of the means, in the scores' units.
         range: The lowest and the highest possible score.
-        intersect: Leave out the items that the candidate lacks.
-        scorer: Scores the replies afresh: a name with its `options`, a `Scorer`, or a function.
+        intersect: Whether to leave out the items that the candidate lacks.
+        scorer: What scores the replies afresh: a name with `options`, a `Scorer`, or a function.
         select: For each side, which run to take where its file holds several.
 
     >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
     <compare: shift; -0.0732 (-0.127 to -0.0278) over 164 items>
     """
-    rule, stated = (
-        VerdictRule(epsilon, direction, alpha),
-        None if range is None else parse_range(range),
-    )
+    rule = VerdictRule(epsilon, direction, alpha)
+    stated = None if range is None else parse_range(range)
     columns = dict(columns or {})
     _check_options(metric, scorer, options, columns, encoding, decimal)
     choices = [
@@ -80,14 +78,14 @@ def compare(
     first, second = _open(reference, candidate, requests)
     read, name, of_faults = _as_scored, None, False
     if scorer is not None:
-        from monitor.workflows.compare.grading import Grader
+        from monitor.workflows.compare.grading import Rescorer
 
-        grader = Grader(scorer, options or {})
-        read, name, stated = grader.read, grader.name, stated or grader.range
-        of_faults = grader.of_faults
-    ours = read(first)
-    second.follow(first)
-    runs = ours, read(second)
+        rescorer = Rescorer(scorer, options or {})
+        read, name, stated = rescorer.read, rescorer.name, stated or rescorer.range
+        of_faults = rescorer.of_faults
+    reference_run = read(first)
+    second.use_metrics_of(first)
+    runs = reference_run, read(second)
     if candidate is None and first.identity == second.identity:
         raise InputError(
             f"{first.name}: gives both sides one run; name the candidate's too, or choose two "
@@ -99,7 +97,7 @@ def compare(
 
 
 def _as_scored(reader: Reader) -> Run:
-    return collect(reader, reader.records())
+    return collect_run(reader, reader.records())
 
 
 def _named_once(flag: str, by_flag: str | None, field: str, by_column: str | None) -> str | None:
@@ -133,34 +131,34 @@ def _check_options(
 def _open(
     reference: Results, candidate: Results | None, requests: list[ReadRequest]
 ) -> list[Reader]:
-    """One source serves both sides of one file, since that may be a pipe."""
+    """Return each side's reader. Two sides in one file share a source, since it may be a pipe."""
     if candidate is None:
         if not isinstance(reference, str | os.PathLike):
             raise InputError("the candidate is missing; only a file or a folder can hold both runs")
         candidate = reference
     sides = [
-        expand_home(os.fspath(own)) if isinstance(own, str | os.PathLike) else own
-        for own in (reference, candidate)
+        expand_home(os.fspath(side)) if isinstance(side, str | os.PathLike) else side
+        for side in (reference, candidate)
     ]
     lists: list[Any] = [
-        own for own in sides if isinstance(own, Sized) and not hasattr(own, "items")
+        side for side in sides if isinstance(side, Sized) and not hasattr(side, "items")
     ]
     if len(set(map(len, lists))) > 1 and not any(isinstance(v, Mapping) for v in chain(*lists)):
         raise InputError(
             "the runs differ in length, so positions cannot be their ids; pass mappings of id to "
             "score, or None for a missing score"
         )
-    sources = {os.path.realpath(own): FileSource(own) for own in sides if isinstance(own, Path)}
-    shared = len(sources) == 1 and all(isinstance(own, Path) for own in sides)
+    sources = {os.path.realpath(side): FileSource(side) for side in sides if isinstance(side, Path)}
+    shared = len(sources) == 1 and all(isinstance(side, Path) for side in sides)
     return [
-        open_path(sources[os.path.realpath(own)], request, shared=shared)
-        if isinstance(own, Path)
-        else open_values(own, request)
-        for own, request in zip(sides, requests, strict=True)
+        open_path(sources[os.path.realpath(side)], request, shared=shared)
+        if isinstance(side, Path)
+        else open_values(side, request)
+        for side, request in zip(sides, requests, strict=True)
     ]
 
 
 def _metric(*readers: Reader) -> str:
-    """Where the runs are two columns, their titles name those."""
-    ours, theirs = (sorted(set(own.metrics.values())) for own in readers)
-    return listed(ours, 4) if set(ours) & set(theirs) else "score"
+    """Return the metric's name, or "score" if the runs differ in it, as two columns do."""
+    reference, candidate = (sorted(set(reader.metrics.values())) for reader in readers)
+    return listed(reference, 4) if set(reference) & set(candidate) else "score"

@@ -1,4 +1,4 @@
-"""From joined runs to their verdict, which covers the whole run and each task and tag."""
+"""This module gives joined runs their verdict, which covers all items and each task and tag."""
 
 import numpy as np
 
@@ -31,41 +31,41 @@ def conclude(
             f"epsilon {rule.epsilon:g} would pass any scores from {scale.low:g} to {scale.high:g}; "
             "lower it (0.02 is two points of a share), or give their true range with --range"
         )
-    paired, readers = (
-        PairedScores.of(joined, scale),
-        (joined.reference.reader, joined.candidate.reader),
-    )
+    paired = PairedScores.of(joined, scale)
+    readers = joined.reference.reader, joined.candidate.reader
     gaps = paired.gaps[~np.isnan(paired.gaps)]
     if not len(gaps):
         raise InputError(
             f"no item has a score in both {readers[0].name} and {readers[1].name}; run them again"
         )
     groups = groups_of(joined, paired, rule)
-    whole = paired.figures("task", "", np.arange(len(joined.x)), rule, divided=groups.divided)
+    overall = paired.figures("task", "", np.arange(len(joined.x)), rule, divided=groups.divided)
     assert not (
-        whole.mean_reference is None or whole.mean_candidate is None or whole.difference is None
+        overall.mean_reference is None
+        or overall.mean_candidate is None
+        or overall.difference is None
     )
     blind = joined.all_zero and scale.low == 0 and rule.direction != "up" and not of_faults
-    verdict, basis = _verdict(whole, groups, scale, blind=blind)
+    verdict, basis = _verdict(overall, groups, scale, blind=blind)
     needed = cleared = None
     if (verdict, basis) == ("undecided", "mean"):
-        least = 1 if whole.failed or whole.unmatched else whole.items + 1
+        least = 1 if overall.failed or overall.unmatched else overall.items + 1
         needed = rule.items_needed(scale.planning_bound, Gaps.of(gaps), least)
     if scale.known and not blind:
-        cleared = max(rule.cleared(*whole.interval), groups.cleared)
+        cleared = max(rule.cleared(*overall.interval), groups.cleared)
     return Comparison(
         verdict=verdict,
         basis=basis,
-        items=whole.items,
-        mean_reference=whole.mean_reference,
-        mean_candidate=whole.mean_candidate,
-        difference=whole.difference,
-        interval=whole.interval,
-        worse=whole.worse,
-        better=whole.better,
+        items=overall.items,
+        mean_reference=overall.mean_reference,
+        mean_candidate=overall.mean_candidate,
+        difference=overall.difference,
+        interval=overall.interval,
+        worse=overall.worse,
+        better=overall.better,
         unmatched=joined.missing + joined.extra,
         missing=joined.missing,
-        failed=whole.failed,
+        failed=overall.failed,
         items_needed=needed,
         epsilon_cleared=cleared,
         metric=metric,
@@ -76,20 +76,21 @@ def conclude(
         alpha=rule.alpha,
         groups=groups.listed,
         flips=flips_of(joined, paired),
-        notes=tuple(notes_on(joined, scale, whole, groups.crowded, intersect=intersect)),
+        notes=tuple(notes_on(joined, scale, overall, groups.crowded, intersect=intersect)),
         names=(readers[0].title, readers[1].title),
     )
 
 
 def _verdict(
-    whole: GroupFigures, groups: RunGroups, scale: ScoreRange, *, blind: bool
+    overall: GroupFigures, groups: RunGroups, scale: ScoreRange, *, blind: bool
 ) -> tuple[Verdict, Basis]:
-    """Return the verdict. Groups and blindness can take a pass away, but can never give one."""
-    if whole.verdict != "shift":
+    """Return the verdict. A group or an all-zero metric can take a pass away, but never give
+    one."""
+    if overall.verdict != "shift":
         if any(group.verdict == "shift" for group in groups.listed):
             return "shift", "group"
         if blind:
             return "undecided", "blind"
-        if whole.verdict == "pass" and any(group.in_doubt for group in groups.listed):
+        if overall.verdict == "pass" and any(group.in_doubt for group in groups.listed):
             return "undecided", "group"
-    return whole.verdict, "mean" if scale.known else "items"
+    return overall.verdict, "mean" if scale.known else "items"

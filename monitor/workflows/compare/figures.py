@@ -1,4 +1,4 @@
-"""The figures and the verdict of some items of joined runs: all of them, a task's or a tag's."""
+"""This module computes the figures and the verdict of all items, or of one task or tag."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Kind = Literal["task", "tag"]
 
 @dataclass(frozen=True)
 class GroupFigures:
-    """The figures of a task or a tag, named as a `Comparison` names them. The means and their
+    """These are the figures of a task or a tag, named as in a `Comparison`. The means and their
     difference are None if no item has a score in both runs. A group that is `in_doubt` moved too
     far for the runs to pass, but is not proven to have shifted."""
 
@@ -41,10 +41,12 @@ class GroupFigures:
 
 @dataclass(frozen=True)
 class PairedScores:
-    """For each item that is compared.
+    """These arrays have one value for each item that is compared.
+
+    An unknown score may be anything in the range, so it can cause neither a pass nor a shift.
 
     Attributes:
-        x: The reference's mean score, as `y` is the candidate's. NaN if it has none.
+        x: The reference's mean score, as `y` is the candidate's, or NaN if it has none.
         worst: The least that the difference may be, as `best` is the most.
         even_gaps: The difference over equally many repeats of both runs, or NaN if any is unknown.
             Only scores with no known range have these.
@@ -61,16 +63,16 @@ class PairedScores:
 
     @classmethod
     def of(cls, join: Join, scale: ScoreRange) -> "PairedScores":
-        x, x_least, x_most, x_tries, x_scored = _side(join.reference, join.x, scale)
-        y, y_least, y_most, y_tries, y_scored = _side(join.candidate, join.y, scale)
-        missing = (x_tries == 0) | (y_tries == 0)
-        failed = ~missing & ((x_scored < x_tries) | (y_scored < y_tries))
+        x, x_least, x_most, x_counts, x_scored = _side(join.reference, join.x, scale)
+        y, y_least, y_most, y_counts, y_scored = _side(join.candidate, join.y, scale)
+        missing = (x_counts == 0) | (y_counts == 0)
+        failed = ~missing & ((x_scored < x_counts) | (y_scored < y_counts))
         # Means of repeats can differ in their last bit alone.
         same = np.isclose(x, y, rtol=1e-14, atol=0.0) & ~failed
-        worst, best = (np.where(same, 0.0, own) for own in (y_least - x_most, y_most - x_least))
+        worst, best = (np.where(same, 0.0, gaps) for gaps in (y_least - x_most, y_most - x_least))
         y = np.where(same, x, y)
         known = np.where(missing | failed, np.nan, y - x)
-        even_gaps = None if scale.known else _even_gaps(join, known, x_tries, y_tries)
+        even_gaps = None if scale.known else _even_gaps(join, known, x_counts, y_counts)
         return cls(scale, x, y, worst, best, missing, failed, even_gaps)
 
     @property
@@ -83,7 +85,7 @@ class PairedScores:
         """Return these items' figures, with an interval that misses with a chance of `rule.alpha`.
 
         Each end of an interval can give a false shift with a chance of `alpha / 2`. If the run is
-        `divided` into groups, the whole and the groups may each spend only `alpha / 2` on that in
+        `divided` into groups, the overall test and the groups may each spend only `alpha / 2` in
         all. With one guarded end they do. With two, a shift must also hold at half of the alpha.
         """
         x, y = self.x[items], self.y[items]
@@ -116,11 +118,11 @@ class PairedScores:
 def _by_signs(
     gaps: Array, difference: float, ends: tuple[float, float], rule: VerdictRule
 ) -> Verdict:
-    """Return `shift` if it is proven that most items that changed moved by more than epsilon.
+    """Return `shift` if a sign test proves that most changed items moved by more than epsilon.
 
-    That is the whole claim. The other conditions only make it rarer, for it can be true while the
-    mean stays within epsilon. So the rough interval must lie beyond epsilon too, or else the change
-    must be so broad that the items which moved the other way could count double.
+    That is all that is claimed. The other conditions only make it rarer, since it can be true while
+    the mean stays within epsilon. So the rough interval must lie beyond epsilon too, or else the
+    change must be so broad that the items which moved the other way could count double.
     """
     way, epsilon, risk = (1 if difference > 0 else -1), rule.epsilon, rule.alpha / 2
     changes = way * gaps
@@ -131,19 +133,19 @@ def _by_signs(
     return "shift" if rule.proven(*ends) > epsilon or (broad and outweighs) else "undecided"
 
 
-def _even_gaps(join: Join, gaps: Array, x_tries: Array, y_tries: Array) -> Array:
+def _even_gaps(join: Join, gaps: Array, x_counts: Array, y_counts: Array) -> Array:
     """Return `gaps`, where an item with more repeats in one run has the surplus left out."""
-    uneven = np.flatnonzero((x_tries != y_tries) & ~np.isnan(gaps))
+    uneven = np.flatnonzero((x_counts != y_counts) & ~np.isnan(gaps))
     if not len(uneven):
         return gaps
     keys = list(join.reference.keys)
     uneven = np.array(sorted(uneven, key=lambda item: keys[join.x[item]]))
-    kept, rng, means = np.minimum(x_tries, y_tries)[uneven], np.random.default_rng(0), []
+    repeats, rng, means = np.minimum(x_counts, y_counts)[uneven], np.random.default_rng(0), []
     for run, items in ((join.reference, join.x), (join.candidate, join.y)):
         place = np.full(len(run.keys), ABSENT)
         place[items[uneven]] = np.arange(len(uneven))
         wanted = place[run.items] != ABSENT
-        means.append(evened(place[run.items[wanted]], run.scores[wanted], kept, rng))
+        means.append(evened(place[run.items[wanted]], run.scores[wanted], repeats, rng))
     gaps = gaps.copy()
     x, y = means
     gaps[uneven] = np.where(np.isclose(x, y, rtol=1e-14, atol=0.0), 0.0, y - x)
@@ -151,13 +153,13 @@ def _even_gaps(join: Join, gaps: Array, x_tries: Array, y_tries: Array) -> Array
 
 
 def _side(run: Run, items: Array, scale: ScoreRange) -> tuple[Array, Array, Array, Array, Array]:
-    """Each item's mean, the least and the most that it may be, its records and its scores."""
-    tries, scored, sums = (
-        np.where(items == ABSENT, 0, own[items]) for own in (run.tries, run.scored, run.sums)
+    """Return each item's mean, its lowest and highest possible mean, and its two counts."""
+    counts, scored, sums = (
+        np.where(items == ABSENT, 0, values[items]) for values in (run.counts, run.scored, run.sums)
     )
-    due = np.maximum(tries, 1)
+    due = np.maximum(counts, 1)
     least, most = ((sums + (due - scored) * end) / due for end in (scale.low, scale.high))
-    return np.where(scored > 0, sums / np.maximum(scored, 1), np.nan), least, most, tries, scored
+    return np.where(scored > 0, sums / np.maximum(scored, 1), np.nan), least, most, counts, scored
 
 
 def _mean(values: Array) -> float | None:

@@ -48,12 +48,12 @@ class ComparisonFindings:
         return self.verdict == "pass"
 
     def to_json(self) -> dict[str, Any]:
-        """Without the names and the flips' texts."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        del own["names"]
-        own["groups"] = [{**asdict(group), "interval": [*group.interval]} for group in self.groups]
-        own["flips"] = [
+        """Return the fields as JSON values, without `names` and the flips' texts."""
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        del data["names"]
+        data["groups"] = [{**asdict(group), "interval": [*group.interval]} for group in self.groups]
+        data["flips"] = [
             {key: getattr(flip, key) for key in ("task", "id", "reference", "candidate")}
             for flip in self.flips
         ]
-        return {key: [*value] if isinstance(value, tuple) else value for key, value in own.items()}
+        return {key: [*value] if isinstance(value, tuple) else value for key, value in data.items()}

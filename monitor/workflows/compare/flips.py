@@ -1,4 +1,4 @@
-"""The items whose score changed most, with their texts from a second pass over the runs."""
+"""This module finds the items whose score changed most, and reads their texts in a second pass."""
 
 import heapq
 from collections import defaultdict
@@ -17,12 +17,12 @@ from monitor.workflows.compare.readers.base import ItemTexts
 from monitor.workflows.compare.run import SEPARATOR, Run
 
 MAX_FLIPS = 100
-"""Of those that fell, and of those that rose."""
+"""A comparison keeps this many items that fell, and as many that rose."""
 
 
 @dataclass(frozen=True)
 class Flip:
-    """An item whose score fell or rose. Of an item's repeats, the reply is that whose score is
+    """A `Flip` is an item whose score fell or rose. Of repeats, it shows the reply whose score is
     nearest to their mean. `prompt` and the replies are None where a run does not hold them."""
 
     task: str | None
@@ -35,28 +35,27 @@ class Flip:
 
 
 def flips_of(join: Join, paired: PairedScores) -> tuple[Flip, ...]:
-    """Those that fell and then those that rose, each with the largest change first."""
+    """Return the items that fell and then those that rose, each with the largest change first."""
     keys, gaps = list(join.reference.keys), paired.gaps
     chosen = [index for way in (-1, 1) for index in _largest(way * gaps, join.x, keys)]
-    ours = _texts(join.reference, join.x[chosen], paired.x[chosen])
-    theirs = _texts(join.candidate, join.y[chosen], paired.y[chosen])
+    x_texts = _texts(join.reference, join.x[chosen], paired.x[chosen])
+    y_texts = _texts(join.candidate, join.y[chosen], paired.y[chosen])
     flips = []
-    for index, x, y in zip(chosen, ours, theirs, strict=True):
+    for index, x, y in zip(chosen, x_texts, y_texts, strict=True):
         task, _, id = keys[join.x[index]].rpartition(SEPARATOR)
-        prompts = [own.prompt for own in (x, y) if own and (own.prompt.text or own.prompt.expected)]
+        prompts = (texts.prompt for texts in (x, y) if texts)
+        prompt = next((prompt for prompt in prompts if prompt.text or prompt.expected), None)
         scores = float(paired.x[index]), float(paired.y[index])
-        flips.append(
-            Flip(task or None, id, *scores, next(iter(prompts), None), _reply(x), _reply(y))
-        )
+        flips.append(Flip(task or None, id, *scores, prompt, _reply(x), _reply(y)))
     return tuple(flips)
 
 
 def _largest(changes: Array, items: Array, keys: list[str]) -> list[int]:
-    """Equal changes go by their keys, shorter ones first, so that 9 comes before 10."""
-    found = np.flatnonzero(changes > 0)
-    if len(found) > MAX_FLIPS:
-        found = found[changes[found] >= np.partition(changes[found], -MAX_FLIPS)[-MAX_FLIPS]]
-    named = zip(changes[found].tolist(), map(keys.__getitem__, items[found]), found, strict=True)
+    """Return the largest changes' indexes. Ties go by key, shorter first, so 9 comes before 10."""
+    moved = np.flatnonzero(changes > 0)
+    if len(moved) > MAX_FLIPS:
+        moved = moved[changes[moved] >= np.partition(changes[moved], -MAX_FLIPS)[-MAX_FLIPS]]
+    named = zip(changes[moved].tolist(), map(keys.__getitem__, items[moved]), moved, strict=True)
     ranks = ((-change, len(key), key, int(index)) for change, key, index in named)
     return [rank[-1] for rank in heapq.nsmallest(MAX_FLIPS, ranks)]
 
@@ -71,11 +70,11 @@ def _texts(run: Run, items: Array, means: Array) -> list[ItemTexts | None]:
     for record in run.reader.records(wanted):
         if (row := wanted.get(record.position)) is not None:
             item, score = int(run.items[row]), float(run.scores[row])
-            with suppress(InputError):  # the texts are only shown, so an odd one costs no verdict
+            with suppress(InputError):  # An odd text is only left unshown, and costs no verdict.
                 texts = run.reader.texts(record)
                 words = texts.prompt.text + (reply_text(texts.reply) if texts.reply else "")
-                own = abs(score - mean_of[item]), score, words, texts
-                nearest[item] = [min([*nearest[item], own], key=lambda own: own[:3])]
+                option = abs(score - mean_of[item]), score, words, texts
+                nearest[item] = [min([*nearest[item], option], key=lambda ranked: ranked[:3])]
         if record.position >= last:
             break
     return [nearest[item][0][-1] if nearest[item] else None for item in items.tolist()]

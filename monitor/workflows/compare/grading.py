@@ -1,4 +1,4 @@
-"""Scoring a run's replies afresh."""
+"""This module scores a run's replies afresh."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,13 +14,13 @@ from monitor.scorers.base import Sample, Scorer
 from monitor.scorers.registry import as_scorer, configured
 from monitor.workflows.compare.readers.base import Reader, Record
 from monitor.workflows.compare.readers.cells import MAX_SCORE
-from monitor.workflows.compare.run import Run, collect
+from monitor.workflows.compare.run import Run, collect_run
 
 CHUNK = 500
 
 
-class Grader:
-    """`given` is a scorer, its name, or a function of a prompt and a reply."""
+class Rescorer:
+    """A `Rescorer` is given a scorer, a scorer's name, or a function of a prompt and a reply."""
 
     def __init__(self, given: Any, options: Mapping[str, Any]) -> None:
         if isinstance(given, str):
@@ -40,10 +40,11 @@ class Grader:
         self.of_faults = scorer.flags_faults
 
     def read(self, reader: Reader) -> Run:
-        """Items that lack the scorer's tags are left out. A reply with no score has failed."""
-        return collect(reader, self._graded(reader))
+        """Return the run, without items that lack the scorer's tags. An unscored reply has
+        failed."""
+        return collect_run(reader, self._rescored(reader))
 
-    def _graded(self, reader: Reader) -> Iterator[Record]:
+    def _rescored(self, reader: Reader) -> Iterator[Record]:
         records = reader.records()
         while chunk := list(islice(records, CHUNK)):
             samples: list[tuple[Record, Sample]] = []
@@ -71,5 +72,7 @@ class Grader:
     def _scores(self, samples: list[tuple[Record, Sample]]) -> list[float]:
         if not samples:
             return []
-        work = score_samples(self.name, self._scorer, [own for _, own in samples], Calls(), None)
+        work = score_samples(
+            self.name, self._scorer, [sample for _, sample in samples], Calls(), None
+        )
         return run_blocking(work).tolist()

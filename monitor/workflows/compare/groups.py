@@ -1,4 +1,4 @@
-"""The tasks and tags of joined runs, and which of them keep the runs from passing."""
+"""This module judges the tasks and tags of joined runs, any of which can prevent a pass."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ from monitor.workflows.compare.joining import ABSENT, Join
 MAX_GROUPS = 500
 """At most this many tasks get figures, and as many tags."""
 FEW_ITEMS, COLLAPSE = 3, 0.9
-"""It is never taken for noise if that many items or more moved by this part of the whole range."""
+"""A move is never taken for noise if `FEW_ITEMS` or more moved by `COLLAPSE` of the range."""
 _KINDS: tuple[Kind, Kind] = ("task", "tag")
 
 
@@ -26,7 +26,7 @@ class RunGroups:
     Attributes:
         crowded: The kinds that have too many groups for all of them to get figures.
         cleared: No group keeps the runs from passing at an epsilon above this.
-        divided: There are groups, so they and the whole run share alpha.
+        divided: Whether there are groups, which then share alpha with the overall test.
     """
 
     listed: tuple[GroupFigures, ...]
@@ -37,7 +37,7 @@ class RunGroups:
 
 @dataclass(frozen=True)
 class _Members:
-    """`matrix` has a row for each of the names, with a 1 for each item of that group."""
+    """The `matrix` has a row for each of the `names`, with a 1 for each item of that group."""
 
     kind: Kind
     names: list[str]
@@ -86,10 +86,11 @@ def groups_of(join: Join, paired: PairedScores, rule: VerdictRule) -> RunGroups:
 def _moves(
     members: _Members, paired: PairedScores, rule: VerdictRule, risk: float
 ) -> tuple[Array, Array]:
-    """Return how far each group's mean moved in a guarded way, and how much of that is no noise.
+    """Return how far each group's mean moved in a guarded direction, and how far beyond noise.
 
-    An unknown score counts against the candidate. The groups share `risk`, which is the chance that
-    the run's noise is taken for a change. Small ones get most of it, for large ones have proof.
+    Noise is the larger of the group's margin of error, and of how far so many items drawn from the
+    whole run could move. An unknown score counts against the candidate. The groups share `risk`,
+    the chance of taking noise for a change. Small ones get most, since large ones can give proof.
     """
     sizes, span = members.sizes, paired.scale.span or 1.0
     risks = risk / len(rule.ways) / sizes / (1 / sizes).sum()
@@ -109,14 +110,14 @@ def _moves(
 
 
 def _members(join: Join, column: int) -> _Members:
-    run, marks = join.marks(column)
+    run, codes = join.codes(column)
     sets = run.tags if column else [(task,) if task else () for task in run.tasks]
-    items = np.flatnonzero(marks != ABSENT)
-    used = np.unique(marks[items]).tolist()
-    names = sorted({name for mark in used for name in sets[mark]})
+    items = np.flatnonzero(codes != ABSENT)
+    used = np.unique(codes[items]).tolist()
+    names = sorted({name for code in used for name in sets[code]})
     row_of = {name: row for row, name in enumerate(names)}
-    named = [(row_of[name], mark) for mark in used for name in set(sets[mark])]
+    named = [(row_of[name], code) for code in used for name in set(sets[code])]
     rows, columns = np.array(named, np.int64).reshape(-1, 2).T
-    by_mark = csr_array((np.ones(len(rows)), (rows, columns)), (len(names), len(sets)))
-    marked = csr_array((np.ones(len(items)), (marks[items], items)), (len(sets), len(marks)))
-    return _Members(_KINDS[column], names, by_mark @ marked)
+    by_code = csr_array((np.ones(len(rows)), (rows, columns)), (len(names), len(sets)))
+    coded = csr_array((np.ones(len(items)), (codes[items], items)), (len(sets), len(codes)))
+    return _Members(_KINDS[column], names, by_code @ coded)

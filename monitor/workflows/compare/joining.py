@@ -1,4 +1,4 @@
-"""Which item of one run is which of the other."""
+"""This module matches the items of one run with those of the other."""
 
 from dataclasses import dataclass
 from itertools import repeat
@@ -16,14 +16,14 @@ ABSENT = -1
 
 @dataclass(frozen=True)
 class Join:
-    """The items that are compared.
+    """A `Join` holds the items that are compared.
 
     Attributes:
-        x: Each one's number in the reference. `y` has that in the candidate, or `ABSENT`.
-        missing: Items that the candidate lacks, or that either run ended before. They are among
+        x: Each item's number in the reference. `y` has its number in the candidate, or `ABSENT`.
+        missing: How many items the candidate lacks, or either run ended before. They are among
             those compared, unless the runs were intersected.
-        extra: Items that only the candidate has, which are never compared.
-        reworded: Items whose prompts differ, while their questions are the same.
+        extra: How many items only the candidate has. They are never compared.
+        reworded: How many items have different prompts for the same question.
     """
 
     reference: Run
@@ -38,13 +38,12 @@ class Join:
     def all_zero(self) -> bool:
         return not any(np.nansum(np.abs(run.scores)) for run in (self.reference, self.candidate))
 
-    def marks(self, column: int) -> tuple[Run, Array]:
-        """Each item's task (0) or tags (1): the reference's, unless only the candidate has any."""
+    def codes(self, column: int) -> tuple[Run, Array]:
+        """Return each item's task (0) or tags (1), from the reference unless it has none."""
         if any((self.reference.tasks, self.reference.tags)[column]):
-            return self.reference, self.reference.marks[self.x, column]
-        return self.candidate, np.where(
-            self.y == ABSENT, ABSENT, self.candidate.marks[self.y, column]
-        )
+            return self.reference, self.reference.codes[self.x, column]
+        codes = np.where(self.y == ABSENT, ABSENT, self.candidate.codes[self.y, column])
+        return self.candidate, codes
 
 
 def join(reference: Run, candidate: Run, *, intersect: bool) -> Join:
@@ -55,22 +54,18 @@ def join(reference: Run, candidate: Run, *, intersect: bool) -> Join:
             f"{listed(sorted(reference.tasks))}, and {candidate.reader.name} has "
             f"{listed(sorted(candidate.tasks))}; compare two runs of the same task"
         )
-    left, right = (
-        _without_tasks(run, other) if own and not all(named) else run.keys
-        for run, other, own in zip(
-            (reference, candidate), (candidate, reference), named, strict=True
-        )
-    )
+    left = _without_tasks(reference, candidate) if named == (True, False) else reference.keys
+    right = _without_tasks(candidate, reference) if named == (False, True) else candidate.keys
     y = np.fromiter(map(right.get, left, repeat(ABSENT)), np.int64, len(left))
     matched = y != ABSENT
     if not matched.any():
         raise InputError(
-            f"these runs have no ids in common: {reference.reader.name} has {_some(left)}, and "
-            f"{candidate.reader.name} has {_some(right)}; compare two runs of the same items, or "
+            f"these runs have no ids in common: {reference.reader.name} has {_ids(left)}, and "
+            f"{candidate.reader.name} has {_ids(right)}; compare two runs of the same items, or "
             "name another column with --id"
         )
     reworded = check_questions(reference, candidate, np.flatnonzero(matched), y[matched])
-    ran = matched & (reference.tries > 0) & (candidate.tries[y] > 0)
+    ran = matched & (reference.counts > 0) & (candidate.counts[y] > 0)
     x = np.flatnonzero(ran | (not intersect))
     extra = len(right) - int(matched.sum())
     return Join(reference, candidate, x, y[x], int((~ran).sum()), extra, reworded)
@@ -87,5 +82,5 @@ def _without_tasks(run: Run, other: Run) -> dict[str, int]:
     return keys
 
 
-def _some(keys: dict[str, int]) -> str:
+def _ids(keys: dict[str, int]) -> str:
     return listed([repr(key.rpartition(SEPARATOR)[2]) for key in keys], 3)

@@ -1,7 +1,7 @@
-"""Whether two prompts ask the same question, whatever templates stand around it.
+"""This module tells whether two prompts ask the same question, whatever their templates.
 
-A template is told by what many of a run's prompts have in common. The rest of a prompt is its
-question, and two prompts are alike if their questions share a passage or most of their words.
+A template is what many of a run's prompts have in common. The rest of a prompt is its question, and
+two prompts are alike if their questions share a passage or most of their words.
 """
 
 import unicodedata
@@ -16,8 +16,7 @@ from monitor.scorers.base import UNSPACED
 
 _SUM = r"\d+(?: ?[-+*/×÷^=] ?\d+)*"
 _TOKEN = regex.compile(rf"{_SUM}|[^\W\d{UNSPACED}]+|\S")
-_MAX_CHARS, _PASSAGE = 20_000, 4
-"""That much of a prompt is read, and a passage has that many tokens."""
+_MAX_CHARS, _PASSAGE_TOKENS = 20_000, 4
 _TEMPLATE_SHARE = 0.05
 """What stands in more than this share of a run's prompts is part of a template."""
 _SHARED_PASSAGES, _SHARED_WORDS = 0.01, 0.5
@@ -26,7 +25,7 @@ _SHARED_PASSAGES, _SHARED_WORDS = 0.01, 0.5
 
 @dataclass(frozen=True)
 class Question:
-    """These are a prompt's tokens, and those of its passages and words that are no template's.
+    """A `Question` has a prompt's tokens, and its passages and words outside the template.
 
     Passages and words are held as hashes. `numbered` has the passages with a bare number in them.
     """
@@ -44,7 +43,7 @@ class Question:
             return True
         passages, words = self.passages & other.passages, self.words & other.words
         if self.words and other.words and not words:
-            passages -= self.numbered  # "Question 17: What" may stand before any question
+            passages -= self.numbered  # "Question 17: What" may stand before any question.
         fewest_passages = max(min(len(self.passages), len(other.passages)), 1)
         fewest_words = max(min(len(self.words), len(other.words)), 1)
         return (
@@ -55,24 +54,24 @@ class Question:
 
 def questions_in(prompts: Sequence[str]) -> list[Question]:
     """Return the question of each of one run's prompts."""
-    whole = {prompt: _whole(prompt) for prompt in prompts}
-    if len(whole) == 1 < len(prompts):
+    parsed = {prompt: _with_template(prompt) for prompt in prompts}
+    if len(parsed) == 1 < len(prompts):
         return [Question("", frozenset(), frozenset())] * len(prompts)
-    most = max(1.0, _TEMPLATE_SHARE * len(whole))
-    passages = _common((question.passages for question in whole.values()), most)
-    words = _common((question.words for question in whole.values()), most)
+    most = max(1.0, _TEMPLATE_SHARE * len(parsed))
+    passages = _common((question.passages for question in parsed.values()), most)
+    words = _common((question.words for question in parsed.values()), most)
     return [
         replace(question, passages=question.passages - passages, words=question.words - words)
-        for question in map(whole.__getitem__, prompts)
+        for question in map(parsed.__getitem__, prompts)
     ]
 
 
-def _whole(prompt: str) -> Question:
+def _with_template(prompt: str) -> Question:
     """Return a prompt with its template. A bare number is no word, for it may only count items."""
     text = unicodedata.normalize("NFKC", both_ends(prompt, _MAX_CHARS)).casefold()
     tokens = [token.replace(" ", "") for token in _TOKEN.findall(text)]
-    starts = range(max(len(tokens) - _PASSAGE, 0) + 1)
-    passages = [tuple(tokens[start : start + _PASSAGE]) for start in starts]
+    starts = range(max(len(tokens) - _PASSAGE_TOKENS, 0) + 1)
+    passages = [tuple(tokens[start : start + _PASSAGE_TOKENS]) for start in starts]
     numbered = (passage for passage in passages if any(map(str.isdigit, passage)))
     words = (token for token in tokens if token[0].isalnum() and not token.isdigit())
     hashes = (frozenset(map(hash, parts)) for parts in (passages, words, numbered))

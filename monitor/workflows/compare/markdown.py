@@ -1,4 +1,4 @@
-"""A comparison as a pull-request comment. Each part is capped, for a comment has a limit."""
+"""This module writes a comparison as a pull-request comment, capping each part to fit one."""
 
 from monitor.pages import markdown
 from monitor.workflows.compare import wording
@@ -7,22 +7,22 @@ from monitor.workflows.compare.findings import ComparisonFindings
 GROUPS, EXAMPLES, NOTES, CHARS = 25, 5, 20, 240
 
 
-def comment(found: ComparisonFindings) -> str:
+def comment(result: ComparisonFindings) -> str:
     parts = [
-        [f"## shiftwatch compare: {found.verdict}"],
-        [f"**{markdown.text(wording.headline(found))}**"],
-        [f"- **{label}:** {markdown.text(fact)}" for label, fact in wording.facts(found)],
-        [" ".join(wording.advice(found))],
+        [f"## shiftwatch compare: {result.verdict}"],
+        [f"**{markdown.text(wording.headline(result))}**"],
+        [f"- **{label}:** {markdown.text(fact)}" for label, fact in wording.facts(result)],
+        [" ".join(wording.advice(result))],
     ]
-    if found.groups:
+    if result.groups:
         parts += [
-            [f"### {wording.groups_title(found)}"],
-            markdown.table(*wording.group_table(found, GROUPS)),
-            [wording.groups_legend(found, GROUPS)],
+            [f"### {wording.groups_title(result)}"],
+            markdown.table(*wording.group_table(result, GROUPS)),
+            [wording.groups_legend(result, GROUPS)],
         ]
-    if found.notes:
-        parts += [["### Notes"], [f"- {markdown.text(note)}" for note in found.notes[:NOTES]]]
-    for way, count, flips in wording.ways(found):
+    if result.notes:
+        parts += [["### Notes"], [f"- {markdown.text(note)}" for note in result.notes[:NOTES]]]
+    for way, count, flips in wording.ways(result):
         shown = flips[:EXAMPLES]
         lines = [line for flip in shown for line in wording.flip_lines(flip, CHARS)]
         parts += [

@@ -1,4 +1,4 @@
-"""What the reader of a verdict must know of how the runs were read."""
+"""This module words what the reader of a verdict must know about how the runs were read."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,11 +13,16 @@ from monitor.workflows.compare.scale import ScoreRange
 
 
 def notes_on(
-    join: Join, scale: ScoreRange, whole: GroupFigures, crowded: Sequence[Kind], *, intersect: bool
+    join: Join,
+    scale: ScoreRange,
+    overall: GroupFigures,
+    crowded: Sequence[Kind],
+    *,
+    intersect: bool,
 ) -> Iterator[str]:
     if join.reference.reader.identity == join.candidate.reader.identity:
         yield "Both sides are the very same run."
-    yield from _unknown_scores(join, scale, whole, intersect)
+    yield from _unknown_scores(join, scale, overall, intersect)
     runs = join.reference, join.candidate
     if all(any(run.tasks) for run in runs):
         for side, run, other in zip(SIDES, runs, runs[::-1], strict=True):
@@ -32,12 +37,12 @@ def notes_on(
     if join.reworded:
         yield f"The prompts of {_items(join.reworded)} differ between the runs."
     readers = [run.reader for run in runs]
-    if skipped := sorted({task for own in readers for task in own.skipped}):
+    if skipped := sorted({task for reader in readers for task in reader.skipped}):
         yield f"Tasks that lack this metric are left out: {listed(skipped)}."
-    yield from (one_line(own, 300) for own in readers[0].notes | readers[1].notes)
+    yield from (one_line(note, 300) for note in readers[0].notes | readers[1].notes)
     yield from {reader.unbounded for reader in readers if reader.unbounded}
     taken = set(readers[0].metrics.values())
-    if others := [own for own in readers[0].others if own not in taken]:
+    if others := [metric for metric in readers[0].others if metric not in taken]:
         yield f"With --metric there is also {listed(others)}."
     if scale.assumed and scale.method != "tango":
         yield "All scores lie between 0 and 1, so that is taken as their range; see --range."
@@ -48,16 +53,16 @@ def notes_on(
 
 
 def _unknown_scores(
-    join: Join, scale: ScoreRange, whole: GroupFigures, intersect: bool
+    join: Join, scale: ScoreRange, overall: GroupFigures, intersect: bool
 ) -> Iterator[str]:
-    if whole.failed:
-        yield f"{_items(whole.failed)} failed in one run or both."
+    if overall.failed:
+        yield f"{_items(overall.failed)} failed in one run or both."
         if join.candidate.reader.tool == "rows":
             yield "If a column `error` only tells why an answer is wrong, pass --column error=."
     if join.missing:
         fate = " and left out" if intersect else "; --intersect would leave such items out"
         yield f"{_items(join.missing)} {_are(join.missing)} missing from a run{fate}."
-    if whole.failed or whole.unmatched:
+    if overall.failed or overall.unmatched:
         ends = f"{figure(scale.low)} to {figure(scale.high)}"
         seen = "" if scale.known else ", the extremes that were seen"
         yield (

@@ -1,4 +1,4 @@
-"""A comparison as a page that needs no other file."""
+"""This module renders a comparison as a page that needs no other file."""
 
 from dataclasses import replace
 
@@ -10,20 +10,24 @@ from monitor.workflows.compare.findings import ComparisonFindings
 from monitor.workflows.compare.flips import Flip
 
 
-def page(own: ComparisonFindings) -> str:
+def page(result: ComparisonFindings) -> str:
     ways = [
-        (way, wording.flips_title(way, count, len(flips)), [(f, _example(f)) for f in flips])
-        for way, count, flips in wording.ways(own)
+        (
+            way,
+            wording.flips_title(way, count, len(flips)),
+            [(flip, _example(flip)) for flip in flips],
+        )
+        for way, count, flips in wording.ways(result)
     ]
-    return render("compare.html", own=own, wording=wording, ways=ways, place=_Axis(own).place)
+    return render("compare.html", own=result, wording=wording, ways=ways, place=_Axis(result).place)
 
 
 def _example(flip: Flip) -> Example | None:
-    """None if the runs hold no text of this item."""
+    """Return the flip's texts as an example, or None if the runs hold none."""
     replies = flip.reference_reply, flip.candidate_reply
     if not (flip.prompt or any(replies)):
         return None
-    x, y = (own or Reply("[not in this run's file]") for own in replies)
+    x, y = (reply or Reply("[not in this run's file]") for reply in replies)
     scores = {"": (flip.reference, flip.candidate)}
     example = example_of(Pair(flip.prompt or Prompt.of(""), x, y, scores), "")
     return example if any(replies) or not example else replace(example, sides=(), rest=())

@@ -1,4 +1,4 @@
-"""The check that equal ids stand for the same question in both runs."""
+"""This module checks that equal ids stand for the same question in both runs."""
 
 import heapq
 import zlib
@@ -16,14 +16,14 @@ from monitor.workflows.compare.likeness import questions_in
 from monitor.workflows.compare.run import SEPARATOR, Run
 
 SAMPLE = 200
-"""The prompts of that many reworded items are read again, and compared word by word."""
-_ODD_SHARE = 0.1
+"""The prompts of this many reworded items are read again, and compared word by word."""
+_MAX_UNLIKE_SHARE = 0.1
 """Among many reworded prompts, this share may be too short or too plain to be recognized."""
 _SHOWN, _CHARS, _LEAD = 2, 140, 30
 
 
-class _Asked(NamedTuple):
-    """This is an item's key, and its prompt in either run. A prompt that is not known is empty."""
+class _ItemPrompts(NamedTuple):
+    """These are an item's key and its prompt in each run. A prompt that is not known is empty."""
 
     key: str
     reference: str
@@ -38,15 +38,15 @@ def check_questions(reference: Run, candidate: Run, x: Array, y: Array) -> int:
     """
     if reference.reader.request.columns.get("prompt") == "":
         return 0
-    ours, theirs = reference.marks[x, 2:], candidate.marks[y, 2:]
-    known = (ours != 0) & (theirs != 0)
+    x_hashes, y_hashes = reference.codes[x, 2:], candidate.codes[y, 2:]
+    known = (x_hashes != 0) & (y_hashes != 0)
     suspects, reworded = known[:, 0], 0
-    if reference.reader.tool == candidate.reader.tool:  # or else their hashes are of other things
-        other_prompt, other_target = (known & (ours != theirs)).T
+    if reference.reader.tool == candidate.reader.tool:  # Different tools hash different things.
+        other_prompt, other_target = (known & (x_hashes != y_hashes)).T
         if len(wrong := np.flatnonzero(other_prompt & other_target)):
             shown = _read(reference, candidate, x, y, _sample(reference, x, wrong, _SHOWN))
             raise _error(reference, candidate, f"{len(wrong):,} of {len(x):,} equal ids", shown)
-        targets_tell = len(np.unique(ours[known[:, 1], 1])) > 1
+        targets_tell = len(np.unique(x_hashes[known[:, 1], 1])) > 1
         suspects, reworded = other_prompt & ~(known[:, 1] & targets_tell), int(other_prompt.sum())
     if suspects.any():
         _check_texts(reference, candidate, x, y, suspects)
@@ -58,10 +58,10 @@ def _check_texts(reference: Run, candidate: Run, x: Array, y: Array, suspects: A
     # Other items' prompts help to tell the template.
     others = _sample(reference, x, np.flatnonzero(~suspects), SAMPLE - len(checked))
     asked = _read(reference, candidate, x, y, [*checked, *others])
-    ours = questions_in([item.reference for item in asked])
-    theirs = questions_in([item.candidate for item in asked])
-    unlike = [asked[n] for n in range(len(checked)) if not ours[n].is_like(theirs[n])]
-    if len(unlike) > _ODD_SHARE * len(checked):
+    x_questions = questions_in([item.reference for item in asked])
+    y_questions = questions_in([item.candidate for item in asked])
+    unlike = [asked[n] for n in range(len(checked)) if not x_questions[n].is_like(y_questions[n])]
+    if len(unlike) > _MAX_UNLIKE_SHARE * len(checked):
         ids = f"{len(unlike):,} of the {len(checked):,} equal ids whose prompts were compared"
         raise _error(reference, candidate, ids, unlike)
 
@@ -72,27 +72,31 @@ def _sample(reference: Run, x: Array, among: Array, count: int) -> list[int]:
     return heapq.nsmallest(count, among.tolist(), lambda n: zlib.crc32(keys[x[n]].encode()))
 
 
-def _read(reference: Run, candidate: Run, x: Array, y: Array, places: list[int]) -> list[_Asked]:
+def _read(
+    reference: Run, candidate: Run, x: Array, y: Array, places: list[int]
+) -> list[_ItemPrompts]:
     keys = list(reference.keys)
     prompts = _prompts(reference, x[places]), _prompts(candidate, y[places])
-    return list(map(_Asked, (keys[item] for item in x[places]), *prompts))
+    return list(map(_ItemPrompts, (keys[item] for item in x[places]), *prompts))
 
 
 def _prompts(run: Run, items: Array) -> list[str]:
     rows = np.flatnonzero(np.isin(run.items, items))
     rows = rows[np.unique(run.items[rows], return_index=True)[1]]
     wanted = dict(zip(run.positions[rows].tolist(), run.items[rows].tolist(), strict=True))
-    found, last = {}, max(wanted, default=0)
+    prompts, last = {}, max(wanted, default=0)
     for record in run.reader.records(wanted):
         if record.position in wanted:
-            with suppress(InputError):  # a prompt in an odd form is one that is not known
-                found[wanted[record.position]] = run.reader.texts(record).prompt.text
+            with suppress(InputError):  # A prompt in an odd form counts as unknown.
+                prompts[wanted[record.position]] = run.reader.texts(record).prompt.text
         if record.position >= last:
             break
-    return [found.get(item, "") for item in items.tolist()]
+    return [prompts.get(item, "") for item in items.tolist()]
 
 
-def _error(reference: Run, candidate: Run, ids: str, examples: Sequence[_Asked]) -> InputError:
+def _error(
+    reference: Run, candidate: Run, ids: str, examples: Sequence[_ItemPrompts]
+) -> InputError:
     column = {"lm-eval": "doc_hash", "Inspect AI": "input"}.get(reference.reader.tool, "COLUMN")
     lines = [
         f"{reference.reader.name} and {candidate.reader.name} are runs of different tasks, or of a "

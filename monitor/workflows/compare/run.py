@@ -1,4 +1,4 @@
-"""One side, held as a few numbers for each item and none of its texts."""
+"""This module holds one side's run as a few numbers for each item, and none of its texts."""
 
 import math
 from array import array
@@ -15,18 +15,19 @@ from monitor.domain.errors import InputError
 from monitor.workflows.compare.readers.base import Reader, Record, listed
 
 SEPARATOR = "\0"
-"""Stands between the task and the id in the key of an item that has a task."""
+"""The separator stands between the task and the id in the key of an item that has a task."""
 _BLOCK = 32
-"""Records at a time. More would keep the garbage collector busy with their parsed rows."""
-_NOT_RUN, _CHECKED = -1, 200
+"""Records are taken this many at a time. More would keep the garbage collector busy."""
+_NOT_RUN, _MAX_CHECKED = -1, 200
 
 
 @dataclass(frozen=True)
 class Run:
-    """
+    """A `Run` holds one side's scores. Records with the same key are repeats of one item.
+
     Attributes:
         keys: Each item's number, by its key.
-        marks: For each item, in this order: its task's index in `tasks`, the index of its tags in
+        codes: For each item, in this order: its task's index in `tasks`, the index of its tags in
             `tags`, and the hashes of its prompt and its target.
         items: For each record, its item's number. `positions` and `scores` run beside it.
     """
@@ -35,14 +36,14 @@ class Run:
     keys: dict[str, int]
     tasks: list[str]
     tags: list[tuple[str, ...]]
-    marks: Array
+    codes: Array
     items: Array
     positions: Array
     scores: Array
 
     @cached_property
-    def tries(self) -> Array:
-        """Records for each item."""
+    def counts(self) -> Array:
+        """Return the number of records of each item."""
         return np.bincount(self.items, minlength=len(self.keys))
 
     @cached_property
@@ -51,7 +52,7 @@ class Run:
 
     @cached_property
     def sums(self) -> Array:
-        """Each item's scores are added in rising order, whatever the order of its rows."""
+        """Return each item's sum. Scores are added in rising order, so row order cannot matter."""
         known = np.flatnonzero(~np.isnan(self.scores))
         if self.has_repeats:
             known = known[np.argsort(self.scores[known])]
@@ -59,54 +60,58 @@ class Run:
 
     @property
     def has_repeats(self) -> bool:
-        return bool(self.tries.max() > 1)
+        return bool(self.counts.max() > 1)
 
 
-def collect(reader: Reader, records: Iterator[Record]) -> Run:
+def collect_run(reader: Reader, records: Iterator[Record]) -> Run:
     keys: dict[str, int] = {}
     tasks: dict[str, int] = {}
     tag_sets: dict[tuple[str, ...], int] = {}
     columns, scores = [array("q") for _ in range(6)], array("d")
     while block := list(islice(records, _BLOCK)):
-        positions, named, ids, own, tags, questions, answers, _ = zip(*block, strict=True)
-        if any(named):
-            both = zip(named, ids, strict=True)
+        positions, task_names, ids, block_scores, tags, questions, answers, _ = zip(
+            *block, strict=True
+        )
+        if any(task_names):
+            both = zip(task_names, ids, strict=True)
             ids = tuple(f"{task}{SEPARATOR}{id}" if task else id for task, id in both)
-        if None in own:
-            positions = tuple(np.where([score is None for score in own], _NOT_RUN, positions))
-            own = tuple(math.nan if score is None else score for score in own)
-        numbered = _numbers(keys, ids), _numbers(tasks, named), _numbers(tag_sets, tags)
+        if None in block_scores:
+            positions = tuple(
+                np.where([score is None for score in block_scores], _NOT_RUN, positions)
+            )
+            block_scores = tuple(math.nan if score is None else score for score in block_scores)
+        numbered = _numbers(keys, ids), _numbers(tasks, task_names), _numbers(tag_sets, tags)
         for column, values in zip(columns, (positions, *numbered, questions, answers), strict=True):
             column.extend(values)
-        scores.extend(own)
-    places, items, *marks = map(np.asarray, columns)
+        scores.extend(block_scores)
+    places, items, *codes = map(np.asarray, columns)
     ran, known = places != _NOT_RUN, list(tag_sets)
     _check(reader, results := np.asarray(scores)[ran])
-    table = _by_item(items, np.stack(marks, axis=1), len(keys), known)
+    table = _by_item(items, np.stack(codes, axis=1), len(keys), known)
     run = Run(reader, keys, list(tasks), known, table, items[ran], places[ran], results)
     if run.has_repeats:
-        repeated = np.flatnonzero(run.tries > 1)
-        some = repeated[:: 1 + len(repeated) // _CHECKED]
-        mine = np.isin(run.items, some)
-        items, positions = run.items[mine], run.positions[mine]
-        reader.check_repeats([positions[items == own][:_CHECKED].tolist() for own in some])
+        repeated = np.flatnonzero(run.counts > 1)
+        some = repeated[:: 1 + len(repeated) // _MAX_CHECKED]
+        checked = np.isin(run.items, some)
+        items, positions = run.items[checked], run.positions[checked]
+        reader.check_repeats([positions[items == item][:_MAX_CHECKED].tolist() for item in some])
     return run
 
 
 def _numbers(known: dict[Any, int], values: Sequence[Any]) -> list[int]:
-    """Each value's number, which a new one is given."""
+    """Return each value's number in `known`, giving new values the next numbers."""
     return [known.setdefault(value, len(known)) for value in values]
 
 
-def _by_item(items: Array, marks: Array, count: int, tag_sets: list[tuple[str, ...]]) -> Array:
-    """Where an item's records disagree, it has all of their tags, and no one prompt or target."""
+def _by_item(items: Array, codes: Array, count: int, tag_sets: list[tuple[str, ...]]) -> Array:
+    """Return each item's codes. If its records disagree, it has all their tags, and no hashes."""
     if count == len(items):
-        return marks
-    table = np.empty((count, marks.shape[1]), np.int64)
-    table[items] = marks
-    odd = marks != table[items]
+        return codes
+    table = np.empty((count, codes.shape[1]), np.int64)
+    table[items] = codes
+    odd = codes != table[items]
     table[items[odd[:, 2:].any(axis=1)], 2:] = 0
-    for item, tags in np.unique(np.c_[items, marks[:, 1]][odd[:, 1]], axis=0):
+    for item, tags in np.unique(np.c_[items, codes[:, 1]][odd[:, 1]], axis=0):
         tag_sets.append(tuple({*tag_sets[table[item, 1]], *tag_sets[tags]}))
         table[item, 1] = len(tag_sets) - 1
     return table

@@ -1,4 +1,4 @@
-"""What is known of the range of scores, and so which interval applies."""
+"""This module works out the range of the scores, and so which interval applies."""
 
 import math
 import re
@@ -24,8 +24,8 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class ScoreRange:
-    """With the method `student` no range is known, and `low` and `high` are the extremes seen.
-    `assumed` says that the range was only told from the scores."""
+    """The range decides the `method`. With `student` none is known, and `low` and `high` are the
+    extremes seen. `assumed` says that the range was inferred from the scores."""
 
     method: Method
     low: float
@@ -44,7 +44,7 @@ class ScoreRange:
 
     @property
     def planning_bound(self) -> Bound:
-        """This is about the same as `bound`, and quick for any number of items."""
+        """Return a bound that is about the same as `bound`, and quick for any number of items."""
         return yes_no.planned if self.method == "tango" else self.bound
 
     @property
@@ -53,10 +53,10 @@ class ScoreRange:
 
 
 def parse_range(given: Any) -> tuple[float, float]:
-    """From two numbers, or from a text like `0,10`, `0:10` or `1..5`."""
+    """Return a range from two numbers, or from a text like `0,10`, `0:10` or `1..5`."""
     ends = given
     if isinstance(given, str):
-        ends = found.groups() if (found := _RANGE.fullmatch(given.replace("−", "-"))) else ()
+        ends = match.groups() if (match := _RANGE.fullmatch(given.replace("−", "-"))) else ()
     try:
         low, high = map(float, ends)
     except (TypeError, ValueError):
@@ -91,11 +91,11 @@ def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Score
 
 
 def _outside(run: Run, low: float, high: float, stated: tuple[float, float]) -> InputError | None:
-    if not len(found := np.flatnonzero((run.scores < low) | (run.scores > high))):
+    if not len(rows := np.flatnonzero((run.scores < low) | (run.scores > high))):
         return None
-    key = list(run.keys)[run.items[found[0]]].replace(SEPARATOR, " ")
+    key = list(run.keys)[run.items[rows[0]]].replace(SEPARATOR, " ")
     return InputError(
-        f"{run.reader.name}: the item {one_line(key, 80)!r} has the score {run.scores[found[0]]:g}"
+        f"{run.reader.name}: the item {one_line(key, 80)!r} has the score {run.scores[rows[0]]:g}"
         f", outside the range from {stated[0]:g} to {stated[1]:g}; correct the score or --range"
         + (f". {run.reader.unbounded}" if run.reader.unbounded else "")
     )

@@ -1,4 +1,4 @@
-"""A comparison in words, for a terminal, for Markdown and for a page alike. None is escaped."""
+"""This module words a comparison for a terminal, Markdown and a page alike. It escapes nothing."""
 
 import math
 from collections.abc import Sequence
@@ -26,40 +26,40 @@ _METHODS = {
 }
 
 
-def headline(found: ComparisonFindings) -> str:
-    epsilon, (move, moved) = f"{found.epsilon:g}", _MOVES[found.direction]
-    if found.basis == "blind":
+def headline(result: ComparisonFindings) -> str:
+    epsilon, (move, moved) = f"{result.epsilon:g}", _MOVES[result.direction]
+    if result.basis == "blind":
         return "Every score of both runs is 0, so this metric could not have shown a fall."
-    if found.basis == "group":
-        return _group_headline(found)
-    if found.verdict == "shift":
-        claim = _shift(found, found.difference, found.interval)
+    if result.basis == "group":
+        return _group_headline(result)
+    if result.verdict == "shift":
+        claim = _shift(result, result.difference, result.interval)
         return claim[0].upper() + claim[1:]
-    if found.verdict == "pass":
-        if not found.epsilon:
+    if result.verdict == "pass":
+        if not result.epsilon:
             return f"The mean score did not {move}."
         return f"Any {move} of the mean score is less than epsilon ({epsilon})."
-    return f"These runs do not tell whether the mean score {moved}{_beyond(found)}."
+    return f"These runs do not tell whether the mean score {moved}{_beyond(result)}."
 
 
-def _shift(found: ComparisonFindings, difference: float, interval: tuple[float, float]) -> str:
+def _shift(result: ComparisonFindings, difference: float, interval: tuple[float, float]) -> str:
     """Return what a shift proves, which without a range is nothing about the mean."""
     way, least = ("fell", -interval[1]) if difference < 0 else ("rose", interval[0])
-    if not found.range:
-        return f"of the items whose score changed, most {way}{_beyond(found)}."
-    beyond = f", which is more than epsilon ({found.epsilon:g})" if found.epsilon else ""
+    if not result.range:
+        return f"of the items whose score changed, most {way}{_beyond(result)}."
+    beyond = f", which is more than epsilon ({result.epsilon:g})" if result.epsilon else ""
     return f"the mean score {way} by at least {_short(least)}{beyond}."
 
 
-def _beyond(found: ComparisonFindings) -> str:
-    return f" by more than epsilon ({found.epsilon:g})" if found.epsilon else ""
+def _beyond(result: ComparisonFindings) -> str:
+    return f" by more than epsilon ({result.epsilon:g})" if result.epsilon else ""
 
 
-def _group_headline(found: ComparisonFindings) -> str:
-    shifted = found.verdict == "shift"
+def _group_headline(result: ComparisonFindings) -> str:
+    shifted = result.verdict == "shift"
     first, *others = (
         group
-        for group in ranked(found)
+        for group in ranked(result)
         if (group.verdict == "shift" if shifted else group.in_doubt)
     )
     items = f"{first.items:,} item{'s' * (first.items > 1)}"
@@ -67,8 +67,8 @@ def _group_headline(found: ComparisonFindings) -> str:
     if first.mean_reference is None or first.mean_candidate is None or first.difference is None:
         claim = "no item has a score in both runs."
     elif shifted:
-        claim = _shift(found, first.difference, first.interval)
-    elif unknown and _moved(found, first) <= found.epsilon:
+        claim = _shift(result, first.difference, first.interval)
+    elif unknown and _moved(result, first) <= result.epsilon:
         claim = f"{unknown:,} of {items} failed or went missing, which could hide a large change."
     else:
         means = f"from {figure(first.mean_reference)} to {figure(first.mean_candidate)}"
@@ -79,84 +79,87 @@ def _group_headline(found: ComparisonFindings) -> str:
     return f"In the {first.kind} {one_line(first.name, 80)}, {claim}{more}"
 
 
-def facts(own: ComparisonFindings) -> list[tuple[str, str]]:
-    level = f"{100 * (1 - own.alpha):.10g}%"
+def facts(result: ComparisonFindings) -> list[tuple[str, str]]:
+    level = f"{100 * (1 - result.alpha):.10g}%"
     return [
-        ("Reference", f"{figure(own.mean_reference)}, from {one_line(own.names[0])}"),
-        ("Candidate", f"{figure(own.mean_candidate)}, from {one_line(own.names[1])}"),
-        ("Metric", own.metric),
-        ("Difference", signed(own.difference)),
-        ("Interval", f"{span(own.interval)} ({level}, {_METHODS[own.method]})"),
-        ("Items", f"{own.items:,}, of which {own.worse:,} fell and {own.better:,} rose"),
+        ("Reference", f"{figure(result.mean_reference)}, from {one_line(result.names[0])}"),
+        ("Candidate", f"{figure(result.mean_candidate)}, from {one_line(result.names[1])}"),
+        ("Metric", result.metric),
+        ("Difference", signed(result.difference)),
+        ("Interval", f"{span(result.interval)} ({level}, {_METHODS[result.method]})"),
+        ("Items", f"{result.items:,}, of which {result.worse:,} fell and {result.better:,} rose"),
     ]
 
 
-def advice(found: ComparisonFindings) -> list[str]:
+def advice(result: ComparisonFindings) -> list[str]:
     """Return what to do about an `undecided`, or about scores that have no range."""
-    if not found.range:
+    if not result.range:
         return [
             "The scores have no known range, so nothing is proven about their mean, and there can "
             "be no pass. Give the lowest and the highest possible score with --range."
         ]
-    if found.verdict != "undecided":
+    if result.verdict != "undecided":
         return []
-    if found.basis == "blind":
+    if result.basis == "blind":
         return ["Check the metric or the scorer. If 0 is the good score, pass --direction up."]
-    if found.basis == "group":
+    if result.basis == "group":
         return ["The run as a whole is within epsilon. To settle it, run more such items afresh."]
-    sentences = [] if found.epsilon else [f"With epsilon 0 {_AT_0[found.direction]}."]
-    if VerdictRule(found.epsilon, found.direction, found.alpha).verdict(*found.interval) == "shift":
+    sentences = [] if result.epsilon else [f"With epsilon 0 {_AT_0[result.direction]}."]
+    if (
+        VerdictRule(result.epsilon, result.direction, result.alpha).verdict(*result.interval)
+        == "shift"
+    ):
         sentences.append(
             "The interval lies beyond epsilon, but too narrowly for a shift, since the whole run "
             "and its tasks and tags share alpha."
         )
-    if found.epsilon_cleared is not None:
-        wider = _above(found.epsilon_cleared)
-        if float(wider) < found.range[1] - found.range[0]:
+    if result.epsilon_cleared is not None:
+        wider = _above(result.epsilon_cleared)
+        if float(wider) < result.range[1] - result.range[0]:
             sentences.append(f"These runs would clear an --epsilon of {wider}.")
     needed = "With a difference like this one, no number of items is likely to decide."
-    if found.items_needed is not None:
-        whole = ", none failed or missing," if found.failed or found.missing else ""
+    if result.items_needed is not None:
+        complete = ", none failed or missing," if result.failed or result.missing else ""
         needed = (
-            f"A fresh run would need about {found.items_needed:,} items{whole} to decide four "
+            f"A fresh run would need about {result.items_needed:,} items{complete} to decide four "
             "times in five, if its items differ as these did."
         )
     looking = "Adding items until it decides voids the bound; `shiftwatch gate` is for that."
     return [line for line in (" ".join(sentences), needed, looking) if line]
 
 
-def groups_title(own: ComparisonFindings) -> str:
-    return "By " + " and ".join(dict.fromkeys(group.kind for group in own.groups))
+def groups_title(result: ComparisonFindings) -> str:
+    return "By " + " and ".join(dict.fromkeys(group.kind for group in result.groups))
 
 
-def groups_legend(found: ComparisonFindings, shown: int) -> str:
-    hidden = len(found.groups) - shown
+def groups_legend(result: ComparisonFindings, shown: int) -> str:
+    hidden = len(result.groups) - shown
     return (
         "These intervals are widened to hold all at once. A shift in one is a shift of the run, "
         "and one that is in doubt keeps the run from passing."
-        if found.range
+        if result.range
         else "These intervals are rough. A shift in a task or a tag is a shift of the run."
     ) + f" The other {hidden:,} are in the JSON and the report." * (hidden > 0)
 
 
-def ranked(found: ComparisonFindings) -> list[GroupFigures]:
+def ranked(result: ComparisonFindings) -> list[GroupFigures]:
     """Return the shifts, then those in doubt, then the rest, each by how far they moved."""
 
     def rank(group: GroupFigures) -> tuple[bool, bool, float]:
-        return group.verdict != "shift", not group.in_doubt, -_moved(found, group)
+        return group.verdict != "shift", not group.in_doubt, -_moved(result, group)
 
-    return sorted(found.groups, key=rank)
+    return sorted(result.groups, key=rank)
 
 
-def _moved(found: ComparisonFindings, group: GroupFigures) -> float:
+def _moved(result: ComparisonFindings, group: GroupFigures) -> float:
     """Return how far the group's mean moved in a guarded direction."""
     difference = group.difference or 0.0
-    return {"any": abs(difference), "up": difference, "down": -difference}[found.direction]
+    return {"any": abs(difference), "up": difference, "down": -difference}[result.direction]
 
 
-def group_table(own: ComparisonFindings, most: int) -> tuple[list[str], list[list[str]]]:
-    """Its columns and its rows."""
-    mixed = len({group.kind for group in own.groups}) > 1
+def group_table(result: ComparisonFindings, most: int) -> tuple[list[str], list[list[str]]]:
+    """Return the columns and the rows of the table of groups."""
+    mixed = len({group.kind for group in result.groups}) > 1
     rows = [
         [
             one_line(f"{group.kind} {group.name}" if mixed else group.name, 80),
@@ -171,17 +174,16 @@ def group_table(own: ComparisonFindings, most: int) -> tuple[list[str], list[lis
             f"{group.worse:,}",
             f"{group.better:,}",
         ]
-        for group in ranked(own)[:most]
+        for group in ranked(result)[:most]
     ]
-    return ["group" if mixed else own.groups[0].kind, "outcome", *GROUP_COLUMNS], rows
+    return ["group" if mixed else result.groups[0].kind, "outcome", *GROUP_COLUMNS], rows
 
 
-def ways(own: ComparisonFindings) -> list[tuple[str, int, list[Flip]]]:
-    """`fell` and `rose`, each with its count and its flips. The way that is guarded or that
-    prevails comes first."""
-    fell = "fell", own.worse, [flip for flip in own.flips if flip.candidate < flip.reference]
-    rose = "rose", own.better, [flip for flip in own.flips if flip.candidate > flip.reference]
-    rising = own.direction == "up" or (own.direction == "any" and own.difference > 0)
+def ways(result: ComparisonFindings) -> list[tuple[str, int, list[Flip]]]:
+    """Return `fell` and `rose` with their counts and flips, the guarded or prevailing way first."""
+    fell = "fell", result.worse, [flip for flip in result.flips if flip.candidate < flip.reference]
+    rose = "rose", result.better, [flip for flip in result.flips if flip.candidate > flip.reference]
+    rising = result.direction == "up" or (result.direction == "any" and result.difference > 0)
     return [way for way in ((rose, fell) if rising else (fell, rose)) if way[1]]
 
 
@@ -204,8 +206,10 @@ def flip_lines(flip: Flip, limit: int) -> list[str]:
     shown = reply_excerpts(replies[0] or Reply(""), replies[1] or Reply(""), limit)
     for side, reply, excerpt in zip(SIDES, replies, shown, strict=True):
         if reply:
-            found, text = extracted_for(reply, ""), one_line(excerpt, limit)
-            lines.append((side, text + (f" [extracted: {one_line(found, 60)}]" if found else "")))
+            extracted, text = extracted_for(reply, ""), one_line(excerpt, limit)
+            lines.append(
+                (side, text + (f" [extracted: {one_line(extracted, 60)}]" if extracted else ""))
+            )
     return [
         f"{flip_name(flip)}: {figure(flip.reference)} → {figure(flip.candidate)}",
         *(f"  {key + ':':<11}{one_line(text, limit + 80)}" for key, text in lines if text),
@@ -225,6 +229,6 @@ def _short(value: float) -> str:
 
 
 def _above(value: float) -> str:
-    """The next number of two digits."""
+    """Return the next number above `value` that has two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value or 1e-9)) - 1)
     return f"{(math.floor(value / unit + 1e-9) + 1) * unit:.6g}"

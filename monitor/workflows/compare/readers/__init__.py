@@ -1,1 +1,1 @@
-"""What evaluation tools and people write, read as records."""
+"""This package reads the results that evaluation tools and people write, as records."""

@@ -1,4 +1,4 @@
-"""What every reader of a run gives: a record for each result, and its texts when asked."""
+"""This module defines what every reader gives: a record for each result, and texts on demand."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ _LISTED = 12
 
 @dataclass(frozen=True)
 class ReadRequest:
-    """What to read of one side.
+    """A `ReadRequest` says what to read of one side.
 
     Attributes:
         choice: Which run to take, where a file or a folder holds several.
-        replies: A scorer will score the replies, so the run's own scores are not read.
+        replies: Whether a scorer will score the replies, so that the run's scores are not read.
     """
 
     side: Side
@@ -31,13 +31,13 @@ class ReadRequest:
 
 
 class Record(NamedTuple):
-    """One result for one item.
+    """A `Record` is one result for one item.
 
     Attributes:
-        position: It rises from record to record, and is the same in every pass.
-        task: Empty if the run does not say.
-        score: NaN if the item failed, and None if the run ended before it.
-        question: Hashes of the prompt and of the target, as `answer` is; 0 if there is none.
+        position: A number that rises from record to record, and is the same in every pass.
+        task: The item's task, or empty if the run does not say.
+        score: The score, NaN if the item failed, or None if the run ended before it.
+        question: A hash of the prompt, as `answer` is of the target, or 0 if there is none.
         raw: What `Reader.texts` needs.
     """
 
@@ -52,7 +52,7 @@ class Record(NamedTuple):
 
 
 class ItemTexts(NamedTuple):
-    """`reply` is None if the run holds none. `extracted` is the part that the tool scored."""
+    """An item's `reply` is None if the run holds none. `extracted` is the part that was scored."""
 
     place: str
     prompt: Prompt
@@ -60,8 +60,8 @@ class ItemTexts(NamedTuple):
     extracted: str | None = None
 
 
-class Offer(NamedTuple):
-    """A metric that a task has. It can also be asked for by its `aliases`."""
+class MetricOption(NamedTuple):
+    """A `MetricOption` is a metric that a task has. It can also be asked for by its `aliases`."""
 
     name: str
     aliases: tuple[str, ...] = ()
@@ -69,10 +69,10 @@ class Offer(NamedTuple):
 
 
 class Reader:
-    """One side's run. Some of what it knows is complete only once its records were read.
+    """A `Reader` reads one side's run. Its attributes are complete once its records were read.
 
     Attributes:
-        title: Its `name`, with what was chosen there.
+        title: Its `name`, with the run that was chosen there.
         metrics: By task, the metric that was read. `others` are those that were not.
         skipped: The tasks that lack the metric that was asked for.
         unbounded: If the scores are known to have no upper limit, a sentence on what they are.
@@ -88,59 +88,67 @@ class Reader:
         self.notes: dict[str, None] = {}
         self.has_texts = True
         self.unbounded: str | None = None
-        self._followed: Mapping[str, str] = {}
+        self._reference_metrics: Mapping[str, str] = {}
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
-        """A reader may save itself the work on positions that are not `wanted`."""
+        """Yield the records. A reader may skip those whose positions are not `wanted`."""
         raise NotImplementedError
 
     def texts(self, record: Record) -> ItemTexts:
         raise NotImplementedError
 
     def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
-        """Raises if an item's records are no repeats. It is given the positions of some items'."""
+        """Raise if the records at each of these lists of positions are not repeats of one item."""
 
     @property
     def identity(self) -> object:
-        """Equal for two readers of the very same results."""
+        """Return a value that is equal for two readers of the very same results."""
         return self.title
 
-    def follow(self, reference: "Reader") -> None:
+    def use_metrics_of(self, reference: "Reader") -> None:
         """Read the metrics that the reference's reader took, in whatever order they stand here."""
         if reference.tool == self.tool:
-            self._followed = reference.metrics
+            self._reference_metrics = reference.metrics
 
-    def choose(self, task: str, offers: Sequence[Offer], place: str) -> Offer | None:
-        """The metric that was asked for, or else the first. None if this task lacks it."""
-        followed = self._followed.get(task)
-        if followed is None and len(self._followed) == 1 and (not task or "" in self._followed):
-            (followed,) = self._followed.values()
+    def choose_metric(
+        self, task: str, options: Sequence[MetricOption], place: str
+    ) -> MetricOption | None:
+        """Return the metric that was asked for, or else the first, or None if the task lacks it."""
+        followed = self._reference_metrics.get(task)
+        if (
+            followed is None
+            and len(self._reference_metrics) == 1
+            and (not task or "" in self._reference_metrics)
+        ):
+            (followed,) = self._reference_metrics.values()
         if wanted := followed or self.request.metric:
-            fitting = [own for own in offers if own.name == wanted]
-            fitting += [own for own in offers if wanted in own.aliases]
+            fitting = [option for option in options if option.name == wanted]
+            fitting += [option for option in options if wanted in option.aliases]
         else:
-            fitting = list(offers)
-        names = listed([own.name for own in offers if own.is_number])
+            fitting = list(options)
+        names = listed([option.name for option in options if option.is_number])
         if followed and not fitting:
             raise InputError(
                 f"{place}: lacks the reference's metric {one_line(followed)!r} (it has {names}); "
                 "pass a --metric that both runs have"
             )
-        found = next((own for own in fitting if own.is_number), None)
-        if fitting and not found:
+        chosen = next((option for option in fitting if option.is_number), None)
+        if fitting and not chosen:
             raise InputError(
                 f"{place}: {one_line(fitting[0].name)!r} is not one number for each item, as a "
                 "metric of a whole corpus is not; score the replies with --scorer, or pass "
                 f"another --metric (those that are numbers: {names})"
             )
-        self.others |= {own.name: None for own in offers if own.is_number and own is not found}
-        if found:
-            self.metrics[task] = found.name
+        self.others |= {
+            option.name: None for option in options if option.is_number and option is not chosen
+        }
+        if chosen:
+            self.metrics[task] = chosen.name
         else:
             self.skipped.add(task)
-        return found
+        return chosen
 
-    def chose(self, run: str) -> None:
+    def add_to_title(self, run: str) -> None:
         self.title = f"{self.title} ({one_line(run, 80)})"
 
     def note(self, sentence: str) -> None:
@@ -153,22 +161,22 @@ def listed(names: Collection[str], most: int = _LISTED) -> str:
     return (("; " if "," in "".join(shown) else ", ").join(shown) or "none") + more
 
 
-def pick(place: str, runs: Sequence[Sequence[str]], request: ReadRequest) -> list[int]:
-    """The indexes of the runs that fit the request's choice. Each run has one or more names, of
-    which the first is shown. A whole name goes before a number, and that before part of a name."""
+def pick_runs(place: str, runs: Sequence[Sequence[str]], request: ReadRequest) -> list[int]:
+    """Return the indexes of the runs that fit the request's choice. Each run has several names, of
+    which the first is shown. A full name goes before a number, and that before part of a name."""
     if (choice := request.choice) is None:
         return list(range(len(runs)))
-    found = (
+    indexes = (
         [index for index, names in enumerate(runs) if choice in names]
         or [index for index in range(len(runs)) if choice == str(index + 1)]
         or [index for index, names in enumerate(runs) if choice in names[0]]
     )
-    if not found:
-        raise choices(place, f"has no run {choice!r}", runs, request)
-    return found
+    if not indexes:
+        raise choice_error(place, f"has no run {choice!r}", runs, request)
+    return indexes
 
 
-def choices(
+def choice_error(
     place: str, problem: str, runs: Sequence[Sequence[str]], request: ReadRequest
 ) -> InputError:
     lines = [f"  {number}: {one_line(names[0], 160)}" for number, names in enumerate(runs[:40], 1)]

@@ -1,4 +1,4 @@
-"""Ids, scores, tags and texts, from values of whatever type a tool or a person wrote."""
+"""This module reads ids, scores, tags and texts from values of whatever type a run holds."""
 
 import json
 import math
@@ -20,7 +20,7 @@ MAX_ID_CHARS = 120
 TAG_COLUMNS = ("tags", "tag", "category")
 
 _NUMBER = (float, int)
-_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+_INTEGER_AS_FLOAT = re.compile(r"(-?\d+)[.,]0+")
 _NOTHING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
 _WORDS = {
     **dict.fromkeys(_NOTHING, math.nan),
@@ -39,12 +39,12 @@ def text_of(value: Any) -> str:
 
 
 def id_of(value: Any) -> str:
-    """The same for 1, "1" and a spreadsheet's "1.0". A long one ends in a hash of the whole."""
+    """Return an id that is the same for 1, "1" and "1.0". A long one is cut, and ends in a hash."""
     if type(value) is int:
         return str(value)
     text = (value if type(value) is str else text_of(value)).strip()
-    if text[-1:] == "0" and (whole := _WHOLE.fullmatch(text)):
-        return whole[1]
+    if text[-1:] == "0" and (integer := _INTEGER_AS_FLOAT.fullmatch(text)):
+        return integer[1]
     if not text.isascii():
         text = unicodedata.normalize("NFC", well_formed(text))
     if len(text) > MAX_ID_CHARS or "\n" in text:
@@ -54,29 +54,29 @@ def id_of(value: Any) -> str:
     return text
 
 
-_known_id = lru_cache(4096)(id_of)
+_cached_id = lru_cache(4096)(id_of)
 
 
 def name_of(value: Any) -> str:
-    """`id_of`, for a value that many rows have."""
-    return _known_id(value) if type(value) is str else id_of(value)
+    """Return `id_of(value)` from a cache, for a value that many rows have."""
+    return _cached_id(value) if type(value) is str else id_of(value)
 
 
 def named_id(value: Any, column: str, place: str) -> str:
-    if not (found := id_of(lookup(value, column))):
+    if not (id := id_of(lookup(value, column))):
         raise InputError(f"{place}: has no {column!r}; pass another --id, or leave it out")
-    return found
+    return id
 
 
 def fingerprint(value: Any) -> int:
-    """Equal for equal texts, within one process. 0 for none."""
+    """Return a hash that is equal for equal texts within one process, and 0 for no text."""
     if type(value) is str and (len(value) > 30 or value[-1:] != "0"):
         return hash(value.strip())
-    return hash(id_of(value))  # it may be a whole number as a spreadsheet writes it
+    return hash(id_of(value))  # A spreadsheet may have written an integer as "1.0".
 
 
 def tags_of(value: Any) -> tuple[str, ...]:
-    """From a list, or from a cell with commas between them."""
+    """Return the tags in a list, or in a cell with commas between them."""
     if isinstance(value, str):
         return _tags_in_cell(value)
     return tuple(filter(None, map(id_of, value if isinstance(value, list) else [value])))
@@ -88,11 +88,11 @@ def _tags_in_cell(cell: str) -> tuple[str, ...]:
 
 
 def tags_in(result: Any, metadata: Any, columns: Mapping[str, str]) -> tuple[str, ...]:
-    """Those in the column that was named, or else under a usual key of the metadata."""
+    """Return the tags in the column that was named, or else under a usual key of the metadata."""
     if "tags" in columns:
         return tags_of(lookup(result, columns["tags"]))
-    found = map(mapping(metadata).get, TAG_COLUMNS)
-    return tags_of(next((own for own in found if own is not None), None))
+    cells = map(mapping(metadata).get, TAG_COLUMNS)
+    return tags_of(next((cell for cell in cells if cell is not None), None))
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -104,22 +104,24 @@ def sequence(value: Any) -> list[Any]:
 
 
 def is_error(cell: Any) -> bool:
-    """Whether a cell of an `error` column tells of one."""
+    """Return whether a cell of an `error` column reports an error."""
     return bool(cell) and str(cell).strip().lower() not in _NO_ERROR
 
 
 def prompt_of(question: Any, target: Any, tags: tuple[str, ...]) -> Prompt:
-    """`question` is a text or a list of messages, and `target` one answer or a list."""
+    """Return the prompt for a text or a list of messages, with one expected answer or a list."""
     targets = map(text_of, target if isinstance(target, list) else [target])
     expected = tuple(filter(None, map(str.strip, targets)))
-    if (turns := sequence(question)) and all("role" in mapping(own) for own in turns):
-        messages = ({"role": text_of(own["role"]), "content": own.get("content")} for own in turns)
+    if (turns := sequence(question)) and all("role" in mapping(turn) for turn in turns):
+        messages = (
+            {"role": text_of(turn["role"]), "content": turn.get("content")} for turn in turns
+        )
         return Prompt(tuple(messages), expected=expected, tags=tags)
     return Prompt.of(text_of(question), expected=expected, tags=tags)
 
 
 class ScoreReader:
-    """Reads one run's scores. An empty cell, a null or a NaN gives NaN."""
+    """A `ScoreReader` reads one run's scores. An empty cell, a null or a NaN gives NaN."""
 
     def __init__(
         self, decimal: str | None = ".", cells: Callable[[], Iterable[Any]] = tuple

@@ -1,4 +1,4 @@
-"""Which columns of a plain file hold the id, the score and the rest."""
+"""This module finds the columns of a plain file that hold the id, the score and the rest."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,17 +35,17 @@ ALL_FIELDS = tuple(
         [*USUAL, *PROMPT_FIELDS, "finish", "tool_calls", "repeat", ESCAPED, SUBSET, "drawn_from"]
     )
 )
-_HEAD = 200
+_HEAD_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Columns:
-    """What the first rows showed.
+    """These are the columns that a file's first rows showed.
 
     Attributes:
         value: The column of the scores, or of the replies if those are to be scored.
         others: Further columns that look like scores.
-        by_model: The side's choice is no column, so it is a value of the column `model`.
+        by_model: Whether the side's choice is a value of the column `model`, and not a column.
     """
 
     layout: Layout
@@ -57,21 +57,29 @@ class Columns:
 
 
 def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | None) -> Columns:
-    """`preferred` is the column that the reference's scores are in."""
+    """Return the columns to read. `preferred` is the one that the reference's scores are in."""
     role, choice = "reply" if request.replies else "score", request.choice
-    given = {key: own for key, own in request.columns.items() if own}
-    given |= {key: own for key, own in (("id", request.id), ("score", request.metric)) if own}
+    given = {key: column for key, column in request.columns.items() if column}
+    given |= {
+        key: column for key, column in (("id", request.id), ("score", request.metric)) if column
+    }
     usual = [given[role]] if role in given else [preferred, *USUAL[role], request.side]
-    values = [own for own in (choice, *usual) if own]
+    values = [column for column in (choice, *usual) if column]
     ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"]]
     head = _Head(rows, request.encoding, values, ids, list(given.values()))
     if not head.names:
         raise InputError(f"{name}: holds no items; add rows")
 
-    found = {key: head.first(names, filled=key in ("id", "prompt")) for key, names in USUAL.items()}
-    columns = {key: own for key, own in found.items() if own} | given
+    guessed = {
+        key: head.first(names, filled=key in ("id", "prompt")) for key, names in USUAL.items()
+    }
+    columns = {key: column for key, column in guessed.items() if column} | given
     value, by_model = head.first(values), bool(choice) and not head.first([choice or ""])
-    absent = [own for own in given.values() if not head.first([own]) and own != given.get(role)]
+    absent = [
+        column
+        for column in given.values()
+        if not head.first([column]) and column != given.get(role)
+    ]
     if by_model and "model" not in columns:
         absent.append(choice or "")
     if absent or not value:
@@ -84,7 +92,7 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
             + ("correct the name" if wanted else fix)
         )
 
-    ignored = [key for key, own in request.columns.items() if not own]
+    ignored = [key for key, column in request.columns.items() if not column]
     if fold(value) == columns.get("error", "error"):
         ignored.append("error")
     columns = {key: own for key, own in columns.items() if key not in ignored} | {role: value}
@@ -99,19 +107,19 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
     id = fold(columns.get("id", "id")).partition(".")[0]
     layout = Layout(
         [key for key in (*ALL_FIELDS, "other") if key in columns or key not in ignored],
-        [[own] for own in required],
+        [[field] for field in required],
         columns,
         request.encoding,
         translate=lambda row: dict.fromkeys(required if id in map(fold, row) else ()),
     )
-    others = [own for own in USUAL["score"] if head.first([own]) and own != fold(value)]
+    others = [column for column in USUAL["score"] if head.first([column]) and column != fold(value)]
     has_texts = bool(head.first(["messages"]) or columns.keys() & {"prompt", "reply"})
     return Columns(layout, value, others, "id" in columns, has_texts, by_model)
 
 
 class _Head:
-    """The columns that may matter, as far as the first rows have them. Objects may lack a key, so
-    theirs are read on until each column that was `named` has been seen."""
+    """A `_Head` knows which relevant columns the first rows have. Since objects may lack a key,
+    they are read on until each column that the user `named` has been seen."""
 
     def __init__(
         self, rows: Rows, encoding: str | None, values: list[str], ids: list[str], named: list[str]
@@ -122,7 +130,7 @@ class _Head:
         self.names: list[str] = []
         self._present: set[str] = set()
         self._filled: set[str] = set()
-        try:  # a line that has both is the header for sure, and no title
+        try:  # A line that names both is surely the header, and not a title.
             self._read(rows(Layout(fields, [values, ids], {}, encoding)))
         except InputError:
             try:
@@ -132,14 +140,16 @@ class _Head:
                 raise InputError(problem) from None
 
     def first(self, columns: Sequence[str], *, filled: bool = False) -> str | None:
-        """The first of these that is there. With `filled`, it must also have a value."""
+        """Return the first of these columns that is there. With `filled`, it must have a value."""
         there = self._filled if filled else self._present
-        return next((own for own in columns if fold(own) in there), None)
+        return next((column for column in columns if fold(column) in there), None)
 
     def _read(self, rows: Iterator[Row]) -> None:
         for number, row in enumerate(rows, 1):
             self.names = self.names or list(filter(None, row.names or (*row.values, *row.others)))
             self._present.update(row.values)
             self._filled.update(key for key, cell in row.values.items() if cell not in (None, ""))
-            if number >= _HEAD and (row.names or self._present.issuperset(map(fold, self._named))):
+            if number >= _HEAD_ROWS and (
+                row.names or self._present.issuperset(map(fold, self._named))
+            ):
                 break

@@ -1,4 +1,4 @@
-"""Inspect AI's `.eval` file: a zip archive with a header, and one member for each sample."""
+"""This module reads Inspect AI's `.eval`: a zip archive of a header and a member per sample."""
 
 import json
 import sys
@@ -23,18 +23,20 @@ else:
 # A log that was never finished has only the second.
 _HEADERS = ("header.json", "_journal/start.json")
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
-_STEP = 4096
-"""A member may lie about its size, and then each read is inflated whole before that shows."""
+_READ_BYTES = 4096
+"""Reads are small, since each is inflated in full before a false stated size would show."""
 
 
 def header_of(source: FileSource) -> dict[str, Any] | None:
-    """None for an archive that is no log."""
+    """Return the log's header, or None for an archive that is no log."""
     with _opened(source) as archive:
-        if not (name := next((own for own in _HEADERS if own in archive.namelist()), None)):
+        if not (
+            name := next((header for header in _HEADERS if header in archive.namelist()), None)
+        ):
             return None
         with source.open() as raw:
             allowed = max(FREE_BYTES, MAX_INFLATION * raw.seek(0, 2))
-        if sum(own.file_size for own in archive.infolist()) > allowed:
+        if sum(member.file_size for member in archive.infolist()) > allowed:
             raise InputError(
                 f"{source.path}: inflates past the limit of {FREE_BYTES >> 20} MiB and "
                 f"{MAX_INFLATION} times its size; if it is sound, export its scores as CSV"
@@ -43,7 +45,7 @@ def header_of(source: FileSource) -> dict[str, Any] | None:
 
 
 def samples_of(source: FileSource) -> Iterator[dict[str, Any]]:
-    """A sample that was written twice counts as it was written last."""
+    """Yield the samples. One that was written twice counts as it was written last."""
     with _opened(source) as archive:
         for name in dict.fromkeys(archive.namelist()):
             if name.startswith("samples/") and name.endswith(".json"):
@@ -77,7 +79,7 @@ def _member(source: FileSource, archive: zipfile.ZipFile, name: str) -> dict[str
             f"{place}: is over the limit of {MAX_DOCUMENT >> 20} MiB; export the scores as CSV"
         )
     with archive.open(member) as file:
-        content = b"".join(iter(lambda: file.read(_STEP), b""))
+        content = b"".join(iter(lambda: file.read(_READ_BYTES), b""))
     try:
         return mapping(json.loads(content))
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The logs of Inspect AI, as `.eval` or JSON. An epoch is a repeat."""
+"""This module reads the logs of Inspect AI, as `.eval` or JSON. Its epochs count as repeats."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -15,12 +15,12 @@ from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import eval_archive
 from monitor.workflows.compare.readers.base import (
     ItemTexts,
-    Offer,
+    MetricOption,
     Reader,
     ReadRequest,
     Record,
-    choices,
-    pick,
+    choice_error,
+    pick_runs,
 )
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
@@ -61,7 +61,7 @@ class InspectLog:
 
     @property
     def task(self) -> str:
-        """Without the package, which is there or not by how the task was named."""
+        """Return the task without its package, which is there or not by how the task was named."""
         return id_of(text_of(self.about.get("task")).rpartition("/")[2])
 
     @property
@@ -69,18 +69,18 @@ class InspectLog:
         return text_of(self.about.get("model"))
 
 
-class Inspect(Reader):
+class InspectReader(Reader):
     tool = "Inspect AI"
 
     def __init__(self, name: str, logs: Sequence[InspectLog], request: ReadRequest) -> None:
         super().__init__(name, request)
         runs = [(f"{log.model}: {log.source.path}", log.model) for log in logs]
-        self._logs = [logs[index] for index in pick(name, runs, request)]
+        self._logs = [logs[index] for index in pick_runs(name, runs, request)]
         if len({log.model for log in self._logs}) > 1:
-            raise choices(name, "holds runs of several models", runs, request)
+            raise choice_error(name, "holds runs of several models", runs, request)
         if len({log.task for log in self._logs}) < len(self._logs):
-            raise choices(name, "holds several runs of one task", runs, request)
-        self.chose(self._logs[0].model)
+            raise choice_error(name, "holds several runs of one task", runs, request)
+        self.add_to_title(self._logs[0].model)
         self._scores = ScoreReader()
 
     @property
@@ -110,44 +110,48 @@ class Inspect(Reader):
     def texts(self, record: Record) -> ItemTexts:
         place, sample, metric = record.raw
         messages, given = map(mapping, sequence(sample.get("messages"))), sample.get("input")
-        sent = list(takewhile(lambda own: own.get("role") != "assistant", messages))
-        if len(sequence(given)) > len(sent):  # it has turns of the assistant, as examples
+        sent = list(takewhile(lambda message: message.get("role") != "assistant", messages))
+        if len(sequence(given)) > len(sent):  # The input has turns of the assistant, as examples.
             sent = given
         target = lookup(sample, self.request.columns.get("expected", "target"))
         answer = mapping(mapping(sample.get("scores")).get(metric.partition(".")[0])).get("answer")
         prompt, reply = prompt_of(sent or given, target, record.tags), _reply(sample)
-        whole = isinstance(reply, Reply) and answer == reply.text
-        return ItemTexts(place, prompt, reply, None if whole else text_of(answer) or None)
+        is_whole_reply = isinstance(reply, Reply) and answer == reply.text
+        return ItemTexts(place, prompt, reply, None if is_whole_reply else text_of(answer) or None)
 
     def _samples(self, log: InspectLog) -> Iterator[dict[str, Any]]:
         if log.is_archive:
             return eval_archive.samples_of(log.source)
-        whole = mapping(first_value(log.source, self.request.encoding)[0])
-        return map(mapping, sequence(whole.get("samples")))
+        document = mapping(first_value(log.source, self.request.encoding)[0])
+        return map(mapping, sequence(document.get("samples")))
 
     def _metric(self, log: InspectLog) -> str | None:
-        """A sample may lack a scorer's score, so samples are read until each scorer was seen."""
+        """Return the metric to read. A sample may lack a score, so read until all were seen."""
         if self.request.replies or log.task in self.metrics:
             return self.metrics.get(log.task, "")
-        scorers = [text_of(mapping(own).get("name")) for own in sequence(log.about.get("scorers"))]
-        found: dict[str, Any] = {}
+        scorers = [
+            text_of(mapping(scorer).get("name")) for scorer in sequence(log.about.get("scorers"))
+        ]
+        first_scores: dict[str, Any] = {}
         for sample in self._samples(log):
             scores = mapping(sample.get("scores")).items()
-            found |= {name: own for name, own in scores if not _is_unscored(own)}
-            if scorers and len(found) >= len(scorers):
+            first_scores |= {name: score for name, score in scores if not _is_unscored(score)}
+            if scorers and len(first_scores) >= len(scorers):
                 break
-        if not found:
+        if not first_scores:
             raise _no_scores(log)
-        names = [own for own in dict.fromkeys([*scorers, *found]) if own in found]
-        offers = [
-            Offer(name, (scorer, key), not isinstance(value, list | dict))
+        names = [
+            scorer for scorer in dict.fromkeys([*scorers, *first_scores]) if scorer in first_scores
+        ]
+        options = [
+            MetricOption(name, (scorer, key), not isinstance(value, list | dict))
             for scorer in names
-            for name, key, value in _values(scorer, found[scorer])
+            for name, key, value in _values(scorer, first_scores[scorer])
         ]
         reducers = sequence(mapping(log.about.get("config")).get("epochs_reducer"))
         if reducers and reducers[0] != "mean":
             self.note(f"Epochs are averaged here, while Inspect reduced them by {reducers[0]}.")
-        chosen = self.choose(log.task, offers, str(log.source.path))
+        chosen = self.choose_metric(log.task, options, str(log.source.path))
         return chosen.name if chosen else None
 
     def _record(
@@ -163,8 +167,9 @@ class Inspect(Reader):
             value = next(values, None)
             grade = _GRADES.get(value, value) if isinstance(value, str) else value
             score = self._scores.read(place, metric, grade)
-        if turns := sequence(question := sample.get("input")):  # each has a random id
-            question = [message_text(mapping(own).get("content")) for own in turns]
+        # Only their text is hashed, since each has a random id.
+        if turns := sequence(question := sample.get("input")):
+            question = [message_text(mapping(turn).get("content")) for turn in turns]
         return Record(
             position,
             log.task,
@@ -178,9 +183,9 @@ class Inspect(Reader):
 
 
 def _values(scorer: str, score: Any) -> list[tuple[str, str, Any]]:
-    """The name, the key and the value of each metric. A score may be an object of several."""
+    """Return each metric's name, key and value. A score may be an object of several."""
     if isinstance(value := mapping(score).get("value"), dict):
-        return [(f"{scorer}.{key}", key, own) for key, own in value.items()]
+        return [(f"{scorer}.{key}", key, part) for key, part in value.items()]
     return [(scorer, scorer, value)]
 
 

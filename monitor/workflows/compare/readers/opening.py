@@ -1,4 +1,4 @@
-"""Which reader a side needs: by its content, and never by its name alone."""
+"""This module chooses a side's reader by its content, and never by its name alone."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,65 +22,67 @@ from monitor.workflows.compare.readers import (
 from monitor.workflows.compare.readers.base import Reader, ReadRequest
 from monitor.workflows.compare.readers.cells import mapping, sequence
 from monitor.workflows.compare.readers.documents import first_value, parse_line
-from monitor.workflows.compare.readers.plain import Plain
+from monitor.workflows.compare.readers.plain import PlainReader
 
 MAX_FILES = 100_000
 
 
 def open_path(source: FileSource, request: ReadRequest, *, shared: bool) -> Reader:
-    """With `shared`, this is the other side's file too."""
+    """Return the reader of a file or a folder. With `shared`, it holds the other side too."""
     name, encoding = str(source.path), request.encoding
     if source.path.is_dir():
         return _open_folder(source.path, request)
     if log := _archived_log(source):
-        return inspect_ai.Inspect(name, [log], request)
+        return inspect_ai.InspectReader(name, [log], request)
     if binary_format(source):
-        return Plain(name, source, request, by_position=shared)
+        return PlainReader(name, source, request, by_position=shared)
     first, whole = first_value(source, encoding)
     if lm_eval.is_sample(_first_row(first)):
-        return lm_eval.LmEval(name, [source], request)
+        return lm_eval.LmEvalReader(name, [source], request)
     if whole and lm_eval.is_summary(first):
-        return lm_eval.LmEval(name, lm_eval.samples_beside(source.path), request)
+        return lm_eval.LmEvalReader(name, lm_eval.samples_beside(source.path), request)
     if whole and inspect_ai.is_log(first):
         log = inspect_ai.InspectLog.of(source, first, is_archive=False)
-        return inspect_ai.Inspect(name, [log], request)
+        return inspect_ai.InspectReader(name, [log], request)
     if whole and (results := promptfoo.results_in(first)):
-        return promptfoo.Promptfoo(name, partial(_placed, name, results), request)
+        return promptfoo.PromptfooReader(name, partial(_placed, name, results), request)
     if promptfoo.is_result(first):
-        return promptfoo.Promptfoo(name, partial(_lines, source, encoding), request)
+        return promptfoo.PromptfooReader(name, partial(_lines, source, encoding), request)
     if first is None and (header := promptfoo_csv.header_in(source, encoding)):
         read = partial(promptfoo_csv.results_in, source, encoding, *header)
-        return promptfoo.Promptfoo(name, read, request)
+        return promptfoo.PromptfooReader(name, read, request)
     rows = _wrapped_rows(first) if whole and source.suffix != ".jsonl" else None
-    return Plain(name, rows or source, request, by_position=shared)
+    return PlainReader(name, rows or source, request, by_position=shared)
 
 
 def open_values(values: Mapping[Any, Any] | Iterable[Any], request: ReadRequest) -> Reader:
-    """Scores, replies or rows: by id, or in a sequence."""
+    """Return the reader of scores, replies or rows that are given by id or in a sequence."""
     name, column = f"the {request.side}", request.metric or "score"
     if request.replies:
         column = request.columns.get("reply", "reply")
 
     def row(value: Any) -> dict[str, Any]:
         if isinstance(value, Mapping):
-            return {str(key): _plain(own) for key, own in value.items()}
-        return {column: _plain(value)}
+            return {str(key): _builtin_value(cell) for key, cell in value.items()}
+        return {column: _builtin_value(value)}
 
     if hasattr(values, "columns"):
         raise InputError(f'{name}: is a table; pass its rows, as `to_dict("records")` gives them')
-    if hasattr(values, "items"):  # a pandas Series is no Mapping, but has its ids
-        rows = [{**row(own), request.id or "id": _plain(key)} for key, own in values.items()]
+    if hasattr(values, "items"):  # A pandas Series is no Mapping, but has its ids.
+        rows = [
+            {**row(value), request.id or "id": _builtin_value(key)} for key, value in values.items()
+        ]
     elif isinstance(values, Iterable) and not isinstance(values, bytes | set | frozenset):
         rows = list(map(row, values))
     else:
         raise InputError(f"{name}: must be a path, a mapping of id to score, or a sequence")
     if not rows:
         raise InputError(f"{name}: is empty; add items")
-    return Plain(name, rows, request, by_position=True)
+    return PlainReader(name, rows, request, by_position=True)
 
 
-def _plain(value: Any) -> Any:
-    """Without the types of NumPy and torch, or of exact arithmetic."""
+def _builtin_value(value: Any) -> Any:
+    """Return the value without the types of NumPy and torch, or of exact arithmetic."""
     if isinstance(value, Decimal | Fraction):
         return float(value)
     return value.tolist() if hasattr(value, "tolist") else value
@@ -109,23 +111,25 @@ def _open_folder(folder: Path, request: ReadRequest) -> Reader:
     if samples and logs:
         raise InputError(f"{folder}: has runs of both lm-eval and Inspect AI; name one's folder")
     if logs:
-        return inspect_ai.Inspect(str(folder), logs, request)
+        return inspect_ai.InspectReader(str(folder), logs, request)
     if samples or summaries:
-        return lm_eval.LmEval(str(folder), samples or lm_eval.samples_beside(summaries[0]), request)
+        return lm_eval.LmEvalReader(
+            str(folder), samples or lm_eval.samples_beside(summaries[0]), request
+        )
     raise InputError(f"{folder}: has no samples of lm-eval and no logs of Inspect AI; name a file")
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Without hidden ones, such as the `._` twins that macOS leaves."""
+    """Return the folder's files, without hidden ones such as the `._` twins that macOS leaves."""
 
     def walk() -> Iterator[Path]:
         for parent, folders, names in os.walk(folder):
-            folders[:] = [own for own in folders if not own.startswith(".")]
-            yield from (Path(parent, own) for own in names if not own.startswith("."))
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            yield from (Path(parent, name) for name in names if not name.startswith("."))
 
-    if len(found := list(islice(walk(), MAX_FILES + 1))) > MAX_FILES:
+    if len(paths := list(islice(walk(), MAX_FILES + 1))) > MAX_FILES:
         raise InputError(f"{folder}: is over the limit of {MAX_FILES:,} files; name the run's own")
-    return sorted(filter(Path.is_file, found))
+    return sorted(filter(Path.is_file, paths))
 
 
 def _archived_log(source: FileSource) -> inspect_ai.InspectLog | None:
@@ -139,13 +143,17 @@ def _first_row(value: Any) -> Any:
 
 
 def _wrapped_rows(value: Any) -> list[Any] | None:
-    """The rows of an object that has them in its only list of objects, beside its settings."""
-    lists = [own for own in mapping(value).values() if mapping(next(iter(sequence(own)), None))]
+    """Return the rows of an object that has them in its only list of objects, beside settings."""
+    lists = [
+        member for member in mapping(value).values() if mapping(next(iter(sequence(member)), None))
+    ]
     return lists[0] if len(lists) == 1 else None
 
 
 def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    return ((f"{name}: result {number}", mapping(own)) for number, own in enumerate(results, 1))
+    return (
+        (f"{name}: result {number}", mapping(result)) for number, result in enumerate(results, 1)
+    )
 
 
 def _lines(source: FileSource, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,4 +1,4 @@
-"""A run as rows of one's own making: a file in any format, or values in Python."""
+"""This module reads a run that no known tool wrote: a file in any format, or values in Python."""
 
 import math
 from array import array
@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from monitor.datasets.export import ALONE, SUBSET, TIE
+from monitor.datasets.export import SUBSET, TIE, UNPAIRED
 from monitor.datasets.pairs import unescaped
 from monitor.datasets.replies import parse_reply, prompt_beside
 from monitor.domain.errors import InputError
@@ -23,8 +23,8 @@ from monitor.workflows.compare.readers.base import (
     Reader,
     ReadRequest,
     Record,
-    choices,
-    pick,
+    choice_error,
+    pick_runs,
 )
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
@@ -38,13 +38,14 @@ from monitor.workflows.compare.readers.cells import (
 )
 from monitor.workflows.compare.readers.columns import Columns, find_columns
 
-_NO_REPLY = ("lost", TIE, ALONE)
-_SELDOM = frozenset(("error", "finish", "drawn_from", "model"))
+_NO_REPLY = ("lost", TIE, UNPAIRED)
+_RARE_FIELDS = frozenset(("error", "finish", "drawn_from", "model"))
 _MAX_MODELS = 1000
 
 
-class Plain(Reader):
-    """With `by_position`, rows need no ids: the other side's rows are in the same order."""
+class PlainReader(Reader):
+    """This reads a run's rows. With `by_position` they need no ids, as both sides are in one
+    order."""
 
     tool = "rows"
 
@@ -66,34 +67,33 @@ class Plain(Reader):
         scores = ScoreReader(
             self.request.decimal, lambda: (row.values.get("score") for row in self._rows())
         )
-        for position, row in enumerate(self._rows()) if wanted is None else self._again(wanted):
+        for position, row in enumerate(self._rows()) if wanted is None else self._reread(wanted):
             if wanted is None:
                 self._lines.append(row.line)
             values, score = row.values, 0.0
-            if columns.by_model or not _SELDOM.isdisjoint(values):
-                if not self._is_mine(row):
+            if columns.by_model or not _RARE_FIELDS.isdisjoint(values):
+                if not self._is_in_run(row):
                     continue
                 score = math.nan if _failure(row) else score
             if not (replies or score):
                 score = scores.read(row.place, columns.value, values.get("score"), row.delimiter)
             if not (id := id_of(values.get("id") if columns.has_id else position)):
                 raise row.error("has no id; fill it in, or name another column with --id")
+            asked = values.get("prompt") or values.get("messages")
             yield Record(
                 position,
                 name_of(values["task"]) if "task" in values else "",
                 id,
                 score,
                 tags_of(values["tags"]) if "tags" in values else (),
-                fingerprint(asked)
-                if (asked := values.get("prompt") or values.get("messages"))
-                else 0,
+                fingerprint(asked) if asked else 0,
                 fingerprint(values["expected"]) if "expected" in values else 0,
                 row,
             )
 
     def texts(self, record: Record) -> ItemTexts:
         row = unescaped(record.raw)
-        values = {key: own for key, own in row.values.items() if key not in ("id", "tags")}
+        values = {key: cell for key, cell in row.values.items() if key not in ("id", "tags")}
         if sequence(values.get("prompt")):
             values["messages"] = values.pop("prompt")
         elif isinstance(values.get("prompt"), dict):
@@ -108,50 +108,50 @@ class Plain(Reader):
 
     def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
         if len(self._models) > 1:
-            runs = [(own,) for own in sorted(self._models)]
-            raise choices(
-                self.name, "holds several models' results for an item", runs, self.request
-            )
-        rows = dict(self._again({position for own in items for position in own}))
-        repeats.check([[rows[position] for position in own] for own in items])
+            runs = [(model,) for model in sorted(self._models)]
+            problem = "holds several models' results for an item"
+            raise choice_error(self.name, problem, runs, self.request)
+        rows = dict(self._reread({position for item in items for position in item}))
+        repeats.check([[rows[position] for position in item] for item in items])
 
     @cached_property
     def _columns(self) -> Columns:
-        request, preferred = self.request, self._followed.get("")
-        if preferred and fold(preferred) == "reference":  # a file of pairs
+        request, preferred = self.request, self._reference_metrics.get("")
+        if preferred and fold(preferred) == "reference":  # The file holds pairs.
             preferred = None
-        found = find_columns(self.name, self._as_written, request, preferred)
-        if not (found.has_id or self._by_position):
+        columns = find_columns(self.name, self._as_written, request, preferred)
+        if not (columns.has_id or self._by_position):
             raise InputError(
                 f"{self.name}: has no column with a usual name for an id; name the one that tells "
                 "its items apart with --id"
             )
-        picked = request.choice is not None and not found.by_model
-        if preferred and not picked and fold(preferred) != fold(found.value):
+        picked = request.choice is not None and not columns.by_model
+        if preferred and not picked and fold(preferred) != fold(columns.value):
             raise InputError(
                 f"{self.name}: lacks the reference's column {preferred!r}; to compare it with "
-                f"{found.value!r}, pass that as --candidate"
+                f"{columns.value!r}, pass that as --candidate"
             )
-        if picked or found.value == request.side:
-            self.chose(found.value)
-        self.has_texts = found.has_texts
+        if picked or columns.value == request.side:
+            self.add_to_title(columns.value)
+        self.has_texts = columns.has_texts
         if not request.replies:
-            self.metrics[""] = found.value
-            self.others |= dict.fromkeys(found.others)
-        return found
+            self.metrics[""] = columns.value
+            self.others |= dict.fromkeys(columns.others)
+        return columns
 
     @cached_property
     def _model(self) -> str | None:
-        """The one that was chosen."""
+        """Return the model that was chosen, if the side's choice is one."""
         if not self._columns.by_model:
             return None
-        runs = [(own,) for own in sorted({id_of(row.values.get("model")) for row in self._rows()})]
-        if len(found := pick(self.name, runs, self.request)) > 1:
-            raise choices(self.name, "has several models of that name", runs, self.request)
-        self.chose(runs[found[0]][0])
-        return runs[found[0]][0]
+        models = {id_of(row.values.get("model")) for row in self._rows()}
+        runs = [(model,) for model in sorted(models)]
+        if len(picked := pick_runs(self.name, runs, self.request)) > 1:
+            raise choice_error(self.name, "has several models of that name", runs, self.request)
+        self.add_to_title(runs[picked[0]][0])
+        return runs[picked[0]][0]
 
-    def _is_mine(self, row: Row) -> bool:
+    def _is_in_run(self, row: Row) -> bool:
         if row.values.get("drawn_from") and row.values.get(SUBSET):
             return False
         model = id_of(row.values.get("model"))
@@ -159,11 +159,11 @@ class Plain(Reader):
             self._models.add(model)
         return self._model in (None, model)
 
-    def _again(self, wanted: Collection[int]) -> Iterator[tuple[int, Row]]:
-        """If each of them has a line of its own, no other line is made into a row."""
+    def _reread(self, wanted: Collection[int]) -> Iterator[tuple[int, Row]]:
+        """Return the wanted rows. If each has its line number, no other line is parsed."""
         lines = {self._lines[position]: position for position in wanted}
         if 0 in lines:
-            return (own for own in enumerate(self._rows()) if own[0] in wanted)
+            return (pair for pair in enumerate(self._rows()) if pair[0] in wanted)
         rows = self._as_written(replace(self._columns.layout, lines=lines))
         return ((lines[row.line], row) for row in rows)
 
@@ -176,7 +176,7 @@ class Plain(Reader):
         if isinstance(self._source, FileSource):
             return rows_as_written(self._source, layout)
         rows = enumerate(self._source, 1)
-        return (object_row(f"{self.name}: item {number}", own, layout) for number, own in rows)
+        return (object_row(f"{self.name}: item {number}", row, layout) for number, row in rows)
 
 
 def _failure(row: Row) -> Failure | None:

@@ -1,4 +1,4 @@
-"""The output of `promptfoo eval -o`, as JSON, JSON Lines or CSV.
+"""This module reads the output of `promptfoo eval -o`, as JSON, JSON Lines or CSV.
 
 One file can hold several runs: one for each provider and prompt.
 """
@@ -15,12 +15,12 @@ from monitor.files.layout import fold
 from monitor.files.objects import lookup
 from monitor.workflows.compare.readers.base import (
     ItemTexts,
-    Offer,
+    MetricOption,
     Reader,
     ReadRequest,
     Record,
-    choices,
-    pick,
+    choice_error,
+    pick_runs,
 )
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
@@ -36,8 +36,8 @@ from monitor.workflows.compare.readers.cells import (
 from monitor.workflows.compare.readers.promptfoo_csv import ERROR
 
 Results = Callable[[], Iterator[tuple[str, dict[str, Any]]]]
-"""Gives each result with its place, as often as it is called."""
-_OWN_METRICS = ("success", "score")
+"""Such a function yields each result with its place, as often as it is called."""
+_BUILTIN_METRICS = ("success", "score")
 _AGAINST_TARGET = ("equals", "contains", "icontains", "similar", "factuality", "rouge-n", "bleu")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
@@ -50,13 +50,13 @@ def is_result(value: Any) -> bool:
 
 
 def results_in(value: Any) -> list[Any] | None:
-    """Those of a whole output. None for any other value."""
-    found = mapping(value).get("results", value)
-    found = sequence(mapping(found).get("results", found))
-    return found if found and is_result(found[0]) else None
+    """Return the results of a complete output, or None for any other value."""
+    results = mapping(value).get("results", value)
+    results = sequence(mapping(results).get("results", results))
+    return results if results and is_result(results[0]) else None
 
 
-class Promptfoo(Reader):
+class PromptfooReader(Reader):
     tool = "promptfoo"
 
     def __init__(self, name: str, results: Results, request: ReadRequest) -> None:
@@ -72,20 +72,20 @@ class Promptfoo(Reader):
             raise InputError(f"{name}: holds no results; run promptfoo's tests again")
         keys = sorted(names)
         runs = [names[key] for key in keys]
-        if len(found := pick(name, runs, request)) > 1:
-            raise choices(name, "holds several providers or prompts", runs, request)
+        if len(picked := pick_runs(name, runs, request)) > 1:
+            raise choice_error(name, "holds several providers or prompts", runs, request)
         super().__init__(name, request)
         if len(runs) > 1:
-            self.chose(f"{found[0] + 1}: {runs[found[0]][0]}")
-        self._results, self._run = results, keys[found[0]]
-        self._named = sorted(named[self._run].difference(_OWN_METRICS))
+            self.add_to_title(f"{picked[0] + 1}: {runs[picked[0]][0]}")
+        self._results, self._run = results, keys[picked[0]]
+        self._named = sorted(named[self._run].difference(_BUILTIN_METRICS))
         self._scores = ScoreReader(request.decimal)
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
-        offers = [Offer("success", ("pass",)), Offer("score")]
-        offers += [Offer(name, (f"namedScores.{name}",)) for name in self._named]
+        options = [MetricOption("success", ("pass",)), MetricOption("score")]
+        options += [MetricOption(name, (f"namedScores.{name}",)) for name in self._named]
         request = self.request
-        metric = None if request.replies else self.choose("", offers, self.name)
+        metric = None if request.replies else self.choose_metric("", options, self.name)
         if not (metric or request.replies):
             return
         for position, (place, result) in enumerate(self._results()):
@@ -93,13 +93,17 @@ class Promptfoo(Reader):
                 continue
             failed, score = _errored(result), 0.0
             if metric:
-                own = result if metric.name in _OWN_METRICS else mapping(result.get("namedScores"))
-                if own is not result and metric.name not in own:
+                scores = (
+                    result
+                    if metric.name in _BUILTIN_METRICS
+                    else mapping(result.get("namedScores"))
+                )
+                if scores is not result and metric.name not in scores:
                     if not (failed and _may_assert(result, metric.name)):
                         self.note("Tests that have no assertion for that metric are left out.")
                         continue
                 elif not failed:
-                    score = self._scores.read(place, metric.name, own.get(metric.name))
+                    score = self._scores.read(place, metric.name, scores.get(metric.name))
             id = named_id(result, request.id, place) if request.id else _test_of(result)
             metadata = mapping(result.get("testCase")).get("metadata")
             tags = tags_in(result, metadata, request.columns)
@@ -112,28 +116,26 @@ class Promptfoo(Reader):
         variables, column = _variables(result), self.request.columns.get("expected")
 
         def filled(template: str) -> str:
-            return _VARIABLE.sub(lambda own: variables.get(own[1], own[0]), template)
+            return _VARIABLE.sub(lambda match: variables.get(match[1], match[0]), template)
 
         targets = [
-            filled(own["value"])
-            for own in _assertions(result)
-            if own.get("type") in _AGAINST_TARGET and isinstance(own.get("value"), str)
+            filled(assertion["value"])
+            for assertion in _assertions(result)
+            if assertion.get("type") in _AGAINST_TARGET and isinstance(assertion.get("value"), str)
         ]
         question = mapping(result.get("prompt")).get("raw") or filled(_label(result))
         target = lookup(result, column) if column else variables.get("expected", targets)
         prompt = prompt_of(question, target, record.tags)
         if _errored(result):
-            return ItemTexts(
-                place, prompt, Failure("lost", one_line(text_of(result.get("error") or "error")))
-            )
-        return ItemTexts(
-            place, prompt, Reply(text_of(mapping(result.get("response")).get("output")))
-        )
+            error = one_line(text_of(result.get("error") or "error"))
+            return ItemTexts(place, prompt, Failure("lost", error))
+        output = mapping(result.get("response")).get("output")
+        return ItemTexts(place, prompt, Reply(text_of(output)))
 
 
 def _provider(result: dict[str, Any]) -> str:
-    own = result.get("provider")
-    return text_of(mapping(own).get("label") or mapping(own).get("id") or own)
+    provider = result.get("provider")
+    return text_of(mapping(provider).get("label") or mapping(provider).get("id") or provider)
 
 
 def _label(result: dict[str, Any]) -> str:
@@ -142,14 +144,14 @@ def _label(result: dict[str, Any]) -> str:
 
 
 def _run_of(result: dict[str, Any]) -> tuple[str, str]:
-    """Two providers may have one name, and differ in their settings."""
+    """Return the key of a result's run. Two providers may have one name, but differ in settings."""
     return text_of(result.get("promptIdx", _label(result))).rjust(9), _provider(result)
 
 
 def _variables(result: dict[str, Any]) -> dict[str, str]:
-    """As the test has them, without those that promptfoo adds while it runs."""
-    found = mapping(mapping(result.get("testCase")).get("vars") or result.get("vars"))
-    texts = {key: text_of(own) for key, own in found.items() if not key.startswith("__")}
+    """Return the test's variables, without those that promptfoo adds while it runs."""
+    variables = mapping(mapping(result.get("testCase")).get("vars") or result.get("vars"))
+    texts = {key: text_of(value) for key, value in variables.items() if not key.startswith("__")}
     return {key: text for key, text in texts.items() if text}
 
 
@@ -158,15 +160,17 @@ def _assertions(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _may_assert(result: dict[str, Any], metric: str) -> bool:
-    """Whether a test that got no scores may have been due one for this metric."""
-    found = _assertions(result)
+    """Return whether a test that got no scores may have been due one for this metric."""
+    assertions = _assertions(result)
     return (
-        not found or metric in text_of(found) or "{{" in text_of([a.get("metric") for a in found])
+        not assertions
+        or metric in text_of(assertions)
+        or "{{" in text_of([assertion.get("metric") for assertion in assertions])
     )
 
 
 def _test_of(result: dict[str, Any]) -> str:
-    """What names a test wherever it stands in its file."""
+    """Return an id for a test that does not depend on where it stands in its file."""
     description = text_of(mapping(result.get("testCase")).get("description"))
     variables = sorted(f"{fold(key)}={text.strip()}" for key, text in _variables(result).items())
     name = "; ".join(filter(None, [description.strip(), *variables]))
@@ -174,12 +178,13 @@ def _test_of(result: dict[str, Any]) -> str:
 
 
 def _errored(result: dict[str, Any]) -> bool:
-    """`error` also tells of a failed assertion. Older versions have no `failureReason`."""
+    """Return whether the provider or the grader failed, and not just an assertion."""
     grading = mapping(result.get("gradingResult"))
     checks = map(mapping, [grading, *sequence(grading.get("componentResults"))])
     return bool(
         result.get("failureReason") == ERROR
+        # `error` is also set by a failed assertion, and older versions have no `failureReason`.
         or mapping(result.get("response")).get("error")
         or (result.get("error") and not grading and not result.get("failureReason"))
-        or any(mapping(own.get("metadata")).get("graderError") for own in checks)
+        or any(mapping(check.get("metadata")).get("graderError") for check in checks)
     )

@@ -1,4 +1,4 @@
-"""promptfoo's CSV, turned into results like those of its JSON.
+"""This module turns promptfoo's CSV into results like those of its JSON.
 
 A row is a test. Its variables come first, and then a few columns for each provider and prompt.
 """
@@ -17,7 +17,7 @@ from monitor.files.source import FileSource, read_lines
 from monitor.workflows.compare.readers.cells import mapping
 
 ERROR = 2
-"""The `failureReason` of a request that failed, as opposed to an assertion."""
+"""This `failureReason` means that a request failed, and not an assertion."""
 _RUN = re.compile(r"\[(.*?)\] (.*)", re.DOTALL)
 _LAYOUT = Layout(["status", "named scores"], [["status"], ["named scores"]])
 _GUARD = re.compile(r"^'(?=\s*[-=+@])")
@@ -26,14 +26,14 @@ _PASSED = {"PASS": True, "FAIL": False, "ERROR": False}
 
 
 def header_in(source: FileSource, encoding: str | None) -> tuple[int, str] | None:
-    """The number of lines above the header, and the delimiter. None for any other table."""
+    """Return the number of lines above the header and the delimiter, or None for another table."""
     head = read_head(source, encoding)
     for skipped, line in enumerate(head):
         # A prompt in the header may have line breaks.
-        joined = " ".join(own.rstrip("\n") for own in head[skipped:])
+        joined = " ".join(part.rstrip("\n") for part in head[skipped:])
         if "[" in line and "grader reason" in joined.casefold():
-            found = find_header([joined[: 1 << 20] + "\n"], _LAYOUT)
-            return (skipped, found[1]) if found else None
+            header = find_header([joined[: 1 << 20] + "\n"], _LAYOUT)
+            return (skipped, header[1]) if header else None
     return None
 
 
@@ -45,7 +45,9 @@ def results_in(
     try:
         header = [cell.strip() for cell in next(reader)]
         names = [*map(fold, header), ""]
-        starts = [n for n, own in enumerate(header) if names[n + 1] == "status" and _RUN.match(own)]
+        starts = [
+            n for n, cell in enumerate(header) if names[n + 1] == "status" and _RUN.match(cell)
+        ]
         if not starts:
             raise InputError(f"{source.path}: its columns are not in promptfoo's order; restore it")
         for cells in reader:
@@ -54,9 +56,12 @@ def results_in(
             if all(fold(cells[start + 1]) in ("", "status") for start in starts):
                 continue
             for index, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-                own = dict(zip(names[start:end], cells[start:end], strict=False))
+                run_cells = dict(zip(names[start:end], cells[start:end], strict=False))
                 variables = dict(zip(header[: starts[0]], cells, strict=False))
-                yield place, _result(place, index, header[start], cells[start], own, variables)
+                yield (
+                    place,
+                    _result(place, index, header[start], cells[start], run_cells, variables),
+                )
     except csv.Error as error:
         place = f"{source.path}:{skipped + reader.line_num}"
         raise InputError(f"{place}: is not valid CSV ({error}); export it again") from None

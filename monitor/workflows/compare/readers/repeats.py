@@ -1,4 +1,4 @@
-"""Rows of a plain file that share an id, and yet are no repeats of one item."""
+"""This module refuses rows of a plain file that share an id, but are not repeats of one item."""
 
 import re
 from collections import defaultdict
@@ -15,11 +15,11 @@ _MIN_ITEMS = 5
 
 
 def check(items: Sequence[Sequence[Row]]) -> None:
-    """Each of `items` has the rows of one id. Rewordings of a prompt keep their target."""
+    """Raise if the rows of any item are not repeats. Rewordings of a prompt keep their target."""
     for first, *rest in items:
         for row in rest:
             prompts, targets = (
-                {id_of(own.values.get(name)) for own in (first, row)} - {""}
+                {id_of(repeat.values.get(name)) for repeat in (first, row)} - {""}
                 for name in ("prompt", "expected")
             )
             if len(prompts) > 1 and len(targets) != 1:
@@ -33,7 +33,7 @@ def check(items: Sequence[Sequence[Row]]) -> None:
 
 
 def _check_columns(items: Sequence[Sequence[Row]]) -> None:
-    """A column that has the same few words once for every id names a run, a task or a metric."""
+    """Refuse a column with the same few words for every id: it names a run, a task or a metric."""
     seen: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
     for rows in items:
         for key in items[0][0].others:
@@ -41,7 +41,7 @@ def _check_columns(items: Sequence[Sequence[Row]]) -> None:
             seen[name].add(tuple(sorted(id_of(row.others.get(key)) for row in rows)))
     for name, sets in seen.items():
         words = max(sets, key=len)
-        apart = all(len(set(own)) == len(own) and set(own) <= set(words) for own in sets)
+        apart = all(len(set(cells)) == len(cells) and set(cells) <= set(words) for cells in sets)
         if apart and not (_REPEAT.search(name) or any(map(_NUMBER.fullmatch, words))):
             name = one_line(name, 40)
             raise items[0][0].error(
