@@ -84,7 +84,7 @@ def _lines(source: FileSource, layout: Layout) -> Iterator[RawRow]:
 
 @contextmanager
 def _text(source: FileSource, layout: Layout) -> Iterator[IO[str]]:
-    encoding = layout.encoding or json.detect_encoding(source.start[:4])
+    encoding = source.encoding(layout.encoding)
     try:
         with source.open() as raw, io.TextIOWrapper(raw, encoding) as file:
             yield file

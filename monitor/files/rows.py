@@ -13,7 +13,7 @@ from monitor.files.formats.plain import plain_rows
 from monitor.files.formats.tables import delimited_rows
 from monitor.files.formats.yamls import yaml_rows
 from monitor.files.layout import Layout, Row
-from monitor.files.source import FileSource, as_source
+from monitor.files.source import FileSource
 from monitor.files.totals import MAX_CLOSING, may_end_in_totals, without_totals
 
 __all__ = ["Layout", "Row", "read_many_rows", "read_rows", "rows_as_written"]
@@ -21,7 +21,8 @@ __all__ = ["Layout", "Row", "read_many_rows", "read_rows", "rows_as_written"]
 
 def read_rows(path: Path | FileSource, layout: Layout) -> Iterator[Row]:
     """Stream a file's rows. To read a pipe twice, pass the same `FileSource` both times."""
-    yield from without_totals(rows_as_written(as_source(path), layout), layout)
+    source = path if isinstance(path, FileSource) else FileSource(path)
+    yield from without_totals(rows_as_written(source, layout), layout)
 
 
 def read_many_rows(source: FileSource, layout: Layout) -> Iterator[Row]:

@@ -58,6 +58,10 @@ class FileSource:
         with self._raw() as raw:
             return raw.read(2) == GZIP
 
+    def encoding(self, given: str | None) -> str:
+        """Return the encoding that the user gave, or else the UTF that the first bytes show."""
+        return given or json.detect_encoding(self.start[:4])
+
     def streamed(self) -> "FileSource":
         """Return a copy with no limit on inflation, for a reader that keeps little in memory."""
         _ = self.is_gzip  # This reads a pipe, so that the copy shares what it held.
@@ -107,10 +111,6 @@ class FileSource:
             raise InputError(f"{self.path}: {error.strerror}; check the path") from None
 
 
-def as_source(path: Path | FileSource) -> FileSource:
-    return path if isinstance(path, FileSource) else FileSource(path)
-
-
 def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:
     if inflated > max(free, MAX_INFLATION * packed):
         raise InputError(
@@ -125,9 +125,8 @@ def too_many_blanks(place: str) -> InputError:
     )
 
 
-def read_lines(path: Path | FileSource, encoding: str | None) -> Iterator[str]:
-    source, number, blanks = as_source(path), 0, 0
-    encoding = encoding or json.detect_encoding(source.start[:4])
+def read_lines(source: FileSource, encoding: str | None) -> Iterator[str]:
+    encoding, number, blanks = source.encoding(encoding), 0, 0
     try:
         with source.open() as raw, io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
             while line := file.readline(MAX_ROW_CHARS + 1):

@@ -1,6 +1,5 @@
 """This module reads the rows of traffic in a file, from a bookmark onwards."""
 
-import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -81,8 +80,8 @@ class TrafficFile:
             time.sleep(POLL_SECONDS)
         source = FileSource(path)
         by_lines = _is_json_lines(source, reading, self.follow)
-        encoding = reading.encoding or json.detect_encoding(source.start[:4])
-        if by_lines and not (source.is_pipe or source.is_gzip) and re.match("(?i)utf.?8", encoding):
+        seekable = not (source.is_pipe or source.is_gzip)
+        if by_lines and seekable and re.match("(?i)utf.?8", source.encoding(reading.encoding)):
             return self._tailed(mark)
         if self.follow:
             fix = "only a file of JSON Lines in UTF-8 can be followed; drop --follow"
@@ -170,7 +169,7 @@ def _is_json_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
         return False
     with source.open() as file:
         start = file.read(1 << 16)
-    text = start.decode(reading.encoding or json.detect_encoding(start), "replace").lstrip("\ufeff")
+    text = start.decode(source.encoding(reading.encoding), "replace").lstrip("\ufeff")
     if (named := SUFFIXES.get(source.suffix)) not in (None, "json"):
         return False
     if _ONE_VALUE.match(text) or "}\r{" in text:

@@ -13,8 +13,7 @@ MAX_DOCUMENT = 256 << 20
 
 def first_value(source: FileSource, encoding: str | None) -> tuple[Any, bool]:
     """A file's first JSON value, and whether that is all of it. None if it begins with none."""
-    encoding = encoding or json.detect_encoding(source.start[:4])
-    with source.open() as raw, io.TextIOWrapper(raw, encoding, "replace") as file:
+    with source.open() as raw, io.TextIOWrapper(raw, source.encoding(encoding), "replace") as file:
         try:
             text = file.read(1 << 16).lstrip("\ufeff").lstrip()
             if not text.startswith(("{", "[")):
