@@ -10,12 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jiter
-
 from monitor.datasets.exchanges import LeftOut
 from monitor.domain.errors import InputError
 from monitor.files.formats.detect import SUFFIXES, binary_format
-from monitor.files.formats.jsons import parse_json
+from monitor.files.json import parse_json, parse_truncated
 from monitor.files.layout import Row
 from monitor.files.objects import object_row, rows_key
 from monitor.files.rows import read_rows
@@ -176,7 +174,7 @@ def _is_json_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
         return False
     if source.suffix == ".json" and "\n" not in text.strip():
         with suppress(InputError):
-            return not rows_key("", _partly(text.encode()), reading.layout)
+            return not rows_key("", parse_truncated(text.encode()), reading.layout)
     return bool(named or re.search(r"^\s*\{", text, re.M)) or follow or not text.strip()
 
 
@@ -209,19 +207,11 @@ def _of_line(line: Line, reading: Reading) -> FileRow:
         problem = str(error)
     # A logger may have cut the line for its long reply, so what is left of it still counts.
     try:
-        row = object_row(place, _partly(line.text), reading.layout)
+        row = object_row(place, parse_truncated(line.text), reading.layout)
     except InputError:
         return FileRow(place, line.mark, None, problem)
     oversized = len(line.text) >= MAX_ROW_CHARS
     return _unreadable(row, line.mark, reading, "" if oversized else problem)
-
-
-def _partly(text: bytes) -> Any:
-    with suppress(ValueError):
-        return jiter.from_json(
-            text.decode("utf-8-sig", "replace").strip().encode(), partial_mode=True
-        )
-    return None
 
 
 def _of_row(row: Row, mark: Bookmark, reading: Reading) -> FileRow:

@@ -1,6 +1,5 @@
 """This module reads the lines of a file that grows, and may be rotated, truncated or replaced."""
 
-import codecs
 import io
 import os
 import re
@@ -12,9 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-import jiter
-
 from monitor.domain.errors import InputError
+from monitor.files.json import is_complete_object
 from monitor.files.source import MAX_ROW_CHARS
 from monitor.sending import rotation
 from monitor.sending.marks import Bookmark, chained, digest
@@ -290,7 +288,7 @@ def _lines(log: _OpenLog, start: Bookmark, *, final: bool) -> tuple[list[Line], 
                     break
                 piece = file.readline(MAX_ROW_CHARS)
             ended = piece.endswith(b"\n")
-            if not text or (not (ended or final) and _is_incomplete(text)):
+            if not text or not (ended or final or is_complete_object(text)):
                 return lines, f"{name}:{mark.lines + 1}" * bool(text.strip())
             head += text[: HEAD_BYTES - len(head)]
             number = mark.lines + 1
@@ -303,10 +301,3 @@ def _lines(log: _OpenLog, start: Bookmark, *, final: bool) -> tuple[list[Line], 
             )
             lines.append(Line(number, text, mark, name))
     return lines, ""
-
-
-def _is_incomplete(text: bytes) -> bool:
-    """Return whether the text is anything but a complete JSON object."""
-    with suppress(ValueError):
-        return not isinstance(jiter.from_json(text.removeprefix(codecs.BOM_UTF8)), dict)
-    return True

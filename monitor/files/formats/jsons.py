@@ -1,17 +1,13 @@
 """This module reads the rows of JSON and of JSON Lines."""
 
-import json
 from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
-import jiter
-
 from monitor.domain.errors import InputError
-from monitor.domain.text import one_line
+from monitor.files.json import is_json, parse_json
 from monitor.files.layout import Layout, Row
-from monitor.files.objects import MAX_DEPTH, direct_row, names_rows, object_row, rows_key
+from monitor.files.objects import direct_row, names_rows, object_row, rows_key
 from monitor.files.source import FileSource, read_lines
 
 MAX_JSON_BYTES = 64 << 20
@@ -23,7 +19,7 @@ def json_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     head = list(islice((pair for pair in numbered if pair[1].strip()), 2))
     first = head[0][1].strip()
     opens = first[0] == "[" or first == "{" or (first[0] == "{" and first[-1] in "[{")
-    if opens or (source.suffix == ".json" and not _is_json(first)):
+    if opens or (source.suffix == ".json" and not is_json(first)):
         if source.exceeds(MAX_JSON_BYTES):
             raise InputError(f"{path}: is over the 64 MiB limit for JSON; save it as JSON Lines")
         value = parse_json(path, 1, "".join(read_lines(source, layout.encoding)))
@@ -57,41 +53,3 @@ def _rows(place: str, value: Any, layout: Layout, *, whole: bool) -> Iterator[Ro
             yield object_row(f"{place}: item {index}", element, layout)
     else:
         yield object_row(place, value, layout)
-
-
-def _unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = dict(items)
-    if len(result) < len(items):
-        keys = [key for key, _ in items]
-        raise ValueError(f"the key {one_line(max(result, key=keys.count))!r} stands twice")
-    return result
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, strict=False)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        _DECODER.decode(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def parse_json(path: Path, line: int, text: str, *, unique: bool = True) -> Any:
-    """Without `unique`, no time is spent on looking for a key that stands twice."""
-    try:
-        return jiter.from_json(text.encode(), cache_mode="keys", catch_duplicate_keys=unique)
-    except ValueError:  # the slower parser also takes control characters and lone surrogates
-        pass
-    try:
-        return _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}:{line + error.lineno - 1}: is not valid JSON ({error.msg}, column "
-            f"{error.colno}); check its quotes, commas and brackets"
-        ) from None
-    except RecursionError:
-        raise InputError(f"{path}:{line}: is nested over {MAX_DEPTH} levels; flatten it") from None
-    except ValueError as error:
-        raise InputError(f"{path}:{line}: {one_line(str(error))}; correct it") from None

@@ -9,9 +9,9 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
+from monitor.files.json import MAX_DOCUMENT
 from monitor.files.source import FREE_BYTES, MAX_INFLATION, FileSource
 from monitor.workflows.compare.readers.cells import mapping
-from monitor.workflows.compare.readers.documents import MAX_DOCUMENT
 
 if sys.version_info >= (3, 14):
     import zipfile

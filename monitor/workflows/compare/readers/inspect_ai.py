@@ -10,6 +10,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.examples import message_text
 from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall, content_text
 from monitor.domain.text import one_line
+from monitor.files.json import first_value
 from monitor.files.objects import lookup
 from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import eval_archive
@@ -33,7 +34,6 @@ from monitor.workflows.compare.readers.cells import (
     tags_in,
     text_of,
 )
-from monitor.workflows.compare.readers.documents import first_value
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _FINISHES: dict[str, Finish] = {

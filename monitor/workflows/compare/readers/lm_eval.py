@@ -15,8 +15,9 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Reply
+from monitor.files.json import first_value, objects_by_line
 from monitor.files.objects import lookup
-from monitor.files.source import FileSource, read_lines
+from monitor.files.source import FileSource
 from monitor.workflows.compare.readers.base import (
     ItemTexts,
     MetricOption,
@@ -39,7 +40,6 @@ from monitor.workflows.compare.readers.cells import (
     tags_of,
     text_of,
 )
-from monitor.workflows.compare.readers.documents import first_value, parse_line
 
 _NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d:-]+(?:\.\d+)?)\b")
 _NO_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "error"}
@@ -190,11 +190,8 @@ class LmEvalReader(Reader):
         """Yield the numbered samples whose lines `keep` accepts. Early versions write one list."""
         first, whole = first_value(source, self.request.encoding)
         if whole:
-            yield from enumerate(map(mapping, first if isinstance(first, list) else [first]), 1)
-            return
-        for number, line in enumerate(read_lines(source, self.request.encoding), 1):
-            if (keep is None or keep(number, line)) and line.strip():
-                yield number, parse_line(source, number, line)
+            return enumerate(map(mapping, first if isinstance(first, list) else [first]), 1)
+        return objects_by_line(source, self.request.encoding, keep)
 
     def _choose_rows(self, task: str, source: FileSource) -> _RowFilter | None:
         """Choose the metric and filter. Filters go by the alphabet, as in lm-eval's table."""

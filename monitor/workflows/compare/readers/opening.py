@@ -11,7 +11,8 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.files.formats.detect import binary_format
-from monitor.files.source import FileSource, read_lines
+from monitor.files.json import first_value, objects_by_line
+from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import (
     eval_archive,
     inspect_ai,
@@ -21,7 +22,6 @@ from monitor.workflows.compare.readers import (
 )
 from monitor.workflows.compare.readers.base import Reader, ReadRequest
 from monitor.workflows.compare.readers.cells import mapping, sequence
-from monitor.workflows.compare.readers.documents import first_value, parse_line
 from monitor.workflows.compare.readers.plain import PlainReader
 
 MAX_FILES = 100_000
@@ -157,6 +157,5 @@ def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]
 
 
 def _lines(source: FileSource, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, line in enumerate(read_lines(source, encoding), 1):
-        if line.strip():
-            yield f"{source.path}:{number}", parse_line(source, number, line)
+    for number, result in objects_by_line(source, encoding):
+        yield f"{source.path}:{number}", result
