@@ -13,7 +13,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, islice
 from typing import IO, NamedTuple
@@ -57,8 +57,9 @@ class Excerpt(FileSource):
     def suffix(self) -> str:
         return self._raw.suffix
 
-    def open(self) -> AbstractContextManager[IO[bytes]]:
-        return io.BytesIO(self._text)
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        yield io.BytesIO(self._text)
 
     def rows(self, layout: Layout) -> Iterator[Row]:
         try:

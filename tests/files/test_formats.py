@@ -24,7 +24,7 @@ from monitor.cli.pairfile import is_pair_file
 from monitor.datasets import corpus
 from monitor.datasets.pairs import PairFile
 from monitor.datasets.prompts import load_prompts
-from monitor.files import pipes, source
+from monitor.files import source
 from monitor.files.formats import jsons, workbook
 from monitor.files.formats import parquet as parquet_format
 from monitor.policy.loaded import load_policy
@@ -165,9 +165,11 @@ def test_a_policy_keeps_the_prompts_that_came_through_a_pipe(tmp_path):
 
 
 def test_a_pipe_has_a_limit(fifo, monkeypatch):
-    monkeypatch.setattr(pipes, "MAX_PIPE_BYTES", 100_000)
+    monkeypatch.setattr(source, "MAX_PIPE_BYTES", 100_000)
     with pytest.raises(InputError, match="limit for a pipe"):
         load_prompts(str(fifo((b"x" * 999 + b"\n") * 200)))
+    with pytest.raises(InputError, match="limit for a pipe"):  # The sampler's try is not the last.
+        load_prompts(str(fifo((b"x" * 999 + b"\n") * 200)), sample=10)
 
 
 def test_parquet_holds_nested_values_and_nulls(file):
