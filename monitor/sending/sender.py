@@ -56,6 +56,16 @@ class PostResult(NamedTuple):
     retry_after: float = 0.0
     duplicates: int = 0
 
+    @property
+    def is_refusal(self) -> bool:
+        return bool(self.row) or self.status == 413
+
+    def split(self, count: int) -> tuple[int, bool]:
+        """Return how many of a refused batch's rows to go on with, and whether the last of those is
+        the bad one. A batch that is only too large is halved. If all rows are bad, each thus costs
+        only a small request."""
+        return (self.row or 1, True) if self.row or count == 1 else (count // 2, False)
+
     def wait(self, failures: int) -> float:
         backoff = min(FIRST_WAIT * 2 ** min(failures, 10), LONGEST_WAIT)
         return max(self.retry_after, backoff * random.uniform(0.5, 1))
@@ -334,20 +344,19 @@ class Sender:
         buffer, limit, failures = self._buffer, BATCH_ROWS, 0
         while batch := self._next_batch(buffer, limit, linger=limit == BATCH_ROWS and not failures):
             answer = post(self.url, self.policy, self._token, batch)
-            if answer.status in (202, 413) or answer.row:
+            if answer.status == 202 or answer.is_refusal:
                 buffer.taken_at, buffer.failures, failures = time.monotonic(), 0, 0
             if answer.status == 202:
                 limit = min(2 * limit, BATCH_ROWS)
                 with buffer.changed:
                     buffer.remove(0 if buffer.closed else len(batch), "sent")
-            elif answer.row or (answer.status == 413 and len(batch) == 1):
-                limit = answer.row or 1  # if all rows are bad, each then costs a small request
-                self._replace_refused(buffer, limit - 1, batch[limit - 1])
-                slip = "; did you mean " in answer.problem  # which quotes only a field's name
-                problem = answer.problem if slip else _QUOTED.sub("…", answer.problem)
-                self._warn("the daemon refuses rows", problem)
-            elif answer.status == 413:
-                limit = len(batch) // 2
+            elif answer.is_refusal:
+                limit, last_is_bad = answer.split(len(batch))
+                if last_is_bad:
+                    self._replace_refused(buffer, limit - 1, batch[limit - 1])
+                    typo = "; did you mean " in answer.problem  # That quotes only a field's name.
+                    problem = answer.problem if typo else _QUOTED.sub("…", answer.problem)
+                    self._warn("the daemon refuses rows", problem)
             else:
                 self._warn(f"rows wait ({answer.status or 'no answer'})", answer.problem)
                 self._pause(buffer, answer, failures)

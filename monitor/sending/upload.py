@@ -87,10 +87,13 @@ class Upload:
             if answer.status == 202:
                 self._record_accepted([file_row for file_row, _ in part], answer.duplicates)
                 batch, limit = batch[limit:], 2 * limit
-            elif not answer.row and len(indices) > 1:
-                limit = len(part) // 2
-            elif index := indices[max(answer.row, 1) - 1]:
-                limit = index  # first the rows before it
+                continue
+            count, last_is_bad = answer.split(len(indices))
+            last = indices[count - 1]
+            if not last_is_bad:
+                limit = last + 1
+            elif last:
+                limit = last  # The rows before the bad one go first, and move the bookmark.
             else:
                 batch[0], limit = self._substitute([file_row for file_row, _ in batch], answer), 1
 
@@ -133,7 +136,7 @@ class Upload:
         failures, waited, reported = 0, 0.0, None
         while True:
             answer = post(self.url, self.policy, self.token, lines)
-            if answer.status == 202 or answer.row or (answer.status == 413 and lines):
+            if answer.status == 202 or (answer.is_refusal and lines):
                 self._reached = True
                 if reported is not None and self.follow:
                     self.warn("the daemon takes rows again")
