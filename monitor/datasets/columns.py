@@ -48,9 +48,8 @@ def guess_columns(
     guessed = {}
     prompt_column = first(prompts) or first(["user"] * (first(replies) in ("assistant", "bot")))
     published = first(["function"])  # Berkeley's `question` comes with its tools.
-    if not (
-        prompt_column in exchanges.REQUESTS or published or given.keys() & {"prompt", "messages"}
-    ):
+    named = given.keys() & {"prompt", "messages"}
+    if not (prompt_column in exchanges.REQUESTS or published or named):
         listed = any(isinstance(turns.decoded(row.get(prompt_column)), list) for row in rows)
         guessed["messages" if listed else "prompt"] = prompt_column
     guessed["reply"] = "" if (reply_column := first(replies)) in exchanges.REPLIES else reply_column

@@ -41,10 +41,8 @@ _RAW = re.compile(
 )
 _AUTOMATIC_TAGS = ("User-Agent:", "Credential:")
 
-HIDDEN_OR_CUT, RAW_STREAM = (
-    "text that was hidden or cut short",
-    "a raw stream or a printed Python object",
-)
+HIDDEN_OR_CUT = "text that was hidden or cut short"
+RAW_STREAM = "a raw stream or a printed Python object"
 
 
 class LeftOut(Exception):
@@ -120,7 +118,8 @@ def _request(values: Mapping[str, Any], columns: Mapping[str, str]) -> turns.Log
         last = [message for message in messages if message["role"] == "user"][-1:]
         messages = messages + (asked.messages if asked and asked.messages != last else [])
     parameters = turns.decoded(first_of(values, _PARAMETERS))
-    settings = {"model": first_of(values, _MODELS), **_settings_in(values), **request.settings}
+    cells = {name: turns.decoded(values[name]) for name in SETTINGS if values.get(name) is not None}
+    settings = {"model": first_of(values, _MODELS), **cells, **request.settings}
     settings |= parameters if isinstance(parameters, dict) else {}
     tools = turns.tools_of(dict(values)) or request.tools or turns.tools_of(settings)
     has_system = any(message["role"] in ("system", "developer") for message in messages)
@@ -128,22 +127,13 @@ def _request(values: Mapping[str, Any], columns: Mapping[str, str]) -> turns.Log
     return turns.LoggedRequest(system + messages, tools, settings)
 
 
-def _settings_in(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: turns.decoded(values[name]) for name in SETTINGS if values.get(name) is not None}
-
-
 def _request_in_cell(name: str, cell: Any) -> turns.LoggedRequest | None:
     value = _unquoted(name, cell)
     if name == "prompt" and isinstance(value, int | float):
         value = json.dumps(value)
     request = turns.request_of(value)
-    if (
-        not request
-        and isinstance(value, str)
-        and name in ("prompt", "input")
-        and value.strip("{}[] ")
-    ):
-        # The prompt is JSON text.
+    may_be_json_text = name in ("prompt", "input") and isinstance(value, str)
+    if not request and may_be_json_text and value.strip("{}[] "):
         return turns.LoggedRequest([{"role": "user", "content": value}], [], {})
     return request
 

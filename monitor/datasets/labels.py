@@ -13,6 +13,7 @@ from monitor.datasets.columns import SAMPLE
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply
 from monitor.files.layout import fold
+from monitor.files.objects import as_list
 from monitor.files.rows import Row, read_rows
 from monitor.files.source import FileSource
 
@@ -98,9 +99,8 @@ def _leaves(name: str, cell: Any, depth: int) -> Iterator[tuple[str, Any]]:
 def _column(name: str, cells: Mapping[int, Any], rows: int) -> Column | None:
     """Return the column if it gives most rows one of a few labels, and nothing says that those are
     ids, people, dates, models or facts about the reply."""
-    lists = {row: cell if isinstance(cell, list) else [cell] for row, cell in cells.items()}
     lists = {
-        row: [label for label in cell if label not in (None, "")] for row, cell in lists.items()
+        row: [label for label in as_list(cells[row]) if label not in (None, "")] for row in cells
     }
     if not all(isinstance(label, str | int) for cell in lists.values() for label in cell):
         return None

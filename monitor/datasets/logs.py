@@ -6,24 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from monitor.datasets import turns
-from monitor.datasets.exchanges import (
-    HIDDEN_OR_CUT,
-    IDS,
-    RAW_STREAM,
-    SETTINGS,
-    TAGS,
-    LeftOut,
-    exchange_in,
-    first_of,
-    tags_of,
-)
+from monitor.datasets import exchanges, turns
+from monitor.datasets.exchanges import LeftOut, exchange_in, first_of, tags_of
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
 from monitor.datasets.published import Message
 from monitor.datasets.settings import asked_with, settings_in, unsent_settings
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply
 from monitor.files.layout import Row
+from monitor.files.objects import as_list
 
 NO_REPLY = "no reply"
 NO_CONVERSATION = "no conversation"
@@ -91,7 +82,7 @@ class ConversationLog:
             )
         if NO_REQUEST in self.left_out:
             fix = "give the batch's input file too: as `path` beside `replies`, or with --from-logs"
-        if self.left_out.keys() & {HIDDEN_OR_CUT, RAW_STREAM}:
+        if self.left_out.keys() & {exchanges.HIDDEN_OR_CUT, exchanges.RAW_STREAM}:
             fix = "export whole requests and replies, as JSON or as plain text"
         reasons = f" ({'; '.join(self.notes)})" if self.notes else ""
         raise InputError(f"{source}: holds no conversation with a reply{reasons}; {fix}")
@@ -168,31 +159,24 @@ def _prompts(
         prompts = [replace(prompt, expected=()) for prompt in answered[:-1]] + answered[-1:]
     else:
         prompts = answered[-1:]
-        log.earlier_calls += any(
-            prompt.logged and prompt.logged.tool_calls for prompt in answered[:-1]
-        )
+        log.earlier_calls += any(turn.logged and turn.logged.tool_calls for turn in answered[:-1])
     # The row does not tell which settings earlier turns were asked with.
     prompts = [
         replace(prompt, **settings) if settings and len(prompt.messages) >= len(before) else prompt
         for prompt in prompts
     ]
-    if not (
-        prompts := [
-            _expecting_logged_reply(prompt)
-            for prompt in prompts
-            if unanswered or _has_content(prompt.logged)
-        ]
-    ):
+    prompts = [prompt for prompt in prompts if unanswered or _has_content(prompt.logged)]
+    if not prompts:
         raise LeftOut(NO_REPLY)
     log.closed += closed
     log.unsent |= unsent_settings(row, request.settings)
-    for name in ("model", *SETTINGS):
+    for name in ("model", *exchanges.SETTINGS):
         value = request.settings.get(name)
         log.settings[name]["null" if value is None else json.dumps(value, default=str)] += 1
     if len(log.prompts) < _FIRST_PROMPTS:
-        long = (key for key, cell in row.others.items() if _has_sentence(cell))
+        long = (key for key, cell in row.others.items() if any(map(_is_sentence, as_list(cell))))
         log.unread.update(row.names[key] if isinstance(key, int) else key for key in long)
-    return prompts
+    return list(map(_expecting_logged_reply, prompts))
 
 
 def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) -> dict[str, Any]:
@@ -218,25 +202,17 @@ def _continued(begun: list[Message], answer: list[Message]) -> list[Message]:
     return answer
 
 
-def _has_sentence(cell: Any) -> bool:
-    texts = cell if isinstance(cell, list) else [cell]
-    return any(
-        isinstance(text, str)
-        and len(text) > _SENTENCE_CHARS
-        and text.count(" ") > 3
-        and text[0] != "{"
-        for text in texts
-    )
+def _is_sentence(text: Any) -> bool:
+    is_long = isinstance(text, str) and len(text) > _SENTENCE_CHARS
+    return is_long and text.count(" ") > 3 and text[0] != "{"
 
 
 def _parsed(row: Row, messages: list[Message], tools: list[Message], split: str | None) -> Prompt:
     if not messages:
         raise LeftOut(NO_CONVERSATION)
-    values = {"messages": messages, "tools": tools, "id": first_of(row.values, IDS)}
-    values |= {
-        "expected": row.values.get("expected"),
-        "tags": tags_of(first_of(row.values, TAGS)),
-    }
+    id, tags = first_of(row.values, exchanges.IDS), tags_of(first_of(row.values, exchanges.TAGS))
+    values = {"messages": messages, "tools": tools, "id": id, "tags": tags}
+    values["expected"] = row.values.get("expected")
     return parse_prompt(replace(row, values=values), split=split)
 
 
@@ -251,9 +227,8 @@ def _answered_turns(row: Row, conversation: Prompt) -> Iterator[Prompt]:
                     logged = turns.reply_of(answer)
                 except TypeError:
                     raise row.error("a tool's name must be text; put it in quotes") from None
-                yield replace(
-                    conversation, messages=conversation.messages[: start + 1], logged=logged
-                )
+                asked = conversation.messages[: start + 1]
+                yield replace(conversation, messages=asked, logged=logged)
             start = end
 
 

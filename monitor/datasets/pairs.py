@@ -68,9 +68,8 @@ class PairFile:
         """Yield each pair's fields with its times and its position, and then any closing totals."""
         fields = (*_FIELDS, *TIME_FIELDS, "position")
         layout = Layout(fields, [[side] for side in SIDES], self.columns, self.encoding)
-        return (
-            row.values for row in rows_as_written(self._source, layout) if not is_from_subset(row)
-        )
+        rows = rows_as_written(self._source, layout)
+        return (row.values for row in rows if not is_from_subset(row))
 
     @property
     def alone(self) -> bool:
@@ -121,9 +120,8 @@ def is_from_subset(row: Row) -> bool:
 
 
 def _is_lost(row: Row, side: Side) -> bool:
-    return row.values.get(f"{side}_finish") in ("lost", TIE) or (
-        side == "reference" and _lacks_reference(row)
-    )
+    failed = row.values.get(f"{side}_finish") in ("lost", TIE)
+    return failed or (side == "reference" and _lacks_reference(row))
 
 
 def _lacks_reference(row: Row) -> bool:

@@ -9,13 +9,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.published import conversation, translate
+from monitor.datasets.published import (
+    conversation,
+    has_python_types,
+    portable,
+    portable_name,
+    translate,
+)
 from monitor.datasets.settings import settings_in, unsent_settings
-from monitor.datasets.tools import has_python_types, portable, portable_name
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.messages import SETTINGS, Prompt
 from monitor.domain.text import well_formed
-from monitor.files.objects import object_row
+from monitor.files.objects import as_list, object_row
 from monitor.files.rows import Layout, Row
 from monitor.files.sampling import SAMPLE_ROWS, sampled_rows
 from monitor.files.source import FileSource
@@ -54,13 +59,12 @@ def load_prompts(
     policy needs. `unread` collects the names of settings that rows have and that are not sent. With
     `sample`, at most that many rows are drawn, and `notes` gets a sentence if some were left out.
     """
+    columns = columns or {}
     with opened(source, folder, keep_pipe=keep_pipe) as file:
-        rows, sample_notes = sampled_rows([(file, _layout(columns or {}, encoding))], sample)
+        rows, sample_notes = sampled_rows([(file, _layout(columns, encoding))], sample)
         if notes is not None:
             notes += sample_notes
-        return _collect(
-            str(file.path), rows, split, unread, mend_tools=_picks_a_turn(columns or {})
-        )
+        return _collect(str(file.path), rows, split, unread, _picks_a_turn(columns))
 
 
 @contextmanager
@@ -84,7 +88,7 @@ def inline_prompts(
 ) -> tuple[Prompt, ...]:
     layout = _layout({}, None)
     parsed = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
-    return _collect("the list", parsed, split, unread)
+    return _collect("the list", parsed, split, unread, mend_tools=False)
 
 
 def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
@@ -98,12 +102,7 @@ def _picks_a_turn(columns: Mapping[str, str]) -> bool:
 
 
 def _collect(
-    source: str,
-    rows: Iterable[Row],
-    split: str | None,
-    unread: set[str] | None,
-    *,
-    mend_tools: bool = False,
+    source: str, rows: Iterable[Row], split: str | None, unread: set[str] | None, mend_tools: bool
 ) -> tuple[Prompt, ...]:
     prompts = []
     for row in islice(rows, MAX_PROMPTS + 1):
@@ -118,10 +117,10 @@ def _collect(
 
 
 def too_many(source: str) -> InputError:
-    fix = (
-        f"use a sample, which a policy draws with `prompts: {{path: FILE, sample: {SAMPLE_ROWS}}}`"
+    return TooManyPrompts(
+        f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; use a sample, which a policy "
+        f"draws with `prompts: {{path: FILE, sample: {SAMPLE_ROWS}}}`"
     )
-    return TooManyPrompts(f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; {fix}")
 
 
 def parse_prompt(
@@ -164,7 +163,7 @@ def parse_prompt(
         id=_text(row, "id", values["id"]).strip() if "id" in values else None,
         expected=_expected(row, values.get("expected", []), split, functions),
         tools=tuple({"type": "function", "function": function} for function in functions),
-        tags=tuple(_text(row, "tags", tag) for tag in _listed(tags)),
+        tags=tuple(_text(row, "tags", tag) for tag in as_list(tags)),
         **settings,
     )
 
@@ -180,10 +179,8 @@ def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
 def _functions(row: Row, value: Any, *, mend: bool) -> list[dict[str, Any]]:
     tools = _objects(row, "tools", value)
     functions = [tool.get("function", tool) for tool in tools]
-    if not all(
-        isinstance(function, dict) and isinstance(function.get("name"), str)
-        for function in functions
-    ):
+    names = (function.get("name") if isinstance(function, dict) else None for function in functions)
+    if not all(isinstance(name, str) for name in names):
         raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
     if mend and has_python_types(tools):
         with row.blamed():
@@ -196,16 +193,12 @@ def _expected(
 ) -> tuple[str, ...]:
     if split and isinstance(value, str):
         value = [part for part in value.split(split) if part.strip()]
-    answers = (_text(row, "expected", answer).strip() for answer in _listed(value))
+    answers = (_text(row, "expected", answer).strip() for answer in as_list(value))
     names = {function["name"] for function in functions}
     return tuple(
         portable_name(answer) if answer not in names and portable_name(answer) in names else answer
         for answer in answers
     )
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _text(row: Row, name: str, value: Any) -> str:

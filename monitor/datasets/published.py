@@ -1,14 +1,14 @@
 """This module converts published layouts of prompts to the shape of OpenAI's chat API."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 from monitor.datasets.settings import asked_with
-from monitor.datasets.tools import portable
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
+from monitor.files.objects import as_list
 
 Message = dict[str, Any]
 
@@ -21,6 +21,17 @@ SPEAKERS = {
     **dict.fromkeys(("function_call", "tool_call"), "call"),
 }
 _MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
+_PYTHON_TYPES = ("dict", "float", "tuple", "any")
+_TYPES = {
+    **dict.fromkeys(("object", "dict", "hashmap", "hashtable"), "object"),
+    **dict.fromkeys(("array", "tuple", "list", "set", "arraylist", "queue", "stack"), "array"),
+    **dict.fromkeys(("number", "float", "double"), "number"),
+    **dict.fromkeys(("integer", "int", "long", "short", "byte", "bigint"), "integer"),
+    **dict.fromkeys(("string", "str", "char"), "string"),
+    **dict.fromkeys(("boolean", "bool"), "boolean"),
+}
+_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+_INNER = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 
 
 def translate(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,10 +157,8 @@ def anthropic_message(role: str, content: Any) -> list[Message]:
     results, calls, rest = [], [], []
     for block in content:
         if block["type"] == "tool_result":
-            result = _content(block.get("content", ""))
-            results.append(
-                {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
-            )
+            text = _content(block.get("content", ""))
+            results.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": text})
         elif block["type"] == "tool_use":
             calls.append(written_call(block["id"], block["name"], block["input"]))
         elif block["type"] not in ("thinking", "redacted_thinking"):
@@ -178,3 +187,51 @@ def _part(block: Mapping[str, Any]) -> Message:
         url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
         return {"type": "image_url", "image_url": {"url": url}}
     raise InputError(f"has a {one_line(str(kind), 40)!r} block, which cannot be sent; remove it")
+
+
+def has_python_types(tools: Sequence[Any]) -> bool:
+    kinds = (kind for schema in _all_schemas(tools) for kind in as_list(schema.get("type")))
+    return any(kind in _PYTHON_TYPES for kind in kinds)
+
+
+def portable(tools: Sequence[Any]) -> list[Any]:
+    """Give the tools, in place, JSON Schema's types and names without dots, which APIs refuse."""
+    for schema in list(_all_schemas(tools)):
+        kinds = as_list(schema.get("type", []))
+        if "any" in kinds or "" in kinds:
+            del schema["type"]
+        elif kinds:
+            kinds = list(dict.fromkeys(_TYPES.get(str(kind).lower(), str(kind)) for kind in kinds))
+            schema["type"] = kinds if len(kinds) > 1 else kinds[0]
+        if isinstance(schema.get("items"), list):
+            schema["prefixItems"] = schema.pop("items")
+    original_names: dict[str, str] = {}
+    for function in _functions(tools):
+        name = function["name"]
+        function["name"] = portable_name(name)
+        if (other := original_names.setdefault(function["name"], name)) != name:
+            raise InputError(
+                f"the tools {one_line(other, 60)!r} and {one_line(name, 60)!r} have one name once "
+                "dots are underscores; rename one"
+            )
+    return list(tools)
+
+
+def portable_name(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def _functions(tools: Sequence[Any]) -> Iterator[Any]:
+    return (tool.get("function", tool) for tool in tools)
+
+
+def _all_schemas(tools: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    """Yield the schemas at any depth. A property called `type`, or a default with one, is none."""
+    pending = [function.get("parameters") for function in _functions(tools)]
+    while pending:
+        if isinstance(schema := pending.pop(), dict):
+            yield schema
+            for key in _NAMED:
+                pending += schema[key].values() if isinstance(schema.get(key), dict) else ()
+            for key in _INNER:
+                pending += as_list(schema.get(key))

@@ -46,9 +46,9 @@ def unsent_settings(row: Row, request: Mapping[str, Any] | None = None) -> set[s
             return {name for name in beside & cells.keys() if cells[name] not in (None, "")}
     unread = {name for name in _UNREAD & request.keys() if request[name]}
     choice = request.get("tool_choice")
-    return unread | (
-        {"disable_parallel_tool_use"} & set(choice if isinstance(choice, dict) else ())
-    )
+    if isinstance(choice, dict) and "disable_parallel_tool_use" in choice:
+        unread.add("disable_parallel_tool_use")
+    return unread
 
 
 def settings_in(
@@ -79,10 +79,8 @@ def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
             with suppress(InputError):  # Langfuse writes "Infinity" for no limit.
                 generation |= _generation({key: value})
     nests = (body.get(name) for name in ("text", "output_config"))
-    formats = [
-        body.get("response_format"),
-        *(nest.get("format") for nest in nests if isinstance(nest, dict)),
-    ]
+    formats = [body.get("response_format")]
+    formats += [nest.get("format") for nest in nests if isinstance(nest, dict)]
     if isinstance(choice := body.get("tool_choice"), dict):
         choice = {key: value for key, value in choice.items() if key != "disable_parallel_tool_use"}
     fields = {
@@ -118,9 +116,8 @@ def _format(value: Any) -> dict[str, Any]:
         case {"type": "json_schema", "json_schema": {"schema": dict()} as given}:
             return value | {"json_schema": {"name": "reply", **given}}
         case {"type": "json_schema", "schema": dict(), **rest}:
-            return _format(
-                {"type": "json_schema", "json_schema": rest | {"schema": value["schema"]}}
-            )
+            given = rest | {"schema": value["schema"]}
+            return _format({"type": "json_schema", "json_schema": given})
     raise InputError(
         'is unknown; write {"type": "json_object"}, or {"type": "json_schema", "json_schema": '
         '{"name": ..., "schema": {...}}}'
@@ -156,8 +153,7 @@ def _named_tools(choice: Any) -> list[str]:
 
 
 def _generation(value: Any) -> dict[str, Any]:
-    """Return checked sampling settings. A model's output, often kept under this name, is
-    ignored."""
+    """Return the sampling settings, or none where a data set keeps a reply under this name."""
     if isinstance(value, dict):
         if any(isinstance(value.get(name), str) for name in _OUTPUT_KEYS):
             return {}

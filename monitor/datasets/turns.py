@@ -71,9 +71,8 @@ def request_of(value: Any) -> LoggedRequest | None:
     for key in ("body", "messages", "kwargs", *("input", "prompt") * is_body):
         if inner := request_of(parsed.get(key)):
             system = system_message(parsed.get("system") or parsed.get("instructions"))
-            return LoggedRequest(
-                system + inner.messages, inner.tools or tools_of(parsed), inner[2] or parsed
-            )
+            tools = inner.tools or tools_of(parsed)
+            return LoggedRequest(system + inner.messages, tools, inner.settings or parsed)
     return None
 
 
@@ -83,17 +82,10 @@ def tools_of(body: Any) -> list[Message]:
     functions = []
     for tool in listed or ():
         function = tool.get("function", tool)
-        if (
-            function is not tool
-            or tool.get("type", "function") == "function"
-            or "input_schema" in function
-        ):
-            fields = {"name": function["name"]}
-            fields |= {
-                key: function[key]
-                for key in ("description", "strict")
-                if function.get(key) is not None
-            }
+        is_function = function is not tool or tool.get("type", "function") == "function"
+        if is_function or "input_schema" in function:
+            optional = [key for key in ("description", "strict") if function.get(key) is not None]
+            fields = {key: function[key] for key in ("name", *optional)}
             schema = function.get("parameters") or function.get("input_schema")
             functions.append(fields | ({"parameters": schema} if schema else {}))
     return functions
@@ -116,9 +108,8 @@ def answer_of(value: Any) -> list[Message] | None:
         return split_reply(messages_of([{"role": "assistant", **parsed}]))[1]
     inner = (answer_of(parsed.get(key)) for key in ("body", "message", "output", "messages"))
     failed = parsed.get("error") and parsed.keys() <= {"error", "type"}
-    return next(
-        (answer for answer in inner if answer is not None), [] if failed or not parsed else None
-    )
+    fallback: list[Message] | None = [] if failed or not parsed else None
+    return next((answer for answer in inner if answer is not None), fallback)
 
 
 def split_reply(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
@@ -230,11 +221,6 @@ def _are_parts(value: Any) -> bool:
 
 
 def _offers_tool(message: Mapping[str, Any]) -> bool:
-    return message.get("role") == "tool" and _is_tool(message.get("content"))
-
-
-def _is_tool(value: Any) -> bool:
-    function = value.get("function", value) if isinstance(value, dict) else None
-    return (
-        isinstance(function, dict) and "name" in function and function.keys() != {"name", "content"}
-    )
+    content = message.get("content") if message.get("role") == "tool" else None
+    tool = content.get("function", content) if isinstance(content, dict) else None
+    return isinstance(tool, dict) and "name" in tool and tool.keys() != {"name", "content"}

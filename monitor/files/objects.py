@@ -1,7 +1,6 @@
 """This module makes rows of nested values, such as JSON, YAML and Parquet hold."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from monitor.domain.errors import InputError
@@ -52,6 +51,10 @@ def lookup(value: Any, column: str) -> Any:
     return next(iter(_inside(value, fold(column))), None)
 
 
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def rows_key(place: str, value: Any, layout: Layout) -> str | None:
     """Return the key under which `value` holds a list of rows, unless it is a row itself."""
     if not isinstance(value, dict):
@@ -75,13 +78,11 @@ def _fields(place: str, value: dict[str, Any], layout: Layout, shape: Shape) -> 
     values = {name: value[key] for name, key in shape.direct}
     for name, keys, path in shape.deeper:
         matches = [value[key] for key in keys]
-        if (
-            matches := [leaf for member in matches for leaf in _inside(member, path)]
-            if path
-            else matches
-        ):
-            if len(matches) > 1:
-                raise InputError(f"{place}: has {name!r} twice; keep one")
+        if path:
+            matches = [leaf for member in matches for leaf in _inside(member, path)]
+        if len(matches) > 1:
+            raise InputError(f"{place}: has {name!r} twice; keep one")
+        if matches:
             values[name] = matches[0]
     return values
 
@@ -99,25 +100,13 @@ def _translated(
         raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it") from None
 
 
-def _by_name(value: dict[str, Any]) -> dict[str, list[Any]]:
-    items: dict[str, list[Any]] = {}
-    for key, item in value.items():
-        items.setdefault(fold(key), []).append(item)
-    return items
-
-
-def _lookup(items: Mapping[str, list[Any]], column: str) -> list[Any]:
-    """A key that has dots in it goes before a path."""
-    outer, dot, inner = column.partition(".")
-    if column in items or not dot:
-        return items.get(column, [])
-    return [leaf for item in items.get(outer, ()) for leaf in _inside(item, inner)]
-
-
 def _inside(value: Any, column: str) -> list[Any]:
-    if isinstance(value, dict):
-        return _lookup(_by_name(value), column)
+    """Return all values at a dotted path. A key that has dots in it goes before a path."""
     step, dot, rest = column.partition(".")
+    if isinstance(value, dict):
+        if (exact := [value[key] for key in value if fold(key) == column]) or not dot:
+            return exact
+        return [leaf for key in value if fold(key) == step for leaf in _inside(value[key], rest)]
     if isinstance(value, list) and _INDEX.fullmatch(step) and -len(value) <= int(step) < len(value):
         return _inside(value[int(step)], rest) if dot else [value[int(step)]]
     return []

@@ -3,14 +3,13 @@
 import csv
 import io
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
@@ -30,23 +29,21 @@ _WRITTEN_ID = re.compile(
     r'"custom_id"\s*:\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*"|\d{1,99})'
 )
 _OPENS_JSON = re.compile(r'(\[\s*)?\{\s*"')
-_BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
 
 
 class RawRows(NamedTuple):
-    """Any of these `rows`, put after the `header`, make a text file of the kind that `suffix`
-    names.
+    """Any of these `rows`, put after the `header`, make a valid text file with that `suffix`.
 
     Attributes:
         place: The format of a row's place, which follows the file's name in a message.
-        too_large: Whether the file is one JSON value that is too large for its usual reader.
+        only_so: Whether the file is one JSON value that is too large for its usual reader.
     """
 
     rows: Iterable[RawRow]
     suffix: str = ".jsonl"
     place: str = ":{}"
     header: str = ""
-    too_large: bool = False
+    only_so: bool = False
 
 
 def raw_rows(source: FileSource, layout: Layout) -> RawRows | None:
@@ -55,7 +52,7 @@ def raw_rows(source: FileSource, layout: Layout) -> RawRows | None:
         with _text(source, layout) as file:
             large = len(file.readline(MAX_ROW_CHARS + 1)) > MAX_ROW_CHARS
         large = large or source.exceeds(MAX_JSON_BYTES)
-        return RawRows(_items(source, layout), place=": item {}", too_large=large)
+        return RawRows(_items(source, layout), place=": item {}", only_so=large)
     match detect(source, layout):
         case "json":
             return RawRows(_lines(source, layout))
@@ -64,7 +61,9 @@ def raw_rows(source: FileSource, layout: Layout) -> RawRows | None:
         case "delimited":
             return _table(source, layout)
         case "parquet" if find_spec("pyarrow"):
-            return RawRows(_parquet_rows(source, layout), place=": row {}")
+            from monitor.files.formats.parquet import raw_parquet_rows
+
+            return RawRows(raw_parquet_rows(source, layout, _BATCH_ID), place=": row {}")
         case "workbook":
             return RawRows(_sheet_rows(source, layout), place="{}")
     return None
@@ -192,54 +191,3 @@ def _sheet_rows(source: FileSource, layout: Layout) -> Iterator[RawRow]:
     for row in rows_as_written(source, layout):
         batch_id = str(row.values.get(_BATCH_ID) or "")
         yield row.place.removeprefix(str(source.path)), partial(text, row), batch_id
-
-
-def _parquet_rows(source: FileSource, layout: Layout) -> Iterator[RawRow]:
-    from pyarrow import types
-    from pyarrow.parquet import ParquetFile
-
-    from monitor.files.formats.parquet import check_repetition, plain_value
-
-    def text(batch: Any, index: int, number: int) -> str:
-        with _parquet_errors(source):
-            (row,) = batch.slice(index, 1).to_pylist(maps_as_pydicts="strict")
-        cells = {
-            name: plain_value(f"{source.path}: row {number}", cell) for name, cell in row.items()
-        }
-        return json.dumps(cells) if any(cell is not None for cell in cells.values()) else ""
-
-    with source.open() as raw, _parquet_errors(source):
-        size, number, decoded = raw.seek(0, os.SEEK_END), 0, 0
-        options = {"pre_buffer": False, "page_checksum_verification": True}
-        file = ParquetFile(raw, buffer_size=1 << 16, **options)
-        groups = (file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
-        # One value may be as large as its group, and stand in every row of a batch.
-        rows = min(max(_BATCH_BYTES // max([1, *groups]), 1), _BATCH_ROWS)
-        unwanted = types.is_temporal, types.is_binary, types.is_large_binary
-        columns = [
-            column.name
-            for column in file.schema_arrow
-            if layout.found_in([column.name]) or not any(test(column.type) for test in unwanted)
-        ]
-        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-            decoded += batch.nbytes + 8 * len(batch)
-            check_repetition(source.path, size, decoded)
-            ids = batch[_BATCH_ID].to_pylist() if _BATCH_ID in columns else [None] * len(batch)
-            for index, batch_id in enumerate(ids):
-                number += 1
-                yield number, partial(text, batch, index, number), str(batch_id or "")
-
-
-@contextmanager
-def _parquet_errors(source: FileSource) -> Iterator[None]:
-    from pyarrow import ArrowException
-
-    try:
-        yield
-    except InputError:
-        raise
-    except (ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
-        raise InputError(
-            f"{source.path}: is a Parquet file that is cut off or damaged "
-            f"({one_line(str(error), 120)}); copy or write it again"
-        ) from None

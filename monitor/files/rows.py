@@ -9,11 +9,10 @@ from pathlib import Path
 from monitor.domain.errors import InputError
 from monitor.files.formats.detect import detect
 from monitor.files.formats.jsons import json_rows
-from monitor.files.formats.plain import plain_rows
 from monitor.files.formats.tables import delimited_rows
 from monitor.files.formats.yamls import yaml_rows
 from monitor.files.layout import Layout, Row
-from monitor.files.source import FileSource
+from monitor.files.source import FileSource, read_lines
 from monitor.files.totals import MAX_CLOSING, may_end_in_totals, without_totals
 
 __all__ = ["Layout", "Row", "read_many_rows", "read_rows", "rows_as_written"]
@@ -50,7 +49,7 @@ def rows_as_written(source: FileSource, layout: Layout) -> Iterator[Row]:
         case "delimited":
             return delimited_rows(source, layout)
         case "plain":
-            return plain_rows(source, layout)
+            return _plain_rows(source, layout)
         case "parquet":
             _require_extra(source, "pyarrow", "parquet")
             from monitor.files.formats.parquet import parquet_rows
@@ -61,6 +60,13 @@ def rows_as_written(source: FileSource, layout: Layout) -> Iterator[Row]:
             from monitor.files.formats.workbook import workbook_rows
 
             return workbook_rows(source, layout)
+
+
+def _plain_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
+    assert layout.plain
+    for number, line in enumerate(read_lines(source, layout.encoding), 1):
+        if text := line.strip():
+            yield Row(f"{source.path}:{number}", {layout.plain: text})
 
 
 def _require_extra(source: FileSource, module: str, extra: str) -> None:

@@ -45,8 +45,8 @@ class Excerpt(FileSource):
     def __init__(self, sample: "RowSample", drawn: Sequence[_SampledRow]) -> None:
         super().__init__(sample.source.path)
         self.is_gzip = self.is_pipe = False
-        self.count, self._raw, self._drawn = len(drawn), sample.raw, drawn
-        texts = [sample.raw.header.encode(), *(row.text for row in drawn)]
+        self.count, self._records, self._drawn = len(drawn), sample.records, drawn
+        texts = [sample.records.header.encode(), *(row.text for row in drawn)]
         self._starts = list(accumulate((text.count(b"\n") for text in texts), initial=1))[1:-1]
         self._text = b"".join(texts)
         if sample.encoding:  # The readers will decode it with that encoding.
@@ -55,7 +55,7 @@ class Excerpt(FileSource):
 
     @property
     def suffix(self) -> str:
-        return self._raw.suffix
+        return self._records.suffix
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -72,7 +72,7 @@ class Excerpt(FileSource):
     def _place(self, line: re.Match[str]) -> str:
         if not (index := bisect_right(self._starts, int(line[1]))):
             return line[0]  # The line is in the header.
-        return f"{self.path}{self._raw.place.format(self._drawn[index - 1].place)}"
+        return f"{self.path}{self._records.place.format(self._drawn[index - 1].place)}"
 
 
 @dataclass(eq=False)
@@ -81,7 +81,7 @@ class RowSample:
 
     source: FileSource
     encoding: str | None
-    raw: RawRows
+    records: RawRows
     share: float = 1.0
     total: int = 0
     drawn: list[_SampledRow] = field(default_factory=list)
@@ -89,7 +89,7 @@ class RowSample:
     def file(self, share: float = 1.0) -> FileSource:
         """Return a file of the sampled rows whose random keys are below `share`. If all rows are,
         return the source itself, provided that its usual reader can take it."""
-        if min(share, self.share) == 1 and not self.raw.too_large:
+        if min(share, self.share) == 1 and not self.records.only_so:
             return self.source
         drawn = (row for row in self.drawn if -row.rank < share)
         return Excerpt(self, sorted(drawn, key=lambda row: row.position))
@@ -115,7 +115,7 @@ def draw(source: FileSource, layout: Layout, size: int) -> RowSample | None:
             _fill(sample, iter(raw.rows), size)
             _live_samples[key] = sample
     except InputError:
-        if sample and (sample.share < 1 or sample.raw.too_large):
+        if sample and (sample.share < 1 or sample.records.only_so):
             raise
         return None
     return sample
@@ -149,7 +149,7 @@ def needed_size(source: FileSource, layout: Layout, limit: int) -> int | None:
     size = None
     with suppress(InputError):  # Whoever reads the file meets the error again.
         if not source.is_pipe and (raw := raw_rows(streamed := source.streamed(), layout)):
-            size = limit if raw.too_large else None
+            size = limit if raw.only_so else None
             if streamed.exceeds(2 * limit) and next(islice(raw.rows, limit, None), None):
                 size = SAMPLE_ROWS
     return size

@@ -67,10 +67,7 @@ def may_end_in_totals(last: Sequence[Row], layout: Layout) -> bool:
     if len(filled) < 2 or any(_find_label(row, required) for row in last):
         return True
     *above, row = filled
-    named = (
-        {column for column, cell in _naming_cells(earlier) if not _is_blank(cell)}
-        for earlier in above
-    )
+    named = map(_filled_names, above)
     names, cells = dict(_naming_cells(row)), [name for name in required if name in row.values]
     return any(_is_blank(names.get(column)) for column in set.intersection(*named)) or (
         len(cells) > 1
@@ -101,7 +98,7 @@ class _Sheet:
                 self._sums[name] += number
                 self._largest[name] = max(self._largest[name], abs(number))
         if self._named or not self._count:
-            named = {column for column, cell in _naming_cells(row) if not _is_blank(cell)}
+            named = _filled_names(row)
             self._named = self._named & named if self._count else named
         if (label := self._label(row)) and len(self._labels) < 1000:
             self._labels.add((label.column, label.text))
@@ -137,8 +134,7 @@ class _Sheet:
         return self._cached_label[1]
 
     def _is_bare_total(self, row: Row) -> bool:
-        """Return whether an unlabelled row is a total: it adds up, and is nameless or the
-        largest."""
+        """Return whether an unlabelled row adds up, and has no name or dwarfs all the others."""
         cells = {name: row.values[name] for name in self._required if name in row.values}
         if self._named:
             names = dict(_naming_cells(row))
@@ -189,6 +185,10 @@ def _naming_cells(row: Row) -> list[tuple[Any, Any]]:
     """Return the cells that may name this row: its id, its prompt, and its first ignored cell."""
     cells = [(name, row.values[name]) for name in ("id", "prompt") if name in row.values]
     return [*cells, *islice(row.others.items(), 1)]
+
+
+def _filled_names(row: Row) -> set[Any]:
+    return {column for column, cell in _naming_cells(row) if not _is_blank(cell)}
 
 
 def _is_note(row: Row) -> bool:

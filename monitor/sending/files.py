@@ -31,8 +31,7 @@ _ONE_VALUE = re.compile(r"\s*(\[\s*[{\]]|\{[^\n]*[\[{]\s*\n|\{\s*\n)")
 
 
 class FileRow(NamedTuple):
-    """A `FileRow` has the bookmark after it. With a `problem`, `row` is an error to send
-    instead."""
+    """A file's row has the bookmark after it. With a `problem`, `row` is an error in its place."""
 
     place: str
     mark: Bookmark
@@ -46,8 +45,7 @@ Reader = Callable[[FileSource, Reading], Iterator[FileRow]]
 
 @dataclass(frozen=True)
 class TrafficFile:
-    """A `TrafficFile` has rows to send. It calls `lost` for rows that a rotation put out of
-    reach."""
+    """A `TrafficFile` gives rows to send, and calls `lost` for any that a rotation has lost."""
 
     path: Path
     reading: Reading
@@ -89,11 +87,7 @@ class TrafficFile:
     def _begin_ids(self, name: object, file_rows: Iterable[FileRow], *, rotated: bool) -> None:
         def rows() -> Iterator[dict[str, Any]]:
             with suppress(InputError):  # The error is raised again when its row's turn comes.
-                yield from (
-                    file_row.row
-                    for file_row in file_rows
-                    if file_row.row and "id" not in file_row.row
-                )
+                yield from (row for _, _, row, *_ in file_rows if row and "id" not in row)
 
         self.ids.begin(str(name), rows(), rotated=rotated)
 
@@ -156,9 +150,8 @@ def _located(
     status, before = file.path.stat(), rotation.heads(older)
     about = Bookmark(head=head, inode=status.st_ino, modified=status.st_mtime, older=before)
     for file_row in file_rows:
-        yield file_row._replace(
-            mark=about._replace(lines=file_row.mark.lines, chain=file_row.mark.chain)
-        )
+        mark = about._replace(lines=file_row.mark.lines, chain=file_row.mark.chain)
+        yield file_row._replace(mark=mark)
 
 
 def _is_json_lines(source: FileSource, reading: Reading, follow: bool) -> bool:

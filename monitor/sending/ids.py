@@ -125,34 +125,31 @@ class Ids:
         digests, file, position = _Digests.of(row), self._file, self._position
         self._position += 1
         here = "SELECT id FROM rows WHERE file = ? AND position = ?"
-        if known := self._query_value(f"{here} AND request = ?", file, position, digests.request):
+        if known := self._scalar(f"{here} AND request = ?", file, position, digests.request):
             return str(known)
         earlier = "SELECT repeat + 1 FROM rows WHERE file = ? AND request = ? AND position < ?"
-        repeat = self._query_value(
-            f"{earlier} ORDER BY position DESC", file, digests.request, position
-        )
+        repeat = self._scalar(f"{earlier} ORDER BY position DESC", file, digests.request, position)
         # Where the request says enough, a machine without this record comes to the same id.
         if digests.exact or not (digests.vague or repeat):
             name = _digest(digests.request, repeat or 0)
         else:
-            name = _digest(self._query_value(here, file, position - 1), digests.whole)
+            name = _digest(self._scalar(here, file, position - 1), digests.whole)
         may_be_old = digests.exact and not self._rotated
-        if not may_be_old and self._query_value("SELECT 1 FROM rows WHERE id = ?", name):
+        if not may_be_old and self._scalar("SELECT 1 FROM rows WHERE id = ?", name):
             name = _digest(file, position, digests.request)
         if not self._file_stored:
-            self._query_value("REPLACE INTO files VALUES (?, ?)", file, json.dumps(self._path))
+            self._scalar("REPLACE INTO files VALUES (?, ?)", file, json.dumps(self._path))
             self._file_stored = True
         values = file, position, digests.request, digests.whole, repeat or 0, name
-        self._query_value("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", *values)
+        self._scalar("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", *values)
         if not position % _PRUNE_EVERY:
-            self._query_value(
+            self._scalar(
                 "DELETE FROM rows WHERE rowid <= (SELECT max(rowid) FROM rows) - ?", MAX_STORED_IDS
             )
         return name
 
     def _sent_files(self) -> dict[str, tuple[int, RowDigests]]:
-        """Return the files that were sent, the latest first, each with its first stored
-        position."""
+        """Return the sent files, the latest first, each with its first stored position."""
         files = {}
         for file, path in self._query("SELECT file, path FROM files ORDER BY rowid DESC"):
             query = "SELECT position, request, whole FROM rows WHERE file = ? ORDER BY position"
@@ -161,7 +158,7 @@ class Ids:
                 files[file] = positions[0], RowDigests(json.loads(path), requests, wholes)
         return files
 
-    def _query_value(self, query: str, *values: Any) -> Any:
+    def _scalar(self, query: str, *values: Any) -> Any:
         rows = self._query(f"{query} LIMIT 1" if query.startswith("SELECT") else query, *values)
         return rows[0][0] if rows else None
 

@@ -142,8 +142,7 @@ def _function(tool: Fields) -> dict[str, Any] | None:
 
 
 def _outcome(payload: Fields, *, later: bool) -> dict[str, Any]:
-    """Return the reply or error. An error's message is left out, as it may quote keys or
-    prompts."""
+    """Return the reply, or the error without its message, which may quote a key or a prompt."""
     error, response = payload.get("error_information") or {}, payload.get("response")
     # A stream that the client gave up is logged as a success, with the text so far and an error.
     if payload.get("status") != "success" or error.get("error_class"):

@@ -36,9 +36,8 @@ def same_rows(new: RowDigests, old: RowDigests, *, rotated: bool) -> Overlap:
     if covers_old and (same_path or overlap.size == len(new.wholes)):
         return overlap
     # Another day's file may have the same requests, but then it has other replies.
-    if same_path and _is_beyond_chance(
-        overlap := _find_overlap(new.requests, old.requests), old.requests
-    ):
+    overlap = _find_overlap(new.requests, old.requests) if same_path else Overlap()
+    if _is_beyond_chance(overlap, old.requests):
         pairs = zip(new.wholes, old.wholes[overlap.start :], strict=False)
         if 2 * sum(now != before for now, before in pairs) <= overlap.size:
             return overlap

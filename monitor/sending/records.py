@@ -6,19 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from monitor.datasets import turns
-from monitor.datasets.exchanges import (
-    HIDDEN_OR_CUT,
-    IDS,
-    RAW_STREAM,
-    REPLIES,
-    TAGS,
-    LeftOut,
-    exchange_in,
-    first_of,
-    log_layout,
-    tags_of,
-)
+from monitor.datasets import exchanges, turns
+from monitor.datasets.exchanges import LeftOut, exchange_in, first_of, tags_of
 from monitor.datasets.settings import asked_with
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
@@ -27,8 +16,8 @@ from monitor.files.objects import lookup
 from monitor.traffic.fields import FIELDS, bare, fields_of
 
 _HEADING = ("id", "side", "at", "unit", "tags")
-_PLAIN = FIELDS | {*IDS, *TAGS}
-_OUTCOME = {*REPLIES, "result", "status", "status_code", "level"}
+_PLAIN = FIELDS | {*exchanges.IDS, *exchanges.TAGS}
+_OUTCOME = {*exchanges.REPLIES, "result", "status", "status_code", "level"}
 _SCORE = "scores."
 _NOTHING = ("", "null", "none")
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d|\d\d\.\d\d\.\d{4})[T ]\d\d:\d\d[\d:.,+Z-]*( UTC)?")
@@ -67,11 +56,15 @@ class Reading:
     @cached_property
     def layout(self) -> Layout:
         scores = [name for name in self.columns if name.startswith(_SCORE)]
-        ours = (*sorted(FIELDS), *scores)
-        Layout((*ours, "system", "history"), (), self.columns)  # This refuses an unknown field.
+        traffic_fields = (*sorted(FIELDS), *scores)
+        Layout(
+            (*traffic_fields, "system", "history"), (), self.columns
+        )  # This refuses an unknown field.
         texts = {name: key for name, key in self.columns.items() if name in ("prompt", "messages")}
-        log = log_layout(texts, self.encoding)
-        fields = tuple(dict.fromkeys((*ours, *log.fields, "cache_hit", "error_information")))
+        log = exchanges.log_layout(texts, self.encoding)
+        fields = tuple(
+            dict.fromkeys((*traffic_fields, *log.fields, "cache_hit", "error_information"))
+        )
         required = [[*log.required[0], "reply", "error", "scores", *scores]]
         log = replace(log, fields=fields, required=required, columns=self.columns, plain=None)
         return replace(log, every_column=True)
@@ -148,9 +141,8 @@ class Reading:
         """Return the row to post. Raise InputError, or LeftOut for a cause other than the reply."""
         self.seen.update(row.values)
         values, others = self._split(row)
-        score_cells = {
-            name: cell for name, cell in (others | values).items() if name.startswith(_SCORE)
-        }
+        cells = others | values
+        score_cells = {name: cells[name] for name in cells if name.startswith(_SCORE)}
         values = {name: cell for name, cell in values.items() if name not in score_cells}
         if str(values.get("cache_hit")).lower() == "true":
             raise LeftOut("a reply from a cache")
@@ -202,19 +194,19 @@ def _present(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, Any]:
-    """Return the row's request and outcome. One that `ended` in an error or scores needs no
-    text."""
+    """Return a row's request and outcome. If it `ended` in an error or scores, it needs no text."""
     error, answer = None, None
     try:
         request, answer = exchange_in(row, columns)
     except LeftOut as reason:
         error = str(reason)
-        if error in (HIDDEN_OR_CUT, RAW_STREAM) and row.values.keys().isdisjoint(REPLIES):
+        unreadable = error in (exchanges.HIDDEN_OR_CUT, exchanges.RAW_STREAM)
+        if unreadable and row.values.keys().isdisjoint(exchanges.REPLIES):
             return {"error": error}  # The hidden text may be the reply that ends the conversation.
         # If the request alone raises LeftOut too, the reply had no part in leaving the row out.
         asked = {name: cell for name, cell in row.values.items() if name not in _OUTCOME}
         request, _ = exchange_in(replace(row, values=asked), columns)
-    response = first_of(row.values, REPLIES)
+    response = first_of(row.values, exchanges.REPLIES)
     body = turns.decoded(response)
     body = body.get("body", body) if isinstance(body, dict) else {}
     if lookup(row.values.get("error_information"), "error_class") or (
@@ -236,11 +228,11 @@ def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, A
             return fields | details | {"reply": turns.message_of(turns.reply_of(reply))}
         except TypeError:
             raise row.error("a tool's name must be text; put it in quotes") from None
-    if answer is None and not (error or ended):
+    if error or answer is not None:
+        return fields | {"error": error or "no reply was logged"}
+    if not ended:
         raise row.error("has no reply; name its `reply` or its `error` with the column option")
-    return fields | {
-        "error": error or (None if ended and answer is None else "no reply was logged")
-    }
+    return fields
 
 
 def _response_field(response: Any, paths: tuple[str, ...]) -> Any:

@@ -122,14 +122,9 @@ def possible_archives(rotated: list[Archive], mark: Bookmark) -> list[Archive]:
     """Return the archives that may be the bookmarked file, the likeliest first."""
     if not mark.inode:
         return rotated[::-1]
-    possible = [
-        archive
-        for archive in rotated
-        if archive.head == mark.head or archive.head not in mark.older
-    ]
+    possible = (file for file in rotated if file.head == mark.head or file.head not in mark.older)
     return sorted(
-        possible,
-        key=lambda archive: (archive.inode != mark.inode, archive.modified < mark.modified),
+        possible, key=lambda file: (file.inode != mark.inode, file.modified < mark.modified)
     )
 
 
@@ -140,15 +135,12 @@ def archives_after(
 
     `marked` is the archive that the bookmarked file has become, if there is one.
     """
-    counters = {
-        archive.counter for archive in rotated if marked and archive.scheme == marked.scheme
-    }
+    counters = {file.counter for file in rotated if marked and file.scheme == marked.scheme}
     rotated = [archive for archive in rotated if archive.head]
     if not marked:
         new = [archive for archive in rotated if mark.inode and archive.head not in mark.older]
-        was_rotated = any(
-            not archive.doubtful or mark.older for archive in (new if mark.inode else rotated)
-        )
+        evidence = new if mark.inode else rotated
+        was_rotated = any(not archive.doubtful or mark.older for archive in evidence)
         if mark.offset or mark.lines:
             gap = gone_warning(path, mark) * was_rotated
         else:
@@ -159,17 +151,12 @@ def archives_after(
     def is_new(archive: Archive) -> bool:
         if not mark.inode:
             return archive.age > marked.age and archive.modified >= marked.modified
+        unseen = archive.head not in mark.older
         if archive.age > marked.age:  # Equal rows give equal heads.
-            return (
-                archive.head not in mark.older
-                or archive.modified > mark.modified
-                or archive.head == mark.head
-            )
-        return archive.head not in mark.older and archive.modified >= mark.modified
+            return unseen or archive.modified > mark.modified or archive.head == mark.head
+        return unseen and archive.modified >= mark.modified
 
-    siblings = [
-        archive for archive in rotated if archive.scheme == marked.scheme and archive != marked
-    ]
+    siblings = [file for file in rotated if file.scheme == marked.scheme and file != marked]
     new = list(filter(is_new, siblings))
     if marked.counter is None or marked.counter >= 2000:  # The archives are dated.
         return new, ""

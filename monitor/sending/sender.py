@@ -83,11 +83,8 @@ def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> PostResul
         opener.add_handler(urllib.request.HTTPHandler())
         opener.add_handler(urllib.request.HTTPSHandler())
         with opener.open(request, timeout=30) as reply:
-            status, body, after = (
-                reply.status,
-                reply.read(4096),
-                reply.headers.get("retry-after", ""),
-            )
+            status, body = reply.status, reply.read(4096)
+            after = reply.headers.get("retry-after", "")
     except Exception as error:  # Only the system's messages are sure not to quote the token.
         cause = getattr(error, "reason", error)
         known = isinstance(cause, OSError) and (cause.strerror or type(cause).__name__)
@@ -127,9 +124,7 @@ def encoded(row: Mapping[str, Any]) -> tuple[bytes, bool]:
     while attempt is not None:
         why = "the row is over the limit of 1 MiB"
         try:
-            text = json.dumps(
-                attempt, ensure_ascii=False, separators=(",", ":"), default=_json_value
-            )
+            text = json.dumps(attempt, ensure_ascii=False, separators=(",", ":"), default=_to_json)
             if len(line := text.encode(errors="backslashreplace")) <= MAX_ROW_BYTES:
                 return line, attempt is not row
         except Exception:
@@ -138,7 +133,7 @@ def encoded(row: Mapping[str, Any]) -> tuple[bytes, bool]:
     raise ValueError("its id, side, at, unit or tags cannot be sent")
 
 
-def _json_value(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, type) and hasattr(value, "model_json_schema"):
         return {"type": "json_schema", "name": value.__name__, "schema": value.model_json_schema()}
     if hasattr(value, "model_dump"):
@@ -239,8 +234,7 @@ class Sender:
 
     @property
     def _buffer(self) -> _Buffer:
-        """Return this process's buffer. After a fork, the parent's has no thread and may be
-        locked."""
+        """Return this process's buffer. A parent's has lost its thread, and may be locked."""
         return self._buffers.get(pid := os.getpid()) or self._buffers.setdefault(pid, _Buffer())
 
     @property
@@ -274,8 +268,7 @@ class Sender:
                     buffer.changed.notify_all()
         if problem:
             self._warn(problem)
-        # The process is ending, so nothing would wait for this row later.
-        if os.getpid() in _EXITING:
+        if os.getpid() in _EXITING:  # Nothing would wait for this row later.
             self._flush_at_exit()
 
     @contextmanager
@@ -285,7 +278,7 @@ class Sender:
         row = {"at": time.time(), **fields}
         for name in _fields_named(_REQUEST, fields):  # The block may add its reply to the messages.
             with suppress(Exception):
-                row[name] = json.loads(json.dumps(row[name], default=_json_value))
+                row[name] = json.loads(json.dumps(row[name], default=_to_json))
         _OPEN_REQUESTS[key := (os.getpid(), id(row))] = self, row
         _watch_sigterm()
         try:

@@ -86,13 +86,9 @@ class Tail:
     """
 
     def __init__(
-        self,
-        path: Path,
-        mark: Bookmark,
-        warn: Callable[[str], None],
-        lost: Callable[[str], None] | None = None,
+        self, path: Path, mark: Bookmark, warn: Callable[[str], None], lost: Callable[[str], None]
     ) -> None:
-        self._path, self._warn, self._lost = path, warn, lost or warn
+        self._path, self._warn, self._lost = path, warn, lost
         self.unfinished, self.began, self.rotated = "", False, False
         self._log: _OpenLog | None = None
         self._searched_for = Bookmark()
@@ -141,19 +137,11 @@ class Tail:
         if not mark.offset:
             return not any(rotation.archives_after(self._path, archives, mark, None))
         # A new file may begin just as the last one did.
-        recent = (
-            archive
-            for archive in rotation.possible_archives(archives, mark)
-            if archive.modified >= mark.modified
-        )
-        if (
-            mark.inode
-            and self._open_bookmarked(archive.path for archive in recent)
-            and (old := self._log)
-        ):
-            renamed = any(
-                archive.inode == old.inode == mark.inode != current.inode for archive in archives
-            )
+        possible = rotation.possible_archives(archives, mark)
+        recent = (archive.path for archive in possible if archive.modified >= mark.modified)
+        if mark.inode and self._open_bookmarked(recent) and (old := self._log):
+            inodes = {archive.inode for archive in archives}
+            renamed = old.inode == mark.inode != current.inode and old.inode in inodes
             if renamed or current.edges(size := old.status.st_size) != old.edges(size):
                 return False
         self.mark = mark._replace(older=rotation.heads(archives), inode=current.inode)
@@ -163,9 +151,8 @@ class Tail:
         archives, mark = rotation.find_archives(self._path), self.mark
         if not self._log and mark.offset and self._searched_for != mark:
             self._searched_for = mark
-            self._open_bookmarked(
-                archive.path for archive in rotation.possible_archives(archives, mark)
-            )
+            possible = rotation.possible_archives(archives, mark)
+            self._open_bookmarked(archive.path for archive in possible)
             self._open_bookmarked(self._other_nearby(archives))
         marked = self._bookmarked_archive(archives)
         later, gap = rotation.archives_after(self._path, archives, mark, marked)
@@ -182,10 +169,8 @@ class Tail:
                 self._warn(f"{self._path}: was cut or replaced, so it is read from its start")
         elif self._log and not (gap or marked) and self._log.path != self._path:
             others = set(self._other_nearby(archives)) - {self._log.path}
-            suffix = self._path.suffix
-            gap = rotation.unsure_warning(
-                self._path, [path for path in others if suffix in path.suffixes]
-            )
+            alike = [path for path in others if self._path.suffix in path.suffixes]
+            gap = rotation.unsure_warning(self._path, alike)
         if gap:
             self._lost(gap)
         older = rotation.heads(archive for archive in archives if archive not in later)
@@ -200,9 +185,8 @@ class Tail:
         if mark.offset and (log := self._log):
             head = rotation.head_of(log.part(0, HEAD_BYTES))
             same = [archive for archive in archives if archive.inode == log.inode]
-            return next(
-                iter(same + [archive for archive in suspects if archive.head == head]), None
-            )
+            same += [archive for archive in suspects if archive.head == head]
+            return next(iter(same), None)
         # A copy lacks the lines that came just before the log was truncated.
         for archive in suspects if mark.offset >= HEAD_BYTES else ():
             if archive.head == mark.head:
@@ -223,10 +207,8 @@ class Tail:
 
     def _other_nearby(self, archives: list[Archive]) -> Iterator[Path]:
         """Yield the other files near by that the log may have been renamed to."""
-        stem, known = (
-            re.split(r"[-._\d]", self._path.name)[0],
-            {archive.path for archive in archives},
-        )
+        stem = re.split(r"[-._\d]", self._path.name)[0]
+        known = {archive.path for archive in archives}
         with suppress(OSError):
             for path in (current := self._path.resolve()).parent.iterdir():
                 fresh = path.is_file() and path.stat().st_mtime >= self.mark.modified
@@ -252,8 +234,7 @@ class Tail:
         if not self._log:
             return []
         lines, self.unfinished = _lines(self._log, self.mark, final=final)
-        # The file may have been truncated meanwhile.
-        if not (lines and self._log.matches(self.mark)):
+        if not (lines and self._log.matches(self.mark)):  # It may have been truncated meanwhile.
             return []
         self.began, self.mark = not self.mark.offset, lines[-1].mark
         return lines

@@ -100,7 +100,7 @@ def test_a_writer_may_go_on_with_a_file_that_was_moved_away(log):
         return [json.loads(line.text)["reply"] for line in reader.read()]
 
     log.touch()
-    with closing(tail.Tail(log, Bookmark(), print)) as reader, log.open("a", 1) as old:
+    with closing(tail.Tail(log, Bookmark(), print, print)) as reader, log.open("a", 1) as old:
         assert read() == []
         old.write(said("a"))
         log.unlink()

@@ -302,7 +302,7 @@ def test_a_run_that_is_cut_short_in_an_archive_goes_on_there(send, inbox, log):
 
 def test_a_follower_that_lags_behind_two_rotations_catches_up(log):
     writer, found = Rotating(log, SCHEMES["compressed later"]), []
-    with closing(tail.Tail(log, marks.Bookmark(), found.append)) as reader:
+    with closing(tail.Tail(log, marks.Bookmark(), found.append, found.append)) as reader:
         for number in range(7):
             add(log, text(*chats([number])))
             while number in (0, 6) and (lines := reader.read()):

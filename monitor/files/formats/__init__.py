@@ -1,1 +1,1 @@
-"""This package has one reader for each format. `monitor.files.rows` picks among them."""
+"""This package holds the readers of formats, among which `monitor.files.rows` picks."""

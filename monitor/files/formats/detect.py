@@ -30,7 +30,7 @@ _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|
 _JSON = re.compile(r'\s*(\[\s*\{?|\{)\s*"')
 _NAME = re.compile(r"([^\W\d][\w -]{0,30})?")
 _YAML_NON_DATA = re.compile(r"\s*(#|$)|---\s|%YAML")
-_YAML_LINE = re.compile(r"-?\s|[\w-]+:\s")
+_YAML_LINE, _YAML_ITEM = re.compile(r"-?\s|[\w-]+:\s"), re.compile(r"\s*-\s")
 
 
 def detect(source: FileSource, layout: Layout) -> Format:
@@ -81,9 +81,7 @@ def _is_json(lines: Sequence[str], *, nameless: bool) -> bool:
 def _is_yaml(lines: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
     """Return whether the lines are a YAML list. Except in a pipe, they must name a field too."""
     lines = [f"{line}\n" for line in lines if not _YAML_NON_DATA.match(line)]
-    if not all(map(_YAML_LINE.match, lines)) or not any(
-        re.match(r"\s*-\s", line) for line in lines
-    ):
+    if not all(map(_YAML_LINE.match, lines)) or not any(map(_YAML_ITEM.match, lines)):
         return False
     names = (layout.column(name).partition(".")[0] for group in layout.required for name in group)
     key = re.compile(rf"[-\s{{]*({'|'.join(map(re.escape, names))})s?:\s", re.IGNORECASE)

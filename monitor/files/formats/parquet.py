@@ -1,9 +1,12 @@
 """This module reads a Parquet file a few rows at a time, however large its row groups are."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,44 +34,83 @@ _BATCH_ROWS, _BATCH_BYTES = 256, 512 << 20
 
 def parquet_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     path, number, last_filled = source.path, 0, 0
-    with source.open() as raw:
-        try:
-            for number, value in enumerate(_values(path, raw, layout), 1):
-                place = f"{path}: row {number}"
-                if any(cell is not None for cell in value.values()):
-                    cells = {name: plain_value(place, cell) for name, cell in value.items()}
-                    yield object_row(place, cells, layout)
-                    last_filled = number
-                elif number - last_filled > MAX_BLANK_LINES:
-                    raise too_many_blanks(place)
-        except InputError:
-            raise
-        except (pyarrow.ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
-            raise InputError(
-                f"{path}: is a Parquet file that is cut off or damaged"
-                f"{f' after row {number}' if number else ''} ({one_line(str(error), 120)}); "
-                "copy or write it again"
-            ) from None
+    with source.open() as raw, _reporting_damage(path, lambda: number):
+        for number, value in enumerate(_values(path, raw, layout), 1):
+            place = f"{path}: row {number}"
+            if cells := _cells(place, value):
+                yield object_row(place, cells, layout)
+                last_filled = number
+            elif number - last_filled > MAX_BLANK_LINES:
+                raise too_many_blanks(place)
+
+
+def raw_parquet_rows(
+    source: FileSource, layout: Layout, id_column: str
+) -> Iterator[tuple[int, Callable[[], str], str]]:
+    """Yield each row's number, a function that gives it as JSON, and its cell in `id_column`."""
+    path = source.path
+
+    def text(batch: Any, index: int, number: int) -> str:
+        with _reporting_damage(path):
+            (row,) = batch.slice(index, 1).to_pylist(maps_as_pydicts="strict")
+        return json.dumps(cells) if (cells := _cells(f"{path}: row {number}", row)) else ""
+
+    with source.open() as raw, _reporting_damage(path):
+        size, file, number, decoded = raw.seek(0, os.SEEK_END), _open(raw), 0, 0
+        sizes = [file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)]
+        unwanted = types.is_temporal, types.is_binary, types.is_large_binary
+        columns = [
+            column.name
+            for column in file.schema_arrow
+            if layout.found_in([column.name]) or not any(test(column.type) for test in unwanted)
+        ]
+        for batch in _batches(file, columns, sizes):
+            decoded += batch.nbytes + 8 * len(batch)
+            _check_repetition(path, size, decoded)
+            ids = batch[id_column].to_pylist() if id_column in columns else [None] * len(batch)
+            for index, batch_id in enumerate(ids):
+                number += 1
+                yield number, partial(text, batch, index, number), str(batch_id or "")
+
+
+@contextmanager
+def _reporting_damage(path: Path, last_row: Callable[[], int] = lambda: 0) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
+        after = f" after row {last_row()}" if last_row() else ""
+        raise InputError(
+            f"{path}: is a Parquet file that is cut off or damaged{after} "
+            f"({one_line(str(error), 120)}); copy or write it again"
+        ) from None
+
+
+def _open(raw: IO[bytes]) -> Any:
+    # Without a buffer, or with pre-buffering, a row group's whole column is read at once.
+    return ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+
+
+def _batches(file: Any, columns: list[str], chunk_sizes: list[int]) -> Any:
+    # One value may be as large as its chunk, and stand in every row of a batch.
+    rows = min(max(_BATCH_BYTES // max([1, *chunk_sizes]), 1), _BATCH_ROWS)
+    return file.iter_batches(rows, columns=columns, use_threads=False)
 
 
 def _values(path: Path, raw: IO[bytes], layout: Layout) -> Iterator[dict[str, Any]]:
-    size = raw.seek(0, os.SEEK_END)
-    # Without a buffer, or with pre-buffering, a row group's whole column is read at once.
-    file = ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+    size, file, decoded = raw.seek(0, os.SEEK_END), _open(raw), 0
     groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
     chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
     sizes = [chunk.total_uncompressed_size for chunk in chunks]
     check_inflation(path, size, sum(sizes), FREE_BYTES)
-    check_repetition(path, size, 8 * sum(chunk.num_values for chunk in chunks))
-    # One value may be as large as its chunk, and stand in every row of a batch.
-    rows = min(max(_BATCH_BYTES // max([1, *sizes]), 1), _BATCH_ROWS)
-    columns, decoded = _columns(path, file.schema_arrow, layout), 0
-    for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-        check_repetition(path, size, decoded := decoded + batch.nbytes)
+    _check_repetition(path, size, 8 * sum(chunk.num_values for chunk in chunks))
+    for batch in _batches(file, _columns(path, file.schema_arrow, layout), sizes):
+        _check_repetition(path, size, decoded := decoded + batch.nbytes)
         yield from batch.to_pylist(maps_as_pydicts="strict")
 
 
-def check_repetition(path: Path, size: int, decoded: int) -> None:
+def _check_repetition(path: Path, size: int, decoded: int) -> None:
     if decoded > max(FREE_BYTES, MAX_REPETITION * size):
         raise InputError(
             f"{path}: its values inflate past the limit of {FREE_BYTES >> 20} MiB and "
@@ -96,7 +138,14 @@ def _columns(path: Path, schema: Any, layout: Layout) -> list[str]:
     ]
 
 
-def plain_value(place: str, value: Any) -> Any:
+def _cells(place: str, row: dict[str, Any]) -> dict[str, Any] | None:
+    """Return a row's cells as JSON would hold them, or None if all are null."""
+    if all(cell is None for cell in row.values()):
+        return None
+    return {name: _json_value(place, cell) for name, cell in row.items()}
+
+
+def _json_value(place: str, value: Any) -> Any:
     """Return a value as JSON would hold it, without a struct's nulls for other rows' keys."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
@@ -109,13 +158,9 @@ def plain_value(place: str, value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, dict):
-        return {
-            str(key): plain_value(place, member)
-            for key, member in value.items()
-            if member is not None
-        }
+        return {str(key): _json_value(place, value[key]) for key in value if value[key] is not None}
     if isinstance(value, list):
-        return [plain_value(place, element) for element in value]
+        return [_json_value(place, element) for element in value]
     if isinstance(value, Decimal):
         return format(value, "f")
     return value.isoformat() if isinstance(value, date | datetime | time) else str(value)

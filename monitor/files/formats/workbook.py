@@ -122,9 +122,7 @@ def _check_cells(place: str, cells: Sequence[Any], number: int, formulas: Rows) 
             problem = f"is over the limit of {MAX_ROW_CHARS:,} characters; shorten it"
             raise InputError(f"{place}: {cell.coordinate} {problem}")
         if cell is not EMPTY_CELL and cell.value is None and cell.data_type != "str":
-            formula_row = formula_row or next(
-                row for position, row in formulas if position == number
-            )
+            formula_row = formula_row or next(row for index, row in formulas if index == number)
             if formula_row[cell.column - 1].data_type == "f":
                 raise InputError(
                     f"{place}: {cell.coordinate} is a formula that was saved without its value; "

@@ -64,7 +64,16 @@ def compare(
     rule = VerdictRule(epsilon, direction, alpha)
     stated = None if range is None else parse_range(range)
     columns = dict(columns or {})
-    _check_options(metric, scorer, options, columns, encoding, decimal)
+    Layout([*ALL_FIELDS, *SIDES], [], columns, encoding)  # This refuses an unknown field.
+    if decimal not in (None, ".", ","):
+        raise InputError("--decimal must be . or ,")
+    if options and not isinstance(scorer, str):
+        raise InputError("--option belongs to a scorer's name; add --scorer")
+    if metric and scorer is not None:
+        raise InputError(
+            "--metric and --scorer both say what to compare; keep one, and name the column of the "
+            "replies with --column reply=NAME"
+        )
     choices = [
         _named_once(f"--{side}", choice, side, columns.pop(side, None))
         for side, choice in zip(SIDES, select, strict=True)
@@ -76,7 +85,8 @@ def compare(
         for side, choice in zip(SIDES, choices, strict=True)
     ]
     first, second = _open(reference, candidate, requests)
-    read, name, of_faults = _as_scored, None, False
+    read: Callable[[Reader], Run] = collect_run
+    name, of_faults = None, False
     if scorer is not None:
         from monitor.workflows.compare.grading import Rescorer
 
@@ -96,36 +106,12 @@ def compare(
     return conclude(joined, scale, rule, metric, intersect=intersect, of_faults=of_faults)
 
 
-def _as_scored(reader: Reader) -> Run:
-    return collect_run(reader, reader.records())
-
-
 def _named_once(flag: str, by_flag: str | None, field: str, by_column: str | None) -> str | None:
     if by_flag and by_column and by_flag != by_column:
         raise InputError(
             f"the {field} is named more than once, by {flag} and by --column {field}=; keep one"
         )
     return by_flag or by_column
-
-
-def _check_options(
-    metric: str | None,
-    scorer: object,
-    options: Mapping[str, Any] | None,
-    columns: Mapping[str, str],
-    encoding: str | None,
-    decimal: str | None,
-) -> None:
-    Layout([*ALL_FIELDS, *SIDES], [], columns, encoding)
-    if decimal not in (None, ".", ","):
-        raise InputError("--decimal must be . or ,")
-    if options and not isinstance(scorer, str):
-        raise InputError("--option belongs to a scorer's name; add --scorer")
-    if metric and scorer is not None:
-        raise InputError(
-            "--metric and --scorer both say what to compare; keep one, and name the column of the "
-            "replies with --column reply=NAME"
-        )
 
 
 def _open(

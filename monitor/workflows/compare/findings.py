@@ -1,4 +1,4 @@
-"""What a comparison found."""
+"""This module holds the figures that a comparison found."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
@@ -16,7 +16,7 @@ that is 0 throughout."""
 
 @dataclass(frozen=True, repr=False)
 class ComparisonFindings:
-    """docs/compare.md has the meaning of each field. `names` says what the two runs are."""
+    """These fields are those of `shiftwatch compare --json`, and the `names` of the two runs."""
 
     verdict: Verdict
     basis: Basis

@@ -1,14 +1,11 @@
 """This module finds the items whose score changed most, and reads their texts in a second pass."""
 
 import heapq
-from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from monitor.betting.state import Array
-from monitor.domain.errors import InputError
 from monitor.domain.examples import reply_text
 from monitor.domain.messages import Outcome, Prompt, Reply
 from monitor.workflows.compare.figures import PairedScores
@@ -64,20 +61,16 @@ def _texts(run: Run, items: Array, means: Array) -> list[ItemTexts | None]:
     if not (run.reader.has_texts and len(items)):
         return [None] * len(items)
     rows = np.flatnonzero(np.isin(run.items, items) & ~np.isnan(run.scores))
-    wanted = dict(zip(run.positions[rows].tolist(), rows.tolist(), strict=True))
-    mean_of, last = dict(zip(items.tolist(), means.tolist(), strict=True)), max(wanted)
-    nearest: dict[int, list[tuple[float, float, str, ItemTexts]]] = defaultdict(list)
-    for record in run.reader.records(wanted):
-        if (row := wanted.get(record.position)) is not None:
-            item, score = int(run.items[row]), float(run.scores[row])
-            with suppress(InputError):  # An odd text is only left unshown, and costs no verdict.
-                texts = run.reader.texts(record)
-                words = texts.prompt.text + (reply_text(texts.reply) if texts.reply else "")
-                option = abs(score - mean_of[item]), score, words, texts
-                nearest[item] = [min([*nearest[item], option], key=lambda ranked: ranked[:3])]
-        if record.position >= last:
-            break
-    return [nearest[item][0][-1] if nearest[item] else None for item in items.tolist()]
+    mean_of = dict(zip(items.tolist(), means.tolist(), strict=True))
+    ranks: dict[int, tuple[float, float, str]] = {}
+    nearest: dict[int, ItemTexts] = {}
+    for row, texts in run.texts(rows):
+        item, score = int(run.items[row]), float(run.scores[row])
+        words = texts.prompt.text + (reply_text(texts.reply) if texts.reply else "")
+        rank = abs(score - mean_of[item]), score, words
+        if item not in ranks or rank < ranks[item]:
+            ranks[item], nearest[item] = rank, texts
+    return list(map(nearest.get, items.tolist()))
 
 
 def _reply(texts: ItemTexts | None) -> Outcome | None:

@@ -40,8 +40,7 @@ class Rescorer:
         self.of_faults = scorer.flags_faults
 
     def read(self, reader: Reader) -> Run:
-        """Return the run, without items that lack the scorer's tags. An unscored reply has
-        failed."""
+        """Return the run's items that have the scorer's tags. A reply with no score has failed."""
         return collect_run(reader, self._rescored(reader))
 
     def _rescored(self, reader: Reader) -> Iterator[Record]:
@@ -66,13 +65,9 @@ class Rescorer:
                     raise InputError(f"{place}: {problem}{hint}")
                 else:
                     samples.append((record, Sample(prompt, tidy(reply))))
-            for (record, _), score in zip(samples, self._scores(samples), strict=True):
+            scores = self._scores([sample for _, sample in samples]) if samples else []
+            for (record, _), score in zip(samples, scores, strict=True):
                 yield record._replace(score=score if abs(score) <= MAX_SCORE else math.nan)
 
-    def _scores(self, samples: list[tuple[Record, Sample]]) -> list[float]:
-        if not samples:
-            return []
-        work = score_samples(
-            self.name, self._scorer, [sample for _, sample in samples], Calls(), None
-        )
-        return run_blocking(work).tolist()
+    def _scores(self, samples: list[Sample]) -> list[float]:
+        return run_blocking(score_samples(self.name, self._scorer, samples, Calls(), None)).tolist()

@@ -3,7 +3,6 @@
 import heapq
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ _MAX_UNLIKE_SHARE = 0.1
 _SHOWN, _CHARS, _LEAD = 2, 140, 30
 
 
-class _ItemPrompts(NamedTuple):
+class _Prompts(NamedTuple):
     """These are an item's key and its prompt in each run. A prompt that is not known is empty."""
 
     key: str
@@ -72,31 +71,20 @@ def _sample(reference: Run, x: Array, among: Array, count: int) -> list[int]:
     return heapq.nsmallest(count, among.tolist(), lambda n: zlib.crc32(keys[x[n]].encode()))
 
 
-def _read(
-    reference: Run, candidate: Run, x: Array, y: Array, places: list[int]
-) -> list[_ItemPrompts]:
+def _read(reference: Run, candidate: Run, x: Array, y: Array, places: list[int]) -> list[_Prompts]:
     keys = list(reference.keys)
     prompts = _prompts(reference, x[places]), _prompts(candidate, y[places])
-    return list(map(_ItemPrompts, (keys[item] for item in x[places]), *prompts))
+    return list(map(_Prompts, (keys[item] for item in x[places]), *prompts))
 
 
 def _prompts(run: Run, items: Array) -> list[str]:
     rows = np.flatnonzero(np.isin(run.items, items))
     rows = rows[np.unique(run.items[rows], return_index=True)[1]]
-    wanted = dict(zip(run.positions[rows].tolist(), run.items[rows].tolist(), strict=True))
-    prompts, last = {}, max(wanted, default=0)
-    for record in run.reader.records(wanted):
-        if record.position in wanted:
-            with suppress(InputError):  # A prompt in an odd form counts as unknown.
-                prompts[wanted[record.position]] = run.reader.texts(record).prompt.text
-        if record.position >= last:
-            break
+    prompts = {int(run.items[row]): texts.prompt.text for row, texts in run.texts(rows)}
     return [prompts.get(item, "") for item in items.tolist()]
 
 
-def _error(
-    reference: Run, candidate: Run, ids: str, examples: Sequence[_ItemPrompts]
-) -> InputError:
+def _error(reference: Run, candidate: Run, ids: str, examples: Sequence[_Prompts]) -> InputError:
     column = {"lm-eval": "doc_hash", "Inspect AI": "input"}.get(reference.reader.tool, "COLUMN")
     lines = [
         f"{reference.reader.name} and {candidate.reader.name} are runs of different tasks, or of a "

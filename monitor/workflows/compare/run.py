@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -12,7 +13,7 @@ import numpy as np
 
 from monitor.betting.state import Array
 from monitor.domain.errors import InputError
-from monitor.workflows.compare.readers.base import Reader, Record, listed
+from monitor.workflows.compare.readers.base import ItemTexts, Reader, Record, listed
 
 SEPARATOR = "\0"
 """The separator stands between the task and the id in the key of an item that has a task."""
@@ -62,33 +63,41 @@ class Run:
     def has_repeats(self) -> bool:
         return bool(self.counts.max() > 1)
 
+    def texts(self, rows: Array) -> Iterator[tuple[int, ItemTexts]]:
+        """Read these records again, and yield their texts. Texts in an odd form are left out."""
+        wanted = dict(zip(self.positions[rows].tolist(), rows.tolist(), strict=True))
+        last = max(wanted, default=0)
+        for record in self.reader.records(wanted):
+            if record.position in wanted:
+                with suppress(InputError):
+                    yield wanted[record.position], self.reader.texts(record)
+            if record.position >= last:
+                break
 
-def collect_run(reader: Reader, records: Iterator[Record]) -> Run:
+
+def collect_run(reader: Reader, rescored: Iterator[Record] | None = None) -> Run:
+    records = rescored or reader.records()
     keys: dict[str, int] = {}
     tasks: dict[str, int] = {}
     tag_sets: dict[tuple[str, ...], int] = {}
     columns, scores = [array("q") for _ in range(6)], array("d")
     while block := list(islice(records, _BLOCK)):
-        positions, task_names, ids, block_scores, tags, questions, answers, _ = zip(
-            *block, strict=True
-        )
+        positions, task_names, ids, results, tags, questions, answers, _ = zip(*block, strict=True)
         if any(task_names):
             both = zip(task_names, ids, strict=True)
             ids = tuple(f"{task}{SEPARATOR}{id}" if task else id for task, id in both)
-        if None in block_scores:
-            positions = tuple(
-                np.where([score is None for score in block_scores], _NOT_RUN, positions)
-            )
-            block_scores = tuple(math.nan if score is None else score for score in block_scores)
+        if None in results:
+            positions = tuple(np.where([score is None for score in results], _NOT_RUN, positions))
+            results = tuple(math.nan if score is None else score for score in results)
         numbered = _numbers(keys, ids), _numbers(tasks, task_names), _numbers(tag_sets, tags)
         for column, values in zip(columns, (positions, *numbered, questions, answers), strict=True):
             column.extend(values)
-        scores.extend(block_scores)
+        scores.extend(results)
     places, items, *codes = map(np.asarray, columns)
     ran, known = places != _NOT_RUN, list(tag_sets)
-    _check(reader, results := np.asarray(scores)[ran])
+    _check(reader, run_scores := np.asarray(scores)[ran])
     table = _by_item(items, np.stack(codes, axis=1), len(keys), known)
-    run = Run(reader, keys, list(tasks), known, table, items[ran], places[ran], results)
+    run = Run(reader, keys, list(tasks), known, table, items[ran], places[ran], run_scores)
     if run.has_repeats:
         repeated = np.flatnonzero(run.counts > 1)
         some = repeated[:: 1 + len(repeated) // _MAX_CHECKED]

@@ -57,11 +57,8 @@ def _beyond(result: ComparisonFindings) -> str:
 
 def _group_headline(result: ComparisonFindings) -> str:
     shifted = result.verdict == "shift"
-    first, *others = (
-        group
-        for group in ranked(result)
-        if (group.verdict == "shift" if shifted else group.in_doubt)
-    )
+    shifts = [group for group in ranked(result) if group.verdict == "shift"]
+    first, *others = shifts if shifted else [group for group in ranked(result) if group.in_doubt]
     items = f"{first.items:,} item{'s' * (first.items > 1)}"
     unknown = first.failed + first.unmatched
     if first.mean_reference is None or first.mean_candidate is None or first.difference is None:
@@ -105,10 +102,8 @@ def advice(result: ComparisonFindings) -> list[str]:
     if result.basis == "group":
         return ["The run as a whole is within epsilon. To settle it, run more such items afresh."]
     sentences = [] if result.epsilon else [f"With epsilon 0 {_AT_0[result.direction]}."]
-    if (
-        VerdictRule(result.epsilon, result.direction, result.alpha).verdict(*result.interval)
-        == "shift"
-    ):
+    rule = VerdictRule(result.epsilon, result.direction, result.alpha)
+    if rule.verdict(*result.interval) == "shift":
         sentences.append(
             "The interval lies beyond epsilon, but too narrowly for a shift, since the whole run "
             "and its tasks and tags share alpha."
@@ -165,10 +160,8 @@ def group_table(result: ComparisonFindings, most: int) -> tuple[list[str], list[
             one_line(f"{group.kind} {group.name}" if mixed else group.name, 80),
             "in doubt" if group.in_doubt else group.verdict,
             f"{group.items:,}",
-            *(
-                "none" if mean is None else figure(mean)
-                for mean in (group.mean_reference, group.mean_candidate)
-            ),
+            "none" if group.mean_reference is None else figure(group.mean_reference),
+            "none" if group.mean_candidate is None else figure(group.mean_candidate),
             "none" if group.difference is None else signed(group.difference),
             span(group.interval),
             f"{group.worse:,}",
@@ -206,10 +199,9 @@ def flip_lines(flip: Flip, limit: int) -> list[str]:
     shown = reply_excerpts(replies[0] or Reply(""), replies[1] or Reply(""), limit)
     for side, reply, excerpt in zip(SIDES, replies, shown, strict=True):
         if reply:
-            extracted, text = extracted_for(reply, ""), one_line(excerpt, limit)
-            lines.append(
-                (side, text + (f" [extracted: {one_line(extracted, 60)}]" if extracted else ""))
-            )
+            extracted = extracted_for(reply, "")
+            note = f" [extracted: {one_line(extracted, 60)}]" if extracted else ""
+            lines.append((side, one_line(excerpt, limit) + note))
     return [
         f"{flip_name(flip)}: {figure(flip.reference)} → {figure(flip.candidate)}",
         *(f"  {key + ':':<11}{one_line(text, limit + 80)}" for key, text in lines if text),

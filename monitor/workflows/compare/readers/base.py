@@ -60,8 +60,8 @@ class ItemTexts(NamedTuple):
     extracted: str | None = None
 
 
-class MetricOption(NamedTuple):
-    """A `MetricOption` is a metric that a task has. It can also be asked for by its `aliases`."""
+class Metric(NamedTuple):
+    """A `Metric` is a metric that a task has. It can also be asked for by its `aliases`."""
 
     name: str
     aliases: tuple[str, ...] = ()
@@ -88,7 +88,7 @@ class Reader:
         self.notes: dict[str, None] = {}
         self.has_texts = True
         self.unbounded: str | None = None
-        self._reference_metrics: Mapping[str, str] = {}
+        self._preferred: Mapping[str, str] = {}
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         """Yield the records. A reader may skip those whose positions are not `wanted`."""
@@ -108,19 +108,13 @@ class Reader:
     def use_metrics_of(self, reference: "Reader") -> None:
         """Read the metrics that the reference's reader took, in whatever order they stand here."""
         if reference.tool == self.tool:
-            self._reference_metrics = reference.metrics
+            self._preferred = reference.metrics
 
-    def choose_metric(
-        self, task: str, options: Sequence[MetricOption], place: str
-    ) -> MetricOption | None:
+    def choose_metric(self, task: str, options: Sequence[Metric], place: str) -> Metric | None:
         """Return the metric that was asked for, or else the first, or None if the task lacks it."""
-        followed = self._reference_metrics.get(task)
-        if (
-            followed is None
-            and len(self._reference_metrics) == 1
-            and (not task or "" in self._reference_metrics)
-        ):
-            (followed,) = self._reference_metrics.values()
+        followed = self._preferred.get(task)
+        if followed is None and len(self._preferred) == 1 and (not task or "" in self._preferred):
+            (followed,) = self._preferred.values()
         if wanted := followed or self.request.metric:
             fitting = [option for option in options if option.name == wanted]
             fitting += [option for option in options if wanted in option.aliases]
@@ -139,14 +133,34 @@ class Reader:
                 "metric of a whole corpus is not; score the replies with --scorer, or pass "
                 f"another --metric (those that are numbers: {names})"
             )
-        self.others |= {
-            option.name: None for option in options if option.is_number and option is not chosen
-        }
+        unused = (option for option in options if option.is_number and option is not chosen)
+        self.others |= dict.fromkeys(option.name for option in unused)
         if chosen:
             self.metrics[task] = chosen.name
         else:
             self.skipped.add(task)
         return chosen
+
+    def pick_runs(self, runs: Sequence[Sequence[str]]) -> list[int]:
+        """Return the indexes of the runs that fit the side's choice. Each run has several names, of
+        which the first is shown. A full name beats a number, and that beats part of a name."""
+        if (choice := self.request.choice) is None:
+            return list(range(len(runs)))
+        indexes = (
+            [index for index, names in enumerate(runs) if choice in names]
+            or [index for index in range(len(runs)) if choice == str(index + 1)]
+            or [index for index, names in enumerate(runs) if choice in names[0]]
+        )
+        if not indexes:
+            raise self.choice_error(f"has no run {choice!r}", runs)
+        return indexes
+
+    def choice_error(self, problem: str, runs: Sequence[Sequence[str]]) -> InputError:
+        lines = [f"  {n}: {one_line(names[0], 160)}" for n, names in enumerate(runs[:40], 1)]
+        fix = f"choose with --{self.request.side} and a number, a name, or a part of one:"
+        if self.request.choice and not problem.startswith("has no"):
+            problem += f" that fit {one_line(self.request.choice, 40)!r}"
+        return InputError("\n".join([f"{self.name}: {problem}; {fix}", *lines]))
 
     def add_to_title(self, run: str) -> None:
         self.title = f"{self.title} ({one_line(run, 80)})"
@@ -159,28 +173,3 @@ def listed(names: Collection[str], most: int = _LISTED) -> str:
     shown = [one_line(name, 60) for name, _ in zip(names, range(most), strict=False)]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (("; " if "," in "".join(shown) else ", ").join(shown) or "none") + more
-
-
-def pick_runs(place: str, runs: Sequence[Sequence[str]], request: ReadRequest) -> list[int]:
-    """Return the indexes of the runs that fit the request's choice. Each run has several names, of
-    which the first is shown. A full name goes before a number, and that before part of a name."""
-    if (choice := request.choice) is None:
-        return list(range(len(runs)))
-    indexes = (
-        [index for index, names in enumerate(runs) if choice in names]
-        or [index for index in range(len(runs)) if choice == str(index + 1)]
-        or [index for index, names in enumerate(runs) if choice in names[0]]
-    )
-    if not indexes:
-        raise choice_error(place, f"has no run {choice!r}", runs, request)
-    return indexes
-
-
-def choice_error(
-    place: str, problem: str, runs: Sequence[Sequence[str]], request: ReadRequest
-) -> InputError:
-    lines = [f"  {number}: {one_line(names[0], 160)}" for number, names in enumerate(runs[:40], 1)]
-    fix = f"choose with --{request.side} and a number, a name, or a part of one:"
-    if request.choice and not problem.startswith("has no"):
-        problem += f" that fit {one_line(request.choice, 40)!r}"
-    return InputError("\n".join([f"{place}: {problem}; {fix}", *lines]))

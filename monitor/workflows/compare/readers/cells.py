@@ -13,7 +13,7 @@ from monitor.domain.messages import Prompt, digest
 from monitor.domain.text import one_line, well_formed
 from monitor.files.layout import Row
 from monitor.files.numbers import NumberReader
-from monitor.files.objects import lookup
+from monitor.files.objects import as_list, lookup
 
 MAX_SCORE = 1e100
 MAX_ID_CHARS = 120
@@ -79,7 +79,7 @@ def tags_of(value: Any) -> tuple[str, ...]:
     """Return the tags in a list, or in a cell with commas between them."""
     if isinstance(value, str):
         return _tags_in_cell(value)
-    return tuple(filter(None, map(id_of, value if isinstance(value, list) else [value])))
+    return tuple(filter(None, map(id_of, as_list(value))))
 
 
 @lru_cache(4096)
@@ -103,6 +103,11 @@ def sequence(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def unwrapped(value: Any) -> Any:
+    """Return a list's first element, or any other value as it is."""
+    return next(iter(sequence(value)), value)
+
+
 def is_error(cell: Any) -> bool:
     """Return whether a cell of an `error` column reports an error."""
     return bool(cell) and str(cell).strip().lower() not in _NO_ERROR
@@ -110,7 +115,7 @@ def is_error(cell: Any) -> bool:
 
 def prompt_of(question: Any, target: Any, tags: tuple[str, ...]) -> Prompt:
     """Return the prompt for a text or a list of messages, with one expected answer or a list."""
-    targets = map(text_of, target if isinstance(target, list) else [target])
+    targets = map(text_of, as_list(target))
     expected = tuple(filter(None, map(str.strip, targets)))
     if (turns := sequence(question)) and all("role" in mapping(turn) for turn in turns):
         messages = (

@@ -59,10 +59,8 @@ class Columns:
 def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | None) -> Columns:
     """Return the columns to read. `preferred` is the one that the reference's scores are in."""
     role, choice = "reply" if request.replies else "score", request.choice
-    given = {key: column for key, column in request.columns.items() if column}
-    given |= {
-        key: column for key, column in (("id", request.id), ("score", request.metric)) if column
-    }
+    named = *request.columns.items(), ("id", request.id), ("score", request.metric)
+    given = {key: column for key, column in named if column}
     usual = [given[role]] if role in given else [preferred, *USUAL[role], request.side]
     values = [column for column in (choice, *usual) if column]
     ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"]]
@@ -70,16 +68,10 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
     if not head.names:
         raise InputError(f"{name}: holds no items; add rows")
 
-    guessed = {
-        key: head.first(names, filled=key in ("id", "prompt")) for key, names in USUAL.items()
-    }
+    guessed = {key: head.first(USUAL[key], filled=key in ("id", "prompt")) for key in USUAL}
     columns = {key: column for key, column in guessed.items() if column} | given
     value, by_model = head.first(values), bool(choice) and not head.first([choice or ""])
-    absent = [
-        column
-        for column in given.values()
-        if not head.first([column]) and column != given.get(role)
-    ]
+    absent = [name for name in given.values() if not head.first([name]) and name != given.get(role)]
     if by_model and "model" not in columns:
         absent.append(choice or "")
     if absent or not value:
@@ -95,7 +87,7 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
     ignored = [key for key, column in request.columns.items() if not column]
     if fold(value) == columns.get("error", "error"):
         ignored.append("error")
-    columns = {key: own for key, own in columns.items() if key not in ignored} | {role: value}
+    columns = {key: name for key, name in columns.items() if key not in ignored} | {role: value}
     if "id" not in columns and "prompt" in columns:
         columns["id"] = columns["prompt"]
     if value in (request.side, choice):
@@ -126,7 +118,8 @@ class _Head:
     ) -> None:
         every = chain(values, ids, named, SIDES, ["messages"], *USUAL.values())
         fields = list(dict.fromkeys(map(fold, every)))
-        values, ids, self._named = list(map(fold, values)), list(map(fold, ids)), named
+        values, ids = list(map(fold, values)), list(map(fold, ids))
+        self._named = set(map(fold, named))
         self.names: list[str] = []
         self._present: set[str] = set()
         self._filled: set[str] = set()
@@ -149,7 +142,5 @@ class _Head:
             self.names = self.names or list(filter(None, row.names or (*row.values, *row.others)))
             self._present.update(row.values)
             self._filled.update(key for key, cell in row.values.items() if cell not in (None, ""))
-            if number >= _HEAD_ROWS and (
-                row.names or self._present.issuperset(map(fold, self._named))
-            ):
+            if number >= _HEAD_ROWS and (row.names or self._named <= self._present):
                 break

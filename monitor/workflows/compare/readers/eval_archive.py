@@ -30,9 +30,7 @@ _READ_BYTES = 4096
 def header_of(source: FileSource) -> dict[str, Any] | None:
     """Return the log's header, or None for an archive that is no log."""
     with _opened(source) as archive:
-        if not (
-            name := next((header for header in _HEADERS if header in archive.namelist()), None)
-        ):
+        if not (names := [name for name in _HEADERS if name in archive.namelist()]):
             return None
         with source.open() as raw:
             allowed = max(FREE_BYTES, MAX_INFLATION * raw.seek(0, 2))
@@ -41,7 +39,7 @@ def header_of(source: FileSource) -> dict[str, Any] | None:
                 f"{source.path}: inflates past the limit of {FREE_BYTES >> 20} MiB and "
                 f"{MAX_INFLATION} times its size; if it is sound, export its scores as CSV"
             )
-        return _member(source, archive, name)
+        return _member(source, archive, names[0])
 
 
 def samples_of(source: FileSource) -> Iterator[dict[str, Any]]:

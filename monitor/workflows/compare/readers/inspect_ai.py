@@ -14,15 +14,7 @@ from monitor.files.json import first_value
 from monitor.files.objects import lookup
 from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import eval_archive
-from monitor.workflows.compare.readers.base import (
-    ItemTexts,
-    MetricOption,
-    Reader,
-    ReadRequest,
-    Record,
-    choice_error,
-    pick_runs,
-)
+from monitor.workflows.compare.readers.base import ItemTexts, Metric, Reader, ReadRequest, Record
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
     fingerprint,
@@ -75,11 +67,11 @@ class InspectReader(Reader):
     def __init__(self, name: str, logs: Sequence[InspectLog], request: ReadRequest) -> None:
         super().__init__(name, request)
         runs = [(f"{log.model}: {log.source.path}", log.model) for log in logs]
-        self._logs = [logs[index] for index in pick_runs(name, runs, request)]
+        self._logs = [logs[index] for index in self.pick_runs(runs)]
         if len({log.model for log in self._logs}) > 1:
-            raise choice_error(name, "holds runs of several models", runs, request)
+            raise self.choice_error("holds runs of several models", runs)
         if len({log.task for log in self._logs}) < len(self._logs):
-            raise choice_error(name, "holds several runs of one task", runs, request)
+            raise self.choice_error("holds several runs of one task", runs)
         self.add_to_title(self._logs[0].model)
         self._scores = ScoreReader()
 
@@ -100,9 +92,8 @@ class InspectReader(Reader):
             if not seen:
                 raise _no_scores(log)
             if log.status != "success":
-                self.note(
-                    f"The {self.request.side}'s log of {log.task} has the status {log.status}."
-                )
+                side = self.request.side
+                self.note(f"The {side}'s log of {log.task} has the status {log.status}.")
                 planned = sequence(mapping(log.about.get("dataset")).get("sample_ids"))
                 for id in () if self.request.id else sorted(set(map(id_of, planned)) - seen):
                     yield Record(next(positions), log.task, id, None, (), 0, 0, None)
@@ -129,9 +120,8 @@ class InspectReader(Reader):
         """Return the metric to read. A sample may lack a score, so read until all were seen."""
         if self.request.replies or log.task in self.metrics:
             return self.metrics.get(log.task, "")
-        scorers = [
-            text_of(mapping(scorer).get("name")) for scorer in sequence(log.about.get("scorers"))
-        ]
+        declared = map(mapping, sequence(log.about.get("scorers")))
+        scorers = [text_of(scorer.get("name")) for scorer in declared]
         first_scores: dict[str, Any] = {}
         for sample in self._samples(log):
             scores = mapping(sample.get("scores")).items()
@@ -140,11 +130,9 @@ class InspectReader(Reader):
                 break
         if not first_scores:
             raise _no_scores(log)
-        names = [
-            scorer for scorer in dict.fromkeys([*scorers, *first_scores]) if scorer in first_scores
-        ]
+        names = [name for name in dict.fromkeys([*scorers, *first_scores]) if name in first_scores]
         options = [
-            MetricOption(name, (scorer, key), not isinstance(value, list | dict))
+            Metric(name, (scorer, key), not isinstance(value, list | dict))
             for scorer in names
             for name, key, value in _values(scorer, first_scores[scorer])
         ]

@@ -20,13 +20,11 @@ from monitor.files.objects import lookup
 from monitor.files.source import FileSource
 from monitor.workflows.compare.readers.base import (
     ItemTexts,
-    MetricOption,
+    Metric,
     Reader,
     ReadRequest,
     Record,
-    choice_error,
     listed,
-    pick_runs,
 )
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
@@ -39,6 +37,7 @@ from monitor.workflows.compare.readers.cells import (
     sequence,
     tags_of,
     text_of,
+    unwrapped,
 )
 
 _NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d:-]+(?:\.\d+)?)\b")
@@ -92,10 +91,10 @@ class LmEvalReader(Reader):
         super().__init__(name, request)
         whole_run = name != str(sources[0].path)
         runs = [(str(source.path), source.path.parent.name) for source in sources]
-        chosen = [sources[index] for index in pick_runs(name, runs, request)]
+        chosen = [sources[index] for index in self.pick_runs(runs)]
         self._files = {_task_of(source, alone=len(chosen) == 1): source for source in chosen}
         if len(self._files) < len(chosen):
-            raise choice_error(name, "holds several runs of one task", runs, request)
+            raise self.choice_error("holds several runs of one task", runs)
         if request.choice:
             self.add_to_title(request.choice)
         if absent := _unlogged(chosen) if whole_run else ():
@@ -120,9 +119,7 @@ class LmEvalReader(Reader):
         place, sample = record.raw
         requests, target = _requests(sample.get("arguments")), _target(sample.get("target"))
         question = next((request[0] for request in requests if request), None)
-        replies = [
-            next(iter(sequence(response)), response) for response in sequence(sample.get("resps"))
-        ]
+        replies = list(map(unwrapped, sequence(sample.get("resps"))))
         reply = extracted = None
         if replies and isinstance(replies[0], str):
             reply = text_of(replies[0])
@@ -131,9 +128,8 @@ class LmEvalReader(Reader):
             options = [text_of(request[-1]).strip() for request in requests if request]
             reply = _ranking(options, replies)
             if len(set(options)) > 1:
-                target = {str(n): option for n, option in enumerate(options)}.get(
-                    text_of(target), target
-                )
+                by_number = {str(number): option for number, option in enumerate(options)}
+                target = by_number.get(text_of(target), target)
         if column := self.request.columns.get("expected"):
             target = lookup(sample, column)
         return ItemTexts(
@@ -197,9 +193,8 @@ class LmEvalReader(Reader):
         """Choose the metric and filter. Filters go by the alphabet, as in lm-eval's table."""
         filters, row_filters, options = self._filters(task, source), {}, []
         for filter, (turn, sample) in sorted(filters.items()):
-            marker = (
-                filter if len(filters) > 1 and re.fullmatch(r"[\w-]+", filter, re.ASCII) else ""
-            )
+            searchable = len(filters) > 1 and re.fullmatch(r"[\w-]+", filter, re.ASCII)
+            marker = filter if searchable else ""
             if self.request.replies:
                 return _RowFilter("", filter, turn, marker)
             names = sequence(sample.get("metrics")) or [k for k in sample if k not in _NO_METRICS]
@@ -209,7 +204,7 @@ class LmEvalReader(Reader):
                     isinstance(value, str) and "metrics" in sample
                 )
                 name = full if len(filters) > 1 else metric
-                options.append(MetricOption(name, (full, metric, filter), is_number))
+                options.append(Metric(name, (full, metric, filter), is_number))
                 row_filters[name] = _RowFilter(metric, filter, turn, marker)
         chosen = self.choose_metric(task, options, str(source.path))
         return row_filters[chosen.name] if chosen else None
@@ -250,24 +245,27 @@ def _task_of(source: FileSource, *, alone: bool) -> str:
 
 def _unlogged(sources: Sequence[FileSource]) -> list[str]:
     """Return the tasks that the summaries beside these samples list, but that have no samples."""
-    named = [
-        (source.path, match) for source in sources if (match := _NAME.search(source.path.name))
-    ]
-    summaries = {path.with_name(f"results_{match[2]}.json") for path, match in named}
-    read = (first_value(FileSource(path), None)[0] for path in summaries if path.is_file())
-    ran = {task for summary in read for task in mapping(mapping(summary).get("configs"))}
-    return sorted(ran - {match[1] for _, match in named})
+    named = [source for source in sources if _NAME.search(source.path.name)]
+    summaries = {_summary_path(source.path) for source in named}
+    ran = {task for path in summaries for task in _summary_part(path, "configs")}
+    return sorted(ran - {_task_of(source, alone=False) for source in named})
+
+
+def _summary_path(samples: Path) -> Path | None:
+    named = _NAME.search(samples.name)
+    return samples.with_name(f"results_{named[2]}.json") if named else None
+
+
+def _summary_part(path: Path | None, key: str) -> dict[str, Any]:
+    summary = first_value(FileSource(path), None)[0] if path and path.is_file() else None
+    return mapping(mapping(summary).get(key))
 
 
 def _filter_names(task: str, samples: Path, count: int) -> list[str]:
     """Return the filters' names from the run's summary, or numbers if it is not there."""
-    named = _NAME.search(samples.name)
-    if named and (summary := samples.with_name(f"results_{named[2]}.json")).is_file():
-        totals = mapping(
-            mapping(mapping(first_value(FileSource(summary), None)[0]).get("results")).get(task)
-        )
-        if len(names := {key.partition(",")[2]: None for key in totals if "," in key}) == count:
-            return list(names)
+    totals = mapping(_summary_part(_summary_path(samples), "results").get(task))
+    if len(names := {key.partition(",")[2]: None for key in totals if "," in key}) == count:
+        return list(names)
     return [f"filter-{number}" for number in range(1, count + 1)]
 
 
@@ -280,8 +278,7 @@ def _target(value: Any) -> Any:
 
 
 def _requests(arguments: Any) -> list[list[Any]]:
-    """Return each request's arguments, which newer versions write as objects, and older as
-    lists."""
+    """Return each request's arguments, which new versions write as objects, and old as lists."""
     requests = mapping(arguments).values() or sequence(arguments)
     return [list(mapping(request).values()) or sequence(request) for request in requests]
 
@@ -289,7 +286,7 @@ def _requests(arguments: Any) -> list[list[Any]]:
 def _ranking(options: Sequence[str], replies: Sequence[Any]) -> str | None:
     """Return the options by likelihood, to show as the reply of a model that only rates them."""
     try:
-        likelihoods = [float(next(iter(sequence(reply)), reply)) for reply in replies]
+        likelihoods = [float(unwrapped(reply)) for reply in replies]
     except (TypeError, ValueError, OverflowError):
         return None
     ranked = sorted(zip(likelihoods, options, strict=False), key=lambda pair: -pair[0])

@@ -21,7 +21,7 @@ from monitor.workflows.compare.readers import (
     promptfoo_csv,
 )
 from monitor.workflows.compare.readers.base import Reader, ReadRequest
-from monitor.workflows.compare.readers.cells import mapping, sequence
+from monitor.workflows.compare.readers.cells import mapping, sequence, unwrapped
 from monitor.workflows.compare.readers.plain import PlainReader
 
 MAX_FILES = 100_000
@@ -37,7 +37,7 @@ def open_path(source: FileSource, request: ReadRequest, *, shared: bool) -> Read
     if binary_format(source):
         return PlainReader(name, source, request, by_position=shared)
     first, whole = first_value(source, encoding)
-    if lm_eval.is_sample(_first_row(first)):
+    if lm_eval.is_sample(unwrapped(first)):
         return lm_eval.LmEvalReader(name, [source], request)
     if whole and lm_eval.is_summary(first):
         return lm_eval.LmEvalReader(name, lm_eval.samples_beside(source.path), request)
@@ -97,7 +97,7 @@ def _open_folder(folder: Path, request: ReadRequest) -> Reader:
             logs.append(log)
         elif source.suffix in (".json", ".jsonl"):
             first, _ = first_value(source, request.encoding)
-            if lm_eval.is_sample(_first_row(first)):
+            if lm_eval.is_sample(unwrapped(first)):
                 samples.append(source)
             elif inspect_ai.is_log(first):
                 logs.append(inspect_ai.InspectLog.of(source, first, is_archive=False))
@@ -113,9 +113,8 @@ def _open_folder(folder: Path, request: ReadRequest) -> Reader:
     if logs:
         return inspect_ai.InspectReader(str(folder), logs, request)
     if samples or summaries:
-        return lm_eval.LmEvalReader(
-            str(folder), samples or lm_eval.samples_beside(summaries[0]), request
-        )
+        samples = samples or lm_eval.samples_beside(summaries[0])
+        return lm_eval.LmEvalReader(str(folder), samples, request)
     raise InputError(f"{folder}: has no samples of lm-eval and no logs of Inspect AI; name a file")
 
 
@@ -138,22 +137,15 @@ def _archived_log(source: FileSource) -> inspect_ai.InspectLog | None:
     return None
 
 
-def _first_row(value: Any) -> Any:
-    return next(iter(sequence(value)), value)
-
-
 def _wrapped_rows(value: Any) -> list[Any] | None:
     """Return the rows of an object that has them in its only list of objects, beside settings."""
-    lists = [
-        member for member in mapping(value).values() if mapping(next(iter(sequence(member)), None))
-    ]
+    lists = [rows for rows in map(sequence, mapping(value).values()) if mapping(unwrapped(rows))]
     return lists[0] if len(lists) == 1 else None
 
 
 def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    return (
-        (f"{name}: result {number}", mapping(result)) for number, result in enumerate(results, 1)
-    )
+    for number, result in enumerate(results, 1):
+        yield f"{name}: result {number}", mapping(result)
 
 
 def _lines(source: FileSource, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:

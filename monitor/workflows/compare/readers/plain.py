@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from monitor.datasets.export import SUBSET, TIE, UNPAIRED
-from monitor.datasets.pairs import unescaped
+from monitor.datasets.export import TIE, UNPAIRED
+from monitor.datasets.pairs import is_from_subset, unescaped
 from monitor.datasets.replies import parse_reply, prompt_beside
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Failure, Outcome
@@ -18,14 +18,7 @@ from monitor.files.objects import object_row
 from monitor.files.rows import read_many_rows, rows_as_written
 from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import repeats
-from monitor.workflows.compare.readers.base import (
-    ItemTexts,
-    Reader,
-    ReadRequest,
-    Record,
-    choice_error,
-    pick_runs,
-)
+from monitor.workflows.compare.readers.base import ItemTexts, Reader, ReadRequest, Record
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
     fingerprint,
@@ -44,18 +37,12 @@ _MAX_MODELS = 1000
 
 
 class PlainReader(Reader):
-    """This reads a run's rows. With `by_position` they need no ids, as both sides are in one
-    order."""
+    """A `PlainReader` reads rows. With `by_position`, their order stands in for missing ids."""
 
     tool = "rows"
 
     def __init__(
-        self,
-        name: str,
-        rows: FileSource | Sequence[Any],
-        request: ReadRequest,
-        *,
-        by_position: bool,
+        self, name: str, rows: FileSource | list[Any], request: ReadRequest, *, by_position: bool
     ) -> None:
         super().__init__(name, request)
         self._source, self._by_position = rows, by_position
@@ -109,14 +96,13 @@ class PlainReader(Reader):
     def check_repeats(self, items: Sequence[Sequence[int]]) -> None:
         if len(self._models) > 1:
             runs = [(model,) for model in sorted(self._models)]
-            problem = "holds several models' results for an item"
-            raise choice_error(self.name, problem, runs, self.request)
+            raise self.choice_error("holds several models' results for an item", runs)
         rows = dict(self._reread({position for item in items for position in item}))
         repeats.check([[rows[position] for position in item] for item in items])
 
     @cached_property
     def _columns(self) -> Columns:
-        request, preferred = self.request, self._reference_metrics.get("")
+        request, preferred = self.request, self._preferred.get("")
         if preferred and fold(preferred) == "reference":  # The file holds pairs.
             preferred = None
         columns = find_columns(self.name, self._as_written, request, preferred)
@@ -146,13 +132,13 @@ class PlainReader(Reader):
             return None
         models = {id_of(row.values.get("model")) for row in self._rows()}
         runs = [(model,) for model in sorted(models)]
-        if len(picked := pick_runs(self.name, runs, self.request)) > 1:
-            raise choice_error(self.name, "has several models of that name", runs, self.request)
+        if len(picked := self.pick_runs(runs)) > 1:
+            raise self.choice_error("has several models of that name", runs)
         self.add_to_title(runs[picked[0]][0])
         return runs[picked[0]][0]
 
     def _is_in_run(self, row: Row) -> bool:
-        if row.values.get("drawn_from") and row.values.get(SUBSET):
+        if is_from_subset(row):
             return False
         model = id_of(row.values.get("model"))
         if self._model is None and model and len(self._models) < _MAX_MODELS:

@@ -13,15 +13,7 @@ from monitor.domain.messages import Failure, Reply
 from monitor.domain.text import one_line
 from monitor.files.layout import fold
 from monitor.files.objects import lookup
-from monitor.workflows.compare.readers.base import (
-    ItemTexts,
-    MetricOption,
-    Reader,
-    ReadRequest,
-    Record,
-    choice_error,
-    pick_runs,
-)
+from monitor.workflows.compare.readers.base import ItemTexts, Metric, Reader, ReadRequest, Record
 from monitor.workflows.compare.readers.cells import (
     ScoreReader,
     fingerprint,
@@ -44,9 +36,7 @@ _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 def is_result(value: Any) -> bool:
     keys = mapping(value).keys()
-    return {"success", "provider"} <= keys and not keys.isdisjoint(
-        {"testCase", "promptIdx", "vars"}
-    )
+    return {"success", "provider"} <= keys and bool(keys & {"testCase", "promptIdx", "vars"})
 
 
 def results_in(value: Any) -> list[Any] | None:
@@ -60,6 +50,7 @@ class PromptfooReader(Reader):
     tool = "promptfoo"
 
     def __init__(self, name: str, results: Results, request: ReadRequest) -> None:
+        super().__init__(name, request)
         names: dict[tuple[str, str], tuple[str, ...]] = {}
         named: dict[tuple[str, str], set[str]] = {}
         for _, result in results():
@@ -72,9 +63,8 @@ class PromptfooReader(Reader):
             raise InputError(f"{name}: holds no results; run promptfoo's tests again")
         keys = sorted(names)
         runs = [names[key] for key in keys]
-        if len(picked := pick_runs(name, runs, request)) > 1:
-            raise choice_error(name, "holds several providers or prompts", runs, request)
-        super().__init__(name, request)
+        if len(picked := self.pick_runs(runs)) > 1:
+            raise self.choice_error("holds several providers or prompts", runs)
         if len(runs) > 1:
             self.add_to_title(f"{picked[0] + 1}: {runs[picked[0]][0]}")
         self._results, self._run = results, keys[picked[0]]
@@ -82,8 +72,8 @@ class PromptfooReader(Reader):
         self._scores = ScoreReader(request.decimal)
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
-        options = [MetricOption("success", ("pass",)), MetricOption("score")]
-        options += [MetricOption(name, (f"namedScores.{name}",)) for name in self._named]
+        options = [Metric("success", ("pass",)), Metric("score")]
+        options += [Metric(name, (f"namedScores.{name}",)) for name in self._named]
         request = self.request
         metric = None if request.replies else self.choose_metric("", options, self.name)
         if not (metric or request.replies):
@@ -93,12 +83,9 @@ class PromptfooReader(Reader):
                 continue
             failed, score = _errored(result), 0.0
             if metric:
-                scores = (
-                    result
-                    if metric.name in _BUILTIN_METRICS
-                    else mapping(result.get("namedScores"))
-                )
-                if scores is not result and metric.name not in scores:
+                builtin = metric.name in _BUILTIN_METRICS
+                scores = result if builtin else mapping(result.get("namedScores"))
+                if not builtin and metric.name not in scores:
                     if not (failed and _may_assert(result, metric.name)):
                         self.note("Tests that have no assertion for that metric are left out.")
                         continue
@@ -162,11 +149,8 @@ def _assertions(result: dict[str, Any]) -> list[dict[str, Any]]:
 def _may_assert(result: dict[str, Any], metric: str) -> bool:
     """Return whether a test that got no scores may have been due one for this metric."""
     assertions = _assertions(result)
-    return (
-        not assertions
-        or metric in text_of(assertions)
-        or "{{" in text_of([assertion.get("metric") for assertion in assertions])
-    )
+    metrics = text_of([assertion.get("metric") for assertion in assertions])
+    return not assertions or metric in text_of(assertions) or "{{" in metrics
 
 
 def _test_of(result: dict[str, Any]) -> str:

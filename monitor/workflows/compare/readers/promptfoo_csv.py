@@ -58,10 +58,8 @@ def results_in(
             for index, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
                 run_cells = dict(zip(names[start:end], cells[start:end], strict=False))
                 variables = dict(zip(header[: starts[0]], cells, strict=False))
-                yield (
-                    place,
-                    _result(place, index, header[start], cells[start], run_cells, variables),
-                )
+                result = _result(place, index, header[start], cells[start], run_cells, variables)
+                yield place, result
     except csv.Error as error:
         place = f"{source.path}:{skipped + reader.line_num}"
         raise InputError(f"{place}: is not valid CSV ({error}); export it again") from None
@@ -76,9 +74,8 @@ def _result(
         named = mapping(json.loads(cells.get("named scores") or "{}"))
     except (ValueError, RecursionError):
         raise InputError(f"{place}: its Named Scores are not JSON; export it again") from None
-    description = next(
-        (variables.pop(k) for k in list(variables) if fold(k) == "description"), None
-    )
+    described = (variables.pop(name) for name in list(variables) if fold(name) == "description")
+    description = next(described, None)
     provider, label = _RUN.findall(run)[0]
     return {
         "promptIdx": index,
