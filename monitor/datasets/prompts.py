@@ -9,13 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.published import (
-    conversation,
-    has_python_types,
-    portable,
-    portable_name,
-    translate,
-)
+from monitor.datasets import published
 from monitor.datasets.settings import settings_in, unsent_settings
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.messages import SETTINGS, Prompt
@@ -35,10 +29,6 @@ _PIPES: dict[Path, FileSource] = {}
 
 class TooManyPrompts(InputError):
     pass
-
-
-def builtin_names() -> list[str]:
-    return sorted(path.stem for path in BUILTIN.glob("*.jsonl"))
 
 
 def load_prompts(
@@ -72,8 +62,8 @@ def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[FileSource
     path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
-        if name not in builtin_names():
-            raise InputError(f"{name!r} is no built-in set; {suggest(name, builtin_names())}")
+        if name not in (names := sorted(file.stem for file in BUILTIN.glob("*.jsonl"))):
+            raise InputError(f"{name!r} is no built-in set; {suggest(name, names)}")
         path = BUILTIN / f"{name}.jsonl"
     file = FileSource(path)
     if remember := keep_pipe and file.is_pipe:
@@ -94,7 +84,8 @@ def inline_prompts(
 def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
     """Return the layout of prompts. If the user names their column, no other layout is tried."""
     named = "prompt" in columns or "messages" in columns
-    return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", None if named else translate)
+    translate = None if named else published.translate
+    return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", translate)
 
 
 def _picks_a_turn(columns: Mapping[str, str]) -> bool:
@@ -172,7 +163,7 @@ def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
     messages = _objects(row, "messages", value)
     if any(m.get("role") in ("human", "gpt") if "role" in m else "from" in m for m in messages):
         with row.blamed():
-            return conversation(messages)
+            return published.conversation(messages)
     return messages
 
 
@@ -182,9 +173,9 @@ def _functions(row: Row, value: Any, *, mend: bool) -> list[dict[str, Any]]:
     names = (function.get("name") if isinstance(function, dict) else None for function in functions)
     if not all(isinstance(name, str) for name in names):
         raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
-    if mend and has_python_types(tools):
+    if mend and published.has_python_types(tools):
         with row.blamed():
-            portable(tools)
+            published.portable(tools)
     return functions
 
 
@@ -195,10 +186,8 @@ def _expected(
         value = [part for part in value.split(split) if part.strip()]
     answers = (_text(row, "expected", answer).strip() for answer in as_list(value))
     names = {function["name"] for function in functions}
-    return tuple(
-        portable_name(answer) if answer not in names and portable_name(answer) in names else answer
-        for answer in answers
-    )
+    spellings = ((answer, published.portable_name(answer)) for answer in answers)
+    return tuple(new if old not in names and new in names else old for old, new in spellings)
 
 
 def _text(row: Row, name: str, value: Any) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from monitor.domain.errors import InputError, suggest
@@ -53,6 +52,7 @@ class Layout:
     translate: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     lines: Container[int] | None = None
     every_column: bool = False
+    _shapes: dict[tuple[str, ...], Shape] = field(default_factory=dict, init=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in self.columns:
@@ -95,10 +95,6 @@ class Layout:
         if len(self._shapes) < _MAX_SHAPES:
             self._shapes[keys] = shape
         return shape
-
-    @cached_property
-    def _shapes(self) -> dict[tuple[str, ...], Shape]:
-        return {}
 
     @property
     def wanted(self) -> str:

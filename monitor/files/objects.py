@@ -21,7 +21,8 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
         raise InputError(f'{place}: is not an object; write each row like {{"key": "value"}}')
     if row := direct_row(place, value, layout):
         return row
-    check_depth(place, value)
+    if _too_deep(value, MAX_DEPTH):
+        raise _depth_error(place)
     shape = layout.shape(tuple(value))
     values = _translated(place, value, layout, _fields(place, value, layout, shape))
     if missing := layout.missing(list(values)):
@@ -38,8 +39,8 @@ def direct_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0)
     values = _fields(place, value, layout, shape)
     if not shape.complete and layout.missing(list(values)):
         return None
-    if not _NESTED.isdisjoint(map(type, value.values())):
-        check_depth(place, value)
+    if not _NESTED.isdisjoint(map(type, value.values())) and _too_deep(value, MAX_DEPTH):
+        raise _depth_error(place)
     others = {key: value[key] for key in shape.others} if shape.others else {}
     return Row(place, values, None, others, (), line)
 
@@ -97,7 +98,7 @@ def _translated(
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except RecursionError:
-        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it") from None
+        raise _depth_error(place) from None
 
 
 def _inside(value: Any, column: str) -> list[Any]:
@@ -117,9 +118,8 @@ def _list_hint(value: dict[str, Any]) -> str:
     return f" ({one_line(key, 40)}.0 is the first item of that list)" if key else ""
 
 
-def check_depth(place: str, value: dict[str, Any]) -> None:
-    if _too_deep(value, MAX_DEPTH):
-        raise InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
+def _depth_error(place: str) -> InputError:
+    return InputError(f"{place}: is nested over {MAX_DEPTH} levels deep; flatten it")
 
 
 def _too_deep(value: Any, levels: int) -> bool:

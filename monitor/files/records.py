@@ -15,7 +15,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.files.formats.detect import SUFFIXES, binary_format, detect
 from monitor.files.formats.jsons import MAX_JSON_BYTES
-from monitor.files.formats.tables import find_header, read_head
+from monitor.files.formats.tables import find_header, read_head, table_reader
 from monitor.files.json_stream import JsonStream, NotJson
 from monitor.files.layout import Layout, Row, fold
 from monitor.files.rows import rows_as_written
@@ -159,11 +159,9 @@ def _table(source: FileSource, layout: Layout) -> RawRows | None:
             yield line
 
     def rows() -> Iterator[tuple[int, str, list[str]]]:
-        padded, number = f"{delimiter} " in head[skipped], skipped + 1
+        number = skipped + 1
         try:
-            for cells in csv.reader(
-                lines(), delimiter=delimiter, skipinitialspace=padded, strict=True
-            ):
+            for cells in table_reader(lines(), head[skipped], delimiter):
                 if any(cells):
                     yield number, "".join(taken), cells
                 number += len(taken)

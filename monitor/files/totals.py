@@ -146,9 +146,8 @@ class _Sheet:
 
     def _adds_up(self, row: Row) -> bool:
         """Return whether each required cell is empty, or is its column's sum, mean or count."""
-        if self._above and all(
-            row.values.get(name) == self._above.values.get(name) for name in self._required
-        ):
+        cells, above = row.values, self._above
+        if above and all(cells.get(name) == above.values.get(name) for name in self._required):
             return False  # Where all rows are alike, a true one equals their mean.
         for name in self._required:
             if not _is_blank(cell := row.values.get(name)):

@@ -56,15 +56,11 @@ class Reading:
     @cached_property
     def layout(self) -> Layout:
         scores = [name for name in self.columns if name.startswith(_SCORE)]
-        traffic_fields = (*sorted(FIELDS), *scores)
-        Layout(
-            (*traffic_fields, "system", "history"), (), self.columns
-        )  # This refuses an unknown field.
+        posted = (*sorted(FIELDS), *scores)
+        Layout((*posted, "system", "history"), (), self.columns)  # This refuses an unknown field.
         texts = {name: key for name, key in self.columns.items() if name in ("prompt", "messages")}
         log = exchanges.log_layout(texts, self.encoding)
-        fields = tuple(
-            dict.fromkeys((*traffic_fields, *log.fields, "cache_hit", "error_information"))
-        )
+        fields = tuple(dict.fromkeys((*posted, *log.fields, "cache_hit", "error_information")))
         required = [[*log.required[0], "reply", "error", "scores", *scores]]
         log = replace(log, fields=fields, required=required, columns=self.columns, plain=None)
         return replace(log, every_column=True)
@@ -209,9 +205,8 @@ def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, A
     response = first_of(row.values, exchanges.REPLIES)
     body = turns.decoded(response)
     body = body.get("body", body) if isinstance(body, dict) else {}
-    if lookup(row.values.get("error_information"), "error_class") or (
-        isinstance(response, dict) and lookup(body, "error")
-    ):
+    logged_error = lookup(row.values.get("error_information"), "error_class")
+    if logged_error or (isinstance(response, dict) and lookup(body, "error")):
         error = "a failed request"
     if not request:
         if error or ended:

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from monitor.domain.errors import InputError
@@ -59,6 +59,12 @@ def cells_of(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
+def table_reader(lines: Iterator[str], header: str, delimiter: str) -> Any:
+    """Return a CSV reader. Spaces after a delimiter are padding only if the header has them too."""
+    padded = f"{delimiter} " in header
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
+
+
 def find_header(head: Sequence[str], layout: Layout) -> tuple[int, str] | None:
     """Return the index of the first line that names the required columns, and its delimiter."""
     for index, line in enumerate(head):
@@ -88,13 +94,7 @@ def delimited_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
         )
     skipped, delimiter = header_at
     lines = islice(read_lines(source, layout.encoding), skipped, None)
-    first = next(lines)
-    # Spaces after a delimiter are padding only in a file whose header has them too.
-    padded = f"{delimiter} " in first
-    reader = csv.reader(
-        chain([first], lines), delimiter=delimiter, skipinitialspace=padded, strict=True
-    )
-    line = skipped + 1
+    reader, line = table_reader(lines, head[skipped], delimiter), skipped + 1
     try:
         header = Header.of(f"{path}:{line}", next(reader), layout)
         line = skipped + reader.line_num + 1

@@ -1,9 +1,10 @@
-"""This module gives joined runs their verdict, which covers all items and each task and tag."""
+"""This module gives joined runs their verdict, with notes on what was assumed or left out."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from monitor.betting import yes_no
 from monitor.betting.paired import Gaps
 from monitor.betting.verdicts import VerdictRule
 from monitor.domain.errors import InputError
@@ -52,7 +53,9 @@ def conclude(
     needed = cleared = None
     if (verdict, basis) == ("undecided", "mean"):
         least = 1 if overall.failed or overall.unmatched else overall.items + 1
-        needed = rule.items_needed(scale.planning_bound, Gaps.of(gaps), least)
+        # Tango's exact bound is slow for many items, and the planned one is about the same.
+        bound = yes_no.planned if scale.method == "tango" else scale.bound
+        needed = rule.items_needed(bound, Gaps.of(gaps), least)
     if scale.known and not blind:
         cleared = max(rule.cleared(*overall.interval), groups.cleared)
     return Comparison(

@@ -57,8 +57,8 @@ def _check_texts(reference: Run, candidate: Run, x: Array, y: Array, suspects: A
     # Other items' prompts help to tell the template.
     others = _sample(reference, x, np.flatnonzero(~suspects), SAMPLE - len(checked))
     asked = _read(reference, candidate, x, y, [*checked, *others])
-    x_questions = questions_in([item.reference for item in asked])
-    y_questions = questions_in([item.candidate for item in asked])
+    x_questions = questions_in([prompts.reference for prompts in asked])
+    y_questions = questions_in([prompts.candidate for prompts in asked])
     unlike = [asked[n] for n in range(len(checked)) if not x_questions[n].is_like(y_questions[n])]
     if len(unlike) > _MAX_UNLIKE_SHARE * len(checked):
         ids = f"{len(unlike):,} of the {len(checked):,} equal ids whose prompts were compared"

@@ -43,11 +43,6 @@ class ScoreRange:
         return (Mixture if self.known else Student)(self.span)
 
     @property
-    def planning_bound(self) -> Bound:
-        """Return a bound that is about the same as `bound`, and quick for any number of items."""
-        return yes_no.planned if self.method == "tango" else self.bound
-
-    @property
     def span(self) -> float:
         return self.high - self.low
 

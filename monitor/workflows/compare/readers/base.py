@@ -7,8 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Outcome, Prompt, Side
 from monitor.domain.text import one_line
-
-_LISTED = 12
+from monitor.workflows.compare.readers.cells import ScoreReader
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,7 @@ class Reader:
         self.has_texts = True
         self.unbounded: str | None = None
         self._preferred: Mapping[str, str] = {}
+        self._scores = ScoreReader()
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         """Yield the records. A reader may skip those whose positions are not `wanted`."""
@@ -169,7 +169,7 @@ class Reader:
         self.notes[sentence] = None
 
 
-def listed(names: Collection[str], most: int = _LISTED) -> str:
+def listed(names: Collection[str], most: int = 12) -> str:
     shown = [one_line(name, 60) for name, _ in zip(names, range(most), strict=False)]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (("; " if "," in "".join(shown) else ", ").join(shown) or "none") + more

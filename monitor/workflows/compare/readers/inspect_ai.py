@@ -13,19 +13,9 @@ from monitor.domain.text import one_line
 from monitor.files.json import first_value
 from monitor.files.objects import lookup
 from monitor.files.source import FileSource
-from monitor.workflows.compare.readers import eval_archive
+from monitor.workflows.compare.readers import cells, eval_archive
 from monitor.workflows.compare.readers.base import ItemTexts, Metric, Reader, ReadRequest, Record
-from monitor.workflows.compare.readers.cells import (
-    ScoreReader,
-    fingerprint,
-    id_of,
-    mapping,
-    named_id,
-    prompt_of,
-    sequence,
-    tags_in,
-    text_of,
-)
+from monitor.workflows.compare.readers.cells import id_of, mapping, sequence, text_of
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _FINISHES: dict[str, Finish] = {
@@ -43,22 +33,17 @@ def is_log(value: Any) -> bool:
 class InspectLog:
     source: FileSource
     about: dict[str, Any]
+    task: str
+    model: str
     status: str
     is_archive: bool
 
     @classmethod
     def of(cls, source: FileSource, header: dict[str, Any], *, is_archive: bool) -> "InspectLog":
-        status = text_of(header.get("status")) or "started"
-        return cls(source, mapping(header.get("eval")), status, is_archive)
-
-    @property
-    def task(self) -> str:
-        """Return the task without its package, which is there or not by how the task was named."""
-        return id_of(text_of(self.about.get("task")).rpartition("/")[2])
-
-    @property
-    def model(self) -> str:
-        return text_of(self.about.get("model"))
+        about, status = mapping(header.get("eval")), text_of(header.get("status")) or "started"
+        # A task's package is there or not by how the task was named, so it is left out.
+        task = id_of(text_of(about.get("task")).rpartition("/")[2])
+        return cls(source, about, task, text_of(about.get("model")), status, is_archive)
 
 
 class InspectReader(Reader):
@@ -73,7 +58,6 @@ class InspectReader(Reader):
         if len({log.task for log in self._logs}) < len(self._logs):
             raise self.choice_error("holds several runs of one task", runs)
         self.add_to_title(self._logs[0].model)
-        self._scores = ScoreReader()
 
     @property
     def identity(self) -> object:
@@ -106,7 +90,7 @@ class InspectReader(Reader):
             sent = given
         target = lookup(sample, self.request.columns.get("expected", "target"))
         answer = mapping(mapping(sample.get("scores")).get(metric.partition(".")[0])).get("answer")
-        prompt, reply = prompt_of(sent or given, target, record.tags), _reply(sample)
+        prompt, reply = cells.prompt_of(sent or given, target, record.tags), _reply(sample)
         is_whole_reply = isinstance(reply, Reply) and answer == reply.text
         return ItemTexts(place, prompt, reply, None if is_whole_reply else text_of(answer) or None)
 
@@ -161,11 +145,11 @@ class InspectReader(Reader):
         return Record(
             position,
             log.task,
-            named_id(sample, self.request.id or "id", place),
+            cells.named_id(sample, self.request.id or "id", place),
             score,
-            tags_in(sample, sample.get("metadata"), self.request.columns),
-            fingerprint(question),
-            fingerprint(sample.get("target")),
+            cells.tags_in(sample, sample.get("metadata"), self.request.columns),
+            cells.fingerprint(question),
+            cells.fingerprint(sample.get("target")),
             (place, sample, metric),
         )
 

@@ -18,6 +18,7 @@ from monitor.domain.messages import Reply
 from monitor.files.json import first_value, objects_by_line
 from monitor.files.objects import lookup
 from monitor.files.source import FileSource
+from monitor.workflows.compare.readers import cells
 from monitor.workflows.compare.readers.base import (
     ItemTexts,
     Metric,
@@ -26,19 +27,7 @@ from monitor.workflows.compare.readers.base import (
     Record,
     listed,
 )
-from monitor.workflows.compare.readers.cells import (
-    ScoreReader,
-    fingerprint,
-    id_of,
-    is_error,
-    mapping,
-    named_id,
-    prompt_of,
-    sequence,
-    tags_of,
-    text_of,
-    unwrapped,
-)
+from monitor.workflows.compare.readers.cells import id_of, mapping, sequence, text_of
 
 _NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d:-]+(?:\.\d+)?)\b")
 _NO_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "error"}
@@ -75,8 +64,8 @@ def samples_beside(summary: Path) -> list[FileSource]:
 
 @dataclass(frozen=True)
 class _RowFilter:
-    """This selects a file's rows of one filter. A line that lacks the `marker` is of another. If
-    rows name no filter, each document's row number `turn` is taken."""
+    """A `_RowFilter` selects the rows of one of lm-eval's filters. Other lines lack the `marker`.
+    Where rows name no filter, `turn` says which of each document's rows to take."""
 
     metric: str
     filter: str
@@ -98,11 +87,9 @@ class LmEvalReader(Reader):
         if request.choice:
             self.add_to_title(request.choice)
         if absent := _unlogged(chosen) if whole_run else ():
-            self.note(
-                f"The {request.side} ran tasks whose samples are not there: {listed(absent)}."
-            )
+            tasks = listed(absent)
+            self.note(f"The {request.side} ran tasks whose samples are not there: {tasks}.")
         self._row_filters: dict[str, _RowFilter | None] = {}
-        self._scores = ScoreReader()
 
     @property
     def identity(self) -> object:
@@ -119,7 +106,7 @@ class LmEvalReader(Reader):
         place, sample = record.raw
         requests, target = _requests(sample.get("arguments")), _target(sample.get("target"))
         question = next((request[0] for request in requests if request), None)
-        replies = list(map(unwrapped, sequence(sample.get("resps"))))
+        replies = list(map(cells.unwrapped, sequence(sample.get("resps"))))
         reply = extracted = None
         if replies and isinstance(replies[0], str):
             reply = text_of(replies[0])
@@ -134,7 +121,7 @@ class LmEvalReader(Reader):
             target = lookup(sample, column)
         return ItemTexts(
             place,
-            prompt_of(question, target, record.tags),
+            cells.prompt_of(question, target, record.tags),
             None if reply is None else Reply(reply),
             None if extracted == reply or self.request.replies else extracted,
         )
@@ -172,10 +159,10 @@ class LmEvalReader(Reader):
             yield Record(
                 start + number,
                 task,
-                named_id(sample, request.id, place) if request.id else id,
-                math.nan if "error" in sample and is_error(sample["error"]) else score,
-                tags_of(lookup(sample, tags)) if tags else (),
-                digest or fingerprint(sample.get("doc")),
+                cells.named_id(sample, request.id, place) if request.id else id,
+                math.nan if "error" in sample and cells.is_error(sample["error"]) else score,
+                cells.tags_of(lookup(sample, tags)) if tags else (),
+                digest or cells.fingerprint(sample.get("doc")),
                 digest,
                 (place, sample),
             )
@@ -200,9 +187,8 @@ class LmEvalReader(Reader):
             names = sequence(sample.get("metrics")) or [k for k in sample if k not in _NO_METRICS]
             for metric in map(text_of, names):
                 full, value = f"{metric},{filter}", sample.get(metric)
-                is_number = isinstance(value, int | float | None) or (
-                    isinstance(value, str) and "metrics" in sample
-                )
+                declared_text = isinstance(value, str) and "metrics" in sample
+                is_number = isinstance(value, int | float | None) or declared_text
                 name = full if len(filters) > 1 else metric
                 options.append(Metric(name, (full, metric, filter), is_number))
                 row_filters[name] = _RowFilter(metric, filter, turn, marker)
@@ -286,7 +272,7 @@ def _requests(arguments: Any) -> list[list[Any]]:
 def _ranking(options: Sequence[str], replies: Sequence[Any]) -> str | None:
     """Return the options by likelihood, to show as the reply of a model that only rates them."""
     try:
-        likelihoods = [float(unwrapped(reply)) for reply in replies]
+        likelihoods = [float(cells.unwrapped(reply)) for reply in replies]
     except (TypeError, ValueError, OverflowError):
         return None
     ranked = sorted(zip(likelihoods, options, strict=False), key=lambda pair: -pair[0])

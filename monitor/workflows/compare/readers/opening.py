@@ -69,9 +69,8 @@ def open_values(values: Mapping[Any, Any] | Iterable[Any], request: ReadRequest)
     if hasattr(values, "columns"):
         raise InputError(f'{name}: is a table; pass its rows, as `to_dict("records")` gives them')
     if hasattr(values, "items"):  # A pandas Series is no Mapping, but has its ids.
-        rows = [
-            {**row(value), request.id or "id": _builtin_value(key)} for key, value in values.items()
-        ]
+        id_column = request.id or "id"
+        rows = [{**row(value), id_column: _builtin_value(key)} for key, value in values.items()]
     elif isinstance(values, Iterable) and not isinstance(values, bytes | set | frozenset):
         rows = list(map(row, values))
     else:

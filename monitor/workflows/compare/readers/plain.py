@@ -17,18 +17,9 @@ from monitor.files.layout import Layout, Row, fold
 from monitor.files.objects import object_row
 from monitor.files.rows import read_many_rows, rows_as_written
 from monitor.files.source import FileSource
-from monitor.workflows.compare.readers import repeats
+from monitor.workflows.compare.readers import cells, repeats
 from monitor.workflows.compare.readers.base import ItemTexts, Reader, ReadRequest, Record
-from monitor.workflows.compare.readers.cells import (
-    ScoreReader,
-    fingerprint,
-    id_of,
-    is_error,
-    name_of,
-    sequence,
-    tags_of,
-    text_of,
-)
+from monitor.workflows.compare.readers.cells import id_of, sequence, text_of
 from monitor.workflows.compare.readers.columns import Columns, find_columns
 
 _NO_REPLY = ("lost", TIE, UNPAIRED)
@@ -51,7 +42,7 @@ class PlainReader(Reader):
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         columns, replies = self._columns, self.request.replies
-        scores = ScoreReader(
+        scores = cells.ScoreReader(
             self.request.decimal, lambda: (row.values.get("score") for row in self._rows())
         )
         for position, row in enumerate(self._rows()) if wanted is None else self._reread(wanted):
@@ -69,12 +60,12 @@ class PlainReader(Reader):
             asked = values.get("prompt") or values.get("messages")
             yield Record(
                 position,
-                name_of(values["task"]) if "task" in values else "",
+                cells.name_of(values["task"]) if "task" in values else "",
                 id,
                 score,
-                tags_of(values["tags"]) if "tags" in values else (),
-                fingerprint(asked) if asked else 0,
-                fingerprint(values["expected"]) if "expected" in values else 0,
+                cells.tags_of(values["tags"]) if "tags" in values else (),
+                cells.fingerprint(asked) if asked else 0,
+                cells.fingerprint(values["expected"]) if "expected" in values else 0,
                 row,
             )
 
@@ -166,6 +157,6 @@ class PlainReader(Reader):
 
 
 def _failure(row: Row) -> Failure | None:
-    if is_error(error := row.values.get("error")):
+    if cells.is_error(error := row.values.get("error")):
         return Failure("lost", one_line(text_of(error)))
     return Failure("lost", "lost") if row.values.get("finish") in _NO_REPLY else None

@@ -13,18 +13,9 @@ from monitor.domain.messages import Failure, Reply
 from monitor.domain.text import one_line
 from monitor.files.layout import fold
 from monitor.files.objects import lookup
+from monitor.workflows.compare.readers import cells
 from monitor.workflows.compare.readers.base import ItemTexts, Metric, Reader, ReadRequest, Record
-from monitor.workflows.compare.readers.cells import (
-    ScoreReader,
-    fingerprint,
-    id_of,
-    mapping,
-    named_id,
-    prompt_of,
-    sequence,
-    tags_in,
-    text_of,
-)
+from monitor.workflows.compare.readers.cells import id_of, mapping, sequence, text_of
 from monitor.workflows.compare.readers.promptfoo_csv import ERROR
 
 Results = Callable[[], Iterator[tuple[str, dict[str, Any]]]]
@@ -69,7 +60,7 @@ class PromptfooReader(Reader):
             self.add_to_title(f"{picked[0] + 1}: {runs[picked[0]][0]}")
         self._results, self._run = results, keys[picked[0]]
         self._named = sorted(named[self._run].difference(_BUILTIN_METRICS))
-        self._scores = ScoreReader(request.decimal)
+        self._scores = cells.ScoreReader(request.decimal)
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
         options = [Metric("success", ("pass",)), Metric("score")]
@@ -91,10 +82,10 @@ class PromptfooReader(Reader):
                         continue
                 elif not failed:
                     score = self._scores.read(place, metric.name, scores.get(metric.name))
-            id = named_id(result, request.id, place) if request.id else _test_of(result)
+            id = cells.named_id(result, request.id, place) if request.id else _test_of(result)
             metadata = mapping(result.get("testCase")).get("metadata")
-            tags = tags_in(result, metadata, request.columns)
-            question = fingerprint(_test_of(result) if request.id else id)
+            tags = cells.tags_in(result, metadata, request.columns)
+            question = cells.fingerprint(_test_of(result) if request.id else id)
             score = math.nan if failed else score
             yield Record(position, "", id, score, tags, question, 0, (place, result))
 
@@ -112,7 +103,7 @@ class PromptfooReader(Reader):
         ]
         question = mapping(result.get("prompt")).get("raw") or filled(_label(result))
         target = lookup(result, column) if column else variables.get("expected", targets)
-        prompt = prompt_of(question, target, record.tags)
+        prompt = cells.prompt_of(question, target, record.tags)
         if _errored(result):
             error = one_line(text_of(result.get("error") or "error"))
             return ItemTexts(place, prompt, Failure("lost", error))
