@@ -13,14 +13,14 @@ from monitor.domain.evidence import Direction
 from monitor.domain.messages import SIDES, Prompt, Reply
 from monitor.files.layout import Layout
 from monitor.files.source import FileSource
-from monitor.workflows.compare.concluding import conclude
 from monitor.workflows.compare.joining import join
 from monitor.workflows.compare.readers.base import Reader, ReadRequest, listed
 from monitor.workflows.compare.readers.columns import ALL_FIELDS
-from monitor.workflows.compare.readers.opening import open_path, open_values
+from monitor.workflows.compare.readers.detect import open_path, open_values
 from monitor.workflows.compare.result import Comparison
 from monitor.workflows.compare.run import Run, collect_run
-from monitor.workflows.compare.scale import parse_range, scale_of
+from monitor.workflows.compare.score_range import parse_range, range_of
+from monitor.workflows.compare.verdict import conclude
 
 if TYPE_CHECKING:
     from monitor.scorers.base import Scorer
@@ -88,7 +88,7 @@ def compare(
     read: Callable[[Reader], Run] = collect_run
     name, of_faults = None, False
     if scorer is not None:
-        from monitor.workflows.compare.grading import Rescorer
+        from monitor.workflows.compare.rescoring import Rescorer
 
         rescorer = Rescorer(scorer, options or {})
         read, name, stated = rescorer.read, rescorer.name, stated or rescorer.range
@@ -102,7 +102,7 @@ def compare(
             "in this one with --reference and --candidate"
         )
     joined = join(*runs, intersect=intersect)
-    scale, metric = scale_of(runs, stated), name or _metric(first, second)
+    scale, metric = range_of(runs, stated), name or _metric(first, second)
     return conclude(joined, scale, rule, metric, intersect=intersect, of_faults=of_faults)
 
 

@@ -13,7 +13,7 @@ from monitor.betting.verdicts import VerdictRule
 from monitor.domain.status import Verdict
 from monitor.workflows.compare.joining import ABSENT, Join
 from monitor.workflows.compare.run import Run
-from monitor.workflows.compare.scale import ScoreRange
+from monitor.workflows.compare.score_range import ScoreRange
 
 Kind = Literal["task", "tag"]
 

@@ -7,7 +7,7 @@ from monitor.domain.evidence import Direction
 from monitor.domain.status import Verdict
 from monitor.workflows.compare.figures import GroupFigures
 from monitor.workflows.compare.flips import Flip
-from monitor.workflows.compare.scale import Method
+from monitor.workflows.compare.score_range import Method
 
 Basis = Literal["mean", "items", "group", "blind"]
 """A verdict rests on the mean's interval, on the items' signs, on a task or a tag, or on a metric

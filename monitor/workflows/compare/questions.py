@@ -11,8 +11,8 @@ from rapidfuzz.distance import Prefix
 from monitor.betting.state import Array
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
-from monitor.workflows.compare.likeness import questions_in
 from monitor.workflows.compare.run import SEPARATOR, Run
+from monitor.workflows.compare.similarity import questions_in
 
 SAMPLE = 200
 """The prompts of this many reworded items are read again, and compared word by word."""

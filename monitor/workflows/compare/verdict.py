@@ -19,7 +19,7 @@ from monitor.workflows.compare.groups import MAX_GROUPS, RunGroups, groups_of
 from monitor.workflows.compare.joining import Join
 from monitor.workflows.compare.readers.base import listed
 from monitor.workflows.compare.result import Comparison
-from monitor.workflows.compare.scale import ScoreRange
+from monitor.workflows.compare.score_range import ScoreRange
 
 
 def conclude(

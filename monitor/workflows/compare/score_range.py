@@ -64,7 +64,7 @@ def parse_range(given: Any) -> tuple[float, float]:
     return low, high
 
 
-def scale_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> ScoreRange:
+def range_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> ScoreRange:
     scores = np.concatenate([run.scores[~np.isnan(run.scores)] for run in runs])
     low, high = stated or (0.0, 1.0)
     slack = _ROUNDING * (high - low)
