@@ -158,7 +158,7 @@ def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:
     if inflated > max(free, MAX_INFLATION * packed):
         raise InputError(
             f"{path}: inflates past the limit of {free >> 20} MiB and {MAX_INFLATION} times its "
-            "size; if it is sound, save it as CSV or JSON Lines, without compression"
+            "size; if you trust it, save it as CSV or JSON Lines, without compression"
         )
 
 

@@ -48,7 +48,7 @@ class TrafficFile:
     """A `TrafficFile` gives rows to send, and calls `lost` for any that a rotation has lost."""
 
     path: Path
-    reading: Reading
+    converter: Reading
     ids: Ids
     follow: bool
     warn: Callable[[str], None]
@@ -65,22 +65,22 @@ class TrafficFile:
         self._report_warnings()
 
     def _report_warnings(self) -> None:
-        for warning in self.reading.warnings():
+        for warning in self.converter.warnings():
             self.warn(f"{self.path}: {warning}")
 
     def _rows_after(self, mark: Bookmark) -> Iterator[FileRow | None]:
-        path, reading = self.path, self.reading
+        path, converter = self.path, self.converter
         if self.follow and not path.exists():
             self.warn(f"{path}: is not there yet; waiting for it")
         while self.follow and not path.exists():
             time.sleep(POLL_SECONDS)
         source = FileSource(path)
-        by_lines = _is_json_lines(source, reading, self.follow)
+        by_lines = _is_json_lines(source, converter, self.follow)
         seekable = not (source.is_pipe or source.is_gzip)
-        if by_lines and seekable and re.match("(?i)utf.?8", source.encoding(reading.encoding)):
+        if by_lines and seekable and re.match("(?i)utf.?8", source.encoding(converter.encoding)):
             return self._tailed(mark)
         if self.follow:
-            fix = "only a file of JSON Lines in UTF-8 can be followed; drop --follow"
+            fix = "only a file of JSON Lines in UTF-8 can be followed; remove --follow"
             raise InputError(f"{path}: {fix}")
         return self._reread(source, mark, _line_rows if by_lines else _table_rows)
 
@@ -99,9 +99,9 @@ class TrafficFile:
                 yield FileRow(str(self.path), tail.mark)
             while lines or self.follow:
                 if lines and tail.began:
-                    ahead = (_of_line(line, self.reading) for line in tail.ahead())
+                    ahead = (_of_line(line, self.converter) for line in tail.ahead())
                     self._begin_ids(lines[0].name, ahead, rotated=tail.rotated)
-                yield from (_of_line(line, self.reading) for line in lines)
+                yield from (_of_line(line, self.converter) for line in lines)
                 if not lines:
                     yield None
                     time.sleep(POLL_SECONDS)
@@ -114,7 +114,7 @@ class TrafficFile:
         """Yield the rows of a file that cannot be entered in the middle, skipping those sent."""
 
         def rest_of(file: FileSource) -> Iterator[FileRow] | None:
-            file_rows = read(file, self.reading)
+            file_rows = read(file, self.converter)
             with suppress(InputError):
                 if any(file_row.mark[:2] == mark[:2] for file_row in islice(file_rows, mark.lines)):
                     return file_rows
@@ -137,8 +137,8 @@ class TrafficFile:
         if marked and rest:
             yield from _located(rest, FileSource(marked.path), set(older) - {marked})
         for index, file in enumerate([*(FileSource(archive.path) for archive in later), source]):
-            self._begin_ids(file.path, read(file, self.reading), rotated=bool(marked or later))
-            yield from _located(read(file, self.reading), file, older + later[:index])
+            self._begin_ids(file.path, read(file, self.converter), rotated=bool(marked or later))
+            yield from _located(read(file, self.converter), file, older + later[:index])
 
 
 def _located(
@@ -154,71 +154,71 @@ def _located(
         yield file_row._replace(mark=mark)
 
 
-def _is_json_lines(source: FileSource, reading: Reading, follow: bool) -> bool:
+def _is_json_lines(source: FileSource, converter: Reading, follow: bool) -> bool:
     """Return whether the file is JSON Lines. A log may begin with a stray line, or be empty."""
     if (source.is_pipe and follow) or binary_format(source):
         return False
     with source.open() as file:
         start = file.read(1 << 16)
-    text = start.decode(source.encoding(reading.encoding), "replace").lstrip("\ufeff")
+    text = start.decode(source.encoding(converter.encoding), "replace").lstrip("\ufeff")
     if (named := SUFFIXES.get(source.suffix)) not in (None, "json"):
         return False
     if _ONE_VALUE.match(text) or "}\r{" in text:
         return False
     if source.suffix == ".json" and "\n" not in text.strip():
         with suppress(InputError):
-            return not rows_key("", parse_truncated(text.encode()), reading.layout)
+            return not rows_key("", parse_truncated(text.encode()), converter.layout)
     return bool(named or re.search(r"^\s*\{", text, re.M)) or follow or not text.strip()
 
 
-def _line_rows(source: FileSource, reading: Reading) -> Iterator[FileRow]:
+def _line_rows(source: FileSource, converter: Reading) -> Iterator[FileRow]:
     chain = ""
-    for number, text in enumerate(read_lines(source, reading.encoding), 1):
+    for number, text in enumerate(read_lines(source, converter.encoding), 1):
         chain = chained(chain, data := text.encode())
-        yield _of_line(Line(number, data, Bookmark(number, chain), str(source.path)), reading)
+        yield _of_line(Line(number, data, Bookmark(number, chain), str(source.path)), converter)
 
 
-def _table_rows(source: FileSource, reading: Reading) -> Iterator[FileRow]:
+def _table_rows(source: FileSource, converter: Reading) -> Iterator[FileRow]:
     chain = ""
-    reading = replace(reading, rows=partial(read_rows, source, reading.layout))
-    for number, row in enumerate(read_rows(source, reading.layout), 1):
+    converter = replace(converter, rows=partial(read_rows, source, converter.layout))
+    for number, row in enumerate(read_rows(source, converter.layout), 1):
         cells = {repr(cell) for cell in (*row.values.values(), *row.others.values())}
         chain = chained(chain, ascii(sorted(cells)).encode())
-        yield _of_row(row, Bookmark(number, chain), reading)
+        yield _of_row(row, Bookmark(number, chain), converter)
 
 
-def _of_line(line: Line, reading: Reading) -> FileRow:
+def _of_line(line: Line, converter: Reading) -> FileRow:
     place = f"{line.name}:{line.number}"
     try:
         if not (text := line.text.decode("utf-8-sig").strip()):
             return FileRow(place, line.mark)
         value = parse_json(Path(line.name), line.number, text, unique=False)
-        return _of_row(object_row(place, value, reading.layout), line.mark, reading)
+        return _of_row(object_row(place, value, converter.layout), line.mark, converter)
     except UnicodeDecodeError:
         problem = f"{place}: is not valid UTF-8; save it as that, or set the encoding option"
     except InputError as error:
         problem = str(error)
     # A logger may have cut the line for its long reply, so what is left of it still counts.
     try:
-        row = object_row(place, parse_truncated(line.text), reading.layout)
+        row = object_row(place, parse_truncated(line.text), converter.layout)
     except InputError:
         return FileRow(place, line.mark, None, problem)
     oversized = len(line.text) >= MAX_ROW_CHARS
-    return _unreadable(row, line.mark, reading, "" if oversized else problem)
+    return _unreadable(row, line.mark, converter, "" if oversized else problem)
 
 
-def _of_row(row: Row, mark: Bookmark, reading: Reading) -> FileRow:
+def _of_row(row: Row, mark: Bookmark, converter: Reading) -> FileRow:
     try:
-        return FileRow(row.place, mark, reading.traffic_row(row))
+        return FileRow(row.place, mark, converter.traffic_row(row))
     except LeftOut as reason:
         return FileRow(row.place, mark, left_out=str(reason))
     except InputError as error:
-        return _unreadable(row, mark, reading, str(error))
+        return _unreadable(row, mark, converter, str(error))
 
 
-def _unreadable(row: Row, mark: Bookmark, reading: Reading, problem: str) -> FileRow:
+def _unreadable(row: Row, mark: Bookmark, converter: Reading, problem: str) -> FileRow:
     try:
-        heading = reading.heading(row)
+        heading = converter.heading(row)
     except LeftOut as reason:
         return FileRow(row.place, mark, left_out=str(reason))
     return FileRow(row.place, mark, heading | {"error": "the log's row cannot be read"}, problem)

@@ -257,7 +257,7 @@ class Sender:
             if not line or full or buffer.closed:
                 buffer.counts["dropped" if line else "refused"] += 1
                 why = "the buffer is full" if full else "the sender is closed"
-                problem = f"rows are dropped, as {why if line else 'their fields cannot be read'}"
+                problem = f"rows are discarded, as {why if line else 'their fields cannot be read'}"
             else:
                 buffer.lines.append(line)
                 buffer.size += len(line)
@@ -321,7 +321,7 @@ class Sender:
             buffer.closed, left = True, len(buffer.lines)
             buffer.remove(left, "dropped")
         if left:
-            self._warn("rows were still waiting at the end", f"{left:,} are dropped")
+            self._warn("rows were still waiting at the end", f"{left:,} are discarded")
 
     def _start(self, buffer: _Buffer) -> None:
         if buffer.lines and not buffer.running:

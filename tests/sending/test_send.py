@@ -167,7 +167,7 @@ def test_what_keeps_it_from_starting_is_told(send, inbox, log, monkeypatch, tmp_
     assert "--side" in send("--follow", status=2)
     assert "did you mean 'reply'" in send("--column", "replay=x", status=2)
     assert "holds no position" in send("--position", log, status=2)
-    assert "drop --follow" in send("--follow", path=LOGS / "langfuse.csv", status=2)
+    assert "remove --follow" in send("--follow", path=LOGS / "langfuse.csv", status=2)
     assert send("--side", "candidate", "--position", log / "nowhere") == {"accepted": 3}
     monkeypatch.delenv("SHIFTWATCH_TRAFFIC_TOKEN")
     monkeypatch.delenv("SHIFTWATCH_TOKEN", raising=False)

@@ -152,10 +152,10 @@ def test_the_callback_loses_no_row_when_its_server_is_stopped(run, inbox):
 @pytest.mark.parametrize("end", ["pass", "terminate()"])
 def test_a_daemon_that_is_down_is_given_a_few_tries_and_the_loss_is_logged(run, inbox, end):
     inbox.refuse = lambda body: 502
-    assert "200 are dropped" in run("send_many()", end).stderr
+    assert "200 are discarded" in run("send_many()", end).stderr
     assert len(inbox.requests) == module.FLUSH_TRIES
     down = f"http://127.0.0.1:{free_port()}"
-    assert "200 are dropped" in run("send_many()", end, SHIFTWATCH_URL=down).stderr
+    assert "200 are discarded" in run("send_many()", end, SHIFTWATCH_URL=down).stderr
 
 
 def test_closing_goes_on_while_batches_are_taken(inbox, monkeypatch):
@@ -180,7 +180,7 @@ def test_closing_gives_up_on_a_daemon_that_takes_nothing(inbox, monkeypatch, cap
         monkeypatch.setattr(module, "ANSWER_SECONDS", 500)
         inbox.refuse = lambda body: (429, {"retry-after": "600"})
     (sender := module.Sender("bot")).send(row())
-    assert not sender.close() and "1 are dropped" in caplog.text
+    assert not sender.close() and "1 are discarded" in caplog.text
 
 
 def test_a_retry_is_the_same_row(inbox):

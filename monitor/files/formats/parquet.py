@@ -114,7 +114,7 @@ def _check_repetition(path: Path, size: int, decoded: int) -> None:
     if decoded > max(FREE_BYTES, MAX_REPETITION * size):
         raise InputError(
             f"{path}: its values inflate past the limit of {FREE_BYTES >> 20} MiB and "
-            f"{MAX_REPETITION:,} times its size; if it is sound, save it as JSON Lines"
+            f"{MAX_REPETITION:,} times its size; if you trust it, save it as JSON Lines"
         )
 
 

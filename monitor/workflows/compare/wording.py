@@ -111,7 +111,7 @@ def advice(result: ComparisonFindings) -> list[str]:
     if result.epsilon_cleared is not None:
         wider = _above(result.epsilon_cleared)
         if float(wider) < result.range[1] - result.range[0]:
-            sentences.append(f"These runs would clear an --epsilon of {wider}.")
+            sentences.append(f"These runs would pass with an --epsilon of {wider}.")
     needed = "With a difference like this one, no number of items is likely to decide."
     if result.items_needed is not None:
         complete = ", none failed or missing," if result.failed or result.missing else ""

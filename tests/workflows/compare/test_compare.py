@@ -252,7 +252,7 @@ def test_a_column_can_be_kept_from_its_usual_meaning():
         [{"id": 1, "task": name, "error": error}] for name, error in (("a", 0.2), ("b", 0.1))
     )
     own = compare(old, new, metric="error", columns={"task": ""})
-    assert (own.worse, own.failed) == (1, 0) and "would clear" not in own.to_markdown()
+    assert (own.worse, own.failed) == (1, 0) and "would pass with" not in own.to_markdown()
 
 
 def test_one_file_can_hold_both_runs(cli, write):

@@ -126,7 +126,7 @@ def _files_in(folder: Path) -> list[Path]:
             yield from (Path(parent, name) for name in names if not name.startswith("."))
 
     if len(paths := list(islice(walk(), MAX_FILES + 1))) > MAX_FILES:
-        raise InputError(f"{folder}: is over the limit of {MAX_FILES:,} files; name the run's own")
+        raise InputError(f"{folder}: is over the limit of {MAX_FILES:,} files; name a subfolder")
     return sorted(filter(Path.is_file, paths))
 
 

@@ -37,7 +37,7 @@ def header_of(source: FileSource) -> dict[str, Any] | None:
         if sum(member.file_size for member in archive.infolist()) > allowed:
             raise InputError(
                 f"{source.path}: inflates past the limit of {FREE_BYTES >> 20} MiB and "
-                f"{MAX_INFLATION} times its size; if it is sound, export its scores as CSV"
+                f"{MAX_INFLATION} times its size; if you trust it, export its scores as CSV"
             )
         return _member(source, archive, names[0])
 
