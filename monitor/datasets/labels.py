@@ -50,7 +50,7 @@ class Column(NamedTuple):
 
 
 class Labelled(NamedTuple):
-    """This holds some of a log's requests, the reply to each, and the columns that sort them."""
+    """A labelled log has some requests, the reply to each, and the columns that sort them."""
 
     requests: list[str]
     replies: list[Reply | None]

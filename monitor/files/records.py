@@ -32,11 +32,11 @@ _OPENS_JSON = re.compile(r'(\[\s*)?\{\s*"')
 
 
 class RawRows(NamedTuple):
-    """Any of these `rows`, put after the `header`, make a valid text file with that `suffix`.
+    """Any of the raw `rows`, put after the `header`, make a valid text file with that `suffix`.
 
     Attributes:
         place: The format of a row's place, which follows the file's name in a message.
-        only_so: Whether the file is one JSON value that is too large for its usual reader.
+        too_large: Whether the file is one JSON value that is too large for its usual reader.
     """
 
     rows: Iterable[RawRow]

@@ -20,7 +20,7 @@ Kind = Literal["task", "tag"]
 
 @dataclass(frozen=True)
 class GroupFigures:
-    """These are the figures of a task or a tag, named as in a `Comparison`. The means and their
+    """A task or a tag has figures that are named as in a `Comparison`. The means and their
     difference are None if no item has a score in both runs. A group that is `in_doubt` moved too
     far for the runs to pass, but is not proven to have shifted."""
 

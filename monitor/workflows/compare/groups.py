@@ -21,7 +21,7 @@ _KINDS: tuple[Kind, Kind] = ("task", "tag")
 
 @dataclass(frozen=True)
 class RunGroups:
-    """These are the tasks and tags of a comparison.
+    """`RunGroups` holds the tasks and tags of a comparison.
 
     Attributes:
         crowded: The kinds that have too many groups for all of them to get figures.

@@ -22,7 +22,7 @@ _SHOWN, _CHARS, _LEAD = 2, 140, 30
 
 
 class _Prompts(NamedTuple):
-    """These are an item's key and its prompt in each run. A prompt that is not known is empty."""
+    """An item has its key, and its prompt in each run. A prompt that is not known is empty."""
 
     key: str
     reference: str

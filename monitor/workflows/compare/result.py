@@ -17,8 +17,8 @@ GROUPS, EXAMPLES, NOTES, CHARS = 25, 5, 20, 240
 class Comparison(ComparisonFindings):
     """A `Comparison` is what `compare` returns. It is true only if the runs passed.
 
-    >>> result = compare("old.jsonl", "new.jsonl", epsilon=0.02, direction="down")
-    >>> assert result, result.to_markdown()
+    result = compare("old.jsonl", "new.jsonl", epsilon=0.02, direction="down")
+    assert result, result.to_markdown()
     """
 
     def to_markdown(self) -> str:

@@ -40,7 +40,7 @@ _HEAD_ROWS = 200
 
 @dataclass(frozen=True)
 class Columns:
-    """These are the columns that a file's first rows showed.
+    """`Columns` holds what a file's first rows showed of its columns.
 
     Attributes:
         value: The column of the scores, or of the replies if those are to be scored.
