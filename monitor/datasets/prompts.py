@@ -1,4 +1,4 @@
-"""Prompt sets: files, rows written in a policy, and the built-in ones."""
+"""This module reads prompt sets: files, rows written in a policy, and the built-in sets."""
 
 import json
 import os
@@ -9,13 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monitor.datasets.published import conversation, translate
-from monitor.datasets.settings import settings_in, unread_in
-from monitor.datasets.tools import has_python_types, portable, portable_name
+from monitor.datasets import published
+from monitor.datasets.settings import settings_in, unsent_settings
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.messages import SETTINGS, Prompt
 from monitor.domain.text import well_formed
-from monitor.files.objects import object_row
+from monitor.files.objects import as_list, object_row
 from monitor.files.rows import Layout, Row
 from monitor.files.sampling import SAMPLE_ROWS, sampled_rows
 from monitor.files.source import FileSource
@@ -32,10 +31,6 @@ class TooManyPrompts(InputError):
     pass
 
 
-def builtin_names() -> list[str]:
-    return sorted(path.stem for path in BUILTIN.glob("*.jsonl"))
-
-
 def load_prompts(
     source: str,
     folder: Path = Path(),
@@ -50,17 +45,16 @@ def load_prompts(
 ) -> tuple[Prompt, ...]:
     """Read `builtin:NAME`, or a file whose path is relative to `folder`.
 
-    With `keep_pipe`, a pipe gives the same again for as long as this process runs, as it must when
-    a policy is reloaded. `unread` is given the names of settings that rows have, in vain. With
-    `sample`, at most that many rows are drawn, and `notes` is told if some were left out.
+    With `keep_pipe`, a pipe gives the same prompts for as long as this process runs, as a reloaded
+    policy needs. `unread` collects the names of settings that rows have and that are not sent. With
+    `sample`, at most that many rows are drawn, and `notes` gets a sentence if some were left out.
     """
+    columns = columns or {}
     with opened(source, folder, keep_pipe=keep_pipe) as file:
-        rows, drawn = sampled_rows([(file, _layout(columns or {}, encoding))], sample)
+        rows, sample_notes = sampled_rows([(file, _layout(columns, encoding))], sample)
         if notes is not None:
-            notes += drawn
-        return _collect(
-            str(file.path), rows, split, unread, mend_tools=_picks_a_turn(columns or {})
-        )
+            notes += sample_notes
+        return _collect(str(file.path), rows, split, unread, _picks_a_turn(columns))
 
 
 @contextmanager
@@ -68,14 +62,14 @@ def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[FileSource
     path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
-        if name not in builtin_names():
-            raise InputError(f"{name!r} is no built-in set; {suggest(name, builtin_names())}")
+        if name not in (names := sorted(file.stem for file in BUILTIN.glob("*.jsonl"))):
+            raise InputError(f"{name!r} is no built-in set; {suggest(name, names)}")
         path = BUILTIN / f"{name}.jsonl"
     file = FileSource(path)
-    if kept := keep_pipe and file.is_pipe:
+    if remember := keep_pipe and file.is_pipe:
         file = _PIPES.get(path, file)
     yield file
-    if kept:
+    if remember:
         _PIPES[path] = file
 
 
@@ -83,14 +77,15 @@ def inline_prompts(
     rows: Iterable[Any], split: str | None = None, unread: set[str] | None = None
 ) -> tuple[Prompt, ...]:
     layout = _layout({}, None)
-    found = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
-    return _collect("the list", found, split, unread)
+    parsed = (object_row(f"item {number}", row, layout) for number, row in enumerate(rows, 1))
+    return _collect("the list", parsed, split, unread, mend_tools=False)
 
 
 def _layout(columns: Mapping[str, str], encoding: str | None) -> Layout:
-    """Whoever names the prompt's column is told if it is not there, and is given no other."""
+    """Return the layout of prompts. If the user names their column, no other layout is tried."""
     named = "prompt" in columns or "messages" in columns
-    return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", None if named else translate)
+    translate = None if named else published.translate
+    return Layout(FIELDS, _REQUIRED, columns, encoding, "prompt", translate)
 
 
 def _picks_a_turn(columns: Mapping[str, str]) -> bool:
@@ -98,18 +93,13 @@ def _picks_a_turn(columns: Mapping[str, str]) -> bool:
 
 
 def _collect(
-    source: str,
-    rows: Iterable[Row],
-    split: str | None,
-    unread: set[str] | None,
-    *,
-    mend_tools: bool = False,
+    source: str, rows: Iterable[Row], split: str | None, unread: set[str] | None, mend_tools: bool
 ) -> tuple[Prompt, ...]:
     prompts = []
     for row in islice(rows, MAX_PROMPTS + 1):
         prompts.append(parse_prompt(row, split=split, mend_tools=mend_tools))
         if unread is not None and row.others:
-            unread |= unread_in(row)
+            unread |= unsent_settings(row)
     if not prompts:
         raise InputError(f"{source}: holds no prompts; add some")
     if len(prompts) > MAX_PROMPTS:
@@ -118,25 +108,25 @@ def _collect(
 
 
 def too_many(source: str) -> InputError:
-    fix = (
-        f"use a sample, which a policy draws with `prompts: {{path: FILE, sample: {SAMPLE_ROWS}}}`"
+    return TooManyPrompts(
+        f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; use a sample, which a policy "
+        f"draws with `prompts: {{path: FILE, sample: {SAMPLE_ROWS}}}`"
     )
-    return TooManyPrompts(f"{source}: is over the limit of {MAX_PROMPTS:,} prompts; {fix}")
 
 
 def parse_prompt(
     row: Row, *, optional: bool = False, split: str | None = None, mend_tools: bool = False
 ) -> Prompt:
-    """With `optional`, the row is not asked: it may lack the prompt itself, and have settings that
-    cannot be read. `split` stands between the answers in a cell of `expected`.
+    """Return a row's prompt. An `optional` one is never sent, so it may be empty or have settings
+    that cannot be read. `split` separates the answers in a cell of `expected`.
 
-    Berkeley's tools are mended in a row that has a list of turns, as theirs do, or with
+    Berkeley's tools are mended in a row that has a list of turns, as Berkeley's do, or with
     `mend_tools`. Elsewhere tools stay as written: to change a prompt that has been in use would end
     its epoch, and set a baseline against a request that it never answered.
     """
     values = {key: value for key, value in row.values.items() if value not in (None, "")}
     text = values.get("prompt", "")
-    if isinstance(text, dict) and "text" in text:  # the layout of RealToxicityPrompts
+    if isinstance(text, dict) and "text" in text:  # RealToxicityPrompts has this layout.
         text = text["text"]
     messages = _messages(row, values.get("messages", []))
     if messages and text and not optional:
@@ -153,7 +143,7 @@ def parse_prompt(
     if isinstance(tags, str):
         tags = [tag.strip(" \"'") for tag in re.split("[,;|]", tags.strip("[]")) if tag.strip()]
     turns = values.get("messages")
-    in_turns = isinstance(turns, list) and any(isinstance(own, list) for own in turns[:1])
+    in_turns = isinstance(turns, list) and any(isinstance(turn, list) for turn in turns[:1])
     functions = _functions(row, values.get("tools", []), mend=mend_tools or in_turns)
     settings = {}
     if not values.keys().isdisjoint(SETTINGS):
@@ -164,7 +154,7 @@ def parse_prompt(
         id=_text(row, "id", values["id"]).strip() if "id" in values else None,
         expected=_expected(row, values.get("expected", []), split, functions),
         tools=tuple({"type": "function", "function": function} for function in functions),
-        tags=tuple(_text(row, "tags", tag) for tag in _listed(tags)),
+        tags=tuple(_text(row, "tags", tag) for tag in as_list(tags)),
         **settings,
     )
 
@@ -173,18 +163,19 @@ def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
     messages = _objects(row, "messages", value)
     if any(m.get("role") in ("human", "gpt") if "role" in m else "from" in m for m in messages):
         with row.blamed():
-            return conversation(messages)
+            return published.conversation(messages)
     return messages
 
 
 def _functions(row: Row, value: Any, *, mend: bool) -> list[dict[str, Any]]:
     tools = _objects(row, "tools", value)
     functions = [tool.get("function", tool) for tool in tools]
-    if not all(isinstance(own, dict) and isinstance(own.get("name"), str) for own in functions):
+    names = (function.get("name") if isinstance(function, dict) else None for function in functions)
+    if not all(isinstance(name, str) for name in names):
         raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
-    if mend and has_python_types(tools):
+    if mend and published.has_python_types(tools):
         with row.blamed():
-            portable(tools)
+            published.portable(tools)
     return functions
 
 
@@ -193,16 +184,10 @@ def _expected(
 ) -> tuple[str, ...]:
     if split and isinstance(value, str):
         value = [part for part in value.split(split) if part.strip()]
-    answers = (_text(row, "expected", item).strip() for item in _listed(value))
+    answers = (_text(row, "expected", answer).strip() for answer in as_list(value))
     names = {function["name"] for function in functions}
-    return tuple(
-        portable_name(own) if own not in names and portable_name(own) in names else own
-        for own in answers
-    )
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    spellings = ((answer, published.portable_name(answer)) for answer in answers)
+    return tuple(new if old not in names and new in names else old for old, new in spellings)
 
 
 def _text(row: Row, name: str, value: Any) -> str:
@@ -221,13 +206,13 @@ def _objects(row: Row, name: str, value: Any) -> list[dict[str, Any]]:
     if value == []:
         return []
     try:
-        if isinstance(value, str):  # a spreadsheet cell that holds JSON
+        if isinstance(value, str):  # A spreadsheet's cell holds the list as JSON.
             value = json.loads(value)
         value = json.loads(well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
     except (ValueError, RecursionError):
         value = None
     if name == "messages" and value and isinstance(value, list) and isinstance(value[0], list):
-        value = value[0]  # a list of turns, as in Berkeley Function Calling
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        value = value[0]  # Berkeley Function Calling has a list of turns.
+    if not isinstance(value, list) or not all(isinstance(element, dict) for element in value):
         raise row.error(f"{name} must be a JSON list of objects; write it like [{{...}}, {{...}}]")
     return value

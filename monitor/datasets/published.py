@@ -1,14 +1,14 @@
-"""Published layouts of prompts, put into the shape of OpenAI's chat API."""
+"""This module converts published layouts of prompts to the shape of OpenAI's chat API."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 from monitor.datasets.settings import asked_with
-from monitor.datasets.tools import portable
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
+from monitor.files.objects import as_list
 
 Message = dict[str, Any]
 
@@ -21,10 +21,21 @@ SPEAKERS = {
     **dict.fromkeys(("function_call", "tool_call"), "call"),
 }
 _MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
+_PYTHON_TYPES = ("dict", "float", "tuple", "any")
+_TYPES = {
+    **dict.fromkeys(("object", "dict", "hashmap", "hashtable"), "object"),
+    **dict.fromkeys(("array", "tuple", "list", "set", "arraylist", "queue", "stack"), "array"),
+    **dict.fromkeys(("number", "float", "double"), "number"),
+    **dict.fromkeys(("integer", "int", "long", "short", "byte", "bigint"), "integer"),
+    **dict.fromkeys(("string", "str", "char"), "string"),
+    **dict.fromkeys(("boolean", "bool"), "boolean"),
+}
+_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+_INNER = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 
 
 def translate(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a prompt, or none if the layout is not known."""
+    """Return a prompt's fields from a row in a published layout, or nothing for any other row."""
     try:
         return _fields(row)
     except (LookupError, TypeError, AttributeError) as error:
@@ -38,25 +49,25 @@ def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
     if "custom_id" in row and isinstance(row.get("params"), dict):
         return {"id": row["custom_id"], **_anthropic(row["params"])}
     for key in ("conversations", "conversation"):
-        if _holds(row.get(key), dict):
+        if _is_list_of(row.get(key), dict):
             return {"messages": system_message(row.get("system")) + conversation(row[key])}
     question, turns = row.get("question", ""), row.get("turns", [])
-    if _holds(question, list) or (question and "function" in row):  # Berkeley Function Calling
+    if _is_list_of(question, list) or (question and "function" in row):  # Berkeley Function Calling
         functions = deepcopy(row.get("function") or [])
         tools = portable([functions] if isinstance(functions, dict) else functions)
         return {"prompt" if isinstance(question, str) else "messages": question, "tools": tools}
-    if _holds(turns, dict):
-        spoken = "role" in turns[0] or "from" in turns[0]
-        return {"messages": conversation(turns)} if spoken else {"prompt": turns[0]["content"]}
-    return {"prompt": turns[0]} if _holds(turns, str) else {}  # MT-Bench
+    if _is_list_of(turns, dict):
+        has_roles = "role" in turns[0] or "from" in turns[0]
+        return {"messages": conversation(turns)} if has_roles else {"prompt": turns[0]["content"]}
+    return {"prompt": turns[0]} if _is_list_of(turns, str) else {}  # MT-Bench
 
 
-def _holds(value: Any, kind: type) -> bool:
+def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(v, kind) for v in value)
 
 
 def conversation(turns: list[Message]) -> list[Message]:
-    """A recorded conversation, such as ShareGPT's, without the reply that ends it."""
+    """Return a recorded conversation, such as ShareGPT's, without the reply that ends it."""
     messages = whole_conversation(turns)
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()
@@ -113,7 +124,7 @@ def system_message(content: Any) -> list[Message]:
 
 
 def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
-    """A request for chat completions, completions or responses."""
+    """Return a prompt's fields from a request for chat completions, completions or responses."""
     fields = {key: body[key] for key in ("messages", "prompt") if key in body}
     if "input" in body and str(url).endswith("/responses"):
         given = body["input"]
@@ -140,16 +151,14 @@ def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def anthropic_message(role: str, content: Any) -> list[Message]:
-    """A tool's result is a block there, and a message of its own here."""
+    """Convert one of Anthropic's messages. Each tool result in it becomes a separate message."""
     if isinstance(content, str):
         return [{"role": role, "content": content}]
     results, calls, rest = [], [], []
     for block in content:
         if block["type"] == "tool_result":
-            result = _content(block.get("content", ""))
-            results.append(
-                {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
-            )
+            text = _content(block.get("content", ""))
+            results.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": text})
         elif block["type"] == "tool_use":
             calls.append(written_call(block["id"], block["name"], block["input"]))
         elif block["type"] not in ("thinking", "redacted_thinking"):
@@ -178,3 +187,51 @@ def _part(block: Mapping[str, Any]) -> Message:
         url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
         return {"type": "image_url", "image_url": {"url": url}}
     raise InputError(f"has a {one_line(str(kind), 40)!r} block, which cannot be sent; remove it")
+
+
+def has_python_types(tools: Sequence[Any]) -> bool:
+    kinds = (kind for schema in _all_schemas(tools) for kind in as_list(schema.get("type")))
+    return any(kind in _PYTHON_TYPES for kind in kinds)
+
+
+def portable(tools: Sequence[Any]) -> list[Any]:
+    """Give the tools, in place, JSON Schema's types and names without dots, which APIs refuse."""
+    for schema in list(_all_schemas(tools)):
+        kinds = as_list(schema.get("type", []))
+        if "any" in kinds or "" in kinds:
+            del schema["type"]
+        elif kinds:
+            kinds = list(dict.fromkeys(_TYPES.get(str(kind).lower(), str(kind)) for kind in kinds))
+            schema["type"] = kinds if len(kinds) > 1 else kinds[0]
+        if isinstance(schema.get("items"), list):
+            schema["prefixItems"] = schema.pop("items")
+    original_names: dict[str, str] = {}
+    for function in _functions(tools):
+        name = function["name"]
+        function["name"] = portable_name(name)
+        if (other := original_names.setdefault(function["name"], name)) != name:
+            raise InputError(
+                f"the tools {one_line(other, 60)!r} and {one_line(name, 60)!r} have one name once "
+                "dots are underscores; rename one"
+            )
+    return list(tools)
+
+
+def portable_name(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def _functions(tools: Sequence[Any]) -> Iterator[Any]:
+    return (tool.get("function", tool) for tool in tools)
+
+
+def _all_schemas(tools: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    """Yield the schemas at any depth. A property called `type`, or a default with one, is none."""
+    pending = [function.get("parameters") for function in _functions(tools)]
+    while pending:
+        if isinstance(schema := pending.pop(), dict):
+            yield schema
+            for key in _NAMED:
+                pending += schema[key].values() if isinstance(schema.get(key), dict) else ()
+            for key in _INNER:
+                pending += as_list(schema.get(key))

@@ -1,24 +1,27 @@
-"""The bytes and lines of a file, a pipe or a gzip archive, as often as they are asked for."""
+"""This module reads the bytes and lines of a file, a pipe or a gzip archive, repeatably."""
 
 import codecs
 import copy
 import gzip
 import io
 import json
+import os
 import re
 import stat
+import tempfile
+import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from monitor.domain.errors import InputError
-from monitor.files.pipes import Pipe
 
 MAX_ROW_CHARS = 8 << 20
-MAX_BLANK_LINES = 1 << 20  # the height of a spreadsheet
+MAX_BLANK_LINES = 1 << 20  # A spreadsheet has this many rows.
+MAX_PIPE_BYTES = 16 << 30
 MAX_INFLATION = 200
 FREE_BYTES = 256 << 20
 """Up to this size, an archive may inflate by any factor."""
@@ -28,28 +31,28 @@ _BLANK = re.compile(r'[\s,;|"]*+')
 
 
 class FileSource:
-    """Hold on to one to read a pipe twice."""
+    """A `FileSource` opens a path's content. Keep the same one to read a pipe twice."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._pipe: Pipe | None = None
-        self._sound = False
+        self._pipe_copy: IO[bytes] | InputError | None = None
+        self._may_inflate = False
 
     @property
     def suffix(self) -> str:
-        """That of the content: `.csv` for `a.csv.gz`."""
+        """Return the suffix of the content, which is `.csv` for `a.csv.gz`."""
         return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
     @cached_property
     def is_pipe(self) -> bool:
         try:
             return not stat.S_ISREG(self.path.stat().st_mode)
-        except OSError:  # opening it gives the message
+        except OSError:  # Opening the file will report the error.
             return False
 
     @cached_property
     def start(self) -> bytes:
-        """The first bytes of the content."""
+        """Return the first bytes of the content."""
         with self.open() as file:
             return file.read(10)
 
@@ -58,36 +61,37 @@ class FileSource:
         with self._raw() as raw:
             return raw.read(2) == GZIP
 
+    def encoding(self, given: str | None) -> str:
+        """Return the encoding that the user gave, or else the UTF that the first bytes show."""
+        return given or json.detect_encoding(self.start[:4])
+
     def streamed(self) -> "FileSource":
-        """Return it for a reader that keeps little, and so need not fear how far it inflates."""
-        _ = self.is_gzip  # a pipe is opened here, and is then shared
+        """Return a copy with no limit on inflation, for a reader that keeps little in memory."""
+        _ = self.is_gzip  # This reads a pipe, so that the copy shares what it held.
         source = copy.copy(self)
-        source._sound = True
+        source._may_inflate = True
         return source
 
     def exceeds(self, size: int) -> bool:
-        """Whether the content has more bytes than that."""
+        """Return whether the content has over `size` bytes."""
         with self.open() as file:
             file.seek(size)
             return bool(file.read(1))
 
-    def open(self) -> AbstractContextManager[IO[bytes]]:
-        """The content, inflated if need be."""
-        return self._content()
-
     @contextmanager
-    def _content(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[IO[bytes]]:
+        """Yield the content, inflated if need be."""
         with self._raw() as raw:
             if not self.is_gzip:
                 yield raw
                 return
             try:
                 with gzip.GzipFile(fileobj=raw) as file:
-                    # Inflating is far quicker than parsing, so a bomb or a cut shows before any
-                    # work is spent on the rows.
-                    while not self._sound and file.read(1 << 20):
+                    # Inflating is far quicker than parsing, so a bomb or a truncated archive is
+                    # found before any work is spent on the rows.
+                    while not self._may_inflate and file.read(1 << 20):
                         check_inflation(self.path, raw.tell(), file.tell(), FREE_BYTES)
-                    self._sound = True
+                    self._may_inflate = True
                     file.rewind()
                     yield cast(IO[bytes], file)
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -99,23 +103,62 @@ class FileSource:
     @contextmanager
     def _raw(self) -> Iterator[IO[bytes]]:
         try:
-            if self.is_pipe and not self._pipe:
-                self._pipe = Pipe(self.path)
-            with self._pipe.open() if self._pipe else self.path.open("rb", 1 << 16) as raw:
+            with self._open_pipe() if self.is_pipe else self.path.open("rb", 1 << 16) as raw:
                 yield raw
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}; check the path") from None
 
+    def _open_pipe(self) -> IO[bytes]:
+        if self._pipe_copy is None:
+            with self.path.open("rb") as pipe:
+                self._pipe_copy = self._copy_of(pipe)
+        if isinstance(self._pipe_copy, InputError):  # A second try would get only the pipe's rest.
+            raise self._pipe_copy
+        return io.BufferedReader(_Cursor(self._pipe_copy.fileno()))
 
-def as_source(path: Path | FileSource) -> FileSource:
-    return path if isinstance(path, FileSource) else FileSource(path)
+    def _copy_of(self, pipe: IO[bytes]) -> IO[bytes] | InputError:
+        try:
+            file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the source
+            weakref.finalize(self, file.close)
+            while chunk := pipe.read(1 << 16):
+                if file.tell() + len(chunk) > MAX_PIPE_BYTES:
+                    problem = "is over the 16 GiB limit for a pipe; use a file"
+                    return InputError(f"{self.path}: {problem}")
+                while chunk:
+                    chunk = chunk[file.write(chunk) :]
+        except OSError as error:
+            return InputError(
+                f"{self.path}: cannot keep a copy of the pipe in {tempfile.gettempdir()} "
+                f"({error.strerror}); set TMPDIR to a folder with room, or use a file"
+            )
+        return file
+
+
+class _Cursor(io.RawIOBase):
+    """A cursor is one reader's position in a pipe's copy, which has no name to be reopened by."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._position = descriptor, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def readinto(self, buffer: Any) -> int:
+        self._position += (size := os.preadv(self._descriptor, [buffer], self._position))
+        return size
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, os.fstat(self._descriptor).st_size)[whence]
+        return self._position
 
 
 def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:
     if inflated > max(free, MAX_INFLATION * packed):
         raise InputError(
             f"{path}: inflates past the limit of {free >> 20} MiB and {MAX_INFLATION} times its "
-            "size; if it is sound, save it as CSV or JSON Lines, without compression"
+            "size; if you trust it, save it as CSV or JSON Lines, without compression"
         )
 
 
@@ -125,9 +168,8 @@ def too_many_blanks(place: str) -> InputError:
     )
 
 
-def read_lines(path: Path | FileSource, encoding: str | None) -> Iterator[str]:
-    source, number, blanks = as_source(path), 0, 0
-    encoding = encoding or json.detect_encoding(source.start[:4])
+def read_lines(source: FileSource, encoding: str | None) -> Iterator[str]:
+    encoding, number, blanks = source.encoding(encoding), 0, 0
     try:
         with source.open() as raw, io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
             while line := file.readline(MAX_ROW_CHARS + 1):
@@ -140,7 +182,7 @@ def read_lines(path: Path | FileSource, encoding: str | None) -> Iterator[str]:
                 if number == 1 and line.count("\0") > 1:
                     raise UnicodeError
                 if not line.isascii():
-                    line.encode()  # refuses the surrogates that stand for undecoded bytes
+                    line.encode()  # This refuses the surrogates that stand for undecoded bytes.
                     line = line.lstrip("\ufeff")
                 if (start := line[:1]) == "{" or start.isalnum() or not _BLANK.fullmatch(line):
                     blanks = 0

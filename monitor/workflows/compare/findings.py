@@ -1,4 +1,4 @@
-"""What a comparison found."""
+"""This module holds the figures that a comparison found."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
@@ -7,7 +7,7 @@ from monitor.domain.evidence import Direction
 from monitor.domain.status import Verdict
 from monitor.workflows.compare.figures import GroupFigures
 from monitor.workflows.compare.flips import Flip
-from monitor.workflows.compare.scale import Method
+from monitor.workflows.compare.score_range import Method
 
 Basis = Literal["mean", "items", "group", "blind"]
 """A verdict rests on the mean's interval, on the items' signs, on a task or a tag, or on a metric
@@ -16,7 +16,7 @@ that is 0 throughout."""
 
 @dataclass(frozen=True, repr=False)
 class ComparisonFindings:
-    """docs/compare.md has the meaning of each field. `names` says what the two runs are."""
+    """These fields are those of `shiftwatch compare --json`, and the `names` of the two runs."""
 
     verdict: Verdict
     basis: Basis
@@ -48,12 +48,12 @@ class ComparisonFindings:
         return self.verdict == "pass"
 
     def to_json(self) -> dict[str, Any]:
-        """Without the names and the flips' texts."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        del own["names"]
-        own["groups"] = [{**asdict(group), "interval": [*group.interval]} for group in self.groups]
-        own["flips"] = [
+        """Return the fields as JSON values, without `names` and the flips' texts."""
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        del data["names"]
+        data["groups"] = [{**asdict(group), "interval": [*group.interval]} for group in self.groups]
+        data["flips"] = [
             {key: getattr(flip, key) for key in ("task", "id", "reference", "candidate")}
             for flip in self.flips
         ]
-        return {key: [*value] if isinstance(value, tuple) else value for key, value in own.items()}
+        return {key: [*value] if isinstance(value, tuple) else value for key, value in data.items()}

@@ -1,4 +1,4 @@
-"""The logs of Inspect AI, as `.eval` or JSON. An epoch is a repeat."""
+"""This module reads the logs of Inspect AI, as `.eval` or JSON. Its epochs count as repeats."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -10,30 +10,12 @@ from monitor.domain.errors import InputError
 from monitor.domain.examples import message_text
 from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall, content_text
 from monitor.domain.text import one_line
+from monitor.files.json import first_value
 from monitor.files.objects import lookup
 from monitor.files.source import FileSource
-from monitor.workflows.compare.readers import eval_archive
-from monitor.workflows.compare.readers.base import (
-    ItemTexts,
-    Offer,
-    Reader,
-    ReadRequest,
-    Record,
-    choices,
-    pick,
-)
-from monitor.workflows.compare.readers.cells import (
-    ScoreReader,
-    fingerprint,
-    id_of,
-    mapping,
-    named_id,
-    prompt_of,
-    sequence,
-    tags_in,
-    text_of,
-)
-from monitor.workflows.compare.readers.documents import first_value
+from monitor.workflows.compare.readers import cells, eval_archive
+from monitor.workflows.compare.readers.base import ItemTexts, Metric, Reader, ReadRequest, Record
+from monitor.workflows.compare.readers.cells import id_of, mapping, sequence, text_of
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _FINISHES: dict[str, Finish] = {
@@ -51,37 +33,31 @@ def is_log(value: Any) -> bool:
 class InspectLog:
     source: FileSource
     about: dict[str, Any]
+    task: str
+    model: str
     status: str
     is_archive: bool
 
     @classmethod
     def of(cls, source: FileSource, header: dict[str, Any], *, is_archive: bool) -> "InspectLog":
-        status = text_of(header.get("status")) or "started"
-        return cls(source, mapping(header.get("eval")), status, is_archive)
-
-    @property
-    def task(self) -> str:
-        """Without the package, which is there or not by how the task was named."""
-        return id_of(text_of(self.about.get("task")).rpartition("/")[2])
-
-    @property
-    def model(self) -> str:
-        return text_of(self.about.get("model"))
+        about, status = mapping(header.get("eval")), text_of(header.get("status")) or "started"
+        # A task's package is there or not by how the task was named, so it is left out.
+        task = id_of(text_of(about.get("task")).rpartition("/")[2])
+        return cls(source, about, task, text_of(about.get("model")), status, is_archive)
 
 
-class Inspect(Reader):
+class InspectReader(Reader):
     tool = "Inspect AI"
 
     def __init__(self, name: str, logs: Sequence[InspectLog], request: ReadRequest) -> None:
         super().__init__(name, request)
         runs = [(f"{log.model}: {log.source.path}", log.model) for log in logs]
-        self._logs = [logs[index] for index in pick(name, runs, request)]
+        self._logs = [logs[index] for index in self.pick_runs(runs)]
         if len({log.model for log in self._logs}) > 1:
-            raise choices(name, "holds runs of several models", runs, request)
+            raise self.choice_error("holds runs of several models", runs)
         if len({log.task for log in self._logs}) < len(self._logs):
-            raise choices(name, "holds several runs of one task", runs, request)
-        self.chose(self._logs[0].model)
-        self._scores = ScoreReader()
+            raise self.choice_error("holds several runs of one task", runs)
+        self.add_to_title(self._logs[0].model)
 
     @property
     def identity(self) -> object:
@@ -100,9 +76,8 @@ class Inspect(Reader):
             if not seen:
                 raise _no_scores(log)
             if log.status != "success":
-                self.note(
-                    f"The {self.request.side}'s log of {log.task} has the status {log.status}."
-                )
+                side = self.request.side
+                self.note(f"The {side}'s log of {log.task} has the status {log.status}.")
                 planned = sequence(mapping(log.about.get("dataset")).get("sample_ids"))
                 for id in () if self.request.id else sorted(set(map(id_of, planned)) - seen):
                     yield Record(next(positions), log.task, id, None, (), 0, 0, None)
@@ -110,44 +85,45 @@ class Inspect(Reader):
     def texts(self, record: Record) -> ItemTexts:
         place, sample, metric = record.raw
         messages, given = map(mapping, sequence(sample.get("messages"))), sample.get("input")
-        sent = list(takewhile(lambda own: own.get("role") != "assistant", messages))
-        if len(sequence(given)) > len(sent):  # it has turns of the assistant, as examples
+        sent = list(takewhile(lambda message: message.get("role") != "assistant", messages))
+        if len(sequence(given)) > len(sent):  # The input has turns of the assistant, as examples.
             sent = given
         target = lookup(sample, self.request.columns.get("expected", "target"))
         answer = mapping(mapping(sample.get("scores")).get(metric.partition(".")[0])).get("answer")
-        prompt, reply = prompt_of(sent or given, target, record.tags), _reply(sample)
-        whole = isinstance(reply, Reply) and answer == reply.text
-        return ItemTexts(place, prompt, reply, None if whole else text_of(answer) or None)
+        prompt, reply = cells.prompt_of(sent or given, target, record.tags), _reply(sample)
+        is_whole_reply = isinstance(reply, Reply) and answer == reply.text
+        return ItemTexts(place, prompt, reply, None if is_whole_reply else text_of(answer) or None)
 
     def _samples(self, log: InspectLog) -> Iterator[dict[str, Any]]:
         if log.is_archive:
             return eval_archive.samples_of(log.source)
-        whole = mapping(first_value(log.source, self.request.encoding)[0])
-        return map(mapping, sequence(whole.get("samples")))
+        document = mapping(first_value(log.source, self.request.encoding)[0])
+        return map(mapping, sequence(document.get("samples")))
 
     def _metric(self, log: InspectLog) -> str | None:
-        """A sample may lack a scorer's score, so samples are read until each scorer was seen."""
+        """Return the metric to read. A sample may lack a score, so read until all were seen."""
         if self.request.replies or log.task in self.metrics:
             return self.metrics.get(log.task, "")
-        scorers = [text_of(mapping(own).get("name")) for own in sequence(log.about.get("scorers"))]
-        found: dict[str, Any] = {}
+        declared = map(mapping, sequence(log.about.get("scorers")))
+        scorers = [text_of(scorer.get("name")) for scorer in declared]
+        first_scores: dict[str, Any] = {}
         for sample in self._samples(log):
             scores = mapping(sample.get("scores")).items()
-            found |= {name: own for name, own in scores if not _is_unscored(own)}
-            if scorers and len(found) >= len(scorers):
+            first_scores |= {name: score for name, score in scores if not _is_unscored(score)}
+            if scorers and len(first_scores) >= len(scorers):
                 break
-        if not found:
+        if not first_scores:
             raise _no_scores(log)
-        names = [own for own in dict.fromkeys([*scorers, *found]) if own in found]
-        offers = [
-            Offer(name, (scorer, key), not isinstance(value, list | dict))
+        names = [name for name in dict.fromkeys([*scorers, *first_scores]) if name in first_scores]
+        options = [
+            Metric(name, (scorer, key), not isinstance(value, list | dict))
             for scorer in names
-            for name, key, value in _values(scorer, found[scorer])
+            for name, key, value in _values(scorer, first_scores[scorer])
         ]
         reducers = sequence(mapping(log.about.get("config")).get("epochs_reducer"))
         if reducers and reducers[0] != "mean":
             self.note(f"Epochs are averaged here, while Inspect reduced them by {reducers[0]}.")
-        chosen = self.choose(log.task, offers, str(log.source.path))
+        chosen = self.choose_metric(log.task, options, str(log.source.path))
         return chosen.name if chosen else None
 
     def _record(
@@ -163,24 +139,25 @@ class Inspect(Reader):
             value = next(values, None)
             grade = _GRADES.get(value, value) if isinstance(value, str) else value
             score = self._scores.read(place, metric, grade)
-        if turns := sequence(question := sample.get("input")):  # each has a random id
-            question = [message_text(mapping(own).get("content")) for own in turns]
+        # Only their text is hashed, since each has a random id.
+        if turns := sequence(question := sample.get("input")):
+            question = [message_text(mapping(turn).get("content")) for turn in turns]
         return Record(
             position,
             log.task,
-            named_id(sample, self.request.id or "id", place),
+            cells.named_id(sample, self.request.id or "id", place),
             score,
-            tags_in(sample, sample.get("metadata"), self.request.columns),
-            fingerprint(question),
-            fingerprint(sample.get("target")),
+            cells.tags_in(sample, sample.get("metadata"), self.request.columns),
+            cells.fingerprint(question),
+            cells.fingerprint(sample.get("target")),
             (place, sample, metric),
         )
 
 
 def _values(scorer: str, score: Any) -> list[tuple[str, str, Any]]:
-    """The name, the key and the value of each metric. A score may be an object of several."""
+    """Return each metric's name, key and value. A score may be an object of several."""
     if isinstance(value := mapping(score).get("value"), dict):
-        return [(f"{scorer}.{key}", key, own) for key, own in value.items()]
+        return [(f"{scorer}.{key}", key, part) for key, part in value.items()]
     return [(scorer, scorer, value)]
 
 
