@@ -91,3 +91,13 @@ class Evidence:
     def shifted(self) -> bool:
         """Whether wealth has ever crossed the threshold."""
         return self.detected_at is not None
+
+
+def describe_progress(log_wealth: float, log_threshold: float, *, fired: bool = False) -> str:
+    """Say in everyday words how far a test is from an alert. Wealth wanders even if nothing has
+    changed, so less than a tenth of the threshold is no sign of a shift."""
+    if fired:
+        return "shift found"
+    if (share := log_wealth / log_threshold) < 0.1:
+        return "no sign of a shift"
+    return f"evidence {min(share, 0.99):.0%} of the way to an alert"
