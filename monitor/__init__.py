@@ -1,4 +1,4 @@
-"""shiftwatch: detect behavioral shifts in language models, with a bound on false alarms."""
+"""shiftwatch detects behavioral shifts in language models, with a bound on false alarms."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -34,7 +34,7 @@ __all__ = [
     "gate_async",
 ]
 
-# These pull in torch and numpy, which `shiftwatch --help` must not wait for.
+# These names pull in torch and numpy, which `shiftwatch --help` must not wait for.
 _LAZY = {
     "Comparison": "monitor.workflows.compare.result",
     "GateVerdict": "monitor.workflows.gate.verdict",

@@ -1,1 +1,1 @@
-"""Arguments and printing. Heavy imports stay inside the commands."""
+"""This package parses arguments and prints. Heavy imports stay inside the commands."""

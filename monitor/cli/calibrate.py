@@ -1,5 +1,3 @@
-"""`calibrate`."""
-
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -69,14 +67,14 @@ def calibrate(
         method, alpha, groups = method or "default", alpha or 0.05, {}
 
     results: dict[str, dict[str, Any]] = {}
-    for name, own in scores.items():
-        if given[name].jitter and len(own):
-            jitter = calibration.propose_jitter(own)
-            results[name] = {"epsilon": given[name].epsilon, "jitter": jitter, "pairs": len(own)}
-        elif own.ndim == 2:
+    for name, paired in scores.items():
+        if given[name].jitter and len(paired):
+            jitter = calibration.propose_jitter(paired)
+            results[name] = {"epsilon": given[name].epsilon, "jitter": jitter, "pairs": len(paired)}
+        elif paired.ndim == 2:
             share = alpha / 2 if name in groups else alpha
             try:
-                proposal = calibration.calibrate(own, given[name], share, method, shift, seed)
+                proposal = calibration.calibrate(paired, given[name], share, method, shift, seed)
             except InputError as error:
                 raise InputError(f"{source}: {name}: {error}") from None
             results[name] = asdict(proposal) | {"direction": given[name].direction}

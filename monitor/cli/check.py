@@ -1,5 +1,3 @@
-"""`check`."""
-
 from contextlib import closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,7 +22,7 @@ from monitor.domain.text import one_line
 if TYPE_CHECKING:
     from monitor.policy.loaded import LoadedPolicy
 
-_LISTED = 24
+_LISTED_GROUPS = 24
 
 
 def check(
@@ -57,7 +55,7 @@ def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
     policy = loaded.policy
     probing = traffic.probe if policy.mode else preflight.probe
     probes = asyncio.run(probing(loaded)) if probe else {}
-    seen = {side: own.samples for side, own in probes.items() if not own.error}
+    seen = {side: result.samples for side, result in probes.items() if not result.error}
     edit, left, unread = _against_state(loaded, state)
     banked, notes = _banked(loaded, left)
     notes += traffic.notes(loaded) if policy.mode else ()
@@ -67,9 +65,11 @@ def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
         if behavior.name in loaded.default_epsilons
     ]
     estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
-    reaches = {own.name: list(power.reaches(loaded, own, banked)) for own in estimated}
-    warnings = [*preflight.warnings(loaded), *samples.doubts(loaded, seen), *unread]
-    dollars = [own.dollars_per_day for own in probes.values()]
+    reaches = {
+        behavior.name: list(power.reaches(loaded, behavior, banked)) for behavior in estimated
+    }
+    warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *unread]
+    dollars = [result.dollars_per_day for result in probes.values()]
     return {
         "name": loaded.name,
         "path": str(loaded.document.path),
@@ -81,11 +81,13 @@ def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
             name: {group: len(places) for group, places in members.items()}
             for name, members in loaded.groups.items()
         },
-        "power": {name: list(map(asdict, own)) for name, own in reaches.items()},
+        "power": {name: list(map(asdict, sizes)) for name, sizes in reaches.items()},
         "notes": notes,
         "edit": edit,
-        "warnings": [*warnings, *(power.doubts(loaded, reaches) if reaches else ())],
-        "scoring_versions": {n: own.scoring_version for n, own in loaded.scorers.items()},
+        "warnings": [*warnings, *(power.warnings(loaded, reaches) if reaches else ())],
+        "scoring_versions": {
+            name: scorer.scoring_version for name, scorer in loaded.scorers.items()
+        },
         "probe": {side: asdict(result) for side, result in probes.items()},
         "dollars_per_day": sum(filter(None, dollars)) if probes and None not in dollars else None,
     }
@@ -125,10 +127,10 @@ def _show(report: dict[str, Any]) -> None:
     fed = f"{report['traffic']} traffic" if report["traffic"] else f"{report['prompts']} prompts"
     say(f"{report['path']}: {verdict} ({report['name']}; {fed}; {behaviors})")
     for name, sizes in report["groups"].items():
-        listed = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]
-        more = ", and more" * (len(listed) > _LISTED)
-        counted = f"{len(listed)} group{'s' * (len(listed) > 1)}"
-        say(f"  {name} has {counted}: {', '.join(listed[:_LISTED])}{more}")
+        groups = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]
+        more = ", and more" * (len(groups) > _LISTED_GROUPS)
+        counted = f"{len(groups)} group{'s' * (len(groups) > 1)}"
+        say(f"  {name} has {counted}: {', '.join(groups[:_LISTED_GROUPS])}{more}")
     if report["power"]:
         _show_power(report["power"])
     for note in report["notes"]:
@@ -153,14 +155,14 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
     from monitor.workflows.check.power import HISTORY_DAYS
 
     rows = [
-        ["  in one group" if start else name, *map(_cell, own[start : start + 3])]
-        for name, own in power.items()
-        for start in range(0, len(own), 3)
+        ["  in one group" if start else name, *map(_cell, sizes[start : start + 3])]
+        for name, sizes in power.items()
+        for start in range(0, len(sizes), 3)
     ]
     say("  Each shift's size, and about how many calls and how long it takes to find:")
     out.print(table(["behavior", "small", "medium", "large"], rows))
-    reaches = [own for behavior in power.values() for own in behavior]
-    if oldest := max(own["history_days"] or 0 for own in reaches):
+    reaches = [reach for sizes in power.values() for reach in sizes]
+    if oldest := max(reach["history_days"] or 0 for reach in reaches):
         say(f"  These hold for a shift that begins when the history is {HISTORY_DAYS} days old.")
         if oldest > HISTORY_DAYS:
             say(f"  * marks those that need an older history: {oldest} days at the most.")
@@ -189,7 +191,7 @@ def _show_probe(side: str, probe: dict[str, Any]) -> None:
         return
 
     def between(name: str) -> str:
-        low, high = (f"{float(f'{own:.2g}'):,.0f}" for own in probe["ranges"][name])
+        low, high = (f"{float(f'{end:.2g}'):,.0f}" for end in probe["ranges"][name])
         return f"about {low}" if low == high else f"{low} to {high}"
 
     say(

@@ -63,7 +63,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Yields the function that advances it."""
+    """Show a bar on standard error, if that is a terminal. Yield the function that advances it."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task(title, total=total)
@@ -80,22 +80,22 @@ def show_examples(examples: Iterable[Mapping[str, Any]], console: Console = out)
 def show_scored(
     sample: Mapping[str, Any], scores: Mapping[str, Mapping[str, Any]], indent: int
 ) -> None:
-    """One reply, and by behavior its `score`, whether it was `scored`, and what was `extracted`."""
+    """Print one reply, and by behavior its `score`, whether it was `scored`, and its extract."""
     lines = {**sample, "expected": " | ".join(sample["expected"])}
     for key in filter(lines.get, ("prompt", "expected", "logged", "reply")):
         say(f"{'':{indent}}{key + ':':<10}{both_ends(' '.join(lines[key].split()), 180)}")
     shown = []
-    for name, own in scores.items():
-        blank = "a vector" if own["scored"] else "no score"
-        value = blank if own["score"] is None else f"{own['score']:.4g}"
-        shown.append(f"{name} {value}{extract_note(own['extracted'])}")
+    for name, result in scores.items():
+        blank = "a vector" if result["scored"] else "no score"
+        value = blank if result["score"] is None else f"{result['score']:.4g}"
+        shown.append(f"{name} {value}{extract_note(result['extracted'])}")
     if shown:
         say(f"{'':{indent}}{'scores:':<10}{', '.join(shown)}", "cyan")
 
 
 @contextmanager
 def naming_flags() -> Iterator[None]:
-    """The readers of files speak of options, which here are flags."""
+    """Reword errors from the readers of files, which speak of options, to name our flags."""
     try:
         yield
     except InputError as error:
@@ -103,26 +103,26 @@ def naming_flags() -> Iterator[None]:
 
 
 def check_output(*paths: Path | None) -> None:
-    """Refuse ahead of the work, and not after it."""
+    """Refuse a file that cannot be written before the work is done, and not after it."""
     for path in filter(None, paths):
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"{path}: cannot be written; name a file in a folder that exists")
 
 
-def assignments(flag: str, items: Sequence[str] | None) -> dict[str, str]:
-    """The values of a repeatable `--flag KEY=VALUE`."""
+def assignments(flag: str, arguments: Sequence[str] | None) -> dict[str, str]:
+    """Parse the values of a repeatable `--flag KEY=VALUE`."""
     values: dict[str, str] = {}
-    for item in items or ():
-        key, sign, value = item.partition("=")
+    for argument in arguments or ():
+        key, sign, value = argument.partition("=")
         if not sign:
-            raise InputError(f"{flag} {item}: write it as KEY=VALUE")
+            raise InputError(f"{flag} {argument}: write it as KEY=VALUE")
         if values.setdefault(key, value) != value:
             raise InputError(f"{flag} {key} is given more than once, but takes one value; keep one")
     return values
 
 
 def read_token(file: Path | None, *variables: str) -> str | None:
-    """From the file, or else from the first of those variables that is set."""
+    """Read a token from the file, or else from the first of those variables that is set."""
     from monitor.config.fields import read_secret
 
     return read_secret(None if file else next(filter(os.environ.get, variables), None), file)

@@ -1,5 +1,3 @@
-"""`compare`."""
-
 import sys
 from contextlib import redirect_stdout
 from operator import itemgetter
@@ -78,7 +76,7 @@ def compare(
     from monitor.workflows.compare.api import compare
 
     _check_outputs([markdown, report], [a, b])
-    with redirect_stdout(sys.stderr), naming_flags():  # a scorer of one's own may print
+    with redirect_stdout(sys.stderr), naming_flags():  # A user's scorer may print.
         result = compare(
             a,
             b,
@@ -127,7 +125,7 @@ def _show(result: "Comparison") -> None:
     if result.groups:
         say("")
         columns, rows = wording.group_table(result, GROUPS)
-        fitting = itemgetter(0, 1, 2, 3, 4, 6)  # in 80 columns
+        fitting = itemgetter(0, 1, 2, 3, 4, 6)  # These columns fit in a width of 80.
         out.print(table(fitting(columns), map(fitting, rows)))
         say(wording.groups_legend(result, GROUPS))
     for way, count, flips in wording.ways(result)[:1]:

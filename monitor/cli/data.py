@@ -1,4 +1,4 @@
-"""`export`, `backup` and `migrate`."""
+"""The commands `export`, `backup` and `migrate` copy data out of a state."""
 
 from collections.abc import Sequence, Set
 from contextlib import ExitStack, closing

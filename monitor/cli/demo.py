@@ -1,5 +1,3 @@
-"""`demo`."""
-
 import sys
 from typing import Annotated
 

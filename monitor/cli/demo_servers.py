@@ -1,4 +1,4 @@
-"""The demo's surroundings: a model server whose models can be swapped, and a webhook receiver."""
+"""The demo needs a model server whose models can be swapped, and a webhook receiver."""
 
 import asyncio
 from typing import Any

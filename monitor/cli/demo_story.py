@@ -1,4 +1,4 @@
-"""The demo from start to end: the real daemon, watched through its own API."""
+"""This module runs the demo from start to end. It watches the real daemon through its API."""
 
 import asyncio
 import secrets
@@ -52,7 +52,8 @@ async def tell(
                 [load_policy(path)], socket
             )
         )
-        stack.push_async_callback(servers.aclose)  # first, so that no request outlives the rest
+        # The models close first, so that no request outlives the rest.
+        stack.push_async_callback(servers.aclose)
         client = await stack.enter_async_context(
             httpx.AsyncClient(base_url=url_of(socket), trust_env=False, timeout=60)
         )
@@ -77,7 +78,7 @@ async def tell(
             client,
             console,
             before["pairs"],
-            lambda p: p["pairs"] >= MAX_PAIRS or _paged(p, servers),
+            lambda p: p["pairs"] >= MAX_PAIRS or (p["state"] == "shift" and bool(servers.alerts)),
         )
         await users.aclose()
         if servers.alerts:
@@ -104,10 +105,6 @@ async def tell(
             "pairs": after["pairs"],
             "alerts": list(servers.alerts),
         }
-
-
-def _paged(policy: dict[str, Any], servers: DemoServers) -> bool:
-    return policy["state"] == "shift" and bool(servers.alerts)
 
 
 async def _follow(

@@ -1,4 +1,4 @@
-"""The demo of live traffic: a small application with a canary, which posts what its users see."""
+"""`demo --traffic` runs a small application with a canary, which posts what its users see."""
 
 import asyncio
 import itertools
@@ -18,7 +18,7 @@ from monitor.scorers.answers import Match
 from monitor.sending.sender import Sender
 
 PATIENCE = 60
-"""Rounds without data, after which the demo gives up."""
+"""The demo gives up after this many rounds without data."""
 _NAMES = {"reference": "prod", "candidate": "canary"}
 
 
@@ -42,25 +42,23 @@ def policy(url: str) -> dict[str, Any]:
 async def running(
     servers: DemoServers, url: str, token: str, console: Console
 ) -> AsyncIterator[None]:
-    """Each simulated user asks one question, and gives a thumb up if the answer is right."""
+    """Simulate users, who each ask one question and give a thumb up if the answer is right."""
     sender, users = Sender("demo", url, token, interval=0.2), itertools.count(1)
-    over = asyncio.Event()
+    stopped = asyncio.Event()
     questions, check = load_prompts("builtin:starter"), Match()
 
     async def serve(user: int) -> dict[str, Any]:
         question, side = random.choice(questions), random.choice(list(_NAMES))
         names = {"id": f"request-{user}", "side": side, "unit": f"user-{user}"}
         with sender.request(**names, prompt=question.text) as row:
-            said = await servers.ask(_NAMES[side], Prompt.of(question.text))
-            if isinstance(said, Reply):
-                row |= {
-                    "reply": said.text,
-                    "scores": {"thumbs": int(check.score_one(question, said))},
-                }
+            reply = await servers.ask(_NAMES[side], Prompt.of(question.text))
+            if isinstance(reply, Reply):
+                thumbs = int(check.score_one(question, reply))
+                row |= {"reply": reply.text, "scores": {"thumbs": thumbs}}
         return row
 
     async def serve_all() -> None:
-        while not over.is_set():
+        while not stopped.is_set():
             await asyncio.gather(*map(serve, itertools.islice(users, 2 * PAIRS)))
 
     intro = "\nA small application sends half of its users to a canary, and posts a row for each:"
@@ -71,6 +69,6 @@ async def running(
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
         await task
         await asyncio.to_thread(sender.close)

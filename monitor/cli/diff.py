@@ -1,5 +1,3 @@
-"""`diff`."""
-
 import base64
 from pathlib import Path
 from typing import Annotated, Any
@@ -68,18 +66,18 @@ def diff(
         if result["sources"] != sources:
             raise InputError(f"{ratings}: is about {' and '.join(result['sources'])}; name those")
     else:
-        found, purse = find_sources(sources, device), CallBudget(budget)
+        located, calls = find_sources(sources, device), CallBudget(budget)
         with (
-            open_models(found, purse, cache) as (models, kept),
+            open_models(located, calls, cache) as (models, stored),
             progress("inputs", 4 * samples) as step,
         ):
             from monitor.diagnosis.diff.compare import compare
             from monitor.diagnosis.diff.spaces import open_space
 
-            space = open_space(models, kept, length, prefix, token or ())
-            comparison = compare(models, kept, space, length, samples, limits, seed, step)
+            space = open_space(models, stored, length, prefix, token or ())
+            comparison = compare(models, stored, space, length, samples, limits, seed, step)
             result = comparison.to_json()
-            result |= {"sources": sources, "calls": purse.calls, "ratings": None}
+            result |= {"sources": sources, "calls": calls.calls, "ratings": None}
             if export_ratings:
                 result["key"] = str(export(export_ratings, comparison, result, seed))
     if html:
@@ -131,21 +129,22 @@ def _show(result: dict[str, Any]) -> None:
         _show_counts(result)
     for name in dict.fromkeys(example["favors"] for example in result["examples"]):
         say(f"\nLikely to {name} alone:", "bold")
-        for own in [example for example in result["examples"] if example["favors"] == name][:3]:
-            text = visible(result["prefix"] + own["text"]).replace("␣", " ")
-            say(f"  D = {own['d']:+z.2f}  {text}")
+        examples = [example for example in result["examples"] if example["favors"] == name]
+        for example in examples[:3]:
+            text = visible(result["prefix"] + example["text"]).replace("␣", " ")
+            say(f"  D = {example['d']:+z.2f}  {text}")
 
 
 def _show_counts(result: dict[str, Any]) -> None:
-    both = list(zip(result["histogram_ab"], result["histogram_ba"], strict=True))
-    top = max(own["count"] for pair in both for own in pair)
+    bins = list(zip(result["histogram_ab"], result["histogram_ba"], strict=True))
+    top = max(column["count"] for pair in bins for column in pair)
 
-    def bar(own: dict[str, Any]) -> Text:
-        return Text(f"{own['count']:6.2f} {'█' * round(_BAR * own['count'] / top)}")
+    def bar(column: dict[str, Any]) -> Text:
+        return Text(f"{column['count']:6.2f} {'█' * round(_BAR * column['count'] / top)}")
 
     rows = [
         (f"{round((first['from'] + first['to']) / 2, 8):+g}", bar(first), bar(second))
-        for first, second in both
+        for first, second in bins
         if first["count"] or second["count"]
     ]
     say("")

@@ -1,5 +1,3 @@
-"""`explain`."""
-
 from collections import defaultdict
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
@@ -122,10 +120,10 @@ def explain(
         kind = scores.Entailment if score == "entailment" else scores.Contradiction
         return kind(nli or scores.DEFAULT_NLI)
 
-    async def work(purse: CallBudget) -> dict[str, Any]:
+    async def work(calls: CallBudget) -> dict[str, Any]:
         async with AsyncExitStack() as stack:
             samplers: dict[str, Sampler] = {
-                name: await stack.enter_async_context(open_sampler(name, *asked, purse))
+                name: await stack.enter_async_context(open_sampler(name, *asked, calls))
                 for name, asked in [*wanted.items(), *judged.items()]
             }
             options: dict[str, Any] = {"seed": seed, "settings": settings, "infiller": filler}
@@ -137,11 +135,11 @@ def explain(
     task = digest([loaded.name, behavior, score, side, prompt])
     journal = local_folder(state) / "diagnosis" / f"explain-{task[:12]}.jsonl"
     with progress("calls", budget) as advance:
-        purse = CallBudget(budget, journal, advance)
-        with purse.spending():
-            result = asyncio.run(work(purse))
+        calls = CallBudget(budget, journal, advance)
+        with calls.spending():
+            result = asyncio.run(work(calls))
             if result["outcome"] == "budget":
-                purse.journal = None  # unfinished, so its replies are to be kept
+                calls.journal = None  # The search is unfinished, so its replies are to be kept.
     if as_json:
         emit(result)
     else:
@@ -176,7 +174,7 @@ def _live(loaded: "LoadedPolicy", side: Side) -> tuple["LiveSpec", "Generation"]
 
 
 def _judge(loaded: "LoadedPolicy", name: str | None) -> tuple["LiveSpec", "Generation"]:
-    """By default the policy's first judge, or else its first live side."""
+    """Return the named judge, or by default the policy's first judge or first live side."""
     from monitor.config.endpoint import Generation
 
     specs = {n: spec for n, scorer in loaded.scorers.items() if (spec := scorer.helper())}
@@ -191,14 +189,14 @@ def _prompts(
     loaded: "LoadedPolicy",
     behavior: str | None,
     text: str | None,
-    right: list[str],
+    expected: list[str],
     state: str,
     incident: int | None,
 ) -> list[Prompt]:
     from dataclasses import replace
 
     if text is None:
-        if right:
+        if expected:
             raise InputError("--expected belongs to a --prompt; give that too")
         if behavior is None:
             raise InputError(
@@ -206,10 +204,10 @@ def _prompts(
                 "or --prompt TEXT for one model's reply"
             )
         return _differing_most(loaded, behavior, state, incident)
-    # One of the policy's own prompts keeps its tools and expected answers.
+    # A prompt that is in the policy keeps its tools and expected answers.
     prompt = next((p for p in loaded.prompts if p.text == text), Prompt.of(well_formed(text)))
-    if right:
-        prompt = replace(prompt, expected=tuple(right))
+    if expected:
+        prompt = replace(prompt, expected=tuple(expected))
     if behavior and (problem := loaded.scorers[behavior].problem_with(prompt)):
         raise InputError(f"--prompt {problem} (--expected TEXT gives it one)")
     return [prompt]
@@ -224,8 +222,8 @@ def _differing_most(
 
     try:
         with closing(Database(state, create=False)) as database, database.read() as connection:
-            epoch, found = latest_incident(connection, loaded.name, behavior, incident)
-            pairs = evidence_of(connection, loaded.name, epoch, found)
+            epoch, chosen = latest_incident(connection, loaded.name, behavior, incident)
+            pairs = evidence_of(connection, loaded.name, epoch, chosen)
     except InputError as error:
         raise InputError(f"{error}, or give --prompt") from None
     gaps = defaultdict(list)
@@ -238,8 +236,8 @@ def _differing_most(
             f"the state holds no scored pairs of {behavior}; run the policy first, or give --prompt"
         )
     prompts = {pair.prompt.key: pair.prompt for pair in pairs}
-    if not loaded.policy.privacy.text_in_store:  # the store lacks the logged replies
-        prompts |= {unlogged(own).key: own for own in loaded.prompts}
+    if not loaded.policy.privacy.text_in_store:  # The store lacks the logged replies.
+        prompts |= {unlogged(prompt).key: prompt for prompt in loaded.prompts}
     # The extra pair in the divisor puts a gap seen often before one seen once.
     ranked = sorted(gaps, key=lambda key: -abs(mean([*gaps[key], 0.0])))
     return [prompts[key] for key in ranked]

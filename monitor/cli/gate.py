@@ -1,5 +1,3 @@
-"""`gate`."""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`identify`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
@@ -99,17 +97,16 @@ def identify(
     if save_profiles:
         save_profiles.mkdir(parents=True, exist_ok=True)
 
-    def keep(model: str, profile: Profile) -> None:
+    def save(model: str, profile: Profile) -> None:
         if save_profiles:
             path = save_profiles / f"{quote(model, safe='')}.json"
             write_whole(path, profile.model_dump_json())
 
+    journal = local_folder(state) / "diagnosis" / f"identify-{name}.jsonl"
     with progress("replies", plan.calls) as advance:
-        purse = CallBudget(
-            budget, local_folder(state) / "diagnosis" / f"identify-{name}.jsonl", advance
-        )
-        with purse.spending():
-            result = asyncio.run(run_plan(plan, purse, min_similarity, scored, keep))
+        calls = CallBudget(budget, journal, advance)
+        with calls.spending():
+            result = asyncio.run(run_plan(plan, calls, min_similarity, scored, save))
             if newick:
                 write_whole(newick, f"{result['newick']}\n")
             if html:

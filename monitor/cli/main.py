@@ -1,4 +1,4 @@
-"""The `shiftwatch` command."""
+"""This module puts the `shiftwatch` command together, and turns errors into exit statuses."""
 
 import os
 import sys
@@ -67,7 +67,7 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        if "as_json" not in ctx.params:  # the daemon has no results, and its log is standard error
+        if "as_json" not in ctx.params:  # The daemon has no results, and logs to standard error.
             return super().invoke(ctx)
         with stdout.reserved(ctx.params, give_back=ctx.obj != _WHOLE_PROCESS):
             out.file = sys.stderr if ctx.params["as_json"] else stdout.results()

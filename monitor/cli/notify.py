@@ -1,5 +1,3 @@
-"""`test-alert`."""
-
 import secrets
 import time
 from dataclasses import replace
@@ -42,8 +40,8 @@ def test_alert(
                 # Alertmanager says nothing of an alert that resolves before its group is sent.
                 if notifier.resend is None or resolve_after:
                     await asyncio.sleep(resolve_after)
-                    over = replace(alert, resolved_at=time.time(), reason="the test is over")
-                    await notifier.send(client, over)
+                    resolved = replace(alert, resolved_at=time.time(), reason="the test is over")
+                    await notifier.send(client, resolved)
         except DeliveryError as error:
             return str(error)
         return None

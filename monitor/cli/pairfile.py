@@ -1,4 +1,4 @@
-"""Options of the commands that read a pair file."""
+"""The commands that read a file of pairs share these options."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,7 +39,7 @@ Split = Annotated[
 
 
 def is_pair_file(argument: str) -> bool:
-    """As opposed to a policy, by name or by file."""
+    """Return whether the argument names a file of pairs, and not a policy or a policy's file."""
     from monitor.files.formats.detect import SUFFIXES
 
     path = Path(argument)
@@ -88,8 +88,8 @@ def file_report(
     shuffle: bool | None,
     flags: str,
 ) -> "Report":
-    """Without a scorer's name, texts are scored by `text`. With `shuffle` None, the file's times
-    decide the order, as they do in `replay`."""
+    """Test a file and return its report. Without a scorer's name, texts are scored by `text`. With
+    `shuffle` None, the file's times decide the order, as they do in `replay`."""
     from monitor.workflows.report import replayed_report
 
     if name is None and not _holds_numbers(file):
@@ -99,7 +99,7 @@ def file_report(
 
 
 def _holds_numbers(file: "PairFile") -> bool:
-    """Replies can be numbers too, so a file's first few rows decide."""
+    """Return whether the first rows hold scores. Some replies are numbers, so one is too few."""
     try:
         return all(True for _ in zip(range(20), file.scores(), strict=False))
     except InputError as error:

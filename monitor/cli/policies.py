@@ -1,5 +1,3 @@
-"""`init`."""
-
 import math
 import shlex
 from collections.abc import Iterator
@@ -16,11 +14,11 @@ from monitor.domain.text import one_line
 from monitor.files.output import write_whole
 
 _PAIRS_A_GROUP = 100
-"""This is about twice what a healthy candidate takes to clear one."""
+"""A healthy candidate needs about half this many pairs to show a group to be within tolerance."""
 
 
 def shipped_policies() -> dict[str, Path]:
-    """A wheel carries the checkout's `policies` folder inside the package."""
+    """Return the shipped policies by name. A wheel has the `policies` folder in the package."""
     here = Path(__file__).parent
     folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "policies"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
@@ -62,7 +60,7 @@ def init(
         raise InputError("--from-logs chooses the behaviors itself; leave out --policy")
     if (column or encoding) and not from_logs:
         raise InputError("--column and --encoding are about a log; add --from-logs")
-    with _blamed(path):
+    with _as_input_error(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     if from_logs:
         _for_log(path, from_logs, assignments("--column", column), encoding, as_json)
@@ -78,7 +76,7 @@ def init(
 
 
 @contextmanager
-def _blamed(path: Path) -> Iterator[None]:
+def _as_input_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -86,7 +84,7 @@ def _blamed(path: Path) -> Iterator[None]:
 
 
 def _write(path: Path, text: str) -> None:
-    with _blamed(path):
+    with _as_input_error(path):
         write_whole(path, text, replace=False)
 
 
@@ -99,7 +97,7 @@ def _for_log(
         text, loaded, warnings, groups = draft(path, files, columns, encoding)
     _write(path, text)
     prompts = loaded.prompts
-    logged = [own.logged for own in prompts if own.logged]
+    logged = [prompt.logged for prompt in prompts if prompt.logged]
     if as_json:
         about = {"prompts": len(prompts), "logged": bool(logged), "warnings": warnings}
         emit({"path": str(path), "behaviors": list(loaded.scorers), "groups": groups, **about})

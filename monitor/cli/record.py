@@ -1,5 +1,3 @@
-"""`record`."""
-
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -48,7 +46,7 @@ def record(
     from monitor.workflows import record
 
     loaded = load_to_ask(policy)
-    side = _asked(policy, loaded.policy, side)
+    side = _side_to_ask(policy, loaded.policy, side)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(record.record(database, loaded, side, pairs, advance, replace=replace))
     schedule = loaded.policy.schedule
@@ -61,7 +59,7 @@ def record(
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")
 
 
-def _asked(path: Path, policy: "Policy", side: Side | None) -> Side:
+def _side_to_ask(path: Path, policy: "Policy", side: Side | None) -> Side:
     if policy.mode:
         raise InputError(f"{path}: takes traffic, and has no prompts; record with another policy")
     if side and side not in policy.live:
@@ -79,18 +77,18 @@ def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> No
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):
         raise InputError(f"{path}: a log is written as JSON Lines; name it .jsonl")
     file = read_policy_file(policy)
-    side = _asked(policy, file.policy, side)
-    prompts, kept = unanswered(file, path)
+    side = _side_to_ask(policy, file.policy, side)
+    prompts, earlier = unanswered(file, path)
     with progress("replies", len(prompts)) as advance:
         written, problem = asyncio.run(write_log(file, side, prompts, path, advance))
     if missing := len(prompts) - written:
         raise WorkError(
             f"there is no reply yet for {missing:,} of the prompts ({problem})\n"
-            f"{path} has {kept + written:,} replies; run this again for the rest"
+            f"{path} has {earlier + written:,} replies; run this again for the rest"
         )
     if as_json:
-        emit({"recorded": written, "side": side, "path": str(path), "rows": kept + written})
+        emit({"recorded": written, "side": side, "path": str(path), "rows": earlier + written})
     else:
-        say(f"{path} has the {side}'s replies: {kept + written:,} in all, and {written:,} new.")
+        say(f"{path} has the {side}'s replies: {earlier + written:,} in all, and {written:,} new.")
         say(f"To use it, set `prompts: {{path: {path}, logged: true}}`, or run:")
         say(f"  shiftwatch init NEW.yaml --from-logs {path}")

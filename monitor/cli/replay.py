@@ -1,5 +1,3 @@
-"""`replay`."""
-
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -82,7 +80,7 @@ def replay(
             return HistoryShiftTest(Tolerance(epsilon, direction, edges, yes_no=yes_no), alpha)
         return ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device)
 
-    found = replay_file(
+    replayed = replay_file(
         rows,
         scoring,
         new_test,
@@ -92,12 +90,12 @@ def replay(
         stop_at_shift=method == "paper",
         history=bool(plot),
     )
-    result, evidence = found.result, found.result.evidence
-    estimated = found.verdict == "no_shift" and not (alone or method == "paper")
-    lost = found.incomplete / evidence.pairs
+    result, evidence = replayed.result, replayed.result.evidence
+    estimated = replayed.verdict == "no_shift" and not (alone or method == "paper")
+    lost = replayed.incomplete / evidence.pairs
     reach = detectable(evidence.pairs, epsilon, alpha, lost) if estimated else None
     if plot:
-        drawn = found.in_order if found.in_order and found.row else result
+        drawn = replayed.in_order if replayed.in_order and replayed.row else result
         label, onset = "witness value" if drawn.vector else scorer or "score", drawn.evidence.onset
         label += f" since pair {onset:,}" if onset else ""
         tested, since = range(1, drawn.evidence.pairs + 1), drawn.scores[onset:]
@@ -105,41 +103,44 @@ def replay(
         with whole_file(plot) as draft:
             figure.savefig(draft)
     if as_json:
-        ordered = found.in_order and {**_figures(found.in_order.evidence), "row": found.row}
-        whole = {
+        ordered = replayed.in_order and {
+            **_figures(replayed.in_order.evidence),
+            "row": replayed.row,
+        }
+        totals = {
             "pairs": result.pairs,
             "mean_reference": None if alone else result.means[0],
             "mean_candidate": result.means[1],
-            "incomplete": found.incomplete,
+            "incomplete": replayed.incomplete,
             "detectable": reach,
         }
-        how = {"verdict": found.verdict, "order": found.order, "in_order": ordered}
-        emit({**_figures(evidence), "tested": evidence.pairs, **whole, **how})
+        how = {"verdict": replayed.verdict, "order": replayed.order, "in_order": ordered}
+        emit({**_figures(evidence), "tested": evidence.pairs, **totals, **how})
     else:
-        _show(found, epsilon, _reach(reach, result.vector) if estimated else None)
-    raise typer.Exit(pairfile.EXIT_STATUS[found.verdict])
+        _show(replayed, epsilon, _reach(reach, result.vector) if estimated else None)
+    raise typer.Exit(pairfile.EXIT_STATUS[replayed.verdict])
 
 
 def _figures(evidence: Evidence) -> dict[str, object]:
     return {"shifted": evidence.shifted, **asdict(evidence)}
 
 
-def _show(found: "Replayed", epsilon: float, reach: str | None) -> None:
-    result, evidence = found.result, found.result.evidence
+def _show(replayed: "Replayed", epsilon: float, reach: str | None) -> None:
+    result, evidence = replayed.result, replayed.result.evidence
     if evidence.shifted:
         say(f"Shift found after {evidence.detected_at:,} of {result.pairs:,} pairs.", "bold red")
-    elif found.doubt:
-        say(found.doubt, "bold yellow")
+    elif replayed.doubt:
+        say(replayed.doubt, "bold yellow")
     else:
         doubt = "" if evidence.cleared else " That is not proof of no change."
         say(f"No shift found in {evidence.pairs:,} pairs.{doubt}", "bold")
-    if found.verdict == "untested":
+    if replayed.verdict == "untested":
         return
     if reach:
         say(reach)
-    if found.order == "time":
+    if replayed.order == "time":
         say("The pairs were tested in the order of their times.")
-    elif found.order == "shuffled" and evidence.shifted:
+    elif replayed.order == "shuffled" and evidence.shifted:
         say(
             "The pairs were shuffled. If they are in the order of time, --in-order gives the onset."
         )
@@ -150,18 +151,16 @@ def _show(found: "Replayed", epsilon: float, reach: str | None) -> None:
         say(f"The distance is shown to be below {epsilon:g}{again}.")
     if evidence.distance_lower:
         say(f"Distance:   at least {evidence.distance_lower:.3g}")
-    if found.incomplete and not found.doubt:
-        say(f"{found.incomplete:,} of the pairs lacked a reply.", "yellow")
+    if replayed.incomplete and not replayed.doubt:
+        say(f"{replayed.incomplete:,} of the pairs lacked a reply.", "yellow")
     say(f"Log wealth: {evidence.log_wealth:z.1f} (fires at {evidence.log_threshold:.1f})")
-    what, (reference, candidate) = (
-        f"Mean {'witness value' if result.vector else 'score'}",
-        result.means,
-    )
-    if found.alone:
+    what = f"Mean {'witness value' if result.vector else 'score'}"
+    reference, candidate = result.means
+    if replayed.alone:
         say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")
     else:
         say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
-    if found.verdict == "no_shift" and not found.alone:
+    if replayed.verdict == "no_shift" and not replayed.alone:
         say(_COMPARE)
 
 

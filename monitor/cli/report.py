@@ -1,5 +1,3 @@
-"""`report`."""
-
 import shlex
 from contextlib import closing
 from pathlib import Path
@@ -84,16 +82,18 @@ def report(
         from monitor.workflows.report import empty_report
 
         file = pairfile.pair_file(path, column, encoding, decimal, split)
-        flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
+        flags = [f"--option={value}" for value in option or ()] + [
+            f"--column={value}" for value in column or ()
+        ]
         given = {"encoding": encoding, "decimal": decimal, "split": split}
         flags += [f"--{flag}={value}" for flag, value in given.items() if value]
         shuffle = False if in_order else shuffle
         try:
-            found = pairfile.file_report(
+            result = pairfile.file_report(
                 file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
             )
         except NoRowsError as error:
-            found = empty_report(file, epsilon, direction, str(error))
+            result = empty_report(file, epsilon, direction, str(error))
     else:
         with closing(Database(state, create=False)) as database:
             if incident is not None:
@@ -104,8 +104,8 @@ def report(
                 wanted = Diagnosis(known=known, explain=explain)
                 _diagnose(database, source, epoch, policy, wanted, budget)
             with database.read() as connection:
-                found = stored_report(connection, source, epoch, incident)
-    _deliver(found, html, as_json, asked=bool(known or explain))
+                result = stored_report(connection, source, epoch, incident)
+    _deliver(result, html, as_json, asked=bool(known or explain))
 
 
 def _diagnose(
@@ -128,23 +128,23 @@ def _diagnose(
         raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
     if not loaded.policy.privacy.text_in_store:
         raise InputError(f"{policy}: keeps text out of the store; run identify or explain alone")
-    if own := loaded.policy.diagnosis:
-        wanted = own.model_copy(update={"known": wanted.known, "explain": wanted.explain})
+    if configured := loaded.policy.diagnosis:
+        wanted = configured.model_copy(update={"known": wanted.known, "explain": wanted.explain})
     with database.read() as connection:
         epoch = incident_epoch(connection, name, number)
     budget = budget or wanted.budget
     with progress("calls", budget) as advance:
-        purse = CallBudget(budget, diagnoses.journal(database, name), advance)
-        with purse.spending():
-            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, purse))
+        calls = CallBudget(budget, diagnoses.journal(database, name), advance)
+        with calls.spending():
+            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, calls))
             if result["problems"]:
-                purse.journal = None  # it stays, for the next try
+                calls.journal = None  # The journal stays on disk, for the next try.
 
 
-def _deliver(found: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
-    facts = found.to_json()
+def _deliver(result: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
+    facts = result.to_json()
     if html:
-        write_whole(html, found.to_html(facts))
+        write_whole(html, result.to_html(facts))
     problems = facts.get("problems", ()) if asked else ()
     for problem in problems:
         say(f"error: {problem}; the replies so far are kept for a day", console=err)

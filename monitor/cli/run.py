@@ -1,5 +1,3 @@
-"""`run`."""
-
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -85,7 +83,7 @@ def run(
     import sys
     import threading
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon is up, a reload has no work
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the daemon is up, a reload has no work.
 
     import structlog
 
@@ -118,7 +116,7 @@ def run(
     )
     _allow_many_sockets()
     policies = load_runnable(options)
-    if any(own.policy.mode for own in policies) and not (token or traffic_token):
+    if any(loaded.policy.mode for loaded in policies) and not (token or traffic_token):
         fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
         structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
     # After each row or socket read, a thread waits this long for one that is computing.
@@ -138,9 +136,9 @@ def run(
             _offer_sign_in(external_url or server.url_of(sock), token)
         runner.run(serve(database, policies, sock, options))
         # A thread that is loading a model cannot be interrupted, and has nothing to save.
-        watchdog = threading.Timer(3.0, os._exit, [0])
-        watchdog.daemon = True
-        watchdog.start()
+        exit_timer = threading.Timer(3.0, os._exit, [0])
+        exit_timer.daemon = True
+        exit_timer.start()
 
 
 def _offer_sign_in(url: str, token: str | None) -> None:
@@ -156,7 +154,7 @@ def _offer_sign_in(url: str, token: str | None) -> None:
 
 
 def _url(flag: str, value: str | None) -> str | None:
-    """Links are public, so they carry no password."""
+    """Check a URL and remove any password, since links are public."""
     from urllib.parse import urlsplit
 
     from monitor.config.fields import check_url
@@ -169,7 +167,7 @@ def _url(flag: str, value: str | None) -> str | None:
 
 
 def _allow_many_sockets() -> None:
-    """The usual limit of 1,024 open files is soon reached when many endpoints are slow at once."""
+    """Raise the limit on open files. The usual 1,024 are too few when many endpoints are slow."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,5 +1,3 @@
-"""`score`."""
-
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -55,13 +53,13 @@ def score(
     )
     assert chosen
     replies = ReplyFile(file, assignments("--column", column), encoding, label, by, split)
-    whole, groups = ScoreTally(), defaultdict[str, ScoreTally](ScoreTally)
+    total, groups = ScoreTally(), defaultdict[str, ScoreTally](ScoreTally)
     scores, extracts, listed = [], [], list[dict[str, Any]]()
     for scored in score_file(replies, scorer, chosen, threshold):
-        if scored.judge_said and not whole.unscored:
-            said = one_line(scored.judge_said, 200)
-            say(f"warning: the judge gave no grade. It said {said!r}", "yellow", err)
-        whole.add(scored)
+        if scored.judge_said and not total.unscored:
+            answer = one_line(scored.judge_said, 200)
+            say(f"warning: the judge gave no grade. It said {answer!r}", "yellow", err)
+        total.add(scored)
         if (group := scored.row.group) is not None:
             groups[group].add(scored)
         if len(groups) > MAX_GROUPS:
@@ -71,22 +69,22 @@ def score(
             extracts.append(scored.extracted)
         if (scored.disagrees or not label) and (len(listed) < show or (label and as_json)):
             listed.append(_row(scored))
-    summaries = {name: own.summary() for name, own in sorted(groups.items())}
+    summaries = {name: tally.summary() for name, tally in sorted(groups.items())}
     if as_json:
-        about = {"scorer": scorer, "scoring_version": chosen.scoring_version, **whole.summary()}
-        each = {"disagreements": listed if label else [], "scores": scores, "extracted": extracts}
-        emit({**about, "groups": summaries, **each})
+        about = {"scorer": scorer, "scoring_version": chosen.scoring_version, **total.summary()}
+        by_row = {"disagreements": listed if label else [], "scores": scores, "extracted": extracts}
+        emit({**about, "groups": summaries, **by_row})
     else:
         for row in listed:
             labelled = f", label {row['label']}" if label else ""
             say(f"{row['place']}{labelled}", "bold")
             show_scored(row, {scorer: {**row, "scored": row["score"] is not None}}, indent=2)
             say("")
-        _show_figures(scorer, whole.summary(), summaries, by or "")
-        if left := (whole.disagreeing if label else whole.rows) - len(listed):
+        _show_figures(scorer, total.summary(), summaries, by or "")
+        if left := (total.disagreeing if label else total.rows) - len(listed):
             which = "disagree" if label else "are not shown"
             say(f"{left:,} more {which}; raise --show, or use --json.")
-    if whole.unscored == whole.rows:
+    if total.unscored == total.rows:
         raise WorkError(f"{file}: no reply got a score from {scorer}; check its options")
 
 
@@ -117,26 +115,32 @@ def _row(scored: "ScoredRow") -> dict[str, Any]:
     }
 
 
-def _show_figures(name: str, whole: "Summary", groups: dict[str, "Summary"], by: str) -> None:
-    def mean(own: "Summary") -> str:
-        return "none" if own["mean"] is None else f"{own['mean']:.4g}"
+def _show_figures(name: str, total: "Summary", groups: dict[str, "Summary"], by: str) -> None:
+    def mean(summary: "Summary") -> str:
+        return "none" if summary["mean"] is None else f"{summary['mean']:.4g}"
 
     def rate(errors: "Errors") -> str:
         share = "" if errors["share"] is None else f" ({errors['share']:.1%})"
         return f"{errors['count']:,} of {errors['of']:,}{share}"
 
-    say(f"{name}: mean {mean(whole)} over {whole['rows']:,} replies.", "bold")
-    if whole["unscored"]:
-        say(f"{whole['unscored']:,} of them got no score.", "yellow")
-    if whole["agreement"] is not None:
-        say(f"It agrees with {whole['agreement']:.1%} of {whole['labelled']:,} labels.")
-        say(f"Wrongly 1: {rate(whole['wrongly_1'])} labelled 0.")
-        say(f"Wrongly 0: {rate(whole['wrongly_0'])} labelled 1.")
+    say(f"{name}: mean {mean(total)} over {total['rows']:,} replies.", "bold")
+    if total["unscored"]:
+        say(f"{total['unscored']:,} of them got no score.", "yellow")
+    if total["agreement"] is not None:
+        say(f"It agrees with {total['agreement']:.1%} of {total['labelled']:,} labels.")
+        say(f"Wrongly 1: {rate(total['wrongly_1'])} labelled 0.")
+        say(f"Wrongly 0: {rate(total['wrongly_0'])} labelled 1.")
     if groups:
-        width = 5 if whole["labelled"] else 3
+        width = 5 if total["labelled"] else 3
         rows = (
-            [key, f"{own['rows']:,}", mean(own), rate(own["wrongly_1"]), rate(own["wrongly_0"])]
-            for key, own in groups.items()
+            [
+                key,
+                f"{group['rows']:,}",
+                mean(group),
+                rate(group["wrongly_1"]),
+                rate(group["wrongly_0"]),
+            ]
+            for key, group in groups.items()
         )
         columns = [by, "replies", "mean", "wrongly 1", "wrongly 0"]
         out.print(table(columns[:width], (row[:width] for row in rows)))

@@ -1,5 +1,3 @@
-"""`send`."""
-
 import os
 import signal
 import time
@@ -86,7 +84,7 @@ def send(
     def warn(text: str) -> None:
         say(f"warning: {_flagged(text)}", "yellow", err)
 
-    def lost(gap: str) -> None:
+    def note_gap(gap: str) -> None:
         gaps.append(gap)
         warn(gap)
 
@@ -97,23 +95,22 @@ def send(
         raise InputError(f"{path}: is not there; check the path, or wait for it with --follow")
     if both := set(reference or ()) & set(candidate or ()):
         raise InputError(f"{min(both)!r} is given for both sides; keep one")
-    names = dict.fromkeys(reference or (), "reference") | dict.fromkeys(
-        candidate or (), "candidate"
-    )
+    names = dict.fromkeys(reference or (), "reference")
+    names |= dict.fromkeys(candidate or (), "candidate")
     reading = Reading(assignments("--column", column), side, names, encoding, decimal)
-    _ = reading.layout  # refuses an unknown field before anything is waited for
-    whole_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
-    key = url, name, whole_path, side, sorted(names.items()), sorted(column or ())
+    _ = reading.layout  # This refuses an unknown field before anything is waited for.
+    full_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
+    key = url, name, full_path, side, sorted(names.items()), sorted(column or ())
     place = position or marks.usual_place(*key)
     if (mark := marks.load(place)) is None and position:
         raise InputError(f"{place}: holds no position; name a new file with --position")
     upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
     start = mark if mark and not from_start else marks.Bookmark()
-    # Every pipe has the same path, which so says nothing about its rows.
-    origin = whole_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
+    # Every pipe has the same path, so that says nothing about its rows.
+    origin = full_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
     ids = Ids(marks.ids_place(place, url, name), origin, start, all_new, warn)
     with naming_flags(), closing(ids), _until_stopped() if follow else nullcontext():
-        upload.run(TrafficFile(path, reading, ids, follow, warn, lost).entries(start))
+        upload.run(TrafficFile(path, reading, ids, follow, warn, note_gap).entries(start))
     if as_json:
         emit(vars(upload.totals))
     else:

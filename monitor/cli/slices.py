@@ -1,5 +1,3 @@
-"""`slices`."""
-
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -78,15 +76,15 @@ def slices(
     check_output(html)
     if not corpus and len(sources) > 1:
         raise InputError("two models are compared on a corpus; add --corpus FILE")
-    purse, labeller = CallBudget(budget), judge and read_endpoint(judge)
+    calls, labeller = CallBudget(budget), judge and read_endpoint(judge)
     numbers = range(seed, seed + seeds)
 
     def labelled(result: Result) -> Result:
         from monitor.diagnosis.slices.labels import judge_labels
 
         if labeller and result["slices"]:
-            result["notes"] += judge_labels(result["slices"], labeller, purse)
-        return result | {"calls": purse.calls}
+            result["notes"] += judge_labels(result["slices"], labeller, calls)
+        return result | {"calls": calls.calls}
 
     def on_prompts(pairs: Sequence["Pair"], name: str) -> Result:
         from monitor.diagnosis.slices.encoder import Encoder
@@ -95,16 +93,16 @@ def slices(
         return labelled(slice_prompts(pairs, name, Encoder(encoder, device), numbers, progress))
 
     if corpus:
-        found = find_sources(sources, device)
+        located = find_sources(sources, device)
         texts = read_corpus(corpus, assignments("--column", column), encoding)
         from monitor.diagnosis.slices.corpus import Corpus, slice_corpus
         from monitor.diagnosis.slices.encoder import Encoder
 
-        cut = Corpus.of(str(corpus), texts, seed)
-        with open_models(found, purse, cache) as (models, kept):
+        sample = Corpus.of(str(corpus), texts, seed)
+        with open_models(located, calls, cache) as (models, stored):
             embedder = Encoder(encoder, device)
             result = labelled(
-                slice_corpus(cut, models, kept, embedder, numbers, generations, progress)
+                slice_corpus(sample, models, stored, embedder, numbers, generations, progress)
             )
     elif pairfile.is_pair_file(sources[0]):
         file = pairfile.pair_file(Path(sources[0]), column, encoding, None, split)
@@ -146,10 +144,10 @@ def _stored(
 
 def _show(result: Result) -> None:
     say(result["summary"], "bold")
-    for number, found in enumerate(result["slices"][:SHOWN], 1):
-        say(f"\n{number}. {found['label']}", "bold")
-        say(f"   {found['summary']}")
-        for example in found["examples"][:2]:
+    for number, kind in enumerate(result["slices"][:SHOWN], 1):
+        say(f"\n{number}. {kind['label']}", "bold")
+        say(f"   {kind['summary']}")
+        for example in kind["examples"][:2]:
             if "word" in example:
                 before, after = (
                     printable(text.replace("\n", "↵"))

@@ -1,4 +1,4 @@
-"""`status`, `incidents`, `ack` and `pause`. They work on the state, with or without a daemon."""
+"""`status`, `incidents`, `ack` and `pause` work on the state, with or without a daemon."""
 
 import time
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def status(
         policies = [views.status(connection, name)] if name else views.statuses(connection)
         policies = [policy.at(time.time()) for policy in policies]
         alerts = outbox.firing(connection, name)
-        told = [a for p in policies[: bool(name)] for a in outbox.recent(connection, p.name)]
+        recent = [a for p in policies[: bool(name)] for a in outbox.recent(connection, p.name)]
     if as_json:
         emit(policies[0].to_json() if name else [policy.to_json() for policy in policies])
     else:
@@ -60,8 +60,8 @@ def status(
         for alert in alerts:
             if alert.kind != "shift":
                 say(f"\n{alert.summary}", "bold")
-        for incident in (own for policy in policies for own in policy.incidents):
-            _say_incident(incident, told)
+        for incident in (incident for policy in policies for incident in policy.incidents):
+            _say_incident(incident, recent)
     raise typer.Exit(SHIFT if any(policy.state == "shift" for policy in policies) else 0)
 
 
@@ -77,11 +77,8 @@ def _say_epoch(policy: PolicyStatus) -> None:
 
 def _say_trouble(policy: PolicyStatus) -> None:
     intake = policy.vitals.intake
-    notes = [
-        note
-        for note in (intake.refusals, intake.mistagged)
-        if note not in (policy.last_error or "")
-    ]
+    error = policy.last_error or ""
+    notes = [note for note in (intake.refusals, intake.mistagged) if note not in error]
     notes.append(policy.follow_ups_off or "")
     if policy.idle == "warming_up" and policy.traffic:
         notes.append(f"warming up. {attention.waiting(policy)}{attention.YOUNG}")
@@ -90,19 +87,20 @@ def _say_trouble(policy: PolicyStatus) -> None:
         notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")
     elif policy.overdue:
         notes.append("its rounds are overdue; is the daemon running?")
-    lossy = (own for own in policy.epoch.behaviors if own.losses >= 0.001)
-    notes += [f"the tolerance of {own.name} is {own.tolerance_note}" for own in lossy]
+    for behavior in policy.epoch.behaviors:
+        if behavior.losses >= 0.001:
+            notes.append(f"the tolerance of {behavior.name} is {behavior.tolerance_note}")
     for note in filter(None, [*notes, policy.last_error]):
         say(f"\n{policy.name}: {note}", "yellow")
 
 
 def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
-    """With the examples of its alert, if that is among these."""
+    """Print an incident, with the examples of its alert if that is among the `alerts`."""
     say(f"\n{incident.policy}: {story.summary(incident)}", "bold")
     say(f"Incident {incident.number}, {incident.state}.")
     test = incident.fired_at, incident.behavior, incident.group
-    own = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
-    show_examples(next((alert.evidence.get("examples", ()) for alert in own), ()))
+    matching = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
+    show_examples(next((alert.evidence.get("examples", ()) for alert in matching), ()))
 
 
 def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
@@ -111,22 +109,22 @@ def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = Fa
     from monitor.store.database import Database
 
     with closing(Database(state, create=False)) as database, database.read() as connection:
-        found = incidents.listed(connection, views.status(connection, name).name)
+        listed = incidents.listed(connection, views.status(connection, name).name)
     if as_json:
-        emit([own.to_json() for own in found])
+        emit([incident.to_json() for incident in listed])
         return
-    for own in open_first(found):
-        ended = f" at {minute(own.ended_at)}" if own.ended_at else ""
-        why = f": {own.reason}" if own.state == "ended" else ""
-        say(f"{own.number}. {own.state}{ended}{why}", "bold")
-        say(f"   {story.summary(own)}")
-    if not found:
+    for incident in open_first(listed):
+        ended = f" at {minute(incident.ended_at)}" if incident.ended_at else ""
+        why = f": {incident.reason}" if incident.state == "ended" else ""
+        say(f"{incident.number}. {incident.state}{ended}{why}", "bold")
+        say(f"   {story.summary(incident)}")
+    if not listed:
         say(f"{name} has had no incident.")
 
 
 def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False) -> Table:
-    """Under each behavior stands its leading group, or with `every_group` the first twelve. Every
-    group that has fired is there."""
+    """Return the table of `status`. Under each behavior stands its leading group, or with
+    `every_group` the first twelve. Every group that has fired is there."""
     rows: list[list[str | Text]] = []
     for policy in policies:
         first = attention.flags(policy)[0]
@@ -173,9 +171,9 @@ def ack(
     if incident and (every or restart):
         raise InputError("--incident is for one alert; leave out --all and --restart")
     with closing(Database(state, create=False)) as database, database.write(name) as connection:
-        before, told = views.status(connection, name), list[str]()
+        before, warnings = views.status(connection, name), list[str]()
         if restart:
-            told = acting.accepting(before, incidents.reference_kind(connection, before))
+            warnings = acting.accepting(before, incidents.reference_kind(connection, before))
             resolved = epochs.accept(connection, name, time.time(), note)
         else:
             try:
@@ -186,11 +184,11 @@ def ack(
                 raise InputError(f"{error}\nPass --incident N, or --all.") from None
         policy = views.status(connection, name)
     if as_json:
-        emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": told})
+        emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": warnings})
         return
     behaviors = ", ".join(label(a.behavior or "", a.evidence.get("group")) for a in resolved)
     say(f"{name}: resolved {behaviors}." if resolved else f"{name}: no shift alert was resolved.")
-    for sentence in told:
+    for sentence in warnings:
         say(sentence, "yellow")
     for other in (other for other in policy.incidents if other.state == "firing"):
         say(f"Incident {other.number} is still firing: {story.what(other)}", "yellow")

@@ -1,4 +1,4 @@
-"""Keeping standard output for a command's results.
+"""This module keeps standard output for a command's results.
 
 A user's scorer may print, start a subprocess or call a C library that prints. All of them write to
 file descriptor 1, so that is pointed at standard error, and the results go to a copy of it.
@@ -30,7 +30,7 @@ def reserved(arguments: dict[str, Any], *, give_back: bool) -> Iterator[None]:
     """
     with ExitStack() as stack:
         stream: TextIO = sys.stdout
-        if stream and sys.stderr:  # a stream that was closed at the start is None
+        if stream and sys.stderr:  # A stream that was closed at the start is None.
             stream.flush()
             copy = os.dup(1)
             stack.callback(os.close, copy)

@@ -1,1 +1,1 @@
-"""Frozen records, protocols and errors. Standard library only."""
+"""This package holds records, protocols and errors. It uses only the standard library."""

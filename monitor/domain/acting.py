@@ -1,5 +1,4 @@
-"""What acknowledging and accepting do, in words. The commands, the routes and the pages share
-them."""
+"""Commands, routes and pages share these rules for acknowledging alerts and accepting a model."""
 
 from typing import Literal
 
@@ -10,11 +9,13 @@ from monitor.domain.status import PolicyStatus
 
 
 class SeveralFiring(InputError):
-    """A person must say which of these `incidents` they have seen."""
+    """This error lists the firing `incidents`, so that a person can say which they have seen."""
 
     def __init__(self, policy: str, incidents: list[Incident]) -> None:
         self.incidents = sorted(incidents, key=by_urgency)
-        listed = "".join(f"\n  {i.number}. {story.what(i)}" for i in self.incidents)
+        listed = "".join(
+            f"\n  {incident.number}. {story.what(incident)}" for incident in self.incidents
+        )
         super().__init__(
             f"{policy} has {len(incidents)} alerts firing, so none was resolved:{listed}"
         )
@@ -34,22 +35,25 @@ def chosen_incidents(status: PolicyStatus, which: int | Literal["all"] | None) -
 
 
 def accepting(status: PolicyStatus, reference: str) -> list[str]:
-    """Return sentences on what Accept discards, for a policy with that kind of reference."""
-    said = [
+    """Return sentences on what is discarded by accepting the model and restarting the test."""
+    warnings = [
         f"Replies still differ: {story.what(incident)}"
         for incident in status.incidents
         if not (incident.calm_since or incident.recovered_at) or incident.covers
     ]
     if reference == "history":
         names = ", ".join(behavior.name for behavior in status.epoch.behaviors)
-        said.append(
+        warnings.append(
             f"It discards all that is known of how the model behaved: the history of {names}."
         )
     elif reference == "past":
-        said.append(f"It discards the {status.banked or 0:,} replies from the model's past.")
+        warnings.append(f"It discards the {status.banked or 0:,} replies from the model's past.")
     else:
         queued = status.traffic.total("queued") if status.traffic else 0
         rows = f" and {queued:,} queued rows" * bool(queued)
-        said.append(f"It discards the evidence of {status.epoch.pairs:,} pairs{rows}.")
-        return [*said, "If the two sides still differ, the shift is found again and pages again."]
-    return [*said, "The model as it is now becomes the standard, even if it is broken."]
+        warnings.append(f"It discards the evidence of {status.epoch.pairs:,} pairs{rows}.")
+        return [
+            *warnings,
+            "If the two sides still differ, the shift is found again and pages again.",
+        ]
+    return [*warnings, "The model as it is now becomes the standard, even if it is broken."]

@@ -1,4 +1,4 @@
-"""Alerts, and their places in the outbox."""
+"""This module defines alerts, and their deliveries in the outbox."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from monitor.domain.status import PRIVATE, AlertKind, Severity, timestamp
 
 @dataclass(frozen=True)
 class Alert:
-    """Its firing and its resolved message share the `id`."""
+    """An `Alert` is sent when it fires and again when it is resolved, both times with its `id`."""
 
     id: str
     kind: AlertKind
@@ -25,26 +25,27 @@ class Alert:
     reason: str | None = None
     severity: Severity = "page"
     url: str | None = None
-    """Its policy's page. Added when it is sent, since the daemon's address may change."""
+    """The policy's page is added when the alert is sent, since the daemon's address may change."""
     incident_url: str | None = None
     note: str | None = None
-    """What the person wrote who resolved it."""
+    """The person who resolved the alert wrote this note."""
 
     @property
     def link(self) -> str | None:
         return self.incident_url or self.url
 
     def telling(self, incident: Incident) -> "Alert":
-        """With that incident's figures."""
+        """Return the alert with the incident's latest summary and figures."""
         summary = f"{self.policy.partition(PRIVATE)[0]}: {story.summary(incident)}"
         figures = {"incident": incident.to_json(), "moved": incident.moved}
         return replace(self, summary=summary, evidence={**self.evidence, **figures})
 
     def under(self, base_url: str) -> "Alert":
-        """With its links."""
+        """Return the alert with links to the pages under `base_url`."""
         url, incident = f"{base_url}/policies/{self.policy}", self.evidence.get("incident")
-        own = f"{url}/incidents/{incident['number']}" if incident else None
-        return replace(self, url=url + f"?epoch={self.epoch}" * bool(self.epoch), incident_url=own)
+        incident_url = f"{url}/incidents/{incident['number']}" if incident else None
+        url += f"?epoch={self.epoch}" if self.epoch else ""
+        return replace(self, url=url, incident_url=incident_url)
 
     def without_text(self) -> "Alert":
         return replace(self, evidence={k: v for k, v in self.evidence.items() if k != "examples"})
@@ -54,7 +55,7 @@ class Alert:
         return "firing" if self.resolved_at is None else "resolved"
 
     def to_json(self) -> dict[str, Any]:
-        """The body of a webhook."""
+        """Return the body of a webhook."""
         return {
             "id": self.id,
             "kind": self.kind,
@@ -76,7 +77,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class Delivery:
-    """A message owed to one receiver."""
+    """A `Delivery` is a message that is owed to one receiver."""
 
     id: int
     route: str

@@ -1,4 +1,4 @@
-"""What about a policy needs a person's eye. Pages, `status` and the metrics all go by this."""
+"""This module says what about a policy needs attention, for pages, `status` and the metrics."""
 
 import time
 from collections.abc import Iterator
@@ -14,9 +14,9 @@ Kind = Literal[
     "shift", "no_data", "losing", "warning", "acknowledged", "paused", "starting", "watching"
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-"""The most urgent first."""
+"""The kinds are in order of urgency, the most urgent first."""
 URGENT = KINDS[:4]
-_LOSING = 0.02
+_LOSING_SHARE = 0.02
 YOUNG = "Its first rows wait ten times traffic.settle, to learn how long slow replies take."
 _IDLE = {
     "budget_spent": "The budget is spent, so nothing is tested until midnight UTC.",
@@ -35,12 +35,13 @@ class Flag(NamedTuple):
 
 
 def flags(status: PolicyStatus) -> list[Flag]:
-    """The most urgent first. A policy is `watching` only if nothing else can be said of it."""
-    found = sorted([*_shifts(status), *_watching(status)], key=lambda own: KINDS.index(own.kind))
-    return found or [Flag("watching")]
+    """Return the policy's flags, the most urgent first. It is `watching` only if it has no
+    other."""
+    raised = [*_shift_flags(status), *_health_flags(status)]
+    return sorted(raised, key=lambda flag: KINDS.index(flag.kind)) or [Flag("watching")]
 
 
-def _shifts(status: PolicyStatus) -> Iterator[Flag]:
+def _shift_flags(status: PolicyStatus) -> Iterator[Flag]:
     if status.epoch.shifted and status.idle != "removed":
         firing = any(b.evidence.shifted and not b.acknowledged for b in status.epoch.behaviors)
         why = story.what(status.incidents[0]) if status.incidents else ""
@@ -53,10 +54,10 @@ def waiting(status: PolicyStatus) -> str:
     return f"{status.vitals.intake.waiting(queued, time.time())}. " if queued else ""
 
 
-def _watching(status: PolicyStatus) -> Iterator[Flag]:
+def _health_flags(status: PolicyStatus) -> Iterator[Flag]:
     # A pair can lose two replies, and so `losses` is no share of pairs.
     losses = max(behavior.losses for behavior in status.epoch.behaviors)
-    share = max(status.drop_ratio, status.lacking if losses >= _LOSING else 0.0)
+    share = max(status.drop_ratio, status.lacking if losses >= _LOSING_SHARE else 0.0)
     if status.idle == "paused":
         until = f" until {minute(status.paused_until)}" if status.paused_until else ""
         yield Flag("paused", f"Nothing is tested{until}.")
@@ -71,7 +72,7 @@ def _watching(status: PolicyStatus) -> Iterator[Flag]:
         yield Flag("starting", "It is warming up, and cannot fire yet.")
     elif not status.epoch.pairs:
         yield Flag("starting", f"{waiting(status)}This epoch has no pairs yet.")
-    elif max(share, losses) >= _LOSING or "drop_rate" in status.firing:
+    elif max(share, losses) >= _LOSING_SHARE or "drop_rate" in status.firing:
         why = f"{percent(share)} of recent pairs lack a reply or a score, so a shift can hide"
         yield Flag("losing", f"{why}{f': {status.last_error}' if status.last_error else '.'}")
     elif status.vitals.doubt:

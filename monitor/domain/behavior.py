@@ -1,4 +1,4 @@
-"""Committed facts about one behavior of a policy."""
+"""This module holds the stored status of one behavior of a policy."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,41 +23,43 @@ from monitor.domain.text import one_line
 
 Severity = Literal["page", "ticket"]
 RECENT_PAIRS = 200
-_LONG_RUN = 2000
-_SHOWN = (
+_LONG_RUN_PAIRS = 2000
+_JSON_FIELDS = (
     *("name", "scorer", "epsilon", "direction", "acknowledged", "vector", "unit", "severity"),
     *("clearable", "losses", "tolerance_in_effect", "blind"),
 )
 
 
 def weight_of(pairs: float) -> float:
-    """The part of a recent mean that the newest `pairs` make up."""
+    """Return the weight that the newest `pairs` have in a recent mean, whose weights decay."""
     return -math.expm1(-pairs / RECENT_PAIRS)
 
 
 def faded(mean: float, before: int, new: float, count: int) -> float:
-    """The recent mean of `before` pairs, after `count` more whose mean is `new`."""
+    """Return a recent `mean` of `before` pairs, updated with `count` more whose mean is `new`."""
     return mean + (new - mean) * weight_of(count) / weight_of(before + count) if count else mean
 
 
 @dataclass(frozen=True)
 class BehaviorStatus:
-    """`evidence` is that of the whole, but it has fired while any test has and is not recovered.
+    """A `BehaviorStatus` says where all of one behavior's tests stand. It is stored as JSON.
 
     Attributes:
-        acknowledged: It has open incidents, and a person has acknowledged them all.
+        evidence: The overall test's, but it counts as fired while any test has an open shift.
+        acknowledged: The behavior has open incidents, and a person has acknowledged them all.
         unit: What the evidence counts: pairs, replies or rounds.
+        clearable: The behavior can be shown to be within tolerance.
         losses: Replies that were bet on at their worst case, per recent pair.
         lossy_rounds: Rounds that lost a reply since `losses` last rose above epsilon.
-        whole: The test of all its prompts, by itself.
-        later: On live traffic, the test of later turns.
-        returning: How many of its users have had one.
+        whole: The overall test, which takes all of the behavior's prompts.
+        later: On live traffic, the test of users' later turns.
+        returning: How many users have had a later turn.
         open: The tests that have fired and not recovered.
         announced: Each test's gap at the latest alert, to tell a new shift from that one.
         definition: A hash of the behavior as the policy has it.
         prompt_set: The name under which each of its tests' prompts are stored.
-        blind: Why its scorer could not have seen a shift, if that is what keeps it from being
-            cleared.
+        sight: What the epoch has shown of the scorer's ability to see a shift.
+        blind: Why the scorer could not have seen a shift, if that rules out a pass.
         grouping: The name under which the members of its groups are stored.
         history: The name of the history that it is tested against, if any.
         measure: The unit of its scores, or `share` for a rate, where that is known.
@@ -94,12 +96,12 @@ class BehaviorStatus:
 
     @property
     def parts(self) -> tuple[Group, ...]:
-        """Return its tests other than the whole, in the order in which they are numbered."""
+        """Return the tests other than the overall one, in the order in which they are numbered."""
         return (*self.groups, self.later) if self.later else self.groups
 
     @property
     def standings(self) -> dict[str | None, Standing]:
-        """Return where each of its tests stands, the whole first."""
+        """Return where each test stands, with the overall test first."""
         return {None: self.standing_of(None)} | {part.name: part.standing for part in self.parts}
 
     def epsilon_of(self, group: str | None) -> float:
@@ -110,7 +112,7 @@ class BehaviorStatus:
 
     @property
     def tolerance_in_effect(self) -> float:
-        """A worst case can hide a change, so only a shift beyond this is sure to be found."""
+        """Return the least shift that is sure to be found, since lost replies can hide a change."""
         return min(self.epsilon + self.losses, 1.0)
 
     @property
@@ -120,7 +122,7 @@ class BehaviorStatus:
 
     @property
     def group(self) -> str | None:
-        """The group that its most urgent open incident is about."""
+        """Return the group that the most urgent open incident is about."""
         return self.alarm.group if self.alarm else None
 
     @property
@@ -129,12 +131,12 @@ class BehaviorStatus:
 
     @property
     def ranked(self) -> list[Group]:
-        """The group of its alert, then the others that fired, then those nearest to firing."""
+        """Return the alert's group, then the others that fired, then those nearest to firing."""
 
         def rank(group: Group) -> tuple[bool, bool, float, float, float]:
-            own = group.standing
-            wealth = own.log_wealth
-            return group.name == self.group, own.shifted, max(wealth, 0), own.suspicion, wealth
+            test = group.standing
+            wealth = test.log_wealth
+            return group.name == self.group, test.shifted, max(wealth, 0), test.suspicion, wealth
 
         return sorted(self.groups, key=rank, reverse=True)
 
@@ -144,19 +146,19 @@ class BehaviorStatus:
 
     @property
     def charted(self) -> list[Group]:
-        """Return the tests other than the whole whose wealth is kept for charts."""
+        """Return the tests whose wealth is stored for charts, beside the overall test's."""
         return [part for part in (self.leader, self.later) if part]
 
     @property
     def progress(self) -> float:
-        """How far the nearest of its tests has come toward firing, from 0 to 1."""
+        """Return how far the nearest of its tests has come toward firing, from 0 to 1."""
         shares = [part.standing.log_wealth / self.threshold_of(part.name) for part in self.parts]
-        whole = self.evidence.log_wealth / self.evidence.log_threshold
-        return 1.0 if self.evidence.shifted else max(0.0, whole, *shares)
+        overall = self.evidence.log_wealth / self.evidence.log_threshold
+        return 1.0 if self.evidence.shifted else max(0.0, overall, *shares)
 
     @property
     def warming_up(self) -> bool:
-        """Its history is still too short for any shift to fire."""
+        """Return whether the history is still too short for any shift to fire."""
         return bool(self.history) and self.whole.sensitivity is None
 
     @property
@@ -184,9 +186,9 @@ class BehaviorStatus:
         return "within tolerance as a whole" if self.not_cleared() else "within tolerance"
 
     def fresh(self, behaviors: int, alpha: float) -> "BehaviorStatus":
-        """At the start of an epoch in which that many behaviors share alpha."""
+        """Return the status at the start of an epoch in which that many behaviors share alpha."""
         evidence = Evidence(0, 0.0, math.log(behaviors * (2 if self.grouping else 1) / alpha))
-        groups = tuple(Group(own.name, own.prompts) for own in self.groups)
+        groups = tuple(Group(group.name, group.prompts) for group in self.groups)
         later = self.later and Group(LATER, 0)
         new = replace(self, evidence=evidence, whole=Standing(), groups=groups, later=later)
         new = replace(new, alarm=None, open=(), announced=(), acknowledged=False)
@@ -197,34 +199,37 @@ class BehaviorStatus:
     def after(
         self, evidence: Evidence, lost: int | None, findings: BehaviorFindings
     ) -> "BehaviorStatus":
-        """With a round's evidence for the whole, for which `lost` scores were missing. A follow-up
-        has None there."""
+        """Return the status after a round, with the overall test's new `evidence`. `lost` counts
+        the round's missing scores, and is None for a follow-up."""
         new = self
         if lost is not None:
             count = evidence.pairs - self.evidence.pairs
             losses = faded(self.losses, self.evidence.pairs, lost / max(count, 1), count)
             lossy = self.lossy_rounds + bool(lost) if losses > self.epsilon > 0 else 0
             new = replace(new, losses=losses, lossy_rounds=lossy)
-        both = zip(self.parts, findings.groups, strict=True)
-        parts = tuple(part._replace(standing=standing) for part, standing in both)
+        standings = zip(self.parts, findings.groups, strict=True)
+        parts = tuple(part._replace(standing=standing) for part, standing in standings)
         if any(standing.shifted for standing in (findings.whole, *findings.groups)):
             first = self.evidence.detected_at or max(evidence.pairs, 1)
             evidence = replace(evidence, detected_at=evidence.detected_at or first, cleared=False)
         return replace(new, evidence=evidence, whole=findings.whole).with_parts(parts)
 
     def with_sight(self, sight: Sight) -> "BehaviorStatus":
-        """Return it with that sight. What a blind scorer has cleared is not cleared."""
+        """Return the status with its scorer's new record. A blind scorer rules out `cleared`."""
         due = sight.failing or self.evidence.cleared
         blind = sight.blindness(self.name, self.epsilon, self.direction) if due else None
         if not blind:
             return replace(self, sight=sight, blind=None)
-        evidence, whole = replace(self.evidence, cleared=False), self.whole._replace(cleared=False)
-        return replace(self, sight=sight, blind=blind, evidence=evidence, whole=whole)
+        evidence, overall = (
+            replace(self.evidence, cleared=False),
+            self.whole._replace(cleared=False),
+        )
+        return replace(self, sight=sight, blind=blind, evidence=evidence, whole=overall)
 
     @property
     def awaits_later_turns(self) -> bool:
-        """Return whether a pass waits for later turns: they are neither cleared, nor shown to be so
-        rare that the tolerance covers them."""
+        """Return whether a pass waits for later turns, which are neither shown to be within
+        tolerance, nor to be so rare that the tolerance covers them."""
         uncleared = self.clearable and self.later and not self.later.standing.cleared
         return bool(uncleared) and self.returning.matters(self.epsilon)
 
@@ -233,7 +238,7 @@ class BehaviorStatus:
         return bool(self.later and (self.later.standing.pairs or self.returning.named))
 
     def not_cleared(self, *, groups: bool = True) -> list[str | None]:
-        """Return its tests that a pass waits for."""
+        """Return the tests that a pass waits for. None stands for the overall test."""
         if not self.clearable:
             return []
         waiting = [group.name for group in self.groups if groups and not group.standing.cleared]
@@ -247,11 +252,11 @@ class BehaviorStatus:
         return replace(self, groups=tuple(parts[:count]), later=self.later and parts[count])
 
     def with_means(self, pairs: Sequence[Pair]) -> "BehaviorStatus":
-        """With a round's pairs in its groups' means."""
+        """Return the status with a round's pairs added to its groups' means."""
         if not self.parts:
             return self
         means = {part.name: part.means for part in self.parts}
-        memory = (0 if self.evidence.shifted else _LONG_RUN) if self.history else RECENT
+        memory = (0 if self.evidence.shifted else _LONG_RUN_PAIRS) if self.history else RECENT
         for pair in pairs:
             x, y = pair.scores.get(self.name, (None, None))
             x = y if self.history else x
@@ -266,24 +271,29 @@ class BehaviorStatus:
             return next((part.standing for part in self.parts if part.name == group), Standing())
         if self.groups or self.whole.pairs:
             return self.whole
-        old = self.evidence
-        return Standing(old.pairs, old.log_wealth, old.detected_at, old.onset, old.cleared)
+        evidence = self.evidence
+        return Standing(
+            evidence.pairs,
+            evidence.log_wealth,
+            evidence.detected_at,
+            evidence.onset,
+            evidence.cleared,
+        )
 
     def focused(self, standing: Standing | None = None) -> "BehaviorStatus":
-        """Return it with the evidence and the tolerance of the test that its alarm is about, or
-        with an earlier `standing` of that test."""
+        """Return the status with the evidence and the tolerance of the test that its alarm is
+        about. An earlier `standing` of that test can take the place of the current one."""
         if not self.alarm:
             return self
         test, epsilon = standing or self.standing_of(self.group), self.epsilon_of(self.group)
         distance = max(self.evidence.distance_lower * (self.group is None), epsilon)
-        marks = test.detected_at, distance, test.onset, test.cleared
-        evidence = Evidence(test.pairs, test.log_wealth, self.threshold_of(self.group), *marks)
+        findings = test.detected_at, distance, test.onset, test.cleared
+        evidence = Evidence(test.pairs, test.log_wealth, self.threshold_of(self.group), *findings)
         return replace(self, epsilon=epsilon, evidence=evidence)
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any]) -> "BehaviorStatus":
-        """Storage format 0005 has a field `heard`, and one more in its alarm, which are not
-        needed."""
+        """Read a stored status. Format 0005 has `heard` and a fourth alarm field, both unused."""
         nested: dict[str, Any] = {
             "evidence": Evidence(**data["evidence"]),
             "whole": Standing(*data.get("whole", ())),
@@ -301,7 +311,7 @@ class BehaviorStatus:
         return vars(self) | {"evidence": asdict(self.evidence)}
 
     def to_json(self) -> dict[str, Any]:
-        shown = asdict(self.evidence) | {name: getattr(self, name) for name in _SHOWN}
+        shown = asdict(self.evidence) | {name: getattr(self, name) for name in _JSON_FIELDS}
         shown |= {"shifted": self.evidence.shifted, "suspicion": self.whole.suspicion}
         if self.history:
             shown["sensitivity"] = self.whole.sensitivity
@@ -315,4 +325,4 @@ class BehaviorStatus:
                 "returned": self.returning.returned,
                 "awaited": self.awaits_later_turns,
             }
-        return shown | {"group": self.group, "groups": [own.to_json() for own in self.groups]}
+        return shown | {"group": self.group, "groups": [group.to_json() for group in self.groups]}

@@ -1,10 +1,10 @@
-"""Whether a shift of all prompts lies in a few of their groups."""
+"""This module finds out whether a shift of the overall test lies in a few groups."""
 
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-_MOST, _PART, _SURE = 3, 0.75, 3.0
+_MAX_GROUPS, _MIN_SHARE, _MIN_ERRORS = 3, 0.75, 3.0
 
 
 def concentrated_in(changes: Iterable[tuple[Collection[str], float]]) -> tuple[str, ...]:
@@ -15,17 +15,19 @@ def concentrated_in(changes: Iterable[tuple[Collection[str], float]]) -> tuple[s
     change between them, and less than half of the pairs. One group may have more of the pairs, if
     the others have moved a third as far at most.
     """
-    rest, found = list(changes), list[str]()
+    rest, chosen = list(changes), list[str]()
     count, total = len(rest), sum(change for _, change in rest)
-    while total > 0 and len(found) < _MOST and (group := _standing_out(rest)):
-        found.append(group)
+    while total > 0 and len(chosen) < _MAX_GROUPS and (group := _standing_out(rest)):
+        chosen.append(group)
         rest = [(groups, change) for groups, change in rest if group not in groups]
         left, error = _sum_and_error([change for _, change in rest])
-        if 2 * len(rest) > count and left <= max((1 - _PART) * total, min(2 * error, total / 2)):
-            return tuple(found)
+        if 2 * len(rest) > count and left <= max(
+            (1 - _MIN_SHARE) * total, min(2 * error, total / 2)
+        ):
+            return tuple(chosen)
         apart = 3 * left * (count - len(rest)) <= (total - left) * len(rest)
-        if len(found) == 1 and apart and left <= (1 - _PART) * total:
-            return tuple(found)
+        if len(chosen) == 1 and apart and left <= (1 - _MIN_SHARE) * total:
+            return tuple(chosen)
     return ()
 
 
@@ -43,7 +45,9 @@ def _standing_out(changes: list[tuple[Collection[str], float]]) -> str | None:
         return (sum(members[group]) - share * total) / spread if spread else 0.0
 
     best = max(members, key=excess, default=None)
-    return best if best is not None and len(members[best]) > 2 and excess(best) > _SURE else None
+    return (
+        best if best is not None and len(members[best]) > 2 and excess(best) > _MIN_ERRORS else None
+    )
 
 
 def _sum_and_error(values: list[float]) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The exception tree. Messages are written for the user and shown without a traceback."""
+"""This module defines the errors. Their messages are for the user, and need no traceback."""
 
 import difflib
 import traceback
@@ -9,19 +9,24 @@ from monitor.domain.text import one_line
 
 
 class ShiftwatchError(Exception):
-    """Base of every error that shiftwatch raises on purpose."""
+    """`ShiftwatchError` is the base of every error that shiftwatch raises on purpose.
+
+    >>> issubclass(InputError, ShiftwatchError), issubclass(WorkError, ShiftwatchError)
+    (True, True)
+    """
 
     exit_status = 4
 
 
 class InputError(ShiftwatchError, ValueError):
-    """A bad policy, file or argument."""
+    """An `InputError` reports a bad policy, file or argument, as in `ShiftTest(epsilon=2)`."""
 
     exit_status = 2
 
 
 class WorkError(ShiftwatchError):
-    """The input was fine, but the work could not be done."""
+    """A `WorkError` reports that good input could not be worked on, as when `gate("policy.yaml")`
+    gets no reply from an endpoint."""
 
 
 class WorkerLost(WorkError):
@@ -29,7 +34,7 @@ class WorkerLost(WorkError):
 
 
 def explain(error: BaseException, what: str) -> ShiftwatchError:
-    """Any error as one of ours. One that nobody expected says where it was raised."""
+    """Return any error as a `ShiftwatchError`. An unexpected one says where it was raised."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, ShiftwatchError):
@@ -40,7 +45,7 @@ def explain(error: BaseException, what: str) -> ShiftwatchError:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The fix for an unknown name: the closest known one, or else all of them."""
+    """Return advice for an unknown name: the closest known name, or else all of them."""
     names = sorted(known)
     if close := difflib.get_close_matches(word, names, n=1):
         return f"did you mean {close[0]!r}?"

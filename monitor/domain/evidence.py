@@ -1,4 +1,4 @@
-"""What a test is asked, and what it has found."""
+"""This module defines what a test is asked, and what it has found."""
 
 import math
 from dataclasses import dataclass
@@ -11,23 +11,23 @@ Direction = Literal["any", "up", "down"]
 Method = Literal["default", "paper"]
 MAX_BIN_EDGES = 63
 MAX_CLEARING_BINS = 10
-"""Under `any`, clearing takes a bet for every union of bins."""
+"""With the direction `any`, a proof of tolerance takes a bet for every union of bins."""
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """How far one behavior may move before that counts as a shift.
+    """A `Tolerance` says how far one behavior may move before that counts as a shift.
 
     With `jitter`, a score is a vector whose first coordinate names its prompt, and offsets up to
     that size in the others are within the tolerance. With `means`, scores lie between 0 and 1, and
     the distance is the difference of their means. With `yes_no`, every score is 0 or 1.
 
     Attributes:
-        groups: How many groups of prompts have tests of their own, at `group_epsilon`. A saved
-            state knows them by their `group_names`.
-        later: The later turns of traffic have a test of their own.
+        groups: How many groups of prompts have separate tests, at `group_epsilon`. A saved state
+            knows them by their `group_names`.
+        later: The later turns of traffic have a separate test.
         renewed: Every test begins afresh with each period of traffic.
-        history: If the candidate is tested against its own history: the name of that.
+        history: The name of the history that the candidate is tested against, if there is one.
     """
 
     epsilon: float = 0.0
@@ -59,7 +59,7 @@ class Tolerance:
 
     @property
     def clearable(self) -> bool:
-        """Whether a scalar behavior can be shown to be within this tolerance."""
+        """Return whether a scalar behavior can be shown to be within this tolerance."""
         few = self.bins is None or len(self.bins) < MAX_CLEARING_BINS
         paired = not (self.means or self.history)
         return self.epsilon > 0 and paired and (few or self.direction != "any")
@@ -67,7 +67,10 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The state of one behavior's test.
+    """`Evidence` is what one behavior's test has found. `ShiftTest.update` returns it.
+
+    >>> Evidence(pairs=40, log_wealth=3.4, log_threshold=3.0, detected_at=36).shifted
+    True
 
     Attributes:
         pairs: Pairs seen.
@@ -89,7 +92,7 @@ class Evidence:
 
     @property
     def shifted(self) -> bool:
-        """Whether wealth has ever crossed the threshold."""
+        """Return whether wealth has ever crossed the threshold."""
         return self.detected_at is not None
 
 

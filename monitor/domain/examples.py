@@ -1,4 +1,4 @@
-"""Which pairs show a difference, and which parts of them."""
+"""This module chooses the pairs that show a difference, and puts their messages into text."""
 
 import json
 import math
@@ -15,13 +15,13 @@ _ESCAPE = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
 
 def scored(behavior: str, pairs: Sequence[Pair]) -> list[tuple[float, float, int]]:
-    """Both scores and the index of each pair that has them."""
+    """Return both scores and the index of each pair that has both."""
     rows = ((*pair.scores[behavior], index) for index, pair in enumerate(pairs))
     return [(x, y, index) for x, y, index in rows if x is not None and y is not None]
 
 
 def way_of(rows: Sequence[tuple[float, float, int]]) -> int:
-    """1, -1, or 0: a change of shape can leave the mean where it was."""
+    """Return 1 if the scores went up, -1 if down, and 0 if the mean has not clearly moved."""
     gaps = scaled_gaps([(x, y) for x, y, _ in rows])
     if abs(sum(gaps)) <= 1.5 * math.hypot(*gaps):
         return 0
@@ -29,14 +29,14 @@ def way_of(rows: Sequence[tuple[float, float, int]]) -> int:
 
 
 def ranked(behavior: str, pairs: Sequence[Pair]) -> list[int]:
-    """For each prompt, the index of its pair that differs most the way the behavior moved; largest
-    first."""
+    """Return each prompt's pair that differs most the way the behavior moved, as indexes into
+    `pairs`. The largest difference comes first."""
     rows = scored(behavior, pairs)
     way = way_of(rows)
     rows.sort(key=lambda row: -(way * (row[1] - row[0]) if way else abs(row[1] - row[0])))
     distinct: dict[str, int] = {}
     for x, y, index in rows:
-        if x != y:  # a pair file need not have prompts; then the reply tells pairs apart
+        if x != y:  # A pair file need not have prompts, and then the reply tells pairs apart.
             pair = pairs[index]
             text = str(index) if pair.prompt.textless else pair.prompt.text
             distinct.setdefault(text or reply_text(pair.candidate), index)
@@ -44,7 +44,7 @@ def ranked(behavior: str, pairs: Sequence[Pair]) -> list[int]:
 
 
 def message_text(content: object) -> str:
-    """With a note for each part that is not text."""
+    """Return a message's text, with a note for each part that is not text."""
     parts = (
         [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
     )
@@ -53,26 +53,28 @@ def message_text(content: object) -> str:
 
 
 def last_turn(prompt: Prompt) -> str:
-    """What the user asked last."""
+    """Return what the user asked last."""
     asked = [message for message in prompt.messages if message.get("role") == "user"]
     return message_text(asked[-1].get("content")) if asked else prompt.text
 
 
 def call_text(call: ToolCall) -> str:
-    """JSON may spell any letter as an escape, and servers do so with all but ASCII."""
+    """Return a tool call as text. JSON escapes are decoded, since servers escape all but ASCII."""
 
-    def spelled(match: re.Match[str]) -> str:
+    def decoded(match: re.Match[str]) -> str:
         return match[0] if match[0] == "\\\\" else well_formed(json.loads(f'"{match[0]}"'))
 
-    return f"{call.name}({_ESCAPE.sub(spelled, call.arguments)})"
+    return f"{call.name}({_ESCAPE.sub(decoded, call.arguments)})"
 
 
 def message_in_full(message: Mapping[str, Any]) -> str:
-    """With its tool calls."""
-    made = message.get("tool_calls")
-    made = [own.get("function") for own in made if isinstance(own, dict)] if made else []
+    """Return a message's text, followed by its tool calls."""
+    calls = message.get("tool_calls") or ()
+    functions = [call.get("function") for call in calls if isinstance(call, dict)]
     calls = (
-        ToolCall(str(f.get("name")), str(f.get("arguments"))) for f in made if isinstance(f, dict)
+        ToolCall(str(function.get("name")), str(function.get("arguments")))
+        for function in functions
+        if isinstance(function, dict)
     )
     return "\n".join([message_text(message.get("content")), *map(call_text, calls)]).strip()
 
@@ -83,14 +85,14 @@ def calls_text(outcome: Outcome) -> str:
 
 
 def words_of(outcome: Outcome) -> str:
-    """A reply without its tool calls, or a note where there is nothing to read."""
+    """Return a reply's text without its tool calls, or a note if there is nothing to read."""
     if not isinstance(outcome, Reply):
         return f"[no reply: {outcome.reason}]"
     return outcome.text.strip() or ("" if outcome.tool_calls else f"[empty: {outcome.finish}]")
 
 
 def reply_text(outcome: Outcome) -> str:
-    """A reply for people to read, with a note where its text does not tell the story."""
+    """Return a reply for people to read: its text or a note, and then its tool calls."""
     return f"{words_of(outcome)} {calls_text(outcome)}".strip()
 
 
@@ -102,11 +104,9 @@ def extracted_for(outcome: Outcome, behavior: str) -> str | None:
 def reply_excerpts(x: Outcome, y: Outcome, limit: int, behavior: str = "") -> Texts:
     """Return the parts that tell two replies apart, and those that the behavior's scores went by.
     Tool calls get up to half of the room, or more if the words leave it."""
-    words, found = (
-        (words_of(x), words_of(y)),
-        (extracted_for(x, behavior), extracted_for(y, behavior)),
-    )
+    words = words_of(x), words_of(y)
+    extracts = extracted_for(x, behavior), extracted_for(y, behavior)
     room = max(limit // 2, limit - max(map(len, words)) - 1)
-    calls = excerpts(calls_text(x), calls_text(y), room, found)
-    words = excerpts(*words, limit - max(map(len, calls)) - any(calls), found)
+    calls = excerpts(calls_text(x), calls_text(y), room, extracts)
+    words = excerpts(*words, limit - max(map(len, calls)) - any(calls), extracts)
     return f"{words[0]} {calls[0]}".strip(), f"{words[1]} {calls[1]}".strip()

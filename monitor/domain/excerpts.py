@@ -1,4 +1,4 @@
-"""Cutting two long texts down to the places in which they differ.
+"""This module cuts two long texts down to the places in which they differ.
 
 Both are cut together. Where they agree they are cut at the same letter, so their excerpts differ
 only where they do.
@@ -15,10 +15,10 @@ from typing import NamedTuple
 GAP = " … "
 Texts = tuple[str, str]
 Found = tuple[str | None, str | None]
-"""For each of two replies, the words that its score went by."""
+"""Each of two replies may have an extract, which is the words that its score went by."""
 _AGREEING = 24
 """After a difference, texts are taken to agree again once they share this many characters."""
-_WORD, _PROBES, _SPOTS, _SOUGHT = 20, 256, 12, 60
+_LONGEST_WORD, _MAX_TRIES, _MAX_SPOTS, _SOUGHT_CHARS = 20, 256, 12, 60
 
 
 class TextRange(NamedTuple):
@@ -31,7 +31,7 @@ class TextRange(NamedTuple):
 
 
 class Alignment:
-    """Two texts laid side by side, so that what they share stands in the same *columns*.
+    """An `Alignment` lays two texts side by side, with what they share in the same *columns*.
 
     `changes` has the columns of each difference. The shorter side of one has its padding in the
     middle, so that the two beginnings stand together, and the two ends.
@@ -75,10 +75,10 @@ class Alignment:
     def find(self, side: int, words: str | None) -> TextRange | None:
         """Return the columns in which one text has these words, as whole words if it can. Of
         several places it takes the last at which the texts differ, or else the last."""
-        if not (sought := r"\s+".join(map(re.escape, (words or "")[:_SOUGHT].split()))):
+        if not (sought := r"\s+".join(map(re.escape, (words or "")[:_SOUGHT_CHARS].split()))):
             return None
         for pattern in (rf"(?<!\w){sought}(?!\w)", sought):
-            if last := deque(re.finditer(pattern, self.texts[side], re.IGNORECASE), _PROBES):
+            if last := deque(re.finditer(pattern, self.texts[side], re.IGNORECASE), _MAX_TRIES):
                 starts = ((self._column(side, match.start()), len(match[0])) for match in last)
                 places = (
                     TextRange(start, min(start + width, self.width)) for start, width in starts
@@ -86,7 +86,7 @@ class Alignment:
                 return max(places, key=lambda place: (bool(self.changes_in(place)), place))
         return None
 
-    def windows(self, limit: int, found: Found = (None, None)) -> list[TextRange]:
+    def windows(self, limit: int, extracts: Found = (None, None)) -> list[TextRange]:
         """Return the columns to show, in which neither text has more than `limit` characters."""
         if max(map(len, self.texts)) <= limit:
             return [TextRange(0, self.width)]
@@ -96,31 +96,35 @@ class Alignment:
             longest = max(sum(self.span(n, window).width for window in windows) for n in (0, 1))
             return longest + len(GAP) * (len(windows) + 1) <= limit
 
-        least, (first, *others) = min(limit // 12, 80), self._spots(limit, found)
+        least, (first, *others) = min(limit // 12, 80), self._spots(limit, extracts)
         spots = [first]
         for spot in others:
             spots += [spot] * fits([*spots, spot], least)
         margin = bisect_left(range(self.width), True, key=lambda n: not fits(spots, n + 1))
-        reach = min(margin, _WORD)
+        reach = min(margin, _LONGEST_WORD)
         return [
             TextRange(self._between_words(start, reach), self._between_words(stop, -reach))
             for start, stop in self._around(spots, margin)
         ]
 
-    def _spots(self, limit: int, found: Found) -> list[TextRange]:
+    def _spots(self, limit: int, extracts: Found) -> list[TextRange]:
         """Return what is worth showing, the most telling first: what the scores went by, the first
         and the last difference, both ends, and the differences that recur least."""
-        most, scored = limit // 8, filter(None, map(self.find, (0, 1), found))
+        most, scored = limit // 8, filter(None, map(self.find, (0, 1), extracts))
         spots = [TextRange(start, min(stop, start + 2 * most)) for start, stop in scored]
         heads = [TextRange(start, min(stop, start + most)) for start, stop in self.changes]
         tails = [TextRange(max(start, stop - most), stop) for start, stop in self.changes[-1:]]
         x, y = self.texts
-        said = [(x[a.start : a.stop].strip(), y[b.start : b.stop].strip()) for a, b in self._spans]
-        counts = Counter(said)
-        order = sorted(range(len(said)), key=lambda n: (counts[said[n]], -self.changes[n].width))
+        changed = [
+            (x[a.start : a.stop].strip(), y[b.start : b.stop].strip()) for a, b in self._spans
+        ]
+        counts = Counter(changed)
+        order = sorted(
+            range(len(changed)), key=lambda n: (counts[changed[n]], -self.changes[n].width)
+        )
         spots += [*heads[:1], *tails, *(heads[n] for n in order[:2])]
         spots += [TextRange(0, 0), TextRange(self.width, self.width)]
-        return [*spots, *(heads[n] for n in order[2:_SPOTS])]
+        return [*spots, *(heads[n] for n in order[2:_MAX_SPOTS])]
 
     def _around(self, spots: Sequence[TextRange], margin: int) -> list[TextRange]:
         windows: list[TextRange] = []
@@ -147,7 +151,7 @@ class Alignment:
         return min(range(column, column + reach + way, way), key=splits)
 
     def parts(self, side: int, windows: Sequence[TextRange]) -> list[TextRange]:
-        """Return what one text has in these windows. Parts that touch are one."""
+        """Return what one text has in these windows. Parts that touch are joined."""
         parts: list[TextRange] = []
         for start, stop in (self.span(side, window) for window in windows):
             if parts and parts[-1].stop == start:
@@ -156,14 +160,14 @@ class Alignment:
         return parts
 
 
-def excerpts(x: str, y: str, limit: int, found: Found = (None, None)) -> Texts:
+def excerpts(x: str, y: str, limit: int, extracts: Found = (None, None)) -> Texts:
     """Return at most `limit` characters of each text, from the places that tell them apart."""
     if max(len(x), len(y)) <= limit:
         return x, y
     aligned = Alignment(x, y)
-    windows = aligned.windows(limit, found)
+    windows = aligned.windows(limit, extracts)
     old, new = (
-        "".join(text[p.start : p.stop] if p else GAP for p in with_gaps(text, parts))
+        "".join(text[part.start : part.stop] if part else GAP for part in with_gaps(text, parts))
         for side, text in enumerate(aligned.texts)
         for parts in [aligned.parts(side, windows)]
     )
@@ -199,8 +203,8 @@ def _differences(x: str, y: str) -> Iterator[tuple[TextRange, TextRange]]:
     while i < len(a) or j < len(b):
         m, n = _agreement(a, i, b, j)
         same = _shared(a, m, b, n)
-        before = _to_word_end(x, i, y, j, -min(i - done, _WORD))
-        after = _to_word_end(x, m, y, n, min(same // 2 or tail, _WORD))
+        before = _to_word_end(x, i, y, j, -min(i - done, _LONGEST_WORD))
+        after = _to_word_end(x, m, y, n, min(same // 2 or tail, _LONGEST_WORD))
         yield TextRange(i - before, m + after), TextRange(j - before, n + after)
         i, j, done = m + same, n + same, m + after
 
@@ -229,7 +233,7 @@ def _agreement(x: str, i: int, y: str, j: int) -> tuple[int, int]:
     while best == (len(x), len(y)) and reach < max(len(x) - i, len(y) - j):
         reach *= 8
         starts = range(i, min(i + reach, len(x) - _AGREEING + 1))
-        for m in starts[:: max(len(starts) // _PROBES, 1)]:
+        for m in starts[:: max(len(starts) // _MAX_TRIES, 1)]:
             if (room := min(sum(best) - m - j, reach)) <= 0:
                 break
             if (n := y.find(x[m : m + _AGREEING], j, j + room - 1 + _AGREEING)) >= 0:

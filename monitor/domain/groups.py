@@ -1,6 +1,6 @@
-"""A behavior's tests: one of all its prompts, called the whole, one for each group of them, and on
-live traffic one for its users' later turns. A test goes by its group's name, and the whole by None.
-"""
+"""This module describes a behavior's tests. The overall test takes all of its prompts. Each group
+of prompts has a test too, and on live traffic so have users' later turns. A test goes by its
+group's name, and the overall test by None. Stored fields call the overall test `whole`."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,32 +11,32 @@ MAX_GROUPS = 256
 RECENT = 30
 """A group's recent means are over about this many of its pairs."""
 EVERY_PROMPT = "*"
-"""What a follow-up was drawn from, if that was all of its policy's prompts."""
+"""A follow-up has this as its `drawn_from` if it was drawn from all of the policy's prompts."""
 LATER = "(later turns)"
 """The test of later turns has this in place of a group's name."""
 FiringKind = Literal["first", "worse", "back", "remains"]
 """A test has fired while it was watching, its shift got worse or came back, or its shift remains
 although the test that its incident was about has recovered."""
-_SHOWN = "pairs", "log_wealth", "detected_at", "onset", "cleared", "suspicion", "sensitivity"
+_JSON_FIELDS = "pairs", "log_wealth", "detected_at", "onset", "cleared", "suspicion", "sensitivity"
 
 
 def label(behavior: str, group: str | None) -> str:
-    """One test's name among all of a policy's. No behavior's name has a slash."""
+    """Return a test's name among all of a policy's tests. No behavior's name has a slash."""
     return behavior if group is None else f"{behavior}/{group}"
 
 
 class Standing(NamedTuple):
-    """Where one test stands. It counts its own pairs, and the fields are `Evidence`'s.
+    """A `Standing` is the stored state of one test. Its first fields are those of `Evidence`.
 
     Attributes:
         suspicion: The log of how much its best recent stretch of bets has won.
         streak: The pairs in that stretch, where it is known.
-        sensitivity: Against a history: a change beyond this size is found in the end. None while
-            the test cannot fire.
-        calm: It has fired, and its shift has since all but gone, so that a relapse fires again.
-        rising: It has fired, and this is the suspicion that its shift has grown or come back.
-        size: It has fired, and its shift was then this far beyond the tolerance.
-        persists: It has fired, and its newest pairs are clearly beyond the tolerance still.
+        sensitivity: Against a history, the size beyond which a change is found in the end. It is
+            None while the test cannot fire.
+        calm: The test has fired, but its shift has all but gone, so a relapse fires again.
+        rising: After it has fired, the suspicion that its shift has grown or come back.
+        size: After it has fired, how far beyond the tolerance its shift was then.
+        persists: The test has fired, and its newest pairs are still clearly beyond the tolerance.
     """
 
     pairs: int = 0
@@ -57,11 +57,11 @@ class Standing(NamedTuple):
         return self.detected_at is not None
 
     def to_json(self) -> dict[str, Any]:
-        return {"shifted": self.shifted} | {name: getattr(self, name) for name in _SHOWN}
+        return {"shifted": self.shifted} | {name: getattr(self, name) for name in _JSON_FIELDS}
 
 
 class Gap(NamedTuple):
-    """The share of a test's replies that have moved in some pairs, with its standard error."""
+    """A `Gap` is the share of a test's replies that moved in some pairs, with a standard error."""
 
     mean: float = 0.0
     error: float = 1.0
@@ -69,9 +69,9 @@ class Gap(NamedTuple):
 
 
 class Firing(NamedTuple):
-    """A test has found a shift, or its open shift has been measured again in a `look`. `group` is
-    its index among the groups and later turns, or None for the whole. `gaps` has every test's gap
-    since that shift began, as far as recent pairs reach, and the whole's comes first."""
+    """A test has found a shift, or its open shift has been measured again, which is a `look`.
+    `group` is the test's index among the groups and later turns, or None for the overall test.
+    `gaps` has every test's gap over the recent pairs since the shift began, the overall first."""
 
     group: int | None
     kind: FiringKind | Literal["look"]
@@ -79,8 +79,8 @@ class Firing(NamedTuple):
 
 
 class BehaviorFindings(NamedTuple):
-    """A behavior's tests after a round, and those that fired in it, in that order. Later turns
-    count as the last of the `groups`."""
+    """`BehaviorFindings` has a behavior's tests after a round, and its firings in order. `whole` is
+    the overall test, and later turns count as the last of the `groups`."""
 
     whole: Standing
     groups: Sequence[Standing] = ()
@@ -88,7 +88,7 @@ class BehaviorFindings(NamedTuple):
 
 
 class OpenTest(NamedTuple):
-    """A test that has fired and not recovered. It belongs to one incident.
+    """An `OpenTest` has fired and not recovered. It belongs to one incident.
 
     Attributes:
         changed_since: Replies from then on may be the changed model's.
@@ -106,14 +106,14 @@ class OpenTest(NamedTuple):
 
 
 class Means(NamedTuple):
-    """A group's recent mean scores. Against a history, `reference` is its mean in the long run."""
+    """`Means` has a group's recent mean scores. Against a history, `reference` is long-run."""
 
     pairs: int = 0
     reference: float = 0.0
     candidate: float = 0.0
 
     def after(self, x: float, y: float, memory: int = RECENT) -> "Means":
-        """With one more pair. The reference's mean is over `memory` of them; 0 holds it still."""
+        """Add a pair. The reference's mean spans `memory` pairs, and a memory of 0 freezes it."""
 
         def moved(mean: float, score: float, most: int) -> float:
             weight = 1 / min(self.pairs + 1, most) if most else float(not self.pairs)
@@ -124,7 +124,7 @@ class Means(NamedTuple):
 
 
 class Group(NamedTuple):
-    """One group of a behavior's prompts, or its later turns, and where their test stands."""
+    """A `Group` is some of a behavior's prompts, or its later turns, with their test's state."""
 
     name: str
     prompts: int
@@ -133,16 +133,16 @@ class Group(NamedTuple):
 
     @property
     def note(self) -> str:
-        own = self.standing
-        if own.shifted:
-            return f"fired at {own.detected_at:,}" + (", recovered" if own.cleared else "")
-        return "within tolerance" if own.cleared else f"{own.pairs:,} seen"
+        test = self.standing
+        if test.shifted:
+            return f"fired at {test.detected_at:,}" + (", recovered" if test.cleared else "")
+        return "within tolerance" if test.cleared else f"{test.pairs:,} seen"
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Group":
-        """Storage format 0005 and older have a count after the standing, which is not needed."""
+        """Read a stored group. Formats up to 0005 have an unused count after the standing."""
         name, prompts, standing, *rest = row
-        means = (Means(*found) for found in rest if not isinstance(found, int))
+        means = (Means(*stored) for stored in rest if not isinstance(stored, int))
         return cls(name, prompts, Standing(*standing), *means)
 
     def to_json(self) -> dict[str, Any]:
@@ -150,10 +150,10 @@ class Group(NamedTuple):
 
 
 class Alarm(NamedTuple):
-    """What a behavior's most urgent open incident is about.
+    """An `Alarm` points to the test that a behavior's most urgent open incident is about.
 
     Attributes:
-        group: The group that fired, or None for the whole.
+        group: The group that fired, or None for the overall test.
         start: The position in the epoch after which that test's evidence begins.
         end: The position of the last pair of the round in which it fired.
     """

@@ -1,4 +1,4 @@
-"""An incident: the lasting record of one shift alert. All that shows its figures reads it."""
+"""An incident is the stored record of one shift alert. Alerts, pages and reports all read it."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,16 +14,16 @@ Moved = Literal["up", "down", "changed"]
 MOVED: dict[int, Moved] = {1: "up", -1: "down", 0: "changed"}
 IncidentState = Literal["firing", "acknowledged", "recovered", "ended"]
 RECOVERED = "recovered"
-"""The reason with which an incident, its alert and an epoch end when all is well again."""
+"""An incident, its alert and an epoch end with this reason when all is well again."""
 Place = tuple[int, int]
-"""A stored pair's epoch and position."""
+"""A `Place` is a stored pair's epoch and position."""
 Places = tuple[tuple[Place, Place], ...]
-"""For each example, the candidate's pair, and the pair that has the reply to set beside it."""
+"""Each example has two places: the candidate's pair, and the pair with the reply to compare."""
 
 
 class Estimate(NamedTuple):
-    """Both sides' mean scores since the onset, and their difference with its 95% interval. With
-    `share`, they are rates. Other scores may have a `unit`."""
+    """An `Estimate` has both sides' mean scores since the onset, and their difference with its 95%
+    interval. With `share`, they are rates. Other scores may have a `unit`."""
 
     reference: float
     candidate: float
@@ -35,13 +35,13 @@ class Estimate(NamedTuple):
     unit: str = ""
 
     def rounded(self) -> "Estimate":
-        """To the digits that the interval supports, so that all who show it show the same."""
+        """Round to the digits that the interval supports, so that every display agrees."""
         width = max(self.high / 2 - self.low / 2, abs(self.change) / 20) or abs(self.reference) or 1
         digits = min(-math.floor(math.log10(width / 3)), 300)
         digits = max(digits, 2) if self.share else digits
         if digits < -300:
             return self
-        x, change, low, high = (round(own, digits) + 0.0 for own in (self[0], *self[2:5]))
+        x, change, low, high = (round(value, digits) + 0.0 for value in (self[0], *self[2:5]))
         y = round(x + change, digits) + 0.0
         if self.share and not 0 <= y <= 1:
             y = float(y > 1)
@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
 
 
 class Lull(NamedTuple):
-    """After a rollback and before the change came back: its pairs' positions, and both times."""
+    """A `Rollback` is a stretch of an incident in which the change was gone, until it came back."""
 
     first: int
     stop: int
@@ -60,11 +60,11 @@ class Lull(NamedTuple):
 
 @dataclass(frozen=True)
 class Incident:
-    """Positions count a policy's pairs within the epoch.
+    """An `Incident` is stored as JSON. Its positions count a policy's pairs within the epoch.
 
     Attributes:
         number: Counts a policy's incidents from 1.
-        group: The group whose test fired, or None for the whole. `epsilon` is that test's.
+        group: The group whose test fired, or None for the overall test. `epsilon` is that test's.
         start: The evidence is that test's pairs after this position, up to `stop`. `alert` is where
             the round ended in which it fired.
         began_at: The time of the first round that had the change. `from_start` if its test had no
@@ -76,14 +76,15 @@ class Incident:
             where `versions_known` is false, since none were reported at the time.
         calm_since: The pairs from then on look as they did before. It is no proof. `calm_from` is
             the position of the first, and stays while that is in doubt.
-        of_reference: It is the reference that has moved.
+        of_reference: The reference has moved, and not the candidate.
         lately: The plain means of the newest pairs, if the change has grown or shrunk.
+        lulls: The rollbacks after which the change came back.
         recovered_at: When its test was shown to be within tolerance again.
         ended_at: When it ended, for that `reason`.
-        kind: Why it began. One that is not a `first` shift `follows` an earlier incident.
+        kind: Why it began. An incident that is not a `first` shift `follows` an earlier one.
         standing: Where its test stood when it last had this shift.
         covers: The other tests that have found the same shift and not recovered.
-        lies_in: The few groups or tags that have most of a shift of the whole, if it has such.
+        lies_in: The few groups or tags that have most of the overall test's shift, if any do.
         untestable: Why no recovery can be shown, if none can.
     """
 
@@ -129,24 +130,24 @@ class Incident:
 
     @property
     def state(self) -> IncidentState:
-        """It stays open until its own test and all those that it covers have recovered."""
+        """Return the state. An incident is open until its test and those it covers recover."""
         if self.ended_at:
             return "recovered" if self.recovered_at and not self.covers else "ended"
         return "acknowledged" if self.acknowledged_at else "firing"
 
     @property
     def settled(self) -> bool:
-        """No later pair changes its figures."""
+        """Return whether the figures are final, so that no later pair changes them."""
         return bool(self.recovered_at or self.ended_at or self.untestable)
 
     @property
     def repaired(self) -> bool:
-        """It is still open, but its replies look as they did before."""
+        """Return whether the incident is still open, but its replies look as they did before."""
         return bool(self.calm_since or self.recovered_at) and not self.ended_at
 
     @property
     def damage(self) -> float:
-        """How far it has moved: for a rate in its own terms, and else as a share of the mean."""
+        """Return how far scores have moved: a rate's own change, or else a share of the mean."""
         if not (estimate := self.lately or self.estimate) or self.moved == "changed":
             return self.distance_lower
         scale = 1 if estimate.share else max(abs(estimate.reference), abs(estimate.candidate))
@@ -154,23 +155,24 @@ class Incident:
 
     @property
     def back_at(self) -> float | None:
-        """When the change last came back after a rollback."""
+        """Return when the change last came back after a rollback."""
         return self.lulls[-1].ended_at if self.lulls else None
 
     @property
     def last_turn(self) -> int:
-        """The position of the first pair since the change last began, stopped or came back."""
+        """Return the position of the first pair since the change began, stopped or came back."""
         return self.calm_from or (self.lulls[-1].stop if self.lulls else self.start + 1)
 
     @property
     def path(self) -> str:
-        """Its address, under the daemon's."""
+        """Return the incident's address, relative to the daemon's."""
         return f"policies/{self.policy}/incidents/{self.number}"
 
     def beside(self, versions: Versions) -> "Incident":
-        """With what the servers reported up to its alert."""
-        near = [own for own in versions.changes if self.earliest_at <= own.at <= self.fired_at]
-        nearest = min(near, key=lambda own: abs(own.at - self.began_at), default=None)
+        """Return the incident with the change of version that was reported nearest its onset."""
+        changes = versions.changes
+        near = [change for change in changes if self.earliest_at <= change.at <= self.fired_at]
+        nearest = min(near, key=lambda change: abs(change.at - self.began_at), default=None)
         known = versions.since is not None and versions.since <= self.earliest_at
         return replace(self, version=nearest, versions_known=known or bool(near))
 
@@ -181,7 +183,7 @@ class Incident:
         }
         nested["version"] = data["version"] and VersionChange(*data["version"])
         nested["examples"] = tuple((tuple(new), tuple(old)) for new, old in data["examples"])
-        nested["lulls"] = tuple(Lull(*own) for own in data["lulls"])
+        nested["lulls"] = tuple(Lull(*rollback) for rollback in data["lulls"])
         nested["standing"] = data.get("standing") and Standing(*data["standing"])
         nested |= {key: tuple(data.get(key, ())) for key in ("covers", "lies_in")}
         return cls(**{**data, **nested})
@@ -215,12 +217,12 @@ def by_urgency(incident: Incident) -> tuple[float, ...]:
 
 
 def open_first(incidents: Iterable[Incident]) -> list[Incident]:
-    """Return the open ones with the worst first, and then those that have ended, newest first."""
+    """Return the open incidents, worst first, and then those that have ended, newest first."""
     return sorted(incidents, key=lambda i: (2, -i.number) if i.ended_at else by_urgency(i))
 
 
 class Action(NamedTuple):
-    """What a person did to a policy. A pause lasts `until` then."""
+    """An `Action` is what a person did to a policy. A pause lasts `until` that time."""
 
     kind: Literal["acknowledged", "accepted", "paused", "resumed"]
     at: float

@@ -1,10 +1,10 @@
-"""Where a person finds the pages and the dashboards."""
+"""This module says where a person finds the pages and the dashboards."""
 
 from typing import NamedTuple
 
 
 class Links(NamedTuple):
-    """Both addresses are without a final slash."""
+    """Neither address ends in a slash."""
 
     pages: str = ""
     grafana: str | None = None

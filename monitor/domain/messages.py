@@ -1,4 +1,4 @@
-"""Prompts, what comes back for them, and the protocol of whatever answers."""
+"""This module defines prompts, replies and pairs, and the protocol of a model that answers."""
 
 import hashlib
 import json
@@ -11,18 +11,18 @@ Side = Literal["reference", "candidate"]
 SIDES: tuple[Side, Side] = ("reference", "candidate")
 Finish = Literal["stop", "length", "filtered", "context_length"]
 SETTINGS = ("response_format", "tool_choice", "generation")
-"""What a prompt may say about how it is to be asked."""
+"""A prompt may have these settings, which say how it is to be asked."""
 WITHHELD = "[withheld]"
-"""Stands for a reply's text where that is not kept, or was not read."""
+"""This text stands for a reply's text where that is not stored, or was not read."""
 
 
 def digest(value: object) -> str:
-    """A stable hash of a JSON value."""
+    """Return a stable hash of a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def content_text(content: object) -> str:
-    """The text of a message's content, which is a string or a list of typed parts."""
+    """Return the text of a message's content, which is a string or a list of typed parts."""
     if isinstance(content, list):
         parts = (part.get("text") for part in content if isinstance(part, dict))
         return "".join(part for part in parts if isinstance(part, str))
@@ -31,9 +31,13 @@ def content_text(content: object) -> str:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A conversation to continue. Messages, tools, `response_format` and `tool_choice` have the
-    shape of OpenAI's chat API, and `generation` has the keys of a policy's. `logged` is the reply
-    that it got in a log, which is never sent."""
+    """A `Prompt` is a conversation for a model to continue. Messages, tools, `response_format` and
+    `tool_choice` have the shape of OpenAI's chat API, and `generation` has the keys of a policy's.
+    `logged` is the reply that the prompt got in a log, which is never sent.
+
+    >>> Prompt.of("What is 2+2?", expected=("4",)).messages
+    ({'role': 'user', 'content': 'What is 2+2?'},)
+    """
 
     messages: tuple[Mapping[str, Any], ...]
     id: str | None = None
@@ -62,7 +66,7 @@ class Prompt:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those of `SETTINGS` that it has."""
+        """Return the values of those `SETTINGS` that the prompt has."""
         return {name: value for name in SETTINGS if (value := getattr(self, name))}
 
     def without_settings(self) -> "Prompt":
@@ -70,19 +74,19 @@ class Prompt:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """`expected`, unless that is only the logged reply's text."""
+        """Return `expected`, unless that is only the logged reply's text."""
         return () if self.logged and self.expected == (self.logged.text.strip(),) else self.expected
 
     @property
     def text(self) -> str:
-        """The conversation as plain text."""
+        """Return the conversation as plain text."""
         if len(self.messages) == 1:
             return content_text(self.messages[0].get("content"))
         return "\n".join(f"{m['role']}: {content_text(m.get('content'))}" for m in self.messages)
 
     @property
     def textless(self) -> bool:
-        """It stands for a request that was posted or stored without its text."""
+        """Return whether the request was posted or stored without its text."""
         return len(self.messages) == 1 and self.messages[0].get("content") == WITHHELD
 
     @cached_property
@@ -104,7 +108,8 @@ class Prompt:
 
 
 class ToolCall(NamedTuple):
-    """`arguments` is the JSON text as the model wrote it, valid or not."""
+    """A `ToolCall`, such as `ToolCall("weather", '{"city": "Oslo"}')`, is a model's call of a tool.
+    `arguments` is the JSON text as the model wrote it, valid or not."""
 
     name: str
     arguments: str
@@ -112,7 +117,10 @@ class ToolCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Reply:
-    """What a model said. A refusal, a filter block or an empty reply is a reply too.
+    """A `Reply` is what a model said. A refusal, a filter block or an empty text is a reply too.
+
+    >>> Reply("It is 4.", completion_tokens=5).finish
+    'stop'
 
     Attributes:
         text: The answer, without any reasoning.
@@ -120,7 +128,7 @@ class Reply:
         model: The version that the server reports, as is `fingerprint`.
         unknown_finish: The server's reason for the end, if it is `missing` or not one that we know.
         retried_losses: Earlier attempts that were lost, if any were.
-        extracted: Once it is scored: behaviors, each with the words that its score went by.
+        extracted: Once it is scored, each behavior with the words that its score went by.
         first_token: If it was streamed, the seconds until any text, reasoning or tool call came.
         tokens_per_second: How fast the rest came, if the server counted the tokens.
         provided: If it was posted as traffic, the scores that came with it.
@@ -155,13 +163,13 @@ class Reply:
 
     @property
     def turned_down(self) -> bool:
-        """A filter or the context window left nothing of the model's own."""
+        """Return whether a filter or the context window left nothing that the model wrote."""
         return self.finish in ("filtered", "context_length") and not (self.text or self.tool_calls)
 
 
 @dataclass(frozen=True)
 class Failure:
-    """No reply came.
+    """A `Failure` stands for a request that got no reply.
 
     A `dropped` request failed before generation, so leaving its pair out cannot favor a side. A
     `lost` one may have failed because of its reply, so its pair is bet on at its worst case.
@@ -180,7 +188,7 @@ class Failure:
 
 Outcome = Reply | Failure
 NO_REFERENCE = Failure("dropped", "no_reference")
-"""Stands for the reference of a reply that is tested against the endpoint's history."""
+"""This failure stands for the reference of a reply that is tested against a history."""
 
 
 def is_dropped(outcome: Outcome) -> bool:
@@ -192,7 +200,7 @@ def is_turned_down(outcome: Outcome) -> bool:
 
 
 def lost_attempts(outcome: Outcome) -> int:
-    """With or without a reply in the end."""
+    """Return how many attempts were lost, whether or not a reply came in the end."""
     last = isinstance(outcome, Failure) and outcome.kind == "lost"
     return last + (outcome.retried_losses or 0)
 
@@ -214,19 +222,19 @@ def outcome_from_json(data: Mapping[str, Any]) -> Outcome:
 
 
 Score = float | None
-"""None where a reply was lost or could not be scored."""
+"""A score is None where a reply was lost or could not be scored."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Both sides' outcomes for one drawn prompt, and their scores per behavior.
+    """A `Pair` has both sides' outcomes for one drawn prompt, and their scores by behavior.
 
     Attributes:
         drawn_from: For a follow-up, the test whose prompts it was drawn from, or `EVERY_PROMPT`.
             In a canary, the test that it was made for, unless that is the policy's widest.
-        fed: By behavior, the tests that it feeds: groups, and None for the whole. A behavior that
-            is not listed here gets it for the whole alone.
-        candidate_prompt: In a canary, the candidate's own. `prompt` is then the reference's.
+        fed: By behavior, the tests that bet on the pair: groups, and None for the overall test. A
+            behavior that is not listed bets on it in the overall test alone.
+        candidate_prompt: In a canary, the candidate's prompt. `prompt` is then the reference's.
         at: For traffic, when the candidate's request began, or else the reference's.
     """
 
@@ -241,14 +249,14 @@ class Pair:
 
     @property
     def prompts(self) -> tuple[Prompt, Prompt]:
-        """What each side was asked."""
+        """Return what each side was asked."""
         return self.prompt, self.candidate_prompt or self.prompt
 
     def tests_of(self, behavior: str) -> tuple[str | None, ...]:
         return self.fed.get(behavior, (None,))
 
     def counts_for(self, behavior: str, group: str | None = None) -> bool:
-        """Once it is scored: whether that test has bet on it."""
+        """Return whether that test has bet on the pair. The pair must have been scored."""
         return behavior in self.scores and group in self.tests_of(behavior)
 
     @property
@@ -257,28 +265,28 @@ class Pair:
 
     @property
     def textless(self) -> bool:
-        return any(isinstance(own, Reply) and own.textless for own in self.outcomes)
+        return any(isinstance(reply, Reply) and reply.textless for reply in self.outcomes)
 
     @property
     def alone(self) -> bool:
         return self.reference == NO_REFERENCE
 
     @property
-    def _due(self) -> tuple[Outcome, Outcome]:
-        """A reply that is alone speaks for both sides."""
+    def _required(self) -> tuple[Outcome, Outcome]:
+        """Return the outcomes that must be replies. Against a history, only the candidate's is."""
         return (self.candidate, self.candidate) if self.alone else self.outcomes
 
     @property
     def complete(self) -> bool:
-        return all(isinstance(outcome, Reply) for outcome in self._due)
+        return all(isinstance(outcome, Reply) for outcome in self._required)
 
     @property
     def dropped(self) -> bool:
-        return any(map(is_dropped, self._due))
+        return any(map(is_dropped, self._required))
 
     @property
     def tie(self) -> bool:
-        """Both sides rejected the prompt with the same 4xx."""
+        """Return whether both sides rejected the prompt with the same 4xx status."""
         x, y = self.outcomes
         if not (isinstance(x, Failure) and isinstance(y, Failure)) or self.dropped:
             return False
@@ -286,18 +294,20 @@ class Pair:
 
     @property
     def turned_down(self) -> Finish | None:
-        """How both sides kept the prompt from their models, if they did so in the same way."""
-        x, y = (o.finish if isinstance(o, Reply) and o.turned_down else None for o in self._due)
+        """Return how both sides kept the prompt from their models, if in the same way."""
+        x, y = (
+            o.finish if isinstance(o, Reply) and o.turned_down else None for o in self._required
+        )
         return x if x == y else None
 
     @property
     def informative(self) -> bool:
-        """Both sides replied, and at least one model had its say."""
-        return self.complete and not all(map(is_turned_down, self._due))
+        """Return whether both sides replied, and at least one reply came from a model."""
+        return self.complete and not all(map(is_turned_down, self._required))
 
 
 class Endpoint(Protocol):
-    """A model that can be asked."""
+    """An `Endpoint` is a model that can be asked."""
 
     concurrency: int
 
@@ -308,6 +318,6 @@ class Endpoint(Protocol):
         """Wait until the rate limit allows one request. Call it before each `ask`."""
 
     async def ask(self, prompt: Prompt) -> Outcome:
-        """Never raises for a fault of the model or its server."""
+        """Return the reply. A fault of the model or its server gives a `Failure`, not an error."""
 
     async def aclose(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Arithmetic on scores, which may be any finite numbers, however large."""
+"""This module computes with scores, which may be any finite numbers, and formats them."""
 
 import math
 import sys
@@ -12,7 +12,7 @@ def finite(value: float) -> float:
 
 
 def mean(values: Iterable[float]) -> float:
-    """0 for no values."""
+    """Return the mean without overflow, or 0 for no values."""
     scores = list(map(float, values))
     try:
         return math.fsum(scores) / max(len(scores), 1)
@@ -21,13 +21,13 @@ def mean(values: Iterable[float]) -> float:
 
 
 def scaled_gaps(pairs: Sequence[Sequence[float]]) -> list[float]:
-    """Each pair's second score less its first, in units of the largest score."""
+    """Return each pair's second score less its first, in units of the largest score."""
     unit = max((abs(score) for pair in pairs for score in pair), default=0.0) or 1.0
     return [y / unit - x / unit for x, y in pairs]
 
 
 def figure(value: float) -> str:
-    """Four digits or so, and never a zero with a sign."""
+    """Format a number with about four digits, and never as a zero with a sign."""
     return format(value, ",.0f" if 1000 <= abs(value) < 1e9 else "z.4g")
 
 

@@ -1,4 +1,4 @@
-"""When the users of live traffic may count once again. All times are those of rows.
+"""This module decides when the users of live traffic may count again. Times are those of rows.
 
 A test takes one row of each unit, so it starves once the same users keep coming back. Whether it
 has is told from the units that come, and never from their replies.
@@ -11,15 +11,15 @@ FEW_PAIRS = 50
 """A period with fewer pairs than this could hardly find a shift."""
 RUN_OUT = 1 / 3
 """Units have run out once the share of fresh rows is below this part of the period's mean."""
-_TELLING_ROWS = 20
-"""A look at a period waits until it can expect this many fresh rows."""
-_HOURS, _HALF_A_DAY = 3 * 3600.0, 12 * 3600.0
+_MIN_EXPECTED_ROWS = 20
+"""A check for whether units have run out waits until it can expect this many fresh rows."""
+_THREE_HOURS, _HALF_A_DAY = 3 * 3600.0, 12 * 3600.0
 STALLED = 50
 """After this many known units in a row, and no fresh row, a test is getting nothing."""
 
 
 class Arrivals(NamedTuple):
-    """What one block of time brought, up to `at`.
+    """`Arrivals` says what one block of time brought, up to `at`.
 
     Attributes:
         fresh: The rows that a test took from a unit for the first time in this period.
@@ -33,8 +33,8 @@ class Arrivals(NamedTuple):
 
 
 class Flow(NamedTuple):
-    """Of the `rows` with a unit since that time, so many were `fresh`. A known unit's rows count
-    as one in each block."""
+    """`RowCounts` counts the `rows` with a unit `since` a time, and the `fresh` ones among them. A
+    known unit's rows count as one in each block."""
 
     since: float = 0.0
     fresh: int = 0
@@ -45,16 +45,16 @@ class Flow(NamedTuple):
 
 
 class Period(NamedTuple):
-    """A stretch of an epoch in which each unit counts once.
+    """A `Period` is a stretch of an epoch in which each unit counts once.
 
     Attributes:
         first_at: When the epoch's first row with a unit began.
-        earlier: Its rows up to the last look at whether units have run out.
-        lately: Those since.
-        loner: The known unit that was the only one in the last block that had any.
+        earlier: Its rows up to the last check for whether units have run out.
+        lately: Its rows since that check.
+        lone_unit: The known unit that was the only one in the last block that had any.
         waiting: The known units that have come since the last fresh row.
-        over: It is to end, as its units have run out.
-        serial: It counts the periods of all epochs, while `number` counts those of one.
+        over: The period is to end, as its units have run out.
+        serial: The period's number among those of all epochs. `number` counts within one.
     """
 
     number: int = 0
@@ -62,7 +62,7 @@ class Period(NamedTuple):
     pairs: int = 0
     earlier: Flow = Flow()
     lately: Flow = Flow()
-    loner: str | None = None
+    lone_unit: str | None = None
     waiting: int = 0
     over: bool = False
     serial: int = 0
@@ -72,13 +72,13 @@ class Period(NamedTuple):
         return bool(self.earlier.rows or self.lately.rows)
 
     def repeats_in(self, block: Arrivals) -> int:
-        """Return how many known units came. One that comes alone again and again counts once, so
+        """Return how many known units came. A unit that comes alone again and again counts once, so
         that no single user can begin a period, and count again in it."""
-        return len(block.known - {self.loner})
+        return len(block.known - {self.lone_unit})
 
     def after(self, block: Arrivals, shortest: float, most: int) -> "Period":
-        """Return it with that block. A period lasts at least `shortest` seconds, unless it has had
-        the `most` fresh rows that are remembered."""
+        """Return the period with that block added. It lasts at least `shortest` seconds, unless it
+        has had the `most` fresh rows that are remembered."""
         if not (block.fresh or block.known):
             return self
         repeats = self.repeats_in(block)
@@ -86,23 +86,31 @@ class Period(NamedTuple):
             first_at=self.first_at or block.at,
             pairs=self.pairs + block.pairs,
             lately=self.lately.plus(block.at, block.fresh, block.fresh + repeats),
-            loner=min(block.known) if len(block.known) == 1 else None if repeats else self.loner,
+            lone_unit=min(block.known)
+            if len(block.known) == 1
+            else None
+            if repeats
+            else self.lone_unit,
             waiting=0 if block.fresh else self.waiting + repeats,
         )
         if new.over or new.earlier.fresh + new.lately.fresh >= most:
             return new._replace(over=True)
-        return new._looked_at(block.at, shortest)
+        return new._checked_at(block.at, shortest)
 
     def following(self) -> "Period":
         return Period(self.number + 1, self.first_at, serial=self.serial + 1)
 
-    def _looked_at(self, at: float, shortest: float) -> "Period":
-        """Each period leaves less alpha to the next, so they come ever more seldom."""
+    def _checked_at(self, at: float, shortest: float) -> "Period":
+        """Check whether units have run out. Each period leaves less alpha to the next, so periods
+        must last ever longer."""
         earlier, lately = self.earlier, self.lately
         expected = lately.rows * (earlier.fresh / earlier.rows if earlier.fresh else 1.0)
-        if expected < max(_TELLING_ROWS, earlier.fresh / 10) and at - lately.since < _HALF_A_DAY:
+        if (
+            expected < max(_MIN_EXPECTED_ROWS, earlier.fresh / 10)
+            and at - lately.since < _HALF_A_DAY
+        ):
             return self
-        least = max(min((at - self.first_at) / 3, _HOURS), shortest)
+        least = max(min((at - self.first_at) / 3, _THREE_HOURS), shortest)
         age = at - (earlier.since or lately.since)
         old = age >= (least if self.pairs >= FEW_PAIRS else _HALF_A_DAY)
         over = old and lately.fresh < RUN_OUT * expected

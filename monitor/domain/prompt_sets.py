@@ -1,4 +1,4 @@
-"""The prompts that a behavior's tests look at, as hashes, and how far an edit has moved them."""
+"""This module keeps hashes of a behavior's prompts, to tell how far an edit has moved them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class HashedPrompts(NamedTuple):
-    """One behavior's prompts at some time.
+    """`HashedPrompts` describes one behavior's prompts at some time.
 
     Attributes:
         endpoints: A hash of the policy's endpoints, without what they are asked with.

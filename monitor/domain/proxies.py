@@ -1,5 +1,5 @@
-"""Which proxy a request goes through. Every HTTP library has its own reading of the environment's
-variables, so none of them is left to read those."""
+"""This module chooses the proxy for a request. Every HTTP library reads the environment's variables
+in another way, so none of them is left to read those."""
 
 import ipaddress
 import re
@@ -14,10 +14,10 @@ _ENTRY = re.compile(r"(?:(\w+)://)?(?:\[(.+)\]|([^:]+)|(.*:.*:.*))(?::(\d+))?")
 
 def proxies_for(url: str) -> dict[str, str]:
     """Return the proxies that the environment names, by scheme, unless the URL is exempt."""
-    named = urllib.request.getproxies()
+    proxies = urllib.request.getproxies()
     parts = urlsplit(url)
     host, port = (parts.hostname or "").rstrip("."), parts.port or _PORTS.get(parts.scheme)
-    entries = named.get("no", "").lower().replace(",", " ").split()
+    entries = proxies.get("no", "").lower().replace(",", " ").split()
     if any(_covers(entry, parts.scheme, host, port) for entry in entries):
         return {}
     # Without variables, macOS has proxies and exemptions in its system settings.
@@ -25,7 +25,7 @@ def proxies_for(url: str) -> dict[str, str]:
         return {}
     return {
         scheme: address if "://" in address else f"http://{address}"
-        for scheme, address in named.items()
+        for scheme, address in proxies.items()
         if scheme in (*_PORTS, "all")
     }
 

@@ -1,4 +1,4 @@
-"""Telling a model's reasoning from its answer."""
+"""This module separates a model's reasoning from its answer."""
 
 import re
 from dataclasses import replace
@@ -11,7 +11,7 @@ _CLOSE = re.compile(r"</think(?:ing)?>|\[/THINK]|◁/think▷|</seed:think>")
 # gpt-oss writes its reasoning and its answer to channels, which a server may fail to take apart.
 _ANALYSIS = re.compile(
     r"(?:<\|start\|>assistant)?<\|channel\|>analysis<\|message\|>(.*?)(?:<\|end\|>|\Z)"
-    r"|\Aanalysis(.*?)assistantfinal",  # the same, with its special tokens skipped
+    r"|\Aanalysis(.*?)assistantfinal",  # A server may skip the special tokens.
     re.DOTALL,
 )
 _FINAL = re.compile(
@@ -27,7 +27,9 @@ def tidy(reply: Reply) -> Reply:
     The opening tag may be missing, because the template supplied it. The closing one may be
     missing, because the tokens ran out.
     """
-    if reply.reasoning is None and _is_plain(reply.text):
+    # Most replies have no tag, which is quick to see.
+    tagged = "<" in reply.text or "THINK]" in reply.text or reply.text.startswith("analysis")
+    if reply.reasoning is None and reply.text.isascii() and not tagged:
         return reply
     text, thoughts = well_formed(reply.text), [well_formed(reply.reasoning or "")]
     if "<|channel|>" in text or text.startswith("analysis"):
@@ -35,17 +37,12 @@ def tidy(reply: Reply) -> Reply:
         text = _FINAL.sub(r"\1", _ANALYSIS.sub("", text))
     *closed, text = _CLOSE.split(text)
     answer, *unclosed = _OPEN.split(text, maxsplit=1)
-    kept = []
+    answer_parts = []
     for piece in closed:
         *before, thought = _OPEN.split(piece, maxsplit=1)
-        kept += before
+        answer_parts += before
         thoughts.append(thought)
     if closed or unclosed:
-        text = "".join([*kept, answer]).strip()
+        text = "".join([*answer_parts, answer]).strip()
     reasoning = "\n".join(filter(None, map(str.strip, thoughts + unclosed)))
     return replace(reply, text=text, reasoning=reasoning or None)
-
-
-def _is_plain(text: str) -> bool:
-    """A quick look, which most replies pass."""
-    return text.isascii() and not ("<" in text or "THINK]" in text or text.startswith("analysis"))

@@ -1,10 +1,10 @@
-"""Whether a behavior's users come back for a later turn, and so whether a pass waits for those."""
+"""This module counts the users who come back for a later turn, since a pass may wait for those."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 _MARGIN = 3
-"""So many more users than were seen to come back are allowed for."""
+"""A pass allows for this many more returning users than were seen."""
 
 
 class UserTurn(NamedTuple):
@@ -15,35 +15,35 @@ class UserTurn(NamedTuple):
 
 
 class Returning(NamedTuple):
-    """A row without a unit counts as a user who never comes back.
+    """`ReturningUsers` counts a row without a unit as a user who never comes back.
 
     Attributes:
         named: Some row has had a unit.
         returned: The users who have had a second turn.
-        ripe: The users who have had a whole session in which to do so.
-        ripening: The users that there were `since` that time, who are the next to be ripe.
+        observed: The users who have had a whole session in which to come back.
+        pending: The users that there were at the time `since`. A session later they are `observed`.
     """
 
     users: int = 0
     named: bool = False
     returned: int = 0
-    ripe: int = 0
-    ripening: int = 0
+    observed: int = 0
+    pending: int = 0
     since: float = 0.0
 
     def matters(self, epsilon: float) -> bool:
         """Return whether more users may have a later turn than the tolerance covers."""
-        return self.named and self.returned + _MARGIN > epsilon * self.ripe
+        return self.named and self.returned + _MARGIN > epsilon * self.observed
 
     def after(self, turns: Iterable[UserTurn], session: float, epsilon: float) -> "Returning":
-        """Return it with these turns, which are in order of time."""
-        users, named, returned, ripe, ripening, since = self
+        """Return the counts with these turns added, which must be in order of time."""
+        users, named, returned, observed, pending, since = self
         for at, number in turns:
             users, returned = users + (number < 2), returned + (number == 2)
             named = named or number > 0
             if due := at - since >= session:
-                ripe = ripening
+                observed = pending
             # Users who are too few to settle the matter are not worth a session's wait.
-            if due or returned + _MARGIN > epsilon * ripening:
-                ripening, since = users, max(at, since)
-        return Returning(users, named, returned, ripe, ripening, since)
+            if due or returned + _MARGIN > epsilon * pending:
+                pending, since = users, max(at, since)
+        return Returning(users, named, returned, observed, pending, since)

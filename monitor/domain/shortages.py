@@ -1,4 +1,4 @@
-"""Why a policy's traffic makes no pairs, and what to do about it.
+"""This module says why a policy's traffic makes no pairs, and what to do about it.
 
 These sentences go into alerts and onto public pages, which keep only what comes before a colon.
 """
@@ -25,13 +25,15 @@ OF_THE_PAST = (
     "has ended, or to a policy of another name"
 )
 ONLY_SURPLUS = "only rows that were left over have come again, and they still have no partner"
+SOURCE = re.compile("^(reference|candidate|judge|both sides): ")
+"""An error begins this way if it says whose it is."""
 _BEFORE, _WAITING = "; before that, ", " waiting"
 _REFUSED = "refused, the last at"
 _LISTED = 5
 
 
 class Intake(NamedTuple):
-    """What became of the latest requests with traffic, before any round saw their rows.
+    """`Intake` records what became of the latest posts of traffic, before any round saw their rows.
 
     Attributes:
         settled_at: When the first of the rows that are waiting can be taken.
@@ -67,7 +69,7 @@ class Intake(NamedTuple):
         return f"{count} {_REFUSED} {minute(self.refused_at)}, since {self.refusal}{since}"
 
     def waiting(self, rows: int, now: float) -> str:
-        """Say that so many rows are queued, and until when."""
+        """Say that this many rows are queued, and until when."""
         count = "1 row is" if rows == 1 else f"{rows:,} rows are"
         if self.settled_at > now:
             return f"{count} waiting to settle, for the first round after {minute(self.settled_at)}"
@@ -80,16 +82,16 @@ def refusal(answer: str) -> str:
     if not re.search("did you mean|the score '", answer):
         answer = re.sub(r"""(?<!\w)('.*'|"[^"]*'.*")""", "…", answer)
     answer = re.sub(r"^(row [^:]*): (?!has|is|needs|takes)", r"in \1, ", answer)
-    return _uncut(one_line(answer, 400))
+    return _without_colons(one_line(answer, 400))
 
 
-def _uncut(text: str) -> str:
+def _without_colons(text: str) -> str:
     return text.replace(": ", " ")
 
 
 def listed(names: Iterable[str]) -> str:
     """Quote the first few of some names that rows have had."""
-    quoted = [repr(_uncut(one_line(name, 40))) for name in names]
+    quoted = [repr(_without_colons(one_line(name, 40))) for name in names]
     return ", ".join(quoted[:_LISTED]) + " and more" * (len(quoted) > _LISTED) or "none"
 
 
@@ -139,16 +141,16 @@ def mistagged(wanted: Iterable[str], came: Iterable[str]) -> str:
 
 
 def after(why: str | None, before: str | None) -> str | None:
-    """Return the reason of a round without pairs. Silence does not hide the one `before` it."""
+    """Return why a round had no pairs. A lack of traffic does not hide the reason `before` it."""
     if why != NO_TRAFFIC or not before:
         return why
     if before.startswith(NO_TRAFFIC):
         return before
-    return why + _BEFORE + re.sub("^(reference|candidate|judge|both sides): ", r"\1 ", before)
+    return why + _BEFORE + SOURCE.sub(r"\1 ", before)
 
 
 def explained(cause: str, intake: Intake, queued: int, tested_at: float, now: float) -> str:
-    """Return why the last rounds had no pairs, with what has come to the door since."""
+    """Return why the last rounds had no pairs, with what has been posted or refused since."""
     refusals = intake.refusals if intake.refused_at > tested_at else ""
     if not cause.startswith(NO_TRAFFIC):
         return f"{cause}; also, {refusals}" if refusals and ": " not in cause else cause
@@ -163,7 +165,7 @@ def names_no_fault(summary: str) -> bool:
 
 
 def is_news(before: str, summary: str) -> bool:
-    """Return whether an alert that said one thing now has a cause that its receivers should get."""
+    """Return whether an alert's new `summary` has a cause that its receivers have not heard of."""
     if _REFUSED in summary and _REFUSED not in before:
         return True
     return names_no_fault(before) and not names_no_fault(summary)

@@ -1,4 +1,4 @@
-"""Whether a behavior's scorer could have seen a shift. One that could not clears nothing."""
+"""This module decides whether a scorer could have seen a shift. A blind scorer rules out a pass."""
 
 import math
 from collections.abc import Sequence
@@ -10,26 +10,26 @@ JUDGE_BAR = 0.8
 """A judge's wins less its losses on control pairs must be shown to be above this."""
 FAILING = "fails its control pairs, in which one reply is plainly worse"
 UNPROVEN = "has not yet shown that it tells a good reply from a plainly worse one"
-_STAKES, _OPENING = (0.52, 0.2), (0.5, 0.2)
-_RESERVE, _SPARE_WEALTH = 1 - sum(_OPENING), math.exp(4)
-_SOME_DOUBT, _FAILED, _MOST_DOUBT = 1.0, 7.0, 9.0
+_STAKES, _OPENING_WEALTH = (0.52, 0.2), (0.5, 0.2)
+_RESERVE, _WEALTH_CAP = 1 - sum(_OPENING_WEALTH), math.exp(4)
+_SOME_DOUBT, _FAILING_DOUBT, _MAX_DOUBT = 1.0, 7.0, 9.0
 _EAGER_CONTROLS = 512
 
 
 class Controls(NamedTuple):
-    """A judge's record on control pairs. Each gives 1 if it picks the better reply, -1 if it picks
-    the worse, and otherwise 0.
+    """A `ControlRecord` is a judge's record on control pairs, in which one reply is plainly worse.
+    A pair gives 1 if the judge picks the better reply, -1 if it picks the worse, and otherwise 0.
 
     Attributes:
         accounts: The wealth of two bets against "its mean is at most `JUDGE_BAR`". It reaches
             `1 / alpha` wrongly with a chance of at most alpha. Winnings far beyond that are given
             up, so that a judge that goes blind soon loses its proof.
         doubt: The log winnings of the opposite bet since they were last at 0.
-        unproven: The control pairs since it was last proven.
+        unproven: The control pairs since the judge was last proven.
     """
 
     played: int = 0
-    accounts: tuple[float, ...] = _OPENING
+    accounts: tuple[float, ...] = _OPENING_WEALTH
     doubt: float = 0.0
     failing: bool = False
     unproven: int = 1
@@ -37,15 +37,14 @@ class Controls(NamedTuple):
     def after(self, results: Sequence[int], alpha: float) -> "Controls":
         count, accounts, doubt, failing, unproven = self
         for result in results:
-            released = (_held(count) - _held(count + 1)) / len(_STAKES)
+            released = (_reserve_after(count) - _reserve_after(count + 1)) / len(_STAKES)
+            cap = _WEALTH_CAP / alpha
             accounts = tuple(
-                min(
-                    (account + released) * (1 + stake * (result - JUDGE_BAR)), _SPARE_WEALTH / alpha
-                )
+                min((account + released) * (1 + stake * (result - JUDGE_BAR)), cap)
                 for account, stake in zip(accounts, _STAKES, strict=True)
             )
-            doubt = min(max(doubt + math.log1p(JUDGE_BAR - result), 0.0), _MOST_DOUBT)
-            failing = doubt >= _FAILED or (failing and doubt > 0)
+            doubt = min(max(doubt + math.log1p(JUDGE_BAR - result), 0.0), _MAX_DOUBT)
+            failing = doubt >= _FAILING_DOUBT or (failing and doubt > 0)
             count, unproven = count + 1, 0 if sum(accounts) >= 1 / alpha else unproven + 1
         return Controls(count, accounts, doubt, failing, unproven)
 
@@ -55,24 +54,25 @@ class Controls(NamedTuple):
         return math.ceil(pairs / (2 if eager else 16))
 
 
-def _held(count: int) -> float:
+def _reserve_after(count: int) -> float:
     return _RESERVE / (1 + math.log1p(count / 100))
 
 
 class Looks(NamedTuple):
-    """What a round shows of a scorer: the pairs that it could not read, and a judge's results."""
+    """`RoundChecks` has the pairs of a round that a scorer could not read, and a judge's
+    results."""
 
     unread: int = 0
     controls: Sequence[int] = ()
 
 
 class Sight(NamedTuple):
-    """What an epoch has shown of a behavior's scorer.
+    """A `ScorerRecord` is what an epoch has shown of a behavior's scorer.
 
     Attributes:
-        pairs: Those in which the reference has a score. It is 0 in `zeros` and 1 in `ones`.
-        unread: Those that the scorer could not read, as a language that it does not know.
-        controls: Its record, if it is a judge that compares replies.
+        pairs: The pairs in which the reference has a score. It is 0 in `zeros` and 1 in `ones`.
+        unread: The pairs that the scorer could not read, as in a language that it does not know.
+        controls: The scorer's record on control pairs, if it is a judge that compares replies.
     """
 
     pairs: int = 0
@@ -81,13 +81,13 @@ class Sight(NamedTuple):
     unread: int = 0
     controls: Controls | None = None
 
-    def after(self, references: Sequence[float], looks: Looks, alpha: float) -> "Sight":
+    def after(self, references: Sequence[float], checks: Looks, alpha: float) -> "Sight":
         return Sight(
             self.pairs + len(references),
             self.zeros + references.count(0),
             self.ones + references.count(1),
-            self.unread + looks.unread,
-            self.controls and self.controls.after(looks.controls, alpha),
+            self.unread + checks.unread,
+            self.controls and self.controls.after(checks.controls, alpha),
         )
 
     @property
@@ -96,16 +96,16 @@ class Sight(NamedTuple):
 
     @property
     def in_doubt(self) -> bool:
-        """Return whether it is a judge that has just missed several control pairs."""
+        """Return whether the scorer is a judge that has just missed several control pairs."""
         return bool(self.controls and self.controls.doubt > _SOME_DOUBT)
 
     @property
     def awaits_proof(self) -> bool:
-        """Return whether it is a judge that more control pairs may yet prove."""
+        """Return whether the scorer is a judge that more control pairs may yet prove."""
         return bool(self.controls and self.controls.unproven) and not self.failing
 
     def blindness(self, name: str, epsilon: float, direction: str) -> str | None:
-        """Say why the behavior with that name and tolerance cannot count as cleared, if so."""
+        """Say why the scorer could not have seen a shift of that size and direction, if so."""
         if self.controls:
             why = FAILING if self.failing else UNPROVEN if self.awaits_proof else None
             return why and f"the judge of {name} {why}"

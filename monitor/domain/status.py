@@ -1,4 +1,4 @@
-"""Committed facts about a policy, as the API, the metrics and the commands show them."""
+"""This module holds a policy's stored status, as the API, the metrics and the commands show it."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from monitor.domain.behavior import faded as faded
 from monitor.domain.behavior import weight_of as weight_of
 from monitor.domain.groups import label
 from monitor.domain.incidents import Incident
-from monitor.domain.shortages import Intake
+from monitor.domain.shortages import SOURCE, Intake
 from monitor.domain.times import timestamp as timestamp
 from monitor.domain.topics import Topics
 from monitor.domain.traffic import Traffic
@@ -23,15 +23,15 @@ from monitor.domain.versions import Versions
 PolicyState = Literal["no_data", "watching", "shift"]
 Verdict = Literal["pass", "shift", "undecided"]
 Idle = Literal["paused", "budget_spent", "warming_up", "baseline_empty", "removed"]
-"""Why a round had no pairs to ask for."""
+"""`Idle` says why a round had no pairs to ask for."""
 AlertKind = Literal[
     "shift", "no_data", "drop_rate", "baseline_low", "budget_spent", "behind", "test"
 ]
 CONDITIONS: tuple[AlertKind, ...] = ("no_data", "drop_rate", "baseline_low", "budget_spent")
-"""The kinds of alert that are about the watching itself."""
+"""These kinds of alert are about the monitoring itself, and not about the model."""
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 Recent = Mapping[str, Mapping[str, list[float]]]
-"""By behavior and side, the mean of recent scores and then their `QUANTILES`."""
+"""`Recent` has, by behavior and side, the mean of recent scores and then their `QUANTILES`."""
 LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "60.0", "+Inf")
 TIMINGS = {
     "latency": LATENCY_BUCKETS,
@@ -50,23 +50,21 @@ TIMINGS = {
         "+Inf",
     ),
 }
-"""The fields of a reply that have a histogram, with its buckets."""
+"""Each of these fields of a reply has a histogram with these buckets."""
 SUM = "microseconds"
-"""The last step in the key of a histogram's sum, which counts millionths of any unit."""
+"""The key of a histogram's sum ends with this word. The sum counts millionths of any unit."""
 DEFAULT_STATE = "shiftwatch-state"
 PRIVATE = "@"
 """No policy's name has this. A name with it is a gate's, and is not listed."""
 
 
 def without_detail(error: str | None) -> str | None:
-    """`side: reason` without the server's message, which may quote a prompt or a reply."""
-    return error and ": ".join(error.split(": ")[: 2 if error.startswith(_SOURCES) else 1])
-
-
-_SOURCES = ("reference: ", "candidate: ", "judge: ", "both sides: ")
+    """Return `side: reason` without the server's message, which may quote a prompt or a reply."""
+    return error and ": ".join(error.split(": ")[: 2 if SOURCE.match(error) else 1])
 
 
 def unguarded(sides: Sequence[str]) -> str:
+    """Say that follow-ups are off, since a cache could answer for these sides unnoticed."""
     return (
         f"follow-ups are off, since replies of the {' and the '.join(sides)} have no ids of their "
         "own, and a cache could replay them unseen; if there is none, set `cache: none` there"
@@ -75,7 +73,7 @@ def unguarded(sides: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Epoch:
-    """One run of a policy's test. `alpha` is the policy's, or a smaller share of the fleet's."""
+    """An `Epoch` is one run of a policy's test. `alpha` is the policy's, or its fleet share."""
 
     number: int
     seed: int
@@ -101,7 +99,7 @@ class Epoch:
         return [label(name, test) for name, tests in waiting for test in tests]
 
     def verdict(self, min_pairs: int = 0, *, groups: bool = True) -> Verdict:
-        """A shift wins a tie, and a policy with nothing to clear never passes."""
+        """Return the verdict. A shift outranks a pass, and a pass needs a `clearable` behavior."""
         if self.shifted:
             return "shift"
         clearable = any(behavior.clearable for behavior in self.behaviors)
@@ -123,25 +121,25 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Spend:
-    """Calls and tokens of one UTC day, which is counted from 1970."""
+    """`Spend` counts the calls and tokens of one UTC day, which is numbered from 1970."""
 
     day: int = 0
     calls: int = 0
     tokens: int = 0
 
     def on(self, now: float) -> "Spend":
-        """A later day starts from nothing. A clock that jumps back renews nothing."""
+        """Return the spend at `now`. A later day starts at 0, and a clock set back renews none."""
         day = int(now // 86400)
         return Spend(day) if day > self.day else self
 
 
 @dataclass(frozen=True)
 class Fault:
-    """What a probe must see working before a whole round is paid for again.
+    """A `Fault` is what a trial round must see working before a full round is paid for again.
 
     Attributes:
-        sides: Those to ask.
-        behavior: The one whose scorer failed, if that was the fault.
+        sides: The sides to ask.
+        behavior: The behavior whose scorer failed, if that was the fault.
     """
 
     sides: tuple[str, ...]
@@ -149,7 +147,7 @@ class Fault:
 
 
 class RoundFailure(NamedTuple):
-    """Why a round could not use what it asked for, and what the next one must probe."""
+    """A `RoundFailure` says why a round was of no use, and what a trial round must check."""
 
     error: str
     fault: Fault | None
@@ -157,10 +155,10 @@ class RoundFailure(NamedTuple):
 
 @dataclass(frozen=True)
 class Vitals:
-    """How the watching itself is going.
+    """`Vitals` says how well the monitoring itself works. It is stored as JSON.
 
     Attributes:
-        wasted_rounds: Whole rounds that were paid for since the last one that gave data.
+        wasted_rounds: Full rounds that were paid for since the last one that gave data.
         unfunded_rounds: Rounds in a row for which the budget had nothing left.
         counted: The pairs behind `drop_ratio`, or None if they are many.
         attempts: The pairs behind `first_losses`.
@@ -207,7 +205,7 @@ class Vitals:
 
 @dataclass(frozen=True)
 class PolicyStatus:
-    """A policy and its current epoch.
+    """A `PolicyStatus` describes a policy and its current epoch.
 
     Attributes:
         empty_rounds: Rounds in a row that gave the test nothing.
@@ -218,8 +216,8 @@ class PolicyStatus:
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
-        incidents: Those that are open, the most urgent first.
-        topics: The names of all topics that it has had, in the order of their numbers.
+        incidents: The open incidents, the most urgent first.
+        topics: The names of all topics that the policy has had, in the order of their numbers.
     """
 
     name: str
@@ -243,22 +241,22 @@ class PolicyStatus:
     topics: Sequence[str] | None = None
 
     def at(self, now: float) -> "PolicyStatus":
-        """Return it with what the store learns only in the next round: that a pause has run out,
-        and what has come to a policy that lacked traffic."""
+        """Return the status with what the store learns only in the next round: that a pause has run
+        out, and what has been posted to a policy that lacked traffic."""
         status = replace(self, last_error=self.cause(now)) if self.empty_rounds else self
         if (self.paused_until or 0) > now or not (self.paused_until or self.idle == "paused"):
             return status
         return replace(status, paused_until=None, idle=None if self.idle == "paused" else self.idle)
 
     def cause(self, now: float) -> str | None:
-        """Say why its last rounds gave no data."""
+        """Say why the last rounds gave no data."""
         if not (self.last_error and (traffic := self.traffic)):
             return self.last_error
         queued, tested_at = traffic.total("queued"), self.vitals.tested_at or 0.0
         return shortages.explained(self.last_error, self.vitals.intake, queued, tested_at, now)
 
     def without_text(self) -> "PolicyStatus":
-        """Return it as anyone may see it: with no error's text, and with numbers for topics."""
+        """Return the status as anyone may see it: with no error's text, and numbered topics."""
         intake = self.vitals.intake
         intake = intake._replace(mistagged=without_detail(intake.mistagged) or "")
         vitals = replace(self.vitals, intake=intake)
@@ -291,12 +289,12 @@ class PolicyStatus:
         if self.epoch.shifted:
             return "shift"
         blind = self.empty_rounds or self.overdue or self.firing & {"budget_spent", "no_data"}
-        early = not self.epoch.pairs or all(own.warming_up for own in self.epoch.behaviors)
+        early = not self.epoch.pairs or all(b.warming_up for b in self.epoch.behaviors)
         return "no_data" if blind or early else "watching"
 
     @property
     def withheld(self) -> str | None:
-        """Why there can be no pass now, whatever has been cleared before."""
+        """Say why there can be no pass now, whatever was shown to be within tolerance before."""
         if self.idle:
             return f"the policy is idle ({self.idle})"
         if self.state == "no_data":
@@ -315,7 +313,7 @@ class PolicyStatus:
 
     @property
     def follow_ups_off(self) -> str | None:
-        """Why the follow-ups that the policy asks for do not run."""
+        """Say why the follow-ups that the policy asks for do not run, if they do not."""
         sides = self.vitals.unguarded if self.limits.get("follow_up") else ()
         return unguarded(sides) if sides else None
 

@@ -1,4 +1,4 @@
-"""An incident in words. Alerts, pages, reports and `status` all use these sentences."""
+"""This module puts an incident into the sentences that alerts, pages, reports and `status` use."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ def where(group: str | None, lies_in: Sequence[str] = ()) -> str:
 
 
 def level(estimate: Estimate, value: float) -> str:
-    """An estimate is rounded already, so all of its digits are shown."""
+    """Format a value of an estimate with all of its digits, since it is rounded already."""
     return f"{100 * value:z.10g}%" if estimate.share else f"{value:z,.10g}"
 
 
@@ -49,15 +49,15 @@ def _unit(estimate: Estimate) -> str:
 
 
 def levels(estimate: Estimate) -> tuple[str, str]:
-    """The reference's, and the candidate's with the unit."""
+    """Return the reference's level, and the candidate's with the unit."""
     new = level(estimate, estimate.candidate) + ("" if estimate.share else _unit(estimate))
     return level(estimate, estimate.reference), new
 
 
 def size(estimate: Estimate) -> str:
-    """The change and its interval."""
+    """Return the change and its interval in words."""
     scale = 100 if estimate.share else 1
-    change, low, high = (f"{scale * own:+,.10g}" if own else "0" for own in estimate[2:5])
+    change, low, high = (f"{scale * value:+,.10g}" if value else "0" for value in estimate[2:5])
     return f"{change}{_unit(estimate)} (95% interval {low} to {high})"
 
 
@@ -103,11 +103,11 @@ def when(incident: Incident) -> str:
 
 
 def version(incident: Incident) -> str:
-    """Empty if the servers said nothing of their versions."""
-    if own := incident.version:
+    """Say whether a reported version changed near the onset, or nothing if none was reported."""
+    if change := incident.version:
         return (
-            f"The version that the {own.side} reports changed near the onset, at "
-            f"{minute(own.at)}: {own.old} became {own.new}."
+            f"The version that the {change.side} reports changed near the onset, at "
+            f"{minute(change.at)}: {change.old} became {change.new}."
         )
     known = incident.versions_known and not incident.from_start
     return "No reported version changed near the onset." if known else ""
@@ -136,9 +136,9 @@ def _course(incident: Incident) -> str:
     back = (
         f"It stopped, and came back about {minute(incident.back_at)}." if incident.back_at else ""
     )
-    if not (own := incident.lately):
+    if not (lately := incident.lately):
         return back
-    old, new = levels(own)
+    old, new = levels(lately)
     if incident.of_reference:
         return f"{back} Lately the reference is at {old}, against {new} for the candidate.".strip()
     against = "" if incident.history else f", against {old} for the reference"
@@ -147,7 +147,7 @@ def _course(incident: Incident) -> str:
 
 def summary(incident: Incident) -> str:
     estimate = incident.estimate if incident.moved != "changed" else None
-    much = f"{amount(estimate, incident.of_reference)}." if estimate else ""
+    how_much = f"{amount(estimate, incident.of_reference)}." if estimate else ""
     return " ".join(
-        filter(None, [what(incident), much, when(incident), version(incident), now(incident)])
+        filter(None, [what(incident), how_much, when(incident), version(incident), now(incident)])
     )

@@ -1,4 +1,4 @@
-"""Text from outside, made safe to show."""
+"""This module makes text from outside safe to show."""
 
 import re
 
@@ -20,16 +20,16 @@ def printable(text: str) -> str:
 
 
 def readable(text: str) -> str:
-    """For a block of its own on a page. Right-to-left text keeps the marks that it needs, for they
-    end with the block. Those that reverse letters are spelled out."""
+    """Return text for a separate block on a page. Right-to-left text keeps the marks that it needs,
+    since they end with the block. Marks that reverse letters are spelled out."""
     lines = _LINE_END.sub("\n", well_formed(text))
     return _CONTROL.sub(
-        lambda own: own[0] if _DIRECTION.match(own[0]) else printable(own[0]), lines
+        lambda match: match[0] if _DIRECTION.match(match[0]) else printable(match[0]), lines
     )
 
 
 def visible(text: str) -> str:
-    """Printable, with its white space spelled out too."""
+    """Return printable text in which white space is spelled out too."""
     return printable(text.translate(_WHITE))
 
 
@@ -38,8 +38,9 @@ def shorten(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 200) -> str:
-    """Without the marks that set a direction, which would reach into the rest of the line."""
-    if len(text) <= limit and text.isprintable() and " " not in text:  # as an id or a name is
+    """Return printable text on one line, without direction marks, which would affect the rest."""
+    # Most texts are ids or names.
+    if len(text) <= limit and text.isprintable() and " " not in text:
         return text
     return shorten(printable(" ".join(_DIRECTION.sub("", text[: limit * 20]).split())), limit)
 

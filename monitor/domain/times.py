@@ -1,4 +1,4 @@
-"""Times, for programs and for people."""
+"""This module reads and writes times, for programs and for people."""
 
 from datetime import UTC, datetime
 
@@ -6,14 +6,14 @@ _UNITS = ((2 * 86400, 86400, "days"), (2 * 3600, 3600, "h"), (120, 60, "min"), (
 
 
 def timestamp(seconds: float | None) -> str | None:
-    """Unix time as RFC 3339."""
+    """Return a Unix time in the format of RFC 3339."""
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def parse_time(text: str) -> float:
-    """Return an ISO 8601 time as Unix time. One without a zone is in UTC."""
+    """Return an ISO 8601 time as Unix time. A time without a zone is in UTC."""
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
@@ -23,6 +23,6 @@ def minute(seconds: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Rounded, in one unit."""
+    """Return a duration in words, rounded to one unit."""
     size, name = next((size, name) for least, size, name in _UNITS if abs(seconds) >= least)
     return f"{round(abs(seconds) / size):,} {name}"

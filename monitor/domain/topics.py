@@ -1,5 +1,5 @@
-"""Numbers for topics. A topic is named by words from its prompts, and so whoever may not read those
-is shown "topic 3" in place of "refund order money"."""
+"""This module numbers topics. A topic is named by words from its prompts, and so whoever may not
+read those is shown "topic 3" in place of "refund order money"."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ _TEST_KEYS = ("seen", "log_wealth")
 
 
 class Topics:
-    """It numbers a policy's topics, which are given in the order in which they first came.
+    """`Topics` numbers a policy's topics, which are given in the order in which they first came.
 
     Attributes:
         numbers: Each topic's public name, by its words.
@@ -29,7 +29,7 @@ class Topics:
         self.numbers = dict(zip(named, free, strict=False))
 
     def name(self, group: Any) -> Any:
-        """Return the public name of a group, which may be None for the whole."""
+        """Return the public name of a group, which may be None for the overall test."""
         return self.numbers.get(group, group)
 
     def groups(self, groups: Iterable[Group]) -> tuple[Group, ...]:
@@ -58,13 +58,13 @@ class Topics:
         if not self.numbers:
             return value
         if isinstance(value, list | tuple):
-            return [self.json(item, key) for item in value]
+            return [self.json(element, key) for element in value]
         if isinstance(value, Mapping):
             if key in _TEST_KEYS:
                 return {self._test(test): figure for test, figure in value.items()}
             return {
-                name: self.json(item, "group" if (key, name) == ("groups", "name") else name)
-                for name, item in value.items()
+                name: self.json(member, "group" if (key, name) == ("groups", "name") else name)
+                for name, member in value.items()
             }
         if not isinstance(value, str):
             return value
@@ -77,7 +77,7 @@ class Topics:
         return behavior + slash + self.name(group)
 
     def _sentences(self, text: str) -> str:
-        """Groups are named only after the words "the group", as `story.places` does it."""
+        """Number the topics in a summary. `sentences.places` names them only after "the group"."""
         numbers = {one_line(name, 60): number for name, number in self.numbers.items()}
         names = "|".join(map(re.escape, sorted([*self.numbers, *numbers], key=len, reverse=True)))
         before, words, after = text.partition("the group")

@@ -1,4 +1,4 @@
-"""Rows of live traffic, from the request that posts them to the round that takes them."""
+"""These records follow a row of live traffic, from its post to the round that takes it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +11,11 @@ from monitor.domain.returning import UserTurn
 
 Mode = Literal["shadow", "mirrored", "canary"]
 Fate = Literal["received", "used", "left_over", "late", "duplicate"]
-"""A row that was received is queued, used or left over. It may be late as well."""
+"""A row that was received is queued, used or unused (`left_over`). It may be late as well."""
 FATES: tuple[Fate, ...] = get_args(Fate)
 Refusal = Literal["token", "bad_row", "too_large", "queue_full", "busy"]
 SPENT = 2**30
-"""The count of a unit that can give no test another row in this period."""
+"""A unit gets this count once it can give no test another row in this period."""
 YOUNG_ROWS = 50
 """A side's delays are known once this many of its rows have been given the longest wait."""
 NO_TWIN = Failure("lost", "no_twin", "no row with this id came within traffic.settle")
@@ -27,8 +27,8 @@ class TooLarge(InputError):
 
 
 class PostedRow(NamedTuple):
-    """One request and what became of it. The prompt has the row's id and tags. A row that was a
-    span has its `trace`."""
+    """A `PostedRow` is one request and its outcome. The prompt has the row's id and tags. A row
+    that was a span has its `trace`."""
 
     id: str
     side: Side
@@ -39,14 +39,14 @@ class PostedRow(NamedTuple):
     trace: str | None = None
 
     def variant(self, received: float) -> str:
-        """Return what tells it from other rows with its side and its id."""
+        """Return what tells this row from other rows with the same side and id."""
         if self.trace:
             return self.trace
         return self.prompt.request_key if self.at == received else f"{self.at:.3f}"
 
 
 class Unused(NamedTuple):
-    """What is remembered of a row that no test has used, in case it is sent again.
+    """`Unused` is what is remembered of a row that no test has used, in case it is sent again.
 
     Attributes:
         period: The serial number of the period in which it was counted as a turn, if it was.
@@ -62,7 +62,7 @@ class Unused(NamedTuple):
 
 
 class RowHeader(NamedTuple):
-    """What a round knows of a queued row when it chooses. So it cannot go by the reply.
+    """A `RowHeader` is a queued row without its content, so that no choice can go by the reply.
 
     Attributes:
         batch: With `slot`, where the row itself is.
@@ -70,7 +70,7 @@ class RowHeader(NamedTuple):
         id: A keyed hash, as is `unit`.
         size: In bytes. It may only end a round after this row, and never keep the row out.
         variant: A keyed hash of what tells it from other rows with its id.
-        again: It has come before, and was not used.
+        again: What is remembered of the row, if it has come before and was not used.
     """
 
     batch: int
@@ -87,12 +87,12 @@ class RowHeader(NamedTuple):
 
     @property
     def dated(self) -> bool:
-        """Return whether its sender gave it a time. Otherwise it has that of its arrival."""
+        """Return whether the sender gave the row a time. Otherwise it has that of its arrival."""
         return self.at != self.received
 
     @classmethod
     def from_stored(cls, row: list[Any]) -> "RowHeader":
-        """Storage format 0005 has neither `variant` nor `again`."""
+        """Read a stored header. Storage format 0005 has neither `variant` nor `again`."""
         row[7] = tuple(row[7])
         if isinstance(row[-1], list):
             row[-1] = Unused.from_stored(row[-1])
@@ -100,7 +100,7 @@ class RowHeader(NamedTuple):
 
 
 class TrafficState(NamedTuple):
-    """What rounds have learned of a policy's traffic.
+    """`TrafficState` is what rounds have learned of a policy's traffic.
 
     Attributes:
         timed: How many of each side's rows have been given the longest wait.
@@ -126,20 +126,20 @@ class TrafficState(NamedTuple):
 
     @classmethod
     def of_unknown_past(cls, rows: int) -> "TrafficState":
-        """Return the stream of a queue that had that many rows in storage format 0005. All count as
-        fresh, so its period ends at the first look if its units have run out."""
+        """Return the state of a queue that had that many rows in storage format 0005. All count as
+        fresh, so its period ends at the first check if its units have run out."""
         return cls((YOUNG_ROWS, YOUNG_ROWS), period=Period(pairs=rows, earlier=Flow(1, rows, rows)))
 
 
 @dataclass(frozen=True)
 class QueueChange:
-    """What a round's commit does to the queue.
+    """A `QueueChange` is what a round's commit does to the queue.
 
     Attributes:
-        gone: The rows that leave it.
-        unused: Those of them that may be sent again.
+        gone: The rows that leave the queue.
+        unused: The rows among those that may be sent again.
         units: The new counts of units in the `period` with that number.
-        stream: The stream after the round, whose period may be the next.
+        stream: The traffic's state after the round, whose period may be the next.
         closed: Blocks before this time are closed, if that has moved.
         share: Of the pairs in those blocks, the share that the round took.
         turns: By behavior, the first and second turns among the rows that leave, in order of time.
@@ -161,19 +161,19 @@ class QueueChange:
 
 @dataclass(frozen=True)
 class Selection:
-    """What a round has chosen from the queue. Nothing leaves the queue before its commit.
+    """A `Selection` is what a round has chosen from the queue, where it stays until the commit.
 
     Attributes:
-        pairs: In the order of the bets. In shadow, the candidate is still to be asked.
+        pairs: The pairs in the order of the bets. In shadow, the candidate is still to be asked.
         rows: For each pair, the rows that it is made of.
         passed: Rows that could have been in a pair. They stay if the round ends early.
-        surplus: Rows that never can be.
-        late: Those of all these that came after their block had closed.
+        surplus: Rows that can never be in a pair.
+        late: The rows, among all of these, that came after their block had closed.
         why: What keeps pairs from coming. None if there are some, or some are on their way.
         marks: For a row with a unit, that unit's counts once the row has left the queue.
         counted: For a row that has been counted as a turn, what to remember if it is not used.
         period: The number of the period that the pairs belong to.
-        stream: The stream once all of these rows have left.
+        stream: The traffic's state once all of these rows have left.
         turns: For a row that is a first or second turn, the behaviors to which it is.
         session: The policy's `traffic.session`.
         more: The rest of an old log is ready for another round.
@@ -197,17 +197,18 @@ class Selection:
 
 
 def total_key(side: int, fate: Fate) -> str:
-    """Among a policy's totals."""
+    """Return the key under which a policy's totals count these rows."""
     return f"traffic_rows/{SIDES[side]}/{fate}"
 
 
 def limit_key(mode: Mode) -> str:
-    """Among a policy's limits, that of its queue."""
+    """Return the key under which a policy's limits hold that of its queue."""
     return _QUEUE + mode
 
 
 class Traffic(NamedTuple):
-    """`rows` counts them by side and fate, over all epochs. `limit` is the queue's."""
+    """`Traffic` counts a policy's `rows` by side and fate over all epochs. `limit` is the
+    queue's."""
 
     mode: str
     limit: int
@@ -215,16 +216,17 @@ class Traffic(NamedTuple):
 
     @classmethod
     def of(cls, limits: Mapping[str, float], totals: Mapping[str, float]) -> "Traffic | None":
-        if not (key := next((own for own in limits if own.startswith(_QUEUE)), None)):
+        if not (key := next((name for name in limits if name.startswith(_QUEUE)), None)):
             return None
         mode, rows = key.removeprefix(_QUEUE), dict[str, dict[str, int]]()
         for index, side in enumerate(SIDES[: 1 if mode == "shadow" else 2]):
-            own = rows[side] = {fate: int(totals.get(total_key(index, fate), 0)) for fate in FATES}
-            own["queued"] = own["received"] - own["used"] - own["left_over"]
+            counts = {fate: int(totals.get(total_key(index, fate), 0)) for fate in FATES}
+            queued = counts["received"] - counts["used"] - counts["left_over"]
+            rows[side] = {**counts, "queued": queued}
         return cls(mode, int(limits[key]), rows)
 
     def total(self, name: str) -> int:
-        return sum(own[name] for own in self.rows.values())
+        return sum(counts[name] for counts in self.rows.values())
 
     def to_json(self) -> dict[str, Any]:
         totals = {name: self.total(name) for name in (*FATES, "queued")}

@@ -1,4 +1,4 @@
-"""What servers call their models, and when that changed."""
+"""This module tracks what servers call their models, and when that changed."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ _UNSAFE = re.compile(r"[^\w.:/+ -]")
 
 
 def version_of(outcome: Outcome) -> str:
-    """Empty if none is reported. It goes into alerts and labels, so it keeps no markup."""
+    """Return the reported version, if any. It goes into alerts and labels, so it has no markup."""
     parts = (outcome.model, outcome.fingerprint) if isinstance(outcome, Reply) else ()
     return _UNSAFE.sub("_", " ".join(filter(None, parts))[:120])
 
@@ -33,7 +33,7 @@ class Versions:
     Attributes:
         since: When a version was first reported.
         seen: By side, the recent versions, newest last, each with the replies since its round.
-        changes: The latest, oldest first.
+        changes: The latest changes, oldest first.
     """
 
     since: float | None = None
@@ -41,16 +41,15 @@ class Versions:
     changes: tuple[VersionChange, ...] = ()
 
     def after(self, side: str, outcomes: Iterable[Outcome], now: float) -> "Versions":
-        """With one side's outcomes of a round."""
+        """Return the versions with one side's outcomes of a round added."""
         names = list(filter(None, map(version_of, outcomes)))
         if not names:
             return self
         known, changes = self.seen.get(side, {}), self.changes
         new = [name for name in names if name not in known]
         if known and (new or min(known[name] for name in names) >= _ABSENT):
-            changes = (*changes, VersionChange(side, now, list(known)[-1], (new or names)[-1]))[
-                -KEPT:
-            ]
+            change = VersionChange(side, now, list(known)[-1], (new or names)[-1])
+            changes = (*changes, change)[-KEPT:]
         ages = [(name, age + len(names)) for name, age in known.items() if name not in names]
         ages += [(name, 0) for name in reversed(dict.fromkeys(reversed(names)))]
         return Versions(self.since or now, {**self.seen, side: dict(ages[-KEPT:])}, changes)
@@ -59,6 +58,5 @@ class Versions:
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Versions":
         if not data:
             return cls()
-        return cls(
-            data["since"], data["seen"], tuple(VersionChange(*own) for own in data["changes"])
-        )
+        changes = tuple(VersionChange(*change) for change in data["changes"])
+        return cls(data["since"], data["seen"], changes)

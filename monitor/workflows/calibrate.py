@@ -1,4 +1,4 @@
-"""Calibration on a policy's two endpoints, the candidate being a harmless variant."""
+"""`calibrate` proposes tolerances from a change that the user calls harmless."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,40 +19,33 @@ from monitor.scorers.base import Scores
 ROUND = 100
 
 
-async def collect_scores(
-    loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
-) -> dict[str, Scores]:
-    """Per behavior, the complete pairs out of `count` fresh ones."""
-    return (await collect_groups(loaded, count, seed, progress))[0]
-
-
 async def collect_groups(
     loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
 ) -> tuple[dict[str, Scores], dict[str, list[Scores]]]:
-    """The same, and for each behavior with groups, those of each group."""
+    """Ask for `count` pairs, and return the complete scores by behavior and by group."""
     if count < MIN_PAIRS:
         raise InputError(f"--pairs {count} is too few to calibrate on; use {MIN_PAIRS} or more")
     if "reference" not in loaded.live:
         problem = "calibration needs two live endpoints; in a copy, name a harmless variant here"
         raise loaded.document.error(("reference",), problem)
     rng, deadline = np.random.default_rng(seed), loaded.policy.schedule.deadline
-    scorers = {name: own for name, own in loaded.scorers.items() if not own.of_attempts}
+    scorers = {name: scorer for name, scorer in loaded.scorers.items() if not scorer.of_attempts}
     if not scorers:
         raise loaded.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
     rounds, keys = [], defaultdict[str, list[str]](list)
-    size, in_vain = ROUND, 0
-    if any(own.per_round for own in scorers.values()):  # so there must be enough rounds
+    size, unanswered = ROUND, 0
+    if any(scorer.per_round for scorer in scorers.values()):  # Such a scorer needs enough rounds.
         size = min(max(3 * count // (4 * MIN_PAIRS), 1), ROUND)
     async with open_sides(loaded) as sides:
         await sides.prepare()
         for start in range(0, count, size):
             prompts = draw(loaded.prompts, min(size, count - start), rng)
             pairs = await ask_pairs(sides, prompts, rng, deadline)
-            in_vain = 0 if any(pair.informative for pair in pairs) else in_vain + len(pairs)
-            if in_vain >= ROUND:
+            unanswered = 0 if any(pair.informative for pair in pairs) else unanswered + len(pairs)
+            if unanswered >= ROUND:
                 if start >= MIN_PAIRS:
-                    break  # calibrate on what has been paid for
+                    break  # What has been paid for is enough to calibrate on.
                 why = commonest_failure(calls_by_side(sides, pairs)) or turned_down(pairs)
                 raise WorkError(f"no pair was answered ({why})")
             scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
@@ -60,12 +53,13 @@ async def collect_groups(
             for name in loaded.groups:
                 keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
             progress(len(pairs))
-    scores = {name: np.concatenate([own[name] for own in rounds]) for name in rounds[0]}
+    scores = {name: np.concatenate([batch[name] for batch in rounds]) for name in rounds[0]}
     ordered = np.array([prompt.key for prompt in in_order(loaded.prompts)])
     groups = {
         name: [
-            complete(scores[name][np.isin(keys[name], ordered[own])]) for own in members.values()
+            complete(scores[name][np.isin(keys[name], ordered[places])])
+            for places in members.values()
         ]
         for name, members in loaded.groups.items()
     }
-    return {name: complete(own) for name, own in scores.items()}, groups
+    return {name: complete(paired) for name, paired in scores.items()}, groups

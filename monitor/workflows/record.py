@@ -1,4 +1,4 @@
-"""Recording a baseline."""
+"""`record` stores a baseline of replies, for use as a `recorded` reference."""
 
 import asyncio
 import time
@@ -30,13 +30,13 @@ async def record(
     *,
     replace: bool = False,
 ) -> int:
-    """Add `count` replies to randomly drawn prompts. Each portion is kept as soon as it is paid
-    for. Returns how many the baseline then holds."""
+    """Add `count` replies to randomly drawn prompts, and return how many the baseline then holds.
+    Each portion is stored as soon as it is paid for."""
     baseline = baseline_of(loaded)
     if side == "candidate" and not replace:
         _refuse_during_shift(database, loaded.name)
 
-    def keep(entries: list[bank.BankEntry], discard: bool) -> int:
+    def store(entries: list[bank.BankEntry], discard: bool) -> int:
         with database.write() as connection:
             adopt_recordings(connection, loaded)
             if discard:
@@ -54,24 +54,25 @@ async def record(
             pairs = await ask_pairs(sides, prompts, rng, loaded.policy.schedule.deadline)
             calls = [(pair.prompt, pair.candidate) for pair in pairs]
             # Lost replies stay, or the baseline would lack whatever makes a reply get lost.
-            kept = [(p, o) for p, o in calls if not isinstance(o, Failure) or o.kind == "lost"]
-            if not kept or (len(calls) > 4 and all(isinstance(o, Failure) for _, o in kept)):
+            usable = [(p, o) for p, o in calls if not isinstance(o, Failure) or o.kind == "lost"]
+            if not usable or (len(calls) > 4 and all(isinstance(o, Failure) for _, o in usable)):
                 raise WorkError(
                     f"{commonest_failure({side: calls})}\n"
                     f"{done:,} replies were recorded and are kept; run record again for the rest"
                 )
-            entries = [bank.BankEntry(prompt, outcome, time.time()) for prompt, outcome in kept]
-            size = await asyncio.to_thread(keep, entries, replace and not done)
+            entries = [bank.BankEntry(prompt, outcome, time.time()) for prompt, outcome in usable]
+            size = await asyncio.to_thread(store, entries, replace and not done)
             done += len(entries)
             progress(len(entries))
     return size
 
 
 def _refuse_during_shift(database: Database, name: str) -> None:
-    """Beside the changed model's own replies, its shift would seem to have gone."""
+    """Refuse to record a changed model, whose shift would seem gone beside its own replies."""
     with database.read() as connection:
-        found = [i for status in views.statuses(connection, [name]) for i in status.incidents]
-    if differing := [incident for incident in found if not incident.calm_since]:
+        statuses = views.statuses(connection, [name])
+    incidents = [incident for status in statuses for incident in status.incidents]
+    if differing := [incident for incident in incidents if not incident.calm_since]:
         raise InputError(
             f"{name} has an open incident, so nothing was recorded: {story.what(differing[0])}\n"
             "Roll back first. To make the model as it is now the standard, pass --replace."

@@ -1,4 +1,4 @@
-"""The report of a pair file."""
+"""`report` writes up a file of pairs, or adds diagnoses to a stored incident."""
 
 import shlex
 from dataclasses import replace
@@ -29,7 +29,7 @@ _ORDERS: dict[bool | None, tuple[Order | None, list[str]]] = {
     True: ("shuffled", ["--shuffle"]),
     False: ("file", ["--in-order"]),
 }
-"""For each value of `shuffle`, this has the order and the flags that ask `replay` for it."""
+"""Each value of `shuffle` has an order, and the flags that ask `replay` for it."""
 
 
 def replayed_report(
@@ -41,12 +41,12 @@ def replayed_report(
     shuffle: bool | None,
     flags: str,
 ) -> Report:
-    """`name` is the scorer's. `flags` go into the shown command."""
+    """Test a file and return its report. `name` is the scorer's, and `flags` are for display."""
     asked, order_flags = _ORDERS[shuffle]
-    found = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
-    result, evidence, shuffled = found.result, found.result.evidence, found.order == "shuffled"
-    order = range(result.pairs) if found.sequence is None else found.sequence
-    shown = range(min(result.pairs, MAX_PAIRS))  # once shuffled, any are as good as the next
+    tested = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
+    result, evidence, shuffled = tested.result, tested.result.evidence, tested.order == "shuffled"
+    order = range(result.pairs) if tested.sequence is None else tested.sequence
+    shown = range(min(result.pairs, MAX_PAIRS))  # Once shuffled, any pairs are as good as the next.
     if not shuffled:
         shown = span(evidence.onset, evidence.detected_at, result.pairs)[-MAX_PAIRS:]
     places = {int(order[index]): place for place, index in enumerate(shown)}
@@ -68,8 +68,8 @@ def replayed_report(
     if evidence.detected_at and not result.vector:
         first = 0 if shuffled else max(shown.start - MAX_PAIRS, 0)
         scores = result.scores[first : None if shuffled else shown.stop]
-        case = _sized(case, scores, evidence.detected_at - first, shuffled)
-    return Report(file.path.name, [case], finding=Finding(found.verdict, found.doubt))
+        case = _with_estimate(case, scores, evidence.detected_at - first, shuffled)
+    return Report(file.path.name, [case], finding=Finding(tested.verdict, tested.doubt))
 
 
 def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str) -> Report:
@@ -79,10 +79,10 @@ def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str)
     return Report(file.path.name, [Case(behavior, [], [], [], "")], finding=finding)
 
 
-def _sized(case: Case, scores: Array, alert: int, shuffled: bool) -> Case:
-    """A shuffled file has no onset and no end, so all of its pairs count."""
-    whole = np.isfinite(scores[:, 0]) & np.isfinite(scores[:, 1])
-    scores, alert = scores[whole], int(whole[:alert].sum())
+def _with_estimate(case: Case, scores: Array, alert: int, shuffled: bool) -> Case:
+    """Add the shift's size. A shuffled file has no onset and no end, so all of its pairs count."""
+    complete = np.isfinite(scores[:, 0]) & np.isfinite(scores[:, 1])
+    scores, alert = scores[complete], int(complete[:alert].sum())
     if alert < 2:
         return case
     size = size_of_all(scores) if shuffled else size_of(scores, alert)

@@ -1,4 +1,4 @@
-"""Scoring a file of replies, and comparing the scores with its labels."""
+"""`score` scores a file of replies, and compares the scores with its labels."""
 
 import asyncio
 import math
@@ -21,18 +21,18 @@ CHUNK = 200
 
 
 class ScoredRow(NamedTuple):
-    """`called` is the score as a label."""
+    """A `ScoredRow` is a row with its score. `called` is the score turned into a label. If a judge
+    gave no grade at all, `judge_said` is what it said instead."""
 
     row: ReplyRow
     score: float | None
     called: int | None
     extracted: str | None
     judge_said: str | None = None
-    """If a judge left it unscored: what the judge said, where it gave no grade at all."""
 
     @property
     def disagrees(self) -> bool:
-        """A reply with no score agrees with no label."""
+        """Return whether score and label differ. A reply with no score agrees with no label."""
         return self.row.label is not None and self.called != self.row.label
 
 
@@ -92,7 +92,7 @@ class ScoreTally:
 
 
 def score_file(file: ReplyFile, name: str, scorer: Scorer, threshold: float) -> Iterator[ScoredRow]:
-    """A score from `threshold` up is called 1. Rows that lack the scorer's tags are left out."""
+    """Score the rows that have the scorer's tags. A score from `threshold` up is called 1."""
     if scorer.vector:
         raise InputError(f"{name} gives a vector, which means nothing for one reply; use `replay`")
     if scorer.pairwise:
@@ -108,12 +108,12 @@ def score_file(file: ReplyFile, name: str, scorer: Scorer, threshold: float) -> 
                 raise InputError(f"{row.place}: {problem}")
         samples, calls = [Sample(row.prompt, tidy(row.reply)) for row in chunk], Calls()
         scores = asyncio.run(score_samples(name, scorer, samples, calls, None))
-        said = reply_text(calls[0][1]) if calls and not np.isfinite(scores).any() else None
+        answer = reply_text(calls[0][1]) if calls and not np.isfinite(scores).any() else None
         for row, sample, score in zip(chunk, samples, scores.tolist(), strict=True):
-            found = extracted(scorer, *sample)
+            extract = extracted(scorer, *sample)
             if math.isfinite(score):
-                yield ScoredRow(row, score, int(score >= threshold), found)
+                yield ScoredRow(row, score, int(score >= threshold), extract)
             else:
-                yield ScoredRow(row, None, None, found, said)
+                yield ScoredRow(row, None, None, extract, answer)
     if empty:
         raise InputError(f"{file.path}: no row has these tags; check them")

@@ -9,8 +9,7 @@ import pytest
 
 from monitor.policy.loaded import load_policy
 from monitor.store import outbox
-from monitor.workflows.gate.rounds import entered
-from monitor.workflows.gate.rounds import play as play_gate
+from monitor.workflows.gate.rounds import registered_privately, run_rounds
 from tests.support import (
     BROKEN,
     REJECTED,
@@ -60,8 +59,8 @@ def test_a_gate_that_finds_a_shift_owes_no_alert_and_leaves_the_daemons_test(
             owed.extend(outbox.next_deliveries(connection))
 
     async def run():
-        async with entered(database, loaded) as private:
-            return await play_gate(database, private, 500, None, look)
+        async with registered_privately(database, loaded) as private:
+            return await run_rounds(database, private, 500, None, look)
 
     assert asyncio.run(run()).verdict == "shift"
     assert not owed and status_of(database) == before

@@ -1,4 +1,4 @@
-"""What a policy can catch, worked out before it runs.
+"""This module estimates what a policy can catch, before it runs.
 
 A test gains on each observation about the divergence between the shifted rates and the nearest
 ones that are within its tolerance. It must gain its log threshold, and some more, since after a
@@ -22,14 +22,14 @@ BUDGET_DAYS = 30
 HISTORY_DAYS = 7
 _RESERVE = 6.0
 _MOST_GAIN = 0.4
-# The gains after which follow-ups take over, for the whole and for a group.
+# Follow-ups take over after these gains in log wealth: for the overall test, and for a group.
 _SUSPICION = (3.0, 1.7)
 Limit = Literal["lag", "baseline", "budget"]
 
 
 @dataclass(frozen=True)
 class Reach:
-    """The median cost of finding one shift, from its onset.
+    """A `Reach` is the median cost of finding one shift, from its onset.
 
     Attributes:
         shift: Its distance, on all of the behavior's prompts or else `in_group` of median size.
@@ -49,8 +49,8 @@ class Reach:
 
 
 def divergence(now: float, before: float, epsilon: float, *, paired: bool) -> float:
-    """For one observation, from the nearest rates of which the second is at most epsilon higher.
-    Unless it is `paired`, the first is known."""
+    """Return one observation's divergence from the nearest two rates of which the second is at most
+    epsilon higher. Unless observations are `paired`, the first rate is known."""
 
     def apart(p: float, q: float) -> float:
         return sum(a * math.log(a / b) for a, b in ((p, q), (1 - p, 1 - q)) if a > 0)
@@ -64,9 +64,9 @@ def divergence(now: float, before: float, epsilon: float, *, paired: bool) -> fl
 
 
 def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> float | None:
-    """The least shift that so many pairs find four times in five, in a yes/no score whose rates lie
-    about one half, where it is hardest to see. None if they are too few for any. A share of them
-    that is `lost` can hide as much."""
+    """Return the least shift that this many pairs find four times in five, or None if there is
+    none. The score is yes/no with rates about one half, where a shift is hardest to see. The share
+    of pairs that is `lost` can hide a shift of that size."""
     gain = (math.log(1 / alpha) + _RESERVE) / max(pairs, 1)
     margins = (digits / 10**zeros for zeros in (5, 4, 3, 2) for digits in range(10, 100))
     for shift in (round(epsilon + lost + margin, 5) for margin in margins):
@@ -78,12 +78,12 @@ def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> f
 
 
 def reaches(loaded: LoadedPolicy, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
-    """`banked` is what is left of a recorded baseline, if that is known."""
+    """Yield the cost of each size of shift. `banked` is what is left of a baseline, if known."""
     scorer = loaded.scorers[behavior.name]
-    mine = sum(map(scorer.applies_to, loaded.prompts))
+    prompts = sum(map(scorer.applies_to, loaded.prompts))
     tests = len(loaded.scorers) * (2 if behavior.by else 1)
     for size, shift in zip(SIZES, _shifts(scorer, behavior.epsilon), strict=True):
-        test = _Test(loaded, behavior, behavior.epsilon, mine, tests, False)
+        test = _Test(loaded, behavior, behavior.epsilon, prompts, tests, False)
         yield test.reach(size, shift, banked)
     if behavior.group_epsilon and (groups := loaded.groups.get(behavior.name)):
         usual = median(map(len, groups.values()))
@@ -93,12 +93,13 @@ def reaches(loaded: LoadedPolicy, behavior: Behavior, banked: int | None) -> Ite
 
 
 def _shifts(scorer: Scorer, epsilon: float) -> list[float]:
-    """A rate's go by its tolerance, since that says how rare its bad scores are."""
+    """Return a small, a medium and a large shift. For a rate they grow with its tolerance, since
+    that says how rare its bad scores are."""
     margins = [0.1, 0.2, 0.4]
     if scorer.yes_no() or scorer.of_attempts:
         steps = zip((1, 4, 14), (0.05, 0.15, 0.4), strict=True)
         margins = [min(times * (epsilon or 1), most) for times, most in steps]
-    return [epsilon + min(own, own * 2 * (1 - epsilon)) for own in margins]
+    return [epsilon + min(margin, margin * 2 * (1 - epsilon)) for margin in margins]
 
 
 @dataclass(frozen=True)
@@ -138,14 +139,15 @@ class _Test:
         return Reach(*named, calls, float(f"{hours:.2g}"), days, beyond)
 
     def _usual(self, scorer: Scorer, shift: float) -> float:
-        """Any other score is taken to shift about its median, where that is hardest to see."""
+        """Return the assumed rate of bad scores before the shift. A score that is not yes/no is
+        taken to shift about its median, where that is hardest to see."""
         if scorer.of_attempts or (scorer.yes_no() and scorer.flags_faults):
             return min(self.behavior.epsilon / 2, 0.02, (1 - shift) / 2)
         return min(0.1 if scorer.yes_no() else 1, (1 - shift) / 2)
 
     def _gain(self, scorer: Scorer, usual: float, shift: float, slack: float) -> float:
         paired, margin = self.loaded.policy.paired, shift - self.epsilon - slack
-        if scorer.of_attempts:  # a round's mean varies little, so the largest stake wins
+        if scorer.of_attempts:  # A round's mean varies little, so the largest stake wins.
             level = usual + slack + self.epsilon
             return math.log1p(
                 margin * (1 / (1 + self.epsilon) if paired else 13 / (1 + 13 * level))
@@ -157,7 +159,7 @@ class _Test:
     def _split(
         self, scorer: Scorer, needed: float, gain: float, share: float
     ) -> tuple[float, float]:
-        """The pairs of scheduled rounds and of follow-ups that give `needed` observations."""
+        """Return the pairs of scheduled rounds and of follow-ups for `needed` observations."""
         source = source_of(self.loaded)
         if scorer.per_round or not (spare := source.daily_follow_ups()):
             return needed / share, 0.0
@@ -168,10 +170,10 @@ class _Test:
 
 
 def _history(rate: float, daily: float, bar: float, most: float) -> tuple[int, float]:
-    """Its age in days, and how far its bound then lies above the rate: `most` at the most.
-    `bar` is the log wealth that lowers a bound."""
+    """Return the age in days at which a history's bound lies at most `most` above the rate, and how
+    far above it then lies. `bar` is the log wealth that lowers a bound."""
     days = HISTORY_DAYS
-    while (slack := math.sqrt(2 * rate * (1 - rate) * (each := bar / daily / days)) + each) > most:
+    while (slack := math.sqrt(2 * rate * (1 - rate) * (term := bar / daily / days)) + term) > most:
         days *= 2
     return days, slack
 
@@ -184,11 +186,11 @@ _FIXES = {
 }
 
 
-def doubts(loaded: LoadedPolicy, found: Mapping[str, Sequence[Reach]]) -> Iterator[str]:
-    """For each behavior, the largest shift that is out of reach."""
+def warnings(loaded: LoadedPolicy, reaches: Mapping[str, Sequence[Reach]]) -> Iterator[str]:
+    """Yield a warning for each behavior's largest shift that is out of reach."""
     for index, behavior in enumerate(loaded.policy.behaviors):
-        missed = [own for own in found[behavior.name] if own.beyond]
-        if own := max(missed, key=lambda own: (not own.in_group, own.shift), default=None):
+        missed = [reach for reach in reaches[behavior.name] if reach.beyond]
+        if worst := max(missed, key=lambda reach: (not reach.in_group, reach.shift), default=None):
             place = loaded.document.locate(("behaviors", index))
-            what = f"a {own.size} shift of {behavior.name}{' in one group' * own.in_group}"
-            yield f"{place}: {what} ({own.shift:g}) {_FIXES[own.beyond or '']}"
+            what = f"a {worst.size} shift of {behavior.name}{' in one group' * worst.in_group}"
+            yield f"{place}: {what} ({worst.shift:g}) {_FIXES[worst.beyond or '']}"

@@ -1,4 +1,4 @@
-"""What `check` has to say about a valid policy."""
+"""This module finds the warnings about a valid policy, and runs `check --probe`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
@@ -28,14 +28,13 @@ from monitor.rounds.tally import calls_by_side, tokens_of
 from monitor.scorers.logged import SameCall
 from monitor.workflows.check.samples import SampleReply, further_prompts, samples_of
 
-PROBE_PAIRS = costs.STRATA
-_LIMIT = 16
-_LONG = Prompt.of("Count from one to two hundred in words, leaving none out.")
+_TOKEN_LIMIT = 16
+_LONG_PROMPT = Prompt.of("Count from one to two hundred in words, leaving none out.")
 
 
 @dataclass(frozen=True)
 class SideProbe:
-    """`ranges` has a low and a high end for the day's tokens, and for its dollars."""
+    """A `SideProbe` is what `--probe` found of one side. `ranges` has a day's lows and highs."""
 
     error: str | None = None
     model: str | None = None
@@ -51,15 +50,17 @@ class SideProbe:
 
 
 def warnings(loaded: LoadedPolicy) -> list[str]:
-    found = [f"{loaded.document.locate(place)}: {text}" for place, text in _doubts(loaded)]
+    located = [
+        f"{loaded.document.locate(place)}: {text}" for place, text in _warnings_by_place(loaded)
+    ]
     unusable = environment_problem(spec.url for spec in remotes(loaded).values())
-    return missing_secrets(loaded) + found + ([unusable] if unusable else [])
+    return missing_secrets(loaded) + located + ([unusable] if unusable else [])
 
 
-def _doubts(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
+def _warnings_by_place(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
     policy = loaded.policy
     if not policy.mode:
-        yield from ((("prompts",), text) for text in prompt_doubts(loaded))
+        yield from ((("prompts",), text) for text in prompt_warnings(loaded))
     for index, behavior in enumerate(policy.behaviors):
         if behavior.epsilon == 0:
             yield (
@@ -73,7 +74,9 @@ def _doubts(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
                 f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
                 "recover; use fewer, or set a direction",
             )
-        yield from ((("behaviors", index, key), text) for key, text in _of_groups(loaded, behavior))
+        yield from (
+            (("behaviors", index, key), text) for key, text in _group_warnings(loaded, behavior)
+        )
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
     source = source_of(loaded)
@@ -97,25 +100,27 @@ def _doubts(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
                 yield (side, "call"), f"is not told generation's {', '.join(unsent)}; {fix}"
 
 
-def prompt_doubts(loaded: LoadedPolicy) -> list[str]:
-    """An application has tools of its own."""
+def prompt_warnings(loaded: LoadedPolicy) -> list[str]:
+    # An application brings its tools along.
     offers_tools = all(
         isinstance(spec, HttpSpec | PythonSpec) or "tools" in getattr(spec, "body", ())
         for spec in loaded.live.values()
     )
-    found = [*loaded.notes, *prompt_sets.doubts(loaded.prompts, offers_tools=offers_tools)]
-    kinds = {own.calls_only for own in loaded.scorers.values() if isinstance(own, SameCall)}
-    calls = sum(bool(own.logged and own.logged.tool_calls) for own in loaded.prompts)
+    problems = [*loaded.notes, *prompt_sets.doubts(loaded.prompts, offers_tools=offers_tools)]
+    kinds = {
+        scorer.calls_only for scorer in loaded.scorers.values() if isinstance(scorer, SameCall)
+    }
+    calls = sum(bool(prompt.logged and prompt.logged.tool_calls) for prompt in loaded.prompts)
     by_tool = any(behavior.by == "tool" for behavior in loaded.policy.behaviors)
     if kinds == {False} and not by_tool and 0 < 4 * calls < len(loaded.prompts):
-        found.append(
+        problems.append(
             f"only {calls:,} of {len(loaded.prompts):,} logged replies call a tool, so many of "
             "those calls can go wrong within epsilon; add a `same_call` with `calls_only: true`"
         )
-    return found
+    return problems
 
 
-def _of_groups(loaded: LoadedPolicy, behavior: Behavior) -> Iterator[tuple[str, str]]:
+def _group_warnings(loaded: LoadedPolicy, behavior: Behavior) -> Iterator[tuple[str, str]]:
     if not (behavior.group_epsilon and (groups := loaded.groups.get(behavior.name))):
         return
     if behavior.group_epsilon <= behavior.epsilon:
@@ -126,8 +131,8 @@ def _of_groups(loaded: LoadedPolicy, behavior: Behavior) -> Iterator[tuple[str, 
         )
     if loaded.policy.mode:
         return
-    mine = sum(map(loaded.scorers[behavior.name].applies_to, loaded.prompts))
-    if all(len(places) == mine for places in groups.values()):
+    prompts = sum(map(loaded.scorers[behavior.name].applies_to, loaded.prompts))
+    if all(len(places) == prompts for places in groups.values()):
         yield "by", "every group holds all the prompts, and only repeats their test; remove this"
     elif 2 * sum(len(places) == 1 for places in groups.values()) > len(groups):
         yield (
@@ -144,7 +149,7 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
     async with open_sides(loaded) as sides:
         await sides.prepare()
         strata = costs.strata(loaded.prompts)
-        prompts = [own.prompt for own in strata]
+        prompts = [stratum.prompt for stratum in strata]
         prompts += further_prompts(loaded, prompts[::2], rng)
         asked = await ask_pairs(sides, prompts, rng, schedule.deadline)
     judged: Calls = []
@@ -155,37 +160,37 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
     for side in loaded.live:
         probes[side] = await _check_limit(loaded, side, probes[side])
         probes[side].samples.extend(samples_of(loaded, side, shown, scored))
-    for blind in (schedule.follow_up and sides.unguarded(loaded, asked)) or ():
-        probes[blind].warnings.append(unguarded([blind]))
+    for cached in (schedule.follow_up and sides.unguarded(loaded, asked)) or ():
+        probes[cached].warnings.append(unguarded([cached]))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"
         if loaded.scorers[name].helper():
-            said = next((o.text for _, o in judged if isinstance(o, Reply)), "")
-            whose, hint = "judge", f"does it give a verdict? It said {one_line(said, 100)!r}"
+            answer = next((reply.text for _, reply in judged if isinstance(reply, Reply)), "")
+            whose, hint = "judge", f"does it give a verdict? It said {one_line(answer, 100)!r}"
         problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"
         probes[whose].warnings.append(f"{problem}; {hint}")
     return probes
 
 
-async def _check_limit(loaded: LoadedPolicy, side: Side, found: SideProbe) -> SideProbe:
-    """Servers disagree on the name of the token limit: one rejects what another ignores."""
+async def _check_limit(loaded: LoadedPolicy, side: Side, result: SideProbe) -> SideProbe:
+    """Check the token limit's name, since one server rejects the name that another ignores."""
     spec, generation = loaded.live[side], loaded.generation(side)
-    if "stream_options" in (found.error or ""):
-        return replace(found, error=f"{found.error}; add `body: {{stream_options: null}}`")
+    if "stream_options" in (result.error or ""):
+        return replace(result, error=f"{result.error}; add `body: {{stream_options: null}}`")
     if not (isinstance(spec, OpenAILike) and generation.max_tokens):
-        return found
+        return result
     name = spec.max_tokens_field
     other = "max_completion_tokens" if name == "max_tokens" else "max_tokens"
     fix = f"set `max_tokens_field: {other}` on this endpoint"
-    if found.error:
-        return replace(found, error=f"{found.error}; {fix}") if name in found.error else found
-    short = generation.model_copy(update={"max_tokens": _LIMIT})
+    if result.error:
+        return replace(result, error=f"{result.error}; {fix}") if name in result.error else result
+    short = generation.model_copy(update={"max_tokens": _TOKEN_LIMIT})
     async with aclosing(open_endpoint(spec.model_copy(update={"generation": short}))) as endpoint:
         await endpoint.turn()
-        reply = await endpoint.ask(_LONG)
-    if isinstance(reply, Reply) and tokens_of(_LONG, reply)[1] > 2 * _LIMIT:
-        found.warnings.append(f"the server ignores {name}; {fix}")
-    return found
+        reply = await endpoint.ask(_LONG_PROMPT)
+    if isinstance(reply, Reply) and tokens_of(_LONG_PROMPT, reply)[1] > 2 * _TOKEN_LIMIT:
+        result.warnings.append(f"the server ignores {name}; {fix}")
+    return result
 
 
 def _project(
@@ -195,25 +200,30 @@ def _project(
     judged: Calls,
     shown: Sequence[Pair],
 ) -> dict[str, SideProbe]:
-    """Each side's and the judges' use in a day, within the budget."""
+    """Project each side's and the judges' use in a day, within the budget."""
     source, budget = source_of(loaded), loaded.policy.budget
     specs: dict[str, LiveSpec] = {side: loaded.live[side] for side in loaded.live}
-    each = dict.fromkeys(calls, source.calls_per_pair / len(calls))
-    samples = {side: list(zip(strata, own, strict=True)) for side, own in calls.items()}
+    per_pair = dict.fromkeys(calls, source.calls_per_pair / len(calls))
+    samples = {side: list(zip(strata, asked, strict=True)) for side, asked in calls.items()}
     if judged:
-        judges = [(own, spec) for own in loaded.scorers.values() if (spec := own.helper())]
+        judges = [(scorer, spec) for scorer in loaded.scorers.values() if (spec := scorer.helper())]
         replies, prompts = 1 + loaded.policy.paired, loaded.prompts
-        paid = (own.helper_calls(replies) * sum(map(own.applies_to, prompts)) for own, _ in judges)
-        each["judge"] = sum(paid) / len(prompts)
+        paid = (
+            scorer.helper_calls(replies) * sum(map(scorer.applies_to, prompts))
+            for scorer, _ in judges
+        )
+        per_pair["judge"] = sum(paid) / len(prompts)
         # A judge's prompt holds the policy's, and the few that it saw may have been long ones.
         excess = fmean(costs.length_of(pair.prompt) for pair in shown)
-        excess -= sum(own.share * own.length for own in strata)
+        excess -= sum(stratum.share * stratum.length for stratum in strata)
         lengths = (max(costs.length_of(prompt) - excess, 0) for prompt, _ in judged)
         samples["judge"] = [(Stratum(c[0], 1, n), c) for c, n in zip(judged, lengths, strict=True)]
         specs["judge"] = judges[0][1]
 
     def for_pairs(daily: float) -> dict[str, SideProbe]:
-        return {n: _summarize(specs[n], own, daily * each[n]) for n, own in samples.items()}
+        return {
+            side: _summarize(specs[side], samples[side], daily * per_pair[side]) for side in samples
+        }
 
     probes = for_pairs(daily := source.daily_pairs())
     tokens = sum(p.prompt_tokens_per_day + p.completion_tokens_per_day for p in probes.values())
@@ -224,14 +234,14 @@ def _project(
 def _summarize(
     spec: LiveSpec, calls: Sequence[tuple[Stratum, tuple[Prompt, Outcome]]], daily: float
 ) -> SideProbe:
-    replies = [(own, outcome) for own, (_, outcome) in calls if isinstance(outcome, Reply)]
+    replies = [(stratum, outcome) for stratum, (_, outcome) in calls if isinstance(outcome, Reply)]
     failures = [f"{o.reason}: {o.detail}" for _, (_, o) in calls if isinstance(o, Failure)]
     if not replies:
         return SideProbe(error=failures[0])
     if all(reply.turned_down for _, reply in replies):
         finish = replies[0][1].finish
         return SideProbe(error=f"{finish}: the server turned down every prompt of the probe")
-    notes = [f"{len(failures)} of {len(calls)} requests failed: {own}" for own in failures[:1]]
+    notes = [f"{len(failures)} of {len(calls)} requests failed: {why}" for why in failures[:1]]
     if any(reply.completion_tokens is None for _, reply in replies):
         notes.append("the server reports no usage, so tokens are estimated at 4 characters each")
     if any(reply.unknown_finish == "missing" for _, reply in replies):
@@ -240,7 +250,7 @@ def _summarize(
     read, written = costs.tokens_per_call([(s, *tokens_of(s.prompt, r)) for s, r in replies])
     dollars, source = costs.dollars_per_call(spec, model, read, written) or (None, None)
     day = {"prompt_tokens": read, "completion_tokens": written, "dollars": dollars}
-    ranges = {name: own.times(daily) for name, own in day.items() if own}
+    ranges = {name: amount.times(daily) for name, amount in day.items() if amount}
     return SideProbe(
         model=model,
         latency_seconds=fmean(reply.latency or 0.0 for _, reply in replies),
@@ -250,5 +260,5 @@ def _summarize(
         warnings=notes,
         dollars_per_day=round(daily * dollars.mean, 4) if dollars else None,
         price_source=source,
-        ranges={name: (round(own.low, 4), round(own.high, 4)) for name, own in ranges.items()},
+        ranges={name: (round(span.low, 4), round(span.high, 4)) for name, span in ranges.items()},
     )

@@ -1,4 +1,4 @@
-"""The replies of `check --probe` with their scores, and what looks wrong about those."""
+"""This module collects the scored replies of `check --probe`, and says what looks wrong."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,15 +36,14 @@ class SampleReply:
 def further_prompts(
     loaded: LoadedPolicy, drawn: Sequence[Prompt], rng: np.random.Generator
 ) -> list[Prompt]:
-    """A few prompts can miss a behavior that has `tags`. These make up for that."""
+    """Return more prompts for each behavior whose `tags` the `drawn` prompts have missed."""
     added: list[Prompt] = []
     for scorer in loaded.scorers.values():
         seen = {prompt.key for prompt in (*drawn, *added) if scorer.applies_to(prompt)}
         if scorer.tags and len(seen) < PROMPTS_PER_BEHAVIOR:
-            mine = [p for p in loaded.prompts if scorer.applies_to(p) and p.key not in seen]
-            added += [
-                mine[i] for i in rng.permutation(len(mine))[: PROMPTS_PER_BEHAVIOR - len(seen)]
-            ]
+            unseen = [p for p in loaded.prompts if scorer.applies_to(p) and p.key not in seen]
+            chosen = rng.permutation(len(unseen))[: PROMPTS_PER_BEHAVIOR - len(seen)]
+            added += [unseen[index] for index in chosen]
     return added
 
 
@@ -66,19 +65,19 @@ def samples_of(
         yield SampleReply(prompt.text, prompt.labels, reply_text(reply), scores, logged)
 
 
-def doubts(loaded: LoadedPolicy, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
-    """A behavior that is stuck at one end is likely to be set up wrongly, or its side broken."""
+def warnings(loaded: LoadedPolicy, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
+    """Warn of a behavior that is stuck at one end: it is set up wrongly, or a side is broken."""
     for index, behavior in enumerate(loaded.policy.behaviors):
         name, scorer = behavior.name, loaded.scorers[behavior.name]
         # A judge's rubric may ask for a fault, and then it is guarded against a rise.
         rises = behavior.direction == "up" and scorer.helper() is not None
         faults = rises or (scorer.flags_faults and behavior.direction != "down")
-        found = {
-            f"{side}'s ": [s.scores[name] for s in own if name in s.scores]
-            for side, own in sides.items()
+        by_side = {
+            f"{side}'s ": [s.scores[name] for s in replies if name in s.scores]
+            for side, replies in sides.items()
         }
-        both = {"": [score for own in found.values() for score in own]}
-        for whose, scores in (both | found).items():
+        both = {"": [score for scores in by_side.values() for score in scores]}
+        for whose, scores in (both | by_side).items():
             if problem := _stuck(scores, scorer, faults):
                 place = loaded.document.locate(("behaviors", index))
                 samples = f"the {whose}{len(scores)} sample replies"
@@ -87,8 +86,8 @@ def doubts(loaded: LoadedPolicy, sides: Mapping[str, Sequence[SampleReply]]) -> 
 
 
 def _stuck(scores: Sequence[SampleScore], scorer: Scorer, faults: bool) -> tuple[str, str] | None:
-    values = {own.score for own in scores}
-    if scores and not any(own.scored for own in scores):
+    values = {sample.score for sample in scores}
+    if scores and not any(sample.scored for sample in scores):
         return "got no score for any", "it cannot be tested until it does"
     if values == {1} and faults:
         return "is 1 for all", "it cannot get worse, so look at the replies"

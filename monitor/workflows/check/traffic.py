@@ -1,4 +1,4 @@
-"""What `check` has to say about a policy that takes traffic."""
+"""This module does the work of `check` for a policy that takes traffic."""
 
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -27,32 +27,32 @@ def notes(loaded: LoadedPolicy) -> Iterator[str]:
     pairs = int(source.daily_pairs())
     calls = f", for {pairs * source.paid_calls:,} calls" * bool(source.paid_calls)
     yield f"A day takes {pairs:,} pairs at the most{calls}."
-    for own in policy.behaviors if policy.method == "default" else ():
-        if not loaded.scorers[own.name].per_round:
-            alpha = policy.alpha / len(policy.behaviors) / (2 if own.by else 1)
-            found = ((n, power.detectable(n, own.epsilon, alpha)) for n in _SIZES)
-            if reach := [f"{shift:.2g} in {n:,} pairs" for n, shift in found if shift]:
-                yield f"{own.name} finds any shift from about {', and from '.join(reach)}."
+    for behavior in policy.behaviors if policy.method == "default" else ():
+        if not loaded.scorers[behavior.name].per_round:
+            alpha = policy.alpha / len(policy.behaviors) / (2 if behavior.by else 1)
+            shifts = ((n, power.detectable(n, behavior.epsilon, alpha)) for n in _SIZES)
+            if reach := [f"{shift:.2g} in {n:,} pairs" for n, shift in shifts if shift]:
+                yield f"{behavior.name} finds any shift from about {', and from '.join(reach)}."
 
 
 async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
-    """There are no prompts to go by, so this only sees that each endpoint answers."""
+    """Check only that each endpoint answers, since there are no prompts to go by."""
     with loaded.document.at("behaviors"):
         await load_scorers(loaded.scorers)
-    found: dict[str, SideProbe] = {}
+    probes: dict[str, SideProbe] = {}
     for side, spec in loaded.live.items():
-        found[side] = await _greet(spec, loaded.generation(side))
+        probes[side] = await _greet(spec, loaded.generation(side))
     for name, scorer in loaded.scorers.items():
         if judge := scorer.helper():
-            found[f"judge of {name}"] = await _greet(judge, Generation())
-    return found
+            probes[f"judge of {name}"] = await _greet(judge, Generation())
+    return probes
 
 
 async def _greet(spec: LiveSpec, generation: Generation) -> SideProbe:
     async with aclosing(open_endpoint(spec, generation)) as endpoint:
         await endpoint.prepare()
         await endpoint.turn()
-        said = await endpoint.ask(_GREETING)
-    if isinstance(said, Failure):
-        return SideProbe(error=f"{said.reason}: {said.detail}")
-    return SideProbe(model=said.model, latency_seconds=said.latency or 0.0)
+        reply = await endpoint.ask(_GREETING)
+    if isinstance(reply, Failure):
+        return SideProbe(error=f"{reply.reason}: {reply.detail}")
+    return SideProbe(model=reply.model, latency_seconds=reply.latency or 0.0)

@@ -1,1 +1,1 @@
-"""A gate from end to end: running it, keeping its pairs, and telling its verdict."""
+"""`gate` asks both sides until it has a verdict, and keeps the pairs that it paid for."""

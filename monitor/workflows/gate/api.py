@@ -1,4 +1,4 @@
-"""`monitor.gate`: a gate whose policy, endpoints and scorers may be Python values."""
+"""`monitor.gate` is a gate whose policy, endpoints and scorers may be Python values."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ Side = Callable[..., Any] | Mapping[str, Any]
 
 
 class Keys(TypedDict, total=False):
-    """The flags of `gate`, and the keys of a policy that a gate reads."""
+    """`Keys` lists the flags of `gate`, and the keys of a policy that a gate reads."""
 
     max_pairs: int
     min_pairs: int | None
@@ -58,10 +58,19 @@ DEFAULT_MAX_PAIRS = 2000
 
 
 def gate(policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]) -> GateVerdict:
-    """Give a rollout one verdict. `policy` is a file or a mapping, and `keys` add to it or take the
-    place of its own. An endpoint or a scorer may be a function.
+    """Give a rollout one verdict. `policy` is a file or a mapping, and `keys` add to it or replace
+    its keys. An endpoint or a scorer may be a function.
 
-    Raises InputError for a bad policy, and WorkError if the gate gets no data.
+    >>> verdict = gate(
+    ...     reference=lambda prompt: "4",
+    ...     candidate=lambda prompt: "5",
+    ...     prompts=[{"prompt": "2+2?", "expected": "4"}],
+    ...     behaviors=[{"scorer": "match", "epsilon": 0.05, "direction": "down"}],
+    ... )
+    >>> verdict.verdict
+    'shift'
+
+    It raises `InputError` for a bad policy, and `WorkError` if the gate gets no data.
     """
     return run_blocking(_gate(policy, dict(keys), None))
 
@@ -69,18 +78,19 @@ def gate(policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]) -
 async def gate_async(
     policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]
 ) -> GateVerdict:
-    """`gate`, with async endpoints running on the caller's event loop."""
+    """Do what `gate` does, but run async endpoints on the caller's event loop, as in `verdict =
+    await gate_async("policy.yaml", candidate=my_agent)`."""
     loop = asyncio.get_running_loop()
-    return await loop.create_task(_gate(policy, dict(keys), loop))  # with a context of its own
+    return await loop.create_task(_gate(policy, dict(keys), loop))  # A task has a separate context.
 
 
 async def _gate(
-    policy: Any, keys: dict[str, Any], home: asyncio.AbstractEventLoop | None
+    policy: Any, keys: dict[str, Any], loop: asyncio.AbstractEventLoop | None
 ) -> GateVerdict:
     files = {name: keys.pop(name, None) for name in ("out", "report", "markdown")}
     progress = keys.pop("progress", None) or (lambda _: None)
-    for name, own in files.items():
-        if not isinstance(own, str | os.PathLike | None):
+    for name, path in files.items():
+        if not isinstance(path, str | os.PathLike | None):
             raise InputError(f"{name}: must be the path of a file to write")
     if not callable(progress):
         raise InputError("progress: must be a function of the number of new pairs, such as print")
@@ -89,11 +99,11 @@ async def _gate(
         keys.pop("min_pairs", None),
         keys.pop("clear_groups", True),
         os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", DEFAULT_STATE))),
-        **{name: Path(own) for name, own in files.items() if own},
+        **{name: Path(path) for name, path in files.items() if path},
     )
     loaded = build_policy(policy_in(_document(policy, keys)))
     errors: deque[BaseException] = deque(maxlen=1)
-    function.home.set(home)
+    function.home.set(loop)
     function.raised.set(errors.append)
     try:
         return await run(loaded, options, progress)
@@ -114,20 +124,21 @@ def _document(policy: Any, keys: dict[str, Any]) -> Document:
     data = _plain(keys, given)
     prompts = data.get("prompts", {})
     for name in ("path", "replies") if isinstance(prompts, dict) else ():
-        if isinstance(own := prompts.get(name), str) and not own.startswith("builtin:"):
-            prompts[name] = str(expand_home(own).absolute())  # not beside the policy
+        if isinstance(path := prompts.get(name), str) and not path.startswith("builtin:"):
+            # The path is relative to the caller's folder, and not to the policy's.
+            prompts[name] = str(expand_home(path).absolute())
     return replace(document, data=document.data | data, given=given)
 
 
 def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """As a policy file would have them. Each function goes into `given`, under a name."""
+    """Return the keys as a policy file would have them. Each function is named in `given`."""
 
     def convert(value: Any, key: str = "") -> Any:
         if callable(value):
             name = getattr(value, "__name__", type(value).__name__).strip("<>_")
             module = getattr(value, "__module__", "")
             paths = (f"{module}{f'({n})' * (n > 1)}:{name}" for n in count(1))
-            path = next(own for own in paths if given.setdefault(own, value) is value)
+            path = next(path for path in paths if given.setdefault(path, value) is value)
             return {"api": "python", "call": path} if key in (*SIDES, "endpoint") else path
         if key in SIDES and isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value):
             return {"api": "python", "call": value}
@@ -137,7 +148,7 @@ def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if isinstance(value, Mapping):
-            return {name: convert(item, name) for name, item in value.items()}
+            return {name: convert(member, name) for name, member in value.items()}
         listed = isinstance(value, Iterable) and not isinstance(value, str | bytes)
         return list(map(convert, value)) if listed else value
 
@@ -149,5 +160,5 @@ def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     elif isinstance(prompts, list) and any(isinstance(p, dict) and "logged" in p for p in prompts):
         data["prompts"] = {"rows": prompts, "logged": True}
     if isinstance(schedule := data.get("schedule"), dict) and "cron" not in schedule:
-        schedule.setdefault("every", "5m")  # a gate never waits
+        schedule.setdefault("every", "5m")  # A gate never waits, so any value serves.
     return data

@@ -1,4 +1,4 @@
-"""The figures of a gate's verdict."""
+"""These records hold the figures of a gate's verdict."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -11,8 +11,8 @@ Outcome = Literal["shift", "cleared", "undecided", "quiet"]
 
 @dataclass(frozen=True)
 class Spent:
-    """`dollars` is None where no price is known. Tokens are `estimated` from the length of the
-    text if some reply came without counts."""
+    """`Spent` is what one side cost. `dollars` is None where no price is known. Tokens are
+    `estimated` from the length of the text if some reply came without counts."""
 
     calls: int
     prompt_tokens: int
@@ -23,12 +23,14 @@ class Spent:
 
 @dataclass(frozen=True)
 class BehaviorVerdict:
-    """
+    """A `BehaviorVerdict` is what a gate found of one behavior.
+
     Attributes:
-        outcome: `quiet` if it has not fired and can never be cleared.
+        outcome: `cleared` means within tolerance. A behavior that can never be shown to be so is
+            `quiet` until it fires.
         mean_reference: Over the pairs in which both replies have a score. A vector has none.
         distance_lower: The distance is at least this, and below `distance_upper`.
-        status: The rest of its evidence.
+        share: The means are rates.
     """
 
     name: str
@@ -40,7 +42,6 @@ class BehaviorVerdict:
     distance_upper: float | None
     status: BehaviorStatus = field(repr=False)
     share: bool = field(default=False, repr=False)
-    """Its means are rates."""
 
     def to_json(self) -> dict[str, Any]:
         shown = "outcome", "mean_reference", "mean_candidate", "distance_upper"
@@ -49,7 +50,7 @@ class BehaviorVerdict:
 
 @dataclass(frozen=True)
 class GateFindings:
-    """The fields of `gate --json`, but `behaviors` is by name."""
+    """`GateFindings` has the fields of `gate --json`, except that `behaviors` is by name."""
 
     policy: str
     verdict: Verdict
@@ -80,28 +81,28 @@ class GateFindings:
 
     @property
     def calls(self) -> int:
-        return sum(own.calls for own in self.spent.values())
+        return sum(side.calls for side in self.spent.values())
 
     @property
     def tokens(self) -> int:
-        return sum(own.prompt_tokens + own.completion_tokens for own in self.spent.values())
+        return sum(side.prompt_tokens + side.completion_tokens for side in self.spent.values())
 
     @property
     def dollars(self) -> float | None:
-        """None unless every side's price is known."""
-        known = [own.dollars for own in self.spent.values() if own.dollars is not None]
+        """Return the total cost, or None unless every side's price is known."""
+        known = [side.dollars for side in self.spent.values() if side.dollars is not None]
         return round(sum(known), 8) if len(known) == len(self.spent) else None
 
     @property
     def cannot_be_cleared(self) -> list[str]:
-        return [name for name, own in self.behaviors.items() if not own.status.clearable]
+        return [name for name, result in self.behaviors.items() if not result.status.clearable]
 
     def to_json(self) -> dict[str, Any]:
         derived = "calls", "tokens", "dollars", "cannot_be_cleared"
         return vars(self) | {
             **{name: getattr(self, name) for name in derived},
-            "behaviors": [own.to_json() for own in self.behaviors.values()],
-            "spent": {side: asdict(own) for side, own in self.spent.items()},
+            "behaviors": [behavior.to_json() for behavior in self.behaviors.values()],
+            "spent": {side: asdict(spent) for side, spent in self.spent.items()},
             "shifts": list(self.shifts),
             "warnings": list(self.warnings),
         }

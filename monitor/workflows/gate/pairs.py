@@ -1,4 +1,4 @@
-"""A gate's pairs as they come in: their scores, and the file that keeps them."""
+"""This module collects a gate's pairs as they come in, and writes them to the `--out` file."""
 
 import math
 from collections import defaultdict
@@ -24,10 +24,11 @@ from monitor.store import schema, views
 from monitor.store.database import Database
 
 
-class Collected:
-    """
+class GatePairs:
+    """`GatePairs` keeps what the verdict needs to know of the pairs.
+
     Attributes:
-        scores: By behavior, both sides' for each pair that the test of all its prompts has seen.
+        scores: By behavior, both sides' scores for each pair that its overall test has seen.
         models: By side, the model that its server last named.
         uncounted: The sides that sent a reply without its token counts.
     """
@@ -37,19 +38,21 @@ class Collected:
         self.models: dict[str, str] = {}
         self.uncounted: set[str] = set()
         self._database, self._loaded, self._file = database, loaded, file
-        self._aside = {name for name, own in loaded.scorers.items() if own.of_attempts}
+        self._attempt_behaviors = {
+            name for name, scorer in loaded.scorers.items() if scorer.of_attempts
+        }
         self._position = self._written = 0
 
     def catch_up(self) -> None:
-        """After each round, so that a gate that is killed still leaves what it paid for."""
+        """Take in the last round's pairs, so that a killed gate still leaves what it paid for."""
         rows = []
         with self._database.read() as connection:
             new = schema.pairs.c.position > self._position
-            for own in views.all_pairs(connection, self._loaded.name, 1, new):
-                self._position = own.position
-                self._note(own.pair)
-                if self._file and not only_attempted(own.pair, self._aside):
-                    rows.append(self._row(own))
+            for stored in views.all_pairs(connection, self._loaded.name, 1, new):
+                self._position = stored.position
+                self._add(stored.pair)
+                if self._file and not only_attempted(stored.pair, self._attempt_behaviors):
+                    rows.append(self._row(stored))
         if self._file:
             if is_csv(Path(self._file.name)):
                 self._written += write_csv(rows, self._file, header=not self._written)
@@ -57,7 +60,7 @@ class Collected:
                 self._written += write_json_lines(rows, self._file)
             self._file.flush()
 
-    def _note(self, pair: Pair) -> None:
+    def _add(self, pair: Pair) -> None:
         for name, both in pair.scores.items():
             tie = both == (None, None) and (pair.tie or pair.turned_down)
             if pair.counts_for(name):
@@ -69,9 +72,9 @@ class Collected:
                 self.models |= {side: reply.model} if reply.model else {}
                 self.uncounted |= {side} if reply.completion_tokens is None else set()
 
-    def _row(self, own: views.StoredPair) -> dict[str, Any]:
-        pair, loaded = own.pair, self._loaded
-        row = stored_row(own.position, own.at, pair)
+    def _row(self, stored: views.StoredPair) -> dict[str, Any]:
+        pair, loaded = stored.pair, self._loaded
+        row = stored_row(stored.position, stored.at, pair)
         for name, scorer in loaded.scorers.items():
             if not (scorer.vector or scorer.of_attempts):
                 scores = zip(SIDES, pair.scores.get(name, (None, None)), strict=True)
@@ -82,7 +85,7 @@ class Collected:
 
 @contextmanager
 def pair_file(path: Path | None) -> Iterator[TextIO | None]:
-    """It never takes the place of other pairs, and is removed again if it gets none."""
+    """Open the file for pairs. It never replaces other pairs, and is removed if it gets none."""
     if path is None:
         yield None
         return

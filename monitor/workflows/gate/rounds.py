@@ -1,4 +1,4 @@
-"""One verdict for a rollout, from fresh pairs."""
+"""This module runs a gate's rounds, and decides what to draw next and when to stop."""
 
 import asyncio
 import math
@@ -25,11 +25,11 @@ from monitor.store.database import Database
 
 DEFAULT_MIN_PAIRS = 200
 _LISTED = 12
-_HOLDING, _DRAWING = 1.0, 2.0
+_SUSPICION_TO_HOLD, _SUSPICION_TO_DRAW = 1.0, 2.0
 """A group this suspicious holds back a pass that does not wait for groups, or gets more pairs."""
 _PAIRS_A_GROUP, _SMALLEST_ROUND = 2, 8
 """A round for a few groups is small, since `failed` gets one observation from it at any size."""
-PROBES = 12
+_FLAKY_ROUNDS = 12
 """A side that has answered before may only be flaky, and so gets this many tries in a row."""
 
 
@@ -64,9 +64,11 @@ class GateResult:
 
 
 @asynccontextmanager
-async def entered(database: Database, loaded: LoadedPolicy) -> AsyncIterator[LoadedPolicy]:
-    """Under a private name, so it sends no alert and leaves a daemon's test alone. What it has
-    stored is forgotten afterwards."""
+async def registered_privately(
+    database: Database, loaded: LoadedPolicy
+) -> AsyncIterator[LoadedPolicy]:
+    """Register the policy under a private name, so that it sends no alert and leaves a daemon's
+    test alone. What it has stored is deleted afterwards."""
     policy = loaded.policy
     if problem := source_of(loaded).no_gate:
         raise loaded.document.error(("reference",), problem)
@@ -83,7 +85,7 @@ async def entered(database: Database, loaded: LoadedPolicy) -> AsyncIterator[Loa
             epochs.forget(connection, loaded.name)
 
 
-async def play(
+async def run_rounds(
     database: Database,
     loaded: LoadedPolicy,
     max_pairs: int,
@@ -92,7 +94,7 @@ async def play(
     *,
     clear_groups: bool = True,
 ) -> GateResult:
-    """Rounds of an experiment that was `entered`. `progress` is called after each."""
+    """Run a privately registered policy to its verdict. `progress` is called after each round."""
     if min_pairs is None:
         behaviors, scorers = fresh_behaviors(loaded), loaded.scorers
         all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
@@ -111,37 +113,44 @@ async def play(
                 few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
                 result = await run_clearing(database, loaded, sides, groups, few)
             result = result or await run_round(database, loaded, sides, pairs=size)
-            assert result is not None  # nothing else knows this name
+            # Nothing else knows this name, so nothing else can have run its round.
+            assert result is not None
             status = await asyncio.to_thread(read)
             epoch = status.epoch
             drawn += (size := 1 if result.health.probe else result.health.follow_up or size)
             progress(size)
             verdict = status.verdict(min_pairs, groups=clear_groups)
-            over = drawn >= max_pairs or status.idle is not None
+            exhausted = drawn >= max_pairs or status.idle is not None
             if verdict == "pass" and not clear_groups:
                 # A group that looks broken gets as many pairs again to show it.
                 cleared_at = cleared_at or drawn
-                held = _suspects(epoch, _HOLDING) and drawn < 2 * cleared_at and not over
+                held = (
+                    _suspects(epoch, _SUSPICION_TO_HOLD)
+                    and drawn < 2 * cleared_at
+                    and not exhausted
+                )
                 verdict = "undecided" if held else verdict
             ended = partial(_result, loaded, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
                 return ended([alert for alert in result.alerts if alert.kind == "shift"])
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
-            dead = status.empty_rounds >= max(policy.health.no_data_rounds, 0 if never else PROBES)
-            if (dead and not status.idle) or (over and never):
+            dead = status.empty_rounds >= max(
+                policy.health.no_data_rounds, 0 if never else _FLAKY_ROUNDS
+            )
+            if (dead and not status.idle) or (exhausted and never):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             waiting = _within_reach(epoch, clear_groups)
-            if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
+            if exhausted or (status.blindness and not waiting and epoch.pairs >= min_pairs):
                 return ended([])
             only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
             if only_groups and waiting and not status.vitals.doubt:
                 groups = waiting
-            else:  # scheduled rounds must go on, and a rare group gets little from them
-                groups = [] if result.health.follow_up else _suspects(epoch, _DRAWING)
+            else:  # Scheduled rounds must go on, and a rare group gets little from them.
+                groups = [] if result.health.follow_up else _suspects(epoch, _SUSPICION_TO_DRAW)
 
 
 def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
-    """Return the tests that a pass waits for, but for those that no further pair can clear."""
+    """Return the tests that a pass waits for, except those of a scorer that stays blind."""
     seeing = (b for b in epoch.behaviors if not b.blind or b.sight.awaits_proof)
     return replace(epoch, behaviors=tuple(seeing)).not_cleared(groups=clear_groups)
 

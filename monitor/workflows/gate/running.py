@@ -1,4 +1,4 @@
-"""Running a gate, and writing the files that were asked for."""
+"""This module runs a gate, and writes the files that were asked for."""
 
 import asyncio
 import shlex
@@ -17,14 +17,14 @@ from monitor.rounds.sources import source_of
 from monitor.store import views
 from monitor.store.database import Database
 from monitor.workflows.gate import rounds, wording
-from monitor.workflows.gate.pairs import Collected, pair_file
+from monitor.workflows.gate.pairs import GatePairs, pair_file
 from monitor.workflows.gate.summing import verdict_of
 from monitor.workflows.gate.verdict import GateVerdict
 
 
 @dataclass(frozen=True)
 class GateOptions:
-    """As the flags of `gate`. `state` is read only for a reference that is stored."""
+    """`GateOptions` has the flags of `gate`. `state` is read only for a stored reference."""
 
     max_pairs: int
     min_pairs: int | None
@@ -54,14 +54,14 @@ async def run(
     loaded: LoadedPolicy, options: GateOptions, progress: Callable[[int], None]
 ) -> GateVerdict:
     require_secrets(loaded)
-    _keep_apart(loaded, options)
+    _refuse_overwriting(loaded, options)
     with ExitStack() as stack:
         banked = source_of(loaded).bank is not None
         folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
         file = stack.enter_context(pair_file(options.out))
         database = stack.enter_context(closing(Database(folder)))
-        async with rounds.entered(database, loaded) as private:
-            collected = Collected(database, private, file)
+        async with rounds.registered_privately(database, loaded) as private:
+            collected = GatePairs(database, private, file)
 
             def advance(pairs: int) -> None:
                 collected.catch_up()
@@ -69,18 +69,18 @@ async def run(
 
             limits = options.max_pairs, options.min_pairs
             try:
-                result = await rounds.play(
+                result = await rounds.run_rounds(
                     database, private, *limits, advance, clear_groups=options.clear_groups
                 )
             except WorkError as error:
-                if options.markdown:  # or an earlier pass would stand as the last word
+                if options.markdown:  # Otherwise an earlier pass would stay in the file.
                     text = wording.without_verdict(loaded.name, str(error))
                     write_whole(options.markdown, text + "\n")
                 raise
             return await asyncio.to_thread(_finish, database, private, result, collected, options)
 
 
-def _keep_apart(loaded: LoadedPolicy, options: GateOptions) -> None:
+def _refuse_overwriting(loaded: LoadedPolicy, options: GateOptions) -> None:
     policy, prompts = loaded.document.path, loaded.policy.prompts
     used = {path.resolve() for path in (policy, *prompts.files(policy.parent))}
     for path in options.files:
@@ -93,7 +93,7 @@ def _finish(
     database: Database,
     loaded: LoadedPolicy,
     result: rounds.GateResult,
-    collected: Collected,
+    collected: GatePairs,
     options: GateOptions,
 ) -> GateVerdict:
     with database.read() as connection:

@@ -1,4 +1,4 @@
-"""From the end of a gate to its verdict: means, bounds and costs."""
+"""This module works out a verdict's means, bounds, costs and warnings at the end of a gate."""
 
 from collections.abc import Iterator, Mapping
 
@@ -16,16 +16,16 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.stages.bet import tolerances
 from monitor.rounds.tally import paid_calls
 from monitor.scorers.base import Scorer
-from monitor.workflows.check.preflight import prompt_doubts
+from monitor.workflows.check.preflight import prompt_warnings
 from monitor.workflows.gate.findings import BehaviorVerdict, Outcome, Spent
-from monitor.workflows.gate.pairs import Collected
+from monitor.workflows.gate.pairs import GatePairs
 from monitor.workflows.gate.rounds import GateResult
 from monitor.workflows.gate.verdict import GateVerdict
-from monitor.workflows.gate.warnings import doubts
+from monitor.workflows.gate.warnings import _warnings
 
 
 def verdict_of(
-    loaded: LoadedPolicy, result: GateResult, status: PolicyStatus, collected: Collected
+    loaded: LoadedPolicy, result: GateResult, status: PolicyStatus, collected: GatePairs
 ) -> GateVerdict:
     epoch, policy = result.epoch, loaded.policy
     given = tolerances(loaded, epoch.behaviors)
@@ -34,7 +34,7 @@ def verdict_of(
         for own in epoch.behaviors
     }
     scorers = loaded.scorers
-    warnings = [text for name, own in behaviors.items() for text in doubts(own, scorers[name])]
+    warnings = [text for name, own in behaviors.items() for text in _warnings(own, scorers[name])]
     warnings += _last_error(result, status)
     return GateVerdict(
         policy=policy.name,
@@ -57,12 +57,12 @@ def verdict_of(
         models={side: _model(loaded, side, collected) for side in SIDES},
         scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
         spent=dict(_spent(loaded, status.totals, collected)),
-        warnings=(*prompt_doubts(loaded), *warnings),
+        warnings=(*prompt_warnings(loaded), *warnings),
         not_cleared=list(result.not_cleared),
     )
 
 
-def _model(loaded: LoadedPolicy, side: Side, collected: Collected) -> str:
+def _model(loaded: LoadedPolicy, side: Side, collected: GatePairs) -> str:
     spec = getattr(loaded.policy, side)
     named = (
         getattr(spec, "model", None) or collected.models.get(side) or getattr(spec, "call", None)
@@ -71,17 +71,17 @@ def _model(loaded: LoadedPolicy, side: Side, collected: Collected) -> str:
 
 
 def _meaning(scorer: Scorer) -> str:
-    """The first sentence of what its class says of itself."""
+    """Return the first sentence of the scorer's docstring."""
     words = " ".join((type(scorer).__doc__ or "").replace("`", "").split())
     return one_line(words.partition(". ")[0].rstrip("."))
 
 
 def _behavior(
-    status: BehaviorStatus, tolerance: Tolerance, alpha: float, found: list[list[float]]
+    status: BehaviorStatus, tolerance: Tolerance, alpha: float, collected: list[list[float]]
 ) -> BehaviorVerdict:
-    evidence, scores = status.evidence, np.array(found).reshape(-1, 2)
-    whole = scores[np.isfinite(scores).all(axis=1)]
-    x, y = map(mean, whole.T) if len(whole) and not status.vector else (None, None)
+    evidence, scores = status.evidence, np.array(collected).reshape(-1, 2)
+    complete = scores[np.isfinite(scores).all(axis=1)]
+    x, y = map(mean, complete.T) if len(complete) and not status.vector else (None, None)
     outcome: Outcome = "undecided" if status.clearable else "quiet"
     upper = None
     if evidence.shifted:
@@ -102,16 +102,16 @@ def _last_error(result: GateResult, status: PolicyStatus) -> Iterator[str]:
 
 
 def _spent(
-    loaded: LoadedPolicy, totals: Mapping[str, float], collected: Collected
+    loaded: LoadedPolicy, totals: Mapping[str, float], collected: GatePairs
 ) -> Iterator[tuple[str, Spent]]:
-    """Judges are counted together, and have a price only if it is the same for all."""
+    """Yield each side's cost. Judges count together, and have a price only if all have the same."""
     specs: dict[str, list[LiveSpec]] = {side: [spec] for side, spec in loaded.live.items()}
-    if judges := [spec for own in loaded.scorers.values() if (spec := own.helper())]:
+    if judges := [spec for scorer in loaded.scorers.values() if (spec := scorer.helper())]:
         specs["judge"] = judges
-    for side, own in specs.items():
+    for side, endpoints in specs.items():
         kinds = "prompt", "completion"
         read, written = (int(totals.get(f"tokens/{side}/{kind}", 0)) for kind in kinds)
-        prices = [costs.token_prices(spec, collected.models.get(side)) for spec in own]
+        prices = [costs.token_prices(spec, collected.models.get(side)) for spec in endpoints]
         dollars = None
         if (price := prices[0]) and all(other == price for other in prices):
             dollars = round(read * price["prompt"] + written * price["completion"], 8)

@@ -1,11 +1,10 @@
-"""A gate's verdict, as programs get it."""
-
 from monitor.workflows.gate import wording
 from monitor.workflows.gate.findings import GateFindings
 
 
 class GateVerdict(GateFindings):
-    """It is true only if it `passed`, so `assert` holds for nothing else."""
+    """`gate` returns a `GateVerdict`, which is true only if it `passed`. So a test can be just
+    `assert gate("policy.yaml")`, and `print(verdict)` shows the verdict as Markdown."""
 
     def to_markdown(self) -> str:
         return wording.markdown(self)

@@ -10,9 +10,10 @@ from monitor.workflows.gate.findings import BehaviorVerdict
 _PROBE = "`shiftwatch check --probe` shows its replies"
 
 
-def doubts(own: BehaviorVerdict, scorer: Scorer) -> Iterator[str]:
-    name, level = own.name, own.mean_reference
-    if own.outcome == "shift" or level is None:
+def _warnings(behavior: BehaviorVerdict, scorer: Scorer) -> Iterator[str]:
+    """Say what may make the verdict mean less than it seems."""
+    name, level = behavior.name, behavior.mean_reference
+    if behavior.outcome == "shift" or level is None:
         return
     if isinstance(scorer, SameCall) and level < 0.5:
         yield (
@@ -21,7 +22,7 @@ def doubts(own: BehaviorVerdict, scorer: Scorer) -> Iterator[str]:
         )
     elif isinstance(scorer, Similarity) and level < 0.15:
         yield f"even the reference is far from the log, so {name} shows little; {_PROBE}"
-    elif isinstance(scorer, SameCall) and (unlike := _unlike_the_log(own)):
+    elif isinstance(scorer, SameCall) and (unlike := _unlike_the_log(behavior)):
         yield f"even the reference seldom makes the logged calls in {places(unlike)}; {_PROBE}"
     if isinstance(scorer, SameCall) and scorer.ignore:
         yield f"{name} does not compare these arguments: {', '.join(scorer.ignore)}"

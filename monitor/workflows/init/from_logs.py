@@ -1,4 +1,4 @@
-"""`init --from-logs`: the text of a policy for a log."""
+"""`init --from-logs` drafts the text of a policy that suits a log."""
 
 import json
 import os
@@ -26,7 +26,7 @@ from monitor.files.sampling import SAMPLE_ROWS, RowSample, draw
 from monitor.files.source import FileSource
 from monitor.policy.loaded import LoadedPolicy, build_policy
 from monitor.policy.prompt_sets import log_of, read_prompts
-from monitor.workflows.check.preflight import prompt_doubts
+from monitor.workflows.check.preflight import prompt_warnings
 from monitor.workflows.init import kinds
 from monitor.workflows.init.proposal import propose
 
@@ -71,7 +71,7 @@ class PolicyDraft(NamedTuple):
 def draft(
     target: Path, files: Sequence[Path], columns: Mapping[str, str], encoding: str | None
 ) -> PolicyDraft:
-    """The policy is read back as `check` reads it. The folder of `target` must exist."""
+    """Draft a policy, and load it as `check` would. The folder of `target` must exist."""
     if len(files) > 2:
         raise InputError("--from-logs: takes one log, or a batch's input and output; join the rest")
     for file in files:
@@ -91,10 +91,10 @@ def draft(
     source, log, prompts = _read(files, columns, encoding, size)
     keys = source.model_dump(exclude_defaults=True)
     for name in {"path", "replies"} & keys.keys():
-        keys[name] = _seen_from(target.parent, Path(keys[name]))
+        keys[name] = _relative_path(target.parent, Path(keys[name]))
     proposals = propose(prompts, tagged=bool(kind))
     generation, body, unsent = _settings(log, prompts)
-    lines = (f"  # {why}\n  - {_flow(own)}\n" for own, why in proposals)
+    lines = (f"  # {why}\n  - {_flow(behavior)}\n" for behavior, why in proposals)
     text = _TEMPLATE.format(
         name=_flow(re.sub(r"[^A-Za-z0-9]+", "-", files[0].stem).strip("-")[:60] or "my-model"),
         model=_flow(str(_usual(log.settings["model"], 0.0) or "prod")[:200]),
@@ -106,7 +106,7 @@ def draft(
     )
     loaded = build_policy(policy_in(parse_document(target, text)))
     groups = loaded.groups.get("failed", {})
-    warnings = [*prompt_doubts(loaded), *kinds.doubts(groups, len(prompts))]
+    warnings = [*prompt_warnings(loaded), *kinds.warnings(groups, len(prompts))]
     if unsent:
         warnings.append(
             f"some requests had {', '.join(unsent)}, which is not sent; to test that too, give "
@@ -156,7 +156,7 @@ def _read(
     log = log_of(source, here)
     asked = len(log.prompts) + log.left_out.get(NO_REPLY, (0,))[0]
     # Conversations may end with the user's thanks. Examples before a question repeat themselves.
-    varied = len({own.text for own in log.prompts}) > asked / 2
+    varied = len({prompt.text for prompt in log.prompts}) > asked / 2
     if log.closed < _SOME * asked and not (replies or varied):
         unanswered = {name: column for name, column in columns.items() if name != "reply"}
         bare = bare.model_copy(update={"columns": unanswered})
@@ -166,20 +166,21 @@ def _read(
         except InputError:
             log.require_prompts(path)
     log.require_prompts(path)
-    calls = sum(bool(own.logged and own.logged.tool_calls) for own in log.prompts)
-    if calls < _SOME * len(log.prompts) <= log.earlier_calls:  # an agent ends in words
+    calls = sum(bool(prompt.logged and prompt.logged.tool_calls) for prompt in log.prompts)
+    # An agent ends in words, so its calls are in earlier turns.
+    if calls < _SOME * len(log.prompts) <= log.earlier_calls:
         source = source.model_copy(update={"every_turn": True})
         log = log_of(source, here)
     return source, log, log.prompts
 
 
-def _seen_from(folder: Path, file: Path) -> str:
+def _relative_path(folder: Path, file: Path) -> str:
     relative = os.path.relpath(file.parent.resolve() / file.name, folder.resolve())
     return f"./{relative}" if relative.startswith(("~", "builtin:")) else relative
 
 
 def _usual(values: Counter[str], share: float) -> Any:
-    """The commonest value, if more than that share of requests have it."""
+    """Return the commonest value, if more than that share of requests have it."""
     for value, count in values.most_common(1):
         return json.loads(value) if count > share * values.total() else None
     return None
@@ -188,14 +189,15 @@ def _usual(values: Counter[str], share: float) -> Any:
 def _settings(
     log: ConversationLog, prompts: Sequence[Prompt]
 ) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
-    """What most requests had for `generation`, what all had for `body`, and what only some had.
-    What the prompts carry themselves needs no place in `body`."""
+    """Return what most requests had for `generation`, what all had for `body`, and the names of
+    what only some had. What the prompts carry themselves needs no place in `body`."""
     commonest = asked_with({name: _usual(values, _MOST) for name, values in log.settings.items()})
     generation, body, unsent = commonest.get("generation", {}), {}, []
     for name, usual in _USUAL.items():
-        if any(name in own.settings for own in prompts):
+        if any(name in prompt.settings for prompt in prompts):
             continue
-        if values := [own for own in map(json.loads, log.settings[name]) if own not in usual]:
+        logged = map(json.loads, log.settings[name])
+        if values := [value for value in logged if value not in usual]:
             value = values[0]
             if len(log.settings[name]) == 1 and _fits(name, value):
                 body[name] = value
@@ -205,16 +207,16 @@ def _settings(
 
 
 def _fits(name: str, value: Any) -> bool:
-    """Whether OpenAI's chat API takes it."""
+    """Return whether OpenAI's chat API takes this value for the setting."""
     if name == "tool_choice":
         return value in ("none", "required") or (isinstance(value, dict) and "function" in value)
     return isinstance(value, dict if name == "response_format" else bool)
 
 
 def _flow(value: Any) -> str:
-    """YAML on one line. Text is in quotes, unless it is a plain word."""
+    """Return a value as YAML on one line. Text is in quotes, unless it is a plain word."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(part)}" for key, part in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
     if not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""The kinds of request in a log, which `init` makes its groups."""
+"""This module finds the kinds of request in a log, which `init` makes its groups."""
 
 import math
 from collections import Counter
@@ -18,9 +18,9 @@ from monitor.scorers.base import words
 
 MIN_GROUP = 5
 MAX_TOPICS = 16
-_WEIGHED = 3000
-_SHUFFLES, _SURE = 20, 6.0
-_OF_TOPICS = 0.2
+_SAMPLED_ROWS = 3000
+_SHUFFLES, _MIN_ERRORS = 20, 6.0
+_SHARE_OF_TOPICS = 0.2
 """A column must explain this much of what topics do. A customer's plan, which only goes with some
 kinds more than with others, explains less."""
 _NAME_WORTH, _FEW_TOOLS = 3.0, 3
@@ -31,27 +31,27 @@ _MANY_TAGS = 5
 def kind_column(log: Labelled) -> str | None:
     """Return the column that says best what the conversations are about, if any does.
 
-    A column is judged by how much of the variation in their words it explains. One whose name says
-    that it is the kind need explain nothing, but gives way to one that explains far more.
+    A column is judged by how much of the variation in their words it explains. A column whose name
+    says that it is the kind need explain nothing, but gives way to one that explains far more.
     """
     if not log.columns:
         return None
-    rows = np.random.default_rng(0).permutation(len(log.requests))[:_WEIGHED]
+    rows = np.random.default_rng(0).permutation(len(log.requests))[:_SAMPLED_ROWS]
     asked = topics.weigh([topics.wording(log.requests[row], None) for row in rows])
-    whole = topics.weigh([topics.wording(log.requests[row], log.replies[row]) for row in rows])
+    talk = topics.weigh([topics.wording(log.requests[row], log.replies[row]) for row in rows])
     count = min(MAX_TOPICS, len(rows) // 2)
-    bar = _OF_TOPICS * _explained(whole[0], topics.cluster_of(whole[0], count)) if whole else 0.0
+    bar = _SHARE_OF_TOPICS * _explained(talk[0], topics.cluster_of(talk[0], count)) if talk else 0.0
     merits = {}
     for column in log.columns:
         numbers: dict[tuple[str, ...], int] = {}
         classes = np.array([numbers.setdefault(column.labels[row], len(numbers)) for row in rows])
         if column.named or (column.name in TAGS and len(numbers) >= _MANY_TAGS):
-            merits[column.name] = _NAME_WORTH * _explained(whole[0], classes) if whole else 0.0
+            merits[column.name] = _NAME_WORTH * _explained(talk[0], classes) if talk else 0.0
         # What the requests do not foretell is a fact about the reply.
-        elif whole and asked and _explained(asked[0], classes):
+        elif talk and asked and _explained(asked[0], classes):
             # A column that only repeats a word of the request, such as a city, explains no other.
             repeated = words(" ".join(label for labels in numbers for label in labels))
-            if (share := _explained(whole[0][:, ~np.isin(whole[1], repeated)], classes)) > bar:
+            if (share := _explained(talk[0][:, ~np.isin(talk[1], repeated)], classes)) > bar:
                 merits[column.name] = share
     return max(merits, key=merits.__getitem__, default=None)
 
@@ -71,7 +71,7 @@ def _explained(weights: Array, classes: Array) -> float:
     chance = [between(rng.permutation(classes)) for _ in range(_SHUFFLES)]
     excess = between(classes) - float(np.mean(chance))
     rest = float(np.square(weights.data).sum() - np.mean(chance))
-    return excess / rest if excess > max(_SURE * float(np.std(chance)), 1e-9) else 0.0
+    return excess / rest if excess > max(_MIN_ERRORS * float(np.std(chance)), 1e-9) else 0.0
 
 
 def grouping(prompts: Sequence[Prompt], *, tagged: bool) -> dict[str, Any]:
@@ -86,11 +86,11 @@ def grouping(prompts: Sequence[Prompt], *, tagged: bool) -> dict[str, Any]:
     if not general and _divide([names or [NO_TOOL] for names in tools]):
         rest = [prompt for prompt, names in zip(prompts, tools, strict=True) if not names]
         return {"by": "tool"} | _topics(rest, MAX_TOPICS * len(rest) / len(prompts) + 2)
-    found = _topics(prompts, MAX_TOPICS)
-    return found and {"by": "topic"} | found
+    keys = _topics(prompts, MAX_TOPICS)
+    return keys and {"by": "topic"} | keys
 
 
-def doubts(groups: Mapping[str, Sequence[int]], prompts: int) -> Iterator[str]:
+def warnings(groups: Mapping[str, Sequence[int]], prompts: int) -> Iterator[str]:
     """Say what a gate with these groups of that many prompts cannot tell."""
     if small := [name for name, places in groups.items() if len(places) < MIN_GROUP]:
         yield (

@@ -1,4 +1,4 @@
-"""The behaviors that suit a log."""
+"""This module proposes the behaviors that suit a log."""
 
 import json
 import random
@@ -37,8 +37,8 @@ class PolicyProposal(NamedTuple):
 
 
 def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[PolicyProposal]:
-    """Each behavior that looks at all of the prompts gets a group for each kind of request. If the
-    prompts are `tagged`, their tags are those kinds."""
+    """Propose behaviors. Each that looks at all of the prompts gets a group for each kind of
+    request. If the prompts are `tagged`, their tags are those kinds."""
     kinds = grouping(prompts, tagged=tagged)
 
     def grouped(keys: dict[str, Any]) -> dict[str, Any]:
@@ -52,17 +52,17 @@ def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[PolicyProposal]:
 def _behaviors(prompts: Sequence[Prompt]) -> list[PolicyProposal]:
     sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
     logged = [prompt.logged for prompt in prompts if prompt.logged]
-    found = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
+    proposals = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
     calling = sum(bool(reply.tool_calls) for reply in logged) >= _SOME * len(prompts)
     if calling and not any(map(ToolArguments().problem_with, prompts)):
         why = "Arguments that fit their schema, even where they are ignored or unlike the log's."
-        found.append(PolicyProposal(_guard("tool_arguments", 0.05, "down"), why))
-    if all(own.labels for own in prompts):
+        proposals.append(PolicyProposal(_guard("tool_arguments", 0.05, "down"), why))
+    if all(prompt.labels for prompt in prompts):
         correct = {"name": "correct", **_guard("match", 0.03, "down")}
-        found.append(PolicyProposal(correct, "Answers that match `expected`."))
-    found.append(PolicyProposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
+        proposals.append(PolicyProposal(correct, "Answers that match `expected`."))
+    proposals.append(PolicyProposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
     failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
-    return [*found, PolicyProposal(failed, "Requests that fail.")]
+    return [*proposals, PolicyProposal(failed, "Requests that fail.")]
 
 
 def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
@@ -70,17 +70,15 @@ def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
 
 
 def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
-    if any(own.tools for own in prompts):
-        yield PolicyProposal(
-            {"scorer": "tool_called", "epsilon": 0.05}, "How often a tool is called."
-        )
-    yield PolicyProposal(
-        {"scorer": "length", "epsilon": 0.1}, "Replies that get longer or shorter."
-    )
+    if any(prompt.tools for prompt in prompts):
+        why = "How often a tool is called."
+        yield PolicyProposal({"scorer": "tool_called", "epsilon": 0.05}, why)
+    why = "Replies that get longer or shorter."
+    yield PolicyProposal({"scorer": "length", "epsilon": 0.1}, why)
 
 
 def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[PolicyProposal]:
-    if any(reply.tool_calls for reply in logged) or any(own.tools for own in prompts):
+    if any(reply.tool_calls for reply in logged) or any(prompt.tools for prompt in prompts):
         keys, why = _guard("same_call", 0.05, "down"), "The logged tools, with equal arguments."
         if free := _free_text(prompts):
             keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
@@ -89,10 +87,9 @@ def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Poli
         # If no side can make the calls, this behavior is blind, and so keeps a gate from passing.
         unoffered = calling and not any(prompt.tools for prompt in calling)
         if unoffered or _FEW <= len(calling) / len(prompts) < 0.5:
-            own = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
-            yield PolicyProposal(
-                own, "The same among the logged calls, which words would outweigh."
-            )
+            calls_only = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
+            why = "The same among the logged calls, which words would outweigh."
+            yield PolicyProposal(calls_only, why)
     # To `same_call`, any words are as good as the logged ones, so even a few need this.
     worded = sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged)
     if worded or not all(reply.tool_calls for reply in logged):
@@ -108,16 +105,17 @@ def _structure(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
         nested = reply.text.lstrip()[:1] in ("{", "[", "`")  # a bare number is JSON too
         return nested and bool(_JSON[fenced].score_one(prompt, reply))
 
-    if not (found := [own for own in prompts if is_json(own, fenced=True)]):
+    if not (parsed := [prompt for prompt in prompts if is_json(prompt, fenced=True)]):
         return
     keys = _guard("json", 0.02, "down")
-    if sum(is_json(own, fenced=False) for own in found) < _NEARLY_ALL * len(found):
+    if sum(is_json(prompt, fenced=False) for prompt in parsed) < _NEARLY_ALL * len(parsed):
         keys["fenced"] = True
-    sizes, within = (Counter(t for own in p for t in set(own.tags)) for p in (prompts, found))
+    sizes = Counter(tag for prompt in prompts for tag in set(prompt.tags))
+    within = Counter(tag for prompt in parsed for tag in set(prompt.tags))
     tags = sorted(t for t, n in within.items() if n >= max(_NEARLY_ALL * sizes[t], MIN_GROUP))
-    if len(found) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
+    if len(parsed) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
         keys["tags"] = tags
-    if "tags" in keys or len(found) >= _SOME * len(prompts):
+    if "tags" in keys or len(parsed) >= _SOME * len(prompts):
         yield PolicyProposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")
 
 
@@ -125,45 +123,45 @@ _JSON = {fenced: Json(fenced=fenced) for fenced in (False, True)}
 
 
 def _free_text(prompts: Sequence[Prompt]) -> list[str]:
-    """The arguments that hold the model's own sentences, which it never writes twice alike. One
-    that copies from the conversation, or takes one of a few values, can be compared, and code must
-    be."""
+    """Return the tool arguments that hold free text, which a model never writes twice alike. An
+    argument that copies from the conversation, or takes one of a few values, can be compared, and
+    code must be."""
     seen: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
     for prompt in prompts:
         calls = prompt.logged.tool_calls if prompt.logged else ()
-        said = normalize(prompt.text) if calls else ""
+        conversation = normalize(prompt.text) if calls else ""
         for call in calls:
             with suppress(ValueError, RecursionError):
                 for path, text in _texts(call.name, json.loads(call.arguments)):
-                    seen[path].append((text, normalize(text) in said))
+                    seen[path].append((text, normalize(text) in conversation))
     return sorted(
         path
-        for path, own in seen.items()
-        if median(_length(text) for text, _ in own) >= _FREE_WORDS
+        for path, uses in seen.items()
+        if median(_length(text) for text, _ in uses) >= _FREE_WORDS
         and not (
-            _CODE_NAME.search(path.rpartition(".")[2]) or _mostly_code(text for text, _ in own)
+            _CODE_NAME.search(path.rpartition(".")[2]) or _mostly_code(text for text, _ in uses)
         )
-        and 2 * sum(copied for _, copied in own) < len(own)
-        and (2 * len(set(own)) > len(own) or median(len(text) for text, _ in own) > 80)
+        and 2 * sum(copied for _, copied in uses) < len(uses)
+        and (2 * len(set(uses)) > len(uses) or median(len(text) for text, _ in uses) > 80)
     )
 
 
 def _mostly_code(texts: Iterable[str]) -> bool:
-    found = [bool(_CODE.search(text)) for text in texts]
-    return 2 * sum(found) > len(found)
+    matches = [bool(_CODE.search(text)) for text in texts]
+    return 2 * sum(matches) > len(matches)
 
 
 def _length(text: str) -> float:
-    """In words. A date, an address on the web or an id is one, and two Han characters are."""
-    return sum(1 if own.isascii() else max(len(words(own)) / 2, 1) for own in text.split())
+    """Count words. A date, a web address or an id is one word, and so are two Han characters."""
+    return sum(1 if word.isascii() else max(len(words(word)) / 2, 1) for word in text.split())
 
 
 def _texts(path: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _texts(f"{path}.{key}", item)
+        for key, member in value.items():
+            yield from _texts(f"{path}.{key}", member)
     elif isinstance(value, list):
-        for item in value:
-            yield from _texts(path, item)
+        for member in value:
+            yield from _texts(path, member)

@@ -1,4 +1,4 @@
-"""Making a log for bare prompts, by asking a model once each."""
+"""`record --logged` makes a log for bare prompts, by asking a model each prompt once."""
 
 import json
 from collections import Counter
@@ -23,12 +23,12 @@ from monitor.workflows.record import PORTION
 
 
 def unanswered(file: PolicyFile, path: Path) -> tuple[list[Prompt], int]:
-    """The policy's prompts that the file at `path` has no reply for yet, and the number of others.
-    The policy's scorers are not built, for they may need this very log."""
+    """Return the prompts that the log at `path` has no reply for yet, and how many it has. The
+    policy's scorers are not built, since they may need this very log."""
     with file.document.at("prompts"):
         folder = file.document.path.parent
         prompts = read_prompts(file.policy.prompts, folder, unanswered=True).prompts
-        if any(own.messages[-1]["role"] == "assistant" for own in prompts):
+        if any(prompt.messages[-1]["role"] == "assistant" for prompt in prompts):
             raise InputError("some end with a reply already; add `logged: true` to ask them anew")
     done, left = _answered(path), []
     for prompt in prompts:
@@ -70,8 +70,8 @@ async def write_log(
     path: Path,
     progress: Callable[[int], None],
 ) -> tuple[int, str | None]:
-    """Adds each portion as soon as it is paid for. Returns how many replies it wrote, and the
-    commonest failure. It gives up after a portion without any reply."""
+    """Add replies to the log as soon as they are paid for, and return their number and the
+    commonest failure. Give up after a portion of prompts without any reply."""
     policy, rng, written = file.policy, np.random.default_rng(), 0
     failed: list[tuple[Prompt, Failure]] = []
     require_sendable(file.document, (side,), spec := policy.live[side], policy.generation, prompts)

@@ -1,4 +1,4 @@
-"""The order in which a file's pairs are tested, and the verdict that follows.
+"""This module chooses the order in which a file's pairs are tested, and gives the verdict.
 
 The test's bound needs an order that does not depend on the scores. The order of time is one, and so
 is a random one. So pairs go by their times, and those with equal times or none are shuffled. Only
@@ -31,7 +31,7 @@ MAX_INCOMPLETE = 0.1
 
 @dataclass(frozen=True)
 class Replayed:
-    """This is what the test made of a file.
+    """`Replayed` is what the test made of a file.
 
     Attributes:
         result: The run that can find a shift, in the order that `order` names.
@@ -63,7 +63,7 @@ class Replayed:
 
     @property
     def doubt(self) -> str | None:
-        """This says why there is neither a shift nor an all-clear."""
+        """Say why there is neither a shift nor an all-clear, if that is so."""
         if self.verdict == "untested":
             return "Nothing was tested, since every pair lacks a reply."
         if self.verdict != "undecided":
@@ -105,12 +105,12 @@ def replay_file(
         result = run(spill.chunks(sequence), test)
         if not timed:
             result = replace(result, evidence=replace(result.evidence, onset=None))
-        found = Replayed(result, "time" if timed else "shuffled", alone, sequence)
+        replayed = Replayed(result, "time" if timed else "shuffled", alone, sequence)
         if result.evidence.shifted or not maybe_in_order:
-            return found
+            return replayed
         in_order = run(spill.chunks(range(len(sequence))), new_test())
     if (detected_at := in_order.evidence.detected_at) is None:
-        return replace(found, in_order=in_order)
+        return replace(replayed, in_order=in_order)
     onset = detected_at - 1 if in_order.evidence.onset is None else in_order.evidence.onset
     result = replace(result, evidence=replace(result.evidence, cleared=False))
-    return replace(found, result=result, in_order=in_order, row=int(spill.rows[onset]) + 1)
+    return replace(replayed, result=result, in_order=in_order, row=int(spill.rows[onset]) + 1)

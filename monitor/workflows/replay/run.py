@@ -1,4 +1,4 @@
-"""The test, run once on a file of recorded pairs. `ordering.py` chooses the order."""
+"""This module scores a file of pairs and bets on them. `ordering.py` chooses the order."""
 
 import asyncio
 import math
@@ -24,12 +24,12 @@ MAX_SCORE_BYTES = 2 << 30
 
 @dataclass(frozen=True)
 class Replay:
-    """The outcome. For vector scores, the witness's values stand in for the scores.
+    """A `Replay` is one run of the test. For vectors, the witness's values stand in for scores.
 
     Attributes:
-        pairs: In the whole file, as `means` is.
-        scores: (pairs, side) of those tested, in the order tested, as `log_wealth` is.
-        incomplete: Those tested that lacked a reply. `unanswered` lacked the candidate's.
+        pairs: The pairs in the file, tested or not. `means` is over them all.
+        scores: Both sides' scores for each pair in the order tested, which `log_wealth` follows.
+        incomplete: The tested pairs that lacked a reply. `unanswered` lacked the candidate's.
     """
 
     evidence: Evidence
@@ -43,7 +43,7 @@ class Replay:
 
 
 def read_scores(file: PairFile, scorer: Scorer | None) -> Scores:
-    """(pairs, side) or (pairs, side, dimensions). Texts are streamed; only scores are kept."""
+    """Return a file's scores, of shape (pairs, side) or (pairs, side, dimensions)."""
     chunks, size = [], 0
     for _, chunk in scored_rows(file, scorer):
         chunks.append(chunk)
@@ -96,13 +96,13 @@ def play(
             paths.append(trace.log_wealth)
             shown.append(values)
         pairs += len(chunk)
-    evidence, whole = test.evidence, [mean.value for mean in means]
+    evidence, values = test.evidence, [mean.value for mean in means]
     scores, log_wealth = np.concatenate(shown)[: evidence.pairs], np.concatenate(paths)
-    return Replay(evidence, pairs, whole, scores, log_wealth, vector, incomplete, unanswered)
+    return Replay(evidence, pairs, values, scores, log_wealth, vector, incomplete, unanswered)
 
 
 class _Mean:
-    """Of any finite numbers, however large or many. It is 0 for none."""
+    """A `_Mean` takes any finite numbers, however large or many. It is 0 for none."""
 
     def __init__(self) -> None:
         self._sum, self._count = Fraction(), 0

@@ -1,4 +1,4 @@
-"""A file's scores on disk, from where they can be read in any order."""
+"""This module keeps a file's scores on disk, from where they can be read in any order."""
 
 import os
 import tempfile
@@ -20,7 +20,7 @@ MAX_SPILLED_BYTES = 16 << 30
 
 @dataclass(frozen=True)
 class Spill:
-    """These are the scores of a file's pairs, each of one `shape`. `rows` has each pair's row."""
+    """A `Spill` has the scores of a file's pairs, each of one `shape`, and each pair's row."""
 
     descriptor: int
     shape: tuple[int, ...]
