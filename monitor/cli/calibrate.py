@@ -1,36 +1,34 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import Json, emit, progress, say
+from monitor.cli.options import Json
+from monitor.cli.printing import emit, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 
 _GROUP_PAIRS = 100
-_VECTOR = "has vector scores, whose distance has no upper bound; see docs/guarantee.md"
+_VECTOR = "has vector scores, whose distance has no upper bound; see docs/reference/guarantee.md"
 
 
 def calibrate(
     source: Annotated[
-        Path, typer.Argument(metavar="FILE-or-POLICY", help="A change that you call harmless.")
+        Path, Argument(metavar="FILE-or-POLICY", help="A change that you call harmless.")
     ],
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
-    direction: Annotated[Direction, typer.Option(help="For a file: which way to guard.")] = "any",
+    direction: Annotated[Direction, Option(help="For a file: which way to guard.")] = "any",
     bins: pairfile.Bins = None,
-    method: Annotated[Method | None, typer.Option(help="Default: the policy's.")] = None,
-    alpha: Annotated[float | None, typer.Option(help="Default: the policy's, or 0.05.")] = None,
+    method: Annotated[Method | None, Option(help="Default: the policy's.")] = None,
+    alpha: Annotated[float | None, Option(help="Default: the policy's, or 0.05.")] = None,
     shift: Annotated[
-        float | None, typer.Option(help="The shift to estimate pairs for. Default: epsilon + 0.1.")
+        float | None, Option(help="The shift to estimate pairs for. Default: epsilon + 0.1.")
     ] = None,
-    pairs: Annotated[
-        int, typer.Option(help="For a policy: pairs to draw, at two calls each.")
-    ] = 1000,
-    seed: Annotated[int, typer.Option(min=0, help="Seeds draws and simulation.")] = 0,
+    pairs: Annotated[int, Option(help="For a policy: pairs to draw, at two calls each.")] = 1000,
+    seed: Annotated[int, Option(min=0, help="Seeds draws and simulation.")] = 0,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
     decimal: pairfile.Decimal = None,
@@ -40,11 +38,10 @@ def calibrate(
     """Propose epsilon from a harmless change."""
     import asyncio
 
-    from monitor.betting import calibration
-    from monitor.betting.witnesses.base import complete
+    from monitor.betting.calibration import SIMULATION
     from monitor.policy.keys import load_to_ask
     from monitor.rounds.stages.bet import tolerances
-    from monitor.workflows.calibrate import collect_groups
+    from monitor.workflows.calibrate import collect_scores, propose
     from monitor.workflows.replay.run import read_scores
 
     if source.suffix.lower() in (".yaml", ".yml"):
@@ -53,35 +50,19 @@ def calibrate(
                 "--scorer, --bins and --direction are for files; set them in the policy"
             )
         loaded = load_to_ask(source)
-        policy = loaded.policy
         with progress("pairs", pairs) as advance:
-            scores, groups = asyncio.run(collect_groups(loaded, pairs, seed, advance))
+            scores, groups = asyncio.run(collect_scores(loaded, pairs, seed, advance))
         given = tolerances(loaded)
-        method, alpha = method or policy.method, (alpha or policy.alpha) / len(given)
+        method, alpha = method or loaded.policy.method, (alpha or loaded.policy.alpha) / len(given)
     else:
         file = pairfile.pair_file(source, column, encoding, decimal, split)
-        scores = {
-            scorer or "score": complete(read_scores(file, pairfile.build_scorer(scorer, option)))
-        }
+        scores = {scorer or "score": read_scores(file, pairfile.build_scorer(scorer, option))}
         given = dict.fromkeys(scores, Tolerance(0.0, direction, pairfile.parse_bins(bins)))
         method, alpha, groups = method or "default", alpha or 0.05, {}
-
-    results: dict[str, dict[str, Any]] = {}
-    for name, paired in scores.items():
-        if given[name].jitter and len(paired):
-            jitter = calibration.propose_jitter(paired)
-            results[name] = {"epsilon": given[name].epsilon, "jitter": jitter, "pairs": len(paired)}
-        elif paired.ndim == 2:
-            share = alpha / 2 if name in groups else alpha
-            try:
-                proposal = calibration.calibrate(paired, given[name], share, method, shift, seed)
-            except InputError as error:
-                raise InputError(f"{source}: {name}: {error}") from None
-            results[name] = asdict(proposal) | {"direction": given[name].direction}
-            if name in groups and proposal.bins:
-                asked = groups[name], proposal.bins, given[name].direction
-                results[name]["group_epsilon"] = calibration.propose_for_groups(*asked)
-                results[name]["fewest_group_pairs"] = min(map(len, groups[name]))
+    try:
+        results = propose(scores, groups, given, alpha, method, shift, seed)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
     if not results:
         raise InputError(f"{source}: {_VECTOR}")
     skipped = [name for name in scores if name not in results]
@@ -90,7 +71,7 @@ def calibrate(
         emit({**first, "method": method, "behaviors": results, "skipped": skipped})
         return
     for name, result in results.items():
-        _show(name, result, method, calibration.SIMULATION[method][1])
+        _show(name, result, method, SIMULATION[method][1])
     for name in skipped:
         say(f"{name}: {_VECTOR}", "yellow")
 

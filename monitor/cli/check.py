@@ -1,26 +1,11 @@
-from contextlib import closing
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from typer import Option
 
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    FAILED,
-    Json,
-    Paths,
-    State,
-    emit,
-    out,
-    say,
-    show_scored,
-    table,
-)
-from monitor.domain.errors import InputError, WorkError
+from monitor.cli.options import DEFAULT_STATE, Json, Paths, State
+from monitor.cli.printing import FAILED, emit, out, say, show_scored, table
 from monitor.domain.text import one_line
-
-if TYPE_CHECKING:
-    from monitor.policy.loaded import LoadedPolicy
 
 _LISTED_GROUPS = 24
 
@@ -28,97 +13,24 @@ _LISTED_GROUPS = 24
 def check(
     paths: Paths,
     probe: Annotated[
-        bool, typer.Option("--probe", help="Ask each endpoint, and show scores and daily costs.")
+        bool, Option("--probe", help="Ask each endpoint, and show scores and daily costs.")
     ] = False,
     as_json: Json = False,
     state: State = DEFAULT_STATE,
 ) -> None:
     """Validate policies. Say what each can catch, and what an edit will cost the state."""
     from monitor.policy.loaded import load_policies
+    from monitor.workflows.check.run import check_policy
 
     reports = []
     for loaded in load_policies(paths):
-        reports.append(_report(loaded, probe, state))
+        reports.append(check_policy(loaded, probe, state))
         if not as_json:
             _show(reports[-1])
     ok = all(report["ok"] for report in reports)
     if as_json:
         emit({"ok": ok, "policies": reports})
     raise typer.Exit(0 if ok else FAILED)
-
-
-def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
-    import asyncio
-
-    from monitor.workflows.check import power, preflight, samples, traffic
-
-    policy = loaded.policy
-    probing = traffic.probe if policy.mode else preflight.probe
-    probes = asyncio.run(probing(loaded)) if probe else {}
-    seen = {side: result.samples for side, result in probes.items() if not result.error}
-    edit, left, unread = _against_state(loaded, state)
-    banked, notes = _banked(loaded, left)
-    notes += traffic.notes(loaded) if policy.mode else ()
-    notes += [
-        f"{behavior.name} has the default epsilon, {behavior.epsilon:g}"
-        for behavior in policy.behaviors
-        if behavior.name in loaded.default_epsilons
-    ]
-    estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
-    reaches = {
-        behavior.name: list(power.reaches(loaded, behavior, banked)) for behavior in estimated
-    }
-    warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *unread]
-    dollars = [result.dollars_per_day for result in probes.values()]
-    return {
-        "name": loaded.name,
-        "path": str(loaded.document.path),
-        "ok": not any(side.error for side in probes.values()),
-        "prompts": len(loaded.prompts),
-        "traffic": policy.mode,
-        "behaviors": list(loaded.scorers),
-        "groups": {
-            name: {group: len(places) for group, places in members.items()}
-            for name, members in loaded.groups.items()
-        },
-        "power": {name: list(map(asdict, sizes)) for name, sizes in reaches.items()},
-        "notes": notes,
-        "edit": edit,
-        "warnings": [*warnings, *(power.warnings(loaded, reaches) if reaches else ())],
-        "scoring_versions": {
-            name: scorer.scoring_version for name, scorer in loaded.scorers.items()
-        },
-        "probe": {side: asdict(result) for side, result in probes.items()},
-        "dollars_per_day": sum(filter(None, dollars)) if probes and None not in dollars else None,
-    }
-
-
-def _against_state(loaded: "LoadedPolicy", state: str) -> tuple[list[str], int | None, list[str]]:
-    """Return what the policy would cost the state, its stored references, and any warning."""
-    from monitor.rounds.edit_costs import edit_cost
-    from monitor.store.database import Database
-
-    try:
-        with closing(Database(state, create=False, upgrade=False)) as database:
-            return *edit_cost(database, loaded), []
-    except InputError:  # there is no state yet
-        return [], None, []
-    except WorkError as error:
-        return [], None, [f"what an edit would cost is not known, for the state failed: {error}"]
-
-
-def _banked(loaded: "LoadedPolicy", left: int | None) -> tuple[int | None, list[str]]:
-    """Return what is left of a recorded baseline, and a note on that."""
-    from monitor.rounds.sources import source_of
-
-    source = source_of(loaded)
-    if not source.bank or source.banks_candidate:
-        return None, []
-    if left is None:
-        return None, [
-            "no baseline was found, and each pair uses one up; `record` it, or pass --state"
-        ]
-    return left, [f"{left:,} replies are left of the baseline"]
 
 
 def _show(report: dict[str, Any]) -> None:

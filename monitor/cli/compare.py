@@ -5,19 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import (
-    EXIT_STATUS,
-    Json,
-    assignments,
-    check_output,
-    emit,
-    naming_flags,
-    out,
-    say,
-    table,
-)
+from monitor.cli.options import Json, Markdown, Report, assignments, check_output, naming_flags
+from monitor.cli.printing import EXIT_STATUS, emit, out, say, table
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.files.output import write_whole
@@ -31,45 +23,37 @@ _CHOICE = "If {} holds several runs: a column, a model, a provider or a prompt."
 
 
 def compare(
-    a: Annotated[
-        Path, typer.Argument(metavar="A", help="The reference's run: a file or a folder.")
-    ],
+    a: Annotated[Path, Argument(metavar="A", help="The reference's run: a file or a folder.")],
     b: Annotated[
-        Path | None, typer.Argument(metavar="B", help="The candidate's run, unless A holds both.")
+        Path | None, Argument(metavar="B", help="The candidate's run, unless A holds both.")
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The score to compare. Default: a usual one.")
+        str | None, Option(metavar="NAME", help="The score to compare. Default: a usual one.")
     ] = None,
-    id: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="What tells the items apart.")
-    ] = None,
+    id: Annotated[str | None, Option(metavar="COLUMN", help="What tells the items apart.")] = None,
     epsilon: Annotated[
-        float, typer.Option(help="The tolerated difference of the means; 0.02 is two points.")
+        float, Option(help="The tolerated difference of the means; 0.02 is two points.")
     ] = 0.0,
-    direction: Annotated[Direction, typer.Option(help="Which way to guard.")] = "any",
-    alpha: Annotated[float, typer.Option(help="The chance of a wrong verdict.")] = 0.05,
+    direction: Annotated[Direction, Option(help="Which way to guard.")] = "any",
+    alpha: Annotated[float, Option(help="The chance of a wrong verdict.")] = 0.05,
     range: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="The possible scores, if not 0 to 1.")
+        str | None, Option(metavar="LOW,HIGH", help="The possible scores, if not 0 to 1.")
     ] = None,
     intersect: Annotated[
-        bool, typer.Option("--intersect", help="Leave out the items that B lacks.")
+        bool, Option("--intersect", help="Leave out the items that B lacks.")
     ] = False,
-    reference: Annotated[str | None, typer.Option(metavar="NAME", help=_CHOICE.format("A"))] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="NAME", help=_CHOICE.format("B"))] = None,
+    reference: Annotated[str | None, Option(metavar="NAME", help=_CHOICE.format("A"))] = None,
+    candidate: Annotated[str | None, Option(metavar="NAME", help=_CHOICE.format("B"))] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=NAME", help="Such as reply=text or tags=topic. Repeatable."),
+        Option(metavar="FIELD=NAME", help="Such as reply=text or tags=topic. Repeatable."),
     ] = None,
     encoding: pairfile.Encoding = None,
     decimal: pairfile.Decimal = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the verdict there.")
-    ] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write an HTML report there.")
-    ] = None,
+    markdown: Markdown = None,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Compare two finished evaluation runs: 0 pass, 1 shift, 3 undecided."""

@@ -10,8 +10,8 @@ from typing import Any
 
 from rich.console import Console
 
-from monitor.cli.common import say
 from monitor.cli.demo_servers import PAIRS, DemoServers
+from monitor.cli.printing import say
 from monitor.datasets.prompts import load_prompts
 from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.answers import Match

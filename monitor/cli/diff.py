@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 from rich.text import Text
+from typer import Argument, Option
 
-from monitor.cli import pairfile, weights
-from monitor.cli.common import UNDECIDED, Json, check_output, emit, out, progress, say, table
+from monitor.cli import options, pairfile
+from monitor.cli.options import Json, check_output
+from monitor.cli.printing import UNDECIDED, emit, out, progress, say, table
 from monitor.domain.errors import InputError
 from monitor.domain.text import visible
 from monitor.files.output import write_whole
@@ -17,39 +19,37 @@ _BAR = 20
 def diff(
     sources: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="MODEL_A MODEL_B | POLICY",
             help="Two hub names, folders or endpoint files; or a policy file.",
         ),
     ],
-    length: Annotated[
-        int, typer.Option(min=1, max=256, metavar="L", help="Tokens in an input.")
-    ] = 8,
+    length: Annotated[int, Option(min=1, max=256, metavar="L", help="Tokens in an input.")] = 8,
     samples: Annotated[
-        int, typer.Option(min=8, max=1_000_000, metavar="N", help="Draws from each model.")
+        int, Option(min=8, max=1_000_000, metavar="N", help="Draws from each model.")
     ] = 1000,
     band: Annotated[
         str | None,
-        typer.Option(metavar="LOW,HIGH", help="Nats a token. Default: from what the models write."),
+        Option(metavar="LOW,HIGH", help="Nats a token. Default: from what the models write."),
     ] = None,
     prefix: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="What comes before every input.")
+        str | None, Option(metavar="TEXT", help="What comes before every input.")
     ] = None,
     token: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Use only such tokens. Repeatable.")
+        list[str] | None, Option(metavar="TEXT", help="Use only such tokens. Repeatable.")
     ] = None,
     export_ratings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write inputs to rate: CSV, or .jsonl.")
+        Path | None, Option(metavar="FILE", help="Write inputs to rate: CSV, or .jsonl.")
     ] = None,
     ratings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Read them back, and say which is better.")
+        Path | None, Option(metavar="FILE", help="Read them back, and say which is better.")
     ] = None,
     encoding: pairfile.Encoding = None,
-    html: weights.Html = None,
-    budget: weights.Budget = 20_000,
-    device: weights.Device = "auto",
-    seed: weights.Seed = 0,
-    cache: weights.CacheFolder = None,
+    html: options.Html = None,
+    budget: options.Budget = 20_000,
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
+    cache: options.CacheFolder = None,
     as_json: Json = False,
 ) -> None:
     """Measure how far apart two models are over all inputs. Exits with 3 on no conclusion."""

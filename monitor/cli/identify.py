@@ -2,21 +2,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
-import typer
 from rich.text import Text
 from rich.tree import Tree
+from typer import Option
 
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    Json,
-    State,
-    check_output,
-    emit,
-    out,
-    progress,
-    say,
-    table,
-)
+from monitor.cli.options import DEFAULT_STATE, Html, Json, PolicyPath, State, check_output
+from monitor.cli.printing import emit, out, progress, say, table
 from monitor.domain.errors import InputError
 from monitor.files.output import write_whole
 from monitor.store.location import local_folder
@@ -27,41 +18,41 @@ if TYPE_CHECKING:
 
 
 def identify(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
+    policy: PolicyPath,
     known: Annotated[
-        Path, typer.Option(metavar="FILE", help="YAML: names mapped to endpoints or profiles.")
+        Path, Option(metavar="FILE", help="YAML: names mapped to endpoints or profiles.")
     ],
     genes: Annotated[
-        int | None, typer.Option(min=2, metavar="G", help="Genes to use. Default: up to 128.")
+        int | None, Option(min=2, metavar="G", help="Genes to use. Default: up to 128.")
     ] = None,
     samples: Annotated[
-        int, typer.Option(min=2, max=10_000, metavar="N", help="Replies to each gene.")
+        int, Option(min=2, max=10_000, metavar="N", help="Replies to each gene.")
     ] = 32,
     gene_set: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="A prompt file, or builtin:math, code, mixed or chat. Default: by the endpoints.",
         ),
     ] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="Tokens in each reply.")] = 5,
+    max_tokens: Annotated[int, Option(min=1, help="Tokens in each reply.")] = 5,
     min_similarity: Annotated[
-        float, typer.Option(help='Below this, the answer is "none of these".')
+        float, Option(help='Below this, the answer is "none of these".')
     ] = 0.8,
     scores: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Predict a score from a table of model, family, score."),
+        Option(metavar="FILE", help="Predict a score from a table of model, family, score."),
     ] = None,
     score_column: Annotated[
-        str, typer.Option(metavar="NAME", help="The table's column to predict.")
+        str, Option(metavar="NAME", help="The table's column to predict.")
     ] = "score",
     save_profiles: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save each sampled model as NAME.json.")
+        Path | None, Option(metavar="DIR", help="Save each sampled model as NAME.json.")
     ] = None,
-    newick: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the tree.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page.")] = None,
+    newick: Annotated[Path | None, Option(metavar="FILE", help="Write the tree.")] = None,
+    html: Html = None,
     budget: Annotated[
-        int | None, typer.Option(min=1, metavar="CALLS", help="The most calls to make.")
+        int | None, Option(min=1, metavar="CALLS", help="The most calls to make.")
     ] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
+from typer import Option
 from typer.core import TyperCommand, TyperOption
 
 from monitor.cli import (
@@ -20,8 +21,8 @@ from monitor.cli import (
     explain,
     gate,
     identify,
+    init,
     notify,
-    policies,
     record,
     replay,
     report,
@@ -32,7 +33,7 @@ from monitor.cli import (
     state,
     stdout,
 )
-from monitor.cli.common import FAILED, err, out, say
+from monitor.cli.printing import FAILED, err, out, say
 from monitor.domain.errors import InputError, ShiftwatchError
 
 app = typer.Typer(
@@ -86,7 +87,7 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def _root(
     _: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Watch a language model for behavioral shifts, with a bound on false alarms."""
@@ -94,7 +95,7 @@ def _root(
 
 for command in (
     demo.demo,
-    policies.init,
+    init.init,
     check.check,
     run.run,
     send.send,

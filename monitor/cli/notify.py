@@ -1,55 +1,26 @@
-import secrets
-import time
-from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
-from monitor.cli.common import FAILED, Json, emit, say
-from monitor.domain.alerts import Alert
+from monitor.cli.options import Json, PolicyPath
+from monitor.cli.printing import FAILED, emit, say
 
 
 def test_alert(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
+    policy: PolicyPath,
     resolve_after: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="Resolve it after this long.")
+        float, Option(min=0, metavar="SECONDS", help="Resolve it after this long.")
     ] = 0.0,
     as_json: Json = False,
 ) -> None:
     """Send a test alert down each of a policy's routes, and resolve it."""
     import asyncio
 
-    from monitor.alerts.base import DeliveryError, Notifier, open_client
-    from monitor.policy import receivers
     from monitor.policy.loaded import load_policy
+    from monitor.workflows.notify import send_test_alerts
 
-    loaded = load_policy(policy)
-    notifiers = receivers.notifiers(loaded)
-    if not notifiers:
-        raise loaded.document.error(("alerts",), "has no route; add one")
-    name = loaded.name
-    summary = f"{name}: this is a test of the alert route. Nothing has shifted."
-
-    async def send(notifier: Notifier) -> str | None:
-        alert = Alert(secrets.token_hex(16), "test", name, 0, None, summary, time.time())
-        alert = replace(alert, severity="ticket" if "ticket" in notifier.severities else "page")
-        try:
-            async with open_client() as client:
-                await notifier.send(client, alert)
-                # Alertmanager says nothing of an alert that resolves before its group is sent.
-                if notifier.resend is None or resolve_after:
-                    await asyncio.sleep(resolve_after)
-                    resolved = replace(alert, resolved_at=time.time(), reason="the test is over")
-                    await notifier.send(client, resolved)
-        except DeliveryError as error:
-            return str(error)
-        return None
-
-    async def send_all() -> list[str | None]:
-        return await asyncio.gather(*map(send, notifiers.values()))
-
-    errors = dict(zip(notifiers, asyncio.run(send_all()), strict=True))
+    errors = asyncio.run(send_test_alerts(load_policy(policy), resolve_after))
     if as_json:
         emit({route: {"delivered": not error, "error": error} for route, error in errors.items()})
     else:

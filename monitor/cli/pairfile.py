@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from monitor.cli.common import FAILED, SHIFT, UNDECIDED, assignments
+from monitor.cli.options import assignments
+from monitor.cli.printing import FAILED, SHIFT, UNDECIDED
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 
@@ -17,24 +18,22 @@ if TYPE_CHECKING:
 
 EXIT_STATUS = {"no_shift": 0, "shift": SHIFT, "undecided": UNDECIDED, "untested": FAILED}
 
-ScorerName = Annotated[
-    str | None, typer.Option("--scorer", metavar="NAME", help="How to score texts.")
-]
+ScorerName = Annotated[str | None, Option("--scorer", metavar="NAME", help="How to score texts.")]
 ScorerOptions = Annotated[
     list[str] | None,
-    typer.Option("--option", metavar="KEY=VALUE", help="An option of the scorer. Repeatable."),
+    Option("--option", metavar="KEY=VALUE", help="An option of the scorer. Repeatable."),
 ]
 Columns = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="FIELD=NAME", help="Such as reference=old. Repeatable."),
+    Option("--column", metavar="FIELD=NAME", help="Such as reference=old. Repeatable."),
 ]
 Bins = Annotated[
-    str | None, typer.Option(metavar="EDGES", help="Coarsen scores first, like 0.1,0.5,0.9.")
+    str | None, Option(metavar="EDGES", help="Coarsen scores first, like 0.1,0.5,0.9.")
 ]
-Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or UTF-32.")]
-Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")]
+Encoding = Annotated[str | None, Option(help="If not UTF-8, UTF-16 or UTF-32.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")]
 Split = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Between several `expected` in a cell, like ';'.")
+    str | None, Option(metavar="TEXT", help="Between several `expected` in a cell, like ';'.")
 ]
 
 

@@ -2,9 +2,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from monitor.cli.common import DEFAULT_STATE, Json, State, check_output, emit, progress, say
+from monitor.cli.options import DEFAULT_STATE, Json, PolicyPath, State, check_output
+from monitor.cli.printing import emit, progress, say
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Side
 
@@ -15,21 +16,21 @@ DEFAULT_PAIRS = 1000
 
 
 def record(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
+    policy: PolicyPath,
     pairs: Annotated[
-        int, typer.Option(min=1, help="Replies to add. Each serves one pair.")
+        int, Option(min=1, help="Replies to add. Each serves one pair.")
     ] = DEFAULT_PAIRS,
     side: Annotated[
-        Side | None, typer.Option(help="Whom to ask. Default: the reference, if it is live.")
+        Side | None, Option(help="Whom to ask. Default: the reference, if it is live.")
     ] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Discard what is left of the baseline.")
+        bool, Option("--replace", help="Discard what is left of the baseline.")
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     logged: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Instead, ask each prompt once, and write a log there."),
+        Option(metavar="FILE", help="Instead, ask each prompt once, and write a log there."),
     ] = None,
 ) -> None:
     """Store a baseline, for use as `reference: {api: recorded}`, or write a log."""
@@ -71,7 +72,7 @@ def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> No
     import asyncio
 
     from monitor.config.load import read_policy_file
-    from monitor.workflows.init.replies import unanswered, write_log
+    from monitor.workflows.record_log import unanswered, write_log
 
     check_output(path)
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):

@@ -3,9 +3,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import Json, emit, say
+from monitor.cli.options import Json
+from monitor.cli.printing import emit, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
 from monitor.files.output import whole_file
@@ -24,28 +26,26 @@ _COMPARE = (
 
 
 def replay(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Rows with `reference` and `candidate`.")
-    ],
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows with `reference` and `candidate`.")],
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
-    epsilon: Annotated[float, typer.Option(help="The tolerated distance.")] = 0.0,
-    alpha: Annotated[float, typer.Option(help="The chance of a false alarm.")] = 0.05,
-    direction: Annotated[Direction, typer.Option(help="Which way to guard.")] = "any",
+    epsilon: Annotated[float, Option(help="The tolerated distance.")] = 0.0,
+    alpha: Annotated[float, Option(help="The chance of a false alarm.")] = 0.05,
+    direction: Annotated[Direction, Option(help="Which way to guard.")] = "any",
     shuffle: Annotated[
-        bool, typer.Option("--shuffle", help="Test only the file as a whole, in random order.")
+        bool, Option("--shuffle", help="Test only the file as a whole, in random order.")
     ] = False,
-    seed: Annotated[int, typer.Option(help="Seeds the order and the network.")] = 0,
+    seed: Annotated[int, Option(help="Seeds the order and the network.")] = 0,
     bins: pairfile.Bins = None,
-    method: Annotated[Method, typer.Option(help="paper is the published method.")] = "default",
+    method: Annotated[Method, Option(help="paper is the published method.")] = "default",
     device: Annotated[
-        Literal["auto", "cpu", "cuda"], typer.Option(help="Where the network trains.")
+        Literal["auto", "cpu", "cuda"], Option(help="Where the network trains.")
     ] = "auto",
     max_pairs: Annotated[
-        int | None, typer.Option(min=1, help="Test no more than this many pairs.")
+        int | None, Option(min=1, help="Test no more than this many pairs.")
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw wealth and scores: PNG, SVG or PDF.")
+        Path | None, Option(metavar="FILE", help="Draw wealth and scores: PNG, SVG or PDF.")
     ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
@@ -53,7 +53,7 @@ def replay(
     as_json: Json = False,
     split: pairfile.Split = None,
     in_order: Annotated[
-        bool, typer.Option("--in-order", help="The rows are in the order of time.")
+        bool, Option("--in-order", help="The rows are in the order of time.")
     ] = False,
 ) -> None:
     """Test recorded pairs: 0 no shift found, 1 shift, 3 undecided."""

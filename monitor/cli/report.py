@@ -1,55 +1,44 @@
 import shlex
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    FAILED,
-    IncidentNumber,
-    Json,
-    State,
-    emit,
-    err,
-    progress,
-    say,
-)
+from monitor.cli.options import DEFAULT_STATE, IncidentNumber, Json, State, open_state
+from monitor.cli.printing import FAILED, emit, err, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.files.output import write_whole
 
 if TYPE_CHECKING:
-    from monitor.config.policy import Diagnosis
     from monitor.incident.report import Report
-    from monitor.store.database import Database
 
 
 def report(
-    source: Annotated[str, typer.Argument(metavar="NAME-or-FILE", help="A policy, or pairs.")],
+    source: Annotated[str, Argument(metavar="NAME-or-FILE", help="A policy, or pairs.")],
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: NAME-report.html, without --json.")
+        Path | None, Option(metavar="FILE", help="Default: NAME-report.html, without --json.")
     ] = None,
-    epoch: Annotated[int | None, typer.Option(help="Default: the latest with a shift.")] = None,
+    epoch: Annotated[int | None, Option(help="Default: the latest with a shift.")] = None,
     policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The policy, for --known and --explain.")
+        Path | None, Option(metavar="FILE", help="The policy, for --known and --explain.")
     ] = None,
     known: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Add `identify`, against these models.")
+        Path | None, Option(metavar="FILE", help="Add `identify`, against these models.")
     ] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add `explain`.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Add `explain`.")] = False,
     budget: Annotated[
-        int | None, typer.Option(min=1, help="Calls for those two. Default: the policy's, or 5000.")
+        int | None, Option(min=1, help="Calls for those two. Default: the policy's, or 5000.")
     ] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
-    epsilon: Annotated[float, typer.Option(help="For a file: the tolerated distance.")] = 0.0,
-    direction: Annotated[Direction, typer.Option(help="For a file: which way to guard.")] = "any",
+    epsilon: Annotated[float, Option(help="For a file: the tolerated distance.")] = 0.0,
+    direction: Annotated[Direction, Option(help="For a file: which way to guard.")] = "any",
     shuffle: Annotated[
         bool | None,
-        typer.Option(help="For a file: test it only in random order, or only in its own."),
+        Option(help="For a file: test it only in random order, or only in its own."),
     ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
@@ -58,14 +47,13 @@ def report(
     as_json: Json = False,
     split: pairfile.Split = None,
     incident: IncidentNumber = None,
-    in_order: Annotated[bool, typer.Option("--in-order", help="The same as --no-shuffle.")] = False,
+    in_order: Annotated[bool, Option("--in-order", help="The same as --no-shuffle.")] = False,
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift, 4 if nothing was tested."""
     from monitor.config.policy import Diagnosis
     from monitor.files.layout import NoRowsError
     from monitor.incident.report import stored_report
     from monitor.store import incidents, views
-    from monitor.store.database import Database
 
     path, is_file = Path(source), pairfile.is_pair_file(source)
     name = Path(path.name.removesuffix(".gz")).stem if is_file else source
@@ -95,50 +83,19 @@ def report(
         except NoRowsError as error:
             result = empty_report(file, epsilon, direction, str(error))
     else:
-        with closing(Database(state, create=False)) as database:
+        with open_state(state) as database:
             if incident is not None:
                 with database.read() as connection:
                     views.status(connection, source)
                     epoch = incidents.dossier(connection, source, incident).incident.epoch
             if policy and (known or explain):
+                from monitor.workflows.report import add_diagnoses
+
                 wanted = Diagnosis(known=known, explain=explain)
-                _diagnose(database, source, epoch, policy, wanted, budget)
+                add_diagnoses(database, source, epoch, policy, wanted, budget, progress)
             with database.read() as connection:
                 result = stored_report(connection, source, epoch, incident)
     _deliver(result, html, as_json, asked=bool(known or explain))
-
-
-def _diagnose(
-    database: "Database",
-    name: str,
-    number: int | None,
-    policy: Path,
-    wanted: "Diagnosis",
-    budget: int | None,
-) -> None:
-    import asyncio
-
-    from monitor.diagnosis.sampling import CallBudget
-    from monitor.incident import diagnoses
-    from monitor.incident.evidence import incident_epoch
-    from monitor.policy.keys import load_to_ask
-
-    loaded = load_to_ask(policy)
-    if loaded.name != name:
-        raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
-    if not loaded.policy.privacy.text_in_store:
-        raise InputError(f"{policy}: keeps text out of the store; run identify or explain alone")
-    if configured := loaded.policy.diagnosis:
-        wanted = configured.model_copy(update={"known": wanted.known, "explain": wanted.explain})
-    with database.read() as connection:
-        epoch = incident_epoch(connection, name, number)
-    budget = budget or wanted.budget
-    with progress("calls", budget) as advance:
-        calls = CallBudget(budget, diagnoses.journal(database, name), advance)
-        with calls.spending():
-            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, calls))
-            if result["problems"]:
-                calls.journal = None  # The journal stays on disk, for the next try.
 
 
 def _deliver(result: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:

@@ -1,11 +1,17 @@
+import gc
+import os
+import signal
+import sys
+import threading
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-import typer
+from typer import Option
 
-from monitor.cli.common import DEFAULT_STATE, Paths, State, read_token
+from monitor.cli.options import DEFAULT_STATE, Paths, State, read_token
 from monitor.domain.errors import InputError
 
 
@@ -14,42 +20,40 @@ def run(
     state: State = DEFAULT_STATE,
     listen: Annotated[
         str,
-        typer.Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP."),
+        Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP."),
     ] = "127.0.0.1:9464",
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The API's token. Or set SHIFTWATCH_TOKEN.")
+        Path | None, Option(metavar="FILE", help="The API's token. Or set SHIFTWATCH_TOKEN.")
     ] = None,
     external_url: Annotated[
         str | None,
-        typer.Option(metavar="URL", envvar="SHIFTWATCH_EXTERNAL_URL", help="Where alerts link to."),
+        Option(metavar="URL", envvar="SHIFTWATCH_EXTERNAL_URL", help="Where alerts link to."),
     ] = None,
     fleet_alpha: Annotated[
         float | None,
-        typer.Option(
+        Option(
             envvar="SHIFTWATCH_FLEET_ALPHA", help="Bound false alerts over all policies together."
         ),
     ] = None,
     ray: Annotated[
         str | None,
-        typer.Option(
-            metavar="ADDRESS", envvar="SHIFTWATCH_RAY", help="Run rounds on this cluster."
-        ),
+        Option(metavar="ADDRESS", envvar="SHIFTWATCH_RAY", help="Run rounds on this cluster."),
     ] = None,
     ray_workers: Annotated[
         int,
-        typer.Option(
+        Option(
             min=1, envvar="SHIFTWATCH_RAY_WORKERS", help="The most workers on CPUs, and on GPUs."
         ),
     ] = 16,
     log_format: Annotated[
-        Literal["auto", "json", "text"], typer.Option(help="auto is text on a terminal.")
+        Literal["auto", "json", "text"], Option(help="auto is text on a terminal.")
     ] = "auto",
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], typer.Option(help="The least to log.")
+        Literal["debug", "info", "warning", "error"], Option(help="The least to log.")
     ] = "info",
     require_token: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--require-token",
             envvar="SHIFTWATCH_REQUIRE_TOKEN",
             help="If no token is set, show prompts and replies to nobody, even on loopback.",
@@ -57,19 +61,17 @@ def run(
     ] = False,
     max_rounds: Annotated[
         int,
-        typer.Option(
-            min=1, envvar="SHIFTWATCH_MAX_ROUNDS", help="The most rounds under way at once."
-        ),
+        Option(min=1, envvar="SHIFTWATCH_MAX_ROUNDS", help="The most rounds under way at once."),
     ] = 512,
     grafana_url: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="URL", envvar="SHIFTWATCH_GRAFANA_URL", help="Where links to dashboards go."
         ),
     ] = None,
     traffic_token_file: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="A token that can only post traffic. Or set SHIFTWATCH_TRAFFIC_TOKEN.",
         ),
@@ -77,11 +79,6 @@ def run(
 ) -> None:
     """Run the daemon."""
     import asyncio
-    import gc
-    import os
-    import signal
-    import sys
-    import threading
 
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the daemon is up, a reload has no work.
 
@@ -143,8 +140,6 @@ def run(
 
 def _offer_sign_in(url: str, token: str | None) -> None:
     """Print a link that signs a browser in. It goes to a terminal only, and so into no log."""
-    import sys
-
     from monitor.daemon.http.access import sign_in_link
 
     url = url.rstrip("/").replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
@@ -155,8 +150,6 @@ def _offer_sign_in(url: str, token: str | None) -> None:
 
 def _url(flag: str, value: str | None) -> str | None:
     """Check a URL and remove any password, since links are public."""
-    from urllib.parse import urlsplit
-
     from monitor.config.fields import check_url
 
     try:

@@ -2,43 +2,43 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import Json, assignments, emit, err, out, say, show_scored, table
+from monitor.cli.options import Json, assignments
+from monitor.cli.printing import emit, err, out, say, show_scored, table
 from monitor.domain.errors import InputError, WorkError, suggest
-from monitor.domain.text import both_ends, one_line
+from monitor.domain.text import one_line
 
 if TYPE_CHECKING:
     from monitor.scorers.base import Scorer
-    from monitor.workflows.score import Errors, ScoredRow, Summary
+    from monitor.workflows.score import Errors, Summary
 
-TEXT_CHARS = 600
 MAX_GROUPS = 200
 
 
 def score(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Rows with `reply`, and any prompt fields.")
+        Path, Argument(metavar="FILE", help="Rows with `reply`, and any prompt fields.")
     ],
     scorer: Annotated[
-        str, typer.Option(metavar="NAME", help="A scorer; with --policy, one of its behaviors.")
+        str, Option(metavar="NAME", help="A scorer; with --policy, one of its behaviors.")
     ],
     option: pairfile.ScorerOptions = None,
     policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take the scorer from this policy.")
+        Path | None, Option(metavar="FILE", help="Take the scorer from this policy.")
     ] = None,
     label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Compare with these labels: 1 or 0.")
+        str | None, Option(metavar="COLUMN", help="Compare with these labels: 1 or 0.")
     ] = None,
-    threshold: Annotated[float, typer.Option(help="A score from here up counts as 1.")] = 0.5,
+    threshold: Annotated[float, Option(help="A score from here up counts as 1.")] = 0.5,
     by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Also give figures for each value of it.")
+        str | None, Option(metavar="COLUMN", help="Also give figures for each value of it.")
     ] = None,
-    show: Annotated[int, typer.Option(min=0, help="How many rows to print.")] = 10,
+    show: Annotated[int, Option(min=0, help="How many rows to print.")] = 10,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=NAME", help="Such as reply=output. Repeatable."),
+        Option(metavar="FIELD=NAME", help="Such as reply=output. Repeatable."),
     ] = None,
     encoding: pairfile.Encoding = None,
     split: pairfile.Split = None,
@@ -68,7 +68,7 @@ def score(
             scores.append(scored.score)
             extracts.append(scored.extracted)
         if (scored.disagrees or not label) and (len(listed) < show or (label and as_json)):
-            listed.append(_row(scored))
+            listed.append(scored.to_json())
     summaries = {name: tally.summary() for name, tally in sorted(groups.items())}
     if as_json:
         about = {"scorer": scorer, "scoring_version": chosen.scoring_version, **total.summary()}
@@ -97,22 +97,6 @@ def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
     if name not in scorers:
         raise InputError(f"{path}: has no behavior {name!r}; {suggest(name, scorers)}")
     return scorers[name]
-
-
-def _row(scored: "ScoredRow") -> dict[str, Any]:
-    from monitor.domain.examples import reply_text
-
-    row = scored.row
-    return {
-        "place": row.place,
-        "id": row.prompt.id,
-        "prompt": both_ends(row.prompt.text, TEXT_CHARS),
-        "expected": row.prompt.expected,
-        "reply": both_ends(reply_text(row.reply), TEXT_CHARS),
-        "label": row.label,
-        "score": scored.score,
-        "extracted": scored.extracted,
-    }
 
 
 def _show_figures(name: str, total: "Summary", groups: dict[str, "Summary"], by: str) -> None:

@@ -5,19 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
+from urllib.parse import urlsplit
 
-import typer
+from typer import Argument, Option
 
-from monitor.cli.common import (
-    Json,
-    PolicyName,
-    assignments,
-    emit,
-    err,
-    naming_flags,
-    read_token,
-    say,
-)
+from monitor.cli.options import Json, PolicyName, assignments, naming_flags, read_token, with_flags
+from monitor.cli.printing import emit, err, say
 from monitor.domain.errors import InputError, WorkError
 
 if TYPE_CHECKING:
@@ -30,47 +23,45 @@ _Values = list[str] | None
 def send(
     name: PolicyName,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Rows of traffic, or a log. - is standard input.")
+        Path, Argument(metavar="FILE", help="Rows of traffic, or a log. - is standard input.")
     ],
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Keep sending as JSON Lines are added.")
+        bool, Option("--follow", "-f", help="Keep sending as JSON Lines are added.")
     ] = False,
     url: Annotated[
-        str, typer.Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's.")
+        str, Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's.")
     ] = "http://127.0.0.1:9464",
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Or set {' or '.join(_TOKENS)}.")
+        Path | None, Option(metavar="FILE", help=f"Or set {' or '.join(_TOKENS)}.")
     ] = None,
     side: Annotated[
-        Literal["reference", "candidate"] | None, typer.Option(help="For rows that name none.")
+        Literal["reference", "candidate"] | None, Option(help="For rows that name none.")
     ] = None,
     reference: Annotated[
-        _Values, typer.Option(metavar="VALUE", help="What the side's column has for the reference.")
+        _Values, Option(metavar="VALUE", help="What the side's column has for the reference.")
     ] = None,
     candidate: Annotated[
-        _Values, typer.Option(metavar="VALUE", help="Likewise. Other rows are left out.")
+        _Values, Option(metavar="VALUE", help="Likewise. Other rows are left out.")
     ] = None,
     column: Annotated[
-        _Values, typer.Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
+        _Values, Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The file's.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's.")] = None,
     decimal: Annotated[
-        Literal[".", ","] | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")
+        Literal[".", ","] | None, Option(metavar="MARK", help="The decimal mark: . or ,")
     ] = None,
     skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Warn of a bad row and go on, as --follow does.")
+        bool, Option("--skip-bad", help="Warn of a bad row and go on, as --follow does.")
     ] = False,
-    from_start: Annotated[
-        bool, typer.Option("--from-start", help="Read the whole file again.")
-    ] = False,
+    from_start: Annotated[bool, Option("--from-start", help="Read the whole file again.")] = False,
     all_new: Annotated[
-        bool, typer.Option("--all-new", help="Take rows without ids for new, however alike.")
+        bool, Option("--all-new", help="Take rows without ids for new, however alike.")
     ] = False,
     position: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where to keep how far it has come.")
+        Path | None, Option(metavar="FILE", help="Where to keep how far it has come.")
     ] = None,
     wait: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long a full daemon is waited for.")
+        float, Option(min=0, metavar="SECONDS", help="How long a full daemon is waited for.")
     ] = 60.0,
     as_json: Json = False,
 ) -> None:
@@ -82,7 +73,7 @@ def send(
     from monitor.sending.upload import Upload
 
     def warn(text: str) -> None:
-        say(f"warning: {_flagged(text)}", "yellow", err)
+        say(f"warning: {with_flags(text)}", "yellow", err)
 
     def note_gap(gap: str) -> None:
         gaps.append(gap)
@@ -139,15 +130,7 @@ def _until_stopped() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _flagged(text: str) -> str:
-    return text.replace("the column option", "--column").replace(
-        "the encoding option", "--encoding"
-    )
-
-
 def _url(url: str) -> str:
-    from urllib.parse import urlsplit
-
     from monitor.config.fields import check_url
 
     with suppress(InputError):

@@ -1,23 +1,13 @@
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from rich.text import Text
+from typer import Argument, Option
 
-from monitor.cli import pairfile, weights
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    Json,
-    State,
-    assignments,
-    check_output,
-    emit,
-    out,
-    progress,
-    say,
-)
+from monitor.cli import options, pairfile
+from monitor.cli.options import DEFAULT_STATE, Json, State, assignments, check_output, open_state
+from monitor.cli.printing import emit, out, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, printable, visible
 from monitor.files.output import write_whole
@@ -32,37 +22,37 @@ Result = dict[str, Any]
 def slices(
     sources: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="MODEL_A MODEL_B | POLICY",
             help="Two hub names, folders or endpoint files; or a policy, or a pair file.",
         ),
     ],
     corpus: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Text, or JSON Lines with `text`.")
+        Path | None, Option(metavar="FILE", help="Text, or JSON Lines with `text`.")
     ] = None,
     encoder: Annotated[
-        str, typer.Option(metavar="MODEL", help="Embeds the words or prompts.")
+        str, Option(metavar="MODEL", help="Embeds the words or prompts.")
     ] = "sentence-transformers/all-MiniLM-L6-v2",
-    seeds: Annotated[int, typer.Option(min=1, max=50, help="Autoencoders to train.")] = 3,
+    seeds: Annotated[int, Option(min=1, max=50, help="Autoencoders to train.")] = 3,
     generations: Annotated[
-        int, typer.Option(min=0, max=100_000, help="Free texts from each model. 0 skips the check.")
+        int, Option(min=0, max=100_000, help="Free texts from each model. 0 skips the check.")
     ] = 128,
     judge: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An endpoint, to label the slices.")
+        Path | None, Option(metavar="FILE", help="An endpoint, to label the slices.")
     ] = None,
     behavior: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the first that fired.")
+        str | None, Option(metavar="NAME", help="Default: the first that fired.")
     ] = None,
-    epoch: Annotated[int | None, typer.Option(help="Default: the latest with a shift.")] = None,
+    epoch: Annotated[int | None, Option(help="Default: the latest with a shift.")] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
-    html: weights.Html = None,
-    budget: weights.Budget = 20_000,
-    device: weights.Device = "auto",
-    seed: weights.Seed = 0,
-    cache: weights.CacheFolder = None,
+    html: options.Html = None,
+    budget: options.Budget = 20_000,
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
+    cache: options.CacheFolder = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     split: pairfile.Split = None,
@@ -130,10 +120,9 @@ def _stored(
     from monitor.incident.diagnoses import slice_incident
     from monitor.incident.evidence import incident_epoch
     from monitor.store import incidents
-    from monitor.store.database import Database
 
     name = read_policy_file(Path(policy)).policy.name if is_yaml(policy) else policy
-    with closing(Database(state, create=False)) as database:
+    with open_state(state) as database:
         with database.read() as connection:
             epoch = incident_epoch(connection, name, number)
         result = slice_incident(database, name, epoch, behavior, run)

@@ -2,25 +2,15 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Annotated
 
 import typer
 from rich.table import Table
 from rich.text import Text
+from typer import Argument, Option
 
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    SHIFT,
-    Json,
-    PolicyName,
-    State,
-    emit,
-    out,
-    say,
-    show_examples,
-    table,
-)
+from monitor.cli.options import DEFAULT_STATE, Json, PolicyName, State, open_state
+from monitor.cli.printing import SHIFT, emit, out, say, show_examples, table
 from monitor.domain import acting, attention, story
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import InputError
@@ -32,19 +22,18 @@ from monitor.domain.times import minute
 
 _COLORS = {"shift": "bold red", "acknowledged": "blue", "paused": "blue", "watching": "green"}
 _GROUPS = 12
-Note = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is shown on the policy's page.")]
+Note = Annotated[str, Option(metavar="TEXT", help="Why. It is shown on the policy's page.")]
 
 
 def status(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One policy.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One policy.")] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
 ) -> None:
     """Show each policy's state. Exits with 1 if one has shifted."""
     from monitor.store import outbox, views
-    from monitor.store.database import Database
 
-    with closing(Database(state, create=False)) as database, database.read() as connection:
+    with open_state(state) as database, database.read() as connection:
         policies = [views.status(connection, name)] if name else views.statuses(connection)
         policies = [policy.at(time.time()) for policy in policies]
         alerts = outbox.firing(connection, name)
@@ -106,9 +95,8 @@ def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
 def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
     """List a policy's incidents: the open ones, worst first, and then the others."""
     from monitor.store import incidents, views
-    from monitor.store.database import Database
 
-    with closing(Database(state, create=False)) as database, database.read() as connection:
+    with open_state(state) as database, database.read() as connection:
         listed = incidents.listed(connection, views.status(connection, name).name)
     if as_json:
         emit([incident.to_json() for incident in listed])
@@ -154,23 +142,22 @@ def ack(
     name: PolicyName,
     restart: Annotated[
         bool,
-        typer.Option("--restart", help="Accept the model as it is now, and forget how it was."),
+        Option("--restart", help="Accept the model as it is now, and forget how it was."),
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     note: Note = "",
     incident: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The one to resolve, if several fire.")
+        int | None, Option(min=1, metavar="N", help="The one to resolve, if several fire.")
     ] = None,
-    every: Annotated[bool, typer.Option("--all", help="Resolve all that are firing.")] = False,
+    every: Annotated[bool, Option("--all", help="Resolve all that are firing.")] = False,
 ) -> None:
     """Resolve a shift alert. It pages again if the shift gets worse or comes back."""
     from monitor.store import epochs, incidents, views
-    from monitor.store.database import Database
 
     if incident and (every or restart):
         raise InputError("--incident is for one alert; leave out --all and --restart")
-    with closing(Database(state, create=False)) as database, database.write(name) as connection:
+    with open_state(state) as database, database.write(name) as connection:
         before, warnings = views.status(connection, name), list[str]()
         if restart:
             warnings = acting.accepting(before, incidents.reference_kind(connection, before))
@@ -199,7 +186,7 @@ def ack(
 def pause(
     name: PolicyName,
     span: Annotated[
-        str, typer.Option("--for", metavar="TIME", help="Such as 30m or 2d. 0 ends a pause.")
+        str, Option("--for", metavar="TIME", help="Such as 30m or 2d. 0 ends a pause.")
     ],
     state: State = DEFAULT_STATE,
     as_json: Json = False,
@@ -208,10 +195,9 @@ def pause(
     """Stop a policy's rounds for a while."""
     from monitor.config.fields import parse_pause
     from monitor.store import epochs, views
-    from monitor.store.database import Database
 
     seconds = parse_pause(span)
-    with closing(Database(state, create=False)) as database, database.write(name) as connection:
+    with open_state(state) as database, database.write(name) as connection:
         epochs.pause(connection, name, seconds, time.time(), note)
         policy = views.status(connection, name)
     if as_json:

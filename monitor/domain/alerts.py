@@ -1,5 +1,3 @@
-"""This module defines alerts, and their deliveries in the outbox."""
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal

@@ -1,5 +1,3 @@
-"""This module says where a person finds the pages and the dashboards."""
-
 from typing import NamedTuple
 
 

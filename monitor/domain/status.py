@@ -33,22 +33,11 @@ QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 Recent = Mapping[str, Mapping[str, list[float]]]
 """`Recent` has, by behavior and side, the mean of recent scores and then their `QUANTILES`."""
 LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "60.0", "+Inf")
+_SPEED = ("5.0", "10.0", "20.0", "35.0", "50.0", "75.0", "100.0", "150.0", "250.0", "500.0", "+Inf")
 TIMINGS = {
     "latency": LATENCY_BUCKETS,
     "first_token": ("0.05", *LATENCY_BUCKETS),
-    "tokens_per_second": (
-        "5.0",
-        "10.0",
-        "20.0",
-        "35.0",
-        "50.0",
-        "75.0",
-        "100.0",
-        "150.0",
-        "250.0",
-        "500.0",
-        "+Inf",
-    ),
+    "tokens_per_second": _SPEED,
 }
 """Each of these fields of a reply has a histogram with these buckets."""
 SUM = "microseconds"

@@ -1,5 +1,3 @@
-"""This module reads and writes times, for programs and for people."""
-
 from datetime import UTC, datetime
 
 _UNITS = ((2 * 86400, 86400, "days"), (2 * 3600, 3600, "h"), (120, 60, "min"), (0, 1, "s"))

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
-from monitor.betting.calibration import MIN_PAIRS
+from monitor.betting.calibration import MIN_PAIRS, calibrate, propose_for_groups, propose_jitter
 from monitor.betting.witnesses.base import complete
 from monitor.domain.errors import InputError, WorkError
+from monitor.domain.evidence import Method, Tolerance
 from monitor.policy.grouping import in_order
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health.faults import turned_down
@@ -19,10 +22,10 @@ from monitor.scorers.base import Scores
 ROUND = 100
 
 
-async def collect_groups(
+async def collect_scores(
     loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
 ) -> tuple[dict[str, Scores], dict[str, list[Scores]]]:
-    """Ask for `count` pairs, and return the complete scores by behavior and by group."""
+    """Ask for `count` pairs, and return the scores by behavior, and the complete ones by group."""
     if count < MIN_PAIRS:
         raise InputError(f"--pairs {count} is too few to calibrate on; use {MIN_PAIRS} or more")
     if "reference" not in loaded.live:
@@ -62,4 +65,34 @@ async def collect_groups(
         ]
         for name, members in loaded.groups.items()
     }
-    return {name: complete(paired) for name, paired in scores.items()}, groups
+    return scores, groups
+
+
+def propose(
+    scores: dict[str, Scores],
+    groups: dict[str, list[Scores]],
+    tolerances: dict[str, Tolerance],
+    alpha: float,
+    method: Method,
+    shift: float | None,
+    seed: int,
+) -> dict[str, dict[str, Any]]:
+    """Return a proposal for each behavior, except for vectors that have no `jitter`."""
+    results: dict[str, dict[str, Any]] = {}
+    for name in scores:
+        paired, tolerance = complete(scores[name]), tolerances[name]
+        if tolerance.jitter and len(paired):
+            jitter = propose_jitter(paired)
+            results[name] = {"epsilon": tolerance.epsilon, "jitter": jitter, "pairs": len(paired)}
+        elif paired.ndim == 2:
+            share = alpha / 2 if name in groups else alpha
+            try:
+                proposal = calibrate(paired, tolerance, share, method, shift, seed)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            results[name] = asdict(proposal) | {"direction": tolerance.direction}
+            if name in groups and proposal.bins:
+                group_epsilon = propose_for_groups(groups[name], proposal.bins, tolerance.direction)
+                results[name]["group_epsilon"] = group_epsilon
+                results[name]["fewest_group_pairs"] = min(map(len, groups[name]))
+    return results

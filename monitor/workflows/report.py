@@ -1,25 +1,35 @@
 """`report` writes up a file of pairs, or adds diagnoses to a stored incident."""
 
+import asyncio
 import shlex
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from monitor.betting.shift_test import ShiftTest
 from monitor.betting.size import size_of, size_of_all
 from monitor.betting.state import Array
+from monitor.config.policy import Diagnosis
 from monitor.datasets.pairs import PairFile
+from monitor.diagnosis.sampling import CallBudget
+from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.domain.incidents import MOVED
 from monitor.domain.messages import WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus
-from monitor.incident.evidence import Case
+from monitor.incident import diagnoses
+from monitor.incident.evidence import Case, incident_epoch
 from monitor.incident.finding import Finding
 from monitor.incident.report import Report
+from monitor.policy.keys import load_to_ask
 from monitor.rounds.extracts import with_extracts
 from monitor.rounds.scoring import with_scores
 from monitor.scorers.base import Scorer
+from monitor.store.database import Database
 from monitor.store.evidence import MAX_PAIRS, span
 from monitor.store.incident_records import estimate_of
 from monitor.workflows.replay.ordering import Order, replay_file
@@ -88,3 +98,31 @@ def _with_estimate(case: Case, scores: Array, alert: int, shuffled: bool) -> Cas
     size = size_of_all(scores) if shuffled else size_of(scores, alert)
     estimate = MOVED[size.way], estimate_of(size, scores)
     return replace(case, estimate=estimate, of_reference=size.of_reference)
+
+
+def add_diagnoses(
+    database: Database,
+    name: str,
+    number: int | None,
+    policy: Path,
+    wanted: Diagnosis,
+    budget: int | None,
+    progress: Callable[[str, int], AbstractContextManager[Callable[[int], None]]],
+) -> None:
+    """Run the `wanted` diagnoses on the epoch with that `number`, and store what they find."""
+    loaded = load_to_ask(policy)
+    if loaded.name != name:
+        raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
+    if not loaded.policy.privacy.text_in_store:
+        raise InputError(f"{policy}: keeps text out of the store; run identify or explain alone")
+    if configured := loaded.policy.diagnosis:
+        wanted = configured.model_copy(update={"known": wanted.known, "explain": wanted.explain})
+    with database.read() as connection:
+        epoch = incident_epoch(connection, name, number)
+    budget = budget or wanted.budget
+    with progress("calls", budget) as advance:
+        calls = CallBudget(budget, diagnoses.journal(database, name), advance)
+        with calls.spending():
+            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, calls))
+            if result["problems"]:
+                calls.journal = None  # The journal stays on disk, for the next try.

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from monitor.datasets.replies import ReplyFile, ReplyRow
 from monitor.domain.errors import InputError
 from monitor.domain.examples import reply_text
 from monitor.domain.reasoning import tidy
+from monitor.domain.text import both_ends
 from monitor.rounds.extracts import extracted
 from monitor.rounds.scoring import Calls, load_scorers, score_samples
 from monitor.scorers.base import Sample, Scorer
 
 CHUNK = 200
+TEXT_CHARS = 600
 
 
 class ScoredRow(NamedTuple):
@@ -34,6 +36,18 @@ class ScoredRow(NamedTuple):
     def disagrees(self) -> bool:
         """Return whether score and label differ. A reply with no score agrees with no label."""
         return self.row.label is not None and self.called != self.row.label
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "place": self.row.place,
+            "id": self.row.prompt.id,
+            "prompt": both_ends(self.row.prompt.text, TEXT_CHARS),
+            "expected": self.row.prompt.expected,
+            "reply": both_ends(reply_text(self.row.reply), TEXT_CHARS),
+            "label": self.row.label,
+            "score": self.score,
+            "extracted": self.extracted,
+        }
 
 
 class Errors(TypedDict):

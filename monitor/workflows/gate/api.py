@@ -20,7 +20,7 @@ from monitor.domain.status import DEFAULT_STATE
 from monitor.domain.threads import run_blocking
 from monitor.endpoints import function
 from monitor.policy.loaded import build_policy
-from monitor.workflows.gate.running import GateOptions, run
+from monitor.workflows.gate.run import GateOptions, run
 from monitor.workflows.gate.verdict import GateVerdict
 
 File = str | os.PathLike[str]

@@ -1,5 +1,3 @@
-"""These records hold the figures of a gate's verdict."""
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -50,7 +48,15 @@ class BehaviorVerdict:
 
 @dataclass(frozen=True)
 class GateFindings:
-    """`GateFindings` has the fields of `gate --json`, except that `behaviors` is by name."""
+    """`GateFindings` has the fields of `gate --json`, except that `behaviors` is by name.
+
+    Attributes:
+        drawn: The pairs drawn, whatever became of them. `ties` were rejected by both sides alike.
+        groups_cleared: Whether it passed with every group within tolerance. None without groups.
+        withheld: Why failed requests or a blind scorer ruled out a pass, if they did.
+        failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
+        not_cleared: The tests that a pass was still waiting for.
+    """
 
     policy: str
     verdict: Verdict

@@ -3,10 +3,11 @@
 import asyncio
 import math
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from monitor.domain import story
 from monitor.domain.alerts import Alert
@@ -33,34 +34,15 @@ _FLAKY_ROUNDS = 12
 """A side that has answered before may only be flaky, and so gets this many tries in a row."""
 
 
-@dataclass(frozen=True)
-class GateResult:
-    """
-    Attributes:
-        failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
-        requests: By side.
-        unscored: By behavior, the replies that got no score.
-        drawn: The pairs drawn, whatever became of them. `ties` were rejected by both sides alike.
-        withheld: Why failed requests or a blind scorer ruled out a pass, if they did.
-        followed: Of those drawn, the pairs of follow-ups.
-        groups_cleared: Whether it passed with every group cleared. None without groups.
-        not_cleared: The tests that a pass was still waiting for.
-    """
+class GateResult(NamedTuple):
+    """A `GateResult` says how the rounds ended. `GateFindings` explains its fields."""
 
     verdict: Verdict
     reason: str
-    epoch: Epoch
+    status: PolicyStatus
     alerts: list[Alert]
-    failures: Mapping[str, Mapping[str, Mapping[str, int]]] = field(default_factory=dict)
-    requests: Mapping[str, int] = field(default_factory=dict)
-    unscored: Mapping[str, int] = field(default_factory=dict)
-    withheld: str | None = None
-    drawn: int = 0
-    ties: int = 0
-    followed: int = 0
-    groups_cleared: bool | None = None
-    follow_ups_off: str | None = None
-    not_cleared: Sequence[str] = ()
+    withheld: str | None
+    not_cleared: list[str]
 
 
 @asynccontextmanager
@@ -130,7 +112,7 @@ async def run_rounds(
                     and not exhausted
                 )
                 verdict = "undecided" if held else verdict
-            ended = partial(_result, loaded, verdict, status, min_pairs, clear_groups)
+            ended = partial(_result, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
                 return ended([alert for alert in result.alerts if alert.kind == "shift"])
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
@@ -166,42 +148,21 @@ def _suspects(epoch: Epoch, bar: float) -> list[str]:
 
 
 def _result(
-    loaded: LoadedPolicy,
-    verdict: Verdict,
-    status: PolicyStatus,
-    min_pairs: int,
-    clear_groups: bool,
-    alerts: list[Alert],
+    verdict: Verdict, status: PolicyStatus, min_pairs: int, clear_groups: bool, alerts: list[Alert]
 ) -> GateResult:
     epoch = status.epoch
-    waiting = (
-        [] if verdict == "pass" else epoch.not_cleared(groups=clear_groups and verdict != "shift")
-    )
+    groups = clear_groups and verdict != "shift"
+    waiting = [] if verdict == "pass" else epoch.not_cleared(groups=groups)
     # The reason lists only the first few, so the groups that look worst come before the others.
     worst = {label(b.name, g.name): g.standing.suspicion for b in epoch.behaviors for g in b.groups}
     waiting.sort(key=lambda test: -worst.get(test, math.inf))
     reason = _reason(verdict, status, min_pairs, waiting)
-    failures: dict[str, dict[str, dict[str, int]]] = {}
-    counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}
-    for key, count in sorted(status.totals.items()):
-        match key.split("/"):
-            case ["failures", side, kind, why]:
-                failures.setdefault(side, {}).setdefault(kind, {})[why] = int(count)
-            case [name, whose] if name in counts and count:
-                counts[name][whose] = int(count)
     withheld = None
     if verdict == "undecided":
         # Its idleness is the gate's own end, which the reason names.
         withheld = replace(status, idle=None).withheld
         reason += f"; there can be no pass while {withheld}" if withheld else ""
-    drawn, ties, followed = (
-        int(status.totals.get(name, 0)) for name in ("pairs_drawn", "pairs_tied", "follow_up_pairs")
-    )
-    cleared = verdict == "pass" and not epoch.not_cleared() if loaded.groups else None
-    counted = failures, counts["requests"], counts["unscored"], withheld, drawn, ties, followed
-    return GateResult(
-        verdict, reason, epoch, alerts, *counted, cleared, status.follow_ups_off, waiting
-    )
+    return GateResult(verdict, reason, status, alerts, withheld, waiting)
 
 
 def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str]) -> str:

@@ -21,7 +21,7 @@ from monitor.datasets.pair_times import is_in_order, time_ranks
 from monitor.datasets.pairs import PairFile
 from monitor.incident.finding import Outcome
 from monitor.scorers.base import Scorer
-from monitor.workflows.replay.run import Replay, play, replay, scored_rows
+from monitor.workflows.replay.run import Replay, bet_on_scores, scored_rows
 from monitor.workflows.replay.spill import spilled
 
 Order = Literal["file", "time", "shuffled"]
@@ -93,10 +93,10 @@ def replay_file(
 ) -> Replayed:
     """Test a file in the `order` that the user vouches for, or else in the one that it shows."""
     test, alone = new_test(), file.alone
+    run = partial(bet_on_scores, limit=limit, stop_at_shift=stop_at_shift, history=history)
     if order == "file" or (order is None and is_in_order(file)):
-        result = replay(file, scorer, test, limit, stop_at_shift=stop_at_shift, history=history)
-        return Replayed(result, "file", alone)
-    run = partial(play, limit=limit, stop_at_shift=stop_at_shift, history=history)
+        chunks = (scores for _, scores in scored_rows(file, scorer))
+        return Replayed(run(chunks, test), "file", alone)
     with spilled(scored_rows(file, scorer), file.path) as spill:
         sequence, timed, maybe_in_order = spill.shuffled(seed), False, order is None
         if order is None and (ranks := time_ranks(file, spill.rows)) is not None:

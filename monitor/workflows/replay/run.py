@@ -38,8 +38,8 @@ class Replay:
     scores: Scores
     log_wealth: Scores
     vector: bool
-    incomplete: int = 0
-    unanswered: int = 0
+    incomplete: int
+    unanswered: int
 
 
 def read_scores(file: PairFile, scorer: Scorer | None) -> Scores:
@@ -52,24 +52,7 @@ def read_scores(file: PairFile, scorer: Scorer | None) -> Scores:
     return np.concatenate(chunks)
 
 
-def replay(
-    file: PairFile,
-    scorer: Scorer | None,
-    test: ShiftTest,
-    limit: int | None = None,
-    *,
-    stop_at_shift: bool = False,
-    history: bool = True,
-) -> Replay:
-    """Test the pairs in the order of the file, which needs no memory.
-
-    Without `history`, `scores` and `log_wealth` are left empty, so nothing grows with the file.
-    """
-    chunks = (scores for _, scores in scored_rows(file, scorer))
-    return play(chunks, test, limit, stop_at_shift=stop_at_shift, history=history)
-
-
-def play(
+def bet_on_scores(
     chunks: Iterable[Scores],
     test: ShiftTest,
     limit: int | None,
@@ -77,7 +60,8 @@ def play(
     stop_at_shift: bool,
     history: bool,
 ) -> Replay:
-    """Bet on these scores as they come, and return the outcome."""
+    """Bet on these scores as they come, and return the outcome. Without `history`, its `scores` and
+    `log_wealth` are left empty, so nothing grows with the file."""
     paths, shown, pairs, vector = [np.empty(0)], [np.empty((0, 2))], 0, False
     means, incomplete, unanswered = (_Mean(), _Mean()), 0, 0
     for chunk in chunks:

@@ -15,8 +15,8 @@ import yaml
 from rich.console import Console
 
 from monitor.cli import demo_traffic
-from monitor.cli.common import say, show_examples
 from monitor.cli.demo_servers import DemoServers
+from monitor.cli.printing import say, show_examples
 from monitor.daemon.http.access import sign_in_link
 from monitor.daemon.http.server import listen, serving, url_of
 from monitor.daemon.service import Daemon, DaemonOptions
@@ -30,8 +30,8 @@ MAX_PAIRS = 400
 BAR = 12
 
 
-async def tell(
-    model: str, swap: str, console: Console, *, keep: bool, traffic: bool = False
+async def run_demo(
+    model: str, swap: str, console: Console, *, keep: bool, traffic: bool
 ) -> dict[str, Any]:
     servers = DemoServers(model, swap)
     say(f"Loading {model} and {swap}. The first run downloads them.", console=console)

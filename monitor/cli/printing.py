@@ -1,14 +1,10 @@
-"""Options and printing that the commands share."""
+"""The commands share these exit statuses and ways of printing."""
 
 import json
-import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
@@ -16,28 +12,11 @@ from rich.text import Text
 
 from monitor.alerts.wording import example_lines, extract_note
 from monitor.cli.stdout import results
-from monitor.domain.errors import InputError
-from monitor.domain.status import DEFAULT_STATE as DEFAULT_STATE
 from monitor.domain.text import both_ends, printable
 
 SHIFT, UNDECIDED, FAILED = 1, 3, 4
 EXIT_STATUS = {"pass": 0, "shift": SHIFT, "undecided": UNDECIDED}
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
-State = Annotated[
-    str,
-    typer.Option(
-        metavar="DIR", envvar="SHIFTWATCH_STATE", help="The state: a folder, or postgresql://..."
-    ),
-]
-Paths = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Policy files, or folders of them.")
-]
-IncidentNumber = Annotated[
-    int | None,
-    typer.Option(metavar="NUMBER", help="As `incidents` lists them. Default: the latest."),
-]
-PolicyName = Annotated[str, typer.Argument(metavar="NAME", help="The policy's name.")]
 
 # Markup is off: prompts, replies and paths are text, never instructions to the terminal.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -91,38 +70,3 @@ def show_scored(
         shown.append(f"{name} {value}{extract_note(result['extracted'])}")
     if shown:
         say(f"{'':{indent}}{'scores:':<10}{', '.join(shown)}", "cyan")
-
-
-@contextmanager
-def naming_flags() -> Iterator[None]:
-    """Reword errors from the readers of files, which speak of options, to name our flags."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(re.sub("the (column|encoding) option", r"--\1", str(error))) from None
-
-
-def check_output(*paths: Path | None) -> None:
-    """Refuse a file that cannot be written before the work is done, and not after it."""
-    for path in filter(None, paths):
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"{path}: cannot be written; name a file in a folder that exists")
-
-
-def assignments(flag: str, arguments: Sequence[str] | None) -> dict[str, str]:
-    """Parse the values of a repeatable `--flag KEY=VALUE`."""
-    values: dict[str, str] = {}
-    for argument in arguments or ():
-        key, sign, value = argument.partition("=")
-        if not sign:
-            raise InputError(f"{flag} {argument}: write it as KEY=VALUE")
-        if values.setdefault(key, value) != value:
-            raise InputError(f"{flag} {key} is given more than once, but takes one value; keep one")
-    return values
-
-
-def read_token(file: Path | None, *variables: str) -> str | None:
-    """Read a token from the file, or else from the first of those variables that is set."""
-    from monitor.config.fields import read_secret
-
-    return read_secret(None if file else next(filter(os.environ.get, variables), None), file)

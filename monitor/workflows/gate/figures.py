@@ -9,56 +9,67 @@ from monitor.config.endpoint import LiveSpec
 from monitor.domain.evidence import Tolerance
 from monitor.domain.messages import SIDES, Side
 from monitor.domain.numbers import mean
-from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.domain.status import BehaviorStatus
+from monitor.domain.story import places
 from monitor.domain.text import one_line
 from monitor.policy import costs
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.stages.bet import tolerances
 from monitor.rounds.tally import paid_calls
 from monitor.scorers.base import Scorer
+from monitor.scorers.logged import SameCall, Similarity
 from monitor.workflows.check.preflight import prompt_warnings
 from monitor.workflows.gate.findings import BehaviorVerdict, Outcome, Spent
 from monitor.workflows.gate.pairs import GatePairs
 from monitor.workflows.gate.rounds import GateResult
 from monitor.workflows.gate.verdict import GateVerdict
-from monitor.workflows.gate.warnings import _warnings
+
+_PROBE = "`shiftwatch check --probe` shows its replies"
 
 
-def verdict_of(
-    loaded: LoadedPolicy, result: GateResult, status: PolicyStatus, collected: GatePairs
-) -> GateVerdict:
-    epoch, policy = result.epoch, loaded.policy
+def verdict_of(loaded: LoadedPolicy, result: GateResult, collected: GatePairs) -> GateVerdict:
+    status, policy, scorers = result.status, loaded.policy, loaded.scorers
+    epoch, totals = status.epoch, status.totals
     given = tolerances(loaded, epoch.behaviors)
-    behaviors = {
-        own.name: _behavior(own, given[own.name], policy.alpha, collected.scores[own.name])
-        for own in epoch.behaviors
-    }
-    scorers = loaded.scorers
-    warnings = [text for name, own in behaviors.items() for text in _warnings(own, scorers[name])]
-    warnings += _last_error(result, status)
+    behaviors, warnings = {}, prompt_warnings(loaded)
+    for behavior in epoch.behaviors:
+        name = behavior.name
+        behaviors[name] = _behavior(behavior, given[name], policy.alpha, collected.scores[name])
+        warnings += _warnings(behaviors[name], scorers[name])
+    if result.verdict != "pass" and status.last_error:
+        warnings.append(f"the last failure was {status.last_error}")
+    failures: dict[str, dict[str, dict[str, int]]] = {}
+    counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}
+    for key, count in sorted(totals.items()):
+        match key.split("/"):
+            case ["failures", side, kind, why]:
+                failures.setdefault(side, {}).setdefault(kind, {})[why] = int(count)
+            case [name, whose] if name in counts and count:
+                counts[name][whose] = int(count)
+    all_within_tolerance = result.verdict == "pass" and not epoch.not_cleared()
     return GateVerdict(
         policy=policy.name,
         verdict=result.verdict,
         reason=result.reason,
         pairs=epoch.pairs,
-        drawn=result.drawn,
-        ties=result.ties,
-        follow_up_pairs=result.followed,
-        follow_ups_off=result.follow_ups_off,
-        groups_cleared=result.groups_cleared,
+        drawn=int(totals.get("pairs_drawn", 0)),
+        ties=int(totals.get("pairs_tied", 0)),
+        follow_up_pairs=int(totals.get("follow_up_pairs", 0)),
+        follow_ups_off=status.follow_ups_off,
+        groups_cleared=all_within_tolerance if loaded.groups else None,
         behaviors=behaviors,
         withheld=result.withheld,
-        requests=result.requests,
-        failures=result.failures,
-        unscored=result.unscored,
-        shifts=tuple({"summary": own.summary, **own.evidence} for own in result.alerts),
+        requests=counts["requests"],
+        failures=failures,
+        unscored=counts["unscored"],
+        shifts=tuple({"summary": alert.summary, **alert.evidence} for alert in result.alerts),
         alpha=policy.alpha,
         prompts=len(loaded.prompts),
         models={side: _model(loaded, side, collected) for side in SIDES},
         scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
-        spent=dict(_spent(loaded, status.totals, collected)),
-        warnings=(*prompt_warnings(loaded), *warnings),
-        not_cleared=list(result.not_cleared),
+        spent=dict(_spent(loaded, totals, collected)),
+        warnings=tuple(warnings),
+        not_cleared=result.not_cleared,
     )
 
 
@@ -96,11 +107,6 @@ def _behavior(
     return BehaviorVerdict(status.name, outcome, status.epsilon, x, y, *bounds, status, share)
 
 
-def _last_error(result: GateResult, status: PolicyStatus) -> Iterator[str]:
-    if result.verdict != "pass" and status.last_error:
-        yield f"the last failure was {status.last_error}"
-
-
 def _spent(
     loaded: LoadedPolicy, totals: Mapping[str, float], collected: GatePairs
 ) -> Iterator[tuple[str, Spent]]:
@@ -117,3 +123,28 @@ def _spent(
             dollars = round(read * price["prompt"] + written * price["completion"], 8)
         calls = paid_calls(totals, side)
         yield side, Spent(calls, read, written, dollars, side in collected.uncounted)
+
+
+def _warnings(behavior: BehaviorVerdict, scorer: Scorer) -> Iterator[str]:
+    """Say what may make the verdict mean less than it seems."""
+    name, level = behavior.name, behavior.mean_reference
+    if behavior.outcome == "shift" or level is None:
+        return
+    if isinstance(scorer, SameCall) and level < 0.5:
+        yield (
+            f"even the reference makes the logged calls in only {level:.0%} of pairs, so {name} "
+            f"shows little; {_PROBE}"
+        )
+    elif isinstance(scorer, Similarity) and level < 0.15:
+        yield f"even the reference is far from the log, so {name} shows little; {_PROBE}"
+    elif isinstance(scorer, SameCall) and (unlike := _unlike_the_log(behavior)):
+        yield f"even the reference seldom makes the logged calls in {places(unlike)}; {_PROBE}"
+    if isinstance(scorer, SameCall) and scorer.ignore:
+        yield f"{name} does not compare these arguments: {', '.join(scorer.ignore)}"
+
+
+def _unlike_the_log(behavior: BehaviorVerdict) -> list[str]:
+    """Return the groups in which the score has no room to fall by their tolerance."""
+    status = behavior.status
+    limit = status.group_epsilon or 0.0
+    return [g.name for g in status.groups if g.means.pairs and g.means.reference <= limit]

@@ -14,11 +14,10 @@ from monitor.incident.report import stored_report
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources import source_of
-from monitor.store import views
 from monitor.store.database import Database
 from monitor.workflows.gate import rounds, wording
+from monitor.workflows.gate.figures import verdict_of
 from monitor.workflows.gate.pairs import GatePairs, pair_file
-from monitor.workflows.gate.summing import verdict_of
 from monitor.workflows.gate.verdict import GateVerdict
 
 
@@ -97,9 +96,8 @@ def _finish(
     options: GateOptions,
 ) -> GateVerdict:
     with database.read() as connection:
-        status = views.status(connection, loaded.name)
         report = stored_report(connection, loaded.name, 1) if options.report else None
-    verdict = verdict_of(loaded, result, status, collected)
+    verdict = verdict_of(loaded, result, collected)
     if options.markdown:
         write_whole(options.markdown, verdict.to_markdown() + "\n")
     if options.report and report:

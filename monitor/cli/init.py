@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from monitor.cli.common import Json, assignments, emit, naming_flags, out, say, table
+from monitor.cli.options import Json, assignments, naming_flags
 from monitor.cli.pairfile import Encoding
+from monitor.cli.printing import emit, out, say, table
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
 from monitor.files.output import write_whole
@@ -26,20 +27,20 @@ def shipped_policies() -> dict[str, Path]:
 
 def init(
     path: Annotated[
-        Path, typer.Argument(metavar="[PATH]", help="The file to write, or a folder for it.")
+        Path, Argument(metavar="[PATH]", help="The file to write, or a folder for it.")
     ] = Path(),
     policy: Annotated[
-        str, typer.Option(metavar="NAME", help="The shipped policy to start from.")
+        str, Option(metavar="NAME", help="The shipped policy to start from.")
     ] = "starter",
-    show: Annotated[bool, typer.Option("--list", help="List the shipped policies.")] = False,
+    show: Annotated[bool, Option("--list", help="List the shipped policies.")] = False,
     as_json: Json = False,
     from_logs: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Write one for this log. Twice for a batch's two files."),
+        Option(metavar="FILE", help="Write one for this log. Twice for a batch's two files."),
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=NAME", help="For a log, such as reply=answer. Repeatable."),
+        Option(metavar="FIELD=NAME", help="For a log, such as reply=answer. Repeatable."),
     ] = None,
     encoding: Encoding = None,
 ) -> None:

@@ -1,0 +1,77 @@
+"""This module puts together all that `check` reports of one policy."""
+
+import asyncio
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+from monitor.domain.errors import InputError, WorkError
+from monitor.policy.loaded import LoadedPolicy
+from monitor.rounds.edit_costs import edit_cost
+from monitor.rounds.sources import source_of
+from monitor.store.database import Database
+from monitor.workflows.check import power, preflight, samples, traffic
+
+
+def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any]:
+    policy = loaded.policy
+    probing = traffic.probe if policy.mode else preflight.probe
+    probes = asyncio.run(probing(loaded)) if probe else {}
+    seen = {side: result.samples for side, result in probes.items() if not result.error}
+    edit, left, unread = _against_state(loaded, state)
+    banked, notes = _banked(loaded, left)
+    notes += traffic.notes(loaded) if policy.mode else ()
+    notes += [
+        f"{behavior.name} has the default epsilon, {behavior.epsilon:g}"
+        for behavior in policy.behaviors
+        if behavior.name in loaded.default_epsilons
+    ]
+    estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
+    reaches = {
+        behavior.name: list(power.reaches(loaded, behavior, banked)) for behavior in estimated
+    }
+    warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *unread]
+    dollars = [result.dollars_per_day for result in probes.values()]
+    return {
+        "name": loaded.name,
+        "path": str(loaded.document.path),
+        "ok": not any(side.error for side in probes.values()),
+        "prompts": len(loaded.prompts),
+        "traffic": policy.mode,
+        "behaviors": list(loaded.scorers),
+        "groups": {
+            name: {group: len(places) for group, places in members.items()}
+            for name, members in loaded.groups.items()
+        },
+        "power": {name: list(map(asdict, sizes)) for name, sizes in reaches.items()},
+        "notes": notes,
+        "edit": edit,
+        "warnings": [*warnings, *(power.warnings(loaded, reaches) if reaches else ())],
+        "scoring_versions": {
+            name: scorer.scoring_version for name, scorer in loaded.scorers.items()
+        },
+        "probe": {side: asdict(result) for side, result in probes.items()},
+        "dollars_per_day": sum(filter(None, dollars)) if probes and None not in dollars else None,
+    }
+
+
+def _against_state(loaded: LoadedPolicy, state: str) -> tuple[list[str], int | None, list[str]]:
+    """Return what the policy would cost the state, its stored references, and any warning."""
+    try:
+        with closing(Database(state, create=False, upgrade=False)) as database:
+            return *edit_cost(database, loaded), []
+    except InputError:  # There is no state yet.
+        return [], None, []
+    except WorkError as error:
+        return [], None, [f"what an edit would cost is not known, for the state failed: {error}"]
+
+
+def _banked(loaded: LoadedPolicy, left: int | None) -> tuple[int | None, list[str]]:
+    """Return what is left of a recorded baseline, and a note on that."""
+    source = source_of(loaded)
+    if not source.bank or source.banks_candidate:
+        return None, []
+    if left is None:
+        fix = "`record` it, or pass --state"
+        return None, [f"no baseline was found, and each pair uses one up; {fix}"]
+    return left, [f"{left:,} replies are left of the baseline"]

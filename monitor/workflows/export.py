@@ -1,0 +1,48 @@
+"""`export` turns an epoch's stored pairs into rows that `replay` reads."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from monitor.datasets.export import only_attempted, origin, posted_columns, stored_row
+from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.errors import InputError, suggest
+from monitor.domain.status import Epoch
+from monitor.incident.evidence import behavior_of
+from monitor.store import views
+
+
+def exported_rows(
+    connection: sa.Connection, name: str, epoch: Epoch, behavior: str | None, group: str | None
+) -> Iterator[dict[str, Any]]:
+    """Yield rows with replies, or with a `behavior` its scores, of all pairs or of one `group`."""
+    named = [behavior_of(name, epoch, behavior)] if behavior else []
+    behavior = named[0].name if named else None
+    about = behavior if group is None else _owner(named or epoch.behaviors, group)
+    aside = {b.name for b in epoch.behaviors if b.scorer == "failed"}
+    aside = aside if len(aside) < len(epoch.behaviors) else set()
+    status = views.status(connection, name)
+    marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
+    marked |= bool(status.traffic and status.traffic.mode == "canary")
+    posted = any(key.startswith("traffic_rows/") for key in status.totals)
+    for stored in views.all_pairs(connection, name, epoch.number):
+        pair = stored.pair
+        if about and group is not None:
+            wanted = pair.counts_for(about, group)
+        else:
+            wanted = about in pair.scores if about else not only_attempted(pair, aside)
+        if wanted:
+            row = stored_row(stored.position, stored.at, pair, behavior)
+            row |= posted_columns(pair) if posted else {}
+            yield row | (origin(pair, about, group) if marked else {})
+
+
+def _owner(behaviors: Sequence[BehaviorStatus], group: str) -> str:
+    """Return the name of the first behavior that has that group."""
+    owners = {part.name: behavior.name for behavior in behaviors[::-1] for part in behavior.groups}
+    if not owners:
+        raise InputError("--group: needs a behavior that has groups; leave this out")
+    if group not in owners:
+        raise InputError(f"--group: there is no group {group!r}; {suggest(group, list(owners))}")
+    return owners[group]
