@@ -16,11 +16,11 @@ _VECTOR = "has vector scores, whose distance has no upper bound; see docs/refere
 
 def calibrate(
     source: Annotated[
-        Path, Argument(metavar="FILE-or-POLICY", help="A change that you call harmless.")
+        Path, Argument(metavar="FILE-or-POLICY", help="Pairs, or two live endpoints.")
     ],
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
-    direction: Annotated[Direction, Option(help="For a file: which way to guard.")] = "any",
+    direction: Annotated[Direction, Option(help="For a file: which way counts.")] = "any",
     bins: pairfile.Bins = None,
     method: Annotated[Method | None, Option(help="Default: the policy's.")] = None,
     alpha: Annotated[float | None, Option(help="Default: the policy's, or 0.05.")] = None,
@@ -35,7 +35,7 @@ def calibrate(
     as_json: Json = False,
     split: pairfile.Split = None,
 ) -> None:
-    """Propose epsilon from a harmless change."""
+    """Propose a tolerance (epsilon) from a harmless change."""
     import asyncio
 
     from monitor.betting.calibration import SIMULATION

@@ -18,7 +18,7 @@ def check(
     as_json: Json = False,
     state: State = DEFAULT_STATE,
 ) -> None:
-    """Validate policies. Say what each can catch, and what an edit will cost the state."""
+    """Validate policies. Say what each can catch, and what evidence an edit would discard."""
     from monitor.policy.loaded import load_policies
     from monitor.workflows.check.run import check_policy
 

@@ -34,7 +34,7 @@ def compare(
     epsilon: Annotated[
         float, Option(help="The tolerated difference of the means; 0.02 is two points.")
     ] = 0.0,
-    direction: Annotated[Direction, Option(help="Which way to guard.")] = "any",
+    direction: Annotated[Direction, Option(help="Which way of change counts.")] = "any",
     alpha: Annotated[float, Option(help="The chance of a wrong verdict.")] = 0.05,
     range: Annotated[
         str | None, Option(metavar="LOW,HIGH", help="The possible scores, if not 0 to 1.")
@@ -56,7 +56,7 @@ def compare(
     report: Report = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two finished evaluation runs: 0 pass, 1 shift, 3 undecided."""
+    """Compare two evaluation runs. Exits with 0 on a pass, 1 on a shift, 3 if undecided."""
     from monitor.workflows.compare.api import compare
 
     _check_outputs([markdown, report], [a, b])

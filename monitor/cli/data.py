@@ -44,7 +44,7 @@ def export(
         chosen = views.epoch(connection, name, epoch)
         rows = exported_rows(connection, name, chosen, behavior, group)
         if (first := next(rows, None)) is None:
-            raise InputError(f"epoch {chosen.number} of {name} holds no pairs; try --epoch")
+            raise InputError(f"epoch {chosen.number} of {name} holds no {chosen.unit}; try --epoch")
         rows, write = chain([first], rows), write_csv if as_csv else write_json_lines
         if out is None:
             emit(list(rows)) if as_json else write(rows, results())
@@ -57,7 +57,7 @@ def export(
     if as_json:
         emit({"path": str(out), "epoch": chosen.number, "pairs": count})
     else:
-        say(f"Wrote {count:,} pairs of epoch {chosen.number} to {out}.")
+        say(f"Wrote {count:,} {chosen.unit} of epoch {chosen.number} to {out}.")
 
 
 def backup(
@@ -83,7 +83,7 @@ def migrate(
     state: State = DEFAULT_STATE,
     as_json: Json = False,
 ) -> None:
-    """Move a state to PostgreSQL, or back, whole. Stop its daemon first. The old one stays."""
+    """Copy a state to PostgreSQL, or back. Stop its daemon first. The old state is kept."""
     from monitor.store import transfer
     from monitor.store.database import Database
 

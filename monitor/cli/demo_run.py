@@ -21,6 +21,7 @@ from monitor.daemon.http.access import sign_in_link
 from monitor.daemon.http.server import listen, serving, url_of
 from monitor.daemon.service import Daemon, DaemonOptions
 from monitor.domain.errors import WorkError
+from monitor.domain.evidence import describe_progress
 from monitor.policy.loaded import load_policy
 from monitor.store import epochs
 from monitor.store.database import Database
@@ -70,7 +71,7 @@ async def run_demo(
                 demo_traffic.running(servers, url_of(socket), token, console)
             )
         sides = "Production and its canary" if traffic else "Both endpoints"
-        say(f"\n1. {sides} serve the same model. Wealth should stay flat.", "bold", console)
+        say(f"\n1. {sides} serve the same model. No evidence should build up.", "bold", console)
         before = await _follow(client, console, 0, lambda p: p["pairs"] >= QUIET_PAIRS)
         servers.serving["canary"] = swap
         say(f"\n2. The candidate now serves {swap}, at the same URL and name.", "bold", console)
@@ -120,9 +121,10 @@ async def _follow(
             raise WorkError(f"the demo's models do not answer: {policy['last_error']}")
         if policy["pairs"] > shown:
             shown = policy["pairs"]
-            bars = "   ".join(map(_bar, policy["behaviors"]))
             rows = f"{policy['traffic']['received']:4} rows " if policy["traffic"] else ""
-            say(f"{rows}{shown:4} pairs   {bars}", console=console)
+            lead = f"{rows}{shown:4} pairs   "
+            bars = map(_bar, policy["behaviors"])
+            say(lead + ("\n" + " " * len(lead)).join(bars), console=console)
         if done(policy):
             return policy
         await asyncio.sleep(0.2)
@@ -131,4 +133,5 @@ async def _follow(
 def _bar(behavior: dict[str, Any]) -> str:
     wealth, threshold = behavior["log_wealth"], behavior["log_threshold"]
     filled = int(BAR * min(max(wealth / threshold, 0.0), 1.0))
-    return f"{behavior['name']} [{'#' * filled:.<{BAR}}] {wealth:z4.1f}/{threshold:.1f}"
+    words = describe_progress(wealth, threshold, fired=behavior["shifted"])
+    return f"{behavior['name']:<8}[{'#' * filled:.<{BAR}}] {words}"

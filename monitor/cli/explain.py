@@ -33,8 +33,7 @@ def explain(
         str | None, Option(metavar="NAME", help="Explain the shift in this behavior.")
     ] = None,
     prompt: Annotated[
-        str | None,
-        Option(metavar="TEXT", help="Default: the stored prompts that differ most."),
+        str | None, Option(metavar="TEXT", help="Default: the stored prompts that differ most.")
     ] = None,
     expected: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A right answer to --prompt.")
@@ -47,8 +46,7 @@ def explain(
         Side | None, Option(help="The one model to explain. Default: the candidate.")
     ] = None,
     judge: Annotated[
-        str | None,
-        Option(metavar="NAME", help="For preference: a judge behavior, or a side."),
+        str | None, Option(metavar="NAME", help="For preference: a judge behavior, or a side.")
     ] = None,
     budget: Annotated[
         int, Option(min=1, metavar="CALLS", help="For both sides and any judge together.")
@@ -60,7 +58,7 @@ def explain(
     chunk: Annotated[
         int | None, Option(min=1, help="Words masked at once. Default: fit the budget.")
     ] = None,
-    radius: Annotated[int, Option(min=1, help="The budgeted search's, in chunks.")] = 5,
+    radius: Annotated[int, Option(min=1, help="The budgeted search's radius, in chunks.")] = 5,
     infiller: Annotated[
         str | None, Option(metavar="MODEL", help="A T5 or BART model. Default: t5-small.")
     ] = None,
@@ -73,7 +71,7 @@ def explain(
     as_json: Json = False,
     incident: IncidentNumber = None,
 ) -> None:
-    """Find the words in a prompt that set off a shift, or one model's reply."""
+    """Find the words in a prompt that cause a shift or a reply."""
     import asyncio
 
     from monitor.diagnosis.explain import SearchSettings, explain_reply, explain_shift, scores

@@ -10,21 +10,23 @@ from monitor.cli.printing import EXIT_STATUS, emit, progress, say
 
 def gate(
     policy: PolicyPath,
-    max_pairs: Annotated[int, Option(min=1, help="Give up after drawing this many.")],
+    max_pairs: Annotated[int, Option(min=1, help="Give up after this many pairs.")],
     min_pairs: Annotated[
         int | None,
-        Option(min=0, help="Pass no sooner. Default: 200 if a behavior cannot be cleared."),
+        Option(min=0, help="Pass no sooner. Default: 200 if a behavior has epsilon 0 or vectors."),
     ] = None,
     markdown: Markdown = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
-    clear_groups: Annotated[bool, Option(help="Pass only once every group is cleared too.")] = True,
+    clear_groups: Annotated[
+        bool, Option(help="Pass only once every group is shown to be within tolerance.")
+    ] = True,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A new file for the pairs: JSONL or CSV.")
     ] = None,
     report: Report = None,
 ) -> None:
-    """Give a rollout one verdict: 0 pass, 1 shift, 3 undecided."""
+    """Decide on a model swap. Exits with 0 on a pass, 1 on a shift, 3 if undecided."""
     import asyncio
 
     from monitor.policy.loaded import load_policy

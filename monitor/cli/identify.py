@@ -23,7 +23,7 @@ def identify(
         Path, Option(metavar="FILE", help="YAML: names mapped to endpoints or profiles.")
     ],
     genes: Annotated[
-        int | None, Option(min=2, metavar="G", help="Genes to use. Default: up to 128.")
+        int | None, Option(min=2, metavar="G", help="Genes (test prompts). Default: up to 128.")
     ] = None,
     samples: Annotated[
         int, Option(min=2, max=10_000, metavar="N", help="Replies to each gene.")
@@ -49,7 +49,7 @@ def identify(
     save_profiles: Annotated[
         Path | None, Option(metavar="DIR", help="Save each sampled model as NAME.json.")
     ] = None,
-    newick: Annotated[Path | None, Option(metavar="FILE", help="Write the tree.")] = None,
+    newick: Annotated[Path | None, Option(metavar="FILE", help="Write the family tree.")] = None,
     html: Html = None,
     budget: Annotated[
         int | None, Option(min=1, metavar="CALLS", help="The most calls to make.")
@@ -57,7 +57,7 @@ def identify(
     state: State = DEFAULT_STATE,
     as_json: Json = False,
 ) -> None:
-    """Say which known model the policy's candidate is, or that it is none of them."""
+    """Say which known model a policy's candidate is, if any."""
     import asyncio
 
     from monitor.config.endpoint import RemoteSpec

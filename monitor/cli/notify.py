@@ -14,7 +14,7 @@ def test_alert(
     ] = 0.0,
     as_json: Json = False,
 ) -> None:
-    """Send a test alert down each of a policy's routes, and resolve it."""
+    """Send a test alert to a policy's receivers, and resolve it."""
     import asyncio
 
     from monitor.policy.loaded import load_policy

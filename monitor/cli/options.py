@@ -19,13 +19,14 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing e
 State = Annotated[
     str,
     Option(
-        metavar="DIR", envvar="SHIFTWATCH_STATE", help="The state: a folder, or postgresql://..."
+        metavar="DIR",
+        envvar="SHIFTWATCH_STATE",
+        help="Where results are stored: a folder or postgresql://...",
     ),
 ]
 Paths = Annotated[list[Path], Argument(metavar="PATH...", help="Policy files, or folders of them.")]
 IncidentNumber = Annotated[
-    int | None,
-    Option(metavar="NUMBER", help="As `incidents` lists them. Default: the latest."),
+    int | None, Option(metavar="NUMBER", help="As `incidents` lists them. Default: the latest.")
 ]
 PolicyName = Annotated[str, Argument(metavar="NAME", help="The policy's name.")]
 PolicyPath = Annotated[Path, Argument(metavar="POLICY", help="A policy file.")]
@@ -43,7 +44,7 @@ CacheFolder = Annotated[
 Budget = Annotated[int, Option(min=1, metavar="CALLS", help="The most calls to make to servers.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where local models run.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page there.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For every random choice.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
 
 
 def open_state(location: str) -> "closing[Database]":

@@ -21,7 +21,7 @@ def record(
         int, Option(min=1, help="Replies to add. Each serves one pair.")
     ] = DEFAULT_PAIRS,
     side: Annotated[
-        Side | None, Option(help="Whom to ask. Default: the reference, if it is live.")
+        Side | None, Option(help="Which to ask. Default: the reference, if it is live.")
     ] = None,
     replace: Annotated[
         bool, Option("--replace", help="Discard what is left of the baseline.")
@@ -33,7 +33,7 @@ def record(
         Option(metavar="FILE", help="Instead, ask each prompt once, and write a log there."),
     ] = None,
 ) -> None:
-    """Store a baseline, for use as `reference: {api: recorded}`, or write a log."""
+    """Store a model's replies. They serve as `reference: {api: recorded}`, or as a log."""
     if logged:
         if replace or pairs != DEFAULT_PAIRS:
             raise InputError("--logged asks each prompt once; leave out --pairs and --replace")

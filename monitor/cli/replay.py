@@ -9,7 +9,7 @@ from monitor.cli import pairfile
 from monitor.cli.options import Json
 from monitor.cli.printing import emit, say
 from monitor.domain.errors import InputError
-from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
+from monitor.domain.evidence import Direction, Evidence, Method, Tolerance, describe_progress
 from monitor.files.output import whole_file
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ def replay(
     option: pairfile.ScorerOptions = None,
     epsilon: Annotated[float, Option(help="The tolerated distance.")] = 0.0,
     alpha: Annotated[float, Option(help="The chance of a false alarm.")] = 0.05,
-    direction: Annotated[Direction, Option(help="Which way to guard.")] = "any",
+    direction: Annotated[Direction, Option(help="Which way of change counts.")] = "any",
     shuffle: Annotated[
-        bool, Option("--shuffle", help="Test only the file as a whole, in random order.")
+        bool, Option("--shuffle", help="Test the rows in random order only.")
     ] = False,
     seed: Annotated[int, Option(help="Seeds the order and the network.")] = 0,
     bins: pairfile.Bins = None,
@@ -45,7 +45,7 @@ def replay(
         int | None, Option(min=1, help="Test no more than this many pairs.")
     ] = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw wealth and scores: PNG, SVG or PDF.")
+        Path | None, Option(metavar="FILE", help="Plot evidence and scores: PNG, SVG or PDF.")
     ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
@@ -56,7 +56,7 @@ def replay(
         bool, Option("--in-order", help="The rows are in the order of time.")
     ] = False,
 ) -> None:
-    """Test recorded pairs: 0 no shift found, 1 shift, 3 undecided."""
+    """Test a file of pairs. Exits with 0 if no shift is found, 1 on a shift, 3 if undecided."""
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
     from monitor.workflows.check.power import detectable
     from monitor.workflows.replay.ordering import replay_file
@@ -103,10 +103,8 @@ def replay(
         with whole_file(plot) as draft:
             figure.savefig(draft)
     if as_json:
-        ordered = replayed.in_order and {
-            **_figures(replayed.in_order.evidence),
-            "row": replayed.row,
-        }
+        second = replayed.in_order
+        ordered = second and {**_figures(second.evidence), "row": replayed.row}
         totals = {
             "pairs": result.pairs,
             "mean_reference": None if alone else result.means[0],
@@ -127,33 +125,34 @@ def _figures(evidence: Evidence) -> dict[str, object]:
 
 def _show(replayed: "Replayed", epsilon: float, reach: str | None) -> None:
     result, evidence = replayed.result, replayed.result.evidence
+    unit, units = ("reply", "replies") if replayed.alone else ("pair", "pairs")
     if evidence.shifted:
-        say(f"Shift found after {evidence.detected_at:,} of {result.pairs:,} pairs.", "bold red")
+        say(f"Shift found after {evidence.detected_at:,} of {result.pairs:,} {units}.", "bold red")
     elif replayed.doubt:
         say(replayed.doubt, "bold yellow")
     else:
         doubt = "" if evidence.cleared else " That is not proof of no change."
-        say(f"No shift found in {evidence.pairs:,} pairs.{doubt}", "bold")
+        say(f"No shift found in {evidence.pairs:,} {units}.{doubt}", "bold")
     if replayed.verdict == "untested":
         return
     if reach:
         say(reach)
     if replayed.order == "time":
-        say("The pairs were tested in the order of their times.")
+        say(f"The {units} were tested in the order of their times.")
     elif replayed.order == "shuffled" and evidence.shifted:
-        say(
-            "The pairs were shuffled. If they are in the order of time, --in-order gives the onset."
-        )
+        say(f"The {units} were shuffled. If they are in time order, --in-order gives the onset.")
     if evidence.onset:
-        say(f"It began near pair {evidence.onset:,}.")
+        say(f"It began near {unit} {evidence.onset:,}.")
     if evidence.cleared:
         again = " again by the end" if evidence.shifted else ""
         say(f"The distance is shown to be below {epsilon:g}{again}.")
     if evidence.distance_lower:
         say(f"Distance:   at least {evidence.distance_lower:.3g}")
     if replayed.incomplete and not replayed.doubt:
-        say(f"{replayed.incomplete:,} of the pairs lacked a reply.", "yellow")
-    say(f"Log wealth: {evidence.log_wealth:z.1f} (fires at {evidence.log_threshold:.1f})")
+        rows = "rows" if replayed.alone else "pairs"
+        say(f"{replayed.incomplete:,} of the {rows} lacked a reply.", "yellow")
+    if not evidence.shifted:
+        say(f"At the end: {describe_progress(evidence.log_wealth, evidence.log_threshold)}")
     what = f"Mean {'witness value' if result.vector else 'score'}"
     reference, candidate = result.means
     if replayed.alone:
@@ -168,6 +167,6 @@ def _reach(shift: float | None, vector: bool) -> str:
     if shift is None:
         return "These pairs are too few to count on finding a shift of any size."
     return (
-        f"So many pairs could have found a shift of {shift:.3g} in a yes/no score, four times in "
+        f"This many pairs could have found a shift of {shift:.3g} in a yes/no score, four times in "
         f"five. A smaller one can go unnoticed{', and in a vector a larger one too' * vector}."
     )

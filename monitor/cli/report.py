@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def report(
-    source: Annotated[str, Argument(metavar="NAME-or-FILE", help="A policy, or pairs.")],
+    source: Annotated[str, Argument(metavar="NAME-or-FILE", help="A policy, or a pair file.")],
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Default: NAME-report.html, without --json.")
     ] = None,
@@ -26,19 +26,18 @@ def report(
         Path | None, Option(metavar="FILE", help="The policy, for --known and --explain.")
     ] = None,
     known: Annotated[
-        Path | None, Option(metavar="FILE", help="Add `identify`, against these models.")
+        Path | None, Option(metavar="FILE", help="Run `identify` against these models.")
     ] = None,
-    explain: Annotated[bool, Option("--explain", help="Add `explain`.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Run `explain` too.")] = False,
     budget: Annotated[
         int | None, Option(min=1, help="Calls for those two. Default: the policy's, or 5000.")
     ] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
     epsilon: Annotated[float, Option(help="For a file: the tolerated distance.")] = 0.0,
-    direction: Annotated[Direction, Option(help="For a file: which way to guard.")] = "any",
+    direction: Annotated[Direction, Option(help="For a file: which way counts.")] = "any",
     shuffle: Annotated[
-        bool | None,
-        Option(help="For a file: test it only in random order, or only in its own."),
+        bool | None, Option(help="For a file: test it only in random order, or only as it is.")
     ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
@@ -70,9 +69,8 @@ def report(
         from monitor.workflows.report import empty_report
 
         file = pairfile.pair_file(path, column, encoding, decimal, split)
-        flags = [f"--option={value}" for value in option or ()] + [
-            f"--column={value}" for value in column or ()
-        ]
+        flags = [f"--option={value}" for value in option or ()]
+        flags += [f"--column={value}" for value in column or ()]
         given = {"encoding": encoding, "decimal": decimal, "split": split}
         flags += [f"--{flag}={value}" for flag, value in given.items() if value]
         shuffle = False if in_order else shuffle

@@ -19,8 +19,7 @@ def run(
     paths: Paths,
     state: State = DEFAULT_STATE,
     listen: Annotated[
-        str,
-        Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP."),
+        str, Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP.")
     ] = "127.0.0.1:9464",
     token_file: Annotated[
         Path | None, Option(metavar="FILE", help="The API's token. Or set SHIFTWATCH_TOKEN.")
@@ -49,7 +48,7 @@ def run(
         Literal["auto", "json", "text"], Option(help="auto is text on a terminal.")
     ] = "auto",
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], Option(help="The least to log.")
+        Literal["debug", "info", "warning", "error"], Option(help="The lowest level to log.")
     ] = "info",
     require_token: Annotated[
         bool,
@@ -77,7 +76,7 @@ def run(
         ),
     ] = None,
 ) -> None:
-    """Run the daemon."""
+    """Run the daemon. It tests the policies, sends alerts and serves the pages."""
     import asyncio
 
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the daemon is up, a reload has no work.
@@ -96,7 +95,7 @@ def run(
     token = read_token(token_file, "SHIFTWATCH_TOKEN")
     traffic_token = read_token(traffic_token_file, "SHIFTWATCH_TRAFFIC_TOKEN")
     if token and token == traffic_token:
-        raise InputError("the traffic token is the API's own; give senders another")
+        raise InputError("the traffic token is the same as the API's; give senders another")
     if require_token and not token:
         structlog.get_logger(__name__).warning("no token is set, so HTTP shows replies to nobody")
     workers = ray_workers if ray else None

@@ -33,18 +33,17 @@ def score(
     ] = None,
     threshold: Annotated[float, Option(help="A score from here up counts as 1.")] = 0.5,
     by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Also give figures for each value of it.")
+        str | None, Option(metavar="COLUMN", help="Also give figures for each of its values.")
     ] = None,
     show: Annotated[int, Option(min=0, help="How many rows to print.")] = 10,
     column: Annotated[
-        list[str] | None,
-        Option(metavar="FIELD=NAME", help="Such as reply=output. Repeatable."),
+        list[str] | None, Option(metavar="FIELD=NAME", help="Such as reply=output. Repeatable.")
     ] = None,
     encoding: pairfile.Encoding = None,
     split: pairfile.Split = None,
     as_json: Json = False,
 ) -> None:
-    """Score a file of replies, and compare the scores with its labels."""
+    """Score a file of replies. With --label, compare the scores with its labels."""
     from monitor.datasets.replies import ReplyFile
     from monitor.workflows.score import ScoreTally, score_file
 
@@ -116,15 +115,9 @@ def _show_figures(name: str, total: "Summary", groups: dict[str, "Summary"], by:
         say(f"Wrongly 0: {rate(total['wrongly_0'])} labelled 1.")
     if groups:
         width = 5 if total["labelled"] else 3
-        rows = (
-            [
-                key,
-                f"{group['rows']:,}",
-                mean(group),
-                rate(group["wrongly_1"]),
-                rate(group["wrongly_0"]),
-            ]
-            for key, group in groups.items()
-        )
+        rows = []
+        for key, group in groups.items():
+            errors = rate(group["wrongly_1"]), rate(group["wrongly_0"])
+            rows.append([key, f"{group['rows']:,}", mean(group), *errors])
         columns = [by, "replies", "mean", "wrongly 1", "wrongly 0"]
         out.print(table(columns[:width], (row[:width] for row in rows)))

@@ -29,24 +29,24 @@ def send(
         bool, Option("--follow", "-f", help="Keep sending as JSON Lines are added.")
     ] = False,
     url: Annotated[
-        str, Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's.")
+        str, Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's address.")
     ] = "http://127.0.0.1:9464",
     token_file: Annotated[
         Path | None, Option(metavar="FILE", help=f"Or set {' or '.join(_TOKENS)}.")
     ] = None,
     side: Annotated[
-        Literal["reference", "candidate"] | None, Option(help="For rows that name none.")
+        Literal["reference", "candidate"] | None, Option(help="For rows that name no side.")
     ] = None,
     reference: Annotated[
         _Values, Option(metavar="VALUE", help="What the side's column has for the reference.")
     ] = None,
     candidate: Annotated[
-        _Values, Option(metavar="VALUE", help="Likewise. Other rows are left out.")
+        _Values, Option(metavar="VALUE", help="The candidate's. Rows of neither are left out.")
     ] = None,
     column: Annotated[
         _Values, Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
     ] = None,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding.")] = None,
     decimal: Annotated[
         Literal[".", ","] | None, Option(metavar="MARK", help="The decimal mark: . or ,")
     ] = None,
@@ -55,13 +55,13 @@ def send(
     ] = False,
     from_start: Annotated[bool, Option("--from-start", help="Read the whole file again.")] = False,
     all_new: Annotated[
-        bool, Option("--all-new", help="Take rows without ids for new, however alike.")
+        bool, Option("--all-new", help="Treat rows without ids as new, even if alike.")
     ] = False,
     position: Annotated[
-        Path | None, Option(metavar="FILE", help="Where to keep how far it has come.")
+        Path | None, Option(metavar="FILE", help="Where to note how much has been sent.")
     ] = None,
     wait: Annotated[
-        float, Option(min=0, metavar="SECONDS", help="How long a full daemon is waited for.")
+        float, Option(min=0, metavar="SECONDS", help="How long to wait for room in the queue.")
     ] = 60.0,
     as_json: Json = False,
 ) -> None:

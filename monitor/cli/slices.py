@@ -57,7 +57,7 @@ def slices(
     as_json: Json = False,
     split: pairfile.Split = None,
 ) -> None:
-    """Find the kinds of text on which two models differ, or the kinds of prompt that shifted."""
+    """Find the kinds of text or prompt on which two models differ."""
     from monitor.datasets.corpus import read_corpus
     from monitor.diagnosis.likelihood.sources import find_sources, open_models, read_endpoint
     from monitor.diagnosis.sampling import CallBudget

@@ -13,8 +13,10 @@ from monitor.cli.options import DEFAULT_STATE, Json, PolicyName, State, open_sta
 from monitor.cli.printing import SHIFT, emit, out, say, show_examples, table
 from monitor.domain import acting, attention, story
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
-from monitor.domain.groups import label
+from monitor.domain.evidence import describe_progress
+from monitor.domain.groups import Group, label
 from monitor.domain.incidents import Incident, open_first
 from monitor.domain.status import PolicyStatus, timestamp
 from monitor.domain.text import one_line
@@ -22,11 +24,11 @@ from monitor.domain.times import minute
 
 _COLORS = {"shift": "bold red", "acknowledged": "blue", "paused": "blue", "watching": "green"}
 _GROUPS = 12
-Note = Annotated[str, Option(metavar="TEXT", help="Why. It is shown on the policy's page.")]
+Note = Annotated[str, Option(metavar="TEXT", help="A note for the policy's page.")]
 
 
 def status(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="One policy.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One policy, in detail.")] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
 ) -> None:
@@ -58,10 +60,11 @@ def _say_epoch(policy: PolicyStatus) -> None:
     say(f"\nEpoch began: {timestamp(policy.epoch.started_at)} ({policy.epoch.start_reason})")
     say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
     for side, rows in policy.traffic.rows.items() if policy.traffic else ():
-        counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in rows.items())
-        say(f"Rows of the {side}: {counts}")
+        counts = ", ".join(f"{count:,} {fate}" for fate, count in rows.items())
+        say(f"Rows of the {side}: {counts.replace('left_over', 'unused')}")
     if followed := int(policy.totals.get("follow_up_pairs", 0)):
-        say(f"Follow-ups:  {followed:,} of {int(policy.totals['pairs_drawn']):,} pairs")
+        drawn = int(policy.totals["pairs_drawn"])
+        say(f"Follow-ups:  {followed:,} of {drawn:,} {policy.epoch.unit}")
 
 
 def _say_trouble(policy: PolicyStatus) -> None:
@@ -93,7 +96,7 @@ def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
 
 
 def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
-    """List a policy's incidents: the open ones, worst first, and then the others."""
+    """List a policy's incidents. The open ones come first, worst first."""
     from monitor.store import incidents, views
 
     with open_state(state) as database, database.read() as connection:
@@ -119,40 +122,46 @@ def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False)
         words = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
         state = Text(words, _COLORS.get(first.kind, "yellow"))
         lead: list[str | Text] = [policy.name, state, f"{policy.epoch.number}"]
-        lead.append(f"{policy.epoch.pairs:,}")
+        lead.append(f"{policy.epoch.pairs:,} {policy.epoch.unit}")
         for behavior in policy.epoch.behaviors:
-            evidence = behavior.evidence
-            wealth = f"{evidence.log_wealth:z.1f} of {evidence.log_threshold:.1f}"
-            rows.append([*lead, behavior.name, wealth, behavior.note])
+            rows.append([*lead, behavior.name, _evidence(behavior)])
             lead = [""] * len(lead)
-            shown = max(
-                _GROUPS if every_group else 1, sum(g.standing.shifted for g in behavior.groups)
-            )
+            fired = sum(group.standing.shifted for group in behavior.groups)
+            shown = max(_GROUPS if every_group else 1, fired)
             later = [behavior.later] if behavior.later and behavior.shows_later_turns else []
             for group in [*behavior.ranked[:shown], *later]:
-                threshold = behavior.threshold_of(group.name)
-                wealth = f"{group.standing.log_wealth:z.1f} of {threshold:.1f}"
-                rows.append([*lead, f"  {one_line(group.name, 40)}", wealth, group.note])
+                rows.append([*lead, f"  {one_line(group.name, 40)}", _evidence(behavior, group)])
             if every_group and (more := len(behavior.groups) - shown) > 0:
-                rows.append([*lead, f"  {more} more", "", "in --json"])
-    return table(["policy", "state", "epoch", "pairs", "behavior", "log wealth", ""], rows)
+                rows.append([*lead, f"  {more} more", "in --json"])
+    return table(["policy", "state", "epoch", "tested", "behavior", "result"], rows)
+
+
+def _evidence(behavior: BehaviorStatus, group: Group | None = None) -> str:
+    """Say what a behavior's overall test, or the test of one of its groups, has found."""
+    test, note = (group.standing, group.note) if group else (behavior.evidence, behavior.note)
+    if test.shifted or (behavior.warming_up and not group):
+        return note
+    if not test.pairs:
+        return "nothing tested yet"
+    threshold = behavior.threshold_of(group.name if group else None)
+    progress = describe_progress(test.log_wealth, threshold)
+    return f"{progress}; {note}" if note else progress
 
 
 def ack(
     name: PolicyName,
     restart: Annotated[
-        bool,
-        Option("--restart", help="Accept the model as it is now, and forget how it was."),
+        bool, Option("--restart", help="Accept the model and restart the test.")
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     note: Note = "",
     incident: Annotated[
-        int | None, Option(min=1, metavar="N", help="The one to resolve, if several fire.")
+        int | None, Option(min=1, metavar="N", help="Which incident, if several fire.")
     ] = None,
-    every: Annotated[bool, Option("--all", help="Resolve all that are firing.")] = False,
+    every: Annotated[bool, Option("--all", help="Acknowledge all that are firing.")] = False,
 ) -> None:
-    """Resolve a shift alert. It pages again if the shift gets worse or comes back."""
+    """Acknowledge a shift alert. It pages again if the shift gets worse or comes back."""
     from monitor.store import epochs, incidents, views
 
     if incident and (every or restart):
@@ -180,7 +189,7 @@ def ack(
     for other in (other for other in policy.incidents if other.state == "firing"):
         say(f"Incident {other.number} is still firing: {story.what(other)}", "yellow")
     if restart:
-        say(f"Epoch {policy.epoch.number} has begun.")
+        say(f"Accepted the model and restarted the test, as epoch {policy.epoch.number}.")
 
 
 def pause(
@@ -192,7 +201,7 @@ def pause(
     as_json: Json = False,
     note: Note = "",
 ) -> None:
-    """Stop a policy's rounds for a while."""
+    """Stop testing a policy for a while."""
     from monitor.config.fields import parse_pause
     from monitor.store import epochs, views
 

@@ -13,12 +13,9 @@ class SeveralFiring(InputError):
 
     def __init__(self, policy: str, incidents: list[Incident]) -> None:
         self.incidents = sorted(incidents, key=by_urgency)
-        listed = "".join(
-            f"\n  {incident.number}. {story.what(incident)}" for incident in self.incidents
-        )
-        super().__init__(
-            f"{policy} has {len(incidents)} alerts firing, so none was resolved:{listed}"
-        )
+        lines = (f"\n  {incident.number}. {story.what(incident)}" for incident in self.incidents)
+        problem = f"{policy} has {len(incidents)} alerts firing, so none was resolved:"
+        super().__init__(problem + "".join(lines))
 
 
 def chosen_incidents(status: PolicyStatus, which: int | Literal["all"] | None) -> list[Incident]:
@@ -36,24 +33,21 @@ def chosen_incidents(status: PolicyStatus, which: int | Literal["all"] | None) -
 
 def accepting(status: PolicyStatus, reference: str) -> list[str]:
     """Return sentences on what is discarded by accepting the model and restarting the test."""
-    warnings = [
+    notes = [
         f"Replies still differ: {story.what(incident)}"
         for incident in status.incidents
         if not (incident.calm_since or incident.recovered_at) or incident.covers
     ]
     if reference == "history":
         names = ", ".join(behavior.name for behavior in status.epoch.behaviors)
-        warnings.append(
+        notes.append(
             f"It discards all that is known of how the model behaved: the history of {names}."
         )
     elif reference == "past":
-        warnings.append(f"It discards the {status.banked or 0:,} replies from the model's past.")
+        notes.append(f"It discards the {status.banked or 0:,} replies from the model's past.")
     else:
         queued = status.traffic.total("queued") if status.traffic else 0
         rows = f" and {queued:,} queued rows" * bool(queued)
-        warnings.append(f"It discards the evidence of {status.epoch.pairs:,} pairs{rows}.")
-        return [
-            *warnings,
-            "If the two sides still differ, the shift is found again and pages again.",
-        ]
-    return [*warnings, "The model as it is now becomes the standard, even if it is broken."]
+        notes.append(f"It discards the evidence of {status.epoch.pairs:,} pairs{rows}.")
+        return [*notes, "If the two sides still differ, the shift is found again and pages again."]
+    return [*notes, "The model as it is now becomes the standard, even if it is broken."]

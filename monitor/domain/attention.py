@@ -35,8 +35,7 @@ class Flag(NamedTuple):
 
 
 def flags(status: PolicyStatus) -> list[Flag]:
-    """Return the policy's flags, the most urgent first. It is `watching` only if it has no
-    other."""
+    """Return the policy's flags, the most urgent first, or `watching` if it has none."""
     raised = [*_shift_flags(status), *_health_flags(status)]
     return sorted(raised, key=lambda flag: KINDS.index(flag.kind)) or [Flag("watching")]
 
@@ -57,6 +56,7 @@ def waiting(status: PolicyStatus) -> str:
 def _health_flags(status: PolicyStatus) -> Iterator[Flag]:
     # A pair can lose two replies, and so `losses` is no share of pairs.
     losses = max(behavior.losses for behavior in status.epoch.behaviors)
+    unit = status.epoch.unit
     share = max(status.drop_ratio, status.lacking if losses >= _LOSING_SHARE else 0.0)
     if status.idle == "paused":
         until = f" until {minute(status.paused_until)}" if status.paused_until else ""
@@ -71,9 +71,10 @@ def _health_flags(status: PolicyStatus) -> Iterator[Flag]:
     elif status.idle == "warming_up":
         yield Flag("starting", "It is warming up, and cannot fire yet.")
     elif not status.epoch.pairs:
-        yield Flag("starting", f"{waiting(status)}This epoch has no pairs yet.")
+        yield Flag("starting", f"{waiting(status)}This epoch has no {unit} yet.")
     elif max(share, losses) >= _LOSING_SHARE or "drop_rate" in status.firing:
-        why = f"{percent(share)} of recent pairs lack a reply or a score, so a shift can hide"
+        what = "pairs" if unit == "pairs" else "requests"
+        why = f"{percent(share)} of recent {what} lack a reply or a score, so a shift can hide"
         yield Flag("losing", f"{why}{f': {status.last_error}' if status.last_error else '.'}")
     elif status.vitals.doubt:
         yield Flag("losing", f"A shift can hide, since {status.vitals.doubt}.")

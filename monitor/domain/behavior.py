@@ -172,7 +172,7 @@ class BehaviorStatus:
             return "acknowledged"
         if self.evidence.shifted:
             if self.group is None:
-                return f"fired at {self.evidence.detected_at:,}"
+                return f"fired after {self.evidence.detected_at:,} {self.unit}"
             more = max(sum(part.standing.shifted for part in self.parts) - 1, 0)
             place = "later turns" if self.group == LATER else one_line(self.group, 40)
             return f"fired in {place}" + (f" and {more} more" if more else "")
@@ -183,7 +183,7 @@ class BehaviorStatus:
             return "its scorer may see nothing" if self.blind else ""
         if self.awaits_later_turns:
             return "within tolerance on first turns"
-        return "within tolerance as a whole" if self.not_cleared() else "within tolerance"
+        return "within tolerance overall" if self.not_cleared() else "within tolerance"
 
     def fresh(self, behaviors: int, alpha: float) -> "BehaviorStatus":
         """Return the status at the start of an epoch in which that many behaviors share alpha."""
@@ -220,10 +220,8 @@ class BehaviorStatus:
         blind = sight.blindness(self.name, self.epsilon, self.direction) if due else None
         if not blind:
             return replace(self, sight=sight, blind=None)
-        evidence, overall = (
-            replace(self.evidence, cleared=False),
-            self.whole._replace(cleared=False),
-        )
+        evidence = replace(self.evidence, cleared=False)
+        overall = self.whole._replace(cleared=False)
         return replace(self, sight=sight, blind=blind, evidence=evidence, whole=overall)
 
     @property
@@ -271,14 +269,8 @@ class BehaviorStatus:
             return next((part.standing for part in self.parts if part.name == group), Standing())
         if self.groups or self.whole.pairs:
             return self.whole
-        evidence = self.evidence
-        return Standing(
-            evidence.pairs,
-            evidence.log_wealth,
-            evidence.detected_at,
-            evidence.onset,
-            evidence.cleared,
-        )
+        test = self.evidence
+        return Standing(test.pairs, test.log_wealth, test.detected_at, test.onset, test.cleared)
 
     def focused(self, standing: Standing | None = None) -> "BehaviorStatus":
         """Return the status with the evidence and the tolerance of the test that its alarm is

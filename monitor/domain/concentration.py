@@ -21,9 +21,8 @@ def concentrated_in(changes: Iterable[tuple[Collection[str], float]]) -> tuple[s
         chosen.append(group)
         rest = [(groups, change) for groups, change in rest if group not in groups]
         left, error = _sum_and_error([change for _, change in rest])
-        if 2 * len(rest) > count and left <= max(
-            (1 - _MIN_SHARE) * total, min(2 * error, total / 2)
-        ):
+        allowed = max((1 - _MIN_SHARE) * total, min(2 * error, total / 2))
+        if 2 * len(rest) > count and left <= allowed:
             return tuple(chosen)
         apart = 3 * left * (count - len(rest)) <= (total - left) * len(rest)
         if len(chosen) == 1 and apart and left <= (1 - _MIN_SHARE) * total:
@@ -45,9 +44,8 @@ def _standing_out(changes: list[tuple[Collection[str], float]]) -> str | None:
         return (sum(members[group]) - share * total) / spread if spread else 0.0
 
     best = max(members, key=excess, default=None)
-    return (
-        best if best is not None and len(members[best]) > 2 and excess(best) > _MIN_ERRORS else None
-    )
+    clear = best is not None and len(members[best]) > 2 and excess(best) > _MIN_ERRORS
+    return best if clear else None
 
 
 def _sum_and_error(values: list[float]) -> tuple[float, float]:

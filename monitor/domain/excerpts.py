@@ -115,13 +115,9 @@ class Alignment:
         heads = [TextRange(start, min(stop, start + most)) for start, stop in self.changes]
         tails = [TextRange(max(start, stop - most), stop) for start, stop in self.changes[-1:]]
         x, y = self.texts
-        changed = [
-            (x[a.start : a.stop].strip(), y[b.start : b.stop].strip()) for a, b in self._spans
-        ]
-        counts = Counter(changed)
-        order = sorted(
-            range(len(changed)), key=lambda n: (counts[changed[n]], -self.changes[n].width)
-        )
+        diff = [(x[a.start : a.stop].strip(), y[b.start : b.stop].strip()) for a, b in self._spans]
+        counts = Counter(diff)
+        order = sorted(range(len(diff)), key=lambda n: (counts[diff[n]], -self.changes[n].width))
         spots += [*heads[:1], *tails, *(heads[n] for n in order[:2])]
         spots += [TextRange(0, 0), TextRange(self.width, self.width)]
         return [*spots, *(heads[n] for n in order[2:_MAX_SPOTS])]

@@ -135,7 +135,7 @@ class Group(NamedTuple):
     def note(self) -> str:
         test = self.standing
         if test.shifted:
-            return f"fired at {test.detected_at:,}" + (", recovered" if test.cleared else "")
+            return f"fired after {test.detected_at:,} observations{', recovered' * test.cleared}"
         return "within tolerance" if test.cleared else f"{test.pairs:,} seen"
 
     @classmethod

@@ -295,10 +295,10 @@ class Pair:
     @property
     def turned_down(self) -> Finish | None:
         """Return how both sides kept the prompt from their models, if in the same way."""
-        x, y = (
-            o.finish if isinstance(o, Reply) and o.turned_down else None for o in self._required
-        )
-        return x if x == y else None
+        x, y = self._required
+        if isinstance(x, Reply) and isinstance(y, Reply) and x.turned_down and y.turned_down:
+            return x.finish if x.finish == y.finish else None
+        return None
 
     @property
     def informative(self) -> bool:

@@ -69,8 +69,8 @@ def stands_out(
 ) -> bool:
     """Return whether a test that an incident only covers has come to have more than that explains.
     The few pairs that made it fire may not have shown this, or it may have fallen further since."""
-    name, alerted = test.group, {subject.group for subject in subjects.values()}
-    if name in alerted or test.untestable:
+    name, named = test.group, {subject.group for subject in subjects.values()}
+    if name in named or test.untestable:
         return False
     known, gap, epsilon = announced.get(name, Gap()), gaps[name], behavior.epsilon_of(name)
     if name is None and behavior.groups:
@@ -81,7 +81,7 @@ def stands_out(
         error = math.hypot(*(part.error * part.pairs for part in rest)) / pairs
         grown = gap.mean - known.mean - _POSSIBLE_ERRORS * math.hypot(gap.error, known.error)
         return min(moved - _LOOK_ERRORS * error, grown) > epsilon
-    explained = _around(behavior, name, gaps, alerted)
+    explained = _around(behavior, name, gaps, named)
     if known.mean > _SURE_ERRORS * known.error:
         explained = max(explained, known.mean)
     return gap.mean - _LOOK_ERRORS * gap.error - epsilon > explained
@@ -99,13 +99,13 @@ def _around(
     behavior: BehaviorStatus,
     name: str | None,
     gaps: Mapping[str | None, Gap],
-    alerted: set[str | None],
+    named: set[str | None],
 ) -> float:
     """Return the gap that a test would have from the shifts of the other tests alone.
 
     For the overall test, those are the groups that have fired, and a few that are about to and will
-    then be named. For a group, they are the worst third of the others, except for those that are
-    `alerted` and so have an incident to themselves.
+    then be listed. For a group, they are the worst third of the others, except for those that are
+    `named` and so have an incident to themselves.
     """
     shifted = {other for other, standing in behavior.standings.items() if standing.shifted}
     groups = {group.name: gaps[group.name] for group in behavior.groups}
@@ -120,9 +120,7 @@ def _around(
             [gap if group in shifted else gap._replace(mean=0) for group, gap in groups.items()]
         )
         return max(share, gaps[LATER].mean if LATER in shifted else 0.0)
-    rest = sorted(
-        gap for group, gap in groups.items() if group not in {name, *alerted} and gap.pairs
-    )
+    rest = sorted(gap for group, gap in groups.items() if group not in {name, *named} and gap.pairs)
     return _mean(rest[2 * len(rest) // 3 :])
 
 

@@ -82,15 +82,12 @@ class Period(NamedTuple):
         if not (block.fresh or block.known):
             return self
         repeats = self.repeats_in(block)
+        lone_unit = None if repeats else self.lone_unit
         new = self._replace(
             first_at=self.first_at or block.at,
             pairs=self.pairs + block.pairs,
             lately=self.lately.plus(block.at, block.fresh, block.fresh + repeats),
-            lone_unit=min(block.known)
-            if len(block.known) == 1
-            else None
-            if repeats
-            else self.lone_unit,
+            lone_unit=min(block.known) if len(block.known) == 1 else lone_unit,
             waiting=0 if block.fresh else self.waiting + repeats,
         )
         if new.over or new.earlier.fresh + new.lately.fresh >= most:
@@ -105,10 +102,8 @@ class Period(NamedTuple):
         must last ever longer."""
         earlier, lately = self.earlier, self.lately
         expected = lately.rows * (earlier.fresh / earlier.rows if earlier.fresh else 1.0)
-        if (
-            expected < max(_MIN_EXPECTED_ROWS, earlier.fresh / 10)
-            and at - lately.since < _HALF_A_DAY
-        ):
+        enough = max(_MIN_EXPECTED_ROWS, earlier.fresh / 10)
+        if expected < enough and at - lately.since < _HALF_A_DAY:
             return self
         least = max(min((at - self.first_at) / 3, _THREE_HOURS), shortest)
         age = at - (earlier.since or lately.since)

@@ -15,16 +15,14 @@ from monitor.domain.times import minute
 NO_TRAFFIC = "no new traffic has come"
 NO_UNITS = "there are too few units, and each has been counted"
 NO_TAGS = "no row has a tag that a behavior looks at"
-NO_TWINS = (
-    "rows came after their twins had been given up; post both at once, or raise traffic.settle"
-)
+NO_TWINS = "rows came too long after their other side; post both at once, or raise traffic.settle"
 ONLY_LATE = "only late rows have come; raise traffic.settle"
 APART = "no block of time has rows of both sides that a behavior looks at; raise traffic.block"
 OF_THE_PAST = (
     "only old rows have come, which say nothing about the open incident; send them again once it "
     "has ended, or to a policy of another name"
 )
-ONLY_SURPLUS = "only rows that were left over have come again, and they still have no partner"
+ONLY_SURPLUS = "only unused rows have come again, and they still have no partner"
 SOURCE = re.compile("^(reference|candidate|judge|both sides): ")
 """An error begins this way if it says whose it is."""
 _BEFORE, _WAITING = "; before that, ", " waiting"

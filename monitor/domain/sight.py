@@ -59,8 +59,7 @@ def _reserve_after(count: int) -> float:
 
 
 class Looks(NamedTuple):
-    """`RoundChecks` has the pairs of a round that a scorer could not read, and a judge's
-    results."""
+    """`RoundChecks` has a round's pairs that a scorer could not read, and a judge's results."""
 
     unread: int = 0
     controls: Sequence[int] = ()

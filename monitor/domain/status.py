@@ -79,6 +79,11 @@ class Epoch:
     def shifted(self) -> bool:
         return any(behavior.evidence.shifted for behavior in self.behaviors)
 
+    @property
+    def unit(self) -> str:
+        """Return the word for what `pairs` counts, which against a history is single replies."""
+        return "replies" if any(behavior.history for behavior in self.behaviors) else "pairs"
+
     def numbered(self, topics: Topics) -> "Epoch":
         return replace(self, behaviors=tuple(map(topics.behavior, self.behaviors)))
 

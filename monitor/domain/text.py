@@ -39,8 +39,7 @@ def shorten(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int = 200) -> str:
     """Return printable text on one line, without direction marks, which would affect the rest."""
-    # Most texts are ids or names.
-    if len(text) <= limit and text.isprintable() and " " not in text:
+    if len(text) <= limit and text.isprintable() and " " not in text:  # Ids need no work.
         return text
     return shorten(printable(" ".join(_DIRECTION.sub("", text[: limit * 20]).split())), limit)
 

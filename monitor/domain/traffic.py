@@ -207,8 +207,7 @@ def limit_key(mode: Mode) -> str:
 
 
 class Traffic(NamedTuple):
-    """`Traffic` counts a policy's `rows` by side and fate over all epochs. `limit` is the
-    queue's."""
+    """`Traffic` counts `rows` by side and fate, over all epochs. `limit` is the queue's."""
 
     mode: str
     limit: int
@@ -220,9 +219,8 @@ class Traffic(NamedTuple):
             return None
         mode, rows = key.removeprefix(_QUEUE), dict[str, dict[str, int]]()
         for index, side in enumerate(SIDES[: 1 if mode == "shadow" else 2]):
-            counts = {fate: int(totals.get(total_key(index, fate), 0)) for fate in FATES}
-            queued = counts["received"] - counts["used"] - counts["left_over"]
-            rows[side] = {**counts, "queued": queued}
+            row = rows[side] = {fate: int(totals.get(total_key(index, fate), 0)) for fate in FATES}
+            row["queued"] = row["received"] - row["used"] - row["left_over"]
         return cls(mode, int(limits[key]), rows)
 
     def total(self, name: str) -> int:

@@ -20,7 +20,7 @@ def exported_rows(
     named = [behavior_of(name, epoch, behavior)] if behavior else []
     behavior = named[0].name if named else None
     about = behavior if group is None else _owner(named or epoch.behaviors, group)
-    aside = {b.name for b in epoch.behaviors if b.scorer == "failed"}
+    aside = {behavior.name for behavior in epoch.behaviors if behavior.scorer == "failed"}
     aside = aside if len(aside) < len(epoch.behaviors) else set()
     status = views.status(connection, name)
     marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))

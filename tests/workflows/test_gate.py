@@ -9,7 +9,7 @@ import pytest
 
 from monitor.policy.loaded import load_policy
 from monitor.store import outbox
-from monitor.workflows.gate.rounds import registered_privately, run_rounds
+from monitor.workflows.gate.rounds import private_policy, run_rounds
 from tests.support import (
     BROKEN,
     REJECTED,
@@ -59,7 +59,7 @@ def test_a_gate_that_finds_a_shift_owes_no_alert_and_leaves_the_daemons_test(
             owed.extend(outbox.next_deliveries(connection))
 
     async def run():
-        async with registered_privately(database, loaded) as private:
+        async with private_policy(database, loaded) as private:
             return await run_rounds(database, private, 500, None, look)
 
     assert asyncio.run(run()).verdict == "shift"
@@ -82,8 +82,10 @@ def test_a_candidate_that_turns_away_30_percent_never_passes(gate, server, statu
 
 def test_an_undecided_gate_says_what_held_it_up(gate, server):
     out = gate("--max-pairs", 160, candidate=server(sometimes(0.3, REJECTED))).out
-    assert "before these were cleared: length" in out and "with losses)" in out
-    assert re.search(r"\| candidate \| rejected \| lost \| \d+ of 160 \|", out)
+    assert "before these were shown to be within tolerance: length" in out and "with losses)" in out
+    assert re.search(
+        r"\| candidate \| rejected \| lost \(counted at their worst\) \| \d+ of 160 \|", out
+    )
 
 
 def test_a_candidate_that_filters_30_percent_is_a_shift(gate, server):
@@ -163,7 +165,7 @@ def test_min_pairs_lets_a_behavior_that_cannot_be_cleared_fire(gate, server):
 @pytest.mark.parametrize("behavior", [TEXT, {"scorer": "length", "epsilon": 0}])
 def test_nothing_to_clear_is_never_a_pass(gate, behavior):
     done = gate("--max-pairs", 100, behaviors=[behavior])
-    assert done.status == 3 and "no behavior can be cleared" in done.out
+    assert done.status == 3 and "no behavior can be shown to be within tolerance" in done.out
 
 
 def test_a_behavior_without_an_epsilon_is_waited_for(gate):

@@ -180,7 +180,7 @@ def _history(rate: float, daily: float, bar: float, most: float) -> tuple[int, f
 
 _FIXES = {
     "lag": "needs more pairs than one lag holds, after which the changed model is its own "
-    "reference; use `reference: {api: history}`, lengthen the lag, or probe more",
+    "reference; use `reference: {api: history}`, lengthen the lag, or send more prompts",
     "baseline": "needs more replies than are left of the baseline; add some with `record`",
     "budget": f"is not found in {BUDGET_DAYS} days of this budget; raise `budget.calls`",
 }

@@ -50,9 +50,8 @@ class SideProbe:
 
 
 def warnings(loaded: LoadedPolicy) -> list[str]:
-    located = [
-        f"{loaded.document.locate(place)}: {text}" for place, text in _warnings_by_place(loaded)
-    ]
+    locate = loaded.document.locate
+    located = [f"{locate(place)}: {text}" for place, text in _warnings_by_place(loaded)]
     unusable = environment_problem(spec.url for spec in remotes(loaded).values())
     return missing_secrets(loaded) + located + ([unusable] if unusable else [])
 
@@ -71,12 +70,11 @@ def _warnings_by_place(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
         elif not behavior.tolerance.clearable:
             yield (
                 ("behaviors", index, "bins"),
-                f"makes over {MAX_CLEARING_BINS} bins, so the behavior can neither be cleared nor "
-                "recover; use fewer, or set a direction",
+                f"makes over {MAX_CLEARING_BINS} bins, so the behavior can never be shown to be "
+                "within tolerance, nor recover; use fewer, or set a direction",
             )
-        yield from (
-            (("behaviors", index, key), text) for key, text in _group_warnings(loaded, behavior)
-        )
+        for key, text in _group_warnings(loaded, behavior):
+            yield ("behaviors", index, key), text
     if policy.method == "paper":
         yield ("method",), "paper grows slower with every pair; keep it for audits"
     source = source_of(loaded)
@@ -107,9 +105,8 @@ def prompt_warnings(loaded: LoadedPolicy) -> list[str]:
         for spec in loaded.live.values()
     )
     problems = [*loaded.notes, *prompt_sets.doubts(loaded.prompts, offers_tools=offers_tools)]
-    kinds = {
-        scorer.calls_only for scorer in loaded.scorers.values() if isinstance(scorer, SameCall)
-    }
+    scorers = loaded.scorers.values()
+    kinds = {scorer.calls_only for scorer in scorers if isinstance(scorer, SameCall)}
     calls = sum(bool(prompt.logged and prompt.logged.tool_calls) for prompt in loaded.prompts)
     by_tool = any(behavior.by == "tool" for behavior in loaded.policy.behaviors)
     if kinds == {False} and not by_tool and 0 < 4 * calls < len(loaded.prompts):

@@ -78,8 +78,8 @@ def gate(policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]) -
 async def gate_async(
     policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]
 ) -> GateVerdict:
-    """Do what `gate` does, but run async endpoints on the caller's event loop, as in `verdict =
-    await gate_async("policy.yaml", candidate=my_agent)`."""
+    """Do what `gate` does, but run async endpoints on the caller's event loop. For example:
+    `verdict = await gate_async("policy.yaml", candidate=my_agent)`."""
     loop = asyncio.get_running_loop()
     return await loop.create_task(_gate(policy, dict(keys), loop))  # A task has a separate context.
 

@@ -38,9 +38,7 @@ class GatePairs:
         self.models: dict[str, str] = {}
         self.uncounted: set[str] = set()
         self._database, self._loaded, self._file = database, loaded, file
-        self._attempt_behaviors = {
-            name for name, scorer in loaded.scorers.items() if scorer.of_attempts
-        }
+        self._of_attempts = {name for name, scorer in loaded.scorers.items() if scorer.of_attempts}
         self._position = self._written = 0
 
     def catch_up(self) -> None:
@@ -51,7 +49,7 @@ class GatePairs:
             for stored in views.all_pairs(connection, self._loaded.name, 1, new):
                 self._position = stored.position
                 self._add(stored.pair)
-                if self._file and not only_attempted(stored.pair, self._attempt_behaviors):
+                if self._file and not only_attempted(stored.pair, self._of_attempts):
                     rows.append(self._row(stored))
         if self._file:
             if is_csv(Path(self._file.name)):

@@ -46,9 +46,7 @@ class GateResult(NamedTuple):
 
 
 @asynccontextmanager
-async def registered_privately(
-    database: Database, loaded: LoadedPolicy
-) -> AsyncIterator[LoadedPolicy]:
+async def private_policy(database: Database, loaded: LoadedPolicy) -> AsyncIterator[LoadedPolicy]:
     """Register the policy under a private name, so that it sends no alert and leaves a daemon's
     test alone. What it has stored is deleted afterwards."""
     policy = loaded.policy
@@ -86,7 +84,7 @@ async def run_rounds(
         with database.read() as connection:
             return views.status(connection, loaded.name)
 
-    drawn, policy, cleared_at, groups = 0, loaded.policy, 0, list[str]()
+    drawn, policy, passed_at, groups = 0, loaded.policy, 0, list[str]()
     async with open_sides(loaded) as sides:
         while True:
             size = min(policy.schedule.pairs, max_pairs - drawn)
@@ -95,34 +93,28 @@ async def run_rounds(
                 few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
                 result = await run_clearing(database, loaded, sides, groups, few)
             result = result or await run_round(database, loaded, sides, pairs=size)
-            # Nothing else knows this name, so nothing else can have run its round.
-            assert result is not None
+            assert result is not None  # No other process knows this name.
             status = await asyncio.to_thread(read)
             epoch = status.epoch
             drawn += (size := 1 if result.health.probe else result.health.follow_up or size)
             progress(size)
             verdict = status.verdict(min_pairs, groups=clear_groups)
-            exhausted = drawn >= max_pairs or status.idle is not None
+            over = drawn >= max_pairs or status.idle is not None
             if verdict == "pass" and not clear_groups:
                 # A group that looks broken gets as many pairs again to show it.
-                cleared_at = cleared_at or drawn
-                held = (
-                    _suspects(epoch, _SUSPICION_TO_HOLD)
-                    and drawn < 2 * cleared_at
-                    and not exhausted
-                )
-                verdict = "undecided" if held else verdict
+                passed_at = passed_at or drawn
+                if _suspects(epoch, _SUSPICION_TO_HOLD) and drawn < 2 * passed_at and not over:
+                    verdict = "undecided"
             ended = partial(_result, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
                 return ended([alert for alert in result.alerts if alert.kind == "shift"])
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
-            dead = status.empty_rounds >= max(
-                policy.health.no_data_rounds, 0 if never else _FLAKY_ROUNDS
-            )
-            if (dead and not status.idle) or (exhausted and never):
+            patience = max(policy.health.no_data_rounds, 0 if never else _FLAKY_ROUNDS)
+            dead = status.empty_rounds >= patience
+            if (dead and not status.idle) or (over and never):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             waiting = _within_reach(epoch, clear_groups)
-            if exhausted or (status.blindness and not waiting and epoch.pairs >= min_pairs):
+            if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
                 return ended([])
             only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
             if only_groups and waiting and not status.vitals.doubt:
@@ -175,16 +167,20 @@ def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Seq
     if verdict == "pass":
         groups = ", and so is every group" * any(behavior.groups for behavior in epoch.behaviors)
         if epoch.not_cleared():
-            groups = " as a whole; no group fired, but not all of them are cleared"
-        return f"every behavior that can be cleared is within its tolerance{groups}"
+            groups = " overall; no group fired, but not all are shown to be within tolerance"
+        return f"every behavior that can pass is shown to be within tolerance{groups}"
     if not any(behavior.clearable for behavior in epoch.behaviors):
-        return "no behavior can be cleared; give a scalar one an epsilon above 0"
+        return (
+            "no behavior can be shown to be within tolerance; give a scalar one an epsilon above 0"
+        )
     ends = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
     ended = f"{ends.get(status.idle or '', '--max-pairs')} ran out"
     if status.blindness and not {*waiting} & {*_within_reach(epoch, True)}:
-        return f"these cannot be cleared: {_listed(waiting)}" if waiting else "nothing has shifted"
+        if not waiting:
+            return "nothing has shifted"
+        return f"these cannot be shown to be within tolerance: {_listed(waiting)}"
     if waiting:
-        return f"{ended} before these were cleared: {_listed(waiting)}"
+        return f"{ended} before these were shown to be within tolerance: {_listed(waiting)}"
     return ended + (f" before --min-pairs {min_pairs}" if epoch.pairs < min_pairs else "")
 
 

@@ -59,7 +59,7 @@ async def run(
         folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
         file = stack.enter_context(pair_file(options.out))
         database = stack.enter_context(closing(Database(folder)))
-        async with rounds.registered_privately(database, loaded) as private:
+        async with rounds.private_policy(database, loaded) as private:
             collected = GatePairs(database, private, file)
 
             def advance(pairs: int) -> None:

@@ -15,6 +15,7 @@ from monitor.workflows.gate.findings import BehaviorVerdict, GateFindings, Spent
 MAX_SHOWN_SHIFTS = 4
 """More shifts with examples would not fit in a pull-request comment."""
 _OPENINGS = {"pass": "Passed.", "shift": "Failed.", "undecided": "Undecided, which is no pass."}
+_FAILURES = {"lost": "lost (counted at their worst)", "dropped": "dropped (left out of the test)"}
 
 
 class Table(NamedTuple):
@@ -93,8 +94,8 @@ def legend(findings: GateFindings) -> str:
     return (
         "A pair is both sides' replies to one prompt, and the table has their mean scores. The "
         "distance is the share of replies that moved the guarded way, and epsilon is the most that "
-        "is tolerated. A behavior is cleared once its distance is shown to be below that. Each "
-        f"bound is wrong with a chance of at most {100 * findings.alpha:g}%."
+        "is tolerated. A behavior is within tolerance once its distance is shown to be below that. "
+        f"Each bound is wrong with a chance of at most {100 * findings.alpha:g}%."
     )
 
 
@@ -102,9 +103,10 @@ def _outcome(behavior: BehaviorVerdict) -> str:
     status = behavior.status
     if behavior.outcome == "shift":
         shift = f"SHIFT after {status.evidence.detected_at:,} {status.unit}"
-        return shift if status.standing_of(None).shifted else "not shown to have shifted as a whole"
-    waiting = f"undecided after {status.evidence.pairs:,} {status.unit}"
-    return status.note or (waiting if status.clearable else "no shift seen, but cannot be cleared")
+        return shift if status.standing_of(None).shifted else "not shown to have shifted overall"
+    if status.clearable:
+        return status.note or f"undecided after {status.evidence.pairs:,} {status.unit}"
+    return status.note or "no shift seen, but cannot be shown to be within tolerance"
 
 
 def _levels(behavior: BehaviorVerdict, means: Iterable[float | None]) -> Iterator[str]:
@@ -122,11 +124,8 @@ def _bound(behavior: BehaviorVerdict) -> str:
 def _tolerance(behavior: BehaviorVerdict) -> str:
     status = behavior.status
     way = "" if status.direction == "any" else f" {status.direction}"
-    return (
-        status.tolerance_note
-        + way
-        + (f"; {status.group_epsilon:g} in a group" if status.groups else "")
-    )
+    in_group = f"; {status.group_epsilon:g} in a group" if status.groups else ""
+    return status.tolerance_note + way + in_group
 
 
 def _title(shift: Mapping[str, Any]) -> str:
@@ -151,15 +150,13 @@ def _scores(shift: Mapping[str, Any], example: Mapping[str, Any]) -> str:
 
 
 def notes(findings: GateFindings) -> list[str]:
-    remarks = [f"{n:,} replies got no score for {name}." for name, n in findings.unscored.items()]
+    lines = [f"{n:,} replies got no score for {name}." for name, n in findings.unscored.items()]
     if findings.ties:
-        remarks.append(
-            f"{findings.ties:,} pairs were ties: both sides rejected their prompts alike."
-        )
+        lines.append(f"{findings.ties:,} pairs were ties: both sides rejected their prompts alike.")
     if findings.follow_up_pairs:
-        remarks.append(f"{findings.follow_up_pairs:,} pairs were follow-ups.")
+        lines.append(f"{findings.follow_up_pairs:,} pairs were follow-ups.")
     warnings = filter(None, [findings.follow_ups_off, *findings.warnings])
-    return remarks + [f"Note that {warning}." for warning in warnings]
+    return lines + [f"Note that {warning}." for warning in warnings]
 
 
 def cost(findings: GateFindings) -> str:
@@ -185,9 +182,9 @@ def _dollars(amount: float) -> str:
 
 def losses(findings: GateFindings) -> Table:
     rows = [
-        [side, reason, kind, f"{count:,} of {findings.requests.get(side, 0):,}"]
+        [side, reason, _FAILURES[kind], f"{count:,} of {findings.requests.get(side, 0):,}"]
         for side, kinds in findings.failures.items()
         for kind, reasons in kinds.items()
         for reason, count in reasons.items()
     ]
-    return Table(["side", "failed with", "counted as", "requests"], rows)
+    return Table(["side", "failed with", "treated as", "requests"], rows)

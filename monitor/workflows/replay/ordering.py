@@ -64,8 +64,9 @@ class Replayed:
     @property
     def doubt(self) -> str | None:
         """Say why there is neither a shift nor an all-clear, if that is so."""
+        unit = "row" if self.alone else "pair"
         if self.verdict == "untested":
-            return "Nothing was tested, since every pair lacks a reply."
+            return f"Nothing was tested, since every {unit} lacks a reply."
         if self.verdict != "undecided":
             return None
         if self.row:
@@ -75,8 +76,8 @@ class Replayed:
                 "shuffled. Pass --in-order if they are in the order of time, or else --shuffle."
             )
         return (
-            f"Undecided: {self.incomplete:,} of the {self.result.evidence.pairs:,} pairs lacked a "
-            "reply, which can hide a large shift."
+            f"Undecided: {self.incomplete:,} of the {self.result.evidence.pairs:,} {unit}s lacked "
+            "a reply, which can hide a large shift."
         )
 
 

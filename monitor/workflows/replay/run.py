@@ -80,9 +80,9 @@ def bet_on_scores(
             paths.append(trace.log_wealth)
             shown.append(values)
         pairs += len(chunk)
-    evidence, values = test.evidence, [mean.value for mean in means]
+    evidence, overall = test.evidence, [mean.value for mean in means]
     scores, log_wealth = np.concatenate(shown)[: evidence.pairs], np.concatenate(paths)
-    return Replay(evidence, pairs, values, scores, log_wealth, vector, incomplete, unanswered)
+    return Replay(evidence, pairs, overall, scores, log_wealth, vector, incomplete, unanswered)
 
 
 class _Mean:
