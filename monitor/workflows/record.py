@@ -73,7 +73,8 @@ def _refuse_during_shift(database: Database, name: str) -> None:
         statuses = views.statuses(connection, [name])
     incidents = [incident for status in statuses for incident in status.incidents]
     if differing := [incident for incident in incidents if not incident.calm_since]:
+        what = story.what(differing[0])
         raise InputError(
-            f"{name} has an open incident, so nothing was recorded: {story.what(differing[0])}\n"
+            f"{name} has an open incident, so nothing was recorded: {what}\n"
             "Roll back first. To make the model as it is now the standard, pass --replace."
         )
