@@ -1,46 +1,30 @@
-"""`check`."""
-
-from contextlib import closing
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from typer import Option
 
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    FAILED,
-    Json,
-    Paths,
-    State,
-    emit,
-    out,
-    say,
-    show_scored,
-    table,
-)
-from monitor.domain.errors import InputError, WorkError
+from monitor.cli.options import DEFAULT_STATE, Json, Paths, State
+from monitor.cli.printing import FAILED, emit, out, say, show_scored, table
 from monitor.domain.text import one_line
 
-if TYPE_CHECKING:
-    from monitor.policy.loaded import LoadedPolicy
-
-_LISTED = 24
+_LISTED_GROUPS = 24
 
 
 def check(
     paths: Paths,
     probe: Annotated[
-        bool, typer.Option("--probe", help="Ask each endpoint, and show scores and daily costs.")
+        bool, Option("--probe", help="Ask each endpoint, and show scores and daily costs.")
     ] = False,
     as_json: Json = False,
     state: State = DEFAULT_STATE,
 ) -> None:
-    """Validate policies. Say what each can catch, and what an edit will cost the state."""
+    """Validate policies. Say what each can catch, and what evidence an edit would discard."""
     from monitor.policy.loaded import load_policies
+    from monitor.workflows.check.run import check_policy
 
     reports = []
     for loaded in load_policies(paths):
-        reports.append(_report(loaded, probe, state))
+        reports.append(check_policy(loaded, probe, state))
         if not as_json:
             _show(reports[-1])
     ok = all(report["ok"] for report in reports)
@@ -49,86 +33,16 @@ def check(
     raise typer.Exit(0 if ok else FAILED)
 
 
-def _report(loaded: "LoadedPolicy", probe: bool, state: str) -> dict[str, Any]:
-    import asyncio
-
-    from monitor.workflows.check import power, preflight, samples, traffic
-
-    policy = loaded.policy
-    probing = traffic.probe if policy.mode else preflight.probe
-    probes = asyncio.run(probing(loaded)) if probe else {}
-    seen = {side: own.samples for side, own in probes.items() if not own.error}
-    edit, left, unread = _against_state(loaded, state)
-    banked, notes = _banked(loaded, left)
-    notes += traffic.notes(loaded) if policy.mode else ()
-    notes += [
-        f"{behavior.name} has the default epsilon, {behavior.epsilon:g}"
-        for behavior in policy.behaviors
-        if behavior.name in loaded.default_epsilons
-    ]
-    estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
-    reaches = {own.name: list(power.reaches(loaded, own, banked)) for own in estimated}
-    warnings = [*preflight.warnings(loaded), *samples.doubts(loaded, seen), *unread]
-    dollars = [own.dollars_per_day for own in probes.values()]
-    return {
-        "name": loaded.name,
-        "path": str(loaded.document.path),
-        "ok": not any(side.error for side in probes.values()),
-        "prompts": len(loaded.prompts),
-        "traffic": policy.mode,
-        "behaviors": list(loaded.scorers),
-        "groups": {
-            name: {group: len(places) for group, places in members.items()}
-            for name, members in loaded.groups.items()
-        },
-        "power": {name: list(map(asdict, own)) for name, own in reaches.items()},
-        "notes": notes,
-        "edit": edit,
-        "warnings": [*warnings, *(power.doubts(loaded, reaches) if reaches else ())],
-        "scoring_versions": {n: own.scoring_version for n, own in loaded.scorers.items()},
-        "probe": {side: asdict(result) for side, result in probes.items()},
-        "dollars_per_day": sum(filter(None, dollars)) if probes and None not in dollars else None,
-    }
-
-
-def _against_state(loaded: "LoadedPolicy", state: str) -> tuple[list[str], int | None, list[str]]:
-    """Return what the policy would cost the state, its stored references, and any warning."""
-    from monitor.store.database import Database
-    from monitor.workflows.check.edit_costs import edit_cost
-
-    try:
-        with closing(Database(state, create=False, upgrade=False)) as database:
-            return *edit_cost(database, loaded), []
-    except InputError:  # there is no state yet
-        return [], None, []
-    except WorkError as error:
-        return [], None, [f"what an edit would cost is not known, for the state failed: {error}"]
-
-
-def _banked(loaded: "LoadedPolicy", left: int | None) -> tuple[int | None, list[str]]:
-    """Return what is left of a recorded baseline, and a note on that."""
-    from monitor.rounds.sources import source_of
-
-    source = source_of(loaded)
-    if not source.bank or source.banks_candidate:
-        return None, []
-    if left is None:
-        return None, [
-            "no baseline was found, and each pair uses one up; `record` it, or pass --state"
-        ]
-    return left, [f"{left:,} replies are left of the baseline"]
-
-
 def _show(report: dict[str, Any]) -> None:
     verdict = "ok" if report["ok"] else "FAILED"
     behaviors = ", ".join(report["behaviors"])
     fed = f"{report['traffic']} traffic" if report["traffic"] else f"{report['prompts']} prompts"
     say(f"{report['path']}: {verdict} ({report['name']}; {fed}; {behaviors})")
     for name, sizes in report["groups"].items():
-        listed = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]
-        more = ", and more" * (len(listed) > _LISTED)
-        counted = f"{len(listed)} group{'s' * (len(listed) > 1)}"
-        say(f"  {name} has {counted}: {', '.join(listed[:_LISTED])}{more}")
+        groups = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]
+        more = ", and more" * (len(groups) > _LISTED_GROUPS)
+        counted = f"{len(groups)} group{'s' * (len(groups) > 1)}"
+        say(f"  {name} has {counted}: {', '.join(groups[:_LISTED_GROUPS])}{more}")
     if report["power"]:
         _show_power(report["power"])
     for note in report["notes"]:
@@ -153,14 +67,14 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
     from monitor.workflows.check.power import HISTORY_DAYS
 
     rows = [
-        ["  in one group" if start else name, *map(_cell, own[start : start + 3])]
-        for name, own in power.items()
-        for start in range(0, len(own), 3)
+        ["  in one group" if start else name, *map(_cell, sizes[start : start + 3])]
+        for name, sizes in power.items()
+        for start in range(0, len(sizes), 3)
     ]
     say("  Each shift's size, and about how many calls and how long it takes to find:")
     out.print(table(["behavior", "small", "medium", "large"], rows))
-    reaches = [own for behavior in power.values() for own in behavior]
-    if oldest := max(own["history_days"] or 0 for own in reaches):
+    reaches = [reach for sizes in power.values() for reach in sizes]
+    if oldest := max(reach["history_days"] or 0 for reach in reaches):
         say(f"  These hold for a shift that begins when the history is {HISTORY_DAYS} days old.")
         if oldest > HISTORY_DAYS:
             say(f"  * marks those that need an older history: {oldest} days at the most.")
@@ -189,7 +103,7 @@ def _show_probe(side: str, probe: dict[str, Any]) -> None:
         return
 
     def between(name: str) -> str:
-        low, high = (f"{float(f'{own:.2g}'):,.0f}" for own in probe["ranges"][name])
+        low, high = (f"{float(f'{end:.2g}'):,.0f}" for end in probe["ranges"][name])
         return f"about {low}" if low == high else f"{low} to {high}"
 
     say(

@@ -1,14 +1,14 @@
-"""`diff`."""
-
 import base64
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.text import Text
+from typer import Argument, Option
 
-from monitor.cli import pairfile, weights
-from monitor.cli.common import UNDECIDED, Json, check_output, emit, out, progress, say, table
+from monitor.cli import options, pairfile
+from monitor.cli.options import Json, check_output
+from monitor.cli.printing import UNDECIDED, emit, out, progress, say, table
 from monitor.domain.errors import InputError
 from monitor.domain.text import visible
 from monitor.files.output import write_whole
@@ -19,39 +19,37 @@ _BAR = 20
 def diff(
     sources: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="MODEL_A MODEL_B | POLICY",
             help="Two hub names, folders or endpoint files; or a policy file.",
         ),
     ],
-    length: Annotated[
-        int, typer.Option(min=1, max=256, metavar="L", help="Tokens in an input.")
-    ] = 8,
+    length: Annotated[int, Option(min=1, max=256, metavar="L", help="Tokens in an input.")] = 8,
     samples: Annotated[
-        int, typer.Option(min=8, max=1_000_000, metavar="N", help="Draws from each model.")
+        int, Option(min=8, max=1_000_000, metavar="N", help="Draws from each model.")
     ] = 1000,
     band: Annotated[
         str | None,
-        typer.Option(metavar="LOW,HIGH", help="Nats a token. Default: from what the models write."),
+        Option(metavar="LOW,HIGH", help="Nats a token. Default: from what the models write."),
     ] = None,
     prefix: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="What comes before every input.")
+        str | None, Option(metavar="TEXT", help="What comes before every input.")
     ] = None,
     token: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Use only such tokens. Repeatable.")
+        list[str] | None, Option(metavar="TEXT", help="Use only such tokens. Repeatable.")
     ] = None,
     export_ratings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write inputs to rate: CSV, or .jsonl.")
+        Path | None, Option(metavar="FILE", help="Write inputs to rate: CSV, or .jsonl.")
     ] = None,
     ratings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Read them back, and say which is better.")
+        Path | None, Option(metavar="FILE", help="Read them back, and say which is better.")
     ] = None,
     encoding: pairfile.Encoding = None,
-    html: weights.Html = None,
-    budget: weights.Budget = 20_000,
-    device: weights.Device = "auto",
-    seed: weights.Seed = 0,
-    cache: weights.CacheFolder = None,
+    html: options.Html = None,
+    budget: options.Budget = 20_000,
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
+    cache: options.CacheFolder = None,
     as_json: Json = False,
 ) -> None:
     """Measure how far apart two models are over all inputs. Exits with 3 on no conclusion."""
@@ -68,18 +66,18 @@ def diff(
         if result["sources"] != sources:
             raise InputError(f"{ratings}: is about {' and '.join(result['sources'])}; name those")
     else:
-        found, purse = find_sources(sources, device), CallBudget(budget)
+        located, calls = find_sources(sources, device), CallBudget(budget)
         with (
-            open_models(found, purse, cache) as (models, kept),
+            open_models(located, calls, cache) as (models, stored),
             progress("inputs", 4 * samples) as step,
         ):
             from monitor.diagnosis.diff.compare import compare
             from monitor.diagnosis.diff.spaces import open_space
 
-            space = open_space(models, kept, length, prefix, token or ())
-            comparison = compare(models, kept, space, length, samples, limits, seed, step)
+            space = open_space(models, stored, length, prefix, token or ())
+            comparison = compare(models, stored, space, length, samples, limits, seed, step)
             result = comparison.to_json()
-            result |= {"sources": sources, "calls": purse.calls, "ratings": None}
+            result |= {"sources": sources, "calls": calls.calls, "ratings": None}
             if export_ratings:
                 result["key"] = str(export(export_ratings, comparison, result, seed))
     if html:
@@ -131,21 +129,22 @@ def _show(result: dict[str, Any]) -> None:
         _show_counts(result)
     for name in dict.fromkeys(example["favors"] for example in result["examples"]):
         say(f"\nLikely to {name} alone:", "bold")
-        for own in [example for example in result["examples"] if example["favors"] == name][:3]:
-            text = visible(result["prefix"] + own["text"]).replace("␣", " ")
-            say(f"  D = {own['d']:+z.2f}  {text}")
+        examples = [example for example in result["examples"] if example["favors"] == name]
+        for example in examples[:3]:
+            text = visible(result["prefix"] + example["text"]).replace("␣", " ")
+            say(f"  D = {example['d']:+z.2f}  {text}")
 
 
 def _show_counts(result: dict[str, Any]) -> None:
-    both = list(zip(result["histogram_ab"], result["histogram_ba"], strict=True))
-    top = max(own["count"] for pair in both for own in pair)
+    bins = list(zip(result["histogram_ab"], result["histogram_ba"], strict=True))
+    top = max(column["count"] for pair in bins for column in pair)
 
-    def bar(own: dict[str, Any]) -> Text:
-        return Text(f"{own['count']:6.2f} {'█' * round(_BAR * own['count'] / top)}")
+    def bar(column: dict[str, Any]) -> Text:
+        return Text(f"{column['count']:6.2f} {'█' * round(_BAR * column['count'] / top)}")
 
     rows = [
         (f"{round((first['from'] + first['to']) / 2, 8):+g}", bar(first), bar(second))
-        for first, second in both
+        for first, second in bins
         if first["count"] or second["count"]
     ]
     say("")

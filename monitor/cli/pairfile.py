@@ -1,12 +1,13 @@
-"""Options of the commands that read a pair file."""
+"""The commands that read a file of pairs share these options."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from monitor.cli.common import FAILED, SHIFT, UNDECIDED, assignments
+from monitor.cli.options import assignments
+from monitor.cli.printing import FAILED, SHIFT, UNDECIDED
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 
@@ -17,29 +18,27 @@ if TYPE_CHECKING:
 
 EXIT_STATUS = {"no_shift": 0, "shift": SHIFT, "undecided": UNDECIDED, "untested": FAILED}
 
-ScorerName = Annotated[
-    str | None, typer.Option("--scorer", metavar="NAME", help="How to score texts.")
-]
+ScorerName = Annotated[str | None, Option("--scorer", metavar="NAME", help="How to score texts.")]
 ScorerOptions = Annotated[
     list[str] | None,
-    typer.Option("--option", metavar="KEY=VALUE", help="An option of the scorer. Repeatable."),
+    Option("--option", metavar="KEY=VALUE", help="An option of the scorer. Repeatable."),
 ]
 Columns = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="FIELD=NAME", help="Such as reference=old. Repeatable."),
+    Option("--column", metavar="FIELD=NAME", help="Such as reference=old. Repeatable."),
 ]
 Bins = Annotated[
-    str | None, typer.Option(metavar="EDGES", help="Coarsen scores first, like 0.1,0.5,0.9.")
+    str | None, Option(metavar="EDGES", help="Coarsen scores first, like 0.1,0.5,0.9.")
 ]
-Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or UTF-32.")]
-Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")]
+Encoding = Annotated[str | None, Option(help="If not UTF-8, UTF-16 or UTF-32.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")]
 Split = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Between several `expected` in a cell, like ';'.")
+    str | None, Option(metavar="TEXT", help="Between several `expected` in a cell, like ';'.")
 ]
 
 
 def is_pair_file(argument: str) -> bool:
-    """As opposed to a policy, by name or by file."""
+    """Return whether the argument names a file of pairs, and not a policy or a policy's file."""
     from monitor.files.formats.detect import SUFFIXES
 
     path = Path(argument)
@@ -88,8 +87,8 @@ def file_report(
     shuffle: bool | None,
     flags: str,
 ) -> "Report":
-    """Without a scorer's name, texts are scored by `text`. With `shuffle` None, the file's times
-    decide the order, as they do in `replay`."""
+    """Test a file and return its report. Without a scorer's name, texts are scored by `text`. With
+    `shuffle` None, the file's times decide the order, as they do in `replay`."""
     from monitor.workflows.report import replayed_report
 
     if name is None and not _holds_numbers(file):
@@ -99,7 +98,7 @@ def file_report(
 
 
 def _holds_numbers(file: "PairFile") -> bool:
-    """Replies can be numbers too, so a file's first few rows decide."""
+    """Return whether the first rows hold scores. Some replies are numbers, so one is too few."""
     try:
         return all(True for _ in zip(range(20), file.scores(), strict=False))
     except InputError as error:

@@ -1,12 +1,11 @@
-"""`record`."""
-
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from monitor.cli.common import DEFAULT_STATE, Json, State, check_output, emit, progress, say
+from monitor.cli.options import DEFAULT_STATE, Json, PolicyPath, State, check_output
+from monitor.cli.printing import emit, progress, say
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Side
 
@@ -17,24 +16,24 @@ DEFAULT_PAIRS = 1000
 
 
 def record(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
+    policy: PolicyPath,
     pairs: Annotated[
-        int, typer.Option(min=1, help="Replies to add. Each serves one pair.")
+        int, Option(min=1, help="Replies to add. Each serves one pair.")
     ] = DEFAULT_PAIRS,
     side: Annotated[
-        Side | None, typer.Option(help="Whom to ask. Default: the reference, if it is live.")
+        Side | None, Option(help="Which to ask. Default: the reference, if it is live.")
     ] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Discard what is left of the baseline.")
+        bool, Option("--replace", help="Discard what is left of the baseline.")
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     logged: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Instead, ask each prompt once, and write a log there."),
+        Option(metavar="FILE", help="Instead, ask each prompt once, and write a log there."),
     ] = None,
 ) -> None:
-    """Store a baseline, for use as `reference: {api: recorded}`, or write a log."""
+    """Store a model's replies. They serve as `reference: {api: recorded}`, or as a log."""
     if logged:
         if replace or pairs != DEFAULT_PAIRS:
             raise InputError("--logged asks each prompt once; leave out --pairs and --replace")
@@ -48,7 +47,7 @@ def record(
     from monitor.workflows import record
 
     loaded = load_to_ask(policy)
-    side = _asked(policy, loaded.policy, side)
+    side = _side_to_ask(policy, loaded.policy, side)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(record.record(database, loaded, side, pairs, advance, replace=replace))
     schedule = loaded.policy.schedule
@@ -61,7 +60,7 @@ def record(
         say(f"To use it, set `reference: {{api: recorded}}` in {policy}, and keep this --state.")
 
 
-def _asked(path: Path, policy: "Policy", side: Side | None) -> Side:
+def _side_to_ask(path: Path, policy: "Policy", side: Side | None) -> Side:
     if policy.mode:
         raise InputError(f"{path}: takes traffic, and has no prompts; record with another policy")
     if side and side not in policy.live:
@@ -73,24 +72,24 @@ def _write_log(policy: Path, side: Side | None, path: Path, as_json: bool) -> No
     import asyncio
 
     from monitor.config.load import read_policy_file
-    from monitor.workflows.init.replies import unanswered, write_log
+    from monitor.workflows.record_log import unanswered, write_log
 
     check_output(path)
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):
         raise InputError(f"{path}: a log is written as JSON Lines; name it .jsonl")
     file = read_policy_file(policy)
-    side = _asked(policy, file.policy, side)
-    prompts, kept = unanswered(file, path)
+    side = _side_to_ask(policy, file.policy, side)
+    prompts, earlier = unanswered(file, path)
     with progress("replies", len(prompts)) as advance:
         written, problem = asyncio.run(write_log(file, side, prompts, path, advance))
     if missing := len(prompts) - written:
         raise WorkError(
             f"there is no reply yet for {missing:,} of the prompts ({problem})\n"
-            f"{path} has {kept + written:,} replies; run this again for the rest"
+            f"{path} has {earlier + written:,} replies; run this again for the rest"
         )
     if as_json:
-        emit({"recorded": written, "side": side, "path": str(path), "rows": kept + written})
+        emit({"recorded": written, "side": side, "path": str(path), "rows": earlier + written})
     else:
-        say(f"{path} has the {side}'s replies: {kept + written:,} in all, and {written:,} new.")
+        say(f"{path} has the {side}'s replies: {earlier + written:,} in all, and {written:,} new.")
         say(f"To use it, set `prompts: {{path: {path}, logged: true}}`, or run:")
         say(f"  shiftwatch init NEW.yaml --from-logs {path}")

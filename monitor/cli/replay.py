@@ -1,15 +1,15 @@
-"""`replay`."""
-
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import Json, emit, say
+from monitor.cli.options import Json
+from monitor.cli.printing import emit, say
 from monitor.domain.errors import InputError
-from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
+from monitor.domain.evidence import Direction, Evidence, Method, Tolerance, describe_progress
 from monitor.files.output import whole_file
 
 if TYPE_CHECKING:
@@ -26,28 +26,26 @@ _COMPARE = (
 
 
 def replay(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Rows with `reference` and `candidate`.")
-    ],
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows with `reference` and `candidate`.")],
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
-    epsilon: Annotated[float, typer.Option(help="The tolerated distance.")] = 0.0,
-    alpha: Annotated[float, typer.Option(help="The chance of a false alarm.")] = 0.05,
-    direction: Annotated[Direction, typer.Option(help="Which way to guard.")] = "any",
+    epsilon: Annotated[float, Option(help="The tolerated distance.")] = 0.0,
+    alpha: Annotated[float, Option(help="The chance of a false alarm.")] = 0.05,
+    direction: Annotated[Direction, Option(help="Which way of change counts.")] = "any",
     shuffle: Annotated[
-        bool, typer.Option("--shuffle", help="Test only the file as a whole, in random order.")
+        bool, Option("--shuffle", help="Test the rows in random order only.")
     ] = False,
-    seed: Annotated[int, typer.Option(help="Seeds the order and the network.")] = 0,
+    seed: Annotated[int, Option(help="Seeds the order and the network.")] = 0,
     bins: pairfile.Bins = None,
-    method: Annotated[Method, typer.Option(help="paper is the published method.")] = "default",
+    method: Annotated[Method, Option(help="paper is the published method.")] = "default",
     device: Annotated[
-        Literal["auto", "cpu", "cuda"], typer.Option(help="Where the network trains.")
+        Literal["auto", "cpu", "cuda"], Option(help="Where the network trains.")
     ] = "auto",
     max_pairs: Annotated[
-        int | None, typer.Option(min=1, help="Test no more than this many pairs.")
+        int | None, Option(min=1, help="Test no more than this many pairs.")
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw wealth and scores: PNG, SVG or PDF.")
+        Path | None, Option(metavar="FILE", help="Plot evidence and scores: PNG, SVG or PDF.")
     ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
@@ -55,10 +53,10 @@ def replay(
     as_json: Json = False,
     split: pairfile.Split = None,
     in_order: Annotated[
-        bool, typer.Option("--in-order", help="The rows are in the order of time.")
+        bool, Option("--in-order", help="The rows are in the order of time.")
     ] = False,
 ) -> None:
-    """Test recorded pairs: 0 no shift found, 1 shift, 3 undecided."""
+    """Test a file of pairs. Exits with 0 if no shift is found, 1 on a shift, 3 if undecided."""
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
     from monitor.workflows.check.power import detectable
     from monitor.workflows.replay.ordering import replay_file
@@ -82,7 +80,7 @@ def replay(
             return HistoryShiftTest(Tolerance(epsilon, direction, edges, yes_no=yes_no), alpha)
         return ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device)
 
-    found = replay_file(
+    replayed = replay_file(
         rows,
         scoring,
         new_test,
@@ -92,12 +90,12 @@ def replay(
         stop_at_shift=method == "paper",
         history=bool(plot),
     )
-    result, evidence = found.result, found.result.evidence
-    estimated = found.verdict == "no_shift" and not (alone or method == "paper")
-    lost = found.incomplete / evidence.pairs
+    result, evidence = replayed.result, replayed.result.evidence
+    estimated = replayed.verdict == "no_shift" and not (alone or method == "paper")
+    lost = replayed.incomplete / evidence.pairs
     reach = detectable(evidence.pairs, epsilon, alpha, lost) if estimated else None
     if plot:
-        drawn = found.in_order if found.in_order and found.row else result
+        drawn = replayed.in_order if replayed.in_order and replayed.row else result
         label, onset = "witness value" if drawn.vector else scorer or "score", drawn.evidence.onset
         label += f" since pair {onset:,}" if onset else ""
         tested, since = range(1, drawn.evidence.pairs + 1), drawn.scores[onset:]
@@ -105,63 +103,63 @@ def replay(
         with whole_file(plot) as draft:
             figure.savefig(draft)
     if as_json:
-        ordered = found.in_order and {**_figures(found.in_order.evidence), "row": found.row}
-        whole = {
+        second = replayed.in_order
+        ordered = second and {**_figures(second.evidence), "row": replayed.row}
+        totals = {
             "pairs": result.pairs,
             "mean_reference": None if alone else result.means[0],
             "mean_candidate": result.means[1],
-            "incomplete": found.incomplete,
+            "incomplete": replayed.incomplete,
             "detectable": reach,
         }
-        how = {"verdict": found.verdict, "order": found.order, "in_order": ordered}
-        emit({**_figures(evidence), "tested": evidence.pairs, **whole, **how})
+        how = {"verdict": replayed.verdict, "order": replayed.order, "in_order": ordered}
+        emit({**_figures(evidence), "tested": evidence.pairs, **totals, **how})
     else:
-        _show(found, epsilon, _reach(reach, result.vector) if estimated else None)
-    raise typer.Exit(pairfile.EXIT_STATUS[found.verdict])
+        _show(replayed, epsilon, _reach(reach, result.vector) if estimated else None)
+    raise typer.Exit(pairfile.EXIT_STATUS[replayed.verdict])
 
 
 def _figures(evidence: Evidence) -> dict[str, object]:
     return {"shifted": evidence.shifted, **asdict(evidence)}
 
 
-def _show(found: "Replayed", epsilon: float, reach: str | None) -> None:
-    result, evidence = found.result, found.result.evidence
+def _show(replayed: "Replayed", epsilon: float, reach: str | None) -> None:
+    result, evidence = replayed.result, replayed.result.evidence
+    unit, units = ("reply", "replies") if replayed.alone else ("pair", "pairs")
     if evidence.shifted:
-        say(f"Shift found after {evidence.detected_at:,} of {result.pairs:,} pairs.", "bold red")
-    elif found.doubt:
-        say(found.doubt, "bold yellow")
+        say(f"Shift found after {evidence.detected_at:,} of {result.pairs:,} {units}.", "bold red")
+    elif replayed.doubt:
+        say(replayed.doubt, "bold yellow")
     else:
         doubt = "" if evidence.cleared else " That is not proof of no change."
-        say(f"No shift found in {evidence.pairs:,} pairs.{doubt}", "bold")
-    if found.verdict == "untested":
+        say(f"No shift found in {evidence.pairs:,} {units}.{doubt}", "bold")
+    if replayed.verdict == "untested":
         return
     if reach:
         say(reach)
-    if found.order == "time":
-        say("The pairs were tested in the order of their times.")
-    elif found.order == "shuffled" and evidence.shifted:
-        say(
-            "The pairs were shuffled. If they are in the order of time, --in-order gives the onset."
-        )
+    if replayed.order == "time":
+        say(f"The {units} were tested in the order of their times.")
+    elif replayed.order == "shuffled" and evidence.shifted:
+        say(f"The {units} were shuffled. If they are in time order, --in-order gives the onset.")
     if evidence.onset:
-        say(f"It began near pair {evidence.onset:,}.")
+        say(f"It began near {unit} {evidence.onset:,}.")
     if evidence.cleared:
         again = " again by the end" if evidence.shifted else ""
         say(f"The distance is shown to be below {epsilon:g}{again}.")
     if evidence.distance_lower:
         say(f"Distance:   at least {evidence.distance_lower:.3g}")
-    if found.incomplete and not found.doubt:
-        say(f"{found.incomplete:,} of the pairs lacked a reply.", "yellow")
-    say(f"Log wealth: {evidence.log_wealth:z.1f} (fires at {evidence.log_threshold:.1f})")
-    what, (reference, candidate) = (
-        f"Mean {'witness value' if result.vector else 'score'}",
-        result.means,
-    )
-    if found.alone:
+    if replayed.incomplete and not replayed.doubt:
+        rows = "rows" if replayed.alone else "pairs"
+        say(f"{replayed.incomplete:,} of the {rows} lacked a reply.", "yellow")
+    if not evidence.shifted:
+        say(f"At the end: {describe_progress(evidence.log_wealth, evidence.log_threshold)}")
+    what = f"Mean {'witness value' if result.vector else 'score'}"
+    reference, candidate = result.means
+    if replayed.alone:
         say(f"{what}: {candidate:.4g}. The replies were tested against their own history.")
     else:
         say(f"{what}: {reference:.4g} for the reference, {candidate:.4g} for the candidate")
-    if found.verdict == "no_shift" and not found.alone:
+    if replayed.verdict == "no_shift" and not replayed.alone:
         say(_COMPARE)
 
 
@@ -169,6 +167,6 @@ def _reach(shift: float | None, vector: bool) -> str:
     if shift is None:
         return "These pairs are too few to count on finding a shift of any size."
     return (
-        f"So many pairs could have found a shift of {shift:.3g} in a yes/no score, four times in "
+        f"This many pairs could have found a shift of {shift:.3g} in a yes/no score, four times in "
         f"five. A smaller one can go unnoticed{', and in a vector a larger one too' * vector}."
     )

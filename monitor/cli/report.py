@@ -1,57 +1,43 @@
-"""`report`."""
-
 import shlex
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    FAILED,
-    IncidentNumber,
-    Json,
-    State,
-    emit,
-    err,
-    progress,
-    say,
-)
+from monitor.cli.options import DEFAULT_STATE, IncidentNumber, Json, State, open_state
+from monitor.cli.printing import FAILED, emit, err, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.files.output import write_whole
 
 if TYPE_CHECKING:
-    from monitor.config.policy import Diagnosis
     from monitor.incident.report import Report
-    from monitor.store.database import Database
 
 
 def report(
-    source: Annotated[str, typer.Argument(metavar="NAME-or-FILE", help="A policy, or pairs.")],
+    source: Annotated[str, Argument(metavar="NAME-or-FILE", help="A policy, or a pair file.")],
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: NAME-report.html, without --json.")
+        Path | None, Option(metavar="FILE", help="Default: NAME-report.html, without --json.")
     ] = None,
-    epoch: Annotated[int | None, typer.Option(help="Default: the latest with a shift.")] = None,
+    epoch: Annotated[int | None, Option(help="Default: the latest with a shift.")] = None,
     policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The policy, for --known and --explain.")
+        Path | None, Option(metavar="FILE", help="The policy, for --known and --explain.")
     ] = None,
     known: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Add `identify`, against these models.")
+        Path | None, Option(metavar="FILE", help="Run `identify` against these models.")
     ] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add `explain`.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Run `explain` too.")] = False,
     budget: Annotated[
-        int | None, typer.Option(min=1, help="Calls for those two. Default: the policy's, or 5000.")
+        int | None, Option(min=1, help="Calls for those two. Default: the policy's, or 5000.")
     ] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
-    epsilon: Annotated[float, typer.Option(help="For a file: the tolerated distance.")] = 0.0,
-    direction: Annotated[Direction, typer.Option(help="For a file: which way to guard.")] = "any",
+    epsilon: Annotated[float, Option(help="For a file: the tolerated distance.")] = 0.0,
+    direction: Annotated[Direction, Option(help="For a file: which way counts.")] = "any",
     shuffle: Annotated[
-        bool | None,
-        typer.Option(help="For a file: test it only in random order, or only in its own."),
+        bool | None, Option(help="For a file: test it only in random order, or only as it is.")
     ] = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
@@ -60,14 +46,13 @@ def report(
     as_json: Json = False,
     split: pairfile.Split = None,
     incident: IncidentNumber = None,
-    in_order: Annotated[bool, typer.Option("--in-order", help="The same as --no-shuffle.")] = False,
+    in_order: Annotated[bool, Option("--in-order", help="The same as --no-shuffle.")] = False,
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift, 4 if nothing was tested."""
     from monitor.config.policy import Diagnosis
     from monitor.files.layout import NoRowsError
     from monitor.incident.report import stored_report
     from monitor.store import incidents, views
-    from monitor.store.database import Database
 
     path, is_file = Path(source), pairfile.is_pair_file(source)
     name = Path(path.name.removesuffix(".gz")).stem if is_file else source
@@ -84,67 +69,37 @@ def report(
         from monitor.workflows.report import empty_report
 
         file = pairfile.pair_file(path, column, encoding, decimal, split)
-        flags = [f"--option={o}" for o in option or ()] + [f"--column={c}" for c in column or ()]
+        flags = [f"--option={value}" for value in option or ()]
+        flags += [f"--column={value}" for value in column or ()]
         given = {"encoding": encoding, "decimal": decimal, "split": split}
         flags += [f"--{flag}={value}" for flag, value in given.items() if value]
         shuffle = False if in_order else shuffle
         try:
-            found = pairfile.file_report(
+            result = pairfile.file_report(
                 file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
             )
         except NoRowsError as error:
-            found = empty_report(file, epsilon, direction, str(error))
+            result = empty_report(file, epsilon, direction, str(error))
     else:
-        with closing(Database(state, create=False)) as database:
+        with open_state(state) as database:
             if incident is not None:
                 with database.read() as connection:
                     views.status(connection, source)
                     epoch = incidents.dossier(connection, source, incident).incident.epoch
             if policy and (known or explain):
+                from monitor.workflows.report import add_diagnoses
+
                 wanted = Diagnosis(known=known, explain=explain)
-                _diagnose(database, source, epoch, policy, wanted, budget)
+                add_diagnoses(database, source, epoch, policy, wanted, budget, progress)
             with database.read() as connection:
-                found = stored_report(connection, source, epoch, incident)
-    _deliver(found, html, as_json, asked=bool(known or explain))
+                result = stored_report(connection, source, epoch, incident)
+    _deliver(result, html, as_json, asked=bool(known or explain))
 
 
-def _diagnose(
-    database: "Database",
-    name: str,
-    number: int | None,
-    policy: Path,
-    wanted: "Diagnosis",
-    budget: int | None,
-) -> None:
-    import asyncio
-
-    from monitor.diagnosis.sampling import CallBudget
-    from monitor.incident import diagnoses
-    from monitor.incident.evidence import incident_epoch
-    from monitor.policy.keys import load_to_ask
-
-    loaded = load_to_ask(policy)
-    if loaded.name != name:
-        raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
-    if not loaded.policy.privacy.text_in_store:
-        raise InputError(f"{policy}: keeps text out of the store; run identify or explain alone")
-    if own := loaded.policy.diagnosis:
-        wanted = own.model_copy(update={"known": wanted.known, "explain": wanted.explain})
-    with database.read() as connection:
-        epoch = incident_epoch(connection, name, number)
-    budget = budget or wanted.budget
-    with progress("calls", budget) as advance:
-        purse = CallBudget(budget, diagnoses.journal(database, name), advance)
-        with purse.spending():
-            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, purse))
-            if result["problems"]:
-                purse.journal = None  # it stays, for the next try
-
-
-def _deliver(found: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
-    facts = found.to_json()
+def _deliver(result: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
+    facts = result.to_json()
     if html:
-        write_whole(html, found.to_html(facts))
+        write_whole(html, result.to_html(facts))
     problems = facts.get("problems", ()) if asked else ()
     for problem in problems:
         say(f"error: {problem}; the replies so far are kept for a day", console=err)

@@ -1,13 +1,17 @@
-"""`run`."""
-
+import gc
+import os
+import signal
+import sys
+import threading
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-import typer
+from typer import Option
 
-from monitor.cli.common import DEFAULT_STATE, Paths, State, read_token
+from monitor.cli.options import DEFAULT_STATE, Paths, State, read_token
 from monitor.domain.errors import InputError
 
 
@@ -15,43 +19,40 @@ def run(
     paths: Paths,
     state: State = DEFAULT_STATE,
     listen: Annotated[
-        str,
-        typer.Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP."),
+        str, Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP.")
     ] = "127.0.0.1:9464",
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The API's token. Or set SHIFTWATCH_TOKEN.")
+        Path | None, Option(metavar="FILE", help="The API's token. Or set SHIFTWATCH_TOKEN.")
     ] = None,
     external_url: Annotated[
         str | None,
-        typer.Option(metavar="URL", envvar="SHIFTWATCH_EXTERNAL_URL", help="Where alerts link to."),
+        Option(metavar="URL", envvar="SHIFTWATCH_EXTERNAL_URL", help="Where alerts link to."),
     ] = None,
     fleet_alpha: Annotated[
         float | None,
-        typer.Option(
+        Option(
             envvar="SHIFTWATCH_FLEET_ALPHA", help="Bound false alerts over all policies together."
         ),
     ] = None,
     ray: Annotated[
         str | None,
-        typer.Option(
-            metavar="ADDRESS", envvar="SHIFTWATCH_RAY", help="Run rounds on this cluster."
-        ),
+        Option(metavar="ADDRESS", envvar="SHIFTWATCH_RAY", help="Run rounds on this cluster."),
     ] = None,
     ray_workers: Annotated[
         int,
-        typer.Option(
+        Option(
             min=1, envvar="SHIFTWATCH_RAY_WORKERS", help="The most workers on CPUs, and on GPUs."
         ),
     ] = 16,
     log_format: Annotated[
-        Literal["auto", "json", "text"], typer.Option(help="auto is text on a terminal.")
+        Literal["auto", "json", "text"], Option(help="auto is text on a terminal.")
     ] = "auto",
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], typer.Option(help="The least to log.")
+        Literal["debug", "info", "warning", "error"], Option(help="The lowest level to log.")
     ] = "info",
     require_token: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--require-token",
             envvar="SHIFTWATCH_REQUIRE_TOKEN",
             help="If no token is set, show prompts and replies to nobody, even on loopback.",
@@ -59,33 +60,26 @@ def run(
     ] = False,
     max_rounds: Annotated[
         int,
-        typer.Option(
-            min=1, envvar="SHIFTWATCH_MAX_ROUNDS", help="The most rounds under way at once."
-        ),
+        Option(min=1, envvar="SHIFTWATCH_MAX_ROUNDS", help="The most rounds under way at once."),
     ] = 512,
     grafana_url: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="URL", envvar="SHIFTWATCH_GRAFANA_URL", help="Where links to dashboards go."
         ),
     ] = None,
     traffic_token_file: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="A token that can only post traffic. Or set SHIFTWATCH_TRAFFIC_TOKEN.",
         ),
     ] = None,
 ) -> None:
-    """Run the daemon."""
+    """Run the daemon. It tests the policies, sends alerts and serves the pages."""
     import asyncio
-    import gc
-    import os
-    import signal
-    import sys
-    import threading
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon is up, a reload has no work
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the daemon is up, a reload has no work.
 
     import structlog
 
@@ -101,7 +95,7 @@ def run(
     token = read_token(token_file, "SHIFTWATCH_TOKEN")
     traffic_token = read_token(traffic_token_file, "SHIFTWATCH_TRAFFIC_TOKEN")
     if token and token == traffic_token:
-        raise InputError("the traffic token is the API's own; give senders another")
+        raise InputError("the traffic token is the same as the API's; give senders another")
     if require_token and not token:
         structlog.get_logger(__name__).warning("no token is set, so HTTP shows replies to nobody")
     workers = ray_workers if ray else None
@@ -118,7 +112,7 @@ def run(
     )
     _allow_many_sockets()
     policies = load_runnable(options)
-    if any(own.policy.mode for own in policies) and not (token or traffic_token):
+    if any(loaded.policy.mode for loaded in policies) and not (token or traffic_token):
         fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
         structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
     # After each row or socket read, a thread waits this long for one that is computing.
@@ -138,15 +132,13 @@ def run(
             _offer_sign_in(external_url or server.url_of(sock), token)
         runner.run(serve(database, policies, sock, options))
         # A thread that is loading a model cannot be interrupted, and has nothing to save.
-        watchdog = threading.Timer(3.0, os._exit, [0])
-        watchdog.daemon = True
-        watchdog.start()
+        exit_timer = threading.Timer(3.0, os._exit, [0])
+        exit_timer.daemon = True
+        exit_timer.start()
 
 
 def _offer_sign_in(url: str, token: str | None) -> None:
     """Print a link that signs a browser in. It goes to a terminal only, and so into no log."""
-    import sys
-
     from monitor.daemon.http.access import sign_in_link
 
     url = url.rstrip("/").replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
@@ -156,9 +148,7 @@ def _offer_sign_in(url: str, token: str | None) -> None:
 
 
 def _url(flag: str, value: str | None) -> str | None:
-    """Links are public, so they carry no password."""
-    from urllib.parse import urlsplit
-
+    """Check a URL and remove any password, since links are public."""
     from monitor.config.fields import check_url
 
     try:
@@ -169,7 +159,7 @@ def _url(flag: str, value: str | None) -> str | None:
 
 
 def _allow_many_sockets() -> None:
-    """The usual limit of 1,024 open files is soon reached when many endpoints are slow at once."""
+    """Raise the limit on open files. The usual 1,024 are too few when many endpoints are slow."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

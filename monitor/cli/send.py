@@ -1,5 +1,3 @@
-"""`send`."""
-
 import os
 import signal
 import time
@@ -7,19 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
+from urllib.parse import urlsplit
 
-import typer
+from typer import Argument, Option
 
-from monitor.cli.common import (
-    Json,
-    PolicyName,
-    assignments,
-    emit,
-    err,
-    naming_flags,
-    read_token,
-    say,
-)
+from monitor.cli.options import Json, PolicyName, assignments, naming_flags, read_token, with_flags
+from monitor.cli.printing import emit, err, say
 from monitor.domain.errors import InputError, WorkError
 
 if TYPE_CHECKING:
@@ -32,47 +23,45 @@ _Values = list[str] | None
 def send(
     name: PolicyName,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Rows of traffic, or a log. - is standard input.")
+        Path, Argument(metavar="FILE", help="Rows of traffic, or a log. - is standard input.")
     ],
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Keep sending as JSON Lines are added.")
+        bool, Option("--follow", "-f", help="Keep sending as JSON Lines are added.")
     ] = False,
     url: Annotated[
-        str, typer.Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's.")
+        str, Option("--url", metavar="URL", envvar="SHIFTWATCH_URL", help="The daemon's address.")
     ] = "http://127.0.0.1:9464",
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Or set {' or '.join(_TOKENS)}.")
+        Path | None, Option(metavar="FILE", help=f"Or set {' or '.join(_TOKENS)}.")
     ] = None,
     side: Annotated[
-        Literal["reference", "candidate"] | None, typer.Option(help="For rows that name none.")
+        Literal["reference", "candidate"] | None, Option(help="For rows that name no side.")
     ] = None,
     reference: Annotated[
-        _Values, typer.Option(metavar="VALUE", help="What the side's column has for the reference.")
+        _Values, Option(metavar="VALUE", help="What the side's column has for the reference.")
     ] = None,
     candidate: Annotated[
-        _Values, typer.Option(metavar="VALUE", help="Likewise. Other rows are left out.")
+        _Values, Option(metavar="VALUE", help="The candidate's. Rows of neither are left out.")
     ] = None,
     column: Annotated[
-        _Values, typer.Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
+        _Values, Option(metavar="FIELD=KEY", help="Such as unit=user.id or scores.ok=liked.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The file's.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding.")] = None,
     decimal: Annotated[
-        Literal[".", ","] | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")
+        Literal[".", ","] | None, Option(metavar="MARK", help="The decimal mark: . or ,")
     ] = None,
     skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Warn of a bad row and go on, as --follow does.")
+        bool, Option("--skip-bad", help="Warn of a bad row and go on, as --follow does.")
     ] = False,
-    from_start: Annotated[
-        bool, typer.Option("--from-start", help="Read the whole file again.")
-    ] = False,
+    from_start: Annotated[bool, Option("--from-start", help="Read the whole file again.")] = False,
     all_new: Annotated[
-        bool, typer.Option("--all-new", help="Take rows without ids for new, however alike.")
+        bool, Option("--all-new", help="Treat rows without ids as new, even if alike.")
     ] = False,
     position: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where to keep how far it has come.")
+        Path | None, Option(metavar="FILE", help="Where to note how much has been sent.")
     ] = None,
     wait: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long a full daemon is waited for.")
+        float, Option(min=0, metavar="SECONDS", help="How long to wait for room in the queue.")
     ] = 60.0,
     as_json: Json = False,
 ) -> None:
@@ -84,9 +73,9 @@ def send(
     from monitor.sending.upload import Upload
 
     def warn(text: str) -> None:
-        say(f"warning: {_flagged(text)}", "yellow", err)
+        say(f"warning: {with_flags(text)}", "yellow", err)
 
-    def lost(gap: str) -> None:
+    def note_gap(gap: str) -> None:
         gaps.append(gap)
         warn(gap)
 
@@ -97,23 +86,22 @@ def send(
         raise InputError(f"{path}: is not there; check the path, or wait for it with --follow")
     if both := set(reference or ()) & set(candidate or ()):
         raise InputError(f"{min(both)!r} is given for both sides; keep one")
-    names = dict.fromkeys(reference or (), "reference") | dict.fromkeys(
-        candidate or (), "candidate"
-    )
+    names = dict.fromkeys(reference or (), "reference")
+    names |= dict.fromkeys(candidate or (), "candidate")
     reading = Reading(assignments("--column", column), side, names, encoding, decimal)
-    _ = reading.layout  # refuses an unknown field before anything is waited for
-    whole_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
-    key = url, name, whole_path, side, sorted(names.items()), sorted(column or ())
+    _ = reading.layout  # This refuses an unknown field before anything is waited for.
+    full_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
+    key = url, name, full_path, side, sorted(names.items()), sorted(column or ())
     place = position or marks.usual_place(*key)
     if (mark := marks.load(place)) is None and position:
         raise InputError(f"{place}: holds no position; name a new file with --position")
     upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
     start = mark if mark and not from_start else marks.Bookmark()
-    # Every pipe has the same path, which so says nothing about its rows.
-    origin = whole_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
+    # Every pipe has the same path, so that says nothing about its rows.
+    origin = full_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
     ids = Ids(marks.ids_place(place, url, name), origin, start, all_new, warn)
     with naming_flags(), closing(ids), _until_stopped() if follow else nullcontext():
-        upload.run(TrafficFile(path, reading, ids, follow, warn, lost).entries(start))
+        upload.run(TrafficFile(path, reading, ids, follow, warn, note_gap).entries(start))
     if as_json:
         emit(vars(upload.totals))
     else:
@@ -142,15 +130,7 @@ def _until_stopped() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _flagged(text: str) -> str:
-    return text.replace("the column option", "--column").replace(
-        "the encoding option", "--encoding"
-    )
-
-
 def _url(url: str) -> str:
-    from urllib.parse import urlsplit
-
     from monitor.config.fields import check_url
 
     with suppress(InputError):

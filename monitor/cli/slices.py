@@ -1,25 +1,13 @@
-"""`slices`."""
-
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from rich.text import Text
+from typer import Argument, Option
 
-from monitor.cli import pairfile, weights
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    Json,
-    State,
-    assignments,
-    check_output,
-    emit,
-    out,
-    progress,
-    say,
-)
+from monitor.cli import options, pairfile
+from monitor.cli.options import DEFAULT_STATE, Json, State, assignments, check_output, open_state
+from monitor.cli.printing import emit, out, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, printable, visible
 from monitor.files.output import write_whole
@@ -34,42 +22,42 @@ Result = dict[str, Any]
 def slices(
     sources: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="MODEL_A MODEL_B | POLICY",
             help="Two hub names, folders or endpoint files; or a policy, or a pair file.",
         ),
     ],
     corpus: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Text, or JSON Lines with `text`.")
+        Path | None, Option(metavar="FILE", help="Text, or JSON Lines with `text`.")
     ] = None,
     encoder: Annotated[
-        str, typer.Option(metavar="MODEL", help="Embeds the words or prompts.")
+        str, Option(metavar="MODEL", help="Embeds the words or prompts.")
     ] = "sentence-transformers/all-MiniLM-L6-v2",
-    seeds: Annotated[int, typer.Option(min=1, max=50, help="Autoencoders to train.")] = 3,
+    seeds: Annotated[int, Option(min=1, max=50, help="Autoencoders to train.")] = 3,
     generations: Annotated[
-        int, typer.Option(min=0, max=100_000, help="Free texts from each model. 0 skips the check.")
+        int, Option(min=0, max=100_000, help="Free texts from each model. 0 skips the check.")
     ] = 128,
     judge: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An endpoint, to label the slices.")
+        Path | None, Option(metavar="FILE", help="An endpoint, to label the slices.")
     ] = None,
     behavior: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the first that fired.")
+        str | None, Option(metavar="NAME", help="Default: the first that fired.")
     ] = None,
-    epoch: Annotated[int | None, typer.Option(help="Default: the latest with a shift.")] = None,
+    epoch: Annotated[int | None, Option(help="Default: the latest with a shift.")] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
     column: pairfile.Columns = None,
     encoding: pairfile.Encoding = None,
-    html: weights.Html = None,
-    budget: weights.Budget = 20_000,
-    device: weights.Device = "auto",
-    seed: weights.Seed = 0,
-    cache: weights.CacheFolder = None,
+    html: options.Html = None,
+    budget: options.Budget = 20_000,
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
+    cache: options.CacheFolder = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     split: pairfile.Split = None,
 ) -> None:
-    """Find the kinds of text on which two models differ, or the kinds of prompt that shifted."""
+    """Find the kinds of text or prompt on which two models differ."""
     from monitor.datasets.corpus import read_corpus
     from monitor.diagnosis.likelihood.sources import find_sources, open_models, read_endpoint
     from monitor.diagnosis.sampling import CallBudget
@@ -78,15 +66,15 @@ def slices(
     check_output(html)
     if not corpus and len(sources) > 1:
         raise InputError("two models are compared on a corpus; add --corpus FILE")
-    purse, labeller = CallBudget(budget), judge and read_endpoint(judge)
+    calls, labeller = CallBudget(budget), judge and read_endpoint(judge)
     numbers = range(seed, seed + seeds)
 
     def labelled(result: Result) -> Result:
         from monitor.diagnosis.slices.labels import judge_labels
 
         if labeller and result["slices"]:
-            result["notes"] += judge_labels(result["slices"], labeller, purse)
-        return result | {"calls": purse.calls}
+            result["notes"] += judge_labels(result["slices"], labeller, calls)
+        return result | {"calls": calls.calls}
 
     def on_prompts(pairs: Sequence["Pair"], name: str) -> Result:
         from monitor.diagnosis.slices.encoder import Encoder
@@ -95,16 +83,16 @@ def slices(
         return labelled(slice_prompts(pairs, name, Encoder(encoder, device), numbers, progress))
 
     if corpus:
-        found = find_sources(sources, device)
+        located = find_sources(sources, device)
         texts = read_corpus(corpus, assignments("--column", column), encoding)
         from monitor.diagnosis.slices.corpus import Corpus, slice_corpus
         from monitor.diagnosis.slices.encoder import Encoder
 
-        cut = Corpus.of(str(corpus), texts, seed)
-        with open_models(found, purse, cache) as (models, kept):
+        sample = Corpus.of(str(corpus), texts, seed)
+        with open_models(located, calls, cache) as (models, stored):
             embedder = Encoder(encoder, device)
             result = labelled(
-                slice_corpus(cut, models, kept, embedder, numbers, generations, progress)
+                slice_corpus(sample, models, stored, embedder, numbers, generations, progress)
             )
     elif pairfile.is_pair_file(sources[0]):
         file = pairfile.pair_file(Path(sources[0]), column, encoding, None, split)
@@ -132,10 +120,9 @@ def _stored(
     from monitor.incident.diagnoses import slice_incident
     from monitor.incident.evidence import incident_epoch
     from monitor.store import incidents
-    from monitor.store.database import Database
 
     name = read_policy_file(Path(policy)).policy.name if is_yaml(policy) else policy
-    with closing(Database(state, create=False)) as database:
+    with open_state(state) as database:
         with database.read() as connection:
             epoch = incident_epoch(connection, name, number)
         result = slice_incident(database, name, epoch, behavior, run)
@@ -146,10 +133,10 @@ def _stored(
 
 def _show(result: Result) -> None:
     say(result["summary"], "bold")
-    for number, found in enumerate(result["slices"][:SHOWN], 1):
-        say(f"\n{number}. {found['label']}", "bold")
-        say(f"   {found['summary']}")
-        for example in found["examples"][:2]:
+    for number, kind in enumerate(result["slices"][:SHOWN], 1):
+        say(f"\n{number}. {kind['label']}", "bold")
+        say(f"   {kind['summary']}")
+        for example in kind["examples"][:2]:
             if "word" in example:
                 before, after = (
                     printable(text.replace("\n", "↵"))

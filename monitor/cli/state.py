@@ -1,30 +1,22 @@
-"""`status`, `incidents`, `ack` and `pause`. They work on the state, with or without a daemon."""
+"""`status`, `incidents`, `ack` and `pause` work on the state, with or without a daemon."""
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Annotated
 
 import typer
 from rich.table import Table
 from rich.text import Text
+from typer import Argument, Option
 
-from monitor.cli.common import (
-    DEFAULT_STATE,
-    SHIFT,
-    Json,
-    PolicyName,
-    State,
-    emit,
-    out,
-    say,
-    show_examples,
-    table,
-)
+from monitor.cli.options import DEFAULT_STATE, Json, PolicyName, State, open_state
+from monitor.cli.printing import SHIFT, emit, out, say, show_examples, table
 from monitor.domain import acting, attention, story
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
-from monitor.domain.groups import label
+from monitor.domain.evidence import describe_progress
+from monitor.domain.groups import Group, label
 from monitor.domain.incidents import Incident, open_first
 from monitor.domain.status import PolicyStatus, timestamp
 from monitor.domain.text import one_line
@@ -32,23 +24,22 @@ from monitor.domain.times import minute
 
 _COLORS = {"shift": "bold red", "acknowledged": "blue", "paused": "blue", "watching": "green"}
 _GROUPS = 12
-Note = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is shown on the policy's page.")]
+Note = Annotated[str, Option(metavar="TEXT", help="A note for the policy's page.")]
 
 
 def status(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One policy.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One policy, in detail.")] = None,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
 ) -> None:
     """Show each policy's state. Exits with 1 if one has shifted."""
     from monitor.store import outbox, views
-    from monitor.store.database import Database
 
-    with closing(Database(state, create=False)) as database, database.read() as connection:
+    with open_state(state) as database, database.read() as connection:
         policies = [views.status(connection, name)] if name else views.statuses(connection)
         policies = [policy.at(time.time()) for policy in policies]
         alerts = outbox.firing(connection, name)
-        told = [a for p in policies[: bool(name)] for a in outbox.recent(connection, p.name)]
+        recent = [a for p in policies[: bool(name)] for a in outbox.recent(connection, p.name)]
     if as_json:
         emit(policies[0].to_json() if name else [policy.to_json() for policy in policies])
     else:
@@ -60,8 +51,8 @@ def status(
         for alert in alerts:
             if alert.kind != "shift":
                 say(f"\n{alert.summary}", "bold")
-        for incident in (own for policy in policies for own in policy.incidents):
-            _say_incident(incident, told)
+        for incident in (incident for policy in policies for incident in policy.incidents):
+            _say_incident(incident, recent)
     raise typer.Exit(SHIFT if any(policy.state == "shift" for policy in policies) else 0)
 
 
@@ -69,19 +60,17 @@ def _say_epoch(policy: PolicyStatus) -> None:
     say(f"\nEpoch began: {timestamp(policy.epoch.started_at)} ({policy.epoch.start_reason})")
     say(f"Last round:  {timestamp(policy.last_round_at) or 'none yet'}")
     for side, rows in policy.traffic.rows.items() if policy.traffic else ():
-        counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in rows.items())
-        say(f"Rows of the {side}: {counts}")
+        counts = ", ".join(f"{count:,} {fate}" for fate, count in rows.items())
+        say(f"Rows of the {side}: {counts.replace('left_over', 'unused')}")
     if followed := int(policy.totals.get("follow_up_pairs", 0)):
-        say(f"Follow-ups:  {followed:,} of {int(policy.totals['pairs_drawn']):,} pairs")
+        drawn = int(policy.totals["pairs_drawn"])
+        say(f"Follow-ups:  {followed:,} of {drawn:,} {policy.epoch.unit}")
 
 
 def _say_trouble(policy: PolicyStatus) -> None:
     intake = policy.vitals.intake
-    notes = [
-        note
-        for note in (intake.refusals, intake.mistagged)
-        if note not in (policy.last_error or "")
-    ]
+    error = policy.last_error or ""
+    notes = [note for note in (intake.refusals, intake.mistagged) if note not in error]
     notes.append(policy.follow_ups_off or "")
     if policy.idle == "warming_up" and policy.traffic:
         notes.append(f"warming up. {attention.waiting(policy)}{attention.YOUNG}")
@@ -90,92 +79,97 @@ def _say_trouble(policy: PolicyStatus) -> None:
         notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")
     elif policy.overdue:
         notes.append("its rounds are overdue; is the daemon running?")
-    lossy = (own for own in policy.epoch.behaviors if own.losses >= 0.001)
-    notes += [f"the tolerance of {own.name} is {own.tolerance_note}" for own in lossy]
+    for behavior in policy.epoch.behaviors:
+        if behavior.losses >= 0.001:
+            notes.append(f"the tolerance of {behavior.name} is {behavior.tolerance_note}")
     for note in filter(None, [*notes, policy.last_error]):
         say(f"\n{policy.name}: {note}", "yellow")
 
 
 def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
-    """With the examples of its alert, if that is among these."""
+    """Print an incident, with the examples of its alert if that is among the `alerts`."""
     say(f"\n{incident.policy}: {story.summary(incident)}", "bold")
     say(f"Incident {incident.number}, {incident.state}.")
     test = incident.fired_at, incident.behavior, incident.group
-    own = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
-    show_examples(next((alert.evidence.get("examples", ()) for alert in own), ()))
+    matching = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
+    show_examples(next((alert.evidence.get("examples", ()) for alert in matching), ()))
 
 
 def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
-    """List a policy's incidents: the open ones, worst first, and then the others."""
+    """List a policy's incidents. The open ones come first, worst first."""
     from monitor.store import incidents, views
-    from monitor.store.database import Database
 
-    with closing(Database(state, create=False)) as database, database.read() as connection:
-        found = incidents.listed(connection, views.status(connection, name).name)
+    with open_state(state) as database, database.read() as connection:
+        listed = incidents.listed(connection, views.status(connection, name).name)
     if as_json:
-        emit([own.to_json() for own in found])
+        emit([incident.to_json() for incident in listed])
         return
-    for own in open_first(found):
-        ended = f" at {minute(own.ended_at)}" if own.ended_at else ""
-        why = f": {own.reason}" if own.state == "ended" else ""
-        say(f"{own.number}. {own.state}{ended}{why}", "bold")
-        say(f"   {story.summary(own)}")
-    if not found:
+    for incident in open_first(listed):
+        ended = f" at {minute(incident.ended_at)}" if incident.ended_at else ""
+        why = f": {incident.reason}" if incident.state == "ended" else ""
+        say(f"{incident.number}. {incident.state}{ended}{why}", "bold")
+        say(f"   {story.summary(incident)}")
+    if not listed:
         say(f"{name} has had no incident.")
 
 
 def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False) -> Table:
-    """Under each behavior stands its leading group, or with `every_group` the first twelve. Every
-    group that has fired is there."""
+    """Return the table of `status`. Under each behavior stands its leading group, or with
+    `every_group` the first twelve. Every group that has fired is there."""
     rows: list[list[str | Text]] = []
     for policy in policies:
         first = attention.flags(policy)[0]
         words = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
         state = Text(words, _COLORS.get(first.kind, "yellow"))
         lead: list[str | Text] = [policy.name, state, f"{policy.epoch.number}"]
-        lead.append(f"{policy.epoch.pairs:,}")
+        lead.append(f"{policy.epoch.pairs:,} {policy.epoch.unit}")
         for behavior in policy.epoch.behaviors:
-            evidence = behavior.evidence
-            wealth = f"{evidence.log_wealth:z.1f} of {evidence.log_threshold:.1f}"
-            rows.append([*lead, behavior.name, wealth, behavior.note])
+            rows.append([*lead, behavior.name, _evidence(behavior)])
             lead = [""] * len(lead)
-            shown = max(
-                _GROUPS if every_group else 1, sum(g.standing.shifted for g in behavior.groups)
-            )
+            fired = sum(group.standing.shifted for group in behavior.groups)
+            shown = max(_GROUPS if every_group else 1, fired)
             later = [behavior.later] if behavior.later and behavior.shows_later_turns else []
             for group in [*behavior.ranked[:shown], *later]:
-                threshold = behavior.threshold_of(group.name)
-                wealth = f"{group.standing.log_wealth:z.1f} of {threshold:.1f}"
-                rows.append([*lead, f"  {one_line(group.name, 40)}", wealth, group.note])
+                rows.append([*lead, f"  {one_line(group.name, 40)}", _evidence(behavior, group)])
             if every_group and (more := len(behavior.groups) - shown) > 0:
-                rows.append([*lead, f"  {more} more", "", "in --json"])
-    return table(["policy", "state", "epoch", "pairs", "behavior", "log wealth", ""], rows)
+                rows.append([*lead, f"  {more} more", "in --json"])
+    return table(["policy", "state", "epoch", "tested", "behavior", "result"], rows)
+
+
+def _evidence(behavior: BehaviorStatus, group: Group | None = None) -> str:
+    """Say what a behavior's overall test, or the test of one of its groups, has found."""
+    test, note = (group.standing, group.note) if group else (behavior.evidence, behavior.note)
+    if test.shifted or (behavior.warming_up and not group):
+        return note
+    if not test.pairs:
+        return "nothing tested yet"
+    threshold = behavior.threshold_of(group.name if group else None)
+    progress = describe_progress(test.log_wealth, threshold)
+    return f"{progress}; {note}" if note else progress
 
 
 def ack(
     name: PolicyName,
     restart: Annotated[
-        bool,
-        typer.Option("--restart", help="Accept the model as it is now, and forget how it was."),
+        bool, Option("--restart", help="Accept the model and restart the test.")
     ] = False,
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     note: Note = "",
     incident: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The one to resolve, if several fire.")
+        int | None, Option(min=1, metavar="N", help="Which incident, if several fire.")
     ] = None,
-    every: Annotated[bool, typer.Option("--all", help="Resolve all that are firing.")] = False,
+    every: Annotated[bool, Option("--all", help="Acknowledge all that are firing.")] = False,
 ) -> None:
-    """Resolve a shift alert. It pages again if the shift gets worse or comes back."""
+    """Acknowledge a shift alert. It pages again if the shift gets worse or comes back."""
     from monitor.store import epochs, incidents, views
-    from monitor.store.database import Database
 
     if incident and (every or restart):
         raise InputError("--incident is for one alert; leave out --all and --restart")
-    with closing(Database(state, create=False)) as database, database.write(name) as connection:
-        before, told = views.status(connection, name), list[str]()
+    with open_state(state) as database, database.write(name) as connection:
+        before, warnings = views.status(connection, name), list[str]()
         if restart:
-            told = acting.accepting(before, incidents.reference_kind(connection, before))
+            warnings = acting.accepting(before, incidents.reference_kind(connection, before))
             resolved = epochs.accept(connection, name, time.time(), note)
         else:
             try:
@@ -186,34 +180,33 @@ def ack(
                 raise InputError(f"{error}\nPass --incident N, or --all.") from None
         policy = views.status(connection, name)
     if as_json:
-        emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": told})
+        emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": warnings})
         return
     behaviors = ", ".join(label(a.behavior or "", a.evidence.get("group")) for a in resolved)
     say(f"{name}: resolved {behaviors}." if resolved else f"{name}: no shift alert was resolved.")
-    for sentence in told:
+    for sentence in warnings:
         say(sentence, "yellow")
     for other in (other for other in policy.incidents if other.state == "firing"):
         say(f"Incident {other.number} is still firing: {story.what(other)}", "yellow")
     if restart:
-        say(f"Epoch {policy.epoch.number} has begun.")
+        say(f"Accepted the model and restarted the test, as epoch {policy.epoch.number}.")
 
 
 def pause(
     name: PolicyName,
     span: Annotated[
-        str, typer.Option("--for", metavar="TIME", help="Such as 30m or 2d. 0 ends a pause.")
+        str, Option("--for", metavar="TIME", help="Such as 30m or 2d. 0 ends a pause.")
     ],
     state: State = DEFAULT_STATE,
     as_json: Json = False,
     note: Note = "",
 ) -> None:
-    """Stop a policy's rounds for a while."""
+    """Stop testing a policy for a while."""
     from monitor.config.fields import parse_pause
     from monitor.store import epochs, views
-    from monitor.store.database import Database
 
     seconds = parse_pause(span)
-    with closing(Database(state, create=False)) as database, database.write(name) as connection:
+    with open_state(state) as database, database.write(name) as connection:
         epochs.pause(connection, name, seconds, time.time(), note)
         policy = views.status(connection, name)
     if as_json:

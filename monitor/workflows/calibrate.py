@@ -1,13 +1,16 @@
-"""Calibration on a policy's two endpoints, the candidate being a harmless variant."""
+"""`calibrate` proposes tolerances from a change that the user calls harmless."""
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
-from monitor.betting.calibration import MIN_PAIRS
+from monitor.betting.calibration import MIN_PAIRS, calibrate, propose_for_groups, propose_jitter
 from monitor.betting.witnesses.base import complete
 from monitor.domain.errors import InputError, WorkError
+from monitor.domain.evidence import Method, Tolerance
 from monitor.policy.grouping import in_order
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health.faults import turned_down
@@ -21,38 +24,31 @@ ROUND = 100
 
 async def collect_scores(
     loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
-) -> dict[str, Scores]:
-    """Per behavior, the complete pairs out of `count` fresh ones."""
-    return (await collect_groups(loaded, count, seed, progress))[0]
-
-
-async def collect_groups(
-    loaded: LoadedPolicy, count: int, seed: int, progress: Callable[[int], None]
 ) -> tuple[dict[str, Scores], dict[str, list[Scores]]]:
-    """The same, and for each behavior with groups, those of each group."""
+    """Ask for `count` pairs, and return the scores by behavior, and the complete ones by group."""
     if count < MIN_PAIRS:
         raise InputError(f"--pairs {count} is too few to calibrate on; use {MIN_PAIRS} or more")
     if "reference" not in loaded.live:
         problem = "calibration needs two live endpoints; in a copy, name a harmless variant here"
         raise loaded.document.error(("reference",), problem)
     rng, deadline = np.random.default_rng(seed), loaded.policy.schedule.deadline
-    scorers = {name: own for name, own in loaded.scorers.items() if not own.of_attempts}
+    scorers = {name: scorer for name, scorer in loaded.scorers.items() if not scorer.of_attempts}
     if not scorers:
         raise loaded.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
     rounds, keys = [], defaultdict[str, list[str]](list)
-    size, in_vain = ROUND, 0
-    if any(own.per_round for own in scorers.values()):  # so there must be enough rounds
+    size, unanswered = ROUND, 0
+    if any(scorer.per_round for scorer in scorers.values()):  # Such a scorer needs enough rounds.
         size = min(max(3 * count // (4 * MIN_PAIRS), 1), ROUND)
     async with open_sides(loaded) as sides:
         await sides.prepare()
         for start in range(0, count, size):
             prompts = draw(loaded.prompts, min(size, count - start), rng)
             pairs = await ask_pairs(sides, prompts, rng, deadline)
-            in_vain = 0 if any(pair.informative for pair in pairs) else in_vain + len(pairs)
-            if in_vain >= ROUND:
+            unanswered = 0 if any(pair.informative for pair in pairs) else unanswered + len(pairs)
+            if unanswered >= ROUND:
                 if start >= MIN_PAIRS:
-                    break  # calibrate on what has been paid for
+                    break  # What has been paid for is enough to calibrate on.
                 why = commonest_failure(calls_by_side(sides, pairs)) or turned_down(pairs)
                 raise WorkError(f"no pair was answered ({why})")
             scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
@@ -60,12 +56,43 @@ async def collect_groups(
             for name in loaded.groups:
                 keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
             progress(len(pairs))
-    scores = {name: np.concatenate([own[name] for own in rounds]) for name in rounds[0]}
+    scores = {name: np.concatenate([batch[name] for batch in rounds]) for name in rounds[0]}
     ordered = np.array([prompt.key for prompt in in_order(loaded.prompts)])
     groups = {
         name: [
-            complete(scores[name][np.isin(keys[name], ordered[own])]) for own in members.values()
+            complete(scores[name][np.isin(keys[name], ordered[places])])
+            for places in members.values()
         ]
         for name, members in loaded.groups.items()
     }
-    return {name: complete(own) for name, own in scores.items()}, groups
+    return scores, groups
+
+
+def propose(
+    scores: dict[str, Scores],
+    groups: dict[str, list[Scores]],
+    tolerances: dict[str, Tolerance],
+    alpha: float,
+    method: Method,
+    shift: float | None,
+    seed: int,
+) -> dict[str, dict[str, Any]]:
+    """Return a proposal for each behavior, except for vectors that have no `jitter`."""
+    results: dict[str, dict[str, Any]] = {}
+    for name in scores:
+        paired, tolerance = complete(scores[name]), tolerances[name]
+        if tolerance.jitter and len(paired):
+            jitter = propose_jitter(paired)
+            results[name] = {"epsilon": tolerance.epsilon, "jitter": jitter, "pairs": len(paired)}
+        elif paired.ndim == 2:
+            share = alpha / 2 if name in groups else alpha
+            try:
+                proposal = calibrate(paired, tolerance, share, method, shift, seed)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            results[name] = asdict(proposal) | {"direction": tolerance.direction}
+            if name in groups and proposal.bins:
+                group_epsilon = propose_for_groups(groups[name], proposal.bins, tolerance.direction)
+                results[name]["group_epsilon"] = group_epsilon
+                results[name]["fewest_group_pairs"] = min(map(len, groups[name]))
+    return results

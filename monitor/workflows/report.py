@@ -1,25 +1,35 @@
-"""The report of a pair file."""
+"""`report` writes up a file of pairs, or adds diagnoses to a stored incident."""
 
+import asyncio
 import shlex
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from monitor.betting.shift_test import ShiftTest
 from monitor.betting.size import size_of, size_of_all
 from monitor.betting.state import Array
+from monitor.config.policy import Diagnosis
 from monitor.datasets.pairs import PairFile
+from monitor.diagnosis.sampling import CallBudget
+from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.domain.incidents import MOVED
 from monitor.domain.messages import WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus
-from monitor.incident.evidence import Case
+from monitor.incident import diagnoses
+from monitor.incident.evidence import Case, incident_epoch
 from monitor.incident.finding import Finding
 from monitor.incident.report import Report
+from monitor.policy.keys import load_to_ask
 from monitor.rounds.extracts import with_extracts
 from monitor.rounds.scoring import with_scores
 from monitor.scorers.base import Scorer
+from monitor.store.database import Database
 from monitor.store.evidence import MAX_PAIRS, span
 from monitor.store.incident_records import estimate_of
 from monitor.workflows.replay.ordering import Order, replay_file
@@ -29,7 +39,7 @@ _ORDERS: dict[bool | None, tuple[Order | None, list[str]]] = {
     True: ("shuffled", ["--shuffle"]),
     False: ("file", ["--in-order"]),
 }
-"""For each value of `shuffle`, this has the order and the flags that ask `replay` for it."""
+"""Each value of `shuffle` has an order, and the flags that ask `replay` for it."""
 
 
 def replayed_report(
@@ -41,12 +51,12 @@ def replayed_report(
     shuffle: bool | None,
     flags: str,
 ) -> Report:
-    """`name` is the scorer's. `flags` go into the shown command."""
+    """Test a file and return its report. `name` is the scorer's, and `flags` are for display."""
     asked, order_flags = _ORDERS[shuffle]
-    found = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
-    result, evidence, shuffled = found.result, found.result.evidence, found.order == "shuffled"
-    order = range(result.pairs) if found.sequence is None else found.sequence
-    shown = range(min(result.pairs, MAX_PAIRS))  # once shuffled, any are as good as the next
+    tested = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
+    result, evidence, shuffled = tested.result, tested.result.evidence, tested.order == "shuffled"
+    order = range(result.pairs) if tested.sequence is None else tested.sequence
+    shown = range(min(result.pairs, MAX_PAIRS))  # Once shuffled, any pairs are as good as the next.
     if not shuffled:
         shown = span(evidence.onset, evidence.detected_at, result.pairs)[-MAX_PAIRS:]
     places = {int(order[index]): place for place, index in enumerate(shown)}
@@ -68,8 +78,8 @@ def replayed_report(
     if evidence.detected_at and not result.vector:
         first = 0 if shuffled else max(shown.start - MAX_PAIRS, 0)
         scores = result.scores[first : None if shuffled else shown.stop]
-        case = _sized(case, scores, evidence.detected_at - first, shuffled)
-    return Report(file.path.name, [case], finding=Finding(found.verdict, found.doubt))
+        case = _with_estimate(case, scores, evidence.detected_at - first, shuffled)
+    return Report(file.path.name, [case], finding=Finding(tested.verdict, tested.doubt))
 
 
 def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str) -> Report:
@@ -79,12 +89,40 @@ def empty_report(file: PairFile, epsilon: float, direction: Direction, why: str)
     return Report(file.path.name, [Case(behavior, [], [], [], "")], finding=finding)
 
 
-def _sized(case: Case, scores: Array, alert: int, shuffled: bool) -> Case:
-    """A shuffled file has no onset and no end, so all of its pairs count."""
-    whole = np.isfinite(scores[:, 0]) & np.isfinite(scores[:, 1])
-    scores, alert = scores[whole], int(whole[:alert].sum())
+def _with_estimate(case: Case, scores: Array, alert: int, shuffled: bool) -> Case:
+    """Add the shift's size. A shuffled file has no onset and no end, so all of its pairs count."""
+    complete = np.isfinite(scores[:, 0]) & np.isfinite(scores[:, 1])
+    scores, alert = scores[complete], int(complete[:alert].sum())
     if alert < 2:
         return case
     size = size_of_all(scores) if shuffled else size_of(scores, alert)
     estimate = MOVED[size.way], estimate_of(size, scores)
     return replace(case, estimate=estimate, of_reference=size.of_reference)
+
+
+def add_diagnoses(
+    database: Database,
+    name: str,
+    number: int | None,
+    policy: Path,
+    wanted: Diagnosis,
+    budget: int | None,
+    progress: Callable[[str, int], AbstractContextManager[Callable[[int], None]]],
+) -> None:
+    """Run the `wanted` diagnoses on the epoch with that `number`, and store what they find."""
+    loaded = load_to_ask(policy)
+    if loaded.name != name:
+        raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
+    if not loaded.policy.privacy.text_in_store:
+        raise InputError(f"{policy}: keeps text out of the store; run identify or explain alone")
+    if configured := loaded.policy.diagnosis:
+        wanted = configured.model_copy(update={"known": wanted.known, "explain": wanted.explain})
+    with database.read() as connection:
+        epoch = incident_epoch(connection, name, number)
+    budget = budget or wanted.budget
+    with progress("calls", budget) as advance:
+        calls = CallBudget(budget, diagnoses.journal(database, name), advance)
+        with calls.spending():
+            result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, calls))
+            if result["problems"]:
+                calls.journal = None  # The journal stays on disk, for the next try.

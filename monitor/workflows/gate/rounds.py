@@ -1,12 +1,13 @@
-"""One verdict for a rollout, from fresh pairs."""
+"""This module runs a gate's rounds, and decides what to draw next and when to stop."""
 
 import asyncio
 import math
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from monitor.domain import story
 from monitor.domain.alerts import Alert
@@ -25,48 +26,29 @@ from monitor.store.database import Database
 
 DEFAULT_MIN_PAIRS = 200
 _LISTED = 12
-_HOLDING, _DRAWING = 1.0, 2.0
+_SUSPICION_TO_HOLD, _SUSPICION_TO_DRAW = 1.0, 2.0
 """A group this suspicious holds back a pass that does not wait for groups, or gets more pairs."""
 _PAIRS_A_GROUP, _SMALLEST_ROUND = 2, 8
 """A round for a few groups is small, since `failed` gets one observation from it at any size."""
-PROBES = 12
+_FLAKY_ROUNDS = 12
 """A side that has answered before may only be flaky, and so gets this many tries in a row."""
 
 
-@dataclass(frozen=True)
-class GateResult:
-    """
-    Attributes:
-        failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
-        requests: By side.
-        unscored: By behavior, the replies that got no score.
-        drawn: The pairs drawn, whatever became of them. `ties` were rejected by both sides alike.
-        withheld: Why failed requests or a blind scorer ruled out a pass, if they did.
-        followed: Of those drawn, the pairs of follow-ups.
-        groups_cleared: Whether it passed with every group cleared. None without groups.
-        not_cleared: The tests that a pass was still waiting for.
-    """
+class GateResult(NamedTuple):
+    """A `GateResult` says how the rounds ended. `GateFindings` explains its fields."""
 
     verdict: Verdict
     reason: str
-    epoch: Epoch
+    status: PolicyStatus
     alerts: list[Alert]
-    failures: Mapping[str, Mapping[str, Mapping[str, int]]] = field(default_factory=dict)
-    requests: Mapping[str, int] = field(default_factory=dict)
-    unscored: Mapping[str, int] = field(default_factory=dict)
-    withheld: str | None = None
-    drawn: int = 0
-    ties: int = 0
-    followed: int = 0
-    groups_cleared: bool | None = None
-    follow_ups_off: str | None = None
-    not_cleared: Sequence[str] = ()
+    withheld: str | None
+    not_cleared: list[str]
 
 
 @asynccontextmanager
-async def entered(database: Database, loaded: LoadedPolicy) -> AsyncIterator[LoadedPolicy]:
-    """Under a private name, so it sends no alert and leaves a daemon's test alone. What it has
-    stored is forgotten afterwards."""
+async def private_policy(database: Database, loaded: LoadedPolicy) -> AsyncIterator[LoadedPolicy]:
+    """Register the policy under a private name, so that it sends no alert and leaves a daemon's
+    test alone. What it has stored is deleted afterwards."""
     policy = loaded.policy
     if problem := source_of(loaded).no_gate:
         raise loaded.document.error(("reference",), problem)
@@ -83,7 +65,7 @@ async def entered(database: Database, loaded: LoadedPolicy) -> AsyncIterator[Loa
             epochs.forget(connection, loaded.name)
 
 
-async def play(
+async def run_rounds(
     database: Database,
     loaded: LoadedPolicy,
     max_pairs: int,
@@ -92,7 +74,7 @@ async def play(
     *,
     clear_groups: bool = True,
 ) -> GateResult:
-    """Rounds of an experiment that was `entered`. `progress` is called after each."""
+    """Run a privately registered policy to its verdict. `progress` is called after each round."""
     if min_pairs is None:
         behaviors, scorers = fresh_behaviors(loaded), loaded.scorers
         all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
@@ -102,7 +84,7 @@ async def play(
         with database.read() as connection:
             return views.status(connection, loaded.name)
 
-    drawn, policy, cleared_at, groups = 0, loaded.policy, 0, list[str]()
+    drawn, policy, passed_at, groups = 0, loaded.policy, 0, list[str]()
     async with open_local_executor(loaded) as executor:
         rounds = Rounds(database, loaded, executor)
         while True:
@@ -112,7 +94,7 @@ async def play(
                 few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
                 result = await rounds.for_groups(groups, few)
             result = result or await rounds.regular(size)
-            assert result is not None  # nothing else knows this name
+            assert result is not None  # No other process knows this name.
             status = await asyncio.to_thread(read)
             epoch = status.epoch
             drawn += (size := 1 if result.health.probe else result.health.follow_up or size)
@@ -121,14 +103,15 @@ async def play(
             over = drawn >= max_pairs or status.idle is not None
             if verdict == "pass" and not clear_groups:
                 # A group that looks broken gets as many pairs again to show it.
-                cleared_at = cleared_at or drawn
-                held = _suspects(epoch, _HOLDING) and drawn < 2 * cleared_at and not over
-                verdict = "undecided" if held else verdict
-            ended = partial(_result, loaded, verdict, status, min_pairs, clear_groups)
+                passed_at = passed_at or drawn
+                if _suspects(epoch, _SUSPICION_TO_HOLD) and drawn < 2 * passed_at and not over:
+                    verdict = "undecided"
+            ended = partial(_result, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
                 return ended([alert for alert in result.alerts if alert.kind == "shift"])
             never = not epoch.pairs or status.empty_rounds == epoch.rounds
-            dead = status.empty_rounds >= max(policy.health.no_data_rounds, 0 if never else PROBES)
+            patience = max(policy.health.no_data_rounds, 0 if never else _FLAKY_ROUNDS)
+            dead = status.empty_rounds >= patience
             if (dead and not status.idle) or (over and never):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             waiting = _within_reach(epoch, clear_groups)
@@ -137,12 +120,12 @@ async def play(
             only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
             if only_groups and waiting and not status.vitals.doubt:
                 groups = waiting
-            else:  # scheduled rounds must go on, and a rare group gets little from them
-                groups = [] if result.health.follow_up else _suspects(epoch, _DRAWING)
+            else:  # Scheduled rounds must go on, and a rare group gets little from them.
+                groups = [] if result.health.follow_up else _suspects(epoch, _SUSPICION_TO_DRAW)
 
 
 def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
-    """Return the tests that a pass waits for, but for those that no further pair can clear."""
+    """Return the tests that a pass waits for, except those of a scorer that stays blind."""
     seeing = (b for b in epoch.behaviors if not b.blind or b.sight.awaits_proof)
     return replace(epoch, behaviors=tuple(seeing)).not_cleared(groups=clear_groups)
 
@@ -158,42 +141,21 @@ def _suspects(epoch: Epoch, bar: float) -> list[str]:
 
 
 def _result(
-    loaded: LoadedPolicy,
-    verdict: Verdict,
-    status: PolicyStatus,
-    min_pairs: int,
-    clear_groups: bool,
-    alerts: list[Alert],
+    verdict: Verdict, status: PolicyStatus, min_pairs: int, clear_groups: bool, alerts: list[Alert]
 ) -> GateResult:
     epoch = status.epoch
-    waiting = (
-        [] if verdict == "pass" else epoch.not_cleared(groups=clear_groups and verdict != "shift")
-    )
+    groups = clear_groups and verdict != "shift"
+    waiting = [] if verdict == "pass" else epoch.not_cleared(groups=groups)
     # The reason lists only the first few, so the groups that look worst come before the others.
     worst = {label(b.name, g.name): g.standing.suspicion for b in epoch.behaviors for g in b.groups}
     waiting.sort(key=lambda test: -worst.get(test, math.inf))
     reason = _reason(verdict, status, min_pairs, waiting)
-    failures: dict[str, dict[str, dict[str, int]]] = {}
-    counts: dict[str, dict[str, int]] = {"requests": {}, "unscored": {}}
-    for key, count in sorted(status.totals.items()):
-        match key.split("/"):
-            case ["failures", side, kind, why]:
-                failures.setdefault(side, {}).setdefault(kind, {})[why] = int(count)
-            case [name, whose] if name in counts and count:
-                counts[name][whose] = int(count)
     withheld = None
     if verdict == "undecided":
         # Its idleness is the gate's own end, which the reason names.
         withheld = replace(status, idle=None).withheld
         reason += f"; there can be no pass while {withheld}" if withheld else ""
-    drawn, ties, followed = (
-        int(status.totals.get(name, 0)) for name in ("pairs_drawn", "pairs_tied", "follow_up_pairs")
-    )
-    cleared = verdict == "pass" and not epoch.not_cleared() if loaded.groups else None
-    counted = failures, counts["requests"], counts["unscored"], withheld, drawn, ties, followed
-    return GateResult(
-        verdict, reason, epoch, alerts, *counted, cleared, status.follow_ups_off, waiting
-    )
+    return GateResult(verdict, reason, status, alerts, withheld, waiting)
 
 
 def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str]) -> str:
@@ -206,16 +168,20 @@ def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Seq
     if verdict == "pass":
         groups = ", and so is every group" * any(behavior.groups for behavior in epoch.behaviors)
         if epoch.not_cleared():
-            groups = " as a whole; no group fired, but not all of them are cleared"
-        return f"every behavior that can be cleared is within its tolerance{groups}"
+            groups = " overall; no group fired, but not all are shown to be within tolerance"
+        return f"every behavior that can pass is shown to be within tolerance{groups}"
     if not any(behavior.clearable for behavior in epoch.behaviors):
-        return "no behavior can be cleared; give a scalar one an epsilon above 0"
+        return (
+            "no behavior can be shown to be within tolerance; give a scalar one an epsilon above 0"
+        )
     ends = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
     ended = f"{ends.get(status.idle or '', '--max-pairs')} ran out"
     if status.blindness and not {*waiting} & {*_within_reach(epoch, True)}:
-        return f"these cannot be cleared: {_listed(waiting)}" if waiting else "nothing has shifted"
+        if not waiting:
+            return "nothing has shifted"
+        return f"these cannot be shown to be within tolerance: {_listed(waiting)}"
     if waiting:
-        return f"{ended} before these were cleared: {_listed(waiting)}"
+        return f"{ended} before these were shown to be within tolerance: {_listed(waiting)}"
     return ended + (f" before --min-pairs {min_pairs}" if epoch.pairs < min_pairs else "")
 
 

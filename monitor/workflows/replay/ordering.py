@@ -1,4 +1,4 @@
-"""The order in which a file's pairs are tested, and the verdict that follows.
+"""This module chooses the order in which a file's pairs are tested, and gives the verdict.
 
 The test's bound needs an order that does not depend on the scores. The order of time is one, and so
 is a random one. So pairs go by their times, and those with equal times or none are shuffled. Only
@@ -21,7 +21,7 @@ from monitor.datasets.pair_times import is_in_order, time_ranks
 from monitor.datasets.pairs import PairFile
 from monitor.incident.finding import Outcome
 from monitor.scorers.base import Scorer
-from monitor.workflows.replay.run import Replay, play, replay, scored_rows
+from monitor.workflows.replay.run import Replay, bet_on_scores, scored_rows
 from monitor.workflows.replay.spill import spilled
 
 Order = Literal["file", "time", "shuffled"]
@@ -31,7 +31,7 @@ MAX_INCOMPLETE = 0.1
 
 @dataclass(frozen=True)
 class Replayed:
-    """This is what the test made of a file.
+    """`Replayed` is what the test made of a file.
 
     Attributes:
         result: The run that can find a shift, in the order that `order` names.
@@ -63,9 +63,10 @@ class Replayed:
 
     @property
     def doubt(self) -> str | None:
-        """This says why there is neither a shift nor an all-clear."""
+        """Say why there is neither a shift nor an all-clear, if that is so."""
+        unit = "row" if self.alone else "pair"
         if self.verdict == "untested":
-            return "Nothing was tested, since every pair lacks a reply."
+            return f"Nothing was tested, since every {unit} lacks a reply."
         if self.verdict != "undecided":
             return None
         if self.row:
@@ -75,8 +76,8 @@ class Replayed:
                 "shuffled. Pass --in-order if they are in the order of time, or else --shuffle."
             )
         return (
-            f"Undecided: {self.incomplete:,} of the {self.result.evidence.pairs:,} pairs lacked a "
-            "reply, which can hide a large shift."
+            f"Undecided: {self.incomplete:,} of the {self.result.evidence.pairs:,} {unit}s lacked "
+            "a reply, which can hide a large shift."
         )
 
 
@@ -93,10 +94,10 @@ def replay_file(
 ) -> Replayed:
     """Test a file in the `order` that the user vouches for, or else in the one that it shows."""
     test, alone = new_test(), file.alone
+    run = partial(bet_on_scores, limit=limit, stop_at_shift=stop_at_shift, history=history)
     if order == "file" or (order is None and is_in_order(file)):
-        result = replay(file, scorer, test, limit, stop_at_shift=stop_at_shift, history=history)
-        return Replayed(result, "file", alone)
-    run = partial(play, limit=limit, stop_at_shift=stop_at_shift, history=history)
+        chunks = (scores for _, scores in scored_rows(file, scorer))
+        return Replayed(run(chunks, test), "file", alone)
     with spilled(scored_rows(file, scorer), file.path) as spill:
         sequence, timed, maybe_in_order = spill.shuffled(seed), False, order is None
         if order is None and (ranks := time_ranks(file, spill.rows)) is not None:
@@ -105,12 +106,12 @@ def replay_file(
         result = run(spill.chunks(sequence), test)
         if not timed:
             result = replace(result, evidence=replace(result.evidence, onset=None))
-        found = Replayed(result, "time" if timed else "shuffled", alone, sequence)
+        replayed = Replayed(result, "time" if timed else "shuffled", alone, sequence)
         if result.evidence.shifted or not maybe_in_order:
-            return found
+            return replayed
         in_order = run(spill.chunks(range(len(sequence))), new_test())
     if (detected_at := in_order.evidence.detected_at) is None:
-        return replace(found, in_order=in_order)
+        return replace(replayed, in_order=in_order)
     onset = detected_at - 1 if in_order.evidence.onset is None else in_order.evidence.onset
     result = replace(result, evidence=replace(result.evidence, cleared=False))
-    return replace(found, result=result, in_order=in_order, row=int(spill.rows[onset]) + 1)
+    return replace(replayed, result=result, in_order=in_order, row=int(spill.rows[onset]) + 1)

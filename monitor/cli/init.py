@@ -1,5 +1,3 @@
-"""`init`."""
-
 import math
 import shlex
 from collections.abc import Iterator
@@ -7,20 +5,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from monitor.cli.common import Json, assignments, emit, naming_flags, out, say, table
+from monitor.cli.options import Json, assignments, naming_flags
 from monitor.cli.pairfile import Encoding
+from monitor.cli.printing import emit, out, say, table
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
 from monitor.files.output import write_whole
 
 _PAIRS_A_GROUP = 100
-"""This is about twice what a healthy candidate takes to clear one."""
+"""A healthy candidate needs about half this many pairs to show a group to be within tolerance."""
 
 
 def shipped_policies() -> dict[str, Path]:
-    """A wheel carries the checkout's `policies` folder inside the package."""
+    """Return the shipped policies by name. A wheel has the `policies` folder in the package."""
     here = Path(__file__).parent
     folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "policies"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
@@ -28,20 +27,20 @@ def shipped_policies() -> dict[str, Path]:
 
 def init(
     path: Annotated[
-        Path, typer.Argument(metavar="[PATH]", help="The file to write, or a folder for it.")
+        Path, Argument(metavar="[PATH]", help="The file to write, or a folder for it.")
     ] = Path(),
     policy: Annotated[
-        str, typer.Option(metavar="NAME", help="The shipped policy to start from.")
+        str, Option(metavar="NAME", help="The shipped policy to start from.")
     ] = "starter",
-    show: Annotated[bool, typer.Option("--list", help="List the shipped policies.")] = False,
+    show: Annotated[bool, Option("--list", help="List the shipped policies.")] = False,
     as_json: Json = False,
     from_logs: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Write one for this log. Twice for a batch's two files."),
+        Option(metavar="FILE", help="Write one for this log. Twice for a batch's two files."),
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=NAME", help="For a log, such as reply=answer. Repeatable."),
+        Option(metavar="FIELD=NAME", help="For a log, such as reply=answer. Repeatable."),
     ] = None,
     encoding: Encoding = None,
 ) -> None:
@@ -62,7 +61,7 @@ def init(
         raise InputError("--from-logs chooses the behaviors itself; leave out --policy")
     if (column or encoding) and not from_logs:
         raise InputError("--column and --encoding are about a log; add --from-logs")
-    with _blamed(path):
+    with _as_input_error(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     if from_logs:
         _for_log(path, from_logs, assignments("--column", column), encoding, as_json)
@@ -78,7 +77,7 @@ def init(
 
 
 @contextmanager
-def _blamed(path: Path) -> Iterator[None]:
+def _as_input_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -86,7 +85,7 @@ def _blamed(path: Path) -> Iterator[None]:
 
 
 def _write(path: Path, text: str) -> None:
-    with _blamed(path):
+    with _as_input_error(path):
         write_whole(path, text, replace=False)
 
 
@@ -99,7 +98,7 @@ def _for_log(
         text, loaded, warnings, groups = draft(path, files, columns, encoding)
     _write(path, text)
     prompts = loaded.prompts
-    logged = [own.logged for own in prompts if own.logged]
+    logged = [prompt.logged for prompt in prompts if prompt.logged]
     if as_json:
         about = {"prompts": len(prompts), "logged": bool(logged), "warnings": warnings}
         emit({"path": str(path), "behaviors": list(loaded.scorers), "groups": groups, **about})

@@ -1,4 +1,4 @@
-"""The demo from start to end: the real daemon, watched through its own API."""
+"""This module runs the demo from start to end. It watches the real daemon through its API."""
 
 import asyncio
 import secrets
@@ -15,12 +15,13 @@ import yaml
 from rich.console import Console
 
 from monitor.cli import demo_traffic
-from monitor.cli.common import say, show_examples
 from monitor.cli.demo_servers import DemoServers
+from monitor.cli.printing import say, show_examples
 from monitor.daemon.http.access import sign_in_link
 from monitor.daemon.http.server import listen, serving, url_of
 from monitor.daemon.service import Daemon, DaemonOptions
 from monitor.domain.errors import WorkError
+from monitor.domain.evidence import describe_progress
 from monitor.policy.loaded import load_policy
 from monitor.store import epochs
 from monitor.store.database import Database
@@ -30,8 +31,8 @@ MAX_PAIRS = 400
 BAR = 12
 
 
-async def tell(
-    model: str, swap: str, console: Console, *, keep: bool, traffic: bool = False
+async def run_demo(
+    model: str, swap: str, console: Console, *, keep: bool, traffic: bool
 ) -> dict[str, Any]:
     servers = DemoServers(model, swap)
     say(f"Loading {model} and {swap}. The first run downloads them.", console=console)
@@ -52,7 +53,8 @@ async def tell(
                 [load_policy(path)], socket
             )
         )
-        stack.push_async_callback(servers.aclose)  # first, so that no request outlives the rest
+        # The models close first, so that no request outlives the rest.
+        stack.push_async_callback(servers.aclose)
         client = await stack.enter_async_context(
             httpx.AsyncClient(base_url=url_of(socket), trust_env=False, timeout=60)
         )
@@ -69,7 +71,7 @@ async def tell(
                 demo_traffic.running(servers, url_of(socket), token, console)
             )
         sides = "Production and its canary" if traffic else "Both endpoints"
-        say(f"\n1. {sides} serve the same model. Wealth should stay flat.", "bold", console)
+        say(f"\n1. {sides} serve the same model. No evidence should build up.", "bold", console)
         before = await _follow(client, console, 0, lambda p: p["pairs"] >= QUIET_PAIRS)
         servers.serving["canary"] = swap
         say(f"\n2. The candidate now serves {swap}, at the same URL and name.", "bold", console)
@@ -77,7 +79,7 @@ async def tell(
             client,
             console,
             before["pairs"],
-            lambda p: p["pairs"] >= MAX_PAIRS or _paged(p, servers),
+            lambda p: p["pairs"] >= MAX_PAIRS or (p["state"] == "shift" and bool(servers.alerts)),
         )
         await users.aclose()
         if servers.alerts:
@@ -106,10 +108,6 @@ async def tell(
         }
 
 
-def _paged(policy: dict[str, Any], servers: DemoServers) -> bool:
-    return policy["state"] == "shift" and bool(servers.alerts)
-
-
 async def _follow(
     client: httpx.AsyncClient, console: Console, shown: int, done: Callable[[Any], bool]
 ) -> dict[str, Any]:
@@ -123,9 +121,10 @@ async def _follow(
             raise WorkError(f"the demo's models do not answer: {policy['last_error']}")
         if policy["pairs"] > shown:
             shown = policy["pairs"]
-            bars = "   ".join(map(_bar, policy["behaviors"]))
             rows = f"{policy['traffic']['received']:4} rows " if policy["traffic"] else ""
-            say(f"{rows}{shown:4} pairs   {bars}", console=console)
+            lead = f"{rows}{shown:4} pairs   "
+            bars = map(_bar, policy["behaviors"])
+            say(lead + ("\n" + " " * len(lead)).join(bars), console=console)
         if done(policy):
             return policy
         await asyncio.sleep(0.2)
@@ -134,4 +133,5 @@ async def _follow(
 def _bar(behavior: dict[str, Any]) -> str:
     wealth, threshold = behavior["log_wealth"], behavior["log_threshold"]
     filled = int(BAR * min(max(wealth / threshold, 0.0), 1.0))
-    return f"{behavior['name']} [{'#' * filled:.<{BAR}}] {wealth:z4.1f}/{threshold:.1f}"
+    words = describe_progress(wealth, threshold, fired=behavior["shifted"])
+    return f"{behavior['name']:<8}[{'#' * filled:.<{BAR}}] {words}"
