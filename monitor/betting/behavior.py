@@ -1,4 +1,9 @@
-"""The default method for one behavior."""
+"""The default method bets on a witness that it learns from the earlier pairs.
+
+Each pair multiplies wealth by `1 + lam * (g(y) - g(x) - epsilon)`. No witness g with values in
+[0, 1] has a mean gap above the total variation distance, so no bet can expect to win while that
+is at most epsilon. Capital is split over a few bets, with long and short memories.
+"""
 
 import numpy as np
 
@@ -13,13 +18,13 @@ from monitor.betting.witnesses.scalar import ScalarWitness
 from monitor.betting.witnesses.slope import SlopeWitness
 from monitor.betting.witnesses.vector import VectorWitness
 
-# The values that `distance_lower` can take, beside 0 and epsilon.
+# Besides 0 and epsilon, `distance_lower` can take these values.
 TOLERANCES = np.r_[0.002, 0.005, 1:10, 10:20:2, 20:100:5].astype(float)
 TOLERANCES[2:] /= 100
 
 
 class BehaviorTest(StreamTest):
-    """Wealth against "this behavior is within its tolerance", and against a grid of others."""
+    """A `WitnessTest` bets against the tolerance, and against a grid of others for a bound."""
 
     def __init__(self, settings: StreamSettings) -> None:
         super().__init__(settings)
@@ -41,7 +46,7 @@ class BehaviorTest(StreamTest):
         return VectorWitness(tolerance.epsilon, shape[0], seed, device)
 
     def _block_size(self) -> int:
-        """Short at first, when each pair teaches the most."""
+        """Return a size that is small at first, when each pair teaches the most."""
         return min(1 + self._settled // 32, 16 if self._settled < 1024 else 24)
 
     def _bet(self, block: Array) -> Trace:
@@ -74,8 +79,8 @@ class BehaviorTest(StreamTest):
             self._begin_clearing(fired=False)
 
     def _bound_distance(self, count: int) -> None:
-        """Wealth falls with the tolerance, so a bound above the true distance means that the
-        same bets would have rejected the true distance itself."""
+        """Raise the lower bound on the distance. Wealth falls as the tolerance rises, so a bound
+        above the true distance means that the same bets have rejected the true distance too."""
         self._grid_accounts = wealth.settle(
             self._grid_accounts, self._bets.multipliers(TOLERANCES), self._settled
         )

@@ -1,13 +1,11 @@
-"""All the tests of one behavior, each with a life of its own: it watches, fires, and once its shift
-has gone it watches again.
+"""This module runs a behavior's tests. Each watches, fires, recovers and watches again.
 
-Until a test first fires, it has its whole share of alpha. So the chance that a behavior is ever
-named although it stays within its tolerance is that share, whatever comes after an alert. All that
-does come after has as much again: the j-th shift of a test gets `1 / (j * (j + 1))` of the share.
-Half of that is for the bets that watch once the shift has gone, and less than half for those of its
-`IncidentTest`.
+Test 0 is the overall test. The group tests follow, and then the test of traffic's later turns.
 
-Tests are numbered: 0 is the whole, then come the groups, and then the later turns of traffic.
+Until a test first fires, it has its full share of alpha. So that share bounds the chance that a
+test which stays within its tolerance is ever named. All that follows an alert has as much again:
+a test's j-th shift gets `1 / (j * (j + 1))` of the share, and these parts sum to 1. Half of a
+part is for watching once the shift has gone, and less than half for its `IncidentTest`.
 """
 
 from collections.abc import Mapping
@@ -30,15 +28,14 @@ from monitor.domain.evidence import Evidence, Method
 from monitor.domain.groups import BehaviorFindings, Firing, FiringKind, OpenTest, Standing
 
 LATER_SHARE = 0.2
-"""Of a behavior's alpha, this much goes to the test of later turns, if it has one."""
-_LOOK = 512
+"""The test of later turns, if there is one, gets this part of its behavior's alpha."""
+_MEASURE_EVERY = 512
 """Open shifts are measured again whenever the tests together have had this many more pairs."""
 
 
 class Feeds(NamedTuple):
-    """Which pairs feed which tests, by index and in the order drawn. Those in `whole` feed the
-    whole, and each in `rows` feeds the group beside it in `groups`. Later turns count as the group
-    after the last."""
+    """`Feeds` lists the pairs that each test bets on, by index and in the order drawn. Each of
+    `rows` feeds the group beside it in `groups`, in which later turns count as one more group."""
 
     whole: Array
     rows: Array
@@ -46,10 +43,12 @@ class Feeds(NamedTuple):
 
 
 class BehaviorTests:
+    """`BehaviorTests` feeds each test's watcher, and an `OpenShift` too once the test has fired."""
+
     def __init__(self, settings: StreamSettings, method: Method) -> None:
         tolerance = self._tolerance = settings.tolerance
         self.watchers, self._alpha = Watchers(settings, method), settings.alpha
-        count, self._one_life = self.watchers.count, method == "paper"
+        count, self._fires_once = self.watchers.count, method == "paper"
         names = tolerance.group_names or tuple(map(str, range(tolerance.groups)))
         keys = [crc32(name.encode(errors="replace")) for name in names]
         self._keys = np.array([-1, *keys, *[-2] * tolerance.later])
@@ -59,10 +58,10 @@ class BehaviorTests:
         self._recent = Recent(WITH_GROUPS if count > 1 else WITHOUT_GROUPS)
         self._open: dict[int, OpenShift] = {}
         for test in range(count) if tolerance.later else ():
-            self.watchers.restart(test, *self._capital(test))
+            self.watchers.restart(test, *self._alpha_parts(test))
 
     def evidence(self) -> Evidence:
-        """Return the evidence of the whole."""
+        """Return the overall test's evidence."""
         evidence = self.watchers.evidence()
         if not self._seen.any():
             return evidence
@@ -73,96 +72,98 @@ class BehaviorTests:
         return replace(evidence, **marks)
 
     def feed(
-        self, pairs: Array, feeds: Feeds, told: Mapping[int, OpenTest], period: int
+        self, pairs: Array, feeds: Feeds, open_tests: Mapping[int, OpenTest], period: int
     ) -> tuple[BehaviorFindings, Trace]:
-        """Bet on each pair in the tests that it feeds. The trace has a value for every pair.
-
-        `told` has the tests that have an open incident. In each new `period` of traffic, every
-        user counts once again.
-        """
-        self._catch_up(told)
+        """Bet on each pair in the tests that it feeds, and return what they found and a trace.
+        `open_tests` are those with an open incident. In a new `period`, every user counts again."""
+        self._catch_up(open_tests)
         if period != self._period and self._tolerance.renewed:
             self._renew(period)
         rows = np.r_[feeds.whole, feeds.rows].astype(int)
         tests = np.r_[np.zeros(len(feeds.whole)), feeds.groups + 1].astype(int)
         order = np.argsort(rows, kind="stable")
         rows, tests, before = rows[order], tests[order], self._seen.copy()
-        held = 0 in self._open or any(test.untestable for test in told.values())
-        self.watchers.learn_only(~np.isin(np.arange(len(before)), [*self._open]) & (not held))
+        frozen = 0 in self._open or any(test.untestable for test in open_tests.values())
+        self.watchers.learn_only(~np.isin(np.arange(len(before)), [*self._open]) & (not frozen))
         fired, trace = self.watchers.update(pairs, rows, tests)
-        shown = pairs if pairs.ndim == 2 else trace.values
+        scalars = pairs if pairs.ndim == 2 else trace.values
         self._seen += np.bincount(tests, minlength=len(before))
-        self._recent.add(tests, shown[rows])
+        self._recent.add(tests, scalars[rows])
         events: list[tuple[int, int, FiringKind]] = []
         for test in (
-            [] if self._one_life else [test for test in sorted(self._open) if test in tests]
+            [] if self._fires_once else [test for test in sorted(self._open) if test in tests]
         ):
             mine, shift = rows[tests == test], self._open[test]
-            if rise := shift.update(pairs[mine], shown[mine], told.get(test)):
+            if rise := shift.update(pairs[mine], scalars[mine], open_tests.get(test)):
                 at = int(before[test]) + rise.place + 1
-                marks, shifted = (at, at - rise.streak), self._since(test, at - rise.streak)
-                self._set(test, shift.after(rise, marks, shifted, self._next_thresholds(test)))
+                marks, shifted = (at, at - rise.streak), self._pairs_since(test, at - rise.streak)
+                self._open_shift(test, shift.after(rise, marks, shifted, self._count_shift(test)))
                 events.append((int(mine[rise.place]), test, rise.kind))
-            elif self._has_gone(test, told.get(test)):
+            elif self._has_gone(test, open_tests.get(test)):
                 self._watch_again(test)
                 fired.pop(test, None)
         for test in fired.keys() - self._open.keys():
             self._begin(test)
             events.append((fired[test], test, "first"))
-        standings = [self._standing(*both) for both in enumerate(self.watchers.standings())]
+        standings = [self._standing(*numbered) for numbered in enumerate(self.watchers.standings())]
         self._cleared = np.array([standing.cleared for standing in standings])
         firings = [self._firing(test, kind) for _, test, kind in sorted(events)]
-        if self._open and len(before) > 1 and before.sum() // _LOOK < self._seen.sum() // _LOOK:
+        if (
+            self._open
+            and len(before) > 1
+            and before.sum() // _MEASURE_EVERY < self._seen.sum() // _MEASURE_EVERY
+        ):
             gaps = self._firing(min(self._open), "look").gaps
             firings += [
                 Firing(test - 1 if test else None, "look", gaps) for test in sorted(self._open)
             ]
         return BehaviorFindings(standings[0], standings[1:], firings), trace
 
-    def _catch_up(self, told: Mapping[int, OpenTest]) -> None:
+    def _catch_up(self, open_tests: Mapping[int, OpenTest]) -> None:
         """Open the shifts that the saved state lacks: those of a group that was removed and put
         back, and all those of storage format 0005 or older."""
         standings = [] if self._seen.any() else self.watchers.standings()
         for test, standing in enumerate(standings):
             self._seen[test] = standing.pairs
-            if standing.shifted and test not in told:
+            if standing.shifted and test not in open_tests:
                 self._shifts[test] = 1
                 self._watch_again(test)
-        for test in told.keys() - self._open.keys():
+        for test in open_tests.keys() - self._open.keys():
             self._begin(test)
 
-    def _capital(self, test: int) -> tuple[float, float]:
-        """Return the parts of the test's alpha for a false alarm, and for a false clearing."""
+    def _alpha_parts(self, test: int) -> tuple[float, float]:
+        """Return the parts of a test's alpha for firing and for clearing."""
         tolerance, shifts = self._tolerance, int(self._shifts[test])
         later = tolerance.later and test == len(self._seen) - 1
         share = LATER_SHARE if later else 1 - LATER_SHARE * tolerance.later
         renewed = repeat_share(self._period) if tolerance.renewed else 1.0
         return share * renewed / max(2 * shifts * (shifts + 1), 1), renewed
 
-    def _next_thresholds(self, test: int) -> tuple[float, float]:
+    def _count_shift(self, test: int) -> tuple[float, float]:
         """Count one more shift of this test, and return the thresholds of its bets."""
         self._shifts[test] += 1
-        capital, renewed = self._capital(test)
+        capital, renewed = self._alpha_parts(test)
         return self.watchers.log_threshold(test) - np.log(4 * capital), self._alpha * renewed
 
     def _renew(self, period: int) -> None:
-        """A canary's users stay on their sides, and would tell a test the same again. So each test
-        forgets its bets and its witness."""
+        """Restart all bets and witnesses, since a canary's users keep their sides, and so would
+        give a test the same evidence twice."""
         self._period = period
         for test in range(len(self._seen)):
             if test in self._open:
                 self._open[test].bets.begin_afresh()
             else:
-                self.watchers.restart(test, *self._capital(test))
+                self.watchers.restart(test, *self._alpha_parts(test))
 
-    def _since(self, test: int, onset: int) -> Array:
+    def _pairs_since(self, test: int, onset: int) -> Array:
         return self._recent.of(test, self._recent.start_of(test, int(self._seen[test]) - onset))
 
     def _begin(self, test: int) -> None:
+        """Open the shift of a test that has just fired, and freeze the sets that measure it."""
         standing, seen = self.watchers.standing(test), int(self._seen[test])
         skipped = seen - standing.pairs
         marks = skipped + (standing.detected_at or 1), skipped + (standing.onset or 0)
-        shifted, epsilon = self._since(test, marks[1]), self.watchers.epsilon(test)
+        shifted, epsilon = self._pairs_since(test, marks[1]), self.watchers.epsilon(test)
         watcher, copy = self.watchers.single(test), None
         if history := self.watchers.history_levels(test):
             family, indexes, tolerated, floors = history
@@ -176,17 +177,17 @@ class BehaviorTests:
                 sets = FrozenSets.of_pairs(self._tolerance, self._recent.of(test), shifted)
             level = np.full(2 if copy else len(sets.indexes), (1 + epsilon) / 2)
             limits = level, level, epsilon / 2
-        shift = OpenShift.begin(marks, sets, limits, shifted, self._next_thresholds(test))
+        shift = OpenShift.begin(marks, sets, limits, shifted, self._count_shift(test))
         if copy and isinstance(watcher, BehaviorTest):
             shift.witness, shift.bet = copy, watcher.best_bet
-        self._set(test, shift)
+        self._open_shift(test, shift)
 
-    def _set(self, test: int, shift: OpenShift) -> None:
-        shift.bound_by(self._since(test, shift.onset))
+    def _open_shift(self, test: int, shift: OpenShift) -> None:
+        shift.bound_by(self._pairs_since(test, shift.onset))
         self._open[test] = shift
 
-    def _has_gone(self, test: int, told: OpenTest | None) -> bool:
-        if (told and told.untestable) or not self._open[test].bets.recovered:
+    def _has_gone(self, test: int, open_test: OpenTest | None) -> bool:
+        if (open_test and open_test.untestable) or not self._open[test].bets.recovered:
             return False
         return self.watchers.standing(test).cleared or not self.watchers.proves_recovery(test)
 
@@ -195,7 +196,7 @@ class BehaviorTests:
         for other, shift in self._open.items():
             shift.rechecked = int(self._seen[other])
         self._cleared[test] = self.watchers.standing(test).cleared
-        self.watchers.restart(test, *self._capital(test))
+        self.watchers.restart(test, *self._alpha_parts(test))
 
     def _standing(self, test: int, watching: Standing) -> Standing:
         cleared = watching.cleared or bool(self._cleared[test])
@@ -215,32 +216,32 @@ class BehaviorTests:
         state = self.watchers.state()
         if not self._seen.any():
             return state
-        lives: State = {
+        lifecycle: State = {
             "counts": np.stack([self._keys, self._seen, self._shifts, self._cleared]),
             "period": np.array(self._period),
             **nest("recent", self._recent.state()),
         }
         for test, shift in self._open.items():
-            lives |= nest(f"open/{self._keys[test]}", shift.state())
-        return state | nest("lives", lives)
+            lifecycle |= nest(f"open/{self._keys[test]}", shift.state())
+        return state | nest("lives", lifecycle)
 
     def restore(self, state: State) -> None:
-        """An edit of the prompts may have added or removed groups. The groups' first bets then
-        begin afresh, and their open shifts go on."""
-        if not (lives := part("lives", state)):
+        """Restore the tests. If an edit has added or removed groups, the groups' watchers restart,
+        and their open shifts go on."""
+        if not (lifecycle := part("lives", state)):
             self.watchers.restore(state, groups=True)
             return
-        keys, *counts = lives["counts"]
+        keys, *counts = lifecycle["counts"]
         self.watchers.restore(state, groups=np.array_equal(keys, self._keys))
-        self._period = int(lives["period"])
-        self._recent.restore(part("recent", lives))
+        self._period = int(lifecycle["period"])
+        self._recent.restore(part("recent", lifecycle))
         places = {key: test for test, key in enumerate(self._keys.tolist())}
         moved = np.array([places.get(key, -1) for key in keys.tolist()])
-        for mine, saved in zip((self._seen, self._shifts, self._cleared), counts, strict=True):
-            mine[moved[moved >= 0]] = saved[moved >= 0]
+        for current, saved in zip((self._seen, self._shifts, self._cleared), counts, strict=True):
+            current[moved[moved >= 0]] = saved[moved >= 0]
         self._recent.tests = np.append(moved, -1)[self._recent.tests].astype(np.int16)
-        for key in {int(name.split("/")[1]) for name in lives if name.startswith("open/")}:
+        for key in {int(name.split("/")[1]) for name in lifecycle if name.startswith("open/")}:
             if (test := places.get(key)) is not None:
                 watcher = self.watchers.single(test)
                 witness = watcher.vector_witness() if isinstance(watcher, BehaviorTest) else None
-                self._open[test] = OpenShift.restored(part(f"open/{key}", lives), witness)
+                self._open[test] = OpenShift.restored(part(f"open/{key}", lifecycle), witness)

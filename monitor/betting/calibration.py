@@ -1,4 +1,4 @@
-"""Proposing epsilon from a change that is known to be harmless."""
+"""This module proposes an epsilon from the pairs of a change that is known to be harmless."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,17 +17,16 @@ from monitor.domain.evidence import MAX_CLEARING_BINS, Method, Tolerance
 MIN_PAIRS = 200
 CONFIDENCE = 0.99
 _LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
-# Streams to simulate, and the pairs after which to give one up.
+# Each method simulates this many streams, and gives one up after this many pairs.
 SIMULATION: dict[Method, tuple[int, int]] = {"default": (15, 10_000), "paper": (3, 2_000)}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A proposal for one behavior.
+    """A `Calibration` is the proposal for one behavior.
 
-    Attributes:
-        distance: What the pairs showed, without the margin for chance.
-        pairs_needed: The median pairs to find a shift of `shift`; None if it was not found.
+    `distance` is what the pairs showed, without a margin for chance. `pairs_needed` is the median
+    number of pairs that found a shift of size `shift`, or None if it was not found.
     """
 
     epsilon: float
@@ -46,7 +45,7 @@ def calibrate(
     shift: float | None = None,
     seed: int = 0,
 ) -> Calibration:
-    """`pairs` is (n, 2). Of `given`, the direction and any bins are kept."""
+    """Propose a tolerance for pairs of shape (n, 2), with the direction and any bins of `given`."""
     if shift is not None and not 0 < shift <= 1:
         raise InputError(f"--shift must be above 0 and at most 1, not {shift}")
     tolerance, distance = propose(pairs, given, method, seed)
@@ -56,11 +55,10 @@ def calibrate(
 
 
 def propose(pairs: Array, given: Tolerance, method: Method, seed: int) -> tuple[Tolerance, float]:
-    """The tolerance, and the distance that the pairs showed.
+    """Return a tolerance, and the distance that the pairs showed.
 
-    A gap measured on held-out pairs would be a lower bound, and the daemon would later learn a
-    better witness and fire. So the default method takes an upper bound, over bins that then
-    become part of the policy.
+    A gap on held-out pairs would be a lower bound, and the daemon would later learn a better
+    witness and fire. So the default method takes an upper bound, over bins that the policy keeps.
     """
     if len(pairs) < MIN_PAIRS:
         raise InputError(
@@ -80,28 +78,28 @@ def propose(pairs: Array, given: Tolerance, method: Method, seed: int) -> tuple[
 
 
 def propose_for_groups(groups: Sequence[Array], bins: Sequence[float], direction: str) -> float:
-    """The least `group_epsilon` that covers every group's distance. It does so if the bound of the
-    group that is furthest off holds, so there is no correction for their number."""
-    upper = max(_upper_bound(own, bins, direction)[0] if len(own) else 1.0 for own in groups)
+    """Return the least `group_epsilon` that covers every group's distance. Only the bound of the
+    furthest group must hold, so there is no correction for the number of groups."""
+    upper = max(_upper_bound(pairs, bins, direction)[0] if len(pairs) else 1.0 for pairs in groups)
     return float(np.clip(np.ceil(upper * 100) / 100, 0.01, 0.99))
 
 
 def _upper_bound(pairs: Array, bins: Sequence[float], direction: str) -> tuple[float, float]:
-    """On the distance over these bins, and the distance that the pairs showed."""
+    """Return an upper bound on the distance over these bins, and the distance that was seen."""
     sets = bin_sets(len(bins) + 1, direction != "any")
     size, cells = len(sets), np.digitize(pairs, bins)
     shares = np.bincount(cells[:, 0] * size + cells[:, 1], minlength=size**2) / len(pairs)
     gaps = (sets[None] - sets[:, None]).reshape(size**2, -1)
     gap = shares @ gaps * (-1 if direction == "down" else 1)
-    # A score bound, which stays wide when no event was seen at all. Only the set with the largest
-    # true gap must be covered, so there is no correction for the number of sets.
+    # This score bound stays wide when no event was seen at all. Only the set with the largest true
+    # gap must be covered, so there is no correction for the number of sets.
     margin = ndtri(CONFIDENCE) ** 2 / len(pairs)
     upper = gap + margin / 2 + np.sqrt(margin * (shares @ gaps**2 - gap**2) + margin**2 / 4)
     return float(upper.max()), float(gap.max())
 
 
 def _few_bins(pairs: Array) -> tuple[float, ...]:
-    """Edges that are short to write: each is rounded as far as it can be, between two scores."""
+    """Return bin edges that are short to write: each is the roundest number between two scores."""
     values = np.unique(pairs)
     if len(values) == 1:
         margin = max(abs(values[0]) / 2, 0.5)
@@ -120,8 +118,8 @@ def _few_bins(pairs: Array) -> tuple[float, ...]:
 def _pairs_needed(
     pairs: Array, tolerance: Tolerance, alpha: float, method: Method, shift: float, seed: int
 ) -> int | None:
-    """Run the test on these pairs, made equal by swapping sides, with a shift planted in them:
-    a share of the candidate's scores moves to one end of the scale."""
+    """Return the median pairs that find a planted shift. The sides are made equal by random swaps,
+    and then a share of the candidate's scores moves to one end of the scale."""
     cells = pairs if tolerance.bins is None else np.digitize(pairs, tolerance.bins)
     low, high = pairs.min(), pairs.max()
     if tolerance.bins is not None:
@@ -136,7 +134,7 @@ def _pairs_needed(
     if shift <= tolerance.epsilon or shift > room[end]:
         return None
     streams, limit = SIMULATION[method]
-    found = []
+    delays = []
     for stream in range(streams):
         rng = np.random.default_rng([seed, stream])
         test = PolicyTest({"score": tolerance}, alpha, stream, method)
@@ -145,16 +143,16 @@ def _pairs_needed(
             x, y = rng.permuted(rng.choice(pairs, 100), axis=1).T
             y = np.where(rng.random(100) < shift / room[end], ends[end], y)
             evidence = test.update({"score": (x, y)})["score"]
-        found.append(evidence.detected_at or np.inf)
-    median = np.median(found)
+        delays.append(evidence.detected_at or np.inf)
+    median = np.median(delays)
     return int(median) if np.isfinite(median) else None
 
 
 def propose_jitter(pairs: Array) -> float:
-    """For scores with a prompt's key in front: an upper bound on their mean largest offset.
+    """Return an upper bound on the mean largest offset, for scores that begin with a prompt's key.
 
-    A slope-limited witness gains at most `epsilon * offset / jitter` on a pair, so with this
-    jitter the harmless change is within any epsilon.
+    A `SlopeWitness` gains at most `epsilon * offset / jitter` on a pair, so with this jitter the
+    harmless change is within any epsilon.
     """
     offsets = np.abs(pairs[:, 1, 1:] - pairs[:, 0, 1:]).max(axis=1)
     upper = offsets.mean() + ndtri(CONFIDENCE) * offsets.std() / np.sqrt(len(offsets))

@@ -1,8 +1,8 @@
-"""An upper bound on the distance of a scalar behavior that has not been cleared.
+"""This module gives an upper bound on a scalar distance that is not shown to be within tolerance.
 
-The bets of `clearing` are played again at ever smaller tolerances, until one fails. A bound at or
-below the true distance needs the largest such tolerance to clear, which has a chance of at most
-alpha wherever the pairs happen to end.
+The bets of `clearing` are played again at ever smaller tolerances, until one fails. The bound is
+too low only if the largest tolerance at or below the true distance clears, which has a chance of
+at most alpha wherever the pairs happen to end.
 """
 
 from dataclasses import replace
@@ -19,13 +19,13 @@ _BLOCK = 32
 
 
 def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float | None:
-    """The least tolerance above its own that these pairs clear, if any. They are in the order
-    drawn, with NaN for a lost reply and `TIE` for a tie."""
+    """Return the least tolerance above the given one that these pairs clear, if any. They are in
+    the order drawn, with NaN for a lost reply and `TIE` for a tie."""
     pairs = as_seen(tolerance, scores)
-    whole = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
-    if len(whole) < BURN_IN:
+    burn_in = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
+    if len(burn_in) < BURN_IN:
         return None
-    references, rest, bound = pairs[whole, 0], pairs[whole[-1] + 1 :], None
+    references, rest, bound = pairs[burn_in, 0], pairs[burn_in[-1] + 1 :], None
     for epsilon in TOLERANCES[TOLERANCES > tolerance.epsilon][::-1].tolist():  # noqa: SIM300
         wider = replace(tolerance, epsilon=epsilon)
         if not wider.clearable:

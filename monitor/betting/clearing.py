@@ -1,9 +1,9 @@
-"""Bets that a scalar behavior is *within* its tolerance.
+"""To *clear* a scalar behavior is to show that it is within its tolerance, by the opposite bets.
 
-The distance over frozen bins is the largest gap of any set of bins. Each set gets its own wealth,
-betting against "this set's gap is at least epsilon". If the distance is epsilon or more, that holds
-for one set, whose wealth reaches `1 / alpha` with probability at most alpha. So asking it of every
-set needs no correction for their number, and asking it of further witnesses only makes it safer.
+The distance over frozen bins is the largest gap of any set of bins. Each set has a wealth, which
+bets against the null hypothesis "this set's gap is at least epsilon". If the distance is epsilon
+or more, one null holds, and that wealth reaches `1 / alpha` with a chance of at most alpha. All
+sets must reach it, so their number needs no correction, and further witnesses only add safety.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from monitor.betting.witnesses.scalar import SHARP_BET, ScalarWitness, look_up
 from monitor.domain.evidence import Tolerance
 
 BURN_IN = 32
-# Stakes, as multiples of the best one for a behavior that has not moved at all.
+# These stakes are multiples of the best one for a behavior that has not moved at all.
 _STAKES = np.array([1.0, 0.4, 0.1])
 _SHARES = np.array([0.85, 0.1, 0.05])
 _MAX_STAKE = 0.7
@@ -23,21 +23,21 @@ _MEMORY = 1000
 
 
 def quantile_edges(scores: Array, levels: tuple[float, ...]) -> Array:
-    """Edges at quantiles. A repeated value gets an edge on both sides, and so a bin to itself."""
+    """Return edges at quantiles. A frequent value gets an edge on both sides, and so a bin."""
     edges = np.quantile(scores, levels, method="lower")
     frequent = [edge for edge in edges if (scores == edge).mean() > 0.1]
     return np.unique(np.r_[edges, np.nextafter(frequent, np.finfo(float).max)])
 
 
 def bin_sets(bins: int, monotone: bool) -> Array:
-    """(bins, sets) of 0 and 1: the upper sets, or all unions but none and all."""
+    """Return a (bins, sets) matrix of 0 and 1: the upper sets, or all proper unions of bins."""
     if monotone:
         return np.tri(bins, bins - 1, -1)
     return ((np.arange(1, 2**bins - 1) >> np.arange(bins)[:, None]) & 1).astype(np.float64)
 
 
 class Clearing:
-    """Sees scores as the witness does: as bin numbers if there are bins, and negated for `down`."""
+    """A `Clearing` holds these bets for one test. It takes scores as `witness_input` gives them."""
 
     def __init__(self, tolerance: Tolerance, alpha: float, state: State) -> None:
         self._epsilon = tolerance.epsilon
@@ -90,11 +90,13 @@ class Clearing:
         """
         if self.cleared:
             return
-        own = self.state
+        state = self.state
         values = np.dstack(
             [
-                look_up(self._sets, np.searchsorted(own["edges"], pairs, "right"), pairs),
-                look_up(own["fired"], np.searchsorted(own["fired_edges"], pairs, "right"), pairs),
+                look_up(self._sets, np.searchsorted(state["edges"], pairs, "right"), pairs),
+                look_up(
+                    state["fired"], np.searchsorted(state["fired_edges"], pairs, "right"), pairs
+                ),
                 live,
             ]
         )
@@ -102,19 +104,19 @@ class Clearing:
         gaps = np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)
         gaps[tied(pairs)] = 0.0
         epsilon, count = self._epsilon, len(pairs)
-        variance = (own["squares"] + 1.5) / min(
-            int(own["pairs"]) + 12, _MEMORY
+        variance = (state["squares"] + 1.5) / min(
+            int(state["pairs"]) + 12, _MEMORY
         )  # of earlier pairs only
         best = np.minimum(epsilon / (variance + epsilon**2), min(_MAX_STAKE / (1 - epsilon), 50))
         multipliers = 1 + ((epsilon - gaps) * best)[..., None] * _STAKES
-        start, own["pairs"] = int(own["pairs"]), own["pairs"] + count
-        if own["fired"].size:  # a rollback may come at any time, so recovery keeps a reserve
-            own["accounts"] = wealth.settle(own["accounts"], multipliers, start)
-            now = wealth.log_wealth(own["accounts"], _SHARES, own["pairs"])
+        start, state["pairs"] = int(state["pairs"]), state["pairs"] + count
+        if state["fired"].size:  # A rollback may come at any time, so recovery keeps a reserve.
+            state["accounts"] = wealth.settle(state["accounts"], multipliers, start)
+            now = wealth.log_wealth(state["accounts"], _SHARES, state["pairs"])
         else:
-            own["accounts"] = own["accounts"] + np.log(multipliers.prod(axis=0))
-            now = np.logaddexp.reduce(own["accounts"] + np.log(_SHARES), axis=1)
-        fading = 1 - count / _MEMORY if own["pairs"] > _MEMORY else 1.0
-        own["squares"] = own["squares"] * fading + (gaps**2).sum(axis=0)
-        own["peaks"] = np.maximum(own["peaks"], now[:-1])
-        own["cleared"] = np.array(own["peaks"].min() >= self._log_threshold and now[-1] >= 0)
+            state["accounts"] = state["accounts"] + np.log(multipliers.prod(axis=0))
+            now = np.logaddexp.reduce(state["accounts"] + np.log(_SHARES), axis=1)
+        fading = 1 - count / _MEMORY if state["pairs"] > _MEMORY else 1.0
+        state["squares"] = state["squares"] * fading + (gaps**2).sum(axis=0)
+        state["peaks"] = np.maximum(state["peaks"], now[:-1])
+        state["cleared"] = np.array(state["peaks"].min() >= self._log_threshold and now[-1] >= 0)

@@ -1,4 +1,4 @@
-"""The sets of scores that an incident's bets watch. They are frozen when a test fires."""
+"""This module freezes the sets of scores that an incident's bets watch, when a test fires."""
 
 from typing import NamedTuple
 
@@ -13,15 +13,12 @@ MAX_SETS = 24
 
 
 class FrozenSets(NamedTuple):
-    """They turn each pair into one rate for each set.
+    """`FrozenSets` turn each pair into one *rate* for each set.
 
     Against a history, the rate is 1 if the candidate's score is in the set, and otherwise 0. For a
-    `paired` score it is the gap between the two sides, moved to run from 0 to 1, so that no
-    difference gives one half.
-
-    Attributes:
-        means: A score is itself a share, as for `Family.holds`.
-        indexes: The sets of the family that are watched. The shift shows most in the first.
+    `paired` score it is the gap between the sides, scaled to [0, 1], so that no gap gives one half.
+    `means` is as for `Family.holds`. `indexes` picks the family's sets that are watched, and the
+    shift shows most in the first.
     """
 
     family: Family
@@ -42,14 +39,14 @@ class FrozenSets(NamedTuple):
         return sets.led_by(shifted, np.full(len(sets.indexes), 0.5))
 
     def led_by(self, shifted: Array, usual: Array) -> "FrozenSets":
-        """Put first the set whose rate in these pairs is furthest above its `usual` one."""
+        """Return the sets, led by the one whose rate in these pairs most exceeds the `usual`."""
         excess = (self.rates(shifted)[0] - usual).sum(axis=0)
         lead, count = int(excess.argmax()), len(self.indexes)
         others = np.linspace(0, count - 1, min(count, MAX_SETS)).round().astype(int)
         return self._replace(indexes=self.indexes[np.r_[lead, others[others != lead]]])
 
     def rates(self, pairs: Array) -> tuple[Array, Array]:
-        """Return (pairs, sets) twice: with a lost reply at its lowest, and at its highest."""
+        """Return the rates, (pairs, sets), with lost replies at their lowest and their highest."""
         x, y = self.family.holds(pairs, means=self.means)[..., self.indexes].swapaxes(0, 1)
         low, high = np.fmax(y, 0.0), np.fmin(y, 1.0)
         if not self.paired:

@@ -1,7 +1,7 @@
-"""A test for each group of a behavior's prompts, on pairs.
+"""This module holds the group tests of a behavior whose replies come in pairs.
 
 A group sees few pairs, and there may be hundreds, so its witness is one step: 1 above a cut, and 0
-below. The cut is the one that would have won most on the group's own earlier pairs. A step is a
+below. The cut is the one that would have won most on the group's last 32 pairs. A step is a
 witness like any other, so no bet on it can expect to win while the group is within its tolerance.
 """
 
@@ -44,7 +44,6 @@ class Tests(ABC):
         self._onsets = np.zeros(count, np.int64)
 
     def restart(self, row: int) -> None:
-        """Begin one test afresh."""
         self.detected_at[row] = 0
         self._ledger.restart(row)
         self._streaks.restart(row)
@@ -59,9 +58,13 @@ class Tests(ABC):
 
     def _standings(self, pairs: Array, log_wealth: Array, *rest: Array) -> list[Standing]:
         fired = self.detected_at > 0
-        marks = (np.where(fired, own, np.array(None)) for own in (self.detected_at, self._onsets))
+        marks = (
+            np.where(fired, counts, np.array(None)) for counts in (self.detected_at, self._onsets)
+        )
         columns = (pairs, (log_wealth + self.log_capitals).round(4), *marks, *rest)
-        return [Standing(*row) for row in zip(*(own.tolist() for own in columns), strict=True)]
+        return [
+            Standing(*row) for row in zip(*(column.tolist() for column in columns), strict=True)
+        ]
 
     def state(self) -> State:
         return {"detected_at": self.detected_at, "onsets": self._onsets}
@@ -71,15 +74,16 @@ class Tests(ABC):
 
 
 class PairedGroups(Tests):
-    """Each group is also cleared, as the whole is. A pass needs all of them, so each can have the
-    whole of alpha for that."""
+    """`PairedGroups` also clears each group. A pass needs them all, so each has the full alpha."""
 
     def __init__(self, settings: StreamSettings, count: int) -> None:
         super().__init__(settings, count)
-        given = settings.tolerance
-        self._tolerance = replace(given, bins=given.bins or ((0.5,) if given.yes_no else None))
-        self._ways = np.array([1.0, -1.0] if given.direction == "any" else [1.0])
-        self._ledger = Ledger((count, len(self._ways)), SHARES, RESERVE, PACE)
+        tolerance = settings.tolerance
+        self._tolerance = replace(
+            tolerance, bins=tolerance.bins or ((0.5,) if tolerance.yes_no else None)
+        )
+        self._signs = np.array([1.0, -1.0] if tolerance.direction == "any" else [1.0])
+        self._ledger = Ledger((count, len(self._signs)), SHARES, RESERVE, PACE)
         self._streaks = Streaks(self._ledger.accounts.shape)
         self._one_edge = len(self._tolerance.bins or ()) == 1
         self._window = np.full((count, 0 if self._one_edge else BURN_IN, 2), np.nan, np.float32)
@@ -97,14 +101,14 @@ class PairedGroups(Tests):
         seen = np.where(np.isinf(seen), seen, seen.clip(-_LARGEST, _LARGEST)).astype(np.float32)
         turns, fired = EntryGrid.of(tests), dict[int, int]()
         for entries, present in zip(turns.entries, turns.present, strict=True):
-            now = self._play(turns.rows[present], seen[entries[present]])
-            fired |= {int(tests[entry]): int(entry) for entry in entries[present][now]}
+            fires = self._play(turns.rows[present], seen[entries[present]])
+            fired |= {int(tests[entry]): int(entry) for entry in entries[present][fires]}
         return fired
 
     def _play(self, rows: Array, pairs: Array) -> Array:
-        """One pair for each of these groups. Returns which of them fire."""
+        """Bet on one pair for each of these groups, and return which of them fire."""
         epsilon, cuts = self._tolerance.epsilon, self._cuts(rows)
-        scores = pairs[..., None] * self._ways
+        scores = pairs[..., None] * self._signs
         values = np.where(np.isnan(scores), np.nan, scores > cuts[:, None])
         gaps = np.fmax(values[:, 1], 0.0) - np.fmin(values[:, 0], 1.0)
         gaps[tied(pairs)] = 0.0
@@ -114,28 +118,28 @@ class PairedGroups(Tests):
             np.log1p(stakes * (gaps[..., None] - epsilon))[None],
             np.ones((1, len(rows)), int),
         )
-        by_way = self._ledger.play(rows, gains, once)[0]
+        by_sign = self._ledger.play(rows, gains, once)[0]
         streaks = self._streaks.play(rows, gains, once)[0]
-        log_wealth = self._together(by_way) + self.log_capitals[rows]
+        log_wealth = self._mixed(by_sign) + self.log_capitals[rows]
         fires = (log_wealth >= self.log_threshold) & (self.detected_at[rows] == 0)
         self.detected_at[rows[fires]] = self._ledger.pairs[rows[fires]]
         self._onsets[rows[fires]] = self._ledger.pairs[rows[fires]] - streaks[fires]
         for index in np.flatnonzero((self.detected_at[rows] == 0) & ~self._cleared[rows]):
-            one, way = slice(index, index + 1), int(by_way[index].argmax())
-            self._clear(int(rows[index]), pairs[one], values[one, :, way])
-        whole = np.isfinite(pairs).all(axis=1) & (not self._one_edge)
-        if whole.any():
-            kept = self._window[rows[whole], 1:]
-            self._window[rows[whole]] = np.concatenate([kept, pairs[whole, None]], axis=1)
+            only, sign = slice(index, index + 1), int(by_sign[index].argmax())
+            self._bet_on_clearing(int(rows[index]), pairs[only], values[only, :, sign])
+        usable = np.isfinite(pairs).all(axis=1) & (not self._one_edge)
+        if usable.any():
+            older = self._window[rows[usable], 1:]
+            self._window[rows[usable]] = np.concatenate([older, pairs[usable, None]], axis=1)
         return fires
 
     def _cuts(self, rows: Array) -> Array:
-        """(groups, ways). Minus infinity where nothing is known yet, and so nothing is staked."""
+        """Return the cuts, (groups, signs). With no pair yet a cut is -inf, and has no stake."""
         if self._one_edge:
             middle = -0.5 if self._tolerance.direction == "down" else 0.5
-            return np.tile(middle * self._ways, (len(rows), 1))
-        window = self._window[rows, None] * self._ways[:, None, None]
-        cuts = window.reshape(len(rows), len(self._ways), -1)
+            return np.tile(middle * self._signs, (len(rows), 1))
+        window = self._window[rows, None] * self._signs[:, None, None]
+        cuts = window.reshape(len(rows), len(self._signs), -1)
         above = window[:, :, None] > cuts[..., None, None]
         won = above[..., 1] @ _WEIGHTS - above[..., 0] @ _WEIGHTS
         # The highest score is the last choice, since only a new kind of score can pass it.
@@ -144,11 +148,11 @@ class PairedGroups(Tests):
         won[np.isinf(cuts)] = -np.inf
         return np.take_along_axis(cuts, won.argmax(axis=-1)[..., None], axis=-1)[..., 0]
 
-    def _together(self, by_way: Array) -> Array:
-        return np.logaddexp.reduce(by_way, axis=-1) - np.log(len(self._ways))
+    def _mixed(self, by_sign: Array) -> Array:
+        return np.logaddexp.reduce(by_sign, axis=-1) - np.log(len(self._signs))
 
-    def _clear(self, row: int, pair: Array, live: Array) -> None:
-        """The group's first references set its bins, unless there is only one edge."""
+    def _bet_on_clearing(self, row: int, pair: Array, live: Array) -> None:
+        """Play a group's clearing bets, or begin them once its references can set the bins."""
         references = self._window[row, -CLEARING_BURN_IN:, 0].astype(np.float64)
         if clearing := self._clearings.get(row):
             clearing.play_beside(pair, live)
@@ -161,7 +165,7 @@ class PairedGroups(Tests):
             self._clearings[row] = Clearing.frozen(self._tolerance, alpha, references, *nothing)
 
     def standings(self) -> list[Standing]:
-        log_wealth, best = self._together(self._ledger.log_wealth()), self._streaks.best()
+        log_wealth, best = self._mixed(self._ledger.log_wealth()), self._streaks.best()
         return self._standings(self._ledger.pairs, log_wealth, self._cleared, *best)
 
     def state(self) -> State:

@@ -1,7 +1,7 @@
-"""The bets on a test that has fired: has its shift grown, come back, or gone?
+"""These bets follow a test that has fired, to find whether its shift grows, comes back or goes.
 
-Every observation is a rate between 0 and 1, one for each of a few frozen sets of scores. The first
-set is the one in which the shift shows most. Two kinds of bets run side by side.
+Every observation is a rate between 0 and 1 for each of a few `FrozenSets`. The shift shows most in
+the first set. Two kinds of bets run side by side.
 
 *Bets on a fall* are placed at a grid of levels. Wealth rises with the level, so the least level
 whose wealth has ever reached `1 / d` is an upper bound on the lowest rate since the onset, and is
@@ -14,8 +14,7 @@ afresh without that margin, and so find a relapse about as soon as the shift was
 
 No bet on a rise is ever placed below the tolerated level, so none can expect to win while the test
 is within its tolerance. Nor can it while the shift merely lasts, unless the bound is wrong. There
-are three bounds, from bold to cautious, and the bets on all must win. `history/bets.py` shows why
-that keeps their share of alpha.
+are three bounds, or *rungs*, and the bets on all must win. `history/bets.py` proves this valid.
 """
 
 from typing import Literal, NamedTuple
@@ -27,14 +26,12 @@ from monitor.betting.ledger import Ledger, Streaks
 from monitor.betting.state import Array, State, nest, part
 
 CALM = 0.15
-"""A shift is calm once its middle bound is this part of the way from tolerated to its first
-size."""
+"""A shift is calm once its middle bound exceeds the tolerated rate by this part of its size."""
 WORSE, BACK, GONE = 1 / 18, 1 / 6, 1 / 4
-"""The parts of alpha for each rung of the bets on a rise, before the shift is calm and after, and
-for a wrong proof that it has gone. A wrong bound of the other sets takes the twelfth that is
-left."""
+"""Each rung of the bets on a rise gets `WORSE` of alpha, or `BACK` once the shift is calm. A wrong
+recovery gets `GONE`, and a wrong bound of the other sets the twelfth that is left."""
 _FALLEN = 0.4
-"""A rise from below this part of the way is told as a relapse."""
+"""A rise is called a relapse if the bound had fallen to this part of the shift's size."""
 _GRID = np.linspace(0.0, 1.0, 64) ** 2
 _RESERVE, _PACE = 0.6, 128.0
 _CHUNK = 16
@@ -46,7 +43,7 @@ def repeat_share(repeats: int) -> float:
 
 
 class Levels(NamedTuple):
-    """The rates that an incident's bets go by.
+    """`Levels` holds the rates at which an incident's bets are placed.
 
     Attributes:
         tolerated: For each set, the rate below which the shift has gone.
@@ -65,7 +62,7 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, tolerated: Array, floors: Array, margin: float, shifted: Array) -> "Levels":
-        """`shifted` has the first set's rates in the pairs that made the test fire."""
+        """Choose the levels from `shifted`, the first set's rates in the pairs that fired."""
         size = shifted.mean() if len(shifted) else 0.0
         calm = tolerated[0] + CALM * max(size - tolerated[0], 0.0)
         stake = gains(shifted, np.array(calm), ODDS).sum(axis=0).argmax()
@@ -73,7 +70,7 @@ class Levels(NamedTuple):
 
 
 class Rise(NamedTuple):
-    """The bets on a rise of one `set` won at the observation `place`, after a run of `streak`."""
+    """A `Rise` says that the bets on a `set` won at observation `place`, after a `streak`."""
 
     kind: Literal["worse", "back"]
     set: int

@@ -1,7 +1,7 @@
-"""The accounts of many tests side by side, each with a reserve as in `wealth`.
+"""This module keeps the accounts of many tests side by side, each with a reserve as in `wealth`.
 
-A test is a row. Its pairs lie along the first axis of what is played, and a row that has fewer than
-the others is padded with multipliers of 1.
+A test is a *row*, and its n-th pair in a batch is its n-th *turn*. Turns lie along the first axis,
+and a row with fewer than the others is padded with multipliers of 1, which change nothing.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from monitor.betting.state import Array, State
 
 
 class EntryGrid(NamedTuple):
-    """Entries laid out as (turn, row). `entries` has each one's index, where it is `present`."""
+    """An `EntryGrid` lays a batch out as (turn, row). `entries` has indexes, where `present`."""
 
     rows: Array
     entries: Array
@@ -20,7 +20,7 @@ class EntryGrid(NamedTuple):
 
     @classmethod
     def of(cls, tests: Array) -> "EntryGrid":
-        """`tests` has the test of each entry, in the order drawn."""
+        """Lay out a batch, given the test of each entry in the order drawn."""
         rows, counts = np.unique(tests, return_counts=True)
         turns = np.arange(counts.max(initial=0))[:, None]
         places = (np.cumsum(counts) - counts + turns).clip(max=len(tests) - 1)
@@ -28,9 +28,8 @@ class EntryGrid(NamedTuple):
 
 
 class Ledger:
-    """Accounts are logs, of shape (rows, ..., stakes). `shares` splits the capital over the stakes.
-
-    `reserve` of it is held back at first, and half of that is out after 1.7 times `pace` pairs.
+    """A `Ledger` holds log accounts of shape (rows, ..., stakes), with `shares` of the capital on
+    the stakes. It holds `reserve` back at first, and releases half of that in 1.7 * `pace` pairs.
     """
 
     def __init__(self, shape: tuple[int, ...], shares: Array, reserve: float, pace: float) -> None:
@@ -72,15 +71,15 @@ class Ledger:
 
 
 class Streaks:
-    """Each bet's log winnings since they were last at 0: Page's CUSUM. They steer follow-ups and
-    date an onset, and are never evidence."""
+    """`Streaks` holds each bet's log winnings since they were last at 0, which is Page's CUSUM.
+    They steer follow-ups and date an onset, and are never evidence."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.won = np.zeros(shape, np.float32)
         self._lengths = np.zeros(shape, np.int32)
 
     def play(self, rows: Array, gains: Array, present: Array) -> Array:
-        """Returns the length of each row's best streak after each turn."""
+        """Book the log multipliers, and return the length of each row's best streak by turn."""
         path = floored(self.won[rows], gains)
         counts = np.cumsum(present, axis=0)[(..., *[None] * (gains.ndim - 2))]
         began = np.maximum.accumulate(np.where(path > 0, -self._lengths[rows], counts), axis=0)
@@ -93,8 +92,8 @@ class Streaks:
         self.won[row], self._lengths[row] = 0.0, 0
 
     def best(self) -> tuple[Array, Array]:
-        """The winnings and the length of each row's best streak."""
-        won, lengths = (own.reshape(len(own), -1) for own in (self.won, self._lengths))
+        """Return the winnings and the length of each row's best streak."""
+        won, lengths = (array.reshape(len(array), -1) for array in (self.won, self._lengths))
         best = np.arange(len(won)), won.argmax(axis=1)
         return won[best].astype(float).round(3), lengths[best]
 
@@ -106,6 +105,6 @@ class Streaks:
 
 
 def floored(start: Array, gains: Array) -> Array:
-    """The running sum of `gains` from `start`, raised to 0 whenever it falls below."""
+    """Return the running sum of `gains` from `start`, raised to 0 whenever it falls below."""
     path = start + np.cumsum(gains, axis=0)
     return path - np.minimum.accumulate(path, axis=0).clip(max=0.0)

@@ -1,4 +1,4 @@
-"""A test of means, for scores from 0 to 1, such as a round's share of failed requests.
+"""This module tests the mean of scores from 0 to 1, such as a round's share of failed requests.
 
 The witness is the score itself, or 1 minus it to guard the other way. The mean gap of either is a
 difference of means, so no bet can expect to win while that is at most epsilon. Nothing is learned.
@@ -16,7 +16,7 @@ _SHARES = np.array([0.7, 0.2, 0.1])
 
 
 class MeanWitness:
-    """Sees scores as the test does: negated for `down`."""
+    """A `MeanWitness` takes scores as `witness_input` gives them: negated for `down`."""
 
     def __init__(self, direction: str) -> None:
         signs = [1.0, -1.0] if direction == "any" else [1.0]
@@ -44,7 +44,7 @@ class MeanWitness:
 
 
 class MeanTest(BehaviorTest):
-    """It never clears, and learns after every observation."""
+    """A `MeanTest` settles after every observation, and never clears."""
 
     def _new_witness(self, shape: tuple[int, ...]) -> MeanWitness:
         return MeanWitness(self.settings.tolerance.direction)

@@ -1,7 +1,7 @@
-"""How much of a small group's change ordinary noise can account for.
+"""This module tells `compare` how much of a small group's change ordinary noise can explain.
 
 A task of three items that all fell proves nothing by itself. It still stands out in a run in which
-few items flip, and such a run must not pass. This is a screen, and never gives a shift, so the
+few items flip, and such a run must not pass. This screen never gives the verdict `shift`, so the
 bound on false shifts does not rest on it.
 """
 

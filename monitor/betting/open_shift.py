@@ -1,4 +1,4 @@
-"""One test's shift, from the moment that it fired until it has gone."""
+"""This module follows one test's shift, from its alert until it has gone."""
 
 from dataclasses import dataclass, replace
 
@@ -10,22 +10,22 @@ from monitor.betting.state import Array, State, nest, part
 from monitor.betting.witnesses.base import Witness, tied, ties_as_lost
 from monitor.domain.groups import Gap, OpenTest, Standing
 
-_LATELY, _ERRORS = 128, 3.0
+_NEWEST_PAIRS, _STANDARD_ERRORS = 128, 3.0
 
 
 @dataclass
 class OpenShift:
-    """Its counts are of the test's pairs.
+    """An `OpenShift` turns a test's pairs into rates for its `IncidentTest`.
 
     Attributes:
-        detected_at: When it fired, or last got worse or came back. `onset` goes with that.
-        size: How far beyond the tolerance it was then, as a share of replies.
-        edited: The share of its prompts that the bets have been told are changed.
-        rechecked: Its pairs when another test last recovered. Only later ones can show that this
-            shift outlasts whatever was mended.
-        witness: For a vector, a copy of the witness that fired, which no longer learns. `bet` is
-            the index of the bet that won most. Its values stand in for the scores, and so do those
-            of the witness that is still learning: no shift has gone while that one sees it.
+        detected_at: The test's pairs when it fired, or last got worse or came back, as for `onset`.
+        size: How far beyond the tolerance the shift was then, as a share of replies.
+        edited: The share of changed prompts that the bets already allow for.
+        rechecked: The test's pairs when another test last recovered. Only later ones can show that
+            this shift outlasts whatever was mended.
+        witness: For a vector, a frozen copy of the witness that fired, whose best bet was `bet`.
+            Its values stand in for the scores. So do those of the witness that is still learning,
+            since no shift has gone while that one sees it.
     """
 
     detected_at: int
@@ -47,9 +47,9 @@ class OpenShift:
         shifted: Array,
         thresholds: tuple[float, float],
     ) -> "OpenShift":
-        """`shifted` has the pairs since the onset, `limits` the first three of the `Levels`, and
-        `thresholds` the last two arguments of an `IncidentTest`."""
-        rates = _known(sets, shifted)[:, 0]
+        """Open a shift. `marks` is the alert and the onset, and `shifted` the pairs since that.
+        `limits` begins the `Levels`, and `thresholds` ends the arguments of an `IncidentTest`."""
+        rates = _complete_rates(sets, shifted)[:, 0]
         levels = Levels.of(*limits, rates)
         excess = max(float(rates.mean() - levels.tolerated[0]), 0.0) if len(rates) else 0.0
         return cls(*marks, sets, IncidentTest(levels, *thresholds), excess * (1 + sets.paired))
@@ -58,9 +58,12 @@ class OpenShift:
         """Give the shift a first bound, in case it grows right after the alert.
 
         A test fires on a lucky run, which only loosens a bound. But its onset may be dated too
-        early, so the earlier half of the pairs since then is left out.
+        early, so only the later half of the pairs since then is assumed to have the shift.
         """
-        if len(rates := _known(self.sets, shifted[len(shifted) // 2 :])) and not self.witness:
+        if (
+            len(rates := _complete_rates(self.sets, shifted[len(shifted) // 2 :]))
+            and not self.witness
+        ):
             self.bets.bet_on_fall(rates)
 
     def after(
@@ -74,22 +77,22 @@ class OpenShift:
         shift = self.begin(marks, sets, limits, shifted, thresholds)
         return replace(shift, edited=self.edited, witness=self.witness, bet=self.bet)
 
-    def update(self, pairs: Array, shown: Array, told: OpenTest | None) -> Rise | None:
-        """Bet on the test's next pairs. `shown` has their scores, or for a vector the values that
+    def update(self, pairs: Array, scalars: Array, open_test: OpenTest | None) -> Rise | None:
+        """Bet on the test's next pairs. `scalars` has their scores, or for a vector the values that
         the learning witness gave them."""
-        if told and told.edited != self.edited:
-            self._widen(told.edited)
-        low, high = self.sets.rates(shown)
+        if open_test and open_test.edited != self.edited:
+            self._widen(open_test.edited)
+        low, high = self.sets.rates(scalars)
         if self.witness:
             values = self.witness.bets(ties_as_lost(pairs)).values[..., self.bet]
             values[tied(pairs)] = 0.5
             low, high = map(np.hstack, zip(self.sets.rates(values), (low, high), strict=True))
         # Once the reference is the changed model too, a rollback would be a rise of another set.
-        one_set = self.witness or (told and told.untestable)
+        one_set = self.witness or (open_test and open_test.untestable)
         return self.bets.update(low, high, 1 if one_set else low.shape[1])
 
     def _widen(self, edited: float) -> None:
-        """Both shares are counted from the prompts at the alert, so their sum covers this step."""
+        """Allow for an edit. Both shares count from the alert's prompts, so their sum is safe."""
         self.bets.begin_afresh(self.edited + edited)
         if not self.sets.paired:
             floors = self.bets.levels.floors + edited - self.edited
@@ -97,8 +100,8 @@ class OpenShift:
         self.edited = edited
 
     def standing(self, watching: Standing, recent: Array) -> Standing:
-        """Add this shift to the standing of the test's first bets."""
-        count = min(watching.pairs - self.rechecked, _LATELY, len(recent))
+        """Return the standing of the test's watcher, with this shift added."""
+        count = min(watching.pairs - self.rechecked, _NEWEST_PAIRS, len(recent))
         lately = gap_of(self.sets, recent[len(recent) - count :], float(self.bets.levels.floors[0]))
         return watching._replace(
             detected_at=self.detected_at,
@@ -107,7 +110,7 @@ class OpenShift:
             calm=self.bets.calm,
             rising=self.bets.suspicion,
             size=round(self.size, 4),
-            persists=lately.mean > _ERRORS * lately.error,
+            persists=lately.mean > _STANDARD_ERRORS * lately.error,
         )
 
     def state(self) -> State:
@@ -121,7 +124,7 @@ class OpenShift:
 
     @classmethod
     def restored(cls, state: State, witness: Witness | None) -> "OpenShift":
-        """`witness` is a new one of the right kind, if the score is a vector."""
+        """Restore a shift. For a vector score, `witness` is one of the right kind to fill."""
         detected_at, onset, rechecked, bet = state["counts"].tolist()
         size, edited = state["shares"].tolist()
         if witness:
@@ -132,9 +135,8 @@ class OpenShift:
 
 
 def gap_of(sets: FrozenSets, pairs: Array, usual: float) -> Gap:
-    """Return how far the first set's rate in these pairs is above `usual`, as a share of
-    replies."""
-    gaps = (_known(sets, pairs)[:, 0] - usual) * (1 + sets.paired)
+    """Return how far the first set's rate exceeds `usual` in these pairs, as a share of replies."""
+    gaps = (_complete_rates(sets, pairs)[:, 0] - usual) * (1 + sets.paired)
     if not len(gaps):
         return Gap()
     # One more gap of 1 keeps a few pairs that happen to agree from looking exact.
@@ -144,7 +146,7 @@ def gap_of(sets: FrozenSets, pairs: Array, usual: float) -> Gap:
     )
 
 
-def _known(sets: FrozenSets, pairs: Array) -> Array:
+def _complete_rates(sets: FrozenSets, pairs: Array) -> Array:
     """Return the rates of the pairs that lost no reply."""
     lost = np.isnan(pairs if sets.paired else pairs[:, 1:]).any(axis=1)
     return sets.rates(pairs[~lost])[0]

@@ -1,4 +1,4 @@
-"""Intervals for the mean of paired differences, from one sample whose size was fixed beforehand.
+"""This module gives intervals for a mean paired difference, from a sample of fixed size.
 
 A sample is held as its distinct values in rising order, so no result depends on the order of items.
 """
@@ -15,13 +15,14 @@ from scipy.special import stdtrit
 from monitor.betting.state import Array
 
 STAKES = (0.9, 0.45, 0.18, 0.06, 0.02, 0.005)
-"""The largest suits a few items or few disagreements, and the smallest a million noisy items."""
+"""The largest stake suits few items or few disagreements, and the smallest a million noisy
+items."""
 EDGE = 1e-12
 
 
 @dataclass(frozen=True)
 class Gaps:
-    """Differences, candidate less reference, each with the number of items that have it."""
+    """`Gaps` holds differences, candidate less reference, each with its number of items."""
 
     values: Array
     counts: Array
@@ -57,17 +58,17 @@ class Bound(Protocol):
 
 
 def interval(bound: Bound, worst: Gaps, best: Gaps, alpha: float) -> tuple[float, float]:
-    """`worst` and `best` differ where a score is unknown."""
+    """Return a two-sided interval. `worst` and `best` differ where a score is unknown."""
     return bound(worst, alpha / 2) + 0.0, 0.0 - bound(-best, alpha / 2)
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """For scores in a range that is `span` wide. It holds for any distribution and any size.
+    """`Mixture` is a bound for scores within a range `span` wide, of any distribution and size.
 
     In units of the span, a stake s bets `lam = s / (1 + m)` against the mean m. Each factor
-    `1 + lam * (d - m)` is then at least `1 - s` and falls as m rises, and under the true mean the
-    product's expectation is 1. By Markov's inequality it seldom reaches `1 / risk`.
+    `1 + lam * (d - m)` is then at least `1 - s` and falls as m rises, and under the true mean their
+    product is an e-value. So it reaches `1 / risk` with a chance of at most `risk`.
     """
 
     span: float
@@ -85,13 +86,12 @@ class Mixture:
 
 @dataclass(frozen=True)
 class Student:
-    """This rough bound is for scores with no known range, for which none can hold under every
-    distribution. It is shown, but proves nothing; `signs.py` has the test for such scores.
+    """`Student` is a rough bound for scores with no known range, where none can always hold. It is
+    shown, but proves nothing; `signs.py` has the test for such scores.
 
-    It is Student's, but never narrower than this allows: a sample may have missed a share of the
-    items altogether, and they may differ as much as the largest gap does, the other way. So a few
-    equal gaps, which have no variance, prove no more than they do in a sign test. Where no item
-    differs, the missed ones may differ by the `span` of the scores seen.
+    It is Student's bound, widened because a sample may have missed a share of the items, which may
+    differ as much as the largest gap does, the other way. So a few equal gaps prove no more than in
+    a sign test. Where no item differs, the missed ones may differ by the `span` of the scores seen.
     """
 
     span: float
@@ -104,9 +104,9 @@ class Student:
         return gaps.mean - float(margin)
 
 
-def least_kept(evidence: Callable[[float], float], kept: float) -> float:
-    """The least mean from -1 up against which the evidence is not above 0."""
+def least_kept(evidence: Callable[[float], float], most: float) -> float:
+    """Return the least mean from -1 up to `most` against which the log evidence is not above 0."""
     least = -1 + EDGE
-    if kept <= least or evidence(least) <= 0:
+    if most <= least or evidence(least) <= 0:
         return -1.0
-    return kept if evidence(kept) >= 0 else float(brentq(evidence, least, kept, xtol=1e-14))
+    return most if evidence(most) >= 0 else float(brentq(evidence, least, most, xtol=1e-14))

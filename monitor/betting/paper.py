@@ -1,7 +1,8 @@
-"""The published method: Richter, He, Minervini and Kusner (ICLR 2025, arXiv 2410.19406).
+"""This module has the method of Richter, He, Minervini and Kusner (ICLR 2025, arXiv 2410.19406).
 
-Wealth is multiplied by `(1 + phi(x) - phi(y)) / exp(epsilon)` with `phi = tanh(net) / 2`. Before
-each batch of 100 the net is trained on all earlier batches, so time and state grow without bound.
+Wealth is multiplied by `(1 + phi(x) - phi(y)) / exp(epsilon)` with `phi = tanh(net) / 2`. That
+cannot expect to win while no such net has a mean gap above epsilon. Before each batch of 100 the
+net is trained on all earlier batches, so time and state grow without bound.
 """
 
 import numpy as np
@@ -15,11 +16,11 @@ from monitor.betting.witnesses.network import HIDDEN, Trainable, linear_layers
 
 BATCH = 100
 EPOCHS, PATIENCE = 100, 10
-_LIMIT = 1e12  # keeps float32 finite inside the net
+_LIMIT = 1e12  # This keeps float32 finite inside the net.
 
 
 class PaperNet(Trainable):
-    """Two hidden layers of 32, each with LayerNorm and ReLU."""
+    """A `PaperNet` has two hidden layers of 32, each with LayerNorm and ReLU."""
 
     def __init__(self, inputs: int, seed: int, device: torch.device) -> None:
         tensors = linear_layers([inputs, HIDDEN, HIDDEN, 1], np.random.default_rng(seed))
@@ -27,7 +28,7 @@ class PaperNet(Trainable):
         super().__init__(tensors + norms, rate=1e-3, decay=0.0, device=device)
 
     def forward(self, pairs: torch.Tensor) -> torch.Tensor:
-        """phi for both sides. Just short of one half, so that no pair can take all the wealth."""
+        """Return phi for both sides. It stays below 1/2, so that no pair takes all the wealth."""
         w1, b1, w2, b2, w3, b3, scale1, shift1, scale2, shift2 = self.layers()
         hidden = pairs
         for weight, bias, scale, shift in ((w1, b1, scale1, shift1), (w2, b2, scale2, shift2)):
@@ -62,7 +63,7 @@ class PaperNet(Trainable):
 
 
 def neural_net_distance(pairs: Array, seed: int, device: torch.device) -> float:
-    """The mean of phi(x) - phi(y) on the 30% of `pairs` that the net has not seen."""
+    """Return the mean of phi(x) - phi(y) on the 30% of `pairs` that a new net has not seen."""
     rng = np.random.default_rng(seed)
     cuts = [len(pairs) * 6 // 10, len(pairs) * 7 // 10]
     train, validation, held_out = np.split(rng.permutation(pairs), cuts)
@@ -73,12 +74,12 @@ def neural_net_distance(pairs: Array, seed: int, device: torch.device) -> float:
 
 
 class PaperTest(StreamTest):
-    """`distance_lower` is on this method's own scale. It has no onset and no clearing."""
+    """A `PaperTest` has no onset and no clearing, and `distance_lower` is on the paper's scale."""
 
     def _open(self, shape: tuple[int, ...]) -> None:
         self._net = PaperNet(int(np.prod(shape)), self.settings.seed, self.settings.device)
         self._history = np.empty((0, 2, *shape))
-        self._payoff = 0.0  # log wealth before epsilon is paid
+        self._payoff = 0.0  # This is the log wealth before epsilon is paid.
 
     def _block_size(self) -> int:
         return BATCH
@@ -107,8 +108,8 @@ class PaperTest(StreamTest):
     def state(self) -> State:
         if not (state := super().state()):
             return state
-        own = {"history": self._history, "payoff": np.array(self._payoff)}
-        return state | own | nest("net", self._net.state())
+        arrays = {"history": self._history, "payoff": np.array(self._payoff)}
+        return state | arrays | nest("net", self._net.state())
 
     def restore(self, state: State) -> None:
         super().restore(state)

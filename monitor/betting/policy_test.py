@@ -1,4 +1,4 @@
-"""Several behaviors tested together, sharing one alpha."""
+"""This module tests all of a policy's behaviors together, with one alpha."""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,8 +15,8 @@ from monitor.domain.groups import BehaviorFindings, OpenTest
 
 
 class PolicyTest:
-    """Each of K behaviors fires at wealth K / alpha, with its own head of the network. If it has
-    groups, the whole gets half of its share, and they split the rest.
+    """A `PolicyTest` lets each of K behaviors fire at a wealth of K / alpha. If a behavior has
+    groups, its overall test gets half of its share, and the group tests split the rest.
 
     By the union bound, the chance of ever naming a behavior that is within its tolerance is at
     most alpha, however the behaviors depend on each other.
@@ -48,7 +48,7 @@ class PolicyTest:
 
     @property
     def behaviors(self) -> dict[str, StreamTest | HistoryTest]:
-        """Return the bets that watch all of each behavior's prompts."""
+        """Return each behavior's overall test."""
         return {name: tests.watchers.whole for name, tests in self._tests.items()}
 
     @property
@@ -56,8 +56,8 @@ class PolicyTest:
         return {name: tests.evidence() for name, tests in self._tests.items()}
 
     def update(self, scores: Mapping[str, tuple[Array, Array]]) -> dict[str, Evidence]:
-        """Bet on (reference, candidate) scores per behavior. NaN marks a lost reply. Only the whole
-        is fed, and it fires once."""
+        """Bet on each behavior's (reference, candidate) scores, with NaN for a lost reply. Only the
+        overall test is fed, and it fires once."""
         for name, (x, y) in scores.items():
             self._tests[name].watchers.whole.update(x, y)
         return self.evidence
@@ -67,14 +67,14 @@ class PolicyTest:
         name: str,
         pairs: Array,
         feeds: Feeds,
-        told: Mapping[int, OpenTest] | None = None,
+        open_tests: Mapping[int, OpenTest] | None = None,
         period: int = 0,
     ) -> tuple[BehaviorFindings, Trace]:
         """Bet on each of a behavior's pairs in the tests that it feeds, as `BehaviorTests` does."""
-        return self._tests[name].feed(pairs, feeds, told or {}, period)
+        return self._tests[name].feed(pairs, feeds, open_tests or {}, period)
 
     def save(self) -> bytes:
-        """Return the whole state but for the histories."""
+        """Return all of the state except the histories."""
         state: State = {}
         for name, tests in self._tests.items():
             state |= nest(name, tests.state())

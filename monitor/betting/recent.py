@@ -1,4 +1,4 @@
-"""A behavior's newest pairs, which show what a shift looked like when its test fired."""
+"""This module keeps a behavior's newest pairs, which show a shift's shape when a test fires."""
 
 import numpy as np
 
@@ -8,13 +8,13 @@ WITHOUT_GROUPS, WITH_GROUPS = 512, 2048
 
 
 class Recent:
-    """It holds one entry for each pair and each test that the pair fed, in the order drawn."""
+    """`RecentPairs` has an entry for each pair and each test that it fed, in the order drawn."""
 
     def __init__(self, size: int) -> None:
         self.tests, self.pairs, self._size = np.empty(0, np.int16), np.empty((0, 2)), size
 
     def add(self, tests: Array, pairs: Array) -> None:
-        """Append entries. The oldest go first, so that all of the new ones stay until the next."""
+        """Trim the old entries and append the new, all of which stay until the next call."""
         self.tests = np.r_[self.tests[-self._size :], tests.astype(np.int16)]
         self.pairs = np.concatenate([self.pairs[-self._size :], pairs])
 

@@ -1,4 +1,4 @@
-"""The public test for one stream of score pairs."""
+"""This module has the public test for one stream of score pairs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -75,7 +75,7 @@ class ShiftTest:
         lost: bool = False,
         ties: ArrayLike | None = None,
     ) -> Trace:
-        """Like `update`, but returns `log_wealth` and the witness's `values` for each pair.
+        """Bet as `update` does, and return each pair's `log_wealth` and the witness's `values`.
 
         With `lost`, NaN stands for a reply that was lost, and is bet on at its worst case. `ties`
         is true for each pair whose sides failed alike, which then counts as no difference.
@@ -91,7 +91,7 @@ class ShiftTest:
         return self._test.update(x, y)
 
     def save(self) -> bytes:
-        """The whole state, for `load`."""
+        """Return the test's state as bytes, for `load`."""
         return self._policy.save()
 
     def load(self, data: bytes) -> None:
@@ -100,7 +100,7 @@ class ShiftTest:
 
 
 class HistoryShiftTest(ShiftTest):
-    """The candidate's scores against their own history. The reference's are not looked at."""
+    """A `HistoryShiftTest` tests the candidate against its history, and ignores the reference."""
 
     def __init__(self, tolerance: Tolerance, alpha: float) -> None:
         if not tolerance.epsilon:

@@ -1,6 +1,6 @@
-"""What paired differences prove when the scores have no known range.
+"""This module has the sign test, which `compare` uses for scores with no known range.
 
-They then prove nothing about their mean, since one item that the sample missed can outweigh all the
+Such scores prove nothing about their mean, since one item that the sample missed can outweigh all
 others. Their signs still do: whether an item fell by more than epsilon is a yes or a no, and the
 number of yeses is binomial whatever the scores are. Between equal models an item is as likely to
 rise as to fall, so at most half of those that change fall by more than epsilon.
@@ -25,8 +25,8 @@ def most_exceed(changes: Array, epsilon: float, risk: float) -> bool:
     return above > 0 and bool(bdtrc(above - 1, len(changes), 0.5) <= risk)
 
 
-def evened(items: Array, scores: Array, kept: Array, rng: np.random.Generator) -> Array:
-    """Return each item's mean over a random choice of `kept[item]` of its scores.
+def evened(items: Array, scores: Array, sizes: Array, rng: np.random.Generator) -> Array:
+    """Return each item's mean over a random choice of `sizes[item]` of its scores.
 
     A mean of many skewed scores lies above a single one more often than not. So both runs must
     have equally many scores for an item, or else equal models would seem to differ. The choice does
@@ -36,5 +36,5 @@ def evened(items: Array, scores: Array, kept: Array, rng: np.random.Generator) -
     items, scores = items[rising], scores[rising]
     turn = np.empty(len(items), np.int64)
     turn[np.lexsort((rng.random(len(items)), items))] = np.arange(len(items))
-    chosen = turn - np.searchsorted(items, items) < kept[items]
-    return np.bincount(items[chosen], scores[chosen], len(kept)) / kept
+    chosen = turn - np.searchsorted(items, items) < sizes[items]
+    return np.bincount(items[chosen], scores[chosen], len(sizes)) / sizes

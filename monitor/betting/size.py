@@ -1,8 +1,8 @@
-"""How large a detected change is. It is only shown: no bet and no verdict depends on it.
+"""This module estimates the size of a detected change. No bet or verdict depends on the estimate.
 
-A test fires on a lucky run of pairs, and its onset is where the luck began. So the mean from there
-to the alert is too large. This is a posterior instead, which does not depend on when one looks. It
-averages over every stretch that the change may have covered, also one that a rollback has ended.
+A test fires on a lucky run of pairs, so the mean from its onset to the alert is too large. The
+estimate is a Bayesian posterior instead, which does not depend on when one looks. It averages over
+every *stretch* of pairs that the change may have covered, also one that a rollback has ended.
 
 Each pair falls in one of a few cells. Within the stretch, the cells' shares follow a Dirichlet law
 around those of the other pairs. Its weight is unknown, so small changes and large ones are about
@@ -26,15 +26,15 @@ _HINT, _LIKELY, _CLEAR = np.log([20, 100, 2000])
 
 
 class Size(NamedTuple):
-    """
+    """A `Size` is the reference's mean, the change from it with an interval, and where that lies.
+
     Attributes:
-        way: 1, -1, or 0 where the mean has not clearly moved.
-        began: The pair at which it most likely began, counted from 0. It may well have been as
-            early as `earliest`.
-        pairs: From there on, and up to any end.
-        lasted: It very likely still held before this pair.
-        ended: The pair from which they look as they did before, if they do.
-        of_reference: It is the reference that has moved, and not the candidate.
+        way: 1 for up, -1 for down, or 0 if the mean has not clearly moved.
+        began: The likeliest first pair, counted from 0. It may well be as early as `earliest`.
+        pairs: The length of the stretch.
+        lasted: The change very likely still held before this pair.
+        ended: The pair from which scores look as they did before, if they do.
+        of_reference: Whether the reference has moved, and not the candidate.
     """
 
     reference: float
@@ -53,13 +53,13 @@ class Size(NamedTuple):
 def size_of(
     scores: Array, alert: int, *, paired: bool = True, of_reference: bool | None = None
 ) -> Size:
-    """`scores` is (pairs, side), and the test had fired after `alert` of them. Unless `paired`,
-    only the candidate's count, against its earlier ones. `of_reference` is an earlier finding,
-    which stands unless these pairs speak clearly against it."""
+    """Estimate the change in `scores`, (pairs, side), on which a test fired after `alert` pairs.
+    Unless `paired`, the candidate is set against its earlier scores. `of_reference` is an earlier
+    finding, which stands unless these pairs speak clearly against it."""
     unit = float(np.abs(scores).max()) or 1.0
     x, y = scores.T / unit
     values = y - x if paired else y
-    counts = _running(_cells(values, paired))
+    counts = _running_sums(_cells(values, paired))
     starts, ends, chances = _posterior(counts, alert, paired)
     rng = np.random.default_rng(0)
     drawn = np.searchsorted(np.cumsum(chances), (np.arange(_DRAWS) + 0.5) / _DRAWS)
@@ -69,29 +69,29 @@ def size_of(
     low, change, high = np.quantile(changes, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]).tolist()
     way = int(np.mean(changes > 0) > _SURE) - int(np.mean(changes < 0) > _SURE)
     began, end = int(np.median(first)), int(np.median(last))
-    over = np.mean(last < len(values)) > _SURE and _leaning(counts, began, end).max() < _HINT
+    over = np.mean(last < len(values)) > _SURE and _relapse_odds(counts, began, end).max() < _HINT
     blamed = paired and _reference_moved(x[:end], y[:end], began, of_reference)
     if blamed:
-        reference = _level(y, began, end) - change
+        reference = _steady_mean(y, began, end) - change
     else:
-        reference = _level(x, began, end) if paired else float(np.median(before))
+        reference = _steady_mean(x, began, end) if paired else float(np.median(before))
     earliest, lasted = int(np.quantile(first, 0.02)), int(np.quantile(last, 0.2))
     figures = unit * reference, unit * change, unit * low, unit * high
     return Size(*figures, way, began, earliest, end - began, lasted, end if over else None, blamed)
 
 
 def relapse_in(scores: Array, began: int, end: int, *, paired: bool = True) -> int | None:
-    """The pair at which a change that lasted from `began` to `end` clearly came back, if it did.
-    It is `end` itself if the change never clearly stopped."""
+    """Return the pair at which a change that lasted from `began` to `end` clearly came back, if it
+    did. That is `end` itself if the change never clearly stopped."""
     x, y = scores.T / (float(np.abs(scores).max()) or 1.0)
-    odds = _leaning(_running(_cells(y - x if paired else y, paired)), began, end)
+    odds = _relapse_odds(_running_sums(_cells(y - x if paired else y, paired)), began, end)
     if odds.max() < _CLEAR:
         return None
     return end + int(odds.argmax()) * bool(odds.max() - odds[0] > _HINT)
 
 
 def size_of_all(scores: Array) -> Size:
-    """For pairs that no test has picked, the plain means and Student's interval."""
+    """Return the plain means and Student's interval, for pairs that no test has picked."""
     unit, count = float(np.abs(scores).max()) or 1.0, len(scores)
     x, y = scores.T / unit
     change, error = float(np.mean(y - x)), float(np.std(y - x, ddof=1)) / count**0.5
@@ -101,50 +101,50 @@ def size_of_all(scores: Array) -> Size:
     return Size(unit * float(x.mean()), unit * change, low, high, way, 0, 0, count, count, None)
 
 
-def _running(rows: Array) -> Array:
+def _running_sums(rows: Array) -> Array:
     return np.concatenate([np.zeros_like(rows[:1], float), np.cumsum(rows, axis=0)])
 
 
 def _cells(values: Array, paired: bool) -> Array:
-    """(pairs, cells) of 0 and 1. A difference is nothing, or is small or large and has a sign."""
+    """Return each pair's cell, one-hot. A difference is 0, or is small or large with a sign."""
     if paired:
         sizes = np.abs(values)
         large = sizes > (np.quantile(sizes[sizes > 0], 0.6) if sizes.any() else 0)
         cells = np.where(sizes > 0, 1 + 2 * large + (values > 0), 0)
         return np.eye(5 if large.any() else 3)[cells]
-    marks = np.quantile(values, [0.1, 0.5, 0.9], method="lower")
-    sides = np.searchsorted(marks, values, "left") + np.searchsorted(marks, values, "right")
-    # A mark has a cell of its own only if many scores lie on it.
-    lone = np.isin(values, marks) & (np.bincount(sides)[sides] < max(0.1 * len(values), 2))
-    if len(np.unique(values)) > len(marks):
-        sides = np.where(lone, np.searchsorted(marks, values, "right") * 2, sides)
+    quantiles = np.quantile(values, [0.1, 0.5, 0.9], method="lower")
+    sides = np.searchsorted(quantiles, values, "left") + np.searchsorted(quantiles, values, "right")
+    # A quantile gets a cell to itself only if many scores lie on it.
+    lone = np.isin(values, quantiles) & (np.bincount(sides)[sides] < max(0.1 * len(values), 2))
+    if len(np.unique(values)) > len(quantiles):
+        sides = np.where(lone, np.searchsorted(quantiles, values, "right") * 2, sides)
     kinds, cells = np.unique(sides, return_inverse=True)
     return np.eye(len(kinds))[cells]
 
 
 def _posterior(counts: Array, alert: int, paired: bool) -> tuple[Array, Array, Array]:
-    """Starts, ends, and the chance of each with each weight. A large change is sharply placed, so
-    a second pass looks closer at the likeliest places of the first."""
+    """Return the starts, the ends, and the chance of each with each weight. A large change is
+    sharply placed, so a second pass looks closer at the likeliest places of the first."""
     count, past = len(counts) - 1, 0 if paired else min(_PAST, alert // 2)
     starts, later = alert - _spaced(alert - past)[::-1], _spaced(count - alert)
     ends = np.union1d(count - later, alert + later)
     chances = _chances(counts, alert, paired, starts, ends, slice(None), slice(None))
-    starts, by_start = _closer(starts, chances.sum(axis=(1, 2)))
-    ends, by_end = _closer(ends, chances.sum(axis=(0, 2)))
+    starts, by_start = _refine(starts, chances.sum(axis=(1, 2)))
+    ends, by_end = _refine(ends, chances.sum(axis=(0, 2)))
     chances = _chances(counts, alert, paired, starts, ends, by_start, by_end)
     return starts[by_start], ends[by_end], chances
 
 
 def _spaced(most: int) -> Array:
-    """Lengths from 1 to `most`, or 0 alone."""
+    """Return some lengths from 1 to `most`, or 0 alone."""
     if not most:
         return np.zeros(1, int)
-    both = np.geomspace(1, most, _PLACES), np.linspace(1, most, _PLACES)
-    return np.unique(np.round(both).astype(int))
+    spacings = np.geomspace(1, most, _PLACES), np.linspace(1, most, _PLACES)
+    return np.unique(np.round(spacings).astype(int))
 
 
-def _closer(places: Array, chances: Array) -> tuple[Array, Array]:
-    """With more around the likeliest, and which of them all are worth a look."""
+def _refine(places: Array, chances: Array) -> tuple[Array, Array]:
+    """Return the places with more around the likeliest, and a mask of those that are plausible."""
     best = int(chances.argmax())
     around = places[max(best - 2, 0)], places[min(best + 2, len(places) - 1)]
     closer = np.union1d(places, np.linspace(*around, 2 * _PLACES).round().astype(int))
@@ -154,8 +154,9 @@ def _closer(places: Array, chances: Array) -> tuple[Array, Array]:
 def _chances(
     counts: Array, alert: int, paired: bool, starts: Array, ends: Array, *wanted: Array | slice
 ) -> Array:
-    """Each place stands for those up to the next. Two endpoints may have differed all along, and a
-    rollback is likeliest soon after the alert."""
+    """Return the posterior over the `wanted` starts and ends, each standing for those up to the
+    next. Two endpoints may have differed all along, and a rollback is likeliest soon after the
+    alert."""
     by_start = np.diff(starts, append=alert) / (alert - starts[0])
     by_start[0] += paired * _FROM_THE_START / (1 - _FROM_THE_START)
     by_end = -np.diff((1 + (ends - alert) / _PATIENCE) ** -0.2, append=0)
@@ -168,15 +169,15 @@ def _chances(
 
 
 def _dirichlet(counts: Array, prior: Array) -> Array:
-    """The log chance of a sequence with these counts, over the last axis."""
+    """Return the log chance of a sequence with these counts, over the last axis."""
     prior = prior + np.zeros(counts.shape[-1])
     total = prior.sum(axis=-1)
-    each = (gammaln(counts + prior) - gammaln(prior)).sum(axis=-1)
-    return each + gammaln(total) - gammaln(total + counts.sum(axis=-1))
+    by_cell = (gammaln(counts + prior) - gammaln(prior)).sum(axis=-1)
+    return by_cell + gammaln(total) - gammaln(total + counts.sum(axis=-1))
 
 
 def _fit(counts: Array, starts: Array, ends: Array, paired: bool) -> Array:
-    """The log chance of all pairs, by start, end and weight."""
+    """Return the log likelihood of all pairs, by start, end and weight."""
     inside = counts[ends] - counts[starts]
     outside, half = counts[-1] - inside, np.array(0.5)
     if paired:
@@ -198,16 +199,16 @@ def _shares(counts: Array) -> Array:
 def _changes(
     values: Array, first: Array, last: Array, weight: Array, paired: bool, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """For each drawn stretch, the mean outside it, and a draw of the change."""
+    """Return, for each drawn stretch, the mean outside it and a draw of the change."""
     center = 0.0 if paired else float(np.median(values))
-    sums = _running((values - center)[:, None] ** np.arange(3))
+    sums = _running_sums((values - center)[:, None] ** np.arange(3))
     inside = sums[last] - sums[first]
     outside = sums[-1] - inside + [2 * _EVEN * paired, 0, 0]
 
-    def moments(own: Array) -> tuple[Array, Array, Array]:
-        count = np.maximum(own[:, 0], 1)
-        mean = own[:, 1] / count
-        return count, mean, np.maximum(own[:, 2] / count - mean**2, 0)
+    def moments(totals: Array) -> tuple[Array, Array, Array]:
+        count = np.maximum(totals[:, 0], 1)
+        mean = totals[:, 1] / count
+        return count, mean, np.maximum(totals[:, 2] / count - mean**2, 0)
 
     def noise(spread: Array, count: Array) -> Array:
         return np.sqrt(spread / count) * rng.standard_t(np.maximum(count - 1, 2))
@@ -221,7 +222,7 @@ def _changes(
     return usual + center, new - (0 if paired else usual)
 
 
-def _level(scores: Array, began: int, end: int) -> float:
+def _steady_mean(scores: Array, began: int, end: int) -> float:
     """Return the mean of the side that has not moved. The few pairs of the stretch were picked for
     their luck on this side too, so all pairs count, unless the stretch clearly stands apart."""
     inside = float(scores[began:end].mean())
@@ -241,16 +242,16 @@ def _reference_moved(x: Array, y: Array, began: int, known: bool | None) -> bool
     spread = max(part.var() for part in np.split(x + y, [began]))
     variance = spread * (1 / began + 1 / (len(x) - began))
     # Divided by the variance, this is the log odds that it was the reference.
-    lean = 2 * (dx**2 - dy**2)
+    support = 2 * (dx**2 - dy**2)
     if known:
-        return bool(lean >= -_CLEAR * variance)
+        return bool(support >= -_CLEAR * variance)
     needed = _LIKELY if known is None else _CLEAR
-    return bool(lean > needed * variance and abs(dx) > 2 * abs(dy))
+    return bool(support > needed * variance and abs(dx) > 2 * abs(dy))
 
 
-def _leaning(counts: Array, began: int, end: int) -> Array:
-    """For each pair from `end` on, the log odds that those from it to the newest are like the
-    stretch, and not like the pairs outside it."""
+def _relapse_odds(counts: Array, began: int, end: int) -> Array:
+    """Return, for each pair from `end` on, the log odds that the pairs from it to the newest are
+    like the stretch, and not like the pairs outside it."""
     inside = counts[end] - counts[began]
-    lean = np.log(_shares(inside + 0.5) / _shares(counts[-1] - inside + 0.5))
-    return (counts[-1] - counts[end:]) @ lean
+    log_ratios = np.log(_shares(inside + 0.5) / _shares(counts[-1] - inside + 0.5))
+    return (counts[-1] - counts[end:]) @ log_ratios

@@ -1,4 +1,4 @@
-"""The test's state as named arrays, and as bytes. Never pickle."""
+"""This module saves a test's state as named arrays. It avoids pickle, which can run code."""
 
 import sys
 import zlib
@@ -25,7 +25,7 @@ def nest(prefix: str, state: Mapping[str, Array]) -> State:
 
 
 def part(prefix: str, state: Mapping[str, Array]) -> State:
-    """The inverse of `nest`."""
+    """Return the arrays that `nest` put under this prefix."""
     start = f"{prefix}/"
     return {key[len(start) :]: value for key, value in state.items() if key.startswith(start)}
 
@@ -36,6 +36,6 @@ def to_bytes(state: Mapping[str, Array]) -> bytes:
 
 
 def from_bytes(data: bytes) -> State:
-    """Storage format 0001 has zlib, which took a tenth of a small round's time."""
+    """Read a state back. Storage format 0001 is compressed with zlib."""
     loaded = safetensors.numpy.load((zstd if data[:4] == _ZSTD else zlib).decompress(data))
     return {key: value.copy() for key, value in loaded.items()}

@@ -1,4 +1,4 @@
-"""What both methods share: pairs arrive in any portions and are played in fixed blocks."""
+"""This module has what both methods share: pairs come in any portions, and are bet on in blocks."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MAX_DIMENSIONS = 16_384
 
 @dataclass(frozen=True)
 class StreamSettings:
-    """`behaviors` is how many tests share `alpha`."""
+    """`StreamSettings` sets up one test, which gets one in `behaviors` equal shares of `alpha`."""
 
     tolerance: Tolerance
     alpha: float
@@ -31,25 +31,26 @@ class StreamSettings:
 
 
 class Trace(NamedTuple):
-    """After each pair, the log wealth, and the value in [0, 1] that the bet gave either side."""
+    """A `Trace` has each pair's log wealth, and the values in [0, 1] that the bet gave its
+    sides."""
 
     log_wealth: Array
     values: Array
 
 
 def as_seen(tolerance: Tolerance, pairs: Array) -> Array:
-    """Scores as a witness sees them: as bin numbers if there are bins, and negated for `down`."""
+    """Return scores as a witness takes them: as bin numbers if any, and negated for `down`."""
     if tolerance.bins is not None:
         pairs = np.where(np.isfinite(pairs), np.digitize(pairs, tolerance.bins), pairs)
     return -pairs if tolerance.direction == "down" else pairs
 
 
 class StreamTest(ABC):
-    """One behavior's test.
+    """A `StreamTest` tests one stream of pairs.
 
     Blocks end at fixed pair counts. The pairs of an unfinished block wait in `_pending`; they
     count toward wealth at once, but nothing is learned from them until the block is full. So
-    the result does not depend on how the stream is cut.
+    the result does not depend on how the stream is split.
     """
 
     def __init__(self, settings: StreamSettings) -> None:
@@ -71,14 +72,14 @@ class StreamTest(ABC):
 
     @abstractmethod
     def _bet(self, block: Array) -> Trace:
-        """The outcome of a block, with no change to anything that `state` holds."""
+        """Return the outcome of a block, and change nothing that `state` holds."""
 
     @abstractmethod
     def _settle(self, block: Array) -> None:
         """Book the block that `_bet` has just seen, and learn from it."""
 
     def _fired(self, pairs: Array) -> None:  # noqa: B027 - optional
-        """Wealth has crossed the threshold at the last of these pairs of the open block."""
+        """Note that wealth has crossed the threshold at the last of these pairs of the block."""
 
     def _cleared(self) -> bool:
         return False
@@ -88,9 +89,9 @@ class StreamTest(ABC):
 
     @property
     def standing(self) -> Standing:
-        own = self.evidence
-        marks = own.detected_at, own.onset, own.cleared, round(self._suspicion(), 3)
-        return Standing(own.pairs, own.log_wealth, *marks)
+        evidence = self.evidence
+        marks = evidence.detected_at, evidence.onset, evidence.cleared, round(self._suspicion(), 3)
+        return Standing(evidence.pairs, evidence.log_wealth, *marks)
 
     @property
     def evidence(self) -> Evidence:
@@ -138,7 +139,7 @@ class StreamTest(ABC):
         return as_seen(tolerance, pairs)
 
     def _play(self, pairs: Array) -> Trace:
-        # Padding gives a part of a block the very same arithmetic as the whole.
+        # Padding gives a part of a block the very same arithmetic as the full block.
         block = pairs.take(np.arange(self._block_size()), axis=0, mode="clip")
         trace = Trace(*(values[: len(pairs)] for values in self._bet(block)))
         if self._detected_at is None and trace.log_wealth.max() >= self.log_threshold:
@@ -160,7 +161,7 @@ class StreamTest(ABC):
         }
 
     def restore(self, state: State) -> None:
-        """`state` must be from a test that has seen a pair."""
+        """Restore the state of a test that has seen at least one pair."""
         self._pending = state["pending"]
         self._open(self._pending.shape[2:])
         self._settled = int(state["settled"])

@@ -1,4 +1,4 @@
-"""What a mean difference's interval says of a tolerance, and how many items would say more."""
+"""This module turns an interval into a verdict, and says how many items would decide one."""
 
 import math
 from bisect import bisect_left
@@ -17,13 +17,13 @@ from monitor.domain.status import Verdict
 POWER = 0.8
 MOST_ITEMS = 10**9
 _LEVELS = 500
-# Every number from 1 to MOST_ITEMS that has at most two digits before its zeros.
+# These are the numbers from 1 to MOST_ITEMS that have at most two digits before their zeros.
 _SIZES = sorted({digits * 10**zeros for digits in range(1, 101) for zeros in range(8)})
 
 
 @dataclass(frozen=True)
 class VerdictRule:
-    """`epsilon` bounds the mean difference, in the scores' own units."""
+    """A `VerdictRule` tolerates a mean difference of `epsilon`, in the scores' units."""
 
     epsilon: float
     direction: Direction
@@ -40,7 +40,7 @@ class VerdictRule:
             raise InputError(f"alpha must be between 0 and 1, not {self.alpha!r}")
 
     def shared_by(self, intervals: float) -> "VerdictRule":
-        """For that many intervals, which are all to hold at once."""
+        """Return the rule for that many intervals, which must all hold at once."""
         return replace(self, alpha=self.alpha / max(intervals, 1))
 
     @property
@@ -52,7 +52,7 @@ class VerdictRule:
 
     @property
     def ways(self) -> tuple[int, ...]:
-        """These are the signs of the changes that are guarded against."""
+        """Return the signs of the changes that are guarded against."""
         return {"any": (-1, 1), "down": (-1,), "up": (1,)}[self.direction]
 
     def verdict(self, low: float, high: float) -> Verdict:
@@ -62,7 +62,7 @@ class VerdictRule:
         return "pass" if least < low and high < most else "undecided"
 
     def cleared(self, low: float, high: float) -> float:
-        """Every epsilon above this one passes."""
+        """Return the epsilon above which this interval passes."""
         return max(0.0, -low * (self.direction != "up"), high * (self.direction != "down")) + 0.0
 
     def proven(self, low: float, high: float) -> float:
@@ -70,10 +70,8 @@ class VerdictRule:
         return max(0.0, *(low if way > 0 else -high for way in self.ways))
 
     def items_needed(self, bound: Bound, seen: Gaps, least: int) -> int | None:
-        """How many items decide with a chance of `POWER`, if their gaps are like those seen.
-
-        None if `MOST_ITEMS` do not.
-        """
+        """Return how many items decide with a chance of `POWER`, if their gaps are like those seen.
+        Return None if `MOST_ITEMS` do not."""
         coarse, sizes = coarsened(seen), [size for size in _SIZES if size >= least]
 
         def decides(size: int) -> bool:
@@ -84,7 +82,7 @@ class VerdictRule:
         return sizes[index] if index < len(sizes) else None
 
     def _chance(self, bound: Bound, gaps: Gaps, mean: float) -> float:
-        """Of a verdict, if a run's mean is normal about `mean`, and its interval this wide."""
+        """Return the chance of a verdict, for a normal mean and an interval as wide as this one."""
         low, high = (end - gaps.mean for end in interval(bound, gaps, gaps, self.alpha))
         error, (least, most) = gaps.deviation / math.sqrt(gaps.size), self.tolerated
 
@@ -98,7 +96,7 @@ class VerdictRule:
 
 
 def coarsened(gaps: Gaps) -> Gaps:
-    """With so few distinct values that many intervals take no time."""
+    """Return the gaps rounded to so few distinct values that many intervals take no time."""
     if len(gaps.values) <= _LEVELS:
         return gaps
     step = gaps.largest / _LEVELS

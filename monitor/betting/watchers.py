@@ -1,4 +1,5 @@
-"""The bets with which each of a behavior's tests watches for a shift, behind one numbering."""
+"""A *watcher* is the set of bets with which a test looks for a new shift. This module picks
+them."""
 
 from dataclasses import replace
 
@@ -22,10 +23,11 @@ METHODS: dict[Method, type[StreamTest]] = {"default": BehaviorTest, "paper": Pap
 
 
 class Watchers:
-    """Test 0 is the whole, then come the groups, and then the later turns of traffic.
+    """`Watchers` holds a behavior's watchers, numbered as in `behavior_tests`.
 
-    A test may have only a part of its share of alpha. It then begins with that much capital, so
-    its log wealth is shown that much lower, and its threshold stays the same.
+    The overall test and that of later turns are `singles`, and the group tests run in parallel. A
+    test may have only a part of its share of alpha. It then begins with that much capital, so its
+    log wealth is shown that much lower, and its threshold stays the same.
     """
 
     def __init__(self, settings: StreamSettings, method: Method) -> None:
@@ -35,30 +37,32 @@ class Watchers:
         self._capitals = np.ones((self.count, 2))
         yes_no = tolerance.yes_no or tolerance.means  # a group sees one request a round, not a mean
         loose = replace(tolerance, epsilon=tolerance.group_epsilon, yes_no=yes_no)
-        each = replace(settings, tolerance=loose, behaviors=settings.behaviors * count)
+        for_groups = replace(settings, tolerance=loose, behaviors=settings.behaviors * count)
         self.history = History(tolerance) if tolerance.history else None
         self._groups: Tests | None = None
-        self._singles: dict[int, StreamTest | HistoryTest] = {}
+        self.singles: dict[int, StreamTest | HistoryTest] = {}
         if self.history:
-            self._singles[0] = HistoryTest(settings, self.history)
+            self.singles[0] = HistoryTest(settings, self.history)
             if count:
-                self._groups = HistoryBets(each, self.history, 1 + np.arange(count), SPARSE_PACE)
+                self._groups = HistoryBets(
+                    for_groups, self.history, 1 + np.arange(count), SPARSE_PACE
+                )
         else:
             singles = [0, self.count - 1] if tolerance.later else [0]
-            self._singles = {test: self._kind(settings) for test in singles}
-            self._groups = PairedGroups(each, count) if count else None
+            self.singles = {test: self._kind(settings) for test in singles}
+            self._groups = PairedGroups(for_groups, count) if count else None
 
     @property
     def whole(self) -> StreamTest | HistoryTest:
-        return self._singles[0]
+        return self.singles[0]
 
     def single(self, test: int) -> StreamTest | HistoryTest | None:
         """Return the bets of the whole or of later turns, and None for a group."""
-        return self._singles.get(test)
+        return self.singles.get(test)
 
     def _settings_of(self, test: int) -> StreamSettings:
         return (
-            self._groups.settings if self._groups and test not in self._singles else self._settings
+            self._groups.settings if self._groups and test not in self.singles else self._settings
         )
 
     def epsilon(self, test: int) -> float:
@@ -74,11 +78,11 @@ class Watchers:
 
     def evidence(self) -> Evidence:
         evidence = self.whole.evidence
-        log_wealth = evidence.log_wealth + self._handicap(0)
+        log_wealth = evidence.log_wealth + self._log_capital(0)
         return replace(evidence, log_wealth=log_wealth, log_threshold=self.log_threshold(0))
 
-    def _handicap(self, test: int) -> float:
-        """Return what a stream test's log wealth lacks. The others count their capital in."""
+    def _log_capital(self, test: int) -> float:
+        """Return what to add to a `StreamTest`'s log wealth. Other watchers add it themselves."""
         stream = isinstance(self.single(test), StreamTest)
         return float(np.log(self._capitals[test, 0])) if stream else 0.0
 
@@ -86,11 +90,11 @@ class Watchers:
         if not (watcher := self.single(test)):
             return self.standings()[test]
         standing = watcher.standing
-        return standing._replace(log_wealth=standing.log_wealth + self._handicap(test))
+        return standing._replace(log_wealth=standing.log_wealth + self._log_capital(test))
 
     def standings(self) -> list[Standing]:
-        whole, *later = map(self.standing, self._singles)
-        return [whole, *(self._groups.standings() if self._groups else ()), *later]
+        overall, *later = map(self.standing, self.singles)
+        return [overall, *(self._groups.standings() if self._groups else ()), *later]
 
     def learn_only(self, tests: Array) -> None:
         """Keep the next replies out of the history of every test that is false here."""
@@ -102,17 +106,17 @@ class Watchers:
         each with its pair's row, and a trace for all of the pairs."""
         burning_in, fired = self.history and not self.history.family, {}
         trace = Trace(np.full(len(pairs), np.nan), np.full((len(pairs), 2), np.nan))
-        for test, watcher in self._singles.items():
-            mine, before = rows[tests == test], watcher.standing
-            trace.log_wealth[mine], trace.values[mine] = watcher.update(*pairs[mine].swapaxes(0, 1))
+        for test, watcher in self.singles.items():
+            fed, before = rows[tests == test], watcher.standing
+            trace.log_wealth[fed], trace.values[fed] = watcher.update(*pairs[fed].swapaxes(0, 1))
             if (after := watcher.standing).detected_at and not before.shifted:
-                fired[test] = int(mine[after.detected_at - before.pairs - 1])
+                fired[test] = int(fed[after.detected_at - before.pairs - 1])
         if self._groups and not burning_in:
             if isinstance(self._groups, HistoryBets):
                 self._groups.learning &= 0 not in fired
-            grouped = ~np.isin(tests, [*self._singles])
-            found = self._groups.update(tests[grouped] - 1, pairs[rows[grouped]])
-            fired |= {group + 1: int(rows[grouped][entry]) for group, entry in found.items()}
+            grouped = ~np.isin(tests, [*self.singles])
+            by_group = self._groups.update(tests[grouped] - 1, pairs[rows[grouped]])
+            fired |= {group + 1: int(rows[grouped][entry]) for group, entry in by_group.items()}
         return fired, trace
 
     def restart(self, test: int, capital: float, clearing: float) -> None:
@@ -134,8 +138,8 @@ class Watchers:
             watcher.bets.log_capitals[0] = np.log(capital)
         elif watcher:
             shares = settings.behaviors * clearing / capital
-            given = replace(settings, alpha=settings.alpha * clearing, behaviors=shares)
-            self._singles[test] = self._kind(given)
+            reduced = replace(settings, alpha=settings.alpha * clearing, behaviors=shares)
+            self.singles[test] = self._kind(reduced)
         elif self._groups:
             self._groups.log_capitals[test - 1] = np.log(capital)
             self._groups.alphas[test - 1] = settings.alpha * clearing
@@ -172,18 +176,18 @@ class Watchers:
         if (self._capitals != 1).any():
             state["capitals"] = self._capitals
         if self._settings.tolerance.later:
-            state |= nest("later", self._singles[self.count - 1].state())
+            state |= nest("later", self.singles[self.count - 1].state())
         return state | (nest("groups", self._groups.state()) if self._groups else {})
 
     def restore(self, state: State, *, groups: bool) -> None:
-        """Without `groups`, those begin afresh."""
+        """Restore the watchers. Unless `groups` is true, those of the groups begin afresh."""
         saved = part("groups", state)
         groups = groups and len(saved.get("detected_at", ())) == self._settings.tolerance.groups
         for test, capital in enumerate(state.get("capitals", np.empty((0, 2))).tolist()):
             if groups or not test:
                 self._set_capital(test, *capital)
-        for test, watcher in self._singles.items():
-            if "detected_at" in (mine := part("later", state) if test else state):
-                watcher.restore(mine)
+        for test, watcher in self.singles.items():
+            if "detected_at" in (arrays := part("later", state) if test else state):
+                watcher.restore(arrays)
         if self._groups and groups:
             self._groups.restore(saved)

@@ -1,12 +1,11 @@
-"""Wealth accounts fed from a reserve.
+"""This module keeps a test's wealth, in one account for each bet and a reserve.
 
-Capital starts at 1. Part of it is staked at once and the rest is released pair by pair, so an
-account follows `W <- (W + w_t) * multiplier`. Wealth is the weighted accounts plus what is still
-held. If no multiplier has an expectation above 1, wealth is a non-negative supermartingale, and by
-Ville's inequality it ever reaches `1 / alpha` with probability at most `alpha`.
-
-Accounts are float64 logs between blocks. Inside a block they are plain products, which is safe
-because a block has at most 32 pairs and every multiplier lies in [0.01, 200].
+Capital starts at 1. Part is staked at once, and the reserve is released pair by pair, so that a
+late shift meets fresh money: an account follows `W <- (W + w_t) * multiplier`. Wealth is the
+weighted accounts plus what is still held. If no multiplier has an expectation above 1, wealth is a
+non-negative supermartingale, and by Ville's inequality it ever reaches `1 / alpha` with a chance of
+at most alpha. Accounts are logs between blocks. Inside a block they are plain products, which is
+safe because a block has at most 32 pairs and every multiplier lies in [0.01, 200].
 """
 
 from functools import lru_cache
@@ -27,7 +26,7 @@ def held(pairs: Array | int) -> Array:
 
 @lru_cache(maxsize=128)
 def releases(start: int, count: int) -> Array:
-    """Capital released before each of the `count` pairs that follow pair `start`."""
+    """Return the capital released before each of the `count` pairs that follow pair `start`."""
     left = held(np.arange(start, start + count + 1))
     released = left[:-1] - left[1:]
     released.flags.writeable = False
@@ -35,7 +34,7 @@ def releases(start: int, count: int) -> Array:
 
 
 def account_paths(log_accounts: Array, multipliers: Array, start: int) -> Array:
-    """Log accounts after each pair. `multipliers` is (pairs, accounts)."""
+    """Return the log accounts after each pair. `multipliers` is (pairs, accounts)."""
     growth = multipliers.cumprod(axis=0)
     released = releases(start, len(multipliers))[:, None]
     paid_in = (released * multipliers / growth).cumsum(axis=0)
@@ -43,14 +42,15 @@ def account_paths(log_accounts: Array, multipliers: Array, start: int) -> Array:
 
 
 def settle(log_accounts: Array, multipliers: Array, start: int) -> Array:
-    """Log accounts after the last pair only. `multipliers` is (pairs, rows, accounts)."""
+    """Return the log accounts after the last pair. `multipliers` is (pairs, rows, accounts)."""
     growth = multipliers[::-1].cumprod(axis=0)
     paid_in = np.einsum("p,pra->ra", releases(start, len(multipliers))[::-1], growth)
     return np.logaddexp(log_accounts + np.log(growth[-1]), np.log(paid_in))
 
 
 def log_wealth(log_accounts: Array, shares: Array, pairs: Array | int) -> Array:
-    """Total over the last axis, whose accounts hold `shares` of the capital."""
+    """Return the log wealth of the accounts in the last axis, which hold `shares` of the
+    capital."""
     top = log_accounts.max(axis=-1)
     total = (np.exp(log_accounts - top[..., None]) * shares).sum(axis=-1)
     return np.logaddexp(top + np.log(total), np.log(held(pairs)))

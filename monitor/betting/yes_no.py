@@ -1,4 +1,4 @@
-"""An exact lower bound on the mean of paired yes/no differences, which are -1, 0 or 1.
+"""This module gives an exact lower bound on the mean of paired yes/no differences: -1, 0 or 1.
 
 A *table* is the number of items that fell and the number that rose. Tango's score bound ranks the
 tables, but it rests on a normal approximation. Buehler's construction makes it exact: the bound is
@@ -43,7 +43,7 @@ def exact(gaps: Gaps, risk: float) -> float:
     return _exact(round(fell), round(rose), round(gaps.size), risk)
 
 
-@lru_cache(4096)  # small tasks often have the same table
+@lru_cache(4096)  # Small tasks often have the same table.
 def _exact(fell: int, rose: int, items: int, risk: float) -> float:
     if fell == items:
         return -1.0
@@ -109,7 +109,7 @@ def _share_interval(count: int, items: int, risk: float) -> tuple[float, float]:
 
 
 class _HigherTables:
-    """These are the tables whose Tango bound is at least `rank`.
+    """`_HigherTables` stands for the tables whose Tango bound is at least `rank`.
 
     Such a table stays among them if another item rises or one less falls. So their chance grows
     with the mean, and they are known by the least number of rises for each number of falls.
@@ -122,7 +122,7 @@ class _HigherTables:
         low, high = (items * share for share in self._shares)
         reach = surprise * 2 / 3 + math.sqrt(2 * surprise * min(high, items - low, items / 4))
         falls = np.arange(max(int(low - reach), 0), min(int(high + reach) + 1, items) + 1)
-        rises = _least_rises(falls, items, rank - 1e-11, risk)  # a tie ranks as high
+        rises = _least_rises(falls, items, rank - 1e-11, risk)  # A tie ranks as high.
         possible = rises <= items - falls
         falls, rises = falls[possible], rises[possible]
         self._falls = _Terms(falls, items - falls)
@@ -155,7 +155,7 @@ class _HigherTables:
 
 
 class _Terms:
-    """These are binomial probabilities, each for its own numbers of hits and misses."""
+    """`_Terms` computes binomial probabilities, one for each count of hits and misses."""
 
     def __init__(self, hits: Array, misses: Array) -> None:
         ways = gammaln(hits + misses + 1) - gammaln(hits + 1) - gammaln(misses + 1)
@@ -164,7 +164,7 @@ class _Terms:
     def chances(self, rates: Array) -> Array:
         """Return a row for each term, with a column for each rate of hits."""
         logs = self._weights @ np.array([np.ones_like(rates), np.log(rates), np.log1p(-rates)])
-        return np.exp(np.maximum(logs, -200.0))  # smaller numbers would slow the processor down
+        return np.exp(np.maximum(logs, -200.0))  # Smaller numbers would slow the processor.
 
 
 def _least_rises(falls: Array, items: int, rank: float, risk: float) -> Array:

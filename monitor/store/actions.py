@@ -1,4 +1,4 @@
-"""What people did to a policy, and when."""
+"""This module records what people did to a policy, and when."""
 
 import sqlalchemy as sa
 
@@ -20,7 +20,7 @@ def record(connection: sa.Connection, policy: str, action: Action) -> None:
 def recent(
     connection: sa.Connection, policy: str, epoch: int | None = None, limit: int = 50
 ) -> list[Action]:
-    """Newest first."""
+    """Return a policy's latest actions, newest first."""
     query = sa.select(*actions.c[Action._fields]).filter_by(policy=policy).limit(limit)
     query = query if epoch is None else query.filter_by(epoch=epoch)
     return [Action(*row) for row in connection.execute(query.order_by(actions.c.id.desc()))]

@@ -1,4 +1,4 @@
-"""Replies kept for use as references: recorded baselines, and an endpoint's own past.
+"""The *bank* holds unused references: recorded baselines, and an endpoint's past replies.
 
 A reply leaves the bank before the request that it is paired with goes out. So neither a crash nor
 a gate beside the daemon can use it twice.
@@ -16,7 +16,7 @@ from monitor.store.schema import bank, epochs
 
 @dataclass(frozen=True)
 class BankEntry:
-    """One that was claimed has its `id` and its `source`."""
+    """A `BankEntry` is one stored reply. It has an `id` and a `source` once it is claimed."""
 
     prompt: Prompt
     outcome: Outcome
@@ -80,25 +80,26 @@ def discard(
 
 
 def move(connection: sa.Connection, source: str, target: str) -> None:
-    """The entries keep their order."""
     connection.execute(bank.update().where(bank.c.source == source), {"source": target})
 
 
 def move_back(connection: sa.Connection, source: str, target: str, requests: Set[str]) -> None:
     """Move only the entries that answer one of these requests."""
-    found = prompts(connection, source).items()
-    if rows := [{"of": number} for number, prompt in found if prompt.request_key in requests]:
+    entries = prompts(connection, source).items()
+    if rows := [{"of": number} for number, prompt in entries if prompt.request_key in requests]:
         connection.execute(
             bank.update().filter_by(id=sa.bindparam("of")).values(source=target), rows
         )
 
 
 def shelf(policy: str, fingerprint: Mapping[str, str]) -> str:
-    """Where an experiment's past waits after a change, in case the change is undone."""
+    """Return the source under which past replies wait after an edit, in case it is undone."""
     return f"{past_source(policy)}/{digest(fingerprint)}"
 
 
 def discard_shelved(connection: sa.Connection, policy: str, before: float = math.inf) -> None:
-    known = connection.scalars(sa.select(epochs.c.fingerprint).where(epochs.c.policy == policy))
-    mine = {shelf(policy, fingerprint) for fingerprint in known}
-    connection.execute(bank.delete().where(bank.c.source.in_(mine), bank.c.at < before))
+    fingerprints = connection.scalars(
+        sa.select(epochs.c.fingerprint).where(epochs.c.policy == policy)
+    )
+    shelves = {shelf(policy, fingerprint) for fingerprint in fingerprints}
+    connection.execute(bank.delete().where(bank.c.source.in_(shelves), bank.c.at < before))

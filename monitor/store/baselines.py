@@ -1,5 +1,4 @@
-"""Recorded baselines. A recording is made for one set of prompts, and after an edit it goes on
-serving those of them that are unchanged."""
+"""This module keeps recorded baselines. After an edit, a recording serves the unchanged prompts."""
 
 import math
 from collections.abc import Collection, Iterator, Set
@@ -16,12 +15,11 @@ from monitor.store.schema import baselines
 
 
 class Baseline(NamedTuple):
-    """The recordings that a policy can use.
+    """A `Baseline` names the recordings that a policy can use.
 
-    Attributes:
-        source: The name in the bank of the recording for its present prompts. That is used first.
-        family: What all recordings with its name and its `generation` share.
-        requests: The `request_key` of each of its prompts.
+    `source` is the bank's name for the recording of its present prompts, which is used first.
+    `family` is shared by all recordings with its name and its `generation`. `requests` has the
+    `request_key` of each of its prompts.
     """
 
     source: str
@@ -42,8 +40,8 @@ def _usable_ids(connection: sa.Connection, baseline: Baseline) -> Iterator[int]:
 
 
 def claim(connection: sa.Connection, baseline: Baseline, count: int) -> list[BankEntry]:
-    if found := bank.claim(connection, baseline.source, count, math.inf):
-        return found
+    if claimed := bank.claim(connection, baseline.source, count, math.inf):
+        return claimed
     return bank.take(
         connection, entries.c.id.in_([*islice(_usable_ids(connection, baseline), count)])
     )
@@ -57,8 +55,7 @@ def remaining(connection: sa.Connection, baseline: Baseline) -> int:
 
 
 def stock(connection: sa.Connection, source: str | None, baseline: Baseline | None) -> int | None:
-    """Return the references that a policy can still use: its recordings, or else those under its
-    name in the bank. Return None if it keeps none."""
+    """Return how many references a policy has left, or None if it keeps none."""
     if baseline:
         return remaining(connection, baseline)
     return bank.remaining(connection, source) if source else None
@@ -81,7 +78,7 @@ def note_recording(connection: sa.Connection, baseline: Baseline) -> int:
 
 
 def recorded_size(connection: sa.Connection, baseline: Baseline) -> int:
-    """Return how full it was after the recording for its prompts, or else after the largest."""
+    """Return the original size of the recording for these prompts, or else of the largest."""
     query = sa.select(*baselines.c["source", "size"])
     related = (baselines.c.family == baseline.family) | (baselines.c.source == baseline.source)
     sizes = {row.source: row.size for row in connection.execute(query.where(related))}
@@ -103,7 +100,7 @@ def without_family(connection: sa.Connection, prefix: str) -> dict[str, dict[int
 
 
 def join_family(connection: sa.Connection, old: Baseline, prompts: dict[int, Prompt]) -> None:
-    """Give such a recording what it needs to outlast an edit."""
+    """Give a recording of storage format 0005 or older what it needs to outlast an edit."""
     known = {"family": old.family, "requests": sorted(old.requests)}
     connection.execute(baselines.update().filter_by(source=old.source), known)
     if rows := [{"of": number, "request": p.request_key} for number, p in prompts.items()]:

@@ -1,4 +1,4 @@
-"""Statements that take or give a whole list as one text.
+"""These statements take or give a whole list as one text.
 
 SQLite's driver gives up the GIL for every row that it reads or writes, and every other writer is
 waiting meanwhile.
@@ -25,10 +25,9 @@ def look_up(
     shown: sa.ColumnElement[str],
     *conditions: sa.ColumnElement[bool],
 ) -> list[str]:
-    """Return what is `shown` of the rows that meet the conditions for any of the `keys`, which are
-    from `each`. Every key is looked up by itself, whatever a planner expects of a table that has
-    grown a thousandfold since it last looked."""
-    found = sa.select(sa.func.aggregate_strings(shown, "\n")).where(*conditions)
-    lookups = sa.select(found.correlate(keys.table).scalar_subquery().label("found"))
+    """Return the `shown` column of the rows that match any of the `keys`, which are from `each`.
+    Each key is looked up singly, since a planner may misjudge a table that has grown fast."""
+    matches = sa.select(sa.func.aggregate_strings(shown, "\n")).where(*conditions)
+    lookups = sa.select(matches.correlate(keys.table).scalar_subquery().label("found"))
     joined = sa.func.aggregate_strings(lookups.select_from(keys.table).subquery().c.found, "\n")
     return (connection.scalar(sa.select(joined)) or "").splitlines()

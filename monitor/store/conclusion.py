@@ -1,4 +1,4 @@
-"""What a round hands to its commit."""
+"""These records are what a round hands to its commit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,16 +19,15 @@ from monitor.store.incidents import IncidentRecord
 
 @dataclass(frozen=True)
 class RoundBets:
-    """
+    """`RoundBets` holds the pairs that were bet on, in the order drawn, and what came of them.
+
     Attributes:
-        pairs: Those that were bet on, in the order drawn and with their scores.
+        evidence: Each behavior's overall test. `findings` has all of its tests.
         state: The test's new state, or None if no pair reached it.
-        lost: By behavior, the scores that were bet on at their worst case. None for a
+        lost: By behavior, the number of scores that were counted at their worst. It is None for a
             follow-up, since losses are judged by scheduled rounds.
-        evidence: By behavior, that of the whole. `findings` has all of its tests.
-        histories: Those that the pairs added to, by their keys.
-        looks: By behavior, what the round shows of whether its scorer can see.
-        alpha: The epoch's.
+        histories: The histories that the pairs added to, by their keys.
+        looks: By behavior, what the round shows of whether its scorer could see a shift.
     """
 
     pairs: Sequence[Pair] = ()
@@ -54,16 +53,17 @@ class RoundBets:
 
 @dataclass(frozen=True)
 class RoundHealth:
-    """
+    """`RoundHealth` says whether the round itself worked.
+
     Attributes:
-        empty: The test got nothing of use; None if nothing was asked for it.
-        probe: The round only tried whether a fault is mended.
-        fault: What to probe, if the round was empty.
-        missing: Of the pairs drawn, the share that lacked a reply or a score.
+        empty: Whether the test got nothing of use, or None if nothing was asked for it.
+        trial: Whether the round only tried whether a fault is mended.
+        fault: What a trial round should try, if this round was empty.
+        missing: The share of the pairs drawn that lacked a reply or a score.
         first_losses: Each side's share of first attempts that were lost, if both made any.
-        follow_up: The pairs that it was to draw, if the round was a follow-up. It then says nothing
-            about the watching, and if it was `empty`, no other follows it.
-        unguarded: Sides whose replies a cache could replay unseen; None if nothing was learned.
+        follow_up: The pairs that a follow-up was to draw. A follow-up says nothing about the
+            policy's health, and if it was `empty`, no other follows it.
+        unguarded: The sides whose replies a cache could replay unseen, or None if that is unknown.
     """
 
     empty: bool | None = True
@@ -79,7 +79,7 @@ class RoundHealth:
 
 @dataclass(frozen=True)
 class BankChange:
-    """The `deposits` go in. Then all that was banked within the times of `discard` goes out."""
+    """A `BankChange` adds the `deposits`, and then removes all that was banked during `discard`."""
 
     source: str | None = None
     deposits: Sequence[BankEntry] = ()
@@ -89,17 +89,16 @@ class BankChange:
 
 @dataclass(frozen=True)
 class Conclusion:
-    """
+    """A `Conclusion` is all that a round stores.
+
     Attributes:
-        counts: Additions to the policy's totals.
-        spend: The correction to what was reserved.
-        evidence_from: The first position of the pairs that retention must spare.
-        recovered: The last open incident has recovered, so the epoch ends.
+        counts: Additions to the policy's totals. `spend` corrects the budget that was reserved.
+        evidence_from: The first position of the pairs that retention must spare. `context` has
+            further ones, with which a new incident is compared.
+        recovered: Whether the last open incident has recovered, which ends the epoch.
         lives: By name, the behaviors whose open tests may have changed.
-        dossiers: Of the incidents that this round began or added to.
-        context: Further pairs that retention must spare, which a new incident is compared with.
-        versions: What the servers have reported, with this round.
-        queue: Set if the policy takes traffic.
+        incident_records: The incidents that this round began or added to.
+        queue: The change to the queue, if the policy takes traffic.
     """
 
     policy: str

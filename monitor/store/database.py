@@ -1,4 +1,4 @@
-"""Transactions and migrations, on either kind of store."""
+"""This module opens a state, migrates it and runs its transactions, on either kind of store."""
 
 import threading
 from collections.abc import Iterator
@@ -18,11 +18,11 @@ from monitor.store.postgres import Leadership, Postgres
 from monitor.store.sqlite import Sqlite
 
 _WITH_INCIDENTS = "0004"
-_migrating = threading.Lock()  # Alembic keeps its context in a global
+_migrating = threading.Lock()  # Alembic keeps its context in a global.
 
 
 class StoreError(WorkError):
-    """The database cannot be used just now. The transaction is there whole, or not at all."""
+    """A `StoreError` says that the database failed. No transaction is left half done."""
 
 
 class _TakenBack(Exception):
@@ -30,7 +30,7 @@ class _TakenBack(Exception):
 
 
 class Database:
-    """A state. Any number of commands may use it beside the one daemon that leads.
+    """A `Database` is an open state. Any number of commands may use it beside the leading daemon.
 
     `location` may hold a password: show `backend.name` instead. Without `upgrade`, an older state
     stays as it is, and only `rehearse` can use it.
@@ -55,14 +55,14 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """One consistent view of committed data."""
+        """Yield one consistent view of committed data."""
         with self.guarded(), self.backend.read() as connection:
             yield connection
 
     @contextmanager
     def write(self, policy: str | None = None) -> Iterator[sa.Connection]:
-        """All of the block's changes, or none. Name the `policy` if they concern no other, so that
-        others need not wait."""
+        """Commit all of the block's changes, or none. Name the `policy` if they concern no other,
+        so that others need not wait."""
         with self.guarded(), self.backend.write(policy) as connection:
             yield connection
 
@@ -77,7 +77,7 @@ class Database:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Turns the driver's errors into StoreError."""
+        """Turn the driver's errors into `StoreError`."""
         try:
             yield
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
@@ -89,12 +89,12 @@ class Database:
             ) from error
 
     def sole_daemon(self) -> AbstractContextManager[None]:
-        """Refuses a second daemon on a folder. On PostgreSQL it stands by, through `leadership`."""
+        """Refuse a second daemon on a folder. On PostgreSQL it stands by, through `leadership`."""
         return self.backend.sole_daemon() if isinstance(self.backend, Sqlite) else nullcontext()
 
     @contextmanager
     def without_daemon(self) -> Iterator[None]:
-        """Refuses if a daemon is at work on this state, and keeps any from starting work."""
+        """Refuse if a daemon is at work on this state, and keep any from starting work."""
         with self.sole_daemon(), ExitStack() as stack:
             if leadership := self.leadership(renewed=False):
                 stack.callback(leadership.release)

@@ -1,4 +1,4 @@
-"""Beginning and ending epochs."""
+"""This module begins and ends epochs. An epoch is one run of a policy's test."""
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -53,20 +53,20 @@ class Registration:
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
-    """Go on with the policy's epoch if its experiment is the same. If not, say why a new began."""
+    """Store a policy, and go on with its epoch if it can. If a new one begins, return why."""
     name = policy.name
-    known = views.statuses(connection, [name])
+    stored = views.statuses(connection, [name])
     settings: dict[str, Any] = {
         key: getattr(policy, key) for key in ("routes", "limits", "receivers")
     }
     if takes_traffic := Traffic.of(policy.limits, {}):
         queue.create(connection, name)
-    if not known:
+    if not stored:
         row = {"name": name, "epoch": 1, "empty_rounds": 0, "totals": {}, "spend": {}, **settings}
         connection.execute(policies.insert(), row | {"vitals": asdict(Vitals(counted=0))})
         _begin(connection, policy, 1, "first run", now)
         return "first run"
-    (status,) = known
+    (status,) = stored
     epoch, new = status.epoch, policy.fingerprint
     changed = changed_parts(connection, status, policy)
     old = {
@@ -92,8 +92,10 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
         _begin(connection, policy, epoch.number + 1, reason, now)
     else:
         _go_on(connection, status, policy, now)
-    kept = views.status(connection, name).epoch.behaviors
-    used = {key for b in kept for key in (b.prompt_set, *(t.prompt_set for t in b.open)) if key}
+    behaviors = views.status(connection, name).epoch.behaviors
+    used = {
+        key for b in behaviors for key in (b.prompt_set, *(t.prompt_set for t in b.open)) if key
+    }
     lasting.forget_prompt_sets(connection, name, used)
     return reason
 
@@ -101,7 +103,7 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
 def changed_parts(
     connection: sa.Connection, status: PolicyStatus, policy: Registration
 ) -> list[str]:
-    """Return the parts of the experiment that are not as the current epoch has them."""
+    """Return the parts of the policy that are not as the current epoch has them."""
     old, new = status.epoch.fingerprint, policy.fingerprint
     former = {"behaviors": {policy.former_behaviors}}
     if receivers(connection, status.name) is None:
@@ -113,7 +115,7 @@ def changed_parts(
 def _shelve_past(
     connection: sa.Connection, policy: Registration, old: Mapping[str, str], *, same_model: bool
 ) -> None:
-    """Put the endpoint's past aside, in case the change is undone, but for what still serves."""
+    """Put the endpoint's past replies aside in case the edit is undone, except those that serve."""
     past, shelf = bank.past_source(policy.name), bank.shelf(policy.name, old)
     bank.move(connection, past, shelf)
     bank.move(connection, bank.shelf(policy.name, policy.fingerprint), past)
@@ -125,26 +127,32 @@ def _go_on(
     connection: sa.Connection, status: PolicyStatus, policy: Registration, now: float
 ) -> None:
     epoch = status.epoch
-    kept = {b.name: _updated(b, policy) for b in policy.going_on or epoch.behaviors}
-    behaviors, found = list(kept.values()), list(status.incidents)
+    continued = {b.name: _updated(b, policy) for b in policy.going_on or epoch.behaviors}
+    behaviors, open_incidents = list(continued.values()), list(status.incidents)
     if policy.going_on:
-        same = kept.keys() == {b.name for b in policy.behaviors}
+        same = continued.keys() == {b.name for b in policy.behaviors}
         alpha = epoch.alpha if same and epoch.alpha else _alpha(connection, policy)
         behaviors = [
-            kept.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
+            continued.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
         ]
         settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
         row = {"fingerprint": policy.fingerprint, "settings": settings, "alpha": alpha}
         # A round that is under way has the old policy, and this keeps it from being committed.
         row["rounds"] = epoch.rounds + 1
         connection.execute(epochs.update().where(key(policy.name, epoch.number)), row)
-        _keep_tests(connection, policy.name, kept)
-        for ended in (incident for incident in found if incident.behavior not in kept):
+        _keep_tests(connection, policy.name, continued)
+        for ended in (
+            incident for incident in open_incidents if incident.behavior not in continued
+        ):
             incidents.update(connection, replace(ended, ended_at=now, reason=REDEFINED))
             outbox.resolve(connection, policy.name, REDEFINED, now, "shift", ended.number)
-        found = _tell(connection, [i for i in found if i.behavior in kept], behaviors, now)
-    save_behaviors(connection, policy.name, epoch.number, [_led(b, found) for b in behaviors])
-    _fire_again(connection, found, behaviors, now)
+        open_incidents = _update_incidents(
+            connection, [i for i in open_incidents if i.behavior in continued], behaviors, now
+        )
+    save_behaviors(
+        connection, policy.name, epoch.number, [_led(b, open_incidents) for b in behaviors]
+    )
+    _fire_again(connection, open_incidents, behaviors, now)
 
 
 def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]) -> None:
@@ -155,31 +163,31 @@ def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]
         connection.execute(test_states.update().filter_by(policy=name), {"state": to_bytes(kept)})
 
 
-def _led(behavior: BehaviorStatus, found: Sequence[Incident]) -> BehaviorStatus:
-    return lives.led(behavior, found) if behavior.alarm else behavior
+def _led(behavior: BehaviorStatus, open_incidents: Sequence[Incident]) -> BehaviorStatus:
+    return lives.led(behavior, open_incidents) if behavior.alarm else behavior
 
 
-def _tell(
+def _update_incidents(
     connection: sa.Connection,
     stored: Sequence[Incident],
     behaviors: Sequence[BehaviorStatus],
     now: float,
 ) -> list[Incident]:
-    """Store the open incidents as they stand with these behaviors, and return them. One that has
-    lost its last test has been acknowledged, and that test's group removed."""
-    known, found = {behavior.name: behavior for behavior in behaviors}, []
+    """Store and return the open incidents as these behaviors leave them. If one has lost its last
+    test here, it has not recovered: it was acknowledged, and that test's group removed."""
+    by_name, updated = {behavior.name: behavior for behavior in behaviors}, []
     for old in stored:
-        new = lives.told(old, known[old.behavior], (), now)
+        new = lives.told(old, by_name[old.behavior], (), now)
         if new.recovered_at and not old.recovered_at:
             new = replace(new, recovered_at=None, reason=new.reason and "its group was removed")
         incidents.update(connection, new)
-        found.append(new)
-    return found
+        updated.append(new)
+    return updated
 
 
 def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
-    """Return it with what may change within an epoch. All but the first two change only with a
-    release, as when it corrects a scorer or gives one a default epsilon."""
+    """Return a behavior with the fields that may change within an epoch. All but the first two
+    change only with a release, as when it corrects a scorer or gives one a default epsilon."""
     new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
     free = ["severity", "group_metrics", "history", "measure", "epsilon", "clearable"]
     free += ["definition", "prompt_set"]
@@ -202,7 +210,7 @@ def put_back(connection: sa.Connection, status: PolicyStatus) -> PolicyStatus:
 
 
 def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
-    """The policy is no longer run. Its epoch stays open, in case it is put back."""
+    """Mark a policy as removed. Its epoch stays open, in case the policy is put back."""
     outbox.resolve(connection, status.name, REMOVED, now)
     incidents.end(connection, status.name, status.epoch.number, REMOVED, now)
     connection.execute(policies.update().where(policies.c.name == status.name), {"idle": "removed"})
@@ -220,13 +228,13 @@ def _set_vitals(connection: sa.Connection, status: PolicyStatus, **changes: Any)
 
 def _fire_again(
     connection: sa.Connection,
-    found: Sequence[Incident],
+    open_incidents: Sequence[Incident],
     behaviors: Sequence[BehaviorStatus],
     now: float,
 ) -> None:
-    """An incident whose alert only the policy's removal resolved is still firing."""
+    """Fire again the alerts that only the policy's removal had resolved."""
     severities = {behavior.name: behavior.severity for behavior in behaviors}
-    for incident in (incident for incident in found if incident.state == "firing"):
+    for incident in (incident for incident in open_incidents if incident.state == "firing"):
         if (last := outbox.last_of(connection, incident)) and last.reason == REMOVED:
             # Receivers have seen the old id resolved.
             again = replace(last.telling(incident), id=digest([last.id]), reason=None)
@@ -235,7 +243,7 @@ def _fire_again(
 
 
 def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -> list[Alert]:
-    """Begin a new epoch of the same experiment. Returns the alerts that this resolves."""
+    """Begin a new epoch of the same policy, and return the alerts that this resolves."""
     epoch = views.status(connection, name).epoch
     resolved = _end(connection, name, epoch.number, reason, now)
     old = connection.scalars(sa.select(epochs.c.settings).where(key(name, epoch.number))).one()
@@ -265,7 +273,7 @@ def acknowledge(
         )
         for b in status.epoch.behaviors
     ]
-    found = _tell(connection, found, behaviors, now)
+    found = _update_incidents(connection, found, behaviors, now)
     save_behaviors(connection, name, status.epoch.number, [_led(b, found) for b in behaviors])
     if chosen:
         queue.begin_period(connection, name, first=False)
@@ -274,13 +282,13 @@ def acknowledge(
 
 
 def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> list[Alert]:
-    """Take the present behavior as the new normal: forget the old one, and begin a new epoch."""
+    """Accept the model and restart the test: forget the old behavior, and begin a new epoch."""
     status = views.status(connection, name)
     actions.record(connection, name, Action("accepted", now, status.epoch.number, note))
     bank.discard(connection, bank.past_source(name))
     bank.discard_shelved(connection, name)
     lasting.discard_histories(connection, name)
-    _discard_traffic(connection, status)  # which is from before whatever was mended
+    _discard_traffic(connection, status)  # Those rows predate whatever was mended.
     return begin_again(connection, name, RESTARTED, now)
 
 
@@ -289,7 +297,7 @@ def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
         queue.discard(connection, status.name)
         totals = dict(status.totals)
         for side in range(2):
-            received, used = (totals.get(total_key(side, own), 0) for own in ("received", "used"))
+            received, used = (totals.get(total_key(side, fate), 0) for fate in ("received", "used"))
             totals |= {total_key(side, "left_over"): received - used} if received else {}
         connection.execute(policies.update().filter_by(name=status.name), {"totals": totals})
 

@@ -1,4 +1,4 @@
-"""Which pairs are a behavior's evidence, and reading them.
+"""This module chooses the pairs that are a behavior's evidence, and reads them.
 
 Replies can be a megabyte each. So pairs are found without their replies, and with one behavior's
 scores alone. `with_replies` then reads those that are wanted, within a limit.
@@ -24,9 +24,9 @@ from monitor.store.views import StoredPair
 
 MAX_PAIRS = 2000
 CONTEXT_PAIRS = 500
-"""Pairs from before a shift that belong to its evidence."""
+"""This many pairs from before a shift belong to its evidence."""
 REACH = 5000
-"""No more of one test's pairs are read."""
+"""No more than this many of one test's pairs are read."""
 EXAMPLES = 3
 MAX_CHARS = 64_000_000
 PROMPT_CHARS = 16_000_000
@@ -36,11 +36,11 @@ Rows = list[StoredPair]
 
 
 def span(onset: int | None, alert: int | None, end: int) -> range:
-    """Which pairs are the evidence, out of the first `end`, counted from 0. Alerts, pages, reports
-    and diagnoses all go by this rule.
+    """Return which of the first `end` pairs are the evidence, counted from 0. Alerts, pages,
+    reports and diagnoses all go by this rule.
 
-    They begin at the onset, and go on past the alert until there are enough. An incident's `end`
-    is where a rollback may have come. Without an alert, they are the newest.
+    The evidence begins at the onset, and goes on past the alert until there is enough. An
+    incident's `end` is where a rollback may have come. Without an alert, it is the newest pairs.
     """
     if alert is None:
         return range(max(end - MAX_PAIRS, 0), end)
@@ -58,7 +58,7 @@ def pairs(
     *,
     brief: bool = False,
 ) -> tuple[Rows, Rows]:
-    """Some of a behavior's pairs from before its evidence, and the newest `limit` within it.
+    """Return some pairs from before a behavior's evidence, and the newest pairs within it.
 
     They are the pairs of the test that its alert is about. Against a history, each has an earlier
     reply to its prompt for a reference, if one is stored. If `brief`, only the few that differ most
@@ -79,7 +79,7 @@ def pairs(
 
 
 def context(behavior: BehaviorStatus, before: Sequence[StoredPair]) -> Sequence[StoredPair]:
-    """Of the pairs before the evidence, those that it is compared with."""
+    """Return those of the pairs before the evidence with which it is compared."""
     return before[-(MAX_PAIRS if behavior.history else CONTEXT_PAIRS) :]
 
 
@@ -98,27 +98,27 @@ def find(
     behavior: BehaviorStatus,
     fresh: Sequence[StoredPair] = (),
 ) -> tuple[Rows, Rows]:
-    """For a focused behavior that has no incident yet: its pairs from before its `span`, and those
-    within. `fresh` are the pairs of a round that is not committed yet."""
+    """Return the pairs before and within the `span` of a focused behavior that has no incident.
+    `fresh` are the pairs of a round that is not committed yet."""
     read, evidence = partial(newest, connection, policy, epoch.number, behavior), behavior.evidence
     end = epoch.pairs + len(fresh)
     if not evidence.shifted:
         since = read(span(None, None, end), REACH, fresh)
-        if behavior.history:  # there is no onset, so the newer half stands out
+        if behavior.history:  # There is no onset, so the newer half is set against the older.
             since = since[len(since) // 2 :]
-    elif fresh:  # it has just fired, so its pairs are counted back from the newest
+    elif fresh:  # The test has just fired, so its pairs are counted back from the newest.
         since = read(range(end), evidence.pairs - (evidence.onset or 0), fresh)
     else:
-        since = read(span(*_placed(connection, policy, epoch, behavior), 0), REACH)
+        since = read(span(*_onset_and_alert(connection, policy, epoch, behavior), 0), REACH)
     start = since[0].position - 1 if since else end
     return _earlier(connection, policy, epoch, behavior, start, fresh), since
 
 
-def _placed(
+def _onset_and_alert(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
 ) -> tuple[int, int]:
-    """The positions of the onset and the alert. Storage format 0001 has only the behavior's own
-    counts, and with tags or by rounds it skips some pairs."""
+    """Return the positions of the onset and the alert. Storage format 0001 has only the behavior's
+    counts, which skip some pairs if it has tags or counts rounds."""
     if behavior.alarm:
         return behavior.alarm.start, behavior.alarm.end
     evidence, seen = behavior.evidence, rounds.c.seen[behavior.name].as_integer()
@@ -139,19 +139,21 @@ def newest(
     count: int,
     fresh: Sequence[StoredPair] = (),
 ) -> Rows:
-    """That many of one test's pairs, up to `REACH`, and oldest first. `within` counts from 0."""
+    """Return a test's newest pairs, up to `REACH`, oldest first. `within` counts from 0."""
     table, name, group, count = schema.pairs, behavior.name, behavior.group, min(count, REACH)
-    own = table.c.scores[name].label("score"), table.c.fed[name].label("tests")
+    of_behavior = table.c.scores[name].label("score"), table.c.fed[name].label("tests")
     columns = table.c["position", "round", "at", "asked_at", "prompt", "drawn_from"]
-    query = sa.select(*columns, *own)
+    query = sa.select(*columns, *of_behavior)
     query = query.filter_by(policy=policy, epoch=epoch).order_by(table.c.position.desc())
     query = query.where(table.c.position.between(within.start + 1, within.stop))
     with connection.execute(query.execution_options(yield_per=200)) as rows:
-        found = list(islice((r for r in rows if r.score and group in (r.tests or [None])), count))
+        matches = list(islice((r for r in rows if r.score and group in (r.tests or [None])), count))
     bodies = sa.select(prompts.c.key, prompts.c.body).filter_by(policy=policy)
-    bodies = bodies.where(prompts.c.key.in_({row.prompt for row in found}))
+    bodies = bodies.where(prompts.c.key.in_({row.prompt for row in matches}))
     asked = {key: Prompt.from_json(body) for key, body in connection.execute(bodies)}
-    inline = _own_prompts(connection, policy, epoch, [r.position for r in found if not r.prompt])
+    inline = _traffic_prompts(
+        connection, policy, epoch, [r.position for r in matches if not r.prompt]
+    )
     reference = NO_REFERENCE if behavior.history else UNREAD
 
     def stored(row: sa.Row[tuple[object, ...]]) -> StoredPair:
@@ -161,16 +163,16 @@ def newest(
         return StoredPair(row.position, row.round, row.asked_at or row.at, pair, epoch)
 
     new = (r for r in fresh if r.position - 1 in within and r.pair.counts_for(name, group))
-    return [*map(stored, reversed(found)), *new][-count:] if count else []
+    return [*map(stored, reversed(matches)), *new][-count:] if count else []
 
 
-def _own_prompts(
+def _traffic_prompts(
     connection: sa.Connection, policy: str, epoch: int, positions: Sequence[int]
 ) -> dict[int, tuple[Prompt, Prompt | None]]:
-    """Of traffic's pairs: the newest, up to `PROMPT_CHARS`."""
+    """Return the prompts of traffic's pairs, newest first and up to `PROMPT_CHARS`."""
     if not positions:
         return {}
-    table, found, room = schema.pairs, {}, PROMPT_CHARS
+    table, by_position, room = schema.pairs, {}, PROMPT_CHARS
     query = sa.select(
         table.c.position, *(sa.cast(c, sa.Text) for c in table.c["asked", "candidate_asked"])
     )
@@ -178,11 +180,11 @@ def _own_prompts(
     query = query.order_by(table.c.position.desc()).execution_options(yield_per=20)
     with connection.execute(query) as rows:
         for position, *texts in politely(rows):
-            x, y = (own and Prompt.from_json(json.loads(own)) for own in texts)
-            found[position] = x, y
-            if (room := room - sum(len(own or "") for own in texts)) <= 0:
+            x, y = (text and Prompt.from_json(json.loads(text)) for text in texts)
+            by_position[position] = x, y
+            if (room := room - sum(len(text or "") for text in texts)) <= 0:
                 break
-    return found
+    return by_position
 
 
 def _earlier(
@@ -203,19 +205,19 @@ def _earlier(
         touching = (i for i in known if behavior.group is None or i.group in (None, behavior.group))
         return range(min([end, *(incident.start for incident in touching)]))
 
-    found = newest(
+    rows = newest(
         connection, policy, epoch.number, behavior, sound(epoch.number, start), REACH, fresh
     )
     older = views.all_epochs(connection, policy)[: epoch.number - 1] if behavior.history else []
     for old in reversed(older):
         same = next((b for b in old.behaviors if b.name == behavior.name), None)
         kept = same and (same.history == behavior.history or epoch.start_reason == epochs.EDITED)
-        if not (same and kept) or epoch.start_reason == epochs.RESTARTED or len(found) >= REACH:
+        if not (same and kept) or epoch.start_reason == epochs.RESTARTED or len(rows) >= REACH:
             break
         within, epoch = sound(old.number, old.pairs), old
         behavior = replace(behavior, history=same.history)
-        found[:0] = newest(connection, policy, old.number, behavior, within, REACH - len(found))
-    return found
+        rows[:0] = newest(connection, policy, old.number, behavior, within, REACH - len(rows))
+    return rows
 
 
 def with_replies(
@@ -224,39 +226,39 @@ def with_replies(
     rows: Sequence[StoredPair],
     only: Container[Place] | None = None,
 ) -> Rows:
-    """The same rows, whole, or `only` those at these places. Past `MAX_CHARS` of replies, the
-    later ones stay as they are."""
-    whole, room = {}, MAX_CHARS
+    """Return the rows with their replies read, or `only` those at these places. After `MAX_CHARS`
+    of replies, the later rows stay as they are."""
+    read, room = {}, MAX_CHARS
     unread = [r for r in rows if r.pair.candidate is UNREAD and (only is None or r.place in only)]
-    for epoch, own in groupby(unread, lambda row: row.epoch):
-        wanted = schema.pairs.c.position.in_([row.position for row in own])
+    for epoch, of_epoch in groupby(unread, lambda row: row.epoch):
+        wanted = schema.pairs.c.position.in_([row.position for row in of_epoch])
         for row in views.all_pairs(connection, policy, epoch, wanted) if room > 0 else ():
-            whole[row.place] = row
-            replies = [own for own in row.pair.outcomes if isinstance(own, Reply)]
-            if any(own.posted for own in replies):  # each has a prompt of its own
-                room -= sum(len(own.text) for own in row.pair.prompts)
+            read[row.place] = row
+            replies = [outcome for outcome in row.pair.outcomes if isinstance(outcome, Reply)]
+            if any(reply.posted for reply in replies):  # Each posted reply has a separate prompt.
+                room -= sum(len(prompt.text) for prompt in row.pair.prompts)
             if (room := room - sum(len(r.text) + len(r.reasoning or "") for r in replies)) <= 0:
                 break
-    return [whole.get(row.place, row) for row in rows]
+    return [read.get(row.place, row) for row in rows]
 
 
 def beside(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> tuple[Rows, Rows]:
-    """`since` with the references to show, and the rows that those are from. Against a history no
-    old reply is used twice, and the oldest go first, since an onset is only an estimate."""
+    """Return `since` with the references to show, and the rows that those are from. Against a
+    history no old reply is used twice, and the oldest go first, since an onset is an estimate."""
     if not behavior.history:
         return list(since), list(since)
     old: defaultdict[str, deque[StoredPair]] = defaultdict(deque)
     for row in before:
         if row.pair.scores[behavior.name][1] is not None:
             old[row.pair.prompt.key].append(row)
-    sources = [own.popleft() if (own := old[row.pair.prompt.key]) else row for row in since]
+    sources = [older.popleft() if (older := old[row.pair.prompt.key]) else row for row in since]
     return list(map(against, since, sources)), sources
 
 
 def against(new: StoredPair, old: StoredPair) -> StoredPair:
-    """`new`, with the candidate's reply in `old` for its reference."""
+    """Return `new`, with the candidate's reply in `old` for its reference."""
     if old.place == new.place:
         return new
     was, now = old.pair, new.pair
@@ -278,7 +280,7 @@ def examples(
     places: Places,
     fresh: Sequence[StoredPair] = (),
 ) -> Rows:
-    """The pairs at an incident's `examples`, as far as they are stored."""
+    """Return the pairs at an incident's `examples`, as far as they are stored."""
     known = {row.place: row for row in fresh}
     for epoch, position in {own for both in places for own in both} - known.keys():
         rows = views.all_pairs(connection, policy, epoch, schema.pairs.c.position == position)

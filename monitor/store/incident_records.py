@@ -1,4 +1,4 @@
-"""Making an incident's record from its pairs, and refining it with later ones."""
+"""This module makes an incident's record from its pairs, and refines it with later ones."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -22,7 +22,7 @@ from monitor.store.views import StoredPair
 _FAR_OFF, _NEAR, _FEWEST = 1.5, 16, 30
 _FEW_ROWS = 9
 _CHANGED, _CALM = 2000, 600
-"""Of the pairs after an alert, a dossier keeps this many from before a rollback and from since."""
+"""A record keeps this many pairs after its alert, or `_CALM` after a rollback."""
 
 
 def opened(
@@ -34,14 +34,14 @@ def opened(
     since: Sequence[StoredPair],
     now: float,
 ) -> IncidentRecord:
-    """`behavior` is focused, and `since` are its pairs from its test's onset to the end of the
-    alert's round.
+    """Return a new record. `behavior` is focused, and `since` has its pairs from its test's onset
+    to the end of the alert's round.
 
-    That onset stands unless it is far off. With rare events it is: the test goes by its last run of
-    luck, which is then a small part of the whole change. For a vector it always stands, since the
-    values of its first pairs are from a bet that had not learned the change yet. So it does for an
-    incident that follows another, since the pairs just before it are not among these. A gate is
-    given a finished candidate, so its shift is there from the start unless the pairs rule that out.
+    That onset stands unless the estimate is far from it, as with rare events, where the test's last
+    run of luck is a small part of the change. It always stands for a vector, whose first values are
+    from a bet that had not learned the change, and for an incident that follows another, which
+    lacks the pairs just before it. A gate is given a finished candidate, so its shift is there from
+    the start unless the pairs rule that out.
     """
     rows, alert = [*before, *since], since[-1].position if since else epoch.pairs
     scores, onset = scores_of(behavior, epoch.number, rows), len(before)
@@ -59,7 +59,8 @@ def opened(
     before, since = rows[:onset], rows[onset:]
     start = since[0].position - 1 if since else alert
     began = _time_at(np.array([row.at for row in rows]), onset) if since else now
-    if onset < _FEW_ROWS and any(row.pair.at for row in since):  # one round has many times
+    # On traffic, one round has many times.
+    if onset < _FEW_ROWS and any(row.pair.at for row in since):
         began = min(row.at for row in rows)
     earliest = min(earliest, before[-1].at if before else began)
     incident = Incident(
@@ -88,15 +89,19 @@ def opened(
     )
     incident = _sized(incident, behavior, scores, size)
     incident = replace(incident, lies_in=_lies_in(incident, behavior, since))
-    groups = behavior.groups if behavior.group is not None else _since(behavior, before, since)
+    groups = (
+        behavior.groups
+        if behavior.group is not None
+        else _groups_since_onset(behavior, before, since)
+    )
     return IncidentRecord(replace(incident, first=incident.estimate), scores, groups)
 
 
 def _lies_in(
     incident: Incident, behavior: BehaviorStatus, since: Sequence[StoredPair]
 ) -> tuple[str, ...]:
-    """Return where a shift of the whole lies. A behavior without groups goes by its prompts' tags,
-    and only the way in which a pair moved counts, so that no outlier decides."""
+    """Return the groups in which an overall shift lies. A behavior without groups goes by its
+    prompts' tags. Only the direction of each pair's move counts, so that no outlier decides."""
     if incident.group is not None or behavior.unit == "rounds":
         return ()
     way, changes = -1 if incident.moved == "down" else 1, []
@@ -111,61 +116,64 @@ def _lies_in(
     return concentrated_in(changes)
 
 
-def _since(
+def _groups_since_onset(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> list[Group]:
-    """Its groups with their means since the onset. Recent means would lag behind a sudden shift."""
+    """Return the groups with their means since the onset. Recent means lag behind a sudden
+    shift."""
 
     def by_group(rows: Sequence[StoredPair]) -> dict[str | None, list[list[float]]]:
-        found = defaultdict(list)
+        scores = defaultdict(list)
         for row in rows if behavior.groups else ():
             x, y = row.pair.scores[behavior.name]
             for name in row.pair.tests_of(behavior.name):
                 if y is not None and (behavior.history or x is not None):
-                    found[name].append([y if x is None else x, y])
-        return found
+                    scores[name].append([y if x is None else x, y])
+        return scores
 
     new = by_group(since)
     old = by_group(before) if behavior.history else new
 
     def means(name: str) -> Means:
-        x, y = mean(own[0] for own in old[name]), mean(own[1] for own in new[name])
+        x, y = mean(pair[0] for pair in old[name]), mean(pair[1] for pair in new[name])
         return Means(len(new[name]), x, y) if old[name] else Means()
 
-    return [own._replace(means=means(own.name)) for own in behavior.groups]
+    return [group._replace(means=means(group.name)) for group in behavior.groups]
 
 
 def refined(
-    dossier: IncidentRecord, behavior: BehaviorStatus, fresh: Sequence[StoredPair]
+    record: IncidentRecord, behavior: BehaviorStatus, fresh: Sequence[StoredPair]
 ) -> IncidentRecord:
-    """With later pairs of the policy, after which its behavior stands as given."""
-    old = dossier.incident
-    mine = [row for row in fresh if row.pair.counts_for(old.behavior, old.group)]
-    if not mine:
-        return dossier
-    scores = np.concatenate([dossier.scores, scores_of(behavior, old.epoch, mine)])
+    """Return the record with the policy's `fresh` pairs, after which `behavior` stands as given."""
+    old = record.incident
+    rows = [row for row in fresh if row.pair.counts_for(old.behavior, old.group)]
+    if not rows:
+        return record
+    scores = np.concatenate([record.scores, scores_of(behavior, old.epoch, rows)])
     standing = behavior.standing_of(old.group)
     distance = behavior.evidence.distance_lower if old.group is None else old.distance_lower
     new = replace(old, standing=standing, distance_lower=max(distance, old.distance_lower))
     new = _with_relapse(new, scores)
-    kept = _outside_lulls(new, scores)
-    if not (size := _size(kept, old.alert, old.history, old.of_reference)):
-        return replace(dossier, incident=new)
-    new = replace(_sized(new, behavior, kept, size), calm_since=None, lately=None)
+    counted = _without_rollbacks(new, scores)
+    if not (size := _size(counted, old.alert, old.history, old.of_reference)):
+        return replace(record, incident=new)
+    new = replace(_sized(new, behavior, counted, size), calm_since=None, lately=None)
     if size.ended is not None:
-        new = replace(new, calm_from=int(kept[size.ended, POSITION]))
+        new = replace(new, calm_from=int(counted[size.ended, POSITION]))
     # Whoever has acknowledged it and reads that it is calm must be paged if it comes back.
     hinted = (standing.calm or not old.acknowledged_at) and not behavior.sight.in_doubt
     elsewhere = any(behavior.standing_of(test).persists for test in old.covers)
     if size.ended is not None and hinted and not elsewhere:
-        new = replace(new, calm_since=_time_at(kept[:, AT], size.ended))
+        new = replace(new, calm_since=_time_at(counted[:, AT], size.ended))
     else:
-        new = replace(new, lately=_lately(new, kept))
-    lasted = mine[-1].position if size.lasted == len(kept) else kept[size.lasted, POSITION] - 1
+        new = replace(new, lately=_lately(new, counted))
+    lasted = (
+        rows[-1].position if size.lasted == len(counted) else counted[size.lasted, POSITION] - 1
+    )
     stop = evidence.span(
         old.start, old.alert, min([int(lasted), *(own.first for own in new.lulls)])
     )
-    new, groups = replace(new, stop=max(old.stop, stop.stop)), dossier.groups
+    new, groups = replace(new, stop=max(old.stop, stop.stop)), record.groups
     if new.stop > old.stop:
         known = {group.name: group.means for group in groups}
         groups = [group._replace(means=known.get(group.name, Means())) for group in behavior.groups]
@@ -173,54 +181,54 @@ def refined(
     return IncidentRecord(new, _thinned(new, scores), groups)
 
 
-def _outside_lulls(incident: Incident, scores: Scores) -> Scores:
+def _without_rollbacks(incident: Incident, scores: Scores) -> Scores:
     for lull in incident.lulls:
         scores = scores[(scores[:, POSITION] < lull.first) | (scores[:, POSITION] >= lull.stop)]
     return scores
 
 
 def _with_relapse(incident: Incident, scores: Scores) -> Incident:
-    """If the change has come back, the pairs between would dilute its estimate."""
+    """Note if the change has come back, since the pairs in between would dilute its estimate."""
     if incident.calm_from is None:
         return incident
-    scores = _outside_lulls(incident, scores)
+    scores = _without_rollbacks(incident, scores)
     began, end = np.searchsorted(scores[:, POSITION], [incident.start + 1, incident.calm_from])
     back = relapse_in(scores[:, 2:], int(began), int(end), paired=not incident.history)
     if back is None:
         return incident
-    times = (_time_at(scores[:, AT], int(own)) for own in (end, back))
+    times = (_time_at(scores[:, AT], int(index)) for index in (end, back))
     lull = Lull(incident.calm_from, int(scores[back, POSITION]), *times)
     return replace(incident, calm_from=None, lulls=incident.lulls + (lull,) * bool(back > end))
 
 
 def _lately(incident: Incident, scores: Scores) -> Estimate | None:
-    """An estimate is a mean over the whole incident, and so is slow to show that it got worse."""
+    """Return the newest pairs' estimate if it clearly differs from the mean over the incident."""
     later = int((scores[:, POSITION] > incident.alert).sum())
     if not (estimate := incident.estimate) or later < _FEWEST:
         return None
     newest = scores[-min(max(later // 4, _FEWEST), RECENT_PAIRS) :, 2:].copy()
     if incident.history:
         newest[:, 0] = estimate.reference
-    own = estimate_of(size_of_all(newest), newest, "share" if estimate.share else estimate.unit)
-    # Three and a half standard errors, and at least what a few rare events would make.
+    recent = estimate_of(size_of_all(newest), newest, "share" if estimate.share else estimate.unit)
+    # The margin is 3.5 standard errors, and at least what a few rare events would make.
     least = max(abs(estimate.change) / 4, 4 / len(newest) * estimate.share)
-    margin = max(0.9 * (own.high - own.low), least)
-    return own if abs(own.change - estimate.change) > margin else None
+    margin = max(0.9 * (recent.high - recent.low), least)
+    return recent if abs(recent.change - estimate.change) > margin else None
 
 
 def scores_of(behavior: BehaviorStatus, epoch: int, rows: Sequence[StoredPair]) -> Scores:
-    """As a dossier has them. A pair that lacks a score is left out."""
-    found = [
+    """Return scores as an `IncidentRecord` has them. A pair that lacks a score is left out."""
+    table = [
         (row.position * (row.epoch == epoch), row.at, y if behavior.history else x, y)
         for row in rows
         for x, y in [row.pair.scores[behavior.name]]
     ]
-    scores = np.array(found, float).reshape(-1, 4)
+    scores = np.array(table, float).reshape(-1, 4)
     return scores[~np.isnan(scores).any(axis=1)]
 
 
 def estimate_of(size: Size, scores: Scores, measure: str = "") -> Estimate:
-    """`scores` has both sides in its last two columns."""
+    """Return a size as people read it. `scores` has both sides in its last two columns."""
     x, change, low, high = map(finite, (size.reference, size.change, size.low, size.high))
     share = measure == "share" or (not measure and bool(np.isin(scores[:, -2:], (0, 1)).all()))
     low, high = (max(low, -1), min(high, 1)) if share else (low, high)
@@ -230,8 +238,8 @@ def estimate_of(size: Size, scores: Scores, measure: str = "") -> Estimate:
 
 
 def _time_at(times: Scores, index: int) -> float:
-    """Return the time of the first round that lies mostly from that pair on. Rows of traffic have
-    their own times, and a late one is out of order, so they go by the median of a few."""
+    """Return the time of the first round that lies mostly from that pair on. Rows of traffic each
+    have a time, and a late one is out of order, so they go by the median of a few."""
     if (np.diff(near := times[index : index + _FEW_ROWS // 2 + 1]) < 0).any():
         return float(np.median(near))
     same = np.flatnonzero(times == times[index])
@@ -251,7 +259,7 @@ def _size(
 def _sized(
     incident: Incident, behavior: BehaviorStatus, scores: Scores, size: Size | None
 ) -> Incident:
-    """A vector's scores are only what the bet made of them."""
+    """Add the estimate, except for a vector, whose stored scores are only a witness's values."""
     if size is None or incident.vector:
         return incident
     estimate = estimate_of(size, scores, behavior.measure)
@@ -261,7 +269,8 @@ def _sized(
 
 
 def _thinned(incident: Incident, scores: Scores) -> Scores:
-    """It drops from the middle: the first pairs give the size, and the newest show a rollback."""
+    """Cap the scores by removing middle rows. Early rows give the size, and late ones a
+    rollback."""
     first = int((scores[:, POSITION] <= (incident.calm_from or incident.alert)).sum())
     most = _CALM if incident.calm_from else _CHANGED
     surplus = max(len(scores) - first - most, 0)

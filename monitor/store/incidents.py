@@ -1,4 +1,4 @@
-"""What the store keeps of an incident: its record, its settings and its diagnoses."""
+"""This module stores incidents, with their epochs' settings and diagnoses."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -24,12 +24,10 @@ POSITION, AT = 0, 1
 
 @dataclass(frozen=True)
 class IncidentRecord:
-    """An incident with what it takes to refine it and to draw it.
+    """An `IncidentRecord` is an incident with what it takes to refine it and to draw it.
 
-    Attributes:
-        scores: For its test's pairs from before the onset on: the position, the time and both
-            scores. The position is 0 for a pair of an earlier epoch.
-        groups: Its behavior's, as they stood at the end of the evidence.
+    `scores` has a row for each of its test's pairs: the position, which is 0 in an earlier epoch,
+    the time and both scores. `groups` are the behavior's, as they stood at the evidence's end.
     """
 
     incident: Incident
@@ -37,19 +35,19 @@ class IncidentRecord:
     groups: Sequence[Group] = ()
 
 
-def save(connection: sa.Connection, dossier: IncidentRecord) -> None:
-    """An acknowledgment that came in since the dossier was read stays, and so does an end."""
-    own = dossier.incident
-    if stored := connection.scalar(sa.select(incidents.c.record).where(_key(own))):
+def save(connection: sa.Connection, record: IncidentRecord) -> None:
+    """Store a record, but keep any acknowledgment or end that came since it was read."""
+    incident = record.incident
+    if stored := connection.scalar(sa.select(incidents.c.record).where(_key(incident))):
         if stored["ended_at"]:
             return
-        own = replace(own, acknowledged_at=stored["acknowledged_at"])
-    scores = to_bytes({"columns": dossier.scores.T})
-    row = {"record": vars(own), "groups": dossier.groups, "scores": scores}
+        incident = replace(incident, acknowledged_at=stored["acknowledged_at"])
+    scores = to_bytes({"columns": record.scores.T})
+    row = {"record": vars(incident), "groups": record.groups, "scores": scores}
     if stored:
-        connection.execute(incidents.update().where(_key(own)), row)
+        connection.execute(incidents.update().where(_key(incident)), row)
     else:
-        key = {"policy": own.policy, "number": own.number, "epoch": own.epoch}
+        key = {"policy": incident.policy, "number": incident.number, "epoch": incident.epoch}
         connection.execute(incidents.insert(), key | row)
 
 
@@ -78,7 +76,7 @@ def listed(
     last_epoch: int | None = None,
     before: int | None = None,
 ) -> list[Incident]:
-    """Newest first. `before` is an incident's number."""
+    """Return a policy's incidents, newest first. `before` is an incident's number."""
     query = sa.select(incidents.c.record).filter_by(policy=policy).limit(limit)
     query = query.filter_by(epoch=epoch) if epoch else query
     query = query.where(incidents.c.epoch <= last_epoch) if last_epoch else query
@@ -93,20 +91,22 @@ def current(connection: sa.Connection, names: Collection[str]) -> dict[str, tupl
         return {}
     now = (incidents.c.policy == policies.c.name) & (incidents.c.epoch == policies.c.epoch)
     query = sa.select(incidents.c.record).join(policies, now).where(policies.c.name.in_(names))
-    found = defaultdict(list)
-    for own in sorted(map(Incident.from_stored, connection.scalars(query)), key=by_urgency):
-        if not own.ended_at:
-            found[own.policy].append(own)
-    return {name: tuple(own) for name, own in found.items()}
+    by_policy = defaultdict(list)
+    for incident in sorted(map(Incident.from_stored, connection.scalars(query)), key=by_urgency):
+        if not incident.ended_at:
+            by_policy[incident.policy].append(incident)
+    return {name: tuple(ordered) for name, ordered in by_policy.items()}
 
 
 def about(
     connection: sa.Connection, policy: str, epoch: int, behavior: BehaviorStatus
 ) -> Incident | None:
     """Return the incident that a behavior's alarm is at, or else its test's latest in the epoch."""
-    found = _of_test(connection, policy, epoch, behavior.name, behavior.group)
+    of_test = _of_test(connection, policy, epoch, behavior.name, behavior.group)
     at = behavior.alarm and behavior.alarm.end
-    return next((incident for incident in found if incident.alert == at), next(iter(found), None))
+    return next(
+        (incident for incident in of_test if incident.alert == at), next(iter(of_test), None)
+    )
 
 
 def _of_test(
@@ -124,15 +124,15 @@ def of_alert(connection: sa.Connection, alert: Alert) -> Incident | None:
     if alert.kind != "shift":
         return None
     test = alert.behavior, alert.evidence.get("group")
-    found = _of_test(connection, alert.policy, alert.epoch, *test)[::-1]
+    of_test = _of_test(connection, alert.policy, alert.epoch, *test)[::-1]
     number = alert.evidence.get("incident", {}).get("number")
-    return next((incident for incident in found if number in (None, incident.number)), None)
+    return next((incident for incident in of_test if number in (None, incident.number)), None)
 
 
 def retold(connection: sa.Connection, alert: Alert) -> Alert:
-    """An alert with what is known of its incident by now."""
-    found = of_alert(connection, alert)
-    return alert.telling(found) if found else alert
+    """Return an alert with what is known of its incident by now."""
+    incident = of_alert(connection, alert)
+    return alert.telling(incident) if incident else alert
 
 
 def end(connection: sa.Connection, policy: str, epoch: int, reason: str, now: float) -> None:
@@ -174,7 +174,7 @@ def diagnosis(connection: sa.Connection, policy: str, epoch: int) -> dict[str, A
 
 
 def save_diagnosis(connection: sa.Connection, policy: str, epoch: int, result: Any) -> None:
-    """Adds to what other tools have found."""
+    """Add a result to what other tools have found about this epoch."""
     result = (diagnosis(connection, policy, epoch) or {}) | result
     connection.execute(diagnoses.delete().filter_by(policy=policy, epoch=epoch))
     connection.execute(diagnoses.insert(), {"policy": policy, "epoch": epoch, "result": result})

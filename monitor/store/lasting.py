@@ -18,10 +18,10 @@ def members(connection: sa.Connection, policy: str, key: str) -> Members:
     return dict(connection.scalar(query) or ())
 
 
-def keep_members(connection: sa.Connection, policy: str, key: str, found: Members) -> None:
+def keep_members(connection: sa.Connection, policy: str, key: str, grouping: Members) -> None:
     """The first that were found stay: another machine or release may cluster prompts otherwise."""
     if not members(connection, policy, key):
-        row = {"policy": policy, "key": key, "members": list(found.items())}
+        row = {"policy": policy, "key": key, "members": list(grouping.items())}
         connection.execute(groupings.insert(), row)
 
 
@@ -41,16 +41,18 @@ def prompt_set(connection: sa.Connection, policy: str, key: str | None) -> Hashe
     return HashedPrompts.from_stored(record) if record else None
 
 
-def keep_prompt_set(connection: sa.Connection, policy: str, key: str, found: HashedPrompts) -> None:
+def keep_prompt_set(
+    connection: sa.Connection, policy: str, key: str, prompts: HashedPrompts
+) -> None:
     connection.execute(prompt_sets.delete().filter_by(policy=policy, key=key))
     connection.execute(
-        prompt_sets.insert(), {"policy": policy, "key": key, "record": found.to_stored()}
+        prompt_sets.insert(), {"policy": policy, "key": key, "record": prompts.to_stored()}
     )
 
 
 def forget_prompt_sets(connection: sa.Connection, policy: str, but: Collection[str]) -> None:
-    doomed = prompt_sets.delete().filter_by(policy=policy)
-    connection.execute(doomed.where(prompt_sets.c.key.not_in(but)))
+    of_policy = prompt_sets.delete().filter_by(policy=policy)
+    connection.execute(of_policy.where(prompt_sets.c.key.not_in(but)))
 
 
 def read_histories(

@@ -1,4 +1,4 @@
-"""Where a state is: a folder, or a PostgreSQL database."""
+"""A state's location is a folder, or a PostgreSQL database."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _KEYWORD = re.compile(
 
 
 def is_url(location: Location) -> bool:
-    """Whether it names a database: by URL, or by libpq's `key=value` pairs."""
+    """Return whether a location names a database, by URL or by libpq's `key=value` pairs."""
     if not isinstance(location, str):
         return False
     return "://" in location or bool(_KEYWORD.search(location) and not os.path.isdir(location))  # noqa: PTH112 - pathlib's raises for a long name
@@ -22,5 +22,5 @@ def cache_folder() -> Path:
 
 
 def local_folder(location: Location) -> Path:
-    """For files that are worth keeping for a day, but are no part of the state."""
+    """Return a folder for files that are worth keeping for a day, but are no part of the state."""
     return cache_folder() if is_url(location) else Path(location)

@@ -1,4 +1,4 @@
-"""Alerts and the messages owed for them. Both are written in the transaction of their cause."""
+"""This module stores alerts and the messages owed for them, in the transaction of their cause."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
@@ -54,7 +54,7 @@ def resolve(
         connection.execute(
             alerts.update().where(alerts.c.id == alert.id).values(resolved_at=now, reason=reason)
         )
-        _tell_again(connection, alert)
+        _send_again(connection, alert)
     return resolved
 
 
@@ -62,32 +62,32 @@ def retell(connection: sa.Connection, alert: Alert, summary: str, *, send: bool)
     """Give a firing alert a new summary, and perhaps `send` it again under its id."""
     connection.execute(alerts.update().where(alerts.c.id == alert.id).values(summary=summary))
     if send:
-        _tell_again(connection, alert)
+        _send_again(connection, alert)
 
 
-def _tell_again(connection: sa.Connection, alert: Alert) -> None:
-    told = sa.select(deliveries.c.route).where(deliveries.c.alert == alert.id)
-    _enqueue(connection, alert, dict.fromkeys(connection.scalars(told)))
+def _send_again(connection: sa.Connection, alert: Alert) -> None:
+    routes = sa.select(deliveries.c.route).where(deliveries.c.alert == alert.id)
+    _enqueue(connection, alert, dict.fromkeys(connection.scalars(routes)))
 
 
 def set_conditions(
     connection: sa.Connection,
     status: PolicyStatus,
-    holding: Mapping[AlertKind, str],
+    present: Mapping[AlertKind, str],
     severity: Severity,
     now: float,
 ) -> list[Alert]:
-    """Fire the kinds of alert in `holding`, with those summaries, and resolve the other
-    `CONDITIONS`. Returns the alerts that changed."""
+    """Fire the kinds of alert that are `present`, with those summaries, and resolve the other
+    `CONDITIONS`. Return the alerts that changed."""
     name, epoch = status.name, status.epoch
     active = status.firing.intersection(CONDITIONS)
     changed = []
-    for kind in active - holding.keys():
+    for kind in active - present.keys():
         reason = "the policy was paused" if status.idle == "paused" else "its cause has ended"
         changed += resolve(connection, name, reason, now, kind)
-    for kind in holding.keys() - active:
+    for kind in present.keys() - active:
         identity = digest([name, epoch.seed, epoch.rounds, kind, now])
-        alert = Alert(identity, kind, name, epoch.number, None, f"{name}: {holding[kind]}", now)
+        alert = Alert(identity, kind, name, epoch.number, None, f"{name}: {present[kind]}", now)
         alert = replace(alert, severity=severity)
         fire(connection, alert)
         changed.append(alert)
@@ -109,15 +109,17 @@ def recent(
 
 
 def shifts(connection: sa.Connection, policy: str) -> list[Alert]:
-    """Oldest first."""
+    """Return a policy's shift alerts, oldest first."""
     query = sa.select(alerts).filter_by(policy=policy, kind="shift")
     return list(map(_alert, connection.execute(query.order_by(*alerts.c["fired_at", "behavior"]))))
 
 
 def last_of(connection: sa.Connection, incident: Incident) -> Alert | None:
     """Return an incident's latest alert. It has more than one if its policy was put back."""
-    found = recent(connection, incident.policy, 10_000, incident.epoch)
-    return next((alert for alert in found if _number(connection, alert) == incident.number), None)
+    of_epoch = recent(connection, incident.policy, 10_000, incident.epoch)
+    return next(
+        (alert for alert in of_epoch if _number(connection, alert) == incident.number), None
+    )
 
 
 def _number(connection: sa.Connection, alert: Alert) -> int | None:
@@ -126,22 +128,23 @@ def _number(connection: sa.Connection, alert: Alert) -> int | None:
 
 
 def next_deliveries(connection: sa.Connection) -> list[Delivery]:
-    """The oldest pending message of each route: "resolved" never overtakes "firing"."""
+    """Return each route's oldest pending message, so that "resolved" never overtakes "firing"."""
     owed = []
     for row in connection.execute(_OWED).all():
         alert = _alert(row)
         if row.status == "firing":
             alert = replace(alert, resolved_at=None, reason=None)
         else:
-            alert = replace(incidents.retold(connection, alert), note=_note(connection, alert))
+            alert = replace(
+                incidents.retold(connection, alert), note=_resolving_note(connection, alert)
+            )
         owed.append(Delivery(row.number, row.route, alert))
     return owed
 
 
-def _note(connection: sa.Connection, alert: Alert) -> str | None:
-    """That of the action which resolved it."""
+def _resolving_note(connection: sa.Connection, alert: Alert) -> str | None:
     done = actions.recent(connection, alert.policy, alert.epoch)
-    return next((own.note for own in done if own.at == alert.resolved_at), None) or None
+    return next((action.note for action in done if action.at == alert.resolved_at), None) or None
 
 
 def close_delivery(connection: sa.Connection, delivery: int, outcome: str) -> None:

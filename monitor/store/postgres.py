@@ -1,4 +1,5 @@
-"""A store that several machines can reach, and the lock that makes one daemon the leader."""
+"""This module has the store that machines can share, and the lock that makes a daemon the
+leader."""
 
 import re
 import threading
@@ -62,8 +63,8 @@ class Postgres:
 
     @contextmanager
     def write(self, policy: str | None) -> Iterator[sa.Connection]:
-        """Writers of one policy take turns, as all writers do in SQLite. Each statement after the
-        lock sees what the writer before has committed."""
+        """Make the writers of one policy take turns, as all writers do in SQLite. Each statement
+        after the lock sees what the writer before has committed."""
         with self._writers, self.engine.begin() as connection:
             if policy is None:
                 connection.execute(_LOCK_EVERYTHING)
@@ -73,8 +74,8 @@ class Postgres:
 
 
 def _parse(location: str) -> sa.URL:
-    """libpq reads `key=value` pairs and lists of hosts. Its messages and SQLAlchemy's may quote
-    the password, so neither is passed on."""
+    """Parse a URL, or with libpq `key=value` pairs and lists of hosts. The messages of libpq and
+    SQLAlchemy may quote the password, so neither is passed on."""
     from psycopg import ProgrammingError
     from psycopg.conninfo import conninfo_to_dict
 
@@ -87,7 +88,7 @@ def _parse(location: str) -> sa.URL:
             text = f"postgresql://{location[scheme.end() :]}" if scheme else location
             keys = {key: str(value) for key, value in conninfo_to_dict(text).items()}
             named = keys.pop("user", None), keys.pop("password", None)
-            if count := keys.get("host", "").count(","):  # SQLAlchemy wants a port for each host
+            if count := keys.get("host", "").count(","):  # SQLAlchemy wants a port for each host.
                 ports = keys.get("port", "")
                 keys["port"] = ports if "," in ports else ",".join([ports] * (count + 1))
             url = sa.URL.create("postgresql", *named, database=keys.pop("dbname", None), query=keys)
@@ -104,15 +105,15 @@ def _parse(location: str) -> sa.URL:
 
 
 def _hosts(host: object, port: object) -> str:
-    """As a URL lists them."""
+    """Return the hosts and ports as a URL lists them."""
     hosts, ports = (
-        own if isinstance(own, tuple) else str(own or "").split(",") for own in (host, port)
+        value if isinstance(value, tuple) else str(value or "").split(",") for value in (host, port)
     )
     return ",".join(f"{h}:{p}" if p else h for h, p in zip_longest(hosts, ports, fillvalue=""))
 
 
 class Leadership:
-    """An advisory lock on a connection of its own. The server frees it when that connection ends.
+    """`Leadership` is an advisory lock on a separate connection, which lapses when that ends.
 
     It only saves two daemons from paying for the same rounds. What keeps a round from counting
     twice is its commit, so a leader that learns late of its loss does no harm.
@@ -121,13 +122,13 @@ class Leadership:
     def __init__(self, engine: sa.Engine, *, renewed: bool) -> None:
         """A `renewed` lock lapses unless `hold` is called every few seconds."""
         self._engine = engine
-        self._patience = SILENCE_SECONDS if renewed else 0
+        self._idle_seconds = SILENCE_SECONDS if renewed else 0
         self._connection: sa.Connection | None = None
         self._held = False
         self._busy = threading.Lock()
 
     def hold(self) -> bool:
-        """Take the lock, or confirm it. Raises what the driver does."""
+        """Take the lock or confirm it, and return whether it is held. Driver errors pass."""
         with self._busy:
             try:
                 self._connection = self._connection or self._connect()
@@ -136,22 +137,22 @@ class Leadership:
                 )
                 self._held = bool(self._connection.scalar(sa.text(query)))
             except sa.exc.SQLAlchemyError:
-                self._drop()
+                self._disconnect()
                 raise
             return self._held
 
     def release(self) -> None:
         with self._busy:
-            self._drop()
+            self._disconnect()
 
     def _connect(self) -> sa.Connection:
         connection: Any = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         connection.detach()
-        with suppress(sa.exc.ProgrammingError):  # new in PostgreSQL 14
-            connection.exec_driver_sql(f"SET idle_session_timeout = '{self._patience}s'")
+        with suppress(sa.exc.ProgrammingError):  # PostgreSQL has this from version 14.
+            connection.exec_driver_sql(f"SET idle_session_timeout = '{self._idle_seconds}s'")
         return connection
 
-    def _drop(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection is not None:
             with suppress(sa.exc.SQLAlchemyError):
                 self._connection.close()

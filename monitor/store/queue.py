@@ -1,4 +1,4 @@
-"""The queue of a policy's live traffic. A row leaves it in the transaction that commits its round.
+"""This module queues a policy's live traffic. A row leaves in the commit of its round.
 
 Rows are kept in batches, and each statement here handles a whole list at once.
 """
@@ -23,7 +23,7 @@ from monitor.store.schema import traffic_queues as queues
 from monitor.store.schema import traffic_units as units
 
 BYTES_PER_ROW = 8 << 10
-"""The queue's limit in bytes, as stored, is this for each row of its limit in rows."""
+"""The queue may store this many bytes for each row of its limit in rows."""
 REMEMBERED = 10
 """Ids are remembered for this many times `retention.pairs` rows."""
 _FORGET_AT_ONCE = 5000
@@ -34,10 +34,11 @@ class QueueFull(WorkError):
 
 
 class Queue(NamedTuple):
-    """
+    """A `Queue` holds the counts and times of a policy's queue.
+
     Attributes:
-        key: For the hashes of ids and units.
-        received: The rows that it has ever taken in.
+        key: The secret for the hashes of ids and units.
+        received: The number of rows that the queue has ever taken in.
         closed: Blocks before this time are closed. They were sampled at the rate `share`.
         forgotten: A row from before this time may have an id that is no longer remembered.
     """
@@ -53,7 +54,7 @@ class Queue(NamedTuple):
 
 
 class RowBatch(NamedTuple):
-    """`body` has the rows themselves. The tickets get their `batch` when it is added."""
+    """A `RowBatch` has its rows packed in `body`. Their headers get a `batch` when it is added."""
 
     tickets: Sequence[RowHeader]
     body: bytes
@@ -89,53 +90,55 @@ def add(
     has left the queue unused counts as new."""
     queue = read(connection, policy)
     assert queue
-    known = row_ids.recognize(connection, policy, [t for batch in new for t in batch.tickets])
+    known = row_ids.recognize(
+        connection, policy, [header for batch in new for header in batch.tickets]
+    )
     counts, added, size = Counter[str](), 0, 0
     seen, replaced = set[str](), set[str]()
-    kept: list[tuple[RowBatch, list[RowHeader]]] = []
+    accepted: list[tuple[RowBatch, list[RowHeader]]] = []
     for batch in new:
-        number, tickets = queue.received + added, []
-        for ticket in batch.tickets:
-            before = known.get(key := row_ids.key_of(ticket))
+        number, headers = queue.received + added, []
+        for header in batch.tickets:
+            before = known.get(key := row_ids.key_of(header))
             fresh = key not in seen and (not before or (again and before.unused is not None))
             seen.add(key)
-            counts[total_key(ticket.side, "received" if fresh else "duplicate")] += 1
-            if fresh and not before and ticket.at < queue.forgotten:  # it may have been used
-                counts.update([total_key(ticket.side, "late"), total_key(ticket.side, "left_over")])
+            counts[total_key(header.side, "received" if fresh else "duplicate")] += 1
+            if fresh and not before and header.at < queue.forgotten:  # It may have been used.
+                counts.update([total_key(header.side, "late"), total_key(header.side, "left_over")])
             elif fresh:
-                tickets.append(RowHeader(number, *ticket[1:-1], before.unused if before else None))
+                headers.append(RowHeader(number, *header[1:-1], before.unused if before else None))
                 replaced.update([before.key] if before else ())
-        if tickets:
-            kept.append((batch, tickets))
-            added, size = added + len(tickets), size + len(batch.body)
+        if headers:
+            accepted.append((batch, headers))
+            added, size = added + len(headers), size + len(batch.body)
     if added and (queue.rows + added > limit or queue.size >= limit * BYTES_PER_ROW):
         raise QueueFull(f"the queue holds {queue.rows:,} rows, of {limit:,} at the most")
     row_ids.forget(connection, policy, replaced)
-    for batch, tickets in kept:
-        row = {"policy": policy, "number": tickets[0].batch, "size": len(batch.body)}
-        row |= {"sealed": batch.sealed, "body": batch.body, **_held(tickets)}
+    for batch, headers in accepted:
+        row = {"policy": policy, "number": headers[0].batch, "size": len(batch.body)}
+        row |= {"sealed": batch.sealed, "body": batch.body, **_header_columns(headers)}
         connection.execute(batches.insert(), row)
-        row_ids.remember(connection, policy, tickets)
+        row_ids.remember(connection, policy, headers)
     grown = {"received": queue.received + added, "rows": queue.rows + added}
     _set(connection, policy, size=queue.size + size, **grown)
     return counts
 
 
 def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[RowHeader]:
-    """Of every batch that has a row from that time or before."""
-    return _tickets(connection, policy, batches.c.earliest <= time)
+    """Return the headers of every batch that has a row from that time or before."""
+    return _headers(connection, policy, batches.c.earliest <= time)
 
 
 def twins(
     connection: sa.Connection, policy: str, names: Collection[str]
 ) -> tuple[list[RowHeader], dict[tuple[str, int], bool]]:
-    """Return the queued rows that have these ids, and each id and side for which more rows of the
-    other side have left the queue, with whether the last of those was used."""
+    """Return the queued rows with these ids, and each (id, side) that lags: more rows of its other
+    side have left the queue. A lagging one maps to whether the last of those was used."""
     known = row_ids.with_ids(connection, policy, names) if names else []
     if not known:
         return [], {}
-    near = _tickets(connection, policy, _numbered(connection, {row.batch for row in known}))
-    queued = [ticket for ticket in near if ticket.id in names]
+    near = _headers(connection, policy, _numbered(connection, {row.batch for row in known}))
+    queued = [header for header in near if header.id in names]
     keys = set(map(row_ids.key_of, queued))
     gone = sorted((row for row in known if row.key not in keys), key=lambda row: row.batch)
     sizes = Counter((row.id, row.side) for row in gone)
@@ -149,14 +152,14 @@ def counts(connection: sa.Connection, policy: str, among: Collection[str]) -> di
         return {}
     keys = each(connection, among)
     shown = units.c.unit + ":" + sa.cast(sa.func.coalesce(units.c.rows, SPENT), sa.Text)
-    found = look_up(connection, keys, shown, units.c.policy == policy, units.c.unit == keys)
-    return {key: int(count) for key, count in (text.split(":") for text in found)}
+    texts = look_up(connection, keys, shown, units.c.policy == policy, units.c.unit == keys)
+    return {key: int(count) for key, count in (text.split(":") for text in texts)}
 
 
 def bodies(
     connection: sa.Connection, policy: str, numbers: Collection[int]
 ) -> Iterator[tuple[int, bytes, bool]]:
-    """Each with its number, and whether it is sealed."""
+    """Yield each batch's number, its body, and whether that is sealed."""
     query = sa.select(*batches.c["number", "body", "sealed"]).filter_by(policy=policy)
     query = query.where(_numbered(connection, numbers)).execution_options(yield_per=8)
     return ((row.number, row.body, row.sealed) for row in connection.execute(query))
@@ -165,21 +168,21 @@ def bodies(
 def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
     queue, gone = read(connection, policy), defaultdict(set)
     assert queue
-    for ticket in wanted.gone:
-        gone[ticket.batch].add(ticket.slot)
-    left = _left(connection, policy, gone) if gone else {}
-    mine, freed = batches.c.policy == policy, 0
-    if empty := [number for number, own in left.items() if not own]:
-        done = mine & _numbered(connection, empty)
+    for header in wanted.gone:
+        gone[header.batch].add(header.slot)
+    left = _remaining(connection, policy, gone) if gone else {}
+    of_policy, freed = batches.c.policy == policy, 0
+    if empty := [number for number, headers in left.items() if not headers]:
+        done = of_policy & _numbered(connection, empty)
         freed = connection.scalar(sa.select(sa.func.sum(batches.c.size)).where(done)) or 0
         connection.execute(batches.delete().where(done))
-    if rest := [{"of": number, **_held(own)} for number, own in left.items() if own]:
+    if rest := [{"of": number, **_header_columns(own)} for number, own in left.items() if own]:
         connection.execute(
-            batches.update().where(mine, batches.c.number == sa.bindparam("of")), rest
+            batches.update().where(of_policy, batches.c.number == sa.bindparam("of")), rest
         )
     row_ids.release(connection, policy, wanted.unused)
     stream, new = queue.stream, wanted.stream or queue.stream
-    if stream.period.number != wanted.period:  # a person has ended it during the round
+    if stream.period.number != wanted.period:  # A person has ended it during the round.
         new = new._replace(period=stream.period)
     elif new.period.number != wanted.period:
         connection.execute(units.delete().filter_by(policy=policy))
@@ -208,32 +211,31 @@ def _count_units(connection: sa.Connection, policy: str, new: Mapping[str, int])
         connection.execute(units.insert().from_select(["policy", "unit", "rows"], values))
 
 
-def _left(
+def _remaining(
     connection: sa.Connection, policy: str, gone: Mapping[int, Set[int]]
 ) -> dict[int, list[RowHeader]]:
-    """What these batches hold without those slots. Most hold nothing, and need not be read."""
+    """Return what these batches hold without those slots. Most hold nothing, and are not read."""
     sizes = sa.cast(batches.c.number, sa.Text) + ":" + sa.cast(batches.c.rows, sa.Text)
     query = sa.select(sa.func.aggregate_strings(sizes, ",")).where(batches.c.policy == policy)
     held = set((connection.scalar(query.where(_numbered(connection, gone))) or "").split(","))
-    partly = [number for number, own in gone.items() if f"{number}:{len(own)}" not in held]
+    partly = [number for number, slots in gone.items() if f"{number}:{len(slots)}" not in held]
     left: dict[int, list[RowHeader]] = {number: [] for number in gone}
-    for ticket in _tickets(connection, policy, _numbered(connection, partly)) if partly else ():
-        if ticket.slot not in gone[ticket.batch]:
-            left[ticket.batch].append(ticket)
+    for header in _headers(connection, policy, _numbered(connection, partly)) if partly else ():
+        if header.slot not in gone[header.batch]:
+            left[header.batch].append(header)
     return left
 
 
 def discard(connection: sa.Connection, policy: str) -> None:
-    """Drop every queued row. They may be sent again."""
-    tickets = _tickets(connection, policy, sa.true())
-    row_ids.release(connection, policy, {ticket: ticket.again or Unused() for ticket in tickets})
+    """Remove every queued row. They may be sent again."""
+    headers = _headers(connection, policy, sa.true())
+    row_ids.release(connection, policy, {header: header.again or Unused() for header in headers})
     connection.execute(batches.delete().filter_by(policy=policy))
     _set(connection, policy, rows=0, size=0)
 
 
 def begin_period(connection: sa.Connection, policy: str, *, first: bool) -> None:
-    """Let every unit count once again: in the `first` period of a new epoch, or else in the
-    next."""
+    """Let every unit count again, in the `first` period of a new epoch or else in the next one."""
     if not (queue := read(connection, policy)):
         return
     period = queue.stream.period
@@ -244,30 +246,30 @@ def begin_period(connection: sa.Connection, policy: str, *, first: bool) -> None
 
 
 def forget_ids(connection: sa.Connection, policy: str, pairs: int) -> bool:
-    """Some of the oldest, if there are too many for that `retention.pairs`. True if more are."""
+    """Forget some old ids if `retention.pairs` allows no more, and return whether more are due."""
     if not (queue := read(connection, policy)) or queue.received <= REMEMBERED * pairs:
         return False
     oldest, waiting = (
-        connection.scalar(sa.select(sa.func.min(own)).where(own.table.c.policy == policy))
-        for own in (ids.c.batch, batches.c.number)
+        connection.scalar(sa.select(sa.func.min(column)).where(column.table.c.policy == policy))
+        for column in (ids.c.batch, batches.c.number)
     )
     end = min(queue.received - REMEMBERED * pairs, queue.received if waiting is None else waiting)
     if oldest is None or oldest >= end:
         return False
-    doomed = (ids.c.policy == policy) & (ids.c.batch < min(end, oldest + _FORGET_AT_ONCE))
-    latest = connection.scalar(sa.select(sa.func.max(ids.c.latest)).where(doomed))
-    connection.execute(ids.delete().where(doomed))
+    expired = (ids.c.policy == policy) & (ids.c.batch < min(end, oldest + _FORGET_AT_ONCE))
+    latest = connection.scalar(sa.select(sa.func.max(ids.c.latest)).where(expired))
+    connection.execute(ids.delete().where(expired))
     _set(connection, policy, forgotten=max(queue.forgotten, latest or 0.0))
     return oldest + _FORGET_AT_ONCE < end
 
 
-def _held(tickets: Sequence[RowHeader]) -> dict[str, Any]:
-    """Without its brackets, so that the tickets of many batches can be joined."""
-    text = json.dumps(tickets, separators=(",", ":"))[1:-1]
-    return {"earliest": min(own.at for own in tickets), "rows": len(tickets), "tickets": text}
+def _header_columns(headers: Sequence[RowHeader]) -> dict[str, Any]:
+    """Return a batch's columns. The JSON has no outer brackets, so that many can be joined."""
+    text = json.dumps(headers, separators=(",", ":"))[1:-1]
+    return {"earliest": min(header.at for header in headers), "rows": len(headers), "tickets": text}
 
 
-def _tickets(
+def _headers(
     connection: sa.Connection, policy: str, which: sa.ColumnElement[bool]
 ) -> list[RowHeader]:
     query = sa.select(sa.func.aggregate_strings(batches.c.tickets, ","))

@@ -1,4 +1,4 @@
-"""The means and quantiles of an epoch's latest scores, which the metrics and the pages show."""
+"""This module sums up an epoch's latest scores for the metrics and the pages."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -26,9 +26,9 @@ _REACH = 2000
 def _joined(
     text: sa.ColumnElement[str], count: int, *only: sa.ColumnElement[bool]
 ) -> "sa.Select[Any]":
-    """As one row: SQLite's driver gives up the GIL for each, and every other writer is waiting."""
-    mine = (pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch"))
-    latest = sa.select(text.label("text")).where(*mine, *only).order_by(pairs.c.position.desc())
+    """Select a text of the newest pairs as one row, for the reason that `bulk` gives."""
+    of_epoch = (pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch"))
+    latest = sa.select(text.label("text")).where(*of_epoch, *only).order_by(pairs.c.position.desc())
     return sa.select(sa.func.aggregate_strings(latest.limit(count).subquery().c.text, ","))
 
 
@@ -39,25 +39,25 @@ _WITH_TESTS = _joined(_SCORES + "," + sa.func.coalesce(_FED, "{}"), 2 * RECENT_P
 
 
 def recent_scores(connection: sa.Connection, status: PolicyStatus) -> Recent:
-    """Of scheduled rounds. Against a history, only the candidate has scores."""
+    """Return the means and quantiles of scheduled rounds. A history has only the candidate's."""
     sides = SIDES[1:] if any(behavior.history for behavior in status.epoch.behaviors) else SIDES
     canary = status.traffic and status.traffic.mode == "canary"
     values = {"policy": status.name, "epoch": status.epoch.number}
     joined = connection.scalar(_WITH_TESTS if canary else _SCHEDULED, values)
     latest = jiter.from_json(f"[{joined}]".encode())
-    if canary:  # its groups have pairs of their own, which are not the whole's
+    if canary:  # Its groups have separate pairs, which the overall test does not see.
         latest = [
-            {name: both for name, both in scores.items() if None in fed.get(name, [None])}
+            {name: pair for name, pair in scores.items() if None in fed.get(name, [None])}
             for scores, fed in zip(latest[::2], latest[1::2], strict=True)
         ]
-    found, shown = defaultdict(list), slice(-len(sides), None)
+    by_behavior, shown = defaultdict(list), slice(-len(sides), None)
     for scores in latest:
-        for name, both in scores.items():
-            if None not in (own := both[shown]):
-                found[name].append(own)
+        for name, pair in scores.items():
+            if None not in (of_sides := pair[shown]):
+                by_behavior[name].append(of_sides)
     return {
         name: dict(zip(sides, map(_summary, zip(*rows, strict=True)), strict=True))
-        for name, rows in found.items()
+        for name, rows in by_behavior.items()
     }
 
 
@@ -73,14 +73,14 @@ def means_from(
     first = max(min(firsts.values()), epoch.pairs - _REACH)
     query = sa.select(pairs.c.position, pairs.c.scores[behavior.name], pairs.c.fed[behavior.name])
     query = query.filter_by(policy=policy, epoch=epoch.number).where(pairs.c.position >= first)
-    found: dict[str | None, list[tuple[float, float]]] = {test: [] for test in firsts}
+    by_test: dict[str | None, list[tuple[float, float]]] = {test: [] for test in firsts}
     for position, scores, tests in connection.execute(query.order_by(pairs.c.position)):
         x, y = scores or (None, None)
         x = y if behavior.history else x
         for test in tests or [None]:
             if test in firsts and position >= firsts[test] and x is not None and y is not None:
-                found[test].append((x, y))
-    newest = {test: rows[-(RECENT if test else RECENT_PAIRS) :] for test, rows in found.items()}
+                by_test[test].append((x, y))
+    newest = {test: rows[-(RECENT if test else RECENT_PAIRS) :] for test, rows in by_test.items()}
     return {
         test: Means(len(rows), mean(x for x, _ in rows), mean(y for _, y in rows))
         for test, rows in newest.items()

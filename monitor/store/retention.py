@@ -1,4 +1,5 @@
-"""Keeping the store bounded. The test's state, epochs and incidents' evidence are never touched."""
+"""This module keeps the store bounded. It spares the test's state, epochs and incidents'
+evidence."""
 
 from collections.abc import Sequence
 
@@ -41,8 +42,8 @@ _OLD_ALERTS = sa.select(alerts.c.id).where(
 
 
 def prune(connection: sa.Connection, policy: str, before: float, most: int) -> bool:
-    """Delete pairs that are older than `before` or beyond the newest `most`, and what hangs on
-    them. Works in batches, so that no round waits long; True if there is more to do."""
+    """Delete a batch of the pairs that are older than `before` or beyond the newest `most`, and
+    what hangs on them. Return whether more are due. Small batches keep rounds from waiting."""
     room, deleted = most, 0
     for epoch, count, last_round in connection.execute(_EPOCHS, {"of_policy": policy}).all():
         here = {"of_policy": policy, "of_epoch": epoch}
@@ -62,23 +63,23 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
 
 
 def _delete_pairs(connection: sa.Connection, policy: str, epoch: int, end: int) -> int:
-    """A batch of those ahead of that position. Returns how many."""
+    """Delete a batch of the pairs before position `end`, and return how many."""
     surplus = _SURPLUS
-    for own in incidents.listed(connection, policy, epoch):
-        surplus = surplus.where(~pairs.c.position.between(own.start + 1, own.stop))
-    doomed = pairs.c.position.in_(surplus.limit(BATCH).correlate(None))
+    for incident in incidents.listed(connection, policy, epoch):
+        surplus = surplus.where(~pairs.c.position.between(incident.start + 1, incident.stop))
+    batch = pairs.c.position.in_(surplus.limit(BATCH).correlate(None))
     values = {"of_policy": policy, "of_epoch": epoch, "end": end}
-    return connection.execute(pairs.delete().where(_HERE, doomed), values).rowcount
+    return connection.execute(pairs.delete().where(_HERE, batch), values).rowcount
 
 
 def _forget_unused_prompts(connection: sa.Connection, policy: str) -> None:
-    """The newest pairs usually account for every prompt, which spares reading them all."""
-    mine = prompts.c.policy == policy
-    unused = set(connection.scalars(sa.select(prompts.c.key).where(mine)))
+    """Delete the prompts that no pair has. The newest pairs usually show that there are none."""
+    of_policy = prompts.c.policy == policy
+    unused = set(connection.scalars(sa.select(prompts.c.key).where(of_policy)))
     used = sa.select(pairs.c.prompt).where(pairs.c.policy == policy)
     newest = used.order_by(pairs.c.epoch.desc(), pairs.c.position.desc()).limit(12 * len(unused))
     if unused - set(connection.scalars(newest)):
-        connection.execute(prompts.delete().where(mine, prompts.c.key.not_in(used)))
+        connection.execute(prompts.delete().where(of_policy, prompts.c.key.not_in(used)))
 
 
 def _forget_old_alerts(connection: sa.Connection, policy: str, before: float) -> None:
@@ -91,12 +92,16 @@ def _forget_old_alerts(connection: sa.Connection, policy: str, before: float) ->
 def keep_as_evidence(connection: sa.Connection, policy: str, epoch: int, first: int) -> None:
     """Spare the pairs from position `first` to the newest, and their rounds."""
     for table, position in ((pairs, pairs.c.position), (rounds, rounds.c.pairs)):
-        mine = (table.c.policy == policy) & (table.c.epoch == epoch) & (position >= first)
-        connection.execute(table.update().where(mine), {"evidence": True})
+        wanted = (table.c.policy == policy) & (table.c.epoch == epoch) & (position >= first)
+        connection.execute(table.update().where(wanted), {"evidence": True})
 
 
 def keep_pairs(connection: sa.Connection, policy: str, places: Sequence[Place]) -> None:
     for epoch in {epoch for epoch, _ in places}:
-        wanted = pairs.c.position.in_([position for own, position in places if own == epoch])
-        mine = pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
-        connection.execute(mine, {"evidence": True})
+        wanted = pairs.c.position.in_(
+            [position for of_epoch, position in places if of_epoch == epoch]
+        )
+        update = (
+            pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
+        )
+        connection.execute(update, {"evidence": True})

@@ -1,4 +1,4 @@
-"""The one transaction that ends a round."""
+"""This module commits a round, in one transaction."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -34,7 +34,7 @@ MAX_FINISHES = 32
 # Building a statement costs more than running it, so those of every round are built once.
 _NAME: sa.BindParameter[str] = sa.bindparam("of_policy")
 _NUMBER: sa.BindParameter[int] = sa.bindparam("of_epoch")
-_BOOKS = sa.select(policies.c.totals, policies.c.spend).where(policies.c.name == _NAME)
+_TOTALS_AND_SPEND = sa.select(policies.c.totals, policies.c.spend).where(policies.c.name == _NAME)
 _VITALS = sa.select(policies.c.vitals).where(policies.c.name == _NAME)
 _SET_POLICY = policies.update().where(policies.c.name == _NAME)
 _SET_EPOCH = schema.epochs.update().filter_by(policy=_NAME, epoch=_NUMBER)
@@ -51,8 +51,8 @@ def test_state(connection: sa.Connection, policy: str) -> bytes | None:
 
 
 def commit(connection: sa.Connection, result: Conclusion) -> bool:
-    """False, with nothing written, if the round is committed already, its epoch has ended, or its
-    policy was removed."""
+    """Store a round, and return whether it counted. Nothing is written if it is committed already,
+    its epoch has ended, or its policy was removed."""
     status = views.status(connection, result.policy)
     if (status.epoch.number, status.epoch.rounds + 1) != (result.epoch, result.number):
         return False
@@ -97,12 +97,12 @@ def change_intake(
 
 
 def add_totals(connection: sa.Connection, policy: str, counts: Mapping[str, float]) -> None:
-    old = connection.scalar(_BOOKS, {"of_policy": policy}) or {}
+    old = connection.scalar(_TOTALS_AND_SPEND, {"of_policy": policy}) or {}
     _set(connection, policy, {"totals": _totals_after(old, counts)})
 
 
 def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
-    old = Spend(**connection.execute(_BOOKS, {"of_policy": policy}).one().spend)
+    old = Spend(**connection.execute(_TOTALS_AND_SPEND, {"of_policy": policy}).one().spend)
     _set(connection, policy, {"spend": _spend_after(old, spend)})
 
 
@@ -113,7 +113,7 @@ def _set(connection: sa.Connection, policy: str, row: Mapping[str, object]) -> N
 def _totals_after(old: Mapping[str, float], counts: Mapping[str, float]) -> dict[str, float]:
     totals = dict(old)
     for key, count in counts.items():
-        new = key.startswith("replies/") and key not in totals  # servers choose these names
+        new = key.startswith("replies/") and key not in totals  # Servers choose these names.
         if new and sum(known.startswith("replies/") for known in totals) >= MAX_FINISHES:
             key = f"{key.rpartition('/')[0]}/other"
         totals[key] = totals.get(key, 0) + count
@@ -142,7 +142,7 @@ def _keep_incidents(connection: sa.Connection, result: Conclusion) -> None:
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     health = result.health
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
-    paused = (status.paused_until or 0) > result.finished_at  # perhaps during this round
+    paused = (status.paused_until or 0) > result.finished_at  # A pause may have come mid-round.
     row: dict[str, object] = {
         "banked": baselines.stock(connection, result.bank.source, result.bank.baseline),
         "last_round_at": result.finished_at,
@@ -153,7 +153,7 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
         row["versions"] = vars(result.versions)
     if not health.follow_up:
         row |= {"empty_rounds": empty_rounds, "idle": "paused" if paused else health.idle}
-        if health.error or not empty_rounds:  # an idle round does not end an outage, nor its cause
+        if health.error or not empty_rounds:  # An idle round ends neither an outage nor its cause.
             row["last_error"] = health.error and printable(health.error)
         if result.bets.pairs:
             row["recent"] = recent_scores(connection, status)
@@ -166,7 +166,7 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
     new = {"rounds": result.number, "pairs": total, "behaviors": [b.to_stored() for b in behaviors]}
     connection.execute(_SET_EPOCH, {"of_policy": result.policy, "of_epoch": result.epoch, **new})
     tests: dict[str, Evidence | Standing] = {b.name: b.evidence for b in behaviors}
-    tests |= {label(b.name, own.name): own.standing for b in behaviors for own in b.charted}
+    tests |= {label(b.name, group.name): group.standing for b in behaviors for group in b.charted}
     sensitivity = {b.name: b.whole.sensitivity for b in behaviors if b.whole.sensitivity}
     row = {
         "policy": result.policy,
@@ -174,17 +174,18 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
         "round": result.number,
         "finished_at": result.finished_at,
         "pairs": total,
-        "seen": {name: own.pairs for name, own in tests.items()},
-        "log_wealth": {name: own.log_wealth for name, own in tests.items()},
+        "seen": {name: test.pairs for name, test in tests.items()},
+        "log_wealth": {name: test.log_wealth for name, test in tests.items()},
         "sensitivity": sensitivity or None,
     }
     connection.execute(_ADD_ROUND, row)
 
 
 def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorStatus]:
-    """`status` has what a person or a reload changed during the round, and that stays."""
+    """Return the behaviors after the round, with any change that a person or a reload made in
+    it."""
     known = {incident.number: incident for incident in status.incidents}
-    for incident in (dossier.incident for dossier in result.dossiers):
+    for incident in (record.incident for record in result.dossiers):
         if stored := known.get(incident.number):
             known[incident.number] = replace(incident, acknowledged_at=stored.acknowledged_at)
         elif incident.fired_at == result.finished_at:
@@ -193,8 +194,8 @@ def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorS
     for behavior in map(result.bets.advance, status.epoch.behaviors):
         if result.queue and (turns := result.queue.turns.get(behavior.name)):
             behavior = behavior.with_turns(turns, result.queue.session)
-        if life := result.lives.get(behavior.name):
-            behavior = replace(behavior, open=life.open, announced=life.announced)
+        if updated := result.lives.get(behavior.name):
+            behavior = replace(behavior, open=updated.open, announced=updated.announced)
         after.append(lives.led(behavior, list(known.values())) if known else behavior)
     return after
 
@@ -211,12 +212,12 @@ def _insert_pairs(connection: sa.Connection, result: Conclusion, before: int) ->
             "position": position,
             "round": result.number,
             "at": result.finished_at,
-            **(_own_prompts(pair) if result.queue else {"prompt": pair.prompt.key}),
+            **(_traffic_columns(pair) if result.queue else {"prompt": pair.prompt.key}),
             "scores": pair.scores,
             "reference": outcome_to_json(pair.reference),
             "candidate": outcome_to_json(pair.candidate),
             "drawn_from": pair.drawn_from,
-            "fed": {name: own for name, own in pair.fed.items() if own} or None,
+            "fed": {name: tests for name, tests in pair.fed.items() if tests} or None,
         }
         for position, pair in enumerate(result.bets.pairs, before + 1)
     ]
@@ -233,7 +234,7 @@ def _insert_prompts(connection: sa.Connection, result: Conclusion) -> None:
         )
 
 
-def _own_prompts(pair: Pair) -> dict[str, object]:
+def _traffic_columns(pair: Pair) -> dict[str, object]:
     other = pair.candidate_prompt and pair.candidate_prompt.to_json()
     return {
         "prompt": "",

@@ -1,7 +1,7 @@
-"""The rows of traffic that a policy has had, so that none is used twice.
+"""This module remembers the rows of traffic that a policy has had, so that none is used twice.
 
-A row is known by its side, its id and its *variant*, which is a hash of what
-`Posted.variant` returns. Storage format 0005 has no variants.
+A row is known by its side, its id and its *variant*, a hash that tells it from other rows with
+those two. Storage format 0005 has no variants.
 """
 
 import json
@@ -26,12 +26,8 @@ _SHOWN = (
 
 
 class Known(NamedTuple):
-    """A row that has come. It is queued or has been used, unless `unused` says otherwise.
-
-    Attributes:
-        key: Its id, its side and its variant, as `key_of` joins them.
-        latest: The time of the latest row in its batch.
-    """
+    """A `KnownRow` has come before. It is queued or has been used, unless `unused` says otherwise.
+    Its `key` is from `key_of`, and `latest` is the time of the latest row in its batch."""
 
     key: str
     batch: int
@@ -47,23 +43,23 @@ class Known(NamedTuple):
         return int(self.key[_ID_CHARS - 1])
 
 
-def key_of(ticket: RowHeader) -> str:
-    return f"{ticket.id}{ticket.side}{ticket.variant}"
+def key_of(header: RowHeader) -> str:
+    return f"{header.id}{header.side}{header.variant}"
 
 
 def recognize(
-    connection: sa.Connection, policy: str, tickets: Sequence[RowHeader]
+    connection: sa.Connection, policy: str, headers: Sequence[RowHeader]
 ) -> dict[str, Known]:
     """Return what is known of those rows that have come before, by their keys."""
-    keys = each(connection, set(map(key_of, tickets)))
+    keys = each(connection, set(map(key_of, headers)))
     name, variant = _parts(keys)
     same = ids.c.id == name, ids.c.variant.in_([variant, ""])
     known = {row.key: row for row in _read(connection, policy, keys, *same)}
-    for ticket in tickets if known else ():
+    for header in headers if known else ():
         # A row without a variant may be any that has its id and did not begin after it.
-        old = known.get(f"{ticket.id}{ticket.side}")
-        if old and (not ticket.dated or ticket.at <= old.latest + _SAME_TIME):
-            known.setdefault(key_of(ticket), old)
+        old = known.get(f"{header.id}{header.side}")
+        if old and (not header.dated or header.at <= old.latest + _SAME_TIME):
+            known.setdefault(key_of(header), old)
     return known
 
 
@@ -73,11 +69,11 @@ def with_ids(connection: sa.Connection, policy: str, names: Collection[str]) -> 
     return _read(connection, policy, keys, ids.c.id == keys)
 
 
-def remember(connection: sa.Connection, policy: str, tickets: Sequence[RowHeader]) -> None:
-    """Note the rows of one batch."""
-    latest = sa.literal(max(ticket.at for ticket in tickets), sa.Double)
-    keys = _parts(each(connection, map(key_of, tickets)))
-    values = sa.select(sa.literal(policy), *keys, sa.literal(tickets[0].batch), latest)
+def remember(connection: sa.Connection, policy: str, headers: Sequence[RowHeader]) -> None:
+    """Remember the rows of one batch."""
+    latest = sa.literal(max(header.at for header in headers), sa.Double)
+    keys = _parts(each(connection, map(key_of, headers)))
+    values = sa.select(sa.literal(policy), *keys, sa.literal(headers[0].batch), latest)
     columns = ["policy", "id", "variant", "batch", "latest"]
     connection.execute(ids.insert().from_select(columns, values))
 
@@ -90,8 +86,8 @@ def forget(connection: sa.Connection, policy: str, keys: Collection[str]) -> Non
 def release(connection: sa.Connection, policy: str, rows: Mapping[RowHeader, Unused]) -> None:
     """Let these rows, which no test has used, be sent again."""
     alike = defaultdict(list)
-    for ticket, unused in rows.items():
-        alike[unused].append(key_of(ticket))
+    for header, unused in rows.items():
+        alike[unused].append(key_of(header))
     for unused, keys in alike.items():
         update = ids.update().where(_among(connection, policy, keys))
         connection.execute(update, {"unused": json.dumps(unused)})
@@ -112,9 +108,9 @@ def _read(
     keys: sa.ColumnElement[Any],
     *conditions: sa.ColumnElement[bool],
 ) -> list[Known]:
-    found = []
+    rows = []
     for line in look_up(connection, keys, _SHOWN, ids.c.policy == policy, *conditions):
         key, batch, latest, note = line.split(" ", 3)
         unused = Unused.from_stored(json.loads(note)) if note else None
-        found.append(Known(key, int(batch), float(latest), unused))
-    return found
+        rows.append(Known(key, int(batch), float(latest), unused))
+    return rows

@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration in `migrations/versions`."""
+"""This module defines the tables. A change here needs a migration in `migrations/versions`."""
 
 import sqlalchemy as sa
 
@@ -23,11 +23,10 @@ policies = sa.Table(
     sa.Column("drop_ratio", sa.Double, nullable=False, default=0.0),
     sa.Column("recent", sa.JSON, nullable=False, default={}),
     sa.Column("vitals", sa.JSON),
-    # How to reach each route once the policy's file is gone. Null until a release with this column
-    # has registered the policy.
+    # This says how to reach each route once the policy's file is gone. It is null in format 0001.
     sa.Column("receivers", sa.JSON),
     sa.Column("versions", sa.JSON(none_as_null=True)),
-    # The names of all topics that it has had, in the order of their numbers.
+    # This names all topics that the policy has had, in the order of their numbers.
     sa.Column("topics", sa.JSON(none_as_null=True)),
 )
 
@@ -48,7 +47,7 @@ epochs = sa.Table(
     sa.Column("ended_at", sa.Double),
 )
 
-# Networks and wealth of each policy's current epoch.
+# Each row has the witnesses and the wealth of a policy's current epoch.
 test_states = sa.Table(
     "test_states",
     metadata,
@@ -56,7 +55,7 @@ test_states = sa.Table(
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
-# The wealth history. Its key is what makes a round commit once.
+# Each row has the wealth after a round. The key is what makes a round commit once.
 rounds = sa.Table(
     "rounds",
     metadata,
@@ -87,7 +86,7 @@ pairs = sa.Table(
     sa.Column("position", sa.BigInteger, primary_key=True),
     sa.Column("round", sa.Integer, nullable=False),
     sa.Column("at", sa.Double, nullable=False),
-    # Part of an incident, and so spared by retention.
+    # Retention spares a pair that is part of an incident.
     sa.Column("evidence", sa.Boolean, nullable=False, default=False),
     sa.Column("prompt", sa.Text, nullable=False),
     sa.Column("scores", sa.JSON, nullable=False),
@@ -98,11 +97,11 @@ pairs = sa.Table(
     # Traffic's prompts do not come again, so its pairs have them here, and `prompt` is empty.
     sa.Column("asked", sa.JSON(none_as_null=True)),
     sa.Column("candidate_asked", sa.JSON(none_as_null=True)),
-    # When a row of traffic began. `at` is the time of its round.
+    # This is when a row of traffic began. `at` is the time of its round.
     sa.Column("asked_at", sa.Double),
 )
 
-# The fields of a `Queue`.
+# Each row has the fields of a `Queue`.
 traffic_queues = sa.Table(
     "traffic_queues",
     metadata,
@@ -117,7 +116,7 @@ traffic_queues = sa.Table(
     sa.Column("stream", sa.JSON(none_as_null=True)),
 )
 
-# Queued rows. `number` counts the rows that came before, and `tickets` has those still queued.
+# `number` counts the rows that came before a batch, and `tickets` has its queued rows' headers.
 traffic_batches = sa.Table(
     "traffic_batches",
     metadata,
@@ -132,7 +131,7 @@ traffic_batches = sa.Table(
     sa.Index("ix_traffic_batches_earliest", "policy", "earliest"),
 )
 
-# Each row that has come, as `row_ids.Known` has it. `id` ends with the row's side.
+# Each row is a `row_ids.KnownRow`. Its `id` ends with its side.
 traffic_ids = sa.Table(
     "traffic_ids",
     metadata,
@@ -146,8 +145,8 @@ traffic_ids = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# How many rows each unit has had in the current period, under a hash of it for each view. Storage
-# format 0005 has no counts, and one hash for all views.
+# This counts each unit's rows in the current period, under a hash of the unit for each view.
+# Storage format 0005 has no counts, and one hash for all views.
 traffic_units = sa.Table(
     "traffic_units",
     metadata,
@@ -157,7 +156,7 @@ traffic_units = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# Each group's prompts, by their places among the policy's prompts in the order of their keys.
+# `members` is a `groups.Members`, as a list.
 groupings = sa.Table(
     "groupings",
     metadata,
@@ -166,7 +165,7 @@ groupings = sa.Table(
     sa.Column("members", sa.JSON, nullable=False),
 )
 
-# The `HashedPrompts` of the current epoch's behaviors, and of its open tests.
+# These are the `HashedPrompts` of the current epoch's behaviors, and of its open tests.
 prompt_sets = sa.Table(
     "prompt_sets",
     metadata,
@@ -175,7 +174,6 @@ prompt_sets = sa.Table(
     sa.Column("record", sa.JSON, nullable=False),
 )
 
-# What behaviors have learned of an endpoint. It outlasts epochs.
 histories = sa.Table(
     "histories",
     metadata,
@@ -184,7 +182,7 @@ histories = sa.Table(
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
-# Unused references. Their ids are the order in which they were drawn.
+# The ids of unused references are the order in which they were drawn.
 bank = sa.Table(
     "bank",
     metadata,
@@ -198,7 +196,7 @@ bank = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# Each recording's size when it was made, and the rest of its `Baseline`.
+# Each row has a recording's size when it was made, and the rest of its `Baseline`.
 baselines = sa.Table(
     "baselines",
     metadata,
@@ -224,7 +222,7 @@ alerts = sa.Table(
     sa.Column("reason", sa.Text),
 )
 
-# The parts of a `Dossier`.
+# Each row is an `IncidentRecord`.
 incidents = sa.Table(
     "incidents",
     metadata,
@@ -249,7 +247,7 @@ actions = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# One row: the sequence of shares of a fleet-wide alpha, and how many epochs have taken theirs.
+# The one row has the scale of a fleet-wide alpha, and how many epochs have taken a share.
 fleet = sa.Table(
     "fleet",
     metadata,
@@ -257,7 +255,7 @@ fleet = sa.Table(
     sa.Column("taken", sa.BigInteger, nullable=False),
 )
 
-# What the diagnosis tools found about an epoch's shift.
+# Each row has what the diagnosis tools found about an epoch's shift.
 diagnoses = sa.Table(
     "diagnoses",
     metadata,
@@ -266,7 +264,7 @@ diagnoses = sa.Table(
     sa.Column("result", sa.JSON, nullable=False),
 )
 
-# The outbox. `outcome` is pending, delivered, rejected or unrouted.
+# This is the outbox. `outcome` is pending, delivered, rejected or unrouted.
 deliveries = sa.Table(
     "deliveries",
     metadata,

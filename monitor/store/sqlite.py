@@ -1,4 +1,4 @@
-"""The default store: one SQLite file in a folder."""
+"""The default store is one SQLite file in a folder."""
 
 import threading
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ class Sqlite:
 
     @contextmanager
     def sole_daemon(self) -> Iterator[None]:
-        """The operating system drops this lock when the process dies, however it dies."""
+        """Hold the folder's lock, which the operating system frees however the process dies."""
         lock = FileLock(self._folder / "daemon.lock", timeout=0)
         try:
             lock.acquire()

@@ -1,4 +1,4 @@
-"""Copying a whole state: to another kind of store, or as a backup."""
+"""This module copies a whole state, to another kind of store or as a backup."""
 
 import tempfile
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def size(database: Database) -> int:
 def copy(
     source: Database, target: Database, progress: Callable[[int], None] = lambda rows: None
 ) -> dict[str, int]:
-    """Every row, in one transaction, into an empty state. Returns the rows of each table."""
+    """Copy every row into an empty state, in one transaction. Return each table's row count."""
     counts = {}
     with source.read() as old, target.write() as new:
         if any(_count(new, table) for table in metadata.sorted_tables):

@@ -1,4 +1,4 @@
-"""Reading policies, epochs, history and pairs."""
+"""This module reads policies, epochs, wealth histories and pairs."""
 
 import json
 import operator
@@ -23,8 +23,8 @@ from monitor.store.schema import alerts, deliveries, epochs, policies, prompts, 
 
 @dataclass(frozen=True)
 class StoredPair:
-    """`position` counts from 1 within the epoch. `at` is when its row of traffic began, or else
-    when its round ended."""
+    """A `StoredPair` has a `position` that counts from 1 within the epoch. `at` is when its row of
+    traffic began, or else when its round ended."""
 
     position: int
     round: int
@@ -38,8 +38,8 @@ class StoredPair:
 
 
 class Point(TypedDict):
-    """The state after a round. `seen` and `log_wealth` are by behavior, and also have each
-    behavior's leading group, as `behavior/group`. `sensitivity` is of those with a history."""
+    """A `Point` is the state after a round. `seen` and `log_wealth` are by behavior, and also have
+    leading groups, as `behavior/group`. Only behaviors with a history have a `sensitivity`."""
 
     round: int
     finished_at: float
@@ -51,7 +51,7 @@ class Point(TypedDict):
 
 _ITS_PROMPT = (prompts.c.policy == schema.pairs.c.policy) & (prompts.c.key == schema.pairs.c.prompt)
 _ASKED = sa.func.coalesce(prompts.c.body, schema.pairs.c.asked)
-_CELL, _ROW = "\x1f", "\x1e"  # stored text has its control characters escaped
+_CELL, _ROW = "\x1f", "\x1e"  # Stored text has its control characters escaped.
 _PENDING = (
     sa.select(sa.func.count())
     .where(deliveries.c.outcome == "pending", deliveries.c.policy == policies.c.name)
@@ -68,17 +68,18 @@ _STATUSES = sa.select(*_POLICY, *_EPOCH, _PENDING, _FIRING).join_from(
     policies, epochs, (epochs.c.policy == policies.c.name) & (epochs.c.epoch == policies.c.epoch)
 )
 _NESTED = {"epoch", "spend", "firing", "vitals", "versions", "incidents"}
-_PLAIN = {own.name for own in fields(PolicyStatus)} - _NESTED
-_PLAIN_EPOCH = {own.name for own in fields(Epoch)} - {"number", "behaviors"}
+_PLAIN = {field.name for field in fields(PolicyStatus)} - _NESTED
+_PLAIN_EPOCH = {field.name for field in fields(Epoch)} - {"number", "behaviors"}
 # Every round reads a status three times, so these are built once.
 _ONE = _STATUSES.where(policies.c.name == sa.bindparam("name"))
 _IN_ORDER = _STATUSES.order_by(policies.c.name)
 _NAMED = _IN_ORDER.where(policies.c.name.in_(sa.bindparam("names", expanding=True)))
 _LISTED = _IN_ORDER.where(~policies.c.name.contains(PRIVATE))
-_MARKED = _NAMED.add_columns((policies.c.paused_until > sa.bindparam("now")).label("paused"))
-_CELLS = [sa.func.coalesce(sa.cast(own, sa.Text), "") + _CELL for own in _MARKED.subquery().c]
-_MARKS = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW))
-"""A line for each policy, which begins with its name."""
+_WITH_PAUSED = _NAMED.add_columns((policies.c.paused_until > sa.bindparam("now")).label("paused"))
+_CELLS = [
+    sa.func.coalesce(sa.cast(column, sa.Text), "") + _CELL for column in _WITH_PAUSED.subquery().c
+]
+_STATUS_LINES = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW))
 _OUTCOMES = (
     sa.select(
         *(sa.cast(own, sa.Text) for own in (_ASKED, *schema.pairs.c["reference", "candidate"]))
@@ -100,7 +101,7 @@ def _statuses(
     connection: sa.Connection, query: sa.Executable, **values: object
 ) -> list[PolicyStatus]:
     rows = [(row, _epoch(row)) for row in politely(connection.execute(query, values))]
-    current = incidents.current(connection, [row.name for row, own in rows if own.shifted])
+    current = incidents.current(connection, [row.name for row, epoch in rows if epoch.shifted])
     return [
         PolicyStatus(
             **{name: getattr(row, name) for name in _PLAIN},
@@ -115,15 +116,15 @@ def _statuses(
     ]
 
 
-def _adopted(epoch: Epoch, found: Sequence[Incident]) -> Epoch:
-    behaviors = (lives.adopted(behavior, found) for behavior in epoch.behaviors)
-    return replace(epoch, behaviors=tuple(behaviors)) if found else epoch
+def _adopted(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
+    behaviors = (lives.adopted(behavior, open_incidents) for behavior in epoch.behaviors)
+    return replace(epoch, behaviors=tuple(behaviors)) if open_incidents else epoch
 
 
 def marks(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
-    """For each policy, a hash that changes with its status, at a fraction of the cost of that."""
-    joined = connection.scalar(_MARKS, {"names": list(names), "now": time.time()}) or ""
-    return {own.partition(_CELL)[0]: hash(own) for own in joined.split(_ROW) if own}
+    """Return for each policy a hash that changes with its status, and costs far less to read."""
+    joined = connection.scalar(_STATUS_LINES, {"names": list(names), "now": time.time()}) or ""
+    return {line.partition(_CELL)[0]: hash(line) for line in joined.split(_ROW) if line}
 
 
 def names(connection: sa.Connection) -> Sequence[str]:
@@ -132,8 +133,8 @@ def names(connection: sa.Connection) -> Sequence[str]:
 
 
 def status(connection: sa.Connection, name: str) -> PolicyStatus:
-    if found := _statuses(connection, _ONE, name=name):
-        return found[0]
+    if matches := _statuses(connection, _ONE, name=name):
+        return matches[0]
     known = names(connection)
     fix = suggest(name, known) if known else "run it first"
     raise InputError(f"this state has no policy {name!r}; {fix}")
@@ -145,7 +146,7 @@ def all_epochs(connection: sa.Connection, policy: str) -> list[Epoch]:
 
 
 def epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
-    """The current one, unless a number is given."""
+    """Return the epoch with that number, or else the current one."""
     current = status(connection, policy).epoch
     if number is not None and not 1 <= number <= current.number:
         raise InputError(f"{policy} has no epoch {number}; use 1 to {current.number}")
@@ -155,7 +156,7 @@ def epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
 
 
 def epoch_list(connection: sa.Connection, policy: str, last: int, limit: int) -> Sequence[Any]:
-    """Newest first, each with only its `number`, `started_at`, `start_reason` and `pairs`."""
+    """Return only each epoch's `number`, `started_at`, `start_reason` and `pairs`, newest first."""
     query = sa.select(
         epochs.c.epoch.label("number"), *epochs.c["started_at", "start_reason", "pairs"]
     )
@@ -164,24 +165,25 @@ def epoch_list(connection: sa.Connection, policy: str, last: int, limit: int) ->
 
 
 def history_stride(rounds_so_far: int) -> int:
-    """Every this-many rounds make 250 to 500 points. A power of two, so it only ever thins."""
+    """Return the stride that leaves 250 to 500 rounds. As a power of two, it only ever thins."""
     return 1 << (rounds_so_far // 500).bit_length()
 
 
 def history(connection: sa.Connection, policy: str, epoch: int) -> list[Point]:
-    """Log wealth after evenly spaced rounds, the last one, and those that led to an alert."""
-    mine = (rounds.c.policy == policy) & (rounds.c.epoch == epoch)
-    last = connection.scalar(sa.select(sa.func.max(rounds.c.round)).where(mine)) or 0
+    """Return the wealth after evenly spaced rounds, the last one, and those that led to an
+    alert."""
+    of_epoch = (rounds.c.policy == policy) & (rounds.c.epoch == epoch)
+    last = connection.scalar(sa.select(sa.func.max(rounds.c.round)).where(of_epoch)) or 0
     shown = (rounds.c.round % history_stride(last) == 0) | (rounds.c.round == last)
     columns = (rounds.c[name] for name in Point.__annotations__)
-    query = sa.select(*columns).where(mine, shown | rounds.c.evidence).order_by(rounds.c.round)
+    query = sa.select(*columns).where(of_epoch, shown | rounds.c.evidence).order_by(rounds.c.round)
     return [cast(Point, dict(row)) for row in politely(connection.execute(query).mappings())]
 
 
 def latest_pairs(
     connection: sa.Connection, policy: str, epoch: int, limit: int
 ) -> list[StoredPair]:
-    """The newest `limit` pairs, oldest first."""
+    """Return the newest `limit` pairs, oldest first."""
     query = _pairs_of(policy, epoch).order_by(schema.pairs.c.position.desc()).limit(limit)
     return [_pair(row) for row in reversed(connection.execute(query).all())]
 
@@ -203,7 +205,7 @@ def prompts_drawn(connection: sa.Connection, policy: str, epoch: int) -> tuple[P
 def outcomes_after(
     connection: sa.Connection, status: PolicyStatus, position: int
 ) -> Iterator[tuple[Prompt, list[Outcome]]]:
-    """No more than that of the current epoch's later pairs, for a start reads every policy's."""
+    """Yield only the prompts and outcomes of later pairs, since a start reads every policy's."""
     values = {"policy": status.name, "epoch": status.epoch.number, "position": position}
     for texts in connection.execute(_OUTCOMES, values):
         prompt, *outcomes = map(json.loads, texts)

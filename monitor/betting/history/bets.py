@@ -1,9 +1,9 @@
-"""Bets that a set's rate has risen more than epsilon above its bound from the past.
+"""These bets find a set of scores whose rate has risen more than epsilon above its past bound.
 
-The plain test gives a quarter of its alpha to one bound U, and bets with `1 + lam * (z - U -
-epsilon)`. That U is cautious, and every reply pays for it. So there are three rungs, with bounds U1
-<= U2 <= U3 that are wrong with chance d1 > d2 > d3, and a set fires only when the bets on every
-rung have won.
+The plain test gives a quarter of its alpha to one bound U, and multiplies wealth by `1 + lam * (z -
+U - epsilon)`, where z is 1 for a score in the set. That U is cautious, and every reply pays for it.
+So there are three *rungs*, with bounds U1 <= U2 <= U3 that are wrong with chances d1 > d2 > d3, and
+a set fires only when the bets on every rung have won.
 
 Let alpha be the set's share, d3 = alpha / 4 and d0 = 1. Rung i must reach `4 * d(i-1) / alpha`. A
 false alarm needs U3 to be wrong, or else some rung i is the first whose bound holds. Then its bets
@@ -29,18 +29,18 @@ ODDS = np.array([1.12, 1.5, 2.3, 4.5, 14.0])
 SHARES = np.array([0.1, 0.2, 0.3, 0.2, 0.2])
 RESERVE = 0.9
 WHOLE_PACE, SPARSE_PACE = 4096.0, 256.0
-"""The second is for tests that see few observations: a group's, and one by rounds."""
+"""The sparse pace is for tests with few observations: group tests, and those that count rounds."""
 
 
 def gains(inside: Array, levels: Array, odds: Array) -> Array:
-    """Log multipliers, with a last axis for `odds`. Nothing is staked at a level of 1."""
+    """Return the log multipliers, with a last axis for `odds`. A level of 1 has no stake."""
     level = np.minimum(levels, 1.0)[..., None]
     stakes = (odds - 1) / (1 - level + level * odds) * (level < 1)
     return np.log1p(stakes * (inside[..., None] - level))
 
 
 class HistoryBets(Tests):
-    """The tests of some `rows` of a history."""
+    """`HistoryBets` runs the tests in some `rows` of a history."""
 
     def __init__(
         self, settings: StreamSettings, history: History, rows: Array, pace: float
@@ -49,7 +49,7 @@ class HistoryBets(Tests):
         self._history, self._rows, self._pace = history, rows, pace
         self.pairs = np.zeros(len(rows), np.int64)
         self.learning = np.ones(len(rows), bool)
-        """An incident is no part of the past: its end would look like a shift the other way."""
+        """A history skips an incident's replies, or its end would look like the opposite shift."""
         self._sets = np.empty(0, int)
         self._open()
 
@@ -68,7 +68,7 @@ class HistoryBets(Tests):
         self.pairs[row] = 0
 
     def update(self, tests: Array, pairs: Array) -> dict[int, int]:
-        """Only the candidate's scores are looked at."""
+        """Bet on the candidate's scores, in batches within which no bound changes."""
         family, fired = self._history.family, dict[int, int]()
         if not (family and len(tests)):
             return fired
@@ -86,10 +86,9 @@ class HistoryBets(Tests):
         return fired
 
     def _play(self, turns: EntryGrid, inside: Array) -> dict[int, int]:
-        """No bound changes within these turns."""
         rows, entries, present = turns
-        own, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
-        won = gains(np.fmax(own, 0.0)[..., None], levels, ODDS) * present[..., None, None, None]
+        watched, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
+        won = gains(np.fmax(watched, 0.0)[..., None], levels, ODDS) * present[..., None, None, None]
         log_wealth = self._lowest(self._ledger.play(rows, won, present))
         crossed = log_wealth + self.log_capitals[rows, None] >= self.log_threshold
         streaks = self._streaks.play(rows, won[..., -1, :], present)
@@ -108,7 +107,7 @@ class HistoryBets(Tests):
         return bounds + self.settings.tolerance.epsilon
 
     def _lowest(self, by_rung: Array) -> Array:
-        """One log wealth for a set, which reaches the threshold when every rung has its mark."""
+        """Return one log wealth for a set, which passes the threshold once every rung has won."""
         return (by_rung + self._marks[:-1]).min(axis=-1) - self._split
 
     def limits(self, row: int, family: Family) -> tuple[Array, Array]:
@@ -119,7 +118,8 @@ class HistoryBets(Tests):
             return np.ones(len(sets)), np.ones(len(sets))
         rows, epsilon = self._rows[[row]], self.settings.tolerance.epsilon
         plain, widened = (
-            self._history.bounds(rows, sets, mark, widened=way)[0, :, 0] for way in (False, True)
+            self._history.bounds(rows, sets, mark, widened=widen)[0, :, 0]
+            for widen in (False, True)
         )
         return plain + epsilon, widened + epsilon
 
@@ -147,8 +147,8 @@ class HistoryBets(Tests):
         }
 
     def restore(self, state: State) -> None:
-        """Each bet was fair by the bound of its time, so bets go on when a history is replaced,
-        unless that has other sets."""
+        """Restore the bets. Each was fair under the bound of its time, so they go on when a history
+        is replaced, unless the new one has other sets."""
         super().restore(state)
         self._open()
         self.pairs = state["pairs"]

@@ -1,12 +1,10 @@
-"""Upper bounds on the lowest rate that each set has had.
+"""This module keeps an upper bound on the lowest rate that each set of scores has had.
 
 For a level m, wealth is multiplied by `1 + c * (m - z)`, where z is 1 for a score in the set or a
 lost reply. Let m(t) be the lowest rate up to reply t. Bets at m(t) cannot expect to win, and their
-wealth is at least that of any fixed level below m(t), since the factor rises with m. So the chance
-that a level below the lowest rate ever reaches `1 / delta` is at most delta, however the rate
-varies.
-
-With fixed stakes, wealth follows from counts alone, so it is worked out only now and then.
+wealth is at least that of any fixed level below m(t), since the factor rises with m. So a level
+below the lowest rate ever reaches `1 / delta` with a chance of at most delta, however the rate
+varies. The stakes c are fixed, so wealth follows from counts, and is computed only now and then.
 
 A history outlasts an edit of its prompts. If a share d of them has changed, no rate can have moved
 by more than d, so the old bound plus d still holds. Bets on the new prompts begin afresh, with some
@@ -24,10 +22,10 @@ from monitor.betting.state import Array, State, nest, part
 from monitor.domain.evidence import Tolerance
 
 LEVELS = np.sin(np.arange(1, 257) / 256 * np.pi / 2) ** 2
-"""Dense near 0 and near 1, which is the last."""
+"""The levels are dense near 0 and near 1, which is the last."""
 _STAKES = np.array([0.97, 0.8, 0.55, 0.33, 0.18, 0.09, 0.04, 0.015])[:, None]
 _MISS, _HIT = np.log1p(_STAKES * LEVELS), np.log1p(_STAKES * (LEVELS - 1))
-# The reserve: capital that is staked from these replies on, so that a bad start does not last.
+# More capital is released after these numbers of replies, so that a bad start does not last.
 _RELEASES = np.r_[0, 256 << np.arange(32)]
 CAPITAL = np.r_[0.6, 0.4 / np.arange(1, 33) / np.arange(2, 34)]
 # Peaks are rounded down to this step of log wealth, and capped, which keeps a history small.
@@ -37,7 +35,7 @@ _USUAL_MARK = np.array([8.0])
 
 
 def log_wealth(replies: Array, hits: Array) -> Array:
-    """(..., levels), from the counts since each release that has come: (releases, ...)."""
+    """Return the log wealth at each level, from the counts since each release: (releases, ...)."""
     spread = (..., None, None)
     logs = (replies - hits)[spread] * _MISS + hits[spread] * _HIT
     top = logs.max(axis=(0, -2))
@@ -46,13 +44,13 @@ def log_wealth(replies: Array, hits: Array) -> Array:
 
 
 class Earlier(NamedTuple):
-    """What a history knows from before its prompts were edited. Each array has a row for each test.
+    """`BeforeEdit` is what a history knows of its earlier prompts. Each test has a row.
 
     Attributes:
-        peaks: The peaks of the tightest earlier bound of each set, which holds with `widening`.
-        edits: How many edits have touched the test's prompts.
+        peaks: The peak wealths behind each set's tightest old bound, which holds with `widening`.
+        edits: The number of edits that have touched the test's prompts.
         spare: The capital that was not staked yet at the first of them.
-        replies: With `hits`, the counts of the earlier replies that came.
+        replies: With `hits`, the counts of the earlier replies that were not lost.
     """
 
     peaks: Array
@@ -69,9 +67,8 @@ def _least_level(peaks: Array, log_thresholds: Array) -> Array:
 
 
 class History:
-    """What one behavior has learned of its endpoint. Row 0 is the whole, and the rest its groups.
-
-    It depends on no tolerance and no alpha, and so can outlast an epoch.
+    """A `History` is what one behavior has learned of its endpoint. Row 0 is the overall test's,
+    and the rest are the groups'. It depends on no tolerance or alpha, so it can outlast an epoch.
     """
 
     def __init__(self, tolerance: Tolerance) -> None:
@@ -87,11 +84,11 @@ class History:
         shape = (len(self.replies), len(family.ways))
         self._lost = np.zeros(shape[0])
         self._hits = np.zeros(shape)
-        self._before = np.zeros((1, *shape))  # the hits before each release
+        self._before = np.zeros((1, *shape))  # These are the hits before each release.
         self._peaks = np.zeros((*shape, len(LEVELS)), np.uint8)
 
     def burn_in(self, scores: Array) -> int:
-        """Returns how many of the scores it took. The sets depend on those, so no bet sees them."""
+        """Take scores to choose the sets, and return how many. No bet may see those scores."""
         if self.family:
             return 0
         known = np.flatnonzero(np.isfinite(scores))[: BURN_IN - len(self._burn_in)]
@@ -102,13 +99,13 @@ class History:
         return int(known[-1]) + 1
 
     def room(self, rows: Array) -> Array:
-        """The replies that each can take before its bounds are next worked out."""
+        """Return how many replies each row can take before its bounds are next computed."""
         replies = self.replies[rows]
         step = np.where(replies < 128, 8, np.where(replies < 2048, 32, 128))
         return step - replies % step
 
     def add(self, rows: Array, inside: Array, present: Array) -> None:
-        """`inside` is (turns, rows, sets), with no more turns for a row than it has `room`."""
+        """Count replies. `inside` is (turns, rows, sets), and no row may exceed its `room`."""
         due = rows[present.sum(axis=0) == self.room(rows)]
         self.replies[rows] += present.sum(axis=0)
         self._lost[rows] += (np.isnan(inside[..., 0]) & present).sum(axis=0)
@@ -145,7 +142,7 @@ class History:
         return np.where(wide < bounds, wide if widened else old, bounds)
 
     def rates(self, rows: Array) -> Array:
-        """Return (rows, sets), among the replies that came."""
+        """Return the rates, (rows, sets), among the replies that were not lost."""
         replies, hits = self._counts()
         return hits[rows] / np.maximum(replies[rows, None], 1)
 
@@ -155,9 +152,8 @@ class History:
         return (replies + earlier.replies, hits + earlier.hits) if earlier else (replies, hits)
 
     def edit(self, sources: Sequence[int | None], changed: Sequence[float]) -> None:
-        """Go on for other prompts. Each test gets the row in `sources`, and that share of its
-        prompts has `changed`. A test without a source, or with none of its prompts, begins
-        empty."""
+        """Carry the history over an edit. Each test takes its row in `sources`, and has that share
+        of its prompts `changed`. A test with no source, or with no old prompt, begins empty."""
         if not self.family:
             self.replies = np.zeros(len(sources), np.int64)
             return
@@ -167,7 +163,9 @@ class History:
         before = self._earlier or Earlier(
             *map(np.zeros_like, (self._peaks, self._hits, self.replies, replies, replies, hits))
         )
-        old, new = (_least_level(p, _USUAL_MARK)[..., 0] for p in (before.peaks, self._peaks))
+        old, new = (
+            _least_level(peaks, _USUAL_MARK)[..., 0] for peaks in (before.peaks, self._peaks)
+        )
         newer = new <= old + before.widening
         staked = np.cumsum(CAPITAL)[(self.replies[:, None] >= _RELEASES).sum(axis=1) - 1]
         after = Earlier(
@@ -178,9 +176,9 @@ class History:
             replies,
             hits,
         )
-        self._earlier = Earlier(*(kept[rows] for kept in before))
-        for mine, edited in zip(self._earlier, after, strict=True):
-            mine[touched], mine[empty] = edited[rows][touched], 0
+        self._earlier = Earlier(*(array[rows] for array in before))
+        for current, edited in zip(self._earlier, after, strict=True):
+            current[touched], current[empty] = edited[rows][touched], 0
         self._earlier.widening[:] += shares[:, None]
         self.replies, self._lost = self.replies[rows], self._lost[rows]
         self._hits, self._peaks = self._hits[rows], self._peaks[rows]

@@ -1,4 +1,4 @@
-"""The frozen sets of scores whose rates a history knows."""
+"""This module chooses the sets of scores whose rates are watched, such as "longer than 300"."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,11 +14,9 @@ _FEW_VALUES = 6
 
 
 class Family(NamedTuple):
-    """Each set holds the scores from its low up to just below its high. Its way is 1 for an upper
-    set, -1 for a lower one, and 0 for a single bin.
-
-    It has the sets of every direction, so that a history outlasts a change of that.
-    """
+    """A `Family` lists sets, each from its low up to just below its high. A set's way is 1 for an
+    upper set, -1 for a lower one, and 0 for a single bin. A family has the sets of every direction,
+    so that a history outlasts a change of direction."""
 
     lows: Array
     highs: Array
@@ -30,8 +28,8 @@ class Family(NamedTuple):
 
     @classmethod
     def of_burn_in(cls, scores: Array) -> "Family":
-        """The sets lie strictly above and below scores that were seen, the outermost among them.
-        So a value that was never seen is in a set that the burn-in left empty or small."""
+        """Return sets that lie strictly above and below some of these scores, the extremes among
+        them. A value that was never seen is then in a set that the burn-in left empty or small."""
         marks = np.unique(scores)
         if len(marks) > _FEW_VALUES:
             marks = np.unique(np.quantile(scores, _LEVELS, method="lower"))
@@ -45,17 +43,18 @@ class Family(NamedTuple):
         return cls(*np.array(sets, dtype=np.float64).T)
 
     def guarded(self, direction: Direction) -> Array:
-        """The indexes of the sets whose rise is a move in that direction."""
+        """Return the indexes of the sets whose rise is a move in that direction."""
         if direction == "any":
             return np.arange(len(self.ways))
         return np.flatnonzero(self.ways == (1 if direction == "up" else -1))
 
     def holds(self, scores: Array, *, means: bool) -> Array:
-        """(..., sets) of 1 and 0, and NaN for a lost reply. With `means`, a score is a share of a
-        round, and so is in the upper set by that much and in the lower by the rest."""
-        own = scores[..., None]
+        """Return 1 where a set holds a score, 0 where not, and NaN for a lost reply. With `means`,
+        a score is a share of a round: that much of it is in the upper set, and the rest in the
+        lower."""
+        column = scores[..., None]
         if means:
-            inside = np.where(self.ways > 0, own, 1 - own).clip(0.0, 1.0)
+            inside = np.where(self.ways > 0, column, 1 - column).clip(0.0, 1.0)
         else:
-            inside = (self.lows <= own) & (own < self.highs)
-        return np.where(np.isfinite(own), inside, np.nan)
+            inside = (self.lows <= column) & (column < self.highs)
+        return np.where(np.isfinite(column), inside, np.nan)

@@ -1,4 +1,4 @@
-"""One behavior against its history, with the methods that a `StreamTest` has."""
+"""This module gives the overall test against a history the methods that a `StreamTest` has."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class HistoryTest:
         return Evidence(pairs, log_wealth, threshold, detected_at, distance, onset, cleared)
 
     def update(self, x: Array, y: Array) -> Trace:
-        """`x` is not looked at. The trace has the last log wealth throughout, and the scores."""
+        """Bet on `y` alone. The trace has the scores, and the final log wealth for every pair."""
         pairs, burnt = np.stack([x, y], axis=1), self._history.burn_in(y)
         self.bets.pairs += burnt
         self.bets.update(np.zeros(len(y) - burnt, int), pairs[burnt:])

@@ -1,4 +1,4 @@
-"""What the wealth process needs from a learner."""
+"""This module defines what a test needs from a witness, and how lost replies and ties count."""
 
 from typing import NamedTuple, Protocol
 
@@ -8,26 +8,25 @@ from monitor.betting.state import Array, State
 
 MAX_STAKE = 0.98
 TIE = np.inf
-"""Stands for both scores of a pair that has none, and whose gap is 0 under every witness."""
+"""`TIE` is both scores of a pair whose sides failed alike. Its gap is 0 under every witness."""
 
 
 class Bets(NamedTuple):
-    """Several bets on a block of pairs.
+    """`Bets` holds several bets on a block of pairs, each with a witness g and a stake.
 
-    Each bet has a witness g with values in [0, 1], and a stake of at most `MAX_STAKE`.
-    `values[i, side, a]` is g for the reference (0) or the candidate (1) of pair i under bet a.
-    It is NaN for a lost reply.
+    `values[i, side, a]` is g for the reference (0) or the candidate (1) of pair i under bet a, or
+    NaN for a lost reply. No stake is above `MAX_STAKE`, so no pair can take all the wealth.
     """
 
     values: Array
     stakes: Array
 
     def gaps(self) -> Array:
-        """g(y) - g(x) at its lowest: a missing g(y) is 0, and a missing g(x) is 1."""
+        """Return g(y) - g(x) at its worst for the bet: a lost g(y) is 0, and a lost g(x) is 1."""
         return np.fmax(self.values[:, 1], 0.0) - np.fmin(self.values[:, 0], 1.0)
 
     def multipliers(self, tolerances: Array) -> Array:
-        """`1 + lam * (gap - tolerance)` with `lam = stake / (1 + tolerance)`.
+        """Return `1 + lam * (gap - tolerance)` with `lam = stake / (1 + tolerance)`.
 
         The shape is (pairs, tolerances, bets). A multiplier falls as the tolerance rises, so a
         rejected tolerance rejects every smaller one.
@@ -37,13 +36,11 @@ class Bets(NamedTuple):
 
 
 class Witness(Protocol):
-    """Learns where candidate and reference differ. `bets` may use only what `learn` was given.
-
-    Pairs are arrays of shape (pairs, side) or (pairs, side, dimensions).
-    """
+    """A `Witness` learns where the sides differ, from pairs of shape (pairs, side) or (pairs, side,
+    dimensions). Its `bets` may use only what `learn` was given, or the test is not valid."""
 
     shares: Array
-    """The part of the capital on each bet. Fixed, and sums to 1."""
+    """Each bet has a fixed share of the capital, and the shares sum to 1."""
 
     def bets(self, pairs: Array) -> Bets: ...
 
@@ -51,7 +48,7 @@ class Witness(Protocol):
         """Take in one or more complete pairs that have been bet on."""
 
     def hindsight(self, pairs: Array) -> Array:
-        """Gaps over the remembered pairs and then these, for finding where a shift began."""
+        """Return the gaps of the remembered pairs and then of these, to date a shift's onset."""
 
     def state(self) -> State: ...
 
@@ -71,5 +68,5 @@ def ties_as_lost(pairs: Array) -> Array:
 
 
 def recency(count: int, memory: float) -> Array:
-    """Weights for `count` pairs, oldest first, that fade by 1/e every `memory` pairs."""
+    """Return weights for `count` pairs, oldest first, that fade by 1/e every `memory` pairs."""
     return np.exp(np.arange(1 - count, 1) / memory)

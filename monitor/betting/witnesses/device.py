@@ -1,4 +1,4 @@
-"""Where torch runs."""
+"""This module picks the device on which torch runs."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Scalar scores as cells of nearly equal rank, and what is known about each cell."""
+"""This module sorts scalar scores into cells of nearly equal rank, and describes each cell."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from monitor.betting.state import Array
 
-# Up to 64, linear algebra stays on one thread, where it is fastest.
+# Up to 64 cells, linear algebra stays on one thread, where it is fastest.
 CELLS = 64
 _STEPS = np.arange(1, CELLS) / CELLS
 # Cells narrow toward both tails, where rare events live.
@@ -22,7 +22,7 @@ def _lengths(starts: Array, end: int) -> Array:
 
 @dataclass(frozen=True)
 class Grid:
-    """Cells in rising order.
+    """A `Grid` holds the cells in rising order.
 
     Attributes:
         lows: The smallest score seen in each cell. The outer cells have no outer edge.
@@ -30,7 +30,7 @@ class Grid:
         level: Each cell's mean score, standardized.
         purity: The chance that two of a cell's scores are the very same value.
         top: The largest score seen.
-        exact: Whether every distinct score has a cell of its own.
+        exact: Whether every distinct score has a cell to itself.
     """
 
     lows: Array
@@ -46,7 +46,7 @@ class Grid:
         starts = runs = np.concatenate(((True,), ordered[1:] != ordered[:-1])).nonzero()[0]
         exact = len(starts) <= CELLS
         if not exact:
-            # Cut at the change of value nearest each level: a frequent value gets its own cell.
+            # Cutting at the change of value nearest each level gives a frequent value a cell.
             nearest = np.searchsorted((starts[1:] + starts[:-1]) / 2, _LEVELS * len(ordered))
             starts = np.unique(np.append(0, starts[nearest]))
         counts = _lengths(starts, len(ordered))
@@ -63,7 +63,7 @@ class Grid:
         return self.lows[1:].searchsorted(scores, side="right")
 
     def covers(self, scores: Array) -> bool:
-        """False if some score is of a new kind, which the cells would confuse with an old one."""
+        """Return false if a score is of a new kind, which the cells would take for an old one."""
         if self.exact:
             return bool((self.lows[self.cells(scores)] == scores).all())
         return bool(self.lows[0] <= scores.min() and scores.max() <= self.top)

@@ -1,4 +1,4 @@
-"""The betting network: one small head per behavior, which sees that behavior's score alone."""
+"""This module has the betting network. Each behavior has a small one, which sees only its score."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ HIDDEN = 32
 
 
 class Trainable(nn.Module):
-    """A module whose weights are one flat vector, trained by AdamW.
+    """A `Trainable` keeps its weights in one flat vector, and trains them by AdamW.
 
     The update is written out because `torch.optim` imports the compiler, which takes seconds,
     and at this size its bookkeeping costs more than the step.
@@ -67,7 +67,7 @@ class Trainable(nn.Module):
 
 
 def linear_layers(widths: Sequence[int], rng: np.random.Generator) -> list[Array]:
-    """Weights and biases with torch's default initialization, drawn from `rng`."""
+    """Return weights and biases with torch's default initialization, drawn from `rng`."""
     tensors = []
     for fan_in, fan_out in pairwise(widths):
         bound = fan_in**-0.5
@@ -76,7 +76,7 @@ def linear_layers(widths: Sequence[int], rng: np.random.Generator) -> list[Array
 
 
 class Head(Trainable):
-    """An MLP trained to tell which of a pair's two scores is the candidate's."""
+    """A `Head` is an MLP that learns to tell which of a pair's two scores is the candidate's."""
 
     def __init__(
         self,
@@ -86,20 +86,19 @@ class Head(Trainable):
         rate: float = 0.01,
         decay: float = 0.3,
     ) -> None:
-        tensors = linear_layers([inputs, HIDDEN, 1], rng)[:-1]  # a final bias would cancel
+        # A final bias would cancel in a gap.
+        tensors = linear_layers([inputs, HIDDEN, 1], rng)[:-1]
         super().__init__(tensors, rate, decay, device)
-        with torch.inference_mode(False):  # views of the weights, which change in place
+        with torch.inference_mode(False):  # These are views, so they follow the weights.
             self._frozen = [layer.detach() for layer in self.layers()]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        """The hidden features, each scaled by its output weight. They sum to the output."""
+        """Return the hidden features, each scaled by its output weight. They sum to the output."""
         return _hidden(inputs, *self.layers())
 
     def fit(self, inputs: Array, pairs: Array, weights: Array, steps: int) -> Array:
-        """Lower the logistic loss. Each row of `pairs` indexes its two sides in `inputs`.
-
-        Returns the outputs from just before the last step.
-        """
+        """Lower the logistic loss, and return the outputs from just before the last step. Each row
+        of `pairs` indexes its two sides in `inputs`."""
         with torch.inference_mode(False), torch.enable_grad():
             rows, shares = self.tensor(inputs), self.tensor(weights / weights.sum())
             sides = torch.tensor(pairs, device=self.device).T

@@ -1,4 +1,4 @@
-"""The witness for a scalar score: a Bayesian linear layer over rank features and the network's.
+"""A scalar score's witness is a Bayesian linear layer over rank features and the network's.
 
 The layer's function f is held as its value on each cell of a grid. Under a Gaussian prior, and the
 quadratic approximation of the log payoff, its posterior mean is one small linear solve. The
@@ -20,12 +20,12 @@ WINDOW = 4096
 LONG, SHORT = recency(WINDOW, 4096.0), recency(768, 150.0)
 TRAIN_STEPS = 1
 
-# Prior standard deviations, for the columns of `Grid.features` and for the network's features.
+# These are the prior standard deviations for `Grid.features` and for the network's features.
 _PRIOR = np.r_[0.03, 0.03, 0.1, 0.35, np.repeat([0.16, 0.035], BUMPS)]
 NETWORK_PRIOR = 0.2
 
 _LONG, _SHORT, _CAUTIOUS = range(3)
-# A row per bet: learner, sharpness k, centering, stake, and share of the capital at epsilon 0 and
+# Each bet has a learner, sharpness k, centering, stake, and share of the capital at epsilon 0 and
 # above it. The witness is tanh(k * f), stretched to fill [0, 1]. Centering moves the steep part of
 # tanh from f's mean toward the middle of its range, which matters when only a tail has shifted.
 _LEARNER, _SHARPNESS, _CENTERING, _STAKE, *_SHARES = np.array(
@@ -44,7 +44,7 @@ SHARP_BET = 5
 
 
 def look_up(table: Array, cells: Array, scores: Array) -> Array:
-    """Rows of `table` for scores in those cells, and NaN for lost ones."""
+    """Return the rows of `table` for scores in those cells, and NaN for lost replies."""
     return np.where(np.isnan(scores)[..., None], np.nan, table[cells])
 
 
@@ -55,7 +55,7 @@ def _posterior(covariance: Array, surplus: Array, curvature: Array) -> Array:
 
 
 class ScalarWitness:
-    """Bets on one number per reply. With `monotone`, only on its having risen."""
+    """A `ScalarWitness` bets on one number per reply, or with `monotone` only on its rising."""
 
     def __init__(self, epsilon: float, monotone: bool, seed: int, device: torch.device) -> None:
         self.shares = _SHARES[epsilon > 0] / _SHARES[epsilon > 0].sum()
@@ -63,7 +63,7 @@ class ScalarWitness:
         self.window = np.empty((0, 2))
         self.grid = Grid.fit(np.zeros(1))
         self.table = np.zeros((1, len(_STAKE)))
-        """g for each cell and bet."""
+        """The table has g for each cell and bet."""
         self._stakes = np.zeros(len(_STAKE))
         self._monotone = monotone
         self._since_training = 0
@@ -93,21 +93,21 @@ class ScalarWitness:
         return cells[:, 0] * len(self.grid.lows) + cells[:, 1]
 
     def _counts(self, weights: Array) -> Array:
-        """Recency-weighted pairs by (reference cell, candidate cell)."""
+        """Return the weighted counts of pairs by (reference cell, candidate cell)."""
         size, codes = len(self.grid.lows), self._codes[-len(weights) :]
         return np.bincount(codes, weights[-len(codes) :], size**2).reshape(size, size)
 
     @property
     def _flat(self) -> bool:
-        """All scores are the same, as when no reply is refused, so no side can be told apart."""
+        """Return whether all scores are equal, as when no reply is refused."""
         return len(self.grid.lows) == 1
 
     def _refit(self, *, train: bool) -> None:
-        """After a change of the grid."""
+        """Set the prior for a new grid, and perhaps train the network first."""
         if train:
             self._since_training = 0
         if self._flat:
-            for _ in range(TRAIN_STEPS if train else 0):  # no gradient, but weights still decay
+            for _ in range(TRAIN_STEPS if train else 0):  # With no gradient, weights still decay.
                 self.head.step(self.head.weights.new_zeros(self.head.weights.shape))
             return
         features = self.grid.features()
@@ -124,15 +124,15 @@ class ScalarWitness:
         self._cautious = smooth / 2 + single
 
     def _likelihood(self, weights: Array) -> tuple[Array, Array]:
-        """Gradient and curvature of the log payoff at f = 0."""
+        """Return the gradient and the curvature of the log payoff at f = 0."""
         counts = self._counts(weights)
         curvature = -(counts + counts.T)
         curvature.flat[:: len(counts) + 1] -= curvature.sum(axis=1)
         return counts.sum(axis=0) - counts.sum(axis=1), curvature
 
     def _heavy_tailed(self, surplus: Array, curvature: Array) -> Array:
-        """A stock reply that turns up on one side only may mean far more than a Gaussian prior
-        allows, so the variance of its cell grows with the evidence."""
+        """Return a prior in which a cell's variance grows with its evidence. A stock reply that
+        turns up on one side only may mean far more than a Gaussian prior allows."""
         seen = np.maximum(curvature.diagonal(), 1.0)
         extra = (0.01 + 0.35 * self.grid.purity) * np.maximum(surplus**2 / seen - 2.0, 0.0) / seen
         return self._covariance + np.diag(extra)
@@ -153,7 +153,7 @@ class ScalarWitness:
         f -= self.grid.mass @ f
         g = np.tanh(_SHARPNESS * (f - _CENTERING * (f.max(axis=0) + f.min(axis=0)) / 2))
         if self._monotone:
-            g = np.maximum.accumulate(g)  # a non-negative mix of steps, whatever the rounding
+            g = np.maximum.accumulate(g)  # Rounding must not leave g falling anywhere.
         g -= g.min(axis=0)
         # What the stretch adds to the witness comes off the stake. So a witness that has learned
         # little bets little, and pays epsilon on that little only.

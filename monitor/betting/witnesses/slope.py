@@ -1,4 +1,4 @@
-"""A witness that cannot see small offsets, for scores that are compared prompt by prompt.
+"""This witness is blind to small offsets, in scores that are compared prompt by prompt.
 
 A score's first coordinate names its prompt. For each prompt the witness is a ramp along the
 direction in which that prompt's earlier pairs differed. The direction's weights sum to 1 in
@@ -13,7 +13,7 @@ from monitor.betting.witnesses.base import Bets
 
 MAX_PROMPTS = 1024
 HINDSIGHT = 1024
-# The least weight that a prompt's newest pair has, in the long and in the short memory.
+# A prompt's newest pair has at least this weight, in the long and in the short memory.
 _RATES = np.array([[0.05], [0.5]])
 _MEMORY = np.array([1, 1, 0, 0, 0])
 _STAKES = np.array([0.9, 0.45, 0.45, 0.15, 0.03])
@@ -25,7 +25,7 @@ class SlopeWitness:
     def __init__(self, epsilon: float, jitter: float, dimensions: int) -> None:
         self._slope = epsilon / jitter
         self._shape = (len(_RATES), 2, dimensions - 1)
-        self._means: dict[float, Array] = {}  # per prompt: (memory, side, coordinate)
+        self._means: dict[float, Array] = {}  # Each prompt has (memory, side, coordinate).
         self._visits: dict[float, int] = {}
         self._gaps = np.empty(0)
 

@@ -1,4 +1,4 @@
-"""The witness for a vector score.
+"""A vector score's witness has linear learners and a network.
 
 Linear learners see every coordinate and keep only running sums, so thousands of sparse ones are
 cheap. The network sees at most 64, after a random projection, and finds what is not linear.
@@ -23,7 +23,7 @@ _MEMORIES = np.array([4096.0, 150.0])
 _STAKE_MEMORY = 400.0
 
 _LONG, _SHORT, _SPARSE, NETWORK = range(4)
-# A row per bet: learner, sharpness, stake (0 for one that adapts), share of the capital.
+# Each bet has a learner, a sharpness, a stake (0 for one that adapts) and a share of the capital.
 _LEARNER, _SHARPNESS, _STAKE, _SHARES = np.array(
     [
         (_LONG, 0.6, 0.0, 0.16),
@@ -55,9 +55,9 @@ class VectorWitness:
             "untrained": np.zeros(()),
             "center": np.zeros(dimensions),
             "variance": np.zeros(dimensions),
-            # Faded sums of each coordinate's difference to the powers 1, 2 and 4, per memory.
+            # Each memory has faded sums of the differences to the powers 1, 2 and 4.
             "sums": np.zeros((3, len(_MEMORIES), dimensions)),
-            # Faded sums of each bet's gain and its square.
+            # Each bet has faded sums of its gain and of the gain's square.
             "record": np.zeros((2, len(_STAKE))),
             "window": np.empty((0, 2, narrow), dtype=np.float32),
             "scaling": np.stack([np.zeros(narrow), np.ones(narrow)]),
@@ -76,29 +76,29 @@ class VectorWitness:
         return Bets(np.where(lost, np.nan, (1 + np.tanh(_SHARPNESS * f)) / 2), self._stakes)
 
     def learn(self, pairs: Array) -> None:
-        own, count = self._arrays, len(pairs)
+        arrays, count = self._arrays, len(pairs)
         gaps = self.bets(pairs).gaps()
         gains = gaps - self._epsilon
-        own["record"] = own["record"] * np.exp(-count / _STAKE_MEMORY) + np.stack(
+        arrays["record"] = arrays["record"] * np.exp(-count / _STAKE_MEMORY) + np.stack(
             [gains.sum(axis=0), (gains**2).sum(axis=0)]
         )
-        own["gaps"] = np.r_[own["gaps"], gaps @ self.shares][-HINDSIGHT:].astype(np.float32)
+        arrays["gaps"] = np.r_[arrays["gaps"], gaps @ self.shares][-HINDSIGHT:].astype(np.float32)
 
         squashed = np.arcsinh(pairs)
         difference = squashed[:, 1] - squashed[:, 0]
         square = difference**2
         powers = np.stack([difference, square, square**2]).sum(axis=1)
-        own["sums"] = own["sums"] * np.exp(-count / _MEMORIES)[:, None] + powers[:, None]
-        own["seen"] = own["seen"] + count
-        rate = count / min(float(own["seen"]), 512.0)
-        step = squashed.mean(axis=(0, 1)) - own["center"]
-        own["center"] = own["center"] + rate * step
+        arrays["sums"] = arrays["sums"] * np.exp(-count / _MEMORIES)[:, None] + powers[:, None]
+        arrays["seen"] = arrays["seen"] + count
+        rate = count / min(float(arrays["seen"]), 512.0)
+        step = squashed.mean(axis=(0, 1)) - arrays["center"]
+        arrays["center"] = arrays["center"] + rate * step
         within = squashed.var(axis=(0, 1))
-        own["variance"] = (1 - rate) * (own["variance"] + rate * step**2) + rate * within
+        arrays["variance"] = (1 - rate) * (arrays["variance"] + rate * step**2) + rate * within
 
-        own["window"] = np.concatenate([own["window"], self._narrow(squashed)])[-WINDOW:]
-        own["untrained"] = own["untrained"] + count
-        if own["untrained"] >= TRAIN_EVERY:
+        arrays["window"] = np.concatenate([arrays["window"], self._narrow(squashed)])[-WINDOW:]
+        arrays["untrained"] = arrays["untrained"] + count
+        if arrays["untrained"] >= TRAIN_EVERY:
             self._train()
         self._solve()
 
@@ -121,32 +121,32 @@ class VectorWitness:
         return self.head.features(self._inputs(narrow)).sum(axis=1).reshape(-1, 2)
 
     def _train(self) -> None:
-        own = self._arrays
-        window = own["window"]
-        own["scaling"] = np.stack([window.mean(axis=(0, 1)), window.std(axis=(0, 1)) + 1e-20])
+        arrays = self._arrays
+        window = arrays["window"]
+        arrays["scaling"] = np.stack([window.mean(axis=(0, 1)), window.std(axis=(0, 1)) + 1e-20])
         inputs = self._inputs(window)
         sides = np.arange(len(inputs)).reshape(-1, 2)
         outputs = self.head.fit(inputs, sides, np.ones(len(window)), TRAIN_STEPS)
-        own["output"] = np.array([outputs.mean(), outputs.std() + 1e-6], dtype=np.float64)
-        own["untrained"] = np.zeros(())
+        arrays["output"] = np.array([outputs.mean(), outputs.std() + 1e-6], dtype=np.float64)
+        arrays["untrained"] = np.zeros(())
 
     def _solve(self) -> None:
-        own = self._arrays
-        total, square, fourth = own["sums"]
+        arrays = self._arrays
+        total, square, fourth = arrays["sums"]
         square = square + 1e-150
-        # Least squares per coordinate, shrunk as if by three more differences of typical size.
+        # This is least squares per coordinate, shrunk as if by three more typical differences.
         weights = total / (square + 3 * fourth / square)
         # The sparse learner weighs a coordinate by the odds that it is one of a few that moved.
         # Its prior favors those that are present in many replies, since they pay more often.
         typical = fourth[0] / square[0] + 1e-150
-        presence = ((own["center"] ** 2 + own["variance"]) / typical).clip(1e-3, 1.0)
+        presence = ((arrays["center"] ** 2 + arrays["variance"]) / typical).clip(1e-3, 1.0)
         strong = expit(0.75 * total[0] ** 2 / square[0] + np.log(presence**2 / len(presence)))
         directions = np.vstack([weights, weights[0] * strong])
-        spread = np.sqrt(directions**2 @ own["variance"])
+        spread = np.sqrt(directions**2 @ arrays["variance"])
         self._directions = directions / np.maximum(spread, 1e-150)[:, None]
-        gain, risk = own["record"]
+        gain, risk = arrays["record"]
         adaptive = ((gain + 0.5) / (risk + 1.0)).clip(0.0, MAX_STAKE)
-        self._stakes = np.where(_STAKE > 0, _STAKE, adaptive) * bool(own["seen"])
+        self._stakes = np.where(_STAKE > 0, _STAKE, adaptive) * bool(arrays["seen"])
 
     def state(self) -> State:
         return {**nest("own", self._arrays), **nest("head", self.head.state())}
