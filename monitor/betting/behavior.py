@@ -10,17 +10,18 @@ import numpy as np
 from monitor.betting import wealth
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.ledger import floored
-from monitor.betting.onset import pairs_since_onset
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.witnesses.base import Witness, complete, tied, ties_as_lost
-from monitor.betting.witnesses.scalar import ScalarWitness
+from monitor.betting.witnesses.scalar import SHARP_BET, ScalarWitness
 from monitor.betting.witnesses.slope import SlopeWitness
 from monitor.betting.witnesses.vector import VectorWitness
 
 # Besides 0 and epsilon, `distance_lower` can take these values.
 TOLERANCES = np.r_[0.002, 0.005, 1:10, 10:20:2, 20:100:5].astype(float)
 TOLERANCES[2:] /= 100
+# A later onset must fit this much better than the first pair does, in squared standard errors.
+_ONSET_MARGIN = 3.0
 
 
 class BehaviorTest(StreamTest):
@@ -29,7 +30,7 @@ class BehaviorTest(StreamTest):
     def __init__(self, settings: StreamSettings) -> None:
         super().__init__(settings)
         self._epsilon = np.array([settings.tolerance.epsilon])
-        self._clearing: Clearing | None = None
+        self.clearing: Clearing | None = None
         self._streaks = self._latest_streaks = np.zeros(1)
 
     def _open(self, shape: tuple[int, ...]) -> None:
@@ -70,12 +71,12 @@ class BehaviorTest(StreamTest):
     def _settle(self, block: Array) -> None:
         self._accounts, self._streaks = self._paths[-1], self._streak_paths[-1]
         self._bound_distance(len(block))
-        # Recovery begins with the block after the alert's.
-        if self._clearing and (self._detected_at or 0) <= self._settled:
-            self._clearing.play(block, self._bets.values)
-        if len(lessons := complete(block)):
-            self.witness.learn(lessons)
-        if self._clearing is None:
+        # The bets on a recovery begin with the block after the alert's.
+        if self.clearing and (self._detected_at or 0) <= self._settled:
+            self.clearing.play(block, self._bets.values[..., SHARP_BET])
+        if len(complete_pairs := complete(block)):
+            self.witness.learn(complete_pairs)
+        if self.clearing is None:
             self._begin_clearing(fired=False)
 
     def _bound_distance(self, count: int) -> None:
@@ -92,7 +93,7 @@ class BehaviorTest(StreamTest):
 
     def _fired(self, pairs: Array) -> None:
         gaps = self.witness.hindsight(complete(pairs))
-        self._onset = self._settled + len(pairs) - pairs_since_onset(gaps)
+        self._onset = self._settled + len(pairs) - _pairs_since_onset(gaps)
         self._begin_clearing(fired=True)
 
     def _begin_clearing(self, *, fired: bool) -> None:
@@ -100,12 +101,9 @@ class BehaviorTest(StreamTest):
         if not (tolerance.clearable and isinstance(witness, ScalarWitness)):
             return
         if fired or tolerance.bins or len(witness.window) >= BURN_IN:
-            self._clearing = Clearing.begin(tolerance, self.settings.alpha, witness, fired=fired)
-
-    @property
-    def clears(self) -> bool:
-        """Return whether it is betting that the behavior is within its tolerance."""
-        return self._clearing is not None
+            references, edges = witness.window[:, 0], witness.grid.lows[1:]
+            table = witness.table if fired else witness.table[:, :0]
+            self.clearing = Clearing.begin(tolerance, self.settings.alpha, references, edges, table)
 
     @property
     def best_bet(self) -> int:
@@ -121,29 +119,34 @@ class BehaviorTest(StreamTest):
         return copy
 
     def _cleared(self) -> bool:
-        return self._clearing is not None and self._clearing.cleared
+        return self.clearing is not None and self.clearing.cleared
 
     def state(self) -> State:
         if not (state := super().state()):
             return state
+        streaks = np.stack([self._streaks * np.ones_like(self._accounts), self._latest_streaks])
         return {
             **state,
             "accounts": self._accounts,
             "grid_accounts": self._grid_accounts,
-            "streaks": np.stack(
-                [self._streaks * np.ones_like(self._accounts), self._latest_streaks]
-            ),
+            "streaks": streaks,
             **nest("witness", self.witness.state()),
-            **nest("clearing", self._clearing.state if self._clearing else {}),
+            **nest("clearing", self.clearing.state if self.clearing else {}),
         }
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._accounts, self._grid_accounts = state["accounts"], state["grid_accounts"]
-        # Storage format 0001 has no streaks.
-        self._streaks, self._latest_streaks = state.get(
-            "streaks", np.zeros((2, len(self._accounts)))
-        )
+        no_streaks = np.zeros((2, len(self._accounts)))  # Storage format 0001 has none.
+        self._streaks, self._latest_streaks = state.get("streaks", no_streaks)
         self.witness.restore(part("witness", state))
         saved, settings = part("clearing", state), self.settings
-        self._clearing = Clearing(settings.tolerance, settings.alpha, saved) if saved else None
+        self.clearing = Clearing(settings.tolerance, settings.alpha, saved) if saved else None
+
+
+def _pairs_since_onset(gaps: Array) -> int:
+    """Return the length of the last stretch whose mean gap has the best likelihood ratio."""
+    lengths = np.arange(1, len(gaps) + 1)
+    fit = np.maximum(np.cumsum(gaps[::-1]), 0.0) ** 2 / lengths
+    fit[-1] += _ONSET_MARGIN * np.mean(gaps**2)
+    return int(lengths[np.argmax(fit)])

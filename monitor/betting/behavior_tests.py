@@ -50,7 +50,7 @@ class BehaviorTests:
         self.watchers, self._alpha = Watchers(settings, method), settings.alpha
         count, self._fires_once = self.watchers.count, method == "paper"
         names = tolerance.group_names or tuple(map(str, range(tolerance.groups)))
-        keys = [crc32(name.encode(errors="replace")) for name in names]
+        keys = [crc32(name.encode(errors="replace")) for name in names]  # These outlast an edit.
         self._keys = np.array([-1, *keys, *[-2] * tolerance.later])
         self._seen, self._shifts = np.zeros((2, count), np.int64)
         self._cleared = np.zeros(count, bool)
@@ -65,11 +65,8 @@ class BehaviorTests:
         evidence = self.watchers.evidence()
         if not self._seen.any():
             return evidence
-        whole = self._standing(0, self.watchers.standing(0))
-        marks = {
-            name: getattr(whole, name) for name in ("pairs", "detected_at", "onset", "cleared")
-        }
-        return replace(evidence, **marks)
+        pairs, _, detected_at, onset, cleared, *_ = self._standing(0, self.watchers.standing(0))
+        return replace(evidence, pairs=pairs, detected_at=detected_at, onset=onset, cleared=cleared)
 
     def feed(
         self, pairs: Array, feeds: Feeds, open_tests: Mapping[int, OpenTest], period: int
@@ -90,15 +87,15 @@ class BehaviorTests:
         self._seen += np.bincount(tests, minlength=len(before))
         self._recent.add(tests, scalars[rows])
         events: list[tuple[int, int, FiringKind]] = []
-        for test in (
-            [] if self._fires_once else [test for test in sorted(self._open) if test in tests]
-        ):
-            mine, shift = rows[tests == test], self._open[test]
-            if rise := shift.update(pairs[mine], scalars[mine], open_tests.get(test)):
+        for test in sorted(self._open):
+            if self._fires_once or test not in tests:
+                continue
+            fed, shift = rows[tests == test], self._open[test]
+            if rise := shift.update(pairs[fed], scalars[fed], open_tests.get(test)):
                 at = int(before[test]) + rise.place + 1
                 marks, shifted = (at, at - rise.streak), self._pairs_since(test, at - rise.streak)
                 self._open_shift(test, shift.after(rise, marks, shifted, self._count_shift(test)))
-                events.append((int(mine[rise.place]), test, rise.kind))
+                events.append((int(fed[rise.place]), test, rise.kind))
             elif self._has_gone(test, open_tests.get(test)):
                 self._watch_again(test)
                 fired.pop(test, None)
@@ -108,15 +105,10 @@ class BehaviorTests:
         standings = [self._standing(*numbered) for numbered in enumerate(self.watchers.standings())]
         self._cleared = np.array([standing.cleared for standing in standings])
         firings = [self._firing(test, kind) for _, test, kind in sorted(events)]
-        if (
-            self._open
-            and len(before) > 1
-            and before.sum() // _MEASURE_EVERY < self._seen.sum() // _MEASURE_EVERY
-        ):
+        due = before.sum() // _MEASURE_EVERY < self._seen.sum() // _MEASURE_EVERY
+        if due and self._open and len(before) > 1:
             gaps = self._firing(min(self._open), "look").gaps
-            firings += [
-                Firing(test - 1 if test else None, "look", gaps) for test in sorted(self._open)
-            ]
+            firings += [Firing(_group_of(test), "look", gaps) for test in sorted(self._open)]
         return BehaviorFindings(standings[0], standings[1:], firings), trace
 
     def _catch_up(self, open_tests: Mapping[int, OpenTest]) -> None:
@@ -143,7 +135,8 @@ class BehaviorTests:
         """Count one more shift of this test, and return the thresholds of its bets."""
         self._shifts[test] += 1
         capital, renewed = self._alpha_parts(test)
-        return self.watchers.log_threshold(test) - np.log(4 * capital), self._alpha * renewed
+        log_threshold = self.watchers.settings_of(test).log_threshold
+        return log_threshold - np.log(4 * capital), self._alpha * renewed
 
     def _renew(self, period: int) -> None:
         """Restart all bets and witnesses, since a canary's users keep their sides, and so would
@@ -163,23 +156,23 @@ class BehaviorTests:
         standing, seen = self.watchers.standing(test), int(self._seen[test])
         skipped = seen - standing.pairs
         marks = skipped + (standing.detected_at or 1), skipped + (standing.onset or 0)
-        shifted, epsilon = self._pairs_since(test, marks[1]), self.watchers.epsilon(test)
-        watcher, copy = self.watchers.single(test), None
+        shifted, witness = self._pairs_since(test, marks[1]), self.watchers.vector_witness(test)
+        epsilon = self.watchers.settings_of(test).tolerance.epsilon
         if history := self.watchers.history_levels(test):
             family, indexes, tolerated, floors = history
             sets = FrozenSets(family, False, self._tolerance.means, indexes)
             sets = sets.led_by(shifted, floors[indexes])
             limits = tolerated[sets.indexes], floors[sets.indexes], epsilon
         else:
-            if isinstance(watcher, BehaviorTest) and (copy := watcher.vector_witness()):
-                sets = FrozenSets(Family.of_bins(np.array([0.5])), True, True, np.zeros(1, int))
+            if witness:
+                sets = FrozenSets(Family.of_bins(), True, True, np.zeros(1, int))
             else:
                 sets = FrozenSets.of_pairs(self._tolerance, self._recent.of(test), shifted)
-            level = np.full(2 if copy else len(sets.indexes), (1 + epsilon) / 2)
+            level = np.full(2 if witness else len(sets.indexes), (1 + epsilon) / 2)
             limits = level, level, epsilon / 2
         shift = OpenShift.begin(marks, sets, limits, shifted, self._count_shift(test))
-        if copy and isinstance(watcher, BehaviorTest):
-            shift.witness, shift.bet = copy, watcher.best_bet
+        if witness and isinstance(watcher := self.watchers.singles[test], BehaviorTest):
+            shift.witness, shift.bet = witness, watcher.best_bet
         self._open_shift(test, shift)
 
     def _open_shift(self, test: int, shift: OpenShift) -> None:
@@ -189,7 +182,9 @@ class BehaviorTests:
     def _has_gone(self, test: int, open_test: OpenTest | None) -> bool:
         if (open_test and open_test.untestable) or not self._open[test].bets.recovered:
             return False
-        return self.watchers.standing(test).cleared or not self.watchers.proves_recovery(test)
+        watcher = self.watchers.singles.get(test)
+        still_clearing = isinstance(watcher, BehaviorTest) and watcher.clearing is not None
+        return self.watchers.standing(test).cleared or not still_clearing
 
     def _watch_again(self, test: int) -> None:
         self._open.pop(test, None)
@@ -210,7 +205,7 @@ class BehaviorTests:
         start = self._recent.start_of(test, int(self._seen[test]) - shift.onset)
         usual = self.watchers.usual_rates(shift.sets)
         gaps = (gap_of(shift.sets, self._recent.of(n, start), usual[n]) for n in range(count))
-        return Firing(test - 1 if test else None, kind, tuple(gaps))
+        return Firing(_group_of(test), kind, tuple(gaps))
 
     def state(self) -> State:
         state = self.watchers.state()
@@ -242,6 +237,9 @@ class BehaviorTests:
         self._recent.tests = np.append(moved, -1)[self._recent.tests].astype(np.int16)
         for key in {int(name.split("/")[1]) for name in lifecycle if name.startswith("open/")}:
             if (test := places.get(key)) is not None:
-                watcher = self.watchers.single(test)
-                witness = watcher.vector_witness() if isinstance(watcher, BehaviorTest) else None
+                witness = self.watchers.vector_witness(test)
                 self._open[test] = OpenShift.restored(part(f"open/{key}", lifecycle), witness)
+
+
+def _group_of(test: int) -> int | None:
+    return test - 1 if test else None

@@ -120,15 +120,11 @@ def _pairs_needed(
 ) -> int | None:
     """Return the median pairs that find a planted shift. The sides are made equal by random swaps,
     and then a share of the candidate's scores moves to one end of the scale."""
-    cells = pairs if tolerance.bins is None else np.digitize(pairs, tolerance.bins)
-    low, high = pairs.min(), pairs.max()
-    if tolerance.bins is not None:
-        low, high = (
-            min(low, np.nextafter(tolerance.bins[0], -np.inf)),
-            max(high, tolerance.bins[-1]),
-        )
-    ends = np.array([low, high])
-    end_cells = ends if tolerance.bins is None else np.digitize(ends, tolerance.bins)
+    cells, bins = pairs, tolerance.bins
+    ends = end_cells = np.array([pairs.min(), pairs.max()])
+    if bins is not None:
+        ends = np.array([min(ends[0], np.nextafter(bins[0], -np.inf)), max(ends[1], bins[-1])])
+        cells, end_cells = np.digitize(pairs, bins), np.digitize(ends, bins)
     room = [np.mean(cells != cell) for cell in end_cells]
     end = {"down": 0, "up": 1, "any": int(room[1] >= room[0])}[tolerance.direction]
     if shift <= tolerance.epsilon or shift > room[end]:

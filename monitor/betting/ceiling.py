@@ -30,10 +30,10 @@ def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float |
         wider = replace(tolerance, epsilon=epsilon)
         if not wider.clearable:
             break
-        clearing = Clearing.frozen(wider, alpha, references, np.empty(0), np.empty((1, 0)))
+        clearing = Clearing.begin(wider, alpha, references)
         for start in range(0, len(rest), _BLOCK):
             block = rest[start : start + _BLOCK]
-            clearing.play_beside(block, np.zeros_like(block))
+            clearing.play(block, np.zeros_like(block))
         if not clearing.cleared:
             break
         bound = epsilon

@@ -11,7 +11,7 @@ import numpy as np
 from monitor.betting import wealth
 from monitor.betting.state import Array, State
 from monitor.betting.witnesses.base import tied
-from monitor.betting.witnesses.scalar import SHARP_BET, ScalarWitness, look_up
+from monitor.betting.witnesses.scalar import look_up
 from monitor.domain.evidence import Tolerance
 
 BURN_IN = 32
@@ -20,6 +20,7 @@ _STAKES = np.array([1.0, 0.4, 0.1])
 _SHARES = np.array([0.85, 0.1, 0.05])
 _MAX_STAKE = 0.7
 _MEMORY = 1000
+_NO_EDGES, _NO_WITNESSES = np.empty(0), np.empty((1, 0))
 
 
 def quantile_edges(scores: Array, levels: tuple[float, ...]) -> Array:
@@ -47,17 +48,15 @@ class Clearing:
 
     @classmethod
     def begin(
-        cls, tolerance: Tolerance, alpha: float, witness: ScalarWitness, *, fired: bool
+        cls,
+        tolerance: Tolerance,
+        alpha: float,
+        references: Array,
+        cuts: Array = _NO_EDGES,
+        fired: Array = _NO_WITNESSES,
     ) -> "Clearing":
-        """Freeze the bins and, if the test has `fired`, the witnesses that made it fire."""
-        table = witness.table if fired else witness.table[:, :0]
-        return cls.frozen(tolerance, alpha, witness.window[:, 0], witness.grid.lows[1:], table)
-
-    @classmethod
-    def frozen(
-        cls, tolerance: Tolerance, alpha: float, references: Array, cuts: Array, fired: Array
-    ) -> "Clearing":
-        """`fired` has a column for each witness that fired, and a row for each cell of `cuts`."""
+        """Freeze the bins. After an alert, `fired` has a column for each witness that fired, and a
+        row for each cell of `cuts`, and those witnesses must clear too."""
         if tolerance.bins is None:
             edges = quantile_edges(references, (0.25, 0.5, 0.75))
         else:
@@ -80,33 +79,20 @@ class Clearing:
         return bool(self.state["cleared"])
 
     def play(self, pairs: Array, live: Array) -> None:
-        """`live` holds the values of the test's present witnesses."""
-        self.play_beside(pairs, live[..., SHARP_BET])
-
-    def play_beside(self, pairs: Array, live: Array) -> None:
-        """`live` holds the values of one witness that is still learning.
-
-        It may see a shift that the bins hide, so nothing clears while bets on it are losing.
-        """
+        """Bet on a block of pairs. `live` has the values of a witness that is still learning. It
+        may see a shift that the bins hide, so nothing clears while the bets on it are losing."""
         if self.cleared:
             return
         state = self.state
-        values = np.dstack(
-            [
-                look_up(self._sets, np.searchsorted(state["edges"], pairs, "right"), pairs),
-                look_up(
-                    state["fired"], np.searchsorted(state["fired_edges"], pairs, "right"), pairs
-                ),
-                live,
-            ]
-        )
+        by_set = look_up(self._sets, np.searchsorted(state["edges"], pairs, "right"), pairs)
+        fired_cells = np.searchsorted(state["fired_edges"], pairs, "right")
+        values = np.dstack([by_set, look_up(state["fired"], fired_cells, pairs), live])
         # The worst case is the reverse of the test's: a missing g(y) is 1, a missing g(x) is 0.
         gaps = np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)
         gaps[tied(pairs)] = 0.0
         epsilon, count = self._epsilon, len(pairs)
-        variance = (state["squares"] + 1.5) / min(
-            int(state["pairs"]) + 12, _MEMORY
-        )  # of earlier pairs only
+        # The variance sets the stake, so it comes from earlier pairs only.
+        variance = (state["squares"] + 1.5) / min(int(state["pairs"]) + 12, _MEMORY)
         best = np.minimum(epsilon / (variance + epsilon**2), min(_MAX_STAKE / (1 - epsilon), 50))
         multipliers = 1 + ((epsilon - gaps) * best)[..., None] * _STAKES
         start, state["pairs"] = int(state["pairs"]), state["pairs"] + count

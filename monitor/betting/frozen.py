@@ -31,7 +31,7 @@ class FrozenSets(NamedTuple):
         """Choose the sets for a paired score, from recent pairs and those that show its shift."""
         earlier, shifted = complete(earlier), complete(shifted)
         if tolerance.bins or tolerance.yes_no or tolerance.means or not len(earlier):
-            family = Family.of_bins(np.array(tolerance.bins or (0.5,)))
+            family = Family.of_bins(tolerance.bins)
         else:
             parts = [Family.of_burn_in(earlier[:, 0]), *_best_cut(shifted, tolerance)]
             family = Family(*map(np.concatenate, zip(*parts, strict=True)))
@@ -73,4 +73,4 @@ def _best_cut(shifted: Array, tolerance: Tolerance) -> list[Family]:
     below = [np.searchsorted(np.sort(side), cuts) for side in shifted.T]
     rise = below[0] - below[1]
     parted = {"up": rise, "down": -rise, "any": np.abs(rise)}[tolerance.direction]
-    return [Family.of_bins(cuts[[parted.argmax()]])]
+    return [Family.of_bins([cuts[parted.argmax()]])]

@@ -5,7 +5,6 @@ below. The cut is the one that would have won most on the group's last 32 pairs.
 witness like any other, so no bet on it can expect to win while the group is within its tolerance.
 """
 
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import replace
 
@@ -26,12 +25,12 @@ _WEIGHTS = recency(BURN_IN, 16.0)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Tests(ABC):
-    """Tests with one tolerance and one threshold, each fed its own pairs.
+class Tests:
+    """`ParallelTests` share a tolerance and a threshold, and each is a row of the same arrays.
 
-    Attributes:
-        log_capitals: What each test began with. It is below 0 for a part of its share of alpha.
-        alphas: The chance with which each test may be cleared wrongly.
+    A subclass has `standings` and `update`. That bets on each pair in the test beside it, and
+    returns the tests that fired, each with its pair's index. A test with only a part of its alpha
+    has `log_capitals` below 0. `alphas` has the chance with which each may be cleared wrongly.
     """
 
     _ledger: Ledger
@@ -47,14 +46,6 @@ class Tests(ABC):
         self.detected_at[row] = 0
         self._ledger.restart(row)
         self._streaks.restart(row)
-
-    @abstractmethod
-    def update(self, tests: Array, pairs: Array) -> dict[int, int]:
-        """Bet on each pair in its test. Returns the tests that fired, each with its pair's
-        index."""
-
-    @abstractmethod
-    def standings(self) -> list[Standing]: ...
 
     def _standings(self, pairs: Array, log_wealth: Array, *rest: Array) -> list[Standing]:
         fired = self.detected_at > 0
@@ -114,12 +105,10 @@ class PairedGroups(Tests):
         gaps[tied(pairs)] = 0.0
         # An epoch begins at a pair that was chosen for its replies, so nothing is staked on that.
         stakes = STAKES / (1 + epsilon) * np.isfinite(cuts)[..., None] * self._ledger.pairs.any()
-        gains, once = (
-            np.log1p(stakes * (gaps[..., None] - epsilon))[None],
-            np.ones((1, len(rows)), int),
-        )
-        by_sign = self._ledger.play(rows, gains, once)[0]
-        streaks = self._streaks.play(rows, gains, once)[0]
+        gains = np.log1p(stakes * (gaps[..., None] - epsilon))[None]
+        present = np.ones((1, len(rows)), int)
+        by_sign = self._ledger.play(rows, gains, present)[0]
+        streaks = self._streaks.play(rows, gains, present)[0]
         log_wealth = self._mixed(by_sign) + self.log_capitals[rows]
         fires = (log_wealth >= self.log_threshold) & (self.detected_at[rows] == 0)
         self.detected_at[rows[fires]] = self._ledger.pairs[rows[fires]]
@@ -155,14 +144,13 @@ class PairedGroups(Tests):
         """Play a group's clearing bets, or begin them once its references can set the bins."""
         references = self._window[row, -CLEARING_BURN_IN:, 0].astype(np.float64)
         if clearing := self._clearings.get(row):
-            clearing.play_beside(pair, live)
+            clearing.play(pair, live)
             if clearing.cleared:
                 self._cleared[row] = True
                 del self._clearings[row]
         elif self._tolerance.clearable and np.isfinite(references).all():
-            nothing = np.empty(0), np.empty((1, 0))
             alpha = float(self.alphas[row])
-            self._clearings[row] = Clearing.frozen(self._tolerance, alpha, references, *nothing)
+            self._clearings[row] = Clearing.begin(self._tolerance, alpha, references)
 
     def standings(self) -> list[Standing]:
         log_wealth, best = self._mixed(self._ledger.log_wealth()), self._streaks.best()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.betting import wealth
 from monitor.betting.state import Array, State
 
 
@@ -56,7 +57,7 @@ class Ledger:
         return self._total(self.accounts, self.pairs)
 
     def _held(self, pairs: Array) -> Array:
-        return self._reserve / (1.0 + np.log1p(pairs / self._pace))
+        return wealth.held(pairs, self._reserve, self._pace)
 
     def _total(self, accounts: Array, pairs: Array) -> Array:
         staked = np.logaddexp.reduce(accounts + self._log_shares, axis=-1)

@@ -141,9 +141,8 @@ def gap_of(sets: FrozenSets, pairs: Array, usual: float) -> Gap:
         return Gap()
     # One more gap of 1 keeps a few pairs that happen to agree from looking exact.
     variance = (((gaps - gaps.mean()) ** 2).sum() + 1) / len(gaps)
-    return Gap(
-        round(float(gaps.mean()), 4), round(float(variance / len(gaps)) ** 0.5, 4), len(gaps)
-    )
+    error = float(variance / len(gaps)) ** 0.5
+    return Gap(round(float(gaps.mean()), 4), round(error, 4), len(gaps))
 
 
 def _complete_rates(sets: FrozenSets, pairs: Array) -> Array:

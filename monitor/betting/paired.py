@@ -6,7 +6,6 @@ A sample is held as its distinct values in rising order, so no result depends on
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy.optimize import brentq
@@ -52,9 +51,8 @@ class Gaps:
         return float(np.abs(self.values).max())
 
 
-class Bound(Protocol):
-    def __call__(self, gaps: Gaps, risk: float) -> float:
-        """A lower bound on the mean, which is wrong with a chance of `risk`."""
+Bound = Callable[[Gaps, float], float]
+"""A `Bound` takes gaps and a risk, and gives a lower bound on the mean that is wrong that often."""
 
 
 def interval(bound: Bound, worst: Gaps, best: Gaps, alpha: float) -> tuple[float, float]:

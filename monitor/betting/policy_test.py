@@ -42,9 +42,8 @@ class PolicyTest:
         target = pick_device(device)
         for name, tolerance in tolerances.items():
             share = len(tolerances) * (2 if tolerance.groups else 1)
-            self._tests[name] = BehaviorTests(
-                StreamSettings(tolerance, alpha, share, seed, target), method
-            )
+            settings = StreamSettings(tolerance, alpha, share, seed, target)
+            self._tests[name] = BehaviorTests(settings, method)
 
     @property
     def behaviors(self) -> dict[str, StreamTest | HistoryTest]:

@@ -15,7 +15,7 @@ from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
 
 
 class ShiftTest:
-    """An anytime-valid test of "the candidate's scores are within epsilon of the reference's".
+    """A `ShiftTest` tests whether the candidate's scores are within epsilon of the reference's.
 
     Look at the evidence as often as you like. While the true distance is at most `epsilon`,
     the chance that `shifted` ever turns true is at most `alpha`. The method builds on Richter,

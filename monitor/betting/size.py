@@ -216,9 +216,8 @@ def _changes(
     (n, mean, spread), (m, usual, usual_spread) = moments(inside), moments(outside)
     usual = usual + noise(usual_spread, m)
     share = rng.beta(n, weight)
-    new = share * (mean + noise(spread, n)) + (1 - share) * (
-        usual + noise(usual_spread, weight + 1)
-    )
+    changed, unchanged = mean + noise(spread, n), usual + noise(usual_spread, weight + 1)
+    new = share * changed + (1 - share) * unchanged
     return usual + center, new - (0 if paired else usual)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.betting.behavior import BehaviorTest
 from monitor.betting.frozen import FrozenSets
-from monitor.betting.groups import PairedGroups, Tests
+from monitor.betting.groups import PairedGroups
 from monitor.betting.history.bets import SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
@@ -16,6 +16,7 @@ from monitor.betting.means import MeanTest
 from monitor.betting.paper import PaperTest
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
+from monitor.betting.witnesses.base import Witness
 from monitor.domain.evidence import Evidence, Method
 from monitor.domain.groups import Standing
 
@@ -39,14 +40,13 @@ class Watchers:
         loose = replace(tolerance, epsilon=tolerance.group_epsilon, yes_no=yes_no)
         for_groups = replace(settings, tolerance=loose, behaviors=settings.behaviors * count)
         self.history = History(tolerance) if tolerance.history else None
-        self._groups: Tests | None = None
+        self._groups: PairedGroups | HistoryBets | None = None
         self.singles: dict[int, StreamTest | HistoryTest] = {}
         if self.history:
             self.singles[0] = HistoryTest(settings, self.history)
             if count:
-                self._groups = HistoryBets(
-                    for_groups, self.history, 1 + np.arange(count), SPARSE_PACE
-                )
+                rows = 1 + np.arange(count)
+                self._groups = HistoryBets(for_groups, self.history, rows, SPARSE_PACE)
         else:
             singles = [0, self.count - 1] if tolerance.later else [0]
             self.singles = {test: self._kind(settings) for test in singles}
@@ -56,38 +56,26 @@ class Watchers:
     def whole(self) -> StreamTest | HistoryTest:
         return self.singles[0]
 
-    def single(self, test: int) -> StreamTest | HistoryTest | None:
-        """Return the bets of the whole or of later turns, and None for a group."""
-        return self.singles.get(test)
+    def settings_of(self, test: int) -> StreamSettings:
+        is_group = test not in self.singles
+        return self._groups.settings if self._groups and is_group else self._settings
 
-    def _settings_of(self, test: int) -> StreamSettings:
-        return (
-            self._groups.settings if self._groups and test not in self.singles else self._settings
-        )
-
-    def epsilon(self, test: int) -> float:
-        return self._settings_of(test).tolerance.epsilon
-
-    def log_threshold(self, test: int) -> float:
-        return self._settings_of(test).log_threshold
-
-    def proves_recovery(self, test: int) -> bool:
-        """Return whether these bets go on to clear the test after it has fired."""
-        watcher = self.single(test)
-        return isinstance(watcher, BehaviorTest) and watcher.clears
+    def vector_witness(self, test: int) -> Witness | None:
+        watcher = self.singles.get(test)
+        return watcher.vector_witness() if isinstance(watcher, BehaviorTest) else None
 
     def evidence(self) -> Evidence:
         evidence = self.whole.evidence
         log_wealth = evidence.log_wealth + self._log_capital(0)
-        return replace(evidence, log_wealth=log_wealth, log_threshold=self.log_threshold(0))
+        return replace(evidence, log_wealth=log_wealth, log_threshold=self._settings.log_threshold)
 
     def _log_capital(self, test: int) -> float:
         """Return what to add to a `StreamTest`'s log wealth. Other watchers add it themselves."""
-        stream = isinstance(self.single(test), StreamTest)
+        stream = isinstance(self.singles.get(test), StreamTest)
         return float(np.log(self._capitals[test, 0])) if stream else 0.0
 
     def standing(self, test: int) -> Standing:
-        if not (watcher := self.single(test)):
+        if not (watcher := self.singles.get(test)):
             return self.standings()[test]
         standing = watcher.standing
         return standing._replace(log_wealth=standing.log_wealth + self._log_capital(test))
@@ -98,8 +86,10 @@ class Watchers:
 
     def learn_only(self, tests: Array) -> None:
         """Keep the next replies out of the history of every test that is false here."""
-        for bets, rows in self._history_bets():
-            bets.learning = tests[rows]
+        if isinstance(self.whole, HistoryTest):
+            self.whole.bets.learning = tests[:1]
+        if isinstance(self._groups, HistoryBets):
+            self._groups.learning = tests[1:]
 
     def update(self, pairs: Array, rows: Array, tests: Array) -> tuple[dict[int, int], Trace]:
         """Bet on the pair in each of `rows` in the test beside it. Return the tests that fired,
@@ -122,18 +112,15 @@ class Watchers:
     def restart(self, test: int, capital: float, clearing: float) -> None:
         """Begin a test afresh, with these parts of its alpha for firing and for clearing."""
         self._set_capital(test, capital, clearing)
-        watcher = self.single(test)
+        watcher = self.singles.get(test)
         if isinstance(watcher, HistoryTest):
             watcher.bets.restart(0)
         elif self._groups and not watcher:
             self._groups.restart(test - 1)
 
     def _set_capital(self, test: int, capital: float, clearing: float) -> None:
-        self._capitals[test], watcher, settings = (
-            (capital, clearing),
-            self.single(test),
-            self._settings,
-        )
+        self._capitals[test] = capital, clearing
+        watcher, settings = self.singles.get(test), self._settings
         if isinstance(watcher, HistoryTest):
             watcher.bets.log_capitals[0] = np.log(capital)
         elif watcher:
@@ -144,30 +131,22 @@ class Watchers:
             self._groups.log_capitals[test - 1] = np.log(capital)
             self._groups.alphas[test - 1] = settings.alpha * clearing
 
-    def _history_bets(self) -> list[tuple[HistoryBets, slice]]:
-        found = [(self.whole.bets, slice(1))] if isinstance(self.whole, HistoryTest) else []
-        return found + (
-            [(self._groups, slice(1, None))] if isinstance(self._groups, HistoryBets) else []
-        )
-
     def history_levels(self, test: int) -> tuple[Family, Array, Array, Array] | None:
         """Return a history's sets, the indexes of those that are guarded, and for every set the
         rates that prove a recovery and that are no shift. A paired test has none."""
-        if not self.history:
+        if not (self.history and isinstance(self.whole, HistoryTest)):
             return None
-        family = self.history.family or Family.of_bins(np.array([0.5]))
+        family = self.history.family or Family.of_bins()
         guarded = family.guarded(self._settings.tolerance.direction)
-        return (
-            family,
-            guarded,
-            *self._history_bets()[bool(test)][0].limits(max(test - 1, 0), family),
-        )
+        if test and isinstance(self._groups, HistoryBets):
+            return family, guarded, *self._groups.limits(test - 1, family)
+        return family, guarded, *self.whole.bets.limits(0, family)
 
     def usual_rates(self, sets: FrozenSets) -> list[float]:
         """Return for each test the rate that the first of these sets has without a shift."""
         if sets.paired:
             return [0.5] * self.count
-        if not (self.history and self.history.has(sets.family)):
+        if not (self.history and np.array_equal(self.history.family or (), sets.family)):
             return [0.0] * self.count
         return self.history.rates(np.arange(self.count))[:, sets.indexes[0]].tolist()
 

@@ -19,9 +19,9 @@ RESERVE_PACE = 500.0
 LOG_OPENING = float(np.log1p(-RESERVE))
 
 
-def held(pairs: Array | int) -> Array:
-    """Capital still held after `pairs` pairs. It falls like 1 / log(pairs) and never runs out."""
-    return RESERVE / (1.0 + np.log1p(np.asarray(pairs) / RESERVE_PACE))
+def held(pairs: Array | int, reserve: float = RESERVE, pace: float = RESERVE_PACE) -> Array:
+    """Return the capital still held after `pairs`. It falls like 1 / log(pairs), but never to 0."""
+    return reserve / (1.0 + np.log1p(np.asarray(pairs) / pace))
 
 
 @lru_cache(maxsize=128)

@@ -32,13 +32,14 @@ def past_source(policy: str) -> str:
 def deposit(connection: sa.Connection, source: str, entries: Sequence[BankEntry]) -> None:
     """Add entries. One that was claimed and never tested returns to its old place in line."""
     for entry in entries:
-        row: dict[str, object] = {
+        row = {
+            "source": entry.source or source,
+            "at": entry.at,
             "prompt": entry.prompt.to_json(),
             "reply": outcome_to_json(entry.outcome),
+            "request": entry.prompt.request_key,
         }
-        row |= {"source": entry.source or source, "request": entry.prompt.request_key}
-        place = {} if entry.id is None else {"id": entry.id}
-        connection.execute(bank.insert(), {"at": entry.at, **row, **place})
+        connection.execute(bank.insert(), row if entry.id is None else {**row, "id": entry.id})
 
 
 def claim(connection: sa.Connection, source: str, count: int, before: float) -> list[BankEntry]:
@@ -74,9 +75,8 @@ def remaining(connection: sa.Connection, source: str) -> int:
 def discard(
     connection: sa.Connection, source: str, since: float = 0.0, until: float = math.inf
 ) -> None:
-    connection.execute(
-        bank.delete().filter_by(source=source).where(bank.c.at.between(since, until))
-    )
+    banked_then = bank.c.at.between(since, until)
+    connection.execute(bank.delete().filter_by(source=source).where(banked_then))
 
 
 def move(connection: sa.Connection, source: str, target: str) -> None:
@@ -87,9 +87,8 @@ def move_back(connection: sa.Connection, source: str, target: str, requests: Set
     """Move only the entries that answer one of these requests."""
     entries = prompts(connection, source).items()
     if rows := [{"of": number} for number, prompt in entries if prompt.request_key in requests]:
-        connection.execute(
-            bank.update().filter_by(id=sa.bindparam("of")).values(source=target), rows
-        )
+        update = bank.update().filter_by(id=sa.bindparam("of")).values(source=target)
+        connection.execute(update, rows)
 
 
 def shelf(policy: str, fingerprint: Mapping[str, str]) -> str:

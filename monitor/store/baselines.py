@@ -42,9 +42,8 @@ def _usable_ids(connection: sa.Connection, baseline: Baseline) -> Iterator[int]:
 def claim(connection: sa.Connection, baseline: Baseline, count: int) -> list[BankEntry]:
     if claimed := bank.claim(connection, baseline.source, count, math.inf):
         return claimed
-    return bank.take(
-        connection, entries.c.id.in_([*islice(_usable_ids(connection, baseline), count)])
-    )
+    ids = list(islice(_usable_ids(connection, baseline), count))
+    return bank.take(connection, entries.c.id.in_(ids))
 
 
 def remaining(connection: sa.Connection, baseline: Baseline) -> int:

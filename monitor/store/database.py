@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -23,10 +23,6 @@ _migrating = threading.Lock()  # Alembic keeps its context in a global.
 
 class StoreError(WorkError):
     """A `StoreError` says that the database failed. No transaction is left half done."""
-
-
-class _TakenBack(Exception):
-    """It ends a rehearsal."""
 
 
 class Database:
@@ -69,11 +65,11 @@ class Database:
     @contextmanager
     def rehearse(self, policy: str) -> Iterator[sa.Connection]:
         """Yield a connection for changes to a policy that are all taken back."""
-        with suppress(_TakenBack), self.write(None if self._outdated else policy) as connection:
+        with self.write(None if self._outdated else policy) as connection:
             if self._outdated:
                 _migrate(connection)
             yield connection
-            raise _TakenBack
+            connection.rollback()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -83,10 +79,9 @@ class Database:
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             self.errors += 1
             # Further lines can quote a row.
-            why = str(getattr(error, "orig", "every connection is busy")).partition("\n")[0]
-            raise StoreError(
-                f"{self.backend.name}: {one_line(why)}; {self.backend.advice}"
-            ) from error
+            cause = str(getattr(error, "orig", "every connection is busy")).partition("\n")[0]
+            message = f"{self.backend.name}: {one_line(cause)}; {self.backend.advice}"
+            raise StoreError(message) from error
 
     def sole_daemon(self) -> AbstractContextManager[None]:
         """Refuse a second daemon on a folder. On PostgreSQL it stands by, through `leadership`."""

@@ -17,48 +17,45 @@ from monitor.domain.incidents import Action, Incident
 from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
-from monitor.store import actions, bank, fleet, incidents, lasting, outbox, queue, views
+from monitor.store import actions, bank, fleet, incidents, lasting, legacy, outbox, queue, views
+from monitor.store.incidents import REDEFINED, RESTARTED
+from monitor.store.incidents import REMOVED as REMOVED
 from monitor.store.schema import epochs, metadata, policies, test_states
-
-REMOVED = "the policy was removed"
-RESTARTED = "acknowledged and restarted"
-EDITED = "the policy changed: prompts"
-REDEFINED = "the policy changed: behaviors"
 
 
 @dataclass(frozen=True)
 class Registration:
-    """`fingerprint` has a hash for each part of the experiment, to name the part that changed."""
+    """A `Registration` is what the store needs to know of a loaded policy.
+
+    Attributes:
+        fingerprint: A hash for each part of the policy, to name the part that changed.
+        routes: The severities that each alert route takes.
+        former: With `former_behaviors` and `renamed`, what `legacy` needs to open an old state.
+        going_on: The behaviors that go on with the epoch through an edit, if it does.
+        requests: The requests for which the endpoint's past replies still serve.
+    """
 
     name: str
     fingerprint: Mapping[str, str]
     behaviors: Sequence[BehaviorStatus]
     routes: Mapping[str, Sequence[str]]
-    """The severities that each route takes."""
     limits: Mapping[str, float] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     alpha: float = 0.01
     fleet_alpha: float | None = None
     receivers: Mapping[str, Any] = field(default_factory=dict)
     former: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """For each part, the hashes that storage format 0001 may hold for this very experiment."""
     former_behaviors: str = ""
-    """The hash of the behaviors that storage format 0005 holds for this very experiment."""
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """Banks as storage format 0001 names them, each with its name now."""
     going_on: Sequence[BehaviorStatus] = ()
-    """If the epoch goes on through an edit: the behaviors that do so too."""
     requests: Set[str] = frozenset()
-    """The requests to which replies from the endpoint's past still serve."""
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
     """Store a policy, and go on with its epoch if it can. If a new one begins, return why."""
     name = policy.name
     stored = views.statuses(connection, [name])
-    settings: dict[str, Any] = {
-        key: getattr(policy, key) for key in ("routes", "limits", "receivers")
-    }
+    settings = {field: getattr(policy, field) for field in ("routes", "limits", "receivers")}
     if takes_traffic := Traffic.of(policy.limits, {}):
         queue.create(connection, name)
     if not stored:
@@ -72,22 +69,20 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     old = {
         part: hashed if part in changed else new[part] for part, hashed in epoch.fingerprint.items()
     }
-    for source, target in policy.renamed.items() if receivers(connection, name) is None else ():
-        bank.move(connection, source, target)
+    legacy.rename_banks(connection, name, policy.renamed)
     if not takes_traffic:
         _discard_traffic(connection, status)
     if status.idle == "removed":
         settings["idle"] = "paused" if (status.paused_until or 0) > now else None
-    connection.execute(policies.update().where(policies.c.name == name), settings)
-    connection.execute(epochs.update().where(key(name, epoch.number)), {"fingerprint": old})
-    reason = (
-        f"the policy changed: {', '.join(changed)}" if changed and not policy.going_on else None
-    )
+    _set_policy(connection, name, **settings)
+    _set_epoch(connection, name, epoch.number, fingerprint=old)
+    reason = None
     if changed:
         _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
         # The fault may have been mended, and may name a side or a behavior that is gone.
         _set_vitals(connection, status, fault=None, wasted_rounds=0)
-    if reason:
+    if changed and not policy.going_on:
+        reason = f"the policy changed: {', '.join(changed)}"
         _end(connection, name, epoch.number, reason, now)
         _begin(connection, policy, epoch.number + 1, reason, now)
     else:
@@ -105,9 +100,7 @@ def changed_parts(
 ) -> list[str]:
     """Return the parts of the policy that are not as the current epoch has them."""
     old, new = status.epoch.fingerprint, policy.fingerprint
-    former = {"behaviors": {policy.former_behaviors}}
-    if receivers(connection, status.name) is None:
-        former = {part: set(hashes) for part, hashes in policy.former.items()}
+    former = legacy.former_hashes(connection, status.name, policy.former, policy.former_behaviors)
     same = {part for part, hashes in former.items() if old.get(part) in hashes}
     return [part for part in {**new, **old} if old.get(part) != new.get(part) and part not in same]
 
@@ -136,22 +129,16 @@ def _go_on(
             continued.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
         ]
         settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
+        # The extra round keeps one that is under way, with the old policy, from being committed.
         row = {"fingerprint": policy.fingerprint, "settings": settings, "alpha": alpha}
-        # A round that is under way has the old policy, and this keeps it from being committed.
-        row["rounds"] = epoch.rounds + 1
-        connection.execute(epochs.update().where(key(policy.name, epoch.number)), row)
+        _set_epoch(connection, policy.name, epoch.number, rounds=epoch.rounds + 1, **row)
         _keep_tests(connection, policy.name, continued)
-        for ended in (
-            incident for incident in open_incidents if incident.behavior not in continued
-        ):
+        for ended in (i for i in open_incidents if i.behavior not in continued):
             incidents.update(connection, replace(ended, ended_at=now, reason=REDEFINED))
             outbox.resolve(connection, policy.name, REDEFINED, now, "shift", ended.number)
-        open_incidents = _update_incidents(
-            connection, [i for i in open_incidents if i.behavior in continued], behaviors, now
-        )
-    save_behaviors(
-        connection, policy.name, epoch.number, [_led(b, open_incidents) for b in behaviors]
-    )
+        remaining = [incident for incident in open_incidents if incident.behavior in continued]
+        open_incidents = _update_incidents(connection, remaining, behaviors, now)
+    save_behaviors(connection, policy.name, epoch.number, _with_alarms(behaviors, open_incidents))
     _fire_again(connection, open_incidents, behaviors, now)
 
 
@@ -163,8 +150,10 @@ def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]
         connection.execute(test_states.update().filter_by(policy=name), {"state": to_bytes(kept)})
 
 
-def _led(behavior: BehaviorStatus, open_incidents: Sequence[Incident]) -> BehaviorStatus:
-    return lives.led(behavior, open_incidents) if behavior.alarm else behavior
+def _with_alarms(
+    behaviors: Sequence[BehaviorStatus], open_incidents: Sequence[Incident]
+) -> list[BehaviorStatus]:
+    return [lives.led(b, open_incidents) if b.alarm else b for b in behaviors]
 
 
 def _update_incidents(
@@ -199,8 +188,7 @@ def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
 def save_behaviors(
     connection: sa.Connection, name: str, number: int, behaviors: Sequence[BehaviorStatus]
 ) -> None:
-    row = {"behaviors": [behavior.to_stored() for behavior in behaviors]}
-    connection.execute(epochs.update().where(key(name, number)), row)
+    _set_epoch(connection, name, number, behaviors=[behavior.to_stored() for behavior in behaviors])
 
 
 def put_back(connection: sa.Connection, status: PolicyStatus) -> PolicyStatus:
@@ -213,7 +201,7 @@ def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
     """Mark a policy as removed. Its epoch stays open, in case the policy is put back."""
     outbox.resolve(connection, status.name, REMOVED, now)
     incidents.end(connection, status.name, status.epoch.number, REMOVED, now)
-    connection.execute(policies.update().where(policies.c.name == status.name), {"idle": "removed"})
+    _set_policy(connection, status.name, idle="removed")
     _set_vitals(connection, status, overdue_at=now)
 
 
@@ -222,8 +210,7 @@ def receivers(connection: sa.Connection, name: str) -> Mapping[str, Any] | None:
 
 
 def _set_vitals(connection: sa.Connection, status: PolicyStatus, **changes: Any) -> None:
-    vitals = asdict(replace(status.vitals, **changes))
-    connection.execute(policies.update().where(policies.c.name == status.name), {"vitals": vitals})
+    _set_policy(connection, status.name, vitals=asdict(replace(status.vitals, **changes)))
 
 
 def _fire_again(
@@ -246,7 +233,7 @@ def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -
     """Begin a new epoch of the same policy, and return the alerts that this resolves."""
     epoch = views.status(connection, name).epoch
     resolved = _end(connection, name, epoch.number, reason, now)
-    old = connection.scalars(sa.select(epochs.c.settings).where(key(name, epoch.number))).one()
+    old = incidents.settings(connection, name, epoch.number)
     alphas = old["alpha"], old.get("fleet_alpha")
     same = Registration(name, epoch.fingerprint, epoch.behaviors, {}, {}, old, *alphas)
     _begin(connection, same, epoch.number + 1, reason, now)
@@ -266,15 +253,17 @@ def acknowledge(
     chosen = {incident.number for incident in chosen_incidents(status, which)}
     if status.epoch.shifted or note:
         actions.record(connection, name, Action("acknowledged", now, status.epoch.number, note))
-    found = [replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents]
-    behaviors = [
-        replace(
-            b, open=tuple(t for t in b.open if t.group in b.standings or t.incident not in chosen)
-        )
-        for b in status.epoch.behaviors
+    marked = [
+        replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents
     ]
-    found = _update_incidents(connection, found, behaviors, now)
-    save_behaviors(connection, name, status.epoch.number, [_led(b, found) for b in behaviors])
+    behaviors = []
+    for behavior in status.epoch.behaviors:  # An acknowledgment ends the test of a removed group.
+        tests = (
+            t for t in behavior.open if t.group in behavior.standings or t.incident not in chosen
+        )
+        behaviors.append(replace(behavior, open=tuple(tests)))
+    open_incidents = _update_incidents(connection, marked, behaviors, now)
+    save_behaviors(connection, name, status.epoch.number, _with_alarms(behaviors, open_incidents))
     if chosen:
         queue.begin_period(connection, name, first=False)
     resolve = partial(outbox.resolve, connection, name, "acknowledged", now, "shift")
@@ -299,7 +288,7 @@ def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
         for side in range(2):
             received, used = (totals.get(total_key(side, fate), 0) for fate in ("received", "used"))
             totals |= {total_key(side, "left_over"): received - used} if received else {}
-        connection.execute(policies.update().filter_by(name=status.name), {"totals": totals})
+        _set_policy(connection, status.name, totals=totals)
 
 
 def pause(connection: sa.Connection, name: str, seconds: float, now: float, note: str = "") -> None:
@@ -311,7 +300,7 @@ def pause(connection: sa.Connection, name: str, seconds: float, now: float, note
     row: dict[str, Any] = {"paused_until": until}
     if status.idle != "removed" and (seconds or status.idle == "paused"):
         row["idle"] = "paused" if seconds else None
-    connection.execute(policies.update().where(policies.c.name == name), row)
+    _set_policy(connection, name, **row)
 
 
 def forget(connection: sa.Connection, name: str) -> None:
@@ -322,12 +311,16 @@ def forget(connection: sa.Connection, name: str) -> None:
             connection.execute(table.delete().where(table.c.policy == name))
 
 
-def key(name: str, number: int) -> sa.ColumnElement[bool]:
-    return (epochs.c.policy == name) & (epochs.c.epoch == number)
+def _set_policy(connection: sa.Connection, policy: str, **row: object) -> None:
+    connection.execute(policies.update().filter_by(name=policy), row)
+
+
+def _set_epoch(connection: sa.Connection, policy: str, number: int, **row: object) -> None:
+    connection.execute(epochs.update().filter_by(policy=policy, epoch=number), row)
 
 
 def _end(connection: sa.Connection, name: str, number: int, reason: str, now: float) -> list[Alert]:
-    connection.execute(epochs.update().where(key(name, number)), {"ended_at": now})
+    _set_epoch(connection, name, number, ended_at=now)
     connection.execute(test_states.delete().where(test_states.c.policy == name))
     queue.begin_period(connection, name, first=True)
     incidents.end(connection, name, number, reason, now)
@@ -355,7 +348,7 @@ def _begin(
         "start_reason": reason,
     }
     connection.execute(epochs.insert(), row)
-    connection.execute(policies.update().where(policies.c.name == policy.name), {"epoch": number})
+    _set_policy(connection, policy.name, epoch=number)
 
 
 def _alpha(connection: sa.Connection, policy: Registration) -> float:

@@ -9,16 +9,17 @@ from collections import defaultdict, deque
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 
 import sqlalchemy as sa
 
 from monitor.domain.examples import ranked
-from monitor.domain.incidents import Incident, Place, Places
+from monitor.domain.incidents import Place, Places
 from monitor.domain.messages import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.yielding import politely
-from monitor.store import epochs, incidents, schema, views
+from monitor.store import incidents, schema, views
+from monitor.store.incidents import EDITED, RESTARTED
 from monitor.store.schema import prompts, rounds
 from monitor.store.views import StoredPair
 
@@ -53,8 +54,6 @@ def pairs(
     policy: str,
     epoch: Epoch,
     behavior: BehaviorStatus,
-    fresh: Sequence[StoredPair] = (),
-    limit: int | None = MAX_PAIRS,
     *,
     brief: bool = False,
 ) -> tuple[Rows, Rows]:
@@ -67,28 +66,20 @@ def pairs(
     incident = incidents.about(connection, policy, epoch.number, behavior)
     behavior = behavior.focused(incident.standing if incident else None)
     if incident:
-        before, since = of_incident(connection, incident, epoch, behavior)
+        within = range(incident.start, incident.stop)
+        since = newest(connection, policy, epoch.number, behavior, within, REACH)
+        before = _earlier(connection, policy, epoch, behavior, incident.start, ())
     else:
-        before, since = find(connection, policy, epoch, behavior, fresh)
-    before, since = list(context(behavior, before)), since[-limit:] if limit else since
-    only = (
-        {own for both in most_telling(behavior, before, since) for own in both} if brief else None
-    )
-    before, since = (with_replies(connection, policy, own, only) for own in (before, since))
+        before, since = find(connection, policy, epoch, behavior)
+    before, since = list(context(behavior, before)), since[-MAX_PAIRS:]
+    only = set(chain(*most_telling(behavior, before, since))) if brief else None
+    before, since = (with_replies(connection, policy, rows, only) for rows in (before, since))
     return before, beside(behavior, before, since)[0]
 
 
 def context(behavior: BehaviorStatus, before: Sequence[StoredPair]) -> Sequence[StoredPair]:
     """Return those of the pairs before the evidence with which it is compared."""
     return before[-(MAX_PAIRS if behavior.history else CONTEXT_PAIRS) :]
-
-
-def of_incident(
-    connection: sa.Connection, incident: Incident, epoch: Epoch, behavior: BehaviorStatus
-) -> tuple[Rows, Rows]:
-    name, within = incident.policy, range(incident.start, incident.stop)
-    since = newest(connection, name, epoch.number, behavior, within, REACH)
-    return _earlier(connection, name, epoch, behavior, incident.start, ()), since
 
 
 def find(
@@ -173,10 +164,9 @@ def _traffic_prompts(
     if not positions:
         return {}
     table, by_position, room = schema.pairs, {}, PROMPT_CHARS
-    query = sa.select(
-        table.c.position, *(sa.cast(c, sa.Text) for c in table.c["asked", "candidate_asked"])
-    )
-    query = query.filter_by(policy=policy, epoch=epoch).where(table.c.position.in_(positions))
+    columns = (sa.cast(column, sa.Text) for column in table.c["asked", "candidate_asked"])
+    query = sa.select(table.c.position, *columns).where(table.c.position.in_(positions))
+    query = query.filter_by(policy=policy, epoch=epoch)
     query = query.order_by(table.c.position.desc()).execution_options(yield_per=20)
     with connection.execute(query) as rows:
         for position, *texts in politely(rows):
@@ -198,23 +188,21 @@ def _earlier(
     """Return a test's pairs from before `start`, and from before any earlier incident that touched
     it. A history's may come from the epochs that handed it down."""
 
-    def sound(epoch: int, end: int) -> range:
-        known = (
-            i for i in incidents.listed(connection, policy, epoch) if i.behavior == behavior.name
-        )
+    def before_incidents(epoch: int, end: int) -> range:
+        known = [i for i in incidents.listed(connection, policy, epoch) if i.behavior == name]
         touching = (i for i in known if behavior.group is None or i.group in (None, behavior.group))
         return range(min([end, *(incident.start for incident in touching)]))
 
-    rows = newest(
-        connection, policy, epoch.number, behavior, sound(epoch.number, start), REACH, fresh
-    )
+    name = behavior.name
+    within = before_incidents(epoch.number, start)
+    rows = newest(connection, policy, epoch.number, behavior, within, REACH, fresh)
     older = views.all_epochs(connection, policy)[: epoch.number - 1] if behavior.history else []
     for old in reversed(older):
-        same = next((b for b in old.behaviors if b.name == behavior.name), None)
-        kept = same and (same.history == behavior.history or epoch.start_reason == epochs.EDITED)
-        if not (same and kept) or epoch.start_reason == epochs.RESTARTED or len(rows) >= REACH:
+        same = next((b for b in old.behaviors if b.name == name), None)
+        inherited = same and (same.history == behavior.history or epoch.start_reason == EDITED)
+        if not (same and inherited) or epoch.start_reason == RESTARTED or len(rows) >= REACH:
             break
-        within, epoch = sound(old.number, old.pairs), old
+        within, epoch = before_incidents(old.number, old.pairs), old
         behavior = replace(behavior, history=same.history)
         rows[:0] = newest(connection, policy, old.number, behavior, within, REACH - len(rows))
     return rows
@@ -282,7 +270,7 @@ def examples(
 ) -> Rows:
     """Return the pairs at an incident's `examples`, as far as they are stored."""
     known = {row.place: row for row in fresh}
-    for epoch, position in {own for both in places for own in both} - known.keys():
+    for epoch, position in set(chain(*places)) - known.keys():
         rows = views.all_pairs(connection, policy, epoch, schema.pairs.c.position == position)
         known |= {row.place: row for row in rows}
     return [against(known[new], known[old]) for new, old in places if {new, old} <= known.keys()]

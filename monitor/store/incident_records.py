@@ -170,10 +170,9 @@ def refined(
     lasted = (
         rows[-1].position if size.lasted == len(counted) else counted[size.lasted, POSITION] - 1
     )
-    stop = evidence.span(
-        old.start, old.alert, min([int(lasted), *(own.first for own in new.lulls)])
-    )
-    new, groups = replace(new, stop=max(old.stop, stop.stop)), record.groups
+    end = min([int(lasted), *(lull.first for lull in new.lulls)])
+    stop = evidence.span(old.start, old.alert, end).stop
+    new, groups = replace(new, stop=max(old.stop, stop)), record.groups
     if new.stop > old.stop:
         known = {group.name: group.means for group in groups}
         groups = [group._replace(means=known.get(group.name, Means())) for group in behavior.groups]
@@ -232,9 +231,8 @@ def estimate_of(size: Size, scores: Scores, measure: str = "") -> Estimate:
     x, change, low, high = map(finite, (size.reference, size.change, size.low, size.high))
     share = measure == "share" or (not measure and bool(np.isin(scores[:, -2:], (0, 1)).all()))
     low, high = (max(low, -1), min(high, 1)) if share else (low, high)
-    return Estimate(
-        x, finite(x + change), change, low, high, size.pairs, share, "" if share else measure
-    ).rounded()
+    unit = "" if share else measure
+    return Estimate(x, finite(x + change), change, low, high, size.pairs, share, unit).rounded()
 
 
 def _time_at(times: Scores, index: int) -> float:

@@ -20,6 +20,11 @@ from monitor.store.schema import diagnoses, epochs, incidents, policies
 
 Scores = NDArray[np.float64]
 POSITION, AT = 0, 1
+# These reasons for the end of an incident or an epoch are stored, and compared later.
+REMOVED = "the policy was removed"
+RESTARTED = "acknowledged and restarted"
+EDITED = "the policy changed: prompts"
+REDEFINED = "the policy changed: behaviors"
 
 
 @dataclass(frozen=True)
@@ -112,9 +117,8 @@ def about(
 def _of_test(
     connection: sa.Connection, policy: str, epoch: int, behavior: str | None, group: str | None
 ) -> list[Incident]:
-    found = listed(connection, policy, epoch)
     return [
-        incident for incident in found if (incident.behavior, incident.group) == (behavior, group)
+        i for i in listed(connection, policy, epoch) if (i.behavior, i.group) == (behavior, group)
     ]
 
 
@@ -164,9 +168,8 @@ def settings(connection: sa.Connection, policy: str, epoch: int) -> dict[str, An
 
 def reference_kind(connection: sa.Connection, status: PolicyStatus) -> str:
     """Return the `api` of a policy's reference."""
-    return (
-        settings(connection, status.name, status.epoch.number).get("reference", {}).get("api", "")
-    )
+    reference = settings(connection, status.name, status.epoch.number).get("reference", {})
+    return reference.get("api", "")
 
 
 def diagnosis(connection: sa.Connection, policy: str, epoch: int) -> dict[str, Any] | None:

@@ -1,5 +1,16 @@
-"""Incidents for the shift alerts of a state that was written before there were any."""
+"""This module opens what older releases stored. A storage format is the number of a migration.
 
+`policy/legacy.py` computes the old hashes, and `rounds/legacy.py` upgrades what needs a loaded
+policy. These short fallbacks stay where their data is read:
+
+- Format 0001: `from_bytes` and `WitnessTest.restore` in `betting/`, `evidence._onset_and_alert` and
+  `incidents.of_alert` here, and `BehaviorStatus.standing_of`.
+- Up to format 0005: `BehaviorTests._catch_up` and `PairedGroups.restore` in `betting/`;
+  `queue.read`, `queue.counts`, `row_ids.recognize`, `baselines.without_family` and `join_family`
+  here; the hook `Source.enrol`; and in `domain/`, `lives.adopted` and the `from_stored` methods.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import groupby
 
@@ -11,9 +22,29 @@ from monitor.domain.lives import News
 from monitor.domain.messages import SIDES
 from monitor.domain.status import BehaviorStatus, Epoch
 from monitor.domain.versions import Versions
-from monitor.store import evidence, incident_records, incidents, outbox, views
-from monitor.store.epochs import REMOVED
-from monitor.store.schema import rounds
+from monitor.store import bank, evidence, incidents, outbox, views
+from monitor.store.incidents import REMOVED
+from monitor.store.schema import policies, rounds
+
+Hashes = Mapping[str, Collection[str]]
+
+
+def former_hashes(connection: sa.Connection, policy: str, of_0001: Hashes, of_0005: str) -> Hashes:
+    """Return, by part, the old hashes that an unchanged policy's epoch may hold. Format 0005
+    differs only in the hash of the behaviors."""
+    return of_0001 if _in_format_0001(connection, policy) else {"behaviors": {of_0005}}
+
+
+def rename_banks(connection: sa.Connection, policy: str, renamed: Mapping[str, str]) -> None:
+    """Move banked replies from their names in format 0001 to their present ones."""
+    if _in_format_0001(connection, policy):
+        for source, target in renamed.items():
+            bank.move(connection, source, target)
+
+
+def _in_format_0001(connection: sa.Connection, policy: str) -> bool:
+    """Return whether no later release, which would store receivers, has registered the policy."""
+    return connection.scalar(sa.select(policies.c.receivers).filter_by(name=policy)) is None
 
 
 def add_incidents(connection: sa.Connection) -> None:
@@ -30,19 +61,14 @@ def add_incidents(connection: sa.Connection) -> None:
 def _add_incident(
     connection: sa.Connection, number: int, alert: Alert, epochs: list[Epoch]
 ) -> None:
+    from monitor.store import incident_records  # It loads SciPy, which would slow every command.
+
     policy, epoch = alert.policy, epochs[alert.epoch - 1]
     unfocused = next(behavior for behavior in epoch.behaviors if behavior.name == alert.behavior)
     behavior = _focused(connection, alert, unfocused)
     before, since = evidence.find(connection, policy, epoch, behavior)
-    record = incident_records.opened(
-        policy,
-        News(number, behavior.group, "first", None),
-        epoch,
-        behavior,
-        before,
-        since,
-        alert.fired_at,
-    )
+    news = News(number, behavior.group, "first", None)
+    record = incident_records.opened(policy, news, epoch, behavior, before, since, alert.fired_at)
     incident = record.incident
     within = range(incident.alert, min(incident.alert + evidence.MAX_PAIRS, epoch.pairs))
     later = evidence.newest(connection, policy, epoch.number, behavior, within, len(within))
@@ -62,11 +88,8 @@ def _add_incident(
         reason=epochs[epoch.number].start_reason if epoch.ended_at else None,
     )
     if alert.reason == REMOVED and views.status(connection, policy).idle == "removed":
-        incident = replace(
-            incident,
-            ended_at=incident.ended_at or alert.resolved_at,
-            reason=incident.reason or REMOVED,
-        )
+        ended_at, reason = incident.ended_at or alert.resolved_at, incident.reason or REMOVED
+        incident = replace(incident, ended_at=ended_at, reason=reason)
     if incident.reason == "recovered":
         incident = replace(incident, recovered_at=incident.ended_at)
     incidents.save(connection, replace(record, incident=incident))

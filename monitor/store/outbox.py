@@ -30,9 +30,8 @@ _OWED = (
 def fire(connection: sa.Connection, alert: Alert) -> None:
     connection.execute(alerts.insert(), asdict(alert))
     routes = connection.scalar(sa.select(policies.c.routes).where(policies.c.name == alert.policy))
-    _enqueue(
-        connection, alert, [r for r, taken in (routes or {}).items() if alert.severity in taken]
-    )
+    takers = [route for route, severities in (routes or {}).items() if alert.severity in severities]
+    _enqueue(connection, alert, takers)
 
 
 def resolve(
@@ -51,9 +50,8 @@ def resolve(
         if kind in (None, alert.kind) and (not incident or _number(connection, alert) == incident)
     ]
     for alert in resolved:
-        connection.execute(
-            alerts.update().where(alerts.c.id == alert.id).values(resolved_at=now, reason=reason)
-        )
+        row = {"resolved_at": now, "reason": reason}
+        connection.execute(alerts.update().filter_by(id=alert.id), row)
         _send_again(connection, alert)
     return resolved
 

@@ -132,10 +132,8 @@ class Leadership:
         with self._busy:
             try:
                 self._connection = self._connection or self._connect()
-                query = (
-                    "SELECT true" if self._held else f"SELECT pg_try_advisory_lock({_LEADER}, 0)"
-                )
-                self._held = bool(self._connection.scalar(sa.text(query)))
+                test = "true" if self._held else f"pg_try_advisory_lock({_LEADER}, 0)"
+                self._held = bool(self._connection.scalar(sa.text(f"SELECT {test}")))
             except sa.exc.SQLAlchemyError:
                 self._disconnect()
                 raise

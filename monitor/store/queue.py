@@ -30,7 +30,7 @@ _FORGET_AT_ONCE = 5000
 
 
 class QueueFull(WorkError):
-    pass
+    """The queue has no room for these rows, so none was added."""
 
 
 class Queue(NamedTuple):
@@ -176,10 +176,11 @@ def change(connection: sa.Connection, policy: str, wanted: QueueChange) -> None:
         done = of_policy & _numbered(connection, empty)
         freed = connection.scalar(sa.select(sa.func.sum(batches.c.size)).where(done)) or 0
         connection.execute(batches.delete().where(done))
-    if rest := [{"of": number, **_header_columns(own)} for number, own in left.items() if own]:
-        connection.execute(
-            batches.update().where(of_policy, batches.c.number == sa.bindparam("of")), rest
-        )
+    if rest := [
+        {"of": number, **_header_columns(headers)} for number, headers in left.items() if headers
+    ]:
+        update = batches.update().where(of_policy, batches.c.number == sa.bindparam("of"))
+        connection.execute(update, rest)
     row_ids.release(connection, policy, wanted.unused)
     stream, new = queue.stream, wanted.stream or queue.stream
     if stream.period.number != wanted.period:  # A person has ended it during the round.
@@ -272,7 +273,7 @@ def _header_columns(headers: Sequence[RowHeader]) -> dict[str, Any]:
 def _headers(
     connection: sa.Connection, policy: str, which: sa.ColumnElement[bool]
 ) -> list[RowHeader]:
-    query = sa.select(sa.func.aggregate_strings(batches.c.tickets, ","))
+    query = sa.select(sa.func.aggregate_strings(batches.c["tickets"], ","))
     joined = connection.scalar(query.where(batches.c.policy == policy, which)) or ""
     return list(map(RowHeader.from_stored, jiter.from_json(f"[{joined}]".encode())))
 

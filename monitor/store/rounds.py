@@ -60,7 +60,11 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         return False
     _insert_pairs(connection, result, status.epoch.pairs)
     _advance_epoch(connection, result, status)
-    _keep_incidents(connection, result)
+    if result.evidence_from is not None:
+        retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
+    retention.keep_pairs(connection, result.policy, result.context)
+    for record in result.dossiers:
+        incidents.save(connection, record)
     if source := result.bank.source:
         bank.deposit(connection, source, result.bank.deposits)
         for times in result.bank.discard:
@@ -73,13 +77,12 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
     lasting.save_histories(connection, result.policy, result.bets.histories)
     for alert in result.alerts:
         outbox.fire(connection, alert)
-    for incident in (dossier.incident for dossier in result.dossiers):
-        if reason := incident.reason:  # after any alert that takes its place has fired
-            outbox.resolve(
-                connection, result.policy, reason, result.finished_at, None, incident.number
-            )
+    now = result.finished_at
+    for incident in (record.incident for record in result.dossiers):
+        if incident.reason:  # Any alert that takes its place has fired first.
+            outbox.resolve(connection, result.policy, incident.reason, now, None, incident.number)
     if result.recovered:
-        epochs.begin_again(connection, result.policy, RECOVERED, result.finished_at)
+        epochs.begin_again(connection, result.policy, RECOVERED, now)
     return True
 
 
@@ -129,14 +132,6 @@ def _spend_after(old: Spend, spend: Spend) -> dict[str, int]:
 def _save_state(connection: sa.Connection, policy: str, state: bytes) -> None:
     if not connection.execute(_SET_STATE, {"of_policy": policy, "state": state}).rowcount:
         connection.execute(test_states.insert(), {"policy": policy, "state": state})
-
-
-def _keep_incidents(connection: sa.Connection, result: Conclusion) -> None:
-    if result.evidence_from is not None:
-        retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
-    retention.keep_pairs(connection, result.policy, result.context)
-    for dossier in result.dossiers:
-        incidents.save(connection, dossier)
 
 
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
@@ -228,10 +223,8 @@ def _insert_prompts(connection: sa.Connection, result: Conclusion) -> None:
     used = {pair.prompt.key: pair.prompt for pair in result.bets.pairs}
     stored = connection.scalars(_KNOWN_PROMPTS, {"of_policy": result.policy, "keys": list(used)})
     if new := used.keys() - set(stored.all()):
-        connection.execute(
-            _ADD_PROMPTS,
-            [{"policy": result.policy, "key": key, "body": used[key].to_json()} for key in new],
-        )
+        rows = [{"policy": result.policy, "key": key, "body": used[key].to_json()} for key in new]
+        connection.execute(_ADD_PROMPTS, rows)
 
 
 def _traffic_columns(pair: Pair) -> dict[str, object]:

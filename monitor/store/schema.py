@@ -1,9 +1,17 @@
 """This module defines the tables. A change here needs a migration in `migrations/versions`."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _table_by_policy(name: str, *columns: sa.schema.SchemaItem, **options: Any) -> sa.Table:
+    policy = sa.Column("policy", sa.Text, primary_key=True)
+    return sa.Table(name, metadata, policy, *columns, **options)
+
 
 policies = sa.Table(
     "policies",
@@ -30,10 +38,8 @@ policies = sa.Table(
     sa.Column("topics", sa.JSON(none_as_null=True)),
 )
 
-epochs = sa.Table(
+epochs = _table_by_policy(
     "epochs",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("fingerprint", sa.JSON, nullable=False),
     sa.Column("settings", sa.JSON, nullable=False),
@@ -48,18 +54,11 @@ epochs = sa.Table(
 )
 
 # Each row has the witnesses and the wealth of a policy's current epoch.
-test_states = sa.Table(
-    "test_states",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
-    sa.Column("state", sa.LargeBinary, nullable=False),
-)
+test_states = _table_by_policy("test_states", sa.Column("state", sa.LargeBinary, nullable=False))
 
 # Each row has the wealth after a round. The key is what makes a round commit once.
-rounds = sa.Table(
+rounds = _table_by_policy(
     "rounds",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("round", sa.Integer, primary_key=True),
     sa.Column("finished_at", sa.Double, nullable=False),
@@ -70,18 +69,14 @@ rounds = sa.Table(
     sa.Column("sensitivity", sa.JSON(none_as_null=True)),
 )
 
-prompts = sa.Table(
+prompts = _table_by_policy(
     "prompts",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("body", sa.JSON, nullable=False),
 )
 
-pairs = sa.Table(
+pairs = _table_by_policy(
     "pairs",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("position", sa.BigInteger, primary_key=True),
     sa.Column("round", sa.Integer, nullable=False),
@@ -102,10 +97,8 @@ pairs = sa.Table(
 )
 
 # Each row has the fields of a `Queue`.
-traffic_queues = sa.Table(
+traffic_queues = _table_by_policy(
     "traffic_queues",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.LargeBinary, nullable=False),
     sa.Column("received", sa.BigInteger, nullable=False),
     sa.Column("rows", sa.BigInteger, nullable=False),
@@ -117,10 +110,8 @@ traffic_queues = sa.Table(
 )
 
 # `number` counts the rows that came before a batch, and `tickets` has its queued rows' headers.
-traffic_batches = sa.Table(
+traffic_batches = _table_by_policy(
     "traffic_batches",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("earliest", sa.Double, nullable=False),
     sa.Column("rows", sa.Integer, nullable=False),
@@ -132,10 +123,8 @@ traffic_batches = sa.Table(
 )
 
 # Each row is a `row_ids.KnownRow`. Its `id` ends with its side.
-traffic_ids = sa.Table(
+traffic_ids = _table_by_policy(
     "traffic_ids",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("variant", sa.Text, primary_key=True),
     sa.Column("batch", sa.BigInteger, nullable=False),
@@ -147,37 +136,29 @@ traffic_ids = sa.Table(
 
 # This counts each unit's rows in the current period, under a hash of the unit for each view.
 # Storage format 0005 has no counts, and one hash for all views.
-traffic_units = sa.Table(
+traffic_units = _table_by_policy(
     "traffic_units",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("unit", sa.Text, primary_key=True),
     sa.Column("rows", sa.Integer),
     sqlite_with_rowid=False,
 )
 
 # `members` is a `groups.Members`, as a list.
-groupings = sa.Table(
+groupings = _table_by_policy(
     "groupings",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("members", sa.JSON, nullable=False),
 )
 
 # These are the `HashedPrompts` of the current epoch's behaviors, and of its open tests.
-prompt_sets = sa.Table(
+prompt_sets = _table_by_policy(
     "prompt_sets",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("record", sa.JSON, nullable=False),
 )
 
-histories = sa.Table(
+histories = _table_by_policy(
     "histories",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
@@ -223,10 +204,8 @@ alerts = sa.Table(
 )
 
 # Each row is an `IncidentRecord`.
-incidents = sa.Table(
+incidents = _table_by_policy(
     "incidents",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("epoch", sa.Integer, nullable=False),
     sa.Column("record", sa.JSON, nullable=False),
@@ -256,10 +235,8 @@ fleet = sa.Table(
 )
 
 # Each row has what the diagnosis tools found about an epoch's shift.
-diagnoses = sa.Table(
+diagnoses = _table_by_policy(
     "diagnoses",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("result", sa.JSON, nullable=False),
 )

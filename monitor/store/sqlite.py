@@ -66,10 +66,6 @@ class Sqlite:
         finally:
             lock.release()
 
-    def copy_to(self, path: Path) -> None:
-        with self.engine.begin() as connection:  # VACUUM refuses to run after BEGIN
-            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
-
 
 def _configure(connection: Any, _: Any) -> None:
     connection.execute("PRAGMA journal_mode=WAL")

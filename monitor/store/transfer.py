@@ -51,8 +51,9 @@ def backup(database: Database, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder, prefix="partial-") as name:
         partial = Path(name)
         if isinstance(database.backend, Sqlite):
-            with database.guarded():
-                database.backend.copy_to(partial / FILE_NAME)
+            # VACUUM refuses to run after the BEGIN of `database.read`.
+            with database.guarded(), database.backend.engine.begin() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(partial / FILE_NAME),))
         else:
             with closing(Database(partial)) as target:
                 copy(database, target)

@@ -80,10 +80,11 @@ _CELLS = [
     sa.func.coalesce(sa.cast(column, sa.Text), "") + _CELL for column in _WITH_PAUSED.subquery().c
 ]
 _STATUS_LINES = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW))
+_TEXTS = [
+    sa.cast(column, sa.Text) for column in (_ASKED, *schema.pairs.c["reference", "candidate"])
+]
 _OUTCOMES = (
-    sa.select(
-        *(sa.cast(own, sa.Text) for own in (_ASKED, *schema.pairs.c["reference", "candidate"]))
-    )
+    sa.select(*_TEXTS)
     .outerjoin_from(schema.pairs, prompts, _ITS_PROMPT)
     .where(*(schema.pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch")))
     .where(schema.pairs.c.position > sa.bindparam("position"))

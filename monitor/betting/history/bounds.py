@@ -77,7 +77,7 @@ class History:
         self._burn_in = np.empty(0)
         self._earlier: Earlier | None = None
         if tolerance.bins or tolerance.yes_no or tolerance.means:
-            self._freeze(Family.of_bins(np.array(tolerance.bins or (0.5,))))
+            self._freeze(Family.of_bins(tolerance.bins))
 
     def _freeze(self, family: Family) -> None:
         self.family, self._burn_in = family, np.empty(0)
@@ -124,10 +124,6 @@ class History:
         if self._earlier and (edits := self._earlier.edits[row]):
             now += np.log(self._earlier.spare[row] / (edits * (edits + 1)))
         self._peaks[row] = np.maximum(self._peaks[row], now.clip(0.0, _CAP) // _STEP)
-
-    def has(self, family: Family) -> bool:
-        """Return whether these are its sets."""
-        return bool(self.family) and np.array_equal(self.family or (), family)
 
     def bounds(
         self, rows: Array, sets: Array, log_thresholds: Array, *, widened: bool = True

@@ -1,5 +1,6 @@
 """This module chooses the sets of scores whose rates are watched, such as "longer than 300"."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ class Family(NamedTuple):
     ways: Array
 
     @classmethod
-    def of_bins(cls, edges: Array) -> "Family":
+    def of_bins(cls, bins: Sequence[float] | None = None) -> "Family":
+        edges = np.array(bins or (0.5,))  # One edge parts yes from no.
         return cls._between(edges, edges, edges)
 
     @classmethod

@@ -68,20 +68,13 @@ class Grid:
             return bool((self.lows[self.cells(scores)] == scores).all())
         return bool(self.lows[0] <= scores.min() and scores.max() <= self.top)
 
-    def ranks(self) -> Array:
-        return self.mass.cumsum() - self.mass / 2
-
-    def trends(self) -> Array:
-        """Smooth functions of the score: rank, normal score, its square, and raw value."""
-        ranks = self.ranks()
-        normal = ndtri(ranks)
-        columns = 3.46 * (ranks - 0.5), normal, (normal**2 - 1) / 1.41, self.level.clip(-4, 4)
-        return np.column_stack(columns)
-
-    def bumps(self, count: int) -> Array:
-        centers = (np.arange(count) + 0.5) / count
-        return np.exp(-0.5 * ((self.ranks()[:, None] - centers) * count) ** 2)
-
     def features(self) -> Array:
-        """The network's input: (cells, FEATURES)."""
-        return np.hstack([self.trends(), *map(self.bumps, BUMPS)])
+        """Return smooth functions of the cells, (cells, FEATURES): the rank, the normal score, its
+        square, the raw value, and bumps of two widths along the ranks."""
+        ranks = self.mass.cumsum() - self.mass / 2
+        normal = ndtri(ranks)
+        columns = [3.46 * (ranks - 0.5), normal, (normal**2 - 1) / 1.41, self.level.clip(-4, 4)]
+        for count in BUMPS:
+            centers = (np.arange(count) + 0.5) / count
+            columns.append(np.exp(-0.5 * ((ranks[:, None] - centers) * count) ** 2))
+        return np.column_stack(columns)

@@ -70,7 +70,8 @@ class VectorWitness:
         lost = np.isnan(pairs).any(axis=2, keepdims=True)
         squashed = np.arcsinh(np.where(lost, 0.0, pairs))
         center, spread = self._arrays["output"]
-        network = (self._network(self._narrow(squashed)) - center) / spread
+        outputs = self.head.features(self._inputs(self._narrow(squashed))).sum(axis=1)
+        network = (outputs.reshape(-1, 2) - center) / spread
         linear = (squashed - self._arrays["center"]) @ self._directions.T
         f = np.nan_to_num(np.dstack([linear, network]))[..., _LEARNER.astype(int)]
         return Bets(np.where(lost, np.nan, (1 + np.tanh(_SHARPNESS * f)) / 2), self._stakes)
@@ -79,9 +80,8 @@ class VectorWitness:
         arrays, count = self._arrays, len(pairs)
         gaps = self.bets(pairs).gaps()
         gains = gaps - self._epsilon
-        arrays["record"] = arrays["record"] * np.exp(-count / _STAKE_MEMORY) + np.stack(
-            [gains.sum(axis=0), (gains**2).sum(axis=0)]
-        )
+        moments = np.stack([gains.sum(axis=0), (gains**2).sum(axis=0)])
+        arrays["record"] = arrays["record"] * np.exp(-count / _STAKE_MEMORY) + moments
         arrays["gaps"] = np.r_[arrays["gaps"], gaps @ self.shares][-HINDSIGHT:].astype(np.float32)
 
         squashed = np.arcsinh(pairs)
@@ -116,9 +116,6 @@ class VectorWitness:
         size = (z**2 - 1) / 2
         scale = len(center) ** -0.5
         return np.hstack([z * scale, size * scale, size.sum(axis=1, keepdims=True) * scale])
-
-    def _network(self, narrow: Array) -> Array:
-        return self.head.features(self._inputs(narrow)).sum(axis=1).reshape(-1, 2)
 
     def _train(self) -> None:
         arrays = self._arrays
