@@ -11,7 +11,7 @@ from monitor.domain.messages import Prompt
 from monitor.domain.text import printable
 from monitor.policy import topics
 from monitor.scorers.base import Scorer
-from monitor.store.lasting import Members
+from monitor.store.groups import Members
 
 Fed = dict[str, tuple[str | None, ...]]
 NO_TOOL = "no tool"

@@ -23,7 +23,7 @@ from monitor.policy.prompt_sets import PromptSet, read_prompts
 from monitor.policy.request_checks import require_sendable
 from monitor.scorers.base import Scorer
 from monitor.scorers.hosted import Hosted
-from monitor.store.lasting import Members
+from monitor.store.groups import Members
 
 
 @dataclass(frozen=True)

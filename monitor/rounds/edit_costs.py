@@ -13,7 +13,7 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import registration
 from monitor.rounds.edits import BehaviorEdit
 from monitor.rounds.sources import source_of
-from monitor.store import baselines, epochs, lasting, views
+from monitor.store import baselines, epochs, histories, views
 from monitor.store.database import Database
 
 
@@ -69,7 +69,7 @@ def _history(connection: sa.Connection, after: PolicyStatus, edit: BehaviorEdit)
         return None
     learns = all(behavior.learns for behavior in after.epoch.behaviors if behavior.name == name)
     held = "It learns nothing until its incident has ended."
-    if not lasting.read_histories(connection, after.name, [history]):
+    if not histories.read(connection, after.name, [history]):
         then = "The model as it is now becomes its standard." if learns else held
         return f"{name} begins a new history. {then}"
     if not edit.carries_history:

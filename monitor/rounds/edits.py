@@ -18,8 +18,7 @@ from monitor.domain.status import BehaviorStatus, PolicyStatus
 from monitor.policy.fingerprint import prompt_hash, prompt_set_hashes
 from monitor.policy.grouping import in_order, logged_tools
 from monitor.policy.loaded import LoadedPolicy
-from monitor.store import lasting
-from monitor.store.lasting import Members
+from monitor.store.groups import Members, read_members, read_prompts
 
 REMOVED_GROUP = "its group has been removed"
 OTHER_SETTINGS = "the policy's `generation` has changed"
@@ -108,8 +107,8 @@ def _edit(
     after: BehaviorStatus,
 ) -> BehaviorEdit:
     name = loaded.name
-    earlier = lasting.prompt_set(connection, name, before.prompt_set if before else None)
-    members = lasting.members(connection, name, after.grouping) if after.grouping else {}
+    earlier = read_prompts(connection, name, before.prompt_set if before else None)
+    members = read_members(connection, name, after.grouping) if after.grouping else {}
     if after.grouping and not members:
         members = loaded.groups[spec.name]
         if spec.has_topics and earlier and before and before.groups:
@@ -117,7 +116,7 @@ def _edit(
     groups = tuple(Group(group, len(places)) for group, places in members.items())
     prompts = hashed_prompts(loaded, spec, members)
     tests = [
-        _after_edit(test, before, prompts, lasting.prompt_set(connection, name, test.prompt_set))
+        _after_edit(test, before, prompts, read_prompts(connection, name, test.prompt_set))
         for test in (before.open if before else ())
         if before and (test.group in prompts.tests or not before.acknowledged)
     ]

@@ -13,7 +13,8 @@ from monitor.policy.fingerprint import fingerprint, history_key, prompt_set_key
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds import edits
 from monitor.scorers.base import Sample, Scorer
-from monitor.store import epochs, lasting, views
+from monitor.store import epochs, histories, views
+from monitor.store.groups import keep_prompts, read_members
 
 RESCORED = 1000
 
@@ -57,19 +58,19 @@ def _upgraded(
     epoch: int,
 ) -> BehaviorStatus:
     name, scorer, history = former.name, former.scorers[spec.name], history_key(former, spec)
-    members = lasting.members(connection, name, behavior.grouping) if behavior.grouping else {}
+    members = read_members(connection, name, behavior.grouping) if behavior.grouping else {}
     prompts, key = edits.hashed_prompts(former, spec, members), prompt_set_key(former, spec)
     if history and behavior.history != history:
         corrected = history_key(former, spec, scorer.scoring_version - 1) == behavior.history
-        saved = lasting.read_histories(connection, name, [behavior.history or ""])
+        saved = histories.read(connection, name, [behavior.history or ""])
         if not (corrected and saved) or scorer.helper():
             return behavior
         pairs = [row.pair for row in views.latest_pairs(connection, name, epoch, RESCORED)]
         changed = {test: _rescored(scorer, spec.name, test, pairs) for test in behavior.standings}
         edit = edits.BehaviorEdit(behavior, behavior, members, prompts, prompts)
         carried = edits.carried_history(edit, saved[behavior.history or ""], changed)
-        lasting.save_histories(connection, name, {history: carried})
-    lasting.keep_prompt_set(connection, name, key, prompts)
+        histories.save(connection, name, {history: carried})
+    keep_prompts(connection, name, key, prompts)
     tests = tuple(test._replace(prompt_set=key) for test in behavior.open)
     return replace(behavior, history=history, prompt_set=key, open=tests)
 

@@ -20,8 +20,9 @@ from monitor.rounds.legacy import upgraded
 from monitor.rounds.sources import source_of
 from monitor.rounds.sources.recorded import baseline_source
 from monitor.rounds.stages.bet import fresh_behaviors
-from monitor.store import epochs, lasting, views
+from monitor.store import epochs, histories, views
 from monitor.store.database import Database
+from monitor.store.groups import keep_members, keep_prompts, keep_topics
 
 _KEPT = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
 # Free-form values, in which users do put credentials. Only their keys are shown.
@@ -43,18 +44,16 @@ def enrol(
     status, edits = planned(connection, loaded, prepared)
     for edit in edits:
         after = edit.after
-        lasting.keep_prompt_set(connection, name, after.prompt_set or "", edit.prompts)
+        keep_prompts(connection, name, after.prompt_set or "", edit.prompts)
         if after.grouping:
-            lasting.keep_members(connection, name, after.grouping, edit.members)
+            keep_members(connection, name, after.grouping, edit.members)
         if edit.carries_history and edit.before and after.history:
-            saved = lasting.read_histories(
-                connection, name, [edit.before.history or "", after.history]
-            )
+            saved = histories.read(connection, name, [edit.before.history or "", after.history])
             if saved and after.history not in saved:  # or else an edit is undone
                 carried = editing.carried_history(
                     edit, saved[edit.before.history or ""], edit.changed
                 )
-                lasting.save_histories(connection, name, {after.history: carried})
+                histories.save(connection, name, {after.history: carried})
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
         going_on = editing.going_on(status, prepared.behaviors, changed, edits)
         requests = loaded.requests.keys() if source_of(loaded).banks_candidate else set()
@@ -66,7 +65,7 @@ def enrol(
         for behavior in views.status(connection, name).epoch.behaviors:
             if behavior.name in with_topics:
                 groups = (group.name for group in behavior.groups if group.name not in tools)
-                lasting.keep_topics(connection, name, groups)
+                keep_topics(connection, name, groups)
     return reason
 
 

@@ -17,7 +17,8 @@ from monitor.domain.incidents import Action, Incident
 from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
-from monitor.store import actions, bank, fleet, incidents, lasting, legacy, outbox, queue, views
+from monitor.store import actions, bank, fleet, histories, incidents, legacy, outbox, queue, views
+from monitor.store.groups import forget_prompts, read_members
 from monitor.store.incidents import REDEFINED, RESTARTED
 from monitor.store.incidents import REMOVED as REMOVED
 from monitor.store.schema import epochs, metadata, policies, test_states
@@ -91,7 +92,7 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     used = {
         key for b in behaviors for key in (b.prompt_set, *(t.prompt_set for t in b.open)) if key
     }
-    lasting.forget_prompt_sets(connection, name, used)
+    forget_prompts(connection, name, used)
     return reason
 
 
@@ -276,7 +277,7 @@ def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> 
     actions.record(connection, name, Action("accepted", now, status.epoch.number, note))
     bank.discard(connection, bank.past_source(name))
     bank.discard_shelved(connection, name)
-    lasting.discard_histories(connection, name)
+    histories.discard(connection, name)
     _discard_traffic(connection, status)  # Those rows predate whatever was mended.
     return begin_again(connection, name, RESTARTED, now)
 
@@ -362,6 +363,6 @@ def _fresh(
     connection: sa.Connection, policy: Registration, behavior: BehaviorStatus, alpha: float
 ) -> BehaviorStatus:
     grouping = behavior.grouping
-    members = lasting.members(connection, policy.name, grouping) if grouping else {}
+    members = read_members(connection, policy.name, grouping) if grouping else {}
     groups = tuple(Group(name, len(places)) for name, places in members.items())
     return replace(behavior, groups=groups).fresh(len(policy.behaviors), alpha)

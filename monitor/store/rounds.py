@@ -17,8 +17,8 @@ from monitor.store import (
     bank,
     baselines,
     epochs,
+    histories,
     incidents,
-    lasting,
     outbox,
     queue,
     retention,
@@ -74,7 +74,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
     _update_policy(connection, result, status)
     if (state := result.bets.state) is not None:
         _save_state(connection, result.policy, state)
-    lasting.save_histories(connection, result.policy, result.bets.histories)
+    histories.save(connection, result.policy, result.bets.histories)
     for alert in result.alerts:
         outbox.fire(connection, alert)
     now = result.finished_at

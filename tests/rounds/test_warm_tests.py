@@ -12,7 +12,7 @@ from monitor.policy.loaded import load_policy
 from monitor.rounds import cached_tests
 from monitor.rounds.run import run_round
 from monitor.rounds.stages import bet
-from monitor.store import lasting, rounds
+from monitor.store import histories, rounds
 from tests.support import write_policy
 from tests.support.scripted import CORRECT, HISTORY, UNUSED, Stage, never, opened
 
@@ -64,7 +64,7 @@ def life(database, folder, monkeypatch):
             play(1)
 
     play(6)
-    break_round(lasting, "save_histories")  # in the commit
+    break_round(histories, "save")  # in the commit
     play(2)
     break_round(bet, "with_scores")  # after the bets
     assert stage.status.vitals.fault  # so the next round begins with a trial

@@ -28,7 +28,8 @@ from monitor.incident import shown
 from monitor.pages import groups
 from monitor.pages.examples import in_full
 from monitor.pages.html import HEADERS, RENEWING_HEADERS, render
-from monitor.store import actions, evidence, incidents, lasting, views
+from monitor.store import actions, evidence, incidents, views
+from monitor.store.groups import read_topics
 from monitor.store.incidents import IncidentRecord
 from monitor.traffic.intake import sample_row
 
@@ -86,7 +87,7 @@ class Site:
     def topics(self, connection: sa.Connection, request: Request, name: str) -> Topics:
         """Return the topics whose words this visitor may not read."""
         text = self._access.may_read_text(request)
-        return Topics() if text else Topics(lasting.topics(connection, name))
+        return Topics() if text else Topics(read_topics(connection, name))
 
     def statuses(self, *, text: bool = False) -> list[PolicyStatus]:
         with self._database.read() as connection:

@@ -19,8 +19,9 @@ from monitor.rounds import follow_ups
 from monitor.rounds.records import Plan
 from monitor.rounds.sources import source_of
 from monitor.rounds.sources.base import Supply
-from monitor.store import lasting, rounds, views
+from monitor.store import histories, rounds, views
 from monitor.store.database import Database
+from monitor.store.groups import read_members
 
 _POSTED_TOKENS = 500
 """A guess at a prompt of traffic, until the first replies tell."""
@@ -140,7 +141,7 @@ def _plan(
         supply.idle,
         at=now,
         sets=_sets(connection, loaded, status),
-        histories=lasting.read_histories(connection, name, keys),
+        histories=histories.read(connection, name, keys),
         cut=supply.cut,
     )
 
@@ -153,7 +154,7 @@ def _sets(
         return None
     keys = {own.name: own.grouping for own in status.epoch.behaviors if own.grouping}
     if (memo := digest(keys)) not in loaded.sets:
-        groups = {n: lasting.members(connection, loaded.name, key) for n, key in keys.items()}
+        groups = {n: read_members(connection, loaded.name, key) for n, key in keys.items()}
         loaded.sets[memo] = PromptSets(loaded.prompts, loaded.scorers, groups)
     return loaded.sets[memo]
 
