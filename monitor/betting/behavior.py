@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.betting import wealth
 from monitor.betting.clearing import BURN_IN, Clearing
-from monitor.betting.ledger import floored
+from monitor.betting.ledger import cusum
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.witnesses.base import Witness, complete, tied, ties_as_lost
@@ -24,7 +24,7 @@ TOLERANCES[2:] /= 100
 _ONSET_MARGIN = 3.0
 
 
-class BehaviorTest(StreamTest):
+class WitnessTest(StreamTest):
     """A `WitnessTest` bets against the tolerance, and against a grid of others for a bound."""
 
     def __init__(self, settings: StreamSettings) -> None:
@@ -55,7 +55,7 @@ class BehaviorTest(StreamTest):
         bets.values[tied(block)] = 0.5
         multipliers = bets.multipliers(self._epsilon)[:, 0]
         self._paths = wealth.account_paths(self._accounts, multipliers, self._settled)
-        self._streak_paths = floored(self._streaks, np.log(multipliers))
+        self._streak_paths = cusum(self._streaks, np.log(multipliers))
         counts = self._settled + np.arange(1, len(block) + 1)
         path = wealth.log_wealth(self._paths, self.witness.shares, counts)
         return Trace(path, bets.values[..., 0])

@@ -15,12 +15,12 @@ from zlib import crc32
 
 import numpy as np
 
-from monitor.betting.behavior import BehaviorTest
+from monitor.betting.behavior import WitnessTest
 from monitor.betting.frozen import FrozenSets
 from monitor.betting.history.family import Family
 from monitor.betting.incident_test import repeat_share
 from monitor.betting.open_shift import OpenShift, gap_of
-from monitor.betting.recent import WITH_GROUPS, WITHOUT_GROUPS, Recent
+from monitor.betting.recent import WITH_GROUPS, WITHOUT_GROUPS, RecentPairs
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, Trace
 from monitor.betting.watchers import Watchers
@@ -37,7 +37,7 @@ class Feeds(NamedTuple):
     """`Feeds` lists the pairs that each test bets on, by index and in the order drawn. Each of
     `rows` feeds the group beside it in `groups`, in which later turns count as one more group."""
 
-    whole: Array
+    overall: Array
     rows: Array
     groups: Array
 
@@ -55,7 +55,7 @@ class BehaviorTests:
         self._seen, self._shifts = np.zeros((2, count), np.int64)
         self._cleared = np.zeros(count, bool)
         self._period = 0
-        self._recent = Recent(WITH_GROUPS if count > 1 else WITHOUT_GROUPS)
+        self._recent = RecentPairs(WITH_GROUPS if count > 1 else WITHOUT_GROUPS)
         self._open: dict[int, OpenShift] = {}
         for test in range(count) if tolerance.later else ():
             self.watchers.restart(test, *self._alpha_parts(test))
@@ -76,8 +76,8 @@ class BehaviorTests:
         self._catch_up(open_tests)
         if period != self._period and self._tolerance.renewed:
             self._renew(period)
-        rows = np.r_[feeds.whole, feeds.rows].astype(int)
-        tests = np.r_[np.zeros(len(feeds.whole)), feeds.groups + 1].astype(int)
+        rows = np.r_[feeds.overall, feeds.rows].astype(int)
+        tests = np.r_[np.zeros(len(feeds.overall)), feeds.groups + 1].astype(int)
         order = np.argsort(rows, kind="stable")
         rows, tests, before = rows[order], tests[order], self._seen.copy()
         frozen = 0 in self._open or any(test.untestable for test in open_tests.values())
@@ -171,7 +171,7 @@ class BehaviorTests:
             level = np.full(2 if witness else len(sets.indexes), (1 + epsilon) / 2)
             limits = level, level, epsilon / 2
         shift = OpenShift.begin(marks, sets, limits, shifted, self._count_shift(test))
-        if witness and isinstance(watcher := self.watchers.singles[test], BehaviorTest):
+        if witness and isinstance(watcher := self.watchers.singles[test], WitnessTest):
             shift.witness, shift.bet = witness, watcher.best_bet
         self._open_shift(test, shift)
 
@@ -183,7 +183,7 @@ class BehaviorTests:
         if (open_test and open_test.untestable) or not self._open[test].bets.recovered:
             return False
         watcher = self.watchers.singles.get(test)
-        still_clearing = isinstance(watcher, BehaviorTest) and watcher.clearing is not None
+        still_clearing = isinstance(watcher, WitnessTest) and watcher.clearing is not None
         return self.watchers.standing(test).cleared or not still_clearing
 
     def _watch_again(self, test: int) -> None:

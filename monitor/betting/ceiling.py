@@ -12,7 +12,7 @@ import numpy as np
 from monitor.betting.behavior import TOLERANCES
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.state import Array
-from monitor.betting.stream import as_seen
+from monitor.betting.stream import witness_input
 from monitor.domain.evidence import Tolerance
 
 _BLOCK = 32
@@ -21,7 +21,7 @@ _BLOCK = 32
 def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float | None:
     """Return the least tolerance above the given one that these pairs clear, if any. They are in
     the order drawn, with NaN for a lost reply and `TIE` for a tie."""
-    pairs = as_seen(tolerance, scores)
+    pairs = witness_input(tolerance, scores)
     burn_in = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
     if len(burn_in) < BURN_IN:
         return None

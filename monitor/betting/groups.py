@@ -13,7 +13,7 @@ import numpy as np
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.ledger import EntryGrid, Ledger, Streaks
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import StreamSettings, as_seen
+from monitor.betting.stream import StreamSettings, witness_input
 from monitor.betting.witnesses.base import recency, tied
 from monitor.domain.groups import Standing
 
@@ -25,7 +25,7 @@ _WEIGHTS = recency(BURN_IN, 16.0)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Tests:
+class ParallelTests:
     """`ParallelTests` share a tolerance and a threshold, and each is a row of the same arrays.
 
     A subclass has `standings` and `update`. That bets on each pair in the test beside it, and
@@ -64,7 +64,7 @@ class Tests:
         self.detected_at, self._onsets = state["detected_at"], state["onsets"]
 
 
-class PairedGroups(Tests):
+class PairedGroups(ParallelTests):
     """`PairedGroups` also clears each group. A pass needs them all, so each has the full alpha."""
 
     def __init__(self, settings: StreamSettings, count: int) -> None:
@@ -87,7 +87,7 @@ class PairedGroups(Tests):
         self._clearings.pop(row, None)
 
     def update(self, tests: Array, pairs: Array) -> dict[int, int]:
-        seen = as_seen(self._tolerance, pairs)
+        seen = witness_input(self._tolerance, pairs)
         # Scores are compared as the window holds them. Rounding keeps their order.
         seen = np.where(np.isinf(seen), seen, seen.clip(-_LARGEST, _LARGEST)).astype(np.float32)
         turns, fired = EntryGrid.of(tests), dict[int, int]()

@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from monitor.betting.history.bets import ODDS, RUNGS, SHARES, gains
+from monitor.betting.history.bets import ODDS, RUNGS, SHARES, log_multipliers
 from monitor.betting.ledger import Ledger, Streaks
 from monitor.betting.state import Array, State, nest, part
 
@@ -65,7 +65,7 @@ class Levels(NamedTuple):
         """Choose the levels from `shifted`, the first set's rates in the pairs that fired."""
         size = shifted.mean() if len(shifted) else 0.0
         calm = tolerated[0] + CALM * max(size - tolerated[0], 0.0)
-        stake = gains(shifted, np.array(calm), ODDS).sum(axis=0).argmax()
+        stake = log_multipliers(shifted, np.array(calm), ODDS).sum(axis=0).argmax()
         return cls(tolerated, floors, *map(np.array, (margin, calm, stake)))
 
 
@@ -127,7 +127,7 @@ class IncidentTest:
 
     def bet_on_fall(self, rates: Array) -> Array:
         """Tighten the bounds with (observations, sets), and return the peaks after each."""
-        won = gains(rates[:, None, :, None], self._grid, 1 / ODDS)
+        won = log_multipliers(rates[:, None, :, None], self._grid, 1 / ODDS)
         path = self._falls.play(np.zeros(1, int), won, np.ones((len(rates), 1), int))[:, 0]
         path += np.log(repeat_share(self._repeats))
         peaks = np.maximum(self._peaks, np.maximum.accumulate(path))
@@ -153,7 +153,7 @@ class IncidentTest:
             bounds + self.levels.margin * (not self.calm), self.levels.floors[:, None]
         )
         levels[:, watched:] = 1.0
-        won = gains(low[:, None, :, None], levels[:, None], ODDS)
+        won = log_multipliers(low[:, None, :, None], levels[:, None], ODDS)
         row, present = np.zeros(1, int), np.ones((len(low), 1), int)
         capital = repeat_share(self._repeats) * (BACK if self.calm else WORSE)
         path = self._rises.play(row, won, present)[:, 0] + np.log(capital)

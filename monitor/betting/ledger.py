@@ -81,7 +81,7 @@ class Streaks:
 
     def play(self, rows: Array, gains: Array, present: Array) -> Array:
         """Book the log multipliers, and return the length of each row's best streak by turn."""
-        path = floored(self.won[rows], gains)
+        path = cusum(self.won[rows], gains)
         counts = np.cumsum(present, axis=0)[(..., *[None] * (gains.ndim - 2))]
         began = np.maximum.accumulate(np.where(path > 0, -self._lengths[rows], counts), axis=0)
         self.won[rows], self._lengths[rows] = path[-1], counts[-1] - began[-1]
@@ -105,7 +105,7 @@ class Streaks:
         self.won, self._lengths = state["won"], state["lengths"]
 
 
-def floored(start: Array, gains: Array) -> Array:
+def cusum(start: Array, gains: Array) -> Array:
     """Return the running sum of `gains` from `start`, raised to 0 whenever it falls below."""
     path = start + np.cumsum(gains, axis=0)
     return path - np.minimum.accumulate(path, axis=0).clip(max=0.0)

@@ -6,7 +6,7 @@ difference of means, so no bet can expect to win while that is at most epsilon. 
 
 import numpy as np
 
-from monitor.betting.behavior import BehaviorTest
+from monitor.betting.behavior import WitnessTest
 from monitor.betting.state import Array, State
 from monitor.betting.witnesses.base import MAX_STAKE, Bets
 
@@ -43,7 +43,7 @@ class MeanWitness:
         self._window = state["window"]
 
 
-class MeanTest(BehaviorTest):
+class MeanTest(WitnessTest):
     """A `MeanTest` settles after every observation, and never clears."""
 
     def _new_witness(self, shape: tuple[int, ...]) -> MeanWitness:

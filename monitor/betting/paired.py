@@ -79,7 +79,7 @@ class Mixture:
             logs = [(gaps.counts * np.log1p(stake * won)).sum() for stake in STAKES]
             return float(np.logaddexp.reduce(logs)) - math.log(len(STAKES)) + math.log(risk)
 
-        return self.span * least_kept(evidence, gaps.mean / self.span)
+        return self.span * least_unrejected(evidence, gaps.mean / self.span)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Student:
         return gaps.mean - float(margin)
 
 
-def least_kept(evidence: Callable[[float], float], most: float) -> float:
+def least_unrejected(evidence: Callable[[float], float], most: float) -> float:
     """Return the least mean from -1 up to `most` against which the log evidence is not above 0."""
     least = -1 + EDGE
     if most <= least or evidence(least) <= 0:

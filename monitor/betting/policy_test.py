@@ -48,7 +48,7 @@ class PolicyTest:
     @property
     def behaviors(self) -> dict[str, StreamTest | HistoryTest]:
         """Return each behavior's overall test."""
-        return {name: tests.watchers.whole for name, tests in self._tests.items()}
+        return {name: tests.watchers.overall for name, tests in self._tests.items()}
 
     @property
     def evidence(self) -> dict[str, Evidence]:
@@ -58,7 +58,7 @@ class PolicyTest:
         """Bet on each behavior's (reference, candidate) scores, with NaN for a lost reply. Only the
         overall test is fed, and it fires once."""
         for name, (x, y) in scores.items():
-            self._tests[name].watchers.whole.update(x, y)
+            self._tests[name].watchers.overall.update(x, y)
         return self.evidence
 
     def feed(

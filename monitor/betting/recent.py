@@ -7,7 +7,7 @@ from monitor.betting.state import Array, State
 WITHOUT_GROUPS, WITH_GROUPS = 512, 2048
 
 
-class Recent:
+class RecentPairs:
     """`RecentPairs` has an entry for each pair and each test that it fed, in the order drawn."""
 
     def __init__(self, size: int) -> None:

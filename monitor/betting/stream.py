@@ -38,7 +38,7 @@ class Trace(NamedTuple):
     values: Array
 
 
-def as_seen(tolerance: Tolerance, pairs: Array) -> Array:
+def witness_input(tolerance: Tolerance, pairs: Array) -> Array:
     """Return scores as a witness takes them: as bin numbers if any, and negated for `down`."""
     if tolerance.bins is not None:
         pairs = np.where(np.isfinite(pairs), np.digitize(pairs, tolerance.bins), pairs)
@@ -136,7 +136,7 @@ class StreamTest(ABC):
             raise InputError("vector scores have no direction and no bins; remove those settings")
         if shape and not 1 <= shape[0] <= MAX_DIMENSIONS:
             raise InputError(f"a score has 1 to {MAX_DIMENSIONS:,} dimensions, not {shape[0]:,}")
-        return as_seen(tolerance, pairs)
+        return witness_input(tolerance, pairs)
 
     def _play(self, pairs: Array) -> Trace:
         # Padding gives a part of a block the very same arithmetic as the full block.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.betting.behavior import BehaviorTest
+from monitor.betting.behavior import WitnessTest
 from monitor.betting.frozen import FrozenSets
 from monitor.betting.groups import PairedGroups
 from monitor.betting.history.bets import SPARSE_PACE, HistoryBets
@@ -20,7 +20,7 @@ from monitor.betting.witnesses.base import Witness
 from monitor.domain.evidence import Evidence, Method
 from monitor.domain.groups import Standing
 
-METHODS: dict[Method, type[StreamTest]] = {"default": BehaviorTest, "paper": PaperTest}
+METHODS: dict[Method, type[StreamTest]] = {"default": WitnessTest, "paper": PaperTest}
 
 
 class Watchers:
@@ -53,7 +53,7 @@ class Watchers:
             self._groups = PairedGroups(for_groups, count) if count else None
 
     @property
-    def whole(self) -> StreamTest | HistoryTest:
+    def overall(self) -> StreamTest | HistoryTest:
         return self.singles[0]
 
     def settings_of(self, test: int) -> StreamSettings:
@@ -62,10 +62,10 @@ class Watchers:
 
     def vector_witness(self, test: int) -> Witness | None:
         watcher = self.singles.get(test)
-        return watcher.vector_witness() if isinstance(watcher, BehaviorTest) else None
+        return watcher.vector_witness() if isinstance(watcher, WitnessTest) else None
 
     def evidence(self) -> Evidence:
-        evidence = self.whole.evidence
+        evidence = self.overall.evidence
         log_wealth = evidence.log_wealth + self._log_capital(0)
         return replace(evidence, log_wealth=log_wealth, log_threshold=self._settings.log_threshold)
 
@@ -86,8 +86,8 @@ class Watchers:
 
     def learn_only(self, tests: Array) -> None:
         """Keep the next replies out of the history of every test that is false here."""
-        if isinstance(self.whole, HistoryTest):
-            self.whole.bets.learning = tests[:1]
+        if isinstance(self.overall, HistoryTest):
+            self.overall.bets.learning = tests[:1]
         if isinstance(self._groups, HistoryBets):
             self._groups.learning = tests[1:]
 
@@ -134,13 +134,13 @@ class Watchers:
     def history_levels(self, test: int) -> tuple[Family, Array, Array, Array] | None:
         """Return a history's sets, the indexes of those that are guarded, and for every set the
         rates that prove a recovery and that are no shift. A paired test has none."""
-        if not (self.history and isinstance(self.whole, HistoryTest)):
+        if not (self.history and isinstance(self.overall, HistoryTest)):
             return None
         family = self.history.family or Family.of_bins()
         guarded = family.guarded(self._settings.tolerance.direction)
         if test and isinstance(self._groups, HistoryBets):
             return family, guarded, *self._groups.limits(test - 1, family)
-        return family, guarded, *self.whole.bets.limits(0, family)
+        return family, guarded, *self.overall.bets.limits(0, family)
 
     def usual_rates(self, sets: FrozenSets) -> list[float]:
         """Return for each test the rate that the first of these sets has without a shift."""
@@ -151,7 +151,7 @@ class Watchers:
         return self.history.rates(np.arange(self.count))[:, sets.indexes[0]].tolist()
 
     def state(self) -> State:
-        state = self.whole.state()
+        state = self.overall.state()
         if (self._capitals != 1).any():
             state["capitals"] = self._capitals
         if self._settings.tolerance.later:

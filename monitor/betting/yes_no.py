@@ -19,7 +19,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betainc, betaincinv, gammaln, ndtri
 
-from monitor.betting.paired import EDGE, Gaps, least_kept
+from monitor.betting.paired import EDGE, Gaps, least_unrejected
 from monitor.betting.state import Array
 
 _SET_ASIDE = 0.01
@@ -83,7 +83,7 @@ def _tango(fell: float, rose: float, items: float, risk: float) -> float:
         return float(_evidence(fell / items, rose / items, items, mean, risk))
 
     # At the sample's own mean the variance may be 0, which would pass for a root.
-    return least_kept(evidence, (rose - fell) / items - EDGE)
+    return least_unrejected(evidence, (rose - fell) / items - EDGE)
 
 
 def _table(gaps: Gaps) -> tuple[float, float]:

@@ -74,7 +74,7 @@ def pairs(
     before, since = list(context(behavior, before)), since[-MAX_PAIRS:]
     only = set(chain(*most_telling(behavior, before, since))) if brief else None
     before, since = (with_replies(connection, policy, rows, only) for rows in (before, since))
-    return before, beside(behavior, before, since)[0]
+    return before, with_references(behavior, before, since)[0]
 
 
 def context(behavior: BehaviorStatus, before: Sequence[StoredPair]) -> Sequence[StoredPair]:
@@ -230,7 +230,7 @@ def with_replies(
     return [read.get(row.place, row) for row in rows]
 
 
-def beside(
+def with_references(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> tuple[Rows, Rows]:
     """Return `since` with the references to show, and the rows that those are from. Against a
@@ -242,10 +242,10 @@ def beside(
         if row.pair.scores[behavior.name][1] is not None:
             old[row.pair.prompt.key].append(row)
     sources = [older.popleft() if (older := old[row.pair.prompt.key]) else row for row in since]
-    return list(map(against, since, sources)), sources
+    return list(map(with_reference_from, since, sources)), sources
 
 
-def against(new: StoredPair, old: StoredPair) -> StoredPair:
+def with_reference_from(new: StoredPair, old: StoredPair) -> StoredPair:
     """Return `new`, with the candidate's reply in `old` for its reference."""
     if old.place == new.place:
         return new
@@ -257,7 +257,7 @@ def against(new: StoredPair, old: StoredPair) -> StoredPair:
 def most_telling(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> Places:
-    shown, sources = beside(behavior, before, since)
+    shown, sources = with_references(behavior, before, since)
     order = ranked(behavior.name, [row.pair for row in shown])
     return tuple((shown[index].place, sources[index].place) for index in order[:EXAMPLES])
 
@@ -273,4 +273,8 @@ def examples(
     for epoch, position in set(chain(*places)) - known.keys():
         rows = views.all_pairs(connection, policy, epoch, schema.pairs.c.position == position)
         known |= {row.place: row for row in rows}
-    return [against(known[new], known[old]) for new, old in places if {new, old} <= known.keys()]
+    return [
+        with_reference_from(known[new], known[old])
+        for new, old in places
+        if {new, old} <= known.keys()
+    ]

@@ -25,7 +25,7 @@ _SHOWN = (
 )
 
 
-class Known(NamedTuple):
+class KnownRow(NamedTuple):
     """A `KnownRow` has come before. It is queued or has been used, unless `unused` says otherwise.
     Its `key` is from `key_of`, and `latest` is the time of the latest row in its batch."""
 
@@ -49,7 +49,7 @@ def key_of(header: RowHeader) -> str:
 
 def recognize(
     connection: sa.Connection, policy: str, headers: Sequence[RowHeader]
-) -> dict[str, Known]:
+) -> dict[str, KnownRow]:
     """Return what is known of those rows that have come before, by their keys."""
     keys = each(connection, set(map(key_of, headers)))
     name, variant = _parts(keys)
@@ -63,7 +63,7 @@ def recognize(
     return known
 
 
-def with_ids(connection: sa.Connection, policy: str, names: Collection[str]) -> list[Known]:
+def with_ids(connection: sa.Connection, policy: str, names: Collection[str]) -> list[KnownRow]:
     """Return every row of either side that has one of these ids."""
     keys = each(connection, (f"{name}{side}" for name in names for side in range(2)))
     return _read(connection, policy, keys, ids.c.id == keys)
@@ -107,10 +107,10 @@ def _read(
     policy: str,
     keys: sa.ColumnElement[Any],
     *conditions: sa.ColumnElement[bool],
-) -> list[Known]:
+) -> list[KnownRow]:
     rows = []
     for line in look_up(connection, keys, _SHOWN, ids.c.policy == policy, *conditions):
         key, batch, latest, note = line.split(" ", 3)
         unused = Unused.from_stored(json.loads(note)) if note else None
-        rows.append(Known(key, int(batch), float(latest), unused))
+        rows.append(KnownRow(key, int(batch), float(latest), unused))
     return rows

@@ -15,7 +15,7 @@ makes four ways to be wrong, of alpha / 4 each. A lost reply only lowers both we
 
 import numpy as np
 
-from monitor.betting.groups import Tests
+from monitor.betting.groups import ParallelTests
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
 from monitor.betting.ledger import EntryGrid, Ledger, Streaks
@@ -28,18 +28,18 @@ RUNGS = 3
 ODDS = np.array([1.12, 1.5, 2.3, 4.5, 14.0])
 SHARES = np.array([0.1, 0.2, 0.3, 0.2, 0.2])
 RESERVE = 0.9
-WHOLE_PACE, SPARSE_PACE = 4096.0, 256.0
+OVERALL_PACE, SPARSE_PACE = 4096.0, 256.0
 """The sparse pace is for tests with few observations: group tests, and those that count rounds."""
 
 
-def gains(inside: Array, levels: Array, odds: Array) -> Array:
+def log_multipliers(inside: Array, levels: Array, odds: Array) -> Array:
     """Return the log multipliers, with a last axis for `odds`. A level of 1 has no stake."""
     level = np.minimum(levels, 1.0)[..., None]
     stakes = (odds - 1) / (1 - level + level * odds) * (level < 1)
     return np.log1p(stakes * (inside[..., None] - level))
 
 
-class HistoryBets(Tests):
+class HistoryBets(ParallelTests):
     """`HistoryBets` runs the tests in some `rows` of a history."""
 
     def __init__(
@@ -88,7 +88,10 @@ class HistoryBets(Tests):
     def _play(self, turns: EntryGrid, inside: Array) -> dict[int, int]:
         rows, entries, present = turns
         watched, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
-        won = gains(np.fmax(watched, 0.0)[..., None], levels, ODDS) * present[..., None, None, None]
+        won = (
+            log_multipliers(np.fmax(watched, 0.0)[..., None], levels, ODDS)
+            * present[..., None, None, None]
+        )
         log_wealth = self._lowest(self._ledger.play(rows, won, present))
         crossed = log_wealth + self.log_capitals[rows, None] >= self.log_threshold
         streaks = self._streaks.play(rows, won[..., -1, :], present)

@@ -43,7 +43,7 @@ def log_wealth(replies: Array, hits: Array) -> Array:
     return top + np.log(staked)
 
 
-class Earlier(NamedTuple):
+class BeforeEdit(NamedTuple):
     """`BeforeEdit` is what a history knows of its earlier prompts. Each test has a row.
 
     Attributes:
@@ -75,7 +75,7 @@ class History:
         self.family: Family | None = None
         self.replies = np.zeros(1 + tolerance.groups, np.int64)
         self._burn_in = np.empty(0)
-        self._earlier: Earlier | None = None
+        self._earlier: BeforeEdit | None = None
         if tolerance.bins or tolerance.yes_no or tolerance.means:
             self._freeze(Family.of_bins(tolerance.bins))
 
@@ -156,7 +156,7 @@ class History:
         rows, shares = np.array([row or 0 for row in sources]), np.array(changed)
         empty = np.array([row is None for row in sources]) | (shares >= 1)
         touched, (replies, hits) = (shares > 0) | empty, self._counts()
-        before = self._earlier or Earlier(
+        before = self._earlier or BeforeEdit(
             *map(np.zeros_like, (self._peaks, self._hits, self.replies, replies, replies, hits))
         )
         old, new = (
@@ -164,7 +164,7 @@ class History:
         )
         newer = new <= old + before.widening
         staked = np.cumsum(CAPITAL)[(self.replies[:, None] >= _RELEASES).sum(axis=1) - 1]
-        after = Earlier(
+        after = BeforeEdit(
             np.where(newer[..., None], self._peaks, before.peaks),
             np.where(newer, 0.0, before.widening),
             before.edits + 1,
@@ -172,7 +172,7 @@ class History:
             replies,
             hits,
         )
-        self._earlier = Earlier(*(array[rows] for array in before))
+        self._earlier = BeforeEdit(*(array[rows] for array in before))
         for current, edited in zip(self._earlier, after, strict=True):
             current[touched], current[empty] = edited[rows][touched], 0
         self._earlier.widening[:] += shares[:, None]
@@ -204,4 +204,4 @@ class History:
         self.replies, self._lost = state["replies"], state["lost"]
         self._hits, self._before = state["hits"], state["before"]
         self._peaks = np.cumsum(state["peak_steps"], axis=-1, dtype=np.uint8)
-        self._earlier = Earlier(**earlier) if (earlier := part("earlier", state)) else None
+        self._earlier = BeforeEdit(**earlier) if (earlier := part("earlier", state)) else None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.betting.history.bets import SPARSE_PACE, WHOLE_PACE, HistoryBets
+from monitor.betting.history.bets import OVERALL_PACE, SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
 from monitor.betting.state import Array, State
 from monitor.betting.stream import StreamSettings, Trace
@@ -12,7 +12,7 @@ from monitor.domain.groups import Standing
 
 class HistoryTest:
     def __init__(self, settings: StreamSettings, history: History) -> None:
-        pace = SPARSE_PACE if settings.tolerance.means else WHOLE_PACE
+        pace = SPARSE_PACE if settings.tolerance.means else OVERALL_PACE
         self.bets = HistoryBets(settings, history, np.zeros(1, int), pace)
         self._history = history
 
