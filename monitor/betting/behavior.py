@@ -82,9 +82,8 @@ class WitnessTest(StreamTest):
     def _bound_distance(self, count: int) -> None:
         """Raise the lower bound on the distance. Wealth falls as the tolerance rises, so a bound
         above the true distance means that the same bets have rejected the true distance too."""
-        self._grid_accounts = wealth.settle(
-            self._grid_accounts, self._bets.multipliers(TOLERANCES), self._settled
-        )
+        multipliers = self._bets.multipliers(TOLERANCES)
+        self._grid_accounts = wealth.settle(self._grid_accounts, multipliers, self._settled)
         # No wealth is above the largest account plus the capital, and that seldom reaches this far.
         if np.logaddexp(self._grid_accounts.max(), 0.0) < self.log_threshold:
             return

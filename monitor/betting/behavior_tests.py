@@ -37,7 +37,7 @@ class Feeds(NamedTuple):
     """`Feeds` lists the pairs that each test bets on, by index and in the order drawn. Each of
     `rows` feeds the group beside it in `groups`, in which later turns count as one more group."""
 
-    overall: Array
+    whole: Array
     rows: Array
     groups: Array
 
@@ -76,8 +76,8 @@ class BehaviorTests:
         self._catch_up(open_tests)
         if period != self._period and self._tolerance.renewed:
             self._renew(period)
-        rows = np.r_[feeds.overall, feeds.rows].astype(int)
-        tests = np.r_[np.zeros(len(feeds.overall)), feeds.groups + 1].astype(int)
+        rows = np.r_[feeds.whole, feeds.rows].astype(int)
+        tests = np.r_[np.zeros(len(feeds.whole)), feeds.groups + 1].astype(int)
         order = np.argsort(rows, kind="stable")
         rows, tests, before = rows[order], tests[order], self._seen.copy()
         frozen = 0 in self._open or any(test.untestable for test in open_tests.values())

@@ -48,17 +48,13 @@ class ParallelTests:
         self._streaks.restart(row)
 
     def _standings(self, pairs: Array, log_wealth: Array, *rest: Array) -> list[Standing]:
-        fired = self.detected_at > 0
-        marks = (
-            np.where(fired, counts, np.array(None)) for counts in (self.detected_at, self._onsets)
-        )
+        marks = np.where(self.detected_at > 0, [self.detected_at, self._onsets], np.array(None))
         columns = (pairs, (log_wealth + self.log_capitals).round(4), *marks, *rest)
-        return [
-            Standing(*row) for row in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        return list(map(Standing, *(column.tolist() for column in columns)))
 
     def state(self) -> State:
-        return {"detected_at": self.detected_at, "onsets": self._onsets}
+        state = {"detected_at": self.detected_at, "onsets": self._onsets}
+        return state | nest("ledger", self._ledger.state()) | nest("streaks", self._streaks.state())
 
     def restore(self, state: State) -> None:
         self.detected_at, self._onsets = state["detected_at"], state["onsets"]
@@ -70,13 +66,12 @@ class PairedGroups(ParallelTests):
     def __init__(self, settings: StreamSettings, count: int) -> None:
         super().__init__(settings, count)
         tolerance = settings.tolerance
-        self._tolerance = replace(
-            tolerance, bins=tolerance.bins or ((0.5,) if tolerance.yes_no else None)
-        )
+        bins = tolerance.bins or ((0.5,) if tolerance.yes_no else None)
+        self._tolerance = replace(tolerance, bins=bins)
         self._signs = np.array([1.0, -1.0] if tolerance.direction == "any" else [1.0])
         self._ledger = Ledger((count, len(self._signs)), SHARES, RESERVE, PACE)
         self._streaks = Streaks(self._ledger.accounts.shape)
-        self._one_edge = len(self._tolerance.bins or ()) == 1
+        self._one_edge = len(bins or ()) == 1
         self._window = np.full((count, 0 if self._one_edge else BURN_IN, 2), np.nan, np.float32)
         self._cleared = np.zeros(count, bool)
         self._clearings: dict[int, Clearing] = {}
@@ -160,10 +155,11 @@ class PairedGroups(ParallelTests):
         state = super().state() | {"window": self._window, "cleared": self._cleared}
         for row, clearing in self._clearings.items():
             state |= nest(f"clearing/{row}", clearing.state)
-        return state | nest("ledger", self._ledger.state()) | nest("streaks", self._streaks.state())
+        return state
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        self._clearings = {}
         self._window, self._cleared = state["window"], state.get("cleared", self._cleared)
         self._ledger.restore(part("ledger", state))
         self._streaks.restore(part("streaks", state))
@@ -171,7 +167,5 @@ class PairedGroups(ParallelTests):
         for key, value in part("clearing", state).items():
             row, _, name = key.partition("/")
             saved[int(row)][name] = value
-        self._clearings = {
-            row: Clearing(self._tolerance, float(self.alphas[row]), arrays)
-            for row, arrays in saved.items()
-        }
+        for row, arrays in saved.items():
+            self._clearings[row] = Clearing(self._tolerance, float(self.alphas[row]), arrays)

@@ -149,9 +149,8 @@ class IncidentTest:
     def _play(self, low: Array, high: Array, watched: int) -> Rise | None:
         before = self._peaks[None]
         bounds = self._bounds(np.concatenate([before, self.bet_on_fall(high)[:-1]]))
-        levels = np.maximum(
-            bounds + self.levels.margin * (not self.calm), self.levels.floors[:, None]
-        )
+        margin = self.levels.margin * (not self.calm)
+        levels = np.maximum(bounds + margin, self.levels.floors[:, None])
         levels[:, watched:] = 1.0
         won = log_multipliers(low[:, None, :, None], levels[:, None], ODDS)
         row, present = np.zeros(1, int), np.ones((len(low), 1), int)
@@ -171,9 +170,8 @@ class IncidentTest:
     def _bounds(self, peaks: Array) -> Array:
         """Return (..., sets, rungs): the least level whose wealth has reached each rung's mark."""
         short = (peaks[..., None, :-1] < self._marks[:, 1:, None]).sum(axis=-1)
-        return np.minimum(
-            self._grid[np.arange(len(self._grid))[:, None], short], self._earlier_bounds
-        )
+        bounds = self._grid[np.arange(len(self._grid))[:, None], short]
+        return np.minimum(bounds, self._earlier_bounds)
 
     def state(self) -> State:
         return {

@@ -29,9 +29,8 @@ class EntryGrid(NamedTuple):
 
 
 class Ledger:
-    """A `Ledger` holds log accounts of shape (rows, ..., stakes), with `shares` of the capital on
-    the stakes. It holds `reserve` back at first, and releases half of that in 1.7 * `pace` pairs.
-    """
+    """A `Ledger` holds log accounts, (rows, ..., stakes), with `shares` of the capital on the
+    stakes. It holds `reserve` back at first, and releases half of that in 1.7 * `pace` pairs."""
 
     def __init__(self, shape: tuple[int, ...], shares: Array, reserve: float, pace: float) -> None:
         self.pairs = np.zeros(shape[0], np.int64)

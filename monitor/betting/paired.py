@@ -14,8 +14,7 @@ from scipy.special import stdtrit
 from monitor.betting.state import Array
 
 STAKES = (0.9, 0.45, 0.18, 0.06, 0.02, 0.005)
-"""The largest stake suits few items or few disagreements, and the smallest a million noisy
-items."""
+"""The largest stake suits few items or disagreements, and the smallest a million noisy items."""
 EDGE = 1e-12
 
 

@@ -56,7 +56,7 @@ def size_of(
     """Estimate the change in `scores`, (pairs, side), on which a test fired after `alert` pairs.
     Unless `paired`, the candidate is set against its earlier scores. `of_reference` is an earlier
     finding, which stands unless these pairs speak clearly against it."""
-    unit = float(np.abs(scores).max()) or 1.0
+    unit = float(np.abs(scores).max()) or 1.0  # Dividing by this keeps squares from overflowing.
     x, y = scores.T / unit
     values = y - x if paired else y
     counts = _running_sums(_cells(values, paired))
@@ -154,9 +154,8 @@ def _refine(places: Array, chances: Array) -> tuple[Array, Array]:
 def _chances(
     counts: Array, alert: int, paired: bool, starts: Array, ends: Array, *wanted: Array | slice
 ) -> Array:
-    """Return the posterior over the `wanted` starts and ends, each standing for those up to the
-    next. Two endpoints may have differed all along, and a rollback is likeliest soon after the
-    alert."""
+    """Return the posterior over the `wanted` starts and ends, each of which reaches to the next.
+    Endpoints may have differed all along, and a rollback is likeliest soon after the alert."""
     by_start = np.diff(starts, append=alert) / (alert - starts[0])
     by_start[0] += paired * _FROM_THE_START / (1 - _FROM_THE_START)
     by_end = -np.diff((1 + (ends - alert) / _PATIENCE) ** -0.2, append=0)

@@ -31,8 +31,7 @@ class StreamSettings:
 
 
 class Trace(NamedTuple):
-    """A `Trace` has each pair's log wealth, and the values in [0, 1] that the bet gave its
-    sides."""
+    """A `Trace` has each pair's log wealth, and the witness's values for its two sides."""
 
     log_wealth: Array
     values: Array

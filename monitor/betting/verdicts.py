@@ -45,10 +45,9 @@ class VerdictRule:
 
     @property
     def tolerated(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.direction == "up" else -self.epsilon,
-            math.inf if self.direction == "down" else self.epsilon,
-        )
+        least = -math.inf if self.direction == "up" else -self.epsilon
+        most = math.inf if self.direction == "down" else self.epsilon
+        return least, most
 
     @property
     def ways(self) -> tuple[int, ...]:

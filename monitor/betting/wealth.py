@@ -49,8 +49,7 @@ def settle(log_accounts: Array, multipliers: Array, start: int) -> Array:
 
 
 def log_wealth(log_accounts: Array, shares: Array, pairs: Array | int) -> Array:
-    """Return the log wealth of the accounts in the last axis, which hold `shares` of the
-    capital."""
+    """Return the log wealth of the last axis's accounts, which hold `shares` of the capital."""
     top = log_accounts.max(axis=-1)
     total = (np.exp(log_accounts - top[..., None]) * shares).sum(axis=-1)
     return np.logaddexp(top + np.log(total), np.log(held(pairs)))

@@ -54,12 +54,11 @@ def take(
     query = sa.select(bank).where(which).order_by(bank.c.id).limit(count)
     rows = connection.execute(query.with_for_update(skip_locked=True)).all()
     connection.execute(bank.delete().where(bank.c.id.in_([row.id for row in rows])))
-    return [
-        BankEntry(
-            Prompt.from_json(row.prompt), outcome_from_json(row.reply), row.at, row.id, row.source
-        )
-        for row in rows
-    ]
+    entries = []
+    for row in rows:
+        prompt, outcome = Prompt.from_json(row.prompt), outcome_from_json(row.reply)
+        entries.append(BankEntry(prompt, outcome, row.at, row.id, row.source))
+    return entries
 
 
 def prompts(connection: sa.Connection, source: str) -> dict[int, Prompt]:
@@ -97,8 +96,6 @@ def shelf(policy: str, fingerprint: Mapping[str, str]) -> str:
 
 
 def discard_shelved(connection: sa.Connection, policy: str, before: float = math.inf) -> None:
-    fingerprints = connection.scalars(
-        sa.select(epochs.c.fingerprint).where(epochs.c.policy == policy)
-    )
+    fingerprints = connection.scalars(sa.select(epochs.c.fingerprint).filter_by(policy=policy))
     shelves = {shelf(policy, fingerprint) for fingerprint in fingerprints}
     connection.execute(bank.delete().where(bank.c.source.in_(shelves), bank.c.at < before))

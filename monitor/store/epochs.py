@@ -67,9 +67,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     (status,) = stored
     epoch, new = status.epoch, policy.fingerprint
     changed = changed_parts(connection, status, policy)
-    old = {
-        part: hashed if part in changed else new[part] for part, hashed in epoch.fingerprint.items()
-    }
+    # An unchanged part may have a former hash, which is brought up to date.
+    old = {part: was if part in changed else new[part] for part, was in epoch.fingerprint.items()}
     legacy.rename_banks(connection, name, policy.renamed)
     if not takes_traffic:
         _discard_traffic(connection, status)
@@ -81,7 +80,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     if changed:
         _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
         # The fault may have been mended, and may name a side or a behavior that is gone.
-        _set_vitals(connection, status, fault=None, wasted_rounds=0)
+        vitals = replace(status.vitals, fault=None, wasted_rounds=0)
+        _set_policy(connection, name, vitals=asdict(vitals))
     if changed and not policy.going_on:
         reason = f"the policy changed: {', '.join(changed)}"
         _end(connection, name, epoch.number, reason, now)
@@ -89,10 +89,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     else:
         _go_on(connection, status, policy, now)
     behaviors = views.status(connection, name).epoch.behaviors
-    used = {
-        key for b in behaviors for key in (b.prompt_set, *(t.prompt_set for t in b.open)) if key
-    }
-    forget_prompts(connection, name, used)
+    keys = [b.prompt_set for b in behaviors] + [t.prompt_set for b in behaviors for t in b.open]
+    forget_prompts(connection, name, but={key for key in keys if key})
     return reason
 
 
@@ -139,8 +137,9 @@ def _go_on(
             outbox.resolve(connection, policy.name, REDEFINED, now, "shift", ended.number)
         remaining = [incident for incident in open_incidents if incident.behavior in continued]
         open_incidents = _update_incidents(connection, remaining, behaviors, now)
-    save_behaviors(connection, policy.name, epoch.number, _with_alarms(behaviors, open_incidents))
-    _fire_again(connection, open_incidents, behaviors, now)
+    behaviors = [_with_alarm(behavior, open_incidents) for behavior in behaviors]
+    save_behaviors(connection, policy.name, epoch.number, behaviors)
+    _fire_again(connection, policy, open_incidents, now)
 
 
 def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]) -> None:
@@ -151,10 +150,8 @@ def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]
         connection.execute(test_states.update().filter_by(policy=name), {"state": to_bytes(kept)})
 
 
-def _with_alarms(
-    behaviors: Sequence[BehaviorStatus], open_incidents: Sequence[Incident]
-) -> list[BehaviorStatus]:
-    return [lives.led(b, open_incidents) if b.alarm else b for b in behaviors]
+def _with_alarm(behavior: BehaviorStatus, open_incidents: Sequence[Incident]) -> BehaviorStatus:
+    return lives.led(behavior, open_incidents) if behavior.alarm else behavior
 
 
 def _update_incidents(
@@ -202,26 +199,19 @@ def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
     """Mark a policy as removed. Its epoch stays open, in case the policy is put back."""
     outbox.resolve(connection, status.name, REMOVED, now)
     incidents.end(connection, status.name, status.epoch.number, REMOVED, now)
-    _set_policy(connection, status.name, idle="removed")
-    _set_vitals(connection, status, overdue_at=now)
+    vitals = replace(status.vitals, overdue_at=now)
+    _set_policy(connection, status.name, idle="removed", vitals=asdict(vitals))
 
 
 def receivers(connection: sa.Connection, name: str) -> Mapping[str, Any] | None:
     return connection.scalar(sa.select(policies.c.receivers).where(policies.c.name == name))
 
 
-def _set_vitals(connection: sa.Connection, status: PolicyStatus, **changes: Any) -> None:
-    _set_policy(connection, status.name, vitals=asdict(replace(status.vitals, **changes)))
-
-
 def _fire_again(
-    connection: sa.Connection,
-    open_incidents: Sequence[Incident],
-    behaviors: Sequence[BehaviorStatus],
-    now: float,
+    connection: sa.Connection, policy: Registration, open_incidents: Sequence[Incident], now: float
 ) -> None:
     """Fire again the alerts that only the policy's removal had resolved."""
-    severities = {behavior.name: behavior.severity for behavior in behaviors}
+    severities = {behavior.name: behavior.severity for behavior in policy.behaviors}
     for incident in (incident for incident in open_incidents if incident.state == "firing"):
         if (last := outbox.last_of(connection, incident)) and last.reason == REMOVED:
             # Receivers have seen the old id resolved.
@@ -254,17 +244,17 @@ def acknowledge(
     chosen = {incident.number for incident in chosen_incidents(status, which)}
     if status.epoch.shifted or note:
         actions.record(connection, name, Action("acknowledged", now, status.epoch.number, note))
-    marked = [
+    stored = [
         replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents
     ]
     behaviors = []
     for behavior in status.epoch.behaviors:  # An acknowledgment ends the test of a removed group.
-        tests = (
-            t for t in behavior.open if t.group in behavior.standings or t.incident not in chosen
-        )
-        behaviors.append(replace(behavior, open=tuple(tests)))
-    open_incidents = _update_incidents(connection, marked, behaviors, now)
-    save_behaviors(connection, name, status.epoch.number, _with_alarms(behaviors, open_incidents))
+        present = behavior.standings
+        tests = tuple(t for t in behavior.open if t.group in present or t.incident not in chosen)
+        behaviors.append(replace(behavior, open=tests))
+    stored = _update_incidents(connection, stored, behaviors, now)
+    behaviors = [_with_alarm(behavior, stored) for behavior in behaviors]
+    save_behaviors(connection, name, status.epoch.number, behaviors)
     if chosen:
         queue.begin_period(connection, name, first=False)
     resolve = partial(outbox.resolve, connection, name, "acknowledged", now, "shift")

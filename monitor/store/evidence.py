@@ -142,9 +142,8 @@ def newest(
     bodies = sa.select(prompts.c.key, prompts.c.body).filter_by(policy=policy)
     bodies = bodies.where(prompts.c.key.in_({row.prompt for row in matches}))
     asked = {key: Prompt.from_json(body) for key, body in connection.execute(bodies)}
-    inline = _traffic_prompts(
-        connection, policy, epoch, [r.position for r in matches if not r.prompt]
-    )
+    posted = [row.position for row in matches if not row.prompt]
+    inline = _traffic_prompts(connection, policy, epoch, posted)
     reference = NO_REFERENCE if behavior.history else UNREAD
 
     def stored(row: sa.Row[tuple[object, ...]]) -> StoredPair:
@@ -273,8 +272,5 @@ def examples(
     for epoch, position in set(chain(*places)) - known.keys():
         rows = views.all_pairs(connection, policy, epoch, schema.pairs.c.position == position)
         known |= {row.place: row for row in rows}
-    return [
-        with_reference_from(known[new], known[old])
-        for new, old in places
-        if {new, old} <= known.keys()
-    ]
+    stored = [(new, old) for new, old in places if new in known and old in known]
+    return [with_reference_from(known[new], known[old]) for new, old in stored]

@@ -59,8 +59,7 @@ def opened(
     before, since = rows[:onset], rows[onset:]
     start = since[0].position - 1 if since else alert
     began = _time_at(np.array([row.at for row in rows]), onset) if since else now
-    # On traffic, one round has many times.
-    if onset < _FEW_ROWS and any(row.pair.at for row in since):
+    if onset < _FEW_ROWS and any(row.pair.at for row in since):  # Traffic has a time for each row.
         began = min(row.at for row in rows)
     earliest = min(earliest, before[-1].at if before else began)
     incident = Incident(
@@ -89,11 +88,7 @@ def opened(
     )
     incident = _sized(incident, behavior, scores, size)
     incident = replace(incident, lies_in=_lies_in(incident, behavior, since))
-    groups = (
-        behavior.groups
-        if behavior.group is not None
-        else _groups_since_onset(behavior, before, since)
-    )
+    groups = _with_means(behavior, before, since) if behavior.group is None else behavior.groups
     return IncidentRecord(replace(incident, first=incident.estimate), scores, groups)
 
 
@@ -116,11 +111,10 @@ def _lies_in(
     return concentrated_in(changes)
 
 
-def _groups_since_onset(
+def _with_means(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> list[Group]:
-    """Return the groups with their means since the onset. Recent means lag behind a sudden
-    shift."""
+    """Return the groups with their means since the onset, since recent means lag behind a shift."""
 
     def by_group(rows: Sequence[StoredPair]) -> dict[str | None, list[list[float]]]:
         scores = defaultdict(list)
@@ -167,9 +161,8 @@ def refined(
         new = replace(new, calm_since=_time_at(counted[:, AT], size.ended))
     else:
         new = replace(new, lately=_lately(new, counted))
-    lasted = (
-        rows[-1].position if size.lasted == len(counted) else counted[size.lasted, POSITION] - 1
-    )
+    ongoing = size.lasted == len(counted)
+    lasted = rows[-1].position if ongoing else counted[size.lasted, POSITION] - 1
     end = min([int(lasted), *(lull.first for lull in new.lulls)])
     stop = evidence.span(old.start, old.alert, end).stop
     new, groups = replace(new, stop=max(old.stop, stop)), record.groups
@@ -267,8 +260,7 @@ def _sized(
 
 
 def _thinned(incident: Incident, scores: Scores) -> Scores:
-    """Cap the scores by removing middle rows. Early rows give the size, and late ones a
-    rollback."""
+    """Remove surplus rows from the middle. Early rows give the size, and late ones a rollback."""
     first = int((scores[:, POSITION] <= (incident.calm_from or incident.alert)).sum())
     most = _CALM if incident.calm_from else _CHANGED
     surplus = max(len(scores) - first - most, 0)

@@ -107,19 +107,10 @@ def about(
     connection: sa.Connection, policy: str, epoch: int, behavior: BehaviorStatus
 ) -> Incident | None:
     """Return the incident that a behavior's alarm is at, or else its test's latest in the epoch."""
-    of_test = _of_test(connection, policy, epoch, behavior.name, behavior.group)
-    at = behavior.alarm and behavior.alarm.end
-    return next(
-        (incident for incident in of_test if incident.alert == at), next(iter(of_test), None)
-    )
-
-
-def _of_test(
-    connection: sa.Connection, policy: str, epoch: int, behavior: str | None, group: str | None
-) -> list[Incident]:
-    return [
-        i for i in listed(connection, policy, epoch) if (i.behavior, i.group) == (behavior, group)
-    ]
+    test = behavior.name, behavior.group
+    of_test = [i for i in listed(connection, policy, epoch) if (i.behavior, i.group) == test]
+    alarming = [i for i in of_test if behavior.alarm and i.alert == behavior.alarm.end]
+    return next(iter(alarming or of_test), None)
 
 
 def of_alert(connection: sa.Connection, alert: Alert) -> Incident | None:
@@ -128,7 +119,8 @@ def of_alert(connection: sa.Connection, alert: Alert) -> Incident | None:
     if alert.kind != "shift":
         return None
     test = alert.behavior, alert.evidence.get("group")
-    of_test = _of_test(connection, alert.policy, alert.epoch, *test)[::-1]
+    oldest_first = reversed(listed(connection, alert.policy, alert.epoch))
+    of_test = (incident for incident in oldest_first if (incident.behavior, incident.group) == test)
     number = alert.evidence.get("incident", {}).get("number")
     return next((incident for incident in of_test if number in (None, incident.number)), None)
 

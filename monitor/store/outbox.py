@@ -114,10 +114,8 @@ def shifts(connection: sa.Connection, policy: str) -> list[Alert]:
 
 def last_of(connection: sa.Connection, incident: Incident) -> Alert | None:
     """Return an incident's latest alert. It has more than one if its policy was put back."""
-    of_epoch = recent(connection, incident.policy, 10_000, incident.epoch)
-    return next(
-        (alert for alert in of_epoch if _number(connection, alert) == incident.number), None
-    )
+    latest = recent(connection, incident.policy, 10_000, incident.epoch)
+    return next((alert for alert in latest if _number(connection, alert) == incident.number), None)
 
 
 def _number(connection: sa.Connection, alert: Alert) -> int | None:
@@ -133,16 +131,11 @@ def next_deliveries(connection: sa.Connection) -> list[Delivery]:
         if row.status == "firing":
             alert = replace(alert, resolved_at=None, reason=None)
         else:
-            alert = replace(
-                incidents.retold(connection, alert), note=_resolving_note(connection, alert)
-            )
+            done = actions.recent(connection, alert.policy, alert.epoch)
+            note = next((action.note for action in done if action.at == alert.resolved_at), None)
+            alert = replace(incidents.retold(connection, alert), note=note or None)
         owed.append(Delivery(row.number, row.route, alert))
     return owed
-
-
-def _resolving_note(connection: sa.Connection, alert: Alert) -> str | None:
-    done = actions.recent(connection, alert.policy, alert.epoch)
-    return next((action.note for action in done if action.at == alert.resolved_at), None) or None
 
 
 def close_delivery(connection: sa.Connection, delivery: int, outcome: str) -> None:

@@ -90,9 +90,8 @@ def add(
     has left the queue unused counts as new."""
     queue = read(connection, policy)
     assert queue
-    known = row_ids.recognize(
-        connection, policy, [header for batch in new for header in batch.tickets]
-    )
+    posted = [header for batch in new for header in batch.tickets]
+    known = row_ids.recognize(connection, policy, posted)
     counts, added, size = Counter[str](), 0, 0
     seen, replaced = set[str](), set[str]()
     accepted: list[tuple[RowBatch, list[RowHeader]]] = []
@@ -250,10 +249,8 @@ def forget_ids(connection: sa.Connection, policy: str, pairs: int) -> bool:
     """Forget some old ids if `retention.pairs` allows no more, and return whether more are due."""
     if not (queue := read(connection, policy)) or queue.received <= REMEMBERED * pairs:
         return False
-    oldest, waiting = (
-        connection.scalar(sa.select(sa.func.min(column)).where(column.table.c.policy == policy))
-        for column in (ids.c.batch, batches.c.number)
-    )
+    oldest = connection.scalar(sa.select(sa.func.min(ids.c.batch)).filter_by(policy=policy))
+    waiting = connection.scalar(sa.select(sa.func.min(batches.c.number)).filter_by(policy=policy))
     end = min(queue.received - REMEMBERED * pairs, queue.received if waiting is None else waiting)
     if oldest is None or oldest >= end:
         return False

@@ -98,10 +98,6 @@ def keep_as_evidence(connection: sa.Connection, policy: str, epoch: int, first: 
 
 def keep_pairs(connection: sa.Connection, policy: str, places: Sequence[Place]) -> None:
     for epoch in {epoch for epoch, _ in places}:
-        wanted = pairs.c.position.in_(
-            [position for of_epoch, position in places if of_epoch == epoch]
-        )
-        update = (
-            pairs.update().filter_by(policy=policy, epoch=epoch).where(wanted, ~pairs.c.evidence)
-        )
-        connection.execute(update, {"evidence": True})
+        positions = [position for of_epoch, position in places if of_epoch == epoch]
+        update = pairs.update().filter_by(policy=policy, epoch=epoch, evidence=False)
+        connection.execute(update.where(pairs.c.position.in_(positions)), {"evidence": True})

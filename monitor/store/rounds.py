@@ -73,7 +73,9 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
         queue.change(connection, result.policy, result.queue)
     _update_policy(connection, result, status)
     if (state := result.bets.state) is not None:
-        _save_state(connection, result.policy, state)
+        row = {"of_policy": result.policy, "state": state}
+        if not connection.execute(_SET_STATE, row).rowcount:
+            connection.execute(test_states.insert(), {"policy": result.policy, "state": state})
     histories.save(connection, result.policy, result.bets.histories)
     for alert in result.alerts:
         outbox.fire(connection, alert)
@@ -129,11 +131,6 @@ def _spend_after(old: Spend, spend: Spend) -> dict[str, int]:
     return asdict(new)
 
 
-def _save_state(connection: sa.Connection, policy: str, state: bytes) -> None:
-    if not connection.execute(_SET_STATE, {"of_policy": policy, "state": state}).rowcount:
-        connection.execute(test_states.insert(), {"policy": policy, "state": state})
-
-
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     health = result.health
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
@@ -177,8 +174,7 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
 
 
 def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorStatus]:
-    """Return the behaviors after the round, with any change that a person or a reload made in
-    it."""
+    """Return the behaviors after the round, keeping what a person or a reload changed meanwhile."""
     known = {incident.number: incident for incident in status.incidents}
     for incident in (record.incident for record in result.dossiers):
         if stored := known.get(incident.number):
@@ -228,10 +224,6 @@ def _insert_prompts(connection: sa.Connection, result: Conclusion) -> None:
 
 
 def _traffic_columns(pair: Pair) -> dict[str, object]:
-    other = pair.candidate_prompt and pair.candidate_prompt.to_json()
-    return {
-        "prompt": "",
-        "asked": pair.prompt.to_json(),
-        "candidate_asked": other,
-        "asked_at": pair.at,
-    }
+    """Return the columns of a pair of traffic, whose prompts are stored with it."""
+    asked, other = pair.prompt.to_json(), pair.candidate_prompt and pair.candidate_prompt.to_json()
+    return {"prompt": "", "asked": asked, "candidate_asked": other, "asked_at": pair.at}

@@ -53,18 +53,15 @@ class Sqlite:
     @contextmanager
     def sole_daemon(self) -> Iterator[None]:
         """Hold the folder's lock, which the operating system frees however the process dies."""
-        lock = FileLock(self._folder / "daemon.lock", timeout=0)
         try:
-            lock.acquire()
+            held = FileLock(self._folder / "daemon.lock", timeout=0).acquire()
         except Timeout:
             raise WorkError(
                 f"{self._folder}: another daemon is already running on this state; "
                 "stop it, or choose another --state"
             ) from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()
 
 
 def _configure(connection: Any, _: Any) -> None:

@@ -75,16 +75,12 @@ _ONE = _STATUSES.where(policies.c.name == sa.bindparam("name"))
 _IN_ORDER = _STATUSES.order_by(policies.c.name)
 _NAMED = _IN_ORDER.where(policies.c.name.in_(sa.bindparam("names", expanding=True)))
 _LISTED = _IN_ORDER.where(~policies.c.name.contains(PRIVATE))
-_WITH_PAUSED = _NAMED.add_columns((policies.c.paused_until > sa.bindparam("now")).label("paused"))
-_CELLS = [
-    sa.func.coalesce(sa.cast(column, sa.Text), "") + _CELL for column in _WITH_PAUSED.subquery().c
-]
+_AT_NOW = _NAMED.add_columns((policies.c.paused_until > sa.bindparam("now")).label("paused"))
+_CELLS = [sa.func.coalesce(sa.cast(cell, sa.Text), "") + _CELL for cell in _AT_NOW.subquery().c]
 _STATUS_LINES = sa.select(sa.func.aggregate_strings(reduce(operator.add, _CELLS), _ROW))
-_TEXTS = [
-    sa.cast(column, sa.Text) for column in (_ASKED, *schema.pairs.c["reference", "candidate"])
-]
+_TEXTS = _ASKED, schema.pairs.c.reference, schema.pairs.c.candidate
 _OUTCOMES = (
-    sa.select(*_TEXTS)
+    sa.select(*(sa.cast(column, sa.Text) for column in _TEXTS))
     .outerjoin_from(schema.pairs, prompts, _ITS_PROMPT)
     .where(*(schema.pairs.c[name] == sa.bindparam(name) for name in ("policy", "epoch")))
     .where(schema.pairs.c.position > sa.bindparam("position"))
@@ -158,10 +154,8 @@ def epoch(connection: sa.Connection, policy: str, number: int | None) -> Epoch:
 
 def epoch_list(connection: sa.Connection, policy: str, last: int, limit: int) -> Sequence[Any]:
     """Return only each epoch's `number`, `started_at`, `start_reason` and `pairs`, newest first."""
-    query = sa.select(
-        epochs.c.epoch.label("number"), *epochs.c["started_at", "start_reason", "pairs"]
-    )
-    query = query.where(epochs.c.policy == policy, epochs.c.epoch <= last)
+    columns = epochs.c.epoch.label("number"), *epochs.c["started_at", "start_reason", "pairs"]
+    query = sa.select(*columns).where(epochs.c.policy == policy, epochs.c.epoch <= last)
     return connection.execute(query.order_by(epochs.c.epoch.desc()).limit(limit)).all()
 
 
@@ -171,8 +165,7 @@ def history_stride(rounds_so_far: int) -> int:
 
 
 def history(connection: sa.Connection, policy: str, epoch: int) -> list[Point]:
-    """Return the wealth after evenly spaced rounds, the last one, and those that led to an
-    alert."""
+    """Return the wealth after evenly spaced rounds, the last, and those that led to an alert."""
     of_epoch = (rounds.c.policy == policy) & (rounds.c.epoch == epoch)
     last = connection.scalar(sa.select(sa.func.max(rounds.c.round)).where(of_epoch)) or 0
     shown = (rounds.c.round % history_stride(last) == 0) | (rounds.c.round == last)
@@ -214,12 +207,8 @@ def outcomes_after(
 
 
 def _pairs_of(policy: str, epoch: int) -> "sa.Select[Any]":
-    pairs = schema.pairs
-    return (
-        sa.select(pairs, prompts.c.body)
-        .outerjoin(prompts, _ITS_PROMPT)
-        .where(pairs.c.policy == policy, pairs.c.epoch == epoch)
-    )
+    query = sa.select(schema.pairs, prompts.c.body).outerjoin(prompts, _ITS_PROMPT)
+    return query.where(schema.pairs.c.policy == policy, schema.pairs.c.epoch == epoch)
 
 
 def _pair(row: Any) -> StoredPair:

@@ -19,7 +19,7 @@ from monitor.betting.groups import ParallelTests
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
 from monitor.betting.ledger import EntryGrid, Ledger, Streaks
-from monitor.betting.state import Array, State, nest, part
+from monitor.betting.state import Array, State, part
 from monitor.betting.stream import StreamSettings
 from monitor.domain.groups import Standing
 
@@ -88,10 +88,8 @@ class HistoryBets(ParallelTests):
     def _play(self, turns: EntryGrid, inside: Array) -> dict[int, int]:
         rows, entries, present = turns
         watched, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
-        won = (
-            log_multipliers(np.fmax(watched, 0.0)[..., None], levels, ODDS)
-            * present[..., None, None, None]
-        )
+        won = log_multipliers(np.fmax(watched, 0.0)[..., None], levels, ODDS)
+        won *= present[..., None, None, None]
         log_wealth = self._lowest(self._ledger.play(rows, won, present))
         crossed = log_wealth + self.log_capitals[rows, None] >= self.log_threshold
         streaks = self._streaks.play(rows, won[..., -1, :], present)
@@ -120,10 +118,8 @@ class HistoryBets(ParallelTests):
         if not self._history.family:
             return np.ones(len(sets)), np.ones(len(sets))
         rows, epsilon = self._rows[[row]], self.settings.tolerance.epsilon
-        plain, widened = (
-            self._history.bounds(rows, sets, mark, widened=widen)[0, :, 0]
-            for widen in (False, True)
-        )
+        plain = self._history.bounds(rows, sets, mark, widened=False)[0, :, 0]
+        widened = self._history.bounds(rows, sets, mark)[0, :, 0]
         return plain + epsilon, widened + epsilon
 
     def standings(self) -> list[Standing]:
@@ -133,21 +129,13 @@ class HistoryBets(ParallelTests):
         excess = levels - self._history.rates(self._rows)[:, self._sets]
         worst = np.where(levels < 1, excess, -1.0).max(axis=1)
         shown = np.maximum(worst, self.settings.tolerance.epsilon).round(5)
-        return self._standings(
-            self.pairs,
-            self._lowest(self._ledger.log_wealth()).max(axis=1),
-            np.zeros(len(self.pairs), bool),
-            *self._streaks.best(),
-            np.where((levels < 1).any(axis=1), shown, np.array(None)),
-        )
+        sensitivity = np.where((levels < 1).any(axis=1), shown, np.array(None))
+        log_wealth = self._lowest(self._ledger.log_wealth()).max(axis=1)
+        cleared = np.zeros(len(self.pairs), bool)
+        return self._standings(self.pairs, log_wealth, cleared, *self._streaks.best(), sensitivity)
 
     def state(self) -> State:
-        return {
-            **super().state(),
-            "pairs": self.pairs,
-            **nest("ledger", self._ledger.state()),
-            **nest("streaks", self._streaks.state()),
-        }
+        return super().state() | {"pairs": self.pairs}
 
     def restore(self, state: State) -> None:
         """Restore the bets. Each was fair under the bound of its time, so they go on when a history

@@ -67,9 +67,8 @@ def _least_level(peaks: Array, log_thresholds: Array) -> Array:
 
 
 class History:
-    """A `History` is what one behavior has learned of its endpoint. Row 0 is the overall test's,
-    and the rest are the groups'. It depends on no tolerance or alpha, so it can outlast an epoch.
-    """
+    """A `History` is what a behavior has learned of its endpoint, with a row for each test. It
+    depends on no tolerance or alpha, so it can outlast an epoch."""
 
     def __init__(self, tolerance: Tolerance) -> None:
         self.family: Family | None = None
@@ -128,8 +127,7 @@ class History:
     def bounds(
         self, rows: Array, sets: Array, log_thresholds: Array, *, widened: bool = True
     ) -> Array:
-        """Return (rows, sets, thresholds). Unless it is `widened`, a bound from before an edit is
-        given as it was then."""
+        """Return the bounds, (rows, sets, thresholds), with or without the widening for edits."""
         bounds = _least_level(self._peaks[rows][:, sets], log_thresholds)
         if not self._earlier:
             return bounds
@@ -159,9 +157,8 @@ class History:
         before = self._earlier or BeforeEdit(
             *map(np.zeros_like, (self._peaks, self._hits, self.replies, replies, replies, hits))
         )
-        old, new = (
-            _least_level(peaks, _USUAL_MARK)[..., 0] for peaks in (before.peaks, self._peaks)
-        )
+        old = _least_level(before.peaks, _USUAL_MARK)[..., 0]
+        new = _least_level(self._peaks, _USUAL_MARK)[..., 0]
         newer = new <= old + before.widening
         staked = np.cumsum(CAPITAL)[(self.replies[:, None] >= _RELEASES).sum(axis=1) - 1]
         after = BeforeEdit(

@@ -51,9 +51,8 @@ class Family(NamedTuple):
         return np.flatnonzero(self.ways == (1 if direction == "up" else -1))
 
     def holds(self, scores: Array, *, means: bool) -> Array:
-        """Return 1 where a set holds a score, 0 where not, and NaN for a lost reply. With `means`,
-        a score is a share of a round: that much of it is in the upper set, and the rest in the
-        lower."""
+        """Return 1 where a set holds a score, or else 0, and NaN for a lost reply. With `means`, a
+        score is a share of a round: that much is in the upper set, and the rest in the lower."""
         column = scores[..., None]
         if means:
             inside = np.where(self.ways > 0, column, 1 - column).clip(0.0, 1.0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from monitor.betting.history.bets import OVERALL_PACE, SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
-from monitor.betting.state import Array, State
+from monitor.betting.state import Array
 from monitor.betting.stream import StreamSettings, Trace
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing
@@ -15,6 +15,7 @@ class HistoryTest:
         pace = SPARSE_PACE if settings.tolerance.means else OVERALL_PACE
         self.bets = HistoryBets(settings, history, np.zeros(1, int), pace)
         self._history = history
+        self.state, self.restore = self.bets.state, self.bets.restore
 
     @property
     def standing(self) -> Standing:
@@ -33,9 +34,3 @@ class HistoryTest:
         self.bets.pairs += burnt
         self.bets.update(np.zeros(len(y) - burnt, int), pairs[burnt:])
         return Trace(np.full(len(y), self.standing.log_wealth), pairs)
-
-    def state(self) -> State:
-        return self.bets.state()
-
-    def restore(self, state: State) -> None:
-        self.bets.restore(state)

@@ -114,9 +114,6 @@ class ScalarWitness:
         if train:
             counts = self._counts(LONG)
             self.head.fit(features, np.argwhere(counts), counts[counts > 0], TRAIN_STEPS)
-        self._set_prior(features)
-
-    def _set_prior(self, features: Array) -> None:
         basis = np.hstack([features * _PRIOR, self.head.features(features) * NETWORK_PRIOR])
         smooth, single = basis @ basis.T, np.diag(0.03**2 + 0.12**2 * self.grid.purity)
         self._covariance = smooth + single
