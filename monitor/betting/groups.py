@@ -165,7 +165,7 @@ class PairedGroups(ParallelTests):
         self._streaks.restore(part("streaks", state))
         saved: defaultdict[int, State] = defaultdict(dict)
         for key, value in part("clearing", state).items():
-            row, _, name = key.partition("/")
-            saved[int(row)][name] = value
+            number, _, name = key.partition("/")
+            saved[int(number)][name] = value
         for row, arrays in saved.items():
             self._clearings[row] = Clearing(self._tolerance, float(self.alphas[row]), arrays)

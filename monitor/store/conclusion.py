@@ -96,7 +96,7 @@ class Conclusion:
         evidence_from: The first position of the pairs that retention must spare. `context` has
             further ones, with which a new incident is compared.
         recovered: Whether the last open incident has recovered, which ends the epoch.
-        lives: By name, the behaviors whose open tests may have changed.
+        changed_behaviors: By name, the behaviors whose open tests may have changed.
         incident_records: The incidents that this round began or added to.
         queue: The change to the queue, if the policy takes traffic.
     """

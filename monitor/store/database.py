@@ -29,7 +29,7 @@ class Database:
     """A `Database` is an open state. Any number of commands may use it beside the leading daemon.
 
     `location` may hold a password: show `backend.name` instead. Without `upgrade`, an older state
-    stays as it is, and only `rehearse` can use it.
+    stays as it is, and only `dry_run` can use it.
     """
 
     def __init__(self, location: Location, *, create: bool = True, upgrade: bool = True) -> None:
