@@ -79,7 +79,7 @@ class Rise(NamedTuple):
 
 
 class IncidentTest:
-    """`log_threshold` sets the chance of a wrong rise, and `alpha` that of a wrong recovery."""
+    """In an `IncidentTest`, `log_threshold` bounds false rises, and `alpha` false recoveries."""
 
     def __init__(self, levels: Levels, log_threshold: float, alpha: float) -> None:
         self.levels, self.calm, self._repeats = levels, False, 0

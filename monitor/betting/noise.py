@@ -17,7 +17,7 @@ _TILTS = np.geomspace(0.01, 1e4, 50)
 def run_noise(changes: Gaps, sizes: Array, risks: Array) -> Array:
     """Return, for groups of these sizes, how far above the run's mean change theirs can lie.
 
-    This is Chernoff's bound for items that are drawn from the run's own, and by Hoeffding's theorem
+    This is Chernoff's bound for items drawn at random from the run, and by Hoeffding's theorem
     it also holds without replacement. So if it does not matter to an item's change which group the
     item is in, a group lies further above with a chance of at most its entry in `risks`.
     """

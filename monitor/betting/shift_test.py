@@ -17,10 +17,10 @@ from monitor.domain.evidence import Direction, Evidence, Method, Tolerance
 class ShiftTest:
     """A `ShiftTest` tests whether the candidate's scores are within epsilon of the reference's.
 
-    Look at the evidence as often as you like. While the true distance is at most `epsilon`,
-    the chance that `shifted` ever turns true is at most `alpha`. The method builds on Richter,
-    He, Minervini and Kusner, "An Auditing Test to Detect Behavioral Shift in Language Models"
-    (ICLR 2025).
+    The test is anytime-valid, so look at the evidence as often as you like. While the true distance
+    is at most `epsilon`, the chance that `shifted` ever turns true is at most `alpha`. The method
+    builds on Richter, He, Minervini and Kusner, "An Auditing Test to Detect Behavioral Shift in
+    Language Models" (ICLR 2025).
 
     Args:
         epsilon: The tolerated distance. For a yes/no score, a difference in rates.

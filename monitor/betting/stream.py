@@ -1,4 +1,4 @@
-"""This module has what both methods share: pairs come in any portions, and are bet on in blocks."""
+"""This module takes pairs in any portions, and bets on them in fixed blocks, for either method."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -137,7 +137,7 @@ class _HigherTables:
         self._more = _Terms(needed, left[self._more_at] - needed)
 
     def chance(self, mean: float) -> float:
-        """Return their largest chance under this mean or a lower one.
+        """Return the tables' largest chance under this mean or a lower one.
 
         The sum over the numbers of falls is taken by parts, which needs one binomial tail in all.
         """
@@ -168,7 +168,7 @@ class _Terms:
 
 
 def _least_rises(falls: Array, items: int, rank: float, risk: float) -> Array:
-    """For each number of falls, bisect for the rises that put Tango's bound at `rank` or above."""
+    """Return, for each number of falls, the fewest rises that put Tango's bound at `rank`."""
     too_few, enough = np.full_like(falls, -1), items - falls + 1
     while (undecided := enough - too_few > 1).any():
         middle = (too_few + enough) // 2
