@@ -1,8 +1,8 @@
-"""An upper bound on the distance of a scalar behavior that has not been cleared.
+"""This module gives an upper bound on a scalar distance that is not shown to be within tolerance.
 
-The bets of `clearing` are played again at ever smaller tolerances, until one fails. A bound at or
-below the true distance needs the largest such tolerance to clear, which has a chance of at most
-alpha wherever the pairs happen to end.
+The bets of `clearing` are played again at ever smaller tolerances, until one fails. The bound is
+too low only if the largest tolerance at or below the true distance clears, which has a chance of
+at most alpha wherever the pairs happen to end.
 """
 
 from dataclasses import replace
@@ -12,28 +12,28 @@ import numpy as np
 from monitor.betting.behavior import TOLERANCES
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.state import Array
-from monitor.betting.stream import as_seen
+from monitor.betting.stream import witness_input
 from monitor.domain.evidence import Tolerance
 
 _BLOCK = 32
 
 
 def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float | None:
-    """The least tolerance above its own that these pairs clear, if any. They are in the order
-    drawn, with NaN for a lost reply and `TIE` for a tie."""
-    pairs = as_seen(tolerance, scores)
-    whole = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
-    if len(whole) < BURN_IN:
+    """Return the least tolerance above the given one that these pairs clear, if any. They are in
+    the order drawn, with NaN for a lost reply and `TIE` for a tie."""
+    pairs = witness_input(tolerance, scores)
+    burn_in = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
+    if len(burn_in) < BURN_IN:
         return None
-    references, rest, bound = pairs[whole, 0], pairs[whole[-1] + 1 :], None
+    references, rest, bound = pairs[burn_in, 0], pairs[burn_in[-1] + 1 :], None
     for epsilon in TOLERANCES[TOLERANCES > tolerance.epsilon][::-1].tolist():  # noqa: SIM300
         wider = replace(tolerance, epsilon=epsilon)
         if not wider.clearable:
             break
-        clearing = Clearing.frozen(wider, alpha, references, np.empty(0), np.empty((1, 0)))
+        clearing = Clearing.begin(wider, alpha, references)
         for start in range(0, len(rest), _BLOCK):
             block = rest[start : start + _BLOCK]
-            clearing.play_beside(block, np.zeros_like(block))
+            clearing.play(block, np.zeros_like(block))
         if not clearing.cleared:
             break
         bound = epsilon

@@ -62,19 +62,19 @@ def identify(
 
     from monitor.config.endpoint import RemoteSpec
     from monitor.config.load import read_policy_file
-    from monitor.diagnosis.identify import extras
     from monitor.diagnosis.identify.known import make_plan
     from monitor.diagnosis.identify.profiles import Profile
     from monitor.diagnosis.identify.run import run_plan
     from monitor.diagnosis.identify.scores import read_scores
+    from monitor.diagnosis.identify.tree import NEEDS_EXTRA, has_biopython
     from monitor.diagnosis.sampling import CallBudget
     from monitor.pages.html import render
 
     if not 0 < min_similarity <= 1:
         raise InputError("--min-similarity must be above 0 and at most 1, like 0.8")
     check_output(html, newick)
-    if newick:
-        extras.require("tree")
+    if newick and not has_biopython():
+        raise InputError(NEEDS_EXTRA)
     file = read_policy_file(policy)
     name, candidate = file.policy.name, file.policy.live.get("candidate")
     if not candidate:

@@ -18,8 +18,14 @@ from monitor.domain.status import BehaviorStatus, PolicyStatus
 from monitor.policy.fingerprint import prompt_hash, prompt_set_hashes
 from monitor.policy.grouping import in_order, logged_tools
 from monitor.policy.loaded import LoadedPolicy
-from monitor.store import lasting
-from monitor.store.lasting import Members
+from monitor.store import histories
+from monitor.store.groups import (
+    Members,
+    keep_members,
+    keep_prompts,
+    read_members,
+    read_prompts,
+)
 
 REMOVED_GROUP = "its group has been removed"
 OTHER_SETTINGS = "the policy's `generation` has changed"
@@ -82,15 +88,15 @@ def edits_of(
 def store_edit(connection: sa.Connection, policy: str, edit: BehaviorEdit) -> None:
     """Store a behavior's new prompts and groups, and carry its history over to them."""
     after = edit.after
-    lasting.keep_prompt_set(connection, policy, after.prompt_set or "", edit.prompts)
+    keep_prompts(connection, policy, after.prompt_set or "", edit.prompts)
     if after.grouping:
-        lasting.keep_members(connection, policy, after.grouping, edit.members)
+        keep_members(connection, policy, after.grouping, edit.members)
     if edit.carries_history and edit.before and after.history:
         old, new = edit.before.history or "", after.history
-        saved = lasting.read_histories(connection, policy, [old, new])
+        saved = histories.read(connection, policy, [old, new])
         if saved and new not in saved:  # An edit that is undone gets its old history back.
             carried = carried_history(edit, saved[old], edit.changed)
-            lasting.save_histories(connection, policy, {new: carried})
+            histories.save(connection, policy, {new: carried})
 
 
 def going_on(
@@ -125,8 +131,8 @@ def _edit(
     after: BehaviorStatus,
 ) -> BehaviorEdit:
     name = loaded.name
-    earlier = lasting.prompt_set(connection, name, before.prompt_set if before else None)
-    members = lasting.members(connection, name, after.grouping) if after.grouping else {}
+    earlier = read_prompts(connection, name, before.prompt_set if before else None)
+    members = read_members(connection, name, after.grouping) if after.grouping else {}
     if after.grouping and not members:
         members = loaded.groups[spec.name]
         if spec.has_topics and earlier and before and before.groups:
@@ -134,7 +140,7 @@ def _edit(
     groups = tuple(Group(group, len(places)) for group, places in members.items())
     prompts = hashed_prompts(loaded, spec, members)
     tests = [
-        _after_edit(test, before, prompts, lasting.prompt_set(connection, name, test.prompt_set))
+        _after_edit(test, before, prompts, read_prompts(connection, name, test.prompt_set))
         for test in (before.open if before else ())
         if before and (test.group in prompts.tests or not before.acknowledged)
     ]

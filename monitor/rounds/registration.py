@@ -17,8 +17,9 @@ from monitor.policy.grouping import NO_TOOL, logged_tools
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.testing import fresh_behaviors
 from monitor.rounds.sources import source_of
-from monitor.store import epochs, lasting, views
+from monitor.store import epochs, views
 from monitor.store.database import Database
+from monitor.store.groups import keep_topics
 
 _SHOWN_KEYS = {"reference", "candidate", "prompts", "generation", "alpha", "method", "behaviors"}
 # Users put credentials in these free-form values, so only their keys are shown.
@@ -51,7 +52,7 @@ def enrol(
         for behavior in views.status(connection, name).epoch.behaviors:
             if behavior.name in with_topics:
                 groups = (group.name for group in behavior.groups if group.name not in tools)
-                lasting.keep_topics(connection, name, groups)
+                keep_topics(connection, name, groups)
     return reason
 
 

@@ -1,4 +1,4 @@
-"""Replies kept for use as references: recorded baselines, and an endpoint's own past.
+"""The *bank* holds unused references: recorded baselines, and an endpoint's past replies.
 
 A reply leaves the bank before the request that it is paired with goes out. So neither a crash nor
 a gate beside the daemon can use it twice.
@@ -16,7 +16,7 @@ from monitor.store.schema import bank, epochs
 
 @dataclass(frozen=True)
 class BankEntry:
-    """One that was claimed has its `id` and its `source`."""
+    """A `BankEntry` is one stored reply. It has an `id` and a `source` once it is claimed."""
 
     prompt: Prompt
     outcome: Outcome
@@ -32,13 +32,14 @@ def past_source(policy: str) -> str:
 def deposit(connection: sa.Connection, source: str, entries: Sequence[BankEntry]) -> None:
     """Add entries. One that was claimed and never tested returns to its old place in line."""
     for entry in entries:
-        row: dict[str, object] = {
+        row = {
+            "source": entry.source or source,
+            "at": entry.at,
             "prompt": entry.prompt.to_json(),
             "reply": outcome_to_json(entry.outcome),
+            "request": entry.prompt.request_key,
         }
-        row |= {"source": entry.source or source, "request": entry.prompt.request_key}
-        place = {} if entry.id is None else {"id": entry.id}
-        connection.execute(bank.insert(), {"at": entry.at, **row, **place})
+        connection.execute(bank.insert(), row if entry.id is None else {**row, "id": entry.id})
 
 
 def claim(connection: sa.Connection, source: str, count: int, before: float) -> list[BankEntry]:
@@ -53,12 +54,11 @@ def take(
     query = sa.select(bank).where(which).order_by(bank.c.id).limit(count)
     rows = connection.execute(query.with_for_update(skip_locked=True)).all()
     connection.execute(bank.delete().where(bank.c.id.in_([row.id for row in rows])))
-    return [
-        BankEntry(
-            Prompt.from_json(row.prompt), outcome_from_json(row.reply), row.at, row.id, row.source
-        )
-        for row in rows
-    ]
+    entries = []
+    for row in rows:
+        prompt, outcome = Prompt.from_json(row.prompt), outcome_from_json(row.reply)
+        entries.append(BankEntry(prompt, outcome, row.at, row.id, row.source))
+    return entries
 
 
 def prompts(connection: sa.Connection, source: str) -> dict[int, Prompt]:
@@ -74,31 +74,28 @@ def remaining(connection: sa.Connection, source: str) -> int:
 def discard(
     connection: sa.Connection, source: str, since: float = 0.0, until: float = math.inf
 ) -> None:
-    connection.execute(
-        bank.delete().filter_by(source=source).where(bank.c.at.between(since, until))
-    )
+    banked_then = bank.c.at.between(since, until)
+    connection.execute(bank.delete().filter_by(source=source).where(banked_then))
 
 
 def move(connection: sa.Connection, source: str, target: str) -> None:
-    """The entries keep their order."""
     connection.execute(bank.update().where(bank.c.source == source), {"source": target})
 
 
 def move_back(connection: sa.Connection, source: str, target: str, requests: Set[str]) -> None:
     """Move only the entries that answer one of these requests."""
-    found = prompts(connection, source).items()
-    if rows := [{"of": number} for number, prompt in found if prompt.request_key in requests]:
-        connection.execute(
-            bank.update().filter_by(id=sa.bindparam("of")).values(source=target), rows
-        )
+    entries = prompts(connection, source).items()
+    if rows := [{"of": number} for number, prompt in entries if prompt.request_key in requests]:
+        update = bank.update().filter_by(id=sa.bindparam("of")).values(source=target)
+        connection.execute(update, rows)
 
 
 def shelf(policy: str, fingerprint: Mapping[str, str]) -> str:
-    """Where an experiment's past waits after a change, in case the change is undone."""
+    """Return the source under which past replies wait after an edit, in case it is undone."""
     return f"{past_source(policy)}/{digest(fingerprint)}"
 
 
 def discard_shelved(connection: sa.Connection, policy: str, before: float = math.inf) -> None:
-    known = connection.scalars(sa.select(epochs.c.fingerprint).where(epochs.c.policy == policy))
-    mine = {shelf(policy, fingerprint) for fingerprint in known}
-    connection.execute(bank.delete().where(bank.c.source.in_(mine), bank.c.at < before))
+    fingerprints = connection.scalars(sa.select(epochs.c.fingerprint).filter_by(policy=policy))
+    shelves = {shelf(policy, fingerprint) for fingerprint in fingerprints}
+    connection.execute(bank.delete().where(bank.c.source.in_(shelves), bank.c.at < before))

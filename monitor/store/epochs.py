@@ -1,4 +1,4 @@
-"""Beginning and ending epochs."""
+"""This module begins and ends epochs. An epoch is one run of a policy's test."""
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -17,95 +17,89 @@ from monitor.domain.incidents import Action, Incident
 from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
-from monitor.store import actions, bank, fleet, incidents, lasting, outbox, queue, views
+from monitor.store import actions, bank, fleet, histories, incidents, legacy, outbox, queue, views
+from monitor.store.groups import forget_prompts, read_members
+from monitor.store.incidents import REDEFINED, RESTARTED
+from monitor.store.incidents import REMOVED as REMOVED
 from monitor.store.schema import epochs, metadata, policies, test_states
-
-REMOVED = "the policy was removed"
-RESTARTED = "acknowledged and restarted"
-EDITED = "the policy changed: prompts"
-REDEFINED = "the policy changed: behaviors"
 
 
 @dataclass(frozen=True)
 class Registration:
-    """`fingerprint` has a hash for each part of the experiment, to name the part that changed."""
+    """A `Registration` is what the store needs to know of a loaded policy.
+
+    Attributes:
+        fingerprint: A hash for each part of the policy, to name the part that changed.
+        routes: The severities that each alert route takes.
+        former: With `former_behaviors` and `renamed`, what `legacy` needs to open an old state.
+        going_on: The behaviors that go on with the epoch through an edit, if it does.
+        requests: The requests for which the endpoint's past replies still serve.
+    """
 
     name: str
     fingerprint: Mapping[str, str]
     behaviors: Sequence[BehaviorStatus]
     routes: Mapping[str, Sequence[str]]
-    """The severities that each route takes."""
     limits: Mapping[str, float] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     alpha: float = 0.01
     fleet_alpha: float | None = None
     receivers: Mapping[str, Any] = field(default_factory=dict)
     former: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """For each part, the hashes that storage format 0001 may hold for this very experiment."""
     former_behaviors: str = ""
-    """The hash of the behaviors that storage format 0005 holds for this very experiment."""
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """Banks as storage format 0001 names them, each with its name now."""
     going_on: Sequence[BehaviorStatus] = ()
-    """If the epoch goes on through an edit: the behaviors that do so too."""
     requests: Set[str] = frozenset()
-    """The requests to which replies from the endpoint's past still serve."""
 
 
 def register(connection: sa.Connection, policy: Registration, now: float) -> str | None:
-    """Go on with the policy's epoch if its experiment is the same. If not, say why a new began."""
+    """Store a policy, and go on with its epoch if it can. If a new one begins, return why."""
     name = policy.name
-    known = views.statuses(connection, [name])
-    settings: dict[str, Any] = {
-        key: getattr(policy, key) for key in ("routes", "limits", "receivers")
-    }
+    stored = views.statuses(connection, [name])
+    settings = {field: getattr(policy, field) for field in ("routes", "limits", "receivers")}
     if takes_traffic := Traffic.of(policy.limits, {}):
         queue.create(connection, name)
-    if not known:
+    if not stored:
         row = {"name": name, "epoch": 1, "empty_rounds": 0, "totals": {}, "spend": {}, **settings}
         connection.execute(policies.insert(), row | {"vitals": asdict(Vitals(counted=0))})
         _begin(connection, policy, 1, "first run", now)
         return "first run"
-    (status,) = known
+    (status,) = stored
     epoch, new = status.epoch, policy.fingerprint
     changed = changed_parts(connection, status, policy)
-    old = {
-        part: hashed if part in changed else new[part] for part, hashed in epoch.fingerprint.items()
-    }
-    for source, target in policy.renamed.items() if receivers(connection, name) is None else ():
-        bank.move(connection, source, target)
+    # An unchanged part may have a former hash, which is brought up to date.
+    old = {part: was if part in changed else new[part] for part, was in epoch.fingerprint.items()}
+    legacy.rename_banks(connection, name, policy.renamed)
     if not takes_traffic:
         _discard_traffic(connection, status)
     if status.idle == "removed":
         settings["idle"] = "paused" if (status.paused_until or 0) > now else None
-    connection.execute(policies.update().where(policies.c.name == name), settings)
-    connection.execute(epochs.update().where(key(name, epoch.number)), {"fingerprint": old})
-    reason = (
-        f"the policy changed: {', '.join(changed)}" if changed and not policy.going_on else None
-    )
+    _set_policy(connection, name, **settings)
+    _set_epoch(connection, name, epoch.number, fingerprint=old)
+    reason = None
     if changed:
         _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
         # The fault may have been mended, and may name a side or a behavior that is gone.
-        _set_vitals(connection, status, fault=None, wasted_rounds=0)
-    if reason:
+        vitals = replace(status.vitals, fault=None, wasted_rounds=0)
+        _set_policy(connection, name, vitals=asdict(vitals))
+    if changed and not policy.going_on:
+        reason = f"the policy changed: {', '.join(changed)}"
         _end(connection, name, epoch.number, reason, now)
         _begin(connection, policy, epoch.number + 1, reason, now)
     else:
         _go_on(connection, status, policy, now)
-    kept = views.status(connection, name).epoch.behaviors
-    used = {key for b in kept for key in (b.prompt_set, *(t.prompt_set for t in b.open)) if key}
-    lasting.forget_prompt_sets(connection, name, used)
+    behaviors = views.status(connection, name).epoch.behaviors
+    keys = [b.prompt_set for b in behaviors] + [t.prompt_set for b in behaviors for t in b.open]
+    forget_prompts(connection, name, but={key for key in keys if key})
     return reason
 
 
 def changed_parts(
     connection: sa.Connection, status: PolicyStatus, policy: Registration
 ) -> list[str]:
-    """Return the parts of the experiment that are not as the current epoch has them."""
+    """Return the parts of the policy that are not as the current epoch has them."""
     old, new = status.epoch.fingerprint, policy.fingerprint
-    former = {"behaviors": {policy.former_behaviors}}
-    if receivers(connection, status.name) is None:
-        former = {part: set(hashes) for part, hashes in policy.former.items()}
+    former = legacy.former_hashes(connection, status.name, policy.former, policy.former_behaviors)
     same = {part for part, hashes in former.items() if old.get(part) in hashes}
     return [part for part in {**new, **old} if old.get(part) != new.get(part) and part not in same]
 
@@ -113,7 +107,7 @@ def changed_parts(
 def _shelve_past(
     connection: sa.Connection, policy: Registration, old: Mapping[str, str], *, same_model: bool
 ) -> None:
-    """Put the endpoint's past aside, in case the change is undone, but for what still serves."""
+    """Put the endpoint's past replies aside in case the edit is undone, except those that serve."""
     past, shelf = bank.past_source(policy.name), bank.shelf(policy.name, old)
     bank.move(connection, past, shelf)
     bank.move(connection, bank.shelf(policy.name, policy.fingerprint), past)
@@ -125,26 +119,27 @@ def _go_on(
     connection: sa.Connection, status: PolicyStatus, policy: Registration, now: float
 ) -> None:
     epoch = status.epoch
-    kept = {b.name: _updated(b, policy) for b in policy.going_on or epoch.behaviors}
-    behaviors, found = list(kept.values()), list(status.incidents)
+    continued = {b.name: _updated(b, policy) for b in policy.going_on or epoch.behaviors}
+    behaviors, open_incidents = list(continued.values()), list(status.incidents)
     if policy.going_on:
-        same = kept.keys() == {b.name for b in policy.behaviors}
+        same = continued.keys() == {b.name for b in policy.behaviors}
         alpha = epoch.alpha if same and epoch.alpha else _alpha(connection, policy)
         behaviors = [
-            kept.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
+            continued.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
         ]
         settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
+        # The extra round keeps one that is under way, with the old policy, from being committed.
         row = {"fingerprint": policy.fingerprint, "settings": settings, "alpha": alpha}
-        # A round that is under way has the old policy, and this keeps it from being committed.
-        row["rounds"] = epoch.rounds + 1
-        connection.execute(epochs.update().where(key(policy.name, epoch.number)), row)
-        _keep_tests(connection, policy.name, kept)
-        for ended in (incident for incident in found if incident.behavior not in kept):
+        _set_epoch(connection, policy.name, epoch.number, rounds=epoch.rounds + 1, **row)
+        _keep_tests(connection, policy.name, continued)
+        for ended in (i for i in open_incidents if i.behavior not in continued):
             incidents.update(connection, replace(ended, ended_at=now, reason=REDEFINED))
             outbox.resolve(connection, policy.name, REDEFINED, now, "shift", ended.number)
-        found = _tell(connection, [i for i in found if i.behavior in kept], behaviors, now)
-    save_behaviors(connection, policy.name, epoch.number, [_led(b, found) for b in behaviors])
-    _fire_again(connection, found, behaviors, now)
+        remaining = [incident for incident in open_incidents if incident.behavior in continued]
+        open_incidents = _update_incidents(connection, remaining, behaviors, now)
+    behaviors = [_with_alarm(behavior, open_incidents) for behavior in behaviors]
+    save_behaviors(connection, policy.name, epoch.number, behaviors)
+    _fire_again(connection, policy, open_incidents, now)
 
 
 def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]) -> None:
@@ -155,31 +150,31 @@ def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]
         connection.execute(test_states.update().filter_by(policy=name), {"state": to_bytes(kept)})
 
 
-def _led(behavior: BehaviorStatus, found: Sequence[Incident]) -> BehaviorStatus:
-    return lives.led(behavior, found) if behavior.alarm else behavior
+def _with_alarm(behavior: BehaviorStatus, open_incidents: Sequence[Incident]) -> BehaviorStatus:
+    return lives.led(behavior, open_incidents) if behavior.alarm else behavior
 
 
-def _tell(
+def _update_incidents(
     connection: sa.Connection,
     stored: Sequence[Incident],
     behaviors: Sequence[BehaviorStatus],
     now: float,
 ) -> list[Incident]:
-    """Store the open incidents as they stand with these behaviors, and return them. One that has
-    lost its last test has been acknowledged, and that test's group removed."""
-    known, found = {behavior.name: behavior for behavior in behaviors}, []
+    """Store and return the open incidents as these behaviors leave them. If one has lost its last
+    test here, it has not recovered: it was acknowledged, and that test's group removed."""
+    by_name, updated = {behavior.name: behavior for behavior in behaviors}, []
     for old in stored:
-        new = lives.told(old, known[old.behavior], (), now)
+        new = lives.told(old, by_name[old.behavior], (), now)
         if new.recovered_at and not old.recovered_at:
             new = replace(new, recovered_at=None, reason=new.reason and "its group was removed")
         incidents.update(connection, new)
-        found.append(new)
-    return found
+        updated.append(new)
+    return updated
 
 
 def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
-    """Return it with what may change within an epoch. All but the first two change only with a
-    release, as when it corrects a scorer or gives one a default epsilon."""
+    """Return a behavior with the fields that may change within an epoch. All but the first two
+    change only with a release, as when it corrects a scorer or gives one a default epsilon."""
     new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
     free = ["severity", "group_metrics", "history", "measure", "epsilon", "clearable"]
     free += ["definition", "prompt_set"]
@@ -191,8 +186,7 @@ def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
 def save_behaviors(
     connection: sa.Connection, name: str, number: int, behaviors: Sequence[BehaviorStatus]
 ) -> None:
-    row = {"behaviors": [behavior.to_stored() for behavior in behaviors]}
-    connection.execute(epochs.update().where(key(name, number)), row)
+    _set_epoch(connection, name, number, behaviors=[behavior.to_stored() for behavior in behaviors])
 
 
 def put_back(connection: sa.Connection, status: PolicyStatus) -> PolicyStatus:
@@ -202,31 +196,23 @@ def put_back(connection: sa.Connection, status: PolicyStatus) -> PolicyStatus:
 
 
 def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
-    """The policy is no longer run. Its epoch stays open, in case it is put back."""
+    """Mark a policy as removed. Its epoch stays open, in case the policy is put back."""
     outbox.resolve(connection, status.name, REMOVED, now)
     incidents.end(connection, status.name, status.epoch.number, REMOVED, now)
-    connection.execute(policies.update().where(policies.c.name == status.name), {"idle": "removed"})
-    _set_vitals(connection, status, overdue_at=now)
+    vitals = replace(status.vitals, overdue_at=now)
+    _set_policy(connection, status.name, idle="removed", vitals=asdict(vitals))
 
 
 def receivers(connection: sa.Connection, name: str) -> Mapping[str, Any] | None:
     return connection.scalar(sa.select(policies.c.receivers).where(policies.c.name == name))
 
 
-def _set_vitals(connection: sa.Connection, status: PolicyStatus, **changes: Any) -> None:
-    vitals = asdict(replace(status.vitals, **changes))
-    connection.execute(policies.update().where(policies.c.name == status.name), {"vitals": vitals})
-
-
 def _fire_again(
-    connection: sa.Connection,
-    found: Sequence[Incident],
-    behaviors: Sequence[BehaviorStatus],
-    now: float,
+    connection: sa.Connection, policy: Registration, open_incidents: Sequence[Incident], now: float
 ) -> None:
-    """An incident whose alert only the policy's removal resolved is still firing."""
-    severities = {behavior.name: behavior.severity for behavior in behaviors}
-    for incident in (incident for incident in found if incident.state == "firing"):
+    """Fire again the alerts that only the policy's removal had resolved."""
+    severities = {behavior.name: behavior.severity for behavior in policy.behaviors}
+    for incident in (incident for incident in open_incidents if incident.state == "firing"):
         if (last := outbox.last_of(connection, incident)) and last.reason == REMOVED:
             # Receivers have seen the old id resolved.
             again = replace(last.telling(incident), id=digest([last.id]), reason=None)
@@ -235,10 +221,10 @@ def _fire_again(
 
 
 def begin_again(connection: sa.Connection, name: str, reason: str, now: float) -> list[Alert]:
-    """Begin a new epoch of the same experiment. Returns the alerts that this resolves."""
+    """Begin a new epoch of the same policy, and return the alerts that this resolves."""
     epoch = views.status(connection, name).epoch
     resolved = _end(connection, name, epoch.number, reason, now)
-    old = connection.scalars(sa.select(epochs.c.settings).where(key(name, epoch.number))).one()
+    old = incidents.settings(connection, name, epoch.number)
     alphas = old["alpha"], old.get("fleet_alpha")
     same = Registration(name, epoch.fingerprint, epoch.behaviors, {}, {}, old, *alphas)
     _begin(connection, same, epoch.number + 1, reason, now)
@@ -258,15 +244,17 @@ def acknowledge(
     chosen = {incident.number for incident in chosen_incidents(status, which)}
     if status.epoch.shifted or note:
         actions.record(connection, name, Action("acknowledged", now, status.epoch.number, note))
-    found = [replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents]
-    behaviors = [
-        replace(
-            b, open=tuple(t for t in b.open if t.group in b.standings or t.incident not in chosen)
-        )
-        for b in status.epoch.behaviors
+    stored = [
+        replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents
     ]
-    found = _tell(connection, found, behaviors, now)
-    save_behaviors(connection, name, status.epoch.number, [_led(b, found) for b in behaviors])
+    behaviors = []
+    for behavior in status.epoch.behaviors:  # An acknowledgment ends the test of a removed group.
+        present = behavior.standings
+        tests = tuple(t for t in behavior.open if t.group in present or t.incident not in chosen)
+        behaviors.append(replace(behavior, open=tests))
+    stored = _update_incidents(connection, stored, behaviors, now)
+    behaviors = [_with_alarm(behavior, stored) for behavior in behaviors]
+    save_behaviors(connection, name, status.epoch.number, behaviors)
     if chosen:
         queue.begin_period(connection, name, first=False)
     resolve = partial(outbox.resolve, connection, name, "acknowledged", now, "shift")
@@ -274,13 +262,13 @@ def acknowledge(
 
 
 def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> list[Alert]:
-    """Take the present behavior as the new normal: forget the old one, and begin a new epoch."""
+    """Accept the model and restart the test: forget the old behavior, and begin a new epoch."""
     status = views.status(connection, name)
     actions.record(connection, name, Action("accepted", now, status.epoch.number, note))
     bank.discard(connection, bank.past_source(name))
     bank.discard_shelved(connection, name)
-    lasting.discard_histories(connection, name)
-    _discard_traffic(connection, status)  # which is from before whatever was mended
+    histories.discard(connection, name)
+    _discard_traffic(connection, status)  # Those rows predate whatever was mended.
     return begin_again(connection, name, RESTARTED, now)
 
 
@@ -289,9 +277,9 @@ def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
         queue.discard(connection, status.name)
         totals = dict(status.totals)
         for side in range(2):
-            received, used = (totals.get(total_key(side, own), 0) for own in ("received", "used"))
+            received, used = (totals.get(total_key(side, fate), 0) for fate in ("received", "used"))
             totals |= {total_key(side, "left_over"): received - used} if received else {}
-        connection.execute(policies.update().filter_by(name=status.name), {"totals": totals})
+        _set_policy(connection, status.name, totals=totals)
 
 
 def pause(connection: sa.Connection, name: str, seconds: float, now: float, note: str = "") -> None:
@@ -303,7 +291,7 @@ def pause(connection: sa.Connection, name: str, seconds: float, now: float, note
     row: dict[str, Any] = {"paused_until": until}
     if status.idle != "removed" and (seconds or status.idle == "paused"):
         row["idle"] = "paused" if seconds else None
-    connection.execute(policies.update().where(policies.c.name == name), row)
+    _set_policy(connection, name, **row)
 
 
 def forget(connection: sa.Connection, name: str) -> None:
@@ -314,12 +302,16 @@ def forget(connection: sa.Connection, name: str) -> None:
             connection.execute(table.delete().where(table.c.policy == name))
 
 
-def key(name: str, number: int) -> sa.ColumnElement[bool]:
-    return (epochs.c.policy == name) & (epochs.c.epoch == number)
+def _set_policy(connection: sa.Connection, policy: str, **row: object) -> None:
+    connection.execute(policies.update().filter_by(name=policy), row)
+
+
+def _set_epoch(connection: sa.Connection, policy: str, number: int, **row: object) -> None:
+    connection.execute(epochs.update().filter_by(policy=policy, epoch=number), row)
 
 
 def _end(connection: sa.Connection, name: str, number: int, reason: str, now: float) -> list[Alert]:
-    connection.execute(epochs.update().where(key(name, number)), {"ended_at": now})
+    _set_epoch(connection, name, number, ended_at=now)
     connection.execute(test_states.delete().where(test_states.c.policy == name))
     queue.begin_period(connection, name, first=True)
     incidents.end(connection, name, number, reason, now)
@@ -347,7 +339,7 @@ def _begin(
         "start_reason": reason,
     }
     connection.execute(epochs.insert(), row)
-    connection.execute(policies.update().where(policies.c.name == policy.name), {"epoch": number})
+    _set_policy(connection, policy.name, epoch=number)
 
 
 def _alpha(connection: sa.Connection, policy: Registration) -> float:
@@ -361,6 +353,6 @@ def _fresh(
     connection: sa.Connection, policy: Registration, behavior: BehaviorStatus, alpha: float
 ) -> BehaviorStatus:
     grouping = behavior.grouping
-    members = lasting.members(connection, policy.name, grouping) if grouping else {}
+    members = read_members(connection, policy.name, grouping) if grouping else {}
     groups = tuple(Group(name, len(places)) for name, places in members.items())
     return replace(behavior, groups=groups).fresh(len(policy.behaviors), alpha)

@@ -1,9 +1,17 @@
-"""The tables. A change here needs a migration in `migrations/versions`."""
+"""This module defines the tables. A change here needs a migration in `migrations/versions`."""
+
+from typing import Any
 
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _table_by_policy(name: str, *columns: sa.schema.SchemaItem, **options: Any) -> sa.Table:
+    policy = sa.Column("policy", sa.Text, primary_key=True)
+    return sa.Table(name, metadata, policy, *columns, **options)
+
 
 policies = sa.Table(
     "policies",
@@ -23,18 +31,15 @@ policies = sa.Table(
     sa.Column("drop_ratio", sa.Double, nullable=False, default=0.0),
     sa.Column("recent", sa.JSON, nullable=False, default={}),
     sa.Column("vitals", sa.JSON),
-    # How to reach each route once the policy's file is gone. Null until a release with this column
-    # has registered the policy.
+    # This says how to reach each route once the policy's file is gone. It is null in format 0001.
     sa.Column("receivers", sa.JSON),
     sa.Column("versions", sa.JSON(none_as_null=True)),
-    # The names of all topics that it has had, in the order of their numbers.
+    # This names all topics that the policy has had, in the order of their numbers.
     sa.Column("topics", sa.JSON(none_as_null=True)),
 )
 
-epochs = sa.Table(
+epochs = _table_by_policy(
     "epochs",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("fingerprint", sa.JSON, nullable=False),
     sa.Column("settings", sa.JSON, nullable=False),
@@ -48,19 +53,12 @@ epochs = sa.Table(
     sa.Column("ended_at", sa.Double),
 )
 
-# Networks and wealth of each policy's current epoch.
-test_states = sa.Table(
-    "test_states",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
-    sa.Column("state", sa.LargeBinary, nullable=False),
-)
+# Each row has the witnesses and the wealth of a policy's current epoch.
+test_states = _table_by_policy("test_states", sa.Column("state", sa.LargeBinary, nullable=False))
 
-# The wealth history. Its key is what makes a round commit once.
-rounds = sa.Table(
+# Each row has the wealth after a round. The key is what makes a round commit once.
+rounds = _table_by_policy(
     "rounds",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("round", sa.Integer, primary_key=True),
     sa.Column("finished_at", sa.Double, nullable=False),
@@ -71,23 +69,19 @@ rounds = sa.Table(
     sa.Column("sensitivity", sa.JSON(none_as_null=True)),
 )
 
-prompts = sa.Table(
+prompts = _table_by_policy(
     "prompts",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("body", sa.JSON, nullable=False),
 )
 
-pairs = sa.Table(
+pairs = _table_by_policy(
     "pairs",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("position", sa.BigInteger, primary_key=True),
     sa.Column("round", sa.Integer, nullable=False),
     sa.Column("at", sa.Double, nullable=False),
-    # Part of an incident, and so spared by retention.
+    # Retention spares a pair that is part of an incident.
     sa.Column("evidence", sa.Boolean, nullable=False, default=False),
     sa.Column("prompt", sa.Text, nullable=False),
     sa.Column("scores", sa.JSON, nullable=False),
@@ -98,15 +92,13 @@ pairs = sa.Table(
     # Traffic's prompts do not come again, so its pairs have them here, and `prompt` is empty.
     sa.Column("asked", sa.JSON(none_as_null=True)),
     sa.Column("candidate_asked", sa.JSON(none_as_null=True)),
-    # When a row of traffic began. `at` is the time of its round.
+    # This is when a row of traffic began. `at` is the time of its round.
     sa.Column("asked_at", sa.Double),
 )
 
-# The fields of a `Queue`.
-traffic_queues = sa.Table(
+# Each row has the fields of a `Queue`.
+traffic_queues = _table_by_policy(
     "traffic_queues",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.LargeBinary, nullable=False),
     sa.Column("received", sa.BigInteger, nullable=False),
     sa.Column("rows", sa.BigInteger, nullable=False),
@@ -117,11 +109,9 @@ traffic_queues = sa.Table(
     sa.Column("stream", sa.JSON(none_as_null=True)),
 )
 
-# Queued rows. `number` counts the rows that came before, and `tickets` has those still queued.
-traffic_batches = sa.Table(
+# `number` counts the rows that came before a batch, and `tickets` has its queued rows' headers.
+traffic_batches = _table_by_policy(
     "traffic_batches",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("earliest", sa.Double, nullable=False),
     sa.Column("rows", sa.Integer, nullable=False),
@@ -132,11 +122,9 @@ traffic_batches = sa.Table(
     sa.Index("ix_traffic_batches_earliest", "policy", "earliest"),
 )
 
-# Each row that has come, as `row_ids.Known` has it. `id` ends with the row's side.
-traffic_ids = sa.Table(
+# Each row is a `row_ids.KnownRow`. Its `id` ends with its side.
+traffic_ids = _table_by_policy(
     "traffic_ids",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("variant", sa.Text, primary_key=True),
     sa.Column("batch", sa.BigInteger, nullable=False),
@@ -146,45 +134,36 @@ traffic_ids = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# How many rows each unit has had in the current period, under a hash of it for each view. Storage
-# format 0005 has no counts, and one hash for all views.
-traffic_units = sa.Table(
+# This counts each unit's rows in the current period, under a hash of the unit for each view.
+# Storage format 0005 has no counts, and one hash for all views.
+traffic_units = _table_by_policy(
     "traffic_units",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("unit", sa.Text, primary_key=True),
     sa.Column("rows", sa.Integer),
     sqlite_with_rowid=False,
 )
 
-# Each group's prompts, by their places among the policy's prompts in the order of their keys.
-groupings = sa.Table(
+# `members` is a `groups.Members`, as a list.
+groupings = _table_by_policy(
     "groupings",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("members", sa.JSON, nullable=False),
 )
 
-# The `HashedPrompts` of the current epoch's behaviors, and of its open tests.
-prompt_sets = sa.Table(
+# These are the `HashedPrompts` of the current epoch's behaviors, and of its open tests.
+prompt_sets = _table_by_policy(
     "prompt_sets",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("record", sa.JSON, nullable=False),
 )
 
-# What behaviors have learned of an endpoint. It outlasts epochs.
-histories = sa.Table(
+histories = _table_by_policy(
     "histories",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
-# Unused references. Their ids are the order in which they were drawn.
+# The ids of unused references are the order in which they were drawn.
 bank = sa.Table(
     "bank",
     metadata,
@@ -198,7 +177,7 @@ bank = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# Each recording's size when it was made, and the rest of its `Baseline`.
+# Each row has a recording's size when it was made, and the rest of its `Baseline`.
 baselines = sa.Table(
     "baselines",
     metadata,
@@ -224,11 +203,9 @@ alerts = sa.Table(
     sa.Column("reason", sa.Text),
 )
 
-# The parts of a `Dossier`.
-incidents = sa.Table(
+# Each row is an `IncidentRecord`.
+incidents = _table_by_policy(
     "incidents",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("epoch", sa.Integer, nullable=False),
     sa.Column("record", sa.JSON, nullable=False),
@@ -249,7 +226,7 @@ actions = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# One row: the sequence of shares of a fleet-wide alpha, and how many epochs have taken theirs.
+# The one row has the scale of a fleet-wide alpha, and how many epochs have taken a share.
 fleet = sa.Table(
     "fleet",
     metadata,
@@ -257,16 +234,14 @@ fleet = sa.Table(
     sa.Column("taken", sa.BigInteger, nullable=False),
 )
 
-# What the diagnosis tools found about an epoch's shift.
-diagnoses = sa.Table(
+# Each row has what the diagnosis tools found about an epoch's shift.
+diagnoses = _table_by_policy(
     "diagnoses",
-    metadata,
-    sa.Column("policy", sa.Text, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("result", sa.JSON, nullable=False),
 )
 
-# The outbox. `outcome` is pending, delivered, rejected or unrouted.
+# This is the outbox. `outcome` is pending, delivered, rejected or unrouted.
 deliveries = sa.Table(
     "deliveries",
     metadata,

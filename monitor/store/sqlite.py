@@ -1,4 +1,4 @@
-"""The default store: one SQLite file in a folder."""
+"""The default store is one SQLite file in a folder."""
 
 import threading
 from collections.abc import Iterator
@@ -52,23 +52,16 @@ class Sqlite:
 
     @contextmanager
     def sole_daemon(self) -> Iterator[None]:
-        """The operating system drops this lock when the process dies, however it dies."""
-        lock = FileLock(self._folder / "daemon.lock", timeout=0)
+        """Hold the folder's lock, which the operating system frees however the process dies."""
         try:
-            lock.acquire()
+            held = FileLock(self._folder / "daemon.lock", timeout=0).acquire()
         except Timeout:
             raise WorkError(
                 f"{self._folder}: another daemon is already running on this state; "
                 "stop it, or choose another --state"
             ) from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()
-
-    def copy_to(self, path: Path) -> None:
-        with self.engine.begin() as connection:  # VACUUM refuses to run after BEGIN
-            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
 
 
 def _configure(connection: Any, _: Any) -> None:

@@ -1,4 +1,4 @@
-"""Copying a whole state: to another kind of store, or as a backup."""
+"""This module copies a whole state, to another kind of store or as a backup."""
 
 import tempfile
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def size(database: Database) -> int:
 def copy(
     source: Database, target: Database, progress: Callable[[int], None] = lambda rows: None
 ) -> dict[str, int]:
-    """Every row, in one transaction, into an empty state. Returns the rows of each table."""
+    """Copy every row into an empty state, in one transaction. Return each table's row count."""
     counts = {}
     with source.read() as old, target.write() as new:
         if any(_count(new, table) for table in metadata.sorted_tables):
@@ -51,8 +51,9 @@ def backup(database: Database, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder, prefix="partial-") as name:
         partial = Path(name)
         if isinstance(database.backend, Sqlite):
-            with database.guarded():
-                database.backend.copy_to(partial / FILE_NAME)
+            # VACUUM refuses to run after the BEGIN of `database.read`.
+            with database.guarded(), database.backend.engine.begin() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(partial / FILE_NAME),))
         else:
             with closing(Database(partial)) as target:
                 copy(database, target)

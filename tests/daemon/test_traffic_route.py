@@ -85,7 +85,7 @@ def test_rows_are_taken_counted_shown_and_bet_on(start):
         assert daemon.metric("traffic_queued") == daemon.metric("spent_calls") == 0
         daemon.client.headers.update(bearer("admin"))
         page = daemon.client.get("/policies/bot").text
-        assert "left over" in page and "&lt;b&gt;bold" in page and "<b>bold" not in page
+        assert "unused" in page and "&lt;b&gt;bold" in page and "<b>bold" not in page
         for path in ("/", "/policies/bot/incidents/1", "/policies/bot/behaviors/thumbs"):
             assert daemon.client.get(path).status_code == 200
         (pair,) = daemon.client.get("/api/v1/policies/bot/pairs?limit=1").json()

@@ -1,10 +1,10 @@
-"""One behavior against its history, with the methods that a `StreamTest` has."""
+"""This module gives the overall test against a history the methods that a `StreamTest` has."""
 
 import numpy as np
 
-from monitor.betting.history.bets import SPARSE_PACE, WHOLE_PACE, HistoryBets
+from monitor.betting.history.bets import OVERALL_PACE, SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
-from monitor.betting.state import Array, State
+from monitor.betting.state import Array
 from monitor.betting.stream import StreamSettings, Trace
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing
@@ -12,9 +12,10 @@ from monitor.domain.groups import Standing
 
 class HistoryTest:
     def __init__(self, settings: StreamSettings, history: History) -> None:
-        pace = SPARSE_PACE if settings.tolerance.means else WHOLE_PACE
+        pace = SPARSE_PACE if settings.tolerance.means else OVERALL_PACE
         self.bets = HistoryBets(settings, history, np.zeros(1, int), pace)
         self._history = history
+        self.state, self.restore = self.bets.state, self.bets.restore
 
     @property
     def standing(self) -> Standing:
@@ -28,14 +29,8 @@ class HistoryTest:
         return Evidence(pairs, log_wealth, threshold, detected_at, distance, onset, cleared)
 
     def update(self, x: Array, y: Array) -> Trace:
-        """`x` is not looked at. The trace has the last log wealth throughout, and the scores."""
+        """Bet on `y` alone. The trace has the scores, and the final log wealth for every pair."""
         pairs, burnt = np.stack([x, y], axis=1), self._history.burn_in(y)
         self.bets.pairs += burnt
         self.bets.update(np.zeros(len(y) - burnt, int), pairs[burnt:])
         return Trace(np.full(len(y), self.standing.log_wealth), pairs)
-
-    def state(self) -> State:
-        return self.bets.state()
-
-    def restore(self, state: State) -> None:
-        self.bets.restore(state)

@@ -1,4 +1,4 @@
-"""Scalar scores as cells of nearly equal rank, and what is known about each cell."""
+"""This module sorts scalar scores into cells of nearly equal rank, and describes each cell."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from monitor.betting.state import Array
 
-# Up to 64, linear algebra stays on one thread, where it is fastest.
+# Up to 64 cells, linear algebra stays on one thread, where it is fastest.
 CELLS = 64
 _STEPS = np.arange(1, CELLS) / CELLS
 # Cells narrow toward both tails, where rare events live.
@@ -22,7 +22,7 @@ def _lengths(starts: Array, end: int) -> Array:
 
 @dataclass(frozen=True)
 class Grid:
-    """Cells in rising order.
+    """A `Grid` holds the cells in rising order.
 
     Attributes:
         lows: The smallest score seen in each cell. The outer cells have no outer edge.
@@ -30,7 +30,7 @@ class Grid:
         level: Each cell's mean score, standardized.
         purity: The chance that two of a cell's scores are the very same value.
         top: The largest score seen.
-        exact: Whether every distinct score has a cell of its own.
+        exact: Whether every distinct score has a cell to itself.
     """
 
     lows: Array
@@ -46,7 +46,7 @@ class Grid:
         starts = runs = np.concatenate(((True,), ordered[1:] != ordered[:-1])).nonzero()[0]
         exact = len(starts) <= CELLS
         if not exact:
-            # Cut at the change of value nearest each level: a frequent value gets its own cell.
+            # Cutting at the change of value nearest each level gives a frequent value a cell.
             nearest = np.searchsorted((starts[1:] + starts[:-1]) / 2, _LEVELS * len(ordered))
             starts = np.unique(np.append(0, starts[nearest]))
         counts = _lengths(starts, len(ordered))
@@ -63,25 +63,18 @@ class Grid:
         return self.lows[1:].searchsorted(scores, side="right")
 
     def covers(self, scores: Array) -> bool:
-        """False if some score is of a new kind, which the cells would confuse with an old one."""
+        """Return false if a score is of a new kind, which the cells would take for an old one."""
         if self.exact:
             return bool((self.lows[self.cells(scores)] == scores).all())
         return bool(self.lows[0] <= scores.min() and scores.max() <= self.top)
 
-    def ranks(self) -> Array:
-        return self.mass.cumsum() - self.mass / 2
-
-    def trends(self) -> Array:
-        """Smooth functions of the score: rank, normal score, its square, and raw value."""
-        ranks = self.ranks()
-        normal = ndtri(ranks)
-        columns = 3.46 * (ranks - 0.5), normal, (normal**2 - 1) / 1.41, self.level.clip(-4, 4)
-        return np.column_stack(columns)
-
-    def bumps(self, count: int) -> Array:
-        centers = (np.arange(count) + 0.5) / count
-        return np.exp(-0.5 * ((self.ranks()[:, None] - centers) * count) ** 2)
-
     def features(self) -> Array:
-        """The network's input: (cells, FEATURES)."""
-        return np.hstack([self.trends(), *map(self.bumps, BUMPS)])
+        """Return smooth functions of the cells, (cells, FEATURES): the rank, the normal score, its
+        square, the raw value, and bumps of two widths along the ranks."""
+        ranks = self.mass.cumsum() - self.mass / 2
+        normal = ndtri(ranks)
+        columns = [3.46 * (ranks - 0.5), normal, (normal**2 - 1) / 1.41, self.level.clip(-4, 4)]
+        for count in BUMPS:
+            centers = (np.arange(count) + 0.5) / count
+            columns.append(np.exp(-0.5 * ((ranks[:, None] - centers) * count) ** 2))
+        return np.column_stack(columns)

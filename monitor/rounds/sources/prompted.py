@@ -17,8 +17,8 @@ from monitor.rounds.records import Asked, Drawn, Plan
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs, draw
 from monitor.rounds.sources.base import Source, Supply
 from monitor.rounds.tally import calls_by_side
-from monitor.store import lasting
 from monitor.store.bank import BankEntry
+from monitor.store.groups import read_members
 
 
 class Paired(NamedTuple):
@@ -53,7 +53,7 @@ class PromptedSource(Source):
             return None
         keys = {b.name: b.grouping for b in status.epoch.behaviors if b.grouping}
         if (version := digest(keys)) not in self._sets:
-            groups = {name: lasting.members(connection, self.name, keys[name]) for name in keys}
+            groups = {name: read_members(connection, self.name, keys[name]) for name in keys}
             self._sets[version] = PromptSets(self._loaded.prompts, self.scorers, groups)
         return self._sets[version]
 

@@ -17,7 +17,7 @@ from monitor.rounds import follow_ups
 from monitor.rounds.budget import DailyBudget
 from monitor.rounds.records import Plan
 from monitor.rounds.sources.base import Source, Supply
-from monitor.store import lasting, rounds, views
+from monitor.store import histories, rounds, views
 from monitor.store.database import Database
 
 
@@ -111,7 +111,7 @@ class Planner:
             reserved = self.budget.cost(status, supply.pairs, now)
             if not source.takes_long:
                 rounds.add_spend(connection, source.name, reserved)
-        histories = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
+        keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
         return Plan(
             source.mark_untestable(status, supply.claimed) if status.incidents else status,
             rounds.test_state(connection, source.name),
@@ -121,7 +121,7 @@ class Planner:
             reserved,
             supply.idle,
             sets=source.prompt_sets(connection, status),
-            histories=lasting.read_histories(connection, source.name, histories),
+            histories=histories.read(connection, source.name, keys),
             deadline=self.schedule.deadline,
         )
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from monitor.domain.errors import InputError, WorkError
 from monitor.policy.loaded import LoadedPolicy
-from monitor.workflows.check.edit_costs import edit_cost
 from monitor.rounds.sources import source_of
 from monitor.store.database import Database
 from monitor.workflows.check import power, preflight, samples, traffic
+from monitor.workflows.check.edit_costs import edit_cost
 
 
 def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any]:
