@@ -5,23 +5,20 @@ import copy
 import gzip
 import io
 import json
-import os
 import re
 import stat
-import tempfile
-import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from monitor.domain.errors import InputError
+from monitor.files.pipes import Pipe
 
 MAX_ROW_CHARS = 8 << 20
 MAX_BLANK_LINES = 1 << 20  # A spreadsheet has this many rows.
-MAX_PIPE_BYTES = 16 << 30
 MAX_INFLATION = 200
 FREE_BYTES = 256 << 20
 """Up to this size, an archive may inflate by any factor."""
@@ -35,7 +32,6 @@ class FileSource:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._pipe_copy: IO[bytes] | InputError | None = None
         self._may_inflate = False
 
     @property
@@ -67,7 +63,7 @@ class FileSource:
 
     def streamed(self) -> "FileSource":
         """Return a copy with no limit on inflation, for a reader that keeps little in memory."""
-        _ = self.is_gzip  # This reads a pipe, so that the copy shares what it held.
+        _ = self.is_gzip  # This opens a pipe, so that the copy shares it.
         source = copy.copy(self)
         source._may_inflate = True
         return source
@@ -103,55 +99,14 @@ class FileSource:
     @contextmanager
     def _raw(self) -> Iterator[IO[bytes]]:
         try:
-            with self._open_pipe() if self.is_pipe else self.path.open("rb", 1 << 16) as raw:
+            with self._pipe.open() if self.is_pipe else self.path.open("rb", 1 << 16) as raw:
                 yield raw
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}; check the path") from None
 
-    def _open_pipe(self) -> IO[bytes]:
-        if self._pipe_copy is None:
-            with self.path.open("rb") as pipe:
-                self._pipe_copy = self._copy_of(pipe)
-        if isinstance(self._pipe_copy, InputError):  # A second try would get only the pipe's rest.
-            raise self._pipe_copy
-        return io.BufferedReader(_Cursor(self._pipe_copy.fileno()))
-
-    def _copy_of(self, pipe: IO[bytes]) -> IO[bytes] | InputError:
-        try:
-            file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the source
-            weakref.finalize(self, file.close)
-            while chunk := pipe.read(1 << 16):
-                if file.tell() + len(chunk) > MAX_PIPE_BYTES:
-                    problem = "is over the 16 GiB limit for a pipe; use a file"
-                    return InputError(f"{self.path}: {problem}")
-                while chunk:
-                    chunk = chunk[file.write(chunk) :]
-        except OSError as error:
-            return InputError(
-                f"{self.path}: cannot keep a copy of the pipe in {tempfile.gettempdir()} "
-                f"({error.strerror}); set TMPDIR to a folder with room, or use a file"
-            )
-        return file
-
-
-class _Cursor(io.RawIOBase):
-    """A cursor is one reader's position in a pipe's copy, which has no name to be reopened by."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._position = descriptor, 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def readinto(self, buffer: Any) -> int:
-        self._position += (size := os.preadv(self._descriptor, [buffer], self._position))
-        return size
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, os.fstat(self._descriptor).st_size)[whence]
-        return self._position
+    @cached_property
+    def _pipe(self) -> Pipe:
+        return Pipe(self.path)
 
 
 def check_inflation(path: Path, packed: int, inflated: int, free: int) -> None:

@@ -24,11 +24,11 @@ from monitor.cli.pairfile import is_pair_file
 from monitor.datasets import corpus
 from monitor.datasets.pairs import PairFile
 from monitor.datasets.prompts import load_prompts
-from monitor.files import source
+from monitor.files import pipes, source
 from monitor.files.formats import jsons, workbook
 from monitor.files.formats import parquet as parquet_format
 from monitor.policy.loaded import load_policy
-from monitor.workflows.replay.run import replay
+from monitor.workflows.replay.ordering import replay_file
 from tests.support import write_policy
 
 SIDE = {"api": "openai", "url": "http://127.0.0.1:1/v1", "model": "m"}
@@ -165,7 +165,7 @@ def test_a_policy_keeps_the_prompts_that_came_through_a_pipe(tmp_path):
 
 
 def test_a_pipe_has_a_limit(fifo, monkeypatch):
-    monkeypatch.setattr(source, "MAX_PIPE_BYTES", 100_000)
+    monkeypatch.setattr(pipes, "MAX_PIPE_BYTES", 100_000)
     with pytest.raises(InputError, match="limit for a pipe"):
         load_prompts(str(fifo((b"x" * 999 + b"\n") * 200)))
     with pytest.raises(InputError, match="limit for a pipe"):  # The sampler's try is not the last.
@@ -312,7 +312,10 @@ def test_a_replay_without_history_keeps_nothing_for_each_pair(file):
     rows = [{"reference": n % 3, "candidate": n % 5, "candidate_finish": ""} for n in range(450)]
     rows[7]["candidate_finish"] = rows[440]["candidate_finish"] = "lost"
     pairs = PairFile(file("a.csv", saved(rows, ".csv")))
-    full, bare = (replay(pairs, None, ShiftTest(), 300, history=own) for own in (True, False))
+    full, bare = (
+        replay_file(pairs, None, ShiftTest, "file", limit=300, history=kept).result
+        for kept in (True, False)
+    )
     assert (len(full.scores), len(bare.scores), len(bare.log_wealth)) == (300, 0, 0)
     assert (bare.evidence, bare.incomplete) == (full.evidence, 1)
     assert bare.means == full.means == [1, 898 / 448]

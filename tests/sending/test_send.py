@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
@@ -266,3 +268,18 @@ def test_following_outlasts_the_daemon_bad_lines_and_a_kill(inbox, log):
                 again.terminate()
                 assert json.loads(again.stdout.read())["skipped"] == again.wait() == 0
     assert late.column("reply") == list("abcd") and b"".join(late.requests).count(b'"a"') == 1
+
+
+def test_a_pipe_is_sent_while_it_is_still_open(send, inbox, tmp_path):
+    """An application's output, piped into `send`, may never end."""
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    def write():
+        with pipe.open("w") as file:
+            file.write(text(*both(3000)))
+            file.flush()
+            return wait_for(lambda: inbox.rows, 10)
+
+    with ThreadPoolExecutor(1) as pool:
+        early = pool.submit(write)
+        assert send(path=pipe) == {"accepted": 6000} and early.result()
