@@ -40,7 +40,7 @@ def calibrate(
 
     from monitor.betting.calibration import SIMULATION
     from monitor.policy.keys import load_to_ask
-    from monitor.rounds.stages.bet import tolerances
+    from monitor.policy.testing import tolerances
     from monitor.workflows.calibrate import collect_scores, propose
     from monitor.workflows.replay.run import read_scores
 
