@@ -7,18 +7,17 @@ scripted just below the HTTP client.
 import json
 import random
 import tempfile
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from unittest import mock
 
-import httpx
 import numpy as np
 
 from benchmarks.common import ALPHA, Table, arguments, parallel, rate, speed
 from monitor import ShiftTest
 from monitor.betting.policy_test import PolicyTest
 from monitor.domain.evidence import Tolerance
-from monitor.endpoints.http import connections
+from monitor.endpoints.http.connections import Connections, HttpResponse
 from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests.support import completion, play, write_policy
@@ -35,24 +34,24 @@ def run(number, refusals, failure, retries, most):
     an error's status, or None."""
     replies, chances = ({s: random.Random(f"{k} {s} {number}") for s in refusals} for k in "rc")
 
-    def answer(request):
-        side = json.loads(request.content)["model"]
+    @asynccontextmanager
+    async def post(_, request):
+        side = json.loads(request.data)["model"]
         refuses = replies[side].random() < refusals[side]
         status = failure(side, refuses, chances[side].random())
         body = {} if status else completion("I can't help with that." if refuses else "Here it is.")
-        stream = httpx.ByteStream(json.dumps(body).encode())
-        return httpx.Response(status or 200, headers={"retry-after": "0"}, stream=stream)
 
-    def client(_):
-        return httpx.AsyncClient(transport=httpx.MockTransport(answer))
+        async def chunks():
+            yield json.dumps(body).encode()
+
+        yield HttpResponse(status or 200, {"retry-after": "0"}, chunks())
 
     sides = ({"api": "openai", "url": "http://127.0.0.1:1", "model": s} for s in refusals)
     keys = {"behaviors": BEHAVIORS, "alpha": ALPHA, "schedule": {"every": 1, "pairs": PAIRS}}
     with (
         tempfile.TemporaryDirectory() as name,
         closing(Database(Path(name))) as database,
-        mock.patch.object(connections, "_client", client),
-        mock.patch.object(connections, "_proxied", lambda _: True),
+        mock.patch.object(Connections, "post", post),
     ):
         specs = (side | {"retries": retries} for side in sides)
         loaded = load_policy(write_policy(Path(name), *specs, seed=number, **keys))

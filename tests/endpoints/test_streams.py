@@ -165,10 +165,7 @@ def test_a_filters_block_in_mid_stream_is_scored_as_it_is_without_a_stream(asked
 
 
 @every
-@pytest.mark.parametrize("proxied", [False, True])
-def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, monkeypatch, api, proxied):
-    monkeypatch.setattr(connections, "_proxied", lambda _: proxied)
-
+def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, api):
     def endless(pause):
         yield from events(api, RICH)[:3]
         while not time.sleep(pause):

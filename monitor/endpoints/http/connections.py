@@ -1,20 +1,18 @@
-"""HTTP connections, shared by all the endpoints on one event loop.
+"""This module sends HTTP requests, over connections that all endpoints on an event loop share.
 
-A direct request goes through aiohttp, which takes a fraction of httpx's CPU. One through a proxy
-goes through httpx, as alerts do.
+It uses aiohttp, which takes a fraction of the CPU that httpx does.
 """
 
 import asyncio
+import base64
 import os
 import ssl
-import time
-from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import cache
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import aiohttp
@@ -24,16 +22,16 @@ import yarl
 from monitor.domain.errors import WorkError
 from monitor.domain.proxies import proxies_for, proxy_for
 
-IDLE_SECONDS = 2.0  # under the 5 s after which common servers hang up
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
-_HEADERS = {"accept-encoding": "identity", "user-agent": "shiftwatch"}
-_MAX_HEADER_BYTES = 64 << 10
+IDLE_SECONDS = 2.0
+"""An idle connection is closed this soon, or a large fleet would hold thousands of sockets. Common
+servers hang up after 5 seconds."""
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, "Connections"] = WeakKeyDictionary()
 
 
 class UnusableEnvironment(WorkError):
-    """It names the variables and not their values, which may hold a password."""
+    """The message names the variables and not their values, which may hold a password."""
 
     def __init__(self, reason: str, names: list[str], fix: str) -> None:
         super().__init__(f"cannot use {' or '.join(sorted(names))}; {fix}")
@@ -41,25 +39,25 @@ class UnusableEnvironment(WorkError):
 
 
 class Unreached(Exception):
-    """Nothing was sent."""
+    """No connection opened, so nothing was sent."""
 
 
 class Broken(Exception):
-    """The request may have arrived, but its whole answer did not."""
+    """The request may have arrived, but its response did not come in full."""
 
 
 class Post(NamedTuple):
-    """`url` has no user or password. The connection must open within `connect` seconds."""
+    """A request's `url` has no user or password, and its connection has `connect_seconds`."""
 
     url: str
     headers: Mapping[str, str]
     data: bytes
     ca_file: Path | None
-    connect: float
+    connect_seconds: float
 
 
 class HttpResponse(NamedTuple):
-    """`chunks` is the body as it is on the wire."""
+    """A response's `chunks` are its body as it was sent, and so may be compressed."""
 
     status: int
     headers: Mapping[str, str]
@@ -67,14 +65,12 @@ class HttpResponse(NamedTuple):
 
 
 class Connections:
-    """Idle ones are closed soon, or a large fleet would hold thousands of sockets."""
+    """Endpoints `join` this pool and `leave` it. The last to leave closes it."""
 
     def __init__(self) -> None:
-        self._idle: defaultdict[object, deque[tuple[float, httpx.AsyncClient]]] = defaultdict(deque)
-        self._direct: dict[object, yarl.URL | None] = {}
-        self._session: aiohttp.ClientSession | None = None
+        self._routes: dict[object, tuple[yarl.URL, yarl.URL | None]] = {}
+        self._sessions: dict[yarl.URL | None, aiohttp.ClientSession] = {}
         self._users = 0
-        self._sweeper: asyncio.Task[None] | None = None
 
     @classmethod
     def join(cls) -> "Connections":
@@ -85,139 +81,144 @@ class Connections:
     async def leave(self) -> None:
         self._users -= 1
         if not self._users:
-            if self._sweeper:
-                self._sweeper.cancel()
-            session, self._session, self._sweeper = self._session, None, None
-            self._direct.clear()
-            if session:
+            sessions, self._sessions, self._routes = self._sessions, {}, {}
+            for session in sessions.values():
                 await session.close()
-            await self._close(time.monotonic())
-
-    def post(self, request: Post) -> AbstractAsyncContextManager[HttpResponse]:
-        """Raises UnusableEnvironment, Unreached or Broken. Redirects are not followed."""
-        if (key := (request.url, request.ca_file)) not in self._direct:
-            _require_usable(request.url, request.ca_file)
-            proxied = _proxied(request.url)
-            self._direct[key] = None if proxied else yarl.URL(request.url, encoded=True)
-        url = self._direct[key]
-        return self._by_proxy(request) if url is None else self._directly(url, request)
 
     @asynccontextmanager
-    async def _directly(self, url: yarl.URL, request: Post) -> AsyncIterator[HttpResponse]:
-        self._session = self._session or _session()
+    async def post(self, request: Post) -> AsyncIterator[HttpResponse]:
+        """Send a request, following no redirect. Raise UnusableEnvironment, Unreached or Broken."""
+        if (key := (request.url, request.ca_file)) not in self._routes:
+            self._routes[key] = yarl.URL(request.url, encoded=True), _usable_proxy(*key)
+        url, proxy = self._routes[key]
+        if proxy not in self._sessions:
+            self._sessions[proxy] = _session(proxy)
         try:
-            async with self._session.post(
+            async with self._sessions[proxy].post(
                 url,
-                headers=request.headers,
                 data=request.data,
                 ssl=_trust(request.ca_file),
-                timeout=_connecting(request.connect),
+                timeout=aiohttp.ClientTimeout(connect=request.connect_seconds),
                 allow_redirects=False,
+                **_headers_and_proxy(url, request.headers, proxy),
             ) as response:
                 yield HttpResponse(response.status, response.headers, response.content.iter_any())
-        except aiohttp.ConnectionTimeoutError:
-            raise Unreached("timed out") from None
-        except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
+        except aiohttp.InvalidURL as error:
             raise Unreached(str(error.__cause__ or type(error).__name__)) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ssl.SSLError) as error:
             raise Broken(type(error).__name__) from None
 
-    @asynccontextmanager
-    async def _by_proxy(self, request: Post) -> AsyncIterator[HttpResponse]:
-        url, headers, data, ca_file, connect = request
-        limit = httpx.Timeout(None, connect=connect)
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *args: Any, **keys: Any) -> aiohttp.connector.Connection:
+        """Open a connection. No error quotes a proxy's words, which may echo its password."""
         try:
-            async with (
-                self.lend(httpx.URL(url), ca_file) as client,
-                client.stream("POST", url, headers=headers, content=data, timeout=limit) as got,
-            ):
-                yield HttpResponse(got.status_code, got.headers, got.aiter_raw())
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise Unreached(str(error) or "timed out") from None
-        except (httpx.HTTPError, ssl.SSLError) as error:
-            raise Broken(type(error).__name__) from None
+            return await super().connect(*args, **keys)
+        except TimeoutError:
+            raise Unreached("timed out") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreached(f"the proxy answered HTTP {error.status}") from None
+        except Exception as error:
+            cause = error.__cause__ or error
+            reason = str(cause) if isinstance(cause, OSError) else ""
+            raise Unreached(reason or type(error).__name__) from None
 
-    @asynccontextmanager
-    async def lend(self, url: httpx.URL, ca_file: Path | None) -> AsyncIterator[httpx.AsyncClient]:
-        """An httpx pool looks at each of its connections for every request, so here every client
-        has a single one. A client whose request failed or was cancelled is never used again."""
-        idle = self._idle[url.scheme, url.host, url.port, ca_file]
-        client = idle.pop()[1] if idle else _client(ca_file, proxy_for(str(url)))
-        try:
-            yield client
-        except BaseException:
-            await client.aclose()
-            raise
-        idle.append((time.monotonic(), client))
-        if self._sweeper is None or self._sweeper.done():
-            self._sweeper = asyncio.create_task(self._sweep())
 
-    async def _sweep(self) -> None:
-        while any(self._idle.values()):
-            await asyncio.sleep(IDLE_SECONDS / 2)
-            await self._close(time.monotonic() - IDLE_SECONDS)
-
-    async def _close(self, before: float) -> None:
-        for idle in list(self._idle.values()):
-            while idle and idle[0][0] <= before:
-                await idle.popleft()[1].aclose()
+class _HttpsProxyConnector(_Connector):
+    def _get_ssl_context(self, request: aiohttp.ClientRequest) -> ssl.SSLContext | None:
+        """Check the proxy by the system's certificates. aiohttp would use the endpoint's."""
+        if request.proxy:
+            return super()._get_ssl_context(request)
+        return _trust(None, system=True)
 
 
 def environment_problem(urls: Iterable[str]) -> str | None:
-    """Return why one of these addresses cannot be asked in this environment, if one cannot."""
+    """Return why the environment's proxies or certificates rule out one of these URLs, or None."""
     try:
         for url in urls:
-            _require_usable(url, None)
+            _usable_proxy(url, None)
     except UnusableEnvironment as error:
         return str(error)
     return None
 
 
-def _proxied(url: str) -> bool:
-    return proxy_for(url) is not None
-
-
-def _require_usable(url: str, ca_file: Path | None) -> None:
-    """No prompt is sent past a proxy that cannot be used, unless its address is exempt."""
-    for proxy in (None, *proxies_for(url).values()):
-        _client(ca_file, proxy)
-
-
-@cache
-def _connecting(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds)
-
-
-def _session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
-        headers=_HEADERS,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,  # it would inflate without limit
-        max_field_size=_MAX_HEADER_BYTES,
-    )
-
-
-def _client(ca_file: Path | None, proxy: str | None) -> httpx.AsyncClient:
+def proxy_password(url: str) -> str | None:
+    """Return the password of the proxy for this URL, so that errors can hide it."""
     try:
-        return httpx.AsyncClient(
-            proxy=proxy,
-            trust_env=False,
-            verify=_trust(ca_file),
-            limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
-            headers=_HEADERS,
-            # A cookie for one policy's key must not go out with another's.
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        )
+        return yarl.URL(proxy_for(url) or "").password
+    except ValueError:
+        return None
+
+
+def _usable_proxy(url: str, ca_file: Path | None) -> yarl.URL | None:
+    """Return the URL's proxy, if it has one. Raise UnusableEnvironment if any proxy that is named
+    cannot be used and the URL is not exempt, so that no prompt bypasses a proxy by mistake."""
+    try:
+        _trust(ca_file)
     except OSError:
         names = [str(ca_file)] if ca_file else ["SSL_CERT_FILE", "SSL_CERT_DIR"]
         raise UnusableEnvironment("certificates", names, "name certificates in PEM") from None
-    except (ValueError, ImportError, httpx.InvalidURL):
-        names = [name for name, value in os.environ.items() if name.lower() in _PROXIES and value]
-        fix = "write a proxy like http://HOST:PORT, and for socks5:// install httpx[socks]"
-        raise UnusableEnvironment("proxy", names, fix) from None
+    if not all(map(_is_usable, proxies_for(url).values())):
+        names = [
+            name for name in os.environ if name.lower() in _PROXY_VARIABLES and os.getenv(name)
+        ]
+        fix = "write a proxy like http://HOST:PORT, and for socks5:// install aiohttp-socks"
+        raise UnusableEnvironment("proxy", names, fix)
+    return yarl.URL(proxy) if (proxy := proxy_for(url)) else None
+
+
+def _is_usable(address: str) -> bool:
+    try:
+        proxy = yarl.URL(address)
+        if proxy.scheme in ("socks5", "socks5h"):
+            return bool(proxy.host and find_spec("aiohttp_socks"))
+        return bool(proxy.host) and proxy.scheme in ("http", "https")
+    except ValueError:
+        return False
+
+
+def _headers_and_proxy(
+    url: yarl.URL, headers: Mapping[str, str], proxy: yarl.URL | None
+) -> dict[str, Any]:
+    """Return aiohttp's arguments. The login is encoded here, since aiohttp takes only Latin-1."""
+    if not proxy or proxy.scheme.startswith("socks"):
+        return {"headers": headers}
+    login = {}
+    if proxy.user or proxy.password:
+        encoded = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode())
+        login["proxy-authorization"] = f"Basic {encoded.decode()}"
+    if url.scheme == "https":  # The login goes with CONNECT, and not through the tunnel.
+        return {"headers": headers, "proxy": proxy.origin(), "proxy_headers": login}
+    return {"headers": {**headers, **login}, "proxy": proxy.origin()}
+
+
+def _session(proxy: yarl.URL | None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=_connector(proxy, limit=0, keepalive_timeout=IDLE_SECONDS),
+        headers={"accept-encoding": "identity", "user-agent": "shiftwatch"},
+        cookie_jar=aiohttp.DummyCookieJar(),  # One policy's cookie must not go out with another's.
+        auto_decompress=False,  # aiohttp would decompress without limit.
+        max_field_size=64 << 10,
+    )
+
+
+def _connector(proxy: yarl.URL | None, **options: Any) -> _Connector:
+    if not proxy or proxy.scheme == "http":
+        return _Connector(**options)
+    if proxy.scheme == "https":
+        return _HttpsProxyConnector(**options)
+    from aiohttp_socks import ProxyConnector
+
+    class SocksConnector(_Connector, ProxyConnector):
+        pass
+
+    login: dict[str, Any] = {"username": proxy.user, "password": proxy.password}
+    return SocksConnector(proxy.host or "", proxy.port or 1080, rdns=True, **login, **options)
 
 
 @cache
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+def _trust(ca_file: Path | None, *, system: bool = False) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    if system:
+        context.load_default_certs()
+    return context

@@ -29,6 +29,7 @@ from monitor.endpoints.http.connections import (
     Post,
     Unreached,
     UnusableEnvironment,
+    proxy_password,
 )
 from monitor.endpoints.http.limits import account
 from monitor.endpoints.http.outcomes import BUSY, classify, status_within
@@ -176,10 +177,11 @@ class RemoteEndpoint(ABC, Generic[S]):
             headers["authorization"] = f"Basic {login.decode()}"
         sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
         maybe = [url.username, *extra.values(), *url.params.values()]
+        maybe = [value for value in maybe if len(value) >= MIN_CHARS]
         return _Envelope(
             str(url.copy_with(userinfo=b"")),
             {name.decode(): value.decode() for name, value in headers.raw},
-            Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
+            Redactor([*sure, *maybe, proxy_password(str(url))]),
             Redactor([value for value in sure if is_distinct(value)]),
         )
 
