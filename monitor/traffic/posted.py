@@ -20,7 +20,6 @@ from monitor.domain.messages import (
     SETTINGS,
     WITHHELD,
     Failure,
-    Finish,
     Outcome,
     Prompt,
     Reply,
@@ -31,6 +30,10 @@ from monitor.domain.text import one_line, well_formed
 from monitor.domain.times import parse_time
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.domain.yielding import politely
+from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.streams import MISSHAPEN
+from monitor.endpoints.providers.openai import parse_completion
+from monitor.endpoints.providers.responses import parse_response
 from monitor.files.layout import Row
 from monitor.files.objects import MAX_DEPTH
 from monitor.traffic.fields import MAX_NAME, fields_of
@@ -42,13 +45,6 @@ MAX_VALUES = 1_500_000
 """The work on a request goes by how many values its fields hold, and not by its bytes."""
 MAX_TAGS, MAX_SCORES = 32, 64
 FUTURE_SECONDS = 300.0
-_FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "completed"), "stop"),
-    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
-    **dict.fromkeys(("filtered", "content_filter", "refusal", "safety"), "filtered"),
-    **dict.fromkeys(("context_length", "model_context_window_exceeded"), "context_length"),
-}
 _USAGE = {
     "prompt_tokens": "input_tokens",
     "completion_tokens": "output_tokens",
@@ -253,7 +249,34 @@ def _exchange(values: Mapping[str, Any]) -> tuple[Any, Outcome]:
     if said is None and "scores" not in values:
         raise InputError('has no `reply`, `error` or `scores`; write an empty reply as ""')
     reply = Reply(WITHHELD) if said is None else _reply(said)
-    return messages, replace(reply, provided=scores, **_about(values))
+    reply = replace(reply, provided=scores, **_about(values))
+    # A reply that ends the messages is read as it was posted, since only that shows a refusal.
+    answer = values["messages"][-1] if said and "reply" not in values else said
+    return messages, _classify(reply, answer, values.get("finish"))
+
+
+def _classify(reply: Reply, answer: Any, reason: Any) -> Outcome:
+    """Classify a reply as an endpoint would. The row's finish `reason` replaces the one in the
+    provider's `answer`, unless that shows a failure, a refusal or a filter's block."""
+    if isinstance(answer, dict):
+        if isinstance(live := _parse_answer(answer), Failure):
+            return live
+        reply = replace(reply, tool_calls=reply.tool_calls or live.tool_calls)
+        if live.finish == "filtered" or not reason:
+            reason = live.unknown_finish or live.finish
+    reason = one_line(str(reason or ""), 40).lower()
+    return finished(reply, "stop" if reason in ("completed", "tool_call") else reason)
+
+
+def _parse_answer(answer: dict[str, Any]) -> Outcome:
+    """Parse a provider's whole answer. A lone message, or an answer of Anthropic's, says how it
+    ended at its top level."""
+    with suppress(*MISSHAPEN):  # Rows come in looser shapes than the parsers take.
+        if "choices" in answer:
+            return parse_completion(answer)
+        if "output" in answer:
+            return parse_response(answer)
+    return finished(Reply(""), "refusal" if answer.get("refusal") else answer.get("stop_reason"))
 
 
 def _reply(said: Any) -> Reply:
@@ -269,12 +292,7 @@ def _about(values: Mapping[str, Any]) -> dict[str, Any]:
     """A reply's fields. A provider's whole answer has them within it."""
     said = values.get("reply")
     inner: Any = said if isinstance(said, dict) else {}
-    choice: Any = next((own for own in _listed(inner.get("choices")) if isinstance(own, dict)), {})
-    finish = values.get("finish") or choice.get("finish_reason") or inner.get("stop_reason")
-    finish = one_line(str(finish or "missing"), 40).lower()
-    found: dict[str, Any] = (
-        {"finish": _FINISHES[finish]} if finish in _FINISHES else {"unknown_finish": finish}
-    )
+    found: dict[str, Any] = {}
     if model := values.get("model") or inner.get("model"):
         found["model"] = one_line(str(model))
     if not isinstance(usage := values.get("usage") or inner.get("usage") or {}, dict):

@@ -80,6 +80,64 @@ def test_a_reply_is_text_a_message_or_a_providers_whole_answer():
     assert one(["reference"], side=None).side == "reference"
 
 
+QUESTION = {"role": "user", "content": "Q"}
+REFUSAL = {"role": "assistant", "content": None, "refusal": "No."}
+
+
+def response(status, part=None, **fields):
+    content = [part or {"type": "output_text", "text": "A"}]
+    output = [{"type": "message", "role": "assistant", "content": content}]
+    return {"status": status, "output": output, **fields}
+
+
+def anthropic(reason):
+    return {"role": "assistant", "content": [{"type": "text", "text": "A"}], "stop_reason": reason}
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"finish": "error"}, "lost"),
+        ({"finish": "Cancelled"}, "lost"),
+        ({"reply": completion("A", "error")}, "lost"),
+        ({"reply": response("failed")}, "lost"),
+        ({"reply": response("in_progress")}, "lost"),
+        ({"finish": "RECITATION"}, "filtered"),
+        ({"reply": completion(None, refusal="No.")}, "filtered"),
+        ({"reply": REFUSAL, "finish": "stop"}, "filtered"),
+        ({"prompt": None, "reply": None, "messages": [QUESTION, REFUSAL]}, "filtered"),
+        ({"reply": response("completed", {"type": "refusal", "refusal": "No."})}, "filtered"),
+        ({"reply": anthropic("refusal")}, "filtered"),
+        ({"reply": response("incomplete", incomplete_details={"reason": "max_tokens"})}, "length"),
+        ({"reply": anthropic("max_tokens")}, "length"),
+        ({"reply": completion("A"), "finish": "length"}, "length"),
+        ({"finish": "context_length"}, "context_length"),
+        ({"reply": response("completed")}, "stop"),
+        ({"reply": completion("A", "STOP")}, "stop"),
+        *(({"finish": name}, "stop") for name in ("STOP", "completed", "tool_call", "end_turn")),
+        ({"finish": "Odd"}, "odd"),
+        ({"finish": 7}, "7"),
+        ({"reply": "A"}, "missing"),
+        ({"reply": completion("A", None, tool_calls=[{"name": "f", "args": {}}])}, "missing"),
+        ({"reply": {"output": {"message": {"role": "assistant", "content": "A"}}}}, "missing"),
+    ],
+)
+def test_a_posted_reply_is_classified_as_a_live_one_is(fields, expected):
+    outcome = one(**fields).outcome
+    if isinstance(outcome, Failure):
+        assert outcome.kind == expected
+    else:
+        assert (outcome.unknown_finish or outcome.finish) == expected
+
+
+def test_a_tool_call_that_the_server_could_not_parse_is_a_broken_call():
+    for fields in (
+        {"finish": "MALFORMED_FUNCTION_CALL"},
+        {"reply": completion("", "tool_use_failed")},
+    ):
+        assert one(**fields).outcome.tool_calls == (("", ""),)
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [

@@ -60,33 +60,35 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
         return _ResponsesStream()
 
     def parse(self, body: Any) -> Outcome:
-        def items(kind: str) -> list[Any]:
-            return [item for item in body["output"] if item["type"] == kind]
+        return parse_response(body)
 
-        if (status := body.get("status")) in ("queued", "in_progress"):
-            return Failure("lost", "aborted", one_line(f"the response is still {status}"))
-        parts = [part for item in items("message") for part in item["content"]]
-        texts = [part for part in parts if part["type"] == "output_text"]
-        refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
-        thoughts = (own.get("content") or own.get("summary") or () for own in items("reasoning"))
-        tokens = [token for part in texts[:1] for token in part.get("logprobs") or ()]
-        usage = body.get("usage") or {}
-        reply = Reply(
-            text=content_text(texts) or refusal,
-            reasoning="\n\n".join(part["text"] for own in thoughts for part in own) or None,
-            tool_calls=tuple(tool_call(c["name"], c["arguments"]) for c in items("function_call")),
-            logprobs=first_tokens(likeliest(tokens[0])) if tokens else (),
-            prompt_tokens=count(usage.get("input_tokens")),
-            completion_tokens=count(usage.get("output_tokens")),
-            reasoning_tokens=count(
-                (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
-            ),
-            model=label(body.get("model")),
-            id=label(body.get("id")),
-        )
-        reason = (body.get("incomplete_details") or {}).get("reason") or status
-        reason = "stop" if reason == "completed" else reason
-        return finished(reply, "refusal" if refusal else reason)
+
+def parse_response(body: Any) -> Outcome:
+    def items(kind: str) -> list[Any]:
+        return [item for item in body["output"] if item["type"] == kind]
+
+    if (status := body.get("status")) in ("queued", "in_progress"):
+        return Failure("lost", "aborted", one_line(f"the response is still {status}"))
+    parts = [part for item in items("message") for part in item["content"]]
+    texts = [part for part in parts if part["type"] == "output_text"]
+    refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
+    thoughts = (own.get("content") or own.get("summary") or () for own in items("reasoning"))
+    tokens = [token for part in texts[:1] for token in part.get("logprobs") or ()]
+    usage = body.get("usage") or {}
+    reply = Reply(
+        text=content_text(texts) or refusal,
+        reasoning="\n\n".join(part["text"] for own in thoughts for part in own) or None,
+        tool_calls=tuple(tool_call(c["name"], c["arguments"]) for c in items("function_call")),
+        logprobs=first_tokens(likeliest(tokens[0])) if tokens else (),
+        prompt_tokens=count(usage.get("input_tokens")),
+        completion_tokens=count(usage.get("output_tokens")),
+        reasoning_tokens=count((usage.get("output_tokens_details") or {}).get("reasoning_tokens")),
+        model=label(body.get("model")),
+        id=label(body.get("id")),
+    )
+    reason = (body.get("incomplete_details") or {}).get("reason") or status
+    reason = "stop" if reason == "completed" else reason
+    return finished(reply, "refusal" if refusal else reason)
 
 
 class _ResponsesStream(StreamAssembler):
