@@ -105,7 +105,7 @@ class Access:
         return _signature(self.token, "forms")
 
     def require_form(self, request: Request, fields: Mapping[str, str]) -> None:
-        """The token typed in, or else both the browser's password and the proof."""
+        """Require both a signed-in browser and the proof that its page was given."""
         if self.token is None:
             raise HTTPException(403, _NO_TOKEN)
         if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
@@ -114,10 +114,7 @@ class Access:
         if "proof" in fields and not proof:
             # A browser sends its password unasked only under the path at which it was asked for.
             self._refuse(_BASIC)
-        typed, wanted = fields.get("token", "").strip(), self.token
-        if proof and not typed:
-            typed, wanted = fields.get("proof", ""), proof
-        if not hmac.compare_digest(typed.encode(), wanted.encode()):
+        if not (proof and hmac.compare_digest(fields.get("proof", "").encode(), proof.encode())):
             raise HTTPException(
                 403, "the token is wrong, so nothing was done; go back and try again"
             )
