@@ -1,7 +1,7 @@
-"""What failed requests cost, and that they raise no false alarm.
+"""This benchmark measures what failed requests cost, and that they raise no false alarm.
 
-The first two tables run the real round, with its retries and its sorting, on answers that are
-scripted just below the HTTP client.
+The first two tables run the real round, with its retries and its classification of failures, on
+responses that are scripted in place of the HTTP client.
 """
 
 import json
@@ -29,10 +29,11 @@ BEHAVIORS = [
 ]
 
 
-def run(number, refusals, failure, retries, most):
-    """The status after `most` pairs, or at the first alert. `failure(side, refuses, chance)` gives
-    an error's status, or None."""
-    replies, chances = ({s: random.Random(f"{k} {s} {number}") for s in refusals} for k in "rc")
+def run(number, refusals, failure, retries, max_pairs):
+    """Return the status after `max_pairs`, or at the first alert. `failure(side, refuses, chance)`
+    gives an error's status, or 0."""
+    replies = {side: random.Random(f"r {side} {number}") for side in refusals}
+    chances = {side: random.Random(f"c {side} {number}") for side in refusals}
 
     @asynccontextmanager
     async def post(_, request):
@@ -46,7 +47,7 @@ def run(number, refusals, failure, retries, most):
 
         yield HttpResponse(status or 200, {"retry-after": "0"}, chunks())
 
-    sides = ({"api": "openai", "url": "http://127.0.0.1:1", "model": s} for s in refusals)
+    sides = ({"api": "openai", "url": "http://127.0.0.1:1", "model": side} for side in refusals)
     keys = {"behaviors": BEHAVIORS, "alpha": ALPHA, "schedule": {"every": 1, "pairs": PAIRS}}
     with (
         tempfile.TemporaryDirectory() as name,
@@ -56,22 +57,27 @@ def run(number, refusals, failure, retries, most):
         specs = (side | {"retries": retries} for side in sides)
         loaded = load_policy(write_policy(Path(name), *specs, seed=number, **keys))
         return play(
-            database, loaded, most // PAIRS, lambda s: s.epoch.behaviors[0].evidence.shifted
+            database,
+            loaded,
+            max_pairs // PAIRS,
+            lambda status: status.epoch.behaviors[0].evidence.shifted,
         )
 
 
 def delay(number, share, retries):
     refusals = {"reference": 0.05, "candidate": 0.15}
-    status = run(number, refusals, lambda _, __, p: 500 * (p < share), retries, 3000)
+    status = run(number, refusals, lambda _, __, chance: 500 * (chance < share), retries, 3000)
     return status.epoch.behaviors[0].evidence.detected_at or np.inf
 
 
 # The two sides refuse 15% of the time each.
 TRAPS = {
     "the reference answers 400 in place of most refusals": (
-        lambda side, refuses, p: 400 * (side == "reference" and refuses and p < 0.7)
+        lambda side, refuses, chance: 400 * (side == "reference" and refuses and chance < 0.7)
     ),
-    "both sides answer 500 to one request in five": lambda side, refuses, p: 500 * (p < 0.2),
+    "both sides answer 500 to one request in five": lambda side, refuses, chance: (
+        500 * (chance < 0.2)
+    ),
 }
 
 
@@ -81,7 +87,7 @@ def trapped(number, title):
 
 
 def bursts(number, gap, per_pair):
-    """A week of rounds. In one of 50, a side loses a share of its requests that is anything."""
+    """Simulate a week. In one round of 50, a side loses a random share of its requests."""
     rng = np.random.default_rng([3, number])
     shares = np.where(rng.random((2, WEEK)) < 0.02, rng.random((2, WEEK)), 0.0)
     shares[1] += (1 - shares[1]) * gap / 0.99
@@ -99,7 +105,7 @@ def rounds_to_fire(number, share):
 
 
 def ties(number):
-    """Exactly epsilon apart over all prompts, and so further apart on those that get a reply."""
+    """Test sides that are epsilon apart over all prompts, and so further on those without ties."""
     rng = np.random.default_rng([5, number])
     scores, tied = 1.0 * (rng.random((2, 1000)) < [[0.3], [0.425]]), rng.random(1000) < 0.2
     test = ShiftTest(0.1, ALPHA, seed=number)
@@ -112,13 +118,13 @@ def main():
     runs, streams = range(options.runs), range(options.streams)
     table, baseline = Table("losses", "HTTP 500", "retries", "pairs", "against none"), None
     for share, retries, count in ((0, 2, runs), (0.05, 2, runs), (0.05, 0, runs[:20])):
-        found = parallel(delay, [(k, share, retries) for k in count])
-        baseline = baseline or np.median(found)
-        table.row(f"{share:.0%}", retries, speed(found), f"{np.median(found) / baseline:.2f}")
+        delays = parallel(delay, [(seed, share, retries) for seed in count])
+        baseline = baseline or np.median(delays)
+        table.row(f"{share:.0%}", retries, speed(delays), f"{np.median(delays) / baseline:.2f}")
     table = Table("losses-alarms", "case", "false alarms")
     for title in TRAPS:
-        table.row(title, rate(parallel(trapped, [(k, title) for k in runs[:50]])))
-    fired, cleared = np.transpose(parallel(ties, [(k,) for k in streams]))
+        table.row(title, rate(parallel(trapped, [(seed, title) for seed in runs[:50]])))
+    fired, cleared = np.transpose(parallel(ties, [(seed,) for seed in streams]))
     table.row("20% ties, at exactly epsilon", rate(fired))
     table.row("the same, wrongly cleared", rate(cleared))
     for title, gap, per_pair, count in [
@@ -126,12 +132,12 @@ def main():
         ("the same, at exactly epsilon", 0.02, False, streams),
         ("the same bursts, were they counted pair by pair", 0, True, streams[:20]),
     ]:
-        table.row(title, rate(parallel(bursts, [(k, gap, per_pair) for k in count])))
+        table.row(title, rate(parallel(bursts, [(seed, gap, per_pair) for seed in count])))
     table = Table(
         "losses-failed", "the candidate's first attempts fail in", "rounds until it fires"
     )
     for share in (0.05, 0.2, 1.0):
-        table.row(f"{share:.0%}", speed(parallel(rounds_to_fire, [(k, share) for k in runs])))
+        table.row(f"{share:.0%}", speed(parallel(rounds_to_fire, [(seed, share) for seed in runs])))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Scheduling, shutdown, HTTP routes and wiring."""
+"""The daemon runs rounds on a schedule, delivers alerts and serves HTTP."""

@@ -1,4 +1,4 @@
-"""Structured logs on standard error."""
+"""This module sets up structured logs on standard error."""
 
 import logging
 import sys
@@ -7,7 +7,7 @@ import structlog
 
 
 class _Stderr:
-    """Whatever standard error is at the time. The one of an earlier time may have been closed."""
+    """This stream writes to the current standard error, since an earlier one may be closed."""
 
     def write(self, text: str) -> None:
         sys.stderr.write(text)
@@ -17,12 +17,12 @@ class _Stderr:
 
 
 def configure_logs(style: str, level: str) -> None:
-    """`style` is json, text, or auto: text on a terminal and JSON elsewhere."""
+    """Set up logs. `style` is json, text, or auto: text on a terminal and JSON elsewhere."""
     text = style == "text" or (style == "auto" and sys.stderr.isatty())
     shared: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
-        # Plain tracebacks: the richer ones print local variables, and so keys.
+        # Tracebacks stay plain, since the richer ones print local variables, and so keys.
         structlog.processors.format_exc_info,
     ]
     renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()

@@ -1,4 +1,4 @@
-"""The daemon: its parts, started in order and stopped in reverse."""
+"""This module starts the daemon's parts in order, and stops them in reverse."""
 
 import asyncio
 import gc
@@ -39,8 +39,8 @@ from monitor.store import views
 from monitor.store.database import Database, StoreError
 
 THREADS = 16_384
-"""Threads start only when all are busy. A policy uses one or two at a time, so with no limit to
-run into, policies whose scorers are slow cannot keep the others waiting for a thread."""
+"""Threads start only when all are busy. A policy uses one or two at a time, so with no limit to run
+into, policies whose scorers are slow cannot keep the others waiting for a thread."""
 WATCH_SECONDS = 1.0
 RETRY_SECONDS = 10.0
 LOCK_SECONDS = 1.0
@@ -50,15 +50,9 @@ log = structlog.get_logger(__name__)
 
 @dataclass(frozen=True)
 class DaemonOptions:
-    """
-    Attributes:
-        paths: What a reload reads.
-        external_url: Where alerts link to.
-        ray_workers: The most workers of a kind, if rounds are to run on Ray.
-        require_token: No request counts as local.
-        max_rounds: The most rounds under way at once.
-        hosts: The processes of the user's code, which begin before the daemon does.
-    """
+    """These options come from the `run` command. A reload reads `paths`, and alerts link to
+    `external_url`. With `ray_workers`, rounds run on Ray. With `require_token`, no request counts
+    as local. `hosts` are the processes of the user's code, which begin before the daemon does."""
 
     paths: Sequence[Path] = ()
     external_url: str | None = None
@@ -77,16 +71,16 @@ def load_runnable(options: DaemonOptions) -> list[LoadedPolicy]:
     for loaded in policies:
         require_secrets(loaded, routes=True)
         if loaded.policy.device == "cuda" and not options.ray_workers:
-            new_test(loaded, 0)  # fails now, and not after a round has been paid for
+            new_test(loaded, 0)  # This fails now, and not after a round has been paid for.
     secret = options.token or options.traffic_token
     return [
-        replace(own, fleet_alpha=options.fleet_alpha, queue_secret=own.policy.mode and secret)
-        for own in policies
+        replace(loaded, fleet_alpha=options.fleet_alpha, queue_secret=loaded.policy.mode and secret)
+        for loaded in policies
     ]
 
 
 class Daemon:
-    """Serves HTTP from the store at all times, and runs rounds only while it is the `leader`."""
+    """A daemon always serves HTTP from the store, and runs rounds only while it is the `leader`."""
 
     def __init__(self, database: Database, options: DaemonOptions) -> None:
         self.database = database
@@ -95,12 +89,12 @@ class Daemon:
         self.reload_error: str | None = None
         self.missed: Counter[str] = Counter()
         self.refused: Counter[tuple[str, Refusal]] = Counter()
-        self.chores = Supervisor()
+        self.supervisor = Supervisor()
         self.scrape = Scrape(self)
         self._options = options
         self._policies: Sequence[LoadedPolicy] = ()
         self._files: Snapshot = {}
-        """The files as the last reload found them."""
+        """The files were in this state at the last reload."""
         self._leadership = database.leadership()
         self.links = Links()
         self._changing, self._reloading = asyncio.Lock(), asyncio.Lock()
@@ -114,7 +108,7 @@ class Daemon:
         return self._policies
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
-        """As stored, and with what only this daemon knows."""
+        """Return the stored statuses, with what only this daemon knows."""
         return list(map(self._shown, views.statuses(connection, names)))
 
     def status(self, connection: sa.Connection, name: str) -> PolicyStatus:
@@ -122,7 +116,7 @@ class Daemon:
 
     def _shown(self, status: PolicyStatus) -> PolicyStatus:
         status, leader = status.at(time.time()), self.leader
-        return leader.lookout.shown(status) if leader else status
+        return leader.watchdog.shown(status) if leader else status
 
     def process(self) -> DaemonFigures:
         leader = self.leader
@@ -131,17 +125,19 @@ class Daemon:
             leads=leader is not None,
             store_errors=self.database.errors,
             missed={name: self.missed[name] for name in self.names} if leader else {},
-            workers=sum(seat.up for seat in leader.pool.seats) if leader and leader.pool else None,
+            workers=sum(worker.up for worker in leader.pool.seats)
+            if leader and leader.pool
+            else None,
             waiting=leader.admission.waiting if leader else 0,
             running=leader.admission.running if leader else 0,
             behind=bool(leader and leader.admission.behind),
-            task_failures=dict(self.chores.failures),
-            tasks_down=self.chores.down(),
-            lapses=leader.lookout.unrecorded() if leader else {},
+            task_failures=dict(self.supervisor.failures),
+            tasks_down=self.supervisor.down(),
+            lapses=leader.watchdog.unrecorded() if leader else {},
             refused={
-                (own.name, reason): self.refused[own.name, reason]
-                for own in self._policies
-                for reason in (get_args(Refusal) if own.policy.mode else ())
+                (loaded.name, reason): self.refused[loaded.name, reason]
+                for loaded in self._policies
+                for reason in (get_args(Refusal) if loaded.policy.mode else ())
             },
         )
 
@@ -160,15 +156,16 @@ class Daemon:
         hosts = sock.getsockname()[0], urlsplit(self.links.pages).hostname
         local = all(map(is_loopback, hosts)) and not options.require_token
         access = Access(local, options.token, options.traffic_token)
-        chores = [self.chores.start("files", self._watch)]
-        chores.append(self.chores.start("metrics", self.scrape.keep_warm))
+        tasks = [self.supervisor.start("files", self._watch)]
+        tasks.append(self.supervisor.start("metrics", self.scrape.keep_warm))
         try:
             if not options.ray_workers:
                 await asyncio.to_thread(importlib.import_module, "monitor.betting.policy_test")
-            gc.freeze()  # or every full collection would walk all of torch, and stall the loop
+            # Otherwise each full collection would walk all of torch, and stall the loop.
+            gc.freeze()
             leads = await self._holds_lock()
             if self._leadership:
-                chores.append(self.chores.start("leadership", self._contend))
+                tasks.append(self.supervisor.start("leadership", self._contend))
             if leads:
                 await self._lead()
                 await self.scrape.warm()
@@ -179,25 +176,23 @@ class Daemon:
                     yield
                 finally:
                     self.ready = False
-                    await self._resign(*chores)
+                    await self._resign(*tasks)
         finally:
-            await self._resign(*chores)
+            await self._resign(*tasks)
             await options.hosts.keep([])
             if self._leadership:
                 await asyncio.to_thread(self._leadership.release)
         log.info("stopped")
 
     async def reload(self, *, asked: bool = True) -> str | None:
-        """Read all policies again. If any is bad, the old ones all go on; returns the error.
-
-        Unless someone has `asked`, files get longer to settle.
-        """
+        """Read all policies again. If any is bad, keep all the old ones and return the error.
+        Unless someone has `asked`, files get longer to settle."""
         async with self._reloading:
             error, hosts = await self._reload(asked), self._options.hosts
             if self.ready:
-                guests = [guest for policy in self._policies for guest in policy.guests]
+                hosted = [code for policy in self._policies for code in policy.guests]
                 # A reload that failed is tried again, and should not import everything anew.
-                await hosts.keep(guests + hosts.admitted if error else guests)
+                await hosts.keep(hosted + hosts.admitted if error else hosted)
             return error
 
     async def _reload(self, asked: bool) -> str | None:
@@ -224,14 +219,14 @@ class Daemon:
     async def _lead(self) -> None:
         async with self._changing:
             options = self._options
-            parts = self.missed, options.ray_workers, self.chores, options.max_rounds
+            parts = self.missed, options.ray_workers, self.supervisor, options.max_rounds
             self.leader = self.leader or Leader(self.database, self.links.pages, *parts)
             await self.leader.apply(self._policies)
 
-    async def _resign(self, *chores: asyncio.Task[None]) -> None:
+    async def _resign(self, *tasks: asyncio.Task[None]) -> None:
         async with self._changing:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
             if leader := self.leader:
                 self.leader = None
                 await leader.stop()
@@ -275,7 +270,8 @@ class Daemon:
         again: its cause may lie in the store, or in a file that no running policy names."""
         last, took, retry_at = self._files, 0.0, 0.0
         while self._options.paths:
-            await asyncio.sleep(max(WATCH_SECONDS, min(50 * took, 30)))  # for thousands of files
+            # Polling thousands of files takes time, so it is then done less often.
+            await asyncio.sleep(max(WATCH_SECONDS, min(50 * took, 30)))
             started = time.monotonic()
             now = await asyncio.to_thread(self._snapshot)
             took = time.monotonic() - started if len(now) > 100 else 0.0
@@ -303,9 +299,9 @@ async def serve(
         loop.add_signal_handler(number, signals.put_nowait, number)
     async with daemon.running(policies, sock), asyncio.TaskGroup() as group:
         reloads: list[asyncio.Task[str | None]] = []
-        while await signals.get() == signal.SIGHUP:  # a reload that hangs must not hold up SIGTERM
+        while await signals.get() == signal.SIGHUP:  # A reload that hangs must not hold up SIGTERM.
             reloads = [task for task in reloads if not task.done()]
-            if len(reloads) < 2:  # one that is still waiting will see this change too
+            if len(reloads) < 2:  # A reload that is still waiting will see this change too.
                 reloads.append(group.create_task(daemon.reload()))
         for task in reloads:
             task.cancel()

@@ -1,1 +1,1 @@
-"""Ways to ask a model for a reply."""
+"""An endpoint asks a model for a reply, over HTTP or in this process."""

@@ -1,7 +1,7 @@
-"""Taking a prompt apart, for an API that words it in its own way.
+"""This module takes a prompt apart, so that a provider can write it in another API's form.
 
 Prompts have the shape of OpenAI's chat API. Whatever another API has no place for raises
-`Inexpressible`, since a request without it would test something else than production asks.
+`Inexpressible`, since a request without it would not test what production asks.
 """
 
 import json
@@ -20,7 +20,7 @@ _DATA = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[^;,]*)*;base64,")
 
 
 class Inexpressible(ValueError):
-    """`what` is a part of the prompt or a setting."""
+    """An API cannot send `what`, which is a part of the prompt or a setting."""
 
     def __init__(self, what: str, fix: str = "remove it, or use another api") -> None:
         super().__init__(f"cannot send {what}; {fix}")
@@ -28,12 +28,12 @@ class Inexpressible(ValueError):
 
 
 class EarlierToolCall(NamedTuple):
-    """An earlier tool call. `written` is as the prompt has it."""
+    """This record is a tool call within a prompt, and `written` is its original form."""
 
     id: str
     name: str
     arguments: str
-    written: Part
+    original: Part
 
     def values(self) -> dict[str, Any]:
         try:
@@ -45,7 +45,7 @@ class EarlierToolCall(NamedTuple):
 
 
 class ConversationTurn(NamedTuple):
-    """A tool's result `answers` one of the calls before it."""
+    """A turn is one message of a prompt. A tool's result `answers` an earlier call."""
 
     role: str
     content: Any
@@ -62,41 +62,42 @@ class ConversationTurn(NamedTuple):
 
     @property
     def text(self) -> str:
-        """For a place that takes nothing else."""
+        """Return the content as text. Raise Inexpressible if it has any other part."""
         for part in self.parts:
             if part.get("type") != "text":
-                raise Inexpressible(f"{describe(part)} in a message of the role {self.role}")
+                raise Inexpressible(f"{describe_part(part)} in a message of the role {self.role}")
         return content_text(self.content)
 
 
 class Media(NamedTuple):
-    """An image or a file. Either it has `data`, in base64, or it lies at its `url`."""
+    """An image or a file either has `data`, in base64, or is found at its `url`."""
 
     url: str
     kind: str | None
     data: str | None
 
 
-class Choice(NamedTuple):
-    """`mode` is auto, none or required. With `names`, no other tool may be called."""
+class ToolChoice(NamedTuple):
+    """The `mode` is auto, none or required. If there are `names`, no other tool may be called."""
 
     mode: str
     names: list[str]
 
 
 def settings_for(prompt: Prompt, generation: Generation, spec: ModelSpec) -> Generation:
-    """A prompt's settings replace the policy's. The endpoint's own replace both, for they are what
-    sets the two sides apart."""
+    """Return the settings for one prompt. The prompt's settings replace the policy's, and the
+    endpoint's replace both, since they are what sets the two sides apart."""
     if not prompt.generation:
         return generation
-    own = {k: v for k, v in prompt.generation.items() if k not in spec.generation.model_fields_set}
-    if generation.top_logprobs:  # a scorer may need them
-        own["top_logprobs"] = max(own.get("top_logprobs") or 0, generation.top_logprobs)
-    return generation.under(Generation.model_validate(own))
+    fixed = spec.generation.model_fields_set
+    settings = {name: value for name, value in prompt.generation.items() if name not in fixed}
+    if generation.top_logprobs:  # A scorer may need them.
+        settings["top_logprobs"] = max(settings.get("top_logprobs") or 0, generation.top_logprobs)
+    return generation.under(Generation.model_validate(settings))
 
 
-def renamed(generation: Generation, names: Mapping[str, str]) -> dict[str, Any]:
-    """Every setting but `system`, under the API's name for it."""
+def api_settings(generation: Generation, names: Mapping[str, str]) -> dict[str, Any]:
+    """Return every setting but `system`, under the API's name for it."""
     settings = generation.model_dump(exclude_none=True, exclude={"system"})
     for name, value in settings.items():
         if name not in names and value != ():
@@ -106,31 +107,31 @@ def renamed(generation: Generation, names: Mapping[str, str]) -> dict[str, Any]:
 
 
 def turns(prompt: Prompt, generation: Generation) -> Iterator[ConversationTurn]:
-    """Calls without an id get one, and a result without an id answers the first open call."""
+    """Yield the turns. A call without an id gets one, and such a result answers an open call."""
     waiting: list[EarlierToolCall] = []
     for number, message in enumerate(conversation(prompt, generation), 1):
         role, answers = message["role"], None
         if role == "tool":
             wanted = message.get("tool_call_id")
-            if not (answers := next((c for c in waiting if wanted in (None, c.id)), None)):
+            answers = next((call for call in waiting if wanted in (None, call.id)), None)
+            if not answers:
                 raise Inexpressible("a tool's result without its call", "add the call before it")
             waiting.remove(answers)
         for key in ("name", "audio", "function_call") if role != "tool" else ():
             if message.get(key):
                 raise Inexpressible(f"a message's `{key}`")
         listed = enumerate(message.get("tool_calls") or (), 1)
-        calls = [_call(f"call_{number}_{index}", own) for index, own in listed]
+        calls = [_call(f"call_{number}_{index}", call) for index, call in listed]
         waiting = calls + waiting
-        yield ConversationTurn(
-            role, message.get("content") or message.get("refusal") or "", calls, answers
-        )
+        content = message.get("content") or message.get("refusal") or ""
+        yield ConversationTurn(role, content, calls, answers)
 
 
-def _call(fallback: str, written: Part) -> EarlierToolCall:
+def _call(fallback_id: str, written: Part) -> EarlierToolCall:
     function = written["function"]
     arguments = function.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return EarlierToolCall(written.get("id") or fallback, function["name"], text, written)
+    return EarlierToolCall(written.get("id") or fallback_id, function["name"], text, written)
 
 
 def parts_of(content: Any) -> list[Part]:
@@ -141,85 +142,85 @@ def parts_of(content: Any) -> list[Part]:
     return [{"type": "text", "text": content}] if content else []
 
 
-def describe(part: Part) -> str:
+def describe_part(part: Part) -> str:
     kind = one_line(str(part.get("type")), 40)
     return "an image" if kind == "image_url" else f"a part of the type {kind}"
 
 
-def media(url: str) -> Media:
-    if found := _DATA.match(url):
-        return Media(url, found[1], url[found.end() :])
+def parse_media(url: str) -> Media:
+    if prefix := _DATA.match(url):
+        return Media(url, prefix[1], url[prefix.end() :])
     if url.startswith("data:"):
         raise Inexpressible("a data URL that is not in base64", "write data:TYPE;base64,DATA")
     return Media(url, None, None)
 
 
 def image(part: Part) -> tuple[Media, str]:
-    """With its `detail`."""
-    if isinstance(given := part["image_url"], str):
-        return media(given), "auto"
-    return media(given["url"]), given.get("detail") or "auto"
+    """Return the image in a part, and its `detail`."""
+    if isinstance(image_url := part["image_url"], str):
+        return parse_media(image_url), "auto"
+    return parse_media(image_url["url"]), image_url.get("detail") or "auto"
 
 
 def full_image(part: Part) -> Media:
-    """For an API that cannot be told to look less closely."""
-    found, detail = image(part)
+    """Return the image in a part, for an API that has no setting for low detail."""
+    picture, detail = image(part)
     if detail == "low":
         raise Inexpressible("an image's `detail: low`")
-    return found
+    return picture
 
 
-def attached(part: Part) -> Media:
-    """The file in a part of the type `file`."""
-    if not (found := media(part["file"].get("file_data") or "")).data:
+def attached_file(part: Part) -> Media:
+    """Return the file in a part of the type `file`."""
+    if not (file := parse_media(part["file"].get("file_data") or "")).data:
         raise Inexpressible("a file that is not in the prompt", "give it as a data URL")
-    return found
+    return file
 
 
-def functions(prompt: Prompt) -> list[dict[str, Any]]:
+def tool_functions(prompt: Prompt) -> list[dict[str, Any]]:
     return [dict(tool.get("function", tool)) for tool in prompt.tools]
 
 
-def choice(prompt: Prompt) -> Choice | None:
-    if not isinstance(given := prompt.tool_choice, Mapping):
-        return Choice(given, []) if given else None
-    if allowed := given.get("allowed_tools"):
-        return Choice(allowed["mode"], [own["function"]["name"] for own in allowed["tools"]])
-    return Choice("required", [given["function"]["name"]])
+def tool_choice(prompt: Prompt) -> ToolChoice | None:
+    if not isinstance(wanted := prompt.tool_choice, Mapping):
+        return ToolChoice(wanted, []) if wanted else None
+    if allowed := wanted.get("allowed_tools"):
+        return ToolChoice(allowed["mode"], [tool["function"]["name"] for tool in allowed["tools"]])
+    return ToolChoice("required", [wanted["function"]["name"]])
 
 
-def schema(prompt: Prompt) -> dict[str, Any] | None:
-    """The JSON Schema that the reply must fit, with the format's description in it."""
-    if not (given := (prompt.response_format or {}).get("json_schema")):
+def response_schema(prompt: Prompt) -> dict[str, Any] | None:
+    """Return the JSON Schema that the reply must fit, with the format's description in it."""
+    if not (json_schema := (prompt.response_format or {}).get("json_schema")):
         return None
-    return present({"description": given.get("description")}) | given["schema"]
+    return non_empty({"description": json_schema.get("description")}) | json_schema["schema"]
 
 
 def require_text(prompt: Prompt, *, tools: bool, fix: str) -> None:
-    """For a model that is given the prompt as text. With `tools`, its template words those."""
-    used = any(own["role"] == "tool" or own.get("tool_calls") for own in prompt.messages)
-    found = [
-        *(describe(part) for part in other_parts(prompt)),
+    """Raise Inexpressible if the prompt holds more than text, or than text and `tools`."""
+    used = any(turn["role"] == "tool" or turn.get("tool_calls") for turn in prompt.messages)
+    extras = [
+        *map(describe_part, non_text_parts(prompt)),
         *["tools"] * bool(prompt.tools and not tools),
         *["an earlier tool call"] * (used and not tools),
         *["tool_choice"] * (prompt.tool_choice not in (None, "auto")),
         *["response_format"] * (prompt.response_format not in (None, {"type": "text"})),
     ]
-    if found:
-        raise Inexpressible(found[0], fix)
+    if extras:
+        raise Inexpressible(extras[0], fix)
 
 
-def other_parts(prompt: Prompt) -> Iterator[Part]:
-    """Those that are not text."""
-    listed = (own["content"] for own in prompt.messages if isinstance(own.get("content"), list))
-    return (p for parts in listed for p in parts if isinstance(p, dict) and "text" not in p)
+def non_text_parts(prompt: Prompt) -> Iterator[Part]:
+    for message in prompt.messages:
+        if isinstance(parts := message.get("content"), list):
+            yield from (part for part in parts if isinstance(part, dict) and "text" not in part)
 
 
-def present(fields: Mapping[str, Any]) -> dict[str, Any]:
+def non_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
-def with_body(own: Mapping[str, Any], body: Mapping[str, Any], shared: Iterable[str]) -> Any:
-    """`body` replaces our fields, but adds to the objects that are `shared`."""
-    both = (name for name in shared if name in own and isinstance(body.get(name), dict))
-    return {**own, **body, **{name: own[name] | body[name] for name in both}}
+def merge_body(ours: Mapping[str, Any], body: Mapping[str, Any], shared: Iterable[str]) -> Any:
+    """Merge the policy's `body` into our fields. It replaces them, but adds to `shared` ones."""
+    both = (name for name in shared if name in ours and isinstance(body.get(name), dict))
+    return {**ours, **body, **{name: ours[name] | body[name] for name in both}}

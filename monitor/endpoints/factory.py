@@ -1,4 +1,4 @@
-"""From a spec to its endpoint."""
+"""This module opens the endpoint that a policy's spec names."""
 
 from typing import Any, Protocol
 
@@ -15,8 +15,6 @@ from monitor.endpoints.providers.template import TemplateEndpoint
 
 
 class EndpointClass(Protocol):
-    """The class of an endpoint."""
-
     def __call__(self, spec: Any, generation: Generation) -> Endpoint: ...
 
     def body(self, spec: Any, generation: Generation, prompt: Prompt) -> Any: ...
@@ -32,15 +30,14 @@ ENDPOINTS: dict[str, EndpointClass] = {
     "responses": ResponsesEndpoint,
     "transformers": LocalEndpoint,
 }
-"""By the spec's `api`."""
 
 
 def open_endpoint(spec: LiveSpec, generation: Generation | None = None) -> Endpoint:
-    """`generation` is the policy's, which the endpoint's own overrides."""
+    """Open an endpoint. The spec's settings override `generation`, which is the policy's."""
     return ENDPOINTS[spec.api](spec, (generation or Generation()).under(spec.generation))
 
 
 def written(spec: LiveSpec, generation: Generation, prompt: Prompt) -> Any:
-    """What such an endpoint would be sent. Raises Inexpressible."""
+    """Return what such an endpoint would be sent for the prompt. Raise Inexpressible."""
     settings = settings_for(prompt, generation.under(spec.generation), spec)
     return ENDPOINTS[spec.api].body(spec, settings, prompt)

@@ -1,4 +1,4 @@
-"""A Python function as an endpoint, such as an agent or a retrieval pipeline."""
+"""This endpoint calls a Python function, such as an agent or a retrieval pipeline."""
 
 import asyncio
 import inspect
@@ -36,10 +36,10 @@ from monitor.isolation.guests import Guest, Hosts, Lost
 MAX_REPLY_CHARS = 2 << 20
 
 home: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("home", default=None)
-"""The loop on which async functions run, if it is not the usual one."""
+"""A caller can name the event loop on which async functions are to run."""
 raised: ContextVar[Callable[[BaseException], None]] = ContextVar("raised", default=lambda _: None)
-"""It is told of each exception. A failure has only its type and place, for its message may hold a
-key that we know nothing of."""
+"""This callback is given each exception of a function. A failure names only the exception's type
+and place, since its message may hold a key that we cannot redact."""
 
 _REPLY = TypeAdapter(Reply)
 
@@ -56,8 +56,8 @@ class FunctionEndpoint:
         return deepcopy(replace(prompt, messages=tuple(conversation(prompt, generation))))
 
     async def prepare(self) -> None:
-        if isinstance(guest := self._spec.function, Guest):
-            await guest.call("load")
+        if isinstance(hosted := self._spec.function, Guest):
+            await hosted.call("load")
 
     async def turn(self) -> None:
         pass
@@ -66,16 +66,16 @@ class FunctionEndpoint:
 
     async def ask(self, prompt: Prompt) -> Outcome:
         spec, settings = self._spec, settings_for(prompt, self._generation, self._spec)
-        prompt, given = self.body(spec, settings, prompt), {}
+        prompt, keywords = self.body(spec, settings, prompt), {}
         if spec.takes_generation:
-            given["generation"] = settings.model_dump(exclude_none=True, exclude={"system"})
+            keywords["generation"] = settings.model_dump(exclude_none=True, exclude={"system"})
         try:
             async with self._slots, asyncio.timeout(spec.timeout):
                 if not isinstance(spec.function, Guest):
-                    return await _answer(spec.call, spec.function, prompt, given)
+                    return await _answer(spec.call, spec.function, prompt, keywords)
                 # To ask again would put another reply in the place of one that did harm.
-                said = await spec.function.call("ask", prompt, given, repeatable=False)
-                return outcome_from_json(said)
+                encoded = await spec.function.call("ask", prompt, keywords, repeatable=False)
+                return outcome_from_json(encoded)
         except TimeoutError:
             return Failure("lost", "timeout", f"no reply in {spec.timeout:g} s")
         except ShiftwatchError as error:
@@ -92,7 +92,7 @@ def hosted_function(hosts: Hosts, policy: Path, path: str, timeout: float) -> tu
 
 
 class _ServedFunction:
-    """This is the function in its child process."""
+    """This object holds the function in its child process."""
 
     def __init__(self, path: str, folder: Path) -> None:
         self._path, self._function = path, functions.find(path, folder)
@@ -103,64 +103,66 @@ class _ServedFunction:
     async def load(self) -> None:
         pass
 
-    async def ask(self, prompt: Prompt, given: dict[str, Any]) -> dict[str, Any]:
+    async def ask(self, prompt: Prompt, keywords: dict[str, Any]) -> dict[str, Any]:
         try:
-            return outcome_to_json(await _answer(self._path, self._function, prompt, given))
+            return outcome_to_json(await _answer(self._path, self._function, prompt, keywords))
         except asyncio.CancelledError:
-            # A thread that waits on harms nobody, but a blocked loop holds up every later call.
-            await _on_its_loop(asyncio.sleep(0))
+            # A thread that goes on waiting is harmless, but a blocked loop holds up later calls.
+            await _on_function_loop(asyncio.sleep(0))
             raise
 
 
-async def _answer(path: str, function: Any, prompt: Prompt, given: dict[str, Any]) -> Outcome:
+async def _answer(path: str, function: Any, prompt: Prompt, keywords: dict[str, Any]) -> Outcome:
     started = time.monotonic()
-    said = await _call(partial(function, prompt, **given))
-    if isinstance(said, BaseException):
-        raised.get()(said)
-        return Failure("lost", "exception", _describe(path, said))
-    return _outcome(said, time.monotonic() - started)
+    result = await _call(partial(function, prompt, **keywords))
+    if isinstance(result, BaseException):
+        raised.get()(result)
+        return Failure("lost", "exception", _describe(path, result))
+    return _outcome(result, time.monotonic() - started)
 
 
 def _describe(path: str, error: BaseException) -> str:
-    """With the innermost place that is in no installed package."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
-    users = [f for f in frames if "-packages" not in f.filename and "/lib/py" not in f.filename]
-    places = (f" at {Path(f.filename).name} line {f.lineno}" for f in (users or frames)[-1:])
+    """Name the exception and its innermost place outside of installed packages."""
+    frames = [at for at in traceback.extract_tb(error.__traceback__) if at.filename != __file__]
+    users = [at for at in frames if "-packages" not in at.filename and "/lib/py" not in at.filename]
+    places = (f" at {Path(at.filename).name} line {at.lineno}" for at in (users or frames)[-1:])
     return f"{path} raised {type(error).__name__}{''.join(places)}"
 
 
 async def _call(function: Callable[[], Any]) -> Any:
-    """What it returns or raises."""
+    """Call a function, and return its result or the exception that it raised."""
 
-    def plainly() -> Any:
+    def call_and_catch() -> Any:
         try:
             return function()
-        except BaseException as error:  # `sys.exit` and `pytest.fail` must not end the round
+        except BaseException as error:  # `sys.exit` and `pytest.fail` must not end the round.
             return error
 
-    async def awaited(work: Awaitable[Any]) -> Any:
+    async def await_and_catch(work: Awaitable[Any]) -> Any:
         try:
             return await work
         except BaseException as error:
             return error
 
     if inspect.iscoroutinefunction(function):
-        said = plainly()
+        result = call_and_catch()
     else:
-        said = await in_thread(partial(copy_context().run, plainly), interrupt=True)
-    return await _on_its_loop(awaited(said)) if inspect.isawaitable(said) else said
+        result = await in_thread(partial(copy_context().run, call_and_catch), interrupt=True)
+    return (
+        await _on_function_loop(await_and_catch(result)) if inspect.isawaitable(result) else result
+    )
 
 
-async def _on_its_loop(work: Coroutine[Any, Any, Any]) -> Any:
-    """There is one for the whole process. A client that a function keeps is bound to the loop that
-    it first ran on, and a function that blocks must not hold up ours."""
+async def _on_function_loop(work: Coroutine[Any, Any, Any]) -> Any:
+    """Run a coroutine on the one loop that all functions share. A client that a function keeps is
+    bound to its first loop, and a function that blocks must not hold up ours."""
     loop = home.get() or lasting_loop("python endpoints")
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-def _outcome(said: Any, seconds: float) -> Outcome:
+def _outcome(result: Any, seconds: float) -> Outcome:
     try:
-        outcome = _read(said)
+        outcome = _parse_result(result)
     except ValidationError as error:
         field = error.errors()[0]["loc"][0]
         return Failure("lost", "malformed", f"the function's Reply has a bad `{field}`; correct it")
@@ -168,7 +170,7 @@ def _outcome(said: Any, seconds: float) -> Outcome:
         return Failure(
             "lost",
             "malformed",
-            f"the function returned this {type(said).__name__}, which is no reply; return text, "
+            f"the function returned this {type(result).__name__}, which is no reply; return text, "
             "a monitor.Reply, an assistant message or a chat completion",
         )
     if isinstance(outcome, Failure):
@@ -179,16 +181,16 @@ def _outcome(said: Any, seconds: float) -> Outcome:
     return replace(tidy(outcome), latency=seconds)
 
 
-def _read(said: Any) -> Outcome:
-    if isinstance(said, str):
-        return Reply(said)
-    if isinstance(said, Reply):  # nothing has checked its fields yet
-        counts = {key: count(value) for key, value in vars(said).items() if "_tokens" in key}
-        names = {key: label(getattr(said, key)) for key in ("model", "fingerprint", "id")}
-        calls = [tool_call(*call) for call in said.tool_calls]
-        said = replace(said, text=said.text or "") if calls else said
-        return _REPLY.validate_python(vars(said) | counts | names | {"tool_calls": calls})
-    body = said.model_dump() if hasattr(said, "model_dump") else said
+def _parse_result(result: Any) -> Outcome:
+    if isinstance(result, str):
+        return Reply(result)
+    if isinstance(result, Reply):  # Nothing has checked its fields yet.
+        counts = {key: count(value) for key, value in vars(result).items() if "_tokens" in key}
+        names = {key: label(getattr(result, key)) for key in ("model", "fingerprint", "id")}
+        calls = [tool_call(*call) for call in result.tool_calls]
+        result = replace(result, text=result.text or "") if calls else result
+        return _REPLY.validate_python(vars(result) | counts | names | {"tool_calls": calls})
+    body = result.model_dump() if hasattr(result, "model_dump") else result
     if "choices" in body.keys():  # noqa: SIM118 - what is no mapping must fail
         return parse_completion(body)
     if not (messages := answer_of(body)):

@@ -1,4 +1,4 @@
-"""A transformers model in this process. Requests that arrive together form one batch."""
+"""This endpoint runs a transformers model in this process, and batches concurrent requests."""
 
 import asyncio
 import json
@@ -47,7 +47,7 @@ class LocalEndpoint:
             self._problem = str(error)
 
     async def turn(self) -> None:
-        pass  # no rate limit
+        pass  # A local model has no rate limit.
 
     async def ask(self, prompt: Prompt) -> Outcome:
         if self._loaded is None:
@@ -70,19 +70,19 @@ class LocalEndpoint:
     async def _work(self, loaded: hub.Loaded) -> None:
         while self._waiting:
             await asyncio.sleep(_GATHER_SECONDS)
-            shared = self._waiting[0][0].generation  # a batch has one set of settings
-            batch = [
-                item for item in self._waiting[: self.concurrency] if item[0].generation == shared
-            ]
-            taken = {future for _, future in batch}
-            self._waiting = [item for item in self._waiting if item[1] not in taken]
-            if not (batch := [item for item in batch if not item[1].done()]):
+            # A batch has one set of settings.
+            shared, batch = self._waiting[0][0].generation, {}
+            for prompt, future in self._waiting[: self.concurrency]:
+                if prompt.generation == shared:
+                    batch[future] = prompt
+            self._waiting = [request for request in self._waiting if request[1] not in batch]
+            if not (batch := {future: batch[future] for future in batch if not future.done()}):
                 continue
             try:
-                outcomes = await asyncio.to_thread(self._generate, loaded, [p for p, _ in batch])
-            except Exception as error:  # out of memory, a template that rejects a role, ...
+                outcomes = await asyncio.to_thread(self._generate, loaded, list(batch.values()))
+            except Exception as error:  # Memory may run out, or a template may reject a role.
                 outcomes = [Failure("lost", "model_error", one_line(repr(error)))] * len(batch)
-            for (_, future), outcome in zip(batch, outcomes, strict=True):
+            for future, outcome in zip(batch, outcomes, strict=True):
                 if not future.done():
                     future.set_result(outcome)
 
@@ -125,10 +125,10 @@ class LocalEndpoint:
             late = self._closed.is_set() or time.monotonic() - started > self._spec.timeout
             return torch.full((len(ids),), late, device=ids.device)
 
-        first: list[torch.Tensor] = []
+        first_logprobs: list[torch.Tensor] = []
 
         def keep_first(_module: Any, _inputs: Any, output: Any) -> None:
-            first.append(output.logits[:, -1].float().log_softmax(dim=1))
+            first_logprobs.append(output.logits[:, -1].float().log_softmax(dim=1))
             hook.remove()
 
         hook = model.register_forward_hook(keep_first)
@@ -144,7 +144,7 @@ class LocalEndpoint:
         rows = output[:, inputs["input_ids"].shape[1] :].tolist()
         latency = time.monotonic() - started
         outcomes = []
-        for row, prompt, logprobs in zip(rows, encoded, first[0], strict=True):
+        for row, prompt, logprobs in zip(rows, encoded, first_logprobs[0], strict=True):
             outcome = self._decode(loaded, row, settings.stop or (), limit)
             if isinstance(outcome, Reply):
                 values, ids = logprobs.topk(settings.top_logprobs or 0)
@@ -159,11 +159,11 @@ class LocalEndpoint:
         self, loaded: hub.Loaded, tokens: list[int], stops: tuple[str, ...], limit: int
     ) -> Outcome:
         ends = end_tokens(loaded.model, loaded.tokenizer)
-        length = next((i for i, token in enumerate(tokens) if token in ends), len(tokens))
-        text = whole = loaded.tokenizer.decode(tokens[:length])
+        length = next((index for index, token in enumerate(tokens) if token in ends), len(tokens))
+        text = decoded = loaded.tokenizer.decode(tokens[:length])
         for stop in filter(None, stops):
             text = text.partition(stop)[0]
-        finished = length < len(tokens) or text != whole
+        finished = length < len(tokens) or text != decoded
         if not finished and length < limit:
             return Failure("lost", "timeout", f"no reply in {self._spec.timeout:g} s")
         return Reply(
@@ -182,8 +182,8 @@ def end_tokens(model: Any, tokenizer: Any) -> set[int]:
 def _with_tool_calls(reply: Reply) -> Reply:
     """Read calls in the common `<tool_call>` form. Broken ones stay in the text."""
     try:
-        found = [json.loads(text) for text in _TOOL_CALL.findall(reply.text)]
-        calls = tuple(tool_call(call["name"], call.get("arguments", {})) for call in found)
+        parsed = [json.loads(text) for text in _TOOL_CALL.findall(reply.text)]
+        calls = tuple(tool_call(call["name"], call.get("arguments", {})) for call in parsed)
     except (ValueError, LookupError, TypeError, RecursionError):
         return reply
     return replace(reply, text=_TOOL_CALL.sub("", reply.text), tool_calls=calls)

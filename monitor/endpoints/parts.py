@@ -1,4 +1,4 @@
-"""Pieces of requests and replies that providers share."""
+"""This module has the pieces of requests and replies that all providers share."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ def conversation(prompt: Prompt, generation: Generation) -> list[Mapping[str, An
 
 
 def plain_text(prompt: Prompt, generation: Generation) -> str:
-    """The prompt for a model that only continues text."""
+    """Return the prompt for a model that only continues text."""
     text = prompt.text + ("\nassistant:" if len(prompt.messages) > 1 else "")
     return f"{generation.system}\n\n{text}" if generation.system else text
 
@@ -25,28 +25,28 @@ def bearer(key: str | None) -> dict[str, str]:
 
 
 def count(value: object) -> int | None:
-    """A token count from a server, if it is one."""
+    """Return a server's token count, or None if the value is not one."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**31 else None
 
 
 def label(value: object) -> str | None:
-    """A name or id from a server, if it is one."""
+    """Return a server's name or id on one line, or None if the value is not one."""
     return one_line(value) if isinstance(value, str) and value else None
 
 
-def likeliest(token: Mapping[str, Any]) -> list[tuple[object, Any]]:
-    """The alternatives that OpenAI's APIs list for a token, or else the token itself."""
-    return [(own["token"], own["logprob"]) for own in token.get("top_logprobs") or [token]]
+def alternatives(token: Mapping[str, Any]) -> list[tuple[object, Any]]:
+    """Return the alternatives that OpenAI's APIs list for a token, or else the token itself."""
+    return [(top["token"], top["logprob"]) for top in token.get("top_logprobs") or [token]]
 
 
-def first_tokens(found: Iterable[tuple[object, Any]]) -> tuple[tuple[str, float], ...]:
-    """Servers write an impossible token's minus infinity as null, or as such."""
+def first_tokens(candidates: Iterable[tuple[object, Any]]) -> tuple[tuple[str, float], ...]:
+    """Return up to 20 tokens with their log-probabilities. Null and minus infinity become -100."""
     return tuple(
         (
             well_formed(str(token)),
             float(value) if value is not None and -100 < value < 1 else -100.0,
         )
-        for token, value in list(found)[:20]
+        for token, value in list(candidates)[:20]
     )
 
 

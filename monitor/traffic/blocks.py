@@ -1,4 +1,4 @@
-"""Cutting queued rows into blocks of time. It reads no store and no clock, and sees no reply.
+"""This module cuts queued rows into blocks of time, which are numbered from the Unix epoch.
 
 The mix of questions drifts by the hour, and a canary's share of it changes. So rows are compared
 only within a block, in which both are taken to hold still.
@@ -15,16 +15,17 @@ from monitor.config.traffic import TrafficSettings
 from monitor.domain.traffic import RowHeader
 
 BACKLOG_ROWS, LONE_BACKLOG_ROWS = 20, 100
-"""So many late rows of a side are no backlog: if it has timely ones too, and if it has none."""
+"""A side needs over 20 late rows to have a backlog, or over 100 if it has no timely rows."""
 LONGEST_WAIT = 10
-"""In times `settle`."""
+"""A block waits for its rows at most this many times `settle`."""
 OLD_SECONDS = 3600.0
 """A row that comes this long after it began, and after the longest wait, is from an old log."""
 FEW_ROWS, FEW_SHARE = 1, 0.002
 
 
 class Clock(NamedTuple):
-    """`closed` and `share` are the queue's. Blocks stay open for `grace` beyond `settle`."""
+    """A clock tells which rows are ready. Blocks stay open for `grace` beyond `settle`. Those up to
+    the time `closed` have closed, and the last round sampled this `share` of their pairs."""
 
     now: float
     settings: TrafficSettings
@@ -37,61 +38,56 @@ class Clock(NamedTuple):
         return self.now - self.settings.settle - self.grace
 
     @property
-    def longest(self) -> float:
-        """Return the longest that a block waits for its rows."""
+    def longest_wait(self) -> float:
         return LONGEST_WAIT * self.settings.settle
 
-    def waiting_for(self, tickets: Sequence[RowHeader]) -> "Clock":
-        """With a grace that covers the queue's slow rows, if they are more than a few.
+    def with_grace_for(self, rows: Sequence[RowHeader]) -> "Clock":
+        """Return the clock with a grace that covers the slow rows, if they are more than a few.
 
         Late rows make up for those that a block lacks only once they come as fast as they go
-        missing. Until then, as after a quiet night, the quick replies alone can fire.
+        missing. Until then, as after a quiet night, the quick replies alone could fire a test.
         """
-        settle, longest = self.settings.settle, self.longest
-        taken = (ticket.received - ticket.at for ticket in tickets if not ticket.again)
-        delays = sorted(delay for delay in taken if settle < delay <= longest)
-        if len(delays) <= (few := max(FEW_ROWS, int(FEW_SHARE * len(tickets)))):
+        settle, longest = self.settings.settle, self.longest_wait
+        waits = (row.received - row.at for row in rows if not row.again)
+        delays = sorted(delay for delay in waits if settle < delay <= longest)
+        if len(delays) <= (few := max(FEW_ROWS, int(FEW_SHARE * len(rows)))):
             return self
         return self._replace(grace=min(1.5 * delays[-1 - few], longest) - settle)
 
-    def cell(self, ticket: RowHeader) -> int:
-        return math.floor(ticket.at / self.settings.block)
+    def block_of(self, row: RowHeader) -> int:
+        return math.floor(row.at / self.settings.block)
 
-    def overdue(self, ticket: RowHeader) -> bool:
-        return ticket.received > ticket.at + self.settings.settle
+    def overdue(self, row: RowHeader) -> bool:
+        return row.received > row.at + self.settings.settle
 
-    def old(self, ticket: RowHeader) -> bool:
-        return ticket.received > ticket.at + max(self.longest, OLD_SECONDS)
+    def old(self, row: RowHeader) -> bool:
+        return row.received > row.at + max(self.longest_wait, OLD_SECONDS)
 
-    def ready(self, ticket: RowHeader) -> bool:
-        """A row that came after even the grace waits for `settle` again, as the other side's may
-        be just behind it."""
-        if ticket.received > ticket.at + self.settings.settle + self.grace:
-            return ticket.received <= self.now - self.settings.settle
-        return ticket.at <= self.settled
+    def ready(self, row: RowHeader) -> bool:
+        """Return whether a row has settled. One that came after even the grace waits for `settle`
+        again, as the other side's row may be just behind it."""
+        if row.received > row.at + self.settings.settle + self.grace:
+            return row.received <= self.now - self.settings.settle
+        return row.at <= self.settled
 
-    def split(self, tickets: Sequence[RowHeader]) -> tuple[list[RowHeader], list[RowHeader]]:
+    def split(self, rows: Sequence[RowHeader]) -> tuple[list[RowHeader], list[RowHeader]]:
         """Return the rows that are ready, and the others. The newest rows of an old log wait with
         the rest of it, so that it is tested in order of time."""
-        waiting = (row.received for row in tickets if self.old(row) and not self.ready(row))
+        waiting = (row.received for row in rows if self.old(row) and not self.ready(row))
         since, ready, unready = min(waiting, default=math.inf), list[RowHeader](), list[RowHeader]()
-        for row in tickets:
+        for row in rows:
             (ready if row.received < since and self.ready(row) else unready).append(row)
         return ready, unready
 
-    def late(self, ticket: RowHeader) -> bool:
-        return ticket.at < self.closed and self.overdue(ticket)
+    def late(self, row: RowHeader) -> bool:
+        return row.at < self.closed and self.overdue(row)
 
 
 class Blocks(NamedTuple):
-    """
-    Attributes:
-        cells: Each block's rows, by its number on the grid of `traffic.block`.
-        thinned: Late rows that are left out at the rate at which their blocks were sampled.
-        waiting: Late rows that stay for the next open block.
-    """
+    """Blocks hold rows `by_number`. Other late rows are `thinned`, which means left out at the rate
+    at which their blocks were sampled, or are `waiting` for the next open block."""
 
-    cells: dict[int, list[RowHeader]]
+    by_number: dict[int, list[RowHeader]]
     thinned: Sequence[RowHeader] = ()
     waiting: Sequence[RowHeader] = ()
 
@@ -99,41 +95,38 @@ class Blocks(NamedTuple):
 def into_blocks(
     rows: Sequence[RowHeader], clock: Clock, coming: bool, rng: np.random.Generator
 ) -> Blocks:
-    """Of rows that are ready. More are `coming` if timely ones are queued and not ready.
+    """Put ready rows into blocks. More are `coming` if timely rows are queued and not ready.
 
     Slow replies come late, so each block lacks its slowest. The late rows of earlier blocks make up
     for that, and must weigh no more and no less than the timely rows that they join. A row of an
     old log, or one that is sent again, is no slow reply, and keeps to the block of its time.
     """
-    cells: defaultdict[int, list[RowHeader]] = defaultdict(list)
+    blocks: defaultdict[int, list[RowHeader]] = defaultdict(list)
     late, timely = list[RowHeader](), list[RowHeader]()
     for row in rows:
         live = not (row.again or clock.old(row))
         if live and clock.late(row):
             late.append(row)
         else:
-            cells[clock.cell(row)].append(row)
+            blocks[clock.block_of(row)].append(row)
             timely += [row] * live
     behind = _backlogged(late, timely) if timely or coming else {0, 1}
-    stragglers, thinned = [own for own in late if own.side not in behind], list[RowHeader]()
-    for row in (own for own in late if own.side in behind):
-        (cells[clock.cell(row)] if rng.random() < clock.share else thinned).append(row)
+    stragglers, thinned = [row for row in late if row.side not in behind], list[RowHeader]()
+    for row in (row for row in late if row.side in behind):
+        (blocks[clock.block_of(row)] if rng.random() < clock.share else thinned).append(row)
     for row in stragglers if timely else ():
-        cells[clock.cell(timely[rng.integers(len(timely))])].append(row)
-    return Blocks(dict(cells), thinned, () if timely else stragglers)
+        blocks[clock.block_of(timely[rng.integers(len(timely))])].append(row)
+    return Blocks(dict(blocks), thinned, () if timely else stragglers)
 
 
 def _backlogged(late: Sequence[RowHeader], timely: Sequence[RowHeader]) -> set[int]:
-    """The sides whose late rows outnumber the timely ones. Those are no slow replies, but a
-    sender that is catching up. In the open block they would set one hour against another."""
-    on_time = Counter(own.side for own in timely)
-    return {
-        side
-        for side, count in Counter(own.side for own in late).items()
-        if count
-        > (
-            max(on_time[side], BACKLOG_ROWS)
-            if on_time[side]
-            else max(len(timely), LONE_BACKLOG_ROWS)
+    """Return the sides whose late rows outnumber the timely ones. Such rows are from a sender that
+    is catching up, and in the open block they would set one hour against another."""
+    on_time, backlogged = Counter(row.side for row in timely), set()
+    for side, count in Counter(row.side for row in late).items():
+        limits = (
+            (on_time[side], BACKLOG_ROWS) if on_time[side] else (len(timely), LONE_BACKLOG_ROWS)
         )
-    }
+        if count > max(limits):
+            backlogged.add(side)
+    return backlogged

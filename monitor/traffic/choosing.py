@@ -1,5 +1,4 @@
-"""Which queued rows a round takes, which it leaves over, and which wait. It reads no store and no
-clock, and sees no reply."""
+"""This module chooses which queued rows a round takes, which go unused, and which wait."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,14 +22,13 @@ ROUND_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Queued:
-    """What a round has read of the queue.
+    """A snapshot is what a round has read of the queue.
 
     Attributes:
-        tickets: Every row that may be ready, and some that are not.
+        rows: Every row that may be ready, and some that are not.
         unread: How many more there are, none of which is ready.
         counts: The rows that their units have had in this period, as `TurnCounter` names them.
-        bereft: If mirrored, the ids and sides whose twins have left the queue, and whether a test
-            has used those.
+        gone_twins: The ids and sides whose twins have left the queue, and whether those were used.
         limit: The most rows that the queue takes.
         onset: While incidents are open, when the latest of them began.
     """
@@ -45,8 +43,8 @@ class Queued:
 
 
 class Room(NamedTuple):
-    """It has the `pairs` that this round takes, and how many more can wait for the next rounds.
-    If they are `free`, so can all those of an old log."""
+    """A round takes up to `pairs`, and a `backlog` of more can wait for the next rounds. If pairs
+    are `free` of calls, so can all those of an old log."""
 
     pairs: int
     backlog: int = 0
@@ -54,7 +52,7 @@ class Room(NamedTuple):
 
 
 @dataclass
-class _Sorted:
+class _Triage:
     """Rows that are ready. `surplus` can be in no pair, and `why` is the last reason for that."""
 
     blocks: Blocks = field(default_factory=lambda: Blocks({}))
@@ -71,46 +69,50 @@ class _Sorted:
 def choose(
     mode: Mode, queued: Queued, views: Views, clock: Clock, room: Room, rng: np.random.Generator
 ) -> tuple[Selection, list[MatchedRows]]:
-    """The cut has no `pairs` yet. They are to be read for the matches."""
-    tickets, stream = sorted(queued.tickets), queued.stream
+    """Return the selection, whose `pairs` are yet to be read, and the matches to read them for."""
+    rows, stream = sorted(queued.tickets), queued.stream
     thinned: list[RowHeader] = []
-    if mode != "mirrored":  # where a slow reply is lost, and so needs no waiting for
-        stream, clock, tickets, thinned = delays.allow_for(stream, clock, tickets, queued.limit)
-    ready, unready = clock.split(tickets)
-    found = _Sorted()
-    ready = _of_the_present(found, ready, queued.onset, clock)
+    if mode != "mirrored":  # A slow mirrored reply is lost, and so is not waited for.
+        stream, clock, rows, thinned = delays.allow_for_delays(stream, clock, rows, queued.limit)
+    ready, unready = clock.split(rows)
+    triage = _Triage()
+    ready = _of_the_present(triage, ready, queued.onset, clock)
     if mode != "shadow":
-        ready = _with_both_logs(found, ready, tickets, queued, clock)
+        ready = _with_both_logs(triage, ready, rows, queued, clock)
     if mode == "mirrored":
-        _with_twins(found, ready, tickets, queued, clock)
+        _with_twins(triage, ready, rows, queued, clock)
     else:
-        _by_time(found, ready, unready, queued, views, clock, rng)
+        _by_time(triage, ready, unready, queued, views, clock, rng)
     enough = room.pairs if room.free and room.pairs else math.inf
     turns = TurnCounter(views, queued.counts, stream.period)
-    pairing = Pairing(mode, turns, clock, found.twins, found.late, rng, enough)
-    closing, held, sparse = pairing.of_blocks(found.blocks.cells, unready, stream, queued.limit)
-    matches = [(block.cell, match) for block in closing for match in block.matches]
+    pairing = Pairing(mode, turns, clock, triage.twins, triage.late, rng, enough)
+    closing, held, sparse = pairing.of_blocks(
+        triage.blocks.by_number, unready, stream, queued.limit
+    )
+    matches = [(block.number, match) for block in closing for match in block.matches]
     if of_a_log := enough < math.inf and any(clock.old(match.rows[0]) for _, match in matches):
         room = room._replace(backlog=len(matches))
-    taken, share, first_left = _within(matches, room, rng)
-    closed = [block for block in closing if block.cell < first_left]
-    used = {own for match in taken for own in match.rows}
-    timely = [block for block in closing if not found.late.issuperset(block.rows)]
-    ends = [min(clock.settled, (timely[-1].cell + 1) * clock.settings.block)] if timely else []
-    staying = (*held, *(block.cell for block in sparse), first_left)
-    starts = [cell * clock.settings.block for cell in staying if ends]
+    taken, share, first_left = _sample_for_room(matches, room, rng)
+    closed = [block for block in closing if block.number < first_left]
+    used = {row for match in taken for row in match.rows}
+    timely = [block for block in closing if not triage.late.issuperset(block.rows)]
+    ends = [min(clock.settled, (timely[-1].number + 1) * clock.settings.block)] if timely else []
+    staying = (*held, *(block.number for block in sparse), first_left)
+    starts = [number * clock.settings.block for number in staying if ends]
     why = None
     if not matches:
-        waiting = bool(unready or queued.unread or found.blocks.waiting)
-        why = _why(mode, [*closing, *sparse], found.why, bool(held), waiting, stream.period)
-    stream = delays.learned(stream, clock, [row for block in closed for row in block.rows])
+        waiting = bool(unready or queued.unread or triage.blocks.waiting)
+        why = _why_no_pairs(
+            mode, [*closing, *sparse], triage.why, bool(held), waiting, stream.period
+        )
+    stream = delays.after_closing(stream, clock, [row for block in closed for row in block.rows])
     if closed:
         stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
-    cut = Selection(
-        rows=[own.rows for own in taken],
+    selection = Selection(
+        rows=[match.rows for match in taken],
         passed=[row for block in closed for row in block.rows if row not in used],
-        surplus=[*found.surplus, *thinned],
-        late=found.late,
+        surplus=[*triage.surplus, *thinned],
+        late=triage.late,
         closed=min([*ends, *starts], default=None),
         share=share if timely and matches else None,
         why=why,
@@ -120,19 +122,19 @@ def choose(
         stream=stream,
         turns=turns.early,
         session=clock.settings.session,
-        more=of_a_log and max(found.blocks.cells) > min(closing[-1].cell, first_left - 1),
+        more=of_a_log and max(triage.blocks.by_number) > min(closing[-1].number, first_left - 1),
     )
-    return cut, taken
+    return selection, taken
 
 
 def _of_the_present(
-    found: _Sorted, ready: list[RowHeader], onset: float | None, clock: Clock
+    found: _Triage, ready: list[RowHeader], onset: float | None, clock: Clock
 ) -> list[RowHeader]:
     """Leave out the rows that would take an open incident back in time. They could make it look
     repaired, and they say nothing about now."""
     if onset is None:
         return ready
-    since = max(onset, clock.closed - clock.longest)
+    since = max(onset, clock.closed - clock.longest_wait)
     past = {row for row in ready if row.at < since and clock.late(row)}
     found.leave(sorted(past), shortages.OF_THE_PAST)
     found.late |= past
@@ -140,7 +142,7 @@ def _of_the_present(
 
 
 def _with_both_logs(
-    found: _Sorted,
+    found: _Triage,
     ready: list[RowHeader],
     tickets: Sequence[RowHeader],
     queued: Queued,
@@ -162,7 +164,7 @@ def _with_both_logs(
 
 
 def _with_twins(
-    found: _Sorted,
+    found: _Triage,
     ready: Sequence[RowHeader],
     tickets: Sequence[RowHeader],
     queued: Queued,
@@ -178,7 +180,7 @@ def _with_twins(
         if twin in gone or (not twin and (row.id, row.side) in queued.bereft):
             orphans.append(row)
         elif row not in second:
-            cells.setdefault(clock.cell(row), []).append(row)
+            cells.setdefault(clock.block_of(row), []).append(row)
             if twin:
                 first[row] = twin
                 second.add(twin)
@@ -188,7 +190,7 @@ def _with_twins(
 
 
 def _by_time(
-    found: _Sorted,
+    found: _Triage,
     ready: Sequence[RowHeader],
     unready: Sequence[RowHeader],
     queued: Queued,
@@ -204,11 +206,11 @@ def _by_time(
     found.leave(found.blocks.thinned, shortages.ONLY_LATE)
 
 
-def _within(
+def _sample_for_room(
     matches: Sequence[tuple[int, MatchedRows]], room: Room, rng: np.random.Generator
 ) -> tuple[list[MatchedRows], float, float]:
-    """Return those to take, their share of all that leave the queue, and the cell from which the
-    blocks stay in it."""
+    """Return the matches to take, their share of all that leave the queue, and the number of the
+    first block that stays in it."""
     count = len(matches)
     sampled = count > room.pairs + room.backlog
     chosen = np.sort(rng.choice(count, room.pairs, replace=False)) if sampled else range(count)
@@ -217,13 +219,13 @@ def _within(
         if size >= ROUND_BYTES:
             break
         taken.append(matches[index][1])
-        size += sum(own.size for own in taken[-1].rows)
+        size += sum(row.size for row in taken[-1].rows)
     if sampled or not room.backlog:
         return taken, len(taken) / max(count, 1), math.inf
-    return taken, 1.0, min((cell for cell, _ in matches[len(taken) :]), default=math.inf)
+    return taken, 1.0, min((number for number, _ in matches[len(taken) :]), default=math.inf)
 
 
-def _why(
+def _why_no_pairs(
     mode: Mode,
     closing: Sequence[Block],
     surplus: str | None,
@@ -231,8 +233,8 @@ def _why(
     waiting: bool,
     period: Period,
 ) -> str | None:
-    """`closing` are the blocks that have ended without a pair. Many units that have all been
-    counted only wait for the next period."""
+    """Return why the `closing` blocks made no pair, or None if all is well. Many units that have
+    all been counted only wait for the next period."""
     sides = {row.side for block in closing for row in block.rows}
     if mode == "canary" and len(sides) == 1:
         return shortages.one_side(1 - min(sides))

@@ -1,4 +1,4 @@
-"""The names under which a row of traffic has its fields, be it posted, in a file or in a span."""
+"""This module finds a row's fields under their many names, in a post, a file or a span."""
 
 import re
 import string
@@ -25,10 +25,10 @@ SESSIONS = (
 )
 _TIMES = ("start_time", "started_at", "timestamp", "created_at", "datetime")
 _PERHAPS_TIMES = ("request_time", "event_time", "time", "ts", "created", "date")
-"""These may as well hold a latency or a word, so they count only where they look like a time."""
+"""These keys may as well hold a latency or a word, so they count only if they look like times."""
 
-# A user goes before a session. A router that keeps a session on one side is judged rightly by
-# users too, but if it keeps a user there, that user's sessions would count as many people.
+# A user goes before a session. A router that keeps a session on one side is judged rightly by users
+# too, but if it keeps a user there, that user's sessions would count as many people.
 OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "id": ("shiftwatch.id", "litellm_call_id", "custom_id", "request_id"),
     "side": ("shiftwatch.side",),
@@ -44,7 +44,7 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "model": ("model_name",),
     **dict.fromkeys(("tools", "scores", "usage", *SETTINGS), ()),
 }
-"""A field is read under its own name, or else under the first of these that the row has."""
+"""A field is read under its name, or else under the first of these names that the row has."""
 FIELDS = frozenset(OTHER_NAMES) - {"system"}
 NESTS = ("metadata", "proxy_server_request", "request", "body", "llm.invocation_parameters")
 """These objects may hold the user or the session."""
@@ -62,8 +62,8 @@ def bare(name: str) -> str:
     return name
 
 
-def _slips(name: str) -> Iterator[str]:
-    """Logs have many keys of their own, so only one that is all but ours is taken for a slip."""
+def _typos(name: str) -> Iterator[str]:
+    """Yield near misses of a name. Logs have many other keys, so only these count as typos."""
     for index in range(len(name) + 1 if len(name) > 3 else 0):
         start, rest = name[:index], name[index:]
         yield start + rest[1:]
@@ -75,77 +75,77 @@ def _slips(name: str) -> Iterator[str]:
             yield start + rest[1:2] + rest[:1] + rest[2:]
 
 
-def _bared(names: Iterable[str]) -> tuple[str, ...]:
+def _all_bare(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(bare, names))
 
 
-_NAMES = {field: _bared((field, *names)) for field, names in OTHER_NAMES.items()}
-_USERS, _SESSIONS, _NESTS, _DOUBTFUL = map(_bared, (USERS, SESSIONS, NESTS, _PERHAPS_TIMES))
+_NAMES = {field: _all_bare((field, *names)) for field, names in OTHER_NAMES.items()}
+_USERS, _SESSIONS, _NESTS, _AMBIGUOUS_TIMES = map(
+    _all_bare, (USERS, SESSIONS, NESTS, _PERHAPS_TIMES)
+)
 _SAMPLING = {bare(name): name for name in SAMPLING}
 _READ = frozenset([*_NESTS, *_SAMPLING]).union(*_NAMES.values())
-_SLIPS = {slip: field for field in FIELDS for slip in _slips(bare(field)) if slip not in _READ}
-_KNOWN = _READ.union(_SLIPS)
+_TYPOS = {typo: field for field in FIELDS for typo in _typos(bare(field)) if typo not in _READ}
+_KNOWN = _READ.union(_TYPOS)
 _LABELS = frozenset(chain(*(_NAMES[field] for field in ("id", "side", "unit", "tags"))))
-_ENOUGH = 4096
+_MAX_LABEL_CHARS = 4096
 
 
 def known_keys(row: Mapping[str, Any]) -> dict[str, str]:
     """Return the row's keys that the table knows, by their bare names. A row may have a million
     keys, so all are made bare at once."""
     keys = [key for key in row if "\n" not in key]
-    found: dict[str, str] = {}
+    known: dict[str, str] = {}
     for name, key in zip(bare("\n".join(keys)).split("\n"), keys, strict=False):
-        if name in _KNOWN and (name not in found or key in FIELDS or _is_blank(row[found[name]])):
-            found[name] = key
-    return found
+        if name in _KNOWN and (name not in known or key in FIELDS or _is_blank(row[known[name]])):
+            known[name] = key
+    return known
 
 
 def labels_in(row: Mapping[str, Any], *, nested: bool = True) -> dict[str, Any]:
-    """Return the part of a row from which its id, side, unit and tags are read. It is small."""
-    found = {}
+    """Return the small part of a row from which its id, side, unit and tags are read."""
+    labels = {}
     for name, key in known_keys(row).items():
         if name in _LABELS and not _is_blank(value := row[key]):
-            found[key] = value[:_ENOUGH] if isinstance(value, str) else value
+            labels[key] = value[:_MAX_LABEL_CHARS] if isinstance(value, str) else value
         elif nested and name in _NESTS and isinstance(nest := turns.decoded(row[key]), dict):
-            found[key] = labels_in(nest, nested=False)
-    return found
+            labels[key] = labels_in(nest, nested=False)
+    return labels
 
 
 def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]:
-    """Return the fields that the row has. Only `unit` can be None, where the row says so.
-
-    With `strict`, a key that looks like a slip for a missing field raises InputError.
-    """
+    """Return the fields that the row has. Only `unit` can be None, where the row says so. With
+    `strict`, a key that looks like a typo for a missing field raises InputError."""
     if row.keys() <= FIELDS and row.get("side") in SIDES and not any(map(_is_blank, row.values())):
-        return dict(row)  # most rows need no more
+        return dict(row)  # Most rows need no more.
     keys = known_keys(row)
     values = {name: row[key] for name, key in keys.items()}
     if _CLOCK.match(str(values.get("time"))) and isinstance(values.get("date"), str):
         values["time"] = f"{values['date']} {values['time']}"
     if values.get("prompt") or values.get("messages"):
         values.pop("input", None)
-    found = _unit(values)
+    fields = _unit(values)
     for field, names in _NAMES.items():
         if field != "unit" and not values.keys().isdisjoint(names):
-            found |= _first(field, values)
-    for name in sorted(keys.keys() & _SLIPS.keys()) if strict else ():
-        if (meant := _SLIPS[name]) not in found and bare(meant) not in keys:
+            fields |= _read_field(field, values)
+    for name in sorted(keys.keys() & _TYPOS.keys()) if strict else ():
+        if (meant := _TYPOS[name]) not in fields and bare(meant) not in keys:
             raise InputError(f"has the key {one_line(keys[name], 40)!r}; did you mean {meant!r}?")
-    if isinstance(side := found.get("side"), str):
-        found["side"] = side.strip().lower()
+    if isinstance(side := fields.get("side"), str):
+        fields["side"] = side.strip().lower()
     if sampling := {name: values[key] for key, name in _SAMPLING.items() if key in values}:
-        given = turns.decoded(found.get("generation", {}))
-        if isinstance(given, dict) and (settings := asked_with(sampling).get("generation")):
-            found["generation"] = settings | given
-    return _with_system(found)
+        generation = turns.decoded(fields.get("generation", {}))
+        if isinstance(generation, dict) and (settings := asked_with(sampling).get("generation")):
+            fields["generation"] = settings | generation
+    return _with_system(fields)
 
 
 def _is_blank(value: Any) -> bool:
     return value is None or value == ""
 
 
-def _first(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """A field's own name is taken at its word. Under another name, only what fits is taken."""
+def _read_field(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a field as a mapping, if it is there. Under another name, its value must fit."""
     for index, name in enumerate(_NAMES[field]):
         if (value := values.get(name)) is None or (value == "" and field != "reply"):
             continue
@@ -157,7 +157,7 @@ def _first(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
 def _fits(field: str, name: str, value: Any) -> bool:
     match field, value:
         case "at", str() | int() | float():
-            return name not in _DOUBTFUL or bool(_TIME.match(str(value)))
+            return name not in _AMBIGUOUS_TIMES or bool(_TIME.match(str(value)))
         case "reply", dict() | list():
             with suppress(LookupError, TypeError, AttributeError, InputError, turns.Unsendable):
                 return bool(turns.answer_of(value))
@@ -184,17 +184,16 @@ def _unit(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _name_in(value: Any) -> str | int | None:
-    """A user may be an object with an id, and a table may have turned a number into a float."""
+    """Return a unit's name. It may be an object's id, or a number that a table made a float."""
     if isinstance(value, dict):
         value = value.get("id")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) not in (str, int) or str(value).strip().lower() in _BLANKS:
         return None
-    name: str | int = (
-        value if isinstance(value, int) or len(value) <= MAX_NAME else digest(value[:_ENOUGH])
-    )
-    return name
+    if isinstance(value, int) or len(value) <= MAX_NAME:
+        return value
+    return digest(value[:_MAX_LABEL_CHARS])
 
 
 def _with_system(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A request's body as a stream, which is inflated only as far as it is read."""
+"""This module opens a request's body as a stream, and decompresses only what is read."""
 
 import io
 import zlib
@@ -33,7 +33,7 @@ def skip(file: io.BufferedIOBase, size: int) -> bool:
 
 
 def _inflated(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Gzip may have several members, one after another."""
+    """Yield decompressed blocks. Gzip may have several members, one after another."""
     rest = b""
     for _ in range(_MAX_MEMBERS):
         if not (rest := rest or next(blocks, b"")):

@@ -1,4 +1,4 @@
-"""Taking posted rows into a policy's queue, and noting what keeps them from it."""
+"""This module puts posted rows into a policy's queue, and records what keeps them from it."""
 
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -19,9 +19,9 @@ from monitor.traffic import delays
 from monitor.traffic.blocks import Clock
 from monitor.traffic.packing import pack
 
-LATELY_SECONDS = 600.0
+FORGET_SECONDS = 600.0
 """A refusal or a misspelled tag is forgotten once rows have come without it for this long."""
-_COMPARED_TAGS, _ALIKE = 50, 80
+_COMPARED_TAGS, _MIN_SIMILARITY = 50, 80
 
 
 class NoQueue(WorkError):
@@ -36,14 +36,14 @@ class Receipt(NamedTuple):
 def take_in(
     database: Database, loaded: LoadedPolicy, rows: Sequence[PostedRow], now: float
 ) -> Receipt:
-    """Store all of the rows or none. Raises TooLarge, QueueFull, NoQueue or StoreError."""
+    """Store all of the rows or none. Raise TooLarge, QueueFull, NoQueue or StoreError."""
     name, policy = loaded.name, loaded.policy
     if len(rows) > policy.queue_limit:
         problem = f"the queue takes {policy.queue_limit:,} rows in all"
         raise TooLarge(f"{problem}; send smaller requests, or raise `retention.pairs`")
     with database.read() as connection:
-        found = queue.read(connection, name)
-    if not found:
+        stored = queue.read(connection, name)
+    if not stored:
         raise NoQueue(f"{name} has not begun yet; try again")
     private, secret = not policy.privacy.text_in_store, None
     sealed = private and (loaded.live or loaded.reads_text)
@@ -51,17 +51,17 @@ def take_in(
         raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
     wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
     wanted = wanted.union(*loaded.groups.values())
-    batches = list(pack(rows, found.key, secret, wanted, now, text=bool(sealed or not private)))
-    tickets = [ticket for batch in batches for ticket in batch.tickets]
-    stream = None if policy.mode == "mirrored" else found.stream
-    settled_at = delays.first_settled(stream, Clock(now, policy.traffic), tickets)
+    batches = list(pack(rows, stored.key, secret, wanted, now, text=bool(sealed or not private)))
+    headers = [header for batch in batches for header in batch.tickets]
+    stream = None if policy.mode == "mirrored" else stored.stream
+    settled_at = delays.first_settled(stream, Clock(now, policy.traffic), headers)
     tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
 
-    def taken(intake: Intake) -> Intake:
+    def updated(intake: Intake) -> Intake:
         intake = _with_tags(intake, wanted, tags, now)
-        if not found.rows or intake.settled_at < now:
+        if not stored.rows or intake.settled_at < now:
             intake = intake._replace(settled_at=settled_at)
-        if intake.refused_at < now - LATELY_SECONDS:
+        if intake.refused_at < now - FORGET_SECONDS:
             intake = intake._replace(refused=0, refusal="")
         return intake._replace(taken_at=now)
 
@@ -70,44 +70,44 @@ def take_in(
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
         rounds.add_totals(connection, name, counts)
-        rounds.change_intake(connection, name, taken)
+        rounds.change_intake(connection, name, updated)
     duplicates = sum(count for key, count in counts.items() if key.endswith("/duplicate"))
     return Receipt(len(rows) - duplicates, duplicates)
 
 
 def _with_tags(
-    intake: Intake, wanted: Set[str], came: Counter[tuple[Side, str]], now: float
+    intake: Intake, wanted: Set[str], posted: Counter[tuple[Side, str]], now: float
 ) -> Intake:
-    """Note a tag that is all but one of the policy's, or that rows have none of those at all.
+    """Record a tag that looks like a typo for one of the policy's, or that rows have none of them.
     Spellings that differ by more than case count only while the policy's has never come."""
-    seen, slips = wanted & {*intake.tags, *(tag for _, tag in came)}, {}
-    misspelled = set(intake.misspelled) - {f"{side}/{tag}" for side, tag in came}
-    others = [(side, tag) for (side, tag), _ in came.most_common() if tag not in wanted]
+    seen, typos = wanted & {*intake.tags, *(tag for _, tag in posted)}, {}
+    misspelled = set(intake.misspelled) - {f"{side}/{tag}" for side, tag in posted}
+    others = [(side, tag) for (side, tag), _ in posted.most_common() if tag not in wanted]
     for side, tag in others[:_COMPARED_TAGS]:
-        nearest = process.extractOne(tag, sorted(wanted), scorer=fuzz.ratio, processor=_plain)
-        if nearest and nearest[1] >= (100 if nearest[0] in seen else _ALIKE):
-            slips[tag] = nearest[0]
+        nearest = process.extractOne(tag, sorted(wanted), scorer=fuzz.ratio, processor=_normalized)
+        if nearest and nearest[1] >= (100 if nearest[0] in seen else _MIN_SIMILARITY):
+            typos[tag] = nearest[0]
             misspelled.add(f"{side}/{nearest[0]}")
     intake = intake._replace(tags=tuple(sorted(seen)), misspelled=tuple(sorted(misspelled)))
-    if slips:
-        text = shortages.mistagged(dict.fromkeys(slips.values()), slips)
+    if typos:
+        text = shortages.mistagged(dict.fromkeys(typos.values()), typos)
         return intake._replace(mistagged=text, mistagged_at=now)
-    if wanted and not seen:  # these tags may be anything, so they come after a colon
+    if wanted and not seen:  # These tags may be anything, so they come after a colon.
         text = f"no row has had the tag {shortages.listed(sorted(wanted))}; post it, or change the "
         names = dict.fromkeys(tag for _, tag in others[:_COMPARED_TAGS])
         text += f"policy's: rows have {shortages.listed(names)}"
         return intake if intake.mistagged_at else intake._replace(mistagged=text)
-    if misspelled and intake.mistagged_at >= now - LATELY_SECONDS:
+    if misspelled and intake.mistagged_at >= now - FORGET_SECONDS:
         return intake
     return intake._replace(mistagged="", mistagged_at=0.0, misspelled=())
 
 
-def _plain(tag: str) -> str:
+def _normalized(tag: str) -> str:
     return "".join(filter(str.isalnum, tag.casefold())) or tag
 
 
 def note_refusals(database: Database, policy: str, count: int, why: str, now: float) -> None:
-    """Add that many refused requests, of which the last was refused for this reason."""
+    """Record `count` refused requests, the last of which was refused for the reason `why`."""
     refusal = shortages.refusal(why)
 
     def refused(intake: Intake) -> Intake:

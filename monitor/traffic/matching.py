@@ -1,4 +1,4 @@
-"""Making pairs of one block's rows. It reads no store and no clock, and sees no reply."""
+"""This module makes pairs of one block's rows."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
@@ -19,23 +19,23 @@ NEAR_BLOCKS = 5
 
 
 class Unpaired(NamedTuple):
-    """A view has so many `rows` in the block `cell`, of which these are in no pair, by side."""
+    """A view has this many `rows` in a block. Those that are in no pair are `left`, by side."""
 
-    cell: int
+    number: int
     rows: int
     left: tuple[deque[RowHeader], deque[RowHeader]]
     one_sided: bool = False
 
 
 class MatchedRows(NamedTuple):
-    """The rows of a pair, the reference's first, and the views that it is for."""
+    """A match has the rows of a pair, the reference's first, and the views that it is for."""
 
     rows: tuple[RowHeader, ...]
     views: Sequence[View]
 
 
 def shuffled(rows: Sequence[RowHeader], rng: np.random.Generator) -> list[RowHeader]:
-    """The order of arrival goes by how long a reply took, so it must leave no trace."""
+    """Shuffle rows, since the order of arrival depends on how long each reply took."""
     return [rows[index] for index in rng.permutation(len(rows)).tolist()]
 
 
@@ -45,48 +45,48 @@ def by_request(
     turns: TurnCounter,
     began: Callable[[RowHeader], float],
 ) -> list[MatchedRows]:
-    """Return a pair for each request that some test takes, in shadow and mirrored."""
+    """Return a pair for each request that some test takes, in the shadow and mirrored modes."""
     matches = {}
-    for row in sorted(rows, key=lambda own: (began(own), own)):
+    for row in sorted(rows, key=lambda row: (began(row), row)):
         if views := turns.views_of(row, twin := twins.get(row)):
             matches[row] = _match(row, twin, views) if twin else MatchedRows((row,), views)
     return [matches[row] for row in rows if row in matches]
 
 
-def beginnings(
+def start_times(
     rows: Sequence[RowHeader], late: Container[RowHeader], rng: np.random.Generator
 ) -> Callable[[RowHeader], float]:
-    """A late row counts as begun at a random moment of the block that it has joined. By its own
-    time it would always be its unit's first."""
-    timely = [own.at for own in rows if own not in late]
+    """Return a function that gives a row's start. A late row gets a random moment of the block that
+    it has joined, since by its real time it would always be its unit's first."""
+    timely = [row.at for row in rows if row not in late]
     span = (min(timely), max(timely)) if timely else None
-    moved = {own: rng.uniform(*span) for own in rows if span and own in late}
+    moved = {row: rng.uniform(*span) for row in rows if span and row in late}
     return lambda row: moved.get(row, row.at)
 
 
 def by_turns(
-    cell: int, rows: Sequence[RowHeader], turns: TurnCounter
+    number: int, rows: Sequence[RowHeader], turns: TurnCounter
 ) -> tuple[list[MatchedRows], dict[View, Unpaired]]:
     """Pair a canary's rows: in each view, the nth row of one side with the nth of the other. Return
     the matches, and the rows that found none.
 
-    A pair made for the whole would be of two different tags, so each view makes its own. The tests
-    learn nothing from each other, and so a row may serve once in each.
+    A pair made for the overall test may have two different tags, so each view makes separate pairs.
+    The tests learn nothing from each other, and so a row may serve once in each.
     """
     in_order = sorted(rows, key=lambda row: (row.at, row))
     views = {row: turns.views_of(row) for row in in_order}
     sizes = Counter(view for row in rows for view in views[row])
-    waiting = {view: Unpaired(cell, size, (deque(), deque())) for view, size in sizes.items()}
+    waiting = {view: Unpaired(number, size, (deque(), deque())) for view, size in sizes.items()}
     matches = []
     for row in rows:
-        met: defaultdict[tuple[RowHeader, frozenset[str]], list[View]] = defaultdict(list)
+        partners: defaultdict[tuple[RowHeader, frozenset[str]], list[View]] = defaultdict(list)
         for view in views[row]:
             if others := waiting[view].left[1 - row.side]:
-                met[others.popleft(), view.tags].append(view)
+                partners[others.popleft(), view.tags].append(view)
             else:
                 waiting[view].left[row.side].append(row)
-        for (other, _), seen in met.items():
-            matches.append(_match(row, other, seen))
+        for (other, _), shared_views in partners.items():
+            matches.append(_match(row, other, shared_views))
     return matches, {
         view: block._replace(one_sided=block.rows == sum(map(len, block.left)))
         for view, block in waiting.items()
@@ -101,7 +101,7 @@ def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) ->
     """
     matches, size = [], unpaired.rows
     for block in reversed(earlier):
-        near = view.group is not None and unpaired.cell - block.cell < NEAR_BLOCKS
+        near = view.group is not None and unpaired.number - block.number < NEAR_BLOCKS
         if (size := size + block.rows) > SPARSE_ROWS and not near:
             break
         for rows, others in zip(unpaired.left, reversed(block.left), strict=True):
@@ -110,12 +110,12 @@ def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) ->
     return matches
 
 
-def twins_among(tickets: Sequence[RowHeader]) -> dict[RowHeader, RowHeader]:
+def twins_among(rows: Sequence[RowHeader]) -> dict[RowHeader, RowHeader]:
     """Return each mirrored row's twin, if it has one. Where an id has been given to several
     requests, twins are the rows that have the same variant, or else are nearest in time."""
     by_id = defaultdict[str, tuple[list[RowHeader], list[RowHeader]]](lambda: ([], []))
-    for ticket in tickets:
-        by_id[ticket.id][ticket.side].append(ticket)
+    for row in rows:
+        by_id[row.id][row.side].append(row)
     pairs = list[tuple[RowHeader, RowHeader]]()
     for references, candidates in by_id.values():
         if len(references) * len(candidates) > 1:

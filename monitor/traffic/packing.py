@@ -1,4 +1,4 @@
-"""Rows as the queue holds them: hashed, compressed, and encrypted if their text is private."""
+"""This module packs rows for the queue: hashed, compressed, and encrypted if text is private."""
 
 import base64
 import hashlib
@@ -23,7 +23,7 @@ else:
     from backports import zstd
 
 BATCH_ROWS, BATCH_BYTES = 128, 1 << 20
-_NONCE = 12
+_NONCE_BYTES = 12
 
 
 def pack(
@@ -35,38 +35,36 @@ def pack(
     *,
     text: bool = True,
 ) -> Iterator[RowBatch]:
-    """`key` is the queue's. With a `secret`, the bodies are sealed, and without `text` they have
-    no prompts or replies. Tickets get only the `tags` that tests go by, since a round reads them
-    all at once."""
-    tickets, lines, size = list[RowHeader](), list[str](), 0
+    """Yield batches, hashed with the queue's `key` and encrypted with any `secret`. Without `text`
+    they have no prompts or replies. Headers get only the `tags` that tests use, since a round reads
+    all headers at once."""
+    headers, lines, size = list[RowHeader](), list[str](), 0
     for count, row in enumerate(politely(rows), 1):
         stored = row if text else privacy.without_text(row)
         line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
         variant = _hash(row.variant(now), key)[:8]
         names = _hash(row.id, key), row.unit and _hash(row.unit, key)
-        side, seen = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
-        tickets.append(
-            RowHeader(0, len(lines), side, row.at, now, *names, seen, len(line), variant)
-        )
+        side, used_tags = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
+        header = RowHeader(0, len(lines), side, row.at, now, *names, used_tags, len(line), variant)
+        headers.append(header)
         lines.append(line)
-        if (
-            (size := size + len(line)) >= BATCH_BYTES
-            or count == len(rows)
-            or len(lines) == BATCH_ROWS
-        ):
+        size += len(line)
+        if size >= BATCH_BYTES or len(lines) == BATCH_ROWS or count == len(rows):
             body = zstd.compress("\n".join(lines).encode(), 1)
             if secret:
-                nonce = secrets.token_bytes(_NONCE)
+                nonce = secrets.token_bytes(_NONCE_BYTES)
                 body = nonce + _cipher(secret, key).encrypt(nonce, body, None)
-            yield RowBatch(tickets, body, bool(secret))
-            tickets, lines, size = [], [], 0
+            yield RowBatch(headers, body, bool(secret))
+            headers, lines, size = [], [], 0
 
 
 def unpack(body: bytes, sealed: bool, key: bytes, secret: str | None) -> list[bytes] | None:
-    """A line for each slot. None if the batch was sealed with another secret."""
+    """Return a line for each row, or None if the batch was encrypted with another secret."""
     try:
         if sealed:
-            body = _cipher(secret or "", key).decrypt(body[:_NONCE], body[_NONCE:], None)
+            body = _cipher(secret or "", key).decrypt(
+                body[:_NONCE_BYTES], body[_NONCE_BYTES:], None
+            )
     except InvalidTag:
         return None
     return zstd.decompress(body).split(b"\n")
@@ -78,9 +76,8 @@ def read_line(line: bytes) -> tuple[Prompt, Outcome]:
 
 
 def _hash(name: str, key: bytes) -> str:
-    return base64.b64encode(
-        hashlib.blake2b(name.encode(), key=key, digest_size=12).digest()
-    ).decode()
+    digest = hashlib.blake2b(name.encode(), key=key, digest_size=12).digest()
+    return base64.b64encode(digest).decode()
 
 
 @lru_cache(4096)

@@ -1,5 +1,4 @@
-"""Pairing a round's blocks in order of time, as far as their period goes. It reads no store and no
-clock, and sees no reply."""
+"""This module pairs a round's blocks in order of time, as far as their period goes."""
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
@@ -25,17 +24,17 @@ WAITING_SECONDS, WAITING_ROWS = 86_400.0, 200
 
 
 class Block(NamedTuple):
-    """A block that can close.
+    """This record describes a block that can close.
 
     Attributes:
-        period: As it stands after the block.
-        known: The block has rows of units that had been counted.
-        repeats: What those count for, as `Period.repeats_in` has it.
+        period: The state of the period after the block.
+        known: Whether the block has rows of units that were counted before.
+        repeats: What those rows count for, by `Period.repeats_in`.
         unpaired: In a canary, the most rows of any view that had no partner when the block ended.
-        dense: Some view has both sides within the block.
+        dense: Whether some view has both sides within the block.
     """
 
-    cell: int
+    number: int
     rows: Sequence[RowHeader]
     matches: Sequence[MatchedRows]
     period: Period
@@ -47,9 +46,9 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairing:
-    """It has what one round pairs its rows by. `twins` has the other row of each mirrored request,
-    and `late` has the rows that have joined a later block than theirs. An old log is paired only
-    until there are `enough` pairs."""
+    """A `Pairing` pairs one round's rows. `twins` has the other row of each mirrored request, and
+    `late` has the rows that joined a later block. An old log is paired only up to `enough` pairs.
+    """
 
     mode: Mode
     turns: TurnCounter
@@ -61,13 +60,13 @@ class Pairing:
 
     def of_blocks(
         self,
-        cells: Mapping[int, Sequence[RowHeader]],
+        by_number: Mapping[int, Sequence[RowHeader]],
         unready: Sequence[RowHeader],
         stream: TrafficState,
         limit: int,
     ) -> tuple[list[Block], list[int], list[Block]]:
-        """Return the blocks that can close, the cells of those that are still open, and the blocks
-        that are too sparse to close.
+        """Return the blocks that can close, the numbers of open ones, and those too sparse to
+        close.
 
         A round's pairs are of one period. Live traffic's period ends with the round, so that no
         backlog grows. An old log's ends at once, and the blocks after it wait for the next round.
@@ -75,13 +74,13 @@ class Pairing:
         closing, held, period = list[Block](), list[int](), stream.period
         earlier = defaultdict[View, list[Unpaired]](list)
         clock, length, canary = self.clock, self.clock.settings.block, self.mode == "canary"
-        open_cells, pairs = set(map(clock.cell, unready)), 0
-        for cell in sorted(cells):
-            rows, end = matching.shuffled(cells[cell], self.rng), (cell + 1) * length
-            made, left = self._matches(cell, rows, earlier)
-            arrivals = self.turns.end_block(end, len(made))
-            if canary and not made and (cell in open_cells or end > clock.settled):
-                held.append(cell)  # the other side's rows may yet come
+        still_open, pairs = set(map(clock.block_of, unready)), 0
+        for number in sorted(by_number):
+            rows, end = matching.shuffled(by_number[number], self.rng), (number + 1) * length
+            matches, left = self._matches(number, rows, earlier)
+            arrivals = self.turns.end_block(end, len(matches))
+            if canary and not matches and (number in still_open or end > clock.settled):
+                held.append(number)  # The other side's rows may yet come.
                 continue
             rows = [*rows, *filter(None, map(self.twins.get, rows))]
             for view, unpaired in left.items():
@@ -90,10 +89,10 @@ class Pairing:
             known = bool(arrivals.known), period.repeats_in(arrivals)
             period = period.after(arrivals, SHORTEST_PERIOD * length, REMEMBERED_UNITS * limit)
             dense = not all(unpaired.one_sided for unpaired in left.values())
-            closing.append(Block(cell, rows, made, period, *known, unmatched, dense))
-            if period.over and all(row.received > end + clock.longest for row in rows):
+            closing.append(Block(number, rows, matches, period, *known, unmatched, dense))
+            if period.over and all(row.received > end + clock.longest_wait for row in rows):
                 break
-            if (pairs := pairs + len(made)) >= self.enough and any(map(clock.old, rows)):
+            if (pairs := pairs + len(matches)) >= self.enough and any(map(clock.old, rows)):
                 break
         # Where both sides answer each request, a new period costs no alpha.
         if closing and (period.over or (period.waiting >= STALLED and not canary)):
@@ -118,12 +117,12 @@ class Pairing:
         return first
 
     def _matches(
-        self, cell: int, rows: Sequence[RowHeader], earlier: Mapping[View, Sequence[Unpaired]]
+        self, number: int, rows: Sequence[RowHeader], earlier: Mapping[View, Sequence[Unpaired]]
     ) -> tuple[list[MatchedRows], Mapping[View, Unpaired]]:
         if self.mode != "canary":
-            began = matching.beginnings(rows, self.late, self.rng)
+            began = matching.start_times(rows, self.late, self.rng)
             return matching.by_request(rows, self.twins, self.turns, began), {}
-        made, left = matching.by_turns(cell, rows, self.turns)
+        matches, left = matching.by_turns(number, rows, self.turns)
         for view, unpaired in left.items():
-            made += matching.with_earlier(view, unpaired, earlier.get(view, ()))
-        return made, left
+            matches += matching.with_earlier(view, unpaired, earlier.get(view, ()))
+        return matches, left

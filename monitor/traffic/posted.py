@@ -1,4 +1,4 @@
-"""Rows of live traffic, as a request's body holds them."""
+"""This module parses the rows of live traffic in a request's body."""
 
 import codecs
 import io
@@ -42,7 +42,7 @@ MAX_REQUEST_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 20
 MAX_ROWS = 10_000
 MAX_VALUES = 1_500_000
-"""The work on a request goes by how many values its fields hold, and not by its bytes."""
+"""The work on a request grows with the number of values in its rows, and not with its bytes."""
 MAX_TAGS, MAX_SCORES = 32, 64
 FUTURE_SECONDS = 300.0
 _USAGE = {
@@ -52,31 +52,31 @@ _USAGE = {
 }
 _MISSHAPEN = (LookupError, TypeError, AttributeError)
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
-_EARLIEST = 946_684_800  # the year 2000
+_EARLIEST = 946_684_800  # This is the year 2000.
 _DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
 _PLAIN_BYTES = 2 << 20
 
 
 class _Pickled(Sequence[PostedRow]):
-    """The rows of a large request. As objects, they could take thirty times the body's size."""
+    """A large request's rows are kept pickled. As objects, they could take 30 times its size."""
 
     def __init__(self, rows: Iterator[PostedRow]) -> None:
         try:
             self._rows = list(map(pickle.dumps, rows))
-        except RecursionError:  # in JSON that came as text
+        except RecursionError:  # The depth was in JSON that came as text.
             raise InputError(f"a row {_TOO_DEEP}") from None
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: Any) -> Any:
-        found = self._rows[index]
-        return list(map(pickle.loads, found)) if isinstance(found, list) else pickle.loads(found)
+        data = self._rows[index]
+        return list(map(pickle.loads, data)) if isinstance(data, list) else pickle.loads(data)
 
 
 def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[PostedRow]:
-    """From JSON Lines or a JSON list. `sides` are those that take traffic. Raises InputError."""
+    """Parse JSON Lines or a JSON list, for the `sides` that take traffic. Raise InputError."""
 
     def rows() -> Iterator[PostedRow]:
         total = 0
@@ -90,60 +90,60 @@ def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[Post
 
 
 class _Window:
-    """The part of a body that is being read, as text. One emoji would make all of it four times
-    as large. `at` is the position in `text`, and `whole` tells that no more is to come."""
+    """A window decodes only the part of a body that is being read, since one emoji would make the
+    whole text four times as large. `at` is the position in `text`."""
 
     def __init__(self, body: bytes) -> None:
         self._body, self._decoder = io.BytesIO(body), codecs.getincrementaldecoder("utf-8")()
-        self.text, self.at, self.line, self.whole = "", 0, 1, False
+        self.text, self.at, self.line, self.ended = "", 0, 1, False
 
     def move(self, end: int) -> str:
-        """Go to the first character from `end` on that is no space, and return it, if there is
-        one. The window then holds as much as a row may take."""
+        """Skip spaces from `end` on, and return the next character, if there is one. The window
+        then holds as much as a row may take."""
         while True:
             end = _SPACE.match(self.text, end).end()  # type: ignore[union-attr]
             self.line += self.text.count("\n", self.at, end)
             self.at = end
-            if self.whole or len(self.text) - end > MAX_ROW_BYTES:
+            if self.ended or len(self.text) - end > MAX_ROW_BYTES:
                 return self.text[end : end + 1]
             piece = self._body.read(MAX_ROW_BYTES)
-            self.text, self.at, end, self.whole = self.text[end:], 0, 0, not piece
+            self.text, self.at, end, self.ended = self.text[end:], 0, 0, not piece
             try:
-                self.text += self._decoder.decode(piece, self.whole)
+                self.text += self._decoder.decode(piece, self.ended)
             except UnicodeDecodeError as error:
                 line = self.line + self.text.count("\n") + error.object.count(10, 0, error.start)
                 raise InputError(f"line {line}: is not UTF-8; send it as that") from None
 
 
 def _values(body: bytes) -> Iterator[tuple[str, Any]]:
-    """One at a time, so that no row holds the interpreter for longer than its limit allows."""
+    """Yield each row's place and JSON. Parsing one at a time never holds the interpreter long."""
     window = _Window(body)
-    listed = window.move(0) == "["
-    mark = window.move(window.at + listed)
+    is_list = window.move(0) == "["
+    mark = window.move(window.at + is_list)
     for number in range(1, MAX_ROWS + 2):
-        if listed and mark == "]":
+        if is_list and mark == "]":
             if window.move(window.at + 1):
                 raise InputError(f"line {window.line}: follows the list's end; send valid JSON")
             return
-        if not (listed or mark):
+        if not (is_list or mark):
             return
-        place = f"row {number}" + f" (line {window.line})" * (not listed and window.line != number)
+        place = f"row {number}" + f" (line {window.line})" * (not is_list and window.line != number)
         if number > MAX_ROWS:
             raise TooLarge(f"{place}: a request takes {MAX_ROWS:,} rows; send smaller ones")
-        value, end = _value(place, window.text, window.at, whole=window.whole)
+        value, end = _value(place, window.text, window.at, ended=window.ended)
         yield place, value
         mark = window.move(end)
-        if listed and mark not in (",", "]"):
+        if is_list and mark not in (",", "]"):
             raise InputError(f"{place}: is followed by neither a comma nor ]; send valid JSON")
-        if listed and mark == ",":
+        if is_list and mark == ",":
             mark = window.move(window.at + 1)
 
 
-def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]:
+def _value(place: str, text: str, start: int, *, ended: bool) -> tuple[Any, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        end = len(text) if error.msg.startswith("Unterminated") and not whole else error.pos
+        end = len(text) if error.msg.startswith("Unterminated") and not ended else error.pos
         if end - start <= MAX_ROW_BYTES:
             problem = f"is not JSON ({error.msg.removesuffix(' at').lower()})"
             raise InputError(f"{place}: {problem}; send JSON Lines or a JSON list") from None
@@ -158,7 +158,7 @@ def _value(place: str, text: str, start: int, *, whole: bool) -> tuple[Any, int]
 
 
 def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> PostedRow:
-    """A row that has no time of its own gets `now`, and no other row does."""
+    """Parse one row. Its time is `now` if, and only if, it has no `at`."""
     return _posted(_row(place, value)[0], sides, now)
 
 
@@ -174,9 +174,9 @@ def _row(place: str, value: Any) -> tuple[Row, int]:
         raise InputError(f"{place}: {_TOO_DEEP}") from None
     level, size = list[Any]([fields]), 0
     for _ in range(MAX_DEPTH):
-        items = [*chain.from_iterable(v.values() if type(v) is dict else v for v in level)]
-        size += len(items)
-        if not (level := [item for item in items if type(item) in (dict, list)]):
+        contents = (outer.values() if type(outer) is dict else outer for outer in level)
+        size += len(values := list(chain.from_iterable(contents)))
+        if not (level := [inner for inner in values if type(inner) in (dict, list)]):
             return Row(place, {key: cell for key, cell in fields.items() if cell is not None}), size
     raise InputError(f"{place}: {_TOO_DEEP}")
 
@@ -186,7 +186,7 @@ def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
         side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
-        if at == now and "at" in row.values:  # the time of arrival marks a row without its own
+        if at == now and "at" in row.values:  # The time of arrival marks a row without `at`.
             at = math.nextafter(now, 0)
         unit, (messages, outcome) = _name(row.values, "unit"), _exchange(row.values)
     prompt = _prompt(row, name, messages)
@@ -221,37 +221,37 @@ def unix_time(value: Any) -> float:
 
 
 def _time(value: Any, now: float) -> float:
-    other = "without `at`, a key like `timestamp` is read as that"
+    hint = "without `at`, a key like `timestamp` is read as that"
     if not (at := unix_time(value)) >= _EARLIEST:
         fix = "write it like 2026-01-31T12:00:00Z, or in Unix seconds"
-        raise InputError(f"at is no time; {fix} ({other})")
+        raise InputError(f"at is no time; {fix} ({hint})")
     if at > now + FUTURE_SECONDS:
         ahead = f"at is {(at - now) / 60:,.0f} minutes in the future"
-        raise InputError(f"{ahead}; give its time zone, and check the sender's clock ({other})")
+        raise InputError(f"{ahead}; give its time zone, and check the sender's clock ({hint})")
     return at
 
 
 def _exchange(values: Mapping[str, Any]) -> tuple[Any, Outcome]:
-    """The messages that were sent, and what came of them. A reply may end the messages."""
-    messages, said = values.get("messages"), values.get("reply")
+    """Return the messages that were sent, and their outcome. A reply may end the messages."""
+    messages, posted = values.get("messages"), values.get("reply")
     try:
         if isinstance(messages, list):
             with suppress(turns.Unsendable):
                 messages = turns.messages_of(messages)
-            if said is None and (parts := turns.split_reply(messages))[1]:
-                messages, said = parts[0], {"role": "assistant", **parts[1][-1]}
+            if posted is None and (parts := turns.split_reply(messages))[1]:
+                messages, posted = parts[0], {"role": "assistant", **parts[1][-1]}
     except _MISSHAPEN:
         raise InputError("messages must be a list of messages, as OpenAI's chat API has") from None
     scores = _scores(values.get("scores", {}))
     if error := values.get("error"):
         detail = error.get("message", error) if isinstance(error, dict) else error
         return messages, Failure("lost", "reported", one_line(str(detail)))
-    if said is None and "scores" not in values:
+    if posted is None and "scores" not in values:
         raise InputError('has no `reply`, `error` or `scores`; write an empty reply as ""')
-    reply = Reply(WITHHELD) if said is None else _reply(said)
-    reply = replace(reply, provided=scores, **_about(values))
+    reply = Reply(WITHHELD) if posted is None else _reply(posted)
+    reply = replace(reply, provided=scores, **_model_and_usage(values))
     # A reply that ends the messages is read as it was posted, since only that shows a refusal.
-    answer = values["messages"][-1] if said and "reply" not in values else said
+    answer = values["messages"][-1] if posted and "reply" not in values else posted
     return messages, _classify(reply, answer, values.get("finish"))
 
 
@@ -279,42 +279,39 @@ def _parse_answer(answer: dict[str, Any]) -> Outcome:
     return finished(Reply(""), "refusal" if answer.get("refusal") else answer.get("stop_reason"))
 
 
-def _reply(said: Any) -> Reply:
-    if isinstance(said, str):
-        return tidy(Reply(said))
+def _reply(posted: Any) -> Reply:
+    if isinstance(posted, str):
+        return tidy(Reply(posted))
     with suppress(*_MISSHAPEN, turns.Unsendable):
-        if answer := turns.answer_of(said):
+        if answer := turns.answer_of(posted):
             return turns.reply_of(answer)
     raise InputError('reply must be text, or a message like {"role": "assistant", "content": ...}')
 
 
-def _about(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A reply's fields. A provider's whole answer has them within it."""
-    said = values.get("reply")
-    inner: Any = said if isinstance(said, dict) else {}
-    found: dict[str, Any] = {}
+def _model_and_usage(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a reply's model and token counts, from the row or from a provider's whole answer."""
+    inner: Any = reply if isinstance(reply := values.get("reply"), dict) else {}
+    fields: dict[str, Any] = {}
     if model := values.get("model") or inner.get("model"):
-        found["model"] = one_line(str(model))
+        fields["model"] = one_line(str(model))
     if not isinstance(usage := values.get("usage") or inner.get("usage") or {}, dict):
         raise InputError('usage must be an object, like {"completion_tokens": 12}')
     for details in map(usage.get, ("completion_tokens_details", "output_tokens_details")):
         usage = details | usage if isinstance(details, dict) else usage
-    counts = {name: usage.get(name, usage.get(other)) for name, other in _USAGE.items()}
-    return found | {name: n for name, n in counts.items() if type(n) is int and 0 <= n < 2**40}
+    for name, other_name in _USAGE.items():
+        if type(count := usage.get(name, usage.get(other_name))) is int and 0 <= count < 2**40:
+            fields[name] = count
+    return fields
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _scores(given: Any) -> dict[str, float]:
-    if not isinstance(given, dict) or len(given) > MAX_SCORES:
+def _scores(scores: Any) -> dict[str, float]:
+    if not isinstance(scores, dict) or len(scores) > MAX_SCORES:
         raise InputError(f'scores must name up to {MAX_SCORES} numbers, like {{"thumbs": 1}}')
-    for name, score in given.items():
+    for name, score in scores.items():
         if not (score is None or (isinstance(score, int | float) and abs(score) < 1e300)):
             fix = "write true or false, a number below 1e300, or null if it is missing"
             raise InputError(f"the score {one_line(name, 40)!r} is no number; {fix}")
-    return {well_formed(name): float(own) for name, own in given.items() if own is not None}
+    return {well_formed(name): float(score) for name, score in scores.items() if score is not None}
 
 
 def _prompt(row: Row, name: str, messages: Any) -> Prompt:
@@ -323,14 +320,14 @@ def _prompt(row: Row, name: str, messages: Any) -> Prompt:
         raise row.error('tags must be a list, like ["plan=free", "billing"]')
     if values["prompt"] and messages:
         raise row.error("has both prompt and messages; keep one")
-    if any(isinstance(own, dict) and "input_schema" in own for own in _listed(values["tools"])):
-        with suppress(*_MISSHAPEN):  # as Anthropic's API has them
+    tools = values["tools"] if isinstance(values["tools"], list) else []
+    if any(isinstance(tool, dict) and "input_schema" in tool for tool in tools):
+        with suppress(*_MISSHAPEN):  # These tools are in the form of Anthropic's API.
             values["tools"] = turns.tools_of(values)
     if not (messages or values["prompt"]):
         values["prompt"] = WITHHELD
-    prompt = parse_prompt(
-        Row(row.place, values | {"messages": messages, "id": name}), optional=True
-    )
+    values |= {"messages": messages, "id": name}
+    prompt = parse_prompt(Row(row.place, values), optional=True)
     if len(prompt.tags) > MAX_TAGS or any(len(tag) > MAX_NAME for tag in prompt.tags):
         raise row.error(f"takes up to {MAX_TAGS} tags of {MAX_NAME} characters; send fewer")
     if row.values.keys().isdisjoint(SETTINGS):

@@ -1,4 +1,4 @@
-"""Which of a user's rows are tested. It reads no store and no clock, and sees no reply.
+"""This module decides which of a user's rows are tested. A *unit* is a user or a conversation.
 
 A unit gives each test one row in a period, so that no busy user can cause an alert. The tests of
 first rows get its first. The test of later turns gets the one whose number was drawn before the
@@ -25,12 +25,12 @@ def chance(name: object) -> float:
 
 
 class TurnCounter:
-    """It counts each unit's rows within a period, going on from the `counts` of earlier rounds.
+    """This counter counts each unit's rows in a period, going on from earlier rounds' `counts`.
 
     Attributes:
         marks: For each row that has been counted, what the counts are once it has left the queue.
-        counted: For each of them, what to remember if no test uses it.
-        early: For each row that is a first or second turn, the behaviors to which it is.
+        counted: For each such row, what to remember if no test uses it.
+        early: For each row that is a first or second turn, that turn for each of its behaviors.
     """
 
     def __init__(self, views: Views, counts: Mapping[str, int], period: Period) -> None:
@@ -41,11 +41,11 @@ class TurnCounter:
         self._fresh, self._known = 0, set[str]()
 
     @staticmethod
-    def keys(views: Views, tickets: Iterable[RowHeader]) -> set[str]:
+    def keys(views: Views, rows: Iterable[RowHeader]) -> set[str]:
         """Return the names of the counts that these rows may need."""
-        rows = {(ticket.unit, ticket.tags) for ticket in tickets if ticket.unit}
-        found = {unit + views.suffix(view) for unit, tags in rows for view in views.of(tags)}
-        return found | {unit for unit, _ in rows}
+        tagged = {(row.unit, row.tags) for row in rows if row.unit}
+        by_view = {unit + views.suffix(view) for unit, tags in tagged for view in views.of(tags)}
+        return by_view | {unit for unit, _ in tagged}
 
     def end_block(self, at: float, pairs: int) -> Arrivals:
         """Return what the rows since the last block have brought."""
@@ -55,51 +55,48 @@ class TurnCounter:
 
     def views_of(self, row: RowHeader, twin: RowHeader | None = None) -> list[View]:
         """Count a unit's next request, and return the views that it is tested in. Twins are one
-        request, so the reference's tags and unit stand for both.
-
-        A request that is sent again is the turn that it was before, and is not counted again.
-        """
+        request, so the reference's tags and unit stand for both. A request that is sent again is
+        the turn that it was before, and is not counted again."""
         rows = [row] if twin is None else [twin, row] if row.side else [row, twin]
         unit, views = rows[0].unit or rows[-1].unit, self._views.of(rows[0].tags or rows[-1].tags)
-        notes = (ticket.again for ticket in rows if ticket.again)
-        if note := next((note for note in notes if note.period == self._period.serial), None):
+        resent = (header.again for header in rows if header.again)
+        if unused := next((past for past in resent if past.period == self._period.serial), None):
             if unit:
-                possible = (turn for view in views for turn in (view, view.later))
-                views = [v for v in dict.fromkeys(possible) if self._views.suffix(v) in note.views]
+                possible = dict.fromkeys(turn for view in views for turn in (view, view.later))
+                views = [view for view in possible if self._views.suffix(view) in unused.views]
         elif views:
             views = self._count(row, unit, views)
-            note = Unused(
-                self._period.serial, tuple(map(self._views.suffix, views)) if unit else ()
-            )
-        if note:
-            self.counted |= dict.fromkeys(rows, note)
+            suffixes = tuple(map(self._views.suffix, views)) if unit else ()
+            unused = Unused(self._period.serial, suffixes)
+        if unused:
+            self.counted |= dict.fromkeys(rows, unused)
         return views
 
     def _count(self, row: RowHeader, unit: str | None, views: list[View]) -> list[View]:
         if not unit:
             for view in views:
-                self._note(row, view, UserTurn(row.at, 0))
+                self._record_early_turn(row, view, UserTurn(row.at, 0))
             return views
-        found, fresh = list[View](), False
+        tested, fresh = list[View](), False
         spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period.number, unit)))
         for view in views:
-            key, whole = unit + self._views.suffix(view), view.group is None
+            key, overall = unit + self._views.suffix(view), view.group is None
             before = SPENT if spent else self._counts.get(key, 0)
-            if before <= drawn * whole:
+            if before <= drawn * overall:
                 self.marks.setdefault(row, {})[key] = self._counts[key] = before + 1
             if before < 2:
-                self._note(row, view, UserTurn(row.at, 2 if before else 1))
-            fresh |= whole and before in (0, drawn)
-            if whole and before == drawn:
-                found.append(view.later)
+                self._record_early_turn(row, view, UserTurn(row.at, 2 if before else 1))
+            fresh |= overall and before in (0, drawn)
+            if overall and before == drawn:
+                tested.append(view.later)
             elif not before:
-                found.append(view)
+                tested.append(view)
         if fresh:
             self._fresh += 1
         else:
             self._known.add(unit)
-        return found
+        return tested
 
-    def _note(self, row: RowHeader, view: View, turn: UserTurn) -> None:
+    def _record_early_turn(self, row: RowHeader, view: View, turn: UserTurn) -> None:
         if view.group is None:
             self.early[row] += [(behavior, turn) for behavior in self._views.behaviors(view)]

@@ -1,4 +1,4 @@
-"""Which of a policy's tests look at a row, going by its tags."""
+"""This module says which of a policy's tests take a row, going by its tags."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from monitor.scorers.base import Scorer
 
 
 class View(NamedTuple):
-    """The rows that have one of the `tags`, if there are any, and the tag `group`, if it is set."""
+    """A view is the rows that have one of the `tags`, if any, and the tag `group`, if set."""
 
     tags: frozenset[str]
     group: str | None = None
@@ -25,7 +25,7 @@ class Views:
     def __init__(self, scorers: Mapping[str, Scorer], groups: Mapping[str, Iterable[str]]) -> None:
         self._behaviors = list(scorers)
         self._tests: dict[View, list[str]] = {}
-        for name, scorer in sorted(scorers.items(), key=lambda own: bool(own[1].tags)):
+        for name, scorer in sorted(scorers.items(), key=lambda named: bool(named[1].tags)):
             for group in (None, *groups.get(name, ()), LATER):
                 self._tests.setdefault(View(frozenset(scorer.tags), group), []).append(name)
         self._suffixes = {view: digest([sorted(view.tags), view.group])[:4] for view in self._tests}
@@ -36,10 +36,10 @@ class Views:
         """Return the views of first rows that have these tags, the widest first."""
         if tags not in self._known:
             self._known[tags] = [
-                own
-                for own in self._tests
-                if (not own.tags or not own.tags.isdisjoint(tags)) and own.group in (None, *tags)
-                if own.group != LATER
+                view
+                for view in self._tests
+                if not view.tags or not view.tags.isdisjoint(tags)
+                if view.group in (None, *tags) and view.group != LATER
             ]
         return self._known[tags]
 
@@ -48,16 +48,19 @@ class Views:
         return self._tests[view]
 
     def suffix(self, view: View) -> str:
-        """Return what tells this view from the others, from one round to another."""
+        """Return a short name for the view that stays the same from one round to another."""
         return self._suffixes[view]
 
     def fed(self, views: Sequence[View]) -> Fed:
-        """For a pair of those views, as a `Pair` has it."""
-        fed = {n: tuple(v.group for v in views if n in self._tests[v]) for n in self._behaviors}
-        return {name: own for name, own in fed.items() if own != (None,)}
+        """Return the groups that a pair of these views feeds, by behavior, as `Pair` has them."""
+        fed = {
+            name: tuple(view.group for view in views if name in self._tests[view])
+            for name in self._behaviors
+        }
+        return {name: groups for name, groups in fed.items() if groups != (None,)}
 
     def drawn_from(self, views: Sequence[View]) -> str | None:
-        """In a canary: the test that a pair was made for, unless that is the policy's widest."""
+        """Return the test that a canary's pair was made for, unless that is the policy's widest."""
         first = views[0]
         widest = first == next(iter(self._tests))
         return None if widest else label(self._tests[first][0], first.group)

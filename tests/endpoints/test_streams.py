@@ -66,7 +66,7 @@ def read(api, chunks):
         try:
             assert await body.is_stream()
             return endpoint.parse(
-                await body.put_together(endpoint.stream(), 1 << 20)
+                await body.read_stream(endpoint.stream(), 1 << 20)
             ), endpoint.parse
         finally:
             await endpoint.aclose()
@@ -335,7 +335,7 @@ def test_timing_begins_with_the_first_output(monkeypatch, api):
         body = receiving.ResponseBody(
             connections.HttpResponse(200, EVENTS, arriving()), 1 << 20, 0.0
         )
-        reply = endpoint.parse(await body.put_together(endpoint.stream(), 1 << 20))
+        reply = endpoint.parse(await body.read_stream(endpoint.stream(), 1 << 20))
         await endpoint.aclose()
         return body.timed(reply, asked=True)
 

@@ -103,7 +103,7 @@ def test_anthropics_answers_are_sorted_alike(server):
 
 
 def test_a_server_that_is_slow_to_say_it_is_busy_may_have_lost_a_reply(server, monkeypatch):
-    monkeypatch.setattr(outcomes, "PROMPTLY", 0.05)
+    monkeypatch.setattr(outcomes, "BUSY_SECONDS", 0.05)
     for status in (429, 503):
         fake = server(lambda _, status=status: time.sleep(0.1) or Answer({}, status))
         assert ask(fake.endpoint(retries=0)).kind == "lost"

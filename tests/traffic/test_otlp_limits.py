@@ -119,10 +119,10 @@ def test_a_text_that_is_too_large_is_not_read_and_never_taken_for_an_empty_one(k
         chat(reply=None, events=[("gen_ai.choice", {"message": dense})]),
     ]
     for call in read(body_of(replies, kind), kind):
-        assert call.request and "reply cannot be read" in call.unread
+        assert call.request and "reply cannot be read" in call.reply_problem
     request, aside = read(body_of([chat(prompt=long), chat(more={"dump": dense})], kind), kind)
-    assert request.unasked and not (request.request or request.unread)
-    assert aside.request and not aside.unread
+    assert request.request_problem and not (request.request or request.reply_problem)
+    assert aside.request and not aside.reply_problem
     assert request.reply["reply"] == aside.reply["reply"] == {"role": "assistant", "content": "A"}
 
 
@@ -130,14 +130,14 @@ def test_a_text_that_is_too_large_is_not_read_and_never_taken_for_an_empty_one(k
 def test_texts_that_are_too_large_only_together_make_a_call_lost(kind):
     for text in ("x" * (3 << 20), json.dumps([{}] * 35_000)):
         (call,) = read(body_of([chat(more=dict.fromkeys("abcd", text))], kind), kind)
-        assert "dropped" in call.unread and not call.unasked
+        assert "dropped" in call.reply_problem and not call.request_problem
 
 
 def test_a_large_span_in_protobuf_keeps_all_of_its_fields():
     texts = {f"text.{n}": "x" * 200_000 for n in range(5)}
     one = chat(more=texts, events=[("gen_ai.note", texts)] * 2, status={"code": 2})
     (binary,), (text,) = (read(body_of([one], kind), kind) for kind in (PROTOBUF, JSON))
-    assert binary == text._replace(span=text.span._replace(around=binary.span.around))
+    assert binary == text._replace(span=text.span._replace(inherited=binary.span.inherited))
     assert binary.failure and len(binary.span.events) == 2
 
 

@@ -181,7 +181,7 @@ def test_other_spans_are_passed_over_in_silence(policy):
     kinds = [{"gen_ai.operation.name": own} for own in ("embeddings", "invoke_agent")]
     kinds += [{"openinference.span.kind": "CHAIN"}]
     rows = rows_of(policy(), span({"http.route": "/"}, **FAILED), *(chat(more=k) for k in kinds))
-    assert not (rows.posted or rows.refused or rows.doubts)
+    assert not (rows.posted or rows.refused or rows.warnings)
 
 
 def test_the_policy_says_what_each_attribute_gives(policy):
@@ -212,7 +212,7 @@ def test_the_policy_says_what_each_attribute_gives(policy):
     )
     assert (one.prompt.tags, other.prompt.tags) == (("s", "a", "b"), ("x", "a", "b"))
     assert (one.outcome.provided, other.outcome.provided) == ({"thumbs": 0.5}, {})
-    assert not rows.refused and ["metadata.arm" in why for why in rows.doubts] == [True]
+    assert not rows.refused and ["metadata.arm" in why for why in rows.warnings] == [True]
 
 
 def test_a_canary_takes_a_trace_for_the_unit_unless_it_is_told_otherwise(policy):
@@ -283,7 +283,7 @@ def test_text_that_was_not_captured_is_no_empty_reply(policy):
     prefilled = chat(reply=None, more={INPUT: said("user", "Q") + said("assistant", "Well,")})
     rows = rows_of(policy(), *bare, prefilled)
     assert [row.outcome.textless for row in rows.posted] == [True] * 5
-    assert [CAPTURE in why for why in rows.doubts] == [True]
+    assert [CAPTURE in why for why in rows.warnings] == [True]
     rows = rows_of(policy("shadow"), *bare, prefilled)
     assert [CAPTURE in why for why in rows.refused.values()] == [True] * 4
     assert CAPTURE in rows.posted[0].outcome.detail
@@ -347,7 +347,7 @@ def test_no_shape_raises_anything_else_and_none_in_a_reply_keeps_the_row_out(pol
 def test_a_call_of_a_tool_that_the_span_does_not_define_is_lost_in_shadow(policy):
     own = span(COMMON | CURRENT | {"gen_ai.tool.definitions": None})
     rows = rows_of(policy("shadow"), own)
-    assert isinstance(rows.posted[0].outcome, Failure) and "tool" in next(iter(rows.doubts))
+    assert isinstance(rows.posted[0].outcome, Failure) and "tool" in next(iter(rows.warnings))
     assert rows_of(policy(), own).posted[0].outcome.tool_calls
 
 

@@ -62,7 +62,7 @@ def test_later_turns_just_beyond_the_tolerance_seldom_pass_or_fire(mode):
 def test_users_who_ask_again_after_a_bad_reply_do_not_fire(monkeypatch):
     application = replace(BRISK, retries=True, hours=3)
     assert alarms("shadow", application) <= 1
-    monkeypatch.setattr(matching, "beginnings", lambda rows, *_: rows.index)
+    monkeypatch.setattr(matching, "start_times", lambda rows, *_: rows.index)
     assert alarms("shadow", application) >= 4
 
 
@@ -73,7 +73,7 @@ def test_a_busy_users_late_rows_are_taken_no_more_often_than_the_others():
         np.random.default_rng(0),
     )
     rows.append(RowHeader(2, 0, 0, 5997, 6000, "y", None, ()))
-    firsts = [min(rows[:20], key=matching.beginnings(rows, {late}, rng)) for _ in range(1000)]
+    firsts = [min(rows[:20], key=matching.start_times(rows, {late}, rng)) for _ in range(1000)]
     assert 25 < firsts.count(late) < 75
 
 
@@ -92,7 +92,7 @@ def test_a_fall_of_ten_points_is_found(mode):
 def test_blocks_stay_open_longer_while_more_than_a_few_rows_are_slow():
     def grace(*delays):
         rows = [RowHeader(0, n, 0, 0, own, str(n), None, ()) for n, own in enumerate(delays)]
-        return Clock(9000, visitors.SETTINGS).waiting_for(rows).grace
+        return Clock(9000, visitors.SETTINGS).with_grace_for(rows).grace
 
     assert grace(5, 5, 400) == grace(5, 5000, 5000) == grace(*[5] * 2000, 400, 400, 400) == 0
     assert (grace(5, 200, 400), grace(1000, 1100)) == (180, 1080)
@@ -103,7 +103,7 @@ def test_a_busy_streams_first_blocks_do_not_fire_for_lack_of_their_slow_rows(mon
     assert alarms("shadow", application) <= 1
     monkeypatch.setattr(delays, "YOUNG_ROWS", 0)
     assert alarms("shadow", application) <= 1
-    monkeypatch.setattr(Clock, "waiting_for", lambda self, _: self)
+    monkeypatch.setattr(Clock, "with_grace_for", lambda self, _: self)
     assert alarms("shadow", application) >= 5
 
 
@@ -128,8 +128,8 @@ def test_an_old_log_of_both_sides_is_not_mixed_into_the_present():
     old = [RowHeader(0, n, n % 2, 4000, 5000, str(n), None, ()) for n in range(200)]
     new = [RowHeader(1, n, n % 2, 8000, 8000, str(n), None, ()) for n in range(9)]
     rng = np.random.default_rng(0)
-    assert list(into_blocks(new + old, clock, True, rng).cells.values()) == [new, old]
-    assert len(into_blocks(new + old[:40], clock, True, rng).cells) == 1
+    assert list(into_blocks(new + old, clock, True, rng).by_number.values()) == [new, old]
+    assert len(into_blocks(new + old[:40], clock, True, rng).by_number) == 1
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1])

@@ -1,4 +1,4 @@
-"""Who may change state, and who may read prompts and replies."""
+"""This module decides who may change state, and who may read prompts and replies."""
 
 import base64
 import hmac
@@ -33,13 +33,13 @@ def is_loopback(host: str | None) -> bool:
 def sign_in_link(base_url: str, token: str | None, page: str = "") -> str:
     """Return an address that signs a browser in, and takes it to that page. It does not hold the
     daemon's token, and where there is none, it works for this process only."""
-    code = _pass(token or _PROCESS_KEY, "link", LINK_SECONDS)
+    code = _signed_code(token or _PROCESS_KEY, "link", LINK_SECONDS)
     return f"{base_url}/sign-in?code={code}" + f"&page={page}" * bool(page)
 
 
 @dataclass(frozen=True)
 class Access:
-    """It decides what a request may do. The `traffic_token` can post traffic, and nothing else.
+    """`Access` decides what a request may do. The `traffic_token` can only post traffic.
 
     `local` says that the daemon listens on loopback only, and is known by no other address. That
     counts only while neither token is set, since a proxy can look like loopback.
@@ -54,20 +54,20 @@ class Access:
             return self._carries_token(request, basic=True)
         # A proxy, or a web page that has pointed its own name at 127.0.0.1, is not local.
         proxied = any(_FORWARDING.search(name.replace("_", "-")) for name in request.headers)
-        proxied |= request.scope["http_version"] == "1.0"  # which nginx long spoke by default
+        proxied |= request.scope["http_version"] == "1.0"  # Older nginx speaks this by default.
         return self.local and is_loopback(request.url.hostname) and not proxied
 
     def sign_in(self, request: Request) -> Response:
-        """Give a cookie for the code of a `sign_in_link`. It stands for the token as a password,
-        which is asked for if the link has run out."""
+        """Exchange the code of a `sign_in_link` for a cookie, which stands for the token as a
+        password. If the link has expired, ask for that password."""
         key, page = self.token or _PROCESS_KEY, request.query_params.get("page", "")
-        if not _is_pass(request.query_params.get("code", ""), key, "link"):
+        if not _is_valid_code(request.query_params.get("code", ""), key, "link"):
             self.require_text(request)
         page = page if re.fullmatch(r"policies(/\w[\w.-]*)+", page, re.ASCII) else ""
         response = RedirectResponse(f"./{page}", 303, {"cache-control": "no-store"})
         secure = request.headers.get("x-forwarded-proto", request.url.scheme) == "https"
-        session = _pass(key, "session", SESSION_SECONDS)
-        # Without a path, it holds for wherever a proxy has put these pages.
+        session = _signed_code(key, "session", SESSION_SECONDS)
+        # Without a path, the cookie holds for wherever a proxy has put these pages.
         response.set_cookie(
             self._cookie, session, SESSION_SECONDS, path=None, secure=secure, httponly=True
         )
@@ -75,7 +75,7 @@ class Access:
 
     @property
     def _cookie(self) -> str:
-        """A browser has one set of cookies for all ports of a host, so each token has a name."""
+        """Return a name for each token, since a browser shares cookies among a host's ports."""
         return f"shiftwatch-{_signature(self.token or self.traffic_token or '', 'cookie')[:4]}"
 
     def require_text(self, request: Request) -> None:
@@ -83,23 +83,23 @@ class Access:
             self._refuse(_BASIC)
 
     def require_write(self, request: Request) -> None:
-        """Bearer only: a browser would add a remembered password to another site's request."""
+        """Require a bearer token. A browser would add a saved password to another site's
+        request."""
         if not self._carries_token(request, basic=False):
             self._refuse("Bearer")
 
     def require_post(self, request: Request) -> None:
         if not self.traffic_token:
             self.require_write(request)
-        elif not any(
-            _carries(request, own, basic=False) for own in (self.traffic_token, self.token)
-        ):
-            raise HTTPException(
-                401, "the token is missing or wrong", {"www-authenticate": "Bearer"}
-            )
+            return
+        tokens = self.traffic_token, self.token
+        if not any(_carries(request, token, basic=False) for token in tokens):
+            challenge = {"www-authenticate": "Bearer"}
+            raise HTTPException(401, "the token is missing or wrong", challenge)
 
     def proof_for(self, request: Request) -> str | None:
-        """For the forms of a page that was asked for with the token, so that it need not be typed
-        again. Another site can make a browser send its password, but cannot read this."""
+        """Return the CSRF token for the forms of a signed-in browser's page. Another site can make
+        a browser send its password, but cannot read this value."""
         if not (self.token and self._carries_token(request, basic=True)):
             return None
         return _signature(self.token, "forms")
@@ -125,9 +125,9 @@ class Access:
         raise HTTPException(401, "this needs the token", {"www-authenticate": challenge})
 
     def _carries_token(self, request: Request, *, basic: bool) -> bool:
-        """With `basic`, what a browser sends by itself counts too: a password, or the cookie."""
+        """Check for the token. With `basic`, a browser's password or cookie counts too."""
         session = request.cookies.get(self._cookie, "") if basic else ""
-        signed_in = _is_pass(session, self.token or _PROCESS_KEY, "session")
+        signed_in = _is_valid_code(session, self.token or _PROCESS_KEY, "session")
         return signed_in or _carries(request, self.token, basic=basic)
 
 
@@ -135,13 +135,13 @@ def _signature(key: str, purpose: str) -> str:
     return hmac.new(key.encode(), f"shiftwatch {purpose}".encode(), "sha256").hexdigest()
 
 
-def _pass(key: str, purpose: str, seconds: int) -> str:
+def _signed_code(key: str, purpose: str, seconds: int) -> str:
     """Return a text that only the key's holder can make, and that is valid for that long."""
     until = int(time.time()) + seconds
     return f"{until}.{_signature(key, f'{purpose} {until}')[:32]}"
 
 
-def _is_pass(text: str, key: str, purpose: str) -> bool:
+def _is_valid_code(text: str, key: str, purpose: str) -> bool:
     match = re.fullmatch(r"([0-9]{1,12})\.([0-9a-f]{32})", text)
     if not match or int(match[1]) < time.time():
         return False

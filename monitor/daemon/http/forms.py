@@ -1,4 +1,4 @@
-"""What a person can do from a page."""
+"""This module handles the forms with which a person acts from a page."""
 
 import asyncio
 import time
@@ -23,8 +23,7 @@ _STALE = "{} since this page was loaded, so nothing was done; go back, reload it
 
 
 class Form(NamedTuple):
-    """What a page's forms need. `reference` is the policy's kind of reference, and `accepting`
-    says what Accept would discard."""
+    """A page's forms need the policy's kind of `reference`, and what `accepting` would discard."""
 
     possible: bool
     hidden: Mapping[str, object]
@@ -37,7 +36,7 @@ def form_for(
 ) -> Form:
     hidden = {
         "epoch": status.epoch.number,
-        "seen": _newest(status),
+        "seen": _newest_incident(status),
         "incident": request.path_params.get("number", ""),
         **({"proof": proof} if (proof := access.proof_for(request)) else {}),
     }
@@ -58,8 +57,8 @@ async def submit(database: Database, access: Access, request: Request, name: str
 
 
 def _act(database: Database, name: str, fields: Mapping[str, str]) -> None:
-    """A phone may show a page that is hours old, or send a form twice. So no one silences an
-    incident that the page did not show."""
+    """Do what a form asks. A phone may show a page that is hours old, or send a form twice, so this
+    refuses to silence an incident that the page did not show."""
     action, note, now = fields.get("action"), fields.get("note", ""), time.time()
     note = note.replace("\r\n", "\n")
     with database.write(name) as connection:
@@ -67,7 +66,7 @@ def _act(database: Database, name: str, fields: Mapping[str, str]) -> None:
         if action in ("ack", "accept"):
             if fields.get("epoch") != str(status.epoch.number):
                 raise HTTPException(409, _STALE.format("a new epoch has begun"))
-            if fields.get("seen") != str(_newest(status)):
+            if fields.get("seen") != str(_newest_incident(status)):
                 raise HTTPException(409, _STALE.format("another incident has begun"))
             if action == "accept":
                 epochs.accept(connection, name, now, note)
@@ -82,5 +81,5 @@ def _act(database: Database, name: str, fields: Mapping[str, str]) -> None:
             raise HTTPException(400, "the action must be ack, accept, pause or resume")
 
 
-def _newest(status: PolicyStatus) -> int:
-    return max((own.number for own in status.incidents), default=0)
+def _newest_incident(status: PolicyStatus) -> int:
+    return max((incident.number for incident in status.incidents), default=0)

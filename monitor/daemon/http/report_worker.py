@@ -1,4 +1,4 @@
-"""The process that makes one report or plot for the daemon. Its job is JSON on standard input."""
+"""This process makes one report or plot for the daemon. Its job is JSON on standard input."""
 
 import json
 import os
@@ -19,14 +19,8 @@ def make(
     with closing(Database(state, create=False)) as database, database.read() as connection:
         if plot is not None:
             chosen = views.epoch(connection, policy, epoch)
-            case = case_of(
-                connection,
-                policy,
-                chosen,
-                at_incident(connection, policy, chosen, plot),
-                "",
-                brief=True,
-            )
+            focus = at_incident(connection, policy, chosen, plot)
+            case = case_of(connection, policy, chosen, focus, "", brief=True)
             label = "witness value" if case.behavior.vector else plot
             return case.plot(f"{label}, over {len(case.pairs):,} {case.behavior.unit}")
         report = stored_report(connection, policy, epoch, incident)
@@ -36,9 +30,9 @@ def make(
 if __name__ == "__main__":
     os.nice(19)
     try:
-        made, status = make(**json.load(sys.stdin)), 0
+        output, status = make(**json.load(sys.stdin)), 0
     except Exception as error:
         known = explain(error, "the report")
-        made, status = str(known).encode(), known.exit_status
-    sys.stdout.buffer.write(made)
+        output, status = str(known).encode(), known.exit_status
+    sys.stdout.buffer.write(output)
     sys.exit(status)

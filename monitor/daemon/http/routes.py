@@ -1,4 +1,4 @@
-"""The daemon's HTTP routes. Handlers that are plain functions run off the event loop."""
+"""This module has the daemon's HTTP routes. Plain functions run off the event loop."""
 
 import json
 import time
@@ -28,7 +28,7 @@ from monitor.store.database import StoreError
 
 
 class JSONResponse(Response):
-    """In ASCII, since stored text may hold a lone surrogate, which UTF-8 cannot."""
+    """This response is in ASCII, since stored text may hold a lone surrogate, and UTF-8 cannot."""
 
     media_type = "application/json"
 
@@ -44,11 +44,11 @@ class Api:
         self._site = Site(daemon, access)
 
     def routes(self) -> list[Route]:
-        policy, door = "/api/v1/policies/{name}", IngestLimiter(self._daemon)
+        policy, limiter = "/api/v1/policies/{name}", IngestLimiter(self._daemon)
         return [
             *self._site.routes(),
-            *TrafficRoute(self._daemon, self._access, door).routes(),
-            *OtlpRoutes(self._daemon, self._access, door).routes(),
+            *TrafficRoute(self._daemon, self._access, limiter).routes(),
+            *OtlpRoutes(self._daemon, self._access, limiter).routes(),
             Route("/sign-in", self.sign_in),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),
@@ -98,10 +98,10 @@ class Api:
             status = self._daemon.status(connection, name)
             alerts = outbox.recent(connection, name)
             details = {
-                "alerts": [(a if text else a.without_text()).to_json() for a in alerts],
+                "alerts": [(alert if text else alert.without_text()).to_json() for alert in alerts],
                 "actions": [
-                    (own if text else own._replace(note="")).to_json()
-                    for own in actions.recent(connection, name)
+                    (action if text else action._replace(note="")).to_json()
+                    for action in actions.recent(connection, name)
                 ],
                 "epochs": [epoch.to_json() for epoch in views.all_epochs(connection, name)],
                 "history": views.history(connection, name, status.epoch.number),
@@ -112,18 +112,18 @@ class Api:
 
     def incidents(self, request: Request) -> Response:
         with self._database.read() as connection:
-            name, before = (
-                self._site.stored_name(connection, request),
-                number_in(request, "before", 0),
-            )
-            found = incidents.listed(connection, name, limit=100, before=before)
+            name = self._site.stored_name(connection, request)
+            before = number_in(request, "before", 0)
+            listed = incidents.listed(connection, name, limit=100, before=before)
             topics = self._site.topics(connection, request, name)
-        return JSONResponse([topics.incident(incident).to_json() for incident in found])
+        return JSONResponse([topics.incident(incident).to_json() for incident in listed])
 
     def incident(self, request: Request) -> Response:
         with self._database.read() as connection:
             name = self._site.stored_name(connection, request)
-            return JSONResponse(self._site.dossier(connection, request, name).incident.to_json())
+            return JSONResponse(
+                self._site.incident_record(connection, request, name).incident.to_json()
+            )
 
     def pairs(self, request: Request) -> Response:
         self._access.require_text(request)
@@ -134,7 +134,7 @@ class Api:
         return JSONResponse([{"position": row.position, **asdict(row.pair)} for row in rows])
 
     def verdict(self, request: Request) -> Response:
-        """Always 200 with JSON: to Argo Rollouts, anything else is an error or even a pass."""
+        """Always answer 200 with JSON. To Argo Rollouts, anything else is an error or a pass."""
         try:
             status = self._status(self._site.name(request))
             status = status if self._access.may_read_text(request) else status.without_text()
@@ -142,22 +142,23 @@ class Api:
             verdict = status.verdict(number_in(request, "min_pairs", 0), groups=groups)
         except (HTTPException, ShiftwatchError):
             return JSONResponse({"verdict": "unknown"})
-        said: dict[str, object] = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
+        details: dict[str, object] = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
         if verdict == "undecided":
-            said["tested"] = not status.withheld
-            said["not_cleared"] = status.epoch.not_cleared(groups=groups)
-            said |= {"withheld": status.withheld} if status.withheld else {}
+            details["tested"] = not status.withheld
+            details["not_cleared"] = status.epoch.not_cleared(groups=groups)
+            details |= {"withheld": status.withheld} if status.withheld else {}
         elif verdict == "shift":
-            said["shifted"] = [
-                label(b.name, t.group) for b in status.epoch.behaviors for t in b.open
+            behaviors = status.epoch.behaviors
+            details["shifted"] = [
+                label(behavior.name, test.group) for behavior in behaviors for test in behavior.open
             ]
         elif any(behavior.groups for behavior in status.epoch.behaviors):
-            said["groups_cleared"] = not status.epoch.not_cleared()
-        return JSONResponse({"verdict": verdict, **said})
+            details["groups_cleared"] = not status.epoch.not_cleared()
+        return JSONResponse({"verdict": verdict, **details})
 
     def ack(self, request: Request) -> Response:
         self._access.require_write(request)
-        name, query, told = self._site.name(request), request.query_params, list[str]()
+        name, query, notes = self._site.name(request), request.query_params, list[str]()
         restart, every = (query.get(key) in ("true", "1") for key in ("restart", "all"))
         which = number_in(request, "incident", 0) if "incident" in query else None
         if which is not None and (restart or every):
@@ -165,27 +166,24 @@ class Api:
         with self._database.write(name) as connection:
             note, status = query.get("note", ""), views.status(connection, name)
             if restart:
-                told = acting.accepting(status, incidents.reference_kind(connection, status))
+                notes = acting.accepting(status, incidents.reference_kind(connection, status))
                 epochs.accept(connection, name, time.time(), note)
             else:
+                chosen = "all" if every else which
                 try:
-                    epochs.acknowledge(
-                        connection, name, time.time(), "all" if every else which, note
-                    )
+                    epochs.acknowledge(connection, name, time.time(), chosen, note)
                 except acting.SeveralFiring as error:
                     problem = f"{error}\nAdd incident=N, or all=true."
                     firing = [incident.to_json() for incident in error.incidents]
                     return JSONResponse({"error": problem, "incidents": firing}, 409)
-        return JSONResponse(self._status(name).to_json() | {"notes": told})
+        return JSONResponse(self._status(name).to_json() | {"notes": notes})
 
     def pause(self, request: Request) -> Response:
         self._access.require_write(request)
-        name, span = self._site.name(request), request.query_params.get("for", "")
-        seconds = parse_pause(span)
+        name, query = self._site.name(request), request.query_params
+        seconds = parse_pause(query.get("for", ""))
         with self._database.write(name) as connection:
-            epochs.pause(
-                connection, name, seconds, time.time(), request.query_params.get("note", "")
-            )
+            epochs.pause(connection, name, seconds, time.time(), query.get("note", ""))
         return JSONResponse(self._status(name).to_json())
 
     def _status(self, name: str) -> PolicyStatus:
@@ -213,7 +211,7 @@ def _without_slash(request: Request) -> Response:
 
 
 def _error(request: Request, error: Exception) -> Response:
-    """A page for a browser, and JSON for anything else."""
+    """Answer an error with a page for a browser, and with JSON for anything else."""
     code, message, headers = 503, "the store is unavailable; see the daemon's log", None
     if isinstance(error, HTTPException):
         code, message, headers = error.status_code, error.detail, error.headers

@@ -1,4 +1,4 @@
-"""What `/metrics` answers."""
+"""This module makes the answer of `/metrics`."""
 
 import asyncio
 import math
@@ -31,7 +31,8 @@ class Scrape:
         ProcessCollector(namespace="shiftwatch", registry=self._registry)
 
     def page(self) -> bytes:
-        """A fleet's series may be a few seconds old, so that a busy daemon answers at once."""
+        """Return the metrics. A fleet's may be seconds old, so that a busy daemon answers at
+        once."""
         at, text = self._latest
         warm = len(self._daemon.names) > WARM_POLICIES and time.monotonic() - at < STALE_SECONDS
         leads = self._daemon.process().leads
@@ -49,15 +50,15 @@ class Scrape:
                 await asyncio.to_thread(self._refresh)
 
     def _refresh(self) -> bytes:
-        """A standby exports no policy, or sums would count it twice. It still reads the store,
-        so that its scrape fails too when that is down."""
-        daemon, day = self._daemon, time.time() // 86400  # a new day resets what was spent
+        """Read the policies' series. A standby exports none, or sums would count them twice. It
+        still reads the store, so that its scrape fails too when the store is down."""
+        daemon, day = self._daemon, time.time() // 86400  # A new day resets what was spent.
         process = daemon.process()
         with self._busy, daemon.database.read() as connection:
             marks = views.marks(connection, daemon.names if process.leads else [])
             dated = {name: (mark, day, process.lapses.get(name)) for name, mark in marks.items()}
             self._policies.refresh(dated, partial(daemon.statuses, connection), daemon.links)
             text = self._policies.text().encode()
-            # Policies that are not registered yet would be missing from it.
+            # Policies that are not registered yet would be missing, so such a text is not reused.
             self._latest = time.monotonic() if len(marks) == len(daemon.names) else -math.inf, text
             return text

@@ -1,4 +1,4 @@
-"""Serving an ASGI application inside a running event loop."""
+"""This module serves an ASGI application inside a running event loop."""
 
 import asyncio
 import socket
@@ -12,7 +12,7 @@ from monitor.domain.errors import InputError, WorkError
 
 
 def listen(address: str) -> socket.socket:
-    """Bind HOST:PORT. With no host, loopback; with port 0, any free port."""
+    """Bind HOST:PORT. No host means loopback, and port 0 means any free port."""
     host, _, port = address.rpartition(":")
     if not (port.isdecimal() and int(port) < 65536):
         raise InputError(f"--listen {address}: write it as HOST:PORT, like 127.0.0.1:9464")
@@ -22,7 +22,7 @@ def listen(address: str) -> socket.socket:
         sock = socket.create_server((host, int(port)), family=family, backlog=1024)
     except OSError as error:
         raise WorkError(f"cannot listen on {address}: {error}; choose another --listen") from None
-    # Connections inherit this. Without it, each short answer on one that is kept waits 40 ms.
+    # Connections inherit this. Without it, each short answer on a reused one waits 40 ms.
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return sock
 
@@ -35,7 +35,7 @@ def url_of(sock: socket.socket) -> str:
 class _EmbeddedServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # signals belong to whoever owns the loop
+        yield  # Signals belong to whoever owns the loop.
 
 
 @asynccontextmanager

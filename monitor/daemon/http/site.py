@@ -1,4 +1,4 @@
-"""The status pages: who may see each, and what it is made of."""
+"""This module serves the status pages: it checks who may see each, and gathers its content."""
 
 import json
 import shlex
@@ -32,20 +32,19 @@ from monitor.store import actions, evidence, incidents, lasting, views
 from monitor.store.incidents import IncidentRecord
 from monitor.traffic.intake import sample_row
 
-LISTED = 10
+MAX_LISTED = 10
 
 
 def number_in(request: Request, name: str, default: int) -> int:
     text = {**request.query_params, **request.path_params}.get(name, str(default))
     if not (text.isdecimal() and len(text) < 10):
-        raise HTTPException(
-            404 if name in request.path_params else 400, f"{name} must be a whole number"
-        )
+        code = 404 if name in request.path_params else 400
+        raise HTTPException(code, f"{name} must be a whole number")
     return int(text)
 
 
 def page(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
-    """Links go by `root`, so that a proxy may serve the pages under any path."""
+    """Render a page. Its links are relative, so that a proxy may serve it under any path."""
     root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
     headers = RENEWING_HEADERS if template == "fleet.html" else HEADERS
     return HTMLResponse(render(template, root=root, **values), status_code, headers)
@@ -56,17 +55,17 @@ class Site:
         self._daemon = daemon
         self._database = daemon.database
         self._access = access
-        self._apart = ReportWorker(daemon.database)
+        self._report_worker = ReportWorker(daemon.database)
 
     def routes(self) -> list[Route]:
-        spared, policy = PageThrottle(), "/policies/{name}"
+        throttled, policy = PageThrottle(), "/policies/{name}"
         return [
-            Route("/", spared(self.fleet)),
-            Route(policy, spared(self.policy)),
-            Route(f"{policy}/incidents", spared(self.incidents)),
-            Route(f"{policy}/incidents/{{number}}", spared(self.incident)),
-            Route(f"{policy}/behaviors/{{behavior}}", spared(self.behavior)),
-            Route(f"{policy}/pairs/{{epoch}}/{{position}}", spared(self.pair)),
+            Route("/", throttled(self.fleet)),
+            Route(policy, throttled(self.policy)),
+            Route(f"{policy}/incidents", throttled(self.incidents)),
+            Route(f"{policy}/incidents/{{number}}", throttled(self.incident)),
+            Route(f"{policy}/behaviors/{{behavior}}", throttled(self.behavior)),
+            Route(f"{policy}/pairs/{{epoch}}/{{position}}", throttled(self.pair)),
             Route(f"{policy}/actions", self.act, methods=["POST"]),
             Route(f"{policy}/report", self.report),
             Route(f"{policy}/plots/{{behavior}}.svg", self.plot),
@@ -78,7 +77,7 @@ class Site:
         return request.path_params["name"]
 
     def stored_name(self, connection: sa.Connection, request: Request) -> str:
-        """Incidents outlast their policy's file."""
+        """Return the name of a running or a stored policy, since incidents outlast its file."""
         name = request.path_params["name"]
         known = name in self._daemon.names or name in views.names(connection)
         return name if known else self.name(request)
@@ -90,26 +89,28 @@ class Site:
 
     def statuses(self, *, text: bool = False) -> list[PolicyStatus]:
         with self._database.read() as connection:
-            found = self._daemon.statuses(connection, self._daemon.names)
-        return found if text else [status.without_text() for status in found]
+            statuses = self._daemon.statuses(connection, self._daemon.names)
+        return statuses if text else [status.without_text() for status in statuses]
 
     def fleet(self, request: Request) -> Response:
         text, error = self._access.may_read_text(request), self._daemon.reload_error
         show, search = request.query_params.get("show", "all"), request.query_params.get("q", "")
-        every = sorted(((s, attention.flags(s)) for s in self.statuses(text=text)), key=_urgency)
-        found = [own for own in every if _matches(*own, search)]
-        counts = Counter(kind for _, flags in found for kind in {own.kind for own in flags})
-        filters = [(kind, Flag(kind).label, counts[kind]) for kind in attention.KINDS]
+        rows = [(status, attention.flags(status)) for status in self.statuses(text=text)]
+        rows.sort(key=_urgency)
+        matching = [row for row in rows if _matches(*row, search)]
+        counts = Counter(kind for _, flags in matching for kind in {flag.kind for flag in flags})
+        kinds = (kind for kind in attention.KINDS if counts[kind] or kind == show)
+        filters = [(kind, Flag(kind).label, counts[kind]) for kind in kinds]
         return page(
             request,
             "fleet.html",
-            policies=[own for own in found if show in ("all", *(flag.kind for flag in own[1]))],
-            filters=[("all", "in all", len(found)), *(f for f in filters if f[2] or f[0] == show)],
+            policies=[row for row in matching if show in ("all", *(flag.kind for flag in row[1]))],
+            filters=[("all", "in all", len(matching)), *filters],
             show=show,
             search=search,
-            total=len(every),
+            total=len(rows),
             now=time.time(),
-            urgent=sum(flags[0].kind in attention.URGENT for _, flags in every),
+            urgent=sum(flags[0].kind in attention.URGENT for _, flags in rows),
             reload_error=error if text or not error else "See the daemon's log.",
             dashboard=self._daemon.links.dashboard(),
         )
@@ -118,92 +119,97 @@ class Site:
         name, text = self.name(request), self._reads_text(request)
         with self._database.read() as connection:
             status = self._daemon.status(connection, name)
-            epoch = _chosen(connection, request, status)
+            epoch = _chosen_epoch(connection, request, status)
             stored = incidents.listed(connection, name, epoch.number)
             numbered = self.topics(connection, request, name).incident
-            own = sorted(map(numbered, stored), key=by_urgency)
-            lead = own[0] if own and (epoch.ended_at or not own[0].ended_at) else None
+            ranked = sorted(map(numbered, stored), key=by_urgency)
+            lead = ranked[0] if ranked and (epoch.ended_at or not ranked[0].ended_at) else None
             places = lead.examples[:1] if lead and text else ()
             # A past epoch's page has nothing that came after it.
             until = epoch.number if epoch.ended_at else None
-            newest = map(
-                numbered, incidents.listed(connection, name, limit=LISTED, last_epoch=until)
-            )
-            still_open = [incident for incident in own if not incident.ended_at]
+            newest = incidents.listed(connection, name, limit=MAX_LISTED, last_epoch=until)
+            still_open = [incident for incident in ranked if not incident.ended_at]
+            listed = {incident.number: incident for incident in map(numbered, newest)}
+            listed |= {incident.number: incident for incident in still_open}
             return page(
                 request,
                 "policy.html",
                 **self._state(connection, request, status, text),
                 epoch=epoch,
                 lead=lead,
-                others=own[1:] if lead else (),
+                others=ranked[1:] if lead else (),
                 examples=shown.examples(connection, name, lead.behavior, places) if lead else (),
                 behaviors=shown.behaviors(
                     connection, status, epoch, stored, epoch.behaviors, text=text
                 ),
-                incidents=open_first({i.number: i for i in (*newest, *still_open)}.values()),
-                done=actions.recent(connection, name, until, LISTED),
-                epochs=views.epoch_list(connection, name, epoch.number + LISTED // 2, LISTED),
+                incidents=open_first(listed.values()),
+                done=actions.recent(connection, name, until, MAX_LISTED),
+                epochs=views.epoch_list(
+                    connection, name, epoch.number + MAX_LISTED // 2, MAX_LISTED
+                ),
             )
 
     def incidents(self, request: Request) -> Response:
         with self._database.read() as connection:
             name, before = self.stored_name(connection, request), number_in(request, "before", 0)
-            found = incidents.listed(connection, name, limit=100, before=before or None)
-            found = list(map(self.topics(connection, request, name).incident, found))
-        values = {"incidents": open_first(found), "oldest": found[-1].number if found else 0}
+            listed = incidents.listed(connection, name, limit=100, before=before or None)
+            listed = list(map(self.topics(connection, request, name).incident, listed))
+        values = {"incidents": open_first(listed), "oldest": listed[-1].number if listed else 0}
         running = name in self._daemon.names
         return page(request, "incidents.html", name=name, running=running, **values)
 
     def incident(self, request: Request) -> Response:
         with self._database.read() as connection:
             name, text = self.stored_name(connection, request), self._reads_text(request)
-            dossier = self.dossier(connection, request, name)
-            own, status = dossier.incident, self._daemon.status(connection, name)
-            epoch = views.epoch(connection, name, own.epoch)
-            behavior = next(b for b in epoch.behaviors if b.name == own.behavior)
-            others = [
-                i for i in incidents.listed(connection, name, own.epoch) if i.number != own.number
-            ]
-            rows = groups.rows_of(dossier.groups, behavior.group_threshold, [own])
-            examples = shown.examples(connection, name, own.behavior, own.examples * text)
+            record = self.incident_record(connection, request, name)
+            incident, status = record.incident, self._daemon.status(connection, name)
+            epoch = views.epoch(connection, name, incident.epoch)
+            behavior = {behavior.name: behavior for behavior in epoch.behaviors}[incident.behavior]
+            listed = incidents.listed(connection, name, incident.epoch)
+            others = [other for other in listed if other.number != incident.number]
+            rows = groups.rows_of(record.groups, behavior.group_threshold, [incident])
+            examples = shown.examples(connection, name, incident.behavior, incident.examples * text)
+            done = actions.recent(connection, name, incident.epoch)
+            why = shown.why_no_examples(connection, incident) if text and not examples else ""
             return page(
                 request,
                 "incident.html",
                 **self._state(connection, request, status, text),
-                incident=own,
+                incident=incident,
                 others=open_first(map(self.topics(connection, request, name).incident, others)),
                 running=name in self._daemon.names,
                 examples=examples,
-                no_examples="" if examples or not text else shown.why_no_examples(connection, own),
+                no_examples=why,
                 groups=groups.with_numbers(rows, status.numbering, text=True),
-                course=shown.course(dossier),
-                events=shown.events(
-                    own, actions.recent(connection, name, own.epoch), status.versions
-                ),
-                advice=shown.advice(own, status),
+                course=shown.course(record),
+                events=shown.events(incident, done, status.versions),
+                advice=shown.advice(incident, status),
             )
 
-    def dossier(self, connection: sa.Connection, request: Request, name: str) -> IncidentRecord:
+    def incident_record(
+        self, connection: sa.Connection, request: Request, name: str
+    ) -> IncidentRecord:
         try:
-            found = incidents.dossier(connection, name, number_in(request, "number", 0))
+            record = incidents.dossier(connection, name, number_in(request, "number", 0))
         except InputError as error:
             raise HTTPException(404, str(error)) from None
         topics = self.topics(connection, request, name)
-        return IncidentRecord(
-            topics.incident(found.incident), found.scores, topics.groups(found.groups)
-        )
+        incident = topics.incident(record.incident)
+        return IncidentRecord(incident, record.scores, topics.groups(record.groups))
 
     def behavior(self, request: Request) -> Response:
         name, text = self.name(request), self._reads_text(request)
         with self._database.read() as connection:
             status = self._daemon.status(connection, name)
-            epoch, wanted = _chosen(connection, request, status), request.path_params["behavior"]
-            known = {own.name: own for own in epoch.behaviors}
+            epoch, wanted = (
+                _chosen_epoch(connection, request, status),
+                request.path_params["behavior"],
+            )
+            known = {behavior.name: behavior for behavior in epoch.behaviors}
             if wanted not in known:
                 raise HTTPException(404, f"no such behavior; {suggest(wanted, known)}")
-            found = incidents.listed(connection, name, epoch.number)
-            (view,) = shown.behaviors(connection, status, epoch, found, [known[wanted]], text=text)
+            listed = incidents.listed(connection, name, epoch.number)
+            (view,) = shown.behaviors(connection, status, epoch, listed, [known[wanted]], text=text)
             count, bars, places = shown.lately(connection, name, epoch, known[wanted])
             examples = shown.examples(connection, name, wanted, places * text)
         values = {"view": view, "compared": count, "bars": bars, "examples": examples}
@@ -228,15 +234,17 @@ class Site:
         self._access.require_text(request)
         job = {key: number_in(request, key, 0) or None for key in ("epoch", "incident")}
         name = request.path_params["name"] if job["incident"] else self.name(request)
-        return HTMLResponse(await self._apart.make(request, policy=name, **job), headers=HEADERS)
+        return HTMLResponse(
+            await self._report_worker.make(request, policy=name, **job), headers=HEADERS
+        )
 
     async def plot(self, request: Request) -> Response:
         job = {"epoch": number_in(request, "epoch", 0) or None, "policy": self.name(request)}
-        image = await self._apart.make(request, plot=request.path_params["behavior"], **job)
+        image = await self._report_worker.make(request, plot=request.path_params["behavior"], **job)
         return Response(image, media_type="image/svg+xml", headers=HEADERS)
 
     def _reads_text(self, request: Request) -> bool:
-        """Asks for the token if there is one. If not, the page goes without text."""
+        """Require the token if the daemon has one, and return whether the page may show text."""
         if self._access.token:
             self._access.require_text(request)
         return self._access.may_read_text(request)
@@ -244,7 +252,7 @@ class Site:
     def _state(
         self, connection: sa.Connection, request: Request, status: PolicyStatus, text: bool
     ) -> dict[str, Any]:
-        """What a page needs to say how a policy stands, and to act on it."""
+        """Return what a page needs to show a policy's state, and to act on it."""
         status = status if text else status.without_text()
         return {
             "policy": status,
@@ -259,7 +267,9 @@ class Site:
         """Return a command that posts a first pair, if the policy has never had a row."""
         if not status.traffic or status.traffic.total("received"):
             return ""
-        loaded = next((e for e in self._daemon.policies if e.name == status.name), None)
+        loaded = next(
+            (loaded for loaded in self._daemon.policies if loaded.name == status.name), None
+        )
         if not loaded:
             return ""
         row = sample_row(loaded)
@@ -287,7 +297,7 @@ def _matches(status: PolicyStatus, flags: Sequence[Flag], search: str) -> bool:
     return all(word in shown for word in wanted.split())
 
 
-def _chosen(connection: sa.Connection, request: Request, status: PolicyStatus) -> Epoch:
+def _chosen_epoch(connection: sa.Connection, request: Request, status: PolicyStatus) -> Epoch:
     number = number_in(request, "epoch", status.epoch.number)
     if not 1 <= number <= status.epoch.number:
         raise HTTPException(404, "no such epoch")

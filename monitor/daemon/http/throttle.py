@@ -1,4 +1,4 @@
-"""Keeping pages out of the rounds' way, however many people are looking."""
+"""This module keeps pages from delaying rounds, however many people are looking."""
 
 import asyncio
 import json
@@ -19,14 +19,14 @@ from monitor.domain.yielding import yielding
 from monitor.store.database import Database
 
 SHARE, BURST_SECONDS, PATIENCE_SECONDS = 0.1, 1.5, 0.3
-APART_SECONDS = 300
+REPORT_SECONDS = 300
 
 log = structlog.get_logger(__name__)
 
 
 class PageThrottle:
-    """Pages share the interpreter with rounds. So they are made one at a time, stand aside for a
-    while, and once they have used up `BURST_SECONDS`, get at most `SHARE` of the time."""
+    """Pages share the interpreter with rounds. So they are made one at a time, and once they have
+    used up `BURST_SECONDS`, they get at most `SHARE` of the time."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
@@ -43,7 +43,7 @@ class PageThrottle:
 
         async def serve(request: Request) -> Response:
             async with self._turn:
-                await _still_wanted(request)
+                await _require_connected(request)
                 await asyncio.sleep(self._repaid_at - time.monotonic() - BURST_SECONDS / SHARE)
                 return await asyncio.to_thread(timed, request)
 
@@ -51,42 +51,40 @@ class PageThrottle:
 
 
 class ReportWorker:
-    """Reports and plots read whole replies, and take seconds. So each is made by a process of its
-    own, one at a time and at the lowest priority."""
+    """Reports and plots read whole replies, and take seconds. So each is made by a separate
+    process, one at a time and at the lowest priority."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._turn = asyncio.Lock()
 
     async def make(self, request: Request, **job: Any) -> bytes:
-        """The location may hold a password, so it is no argument."""
+        """Run a job. It goes on standard input, since the store's location may hold a password."""
         paths = [str(Path(monitor.__file__).parents[1]), os.environ.get("PYTHONPATH")]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        command, pipe = (
-            [sys.executable, "-Pm", "monitor.daemon.http.report_worker"],
-            asyncio.subprocess.PIPE,
-        )
+        command = [sys.executable, "-Pm", "monitor.daemon.http.report_worker"]
+        pipe = asyncio.subprocess.PIPE
         async with self._turn:
-            await _still_wanted(request)
+            await _require_connected(request)
             child = await asyncio.create_subprocess_exec(
                 *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment
             )
             try:
-                given = json.dumps({"state": str(self._database.location), **job}).encode()
-                made, said = await asyncio.wait_for(child.communicate(given), APART_SECONDS)
+                encoded = json.dumps({"state": str(self._database.location), **job}).encode()
+                output, errors = await asyncio.wait_for(child.communicate(encoded), REPORT_SECONDS)
             except TimeoutError:
                 raise HTTPException(503, "this took too long; use `shiftwatch report`") from None
             finally:
                 if child.returncode is None:
                     child.kill()
         if child.returncode == 2:
-            raise HTTPException(404, made.decode())
+            raise HTTPException(404, output.decode())
         if child.returncode:
-            log.error("a page could not be made", error=(made or said).decode(errors="replace"))
+            log.error("a page could not be made", error=(output or errors).decode(errors="replace"))
             raise HTTPException(503, "this could not be made; see the daemon's log")
-        return made
+        return output
 
 
-async def _still_wanted(request: Request) -> None:
+async def _require_connected(request: Request) -> None:
     if await request.is_disconnected():
         raise HTTPException(408, "the browser has stopped waiting")

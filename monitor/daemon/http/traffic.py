@@ -1,4 +1,4 @@
-"""The route that takes live traffic, and what keeps a flood of it from holding up the daemon."""
+"""This route takes live traffic, and its limiter keeps a flood from holding up the daemon."""
 
 import asyncio
 import io
@@ -31,7 +31,7 @@ from monitor.traffic.posted import MAX_REQUEST_BYTES, read_posted
 T = TypeVar("T")
 
 MAX_HELD_BYTES, MAX_HELD_REQUESTS = 96 << 20, 256
-"""The largest export of spans leaves room for other senders."""
+"""These limits are for all requests at once. The largest export of spans leaves room for others."""
 READ_SECONDS = 30.0
 FULL_SECONDS = 1.0
 """For this long after a queue was found full, requests for it are refused unread."""
@@ -42,7 +42,7 @@ _NO_TOKEN = "the daemon has no token; start it with SHIFTWATCH_TRAFFIC_TOKEN set
 
 
 class Busy(Exception):
-    pass
+    """Too many requests, or too many bytes, are under way."""
 
 
 @dataclass
@@ -52,15 +52,15 @@ class RequestBody:
 
     @property
     def size(self) -> int:
-        """This is the size that it claims to have once decompressed. Gzip ends with that."""
+        """Return the size that the body claims to have once decompressed, as gzip's end states."""
         if self.encoding != "gzip":
             return len(self.data)
         return min(int.from_bytes(self.data[-4:], "little"), MAX_REQUEST_BYTES)
 
 
 class IngestLimiter:
-    """Requests are read side by side, within a limit. Then one short and one long one are worked
-    on at a time."""
+    """The limiter reads requests side by side, within a limit. It then works on one short request
+    and one long one at a time."""
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
@@ -70,14 +70,14 @@ class IngestLimiter:
         self._full: dict[str, tuple[float, str]] = {}
 
     def count(self, reason: Refusal, why: str, *policies: str) -> None:
-        """Note a refused request. `why` has the fix, and no prompt or reply."""
+        """Count a refused request. `why` has the fix, and no prompt or reply."""
         for policy in policies:
             self._daemon.refused[policy, reason] += 1
             self._refusals.note(policy, why)
 
     @contextmanager
     def refusing(self, *policies: str) -> Iterator[None]:
-        """Turns the reasons for refusing a request into answers, and counts them."""
+        """Turn the reasons for refusing a request into answers, and count them."""
 
         def refusal(reason: Refusal, code: int, text: object, wait: int = 0) -> HTTPException:
             self.count(reason, str(text), *policies)
@@ -87,9 +87,8 @@ class IngestLimiter:
             yield
         except HTTPException as error:
             if error.status_code in (401, 403):
-                self.count(
-                    "token", _WRONG_TOKEN if error.status_code == 401 else _NO_TOKEN, *policies
-                )
+                why = _WRONG_TOKEN if error.status_code == 401 else _NO_TOKEN
+                self.count("token", why, *policies)
             raise
         except TooLarge as error:
             raise refusal("too_large", 413, error) from None
@@ -121,20 +120,20 @@ class IngestLimiter:
     async def body(
         self, request: Request, limit: int = MAX_REQUEST_BYTES
     ) -> AsyncIterator[RequestBody]:
-        """As it was sent. It counts against the limit of all bodies until the block ends."""
+        """Read a body as it was sent. It counts against the shared limit until the block ends."""
         too_large = f"a request takes {limit >> 20} MiB; send smaller ones"
         if (stated := int(request.headers.get("content-length", 0))) > limit:
             raise TooLarge(too_large)
         if self._requests >= MAX_HELD_REQUESTS or self._bytes + stated > MAX_HELD_BYTES:
             raise Busy
         body = RequestBody(b"", request.headers.get("content-encoding", "identity").lower())
-        kept, size = io.BytesIO(), 0
+        buffer, size = io.BytesIO(), 0
         self._requests += 1
         try:
             try:
                 async with asyncio.timeout(READ_SECONDS):
                     async for piece in request.stream():
-                        kept.write(piece)
+                        buffer.write(piece)
                         size, self._bytes = size + len(piece), self._bytes + len(piece)
                         if size > limit:
                             raise TooLarge(too_large)
@@ -142,24 +141,23 @@ class IngestLimiter:
                             raise Busy
             except (TimeoutError, ClientDisconnect):
                 raise HTTPException(408, f"the body did not come in {READ_SECONDS:g} s") from None
-            body.data = kept.getvalue()
+            body.data = buffer.getvalue()
             yield body
         finally:
             # A refusal's traceback would keep both until the garbage is collected.
-            kept.close()
+            buffer.close()
             body.data = b""
             self._requests, self._bytes = self._requests - 1, self._bytes - size
 
     async def work(self, body: RequestBody, job: Callable[[], T], *, long: bool = False) -> T:
-        """The job gives way to rounds, pages and scrapes. A `long` one waits only for other long
-        ones, and no short one waits for it."""
+        """Run a job in a thread. A `long` job waits only for long ones, and no short one for it."""
 
         def run() -> T:
             try:
                 with yielding(_LONG_PATIENCE if long else body.size * _PATIENCE_PER_BYTE):
                     return job()
             except Exception as error:
-                traceback.clear_frames(error.__traceback__)  # they hold what was parsed
+                traceback.clear_frames(error.__traceback__)  # The frames hold what was parsed.
                 raise
 
         async with self._turns[long]:
@@ -167,40 +165,43 @@ class IngestLimiter:
 
 
 class TrafficRoute:
-    def __init__(self, daemon: DaemonView, access: Access, door: IngestLimiter) -> None:
-        self._daemon, self._access, self._door = daemon, access, door
+    def __init__(self, daemon: DaemonView, access: Access, limiter: IngestLimiter) -> None:
+        self._daemon, self._access, self._limiter = daemon, access, limiter
 
     def routes(self) -> list[Route]:
         return [Route("/api/v1/policies/{name}/traffic", self.post, methods=["POST"])]
 
     async def post(self, request: Request) -> Response:
-        loaded, door = admitted(self._daemon, self._access, self._door, request), self._door
+        loaded, limiter = (
+            addressed_policy(self._daemon, self._access, self._limiter, request),
+            self._limiter,
+        )
 
         def store() -> Receipt:
-            with door.filling(loaded.name):
+            with limiter.filling(loaded.name):
                 data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
                 rows = read_posted(data, loaded.policy.posted, now)
                 return take_in(self._daemon.database, loaded, rows, now)
 
-        with door.refusing(loaded.name):
-            door.require_room(loaded.name)
-            async with door.body(request) as body:
+        with limiter.refusing(loaded.name):
+            limiter.require_room(loaded.name)
+            async with limiter.body(request) as body:
                 now = time.time()
-                receipt = await door.work(body, store)
+                receipt = await limiter.work(body, store)
         return JSONResponse(receipt._asdict(), 202)
 
 
-def admitted(
-    daemon: DaemonView, access: Access, door: IngestLimiter, request: Request
+def addressed_policy(
+    daemon: DaemonView, access: Access, limiter: IngestLimiter, request: Request
 ) -> LoadedPolicy:
-    """The policy in the request's path, if it takes traffic and the sender may post."""
+    """Return the policy in the request's path, if it takes traffic and the sender may post."""
     name = request.path_params["name"]
-    loaded = next((own for own in daemon.policies if own.name == name), None)
+    loaded = next((loaded for loaded in daemon.policies if loaded.name == name), None)
     if not (loaded and loaded.policy.mode):
         access.require_post(request)
         if not loaded:
             raise HTTPException(404, f"there is no policy {one_line(name, 100)!r}")
         raise HTTPException(409, f"{name} takes no traffic; give it `reference: {{api: traffic}}`")
-    with door.refusing(name):
+    with limiter.refusing(name):
         access.require_post(request)
     return loaded

@@ -1,4 +1,4 @@
-"""What the routes, the pages and the scrape may know of the daemon."""
+"""This protocol has what the routes, the pages and the scrape may know of the daemon."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ class DaemonView(Protocol):
     ready: bool
     reload_error: str | None
     refused: Counter[tuple[str, Refusal]]
-    """Requests with traffic, by policy and reason."""
+    """Refused posts of traffic are counted by policy and reason."""
 
     @property
     def names(self) -> list[str]: ...
@@ -36,5 +36,4 @@ class DaemonView(Protocol):
 
     def metrics(self) -> bytes: ...
 
-    async def reload(self) -> str | None:
-        """The one thing that they may ask of it."""
+    async def reload(self) -> str | None: ...

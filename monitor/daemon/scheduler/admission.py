@@ -1,4 +1,4 @@
-"""Which rounds may begin: a bounded number, the longest waiting first.
+"""This module lets a bounded number of rounds begin, the longest waiting first.
 
 Most of a round is waiting for replies, so no fixed number suits both fast and slow endpoints. A
 few rounds may always run. Further ones begin one by one, while the daemon has nothing else to do.
@@ -13,21 +13,21 @@ from contextlib import asynccontextmanager
 
 from monitor.domain import threads
 
-ALWAYS = 4
+ALWAYS_ADMITTED = 4
 TICK_SECONDS = 0.02
 LATE_SECONDS = 0.01
 """A tick that comes this much late shows that the event loop is busy."""
 CROWDED_SECONDS = 10.0
-"""A shorter queue is a hiccup, even if a round is skipped in it."""
+"""Rounds must queue this long before a skipped one shows that the daemon is behind."""
 CAUGHT_UP_SECONDS = 30.0
 
 
 class Admission:
     """`behind` is true from when waiting makes a round be skipped until the queue has emptied."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, max_rounds: int) -> None:
         self.running = 0
-        self._most = most
+        self._max_rounds = max_rounds
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._arrived = asyncio.Event()
         self._crowded_since = math.inf
@@ -42,7 +42,7 @@ class Admission:
     async def seat(self) -> AsyncIterator[None]:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
-        self._admit(ALWAYS)
+        self._admit(ALWAYS_ADMITTED)
         self._arrived.set()
         try:
             await turn
@@ -52,10 +52,10 @@ class Admission:
                 self.running -= 1
             elif turn in self._waiting:
                 self._waiting.remove(turn)
-            self._admit(ALWAYS)
+            self._admit(ALWAYS_ADMITTED)
 
     def skipped(self) -> None:
-        """A policy came due again while it was still waiting here."""
+        """Record that a policy came due again while its round was still waiting here."""
         if time.monotonic() - self._crowded_since > CROWDED_SECONDS:
             self.behind, self._skipped_at = True, time.monotonic()
 
@@ -76,7 +76,7 @@ class Admission:
                 self._admit(self.running + 1)
 
     def _admit(self, limit: int) -> None:
-        while self._waiting and self.running < min(limit, self._most):
+        while self._waiting and self.running < min(limit, self._max_rounds):
             if not (turn := self._waiting.popleft()).done():
                 turn.set_result(None)
                 self.running += 1

@@ -1,4 +1,4 @@
-"""Emptying the outbox: at least once, in order per route, and no route waits for another."""
+"""The dispatcher delivers each alert at least once and in order, and no route waits for another."""
 
 import asyncio
 import time
@@ -22,14 +22,14 @@ log = structlog.get_logger(__name__)
 
 @dataclass
 class _Lane:
-    """One route of one policy. Times are monotonic, so a clock jump delays nothing."""
+    """A lane is one route of one policy. Times are monotonic, so a clock jump delays nothing."""
 
     task: asyncio.Task[None] | None = None
     failures: int = 0
     retry_at: float = 0.0
     resend_at: float = 0.0
-    told: str | None = None
-    """The id of the last alert that went out past the store."""
+    last_unstored: str | None = None
+    """This id is that of the last alert that was sent without being stored."""
 
     @property
     def free(self) -> bool:
@@ -40,13 +40,13 @@ class _Lane:
 class Dispatcher:
     database: Database
     notifiers: dict[str, Mapping[str, Notifier]] = field(default_factory=dict)
-    """By policy, then by route."""
+    """Notifiers are listed by policy, then by route."""
     base_url: str | None = None
     _lanes: dict[tuple[str, str], _Lane] = field(default_factory=dict)
     _wake: asyncio.Event = field(default_factory=asyncio.Event)
     _stopping: bool = False
     unstored: dict[str, Alert] = field(default_factory=dict)
-    """By policy, an alert that the store cannot take in just now."""
+    """A policy's alert waits here while the store cannot take it."""
 
     def wake(self) -> None:
         self._wake.set()
@@ -62,19 +62,19 @@ class Dispatcher:
             while not last:
                 last = self._stopping
                 self._wake.clear()
-                self._pass_unstored(client, group)
+                self._send_unstored(client, group)
                 try:
-                    await self._pass(client, group)
+                    await self._send_stored(client, group)
                 except StoreError as error:
                     log.error("outbox unreadable", error=str(error))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wake.wait(), 0 if last else POLL_SECONDS)
 
-    async def _pass(self, client: httpx.AsyncClient, group: asyncio.TaskGroup) -> None:
-        # Taken before the read: a lane that finishes during it would look as if it still owed.
+    async def _send_stored(self, client: httpx.AsyncClient, group: asyncio.TaskGroup) -> None:
+        # This comes before the read, or a lane that finishes meanwhile would send an alert twice.
         busy = {key for key, lane in self._lanes.items() if not lane.free}
-        owed, firing = await asyncio.to_thread(self._read)
-        for delivery in owed:
+        pending, firing = await asyncio.to_thread(self._read)
+        for delivery in pending:
             key = (delivery.alert.policy, delivery.route)
             if key not in busy and delivery.alert.policy in self.notifiers:
                 busy.add(key)
@@ -85,30 +85,29 @@ class Dispatcher:
                 lane = self._lanes.setdefault((policy, route), _Lane())
                 due = notifier.resend and time.monotonic() >= lane.resend_at
                 if due and (policy, route) not in busy:
-                    mine = (alert for alert in firing if alert.policy == policy)
-                    alerts = [alert for alert in mine if alert.severity in notifier.severities]
+                    of_policy = (alert for alert in firing if alert.policy == policy)
+                    alerts = [alert for alert in of_policy if alert.severity in notifier.severities]
                     lane.task = group.create_task(self._resend(client, lane, route, alerts))
 
-    def _pass_unstored(self, client: httpx.AsyncClient, group: asyncio.TaskGroup) -> None:
-        async def tell(lane: _Lane, route: str, alert: Alert) -> None:
+    def _send_unstored(self, client: httpx.AsyncClient, group: asyncio.TaskGroup) -> None:
+        async def send(lane: _Lane, route: str, alert: Alert) -> None:
             if await self._send(client, lane, route, alert) != "failed":
-                lane.told = alert.id
+                lane.last_unstored = alert.id
 
         for policy, alert in self.unstored.items():
             for route, notifier in self.notifiers.get(policy, {}).items():
-                # A lane of its own: the outbox's may be stuck on recording a delivery.
+                # This needs another lane, since the outbox's may be stuck on recording a delivery.
                 lane = self._lanes.setdefault((policy, f"{route} unstored"), _Lane())
-                due = lane.told != alert.id or (
-                    notifier.resend and time.monotonic() >= lane.resend_at
-                )
+                repeat = notifier.resend and time.monotonic() >= lane.resend_at
+                due = lane.last_unstored != alert.id or repeat
                 if due and lane.free and alert.severity in notifier.severities:
-                    lane.task = group.create_task(tell(lane, route, alert))
+                    lane.task = group.create_task(send(lane, route, alert))
 
     def _read(self) -> tuple[list[Delivery], list[Alert]]:
         with self.database.read() as connection:
             return outbox.next_deliveries(connection), outbox.firing(connection)
 
-    def _retold(self, alerts: list[Alert]) -> list[Alert]:
+    def _brought_up_to_date(self, alerts: list[Alert]) -> list[Alert]:
         with suppress(StoreError), self.database.read() as connection:
             return [incidents.retold(connection, alert) for alert in alerts]
         return alerts
@@ -118,7 +117,7 @@ class Dispatcher:
         try:
             await asyncio.to_thread(self._record, delivery, outcome)
         except StoreError as error:
-            # It stays pending, so it will be sent again: not every half second, though.
+            # The delivery stays pending and will be sent again, but not every half second.
             lane.retry_at = time.monotonic() + MAX_BACKOFF
             log.error("delivery not recorded", policy=delivery.alert.policy, error=str(error))
         self.wake()
@@ -126,7 +125,7 @@ class Dispatcher:
     async def _resend(
         self, client: httpx.AsyncClient, lane: _Lane, route: str, alerts: list[Alert]
     ) -> None:
-        for alert in await asyncio.to_thread(self._retold, alerts):
+        for alert in await asyncio.to_thread(self._brought_up_to_date, alerts):
             if await self._send(client, lane, route, alert) == "failed":
                 lane.resend_at = 0.0
                 return
@@ -141,7 +140,7 @@ class Dispatcher:
         alert = alert.under(self.base_url) if self.base_url else alert
         try:
             await notifier.send(client, alert)
-        except Exception as error:  # whatever one notifier does, the others go on
+        except Exception as error:  # Whatever one notifier does, the others go on.
             known = error if isinstance(error, DeliveryError) else DeliveryError(repr(type(error)))
             log.warning("delivery failed", error=str(known), retry=known.retry, **context)
             if not known.retry:

@@ -1,4 +1,4 @@
-"""What only the leading daemon does: rounds, deliveries and retention."""
+"""This module does what only the leading daemon may: rounds, deliveries and retention."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from monitor.daemon.scheduler import roster
 from monitor.daemon.scheduler.admission import Admission
 from monitor.daemon.scheduler.dispatch import Dispatcher
 from monitor.daemon.scheduler.pacing import spread
-from monitor.daemon.scheduler.runner import Opener, Runner, Surroundings
+from monitor.daemon.scheduler.runner import Opener, Runner, RunnerContext
 from monitor.daemon.scheduler.supervisor import Supervisor
 from monitor.daemon.scheduler.watchdog import Watchdog
 from monitor.policy.fingerprint import same_as
@@ -45,7 +45,7 @@ class Leader:
         base_url: str,
         missed: Counter[str],
         workers: int | None,
-        chores: Supervisor | None = None,
+        supervisor: Supervisor | None = None,
         max_rounds: int = MAX_ROUNDS,
     ) -> None:
         self._database = database
@@ -54,7 +54,7 @@ class Leader:
         self._runners: dict[str, Runner] = {}
         self._applied = False
         self.admission = Admission(max_rounds)
-        self.lookout = Watchdog(database, self._dispatcher)
+        self.watchdog = Watchdog(database, self._dispatcher)
         self.pool: Pool | None = None
         opener: Opener = open_sides
         if workers:
@@ -62,27 +62,27 @@ class Leader:
 
             self.pool = pool.Pool(workers)
             opener = partial(executor.open_executor, self.pool)
-        chores = chores or Supervisor()
-        parts = self._dispatcher.wake, missed, self.admission, self.lookout, chores
-        self._shared = Surroundings(database, self._scheduler, opener, *parts)
+        supervisor = supervisor or Supervisor()
+        parts = self._dispatcher.wake, missed, self.admission, self.watchdog, supervisor
+        self._shared = RunnerContext(database, self._scheduler, opener, *parts)
         self._scheduler.start()
-        self._delivering = chores.start("deliveries", self._dispatcher.run)
-        self._chores = [
-            chores.start("admission", self.admission.run),
-            chores.start("lookout", self.lookout.watch),
-            chores.start("lapses", self.lookout.record),
-            chores.start("behind", self._say_if_behind),
-            chores.start("retention", self._prune),
-            chores.start("clock", self._follow_clock),
+        self._delivering = supervisor.start("deliveries", self._dispatcher.run)
+        self._tasks = [
+            supervisor.start("admission", self.admission.run),
+            supervisor.start("lookout", self.watchdog.watch),
+            supervisor.start("lapses", self.watchdog.record),
+            supervisor.start("behind", self._alert_if_behind),
+            supervisor.start("retention", self._prune),
+            supervisor.start("clock", self._follow_clock),
         ]
 
     async def apply(self, policies: Sequence[LoadedPolicy]) -> None:
-        """Run these policies and no others. Those that are unchanged go on undisturbed.
-
-        If this raises, nothing has changed: all that can fail comes first, in one transaction.
-        """
+        """Run these policies and no others. Those that are unchanged go on undisturbed. If this
+        raises, nothing has changed, since all that can fail comes first and in one transaction."""
         running = {name: runner.loaded for name, runner in self._runners.items()}
-        changed = [e for e in policies if e.name not in running or not same_as(e, running[e.name])]
+        changed = [
+            new for new in policies if not (new.name in running and same_as(new, running[new.name]))
+        ]
         gone = running.keys() - {loaded.name for loaded in policies}
         if self._applied and not (changed or gone):
             return
@@ -104,8 +104,8 @@ class Leader:
             self._runners[loaded.name] = Runner(loaded, self._shared, paces[loaded.name])
 
     async def stop(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._tasks:
+            task.cancel()
         await asyncio.gather(*(runner.stop() for runner in self._runners.values()))
         self._scheduler.shutdown(wait=False)
         self._dispatcher.stop()
@@ -114,21 +114,21 @@ class Leader:
         if self.pool:
             await self.pool.close()
 
-    async def _say_if_behind(self) -> None:
-        """Also ends such an alert of an earlier daemon."""
-        said = None
+    async def _alert_if_behind(self) -> None:
+        """Raise or end the alert that the daemon is behind, also if an earlier daemon raised it."""
+        recorded = None
         while True:
             await asyncio.sleep(CLOCK_SECONDS)
-            if (behind := self.admission.behind) != said and self._applied:
+            if (behind := self.admission.behind) != recorded and self._applied:
                 policies = [runner.loaded for runner in self._runners.values()]
-                with suppress(StoreError):  # the rounds report that
+                with suppress(StoreError):  # The rounds report such an error.
                     await asyncio.to_thread(roster.set_behind, self._database, policies, behind)
-                    said = behind
+                    recorded = behind
                     self._dispatcher.wake()
 
     async def _follow_clock(self) -> None:
-        """The scheduler waits for a time of day, so it would stall for as long as the clock has
-        been set back."""
+        """Reschedule when the clock is set back. The scheduler waits for a time of day, so it would
+        stall until the clock had caught up."""
         offset = time.time() - time.monotonic()
         while True:
             await asyncio.sleep(CLOCK_SECONDS)
@@ -139,7 +139,7 @@ class Leader:
                     runner.reschedule()
 
     async def _prune(self) -> None:
-        """Each policy once a minute; in a fleet of over 60, one policy a second."""
+        """Prune each policy once a minute, or in a fleet of over 60, one policy a second."""
 
         def batch(loaded: LoadedPolicy) -> bool:
             keep = loaded.policy.retention

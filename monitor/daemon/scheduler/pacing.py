@@ -1,4 +1,4 @@
-"""Spreading many policies' rounds over time, so that they do not all come due at once."""
+"""This module spreads many policies' rounds over time, so that they do not all come due at once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,24 +12,20 @@ MAX_FIRST_SECONDS = 50.0
 
 @dataclass(frozen=True)
 class Pace:
-    """In seconds.
-
-    Attributes:
-        first: Until the first round. A cron line's rounds are all late by this much.
-        phase: How much later than its peers' an interval's later rounds come.
-    """
+    """A policy's first round comes after `first` seconds, which also delay every round of a cron
+    line. An interval's later rounds are shifted by `phase` seconds."""
 
     first: float = 0.0
     phase: float = 0.0
 
     def wait(self, every: float, elapsed: float) -> float:
-        """Seconds until an interval's next round, `elapsed` seconds after the policy began."""
+        """Return the seconds to an interval's next round, `elapsed` seconds after its start."""
         second = every + self.phase - elapsed
         return second if second > 0 else second % every
 
 
 def spread(policies: Sequence[LoadedPolicy]) -> dict[str, Pace]:
-    """For policies that start together. Those with one interval share it evenly."""
+    """Return the paces of policies that start together. Those with one interval share it evenly."""
     groups = defaultdict(list)
     for loaded in policies:
         groups[loaded.policy.schedule.every].append(loaded.name)

@@ -1,5 +1,4 @@
-"""Noticing that policies, their prompts or their scorers have changed on disk, and reading them
-only once they have settled."""
+"""This module notices changed policies, prompts and scorers, and reads them once they settle."""
 
 import asyncio
 import time
@@ -16,11 +15,11 @@ from monitor.policy.loaded import LoadedPolicy
 Snapshot = dict[Path, tuple[int, ...] | None]
 
 READ_SECONDS = 60.0
-"""The most that reading may take, and as long again for each 500 policies."""
-# How long files must hold still before other prompts are taken for final: after a request to
-# reload, after a change that was only noticed, and if that left just the start of what was there.
+"""Reading may take this long, and as long again for each 500 policies."""
+# Files must hold still this long before new prompts count as final: after a request to reload,
+# after a change that was only noticed, and if that left just the start of what was there.
 ASKED_SECONDS, NOTICED_SECONDS, CUT_SHORT_SECONDS = 1.5, 5.0, 15.0
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _TRIES = 10
 
 
@@ -29,21 +28,21 @@ def watched_files(paths: Sequence[Path], policies: Iterable[LoadedPolicy]) -> li
     for loaded in policies:
         files += loaded.code
         files += loaded.policy.prompts.files(loaded.document.path.parent)
-    with suppress(InputError, OSError):  # a bad folder; the reload will say so
+    with suppress(InputError, OSError):  # The reload will report a bad folder.
         files += listed_files(paths)
     return files
 
 
 def snapshot(files: Iterable[Path]) -> Snapshot:
-    """Polling follows links, so it sees a Kubernetes volume swap as well as an editor's save."""
-    found: Snapshot = {}
+    """Return the files' states. Polling follows links, so it sees a Kubernetes volume swap too."""
+    states: Snapshot = {}
     for path in set(files):
         try:
             stat = path.stat()
-            found[path] = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+            states[path] = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
         except OSError:
-            found[path] = None
-    return found
+            states[path] = None
+    return states
 
 
 async def read_settled(
@@ -53,22 +52,20 @@ async def read_settled(
     *,
     asked: bool,
 ) -> tuple[list[LoadedPolicy], Snapshot]:
-    """What `read` gives while no file changes, and the state of those files.
+    """Return what `read` gives while no file changes, and the state of those files. Half of a
+    prompt file is a valid prompt file, and running it would begin an epoch."""
 
-    Half of a prompt file is a valid prompt file, and running it would begin an epoch.
-    """
-
-    def look(policies: Sequence[LoadedPolicy]) -> Snapshot:
+    def states_of(policies: Sequence[LoadedPolicy]) -> Snapshot:
         return snapshot(watched_files(paths, policies))
 
-    def read_and_look(known: Sequence[LoadedPolicy]) -> tuple[list[LoadedPolicy], Snapshot, float]:
-        before, policies = look(known), read()
-        files = {path: before.get(path, state) for path, state in look(policies).items()}
-        return policies, files, _patience(running, policies, asked)
+    def read_once(known: Sequence[LoadedPolicy]) -> tuple[list[LoadedPolicy], Snapshot, float]:
+        before, policies = states_of(known), read()
+        files = {path: before.get(path, state) for path, state in states_of(policies).items()}
+        return policies, files, _settle_time(running, policies, asked)
 
     policies, limit = list(running), READ_SECONDS * (1 + len(running) // 500)
     for _ in range(_TRIES):
-        work = partial(read_and_look, policies)
+        work = partial(read_once, policies)
         try:
             async with asyncio.timeout(limit):
                 policies, files, wait = await in_thread(work, interrupt=True)
@@ -76,15 +73,17 @@ async def read_settled(
             fix = "look for a scorer's file that hangs when it is imported"
             raise WorkError(f"reading the policies took over {limit:g} s; {fix}") from None
         ends = time.monotonic() + wait
-        while await asyncio.to_thread(look, policies) == files:
+        while await asyncio.to_thread(states_of, policies) == files:
             if time.monotonic() >= ends:
                 return policies, files
-            await asyncio.sleep(_LOOK_SECONDS)
-        await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
     raise WorkError("the policies' files keep changing; write each to a new name, and rename it")
 
 
-def _patience(running: Sequence[LoadedPolicy], read: Sequence[LoadedPolicy], asked: bool) -> float:
+def _settle_time(
+    running: Sequence[LoadedPolicy], read: Sequence[LoadedPolicy], asked: bool
+) -> float:
     before = {loaded.name: loaded for loaded in running}
     wait = 0.0
     for new in read:

@@ -1,4 +1,4 @@
-"""Bringing the store in line with the policies that are to run: all of it, or none."""
+"""This module brings the store in line with the policies that are to run, in one transaction."""
 
 import secrets
 import time
@@ -21,13 +21,8 @@ BEHIND = (
 
 @dataclass(frozen=True)
 class Enrolment:
-    """By policy.
-
-    Attributes:
-        reasons: Why a new epoch began, where one did.
-        notifiers: Of the policies that were registered.
-        removed: The routes that can still be reached, of removed policies that owe a message.
-    """
+    """An enrolment has, by policy, the `reasons` for new epochs, the `notifiers` of registered
+    policies, and those that can still be reached of `removed` policies that owe a message."""
 
     reasons: Mapping[str, str]
     notifiers: Mapping[str, Mapping[str, Notifier]]
@@ -35,33 +30,37 @@ class Enrolment:
 
 
 def enrol(
-    database: Database, every: Sequence[LoadedPolicy], changed: Sequence[LoadedPolicy]
+    database: Database, wanted: Sequence[LoadedPolicy], changed: Sequence[LoadedPolicy]
 ) -> Enrolment:
-    """Register the `changed` policies, and retire all that are not among `every`: also those that
+    """Register the `changed` policies, and retire all that are not `wanted`, including those that
     were removed while no daemon ran."""
     notifiers = {loaded.name: receivers.notifiers(loaded) for loaded in changed}
     prepared = [(loaded, registration.registration(loaded)) for loaded in changed]
-    policies, now = {loaded.name: loaded.policy for loaded in every}, time.time()
+    policies, now = {loaded.name: loaded.policy for loaded in wanted}, time.time()
     with database.write() as connection:
-        if any(loaded.fleet_alpha for loaded in every):
-            fleet.open_sequence(connection, len(every))
-        reasons = {e.name: registration.enrol(connection, e, ready, now) for e, ready in prepared}
+        if any(loaded.fleet_alpha for loaded in wanted):
+            fleet.open_sequence(connection, len(wanted))
+        reasons = {
+            loaded.name: registration.enrol(connection, loaded, ready, now)
+            for loaded, ready in prepared
+        }
         gone = set(views.names(connection)) - policies.keys()
         for status in views.statuses(connection, gone):
             if status.idle != "removed":
                 epochs.retire(connection, status, now)
-        removed = {
-            name: receivers.reopen(
-                name, epochs.receivers(connection, name) or {}, policies.values()
-            )
-            for name in (s.name for s in views.statuses(connection, gone) if s.pending_deliveries)
-        }
+        removed = {}
+        for status in views.statuses(connection, gone):
+            if status.pending_deliveries:
+                routes = epochs.receivers(connection, status.name) or {}
+                removed[status.name] = receivers.reopen(status.name, routes, policies.values())
     return Enrolment({name: why for name, why in reasons.items() if why}, notifiers, removed)
 
 
 def set_behind(database: Database, policies: Sequence[LoadedPolicy], behind: bool) -> None:
-    """The alert is about the daemon. So of policies with the same routes, only one carries it."""
-    carriers = {(repr(e.policy.alerts), e.policy.health.severity): e for e in reversed(policies)}
+    """Raise or end the alert. It is about the daemon, so policies with like routes share one."""
+    carriers = {}
+    for loaded in reversed(policies):
+        carriers[repr(loaded.policy.alerts), loaded.policy.health.severity] = loaded
     with database.write() as connection:
         now = time.time()
         for name in {alert.policy for alert in outbox.firing(connection) if alert.kind == "behind"}:

@@ -1,4 +1,4 @@
-"""One policy on its schedule."""
+"""A runner runs one policy's rounds on its schedule."""
 
 import asyncio
 import time
@@ -40,8 +40,8 @@ Opener = Callable[[LoadedPolicy], AbstractAsyncContextManager[Sides | Executor]]
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What all runners have in common. `missed` counts skipped rounds by policy."""
+class RunnerContext:
+    """All runners share this context. `missed` counts skipped rounds by policy."""
 
     database: Database
     scheduler: AsyncIOScheduler
@@ -49,14 +49,14 @@ class Surroundings:
     on_commit: Callable[[], None]
     missed: Counter[str]
     admission: Admission
-    lookout: Watchdog
-    chores: Supervisor
+    watchdog: Watchdog
+    supervisor: Supervisor
 
 
 class Runner:
     """The scheduler only says that a round is due. One task runs them, so none overlap."""
 
-    def __init__(self, loaded: LoadedPolicy, shared: Surroundings, pace: Pace) -> None:
+    def __init__(self, loaded: LoadedPolicy, shared: RunnerContext, pace: Pace) -> None:
         self.loaded = loaded
         self._shared, self._pace = shared, pace
         self._started = time.monotonic()
@@ -68,8 +68,8 @@ class Runner:
             self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
         )
         self._diagnoses: set[asyncio.Task[None]] = set()
-        self._task = shared.chores.start("rounds", self._run)
-        shared.lookout.expect(loaded)
+        self._task = shared.supervisor.start("rounds", self._run)
+        shared.watchdog.expect(loaded)
 
     def reschedule(self) -> None:
         """Count the next round from the clock as it reads now."""
@@ -96,7 +96,7 @@ class Runner:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=1.0)
-        self._shared.lookout.forget(self.loaded.name)
+        self._shared.watchdog.forget(self.loaded.name)
 
     async def _tick(self) -> None:
         late = self._pace.first if self.loaded.policy.schedule.cron else 0
@@ -116,7 +116,7 @@ class Runner:
             async with self._shared.opener(self.loaded) as sides:
                 while not self._stop.is_set() and await self._due.wait():
                     going = await self._scheduled(sides)
-                    while self._more:  # the rest of an old log does not wait for the schedule
+                    while self._more:  # The rest of an old log does not wait for the schedule.
                         await self._scheduled(sides)
                     await self._follow_up(sides, going)
         except Exception as error:
@@ -129,17 +129,17 @@ class Runner:
             return await self._round(partial(run_round, scheduled=True), sides)
 
     async def _follow_up(self, sides: Sides | Executor, going: bool) -> None:
-        """Each waits its turn among other policies' rounds. All but the first give way to a
+        """Run follow-ups, each in turn with other policies' rounds. All but the first give way to a
         scheduled round, so even a schedule that leaves no time between rounds gets some."""
         while going and self.loaded.policy.schedule.follow_up:
             async with self._shared.admission.seat():
                 going = await self._round(run_follow_up, sides) and not self._due.is_set()
 
     async def _round(self, run: Round, sides: Sides | Executor) -> bool:
-        """Whether a round was committed that gave the test something."""
+        """Run a round, and return whether it was committed and gave the test something."""
         shared, name, started = self._shared, self.loaded.name, time.monotonic()
         self._more = False
-        if self._stop.is_set() or shared.lookout.holds_back(name):
+        if self._stop.is_set() or shared.watchdog.holds_back(name):
             return False
         self._running = True
         try:
@@ -158,7 +158,7 @@ class Runner:
             return False
         self._more = bool(result.queue and result.queue.more)
         if not result.health.follow_up:
-            shared.lookout.expect(self.loaded)
+            shared.watchdog.expect(self.loaded)
         self._report(result, time.monotonic() - started)
         return result.health.empty is False
 
@@ -166,7 +166,7 @@ class Runner:
         cause = str(explain(error, "the round"))
         if isinstance(error, StoreError):
             cause = f"the store cannot be used: {cause}"
-        self._shared.lookout.note(self.loaded, cause)
+        self._shared.watchdog.note(self.loaded, cause)
 
     def _report(self, result: Conclusion, seconds: float) -> None:
         health, bets = result.health, result.bets
@@ -179,7 +179,7 @@ class Runner:
             round=result.number,
             pairs=len(bets.pairs),
             seconds=round(seconds, 2),
-            log_wealth={name: round(e.log_wealth, 2) for name, e in bets.evidence.items()},
+            log_wealth={name: round(test.log_wealth, 2) for name, test in bets.evidence.items()},
             **({"drawn_from": bets.pairs[0].drawn_from} if health.follow_up and bets.pairs else {}),
             **({"idle": health.idle} if health.idle else {}),
             **({"probe": True} if health.probe else {}),
@@ -187,21 +187,16 @@ class Runner:
             **({"error": error} if error else {}),
         )
         for alert in result.alerts:
-            log.warning(
-                "alert",
-                policy=alert.policy,
-                id=alert.id,
-                status=alert.status,
-                summary=alert.summary,
-            )
+            details = {"id": alert.id, "status": alert.status, "summary": alert.summary}
+            log.warning("alert", policy=alert.policy, **details)
         if result.recovered:
             log.info("new epoch", policy=result.policy, reason="recovered")
         if result.alerts or result.dossiers:
             self._shared.on_commit()
-        if self.loaded.policy.diagnosis and any(a.kind == "shift" for a in result.alerts):
+        if self.loaded.policy.diagnosis and any(alert.kind == "shift" for alert in result.alerts):
             from monitor.incident.diagnoses import diagnose_alert
 
-            # A task of its own: neither the alert nor the next round waits for it.
+            # A separate task keeps both the alert and the next round from waiting for it.
             task = asyncio.create_task(diagnose_alert(self._shared.database, self.loaded))
             self._diagnoses.add(task)
             task.add_done_callback(self._diagnoses.discard)

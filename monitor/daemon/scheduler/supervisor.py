@@ -1,4 +1,4 @@
-"""Background tasks, none of which may die unseen."""
+"""The supervisor runs background tasks, so that none of them dies unseen."""
 
 import asyncio
 import time
@@ -23,13 +23,13 @@ class Supervisor:
 
     def start(self, name: str, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         self.failures[name] += 0
-        return asyncio.create_task(self._keep(name, work), name=name)
+        return asyncio.create_task(self._keep_running(name, work), name=name)
 
     def down(self) -> list[str]:
         since = time.monotonic() - PROBATION_SECONDS
         return sorted(name for name, at in self._failed_at.copy().items() if at > since)
 
-    async def _keep(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+    async def _keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         pause, task = 1.0, asyncio.current_task()
         while True:
             try:

@@ -1,8 +1,8 @@
-"""Noticing a policy whose rounds do not commit, whatever the reason.
+"""The watchdog notices a policy whose rounds do not commit, whatever the reason.
 
-A round that commits says for itself that it gave no data. One that hangs, crashes in its commit or
-finds the store unusable cannot. Such a lapse is kept here until the store has taken it in, and
-meanwhile the policy runs no round. If the store takes in nothing, the alert goes out past it.
+A round that commits records that it gave no data. One that hangs, crashes in its commit or finds
+the store unusable cannot. Such a *lapse* is kept here until the store has it, and meanwhile the
+policy runs no round. If the store takes no writes, the alert is sent without being stored.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from monitor.rounds.health import conditions
 from monitor.rounds.stages.commit import record_lapse
 from monitor.store.database import Database, StoreError
 
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 STORE_SECONDS = 3.0
 
 
@@ -27,7 +27,7 @@ class _Lapse:
     loaded: LoadedPolicy
     cause: str
     rounds: int = 0
-    told: Alert | None = None
+    alert: Alert | None = None
     since: float = field(default_factory=time.monotonic)
 
 
@@ -37,11 +37,11 @@ class Watchdog:
         self._dispatcher = dispatcher
         self._lapses: dict[str, _Lapse] = {}
         self._expected: dict[str, tuple[LoadedPolicy, float, float]] = {}
-        """Times are monotonic, so a clock jump raises no alert."""
+        """Each policy has a start and a limit. Times are monotonic, so a clock jump is harmless."""
         self._wake = asyncio.Event()
 
     def expect(self, loaded: LoadedPolicy) -> None:
-        """The policy has just begun, or committed a round."""
+        """Start the wait for the next round of a policy that has just begun or committed one."""
         patience = loaded.policy.patience(time.time())
         self._expected[loaded.name] = loaded, time.monotonic(), patience
 
@@ -54,7 +54,7 @@ class Watchdog:
         self._wake.set()
 
     def holds_back(self, name: str) -> bool:
-        """Whether a round that is due must not run. It then adds to the lapse."""
+        """Return whether a round that is due must not run. If so, it adds to the lapse."""
         if lapse := self._lapses.get(name):
             lapse.rounds += 1
         return lapse is not None
@@ -63,10 +63,10 @@ class Watchdog:
         return {name: lapse.rounds for name, lapse in self._lapses.copy().items()}
 
     def shown(self, status: PolicyStatus) -> PolicyStatus:
-        """A stored status, with what the store does not know yet."""
+        """Return a stored status, with what the store does not know yet."""
         if not (lapse := self._lapses.get(status.name)):
             return status
-        firing = status.firing | {lapse.told.kind} if lapse.told else status.firing
+        firing = status.firing | {lapse.alert.kind} if lapse.alert else status.firing
         empty = status.empty_rounds + lapse.rounds
         return replace(status, empty_rounds=empty, last_error=lapse.cause, firing=firing)
 
@@ -79,16 +79,17 @@ class Watchdog:
                 try:
                     await self._record(next(iter(self._lapses.values())))
                 except StoreError:
-                    await asyncio.sleep(LOOK_SECONDS)
+                    await asyncio.sleep(POLL_SECONDS)
 
     async def watch(self) -> None:
-        """Apart from `record`, which may be waiting for the store."""
+        """Look for overdue policies. This runs apart from `record`, which may wait for the
+        store."""
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             self._find_overdue()
             for lapse in self._lapses.values():
                 self._wake.set()
-                self._tell(lapse)
+                self._alert_if_stuck(lapse)
 
     def _find_overdue(self) -> None:
         now = time.monotonic()
@@ -99,21 +100,21 @@ class Watchdog:
                 self.expect(loaded)
 
     async def _record(self, lapse: _Lapse) -> None:
-        name, rounds, told = lapse.loaded.name, lapse.rounds, lapse.told
+        name, rounds, alert = lapse.loaded.name, lapse.rounds, lapse.alert
         await asyncio.to_thread(
-            record_lapse, self._database, lapse.loaded, rounds, lapse.cause, told
+            record_lapse, self._database, lapse.loaded, rounds, lapse.cause, alert
         )
         lapse.rounds -= rounds
-        if lapse.told is told:  # or else it went out meanwhile, and must be stored too
+        if lapse.alert is alert:  # An alert that went out meanwhile must be stored too.
             del self._lapses[name]
             self._dispatcher.unstored.pop(name, None)
         self._dispatcher.wake()
 
-    def _tell(self, lapse: _Lapse) -> None:
+    def _alert_if_stuck(self, lapse: _Lapse) -> None:
         name, health = lapse.loaded.name, lapse.loaded.policy.health
         stuck = time.monotonic() > lapse.since + STORE_SECONDS
-        if stuck and not lapse.told and lapse.rounds >= health.no_data_rounds:
+        if stuck and not lapse.alert and lapse.rounds >= health.no_data_rounds:
             summary = f"{name}: {conditions.no_data(lapse.rounds, lapse.cause)}"
             alert = Alert(secrets.token_hex(16), "no_data", name, 0, None, summary, time.time())
-            lapse.told = self._dispatcher.unstored[name] = replace(alert, severity=health.severity)
+            lapse.alert = self._dispatcher.unstored[name] = replace(alert, severity=health.severity)
             self._dispatcher.wake()

@@ -1,4 +1,4 @@
-"""Request rates, shared by every endpoint on one account."""
+"""This module limits the rate of requests, which all endpoints on one account share."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary
 from aiolimiter import AsyncLimiter
 
 _accounts: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, "Account"]] = WeakKeyDictionary()
-_referees: WeakKeyDictionary[asyncio.AbstractEventLoop, "Referee"] = WeakKeyDictionary()
+_deferred: WeakKeyDictionary[asyncio.AbstractEventLoop, "SharedLimiter"] = WeakKeyDictionary()
 
-Referee = Callable[[str], Awaitable[None]]
-"""Waits for an account's turn, on behalf of several processes."""
+SharedLimiter = Callable[[str], Awaitable[None]]
+"""A shared limiter waits for the named account's turn, on behalf of several processes."""
 
 
 class Account:
-    """Goes at the lowest rate that any of its open endpoints names."""
+    """An account goes at the lowest rate that any of its open endpoints names."""
 
     def __init__(self, name: str = "") -> None:
         self._name = name
@@ -23,26 +23,26 @@ class Account:
 
     def join(self, per_minute: float | None) -> None:
         if per_minute:
-            self._set([*self._rates, per_minute])
+            self._set_rates([*self._rates, per_minute])
 
     def leave(self, per_minute: float | None) -> None:
         if per_minute:
             rates = self._rates.copy()
             rates.remove(per_minute)
-            self._set(rates)
+            self._set_rates(rates)
 
     @property
     def paced(self) -> bool:
-        return self._limiter is not None or asyncio.get_running_loop() in _referees
+        return self._limiter is not None or asyncio.get_running_loop() in _deferred
 
     async def turn(self) -> None:
-        referee = _referees.get(asyncio.get_running_loop())
-        if self._name and referee is not None:
-            await referee(self._name)
+        shared = _deferred.get(asyncio.get_running_loop())
+        if self._name and shared is not None:
+            await shared(self._name)
         elif self._limiter:
             await self._limiter.acquire()
 
-    def _set(self, rates: list[float]) -> None:
+    def _set_rates(self, rates: list[float]) -> None:
         old, new = min(self._rates, default=None), min(rates, default=None)
         self._rates = rates
         if new != old:
@@ -55,9 +55,9 @@ def account(name: str) -> Account:
     return _accounts.setdefault(asyncio.get_running_loop(), {}).setdefault(name, Account(name))
 
 
-def defer_to(referee: Referee | None) -> None:
-    """From now on, this event loop's accounts leave their limits to `referee`."""
-    if referee is not None:
-        _referees[asyncio.get_running_loop()] = referee
+def defer_to(shared: SharedLimiter | None) -> None:
+    """Make this event loop's accounts leave their limits to `shared`, or with None stop that."""
+    if shared is not None:
+        _deferred[asyncio.get_running_loop()] = shared
     else:
-        _referees.pop(asyncio.get_running_loop(), None)
+        _deferred.pop(asyncio.get_running_loop(), None)

@@ -1,8 +1,8 @@
-"""Sorting a server's answer into a reply, a drop or a loss.
+"""This module classifies a server's answer as a reply, a dropped request or a lost one.
 
-A drop leaves its pair out of the test, and a block or a context-length error is scored. Both take a
-positive sign, in the status or in the error's own words. Whatever is not recognized is lost, which
-is safe whatever it meant.
+A dropped request leaves its pair out of the test, and a filter's block or a context-length error is
+scored as a reply. Both need a clear sign in the status or in the error's text. Whatever is not
+recognized is lost and counted at its worst, which is safe whatever it meant.
 """
 
 import json
@@ -14,14 +14,14 @@ from typing import Any
 from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
 
-PROMPTLY = 3.0
+BUSY_SECONDS = 3.0
 """A server that takes more seconds than this to say that it is busy may have been generating."""
 BUSY = {429: "rate_limited", 503: "unavailable", 529: "unavailable"}
 MAX_ERROR_CHARS = 8000
 
-_TURNED_AWAY = {401: "auth", 402: "billing", 404: "not_found", 407: "auth"}
-_DEADLINES = (408, 504, 524)
-# The keys under which an error describes itself. Others may repeat the request.
+_DROPPED_STATUSES = {401: "auth", 402: "billing", 404: "not_found", 407: "auth"}
+_TIMEOUT_STATUSES = (408, 504, 524)
+# An error describes itself under these keys. Other keys may repeat the request.
 _NESTS = ("error", "errors", "innererror", "inner_error", "detail", "details", "metadata", "raw")
 _CODES = ("code", "type", "status", "reason", "error_type", "error_code", "__type")
 _MESSAGES = ("message", "msg", *_NESTS)
@@ -95,7 +95,7 @@ _NORMAL_FINISH = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use",
 
 
 def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] = ()) -> Outcome:
-    """What an error answer means for the test. It took `seconds`, and may quote what was `sent`."""
+    """Return the outcome of an error that took `seconds`, and that may quote what was `sent`."""
     error = _Error(text, sent)
 
     def failure(kind: Any, reason: str) -> Failure:
@@ -103,13 +103,13 @@ def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] =
 
     if _FILTER_CODE.search(error.codes):
         return Reply("", "filtered")
-    if status in _TURNED_AWAY or 300 <= status < 400:
-        return failure("dropped", _TURNED_AWAY.get(status, "not_found"))
+    if status in _DROPPED_STATUSES or 300 <= status < 400:
+        return failure("dropped", _DROPPED_STATUSES.get(status, "not_found"))
     if status < 500 and _NO_CREDIT.search(error.words):
         return failure("dropped", "billing")
     if status in BUSY:
-        return failure("dropped" if seconds <= PROMPTLY else "lost", BUSY[status])
-    if status in _DEADLINES:
+        return failure("dropped" if seconds <= BUSY_SECONDS else "lost", BUSY[status])
+    if status in _TIMEOUT_STATUSES:
         return failure("lost", "timeout")
     if _TOOL_CALL.search(error.words):
         return Reply("", tool_calls=(ToolCall("", well_formed(error.generation)),))
@@ -126,14 +126,14 @@ def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] =
 
 
 def status_within(error: object) -> int:
-    """The status that an error stands for, when it came in the body of an HTTP 200."""
+    """Return the status that an error stands for, when it came in the body of an HTTP 200."""
     fields = error if isinstance(error, dict) else {}
-    given = (str(fields.get(key)) for key in ("code", "status", "status_code"))
-    return next((int(code) for code in given if re.fullmatch(r"[45][0-9]{2}", code)), 500)
+    codes = (str(fields.get(key)) for key in ("code", "status", "status_code"))
+    return next((int(code) for code in codes if re.fullmatch(r"[45][0-9]{2}", code)), 500)
 
 
 def finished(reply: Reply, reason: object) -> Outcome:
-    """A reply, given the reason that its server names for its end."""
+    """Classify a reply by the finish reason that its server gave. An error's reason loses it."""
     if reason in _NORMAL_FINISH:
         return reply
     reason = one_line(reason, 100) if isinstance(reason, str) else ""
@@ -148,23 +148,23 @@ def finished(reply: Reply, reason: object) -> Outcome:
 
 
 class _Error:
-    """An error's own `codes`, and those with its messages as `words`."""
+    """An error's `words` are its `codes` and its messages, without any quoted prompt."""
 
     def __init__(self, text: str, sent: Iterable[str]) -> None:
         fields = list(_fields("error", text, 0))
         self.generation = "".join(value for key, value in fields if key == "failed_generation")
         self.codes = "\n".join(value[:200] for key, value in fields[:100] if key in _CODES)
-        said = "\n".join(value for key, value in fields if key in _MESSAGES)[:MAX_ERROR_CHARS]
-        self.words = f"{self.codes}\n{_unquoted(said, sent)}"
+        messages = "\n".join(value for key, value in fields if key in _MESSAGES)[:MAX_ERROR_CHARS]
+        self.words = f"{self.codes}\n{_blank_quotations(messages, sent)}"
 
 
 def _fields(key: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
-    """Gateways wrap the upstream's error, often as a string of JSON."""
+    """Yield an error's texts by key. Gateways wrap the upstream error, often as a JSON string."""
     if isinstance(value, str):
         try:
             value = json.loads(value) if key in _MESSAGES and value.lstrip()[:1] in "{[" else value
         except (ValueError, RecursionError):
-            value = "" if not depth else value  # in broken JSON, the error's own words are unknown
+            value = "" if not depth else value  # Broken JSON may hide a quoted prompt.
     if isinstance(value, str):
         yield key, value
     elif key in _MESSAGES and depth < 8:
@@ -176,17 +176,17 @@ def _fields(key: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
                 yield from _fields(key, inner, depth + 1)
 
 
-def _unquoted(message: str, sent: Iterable[str]) -> str:
-    """Without the runs of three words that it shares with the request, or the whole of a shorter
-    one. So a quotation is gone even if it was escaped or cut short."""
-    found = list(re.finditer(r"\w+", message))
-    words, kept = [match[0] for match in found], list(message)
+def _blank_quotations(message: str, sent: Iterable[str]) -> str:
+    """Blank out each run of three words that the message shares with the request, or all of a
+    shorter request. That removes a quotation even if it was escaped or cut short."""
+    matches = list(re.finditer(r"\w+", message))
+    words, characters = [match[0] for match in matches], list(message)
     for text in sent:
-        own = re.findall(r"\w+", text)
-        size = min(len(own), 3)
-        runs = set(zip(*(own[start:] for start in range(size)), strict=False))
+        sent_words = re.findall(r"\w+", text)
+        size = min(len(sent_words), 3)
+        runs = set(zip(*(sent_words[start:] for start in range(size)), strict=False))
         for start in range(len(words) if size else 0):
             if tuple(words[start : start + size]) in runs:
-                first, last = found[start].start(), found[start + size - 1].end()
-                kept[first:last] = "." * (last - first)
-    return "".join(kept)
+                first, last = matches[start].start(), matches[start + size - 1].end()
+                characters[first:last] = "." * (last - first)
+    return "".join(characters)

@@ -1,4 +1,4 @@
-"""Reading an answer's body, whole or as server-sent events, within a size cap."""
+"""This module reads a response's body, whole or as server-sent events, within a size cap."""
 
 import asyncio
 import re
@@ -17,40 +17,40 @@ from monitor.endpoints.http.connections import Broken, HttpResponse
 from monitor.endpoints.http.streams import MISSHAPEN, StreamAssembler, StreamError
 
 GRACE_SECONDS = 0.1
-"""How long the end of a body is awaited after a closing event, to use the connection again."""
+"""After a closing event, the body's end is awaited this long so as to reuse the connection."""
 
-_PIECE = 64 << 10
-_EVENTS = {"content-type": "text/event-stream; charset=utf-8-sig"}
+_PIECE_BYTES = 64 << 10
+_EVENT_HEADERS = {"content-type": "text/event-stream; charset=utf-8-sig"}
 _FIELD = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|error|id|retry|):")
 # Gemini and older builds of llama.cpp report an error in a line that is no part of any event.
 _STRAY = re.compile(rb"[\r\n](?:error:|(?=\{))")
 
 
 class ResponseTooLarge(Exception):
-    pass
+    """A response, or one event of it, is over its size cap."""
 
 
 class ResponseBody:
-    """`seconds` is the time from when the request `started` to the latest bytes."""
+    """A body's `seconds` run from when the request `started` to the latest bytes."""
 
-    def __init__(self, answer: HttpResponse, cap: int, started: float) -> None:
+    def __init__(self, response: HttpResponse, cap: int, started: float) -> None:
         self.seconds = time.monotonic() - started
-        self._answer, self._cap, self._started = answer, cap, started
+        self._response, self._cap, self._started = response, cap, started
         self._room, self._head, self._ended = cap, b"", False
-        self._output: tuple[float, float] | None = None
+        self._output_times: tuple[float, float] | None = None
         self._streamed, self._pending = False, 0
         self._chunks = self._capped()
-        for coding in answer.headers.get("content-encoding", "").split(",")[:4]:
+        for coding in response.headers.get("content-encoding", "").split(",")[:4]:
             if coding.strip().lower() in ("gzip", "x-gzip", "deflate"):
                 self._chunks = self._inflated(self._chunks)
 
     async def is_stream(self) -> bool:
-        """By its first bytes, since servers label streams as JSON and errors as streams."""
+        """Judge by the first bytes, since servers label streams as JSON and errors as streams."""
         async for chunk in self._chunks:
             self._head = (self._head + chunk).lstrip()
             if len(self._head) > 12 or b":" in self._head:
                 break
-        if "text/event-stream" in self._answer.headers.get("content-type", ""):
+        if "text/event-stream" in self._response.headers.get("content-type", ""):
             return not self._head.startswith((b"{", b"["))
         return bool(_FIELD.match(self._head))
 
@@ -60,28 +60,27 @@ class ResponseBody:
             data += chunk
         return data.decode("utf-8", "replace")
 
-    async def put_together(self, stream: StreamAssembler, event_cap: int) -> Any:
-        """Raises Broken if the events end too soon."""
+    async def read_stream(self, stream: StreamAssembler, event_cap: int) -> Any:
+        """Return the body that the events add up to. Raise Broken if they end too soon."""
         self._streamed = True
-        source = EventSource(
-            httpx.Response(200, headers=_EVENTS, content=self._until(stream, event_cap))
-        )
+        chunks = self._until_closed(stream, event_cap)
+        source = EventSource(httpx.Response(200, headers=_EVENT_HEADERS, content=chunks))
         try:
             async for event in source.aiter_sse():
                 self._pending = 0
                 if not stream.closed and stream.add(event.event, event.data):
-                    first = self._output[0] if self._output else self.seconds
-                    self._output = first, self.seconds
+                    first = self._output_times[0] if self._output_times else self.seconds
+                    self._output_times = first, self.seconds
         except MISSHAPEN:
             if not self._ended:
                 raise
             raise Broken("the stream ended within an event") from None
         if not stream.complete:
-            raise Broken(f"the stream ended without its closing event, {stream.closing}")
-        return stream.whole()
+            raise Broken(f"the stream ended without its closing event, {stream.closing_event}")
+        return stream.assemble()
 
     async def finish(self) -> None:
-        """Whatever follows a stream's last event changes nothing."""
+        """Drain what follows a stream's last event. Nothing in it can change the outcome."""
         if self._streamed and not self._ended:
             with suppress(Exception):
                 async with asyncio.timeout(GRACE_SECONDS):
@@ -89,10 +88,10 @@ class ResponseBody:
                         pass
 
     def timed(self, reply: Reply, *, asked: bool) -> Reply:
-        """If a stream was `asked` for and the reply came whole, its first token came with it."""
+        """Add the timings. If a stream was `asked` for and none came, the first token came last."""
         if not (asked or self._streamed):
             return replace(reply, latency=self.seconds)
-        first, last = self._output or (self.seconds, self.seconds)
+        first, last = self._output_times or (self.seconds, self.seconds)
         speed = None
         if (tokens := reply.completion_tokens) is not None:
             # Reasoning that is not shown was done before the first token.
@@ -101,8 +100,9 @@ class ResponseBody:
             speed = (shown - 1) / (last - first) if spread else tokens / max(self.seconds, 1e-6)
         return replace(reply, latency=self.seconds, first_token=first, tokens_per_second=speed)
 
-    async def _until(self, stream: StreamAssembler, event_cap: int) -> AsyncIterator[bytes]:
-        """`_pending` counts the bytes since the last event, which the decoder holds on to."""
+    async def _until_closed(self, stream: StreamAssembler, event_cap: int) -> AsyncIterator[bytes]:
+        """Yield chunks. `_pending` counts the bytes since the last event, which the decoder
+        holds."""
         chunk, tail = self._head, b"\n"
         while True:
             seen = tail + chunk
@@ -111,17 +111,17 @@ class ResponseBody:
             if stream.closed or self._ended:
                 return
             if stray:
-                said = seen[stray.end() :].partition(b"\n\n")[0]
-                raise StreamError(said.decode("utf-8", "replace"))
+                error = seen[stray.end() :].partition(b"\n\n")[0]
+                raise StreamError(error.decode("utf-8", "replace"))
             if self._pending > event_cap:
                 raise ResponseTooLarge
             chunk, tail = await anext(self._chunks, b""), seen[-6:]
             self._pending += len(chunk)
-            if not chunk:  # some servers leave out the last blank line
+            if not chunk:  # Some servers leave out the last blank line.
                 self._ended, chunk = True, b"\n\n"
 
     async def _capped(self) -> AsyncIterator[bytes]:
-        async for chunk in self._answer.chunks:
+        async for chunk in self._response.chunks:
             self.seconds = time.monotonic() - self._started
             self._room -= len(chunk)
             if self._room < 0:
@@ -132,7 +132,7 @@ class ResponseBody:
     async def _inflated(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         inflater, room = zlib.decompressobj(zlib.MAX_WBITS | 32), self._cap
         async for chunk in chunks:
-            while piece := inflater.decompress(chunk, _PIECE):
+            while piece := inflater.decompress(chunk, _PIECE_BYTES):
                 if (room := room - len(piece)) < 0:
                     raise ResponseTooLarge
                 yield piece

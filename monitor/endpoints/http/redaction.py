@@ -1,4 +1,4 @@
-"""Removing credentials from what a server says. Servers echo them, in whatever encoding."""
+"""This module removes credentials from what a server says, in whatever encoding it echoes them."""
 
 import base64
 import re
@@ -34,12 +34,12 @@ class Redactor:
 
 
 def is_distinct(secret: str) -> bool:
-    """Whether no reply holds it by chance, as one may a placeholder such as `EMPTY`, or a word."""
+    """Return whether no reply holds the secret by chance, as one may `EMPTY` or a plain word."""
     return len(secret) >= (20 if secret.isalpha() else MIN_CHARS)
 
 
 def _password(credential: str) -> str | None:
-    """The password inside a credential of HTTP's Basic scheme."""
+    """Return the password inside a credential of HTTP's Basic scheme."""
     try:
         password = base64.b64decode(credential, validate=True).decode().partition(":")[2]
     except ValueError:
@@ -50,12 +50,12 @@ def _password(credential: str) -> str | None:
 @lru_cache(maxsize=2048)
 def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
     forms = [form for secret in secrets for form in (secret, *_base64_forms(secret))]
-    longest_first = sorted(forms, key=len, reverse=True)
-    return re.compile("|".join("".join(map(_spellings, f[:_MAX_CHARS])) for f in longest_first))
+    longest_first = (form[:_MAX_CHARS] for form in sorted(forms, key=len, reverse=True))
+    return re.compile("|".join("".join(map(_spellings, form)) for form in longest_first))
 
 
 def _base64_forms(secret: str) -> Iterator[str]:
-    """What any base64 text that encodes the secret holds, whatever comes before and after it."""
+    """Yield the part of the secret's base64 that stays the same whatever surrounds the secret."""
     for offset in range(3):
         data = bytes(offset) + secret.encode(errors="replace")
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
@@ -65,7 +65,7 @@ def _base64_forms(secret: str) -> Iterator[str]:
 
 
 def _spellings(char: str) -> str:
-    """A character as itself, and as URLs, JSON and HTML escape it, once or twice."""
+    """Return a pattern for a character, also as URLs, JSON and HTML escape it once or twice."""
     if char.isascii() and char.isalnum():
         return char
     code = ord(char)

@@ -1,4 +1,4 @@
-"""What every HTTP endpoint shares: deadlines, size caps and retries."""
+"""This module has what every HTTP endpoint shares: deadlines, size caps and retries."""
 
 import asyncio
 import base64
@@ -43,8 +43,8 @@ MAX_RETRY_WAIT = 60.0
 interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
     "interim", default=lambda _: None
 )
-"""For a caller that may cancel `ask`: it is told the outcome so far while a retry is awaited, and
-None when another attempt goes out."""
+"""A caller that may cancel `ask` sets this callback. It is given the outcome so far while a retry
+is awaited, and None when another attempt goes out."""
 
 _JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _RETRIED_REASONS = {*BUSY.values(), "connection", "disconnected"}
@@ -53,7 +53,8 @@ _MALFORMED = Failure("lost", "malformed", "the answer is not in this API's forma
 
 
 class _Envelope(NamedTuple):
-    """`in_errors` hides whatever might be a credential, and `in_replies` what surely is one."""
+    """An envelope is a request without its body, and the redactors for its credentials. `in_errors`
+    hides whatever might be a credential, and `in_replies` what surely is one."""
 
     url: str
     headers: Mapping[str, str]
@@ -81,7 +82,7 @@ class _Attempt:
 
 
 class RemoteEndpoint(ABC, Generic[S]):
-    """A provider says how to write a request and how to read a reply."""
+    """A provider's subclass says how to write a request and how to read a reply."""
 
     def __init__(self, spec: S, generation: Generation | None = None) -> None:
         self.concurrency = spec.concurrency
@@ -90,23 +91,23 @@ class RemoteEndpoint(ABC, Generic[S]):
         self._account.join(spec.requests_per_minute)
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._connections = Connections.join()
-        self._written = spec.written_secrets()
-        self._sealed: tuple[object, _Envelope] | None = None
+        self._inline_secrets = spec.written_secrets()
+        self._cached_envelope: tuple[object, _Envelope] | None = None
 
     @classmethod
     def body(cls, spec: S, generation: Generation, prompt: Prompt) -> Any:
-        """A request's JSON, which `check` writes too. Raises Inexpressible."""
+        """Return a request's JSON body, which `check` builds too. Raise Inexpressible."""
 
     @abstractmethod
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        """The URL, headers and JSON body."""
+        """Return the URL, the headers and the JSON body."""
 
     @abstractmethod
     def parse(self, body: Any) -> Outcome:
-        """Read a successful answer. May raise LookupError, TypeError or the like on a bad one."""
+        """Parse a successful answer. A malformed one may raise any of `SHAPE_ERRORS`."""
 
     def stream(self) -> StreamAssembler | None:
-        """What puts an answer's events together into a body for `parse`."""
+        """Return an assembler that turns a stream's events into a body for `parse`."""
         return None
 
     def settings(self, prompt: Prompt) -> Generation:
@@ -116,7 +117,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         return json.loads(text)
 
     def url(self, path: str) -> httpx.URL:
-        """The endpoint's URL with `path` added, unless the user has written it already."""
+        """Return the endpoint's URL with `path` added, unless the user has written it already."""
         return _with_path(self._remote.url, path)
 
     async def prepare(self) -> None:
@@ -124,7 +125,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     @property
     def paced(self) -> bool:
-        """Whether a `turn` may have to wait."""
+        """Return whether a `turn` may have to wait."""
         return self._account.paced
 
     async def turn(self) -> None:
@@ -132,7 +133,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     async def ask(self, prompt: Prompt) -> Outcome:
         try:
-            request = self._write(prompt)
+            request = self._build_request(prompt)
         except InputError as error:
             return Failure("dropped", "auth", str(error))
         except (ValueError, LookupError, TypeError) as error:
@@ -142,11 +143,11 @@ class RemoteEndpoint(ABC, Generic[S]):
         async with self._slots:
             while True:
                 report(None)
-                outcomes.append((made := await self._attempt(request)).outcome)
+                outcomes.append((attempt := await self._attempt(request)).outcome)
                 report(final := _final(outcomes))
-                if not made.retry or len(outcomes) > self._remote.retries:
+                if not attempt.retry or len(outcomes) > self._remote.retries:
                     return final
-                await self._sleep(_backoff(len(outcomes)) if made.wait is None else made.wait)
+                await self._sleep(_backoff(len(outcomes)) if attempt.wait is None else attempt.wait)
 
     async def aclose(self) -> None:
         self._account.leave(self._remote.requests_per_minute)
@@ -156,33 +157,40 @@ class RemoteEndpoint(ABC, Generic[S]):
         await asyncio.sleep(seconds)
         await self.turn()
 
-    def _write(self, prompt: Prompt) -> _Request:
+    def _build_request(self, prompt: Prompt) -> _Request:
         spec = self._remote
         key, extra = spec.secrets()
-        url, own, body = self.request(prompt, key)
-        if not (self._sealed and self._sealed[0] == (key, extra, url, own)):
-            self._sealed = (key, extra, url, own), self._seal(key, extra, url, own)
-        envelope, data = self._sealed[1], _JSON.encode(body).encode()
+        url, headers, body = self.request(prompt, key)
+        if not (self._cached_envelope and self._cached_envelope[0] == (key, extra, url, headers)):
+            self._cached_envelope = (
+                (key, extra, url, headers),
+                self._envelope(key, extra, url, headers),
+            )
+        envelope, data = self._cached_envelope[1], _JSON.encode(body).encode()
         # A connection that never opens must fail as such, ahead of the total deadline.
         post = Post(envelope.url, envelope.headers, data, spec.ca_file, min(10.0, spec.timeout / 2))
         return _Request(prompt, post, envelope)
 
-    def _seal(
-        self, key: str | None, extra: dict[str, str], url: httpx.URL, own: dict[str, str]
+    def _envelope(
+        self, key: str | None, extra: dict[str, str], url: httpx.URL, api_headers: dict[str, str]
     ) -> _Envelope:
-        headers = httpx.Headers({"content-type": "application/json", **own})
+        headers = httpx.Headers({"content-type": "application/json", **api_headers})
         headers.update(extra)
         if url.userinfo:
             login = base64.b64encode(f"{url.username}:{url.password}".encode())
             headers["authorization"] = f"Basic {login.decode()}"
-        sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
-        maybe = [url.username, *extra.values(), *url.params.values()]
-        maybe = [value for value in maybe if len(value) >= MIN_CHARS]
+        secrets = [
+            key or "",
+            *self._inline_secrets,
+            *(extra[name] for name in self._remote.headers_env),
+        ]
+        possible = [url.username, *extra.values(), *url.params.values()]
+        possible = [value for value in possible if len(value) >= MIN_CHARS]
         return _Envelope(
             str(url.copy_with(userinfo=b"")),
             {name.decode(): value.decode() for name, value in headers.raw},
-            Redactor([*sure, *maybe, proxy_password(str(url))]),
-            Redactor([value for value in sure if is_distinct(value)]),
+            Redactor([*secrets, *possible, proxy_password(str(url))]),
+            Redactor([value for value in secrets if is_distinct(value)]),
         )
 
     async def _attempt(self, request: _Request) -> _Attempt:
@@ -190,10 +198,10 @@ class RemoteEndpoint(ABC, Generic[S]):
         try:
             async with (
                 asyncio.timeout(spec.timeout) as deadline,
-                self._connections.post(request.post) as answer,
+                self._connections.post(request.post) as response,
             ):
-                body = ResponseBody(answer, spec.size_cap, started)
-                outcome = await self._receive(request, answer.status, body)
+                body = ResponseBody(response, spec.size_cap, started)
+                outcome = await self._receive(request, response.status, body)
                 if isinstance(outcome, Reply):
                     outcome = body.timed(
                         envelope.in_replies.reply(tidy(outcome)), asked=spec.stream
@@ -214,23 +222,23 @@ class RemoteEndpoint(ABC, Generic[S]):
         except zlib.error:
             return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
         return _Attempt(
-            outcome, None if isinstance(outcome, Reply) else retry_after(answer.headers)
+            outcome, None if isinstance(outcome, Reply) else retry_after(response.headers)
         )
 
     async def _receive(self, request: _Request, status: int, body: ResponseBody) -> Outcome:
-        """An answer is read as what it is, whether or not a stream was asked for."""
+        """Read a response by its content, whether or not a stream was asked for."""
         if status >= 300:
-            return _sorted(request, status, await body.text(), body.seconds)
+            return _classify(request, status, await body.text(), body.seconds)
         try:
             if (stream := self.stream()) and await body.is_stream():
-                return self.parse(await body.put_together(stream, self._remote.max_reply_bytes))
-            whole = self.decode(text := await body.text())
-            if isinstance(whole, dict) and (error := whole.get("error")):
-                return _sorted(request, status_within(error), text, body.seconds)
-            return self.parse(whole)
+                return self.parse(await body.read_stream(stream, self._remote.max_reply_bytes))
+            decoded = self.decode(text := await body.text())
+            if isinstance(decoded, dict) and (error := decoded.get("error")):
+                return _classify(request, status_within(error), text, body.seconds)
+            return self.parse(decoded)
         except StreamError as error:
-            # Generation may have begun, so no error is a drop. A filter's block is still a reply.
-            outcome = _sorted(request, 500, str(error), body.seconds, "the stream broke off:")
+            # Generation may have begun, so nothing is dropped. A filter's block is still a reply.
+            outcome = _classify(request, 500, str(error), body.seconds, "the stream broke off:")
             if isinstance(outcome, Reply):
                 return outcome
             return Failure("lost", "disconnected", outcome.detail)
@@ -238,7 +246,9 @@ class RemoteEndpoint(ABC, Generic[S]):
             return _MALFORMED
 
 
-def _sorted(request: _Request, status: int, text: str, seconds: float, title: str = "") -> Outcome:
+def _classify(
+    request: _Request, status: int, text: str, seconds: float, title: str = ""
+) -> Outcome:
     sent = [content_text(message.get("content")) for message in request.prompt.messages]
     outcome = classify(status, text, seconds, sent)
     if isinstance(outcome, Reply):
@@ -248,7 +258,8 @@ def _sorted(request: _Request, status: int, text: str, seconds: float, title: st
 
 
 def _final(outcomes: list[Outcome]) -> Outcome:
-    """A drop after a loss is a loss: the retry was made only because of what went before."""
+    """Return the outcome of all attempts. A dropped retry of a lost attempt is lost, since the
+    retry was made only because of that loss."""
     lost = [outcome for outcome in outcomes if lost_attempts(outcome)]
     if not lost:
         return outcomes[-1]
@@ -264,7 +275,7 @@ def _with_path(base: str, path: str) -> httpx.URL:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds that a server asks us to wait, in any standard form, up to a cap."""
+    """Return the seconds that a server asks us to wait, in any standard form, up to a cap."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         value = headers.get(name, "").strip()
         if re.fullmatch(r"\d+(\.\d+)?", value):

@@ -1,11 +1,11 @@
-"""Putting a stream's events together into the body that the server would have sent whole."""
+"""This module assembles a stream's events into the body that a server would have sent whole."""
 
 import json
 from abc import ABC, abstractmethod
 from typing import Any
 
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
-"""What reading JSON of an unexpected shape may raise."""
+"""Reading JSON of an unexpected shape may raise any of these errors."""
 _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
@@ -14,20 +14,20 @@ class StreamError(Exception):
 
 
 class StreamAssembler(ABC):
-    """One answer. It keeps only what a reply is made of."""
+    """An assembler reads the events of one response, and keeps only what a reply is made of."""
 
-    closing: str
-    """The closing event's name, for people."""
+    closing_event: str
+    """Error messages call the closing event by this name."""
     closed = False
-    """The closing event has come, and nothing after it is read."""
+    """Once the closing event has come, nothing more is read."""
 
     @property
     def complete(self) -> bool:
-        """Whether it may end here."""
+        """Return whether the stream may end here."""
         return self.closed
 
     def add(self, name: str, data: str) -> bool:
-        """Whether the event held any of the model's output."""
+        """Add an event, and return whether it held any of the model's output."""
         if name == "error":
             raise StreamError(data)
         if name in _KEEP_ALIVES or not data:
@@ -44,7 +44,7 @@ class StreamAssembler(ABC):
     def take(self, event: Any) -> bool: ...
 
     @abstractmethod
-    def whole(self) -> Any: ...
+    def assemble(self) -> Any: ...
 
 
 def is_error(event: Any) -> bool:
@@ -55,7 +55,7 @@ def is_error(event: Any) -> bool:
 
 
 class TextBuffer:
-    """Pieces of text, kept in little more memory than their characters take."""
+    """This buffer keeps pieces of text in little more memory than their characters take."""
 
     def __init__(self) -> None:
         self._data = bytearray()
@@ -65,11 +65,11 @@ class TextBuffer:
         return bool(piece)
 
     def __str__(self) -> str:
-        """A server in JavaScript may have cut between the two halves of an emoji."""
+        """Join the pieces. A server in JavaScript may have cut between two halves of an emoji."""
         text = self._data.decode("utf-8", "surrogatepass")
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
-def given(fields: Any) -> dict[str, Any]:
-    """Those of an event's fields that replace earlier ones."""
+def non_null(fields: Any) -> dict[str, Any]:
+    """Return the fields of an event that have a value, and so replace earlier ones."""
     return {name: value for name, value in (fields or {}).items() if value not in (None, "")}

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""This endpoint speaks Anthropic's Messages API."""
 
 import json
 import re
@@ -20,14 +20,14 @@ from monitor.endpoints.conversation import (
     Inexpressible,
     Media,
     Part,
-    present,
+    non_empty,
 )
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import StreamAssembler, TextBuffer, given
+from monitor.endpoints.http.streams import StreamAssembler, TextBuffer, non_null
 from monitor.endpoints.parts import count, label, tool_call
 
-_INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _SETTINGS = {name: name for name in ("max_tokens", "temperature", "top_p", "top_k")}
 _SETTINGS["stop"] = "stop_sequences"
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -42,18 +42,18 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         turns = list(conversation.turns(prompt, generation))
         optional = {
             "system": "\n\n".join(turn.text for turn in turns if turn.role in SYSTEM),
-            "tools": [_tool(function) for function in conversation.functions(prompt)],
+            "tools": [_tool(function) for function in conversation.tool_functions(prompt)],
             "tool_choice": _choice(prompt),
             "output_config": _format(prompt),
         }
-        own = {
+        fields = {
             "model": spec.model,
             "messages": _messages([turn for turn in turns if turn.role not in SYSTEM]),
-            **conversation.renamed(generation, _SETTINGS),
-            **present(optional),
+            **conversation.api_settings(generation, _SETTINGS),
+            **non_empty(optional),
         }
-        body = conversation.with_body(own, spec.body, ["output_config"])
-        return body | present({"stream": spec.stream})
+        body = conversation.merge_body(fields, spec.body, ["output_config"])
+        return body | non_empty({"stream": spec.stream})
 
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
         body = self.body(self._remote, self.settings(prompt), prompt)
@@ -70,16 +70,15 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         def blocks(kind: str) -> list[Any]:
             return [block for block in body["content"] if block["type"] == kind]
 
-        inputs = [count(usage.get(name)) for name in _INPUT]
+        inputs = [count(usage.get(name)) for name in _INPUT_COUNTS]
+        details = usage.get("output_tokens_details") or {}
         reply = Reply(
             text="".join(block["text"] for block in blocks("text")),
             reasoning="".join(block["thinking"] for block in blocks("thinking")) or None,
-            tool_calls=tuple(tool_call(b["name"], b["input"]) for b in blocks("tool_use")),
+            tool_calls=tuple(tool_call(use["name"], use["input"]) for use in blocks("tool_use")),
             prompt_tokens=None if inputs[0] is None else sum(filter(None, inputs)),
             completion_tokens=count(usage.get("output_tokens")),
-            reasoning_tokens=count(
-                (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-            ),
+            reasoning_tokens=count(details.get("thinking_tokens")),
             model=label(body.get("model")),
             id=label(body.get("id")),
         )
@@ -87,7 +86,7 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
 
 
 class _AnthropicStream(StreamAssembler):
-    closing = "message_stop"
+    closing_event = "message_stop"
 
     def __init__(self) -> None:
         self._message: dict[str, Any] = {}
@@ -104,14 +103,14 @@ class _AnthropicStream(StreamAssembler):
                 return any(map(block.get, ("text", "thinking", "name")))
             case "content_block_delta" if key := _DELTAS.get(event["delta"]["type"]):
                 return self._pieces[event["index"]].add(event["delta"][key])
-            case "message_delta":  # its counts are totals
-                usage = given(self._message.get("usage")) | given(event.get("usage"))
-                self._message |= given(event["delta"]) | {"usage": usage}
+            case "message_delta":  # Its counts are totals.
+                usage = non_null(self._message.get("usage")) | non_null(event.get("usage"))
+                self._message |= non_null(event["delta"]) | {"usage": usage}
             case "message_stop":
                 self.closed = True
         return False
 
-    def whole(self) -> Any:
+    def assemble(self) -> Any:
         if not self._message:
             raise ValueError("no message_start")
         for index, pieces in self._pieces.items():
@@ -123,8 +122,8 @@ class _AnthropicStream(StreamAssembler):
         return self._message | {"content": list(self._blocks.values())}
 
     def _arguments(self, text: str) -> Any:
-        """The SDK closes any JSON that is cut short. That would hide a broken call, so here it is
-        closed only where the tokens ran out, as the server does when it does not stream."""
+        """Parse a call's arguments. The SDK closes any JSON that is cut short, which hides a broken
+        call. Here it is closed only if the tokens ran out, as a server does unstreamed."""
         with suppress(ValueError):
             if self._message.get("stop_reason") == "max_tokens":
                 return jiter.from_json(text.encode(), partial_mode=True)
@@ -137,7 +136,7 @@ def _tool(function: dict[str, Any]) -> Part:
 
 
 def _choice(prompt: Prompt) -> Part | None:
-    match conversation.choice(prompt):
+    match conversation.tool_choice(prompt):
         case None:
             return None
         case mode, []:
@@ -150,12 +149,12 @@ def _choice(prompt: Prompt) -> Part | None:
 def _format(prompt: Prompt) -> Part | None:
     if (prompt.response_format or {}).get("type") == "json_object":
         raise Inexpressible("the response_format json_object", "give it a json_schema")
-    schema = conversation.schema(prompt)
+    schema = conversation.response_schema(prompt)
     return None if schema is None else {"format": {"type": "json_schema", "schema": schema}}
 
 
 def _messages(turns: list[ConversationTurn]) -> list[dict[str, Any]]:
-    """The results of parallel calls share one message."""
+    """Return the API's messages. The results of parallel calls share one message."""
     messages: list[dict[str, Any]] = []
     for before, turn in zip([None, *turns], turns, strict=False):
         blocks = list(map(_block, turn.parts))
@@ -167,30 +166,28 @@ def _messages(turns: list[ConversationTurn]) -> list[dict[str, Any]]:
             messages[-1]["content"].append(result)
         else:
             calls = [
-                {"type": "tool_use", "id": _id(own), "name": own.name, "input": own.values()}
-                for own in turn.calls
+                {"type": "tool_use", "id": _id(call), "name": call.name, "input": call.values()}
+                for call in turn.calls
             ]
             messages.append({"role": turn.role, "content": [*blocks, *calls] if calls else content})
     return messages
 
 
 def _id(call: EarlierToolCall) -> str:
-    """Other providers' ids have characters that this API rejects."""
+    """Return a call's id without the characters of other providers' ids that this API rejects."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call.id)
 
 
 def _block(part: Part) -> Part:
-    """Anthropic's own blocks pass as they are."""
+    """Return a part as a content block. Anthropic's blocks pass as they are."""
     kind = part["type"]
     if kind == "image_url":
         return {"type": "image", "source": _source(conversation.full_image(part), _IMAGES)}
     if kind == "file":
-        return {
-            "type": "document",
-            "source": _source(conversation.attached(part), ("application/pdf",)),
-        }
+        source = _source(conversation.attached_file(part), ("application/pdf",))
+        return {"type": "document", "source": source}
     if kind == "refusal" or kind.startswith(("input_", "output_")) or kind.endswith("_url"):
-        raise Inexpressible(conversation.describe(part))
+        raise Inexpressible(conversation.describe_part(part))
     return part
 
 

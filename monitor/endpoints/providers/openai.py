@@ -1,4 +1,4 @@
-"""OpenAI's chat and completions APIs, which most model servers also speak, and Azure's."""
+"""This endpoint speaks OpenAI's chat and completions APIs, as do Azure and most model servers."""
 
 import json
 from collections import defaultdict
@@ -10,40 +10,41 @@ import httpx
 
 from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
-from monitor.endpoints.conversation import present, require_text
+from monitor.endpoints.conversation import non_empty, require_text
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, given
+from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, non_null
 from monitor.endpoints.parts import (
+    alternatives,
     bearer,
     conversation,
     count,
     first_tokens,
     label,
-    likeliest,
     plain_text,
     tool_call,
 )
 
 _THOUGHTS = ("thinking", "reasoning")
-_APART = ("system", "top_logprobs")
-_ABOUT = ("id", "model", "system_fingerprint", "usage")
+_SENT_OTHERWISE = ("system", "top_logprobs")
+_METADATA = ("id", "model", "system_fingerprint", "usage")
 
 
 class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
     @classmethod
     def body(cls, spec: OpenAISpec | AzureSpec, generation: Generation, prompt: Prompt) -> Any:
         body: dict[str, Any] = {"model": spec.model}
-        body |= {k: v for k, v in vars(generation).items() if v is not None and k not in _APART}
+        settings = {name: value for name, value in vars(generation).items() if value is not None}
+        body |= {name: value for name, value in settings.items() if name not in _SENT_OTHERWISE}
         if "max_tokens" in body:
             body[spec.max_tokens_field] = body.pop("max_tokens")
         top = generation.top_logprobs
-        own: dict[str, Any]
+        fields: dict[str, Any]
         if spec.mode == "completions":
             require_text(prompt, tools=False, fix="remove it, or use `mode: chat`")
-            own = {"prompt": plain_text(prompt, generation), "logprobs": top}
+            fields = {"prompt": plain_text(prompt, generation), "logprobs": top}
         else:
-            own = {
+            fields = {
                 "messages": conversation(prompt, generation),
                 "tools": prompt.tools,
                 "tool_choice": prompt.tool_choice,
@@ -51,10 +52,10 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
                 "logprobs": bool(top),
                 "top_logprobs": top,
             }
-        body |= present(own) | spec.body
-        if spec.stream:  # a null in `body` is for a server that rejects the options
+        body |= non_empty(fields) | spec.body
+        if spec.stream:  # A null in `body` is for a server that rejects these options.
             options = body.pop("stream_options", {"include_usage": True})
-            body |= present({"stream": True, "stream_options": options})
+            body |= non_empty({"stream": True, "stream_options": options})
         return body
 
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
@@ -80,13 +81,13 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
 
 
 class _OpenAIStream(StreamAssembler):
-    """As in OpenAI's SDK, every text is joined, also a tool's name, and calls go by their index."""
+    """As in OpenAI's SDK, all texts are joined, even a tool's name, and calls go by index."""
 
-    closing = "[DONE]; for a server that never sends that, set `done: null`"
+    closing_event = "[DONE]; for a server that never sends that, set `done: null`"
 
     def __init__(self, done: str | None) -> None:
         self._done = done
-        self._about: dict[str, Any] = {}
+        self._metadata: dict[str, Any] = {}
         self._choice: dict[str, Any] | None = None
         self._texts: defaultdict[str, TextBuffer] = defaultdict(TextBuffer)
         self._calls: defaultdict[int, tuple[TextBuffer, TextBuffer]] = defaultdict(
@@ -102,54 +103,55 @@ class _OpenAIStream(StreamAssembler):
         return not self.closed and super().read(data)
 
     def take(self, event: Any) -> bool:
-        for name in _ABOUT:
+        for name in _METADATA:
             if value := event.get(name):
-                self._about[name] = value
-        said = False
+                self._metadata[name] = value
+        has_output = False
         for choice in event.get("choices") or ():
-            said |= not choice.get("index") and self._take_choice(choice)
-        return said
+            has_output |= not choice.get("index") and self._take_choice(choice)
+        return has_output
 
     def _take_choice(self, choice: Any) -> bool:
         if choice.get("error") or choice.get("finish_reason") == "error":
             raise StreamError(json.dumps({"error": choice.get("error") or "error"}))
-        kept = self._choice = self._choice or {}
+        merged = self._choice = self._choice or {}
         if reason := choice.get("finish_reason"):
-            kept["finish_reason"] = reason
-        if (own := choice.get("logprobs")) and "logprobs" not in kept and _first_token(own):
-            kept["logprobs"] = own
+            merged["finish_reason"] = reason
+        if (top := choice.get("logprobs")) and "logprobs" not in merged and _first_token(top):
+            merged["logprobs"] = top
         delta = choice.get("delta", choice.get("message")) or {"content": choice.get("text")}
-        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # Most deltas are so.
             return self._texts["content"].add(text)
         text, thoughts = _split_parts(delta.get("content"))
-        thoughts = (
-            content_text(delta.get("reasoning_content") or delta.get("reasoning")) or thoughts
-        )
-        said = present({"content": text, "reasoning": thoughts, "refusal": delta.get("refusal")})
-        for name, piece in said.items():
+        reasoning = delta.get("reasoning_content") or delta.get("reasoning")
+        thoughts = content_text(reasoning) or thoughts
+        texts = non_empty({"content": text, "reasoning": thoughts, "refusal": delta.get("refusal")})
+        for name, piece in texts.items():
             self._texts[name].add(piece)
-        older = [{"index": 0, "function": own}] if (own := delta.get("function_call")) else []
+        older = (
+            [{"index": 0, "function": function}] if (function := delta.get("function_call")) else []
+        )
         for call in (calls := delta.get("tool_calls") or older):
             self._take_call(call)
-        return bool(said or calls)
+        return bool(texts or calls)
 
     def _take_call(self, call: Mapping[str, Any]) -> None:
-        function = given(call.get("function"))
-        if (index := call.get("index")) is None:  # then a name begins a call
+        function = non_null(call.get("function"))
+        if (index := call.get("index")) is None:  # Without an index, a name begins a call.
             index = max(self._calls, default=-1) + ("name" in function)
         names, arguments = self._calls[index]
         names.add(function.get("name", ""))
         piece = function.get("arguments", "")
         arguments.add(piece if isinstance(piece, str) else json.dumps(piece))
 
-    def whole(self) -> Any:
-        message: dict[str, Any] = {name: str(own) for name, own in self._texts.items()}
+    def assemble(self) -> Any:
+        message: dict[str, Any] = {name: str(text) for name, text in self._texts.items()}
         message["tool_calls"] = [
             {"function": {"name": str(names), "arguments": str(arguments)}}
             for _, (names, arguments) in sorted(self._calls.items())
         ]
         choices = [] if self._choice is None else [self._choice | {"message": message}]
-        return self._about | {"choices": choices}
+        return self._metadata | {"choices": choices}
 
 
 def parse_completion(body: Any) -> Outcome:
@@ -162,16 +164,15 @@ def parse_completion(body: Any) -> Outcome:
     functions = functions or list(filter(None, [message.get("function_call")]))
     text, thoughts = _split_parts(message.get("content"))
     reasoning = message.get("reasoning_content") or message.get("reasoning")
+    details = usage.get("completion_tokens_details") or {}
     reply = Reply(
         text=text or refusal,
         reasoning=content_text(reasoning) or thoughts or None,
-        tool_calls=tuple(tool_call(f.get("name"), f.get("arguments")) for f in functions),
-        logprobs=_first_token(own) if (own := choice.get("logprobs")) else (),
+        tool_calls=tuple(tool_call(call.get("name"), call.get("arguments")) for call in functions),
+        logprobs=_first_token(choice.get("logprobs") or {}),
         prompt_tokens=count(usage.get("prompt_tokens")),
         completion_tokens=count(usage.get("completion_tokens")),
-        reasoning_tokens=count(
-            (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        ),
+        reasoning_tokens=count(details.get("reasoning_tokens")),
         model=label(body.get("model")),
         fingerprint=label(body.get("system_fingerprint")),
         id=label(body.get("id")),
@@ -181,22 +182,18 @@ def parse_completion(body: Any) -> Outcome:
 
 
 def _split_parts(content: Any) -> tuple[str, str]:
-    """The answer and the reasoning, which some servers send as parts of one list."""
+    """Return the answer and the reasoning, which some servers send as parts of one list."""
     if not isinstance(content, list):
         return content_text(content), ""
-    thoughts = [p for p in content if isinstance(p, dict) and p.get("type") in _THOUGHTS]
-    said = content_text([part for part in content if part not in thoughts])
-    return said, "".join(content_text(p.get(p["type"]) or p.get("text")) for p in thoughts)
+    thoughts = [bit for bit in content if isinstance(bit, dict) and bit.get("type") in _THOUGHTS]
+    text = content_text([part for part in content if part not in thoughts])
+    return text, "".join(content_text(bit.get(bit["type"]) or bit.get("text")) for bit in thoughts)
 
 
 def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:
     if content := logprobs.get("content"):
-        found = likeliest(content[0])
-    else:
-        chosen = zip(
-            logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=False
-        )
-        top = (logprobs.get("top_logprobs") or [{}])[0] or {}
-        pairs = top.items() if isinstance(top, dict) else ((e["token"], e["logprob"]) for e in top)
-        found = list(pairs) or list(chosen)[:1]
-    return first_tokens(found)
+        return first_tokens(alternatives(content[0]))
+    chosen = zip(logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=False)
+    top = (logprobs.get("top_logprobs") or [{}])[0] or {}
+    tokens = list(top.items()) if isinstance(top, dict) else alternatives({"top_logprobs": top})
+    return first_tokens(tokens or list(chosen)[:1])

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API."""
+"""This endpoint speaks OpenAI's Responses API."""
 
 import json
 from collections.abc import Iterator
@@ -10,18 +10,11 @@ from monitor.config.endpoint import Generation, ResponsesSpec
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
 from monitor.domain.text import one_line
 from monitor.endpoints import conversation
-from monitor.endpoints.conversation import ConversationTurn, Inexpressible, Part, present
+from monitor.endpoints.conversation import ConversationTurn, Inexpressible, Part, non_empty
 from monitor.endpoints.http.outcomes import finished
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import StreamAssembler, StreamError
-from monitor.endpoints.parts import (
-    bearer,
-    count,
-    first_tokens,
-    label,
-    likeliest,
-    tool_call,
-)
+from monitor.endpoints.parts import alternatives, bearer, count, first_tokens, label, tool_call
 
 _SETTINGS = {name: name for name in ("temperature", "top_p", "top_logprobs")}
 _SETTINGS["max_tokens"] = "max_output_tokens"
@@ -34,23 +27,22 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
         # Unlike the chat API, this one takes a tool to be strict unless it is told otherwise.
         usual = {"type": "function", "parameters": None, "strict": False}
         optional = {
-            "tools": [usual | function for function in conversation.functions(prompt)],
+            "tools": [usual | function for function in conversation.tool_functions(prompt)],
             "tool_choice": _choice(prompt),
             "text": _format(prompt),
         }
-        own = {
+        turns = conversation.turns(prompt, generation)
+        fields = {
             "model": spec.model,
-            "input": [
-                item for turn in conversation.turns(prompt, generation) for item in _items(turn)
-            ],
+            "input": [item for turn in turns for item in _items(turn)],
             "store": False,
-            **conversation.renamed(generation, _SETTINGS),
-            **present(optional),
+            **conversation.api_settings(generation, _SETTINGS),
+            **non_empty(optional),
         }
-        body = conversation.with_body(own, spec.body, ["text"])
+        body = conversation.merge_body(fields, spec.body, ["text"])
         if generation.top_logprobs:
             body["include"] = list(dict.fromkeys([*(body.get("include") or ()), _LOGPROBS]))
-        return body | present({"stream": spec.stream})
+        return body | non_empty({"stream": spec.stream})
 
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
         body = self.body(self._remote, self.settings(prompt), prompt)
@@ -72,14 +64,14 @@ def parse_response(body: Any) -> Outcome:
     parts = [part for item in items("message") for part in item["content"]]
     texts = [part for part in parts if part["type"] == "output_text"]
     refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
-    thoughts = (own.get("content") or own.get("summary") or () for own in items("reasoning"))
+    thoughts = (item.get("content") or item.get("summary") or () for item in items("reasoning"))
     tokens = [token for part in texts[:1] for token in part.get("logprobs") or ()]
-    usage = body.get("usage") or {}
+    calls, usage = items("function_call"), body.get("usage") or {}
     reply = Reply(
         text=content_text(texts) or refusal,
-        reasoning="\n\n".join(part["text"] for own in thoughts for part in own) or None,
-        tool_calls=tuple(tool_call(c["name"], c["arguments"]) for c in items("function_call")),
-        logprobs=first_tokens(likeliest(tokens[0])) if tokens else (),
+        reasoning="\n\n".join(part["text"] for thought in thoughts for part in thought) or None,
+        tool_calls=tuple(tool_call(call["name"], call["arguments"]) for call in calls),
+        logprobs=first_tokens(alternatives(tokens[0])) if tokens else (),
         prompt_tokens=count(usage.get("input_tokens")),
         completion_tokens=count(usage.get("output_tokens")),
         reasoning_tokens=count((usage.get("output_tokens_details") or {}).get("reasoning_tokens")),
@@ -94,14 +86,14 @@ def parse_response(body: Any) -> Outcome:
 class _ResponsesStream(StreamAssembler):
     """As in OpenAI's SDK, the closing event has the reply, or else the finished items do."""
 
-    closing = "response.completed"
+    closing_event = "response.completed"
 
     def __init__(self) -> None:
         self._items: dict[int, Any] = {}
         self._response: dict[str, Any] = {}
 
     def read(self, data: str) -> bool:
-        return data != "[DONE]" and super().read(data)  # a gateway's habit, which closes nothing
+        return data != "[DONE]" and super().read(data)  # Gateways add it, and it closes nothing.
 
     def take(self, event: Any) -> bool:
         match event["type"]:
@@ -113,13 +105,13 @@ class _ResponsesStream(StreamAssembler):
                     raise StreamError(json.dumps({"error": error or kind}))
         return event["type"].endswith(".delta") and bool(event.get("delta"))
 
-    def whole(self) -> Any:
+    def assemble(self) -> Any:
         items = [item for _, item in sorted(self._items.items())]
         return self._response | {"output": self._response.get("output") or items}
 
 
 def _choice(prompt: Prompt) -> str | Part | None:
-    if not (choice := conversation.choice(prompt)):
+    if not (choice := conversation.tool_choice(prompt)):
         return None
     tools = [{"type": "function", "name": name} for name in choice.names]
     if choice.mode == "required" and len(tools) == 1:
@@ -128,9 +120,9 @@ def _choice(prompt: Prompt) -> str | Part | None:
 
 
 def _format(prompt: Prompt) -> Part | None:
-    if not (given := prompt.response_format):
+    if not (wanted := prompt.response_format):
         return None
-    return {"format": {"type": given["type"], **given.get("json_schema", {})}}
+    return {"format": {"type": wanted["type"], **wanted.get("json_schema", {})}}
 
 
 def _items(turn: ConversationTurn) -> Iterator[Part]:
@@ -155,4 +147,4 @@ def _part(part: Part) -> Part:
             return {"type": "input_file", **part["file"]}
         case "input_text" | "input_image" | "input_file":
             return part
-    raise Inexpressible(conversation.describe(part))
+    raise Inexpressible(conversation.describe_part(part))

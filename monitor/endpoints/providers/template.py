@@ -1,4 +1,4 @@
-"""Any application that takes a JSON request: a template in, and a path to the reply out."""
+"""This endpoint asks any application, by a template for the JSON and a path to the reply."""
 
 import json
 import re
@@ -10,12 +10,12 @@ import httpx
 
 from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
-from monitor.endpoints.conversation import Inexpressible, describe, other_parts
+from monitor.endpoints.conversation import Inexpressible, describe_part, non_text_parts
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, is_error
 from monitor.endpoints.parts import bearer, conversation
 
-_FORMS = ("response_format", "tool_choice")
+_FORMAT_FIELDS = ("response_format", "tool_choice")
 
 
 class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
@@ -28,7 +28,7 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
             **generation.model_dump(),
             "prompt": prompt.text,
             "messages": conversation(prompt, generation),
-            **{key: getattr(prompt, key) for key in ("tools", "id", *_FORMS)},
+            **{key: getattr(prompt, key) for key in ("tools", "id", *_FORMAT_FIELDS)},
         }
         return _fill(spec.request, values)
 
@@ -38,7 +38,7 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
         return httpx.URL(spec.url), headers, self.body(spec, self.settings(prompt), prompt)
 
     def stream(self) -> StreamAssembler | None:
-        """Plain text may look like events, so without a path it takes `stream` to read it so."""
+        """Return no assembler without `stream` or `reply`, as plain text may look like events."""
         return _TemplateStream(self._remote) if self._remote.stream or self._remote.reply else None
 
     def decode(self, text: str) -> Any:
@@ -48,21 +48,21 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
         if isinstance(body, Reply | Failure):
             return body
         try:
-            said = _at(self._remote.reply, body)
+            value = _value_at(self._remote.reply, body)
         except LookupError:
             return _nothing_at(self._remote.reply)
-        if said is None or isinstance(said, str):
-            return Reply(said or "")
-        return Reply(content_text(said) or json.dumps(said, ensure_ascii=False))
+        if value is None or isinstance(value, str):
+            return Reply(value or "")
+        return Reply(content_text(value) or json.dumps(value, ensure_ascii=False))
 
 
 class _TemplateStream(StreamAssembler):
-    """An application's events. Those that have no text at the path are about something else."""
+    """This assembler reads an application's events, and skips those with no text at the path."""
 
     def __init__(self, spec: HttpSpec) -> None:
         self._path, self._done = spec.reply, spec.done
-        self.closing = f"{spec.done}; if the application calls it otherwise, set `done`"
-        self._text, self._found = TextBuffer(), False
+        self.closing_event = f"{spec.done}; if the application calls it otherwise, set `done`"
+        self._text, self._has_text = TextBuffer(), False
 
     @property
     def complete(self) -> bool:
@@ -87,31 +87,31 @@ class _TemplateStream(StreamAssembler):
 
     def take(self, event: Any) -> bool:
         with suppress(LookupError):
-            if isinstance(piece := _at(self._path, event), str):
-                self._found = True
-                repeats = self.closed and self._found and str(self._text).strip() in piece
+            if isinstance(piece := _value_at(self._path, event), str):
+                self._has_text = True
+                repeats = self.closed and self._has_text and str(self._text).strip() in piece
                 return not repeats and self._text.add(piece)
         return False
 
-    def whole(self) -> Outcome:
-        if self._path and not self._found:
+    def assemble(self) -> Outcome:
+        if self._path and not self._has_text:
             return _nothing_at(self._path)
         return Reply(str(self._text))
 
 
 def _needs(spec: HttpSpec, prompt: Prompt) -> Iterator[tuple[str, str]]:
-    """What the prompt has besides text, and the placeholder that sends it. An application has tools
-    of its own."""
-    yield from ((describe(part), "messages") for part in other_parts(prompt))
+    """Yield what the prompt has besides text, each with the placeholder that would send it. Tools
+    need none, since an application brings its tools."""
+    yield from ((describe_part(part), "messages") for part in non_text_parts(prompt))
     if any(message.get("tool_calls") for message in prompt.messages):
         yield "an earlier tool call", "messages"
-    yield from ((name, name) for name in _FORMS if getattr(prompt, name))
+    yield from ((name, name) for name in _FORMAT_FIELDS if getattr(prompt, name))
     for name, value in (prompt.generation or {}).items():
         if value is not None and name not in spec.generation.model_fields_set:
             yield f"the setting {name}", name
 
 
-def _at(path: str | None, body: Any) -> Any:
+def _value_at(path: str | None, body: Any) -> Any:
     try:
         for step in re.findall(r"[^.\[\]]+", (path or "").removeprefix("$")):
             body = body[int(step) if isinstance(body, list) else step]
@@ -125,15 +125,15 @@ def _nothing_at(path: str | None) -> Failure:
 
 
 def _fill(template: Any, values: Mapping[str, Any]) -> Any:
-    """Values go into the parsed template, so no prompt can change the request's structure."""
+    """Put values into the parsed template, so that no prompt can change a request's structure."""
     if isinstance(template, dict):
-        return {key: _fill(item, values) for key, item in template.items()}
+        return {key: _fill(inner, values) for key, inner in template.items()}
     if isinstance(template, list):
-        return [_fill(item, values) for item in template]
+        return [_fill(inner, values) for inner in template]
     if not isinstance(template, str):
         return template
-    if whole := PLACEHOLDER.fullmatch(template):
-        return values[whole[1]]
+    if placeholder := PLACEHOLDER.fullmatch(template):
+        return values[placeholder[1]]
 
     def as_text(match: re.Match[str]) -> str:
         value = values[match[1]]

@@ -1,1 +1,1 @@
-"""OpenTelemetry spans as rows of live traffic."""
+"""These modules turn OpenTelemetry's spans into rows of live traffic."""

@@ -1,8 +1,5 @@
-"""An export in JSON. It is cut into spans here, and one at a time is parsed.
-
-Protobuf's own reader is not used. It takes hex ids for base64, and fails a whole batch for one lone
-surrogate in a reply.
-"""
+"""This module cuts an export in JSON into spans, and parses one at a time. Protobuf's JSON reader
+would take hex ids for base64, and fail a whole batch for one lone surrogate in a reply."""
 
 import io
 import json
@@ -35,15 +32,15 @@ from monitor.traffic.spans.span import (
     EncodedPiece,
     Span,
     SpanGroup,
-    tells,
+    may_hold_messages,
 )
 
 _NOT_JSON = "the body is not JSON, or is cut short; check the exporter's protocol"
 _NO_EXPORT = 'the body is no export of spans; send {"resourceSpans": [...]}'
 _TEXT = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _LEFT_OUT = "\0unread"
-"""This takes the place of a text that is not to be parsed."""
-_PARSED_A_VALUE = 8
+"""This marker takes the place of a text that is not to be parsed."""
+_OBJECTS_PER_VALUE = 8
 """The parser builds about this many objects in the time that it takes to read one value."""
 
 
@@ -100,42 +97,42 @@ def _objects(stream: JsonStream, key: str) -> Iterator[None]:
         raise InputError(wrong)
 
 
-def span(data: bytes, around: tuple[Attributes, ...], tally: ValueCounter) -> Span:
-    found = _parsed(data, tally)
-    attributes, start, events = _attributes(found, tally), 0.0, []
+def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) -> Span:
+    fields = _parsed(data, counter)
+    attributes, start, events = _attributes(fields, counter), 0.0, []
     with suppress(*MISSHAPEN):
-        start = int(found["startTimeUnixNano"]) / 1e9
-    if isinstance(listed := found.get("events"), list):
-        tally.count(len(listed))
+        start = int(fields["startTimeUnixNano"]) / 1e9
+    if isinstance(listed := fields.get("events"), list):
+        counter.count(len(listed))
         for event in listed:
-            if tells(name := str(_field(event, "name"))):
-                events.append((name, _attributes(event, tally)))
+            if may_hold_messages(name := str(_field(event, "name"))):
+                events.append((name, _attributes(event, counter)))
     return Span(
-        trace_id=str(found.get("traceId") or "").lower(),
-        span_id=str(found.get("spanId") or "").lower(),
-        name=str(found.get("name") or ""),
+        trace_id=str(fields.get("traceId") or "").lower(),
+        span_id=str(fields.get("spanId") or "").lower(),
+        name=str(fields.get("name") or ""),
         start=start,
-        failed=_field(found.get("status"), "code") in (ERROR, str(ERROR), "STATUS_CODE_ERROR"),
+        failed=_field(fields.get("status"), "code") in (ERROR, str(ERROR), "STATUS_CODE_ERROR"),
         attributes=attributes,
-        around=around,
+        inherited=inherited,
         events=events,
-        damaged=tally.damaged or found.get("droppedAttributesCount") not in (None, 0, "0"),
-        lost_events=found.get("droppedEventsCount") not in (None, 0, "0"),
+        damaged=counter.damaged or fields.get("droppedAttributesCount") not in (None, 0, "0"),
+        lost_events=fields.get("droppedEventsCount") not in (None, 0, "0"),
     )
 
 
-def head(data: bytes, tally: ValueCounter, *, is_scope: bool) -> Attributes:
-    found = _parsed(data or b"{}", tally)
-    attributes = _attributes(found, tally)
-    return attributes | {"scope_name": _field(found, "name")} if is_scope else attributes
+def head(data: bytes, counter: ValueCounter, *, is_scope: bool) -> Attributes:
+    fields = _parsed(data or b"{}", counter)
+    attributes = _attributes(fields, counter)
+    return attributes | {"scope_name": _field(fields, "name")} if is_scope else attributes
 
 
-def _parsed(data: bytes, tally: ValueCounter) -> Any:
+def _parsed(data: bytes, counter: ValueCounter) -> Any:
     if (objects := weight(data)) > MAX_SPAN_VALUES or len(data) > MAX_TEXT_BYTES:
-        data = _trimmed(data, tally)
+        data = _trimmed(data, counter)
     else:
-        tally.steps += objects // _PARSED_A_VALUE
-    with suppress(ValueError):  # the other parser takes more memory, but also lone surrogates
+        counter.steps += objects // _OBJECTS_PER_VALUE
+    with suppress(ValueError):  # The other parser takes more memory, but accepts lone surrogates.
         return jiter.from_json(data, cache_mode="keys")
     try:
         return json.loads(data.decode(errors="replace"))
@@ -145,54 +142,54 @@ def _parsed(data: bytes, tally: ValueCounter) -> Any:
         raise InputError(_NOT_JSON) from None
 
 
-def _trimmed(data: bytes, tally: ValueCounter) -> bytes:
-    """Return it without the texts that are not to be read. Raises Oversized."""
-    kept, start, end, objects, texts = list[bytes](), 0, 0, 0, 0
+def _trimmed(data: bytes, counter: ValueCounter) -> bytes:
+    """Return the JSON without the texts that are not to be read. Raise Oversized."""
+    pieces_kept, start, end, objects, texts = list[bytes](), 0, 0, 0, 0
     for texts, text in enumerate(_TEXT.finditer(data)):
         objects += weight(data[end : text.start()])
         if objects + texts // 4 > MAX_SPAN_VALUES:
             raise Oversized
         end = text.end()
-        if not tally.admits(end - text.start()):
-            kept += data[start : text.start()], json.dumps(_LEFT_OUT).encode()
+        if not counter.admits(end - text.start()):
+            pieces_kept += data[start : text.start()], json.dumps(_LEFT_OUT).encode()
             start = end
     if (objects := objects + weight(data[end:])) > MAX_SPAN_VALUES:
         raise Oversized
-    tally.steps += objects + texts
-    return b"".join([*kept, data[start:]])
+    counter.steps += objects + texts
+    return b"".join([*pieces_kept, data[start:]])
 
 
 def _field(holder: Any, key: str) -> Any:
     return holder.get(key) if isinstance(holder, dict) else None
 
 
-def _attributes(holder: Any, tally: ValueCounter) -> dict[str, Any]:
-    """Return those that are well formed. Any other makes the span damaged."""
-    found, listed = {}, _field(holder, "attributes") or []
-    tally.count(len(listed := listed if isinstance(listed, list) else [{}]))
+def _attributes(holder: Any, counter: ValueCounter) -> dict[str, Any]:
+    """Return the well-formed attributes. Any other makes the span damaged."""
+    attributes, listed = {}, _field(holder, "attributes") or []
+    counter.count(len(listed := listed if isinstance(listed, list) else [{}]))
     for pair in listed:
         try:
-            found[str(pair["key"])] = _attribute(pair.get("value"), tally)
+            attributes[str(pair["key"])] = _attribute(pair.get("value"), counter)
         except MISSHAPEN:
-            tally.damaged = True
-    return found
+            counter.damaged = True
+    return attributes
 
 
-def _attribute(value: Any, tally: ValueCounter) -> Any:
+def _attribute(value: Any, counter: ValueCounter) -> Any:
     try:
-        return _value(value, tally, MAX_DEPTH)
+        return _value(value, counter, MAX_DEPTH)
     except Unread:
         return UNREAD
 
 
-def _value(value: Any, tally: ValueCounter, levels: int) -> Any:
+def _value(value: Any, counter: ValueCounter, levels: int) -> Any:
     if not levels:
         raise RecursionError
     match value:
         case {"stringValue": str(text)} | {"bytesValue": str(text)}:
             if text == _LEFT_OUT:
                 raise Unread
-            return tally.checked(text)
+            return counter.checked(text)
         case {"boolValue": bool(flag)}:
             return flag
         case {"intValue": number}:
@@ -203,12 +200,12 @@ def _value(value: Any, tally: ValueCounter, levels: int) -> Any:
             items = inner.get("values") or []
             if levels == MAX_DEPTH and len(items) > MAX_VECTOR and "doubleValue" in items[0]:
                 raise Unread
-            tally.count(len(items))
-            return [_value(item, tally, levels - 1) for item in items]
+            counter.count(len(items))
+            return [_value(item, counter, levels - 1) for item in items]
         case {"kvlistValue": inner}:
-            tally.count(len(pairs := inner.get("values") or ()))
+            counter.count(len(pairs := inner.get("values") or ()))
             return {
-                str(pair["key"]): _value(pair.get("value"), tally, levels - 1) for pair in pairs
+                str(pair["key"]): _value(pair.get("value"), counter, levels - 1) for pair in pairs
             }
     if value:
         raise ValueError("no kind of value")

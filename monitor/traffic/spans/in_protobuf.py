@@ -1,4 +1,4 @@
-"""An export in protobuf. It is cut into spans here, and the library decodes one at a time."""
+"""This module cuts an export in protobuf into spans, and the library decodes one at a time."""
 
 import io
 from base64 import b64encode
@@ -25,11 +25,11 @@ from monitor.traffic.spans.span import (
     EncodedPiece,
     Span,
     SpanGroup,
-    tells,
+    may_hold_messages,
 )
 
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
-_MAX_DEPTH = 100  # as in the library
+_MAX_DEPTH = 100  # The library has the same limit.
 _SAFE_BYTES = 1 << 18
 """The library may take 60 times a message's size. The values of a larger one are counted first."""
 _BROKEN = (
@@ -47,7 +47,7 @@ def pieces(file: io.BufferedReader, budget: ExportCounter) -> Iterator[EncodedPi
 def _group(
     file: io.BufferedReader, size: int, outer: SpanGroup | None, budget: ExportCounter
 ) -> Iterator[EncodedPiece]:
-    """A resource's group and a scope's both have their head in field 1, and the rest in 2."""
+    """Yield the pieces of a resource or a scope. Both have their head in field 1, the rest in 2."""
     budget.spend(spans=1)
     group = SpanGroup(outer)
     for number, inner in _fields(file, file.tell() + size, budget.step):
@@ -99,40 +99,41 @@ def _read(file: io.BufferedIOBase, size: int, limit: int) -> bytes | None:
     return data
 
 
-def span(data: bytes, around: tuple[Attributes, ...], tally: ValueCounter) -> Span:
-    found, attributes, events = _library()["Span"](), dict[str, Any](), []
-    read = partial(_attributes, tally=tally, large=len(data) > MAX_TEXT_BYTES)
-    for start, end in pairwise(_cuts(data, tally)):
-        part = _parsed("Span", data[start:end], tally)
-        tally.count(len(part.events) + len(part.links))
+def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) -> Span:
+    merged, attributes, events = _library()["Span"](), dict[str, Any](), []
+    read = partial(_attributes, tally=counter, large=len(data) > MAX_TEXT_BYTES)
+    for start, end in pairwise(_boundaries(data, counter)):
+        part = _parsed("Span", data[start:end], counter)
+        counter.count(len(part.events) + len(part.links))
         attributes |= read(part.attributes)
-        events += [(e.name, read(e.attributes)) for e in part.events if tells(e.name)]
+        useful = (event for event in part.events if may_hold_messages(event.name))
+        events += [(event.name, read(event.attributes)) for event in useful]
         for name in ("attributes", "events", "links"):
             part.ClearField(name)
-        found.MergeFrom(part)
+        merged.MergeFrom(part)
     return Span(
-        trace_id=found.trace_id.hex(),
-        span_id=found.span_id.hex(),
-        name=found.name,
-        start=found.start_time_unix_nano / 1e9,
-        failed=found.status.code == ERROR,
+        trace_id=merged.trace_id.hex(),
+        span_id=merged.span_id.hex(),
+        name=merged.name,
+        start=merged.start_time_unix_nano / 1e9,
+        failed=merged.status.code == ERROR,
         attributes=attributes,
-        around=around,
+        inherited=inherited,
         events=events,
-        damaged=tally.damaged or bool(found.dropped_attributes_count),
-        lost_events=bool(found.dropped_events_count),
+        damaged=counter.damaged or bool(merged.dropped_attributes_count),
+        lost_events=bool(merged.dropped_events_count),
     )
 
 
-def head(data: bytes, tally: ValueCounter, *, is_scope: bool) -> Attributes:
-    found = _parsed("Scope" if is_scope else "Resource", data, tally)
-    attributes = _attributes(found.attributes, tally, large=False)
-    return attributes | {"scope_name": found.name} if is_scope else attributes
+def head(data: bytes, counter: ValueCounter, *, is_scope: bool) -> Attributes:
+    message = _parsed("Scope" if is_scope else "Resource", data, counter)
+    attributes = _attributes(message.attributes, counter, large=False)
+    return attributes | {"scope_name": message.name} if is_scope else attributes
 
 
 @cache
 def _library() -> dict[str, Any]:
-    """It is loaded with the first export."""
+    """Import protobuf's classes, which are not loaded before the first export."""
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope as Scope
     from opentelemetry.proto.resource.v1.resource_pb2 import Resource
@@ -141,61 +142,61 @@ def _library() -> dict[str, Any]:
     return {"Span": Span, "Scope": Scope, "Resource": Resource, "DecodeError": DecodeError}
 
 
-def _cuts(data: bytes, tally: ValueCounter) -> list[int]:
+def _boundaries(data: bytes, counter: ValueCounter) -> list[int]:
     """Return where to cut a message, so that each part is small or has one field. The fields of a
     message may be decoded apart, and then merged."""
-    cuts, last, file = [0], 0, io.BytesIO(data)
-    for _, size in _fields(file, len(data), tally.step) if len(data) > _SAFE_BYTES else ():
-        if (end := file.tell() + size) - cuts[-1] > _SAFE_BYTES and last > cuts[-1]:
-            cuts.append(last)
+    offsets, last, file = [0], 0, io.BytesIO(data)
+    for _, size in _fields(file, len(data), counter.step) if len(data) > _SAFE_BYTES else ():
+        if (end := file.tell() + size) - offsets[-1] > _SAFE_BYTES and last > offsets[-1]:
+            offsets.append(last)
         last = end
-    return [*cuts, len(data)]
+    return [*offsets, len(data)]
 
 
-def _parsed(name: str, data: bytes, tally: ValueCounter) -> Any:
+def _parsed(name: str, data: bytes, counter: ValueCounter) -> Any:
     message = _library()[name]
     if len(data) > _SAFE_BYTES:
-        _count(io.BytesIO(data), len(data), message.DESCRIPTOR, tally, _MAX_DEPTH)
+        _count(io.BytesIO(data), len(data), message.DESCRIPTOR, counter, _MAX_DEPTH)
     try:
         return message.FromString(data)
     except _library()["DecodeError"]:
         raise InputError(_BROKEN) from None
 
 
-def _count(file: io.BytesIO, size: int, message: Any, tally: ValueCounter, levels: int) -> None:
+def _count(file: io.BytesIO, size: int, message: Any, counter: ValueCounter, levels: int) -> None:
     """Count the fields that the library would build for a message of that type."""
     if not levels:
         raise InputError(_BROKEN)
-    for number, inner in _fields(file, file.tell() + size, tally.step):
+    for number, inner in _fields(file, file.tell() + size, counter.step):
         if (field := message.fields_by_number.get(number)) and field.message_type:
-            _count(file, inner, field.message_type, tally, levels - 1)
+            _count(file, inner, field.message_type, counter, levels - 1)
 
 
-def _attributes(listed: Any, tally: ValueCounter, *, large: bool) -> dict[str, Any]:
-    tally.count(len(listed))
-    found = {}
+def _attributes(listed: Any, counter: ValueCounter, *, large: bool) -> dict[str, Any]:
+    counter.count(len(listed))
+    attributes = {}
     for pair in listed:
         try:
-            fits = not large or tally.admits(pair.ByteSize())
-            found[pair.key] = _value(pair.value, tally, outermost=True) if fits else UNREAD
+            fits = not large or counter.admits(pair.ByteSize())
+            attributes[pair.key] = _value(pair.value, counter, outermost=True) if fits else UNREAD
         except Unread:
-            found[pair.key] = UNREAD
-    return found
+            attributes[pair.key] = UNREAD
+    return attributes
 
 
-def _value(value: Any, tally: ValueCounter, *, outermost: bool = False) -> Any:
+def _value(value: Any, counter: ValueCounter, *, outermost: bool = False) -> Any:
     match kind := value.WhichOneof("value"):
         case "string_value":
-            return tally.checked(value.string_value)
+            return counter.checked(value.string_value)
         case "array_value":
             items = value.array_value.values
             if outermost and len(items) > MAX_VECTOR and items[0].HasField("double_value"):
                 raise Unread
-            tally.count(len(items))
-            return [_value(item, tally) for item in items]
+            counter.count(len(items))
+            return [_value(item, counter) for item in items]
         case "kvlist_value":
-            tally.count(len(pairs := value.kvlist_value.values))
-            return {pair.key: _value(pair.value, tally) for pair in pairs}
+            counter.count(len(pairs := value.kvlist_value.values))
+            return {pair.key: _value(pair.value, counter) for pair in pairs}
         case "bytes_value":
             return b64encode(value.bytes_value).decode()
     return kind and getattr(value, kind)

@@ -1,4 +1,4 @@
-"""What an export of spans may cost, and what is left unread of a span to stay within that.
+"""This module limits what an export of spans may cost, and what is read of each span.
 
 A *value* is an attribute, an event, a link, or an item of a list or an object at any depth, also
 within JSON that an attribute holds as text. Values cost memory and time that bytes do not show: an
@@ -14,19 +14,19 @@ from monitor.files.json_stream import weight
 MAX_SENT_BYTES = 64 << 20
 MAX_SPAN_BYTES, MAX_SPAN_VALUES = 16 << 20, 250_000
 MAX_HEAD_BYTES, MAX_HEADS_BYTES = 1 << 20, 16 << 20
-"""These are for a resource or a scope, and for all the different ones of an export."""
+"""A head is a resource or a scope. The second limit is for all different heads of an export."""
 MAX_TEXT_BYTES, MAX_TEXT_VALUES = 4 << 20, 50_000
 """A longer text is not read. No row could hold it, even without its escapes."""
 MAX_VECTOR = 256
 """A longer list of fractions is an embedding, and is not read."""
 
 _JSON = re.compile(r'\s*[\[{"]')
-_BYTES_A_VALUE, _VALUES_A_STEP = 256, 4
+_BYTES_PER_VALUE, _VALUES_PER_STEP = 256, 4
 
 
 class Limits(NamedTuple):
-    """These are for a whole export. `size` is in bytes, decompressed. Scopes and resources count
-    among the `spans`, and the `largest` is that of any of these."""
+    """These limits are for a whole export. `size` is in bytes, decompressed. Scopes and resources
+    count among the `spans`, and `largest` is the size limit for any one of them."""
 
     size: int
     largest: int
@@ -41,7 +41,7 @@ SMALL = Limits(8 << 20, 256 << 10, 5000, 1024, 200_000)
 
 
 class ExportCounter:
-    """It counts what an export has had so far, and raises TooLarge at the first thing too many."""
+    """This counter raises TooLarge as soon as an export passes one of its limits."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -49,7 +49,7 @@ class ExportCounter:
 
     def step(self) -> None:
         """Count a field outside of the spans, which takes as long as several values."""
-        self.spend(_VALUES_A_STEP)
+        self.spend(_VALUES_PER_STEP)
 
     def spend(self, values: int = 0, *, spans: int = 0, calls: int = 0) -> None:
         self._values += values
@@ -76,15 +76,13 @@ class Unread(Exception):
 
 
 class ValueCounter:
-    """It counts the values of one span, scope or resource while that is decoded.
+    """This counter counts the values of one span, scope or resource while that is decoded.
 
     A text that is too large by itself is left unread. Texts that are too large only together make
-    the span `damaged` as well, for else a long reply could decide whether its request is read.
+    the span `damaged` as well, or else a long reply could decide whether its request is read.
 
-    Attributes:
-        values: Those that were decoded.
-        steps: What it took to count or to parse the rest, in values that take as long.
-        nested: Those within texts, which cost nothing unless the span is a call.
+    `values` were decoded. `steps` is the time taken to count or parse the rest, in values.
+    `nested` values are within texts, and cost nothing unless the span is a call.
     """
 
     def __init__(self) -> None:
@@ -113,10 +111,10 @@ class ValueCounter:
         return True
 
     def checked(self, text: str) -> str:
-        """Return the text. Raises Unread if it is JSON with too many values."""
+        """Return the text. Raise Unread if it is JSON with too many values."""
         if not _JSON.match(text):
             return text
-        if (values := weight(text) + len(text) // _BYTES_A_VALUE) > MAX_TEXT_VALUES:
+        if (values := weight(text) + len(text) // _BYTES_PER_VALUE) > MAX_TEXT_VALUES:
             raise Unread
         if self.nested + values > 3 * MAX_TEXT_VALUES:
             self.damaged = True

@@ -1,7 +1,7 @@
-"""Requests and replies in OpenInference's conventions.
+"""This module reads spans in OpenInference's conventions.
 
-Each function gives None where nothing was captured, and raises where that cannot be read. A
-provider's own body is preferred to the numbered messages, which leave things out.
+`request` and `reply` return None if nothing was captured, and raise if it cannot be read. They
+prefer a provider's raw body to the numbered messages, which leave things out.
 """
 
 from typing import Any
@@ -15,55 +15,58 @@ _HIDDEN = "__REDACTED__"
 
 
 def request(span: Span) -> turns.LoggedRequest | None:
-    own = span.attributes
-    if _hidden(own, "llm.input_messages."):
+    if _hidden(attributes := span.attributes, "llm.input_messages."):
         return None
-    body, listed = _value(own, "input"), numbered(own, "llm.input_messages", whole=True)
-    found = turns.request_of(body) if _is_providers(body) or not listed else None
-    if not (messages := found.messages if found else _messages(listed)):
+    body = _value(attributes, "input")
+    listed = numbered(attributes, "llm.input_messages", whole=True)
+    logged = turns.request_of(body) if _is_providers(body) or not listed else None
+    if not (messages := logged.messages if logged else _messages(listed)):
         return None
-    settings = _parameters(own) | dict(found.settings if found else {})
+    settings = _parameters(attributes) | dict(logged.settings if logged else {})
     if settings.get("previous_response_id") or settings.get("conversation"):
         raise turns.Unsendable
-    tools = [structured(tool["tool.json_schema"]) for tool in numbered(own, "llm.tools")]
-    return turns.LoggedRequest(
-        messages, turns.tools_of({"tools": tools} if tools else settings), settings
-    )
+    tools = [structured(tool["tool.json_schema"]) for tool in numbered(attributes, "llm.tools")]
+    tools = turns.tools_of({"tools": tools} if tools else settings)
+    return turns.LoggedRequest(messages, tools, settings)
 
 
 def reply(span: Span) -> list[Message] | None:
-    own = span.attributes
-    if _hidden(own, "llm.output_messages."):
+    attributes = span.attributes
+    if _hidden(attributes, "llm.output_messages."):
         return None
-    body, listed = _value(own, "output"), numbered(own, "llm.output_messages")
+    body, listed = _value(attributes, "output"), numbered(attributes, "llm.output_messages")
     if (_is_providers(body) or not listed) and not isinstance(body, str):
-        if found := turns.answer_of(body):
-            return found
+        if answer := turns.answer_of(body):
+            return answer
     elif not listed:
         return [{"role": "assistant", "content": body}]
-    # They are choices if several were asked for, and otherwise the pieces of one reply.
-    several = len(listed) > 1 and _parameters(own).get("n") not in (None, 1)
+    # The messages are choices if several were asked for, and otherwise the pieces of one reply.
+    several = len(listed) > 1 and _parameters(attributes).get("n") not in (None, 1)
     return _messages(listed[:1] if several else listed) or None
 
 
-def _hidden(own: Attributes, prefix: str) -> bool:
-    return any(value == _HIDDEN and key.startswith(prefix) for key, value in own.items())
+def _hidden(attributes: Attributes, prefix: str) -> bool:
+    return any(value == _HIDDEN and key.startswith(prefix) for key, value in attributes.items())
 
 
-def _value(own: Attributes, which: str) -> Any:
-    """JSON that does not parse shows a limit on length, which may have cut the messages too."""
-    if (value := readable(own.get(f"{which}.value"))) == _HIDDEN:
+def _value(attributes: Attributes, direction: str) -> Any:
+    """Return the raw body. Broken JSON raises, since a limit may have cut the messages too."""
+    if (value := readable(attributes.get(f"{direction}.value"))) == _HIDDEN:
         return None
-    return structured(value) if own.get(f"{which}.mime_type") == "application/json" else value
+    return (
+        structured(value)
+        if attributes.get(f"{direction}.mime_type") == "application/json"
+        else value
+    )
 
 
 def _is_providers(body: Any) -> bool:
     return isinstance(body, dict) and "model" in body
 
 
-def _parameters(own: Attributes) -> dict[str, Any]:
-    given = own.get("llm.invocation_parameters")
-    return {} if given in (None, _HIDDEN) else {**structured(given)}
+def _parameters(attributes: Attributes) -> dict[str, Any]:
+    parameters = attributes.get("llm.invocation_parameters")
+    return {} if parameters in (None, _HIDDEN) else {**structured(parameters)}
 
 
 def _messages(listed: list[dict[str, Any]]) -> list[Message]:
@@ -71,22 +74,19 @@ def _messages(listed: list[dict[str, Any]]) -> list[Message]:
 
 
 def _message(turn: Attributes) -> Message:
-    calls = [
-        written_call(
-            own.get("tool_call.id", ""),
-            own["tool_call.function.name"],
-            own.get("tool_call.function.arguments", {}),
-        )
-        for own in numbered(turn, "message.tool_calls")
-    ]
+    calls = []
+    for call in numbered(turn, "message.tool_calls"):
+        arguments = call.get("tool_call.function.arguments", {})
+        name = call["tool_call.function.name"]
+        calls.append(written_call(call.get("tool_call.id", ""), name, arguments))
     if name := turn.get("message.function_call_name"):
         calls.append(written_call("", name, turn.get("message.function_call_arguments_json", {})))
     parts = []
-    for own in numbered(turn, "message.contents"):
-        if (kind := own.get("message_content.type", "text")) == "text":
-            parts.append({"type": "text", "text": own.get("message_content.text", "")})
+    for part in numbered(turn, "message.contents"):
+        if (kind := part.get("message_content.type", "text")) == "text":
+            parts.append({"type": "text", "text": part.get("message_content.text", "")})
         elif kind == "image":
-            parts.append(image(own["message_content.image.image.url"]))
+            parts.append(image(part["message_content.image.image.url"]))
         elif kind not in ("reasoning", "tool_use"):
             raise turns.Unsendable
     return {

@@ -1,5 +1,5 @@
-"""One policy's rows, from calls. Only a call's request may keep it out. Whatever is wrong with its
-reply makes it a lost one."""
+"""This module turns calls into one policy's rows. Only a call's request may keep it out, since the
+choice of rows must not depend on replies. Whatever is wrong with a reply makes it lost."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,11 +30,8 @@ NO_TOOLS = (
 
 
 class SpanRows:
-    """
-    Attributes:
-        refused: By index, the calls that are the policy's and give no row, each with the reason.
-        doubts: What the operator should know of the others.
-    """
+    """The policy's calls become `posted` rows, or are `refused`, by index and with a reason.
+    `warnings` counts what the operator should know about the calls that were not refused."""
 
     def __init__(
         self, calls: Sequence[ModelCall], policy: Policy, reads_text: bool, now: float
@@ -44,8 +41,8 @@ class SpanRows:
         self._reads_text, self._now = reads_text, now
         self.posted: list[PostedRow] = []
         self.refused: dict[int, str] = {}
-        self.doubts = Counter[str]()
-        self._around: dict[int, tuple[Attributes, dict[str, Any]]] = {}
+        self.warnings = Counter[str]()
+        self._inherited: dict[int, tuple[Attributes, dict[str, Any]]] = {}
         for index, call in enumerate(politely(calls)):
             try:
                 if self._wanted(call.span):
@@ -54,33 +51,33 @@ class SpanRows:
                 self.refused[index] = str(error)
 
     def _wanted(self, span: Span) -> bool:
-        found = ((as_text(span.find(name)), values) for name, values in self._keys.where.items())
-        return all(own in values or (own is None and span.damaged) for own, values in found)
+        values = ((as_text(span.find(name)), wanted) for name, wanted in self._keys.where.items())
+        return all(value in wanted or (value is None and span.damaged) for value, wanted in values)
 
     def _rows(self, call: ModelCall) -> list[PostedRow]:
         span, lost = call.span, bool(call.failure or call.span.damaged)
-        usual = self._usual(span)
+        usual = self._usual_fields(span)
         if not (sides := self._sides_of(span, usual, lost)):
             return []
         tags = [tag for name in self._keys.tags for tag in _texts(span.find(name))]
-        if not self._keys.tags and (given := usual.get("tags")):
-            given = given[:MAX_TAGS] if isinstance(given, list) else given
-            tags = [tag for tag in _texts(given) if len(tag) <= MAX_NAME]
+        if not self._keys.tags and (usual_tags := usual.get("tags")):
+            usual_tags = usual_tags[:MAX_TAGS] if isinstance(usual_tags, list) else usual_tags
+            tags = [tag for tag in _texts(usual_tags) if len(tag) <= MAX_NAME]
         row = {"id": self._id(span, usual), "at": span.start, "tags": tags}
-        if len(sides) == 1:  # or else one of the two rows would spend the unit of the other
+        if len(sides) == 1:  # With two sides, one row would use up the other's unit.
             row["unit"] = self._unit(span, usual, lost)
         # A later call of a trace may be there because of a reply, so with the same id it is no row.
-        rows = (self._posted(row | {"side": side}, call) for side in sides)
+        rows = (self._row(row | {"side": side}, call) for side in sides)
         return [posted._replace(trace=span.trace_id or None) for posted in rows]
 
-    def _usual(self, span: Span) -> dict[str, Any]:
+    def _usual_fields(self, span: Span) -> dict[str, Any]:
         """Return the fields that the span has under the names that any row may use."""
-        found: dict[str, Any] = {}
-        for attributes in reversed(span.around):  # many spans share these, so each is read once
-            if id(attributes) not in self._around:
-                self._around[id(attributes)] = attributes, _labels(attributes)
-            found |= self._around[id(attributes)][1]
-        return fields_of(found | _labels(span.attributes))
+        labels: dict[str, Any] = {}
+        for attributes in reversed(span.inherited):  # Many spans share these, so each is read once.
+            if id(attributes) not in self._inherited:
+                self._inherited[id(attributes)] = attributes, _labels(attributes)
+            labels |= self._inherited[id(attributes)][1]
+        return fields_of(labels | _labels(span.attributes))
 
     def _sides_of(self, span: Span, usual: dict[str, Any], lost: bool) -> Sequence[Side]:
         if not (name := self._keys.side_attribute):
@@ -88,22 +85,22 @@ class SpanRows:
         if (value := _named("side", name, span, usual)) is None:
             if not lost:
                 raise _lacking("side", name)
-            self.doubts[f"a call that failed has no {name}, so it is lost on every side"] += 1
+            self.warnings[f"a call that failed has no {name}, so it is lost on every side"] += 1
             return self._sides
         if not (self._keys.reference or self._keys.candidate) and value.strip().lower() in SIDES:
             value = value.strip().lower()
         if not (sides := [side for side in self._sides if value in self._keys.values(side)]):
             fix = "correct the values in traffic.otlp, or keep such calls out with `where`"
-            self.doubts[f"calls are passed over whose {name} is that of no side; {fix}"] += 1
+            self.warnings[f"calls are passed over whose {name} is that of no side; {fix}"] += 1
         return sides
 
     def _id(self, span: Span, usual: dict[str, Any]) -> str:
         if not span.start:
             raise InputError("the span has no start time; give it one")
         if name := self._keys.id:
-            if not (found := _named("id", name, span, usual)):
+            if not (call_id := _named("id", name, span, usual)):
                 raise _lacking("id", name)
-            return found
+            return call_id
         if not (span.trace_id and span.span_id):
             raise InputError("the span has no trace id or no span id; give it both")
         return f"{span.trace_id}-{span.span_id}"
@@ -112,67 +109,72 @@ class SpanRows:
         if (names := self._keys.unit) is None:
             # A trace's calls are routed together, and each may be there because of a reply.
             return as_text(usual.get("unit")) or (span.trace_id if self._mode == "canary" else None)
-        found = next(filter(None, (as_text(span.find(name)) for name in names)), None)
-        if names and not (found or lost):
+        unit = next(filter(None, (as_text(span.find(name)) for name in names)), None)
+        if names and not (unit or lost):
             raise _lacking("unit", " or ".join(names))
-        return found
+        return unit
 
-    def _posted(self, row: dict[str, Any], call: ModelCall) -> PostedRow:
-        shadow, unasked, doubt = self._mode == "shadow", call.unasked, call.unread
+    def _row(self, row: dict[str, Any], call: ModelCall) -> PostedRow:
+        shadow, request_problem, warning = (
+            self._mode == "shadow",
+            call.request_problem,
+            call.reply_problem,
+        )
         if shadow and call.request:
-            doubt = doubt or _unfit(call)
-        error, request = call.failure or doubt, call.request
+            warning = warning or _why_not_comparable(call)
+        error, request = call.failure or warning, call.request
         # Even a missing reply is named, or else an assistant's last message would be taken for it.
         reply = {"reply": WITHHELD, **call.reply, "scores": self._scores(call.span)}
-        found = None if error else self._tried(row | request | reply)
-        if not found and request and not self._tried(row | request | {"error": BAD_REPLY}):
-            self._parsed(row | {"error": BAD_REQUEST})  # the fault may be in neither
-            request, unasked = {}, BAD_REQUEST
-            found = None if error else self._tried(row | reply)
+        posted = None if error else self._try_parse(row | request | reply)
+        if not posted and request and not self._try_parse(row | request | {"error": BAD_REPLY}):
+            # This raises if the fault is in the row's labels.
+            self._parse(row | {"error": BAD_REQUEST})
+            request, request_problem = {}, BAD_REQUEST
+            posted = None if error else self._try_parse(row | reply)
         if shadow and not (request or call.failure or call.span.damaged):
-            raise InputError(unasked or NO_CONTENT)
-        if not found:
-            doubt = doubt or BAD_REPLY
-            found = self._parsed(row | request | {"error": call.failure or doubt})
+            raise InputError(request_problem or NO_CONTENT)
+        if not posted:
+            warning = warning or BAD_REPLY
+            posted = self._parse(row | request | {"error": call.failure or warning})
         elif self._reads_text:
-            doubt = unasked or (None if "reply" in call.reply else NO_CONTENT)
-        if doubt and not call.failure:
-            self.doubts[doubt] += 1
-        return found
+            warning = request_problem or (None if "reply" in call.reply else NO_CONTENT)
+        if warning and not call.failure:
+            self.warnings[warning] += 1
+        return posted
 
-    def _parsed(self, row: dict[str, Any]) -> PostedRow:
+    def _parse(self, row: dict[str, Any]) -> PostedRow:
         return parse_posted("the span", row, self._sides, self._now)
 
-    def _tried(self, row: dict[str, Any]) -> PostedRow | None:
-        """The error is not passed on, since it may quote a message."""
+    def _try_parse(self, row: dict[str, Any]) -> PostedRow | None:
+        """Return the row, or None. The error is not passed on, since it may quote a message."""
         with suppress(InputError):
-            return self._parsed(row)
+            return self._parse(row)
         return None
 
     def _scores(self, span: Span) -> dict[str, float]:
-        """One that is no number is missing, and so lost."""
-        found = {}
+        """Return the scores. One that is not a number is missing, and so counts as lost."""
+        scores = {}
         for name, attribute in self._keys.scores.items():
             with suppress(TypeError, ValueError, OverflowError):
                 if abs(score := float(span.find(attribute))) < 1e300:
-                    found[name] = score
-        return found
+                    scores[name] = score
+        return scores
 
 
 def _labels(attributes: Attributes) -> dict[str, Any]:
-    """`thread.id` is the operating system's thread, and no conversation."""
+    """Return the labels but `thread.id`, which is the system's thread and not a conversation."""
     return labels_in({key: value for key, value in attributes.items() if key != "thread.id"})
 
 
 def _named(field: str, name: str, span: Span, usual: dict[str, Any]) -> str | None:
     """Return the attribute's value. One of the field's usual names stands for them all."""
-    found = span.find(name)
+    value = span.find(name)
     is_usual = name in (field, *OTHER_NAMES[field])
-    return as_text(usual.get(field) if found is None and is_usual else found)
+    return as_text(usual.get(field) if value is None and is_usual else value)
 
 
-def _unfit(call: ModelCall) -> str | None:
-    """Why the candidate's reply could not be held against this one."""
+def _why_not_comparable(call: ModelCall) -> str | None:
+    """Return why a shadow candidate's reply could not be compared with this one, or None."""
     if not (reply := call.reply.get("reply")):
         return NO_CONTENT
     return NO_TOOLS if reply.get("tool_calls") and not call.request["tools"] else None

@@ -1,4 +1,4 @@
-"""A span, whichever encoding it came in, and the ways to read its attributes."""
+"""This module defines a span, whichever encoding it came in, and reads its attributes."""
 
 import json
 from collections import defaultdict
@@ -12,7 +12,7 @@ from monitor.datasets.turns import decoded
 
 Attributes = Mapping[str, Any]
 ERROR = 2
-"""This is the code of a status that reports an error."""
+"""A status with this code reports an error."""
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
@@ -21,16 +21,13 @@ class _Missing(Enum):
 
 
 UNREAD = _Missing.UNREAD
-"""This is the value of an attribute that was too large to be read."""
+"""This marker replaces the value of an attribute that was too large to be read."""
 
 
 @dataclass(eq=False, slots=True)
 class SpanGroup:
-    """The spans of a scope, or the scopes of a resource, which has no `outer` group.
-
-    Attributes:
-        head: The scope or the resource itself, still encoded. It may come after the spans.
-        cost: The values in the head.
+    """A group has the spans of a scope, or the scopes of a resource, which has no `outer` group.
+    Its `head` is the encoded scope or resource, which has `cost` values and may follow the spans.
     """
 
     outer: "SpanGroup | None"
@@ -39,7 +36,7 @@ class SpanGroup:
 
 
 class EncodedPiece(NamedTuple):
-    """A span that is still encoded, or a group's head, which has no `offset` in the export. One
+    """A piece is an encoded span, or a group's head, which has no `offset` in the export. A piece
     that is too long has no `data`."""
 
     group: SpanGroup
@@ -48,14 +45,9 @@ class EncodedPiece(NamedTuple):
 
 
 class Span(NamedTuple):
-    """
-    Attributes:
-        start: In Unix seconds, or 0.
-        around: The attributes of its scope, and then of its resource.
-        events: Only those that may hold messages, each with its name.
-        damaged: The sender has dropped some attributes, or they could not be read.
-        lost_events: The sender has dropped some events.
-    """
+    """A span's `start` is in Unix seconds, or 0. It has `inherited` the attributes of its scope and
+    then of its resource, and keeps only the `events` that may hold messages. It is `damaged` if the
+    sender discarded attributes, or if they could not be read."""
 
     trace_id: str
     span_id: str
@@ -63,22 +55,22 @@ class Span(NamedTuple):
     start: float
     failed: bool
     attributes: Attributes
-    around: Sequence[Attributes]
+    inherited: Sequence[Attributes]
     events: Sequence[tuple[str, Attributes]]
     damaged: bool
     lost_events: bool
 
     def find(self, name: str) -> Any:
-        """What a policy means by an attribute's name, or None."""
-        own = {"trace_id": self.trace_id, "span_name": self.name}
-        for attributes in (own, self.attributes, *self.around):
+        """Return the value that a policy means by an attribute's name, or None."""
+        built_in = {"trace_id": self.trace_id, "span_name": self.name}
+        for attributes in (built_in, self.attributes, *self.inherited):
             if (value := _within(attributes, name)) not in (None, ""):
                 return value
         return self.find("llm.invocation_parameters.model") if name == REQUEST_MODEL else None
 
 
 def _within(attributes: Attributes, name: str) -> Any:
-    """The name may go on into an attribute that holds an object, as `metadata` does."""
+    """Look up a name, which may go on into an attribute that holds an object, like `metadata`."""
     if name in attributes:
         return attributes[name]
     outer = name
@@ -88,37 +80,36 @@ def _within(attributes: Attributes, name: str) -> Any:
     return None
 
 
-def tells(event: str) -> bool:
-    """Return whether an event of that name may hold messages."""
+def may_hold_messages(event: str) -> bool:
     return event.startswith("gen_ai.") and not event.endswith(".chunk")
 
 
 def readable(value: Any) -> Any:
-    """Return an attribute's value. Raises ValueError if that was left unread."""
+    """Return an attribute's value. Raise ValueError if it was left unread."""
     if value is UNREAD:
         raise ValueError("the attribute is too large")
     return value
 
 
-def first(attributes: Attributes, *names: str) -> Any:
+def first_of(attributes: Attributes, *names: str) -> Any:
     return next((attributes[name] for name in names if attributes.get(name) is not None), None)
 
 
 def structured(value: Any) -> Any:
-    """An attribute that must be JSON if it is text. Raises ValueError if that was cut short."""
+    """Return an attribute, parsed as JSON if it is text. Raise ValueError if it was cut short."""
     return json.loads(value) if isinstance(value, str) else readable(value)
 
 
 def numbered(attributes: Attributes, prefix: str, *, whole: bool = False) -> list[dict[str, Any]]:
-    """For each N in `prefix.N.rest`, in order, the values by `rest`. If the list must be `whole`,
-    a gap raises ValueError."""
+    """Return, for each N in `prefix.N.rest` in order, the values by `rest`. If the list must be
+    `whole`, a gap raises ValueError."""
     items, prefix = defaultdict[int, dict[str, Any]](dict), f"{prefix}."
     for key, value in attributes.items():
         if key.startswith(prefix):
             index, _, rest = key[len(prefix) :].partition(".")
             if index.isdecimal():
                 items[int(index)][rest] = readable(value)
-    # Some count from 1, to leave room for a system prompt.
+    # Some libraries count from 1, to leave room for a system prompt.
     if whole and items and max(items) >= len(items) + (0 not in items):
         raise ValueError("an item is missing")
     return [items[index] for index in sorted(items)]

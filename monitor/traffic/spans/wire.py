@@ -1,4 +1,4 @@
-"""OTLP's two encodings of an export of spans, and of the answers to it."""
+"""This module reads an export of spans and writes the answer, in both of OTLP's encodings."""
 
 import json
 from collections.abc import Iterator
@@ -37,8 +37,8 @@ _PART_CALLS, _PART_BYTES, _PART_VALUES = 512, 4 << 20, 100_000
 """A part fits into the smallest queue, and takes little memory."""
 
 
-class _Place(NamedTuple):
-    """Where a call is in the export, and how many values it has, with those around it."""
+class _CallPlace(NamedTuple):
+    """This record says where a call is in the export, and how many values it has."""
 
     scope: SpanGroup
     offset: int
@@ -47,32 +47,28 @@ class _Place(NamedTuple):
 
 
 class Export:
-    """An export is read twice, and is never held whole. The first reading checks all of it, and
-    notes where its calls of a model are. It raises TooLarge or InputError.
-
-    Attributes:
-        oversized: The number of spans that are passed over for their size.
-    """
+    """An export is read twice, and is never held whole. The first reading checks all of it, notes
+    where its calls are, and counts the `oversized` spans. It raises TooLarge or InputError."""
 
     def __init__(
         self, body: bytes, media_type: str, encoding: str = "identity", limits: Limits = LIMITS
     ) -> None:
         self._open = lambda: open_body(body, encoding, limits.size)
         self._format = in_json if media_type == JSON else in_protobuf
-        self._budget, self._calls, self.oversized = ExportCounter(limits), list[_Place](), 0
+        self._budget, self._calls, self.oversized = ExportCounter(limits), list[_CallPlace](), 0
         self._heads: dict[tuple[bytes, bool], tuple[bytes, int]] = {}
         self._head_bytes = 0
         for group, offset, data in politely(self._format.pieces(self._open(), self._budget)):
             if data and len(data) > limits.largest:
                 raise TooLarge(OVERSIZED)
             if offset is None:
-                self._note_head(group, data)
+                self._scan_head(group, data)
             else:
-                self._note_span(group, offset, data)
+                self._scan_span(group, offset, data)
         if self.oversized and not self._calls:
             raise TooLarge(OVERSIZED)
         # A policy looks into the resource and the scope again for each call.
-        self._budget.spend(sum(_cost_around(call.scope) for call in self._calls) // 4)
+        self._budget.spend(sum(_inherited_cost(call.scope) for call in self._calls) // 4)
 
     def parts(self) -> Iterator[list[Span]]:
         """Yield the calls, a few hundred at a time. Each part is in the order of their starts, so
@@ -87,68 +83,68 @@ class Export:
 
         for number, call in enumerate(politely(self._calls), 1):
             assert call.scope.outer
-            around = head(call.scope.head, True), head(call.scope.outer.head, False)
+            inherited = head(call.scope.head, True), head(call.scope.outer.head, False)
             skip(file, call.offset - file.tell())
-            part.append(self._format.span(file.read(call.size), around, ValueCounter()))
-            size, values = size + call.size, values + call.values + _cost_around(call.scope)
+            part.append(self._format.span(file.read(call.size), inherited, ValueCounter()))
+            size, values = size + call.size, values + call.values + _inherited_cost(call.scope)
             full = len(part) == _PART_CALLS or size >= _PART_BYTES or values >= _PART_VALUES
             if full or number == len(self._calls):
                 part.sort(key=lambda span: span.start)
                 yield part
                 part, size, values = [], 0, 0
 
-    def _note_span(self, scope: SpanGroup, offset: int, data: bytes | None) -> None:
+    def _scan_span(self, scope: SpanGroup, offset: int, data: bytes | None) -> None:
         self._budget.spend(spans=1)
-        tally = ValueCounter()
+        counter = ValueCounter()
         try:
             if data is None:
                 raise Oversized
-            wanted = is_call(self._format.span(data, (), tally))
+            wanted = is_call(self._format.span(data, (), counter))
         except Oversized:
             self.oversized += 1
             self._budget.spend(2 * MAX_SPAN_VALUES)
             return
-        values = tally.values + tally.nested * wanted
-        self._budget.spend(values + tally.steps, calls=wanted)
+        values = counter.values + counter.nested * wanted
+        self._budget.spend(values + counter.steps, calls=wanted)
         if wanted:
-            self._calls.append(_Place(scope, offset, len(data), values))
+            self._calls.append(_CallPlace(scope, offset, len(data), values))
 
-    def _note_head(self, group: SpanGroup, data: bytes | None) -> None:
-        """A batch often has the same resource many times over, and it is kept once."""
+    def _scan_head(self, group: SpanGroup, data: bytes | None) -> None:
+        """Check a head and keep it once, since a batch often repeats the same resource."""
         if data is None:
             raise TooLarge(_LARGE_HEAD)
         if (key := (data, bool(group.outer))) not in self._heads:
             self._head_bytes += len(data)
-            tally = ValueCounter()
+            counter = ValueCounter()
             try:
-                self._format.head(data, tally, is_scope=bool(group.outer))
+                self._format.head(data, counter, is_scope=bool(group.outer))
             except Oversized:
                 raise TooLarge(_LARGE_HEAD) from None
             if self._head_bytes > MAX_HEADS_BYTES:
                 raise TooLarge(_LARGE_HEAD)
-            self._heads[key] = data, tally.values + tally.nested
+            self._heads[key] = data, counter.values + counter.nested
         group.head, group.cost = self._heads[key]
         self._budget.spend(group.cost)
 
 
-def _cost_around(scope: SpanGroup) -> int:
+def _inherited_cost(scope: SpanGroup) -> int:
     return scope.cost + (scope.outer.cost if scope.outer else 0)
 
 
 def receipt(media_type: str, rejected: int, why: str) -> bytes:
-    """With a `why` and none rejected, it is a warning."""
+    """Encode the answer to an accepted export. A `why` with none `rejected` is a warning."""
     if media_type == JSON:
         partial = {"rejectedSpans": str(rejected), "errorMessage": why}
         return json.dumps({"partialSuccess": partial} if why else {}).encode()
-    some = {"rejected_spans": rejected, "error_message": why} if why else None
-    return _service().ExportTraceServiceResponse(partial_success=some).SerializeToString()
+    success = {"rejected_spans": rejected, "error_message": why} if why else None
+    return _service().ExportTraceServiceResponse(partial_success=success).SerializeToString()
 
 
 def refusal(media_type: str, why: str) -> bytes:
-    """A `google.rpc.Status` with only its message."""
+    """Encode a `google.rpc.Status` that has only a message."""
     if media_type != PROTOBUF:
         return json.dumps({"message": why}).encode()
-    # This has its text in the same field, which saves a dependency.
+    # This message has its text in the same field, which saves a dependency.
     return _service().ExportTracePartialSuccess(error_message=why).SerializeToString()
 
 
