@@ -126,7 +126,7 @@ def main():
         table.row(title, rate(parallel(trapped, [(seed, title) for seed in runs[:50]])))
     fired, cleared = np.transpose(parallel(ties, [(seed,) for seed in streams]))
     table.row("20% ties, at exactly epsilon", rate(fired))
-    table.row("the same, wrongly cleared", rate(cleared))
+    table.row("the same, wrongly shown to be within tolerance", rate(cleared))
     for title, gap, per_pair, count in [
         ("failed: a week of bursts", 0, False, streams),
         ("the same, at exactly epsilon", 0.02, False, streams),

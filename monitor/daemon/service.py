@@ -23,7 +23,7 @@ from monitor.daemon.http.access import Access, is_loopback
 from monitor.daemon.http.routes import build_app
 from monitor.daemon.http.scrape import Scrape
 from monitor.daemon.http.server import serving, url_of
-from monitor.daemon.scheduler.leader import MAX_ROUNDS, Leader
+from monitor.daemon.scheduler.leader import Leader
 from monitor.daemon.scheduler.reload import Snapshot, read_settled, snapshot, watched_files
 from monitor.daemon.scheduler.supervisor import Supervisor
 from monitor.domain.errors import explain
@@ -60,7 +60,7 @@ class DaemonOptions:
     fleet_alpha: float | None = None
     ray_workers: int | None = None
     require_token: bool = False
-    max_rounds: int = MAX_ROUNDS
+    max_rounds: int = 512
     grafana_url: str | None = None
     traffic_token: str | None = field(default=None, repr=False)
     hosts: Hosts = field(default_factory=Hosts, repr=False, kw_only=True)
@@ -91,8 +91,9 @@ class Daemon:
         self.refused: Counter[tuple[str, Refusal]] = Counter()
         self.supervisor = Supervisor()
         self.scrape = Scrape(self)
+        self.metrics = self.scrape.page
         self._options = options
-        self._policies: Sequence[LoadedPolicy] = ()
+        self.policies: Sequence[LoadedPolicy] = ()
         self._files: Snapshot = {}
         """The files were in this state at the last reload."""
         self._leadership = database.leadership()
@@ -101,11 +102,7 @@ class Daemon:
 
     @property
     def names(self) -> list[str]:
-        return [loaded.name for loaded in self._policies]
-
-    @property
-    def policies(self) -> Sequence[LoadedPolicy]:
-        return self._policies
+        return [loaded.name for loaded in self.policies]
 
     def statuses(self, connection: sa.Connection, names: Iterable[str]) -> list[PolicyStatus]:
         """Return the stored statuses, with what only this daemon knows."""
@@ -136,20 +133,17 @@ class Daemon:
             lapses=leader.watchdog.unrecorded() if leader else {},
             refused={
                 (loaded.name, reason): self.refused[loaded.name, reason]
-                for loaded in self._policies
+                for loaded in self.policies
                 for reason in (get_args(Refusal) if loaded.policy.mode else ())
             },
         )
-
-    def metrics(self) -> bytes:
-        return self.scrape.page()
 
     @asynccontextmanager
     async def running(
         self, policies: Sequence[LoadedPolicy], sock: socket.socket
     ) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
-        options, self._policies = self._options, policies
+        options, self.policies = self._options, policies
         grafana = options.grafana_url and options.grafana_url.rstrip("/")
         self.links = Links((options.external_url or url_of(sock)).rstrip("/"), grafana)
         self._files = self._snapshot()
@@ -190,7 +184,7 @@ class Daemon:
         async with self._reloading:
             error, hosts = await self._reload(asked), self._options.hosts
             if self.ready:
-                hosted = [code for policy in self._policies for code in policy.guests]
+                hosted = [code for policy in self.policies for code in policy.guests]
                 # A reload that failed is tried again, and should not import everything anew.
                 await hosts.keep(hosted + hosts.admitted if error else hosted)
             return error
@@ -201,13 +195,13 @@ class Daemon:
         options, files = self._options, await asyncio.to_thread(self._snapshot)
         try:
             read = partial(load_runnable, options)
-            policies, files = await read_settled(read, options.paths, self._policies, asked=asked)
+            policies, files = await read_settled(read, options.paths, self.policies, asked=asked)
             async with self._changing:
                 if not self.ready:
                     return "the daemon is not ready"
                 if self.leader:
                     await self.leader.apply(policies)
-                self._policies, self.reload_error = policies, None
+                self.policies, self.reload_error = policies, None
             log.info("reloaded", policies=len(policies))
         except Exception as error:
             before, self.reload_error = self.reload_error, str(explain(error, "the reload"))
@@ -221,7 +215,7 @@ class Daemon:
             options = self._options
             parts = self.missed, options.ray_workers, self.supervisor, options.max_rounds
             self.leader = self.leader or Leader(self.database, self.links.pages, *parts)
-            await self.leader.apply(self._policies)
+            await self.leader.apply(self.policies)
 
     async def _resign(self, *tasks: asyncio.Task[None]) -> None:
         async with self._changing:
@@ -283,7 +277,7 @@ class Daemon:
             last = now
 
     def _snapshot(self) -> Snapshot:
-        return snapshot(watched_files(self._options.paths, self._policies))
+        return snapshot(watched_files(self._options.paths, self.policies))
 
 
 async def serve(

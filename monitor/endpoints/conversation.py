@@ -54,11 +54,12 @@ class ConversationTurn(NamedTuple):
 
     @property
     def parts(self) -> list[Part]:
-        return parts_of(self.content)
-
-    @property
-    def is_text(self) -> bool:
-        return all(part.get("type") == "text" for part in self.parts)
+        if isinstance(self.content, list):
+            return self.content
+        if not isinstance(self.content, str | None):
+            what = "content that is neither text nor a list of parts"
+            raise Inexpressible(what, "put it in quotes")
+        return [{"type": "text", "text": self.content}] if self.content else []
 
     @property
     def text(self) -> str:
@@ -132,14 +133,6 @@ def _call(fallback_id: str, written: Part) -> EarlierToolCall:
     arguments = function.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return EarlierToolCall(written.get("id") or fallback_id, function["name"], text, written)
-
-
-def parts_of(content: Any) -> list[Part]:
-    if isinstance(content, list):
-        return content
-    if not isinstance(content, str | None):
-        raise Inexpressible("content that is neither text nor a list of parts", "put it in quotes")
-    return [{"type": "text", "text": content}] if content else []
 
 
 def describe_part(part: Part) -> str:

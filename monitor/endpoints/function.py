@@ -148,9 +148,9 @@ async def _call(function: Callable[[], Any]) -> Any:
         result = call_and_catch()
     else:
         result = await in_thread(partial(copy_context().run, call_and_catch), interrupt=True)
-    return (
-        await _on_function_loop(await_and_catch(result)) if inspect.isawaitable(result) else result
-    )
+    if inspect.isawaitable(result):
+        return await _on_function_loop(await_and_catch(result))
+    return result
 
 
 async def _on_function_loop(work: Coroutine[Any, Any, Any]) -> Any:

@@ -124,9 +124,7 @@ def _backlogged(late: Sequence[RowHeader], timely: Sequence[RowHeader]) -> set[i
     is catching up, and in the open block they would set one hour against another."""
     on_time, backlogged = Counter(row.side for row in timely), set()
     for side, count in Counter(row.side for row in late).items():
-        limits = (
-            (on_time[side], BACKLOG_ROWS) if on_time[side] else (len(timely), LONE_BACKLOG_ROWS)
-        )
-        if count > max(limits):
+        without_timely = max(len(timely), LONE_BACKLOG_ROWS)
+        if count > (max(on_time[side], BACKLOG_ROWS) if on_time[side] else without_timely):
             backlogged.add(side)
     return backlogged

@@ -51,17 +51,69 @@ class Room(NamedTuple):
     free: bool = False
 
 
-@dataclass
 class _Triage:
-    """Rows that are ready. `surplus` can be in no pair, and `why` is the last reason for that."""
+    """A triage puts the ready rows into `blocks`. Those that can be in no pair are `surplus`, and
+    `why` is the last reason for that."""
 
-    blocks: Blocks = field(default_factory=lambda: Blocks({}))
-    twins: Mapping[RowHeader, RowHeader] = field(default_factory=dict)
-    surplus: list[RowHeader] = field(default_factory=list)
-    late: frozenset[RowHeader] = frozenset()
-    why: str | None = None
+    def __init__(self, rows: Sequence[RowHeader], queued: Queued, clock: Clock) -> None:
+        self._rows, self._queued, self._clock = rows, queued, clock
+        self.ready, self.unready = clock.split(rows)
+        self.blocks, self.twins = Blocks({}), dict[RowHeader, RowHeader]()
+        self.surplus, self.late = list[RowHeader](), frozenset[RowHeader]()
+        self.why: str | None = None
 
-    def leave(self, rows: Sequence[RowHeader], why: str) -> None:
+    def exclude_before_incident(self) -> None:
+        """Leave out late rows from before an open incident, which could make it look repaired."""
+        if self._queued.onset is not None:
+            since = max(self._queued.onset, self._clock.closed - self._clock.longest_wait)
+            past = {row for row in self.ready if row.at < since and self._clock.late(row)}
+            self._exclude(past, shortages.OF_THE_PAST)
+
+    def exclude_one_sided_log(self) -> None:
+        """Leave out an old log that has only one side. Its rows then count neither as their users'
+        turns nor as lost replies, so that the whole log can be sent in its place."""
+        old = set(filter(self._clock.old, self._rows))
+        if len(sides := {row.side for row in old}) != 1:
+            return
+        others = {row.id for row in self._rows if row.side not in sides}
+        alone = {row for row in old.intersection(self.ready) if row.id not in others}
+        alone = {row for row in alone if not self._queued.bereft.get((row.id, row.side))}
+        surplus = all(row.again and row.again.period is not None for row in alone)
+        why = shortages.ONLY_SURPLUS if surplus else shortages.one_sided_log(1 - min(sides))
+        self._exclude(alone, why)
+
+    def block_by_request(self) -> None:
+        """Put each mirrored request into a block once its earlier row is ready. Taking it as soon
+        as both rows are there would put quick replies first."""
+        twins, gone = matching.twins_among(self._rows), set(self.surplus)
+        orphans, second = [], set[RowHeader]()
+        for row in sorted(self.ready, key=lambda row: row.at):
+            twin = twins.get(row)
+            if twin in gone or (not twin and (row.id, row.side) in self._queued.bereft):
+                orphans.append(row)
+            elif row not in second:
+                self.blocks.by_number.setdefault(self._clock.block_of(row), []).append(row)
+                if twin:
+                    self.twins[row] = twin
+                    second.add(twin)
+        self.late |= set(orphans)
+        self._add_surplus(orphans, shortages.NO_TWINS)
+
+    def block_by_time(self, views: Views, rng: np.random.Generator) -> None:
+        self.late |= set(filter(self._clock.late, self.ready))
+        self._add_surplus([row for row in self.ready if not views.of(row.tags)], shortages.NO_TAGS)
+        ready = [row for row in self.ready if views.of(row.tags)]
+        unready = [row for row in self.unready if views.of(row.tags)]
+        coming = bool(self._queued.unread) or not all(map(self._clock.overdue, unready))
+        self.blocks = into_blocks(ready, self._clock, coming, rng)
+        self._add_surplus(self.blocks.thinned, shortages.ONLY_LATE)
+
+    def _exclude(self, rows: set[RowHeader], why: str) -> None:
+        self._add_surplus(sorted(rows), why)
+        self.late |= set(filter(self._clock.late, rows))
+        self.ready = [row for row in self.ready if row not in rows]
+
+    def _add_surplus(self, rows: Sequence[RowHeader], why: str) -> None:
         self.surplus += rows
         self.why = why if rows else self.why
 
@@ -74,21 +126,19 @@ def choose(
     thinned: list[RowHeader] = []
     if mode != "mirrored":  # A slow mirrored reply is lost, and so is not waited for.
         stream, clock, rows, thinned = delays.allow_for_delays(stream, clock, rows, queued.limit)
-    ready, unready = clock.split(rows)
-    triage = _Triage()
-    ready = _of_the_present(triage, ready, queued.onset, clock)
+    triage = _Triage(rows, queued, clock)
+    triage.exclude_before_incident()
     if mode != "shadow":
-        ready = _with_both_logs(triage, ready, rows, queued, clock)
+        triage.exclude_one_sided_log()
     if mode == "mirrored":
-        _with_twins(triage, ready, rows, queued, clock)
+        triage.block_by_request()
     else:
-        _by_time(triage, ready, unready, queued, views, clock, rng)
+        triage.block_by_time(views, rng)
+    blocks, unready = triage.blocks, triage.unready
     enough = room.pairs if room.free and room.pairs else math.inf
     turns = TurnCounter(views, queued.counts, stream.period)
     pairing = Pairing(mode, turns, clock, triage.twins, triage.late, rng, enough)
-    closing, held, sparse = pairing.of_blocks(
-        triage.blocks.by_number, unready, stream, queued.limit
-    )
+    closing, held, sparse = pairing.of_blocks(blocks.by_number, unready, stream, queued.limit)
     matches = [(block.number, match) for block in closing for match in block.matches]
     if of_a_log := enough < math.inf and any(clock.old(match.rows[0]) for _, match in matches):
         room = room._replace(backlog=len(matches))
@@ -101,10 +151,9 @@ def choose(
     starts = [number * clock.settings.block for number in staying if ends]
     why = None
     if not matches:
-        waiting = bool(unready or queued.unread or triage.blocks.waiting)
-        why = _why_no_pairs(
-            mode, [*closing, *sparse], triage.why, bool(held), waiting, stream.period
-        )
+        waiting = bool(unready or queued.unread or blocks.waiting)
+        ended = [*closing, *sparse]
+        why = _why_no_pairs(mode, ended, triage.why, bool(held), waiting, stream.period)
     stream = delays.after_closing(stream, clock, [row for block in closed for row in block.rows])
     if closed:
         stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
@@ -122,88 +171,9 @@ def choose(
         stream=stream,
         turns=turns.early,
         session=clock.settings.session,
-        more=of_a_log and max(triage.blocks.by_number) > min(closing[-1].number, first_left - 1),
+        more=of_a_log and max(blocks.by_number) > min(closing[-1].number, first_left - 1),
     )
     return selection, taken
-
-
-def _of_the_present(
-    found: _Triage, ready: list[RowHeader], onset: float | None, clock: Clock
-) -> list[RowHeader]:
-    """Leave out the rows that would take an open incident back in time. They could make it look
-    repaired, and they say nothing about now."""
-    if onset is None:
-        return ready
-    since = max(onset, clock.closed - clock.longest_wait)
-    past = {row for row in ready if row.at < since and clock.late(row)}
-    found.leave(sorted(past), shortages.OF_THE_PAST)
-    found.late |= past
-    return [row for row in ready if row not in past]
-
-
-def _with_both_logs(
-    found: _Triage,
-    ready: list[RowHeader],
-    tickets: Sequence[RowHeader],
-    queued: Queued,
-    clock: Clock,
-) -> list[RowHeader]:
-    """Leave out an old log that has only one side. Its rows are then neither counted as their
-    users' turns nor as lost replies, so that the whole log can be sent in its place."""
-    old = set(filter(clock.old, tickets))
-    if len(sides := {row.side for row in old}) != 1:
-        return ready
-    others = {row.id for row in tickets if row.side not in sides}
-    alone = {row for row in old.intersection(ready) if row.id not in others}
-    alone = {row for row in alone if not queued.bereft.get((row.id, row.side))}
-    surplus = all(row.again and row.again.period is not None for row in alone)
-    why = shortages.ONLY_SURPLUS if surplus else shortages.one_sided_log(1 - min(sides))
-    found.leave(sorted(alone), why)
-    found.late |= set(filter(clock.late, alone))
-    return [row for row in ready if row not in alone]
-
-
-def _with_twins(
-    found: _Triage,
-    ready: Sequence[RowHeader],
-    tickets: Sequence[RowHeader],
-    queued: Queued,
-    clock: Clock,
-) -> None:
-    """A request is ready with its earlier row. Taking it as soon as both are there would put quick
-    replies first."""
-    twins, gone = matching.twins_among(tickets), set(found.surplus)
-    cells: dict[int, list[RowHeader]] = {}
-    first, orphans, second = {}, [], set[RowHeader]()
-    for row in sorted(ready, key=lambda own: own.at):
-        twin = twins.get(row)
-        if twin in gone or (not twin and (row.id, row.side) in queued.bereft):
-            orphans.append(row)
-        elif row not in second:
-            cells.setdefault(clock.block_of(row), []).append(row)
-            if twin:
-                first[row] = twin
-                second.add(twin)
-    found.blocks, found.twins = Blocks(cells), first
-    found.late |= set(orphans)
-    found.leave(orphans, shortages.NO_TWINS)
-
-
-def _by_time(
-    found: _Triage,
-    ready: Sequence[RowHeader],
-    unready: Sequence[RowHeader],
-    queued: Queued,
-    views: Views,
-    clock: Clock,
-    rng: np.random.Generator,
-) -> None:
-    found.late |= set(filter(clock.late, ready))
-    found.leave([own for own in ready if not views.of(own.tags)], shortages.NO_TAGS)
-    ready, unready = ([t for t in rows if views.of(t.tags)] for rows in (ready, unready))
-    coming = bool(queued.unread) or not all(map(clock.overdue, unready))
-    found.blocks = into_blocks(ready, clock, coming, rng)
-    found.leave(found.blocks.thinned, shortages.ONLY_LATE)
 
 
 def _sample_for_room(

@@ -24,10 +24,8 @@ def allow_for_delays(
     grace = max(clock.with_grace_for(rows).grace, stream.grace)
     stream = stream._replace(grace=grace)
     if _is_young(stream, clock, rows):
-        grace, stream = (
-            clock.longest_wait - clock.settings.settle,
-            stream._replace(young_at=clock.now),
-        )
+        grace = clock.longest_wait - clock.settings.settle
+        stream = stream._replace(young_at=clock.now)
         while len(rows) > _MAX_QUEUE_SHARE * limit and _crowds_queue(stream, rows, limit):
             stream = stream._replace(sample=stream.sample / 2)
     elif clock.now > stream.young_at + 2 * clock.longest_wait:
@@ -79,8 +77,7 @@ def after_closing(stream: TrafficState, clock: Clock, closed: Sequence[RowHeader
         stream = stream._replace(timed=(stream.timed[0] + timed[0], stream.timed[1] + timed[1]))
     if not (stream.grace and closed and clock.longest_wait):
         return stream
-    span = min(
-        max(row.at for row in closed) - min(row.at for row in closed), clock.longest_wait / 2
-    )
+    times = [row.at for row in closed]
+    span = min(max(times) - min(times), clock.longest_wait / 2)
     grace = stream.grace * 0.5 ** (span / clock.longest_wait)
     return stream._replace(grace=grace if grace > clock.settings.settle / 10 else 0.0)

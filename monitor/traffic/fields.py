@@ -80,9 +80,8 @@ def _all_bare(names: Iterable[str]) -> tuple[str, ...]:
 
 
 _NAMES = {field: _all_bare((field, *names)) for field, names in OTHER_NAMES.items()}
-_USERS, _SESSIONS, _NESTS, _AMBIGUOUS_TIMES = map(
-    _all_bare, (USERS, SESSIONS, NESTS, _PERHAPS_TIMES)
-)
+_USERS, _SESSIONS, _NESTS = map(_all_bare, (USERS, SESSIONS, NESTS))
+_AMBIGUOUS_TIMES = _all_bare(_PERHAPS_TIMES)
 _SAMPLING = {bare(name): name for name in SAMPLING}
 _READ = frozenset([*_NESTS, *_SAMPLING]).union(*_NAMES.values())
 _TYPOS = {typo: field for field in FIELDS for typo in _typos(bare(field)) if typo not in _READ}

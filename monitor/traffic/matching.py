@@ -97,7 +97,7 @@ def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) ->
     """Pair what a block has left in a view with what the `earlier` blocks within its reach have
     left, the nearest first. The rows that are paired are taken out of both.
 
-    So few pairs lie across any one moment that a drift of the traffic cannot add up in them.
+    In sparse traffic at most eight pairs lie across any one moment, so a drift cannot add up.
     """
     matches, size = [], unpaired.rows
     for block in reversed(earlier):

@@ -62,9 +62,8 @@ def unpack(body: bytes, sealed: bool, key: bytes, secret: str | None) -> list[by
     """Return a line for each row, or None if the batch was encrypted with another secret."""
     try:
         if sealed:
-            body = _cipher(secret or "", key).decrypt(
-                body[:_NONCE_BYTES], body[_NONCE_BYTES:], None
-            )
+            nonce, encrypted = body[:_NONCE_BYTES], body[_NONCE_BYTES:]
+            body = _cipher(secret or "", key).decrypt(nonce, encrypted, None)
     except InvalidTag:
         return None
     return zstd.decompress(body).split(b"\n")

@@ -16,15 +16,7 @@ from monitor.datasets import turns
 from monitor.datasets.prompts import parse_prompt
 from monitor.datasets.settings import settings_in
 from monitor.domain.errors import InputError
-from monitor.domain.messages import (
-    SETTINGS,
-    WITHHELD,
-    Failure,
-    Outcome,
-    Prompt,
-    Reply,
-    Side,
-)
+from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt, Reply, Side
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
 from monitor.domain.times import parse_time
@@ -98,8 +90,8 @@ class _Window:
         self.text, self.at, self.line, self.ended = "", 0, 1, False
 
     def move(self, end: int) -> str:
-        """Skip spaces from `end` on, and return the next character, if there is one. The window
-        then holds as much as a row may take."""
+        """Return the next character from `end` on that is no space, with a row's worth read
+        ahead."""
         while True:
             end = _SPACE.match(self.text, end).end()  # type: ignore[union-attr]
             self.line += self.text.count("\n", self.at, end)
@@ -269,8 +261,7 @@ def _classify(reply: Reply, answer: Any, reason: Any) -> Outcome:
 
 
 def _parse_answer(answer: dict[str, Any]) -> Outcome:
-    """Parse a provider's whole answer. A lone message, or an answer of Anthropic's, says how it
-    ended at its top level."""
+    """Parse a provider's whole answer, or else read a lone message's `stop_reason`."""
     with suppress(*MISSHAPEN):  # Rows come in looser shapes than the parsers take.
         if "choices" in answer:
             return parse_completion(answer)

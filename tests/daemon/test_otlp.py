@@ -21,8 +21,8 @@ from monitor.daemon.http import otlp
 from monitor.domain.messages import Failure
 from monitor.store.database import StoreError
 from monitor.traffic.intake import take_in
-from monitor.traffic.spans.limits import MAX_SENT_BYTES
-from monitor.traffic.spans.wire import JSON, MAX_SPANS, PROTOBUF
+from monitor.traffic.spans.limits import LIMITS, MAX_SENT_BYTES
+from monitor.traffic.spans.wire import JSON, PROTOBUF
 from tests.support import BROKEN, Answer, DaemonThread, asked, completion, instrumented, wait_for
 from tests.support.spans import as_json, as_protobuf, chat, chat_attributes, queued, span
 from tests.support.traffic import traffic_policy
@@ -166,7 +166,7 @@ def test_a_body_that_is_no_export_is_refused(start, policy, capsys):
         (400, JSON, b"[" * 100_000),
         (400, JSON, b'{"resourceLogs": []}'),
         (400, JSON, b'{"resourceSpans": [{"scopeSpans": [{"spans": [1]}]}]}'),
-        (413, PROTOBUF, b"\n\0" * (MAX_SPANS + 1)),
+        (413, PROTOBUF, b"\n\0" * (LIMITS.spans + 1)),
         (413, PROTOBUF, b" " * (MAX_SENT_BYTES + 1)),
         (415, "text/plain", as_json([chat()])),
     ]

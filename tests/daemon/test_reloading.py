@@ -68,7 +68,7 @@ def test_half_a_prompt_file_begins_no_epoch(database, server, tmp_path, monkeypa
             file.flush()
             time.sleep(1)
             file.writelines([*ROWS[8:], '{"prompt": "one more"}'])
-        wait_for(lambda: len(daemon.daemon._policies[0].prompts) == 21)
+        wait_for(lambda: len(daemon.daemon.policies[0].prompts) == 21)
     assert status_of(database).epoch.number == 2
 
 

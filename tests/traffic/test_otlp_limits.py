@@ -130,7 +130,7 @@ def test_a_text_that_is_too_large_is_not_read_and_never_taken_for_an_empty_one(k
 def test_texts_that_are_too_large_only_together_make_a_call_lost(kind):
     for text in ("x" * (3 << 20), json.dumps([{}] * 35_000)):
         (call,) = read(body_of([chat(more=dict.fromkeys("abcd", text))], kind), kind)
-        assert "dropped" in call.reply_problem and not call.request_problem
+        assert "are missing" in call.reply_problem and not call.request_problem
 
 
 def test_a_large_span_in_protobuf_keeps_all_of_its_fields():

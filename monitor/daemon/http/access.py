@@ -83,8 +83,7 @@ class Access:
             self._refuse(_BASIC)
 
     def require_write(self, request: Request) -> None:
-        """Require a bearer token. A browser would add a saved password to another site's
-        request."""
+        """Require a bearer token. A browser adds a saved password to other sites' requests."""
         if not self._carries_token(request, basic=False):
             self._refuse("Bearer")
 
@@ -115,9 +114,7 @@ class Access:
             # A browser sends its password unasked only under the path at which it was asked for.
             self._refuse(_BASIC)
         if not (proof and hmac.compare_digest(fields.get("proof", "").encode(), proof.encode())):
-            raise HTTPException(
-                403, "the token is wrong, so nothing was done; go back and try again"
-            )
+            raise HTTPException(403, "this form is not valid, so nothing was done; reload its page")
 
     def _refuse(self, challenge: str) -> None:
         if self.token is None:
@@ -150,10 +147,10 @@ def _is_valid_code(text: str, key: str, purpose: str) -> bool:
 
 def _carries(request: Request, token: str | None, *, basic: bool) -> bool:
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
-    given = value.encode() if scheme.lower() == "bearer" else b""
+    sent = value.encode() if scheme.lower() == "bearer" else b""
     if basic and scheme.lower() == "basic":
         try:
-            given = base64.b64decode(value).partition(b":")[2]
+            sent = base64.b64decode(value).partition(b":")[2]
         except ValueError:
             return False
-    return bool(token) and hmac.compare_digest(given, (token or "").encode())
+    return bool(token) and hmac.compare_digest(sent, (token or "").encode())

@@ -10,7 +10,6 @@ import structlog
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from monitor.daemon.http.access import Access
 from monitor.daemon.http.traffic import IngestLimiter, RequestBody, addressed_policy
@@ -22,7 +21,7 @@ from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
 from monitor.traffic.intake import NoQueue, take_in
 from monitor.traffic.spans import wire
-from monitor.traffic.spans.calls import ModelCall, call_of
+from monitor.traffic.spans.calls import call_of
 from monitor.traffic.spans.limits import LIMITS, MAX_SENT_BYTES, SMALL, Limits
 from monitor.traffic.spans.rows import SpanRows
 
@@ -47,10 +46,6 @@ class OtlpRoutes:
         self._daemon, self._access, self._limiter = daemon, access, limiter
         self._quiet_until: dict[tuple[str, str], float] = {}
         self._had_rows: set[str] = set()
-
-    def routes(self) -> list[Route]:
-        paths = "/v1/traces", "/api/v1/policies/{name}/v1/traces"
-        return [Route(path, self.post, methods=["POST"]) for path in paths]
 
     async def post(self, request: Request) -> Response:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -115,9 +110,8 @@ class OtlpRoutes:
                 errors.append(answer)
         if errors:  # An error that is worth a retry goes first.
             raise max(errors, key=lambda error: error.status_code)
-        return wire.receipt(
-            media_type, len(refused), next(iter([*refused.values(), *warnings]), "")
-        )
+        reasons = [*refused.values(), *warnings, ""]
+        return wire.receipt(media_type, len(refused), reasons[0])
 
     def _store(
         self,
@@ -137,7 +131,9 @@ class OtlpRoutes:
             calls = list(map(call_of, politely(part)))
             for loaded in policies:
                 if not (outcome := outcomes[loaded.name]).failure:
-                    self._store_part(loaded, calls, export.oversized + count, now, outcome)
+                    rows = SpanRows(calls, loaded.policy, loaded.reads_text, now)
+                    self._store_part(loaded, rows, export.oversized + count, now, outcome)
+                    del rows
             count += len(calls)
             del part, calls  # Otherwise they would stay in memory while the next part is read.
             if all(outcome.failure for outcome in outcomes.values()):
@@ -148,14 +144,8 @@ class OtlpRoutes:
         return outcomes
 
     def _store_part(
-        self,
-        loaded: LoadedPolicy,
-        calls: Sequence[ModelCall],
-        first: int,
-        now: float,
-        outcome: _ExportOutcome,
+        self, loaded: LoadedPolicy, rows: SpanRows, first: int, now: float, outcome: _ExportOutcome
     ) -> None:
-        rows = SpanRows(calls, loaded.policy, loaded.reads_text, now)
         outcome.refused |= {first + index: why for index, why in rows.refused.items()}
         outcome.warnings += rows.warnings
         if not rows.posted:

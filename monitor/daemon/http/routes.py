@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import asdict
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -17,7 +18,7 @@ from monitor.config.fields import parse_pause
 from monitor.daemon.http.access import Access
 from monitor.daemon.http.otlp import OtlpRoutes
 from monitor.daemon.http.site import Site, number_in, page
-from monitor.daemon.http.traffic import IngestLimiter, TrafficRoute
+from monitor.daemon.http.traffic import IngestLimiter, post_traffic
 from monitor.daemon.http.view import DaemonView
 from monitor.domain import acting
 from monitor.domain.errors import InputError, ShiftwatchError
@@ -45,11 +46,14 @@ class Api:
 
     def routes(self) -> list[Route]:
         policy, limiter = "/api/v1/policies/{name}", IngestLimiter(self._daemon)
+        traffic = partial(post_traffic, self._daemon, self._access, limiter)
+        spans = OtlpRoutes(self._daemon, self._access, limiter).post
         return [
             *self._site.routes(),
-            *TrafficRoute(self._daemon, self._access, limiter).routes(),
-            *OtlpRoutes(self._daemon, self._access, limiter).routes(),
-            Route("/sign-in", self.sign_in),
+            Route(f"{policy}/traffic", traffic, methods=["POST"]),
+            Route(f"{policy}/v1/traces", spans, methods=["POST"]),
+            Route("/v1/traces", spans, methods=["POST"]),
+            Route("/sign-in", self._access.sign_in),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),
             Route("/-/ready", self.ready),
@@ -63,9 +67,6 @@ class Api:
             Route(f"{policy}/ack", self.ack, methods=["POST"]),
             Route(f"{policy}/pause", self.pause, methods=["POST"]),
         ]
-
-    def sign_in(self, request: Request) -> Response:
-        return self._access.sign_in(request)
 
     def metrics(self, _: Request) -> Response:
         return Response(self._daemon.metrics(), media_type="text/plain; version=0.0.4")
@@ -111,19 +112,14 @@ class Api:
         return JSONResponse(status.to_json() | details)
 
     def incidents(self, request: Request) -> Response:
-        with self._database.read() as connection:
-            name = self._site.stored_name(connection, request)
-            before = number_in(request, "before", 0)
-            listed = incidents.listed(connection, name, limit=100, before=before)
-            topics = self._site.topics(connection, request, name)
-        return JSONResponse([topics.incident(incident).to_json() for incident in listed])
+        _, listed = self._site.list_incidents(request)
+        return JSONResponse([incident.to_json() for incident in listed])
 
     def incident(self, request: Request) -> Response:
         with self._database.read() as connection:
             name = self._site.stored_name(connection, request)
-            return JSONResponse(
-                self._site.incident_record(connection, request, name).incident.to_json()
-            )
+            record = self._site.incident_record(connection, request, name)
+        return JSONResponse(record.incident.to_json())
 
     def pairs(self, request: Request) -> Response:
         self._access.require_text(request)
@@ -169,7 +165,7 @@ class Api:
                 notes = acting.accepting(status, incidents.reference_kind(connection, status))
                 epochs.accept(connection, name, time.time(), note)
             else:
-                chosen = "all" if every else which
+                chosen: Any = "all" if every else which
                 try:
                     epochs.acknowledge(connection, name, time.time(), chosen, note)
                 except acting.SeveralFiring as error:

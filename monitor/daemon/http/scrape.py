@@ -31,8 +31,7 @@ class Scrape:
         ProcessCollector(namespace="shiftwatch", registry=self._registry)
 
     def page(self) -> bytes:
-        """Return the metrics. A fleet's may be seconds old, so that a busy daemon answers at
-        once."""
+        """Return the metrics. A fleet's may be seconds old, so that the answer comes at once."""
         at, text = self._latest
         warm = len(self._daemon.names) > WARM_POLICIES and time.monotonic() - at < STALE_SECONDS
         leads = self._daemon.process().leads

@@ -21,7 +21,7 @@ from monitor.daemon.http.view import DaemonView
 from monitor.domain import attention, story
 from monitor.domain.attention import Flag
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.incidents import by_urgency, open_first
+from monitor.domain.incidents import Incident, by_urgency, open_first
 from monitor.domain.status import Epoch, PolicyStatus
 from monitor.domain.topics import Topics
 from monitor.incident import shown
@@ -149,11 +149,14 @@ class Site:
                 ),
             )
 
-    def incidents(self, request: Request) -> Response:
+    def list_incidents(self, request: Request) -> tuple[str, list[Incident]]:
         with self._database.read() as connection:
             name, before = self.stored_name(connection, request), number_in(request, "before", 0)
             listed = incidents.listed(connection, name, limit=100, before=before or None)
-            listed = list(map(self.topics(connection, request, name).incident, listed))
+            return name, list(map(self.topics(connection, request, name).incident, listed))
+
+    def incidents(self, request: Request) -> Response:
+        name, listed = self.list_incidents(request)
         values = {"incidents": open_first(listed), "oldest": listed[-1].number if listed else 0}
         running = name in self._daemon.names
         return page(request, "incidents.html", name=name, running=running, **values)
@@ -201,10 +204,8 @@ class Site:
         name, text = self.name(request), self._reads_text(request)
         with self._database.read() as connection:
             status = self._daemon.status(connection, name)
-            epoch, wanted = (
-                _chosen_epoch(connection, request, status),
-                request.path_params["behavior"],
-            )
+            epoch = _chosen_epoch(connection, request, status)
+            wanted = request.path_params["behavior"]
             known = {behavior.name: behavior for behavior in epoch.behaviors}
             if wanted not in known:
                 raise HTTPException(404, f"no such behavior; {suggest(wanted, known)}")
@@ -234,9 +235,8 @@ class Site:
         self._access.require_text(request)
         job = {key: number_in(request, key, 0) or None for key in ("epoch", "incident")}
         name = request.path_params["name"] if job["incident"] else self.name(request)
-        return HTMLResponse(
-            await self._report_worker.make(request, policy=name, **job), headers=HEADERS
-        )
+        html = await self._report_worker.make(request, policy=name, **job)
+        return HTMLResponse(html, headers=HEADERS)
 
     async def plot(self, request: Request) -> Response:
         job = {"epoch": number_in(request, "epoch", 0) or None, "policy": self.name(request)}
@@ -267,10 +267,8 @@ class Site:
         """Return a command that posts a first pair, if the policy has never had a row."""
         if not status.traffic or status.traffic.total("received"):
             return ""
-        loaded = next(
-            (loaded for loaded in self._daemon.policies if loaded.name == status.name), None
-        )
-        if not loaded:
+        running = {loaded.name: loaded for loaded in self._daemon.policies}
+        if not (loaded := running.get(status.name)):
             return ""
         row = sample_row(loaded)
         body = "\n".join(json.dumps(row | {"side": side}) for side in loaded.policy.posted)
@@ -293,8 +291,9 @@ def _matches(status: PolicyStatus, flags: Sequence[Flag], search: str) -> bool:
     for incident in status.incidents:
         texts += [story.what(incident), story.now(incident), incident.severity]
         texts += filter(None, [incident.group, *incident.lies_in, *incident.covers])
-    shown, wanted = (unicodedata.normalize("NFKC", t).casefold() for t in (" ".join(texts), search))
-    return all(word in shown for word in wanted.split())
+    haystack = unicodedata.normalize("NFKC", " ".join(texts)).casefold()
+    words = unicodedata.normalize("NFKC", search).casefold().split()
+    return all(word in haystack for word in words)
 
 
 def _chosen_epoch(connection: sa.Connection, request: Request, status: PolicyStatus) -> Epoch:

@@ -5,17 +5,15 @@ import io
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
 
 from monitor.daemon.http.access import Access
-from monitor.daemon.http.refusals import Refusals
 from monitor.daemon.http.view import DaemonView
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
@@ -23,9 +21,10 @@ from monitor.domain.threads import in_thread
 from monitor.domain.traffic import Refusal, TooLarge
 from monitor.domain.yielding import yielding
 from monitor.policy.loaded import LoadedPolicy
+from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
 from monitor.traffic.inflating import open_body
-from monitor.traffic.intake import NoQueue, Receipt, take_in
+from monitor.traffic.intake import NoQueue, Receipt, note_refusals, take_in
 from monitor.traffic.posted import MAX_REQUEST_BYTES, read_posted
 
 T = TypeVar("T")
@@ -35,6 +34,8 @@ MAX_HELD_BYTES, MAX_HELD_REQUESTS = 96 << 20, 256
 READ_SECONDS = 30.0
 FULL_SECONDS = 1.0
 """For this long after a queue was found full, requests for it are refused unread."""
+STORE_SECONDS = 0.5
+"""Anyone can have a request refused, so refusals are stored at most this often."""
 _PATIENCE_PER_BYTE = 0.05 / (1 << 20)
 _LONG_PATIENCE = 3.0
 _WRONG_TOKEN = "the token is missing or wrong; send the daemon's traffic token as a bearer token"
@@ -64,7 +65,8 @@ class IngestLimiter:
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
-        self._refusals = Refusals(daemon.database)
+        self._unstored: dict[str, tuple[int, str, float]] = {}
+        self._storing: asyncio.Task[None] | None = None
         self._bytes = self._requests = 0
         self._turns = {False: asyncio.Lock(), True: asyncio.Lock()}
         self._full: dict[str, tuple[float, str]] = {}
@@ -73,7 +75,19 @@ class IngestLimiter:
         """Count a refused request. `why` has the fix, and no prompt or reply."""
         for policy in policies:
             self._daemon.refused[policy, reason] += 1
-            self._refusals.note(policy, why)
+            count = self._unstored[policy][0] if policy in self._unstored else 0
+            self._unstored[policy] = count + 1, why, time.time()
+        if not self._storing or self._storing.done():
+            self._storing = asyncio.create_task(self._store_refusals())
+
+    async def _store_refusals(self) -> None:
+        """Store each policy's count and last reason, so that pages and alerts can name them."""
+        while self._unstored:
+            batch, self._unstored = self._unstored, {}
+            for policy, refusals in batch.items():
+                with suppress(StoreError):  # A store that is down has a separate alert.
+                    await asyncio.to_thread(note_refusals, self._daemon.database, policy, *refusals)
+            await asyncio.sleep(STORE_SECONDS)
 
     @contextmanager
     def refusing(self, *policies: str) -> Iterator[None]:
@@ -164,31 +178,23 @@ class IngestLimiter:
             return await in_thread(run)
 
 
-class TrafficRoute:
-    def __init__(self, daemon: DaemonView, access: Access, limiter: IngestLimiter) -> None:
-        self._daemon, self._access, self._limiter = daemon, access, limiter
+async def post_traffic(
+    daemon: DaemonView, access: Access, limiter: IngestLimiter, request: Request
+) -> Response:
+    loaded = addressed_policy(daemon, access, limiter, request)
 
-    def routes(self) -> list[Route]:
-        return [Route("/api/v1/policies/{name}/traffic", self.post, methods=["POST"])]
+    def store() -> Receipt:
+        with limiter.filling(loaded.name):
+            data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
+            rows = read_posted(data, loaded.policy.posted, now)
+            return take_in(daemon.database, loaded, rows, now)
 
-    async def post(self, request: Request) -> Response:
-        loaded, limiter = (
-            addressed_policy(self._daemon, self._access, self._limiter, request),
-            self._limiter,
-        )
-
-        def store() -> Receipt:
-            with limiter.filling(loaded.name):
-                data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
-                rows = read_posted(data, loaded.policy.posted, now)
-                return take_in(self._daemon.database, loaded, rows, now)
-
-        with limiter.refusing(loaded.name):
-            limiter.require_room(loaded.name)
-            async with limiter.body(request) as body:
-                now = time.time()
-                receipt = await limiter.work(body, store)
-        return JSONResponse(receipt._asdict(), 202)
+    with limiter.refusing(loaded.name):
+        limiter.require_room(loaded.name)
+        async with limiter.body(request) as body:
+            now = time.time()
+            receipt = await limiter.work(body, store)
+    return JSONResponse(receipt._asdict(), 202)
 
 
 def addressed_policy(

@@ -31,13 +31,12 @@ if TYPE_CHECKING:
 DELIVERY_GRACE = 2.0
 PRUNE_SECONDS = 60.0
 CLOCK_SECONDS = 1.0
-MAX_ROUNDS = 512
 
 log = structlog.get_logger(__name__)
 
 
 class Leader:
-    """With `workers`, rounds run on Ray, on at most that many of a kind."""
+    """A leader runs all policies. With `workers`, it uses up to that many of a kind on Ray."""
 
     def __init__(
         self,
@@ -45,8 +44,8 @@ class Leader:
         base_url: str,
         missed: Counter[str],
         workers: int | None,
-        supervisor: Supervisor | None = None,
-        max_rounds: int = MAX_ROUNDS,
+        supervisor: Supervisor,
+        max_rounds: int,
     ) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, base_url=base_url)
@@ -62,7 +61,6 @@ class Leader:
 
             self.pool = pool.Pool(workers)
             opener = partial(executor.open_executor, self.pool)
-        supervisor = supervisor or Supervisor()
         parts = self._dispatcher.wake, missed, self.admission, self.watchdog, supervisor
         self._shared = RunnerContext(database, self._scheduler, opener, *parts)
         self._scheduler.start()
@@ -127,8 +125,7 @@ class Leader:
                     self._dispatcher.wake()
 
     async def _follow_clock(self) -> None:
-        """Reschedule when the clock is set back. The scheduler waits for a time of day, so it would
-        stall until the clock had caught up."""
+        """Reschedule when the clock is set back, or the scheduler would stall for as long."""
         offset = time.time() - time.monotonic()
         while True:
             await asyncio.sleep(CLOCK_SECONDS)

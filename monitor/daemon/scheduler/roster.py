@@ -32,8 +32,7 @@ class Enrolment:
 def enrol(
     database: Database, wanted: Sequence[LoadedPolicy], changed: Sequence[LoadedPolicy]
 ) -> Enrolment:
-    """Register the `changed` policies, and retire all that are not `wanted`, including those that
-    were removed while no daemon ran."""
+    """Register the `changed` policies, and retire every stored policy that is not `wanted`."""
     notifiers = {loaded.name: receivers.notifiers(loaded) for loaded in changed}
     prepared = [(loaded, registration.registration(loaded)) for loaded in changed]
     policies, now = {loaded.name: loaded.policy for loaded in wanted}, time.time()

@@ -82,8 +82,7 @@ class Watchdog:
                     await asyncio.sleep(POLL_SECONDS)
 
     async def watch(self) -> None:
-        """Look for overdue policies. This runs apart from `record`, which may wait for the
-        store."""
+        """Look for overdue policies, apart from `record`, which may wait for the store."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self._find_overdue()
@@ -101,9 +100,8 @@ class Watchdog:
 
     async def _record(self, lapse: _Lapse) -> None:
         name, rounds, alert = lapse.loaded.name, lapse.rounds, lapse.alert
-        await asyncio.to_thread(
-            record_lapse, self._database, lapse.loaded, rounds, lapse.cause, alert
-        )
+        loaded, cause = lapse.loaded, lapse.cause
+        await asyncio.to_thread(record_lapse, self._database, loaded, rounds, cause, alert)
         lapse.rounds -= rounds
         if lapse.alert is alert:  # An alert that went out meanwhile must be stored too.
             del self._lapses[name]

@@ -25,7 +25,7 @@ from monitor.domain.proxies import proxies_for, proxy_for
 IDLE_SECONDS = 2.0
 """An idle connection is closed this soon, or a large fleet would hold thousands of sockets. Common
 servers hang up after 5 seconds."""
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 
 _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, "Connections"] = WeakKeyDictionary()
 
@@ -159,9 +159,7 @@ def _usable_proxy(url: str, ca_file: Path | None) -> yarl.URL | None:
         names = [str(ca_file)] if ca_file else ["SSL_CERT_FILE", "SSL_CERT_DIR"]
         raise UnusableEnvironment("certificates", names, "name certificates in PEM") from None
     if not all(map(_is_usable, proxies_for(url).values())):
-        names = [
-            name for name in os.environ if name.lower() in _PROXY_VARIABLES and os.getenv(name)
-        ]
+        names = [name for name, value in os.environ.items() if name.lower() in _PROXIES and value]
         fix = "write a proxy like http://HOST:PORT, and for socks5:// install aiohttp-socks"
         raise UnusableEnvironment("proxy", names, fix)
     return yarl.URL(proxy) if (proxy := proxy_for(url)) else None

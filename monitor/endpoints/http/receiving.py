@@ -101,8 +101,7 @@ class ResponseBody:
         return replace(reply, latency=self.seconds, first_token=first, tokens_per_second=speed)
 
     async def _until_closed(self, stream: StreamAssembler, event_cap: int) -> AsyncIterator[bytes]:
-        """Yield chunks. `_pending` counts the bytes since the last event, which the decoder
-        holds."""
+        """Yield chunks. `_pending` counts the bytes that the decoder holds for the next event."""
         chunk, tail = self._head, b"\n"
         while True:
             seen = tail + chunk

@@ -10,7 +10,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -66,19 +66,6 @@ class _Request(NamedTuple):
     prompt: Prompt
     post: Post
     envelope: _Envelope
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    outcome: Outcome
-    wait: float | None = None
-
-    @property
-    def retry(self) -> bool:
-        failure = self.outcome
-        return isinstance(failure, Failure) and (
-            failure.reason in _RETRIED_REASONS or failure.status in _RETRIED_STATUSES
-        )
 
 
 class RemoteEndpoint(ABC, Generic[S]):
@@ -143,29 +130,25 @@ class RemoteEndpoint(ABC, Generic[S]):
         async with self._slots:
             while True:
                 report(None)
-                outcomes.append((attempt := await self._attempt(request)).outcome)
+                outcome, wait = await self._attempt(request)
+                outcomes.append(outcome)
                 report(final := _final(outcomes))
-                if not attempt.retry or len(outcomes) > self._remote.retries:
+                if not _is_retried(outcome) or len(outcomes) > self._remote.retries:
                     return final
-                await self._sleep(_backoff(len(outcomes)) if attempt.wait is None else attempt.wait)
+                await asyncio.sleep(_backoff(len(outcomes)) if wait is None else wait)
+                await self.turn()
 
     async def aclose(self) -> None:
         self._account.leave(self._remote.requests_per_minute)
         await self._connections.leave()
 
-    async def _sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-        await self.turn()
-
     def _build_request(self, prompt: Prompt) -> _Request:
         spec = self._remote
         key, extra = spec.secrets()
         url, headers, body = self.request(prompt, key)
-        if not (self._cached_envelope and self._cached_envelope[0] == (key, extra, url, headers)):
-            self._cached_envelope = (
-                (key, extra, url, headers),
-                self._envelope(key, extra, url, headers),
-            )
+        inputs = key, extra, url, headers
+        if not (self._cached_envelope and self._cached_envelope[0] == inputs):
+            self._cached_envelope = inputs, self._envelope(*inputs)
         envelope, data = self._cached_envelope[1], _JSON.encode(body).encode()
         # A connection that never opens must fail as such, ahead of the total deadline.
         post = Post(envelope.url, envelope.headers, data, spec.ca_file, min(10.0, spec.timeout / 2))
@@ -179,11 +162,8 @@ class RemoteEndpoint(ABC, Generic[S]):
         if url.userinfo:
             login = base64.b64encode(f"{url.username}:{url.password}".encode())
             headers["authorization"] = f"Basic {login.decode()}"
-        secrets = [
-            key or "",
-            *self._inline_secrets,
-            *(extra[name] for name in self._remote.headers_env),
-        ]
+        from_environment = [extra[name] for name in self._remote.headers_env]
+        secrets = [key or "", *self._inline_secrets, *from_environment]
         possible = [url.username, *extra.values(), *url.params.values()]
         possible = [value for value in possible if len(value) >= MIN_CHARS]
         return _Envelope(
@@ -193,7 +173,8 @@ class RemoteEndpoint(ABC, Generic[S]):
             Redactor([value for value in secrets if is_distinct(value)]),
         )
 
-    async def _attempt(self, request: _Request) -> _Attempt:
+    async def _attempt(self, request: _Request) -> tuple[Outcome, float | None]:
+        """Return the outcome, and the seconds that the server asks us to wait, if it does."""
         spec, envelope, started = self._remote, request.envelope, time.monotonic()
         try:
             async with (
@@ -203,27 +184,24 @@ class RemoteEndpoint(ABC, Generic[S]):
                 body = ResponseBody(response, spec.size_cap, started)
                 outcome = await self._receive(request, response.status, body)
                 if isinstance(outcome, Reply):
-                    outcome = body.timed(
-                        envelope.in_replies.reply(tidy(outcome)), asked=spec.stream
-                    )
+                    outcome = envelope.in_replies.reply(tidy(outcome))
+                    outcome = body.timed(outcome, asked=spec.stream)
                 deadline.reschedule(None)
                 await body.finish()
         except UnusableEnvironment as error:
-            return _Attempt(Failure("dropped", error.reason, str(error)))
+            return Failure("dropped", error.reason, str(error)), None
         except Unreached as error:
             detail = one_line(envelope.in_errors.text(str(error)))
-            return _Attempt(Failure("dropped", "connection", detail))
+            return Failure("dropped", "connection", detail), None
         except TimeoutError:
-            return _Attempt(Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"))
+            return Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"), None
         except Broken as error:
-            return _Attempt(Failure("lost", "disconnected", str(error)))
+            return Failure("lost", "disconnected", str(error)), None
         except ResponseTooLarge:
-            return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
+            return Failure("lost", "too_large", "over max_reply_bytes"), None
         except zlib.error:
-            return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
-        return _Attempt(
-            outcome, None if isinstance(outcome, Reply) else retry_after(response.headers)
-        )
+            return Failure("lost", "malformed", "the answer's compression is not gzip"), None
+        return outcome, None if isinstance(outcome, Reply) else retry_after(response.headers)
 
     async def _receive(self, request: _Request, status: int, body: ResponseBody) -> Outcome:
         """Read a response by its content, whether or not a stream was asked for."""
@@ -255,6 +233,13 @@ def _classify(
         return outcome
     shown = request.envelope.in_errors.text(text[:65_536])
     return replace(outcome, detail=one_line(f"{title or f'HTTP {status}'} {shown}", 300))
+
+
+def _is_retried(outcome: Outcome) -> bool:
+    """Return whether to try again. Retries are not left to a library, as lost attempts count."""
+    if isinstance(outcome, Reply):
+        return False
+    return outcome.reason in _RETRIED_REASONS or outcome.status in _RETRIED_STATUSES
 
 
 def _final(outcomes: list[Outcome]) -> Outcome:

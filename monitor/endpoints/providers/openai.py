@@ -128,9 +128,8 @@ class _OpenAIStream(StreamAssembler):
         texts = non_empty({"content": text, "reasoning": thoughts, "refusal": delta.get("refusal")})
         for name, piece in texts.items():
             self._texts[name].add(piece)
-        older = (
-            [{"index": 0, "function": function}] if (function := delta.get("function_call")) else []
-        )
+        function = delta.get("function_call")
+        older = [{"index": 0, "function": function}] if function else []
         for call in (calls := delta.get("tool_calls") or older):
             self._take_call(call)
         return bool(texts or calls)

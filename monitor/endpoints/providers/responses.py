@@ -126,7 +126,8 @@ def _format(prompt: Prompt) -> Part | None:
 
 
 def _items(turn: ConversationTurn) -> Iterator[Part]:
-    content = turn.text if turn.is_text or turn.role == "assistant" else [*map(_part, turn.parts)]
+    is_text = all(part.get("type") == "text" for part in turn.parts)
+    content = turn.text if is_text or turn.role == "assistant" else [*map(_part, turn.parts)]
     if turn.answers:
         yield {"type": "function_call_output", "call_id": turn.answers.id, "output": content}
     elif content or not turn.calls:

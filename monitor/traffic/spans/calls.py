@@ -7,9 +7,10 @@ from monitor.datasets import turns
 from monitor.datasets.published import Message
 from monitor.datasets.settings import asked_with
 from monitor.domain.errors import InputError
+from monitor.endpoints.http.streams import MISSHAPEN
 from monitor.traffic.posted import MAX_ROW_BYTES
 from monitor.traffic.spans import genai, openinference
-from monitor.traffic.spans.span import MISSHAPEN, Span, first_of
+from monitor.traffic.spans.span import Span, first_of
 
 _KIND_KEYS = "openinference.span.kind", "gen_ai.operation.name", "llm.request.type"
 _CALL_KINDS = ("llm", "chat", "text_completion", "generate_content", "completion")
@@ -26,7 +27,7 @@ _UNREADABLE = (*MISSHAPEN, InputError, turns.Unsendable)
 # No reason quotes a span, since the reasons go into the log.
 _LENGTH = "if it was cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
 _LIMIT = f"{MAX_ROW_BYTES >> 20} MiB"
-DAMAGED = "attributes were dropped or cannot be read; raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+DAMAGED = "attributes are missing or cannot be read; raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
 BAD_REQUEST = f"the request cannot be read, or has a part that cannot be sent again; {_LENGTH}"
 BAD_REPLY = f"the reply cannot be read; {_LENGTH}"
 

@@ -11,6 +11,7 @@ from typing import Any
 import jiter
 
 from monitor.domain.errors import InputError
+from monitor.endpoints.http.streams import MISSHAPEN
 from monitor.files.json_stream import JsonStream, NotJson, weight
 from monitor.files.objects import MAX_DEPTH
 from monitor.traffic.spans.limits import (
@@ -26,7 +27,6 @@ from monitor.traffic.spans.limits import (
 )
 from monitor.traffic.spans.span import (
     ERROR,
-    MISSHAPEN,
     UNREAD,
     Attributes,
     EncodedPiece,

@@ -101,7 +101,7 @@ def _read(file: io.BufferedIOBase, size: int, limit: int) -> bytes | None:
 
 def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) -> Span:
     merged, attributes, events = _library()["Span"](), dict[str, Any](), []
-    read = partial(_attributes, tally=counter, large=len(data) > MAX_TEXT_BYTES)
+    read = partial(_attributes, counter=counter, large=len(data) > MAX_TEXT_BYTES)
     for start, end in pairwise(_boundaries(data, counter)):
         part = _parsed("Span", data[start:end], counter)
         counter.count(len(part.events) + len(part.links))

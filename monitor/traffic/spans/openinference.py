@@ -53,11 +53,8 @@ def _value(attributes: Attributes, direction: str) -> Any:
     """Return the raw body. Broken JSON raises, since a limit may have cut the messages too."""
     if (value := readable(attributes.get(f"{direction}.value"))) == _HIDDEN:
         return None
-    return (
-        structured(value)
-        if attributes.get(f"{direction}.mime_type") == "application/json"
-        else value
-    )
+    is_json = attributes.get(f"{direction}.mime_type") == "application/json"
+    return structured(value) if is_json else value
 
 
 def _is_providers(body: Any) -> bool:

@@ -115,11 +115,8 @@ class SpanRows:
         return unit
 
     def _row(self, row: dict[str, Any], call: ModelCall) -> PostedRow:
-        shadow, request_problem, warning = (
-            self._mode == "shadow",
-            call.request_problem,
-            call.reply_problem,
-        )
+        shadow = self._mode == "shadow"
+        request_problem, warning = call.request_problem, call.reply_problem
         if shadow and call.request:
             warning = warning or _why_not_comparable(call)
         error, request = call.failure or warning, call.request

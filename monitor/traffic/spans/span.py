@@ -13,7 +13,6 @@ from monitor.datasets.turns import decoded
 Attributes = Mapping[str, Any]
 ERROR = 2
 """A status with this code reports an error."""
-MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
 class _Missing(Enum):
@@ -36,8 +35,7 @@ class SpanGroup:
 
 
 class EncodedPiece(NamedTuple):
-    """A piece is an encoded span, or a group's head, which has no `offset` in the export. A piece
-    that is too long has no `data`."""
+    """A piece is an encoded span, or a head without an `offset`. If too long, it has no `data`."""
 
     group: SpanGroup
     offset: int | None

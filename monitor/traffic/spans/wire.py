@@ -24,7 +24,6 @@ from monitor.traffic.spans.limits import (
 from monitor.traffic.spans.span import Attributes, Span, SpanGroup
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-MAX_SPANS = LIMITS.spans
 OVERSIZED = (
     f"a span takes {MAX_SPAN_BYTES >> 20} MiB, and about {MAX_SPAN_VALUES:,} attributes, events "
     "and values within them; record fewer"
