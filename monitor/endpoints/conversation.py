@@ -164,7 +164,6 @@ def full_image(part: Part) -> Media:
 
 
 def attached_file(part: Part) -> Media:
-    """Return the file in a part of the type `file`."""
     if not (file := parse_media(part["file"].get("file_data") or "")).data:
         raise Inexpressible("a file that is not in the prompt", "give it as a data URL")
     return file

@@ -150,10 +150,11 @@ def choose(
     staying = (*held, *(block.number for block in sparse), first_left)
     starts = [number * clock.settings.block for number in staying if ends]
     why = None
-    if not matches:
-        waiting = bool(unready or queued.unread or blocks.waiting)
-        ended = [*closing, *sparse]
-        why = _why_no_pairs(mode, ended, triage.why, bool(held), waiting, stream.period)
+    if not matches and (closing or sparse):
+        why = _why_no_pairs(mode, [*closing, *sparse], stream.period)
+    elif not (matches or held):
+        waiting = unready or queued.unread or blocks.waiting
+        why = triage.why or (None if waiting else shortages.NO_TRAFFIC)
     stream = delays.after_closing(stream, clock, [row for block in closed for row in block.rows])
     if closed:
         stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
@@ -195,22 +196,13 @@ def _sample_for_room(
     return taken, 1.0, min((number for number, _ in matches[len(taken) :]), default=math.inf)
 
 
-def _why_no_pairs(
-    mode: Mode,
-    closing: Sequence[Block],
-    surplus: str | None,
-    held: bool,
-    waiting: bool,
-    period: Period,
-) -> str | None:
-    """Return why the `closing` blocks made no pair, or None if all is well. Many units that have
-    all been counted only wait for the next period."""
-    sides = {row.side for block in closing for row in block.rows}
+def _why_no_pairs(mode: Mode, blocks: Sequence[Block], period: Period) -> str | None:
+    """Return why these blocks have made no pair, or None if all is well. Many units that have all
+    been counted only wait for the next period."""
+    sides = {row.side for block in blocks for row in block.rows}
     if mode == "canary" and len(sides) == 1:
         return shortages.one_side(1 - min(sides))
-    if any(block.known for block in closing):
+    if any(block.known for block in blocks):
         enough = mode != "canary" or period.pairs >= FEW_PAIRS
-        return None if enough and any(block.repeats for block in closing) else shortages.NO_UNITS
-    if sides:
-        return shortages.APART if mode == "canary" else shortages.NO_TAGS
-    return None if held else surplus or (None if waiting else shortages.NO_TRAFFIC)
+        return None if enough and any(block.repeats for block in blocks) else shortages.NO_UNITS
+    return shortages.APART if mode == "canary" else shortages.NO_TAGS

@@ -34,11 +34,6 @@ class MatchedRows(NamedTuple):
     views: Sequence[View]
 
 
-def shuffled(rows: Sequence[RowHeader], rng: np.random.Generator) -> list[RowHeader]:
-    """Shuffle rows, since the order of arrival depends on how long each reply took."""
-    return [rows[index] for index in rng.permutation(len(rows)).tolist()]
-
-
 def by_request(
     rows: Sequence[RowHeader],
     twins: Mapping[RowHeader, RowHeader],

@@ -76,7 +76,9 @@ class Pairing:
         clock, length, canary = self.clock, self.clock.settings.block, self.mode == "canary"
         still_open, pairs = set(map(clock.block_of, unready)), 0
         for number in sorted(by_number):
-            rows, end = matching.shuffled(by_number[number], self.rng), (number + 1) * length
+            # The order of arrival depends on how long each reply took, so it must leave no trace.
+            rows, end = by_number[number], (number + 1) * length
+            rows = [rows[index] for index in self.rng.permutation(len(rows)).tolist()]
             matches, left = self._matches(number, rows, earlier)
             arrivals = self.turns.end_block(end, len(matches))
             if canary and not matches and (number in still_open or end > clock.settled):

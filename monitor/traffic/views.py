@@ -17,7 +17,6 @@ class View(NamedTuple):
 
     @property
     def later(self) -> "View":
-        """Return the view of the later turns among these rows."""
         return View(self.tags, LATER)
 
 
@@ -44,7 +43,6 @@ class Views:
         return self._known[tags]
 
     def behaviors(self, view: View) -> list[str]:
-        """Return the behaviors that have a test of this view."""
         return self._tests[view]
 
     def suffix(self, view: View) -> str:

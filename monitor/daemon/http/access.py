@@ -88,11 +88,10 @@ class Access:
             self._refuse("Bearer")
 
     def require_post(self, request: Request) -> None:
+        tokens = self.traffic_token, self.token
         if not self.traffic_token:
             self.require_write(request)
-            return
-        tokens = self.traffic_token, self.token
-        if not any(_carries(request, token, basic=False) for token in tokens):
+        elif not any(_carries(request, token, basic=False) for token in tokens):
             challenge = {"www-authenticate": "Bearer"}
             raise HTTPException(401, "the token is missing or wrong", challenge)
 

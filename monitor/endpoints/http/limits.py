@@ -17,19 +17,19 @@ class Account:
     """An account goes at the lowest rate that any of its open endpoints names."""
 
     def __init__(self, name: str = "") -> None:
-        self._name = name
-        self._rates: list[float] = []
+        self._name, self._rates = name, list[float]()
+        self._rate: float | None = None
         self._limiter: AsyncLimiter | None = None
 
     def join(self, per_minute: float | None) -> None:
         if per_minute:
-            self._set_rates([*self._rates, per_minute])
+            self._rates.append(per_minute)
+            self._follow_lowest_rate()
 
     def leave(self, per_minute: float | None) -> None:
         if per_minute:
-            rates = self._rates.copy()
-            rates.remove(per_minute)
-            self._set_rates(rates)
+            self._rates.remove(per_minute)
+            self._follow_lowest_rate()
 
     @property
     def paced(self) -> bool:
@@ -42,10 +42,9 @@ class Account:
         elif self._limiter:
             await self._limiter.acquire()
 
-    def _set_rates(self, rates: list[float]) -> None:
-        old, new = min(self._rates, default=None), min(rates, default=None)
-        self._rates = rates
-        if new != old:
+    def _follow_lowest_rate(self) -> None:
+        if (new := min(self._rates, default=None)) != self._rate:
+            self._rate = new
             # Providers enforce a minute's limit over shorter spans, so a burst is a second's worth.
             burst = max(1.0, (new or 0) / 60)
             self._limiter = AsyncLimiter(burst, burst * 60 / new) if new else None

@@ -30,6 +30,7 @@ from monitor.endpoints.parts import count, label, tool_call
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _SETTINGS = {name: name for name in ("max_tokens", "temperature", "top_p", "top_k")}
 _SETTINGS["stop"] = "stop_sequences"
+_ANY = {"type": "object"}
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
@@ -40,9 +41,10 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         if prompt.generation and not generation.max_tokens:
             raise Inexpressible("a request without max_tokens", "give the prompt a limit")
         turns = list(conversation.turns(prompt, generation))
+        tools = conversation.tool_functions(prompt)
         optional = {
             "system": "\n\n".join(turn.text for turn in turns if turn.role in SYSTEM),
-            "tools": [_tool(function) for function in conversation.tool_functions(prompt)],
+            "tools": [{"input_schema": tool.pop("parameters", _ANY), **tool} for tool in tools],
             "tool_choice": _choice(prompt),
             "output_config": _format(prompt),
         }
@@ -129,10 +131,6 @@ class _AnthropicStream(StreamAssembler):
                 return jiter.from_json(text.encode(), partial_mode=True)
             return json.loads(text)
         return text
-
-
-def _tool(function: dict[str, Any]) -> Part:
-    return {"input_schema": function.pop("parameters", {"type": "object"}), **function}
 
 
 def _choice(prompt: Prompt) -> Part | None:

@@ -214,7 +214,9 @@ def _contents(turns: list[ConversationTurn]) -> list[dict[str, Any]]:
     calls: list[EarlierToolCall] = []
     for answering, run in groupby(turns, lambda turn: bool(turn.answers)):
         if answering:
-            ordered = sorted(run, key=lambda turn: _position(turn.answers, calls))
+            ordered = sorted(
+                run, key=lambda turn: calls.index(turn.answers) if turn.answers in calls else 0
+            )
             contents.append({"role": "user", "parts": list(map(_result, ordered))})
             continue
         for turn in run:
@@ -224,10 +226,6 @@ def _contents(turns: list[ConversationTurn]) -> list[dict[str, Any]]:
             role = "model" if turn.role == "assistant" else "user"
             contents.append({"role": role, "parts": parts or [{"text": ""}]})
     return contents
-
-
-def _position(call: EarlierToolCall | None, calls: list[EarlierToolCall]) -> int:
-    return calls.index(call) if call in calls else 0
 
 
 def _call(call: EarlierToolCall, *, first: bool) -> Part:

@@ -169,17 +169,13 @@ def _attributes(holder: Any, counter: ValueCounter) -> dict[str, Any]:
     counter.count(len(listed := listed if isinstance(listed, list) else [{}]))
     for pair in listed:
         try:
-            attributes[str(pair["key"])] = _attribute(pair.get("value"), counter)
+            value = UNREAD
+            with suppress(Unread):
+                value = _value(pair.get("value"), counter, MAX_DEPTH)
+            attributes[str(pair["key"])] = value
         except MISSHAPEN:
             counter.damaged = True
     return attributes
-
-
-def _attribute(value: Any, counter: ValueCounter) -> Any:
-    try:
-        return _value(value, counter, MAX_DEPTH)
-    except Unread:
-        return UNREAD
 
 
 def _value(value: Any, counter: ValueCounter, levels: int) -> Any:
