@@ -42,7 +42,7 @@ _USAGE = {
     "completion_tokens": "output_tokens",
     "reasoning_tokens": "reasoning_tokens",
 }
-_MISSHAPEN = (LookupError, TypeError, AttributeError)
+_BAD_SHAPE = (LookupError, TypeError, AttributeError)
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # This is the year 2000.
 _DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
@@ -232,7 +232,7 @@ def _exchange(values: Mapping[str, Any]) -> tuple[Any, Outcome]:
                 messages = turns.messages_of(messages)
             if posted is None and (parts := turns.split_reply(messages))[1]:
                 messages, posted = parts[0], {"role": "assistant", **parts[1][-1]}
-    except _MISSHAPEN:
+    except _BAD_SHAPE:
         raise InputError("messages must be a list of messages, as OpenAI's chat API has") from None
     scores = _scores(values.get("scores", {}))
     if error := values.get("error"):
@@ -273,7 +273,7 @@ def _parse_answer(answer: dict[str, Any]) -> Outcome:
 def _reply(posted: Any) -> Reply:
     if isinstance(posted, str):
         return tidy(Reply(posted))
-    with suppress(*_MISSHAPEN, turns.Unsendable):
+    with suppress(*_BAD_SHAPE, turns.Unsendable):
         if answer := turns.answer_of(posted):
             return turns.reply_of(answer)
     raise InputError('reply must be text, or a message like {"role": "assistant", "content": ...}')
@@ -313,7 +313,7 @@ def _prompt(row: Row, name: str, messages: Any) -> Prompt:
         raise row.error("has both prompt and messages; keep one")
     tools = values["tools"] if isinstance(values["tools"], list) else []
     if any(isinstance(tool, dict) and "input_schema" in tool for tool in tools):
-        with suppress(*_MISSHAPEN):  # These tools are in the form of Anthropic's API.
+        with suppress(*_BAD_SHAPE):  # These tools are in the form of Anthropic's API.
             values["tools"] = turns.tools_of(values)
     if not (messages or values["prompt"]):
         values["prompt"] = WITHHELD
