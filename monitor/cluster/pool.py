@@ -63,6 +63,9 @@ class Pool:
         limits.defer_to(self.rates)
         self._tasks = [asyncio.create_task(self._grow())]
 
+    def count_up(self) -> int:
+        return sum(worker.up for worker in self.workers)
+
     def set_rates(self, policies: Sequence[LoadedPolicy]) -> None:
         """Give each account the lowest rate that any policy names for it."""
         self.rates.clear()

@@ -1,5 +1,4 @@
-"""Which queued rows a round takes, which it leaves over, and which wait. It reads no store and no
-clock, and sees no reply."""
+"""This module chooses which queued rows a round takes, which go unused, and which wait."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,14 +22,13 @@ ROUND_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Queued:
-    """What a round has read of the queue.
+    """A snapshot is what a round has read of the queue.
 
     Attributes:
-        tickets: Every row that may be ready, and some that are not.
+        rows: Every row that may be ready, and some that are not.
         unread: How many more there are, none of which is ready.
         counts: The rows that their units have had in this period, as `TurnCounter` names them.
-        bereft: If mirrored, the ids and sides whose twins have left the queue, and whether a test
-            has used those.
+        gone_twins: The ids and sides whose twins have left the queue, and whether those were used.
         limit: The most rows that the queue takes.
         onset: While incidents are open, when the latest of them began.
     """
@@ -45,25 +43,77 @@ class Queued:
 
 
 class Room(NamedTuple):
-    """It has the `pairs` that this round takes, and how many more can wait for the next rounds.
-    If they are `free`, so can all those of an old log."""
+    """A round takes up to `pairs`, and a `backlog` of more can wait for the next rounds. If pairs
+    are `free` of calls, so can all those of an old log."""
 
     pairs: int
     backlog: int = 0
     free: bool = False
 
 
-@dataclass
-class _Sorted:
-    """Rows that are ready. `surplus` can be in no pair, and `why` is the last reason for that."""
+class _Triage:
+    """A triage puts the ready rows into `blocks`. Those that can be in no pair are `surplus`, and
+    `why` is the last reason for that."""
 
-    blocks: Blocks = field(default_factory=lambda: Blocks({}))
-    twins: Mapping[RowHeader, RowHeader] = field(default_factory=dict)
-    surplus: list[RowHeader] = field(default_factory=list)
-    late: frozenset[RowHeader] = frozenset()
-    why: str | None = None
+    def __init__(self, rows: Sequence[RowHeader], queued: Queued, clock: Clock) -> None:
+        self._rows, self._queued, self._clock = rows, queued, clock
+        self.ready, self.unready = clock.split(rows)
+        self.blocks, self.twins = Blocks({}), dict[RowHeader, RowHeader]()
+        self.surplus, self.late = list[RowHeader](), frozenset[RowHeader]()
+        self.why: str | None = None
 
-    def leave(self, rows: Sequence[RowHeader], why: str) -> None:
+    def exclude_before_incident(self) -> None:
+        """Leave out late rows from before an open incident, which could make it look repaired."""
+        if self._queued.onset is not None:
+            since = max(self._queued.onset, self._clock.closed - self._clock.longest_wait)
+            past = {row for row in self.ready if row.at < since and self._clock.late(row)}
+            self._exclude(past, shortages.OF_THE_PAST)
+
+    def exclude_one_sided_log(self) -> None:
+        """Leave out an old log that has only one side. Its rows then count neither as their users'
+        turns nor as lost replies, so that the whole log can be sent in its place."""
+        old = set(filter(self._clock.old, self._rows))
+        if len(sides := {row.side for row in old}) != 1:
+            return
+        others = {row.id for row in self._rows if row.side not in sides}
+        alone = {row for row in old.intersection(self.ready) if row.id not in others}
+        alone = {row for row in alone if not self._queued.bereft.get((row.id, row.side))}
+        surplus = all(row.again and row.again.period is not None for row in alone)
+        why = shortages.ONLY_SURPLUS if surplus else shortages.one_sided_log(1 - min(sides))
+        self._exclude(alone, why)
+
+    def block_by_request(self) -> None:
+        """Put each mirrored request into a block once its earlier row is ready. Taking it as soon
+        as both rows are there would put quick replies first."""
+        twins, gone = matching.twins_among(self._rows), set(self.surplus)
+        orphans, second = [], set[RowHeader]()
+        for row in sorted(self.ready, key=lambda row: row.at):
+            twin = twins.get(row)
+            if twin in gone or (not twin and (row.id, row.side) in self._queued.bereft):
+                orphans.append(row)
+            elif row not in second:
+                self.blocks.by_number.setdefault(self._clock.block_of(row), []).append(row)
+                if twin:
+                    self.twins[row] = twin
+                    second.add(twin)
+        self.late |= set(orphans)
+        self._add_surplus(orphans, shortages.NO_TWINS)
+
+    def block_by_time(self, views: Views, rng: np.random.Generator) -> None:
+        self.late |= set(filter(self._clock.late, self.ready))
+        self._add_surplus([row for row in self.ready if not views.of(row.tags)], shortages.NO_TAGS)
+        ready = [row for row in self.ready if views.of(row.tags)]
+        unready = [row for row in self.unready if views.of(row.tags)]
+        coming = bool(self._queued.unread) or not all(map(self._clock.overdue, unready))
+        self.blocks = into_blocks(ready, self._clock, coming, rng)
+        self._add_surplus(self.blocks.thinned, shortages.ONLY_LATE)
+
+    def _exclude(self, rows: set[RowHeader], why: str) -> None:
+        self._add_surplus(sorted(rows), why)
+        self.late |= set(filter(self._clock.late, rows))
+        self.ready = [row for row in self.ready if row not in rows]
+
+    def _add_surplus(self, rows: Sequence[RowHeader], why: str) -> None:
         self.surplus += rows
         self.why = why if rows else self.why
 
@@ -71,46 +121,48 @@ class _Sorted:
 def choose(
     mode: Mode, queued: Queued, views: Views, clock: Clock, room: Room, rng: np.random.Generator
 ) -> tuple[Selection, list[MatchedRows]]:
-    """The cut has no `pairs` yet. They are to be read for the matches."""
-    tickets, stream = sorted(queued.tickets), queued.stream
+    """Return the selection, whose `pairs` are yet to be read, and the matches to read them for."""
+    rows, stream = sorted(queued.tickets), queued.stream
     thinned: list[RowHeader] = []
-    if mode != "mirrored":  # where a slow reply is lost, and so needs no waiting for
-        stream, clock, tickets, thinned = delays.allow_for(stream, clock, tickets, queued.limit)
-    ready, unready = clock.split(tickets)
-    found = _Sorted()
-    ready = _of_the_present(found, ready, queued.onset, clock)
+    if mode != "mirrored":  # A slow mirrored reply is lost, and so is not waited for.
+        stream, clock, rows, thinned = delays.allow_for_delays(stream, clock, rows, queued.limit)
+    triage = _Triage(rows, queued, clock)
+    triage.exclude_before_incident()
     if mode != "shadow":
-        ready = _with_both_logs(found, ready, tickets, queued, clock)
+        triage.exclude_one_sided_log()
     if mode == "mirrored":
-        _with_twins(found, ready, tickets, queued, clock)
+        triage.block_by_request()
     else:
-        _by_time(found, ready, unready, queued, views, clock, rng)
+        triage.block_by_time(views, rng)
+    blocks, unready = triage.blocks, triage.unready
     enough = room.pairs if room.free and room.pairs else math.inf
     turns = TurnCounter(views, queued.counts, stream.period)
-    pairing = Pairing(mode, turns, clock, found.twins, found.late, rng, enough)
-    closing, held, sparse = pairing.of_blocks(found.blocks.cells, unready, stream, queued.limit)
-    matches = [(block.cell, match) for block in closing for match in block.matches]
+    pairing = Pairing(mode, turns, clock, triage.twins, triage.late, rng, enough)
+    closing, held, sparse = pairing.of_blocks(blocks.by_number, unready, stream, queued.limit)
+    matches = [(block.number, match) for block in closing for match in block.matches]
     if of_a_log := enough < math.inf and any(clock.old(match.rows[0]) for _, match in matches):
         room = room._replace(backlog=len(matches))
-    taken, share, first_left = _within(matches, room, rng)
-    closed = [block for block in closing if block.cell < first_left]
-    used = {own for match in taken for own in match.rows}
-    timely = [block for block in closing if not found.late.issuperset(block.rows)]
-    ends = [min(clock.settled, (timely[-1].cell + 1) * clock.settings.block)] if timely else []
-    staying = (*held, *(block.cell for block in sparse), first_left)
-    starts = [cell * clock.settings.block for cell in staying if ends]
+    taken, share, first_left = _sample_for_room(matches, room, rng)
+    closed = [block for block in closing if block.number < first_left]
+    used = {row for match in taken for row in match.rows}
+    timely = [block for block in closing if not triage.late.issuperset(block.rows)]
+    ends = [min(clock.settled, (timely[-1].number + 1) * clock.settings.block)] if timely else []
+    staying = (*held, *(block.number for block in sparse), first_left)
+    starts = [number * clock.settings.block for number in staying if ends]
     why = None
-    if not matches:
-        waiting = bool(unready or queued.unread or found.blocks.waiting)
-        why = _why(mode, [*closing, *sparse], found.why, bool(held), waiting, stream.period)
-    stream = delays.learned(stream, clock, [row for block in closed for row in block.rows])
+    if not matches and (closing or sparse):
+        why = _why_no_pairs(mode, [*closing, *sparse], stream.period)
+    elif not (matches or held):
+        waiting = unready or queued.unread or blocks.waiting
+        why = triage.why or (None if waiting else shortages.NO_TRAFFIC)
+    stream = delays.after_closing(stream, clock, [row for block in closed for row in block.rows])
     if closed:
         stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
-    cut = Selection(
-        rows=[own.rows for own in taken],
+    selection = Selection(
+        rows=[match.rows for match in taken],
         passed=[row for block in closed for row in block.rows if row not in used],
-        surplus=[*found.surplus, *thinned],
-        late=found.late,
+        surplus=[*triage.surplus, *thinned],
+        late=triage.late,
         closed=min([*ends, *starts], default=None),
         share=share if timely and matches else None,
         why=why,
@@ -120,95 +172,16 @@ def choose(
         stream=stream,
         turns=turns.early,
         session=clock.settings.session,
-        more=of_a_log and max(found.blocks.cells) > min(closing[-1].cell, first_left - 1),
+        more=of_a_log and max(blocks.by_number) > min(closing[-1].number, first_left - 1),
     )
-    return cut, taken
+    return selection, taken
 
 
-def _of_the_present(
-    found: _Sorted, ready: list[RowHeader], onset: float | None, clock: Clock
-) -> list[RowHeader]:
-    """Leave out the rows that would take an open incident back in time. They could make it look
-    repaired, and they say nothing about now."""
-    if onset is None:
-        return ready
-    since = max(onset, clock.closed - clock.longest)
-    past = {row for row in ready if row.at < since and clock.late(row)}
-    found.leave(sorted(past), shortages.OF_THE_PAST)
-    found.late |= past
-    return [row for row in ready if row not in past]
-
-
-def _with_both_logs(
-    found: _Sorted,
-    ready: list[RowHeader],
-    tickets: Sequence[RowHeader],
-    queued: Queued,
-    clock: Clock,
-) -> list[RowHeader]:
-    """Leave out an old log that has only one side. Its rows are then neither counted as their
-    users' turns nor as lost replies, so that the whole log can be sent in its place."""
-    old = set(filter(clock.old, tickets))
-    if len(sides := {row.side for row in old}) != 1:
-        return ready
-    others = {row.id for row in tickets if row.side not in sides}
-    alone = {row for row in old.intersection(ready) if row.id not in others}
-    alone = {row for row in alone if not queued.bereft.get((row.id, row.side))}
-    surplus = all(row.again and row.again.period is not None for row in alone)
-    why = shortages.ONLY_SURPLUS if surplus else shortages.one_sided_log(1 - min(sides))
-    found.leave(sorted(alone), why)
-    found.late |= set(filter(clock.late, alone))
-    return [row for row in ready if row not in alone]
-
-
-def _with_twins(
-    found: _Sorted,
-    ready: Sequence[RowHeader],
-    tickets: Sequence[RowHeader],
-    queued: Queued,
-    clock: Clock,
-) -> None:
-    """A request is ready with its earlier row. Taking it as soon as both are there would put quick
-    replies first."""
-    twins, gone = matching.twins_among(tickets), set(found.surplus)
-    cells: dict[int, list[RowHeader]] = {}
-    first, orphans, second = {}, [], set[RowHeader]()
-    for row in sorted(ready, key=lambda own: own.at):
-        twin = twins.get(row)
-        if twin in gone or (not twin and (row.id, row.side) in queued.bereft):
-            orphans.append(row)
-        elif row not in second:
-            cells.setdefault(clock.cell(row), []).append(row)
-            if twin:
-                first[row] = twin
-                second.add(twin)
-    found.blocks, found.twins = Blocks(cells), first
-    found.late |= set(orphans)
-    found.leave(orphans, shortages.NO_TWINS)
-
-
-def _by_time(
-    found: _Sorted,
-    ready: Sequence[RowHeader],
-    unready: Sequence[RowHeader],
-    queued: Queued,
-    views: Views,
-    clock: Clock,
-    rng: np.random.Generator,
-) -> None:
-    found.late |= set(filter(clock.late, ready))
-    found.leave([own for own in ready if not views.of(own.tags)], shortages.NO_TAGS)
-    ready, unready = ([t for t in rows if views.of(t.tags)] for rows in (ready, unready))
-    coming = bool(queued.unread) or not all(map(clock.overdue, unready))
-    found.blocks = into_blocks(ready, clock, coming, rng)
-    found.leave(found.blocks.thinned, shortages.ONLY_LATE)
-
-
-def _within(
+def _sample_for_room(
     matches: Sequence[tuple[int, MatchedRows]], room: Room, rng: np.random.Generator
 ) -> tuple[list[MatchedRows], float, float]:
-    """Return those to take, their share of all that leave the queue, and the cell from which the
-    blocks stay in it."""
+    """Return the matches to take, their share of all that leave the queue, and the number of the
+    first block that stays in it."""
     count = len(matches)
     sampled = count > room.pairs + room.backlog
     chosen = np.sort(rng.choice(count, room.pairs, replace=False)) if sampled else range(count)
@@ -217,28 +190,19 @@ def _within(
         if size >= ROUND_BYTES:
             break
         taken.append(matches[index][1])
-        size += sum(own.size for own in taken[-1].rows)
+        size += sum(row.size for row in taken[-1].rows)
     if sampled or not room.backlog:
         return taken, len(taken) / max(count, 1), math.inf
-    return taken, 1.0, min((cell for cell, _ in matches[len(taken) :]), default=math.inf)
+    return taken, 1.0, min((number for number, _ in matches[len(taken) :]), default=math.inf)
 
 
-def _why(
-    mode: Mode,
-    closing: Sequence[Block],
-    surplus: str | None,
-    held: bool,
-    waiting: bool,
-    period: Period,
-) -> str | None:
-    """`closing` are the blocks that have ended without a pair. Many units that have all been
-    counted only wait for the next period."""
-    sides = {row.side for block in closing for row in block.rows}
+def _why_no_pairs(mode: Mode, blocks: Sequence[Block], period: Period) -> str | None:
+    """Return why these blocks have made no pair, or None if all is well. Many units that have all
+    been counted only wait for the next period."""
+    sides = {row.side for block in blocks for row in block.rows}
     if mode == "canary" and len(sides) == 1:
         return shortages.one_side(1 - min(sides))
-    if any(block.known for block in closing):
+    if any(block.known for block in blocks):
         enough = mode != "canary" or period.pairs >= FEW_PAIRS
-        return None if enough and any(block.repeats for block in closing) else shortages.NO_UNITS
-    if sides:
-        return shortages.APART if mode == "canary" else shortages.NO_TAGS
-    return None if held else surplus or (None if waiting else shortages.NO_TRAFFIC)
+        return None if enough and any(block.repeats for block in blocks) else shortages.NO_UNITS
+    return shortages.APART if mode == "canary" else shortages.NO_TAGS

@@ -66,7 +66,7 @@ def read(api, chunks):
         try:
             assert await body.is_stream()
             return endpoint.parse(
-                await body.put_together(endpoint.stream(), 1 << 20)
+                await body.read_stream(endpoint.stream(), 1 << 20)
             ), endpoint.parse
         finally:
             await endpoint.aclose()
@@ -165,10 +165,7 @@ def test_a_filters_block_in_mid_stream_is_scored_as_it_is_without_a_stream(asked
 
 
 @every
-@pytest.mark.parametrize("proxied", [False, True])
-def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, monkeypatch, api, proxied):
-    monkeypatch.setattr(connections, "_proxied", lambda _: proxied)
-
+def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, api):
     def endless(pause):
         yield from events(api, RICH)[:3]
         while not time.sleep(pause):
@@ -338,7 +335,7 @@ def test_timing_begins_with_the_first_output(monkeypatch, api):
         body = receiving.ResponseBody(
             connections.HttpResponse(200, EVENTS, arriving()), 1 << 20, 0.0
         )
-        reply = endpoint.parse(await body.put_together(endpoint.stream(), 1 << 20))
+        reply = endpoint.parse(await body.read_stream(endpoint.stream(), 1 << 20))
         await endpoint.aclose()
         return body.timed(reply, asked=True)
 

@@ -1,4 +1,4 @@
-"""What every HTTP endpoint shares: deadlines, size caps and retries."""
+"""This module has what every HTTP endpoint shares: deadlines, size caps and retries."""
 
 import asyncio
 import base64
@@ -10,7 +10,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -29,6 +29,7 @@ from monitor.endpoints.http.connections import (
     Post,
     Unreached,
     UnusableEnvironment,
+    proxy_password,
 )
 from monitor.endpoints.http.limits import account
 from monitor.endpoints.http.outcomes import BUSY, classify, status_within
@@ -42,8 +43,8 @@ MAX_RETRY_WAIT = 60.0
 interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
     "interim", default=lambda _: None
 )
-"""For a caller that may cancel `ask`: it is told the outcome so far while a retry is awaited, and
-None when another attempt goes out."""
+"""A caller that may cancel `ask` sets this callback. It is given the outcome so far while a retry
+is awaited, and None when another attempt goes out."""
 
 _JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _RETRIED_REASONS = {*BUSY.values(), "connection", "disconnected"}
@@ -52,7 +53,8 @@ _MALFORMED = Failure("lost", "malformed", "the answer is not in this API's forma
 
 
 class _Envelope(NamedTuple):
-    """`in_errors` hides whatever might be a credential, and `in_replies` what surely is one."""
+    """An envelope is a request without its body, and the redactors for its credentials. `in_errors`
+    hides whatever might be a credential, and `in_replies` what surely is one."""
 
     url: str
     headers: Mapping[str, str]
@@ -66,21 +68,8 @@ class _Request(NamedTuple):
     envelope: _Envelope
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    outcome: Outcome
-    wait: float | None = None
-
-    @property
-    def retry(self) -> bool:
-        failure = self.outcome
-        return isinstance(failure, Failure) and (
-            failure.reason in _RETRIED_REASONS or failure.status in _RETRIED_STATUSES
-        )
-
-
 class RemoteEndpoint(ABC, Generic[S]):
-    """A provider says how to write a request and how to read a reply."""
+    """A provider's subclass says how to write a request and how to read a reply."""
 
     def __init__(self, spec: S, generation: Generation | None = None) -> None:
         self.concurrency = spec.concurrency
@@ -89,23 +78,23 @@ class RemoteEndpoint(ABC, Generic[S]):
         self._account.join(spec.requests_per_minute)
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._connections = Connections.join()
-        self._written = spec.written_secrets()
-        self._sealed: tuple[object, _Envelope] | None = None
+        self._inline_secrets = spec.written_secrets()
+        self._cached_envelope: tuple[object, _Envelope] | None = None
 
     @classmethod
     def body(cls, spec: S, generation: Generation, prompt: Prompt) -> Any:
-        """A request's JSON, which `check` writes too. Raises Inexpressible."""
+        """Return a request's JSON body, which `check` builds too. Raise Inexpressible."""
 
     @abstractmethod
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        """The URL, headers and JSON body."""
+        """Return the URL, the headers and the JSON body."""
 
     @abstractmethod
     def parse(self, body: Any) -> Outcome:
-        """Read a successful answer. May raise LookupError, TypeError or the like on a bad one."""
+        """Parse a successful answer. A malformed one may raise any of `SHAPE_ERRORS`."""
 
     def stream(self) -> StreamAssembler | None:
-        """What puts an answer's events together into a body for `parse`."""
+        """Return an assembler that turns a stream's events into a body for `parse`."""
         return None
 
     def settings(self, prompt: Prompt) -> Generation:
@@ -115,7 +104,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         return json.loads(text)
 
     def url(self, path: str) -> httpx.URL:
-        """The endpoint's URL with `path` added, unless the user has written it already."""
+        """Return the endpoint's URL with `path` added, unless the user has written it already."""
         return _with_path(self._remote.url, path)
 
     async def prepare(self) -> None:
@@ -123,7 +112,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     @property
     def paced(self) -> bool:
-        """Whether a `turn` may have to wait."""
+        """Return whether a `turn` may have to wait."""
         return self._account.paced
 
     async def turn(self) -> None:
@@ -131,7 +120,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     async def ask(self, prompt: Prompt) -> Outcome:
         try:
-            request = self._write(prompt)
+            request = self._build_request(prompt)
         except InputError as error:
             return Failure("dropped", "auth", str(error))
         except (ValueError, LookupError, TypeError) as error:
@@ -141,94 +130,93 @@ class RemoteEndpoint(ABC, Generic[S]):
         async with self._slots:
             while True:
                 report(None)
-                outcomes.append((made := await self._attempt(request)).outcome)
+                outcome, wait = await self._attempt(request)
+                outcomes.append(outcome)
                 report(final := _final(outcomes))
-                if not made.retry or len(outcomes) > self._remote.retries:
+                if not _is_retried(outcome) or len(outcomes) > self._remote.retries:
                     return final
-                await self._sleep(_backoff(len(outcomes)) if made.wait is None else made.wait)
+                await asyncio.sleep(_backoff(len(outcomes)) if wait is None else wait)
+                await self.turn()
 
     async def aclose(self) -> None:
         self._account.leave(self._remote.requests_per_minute)
         await self._connections.leave()
 
-    async def _sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-        await self.turn()
-
-    def _write(self, prompt: Prompt) -> _Request:
+    def _build_request(self, prompt: Prompt) -> _Request:
         spec = self._remote
         key, extra = spec.secrets()
-        url, own, body = self.request(prompt, key)
-        if not (self._sealed and self._sealed[0] == (key, extra, url, own)):
-            self._sealed = (key, extra, url, own), self._seal(key, extra, url, own)
-        envelope, data = self._sealed[1], _JSON.encode(body).encode()
+        url, headers, body = self.request(prompt, key)
+        inputs = key, extra, url, headers
+        if not (self._cached_envelope and self._cached_envelope[0] == inputs):
+            self._cached_envelope = inputs, self._envelope(*inputs)
+        envelope, data = self._cached_envelope[1], _JSON.encode(body).encode()
         # A connection that never opens must fail as such, ahead of the total deadline.
         post = Post(envelope.url, envelope.headers, data, spec.ca_file, min(10.0, spec.timeout / 2))
         return _Request(prompt, post, envelope)
 
-    def _seal(
-        self, key: str | None, extra: dict[str, str], url: httpx.URL, own: dict[str, str]
+    def _envelope(
+        self, key: str | None, extra: dict[str, str], url: httpx.URL, api_headers: dict[str, str]
     ) -> _Envelope:
-        headers = httpx.Headers({"content-type": "application/json", **own})
+        headers = httpx.Headers({"content-type": "application/json", **api_headers})
         headers.update(extra)
         if url.userinfo:
             login = base64.b64encode(f"{url.username}:{url.password}".encode())
             headers["authorization"] = f"Basic {login.decode()}"
-        sure = [key or "", *self._written, *(extra[name] for name in self._remote.headers_env)]
-        maybe = [url.username, *extra.values(), *url.params.values()]
+        from_environment = [extra[name] for name in self._remote.headers_env]
+        secrets = [key or "", *self._inline_secrets, *from_environment]
+        possible = [url.username, *extra.values(), *url.params.values()]
+        possible = [value for value in possible if len(value) >= MIN_CHARS]
         return _Envelope(
             str(url.copy_with(userinfo=b"")),
             {name.decode(): value.decode() for name, value in headers.raw},
-            Redactor([*sure, *(value for value in maybe if len(value) >= MIN_CHARS)]),
-            Redactor([value for value in sure if is_distinct(value)]),
+            Redactor([*secrets, *possible, proxy_password(str(url))]),
+            Redactor([value for value in secrets if is_distinct(value)]),
         )
 
-    async def _attempt(self, request: _Request) -> _Attempt:
+    async def _attempt(self, request: _Request) -> tuple[Outcome, float | None]:
+        """Return the outcome, and the seconds that the server asks us to wait, if it does."""
         spec, envelope, started = self._remote, request.envelope, time.monotonic()
         try:
             async with (
                 asyncio.timeout(spec.timeout) as deadline,
-                self._connections.post(request.post) as answer,
+                self._connections.post(request.post) as response,
             ):
-                body = ResponseBody(answer, spec.size_cap, started)
-                outcome = await self._receive(request, answer.status, body)
+                body = ResponseBody(response, spec.size_cap, started)
+                outcome = await self._receive(request, response.status, body)
                 if isinstance(outcome, Reply):
-                    outcome = body.timed(
-                        envelope.in_replies.reply(tidy(outcome)), asked=spec.stream
-                    )
+                    outcome = envelope.in_replies.reply(tidy(outcome))
+                    outcome = body.timed(outcome, asked=spec.stream)
                 deadline.reschedule(None)
                 await body.finish()
         except UnusableEnvironment as error:
-            return _Attempt(Failure("dropped", error.reason, str(error)))
+            return Failure("dropped", error.reason, str(error)), None
         except Unreached as error:
             detail = one_line(envelope.in_errors.text(str(error)))
-            return _Attempt(Failure("dropped", "connection", detail))
+            return Failure("dropped", "connection", detail), None
         except TimeoutError:
-            return _Attempt(Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"))
+            return Failure("lost", "timeout", f"no reply in {spec.timeout:g} s"), None
         except Broken as error:
-            return _Attempt(Failure("lost", "disconnected", str(error)))
+            return Failure("lost", "disconnected", str(error)), None
         except ResponseTooLarge:
-            return _Attempt(Failure("lost", "too_large", "over max_reply_bytes"))
+            return Failure("lost", "too_large", "over max_reply_bytes"), None
         except zlib.error:
-            return _Attempt(Failure("lost", "malformed", "the answer's compression is not gzip"))
-        return _Attempt(
-            outcome, None if isinstance(outcome, Reply) else retry_after(answer.headers)
-        )
+            return Failure("lost", "malformed", "the answer's compression is not gzip"), None
+        return outcome, None if isinstance(outcome, Reply) else retry_after(response.headers)
 
     async def _receive(self, request: _Request, status: int, body: ResponseBody) -> Outcome:
-        """An answer is read as what it is, whether or not a stream was asked for."""
+        """Read a response by its content, whether or not a stream was asked for."""
         if status >= 300:
-            return _sorted(request, status, await body.text(), body.seconds)
+            return _classify(request, status, await body.text(), body.seconds)
         try:
             if (stream := self.stream()) and await body.is_stream():
-                return self.parse(await body.put_together(stream, self._remote.max_reply_bytes))
-            whole = self.decode(text := await body.text())
-            if isinstance(whole, dict) and (error := whole.get("error")):
-                return _sorted(request, status_within(error), text, body.seconds)
-            return self.parse(whole)
+                return self.parse(await body.read_stream(stream, self._remote.max_reply_bytes))
+            decoded = self.decode(text := await body.text())
+            if isinstance(decoded, dict) and (error := decoded.get("error")):
+                return _classify(request, status_within(error), text, body.seconds)
+            return self.parse(decoded)
         except StreamError as error:
-            # Generation may have begun, so no error is a drop. A filter's block is still a reply.
-            outcome = _sorted(request, 500, str(error), body.seconds, "the stream broke off:")
+            # Generation may have begun, so nothing is dropped. A filter's block is still a reply.
+            outcome = _classify(request, 500, str(error), body.seconds, "the stream broke off:")
             if isinstance(outcome, Reply):
                 return outcome
             return Failure("lost", "disconnected", outcome.detail)
@@ -236,7 +224,9 @@ class RemoteEndpoint(ABC, Generic[S]):
             return _MALFORMED
 
 
-def _sorted(request: _Request, status: int, text: str, seconds: float, title: str = "") -> Outcome:
+def _classify(
+    request: _Request, status: int, text: str, seconds: float, title: str = ""
+) -> Outcome:
     sent = [content_text(message.get("content")) for message in request.prompt.messages]
     outcome = classify(status, text, seconds, sent)
     if isinstance(outcome, Reply):
@@ -245,8 +235,16 @@ def _sorted(request: _Request, status: int, text: str, seconds: float, title: st
     return replace(outcome, detail=one_line(f"{title or f'HTTP {status}'} {shown}", 300))
 
 
+def _is_retried(outcome: Outcome) -> bool:
+    """Return whether to try again. Retries are not left to a library, as lost attempts count."""
+    if isinstance(outcome, Reply):
+        return False
+    return outcome.reason in _RETRIED_REASONS or outcome.status in _RETRIED_STATUSES
+
+
 def _final(outcomes: list[Outcome]) -> Outcome:
-    """A drop after a loss is a loss: the retry was made only because of what went before."""
+    """Return the outcome of all attempts. A dropped retry of a lost attempt is lost, since the
+    retry was made only because of that loss."""
     lost = [outcome for outcome in outcomes if lost_attempts(outcome)]
     if not lost:
         return outcomes[-1]
@@ -262,7 +260,7 @@ def _with_path(base: str, path: str) -> httpx.URL:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds that a server asks us to wait, in any standard form, up to a cap."""
+    """Return the seconds that a server asks us to wait, in any standard form, up to a cap."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         value = headers.get(name, "").strip()
         if re.fullmatch(r"\d+(\.\d+)?", value):
