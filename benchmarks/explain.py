@@ -262,7 +262,7 @@ async def random_edits(sampler, contrast, prompt, seed, infiller, once):
     draft, rng, allowance = (
         EditablePrompt(prompt),
         np.random.default_rng(seed),
-        ExplanationBudget(sampler.purse),
+        ExplanationBudget(sampler.budget),
     )
     change = ChangeObjective(sampler, contrast, prompt, allowance, rng)
     await change.begin()
@@ -296,7 +296,7 @@ async def real(options):
                     )
                     edited = found["edited_prompt"]
                 print(f"  {text} -> {edited}", flush=True)
-                calls.append(sampler.purse.calls)
+                calls.append(sampler.budget.calls)
                 if edited:
                     x, y = embedding.score([Sample(Prompt(()), Reply(t)) for t in (text, edited)])
                     flips.append((edit_distance(text, edited), x @ y))

@@ -32,7 +32,7 @@ BREAKS = {
         "workflows/test_python.py -k never_passes",
     ),
     "a gate's upper bound is one that was cleared": (
-        "betting/ceiling.py",
+        "betting/upper_bound.py",
         "if not clearing.cleared:",
         "if False:",
         "workflows/test_verdict.py -k upper_bound_holds",
@@ -135,7 +135,7 @@ BREAKS = {
         "rounds/test_edits.py -k cannot_be_tested",
     ),
     "a judge must win its control pairs": (
-        "domain/sight.py",
+        "domain/blindness.py",
         "if self.controls:",
         "if False:",
         "scorers/test_unlabelled.py -k does_not_read",
@@ -177,7 +177,7 @@ BREAKS = {
         "betting/test_guarantee.py -k share_alpha",
     ),
     "bet first, learn afterwards": (
-        "betting/behavior.py",
+        "betting/witness_test.py",
         "        self._bets = bets =",
         "        self.witness.learn(complete(block))\n        self._bets = bets =",
         "betting/test_guarantee.py -k stay_within_alpha",

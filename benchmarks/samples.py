@@ -21,7 +21,7 @@ from monitor.datasets.exchanges import log_layout
 from monitor.datasets.logs import read_log
 from monitor.datasets.prompts import MAX_PROMPTS
 from monitor.files.rows import read_rows
-from monitor.files.sampling import SAMPLE_ROWS, draw
+from monitor.files.sampling import SAMPLE_ROWS, draw_sample
 from monitor.files.source import FileSource
 from monitor.workflows.init.from_logs import draft
 from tests.support.exports import mebibytes, start_peak
@@ -49,7 +49,9 @@ def write(folder, count):
 
 
 def sample(path):
-    assert len(draw(FileSource(path), log_layout({}, None), SAMPLE_ROWS).drawn) == SAMPLE_ROWS
+    assert (
+        len(draw_sample(FileSource(path), log_layout({}, None), SAMPLE_ROWS).drawn) == SAMPLE_ROWS
+    )
 
 
 def init(path):

@@ -68,7 +68,7 @@ SETTINGS = {"from the start": (UNUSED, 0), "two endpoints": (UNUSED, 40), "histo
 
 
 def plain_change(database, stage):
-    behavior = stage.behavior.focused()
+    behavior = stage.behavior.for_alarm()
     with database.read() as connection:
         rows = [r.pair for r in views.all_pairs(connection, "bot", 1)]
     scores = np.array([p.scores["it"] for p in rows if p.counts_for("it", behavior.group)], float)
@@ -101,7 +101,7 @@ def run(data, title, setting, number):
             if rounds:
                 stage.play(rounds, until=never)
             with database.read() as connection:
-                found += incidents.dossier(connection, "bot", 1).incident.estimate[2:5]
+                found += incidents.read_record(connection, "bot", 1).incident.estimate[2:5]
     late = abs(first.began_at - began) / (first.fired_at - began + EVERY)
     return [*(np.array(found) / true), late]
 

@@ -28,9 +28,9 @@ from monitor.diagnosis.likelihood.sources import find_sources, open_models
 from monitor.diagnosis.sampling import CallBudget
 from monitor.diagnosis.slices import search
 from monitor.diagnosis.slices.autoencoder import latents_for
-from monitor.diagnosis.slices.corpus import Corpus, Study, score_words, slice_corpus
+from monitor.diagnosis.slices.corpus import Corpus, SplitCorpus, score_words, slice_corpus
 from monitor.diagnosis.slices.encoder import Encoder
-from monitor.diagnosis.slices.holdout import cover, hold
+from monitor.diagnosis.slices.holdout import confirm_rules, covered_items
 from monitor.models import hub
 from tests.support.echo import tiny_model
 
@@ -140,15 +140,15 @@ def baselines(first, second, texts, folder):
     """What the paper's filter keeps and how much of that holds; and the same for k-means."""
     with open_models(find_sources([first, second]), CallBudget(), folder) as (models, cache):
         corpus = Corpus.of("corpus", texts, 0)
-        study = Study(corpus, score_words(corpus, models, cache), Encoder())
+        study = SplitCorpus(corpus, score_words(corpus, models, cache), Encoder())
     held_out = list(study.held_out_embeddings())
 
     def holding(rules):
-        return len(hold(rules, cover(rules, held_out), study.held_out))
+        return len(confirm_rules(rules, covered_items(rules, held_out), study.held_out))
 
     groups = search.latent_groups(search.combine(study.embeddings, study.search.values), 0)
     kept = [group for group in groups if study.search.favored(group)]
-    rules = [rule for g in kept if (rule := search.restate(study.search, study.embeddings, g))]
+    rules = [rule for g in kept if (rule := search.rule_for(study.search, study.embeddings, g))]
     clustered = search.find_rules(study.search, study.embeddings, range(3), cluster_groups)
     return f"{holding(rules)} of {len(kept)}", f"{holding(clustered)} of {len(clustered)}"
 

@@ -18,8 +18,8 @@ from monitor.config.routes import AlertmanagerSpec, Route, RouteSpec
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import InputError
 from monitor.domain.proxies import proxies_for
-from monitor.domain.status import timestamp
 from monitor.domain.text import shorten
+from monitor.domain.times import timestamp
 
 
 class Webhook(Notifier):

@@ -15,8 +15,7 @@ from zlib import crc32
 
 import numpy as np
 
-from monitor.betting.behavior import WitnessTest
-from monitor.betting.frozen import FrozenSets
+from monitor.betting.frozen_sets import FrozenSets
 from monitor.betting.history.family import Family
 from monitor.betting.incident_test import repeat_share
 from monitor.betting.open_shift import OpenShift, gap_of
@@ -24,6 +23,7 @@ from monitor.betting.recent import WITH_GROUPS, WITHOUT_GROUPS, RecentPairs
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, Trace
 from monitor.betting.watchers import Watchers
+from monitor.betting.witness_test import WitnessTest
 from monitor.domain.evidence import Evidence, Method
 from monitor.domain.groups import BehaviorFindings, Firing, FiringKind, OpenTest, Standing
 
@@ -37,7 +37,7 @@ class Feeds(NamedTuple):
     """`Feeds` lists the pairs that each test bets on, by index and in the order drawn. Each of
     `rows` feeds the group beside it in `groups`, in which later turns count as one more group."""
 
-    whole: Array
+    overall: Array
     rows: Array
     groups: Array
 
@@ -76,8 +76,8 @@ class BehaviorTests:
         self._catch_up(open_tests)
         if period != self._period and self._tolerance.renewed:
             self._renew(period)
-        rows = np.r_[feeds.whole, feeds.rows].astype(int)
-        tests = np.r_[np.zeros(len(feeds.whole)), feeds.groups + 1].astype(int)
+        rows = np.r_[feeds.overall, feeds.rows].astype(int)
+        tests = np.r_[np.zeros(len(feeds.overall)), feeds.groups + 1].astype(int)
         order = np.argsort(rows, kind="stable")
         rows, tests, before = rows[order], tests[order], self._seen.copy()
         frozen = 0 in self._open or any(test.untestable for test in open_tests.values())

@@ -6,8 +6,8 @@ difference of means, so no bet can expect to win while that is at most epsilon. 
 
 import numpy as np
 
-from monitor.betting.behavior import WitnessTest
 from monitor.betting.state import Array, State
+from monitor.betting.witness_test import WitnessTest
 from monitor.betting.witnesses.base import MAX_STAKE, Bets
 
 HINDSIGHT = 1024

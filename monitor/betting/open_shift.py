@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.betting.frozen import FrozenSets
+from monitor.betting.frozen_sets import FrozenSets
 from monitor.betting.incident_test import IncidentTest, Levels, Rise
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.witnesses.base import Witness, tied, ties_as_lost

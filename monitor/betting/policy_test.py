@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from monitor.betting.behavior_tests import BehaviorTests
 from monitor.betting.behavior_tests import Feeds as Feeds
-from monitor.betting.history.whole import HistoryTest
+from monitor.betting.history.overall import HistoryTest
 from monitor.betting.state import Array, State, from_bytes, nest, part, to_bytes
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.watchers import METHODS

@@ -25,7 +25,7 @@ def most_exceed(changes: Array, epsilon: float, risk: float) -> bool:
     return above > 0 and bool(bdtrc(above - 1, len(changes), 0.5) <= risk)
 
 
-def evened(items: Array, scores: Array, sizes: Array, rng: np.random.Generator) -> Array:
+def subsampled_means(items: Array, scores: Array, sizes: Array, rng: np.random.Generator) -> Array:
     """Return each item's mean over a random choice of `sizes[item]` of its scores.
 
     A mean of many skewed scores lies above a single one more often than not. So both runs must

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.betting.behavior import WitnessTest
-from monitor.betting.frozen import FrozenSets
+from monitor.betting.frozen_sets import FrozenSets
 from monitor.betting.groups import PairedGroups
 from monitor.betting.history.bets import SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
-from monitor.betting.history.whole import HistoryTest
+from monitor.betting.history.overall import HistoryTest
 from monitor.betting.means import MeanTest
 from monitor.betting.paper import PaperTest
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
+from monitor.betting.witness_test import WitnessTest
 from monitor.betting.witnesses.base import Witness
 from monitor.domain.evidence import Evidence, Method
 from monitor.domain.groups import Standing

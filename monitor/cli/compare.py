@@ -12,7 +12,7 @@ from monitor.cli.options import Json, Markdown, Report, assignments, check_outpu
 from monitor.cli.printing import EXIT_STATUS, emit, out, say, table
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 if TYPE_CHECKING:
     from monitor.workflows.compare.result import Comparison
@@ -79,9 +79,9 @@ def compare(
             decimal=decimal,
         )
     if markdown:
-        write_whole(markdown, result.to_markdown() + "\n")
+        write_atomically(markdown, result.to_markdown() + "\n")
     if report:
-        write_whole(report, result.to_html())
+        write_atomically(report, result.to_html())
     if as_json:
         emit(result.to_json())
     else:

@@ -12,7 +12,7 @@ from monitor.cli.printing import emit, progress, say
 from monitor.cli.stdout import results
 from monitor.datasets.export import is_csv, open_for_pairs, write_csv, write_json_lines
 from monitor.domain.errors import InputError
-from monitor.files.output import whole_file
+from monitor.files.output import atomic_file
 
 
 def export(
@@ -50,7 +50,7 @@ def export(
             emit(list(rows)) if as_json else write(rows, results())
             return
         try:
-            draft = stack.enter_context(whole_file(out, replace=False))
+            draft = stack.enter_context(atomic_file(out, replace=False))
         except OSError as error:
             raise InputError(f"{out}: {error.strerror}; choose another --out") from None
         count = write(rows, stack.enter_context(open_for_pairs(draft, as_csv=as_csv)))

@@ -11,7 +11,7 @@ from monitor.cli.options import Json, check_output
 from monitor.cli.printing import UNDECIDED, emit, out, progress, say, table
 from monitor.domain.errors import InputError
 from monitor.domain.text import visible
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 _BAR = 20
 
@@ -81,7 +81,7 @@ def diff(
             if export_ratings:
                 result["key"] = str(export(export_ratings, comparison, result, seed))
     if html:
-        write_whole(html, _page(result))
+        write_atomically(html, _page(result))
     if as_json:
         emit(result)
     else:
@@ -108,8 +108,8 @@ def _parse_band(text: str | None) -> tuple[float, float] | None:
 
 
 def _page(result: dict[str, Any]) -> str:
-    from monitor.pages.histograms import histograms_svg
     from monitor.pages.html import render
+    from monitor.pages.plots import histograms_svg
 
     plot = base64.b64encode(histograms_svg(result)).decode()
     return render("diff.html", diff=result, plot=f"data:image/svg+xml;base64,{plot}")

@@ -17,7 +17,7 @@ from monitor.cli.printing import emit, err, out, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Side, digest
 from monitor.domain.text import one_line, printable
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 from monitor.store.location import local_folder
 
 _MARKS = {
@@ -139,7 +139,7 @@ def explain(
     if html:
         subject = f"The shift in {behavior}." if behavior else f"The reply of the {side}."
         page = render("explain.html", name=loaded.name, subject=subject, explain=result)
-        write_whole(html, page)
+        write_atomically(html, page)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typer import Option
 from monitor.cli.options import DEFAULT_STATE, Html, Json, PolicyPath, State, check_output
 from monitor.cli.printing import emit, out, progress, say, table
 from monitor.domain.errors import InputError
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 from monitor.store.location import local_folder
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def identify(
     def save(model: str, profile: Profile) -> None:
         if save_profiles:
             path = save_profiles / f"{quote(model, safe='')}.json"
-            write_whole(path, profile.model_dump_json())
+            write_atomically(path, profile.model_dump_json())
 
     journal = local_folder(state) / "diagnosis" / f"identify-{name}.jsonl"
     with progress("replies", plan.calls) as advance:
@@ -99,9 +99,9 @@ def identify(
         with calls.spending():
             result = asyncio.run(run_plan(plan, calls, min_similarity, scored, save))
             if newick:
-                write_whole(newick, f"{result['newick']}\n")
+                write_atomically(newick, f"{result['newick']}\n")
             if html:
-                write_whole(html, render("identify.html", name=name, identify=result))
+                write_atomically(html, render("identify.html", name=name, identify=result))
     if as_json:
         emit(result)
     else:

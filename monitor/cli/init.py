@@ -12,7 +12,7 @@ from monitor.cli.pairfile import Encoding
 from monitor.cli.printing import emit, out, say, table
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.text import one_line
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 _PAIRS_A_GROUP = 100
 """A healthy candidate needs about half this many pairs to show a group to be within tolerance."""
@@ -86,7 +86,7 @@ def _as_input_error(path: Path) -> Iterator[None]:
 
 def _write(path: Path, text: str) -> None:
     with _as_input_error(path):
-        write_whole(path, text, replace=False)
+        write_atomically(path, text, replace=False)
 
 
 def _for_log(

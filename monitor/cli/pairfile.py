@@ -70,12 +70,12 @@ def parse_bins(text: str | None) -> tuple[float, ...] | None:
 
 
 def build_scorer(name: str | None, options: Sequence[str] | None) -> "Scorer | None":
-    from monitor.scorers.registry import configured
+    from monitor.scorers.registry import scorer_from_flags
 
     values = assignments("--option", options)
     if name is None and values:
         raise InputError("--option belongs to a scorer; add --scorer")
-    return None if name is None else configured(name, values)
+    return None if name is None else scorer_from_flags(name, values)
 
 
 def file_report(

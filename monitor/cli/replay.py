@@ -10,7 +10,7 @@ from monitor.cli.options import Json
 from monitor.cli.printing import emit, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance, describe_progress
-from monitor.files.output import whole_file
+from monitor.files.output import atomic_file
 
 if TYPE_CHECKING:
     from monitor.workflows.replay.ordering import Replayed
@@ -100,7 +100,7 @@ def replay(
         label += f" since pair {onset:,}" if onset else ""
         tested, since = range(1, drawn.evidence.pairs + 1), drawn.scores[onset:]
         figure = plots.evidence_figure(tested, drawn.log_wealth, drawn.evidence, since, label)
-        with whole_file(plot) as draft:
+        with atomic_file(plot) as draft:
             figure.savefig(draft)
     if as_json:
         second = replayed.in_order

@@ -10,7 +10,7 @@ from monitor.cli.options import DEFAULT_STATE, IncidentNumber, Json, State, open
 from monitor.cli.printing import FAILED, emit, err, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 if TYPE_CHECKING:
     from monitor.incident.report import Report
@@ -85,7 +85,7 @@ def report(
             if incident is not None:
                 with database.read() as connection:
                     views.status(connection, source)
-                    epoch = incidents.dossier(connection, source, incident).incident.epoch
+                    epoch = incidents.read_record(connection, source, incident).incident.epoch
             if policy and (known or explain):
                 from monitor.workflows.report import add_diagnoses
 
@@ -99,7 +99,7 @@ def report(
 def _deliver(result: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
     facts = result.to_json()
     if html:
-        write_whole(html, result.to_html(facts))
+        write_atomically(html, result.to_html(facts))
     problems = facts.get("problems", ()) if asked else ()
     for problem in problems:
         say(f"error: {problem}; the replies so far are kept for a day", console=err)

@@ -66,10 +66,10 @@ def send(
     as_json: Json = False,
 ) -> None:
     """Send a file's rows to a policy that takes traffic. It goes on where it stopped."""
-    from monitor.sending import marks
-    from monitor.sending.files import TrafficFile
-    from monitor.sending.ids import Ids
-    from monitor.sending.records import Reading
+    from monitor.sending import bookmarks
+    from monitor.sending.conversion import RowConverter
+    from monitor.sending.ids import IdRecord
+    from monitor.sending.traffic_file import TrafficFile
     from monitor.sending.upload import Upload
 
     def warn(text: str) -> None:
@@ -88,20 +88,20 @@ def send(
         raise InputError(f"{min(both)!r} is given for both sides; keep one")
     names = dict.fromkeys(reference or (), "reference")
     names |= dict.fromkeys(candidate or (), "candidate")
-    reading = Reading(assignments("--column", column), side, names, encoding, decimal)
+    reading = RowConverter(assignments("--column", column), side, names, encoding, decimal)
     _ = reading.layout  # This refuses an unknown field before anything is waited for.
     full_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
     key = url, name, full_path, side, sorted(names.items()), sorted(column or ())
-    place = position or marks.usual_place(*key)
-    if (mark := marks.load(place)) is None and position:
+    place = position or bookmarks.default_path(*key)
+    if (mark := bookmarks.load(place)) is None and position:
         raise InputError(f"{place}: holds no position; name a new file with --position")
     upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
-    start = mark if mark and not from_start else marks.Bookmark()
+    start = mark if mark and not from_start else bookmarks.Bookmark()
     # Every pipe has the same path, so that says nothing about its rows.
     origin = full_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
-    ids = Ids(marks.ids_place(place, url, name), origin, start, all_new, warn)
+    ids = IdRecord(bookmarks.ids_path(place, url, name), origin, start, all_new, warn)
     with naming_flags(), closing(ids), _until_stopped() if follow else nullcontext():
-        upload.run(TrafficFile(path, reading, ids, follow, warn, note_gap).entries(start))
+        upload.run(TrafficFile(path, reading, ids, follow, warn, note_gap).rows(start))
     if as_json:
         emit(vars(upload.totals))
     else:

@@ -10,7 +10,7 @@ from monitor.cli.options import DEFAULT_STATE, Json, State, assignments, check_o
 from monitor.cli.printing import emit, out, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line, printable, visible
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 if TYPE_CHECKING:
     from monitor.domain.messages import Pair
@@ -101,7 +101,7 @@ def slices(
     else:
         result = _stored(sources[0], state, epoch, behavior, on_prompts)
     if html:
-        write_whole(html, render("slices.html", slices=result))
+        write_atomically(html, render("slices.html", slices=result))
     if as_json:
         emit(result)
     else:

@@ -11,16 +11,16 @@ from typer import Argument, Option
 
 from monitor.cli.options import DEFAULT_STATE, Json, PolicyName, State, open_state
 from monitor.cli.printing import SHIFT, emit, out, say, show_examples, table
-from monitor.domain import acting, attention, story
+from monitor.domain import acknowledging, attention, sentences
 from monitor.domain.alerts import Alert
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import describe_progress
 from monitor.domain.groups import Group, label
 from monitor.domain.incidents import Incident, open_first
-from monitor.domain.status import PolicyStatus, timestamp
+from monitor.domain.status import PolicyStatus
 from monitor.domain.text import one_line
-from monitor.domain.times import minute
+from monitor.domain.times import minute, timestamp
 
 _COLORS = {"shift": "bold red", "acknowledged": "blue", "paused": "blue", "watching": "green"}
 _GROUPS = 12
@@ -73,7 +73,7 @@ def _say_trouble(policy: PolicyStatus) -> None:
     notes = [note for note in (intake.refusals, intake.mistagged) if note not in error]
     notes.append(policy.follow_ups_off or "")
     if policy.idle == "warming_up" and policy.traffic:
-        notes.append(f"warming up. {attention.waiting(policy)}{attention.YOUNG}")
+        notes.append(f"warming up. {attention.waiting(policy)}{attention.FIRST_ROWS_WAIT}")
     elif policy.idle:
         until = f" until {minute(policy.paused_until)}" if policy.paused_until else ""
         notes.append(f"idle: {policy.idle.replace('_', ' ')}{until}")
@@ -88,7 +88,7 @@ def _say_trouble(policy: PolicyStatus) -> None:
 
 def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
     """Print an incident, with the examples of its alert if that is among the `alerts`."""
-    say(f"\n{incident.policy}: {story.summary(incident)}", "bold")
+    say(f"\n{incident.policy}: {sentences.summary(incident)}", "bold")
     say(f"Incident {incident.number}, {incident.state}.")
     test = incident.fired_at, incident.behavior, incident.group
     matching = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
@@ -108,7 +108,7 @@ def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = Fa
         ended = f" at {minute(incident.ended_at)}" if incident.ended_at else ""
         why = f": {incident.reason}" if incident.state == "ended" else ""
         say(f"{incident.number}. {incident.state}{ended}{why}", "bold")
-        say(f"   {story.summary(incident)}")
+        say(f"   {sentences.summary(incident)}")
     if not listed:
         say(f"{name} has had no incident.")
 
@@ -169,14 +169,16 @@ def ack(
     with open_state(state) as database, database.write(name) as connection:
         before, warnings = views.status(connection, name), list[str]()
         if restart:
-            warnings = acting.accepting(before, incidents.reference_kind(connection, before))
+            warnings = acknowledging.restart_warnings(
+                before, incidents.reference_kind(connection, before)
+            )
             resolved = epochs.accept(connection, name, time.time(), note)
         else:
             try:
                 resolved = epochs.acknowledge(
                     connection, name, time.time(), "all" if every else incident, note
                 )
-            except acting.SeveralFiring as error:
+            except acknowledging.SeveralFiring as error:
                 raise InputError(f"{error}\nPass --incident N, or --all.") from None
         policy = views.status(connection, name)
     if as_json:
@@ -187,7 +189,7 @@ def ack(
     for sentence in warnings:
         say(sentence, "yellow")
     for other in (other for other in policy.incidents if other.state == "firing"):
-        say(f"Incident {other.number} is still firing: {story.what(other)}", "yellow")
+        say(f"Incident {other.number} is still firing: {sentences.what(other)}", "yellow")
     if restart:
         say(f"Accepted the model and restarted the test, as epoch {policy.epoch.number}.")
 

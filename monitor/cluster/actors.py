@@ -9,7 +9,7 @@ from typing import Any
 
 from monitor.config import fields
 from monitor.endpoints.http import limits
-from monitor.isolation.guests import release
+from monitor.isolation.proxies import release
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.testing import new_test
 from monitor.rounds.cache_guard import CacheGuard
@@ -114,8 +114,8 @@ class Worker:
         if policy := self._policies.pop(key, None):
             policy.stop.set()
             await policy.stack.aclose()
-            in_use = [guest for other in self._policies.values() for guest in other.loaded.guests]
-            await release([guest.host for guest in policy.loaded.guests], in_use)
+            in_use = [guest for other in self._policies.values() for guest in other.loaded.proxies]
+            await release([guest.host for guest in policy.loaded.proxies], in_use)
 
     async def _open(self, brief: Brief) -> _OpenPolicy:
         await self.ping()

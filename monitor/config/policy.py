@@ -29,11 +29,11 @@ from monitor.config.fields import (
 from monitor.config.routes import RouteSpec
 from monitor.config.schedule import Schedule
 from monitor.config.traffic import TrafficGroups, TrafficSettings, with_traffic_defaults
+from monitor.domain.behavior import Severity
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.groups import MAX_GROUPS
 from monitor.domain.messages import SIDES, Side
-from monitor.domain.status import Severity
 from monitor.domain.traffic import Mode
 
 _SLACK_SECONDS = 5.0

@@ -15,7 +15,7 @@ from monitor.config.fields import (
     check_url,
     read_secret,
 )
-from monitor.domain.status import Severity
+from monitor.domain.behavior import Severity
 
 LabelName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 

@@ -30,7 +30,7 @@ from monitor.domain.errors import explain
 from monitor.domain.links import Links
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import Refusal
-from monitor.isolation.guests import Hosts
+from monitor.isolation.proxies import Hosts
 from monitor.metrics.collector import DaemonFigures
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy, load_policies
@@ -182,9 +182,9 @@ class Daemon:
         async with self._reloading:
             error, hosts = await self._reload(asked), self._options.hosts
             if self.ready:
-                hosted = [code for policy in self.policies for code in policy.guests]
+                hosted = [code for policy in self.policies for code in policy.proxies]
                 # A reload that failed is tried again, and should not import everything anew.
-                await hosts.keep(hosted + hosts.admitted if error else hosted)
+                await hosts.keep(hosted + hosts.new_proxies if error else hosted)
             return error
 
     async def _reload(self, asked: bool) -> str | None:

@@ -74,7 +74,7 @@ def exchange_in(
     if failed or (kind, values.get("level")) == ("GENERATION", "ERROR"):
         raise LeftOut("a failed request")
     try:
-        with row.blamed():
+        with row.naming_place():
             request = _request(values, columns)
             ended = bool(request and turns.split_reply(request.messages)[1])
             answer = _answer(values, named="reply" in columns, ended=ended)

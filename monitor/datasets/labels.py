@@ -49,7 +49,7 @@ class Column(NamedTuple):
     named: bool
 
 
-class Labelled(NamedTuple):
+class LabelledLog(NamedTuple):
     """A labelled log has some requests, the reply to each, and the columns that sort them."""
 
     requests: list[str]
@@ -59,8 +59,8 @@ class Labelled(NamedTuple):
 
 def read_labels(
     path: Path | FileSource, columns: Mapping[str, str], encoding: str | None
-) -> Labelled:
-    log, cells = Labelled([], [], []), defaultdict[str, dict[int, Any]](dict)
+) -> LabelledLog:
+    log, cells = LabelledLog([], [], []), defaultdict[str, dict[int, Any]](dict)
     rows = read_rows(path, exchanges.log_layout(columns, encoding))
     with suppress(InputError):  # The log's usual reader explains the error better.
         for row in islice(rows, SAMPLE):

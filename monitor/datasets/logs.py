@@ -10,7 +10,7 @@ from monitor.datasets import exchanges, turns
 from monitor.datasets.exchanges import LeftOut, exchange_in, first_of, tags_of
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
 from monitor.datasets.published import Message
-from monitor.datasets.settings import asked_with, settings_in, unsent_settings
+from monitor.datasets.settings import settings_in, settings_of_body, unsent_settings
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply
 from monitor.files.layout import Row
@@ -180,7 +180,7 @@ def _prompts(
 
 
 def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) -> dict[str, Any]:
-    fields = asked_with(request.settings)
+    fields = settings_of_body(request.settings)
     if not tools:  # The tools were not logged.
         fields.pop("tool_choice", None)
     try:
@@ -188,7 +188,7 @@ def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) ->
     except InputError:
         raise LeftOut("a response_format or tool_choice that cannot be sent") from None
     if generation := row.values.get("generation"):
-        with row.blamed():
+        with row.naming_place():
             settings |= {k: v for k, v in settings_in({"generation": generation}, ()).items() if v}
     return settings
 

@@ -50,7 +50,7 @@ def load_prompts(
     `sample`, at most that many rows are drawn, and `notes` gets a sentence if some were left out.
     """
     columns = columns or {}
-    with opened(source, folder, keep_pipe=keep_pipe) as file:
+    with open_prompts(source, folder, keep_pipe=keep_pipe) as file:
         rows, sample_notes = sampled_rows([(file, _layout(columns, encoding))], sample)
         if notes is not None:
             notes += sample_notes
@@ -58,7 +58,7 @@ def load_prompts(
 
 
 @contextmanager
-def opened(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[FileSource]:
+def open_prompts(source: str, folder: Path, *, keep_pipe: bool) -> Iterator[FileSource]:
     path = folder / os.path.expanduser(source)  # noqa: PTH111 - pathlib's raises for `~name`
     if source.startswith("builtin:"):
         name = source.removeprefix("builtin:")
@@ -147,7 +147,7 @@ def parse_prompt(
     functions = _functions(row, values.get("tools", []), mend=mend_tools or in_turns)
     settings = {}
     if not values.keys().isdisjoint(SETTINGS):
-        with suppress(*[InputError] * optional), row.blamed():
+        with suppress(*[InputError] * optional), row.naming_place():
             settings = settings_in(values, [function["name"] for function in functions])
     return Prompt(
         messages=tuple(messages),
@@ -162,7 +162,7 @@ def parse_prompt(
 def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
     messages = _objects(row, "messages", value)
     if any(m.get("role") in ("human", "gpt") if "role" in m else "from" in m for m in messages):
-        with row.blamed():
+        with row.naming_place():
             return published.conversation(messages)
     return messages
 
@@ -174,7 +174,7 @@ def _functions(row: Row, value: Any, *, mend: bool) -> list[dict[str, Any]]:
     if not all(isinstance(name, str) for name in names):
         raise row.error('each tool needs a name; write it like {"function": {"name": ...}}')
     if mend and published.has_python_types(tools):
-        with row.blamed():
+        with row.naming_place():
             published.portable(tools)
     return functions
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from monitor.datasets.settings import asked_with
+from monitor.datasets.settings import settings_of_body
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.files.objects import as_list
@@ -103,7 +103,7 @@ def _calls(turn: int, value: Any) -> list[Message]:
     try:
         value = json.loads(value) if isinstance(value, str) else value
         return [
-            written_call(f"call_{turn}_{number}", call["name"], call.get("arguments", {}))
+            make_tool_call(f"call_{turn}_{number}", call["name"], call.get("arguments", {}))
             for number, call in enumerate(value if isinstance(value, list) else [value], 1)
         ]
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -112,7 +112,7 @@ def _calls(turn: int, value: Any) -> list[Message]:
         ) from None
 
 
-def written_call(identifier: str, name: str, arguments: Any) -> Message:
+def make_tool_call(identifier: str, name: str, arguments: Any) -> Message:
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return {"id": identifier, "type": "function", "function": {"name": name, "arguments": text}}
 
@@ -135,7 +135,7 @@ def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
         raise InputError("is a batch request without messages; remove the row")
     tools = body.get("tools") or body.get("functions") or []
     flat = [t if "function" in t else {k: v for k, v in t.items() if k != "type"} for t in tools]
-    return {**fields, "tools": flat, **asked_with(body)}
+    return {**fields, "tools": flat, **settings_of_body(body)}
 
 
 def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,7 +147,7 @@ def _anthropic(params: Mapping[str, Any]) -> dict[str, Any]:
         | {"parameters": tool["input_schema"]}
         for tool in params.get("tools") or ()
     ]
-    return {"messages": messages, "tools": tools, **asked_with(params)}
+    return {"messages": messages, "tools": tools, **settings_of_body(params)}
 
 
 def anthropic_message(role: str, content: Any) -> list[Message]:
@@ -160,7 +160,7 @@ def anthropic_message(role: str, content: Any) -> list[Message]:
             text = _content(block.get("content", ""))
             results.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": text})
         elif block["type"] == "tool_use":
-            calls.append(written_call(block["id"], block["name"], block["input"]))
+            calls.append(make_tool_call(block["id"], block["name"], block["input"]))
         elif block["type"] not in ("thinking", "redacted_thinking"):
             rest.append(block)
     if calls:

@@ -70,7 +70,7 @@ def settings_in(
     return settings
 
 
-def asked_with(body: Mapping[str, Any]) -> dict[str, Any]:
+def settings_of_body(body: Mapping[str, Any]) -> dict[str, Any]:
     """Return a row's settings from the body of a request to OpenAI's or Anthropic's APIs."""
     generation: dict[str, Any] = {}
     for name, key in SAMPLING.items():

@@ -14,9 +14,9 @@ from monitor.datasets.published import (
     SPEAKERS,
     Message,
     anthropic_message,
+    make_tool_call,
     system_message,
     whole_conversation,
-    written_call,
 )
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Reply, ToolCall, content_text
@@ -131,7 +131,7 @@ def reply_of(messages: Iterable[Mapping[str, Any]]) -> Reply:
 
 
 def message_of(reply: Reply) -> Message:
-    calls = [written_call(f"call_{n}", *call) for n, call in enumerate(reply.tool_calls, 1)]
+    calls = [make_tool_call(f"call_{n}", *call) for n, call in enumerate(reply.tool_calls, 1)]
     if not calls:
         return {"role": "assistant", "content": reply.text}
     return {"role": "assistant", "content": reply.text or None, "tool_calls": calls}
@@ -164,7 +164,7 @@ def messages_of(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
 def _messages(number: int, turn: Mapping[str, Any]) -> list[Message]:
     match turn.get("type"):
         case "function_call":
-            call = written_call(turn["call_id"], turn["name"], turn["arguments"])
+            call = make_tool_call(turn["call_id"], turn["name"], turn["arguments"])
             return [{"role": "assistant", "content": None, "tool_calls": [call]}]
         case "function_call_output":
             turn = {"role": "tool", "tool_call_id": turn["call_id"], "content": turn["output"]}
@@ -198,7 +198,7 @@ def _calls(number: int, turn: Mapping[str, Any]) -> list[Message]:
         function = call.get("function", call)
         arguments = function.get("arguments", function.get("args"))
         identifier = call.get("id") or f"call_{number}_{index}"
-        calls.append(written_call(identifier, function["name"], arguments or {}))
+        calls.append(make_tool_call(identifier, function["name"], arguments or {}))
     return calls
 
 

@@ -94,7 +94,7 @@ class Sampler:
 
     def __init__(self, name: str, endpoint: Endpoint, identity: str, budget: CallBudget) -> None:
         self.name = name
-        self.purse = budget
+        self.budget = budget
         self._endpoint = endpoint
         self._identity = identity
         self._slots = asyncio.Semaphore(endpoint.concurrency)
@@ -104,10 +104,10 @@ class Sampler:
         """Return up to `count` independent replies, since a failed call gives none. Raise
         `BudgetSpent` if they cost too much, or `WorkError` after several failures in a row."""
         key = digest([self._identity, prompt.messages, prompt.tools, *prompt.settings.items()])
-        saved = self.purse.saved[key]
-        self.purse.charge(max(count - len(saved), 0))
+        saved = self.budget.saved[key]
+        self.budget.charge(max(count - len(saved), 0))
         replies = [saved.popleft() for _ in range(min(count, len(saved)))]
-        self.purse.progress(len(replies))
+        self.budget.progress(len(replies))
         fresh = await asyncio.gather(*(self._ask(key, prompt) for _ in range(count - len(replies))))
         replies += filter(None, fresh)
         if self._failures >= MAX_FAILURES:
@@ -117,14 +117,14 @@ class Sampler:
     async def _ask(self, key: str, prompt: Prompt) -> Reply | None:
         async with self._slots:
             if self._failures >= MAX_FAILURES:
-                self.purse.calls -= 1  # The call was charged, but is never made.
+                self.budget.calls -= 1  # The call was charged, but is never made.
                 return None
             await self._endpoint.turn()
             outcome = await self._endpoint.ask(prompt)
-        self.purse.progress(1)
+        self.budget.progress(1)
         if isinstance(outcome, Reply):
             self._failures = 0
-            self.purse.record(key, outcome)
+            self.budget.record(key, outcome)
             return outcome
         self._failures += 1
         self._problem = f"{outcome.reason}: {outcome.detail}"

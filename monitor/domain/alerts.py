@@ -2,9 +2,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from monitor.domain import story
+from monitor.domain import sentences
+from monitor.domain.behavior import Severity
 from monitor.domain.incidents import Incident
-from monitor.domain.status import PRIVATE, AlertKind, Severity, timestamp
+from monitor.domain.status import PRIVATE, AlertKind
+from monitor.domain.times import timestamp
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,13 @@ class Alert:
     def link(self) -> str | None:
         return self.incident_url or self.url
 
-    def telling(self, incident: Incident) -> "Alert":
+    def with_incident(self, incident: Incident) -> "Alert":
         """Return the alert with the incident's latest summary and figures."""
-        summary = f"{self.policy.partition(PRIVATE)[0]}: {story.summary(incident)}"
+        summary = f"{self.policy.partition(PRIVATE)[0]}: {sentences.summary(incident)}"
         figures = {"incident": incident.to_json(), "moved": incident.moved}
         return replace(self, summary=summary, evidence={**self.evidence, **figures})
 
-    def under(self, base_url: str) -> "Alert":
+    def with_links(self, base_url: str) -> "Alert":
         """Return the alert with links to the pages under `base_url`."""
         url, incident = f"{base_url}/policies/{self.policy}", self.evidence.get("incident")
         incident_url = f"{url}/incidents/{incident['number']}" if incident else None

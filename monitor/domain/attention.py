@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
-from monitor.domain import story
+from monitor.domain import sentences
+from monitor.domain.blindness import UNPROVEN
 from monitor.domain.numbers import percent
-from monitor.domain.sight import UNPROVEN
 from monitor.domain.status import PolicyStatus
 from monitor.domain.times import minute
 
@@ -17,7 +17,9 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 """The kinds are in order of urgency, the most urgent first."""
 URGENT = KINDS[:4]
 _LOSING_SHARE = 0.02
-YOUNG = "Its first rows wait ten times traffic.settle, to learn how long slow replies take."
+FIRST_ROWS_WAIT = (
+    "Its first rows wait ten times traffic.settle, to learn how long slow replies take."
+)
 _IDLE = {
     "budget_spent": "The budget is spent, so nothing is tested until midnight UTC.",
     "baseline_empty": "No reference is left to compare with.",
@@ -43,7 +45,7 @@ def flags(status: PolicyStatus) -> list[Flag]:
 def _shift_flags(status: PolicyStatus) -> Iterator[Flag]:
     if status.epoch.shifted and status.idle != "removed":
         firing = any(b.evidence.shifted and not b.acknowledged for b in status.epoch.behaviors)
-        why = story.what(status.incidents[0]) if status.incidents else ""
+        why = sentences.what(status.incidents[0]) if status.incidents else ""
         yield Flag("shift" if firing else "acknowledged", why)
 
 
@@ -67,7 +69,7 @@ def _health_flags(status: PolicyStatus) -> Iterator[Flag]:
         why = status.last_error if status.empty_rounds else "its rounds are overdue"
         yield Flag("no_data", f"Nothing is being tested: {why or 'the last round gave no data'}")
     elif status.idle == "warming_up" and status.traffic:
-        yield Flag("starting", f"{waiting(status)}{YOUNG}")
+        yield Flag("starting", f"{waiting(status)}{FIRST_ROWS_WAIT}")
     elif status.idle == "warming_up":
         yield Flag("starting", "It is warming up, and cannot fire yet.")
     elif not status.epoch.pairs:

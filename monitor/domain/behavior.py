@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from monitor.domain.blindness import ControlRecord, ScorerRecord
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import (
     LATER,
@@ -17,8 +18,7 @@ from monitor.domain.groups import (
     Standing,
 )
 from monitor.domain.messages import Pair
-from monitor.domain.returning import Returning, UserTurn
-from monitor.domain.sight import Controls, Sight
+from monitor.domain.returning_users import ReturningUsers, UserTurn
 from monitor.domain.text import one_line
 
 Severity = Literal["page", "ticket"]
@@ -35,7 +35,7 @@ def weight_of(pairs: float) -> float:
     return -math.expm1(-pairs / RECENT_PAIRS)
 
 
-def faded(mean: float, before: int, new: float, count: int) -> float:
+def updated_mean(mean: float, before: int, new: float, count: int) -> float:
     """Return a recent `mean` of `before` pairs, updated with `count` more whose mean is `new`."""
     return mean + (new - mean) * weight_of(count) / weight_of(before + count) if count else mean
 
@@ -86,12 +86,12 @@ class BehaviorStatus:
     alarm: Alarm | None = None
     measure: str = ""
     later: Group | None = None
-    returning: Returning = field(default_factory=Returning)
+    returning: ReturningUsers = field(default_factory=ReturningUsers)
     open: tuple[OpenTest, ...] = ()
     announced: tuple[tuple[str | None, Gap], ...] = ()
     definition: str | None = None
     prompt_set: str | None = None
-    sight: Sight = field(default_factory=Sight)
+    sight: ScorerRecord = field(default_factory=ScorerRecord)
     blind: str | None = None
 
     @property
@@ -192,8 +192,8 @@ class BehaviorStatus:
         later = self.later and Group(LATER, 0)
         new = replace(self, evidence=evidence, whole=Standing(), groups=groups, later=later)
         new = replace(new, alarm=None, open=(), announced=(), acknowledged=False)
-        new = replace(new, returning=Returning())
-        sight = Sight(controls=self.sight.controls and Controls())
+        new = replace(new, returning=ReturningUsers())
+        sight = ScorerRecord(controls=self.sight.controls and ControlRecord())
         return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None)
 
     def after(
@@ -204,7 +204,7 @@ class BehaviorStatus:
         new = self
         if lost is not None:
             count = evidence.pairs - self.evidence.pairs
-            losses = faded(self.losses, self.evidence.pairs, lost / max(count, 1), count)
+            losses = updated_mean(self.losses, self.evidence.pairs, lost / max(count, 1), count)
             lossy = self.lossy_rounds + bool(lost) if losses > self.epsilon > 0 else 0
             new = replace(new, losses=losses, lossy_rounds=lossy)
         standings = zip(self.parts, findings.groups, strict=True)
@@ -214,7 +214,7 @@ class BehaviorStatus:
             evidence = replace(evidence, detected_at=evidence.detected_at or first, cleared=False)
         return replace(new, evidence=evidence, whole=findings.whole).with_parts(parts)
 
-    def with_sight(self, sight: Sight) -> "BehaviorStatus":
+    def with_scorer_record(self, sight: ScorerRecord) -> "BehaviorStatus":
         """Return the status with its scorer's new record. A blind scorer rules out `cleared`."""
         due = sight.failing or self.evidence.cleared
         blind = sight.blindness(self.name, self.epsilon, self.direction) if due else None
@@ -272,7 +272,7 @@ class BehaviorStatus:
         test = self.evidence
         return Standing(test.pairs, test.log_wealth, test.detected_at, test.onset, test.cleared)
 
-    def focused(self, standing: Standing | None = None) -> "BehaviorStatus":
+    def for_alarm(self, standing: Standing | None = None) -> "BehaviorStatus":
         """Return the status with the evidence and the tolerance of the test that its alarm is
         about. An earlier `standing` of that test can take the place of the current one."""
         if not self.alarm:
@@ -291,9 +291,9 @@ class BehaviorStatus:
             "whole": Standing(*data.get("whole", ())),
             "groups": tuple(map(Group.from_stored, data.get("groups", ()))),
             "later": data.get("later") and Group.from_stored(data["later"]),
-            "returning": Returning(*data.get("returning", ())),
+            "returning": ReturningUsers(*data.get("returning", ())),
             "alarm": data.get("alarm") and Alarm(*data["alarm"][:3]),
-            "sight": Sight.from_stored(data["sight"]) if "sight" in data else Sight(),
+            "sight": ScorerRecord.from_stored(data["sight"]) if "sight" in data else ScorerRecord(),
             "open": tuple(OpenTest(*test) for test in data.get("open", ())),
             "announced": tuple((name, Gap(*gap)) for name, gap in data.get("announced", ())),
         }

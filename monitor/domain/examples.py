@@ -20,7 +20,7 @@ def scored(behavior: str, pairs: Sequence[Pair]) -> list[tuple[float, float, int
     return [(x, y, index) for x, y, index in rows if x is not None and y is not None]
 
 
-def way_of(rows: Sequence[tuple[float, float, int]]) -> int:
+def direction_of(rows: Sequence[tuple[float, float, int]]) -> int:
     """Return 1 if the scores went up, -1 if down, and 0 if the mean has not clearly moved."""
     gaps = scaled_gaps([(x, y) for x, y, _ in rows])
     if abs(sum(gaps)) <= 1.5 * math.hypot(*gaps):
@@ -32,7 +32,7 @@ def ranked(behavior: str, pairs: Sequence[Pair]) -> list[int]:
     """Return each prompt's pair that differs most the way the behavior moved, as indexes into
     `pairs`. The largest difference comes first."""
     rows = scored(behavior, pairs)
-    way = way_of(rows)
+    way = direction_of(rows)
     rows.sort(key=lambda row: -(way * (row[1] - row[0]) if way else abs(row[1] - row[0])))
     distinct: dict[str, int] = {}
     for x, y, index in rows:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 GAP = " … "
 Texts = tuple[str, str]
-Found = tuple[str | None, str | None]
+Extracts = tuple[str | None, str | None]
 """Each of two replies may have an extract, which is the words that its score went by."""
 _AGREEING = 24
 """After a difference, texts are taken to agree again once they share this many characters."""
@@ -86,7 +86,7 @@ class Alignment:
                 return max(places, key=lambda place: (bool(self.changes_in(place)), place))
         return None
 
-    def windows(self, limit: int, extracts: Found = (None, None)) -> list[TextRange]:
+    def windows(self, limit: int, extracts: Extracts = (None, None)) -> list[TextRange]:
         """Return the columns to show, in which neither text has more than `limit` characters."""
         if max(map(len, self.texts)) <= limit:
             return [TextRange(0, self.width)]
@@ -107,7 +107,7 @@ class Alignment:
             for start, stop in self._around(spots, margin)
         ]
 
-    def _spots(self, limit: int, extracts: Found) -> list[TextRange]:
+    def _spots(self, limit: int, extracts: Extracts) -> list[TextRange]:
         """Return what is worth showing, the most telling first: what the scores went by, the first
         and the last difference, both ends, and the differences that recur least."""
         most, scored = limit // 8, filter(None, map(self.find, (0, 1), extracts))
@@ -156,7 +156,7 @@ class Alignment:
         return parts
 
 
-def excerpts(x: str, y: str, limit: int, extracts: Found = (None, None)) -> Texts:
+def excerpts(x: str, y: str, limit: int, extracts: Extracts = (None, None)) -> Texts:
     """Return at most `limit` characters of each text, from the places that tell them apart."""
     if max(len(x), len(y)) <= limit:
         return x, y

@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
         return Estimate(x, y, change, low, high, self.pairs, self.share, self.unit)
 
 
-class Lull(NamedTuple):
+class Rollback(NamedTuple):
     """A `Rollback` is a stretch of an incident in which the change was gone, until it came back."""
 
     first: int
@@ -116,7 +116,7 @@ class Incident:
     lately: Estimate | None = None
     calm_since: float | None = None
     calm_from: int | None = None
-    lulls: tuple[Lull, ...] = ()
+    lulls: tuple[Rollback, ...] = ()
     acknowledged_at: float | None = None
     recovered_at: float | None = None
     ended_at: float | None = None
@@ -168,7 +168,7 @@ class Incident:
         """Return the incident's address, relative to the daemon's."""
         return f"policies/{self.policy}/incidents/{self.number}"
 
-    def beside(self, versions: Versions) -> "Incident":
+    def with_version(self, versions: Versions) -> "Incident":
         """Return the incident with the change of version that was reported nearest its onset."""
         changes = versions.changes
         near = [change for change in changes if self.earliest_at <= change.at <= self.fired_at]
@@ -183,7 +183,7 @@ class Incident:
         }
         nested["version"] = data["version"] and VersionChange(*data["version"])
         nested["examples"] = tuple((tuple(new), tuple(old)) for new, old in data["examples"])
-        nested["lulls"] = tuple(Lull(*rollback) for rollback in data["lulls"])
+        nested["lulls"] = tuple(Rollback(*rollback) for rollback in data["lulls"])
         nested["standing"] = data.get("standing") and Standing(*data["standing"])
         nested |= {key: tuple(data.get(key, ())) for key in ("covers", "lies_in")}
         return cls(**{**data, **nested})

@@ -17,21 +17,21 @@ _LOOK_ERRORS = 4.0
 """An open shift is measured again and again, so there a gap must stand out by this many errors."""
 
 
-class Lead(NamedTuple):
+class IncidentSubject(NamedTuple):
     """An `IncidentSubject` is the test that an open incident is about."""
 
     group: str | None
     acknowledged: bool
 
 
-def is_news(
+def needs_alert(
     behavior: BehaviorStatus,
     name: str | None,
     kind: FiringKind,
     test: OpenTest | None,
     gaps: Mapping[str | None, Gap],
     announced: Mapping[str | None, Gap],
-    subjects: Mapping[int, Lead],
+    subjects: Mapping[int, IncidentSubject],
 ) -> bool:
     """Return whether a test has found what no open incident tells of.
 
@@ -65,7 +65,7 @@ def stands_out(
     test: OpenTest,
     gaps: Mapping[str | None, Gap],
     announced: Mapping[str | None, Gap],
-    subjects: Mapping[int, Lead],
+    subjects: Mapping[int, IncidentSubject],
 ) -> bool:
     """Return whether a test that an incident only covers has come to have more than that explains.
     The few pairs that made it fire may not have shown this, or it may have fallen further since."""

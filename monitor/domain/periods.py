@@ -32,7 +32,7 @@ class Arrivals(NamedTuple):
     known: Set[str]
 
 
-class Flow(NamedTuple):
+class RowCounts(NamedTuple):
     """`RowCounts` counts the `rows` with a unit `since` a time, and the `fresh` ones among them. A
     known unit's rows count as one in each block."""
 
@@ -40,8 +40,8 @@ class Flow(NamedTuple):
     fresh: int = 0
     rows: int = 0
 
-    def plus(self, at: float, fresh: int, rows: int) -> "Flow":
-        return Flow(self.since or at, self.fresh + fresh, self.rows + rows)
+    def plus(self, at: float, fresh: int, rows: int) -> "RowCounts":
+        return RowCounts(self.since or at, self.fresh + fresh, self.rows + rows)
 
 
 class Period(NamedTuple):
@@ -60,8 +60,8 @@ class Period(NamedTuple):
     number: int = 0
     first_at: float = 0.0
     pairs: int = 0
-    earlier: Flow = Flow()
-    lately: Flow = Flow()
+    earlier: RowCounts = RowCounts()
+    lately: RowCounts = RowCounts()
     lone_unit: str | None = None
     waiting: int = 0
     over: bool = False
@@ -109,4 +109,4 @@ class Period(NamedTuple):
         age = at - (earlier.since or lately.since)
         old = age >= (least if self.pairs >= FEW_PAIRS else _HALF_A_DAY)
         over = old and lately.fresh < RUN_OUT * expected
-        return self._replace(earlier=earlier.plus(*lately), lately=Flow(), over=over)
+        return self._replace(earlier=earlier.plus(*lately), lately=RowCounts(), over=over)

@@ -6,18 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from monitor.domain import shortages
-from monitor.domain.behavior import RECENT_PAIRS as RECENT_PAIRS
-from monitor.domain.behavior import BehaviorStatus as BehaviorStatus
-from monitor.domain.behavior import Severity as Severity
-from monitor.domain.behavior import faded as faded
-from monitor.domain.behavior import weight_of as weight_of
+from monitor.domain import traffic_problems
+from monitor.domain.behavior import BehaviorStatus, weight_of
 from monitor.domain.groups import label
 from monitor.domain.incidents import Incident
-from monitor.domain.shortages import SOURCE, Intake
-from monitor.domain.times import timestamp as timestamp
+from monitor.domain.times import timestamp
 from monitor.domain.topics import Topics
 from monitor.domain.traffic import Traffic
+from monitor.domain.traffic_problems import SOURCE, Intake
 from monitor.domain.versions import Versions
 
 PolicyState = Literal["no_data", "watching", "shift"]
@@ -52,7 +48,7 @@ def without_detail(error: str | None) -> str | None:
     return error and ": ".join(error.split(": ")[: 2 if SOURCE.match(error) else 1])
 
 
-def unguarded(sides: Sequence[str]) -> str:
+def cache_warning(sides: Sequence[str]) -> str:
     """Say that follow-ups are off, since a cache could answer for these sides unnoticed."""
     return (
         f"follow-ups are off, since replies of the {' and the '.join(sides)} have no ids of their "
@@ -247,7 +243,9 @@ class PolicyStatus:
         if not (self.last_error and (traffic := self.traffic)):
             return self.last_error
         queued, tested_at = traffic.total("queued"), self.vitals.tested_at or 0.0
-        return shortages.explained(self.last_error, self.vitals.intake, queued, tested_at, now)
+        return traffic_problems.explained(
+            self.last_error, self.vitals.intake, queued, tested_at, now
+        )
 
     def without_text(self) -> "PolicyStatus":
         """Return the status as anyone may see it: with no error's text, and numbered topics."""
@@ -309,7 +307,7 @@ class PolicyStatus:
     def follow_ups_off(self) -> str | None:
         """Say why the follow-ups that the policy asks for do not run, if they do not."""
         sides = self.vitals.unguarded if self.limits.get("follow_up") else ()
-        return unguarded(sides) if sides else None
+        return cache_warning(sides) if sides else None
 
     def verdict(self, min_pairs: int = 0, *, groups: bool = True) -> Verdict:
         verdict = self.epoch.verdict(min_pairs, groups=groups)

@@ -128,7 +128,7 @@ def backlog() -> int:
     return _queues.get(asyncio.get_running_loop(), _Queue()).waiting
 
 
-async def in_turn(work: Callable[[], T], *, interrupt: bool = False) -> T:
+async def in_queued_thread(work: Callable[[], T], *, interrupt: bool = False) -> T:
     """Run `work` as `in_thread` does, but only a few jobs at a time, in order of arrival."""
     queue = _queues.setdefault(asyncio.get_running_loop(), _Queue())
     queue.waiting += 1
@@ -171,7 +171,7 @@ _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 
 
-def lasting_loop(name: str) -> asyncio.AbstractEventLoop:
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
     """Return the event loop of that name, which runs in a thread as long as the process does."""
     with _loops_lock:
         if name not in _loops:

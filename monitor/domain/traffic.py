@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Side
-from monitor.domain.periods import Flow, Period
-from monitor.domain.returning import UserTurn
+from monitor.domain.periods import Period, RowCounts
+from monitor.domain.returning_users import UserTurn
 
 Mode = Literal["shadow", "mirrored", "canary"]
 Fate = Literal["received", "used", "left_over", "late", "duplicate"]
@@ -121,14 +121,18 @@ class TrafficState(NamedTuple):
     def from_stored(cls, row: Sequence[Any]) -> "TrafficState":
         timed, young_at, sample, grace, stored, *rest = row
         period = Period(*stored)
-        period = period._replace(earlier=Flow(*period.earlier), lately=Flow(*period.lately))
+        period = period._replace(
+            earlier=RowCounts(*period.earlier), lately=RowCounts(*period.lately)
+        )
         return cls((timed[0], timed[1]), young_at, sample, grace, period, *rest)
 
     @classmethod
     def of_unknown_past(cls, rows: int) -> "TrafficState":
         """Return the state of a queue that had that many rows in storage format 0005. All count as
         fresh, so its period ends at the first check if its units have run out."""
-        return cls((YOUNG_ROWS, YOUNG_ROWS), period=Period(pairs=rows, earlier=Flow(1, rows, rows)))
+        return cls(
+            (YOUNG_ROWS, YOUNG_ROWS), period=Period(pairs=rows, earlier=RowCounts(1, rows, rows))
+        )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from monitor.domain.messages import Outcome, Reply
 
-KEPT = 12
+MAX_VERSIONS = 12
 _ABSENT = 16
 _UNSAFE = re.compile(r"[^\w.:/+ -]")
 
@@ -49,10 +49,10 @@ class Versions:
         new = [name for name in names if name not in known]
         if known and (new or min(known[name] for name in names) >= _ABSENT):
             change = VersionChange(side, now, list(known)[-1], (new or names)[-1])
-            changes = (*changes, change)[-KEPT:]
+            changes = (*changes, change)[-MAX_VERSIONS:]
         ages = [(name, age + len(names)) for name, age in known.items() if name not in names]
         ages += [(name, 0) for name in reversed(dict.fromkeys(reversed(names)))]
-        return Versions(self.since or now, {**self.seen, side: dict(ages[-KEPT:])}, changes)
+        return Versions(self.since or now, {**self.seen, side: dict(ages[-MAX_VERSIONS:])}, changes)
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Versions":

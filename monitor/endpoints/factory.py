@@ -37,7 +37,7 @@ def open_endpoint(spec: LiveSpec, generation: Generation | None = None) -> Endpo
     return ENDPOINTS[spec.api](spec, (generation or Generation()).under(spec.generation))
 
 
-def written(spec: LiveSpec, generation: Generation, prompt: Prompt) -> Any:
+def request_body(spec: LiveSpec, generation: Generation, prompt: Prompt) -> Any:
     """Return what such an endpoint would be sent for the prompt. Raise Inexpressible."""
     settings = settings_for(prompt, generation.under(spec.generation), spec)
     return ENDPOINTS[spec.api].body(spec, settings, prompt)

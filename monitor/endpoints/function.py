@@ -27,17 +27,19 @@ from monitor.domain.messages import (
     outcome_to_json,
 )
 from monitor.domain.reasoning import tidy
-from monitor.domain.threads import in_thread, lasting_loop
+from monitor.domain.threads import background_loop, in_thread
 from monitor.endpoints.conversation import settings_for
 from monitor.endpoints.parts import conversation, count, label, tool_call
 from monitor.endpoints.providers.openai import parse_completion
-from monitor.isolation.guests import Guest, Hosts, Lost
+from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
 
 MAX_REPLY_CHARS = 2 << 20
 
-home: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("home", default=None)
+function_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("home", default=None)
 """A caller can name the event loop on which async functions are to run."""
-raised: ContextVar[Callable[[BaseException], None]] = ContextVar("raised", default=lambda _: None)
+on_exception: ContextVar[Callable[[BaseException], None]] = ContextVar(
+    "raised", default=lambda _: None
+)
 """This callback is given each exception of a function. A failure names only the exception's type
 and place, since its message may hold a key that we cannot redact."""
 
@@ -56,7 +58,7 @@ class FunctionEndpoint:
         return deepcopy(replace(prompt, messages=tuple(conversation(prompt, generation))))
 
     async def prepare(self) -> None:
-        if isinstance(hosted := self._spec.function, Guest):
+        if isinstance(hosted := self._spec.function, ObjectProxy):
             await hosted.call("load")
 
     async def turn(self) -> None:
@@ -71,7 +73,7 @@ class FunctionEndpoint:
             keywords["generation"] = settings.model_dump(exclude_none=True, exclude={"system"})
         try:
             async with self._slots, asyncio.timeout(spec.timeout):
-                if not isinstance(spec.function, Guest):
+                if not isinstance(spec.function, ObjectProxy):
                     return await _answer(spec.call, spec.function, prompt, keywords)
                 # To ask again would put another reply in the place of one that did harm.
                 encoded = await spec.function.call("ask", prompt, keywords, repeatable=False)
@@ -82,12 +84,14 @@ class FunctionEndpoint:
             return Failure("lost", "exception", str(error))
 
 
-def hosted_function(hosts: Hosts, policy: Path, path: str, timeout: float) -> tuple[Guest, bool]:
+def hosted_function(
+    hosts: Hosts, policy: Path, path: str, timeout: float
+) -> tuple[ObjectProxy, bool]:
     """Find a function in a child process. Return it, and whether it takes `generation`."""
     recipe, caller = partial(_ServedFunction, path, policy.parent), f"{policy} {path}"
     try:
-        return hosts.admit(path, policy, recipe, None, caller=caller, title=path, seconds=timeout)
-    except Lost as error:
+        return hosts.build(path, policy, recipe, None, caller=caller, title=path, seconds=timeout)
+    except CallLost as error:
         raise InputError(str(error)) from None
 
 
@@ -116,7 +120,7 @@ async def _answer(path: str, function: Any, prompt: Prompt, keywords: dict[str, 
     started = time.monotonic()
     result = await _call(partial(function, prompt, **keywords))
     if isinstance(result, BaseException):
-        raised.get()(result)
+        on_exception.get()(result)
         return Failure("lost", "exception", _describe(path, result))
     return _outcome(result, time.monotonic() - started)
 
@@ -156,7 +160,7 @@ async def _call(function: Callable[[], Any]) -> Any:
 async def _on_function_loop(work: Coroutine[Any, Any, Any]) -> Any:
     """Run a coroutine on the one loop that all functions share. A client that a function keeps is
     bound to its first loop, and a function that blocks must not hold up ours."""
-    loop = home.get() or lasting_loop("python endpoints")
+    loop = function_loop.get() or background_loop("python endpoints")
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 

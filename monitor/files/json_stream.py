@@ -19,7 +19,7 @@ class NotJson(ValueError):
     pass
 
 
-def weight(text: Any) -> int:
+def object_count(text: Any) -> int:
     """Estimate how many objects a parser builds for this JSON. A scalar counts as a quarter."""
     brace, bracket, comma = "{[," if isinstance(text, str) else b"{[,"
     return text.count(brace) + text.count(bracket) + text.count(comma) // 4

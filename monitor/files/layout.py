@@ -124,7 +124,7 @@ class Row:
         return InputError(f"{self.place}: {problem}")
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def naming_place(self) -> Iterator[None]:
         """Put this row's place before the message of any `InputError` that the block raises."""
         try:
             yield

@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 @contextmanager
-def whole_file(path: Path, *, replace: bool = True) -> Iterator[Path]:
+def atomic_file(path: Path, *, replace: bool = True) -> Iterator[Path]:
     """Yield a draft to write, which replaces the file only if the block raises nothing.
 
     A pipe or a device, such as `/dev/stdout`, has no draft. Without `replace`, a path that exists
@@ -40,6 +40,6 @@ def whole_file(path: Path, *, replace: bool = True) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, text: str, *, replace: bool = True) -> None:
-    with whole_file(path, replace=replace) as draft:
+def write_atomically(path: Path, text: str, *, replace: bool = True) -> None:
+    with atomic_file(path, replace=replace) as draft:
         draft.write_text(text, encoding="utf-8")

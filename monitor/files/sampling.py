@@ -21,12 +21,12 @@ from weakref import WeakValueDictionary
 
 from monitor.domain.errors import InputError
 from monitor.files.layout import Layout, Row
-from monitor.files.records import RawRow, RawRows, raw_rows
+from monitor.files.raw_rows import RawRow, RawRows, raw_rows
 from monitor.files.rows import read_rows
 from monitor.files.source import FileSource
 
 SAMPLE_ROWS = 10_000
-_LEAST_BYTES, _BYTES_PER_ROW = 64 << 20, 4 << 10
+_MIN_BYTES, _BYTES_PER_ROW = 64 << 20, 4 << 10
 _HEAD_ROWS = 100
 
 
@@ -89,7 +89,7 @@ class RowSample:
     def file(self, share: float = 1.0) -> FileSource:
         """Return a file of the sampled rows whose random keys are below `share`. If all rows are,
         return the source itself, provided that its usual reader can take it."""
-        if min(share, self.share) == 1 and not self.records.only_so:
+        if min(share, self.share) == 1 and not self.records.too_large:
             return self.source
         drawn = (row for row in self.drawn if -row.rank < share)
         return Excerpt(self, sorted(drawn, key=lambda row: row.position))
@@ -98,7 +98,7 @@ class RowSample:
 _live_samples: WeakValueDictionary[object, RowSample] = WeakValueDictionary()
 
 
-def draw(source: FileSource, layout: Layout, size: int) -> RowSample | None:
+def draw_sample(source: FileSource, layout: Layout, size: int) -> RowSample | None:
     """Return a sample of up to `size` rows, or fewer if they are long. It is reused while it lives.
     None leaves the file to its usual reader, which explains faults better."""
     key: object = object()
@@ -115,7 +115,7 @@ def draw(source: FileSource, layout: Layout, size: int) -> RowSample | None:
             _fill(sample, iter(raw.rows), size)
             _live_samples[key] = sample
     except InputError:
-        if sample and (sample.share < 1 or sample.records.only_so):
+        if sample and (sample.share < 1 or sample.records.too_large):
             raise
         return None
     return sample
@@ -125,7 +125,7 @@ def _fill(sample: RowSample, rows: Iterator[RawRow], size: int) -> None:
     head = list(islice(rows, _HEAD_ROWS))
     # A batch has each `custom_id` at most twice. A log may use that name for something else.
     batched = max(Counter(batch_id for *_, batch_id in head).values(), default=0) <= 2
-    room, drawn, rng = max(_LEAST_BYTES, size * _BYTES_PER_ROW), sample.drawn, random.Random(0)
+    room, drawn, rng = max(_MIN_BYTES, size * _BYTES_PER_ROW), sample.drawn, random.Random(0)
     for sample.total, (place, text, batch_id) in enumerate(chain(head, rows), 1):
         key = _random_key(batch_id) if batched and batch_id else rng.random()
         if key >= sample.share:
@@ -149,7 +149,7 @@ def needed_size(source: FileSource, layout: Layout, limit: int) -> int | None:
     size = None
     with suppress(InputError):  # Whoever reads the file meets the error again.
         if not source.is_pipe and (raw := raw_rows(streamed := source.streamed(), layout)):
-            size = limit if raw.only_so else None
+            size = limit if raw.too_large else None
             if streamed.exceeds(2 * limit) and next(islice(raw.rows, limit, None), None):
                 size = SAMPLE_ROWS
     return size
@@ -160,7 +160,7 @@ def sampled_rows(
 ) -> tuple[Iterator[Row], list[str]]:
     """Return the same share of each file's rows, and a note on each file that was sampled. The
     share is the largest that keeps each within `size` rows, times `thinned`."""
-    samples = [draw(source, layout, size) if size else None for source, layout in files]
+    samples = [draw_sample(source, layout, size) if size else None for source, layout in files]
     share = thinned * min((sample.share for sample in samples if sample), default=1.0)
     rows, notes = [], []
     for (source, layout), sample in zip(files, samples, strict=True):

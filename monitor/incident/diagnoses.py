@@ -14,7 +14,7 @@ from monitor.diagnosis.sampling import CallBudget, open_sampler
 from monitor.domain.errors import ShiftwatchError, WorkError
 from monitor.domain.messages import Pair, Prompt
 from monitor.domain.status import Epoch, Spend
-from monitor.incident.evidence import at_incident, evidence_of
+from monitor.incident.evidence import evidence_of, most_urgent_behavior
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.figures import most_different
 from monitor.store import incidents, rounds, views
@@ -68,7 +68,7 @@ async def diagnose_alert(database: Database, loaded: LoadedPolicy) -> None:
 
     try:
         if wanted and (claimed := await asyncio.to_thread(claim)):
-            budget = CallBudget(claimed[1], journal(database, name))
+            budget = CallBudget(claimed[1], journal_path(database, name))
             result = await diagnose(database, loaded, claimed[0], wanted, budget)
             log.info("diagnosis", policy=name, calls=budget.calls, problems=len(result["problems"]))
             if budget.journal and not result["problems"]:
@@ -86,7 +86,7 @@ def slice_incident(
 ) -> dict[str, Any]:
     """Call `run` on a behavior's pairs since its onset. Without a name, take the most urgent."""
     with database.read() as connection:
-        behavior = at_incident(connection, policy, epoch, name)
+        behavior = most_urgent_behavior(connection, policy, epoch, name)
         pairs = evidence_of(connection, policy, epoch, behavior)
     return run(pairs, behavior.name)
 
@@ -98,7 +98,7 @@ def _default_slices(pairs: Sequence[Pair], behavior: str) -> dict[str, Any]:
     return slice_prompts(pairs, behavior, Encoder(), range(3))
 
 
-def journal(database: Database, policy: str) -> Path:
+def journal_path(database: Database, policy: str) -> Path:
     return database.folder / "diagnosis" / f"report-{policy}.jsonl"
 
 
@@ -121,7 +121,7 @@ async def _explain(
     if len(loaded.live) < 2:
         raise WorkError("needs two live endpoints")
     with database.read() as connection:
-        behavior = at_incident(connection, loaded.name, epoch, None)
+        behavior = most_urgent_behavior(connection, loaded.name, epoch, None)
     if behavior.name not in loaded.scorers:
         raise WorkError(f"the policy no longer has the behavior {behavior.name}")
     if loaded.scorers[behavior.name].of_attempts:

@@ -10,11 +10,12 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.groups import Alarm, label
 from monitor.domain.incidents import Estimate, Incident, Moved, by_urgency, open_first
 from monitor.domain.messages import SIDES, Pair
-from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.domain.status import Epoch
 from monitor.store import evidence, incidents, views
 from monitor.store.incidents import IncidentRecord
 from monitor.store.views import Point
@@ -76,7 +77,7 @@ def latest_incident(
         stored = incidents.listed(connection, policy)
         matches = open_first(incident for incident in stored if incident.behavior == behavior)
     else:
-        matches = [incidents.dossier(connection, policy, number).incident]
+        matches = [incidents.read_record(connection, policy, number).incident]
     if not matches:
         epoch = views.epoch(connection, policy, None)
         return epoch, behavior_of(policy, epoch, behavior)
@@ -112,7 +113,7 @@ def behavior_of(policy: str, epoch: Epoch, name: str) -> BehaviorStatus:
     return known[name]
 
 
-def at_incident(
+def most_urgent_behavior(
     connection: sa.Connection, policy: str, epoch: Epoch, name: str | None
 ) -> BehaviorStatus:
     """Return a behavior at its most urgent incident of the epoch, if it has had one. Without a
@@ -148,16 +149,16 @@ def case_of(
 ) -> Case:
     """Read a behavior's case. If `brief`, only its examples have their replies."""
     before, since = evidence.pairs(connection, policy, epoch, behavior, brief=brief)
-    incident = incidents.about(connection, policy, epoch.number, behavior)
+    incident = incidents.of_alarm(connection, policy, epoch.number, behavior)
     history = views.history(connection, policy, epoch.number)
     return Case(
-        behavior.focused(incident.standing if incident else None),
+        behavior.for_alarm(incident.standing if incident else None),
         [row.pair for row in since],
         *evidence_path(history, behavior),
         commands,
         [row.pair for row in before],
         incident.began_at if incident else None,
         behavior,
-        incidents.dossier(connection, policy, incident.number) if incident else None,
+        incidents.read_record(connection, policy, incident.number) if incident else None,
         of_reference=bool(incident and incident.of_reference),
     )

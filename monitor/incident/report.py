@@ -10,11 +10,12 @@ import sqlalchemy as sa
 import yaml
 
 from monitor.diagnosis import contrast
-from monitor.domain import story
+from monitor.domain import sentences
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.incidents import MOVED
 from monitor.domain.messages import SIDES, WITHHELD, Pair, Reply
-from monitor.domain.status import BehaviorStatus, Epoch
-from monitor.incident import shown
+from monitor.domain.status import Epoch
+from monitor.incident import page_data
 from monitor.incident.evidence import Case, behavior_at, case_of, incident_epoch, worst_first
 from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
@@ -89,7 +90,7 @@ def stored_report(
         epoch = incident_epoch(connection, policy, number)
         behaviors = worst_first(connection, policy, epoch)
     else:
-        lead = incidents.dossier(connection, policy, incident).incident
+        lead = incidents.read_record(connection, policy, incident).incident
         epoch = views.epoch(connection, policy, lead.epoch)
         others = (b for b in worst_first(connection, policy, epoch) if b.name != lead.behavior)
         behaviors = [behavior_at(epoch, lead), *others]
@@ -135,7 +136,7 @@ def _describe(case: Case) -> dict[str, Any]:
     figures["examples"] = [example(pair, behavior) for pair in _examples(case)]
     summary = None
     if incident:
-        figures["moved"], summary = incident.moved, story.summary(incident)
+        figures["moved"], summary = incident.moved, sentences.summary(incident)
     elif behavior.evidence.shifted:
         if case.estimate:
             figures["moved"], figures["estimate"] = case.estimate
@@ -167,11 +168,11 @@ def _page_values(case: Case) -> dict[str, Any]:
     return {
         "behavior": behavior,
         "incident": record and record.incident,
-        "what": story.what_changed(
+        "what": sentences.what_changed(
             behavior.name, "", moved, estimate, distance, of_reference=case.of_reference
         ),
         "estimate": estimate,
-        "course": record and shown.course(record),
+        "course": record and page_data.score_chart(record),
         "wealth": charts.evidence(case.seen, case.log_wealth, threshold, behavior.unit),
         "bars": charts.distribution(case.scores()),
         "groups": groups.rows_of(members, status.group_threshold, its_incidents),

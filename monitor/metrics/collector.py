@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from monitor.domain import attention
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Standing
 from monitor.domain.links import Links
 from monitor.domain.status import (
@@ -18,7 +19,6 @@ from monitor.domain.status import (
     QUANTILES,
     SUM,
     TIMINGS,
-    BehaviorStatus,
     Idle,
     PolicyState,
     PolicyStatus,

@@ -16,7 +16,7 @@ from monitor.domain.examples import (
     reply_text,
     words_of,
 )
-from monitor.domain.excerpts import GAP, Alignment, Found, TextRange, excerpts, with_gaps
+from monitor.domain.excerpts import GAP, Alignment, Extracts, TextRange, excerpts, with_gaps
 from monitor.domain.messages import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
 
@@ -117,7 +117,9 @@ def _notes(outcome: Outcome) -> list[str]:
     return [note for note in notes if isinstance(note, str)]
 
 
-def _unfolded(full: list[tuple[str, str]], limit: int, extracted: Found) -> list[tuple[str, str]]:
+def _unfolded(
+    full: list[tuple[str, str]], limit: int, extracted: Extracts
+) -> list[tuple[str, str]]:
     """Return the texts cut to that limit. Replies are cut together, and so is reasoning."""
     texts, cut = dict(full), dict[str, str]()
     for headings in (SIDES, [f"{side}'s reasoning" for side in SIDES]):
@@ -126,7 +128,7 @@ def _unfolded(full: list[tuple[str, str]], limit: int, extracted: Found) -> list
     return [(heading, cut.get(heading) or both_ends(text, limit)) for heading, text in full]
 
 
-def _pieces(x: str, y: str, extracted: Found, *, compared: bool) -> list[list[TextPiece]]:
+def _pieces(x: str, y: str, extracted: Extracts, *, compared: bool) -> list[list[TextPiece]]:
     """Return the excerpts of two texts. If they are `compared`, what differs is marked."""
     aligned = Alignment(x, y)
     windows = aligned.windows(PART_CHARS, extracted)

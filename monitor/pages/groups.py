@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import LATER, Group
 from monitor.domain.incidents import Incident
@@ -67,7 +67,7 @@ def rows_of(
         if not both:
             return GroupRow(group, style, None, None, progress)
         if estimate := estimates.get(group.name):
-            x, y = (story.level(estimate, value) for value in both)
+            x, y = (sentences.level(estimate, value) for value in both)
         else:
             x, y = (percent(value) if share else figure(float(f"{value:.3g}")) for value in both)
         a, b = (100 * ((value / 2 - low / 2) / (high / 2 - low / 2 or 1)) for value in both)

@@ -8,7 +8,7 @@ from monitor.config.policy import Behavior, Policy
 from monitor.domain.errors import suggest
 from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
-from monitor.isolation.guests import Hosts
+from monitor.isolation.proxies import Hosts
 from monitor.scorers.base import Scorer
 from monitor.scorers.health import TokensPerSecond
 from monitor.scorers.hosted import hosted_scorer

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from monitor.config.policy import Behavior
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import LATER, Group, OpenTest
 from monitor.domain.messages import SIDES
 from monitor.domain.prompt_sets import HashedPrompts
-from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.domain.status import PolicyStatus
 from monitor.policy.fingerprint import prompt_hash, prompt_set_hashes
 from monitor.policy.grouping import in_order, logged_tools
 from monitor.policy.loaded import LoadedPolicy

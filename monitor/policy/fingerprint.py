@@ -99,7 +99,7 @@ def history_key(
 
 
 def same_as(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:
-    first, second = ((e.policy, fingerprint(e), e.code, e.guests) for e in (loaded, other))
+    first, second = ((e.policy, fingerprint(e), e.code, e.proxies) for e in (loaded, other))
     return first == second
 
 

@@ -12,8 +12,9 @@ import sqlalchemy as sa
 from monitor.config.document import as_number
 from monitor.config.endpoint import RecordedSpec
 from monitor.config.policy import Behavior
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.messages import SIDES, WITHHELD, Pair, Prompt, Reply, digest
-from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.domain.status import PolicyStatus
 from monitor.policy import edits
 from monitor.policy.fingerprint import (
     baseline_of,

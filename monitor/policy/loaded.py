@@ -16,13 +16,13 @@ from monitor.domain.errors import InputError, explain
 from monitor.domain.messages import Prompt, Side, digest
 from monitor.domain.status import Epoch
 from monitor.endpoints.function import hosted_function
-from monitor.isolation.guests import Guest, Hosts
+from monitor.isolation.proxies import Hosts, ObjectProxy
 from monitor.policy.behaviors import build_scorer, with_epsilon
 from monitor.policy.grouping import Grouper
 from monitor.policy.prompt_sets import PromptSet, read_prompts
 from monitor.policy.request_checks import require_sendable
 from monitor.scorers.base import Scorer
-from monitor.scorers.hosted import Hosted
+from monitor.scorers.hosted import HostedScorer
 from monitor.store.groups import Members
 
 
@@ -54,7 +54,7 @@ class LoadedPolicy:
     notes: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
     queue_secret: str | None = field(default=None, repr=False)
-    guests: tuple[Guest, ...] = ()
+    proxies: tuple[ObjectProxy, ...] = ()
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
@@ -127,8 +127,8 @@ def build_policy(
             require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
     specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
     functions = [spec.function for spec in specs if isinstance(spec, PythonSpec)]
-    guests = [scorer.guest for scorer in scorers.values() if isinstance(scorer, Hosted)]
-    guests += [function for function in functions if isinstance(function, Guest)]
+    guests = [scorer.proxy for scorer in scorers.values() if isinstance(scorer, HostedScorer)]
+    guests += [function for function in functions if isinstance(function, ObjectProxy)]
     code = {file: read for guest in guests for file, read in guest.host.sources.items()}
     if not hosts and (functions or any(":" in behavior.scorer for behavior in policy.behaviors)):
         code = user_modules.sources(folder)
@@ -150,7 +150,7 @@ def build_policy(
         default_epsilons=unset,
         notes=notes,
         unread=unread,
-        guests=tuple(guests),
+        proxies=tuple(guests),
     )
 
 

@@ -14,7 +14,7 @@ from monitor.datasets.prompts import (
     TooManyPrompts,
     inline_prompts,
     load_prompts,
-    opened,
+    open_prompts,
 )
 from monitor.domain.examples import last_turn
 from monitor.domain.messages import Prompt
@@ -63,7 +63,7 @@ def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> C
     options = {"every_turn": source.every_turn, "unanswered": unanswered}
     with ExitStack() as stack:
         files = [
-            (stack.enter_context(opened(path, folder, keep_pipe=True)), its_layout)
+            (stack.enter_context(open_prompts(path, folder, keep_pipe=True)), its_layout)
             for path, its_layout in ((source.path, layout), (source.replies, log_layout({}, None)))
             if path
         ]
@@ -84,7 +84,7 @@ def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> C
                 return log
 
 
-def doubts(prompts: Sequence[Prompt], *, offers_tools: bool) -> Iterator[str]:
+def warnings(prompts: Sequence[Prompt], *, offers_tools: bool) -> Iterator[str]:
     """Yield warnings about prompts. A side that `offers_tools` needs none from the prompt."""
 
     def how_many(affected: Sequence[Prompt]) -> str:

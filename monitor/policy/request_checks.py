@@ -11,8 +11,8 @@ from monitor.domain.examples import last_turn
 from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
 from monitor.endpoints.conversation import Inexpressible
-from monitor.endpoints.factory import written
-from monitor.endpoints.http.streams import MISSHAPEN
+from monitor.endpoints.factory import request_body
+from monitor.endpoints.http.streams import SHAPE_ERRORS
 
 _PLAIN = Prompt.of("")
 # A row's setting goes into one of these fields, depending on the API.
@@ -38,11 +38,11 @@ def require_sendable(
         try:
             if prompt.tool_choice and not (prompt.tools or has_tools):
                 raise Inexpressible("a tool_choice without tools", "add `tools`, or remove it")
-            written(spec, generation, prompt)
+            request_body(spec, generation, prompt)
             continue
         except Inexpressible as error:
             what, fix = error.what, error.fix
-        except MISSHAPEN as error:
+        except SHAPE_ERRORS as error:
             what = "a part or a tool call of an unknown shape"
             fix = "write it as OpenAI's chat API does"
             what += f" (it lacks {error})" if isinstance(error, KeyError) else ""

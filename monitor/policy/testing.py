@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from monitor.config.policy import Behavior
+from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.blindness import ControlRecord, ScorerRecord
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.groups import LATER, Group
-from monitor.domain.sight import Controls, Sight
-from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.domain.status import Epoch
 from monitor.policy.fingerprint import definition_key, grouping_key, history_key, prompt_set_key
 from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.preference import Preference
@@ -106,7 +107,7 @@ def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
         grouping=grouping_key(loaded, spec),
         history=history,
         later=Group(LATER, 0) if policy.mode else None,
-        sight=Sight(controls=Controls() if isinstance(scorer, Preference) else None),
+        sight=ScorerRecord(controls=ControlRecord() if isinstance(scorer, Preference) else None),
         definition=definition_key(loaded, spec),
         prompt_set=prompt_set_key(loaded, spec),
         measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Protocol
 
 from monitor.domain.threads import within
-from monitor.isolation.guests import LOAD_SECONDS
+from monitor.isolation.proxies import LOAD_SECONDS
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.testing import PolicyTestFactory
 from monitor.rounds.cache_guard import CacheGuard

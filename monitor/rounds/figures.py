@@ -7,22 +7,23 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.examples import (
     call_text,
+    direction_of,
     extracted_for,
     last_turn,
     ranked,
     reply_excerpts,
     scored,
-    way_of,
 )
 from monitor.domain.excerpts import excerpts
 from monitor.domain.incidents import MOVED, Estimate, Moved
 from monitor.domain.messages import Pair, Reply, Score, digest
 from monitor.domain.numbers import finite, mean
-from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch
+from monitor.domain.status import PRIVATE, Epoch
 from monitor.domain.text import both_ends
 from monitor.store.views import StoredPair
 
@@ -72,7 +73,7 @@ def shift_alert(
     before: Sequence[StoredPair] = (),
 ) -> Alert:
     """Return the alert for a behavior that has fired. `epoch` is as it was before the round."""
-    behavior, older = behavior.focused(), [row.pair for row in before]
+    behavior, older = behavior.for_alarm(), [row.pair for row in before]
     figures = describe(behavior, [row.pair for row in since[-MAX_PAIRS:]], before=older)
     evidence = {
         **{k: v for k, v in behavior.to_json().items() if k not in _NOT_EVIDENCE},
@@ -112,7 +113,7 @@ def describe(
         if behavior.history
         else 0
         if behavior.vector
-        else way_of(rows)
+        else direction_of(rows)
     )
     return {
         "moved": MOVED[way],
@@ -144,12 +145,12 @@ def _unpaired_direction(old: Sequence[float], new: Sequence[float]) -> int:
 def summarize(behavior: BehaviorStatus, figures: Figures, *, of_reference: bool = False) -> str:
     """Return a summary of a shift that has no incident, such as one in a file."""
     estimate, evidence, moved = figures.get("estimate"), behavior.evidence, figures["moved"]
-    place, distance = story.where(behavior.group), evidence.distance_lower
-    text = story.what_changed(
+    place, distance = sentences.where(behavior.group), evidence.distance_lower
+    text = sentences.what_changed(
         behavior.name, place, moved, estimate, distance, of_reference=of_reference
     )
     if estimate and moved != "changed":
-        text += f" {story.amount(estimate, of_reference)}."
+        text += f" {sentences.amount(estimate, of_reference)}."
     unit, scope = _SINGULAR.get(behavior.unit), "" if behavior.group is None else " of that group"
     began = f"; it began near {unit} {evidence.onset:,}" if evidence.onset else ""
     return f"{text} Detected after {evidence.detected_at:,} {behavior.unit}{scope}{began}."

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import label
-from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
+from monitor.domain.status import PolicyStatus, Vitals
 from monitor.scorers.base import Scorer
 
 SHARE = 0.015

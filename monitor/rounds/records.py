@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.domain.blindness import RoundChecks
 from monitor.domain.messages import Pair, Prompt
-from monitor.domain.sight import Looks
 from monitor.domain.status import Fault, Idle, PolicyStatus, RoundFailure, Spend
 from monitor.domain.traffic import Selection
 from monitor.policy.grouping import Fed, PromptSets
@@ -133,7 +133,7 @@ class Scored:
     unscored: Mapping[str, int] = field(default_factory=dict)
     batch: BetInput | None = None
     trial: BetInput | None = None
-    checks: Mapping[str, Looks] = field(default_factory=dict)
+    checks: Mapping[str, RoundChecks] = field(default_factory=dict)
 
 
 def copy_of(rng: np.random.Generator) -> np.random.Generator:

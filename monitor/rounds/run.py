@@ -20,7 +20,7 @@ from functools import partial
 from monitor.domain.errors import WorkerLost
 from monitor.domain.messages import SIDES
 from monitor.domain.status import PolicyStatus
-from monitor.domain.threads import in_turn
+from monitor.domain.threads import in_queued_thread
 from monitor.policy.fingerprint import fingerprint
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.budget import DailyBudget
@@ -76,7 +76,7 @@ class Rounds:
         """
         make_plan = partial(self.planner.regular, pairs=pairs)
         first = await self._run(make_plan, scheduled)
-        if not (first and first.health.probe) or first.health.empty or self._stop.is_set():
+        if not (first and first.health.trial) or first.health.empty or self._stop.is_set():
             return first
         second = await self._run(make_plan, scheduled)
         return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
@@ -96,7 +96,7 @@ class Rounds:
     ) -> Conclusion | None:
         database, source, executor = self._database, self._source, self._executor
         policy = self._loaded.policy
-        plan = await in_turn(partial(self._plan, make_plan))
+        plan = await in_queued_thread(partial(self._plan, make_plan))
         if plan is None:
             return None
         try:
@@ -113,11 +113,11 @@ class Rounds:
         else:
             now, recalled = time.time(), Recalled()
             if is_due(plan, bets):
-                recalled = await in_turn(partial(recall, database, plan, bets, now))
+                recalled = await in_queued_thread(partial(recall, database, plan, bets, now))
             conclusion = conclude(source, policy.privacy, plan, asked, scored, bets, recalled, now)
         now = conclusion.finished_at
         overdue_at = now + policy.patience(now) if scheduled else None
-        return await in_turn(
+        return await in_queued_thread(
             partial(commit, database, source, policy.health, conclusion, overdue_at)
         )
 

@@ -15,7 +15,7 @@ from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.endpoints.factory import open_endpoint
 from monitor.scorers.base import Sample, Scorer, Scores, blind_order
-from monitor.scorers.hosted import Hosted, overrides
+from monitor.scorers.hosted import HostedScorer, overrides
 
 Calls = list[tuple[Prompt, Outcome]]
 
@@ -113,7 +113,7 @@ async def _rows_for(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[in
 
     chooses = any(overrides(scorer, method) for method in ("looks_at", "applies_to", "has_tags"))
     # Another process may have to be asked, and the event loop must not wait for that.
-    return await in_thread(find) if chooses and isinstance(scorer, Hosted) else find()
+    return await in_thread(find) if chooses and isinstance(scorer, HostedScorer) else find()
 
 
 def _mark_gaps(flat: Scores, pairs: Sequence[Pair]) -> NDArray[np.bool_]:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.messages import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
 from monitor.domain.status import SUM, TIMINGS
 from monitor.domain.traffic import NO_TWIN
@@ -85,7 +85,7 @@ def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> s
         failures, key=lambda kind: (kind.endswith(NOT_ASKED.reason), -len(failures[kind]))
     )
     if kinds and kinds[0].endswith(f": {NO_TWIN.reason}"):
-        return shortages.no_twins(SIDES.index(kinds[0].partition(":")[0]))
+        return traffic_problems.no_twins(SIDES.index(kinds[0].partition(":")[0]))
     return f"{kinds[0]}: {failures[kinds[0]][0]}" if kinds else None
 
 

@@ -12,7 +12,7 @@ from monitor.config.endpoint import LiveSpec
 from monitor.config.fields import Spec, Texts
 from monitor.domain.errors import ShiftwatchError
 from monitor.domain.messages import Endpoint, Pair, Prompt, Reply
-from monitor.domain.threads import in_turn
+from monitor.domain.threads import in_queued_thread
 
 Scores = NDArray[np.float64]
 
@@ -149,7 +149,7 @@ class Scorer(Spec):
 
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
         """Run `score` in a thread. A scorer that asks a judge overrides this method instead."""
-        return await in_turn(lambda: self.score(samples), interrupt=True)
+        return await in_queued_thread(lambda: self.score(samples), interrupt=True)
 
     def identity(self) -> dict[str, Any]:
         """Return the options that affect scores. A change in them starts a new epoch."""

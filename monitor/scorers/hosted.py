@@ -17,7 +17,7 @@ from monitor.config.policy import Behavior
 from monitor.domain.errors import explain
 from monitor.domain.messages import Endpoint, Outcome, Prompt
 from monitor.isolation.child import ask_daemon, run_interruptibly
-from monitor.isolation.guests import Guest, Hosts, Lost
+from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
 from monitor.scorers.base import Sample, Scorer, Scores
 from monitor.scorers.registry import import_path, scorer_of
 
@@ -29,7 +29,7 @@ _OVERRIDABLE = (*_OF_PROMPTS, "looks_at", "extracted_from", "can_read", "score_a
 
 def overrides(scorer: Scorer, method: str) -> bool:
     """Return whether a scorer overrides that method of `Scorer`."""
-    if isinstance(scorer, Hosted):
+    if isinstance(scorer, HostedScorer):
         return method == "load" or method in scorer.facts["overrides"]
     return getattr(type(scorer), method) is not getattr(Scorer, method)
 
@@ -37,8 +37,8 @@ def overrides(scorer: Scorer, method: str) -> bool:
 def about_each(scorer: Scorer, method: str, samples: Sequence[Sample]) -> list[Any]:
     """Return the result of `extracted_from` or `can_read` for each sample, or None where it fails.
     A child process gets one call for all the samples, which may raise `CallLost`."""
-    if isinstance(scorer, Hosted):
-        return scorer.guest.wait("about_each", method, samples) if samples else []
+    if isinstance(scorer, HostedScorer):
+        return scorer.proxy.wait("about_each", method, samples) if samples else []
     results: list[Any] = [None] * len(samples)
     for index, sample in enumerate(samples):
         with suppress(Exception):
@@ -59,20 +59,20 @@ def _constant(method: str) -> Callable[..., Any]:
 
 
 def _forwarded(method: str) -> Callable[..., Any]:
-    def forward(self: "Hosted", subject: Any, *rest: Any) -> Any:
+    def forward(self: "HostedScorer", subject: Any, *rest: Any) -> Any:
         if not overrides(self, method):
             return getattr(Scorer, method)(self, subject, *rest)
         if method in self.answers and subject.key in self.answers[method]:
             return self.answers[method][subject.key]
-        return self.guest.wait("forward", method, subject, *rest)
+        return self.proxy.wait("forward", method, subject, *rest)
 
     return forward
 
 
-class Hosted(Scorer):
+class HostedScorer(Scorer):
     """This stand-in for a user's scorer calls the child process only for what can change."""
 
-    guest: Any
+    proxy: Any
     facts: Mapping[str, Any]  # `_ServedScorer.describe` lists them.
     answers: Mapping[str, Mapping[str, Any]]  # These are results by method and by prompt key.
     judge: Any
@@ -102,10 +102,10 @@ class Hosted(Scorer):
         return self.facts["helper_calls"][replies]
 
     def load(self) -> None:
-        self.guest.wait("load", loading=True)
+        self.proxy.wait("load", loading=True)
 
     def score(self, samples: Sequence[Sample]) -> Scores:
-        return np.array(self.guest.wait("score", samples, None), np.float64)
+        return np.array(self.proxy.wait("score", samples, None), np.float64)
 
     async def score_async(self, samples: Sequence[Sample], helper: Endpoint | None) -> Scores:
         loop = asyncio.get_running_loop()
@@ -116,7 +116,7 @@ class Hosted(Scorer):
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
         concurrency = helper and helper.concurrency
-        scores = await self.guest.call("score", samples, concurrency, callback=consult)
+        scores = await self.proxy.call("score", samples, concurrency, callback=consult)
         return np.array(scores, np.float64)
 
 
@@ -127,7 +127,7 @@ def hosted_scorer(
     behavior: Behavior,
     prompts: Sequence[Prompt],
     deadline: float,
-) -> Hosted:
+) -> HostedScorer:
     """Build a behavior's scorer in a child process, and return its stand-in."""
     with document.at(*place, "scorer"):
         path = import_path(behavior.scorer)
@@ -135,17 +135,17 @@ def hosted_scorer(
     settings, title = repr((behavior.name, behavior.options)), f"the scorer of {behavior.name}"
     fields = {"caller": str(document.path), "title": title, "seconds": deadline}
     try:
-        proxy, facts = hosts.admit(path, document.path, recipe, settings, **fields)
+        proxy, facts = hosts.build(path, document.path, recipe, settings, **fields)
         answers = _ask_about_prompts(proxy.for_reload, facts["overrides"], prompts)
-    except Lost as error:
+    except CallLost as error:
         raise document.error((*place, "scorer"), str(error)) from None
     judge = facts["helper"] and pickle.loads(bytes.fromhex(facts["helper"]))
     if isinstance(judge, PythonSpec):
         judge = validate(TypeAdapter(PythonSpec), judge, document, place)
-    return Hosted(tags=facts["tags"], guest=proxy, facts=facts, answers=answers, judge=judge)
+    return HostedScorer(tags=facts["tags"], proxy=proxy, facts=facts, answers=answers, judge=judge)
 
 
-def _ask_about_prompts(proxy: Guest, overridden: list[str], prompts: Sequence[Prompt]) -> Any:
+def _ask_about_prompts(proxy: ObjectProxy, overridden: list[str], prompts: Sequence[Prompt]) -> Any:
     methods = [method for method in _OF_PROMPTS if method in overridden]
     return proxy.wait("about", methods, prompts, loading=True) if prompts and methods else {}
 

@@ -99,7 +99,7 @@ def scorer_of(document: Document, place: Place, behavior: Behavior) -> Scorer:
     return validate(TypeAdapter(scorer_class), defaults | behavior.options, document, place)
 
 
-def configured(name: str, options: Mapping[str, Any]) -> Scorer:
+def scorer_from_flags(name: str, options: Mapping[str, Any]) -> Scorer:
     """Build the scorer that a command's `--scorer` and `--option` flags describe."""
     try:
         return find_scorer(name).model_validate(options)

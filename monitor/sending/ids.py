@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from monitor.domain.errors import InputError, WorkError
-from monitor.sending.marks import Bookmark, digest
+from monitor.sending.bookmarks import Bookmark, digest
 from monitor.sending.overlap import Overlap, RowDigests, alike, same_rows
 from monitor.traffic.posted import unix_time
 
@@ -69,7 +69,7 @@ def _digest(*values: Any) -> str:
     return digest(json.dumps(values, sort_keys=True, default=str).encode())[:24]
 
 
-class Ids:
+class IdRecord:
     """An `IdRecord` stores each id before its row is sent. So a row gets the same id wherever it is
     recognized, and a new row never gets one that has been used.
 

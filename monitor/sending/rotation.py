@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from monitor.sending.marks import Bookmark, digest
+from monitor.sending.bookmarks import Bookmark, digest
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -15,7 +15,7 @@ from monitor.domain.errors import InputError
 from monitor.files.json import is_complete_object
 from monitor.files.source import MAX_ROW_CHARS
 from monitor.sending import rotation
-from monitor.sending.marks import Bookmark, chained, digest
+from monitor.sending.bookmarks import Bookmark, chained, digest
 from monitor.sending.rotation import HEAD_BYTES, Archive
 from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS
 

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.text import one_line
-from monitor.sending import marks
-from monitor.sending.files import FileRow
+from monitor.sending import bookmarks
 from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS, PostResult, as_error, encoded, post
+from monitor.sending.traffic_file import FileRow
 
 _TOKEN = "give the daemon's token with --token-file, or in SHIFTWATCH_TRAFFIC_TOKEN"
 _FIXES = {401: _TOKEN, 404: "check NAME and --url"}
@@ -124,7 +124,7 @@ class Upload:
         totals.skipped += sum(bool(file_row.problem) and not file_row.row for file_row in file_rows)
         totals.left_out.update(file_row.left_out for file_row in file_rows if file_row.left_out)
         try:
-            marks.save(self.position, file_rows[-1].mark)
+            bookmarks.save(self.position, file_rows[-1].mark)
         except OSError as error:
             if not self._warned_unsaved:
                 fix = "the next run reads the file again, unless --position names a better place"

@@ -53,7 +53,9 @@ def remaining(connection: sa.Connection, baseline: Baseline) -> int:
     return bank.remaining(connection, baseline.source) + others
 
 
-def stock(connection: sa.Connection, source: str | None, baseline: Baseline | None) -> int | None:
+def references_left(
+    connection: sa.Connection, source: str | None, baseline: Baseline | None
+) -> int | None:
     """Return how many references a policy has left, or None if it keeps none."""
     if baseline:
         return remaining(connection, baseline)
@@ -67,7 +69,7 @@ def discard(connection: sa.Connection, baseline: Baseline) -> None:
         connection.execute(entries.delete().where(entries.c.id.in_(ids[start : start + 5000])))
 
 
-def note_recording(connection: sa.Connection, baseline: Baseline) -> int:
+def save_size(connection: sa.Connection, baseline: Baseline) -> int:
     """Remember how full a baseline is now, to tell later when it runs low. Return that size."""
     size = remaining(connection, baseline)
     connection.execute(baselines.delete().filter_by(source=baseline.source))

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.blindness import RoundChecks
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import BehaviorFindings
 from monitor.domain.incidents import Place
 from monitor.domain.messages import Pair
-from monitor.domain.sight import Looks
-from monitor.domain.status import BehaviorStatus, Fault, Idle, RoundFailure, Spend
+from monitor.domain.status import Fault, Idle, RoundFailure, Spend
 from monitor.domain.traffic import QueueChange
 from monitor.domain.versions import Versions
 from monitor.store.bank import BankEntry
@@ -34,10 +35,10 @@ class RoundBets:
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     state: bytes | None = None
     lost: Mapping[str, int] | None = field(default_factory=dict)
-    setback: RoundFailure | None = None
+    failure: RoundFailure | None = None
     findings: Mapping[str, BehaviorFindings] = field(default_factory=dict)
     histories: Mapping[str, bytes] = field(default_factory=dict)
-    looks: Mapping[str, Looks] = field(default_factory=dict)
+    checks: Mapping[str, RoundChecks] = field(default_factory=dict)
     alpha: float = 0.01
 
     def advance(self, behavior: BehaviorStatus) -> BehaviorStatus:
@@ -47,8 +48,8 @@ class RoundBets:
         lost = None if self.lost is None else self.lost.get(name, 0)
         behavior = behavior.after(self.evidence[name], lost, findings).with_means(self.pairs)
         references = [x for p in self.pairs if (x := p.scores.get(name, (None,))[0]) is not None]
-        looks = self.looks.get(name, Looks())
-        return behavior.with_sight(behavior.sight.after(references, looks, self.alpha))
+        looks = self.checks.get(name, RoundChecks())
+        return behavior.with_scorer_record(behavior.sight.after(references, looks, self.alpha))
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class RoundHealth:
 
     empty: bool | None = True
     idle: Idle | None = None
-    probe: bool = False
+    trial: bool = False
     error: str | None = None
     fault: Fault | None = None
     missing: float = 0.0
@@ -113,8 +114,8 @@ class Conclusion:
     alerts: Sequence[Alert] = ()
     evidence_from: int | None = None
     recovered: bool = False
-    lives: Mapping[str, BehaviorStatus] = field(default_factory=dict)
-    dossiers: Sequence[IncidentRecord] = ()
+    changed_behaviors: Mapping[str, BehaviorStatus] = field(default_factory=dict)
+    incident_records: Sequence[IncidentRecord] = ()
     context: Sequence[Place] = ()
     versions: Versions | None = None
     queue: QueueChange | None = None

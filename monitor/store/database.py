@@ -63,7 +63,7 @@ class Database:
             yield connection
 
     @contextmanager
-    def rehearse(self, policy: str) -> Iterator[sa.Connection]:
+    def dry_run(self, policy: str) -> Iterator[sa.Connection]:
         """Yield a connection for changes to a policy that are all taken back."""
         with self.write(None if self._outdated else policy) as connection:
             if self._outdated:

@@ -9,13 +9,14 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from monitor.betting.state import from_bytes, to_bytes
-from monitor.domain import lives
-from monitor.domain.acting import chosen_incidents
+from monitor.domain import lifecycle
+from monitor.domain.acknowledging import chosen_incidents
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Group
 from monitor.domain.incidents import Action, Incident
 from monitor.domain.messages import SIDES, digest
-from monitor.domain.status import BehaviorStatus, PolicyStatus, Vitals
+from monitor.domain.status import PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
 from monitor.store import actions, bank, fleet, histories, incidents, legacy, outbox, queue, views
 from monitor.store.groups import forget_prompts, read_members
@@ -151,7 +152,7 @@ def _keep_tests(connection: sa.Connection, name: str, behaviors: Collection[str]
 
 
 def _with_alarm(behavior: BehaviorStatus, open_incidents: Sequence[Incident]) -> BehaviorStatus:
-    return lives.led(behavior, open_incidents) if behavior.alarm else behavior
+    return lifecycle.with_incidents(behavior, open_incidents) if behavior.alarm else behavior
 
 
 def _update_incidents(
@@ -164,7 +165,7 @@ def _update_incidents(
     test here, it has not recovered: it was acknowledged, and that test's group removed."""
     by_name, updated = {behavior.name: behavior for behavior in behaviors}, []
     for old in stored:
-        new = lives.told(old, by_name[old.behavior], (), now)
+        new = lifecycle.updated_incident(old, by_name[old.behavior], (), now)
         if new.recovered_at and not old.recovered_at:
             new = replace(new, recovered_at=None, reason=new.reason and "its group was removed")
         incidents.update(connection, new)
@@ -215,7 +216,7 @@ def _fire_again(
     for incident in (incident for incident in open_incidents if incident.state == "firing"):
         if (last := outbox.last_of(connection, incident)) and last.reason == REMOVED:
             # Receivers have seen the old id resolved.
-            again = replace(last.telling(incident), id=digest([last.id]), reason=None)
+            again = replace(last.with_incident(incident), id=digest([last.id]), reason=None)
             again = replace(again, fired_at=max(now, last.fired_at + 0.001), resolved_at=None)
             outbox.fire(connection, replace(again, severity=severities[incident.behavior]))
 

@@ -13,10 +13,11 @@ from itertools import chain, groupby, islice
 
 import sqlalchemy as sa
 
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.examples import ranked
 from monitor.domain.incidents import Place, Places
 from monitor.domain.messages import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
-from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.domain.status import Epoch
 from monitor.domain.yielding import politely
 from monitor.store import incidents, schema, views
 from monitor.store.incidents import EDITED, RESTARTED
@@ -63,8 +64,8 @@ def pairs(
     reply to its prompt for a reference, if one is stored. If `brief`, only the few that differ most
     have their replies.
     """
-    incident = incidents.about(connection, policy, epoch.number, behavior)
-    behavior = behavior.focused(incident.standing if incident else None)
+    incident = incidents.of_alarm(connection, policy, epoch.number, behavior)
+    behavior = behavior.for_alarm(incident.standing if incident else None)
     if incident:
         within = range(incident.start, incident.stop)
         since = newest(connection, policy, epoch.number, behavior, within, REACH)
@@ -72,7 +73,7 @@ def pairs(
     else:
         before, since = find(connection, policy, epoch, behavior)
     before, since = list(context(behavior, before)), since[-MAX_PAIRS:]
-    only = set(chain(*most_telling(behavior, before, since))) if brief else None
+    only = set(chain(*best_examples(behavior, before, since))) if brief else None
     before, since = (with_replies(connection, policy, rows, only) for rows in (before, since))
     return before, with_references(behavior, before, since)[0]
 
@@ -253,7 +254,7 @@ def with_reference_from(new: StoredPair, old: StoredPair) -> StoredPair:
     return replace(new, pair=replace(now, reference=was.candidate, scores=scores))
 
 
-def most_telling(
+def best_examples(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> Places:
     shown, sources = with_references(behavior, before, since)

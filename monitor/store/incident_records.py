@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.size import Size, relapse_in, size_of, size_of_all
+from monitor.domain.behavior import RECENT_PAIRS, BehaviorStatus
 from monitor.domain.concentration import concentrated_in
 from monitor.domain.groups import LATER, Group, Means
-from monitor.domain.incidents import MOVED, Estimate, Incident, Lull
-from monitor.domain.lives import News
+from monitor.domain.incidents import MOVED, Estimate, Incident, Rollback
+from monitor.domain.lifecycle import NewAlert
 from monitor.domain.numbers import finite, mean
-from monitor.domain.status import PRIVATE, RECENT_PAIRS, BehaviorStatus, Epoch
+from monitor.domain.status import PRIVATE, Epoch
 from monitor.domain.text import printable
 from monitor.store import evidence
 from monitor.store.incidents import AT, POSITION, IncidentRecord, Scores
@@ -27,7 +28,7 @@ _CHANGED, _CALM = 2000, 600
 
 def opened(
     policy: str,
-    news: News,
+    news: NewAlert,
     epoch: Epoch,
     behavior: BehaviorStatus,
     before: Sequence[StoredPair],
@@ -81,7 +82,7 @@ def opened(
         from_start=all_at_hand and all(row.at >= began for row in rows),
         earliest_at=max(earliest, began - max(now - began, 3600)) if news.follows else earliest,
         distance_lower=behavior.evidence.distance_lower,
-        examples=evidence.most_telling(behavior, evidence.context(behavior, before), since),
+        examples=evidence.best_examples(behavior, evidence.context(behavior, before), since),
         kind=news.kind,
         follows=news.follows,
         standing=behavior.standing_of(behavior.group),
@@ -189,7 +190,7 @@ def _with_relapse(incident: Incident, scores: Scores) -> Incident:
     if back is None:
         return incident
     times = (_time_at(scores[:, AT], int(index)) for index in (end, back))
-    lull = Lull(incident.calm_from, int(scores[back, POSITION]), *times)
+    lull = Rollback(incident.calm_from, int(scores[back, POSITION]), *times)
     return replace(incident, calm_from=None, lulls=incident.lulls + (lull,) * bool(back > end))
 
 

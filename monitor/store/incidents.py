@@ -56,7 +56,7 @@ def save(connection: sa.Connection, record: IncidentRecord) -> None:
         connection.execute(incidents.insert(), key | row)
 
 
-def dossier(connection: sa.Connection, policy: str, number: int) -> IncidentRecord:
+def read_record(connection: sa.Connection, policy: str, number: int) -> IncidentRecord:
     query = sa.select(incidents).filter_by(policy=policy, number=number)
     if not (row := connection.execute(query).first() if 0 < number < 2**31 else None):
         last = count(connection, policy)
@@ -103,7 +103,7 @@ def current(connection: sa.Connection, names: Collection[str]) -> dict[str, tupl
     return {name: tuple(ordered) for name, ordered in by_policy.items()}
 
 
-def about(
+def of_alarm(
     connection: sa.Connection, policy: str, epoch: int, behavior: BehaviorStatus
 ) -> Incident | None:
     """Return the incident that a behavior's alarm is at, or else its test's latest in the epoch."""
@@ -125,10 +125,10 @@ def of_alert(connection: sa.Connection, alert: Alert) -> Incident | None:
     return next((incident for incident in of_test if number in (None, incident.number)), None)
 
 
-def retold(connection: sa.Connection, alert: Alert) -> Alert:
+def with_incident(connection: sa.Connection, alert: Alert) -> Alert:
     """Return an alert with what is known of its incident by now."""
     incident = of_alert(connection, alert)
-    return alert.telling(incident) if incident else alert
+    return alert.with_incident(incident) if incident else alert
 
 
 def end(connection: sa.Connection, policy: str, epoch: int, reason: str, now: float) -> None:

@@ -17,10 +17,11 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Alarm
-from monitor.domain.lives import News
+from monitor.domain.lifecycle import NewAlert
 from monitor.domain.messages import SIDES
-from monitor.domain.status import BehaviorStatus, Epoch
+from monitor.domain.status import Epoch
 from monitor.domain.versions import Versions
 from monitor.store import bank, evidence, incidents, outbox, views
 from monitor.store.incidents import REMOVED
@@ -67,7 +68,7 @@ def _add_incident(
     unfocused = next(behavior for behavior in epoch.behaviors if behavior.name == alert.behavior)
     behavior = _focused(connection, alert, unfocused)
     before, since = evidence.find(connection, policy, epoch, behavior)
-    news = News(number, behavior.group, "first", None)
+    news = NewAlert(number, behavior.group, "first", None)
     record = incident_records.opened(policy, news, epoch, behavior, before, since, alert.fired_at)
     incident = record.incident
     within = range(incident.alert, min(incident.alert + evidence.MAX_PAIRS, epoch.pairs))
@@ -81,7 +82,7 @@ def _add_incident(
         for index, side in enumerate(SIDES):
             versions = versions.after(side, (sides[index] for sides in outcomes), at)
     incident = replace(
-        record.incident.beside(versions),
+        record.incident.with_version(versions),
         acknowledged_at=alert.resolved_at if alert.reason == "acknowledged" else None,
         recovered_at=recovered,
         ended_at=epoch.ended_at,
@@ -99,10 +100,10 @@ def _focused(connection: sa.Connection, alert: Alert, behavior: BehaviorStatus) 
     """Focus a behavior on this alert's test. An epoch has only the latest alert's place."""
     group = alert.evidence.get("group")
     if behavior.group == group:
-        return behavior.focused()
+        return behavior.for_alarm()
     query = sa.select(sa.func.max(rounds.c.pairs)).filter_by(policy=alert.policy, epoch=alert.epoch)
     end = connection.scalar(query.where(rounds.c.finished_at <= alert.fired_at)) or 0
-    focused = replace(behavior, alarm=Alarm(group, 0, end)).focused()
+    focused = replace(behavior, alarm=Alarm(group, 0, end)).for_alarm()
     count = alert.evidence["pairs"] - (alert.evidence["onset"] or 0)
     since = evidence.newest(connection, alert.policy, alert.epoch, focused, range(end), count)
     return replace(focused, alarm=Alarm(group, since[0].position - 1 if since else end, end))

@@ -7,9 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.domain.alerts import Alert, Delivery
+from monitor.domain.behavior import Severity
 from monitor.domain.incidents import Incident
 from monitor.domain.messages import digest
-from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus, Severity
+from monitor.domain.status import CONDITIONS, AlertKind, PolicyStatus
 from monitor.store import actions, incidents
 from monitor.store.schema import alerts, deliveries, policies
 
@@ -56,7 +57,7 @@ def resolve(
     return resolved
 
 
-def retell(connection: sa.Connection, alert: Alert, summary: str, *, send: bool) -> None:
+def update_summary(connection: sa.Connection, alert: Alert, summary: str, *, send: bool) -> None:
     """Give a firing alert a new summary, and perhaps `send` it again under its id."""
     connection.execute(alerts.update().where(alerts.c.id == alert.id).values(summary=summary))
     if send:
@@ -133,7 +134,7 @@ def next_deliveries(connection: sa.Connection) -> list[Delivery]:
         else:
             done = actions.recent(connection, alert.policy, alert.epoch)
             note = next((action.note for action in done if action.at == alert.resolved_at), None)
-            alert = replace(incidents.retold(connection, alert), note=note or None)
+            alert = replace(incidents.with_incident(connection, alert), note=note or None)
         owed.append(Delivery(row.number, row.route, alert))
     return owed
 

@@ -56,7 +56,7 @@ class Queue(NamedTuple):
 class RowBatch(NamedTuple):
     """A `RowBatch` has its rows packed in `body`. Their headers get a `batch` when it is added."""
 
-    tickets: Sequence[RowHeader]
+    headers: Sequence[RowHeader]
     body: bytes
     sealed: bool
 
@@ -90,14 +90,14 @@ def add(
     has left the queue unused counts as new."""
     queue = read(connection, policy)
     assert queue
-    posted = [header for batch in new for header in batch.tickets]
+    posted = [header for batch in new for header in batch.headers]
     known = row_ids.recognize(connection, policy, posted)
     counts, added, size = Counter[str](), 0, 0
     seen, replaced = set[str](), set[str]()
     accepted: list[tuple[RowBatch, list[RowHeader]]] = []
     for batch in new:
         number, headers = queue.received + added, []
-        for header in batch.tickets:
+        for header in batch.headers:
             before = known.get(key := row_ids.key_of(header))
             fresh = key not in seen and (not before or (again and before.unused is not None))
             seen.add(key)
@@ -123,7 +123,7 @@ def add(
     return counts
 
 
-def tickets_until(connection: sa.Connection, policy: str, time: float) -> list[RowHeader]:
+def headers_until(connection: sa.Connection, policy: str, time: float) -> list[RowHeader]:
     """Return the headers of every batch that has a row from that time or before."""
     return _headers(connection, policy, batches.c.earliest <= time)
 

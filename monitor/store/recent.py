@@ -7,11 +7,11 @@ from typing import Any
 import jiter
 import sqlalchemy as sa
 
-from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.behavior import RECENT_PAIRS, BehaviorStatus
 from monitor.domain.groups import RECENT, Means
 from monitor.domain.messages import SIDES
 from monitor.domain.numbers import mean
-from monitor.domain.status import QUANTILES, RECENT_PAIRS, Epoch, PolicyStatus, Recent
+from monitor.domain.status import QUANTILES, Epoch, PolicyStatus, Recent
 from monitor.store.schema import pairs
 
 _REACH = 2000

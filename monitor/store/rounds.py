@@ -5,14 +5,15 @@ from dataclasses import asdict, replace
 
 import sqlalchemy as sa
 
-from monitor.domain import lives
+from monitor.domain import lifecycle
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import Standing, label
 from monitor.domain.incidents import RECOVERED
 from monitor.domain.messages import Pair, outcome_to_json
-from monitor.domain.shortages import Intake
-from monitor.domain.status import BehaviorStatus, PolicyStatus, Spend, Vitals
+from monitor.domain.status import PolicyStatus, Spend, Vitals
 from monitor.domain.text import printable
+from monitor.domain.traffic_problems import Intake
 from monitor.store import (
     bank,
     baselines,
@@ -46,7 +47,7 @@ _KNOWN_PROMPTS = sa.select(prompts.c.key).where(
 )
 
 
-def test_state(connection: sa.Connection, policy: str) -> bytes | None:
+def read_test_state(connection: sa.Connection, policy: str) -> bytes | None:
     return connection.scalar(_STATE, {"of_policy": policy})
 
 
@@ -63,7 +64,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
     if result.evidence_from is not None:
         retention.keep_as_evidence(connection, result.policy, result.epoch, result.evidence_from)
     retention.keep_pairs(connection, result.policy, result.context)
-    for record in result.dossiers:
+    for record in result.incident_records:
         incidents.save(connection, record)
     if source := result.bank.source:
         bank.deposit(connection, source, result.bank.deposits)
@@ -80,7 +81,7 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
     for alert in result.alerts:
         outbox.fire(connection, alert)
     now = result.finished_at
-    for incident in (record.incident for record in result.dossiers):
+    for incident in (record.incident for record in result.incident_records):
         if incident.reason:  # Any alert that takes its place has fired first.
             outbox.resolve(connection, result.policy, incident.reason, now, None, incident.number)
     if result.recovered:
@@ -136,7 +137,7 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
     paused = (status.paused_until or 0) > result.finished_at  # A pause may have come mid-round.
     row: dict[str, object] = {
-        "banked": baselines.stock(connection, result.bank.source, result.bank.baseline),
+        "banked": baselines.references_left(connection, result.bank.source, result.bank.baseline),
         "last_round_at": result.finished_at,
         "totals": _totals_after(status.totals, result.counts),
         "spend": _spend_after(status.spend, result.spend),
@@ -176,7 +177,7 @@ def _advance_epoch(connection: sa.Connection, result: Conclusion, status: Policy
 def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorStatus]:
     """Return the behaviors after the round, keeping what a person or a reload changed meanwhile."""
     known = {incident.number: incident for incident in status.incidents}
-    for incident in (record.incident for record in result.dossiers):
+    for incident in (record.incident for record in result.incident_records):
         if stored := known.get(incident.number):
             known[incident.number] = replace(incident, acknowledged_at=stored.acknowledged_at)
         elif incident.fired_at == result.finished_at:
@@ -185,9 +186,11 @@ def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorS
     for behavior in map(result.bets.advance, status.epoch.behaviors):
         if result.queue and (turns := result.queue.turns.get(behavior.name)):
             behavior = behavior.with_turns(turns, result.queue.session)
-        if updated := result.lives.get(behavior.name):
+        if updated := result.changed_behaviors.get(behavior.name):
             behavior = replace(behavior, open=updated.open, announced=updated.announced)
-        after.append(lives.led(behavior, list(known.values())) if known else behavior)
+        after.append(
+            lifecycle.with_incidents(behavior, list(known.values())) if known else behavior
+        )
     return after
 
 

@@ -10,11 +10,12 @@ from typing import Any, TypedDict, cast
 
 import sqlalchemy as sa
 
-from monitor.domain import lives
+from monitor.domain import lifecycle
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.incidents import Incident, Place
 from monitor.domain.messages import Outcome, Pair, Prompt, outcome_from_json
-from monitor.domain.status import PRIVATE, BehaviorStatus, Epoch, PolicyStatus, Spend, Vitals
+from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Spend, Vitals
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely
 from monitor.store import incidents, schema
@@ -114,11 +115,13 @@ def _statuses(
 
 
 def _adopted(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
-    behaviors = (lives.adopted(behavior, open_incidents) for behavior in epoch.behaviors)
+    behaviors = (
+        lifecycle.with_open_tests(behavior, open_incidents) for behavior in epoch.behaviors
+    )
     return replace(epoch, behaviors=tuple(behaviors)) if open_incidents else epoch
 
 
-def marks(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
+def status_hashes(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
     """Return for each policy a hash that changes with its status, and costs far less to read."""
     joined = connection.scalar(_STATUS_LINES, {"names": list(names), "now": time.time()}) or ""
     return {line.partition(_CELL)[0]: hash(line) for line in joined.split(_ROW) if line}

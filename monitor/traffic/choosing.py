@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.periods import FEW_PAIRS, Period
 from monitor.domain.traffic import Mode, RowHeader, Selection, TrafficState
 from monitor.traffic import delays, matching
@@ -21,7 +21,7 @@ ROUND_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Queued:
+class QueueSnapshot:
     """A snapshot is what a round has read of the queue.
 
     Attributes:
@@ -33,16 +33,16 @@ class Queued:
         onset: While incidents are open, when the latest of them began.
     """
 
-    tickets: Sequence[RowHeader]
+    rows: Sequence[RowHeader]
     unread: int = 0
     counts: Mapping[str, int] = field(default_factory=dict)
-    bereft: Mapping[tuple[str, int], bool] = field(default_factory=dict)
+    gone_twins: Mapping[tuple[str, int], bool] = field(default_factory=dict)
     stream: TrafficState = field(default_factory=TrafficState)
     limit: int = 100_000
     onset: float | None = None
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """A round takes up to `pairs`, and a `backlog` of more can wait for the next rounds. If pairs
     are `free` of calls, so can all those of an old log."""
 
@@ -55,7 +55,7 @@ class _Triage:
     """A triage puts the ready rows into `blocks`. Those that can be in no pair are `surplus`, and
     `why` is the last reason for that."""
 
-    def __init__(self, rows: Sequence[RowHeader], queued: Queued, clock: Clock) -> None:
+    def __init__(self, rows: Sequence[RowHeader], queued: QueueSnapshot, clock: Clock) -> None:
         self._rows, self._queued, self._clock = rows, queued, clock
         self.ready, self.unready = clock.split(rows)
         self.blocks, self.twins = Blocks({}), dict[RowHeader, RowHeader]()
@@ -67,7 +67,7 @@ class _Triage:
         if self._queued.onset is not None:
             since = max(self._queued.onset, self._clock.closed - self._clock.longest_wait)
             past = {row for row in self.ready if row.at < since and self._clock.late(row)}
-            self._exclude(past, shortages.OF_THE_PAST)
+            self._exclude(past, traffic_problems.ONLY_OLD)
 
     def exclude_one_sided_log(self) -> None:
         """Leave out an old log that has only one side. Its rows then count neither as their users'
@@ -77,9 +77,13 @@ class _Triage:
             return
         others = {row.id for row in self._rows if row.side not in sides}
         alone = {row for row in old.intersection(self.ready) if row.id not in others}
-        alone = {row for row in alone if not self._queued.bereft.get((row.id, row.side))}
+        alone = {row for row in alone if not self._queued.gone_twins.get((row.id, row.side))}
         surplus = all(row.again and row.again.period is not None for row in alone)
-        why = shortages.ONLY_SURPLUS if surplus else shortages.one_sided_log(1 - min(sides))
+        why = (
+            traffic_problems.ONLY_UNUSED
+            if surplus
+            else traffic_problems.one_sided_log(1 - min(sides))
+        )
         self._exclude(alone, why)
 
     def block_by_request(self) -> None:
@@ -89,7 +93,7 @@ class _Triage:
         orphans, second = [], set[RowHeader]()
         for row in sorted(self.ready, key=lambda row: row.at):
             twin = twins.get(row)
-            if twin in gone or (not twin and (row.id, row.side) in self._queued.bereft):
+            if twin in gone or (not twin and (row.id, row.side) in self._queued.gone_twins):
                 orphans.append(row)
             elif row not in second:
                 self.blocks.by_number.setdefault(self._clock.block_of(row), []).append(row)
@@ -97,16 +101,18 @@ class _Triage:
                     self.twins[row] = twin
                     second.add(twin)
         self.late |= set(orphans)
-        self._add_surplus(orphans, shortages.NO_TWINS)
+        self._add_surplus(orphans, traffic_problems.NO_TWINS)
 
     def block_by_time(self, views: Views, rng: np.random.Generator) -> None:
         self.late |= set(filter(self._clock.late, self.ready))
-        self._add_surplus([row for row in self.ready if not views.of(row.tags)], shortages.NO_TAGS)
+        self._add_surplus(
+            [row for row in self.ready if not views.of(row.tags)], traffic_problems.NO_TAGS
+        )
         ready = [row for row in self.ready if views.of(row.tags)]
         unready = [row for row in self.unready if views.of(row.tags)]
         coming = bool(self._queued.unread) or not all(map(self._clock.overdue, unready))
         self.blocks = into_blocks(ready, self._clock, coming, rng)
-        self._add_surplus(self.blocks.thinned, shortages.ONLY_LATE)
+        self._add_surplus(self.blocks.thinned, traffic_problems.ONLY_LATE)
 
     def _exclude(self, rows: set[RowHeader], why: str) -> None:
         self._add_surplus(sorted(rows), why)
@@ -119,10 +125,15 @@ class _Triage:
 
 
 def choose(
-    mode: Mode, queued: Queued, views: Views, clock: Clock, room: Room, rng: np.random.Generator
+    mode: Mode,
+    queued: QueueSnapshot,
+    views: Views,
+    clock: Clock,
+    room: Capacity,
+    rng: np.random.Generator,
 ) -> tuple[Selection, list[MatchedRows]]:
     """Return the selection, whose `pairs` are yet to be read, and the matches to read them for."""
-    rows, stream = sorted(queued.tickets), queued.stream
+    rows, stream = sorted(queued.rows), queued.stream
     thinned: list[RowHeader] = []
     if mode != "mirrored":  # A slow mirrored reply is lost, and so is not waited for.
         stream, clock, rows, thinned = delays.allow_for_delays(stream, clock, rows, queued.limit)
@@ -154,7 +165,7 @@ def choose(
         why = _why_no_pairs(mode, [*closing, *sparse], stream.period)
     elif not (matches or held):
         waiting = unready or queued.unread or blocks.waiting
-        why = triage.why or (None if waiting else shortages.NO_TRAFFIC)
+        why = triage.why or (None if waiting else traffic_problems.NO_TRAFFIC)
     stream = delays.after_closing(stream, clock, [row for block in closed for row in block.rows])
     if closed:
         stream = stream._replace(period=closed[-1].period, dense=closed[-1].dense)
@@ -178,7 +189,7 @@ def choose(
 
 
 def _sample_for_room(
-    matches: Sequence[tuple[int, MatchedRows]], room: Room, rng: np.random.Generator
+    matches: Sequence[tuple[int, MatchedRows]], room: Capacity, rng: np.random.Generator
 ) -> tuple[list[MatchedRows], float, float]:
     """Return the matches to take, their share of all that leave the queue, and the number of the
     first block that stays in it."""
@@ -201,8 +212,10 @@ def _why_no_pairs(mode: Mode, blocks: Sequence[Block], period: Period) -> str | 
     been counted only wait for the next period."""
     sides = {row.side for block in blocks for row in block.rows}
     if mode == "canary" and len(sides) == 1:
-        return shortages.one_side(1 - min(sides))
+        return traffic_problems.one_side(1 - min(sides))
     if any(block.known for block in blocks):
         enough = mode != "canary" or period.pairs >= FEW_PAIRS
-        return None if enough and any(block.repeats for block in blocks) else shortages.NO_UNITS
-    return shortages.APART if mode == "canary" else shortages.NO_TAGS
+        return (
+            None if enough and any(block.repeats for block in blocks) else traffic_problems.NO_UNITS
+        )
+    return traffic_problems.NO_SHARED_BLOCK if mode == "canary" else traffic_problems.NO_TAGS

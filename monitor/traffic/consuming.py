@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from monitor.domain.messages import Pair
-from monitor.domain.returning import UserTurn
+from monitor.domain.returning_users import UserTurn
 from monitor.domain.traffic import QueueChange, Selection, Unused, total_key
 
 

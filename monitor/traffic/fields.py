@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from monitor.datasets import turns
-from monitor.datasets.settings import SAMPLING, asked_with
+from monitor.datasets.settings import SAMPLING, settings_of_body
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, SIDES, digest
 from monitor.domain.text import one_line
@@ -54,7 +54,7 @@ _CLOCK = re.compile(r"\d\d:\d\d")
 _BLANKS = ("", "null", "none", "nan")
 
 
-def bare(name: str) -> str:
+def bare_name(name: str) -> str:
     """Return what `User Id`, `userId`, `user_id` and `user.id` have in common."""
     name = name.lower()
     for mark in " _-.@\ufeff":
@@ -76,15 +76,15 @@ def _typos(name: str) -> Iterator[str]:
 
 
 def _all_bare(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(map(bare, names))
+    return tuple(map(bare_name, names))
 
 
 _NAMES = {field: _all_bare((field, *names)) for field, names in OTHER_NAMES.items()}
 _USERS, _SESSIONS, _NESTS = map(_all_bare, (USERS, SESSIONS, NESTS))
 _AMBIGUOUS_TIMES = _all_bare(_PERHAPS_TIMES)
-_SAMPLING = {bare(name): name for name in SAMPLING}
+_SAMPLING = {bare_name(name): name for name in SAMPLING}
 _READ = frozenset([*_NESTS, *_SAMPLING]).union(*_NAMES.values())
-_TYPOS = {typo: field for field in FIELDS for typo in _typos(bare(field)) if typo not in _READ}
+_TYPOS = {typo: field for field in FIELDS for typo in _typos(bare_name(field)) if typo not in _READ}
 _KNOWN = _READ.union(_TYPOS)
 _LABELS = frozenset(chain(*(_NAMES[field] for field in ("id", "side", "unit", "tags"))))
 _MAX_LABEL_CHARS = 4096
@@ -95,7 +95,7 @@ def known_keys(row: Mapping[str, Any]) -> dict[str, str]:
     keys, so all are made bare at once."""
     keys = [key for key in row if "\n" not in key]
     known: dict[str, str] = {}
-    for name, key in zip(bare("\n".join(keys)).split("\n"), keys, strict=False):
+    for name, key in zip(bare_name("\n".join(keys)).split("\n"), keys, strict=False):
         if name in _KNOWN and (name not in known or key in FIELDS or _is_blank(row[known[name]])):
             known[name] = key
     return known
@@ -128,13 +128,15 @@ def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]
         if field != "unit" and not values.keys().isdisjoint(names):
             fields |= _read_field(field, values)
     for name in sorted(keys.keys() & _TYPOS.keys()) if strict else ():
-        if (meant := _TYPOS[name]) not in fields and bare(meant) not in keys:
+        if (meant := _TYPOS[name]) not in fields and bare_name(meant) not in keys:
             raise InputError(f"has the key {one_line(keys[name], 40)!r}; did you mean {meant!r}?")
     if isinstance(side := fields.get("side"), str):
         fields["side"] = side.strip().lower()
     if sampling := {name: values[key] for key, name in _SAMPLING.items() if key in values}:
         generation = turns.decoded(fields.get("generation", {}))
-        if isinstance(generation, dict) and (settings := asked_with(sampling).get("generation")):
+        if isinstance(generation, dict) and (
+            settings := settings_of_body(sampling).get("generation")
+        ):
             fields["generation"] = settings | generation
     return _with_system(fields)
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from rapidfuzz import fuzz, process
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Side
-from monitor.domain.shortages import Intake
 from monitor.domain.traffic import PostedRow, TooLarge
+from monitor.domain.traffic_problems import Intake
 from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.provided import Provided
 from monitor.store import queue, rounds
@@ -52,7 +52,7 @@ def take_in(
     wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
     wanted = wanted.union(*loaded.groups.values())
     batches = list(pack(rows, stored.key, secret, wanted, now, text=bool(sealed or not private)))
-    headers = [header for batch in batches for header in batch.tickets]
+    headers = [header for batch in batches for header in batch.headers]
     stream = None if policy.mode == "mirrored" else stored.stream
     settled_at = delays.first_settled(stream, Clock(now, policy.traffic), headers)
     tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
@@ -90,12 +90,13 @@ def _with_tags(
             misspelled.add(f"{side}/{nearest[0]}")
     intake = intake._replace(tags=tuple(sorted(seen)), misspelled=tuple(sorted(misspelled)))
     if typos:
-        text = shortages.mistagged(dict.fromkeys(typos.values()), typos)
+        text = traffic_problems.mistagged(dict.fromkeys(typos.values()), typos)
         return intake._replace(mistagged=text, mistagged_at=now)
     if wanted and not seen:  # These tags may be anything, so they come after a colon.
-        text = f"no row has had the tag {shortages.listed(sorted(wanted))}; post it, or change the "
+        missing = traffic_problems.listed(sorted(wanted))
+        text = f"no row has had the tag {missing}; post it, or change the "
         names = dict.fromkeys(tag for _, tag in others[:_COMPARED_TAGS])
-        text += f"policy's: rows have {shortages.listed(names)}"
+        text += f"policy's: rows have {traffic_problems.listed(names)}"
         return intake if intake.mistagged_at else intake._replace(mistagged=text)
     if misspelled and intake.mistagged_at >= now - FORGET_SECONDS:
         return intake
@@ -106,9 +107,9 @@ def _normalized(tag: str) -> str:
     return "".join(filter(str.isalnum, tag.casefold())) or tag
 
 
-def note_refusals(database: Database, policy: str, count: int, why: str, now: float) -> None:
+def record_refusals(database: Database, policy: str, count: int, why: str, now: float) -> None:
     """Record `count` refused requests, the last of which was refused for the reason `why`."""
-    refusal = shortages.refusal(why)
+    refusal = traffic_problems.refusal(why)
 
     def refused(intake: Intake) -> Intake:
         return intake._replace(refused=intake.refused + count, refused_at=now, refusal=refusal)

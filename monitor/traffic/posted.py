@@ -23,7 +23,7 @@ from monitor.domain.times import parse_time
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.domain.yielding import politely
 from monitor.endpoints.http.outcomes import finished
-from monitor.endpoints.http.streams import MISSHAPEN
+from monitor.endpoints.http.streams import SHAPE_ERRORS
 from monitor.endpoints.providers.openai import parse_completion
 from monitor.endpoints.providers.responses import parse_response
 from monitor.files.layout import Row
@@ -174,7 +174,7 @@ def _row(place: str, value: Any) -> tuple[Row, int]:
 
 
 def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
-    with row.blamed():
+    with row.naming_place():
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
         side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
@@ -262,7 +262,7 @@ def _classify(reply: Reply, answer: Any, reason: Any) -> Outcome:
 
 def _parse_answer(answer: dict[str, Any]) -> Outcome:
     """Parse a provider's whole answer, or else read a lone message's `stop_reason`."""
-    with suppress(*MISSHAPEN):  # Rows come in looser shapes than the parsers take.
+    with suppress(*SHAPE_ERRORS):  # Rows come in looser shapes than the parsers take.
         if "choices" in answer:
             return parse_completion(answer)
         if "output" in answer:
@@ -323,6 +323,6 @@ def _prompt(row: Row, name: str, messages: Any) -> Prompt:
         raise row.error(f"takes up to {MAX_TAGS} tags of {MAX_NAME} characters; send fewer")
     if row.values.keys().isdisjoint(SETTINGS):
         return prompt
-    with row.blamed():
+    with row.naming_place():
         offered = [tool["function"]["name"] for tool in prompt.tools]
         return replace(prompt, **settings_in(row.values, offered, in_file=False))

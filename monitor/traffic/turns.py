@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
 from monitor.domain.periods import Arrivals, Period
-from monitor.domain.returning import UserTurn
+from monitor.domain.returning_users import UserTurn
 from monitor.domain.traffic import SPENT, RowHeader, Unused
 from monitor.traffic.views import View, Views
 

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 import numpy as np
 
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Failure, Side
 from monitor.endpoints.factory import open_endpoint
@@ -43,7 +43,7 @@ async def record(
             if discard:
                 baselines.discard(connection, baseline)
             bank.deposit(connection, baseline.source, entries)
-            return baselines.note_recording(connection, baseline)
+            return baselines.save_size(connection, baseline)
 
     rng, done, size = np.random.default_rng(), 0, 0
     endpoint = open_endpoint(loaded.live[side], loaded.generation(side))
@@ -74,7 +74,7 @@ def _refuse_during_shift(database: Database, name: str) -> None:
         statuses = views.statuses(connection, [name])
     incidents = [incident for status in statuses for incident in status.incidents]
     if differing := [incident for incident in incidents if not incident.calm_since]:
-        what = story.what(differing[0])
+        what = sentences.what(differing[0])
         raise InputError(
             f"{name} has an open incident, so nothing was recorded: {what}\n"
             "Roll back first. To make the model as it is now the standard, pass --replace."

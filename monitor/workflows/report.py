@@ -16,11 +16,11 @@ from monitor.betting.state import Array
 from monitor.config.policy import Diagnosis
 from monitor.datasets.pairs import PairFile
 from monitor.diagnosis.sampling import CallBudget
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.domain.incidents import MOVED
 from monitor.domain.messages import WITHHELD, Pair, Prompt, Reply
-from monitor.domain.status import BehaviorStatus
 from monitor.incident import diagnoses
 from monitor.incident.evidence import Case, incident_epoch
 from monitor.incident.finding import Finding
@@ -121,7 +121,7 @@ def add_diagnoses(
         epoch = incident_epoch(connection, name, number)
     budget = budget or wanted.budget
     with progress("calls", budget) as advance:
-        calls = CallBudget(budget, diagnoses.journal(database, name), advance)
+        calls = CallBudget(budget, diagnoses.journal_path(database, name), advance)
         with calls.spending():
             result = asyncio.run(diagnoses.diagnose(database, loaded, epoch, wanted, calls))
             if result["problems"]:

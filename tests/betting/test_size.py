@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.betting.size import size_of, size_of_all
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.incidents import Estimate
 from monitor.domain.messages import Failure, Reply
 from monitor.domain.versions import Versions
@@ -89,7 +89,7 @@ def test_no_scores_can_keep_an_alert_from_going_out(rows, share, paired):
 def test_figures_are_rounded_once_and_add_up():
     estimate = Estimate(0.9312, 0, -0.7641, -0.9013, -0.00001, 20, True).rounded()
     assert estimate[:5] == (0.93, 0.17, -0.76, -0.9, 0)
-    assert story.size(estimate) == "-76 points (95% interval -90 to 0)"
+    assert sentences.size(estimate) == "-76 points (95% interval -90 to 0)"
     assert Estimate(0.97, 0, 0.1, 0.0, 0.2, 20, True).rounded()[:3] == (0.9, 1, 0.1)
 
 

@@ -177,7 +177,7 @@ def test_metrics_are_written_as_the_client_library_writes_them(database, server,
 def test_a_policys_mark_changes_with_its_status_alone(database, server, tmp_path, cli):
     def mark():
         with database.read() as connection:
-            return views.marks(connection, ["bot"])["bot"]
+            return views.status_hashes(connection, ["bot"])["bot"]
 
     loaded = load_policy(write_policy(tmp_path, server(), server(lambda _: "longer")))
     play(database, loaded, 3)

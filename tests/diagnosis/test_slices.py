@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from monitor.datasets.corpus import read_corpus
 from monitor.diagnosis.likelihood.base import TextLikelihood
 from monitor.diagnosis.slices import words
-from monitor.diagnosis.slices.holdout import cover, hold
+from monitor.diagnosis.slices.holdout import confirm_rules, covered_items
 from monitor.diagnosis.slices.search import Items, combine, find_rules, latent_groups
 from monitor.incident.diagnoses import diagnose_alert
 from monitor.models import hub
@@ -93,7 +93,7 @@ def test_gaps_that_ignore_the_text_make_no_slice(lead):
         items = Items(values, gaps, documents)
         rules = find_rules(items[:1500], embeddings[:1500], [seed])
         tested += len(rules)
-        assert not hold(rules, cover(rules, [embeddings[1500:]]), items[1500:])
+        assert not confirm_rules(rules, covered_items(rules, [embeddings[1500:]]), items[1500:])
     assert tested >= 8
 
 

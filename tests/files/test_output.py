@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 
 @contextmanager
@@ -55,13 +55,13 @@ def test_a_link_a_mode_and_a_pipe_stay_what_they_are(folder):
     private, link, pipe, read = folder / "private", folder / "link", folder / "pipe", []
     private.touch(0o600)
     link.symlink_to(private)
-    write_whole(link, "new")
+    write_atomically(link, "new")
     assert link.is_symlink() and (private.read_text(), private.stat().st_mode & 0o777) == (
         "new",
         0o600,
     )
     os.mkfifo(pipe)
     (reader := threading.Thread(target=lambda: read.append(pipe.read_text()), daemon=True)).start()
-    write_whole(pipe, "piped")
+    write_atomically(pipe, "piped")
     reader.join(10)
     assert read == ["piped"] and pipe.is_fifo()

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from monitor.cli.explain import _differing_most
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.messages import Failure, Reply
 from monitor.incident.report import stored_report
 from monitor.rounds.registration import register
 from monitor.store import epochs, incidents, outbox, retention, schema, views
 from monitor.store.legacy import add_incidents
+from monitor.workflows.explain import _differing_most
 from tests.support import alerts_of
 from tests.support.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, answering, never, recovered
 from tests.support.viewing import Viewer, words_of
@@ -40,7 +40,7 @@ def stage(staged):
 
 def record(database, number=1):
     with database.read() as connection:
-        return incidents.dossier(connection, "bot", number).incident
+        return incidents.read_record(connection, "bot", number).incident
 
 
 def report(database, incident=None):
@@ -51,7 +51,7 @@ def report(database, incident=None):
 def test_all_give_the_same_figures_and_refine_them_together(database, stage, cli):
     (alert,) = alerts_of(database)
     first = record(database)
-    assert alert.summary == f"bot: {story.summary(first)}" and "v1 became v2" in alert.summary
+    assert alert.summary == f"bot: {sentences.summary(first)}" and "v1 became v2" in alert.summary
     assert alert.to_json()["incident"] == first.to_json()
     assert first.began_at == first.version.at == stage.swapped
 
@@ -64,7 +64,7 @@ def test_all_give_the_same_figures_and_refine_them_together(database, stage, cli
     facts = written.to_json()
     with Viewer(database) as site:
         texts = [site.words(f"/policies/bot{own}") for own in ("", "/incidents/1")]
-        assert story.size(first.estimate) in texts[1] and story.what(now) in site.words("/")
+        assert sentences.size(first.estimate) in texts[1] and sentences.what(now) in site.words("/")
         assert site.client.get("/api/v1/policies/bot/incidents").json() == [now.to_json()]
         assert site.metric("incident_mean", side="candidate") == now.estimate.candidate
         assert site.metric("incident_change", bound="low") == now.estimate.low
@@ -72,7 +72,9 @@ def test_all_give_the_same_figures_and_refine_them_together(database, stage, cli
         assert site.metric("version_change_timestamp_seconds", version="v2") == stage.swapped
     texts += [words_of(written.to_html(facts)), facts["behaviors"][0]["summary"]]
     texts += [cli(own, "bot", "--state", database.location).out for own in ("status", "incidents")]
-    assert all(story.what(now) in text and story.size(now.estimate) in text for text in texts)
+    assert all(
+        sentences.what(now) in text and sentences.size(now.estimate) in text for text in texts
+    )
 
 
 def test_it_outlasts_recovery_retention_and_a_later_incident(database, stage):
@@ -97,7 +99,7 @@ def test_it_outlasts_recovery_retention_and_a_later_incident(database, stage):
     assert all(kept[key] == facts[key] for key in ("text_pairs", "traits", "words", "versions"))
     with Viewer(database) as site:
         past = site.words("/policies/bot?epoch=1")
-        assert story.what(over) in past and story.what(record(database, 2)) not in past
+        assert sentences.what(over) in past and sentences.what(record(database, 2)) not in past
         assert "firing" not in past and "Acknowledge" not in past
         assert "extracted: 17" in site.words("/policies/bot/incidents/1")
         assert site.words("/policies/bot/incidents").count("correct went down") == 2
@@ -143,7 +145,7 @@ def test_a_shift_that_gets_worse_says_where_it_is_now(database, stage):
     assert record(database).lately is None
     stage.candidate.script = serving("v2", 0)
     stage.play(4, until=never)
-    assert "Lately it is at 0%, against" in story.summary(record(database))
+    assert "Lately it is at 0%, against" in sentences.summary(record(database))
 
 
 def test_a_reference_that_breaks_is_not_told_as_a_gain(database, staged):
@@ -162,7 +164,7 @@ def test_it_ends_with_its_policy_and_goes_on_if_that_is_put_back(database, stage
     assert (record(database).state, record(database).reason) == ("ended", epochs.REMOVED)
     register(database, stage.loaded)
     assert record(database) == before
-    assert alerts_of(database)[0].summary == f"bot: {story.summary(before)}"
+    assert alerts_of(database)[0].summary == f"bot: {sentences.summary(before)}"
 
 
 @pytest.mark.parametrize("reference", [HISTORY, UNUSED], ids=["history", "live"])
@@ -187,7 +189,7 @@ def test_against_a_history_recent_means_follow_a_repair(database, staged):
 
 def test_an_acknowledgment_in_mid_round_stays(database, stage):
     with database.read() as connection:
-        stale = incidents.dossier(connection, "bot", 1)
+        stale = incidents.read_record(connection, "bot", 1)
     stage.acknowledge()
     with database.write() as connection:
         incidents.save(connection, stale)
@@ -199,7 +201,9 @@ def test_a_version_from_long_before_is_not_blamed(database, staged):
     for rounds, script in ((1, serving("v1", 1)), (4, serving("v2", 1)), (3, serving("v2", 0))):
         stage.candidate.script = script
         stage.play(rounds)
-    assert story.summary(record(database)).endswith("No reported version changed near the onset.")
+    assert sentences.summary(record(database)).endswith(
+        "No reported version changed near the onset."
+    )
 
 
 def test_each_group_has_its_own_incident_and_old_states_get_theirs(database, staged):

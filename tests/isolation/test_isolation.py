@@ -14,12 +14,12 @@ import pytest
 from monitor import InputError, Prompt, Reply, ToolCall, WorkError
 from monitor.endpoints.factory import open_endpoint
 from monitor.isolation import host
-from monitor.isolation.guests import Hosts
+from monitor.isolation.proxies import Hosts
 from monitor.policy.fingerprint import fingerprint, same_as
 from monitor.policy.loaded import load_policies, load_policy
 from monitor.rounds.scoring import score_samples
 from monitor.scorers.base import Sample
-from monitor.scorers.registry import configured
+from monitor.scorers.registry import scorer_from_flags
 from tests.support import DaemonProcess, DaemonThread, alerts_of, play, wait_for, write_policy
 from tests.support.services import RayCluster, descendants
 
@@ -219,7 +219,7 @@ def test_policies_share_one_process_through_rounds_errors_and_reloads(folder):
     with pytest.raises(WorkError, match=r"the scorer of mine failed.*SystemExit"):
         score(first[0], "exit")
     again = load_policies(paths, folder.hosts)
-    asyncio.run(folder.hosts.keep([guest for policy in again for guest in policy.guests]))
+    asyncio.run(folder.hosts.keep([guest for policy in again for guest in policy.proxies]))
     assert all(map(same_as, first, again)) and score(again[1], "ok") == score(first[1], "ok") == 2
     assert (len(folder.pids("import")), len(folder.pids("load"))) == (1, 5)
     assert os.getpid() not in folder.pids("import")
@@ -338,7 +338,7 @@ def test_an_endpoints_fault_is_one_lost_reply(folder, fault, reason):
     ],
 )
 def test_a_schemas_pattern_that_backtracks_gives_no_score(name, schema):
-    scorer = configured(name, {"schema": schema} if name == "json" else {})
+    scorer = scorer_from_flags(name, {"schema": schema} if name == "json" else {})
     prompt = Prompt.of("Hi?", tools=({"function": {"name": "f", "parameters": schema}},))
     texts = (json.dumps({word: word}) for word in (BAIT, "aa", "b"))
     replies = (Reply(text, tool_calls=(ToolCall("f", text),)) for text in texts)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from monitor.alerts.wording import example_lines
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.evidence import Evidence
 from monitor.domain.examples import call_text, reply_excerpts
 from monitor.domain.excerpts import Alignment, TextRange, excerpts
 from monitor.domain.messages import Pair, Prompt, Reply, ToolCall
-from monitor.domain.status import BehaviorStatus
 from monitor.domain.text import one_line, readable
 from monitor.pages.examples import example_of
 from monitor.pages.plots import draw_distributions

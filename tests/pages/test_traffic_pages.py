@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Failure
 from monitor.domain.times import minute, parse_time
@@ -215,4 +215,4 @@ def test_a_refusal_quotes_no_value_of_a_row():
         read_posted(
             lines([row(prompt=None, messages=[{"role": "Ann", "content": "Hi"}])]), SIDES, MIDNIGHT
         )
-    assert "Ann" in str(refused.value) and "Ann" not in shortages.refusal(str(refused.value))
+    assert "Ann" in str(refused.value) and "Ann" not in traffic_problems.refusal(str(refused.value))

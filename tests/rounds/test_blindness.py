@@ -289,7 +289,7 @@ def test_rounds_are_admitted_in_order_and_not_while_work_waits(monkeypatch):
         door, begun, ends = admission.Admission(6), [], [asyncio.Event() for _ in range(9)]
 
         async def enter(number):
-            async with door.seat():
+            async with door.slot():
                 begun.append(number)
                 await ends[number].wait()
 

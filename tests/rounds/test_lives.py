@@ -1,5 +1,7 @@
 """Each test has a life of its own, so that no incident is hidden. These play the real round."""
 
+import re
+
 import pytest
 
 from tests.support import alerts_of
@@ -150,8 +152,10 @@ def test_accept_says_what_it_discards_and_that_replies_still_differ(cli, databas
 
 def test_the_route_and_the_pages_ask_which_alert_is_meant(database, two_firing):
     path, headers = "/api/v1/policies/bot/ack", {"Authorization": f"Bearer {TOKEN}"}
-    form = {"action": "ack", "token": TOKEN, "epoch": 1, "seen": 2}
+    form = {"action": "ack", "epoch": 1, "seen": 2}
     with Viewer(database) as site:
+        page = site.client.get("/policies/bot").text
+        form["proof"] = re.search(r'name="proof" value="(\w+)"', page)[1]
         refused = site.client.post(path, headers=headers)
         assert refused.status_code == 409
         assert [incident["number"] for incident in refused.json()["incidents"]] == [1, 2]

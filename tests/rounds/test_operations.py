@@ -92,10 +92,10 @@ def test_retention_spares_the_test_and_the_evidence(database, setup, monkeypatch
 
     def prune(*limits):
         with database.write() as connection:
-            state = rounds.test_state(connection, "bot")
+            state = rounds.read_test_state(connection, "bot")
             while retention.prune(connection, "bot", *limits):
                 pass
-            assert rounds.test_state(connection, "bot") == state
+            assert rounds.read_test_state(connection, "bot") == state
             return [row.position for row in views.all_pairs(connection, "bot", 1)]
 
     evidence = list(range(71, 131))

@@ -182,7 +182,7 @@ def test_a_round_that_dies_in_its_commit_leaves_nothing(database, shifted, monke
         patch.setattr(outbox, "fire", lambda *_: 1 / 0)
         play(database, loaded)
     assert status_of(database).epoch.pairs == 0
-    assert read(database, rounds.test_state, "bot") is None
+    assert read(database, rounds.read_test_state, "bot") is None
     assert play(database, loaded).state == "shift"
 
 

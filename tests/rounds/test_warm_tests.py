@@ -54,7 +54,7 @@ def life(database, folder, monkeypatch):
         for _ in range(count):
             stage.play(1, until=never)
             with database.read() as connection:
-                state = rounds.test_state(connection, "bot")
+                state = rounds.read_test_state(connection, "bot")
             seen.append((stage.status.epoch.number, stage.status.epoch.behaviors, state))
 
     def break_round(target, name):
@@ -107,7 +107,7 @@ def test_bets_that_fail_half_way_leave_no_test(database, tmp_path, monkeypatch):
     stage = on_stage(database, tmp_path)
     stage.play(1)
     monkeypatch.setattr(bet, "with_scores", lambda *_: 1 / 0)
-    assert asyncio.run(stage.runner.regular()).bets.setback
+    assert asyncio.run(stage.runner.regular()).bets.failure
     assert not cached_tests._cache
 
 

@@ -10,8 +10,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from monitor.sending import files, sender, tail
-from monitor.sending.marks import Bookmark
+from monitor.sending import sender, tail, traffic_file
+from monitor.sending.bookmarks import Bookmark
 from tests import ROOT
 from tests.support import DaemonThread, completion, free_port, wait_for
 from tests.support.sending import Inbox, inbox_fixture  # noqa: F401
@@ -146,7 +146,7 @@ def test_a_bad_line_is_named_and_nothing_is_lost(send, inbox, log, line):
 def test_what_is_left_of_a_bad_line_counts_as_an_error(send, inbox, log, monkeypatch):
     log.write_text(text(*BAD) + said("z"))
     assert send("--skip-bad") == {"accepted": 5, "errors": 4, "skipped": 2}
-    for module in (files, tail):
+    for module in (traffic_file, tail):
         monkeypatch.setattr(module, "MAX_ROW_CHARS", 2 << 20)
     add(log, said("x" * (1 << 20), "x" * (5 << 20), "z"))
     assert send() == {"accepted": 3, "errors": 2} and inbox.rows[-3]["prompt"] == "Q"

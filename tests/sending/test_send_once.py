@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from monitor.sending import marks, tail
+from monitor.sending import bookmarks, tail
 from tests.sending.test_send import add, log, said, send, text  # noqa: F401
 from tests.support.sending import inbox_fixture  # noqa: F401
 from tests.support.traffic import row
@@ -302,7 +302,7 @@ def test_a_run_that_is_cut_short_in_an_archive_goes_on_there(send, inbox, log):
 
 def test_a_follower_that_lags_behind_two_rotations_catches_up(log):
     writer, found = Rotating(log, SCHEMES["compressed later"]), []
-    with closing(tail.Tail(log, marks.Bookmark(), found.append, found.append)) as reader:
+    with closing(tail.Tail(log, bookmarks.Bookmark(), found.append, found.append)) as reader:
         for number in range(7):
             add(log, text(*chats([number])))
             while number in (0, 6) and (lines := reader.read()):
@@ -315,8 +315,8 @@ def test_a_follower_that_lags_behind_two_rotations_catches_up(log):
 def test_a_position_of_the_last_release_is_taken_up(send, inbox, log, tmp_path):
     writer = Rotating(log, SCHEMES["numbered"])
     log.write_text(first := text(row(id=0)))
-    edges = marks.digest(first.encode(), first.encode())
-    old = {"lines": 1, "chain": marks.chained("", first.encode()), "offset": len(first)}
+    edges = bookmarks.digest(first.encode(), first.encode())
+    old = {"lines": 1, "chain": bookmarks.chained("", first.encode()), "offset": len(first)}
     (position := tmp_path / "position").write_text(json.dumps(old | {"edges": edges}))
     for number in (1, 2):
         add(log, text(row(id=number)))

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from monitor.diagnosis.likelihood.local import _whole
+from monitor.diagnosis.likelihood.local import _score_at_once
 
 
 class _Output(dict):
@@ -52,7 +52,7 @@ class Enumerated:
                 stack.enter_context(
                     patch.object(model.loaded.model, "forward", self._forward(table))
                 )
-                stack.enter_context(patch.object(model, "_read", _whole))
+                stack.enter_context(patch.object(model, "_read", _score_at_once))
             yield
 
     def _forward(self, table):

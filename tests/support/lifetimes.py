@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.policy_test import Feeds, PolicyTest
-from monitor.domain import lives
+from monitor.domain import lifecycle
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.groups import Group
@@ -47,11 +47,16 @@ class Lifetime:
         told = {numbers[test.group]: test for test in self.behavior.open}
         found, _ = self._test.feed("x", scores, Feeds(rows, grouped, groups[grouped]), told)
         behavior = self.behavior.after(self._test.evidence["x"], 0, found)
-        behavior, news = lives.advance(behavior, found.fired, self.incidents, len(self.alerts) + 1)
+        behavior, news = lifecycle.place_firings(
+            behavior, found.fired, self.incidents, len(self.alerts) + 1
+        )
         known = [*self.incidents, *map(self._opened, news)]
-        known = [lives.told(incident, behavior, news, 1.0) for incident in known]
+        known = [lifecycle.updated_incident(incident, behavior, news, 1.0) for incident in known]
         self.incidents = [incident for incident in known if not incident.ended_at]
-        self.behavior, self.alerts = lives.led(behavior, self.incidents), [*self.alerts, *news]
+        self.behavior, self.alerts = (
+            lifecycle.with_incidents(behavior, self.incidents),
+            [*self.alerts, *news],
+        )
         return news
 
     def _opened(self, news):

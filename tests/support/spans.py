@@ -84,7 +84,7 @@ def as_protobuf(spans, **around):
 def queued(database, name="bot"):
     """Each row's ticket, prompt and outcome, by when it began."""
     with database.read() as connection:
-        key, tickets = queue.read(connection, name).key, queue.tickets_until(connection, name, 1e11)
+        key, tickets = queue.read(connection, name).key, queue.headers_until(connection, name, 1e11)
         bodies = queue.bodies(connection, name, {own.batch for own in tickets})
         lines = {number: packing.unpack(body, False, key, None) for number, body, _ in bodies}
     tickets.sort(key=lambda own: own.at)

@@ -97,7 +97,7 @@ class Feed(Stage):
         """Also checks that every row is accounted for."""
         traffic = self.status.traffic
         with self.database.read() as connection:
-            held = queue.tickets_until(connection, self.loaded.name, self.now + 1e6)
+            held = queue.headers_until(connection, self.loaded.name, self.now + 1e6)
             assert len(held) == queue.read(connection, self.loaded.name).rows
         assert traffic.total("queued") == len(held)
         found = tuple(map(traffic.total, fates))

@@ -16,7 +16,7 @@ from monitor.domain.groups import LATER, Group
 from monitor.domain.traffic import RowHeader, TrafficState
 from monitor.scorers.provided import Provided
 from monitor.traffic.blocks import LONGEST_WAIT, Clock
-from monitor.traffic.choosing import Queued, Room, choose
+from monitor.traffic.choosing import Capacity, QueueSnapshot, choose
 from monitor.traffic.consuming import consume
 from monitor.traffic.views import Views
 from tests.support.scripted import MIDNIGHT
@@ -164,8 +164,8 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
     queue, counts, gone, clock, stream, rows = {}, {}, {}, Clock(0, SETTINGS), TrafficState(), 0
     for now, new in rounds_of(visits, every):
         queue |= {RowHeader(v.id, v.side, v.side, v.at, v.posted, v.id, v.unit, ()): v for v in new}
-        clock, queued = clock._replace(now=now), Queued(list(queue), 0, counts, gone, stream)
-        cut, matches = choose(mode, queued, views, clock, Room(10_000), rng)
+        clock, queued = clock._replace(now=now), QueueSnapshot(list(queue), 0, counts, gone, stream)
+        cut, matches = choose(mode, queued, views, clock, Capacity(10_000), rng)
         scores = np.full((len(cut.rows), 2), np.nan)
         for pair, tickets in zip(scores, cut.rows, strict=True):
             pair[1] = queue[tickets[0]].shadowed if mode == "shadow" else np.nan

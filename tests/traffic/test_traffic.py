@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import WITHHELD, Failure, Reply
 from monitor.rounds import run as rounds
@@ -69,7 +69,7 @@ def test_when_traffic_stops_there_is_no_data_until_it_is_back(fed, mode):
     feed.post(some(mode, 10))
     status = feed.rounds(5)
     assert (status.state, status.firing, status.verdict()) == ("no_data", {"no_data"}, "undecided")
-    assert shortages.NO_TRAFFIC in alerts_of(feed.database)[0].summary
+    assert traffic_problems.NO_TRAFFIC in alerts_of(feed.database)[0].summary
     feed.post(some(mode, 10))
     status = feed.rounds()
     assert (status.state, status.firing, status.epoch.pairs) == ("watching", set(), 20)
@@ -201,7 +201,7 @@ def test_a_side_that_has_gone_silent_is_no_data_and_costs_the_test_one_round(fed
         feed.post(rows(10))
         status = feed.rounds(1)
     assert (status.epoch.pairs, status.firing) == (20, {"no_data"})
-    assert status.last_error == shortages.no_twins(1)
+    assert status.last_error == traffic_problems.no_twins(1)
 
 
 @pytest.mark.parametrize("mode", ["shadow", "mirrored"])
@@ -227,7 +227,7 @@ def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed, monkeypatch)
         feed.post([*(row(side, unit=u) for side, u in users), row("candidate", unit=number)])
         status = feed.rounds(1)
     assert (status.epoch.pairs, status.state) == (1, "no_data")
-    assert shortages.NO_UNITS in alerts_of(feed.database)[0].summary
+    assert traffic_problems.NO_UNITS in alerts_of(feed.database)[0].summary
     feed.accept()
     feed.post([row(side, unit=unit) for side, unit in users])
     assert feed.rounds().epoch.pairs == 1
@@ -419,5 +419,5 @@ def test_a_worker_needs_no_part_of_the_queue(fed, mode):
     feed = fed(mode)
     feed.executor = lambda: Elsewhere(feed)
     feed.post(some(mode, 10))
-    assert feed.rounds(3).last_error == shortages.NO_TRAFFIC
+    assert feed.rounds(3).last_error == traffic_problems.NO_TRAFFIC
     assert (feed.status.epoch.pairs, feed.count("left_over")) == (10, 0)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.policy.loaded import load_policy
 from monitor.store import epochs
 from monitor.traffic import turns
@@ -217,4 +217,4 @@ def test_the_page_does_not_ask_for_a_side_that_has_come(fed):
     for _ in range(2):
         feed.post(log)
         status = feed.rounds()
-    assert status.last_error == shortages.ONLY_SURPLUS and feed.count("late") == 0
+    assert status.last_error == traffic_problems.ONLY_UNUSED and feed.count("late") == 0

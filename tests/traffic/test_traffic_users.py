@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.groups import LATER
 from monitor.store import queue
 from monitor.store.schema import traffic_queues, traffic_units
@@ -180,7 +180,7 @@ def test_one_user_who_is_all_of_the_traffic_is_no_data_and_no_shift(watched, mod
     feed = watched(mode, REFUSALS)
     posted = [both for n in range(360) for both in request(mode, 1, MIDNIGHT + 20 * n, True)]
     *_, status = feed.live(posted, batch=100)
-    assert status.epoch.pairs <= 2 and status.last_error == shortages.NO_UNITS
+    assert status.epoch.pairs <= 2 and status.last_error == traffic_problems.NO_UNITS
 
 
 def test_a_canary_of_storage_format_0005_gets_its_spent_users_back(watched):

@@ -16,7 +16,7 @@ from pyarrow.parquet import write_table
 from monitor.config.policy import PromptSource
 from monitor.datasets import logs
 from monitor.domain.errors import InputError
-from monitor.files import records, sampling, source
+from monitor.files import raw_rows, sampling, source
 from monitor.policy import prompt_sets
 from monitor.policy.prompt_sets import read_prompts
 from monitor.workflows.init import from_logs
@@ -189,7 +189,7 @@ def test_a_broken_line_of_a_sample_is_named_by_its_place_in_the_log(tmp_path):
 
 
 def test_json_on_one_long_line_is_read_and_a_cut_one_refused(tmp_path, monkeypatch):
-    for module in (records, source):
+    for module in (raw_rows, source):
         monkeypatch.setattr(module, "MAX_ROW_CHARS", 1000)
     (path := tmp_path / "log.json").write_text(whole := json.dumps(exchanges(60)))
     assert (len(read(path).prompts), read(path).notes) == (60, ())
@@ -200,7 +200,7 @@ def test_json_on_one_long_line_is_read_and_a_cut_one_refused(tmp_path, monkeypat
 
 def test_long_rows_make_a_smaller_sample_however_far_the_log_inflates(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "FREE_BYTES", 1 << 20)
-    monkeypatch.setattr(sampling, "_LEAST_BYTES", 1 << 20)
+    monkeypatch.setattr(sampling, "_MIN_BYTES", 1 << 20)
     path = tmp_path / "log.jsonl.gz"
     path.write_bytes(
         gzip.compress(as_lines([{"prompt": "x" * 100_000, "reply": "A"}] * 300).encode())

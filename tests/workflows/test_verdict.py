@@ -14,7 +14,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 import monitor
-from monitor.betting.ceiling import distance_upper
+from monitor.betting.upper_bound import distance_upper
 from monitor.domain.evidence import Tolerance
 from monitor.pages import markdown
 from tests import ROOT

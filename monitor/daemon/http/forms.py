@@ -13,7 +13,7 @@ from starlette.responses import RedirectResponse, Response
 
 from monitor.config.fields import parse_duration
 from monitor.daemon.http.access import Access
-from monitor.domain import acting
+from monitor.domain import acknowledging
 from monitor.domain.status import PolicyStatus
 from monitor.store import epochs, incidents, views
 from monitor.store.database import Database
@@ -41,7 +41,9 @@ def form_for(
         **({"proof": proof} if (proof := access.proof_for(request)) else {}),
     }
     reference = incidents.reference_kind(connection, status)
-    return Form(bool(access.token), hidden, reference, acting.accepting(status, reference))
+    return Form(
+        bool(access.token), hidden, reference, acknowledging.restart_warnings(status, reference)
+    )
 
 
 async def submit(database: Database, access: Access, request: Request, name: str) -> Response:

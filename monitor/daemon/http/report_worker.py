@@ -11,7 +11,7 @@ from monitor.domain.errors import explain
 def make(
     state: str, policy: str, epoch: int | None, incident: int | None = None, plot: str | None = None
 ) -> bytes:
-    from monitor.incident.evidence import at_incident, case_of
+    from monitor.incident.evidence import case_of, most_urgent_behavior
     from monitor.incident.report import stored_report
     from monitor.store import views
     from monitor.store.database import Database
@@ -19,7 +19,7 @@ def make(
     with closing(Database(state, create=False)) as database, database.read() as connection:
         if plot is not None:
             chosen = views.epoch(connection, policy, epoch)
-            focus = at_incident(connection, policy, chosen, plot)
+            focus = most_urgent_behavior(connection, policy, chosen, plot)
             case = case_of(connection, policy, chosen, focus, "", brief=True)
             label = "witness value" if case.behavior.vector else plot
             return case.plot(f"{label}, over {len(case.pairs):,} {case.behavior.unit}")

@@ -20,7 +20,7 @@ from monitor.daemon.http.otlp import OtlpRoutes
 from monitor.daemon.http.site import Site, number_in, page
 from monitor.daemon.http.traffic import IngestLimiter, post_traffic
 from monitor.daemon.http.view import DaemonView
-from monitor.domain import acting
+from monitor.domain import acknowledging
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.groups import label
 from monitor.domain.status import PolicyStatus
@@ -162,13 +162,15 @@ class Api:
         with self._database.write(name) as connection:
             note, status = query.get("note", ""), views.status(connection, name)
             if restart:
-                notes = acting.accepting(status, incidents.reference_kind(connection, status))
+                notes = acknowledging.restart_warnings(
+                    status, incidents.reference_kind(connection, status)
+                )
                 epochs.accept(connection, name, time.time(), note)
             else:
                 chosen: Any = "all" if every else which
                 try:
                     epochs.acknowledge(connection, name, time.time(), chosen, note)
-                except acting.SeveralFiring as error:
+                except acknowledging.SeveralFiring as error:
                     problem = f"{error}\nAdd incident=N, or all=true."
                     firing = [incident.to_json() for incident in error.incidents]
                     return JSONResponse({"error": problem, "incidents": firing}, 409)

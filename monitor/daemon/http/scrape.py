@@ -54,7 +54,7 @@ class Scrape:
         daemon, day = self._daemon, time.time() // 86400  # A new day resets what was spent.
         process = daemon.process()
         with self._busy, daemon.database.read() as connection:
-            marks = views.marks(connection, daemon.names if process.leads else [])
+            marks = views.status_hashes(connection, daemon.names if process.leads else [])
             dated = {name: (mark, day, process.lapses.get(name)) for name, mark in marks.items()}
             self._policies.refresh(dated, partial(daemon.statuses, connection), daemon.links)
             text = self._policies.text().encode()

@@ -18,13 +18,13 @@ from monitor.daemon.http import forms
 from monitor.daemon.http.access import Access
 from monitor.daemon.http.throttle import PageThrottle, ReportWorker
 from monitor.daemon.http.view import DaemonView
-from monitor.domain import attention, story
+from monitor.domain import attention, sentences
 from monitor.domain.attention import Flag
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.incidents import Incident, by_urgency, open_first
 from monitor.domain.status import Epoch, PolicyStatus
 from monitor.domain.topics import Topics
-from monitor.incident import shown
+from monitor.incident import page_data
 from monitor.pages import groups
 from monitor.pages.examples import in_full
 from monitor.pages.html import HEADERS, RENEWING_HEADERS, render
@@ -139,8 +139,10 @@ class Site:
                 epoch=epoch,
                 lead=lead,
                 others=ranked[1:] if lead else (),
-                examples=shown.examples(connection, name, lead.behavior, places) if lead else (),
-                behaviors=shown.behaviors(
+                examples=page_data.examples(connection, name, lead.behavior, places)
+                if lead
+                else (),
+                behaviors=page_data.behaviors(
                     connection, status, epoch, stored, epoch.behaviors, text=text
                 ),
                 incidents=open_first(listed.values()),
@@ -172,9 +174,11 @@ class Site:
             listed = incidents.listed(connection, name, incident.epoch)
             others = [other for other in listed if other.number != incident.number]
             rows = groups.rows_of(record.groups, behavior.group_threshold, [incident])
-            examples = shown.examples(connection, name, incident.behavior, incident.examples * text)
+            examples = page_data.examples(
+                connection, name, incident.behavior, incident.examples * text
+            )
             done = actions.recent(connection, name, incident.epoch)
-            why = shown.why_no_examples(connection, incident) if text and not examples else ""
+            why = page_data.why_no_examples(connection, incident) if text and not examples else ""
             return page(
                 request,
                 "incident.html",
@@ -185,16 +189,16 @@ class Site:
                 examples=examples,
                 no_examples=why,
                 groups=groups.with_numbers(rows, status.numbering, text=True),
-                course=shown.course(record),
-                events=shown.events(incident, done, status.versions),
-                advice=shown.advice(incident, status),
+                course=page_data.score_chart(record),
+                events=page_data.timeline_events(incident, done, status.versions),
+                advice=page_data.advice(incident, status),
             )
 
     def incident_record(
         self, connection: sa.Connection, request: Request, name: str
     ) -> IncidentRecord:
         try:
-            record = incidents.dossier(connection, name, number_in(request, "number", 0))
+            record = incidents.read_record(connection, name, number_in(request, "number", 0))
         except InputError as error:
             raise HTTPException(404, str(error)) from None
         topics = self.topics(connection, request, name)
@@ -211,9 +215,11 @@ class Site:
             if wanted not in known:
                 raise HTTPException(404, f"no such behavior; {suggest(wanted, known)}")
             listed = incidents.listed(connection, name, epoch.number)
-            (view,) = shown.behaviors(connection, status, epoch, listed, [known[wanted]], text=text)
-            count, bars, places = shown.lately(connection, name, epoch, known[wanted])
-            examples = shown.examples(connection, name, wanted, places * text)
+            (view,) = page_data.behaviors(
+                connection, status, epoch, listed, [known[wanted]], text=text
+            )
+            count, bars, places = page_data.recent_scores(connection, name, epoch, known[wanted])
+            examples = page_data.examples(connection, name, wanted, places * text)
         values = {"view": view, "compared": count, "bars": bars, "examples": examples}
         return page(request, "behavior.html", name=name, epoch=epoch, **values)
 
@@ -290,7 +296,7 @@ def _matches(status: PolicyStatus, flags: Sequence[Flag], search: str) -> bool:
     texts = [status.name, *(behavior.name for behavior in status.epoch.behaviors)]
     texts += [f"{flag.label} {flag.why}" for flag in flags]
     for incident in status.incidents:
-        texts += [story.what(incident), story.now(incident), incident.severity]
+        texts += [sentences.what(incident), sentences.now(incident), incident.severity]
         texts += filter(None, [incident.group, *incident.lies_in, *incident.covers])
     haystack = unicodedata.normalize("NFKC", " ".join(texts)).casefold()
     words = unicodedata.normalize("NFKC", search).casefold().split()

@@ -24,7 +24,7 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
 from monitor.traffic.inflating import open_body
-from monitor.traffic.intake import NoQueue, Receipt, note_refusals, take_in
+from monitor.traffic.intake import NoQueue, Receipt, record_refusals, take_in
 from monitor.traffic.posted import MAX_REQUEST_BYTES, read_posted
 
 T = TypeVar("T")
@@ -86,7 +86,9 @@ class IngestLimiter:
             batch, self._unstored = self._unstored, {}
             for policy, refusals in batch.items():
                 with suppress(StoreError):  # A store that is down has a separate alert.
-                    await asyncio.to_thread(note_refusals, self._daemon.database, policy, *refusals)
+                    await asyncio.to_thread(
+                        record_refusals, self._daemon.database, policy, *refusals
+                    )
             await asyncio.sleep(STORE_SECONDS)
 
     @contextmanager

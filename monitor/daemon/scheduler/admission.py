@@ -39,7 +39,7 @@ class Admission:
         return len(self._waiting)
 
     @asynccontextmanager
-    async def seat(self) -> AsyncIterator[None]:
+    async def slot(self) -> AsyncIterator[None]:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         self._admit(ALWAYS_ADMITTED)

@@ -109,7 +109,7 @@ class Dispatcher:
 
     def _brought_up_to_date(self, alerts: list[Alert]) -> list[Alert]:
         with suppress(StoreError), self.database.read() as connection:
-            return [incidents.retold(connection, alert) for alert in alerts]
+            return [incidents.with_incident(connection, alert) for alert in alerts]
         return alerts
 
     async def _deliver(self, client: httpx.AsyncClient, lane: _Lane, delivery: Delivery) -> None:
@@ -137,7 +137,7 @@ class Dispatcher:
             log.warning("alert not sent: its route is no longer in any policy", **context)
             return "unrouted"
         lane.resend_at = time.monotonic() + (notifier.resend or 0)
-        alert = alert.under(self.base_url) if self.base_url else alert
+        alert = alert.with_links(self.base_url) if self.base_url else alert
         try:
             await notifier.send(client, alert)
         except Exception as error:  # Whatever one notifier does, the others go on.

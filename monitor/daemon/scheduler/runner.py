@@ -121,7 +121,7 @@ class Runner:
             raise
 
     async def _scheduled(self, rounds: Rounds) -> bool:
-        async with self._shared.admission.seat():
+        async with self._shared.admission.slot():
             self._due.clear()
             return await self._round(partial(rounds.regular, scheduled=True))
 
@@ -129,7 +129,7 @@ class Runner:
         """Run follow-ups, each in turn with other policies' rounds. All but the first give way to a
         scheduled round, so even a schedule that leaves no time between rounds gets some."""
         while going and self.loaded.policy.schedule.follow_up:
-            async with self._shared.admission.seat():
+            async with self._shared.admission.slot():
                 going = await self._round(rounds.follow_up, due=False) and not self._due.is_set()
 
     async def _round(
@@ -181,7 +181,7 @@ class Runner:
             log_wealth={name: round(test.log_wealth, 2) for name, test in bets.evidence.items()},
             **({"drawn_from": bets.pairs[0].drawn_from} if health.follow_up and bets.pairs else {}),
             **({"idle": health.idle} if health.idle else {}),
-            **({"probe": True} if health.probe else {}),
+            **({"probe": True} if health.trial else {}),
             **({"follow_up": True} if health.follow_up else {}),
             **({"error": error} if error else {}),
         )
@@ -190,7 +190,7 @@ class Runner:
             log.warning("alert", policy=alert.policy, **details)
         if result.recovered:
             log.info("new epoch", policy=result.policy, reason="recovered")
-        if result.alerts or result.dossiers:
+        if result.alerts or result.incident_records:
             self._shared.on_commit()
         if self.loaded.policy.diagnosis and any(alert.kind == "shift" for alert in result.alerts):
             from monitor.incident.diagnoses import diagnose_alert

@@ -14,7 +14,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.messages import digest
 from monitor.domain.text import one_line
 from monitor.files.numbers import NumberReader
-from monitor.files.output import whole_file, write_whole
+from monitor.files.output import atomic_file, write_atomically
 from monitor.files.rows import Layout, Row, read_rows
 
 if TYPE_CHECKING:
@@ -42,14 +42,14 @@ def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any],
     ids = [f"{run}-{number}" for number in range(1, len(picked) + 1)]
     key = _key_path(path, run)
     sides = {name: side for name, (side, _) in zip(ids, picked, strict=True)}
-    write_whole(key, json.dumps({"sides": sides, "result": result}))
+    write_atomically(key, json.dumps({"sides": sides, "result": result}))
     rows = [
         {"id": name, "text": comparison.prefix + text, "rating": ""}
         for name, (_, text) in zip(ids, picked, strict=True)
     ]
     as_lines = path.suffix.lower() == ".jsonl"
     with (
-        whole_file(path, replace=False) as draft,
+        atomic_file(path, replace=False) as draft,
         open_for_pairs(draft, as_csv=not as_lines) as file,
     ):
         (write_json_lines if as_lines else write_csv)(rows, file)

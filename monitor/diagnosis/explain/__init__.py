@@ -57,9 +57,9 @@ async def explain_shift(
     infiller = infiller or ModelInfiller()
     await asyncio.to_thread(infiller.load)
     await asyncio.to_thread(scorer.load)
-    budget, rng = ExplanationBudget(candidate.purse), np.random.default_rng(seed)
+    budget, rng = ExplanationBudget(candidate.budget), np.random.default_rng(seed)
     result = Explanation("shift", prompts[0].text)
-    spec, shared = scorer.helper(), candidate.purse
+    spec, shared = scorer.helper(), candidate.budget
     judging = spec and open_sampler("the judge", spec, Generation().under(spec.generation), shared)
     async with judging or nullcontext() as judge:
         gap = GapObjective((reference, candidate), scorer, judge, budget, rng)
@@ -92,7 +92,7 @@ async def explain_reply(
     infiller = infiller or ModelInfiller()
     await asyncio.to_thread(infiller.load)
     await asyncio.to_thread(contrast.load)
-    budget, rng = ExplanationBudget(sampler.purse), np.random.default_rng(seed)
+    budget, rng = ExplanationBudget(sampler.budget), np.random.default_rng(seed)
     result = Explanation("single", prompt.text, score=contrast.name)
     change = ChangeObjective(sampler, contrast, prompt, budget, rng)
     if budget.left >= change.minimum:

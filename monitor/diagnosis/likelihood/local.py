@@ -101,7 +101,7 @@ def _is_causal(loaded: hub.Loaded) -> bool:
     return bool((first[0] - first[1]).abs().mean() < 0.01)
 
 
-def _whole(model: Any, ids: torch.Tensor) -> torch.Tensor:
+def _score_at_once(model: Any, ids: torch.Tensor) -> torch.Tensor:
     logits = model(ids, use_cache=False).logits[:, :-1].float()
     return logits.gather(2, ids[:, 1:, None])[..., 0] - logits.logsumexp(dim=2)
 
@@ -119,6 +119,6 @@ def _choose_scoring(loaded: hub.Loaded) -> Callable[[Any, torch.Tensor], torch.T
     model, ids = loaded.model, torch.arange(5)[None]
     with loaded.lock, torch.inference_mode(), suppress(AttributeError, TypeError, RuntimeError):
         on_cpu = model.device.type == "cpu"
-        if on_cpu and _whole(model, ids).allclose(_score_in_blocks(model, ids), 0, 2e-4):
+        if on_cpu and _score_at_once(model, ids).allclose(_score_in_blocks(model, ids), 0, 2e-4):
             return _score_in_blocks
-    return _whole
+    return _score_at_once

@@ -14,7 +14,7 @@ from monitor.diagnosis.likelihood.base import LanguageModel, Progress
 from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.slices import generation
 from monitor.diagnosis.slices.encoder import Encoder
-from monitor.diagnosis.slices.holdout import Slice, cover, hold
+from monitor.diagnosis.slices.holdout import Slice, confirm_rules, covered_items
 from monitor.diagnosis.slices.labels import word_label
 from monitor.diagnosis.slices.search import Items, find_rules
 from monitor.diagnosis.slices.summary import summarized
@@ -58,7 +58,7 @@ class Corpus:
         return cls([passage for passage, _ in flat], [n for _, n in flat], by_passage)
 
 
-class Study:
+class SplitCorpus:
     """A `SplitCorpus` has scored words: those before `split` to search, and the rest held out."""
 
     def __init__(
@@ -89,7 +89,9 @@ class Study:
             return 0, []
         with self._stage("autoencoders", len(seeds)) as progress:
             rules = find_rules(self.search, self.embeddings, seeds, progress=progress)
-        return len(rules), hold(rules, cover(rules, self.held_out_embeddings()), self.held_out)
+        return len(rules), confirm_rules(
+            rules, covered_items(rules, self.held_out_embeddings()), self.held_out
+        )
 
     def _embed(self, title: str, first: int, last: int) -> Iterator[torch.Tensor]:
         words = self.words
@@ -120,7 +122,7 @@ def slice_corpus(
     stage: ProgressBar = no_progress,
 ) -> dict[str, Any]:
     words = score_words(corpus, models, cache, stage)
-    scored = Study(corpus, words, encoder, stage)
+    scored = SplitCorpus(corpus, words, encoder, stage)
     tested, held = scored.slices(seeds)
     names = [model.name for model in models]
     slices = [_describe(scored, slice_, names) for slice_ in held]
@@ -156,7 +158,7 @@ def slice_corpus(
     )
 
 
-def _describe(scored: Study, held: Slice, names: Sequence[str]) -> dict[str, Any]:
+def _describe(scored: SplitCorpus, held: Slice, names: Sequence[str]) -> dict[str, Any]:
     words, items, members = scored.words, scored.held_out, held.members
     texts = [words.text(scored.split + index) for index in members]
     contexts = [words.around(scored.split + index) for index in members]

@@ -22,7 +22,7 @@ class Slice:
     q_value: float
 
 
-def cover(rules: Sequence[SliceRule], embeddings: Iterable[torch.Tensor]) -> list[Indices]:
+def covered_items(rules: Sequence[SliceRule], embeddings: Iterable[torch.Tensor]) -> list[Indices]:
     """Return the items that each rule covers, nearest first. Embeddings come a block at a time."""
     if not rules:
         return []
@@ -39,7 +39,9 @@ def cover(rules: Sequence[SliceRule], embeddings: Iterable[torch.Tensor]) -> lis
     return [items[order][rules_hit[order] == index] for index in range(len(rules))]
 
 
-def hold(rules: Sequence[SliceRule], covered: Sequence[Indices], items: Items) -> list[Slice]:
+def confirm_rules(
+    rules: Sequence[SliceRule], covered: Sequence[Indices], items: Items
+) -> list[Slice]:
     """Return the rules that hold, largest gap first.
 
     Rules and their signs were fixed on other documents, and cover items by text alone, so these

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from monitor.diagnosis.slices.corpus import EXAMPLES, ProgressBar, no_progress
 from monitor.diagnosis.slices.encoder import Encoder
-from monitor.diagnosis.slices.holdout import cover, hold
+from monitor.diagnosis.slices.holdout import confirm_rules, covered_items
 from monitor.diagnosis.slices.labels import prompt_label
 from monitor.diagnosis.slices.search import Items, find_rules
 from monitor.diagnosis.slices.summary import summarized
@@ -59,7 +59,7 @@ def slice_prompts(
     with stage("autoencoders", len(seeds)) as progress:
         rules = find_rules(items[:half], embeddings[:half], seeds, progress=progress)
     slices = []
-    for held in hold(rules, cover(rules, [embeddings[half:]]), items[half:]):
+    for held in confirm_rules(rules, covered_items(rules, [embeddings[half:]]), items[half:]):
         members = half + held.members
         inside = {*members.tolist(), *held.rule.members}
         outside = [text for index, text in enumerate(texts) if index not in inside]

@@ -83,7 +83,7 @@ def latent_groups(vectors: torch.Tensor, seed: int) -> Iterable[Indices]:
         yield rows[values > WEAK * values[0]].cpu().numpy()
 
 
-def restate(items: Items, embeddings: torch.Tensor, group: Indices) -> SliceRule | None:
+def rule_for(items: Items, embeddings: torch.Tensor, group: Indices) -> SliceRule | None:
     """Return a rule for a group that passes the filter, at the width that shows its gap best."""
     if not (sign := items.favored(group)):
         return None
@@ -113,7 +113,7 @@ def find_rules(
     the seeds that found one like it."""
     vectors, by_seed = combine(embeddings, items.values), []
     for seed in seeds:
-        rules = (restate(items, embeddings, group) for group in grouping(vectors, seed))
+        rules = (rule_for(items, embeddings, group) for group in grouping(vectors, seed))
         by_seed.append([rule for rule in rules if rule])
         progress(1)
     distinct: list[SliceRule] = []

@@ -14,7 +14,7 @@ from httpx_sse import EventSource
 
 from monitor.domain.messages import Reply
 from monitor.endpoints.http.connections import Broken, HttpResponse
-from monitor.endpoints.http.streams import MISSHAPEN, StreamAssembler, StreamError
+from monitor.endpoints.http.streams import SHAPE_ERRORS, StreamAssembler, StreamError
 
 GRACE_SECONDS = 0.1
 """After a closing event, the body's end is awaited this long so as to reuse the connection."""
@@ -71,7 +71,7 @@ class ResponseBody:
                 if not stream.closed and stream.add(event.event, event.data):
                     first = self._output_times[0] if self._output_times else self.seconds
                     self._output_times = first, self.seconds
-        except MISSHAPEN:
+        except SHAPE_ERRORS:
             if not self._ended:
                 raise
             raise Broken("the stream ended within an event") from None

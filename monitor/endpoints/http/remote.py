@@ -35,7 +35,7 @@ from monitor.endpoints.http.limits import account
 from monitor.endpoints.http.outcomes import BUSY, classify, status_within
 from monitor.endpoints.http.receiving import ResponseBody, ResponseTooLarge
 from monitor.endpoints.http.redaction import MIN_CHARS, Redactor, is_distinct
-from monitor.endpoints.http.streams import MISSHAPEN, StreamAssembler, StreamError
+from monitor.endpoints.http.streams import SHAPE_ERRORS, StreamAssembler, StreamError
 
 S = TypeVar("S", bound=RemoteSpec)
 MAX_RETRY_WAIT = 60.0
@@ -220,7 +220,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             if isinstance(outcome, Reply):
                 return outcome
             return Failure("lost", "disconnected", outcome.detail)
-        except MISSHAPEN:
+        except SHAPE_ERRORS:
             return _MALFORMED
 
 

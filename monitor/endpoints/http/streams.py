@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from typing import Any
 
-MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 """Reading JSON of an unexpected shape may raise any of these errors."""
 _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "heartbeat")
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from monitor.config.policy import Health
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.alerts import Alert
-from monitor.domain.sight import FAILING
+from monitor.domain.blindness import FAILING
 from monitor.domain.status import AlertKind, PolicyStatus, without_detail
 from monitor.rounds.sources.base import Source
 from monitor.store import outbox, rounds
@@ -59,8 +59,9 @@ def _blind(status: PolicyStatus) -> str | None:
             standings = behavior.standings.items()
             if new := [test for test, standing in standings if standing.sensitivity is None]:
                 return (
-                    f"{behavior.name} has no history for {story.places(new)} since an edit, and "
-                    "learns none while its incident is open. Undo the edit until that has ended."
+                    f"{behavior.name} has no history for {sentences.places(new)} since an edit, "
+                    "and learns none while its incident is open. Undo the edit until that has "
+                    "ended."
                 )
     return None
 

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from monitor.domain.blindness import RoundChecks
 from monitor.domain.errors import ShiftwatchError
 from monitor.domain.messages import Pair, Reply
-from monitor.domain.sight import Looks
-from monitor.domain.threads import in_turn, within
+from monitor.domain.threads import in_queued_thread, within
 from monitor.rounds.records import BetInput, Plan
 from monitor.rounds.scoring import Calls, score_samples
 from monitor.scorers.base import Sample, Scorer
@@ -25,7 +25,7 @@ async def check_scorers(
     batch: BetInput,
     rng: np.random.Generator,
     calls: Calls,
-) -> dict[str, Looks]:
+) -> dict[str, RoundChecks]:
     """Return the results by behavior. The calls of judges are added to `calls`."""
     results, deadline = {}, plan.deadline
     for behavior in plan.status.epoch.behaviors:
@@ -40,12 +40,16 @@ async def check_scorers(
                     await score_samples(name, scorer, samples, calls, deadline) if samples else ()
                 )
                 first, second = np.nan_to_num(scores).reshape(-1, 2).T
-                results[name] = Looks(controls=((first - second) * better).astype(int).tolist())
+                results[name] = RoundChecks(
+                    controls=((first - second) * better).astype(int).tolist()
+                )
         elif behavior.clearable and overrides(scorer, "can_read"):
-            results[name] = Looks(len(pairs))  # If the scorer fails to answer, it has read none.
+            results[name] = RoundChecks(
+                len(pairs)
+            )  # If the scorer fails to answer, it has read none.
             with suppress(ShiftwatchError):
-                work = in_turn(partial(_count_unreadable, scorer, pairs), interrupt=True)
-                results[name] = Looks(await within(deadline, "can_read", work))
+                work = in_queued_thread(partial(_count_unreadable, scorer, pairs), interrupt=True)
+                results[name] = RoundChecks(await within(deadline, "can_read", work))
     return results
 
 

@@ -5,9 +5,10 @@ import math
 from dataclasses import replace
 
 from monitor.config.policy import Health
+from monitor.domain.behavior import RECENT_PAIRS, updated_mean, weight_of
 from monitor.domain.messages import is_turned_down
 from monitor.domain.numbers import mean
-from monitor.domain.status import RECENT_PAIRS, PolicyStatus, Vitals, faded, weight_of
+from monitor.domain.status import PolicyStatus, Vitals
 from monitor.rounds import follow_ups
 from monitor.rounds.sources.base import Source
 from monitor.store.conclusion import Conclusion, RoundHealth
@@ -34,8 +35,8 @@ def after_round(
     vitals = replace(vitals, overdue_at=overdue_at)
     if health.empty is False:
         vitals = replace(vitals, fault=None, wasted_rounds=0)
-    elif health.empty or health.probe:
-        wasted = vitals.wasted_rounds + bool(health.fault and not health.probe)
+    elif health.empty or health.trial:
+        wasted = vitals.wasted_rounds + bool(health.fault and not health.trial)
         vitals = replace(vitals, fault=health.fault, wasted_rounds=wasted)
         drawn = min(drawn, OUTAGE_PAIRS) if health.empty and status.empty_rounds == 1 else 0
     ratio += weight_of(drawn) * ((1.0 if health.empty else health.missing) - ratio)
@@ -48,7 +49,7 @@ def after_round(
     )
     if health.first_losses and source.paired:
         both = zip(vitals.first_losses, health.first_losses, strict=True)
-        shares = tuple(faded(old, vitals.attempts, new, drawn) for old, new in both)
+        shares = tuple(updated_mean(old, vitals.attempts, new, drawn) for old, new in both)
         vitals = replace(vitals, first_losses=shares, attempts=vitals.attempts + drawn)
     status = replace(status, vitals=vitals, drop_ratio=ratio)
     return replace(status, vitals=replace(vitals, doubt=_why_no_pass(status, source, limits)))

@@ -149,7 +149,7 @@ class Source(ABC):
     def enrol(self, connection: sa.Connection) -> None:  # noqa: B027
         """Prepare what the store holds for the source, before the policy's first round."""
 
-    def doubts(self) -> Iterable[tuple[Place, str]]:
+    def warnings(self) -> Iterable[tuple[Place, str]]:
         """Return what `check` warns of, with its place in the policy."""
         return ()
 

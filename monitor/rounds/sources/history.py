@@ -50,7 +50,7 @@ class HistorySource(PromptedSource):
         enough = len(asked) >= OUTAGE_REQUESTS
         return enough and all(isinstance(pair.candidate, Failure) for pair in asked)
 
-    def doubts(self) -> Iterator[tuple[Place, str]]:
+    def warnings(self) -> Iterator[tuple[Place, str]]:
         for index, scorer in enumerate(self.scorers.values()):
             if isinstance(scorer.helper(), RemoteSpec):
                 yield (

@@ -8,7 +8,7 @@ from monitor.rounds.sources.prompted import PromptedSource
 
 
 class LiveSource(PromptedSource):
-    def doubts(self) -> Iterator[tuple[Place, str]]:
+    def warnings(self) -> Iterator[tuple[Place, str]]:
         x, y = self._policy.live.values()
         if isinstance(x, RemoteSpec) and isinstance(y, RemoteSpec) and x.retries != y.retries:
             yield (

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 
 from monitor.config.document import Place
 from monitor.config.endpoint import PastSpec
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.incidents import RECOVERED, Incident
-from monitor.domain.status import BehaviorStatus, PolicyStatus
+from monitor.domain.status import PolicyStatus
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources.banked import BankedSource
 from monitor.rounds.sources.base import Supply
@@ -79,7 +80,7 @@ class PastSource(BankedSource):
     def limit(self, pairs: float, banked: int | None) -> Literal["lag"] | None:
         return "lag" if pairs > self.daily_pairs() * self._lag / 86400 else None
 
-    def doubts(self) -> Iterator[tuple[Place, str]]:
+    def warnings(self) -> Iterator[tuple[Place, str]]:
         if (held := int(self.daily_pairs() * self._lag / 86400)) < FEW_PAIRS:
             yield (
                 ("reference", "lag"),

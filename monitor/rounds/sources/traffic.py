@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from rapidfuzz import fuzz
 
 from monitor.config.document import Place
-from monitor.domain import shortages
+from monitor.domain import traffic_problems
 from monitor.domain.messages import Failure, Outcome, Pair, Prompt, Reply
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import NO_TWIN, QueueChange, RowHeader, Selection
@@ -28,7 +28,7 @@ from monitor.scorers.provided import Provided
 from monitor.store import outbox, queue
 from monitor.traffic import matching, packing
 from monitor.traffic.blocks import Clock
-from monitor.traffic.choosing import Queued, Room, choose
+from monitor.traffic.choosing import Capacity, QueueSnapshot, choose
 from monitor.traffic.consuming import consume
 from monitor.traffic.intake import sample_row
 from monitor.traffic.matching import MatchedRows
@@ -57,7 +57,7 @@ class TrafficSource(Source):
         stored, epoch = queue.read(connection, self.name), status.epoch
         assert stored
         clock = Clock(now, self._policy.traffic, stored.closed, stored.share)
-        headers = queue.tickets_until(connection, self.name, clock.settled)
+        headers = queue.headers_until(connection, self.name, clock.settled)
         oldest, unread = now - self._policy.retention.age, stored.rows - len(headers)
         expired = [row for row in headers if row.received < oldest or not self._takes(row)]
         if expired:
@@ -65,7 +65,7 @@ class TrafficSource(Source):
         views = Views(self.scorers, self._loaded.groups)
         rng = np.random.default_rng([self.seed(epoch), epoch.number, epoch.rounds, 1])
         queued = self._queued(connection, headers, unread, clock, set(expired))
-        counts = queue.counts(connection, self.name, TurnCounter.keys(views, queued.tickets))
+        counts = queue.counts(connection, self.name, TurnCounter.keys(views, queued.rows))
         onset = max((incident.began_at for incident in status.incidents), default=None)
         limit = self._policy.queue_limit
         queued = replace(queued, counts=counts, stream=stored.stream, limit=limit, onset=onset)
@@ -114,7 +114,7 @@ class TrafficSource(Source):
                 pairs = list(takewhile(lambda pair: pair.candidate != NOT_ASKED, pairs))
             started = (pairs[index] for index in due if index < len(pairs))
             calls["candidate"] = [(pair.prompt, pair.candidate) for pair in started]
-        was_silent = (plan.status.last_error or "").startswith(shortages.NO_TRAFFIC)
+        was_silent = (plan.status.last_error or "").startswith(traffic_problems.NO_TRAFFIC)
         if plan.idle == "warming_up" and was_silent:
             return Asked(rng, {}, False)  # The silence is over, although its rows still wait.
         if not pairs:
@@ -140,7 +140,11 @@ class TrafficSource(Source):
     def why_no_pairs(self, plan: Plan) -> str | None:
         assert plan.selection
         before = plan.status.last_error if plan.status.empty_rounds else None
-        return None if plan.selection.pairs else shortages.after(plan.selection.why, before)
+        return (
+            None
+            if plan.selection.pairs
+            else traffic_problems.reason_after(plan.selection.why, before)
+        )
 
     def why_unscored(self, behavior: str, pairs: Sequence[Pair]) -> str:
         if isinstance(scorer := self.scorers[behavior], Provided):
@@ -153,7 +157,7 @@ class TrafficSource(Source):
             )
             wanted = scorer.named.casefold()
             alike = sorted(others, key=lambda name: -fuzz.ratio(name.casefold(), wanted))
-            return shortages.no_score(behavior, scorer.named, alike)
+            return traffic_problems.no_score(behavior, scorer.named, alike)
         if scorer.helper():
             return super().why_unscored(behavior, pairs)
         return f"rows lack what the behavior {behavior} is scored by; check what the sender posts"
@@ -162,11 +166,11 @@ class TrafficSource(Source):
         """A policy often lacks traffic at first, and only later gets rows that are at fault."""
         for alert in outbox.firing(connection, self.name):
             if alert.kind == "no_data":
-                news = shortages.is_news(alert.summary, summary)
-                if news or shortages.names_no_fault(alert.summary):
-                    outbox.retell(connection, alert, summary, send=news)
+                news = traffic_problems.has_new_cause(alert.summary, summary)
+                if news or traffic_problems.names_no_fault(alert.summary):
+                    outbox.update_summary(connection, alert, summary, send=news)
 
-    def doubts(self) -> Iterator[tuple[Place, str]]:
+    def warnings(self) -> Iterator[tuple[Place, str]]:
         otlp = self._policy.traffic.otlp
         for index, scorer in enumerate(self.scorers.values()):
             if otlp and isinstance(scorer, Provided) and scorer.named not in otlp.scores:
@@ -182,17 +186,17 @@ class TrafficSource(Source):
 
     def _shortage(self, why: str | None, stored: queue.Queue, status: PolicyStatus) -> str | None:
         if not stored.received:
-            return shortages.never_any(self.name, sample_row(self._loaded))
-        return status.vitals.intake.mistagged or why if why == shortages.NO_TAGS else why
+            return traffic_problems.no_rows_yet(self.name, sample_row(self._loaded))
+        return status.vitals.intake.mistagged or why if why == traffic_problems.NO_TAGS else why
 
     def _takes(self, header: RowHeader) -> bool:
         """Return whether a row is wanted. After an edit to shadow mode, the candidate's are not."""
         return self._mode != "shadow" or not header.side
 
-    def _room(self, pairs: int) -> Room:
+    def _room(self, pairs: int) -> Capacity:
         rounds = int(BACKLOG_SECONDS * self._policy.schedule.rounds_per_day() / 86400)
         free = not self.paid_calls
-        return Room(pairs, min(pairs * rounds, BACKLOG_PAIRS) * free, free)
+        return Capacity(pairs, min(pairs * rounds, BACKLOG_PAIRS) * free, free)
 
     def _queued(
         self,
@@ -201,14 +205,14 @@ class TrafficSource(Source):
         unread: int,
         clock: Clock,
         expired: set[RowHeader],
-    ) -> Queued:
+    ) -> QueueSnapshot:
         if self._mode != "mirrored":
-            return Queued(headers, unread)
+            return QueueSnapshot(headers, unread)
         twins = matching.twins_among(headers)
         single = {header.id for header in headers if header not in twins and clock.ready(header)}
         others, bereft = queue.twins(connection, self.name, single)
         bereft |= {(header.id, 1 - header.side): False for header in others if header in expired}
-        return Queued(list({*headers, *others} - expired), unread, bereft=bereft)
+        return QueueSnapshot(list({*headers, *others} - expired), unread, gone_twins=bereft)
 
     def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[MatchedRows]) -> Rows:
         wanted, rows = defaultdict(set), dict[RowHeader, tuple[Prompt, Outcome]]()

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.blindness import FAILING
 from monitor.domain.groups import OpenTest
 from monitor.domain.messages import Pair
-from monitor.domain.sight import FAILING
-from monitor.domain.status import BehaviorStatus
-from monitor.domain.threads import in_turn, within
+from monitor.domain.threads import in_queued_thread, within
 from monitor.policy.testing import PolicyTestFactory
 from monitor.rounds import cached_tests
 from monitor.rounds.health import faults
@@ -32,17 +32,19 @@ async def bet(source: Source, factory: PolicyTestFactory, plan: Plan, scored: Sc
     round's pair shows that betting works, and leaves no trace."""
 
     async def place(batch: BetInput) -> RoundBets:
-        work = in_turn(partial(_update, factory, plan, batch), interrupt=True)
+        work = in_queued_thread(partial(_update, factory, plan, batch), interrupt=True)
         return await within(plan.deadline, "betting", work)
 
     try:
         if scored.trial:
             await place(scored.trial)
         return (
-            replace(await place(scored.batch), looks=scored.checks) if scored.batch else RoundBets()
+            replace(await place(scored.batch), checks=scored.checks)
+            if scored.batch
+            else RoundBets()
         )
     except Exception as error:
-        return RoundBets(setback=faults.of_crash(source, error, "betting"))
+        return RoundBets(failure=faults.of_crash(source, error, "betting"))
 
 
 def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBets:
@@ -60,7 +62,7 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
         # A vector is too large to store, so the value that the witness gave it stands in.
         stored[name] = scores if scores.ndim == 2 else trace.values
         sides = 1 if behavior.history else 2
-        lost[name] = int(np.isnan(stored[name][feeds.whole, -sides:]).sum())
+        lost[name] = int(np.isnan(stored[name][feeds.overall, -sides:]).sum())
     pairs, alpha = with_scores(batch.pairs, batch.scored.rows, stored), factory.alpha(epoch)
     histories = test.save_histories(name for name, scores in stored.items() if len(scores))
     evidence, state = test.evidence, test.save()

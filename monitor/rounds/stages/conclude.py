@@ -9,9 +9,10 @@ from numpy.random import default_rng
 
 from monitor.config.policy import Privacy
 from monitor.domain.alerts import Alert
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.messages import SIDES, digest
-from monitor.domain.status import BehaviorStatus, Epoch, RoundFailure, Spend
+from monitor.domain.status import Epoch, RoundFailure, Spend
 from monitor.domain.versions import Versions, version_of
 from monitor.policy.privacy import redact
 from monitor.rounds import attempts, figures
@@ -48,7 +49,7 @@ def conclude(
     after = list(map(bets.advance, epoch.behaviors))
     ended = [record.incident for record in recalled.refined if record.incident.ended_at]
     tainted = source.tainted_times(plan.status, ended)
-    still_open = any(behavior.open for behavior in recalled.lives.values())
+    still_open = any(behavior.open for behavior in recalled.changed_behaviors.values())
     first = min((shift.dossier.incident.start + 1 for shift in shifts), default=0)
     conclusion = Conclusion(
         name,
@@ -63,8 +64,8 @@ def conclude(
         alerts=[_alert(name, epoch, shift, now) for shift in shifts],
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
         recovered=bool(ended) and not still_open,
-        lives=recalled.lives,
-        dossiers=[*recalled.refined, *(shift.dossier for shift in shifts)],
+        changed_behaviors=recalled.changed_behaviors,
+        incident_records=[*recalled.refined, *(shift.dossier for shift in shifts)],
         context=[row.place for shift in shifts for row in shift.before],
         versions=versions,
         queue=queue_change,
@@ -90,7 +91,7 @@ def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
 
 
 def _with_versions(shift: Shift, versions: Versions) -> Shift:
-    incident = shift.dossier.incident.beside(versions)
+    incident = shift.dossier.incident.with_version(versions)
     return shift._replace(dossier=replace(shift.dossier, incident=incident))
 
 
@@ -105,7 +106,7 @@ def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
             evidence["onset"] + len(shift.since_test_onset) - len(shift.since), 0
         )
     alert = replace(alert, evidence=evidence)
-    return alert.telling(shift.dossier.incident)
+    return alert.with_incident(shift.dossier.incident)
 
 
 def abandon(
@@ -134,7 +135,7 @@ def _counts(plan: Plan, asked: Asked, scored: Scored, bets: RoundBets) -> Counte
         counts.update(follow_up_rounds=1, follow_up_pairs=len(asked.pairs))
     if bets.pairs:
         counts["pairs"] = len(bets.pairs)
-    if bets.setback or scored.failure:
+    if bets.failure or scored.failure:
         counts["round_errors"] = 1
     return counts
 
@@ -154,7 +155,7 @@ def _health(
     empty, error = asked.empty, commonest_failure({**asked.posted, **asked.calls})
     fault = None if asked.pairs else plan.trial  # A trial that was called off is still due.
     missing = _incomplete(asked) / max(len(asked.pairs), 1)
-    if failure := bets.setback or scored.failure:
+    if failure := bets.failure or scored.failure:
         empty, (error, fault) = True, failure
     elif empty and (shortage := source.why_no_pairs(plan)):
         error = shortage

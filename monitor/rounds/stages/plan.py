@@ -114,7 +114,7 @@ class Planner:
         keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
         return Plan(
             source.mark_untestable(status, supply.claimed) if status.incidents else status,
-            rounds.test_state(connection, source.name),
+            rounds.read_test_state(connection, source.name),
             supply.fresh,
             supply.claimed,
             supply.selection,

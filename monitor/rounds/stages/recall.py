@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.domain import lives
+from monitor.domain import lifecycle
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Alarm
-from monitor.domain.lives import News
-from monitor.domain.status import BehaviorStatus
+from monitor.domain.lifecycle import NewAlert
 from monitor.rounds.records import Plan
 from monitor.store import evidence, incidents
 from monitor.store.conclusion import RoundBets
@@ -40,7 +40,7 @@ class Recalled(NamedTuple):
 
     shifts: Sequence[Shift] = ()
     refined: Sequence[IncidentRecord] = ()
-    lives: Mapping[str, BehaviorStatus] = {}
+    changed_behaviors: Mapping[str, BehaviorStatus] = {}
 
 
 def is_due(plan: Plan, bets: RoundBets) -> bool:
@@ -62,7 +62,7 @@ def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recal
     with database.read() as connection:
         next_number = incidents.count(connection, name) + 1
         stored = [
-            incidents.dossier(connection, name, incident.number)
+            incidents.read_record(connection, name, incident.number)
             for incident in plan.status.incidents
         ]
         for behavior in map(bets.advance, epoch.behaviors):
@@ -70,14 +70,18 @@ def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recal
             records = [record for record in records if not record.incident.ended_at]
             findings, known = bets.findings.get(behavior.name), [r.incident for r in records]
             fired = findings.fired if findings else ()
-            behavior, news = lives.advance(behavior, fired, known, next_number + len(shifts))
+            behavior, news = lifecycle.place_firings(
+                behavior, fired, known, next_number + len(shifts)
+            )
             for new in news:
                 shifts.append(_new_shift(connection, plan, behavior, new, new_pairs, now))
-                since = lives.changed_since(shifts[-1].dossier.incident)
+                since = lifecycle.changed_since(shifts[-1].dossier.incident)
                 dated = (t._replace(changed_since=t.changed_since or since) for t in behavior.open)
                 behavior = replace(behavior, open=tuple(dated))
             for old in records:
-                record = replace(old, incident=lives.told(old.incident, behavior, news, now))
+                record = replace(
+                    old, incident=lifecycle.updated_incident(old.incident, behavior, news, now)
+                )
                 if not record.incident.settled:
                     record = incident_records.refined(record, behavior, new_pairs)
                 if record.incident != old.incident or record.scores is not old.scores:
@@ -90,7 +94,7 @@ def _new_shift(
     connection: sa.Connection,
     plan: Plan,
     behavior: BehaviorStatus,
-    news: News,
+    news: NewAlert,
     new_pairs: Sequence[StoredPair],
     now: float,
 ) -> Shift:
@@ -98,10 +102,12 @@ def _new_shift(
 
     name, epoch = plan.status.name, plan.status.epoch
     behavior = replace(behavior, alarm=Alarm(news.group, 0, 0), acknowledged=False)
-    focused = behavior.focused()
+    focused = behavior.for_alarm()
     before, since = evidence.find(connection, name, epoch, focused, new_pairs)
     record = incident_records.opened(name, news, epoch, focused, before, since, now)
-    record = replace(record, incident=lives.told(record.incident, behavior, (), now))
+    record = replace(
+        record, incident=lifecycle.updated_incident(record.incident, behavior, (), now)
+    )
     examples = evidence.examples(connection, name, record.incident.examples, new_pairs)
     rows, start = [*before, *since], (epoch.number, record.incident.start)
     onset = sum(row.place <= start for row in rows)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from monitor.domain.errors import ShiftwatchError
-from monitor.domain.threads import in_turn
+from monitor.domain.threads import in_queued_thread
 from monitor.rounds.attempts import with_attempts
 from monitor.rounds.extracts import blanks, extracts, with_extracts
 from monitor.rounds.health import faults
@@ -53,5 +53,5 @@ async def _with_extracts(
         return BetInput(work(), batch.scored)
     with suppress(TimeoutError, ShiftwatchError):
         async with asyncio.timeout(deadline):
-            return BetInput(await in_turn(work, interrupt=True), batch.scored)
+            return BetInput(await in_queued_thread(work, interrupt=True), batch.scored)
     return batch

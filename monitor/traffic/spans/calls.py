@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from monitor.datasets import turns
 from monitor.datasets.published import Message
-from monitor.datasets.settings import asked_with
+from monitor.datasets.settings import settings_of_body
 from monitor.domain.errors import InputError
-from monitor.endpoints.http.streams import MISSHAPEN
+from monitor.endpoints.http.streams import SHAPE_ERRORS
 from monitor.traffic.posted import MAX_ROW_BYTES
 from monitor.traffic.spans import genai, openinference
 from monitor.traffic.spans.span import Span, first_of
@@ -22,7 +22,7 @@ _USAGE = {
     "completion_tokens": ("output_tokens", "completion"),
     "reasoning_tokens": ("reasoning.output_tokens", "completion_details.reasoning"),
 }
-_UNREADABLE = (*MISSHAPEN, InputError, turns.Unsendable)
+_UNREADABLE = (*SHAPE_ERRORS, InputError, turns.Unsendable)
 
 # No reason quotes a span, since the reasons go into the log.
 _LENGTH = "if it was cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
@@ -92,7 +92,7 @@ def _request(logged: turns.LoggedRequest) -> dict[str, Any]:
             calls += turn["tool_calls"]
         else:
             messages.append(turn)
-    return {"messages": messages, "tools": logged.tools, **asked_with(logged.settings)}
+    return {"messages": messages, "tools": logged.tools, **settings_of_body(logged.settings)}
 
 
 def _reply(messages: list[Message], finish: Any, *, captured: bool) -> dict[str, Any]:

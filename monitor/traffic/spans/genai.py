@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from monitor.datasets import turns
-from monitor.datasets.published import Message, written_call
+from monitor.datasets.published import Message, make_tool_call
 from monitor.traffic.spans.span import Attributes, Span, first_of, numbered, readable, structured
 
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "stop_sequences")
@@ -93,7 +93,7 @@ def _messages(turn: Any) -> list[Message]:
             result = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
             results.append({"role": "tool", "tool_call_id": part.get("id"), "content": result})
         elif part["type"] == "tool_call":
-            calls.append(written_call(part.get("id"), part["name"], part.get("arguments") or {}))
+            calls.append(make_tool_call(part.get("id"), part["name"], part.get("arguments") or {}))
         elif part["type"] not in _IGNORED_PARTS:
             content.append(_part(part))
     message = {"role": turn["role"], "content": joined(content), "tool_calls": calls}
@@ -130,7 +130,7 @@ def _system(system: Any) -> list[Message]:
 def _flat_message(turn: Attributes, role: str, *, in_parts: bool = True) -> Message:
     """Convert a numbered message. With `in_parts`, a JSON list in its content is read as parts."""
     calls = [
-        written_call(call.get("id", ""), call["name"], call.get("arguments", {}))
+        make_tool_call(call.get("id", ""), call["name"], call.get("arguments", {}))
         for call in numbered(turn, "tool_calls")
     ]
     content = first_of(turn, "content", "refusal", "user")

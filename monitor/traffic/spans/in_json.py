@@ -11,8 +11,8 @@ from typing import Any
 import jiter
 
 from monitor.domain.errors import InputError
-from monitor.endpoints.http.streams import MISSHAPEN
-from monitor.files.json_stream import JsonStream, NotJson, weight
+from monitor.endpoints.http.streams import SHAPE_ERRORS
+from monitor.files.json_stream import JsonStream, NotJson, object_count
 from monitor.files.objects import MAX_DEPTH
 from monitor.traffic.spans.limits import (
     MAX_HEAD_BYTES,
@@ -100,7 +100,7 @@ def _objects(stream: JsonStream, key: str) -> Iterator[None]:
 def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) -> Span:
     fields = _parsed(data, counter)
     attributes, start, events = _attributes(fields, counter), 0.0, []
-    with suppress(*MISSHAPEN):
+    with suppress(*SHAPE_ERRORS):
         start = int(fields["startTimeUnixNano"]) / 1e9
     if isinstance(listed := fields.get("events"), list):
         counter.count(len(listed))
@@ -128,7 +128,7 @@ def head(data: bytes, counter: ValueCounter, *, is_scope: bool) -> Attributes:
 
 
 def _parsed(data: bytes, counter: ValueCounter) -> Any:
-    if (objects := weight(data)) > MAX_SPAN_VALUES or len(data) > MAX_TEXT_BYTES:
+    if (objects := object_count(data)) > MAX_SPAN_VALUES or len(data) > MAX_TEXT_BYTES:
         data = _trimmed(data, counter)
     else:
         counter.steps += objects // _OBJECTS_PER_VALUE
@@ -146,14 +146,14 @@ def _trimmed(data: bytes, counter: ValueCounter) -> bytes:
     """Return the JSON without the texts that are not to be read. Raise Oversized."""
     pieces_kept, start, end, objects, texts = list[bytes](), 0, 0, 0, 0
     for texts, text in enumerate(_TEXT.finditer(data)):
-        objects += weight(data[end : text.start()])
+        objects += object_count(data[end : text.start()])
         if objects + texts // 4 > MAX_SPAN_VALUES:
             raise Oversized
         end = text.end()
         if not counter.admits(end - text.start()):
             pieces_kept += data[start : text.start()], json.dumps(_LEFT_OUT).encode()
             start = end
-    if (objects := objects + weight(data[end:])) > MAX_SPAN_VALUES:
+    if (objects := objects + object_count(data[end:])) > MAX_SPAN_VALUES:
         raise Oversized
     counter.steps += objects + texts
     return b"".join([*pieces_kept, data[start:]])
@@ -173,7 +173,7 @@ def _attributes(holder: Any, counter: ValueCounter) -> dict[str, Any]:
             with suppress(Unread):
                 value = _value(pair.get("value"), counter, MAX_DEPTH)
             attributes[str(pair["key"])] = value
-        except MISSHAPEN:
+        except SHAPE_ERRORS:
             counter.damaged = True
     return attributes
 

@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple
 
 from monitor.domain.traffic import TooLarge
-from monitor.files.json_stream import weight
+from monitor.files.json_stream import object_count
 
 MAX_SENT_BYTES = 64 << 20
 MAX_SPAN_BYTES, MAX_SPAN_VALUES = 16 << 20, 250_000
@@ -114,7 +114,7 @@ class ValueCounter:
         """Return the text. Raise Unread if it is JSON with too many values."""
         if not _JSON.match(text):
             return text
-        if (values := weight(text) + len(text) // _BYTES_PER_VALUE) > MAX_TEXT_VALUES:
+        if (values := object_count(text) + len(text) // _BYTES_PER_VALUE) > MAX_TEXT_VALUES:
             raise Unread
         if self.nested + values > 3 * MAX_TEXT_VALUES:
             self.damaged = True

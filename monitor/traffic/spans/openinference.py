@@ -7,7 +7,7 @@ prefer a provider's raw body to the numbered messages, which leave things out.
 from typing import Any
 
 from monitor.datasets import turns
-from monitor.datasets.published import Message, written_call
+from monitor.datasets.published import Message, make_tool_call
 from monitor.traffic.spans.genai import image, joined
 from monitor.traffic.spans.span import Attributes, Span, numbered, readable, structured
 
@@ -75,9 +75,9 @@ def _message(turn: Attributes) -> Message:
     for call in numbered(turn, "message.tool_calls"):
         arguments = call.get("tool_call.function.arguments", {})
         name = call["tool_call.function.name"]
-        calls.append(written_call(call.get("tool_call.id", ""), name, arguments))
+        calls.append(make_tool_call(call.get("tool_call.id", ""), name, arguments))
     if name := turn.get("message.function_call_name"):
-        calls.append(written_call("", name, turn.get("message.function_call_arguments_json", {})))
+        calls.append(make_tool_call("", name, turn.get("message.function_call_arguments_json", {})))
     parts = []
     for part in numbered(turn, "message.contents"):
         if (kind := part.get("message_content.type", "text")) == "text":

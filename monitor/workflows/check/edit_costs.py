@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.numbers import percent
 from monitor.domain.status import PolicyStatus
 from monitor.policy.edits import BehaviorEdit
@@ -27,12 +27,12 @@ class EditCost(NamedTuple):
 
 def edit_cost(database: Database, loaded: LoadedPolicy) -> EditCost:
     prepared, source = registration.registration(loaded), source_of(loaded)
-    with database.rehearse(loaded.name) as connection:
+    with database.dry_run(loaded.name) as connection:
         before, edits = registration.planned(connection, loaded, prepared)
         changed = before and epochs.changed_parts(connection, before, prepared)
         reason = registration.enrol(connection, loaded, prepared, time.time())
         after = views.status(connection, loaded.name)
-        banked = baselines.stock(connection, source.bank, source.baseline) or 0
+        banked = baselines.references_left(connection, source.bank, source.baseline) or 0
         if not (before and changed):
             return EditCost([], banked)
         sentences = [_epoch_sentence(before, reason), *_incident_sentences(before, after)]
@@ -56,7 +56,7 @@ def _incident_sentences(before: PolicyStatus, after: PolicyStatus) -> Iterator[s
     remaining = {incident.number: incident for incident in after.incidents}
     for old in sorted(before.incidents, key=lambda incident: incident.number):
         if not (new := remaining.get(old.number)):
-            yield f"Incident {old.number} ends: {story.what(old)}"
+            yield f"Incident {old.number} ends: {sentences.what(old)}"
         elif new.untestable:
             yield f"Incident {old.number} stays open, and waits for a person: {new.untestable}."
         else:
@@ -81,5 +81,5 @@ def _history_sentence(
     sentence = f"{name} keeps its history, with a bound that is wider by {edit.changed[None]:.2g}"
     groups = {test: share for test, share in edit.changed.items() if test is not None and share}
     if worst := max(groups, key=groups.__getitem__, default=None):
-        sentence += f", and by up to {groups[worst]:.2g}{story.where(worst)}"
+        sentence += f", and by up to {groups[worst]:.2g}{sentences.where(worst)}"
     return f"{sentence}. {'New replies narrow it again.' if learns else on_hold}"

@@ -12,7 +12,7 @@ from monitor.config.endpoint import HttpSpec, LiveSpec, OpenAILike, PythonSpec
 from monitor.config.policy import Behavior
 from monitor.domain.evidence import MAX_CLEARING_BINS
 from monitor.domain.messages import Failure, Outcome, Pair, Prompt, Reply, Side
-from monitor.domain.status import unguarded
+from monitor.domain.status import cache_warning
 from monitor.domain.text import one_line
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.http.connections import environment_problem
@@ -84,7 +84,7 @@ def _warnings_by_place(loaded: LoadedPolicy) -> Iterator[tuple[Place, str]]:
             "gets no pairs, since the scheduled rounds need the whole budget; raise "
             "`budget.calls`, or lower `schedule.pairs`",
         )
-    yield from source.doubts()
+    yield from source.warnings()
     yield from unsent_settings(policy, loaded.prompts, loaded.unread)
     for side, spec in loaded.live.items():
         if isinstance(spec, HttpSpec):
@@ -104,7 +104,7 @@ def prompt_warnings(loaded: LoadedPolicy) -> list[str]:
         isinstance(spec, HttpSpec | PythonSpec) or "tools" in getattr(spec, "body", ())
         for spec in loaded.live.values()
     )
-    problems = [*loaded.notes, *prompt_sets.doubts(loaded.prompts, offers_tools=offers_tools)]
+    problems = [*loaded.notes, *prompt_sets.warnings(loaded.prompts, offers_tools=offers_tools)]
     scorers = loaded.scorers.values()
     kinds = {scorer.calls_only for scorer in scorers if isinstance(scorer, SameCall)}
     calls = sum(bool(prompt.logged and prompt.logged.tool_calls) for prompt in loaded.prompts)
@@ -158,7 +158,7 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
         probes[side] = await _check_limit(loaded, side, probes[side])
         probes[side].samples.extend(samples_of(loaded, side, shown, scored))
     for cached in (schedule.follow_up and sides.unguarded(loaded.live, asked)) or ():
-        probes[cached].warnings.append(unguarded([cached]))
+        probes[cached].warnings.append(cache_warning([cached]))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"
         if loaded.scorers[name].helper():

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from monitor.betting.paired import Gaps, interval
-from monitor.betting.signs import evened, most_exceed
+from monitor.betting.signs import most_exceed, subsampled_means
 from monitor.betting.state import Array
 from monitor.betting.verdicts import VerdictRule
 from monitor.domain.status import Verdict
@@ -145,7 +145,7 @@ def _even_gaps(join: Join, gaps: Array, x_counts: Array, y_counts: Array) -> Arr
         place = np.full(len(run.keys), ABSENT)
         place[items[uneven]] = np.arange(len(uneven))
         wanted = place[run.items] != ABSENT
-        means.append(evened(place[run.items[wanted]], run.scores[wanted], repeats, rng))
+        means.append(subsampled_means(place[run.items[wanted]], run.scores[wanted], repeats, rng))
     gaps = gaps.copy()
     x, y = means
     gaps[uneven] = np.where(np.isclose(x, y, rtol=1e-14, atol=0.0), 0.0, y - x)

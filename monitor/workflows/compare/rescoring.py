@@ -11,7 +11,7 @@ from monitor.domain.reasoning import tidy
 from monitor.domain.threads import run_blocking
 from monitor.rounds.scoring import Calls, load_scorers, score_samples
 from monitor.scorers.base import Sample, Scorer
-from monitor.scorers.registry import as_scorer, configured
+from monitor.scorers.registry import as_scorer, scorer_from_flags
 from monitor.workflows.compare.readers.base import Reader, Record
 from monitor.workflows.compare.readers.cells import MAX_SCORE
 from monitor.workflows.compare.run import Run, collect_run
@@ -24,7 +24,7 @@ class Rescorer:
 
     def __init__(self, given: Any, options: Mapping[str, Any]) -> None:
         if isinstance(given, str):
-            self.name, scorer = given, configured(given, options)
+            self.name, scorer = given, scorer_from_flags(given, options)
         elif isinstance(given, Scorer):
             self.name, scorer = type(given).__name__, given
         else:

@@ -59,7 +59,7 @@ class Comparison(ComparisonFindings):
         def place(value: float) -> float:
             return 50 + 50 * value / reach
 
-        return render("compare.html", own=self, wording=wording, ways=ways, place=place)
+        return render("compare.html", comparison=self, wording=wording, ways=ways, place=place)
 
     _repr_markdown_ = __str__ = to_markdown
 

@@ -103,8 +103,8 @@ async def _gate(
     )
     loaded = build_policy(policy_in(_document(policy, keys)))
     errors: deque[BaseException] = deque(maxlen=1)
-    function.home.set(loop)
-    function.raised.set(errors.append)
+    function.function_loop.set(loop)
+    function.on_exception.set(errors.append)
     try:
         return await run(loaded, options, progress)
     except WorkError as error:

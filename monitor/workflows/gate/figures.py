@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from monitor.betting.ceiling import distance_upper
+from monitor.betting.upper_bound import distance_upper
 from monitor.config.endpoint import LiveSpec
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.evidence import Tolerance
 from monitor.domain.messages import SIDES, Side
 from monitor.domain.numbers import mean
-from monitor.domain.status import BehaviorStatus
-from monitor.domain.story import places
+from monitor.domain.sentences import places
 from monitor.domain.text import one_line
 from monitor.policy import costs
 from monitor.policy.loaded import LoadedPolicy

@@ -2,7 +2,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from monitor.domain.status import BehaviorStatus, Verdict
+from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.status import Verdict
 
 Outcome = Literal["shift", "cleared", "undecided", "quiet"]
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import WorkError
 from monitor.domain.groups import label
@@ -97,7 +97,7 @@ async def run_rounds(
             assert result is not None  # No other process knows this name.
             status = await asyncio.to_thread(read)
             epoch = status.epoch
-            drawn += (size := 1 if result.health.probe else result.health.follow_up or size)
+            drawn += (size := 1 if result.health.trial else result.health.follow_up or size)
             progress(size)
             verdict = status.verdict(min_pairs, groups=clear_groups)
             over = drawn >= max_pairs or status.idle is not None
@@ -162,7 +162,7 @@ def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Seq
     epoch = status.epoch
     if verdict == "shift":
         places = (
-            label(i.behavior, i.group) + story.where(None, i.lies_in) for i in status.incidents
+            label(i.behavior, i.group) + sentences.where(None, i.lies_in) for i in status.incidents
         )
         return f"shifted: {_listed(places, 300)}"
     if verdict == "pass":

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from monitor.domain.errors import InputError, WorkError
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 from monitor.incident.report import stored_report
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy
@@ -74,7 +74,7 @@ async def run(
             except WorkError as error:
                 if options.markdown:  # Otherwise an earlier pass would stay in the file.
                     text = wording.without_verdict(loaded.name, str(error))
-                    write_whole(options.markdown, text + "\n")
+                    write_atomically(options.markdown, text + "\n")
                 raise
             return await asyncio.to_thread(_finish, database, private, result, collected, options)
 
@@ -99,12 +99,12 @@ def _finish(
         report = stored_report(connection, loaded.name, 1) if options.report else None
     verdict = verdict_of(loaded, result, collected)
     if options.markdown:
-        write_whole(options.markdown, verdict.to_markdown() + "\n")
+        write_atomically(options.markdown, verdict.to_markdown() + "\n")
     if options.report and report:
         command = ["shiftwatch", "gate", loaded.document.path.name]
         commands = shlex.join([*command, "--max-pairs", str(options.max_pairs)])
         cases = [replace(case, commands=commands) for case in report.cases]
         report = replace(report, title=verdict.policy, cases=cases)
         page = report.to_html(report.to_json(), "gate.html", verdict=verdict, wording=wording)
-        write_whole(options.report, page)
+        write_atomically(options.report, page)
     return verdict

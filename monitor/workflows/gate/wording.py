@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from monitor.alerts.wording import example_lines
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.groups import label
 from monitor.domain.incidents import Estimate
 from monitor.domain.numbers import figure
@@ -129,8 +129,8 @@ def _tolerance(behavior: BehaviorVerdict) -> str:
 
 
 def _title(shift: Mapping[str, Any]) -> str:
-    name, place = shift["incident"]["behavior"], story.where(None, shift["incident"]["lies_in"])
-    return f"{label(name, shift['group'])} {story.VERBS[shift['moved']]}{place}"
+    name, place = shift["incident"]["behavior"], sentences.where(None, shift["incident"]["lies_in"])
+    return f"{label(name, shift['group'])} {sentences.VERBS[shift['moved']]}{place}"
 
 
 def _size(shift: Mapping[str, Any]) -> str:
@@ -138,7 +138,7 @@ def _size(shift: Mapping[str, Any]) -> str:
         return f"At least {shift['distance_lower']:.0%} of replies differ."
     return (
         "A gate stops when the pairs look worst. Allowing for that, the change is "
-        f"{story.size(Estimate(**estimate))}."
+        f"{sentences.size(Estimate(**estimate))}."
     )
 
 

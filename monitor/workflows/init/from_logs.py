@@ -17,12 +17,12 @@ from monitor.datasets.columns import PROMPT_COLUMNS, guess_columns
 from monitor.datasets.exchanges import REQUESTS
 from monitor.datasets.labels import read_labels
 from monitor.datasets.logs import NO_REPLY, NO_REQUEST, ConversationLog
-from monitor.datasets.settings import asked_with
+from monitor.datasets.settings import settings_of_body
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout
-from monitor.files.sampling import SAMPLE_ROWS, RowSample, draw
+from monitor.files.sampling import SAMPLE_ROWS, RowSample, draw_sample
 from monitor.files.source import FileSource
 from monitor.policy.loaded import LoadedPolicy, build_policy
 from monitor.policy.prompt_sets import log_of, read_prompts
@@ -130,8 +130,8 @@ def _sample(file: Path, columns: Mapping[str, str], encoding: str | None) -> Row
     line with any name that the prompt's column may have."""
     names = [*columns.values(), *REQUESTS, *PROMPT_COLUMNS, "instruction", "user", "custom_id"]
     layout = Layout(list(dict.fromkeys(names)), [names], {}, encoding, "prompt")
-    sample = draw(FileSource(file), layout, SAMPLE_ROWS)
-    return sample if sample and (sample.share < 1 or sample.records.only_so) else None
+    sample = draw_sample(FileSource(file), layout, SAMPLE_ROWS)
+    return sample if sample and (sample.share < 1 or sample.records.too_large) else None
 
 
 def _in_order(files: Sequence[Path], size: int | None) -> Sequence[Path]:
@@ -191,7 +191,9 @@ def _settings(
 ) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
     """Return what most requests had for `generation`, what all had for `body`, and the names of
     what only some had. What the prompts carry themselves needs no place in `body`."""
-    commonest = asked_with({name: _usual(values, _MOST) for name, values in log.settings.items()})
+    commonest = settings_of_body(
+        {name: _usual(values, _MOST) for name, values in log.settings.items()}
+    )
     generation, body, unsent = commonest.get("generation", {}), {}, []
     for name, usual in _USUAL.items():
         if any(name in prompt.settings for prompt in prompts):

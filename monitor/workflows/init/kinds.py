@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.betting.state import Array
 from monitor.datasets.exchanges import TAGS
-from monitor.datasets.labels import MAX_KINDS, Labelled
+from monitor.datasets.labels import MAX_KINDS, LabelledLog
 from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
 from monitor.policy import topics
@@ -28,7 +28,7 @@ _MANY_TAGS = 5
 """Fewer tags than this may be environments or teams, so their column's name proves nothing."""
 
 
-def kind_column(log: Labelled) -> str | None:
+def kind_column(log: LabelledLog) -> str | None:
     """Return the column that says best what the conversations are about, if any does.
 
     A column is judged by how much of the variation in their words it explains. A column whose name

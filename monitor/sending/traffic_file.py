@@ -19,9 +19,9 @@ from monitor.files.objects import object_row, rows_key
 from monitor.files.rows import read_rows
 from monitor.files.source import MAX_ROW_CHARS, FileSource, read_lines
 from monitor.sending import rotation
-from monitor.sending.ids import Ids
-from monitor.sending.marks import Bookmark, chained
-from monitor.sending.records import Reading
+from monitor.sending.bookmarks import Bookmark, chained
+from monitor.sending.conversion import RowConverter
+from monitor.sending.ids import IdRecord
 from monitor.sending.rotation import Archive
 from monitor.sending.sender import BATCH_ROWS
 from monitor.sending.tail import Line, Tail
@@ -40,7 +40,7 @@ class FileRow(NamedTuple):
     left_out: str = ""
 
 
-Reader = Callable[[FileSource, Reading], Iterator[FileRow]]
+Reader = Callable[[FileSource, RowConverter], Iterator[FileRow]]
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class TrafficFile:
     """A `TrafficFile` gives rows to send, and calls `lost` for any that a rotation has lost."""
 
     path: Path
-    converter: Reading
-    ids: Ids
+    converter: RowConverter
+    ids: IdRecord
     follow: bool
     warn: Callable[[str], None]
     lost: Callable[[str], None]
 
-    def entries(self, mark: Bookmark) -> Iterator[FileRow | None]:
+    def rows(self, mark: Bookmark) -> Iterator[FileRow | None]:
         """Yield the rows after the bookmark, with ids. None means that there is no more for now."""
         for number, file_row in enumerate(self._rows_after(mark)):
             if not file_row or number == BATCH_ROWS:
@@ -154,7 +154,7 @@ def _located(
         yield file_row._replace(mark=mark)
 
 
-def _is_json_lines(source: FileSource, converter: Reading, follow: bool) -> bool:
+def _is_json_lines(source: FileSource, converter: RowConverter, follow: bool) -> bool:
     """Return whether the file is JSON Lines. A log may begin with a stray line, or be empty."""
     if (source.is_pipe and follow) or binary_format(source):
         return False
@@ -171,14 +171,14 @@ def _is_json_lines(source: FileSource, converter: Reading, follow: bool) -> bool
     return bool(named or re.search(r"^\s*\{", text, re.M)) or follow or not text.strip()
 
 
-def _line_rows(source: FileSource, converter: Reading) -> Iterator[FileRow]:
+def _line_rows(source: FileSource, converter: RowConverter) -> Iterator[FileRow]:
     chain = ""
     for number, text in enumerate(read_lines(source, converter.encoding), 1):
         chain = chained(chain, data := text.encode())
         yield _of_line(Line(number, data, Bookmark(number, chain), str(source.path)), converter)
 
 
-def _table_rows(source: FileSource, converter: Reading) -> Iterator[FileRow]:
+def _table_rows(source: FileSource, converter: RowConverter) -> Iterator[FileRow]:
     chain = ""
     converter = replace(converter, rows=partial(read_rows, source, converter.layout))
     for number, row in enumerate(read_rows(source, converter.layout), 1):
@@ -187,7 +187,7 @@ def _table_rows(source: FileSource, converter: Reading) -> Iterator[FileRow]:
         yield _of_row(row, Bookmark(number, chain), converter)
 
 
-def _of_line(line: Line, converter: Reading) -> FileRow:
+def _of_line(line: Line, converter: RowConverter) -> FileRow:
     place = f"{line.name}:{line.number}"
     try:
         if not (text := line.text.decode("utf-8-sig").strip()):
@@ -207,7 +207,7 @@ def _of_line(line: Line, converter: Reading) -> FileRow:
     return _unreadable(row, line.mark, converter, "" if oversized else problem)
 
 
-def _of_row(row: Row, mark: Bookmark, converter: Reading) -> FileRow:
+def _of_row(row: Row, mark: Bookmark, converter: RowConverter) -> FileRow:
     try:
         return FileRow(row.place, mark, converter.traffic_row(row))
     except LeftOut as reason:
@@ -216,7 +216,7 @@ def _of_row(row: Row, mark: Bookmark, converter: Reading) -> FileRow:
         return _unreadable(row, mark, converter, str(error))
 
 
-def _unreadable(row: Row, mark: Bookmark, converter: Reading, problem: str) -> FileRow:
+def _unreadable(row: Row, mark: Bookmark, converter: RowConverter, problem: str) -> FileRow:
     try:
         heading = converter.heading(row)
     except LeftOut as reason:

@@ -43,7 +43,7 @@ class RawRows(NamedTuple):
     suffix: str = ".jsonl"
     place: str = ":{}"
     header: str = ""
-    only_so: bool = False
+    too_large: bool = False
 
 
 def raw_rows(source: FileSource, layout: Layout) -> RawRows | None:
@@ -52,7 +52,7 @@ def raw_rows(source: FileSource, layout: Layout) -> RawRows | None:
         with _text(source, layout) as file:
             large = len(file.readline(MAX_ROW_CHARS + 1)) > MAX_ROW_CHARS
         large = large or source.exceeds(MAX_JSON_BYTES)
-        return RawRows(_items(source, layout), place=": item {}", only_so=large)
+        return RawRows(_items(source, layout), place=": item {}", too_large=large)
     match detect(source, layout):
         case "json":
             return RawRows(_lines(source, layout))

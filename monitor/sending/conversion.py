@@ -8,12 +8,12 @@ from typing import Any
 
 from monitor.datasets import exchanges, turns
 from monitor.datasets.exchanges import LeftOut, exchange_in, first_of, tags_of
-from monitor.datasets.settings import asked_with
+from monitor.datasets.settings import settings_of_body
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
 from monitor.files.numbers import NumberReader, parse_number
 from monitor.files.objects import lookup
-from monitor.traffic.fields import FIELDS, bare, fields_of
+from monitor.traffic.fields import FIELDS, bare_name, fields_of
 
 _HEADING = ("id", "side", "at", "unit", "tags")
 _PLAIN = FIELDS | {*exchanges.IDS, *exchanges.TAGS}
@@ -33,7 +33,7 @@ _RESPONSE_PATHS = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class RowConverter:
     """A `RowConverter` turns one file's rows into rows of traffic.
 
     Attributes:
@@ -67,7 +67,7 @@ class Reading:
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {bare(name): name for name in self.layout.fields}
+        return {bare_name(name): name for name in self.layout.fields}
 
     @cached_property
     def _numbers(self) -> NumberReader:
@@ -94,7 +94,7 @@ class Reading:
         values, others = dict(row.values), {}
         for key, cell in row.others.items():
             column = key if isinstance(key, str) else "".join(row.names[key : key + 1])
-            if not (name := self._spellings.get(bare(column))):
+            if not (name := self._spellings.get(bare_name(column))):
                 others[column] = cell
             elif name not in self.columns:
                 values.setdefault(name, cell)
@@ -143,7 +143,7 @@ class Reading:
         if str(values.get("cache_hit")).lower() == "true":
             raise LeftOut("a reply from a cache")
         is_plain = values.keys() <= _PLAIN
-        with row.blamed():
+        with row.naming_place():
             fields = self._fields(values, others, is_plain and not (self.columns or row.names))
         heading = self._heading(values, fields)
         rest = {name: cell for name, cell in fields.items() if name not in _HEADING}
@@ -213,7 +213,9 @@ def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, A
             return {"error": error}
         raise row.error("has no request; name its `prompt` or `messages` with the column option")
     messages, last = turns.split_reply(request.messages)
-    fields = {"messages": messages, "tools": request.tools or None} | asked_with(request.settings)
+    fields = {"messages": messages, "tools": request.tools or None} | settings_of_body(
+        request.settings
+    )
     fields["unit"] = request.settings.get("user") or None
     if not request.tools:
         fields.pop("tool_choice", None)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from monitor.domain import story
+from monitor.domain import sentences
 from monitor.domain.errors import InputError
 from monitor.domain.incidents import Incident, by_urgency
 from monitor.domain.status import PolicyStatus
@@ -13,7 +13,9 @@ class SeveralFiring(InputError):
 
     def __init__(self, policy: str, incidents: list[Incident]) -> None:
         self.incidents = sorted(incidents, key=by_urgency)
-        lines = (f"\n  {incident.number}. {story.what(incident)}" for incident in self.incidents)
+        lines = (
+            f"\n  {incident.number}. {sentences.what(incident)}" for incident in self.incidents
+        )
         problem = f"{policy} has {len(incidents)} alerts firing, so none was resolved:"
         super().__init__(problem + "".join(lines))
 
@@ -31,10 +33,10 @@ def chosen_incidents(status: PolicyStatus, which: int | Literal["all"] | None) -
     return [incident for incident in firing if incident.number == which]
 
 
-def accepting(status: PolicyStatus, reference: str) -> list[str]:
+def restart_warnings(status: PolicyStatus, reference: str) -> list[str]:
     """Return sentences on what is discarded by accepting the model and restarting the test."""
     notes = [
-        f"Replies still differ: {story.what(incident)}"
+        f"Replies still differ: {sentences.what(incident)}"
         for incident in status.incidents
         if not (incident.calm_since or incident.recovered_at) or incident.covers
     ]

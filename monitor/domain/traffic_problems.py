@@ -17,12 +17,14 @@ NO_UNITS = "there are too few units, and each has been counted"
 NO_TAGS = "no row has a tag that a behavior looks at"
 NO_TWINS = "rows came too long after their other side; post both at once, or raise traffic.settle"
 ONLY_LATE = "only late rows have come; raise traffic.settle"
-APART = "no block of time has rows of both sides that a behavior looks at; raise traffic.block"
-OF_THE_PAST = (
+NO_SHARED_BLOCK = (
+    "no block of time has rows of both sides that a behavior looks at; raise traffic.block"
+)
+ONLY_OLD = (
     "only old rows have come, which say nothing about the open incident; send them again once it "
     "has ended, or to a policy of another name"
 )
-ONLY_SURPLUS = "only unused rows have come again, and they still have no partner"
+ONLY_UNUSED = "only unused rows have come again, and they still have no partner"
 SOURCE = re.compile("^(reference|candidate|judge|both sides): ")
 """An error begins this way if it says whose it is."""
 _BEFORE, _WAITING = "; before that, ", " waiting"
@@ -93,7 +95,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(quoted[:_LISTED]) + " and more" * (len(quoted) > _LISTED) or "none"
 
 
-def never_any(policy: str, sample: dict[str, Any]) -> str:
+def no_rows_yet(policy: str, sample: dict[str, Any]) -> str:
     row = json.dumps(sample, separators=(",", ":"))
     return f"{NO_TRAFFIC}; post rows like {row} to /api/v1/policies/{policy}/traffic"
 
@@ -138,7 +140,7 @@ def mistagged(wanted: Iterable[str], came: Iterable[str]) -> str:
     )
 
 
-def after(why: str | None, before: str | None) -> str | None:
+def reason_after(why: str | None, before: str | None) -> str | None:
     """Return why a round had no pairs. A lack of traffic does not hide the reason `before` it."""
     if why != NO_TRAFFIC or not before:
         return why
@@ -162,7 +164,7 @@ def names_no_fault(summary: str) -> bool:
     return (NO_TRAFFIC in summary or _WAITING in summary) and _BEFORE not in summary
 
 
-def is_news(before: str, summary: str) -> bool:
+def has_new_cause(before: str, summary: str) -> bool:
     """Return whether an alert's new `summary` has a cause that its receivers have not heard of."""
     if _REFUSED in summary and _REFUSED not in before:
         return True

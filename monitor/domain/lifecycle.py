@@ -12,13 +12,13 @@ from typing import NamedTuple
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Alarm, Firing, FiringKind, Gap, OpenTest
 from monitor.domain.incidents import RECOVERED, Incident, by_urgency
-from monitor.domain.novelty import Lead, is_news, refined, stands_out
+from monitor.domain.novelty import IncidentSubject, needs_alert, refined, stands_out
 
 _REASONS = {"worse": "it got worse", "back": "it came back"}
 _REMAINS = "part of it remains"
 
 
-class News(NamedTuple):
+class NewAlert(NamedTuple):
     """A test is to raise this alert, which begins the incident with that `number`."""
 
     number: int
@@ -27,15 +27,15 @@ class News(NamedTuple):
     follows: int | None
 
 
-def advance(
+def place_firings(
     behavior: BehaviorStatus, firings: Sequence[Firing], incidents: Sequence[Incident], number: int
-) -> tuple[BehaviorStatus, list[News]]:
+) -> tuple[BehaviorStatus, list[NewAlert]]:
     """Place a round's firings among the open `incidents`, and return the alerts that they raise.
 
     `behavior` has the round's standings, and `number` is the next that an incident gets.
     """
-    standings, alerts = behavior.standings, list[News]()
-    subjects = {i.number: Lead(i.group, bool(i.acknowledged_at)) for i in incidents}
+    standings, alerts = behavior.standings, list[NewAlert]()
+    subjects = {i.number: IncidentSubject(i.group, bool(i.acknowledged_at)) for i in incidents}
     tests = {test.group: test for test in behavior.open if test.incident in subjects}
     announced = dict(behavior.announced)
     for name in [name for name in tests if name in standings and not standings[name].shifted]:
@@ -44,8 +44,8 @@ def advance(
 
     def announce(name: str | None, kind: FiringKind) -> None:
         new, old = number + len(alerts), tests[name].incident if name in tests else None
-        alerts.append(News(new, name, kind, None if kind == "first" else old))
-        subjects[new] = Lead(name, False)
+        alerts.append(NewAlert(new, name, kind, None if kind == "first" else old))
+        subjects[new] = IncidentSubject(name, False)
         replaced = old if old and subjects[old].group == name else None
         for test in [test for test in tests.values() if test.incident == replaced]:
             tests[test.group] = test._replace(incident=new)
@@ -66,7 +66,7 @@ def advance(
                 announced = gaps
             elif firing is firings[-1]:
                 announced = {test: refined(announced.get(test, Gap()), gaps[test]) for test in gaps}
-        elif is_news(behavior, name, firing.kind, tests.get(name), gaps, announced, current):
+        elif needs_alert(behavior, name, firing.kind, tests.get(name), gaps, announced, current):
             announce(name, firing.kind)
             announced = gaps
         elif name not in tests:
@@ -91,8 +91,8 @@ def advance(
     return replace(behavior, open=tuple(tests.values()), announced=last_gaps), alerts
 
 
-def told(
-    incident: Incident, behavior: BehaviorStatus, alerts: Sequence[News], now: float
+def updated_incident(
+    incident: Incident, behavior: BehaviorStatus, alerts: Sequence[NewAlert], now: float
 ) -> Incident:
     """Return an open incident brought up to date with its behavior's open tests."""
     tests = {test.group: test for test in behavior.open if test.incident == incident.number}
@@ -109,7 +109,7 @@ def told(
     return incident if tests else replace(incident, ended_at=now, reason=RECOVERED)
 
 
-def led(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
+def with_incidents(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
     """Return the behavior with its alarm at the worst of its open incidents, if it has any."""
     active = {i.number: i for i in incidents if i.behavior == behavior.name and not i.ended_at}
     if not active:
@@ -127,7 +127,7 @@ def led(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStat
     )
 
 
-def adopted(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
+def with_open_tests(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
     """Return a behavior of storage format 0005 or older with the open tests that it lacks."""
     ordered = sorted((i for i in incidents if i.behavior == behavior.name), key=lambda i: i.number)
     if behavior.open or not ordered:

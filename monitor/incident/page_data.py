@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 
+from monitor.domain.behavior import RECENT_PAIRS, BehaviorStatus
 from monitor.domain.groups import LATER, Group, Means
 from monitor.domain.incidents import Action, Incident, Places, by_urgency
-from monitor.domain.status import RECENT_PAIRS, BehaviorStatus, Epoch, PolicyStatus
+from monitor.domain.status import Epoch, PolicyStatus
 from monitor.domain.topics import Topics
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely
@@ -96,7 +97,7 @@ def _with_fresh_means(
     return behavior.with_parts(list(map(renewed, behavior.parts))), fresh[None]
 
 
-def course(record: IncidentRecord) -> Chart | None:
+def score_chart(record: IncidentRecord) -> Chart | None:
     """Chart an incident's scores over time. A shift that was there from the start has no onset."""
     chart = charts.mean_scores(record.incident, record.scores)
     if chart and record.incident.from_start:
@@ -106,7 +107,7 @@ def course(record: IncidentRecord) -> Chart | None:
 
 def _evidence_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Chart | None:
     """Return the chart of the evidence in the test that the behavior's alert is about."""
-    threshold = behavior.focused().evidence.log_threshold
+    threshold = behavior.for_alarm().evidence.log_threshold
     scope = {None: "", LATER: " of later turns"}.get(behavior.group, " of that group")
     return charts.evidence(*evidence_path(history, behavior), threshold, behavior.unit + scope)
 
@@ -120,7 +121,7 @@ def _sensitivity_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Ch
     return charts.sensitivity(seen, sizes, behavior.epsilon)
 
 
-def lately(
+def recent_scores(
     connection: sa.Connection, policy: str, epoch: Epoch, behavior: BehaviorStatus
 ) -> tuple[int, list[Bar], Places]:
     """Return the number of a behavior's newest pairs, their scores, and which differ most. Against
@@ -132,7 +133,7 @@ def lately(
     x, y = (y[:half], y[half:]) if behavior.history else (x, y)
     x, y = (x.round(1), y.round(1)) if behavior.vector else (x, y)
     bars = charts.distribution({"reference": x, "candidate": y})
-    return len(rows), bars, evidence.most_telling(overall, rows[:half], rows[half:])
+    return len(rows), bars, evidence.best_examples(overall, rows[:half], rows[half:])
 
 
 def examples(
@@ -186,7 +187,7 @@ def _concerns(action: Action, incident: Incident) -> bool:
     return incident.began_at <= action.at <= (incident.ended_at or math.inf)
 
 
-def events(
+def timeline_events(
     incident: Incident, done: Sequence[Action], versions: Versions
 ) -> list[tuple[float, str, object]]:
     """Return an incident's timeline, oldest first."""

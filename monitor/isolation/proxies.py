@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from monitor.config import user_modules
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import digest
-from monitor.domain.threads import lasting_loop
+from monitor.domain.threads import background_loop
 from monitor.isolation.child import Served, unpacked
 from monitor.isolation.host import Host, PendingCall, ProcessEnded
 
@@ -25,17 +25,19 @@ MAX_PATIENCE_SECONDS = 10.0
 _RELOAD_CALLER = "whoever reads the policies"
 
 
-class Lost(WorkError):
+class CallLost(WorkError):
     """A call got no answer, because its process ended or its time ran out."""
 
 
 async def _on_loop(work: Coroutine[Any, Any, Any]) -> Any:
     """Run `work` on the event loop that all hosts share, so that any thread can call them."""
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, lasting_loop("hosts")))
+    return await asyncio.wrap_future(
+        asyncio.run_coroutine_threadsafe(work, background_loop("hosts"))
+    )
 
 
 @dataclass(frozen=True)
-class Guest:
+class ObjectProxy:
     """A proxy forwards calls to a `Served` object. `PendingCall` explains most of its fields."""
 
     host: Host
@@ -53,7 +55,7 @@ class Guest:
         """Call a method and block. The calling thread may be interrupted at any statement, so this
         takes no lock that the hosts need."""
         seconds = max(self.seconds, LOAD_SECONDS) if loading else self.seconds
-        loop, tasks = lasting_loop("hosts"), list[asyncio.Task[Any]]()
+        loop, tasks = background_loop("hosts"), list[asyncio.Task[Any]]()
         done = SimpleQueue[asyncio.Task[Any]]()
 
         def start() -> None:
@@ -70,7 +72,7 @@ class Guest:
             raise
 
     @property
-    def for_reload(self) -> "Guest":
+    def for_reload(self) -> "ObjectProxy":
         """Return a copy for use by a reload, which must not wait for a round that is stuck."""
         return replace(self, caller=_RELOAD_CALLER)
 
@@ -81,9 +83,9 @@ class Guest:
             async with asyncio.timeout(seconds):
                 return await self.host.run(PendingCall(*parts, **fields))
         except ProcessEnded as error:
-            raise Lost(f"{self.title} {error}") from None
+            raise CallLost(f"{self.title} {error}") from None
         except TimeoutError:
-            raise Lost(f"{self.title} did not end within {seconds:g} s") from None
+            raise CallLost(f"{self.title} did not end within {seconds:g} s") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the object itself, so that a Ray worker can run it in a child process there."""
@@ -97,30 +99,30 @@ class Hosts:
     """The daemon has a host for each user's module. `new_proxies` were built since `keep` ran."""
 
     def __init__(self) -> None:
-        self.admitted: list[Guest] = []
+        self.new_proxies: list[ObjectProxy] = []
         self._hosts: list[Host] = []
         self._broken: dict[Host, str] = {}
 
-    def admit(
+    def build(
         self, path: str, policy: Path, recipe: Callable[[], Served], settings: Any, **fields: Any
-    ) -> tuple[Guest, Any]:
+    ) -> tuple[ObjectProxy, Any]:
         """Build the object that a policy names as `module:name`, and return its proxy and its
         description. `settings` tell it from the policy's other objects."""
         host = self._host_of(path.partition(":")[0].partition(".")[0], policy.parent.resolve())
-        proxy = Guest(host, digest([str(policy), path, settings]), recipe=recipe, **fields)
+        proxy = ObjectProxy(host, digest([str(policy), path, settings]), recipe=recipe, **fields)
         if host in self._broken:  # Otherwise each policy that uses it would wait for it in turn.
-            raise Lost(self._broken[host])
+            raise CallLost(self._broken[host])
         try:
             key, description = replace(proxy.for_reload, title=path).wait("describe", loading=True)
-        except Lost as error:
+        except CallLost as error:
             self._broken[host] = f"importing {error}; check that it can be imported by itself"
-            raise Lost(self._broken[host]) from None
-        self.admitted.append(proxy := replace(proxy, key=key))
+            raise CallLost(self._broken[host]) from None
+        self.new_proxies.append(proxy := replace(proxy, key=key))
         return proxy, description
 
-    async def keep(self, proxies: Collection[Guest]) -> None:
+    async def keep(self, proxies: Collection[ObjectProxy]) -> None:
         """End the processes that none of these proxies needs."""
-        hosts, self._broken, self.admitted = self._hosts, {}, []
+        hosts, self._broken, self.new_proxies = self._hosts, {}, []
         self._hosts = list({proxy.host for proxy in proxies})
         await release(hosts, proxies)
 
@@ -136,7 +138,7 @@ class Hosts:
         return host
 
 
-async def release(hosts: Collection[Host], needed: Iterable[Guest]) -> None:
+async def release(hosts: Collection[Host], needed: Iterable[ObjectProxy]) -> None:
     """Have the hosts forget all objects but those in `needed`, and stop hosts that have none."""
     keys: dict[Host, set[str]] = {host: set() for host in hosts}
     for proxy in needed:
@@ -155,5 +157,5 @@ _on_worker: WeakValueDictionary[str, Host] = WeakValueDictionary()
 """A Ray worker keeps its counterparts of the daemon's hosts here, by version."""
 
 
-def _proxy_on_worker(module: str, folder: Path | None, version: str, *fields: Any) -> Guest:
-    return Guest(_on_worker.setdefault(version, Host(module, folder, version)), *fields)
+def _proxy_on_worker(module: str, folder: Path | None, version: str, *fields: Any) -> ObjectProxy:
+    return ObjectProxy(_on_worker.setdefault(version, Host(module, folder, version)), *fields)

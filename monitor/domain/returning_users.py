@@ -14,7 +14,7 @@ class UserTurn(NamedTuple):
     number: Literal[0, 1, 2]
 
 
-class Returning(NamedTuple):
+class ReturningUsers(NamedTuple):
     """`ReturningUsers` counts a row without a unit as a user who never comes back.
 
     Attributes:
@@ -35,7 +35,7 @@ class Returning(NamedTuple):
         """Return whether more users may have a later turn than the tolerance covers."""
         return self.named and self.returned + _MARGIN > epsilon * self.observed
 
-    def after(self, turns: Iterable[UserTurn], session: float, epsilon: float) -> "Returning":
+    def after(self, turns: Iterable[UserTurn], session: float, epsilon: float) -> "ReturningUsers":
         """Return the counts with these turns added, which must be in order of time."""
         users, named, returned, observed, pending, since = self
         for at, number in turns:
@@ -46,4 +46,4 @@ class Returning(NamedTuple):
             # Users who are too few to settle the matter are not worth a session's wait.
             if due or returned + _MARGIN > epsilon * pending:
                 pending, since = users, max(at, since)
-        return Returning(users, named, returned, observed, pending, since)
+        return ReturningUsers(users, named, returned, observed, pending, since)

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from monitor.files.output import write_whole
+from monitor.files.output import write_atomically
 
 
 class Bookmark(NamedTuple):
@@ -51,12 +51,12 @@ def chained(chain: str, row: bytes) -> str:
     return digest(chain.encode(), text) if text else chain
 
 
-def usual_place(*key: object) -> Path:
+def default_path(*key: object) -> Path:
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 - pathlib's raises without a home
     return Path(home, "shiftwatch", "sent", f"{digest(json.dumps(key).encode())}.json")
 
 
-def ids_place(position: Path, *key: object) -> Path:
+def ids_path(position: Path, *key: object) -> Path:
     """Return the path of a policy's record of ids, which lies beside the bookmarks."""
     return position.with_name(f"ids-{digest(json.dumps(key).encode())[:16]}.sqlite")
 
@@ -74,4 +74,4 @@ def load(path: Path) -> Bookmark | None:
 
 def save(path: Path, mark: Bookmark) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, json.dumps(mark._asdict()))
+    write_atomically(path, json.dumps(mark._asdict()))

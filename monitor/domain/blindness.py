@@ -16,7 +16,7 @@ _SOME_DOUBT, _FAILING_DOUBT, _MAX_DOUBT = 1.0, 7.0, 9.0
 _EAGER_CONTROLS = 512
 
 
-class Controls(NamedTuple):
+class ControlRecord(NamedTuple):
     """A `ControlRecord` is a judge's record on control pairs, in which one reply is plainly worse.
     A pair gives 1 if the judge picks the better reply, -1 if it picks the worse, and otherwise 0.
 
@@ -34,7 +34,7 @@ class Controls(NamedTuple):
     failing: bool = False
     unproven: int = 1
 
-    def after(self, results: Sequence[int], alpha: float) -> "Controls":
+    def after(self, results: Sequence[int], alpha: float) -> "ControlRecord":
         count, accounts, doubt, failing, unproven = self
         for result in results:
             released = (_reserve_after(count) - _reserve_after(count + 1)) / len(_STAKES)
@@ -46,7 +46,7 @@ class Controls(NamedTuple):
             doubt = min(max(doubt + math.log1p(JUDGE_BAR - result), 0.0), _MAX_DOUBT)
             failing = doubt >= _FAILING_DOUBT or (failing and doubt > 0)
             count, unproven = count + 1, 0 if sum(accounts) >= 1 / alpha else unproven + 1
-        return Controls(count, accounts, doubt, failing, unproven)
+        return ControlRecord(count, accounts, doubt, failing, unproven)
 
     def due(self, pairs: int) -> int:
         """Return how many control pairs go with a round of that many pairs."""
@@ -58,14 +58,14 @@ def _reserve_after(count: int) -> float:
     return _RESERVE / (1 + math.log1p(count / 100))
 
 
-class Looks(NamedTuple):
+class RoundChecks(NamedTuple):
     """`RoundChecks` has a round's pairs that a scorer could not read, and a judge's results."""
 
     unread: int = 0
     controls: Sequence[int] = ()
 
 
-class Sight(NamedTuple):
+class ScorerRecord(NamedTuple):
     """A `ScorerRecord` is what an epoch has shown of a behavior's scorer.
 
     Attributes:
@@ -78,10 +78,12 @@ class Sight(NamedTuple):
     zeros: int = 0
     ones: int = 0
     unread: int = 0
-    controls: Controls | None = None
+    controls: ControlRecord | None = None
 
-    def after(self, references: Sequence[float], checks: Looks, alpha: float) -> "Sight":
-        return Sight(
+    def after(
+        self, references: Sequence[float], checks: RoundChecks, alpha: float
+    ) -> "ScorerRecord":
+        return ScorerRecord(
             self.pairs + len(references),
             self.zeros + references.count(0),
             self.ones + references.count(1),
@@ -120,8 +122,8 @@ class Sight(NamedTuple):
         return None
 
     @classmethod
-    def from_stored(cls, row: Sequence[Any]) -> "Sight":
+    def from_stored(cls, row: Sequence[Any]) -> "ScorerRecord":
         *counts, controls = row
         if isinstance(controls, list):
-            controls = Controls(controls[0], tuple(controls[1]), *controls[2:])
+            controls = ControlRecord(controls[0], tuple(controls[1]), *controls[2:])
         return cls(*counts)._replace(controls=controls)

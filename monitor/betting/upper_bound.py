@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.betting.behavior import TOLERANCES
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.state import Array
 from monitor.betting.stream import witness_input
+from monitor.betting.witness_test import TOLERANCES
 from monitor.domain.evidence import Tolerance
 
 _BLOCK = 32
