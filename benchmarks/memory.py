@@ -35,7 +35,7 @@ import itertools, os, random
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as `main` does, before numpy is imported
 from monitor import Reply
 from monitor.cli.main import main
-from monitor.daemon import leader
+from monitor.daemon.scheduler import leader
 from monitor.endpoints.http.remote import RemoteEndpoint
 
 numbers, rng, over_http = itertools.count(), random.Random(1), RemoteEndpoint.ask

@@ -114,8 +114,8 @@ class Worker:
         if policy := self._policies.pop(key, None):
             policy.stop.set()
             await policy.stack.aclose()
-            in_use = [guest for other in self._policies.values() for guest in other.loaded.proxies]
-            await release([guest.host for guest in policy.loaded.proxies], in_use)
+            in_use = [proxy for other in self._policies.values() for proxy in other.loaded.proxies]
+            await release([proxy.host for proxy in policy.loaded.proxies], in_use)
 
     async def _open(self, brief: Brief) -> _OpenPolicy:
         await self.ping()

@@ -39,7 +39,7 @@ class LoadedPolicy:
         notes: Messages about rows of a log that were left out.
         unread: The settings that rows have, and that are not sent.
         queue_secret: The secret that encrypts queued traffic whose text is private.
-        guests: The user's scorers and functions that run in child processes.
+        proxies: The user's scorers and functions that run in child processes.
     """
 
     name: str
@@ -127,9 +127,9 @@ def build_policy(
             require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
     specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
     functions = [spec.function for spec in specs if isinstance(spec, PythonSpec)]
-    guests = [scorer.proxy for scorer in scorers.values() if isinstance(scorer, HostedScorer)]
-    guests += [function for function in functions if isinstance(function, ObjectProxy)]
-    code = {file: read for guest in guests for file, read in guest.host.sources.items()}
+    proxies = [scorer.proxy for scorer in scorers.values() if isinstance(scorer, HostedScorer)]
+    proxies += [function for function in functions if isinstance(function, ObjectProxy)]
+    code = {file: read for proxy in proxies for file, read in proxy.host.sources.items()}
     if not hosts and (functions or any(":" in behavior.scorer for behavior in policy.behaviors)):
         code = user_modules.sources(folder)
     groups, grouper = dict[str, Members](), Grouper(prompts, policy.privacy)
@@ -150,7 +150,7 @@ def build_policy(
         default_epsilons=unset,
         notes=notes,
         unread=unread,
-        proxies=tuple(guests),
+        proxies=tuple(proxies),
     )
 
 

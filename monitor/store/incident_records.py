@@ -164,7 +164,7 @@ def refined(
         new = replace(new, lately=_lately(new, counted))
     ongoing = size.lasted == len(counted)
     lasted = rows[-1].position if ongoing else counted[size.lasted, POSITION] - 1
-    end = min([int(lasted), *(lull.first for lull in new.lulls)])
+    end = min([int(lasted), *(rollback.first for rollback in new.lulls)])
     stop = evidence.span(old.start, old.alert, end).stop
     new, groups = replace(new, stop=max(old.stop, stop)), record.groups
     if new.stop > old.stop:
@@ -175,8 +175,10 @@ def refined(
 
 
 def _without_rollbacks(incident: Incident, scores: Scores) -> Scores:
-    for lull in incident.lulls:
-        scores = scores[(scores[:, POSITION] < lull.first) | (scores[:, POSITION] >= lull.stop)]
+    for rollback in incident.lulls:
+        scores = scores[
+            (scores[:, POSITION] < rollback.first) | (scores[:, POSITION] >= rollback.stop)
+        ]
     return scores
 
 
@@ -190,8 +192,8 @@ def _with_relapse(incident: Incident, scores: Scores) -> Incident:
     if back is None:
         return incident
     times = (_time_at(scores[:, AT], int(index)) for index in (end, back))
-    lull = Rollback(incident.calm_from, int(scores[back, POSITION]), *times)
-    return replace(incident, calm_from=None, lulls=incident.lulls + (lull,) * bool(back > end))
+    rollback = Rollback(incident.calm_from, int(scores[back, POSITION]), *times)
+    return replace(incident, calm_from=None, lulls=incident.lulls + (rollback,) * bool(back > end))
 
 
 def _lately(incident: Incident, scores: Scores) -> Estimate | None:

@@ -7,7 +7,7 @@ policy. These short fallbacks stay where their data is read:
   `incidents.of_alert` here, and `BehaviorStatus.standing_of`.
 - Up to format 0005: `BehaviorTests._catch_up` and `PairedGroups.restore` in `betting/`;
   `queue.read`, `queue.counts`, `row_ids.recognize`, `baselines.without_family` and `join_family`
-  here; the hook `Source.enrol`; and in `domain/`, `lives.adopted` and the `from_stored` methods.
+  here; the hook `Source.enrol`; and in `domain/`, `lifecycle.with_open_tests` and the `from_stored` methods.
 """
 
 from collections.abc import Collection, Mapping

@@ -8,6 +8,7 @@ At a release, run it on that commit, and add its lines to surface.txt:
 import inspect
 from types import SimpleNamespace
 from typing import get_args
+from unittest import mock
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -30,7 +31,7 @@ def commands():
 
 
 def routes():
-    for route in build_app(SimpleNamespace(database=None), None).routes:
+    for route in build_app(SimpleNamespace(database=None), mock.Mock()).routes:
         yield from (f"route {method} {route.path}" for method in route.methods - {"HEAD"})
 
 

@@ -222,7 +222,7 @@ def test_a_gate_says_whether_its_groups_were_cleared(gate):
     whole, every = gate("--no-clear-groups"), gate()
     assert (whole["verdict"], whole["groups_cleared"]) == ("pass", False)
     assert (every["verdict"], every["groups_cleared"]) == ("pass", True)
-    assert "not all of them" in whole["reason"] and every["pairs"] > 3 * whole["pairs"]
+    assert "not all are" in whole["reason"] and every["pairs"] > 3 * whole["pairs"]
     short = gate("--max-pairs", 128)
     assert short["verdict"] == "undecided" and "correct/t0" in short["reason"]
 

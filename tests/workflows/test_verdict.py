@@ -145,7 +145,10 @@ def test_a_verdict_names_the_models_and_the_broken_group(epsilon, shown):
     keys = {"prompts": prompts, "behaviors": [behavior], "min_pairs": 400, "seed": 0}
     text = monitor.gate(reference=old, candidate=new, **keys).to_markdown()
     assert "**Failed.**" in text and re.search(r"new, was compared .*old, on .* 8 prompts", text)
-    assert re.search(rf"{re.escape(shown)}.*100.0%.* 0.0%", text) and "- match: 1 if " in text
+    assert (
+        re.search(rf"{re.escape(shown)}.*100.0%.* 0.0%", text)
+        and "- match: The score is 1 if " in text
+    )
 
 
 def tags_in(text):

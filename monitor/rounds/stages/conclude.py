@@ -50,7 +50,7 @@ def conclude(
     ended = [record.incident for record in recalled.refined if record.incident.ended_at]
     tainted = source.tainted_times(plan.status, ended)
     still_open = any(behavior.open for behavior in recalled.changed_behaviors.values())
-    first = min((shift.dossier.incident.start + 1 for shift in shifts), default=0)
+    first = min((shift.record.incident.start + 1 for shift in shifts), default=0)
     conclusion = Conclusion(
         name,
         epoch.number,
@@ -65,7 +65,7 @@ def conclude(
         evidence_from=first - CONTEXT_PAIRS if shifts else None,
         recovered=bool(ended) and not still_open,
         changed_behaviors=recalled.changed_behaviors,
-        incident_records=[*recalled.refined, *(shift.dossier for shift in shifts)],
+        incident_records=[*recalled.refined, *(shift.record for shift in shifts)],
         context=[row.place for shift in shifts for row in shift.before],
         versions=versions,
         queue=queue_change,
@@ -91,13 +91,13 @@ def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
 
 
 def _with_versions(shift: Shift, versions: Versions) -> Shift:
-    incident = shift.dossier.incident.with_version(versions)
-    return shift._replace(dossier=replace(shift.dossier, incident=incident))
+    incident = shift.record.incident.with_version(versions)
+    return shift._replace(record=replace(shift.record, incident=incident))
 
 
 def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
     alert = figures.shift_alert(policy, epoch, shift.behavior, shift.since, now, shift.before)
-    alert = replace(alert, id=digest([alert.id, shift.dossier.incident.number]))
+    alert = replace(alert, id=digest([alert.id, shift.record.incident.number]))
     shown = (row.pair for row in shift.examples if not row.pair.textless)
     examples = [figures.example(pair, shift.behavior) for pair in shown]
     evidence = {**alert.evidence, "examples": examples}
@@ -106,7 +106,7 @@ def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
             evidence["onset"] + len(shift.since_test_onset) - len(shift.since), 0
         )
     alert = replace(alert, evidence=evidence)
-    return alert.with_incident(shift.dossier.incident)
+    return alert.with_incident(shift.record.incident)
 
 
 def abandon(

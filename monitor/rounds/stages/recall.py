@@ -31,12 +31,12 @@ class Shift(NamedTuple):
     before: Sequence[StoredPair]
     since: Sequence[StoredPair]
     examples: Sequence[StoredPair]
-    dossier: IncidentRecord
+    record: IncidentRecord
 
 
 class Recalled(NamedTuple):
-    """`refined` has the open incidents that changed, and `lives` the behaviors as they now
-    stand."""
+    """`refined` has the open incidents that changed. `changed_behaviors` has each behavior by name,
+    with its open tests as they now stand."""
 
     shifts: Sequence[Shift] = ()
     refined: Sequence[IncidentRecord] = ()
@@ -75,7 +75,7 @@ def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recal
             )
             for new in news:
                 shifts.append(_new_shift(connection, plan, behavior, new, new_pairs, now))
-                since = lifecycle.changed_since(shifts[-1].dossier.incident)
+                since = lifecycle.changed_since(shifts[-1].record.incident)
                 dated = (t._replace(changed_since=t.changed_since or since) for t in behavior.open)
                 behavior = replace(behavior, open=tuple(dated))
             for old in records:
