@@ -1,13 +1,13 @@
 """This module opens what older releases stored. A storage format is the number of a migration.
 
-`policy/legacy.py` computes the old hashes, and `rounds/legacy.py` upgrades what needs a loaded
-policy. These short fallbacks stay where their data is read:
+`policy/legacy.py` has what needs a loaded policy, such as the old hashes. These short fallbacks
+stay where their data is read:
 
 - Format 0001: `from_bytes` and `WitnessTest.restore` in `betting/`, `evidence._onset_and_alert` and
   `incidents.of_alert` here, and `BehaviorStatus.standing_of`.
 - Up to format 0005: `BehaviorTests._catch_up` and `PairedGroups.restore` in `betting/`;
   `queue.read`, `queue.counts`, `row_ids.recognize`, `baselines.without_family` and `join_family`
-  here; the hook `Source.enrol`; and in `domain/`, `lifecycle.with_open_tests` and the `from_stored` methods.
+  here; and in `domain/`, `lifecycle.with_open_tests` and the `from_stored` methods.
 """
 
 from collections.abc import Collection, Mapping

@@ -8,7 +8,6 @@ At a release, run it on that commit, and add its lines to surface.txt:
 import inspect
 from types import SimpleNamespace
 from typing import get_args
-from unittest import mock
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -16,6 +15,7 @@ from typer.main import get_command
 import monitor
 from monitor.cli.main import app
 from monitor.config.policy import Policy
+from monitor.daemon.http.access import Access
 from monitor.daemon.http.routes import build_app
 from monitor.metrics.collector import DaemonCollector, DaemonFigures, PolicyCollector
 from monitor.scorers.registry import BUILTIN, find_scorer
@@ -31,7 +31,7 @@ def commands():
 
 
 def routes():
-    for route in build_app(SimpleNamespace(database=None), mock.Mock()).routes:
+    for route in build_app(SimpleNamespace(database=None), Access(local=True)).routes:
         yield from (f"route {method} {route.path}" for method in route.methods - {"HEAD"})
 
 
