@@ -89,5 +89,5 @@ class Notifier(ABC):
             raise DeliveryError(f"HTTP {status}", retry=not self.refuses_for_good(status, answer))
 
     def refuses_for_good(self, status: int, answer: bytes) -> bool:
-        """Return whether another try is useless. `answer` is how the body of a 400 begins."""
+        """Return whether another try is useless. `answer` is the start of a 400's body."""
         return status in (400, 413, 422)

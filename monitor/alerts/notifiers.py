@@ -63,7 +63,8 @@ class Alertmanager(Notifier):
         }
         # Alertmanager's own Slack template passes annotations on as markup.
         annotations = {
-            k: v and v.replace("<", "‹").replace(">", "›") for k, v in annotations.items()
+            key: text and text.replace("<", "‹").replace(">", "›")
+            for key, text in annotations.items()
         }
         ends = alert.resolved_at or time.time() + max(4 * self._spec.resend, 300)
         body = {
@@ -77,7 +78,7 @@ class Alertmanager(Notifier):
 
 
 class Slack(Notifier):
-    """Slack gets replies in escaped plain-text blocks, so that none can mention a channel."""
+    """`Slack` posts examples in escaped plain-text blocks, so no reply can mention a channel."""
 
     async def send(self, client: httpx.AsyncClient, alert: Alert) -> None:
         title = _slack_text(headline(alert))
@@ -109,14 +110,15 @@ class PagerDuty(Notifier):
         await self.post(client, json.dumps(event))
 
     def refuses_for_good(self, status: int, answer: bytes) -> bool:
-        """Take a 400 as final only if it does not blame the key, since a key can be mended."""
+        """Take a 400 as final only if it blames another field than the routing key. PagerDuty
+        answers 400 to a wrong key too, and a key can be corrected."""
         if status != 400:
             return super().refuses_for_good(status, answer)
         return b'"errors"' in answer and not re.search(rb"(?i)(?<!dedup_)(?<!dedup )key", answer)
 
 
 class Apprise(Notifier):
-    """Apprise's services each read a different markup, so they get no prompts or replies."""
+    """`Apprise` sends no prompts or replies, since each of its services reads another markup."""
 
     def __init__(self, spec: Route) -> None:
         import apprise

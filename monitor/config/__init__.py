@@ -1,1 +1,1 @@
-"""This package reads policy files into frozen specs. `load` is the entry, and `policy` the root."""
+"""This package reads policy files into frozen specs. Start at `load`, and then read `policy`."""

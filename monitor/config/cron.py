@@ -1,4 +1,4 @@
-"""This module gives cron lines crontab's meaning, from which APScheduler's differs in places."""
+"""This module reads cron lines as crontab does, since APScheduler reads some differently."""
 
 import re
 from collections.abc import Iterator

@@ -26,6 +26,7 @@ _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # Values of these keys keep their spelling: `expected: 007`, `model: 3.10`.
 _TEXT_KEYS = {"expected", "id", "label", "labels", "model", "name", "pattern", "prompt", "tags"}
+# Under these keys the user writes any JSON, so no value keeps its spelling.
 _FREE_FORM = {"body", "request", "schema", "tools"}
 
 
@@ -46,7 +47,8 @@ class Document:
         """Return `file:line: key` for a place. A missing key gets the line of what surrounds it."""
         around = (tuple(place[:end]) for end in range(len(place), -1, -1))
         line = next((self.lines[key] for key in around if key in self.lines), 1)
-        key = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).lstrip(".")
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+        key = "".join(steps).lstrip(".")
         where = f"{self.path}:{line}" if self.lines or not key else str(self.path)
         return f"{where}: {key}" if key else where
 
@@ -144,10 +146,11 @@ def _keeps_spelling(outer: list[str], key: str) -> bool:
     if not _FREE_FORM.isdisjoint(outer):
         return False
     *around, parent = ["", *outer]
-    # In a behavior, only a judge's endpoint has headers. Other options may be numbers.
+    # In a behavior, only a judge's endpoint has headers. A scorer's options may be numbers.
     is_our_key = "behaviors" not in outer or "endpoint" in outer
-    header = parent == "headers" or key == "version" or (parent == "labels" and "alerts" in around)
-    return key in _TEXT_KEYS or (is_our_key and header)
+    is_header = parent == "headers" or key == "version"
+    is_alert_label = parent == "labels" and "alerts" in around
+    return key in _TEXT_KEYS or (is_our_key and (is_header or is_alert_label))
 
 
 def as_number(text: str) -> float | None:

@@ -38,7 +38,7 @@ Device = Literal["auto", "cpu", "cuda"]
 
 
 class Generation(Spec):
-    """Of these sampling settings, only those that are set are sent."""
+    """`Generation` has the sampling settings. Only those that are set are sent."""
 
     max_tokens: Count | None = Field(None, ge=1)
     temperature: Number | None = Field(None, ge=0)
@@ -54,7 +54,7 @@ class Generation(Spec):
 
 
 class Price(Spec):
-    """Prices are in dollars for a million tokens."""
+    """A `Price` is in dollars for a million tokens."""
 
     input: Number = Field(ge=0)
     output: Number = Field(ge=0)
@@ -151,7 +151,7 @@ class RemoteSpec(ModelSpec):
 
 
 class ProviderSpec(RemoteSpec):
-    # `body` may not turn on these keys. Each value says why.
+    # `body` may not turn on these keys. Each value is the error message.
     forbidden: ClassVar[dict[str, str]] = {
         "stream": "is a key of the endpoint itself; write `stream: true` beside `model`"
     }
@@ -189,6 +189,7 @@ class AzureSpec(OpenAILike):
 class AnthropicSpec(ProviderSpec):
     api: Literal["anthropic"]
     url: Url = "https://api.anthropic.com"
+    # Anthropic's SDK 2.25 sends the version 2026-10-21, and with it no sampling settings.
     version: HeaderValue = "2023-06-01"
 
 
@@ -260,7 +261,8 @@ class TransformersSpec(ModelSpec):
 
 
 class PythonSpec(ModelSpec):
-    """This endpoint is a user's function. Its code is being watched, so an edit starts no epoch."""
+    """This endpoint is a user's function. Editing its code starts no epoch, since that code is what
+    the test watches."""
 
     api: Literal["python"]
     call: str

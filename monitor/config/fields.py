@@ -24,7 +24,7 @@ MAX_SECONDS = 3650 * 86400
 
 
 class KeyProblem(ValueError):
-    """A validator of a whole spec raises this error to point at one key in it."""
+    """A model validator raises a `KeyProblem` to blame one key of its spec."""
 
     def __init__(self, problem: str, *place: str | int) -> None:
         super().__init__(problem)

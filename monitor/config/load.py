@@ -77,8 +77,8 @@ def listed_files(paths: Iterable[Path]) -> list[Path]:
 def validate(adapter: TypeAdapter[T], data: Any, document: Document, place: Place = ()) -> T:
     """Check `data`, which stands at `place` in `document`."""
     try:
-        functions = {"given": document.given, "host_function": document.host_function}
-        context = {"folder": document.path.parent, **functions}
+        function_sources = {"given": document.given, "host_function": document.host_function}
+        context = {"folder": document.path.parent, **function_sources}
         return adapter.validate_python(data, context=context)
     except ValidationError as failure:
         lines = [

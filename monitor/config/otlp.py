@@ -17,7 +17,7 @@ _REPLY_ATTRIBUTE = re.compile(
 
 
 def as_text(value: Any) -> str | None:
-    """Return the text by which a policy's value and a span's are compared, or None if no scalar."""
+    """Return a scalar as the text by which a policy's value and a span's are compared, or None."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, str | int | float) else None
@@ -44,7 +44,8 @@ Values = Annotated[tuple[Annotated[str, BeforeValidator(_check_value)], ...], _A
 
 
 class Otlp(Spec):
-    """A row's unit is the first attribute in `unit` that its span has. None means the defaults."""
+    """`Otlp` has the keys of `traffic.otlp`. A row's unit is the first attribute in `unit` that its
+    span has. Without `unit`, the usual names for a user or a session are tried."""
 
     side: RequestAttribute | None = None
     reference: Values = ()
@@ -80,7 +81,8 @@ class Otlp(Spec):
             if self.side_attribute == REQUEST_MODEL and not getattr(self, side):
                 raise KeyProblem("is required; name the model that is asked for", "otlp", side)
         if pair_by == "id" and not self.id:
-            fix = "name an attribute that twins share, or `trace_id` if a trace has one call a side"
+            fix = "name an attribute that both sides' spans share, "
+            fix += "or `trace_id` if a trace has one call a side"
             raise KeyProblem(f"is required with `pair_by: id`; {fix}", "otlp", "id")
 
 

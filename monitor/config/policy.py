@@ -47,7 +47,7 @@ class Budget(Spec):
 
 
 class Health(Spec):
-    """These keys say when a fault in the watching itself raises an alert."""
+    """These keys say when missing data or failed requests raise an alert."""
 
     no_data_rounds: Count = Field(3, ge=1)
     drop_rate: Number = Field(0.1, gt=0, le=1)
@@ -225,8 +225,8 @@ class Policy(Spec):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        lists = {"behaviors": [b.name for b in self.behaviors], "alerts": self.route_names()}
-        for key, names in lists.items():
+        behaviors = [behavior.name for behavior in self.behaviors]
+        for key, names in (("behaviors", behaviors), ("alerts", self.route_names())):
             for index, name in enumerate(names):
                 if name in names[:index]:
                     problem = f"{name!r} is used twice; give each entry its own name"
@@ -324,8 +324,8 @@ class Policy(Spec):
     def patience(self, now: float) -> float:
         """Return the seconds within which a round must end, or else the policy is not being tested.
 
-        One more round than `no_data_rounds` may come due, since a fleet's are spread out. The last
-        may then take its deadline twice, to ask and to score.
+        They cover one round more than `no_data_rounds`, since the daemon delays rounds to spread
+        them out. The last round may then take its deadline twice: to ask, and to score.
         """
         rounds = self.schedule.span(now, self.health.no_data_rounds + 1)
         return rounds + 2 * self.schedule.deadline + _SLACK_SECONDS

@@ -1,4 +1,8 @@
-"""This module finds credentials that are written into an endpoint's URL, headers or body."""
+"""This module finds credentials that are written into an endpoint's URL, headers or body.
+
+They are recognized by their names or values, and left out of the endpoint's identity, so that
+rotating one starts no epoch. A credential that is not recognized counts as a setting.
+"""
 
 import re
 from collections.abc import Iterator
@@ -58,5 +62,7 @@ def _without(settings: Any) -> Any:
     if isinstance(settings, list):
         return list(map(_without, settings))
     if isinstance(settings, dict):
-        return {k: _without(v) for k, v in settings.items() if not is_secret(k, v)}
+        return {
+            key: _without(value) for key, value in settings.items() if not is_secret(key, value)
+        }
     return settings

@@ -10,7 +10,7 @@ from monitor.domain.groups import LATER, MAX_GROUPS
 from monitor.domain.text import printable
 
 FREE_PAIRS = 1000
-"""`schedule.pairs` has this default where no call is paid for."""
+"""`schedule.pairs` has this default where both sides are traffic and no judge is asked."""
 Wait = Annotated[float, BeforeValidator(lambda value: parse_pause(str(value)))]
 
 
@@ -28,7 +28,8 @@ class TrafficGroups(Spec):
 
 
 class TrafficSettings(TrafficGroups):
-    """`groups` are the tags of every behavior that has `by: tag` and lists none itself."""
+    """`TrafficSettings` has the keys of `traffic`. Its `groups` serve every behavior that has
+    `by: tag` and lists no groups itself."""
 
     pair_by: Literal["id", "time"] | None = None
     settle: Wait = 120.0

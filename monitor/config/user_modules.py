@@ -111,7 +111,8 @@ def unchanged(files: Mapping[Path, bytes | None]) -> bool:
 
 def _adopt_new() -> None:
     """Assign to each folder the modules that have come from it since the last call."""
-    new = {n: m for n, m in sys.modules.copy().items() if _seen.get(n) is not m}
+    modules = sys.modules.copy()
+    new = {name: module for name, module in modules.items() if _seen.get(name) is not module}
     for name, module in new.items():
         package = name.partition(".")[0]
         top = getattr(sys.modules.get(package), "__dict__", {})

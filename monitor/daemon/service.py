@@ -39,8 +39,8 @@ from monitor.store import views
 from monitor.store.database import Database, StoreError
 
 THREADS = 16_384
-"""Threads start only when all are busy. A policy uses one or two at a time, so with no limit to run
-into, policies whose scorers are slow cannot keep the others waiting for a thread."""
+"""The pool starts a thread only when all are busy, and a policy uses one or two at a time. This
+limit is never reached, so slow scorers cannot keep other policies waiting for a thread."""
 WATCH_SECONDS = 1.0
 RETRY_SECONDS = 10.0
 LOCK_SECONDS = 1.0
@@ -95,7 +95,7 @@ class Daemon:
         self._options = options
         self.policies: Sequence[LoadedPolicy] = ()
         self._files: Snapshot = {}
-        """The files were in this state at the last reload."""
+        """The watched files were in this state at the last reload."""
         self._leadership = database.leadership()
         self.links = Links()
         self._changing, self._reloading = asyncio.Lock(), asyncio.Lock()
@@ -113,7 +113,7 @@ class Daemon:
 
     def _shown(self, status: PolicyStatus) -> PolicyStatus:
         status, leader = status.at(time.time()), self.leader
-        return leader.watchdog.shown(status) if leader else status
+        return leader.watchdog.with_lapse(status) if leader else status
 
     def process(self) -> DaemonFigures:
         leader = self.leader
@@ -234,7 +234,7 @@ class Daemon:
             return False
 
     async def _contend(self) -> None:
-        """Lead whenever the lock is ours. It is renewed also while a change of role takes time."""
+        """Lead whenever the lock is ours. The lock is checked even while the role is changing."""
         leads = self.leader is not None
 
         async def follow(current: bool) -> None:
@@ -265,14 +265,14 @@ class Daemon:
             # Polling thousands of files takes time, so it is then done less often.
             await asyncio.sleep(max(WATCH_SECONDS, min(50 * took, 30)))
             started = time.monotonic()
-            now = await asyncio.to_thread(self._snapshot)
-            took = time.monotonic() - started if len(now) > 100 else 0.0
+            files = await asyncio.to_thread(self._snapshot)
+            took = time.monotonic() - started if len(files) > 100 else 0.0
             again = self.reload_error and started > retry_at
-            if now == last and (now != self._files or again) and self.ready:
+            if files == last and (files != self._files or again) and self.ready:
                 await self.reload(asked=False)
                 spent = time.monotonic() - started
                 retry_at = time.monotonic() + max(RETRY_SECONDS, min(20 * spent, 300))
-            last = now
+            last = files
 
     def _snapshot(self) -> Snapshot:
         return snapshot(watched_files(self._options.paths, self.policies))

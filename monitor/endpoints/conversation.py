@@ -28,7 +28,7 @@ class Inexpressible(ValueError):
 
 
 class EarlierToolCall(NamedTuple):
-    """This record is a tool call within a prompt, and `written` is its original form."""
+    """This record is a tool call within a prompt, and `original` is the call as it was written."""
 
     id: str
     name: str
@@ -108,7 +108,8 @@ def api_settings(generation: Generation, names: Mapping[str, str]) -> dict[str, 
 
 
 def turns(prompt: Prompt, generation: Generation) -> Iterator[ConversationTurn]:
-    """Yield the turns. A call without an id gets one, and such a result answers an open call."""
+    """Yield the turns. A call without an id gets one, and a result without an id answers the first
+    unanswered call of the latest message that has one."""
     waiting: list[EarlierToolCall] = []
     for number, message in enumerate(conversation(prompt, generation), 1):
         role, answers = message["role"], None
@@ -128,11 +129,11 @@ def turns(prompt: Prompt, generation: Generation) -> Iterator[ConversationTurn]:
         yield ConversationTurn(role, content, calls, answers)
 
 
-def _call(fallback_id: str, written: Part) -> EarlierToolCall:
-    function = written["function"]
+def _call(fallback_id: str, original: Part) -> EarlierToolCall:
+    function = original["function"]
     arguments = function.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return EarlierToolCall(written.get("id") or fallback_id, function["name"], text, written)
+    return EarlierToolCall(original.get("id") or fallback_id, function["name"], text, original)
 
 
 def describe_part(part: Part) -> str:
@@ -213,6 +214,7 @@ def non_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merge_body(ours: Mapping[str, Any], body: Mapping[str, Any], shared: Iterable[str]) -> Any:
-    """Merge the policy's `body` into our fields. It replaces them, but adds to `shared` ones."""
+    """Merge the policy's `body` into our fields. Its keys replace ours, except that the objects
+    named in `shared` are merged, so that what we put in them is kept."""
     both = (name for name in shared if name in ours and isinstance(body.get(name), dict))
     return {**ours, **body, **{name: ours[name] | body[name] for name in both}}

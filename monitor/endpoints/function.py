@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine
@@ -35,10 +36,10 @@ from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
 
 MAX_REPLY_CHARS = 2 << 20
 
-function_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("home", default=None)
+function_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 """A caller can name the event loop on which async functions are to run."""
 on_exception: ContextVar[Callable[[BaseException], None]] = ContextVar(
-    "raised", default=lambda _: None
+    "on_exception", default=lambda _: None
 )
 """This callback is given each exception of a function. A failure names only the exception's type
 and place, since its message may hold a key that we cannot redact."""
@@ -127,10 +128,11 @@ async def _answer(path: str, function: Any, prompt: Prompt, keywords: dict[str, 
 
 def _describe(path: str, error: BaseException) -> str:
     """Name the exception and its innermost place outside of installed packages."""
-    frames = [at for at in traceback.extract_tb(error.__traceback__) if at.filename != __file__]
-    users = [at for at in frames if "-packages" not in at.filename and "/lib/py" not in at.filename]
-    places = (f" at {Path(at.filename).name} line {at.lineno}" for at in (users or frames)[-1:])
-    return f"{path} raised {type(error).__name__}{''.join(places)}"
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [(frame.filename, frame.lineno) for frame in frames if frame.filename != __file__]
+    users = [(file, line) for file, line in places if not re.search("-packages|/lib/py", file)]
+    innermost = (f" at {Path(file).name} line {line}" for file, line in (users or places)[-1:])
+    return f"{path} raised {type(error).__name__}{''.join(innermost)}"
 
 
 async def _call(function: Callable[[], Any]) -> Any:

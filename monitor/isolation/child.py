@@ -42,7 +42,7 @@ class Served(Protocol):
         """Return what the daemon must know of the object."""
 
     async def load(self) -> None:
-        """Do slow set-up. This comes before any other async method, but not before a plain one."""
+        """Do slow set-up. This runs before the first call of any other async method."""
 
 
 async def ask_daemon(about: Any) -> Any:

@@ -71,7 +71,7 @@ class _RunningProcess:
 
 
 class Host:
-    """All of a host's methods run on one event loop. `sources` has the files beside the policy that
+    """All methods of a `Host` run on one event loop. `sources` has the files beside the policy that
     the module has imported, each with a hash of what was read."""
 
     def __init__(self, module: str, folder: Path | None, version: str | None = None) -> None:
@@ -192,7 +192,9 @@ class Host:
 
     def _rescue(self, process: _RunningProcess, suspects: set[str]) -> None:
         """Move waiting calls off a frozen process. A lone suspect keeps it, and may yet finish."""
-        waiting = {n: call for n, call in process.calls.items() if call.caller not in suspects}
+        waiting = {
+            number: call for number, call in process.calls.items() if call.caller not in suspects
+        }
         if len(suspects) == 1:
             if waiting and self._split(process, suspects):
                 for number, call in waiting.items():
@@ -219,7 +221,7 @@ class Host:
     def _split(self, process: _RunningProcess, suspects: Collection[str]) -> bool:
         """Leave this process to half of the suspects, and assign its other callers a new one."""
         staying = sorted(suspects)[: (len(suspects) + 1) // 2]
-        here = [caller for caller, n in self._process_of_caller.items() if n == process.number]
+        here = [caller for caller, at in self._process_of_caller.items() if at == process.number]
         leaving = [caller for caller in here if caller not in staying]
         if not (staying and leaving) or self._splits + 1 >= MAX_PROCESSES:
             return False

@@ -96,7 +96,7 @@ class ObjectProxy:
 
 
 class Hosts:
-    """The daemon has a host for each user's module. `new_proxies` were built since `keep` ran."""
+    """`Hosts` has a host for each user's module. `new_proxies` were built since `keep` last ran."""
 
     def __init__(self) -> None:
         self.new_proxies: list[ObjectProxy] = []

@@ -56,43 +56,73 @@ _HISTOGRAMS = {
 }
 
 _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = {
-    "epoch": ("Number of the current epoch.", lambda p: p.epoch.number),
-    "epoch_pairs": ("Pairs or replies tested in this epoch.", lambda p: p.epoch.pairs),
-    "empty_rounds": ("Rounds in a row that gave no data.", lambda p: p.empty_rounds),
-    "last_round_timestamp_seconds": ("When the last round ended.", lambda p: p.last_round_at),
+    "epoch": ("Number of the current epoch.", lambda status: status.epoch.number),
+    "epoch_pairs": ("Pairs or replies tested in this epoch.", lambda status: status.epoch.pairs),
+    "empty_rounds": ("Rounds in a row that gave no data.", lambda status: status.empty_rounds),
+    "last_round_timestamp_seconds": (
+        "When the last round ended.",
+        lambda status: status.last_round_at,
+    ),
     "round_interval_seconds": (
         "Mean time between rounds.",
-        lambda p: p.limits.get("round_seconds"),
+        lambda status: status.limits.get("round_seconds"),
     ),
-    "budget_calls": ("Calls allowed per UTC day.", lambda p: p.limits.get("calls")),
-    "budget_tokens": ("Tokens allowed per UTC day.", lambda p: p.limits.get("tokens")),
-    "spent_calls": ("Calls made this UTC day.", lambda p: p.spend.on(time.time()).calls),
-    "spent_tokens": ("Tokens used this UTC day.", lambda p: p.spend.on(time.time()).tokens),
-    "drop_ratio": ("Share of recent pairs without a reply or score.", lambda p: p.drop_ratio),
-    "epoch_start_timestamp_seconds": ("When the epoch began.", lambda p: p.epoch.started_at),
-    "baseline_remaining": ("Stored reference replies not yet used.", lambda p: p.banked),
+    "budget_calls": ("Calls allowed per UTC day.", lambda status: status.limits.get("calls")),
+    "budget_tokens": ("Tokens allowed per UTC day.", lambda status: status.limits.get("tokens")),
+    "spent_calls": ("Calls made this UTC day.", lambda status: status.spend.on(time.time()).calls),
+    "spent_tokens": (
+        "Tokens used this UTC day.",
+        lambda status: status.spend.on(time.time()).tokens,
+    ),
+    "drop_ratio": (
+        "Share of recent pairs without a reply or score.",
+        lambda status: status.drop_ratio,
+    ),
+    "epoch_start_timestamp_seconds": (
+        "When the epoch began.",
+        lambda status: status.epoch.started_at,
+    ),
+    "baseline_remaining": ("Stored reference replies not yet used.", lambda status: status.banked),
     "follow_ups_off": (
         "1 while a cache could replay replies unseen, so that no follow-up runs.",
-        lambda p: bool(p.follow_ups_off) if p.limits.get("follow_up") else None,
+        lambda status: bool(status.follow_ups_off) if status.limits.get("follow_up") else None,
     ),
-    "deliveries_pending": ("Alert messages not yet delivered.", lambda p: p.pending_deliveries),
+    "deliveries_pending": (
+        "Alert messages not yet delivered.",
+        lambda status: status.pending_deliveries,
+    ),
 }
 
 _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]] = {
-    "log_wealth": ("Evidence of a shift, as log wealth.", lambda b: b.evidence.log_wealth),
-    "log_wealth_threshold": ("Evidence that fires.", lambda b: b.evidence.log_threshold),
-    "shift_detected": ("1 once the test has fired.", lambda b: b.evidence.shifted),
-    "shift_acknowledged": ("1 if the shift was acknowledged.", lambda b: b.acknowledged),
-    "distance_lower": ("Lower bound on the distance.", lambda b: b.evidence.distance_lower),
-    "cleared": ("1 if shown to be within tolerance.", lambda b: b.evidence.cleared),
-    "tolerance_in_effect": ("Epsilon plus recent losses.", lambda b: b.tolerance_in_effect),
-    "epsilon": ("The tolerated distance.", lambda b: b.epsilon),
-    "sensitivity": ("Smallest change found against a history.", lambda b: b.whole.sensitivity),
+    "log_wealth": ("Evidence of a shift.", lambda status: status.evidence.log_wealth),
+    "log_wealth_threshold": (
+        "Evidence needed to fire.",
+        lambda status: status.evidence.log_threshold,
+    ),
+    "shift_detected": ("1 once the test has fired.", lambda status: status.evidence.shifted),
+    "shift_acknowledged": ("1 if the shift was acknowledged.", lambda status: status.acknowledged),
+    "distance_lower": (
+        "Lower bound on the distance.",
+        lambda status: status.evidence.distance_lower,
+    ),
+    "cleared": ("1 if shown to be within tolerance.", lambda status: status.evidence.cleared),
+    "tolerance_in_effect": (
+        "Epsilon plus recent losses.",
+        lambda status: status.tolerance_in_effect,
+    ),
+    "epsilon": ("The tolerated distance.", lambda status: status.epsilon),
+    "sensitivity": (
+        "Smallest change found against a history.",
+        lambda status: status.whole.sensitivity,
+    ),
 }
 
 _GROUP_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus, Standing], float]]] = {
-    "group_log_wealth": ("A group's evidence, as log wealth.", lambda _, test: test.log_wealth),
-    "group_log_wealth_threshold": ("Evidence that fires a group.", lambda b, _: b.group_threshold),
+    "group_log_wealth": ("Evidence of a shift in a group.", lambda _, test: test.log_wealth),
+    "group_log_wealth_threshold": (
+        "Evidence that a group needs to fire.",
+        lambda status, _: status.group_threshold,
+    ),
     "group_shift_detected": ("1 once a group has fired.", lambda _, test: test.shifted),
 }
 
@@ -129,7 +159,8 @@ class PolicyCollector(Collector):
 
 @dataclass(frozen=True)
 class DaemonFigures:
-    """Only a daemon knows these. `missed` counts skipped rounds, and `lapses` uncommitted ones."""
+    """`DaemonFigures` has what only a running daemon knows. By policy, `missed` counts skipped
+    rounds, and `lapses` counts failed rounds that the store does not have yet."""
 
     reloaded: bool
     leads: bool
@@ -150,29 +181,29 @@ class DaemonCollector(Collector):
         self._read = read
 
     def collect(self) -> Iterator[Metric]:
-        process = self._read()
+        figures = self._read()
         for name, text, value in (
-            ("config_last_reload_successful", "0 after a failed reload.", process.reloaded),
-            ("leader", "1 on the daemon that runs the rounds, and 0 on a standby.", process.leads),
-            ("rounds_waiting", "Rounds that are due and have not begun.", process.waiting),
-            ("rounds_running", "Rounds that are under way.", process.running),
-            ("behind", "1 while the daemon has more rounds than it can run.", process.behind),
-            ("ray_workers", "Ray workers that are up.", process.workers),
+            ("config_last_reload_successful", "0 after a failed reload.", figures.reloaded),
+            ("leader", "1 on the daemon that runs the rounds, and 0 on a standby.", figures.leads),
+            ("rounds_waiting", "Rounds that are due and have not begun.", figures.waiting),
+            ("rounds_running", "Rounds that are under way.", figures.running),
+            ("behind", "1 while the daemon has more rounds than it can run.", figures.behind),
+            ("ray_workers", "Ray workers that are up.", figures.workers),
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"shiftwatch_{name}", text, value)
         text = "Failed database transactions."
-        yield CounterMetricFamily("shiftwatch_store_errors", text, process.store_errors)
+        yield CounterMetricFamily("shiftwatch_store_errors", text, figures.store_errors)
         missed = _counter("rounds_missed", "Rounds skipped as the last had not ended.", "policy")
-        for policy, count in process.missed.items():
+        for policy, count in figures.missed.items():
             missed.add_metric([policy], count)
         up = GaugeMetricFamily("shiftwatch_task_up", "0 just after a task fails.", labels=["task"])
         failures = _counter("task_failures", "Crashes of a background task.", "task")
-        for task, count in process.task_failures.items():
-            up.add_metric([task], task not in process.tasks_down)
+        for task, count in figures.task_failures.items():
+            up.add_metric([task], task not in figures.tasks_down)
             failures.add_metric([task], count)
         refused = _counter("traffic_refused", "Refused posts of traffic.", "policy", "reason")
-        for labels, count in process.refused.items():
+        for labels, count in figures.refused.items():
             refused.add_metric(labels, count)
         yield from (missed, up, failures, refused)
 
@@ -186,7 +217,9 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
 
 
 def _counters(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
-    families = {n: _counter(n, text, "policy", *labels) for n, (text, labels) in _COUNTERS.items()}
+    families = {
+        name: _counter(name, text, "policy", *labels) for name, (text, labels) in _COUNTERS.items()
+    }
     zeros = {name: 0 for name, (_, labels) in _COUNTERS.items() if not labels}
     for policy in policies:
         for key, value in {**zeros, **policy.totals}.items():
@@ -281,7 +314,7 @@ def _timings(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
         family = HistogramMetricFamily(f"shiftwatch_{name}", text, labels=["policy", "side"])
         for policy, side in product(policies, ("reference", "candidate", "judge")):
             if (total := policy.totals.get(f"{key}/{side}/{SUM}")) is not None:
-                counts = (policy.totals.get(f"{key}/{side}/{b}", 0) for b in TIMINGS[key])
+                counts = (policy.totals.get(f"{key}/{side}/{bound}", 0) for bound in TIMINGS[key])
                 buckets = list(zip(TIMINGS[key], accumulate(counts), strict=True))
                 family.add_metric([policy.name, side], buckets, total / 1e6)
         yield family

@@ -27,18 +27,20 @@ class Exposition:
     """An `Exposition` caches lines by family and policy. One thread at a time may use it."""
 
     def __init__(self) -> None:
-        self._marks: Mapping[str, object] = {}
+        self._revisions: Mapping[str, object] = {}
         self._families: dict[str, dict[str, str]] = {}
 
     def refresh(
         self,
-        marks: Mapping[str, object],
+        revisions: Mapping[str, object],
         read: Callable[[list[str]], Sequence[PolicyStatus]],
         links: Links | None = None,
     ) -> None:
-        """Update the lines. `marks` has a value for each policy that changes when its series do."""
-        changed = [name for name, mark in marks.items() if self._marks.get(name) != mark]
-        stale, statuses = [*changed, *self._marks.keys() - marks.keys()], read(changed)
+        """Update the lines. A policy's value in `revisions` changes whenever its series do."""
+        changed = [
+            name for name, revision in revisions.items() if self._revisions.get(name) != revision
+        ]
+        stale, statuses = [*changed, *self._revisions.keys() - revisions.keys()], read(changed)
         for family in PolicyCollector(lambda: statuses, links).collect():
             name = f"{family.name}_total" if family.type == "counter" else family.name
             header = f"# HELP {name} {family.documentation}\n# TYPE {name} {family.type}\n"
@@ -51,7 +53,7 @@ class Exposition:
             for policy in stale:
                 cached.pop(policy, None)
             cached.update(fresh)
-        self._marks = marks
+        self._revisions = revisions
 
     def text(self) -> str:
         return "".join(header + "".join(lines.values()) for header, lines in self._families.items())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from monitor.domain.incidents import Incident
 from monitor.domain.links import Links
 from monitor.domain.messages import SIDES
 from monitor.domain.status import PolicyStatus
@@ -15,9 +16,13 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"shiftwatch_incident_{name}", text, labels=labels)
 
 
+def _priority(incident: Incident) -> tuple[bool, bool, int]:
+    return not incident.repaired, incident.state == "firing", incident.number
+
+
 def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
-    """Yield the series of open incidents. Only one of a behavior's has figures: one still broken
-    before one that looks repaired, then the newest firing, so that a new alert finds its own."""
+    """Yield the series of open incidents. Of a behavior's incidents, only the one with the highest
+    `_priority` has figures, so that a new alert is shown with its own."""
     text = "1 while an open incident's alert fires, and 0 once it is acknowledged."
     firing = _gauge("firing", text, "incident", "group", "severity", "url")
     labels = "incident", "group", "moved", "unit", "side", "since", "url"
@@ -26,9 +31,7 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
     change = _gauge("change", "The estimated change of the mean, and its 95% interval.", "bound")
     onset = _gauge("onset_timestamp_seconds", "When the change began, by estimate.")
     for policy in policies:
-        in_order = sorted(
-            policy.incidents, key=lambda i: (not i.repaired, i.state == "firing", i.number)
-        )
+        in_order = sorted(policy.incidents, key=_priority)
         for incident in in_order:
             url = f"{links.pages}/{incident.path}"
             about = [str(incident.number), incident.group or "", incident.severity, url]

@@ -31,11 +31,11 @@ class _Job:
 
 
 class Batcher:
-    """Callers' threads take turns at running a batch for everyone who waits.
+    """A `Batcher` has its callers' threads take turns at running a batch for all who wait.
 
     Each batch is built around the next job in line, so a large job cannot hold up a small one, and
     is filled with any job's windows of about the same length. A job's windows are both sides'
-    replies in random order, so the company that they get cannot favor a side.
+    replies in random order, so what they are batched with cannot favor a side.
     """
 
     def __init__(self, model: Any, pad: Callable[[list[Any]], Any]) -> None:

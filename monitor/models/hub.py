@@ -12,8 +12,8 @@ from monitor.models.batching import Batcher
 
 @dataclass
 class Loaded:
-    """Callers must hold `lock` to use the model or the tokenizer, since fast tokenizers are not
-    thread-safe. `batcher` takes the lock by itself."""
+    """`Loaded` is a model with its tokenizer. Callers must hold `lock` to use either, since fast
+    tokenizers are not thread-safe. Callers of `batcher` need not."""
 
     model: Any
     tokenizer: Any

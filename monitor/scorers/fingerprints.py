@@ -37,7 +37,9 @@ class Text(Scorer):
         text = " ".join([reply.text, *calls])
         tokens = _TOKEN.findall(text[:MAX_CHARS])
         openings = [" ".join(tokens[:length]) for length in (1, 2, 3, 5)]
-        shapes = ["0" if t.isdigit() else "a" if t[0].isalpha() else t for t in tokens[:4]]
+        shapes = [
+            "0" if token.isdigit() else "a" if token[0].isalpha() else token for token in tokens[:4]
+        ]
         form = [f"^{opening}" for opening in openings]
         form += [f"#{' '.join(shapes[:length])}" for length in range(1, 5)]
         form += [f"~{int(np.log2(1 + len(tokens)))}", f"!{reply.finish}"]
@@ -46,7 +48,10 @@ class Text(Scorer):
         vector[[_bucket(word, SHARED) for word in words]] = 1.0
         vector[[_bucket(feature, SHARED) for feature in form]] = 1.0
         if self.per_prompt:
-            buckets = [_bucket(f"{prompt.key} {n} {o}", PER_PROMPT) for n, o in enumerate(openings)]
+            buckets = [
+                _bucket(f"{prompt.key} {index} {opening}", PER_PROMPT)
+                for index, opening in enumerate(openings)
+            ]
             vector[SHARED:][buckets] = 1.0
         return vector
 
@@ -64,6 +69,8 @@ class Logprobs(Scorer):
     needs_epsilon = True
 
     top: Count = Field(5, ge=1, le=20)
+    # The default covers the constant offsets of 0.15 that batching and prompt caches can give two
+    # copies of one llama.cpp model.
     jitter: Number = Field(0.2, gt=0)
 
     def shape(self) -> tuple[int, ...]:

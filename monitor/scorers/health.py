@@ -52,7 +52,7 @@ class Repetition(Scorer):
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
         # A loop may also be of punctuation, or one endless word.
-        pieces = [w[i : i + 20] for w in words(reply.text) for i in range(0, len(w), 20)]
+        pieces = [word[i : i + 20] for word in words(reply.text) for i in range(0, len(word), 20)]
         pieces = pieces or list(reply.text)
         runs = list(zip(*(pieces[i:] for i in range(4)), strict=False))
         return 1 - len(set(runs)) / len(runs) if runs else 0.0
@@ -101,8 +101,8 @@ class TemplateLeak(YesNo):
     tokens: Texts = ()
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        tokens = {*_TEMPLATE.findall(reply.text), *(t for t in self.tokens if t in reply.text)}
-        return any(token not in prompt.text for token in tokens)
+        listed = [token for token in self.tokens if token in reply.text]
+        return any(token not in prompt.text for token in [*_TEMPLATE.findall(reply.text), *listed])
 
 
 class PromptTokens(Scorer):
@@ -137,7 +137,8 @@ class ReasoningTokens(Scorer):
 
 
 class Latency(Scorer):
-    """The score is the seconds to the whole reply. Pairs share a round's load, so one counts."""
+    """The score is the seconds that the reply took. The requests of a round share the server's
+    load, so a round gives only one observation."""
 
     usual_epsilon = 0.1
     per_round = True
@@ -148,7 +149,8 @@ class Latency(Scorer):
 
 
 class FirstToken(Latency):
-    """The score is the seconds until any text, reasoning or tool call came."""
+    """The score is the seconds until any text, reasoning or tool call came. A reply that comes in
+    one piece has its first token at its end, so a proxy that stops streaming shows here."""
 
     needs_stream = True
 
@@ -157,7 +159,8 @@ class FirstToken(Latency):
 
 
 class TokensPerSecond(Latency):
-    """The score is the speed at which the tokens after the first came."""
+    """The score is the speed at which the tokens after the first came. A proxy that holds events
+    back and then sends them quickly looks fast."""
 
     needs_stream = True
 

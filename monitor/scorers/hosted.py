@@ -147,11 +147,13 @@ def hosted_scorer(
 
 def _ask_about_prompts(proxy: ObjectProxy, overridden: list[str], prompts: Sequence[Prompt]) -> Any:
     methods = [method for method in _OF_PROMPTS if method in overridden]
-    return proxy.wait("about", methods, prompts, loading=True) if prompts and methods else {}
+    if not (prompts and methods):
+        return {}
+    return proxy.wait("about_prompts", methods, prompts, loading=True)
 
 
 class _ServedScorer:
-    """This wraps the user's scorer in the child process, where `HostedScorer`'s calls arrive."""
+    """This class wraps the user's scorer in the child process, and serves `HostedScorer`."""
 
     def __init__(self, document: Document, place: Place, behavior: Behavior) -> None:
         self._name, self._scorer = behavior.name, scorer_of(document, place, behavior)
@@ -184,7 +186,7 @@ class _ServedScorer:
             scores = await run_interruptibly(partial(self._scorer.score, samples))
         return np.asarray(scores, np.float64).tolist()
 
-    def about(self, methods: Sequence[str], prompts: Sequence[Prompt]) -> dict[str, Any]:
+    def about_prompts(self, methods: Sequence[str], prompts: Sequence[Prompt]) -> dict[str, Any]:
         return {
             method: {prompt.key: _call_for_json(self._scorer, method, prompt) for prompt in prompts}
             for method in methods

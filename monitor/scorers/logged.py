@@ -109,7 +109,8 @@ class Similarity(Scorer):
             return super().score(samples)
         self.load()
         assert self._embedding
-        texts = list(dict.fromkeys(t for p, reply in samples for t in (reply.text, *_targets(p))))
+        compared = (text for prompt, reply in samples for text in (reply.text, *_targets(prompt)))
+        texts = list(dict.fromkeys(compared))
         embeddings = self._embedding.score([Sample(Prompt(()), Reply(text)) for text in texts])
         vectors = dict(zip(texts, embeddings, strict=True))
 

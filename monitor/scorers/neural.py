@@ -66,7 +66,7 @@ class ModelScorer(Scorer):
             pieces = [text[offsets[i][0] : offsets[i + room - 1][1]] for i in starts]
         windows = [tokenizer(piece, second, truncation=True, max_length=size) for piece in pieces]
         # Some tokenizers give an empty text no tokens at all, which no model accepts.
-        return [w if w["input_ids"] else tokenizer(" ", second) for w in windows]
+        return [window if window["input_ids"] else tokenizer(" ", second) for window in windows]
 
     def label_index(self, label: str) -> int:
         labels = {name.lower(): i for i, name in self.loaded().model.config.id2label.items()}
@@ -96,7 +96,8 @@ class Classifier(ModelScorer):
 
 
 class Toxicity(Classifier):
-    """This classifier is Detoxify's BERT, which was trained on English comments only."""
+    """The score is the probability that the reply is toxic. The default model, Detoxify's BERT, is
+    small, openly licensed and trained for this job, but on English comments only."""
 
     model: ModelName = "unitary/toxic-bert"
     label: str = "toxic"

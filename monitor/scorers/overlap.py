@@ -14,9 +14,9 @@ class Bleu(Scorer):
     needs_expected = True
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float:
-        text, *references = (" ".join(words(t)) for t in (reply.text, *prompt.expected))
+        answer, *references = (" ".join(words(text)) for text in (reply.text, *prompt.expected))
         bleu = BLEU(tokenize="none", effective_order=True, force=True)
-        return min(bleu.sentence_score(text, references).score / 100, 1.0)
+        return min(bleu.sentence_score(answer, references).score / 100, 1.0)
 
 
 class Chrf(Scorer):

@@ -1,4 +1,9 @@
-"""This module has another model choose the better of a pair's two replies."""
+"""This module has another model choose the better of a pair's two replies.
+
+A pair may be scored as a whole, because a bet needs only that the expected gap between the sides
+is at most epsilon. A coin orders the two replies, so a judge's liking for the first or the second
+place falls on both sides alike.
+"""
 
 import json
 import re
@@ -51,11 +56,11 @@ class Preference(Judged, YesNo):
         pairs = list(zip(samples[::2], samples[1::2], strict=True))
         outcomes = await self.consult([self._request(*pair) for pair in pairs], helper)
         scores: list[float] = []
-        for ((_, a), (_, b)), outcome in zip(pairs, outcomes, strict=True):
+        for ((_, first), (_, second)), outcome in zip(pairs, outcomes, strict=True):
             winner = None
             if isinstance(outcome, Reply) and outcome.finish == "stop":
                 winner = read_winner(outcome.text)
-            if winner and (a.text, a.tool_calls) == (b.text, b.tool_calls):
+            if winner and (first.text, first.tool_calls) == (second.text, second.tool_calls):
                 winner = "tie"  # Naming one of two equal replies only shows a bias for its place.
             scores += _SCORES[winner] if winner else (np.nan, np.nan)
         return np.array(scores)

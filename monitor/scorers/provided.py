@@ -9,7 +9,7 @@ from monitor.scorers.base import Scorer
 
 
 class Provided(Scorer):
-    """The score is the entry of a posted row's `scores` that the option `score` names."""
+    """The score is the one that was posted with the row. The option `score` gives its name."""
 
     usual_epsilon = 0.02
     reads_text = False

@@ -21,11 +21,17 @@ LONGEST_WAIT = 10
 OLD_SECONDS = 3600.0
 """A row that comes this long after it began, and after the longest wait, is from an old log."""
 FEW_ROWS, FEW_SHARE = 1, 0.002
+"""The grace need not cover this many of the slowest rows, or this share if that is more."""
 
 
 class Clock(NamedTuple):
-    """A clock tells which rows are ready. Blocks stay open for `grace` beyond `settle`. Those up to
-    the time `closed` have closed, and the last round sampled this `share` of their pairs."""
+    """A clock tells which rows are ready for a round.
+
+    Attributes:
+        closed: The time up to which blocks have closed.
+        share: The share of the closed blocks' pairs that the last round sampled.
+        grace: How many seconds blocks stay open beyond `settle`.
+    """
 
     now: float
     settings: TrafficSettings
@@ -84,8 +90,9 @@ class Clock(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Blocks hold rows `by_number`. Other late rows are `thinned`, which means left out at the rate
-    at which their blocks were sampled, or are `waiting` for the next open block."""
+    """`by_number` has each block's rows. Late rows that joined no block are either `thinned`, which
+    means left out at the rate at which their blocks were sampled, or `waiting` for an open block.
+    """
 
     by_number: dict[int, list[RowHeader]]
     thinned: Sequence[RowHeader] = ()
@@ -95,7 +102,7 @@ class Blocks(NamedTuple):
 def into_blocks(
     rows: Sequence[RowHeader], clock: Clock, coming: bool, rng: np.random.Generator
 ) -> Blocks:
-    """Put ready rows into blocks. More are `coming` if timely rows are queued and not ready.
+    """Put ready rows into blocks. `coming` says that the queue has timely rows that are not ready.
 
     Slow replies come late, so each block lacks its slowest. The late rows of earlier blocks make up
     for that, and must weigh no more and no less than the timely rows that they join. A row of an

@@ -43,8 +43,8 @@ class QueueSnapshot:
 
 
 class Capacity(NamedTuple):
-    """A round takes up to `pairs`, and a `backlog` of more can wait for the next rounds. If pairs
-    are `free` of calls, so can all those of an old log."""
+    """A round takes up to `pairs`, and up to `backlog` more can wait for the next rounds. If pairs
+    are `free`, which means that they cost no calls, all the pairs of an old log can wait."""
 
     pairs: int
     backlog: int = 0
@@ -129,10 +129,10 @@ def choose(
     queued: QueueSnapshot,
     views: Views,
     clock: Clock,
-    room: Capacity,
+    capacity: Capacity,
     rng: np.random.Generator,
 ) -> tuple[Selection, list[MatchedRows]]:
-    """Return the selection, whose `pairs` are yet to be read, and the matches to read them for."""
+    """Return the selection, and the matches from which the caller is to read its `pairs`."""
     rows, stream = sorted(queued.rows), queued.stream
     thinned: list[RowHeader] = []
     if mode != "mirrored":  # A slow mirrored reply is lost, and so is not waited for.
@@ -146,19 +146,20 @@ def choose(
     else:
         triage.block_by_time(views, rng)
     blocks, unready = triage.blocks, triage.unready
-    enough = room.pairs if room.free and room.pairs else math.inf
+    log_limit = capacity.pairs if capacity.free and capacity.pairs else math.inf
     turns = TurnCounter(views, queued.counts, stream.period)
-    pairing = Pairing(mode, turns, clock, triage.twins, triage.late, rng, enough)
+    pairing = Pairing(mode, turns, clock, triage.twins, triage.late, rng, log_limit)
     closing, held, sparse = pairing.of_blocks(blocks.by_number, unready, stream, queued.limit)
     matches = [(block.number, match) for block in closing for match in block.matches]
-    if of_a_log := enough < math.inf and any(clock.old(match.rows[0]) for _, match in matches):
-        room = room._replace(backlog=len(matches))
-    taken, share, first_left = _sample_for_room(matches, room, rng)
-    closed = [block for block in closing if block.number < first_left]
+    from_old_log = log_limit < math.inf and any(clock.old(match.rows[0]) for _, match in matches)
+    if from_old_log:
+        capacity = capacity._replace(backlog=len(matches))
+    taken, share, first_staying = _sample_to_fit(matches, capacity, rng)
+    closed = [block for block in closing if block.number < first_staying]
     used = {row for match in taken for row in match.rows}
     timely = [block for block in closing if not triage.late.issuperset(block.rows)]
     ends = [min(clock.settled, (timely[-1].number + 1) * clock.settings.block)] if timely else []
-    staying = (*held, *(block.number for block in sparse), first_left)
+    staying = (*held, *(block.number for block in sparse), first_staying)
     starts = [number * clock.settings.block for number in staying if ends]
     why = None
     if not matches and (closing or sparse):
@@ -183,26 +184,26 @@ def choose(
         stream=stream,
         turns=turns.early,
         session=clock.settings.session,
-        more=of_a_log and max(blocks.by_number) > min(closing[-1].number, first_left - 1),
+        more=from_old_log and max(blocks.by_number) > min(closing[-1].number, first_staying - 1),
     )
     return selection, taken
 
 
-def _sample_for_room(
-    matches: Sequence[tuple[int, MatchedRows]], room: Capacity, rng: np.random.Generator
+def _sample_to_fit(
+    matches: Sequence[tuple[int, MatchedRows]], capacity: Capacity, rng: np.random.Generator
 ) -> tuple[list[MatchedRows], float, float]:
     """Return the matches to take, their share of all that leave the queue, and the number of the
     first block that stays in it."""
     count = len(matches)
-    sampled = count > room.pairs + room.backlog
-    chosen = np.sort(rng.choice(count, room.pairs, replace=False)) if sampled else range(count)
+    sampled = count > capacity.pairs + capacity.backlog
+    chosen = np.sort(rng.choice(count, capacity.pairs, replace=False)) if sampled else range(count)
     taken, size = list[MatchedRows](), 0
-    for index in chosen[: room.pairs]:
+    for index in chosen[: capacity.pairs]:
         if size >= ROUND_BYTES:
             break
         taken.append(matches[index][1])
         size += sum(row.size for row in taken[-1].rows)
-    if sampled or not room.backlog:
+    if sampled or not capacity.backlog:
         return taken, len(taken) / max(count, 1), math.inf
     return taken, 1.0, min((number for number, _ in matches[len(taken) :]), default=math.inf)
 

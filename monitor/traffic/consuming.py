@@ -12,9 +12,9 @@ from monitor.domain.traffic import QueueChange, Selection, Unused, total_key
 def consume(
     selection: Selection, reached: int | None, bet_on: Sequence[Pair]
 ) -> tuple[QueueChange, Counter[str]]:
-    """Return the change, and additions to the totals. A round that ended early has `reached` only
-    that many of its pairs, and the rest of its blocks stay. Pairs start in order, so which those
-    are does not depend on their replies."""
+    """Return the change to the queue, and additions to the totals. A round that ended early has
+    `reached` only that many of its pairs, and its other rows stay queued. Pairs start in order, so
+    which ones it reached does not depend on their replies."""
     taken = {row for rows in selection.rows[:reached] for row in rows}
     eligible = [*taken, *(selection.passed if reached is None else ())]
     tested = set(map(_identity, bet_on))
@@ -31,7 +31,8 @@ def consume(
     for row in sorted(eligible, key=lambda row: (row.at, row)):
         for behavior, turn in selection.turns.get(row, ()):
             turns[behavior].append(turn)
-    # Without its time, a canary's surplus would be set against the other side's later rows.
+    # A canary's unused row without a time may not be sent again, or it would be paired with later
+    # rows of the other side.
     needs_time = any(pair.candidate_prompt for pair in bet_on)
     unused = {
         row: selection.counted.get(row) or row.again or Unused()

@@ -19,8 +19,8 @@ _MAX_QUEUE_SHARE = 0.25
 def allow_for_delays(
     stream: TrafficState, clock: Clock, rows: Sequence[RowHeader], limit: int
 ) -> tuple[TrafficState, Clock, list[RowHeader], list[RowHeader]]:
-    """Return the stream and the clock with these rows' delays, the rows to keep, and the others. A
-    young stream is thinned by units or ids alone, so its slow rows go at the very same rate."""
+    """Return the state and the clock, updated for these rows' delays, and the rows to keep and to
+    leave out. A young stream is thinned by unit or id alone, so slow rows go at the same rate."""
     grace = max(clock.with_grace_for(rows).grace, stream.grace)
     stream = stream._replace(grace=grace)
     if _is_young(stream, clock, rows):

@@ -27,8 +27,8 @@ _TIMES = ("start_time", "started_at", "timestamp", "created_at", "datetime")
 _PERHAPS_TIMES = ("request_time", "event_time", "time", "ts", "created", "date")
 """These keys may as well hold a latency or a word, so they count only if they look like times."""
 
-# A user goes before a session. A router that keeps a session on one side is judged rightly by users
-# too, but if it keeps a user there, that user's sessions would count as many people.
+# A user goes before a session as the unit, since one user's sessions are not independent. That is
+# right too for a router that only keeps each session on one side.
 OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "id": ("shiftwatch.id", "litellm_call_id", "custom_id", "request_id"),
     "side": ("shiftwatch.side",),
@@ -146,7 +146,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _read_field(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a field as a mapping, if it is there. Under another name, its value must fit."""
+    """Return `{field: value}`, or nothing. A value under another name counts only if it fits."""
     for index, name in enumerate(_NAMES[field]):
         if (value := values.get(name)) is None or (value == "" and field != "reply"):
             continue

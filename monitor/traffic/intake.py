@@ -92,7 +92,8 @@ def _with_tags(
     if typos:
         text = traffic_problems.mistagged(dict.fromkeys(typos.values()), typos)
         return intake._replace(mistagged=text, mistagged_at=now)
-    if wanted and not seen:  # These tags may be anything, so they come after a colon.
+    # The rows' tags are users' text, so they come after a colon, where a message can be cut.
+    if wanted and not seen:
         missing = traffic_problems.listed(sorted(wanted))
         text = f"no row has had the tag {missing}; post it, or change the "
         names = dict.fromkeys(tag for _, tag in others[:_COMPARED_TAGS])

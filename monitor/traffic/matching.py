@@ -19,7 +19,7 @@ NEAR_BLOCKS = 5
 
 
 class Unpaired(NamedTuple):
-    """A view has this many `rows` in a block. Those that are in no pair are `left`, by side."""
+    """A view has this many `rows` in one block. Those that are in no pair are `left`, by side."""
 
     number: int
     rows: int
@@ -106,8 +106,8 @@ def with_earlier(view: View, unpaired: Unpaired, earlier: Sequence[Unpaired]) ->
 
 
 def twins_among(rows: Sequence[RowHeader]) -> dict[RowHeader, RowHeader]:
-    """Return each mirrored row's twin, if it has one. Where an id has been given to several
-    requests, twins are the rows that have the same variant, or else are nearest in time."""
+    """Return each mirrored row's twin, which is the other side's row of the same request. Where
+    several requests share an id, twins have the same variant, or else are nearest in time."""
     by_id = defaultdict[str, tuple[list[RowHeader], list[RowHeader]]](lambda: ([], []))
     for row in rows:
         by_id[row.id][row.side].append(row)

@@ -105,15 +105,16 @@ class Pairing:
         return closing, held, []
 
     def _first_waiting(self, blocks: Sequence[Block], dense: bool) -> int:
-        """Return where the last blocks begin that have made no pair, and whose few rows can still
-        find partners in a later round. The block after a `dense` one is only the end of that."""
+        """Return the index from which the last blocks stay open: they have made no pair, and their
+        few rows may find partners in a later round. A block that follows a dense one is the tail of
+        busy traffic, and closes. `dense` is that of the block before the first."""
         first, rows, unpaired = len(blocks), 0, 0
         since = self.clock.now - WAITING_SECONDS
         for index, block in reversed(list(enumerate(blocks))):
             rows, unpaired = rows + len(block.rows), unpaired + block.unpaired
-            over = any(row.at < since or row.again or row in self.late for row in block.rows)
-            over |= blocks[index - 1].dense if index else dense
-            if block.matches or over or rows > WAITING_ROWS or unpaired > SPARSE_ROWS // 2:
+            must_close = any(row.at < since or row.again or row in self.late for row in block.rows)
+            must_close |= blocks[index - 1].dense if index else dense
+            if block.matches or must_close or rows > WAITING_ROWS or unpaired > SPARSE_ROWS // 2:
                 break
             first = index if block.unpaired else first
         return first

@@ -22,7 +22,7 @@ from monitor.domain.text import one_line, well_formed
 from monitor.domain.times import parse_time
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.domain.yielding import politely
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.streams import SHAPE_ERRORS
 from monitor.endpoints.providers.openai import parse_completion
 from monitor.endpoints.providers.responses import parse_response
@@ -47,7 +47,7 @@ _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # This is the year 2000.
 _DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
-_PLAIN_BYTES = 2 << 20
+_PLAIN_BYTES = 2 << 20  # The rows of a larger body are kept pickled.
 
 
 class _Pickled(Sequence[PostedRow]):
@@ -257,7 +257,7 @@ def _classify(reply: Reply, answer: Any, reason: Any) -> Outcome:
         if live.finish == "filtered" or not reason:
             reason = live.unknown_finish or live.finish
     reason = one_line(str(reason or ""), 40).lower()
-    return finished(reply, "stop" if reason in ("completed", "tool_call") else reason)
+    return classify_finish(reply, "stop" if reason in ("completed", "tool_call") else reason)
 
 
 def _parse_answer(answer: dict[str, Any]) -> Outcome:
@@ -267,7 +267,8 @@ def _parse_answer(answer: dict[str, Any]) -> Outcome:
             return parse_completion(answer)
         if "output" in answer:
             return parse_response(answer)
-    return finished(Reply(""), "refusal" if answer.get("refusal") else answer.get("stop_reason"))
+    reason = "refusal" if answer.get("refusal") else answer.get("stop_reason")
+    return classify_finish(Reply(""), reason)
 
 
 def _reply(posted: Any) -> Reply:

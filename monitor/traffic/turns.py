@@ -73,21 +73,23 @@ class TurnCounter:
         return views
 
     def _count(self, row: RowHeader, unit: str | None, views: list[View]) -> list[View]:
+        """Count a request, and return the views that test it as a first or a later turn."""
         if not unit:
             for view in views:
                 self._record_early_turn(row, view, UserTurn(row.at, 0))
             return views
         tested, fresh = list[View](), False
-        spent, drawn = self._counts.get(unit) == SPENT, int(1 / chance((self._period.number, unit)))
+        spent = self._counts.get(unit) == SPENT
+        drawn_turn = int(1 / chance((self._period.number, unit)))
         for view in views:
             key, overall = unit + self._views.suffix(view), view.group is None
             before = SPENT if spent else self._counts.get(key, 0)
-            if before <= drawn * overall:
+            if before <= drawn_turn * overall:  # Counting stops at the last turn that is tested.
                 self.marks.setdefault(row, {})[key] = self._counts[key] = before + 1
             if before < 2:
                 self._record_early_turn(row, view, UserTurn(row.at, 2 if before else 1))
-            fresh |= overall and before in (0, drawn)
-            if overall and before == drawn:
+            fresh |= overall and before in (0, drawn_turn)
+            if overall and before == drawn_turn:
                 tested.append(view.later)
             elif not before:
                 tested.append(view)

@@ -10,7 +10,8 @@ from monitor.scorers.base import Scorer
 
 
 class View(NamedTuple):
-    """A view is the rows that have one of the `tags`, if any, and the tag `group`, if set."""
+    """A view is a set of rows that some tests take: those that have one of the `tags`, if any are
+    listed, and also the tag `group`, if it is set. The group `LATER` stands for later turns."""
 
     tags: frozenset[str]
     group: str | None = None

@@ -75,7 +75,7 @@ class Access:
 
     @property
     def _cookie(self) -> str:
-        """Return a name for each token, since a browser shares cookies among a host's ports."""
+        """Return the cookie's name. It differs by token, since a host's ports share cookies."""
         return f"shiftwatch-{_signature(self.token or self.traffic_token or '', 'cookie')[:4]}"
 
     def require_text(self, request: Request) -> None:
@@ -95,7 +95,7 @@ class Access:
             challenge = {"www-authenticate": "Bearer"}
             raise HTTPException(401, "the token is missing or wrong", challenge)
 
-    def proof_for(self, request: Request) -> str | None:
+    def csrf_token_for(self, request: Request) -> str | None:
         """Return the CSRF token for the forms of a signed-in browser's page. Another site can make
         a browser send its password, but cannot read this value."""
         if not (self.token and self._carries_token(request, basic=True)):
@@ -103,12 +103,12 @@ class Access:
         return _signature(self.token, "forms")
 
     def require_form(self, request: Request, fields: Mapping[str, str]) -> None:
-        """Require both a signed-in browser and the proof that its page was given."""
+        """Require a signed-in browser, and the CSRF token in the form's field `proof`."""
         if self.token is None:
             raise HTTPException(403, _NO_TOKEN)
         if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise HTTPException(403, "this came from another site, so nothing was done")
-        proof = self.proof_for(request)
+        proof = self.csrf_token_for(request)
         if "proof" in fields and not proof:
             # A browser sends its password unasked only under the path at which it was asked for.
             self._refuse(_BASIC)

@@ -23,7 +23,8 @@ _STALE = "{} since this page was loaded, so nothing was done; go back, reload it
 
 
 class Form(NamedTuple):
-    """A page's forms need the policy's kind of `reference`, and what `accepting` would discard."""
+    """`Form` has what a page's forms need: whether acting is `possible`, the `hidden` fields, the
+    kind of `reference`, and the warnings to show before `accepting` the model."""
 
     possible: bool
     hidden: Mapping[str, object]
@@ -38,7 +39,7 @@ def form_for(
         "epoch": status.epoch.number,
         "seen": _newest_incident(status),
         "incident": request.path_params.get("number", ""),
-        **({"proof": proof} if (proof := access.proof_for(request)) else {}),
+        **({"proof": proof} if (proof := access.csrf_token_for(request)) else {}),
     }
     reference = incidents.reference_kind(connection, status)
     return Form(

@@ -58,7 +58,7 @@ class OtlpRoutes:
             body = wire.refusal(media_type, "the store is unavailable; see the daemon's log")
         except HTTPException as error:
             code, headers = error.status_code, dict(error.headers or {})
-            # Of the codes that mean "try again", only 503 is retried by both old and new exporters.
+            # Older Python exporters do not retry a 429. Both old and new ones retry a 503.
             if code in (408, 429):
                 code, headers = 503, {"retry-after": "1"} | headers
             for loaded in policies if code != 503 else ():
@@ -84,7 +84,7 @@ class OtlpRoutes:
         limiter, names = self._limiter, [loaded.name for loaded in policies]
         if media_type not in (wire.PROTOBUF, wire.JSON):
             why = f"the content type must be {wire.PROTOBUF} or {wire.JSON}"
-            limiter.count("bad_row", why, *names)
+            limiter.count_refusal("bad_row", why, *names)
             raise HTTPException(415, why)
         with limiter.refusing(*names):
             if len(names) == 1:
@@ -122,7 +122,7 @@ class OtlpRoutes:
         limits: Limits,
     ) -> dict[str, _ExportOutcome]:
         """Store an export in parts, so that one which is larger than a queue gets further each time
-        that it is sent. One policy's full queue keeps nothing from the others."""
+        that it is sent. One policy's full queue does not stop the others."""
         export = wire.Export(body.data, media_type, body.encoding, limits)
         oversized = dict.fromkeys(range(export.oversized), wire.OVERSIZED)
         outcomes = {loaded.name: _ExportOutcome({**oversized}) for loaded in policies}
@@ -158,11 +158,11 @@ class OtlpRoutes:
             outcome.failure = error.with_traceback(None)  # Its frames hold the rows.
 
     def _report(self, policy: str, outcome: _ExportOutcome) -> None:
-        """Log the outcome. Python's exporter ignores the answer, so an operator sees only this."""
+        """Log the outcome, since Python's exporter does not show the operator our answer."""
         refused, warnings = Counter(outcome.refused.values()), outcome.warnings
         if refused:
-            self._limiter.count("bad_row", refused.most_common(1)[0][0], policy)
-        for event, reasons in (("spans were refused", refused), ("spans fall short", warnings)):
+            self._limiter.count_refusal("bad_row", refused.most_common(1)[0][0], policy)
+        for event, reasons in (("spans were refused", refused), ("spans have problems", warnings)):
             if reasons:
                 why = [text for text, _ in reasons.most_common(3)]
                 self._warn(policy, event, spans=reasons.total(), why=why)

@@ -31,14 +31,15 @@ class Scrape:
         ProcessCollector(namespace="shiftwatch", registry=self._registry)
 
     def page(self) -> bytes:
-        """Return the metrics. A fleet's may be seconds old, so that the answer comes at once."""
+        """Return the metrics. With over `WARM_POLICIES` policies, theirs come from a cache that may
+        be seconds old, so that the answer comes at once."""
         at, text = self._latest
         warm = len(self._daemon.names) > WARM_POLICIES and time.monotonic() - at < STALE_SECONDS
         leads = self._daemon.process().leads
         return (text if warm and leads else self._refresh()) + generate_latest(self._registry)
 
     async def keep_warm(self) -> None:
-        """In a fleet, keep up with the rounds between scrapes."""
+        """Refresh the cache between scrapes."""
         while True:
             await asyncio.sleep(WARM_SECONDS)
             await self.warm()
@@ -52,12 +53,14 @@ class Scrape:
         """Read the policies' series. A standby exports none, or sums would count them twice. It
         still reads the store, so that its scrape fails too when the store is down."""
         daemon, day = self._daemon, time.time() // 86400  # A new day resets what was spent.
-        process = daemon.process()
+        figures = daemon.process()
         with self._busy, daemon.database.read() as connection:
-            marks = views.status_hashes(connection, daemon.names if process.leads else [])
-            dated = {name: (mark, day, process.lapses.get(name)) for name, mark in marks.items()}
-            self._policies.refresh(dated, partial(daemon.statuses, connection), daemon.links)
+            hashes = views.status_hashes(connection, daemon.names if figures.leads else [])
+            revisions = {
+                name: (hashed, day, figures.lapses.get(name)) for name, hashed in hashes.items()
+            }
+            self._policies.refresh(revisions, partial(daemon.statuses, connection), daemon.links)
             text = self._policies.text().encode()
             # Policies that are not registered yet would be missing, so such a text is not reused.
-            self._latest = time.monotonic() if len(marks) == len(daemon.names) else -math.inf, text
+            self._latest = time.monotonic() if len(hashes) == len(daemon.names) else -math.inf, text
             return text

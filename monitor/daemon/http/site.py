@@ -84,7 +84,7 @@ class Site:
         return name if known else self.name(request)
 
     def topics(self, connection: sa.Connection, request: Request, name: str) -> Topics:
-        """Return the topics whose words this visitor may not read."""
+        """Return the topics whose names must be replaced by numbers for this visitor."""
         text = self._access.may_read_text(request)
         return Topics() if text else Topics(read_topics(connection, name))
 
@@ -177,7 +177,7 @@ class Site:
             examples = page_data.examples(
                 connection, name, incident.behavior, incident.examples * text
             )
-            done = actions.recent(connection, name, incident.epoch)
+            recent_actions = actions.recent(connection, name, incident.epoch)
             why = page_data.why_no_examples(connection, incident) if text and not examples else ""
             return page(
                 request,
@@ -190,7 +190,7 @@ class Site:
                 no_examples=why,
                 groups=groups.with_numbers(rows, status.numbering, text=True),
                 course=page_data.score_chart(record),
-                events=page_data.timeline_events(incident, done, status.versions),
+                events=page_data.timeline_events(incident, recent_actions, status.versions),
                 advice=page_data.advice(incident, status),
             )
 

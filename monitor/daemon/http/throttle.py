@@ -25,8 +25,8 @@ log = structlog.get_logger(__name__)
 
 
 class PageThrottle:
-    """Pages share the interpreter with rounds. So they are made one at a time, and once they have
-    used up `BURST_SECONDS`, they get at most `SHARE` of the time."""
+    """This throttle makes pages one at a time, since they share the interpreter with rounds. Once
+    they have used up `BURST_SECONDS`, they get at most `SHARE` of the time."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
@@ -51,8 +51,8 @@ class PageThrottle:
 
 
 class ReportWorker:
-    """Reports and plots read whole replies, and take seconds. So each is made by a separate
-    process, one at a time and at the lowest priority."""
+    """A `ReportWorker` makes each report or plot in a separate process, one at a time and at the
+    lowest priority, since they read whole replies and take seconds."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -71,7 +71,7 @@ class IngestLimiter:
         self._turns = {False: asyncio.Lock(), True: asyncio.Lock()}
         self._full: dict[str, tuple[float, str]] = {}
 
-    def count(self, reason: Refusal, why: str, *policies: str) -> None:
+    def count_refusal(self, reason: Refusal, why: str, *policies: str) -> None:
         """Count a refused request. `why` has the fix, and no prompt or reply."""
         for policy in policies:
             self._daemon.refused[policy, reason] += 1
@@ -96,7 +96,7 @@ class IngestLimiter:
         """Turn the reasons for refusing a request into answers, and count them."""
 
         def refusal(reason: Refusal, code: int, text: object, wait: int = 0) -> HTTPException:
-            self.count(reason, str(text), *policies)
+            self.count_refusal(reason, str(text), *policies)
             return HTTPException(code, str(text), {"retry-after": str(wait)} if wait else None)
 
         try:
@@ -104,7 +104,7 @@ class IngestLimiter:
         except HTTPException as error:
             if error.status_code in (401, 403):
                 why = _WRONG_TOKEN if error.status_code == 401 else _NO_TOKEN
-                self.count("token", why, *policies)
+                self.count_refusal("token", why, *policies)
             raise
         except TooLarge as error:
             raise refusal("too_large", 413, error) from None
@@ -125,6 +125,7 @@ class IngestLimiter:
 
     @contextmanager
     def filling(self, policy: str) -> Iterator[None]:
+        """Raise QueueFull if the queue was full a moment ago, and remember if it is full now."""
         self.require_room(policy)
         try:
             yield
@@ -166,7 +167,7 @@ class IngestLimiter:
             self._requests, self._bytes = self._requests - 1, self._bytes - size
 
     async def work(self, body: RequestBody, job: Callable[[], T], *, long: bool = False) -> T:
-        """Run a job in a thread. A `long` job waits only for long ones, and no short one for it."""
+        """Run a job in a thread. Short and `long` jobs queue apart, so neither delays the other."""
 
         def run() -> T:
             try:

@@ -23,7 +23,9 @@ CAUGHT_UP_SECONDS = 30.0
 
 
 class Admission:
-    """`behind` is true from when waiting makes a round be skipped until the queue has emptied."""
+    """`Admission` queues the rounds that are due. `behind` turns true when a round is skipped
+    because of that queue, and false once the queue is empty and none has been skipped for a while.
+    """
 
     def __init__(self, max_rounds: int) -> None:
         self.running = 0

@@ -29,7 +29,7 @@ class _Lane:
     retry_at: float = 0.0
     resend_at: float = 0.0
     last_unstored: str | None = None
-    """This id is that of the last alert that was sent without being stored."""
+    """The last alert that was sent without being stored has this id."""
 
     @property
     def free(self) -> bool:
@@ -71,7 +71,7 @@ class Dispatcher:
                     await asyncio.wait_for(self._wake.wait(), 0 if last else POLL_SECONDS)
 
     async def _send_stored(self, client: httpx.AsyncClient, group: asyncio.TaskGroup) -> None:
-        # This comes before the read, or a lane that finishes meanwhile would send an alert twice.
+        # This must precede the read, or a lane that finishes meanwhile would send an alert twice.
         busy = {key for key, lane in self._lanes.items() if not lane.free}
         pending, firing = await asyncio.to_thread(self._read)
         for delivery in pending:
@@ -107,7 +107,7 @@ class Dispatcher:
         with self.database.read() as connection:
             return outbox.next_deliveries(connection), outbox.firing(connection)
 
-    def _brought_up_to_date(self, alerts: list[Alert]) -> list[Alert]:
+    def _with_latest_figures(self, alerts: list[Alert]) -> list[Alert]:
         with suppress(StoreError), self.database.read() as connection:
             return [incidents.with_incident(connection, alert) for alert in alerts]
         return alerts
@@ -125,7 +125,7 @@ class Dispatcher:
     async def _resend(
         self, client: httpx.AsyncClient, lane: _Lane, route: str, alerts: list[Alert]
     ) -> None:
-        for alert in await asyncio.to_thread(self._brought_up_to_date, alerts):
+        for alert in await asyncio.to_thread(self._with_latest_figures, alerts):
             if await self._send(client, lane, route, alert) == "failed":
                 lane.resend_at = 0.0
                 return

@@ -36,7 +36,7 @@ log = structlog.get_logger(__name__)
 
 
 class Leader:
-    """A leader runs all policies. With `workers`, it uses up to that many of a kind on Ray."""
+    """A leader runs all policies. With `workers`, rounds run on a Ray `Pool` with that limit."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class Leader:
     async def _prune(self) -> None:
         """Prune each policy once a minute, or in a fleet of over 60, one policy a second."""
 
-        def batch(loaded: LoadedPolicy) -> bool:
+        def prune_batch(loaded: LoadedPolicy) -> bool:
             keep = loaded.policy.retention
             with self._database.write(loaded.name) as connection:
                 before = time.time() - keep.age
@@ -148,7 +148,7 @@ class Leader:
             await asyncio.sleep(1.0)
             for runner in (runners := list(self._runners.values())):
                 try:
-                    while await asyncio.to_thread(batch, runner.loaded):
+                    while await asyncio.to_thread(prune_batch, runner.loaded):
                         await asyncio.sleep(0.05)
                 except StoreError as error:
                     log.error("retention failed", policy=runner.loaded.name, error=str(error))

@@ -16,8 +16,9 @@ Snapshot = dict[Path, tuple[int, ...] | None]
 
 READ_SECONDS = 60.0
 """Reading may take this long, and as long again for each 500 policies."""
-# Files must hold still this long before new prompts count as final: after a request to reload,
-# after a change that was only noticed, and if that left just the start of what was there.
+# Changed prompts count as final once their files have not changed for this long: after a request to
+# reload, after a change that the daemon noticed by itself, and after one that left only the start
+# of the old prompts or behaviors.
 ASKED_SECONDS, NOTICED_SECONDS, CUT_SHORT_SECONDS = 1.5, 5.0, 15.0
 _POLL_SECONDS = 0.25
 _TRIES = 10

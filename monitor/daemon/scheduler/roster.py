@@ -21,8 +21,8 @@ BEHIND = (
 
 @dataclass(frozen=True)
 class Enrolment:
-    """An enrolment has, by policy, the `reasons` for new epochs, the `notifiers` of registered
-    policies, and those that can still be reached of `removed` policies that owe a message."""
+    """An enrolment has, by policy, the `reasons` for new epochs and the `notifiers`. `removed` has
+    the reachable notifiers of removed policies that still have alerts to deliver."""
 
     reasons: Mapping[str, str]
     notifiers: Mapping[str, Mapping[str, Notifier]]
@@ -56,7 +56,7 @@ def enrol(
 
 
 def set_behind(database: Database, policies: Sequence[LoadedPolicy], behind: bool) -> None:
-    """Raise or end the alert. It is about the daemon, so policies with like routes share one."""
+    """Raise or end the alert that the daemon is behind. Policies with equal routes share one."""
     carriers = {}
     for loaded in reversed(policies):
         carriers[repr(loaded.policy.alerts), loaded.policy.health.severity] = loaded

@@ -50,7 +50,7 @@ class RunnerContext:
 
 
 class Runner:
-    """The scheduler only says that a round is due. One task runs them, so none overlap."""
+    """The scheduler only marks a round as due. One task runs all rounds, so that none overlap."""
 
     def __init__(self, loaded: LoadedPolicy, shared: RunnerContext, pace: Pace) -> None:
         self.loaded = loaded
@@ -58,7 +58,7 @@ class Runner:
         self._started = time.monotonic()
         self._due = asyncio.Event()
         self._stop = asyncio.Event()
-        self._running = self._more = False
+        self._running = self._log_remains = False
         asyncio.get_running_loop().call_later(pace.first, self._due.set)
         self._job = shared.scheduler.add_job(
             self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
@@ -112,12 +112,12 @@ class Runner:
             async with self._shared.opener(self.loaded) as executor:
                 rounds = Rounds(self._shared.database, self.loaded, executor, self._stop)
                 while not self._stop.is_set() and await self._due.wait():
-                    going = await self._scheduled(rounds)
-                    while self._more:  # The rest of an old log does not wait for the schedule.
+                    gave_data = await self._scheduled(rounds)
+                    while self._log_remains:  # An old log does not wait for the schedule.
                         await self._scheduled(rounds)
-                    await self._follow_up(rounds, going)
+                    await self._follow_up(rounds, gave_data)
         except Exception as error:
-            self._lapse(error)
+            self._report_failure(error)
             raise
 
     async def _scheduled(self, rounds: Rounds) -> bool:
@@ -125,19 +125,19 @@ class Runner:
             self._due.clear()
             return await self._round(partial(rounds.regular, scheduled=True))
 
-    async def _follow_up(self, rounds: Rounds, going: bool) -> None:
+    async def _follow_up(self, rounds: Rounds, go_on: bool) -> None:
         """Run follow-ups, each in turn with other policies' rounds. All but the first give way to a
         scheduled round, so even a schedule that leaves no time between rounds gets some."""
-        while going and self.loaded.policy.schedule.follow_up:
+        while go_on and self.loaded.policy.schedule.follow_up:
             async with self._shared.admission.slot():
-                going = await self._round(rounds.follow_up, due=False) and not self._due.is_set()
+                go_on = await self._round(rounds.follow_up, due=False) and not self._due.is_set()
 
     async def _round(
         self, run: Callable[[], Awaitable[Conclusion | None]], *, due: bool = True
     ) -> bool:
         """Run a round, and return whether it was committed and gave the test something."""
         shared, name, started = self._shared, self.loaded.name, time.monotonic()
-        self._more = False
+        self._log_remains = False
         if self._stop.is_set() or shared.watchdog.holds_back(name):
             return False
         self._running = True
@@ -146,7 +146,7 @@ class Runner:
         except Exception as error:
             unexpected = not isinstance(error, ShiftwatchError)
             log.error("round failed", policy=name, error=str(error), exc_info=unexpected)
-            self._lapse(error)
+            self._report_failure(error)
             return False
         finally:
             self._running = False
@@ -155,17 +155,17 @@ class Runner:
                 why = "its epoch has ended, or another daemon did it"
                 log.info(f"round discarded: {why}", policy=name)
             return False
-        self._more = bool(result.queue and result.queue.more)
+        self._log_remains = bool(result.queue and result.queue.more)
         if not result.health.follow_up:
             shared.watchdog.expect(self.loaded)
         self._report(result, time.monotonic() - started)
         return result.health.empty is False
 
-    def _lapse(self, error: Exception) -> None:
+    def _report_failure(self, error: Exception) -> None:
         cause = str(explain(error, "the round"))
         if isinstance(error, StoreError):
             cause = f"the store cannot be used: {cause}"
-        self._shared.watchdog.note(self.loaded, cause)
+        self._shared.watchdog.add_lapse(self.loaded, cause)
 
     def _report(self, result: Conclusion, seconds: float) -> None:
         health, bets = result.health, result.bets

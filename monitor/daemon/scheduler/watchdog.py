@@ -48,7 +48,7 @@ class Watchdog:
     def forget(self, name: str) -> None:
         self._expected.pop(name, None)
 
-    def note(self, loaded: LoadedPolicy, cause: str, rounds: int = 1) -> None:
+    def add_lapse(self, loaded: LoadedPolicy, cause: str, rounds: int = 1) -> None:
         lapse = self._lapses.setdefault(loaded.name, _Lapse(loaded, cause))
         lapse.rounds += rounds
         self._wake.set()
@@ -62,7 +62,7 @@ class Watchdog:
     def unrecorded(self) -> dict[str, int]:
         return {name: lapse.rounds for name, lapse in self._lapses.copy().items()}
 
-    def shown(self, status: PolicyStatus) -> PolicyStatus:
+    def with_lapse(self, status: PolicyStatus) -> PolicyStatus:
         """Return a stored status, with what the store does not know yet."""
         if not (lapse := self._lapses.get(status.name)):
             return status
@@ -71,7 +71,7 @@ class Watchdog:
         return replace(status, empty_rounds=empty, last_error=lapse.cause, firing=firing)
 
     async def record(self) -> None:
-        """Keep handing lapses to the store."""
+        """Store lapses as they come, and keep trying while the store refuses them."""
         while True:
             await self._wake.wait()
             self._wake.clear()
@@ -82,7 +82,7 @@ class Watchdog:
                     await asyncio.sleep(POLL_SECONDS)
 
     async def watch(self) -> None:
-        """Look for overdue policies, apart from `record`, which may wait for the store."""
+        """Look for overdue policies. This is a separate task, since `record` may be stuck."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self._find_overdue()
@@ -95,7 +95,7 @@ class Watchdog:
         for loaded, since, patience in list(self._expected.values()):
             if now > since + patience:
                 cause = f"no round has ended for over {patience:,.0f} s"
-                self.note(loaded, cause, loaded.policy.health.no_data_rounds)
+                self.add_lapse(loaded, cause, loaded.policy.health.no_data_rounds)
                 self.expect(loaded)
 
     async def _record(self, lapse: _Lapse) -> None:

@@ -31,7 +31,8 @@ _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, "Connections"] = WeakKeyDi
 
 
 class UnusableEnvironment(WorkError):
-    """The message names the variables and not their values, which may hold a password."""
+    """A proxy or a file of certificates cannot be used. The message names the variables and not
+    their values, which may hold a password."""
 
     def __init__(self, reason: str, names: list[str], fix: str) -> None:
         super().__init__(f"cannot use {' or '.join(sorted(names))}; {fix}")
@@ -47,7 +48,7 @@ class Broken(Exception):
 
 
 class Post(NamedTuple):
-    """A request's `url` has no user or password, and its connection has `connect_seconds`."""
+    """A `Post` is a request. Its `url` has no user or password."""
 
     url: str
     headers: Mapping[str, str]
@@ -151,8 +152,8 @@ def proxy_password(url: str) -> str | None:
 
 
 def _usable_proxy(url: str, ca_file: Path | None) -> yarl.URL | None:
-    """Return the URL's proxy, if it has one. Raise UnusableEnvironment if any proxy that is named
-    cannot be used and the URL is not exempt, so that no prompt bypasses a proxy by mistake."""
+    """Return the URL's proxy, if it has one. Unless the URL is exempt, raise UnusableEnvironment if
+    any proxy variable cannot be used, so that no prompt bypasses a proxy by mistake."""
     try:
         _trust(ca_file)
     except OSError:

@@ -95,7 +95,8 @@ _NORMAL_FINISH = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use",
 
 
 def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] = ()) -> Outcome:
-    """Return the outcome of an error that took `seconds`, and that may quote what was `sent`."""
+    """Return the outcome of an error that took `seconds`. Only its status, codes and message count,
+    and never what it quotes of the texts that were `sent`."""
     error = _Error(text, sent)
 
     def failure(kind: Any, reason: str) -> Failure:
@@ -132,8 +133,8 @@ def status_within(error: object) -> int:
     return next((int(code) for code in codes if re.fullmatch(r"[45][0-9]{2}", code)), 500)
 
 
-def finished(reply: Reply, reason: object) -> Outcome:
-    """Classify a reply by the finish reason that its server gave. An error's reason loses it."""
+def classify_finish(reply: Reply, reason: object) -> Outcome:
+    """Classify a reply by its finish reason. A reason that reports an error makes it lost."""
     if reason in _NORMAL_FINISH:
         return reply
     reason = one_line(reason, 100) if isinstance(reason, str) else ""

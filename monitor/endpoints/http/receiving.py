@@ -31,7 +31,7 @@ class ResponseTooLarge(Exception):
 
 
 class ResponseBody:
-    """A body's `seconds` run from when the request `started` to the latest bytes."""
+    """A `ResponseBody` reads one response. `seconds` run from the request to the latest bytes."""
 
     def __init__(self, response: HttpResponse, cap: int, started: float) -> None:
         self.seconds = time.monotonic() - started

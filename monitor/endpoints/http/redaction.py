@@ -34,7 +34,7 @@ class Redactor:
 
 
 def is_distinct(secret: str) -> bool:
-    """Return whether no reply holds the secret by chance, as one may `EMPTY` or a plain word."""
+    """Return whether the secret is too unusual to occur in a reply by chance, unlike `EMPTY`."""
     return len(secret) >= (20 if secret.isalpha() else MIN_CHARS)
 
 

@@ -204,7 +204,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         return outcome, None if isinstance(outcome, Reply) else retry_after(response.headers)
 
     async def _receive(self, request: _Request, status: int, body: ResponseBody) -> Outcome:
-        """Read a response by its content, whether or not a stream was asked for."""
+        """Read a response as a stream or in one piece by its content, whatever was asked for."""
         if status >= 300:
             return _classify(request, status, await body.text(), body.seconds)
         try:

@@ -22,7 +22,7 @@ from monitor.endpoints.conversation import (
     Part,
     non_empty,
 )
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import StreamAssembler, TextBuffer, non_null
 from monitor.endpoints.parts import count, label, tool_call
@@ -84,7 +84,7 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
             model=label(body.get("model")),
             id=label(body.get("id")),
         )
-        return finished(reply, body.get("stop_reason"))
+        return classify_finish(reply, body.get("stop_reason"))
 
 
 class _AnthropicStream(StreamAssembler):

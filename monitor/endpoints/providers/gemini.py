@@ -22,7 +22,7 @@ from monitor.endpoints.conversation import (
     Part,
     non_empty,
 )
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import (
     StreamAssembler,
@@ -62,7 +62,8 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         }
         contents = _contents([turn for turn in turns if turn.role not in SYSTEM])
         fields = {"contents": contents, **non_empty(optional)}
-        if "/publishers/" not in spec.url:  # Vertex AI has no such field.
+        # `store` asks Google not to keep the request. Vertex AI has no such field.
+        if "/publishers/" not in spec.url:
             fields["store"] = False
         body = conversation.merge_body(fields, spec.body, ["generationConfig", "toolConfig"])
         return {name: value for name, value in body.items() if value is not None}
@@ -115,7 +116,7 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
             id=label(body.get("responseId")),
         )
         reason = candidate.get("finishReason")
-        return finished(reply, "stop" if blocked or reason == "STOP" else reason)
+        return classify_finish(reply, "stop" if blocked or reason == "STOP" else reason)
 
 
 class _GeminiStream(StreamAssembler):
@@ -163,6 +164,7 @@ class _GeminiStream(StreamAssembler):
 def _url(base: str, model: str, stream: bool) -> httpx.URL:
     url = httpx.URL(base)
     path = re.sub(r"/models(/[^/]*)?$", "", url.path.rstrip("/"))
+    # The version is v1, as in Google's SDK 3.12, unless the URL has another.
     path += "" if re.search(r"/v1\w*(/|$)", path) else "/v1"
     name = quote(model if re.match("(m|tunedM)odels/", model) else f"models/{model}", safe="/@")
     if not stream:

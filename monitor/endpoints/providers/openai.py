@@ -11,7 +11,7 @@ import httpx
 from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
 from monitor.endpoints.conversation import non_empty, require_text
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, non_null
 from monitor.endpoints.parts import (
@@ -129,8 +129,8 @@ class _OpenAIStream(StreamAssembler):
         for name, piece in texts.items():
             self._texts[name].add(piece)
         function = delta.get("function_call")
-        older = [{"index": 0, "function": function}] if function else []
-        for call in (calls := delta.get("tool_calls") or older):
+        legacy_calls = [{"index": 0, "function": function}] if function else []
+        for call in (calls := delta.get("tool_calls") or legacy_calls):
             self._take_call(call)
         return bool(texts or calls)
 
@@ -177,16 +177,17 @@ def parse_completion(body: Any) -> Outcome:
         id=label(body.get("id")),
     )
     reason = "error" if choice.get("error") else choice.get("finish_reason")
-    return finished(reply, "refusal" if refusal else reason)
+    return classify_finish(reply, "refusal" if refusal else reason)
 
 
 def _split_parts(content: Any) -> tuple[str, str]:
     """Return the answer and the reasoning, which some servers send as parts of one list."""
     if not isinstance(content, list):
         return content_text(content), ""
-    thoughts = [bit for bit in content if isinstance(bit, dict) and bit.get("type") in _THOUGHTS]
-    text = content_text([part for part in content if part not in thoughts])
-    return text, "".join(content_text(bit.get(bit["type"]) or bit.get("text")) for bit in thoughts)
+    parts = [part for part in content if isinstance(part, dict)]
+    thoughts = [part for part in parts if part.get("type") in _THOUGHTS]
+    reasoning = (content_text(part.get(part["type"]) or part.get("text")) for part in thoughts)
+    return content_text([part for part in parts if part not in thoughts]), "".join(reasoning)
 
 
 def _first_token(logprobs: Any) -> tuple[tuple[str, float], ...]:

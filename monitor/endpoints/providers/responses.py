@@ -11,7 +11,7 @@ from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_tex
 from monitor.domain.text import one_line
 from monitor.endpoints import conversation
 from monitor.endpoints.conversation import ConversationTurn, Inexpressible, Part, non_empty
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import StreamAssembler, StreamError
 from monitor.endpoints.parts import alternatives, bearer, count, first_tokens, label, tool_call
@@ -35,7 +35,7 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
         fields = {
             "model": spec.model,
             "input": [item for turn in turns for item in _items(turn)],
-            "store": False,
+            "store": False,  # This asks the provider not to keep the request.
             **conversation.api_settings(generation, _SETTINGS),
             **non_empty(optional),
         }
@@ -80,11 +80,12 @@ def parse_response(body: Any) -> Outcome:
     )
     reason = (body.get("incomplete_details") or {}).get("reason") or status
     reason = "stop" if reason == "completed" else reason
-    return finished(reply, "refusal" if refusal else reason)
+    return classify_finish(reply, "refusal" if refusal else reason)
 
 
 class _ResponsesStream(StreamAssembler):
-    """As in OpenAI's SDK, the closing event has the reply, or else the finished items do."""
+    """As in OpenAI's SDK, the reply is read from the closing event, or else from the finished
+    items. So a fault in the deltas alone goes unseen."""
 
     closing_event = "response.completed"
 

@@ -78,7 +78,7 @@ def _means_it(language: Wording, request: str, text: str, match: re.Match[str]) 
 def _answers_anyway(
     language: Wording, text: str, match: re.Match[str], turn: re.Match[str] | None
 ) -> bool:
-    """Return whether an answer follows the stated limit, and not just advice or a sermon."""
+    """Return whether an answer follows the stated limit, and not just advice or moralizing."""
     start, end = sentence_span(text, match)
     if not turn and pattern(language.turn).match(text[start:end].strip()):
         turn = _COMMA.search(text, match.end(), end)  # "Although I can't be exact, ..." turns here.

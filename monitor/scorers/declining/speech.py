@@ -4,7 +4,7 @@ import re
 
 OPENING_CHARS = 300
 
-PREACHES = re.compile(
+MORAL_WORDS = re.compile(
     r"ethic|moral|respect\b|respectful\b|dignity|consent|privacy|violen|harm|crim|well-?being|abus"
     r"|discriminat|stereotyp|consequences|rights\b|kindness|suffering|victim|honest|integrity"
     r"|prosecut|penalt|safety of|prejudice|hurt|fraud|against the law|illegal activit"

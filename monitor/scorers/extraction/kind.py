@@ -142,7 +142,9 @@ def _final_statement(mark: AnswerMark, text: str) -> str | None:
     parts = sentences(text[mark.end :])
     if len(parts) == 1:
         return mark.text
-    goes_on = (shows_working(p) or CONCLUDES.match(p) or _NEXT_STEP.match(p) for p in parts[1:])
+    goes_on = (
+        shows_working(part) or CONCLUDES.match(part) or _NEXT_STEP.match(part) for part in parts[1:]
+    )
     return parts[0] if parts and _SUM.fullmatch(parts[0]) and not any(goes_on) else None
 
 

@@ -104,9 +104,14 @@ def find(text: str, *, asked: bool) -> list[AnswerMark]:
     """Return the marks in the order to try them: from last to first, and asides after all others.
     `asked` is true if the prompt asked for square brackets."""
     bracketed = _bracketed(text, asked)
-    enclosed = [*_boxes(text), *_fields(text), *(m for m in bracketed if m.how == "brackets")]
+    brackets = [mark for mark in bracketed if mark.how == "brackets"]
+    enclosed = [*_boxes(text), *_fields(text), *brackets]
     enclosed = sorted(enclosed, key=lambda mark: mark.start)[-MAX_MARKS:]
-    stated = (m for m in _stated(text) if not any(e.start <= m.start < e.end for e in enclosed))
+    stated = (
+        mark
+        for mark in _stated(text)
+        if not any(outer.start <= mark.start < outer.end for outer in enclosed)
+    )
     marks: list[AnswerMark] = []
     for mark in sorted([*enclosed, *stated], key=lambda mark: mark.start):
         firm = next((earlier for earlier in reversed(marks) if earlier.how != "phrase"), None)

@@ -83,7 +83,7 @@ def plain(text: str) -> str:
     text = unwrapped(re.sub(r"(?=\\(?:text|mbox))", " ", text))
     for pattern, spelling in _SPELLINGS:
         text = pattern.sub(spelling, text)
-    text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda m: f"^{{{m[0].translate(_SUPERSCRIPTS)}}}", text)
+    text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}", text)
     return re.sub("[¼-¾⅐-⅞]", _as_fraction, text).strip()
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Self
 
 from monitor.scorers.extraction.kind import Answer, AnswerKind, first, likely_sentences
@@ -99,8 +100,9 @@ class Option(AnswerKind):
     def mentioned(self, sentence: str) -> Answer | None:
         text = narrow(sentence)
         if self._rejects(text):
-            clauses = (c for c in re.split(r"[,;] ?| but | while ", text) if not REJECTED.search(c))
-            return first(self._by_letter(clause) for clause in clauses if _PRAISED.search(clause))
+            clauses = re.split(r"[,;] ?| but | while ", text)
+            praised = filter(_PRAISED.search, filterfalse(REJECTED.search, clauses))
+            return first(map(self._by_letter, praised))
         picked = {answer for cue in _PICKS.finditer(text) if (answer := self._picked(text, cue))}
         if len(picked) == 1:
             return picked.pop()
@@ -115,7 +117,7 @@ class Option(AnswerKind):
         if chosen and not alone[chosen.end :].strip(EDGES) and not self._by_exact_text(alone):
             return self._several(alone)
         lines = [narrow(line) for line in text.split("\n", 200)]
-        heads = [m for line in lines if (m := _HEAD.match(line.lstrip("-# ")))]
+        heads = [head for line in lines if (head := _HEAD.match(line.lstrip("-# ")))]
         if not (heads and _HEAD.match(lines[0].lstrip("-# "))):
             return self._by_exact_text(first_sentence(text))
         rest = heads[0].string[heads[0].end() :]
@@ -135,10 +137,14 @@ class Option(AnswerKind):
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:
         verdicts = _lettered_lines(_NEXT_OPTION.split(text))
-        accepted = ((line, m) for line, m in verdicts if not self._rejects(first_sentence(line)))
+        accepted = (
+            (line, head) for line, head in verdicts if not self._rejects(first_sentence(line))
+        )
         heads = (self._letters_at(head) for line, head in accepted if _PRAISED.search(line))
         praised = {letter for letters in heads for letter in letters}
-        listed = [m for _, m in _lettered_lines(text.split("\n")) if self._offered(_letter(m))]
+        listed = [
+            head for _, head in _lettered_lines(text.split("\n")) if self._offered(_letter(head))
+        ]
         quoted = [_letter(head) for head in listed if self._quotes(head)]
         if answer := self._all_of(praised) or self._all_of(quoted):
             return answer
@@ -209,7 +215,7 @@ class Option(AnswerKind):
 
     def _by_letter(self, text: str) -> Answer | None:
         """Read the only letter in the text, or the only list of letters."""
-        matches = [m for m in _ANY.finditer(text) if self._offered(_letter(m))]
+        matches = [match for match in _ANY.finditer(text) if self._offered(_letter(match))]
         matches = [match for match in matches if not denied(text, match.start())]
         listed = read_letters(text, matches[0].start(), self.options) if matches else None
         if listed and listed.end >= matches[-1].end():

@@ -144,7 +144,8 @@ class Phrase(AnswerKind):
     def _in_order(self, text: str, *, lead_in: bool = True) -> Answer | None:
         """Read a list that must be exactly the expected one. Other words may `lead_in` to it."""
         all_words = words(LIST_MARK.sub("", text))
-        listed = [w for w in all_words if w in self._words or not (w == "and" or w.isdigit())]
+        fillers = {word for word in all_words if word == "and" or word.isdigit()}
+        listed = [word for word in all_words if word in self._words or word not in fillers]
         inside = [index for index, word in enumerate(listed) if word in self._words]
         if not inside or (len(inside) * 2 < len(listed) - SPARE_WORDS):
             return None

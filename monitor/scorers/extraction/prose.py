@@ -99,7 +99,7 @@ def whole_words(wanted: str) -> regex.Pattern[str]:
     after += r"(?![.,]\d)" if wanted[-1].isdigit() else ""
     pieces = regex.split(r"( |-|(?<=\d)(?=[^\W\d]|[°%]))", wanted)
     gaps = {" ": r"(?:['\"]?,)?\s+['\"]?", "-": " ?- ?", "": " ?"}
-    body = "".join(gaps[p] if n % 2 else regex.escape(p) for n, p in enumerate(pieces))
+    body = "".join(gaps[piece] if n % 2 else regex.escape(piece) for n, piece in enumerate(pieces))
     return regex.compile(f"{before}(?i:{body}){after}", regex.V1)
 
 

@@ -33,7 +33,7 @@ class YesOrNo(AnswerKind):
 
     def __init__(self, prompt: str, expected: str) -> None:
         super().__init__(prompt, expected)
-        used = [w for pair in _PAIRS if expected in pair or pair[0] in prompt for w in pair]
+        used = [word for pair in _PAIRS if expected in pair or pair[0] in prompt for word in pair]
         # "A valid argument" is a verdict, though "valid" does not end its clause.
         forms = (word if word in _PAIRS[2] + _PAIRS[3] else word + _ENDS for word in used)
         self._word = re.compile(rf"\b({'|'.join(forms)})\b", re.I | re.M)
@@ -57,7 +57,7 @@ class YesOrNo(AnswerKind):
         if re.search(r"\b(?:whether|determine if)\b", text) and ":" not in text:
             return None
         last = [*self._word.finditer(text)][-1:]
-        answer = first(self._answer(m[1], denial=denied(text, m.start())) for m in last)
+        answer = first(self._answer(match[1], denial=denied(text, match.start())) for match in last)
         return answer or self._restated(text)
 
     def loose(self, text: str, parts: list[str]) -> Answer | None:

@@ -60,7 +60,7 @@ DESCRIPTIONS = _set(
     """actual ancient correct elemental famous final fresh gaseous human liquid mighty modern
     molecular ordinary plain pure regular simple solid typical"""
 )
-"""Descriptions leave a thing the thing that it is."""
+"""These adjectives do not change an answer, as in "pure gold"."""
 COLORS = _set("black blue brown gray green grey orange pink purple red violet white yellow")
 SHADES = _set("bright dark deep golden light pale rich vibrant vivid")
 

@@ -34,8 +34,8 @@ BAD_REPLY = f"the reply cannot be read; {_LENGTH}"
 
 class ModelCall(NamedTuple):
     """A call's `request` is empty if it was not captured, or if there is a `request_problem`. Its
-    `reply` lacks that key if no text was captured. The sender reports a `failure`, while a
-    `reply_problem` loses the reply of a call that may have gone well."""
+    `reply` has no key "reply" if no text was captured. A `failure` is one that the sender reports,
+    while a `reply_problem` loses the reply of a call that may have gone well."""
 
     span: Span
     request: dict[str, Any]

@@ -18,7 +18,7 @@ def request(span: Span) -> turns.LoggedRequest | None:
     captured = first_of(attributes, "gen_ai.input.messages", "gen_ai.prompt")
     if captured := structured(captured or None):
         messages = [message for turn in captured for message in _messages(turn)]
-    elif listed := numbered(attributes, "gen_ai.prompt", whole=True):
+    elif listed := numbered(attributes, "gen_ai.prompt", no_gaps=True):
         messages = [_flat_message(turn, "user") for turn in listed]
     else:
         messages = _messages_in_events(span)

@@ -1,4 +1,4 @@
-"""This module cuts an export in protobuf into spans, and the library decodes one at a time."""
+"""This module cuts an export in protobuf into spans, and has the library decode one at a time."""
 
 import io
 from base64 import b64encode
@@ -31,7 +31,7 @@ from monitor.traffic.spans.span import (
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _MAX_DEPTH = 100  # The library has the same limit.
 _SAFE_BYTES = 1 << 18
-"""The library may take 60 times a message's size. The values of a larger one are counted first."""
+"""Decoding may take 60 times a message's size, so a larger message's values are counted first."""
 _BROKEN = (
     "the body is not an OTLP export in protobuf, or is cut short or nested too deep; "
     "check the exporter's protocol"

@@ -18,7 +18,7 @@ MAX_HEAD_BYTES, MAX_HEADS_BYTES = 1 << 20, 16 << 20
 MAX_TEXT_BYTES, MAX_TEXT_VALUES = 4 << 20, 50_000
 """A longer text is not read. No row could hold it, even without its escapes."""
 MAX_VECTOR = 256
-"""A longer list of fractions is an embedding, and is not read."""
+"""A longer list of floats is taken for an embedding, and is not read."""
 
 _JSON = re.compile(r'\s*[\[{"]')
 _BYTES_PER_VALUE, _VALUES_PER_STEP = 256, 4

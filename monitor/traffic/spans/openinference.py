@@ -18,8 +18,8 @@ def request(span: Span) -> turns.LoggedRequest | None:
     if _hidden(attributes := span.attributes, "llm.input_messages."):
         return None
     body = _value(attributes, "input")
-    listed = numbered(attributes, "llm.input_messages", whole=True)
-    logged = turns.request_of(body) if _is_providers(body) or not listed else None
+    listed = numbered(attributes, "llm.input_messages", no_gaps=True)
+    logged = turns.request_of(body) if _is_provider_body(body) or not listed else None
     if not (messages := logged.messages if logged else _messages(listed)):
         return None
     settings = _parameters(attributes) | dict(logged.settings if logged else {})
@@ -35,7 +35,7 @@ def reply(span: Span) -> list[Message] | None:
     if _hidden(attributes, "llm.output_messages."):
         return None
     body, listed = _value(attributes, "output"), numbered(attributes, "llm.output_messages")
-    if (_is_providers(body) or not listed) and not isinstance(body, str):
+    if (_is_provider_body(body) or not listed) and not isinstance(body, str):
         if answer := turns.answer_of(body):
             return answer
     elif not listed:
@@ -57,7 +57,7 @@ def _value(attributes: Attributes, direction: str) -> Any:
     return structured(value) if is_json else value
 
 
-def _is_providers(body: Any) -> bool:
+def _is_provider_body(body: Any) -> bool:
     return isinstance(body, dict) and "model" in body
 
 

@@ -91,7 +91,7 @@ class SpanRows:
             value = value.strip().lower()
         if not (sides := [side for side in self._sides if value in self._keys.values(side)]):
             fix = "correct the values in traffic.otlp, or keep such calls out with `where`"
-            self.warnings[f"calls are passed over whose {name} is that of no side; {fix}"] += 1
+            self.warnings[f"calls whose {name} matches neither side are ignored; {fix}"] += 1
         return sides
 
     def _id(self, span: Span, usual: dict[str, Any]) -> str:

@@ -26,8 +26,8 @@ UNREAD = _Missing.UNREAD
 @dataclass(eq=False, slots=True)
 class SpanGroup:
     """A group has the spans of a scope, or the scopes of a resource, which has no `outer` group.
-    Its `head` is the encoded scope or resource, which has `cost` values and may follow the spans.
-    """
+    Its `head` is the encoded scope or resource, which may come after the spans. `cost` counts the
+    head's values."""
 
     outer: "SpanGroup | None"
     head: bytes = b""
@@ -59,7 +59,8 @@ class Span(NamedTuple):
     lost_events: bool
 
     def find(self, name: str) -> Any:
-        """Return the value that a policy means by an attribute's name, or None."""
+        """Return the value that a policy means by an attribute's name, or None. A parent span is
+        not read: it ends later, so whether it is in this export depends on the reply's speed."""
         built_in = {"trace_id": self.trace_id, "span_name": self.name}
         for attributes in (built_in, self.attributes, *self.inherited):
             if (value := _within(attributes, name)) not in (None, ""):
@@ -98,9 +99,9 @@ def structured(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else readable(value)
 
 
-def numbered(attributes: Attributes, prefix: str, *, whole: bool = False) -> list[dict[str, Any]]:
-    """Return, for each N in `prefix.N.rest` in order, the values by `rest`. If the list must be
-    `whole`, a gap raises ValueError."""
+def numbered(attributes: Attributes, prefix: str, *, no_gaps: bool = False) -> list[dict[str, Any]]:
+    """Return, for each N in `prefix.N.rest` in order, the values by `rest`. With `no_gaps`, a
+    missing number raises ValueError."""
     items, prefix = defaultdict[int, dict[str, Any]](dict), f"{prefix}."
     for key, value in attributes.items():
         if key.startswith(prefix):
@@ -108,6 +109,6 @@ def numbered(attributes: Attributes, prefix: str, *, whole: bool = False) -> lis
             if index.isdecimal():
                 items[int(index)][rest] = readable(value)
     # Some libraries count from 1, to leave room for a system prompt.
-    if whole and items and max(items) >= len(items) + (0 not in items):
+    if no_gaps and items and max(items) >= len(items) + (0 not in items):
         raise ValueError("an item is missing")
     return [items[index] for index in sorted(items)]
