@@ -26,18 +26,22 @@ def examples_text(alert: Alert) -> str:
 
 def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str]]:
     """Return an example as labeled lines: the question, what was expected, and both replies."""
-    texts = {key: " ".join(example[key].split()) for key in ("prompt", *SIDES)}
-    lines = [("prompt", one_line(both_ends(texts["prompt"], limit), limit))]
+
+    def shortened(text: str) -> str:
+        return one_line(both_ends(" ".join(text.split()), limit), limit)
+
+    texts = {side: " ".join(example[side].split()) for side in SIDES}
+    lines = [("prompt", shortened(example["prompt"]))]
     if expected := example.get("expected"):
         lines.append(("expected", one_line(" | ".join(expected), limit)))
     if logged := example.get("logged"):
-        lines.append(("logged", one_line(both_ends(" ".join(logged.split()), limit), limit)))
+        lines.append(("logged", shortened(logged)))
     extracted = example.get("reference_extracted"), example.get("candidate_extracted")
     replies = excerpts(texts["reference"], texts["candidate"], limit, extracted)
     old, new = (" ".join(example.get(f"{side}_calls") or ()) for side in SIDES)
     for side, reply, calls in zip(SIDES, replies, excerpts(old, new, limit // 2), strict=True):
         if asked := example.get(f"{side}_prompt"):  # In a canary, each side has a prompt.
-            lines.append(("prompt", one_line(both_ends(" ".join(asked.split()), limit), limit)))
+            lines.append(("prompt", shortened(asked)))
         shown = one_line(reply, limit)
         if calls and "[calls " not in shown:
             shown += f" [calls {one_line(calls, limit // 2)}]"

@@ -1,5 +1,6 @@
 """This module finds a row's fields under their many names, in a post, a file or a span."""
 
+import math
 import re
 import string
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ from monitor.datasets.settings import SAMPLING, settings_of_body
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, SIDES, digest
 from monitor.domain.text import one_line
+from monitor.domain.times import parse_time
 
 MAX_NAME = 256
 USERS = (
@@ -51,6 +53,7 @@ NESTS = ("metadata", "proxy_server_request", "request", "body", "llm.invocation_
 
 _TIME = re.compile(r"\d{9}|.{0,12}?(\d[-./]\d\d?[-./]\d|\d:\d\d)")
 _CLOCK = re.compile(r"\d\d:\d\d")
+_DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
 _BLANKS = ("", "null", "none", "nan")
 
 
@@ -139,6 +142,16 @@ def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]
         ):
             fields["generation"] = settings | generation
     return _with_system(fields)
+
+
+def unix_time(value: Any) -> float:
+    """Return the seconds that a row's `at` stands for, or NaN."""
+    with suppress(ValueError, OverflowError, TypeError):
+        if isinstance(value, str) and not re.fullmatch(r"\d+([.,]\d*)?", value := value.strip()):
+            return parse_time(_DAY_FIRST.sub(r"\3-\2-\1", value.removesuffix(" UTC")))
+        at = float(value.replace(",", ".") if isinstance(value, str) else value)
+        return next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)
+    return math.nan
 
 
 def _is_blank(value: Any) -> bool:

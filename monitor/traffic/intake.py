@@ -123,7 +123,7 @@ def sample_row(loaded: LoadedPolicy) -> dict[str, Any]:
     """Return a row with all that this policy needs."""
     scorers = loaded.scorers.values()
     scores = {scorer.named: 1 for scorer in scorers if isinstance(scorer, Provided)}
-    tags = [*(tag for scorer in scorers for tag in scorer.tags)]
+    tags = [tag for scorer in scorers for tag in scorer.tags]
     tags += (tag for groups in loaded.groups.values() for tag in groups)
     row = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
     return row | {key: value for key, value in (("tags", tags[:1]), ("scores", scores)) if value}

@@ -19,7 +19,6 @@ from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt, Reply, Side
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
-from monitor.domain.times import parse_time
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.domain.yielding import politely
 from monitor.endpoints.http.outcomes import classify_finish
@@ -28,7 +27,7 @@ from monitor.endpoints.providers.openai import parse_completion
 from monitor.endpoints.providers.responses import parse_response
 from monitor.files.layout import Row
 from monitor.files.objects import MAX_DEPTH
-from monitor.traffic.fields import MAX_NAME, fields_of
+from monitor.traffic.fields import MAX_NAME, fields_of, unix_time
 
 MAX_REQUEST_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 20
@@ -45,7 +44,6 @@ _USAGE = {
 _BAD_SHAPE = (LookupError, TypeError, AttributeError)
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # This is the year 2000.
-_DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
 _PLAIN_BYTES = 2 << 20  # The rows of a larger body are kept pickled.
 
@@ -200,16 +198,6 @@ def _side(value: Any, sides: Sequence[Side]) -> Side:
     if len(sides) == 1:
         raise InputError("only the reference takes traffic here; leave `side` out")
     raise InputError('needs "side": "reference" or "side": "candidate"')
-
-
-def unix_time(value: Any) -> float:
-    """Return the seconds that a row's `at` stands for, or NaN."""
-    with suppress(ValueError, OverflowError, TypeError):
-        if isinstance(value, str) and not re.fullmatch(r"\d+([.,]\d*)?", value := value.strip()):
-            return parse_time(_DAY_FIRST.sub(r"\3-\2-\1", value.removesuffix(" UTC")))
-        at = float(value.replace(",", ".") if isinstance(value, str) else value)
-        return next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)
-    return math.nan
 
 
 def _time(value: Any, now: float) -> float:

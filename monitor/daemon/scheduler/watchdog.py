@@ -99,13 +99,12 @@ class Watchdog:
                 self.expect(loaded)
 
     async def _record(self, lapse: _Lapse) -> None:
-        name, rounds, alert = lapse.loaded.name, lapse.rounds, lapse.alert
-        loaded, cause = lapse.loaded, lapse.cause
-        await asyncio.to_thread(record_lapse, self._database, loaded, rounds, cause, alert)
+        loaded, rounds, alert = lapse.loaded, lapse.rounds, lapse.alert
+        await asyncio.to_thread(record_lapse, self._database, loaded, rounds, lapse.cause, alert)
         lapse.rounds -= rounds
         if lapse.alert is alert:  # An alert that went out meanwhile must be stored too.
-            del self._lapses[name]
-            self._dispatcher.unstored.pop(name, None)
+            del self._lapses[loaded.name]
+            self._dispatcher.unstored.pop(loaded.name, None)
         self._dispatcher.wake()
 
     def _alert_if_stuck(self, lapse: _Lapse) -> None:

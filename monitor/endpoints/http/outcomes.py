@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
@@ -94,14 +94,11 @@ _FAILED_FINISH = _any_of("error|abort|cancel|fail|timed? out|overload|insufficie
 _NORMAL_FINISH = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call")
 
 
-def classify(status: int, text: str, seconds: float = 0.0, sent: Iterable[str] = ()) -> Outcome:
+def classify(status: int, text: str, seconds: float, sent: Iterable[str]) -> Outcome:
     """Return the outcome of an error that took `seconds`. Only its status, codes and message count,
-    and never what it quotes of the texts that were `sent`."""
+    and never what it quotes of the texts that were `sent`. The caller adds a failure's `detail`."""
     error = _Error(text, sent)
-
-    def failure(kind: Any, reason: str) -> Failure:
-        return Failure(kind, reason, one_line(f"HTTP {status} {text}", 300), status)
-
+    failure = partial(Failure, status=status)
     if _FILTER_CODE.search(error.codes):
         return Reply("", "filtered")
     if status in _DROPPED_STATUSES or 300 <= status < 400:

@@ -71,9 +71,9 @@ class _Request(NamedTuple):
 class RemoteEndpoint(ABC, Generic[S]):
     """A provider's subclass says how to write a request and how to read a reply."""
 
-    def __init__(self, spec: S, generation: Generation | None = None) -> None:
+    def __init__(self, spec: S, generation: Generation) -> None:
         self.concurrency = spec.concurrency
-        self._remote, self._generation = spec, generation or Generation()
+        self._remote, self._generation = spec, generation
         self._account = account(spec.account_name())
         self._account.join(spec.requests_per_minute)
         self._slots = asyncio.Semaphore(spec.concurrency)
@@ -86,8 +86,8 @@ class RemoteEndpoint(ABC, Generic[S]):
         """Return a request's JSON body, which `check` builds too. Raise Inexpressible."""
 
     @abstractmethod
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        """Return the URL, the headers and the JSON body."""
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
+        """Return the URL and the headers of every request."""
 
     @abstractmethod
     def parse(self, body: Any) -> Outcome:
@@ -97,8 +97,10 @@ class RemoteEndpoint(ABC, Generic[S]):
         """Return an assembler that turns a stream's events into a body for `parse`."""
         return None
 
-    def settings(self, prompt: Prompt) -> Generation:
-        return settings_for(prompt, self._generation, self._remote)
+    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+        settings = settings_for(prompt, self._generation, self._remote)
+        body = self.body(self._remote, settings, prompt)
+        return *self.address(key), body
 
     def decode(self, text: str) -> Any:
         return json.loads(text)

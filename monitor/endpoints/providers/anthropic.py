@@ -57,11 +57,10 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         body = conversation.merge_body(fields, spec.body, ["output_config"])
         return body | non_empty({"stream": spec.stream})
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        body = self.body(self._remote, self.settings(prompt), prompt)
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         headers = {"anthropic-version": self._remote.version, **({"x-api-key": key} if key else {})}
         versioned = "/v1" in urlsplit(self._remote.url).path
-        return self.url("/messages" if versioned else "/v1/messages"), headers, body
+        return self.url("/messages" if versioned else "/v1/messages"), headers
 
     def stream(self) -> StreamAssembler:
         return _AnthropicStream()

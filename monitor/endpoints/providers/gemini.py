@@ -68,12 +68,11 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         body = conversation.merge_body(fields, spec.body, ["generationConfig", "toolConfig"])
         return {name: value for name, value in body.items() if value is not None}
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         spec = self._remote
         is_token = not key or key.startswith("ya29.")  # Google's OAuth tokens begin so.
         headers = bearer(key) if is_token else {"x-goog-api-key": key or ""}
-        body = self.body(spec, self.settings(prompt), prompt)
-        return _url(spec.url, spec.model, spec.stream), headers, body
+        return _url(spec.url, spec.model, spec.stream), headers
 
     def stream(self) -> StreamAssembler:
         return _GeminiStream()

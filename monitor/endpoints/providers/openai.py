@@ -58,13 +58,12 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
             body |= non_empty({"stream": True, "stream_options": options})
         return body
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         spec = self._remote
-        body = self.body(spec, self.settings(prompt), prompt)
         path = "/completions" if spec.mode == "completions" else "/chat/completions"
         if isinstance(spec, AzureSpec):
-            return self._azure_url(spec, path), {"api-key": key} if key else {}, body
-        return self.url(path), bearer(key), body
+            return self._azure_url(spec, path), {"api-key": key} if key else {}
+        return self.url(path), bearer(key)
 
     def _azure_url(self, spec: AzureSpec, path: str) -> httpx.URL:
         if "/openai/" not in spec.url:

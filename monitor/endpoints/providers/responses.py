@@ -44,9 +44,8 @@ class ResponsesEndpoint(RemoteEndpoint[ResponsesSpec]):
             body["include"] = list(dict.fromkeys([*(body.get("include") or ()), _LOGPROBS]))
         return body | non_empty({"stream": spec.stream})
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        body = self.body(self._remote, self.settings(prompt), prompt)
-        return self.url("/responses"), bearer(key), body
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
+        return self.url("/responses"), bearer(key)
 
     def stream(self) -> StreamAssembler:
         return _ResponsesStream()

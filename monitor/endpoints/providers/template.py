@@ -32,10 +32,10 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
         }
         return _fill(spec.request, values)
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         spec = self._remote
         headers = bearer(key) | ({"accept": "text/event-stream"} if spec.stream else {})
-        return httpx.URL(spec.url), headers, self.body(spec, self.settings(prompt), prompt)
+        return httpx.URL(spec.url), headers
 
     def stream(self) -> StreamAssembler | None:
         """Return no assembler without `stream` or `reply`, as plain text may look like events."""
@@ -89,7 +89,7 @@ class _TemplateStream(StreamAssembler):
         with suppress(LookupError):
             if isinstance(piece := _value_at(self._path, event), str):
                 self._has_text = True
-                repeats = self.closed and self._has_text and str(self._text).strip() in piece
+                repeats = self.closed and str(self._text).strip() in piece
                 return not repeats and self._text.add(piece)
         return False
 
