@@ -92,7 +92,8 @@ def _with_tags(
     if typos:
         text = traffic_problems.mistagged(dict.fromkeys(typos.values()), typos)
         return intake._replace(mistagged=text, mistagged_at=now)
-    if wanted and not seen:  # These tags may be anything, so they come after a colon.
+    # The rows' tags are users' text, so they come after a colon, where a message can be cut.
+    if wanted and not seen:
         missing = traffic_problems.listed(sorted(wanted))
         text = f"no row has had the tag {missing}; post it, or change the "
         names = dict.fromkeys(tag for _, tag in others[:_COMPARED_TAGS])
@@ -122,7 +123,7 @@ def sample_row(loaded: LoadedPolicy) -> dict[str, Any]:
     """Return a row with all that this policy needs."""
     scorers = loaded.scorers.values()
     scores = {scorer.named: 1 for scorer in scorers if isinstance(scorer, Provided)}
-    tags = [*(tag for scorer in scorers for tag in scorer.tags)]
+    tags = [tag for scorer in scorers for tag in scorer.tags]
     tags += (tag for groups in loaded.groups.values() for tag in groups)
     row = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
     return row | {key: value for key, value in (("tags", tags[:1]), ("scores", scores)) if value}

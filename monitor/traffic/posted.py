@@ -19,16 +19,15 @@ from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt, Reply, Side
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
-from monitor.domain.times import parse_time
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.domain.yielding import politely
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.streams import SHAPE_ERRORS
 from monitor.endpoints.providers.openai import parse_completion
 from monitor.endpoints.providers.responses import parse_response
 from monitor.files.layout import Row
 from monitor.files.objects import MAX_DEPTH
-from monitor.traffic.fields import MAX_NAME, fields_of
+from monitor.traffic.fields import MAX_NAME, fields_of, unix_time
 
 MAX_REQUEST_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 20
@@ -45,9 +44,8 @@ _USAGE = {
 _BAD_SHAPE = (LookupError, TypeError, AttributeError)
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # This is the year 2000.
-_DAY_FIRST = re.compile(r"\A(\d\d)\.(\d\d)\.(\d{4})")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
-_PLAIN_BYTES = 2 << 20
+_PLAIN_BYTES = 2 << 20  # The rows of a larger body are kept pickled.
 
 
 class _Pickled(Sequence[PostedRow]):
@@ -202,16 +200,6 @@ def _side(value: Any, sides: Sequence[Side]) -> Side:
     raise InputError('needs "side": "reference" or "side": "candidate"')
 
 
-def unix_time(value: Any) -> float:
-    """Return the seconds that a row's `at` stands for, or NaN."""
-    with suppress(ValueError, OverflowError, TypeError):
-        if isinstance(value, str) and not re.fullmatch(r"\d+([.,]\d*)?", value := value.strip()):
-            return parse_time(_DAY_FIRST.sub(r"\3-\2-\1", value.removesuffix(" UTC")))
-        at = float(value.replace(",", ".") if isinstance(value, str) else value)
-        return next((at / unit for unit in (1, 1e3, 1e6, 1e9) if at / unit < 1e11), math.nan)
-    return math.nan
-
-
 def _time(value: Any, now: float) -> float:
     hint = "without `at`, a key like `timestamp` is read as that"
     if not (at := unix_time(value)) >= _EARLIEST:
@@ -257,7 +245,7 @@ def _classify(reply: Reply, answer: Any, reason: Any) -> Outcome:
         if live.finish == "filtered" or not reason:
             reason = live.unknown_finish or live.finish
     reason = one_line(str(reason or ""), 40).lower()
-    return finished(reply, "stop" if reason in ("completed", "tool_call") else reason)
+    return classify_finish(reply, "stop" if reason in ("completed", "tool_call") else reason)
 
 
 def _parse_answer(answer: dict[str, Any]) -> Outcome:
@@ -267,7 +255,8 @@ def _parse_answer(answer: dict[str, Any]) -> Outcome:
             return parse_completion(answer)
         if "output" in answer:
             return parse_response(answer)
-    return finished(Reply(""), "refusal" if answer.get("refusal") else answer.get("stop_reason"))
+    reason = "refusal" if answer.get("refusal") else answer.get("stop_reason")
+    return classify_finish(Reply(""), reason)
 
 
 def _reply(posted: Any) -> Reply:

@@ -22,7 +22,7 @@ from monitor.endpoints.conversation import (
     Part,
     non_empty,
 )
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import StreamAssembler, TextBuffer, non_null
 from monitor.endpoints.parts import count, label, tool_call
@@ -57,11 +57,10 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         body = conversation.merge_body(fields, spec.body, ["output_config"])
         return body | non_empty({"stream": spec.stream})
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        body = self.body(self._remote, self.settings(prompt), prompt)
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         headers = {"anthropic-version": self._remote.version, **({"x-api-key": key} if key else {})}
         versioned = "/v1" in urlsplit(self._remote.url).path
-        return self.url("/messages" if versioned else "/v1/messages"), headers, body
+        return self.url("/messages" if versioned else "/v1/messages"), headers
 
     def stream(self) -> StreamAssembler:
         return _AnthropicStream()
@@ -84,7 +83,7 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
             model=label(body.get("model")),
             id=label(body.get("id")),
         )
-        return finished(reply, body.get("stop_reason"))
+        return classify_finish(reply, body.get("stop_reason"))
 
 
 class _AnthropicStream(StreamAssembler):

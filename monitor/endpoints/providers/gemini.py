@@ -22,7 +22,7 @@ from monitor.endpoints.conversation import (
     Part,
     non_empty,
 )
-from monitor.endpoints.http.outcomes import finished
+from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
 from monitor.endpoints.http.streams import (
     StreamAssembler,
@@ -62,17 +62,17 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         }
         contents = _contents([turn for turn in turns if turn.role not in SYSTEM])
         fields = {"contents": contents, **non_empty(optional)}
-        if "/publishers/" not in spec.url:  # Vertex AI has no such field.
+        # `store` asks Google not to keep the request. Vertex AI has no such field.
+        if "/publishers/" not in spec.url:
             fields["store"] = False
         body = conversation.merge_body(fields, spec.body, ["generationConfig", "toolConfig"])
         return {name: value for name, value in body.items() if value is not None}
 
-    def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
+    def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         spec = self._remote
         is_token = not key or key.startswith("ya29.")  # Google's OAuth tokens begin so.
         headers = bearer(key) if is_token else {"x-goog-api-key": key or ""}
-        body = self.body(spec, self.settings(prompt), prompt)
-        return _url(spec.url, spec.model, spec.stream), headers, body
+        return _url(spec.url, spec.model, spec.stream), headers
 
     def stream(self) -> StreamAssembler:
         return _GeminiStream()
@@ -115,7 +115,7 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
             id=label(body.get("responseId")),
         )
         reason = candidate.get("finishReason")
-        return finished(reply, "stop" if blocked or reason == "STOP" else reason)
+        return classify_finish(reply, "stop" if blocked or reason == "STOP" else reason)
 
 
 class _GeminiStream(StreamAssembler):
@@ -163,6 +163,7 @@ class _GeminiStream(StreamAssembler):
 def _url(base: str, model: str, stream: bool) -> httpx.URL:
     url = httpx.URL(base)
     path = re.sub(r"/models(/[^/]*)?$", "", url.path.rstrip("/"))
+    # The version is v1, as in Google's SDK 3.12, unless the URL has another.
     path += "" if re.search(r"/v1\w*(/|$)", path) else "/v1"
     name = quote(model if re.match("(m|tunedM)odels/", model) else f"models/{model}", safe="/@")
     if not stream:
