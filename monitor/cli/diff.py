@@ -1,4 +1,3 @@
-import base64
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,35 +52,31 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Measure how far apart two models are over all inputs. Exits with 3 on no conclusion."""
-    from monitor.diagnosis.diff.ratings import export, read_back
-    from monitor.diagnosis.likelihood.sources import find_sources, open_models
-    from monitor.diagnosis.sampling import CallBudget
+    from monitor.workflows.diff import diff, read_ratings, to_html
 
     check_output(html, export_ratings)
     if export_ratings and (ratings or export_ratings.exists()):
         raise InputError(f"{export_ratings}: would replace ratings; export to a new file")
     limits = _parse_band(band)
     if ratings:
-        result = read_back(ratings, encoding)
-        if result["sources"] != sources:
-            raise InputError(f"{ratings}: is about {' and '.join(result['sources'])}; name those")
+        result = read_ratings(sources, ratings, encoding)
     else:
-        located, calls = find_sources(sources, device), CallBudget(budget)
-        with (
-            open_models(located, calls, cache) as (models, stored),
-            progress("inputs", 4 * samples) as step,
-        ):
-            from monitor.diagnosis.diff.compare import compare
-            from monitor.diagnosis.diff.spaces import open_space
-
-            space = open_space(models, stored, length, prefix, token or ())
-            comparison = compare(models, stored, space, length, samples, limits, seed, step)
-            result = comparison.to_json()
-            result |= {"sources": sources, "calls": calls.calls, "ratings": None}
-            if export_ratings:
-                result["key"] = str(export(export_ratings, comparison, result, seed))
+        result = diff(
+            sources,
+            length,
+            samples,
+            limits,
+            prefix,
+            token or (),
+            export_ratings=export_ratings,
+            budget=budget,
+            device=device,
+            seed=seed,
+            cache_folder=cache,
+            progress=progress,
+        )
     if html:
-        write_atomically(html, _page(result))
+        write_atomically(html, to_html(result))
     if as_json:
         emit(result)
     else:
@@ -107,17 +102,8 @@ def _parse_band(text: str | None) -> tuple[float, float] | None:
     raise InputError(f"--band {text}: write two rising numbers of nats a token, like 2,4")
 
 
-def _page(result: dict[str, Any]) -> str:
-    from monitor.pages.html import render
-    from monitor.pages.plots import histograms_svg
-
-    plot = base64.b64encode(histograms_svg(result)).decode()
-    return render("diff.html", diff=result, plot=f"data:image/svg+xml;base64,{plot}")
-
-
 def _show(result: dict[str, Any]) -> None:
-    a, b = result["models"]
-    say(f"A: {a}\nB: {b}\n")
+    say("A: {}\nB: {}\n".format(*result["models"]))
     say(result["summary"], "bold")
     if result["ratings"]:
         say(result["ratings"]["summary"], "bold")

@@ -1,4 +1,3 @@
-from contextlib import AsyncExitStack
 from typing import Annotated, Any, Literal
 
 from rich.text import Text
@@ -15,10 +14,9 @@ from monitor.cli.options import (
 )
 from monitor.cli.printing import emit, err, out, progress, say
 from monitor.domain.errors import InputError
-from monitor.domain.messages import SIDES, Side, digest
+from monitor.domain.messages import Side
 from monitor.domain.text import one_line, printable
 from monitor.files.output import write_atomically
-from monitor.store.location import local_folder
 
 _MARKS = {
     "same": ("{}", ""),
@@ -72,14 +70,10 @@ def explain(
     incident: IncidentNumber = None,
 ) -> None:
     """Find the words in a prompt that cause a shift or a reply."""
-    import asyncio
-
-    from monitor.diagnosis.explain import SearchSettings, explain_reply, explain_shift, scores
-    from monitor.diagnosis.explain.infill import DEFAULT_INFILLER, ModelInfiller
-    from monitor.diagnosis.sampling import CallBudget, Sampler, open_sampler
+    from monitor.diagnosis.explain import SearchSettings
     from monitor.pages.html import render
     from monitor.policy.keys import load_to_ask
-    from monitor.workflows.explain import check_sides, choose_judge, choose_prompts
+    from monitor.workflows.explain import ExplainOptions, explain
 
     if not 0 < delta < 1:
         raise InputError(f"--delta {delta}: use a number between 0 and 1")
@@ -93,42 +87,23 @@ def explain(
         raise InputError("--incident goes with --behavior, and without --prompt")
     loaded = load_to_ask(policy)
     side = side or "candidate"
-    check_sides(loaded, behavior, side)
-    prompts = choose_prompts(loaded, behavior, prompt, expected or [], state, incident)
-    asked = SIDES if behavior else [side]
-    wanted = {name: (loaded.live[name], loaded.generation(name)) for name in asked}
-    judged = {"the judge": choose_judge(loaded, judge)} if score == "preference" else {}
     settings = SearchSettings(search, delta, chunk, radius)
-    filler = ModelInfiller(infiller or DEFAULT_INFILLER)
-
-    def contrast(samplers: dict[str, Sampler]) -> scores.Contrast:
-        if score == "preference":
-            return scores.PreferenceContrast(samplers["the judge"], seed)
-        if score == "bleu":
-            return scores.BleuContrast()
-        kind = scores.Entailment if score == "entailment" else scores.Contradiction
-        return kind(nli or scores.DEFAULT_NLI)
-
-    async def work(calls: CallBudget) -> dict[str, Any]:
-        async with AsyncExitStack() as stack:
-            samplers: dict[str, Sampler] = {
-                name: await stack.enter_async_context(open_sampler(name, *endpoint, calls))
-                for name, endpoint in [*wanted.items(), *judged.items()]
-            }
-            options: dict[str, Any] = {"seed": seed, "settings": settings, "infiller": filler}
-            if behavior:
-                sides = samplers["reference"], samplers["candidate"]
-                return await explain_shift(*sides, loaded.scorers[behavior], prompts, **options)
-            return await explain_reply(samplers[side], contrast(samplers), prompts[0], **options)
-
-    task = digest([loaded.name, behavior, score, side, prompt])
-    journal = local_folder(state) / "diagnosis" / f"explain-{task[:12]}.jsonl"
-    with progress("calls", budget) as advance:
-        calls = CallBudget(budget, journal, advance)
-        with calls.spending():
-            result = asyncio.run(work(calls))
-            if result["outcome"] == "budget":
-                calls.journal = None  # The search is unfinished, so its replies are to be kept.
+    options = ExplainOptions(
+        behavior=behavior,
+        prompt=prompt,
+        expected=expected or [],
+        incident=incident,
+        side=side,
+        score=score,
+        judge=judge,
+        nli=nli,
+        infiller=infiller,
+        search=settings,
+        seed=seed,
+        budget=budget,
+        state=state,
+    )
+    result, journal = explain(loaded, options, progress)
     if as_json:
         emit(result)
     else:

@@ -1,6 +1,5 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import quote
 
 from rich.text import Text
 from rich.tree import Tree
@@ -9,8 +8,6 @@ from typer import Option
 from monitor.cli.options import DEFAULT_STATE, Html, Json, PolicyPath, State, check_output
 from monitor.cli.printing import emit, out, progress, say, table
 from monitor.domain.errors import InputError
-from monitor.files.output import write_atomically
-from monitor.store.location import local_folder
 
 if TYPE_CHECKING:
     from monitor.diagnosis.identify.run import Identification
@@ -58,50 +55,31 @@ def identify(
     as_json: Json = False,
 ) -> None:
     """Say which known model a policy's candidate is, if any."""
-    import asyncio
-
-    from monitor.config.endpoint import RemoteSpec
-    from monitor.config.load import read_policy_file
     from monitor.diagnosis.identify.known import make_plan
-    from monitor.diagnosis.identify.profiles import Profile
-    from monitor.diagnosis.identify.run import run_plan
     from monitor.diagnosis.identify.scores import read_scores
     from monitor.diagnosis.identify.tree import NEEDS_EXTRA, has_biopython
-    from monitor.diagnosis.sampling import CallBudget
-    from monitor.pages.html import render
+    from monitor.workflows.identify import identify, read_candidate
 
     if not 0 < min_similarity <= 1:
         raise InputError("--min-similarity must be above 0 and at most 1, like 0.8")
     check_output(html, newick)
     if newick and not has_biopython():
         raise InputError(NEEDS_EXTRA)
-    file = read_policy_file(policy)
-    name, candidate = file.policy.name, file.policy.live.get("candidate")
-    if not candidate:
-        problem = "takes traffic, and cannot be asked; in a copy, name its live endpoint here"
-        raise file.document.error(("candidate",), problem)
-    with file.document.at("candidate"):
-        if isinstance(candidate, RemoteSpec):
-            candidate.secrets()
+    name, candidate = read_candidate(policy)
     plan = make_plan(candidate, known, genes, samples, gene_set, max_tokens)
     scored = read_scores(scores, list(plan.models)[1:], score_column) if scores else None
-    if save_profiles:
-        save_profiles.mkdir(parents=True, exist_ok=True)
-
-    def save(model: str, profile: Profile) -> None:
-        if save_profiles:
-            path = save_profiles / f"{quote(model, safe='')}.json"
-            write_atomically(path, profile.model_dump_json())
-
-    journal = local_folder(state) / "diagnosis" / f"identify-{name}.jsonl"
-    with progress("replies", plan.calls) as advance:
-        calls = CallBudget(budget, journal, advance)
-        with calls.spending():
-            result = asyncio.run(run_plan(plan, calls, min_similarity, scored, save))
-            if newick:
-                write_atomically(newick, f"{result['newick']}\n")
-            if html:
-                write_atomically(html, render("identify.html", name=name, identify=result))
+    result = identify(
+        name,
+        plan,
+        min_similarity,
+        scored,
+        profiles=save_profiles,
+        newick=newick,
+        html=html,
+        budget=budget,
+        state=state,
+        progress=progress,
+    )
     if as_json:
         emit(result)
     else:

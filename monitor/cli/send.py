@@ -1,8 +1,4 @@
-import os
-import signal
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
@@ -68,18 +64,12 @@ def send(
     """Send a file's rows to a policy that takes traffic. It goes on where it stopped."""
     from monitor.sending import bookmarks
     from monitor.sending.conversion import RowConverter
-    from monitor.sending.ids import IdRecord
-    from monitor.sending.traffic_file import TrafficFile
+    from monitor.sending.send import bookmark_path, send_file
     from monitor.sending.upload import Upload
 
     def warn(text: str) -> None:
         say(f"warning: {with_flags(text)}", "yellow", err)
 
-    def note_gap(gap: str) -> None:
-        gaps.append(gap)
-        warn(gap)
-
-    gaps: list[str] = []
     url, token = _url(url), _token(token_file)
     path = Path("/dev/stdin") if str(file) == "-" else file
     if not (follow or path.exists()):
@@ -88,20 +78,15 @@ def send(
         raise InputError(f"{min(both)!r} is given for both sides; keep one")
     names = dict.fromkeys(reference or (), "reference")
     names |= dict.fromkeys(candidate or (), "candidate")
-    reading = RowConverter(assignments("--column", column), side, names, encoding, decimal)
-    _ = reading.layout  # This refuses an unknown field before anything is waited for.
-    full_path = os.path.abspath(path)  # noqa: PTH100 - a link to the current log must keep its name
-    key = url, name, full_path, side, sorted(names.items()), sorted(column or ())
-    place = position or bookmarks.default_path(*key)
+    converter = RowConverter(assignments("--column", column), side, names, encoding, decimal)
+    _ = converter.layout  # This refuses an unknown field before anything is waited for.
+    place = position or bookmark_path(url, name, path, converter, column or [])
     if (mark := bookmarks.load(place)) is None and position:
         raise InputError(f"{place}: holds no position; name a new file with --position")
     upload = Upload(url, name, token, place, warn, follow, skip_bad, wait)
     start = mark if mark and not from_start else bookmarks.Bookmark()
-    # Every pipe has the same path, so that says nothing about its rows.
-    origin = full_path if follow or path.is_file() else f"a pipe at {time.ctime()} ({os.getpid()})"
-    ids = IdRecord(bookmarks.ids_path(place, url, name), origin, start, all_new, warn)
-    with naming_flags(), closing(ids), _until_stopped() if follow else nullcontext():
-        upload.run(TrafficFile(path, reading, ids, follow, warn, note_gap).rows(start))
+    with naming_flags():
+        gaps = send_file(path, converter, upload, start, all_new=all_new)
     if as_json:
         emit(vars(upload.totals))
     else:
@@ -118,16 +103,6 @@ def _summary(totals: "Totals", file: Path) -> str:
     counts += [f"{totals.skipped:,} skipped as bad"] * bool(totals.skipped)
     counts += [f"{count:,} left out for {why}" for why, count in totals.left_out.items()]
     return ", ".join(counts)
-
-
-@contextmanager
-def _until_stopped() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _url(url: str) -> str:

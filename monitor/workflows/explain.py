@@ -1,21 +1,98 @@
-"""This module chooses the sides, the judge and the prompts that `explain` works on."""
+"""`explain` chooses the sides, the judge and the prompts, and searches for an edit."""
 
+import asyncio
 from collections import defaultdict
-from contextlib import closing
-from dataclasses import replace
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from monitor.config.endpoint import Generation, LiveSpec
+from monitor.diagnosis.explain import SearchSettings, explain_reply, explain_shift, infill, scores
+from monitor.diagnosis.likelihood.base import ProgressBar
+from monitor.diagnosis.sampling import CallBudget, Sampler, open_sampler
 from monitor.domain.errors import InputError, suggest
-from monitor.domain.messages import Prompt, Side
+from monitor.domain.messages import SIDES, Prompt, Side, digest
 from monitor.domain.numbers import mean
 from monitor.domain.text import well_formed
 from monitor.incident.evidence import evidence_of, latest_incident
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.privacy import unlogged
 from monitor.store.database import Database
+from monitor.store.location import local_folder
+
+_JUDGE = "the judge"
 
 
-def check_sides(loaded: LoadedPolicy, behavior: str | None, side: Side) -> None:
+@dataclass(frozen=True)
+class ExplainOptions:
+    """`ExplainOptions` has the flags of `explain`. With a `behavior` it is about a shift, and
+    otherwise about the reply of one `side`."""
+
+    behavior: str | None
+    prompt: str | None
+    expected: list[str]
+    incident: int | None
+    side: Side
+    score: str | None
+    judge: str | None
+    nli: str | None
+    infiller: str | None
+    search: SearchSettings
+    seed: int
+    budget: int
+    state: str
+
+
+def explain(
+    loaded: LoadedPolicy, options: ExplainOptions, progress: ProgressBar
+) -> tuple[dict[str, Any], Path]:
+    """Return the explanation, and the journal that keeps the replies if the budget ran out."""
+    behavior, side = options.behavior, options.side
+    _check_sides(loaded, behavior, side)
+    prompts = _choose_prompts(loaded, options)
+    asked = SIDES if behavior else [side]
+    endpoints: dict[str, tuple[LiveSpec, Generation]] = {
+        name: (loaded.live[name], loaded.generation(name)) for name in asked
+    }
+    if options.score == "preference":
+        endpoints[_JUDGE] = _choose_judge(loaded, options.judge)
+    infiller = infill.ModelInfiller(options.infiller or infill.DEFAULT_INFILLER)
+    how: dict[str, Any] = {"seed": options.seed, "settings": options.search, "infiller": infiller}
+
+    async def search(calls: CallBudget) -> dict[str, Any]:
+        async with AsyncExitStack() as stack:
+            samplers = {
+                name: await stack.enter_async_context(open_sampler(name, *endpoint, calls))
+                for name, endpoint in endpoints.items()
+            }
+            if behavior:
+                sides = samplers["reference"], samplers["candidate"]
+                return await explain_shift(*sides, loaded.scorers[behavior], prompts, **how)
+            contrast = _contrast(options, samplers)
+            return await explain_reply(samplers[side], contrast, prompts[0], **how)
+
+    task = digest([loaded.name, behavior, options.score, side, options.prompt])
+    journal = local_folder(options.state) / "diagnosis" / f"explain-{task[:12]}.jsonl"
+    with progress("calls", options.budget) as advance:
+        calls = CallBudget(options.budget, journal, advance)
+        with calls.spending():
+            result = asyncio.run(search(calls))
+            if result["outcome"] == "budget":
+                calls.journal = None  # The journal stays on disk, for the next try.
+    return result, journal
+
+
+def _contrast(options: ExplainOptions, samplers: dict[str, Sampler]) -> scores.Contrast:
+    if options.score == "preference":
+        return scores.PreferenceContrast(samplers[_JUDGE], options.seed)
+    if options.score == "bleu":
+        return scores.BleuContrast()
+    kind = scores.Entailment if options.score == "entailment" else scores.Contradiction
+    return kind(options.nli or scores.DEFAULT_NLI)
+
+
+def _check_sides(loaded: LoadedPolicy, behavior: str | None, side: Side) -> None:
     if behavior and behavior not in loaded.scorers:
         fix = suggest(behavior, loaded.scorers)
         raise InputError(f"--behavior {behavior}: {loaded.name} has no such behavior; {fix}")
@@ -31,9 +108,9 @@ def check_sides(loaded: LoadedPolicy, behavior: str | None, side: Side) -> None:
         )
 
 
-def choose_judge(loaded: LoadedPolicy, name: str | None) -> tuple[LiveSpec, Generation]:
+def _choose_judge(loaded: LoadedPolicy, name: str | None) -> tuple[LiveSpec, Generation]:
     """Return the named judge, or by default the policy's first judge or first live side."""
-    specs = {n: spec for n, scorer in loaded.scorers.items() if (spec := scorer.helper())}
+    specs = {name: spec for name, scorer in loaded.scorers.items() if (spec := scorer.helper())}
     specs |= {side: spec for side, spec in loaded.live.items() if side not in specs}
     if name is not None and name not in specs:
         raise InputError(f"--judge {name}: is no judge or live side; {suggest(name, specs)}")
@@ -41,14 +118,8 @@ def choose_judge(loaded: LoadedPolicy, name: str | None) -> tuple[LiveSpec, Gene
     return spec, Generation().under(spec.generation)
 
 
-def choose_prompts(
-    loaded: LoadedPolicy,
-    behavior: str | None,
-    text: str | None,
-    expected: list[str],
-    state: str,
-    incident: int | None,
-) -> list[Prompt]:
+def _choose_prompts(loaded: LoadedPolicy, options: ExplainOptions) -> list[Prompt]:
+    behavior, text, expected = options.behavior, options.prompt, options.expected
     if text is None:
         if expected:
             raise InputError("--expected belongs to a --prompt; give that too")
@@ -57,9 +128,10 @@ def choose_prompts(
                 "nothing to explain; give --behavior NAME for a shift, "
                 "or --prompt TEXT for one model's reply"
             )
-        return _differing_most(loaded, behavior, state, incident)
+        return _differing_most(loaded, behavior, options.state, options.incident)
     # A prompt that is in the policy keeps its tools and expected answers.
-    prompt = next((p for p in loaded.prompts if p.text == text), Prompt.of(well_formed(text)))
+    matching = (prompt for prompt in loaded.prompts if prompt.text == text)
+    prompt = next(matching, Prompt.of(well_formed(text)))
     if expected:
         prompt = replace(prompt, expected=tuple(expected))
     if behavior and (problem := loaded.scorers[behavior].problem_with(prompt)):

@@ -2,8 +2,6 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +13,7 @@ from monitor.betting.size import size_of, size_of_all
 from monitor.betting.state import Array
 from monitor.config.policy import Diagnosis
 from monitor.datasets.pairs import PairFile
+from monitor.diagnosis.likelihood.base import ProgressBar
 from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
@@ -107,7 +106,7 @@ def add_diagnoses(
     policy: Path,
     wanted: Diagnosis,
     budget: int | None,
-    progress: Callable[[str, int], AbstractContextManager[Callable[[int], None]]],
+    progress: ProgressBar,
 ) -> None:
     """Run the `wanted` diagnoses on the epoch with that `number`, and store what they find."""
     loaded = load_to_ask(policy)

@@ -1,6 +1,7 @@
 """This module says what `slices` and `diff` need of a model."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 OTHER_TOOLS_ADVICE = "`identify` and `explain` need only sampled text, so use them instead"
 
 Progress = Callable[[int], None]
+ProgressBar = Callable[[str, int], AbstractContextManager[Progress]]
+"""A `ProgressBar` takes a title and a total, and yields the function that advances it."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
 """This module finds the slices of a corpus's words that one model predicts better."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from monitor.diagnosis.likelihood.base import LanguageModel, Progress
+from monitor.diagnosis.likelihood.base import LanguageModel, Progress, ProgressBar
 from monitor.diagnosis.likelihood.cache import Cache
 from monitor.diagnosis.slices import generation
 from monitor.diagnosis.slices.encoder import Encoder
@@ -28,8 +29,6 @@ MAX_SEARCH_WORDS = 60_000
 EXAMPLES = 12
 _BLOCK = 256
 
-ProgressBar = Callable[[str, int], AbstractContextManager[Progress]]
-
 
 def no_progress(title: str, total: int) -> AbstractContextManager[Progress]:
     return nullcontext(lambda done: None)
@@ -37,7 +36,8 @@ def no_progress(title: str, total: int) -> AbstractContextManager[Progress]:
 
 @dataclass(frozen=True)
 class Corpus:
-    """A `Corpus` has the passages of shuffled documents. If those are few, each passage is one."""
+    """A `Corpus` has the passages of shuffled documents. If there are few documents, it is split
+    `by_passage`, and each passage counts as a document."""
 
     passages: list[str]
     documents: list[int]
@@ -47,7 +47,7 @@ class Corpus:
     def of(cls, name: str, texts: Sequence[str], seed: int) -> "Corpus":
         documents = [list(passages(text)) for text in texts]
         if by_passage := len(documents) < MIN_DOCUMENTS:
-            documents = [[passage] for passage in dict.fromkeys(p for d in documents for p in d)]
+            documents = [[passage] for passage in dict.fromkeys(chain.from_iterable(documents))]
         if len(documents) < MIN_DOCUMENTS or sum(map(len, texts)) < 4 * MIN_WORDS:
             raise InputError(
                 f"{name}: is too small to hold half of it out; give at least {MIN_DOCUMENTS} "

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 from torch.nn.functional import normalize
 
-from monitor.diagnosis.slices.corpus import EXAMPLES, ProgressBar, no_progress
+from monitor.diagnosis.likelihood.base import ProgressBar
+from monitor.diagnosis.slices.corpus import EXAMPLES, no_progress
 from monitor.diagnosis.slices.encoder import Encoder
 from monitor.diagnosis.slices.holdout import confirm_rules, covered_items
 from monitor.diagnosis.slices.labels import prompt_label
