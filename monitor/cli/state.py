@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import typer
-from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
@@ -39,11 +38,14 @@ def status(
         policies = [views.status(connection, name)] if name else views.statuses(connection)
         policies = [policy.at(time.time()) for policy in policies]
         alerts = outbox.firing(connection, name)
-        recent = [a for p in policies[: bool(name)] for a in outbox.recent(connection, p.name)]
+        recent = outbox.recent(connection, policies[0].name) if name else []
     if as_json:
         emit(policies[0].to_json() if name else [policy.to_json() for policy in policies])
     else:
-        out.print(status_table(policies, every_group=bool(name)))
+        if not policies:
+            say("The state has no policy.")
+        for policy in policies:
+            _say_results(policy, in_detail=bool(name))
         for policy in policies:
             if name:
                 _say_epoch(policy)
@@ -91,8 +93,10 @@ def _say_incident(incident: Incident, alerts: Sequence[Alert]) -> None:
     say(f"\n{incident.policy}: {sentences.summary(incident)}", "bold")
     say(f"Incident {incident.number}, {incident.state}.")
     test = incident.fired_at, incident.behavior, incident.group
-    matching = (a for a in alerts if (a.fired_at, a.behavior, a.evidence.get("group")) == test)
-    show_examples(next((alert.evidence.get("examples", ()) for alert in matching), ()))
+    for alert in alerts:
+        if (alert.fired_at, alert.behavior, alert.evidence.get("group")) == test:
+            show_examples(alert.evidence.get("examples", ()))
+            return
 
 
 def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = False) -> None:
@@ -113,27 +117,27 @@ def incidents(name: PolicyName, state: State = DEFAULT_STATE, as_json: Json = Fa
         say(f"{name} has had no incident.")
 
 
-def status_table(policies: Sequence[PolicyStatus], *, every_group: bool = False) -> Table:
-    """Return the table of `status`. Under each behavior stands its leading group, or with
-    `every_group` the first twelve. Every group that has fired is there."""
-    rows: list[list[str | Text]] = []
-    for policy in policies:
-        first = attention.flags(policy)[0]
-        words = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
-        state = Text(words, _COLORS.get(first.kind, "yellow"))
-        lead: list[str | Text] = [policy.name, state, f"{policy.epoch.number}"]
-        lead.append(f"{policy.epoch.pairs:,} {policy.epoch.unit}")
-        for behavior in policy.epoch.behaviors:
-            rows.append([*lead, behavior.name, _evidence(behavior)])
-            lead = [""] * len(lead)
-            fired = sum(group.standing.shifted for group in behavior.groups)
-            shown = max(_GROUPS if every_group else 1, fired)
-            later = [behavior.later] if behavior.later and behavior.shows_later_turns else []
-            for group in [*behavior.ranked[:shown], *later]:
-                rows.append([*lead, f"  {one_line(group.name, 40)}", _evidence(behavior, group)])
-            if every_group and (more := len(behavior.groups) - shown) > 0:
-                rows.append([*lead, f"  {more} more", "in --json"])
-    return table(["policy", "state", "epoch", "tested", "behavior", "result"], rows)
+def _say_results(policy: PolicyStatus, *, in_detail: bool) -> None:
+    """Print a policy's state, and under it what each of its tests has found. A behavior shows the
+    group that is nearest to an alert, or `in_detail` twelve, and always all that have fired."""
+    first, epoch = attention.flags(policy)[0], policy.epoch
+    words = f"{policy.state} ({first.label})" if first.kind != policy.state else policy.state
+    state = words, _COLORS.get(first.kind, "yellow")
+    tested = f", epoch {epoch.number}, {epoch.pairs:,} {epoch.unit}"
+    out.print(Text.assemble((policy.name, "bold"), ": ", state, tested), soft_wrap=True)
+    rows = []
+    for behavior in epoch.behaviors:
+        rows.append([f"  {behavior.name}", _evidence(behavior)])
+        fired = sum(group.standing.shifted for group in behavior.groups)
+        shown = max(_GROUPS if in_detail else 1, fired)
+        later = [behavior.later] if behavior.later and behavior.shows_later_turns else []
+        for group in [*behavior.ranked[:shown], *later]:
+            rows.append([f"    {one_line(group.name, 40)}", _evidence(behavior, group)])
+        if in_detail and (more := len(behavior.groups) - shown) > 0:
+            rows.append([f"    {more} more", "in --json"])
+    results = table(["behavior", "result"], rows)
+    results.show_header = False
+    out.print(results)
 
 
 def _evidence(behavior: BehaviorStatus, group: Group | None = None) -> str:
@@ -184,7 +188,9 @@ def ack(
     if as_json:
         emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": warnings})
         return
-    behaviors = ", ".join(label(a.behavior or "", a.evidence.get("group")) for a in resolved)
+    behaviors = ", ".join(
+        label(alert.behavior or "", alert.evidence.get("group")) for alert in resolved
+    )
     say(f"{name}: resolved {behaviors}." if resolved else f"{name}: no shift alert was resolved.")
     for sentence in warnings:
         say(sentence, "yellow")

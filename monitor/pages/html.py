@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from monitor.domain import sentences
+from monitor.domain.evidence import describe_progress
 from monitor.domain.numbers import figure, percent, tenths
 from monitor.domain.text import printable, readable, visible
 from monitor.domain.times import duration, minute
@@ -43,7 +44,7 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals |= {"sentences": sentences, "renew": _RENEW}
+_environment.globals |= {"sentences": sentences, "progress": describe_progress, "renew": _RENEW}
 _environment.filters |= {
     "printable": printable,
     "readable": readable,

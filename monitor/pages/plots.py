@@ -61,7 +61,7 @@ def evidence_figure(
         left.set_yscale("symlog", linthresh=10)
         left.yaxis.set_major_formatter("{x:,.0f}")
         left.set_ylim(min(log_wealth.min(), 0) - 1, 1.5 * log_wealth.max())
-    left.set(xlabel=unit, ylabel="evidence (log wealth)")
+    left.set(xlabel=unit, ylabel="evidence")
     _finish(left)
     draw_distributions(right, scores, label)
     return figure
