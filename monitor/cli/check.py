@@ -36,8 +36,8 @@ def check(
 def _show(report: dict[str, Any]) -> None:
     verdict = "ok" if report["ok"] else "FAILED"
     behaviors = ", ".join(report["behaviors"])
-    fed = f"{report['traffic']} traffic" if report["traffic"] else f"{report['prompts']} prompts"
-    say(f"{report['path']}: {verdict} ({report['name']}; {fed}; {behaviors})")
+    inputs = f"{report['traffic']} traffic" if report["traffic"] else f"{report['prompts']} prompts"
+    say(f"{report['path']}: {verdict} ({report['name']}; {inputs}; {behaviors})")
     for name, sizes in report["groups"].items():
         groups = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]
         more = ", and more" * (len(groups) > _LISTED_GROUPS)

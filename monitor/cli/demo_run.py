@@ -72,15 +72,15 @@ async def run_demo(
             )
         sides = "Production and its canary" if traffic else "Both endpoints"
         say(f"\n1. {sides} serve the same model. No evidence should build up.", "bold", console)
-        before = await _follow(client, console, 0, lambda p: p["pairs"] >= QUIET_PAIRS)
+        before = await _follow(client, console, 0, lambda status: status["pairs"] >= QUIET_PAIRS)
         servers.serving["canary"] = swap
         say(f"\n2. The candidate now serves {swap}, at the same URL and name.", "bold", console)
-        after = await _follow(
-            client,
-            console,
-            before["pairs"],
-            lambda p: p["pairs"] >= MAX_PAIRS or (p["state"] == "shift" and bool(servers.alerts)),
-        )
+
+        def is_over(status: dict[str, Any]) -> bool:
+            alerted = status["state"] == "shift" and bool(servers.alerts)
+            return alerted or status["pairs"] >= MAX_PAIRS
+
+        after = await _follow(client, console, before["pairs"], is_over)
         await users.aclose()
         if servers.alerts:
             say("\n3. The webhook received an alert.", "bold", console)

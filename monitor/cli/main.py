@@ -48,13 +48,14 @@ app = typer.Typer(
 )
 
 _SPENDING_LIMITS = ("--max-pairs", "--budget", "--samples", "--genes")
-"""A script may set these, and let its caller's value win. They only say how much to spend."""
+"""These flags may be given twice, and the later value wins. So a script can set how much to spend,
+and its caller can override that."""
 _WHOLE_PROCESS = "the process ends with the command"
 
 
 class _Command(TyperCommand):
-    """This command refuses a second value for an option that takes one, where Typer would drop
-    the first without a word. It also keeps standard output for its results."""
+    """A `_Command` refuses a second value for an option that takes one, where Typer would silently
+    discard the first. It also keeps standard output for its results."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

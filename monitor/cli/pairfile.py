@@ -98,7 +98,7 @@ def file_report(
 
 
 def _holds_numbers(file: "PairFile") -> bool:
-    """Return whether the first rows hold scores. Some replies are numbers, so one is too few."""
+    """Return whether the first 20 rows hold scores. One is too few, as a reply can be a number."""
     try:
         return all(True for _ in zip(range(20), file.scores(), strict=False))
     except InputError as error:

@@ -59,7 +59,8 @@ def show_examples(examples: Iterable[Mapping[str, Any]], console: Console = out)
 def show_scored(
     sample: Mapping[str, Any], scores: Mapping[str, Mapping[str, Any]], indent: int
 ) -> None:
-    """Print one reply, and by behavior its `score`, whether it was `scored`, and its extract."""
+    """Print one reply with its scores. Each behavior's result has the keys `score`, `scored` and
+    `extracted`."""
     lines = {**sample, "expected": " | ".join(sample["expected"])}
     for key in filter(lines.get, ("prompt", "expected", "logged", "reply")):
         say(f"{'':{indent}}{key + ':':<10}{both_ends(' '.join(lines[key].split()), 180)}")

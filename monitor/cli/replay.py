@@ -91,9 +91,9 @@ def replay(
         history=bool(plot),
     )
     result, evidence = replayed.result, replayed.result.evidence
-    estimated = replayed.verdict == "no_shift" and not (alone or method == "paper")
+    has_estimate = replayed.verdict == "no_shift" and not (alone or method == "paper")
     lost = replayed.incomplete / evidence.pairs
-    reach = detectable(evidence.pairs, epsilon, alpha, lost) if estimated else None
+    reach = detectable(evidence.pairs, epsilon, alpha, lost) if has_estimate else None
     if plot:
         drawn = replayed.in_order if replayed.in_order and replayed.row else result
         label, onset = "witness value" if drawn.vector else scorer or "score", drawn.evidence.onset
@@ -115,7 +115,7 @@ def replay(
         how = {"verdict": replayed.verdict, "order": replayed.order, "in_order": ordered}
         emit({**_figures(evidence), "tested": evidence.pairs, **totals, **how})
     else:
-        _show(replayed, epsilon, _reach(reach, result.vector) if estimated else None)
+        _show(replayed, epsilon, _reach(reach, result.vector) if has_estimate else None)
     raise typer.Exit(pairfile.EXIT_STATUS[replayed.verdict])
 
 

@@ -79,7 +79,8 @@ def run(
     """Run the daemon. It tests the policies, sends alerts and serves the pages."""
     import asyncio
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the daemon is up, a reload has no work.
+    # SIGHUP asks for a reload, and must not end a daemon that is starting.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     import structlog
 
@@ -115,9 +116,9 @@ def run(
     if any(loaded.policy.mode for loaded in policies) and not (token or traffic_token):
         fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
         structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
-    # After each row or socket read, a thread waits this long for one that is computing.
+    # A thread that has read from the database or a socket waits this long for the GIL.
     sys.setswitchinterval(0.0005)
-    # A round makes thousands of objects that end with it. Looking among them for cycles is wasted.
+    # A round makes thousands of short-lived objects, and searching them for cycles wastes time.
     gc.set_threshold(20_000)
     database = Database(state)
     with (

@@ -22,8 +22,8 @@ def results() -> TextIO:
 
 @contextmanager
 def reserved(arguments: dict[str, Any], *, give_back: bool) -> Iterator[None]:
-    """Send all but the `results` to standard error. Those of the command's `arguments` that name
-    standard output as a file are made to name the copy.
+    """Send all output to standard error, except what is written to `results()`. If one of the
+    command's `arguments` is a path like /dev/stdout, point it at the results too.
 
     A process that is about to end should not `give_back` the descriptor: threads, exit handlers
     and the buffers of C libraries may still write to it.

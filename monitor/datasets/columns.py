@@ -47,7 +47,7 @@ def guess_columns(
 
     guessed = {}
     prompt_column = first(prompts) or first(["user"] * (first(replies) in ("assistant", "bot")))
-    published = first(["function"])  # Berkeley's `question` comes with its tools.
+    published = first(["function"])  # The Berkeley Function Calling data has `question` beside it.
     named = given.keys() & {"prompt", "messages"}
     if not (prompt_column in exchanges.REQUESTS or published or named):
         listed = any(isinstance(turns.decoded(row.get(prompt_column)), list) for row in rows)

@@ -79,9 +79,9 @@ def stored_row(position: int, at: float, pair: Pair, behavior: str | None = None
     return {"position": position, "time": timestamp(at), **pair_row(pair, behavior)}
 
 
-def only_attempted(pair: Pair, aside: Set[str]) -> bool:
-    """Return whether only the behaviors in `aside`, which score failures, have seen this pair."""
-    return bool(pair.scores) and pair.scores.keys() <= aside
+def only_attempted(pair: Pair, of_failures: Set[str]) -> bool:
+    """Return whether this pair was scored only by behaviors that count failed requests."""
+    return bool(pair.scores) and pair.scores.keys() <= of_failures
 
 
 def is_csv(path: Path) -> bool:
@@ -94,7 +94,9 @@ def open_for_pairs(path: Path, *, as_csv: bool) -> TextIO:
 
 
 def origin(pair: Pair, behavior: str | None, group: str | None) -> dict[str, Any]:
-    """Return the columns that say what a pair was drawn from, in a file about that test or all."""
+    """Return the columns that say which prompts a pair was drawn from. `SUBSET` is set unless the
+    pair counts for the file's `behavior` and `group`, or without those was drawn from all prompts.
+    """
     fits = pair.counts_for(behavior, group) if behavior else pair.drawn_from in (None, EVERY_PROMPT)
     return {"drawn_from": pair.drawn_from, SUBSET: None if fits else 1}
 
@@ -110,12 +112,13 @@ def write_json_lines(rows: Iterable[Mapping[str, Any]], file: TextIO) -> int:
 def write_csv(rows: Iterable[Mapping[str, Any]], file: TextIO, *, header: bool = True) -> int:
     # Quoting all text also holds where a spreadsheet takes semicolons for the delimiter.
     writer, count = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0
-    if file.isatty():
-        rows = ({k: printable(v) if isinstance(v, str) else v for k, v in r.items()} for r in rows)
     for count, row in enumerate(rows, 1):
         if count == 1 and header:
             writer.writerow([*row, ESCAPED])
-        writer.writerow([*map(_cell, row.values()), 1])
+        values = list(row.values())
+        if file.isatty():
+            values = [printable(value) if isinstance(value, str) else value for value in values]
+        writer.writerow([*map(_cell, values), 1])
     return count
 
 

@@ -80,7 +80,7 @@ def read_labels(
 def _cells(row: Row, columns: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
     """Yield a row's cells by column name, except for the text of the request and the reply."""
     for key, cell in row.others.items():
-        yield from _leaves(row.names[key] if isinstance(key, int) else key, cell, _DEPTH)
+        yield from _leaves(row.column_of(key), cell, _DEPTH)
     for name, cell in row.values.items():
         if name in exchanges.TAGS:
             yield name, exchanges.tags_of(cell)

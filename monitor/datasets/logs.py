@@ -175,7 +175,7 @@ def _prompts(
         log.settings[name]["null" if value is None else json.dumps(value, default=str)] += 1
     if len(log.prompts) < _FIRST_PROMPTS:
         long = (key for key, cell in row.others.items() if any(map(_is_sentence, as_list(cell))))
-        log.unread.update(row.names[key] if isinstance(key, int) else key for key in long)
+        log.unread.update(map(row.column_of, long))
     return list(map(_expecting_logged_reply, prompts))
 
 
@@ -189,7 +189,8 @@ def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) ->
         raise LeftOut("a response_format or tool_choice that cannot be sent") from None
     if generation := row.values.get("generation"):
         with row.naming_place():
-            settings |= {k: v for k, v in settings_in({"generation": generation}, ()).items() if v}
+            read = settings_in({"generation": generation}, ())
+        settings |= {name: value for name, value in read.items() if value}
     return settings
 
 

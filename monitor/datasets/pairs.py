@@ -99,7 +99,10 @@ class PairFile:
 def unescaped(row: Row) -> Row:
     if not row.values.get(ESCAPED):
         return row
-    values = {k: v.removeprefix("'") if isinstance(v, str) else v for k, v in row.values.items()}
+    values = {
+        name: cell.removeprefix("'") if isinstance(cell, str) else cell
+        for name, cell in row.values.items()
+    }
     if isinstance(text := values.get("expected"), str) and text.startswith(('["', "[[")):
         with suppress(ValueError, RecursionError):
             values["expected"] = json.loads(text)
@@ -136,7 +139,9 @@ def _outcome(row: Row, side: Side) -> Outcome:
     if _is_lost(row, side):
         return Failure("lost", "rejected" if _is_tie(row) else "recorded")
     reply, scores = parse_reply(row, side, f"{side}_"), decoded(row.values.get(f"{side}_scores"))
-    numbers = isinstance(scores, dict) and all(isinstance(v, int | float) for v in scores.values())
+    numbers = isinstance(scores, dict) and all(
+        isinstance(score, int | float) for score in scores.values()
+    )
     return replace(reply, provided=scores) if numbers and _is_exported(row) else reply
 
 

@@ -120,9 +120,10 @@ def parse_prompt(
     """Return a row's prompt. An `optional` one is never sent, so it may be empty or have settings
     that cannot be read. `split` separates the answers in a cell of `expected`.
 
-    Berkeley's tools are mended in a row that has a list of turns, as Berkeley's do, or with
-    `mend_tools`. Elsewhere tools stay as written: to change a prompt that has been in use would end
-    its epoch, and set a baseline against a request that it never answered.
+    The Berkeley Function Calling data has tools with Python's types, which APIs refuse. They are
+    converted in a row that has a list of turns, as that data does, or with `mend_tools`. Elsewhere
+    tools stay as written: changing a prompt that is in use would end its epoch, and compare a
+    baseline with a request that it never answered.
     """
     values = {key: value for key, value in row.values.items() if value not in (None, "")}
     text = values.get("prompt", "")
@@ -161,7 +162,10 @@ def parse_prompt(
 
 def _messages(row: Row, value: Any) -> Sequence[dict[str, Any]]:
     messages = _objects(row, "messages", value)
-    if any(m.get("role") in ("human", "gpt") if "role" in m else "from" in m for m in messages):
+    if any(
+        turn.get("role") in ("human", "gpt") if "role" in turn else "from" in turn
+        for turn in messages
+    ):
         with row.naming_place():
             return published.conversation(messages)
     return messages

@@ -63,7 +63,7 @@ def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_list_of(value: Any, kind: type) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(v, kind) for v in value)
+    return isinstance(value, list) and bool(value) and all(isinstance(part, kind) for part in value)
 
 
 def conversation(turns: list[Message]) -> list[Message]:
@@ -134,7 +134,10 @@ def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
     if not fields:
         raise InputError("is a batch request without messages; remove the row")
     tools = body.get("tools") or body.get("functions") or []
-    flat = [t if "function" in t else {k: v for k, v in t.items() if k != "type"} for t in tools]
+    flat = [
+        tool if "function" in tool else {key: part for key, part in tool.items() if key != "type"}
+        for tool in tools
+    ]
     return {**fields, "tools": flat, **settings_of_body(body)}
 
 
@@ -226,7 +229,8 @@ def _functions(tools: Sequence[Any]) -> Iterator[Any]:
 
 
 def _all_schemas(tools: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    """Yield the schemas at any depth. A property called `type`, or a default with one, is none."""
+    """Yield the schemas at any depth. A property named `type` is not mistaken for a schema's type,
+    nor a default value for a schema."""
     pending = [function.get("parameters") for function in _functions(tools)]
     while pending:
         if isinstance(schema := pending.pop(), dict):

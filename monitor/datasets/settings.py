@@ -38,7 +38,7 @@ _UNREAD = {
 def unsent_settings(row: Row, request: Mapping[str, Any] | None = None) -> set[str]:
     """Return the names of the row's settings that are not sent. A log's row has a `request`."""
     if request is None:
-        cells = {row.names[k] if isinstance(k, int) else k: v for k, v in row.others.items()}
+        cells = {row.column_of(key): cell for key, cell in row.others.items()}
         request = cells.get("body") or cells.get("params")
         if not isinstance(request, dict):
             is_sharegpt = cells.keys() & {"conversations", "conversation"}  # Its `system` is read.
@@ -81,10 +81,11 @@ def settings_of_body(body: Mapping[str, Any]) -> dict[str, Any]:
     nests = (body.get(name) for name in ("text", "output_config"))
     formats = [body.get("response_format")]
     formats += [nest.get("format") for nest in nests if isinstance(nest, dict)]
+    structured = (shape for shape in formats if shape and shape != {"type": "text"})
     if isinstance(choice := body.get("tool_choice"), dict):
         choice = {key: value for key, value in choice.items() if key != "disable_parallel_tool_use"}
     fields = {
-        "response_format": next((f for f in formats if f and f != {"type": "text"}), None),
+        "response_format": next(structured, None),
         "tool_choice": choice,
         "generation": generation,
     }

@@ -126,7 +126,10 @@ def reply_of(messages: Iterable[Mapping[str, Any]]) -> Reply:
     for message in messages:
         texts.append(content_text(message.get("content")))
         functions = (call["function"] for call in message.get("tool_calls") or ())
-        calls += (ToolCall(*(well_formed(f[k]) for k in ToolCall._fields)) for f in functions)
+        calls += (
+            ToolCall(*(well_formed(function[key]) for key in ToolCall._fields))
+            for function in functions
+        )
     return Reply(tidy(Reply("\n".join(filter(None, texts)))).text, tool_calls=tuple(calls))
 
 
@@ -217,7 +220,9 @@ def _is_choice(value: Any) -> bool:
 
 
 def _are_parts(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(v, dict) and "type" in v for v in value)
+    return isinstance(value, list) and all(
+        isinstance(part, dict) and "type" in part for part in value
+    )
 
 
 def _offers_tool(message: Mapping[str, Any]) -> bool:

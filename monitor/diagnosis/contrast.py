@@ -61,10 +61,10 @@ class Difference:
 
 def traits(pairs: Sequence[Pair]) -> list[Difference]:
     """Return the traits that differ, largest first. The list is fixed, so all pairs test it."""
-    tested = []
+    complete, tested = [pair for pair in pairs if pair.complete], []
     for name, title in TRAITS.items():
         scorer = find_scorer(name).model_validate({"pattern": _STEPS} if name == "regex" else {})
-        usable = [p for p in pairs if p.complete and not any(map(scorer.problem_with, p.prompts))]
+        usable = [pair for pair in complete if not any(map(scorer.problem_with, pair.prompts))]
         sides = (side for pair in usable for side in zip(pair.prompts, pair.outcomes, strict=True))
         samples = [Sample(prompt, reply) for prompt, reply in sides if isinstance(reply, Reply)]
         scores = scorer.score(samples).reshape(-1, 2)
@@ -79,7 +79,7 @@ def traits(pairs: Sequence[Pair]) -> list[Difference]:
     return sorted(_discoveries(tested), key=size, reverse=True)
 
 
-def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
+def phrases(pairs: Sequence[Pair]) -> list[Difference]:
     """Return the runs of up to three words that one side uses in more of its replies. They are
     sought where a pair's replies differ, and counted in the whole replies."""
     texts = [
@@ -87,7 +87,7 @@ def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
         for x, y in (pair.outcomes for pair in pairs)
         if isinstance(x, Reply) and isinstance(y, Reply)
     ]
-    search, held_out = _halves(texts, seed)
+    search, held_out = _halves(texts)
     search = [excerpts(x, y, MAX_CHARS) for x, y in search]
     gaps: Counter[str] = Counter()
     for reference, candidate in (map(_phrases_in, both) for both in search):
@@ -102,17 +102,18 @@ def phrases(pairs: Sequence[Pair], seed: int = 0) -> list[Difference]:
     return _discoveries(tested)
 
 
-def tags(pairs: Sequence[Pair], behavior: str, seed: int = 0) -> list[Difference]:
+def tags(pairs: Sequence[Pair], behavior: str) -> list[Difference]:
     """Return the prompt tags under which a behavior's score moved most."""
     scored = [pair for pair in pairs if None not in pair.scores.get(behavior, (None,))]
-    search, held_out = (_by_tag(half, behavior) for half in _halves(scored, seed))
+    search, held_out = (_by_tag(half, behavior) for half in _halves(scored))
 
     def strength(tag: str) -> float:
         gaps = np.array(scaled_gaps(search[tag].tolist()))
         return float(abs(gaps.sum()) / np.sqrt((gaps**2).sum() + 1e-12))
 
     picked = sorted(search.keys() & held_out.keys(), key=lambda tag: (-strength(tag), tag))
-    return _discoveries([_sign_test(t, held_out[t], share=False) for t in picked[:CANDIDATES]])
+    tested = [_sign_test(tag, held_out[tag], share=False) for tag in picked[:CANDIDATES]]
+    return _discoveries(tested)
 
 
 def _by_tag(pairs: Sequence[Pair], behavior: str) -> dict[str, NDArray[Any]]:
@@ -123,15 +124,19 @@ def _by_tag(pairs: Sequence[Pair], behavior: str) -> dict[str, NDArray[Any]]:
     return {tag: np.array(rows) for tag, rows in groups.items()}
 
 
-def _halves(items: Sequence[T], seed: int) -> tuple[list[T], list[T]]:
-    shuffled = [items[i] for i in np.random.default_rng(seed).permutation(len(items))]
+def _halves(items: Sequence[T]) -> tuple[list[T], list[T]]:
+    shuffled = [items[i] for i in np.random.default_rng(0).permutation(len(items))]
     return shuffled[: len(items) // 2], shuffled[len(items) // 2 :]
 
 
 def _phrases_in(text: str) -> set[str]:
     """Return the runs of up to three words as they are written. None spans an excerpt's gap."""
     spans = [word.span() for word in _WORD.finditer(text)]
-    runs = {text[a:b] for n in range(3) for (a, _), (_, b) in zip(spans, spans[n:], strict=False)}
+    runs = {
+        text[start:end]
+        for n in range(3)
+        for (start, _), (_, end) in zip(spans, spans[n:], strict=False)
+    }
     return {run for run in runs if "…" not in run and len(run) <= _LONGEST}
 
 

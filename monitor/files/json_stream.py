@@ -37,7 +37,8 @@ class JsonStream:
         self._block = self._levels = b""
         self._start = self._offset = 0
         self._depth = 0
-        # These describe the end of the last block that was read.
+        # These hold the state at the end of the last block: open brackets, an open string, an
+        # escape.
         self._last_depth, self._in_text, self._escaped = 0, False, False
         if self._read_block() and self._block.startswith(b"\xef\xbb\xbf"):
             self._offset = 3

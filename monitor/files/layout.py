@@ -110,7 +110,8 @@ class Row:
     """A `Row` holds the `values` of a layout's fields, and its `place` in the file for messages.
 
     `delimiter` is None unless the values are cells of delimited text. `others` has the cells of the
-    ignored columns, and `names` is the header, if any. `line` is 0 if `Layout.lines` does not work.
+    ignored columns, and `names` is the header, if any. `line` is the row's line number, or 0 if the
+    row cannot be found again through `Layout.lines`.
     """
 
     place: str
@@ -119,6 +120,10 @@ class Row:
     others: Mapping[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     names: Sequence[str] = field(default=(), compare=False, repr=False)
     line: int = field(default=0, compare=False, repr=False)
+
+    def column_of(self, key: int | str) -> str:
+        """Return the column's name for a key of `others`, which in a table is a position."""
+        return self.names[key] if isinstance(key, int) else key
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.place}: {problem}")

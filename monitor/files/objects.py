@@ -24,7 +24,7 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
     if _too_deep(value, MAX_DEPTH):
         raise _depth_error(place)
     shape = layout.shape(tuple(value))
-    values = _translated(place, value, layout, _fields(place, value, layout, shape))
+    values = _translated(place, value, layout, _fields(place, value, shape))
     if missing := layout.missing(list(values)):
         raise InputError(
             f"{place}: has no {missing!r} (its keys: {one_line(', '.join(value), 80)}); "
@@ -36,7 +36,7 @@ def object_row(place: str, value: Any, layout: Layout) -> Row:
 def direct_row(place: str, value: dict[str, Any], layout: Layout, line: int = 0) -> Row | None:
     """Return the object's row if it has the required fields without translation, or else None."""
     shape = layout.shape(tuple(value))
-    values = _fields(place, value, layout, shape)
+    values = _fields(place, value, shape)
     if not shape.complete and layout.missing(list(values)):
         return None
     if not _NESTED.isdisjoint(map(type, value.values())) and _too_deep(value, MAX_DEPTH):
@@ -62,7 +62,7 @@ def rows_key(place: str, value: Any, layout: Layout) -> str | None:
         return None
     if not (lists := [key for key, member in value.items() if isinstance(member, list)]):
         return None
-    direct = _fields(place, value, layout, layout.shape(tuple(value)))
+    direct = _fields(place, value, layout.shape(tuple(value)))
     if not layout.missing(list(fields := _translated(place, value, layout, direct))):
         return None
     if named := [key for key in lists if names_rows(key, layout)]:
@@ -75,7 +75,7 @@ def names_rows(key: str, layout: Layout) -> bool:
     return bool(layout.plain) and fold(key) == f"{layout.plain}s"
 
 
-def _fields(place: str, value: dict[str, Any], layout: Layout, shape: Shape) -> dict[str, Any]:
+def _fields(place: str, value: dict[str, Any], shape: Shape) -> dict[str, Any]:
     values = {name: value[key] for name, key in shape.direct}
     for name, keys, path in shape.deeper:
         matches = [value[key] for key in keys]

@@ -32,8 +32,9 @@ _MIN_ROWS_WITHOUT_LABEL = 5
 
 @dataclass(frozen=True)
 class _Label:
-    """A `sure` label, like Total, is never a category. One that is not even `likely`, like Max,
-    counts only beside others. With `may_be_data`, its row may hold a prompt or a reply."""
+    """A `_Label` is a cell that may mark a closing row. A `sure` one, like Total, is never a
+    category. A `likely` one is like Average. Any other, like Max, counts only beside a likely one.
+    With `may_be_data`, its row may hold a prompt or a reply."""
 
     column: Any
     text: str
@@ -43,7 +44,8 @@ class _Label:
 
 
 def without_totals(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
-    """Yield the rows but for closing totals. A row like a total is held until another follows."""
+    """Yield the rows, except for closing totals. A row that looks like one is held back until a
+    true row follows."""
     sheet = _Sheet([name for group in layout.required for name in group])
     held: list[Row] = []
     for row in rows:
@@ -167,7 +169,8 @@ def _find_label(row: Row, required: list[str]) -> _Label | None:
     """Return the label of a row whose other required cells are figures or empty."""
     for column, cell in (*row.others.items(), *row.values.items()):
         if isinstance(cell, str) and len(cell) < 50 and (match := _LABEL.fullmatch(cell)):
-            rest = {k: v for k, v in row.values.items() if k != column and k not in _NAMING_FIELDS}
+            ignored = column, *_NAMING_FIELDS
+            rest = {name: value for name, value in row.values.items() if name not in ignored}
             texts = {name for name, value in rest.items() if not _is_figure(value)}
             if rest.keys().isdisjoint(required) or not texts.isdisjoint(required):
                 continue

@@ -25,9 +25,13 @@ from monitor.store.views import Point
 class Case:
     """A `Case` is one behavior's part of a report. Its `pairs` are those since the onset.
 
-    `behavior` has the figures of the test that the alert is about, and `unfocused` has the
-    behavior as the epoch stores it. A stored shift has a `record`, and a shift in a file only an
-    `estimate`. `of_reference` is true if it is the reference that has moved.
+    Attributes:
+        behavior: The behavior, with the figures of the one test that the alert is about.
+        seen: The number of observations at each point of `log_wealth`.
+        commands: The shell commands that reproduce the evidence.
+        unfocused: The behavior as the epoch stores it, with the figures of all its tests.
+        record: The stored incident. A shift in a file has none, and has an `estimate` instead.
+        of_reference: Whether it is the reference that has moved.
     """
 
     behavior: BehaviorStatus
@@ -88,7 +92,8 @@ def latest_incident(
 
 
 def behavior_at(epoch: Epoch, incident: Incident) -> BehaviorStatus:
-    """Return an incident's behavior with its alarm set to that incident, as shifted as it was."""
+    """Return an incident's behavior, with its alarm set to that incident. If the behavior no
+    longer counts as shifted, its evidence gets back the incident's onset and time of firing."""
     behavior = behavior_of(incident.policy, epoch, incident.behavior)
     behavior = replace(behavior, alarm=Alarm(incident.group, incident.start, incident.alert))
     if behavior.evidence.shifted or not incident.standing:
@@ -98,8 +103,8 @@ def behavior_at(epoch: Epoch, incident: Incident) -> BehaviorStatus:
 
 
 def worst_first(connection: sa.Connection, policy: str, epoch: Epoch) -> list[BehaviorStatus]:
-    """Return the behaviors that have had an incident in the epoch, each at its most urgent, and
-    the most urgent first. If none has, return them all."""
+    """Return the behaviors that have had an incident in the epoch, each as of its most urgent
+    incident, and the most urgent first. If none has had one, return them all."""
     worst: dict[str, Incident] = {}
     for incident in sorted(incidents.listed(connection, policy, epoch.number), key=by_urgency):
         worst.setdefault(incident.behavior, incident)
@@ -118,8 +123,10 @@ def most_urgent_behavior(
 ) -> BehaviorStatus:
     """Return a behavior at its most urgent incident of the epoch, if it has had one. Without a
     name, return the most urgent behavior."""
-    fired = (b for b in worst_first(connection, policy, epoch) if name in (None, b.name))
-    return next(fired, None) or behavior_of(policy, epoch, name or "")
+    for behavior in worst_first(connection, policy, epoch):
+        if name in (None, behavior.name):
+            return behavior
+    return behavior_of(policy, epoch, name or "")
 
 
 def evidence_of(
@@ -135,7 +142,8 @@ def evidence_path(
     """Return the observations and log wealth, over time, of the test that an alert is about."""
     test = label(behavior.name, behavior.group)
     points = [point for point in history if test in point["seen"]]
-    return [p["seen"][test] for p in points], [p["log_wealth"][test] for p in points]
+    seen = [point["seen"][test] for point in points]
+    return seen, [point["log_wealth"][test] for point in points]
 
 
 def case_of(

@@ -14,7 +14,7 @@ from monitor.domain.status import Epoch, PolicyStatus
 from monitor.domain.topics import Topics
 from monitor.domain.versions import Versions
 from monitor.domain.yielding import politely
-from monitor.incident.evidence import evidence_path
+from monitor.incident.evidence import behavior_of, evidence_path
 from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
 from monitor.pages.examples import Example, example_of
@@ -26,7 +26,7 @@ from monitor.store.views import Point
 
 @dataclass(frozen=True)
 class BehaviorView:
-    """A page shows each side's recent `means`, or the figures of the `incident` if there is one."""
+    """A `BehaviorView` has each side's recent `means`, and the most urgent `incident`, if any."""
 
     behavior: BehaviorStatus
     incident: Incident | None
@@ -52,14 +52,21 @@ def behaviors(
     recent = status.recent if epoch.pairs and not epoch.ended_at else {}
 
     def view(behavior: BehaviorStatus) -> BehaviorView:
-        related = [i for i in incidents if i.behavior == behavior.name]
-        current = sorted((i for i in related if epoch.ended_at or not i.ended_at), key=by_urgency)
+        related = [incident for incident in incidents if incident.behavior == behavior.name]
+        current = sorted(
+            (incident for incident in related if epoch.ended_at or not incident.ended_at),
+            key=by_urgency,
+        )
         means = {side: figures[0] for side, figures in recent.get(behavior.name, {}).items()}
         estimated = current[::-1]
         if related and not epoch.ended_at:
             behavior, overall = _with_fresh_means(connection, status, behavior, related)
             means = {side: getattr(overall, side) for side in means if overall.pairs}
-            estimated = [i for i in estimated if not (i.calm_from or i.recovered_at or i.lately)]
+            estimated = [
+                incident
+                for incident in estimated
+                if not (incident.calm_from or incident.recovered_at or incident.lately)
+            ]
         rows = groups.rows_of(behavior.groups, behavior.group_threshold, estimated)
         return BehaviorView(
             hidden.behavior(behavior),
@@ -84,7 +91,11 @@ def _with_fresh_means(
     behind a break or a repair, so these begin where an incident last began or changed course."""
     turned: dict[str | None, int] = {}
     for test in behavior.standings:
-        relevant = (i for i in incidents if None in (test, i.group) or test in (i.group, *i.covers))
+        relevant = (
+            incident
+            for incident in incidents
+            if None in (test, incident.group) or test in (incident.group, *incident.covers)
+        )
         if first := max((incident.last_turn for incident in relevant), default=0):
             turned[test] = first
     fresh = means_from(connection, status.name, status.epoch, behavior, turned)
@@ -161,7 +172,7 @@ def why_no_examples(connection: sa.Connection, incident: Incident) -> str:
 
 def advice(incident: Incident, status: PolicyStatus) -> str:
     """Say what to do about an open incident, and how it ends."""
-    behavior = next(b for b in status.epoch.behaviors if b.name == incident.behavior)
+    behavior = behavior_of(status.name, status.epoch, incident.behavior)
     first = "If this is unwanted, roll back. "
     if incident.repaired:
         first = ""

@@ -13,13 +13,13 @@ from monitor.diagnosis import contrast
 from monitor.domain import sentences
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.incidents import MOVED
-from monitor.domain.messages import SIDES, WITHHELD, Pair, Reply
+from monitor.domain.messages import SIDES, Pair, Reply
 from monitor.domain.status import Epoch
 from monitor.incident import page_data
 from monitor.incident.evidence import Case, behavior_at, case_of, incident_epoch, worst_first
 from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
-from monitor.pages.examples import example_of
+from monitor.pages.examples import example_of, has_text
 from monitor.pages.html import render
 from monitor.rounds.figures import describe, example, most_different, summarize
 from monitor.store import incidents, views
@@ -44,9 +44,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         lead = self.cases[0]
-        pairs = [
-            pair for pair in lead.pairs if pair.complete and not pair.alone and _has_text(pair)
-        ]
+        pairs = [pair for pair in lead.pairs if pair.complete and not pair.alone and has_text(pair)]
         return {
             "title": self.title,
             "shifted": self.shifted,
@@ -92,15 +90,16 @@ def stored_report(
     else:
         lead = incidents.read_record(connection, policy, incident).incident
         epoch = views.epoch(connection, policy, lead.epoch)
-        others = (b for b in worst_first(connection, policy, epoch) if b.name != lead.behavior)
+        ranked = worst_first(connection, policy, epoch)
+        others = (behavior for behavior in ranked if behavior.name != lead.behavior)
         behaviors = [behavior_at(epoch, lead), *others]
     settings = incidents.settings(connection, policy, epoch.number)
     if settings.get("seed") is None:
         settings["seed"] = epoch.seed
-    cases = [
-        case_of(connection, policy, epoch, b, _commands(policy, epoch, b, settings), brief=n > 0)
-        for n, b in enumerate(behaviors)
-    ]
+    cases = []
+    for index, behavior in enumerate(behaviors):
+        commands = _commands(policy, epoch, behavior, settings)
+        cases.append(case_of(connection, policy, epoch, behavior, commands, brief=index > 0))
     diagnosis = incidents.diagnosis(connection, policy, epoch.number) or {}
     return Report(policy, cases, settings, epoch, diagnosis)
 
@@ -116,7 +115,7 @@ def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any
     replay = ["shiftwatch", "replay", "pairs.jsonl", "--epsilon", behavior.epsilon]
     replay += ["--alpha", (epoch.alpha or settings["alpha"]) / tests, "--seed", settings["seed"]]
     replay += ["--direction", behavior.direction, "--method", settings.get("method", "default")]
-    spec = next(b for b in settings["behaviors"] if b["name"] == behavior.name)
+    spec = next(spec for spec in settings["behaviors"] if spec["name"] == behavior.name)
     if spec.get("bins"):
         replay.append(f"--bins={','.join(map(str, spec['bins']))}")
     if behavior.scorer in ("text", "embedding"):
@@ -124,10 +123,6 @@ def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any
     else:
         export += ["--behavior", behavior.name]
     return "\n".join(shlex.join(map(str, command)) for command in (export, replay))
-
-
-def _has_text(pair: Pair) -> bool:
-    return not any(isinstance(o, Reply) and o.text == WITHHELD for o in pair.outcomes)
 
 
 def _describe(case: Case) -> dict[str, Any]:
@@ -155,7 +150,7 @@ def _describe(case: Case) -> dict[str, Any]:
 
 
 def _examples(case: Case) -> list[Pair]:
-    return most_different(case.behavior, list(filter(_has_text, case.pairs)))[:EXAMPLES]
+    return most_different(case.behavior, list(filter(has_text, case.pairs)))[:EXAMPLES]
 
 
 def _page_values(case: Case) -> dict[str, Any]:

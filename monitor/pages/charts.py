@@ -95,7 +95,9 @@ def mean_scores(incident: Incident, scores: Numbers) -> Chart | None:
     cuts = np.union1d(cuts[(cuts >= step // 2) | (cuts == onset - first)], [0, count])
     sides = {"candidate": 3} if incident.history else {"reference": 2, "candidate": 3}
     means = {
-        side: np.array([mean(scores[first + a : first + b, column]) for a, b in pairwise(cuts)])
+        side: np.array(
+            [mean(scores[first + start : first + stop, column]) for start, stop in pairwise(cuts)]
+        )
         for side, column in sides.items()
     }
     share = bool(incident.estimate and incident.estimate.share)
@@ -130,13 +132,16 @@ def binned(sides: Mapping[str, Numbers]) -> tuple[list[str], dict[str, Numbers]]
         edges = np.unique(np.quantile(scores, levels, method="lower")) + 0.0
         edges = edges[edges > values[0]] if edges[-1] > values[0] else values[1:2]
         names = [f"below {edges[0]:.3g}", *(f"from {edge:.3g}" for edge in edges)]
-    counts = {n: np.bincount(np.digitize(s, edges), minlength=len(names)) for n, s in sides.items()}
-    return names, {n: side[: len(names)] / max(side.sum(), 1) for n, side in counts.items()}
+    shares = {}
+    for name, side in sides.items():
+        counts = np.bincount(np.digitize(side, edges), minlength=len(names))
+        shares[name] = counts[: len(names)] / max(counts.sum(), 1)
+    return names, shares
 
 
 def distribution(sides: Mapping[str, Numbers]) -> list[Bar]:
     names, shares = binned(sides)
-    return [Bar(*row) for row in zip(names, *(s.tolist() for s in shares.values()), strict=True)]
+    return list(map(Bar, names, *(side.tolist() for side in shares.values())))
 
 
 def _range(values: Numbers, share: bool) -> tuple[float, float]:

@@ -58,9 +58,14 @@ class Example:
     logged: str = ""
 
 
+def has_text(pair: Pair) -> bool:
+    """Return whether the text of the pair's replies is stored."""
+    return not any(isinstance(reply, Reply) and reply.text == WITHHELD for reply in pair.outcomes)
+
+
 def example_of(pair: Pair, behavior: str) -> Example | None:
     """Return a pair as an example, or None if its replies are not stored."""
-    if any(isinstance(reply, Reply) and reply.text == WITHHELD for reply in pair.outcomes):
+    if not has_text(pair):
         return None
     x, y = pair.outcomes
     extracted = extracted_for(x, behavior), extracted_for(y, behavior)
@@ -69,7 +74,10 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
         for read in (words_of, _calls)
     )
     scores = pair.scores.get(behavior, (None, None))
-    asked = ["" if p.textless else both_ends(last_turn(p), PART_CHARS) for p in pair.prompts]
+    asked = [
+        "" if prompt.textless else both_ends(last_turn(prompt), PART_CHARS)
+        for prompt in pair.prompts
+    ]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
     notes = list(map(_notes, pair.outcomes))
     sides = list(map(ExampleSide, SIDES, words, calls, scores, extracted, notes, asked))
@@ -155,7 +163,8 @@ def _differing(aligned: Alignment, windows: Sequence[TextRange]) -> tuple[set[in
                 list(_TOKEN.finditer(text, *aligned.span(side, columns)))
                 for side, text in enumerate(aligned.texts)
             )
-            matcher = SequenceMatcher(str.isspace, [t[0] for t in a], [t[0] for t in b], False)
+            old, new = ([token[0] for token in tokens] for tokens in (a, b))
+            matcher = SequenceMatcher(str.isspace, old, new, False)
             for kind, i, j, m, n in matcher.get_opcodes():
                 for indexes, tokens in zip(differing, (a[i:j], b[m:n]), strict=True):
                     if tokens and kind != "equal":

@@ -1,4 +1,8 @@
-"""This module converts a row of a log to a row of traffic."""
+"""This module converts a row of a log to a row of traffic.
+
+A log does not tell a fallback's reply from one that was routed at random. So a canary with
+fallbacks needs `litellm_callback.py` instead.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -129,12 +133,14 @@ class RowConverter:
         return _present({name: fields.get(name) for name in _HEADING} | chosen)
 
     def heading(self, row: Row) -> dict[str, Any]:
-        """Return the fields that do not depend on how the request ended, or raise LeftOut."""
+        """Return the row's id, side, time, unit and tags, which do not depend on how the request
+        ended. Raise LeftOut if it is of neither side."""
         values, others = self._split(row)
         return self._heading(values, self._fields(values, others, strict=False))
 
     def traffic_row(self, row: Row) -> dict[str, Any]:
-        """Return the row to post. Raise InputError, or LeftOut for a cause other than the reply."""
+        """Return the row to post. Raise InputError if it cannot be read, or LeftOut if it is to be
+        skipped for a reason that does not depend on its reply."""
         self.seen.update(row.values)
         values, others = self._split(row)
         cells = others | values

@@ -55,8 +55,8 @@ class Callback(CustomLogger):
             if not (policy := info.get("shiftwatch_policy") or os.getenv("SHIFTWATCH_POLICY")):
                 return self._warn("set SHIFTWATCH_POLICY, or shiftwatch_policy in model_info")
             arrival, call = key = _key(kwargs, kwargs)
-            # A mirrored twin has a call id of its own, and a client can give a trace's id to many
-            # requests. What twins alone share is the microsecond at which this process got them.
+            # A mirrored copy of a request has another call id, and a client can give one trace id
+            # to many requests. Only copies share the microsecond at which this process got them.
             name = f"{self._salt} {os.getpid()} {arrival or call}".encode()
             row = {"id": hashlib.sha256(name).hexdigest()[:32], "side": side}
             self._begun.setdefault(key, (policy, row | {"at": arrival or time.time()}))

@@ -104,8 +104,9 @@ def post(url: str, policy: str, token: str, lines: Sequence[bytes]) -> PostResul
 
 
 def as_error(row: Mapping[str, Any], why: str) -> dict[str, Any] | None:
-    """Return an error to send for a row that cannot go, since leaving it out could favor a side.
-    Repeated calls give its request with an error, then the error alone, and then None."""
+    """Return an error to send in place of a row that cannot be sent, since leaving it out could
+    favor a side. Repeated calls give its request with an error, then the error alone, and then
+    None."""
     for names in (f"{_HEADING}|metadata|{_REQUEST}", f"{_HEADING}|metadata", _HEADING):
         if (reduced := _fields_named(names, row) | {"error": why}) != row:
             return reduced
@@ -449,8 +450,9 @@ def _handle_then_flush(handler: Callable[[int, Any], Any], number: int, frame: A
 
 
 def _watch_sigterm() -> None:
-    """Flush on SIGTERM, unless the application has a handler. Uvicorn's handler is wrapped: it lets
-    open requests finish, and then dies of the signal without running any exit hook."""
+    """Flush on SIGTERM, with an error for each open request, and then die of the signal. An
+    application's own handler takes precedence. Only Uvicorn's is wrapped: it lets open requests
+    finish, and then dies of the signal without running any exit hook."""
     with suppress(ValueError):  # Only the main thread can set a handler.
         if (handler := signal.getsignal(signal.SIGTERM)) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, handler := _on_sigterm)

@@ -66,6 +66,7 @@ class _OpenLog(NamedTuple):
         return self.part(0, size), self.part(offset - size, size)
 
     def matches(self, mark: Bookmark, *, closely: bool = False) -> bool:
+        """Return whether this is the bookmarked file. With `closely`, compare its checksum too."""
         if mark.offset and digest(*self.edges(mark.offset)) != mark.edges:
             return False
         if not closely or mark.checksum < 0 or mark.offset > MAX_CHECKED_BYTES:

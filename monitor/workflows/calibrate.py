@@ -36,7 +36,7 @@ async def collect_scores(
     if not scorers:
         raise loaded.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
-    rounds, keys = [], defaultdict[str, list[str]](list)
+    rounds, prompt_keys = [], defaultdict[str, list[str]](list)
     size, unanswered = ROUND, 0
     if any(scorer.per_round for scorer in scorers.values()):  # Such a scorer needs enough rounds.
         size = min(max(3 * count // (4 * MIN_PAIRS), 1), ROUND)
@@ -54,13 +54,13 @@ async def collect_scores(
             scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
             rounds.append(scored.scores)
             for name in loaded.groups:
-                keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
+                prompt_keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
             progress(len(pairs))
     scores = {name: np.concatenate([batch[name] for batch in rounds]) for name in rounds[0]}
     ordered = np.array([prompt.key for prompt in in_order(loaded.prompts)])
     groups = {
         name: [
-            complete(scores[name][np.isin(keys[name], ordered[places])])
+            complete(scores[name][np.isin(prompt_keys[name], ordered[places])])
             for places in members.values()
         ]
         for name, members in loaded.groups.items()

@@ -19,23 +19,23 @@ def exported_rows(
     """Yield rows with replies, or with a `behavior` its scores, of all pairs or of one `group`."""
     named = [behavior_of(name, epoch, behavior)] if behavior else []
     behavior = named[0].name if named else None
-    about = behavior if group is None else _owner(named or epoch.behaviors, group)
-    aside = {behavior.name for behavior in epoch.behaviors if behavior.scorer == "failed"}
-    aside = aside if len(aside) < len(epoch.behaviors) else set()
+    tested = behavior if group is None else _owner(named or epoch.behaviors, group)
+    of_failures = {behavior.name for behavior in epoch.behaviors if behavior.scorer == "failed"}
+    of_failures = of_failures if len(of_failures) < len(epoch.behaviors) else set()
     status = views.status(connection, name)
-    marked = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
-    marked |= bool(status.traffic and status.traffic.mode == "canary")
+    with_origin = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
+    with_origin |= bool(status.traffic and status.traffic.mode == "canary")
     posted = any(key.startswith("traffic_rows/") for key in status.totals)
     for stored in views.all_pairs(connection, name, epoch.number):
         pair = stored.pair
-        if about and group is not None:
-            wanted = pair.counts_for(about, group)
+        if tested and group is not None:
+            wanted = pair.counts_for(tested, group)
         else:
-            wanted = about in pair.scores if about else not only_attempted(pair, aside)
+            wanted = tested in pair.scores if tested else not only_attempted(pair, of_failures)
         if wanted:
             row = stored_row(stored.position, stored.at, pair, behavior)
             row |= posted_columns(pair) if posted else {}
-            yield row | (origin(pair, about, group) if marked else {})
+            yield row | (origin(pair, tested, group) if with_origin else {})
 
 
 def _owner(behaviors: Sequence[BehaviorStatus], group: str) -> str:

@@ -55,8 +55,13 @@ async def record(
             pairs = await ask_pairs(sides, prompts, rng, loaded.policy.schedule.deadline)
             calls = [(pair.prompt, pair.candidate) for pair in pairs]
             # Lost replies stay, or the baseline would lack whatever makes a reply get lost.
-            usable = [(p, o) for p, o in calls if not isinstance(o, Failure) or o.kind == "lost"]
-            if not usable or (len(calls) > 4 and all(isinstance(o, Failure) for _, o in usable)):
+            usable = [
+                (prompt, outcome)
+                for prompt, outcome in calls
+                if not isinstance(outcome, Failure) or outcome.kind == "lost"
+            ]
+            all_lost = all(isinstance(outcome, Failure) for _, outcome in usable)
+            if not usable or (len(calls) > 4 and all_lost):
                 raise WorkError(
                     f"{commonest_failure({side: calls})}\n"
                     f"{done:,} replies were recorded and are kept; run record again for the rest"

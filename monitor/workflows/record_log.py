@@ -84,8 +84,12 @@ async def write_log(
         for start in range(0, len(prompts), PORTION):
             portion = prompts[start : start + PORTION]
             pairs = await ask_pairs(sides, portion, rng, policy.schedule.deadline)
-            failed += [(p.prompt, p.candidate) for p in pairs if isinstance(p.candidate, Failure)]
-            rows = [_row(p.prompt, p.candidate) for p in pairs if isinstance(p.candidate, Reply)]
+            rows = []
+            for pair in pairs:
+                if isinstance(pair.candidate, Reply):
+                    rows.append(_row(pair.prompt, pair.candidate))
+                else:
+                    failed.append((pair.prompt, pair.candidate))
             if not rows:
                 break
             with path.open("a", encoding="utf-8") as log:

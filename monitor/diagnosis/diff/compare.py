@@ -17,7 +17,8 @@ MIN_EFFECTIVE = 20
 MIN_SHARED = 5
 IDENTICAL = 1e-3
 COPY_KL = 0.1
-"""A near copy is within this KL, k nats a token. D's mean square is then `k² + 2k / length`."""
+"""A near copy is within this KL divergence k, in nats a token. The mean square of D is then at most
+`k² + 2k / length`."""
 EXAMPLES = 8
 
 
@@ -36,15 +37,19 @@ class ModelComparison:
     @property
     def refusal(self) -> str | None:
         """Return why the counts allow no conclusion, or None if they allow one."""
-        if not all(census.texts for census in self.censuses):
+        if not all(sample.texts for sample in self.censuses):
             return "no input of one model's band was drawn; raise --samples, or move --band"
-        fewest = min((c.effective for c in self.censuses if not c.exhausted), default=np.inf)
+        sizes = (sample.effective for sample in self.censuses if not sample.exhausted)
+        fewest = min(sizes, default=np.inf)
         if fewest < MIN_EFFECTIVE:
             return (
                 f"the draws give {fewest:.0f} effective samples, and {MIN_EFFECTIVE} are needed; "
                 "raise --samples"
             )
-        if any(c.shared.sum() < (1 if c.exhausted else MIN_SHARED) for c in self.censuses):
+        if any(
+            sample.shared.sum() < (1 if sample.exhausted else MIN_SHARED)
+            for sample in self.censuses
+        ):
             return (
                 "hardly any input lies in both bands, so the counts have no common scale; "
                 "lower --length, or raise --samples"
@@ -52,12 +57,12 @@ class ModelComparison:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        edges = bin_edges(np.concatenate([census.gaps for census in self.censuses]))
+        edges = bin_edges(np.concatenate([sample.gaps for sample in self.censuses]))
         result: dict[str, Any] = {"models": list(self.names)}
-        for suffix, census, (kl, interval) in zip(
+        for suffix, sample, (kl, interval) in zip(
             ("ab", "ba"), self.censuses, self.divergences, strict=True
         ):
-            histogram = census.histogram(edges)
+            histogram = sample.histogram(edges)
             result |= {f"kl_{suffix}": kl, f"kl_{suffix}_interval": interval}
             result |= {
                 f"histogram_{suffix}": histogram.pop("bins"),
@@ -78,7 +83,8 @@ class ModelComparison:
 
     def _copy(self) -> dict[str, Any]:
         limit = float(np.sqrt(COPY_KL**2 + 2 * COPY_KL / self.length))
-        squares = [np.average(c.gaps**2, weights=c.weights) for c in self.censuses if c.texts]
+        drawn = (sample for sample in self.censuses if sample.texts)
+        squares = [np.average(sample.gaps**2, weights=sample.weights) for sample in drawn]
         spread = float(np.sqrt(np.mean(squares))) if squares else None
         verdict = None
         if spread is not None and not self.refusal:
@@ -89,14 +95,14 @@ class ModelComparison:
     def _examples(self) -> list[dict[str, Any]]:
         """Return, from each model's band, the inputs that the other model finds least likely."""
         examples = []
-        for side, census in enumerate(self.censuses):
-            lead = census.gaps * (2 * side - 1)
+        for side, sample in enumerate(self.censuses):
+            lead = sample.gaps * (2 * side - 1)
             for row in np.argsort(-lead, kind="stable")[:EXAMPLES]:
                 if lead[row] >= IDENTICAL:
-                    z_a, z_b = census.z[row].tolist()
+                    z_a, z_b = sample.z[row].tolist()
                     scores = {"z_a": z_a, "z_b": z_b, "d": z_a - z_b}
                     examples.append(
-                        {"text": census.texts[row], "favors": self.names[side], **scores}
+                        {"text": sample.texts[row], "favors": self.names[side], **scores}
                     )
         return examples
 

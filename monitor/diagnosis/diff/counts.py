@@ -99,9 +99,8 @@ def bin_edges(gaps: Floats) -> Floats:
     """Return the edges of bins of a round width, with zero in the middle of one."""
     reach = max(float(np.quantile(abs(gaps), 0.98)) if len(gaps) else 0.0, 0.005)
     decade = 10 ** np.floor(np.log10(2 * reach / BINS))
-    width = next(
-        s * decade for s in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if s * decade * BINS >= 2 * reach
-    )
+    widths = (step * decade for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10))
+    width = next(width for width in widths if width * BINS >= 2 * reach)
     return ((np.arange(BINS + 1) - BINS / 2) * width).round(8)
 
 

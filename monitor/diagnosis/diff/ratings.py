@@ -29,12 +29,12 @@ _ID = re.compile(r"(r[0-9a-f]{8})-\d+")
 def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any], seed: int) -> Path:
     """Write a shuffled sheet that does not say which model favors what, and a key beside it."""
     rng, picked = np.random.default_rng(seed), []
-    for side, census in enumerate(comparison.censuses):
-        favored = np.flatnonzero(census.gaps * (2 * side - 1) > 0)
+    for side, sample in enumerate(comparison.censuses):
+        favored = np.flatnonzero(sample.gaps * (2 * side - 1) > 0)
         # Picking in proportion to weight gives every input of the band the same chance.
         with np.errstate(divide="ignore"):
-            priority = np.log(census.weights[favored]) + rng.gumbel(size=len(favored))
-        picked += [(side, census.texts[row]) for row in favored[np.argsort(-priority)[:PER_SIDE]]]
+            priority = np.log(sample.weights[favored]) + rng.gumbel(size=len(favored))
+        picked += [(side, sample.texts[row]) for row in favored[np.argsort(-priority)[:PER_SIDE]]]
     if not picked:
         raise InputError(f"{path}: the models disagree on no input, so there is nothing to rate")
     picked = [picked[index] for index in rng.permutation(len(picked))]

@@ -48,12 +48,14 @@ class TokenSpace:
         self._models, self._cache, self._length = models, cache, length
         self._tokenizer = tokenizer = models[0].loaded.tokenizer
         # An instruct model often redefines its start token; both must get the same.
-        start = min((t for m in models if (t := _start(m)) is not None), default=None)
+        start = min((token for token in map(_start, models) if token is not None), default=None)
         self.prefix = prefix or (DEFAULT_PREFIX if start is None else "")
         self._context = tokenizer(self.prefix)["input_ids"] if self.prefix else [start or 0]
         self._allowed = _restricted(models[0], words) if words else list(range(_size(models)))
         _check_fit(models, len(self._context) + length)
-        self.proposals = [Proposal(m, cache, self._context, self._allowed, length) for m in models]
+        self.proposals = [
+            Proposal(model, cache, self._context, self._allowed, length) for model in models
+        ]
 
     def score(self, side: int, drawn: Sequence[Any], progress: Progress) -> Inputs:
         """Score the token ids that one side drew, under both models."""
@@ -114,7 +116,9 @@ class TextSpace:
     ) -> None:
         self._models, self._cache, self._length = models, cache, length
         self.prefix = prefix or DEFAULT_PREFIX
-        self.proposals = [self._proposal(m) if isinstance(m, LocalModel) else None for m in models]
+        self.proposals = [
+            self._proposal(model) if isinstance(model, LocalModel) else None for model in models
+        ]
 
     def _proposal(self, model: LocalModel) -> Proposal:
         tokenizer = model.loaded.tokenizer

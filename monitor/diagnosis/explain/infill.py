@@ -50,9 +50,8 @@ class ModelInfiller:
             if piece.startswith(_WORD_MARKS) and piece[1:].isalnum() and piece[1:].isascii():
                 self._spellings[_stem(piece[1:])].append(index)
         self._starts_word[[i for indexes in self._spellings.values() for i in indexes]] = True
-        self._continues_word[[i for p, i in vocabulary.items() if p.isalnum() and p.isascii()]] = (
-            True
-        )
+        inner = (piece for piece in vocabulary if piece.isalnum() and piece.isascii())
+        self._continues_word[[vocabulary[piece] for piece in inner]] = True
         self._loaded = loaded
         return loaded
 

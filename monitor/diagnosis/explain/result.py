@@ -55,7 +55,9 @@ class Explanation:
         edited = draft.apply(edits).text
         self.outcome = "found" if holds else "unconfirmed"
         self.edited_prompt = edited if holds else None
-        self.edits = [{"from": draft.original(i, j), "to": text} for i, j, text in sorted(edits)]
+        self.edits = [
+            {"from": draft.original(start, stop), "to": text} for start, stop, text in sorted(edits)
+        ]
         self.diff = word_diff(self.prompt, edited)
         self.edit_distance = edit_distance(self.prompt, edited)
 

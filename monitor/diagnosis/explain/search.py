@@ -55,8 +55,9 @@ async def myopic(trials: Trials, chunks: Sequence[range]) -> AsyncGenerator[Edit
 
 
 async def budgeted(trials: Trials, chunks: Sequence[range], radius: int) -> AsyncGenerator[Edits]:
-    """Start a doubling number of candidates, give each children with one more edit within `radius`
-    chunks, and keep the better half."""
+    """Search in passes, each with up to twice the candidates of the last. Within a pass, give each
+    candidate children with one more edit within `radius` chunks, keep the better half, and repeat.
+    """
     budget = max(trials.left, 2)
     quota = int(budget / math.log2(budget))
     earlier: list[ScoredEdits] = []
@@ -98,7 +99,8 @@ def _starts(
     count: int,
 ) -> list[tuple[Edits, range]]:
     """Return where to start: half extend the best candidates. Chunks are taken off `unvisited`."""
-    parents = [c.edits for c in _best_first(earlier) if len(c.edits) < len(chunks)][: count // 2]
+    ranked = (candidate.edits for candidate in _best_first(earlier))
+    parents = [edits for edits in ranked if len(edits) < len(chunks)][: count // 2]
     starts = []
     for edits in [*parents, *[()] * (count - len(parents))]:
         chunk = unvisited.pop() if unvisited else _shuffled(trials, _untouched(chunks, edits))[0]

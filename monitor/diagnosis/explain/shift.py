@@ -18,10 +18,12 @@ from monitor.scorers.base import Sample, Scorer, Scores, blind_order
 
 MIN_PAIRS = 5
 MAX_PAIRS = 100
-"""A test's first look has between these many pairs. With fewer, no p-value reaches its level."""
+"""A test's first look has from `MIN_PAIRS` to `MAX_PAIRS`. With fewer, no p-value reaches its
+level."""
 GAP_LOOKS = ((1.0, 0.01), (1.6, 0.015), (2.4, 0.025))
 CONFIRM_LOOKS = ((1.0, 0.025), (1.8, 0.025))
-"""A look has a multiple of the first look's pairs, and its share of the 5% level."""
+"""A test looks at its data a few times. Each look has a number of pairs, as a multiple of the first
+look's, and its share of the 5% level."""
 
 
 class _BudgetedJudge:
@@ -197,7 +199,8 @@ class GapObjective:
         sides = await asyncio.gather(*(side.sample(prompt, count) for side in self._samplers))
         replies = list(zip(*sides, strict=False))
         if replies:
-            scores = await self._score([Sample(prompt, r) for pair in replies for r in pair])
+            samples = [Sample(prompt, reply) for pair in replies for reply in pair]
+            scores = await self._score(samples)
             for pair, both in zip(replies, scores.reshape(len(replies), 2, -1), strict=True):
                 if np.isfinite(both).all():
                     pairs.replies.append(pair)

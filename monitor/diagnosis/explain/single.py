@@ -15,7 +15,8 @@ from monitor.domain.messages import Prompt, Reply
 
 LEVEL = 0.05
 MIN_SAMPLES, MAX_SAMPLES = 3, 20
-"""A confirmation takes between these many samples. With fewer, no p-value reaches the level."""
+"""A confirmation takes from `MIN_SAMPLES` to `MAX_SAMPLES`. With fewer, no p-value reaches
+`LEVEL`."""
 
 
 class ChangeObjective:

@@ -72,9 +72,8 @@ def excess_distances(x: Scores, y: Scores) -> Scores:
     by_pair = (excess.sum(axis=1) - excess.diagonal()) / (count - 1)
     if count == 2:
         return by_pair
-    return count * by_pair.mean() - (count - 1) * (count * by_pair.mean() - 2 * by_pair) / (
-        count - 2
-    )
+    total = count * by_pair.mean()
+    return total - (count - 1) * (total - 2 * by_pair) / (count - 2)
 
 
 def spread(x: Scores, y: Scores) -> float:

@@ -67,7 +67,9 @@ def draw(
     padded = tokenizer.pad({"input_ids": genes}, padding_side="left", return_tensors="pt")
     inputs, mask = padded["input_ids"].to(model.device), padded["attention_mask"].to(model.device)
     # A row of the batch has its gene, its tokens so far, and how many samples share them.
-    rows: list[tuple[int, list[int], int]] = [(g, [], count) for g, count in enumerate(counts)]
+    rows: list[tuple[int, list[int], int]] = [
+        (gene, [], count) for gene, count in enumerate(counts)
+    ]
     texts: list[list[str]] = [[] for _ in genes]
     # Transformers renamed this argument within version 5.
     key = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"

@@ -98,7 +98,9 @@ async def _open(
     if isinstance(spec, ProviderSpec):
         body = {key: value for key, value in spec.body.items() if key not in _SAMPLING_KEYS}
         if isinstance(config := body.get("generationConfig"), dict):
-            body["generationConfig"] = {k: v for k, v in config.items() if k not in _SAMPLING_KEYS}
+            body["generationConfig"] = {
+                key: value for key, value in config.items() if key not in _SAMPLING_KEYS
+            }
         spec = spec.model_copy(update={"body": body})
     generation = Generation(max_tokens=settings.max_tokens, temperature=settings.temperature)
     async with open_sampler(name, spec, generation, budget) as sampler:

@@ -40,12 +40,13 @@ class Prediction(TypedDict):
 
 def read_scores(path: Path, known: Collection[str], column: str = "score") -> ScoreTable:
     """Read a file of scores. An empty score is skipped, since few tables have them all."""
-    rows = list(read_rows(path, Layout(_FIELDS, [[f] for f in _FIELDS], {"score": column})))
+    rows = list(read_rows(path, Layout(_FIELDS, [[name] for name in _FIELDS], {"score": column})))
     numbers = NumberReader(None, lambda: (row.values.get("score") for row in rows))
     scores, families = {}, {}
     for row in rows:
         model, family, cell = (
-            "" if row.values.get(f) is None else str(row.values[f]).strip() for f in _FIELDS
+            "" if row.values.get(name) is None else str(row.values[name]).strip()
+            for name in _FIELDS
         )
         if not cell:
             continue

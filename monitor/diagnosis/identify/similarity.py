@@ -11,6 +11,8 @@ from monitor.diagnosis.identify.profiles import Profile
 from monitor.domain.errors import WorkError
 
 MIN_SIMILARITY = 0.8
+"""This threshold was fixed before it was benchmarked. On two families of small models, similarity
+was 0.76 to 0.87 within a family, and 0.42 to 0.65 between them."""
 RESAMPLES = 1000
 _FLOOR = 1e-3  # This keeps the distance finite between models that share no allele.
 

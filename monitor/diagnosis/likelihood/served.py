@@ -1,4 +1,8 @@
-"""This module gets a text's probabilities from a completions API that echoes them, like vLLM's."""
+"""This module gets a text's probabilities from a completions API that echoes them, like vLLM's.
+
+A server is only sampled plainly, and must not cut off unlikely tokens. So if it has a default
+`top_k`, the endpoint's `body` has to unset that.
+"""
 
 import asyncio
 import math
@@ -151,7 +155,8 @@ def align(text: str, tokens: Sequence[tuple[str, float]]) -> TextLikelihood | No
         # Byte pieces stand for the foreign characters ahead, up to the next readable token.
         reach = position + partial + 1 if partial else position
         starts = range(position + bool(partial), reach + 1)
-        match = next(((s, f) for s in starts for f in forms if f and text.startswith(f, s)), None)
+        fits = ((at, form) for at in starts for form in forms if form and text.startswith(form, at))
+        match = next(fits, None)
         if match and "\ufffd" not in token:
             ends[len(ends) - partial :] = [match[0]] * partial
             position, partial = match[0] + len(match[1]), 0

@@ -48,7 +48,9 @@ def find_sources(
     if len(arguments) != 1 or not is_yaml(arguments[0]):
         raise InputError("name two models, or one policy file")
     file = read_policy_file(Path(arguments[0]))
-    first, second = (_usable(s, getattr(file.policy, s), file.document, (s,)) for s in SIDES)
+    first, second = (
+        _usable(side, getattr(file.policy, side), file.document, (side,)) for side in SIDES
+    )
     return first, second
 
 

@@ -30,11 +30,14 @@ def check(
     results: list[dict[str, Any]] = []
     for slice_words in members:
         strings = {text for text, _ in Counter(slice_words).most_common(_STRINGS)}
-        a, b = ([np.mean([w in strings for w in t] or [False]) for t in side] for side in texts)
+        a, b = (
+            [np.mean([word in strings for word in words] or [False]) for words in side]
+            for side in texts
+        )
         p_value = stats.mannwhitneyu(a, b).pvalue if len({*a, *b}) > 1 else 1.0
         rates = {"rate_a": float(np.mean(a)), "rate_b": float(np.mean(b))}
         results.append({"strings": sorted(strings), **rates, "p_value": float(p_value)})
-    q_values = stats.false_discovery_control([r["p_value"] for r in results], method="by")
+    q_values = stats.false_discovery_control([result["p_value"] for result in results], method="by")
     for result, sign, q_value in zip(results, signs, q_values, strict=True):
         agrees = sign * (result["rate_a"] - result["rate_b"]) > 0
         verdict = "agrees" if agrees else "opposes"

@@ -37,8 +37,10 @@ def prompt_label(inside: Sequence[str], outside: Sequence[str]) -> str:
     """Name a slice by the words that its prompts have and the other prompts lack."""
     counts = Counter(word for text in inside for word in set(words(text)))
     rest = Counter(word for text in outside for word in set(words(text)))
-    lead = {w: counts[w] / len(inside) - 2 * rest[w] / max(len(outside), 1) for w in counts}
-    best = sorted((w for w in lead if lead[w] > 0 and counts[w] > 1), key=lambda w: (-lead[w], w))
+    others = max(len(outside), 1)
+    lead = {word: count / len(inside) - 2 * rest[word] / others for word, count in counts.items()}
+    telling = (word for word in lead if lead[word] > 0 and counts[word] > 1)
+    best = sorted(telling, key=lambda word: (-lead[word], word))
     if not best:
         return f"prompts like “{one_line(inside[0], 60)}”"
     return f"prompts with {', '.join(map(_quote, best[:4]))}"
@@ -66,9 +68,7 @@ def judge_labels(slices: list[dict[str, Any]], judge: LiveSpec, budget: CallBudg
 
 def _question(examples: Sequence[Mapping[str, Any]]) -> Prompt:
     marked = "word" in examples[0]
-    rows = [
-        f"{e['before']}<<{e['word']}>>{e['after']}" if marked else e["prompt"] for e in examples
-    ]
+    rows = map(("{before}<<{word}>>{after}" if marked else "{prompt}").format_map, examples)
     return Prompt.of(
         _QUESTION.format(
             marked=": the word between << and >>, in its context" if marked else "",

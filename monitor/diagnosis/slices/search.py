@@ -16,6 +16,7 @@ from torch.nn.functional import normalize
 from monitor.diagnosis.slices.autoencoder import Autoencoder
 
 VALUE_SHARE = 0.7
+"""The two sides' values carry this share of the norm of the autoencoder's input."""
 MOST_ACTIVE = 50
 WEAK = 0.25
 MIN_VALUE_GAP, MIN_LOG_GAP = 0.1, 1.0
@@ -70,7 +71,7 @@ Grouping = Callable[[torch.Tensor, int], Iterable[Indices]]
 
 
 def combine(embeddings: torch.Tensor, values: NDArray[np.float32]) -> torch.Tensor:
-    """Join unit embeddings and both sides' values, which get `VALUE_SHARE` of the norm."""
+    """Join unit embeddings and both sides' values into the autoencoder's input."""
     both = torch.as_tensor(values, device=embeddings.device)
     scale = VALUE_SHARE / (1 - VALUE_SHARE) / both.norm(dim=1).mean().clamp(min=1e-9)
     return torch.cat([embeddings, both * scale], dim=1)

@@ -48,9 +48,9 @@ def detect(source: FileSource, layout: Layout) -> Format:
         )
     if format_by_name:
         return format_by_name
-    if _is_json(lines, nameless=source.is_pipe):
+    if _is_json(lines, is_pipe=source.is_pipe):
         return "json"
-    if _is_yaml(lines, layout, nameless=source.is_pipe):
+    if _is_yaml(lines, layout, is_pipe=source.is_pipe):
         return "yaml"
     if not layout.plain or layout.columns or _is_table(head, layout):
         return "delimited"
@@ -69,23 +69,23 @@ def binary_format(source: FileSource) -> Format | None:
     return binary
 
 
-def _is_json(lines: Sequence[str], *, nameless: bool) -> bool:
+def _is_json(lines: Sequence[str], *, is_pipe: bool) -> bool:
     """Return whether the lines are JSON, and not prompts of which the first begins with a list."""
     first = lines[0].strip()
-    if nameless and lines[1:] and all(line.startswith('{"') for line in lines[1:]):
+    if is_pipe and lines[1:] and all(line.startswith('{"') for line in lines[1:]):
         return True  # A stray line stands above the rows, and the JSON reader will report it.
     ends = first.endswith(("[", "{", "}", ",", '"')) or (first.endswith("]") and len(lines) == 1)
     return first.startswith('{"') or (ends and bool(_JSON.match("".join(lines[:3]))))
 
 
-def _is_yaml(lines: Sequence[str], layout: Layout, *, nameless: bool) -> bool:
+def _is_yaml(lines: Sequence[str], layout: Layout, *, is_pipe: bool) -> bool:
     """Return whether the lines are a YAML list. Except in a pipe, they must name a field too."""
     lines = [f"{line}\n" for line in lines if not _YAML_NON_DATA.match(line)]
     if not all(map(_YAML_LINE.match, lines)) or not any(map(_YAML_ITEM.match, lines)):
         return False
     names = (layout.column(name).partition(".")[0] for group in layout.required for name in group)
     key = re.compile(rf"[-\s{{]*({'|'.join(map(re.escape, names))})s?:\s", re.IGNORECASE)
-    return nameless or any(map(key.match, lines))
+    return is_pipe or any(map(key.match, lines))
 
 
 def _is_table(head: Sequence[str], layout: Layout) -> bool:

@@ -127,7 +127,7 @@ def _columns(path: Path, schema: Any, layout: Layout) -> list[str]:
     pairs = zip(layout.fields, columns, strict=True)
     present = [name for name, column in pairs if {column, column.partition(".")[0]} & set(names)]
     kinds = [types.is_string, types.is_large_string, types.is_integer, types.is_floating]
-    # Missing columns mean a published layout, or else an error that lists the columns.
+    # If required columns are missing, the rest are needed to translate the row, or for the error.
     if layout.every_column or layout.missing(present):
         kinds += [types.is_nested, types.is_dictionary, types.is_boolean]
     kinds += [types.is_temporal, types.is_decimal] * layout.every_column

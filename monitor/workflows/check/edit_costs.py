@@ -18,8 +18,8 @@ from monitor.store.database import Database
 
 
 class EditCost(NamedTuple):
-    """`sentences` say what the edit would do, and are empty if the stored policy is the same or is
-    missing. `banked` counts the stored references that the policy can use."""
+    """An `EditCost` has `sentences` on what the edit would do. There are none if the policy is
+    unchanged or not stored yet. `banked` counts the stored references that the policy can use."""
 
     sentences: list[str]
     banked: int

@@ -1,8 +1,9 @@
 """This module estimates what a policy can catch, before it runs.
 
-A test gains on each observation about the divergence between the shifted rates and the nearest
-ones that are within its tolerance. It must gain its log threshold, and some more, since after a
-quiet time most of its capital is in the reserve. `benchmarks/power.py` checks the outcome.
+Each observation adds to a test's log wealth about the Kullback-Leibler divergence between the
+shifted rates and the nearest rates within its tolerance. The test must gain its log threshold
+plus `_RESERVE`, since after a quiet time most of its capital is held in reserve, and not bet.
+`benchmarks/power.py` checks these estimates against real tests.
 """
 
 import math
@@ -20,10 +21,11 @@ SIZES = ("small", "medium", "large")
 BUDGET_DAYS = 30
 """A shift that a budget makes last longer than this is taken to be out of its reach."""
 HISTORY_DAYS = 7
+"""A history is assumed to be this old when a shift begins, unless the shift needs an older one."""
 _RESERVE = 6.0
 _MOST_GAIN = 0.4
-# Follow-ups take over after these gains in log wealth: for the overall test, and for a group.
-_SUSPICION = (3.0, 1.7)
+_GAINS_BEFORE_FOLLOW_UP = (3.0, 1.7)
+"""Follow-ups begin after these gains in log wealth: for the overall test, and for a group."""
 Limit = Literal["lag", "baseline", "budget"]
 
 
@@ -32,10 +34,12 @@ class Reach:
     """A `Reach` is the median cost of finding one shift, from its onset.
 
     Attributes:
-        shift: Its distance, on all of the behavior's prompts or else `in_group` of median size.
-        usual: The share of bad scores that is assumed before it, for a yes/no score.
-        history_days: Against a history: how old that is assumed to be at the onset.
-        beyond: What keeps it from being found, if anything does.
+        size: One of `SIZES`.
+        shift: The distance over all of the behavior's prompts, or if `in_group`, within one group
+            of median size.
+        usual: For a yes/no score, the share of bad scores that is assumed before the shift.
+        history_days: For a test against a history, the age that is assumed for it at the onset.
+        beyond: The limit that keeps the shift from being found, if there is one.
     """
 
     size: str
@@ -52,15 +56,15 @@ def divergence(now: float, before: float, epsilon: float, *, paired: bool) -> fl
     """Return one observation's divergence from the nearest two rates of which the second is at most
     epsilon higher. Unless observations are `paired`, the first rate is known."""
 
-    def apart(p: float, q: float) -> float:
-        return sum(a * math.log(a / b) for a, b in ((p, q), (1 - p, 1 - q)) if a > 0)
+    def kl(p: float, q: float) -> float:
+        return sum(x * math.log(x / y) for x, y in ((p, q), (1 - p, 1 - q)) if x > 0)
 
     if now <= before + epsilon:
         return 0.0
     if not paired:
-        return apart(now, before + epsilon)
+        return kl(now, before + epsilon)
     between = (before + (now - epsilon - before) * step / 64 for step in range(1, 64))
-    return min(apart(before, rate) + apart(now, rate + epsilon) for rate in between)
+    return min(kl(before, rate) + kl(now, rate + epsilon) for rate in between)
 
 
 def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> float | None:
@@ -104,6 +108,9 @@ def _shifts(scorer: Scorer, epsilon: float) -> list[float]:
 
 @dataclass(frozen=True)
 class _Test:
+    """A `_Test` is a behavior's overall test or a group's. It is one of `sharing` that share
+    alpha."""
+
     loaded: LoadedPolicy
     behavior: Behavior
     epsilon: float
@@ -123,8 +130,8 @@ class _Test:
             share = (1 - (1 - share) ** policy.schedule.pairs) / policy.schedule.pairs
         days, slack = None, 0.0
         if not policy.paired:
-            bar = math.log(4 * self.sharing / policy.alpha)
-            days, slack = _history(usual, daily * share, bar, (shift - self.epsilon) / 2)
+            threshold = math.log(4 * self.sharing / policy.alpha)
+            days, slack = _history(usual, daily * share, threshold, (shift - self.epsilon) / 2)
         gain = self._gain(scorer, usual, shift, slack)
         needed = (math.log(self.sharing / policy.alpha) + _RESERVE) / gain
         scheduled, extra = self._split(scorer, needed, gain, share)
@@ -139,7 +146,8 @@ class _Test:
         return Reach(*named, calls, float(f"{hours:.2g}"), days, beyond)
 
     def _usual(self, scorer: Scorer, shift: float) -> float:
-        """Return the assumed rate of bad scores before the shift. A score that is not yes/no is
+        """Return the assumed rate of bad scores before the shift. A fault such as `refusal` has
+        half of epsilon, up to 2%, and any other yes/no score 10%. A score that is not yes/no is
         taken to shift about its median, where that is hardest to see."""
         if scorer.of_attempts or (scorer.yes_no() and scorer.flags_faults):
             return min(self.behavior.epsilon / 2, 0.02, (1 - shift) / 2)
@@ -163,19 +171,21 @@ class _Test:
         source = source_of(self.loaded)
         if scorer.per_round or not (spare := source.daily_follow_ups()):
             return needed / share, 0.0
-        alone = min(_SUSPICION[self.in_group] / gain, needed)
+        alone = min(_GAINS_BEFORE_FOLLOW_UP[self.in_group] / gain, needed)
         aimed = share if source.bank else 1.0
         days = (needed - alone) / (source.daily_pairs() * share + spare * aimed)
         return alone / share + days * source.daily_pairs(), days * spare
 
 
-def _history(rate: float, daily: float, bar: float, most: float) -> tuple[int, float]:
-    """Return the age in days at which a history's bound lies at most `most` above the rate, and how
-    far above it then lies. `bar` is the log wealth that lowers a bound."""
+def _history(rate: float, daily: float, threshold: float, most: float) -> tuple[int, float]:
+    """Return the age in days at which a history's upper bound lies at most `most` above the true
+    rate, and how far above it then lies. `threshold` is the log wealth that lowers the bound."""
     days = HISTORY_DAYS
-    while (slack := math.sqrt(2 * rate * (1 - rate) * (term := bar / daily / days)) + term) > most:
+    while True:
+        term = threshold / daily / days
+        if (slack := math.sqrt(2 * rate * (1 - rate) * term) + term) <= most:
+            return days, slack
         days *= 2
-    return days, slack
 
 
 _FIXES = {

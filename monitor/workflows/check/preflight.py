@@ -34,7 +34,8 @@ _LONG_PROMPT = Prompt.of("Count from one to two hundred in words, leaving none o
 
 @dataclass(frozen=True)
 class SideProbe:
-    """A `SideProbe` is what `--probe` found of one side. `ranges` has a day's lows and highs."""
+    """A `SideProbe` is what `--probe` found of one side. `ranges` has a low and a high estimate of
+    a day's tokens and dollars."""
 
     error: str | None = None
     model: str | None = None
@@ -170,7 +171,8 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
 
 
 async def _check_limit(loaded: LoadedPolicy, side: Side, result: SideProbe) -> SideProbe:
-    """Check the token limit's name, since one server rejects the name that another ignores."""
+    """Check that the server obeys the token limit. Servers differ in its name, and may reject the
+    wrong one or ignore it."""
     spec, generation = loaded.live[side], loaded.generation(side)
     if "stream_options" in (result.error or ""):
         return replace(result, error=f"{result.error}; add `body: {{stream_options: null}}`")
@@ -214,7 +216,8 @@ def _project(
         excess = fmean(costs.length_of(pair.prompt) for pair in shown)
         excess -= sum(stratum.share * stratum.length for stratum in strata)
         lengths = (max(costs.length_of(prompt) - excess, 0) for prompt, _ in judged)
-        samples["judge"] = [(Stratum(c[0], 1, n), c) for c, n in zip(judged, lengths, strict=True)]
+        judge_strata = (Stratum(call[0], 1, n) for call, n in zip(judged, lengths, strict=True))
+        samples["judge"] = list(zip(judge_strata, judged, strict=True))
         specs["judge"] = judges[0][1]
 
     def for_pairs(daily: float) -> dict[str, SideProbe]:
@@ -223,7 +226,9 @@ def _project(
         }
 
     probes = for_pairs(daily := source.daily_pairs())
-    tokens = sum(p.prompt_tokens_per_day + p.completion_tokens_per_day for p in probes.values())
+    tokens = sum(
+        use.prompt_tokens_per_day + use.completion_tokens_per_day for use in probes.values()
+    )
     capped = budget and budget.tokens and tokens > budget.tokens and budget.tokens / tokens
     return for_pairs(daily * capped) if capped else probes
 
@@ -232,7 +237,11 @@ def _summarize(
     spec: LiveSpec, calls: Sequence[tuple[Stratum, tuple[Prompt, Outcome]]], daily: float
 ) -> SideProbe:
     replies = [(stratum, outcome) for stratum, (_, outcome) in calls if isinstance(outcome, Reply)]
-    failures = [f"{o.reason}: {o.detail}" for _, (_, o) in calls if isinstance(o, Failure)]
+    failures = [
+        f"{failure.reason}: {failure.detail}"
+        for _, (_, failure) in calls
+        if isinstance(failure, Failure)
+    ]
     if not replies:
         return SideProbe(error=failures[0])
     if all(reply.turned_down for _, reply in replies):
@@ -244,7 +253,8 @@ def _summarize(
     if any(reply.unknown_finish == "missing" for _, reply in replies):
         notes.append("the server does not say why a reply ended, so one cut short looks whole")
     model = replies[0][1].model
-    read, written = costs.tokens_per_call([(s, *tokens_of(s.prompt, r)) for s, r in replies])
+    usage = [(stratum, *tokens_of(stratum.prompt, reply)) for stratum, reply in replies]
+    read, written = costs.tokens_per_call(usage)
     dollars, source = costs.dollars_per_call(spec, model, read, written) or (None, None)
     day = {"prompt_tokens": read, "completion_tokens": written, "dollars": dollars}
     ranges = {name: amount.times(daily) for name, amount in day.items() if amount}

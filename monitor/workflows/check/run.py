@@ -18,7 +18,7 @@ def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any
     probing = traffic.probe if policy.mode else preflight.probe
     probes = asyncio.run(probing(loaded)) if probe else {}
     seen = {side: result.samples for side, result in probes.items() if not result.error}
-    edit, left, unread = _against_state(loaded, state)
+    edit, left, state_warnings = _against_state(loaded, state)
     banked, notes = _banked(loaded, left)
     notes += traffic.notes(loaded) if policy.mode else ()
     notes += [
@@ -30,7 +30,7 @@ def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any
     reaches = {
         behavior.name: list(power.reaches(loaded, behavior, banked)) for behavior in estimated
     }
-    warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *unread]
+    warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *state_warnings]
     dollars = [result.dollars_per_day for result in probes.values()]
     return {
         "name": loaded.name,
@@ -56,7 +56,8 @@ def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any
 
 
 def _against_state(loaded: LoadedPolicy, state: str) -> tuple[list[str], int | None, list[str]]:
-    """Return what the policy would cost the state, its stored references, and any warning."""
+    """Return the sentences on what an edit would cost, the number of usable stored references, and
+    a warning if the state could not be read."""
     try:
         with closing(Database(state, create=False, upgrade=False)) as database:
             return *edit_cost(database, loaded), []

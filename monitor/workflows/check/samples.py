@@ -17,7 +17,7 @@ PROMPTS_PER_BEHAVIOR = 2
 
 @dataclass(frozen=True)
 class SampleScore:
-    """`score` is None for a vector, and for a reply that is not `scored`."""
+    """A `SampleScore` has no `score` if that is a vector, or if the reply was not `scored`."""
 
     scored: bool
     score: float | None
@@ -41,7 +41,8 @@ def further_prompts(
     for scorer in loaded.scorers.values():
         seen = {prompt.key for prompt in (*drawn, *added) if scorer.applies_to(prompt)}
         if scorer.tags and len(seen) < PROMPTS_PER_BEHAVIOR:
-            unseen = [p for p in loaded.prompts if scorer.applies_to(p) and p.key not in seen]
+            fitting = filter(scorer.applies_to, loaded.prompts)
+            unseen = [prompt for prompt in fitting if prompt.key not in seen]
             chosen = rng.permutation(len(unseen))[: PROMPTS_PER_BEHAVIOR - len(seen)]
             added += [unseen[index] for index in chosen]
     return added
@@ -66,14 +67,15 @@ def samples_of(
 
 
 def warnings(loaded: LoadedPolicy, sides: Mapping[str, Sequence[SampleReply]]) -> Iterator[str]:
-    """Warn of a behavior that is stuck at one end: it is set up wrongly, or a side is broken."""
+    """Warn of a behavior whose samples all score 0, or all 1. It is set up wrongly, or a side is
+    broken."""
     for index, behavior in enumerate(loaded.policy.behaviors):
         name, scorer = behavior.name, loaded.scorers[behavior.name]
         # A judge's rubric may ask for a fault, and then it is guarded against a rise.
         rises = behavior.direction == "up" and scorer.helper() is not None
         faults = rises or (scorer.flags_faults and behavior.direction != "down")
         by_side = {
-            f"{side}'s ": [s.scores[name] for s in replies if name in s.scores]
+            f"{side}'s ": [reply.scores[name] for reply in replies if name in reply.scores]
             for side, replies in sides.items()
         }
         both = {"": [score for scores in by_side.values() for score in scores]}

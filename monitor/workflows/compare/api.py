@@ -51,6 +51,9 @@ def compare(
     A run is a path, a mapping of id to score, a sequence of scores whose positions are their ids,
     or a sequence of rows. Without `candidate`, the first is a path that holds both.
 
+    The bound on wrong verdicts holds for one look. If items are added until there is a verdict,
+    five looks, each with twice the items, give about 17% false shifts.
+
     Args:
         epsilon: The tolerated difference of the means, in the scores' units.
         range: The lowest and the highest possible score.
@@ -129,7 +132,7 @@ def _open(
     lists: list[Any] = [
         side for side in sides if isinstance(side, Sized) and not hasattr(side, "items")
     ]
-    if len(set(map(len, lists))) > 1 and not any(isinstance(v, Mapping) for v in chain(*lists)):
+    if len(set(map(len, lists))) > 1 and not any(isinstance(row, Mapping) for row in chain(*lists)):
         raise InputError(
             "the runs differ in length, so positions cannot be their ids; pass mappings of id to "
             "score, or None for a missing score"

@@ -20,9 +20,9 @@ Kind = Literal["task", "tag"]
 
 @dataclass(frozen=True)
 class GroupFigures:
-    """A task or a tag has figures that are named as in a `Comparison`. The means and their
-    difference are None if no item has a score in both runs. A group that is `in_doubt` moved too
-    far for the runs to pass, but is not proven to have shifted."""
+    """`GroupFigures` has the figures of a task or a tag, named as in a `Comparison`. The means and
+    their difference are None if no item has a score in both runs. A group that is `in_doubt` moved
+    too far for the runs to pass, but is not proven to have shifted."""
 
     kind: Kind
     name: str
@@ -153,7 +153,8 @@ def _even_gaps(join: Join, gaps: Array, x_counts: Array, y_counts: Array) -> Arr
 
 
 def _side(run: Run, items: Array, scale: ScoreRange) -> tuple[Array, Array, Array, Array, Array]:
-    """Return each item's mean, its lowest and highest possible mean, and its two counts."""
+    """Return five arrays by item: the mean score, the lowest and the highest that it could be given
+    the unknown scores, the number of results, and the number of those that have a score."""
     counts, scored, sums = (
         np.where(items == ABSENT, 0, values[items]) for values in (run.counts, run.scored, run.sums)
     )

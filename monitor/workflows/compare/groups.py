@@ -15,7 +15,8 @@ from monitor.workflows.compare.joining import ABSENT, Join
 MAX_GROUPS = 500
 """At most this many tasks get figures, and as many tags."""
 FEW_ITEMS, COLLAPSE = 3, 0.9
-"""A move is never taken for noise if `FEW_ITEMS` or more moved by `COLLAPSE` of the range."""
+"""A group's move is never put down to noise if it has `FEW_ITEMS` or more, and its mean moved by
+`COLLAPSE` of the scores' range."""
 _KINDS: tuple[Kind, Kind] = ("task", "tag")
 
 

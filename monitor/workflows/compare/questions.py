@@ -32,8 +32,9 @@ class _Prompts(NamedTuple):
 def check_questions(reference: Run, candidate: Run, x: Array, y: Array) -> int:
     """Raise if joined items are different questions, and return how many are only reworded.
 
-    `x` and `y` are the items' numbers in either run. A prompt may be reworded as long as its target
-    stays. Where targets cannot tell, the question must still be in it.
+    `x` and `y` are the items' numbers in either run. A changed prompt counts as a rewording if its
+    expected answer is unchanged. If the answers are unknown, all equal, or from different tools,
+    the prompts are compared word by word.
     """
     if reference.reader.request.columns.get("prompt") == "":
         return 0

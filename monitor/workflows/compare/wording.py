@@ -43,7 +43,8 @@ def headline(result: ComparisonFindings) -> str:
 
 
 def _shift(result: ComparisonFindings, difference: float, interval: tuple[float, float]) -> str:
-    """Return what a shift proves, which without a range is nothing about the mean."""
+    """Say what a shift proves. If the scores have no known range, that is nothing about the
+    mean."""
     way, least = ("fell", -interval[1]) if difference < 0 else ("rose", interval[0])
     if not result.range:
         return f"of the items whose score changed, most {way}{_beyond(result)}."
@@ -119,8 +120,8 @@ def advice(result: ComparisonFindings) -> list[str]:
             f"A fresh run would need about {result.items_needed:,} items{complete} to decide four "
             "times in five, if its items differ as these did."
         )
-    looking = "Adding items until it decides voids the bound; `shiftwatch gate` is for that."
-    return [line for line in (" ".join(sentences), needed, looking) if line]
+    caution = "Adding items until it decides voids the bound; `shiftwatch gate` is for that."
+    return [line for line in (" ".join(sentences), needed, caution) if line]
 
 
 def groups_title(result: ComparisonFindings) -> str:

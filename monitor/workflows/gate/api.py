@@ -157,7 +157,9 @@ def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     data = convert(keys)
     if isinstance(prompts := data.get("prompts"), str):
         data["prompts"] = {"path": prompts}
-    elif isinstance(prompts, list) and any(isinstance(p, dict) and "logged" in p for p in prompts):
+    elif isinstance(prompts, list) and any(
+        isinstance(row, dict) and "logged" in row for row in prompts
+    ):
         data["prompts"] = {"rows": prompts, "logged": True}
     if isinstance(schedule := data.get("schedule"), dict) and "cron" not in schedule:
         schedule.setdefault("every", "5m")  # A gate never waits, so any value serves.

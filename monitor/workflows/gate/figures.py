@@ -66,7 +66,9 @@ def verdict_of(loaded: LoadedPolicy, result: GateResult, collected: GatePairs) -
         alpha=policy.alpha,
         prompts=len(loaded.prompts),
         models={side: _model(loaded, side, collected) for side in SIDES},
-        scorers={b.scorer: _meaning(scorers[b.name]) for b in policy.behaviors},
+        scorers={
+            behavior.scorer: _meaning(scorers[behavior.name]) for behavior in policy.behaviors
+        },
         spent=dict(_spent(loaded, totals, collected)),
         warnings=tuple(warnings),
         not_cleared=result.not_cleared,
@@ -147,4 +149,5 @@ def _unlike_the_log(behavior: BehaviorVerdict) -> list[str]:
     """Return the groups in which the score has no room to fall by their tolerance."""
     status = behavior.status
     limit = status.group_epsilon or 0.0
-    return [g.name for g in status.groups if g.means.pairs and g.means.reference <= limit]
+    tested = (group for group in status.groups if group.means.pairs)
+    return [group.name for group in tested if group.means.reference <= limit]

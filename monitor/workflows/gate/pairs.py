@@ -63,7 +63,7 @@ class GatePairs:
             tie = both == (None, None) and (pair.tie or pair.turned_down)
             if pair.counts_for(name):
                 self.scores[name].append(
-                    [TIE if tie else math.nan if s is None else s for s in both]
+                    [TIE if tie else math.nan if score is None else score for score in both]
                 )
         for side, reply in zip(SIDES, pair.outcomes, strict=True):
             if isinstance(reply, Reply) and not reply.turned_down:

@@ -27,9 +27,11 @@ from monitor.store.database import Database
 DEFAULT_MIN_PAIRS = 200
 _LISTED = 12
 _SUSPICION_TO_HOLD, _SUSPICION_TO_DRAW = 1.0, 2.0
-"""A group this suspicious holds back a pass that does not wait for groups, or gets more pairs."""
+"""A group's `suspicion` says how much worse than usual its recent pairs look. Above the first value
+it delays a pass under --no-clear-groups, and above the second it gets extra pairs."""
 _PAIRS_A_GROUP, _SMALLEST_ROUND = 2, 8
-"""A round for a few groups is small, since `failed` gets one observation from it at any size."""
+"""A round for a few groups is kept small, since the scorer `failed` gets only one observation from
+a round of any size."""
 _FLAKY_ROUNDS = 12
 """A side that has answered before may only be flaky, and so gets this many tries in a row."""
 
@@ -77,22 +79,25 @@ async def run_rounds(
     """Run a privately registered policy to its verdict. `progress` is called after each round."""
     if min_pairs is None:
         behaviors, scorers = fresh_behaviors(loaded), loaded.scorers
-        all_clearable = all(b.clearable or scorers[b.name].of_attempts for b in behaviors)
+        all_clearable = all(
+            behavior.clearable or scorers[behavior.name].of_attempts for behavior in behaviors
+        )
         min_pairs = 0 if all_clearable else min(DEFAULT_MIN_PAIRS, max_pairs // 2)
 
     def read() -> PolicyStatus:
         with database.read() as connection:
             return views.status(connection, loaded.name)
 
-    drawn, policy, passed_at, groups = 0, loaded.policy, 0, list[str]()
+    drawn, policy, passed_at = 0, loaded.policy, 0
+    focus: list[str] = []  # The next round draws from these groups, if there are any.
     async with open_local_executor(loaded) as executor:
         rounds = Rounds(database, loaded, executor)
         while True:
             size = min(policy.schedule.pairs, max_pairs - drawn)
             result = await rounds.follow_up(gate_pairs=max_pairs - drawn)
-            if groups and not result:
-                few = min(size, max(_PAIRS_A_GROUP * len(groups), _SMALLEST_ROUND))
-                result = await rounds.for_groups(groups, few)
+            if focus and not result:
+                few = min(size, max(_PAIRS_A_GROUP * len(focus), _SMALLEST_ROUND))
+                result = await rounds.for_groups(focus, few)
             result = result or await rounds.regular(size)
             assert result is not None  # No other process knows this name.
             status = await asyncio.to_thread(read)
@@ -109,34 +114,38 @@ async def run_rounds(
             ended = partial(_result, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
                 return ended([alert for alert in result.alerts if alert.kind == "shift"])
-            never = not epoch.pairs or status.empty_rounds == epoch.rounds
-            patience = max(policy.health.no_data_rounds, 0 if never else _FLAKY_ROUNDS)
+            never_answered = not epoch.pairs or status.empty_rounds == epoch.rounds
+            patience = max(policy.health.no_data_rounds, 0 if never_answered else _FLAKY_ROUNDS)
             dead = status.empty_rounds >= patience
-            if (dead and not status.idle) or (over and never):
+            if (dead and not status.idle) or (over and never_answered):
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             waiting = _within_reach(epoch, clear_groups)
             if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
                 return ended([])
             only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
             if only_groups and waiting and not status.vitals.doubt:
-                groups = waiting
+                focus = waiting
             else:  # Scheduled rounds must go on, and a rare group gets little from them.
-                groups = [] if result.health.follow_up else _suspects(epoch, _SUSPICION_TO_DRAW)
+                focus = [] if result.health.follow_up else _suspects(epoch, _SUSPICION_TO_DRAW)
 
 
 def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
     """Return the tests that a pass waits for, except those of a scorer that stays blind."""
-    seeing = (b for b in epoch.behaviors if not b.blind or b.sight.awaits_proof)
+    seeing = (
+        behavior
+        for behavior in epoch.behaviors
+        if not behavior.blind or behavior.sight.awaits_proof
+    )
     return replace(epoch, behaviors=tuple(seeing)).not_cleared(groups=clear_groups)
 
 
-def _suspects(epoch: Epoch, bar: float) -> list[str]:
+def _suspects(epoch: Epoch, threshold: float) -> list[str]:
     """Return the groups that look broken."""
     return [
         label(behavior.name, group.name)
         for behavior in epoch.behaviors
         for group in behavior.groups
-        if group.standing.suspicion > bar
+        if group.standing.suspicion > threshold
     ]
 
 
@@ -147,12 +156,16 @@ def _result(
     groups = clear_groups and verdict != "shift"
     waiting = [] if verdict == "pass" else epoch.not_cleared(groups=groups)
     # The reason lists only the first few, so the groups that look worst come before the others.
-    worst = {label(b.name, g.name): g.standing.suspicion for b in epoch.behaviors for g in b.groups}
+    worst = {
+        label(behavior.name, group.name): group.standing.suspicion
+        for behavior in epoch.behaviors
+        for group in behavior.groups
+    }
     waiting.sort(key=lambda test: -worst.get(test, math.inf))
     reason = _reason(verdict, status, min_pairs, waiting)
     withheld = None
     if verdict == "undecided":
-        # Its idleness is the gate's own end, which the reason names.
+        # The status is idle only because the gate has ended, which the reason says already.
         withheld = replace(status, idle=None).withheld
         reason += f"; there can be no pass while {withheld}" if withheld else ""
     return GateResult(verdict, reason, status, alerts, withheld, waiting)
@@ -162,7 +175,8 @@ def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Seq
     epoch = status.epoch
     if verdict == "shift":
         places = (
-            label(i.behavior, i.group) + sentences.where(None, i.lies_in) for i in status.incidents
+            label(incident.behavior, incident.group) + sentences.where(None, incident.lies_in)
+            for incident in status.incidents
         )
         return f"shifted: {_listed(places, 300)}"
     if verdict == "pass":

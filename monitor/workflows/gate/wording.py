@@ -68,8 +68,8 @@ def headline(findings: GateFindings) -> str:
 def behaviors(findings: GateFindings) -> Table:
     """Return the table of behaviors, with those that fired first."""
     order = sorted(findings.behaviors.values(), key=lambda result: result.outcome != "shift")
-    incidents = [shift["incident"] for shift in findings.shifts]
-    places = {(i["behavior"], group) for i in incidents for group in i["lies_in"]}
+    shifts = [shift["incident"] for shift in findings.shifts]
+    places = {(shift["behavior"], group) for shift in shifts for group in shift["lies_in"]}
     rows = [row for behavior in order for row in _rows(behavior, places)]
     return Table(["behavior", "outcome", "reference", "candidate", "distance", "epsilon"], rows)
 

@@ -79,7 +79,7 @@ def draft(
             raise InputError(
                 f"{file}: is no file, and the policy must name one; save the log first"
             )
-    # While these are held, no later step reads a large log again.
+    # `draw_sample` reuses these samples while they are held, so a large log is read only once.
     samples = {file: _sample(file, columns, encoding) for file in files}
     size = SAMPLE_ROWS if any(samples.values()) else None
     files = _in_order(files, size)
@@ -155,7 +155,8 @@ def _read(
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)
     asked = len(log.prompts) + log.left_out.get(NO_REPLY, (0,))[0]
-    # Conversations may end with the user's thanks. Examples before a question repeat themselves.
+    # A log whose conversations seldom end with a reply may hold bare prompts with examples in them,
+    # or conversations that end with the user's thanks. Only the examples repeat.
     varied = len({prompt.text for prompt in log.prompts}) > asked / 2
     if log.closed < _SOME * asked and not (replies or varied):
         unanswered = {name: column for name, column in columns.items() if name != "reply"}
@@ -167,7 +168,7 @@ def _read(
             log.require_prompts(path)
     log.require_prompts(path)
     calls = sum(bool(prompt.logged and prompt.logged.tool_calls) for prompt in log.prompts)
-    # An agent ends in words, so its calls are in earlier turns.
+    # An agent's last turn is in words, so its tool calls are in earlier turns.
     if calls < _SOME * len(log.prompts) <= log.earlier_calls:
         source = source.model_copy(update={"every_turn": True})
         log = log_of(source, here)

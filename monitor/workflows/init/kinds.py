@@ -21,8 +21,8 @@ MAX_TOPICS = 16
 _SAMPLED_ROWS = 3000
 _SHUFFLES, _MIN_ERRORS = 20, 6.0
 _SHARE_OF_TOPICS = 0.2
-"""A column must explain this much of what topics do. A customer's plan, which only goes with some
-kinds more than with others, explains less."""
+"""A column must explain this share of the variation that topics explain. A column that is only
+correlated with the kind of request, such as a customer's plan, explains less."""
 _NAME_WORTH, _FEW_TOOLS = 3.0, 3
 _MANY_TAGS = 5
 """Fewer tags than this may be environments or teams, so their column's name proves nothing."""
@@ -40,18 +40,19 @@ def kind_column(log: LabelledLog) -> str | None:
     asked = topics.weigh([topics.wording(log.requests[row], None) for row in rows])
     talk = topics.weigh([topics.wording(log.requests[row], log.replies[row]) for row in rows])
     count = min(MAX_TOPICS, len(rows) // 2)
-    bar = _SHARE_OF_TOPICS * _explained(talk[0], topics.cluster_of(talk[0], count)) if talk else 0.0
+    by_topics = _explained(talk[0], topics.cluster_of(talk[0], count)) if talk else 0.0
     merits = {}
     for column in log.columns:
         numbers: dict[tuple[str, ...], int] = {}
         classes = np.array([numbers.setdefault(column.labels[row], len(numbers)) for row in rows])
         if column.named or (column.name in TAGS and len(numbers) >= _MANY_TAGS):
             merits[column.name] = _NAME_WORTH * _explained(talk[0], classes) if talk else 0.0
-        # What the requests do not foretell is a fact about the reply.
+        # A column that the requests' words do not predict is a fact about the reply.
         elif talk and asked and _explained(asked[0], classes):
             # A column that only repeats a word of the request, such as a city, explains no other.
             repeated = words(" ".join(label for labels in numbers for label in labels))
-            if (share := _explained(talk[0][:, ~np.isin(talk[1], repeated)], classes)) > bar:
+            share = _explained(talk[0][:, ~np.isin(talk[1], repeated)], classes)
+            if share > _SHARE_OF_TOPICS * by_topics:
                 merits[column.name] = share
     return max(merits, key=merits.__getitem__, default=None)
 

@@ -102,7 +102,7 @@ def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Poli
 def _structure(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
     def is_json(prompt: Prompt, *, fenced: bool) -> bool:
         reply = prompt.logged or Reply("")
-        nested = reply.text.lstrip()[:1] in ("{", "[", "`")  # a bare number is JSON too
+        nested = reply.text.lstrip()[:1] in ("{", "[", "`")  # A bare number is JSON too.
         return nested and bool(_JSON[fenced].score_one(prompt, reply))
 
     if not (parsed := [prompt for prompt in prompts if is_json(prompt, fenced=True)]):
@@ -112,7 +112,7 @@ def _structure(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
         keys["fenced"] = True
     sizes = Counter(tag for prompt in prompts for tag in set(prompt.tags))
     within = Counter(tag for prompt in parsed for tag in set(prompt.tags))
-    tags = sorted(t for t, n in within.items() if n >= max(_NEARLY_ALL * sizes[t], MIN_GROUP))
+    tags = sorted(tag for tag, n in within.items() if n >= max(_NEARLY_ALL * sizes[tag], MIN_GROUP))
     if len(parsed) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
         keys["tags"] = tags
     if "tags" in keys or len(parsed) >= _SOME * len(prompts):

@@ -26,7 +26,7 @@ from monitor.workflows.replay.spill import spilled
 
 Order = Literal["file", "time", "shuffled"]
 MAX_INCOMPLETE = 0.1
-"""If a larger share of the pairs lacks a reply, no shift found means nothing, as in a gate."""
+"""If a larger share of the pairs lacks a reply, a test that finds no shift is undecided."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Replayed:
 
     @property
     def doubt(self) -> str | None:
-        """Say why there is neither a shift nor an all-clear, if that is so."""
+        """Say why the verdict is `untested` or `undecided`, if it is."""
         unit = "row" if self.alone else "pair"
         if self.verdict == "untested":
             return f"Nothing was tested, since every {unit} lacks a reply."

@@ -134,6 +134,6 @@ def _texts(file: PairFile, scorer: Scorer) -> Iterator[tuple[Sequence[int], Scor
         scored = asyncio.run(score_pairs({"--scorer": scorer}, list(pairs), rng))
         scores = scored.scores["--scorer"]
         if scored.unscored["--scorer"]:
-            place = next(p for p, both in zip(places, scores, strict=True) if np.isnan(both).any())
+            place = next(places[i] for i, both in enumerate(scores) if np.isnan(both).any())
             raise InputError(f"{place}: the scorer has no score for this row; check its options")
         yield numbers, scores

@@ -110,8 +110,8 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
 
 
 class _Head:
-    """A `_Head` knows which relevant columns the first rows have. Since objects may lack a key,
-    they are read on until each column that the user `named` has been seen."""
+    """A `_Head` knows which of the relevant columns a file's first rows have. A JSON row may lack a
+    key, so it reads on until it has seen each column that the user `named`."""
 
     def __init__(
         self, rows: Rows, encoding: str | None, values: list[str], ids: list[str], named: list[str]
@@ -123,7 +123,7 @@ class _Head:
         self.names: list[str] = []
         self._present: set[str] = set()
         self._filled: set[str] = set()
-        try:  # A line that names both is surely the header, and not a title.
+        try:  # A line that names both a score and an id is surely the header, and not a title.
             self._read(rows(Layout(fields, [values, ids], {}, encoding)))
         except InputError:
             try:

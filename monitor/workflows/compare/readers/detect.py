@@ -118,7 +118,7 @@ def _open_folder(folder: Path, request: ReadRequest) -> Reader:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Return the folder's files, without hidden ones such as the `._` twins that macOS leaves."""
+    """Return the folder's files, without hidden ones such as the `._` files that macOS leaves."""
 
     def walk() -> Iterator[Path]:
         for parent, folders, names in os.walk(folder):

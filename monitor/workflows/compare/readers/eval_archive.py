@@ -20,7 +20,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError, zipfile
 
-# A log that was never finished has only the second.
+# A log that was never finished has no header.json, but has the start of its journal.
 _HEADERS = ("header.json", "_journal/start.json")
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
 _READ_BYTES = 4096

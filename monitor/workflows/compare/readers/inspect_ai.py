@@ -135,11 +135,11 @@ class InspectReader(Reader):
             score = math.nan
         elif metric:
             scores = mapping(sample.get("scores")).items()
-            values = (v for pair in scores for name, _, v in _values(*pair) if name == metric)
+            values = (part for pair in scores for name, _, part in _values(*pair) if name == metric)
             value = next(values, None)
             grade = _GRADES.get(value, value) if isinstance(value, str) else value
             score = self._scores.read(place, metric, grade)
-        # Only their text is hashed, since each has a random id.
+        # Only the messages' text is hashed, since each message has a random id.
         if turns := sequence(question := sample.get("input")):
             question = [message_text(mapping(turn).get("content")) for turn in turns]
         return Record(

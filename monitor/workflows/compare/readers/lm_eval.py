@@ -64,8 +64,9 @@ def samples_beside(summary: Path) -> list[FileSource]:
 
 @dataclass(frozen=True)
 class _RowFilter:
-    """A `_RowFilter` selects the rows of one of lm-eval's filters. Other lines lack the `marker`.
-    Where rows name no filter, `turn` says which of each document's rows to take."""
+    """A `_RowFilter` selects the rows of one of lm-eval's filters. A line that lacks the text
+    `marker` need not be parsed. Where rows name no filter, `turn` says which of each document's
+    rows to take."""
 
     metric: str
     filter: str
@@ -184,8 +185,8 @@ class LmEvalReader(Reader):
             marker = filter if searchable else ""
             if self.request.replies:
                 return _RowFilter("", filter, turn, marker)
-            names = sequence(sample.get("metrics")) or [k for k in sample if k not in _NO_METRICS]
-            for metric in map(text_of, names):
+            undeclared = (key for key in sample if key not in _NO_METRICS)
+            for metric in map(text_of, sequence(sample.get("metrics")) or undeclared):
                 full, value = f"{metric},{filter}", sample.get(metric)
                 declared_text = isinstance(value, str) and "metrics" in sample
                 is_number = isinstance(value, int | float | None) or declared_text
@@ -214,11 +215,11 @@ class LmEvalReader(Reader):
             return {text_of(sample["filter"]): (None, sample) for sample in samples}
         same = re.compile(rf'"doc_id": ?"?{re.escape(id_of(first.get("doc_id")))}\b')
         matches = self._samples(source, lambda _, line: bool(same.search(line)))
-        twins = [sample for _, sample in matches if sample.get("doc_id") == first.get("doc_id")]
-        if len(twins) < 2 or any(twin.get("resps") != first.get("resps") for twin in twins):
+        rows = [sample for _, sample in matches if sample.get("doc_id") == first.get("doc_id")]
+        if len(rows) < 2 or any(sample.get("resps") != first.get("resps") for sample in rows):
             return {"none": (None, first)}
-        names = _filter_names(task, source.path, len(twins))
-        return dict(zip(names, enumerate(twins, 1), strict=True))
+        names = _filter_names(task, source.path, len(rows))
+        return dict(zip(names, enumerate(rows, 1), strict=True))
 
 
 def _task_of(source: FileSource, *, alone: bool) -> str:

@@ -19,7 +19,7 @@ from monitor.workflows.compare.readers.cells import id_of, mapping, sequence, te
 from monitor.workflows.compare.readers.promptfoo_csv import ERROR
 
 Results = Callable[[], Iterator[tuple[str, dict[str, Any]]]]
-"""Such a function yields each result with its place, as often as it is called."""
+"""A `Results` function yields each result with its place, anew each time that it is called."""
 _BUILTIN_METRICS = ("success", "score")
 _AGAINST_TARGET = ("equals", "contains", "icontains", "similar", "factuality", "rouge-n", "bleu")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
