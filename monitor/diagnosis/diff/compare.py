@@ -137,7 +137,7 @@ def compare(
 
     plain = [draw(side, eighth, 0)[0] for side in (0, 1)]
     band = band or _default_band([inputs.z[:, side] for side, inputs in enumerate(plain)])
-    censuses = []
+    in_band = []
     for side in (0, 1):
         if space.proposals[side]:
             inputs, pilot = draw(side, eighth, 1, EVEN, band)
@@ -147,11 +147,11 @@ def compare(
         else:
             inputs, _ = draw(side, samples - eighth, 2)
             log_chance, plain[side] = -inputs.loss[:, side], inputs
-        censuses.append(BandSample.of(inputs, log_chance, side, band))
+        in_band.append(BandSample.of(inputs, log_chance, side, band))
     divergences = [mean_rate(*space.divergences(side, plain[side])) for side in (0, 1)]
     names = [model.name for model in models]
     return ModelComparison(
-        names, length, samples, space.unit, space.prefix, band, divergences, censuses, len(scored)
+        names, length, samples, space.unit, space.prefix, band, divergences, in_band, len(scored)
     )
 
 
