@@ -59,6 +59,7 @@ def propose(pairs: Array, given: Tolerance, method: Method, seed: int) -> tuple[
 
     A gap on held-out pairs would be a lower bound, and the daemon would later learn a better
     witness and fire. So the default method takes an upper bound, over bins that the policy keeps.
+    The bound holds only over those bins, and a test without them would find finer differences.
     """
     if len(pairs) < MIN_PAIRS:
         raise InputError(

@@ -48,7 +48,7 @@ class OpenShift:
         thresholds: tuple[float, float],
     ) -> "OpenShift":
         """Open a shift. `marks` is the alert and the onset, and `shifted` the pairs since that.
-        `limits` begins the `Levels`, and `thresholds` ends the arguments of an `IncidentTest`."""
+        `limits` is passed on to `Levels.of`, and `thresholds` to `IncidentTest`."""
         rates = _complete_rates(sets, shifted)[:, 0]
         levels = Levels.of(*limits, rates)
         excess = max(float(rates.mean() - levels.tolerated[0]), 0.0) if len(rates) else 0.0
@@ -60,10 +60,8 @@ class OpenShift:
         A test fires on a lucky run, which only loosens a bound. But its onset may be dated too
         early, so only the later half of the pairs since then is assumed to have the shift.
         """
-        if (
-            len(rates := _complete_rates(self.sets, shifted[len(shifted) // 2 :]))
-            and not self.witness
-        ):
+        rates = _complete_rates(self.sets, shifted[len(shifted) // 2 :])
+        if len(rates) and not self.witness:
             self.bets.bet_on_fall(rates)
 
     def after(

@@ -15,9 +15,8 @@ from monitor.domain.evidence import Direction
 from monitor.domain.status import Verdict
 
 POWER = 0.8
-MOST_ITEMS = 10**9
 _LEVELS = 500
-# These are the numbers from 1 to MOST_ITEMS that have at most two digits before their zeros.
+# These are the numbers from 1 to a billion that have at most two digits before their zeros.
 _SIZES = sorted({digits * 10**zeros for digits in range(1, 101) for zeros in range(8)})
 
 
@@ -70,7 +69,7 @@ class VerdictRule:
 
     def items_needed(self, bound: Bound, seen: Gaps, least: int) -> int | None:
         """Return how many items decide with a chance of `POWER`, if their gaps are like those seen.
-        Return None if `MOST_ITEMS` do not."""
+        Return None if a billion do not."""
         coarse, sizes = coarsened(seen), [size for size in _SIZES if size >= least]
 
         def decides(size: int) -> bool:

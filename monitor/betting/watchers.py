@@ -1,5 +1,4 @@
-"""A *watcher* is the set of bets with which a test looks for a new shift. This module picks
-them."""
+"""This module gives each test its *watcher*: the bets with which it looks for a new shift."""
 
 from dataclasses import replace
 
@@ -36,7 +35,7 @@ class Watchers:
         self._settings, self._kind = settings, MeanTest if tolerance.means else METHODS[method]
         self.count = 1 + count + tolerance.later
         self._capitals = np.ones((self.count, 2))
-        yes_no = tolerance.yes_no or tolerance.means  # a group sees one request a round, not a mean
+        yes_no = tolerance.yes_no or tolerance.means  # A group gets one request, and not a mean.
         loose = replace(tolerance, epsilon=tolerance.group_epsilon, yes_no=yes_no)
         for_groups = replace(settings, tolerance=loose, behaviors=settings.behaviors * count)
         self.history = History(tolerance) if tolerance.history else None

@@ -20,7 +20,8 @@ LOG_OPENING = float(np.log1p(-RESERVE))
 
 
 def held(pairs: Array | int, reserve: float = RESERVE, pace: float = RESERVE_PACE) -> Array:
-    """Return the capital still held after `pairs`. It falls like 1 / log(pairs), but never to 0."""
+    """Return the capital still held after `pairs`. It falls like 1 / log(pairs), so a shift after a
+    year still meets fresh capital, and the delay grows only with the logarithm of uptime."""
     return reserve / (1.0 + np.log1p(np.asarray(pairs) / pace))
 
 

@@ -1,2 +1,1 @@
-"""This package runs rounds on Ray. Workers ask, score and bet. Only the daemon plans and
-commits."""
+"""This package runs rounds on Ray. Workers ask, score and bet, and the daemon does the rest."""

@@ -1,4 +1,8 @@
-"""This executor has Ray workers run the costly stages of one policy's rounds."""
+"""This executor has Ray workers run the costly stages of one policy's rounds.
+
+A round whose worker is lost is planned anew, and its calls stay booked against the budget. Ray
+Client (`ray://`) has not been tested.
+"""
 
 import asyncio
 import secrets
@@ -96,8 +100,7 @@ class RayExecutor:
         self._workers = workers
 
     def _brief(self) -> Brief:
-        """Read the API keys afresh for each round, so that they can rotate and workers need
-        none."""
+        """Read the API keys for each round, so that they can rotate and no worker needs a copy."""
         rates, keys = {}, {}
         for spec in remotes(self._loaded).values():
             rates[spec.account_name()] = self._pool.rates.get(spec.account_name())

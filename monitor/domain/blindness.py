@@ -49,7 +49,7 @@ class ControlRecord(NamedTuple):
         return ControlRecord(count, accounts, doubt, failing, unproven)
 
     def due(self, pairs: int) -> int:
-        """Return how many control pairs go with a round of that many pairs."""
+        """Return how many control pairs go with that many pairs. An unproven judge gets more."""
         eager = 0 < self.unproven <= _EAGER_CONTROLS and not self.failing
         return math.ceil(pairs / (2 if eager else 16))
 

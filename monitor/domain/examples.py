@@ -45,9 +45,8 @@ def ranked(behavior: str, pairs: Sequence[Pair]) -> list[int]:
 
 def message_text(content: object) -> str:
     """Return a message's text, with a note for each part that is not text."""
-    parts = (
-        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    )
+    listed = content if isinstance(content, list) else []
+    parts = [part for part in listed if isinstance(part, dict)]
     others = [f"[{part.get('type')}]" for part in parts if "text" not in part]
     return " ".join(filter(None, [content_text(content), *others]))
 

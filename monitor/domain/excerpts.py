@@ -209,9 +209,8 @@ def _to_word_end(x: str, i: int, y: str, j: int, reach: int) -> int:
     """Return how many characters away both texts are between words, if that is within reach."""
     way = 1 if reach > 0 else -1
     steps = range(0, reach + way, way)
-    return abs(
-        next((n for n in steps if not (_within_word(x, i + n) or _within_word(y, j + n))), 0)
-    )
+    ends = (n for n in steps if not (_within_word(x, i + n) or _within_word(y, j + n)))
+    return abs(next(ends, 0))
 
 
 def _shared(x: str, i: int, y: str, j: int) -> int:

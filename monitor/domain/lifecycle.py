@@ -19,7 +19,7 @@ _REMAINS = "part of it remains"
 
 
 class NewAlert(NamedTuple):
-    """A test is to raise this alert, which begins the incident with that `number`."""
+    """A `NewAlert` is an alert that a test is to raise. It begins the incident `number`."""
 
     number: int
     group: str | None
@@ -80,7 +80,7 @@ def place_firings(
             for other in tests.values()
             if other.group == subjects[other.incident].group and None in (name, other.group)
         ]
-        # Another open incident may account for it, which later looks will tell.
+        # Another open incident may account for it, as later measurements will tell.
         if orphaned and covering:
             tests[name] = test._replace(incident=max(covering))
         elif orphaned and not test.untestable and standings[name].persists and not alerts:

@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 
 class Links(NamedTuple):
-    """Neither address ends in a slash."""
+    """`Links` has the addresses of the daemon's pages and of Grafana, without a final slash."""
 
     pages: str = ""
     grafana: str | None = None

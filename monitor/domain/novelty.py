@@ -12,7 +12,7 @@ from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import LATER, FiringKind, Gap, OpenTest
 
 _SURE_ERRORS, _POSSIBLE_ERRORS = 2.0, 2.5
-"""A new gap must exceed the first in standard errors. An earlier gap may be off by the second."""
+"""A gap is surely there at 2 standard errors, and an earlier gap may be off by up to 2.5."""
 _LOOK_ERRORS = 4.0
 """An open shift is measured again and again, so there a gap must stand out by this many errors."""
 
@@ -67,7 +67,7 @@ def stands_out(
     announced: Mapping[str | None, Gap],
     subjects: Mapping[int, IncidentSubject],
 ) -> bool:
-    """Return whether a test that an incident only covers has come to have more than that explains.
+    """Return whether a test that has joined an incident now has a larger gap than that explains.
     The few pairs that made it fire may not have shown this, or it may have fallen further since."""
     name, named = test.group, {subject.group for subject in subjects.values()}
     if name in named or test.untestable:

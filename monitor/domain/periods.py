@@ -2,6 +2,9 @@
 
 A test takes one row of each unit, so it starves once the same users keep coming back. Whether it
 has is told from the units that come, and never from their replies.
+
+A canary's users keep their sides, so its tests begin afresh in each period, with the part of alpha
+that `repeat_share` gives. In the other modes no user is tied to a side, and the tests go on.
 """
 
 from collections.abc import Set

@@ -148,6 +148,5 @@ def _course(incident: Incident) -> str:
 def summary(incident: Incident) -> str:
     estimate = incident.estimate if incident.moved != "changed" else None
     how_much = f"{amount(estimate, incident.of_reference)}." if estimate else ""
-    return " ".join(
-        filter(None, [what(incident), how_much, when(incident), version(incident), now(incident)])
-    )
+    parts = what(incident), how_much, when(incident), version(incident), now(incident)
+    return " ".join(filter(None, parts))

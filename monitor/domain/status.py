@@ -148,6 +148,7 @@ class Vitals:
     """`Vitals` says how well the monitoring itself works. It is stored as JSON.
 
     Attributes:
+        fault: What went wrong in the last round, which makes the next one a trial round.
         wasted_rounds: Full rounds that were paid for since the last one that gave data.
         unfunded_rounds: Rounds in a row for which the budget had nothing left.
         counted: The pairs behind `drop_ratio`, or None if they are many.
@@ -230,11 +231,14 @@ class PolicyStatus:
     incidents: tuple[Incident, ...] = ()
     topics: Sequence[str] | None = None
 
+    def is_paused(self, now: float) -> bool:
+        return (self.paused_until or 0) > now
+
     def at(self, now: float) -> "PolicyStatus":
         """Return the status with what the store learns only in the next round: that a pause has run
         out, and what has been posted to a policy that lacked traffic."""
         status = replace(self, last_error=self.cause(now)) if self.empty_rounds else self
-        if (self.paused_until or 0) > now or not (self.paused_until or self.idle == "paused"):
+        if self.is_paused(now) or not (self.paused_until or self.idle == "paused"):
             return status
         return replace(status, paused_until=None, idle=None if self.idle == "paused" else self.idle)
 
@@ -242,10 +246,9 @@ class PolicyStatus:
         """Say why the last rounds gave no data."""
         if not (self.last_error and (traffic := self.traffic)):
             return self.last_error
-        queued, tested_at = traffic.total("queued"), self.vitals.tested_at or 0.0
-        return traffic_problems.explained(
-            self.last_error, self.vitals.intake, queued, tested_at, now
-        )
+        intake, tested_at = self.vitals.intake, self.vitals.tested_at or 0.0
+        queued = traffic.total("queued")
+        return traffic_problems.explained(self.last_error, intake, queued, tested_at, now)
 
     def without_text(self) -> "PolicyStatus":
         """Return the status as anyone may see it: with no error's text, and numbered topics."""

@@ -44,7 +44,7 @@ def one_line(text: str, limit: int = 200) -> str:
     return shorten(printable(" ".join(_DIRECTION.sub("", text[: limit * 20]).split())), limit)
 
 
-def both_ends(text: str, limit: int, head: int | None = None) -> str:
+def both_ends(text: str, limit: int) -> str:
     """Cut in the middle, since a question or a final answer often comes last."""
-    head = head or limit // 3
+    head = limit // 3
     return text if len(text) <= limit else f"{text[:head]} … {text[head + 3 - limit :]}"

@@ -121,18 +121,16 @@ class TrafficState(NamedTuple):
     def from_stored(cls, row: Sequence[Any]) -> "TrafficState":
         timed, young_at, sample, grace, stored, *rest = row
         period = Period(*stored)
-        period = period._replace(
-            earlier=RowCounts(*period.earlier), lately=RowCounts(*period.lately)
-        )
+        earlier, lately = RowCounts(*period.earlier), RowCounts(*period.lately)
+        period = period._replace(earlier=earlier, lately=lately)
         return cls((timed[0], timed[1]), young_at, sample, grace, period, *rest)
 
     @classmethod
     def of_unknown_past(cls, rows: int) -> "TrafficState":
         """Return the state of a queue that had that many rows in storage format 0005. All count as
         fresh, so its period ends at the first check if its units have run out."""
-        return cls(
-            (YOUNG_ROWS, YOUNG_ROWS), period=Period(pairs=rows, earlier=RowCounts(1, rows, rows))
-        )
+        period = Period(pairs=rows, earlier=RowCounts(1, rows, rows))
+        return cls((YOUNG_ROWS, YOUNG_ROWS), period=period)
 
 
 @dataclass(frozen=True)
@@ -178,7 +176,7 @@ class Selection:
         counted: For a row that has been counted as a turn, what to remember if it is not used.
         period: The number of the period that the pairs belong to.
         stream: The traffic's state once all of these rows have left.
-        turns: For a row that is a first or second turn, the behaviors to which it is.
+        turns: For a row that is a user's first or second turn, each behavior that counts it so.
         session: The policy's `traffic.session`.
         more: The rest of an old log is ready for another round.
     """

@@ -20,8 +20,7 @@ from monitor.scorers.registry import BUILTIN, scorer_of
 def build_scorer(
     file: PolicyFile, index: int, prompts: Sequence[Prompt], hosts: Hosts | None = None
 ) -> Scorer:
-    """Build the scorer of the behavior at `index`. With `hosts`, a user's runs in a child
-    process."""
+    """Build one behavior's scorer. With `hosts`, a user's scorer runs in a child process."""
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
     if hosts and behavior.scorer not in BUILTIN:
         deadline = file.policy.schedule.deadline
@@ -77,9 +76,9 @@ def _misfits(
             yield "scorer", f"api {spec.api} gives no log-probabilities; use the scorer `text`"
         if isinstance(scorer, TokensPerSecond) and isinstance(spec, HttpSpec):
             yield "scorer", "api http counts no tokens; use `first_token` and `latency`"
-    applicable = [prompt for prompt in prompts if scorer.applies_to(prompt)]
-    if policy.mode:
+    if policy.mode:  # Traffic has no prompts to check.
         return
+    applicable = [prompt for prompt in prompts if scorer.applies_to(prompt)]
     if not applicable and any(map(scorer.has_tags, prompts)):
         lacking = "text, and the log has only" if scorer.needs_expected else "a log with"
         yield "scorer", f"{name} needs {lacking} tool calls; remove this behavior"

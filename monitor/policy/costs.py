@@ -66,11 +66,8 @@ def tokens_per_call(answered: Sequence[tuple[Stratum, int, int]]) -> tuple[Range
 def _range(values: np.ndarray, noise: np.ndarray, shares: np.ndarray) -> Range:
     shares = shares / shares.sum()
     mean, spread = float(shares @ values), math.sqrt(shares @ (noise - shares @ noise) ** 2)
-    margin = (
-        _STANDARD_ERRORS
-        * spread
-        * math.sqrt(shares @ shares * len(shares) / max(len(shares) - 1, 1))
-    )
+    error_factor = math.sqrt(shares @ shares * len(shares) / max(len(shares) - 1, 1))
+    margin = _STANDARD_ERRORS * spread * error_factor
     return Range(max(mean - margin, float(values.min())), mean, mean + margin)
 
 
@@ -85,8 +82,7 @@ def token_prices(spec: LiveSpec, reported: str | None = None) -> dict[str, float
 def dollars_per_call(
     spec: LiveSpec, reported: str | None, read: Range, written: Range
 ) -> tuple[Range, str] | None:
-    """Return a call's price and where it comes from. `reported` is the server's name for the
-    model."""
+    """Return a call's price and its source. `reported` is the server's name for the model."""
     if price := spec.price:
         both = zip(read, written, strict=True)
         dollars = ((x * price.input + y * price.output) / 1e6 for x, y in both)

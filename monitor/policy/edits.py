@@ -10,8 +10,11 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from monitor.betting.history.bounds import History
+from monitor.betting.state import from_bytes, to_bytes
 from monitor.config.policy import Behavior
 from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.evidence import Tolerance
 from monitor.domain.groups import LATER, Group, OpenTest
 from monitor.domain.messages import SIDES
 from monitor.domain.prompt_sets import HashedPrompts
@@ -35,7 +38,7 @@ OTHER_PROMPTS = "so many of its prompts have changed that this alone could hide 
 
 @dataclass(frozen=True)
 class BehaviorEdit:
-    """An edit changes the prompts of one behavior.
+    """A `BehaviorEdit` describes how an edit of the policy changes the prompts of one behavior.
 
     Attributes:
         before: The behavior as the current epoch has it, or None if it is new.
@@ -187,7 +190,7 @@ def _after_edit(
     test: OpenTest, behavior: BehaviorStatus, now: HashedPrompts, then: HashedPrompts | None
 ) -> OpenTest:
     """Return an open test after an edit. It can still recover only if too few of its prompts have
-    changed to explain a recovery."""
+    changed to explain that: half of the shift's size beyond the tolerance, or epsilon if more."""
     edited, why = now.changed(then, test.group), None
     if test.group not in now.tests:
         why = REMOVED_GROUP
@@ -200,10 +203,6 @@ def _after_edit(
 
 def carried_history(edit: BehaviorEdit, saved: bytes, changed: Mapping[str | None, float]) -> bytes:
     """Return a behavior's history with each test's bound widened by the share that has changed."""
-    from monitor.betting.history.bounds import History
-    from monitor.betting.state import from_bytes, to_bytes
-    from monitor.domain.evidence import Tolerance
-
     assert edit.before
     rows = {test: row for row, test in enumerate(edit.before.standings)}
     (history := History(Tolerance())).restore(from_bytes(saved))

@@ -86,8 +86,7 @@ def grouping_key(loaded: LoadedPolicy, behavior: Behavior) -> str | None:
 def history_key(
     loaded: LoadedPolicy, behavior: Behavior, scoring_version: int | None = None
 ) -> str | None:
-    """Return a hash of all that a behavior's history depends on, which excludes its name and
-    epsilon."""
+    """Return a hash of all that a behavior's history depends on. Name and epsilon are no part."""
     if loaded.policy.paired:
         return None
     parts, scorer = without_keys(_parts(loaded)), loaded.scorers[behavior.name]
@@ -99,8 +98,9 @@ def history_key(
 
 
 def same_as(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:
-    first, second = ((e.policy, fingerprint(e), e.code, e.proxies) for e in (loaded, other))
-    return first == second
+    """Return whether a policy that was loaded again has neither other settings nor other code."""
+    same_settings = loaded.policy == other.policy and fingerprint(loaded) == fingerprint(other)
+    return same_settings and (loaded.code, loaded.proxies) == (other.code, other.proxies)
 
 
 def _parts(loaded: LoadedPolicy) -> dict[str, Any]:
@@ -123,15 +123,14 @@ def parts_without_spans(loaded: LoadedPolicy) -> dict[str, Any]:
         parts["candidate"] = [policy.candidate.identity(), policy.traffic.pair_by]
     for side, spec in policy.live.items():
         parts[side] = [spec.identity(), loaded.generation(side).model_dump(exclude_none=True)]
-    parts["behaviors"] = {
-        b.name: [b.model_dump(include=_TEST_KEYS, exclude_defaults=True), identities[b.name]]
-        for b in policy.behaviors
-    }
+    parts["behaviors"] = {}
     for behavior in policy.behaviors:
+        settings = behavior.model_dump(include=_TEST_KEYS, exclude_defaults=True)
+        part = parts["behaviors"][behavior.name] = [settings, identities[behavior.name]]
         if behavior.has_topics and not policy.privacy.open:
-            parts["behaviors"][behavior.name].append("numbered topics")
+            part.append("numbered topics")
         if groups := policy.groups_of(behavior):
-            parts["behaviors"][behavior.name].append(list(groups))
+            part.append(list(groups))
     return parts
 
 
@@ -140,6 +139,7 @@ def is_remote(part: Any) -> bool:
 
 
 def without_keys(part: Any) -> Any:
+    """Return a part without the API keys of any endpoint in it."""
     if is_remote(part):
         return without_secrets(part)
     if isinstance(part, dict):

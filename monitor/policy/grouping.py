@@ -101,7 +101,7 @@ class PromptSets:
                 for place in places:
                     self._groups[name][ordered[place].key][group] = None
 
-    def widest(self, test: str) -> str:
+    def set_for(self, test: str) -> str:
         """Return the name of the set that a follow-up for that test draws from."""
         has_all = len(self._pools[test]) == len(self._pools[EVERY_PROMPT])
         return EVERY_PROMPT if has_all else test
@@ -129,8 +129,7 @@ class PromptSets:
             return self._pools
         if drawn_from not in self._contained:
             keys = {prompt.key for prompt in self._pools[drawn_from]}
-            pools = self._pools.items()
             self._contained[drawn_from] = {
-                t for t, pool in pools if all(p.key in keys for p in pool)
+                test for test, pool in self._pools.items() if all(p.key in keys for p in pool)
             }
         return self._contained[drawn_from]

@@ -107,8 +107,7 @@ def adopt_recordings(connection: sa.Connection, loaded: LoadedPolicy) -> None:
 
 
 def upgraded(connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus) -> PolicyStatus:
-    """Give a policy of format 0005 or older what it needs to outlast an edit, and return its
-    status.
+    """Return a status of format 0005 or older, upgraded so that its epoch can outlast an edit.
 
     The prompts that the epoch ran with are stored, if they can be told. Each history is carried
     over a correction of its scorer.
@@ -133,8 +132,7 @@ def upgraded(connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStat
 def _former_prompts(
     connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus
 ) -> tuple[Prompt, ...] | None:
-    """Return the epoch's prompts. After an edit they are known only if the epoch has drawn them
-    all."""
+    """Return the epoch's prompts. After an edit, they are known only if each has been drawn."""
     wanted = status.epoch.fingerprint.get("prompts")
     if wanted in (loaded.prompts_digest, _former_digest(loaded)):
         return loaded.prompts

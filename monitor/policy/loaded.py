@@ -86,8 +86,7 @@ class LoadedPolicy:
 
     @cached_property
     def identities(self) -> dict[str, Mapping[str, Any]]:
-        """Return what defines each scorer. A scorer is asked only once, so the answer cannot
-        change."""
+        """Return what defines each scorer. Each is asked only once, so its answer cannot change."""
         return {name: scorer.identity() for name, scorer in self.scorers.items()}
 
     def seed(self, epoch: Epoch) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from monitor.config.policy import Privacy
-from monitor.domain.messages import WITHHELD, Failure, Outcome, Pair, Prompt, Reply
+from monitor.domain.messages import WITHHELD, Failure, Outcome, Pair, Prompt
 from monitor.domain.status import without_detail
 from monitor.domain.traffic import PostedRow
 from monitor.store.conclusion import Conclusion
@@ -31,8 +31,7 @@ def without_text(row: PostedRow) -> PostedRow:
 
 
 def _bare_pair(pair: Pair, *, posted: bool) -> Pair:
-    """Remove a pair's replies. Its prompts go only if they were `posted`, and so are users'
-    text."""
+    """Remove a pair's replies, and also its prompts if they were `posted`, as users wrote those."""
     return replace(
         pair,
         prompt=_withheld(pair.prompt) if posted else unlogged(pair.prompt),
@@ -49,7 +48,6 @@ def _withheld(prompt: Prompt) -> Prompt:
 def _bare(outcome: Outcome) -> Outcome:
     if isinstance(outcome, Failure):
         return replace(outcome, detail="")
-    assert isinstance(outcome, Reply)
     return replace(
         outcome, text=WITHHELD, reasoning=None, tool_calls=(), logprobs=(), id=None, extracted=()
     )

@@ -82,9 +82,8 @@ def unsent_settings(
     for side, spec in policy.live.items():
         body = set(_keys(getattr(spec, "body", {})))
         for name, count in in_rows.items():
-            problem = (
-                f"replaces a row's own {name} in {count:,} {of}; if that is not meant, remove it"
-            )
+            fix = "if that is not meant, remove it"
+            problem = f"replaces a row's own {name} in {count:,} {of}; {fix}"
             if name in spec.generation.model_fields_set:
                 yield (side, "generation", name), problem
             elif not body.isdisjoint(_FIELDS.get(name, [name])):

@@ -50,7 +50,7 @@ def new_test(
     alpha: float | None = None,
     behaviors: Sequence[BehaviorStatus] = (),
 ) -> "PolicyTest":
-    from monitor.betting.policy_test import PolicyTest
+    from monitor.betting.policy_test import PolicyTest  # It loads torch, which is slow.
 
     policy, settings = loaded.policy, tolerances(loaded, behaviors)
     with loaded.document.at("device"):

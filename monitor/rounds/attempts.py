@@ -68,9 +68,8 @@ def observations(behavior: str, pairs: Sequence[Pair]) -> list[Observation]:
         feeding = [index for index, fed in enumerate(tests) if test in fed]
         free = [index for index in feeding if all(index != other.place for other in made)]
         if free and (shares := first_losses([pairs[index] for index in feeding])):
-            made.append(
-                Observation(shares, (test,), max(free, key=lambda i: _rank_as_example(pairs[i])))
-            )
+            best = max(free, key=lambda index: _rank_as_example(pairs[index]))
+            made.append(Observation(shares, (test,), best))
     return made
 
 

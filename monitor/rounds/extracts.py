@@ -10,15 +10,11 @@ from monitor.domain.messages import Outcome, Pair, Prompt, Reply
 from monitor.domain.text import shorten, well_formed
 from monitor.rounds.scoring import PairScores
 from monitor.scorers.base import Sample, Scorer
-from monitor.scorers.hosted import about_each, overrides
+from monitor.scorers.hosted import about_each
 
 MAX_CHARS = 200
 Slot = tuple[str, int, int]
 """A slot names one score by its behavior, the index of its pair, and its side."""
-
-
-def extracts(scorer: Scorer) -> bool:
-    return overrides(scorer, "extracted_from")
 
 
 def extracted(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:

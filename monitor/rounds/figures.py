@@ -8,7 +8,6 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from monitor.domain import sentences
-from monitor.domain.alerts import Alert
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.examples import (
     call_text,
@@ -21,19 +20,13 @@ from monitor.domain.examples import (
 )
 from monitor.domain.excerpts import excerpts
 from monitor.domain.incidents import MOVED, Estimate, Moved
-from monitor.domain.messages import Pair, Reply, Score, digest
+from monitor.domain.messages import Pair, Reply, Score
 from monitor.domain.numbers import finite, mean
-from monitor.domain.status import PRIVATE, Epoch
 from monitor.domain.text import both_ends
-from monitor.store.views import StoredPair
 
-EXAMPLES = 3
 EXAMPLE_CHARS = 600
-MAX_PAIRS = 500
-"""Figures come from at most this many of the newest pairs."""
 _MAX_LISTED = 4
 _SINGULAR = {"pairs": "pair", "replies": "reply", "rounds": "round"}
-_NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared", "blind")
 
 
 class AlertExample(TypedDict):
@@ -64,42 +57,10 @@ class Figures(TypedDict):
     examples: list[AlertExample]
 
 
-def shift_alert(
-    policy: str,
-    epoch: Epoch,
-    behavior: BehaviorStatus,
-    since: Sequence[StoredPair],
-    now: float,
-    before: Sequence[StoredPair] = (),
-) -> Alert:
-    """Return the alert for a behavior that has fired. `epoch` is as it was before the round."""
-    behavior, older = behavior.for_alarm(), [row.pair for row in before]
-    figures = describe(behavior, [row.pair for row in since[-MAX_PAIRS:]], before=older)
-    evidence = {
-        **{k: v for k, v in behavior.to_json().items() if k not in _NOT_EVIDENCE},
-        **figures,
-        "suspicion": behavior.standing_of(behavior.group).suspicion,
-    }
-    return Alert(
-        id=digest([policy, epoch.number, epoch.seed, "shift", behavior.name]),
-        kind="shift",
-        policy=policy,
-        epoch=epoch.number,
-        behavior=behavior.name,
-        summary=f"{policy.partition(PRIVATE)[0]}: {summarize(behavior, figures)}",
-        fired_at=now,
-        evidence=evidence,
-        severity=behavior.severity,
-    )
-
-
 def describe(
-    behavior: BehaviorStatus,
-    pairs: Sequence[Pair],
-    examples: int = EXAMPLES,
-    before: Sequence[Pair] = (),
+    behavior: BehaviorStatus, pairs: Sequence[Pair], examples: int = 0, before: Sequence[Pair] = ()
 ) -> Figures:
-    """Return both sides' means, which way the candidate moved, and the pairs that differ most.
+    """Return both sides' means and which way the candidate moved. The caller adds the examples.
     Against a history, the candidate's replies from `before` serve as the reference."""
     rows = scored(behavior.name, pairs)
     old, new = [x for x, _, _ in rows], [y for _, y, _ in rows]
@@ -108,20 +69,17 @@ def describe(
     if not (old and new):
         return {"moved": "changed", "pairs_compared": 0, "examples": []}
     reference, candidate = mean(old), mean(new)
-    way = (
-        _unpaired_direction(old, new)
-        if behavior.history
-        else 0
-        if behavior.vector
-        else direction_of(rows)
-    )
+    if behavior.history:
+        way = _unpaired_direction(old, new)
+    else:
+        way = 0 if behavior.vector else direction_of(rows)
     return {
         "moved": MOVED[way],
         "mean_reference": reference,
         "mean_candidate": candidate,
         "change": finite(candidate - reference),
         "pairs_compared": len(new),
-        "examples": [example(p, behavior) for p in most_different(behavior, pairs)[:examples]],
+        "examples": [],
     }
 
 

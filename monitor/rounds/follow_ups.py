@@ -6,9 +6,8 @@ committed pairs alone, and only chooses what is drawn next. So no constant here 
 guarantee: they trade calls for time.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,38 +26,23 @@ _GROUP_BARS = (6.0, 3.5, 3.0, 1.0)
 _MIN_PAIRS, _MAX_PAIRS = 8, 32
 
 
-class Suspect(NamedTuple):
-    """`excess` is how far the test's suspicion is above the bar for a follow-up."""
-
-    excess: float
-    behavior: str
-    group: str | None
-
-    @property
-    def test(self) -> str:
-        return label(self.behavior, self.group)
-
-
-def suspects(scorers: Mapping[str, Scorer], status: PolicyStatus, *, eager: bool) -> list[Suspect]:
-    """Return the tests that are due a follow-up, the most suspicious first. An `eager` caller,
-    such as a gate, has no later rounds to save credit for."""
-    credit = _CREDITS[-1] if eager else status.vitals.credit
-    return sorted(_above_bars(scorers, status, *bars(credit)), key=lambda test: -test.excess)
-
-
 def bars(credit: float) -> tuple[float, float]:
     """Return the suspicion beyond which a follow-up runs, for an overall test and for a group."""
     overall = float(np.interp(credit, _CREDITS, _OVERALL_BARS))
     return overall, float(np.interp(credit, _CREDITS, _GROUP_BARS))
 
 
-def _above_bars(
-    scorers: Mapping[str, Scorer], status: PolicyStatus, overall_bar: float, group_bar: float
-) -> Iterator[Suspect]:
+def most_suspicious(
+    scorers: Mapping[str, Scorer], status: PolicyStatus, *, eager: bool
+) -> str | None:
+    """Return the label of the test whose suspicion is furthest above its bar, if any is above. An
+    `eager` caller, such as a gate, has no later rounds to save credit for."""
+    overall_bar, group_bar = bars(_CREDITS[-1] if eager else status.vitals.credit)
+    firing = {incident.number for incident in status.incidents if not incident.acknowledged_at}
+    excesses = {}
     for behavior in status.epoch.behaviors:
         if scorers[behavior.name].per_round:
             continue
-        firing = {incident.number for incident in status.incidents if not incident.acknowledged_at}
         exempt = {
             test.group for test in behavior.open if test.incident in firing or test.untestable
         }
@@ -68,14 +52,15 @@ def _above_bars(
             excess = suspicion - (overall_bar if group is None else group_bar)
             covered = broad and group is not None and not standing.shifted
             if excess > 0 and group not in exempt and not covered:
-                yield Suspect(excess, behavior.name, group)
+                excesses[label(behavior.name, group)] = excess
+    return max(excesses, key=excesses.__getitem__, default=None)
 
 
 def _is_broad(behavior: BehaviorStatus) -> bool:
     """Return whether most groups are on their way to firing for a shift that is already known."""
-    watching = [group.standing for group in behavior.groups if not group.standing.shifted]
+    watching = [group.standing.suspicion for group in behavior.groups if not group.standing.shifted]
     known = behavior.whole.shifted and not behavior.whole.calm
-    return known and len(watching) > 1 and median(s.suspicion for s in watching) >= _GROUP_BARS[-1]
+    return known and len(watching) > 1 and median(watching) >= _GROUP_BARS[-1]
 
 
 def size(limit: int, vitals: Vitals) -> int:

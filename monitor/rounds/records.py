@@ -28,9 +28,9 @@ class Plan:
         selection: The rows of traffic that the round has chosen. Only their source reads it.
         reserved: The cost that has been booked.
         idle: Why no pair is due, if none is.
-        trial: In a trial round, the fault to try. Its one pair is never counted.
-        follow_up: The names of the `sets` to draw from, unless the round is a regular one.
-        for_groups: Whether a gate draws from those sets to pass them, and not out of suspicion.
+        trial: In a trial round, the fault that may be over. The round's one pair is never counted.
+        follow_up: In an extra round, the names of those `sets` of prompts to draw from.
+        for_groups: Whether the extra round is a gate's, for groups that its pass waits for.
         deadline: The seconds that asking, each scorer and betting may take.
     """
 
@@ -68,7 +68,7 @@ class Drawn:
         prompts: The prompts of the claimed references, and then the fresh ones.
         rng: The round's randomness as this stage left it. The next stage draws from a copy.
         drawn_from: For each prompt, the set that it came from, or None for all prompts.
-        fed: For each prompt, the tests that its pair will feed.
+        fed: For each prompt, the tests that will bet on its pair, as in `Pair.fed`.
         posted: The pairs of these prompts, as far as an application has posted them.
     """
 
@@ -87,7 +87,7 @@ class Asked:
         calls: For each side that was asked, every prompt and its outcome.
         empty: Whether the pairs give the test nothing, or None if nothing was asked for it.
         pairs: Every pair, in the order drawn.
-        admitted: The pairs to score.
+        admitted: The pairs to score and bet on. The others were dropped, or came in an outage.
         attempted: The pairs that the scorer `failed` looks at, whether or not they are admitted.
         deposits: The references to bank: new ones, and claimed ones that went unused.
         unguarded: The sides on which a cache could go unnoticed, or None if no reply came.
@@ -106,6 +106,8 @@ class Asked:
 
 
 class BetInput(NamedTuple):
+    """`BetInput` holds pairs and their scores."""
+
     pairs: Sequence[Pair]
     scored: PairScores
 

@@ -11,7 +11,7 @@ from monitor.config.policy import Policy
 from monitor.domain.status import PolicyStatus
 from monitor.domain.traffic import limit_key
 from monitor.policy import costs, legacy, receivers
-from monitor.policy import edits as editing
+from monitor.policy.edits import BehaviorEdit, edits_of, going_on, store_edit
 from monitor.policy.fingerprint import fingerprint
 from monitor.policy.grouping import NO_TOOL, logged_tools
 from monitor.policy.loaded import LoadedPolicy
@@ -37,16 +37,16 @@ def enrol(
     connection: sa.Connection, loaded: LoadedPolicy, prepared: epochs.Registration, now: float
 ) -> str | None:
     """Register a policy, with all that it keeps from before an edit."""
-    name = loaded.name
+    name, source = loaded.name, source_of(loaded)
     status, edits = planned(connection, loaded, prepared)
     for edit in edits:
-        editing.store_edit(connection, name, edit)
+        store_edit(connection, name, edit)
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
-        going_on = editing.going_on(status, prepared.behaviors, changed, edits)
-        requests = loaded.requests.keys() if source_of(loaded).banks_candidate else set()
-        prepared = replace(prepared, going_on=going_on, requests=requests)
+        behaviors = going_on(status, prepared.behaviors, changed, edits)
+        requests = loaded.requests.keys() if source.banks_candidate else set()
+        prepared = replace(prepared, going_on=behaviors, requests=requests)
     reason = epochs.register(connection, prepared, now)
-    source_of(loaded).enrol(connection)
+    source.enrol(connection)
     if with_topics := {spec.name for spec in loaded.policy.behaviors if spec.has_topics}:
         tools = {NO_TOOL}.union(*map(logged_tools, loaded.prompts))
         for behavior in views.status(connection, name).epoch.behaviors:
@@ -58,31 +58,32 @@ def enrol(
 
 def planned(
     connection: sa.Connection, loaded: LoadedPolicy, prepared: epochs.Registration
-) -> tuple[PolicyStatus | None, list[editing.BehaviorEdit]]:
+) -> tuple[PolicyStatus | None, list[BehaviorEdit]]:
     """Return a policy's stored status, if it has one, and how the loaded policy differs from it."""
     status = next(iter(views.statuses(connection, [loaded.name])), None)
     if status and status.idle == "removed":
         status = epochs.put_back(connection, status)
     status = status and legacy.upgraded(connection, loaded, status)
-    return status, editing.edits_of(connection, loaded, prepared.behaviors, status)
+    return status, edits_of(connection, loaded, prepared.behaviors, status)
 
 
 def registration(loaded: LoadedPolicy) -> epochs.Registration:
+    """Return what the store needs of a policy. This is slow, so call it outside a transaction."""
     policy = loaded.policy
     routes = zip(policy.route_names(), policy.alerts, strict=True)
     return epochs.Registration(
-        loaded.name,
-        fingerprint(loaded),
-        fresh_behaviors(loaded),
-        {name: route.severities for name, route in routes},
-        limits(loaded) | _prices(loaded),
-        public_settings(policy),
-        policy.alpha,
-        loaded.fleet_alpha,
-        receivers.describe(policy),
-        legacy.former_fingerprints(loaded),
-        legacy.former_behaviors(loaded),
-        legacy.renamed_banks(loaded),
+        name=loaded.name,
+        fingerprint=fingerprint(loaded),
+        behaviors=fresh_behaviors(loaded),
+        routes={name: route.severities for name, route in routes},
+        limits=limits(loaded) | _prices(loaded),
+        settings=public_settings(policy),
+        alpha=policy.alpha,
+        fleet_alpha=loaded.fleet_alpha,
+        receivers=receivers.describe(policy),
+        former=legacy.former_fingerprints(loaded),
+        former_behaviors=legacy.former_behaviors(loaded),
+        renamed=legacy.renamed_banks(loaded),
     )
 
 

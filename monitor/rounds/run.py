@@ -1,10 +1,18 @@
-"""A round asks both sides some prompts, and updates the policy's test with their replies.
+"""A round sends some prompts to the reference and the candidate, and bets on their replies.
 
-    plan -> draw -> ask -> score -> bet -> conclude -> commit
+`Rounds._run` calls its stages in order, and each has a file in `stages/`:
 
-`Rounds._run` calls these stages in order, and each has a file in `stages/`. A stage returns a
-frozen record from `records.py`, and changes none that it was given. Only the plan, the commit and
-the recall of incidents use the store.
+    plan      decides how many pairs to ask for, books their cost, and reads the test's state
+    draw      chooses the prompts at random
+    ask       sends them, and makes pairs of the replies
+    score     turns each reply into a number for each behavior
+    bet       updates the test with those numbers
+    recall    reads the incidents, but only if a test has fired or an incident is open
+    conclude  decides on alerts and recoveries
+    commit    stores all of that in one transaction
+
+Each stage returns a frozen record (see `records.py`), and changes none that it was given. Only
+plan, recall and commit use the store. What depends on the kind of reference is left to a `Source`.
 
 A round starts from committed state, and uses what an earlier round left in memory only if it equals
 that state. So a round that dies at any point has not happened, and a round that has committed
@@ -31,7 +39,7 @@ from monitor.rounds.stages.commit import commit
 from monitor.rounds.stages.conclude import abandon, conclude
 from monitor.rounds.stages.draw import draw
 from monitor.rounds.stages.plan import Planner
-from monitor.rounds.stages.recall import Recalled, is_due, recall
+from monitor.rounds.stages.recall import Recalled, needs_recall, recall
 from monitor.store import views
 from monitor.store.conclusion import Conclusion
 from monitor.store.database import Database
@@ -68,21 +76,21 @@ class Rounds:
     async def regular(
         self, pairs: int | None = None, *, scheduled: bool = False
     ) -> Conclusion | None:
-        """Run a round on all prompts. After a `scheduled` round, the policy will lack data unless
-        another follows in time.
+        """Run a round on all prompts. If it is `scheduled`, the next one gets a time to be due by.
 
         If the last round gave the test nothing, this is a trial round of one pair. If the trial
         goes well, a full round follows at once.
         """
         make_plan = partial(self.planner.regular, pairs=pairs)
         first = await self._run(make_plan, scheduled)
-        if not (first and first.health.trial) or first.health.empty or self._stop.is_set():
+        trial_went_well = first and first.health.trial and not first.health.empty
+        if not (first and trial_went_well) or self._stop.is_set():
             return first
         second = await self._run(make_plan, scheduled)
         return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
 
     async def follow_up(self, gate_pairs: int | None = None) -> Conclusion | None:
-        """Run an extra round for the most suspicious test. A gate has `gate_pairs` left."""
+        """Run an extra round, if a test is due one. A gate passes the pairs that it has left."""
         if not self._loaded.policy.schedule.follow_up:
             return None
         return await self._run(partial(self.planner.follow_up, gate_pairs=gate_pairs))
@@ -105,14 +113,14 @@ class Rounds:
             scored = await executor.score(plan, asked)
             bets = await executor.bet(plan, scored)
         except Exception as error:
-            # A new plan keeps the budget and the references from being used twice. Workers cannot
-            # commit, so a lost one that finishes late changes nothing.
+            # A retry plans anew, so that no budget or stored reference is used twice. Ray workers
+            # cannot commit, so a lost one that finishes late changes nothing.
             if isinstance(error, WorkerLost) and attempt < MAX_ATTEMPTS:
                 return await self._run(make_plan, scheduled, attempt + 1)
             conclusion = abandon(source, policy.privacy, plan, error, time.time())
         else:
             now, recalled = time.time(), Recalled()
-            if is_due(plan, bets):
+            if needs_recall(plan, bets):
                 recalled = await in_queued_thread(partial(recall, database, plan, bets, now))
             conclusion = conclude(source, policy.privacy, plan, asked, scored, bets, recalled, now)
         now = conclusion.finished_at
@@ -128,7 +136,7 @@ class Rounds:
         return plan
 
     def _prime_guards(self, status: PolicyStatus) -> None:
-        """Show the cache guards the latest stored replies, so that a restart blinds none."""
+        """Give each `CacheGuard` the latest stored replies, which a restart has made it forget."""
         count = min(PRIMING_ROUNDS * self._loaded.policy.schedule.pairs, MAX_PRIMING_PAIRS)
         live = list(map(SIDES.index, self._source.live))
         with self._database.read() as connection:

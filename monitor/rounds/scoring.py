@@ -133,9 +133,7 @@ def with_scores(
     for name, values in scores.items():
         for row, (x, y) in zip(rows[name], values, strict=True):
             by_pair[row][name] = (_finite_or_none(x), _finite_or_none(y))
-    return [
-        replace(pair, scores=pair_scores) for pair, pair_scores in zip(pairs, by_pair, strict=True)
-    ]
+    return [replace(pair, scores=by_pair[row]) for row, pair in enumerate(pairs)]
 
 
 async def score_samples(

@@ -29,7 +29,8 @@ class Sides:
 
     @property
     def live(self) -> dict[int, Endpoint]:
-        return {i: e for i, e in enumerate((self.reference, self.candidate)) if e is not None}
+        both = enumerate((self.reference, self.candidate))
+        return {side: endpoint for side, endpoint in both if endpoint is not None}
 
     def unguarded(
         self, specs: Mapping[Side, LiveSpec], pairs: Sequence[Pair]
@@ -60,8 +61,7 @@ async def open_sides(loaded: LoadedPolicy) -> AsyncIterator[Sides]:
 
 
 def draw(prompts: Sequence[Prompt], count: int, rng: np.random.Generator) -> list[Prompt]:
-    """Draw at random with replacement. Files are often sorted, and a walk would follow the
-    trend."""
+    """Draw at random with replacement, since a sorted file read in order would show a trend."""
     return [prompts[index] for index in rng.integers(len(prompts), size=count)]
 
 

@@ -28,7 +28,7 @@ class RoundBets:
         lost: By behavior, the number of scores that were counted at their worst. It is None for a
             follow-up, since losses are judged by scheduled rounds.
         histories: The histories that the pairs added to, by their keys.
-        looks: By behavior, what the round shows of whether its scorer could see a shift.
+        checks: By behavior, what the round shows of whether its scorer could see a shift.
     """
 
     pairs: Sequence[Pair] = ()
@@ -47,9 +47,10 @@ class RoundBets:
             return behavior
         lost = None if self.lost is None else self.lost.get(name, 0)
         behavior = behavior.after(self.evidence[name], lost, findings).with_means(self.pairs)
-        references = [x for p in self.pairs if (x := p.scores.get(name, (None,))[0]) is not None]
-        looks = self.checks.get(name, RoundChecks())
-        return behavior.with_scorer_record(behavior.sight.after(references, looks, self.alpha))
+        scores = (pair.scores[name] for pair in self.pairs if name in pair.scores)
+        references = [x for x, _ in scores if x is not None]
+        checks = self.checks.get(name, RoundChecks())
+        return behavior.with_scorer_record(behavior.sight.after(references, checks, self.alpha))
 
 
 @dataclass(frozen=True)

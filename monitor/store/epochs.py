@@ -34,7 +34,7 @@ class Registration:
         routes: The severities that each alert route takes.
         former: With `former_behaviors` and `renamed`, what `legacy` needs to open an old state.
         going_on: The behaviors that go on with the epoch through an edit, if it does.
-        requests: The requests for which the endpoint's past replies still serve.
+        requests: The requests whose past replies can still be used as references.
     """
 
     name: str
@@ -74,7 +74,7 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     if not takes_traffic:
         _discard_traffic(connection, status)
     if status.idle == "removed":
-        settings["idle"] = "paused" if (status.paused_until or 0) > now else None
+        settings["idle"] = "paused" if status.is_paused(now) else None
     _set_policy(connection, name, **settings)
     _set_epoch(connection, name, epoch.number, fingerprint=old)
     reason = None
@@ -108,7 +108,7 @@ def changed_parts(
 def _shelve_past(
     connection: sa.Connection, policy: Registration, old: Mapping[str, str], *, same_model: bool
 ) -> None:
-    """Put the endpoint's past replies aside in case the edit is undone, except those that serve."""
+    """Put the past replies that no longer fit the policy aside, in case the edit is undone."""
     past, shelf = bank.past_source(policy.name), bank.shelf(policy.name, old)
     bank.move(connection, past, shelf)
     bank.move(connection, bank.shelf(policy.name, policy.fingerprint), past)
@@ -129,7 +129,7 @@ def _go_on(
             continued.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
         ]
         settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
-        # The extra round keeps one that is under way, with the old policy, from being committed.
+        # Skipping a round's number keeps a round that began with the old policy from committing.
         row = {"fingerprint": policy.fingerprint, "settings": settings, "alpha": alpha}
         _set_epoch(connection, policy.name, epoch.number, rounds=epoch.rounds + 1, **row)
         _keep_tests(connection, policy.name, continued)
@@ -286,7 +286,7 @@ def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
 def pause(connection: sa.Connection, name: str, seconds: float, now: float, note: str = "") -> None:
     """Ask for no pairs for that long. Zero ends a pause."""
     status, until = views.status(connection, name), now + seconds if seconds else None
-    if seconds or (status.paused_until or 0) > now:
+    if seconds or status.is_paused(now):
         action = Action("paused" if seconds else "resumed", now, status.epoch.number, note, until)
         actions.record(connection, name, action)
     row: dict[str, Any] = {"paused_until": until}

@@ -90,8 +90,8 @@ def find(
     behavior: BehaviorStatus,
     fresh: Sequence[StoredPair] = (),
 ) -> tuple[Rows, Rows]:
-    """Return the pairs before and within the `span` of a focused behavior that has no incident.
-    `fresh` are the pairs of a round that is not committed yet."""
+    """Return the pairs before and within the `span` of a test that has no incident. `behavior`
+    is from `for_alarm`, and `fresh` are the pairs of a round that is not committed yet."""
     read, evidence = partial(newest, connection, policy, epoch.number, behavior), behavior.evidence
     end = epoch.pairs + len(fresh)
     if not evidence.shifted:

@@ -35,8 +35,8 @@ def opened(
     since: Sequence[StoredPair],
     now: float,
 ) -> IncidentRecord:
-    """Return a new record. `behavior` is focused, and `since` has its pairs from its test's onset
-    to the end of the alert's round.
+    """Return a new record. `behavior` is from `for_alarm`, and `since` has the pairs from its
+    test's onset to the end of the alert's round.
 
     That onset stands unless the estimate is far from it, as with rare events, where the test's last
     run of luck is a small part of the change. It always stands for a vector, whose first values are
@@ -176,9 +176,8 @@ def refined(
 
 def _without_rollbacks(incident: Incident, scores: Scores) -> Scores:
     for rollback in incident.lulls:
-        scores = scores[
-            (scores[:, POSITION] < rollback.first) | (scores[:, POSITION] >= rollback.stop)
-        ]
+        positions = scores[:, POSITION]
+        scores = scores[(positions < rollback.first) | (positions >= rollback.stop)]
     return scores
 
 

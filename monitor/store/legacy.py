@@ -97,7 +97,7 @@ def _add_incident(
 
 
 def _focused(connection: sa.Connection, alert: Alert, behavior: BehaviorStatus) -> BehaviorStatus:
-    """Focus a behavior on this alert's test. An epoch has only the latest alert's place."""
+    """Return the behavior with this alert's alarm. An epoch stores only its latest alarm."""
     group = alert.evidence.get("group")
     if behavior.group == group:
         return behavior.for_alarm()

@@ -1,5 +1,8 @@
-"""This module has the store that machines can share, and the lock that makes a daemon the
-leader."""
+"""This module has the store that machines can share, and the lock that makes a daemon the leader.
+
+That lock lives in a database session, so a pooler must be in session mode. A daemon uses up to 17
+connections: the pool's 16, and the lock's.
+"""
 
 import re
 import threading

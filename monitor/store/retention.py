@@ -1,5 +1,4 @@
-"""This module keeps the store bounded. It spares the test's state, epochs and incidents'
-evidence."""
+"""This module keeps the store bounded. It spares tests' states, epochs and incidents' evidence."""
 
 from collections.abc import Sequence
 

@@ -135,7 +135,7 @@ def _spend_after(old: Spend, spend: Spend) -> dict[str, int]:
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     health = result.health
     empty_rounds = 0 if health.empty is False else status.empty_rounds + bool(health.empty)
-    paused = (status.paused_until or 0) > result.finished_at  # A pause may have come mid-round.
+    paused = status.is_paused(result.finished_at)  # A pause may have come mid-round.
     row: dict[str, object] = {
         "banked": baselines.references_left(connection, result.bank.source, result.bank.baseline),
         "last_round_at": result.finished_at,
@@ -188,9 +188,9 @@ def _behaviors_after(result: Conclusion, status: PolicyStatus) -> list[BehaviorS
             behavior = behavior.with_turns(turns, result.queue.session)
         if updated := result.changed_behaviors.get(behavior.name):
             behavior = replace(behavior, open=updated.open, announced=updated.announced)
-        after.append(
-            lifecycle.with_incidents(behavior, list(known.values())) if known else behavior
-        )
+        if known:
+            behavior = lifecycle.with_incidents(behavior, list(known.values()))
+        after.append(behavior)
     return after
 
 

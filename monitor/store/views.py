@@ -115,10 +115,10 @@ def _statuses(
 
 
 def _adopted(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
-    behaviors = (
-        lifecycle.with_open_tests(behavior, open_incidents) for behavior in epoch.behaviors
-    )
-    return replace(epoch, behaviors=tuple(behaviors)) if open_incidents else epoch
+    if not open_incidents:
+        return epoch
+    behaviors = (lifecycle.with_open_tests(old, open_incidents) for old in epoch.behaviors)
+    return replace(epoch, behaviors=tuple(behaviors))
 
 
 def status_hashes(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
@@ -202,7 +202,8 @@ def prompts_drawn(connection: sa.Connection, policy: str, epoch: int) -> tuple[P
 def outcomes_after(
     connection: sa.Connection, status: PolicyStatus, position: int
 ) -> Iterator[tuple[Prompt, list[Outcome]]]:
-    """Yield only the prompts and outcomes of later pairs, since a start reads every policy's."""
+    """Yield the prompts and outcomes of the pairs after `position`. Nothing else is read, since a
+    daemon that starts does this for every policy."""
     values = {"policy": status.name, "epoch": status.epoch.number, "position": position}
     for texts in connection.execute(_OUTCOMES, values):
         prompt, *outcomes = map(json.loads, texts)

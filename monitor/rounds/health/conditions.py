@@ -50,7 +50,7 @@ def _summaries(health: Health, status: PolicyStatus) -> dict[AlertKind, str]:
 
 
 def _blind(status: PolicyStatus) -> str | None:
-    """Return which behavior gets pairs and yet could not see a shift in them, if one does."""
+    """Return a summary if some behavior gets pairs, and yet could not see a shift in them."""
     for behavior in status.epoch.behaviors:
         if behavior.sight.failing:
             return f"no data for {behavior.name}, since its judge {FAILING}."

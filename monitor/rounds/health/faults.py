@@ -1,5 +1,5 @@
-"""This module says why a round gave the test nothing. A `Fault` names what the next round, a trial
-of one pair, has to try."""
+"""This module says why a round gave the test nothing. The next round is then a trial of one
+pair, and a `Fault` names what that has to see working."""
 
 from collections.abc import Mapping, Sequence
 

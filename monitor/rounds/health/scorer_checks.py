@@ -36,20 +36,17 @@ async def check_scorers(
         if controls := behavior.sight.controls:
             samples, better = _control_pairs(pairs, controls.due(len(pairs)), rng)
             with suppress(ShiftwatchError):  # The next round's real pairs report a dead judge.
-                scores = (
-                    await score_samples(name, scorer, samples, calls, deadline) if samples else ()
-                )
+                scores = np.empty(0)
+                if samples:
+                    scores = await score_samples(name, scorer, samples, calls, deadline)
                 first, second = np.nan_to_num(scores).reshape(-1, 2).T
-                results[name] = RoundChecks(
-                    controls=((first - second) * better).astype(int).tolist()
-                )
+                wins = (first - second) * better
+                results[name] = RoundChecks(controls=wins.astype(int).tolist())
         elif behavior.clearable and overrides(scorer, "can_read"):
-            results[name] = RoundChecks(
-                len(pairs)
-            )  # If the scorer fails to answer, it has read none.
+            results[name] = RoundChecks(unread=len(pairs))  # This stands if the scorer fails.
             with suppress(ShiftwatchError):
                 work = in_queued_thread(partial(_count_unreadable, scorer, pairs), interrupt=True)
-                results[name] = RoundChecks(await within(deadline, "can_read", work))
+                results[name] = RoundChecks(unread=await within(deadline, "can_read", work))
     return results
 
 

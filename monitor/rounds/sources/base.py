@@ -45,9 +45,10 @@ class Source(ABC):
         baseline: Its recordings, if its references are recorded.
         banks_candidate: Whether it banks the candidate's replies, which a shift then changes too.
         no_gate: Why a gate cannot use it, if a gate cannot.
-        takes_long: Whether `take` is so slow that no writer must wait for it. It then only reads.
+        takes_long: Whether `take` is too slow to hold the write lock. It then only reads.
+        calls_per_pair: The calls that one pair costs, without those of judges.
         live: The sides that are called.
-        paired: Whether each reply has a reference, which it has not against a history.
+        paired: Whether each reply has a reference. Against a history, none has.
     """
 
     bank: str | None = None
@@ -122,7 +123,7 @@ class Source(ABC):
     def tainted_times(
         self, status: PolicyStatus, ended: Sequence[Incident]
     ) -> list[tuple[float, float]]:
-        """Return the times whose banked replies are useless now that these incidents are over."""
+        """Return the times whose banked replies are to be discarded as these incidents end."""
         return []
 
     def why_no_pairs(self, plan: Plan) -> str | None:

@@ -1,4 +1,5 @@
-"""With `past`, the references are the candidate's replies from a `lag` ago."""
+"""With `past`, the references are the candidate's replies from a `lag` ago. Drift that is slower
+than the lag is not seen, because the reference drifts along."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -58,8 +59,7 @@ class PastSource(BankedSource):
     def tainted_times(
         self, status: PolicyStatus, ended: Sequence[Incident]
     ) -> list[tuple[float, float]]:
-        """Return the times of the changed model, beside which the repaired one would look
-        shifted."""
+        """Return when the model was changed. Beside those replies, a repair looks like a shift."""
         tests = [test for behavior in status.epoch.behaviors for test in behavior.open]
         return [
             (test.changed_since, incident.calm_since or incident.recovered_at)
@@ -71,7 +71,7 @@ class PastSource(BankedSource):
     def take_for_follow_up(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
-        """Claim replies that are not due yet, but are old enough to be from before a change."""
+        """Claim replies that are not due yet. At half a lag old, they predate a recent change."""
         return Supply(0, self._claim(connection, pairs, now - self._lag / 2))
 
     def _claim(self, connection: sa.Connection, pairs: int, before: float) -> list[BankEntry]:

@@ -87,9 +87,8 @@ class PromptedSource(Source):
             if not asked:
                 return Asked(rng, {}, None, deposits=plan.claimed)
         if plan.trial:
-            calls = {
-                side: made for side, made in calls_by_side(sides, asked).items() if side in names
-            }
+            by_side = calls_by_side(sides, asked)
+            calls = {side: made for side, made in by_side.items() if side in names}
             # A trial of one behavior draws from its prompts alone, which `failed` must not count.
             return Asked(rng, calls, None, asked, attempted=[] if plan.trial.behavior else asked)
         asked = self.classify_failures(asked)

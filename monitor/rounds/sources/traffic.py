@@ -75,15 +75,14 @@ class TrafficSource(Source):
         readable = [match for match in matches if all(row in rows for row in match.rows)]
         unreadable = {row for match in matches for row in match.rows}
         unreadable -= {row for match in readable for row in match.rows}
+        why = SEALED if matches and not readable else self._shortage(selection.why, stored, status)
         selection = replace(
             selection,
             pairs=[self._pair(match, rows, views) for match in readable],
             rows=[match.rows for match in readable],
             passed=[*selection.passed, *unreadable],
             surplus=[*selection.surplus, *expired],
-            why=SEALED
-            if matches and not readable
-            else self._shortage(selection.why, stored, status),
+            why=why,
         )
         stream = selection.stream
         young = not (selection.pairs or selection.why) and stream and stream.young_at == now
@@ -139,22 +138,17 @@ class TrafficSource(Source):
 
     def why_no_pairs(self, plan: Plan) -> str | None:
         assert plan.selection
+        if plan.selection.pairs:
+            return None
         before = plan.status.last_error if plan.status.empty_rounds else None
-        return (
-            None
-            if plan.selection.pairs
-            else traffic_problems.reason_after(plan.selection.why, before)
-        )
+        return traffic_problems.reason_after(plan.selection.why, before)
 
     def why_unscored(self, behavior: str, pairs: Sequence[Pair]) -> str:
         if isinstance(scorer := self.scorers[behavior], Provided):
-            replies = (
-                reply for pair in pairs for reply in pair.outcomes if isinstance(reply, Reply)
-            )
-            posted = (reply.provided or {} for reply in replies)
-            others = dict.fromkeys(
-                name for row in posted if scorer.named not in row for name in row
-            )
+            outcomes = (outcome for pair in pairs for outcome in pair.outcomes)
+            posted = (reply.provided or {} for reply in outcomes if isinstance(reply, Reply))
+            lacking = (scores for scores in posted if scorer.named not in scores)
+            others = dict.fromkeys(name for scores in lacking for name in scores)
             wanted = scorer.named.casefold()
             alike = sorted(others, key=lambda name: -fuzz.ratio(name.casefold(), wanted))
             return traffic_problems.no_score(behavior, scorer.named, alike)
@@ -163,7 +157,7 @@ class TrafficSource(Source):
         return f"rows lack what the behavior {behavior} is scored by; check what the sender posts"
 
     def update_no_data(self, connection: sa.Connection, summary: str) -> None:
-        """A policy often lacks traffic at first, and only later gets rows that are at fault."""
+        """Update the alert, since a policy often lacks traffic at first, and then gets bad rows."""
         for alert in outbox.firing(connection, self.name):
             if alert.kind == "no_data":
                 news = traffic_problems.has_new_cause(alert.summary, summary)
@@ -180,7 +174,7 @@ class TrafficSource(Source):
             yield (
                 ("traffic", "settle"),
                 "is short, and a reply that takes longer comes late"
-                + ", so that its twin is lost" * (self._mode == "mirrored")
+                + ", so that it counts as lost" * (self._mode == "mirrored")
                 + "; set it above the time that the slowest requests take to be posted",
             )
 
@@ -210,9 +204,9 @@ class TrafficSource(Source):
             return QueueSnapshot(headers, unread)
         twins = matching.twins_among(headers)
         single = {header.id for header in headers if header not in twins and clock.ready(header)}
-        others, bereft = queue.twins(connection, self.name, single)
-        bereft |= {(header.id, 1 - header.side): False for header in others if header in expired}
-        return QueueSnapshot(list({*headers, *others} - expired), unread, gone_twins=bereft)
+        others, gone = queue.twins(connection, self.name, single)
+        gone |= {(header.id, 1 - header.side): False for header in others if header in expired}
+        return QueueSnapshot(list({*headers, *others} - expired), unread, gone_twins=gone)
 
     def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[MatchedRows]) -> Rows:
         wanted, rows = defaultdict(set), dict[RowHeader, tuple[Prompt, Outcome]]()

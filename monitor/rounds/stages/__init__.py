@@ -1,1 +1,1 @@
-"""Each module here is one stage of a round: plan, draw, ask, score, bet, conclude or commit."""
+"""Each module here is one stage of a round. `rounds/run.py` lists them in order."""

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 
 async def bet(source: Source, factory: PolicyTestFactory, plan: Plan, scored: Scored) -> RoundBets:
-    """Bet on the round's batch. Each bet starts from the plan's state, so that betting on a trial
-    round's pair shows that betting works, and leaves no trace."""
+    """Bet on the round's batch. A trial round's pair is bet on only to see that betting works, and
+    the result is thrown away."""
 
     async def place(batch: BetInput) -> RoundBets:
         work = in_queued_thread(partial(_update, factory, plan, batch), interrupt=True)
@@ -38,11 +38,9 @@ async def bet(source: Source, factory: PolicyTestFactory, plan: Plan, scored: Sc
     try:
         if scored.trial:
             await place(scored.trial)
-        return (
-            replace(await place(scored.batch), checks=scored.checks)
-            if scored.batch
-            else RoundBets()
-        )
+        if not scored.batch:
+            return RoundBets()
+        return replace(await place(scored.batch), checks=scored.checks)
     except Exception as error:
         return RoundBets(failure=faults.of_crash(source, error, "betting"))
 
@@ -68,8 +66,8 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
     evidence, state = test.evidence, test.save()
     if settings:
         cached_tests.keep(policy, settings, state, test)
-    counted = None if plan.follow_up else lost
-    return RoundBets(pairs, evidence, state, counted, None, findings, histories, alpha=alpha)
+    losses = None if plan.follow_up else lost
+    return RoundBets(pairs, evidence, state, losses, None, findings, histories, alpha=alpha)
 
 
 def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
@@ -84,7 +82,7 @@ def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
 
 def _feeds(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> "Feeds":
     """Return which of the pairs feed the overall test, and which feed each group's."""
-    from monitor.betting.policy_test import Feeds
+    from monitor.betting.policy_test import Feeds  # It loads torch, which is slow.
 
     numbers = {None: -1} | {group.name: index for index, group in enumerate(behavior.parts)}
     fed = [

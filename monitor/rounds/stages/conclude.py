@@ -2,14 +2,12 @@
 recovery, and all that the commit is to store. It reads no store and no clock."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 from numpy.random import default_rng
 
 from monitor.config.policy import Privacy
 from monitor.domain.alerts import Alert
-from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import Epoch, RoundFailure, Spend
@@ -26,6 +24,9 @@ from monitor.store.conclusion import BankChange, Conclusion, RoundBets, RoundHea
 from monitor.store.evidence import CONTEXT_PAIRS
 
 _STRETCH_PAIRS = 32
+_COMPARED_PAIRS = 500
+"""An alert's means come from at most this many of the newest pairs."""
+_NOT_EVIDENCE = ("name", "acknowledged", "severity", "clearable", "cleared", "blind")
 
 
 def conclude(
@@ -42,27 +43,27 @@ def conclude(
     counts = _counts(plan, asked, scored, bets)
     queue_change, row_counts = source.consume(plan, asked, bets.pairs)
     counts.update(row_counts)
+    # The plan has booked an estimate of the cost, and the commit books the difference.
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
     versions = _versions(plan, asked, now)
     shifts = [_with_versions(shift, versions) for shift in recalled.shifts]
-    after = list(map(bets.advance, epoch.behaviors))
     ended = [record.incident for record in recalled.refined if record.incident.ended_at]
     tainted = source.tainted_times(plan.status, ended)
     still_open = any(behavior.open for behavior in recalled.changed_behaviors.values())
-    first = min((shift.record.incident.start + 1 for shift in shifts), default=0)
+    first_shifted = min((shift.record.incident.start + 1 for shift in shifts), default=0)
     conclusion = Conclusion(
-        name,
-        epoch.number,
-        epoch.rounds + 1,
-        now,
-        _health(source, plan, asked, scored, bets, after),
-        BankChange(source.bank, asked.deposits, tainted, source.baseline),
-        counts,
-        Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
-        bets,
+        policy=name,
+        epoch=epoch.number,
+        number=epoch.rounds + 1,
+        finished_at=now,
+        health=_health(source, plan, asked, scored, bets),
+        bank=BankChange(source.bank, asked.deposits, tainted, source.baseline),
+        counts=counts,
+        spend=Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
+        bets=bets,
         alerts=[_alert(name, epoch, shift, now) for shift in shifts],
-        evidence_from=first - CONTEXT_PAIRS if shifts else None,
+        evidence_from=first_shifted - CONTEXT_PAIRS if shifts else None,
         recovered=bool(ended) and not still_open,
         changed_behaviors=recalled.changed_behaviors,
         incident_records=[*recalled.refined, *(shift.record for shift in shifts)],
@@ -85,7 +86,7 @@ def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
             stretch = pairs[first : first + _STRETCH_PAIRS]
             outcomes = [pair.outcomes[index] for pair in stretch]
             known = versions.seen.get(side, {})
-            new = (p for p, o in zip(stretch, outcomes, strict=True) if version_of(o) not in known)
+            new = (pair for pair in stretch if version_of(pair.outcomes[index]) not in known)
             versions = versions.after(side, outcomes, next(new, stretch[0]).at or now)
     return versions
 
@@ -96,17 +97,21 @@ def _with_versions(shift: Shift, versions: Versions) -> Shift:
 
 
 def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
-    alert = figures.shift_alert(policy, epoch, shift.behavior, shift.since, now, shift.before)
-    alert = replace(alert, id=digest([alert.id, shift.record.incident.number]))
+    behavior, incident = shift.behavior.for_alarm(), shift.record.incident
+    newest = [row.pair for row in shift.since[-_COMPARED_PAIRS:]]
     shown = (row.pair for row in shift.examples if not row.pair.textless)
-    examples = [figures.example(pair, shift.behavior) for pair in shown]
-    evidence = {**alert.evidence, "examples": examples}
-    if evidence["onset"] is not None:
-        evidence["onset"] = max(
-            evidence["onset"] + len(shift.since_test_onset) - len(shift.since), 0
-        )
-    alert = replace(alert, evidence=evidence)
-    return alert.with_incident(shift.record.incident)
+    evidence = {
+        **{key: value for key, value in behavior.to_json().items() if key not in _NOT_EVIDENCE},
+        **figures.describe(behavior, newest, before=[row.pair for row in shift.before]),
+        "examples": [figures.example(pair, behavior) for pair in shown],
+        "suspicion": behavior.standing_of(behavior.group).suspicion,
+    }
+    if (onset := evidence["onset"]) is not None:  # The incident's onset replaces the test's.
+        evidence["onset"] = max(onset + len(shift.since_test_onset) - len(shift.since), 0)
+    of_behavior = digest([policy, epoch.number, epoch.seed, "shift", behavior.name])
+    identity = digest([of_behavior, incident.number])
+    alert = Alert(identity, "shift", policy, epoch.number, behavior.name, "", now, evidence)
+    return replace(alert, severity=behavior.severity).with_incident(incident)
 
 
 def abandon(
@@ -145,13 +150,9 @@ def _incomplete(asked: Asked) -> int:
 
 
 def _health(
-    source: Source,
-    plan: Plan,
-    asked: Asked,
-    scored: Scored,
-    bets: RoundBets,
-    after: Sequence[BehaviorStatus],
+    source: Source, plan: Plan, asked: Asked, scored: Scored, bets: RoundBets
 ) -> RoundHealth:
+    """Return whether the round itself worked, and if it did not, why."""
     empty, error = asked.empty, commonest_failure({**asked.posted, **asked.calls})
     fault = None if asked.pairs else plan.trial  # A trial that was called off is still due.
     missing = _incomplete(asked) / max(len(asked.pairs), 1)
@@ -169,6 +170,7 @@ def _health(
     # Follow-ups ask the same few prompts, so once a cache answers, it will answer the rest.
     if plan.follow_up and any(REPLAYED in pair.outcomes for pair in asked.pairs):
         empty = True
+    after = map(bets.advance, plan.status.epoch.behaviors)
     idle = plan.idle or ("warming_up" if all(behavior.warming_up for behavior in after) else None)
     idle = None if empty and idle == "warming_up" else idle  # A dead endpoint is not warming up.
     follow_up = max(plan.fresh, len(plan.claimed)) if plan.follow_up else 0

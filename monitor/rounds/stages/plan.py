@@ -39,19 +39,19 @@ class Planner:
             if not self._is_current(status):
                 return None
             plan = self._regular(connection, status, now, pairs or self.schedule.pairs)
-        if self.source.takes_long and plan.reserved.calls:
+        if self.source.takes_long and plan.reserved.calls:  # That transaction could only read.
             with self.database.write(name) as connection:
                 rounds.add_spend(connection, name, plan.reserved)
         return plan
 
     def follow_up(self, now: float, gate_pairs: int | None = None) -> Plan | None:
         """Plan a follow-up. The daemon saves enough of the budget for the day's scheduled rounds.
-        A gate has no such rounds, and has `gate_pairs` left."""
+        A gate has no such rounds, and passes the pairs that it has left."""
         schedule, is_gate = self.schedule, gate_pairs is not None
         with self._transaction() as connection:
             status = views.status(connection, self.source.name)
-            suspects = follow_ups.suspects(self.source.scorers, status, eager=is_gate)
-            if not (suspects and self._is_current(status)) or (status.paused_until or 0) > now:
+            test = follow_ups.most_suspicious(self.source.scorers, status, eager=is_gate)
+            if not (test and self._is_current(status)) or status.is_paused(now):
                 return None
             to_come = 0 if is_gate or not self.budget.limits else schedule.rounds_left_today(now)
             spare = self.budget.affordable_pairs(status, now) - to_come * schedule.pairs
@@ -62,8 +62,8 @@ class Planner:
             if not supply.pairs:
                 return None
             plan = self._plan(connection, status, supply, now)
-            narrow = plan.sets and not supply.claimed and plan.sets.widest(suspects[0].test)
-            return replace(plan, follow_up=(narrow or EVERY_PROMPT,))
+            drawn_from = plan.sets and not supply.claimed and plan.sets.set_for(test)
+            return replace(plan, follow_up=(drawn_from or EVERY_PROMPT,))
 
     def for_groups(self, now: float, groups: Sequence[str], pairs: int) -> Plan | None:
         """Plan a gate's round that draws evenly from the groups with these labels. A source of
@@ -84,7 +84,7 @@ class Planner:
         self, connection: sa.Connection, status: PolicyStatus, now: float, pairs: int
     ) -> Plan:
         source, vitals = self.source, status.vitals
-        if (status.paused_until or 0) > now:
+        if status.is_paused(now):
             unused = source.drain(connection, status, now)
             return Plan(
                 status, None, idle="paused", selection=unused, deadline=self.schedule.deadline
@@ -135,5 +135,5 @@ class Planner:
         return self.database.write(self.source.name) if writes else self.database.read()
 
     def _is_current(self, status: PolicyStatus) -> bool:
-        """Return whether the epoch is this policy's. A deposed leader may find another's."""
+        """Return whether the stored epoch is this policy's. Another daemon may have edited it."""
         return status.epoch.fingerprint == self.fingerprint and status.idle != "removed"

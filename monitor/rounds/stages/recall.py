@@ -1,5 +1,5 @@
-"""Between the bet and the conclusion, a round may recall what the store knows of incidents: the
-open ones, which its pairs add to, and the evidence for new ones. A quiet round reads nothing."""
+"""Between the bet and the conclusion, a round may read incidents from the store. It adds its pairs
+to the open ones, and begins one for each new shift. A quiet round skips this stage."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -43,15 +43,14 @@ class Recalled(NamedTuple):
     changed_behaviors: Mapping[str, BehaviorStatus] = {}
 
 
-def is_due(plan: Plan, bets: RoundBets) -> bool:
-    """Return whether a round has anything to recall."""
+def needs_recall(plan: Plan, bets: RoundBets) -> bool:
     fired = any(findings.fired for findings in bets.findings.values())
     return fired or bool(bets.pairs and plan.status.incidents)
 
 
 def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recalled:
     """Read the incidents anew, since a person may have acknowledged one during the round."""
-    from monitor.store import incident_records
+    from monitor.store import incident_records  # It loads SciPy, which would slow every command.
 
     name, epoch = plan.status.name, plan.status.epoch
     new_pairs = [
@@ -68,21 +67,19 @@ def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recal
         for behavior in map(bets.advance, epoch.behaviors):
             records = [record for record in stored if record.incident.behavior == behavior.name]
             records = [record for record in records if not record.incident.ended_at]
-            findings, known = bets.findings.get(behavior.name), [r.incident for r in records]
-            fired = findings.fired if findings else ()
-            behavior, news = lifecycle.place_firings(
-                behavior, fired, known, next_number + len(shifts)
-            )
-            for new in news:
-                shifts.append(_new_shift(connection, plan, behavior, new, new_pairs, now))
+            known = [record.incident for record in records]
+            fired = findings.fired if (findings := bets.findings.get(behavior.name)) else ()
+            number = next_number + len(shifts)
+            behavior, alerts = lifecycle.place_firings(behavior, fired, known, number)
+            for alert in alerts:
+                shifts.append(_new_shift(connection, plan, behavior, alert, new_pairs, now))
                 since = lifecycle.changed_since(shifts[-1].record.incident)
                 dated = (t._replace(changed_since=t.changed_since or since) for t in behavior.open)
                 behavior = replace(behavior, open=tuple(dated))
             for old in records:
-                record = replace(
-                    old, incident=lifecycle.updated_incident(old.incident, behavior, news, now)
-                )
-                if not record.incident.settled:
+                incident = lifecycle.updated_incident(old.incident, behavior, alerts, now)
+                record = replace(old, incident=incident)
+                if not incident.settled:
                     record = incident_records.refined(record, behavior, new_pairs)
                 if record.incident != old.incident or record.scores is not old.scores:
                     refined.append(record)
@@ -94,20 +91,19 @@ def _new_shift(
     connection: sa.Connection,
     plan: Plan,
     behavior: BehaviorStatus,
-    news: NewAlert,
+    alert: NewAlert,
     new_pairs: Sequence[StoredPair],
     now: float,
 ) -> Shift:
     from monitor.store import incident_records
 
     name, epoch = plan.status.name, plan.status.epoch
-    behavior = replace(behavior, alarm=Alarm(news.group, 0, 0), acknowledged=False)
+    behavior = replace(behavior, alarm=Alarm(alert.group, 0, 0), acknowledged=False)
     focused = behavior.for_alarm()
     before, since = evidence.find(connection, name, epoch, focused, new_pairs)
-    record = incident_records.opened(name, news, epoch, focused, before, since, now)
-    record = replace(
-        record, incident=lifecycle.updated_incident(record.incident, behavior, (), now)
-    )
+    record = incident_records.opened(name, alert, epoch, focused, before, since, now)
+    incident = lifecycle.updated_incident(record.incident, behavior, (), now)
+    record = replace(record, incident=incident)
     examples = evidence.examples(connection, name, record.incident.examples, new_pairs)
     rows, start = [*before, *since], (epoch.number, record.incident.start)
     onset = sum(row.place <= start for row in rows)

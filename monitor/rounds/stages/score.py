@@ -1,4 +1,7 @@
-"""The fourth stage scores the round's pairs, and chooses what is bet on."""
+"""The fourth stage scores the round's pairs, and chooses what is bet on.
+
+Stored references are scored anew too, so each bet stays fair after a scorer has been corrected.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,13 +11,14 @@ from functools import partial
 from monitor.domain.errors import ShiftwatchError
 from monitor.domain.threads import in_queued_thread
 from monitor.rounds.attempts import with_attempts
-from monitor.rounds.extracts import blanks, extracts, with_extracts
+from monitor.rounds.extracts import blanks, with_extracts
 from monitor.rounds.health import faults
 from monitor.rounds.health.scorer_checks import check_scorers
 from monitor.rounds.records import Asked, BetInput, Plan, Scored, copy_of
 from monitor.rounds.scoring import Calls, PairScores, score_pairs
 from monitor.rounds.sources.base import Source
 from monitor.scorers.base import Scorer
+from monitor.scorers.hosted import overrides
 
 
 async def score(source: Source, plan: Plan, asked: Asked) -> Scored:
@@ -28,7 +32,8 @@ async def score(source: Source, plan: Plan, asked: Asked) -> Scored:
         failure = None if asked.empty else faults.of_scorers(source, pairs, scores)
         batch = BetInput(pairs, scores)
         trial = batch if plan.trial and pairs and not failure else None
-        # A trial's pair never counts, and before an epoch's first pair nothing is at stake.
+        # Skipping a pair is valid only if that is settled beforehand, so a trial's pair never
+        # counts, even if it is answered. Before an epoch's first pair, nothing is at stake.
         if plan.trial or (failure and not plan.status.epoch.pairs):
             batch = BetInput([], PairScores())
         checks = await check_scorers(scorers, plan, batch, rng, calls)
@@ -43,8 +48,11 @@ async def _with_extracts(
     scorers: Mapping[str, Scorer], batch: BetInput, deadline: float | None
 ) -> BetInput:
     """Add extracts to the replies. They are only shown, so a slow scorer's are left out."""
-    working = {name: scorer for name, scorer in scorers.items() if name not in batch.scored.errors}
-    extracting = {name: scorer for name, scorer in working.items() if extracts(scorer)}
+    extracting = {
+        name: scorer
+        for name, scorer in scorers.items()
+        if name not in batch.scored.errors and overrides(scorer, "extracted_from")
+    }
     if not (extracting and batch.pairs):
         return batch
     blank = blanks(extracting, batch.scored)
