@@ -107,8 +107,8 @@ class BehaviorTests:
         firings = [self._firing(test, kind) for _, test, kind in sorted(events)]
         due = before.sum() // _MEASURE_EVERY < self._seen.sum() // _MEASURE_EVERY
         if due and self._open and len(before) > 1:
-            gaps = self._firing(min(self._open), "look").gaps
-            firings += [Firing(_group_of(test), "look", gaps) for test in sorted(self._open)]
+            gaps = self._firing(min(self._open), "update").gaps
+            firings += [Firing(_group_of(test), "update", gaps) for test in sorted(self._open)]
         return BehaviorFindings(standings[0], standings[1:], firings), trace
 
     def _catch_up(self, open_tests: Mapping[int, OpenTest]) -> None:
@@ -199,7 +199,7 @@ class BehaviorTests:
         shift = self._open.get(test)
         return shift.standing(standing, self._recent.of(test)) if shift else standing
 
-    def _firing(self, test: int, kind: FiringKind | Literal["look"]) -> Firing:
+    def _firing(self, test: int, kind: FiringKind | Literal["update"]) -> Firing:
         """Measure every test since this one's onset, by the set in which its shift shows most."""
         shift, count = self._open[test], len(self._seen)
         start = self._recent.start_of(test, int(self._seen[test]) - shift.onset)

@@ -36,7 +36,8 @@ class PolicyTest:
             raise InputError(f"seed must be 0 or more, not {seed}")
         if method not in METHODS:
             raise InputError(f"method must be default or paper, not {method!r}")
-        if method == "paper" and any(t.direction != "any" for t in tolerances.values()):
+        directions = {tolerance.direction for tolerance in tolerances.values()}
+        if method == "paper" and directions - {"any"}:
             raise InputError("the paper's method has no direction; use any, or the default method")
         self._tolerances, self._tests = tolerances, dict[str, BehaviorTests]()
         target = pick_device(device)

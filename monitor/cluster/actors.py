@@ -47,8 +47,8 @@ class Rates(dict[str, float]):
 
 
 @dataclass(frozen=True)
-class Brief:
-    """A brief comes with every call, so that a worker that has just restarted can serve it.
+class CallContext:
+    """This context comes with every call, so that a worker that has just restarted can serve it.
 
     Attributes:
         key: A name for one version of one policy.
@@ -85,26 +85,26 @@ class Worker:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
             limits.defer_to(self._rates)
 
-    async def prepare(self, brief: Brief, *, asks: bool, scores: bool) -> None:
-        policy = await self._open(brief)
+    async def prepare(self, context: CallContext, *, asks: bool, scores: bool) -> None:
+        policy = await self._open(context)
         await prepare(policy.loaded, policy.sides if asks else None, scores=scores)
         if scores:
             # If the device is missing, this fails before any paid call.
             await asyncio.to_thread(new_test, policy.loaded, 0)
 
     async def ask(
-        self, brief: Brief, plan: Plan, drawn: Drawn, guards: Guards
+        self, context: CallContext, plan: Plan, drawn: Drawn, guards: Guards
     ) -> tuple[Asked, Guards]:
-        policy = await self._open(brief)
+        policy = await self._open(context)
         policy.sides.guards = guards
         await policy.sides.prepare()
         return await ask(policy.executor.source, policy.sides, plan, drawn, policy.stop), guards
 
-    async def score(self, brief: Brief, plan: Plan, asked: Asked) -> Scored:
-        return await (await self._open(brief)).executor.score(plan, asked)
+    async def score(self, context: CallContext, plan: Plan, asked: Asked) -> Scored:
+        return await (await self._open(context)).executor.score(plan, asked)
 
-    async def bet(self, brief: Brief, plan: Plan, scored: Scored) -> RoundBets:
-        return await (await self._open(brief)).executor.bet(plan, scored)
+    async def bet(self, context: CallContext, plan: Plan, scored: Scored) -> RoundBets:
+        return await (await self._open(context)).executor.bet(plan, scored)
 
     async def halt(self, key: str) -> None:
         if policy := self._policies.get(key):
@@ -117,14 +117,14 @@ class Worker:
             in_use = [proxy for other in self._policies.values() for proxy in other.loaded.proxies]
             await release([proxy.host for proxy in policy.loaded.proxies], in_use)
 
-    async def _open(self, brief: Brief) -> _OpenPolicy:
+    async def _open(self, context: CallContext) -> _OpenPolicy:
         await self.ping()
-        self._rates.limiter = brief.limiter
-        self._rates |= {name: rate or 0.0 for name, rate in brief.rates.items()}
-        fields.SUPPLIED.update(brief.secrets)
-        if brief.key not in self._policies:
-            loaded, stack = await brief.package[0], AsyncExitStack()
+        self._rates.limiter = context.limiter
+        self._rates |= {name: rate or 0.0 for name, rate in context.rates.items()}
+        fields.SUPPLIED.update(context.secrets)
+        if context.key not in self._policies:
+            loaded, stack = await context.package[0], AsyncExitStack()
             sides = await stack.enter_async_context(open_sides(loaded))
             executor = LocalExecutor(loaded, sides)
-            self._policies[brief.key] = _OpenPolicy(loaded, sides, executor, stack)
-        return self._policies[brief.key]
+            self._policies[context.key] = _OpenPolicy(loaded, sides, executor, stack)
+        return self._policies[context.key]

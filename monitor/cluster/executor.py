@@ -14,8 +14,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-from monitor.cluster.actors import Brief, Guards
-from monitor.cluster.pool import PING_SECONDS, Pool, WorkerSlot, outcome
+from monitor.cluster.actors import CallContext, Guards
+from monitor.cluster.pool import PING_SECONDS, Pool, WorkerSlot, result_of
 from monitor.config.endpoint import TransformersSpec
 from monitor.config.fields import read_secret, secret_name
 from monitor.domain.errors import InputError, ShiftwatchError, WorkerLost, WorkError
@@ -40,46 +40,45 @@ class RayExecutor:
         self._key = secrets.token_hex(8)
         self._package: list[Any] = []
         self._workers: list[WorkerSlot] = []
-        specs, scorers = loaded.live.values(), loaded.scorers.values()
-        self._gpu_asks = any(isinstance(s, TransformersSpec) and s.device != "cpu" for s in specs)
-        self._gpu_scores = loaded.policy.device != "cpu" or any(
-            isinstance(scorer, ModelScorer) and scorer.device != "cpu" for scorer in scorers
-        )
+        local = (spec for spec in loaded.live.values() if isinstance(spec, TransformersSpec))
+        self._gpu_asks = any(spec.device != "cpu" for spec in local)
+        models = (scorer for scorer in loaded.scorers.values() if isinstance(scorer, ModelScorer))
+        self._gpu_scores = any(spec.device != "cpu" for spec in (loaded.policy, *models))
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
         if not self._package:
             self._package = [await asyncio.to_thread(_publish, self._loaded)]
-        brief = self._briefed = self._brief()
-        await self._prepare(brief, busy=bool(drawn.prompts))
+        context = self._context = self._new_context()
+        await self._prepare(context, busy=bool(drawn.prompts))
         asker, light = self._workers[0], plan.light()
         halting = asyncio.create_task(self._forward_stop(stop or asyncio.Event(), asker))
         try:
-            asked, self.guards = await _call(asker, "ask", brief, light, drawn, self.guards)
+            asked, self.guards = await _call(asker, "ask", context, light, drawn, self.guards)
         finally:
             halting.cancel()
         return asked
 
     async def score(self, plan: Plan, asked: Asked) -> Scored:
-        return await _call(self._workers[-1], "score", self._briefed, plan.light(), asked)
+        return await _call(self._workers[-1], "score", self._context, plan.light(), asked)
 
     async def bet(self, plan: Plan, scored: Scored) -> RoundBets:
-        return await _call(self._workers[-1], "bet", self._briefed, plan.light(state=True), scored)
+        return await _call(self._workers[-1], "bet", self._context, plan.light(state=True), scored)
 
     def close(self) -> None:
         self._move_to([])
 
-    async def _prepare(self, brief: Brief, *, busy: bool) -> None:
+    async def _prepare(self, context: CallContext, *, busy: bool) -> None:
         """Find workers and prepare them. Nothing is spent yet, so a lost worker costs no plan."""
         for _ in range(PREPARE_TRIES):
             try:
-                return await self._choose_workers(brief, busy)
+                return await self._choose_workers(context, busy)
             except WorkerLost as error:
                 problem = str(error)
                 # The pings show which other workers were lost with it.
                 await asyncio.sleep(PING_SECONDS)
         raise WorkError(problem)
 
-    async def _choose_workers(self, brief: Brief, busy: bool) -> None:
+    async def _choose_workers(self, context: CallContext, busy: bool) -> None:
         current: Sequence[WorkerSlot | None] = self._workers or (None,)
         asker = bettor = await self._pool.choose_worker(current[0], gpu=self._gpu_asks)
         if asker.gpu != self._gpu_scores:
@@ -87,7 +86,7 @@ class RayExecutor:
             bettor = other if other.gpu == self._gpu_scores else asker
         self._move_to(list(dict.fromkeys([asker, bettor])))
         for worker in self._workers if busy else ():
-            await _call(worker, "prepare", brief, asks=worker is asker, scores=worker is bettor)
+            await _call(worker, "prepare", context, asks=worker is asker, scores=worker is bettor)
 
     def _move_to(self, workers: list[WorkerSlot]) -> None:
         for worker in self._workers:
@@ -99,7 +98,7 @@ class RayExecutor:
             worker.policies += 1
         self._workers = workers
 
-    def _brief(self) -> Brief:
+    def _new_context(self) -> CallContext:
         """Read the API keys for each round, so that they can rotate and no worker needs a copy."""
         rates, keys = {}, {}
         for spec in remotes(self._loaded).values():
@@ -110,7 +109,7 @@ class RayExecutor:
                     keys[secret_name(*source)] = read_secret(*source) or ""
                 except InputError:  # The worker will report it for each request.
                     keys[secret_name(*source)] = ""
-        return Brief(self._key, self._package, self._pool.rates.limiter, rates, keys)
+        return CallContext(self._key, self._package, self._pool.rates.limiter, rates, keys)
 
     async def _forward_stop(self, stop: asyncio.Event, worker: WorkerSlot) -> None:
         await stop.wait()
@@ -129,7 +128,7 @@ async def open_executor(pool: Pool, loaded: LoadedPolicy) -> AsyncIterator[RayEx
 
 async def _call(worker: WorkerSlot, method: str, *arguments: Any, **keys: Any) -> Any:
     try:
-        return await outcome(getattr(worker.actor, method).remote(*arguments, **keys))
+        return await result_of(getattr(worker.actor, method).remote(*arguments, **keys))
     except RayTaskError as error:
         if isinstance(error.cause, ShiftwatchError) and method == "prepare":
             raise WorkError(str(error.cause)) from None

@@ -120,7 +120,7 @@ class Pool:
         while True:
             was_up = worker.up
             try:
-                await asyncio.wait_for(outcome(worker.actor.ping.remote()), SILENCE_SECONDS)
+                await asyncio.wait_for(result_of(worker.actor.ping.remote()), SILENCE_SECONDS)
                 worker.up = True
             except Exception as error:
                 worker.up = False
@@ -132,7 +132,7 @@ class Pool:
             await asyncio.sleep(PING_SECONDS)
 
 
-async def outcome(reference: Any) -> Any:
+async def result_of(reference: Any) -> Any:
     """Wait for a remote call's result. Cancelling the wait leaves Ray's future alone."""
     return await asyncio.shield(asyncio.wrap_future(reference.future()))
 

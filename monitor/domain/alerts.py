@@ -48,7 +48,8 @@ class Alert:
         return replace(self, url=url, incident_url=incident_url)
 
     def without_text(self) -> "Alert":
-        return replace(self, evidence={k: v for k, v in self.evidence.items() if k != "examples"})
+        evidence = {key: value for key, value in self.evidence.items() if key != "examples"}
+        return replace(self, evidence=evidence)
 
     @property
     def status(self) -> Literal["firing", "resolved"]:

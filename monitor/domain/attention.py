@@ -44,7 +44,8 @@ def flags(status: PolicyStatus) -> list[Flag]:
 
 def _shift_flags(status: PolicyStatus) -> Iterator[Flag]:
     if status.epoch.shifted and status.idle != "removed":
-        firing = any(b.evidence.shifted and not b.acknowledged for b in status.epoch.behaviors)
+        shifted = (behavior for behavior in status.epoch.behaviors if behavior.evidence.shifted)
+        firing = any(not behavior.acknowledged for behavior in shifted)
         why = sentences.what(status.incidents[0]) if status.incidents else ""
         yield Flag("shift" if firing else "acknowledged", why)
 

@@ -69,12 +69,12 @@ class Gap(NamedTuple):
 
 
 class Firing(NamedTuple):
-    """A test has found a shift, or its open shift has been measured again, which is a `look`.
+    """A `Firing` says that a test has found a shift. An `update` only measures an open one again.
     `group` is the test's index among the groups and later turns, or None for the overall test.
     `gaps` has every test's gap over the recent pairs since the shift began, the overall first."""
 
     group: int | None
-    kind: FiringKind | Literal["look"]
+    kind: FiringKind | Literal["update"]
     gaps: tuple[Gap, ...]
 
 

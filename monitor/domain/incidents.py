@@ -218,7 +218,11 @@ def by_urgency(incident: Incident) -> tuple[float, ...]:
 
 def open_first(incidents: Iterable[Incident]) -> list[Incident]:
     """Return the open incidents, worst first, and then those that have ended, newest first."""
-    return sorted(incidents, key=lambda i: (2, -i.number) if i.ended_at else by_urgency(i))
+
+    def rank(incident: Incident) -> tuple[float, ...]:
+        return (2, -incident.number) if incident.ended_at else by_urgency(incident)
+
+    return sorted(incidents, key=rank)
 
 
 class Action(NamedTuple):

@@ -35,7 +35,10 @@ def place_firings(
     `behavior` has the round's standings, and `number` is the next that an incident gets.
     """
     standings, alerts = behavior.standings, list[NewAlert]()
-    subjects = {i.number: IncidentSubject(i.group, bool(i.acknowledged_at)) for i in incidents}
+    subjects = {
+        incident.number: IncidentSubject(incident.group, bool(incident.acknowledged_at))
+        for incident in incidents
+    }
     tests = {test.group: test for test in behavior.open if test.incident in subjects}
     announced = dict(behavior.announced)
     for name in [name for name in tests if name in standings and not standings[name].shifted]:
@@ -56,7 +59,7 @@ def place_firings(
         name = None if firing.group is None else behavior.parts[firing.group].name
         gaps = dict(zip(standings, firing.gaps, strict=True))
         current = {test.incident: subjects[test.incident] for test in tests.values()}
-        if firing.kind == "look":
+        if firing.kind == "update":
             if (
                 name in tests
                 and not alerts
@@ -111,7 +114,8 @@ def updated_incident(
 
 def with_incidents(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
     """Return the behavior with its alarm at the worst of its open incidents, if it has any."""
-    active = {i.number: i for i in incidents if i.behavior == behavior.name and not i.ended_at}
+    of_behavior = (incident for incident in incidents if incident.behavior == behavior.name)
+    active = {incident.number: incident for incident in of_behavior if not incident.ended_at}
     if not active:
         return replace(behavior, open=(), alarm=None, acknowledged=False)
     worst = min(active.values(), key=by_urgency)
@@ -129,7 +133,8 @@ def with_incidents(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> B
 
 def with_open_tests(behavior: BehaviorStatus, incidents: Sequence[Incident]) -> BehaviorStatus:
     """Return a behavior of storage format 0005 or older with the open tests that it lacks."""
-    ordered = sorted((i for i in incidents if i.behavior == behavior.name), key=lambda i: i.number)
+    ordered = [incident for incident in incidents if incident.behavior == behavior.name]
+    ordered.sort(key=lambda incident: incident.number)
     if behavior.open or not ordered:
         return behavior
     tests = []

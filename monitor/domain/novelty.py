@@ -13,7 +13,7 @@ from monitor.domain.groups import LATER, FiringKind, Gap, OpenTest
 
 _SURE_ERRORS, _POSSIBLE_ERRORS = 2.0, 2.5
 """A gap is surely there at 2 standard errors, and an earlier gap may be off by up to 2.5."""
-_LOOK_ERRORS = 4.0
+_UPDATE_ERRORS = 4.0
 """An open shift is measured again and again, so there a gap must stand out by this many errors."""
 
 
@@ -80,11 +80,11 @@ def stands_out(
         moved = sum(part.mean * part.pairs for part in rest) / pairs
         error = math.hypot(*(part.error * part.pairs for part in rest)) / pairs
         grown = gap.mean - known.mean - _POSSIBLE_ERRORS * math.hypot(gap.error, known.error)
-        return min(moved - _LOOK_ERRORS * error, grown) > epsilon
+        return min(moved - _UPDATE_ERRORS * error, grown) > epsilon
     explained = _around(behavior, name, gaps, named)
     if known.mean > _SURE_ERRORS * known.error:
         explained = max(explained, known.mean)
-    return gap.mean - _LOOK_ERRORS * gap.error - epsilon > explained
+    return gap.mean - _UPDATE_ERRORS * gap.error - epsilon > explained
 
 
 def refined(known: Gap, gap: Gap) -> Gap:

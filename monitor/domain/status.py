@@ -85,8 +85,11 @@ class Epoch:
 
     def not_cleared(self, *, groups: bool = True) -> list[str]:
         """Return the tests that a pass waits for, each named as `label` does it."""
-        waiting = ((b.name, b.not_cleared(groups=groups)) for b in self.behaviors)
-        return [label(name, test) for name, tests in waiting for test in tests]
+        return [
+            label(behavior.name, test)
+            for behavior in self.behaviors
+            for test in behavior.not_cleared(groups=groups)
+        ]
 
     def verdict(self, min_pairs: int = 0, *, groups: bool = True) -> Verdict:
         """Return the verdict. A shift outranks a pass, and a pass needs a `clearable` behavior."""
@@ -284,8 +287,8 @@ class PolicyStatus:
         if self.epoch.shifted:
             return "shift"
         blind = self.empty_rounds or self.overdue or self.firing & {"budget_spent", "no_data"}
-        early = not self.epoch.pairs or all(b.warming_up for b in self.epoch.behaviors)
-        return "no_data" if blind or early else "watching"
+        warming_up = all(behavior.warming_up for behavior in self.epoch.behaviors)
+        return "no_data" if blind or warming_up or not self.epoch.pairs else "watching"
 
     @property
     def withheld(self) -> str | None:
@@ -302,7 +305,8 @@ class PolicyStatus:
     def blindness(self) -> str | None:
         """Say what part of the policy could have shifted unseen, if any."""
         behaviors = self.epoch.behaviors
-        if self.vitals.untested > min((b.epsilon for b in behaviors if b.clearable), default=0.0):
+        epsilons = (behavior.epsilon for behavior in behaviors if behavior.clearable)
+        if self.vitals.untested > min(epsilons, default=0.0):
             return f"{self.vitals.untested:.1%} of the prompts are new since the recording"
         return next((behavior.blind for behavior in behaviors if behavior.blind), None)
 

@@ -25,10 +25,10 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.store import histories
 from monitor.store.groups import (
     Members,
+    keep_hashes,
     keep_members,
-    keep_prompts,
+    read_hashes,
     read_members,
-    read_prompts,
 )
 
 REMOVED_GROUP = "its group has been removed"
@@ -68,10 +68,10 @@ class BehaviorEdit:
     def going_on(self) -> BehaviorStatus:
         """Return the behavior as it stands if the epoch goes on."""
         assert self.before
-        old_groups = {group.name: group for group in self.before.groups}
-        groups = (old_groups.get(g.name, g)._replace(prompts=g.prompts) for g in self.after.groups)
-        new = {key: getattr(self.after, key) for key in ("grouping", "history", "prompt_set")}
-        return replace(self.before, groups=tuple(groups), open=self.open, **new)
+        old = {group.name: group for group in self.before.groups}
+        groups = (old.get(new.name, new)._replace(prompts=new.prompts) for new in self.after.groups)
+        keys = {key: getattr(self.after, key) for key in ("grouping", "history", "prompt_set")}
+        return replace(self.before, groups=tuple(groups), open=self.open, **keys)
 
 
 def edits_of(
@@ -92,7 +92,7 @@ def edits_of(
 def store_edit(connection: sa.Connection, policy: str, edit: BehaviorEdit) -> None:
     """Store a behavior's new prompts and groups, and carry its history over to them."""
     after = edit.after
-    keep_prompts(connection, policy, after.prompt_set or "", edit.prompts)
+    keep_hashes(connection, policy, after.prompt_set or "", edit.prompts)
     if after.grouping:
         keep_members(connection, policy, after.grouping, edit.members)
     if edit.carries_history and edit.before and after.history:
@@ -135,7 +135,7 @@ def _edit(
     after: BehaviorStatus,
 ) -> BehaviorEdit:
     name = loaded.name
-    earlier = read_prompts(connection, name, before.prompt_set if before else None)
+    earlier = read_hashes(connection, name, before.prompt_set if before else None)
     members = read_members(connection, name, after.grouping) if after.grouping else {}
     if after.grouping and not members:
         members = loaded.groups[spec.name]
@@ -144,7 +144,7 @@ def _edit(
     groups = tuple(Group(group, len(places)) for group, places in members.items())
     prompts = hashed_prompts(loaded, spec, members)
     tests = [
-        _after_edit(test, before, prompts, read_prompts(connection, name, test.prompt_set))
+        _after_edit(test, before, prompts, read_hashes(connection, name, test.prompt_set))
         for test in (before.open if before else ())
         if before and (test.group in prompts.tests or not before.acknowledged)
     ]
@@ -155,9 +155,8 @@ def hashed_prompts(loaded: LoadedPolicy, spec: Behavior, members: Members) -> Ha
     """Return the hashed prompts of each test. Traffic has no prompts, and so gets a stand-in."""
     scorer, ordered = loaded.scorers[spec.name], in_order(loaded.prompts)
     hashes = [prompt_hash(spec, prompt) for prompt in ordered]
-    tests: dict[str | None, list[str]] = {
-        None: [key for key, p in zip(hashes, ordered, strict=True) if scorer.applies_to(p)]
-    }
+    overall = [hashes[place] for place, prompt in enumerate(ordered) if scorer.applies_to(prompt)]
+    tests: dict[str | None, list[str]] = {None: overall}
     tests |= {group: [hashes[place] for place in places] for group, places in members.items()}
     if not ordered:
         tests = {test: ["traffic"] for test in (*tests, LATER)}
@@ -171,7 +170,7 @@ def _same_topics(
     among the unchanged prompts of its cluster."""
     hashes = [prompt_hash(spec, prompt) for prompt in in_order(loaded.prompts)]
     old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
-    tools = {name for p in loaded.prompts for name in logged_tools(p) if spec.by == "tool"}
+    tools = set[str]().union(*map(logged_tools, loaded.prompts if spec.by == "tool" else ()))
     if spec.topics and spec.topics != len(earlier.tests.keys() - {None, *tools}):
         return clusters
     members = defaultdict[str, list[int]](list)

@@ -37,7 +37,8 @@ class Grouper:
         self._cache: dict[Hashable, Members] = {}
 
     def members(self, behavior: Behavior, scorer: Scorer) -> Members:
-        prompts = {i: p for i, p in enumerate(in_order(self._prompts)) if scorer.applies_to(p)}
+        ordered = enumerate(in_order(self._prompts))
+        prompts = {place: prompt for place, prompt in ordered if scorer.applies_to(prompt)}
         if (key := (behavior.by, behavior.topics, tuple(prompts))) not in self._cache:
             self._cache[key] = self._sort_into_groups(behavior, prompts)
         return self._cache[key]

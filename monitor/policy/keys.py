@@ -14,7 +14,8 @@ from monitor.policy.loaded import LoadedPolicy, load_policy
 def remotes(loaded: LoadedPolicy) -> dict[Place, RemoteSpec]:
     """Return the sides and judges that are reached over HTTP, by their place in the policy."""
     specs: dict[Place, object] = {(side,): spec for side, spec in loaded.live.items()}
-    specs |= {("behaviors", i): s.helper() for i, s in enumerate(loaded.scorers.values())}
+    for index, scorer in enumerate(loaded.scorers.values()):
+        specs["behaviors", index] = scorer.helper()
     return {place: spec for place, spec in specs.items() if isinstance(spec, RemoteSpec)}
 
 

@@ -31,7 +31,7 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.base import Sample, Scorer
 from monitor.store import baselines, epochs, histories, views
 from monitor.store.baselines import Baseline
-from monitor.store.groups import keep_prompts, read_members
+from monitor.store.groups import keep_hashes, read_members
 
 MAX_RESCORED = 1000
 MAX_SPELLINGS = 256
@@ -162,7 +162,7 @@ def _upgraded_behavior(
         edit = edits.BehaviorEdit(behavior, behavior, members, prompts, prompts)
         carried = edits.carried_history(edit, saved[behavior.history or ""], changed)
         histories.save(connection, name, {history: carried})
-    keep_prompts(connection, name, key, prompts)
+    keep_hashes(connection, name, key, prompts)
     tests = tuple(test._replace(prompt_set=key) for test in behavior.open)
     return replace(behavior, history=history, prompt_set=key, open=tests)
 

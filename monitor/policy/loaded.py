@@ -113,12 +113,13 @@ def build_policy(
         prompts, notes, unread = shared[key] = shared.get(key) or (
             PromptSet((), (), frozenset()) if policy.mode else read_prompts(policy.prompts, folder)
         )
-    scorers = {
-        b.name: build_scorer(file, i, prompts, hosts) for i, b in enumerate(policy.behaviors)
-    }
-    unset = frozenset(b.name for b in policy.behaviors if "epsilon" not in b.model_fields_set)
-    behaviors = tuple(with_epsilon(b, scorers[b.name], policy) for b in policy.behaviors)
-    policy = policy.model_copy(update={"behaviors": behaviors})
+    scorers, unset, behaviors = {}, set(), []
+    for index, behavior in enumerate(policy.behaviors):
+        scorers[behavior.name] = build_scorer(file, index, prompts, hosts)
+        behaviors.append(with_epsilon(behavior, scorers[behavior.name], policy))
+        if "epsilon" not in behavior.model_fields_set:
+            unset.add(behavior.name)
+    policy = policy.model_copy(update={"behaviors": tuple(behaviors)})
     for side, spec in policy.live.items():
         require_sendable(document, (side,), spec, policy.generation, prompts)
     for index, scorer in enumerate(scorers.values()):
@@ -146,7 +147,7 @@ def build_policy(
         scorers,
         code=code,
         groups=groups,
-        default_epsilons=unset,
+        default_epsilons=frozenset(unset),
         notes=notes,
         unread=unread,
         proxies=tuple(proxies),

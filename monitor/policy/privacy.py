@@ -14,7 +14,7 @@ def redact(result: Conclusion, privacy: Privacy) -> Conclusion:
     examples. Servers' error messages go as well, since they may quote a reply."""
     if privacy.open:
         return result
-    alerts = [replace(a, evidence={**a.evidence, "examples": []}) for a in result.alerts]
+    alerts = [replace(old, evidence={**old.evidence, "examples": []}) for old in result.alerts]
     health = replace(result.health, error=without_detail(result.health.error))
     bare = (_bare_pair(pair, posted=result.queue is not None) for pair in result.bets.pairs)
     bets = result.bets if privacy.text_in_store else replace(result.bets, pairs=list(bare))

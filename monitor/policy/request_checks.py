@@ -74,7 +74,8 @@ def unsent_settings(
     in_rows, differing = Counter[str](), Counter[str]()
     for prompt in prompts:
         in_rows.update([*prompt.settings, *(generation := prompt.generation or {})])
-        differing.update(k for k, v in generation.items() if shared.get(k, v) != v)
+        both = (key for key in generation if key in shared)
+        differing.update(key for key in both if shared[key] != generation[key])
     for name, count in differing.items():
         if any(name not in spec.generation.model_fields_set for spec in policy.live.values()):
             fix = "to use this one for all, put it in each endpoint's `generation`"

@@ -37,8 +37,9 @@ class PolicyTestFactory:
         """Return all that the test is built from, or None if it must not stay in memory. Vectors,
         groups and the paper's method can be large, and a history is no part of the saved state."""
         policy = self.loaded.policy
-        uncached = any(b.vector or b.groups or b.history for b in epoch.behaviors)
-        if uncached or policy.method != "default":
+        if policy.method != "default" or any(
+            behavior.vector or behavior.groups or behavior.history for behavior in epoch.behaviors
+        ):
             return None
         settings = tolerances(self.loaded, epoch.behaviors).items()
         return *settings, self.alpha(epoch), self.loaded.seed(epoch), policy.device

@@ -118,8 +118,8 @@ def example(pair: Pair, behavior: BehaviorStatus) -> AlertExample:
     retried = (isinstance(reply, Reply) and reply.retried_losses for reply in pair.outcomes)
     notes = ["[after a retry] " if lost and behavior.scorer == "failed" else "" for lost in retried]
     old, new = reply_excerpts(*pair.outcomes, EXAMPLE_CHARS - max(map(len, notes)), behavior.name)
-    made = (r.tool_calls[:_MAX_LISTED] if isinstance(r, Reply) else () for r in pair.outcomes)
-    both = zip_longest(*(map(call_text, calls) for calls in made), fillvalue="")
+    made = (reply.tool_calls if isinstance(reply, Reply) else () for reply in pair.outcomes)
+    both = zip_longest(*(map(call_text, calls[:_MAX_LISTED]) for calls in made), fillvalue="")
     calls = [excerpts(x, y, EXAMPLE_CHARS) for x, y in both]
     x, y = pair.scores[behavior.name]
     fields: AlertExample = {

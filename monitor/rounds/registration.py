@@ -127,5 +127,5 @@ def _public(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [_public(item) for item in value]
     if isinstance(value, dict):
-        return {k: "..." if key in _OPAQUE else _public(v, k) for k, v in value.items()}
+        return {name: "..." if key in _OPAQUE else _public(value[name], name) for name in value}
     return value

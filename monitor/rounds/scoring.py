@@ -88,10 +88,13 @@ async def score_pairs(
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
         chosen = [pairs[row] for row in rows]
-        outcomes = [
-            call for pair in chosen for call in zip(pair.prompts, pair.outcomes, strict=True)
-        ]
-        replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
+        outcomes = [outcome for pair in chosen for outcome in pair.outcomes]
+        prompts = [prompt for pair in chosen for prompt in pair.prompts]
+        replies = {
+            slot: Sample(prompts[slot], outcome)
+            for slot, outcome in enumerate(outcomes)
+            if isinstance(outcome, Reply)
+        }
         unread = {i for i, sample in replies.items() if sample.reply.textless and scorer.reads_text}
         slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)

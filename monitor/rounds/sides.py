@@ -40,7 +40,8 @@ class Sides:
         exposed = []
         for side, spec in specs.items():
             outcomes = (pair.outcomes[SIDES.index(side)] for pair in pairs)
-            if not (replies := [o for o in outcomes if isinstance(o, Reply) and not o.turned_down]):
+            replies = [outcome for outcome in outcomes if isinstance(outcome, Reply)]
+            if not (replies := [reply for reply in replies if not reply.turned_down]):
                 return None
             if not (spec.uncached or self.guards[SIDES.index(side)].sees(replies)):
                 exposed.append(side)
@@ -111,7 +112,7 @@ async def ask_pairs(
 
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline), asyncio.TaskGroup() as group:
-            for _ in range(min(len(prompts), *(e.concurrency for e in live.values()))):
+            for _ in range(min(len(prompts), *(side.concurrency for side in live.values()))):
                 group.create_task(work())
     return [Pair(prompt, x, y) for prompt, (x, y) in zip(prompts, outcomes, strict=True)]
 

@@ -50,7 +50,8 @@ def tally(calls: Mapping[str, Calls]) -> Counter[str]:
                 value = getattr(outcome, name)
                 if value is not None or name == "latency":
                     value = value or 0.0
-                    counts[f"{name}/{side}/{next(b for b in buckets if value <= float(b))}"] += 1
+                    bucket = next(limit for limit in buckets if value <= float(limit))
+                    counts[f"{name}/{side}/{bucket}"] += 1
                     counts[f"{name}/{side}/{SUM}"] += round(value * 1e6)
             read, written = tokens_of(prompt, outcome)
             counts[f"tokens/{side}/prompt"] += read

@@ -104,5 +104,5 @@ def join_family(connection: sa.Connection, old: Baseline, prompts: dict[int, Pro
     """Give a recording of storage format 0005 or older what it needs to outlast an edit."""
     known = {"family": old.family, "requests": sorted(old.requests)}
     connection.execute(baselines.update().filter_by(source=old.source), known)
-    if rows := [{"of": number, "request": p.request_key} for number, p in prompts.items()]:
+    if rows := [{"of": number, "request": prompts[number].request_key} for number in prompts]:
         connection.execute(entries.update().where(entries.c.id == sa.bindparam("of")), rows)

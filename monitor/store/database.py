@@ -108,7 +108,8 @@ class Database:
 
     def _is_outdated(self, create: bool) -> bool:
         with _migrating:
-            known = [s.revision for s in ScriptDirectory.from_config(_config()).walk_revisions()]
+            scripts = ScriptDirectory.from_config(_config()).walk_revisions()
+            known = [script.revision for script in scripts]
             with self.read() as connection:
                 current = MigrationContext.configure(connection).get_current_revision()
         name = self.backend.name

@@ -19,10 +19,15 @@ from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
 from monitor.store import actions, bank, fleet, histories, incidents, legacy, outbox, queue, views
-from monitor.store.groups import forget_prompts, read_members
+from monitor.store.groups import forget_hashes, read_members
 from monitor.store.incidents import REDEFINED, RESTARTED
 from monitor.store.incidents import REMOVED as REMOVED
 from monitor.store.schema import epochs, metadata, policies, test_states
+
+# Every round runs these, and building a statement costs more than running it.
+_NAME: sa.BindParameter[str] = sa.bindparam("of_policy")
+_SET_POLICY = policies.update().filter_by(name=_NAME)
+_SET_EPOCH = epochs.update().filter_by(policy=_NAME, epoch=sa.bindparam("of_epoch"))
 
 
 @dataclass(frozen=True)
@@ -75,14 +80,14 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
         _discard_traffic(connection, status)
     if status.idle == "removed":
         settings["idle"] = "paused" if status.is_paused(now) else None
-    _set_policy(connection, name, **settings)
-    _set_epoch(connection, name, epoch.number, fingerprint=old)
+    set_policy(connection, name, **settings)
+    set_epoch(connection, name, epoch.number, fingerprint=old)
     reason = None
     if changed:
         _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
         # The fault may have been mended, and may name a side or a behavior that is gone.
         vitals = replace(status.vitals, fault=None, wasted_rounds=0)
-        _set_policy(connection, name, vitals=asdict(vitals))
+        set_policy(connection, name, vitals=asdict(vitals))
     if changed and not policy.going_on:
         reason = f"the policy changed: {', '.join(changed)}"
         _end(connection, name, epoch.number, reason, now)
@@ -90,8 +95,9 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     else:
         _go_on(connection, status, policy, now)
     behaviors = views.status(connection, name).epoch.behaviors
-    keys = [b.prompt_set for b in behaviors] + [t.prompt_set for b in behaviors for t in b.open]
-    forget_prompts(connection, name, but={key for key in keys if key})
+    keys = [behavior.prompt_set for behavior in behaviors]
+    keys += [test.prompt_set for behavior in behaviors for test in behavior.open]
+    forget_hashes(connection, name, but=set(filter(None, keys)))
     return reason
 
 
@@ -120,20 +126,21 @@ def _go_on(
     connection: sa.Connection, status: PolicyStatus, policy: Registration, now: float
 ) -> None:
     epoch = status.epoch
-    continued = {b.name: _updated(b, policy) for b in policy.going_on or epoch.behaviors}
+    continued = {old.name: _updated(old, policy) for old in policy.going_on or epoch.behaviors}
     behaviors, open_incidents = list(continued.values()), list(status.incidents)
     if policy.going_on:
-        same = continued.keys() == {b.name for b in policy.behaviors}
+        same = continued.keys() == {behavior.name for behavior in policy.behaviors}
         alpha = epoch.alpha if same and epoch.alpha else _alpha(connection, policy)
         behaviors = [
-            continued.get(b.name) or _fresh(connection, policy, b, alpha) for b in policy.behaviors
+            continued.get(behavior.name) or _fresh(connection, policy, behavior, alpha)
+            for behavior in policy.behaviors
         ]
         settings = {**incidents.settings(connection, policy.name, epoch.number), **policy.settings}
         # Skipping a round's number keeps a round that began with the old policy from committing.
         row = {"fingerprint": policy.fingerprint, "settings": settings, "alpha": alpha}
-        _set_epoch(connection, policy.name, epoch.number, rounds=epoch.rounds + 1, **row)
+        set_epoch(connection, policy.name, epoch.number, rounds=epoch.rounds + 1, **row)
         _keep_tests(connection, policy.name, continued)
-        for ended in (i for i in open_incidents if i.behavior not in continued):
+        for ended in (old for old in open_incidents if old.behavior not in continued):
             incidents.update(connection, replace(ended, ended_at=now, reason=REDEFINED))
             outbox.resolve(connection, policy.name, REDEFINED, now, "shift", ended.number)
         remaining = [incident for incident in open_incidents if incident.behavior in continued]
@@ -187,7 +194,7 @@ def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
 def save_behaviors(
     connection: sa.Connection, name: str, number: int, behaviors: Sequence[BehaviorStatus]
 ) -> None:
-    _set_epoch(connection, name, number, behaviors=[behavior.to_stored() for behavior in behaviors])
+    set_epoch(connection, name, number, behaviors=[behavior.to_stored() for behavior in behaviors])
 
 
 def put_back(connection: sa.Connection, status: PolicyStatus) -> PolicyStatus:
@@ -201,7 +208,7 @@ def retire(connection: sa.Connection, status: PolicyStatus, now: float) -> None:
     outbox.resolve(connection, status.name, REMOVED, now)
     incidents.end(connection, status.name, status.epoch.number, REMOVED, now)
     vitals = replace(status.vitals, overdue_at=now)
-    _set_policy(connection, status.name, idle="removed", vitals=asdict(vitals))
+    set_policy(connection, status.name, idle="removed", vitals=asdict(vitals))
 
 
 def receivers(connection: sa.Connection, name: str) -> Mapping[str, Any] | None:
@@ -246,12 +253,14 @@ def acknowledge(
     if status.epoch.shifted or note:
         actions.record(connection, name, Action("acknowledged", now, status.epoch.number, note))
     stored = [
-        replace(i, acknowledged_at=now) if i.number in chosen else i for i in status.incidents
+        replace(incident, acknowledged_at=now) if incident.number in chosen else incident
+        for incident in status.incidents
     ]
     behaviors = []
     for behavior in status.epoch.behaviors:  # An acknowledgment ends the test of a removed group.
-        present = behavior.standings
-        tests = tuple(t for t in behavior.open if t.group in present or t.incident not in chosen)
+        removed = [test for test in behavior.open if test.group not in behavior.standings]
+        ended = [test for test in removed if test.incident in chosen]
+        tests = tuple(test for test in behavior.open if test not in ended)
         behaviors.append(replace(behavior, open=tests))
     stored = _update_incidents(connection, stored, behaviors, now)
     behaviors = [_with_alarm(behavior, stored) for behavior in behaviors]
@@ -280,7 +289,7 @@ def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
         for side in range(2):
             received, used = (totals.get(total_key(side, fate), 0) for fate in ("received", "used"))
             totals |= {total_key(side, "left_over"): received - used} if received else {}
-        _set_policy(connection, status.name, totals=totals)
+        set_policy(connection, status.name, totals=totals)
 
 
 def pause(connection: sa.Connection, name: str, seconds: float, now: float, note: str = "") -> None:
@@ -292,7 +301,7 @@ def pause(connection: sa.Connection, name: str, seconds: float, now: float, note
     row: dict[str, Any] = {"paused_until": until}
     if status.idle != "removed" and (seconds or status.idle == "paused"):
         row["idle"] = "paused" if seconds else None
-    _set_policy(connection, name, **row)
+    set_policy(connection, name, **row)
 
 
 def forget(connection: sa.Connection, name: str) -> None:
@@ -303,16 +312,16 @@ def forget(connection: sa.Connection, name: str) -> None:
             connection.execute(table.delete().where(table.c.policy == name))
 
 
-def _set_policy(connection: sa.Connection, policy: str, **row: object) -> None:
-    connection.execute(policies.update().filter_by(name=policy), row)
+def set_policy(connection: sa.Connection, policy: str, **row: object) -> None:
+    connection.execute(_SET_POLICY, {"of_policy": policy, **row})
 
 
-def _set_epoch(connection: sa.Connection, policy: str, number: int, **row: object) -> None:
-    connection.execute(epochs.update().filter_by(policy=policy, epoch=number), row)
+def set_epoch(connection: sa.Connection, policy: str, number: int, **row: object) -> None:
+    connection.execute(_SET_EPOCH, {"of_policy": policy, "of_epoch": number, **row})
 
 
 def _end(connection: sa.Connection, name: str, number: int, reason: str, now: float) -> list[Alert]:
-    _set_epoch(connection, name, number, ended_at=now)
+    set_epoch(connection, name, number, ended_at=now)
     connection.execute(test_states.delete().where(test_states.c.policy == name))
     queue.begin_period(connection, name, first=True)
     incidents.end(connection, name, number, reason, now)
@@ -340,7 +349,7 @@ def _begin(
         "start_reason": reason,
     }
     connection.execute(epochs.insert(), row)
-    _set_policy(connection, policy.name, epoch=number)
+    set_policy(connection, policy.name, epoch=number)
 
 
 def _alpha(connection: sa.Connection, policy: Registration) -> float:

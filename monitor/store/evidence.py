@@ -139,7 +139,8 @@ def newest(
     query = query.filter_by(policy=policy, epoch=epoch).order_by(table.c.position.desc())
     query = query.where(table.c.position.between(within.start + 1, within.stop))
     with connection.execute(query.execution_options(yield_per=200)) as rows:
-        matches = list(islice((r for r in rows if r.score and group in (r.tests or [None])), count))
+        of_test = (row for row in rows if row.score and group in (row.tests or [None]))
+        matches = list(islice(of_test, count))
     bodies = sa.select(prompts.c.key, prompts.c.body).filter_by(policy=policy)
     bodies = bodies.where(prompts.c.key.in_({row.prompt for row in matches}))
     asked = {key: Prompt.from_json(body) for key, body in connection.execute(bodies)}
@@ -153,7 +154,7 @@ def newest(
         pair = Pair(x, reference, UNREAD, scores, row.drawn_from, fed, y, row.asked_at)
         return StoredPair(row.position, row.round, row.asked_at or row.at, pair, epoch)
 
-    new = (r for r in fresh if r.position - 1 in within and r.pair.counts_for(name, group))
+    new = (row for row in fresh if row.position - 1 in within and row.pair.counts_for(name, group))
     return [*map(stored, reversed(matches)), *new][-count:] if count else []
 
 
@@ -189,16 +190,18 @@ def _earlier(
     it. A history's may come from the epochs that handed it down."""
 
     def before_incidents(epoch: int, end: int) -> range:
-        known = [i for i in incidents.listed(connection, policy, epoch) if i.behavior == name]
-        touching = (i for i in known if behavior.group is None or i.group in (None, behavior.group))
-        return range(min([end, *(incident.start for incident in touching)]))
+        for incident in incidents.listed(connection, policy, epoch):
+            touches = behavior.group is None or incident.group in (None, behavior.group)
+            if incident.behavior == name and touches:
+                end = min(end, incident.start)
+        return range(end)
 
     name = behavior.name
     within = before_incidents(epoch.number, start)
     rows = newest(connection, policy, epoch.number, behavior, within, REACH, fresh)
     older = views.all_epochs(connection, policy)[: epoch.number - 1] if behavior.history else []
     for old in reversed(older):
-        same = next((b for b in old.behaviors if b.name == name), None)
+        same = next((other for other in old.behaviors if other.name == name), None)
         inherited = same and (same.history == behavior.history or epoch.start_reason == EDITED)
         if not (same and inherited) or epoch.start_reason == RESTARTED or len(rows) >= REACH:
             break
@@ -217,7 +220,8 @@ def with_replies(
     """Return the rows with their replies read, or `only` those at these places. After `MAX_CHARS`
     of replies, the later rows stay as they are."""
     read, room = {}, MAX_CHARS
-    unread = [r for r in rows if r.pair.candidate is UNREAD and (only is None or r.place in only)]
+    chosen = (row for row in rows if only is None or row.place in only)
+    unread = [row for row in chosen if row.pair.candidate is UNREAD]
     for epoch, of_epoch in groupby(unread, lambda row: row.epoch):
         wanted = schema.pairs.c.position.in_([row.position for row in of_epoch])
         for row in views.all_pairs(connection, policy, epoch, wanted) if room > 0 else ():
@@ -225,7 +229,8 @@ def with_replies(
             replies = [outcome for outcome in row.pair.outcomes if isinstance(outcome, Reply)]
             if any(reply.posted for reply in replies):  # Each posted reply has a separate prompt.
                 room -= sum(len(prompt.text) for prompt in row.pair.prompts)
-            if (room := room - sum(len(r.text) + len(r.reasoning or "") for r in replies)) <= 0:
+            room -= sum(len(reply.text) + len(reply.reasoning or "") for reply in replies)
+            if room <= 0:
                 break
     return [read.get(row.place, row) for row in rows]
 

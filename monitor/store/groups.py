@@ -37,17 +37,17 @@ def keep_topics(connection: sa.Connection, policy: str, names: Iterable[str]) ->
     connection.execute(policies.update().filter_by(name=policy), {"topics": known})
 
 
-def read_prompts(connection: sa.Connection, policy: str, key: str | None) -> HashedPrompts | None:
+def read_hashes(connection: sa.Connection, policy: str, key: str | None) -> HashedPrompts | None:
     record = connection.scalar(sa.select(prompt_sets.c.record).filter_by(policy=policy, key=key))
     return HashedPrompts.from_stored(record) if record else None
 
 
-def keep_prompts(connection: sa.Connection, policy: str, key: str, prompts: HashedPrompts) -> None:
+def keep_hashes(connection: sa.Connection, policy: str, key: str, prompts: HashedPrompts) -> None:
     connection.execute(prompt_sets.delete().filter_by(policy=policy, key=key))
     row = {"policy": policy, "key": key, "record": prompts.to_stored()}
     connection.execute(prompt_sets.insert(), row)
 
 
-def forget_prompts(connection: sa.Connection, policy: str, but: Collection[str]) -> None:
+def forget_hashes(connection: sa.Connection, policy: str, but: Collection[str]) -> None:
     unused = prompt_sets.c.key.not_in(but)
     connection.execute(prompt_sets.delete().filter_by(policy=policy).where(unused))

@@ -28,7 +28,7 @@ _CHANGED, _CALM = 2000, 600
 
 def opened(
     policy: str,
-    news: NewAlert,
+    new_alert: NewAlert,
     epoch: Epoch,
     behavior: BehaviorStatus,
     before: Sequence[StoredPair],
@@ -52,7 +52,8 @@ def opened(
         places = [row.position * (row.epoch == epoch.number) for row in rows]
         likeliest = bisect_left(places, max(scores[size.began, POSITION], 1))
         lengths = sorted([len(rows) - likeliest, len(since)])
-        if lengths[1] > _FAR_OFF * lengths[0] + _NEAR and not (behavior.vector or news.follows):
+        far_off = lengths[1] > _FAR_OFF * lengths[0] + _NEAR
+        if far_off and not (behavior.vector or new_alert.follows):
             onset = likeliest
         if PRIVATE in policy and all_at_hand and (behavior.vector or not size.earliest):
             onset = 0
@@ -63,9 +64,11 @@ def opened(
     if onset < _FEW_ROWS and any(row.pair.at for row in since):  # Traffic has a time for each row.
         began = min(row.at for row in rows)
     earliest = min(earliest, before[-1].at if before else began)
+    if new_alert.follows:
+        earliest = max(earliest, began - max(now - began, 3600))
     incident = Incident(
         policy,
-        news.number,
+        new_alert.number,
         epoch.number,
         behavior.name,
         behavior.group,
@@ -80,11 +83,11 @@ def opened(
         stop=alert,
         began_at=began,
         from_start=all_at_hand and all(row.at >= began for row in rows),
-        earliest_at=max(earliest, began - max(now - began, 3600)) if news.follows else earliest,
+        earliest_at=earliest,
         distance_lower=behavior.evidence.distance_lower,
         examples=evidence.best_examples(behavior, evidence.context(behavior, before), since),
-        kind=news.kind,
-        follows=news.follows,
+        kind=new_alert.kind,
+        follows=new_alert.follows,
         standing=behavior.standing_of(behavior.group),
     )
     incident = _sized(incident, behavior, scores, size)
@@ -170,7 +173,8 @@ def refined(
     if new.stop > old.stop:
         known = {group.name: group.means for group in groups}
         groups = [group._replace(means=known.get(group.name, Means())) for group in behavior.groups]
-        groups = replace(behavior, groups=tuple(groups)).with_means([r.pair for r in fresh]).groups
+        pairs = [row.pair for row in fresh]
+        groups = replace(behavior, groups=tuple(groups)).with_means(pairs).groups
     return IncidentRecord(new, _thinned(new, scores), groups)
 
 

@@ -107,9 +107,10 @@ def of_alarm(
     connection: sa.Connection, policy: str, epoch: int, behavior: BehaviorStatus
 ) -> Incident | None:
     """Return the incident that a behavior's alarm is at, or else its test's latest in the epoch."""
-    test = behavior.name, behavior.group
-    of_test = [i for i in listed(connection, policy, epoch) if (i.behavior, i.group) == test]
-    alarming = [i for i in of_test if behavior.alarm and i.alert == behavior.alarm.end]
+    test, known = (behavior.name, behavior.group), listed(connection, policy, epoch)
+    of_test = [incident for incident in known if (incident.behavior, incident.group) == test]
+    alarm = behavior.alarm
+    alarming = [incident for incident in of_test if alarm and incident.alert == alarm.end]
     return next(iter(alarming or of_test), None)
 
 

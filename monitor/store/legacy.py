@@ -68,8 +68,8 @@ def _add_incident(
     unfocused = next(behavior for behavior in epoch.behaviors if behavior.name == alert.behavior)
     behavior = _focused(connection, alert, unfocused)
     before, since = evidence.find(connection, policy, epoch, behavior)
-    news = NewAlert(number, behavior.group, "first", None)
-    record = incident_records.opened(policy, news, epoch, behavior, before, since, alert.fired_at)
+    new = NewAlert(number, behavior.group, "first", None)
+    record = incident_records.opened(policy, new, epoch, behavior, before, since, alert.fired_at)
     incident = record.incident
     within = range(incident.alert, min(incident.alert + evidence.MAX_PAIRS, epoch.pairs))
     later = evidence.newest(connection, policy, epoch.number, behavior, within, len(within))

@@ -112,7 +112,8 @@ def _hosts(host: object, port: object) -> str:
     hosts, ports = (
         value if isinstance(value, tuple) else str(value or "").split(",") for value in (host, port)
     )
-    return ",".join(f"{h}:{p}" if p else h for h, p in zip_longest(hosts, ports, fillvalue=""))
+    both = zip_longest(hosts, ports, fillvalue="")
+    return ",".join(f"{name}:{number}" if number else name for name, number in both)
 
 
 class Leadership:

@@ -34,11 +34,8 @@ MAX_FINISHES = 32
 
 # Building a statement costs more than running it, so those of every round are built once.
 _NAME: sa.BindParameter[str] = sa.bindparam("of_policy")
-_NUMBER: sa.BindParameter[int] = sa.bindparam("of_epoch")
 _TOTALS_AND_SPEND = sa.select(policies.c.totals, policies.c.spend).where(policies.c.name == _NAME)
 _VITALS = sa.select(policies.c.vitals).where(policies.c.name == _NAME)
-_SET_POLICY = policies.update().where(policies.c.name == _NAME)
-_SET_EPOCH = schema.epochs.update().filter_by(policy=_NAME, epoch=_NUMBER)
 _STATE = sa.select(test_states.c.state).where(test_states.c.policy == _NAME)
 _SET_STATE = test_states.update().where(test_states.c.policy == _NAME)
 _ADD_PAIRS, _ADD_PROMPTS, _ADD_ROUND = pairs.insert(), prompts.insert(), schema.rounds.insert()
@@ -92,28 +89,25 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
 def save_vitals(connection: sa.Connection, status: PolicyStatus) -> None:
     """Store a status's `vitals`, `drop_ratio`, `empty_rounds` and `last_error`."""
     row = {name: getattr(status, name) for name in ("drop_ratio", "empty_rounds", "last_error")}
-    _set(connection, status.name, row | {"vitals": asdict(status.vitals)})
+    epochs.set_policy(connection, status.name, vitals=asdict(status.vitals), **row)
 
 
 def change_intake(
     connection: sa.Connection, policy: str, change: Callable[[Intake], Intake]
 ) -> None:
     vitals = Vitals.from_stored(connection.scalar(_VITALS, {"of_policy": policy}))
-    _set(connection, policy, {"vitals": asdict(replace(vitals, intake=change(vitals.intake)))})
+    vitals = replace(vitals, intake=change(vitals.intake))
+    epochs.set_policy(connection, policy, vitals=asdict(vitals))
 
 
 def add_totals(connection: sa.Connection, policy: str, counts: Mapping[str, float]) -> None:
     old = connection.scalar(_TOTALS_AND_SPEND, {"of_policy": policy}) or {}
-    _set(connection, policy, {"totals": _totals_after(old, counts)})
+    epochs.set_policy(connection, policy, totals=_totals_after(old, counts))
 
 
 def add_spend(connection: sa.Connection, policy: str, spend: Spend) -> None:
     old = Spend(**connection.execute(_TOTALS_AND_SPEND, {"of_policy": policy}).one().spend)
-    _set(connection, policy, {"spend": _spend_after(old, spend)})
-
-
-def _set(connection: sa.Connection, policy: str, row: Mapping[str, object]) -> None:
-    connection.execute(_SET_POLICY, {"of_policy": policy, **row})
+    epochs.set_policy(connection, policy, spend=_spend_after(old, spend))
 
 
 def _totals_after(old: Mapping[str, float], counts: Mapping[str, float]) -> dict[str, float]:
@@ -150,17 +144,21 @@ def _update_policy(connection: sa.Connection, result: Conclusion, status: Policy
             row["last_error"] = health.error and printable(health.error)
         if result.bets.pairs:
             row["recent"] = recent_scores(connection, status)
-    _set(connection, result.policy, row)
+    epochs.set_policy(connection, result.policy, **row)
 
 
 def _advance_epoch(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:
     total = status.epoch.pairs + len(result.bets.pairs)
     behaviors = _behaviors_after(result, status)
-    new = {"rounds": result.number, "pairs": total, "behaviors": [b.to_stored() for b in behaviors]}
-    connection.execute(_SET_EPOCH, {"of_policy": result.policy, "of_epoch": result.epoch, **new})
-    tests: dict[str, Evidence | Standing] = {b.name: b.evidence for b in behaviors}
-    tests |= {label(b.name, group.name): group.standing for b in behaviors for group in b.charted}
-    sensitivity = {b.name: b.whole.sensitivity for b in behaviors if b.whole.sensitivity}
+    stored = [behavior.to_stored() for behavior in behaviors]
+    epoch = {"rounds": result.number, "pairs": total, "behaviors": stored}
+    epochs.set_epoch(connection, result.policy, result.epoch, **epoch)
+    tests: dict[str, Evidence | Standing] = {new.name: new.evidence for new in behaviors}
+    sensitivity = {}
+    for behavior in behaviors:
+        tests |= {label(behavior.name, group.name): group.standing for group in behavior.charted}
+        if behavior.whole.sensitivity:
+            sensitivity[behavior.name] = behavior.whole.sensitivity
     row = {
         "policy": result.policy,
         "epoch": result.epoch,

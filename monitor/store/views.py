@@ -103,7 +103,7 @@ def _statuses(
     return [
         PolicyStatus(
             **{name: getattr(row, name) for name in _PLAIN},
-            epoch=_adopted(epoch, current.get(row.name, ())),
+            epoch=_with_open_tests(epoch, current.get(row.name, ())),
             spend=Spend(**row.spend),
             firing=frozenset(row.firing.split(",") if row.firing else ()),
             vitals=Vitals.from_stored(row.vitals),
@@ -114,7 +114,7 @@ def _statuses(
     ]
 
 
-def _adopted(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
+def _with_open_tests(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
     if not open_incidents:
         return epoch
     behaviors = (lifecycle.with_open_tests(old, open_incidents) for old in epoch.behaviors)

@@ -28,7 +28,7 @@ class Trainable(nn.Module):
         self._shapes = [tensor.shape for tensor in tensors]
         self._sizes = [tensor.size for tensor in tensors]
         self.device = device
-        self.weights = nn.Parameter(self.tensor(np.concatenate([t.ravel() for t in tensors])))
+        self.weights = nn.Parameter(self.tensor(np.concatenate(list(map(np.ravel, tensors)))))
         self._rate, self._decay = rate, decay
         self._moments = torch.zeros((2, len(self.weights)), device=device)
         self._steps = 0

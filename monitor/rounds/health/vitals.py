@@ -20,16 +20,16 @@ pairs, so that rounds that are too small to tell the two apart still add up."""
 
 def after_round(
     status: PolicyStatus,
-    result: Conclusion,
+    conclusion: Conclusion,
     source: Source,
     limits: Health,
     overdue_at: float | None,
 ) -> PolicyStatus:
     """Return the status with new vitals. `status` already has the round's pairs and totals."""
-    health, drawn = result.health, int(result.counts.get("pairs_drawn", 0))
+    health, drawn = conclusion.health, int(conclusion.counts.get("pairs_drawn", 0))
     vitals, ratio = _for_follow_ups(status.vitals, health, drawn), status.drop_ratio
-    if result.bets.pairs and not health.empty:
-        vitals = replace(vitals, tested_at=result.finished_at)
+    if conclusion.bets.pairs and not health.empty:
+        vitals = replace(vitals, tested_at=conclusion.finished_at)
     if health.follow_up:
         return replace(status, vitals=vitals)
     vitals = replace(vitals, overdue_at=overdue_at)
@@ -40,7 +40,8 @@ def after_round(
         vitals = replace(vitals, fault=health.fault, wasted_rounds=wasted)
         drawn = min(drawn, OUTAGE_PAIRS) if health.empty and status.empty_rounds == 1 else 0
     ratio += weight_of(drawn) * ((1.0 if health.empty else health.missing) - ratio)
-    x, y = (mean(is_turned_down(p.outcomes[side]) for p in result.bets.pairs) for side in range(2))
+    x = mean(is_turned_down(pair.reference) for pair in conclusion.bets.pairs)
+    y = mean(is_turned_down(pair.candidate) for pair in conclusion.bets.pairs)
     vitals = replace(
         vitals,
         turned_down=vitals.turned_down + weight_of(drawn) * (y - x - vitals.turned_down),

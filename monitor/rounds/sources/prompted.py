@@ -51,7 +51,8 @@ class PromptedSource(Source):
         """Return the sets with the groups as they are stored, since topics outlast an edit."""
         if not (self._loaded.groups or self._policy.schedule.follow_up):
             return None
-        keys = {b.name: b.grouping for b in status.epoch.behaviors if b.grouping}
+        behaviors = status.epoch.behaviors
+        keys = {behavior.name: behavior.grouping for behavior in behaviors if behavior.grouping}
         if (version := digest(keys)) not in self._sets:
             groups = {name: read_members(connection, self.name, keys[name]) for name in keys}
             self._sets[version] = PromptSets(self._loaded.prompts, self.scorers, groups)

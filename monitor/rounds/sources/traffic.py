@@ -160,9 +160,9 @@ class TrafficSource(Source):
         """Update the alert, since a policy often lacks traffic at first, and then gets bad rows."""
         for alert in outbox.firing(connection, self.name):
             if alert.kind == "no_data":
-                news = traffic_problems.has_new_cause(alert.summary, summary)
-                if news or traffic_problems.names_no_fault(alert.summary):
-                    outbox.update_summary(connection, alert, summary, send=news)
+                is_new = traffic_problems.has_new_cause(alert.summary, summary)
+                if is_new or traffic_problems.names_no_fault(alert.summary):
+                    outbox.update_summary(connection, alert, summary, send=is_new)
 
     def warnings(self) -> Iterator[tuple[Place, str]]:
         otlp = self._policy.traffic.otlp
@@ -228,5 +228,6 @@ class TrafficSource(Source):
             asked = NO_PROMPT if prompts[0].textless else NOT_ASKED
             return Pair(prompts[0], outcomes[0], asked, fed=fed, at=at)
         prompt = next((prompt for prompt in prompts if not prompt.textless), prompts[0])
-        prompt = replace(prompt, tags=tuple(dict.fromkeys(t for p in prompts for t in p.tags)))
+        tags = dict.fromkeys(tag for prompt in prompts for tag in prompt.tags)
+        prompt = replace(prompt, tags=tuple(tags))
         return Pair(prompt, outcomes.get(0, NO_TWIN), outcomes.get(1, NO_TWIN), fed=fed, at=at)

@@ -74,7 +74,10 @@ def recall(database: Database, plan: Plan, bets: RoundBets, now: float) -> Recal
             for alert in alerts:
                 shifts.append(_new_shift(connection, plan, behavior, alert, new_pairs, now))
                 since = lifecycle.changed_since(shifts[-1].record.incident)
-                dated = (t._replace(changed_since=t.changed_since or since) for t in behavior.open)
+                dated = (
+                    test._replace(changed_since=test.changed_since or since)
+                    for test in behavior.open
+                )
                 behavior = replace(behavior, open=tuple(dated))
             for old in records:
                 incident = lifecycle.updated_incident(old.incident, behavior, alerts, now)
