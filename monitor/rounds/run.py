@@ -76,7 +76,7 @@ class Rounds:
     async def regular(
         self, pairs: int | None = None, *, scheduled: bool = False
     ) -> Conclusion | None:
-        """Run a round on all prompts. If it is `scheduled`, the next one gets a time to be due by.
+        """Run a round on all prompts. A `scheduled` round also sets when the next is overdue.
 
         If the last round gave the test nothing, this is a trial round of one pair. If the trial
         goes well, a full round follows at once.
@@ -90,7 +90,7 @@ class Rounds:
         return replace(second, alerts=[*first.alerts, *second.alerts]) if second else first
 
     async def follow_up(self, gate_pairs: int | None = None) -> Conclusion | None:
-        """Run an extra round, if a test is due one. A gate passes the pairs that it has left."""
+        """Run an extra round, if a test is due one. `gate_pairs` is what a gate may still draw."""
         if not self._loaded.policy.schedule.follow_up:
             return None
         return await self._run(partial(self.planner.follow_up, gate_pairs=gate_pairs))

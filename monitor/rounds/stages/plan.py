@@ -46,7 +46,7 @@ class Planner:
 
     def follow_up(self, now: float, gate_pairs: int | None = None) -> Plan | None:
         """Plan a follow-up. The daemon saves enough of the budget for the day's scheduled rounds.
-        A gate has no such rounds, and passes the pairs that it has left."""
+        A gate has no such rounds, and may still draw `gate_pairs`."""
         schedule, is_gate = self.schedule, gate_pairs is not None
         with self._transaction() as connection:
             status = views.status(connection, self.source.name)

@@ -20,7 +20,7 @@ from monitor.store.views import StoredPair
 
 
 class Shift(NamedTuple):
-    """A test has fired and is to raise an alert. Of its pairs, only the `examples` have replies.
+    """A `Shift` has what a new alert needs. Of its pairs, only the `examples` have replies.
 
     `since` has the pairs since the incident's onset, and `since_test_onset` those since the onset
     that the test itself estimated.
