@@ -43,7 +43,7 @@ class RayExecutor:
         local = (spec for spec in loaded.live.values() if isinstance(spec, TransformersSpec))
         self._gpu_asks = any(spec.device != "cpu" for spec in local)
         models = (scorer for scorer in loaded.scorers.values() if isinstance(scorer, ModelScorer))
-        self._gpu_scores = any(spec.device != "cpu" for spec in (loaded.policy, *models))
+        self._gpu_scores = {loaded.policy.device, *(model.device for model in models)} != {"cpu"}
 
     async def ask(self, plan: Plan, drawn: Drawn, stop: asyncio.Event | None) -> Asked:
         if not self._package:

@@ -126,11 +126,12 @@ def parts_without_spans(loaded: LoadedPolicy) -> dict[str, Any]:
     parts["behaviors"] = {}
     for behavior in policy.behaviors:
         settings = behavior.model_dump(include=_TEST_KEYS, exclude_defaults=True)
-        part = parts["behaviors"][behavior.name] = [settings, identities[behavior.name]]
+        part: list[Any] = [settings, identities[behavior.name]]
         if behavior.has_topics and not policy.privacy.open:
             part.append("numbered topics")
         if groups := policy.groups_of(behavior):
             part.append(list(groups))
+        parts["behaviors"][behavior.name] = part
     return parts
 
 
