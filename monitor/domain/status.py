@@ -85,8 +85,11 @@ class Epoch:
 
     def not_cleared(self, *, groups: bool = True) -> list[str]:
         """Return the tests that a pass waits for, each named as `label` does it."""
-        waiting = ((b.name, b.not_cleared(groups=groups)) for b in self.behaviors)
-        return [label(name, test) for name, tests in waiting for test in tests]
+        return [
+            label(behavior.name, test)
+            for behavior in self.behaviors
+            for test in behavior.not_cleared(groups=groups)
+        ]
 
     def verdict(self, min_pairs: int = 0, *, groups: bool = True) -> Verdict:
         """Return the verdict. A shift outranks a pass, and a pass needs a `clearable` behavior."""
@@ -148,6 +151,7 @@ class Vitals:
     """`Vitals` says how well the monitoring itself works. It is stored as JSON.
 
     Attributes:
+        fault: What went wrong in the last round, which makes the next one a trial round.
         wasted_rounds: Full rounds that were paid for since the last one that gave data.
         unfunded_rounds: Rounds in a row for which the budget had nothing left.
         counted: The pairs behind `drop_ratio`, or None if they are many.
@@ -230,11 +234,14 @@ class PolicyStatus:
     incidents: tuple[Incident, ...] = ()
     topics: Sequence[str] | None = None
 
+    def is_paused(self, now: float) -> bool:
+        return (self.paused_until or 0) > now
+
     def at(self, now: float) -> "PolicyStatus":
         """Return the status with what the store learns only in the next round: that a pause has run
         out, and what has been posted to a policy that lacked traffic."""
         status = replace(self, last_error=self.cause(now)) if self.empty_rounds else self
-        if (self.paused_until or 0) > now or not (self.paused_until or self.idle == "paused"):
+        if self.is_paused(now) or not (self.paused_until or self.idle == "paused"):
             return status
         return replace(status, paused_until=None, idle=None if self.idle == "paused" else self.idle)
 
@@ -242,10 +249,9 @@ class PolicyStatus:
         """Say why the last rounds gave no data."""
         if not (self.last_error and (traffic := self.traffic)):
             return self.last_error
-        queued, tested_at = traffic.total("queued"), self.vitals.tested_at or 0.0
-        return traffic_problems.explained(
-            self.last_error, self.vitals.intake, queued, tested_at, now
-        )
+        intake, tested_at = self.vitals.intake, self.vitals.tested_at or 0.0
+        queued = traffic.total("queued")
+        return traffic_problems.explained(self.last_error, intake, queued, tested_at, now)
 
     def without_text(self) -> "PolicyStatus":
         """Return the status as anyone may see it: with no error's text, and numbered topics."""
@@ -281,8 +287,8 @@ class PolicyStatus:
         if self.epoch.shifted:
             return "shift"
         blind = self.empty_rounds or self.overdue or self.firing & {"budget_spent", "no_data"}
-        early = not self.epoch.pairs or all(b.warming_up for b in self.epoch.behaviors)
-        return "no_data" if blind or early else "watching"
+        warming_up = all(behavior.warming_up for behavior in self.epoch.behaviors)
+        return "no_data" if blind or warming_up or not self.epoch.pairs else "watching"
 
     @property
     def withheld(self) -> str | None:
@@ -299,7 +305,8 @@ class PolicyStatus:
     def blindness(self) -> str | None:
         """Say what part of the policy could have shifted unseen, if any."""
         behaviors = self.epoch.behaviors
-        if self.vitals.untested > min((b.epsilon for b in behaviors if b.clearable), default=0.0):
+        epsilons = (behavior.epsilon for behavior in behaviors if behavior.clearable)
+        if self.vitals.untested > min(epsilons, default=0.0):
             return f"{self.vitals.untested:.1%} of the prompts are new since the recording"
         return next((behavior.blind for behavior in behaviors if behavior.blind), None)
 

@@ -37,7 +37,8 @@ class Grouper:
         self._cache: dict[Hashable, Members] = {}
 
     def members(self, behavior: Behavior, scorer: Scorer) -> Members:
-        prompts = {i: p for i, p in enumerate(in_order(self._prompts)) if scorer.applies_to(p)}
+        ordered = enumerate(in_order(self._prompts))
+        prompts = {place: prompt for place, prompt in ordered if scorer.applies_to(prompt)}
         if (key := (behavior.by, behavior.topics, tuple(prompts))) not in self._cache:
             self._cache[key] = self._sort_into_groups(behavior, prompts)
         return self._cache[key]
@@ -101,7 +102,7 @@ class PromptSets:
                 for place in places:
                     self._groups[name][ordered[place].key][group] = None
 
-    def widest(self, test: str) -> str:
+    def set_for(self, test: str) -> str:
         """Return the name of the set that a follow-up for that test draws from."""
         has_all = len(self._pools[test]) == len(self._pools[EVERY_PROMPT])
         return EVERY_PROMPT if has_all else test
@@ -129,8 +130,7 @@ class PromptSets:
             return self._pools
         if drawn_from not in self._contained:
             keys = {prompt.key for prompt in self._pools[drawn_from]}
-            pools = self._pools.items()
             self._contained[drawn_from] = {
-                t for t, pool in pools if all(p.key in keys for p in pool)
+                test for test, pool in self._pools.items() if all(p.key in keys for p in pool)
             }
         return self._contained[drawn_from]

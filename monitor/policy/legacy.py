@@ -31,7 +31,7 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.base import Sample, Scorer
 from monitor.store import baselines, epochs, histories, views
 from monitor.store.baselines import Baseline
-from monitor.store.groups import keep_prompts, read_members
+from monitor.store.groups import keep_hashes, read_members
 
 MAX_RESCORED = 1000
 MAX_SPELLINGS = 256
@@ -107,8 +107,7 @@ def adopt_recordings(connection: sa.Connection, loaded: LoadedPolicy) -> None:
 
 
 def upgraded(connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus) -> PolicyStatus:
-    """Give a policy of format 0005 or older what it needs to outlast an edit, and return its
-    status.
+    """Return a status of format 0005 or older, upgraded so that its epoch can outlast an edit.
 
     The prompts that the epoch ran with are stored, if they can be told. Each history is carried
     over a correction of its scorer.
@@ -133,8 +132,7 @@ def upgraded(connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStat
 def _former_prompts(
     connection: sa.Connection, loaded: LoadedPolicy, status: PolicyStatus
 ) -> tuple[Prompt, ...] | None:
-    """Return the epoch's prompts. After an edit they are known only if the epoch has drawn them
-    all."""
+    """Return the epoch's prompts. After an edit, they are known only if each has been drawn."""
     wanted = status.epoch.fingerprint.get("prompts")
     if wanted in (loaded.prompts_digest, _former_digest(loaded)):
         return loaded.prompts
@@ -164,7 +162,7 @@ def _upgraded_behavior(
         edit = edits.BehaviorEdit(behavior, behavior, members, prompts, prompts)
         carried = edits.carried_history(edit, saved[behavior.history or ""], changed)
         histories.save(connection, name, {history: carried})
-    keep_prompts(connection, name, key, prompts)
+    keep_hashes(connection, name, key, prompts)
     tests = tuple(test._replace(prompt_set=key) for test in behavior.open)
     return replace(behavior, history=history, prompt_set=key, open=tests)
 

@@ -74,7 +74,8 @@ def unsent_settings(
     in_rows, differing = Counter[str](), Counter[str]()
     for prompt in prompts:
         in_rows.update([*prompt.settings, *(generation := prompt.generation or {})])
-        differing.update(k for k, v in generation.items() if shared.get(k, v) != v)
+        both = (key for key in generation if key in shared)
+        differing.update(key for key in both if shared[key] != generation[key])
     for name, count in differing.items():
         if any(name not in spec.generation.model_fields_set for spec in policy.live.values()):
             fix = "to use this one for all, put it in each endpoint's `generation`"
@@ -82,9 +83,8 @@ def unsent_settings(
     for side, spec in policy.live.items():
         body = set(_keys(getattr(spec, "body", {})))
         for name, count in in_rows.items():
-            problem = (
-                f"replaces a row's own {name} in {count:,} {of}; if that is not meant, remove it"
-            )
+            fix = "if that is not meant, remove it"
+            problem = f"replaces a row's own {name} in {count:,} {of}; {fix}"
             if name in spec.generation.model_fields_set:
                 yield (side, "generation", name), problem
             elif not body.isdisjoint(_FIELDS.get(name, [name])):

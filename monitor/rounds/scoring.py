@@ -88,10 +88,13 @@ async def score_pairs(
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
         chosen = [pairs[row] for row in rows]
-        outcomes = [
-            call for pair in chosen for call in zip(pair.prompts, pair.outcomes, strict=True)
-        ]
-        replies = {i: Sample(p, o) for i, (p, o) in enumerate(outcomes) if isinstance(o, Reply)}
+        outcomes = [outcome for pair in chosen for outcome in pair.outcomes]
+        prompts = [prompt for pair in chosen for prompt in pair.prompts]
+        replies = {
+            slot: Sample(prompts[slot], outcome)
+            for slot, outcome in enumerate(outcomes)
+            if isinstance(outcome, Reply)
+        }
         unread = {i for i, sample in replies.items() if sample.reply.textless and scorer.reads_text}
         slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
@@ -133,9 +136,7 @@ def with_scores(
     for name, values in scores.items():
         for row, (x, y) in zip(rows[name], values, strict=True):
             by_pair[row][name] = (_finite_or_none(x), _finite_or_none(y))
-    return [
-        replace(pair, scores=pair_scores) for pair, pair_scores in zip(pairs, by_pair, strict=True)
-    ]
+    return [replace(pair, scores=by_pair[row]) for row, pair in enumerate(pairs)]
 
 
 async def score_samples(

@@ -1,5 +1,8 @@
-"""This module has the store that machines can share, and the lock that makes a daemon the
-leader."""
+"""This module has the store that machines can share, and the lock that makes a daemon the leader.
+
+That lock lives in a database session, so a pooler must be in session mode. A daemon uses up to 17
+connections: the pool's 16, and the lock's.
+"""
 
 import re
 import threading
@@ -109,7 +112,8 @@ def _hosts(host: object, port: object) -> str:
     hosts, ports = (
         value if isinstance(value, tuple) else str(value or "").split(",") for value in (host, port)
     )
-    return ",".join(f"{h}:{p}" if p else h for h, p in zip_longest(hosts, ports, fillvalue=""))
+    both = zip_longest(hosts, ports, fillvalue="")
+    return ",".join(f"{name}:{number}" if number else name for name, number in both)
 
 
 class Leadership:

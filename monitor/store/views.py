@@ -103,7 +103,7 @@ def _statuses(
     return [
         PolicyStatus(
             **{name: getattr(row, name) for name in _PLAIN},
-            epoch=_adopted(epoch, current.get(row.name, ())),
+            epoch=_with_open_tests(epoch, current.get(row.name, ())),
             spend=Spend(**row.spend),
             firing=frozenset(row.firing.split(",") if row.firing else ()),
             vitals=Vitals.from_stored(row.vitals),
@@ -114,11 +114,11 @@ def _statuses(
     ]
 
 
-def _adopted(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
-    behaviors = (
-        lifecycle.with_open_tests(behavior, open_incidents) for behavior in epoch.behaviors
-    )
-    return replace(epoch, behaviors=tuple(behaviors)) if open_incidents else epoch
+def _with_open_tests(epoch: Epoch, open_incidents: Sequence[Incident]) -> Epoch:
+    if not open_incidents:
+        return epoch
+    behaviors = (lifecycle.with_open_tests(old, open_incidents) for old in epoch.behaviors)
+    return replace(epoch, behaviors=tuple(behaviors))
 
 
 def status_hashes(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
@@ -202,7 +202,8 @@ def prompts_drawn(connection: sa.Connection, policy: str, epoch: int) -> tuple[P
 def outcomes_after(
     connection: sa.Connection, status: PolicyStatus, position: int
 ) -> Iterator[tuple[Prompt, list[Outcome]]]:
-    """Yield only the prompts and outcomes of later pairs, since a start reads every policy's."""
+    """Yield the prompts and outcomes of the pairs after `position`. Nothing else is read, since a
+    daemon that starts does this for every policy."""
     values = {"policy": status.name, "epoch": status.epoch.number, "position": position}
     for texts in connection.execute(_OUTCOMES, values):
         prompt, *outcomes = map(json.loads, texts)

@@ -51,7 +51,8 @@ class PromptedSource(Source):
         """Return the sets with the groups as they are stored, since topics outlast an edit."""
         if not (self._loaded.groups or self._policy.schedule.follow_up):
             return None
-        keys = {b.name: b.grouping for b in status.epoch.behaviors if b.grouping}
+        behaviors = status.epoch.behaviors
+        keys = {behavior.name: behavior.grouping for behavior in behaviors if behavior.grouping}
         if (version := digest(keys)) not in self._sets:
             groups = {name: read_members(connection, self.name, keys[name]) for name in keys}
             self._sets[version] = PromptSets(self._loaded.prompts, self.scorers, groups)
@@ -87,9 +88,8 @@ class PromptedSource(Source):
             if not asked:
                 return Asked(rng, {}, None, deposits=plan.claimed)
         if plan.trial:
-            calls = {
-                side: made for side, made in calls_by_side(sides, asked).items() if side in names
-            }
+            by_side = calls_by_side(sides, asked)
+            calls = {side: made for side, made in by_side.items() if side in names}
             # A trial of one behavior draws from its prompts alone, which `failed` must not count.
             return Asked(rng, calls, None, asked, attempted=[] if plan.trial.behavior else asked)
         asked = self.classify_failures(asked)
