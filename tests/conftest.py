@@ -28,13 +28,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _plain_logs():
-    """As `run` has them, whichever test came before."""
+    """Configure the logs as `run` does, whichever test came before."""
     configure_logs("json", "info")
 
 
 @pytest.fixture
 def server():
-    """Starts fake servers that stop with the test."""
+    """Yield a function that starts fake servers, which stop with the test."""
     with ExitStack() as stack:
         yield lambda *args, **keys: stack.enter_context(FakeServer(*args, **keys))
 
@@ -46,7 +46,7 @@ def postgres():
 
 
 def pytest_generate_tests(metafunc):
-    """A test with the marker `both_stores` gets its `database` once of each kind."""
+    """Give a test with the marker `both_stores` its `database` once of each kind."""
     if "database" in metafunc.fixturenames and metafunc.definition.get_closest_marker(
         "both_stores"
     ):
@@ -64,8 +64,8 @@ def database(request, tmp_path):
 
 @pytest.fixture
 def staged(database, tmp_path):
-    """Makes a Stage on 100 prompts in 10 tags. Each goes on from the one before, as after a
-    restart."""
+    """Return a function that makes a `Stage` on 100 prompts in 10 tags. Each stage goes on from the
+    one before, as after a restart."""
     made = []
 
     def make(reference=UNUSED, behaviors=(BY_TAG,), script=None, candidate=UNUSED, **keys):
@@ -82,7 +82,8 @@ def staged(database, tmp_path):
 
 @pytest.fixture
 def fed(database, tmp_path):
-    """Makes a Feed. Each goes on from the one before, as after a restart."""
+    """Return a function that makes a `Feed`. Each feed goes on from the one before, as after a
+    restart."""
     made = []
 
     def make(mode, behaviors=None, script=None, **keys):

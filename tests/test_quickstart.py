@@ -1,4 +1,4 @@
-"""Follows docs/quickstart.md as a reader would, with the files and commands of the page itself.
+"""This test follows docs/quickstart.md as a reader would, with the page's files and commands.
 
 The page keeps to these conventions:
 
@@ -44,7 +44,7 @@ def agrees(shown, printed):
 
 
 class Reader:
-    """A reader's folder, with one terminal for the daemon and another for all other commands."""
+    """A `Reader` has a folder, one terminal for the daemon and another for all other commands."""
 
     def __init__(self, folder, cleanup):
         self.folder, self.cleanup = folder, cleanup

@@ -1,4 +1,4 @@
-"""The checks that every notifier must pass."""
+"""Every notifier must pass these checks."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from tests.support import Answer, dead_endpoint
 SECRET = "hush-hush-hush"
 EXAMPLE = {"prompt": "猫 \ud800", "reference": "x" * 50_000, "candidate": "\x1b[2J"}
 ALERT = Alert("a1", "shift", "bot", 1, "length", "it moved", time.time(), {"examples": [EXAMPLE]})
-OWN_KEYS = {"pagerduty": {"routing_key_env": "ROUTING_KEY"}}
+EXTRA_KEYS = {"pagerduty": {"routing_key_env": "ROUTING_KEY"}}
 
 
 @pytest.fixture(params=NOTIFIERS)
@@ -36,7 +36,7 @@ def send(request, monkeypatch):
         if url:
             scheme = "json" if kind == "apprise" else "http"
             monkeypatch.setenv("ROUTE", f"{url.replace('http', scheme)}/{SECRET}")
-        route = {"type": kind, "url_env": "ROUTE", **OWN_KEYS.get(kind, {}), **keys}
+        route = {"type": kind, "url_env": "ROUTE", **EXTRA_KEYS.get(kind, {}), **keys}
         notifier = open_notifier(TypeAdapter(RouteSpec).validate_python(route))
         asyncio.run(deliver())
 

@@ -32,8 +32,9 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
         assert (stage.leader.metric("leader"), stage.standby.metric("leader")) == (1, 0)
         assert stage.standby.metric("pairs_total") is None and stage.standby.policy("same")["pairs"]
         wait_for(lambda: stage.leader.metric("ray_workers") == 3)
-        wait_for(lambda: "'0'" in (tmp_path / "places").read_text())  # scored on the GPU's worker
-        wait_for(lambda: stage.arrivals)  # a lost round's calls stay booked, asked or not
+        wait_for(lambda: "'0'" in (tmp_path / "places").read_text())  # The GPU's worker has scored.
+        # A lost round's calls stay booked, whether or not they were made.
+        wait_for(lambda: stage.arrivals)
         stage.in_mid_round(stage.signal_workers)
         stage.in_mid_round(stage.depose)
         stage.in_mid_round(stage.crash_database)
@@ -47,11 +48,11 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
         stage.leader.process.terminate()
         assert stage.leader.process.wait(30) == 0
     assert found == expected
-    assert len({body["id"] for body in stage.receiver.bodies}) == 2  # one for each behavior
+    assert len({body["id"] for body in stage.receiver.bodies}) == 2  # Each behavior has one.
     assert {body["policy"] for body in stage.receiver.bodies} == {"shifted"}
     assert {r["headers"]["authorization"] for r in stage.models.requests} == {"Bearer the-key"}
     assert 0 < len(stage.arrivals) <= 2 * BUDGET
-    # Beyond the rate: a second's burst, for each leader; and pairs whose first turn had come.
+    # Each leader may exceed the rate by a second's burst, and by pairs whose first turn had come.
     for count, at in enumerate(stage.arrivals, 1):
         assert count <= (at - stage.arrivals[0] + 3) * PER_MINUTE / 60
     logs = "".join(daemon.log.read_text() for daemon in stage.daemons)
@@ -65,7 +66,7 @@ def loaded(tmp_path, server):
 
 
 class Fickle:
-    """An executor that runs `meanwhile` after each round's bets."""
+    """This executor runs `meanwhile` after each round's bets."""
 
     guards = CacheGuard(), CacheGuard()
 
@@ -126,7 +127,7 @@ def test_writers_side_by_side_lose_no_update_and_share_no_reference(database, lo
             return [entry.id for entry in bank.claim(connection, "shared", 3, 1.0)]
 
     with ThreadPoolExecutor(8) as threads:
-        claimed = [entry for own in threads.map(work, range(40)) for entry in own]
+        claimed = [entry for claims in threads.map(work, range(40)) for entry in claims]
     assert len(claimed) == len(set(claimed)) == 120
     assert status_of(database).totals["count"] == 40
 

@@ -1,4 +1,4 @@
-"""The daemon as a process, against HTTP servers."""
+"""These tests run the daemon as a process, against HTTP servers."""
 
 import json
 import os
@@ -46,12 +46,12 @@ def test_one_alert_and_no_other_across_kills(server, tmp_path):
         seen = daemon.policy("changed")["pairs"]
         calls = len(candidate.requests)
         wait_for(lambda: len(candidate.requests) > calls)
-        daemon.kill()  # in the middle of a round
+        daemon.kill()  # The daemon is in the middle of a round.
         swapped = True
         assert daemon.start().policy("changed")["pairs"] >= seen
 
         wait_for(lambda: receiver.requests)
-        daemon.kill()  # with the alert committed but not delivered
+        daemon.kill()  # The alert is committed, but not delivered.
         accepted = []
         receiver.respond = lambda body: accepted.append(body) or {}
         daemon.start()
@@ -101,7 +101,7 @@ def test_groups_follow_ups_and_a_history_go_on_after_a_kill(server, tmp_path):
             healthy, vendor.broken = vendor.respond, True
 
             def kill_in_a_follow_up(body):
-                if all(asked(own).endswith("3") for own in vendor.bodies[-7:]):
+                if all(asked(earlier).endswith("3") for earlier in vendor.bodies[-7:]):
                     daemon.process.kill()
                 return healthy(body)
 
@@ -111,7 +111,9 @@ def test_groups_follow_ups_and_a_history_go_on_after_a_kill(server, tmp_path):
             daemon.start()
             wait_for(lambda: receiver.requests)
             assert daemon.metric("follow_up_pairs_total") > 0 < daemon.metric("sensitivity")
-    assert [(own["group"], own["epoch"]) for own in receiver.bodies] == [("t3", 1)]
+    assert [(alert_body["group"], alert_body["epoch"]) for alert_body in receiver.bodies] == [
+        ("t3", 1)
+    ]
     with closing(Database(state)) as database, database.read() as connection:
         (behavior,) = views.status(connection, "bot").epoch.behaviors
         pairs = [row.pair for row in views.all_pairs(connection, "bot", 1)]

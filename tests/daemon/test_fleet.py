@@ -47,7 +47,7 @@ def test_every_epoch_takes_the_next_share_of_the_fleets_alpha(database, server, 
         register(database, loaded)
     cli("ack", "bot", "--restart", "--state", database.location)
     with database.write() as connection:
-        fleet.open_sequence(connection, 5000)  # a later, larger fleet goes on in the same sequence
+        fleet.open_sequence(connection, 5000)  # A later, larger fleet goes on in the same sequence.
         epochs.begin_again(connection, "bot", "recovered", time.time())
         alphas = [epoch.alpha for epoch in views.all_epochs(connection, "bot")]
     assert alphas == [0.05 * fleet.share(10, number) for number in (1, 3, 4)]
@@ -161,7 +161,7 @@ def test_policies_share_batches_and_a_bad_one_fails_alone():
     assert large.result() == [1 + n % 3 for n in range(400)]
     assert (small[0].result(), small[1].result()) == ([2, 4, 6], [3, 6, 9])
     assert "unlucky" in str(small[2].exception())
-    assert max(map(len, batches)) > 1 and all(own == {1} for own in batches[10:])
+    assert max(map(len, batches)) > 1 and all(batch == {1} for batch in batches[10:])
 
 
 def test_metrics_are_written_as_the_client_library_writes_them(database, server, tmp_path):
@@ -169,7 +169,7 @@ def test_metrics_are_written_as_the_client_library_writes_them(database, server,
     odd = replace(status, name='a"b\\c\n', drop_ratio=float("nan"), banked=12_345_678)
     page = Exposition()
     for statuses in ([status, odd], [status, replace(odd, banked=None)], [status]):
-        marks = {own.name: repr(own) for own in statuses}
+        marks = {listed.name: repr(listed) for listed in statuses}
         page.refresh(marks, lambda names, every=statuses: [s for s in every if s.name in names])
         assert page.text() == generate_latest(PolicyCollector(statuses.copy)).decode()
 

@@ -1,4 +1,4 @@
-"""The OTLP routes of a running daemon, and what real senders make of them."""
+"""These tests cover the OTLP routes of a running daemon, also with real senders."""
 
 import gzip
 import json
@@ -28,7 +28,7 @@ from tests.support.spans import as_json, as_protobuf, chat, chat_attributes, que
 from tests.support.traffic import traffic_policy
 
 MODELS = {"reference": "old", "candidate": "new"}
-OWN_PATH = "/api/v1/policies/bot/v1/traces"
+POLICY_PATH = "/api/v1/policies/bot/v1/traces"
 
 
 def send(daemon, body, path="/v1/traces", kind=JSON, token="post", **headers):
@@ -39,7 +39,8 @@ def send(daemon, body, path="/v1/traces", kind=JSON, token="post", **headers):
 
 @pytest.fixture
 def policy(tmp_path):
-    """Rows stay in its queue, unless it is told to `settle` sooner."""
+    """Return a function that writes a policy, whose rows stay queued unless they `settle`
+    sooner."""
 
     def make(mode="canary", name="bot", settle="1h", keys=(), **traffic):
         traffic["settle"] = settle
@@ -75,8 +76,8 @@ def test_the_real_sdk_brings_a_shift_to_light_and_retries_what_was_not_stored(
         for _ in range(40):
             with tracer.start_as_current_span("request"):
                 for side in MODELS:
-                    own = chat_attributes() | {"arm": side, "good": side == "reference"}
-                    tracer.start_span("chat", attributes=own).end()
+                    attributes = chat_attributes() | {"arm": side, "good": side == "reference"}
+                    tracer.start_span("chat", attributes=attributes).end()
         provider.force_flush()
         provider.shutdown()
         wait_for(lambda: daemon.verdict() == "shift")
@@ -107,8 +108,8 @@ def test_spans_go_to_each_policy_that_asks_and_count_once(start, policy, databas
         assert (answer.headers["content-type"], answer.content) == (PROTOBUF, b"")
         assert [len(queued(database, name)) for name in ("bot", "shop", "plain")] == [2, 1, 0]
         assert daemon.policy()["traffic"]["duplicate"] == 2
-        assert send(daemon, spans[1:], OWN_PATH.replace("bot", "plain")).json() == {}
-        assert [ticket.side for ticket, *_ in queued(database, "plain")] == [1]
+        assert send(daemon, spans[1:], POLICY_PATH.replace("bot", "plain")).json() == {}
+        assert [header.side for header, *_ in queued(database, "plain")] == [1]
 
 
 def test_a_filter_that_has_never_matched_is_reported(start, policy):
@@ -135,8 +136,8 @@ def test_a_bad_span_spares_its_batch_and_is_reported(start, policy, database, ca
 def test_a_full_queue_asks_for_a_retry_and_keeps_nothing_from_the_others(start, policy, database):
     small = policy("shadow", keys={"retention": {"pairs": 1000}}, otlp={})
     with start(small, policy(name="wide", otlp=MODELS)) as daemon:
-        assert send(daemon, [chat() for _ in range(1000)], OWN_PATH).status_code == 200
-        for path in ("/v1/traces", OWN_PATH):
+        assert send(daemon, [chat() for _ in range(1000)], POLICY_PATH).status_code == 200
+        for path in ("/v1/traces", POLICY_PATH):
             answer = send(daemon, [chat()], path)
             assert (answer.status_code, answer.headers["retry-after"]) == (503, "5")
         assert len(queued(database, "wide")) == 1
@@ -149,10 +150,10 @@ def test_spans_need_a_token_and_a_policy(start, policy):
         assert send(daemon, [], token="x").status_code == 401
         answer = send(daemon, [])
         assert answer.status_code == 404 and "otlp" in answer.json()["message"]
-        assert send(daemon, [], OWN_PATH.replace("bot", "nobody")).status_code == 404
+        assert send(daemon, [], POLICY_PATH.replace("bot", "nobody")).status_code == 404
         policy(otlp=MODELS)
         daemon.reload()
-        for path in ("/v1/traces", OWN_PATH):
+        for path in ("/v1/traces", POLICY_PATH):
             assert send(daemon, [chat()], path, token="x").status_code == 401
         assert daemon.metric("traffic_refused_total", reason="token") == 2
         assert daemon.policy()["traffic"]["received"] == 0
@@ -211,7 +212,7 @@ def openai_server(body):
     return Answer(answer, headers={"content-type": "application/json"})
 
 
-# For each, the settings with which it captures text, and those with which it does not.
+# Each instrumentation has settings with which it captures text, and others with which it does not.
 INSTRUMENTATIONS = {
     "opentelemetry.instrumentation.openai_v2": (
         {
@@ -230,7 +231,8 @@ INSTRUMENTATIONS = {
 
 @pytest.fixture
 def traced(start, policy, server, database):
-    """The rows of a canary, from an application that has only its environment to go by."""
+    """Return a function that gives a canary's rows, from an application that has only its
+    environment to go by."""
 
     def run(package, settings):
         with start(policy(otlp=MODELS)) as daemon:
@@ -244,8 +246,8 @@ def traced(start, policy, server, database):
             command = [sys.executable, "-P", script, f"{package}:OpenAIInstrumentor", url]
             subprocess.run(command, env=env, check=True, timeout=120)
             assert not daemon.metric("traffic_refused_total")
-            tickets, prompts, outcomes = zip(*queued(database), strict=True)
-        assert [own.side for own in tickets] == [0] * 7
+            headers, prompts, outcomes = zip(*queued(database), strict=True)
+        assert [header.side for header in headers] == [0] * 7
         return prompts, outcomes
 
     return run
@@ -256,9 +258,9 @@ def traced(start, policy, server, database):
 def test_an_instrumented_client_gives_its_requests_and_replies(traced, package):
     prompts, outcomes = traced(package, INSTRUMENTATIONS[package][0])
     texts = ["plain", "call", "stream", "empty", "json", "fail", "break"]
-    assert [own.messages[-1]["content"] for own in prompts] == texts
-    assert [own.text for own in outcomes[:5]] == ["Hi", "", "Hello", "", "Hi"]
-    assert [own.kind for own in outcomes[5:]] == ["lost", "lost"]
+    assert [prompt.messages[-1]["content"] for prompt in prompts] == texts
+    assert [outcome.text for outcome in outcomes[:5]] == ["Hi", "", "Hello", "", "Hi"]
+    assert [outcome.kind for outcome in outcomes[5:]] == ["lost", "lost"]
     assert prompts[0].messages[0] == {"role": "system", "content": "Be brief."}
     assert prompts[0].generation == {"temperature": 0.5, "max_tokens": 9}
     assert (outcomes[0].model, outcomes[0].prompt_tokens) == ("fake", 10)
@@ -272,5 +274,5 @@ def test_an_instrumented_client_gives_its_requests_and_replies(traced, package):
 @pytest.mark.parametrize("package", INSTRUMENTATIONS)
 def test_an_instrumented_client_that_captures_no_text_gives_rows_without(traced, package):
     prompts, outcomes = traced(package, INSTRUMENTATIONS[package][1])
-    assert all(own.textless for own in (*prompts, *outcomes[:5]))
+    assert all(message.textless for message in (*prompts, *outcomes[:5]))
     assert isinstance(outcomes[5], Failure)

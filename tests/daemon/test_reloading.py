@@ -1,4 +1,4 @@
-"""Policies, prompts and scorers that change under a running daemon, or while it is down."""
+"""Policies, prompts and scorers may change under a running daemon, or while it is down."""
 
 import json
 import time
@@ -19,7 +19,7 @@ ROWS = [json.dumps({"prompt": f"question {number}"}) + "\n" for number in range(
 
 @pytest.fixture
 def shifted(server, tmp_path):
-    """Writes a policy that fires in its first round."""
+    """Return a function that writes a policy that fires in its first round."""
     sides = server(), server(lambda _: "changed")
     return lambda name, **keys: write_policy(tmp_path, *sides, name, schedule=RARELY, **keys)
 
@@ -44,7 +44,7 @@ def test_a_reload_that_fails_part_way_changes_nothing(database, shifted, tmp_pat
             assert daemon.reload() == "the disk is full"
             assert daemon.daemon.names == ["a", "b"]
             assert before == ([status_of(database, n) for n in "ab"], daemon.daemon.leader._runners)
-        wait_for(lambda: daemon.daemon.names == ["b", "c", "d"])  # it is tried again
+        wait_for(lambda: daemon.daemon.names == ["b", "c", "d"])  # The reload is tried again.
     assert status_of(database, "b").epoch.number == 2 and not status_of(database, "a").firing
 
 
@@ -91,19 +91,19 @@ def test_a_bank_outlasts_a_change_that_is_undone(cli, database, server, tmp_path
 def test_a_policy_that_is_deleted_while_the_daemon_is_down(
     database, shifted, server, tmp_path, monkeypatch
 ):
-    shared, own = server(), server()
-    monkeypatch.setenv("HOOK", own.url)
+    shared, private = server(), server()
+    monkeypatch.setenv("HOOK", private.url)
     routes = [{"type": "webhook", "url": shared.url}, {"type": "webhook", "url_env": "HOOK"}]
     path = shifted("bot", alerts=routes)
     write_policy(tmp_path, *[server()] * 2, "other", alerts=routes[:1], schedule=RARELY)
     with DaemonThread(database, tmp_path):
         wait_for(
-            lambda: shared.bodies and own.bodies and not status_of(database).pending_deliveries
+            lambda: shared.bodies and private.bodies and not status_of(database).pending_deliveries
         )
     path.unlink()
     with DaemonThread(database, tmp_path):
-        wait_for(lambda: len(shared.bodies) == len(own.bodies) == 2)
-    assert shared.bodies[1]["reason"] == own.bodies[1]["reason"] == "the policy was removed"
+        wait_for(lambda: len(shared.bodies) == len(private.bodies) == 2)
+    assert shared.bodies[1]["reason"] == private.bodies[1]["reason"] == "the policy was removed"
     assert (status_of(database).idle, status_of(database).firing) == ("removed", set())
 
 
@@ -140,10 +140,10 @@ def with_checks(folder, fake, value):
 def test_each_folder_has_its_own_scorers(server, tmp_path, monkeypatch):
     paths = [with_checks(tmp_path / name, server(), value) for value, name in enumerate("abc")]
     monkeypatch.chdir(tmp_path / "c")
-    monkeypatch.syspath_prepend(tmp_path / "c")  # as `python -m` does
+    monkeypatch.syspath_prepend(tmp_path / "c")  # `python -m` does this too.
     for order in (1, -1):
         scorers = [e.scorers["score"] for e in load_policies(paths[::order])][::order]
-        assert [own.score_one(Prompt.of("q"), Reply("a")) for own in scorers] == [0, 1, 2]
+        assert [scorer.score_one(Prompt.of("q"), Reply("a")) for scorer in scorers] == [0, 1, 2]
 
 
 def test_a_scorer_may_import_its_neighbor_in_mid_run(server, tmp_path):
@@ -160,7 +160,7 @@ def test_a_mended_scorer_is_read_again_in_the_same_epoch(database, server, tmp_p
     path = with_checks(tmp_path / "bot", server(), "{}")
     with DaemonThread(database, path) as daemon:
         wait_for(lambda: daemon.policy()["last_error"])
-        (path.parent / "helpers.py").write_text("VALUE = 42\n")  # of the same size
+        (path.parent / "helpers.py").write_text("VALUE = 42\n")  # The file keeps its size.
         wait_for(lambda: daemon.metric("score_mean", side="candidate") == 42)
         assert daemon.policy()["epoch"] == 1
 

@@ -1,4 +1,4 @@
-"""Keys: rotating them, and keeping them and hostile text away from where they must not go."""
+"""Keys can be rotated, and neither they nor hostile text reach a place where they do harm."""
 
 import base64
 import html
@@ -101,7 +101,7 @@ candidate: {api: openai, url: "http://127.0.0.1:1/v1", model: m, headers: {x-rou
 prompts: [hello]
 behaviors: [{scorer: judge, rubric: Good, endpoint: *side}]
 """
-# What the release with storage format 0001 stored for that policy.
+# The release with storage format 0001 stored this fingerprint for that policy.
 STORED = {
     "reference": "6f7d49e2a2d54528fb9fa7f792260695",
     "candidate": "f0b703cc6a07a6f58601f6ce1713537e",

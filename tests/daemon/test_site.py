@@ -1,4 +1,4 @@
-"""One running daemon: its links, its token, and reloading."""
+"""These tests share one running daemon, and cover its links, its token and reloading."""
 
 import os
 import signal
@@ -11,7 +11,8 @@ from tests.support.viewing import Viewer, words_of
 
 HOSTILE = "<script>document.title='run'</script><img src=x onerror=\"document.title='run'\"><b>hi"
 TOKEN = {"authorization": "Bearer open-sesame"}
-REMOTE = {"x-forwarded-for": "192.0.2.1"}  # only a header: what a proxy in front would add
+# This is only a header, as a proxy in front would add it.
+REMOTE = {"x-forwarded-for": "192.0.2.1"}
 
 pytestmark = [pytest.mark.xdist_group("site"), pytest.mark.services]
 
@@ -43,7 +44,7 @@ def test_an_alert_links_to_its_incident_and_its_policy(daemon):
 def test_text_needs_the_token_from_any_address(daemon, far):
     get = daemon.client.get
     pages = "", "/report", "/incidents/1", "/behaviors/length", "/pairs/1/1"
-    for path in (*(f"/policies/bot{own}" for own in pages), "/api/v1/policies/bot/pairs"):
+    for path in (*(f"/policies/bot{page}" for page in pages), "/api/v1/policies/bot/pairs"):
         assert get(path, headers=far).status_code == 401
         assert "onerror" in get(path, headers=far | TOKEN).text
     assert get("/policies/bot", headers=far, auth=("", "open-sesame")).status_code == 200

@@ -1,4 +1,4 @@
-"""No text without the token, and one step to the pages for whoever starts the daemon."""
+"""Text needs the token, and whoever starts the daemon reaches the pages in one step."""
 
 import importlib
 import json
@@ -28,7 +28,7 @@ WITH_TEXT = "/policies/bot", "/policies/bot/incidents/1", "/policies/bot/behavio
 
 @pytest.fixture
 def broken_topic(staged, tmp_path):
-    """A policy whose prompts are about three private matters, and whose first has an incident."""
+    """Stage a policy with prompts on three private topics, and an incident in the first."""
     prompts = ({"prompt": f"{SUBJECTS[n % 3]} {n}", "expected": "42"} for n in range(60))
     (tmp_path / "private.jsonl").write_text("\n".join(map(json.dumps, prompts)))
     behavior = BY_TAG | {"by": "topic", "topics": 3, "epsilon": 0.5, "group_metrics": True}

@@ -1,4 +1,4 @@
-"""The traffic route of a running daemon."""
+"""These tests cover the traffic route of a running daemon."""
 
 import gzip
 import json
@@ -135,7 +135,9 @@ def test_a_refusal_takes_no_row_and_is_counted(start):
             answer = post(daemon, rows(1))
             assert (answer.status_code, answer.headers["retry-after"]) == (429, "5")
         counts = {"bad_row": 2, "too_large": 4, "queue_full": 2, "busy": 0}
-        assert {own: daemon.metric("traffic_refused_total", reason=own) for own in counts} == counts
+        assert {
+            reason: daemon.metric("traffic_refused_total", reason=reason) for reason in counts
+        } == counts
         assert daemon.policy()["traffic"]["received"] == 2000
 
 
@@ -162,7 +164,7 @@ def test_a_row_that_got_202_outlives_kills_and_is_used_once(database, tmp_path):
     taken, done = [], threading.Event()
 
     def send():
-        """As a sender must: again and again until it is answered."""
+        """Post as a sender must: again and again until it is answered."""
         while not done.is_set():
             names = range(len(taken), len(taken) + 5)
             batch = [row(side, id=name) for name in names for side in ("reference", "candidate")]
@@ -183,5 +185,5 @@ def test_a_row_that_got_202_outlives_kills_and_is_used_once(database, tmp_path):
         sender.join()
         wait_for(lambda: not daemon.policy()["traffic"]["queued"])
     with database.read() as connection:
-        used = [int(own.pair.prompt.id) for own in views.all_pairs(connection, "bot", 1)]
+        used = [int(stored.pair.prompt.id) for stored in views.all_pairs(connection, "bot", 1)]
     assert len(set(used)) == len(used) and set(taken) <= set(used)

@@ -1,4 +1,5 @@
-"""The steps of the example workflow that install shiftwatch and comment on a pull request."""
+"""These tests run the example workflow's steps that install shiftwatch and comment on a pull
+request."""
 
 import json
 import os
@@ -54,7 +55,8 @@ def test_each_job_and_policy_updates_its_comment_and_no_other(tmp_path):
 
     def comment(verdict, **env):
         (tmp_path / "verdict.md").write_text(verdict)
-        command = ["bash", "-eo", "pipefail", "-c", script["run"]]  # as `shell: bash` runs it
+        # `shell: bash` runs it like this.
+        command = ["bash", "-eo", "pipefail", "-c", script["run"]]
         return subprocess.run(command, cwd=tmp_path, env=usual | env).returncode
 
     assert script["shell"] == "bash" and comment("first") == 0

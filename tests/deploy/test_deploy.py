@@ -1,4 +1,4 @@
-"""The files under deploy/, checked by the programs that read them."""
+"""The files under deploy/ are checked by the programs that read them."""
 
 import json
 import re
@@ -39,7 +39,7 @@ def texts(folder):
 
 
 def render(*settings, chart=CHART):
-    """The chart's objects, by kind and name."""
+    """Return the chart's objects, by kind and name."""
     flags = [f"--set={setting}" for setting in settings]
     text = output(program("helm"), "template", "shiftwatch", chart, "-f", EXAMPLE, *flags)
     return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
@@ -67,7 +67,7 @@ def test_dashboards_are_what_the_generator_writes(tmp_path):
 
 
 def test_compose_stack_fits_together(tmp_path):
-    # A copy, without the secrets of whoever runs this.
+    # The copy has none of the secrets of whoever runs this test.
     skipped = shutil.ignore_patterns("*.env", "helm")
     folder = shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=skipped) / "compose"
     command = [program("docker-compose"), "-f", folder / "compose.yaml", "config", "--format=json"]
@@ -180,7 +180,7 @@ def test_chart_runs_standbys_on_postgresql_and_rounds_on_kuberay():
     output(program("helm"), "lint", "--strict", CHART, "-f", EXAMPLE, "-f", fleet)
     flags = "-f", EXAMPLE, "-f", fleet, "--set=ray.cluster.gpuWorkers.replicas=1"
     text = output(program("helm"), "template", "shiftwatch", CHART, *flags)
-    objects = {own["kind"]: own for own in yaml.safe_load_all(text) if own}
+    objects = {manifest["kind"]: manifest for manifest in yaml.safe_load_all(text) if manifest}
     deployment, cluster = objects["Deployment"]["spec"], objects["RayCluster"]
     (container,) = deployment["template"]["spec"]["containers"]
     env = {variable.pop("name"): variable for variable in container["env"]}

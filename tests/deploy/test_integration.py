@@ -1,4 +1,4 @@
-"""The daemon with a real Prometheus and Alertmanager, on the Compose stack's configuration."""
+"""These tests run the daemon with a real Prometheus and Alertmanager, configured as in Compose."""
 
 import json
 import math
@@ -31,7 +31,7 @@ VARIABLES = {"$behavior": "length", "$__rate_interval": "1m"}
 
 @contextmanager
 def serving(binary, folder, config, *flags):
-    """A client of the program, once it is ready."""
+    """Yield a client of the program, once it is ready."""
     folder.mkdir()
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     address, log = f"127.0.0.1:{free_port()}", folder / "log"
@@ -112,7 +112,7 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
         return completion(text) | {"model": "v2" if bad else "v1"}
 
     def received(status, policy):
-        """Who got which shift alerts. Only those sent directly have an id."""
+        """Return who got which shift alerts. Only alerts that were sent directly have an id."""
         return {
             (body["receiver"], "direct" if "alert_id" in labels else "rule", labels["behavior"])
             for body in receiver.bodies

@@ -1,4 +1,4 @@
-"""The checks that every endpoint must pass."""
+"""Every endpoint must pass these checks."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ LOCAL = {
     "python": {"call": f"{__name__}:echo"},
     "transformers": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
 }
-# By `api`: the endpoint's own keys, and how its server words a reply. If its requests have no
+# Each `api` has the endpoint's keys, and how its server words a reply. If its requests have no
 # `messages`, add to `PROMPT_IN` how to find the prompt in one.
 PROMPT_IN = {
     "gemini": lambda body: body["contents"][-1]["parts"][0]["text"],
@@ -56,7 +56,8 @@ def test_every_api_has_an_endpoint_and_no_other_gets_one():
 
 @pytest.fixture
 def opened(api, server, monkeypatch):
-    """Makes the endpoint. Its server gives `respond(text)`: the text of a reply, or an Answer."""
+    """Return a function that makes the endpoint. Its server gives `respond(text)`, which is the
+    text of a reply or an `Answer`."""
     monkeypatch.setenv("KEY", KEY)
 
     def make(respond=lambda text: text, **keys):
@@ -64,9 +65,9 @@ def opened(api, server, monkeypatch):
             said = respond(PROMPT_IN.get(api, asked)(body))
             return REMOTE[api][1](said) if isinstance(said, str) else said
 
-        own = LOCAL.get(api) or {"url": server(answer).url, "api_key_env": "KEY", "retries": 0}
-        own = own | (REMOTE[api][0] if api in REMOTE else {})
-        spec = TypeAdapter(LiveSpec).validate_python({"api": api, **own, **keys})
+        api_keys = LOCAL.get(api) or {"url": server(answer).url, "api_key_env": "KEY", "retries": 0}
+        api_keys = api_keys | (REMOTE[api][0] if api in REMOTE else {})
+        spec = TypeAdapter(LiveSpec).validate_python({"api": api, **api_keys, **keys})
         return lambda: open_endpoint(spec, Generation(max_tokens=12, temperature=0))
 
     return make
@@ -76,7 +77,7 @@ def outcomes(make, *texts):
     async def run():
         async with aclosing(make()) as endpoint:
             await endpoint.prepare()
-            await endpoint.prepare()  # as before each round
+            await endpoint.prepare()  # Each round begins with this.
             await endpoint.turn()
             return await asyncio.gather(*(endpoint.ask(Prompt.of(text)) for text in texts))
 
@@ -87,7 +88,7 @@ def outcomes(make, *texts):
 def test_prompts_that_are_asked_together_each_get_their_own_reply(opened):
     replies = outcomes(opened(), *(f'Say the word "{word}".' for word in WORDS))
     for word, reply in zip(WORDS, replies, strict=True):
-        assert [own for own in WORDS if own in reply.text.lower()] == [word]
+        assert [known for known in WORDS if known in reply.text.lower()] == [word]
         assert reply.latency > 0 and outcome_from_json(outcome_to_json(reply)) == reply
 
 
@@ -134,7 +135,7 @@ def test_what_is_no_reply_is_a_failure_without_the_key(opened, answer, kind):
 def test_a_dead_server_is_dropped_and_a_slow_one_lost(opened):
     (dead,) = outcomes(opened(url=dead_endpoint()["url"]), "hi")
     (slow,) = outcomes(opened(lambda _: time.sleep(60), timeout=0.5), "hi")
-    assert [(own.kind, own.reason) for own in (dead, slow)] == [
+    assert [(failure.kind, failure.reason) for failure in (dead, slow)] == [
         ("dropped", "connection"),
         ("lost", "timeout"),
     ]

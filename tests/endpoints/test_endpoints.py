@@ -20,8 +20,8 @@ NOW = {"retry-after": 0}
 def test_chat_sends_only_what_is_set(server, monkeypatch):
     monkeypatch.setenv("KEY", "sk-1")
     fake = server(lambda _: "two words")
-    own = {"temperature": 0, "top_p": None}
-    reply = ask(fake.endpoint(api_key_env="KEY", generation=own), max_tokens=5, top_p=0.5)
+    settings = {"temperature": 0, "top_p": None}
+    reply = ask(fake.endpoint(api_key_env="KEY", generation=settings), max_tokens=5, top_p=0.5)
     assert (reply.text, reply.completion_tokens, reply.model) == ("two words", 2, "fake")
     request = fake.requests[0]
     assert request["path"] == "/v1/chat/completions"
@@ -284,7 +284,7 @@ def test_the_client_works_after_a_thousand_timeouts():
             failures = await asyncio.gather(*(endpoint.ask(Prompt.of("q")) for _ in range(1000)))
             hang = False
             endpoint._remote = endpoint._remote.model_copy(update={"timeout": 30})
-            for _ in range(20):  # the short limit on connecting may still be missed
+            for _ in range(20):  # The short limit on connecting may still be missed.
                 reply = await endpoint.ask(Prompt.of("q"))
                 if getattr(reply, "text", None):
                     break

@@ -1,4 +1,4 @@
-"""A real server's streams. benchmarks/streaming.py has the long quiet run."""
+"""These tests read a real server's streams. benchmarks/streaming.py has the long quiet run."""
 
 import json
 
@@ -30,8 +30,8 @@ def test_a_stream_gives_the_reply_that_comes_whole(url, api):
     def both(prompt):
         spec = {"api": api, "url": f"{url}/v1", "model": "m"}
         x, y = (
-            ask(spec | {"stream": own}, prompt, max_tokens=30, temperature=0)
-            for own in (False, True)
+            ask(spec | {"stream": stream}, prompt, max_tokens=30, temperature=0)
+            for stream in (False, True)
         )
         assert (x.text, x.finish, x.completion_tokens) == (y.text, y.finish, y.completion_tokens)
         assert x.prompt_tokens == y.prompt_tokens and 0 < y.first_token < y.latency
@@ -48,8 +48,8 @@ def test_a_rows_format_and_logprobs_reach_the_server(url):
     (prompt,) = inline_prompts([{"prompt": "Name a city.", "response_format": shape}])
     spec = {"api": "openai", "url": f"{url}/v1", "model": "m"}
     x, y = (
-        ask(spec | {"stream": own}, "Say yes.", max_tokens=3, top_logprobs=3)
-        for own in (False, True)
+        ask(spec | {"stream": stream}, "Say yes.", max_tokens=3, top_logprobs=3)
+        for stream in (False, True)
     )
     assert len(x.logprobs) == 3 and dict(x.logprobs) == pytest.approx(dict(y.logprobs), abs=0.3)
     assert '"city"' in ask(spec | {"stream": True}, prompt, max_tokens=30, temperature=0).text

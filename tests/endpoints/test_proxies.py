@@ -16,7 +16,7 @@ from tests.support import FakeServer, ask
 
 NAME = "api.corp.test"
 EXEMPTIONS = [
-    # NO_PROXY, the host, and whether that is reached directly
+    # Each case has NO_PROXY, the host, and whether that host is reached directly.
     ("", "127.0.0.1", False),
     ("*", NAME, True),
     ("other.test, *", NAME, True),
@@ -93,7 +93,7 @@ def servers():
 
 @pytest.fixture
 def no_network(monkeypatch):
-    """Every name stands for loopback, and the machine's own proxy variables are gone."""
+    """Make every name stand for loopback, and remove the machine's proxy variables."""
 
     def resolve(host, *rest, **keys):
         return real("::1" if host in ("::1", b"::1") else "127.0.0.1", *rest, **keys)

@@ -1,4 +1,5 @@
-"""A row's own settings and parts: read, sent, or refused. And the answers of the newer APIs."""
+"""These tests cover how a row's settings and parts are read, sent or refused, and the answers of
+the newer APIs."""
 
 import csv
 import json
@@ -42,7 +43,7 @@ def test_settings_are_read_from_any_file_and_survive_an_export(cli, database, se
     (wanted,) = inline_prompts([ROW])
     assert wanted.settings == SETTINGS and Prompt.from_json(wanted.to_json()) == wanted
     with (tmp_path / "rows.csv").open("w", newline="") as file:
-        cells = (own if isinstance(own, str) else json.dumps(own) for own in ROW.values())
+        cells = (value if isinstance(value, str) else json.dumps(value) for value in ROW.values())
         csv.writer(file).writerows([ROW, cells])
     fake = server()
     play(database, load_policy(write_policy(tmp_path, fake, fake, prompts="rows.csv")))
@@ -100,7 +101,7 @@ def test_only_a_logs_last_turn_was_asked_with_its_settings(tmp_path):
     name = saved(tmp_path / "log.jsonl", [{"messages": turns, "response_format": SHAPE}])
     prompts = {"path": name, "logged": True, "every_turn": True}
     found = load_policy(write_policy(tmp_path, UNUSED, UNUSED, prompts=prompts)).prompts
-    assert [own.response_format for own in found] == [None, SHAPE]
+    assert [prompt.response_format for prompt in found] == [None, SHAPE]
 
 
 @pytest.mark.parametrize(
@@ -122,8 +123,11 @@ def test_a_bad_setting_is_named_with_its_row(keys, problem):
 
 
 def test_a_column_about_something_else_is_no_setting(tmp_path):
-    rows = [{"prompt": "Hi", "generation": own} for own in ("Hello!", {"text": "Hello!"}, 3)]
-    assert {own.key for own in inline_prompts(rows)} == {Prompt.of("Hi").key}
+    rows = [
+        {"prompt": "Hi", "generation": generation}
+        for generation in ("Hello!", {"text": "Hello!"}, 3)
+    ]
+    assert {prompt.key for prompt in inline_prompts(rows)} == {Prompt.of("Hi").key}
     name = saved(tmp_path / "rows.jsonl", [{"prompt": "Hi", "response_format": "a list"}])
     assert load_prompts(name, tmp_path, {"response_format": "unused"}) == (Prompt.of("Hi"),)
 
@@ -161,7 +165,7 @@ def test_a_row_replaces_the_policy_and_the_endpoint_replaces_both(database, serv
         )
     )
     play(database, loaded)
-    sent = [[own.bodies[0].get(key) for key in (*row, "max_tokens")] for own in (x, y)]
+    sent = [[side.bodies[0].get(key) for key in (*row, "max_tokens")] for side in (x, y)]
     assert sent == [[0.5, 0.5, None, 7], [0.9, 0.5, None, 7]]
     said = "\n".join(warnings(loaded))
     assert "candidate.generation.temperature: replaces a row's own temperature in 1 of 1" in said
@@ -247,7 +251,7 @@ def test_a_local_model_gives_each_row_its_own_settings():
     spec = {"api": "transformers", "model": "distilbert/distilgpt2"}
     rows = [Prompt.of("One, two,", generation=n and {"max_tokens": n}) for n in (2, None, 5, 2)]
     replies = ask(spec, *rows, max_tokens=3, temperature=0)
-    assert [own.completion_tokens for own in replies] == [2, 3, 5, 2]
+    assert [reply.completion_tokens for reply in replies] == [2, 3, 5, 2]
 
 
 def test_settings_that_an_older_release_did_not_read_begin_no_epoch(database, tmp_path):
@@ -259,7 +263,8 @@ def test_settings_that_an_older_release_did_not_read_begin_no_epoch(database, tm
     assert fingerprint(old) != fingerprint(new)
     register(database, old)
     with database.write() as connection:
-        connection.execute(schema.policies.update().values(receivers=None))  # as in format 0001
+        # Format 0001 stored none.
+        connection.execute(schema.policies.update().values(receivers=None))
         bank.deposit(
             connection, baseline_source(old), [bank.BankEntry(old.prompts[0], Reply("a"), 0)]
         )
@@ -286,8 +291,8 @@ def gemini_error(status, message):
     [
         ("gemini", {"promptFeedback": {"blockReason": "OTHER"}}, "filtered"),
         *(
-            ("gemini", candidate(own), "filtered")
-            for own in ("SAFETY", "RECITATION", "MODEL_ARMOR")
+            ("gemini", candidate(reason), "filtered")
+            for reason in ("SAFETY", "RECITATION", "MODEL_ARMOR")
         ),
         ("gemini", {"candidates": [{"finishReason": "MAX_TOKENS"}]}, "length"),
         ("gemini", candidate("OTHER", {"text": "a"}), "OTHER"),
@@ -308,7 +313,10 @@ def gemini_error(status, message):
         ),
         ("responses", response("incomplete"), "incomplete"),
         ("responses", response("failed", error={"code": "server_error"}), "server_error"),
-        *(("responses", response(own), "aborted") for own in ("failed", "cancelled", "queued")),
+        *(
+            ("responses", response(status), "aborted")
+            for status in ("failed", "cancelled", "queued")
+        ),
     ],
 )
 def test_the_newer_apis_answers_are_sorted(server, api, answer, wanted):
@@ -338,5 +346,5 @@ def test_only_what_the_environment_names_goes_through_its_proxy(server, monkeypa
     assert ask(login).text == "by proxy"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert ask(login).text == "directly"
-    for own in (proxy, fake):
-        assert own.requests[0]["headers"]["authorization"] == "Basic bWU6cEBzcw=="
+    for receiver in (proxy, fake):
+        assert receiver.requests[0]["headers"]["authorization"] == "Basic bWU6cEBzcw=="

@@ -1,4 +1,4 @@
-"""Our requests and replies, held against the providers' own packages."""
+"""These tests compare our requests and replies with those of the providers' packages."""
 
 import json
 import random
@@ -33,14 +33,14 @@ def by_openai(url, stream):
         else:
             done = client.chat.completions.create(model="m", messages=HELLO)
     choice, usage = done.choices[0], done.usage
-    calls = [own.function for own in choice.message.tool_calls or ()]
+    calls = [call.function for call in choice.message.tool_calls or ()]
     tokens = choice.logprobs.content
     return Reply(
         choice.message.content,
         "length" if choice.finish_reason == "length" else "stop",
         getattr(choice.message, "reasoning_content", None) or None,
-        tuple(ToolCall(own.name, own.arguments) for own in calls),
-        tuple((own.token, own.logprob) for own in tokens[0].top_logprobs) if tokens else (),
+        tuple(ToolCall(call.name, call.arguments) for call in calls),
+        tuple((token.token, token.logprob) for token in tokens[0].top_logprobs) if tokens else (),
         usage.prompt_tokens,
         usage.completion_tokens,
         usage.completion_tokens_details.reasoning_tokens,
@@ -60,14 +60,16 @@ def by_responses(url, stream):
         else:
             done = client.responses.create(model="m", input="hi")
     kinds = "message", "reasoning", "function_call"
-    said, thoughts, calls = ([own for own in done.output if own.type == kind] for kind in kinds)
+    said, thoughts, calls = (
+        [output for output in done.output if output.type == kind] for kind in kinds
+    )
     tokens = said and said[0].content[0].logprobs
     return Reply(
         done.output_text,
         "length" if done.status == "incomplete" else "stop",
         thoughts[0].summary[0].text if thoughts else None,
-        tuple(ToolCall(own.name, own.arguments) for own in calls),
-        tuple((own.token, own.logprob) for own in tokens[0].top_logprobs) if tokens else (),
+        tuple(ToolCall(call.name, call.arguments) for call in calls),
+        tuple((token.token, token.logprob) for token in tokens[0].top_logprobs) if tokens else (),
         done.usage.input_tokens,
         done.usage.output_tokens,
         done.usage.output_tokens_details.reasoning_tokens,
@@ -86,12 +88,14 @@ def by_anthropic(url, stream):
         else:
             done = client.messages.create(model="m", messages=HELLO, max_tokens=9)
     kinds = "text", "thinking", "tool_use"
-    said, thoughts, calls = ([own for own in done.content if own.type == kind] for kind in kinds)
+    said, thoughts, calls = (
+        [block for block in done.content if block.type == kind] for kind in kinds
+    )
     return Reply(
-        "".join(own.text for own in said),
+        "".join(block.text for block in said),
         "length" if done.stop_reason == "max_tokens" else "stop",
-        "".join(own.thinking for own in thoughts) or None,
-        tuple(ToolCall(own.name, json.dumps(own.input)) for own in calls),
+        "".join(block.thinking for block in thoughts) or None,
+        tuple(ToolCall(call.name, json.dumps(call.input)) for call in calls),
         (),
         done.usage.input_tokens + done.usage.cache_read_input_tokens,
         done.usage.output_tokens,
@@ -114,14 +118,14 @@ def by_gemini(url, stream):
         else:
             chunks = [client.models.generate_content(model="m", contents="hi")]
     last, usage = chunks[-1], chunks[-1].usage_metadata
-    results = [own for chunk in chunks if (own := chunk.candidates[0].logprobs_result)]
+    results = [logprobs for chunk in chunks if (logprobs := chunk.candidates[0].logprobs_result)]
     top = results[0].top_candidates[0].candidates if results else ()
     return Reply(
         "".join(chunk.text or "" for chunk in chunks),
         "length" if last.candidates[0].finish_reason == "MAX_TOKENS" else "stop",
         "".join(part.text for chunk in chunks for part in chunk.parts if part.thought) or None,
         tuple(ToolCall(f.name, json.dumps(f.args)) for c in chunks for f in c.function_calls or ()),
-        tuple((own.token, own.log_probability) for own in top),
+        tuple((token.token, token.log_probability) for token in top),
         usage.prompt_token_count,
         usage.candidates_token_count + usage.thoughts_token_count,
         usage.thoughts_token_count,
@@ -136,7 +140,7 @@ SDKS = {
     "anthropic": by_anthropic,
     "gemini": by_gemini,
 }
-pytestmark = pytest.mark.xdist_group("sdks")  # they are slow to import
+pytestmark = pytest.mark.xdist_group("sdks")  # The packages are slow to import.
 
 
 def ours(fake, api, stream, *prompts, **keys):
@@ -212,7 +216,7 @@ def request_type(api, stream):
 
 
 def spent(value):
-    """Pydantic checks an Iterable's items only as they are taken."""
+    """Consume a value's iterables, since Pydantic checks their items only as they are taken."""
     if isinstance(value, dict):
         return {key: spent(item) for key, item in value.items()}
     return list(map(spent, value)) if isinstance(value, list | Iterator) else value
@@ -224,12 +228,14 @@ def test_requests_fit_the_sdks_types(server, api, stream):
     fake, kind = server(lambda _: whole(api, RICH)), request_type(api, stream)
     # Anthropic's newest version has no sampling settings.
     more = {} if api == "anthropic" else {"temperature": 0.5, "top_p": 0.9, "top_logprobs": 2}
-    for prompt in inline_prompts(ROW | {"tool_choice": own} for own in CHOICES):
+    for prompt in inline_prompts(ROW | {"tool_choice": choice} for choice in CHOICES):
         ours(fake, api, stream, prompt, generation=more)
         body = fake.bodies[-1]
         assert spent(kind.validate_python([body])) == [body]
         text = json.dumps(body)
-        assert all(own in text for own in ("iVBORw0KGgo=", "a.jpg", "JVBE", "noon", "brief", "77"))
+        assert all(
+            part in text for part in ("iVBORw0KGgo=", "a.jpg", "JVBE", "noon", "brief", "77")
+        )
         assert text.count('"required": ["sky"]') == 2 and body.get("store") is not True
     assert len({json.dumps(body["tool_choice"]) for body in fake.bodies}) == len(CHOICES)
     assert body.get("store") is (False if api == "responses" else None)
@@ -245,8 +251,8 @@ def test_a_request_to_gemini_is_the_one_that_its_sdk_sends(server, monkeypatch):
     (prompt,) = inline_prompts([ROW | {"tool_choice": CHOICES[-1]}])
     settings = {"temperature": 0.5, "top_p": 0.9, "top_k": 5}
     thinking = {"generationConfig": {"thinkingConfig": {"includeThoughts": True}}}
-    own = settings | {"stop": "END", "top_logprobs": 2}
-    ours(fake, "gemini", False, prompt, generation=own, body=thinking, api_key_env="KEY")
+    generation = settings | {"stop": "END", "top_logprobs": 2}
+    ours(fake, "gemini", False, prompt, generation=generation, body=thinking, api_key_env="KEY")
     part, asked = types.Part, {"sky": "?"}
     calls = [part.from_function_call(name=name, args=asked) for name in ("weather", "clock")]
     calls[0] = part(
@@ -285,7 +291,8 @@ def test_a_request_to_gemini_is_the_one_that_its_sdk_sends(server, monkeypatch):
         client.models.generate_content(model="m", contents=contents, config=config)
 
     def typed(request):
-        """The server takes a field's name in either spelling, and the SDK mixes them."""
+        """Normalize a request. The server takes a field's name in either spelling, and the SDK
+        mixes them."""
         kinds = {"contents": list[types.Content], "tools": list[types.Tool], "store": bool}
         kinds |= {"systemInstruction": types.Content, "toolConfig": types.ToolConfig}
         kinds |= {"generationConfig": types.GenerationConfig}

@@ -1,4 +1,4 @@
-"""Streams as servers really send them, and as they break."""
+"""These tests read streams as servers really send them, and as they break."""
 
 import asyncio
 import gzip
@@ -31,12 +31,12 @@ ERRORS = {
 
 @pytest.fixture
 def asked(server):
-    """Asks a server that gives `answer()`."""
+    """Return a function that asks a server that gives `answer()`."""
 
     def run(api, answer, **keys):
         fake = server(lambda _: answer())
-        own = {"request": {"q": "{{prompt}}"}} if api == "http" else {"model": "m"}
-        spec = {"api": api, "url": fake.url, "stream": True, "retries": 0, **own, **keys}
+        api_keys = {"request": {"q": "{{prompt}}"}} if api == "http" else {"model": "m"}
+        spec = {"api": api, "url": fake.url, "stream": True, "retries": 0, **api_keys, **keys}
         return ask(spec, max_tokens=9)
 
     return run
@@ -47,12 +47,12 @@ def untimed(reply):
 
 
 def chat(*deltas, finish="stop"):
-    chunks = [{"choices": [{"delta": own}]} for own in deltas]
+    chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
     return [*map(event, [*chunks, {"choices": [{"finish_reason": finish}]}, "[DONE]"])]
 
 
 def read(api, chunks):
-    """The reply in those bytes, with no socket between."""
+    """Return the reply in those bytes, with no socket between."""
 
     async def run():
         async def arriving():
@@ -225,8 +225,8 @@ def test_an_answer_is_read_as_what_it_is(asked, api):
         (
             chat(
                 *(
-                    {"tool_calls": [{"function": own}]}
-                    for own in (
+                    {"tool_calls": [{"function": function}]}
+                    for function in (
                         {"name": "f", "arguments": "{"},
                         {"arguments": "}"},
                         {"name": "g", "arguments": {}},
@@ -277,7 +277,7 @@ def test_anthropics_broken_arguments_stay_broken(asked):
 
 
 def test_geminis_chunks_as_one_list(asked):
-    chunks = [json.loads(own.removeprefix(b"data:")) for own in events("gemini", RICH)]
+    chunks = [json.loads(line.removeprefix(b"data:")) for line in events("gemini", RICH)]
     assert asked("gemini", lambda: Answer(chunks)).text == RICH.text
     assert asked("gemini", lambda: Answer(chunks[:-1])).reason == "disconnected"
 
@@ -361,8 +361,10 @@ def test_a_slow_first_token_and_slow_tokens_each_fire_their_own(staged):
         stage.candidate.script = script
         stage.play(60)
         epoch = stage.status.epoch
-        assert [own.name for own in epoch.behaviors if own.evidence.shifted] == [name]
-        assert {(own.unit, own.evidence.pairs) for own in epoch.behaviors} == {
+        assert [behavior.name for behavior in epoch.behaviors if behavior.evidence.shifted] == [
+            name
+        ]
+        assert {(behavior.unit, behavior.evidence.pairs) for behavior in epoch.behaviors} == {
             ("rounds", epoch.pairs // 32)
         }
 
@@ -370,7 +372,7 @@ def test_a_slow_first_token_and_slow_tokens_each_fire_their_own(staged):
 def test_streams_have_metrics_and_reuse_their_connections(database, server, tmp_path):
     def respond(body):
         sent = events("openai", Turn("Some words."))
-        answer = streamed(own.replace(b"r1", b"") for own in sent)
+        answer = streamed(chunk.replace(b"r1", b"") for chunk in sent)
         return answer if body.get("stream") else "Some words."
 
     fake, opened = server(respond), []

@@ -1,4 +1,4 @@
-"""Answers as servers send them, and what each means for the test."""
+"""These tests cover answers as servers send them, and what each means for the betting test."""
 
 import gzip
 import json
@@ -173,8 +173,8 @@ def test_the_size_cap_holds_while_inflating(server, coding):
 
 def test_a_local_model_inherits_no_generation_settings(tmp_path):
     plain, tuned = (tiny_model(tmp_path / name, ["a cat sat"] * 5) for name in ("plain", "tuned"))
-    own = {"repetition_penalty": 5.0, "no_repeat_ngram_size": 1, "eos_token_id": 0}
-    GenerationConfig(**own).save_pretrained(tuned)
+    settings = {"repetition_penalty": 5.0, "no_repeat_ngram_size": 1, "eos_token_id": 0}
+    GenerationConfig(**settings).save_pretrained(tuned)
     specs = ({"api": "transformers", "model": model} for model in (plain, tuned))
     first, second = (ask(spec, "a cat", temperature=0, max_tokens=8).text for spec in specs)
     assert first == second != ""

@@ -119,7 +119,7 @@ def alive(pid):
 
 
 class Folder:
-    """A folder of policies beside `checks.py`, read as the daemon reads it."""
+    """A `Folder` has policies beside `checks.py`, and reads them as the daemon does."""
 
     def __init__(self, path, fake):
         self.path, self.fake, self.hosts = path, fake, Hosts()
@@ -219,7 +219,7 @@ def test_policies_share_one_process_through_rounds_errors_and_reloads(folder):
     with pytest.raises(WorkError, match=r"the scorer of mine failed.*SystemExit"):
         score(first[0], "exit")
     again = load_policies(paths, folder.hosts)
-    asyncio.run(folder.hosts.keep([guest for policy in again for guest in policy.proxies]))
+    asyncio.run(folder.hosts.keep([proxy for policy in again for proxy in policy.proxies]))
     assert all(map(same_as, first, again)) and score(again[1], "ok") == score(first[1], "ok") == 2
     assert (len(folder.pids("import")), len(folder.pids("load"))) == (1, 5)
     assert os.getpid() not in folder.pids("import")
@@ -237,7 +237,7 @@ def test_those_who_share_a_scorer_lose_nothing_to_anothers_fault(folder, fault):
         (folder.path / "go").touch()
         assert [call.result() for call in waiting] == [4, 4]
         assert isinstance(failing.exception(), WorkError)
-    for _ in range(2):  # it may take one more fault to part them all
+    for _ in range(2):  # It may take one more fault to part them all.
         assert [score(loaded, "ok") for loaded in others] == [2, 2]
         imports = len(folder.pids("import"))
         with pytest.raises(WorkError):
@@ -279,7 +279,7 @@ def test_a_stand_in_has_all_that_its_scorer_has(folder, database, server):
     assert [scorer.applies_to(p) for p in (*hosted.prompts, Prompt.of("skip"))] == [1, 0, 0]
     assert scorer.extracted_from(HI, Reply("xyz")) == "xy" and not scorer.can_read(HI, Reply(""))
     seen = play(database, hosted).epoch.behaviors[0]
-    keys["candidate"].respond = lambda _: "_exit"  # which harms all but the scoring
+    keys["candidate"].respond = lambda _: "_exit"  # This harms all but the scoring.
     after = play(database, hosted).epoch.behaviors[0]
     assert after.sight.unread == after.evidence.pairs - seen.evidence.pairs > 0
 

@@ -40,19 +40,19 @@ def test_the_question_the_difference_the_answer_and_the_call_survive_cutting():
     assert lines["expected"] == "Oslo" and "east" in lines["candidate"]
     assert "[calls book(" in lines["candidate"] and "東京" in lines["candidate"]
     shown = example_of(pair, "it")
-    marked = [[p.text for p in (*own.words, *own.calls) if p.differs] for own in shown.sides]
+    marked = [[p.text for p in (*side.words, *side.calls) if p.differs] for side in shown.sides]
     assert marked[1][0] == "east" and marked[1][-1] == "東京" and marked[0][0] == "north"
     assert [heading for heading, _ in shown.rest] == [*TURNS, "reference", "candidate"]
 
 
 def test_unrelated_replies_are_not_marked():
     pair = Pair(PROMPT, Reply("It is in the north."), Reply("Sorry, I cannot help with that."))
-    assert not any(piece.differs for own in example_of(pair, "it").sides for piece in own.words)
+    assert not any(piece.differs for side in example_of(pair, "it").sides for piece in side.words)
 
 
 @given(st.text("ab \n", max_size=300), st.text("ab ", max_size=300), st.integers(40, 200))
 def test_an_excerpt_keeps_to_its_limit(x, y, limit):
-    one, other = (Reply(x + own, tool_calls=(ToolCall("f", own),)) for own in (y, y[::-1]))
+    one, other = (Reply(x + ending, tool_calls=(ToolCall("f", ending),)) for ending in (y, y[::-1]))
     assert all(0 < len(text) <= limit for text in reply_excerpts(one, other, limit))
 
 

@@ -1,4 +1,4 @@
-"""The pages as someone on call uses them, in a real browser."""
+"""These tests use the pages as someone on call does, in a real browser."""
 
 import re
 import shutil
@@ -22,7 +22,7 @@ PAGES += ["/policies/booking?epoch=1", "/policies/vendor", "/policies/translatio
 OVERFLOWS = """
 return [...document.querySelectorAll('html, section')].map(e => e.scrollWidth - e.clientWidth);
 """
-# The lowest contrast between any text and what lies behind it, as WCAG defines that.
+# This script finds the lowest contrast between any text and its background, as WCAG defines it.
 CONTRAST = """
 const light = color => color.match(/[\\d.]+/g).slice(0, 3).map(v => v / 255)
     .map(v => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4)
@@ -30,9 +30,9 @@ const light = color => color.match(/[\\d.]+/g).slice(0, 3).map(v => v / 255)
 const behind = node => getComputedStyle(node).backgroundColor == 'rgba(0, 0, 0, 0)'
     ? behind(node.parentElement) : getComputedStyle(node).backgroundColor;
 const texts = [...document.querySelectorAll('main *')]
-    .filter(node => [...node.childNodes].some(own => own.nodeType == 3 && own.data.trim()));
+    .filter(node => [...node.childNodes].some(child => child.nodeType == 3 && child.data.trim()));
 const ratios = texts.map(node => light(getComputedStyle(node).color) / light(behind(node)));
-return [Math.min(...ratios.map(own => Math.max(own, 1 / own))), light(behind(document.body))];
+return [Math.min(...ratios.map(r => Math.max(r, 1 / r))), light(behind(document.body))];
 """
 
 
@@ -46,17 +46,20 @@ def played(tmp_path_factory):
 
 @pytest.fixture
 def site(played, tmp_path, request):
-    """A test's browser has followed the link that signs it in."""
-    with opened(shutil.copytree(played, tmp_path / "state")) as database, Viewer(database) as own:
+    """Serve a copy of the scene. A test's browser has followed the link that signs it in."""
+    with (
+        opened(shutil.copytree(played, tmp_path / "state")) as database,
+        Viewer(database) as viewer,
+    ):
         if "browser" in request.fixturenames:
-            request.getfixturevalue("browser").get(sign_in_link(own.url, TOKEN))
-        yield own
+            request.getfixturevalue("browser").get(sign_in_link(viewer.url, TOKEN))
+        yield viewer
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as own:
-        yield own
+    with chromium() as driver:
+        yield driver
 
 
 def found(browser, selector):
@@ -64,11 +67,11 @@ def found(browser, selector):
 
 
 def texts(browser, selector):
-    return [own.text for own in found(browser, selector)]
+    return [element.text for element in found(browser, selector)]
 
 
 def follow(browser, element):
-    """Clicks, and waits for the next page."""
+    """Click, and wait for the next page."""
     browser.execute_script("window.old = true")
     element.click()
     wait_for(
@@ -86,7 +89,7 @@ def act(browser, title, **fields):
 
 def done(site):
     with site.database.read() as connection:
-        return [own.kind for own in actions.recent(connection, "support-bot")]
+        return [action.kind for action in actions.recent(connection, "support-bot")]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_every_page_fits_and_can_be_read(site, browser, width, scheme):
     for path in PAGES + [f"{BOT}/report"] * ((width, scheme) == (PHONE, "dark")):
         browser.get(site.url + path)
         browser.execute_script(
-            "for (const own of document.querySelectorAll('details')) own.open = true"
+            "for (const part of document.querySelectorAll('details')) part.open = true"
         )
         assert max(browser.execute_script(OVERFLOWS)) == 0, path
         assert browser.execute_script("return innerWidth") == width, path
@@ -209,7 +212,7 @@ def test_the_password_given_at_an_alerts_link_is_enough_to_act(site, browser):
 
 
 def test_no_other_site_can_act_or_frame(site, browser):
-    """Its form has all that a page of ours would, but comes from another port."""
+    """The other site's form has all that a page of ours would, but comes from another port."""
     fields = {"action": "ack", "epoch": 1, "seen": 1, "token": TOKEN}
     inputs = "".join(f'<input name="{key}" value="{value}">' for key, value in fields.items())
     form = (
@@ -244,7 +247,7 @@ def test_without_a_token_a_stranger_sees_no_text_and_can_do_nothing(site):
     with Viewer(site.database, token=None, local=False) as far:
         text = " ".join(far.words(path) for path in (*PAGES[:5], "/policies/summaries"))
         assert "shiftwatch ack support-bot" in text and "correct went down" in text
-        assert not any(own in text for own in ("euros", "new cluster", "expired", "الحقيبة"))
+        assert not any(words in text for words in ("euros", "new cluster", "expired", "الحقيبة"))
         assert "new cluster" not in far.client.get("/api/v1/policies/summaries").text
         assert far.client.post(f"{BOT}/actions", data={"action": "ack"}).status_code == 403
 
@@ -254,7 +257,7 @@ def test_the_argo_template_counts_no_blind_policy_as_a_success(site):
     (metric,) = watch["spec"]["metrics"]
 
     def outcome(name):
-        """Argo's expressions are Python's, but for their spelling."""
+        """Evaluate Argo's expressions, which are Python's but for their spelling."""
         result = site.client.get(f"/api/v1/policies/{name}/verdict").json()
         for kind in ("failure", "success"):
             code = metric[f"{kind}Condition"].replace("||", "or").replace("&&", "and")

@@ -1,4 +1,4 @@
-"""What the pages say is so, as seen in a real browser."""
+"""These tests check in a real browser that what the pages say is true."""
 
 import json
 import re

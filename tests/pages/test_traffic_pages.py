@@ -1,4 +1,4 @@
-"""What the pages, the alerts and the exports say of live traffic."""
+"""These tests cover what the pages, the alerts and the exports say of live traffic."""
 
 import json
 import random
@@ -29,7 +29,7 @@ def browser():
 
 @pytest.fixture(params=["http", pytest.param("browser", marks=pytest.mark.services)])
 def read(request):
-    """Reads a page of a site as text, once in a real browser."""
+    """Return a function that reads a site's page as text, over HTTP or in a real browser."""
     if request.param == "http":
         return lambda site, path: Viewer.words(site, path, auth=("", "admin"))
     browser = request.getfixturevalue("browser")
@@ -62,7 +62,7 @@ def test_an_old_log_is_told_by_its_own_times(fed, read, cli, tmp_path):
     with Viewer(feed.database, "admin") as site:
         page = read(site, "/policies/bot/incidents/1")
     assert f"about {minute(incident.began_at)}" in page
-    assert minute(YESTERDAY + 24 * HOUR - 120) in page  # where the chart ends
+    assert minute(YESTERDAY + 24 * HOUR - 120) in page  # The chart ends here.
     exported = cli("export", "bot", "--state", tmp_path / "state").out.splitlines()
     times = [parse_time(json.loads(line)["time"]) for line in exported]
     assert times == [YESTERDAY + seconds for seconds in range(0, 24 * HOUR, 120)]
@@ -84,7 +84,7 @@ def test_an_old_healthy_log_says_nothing_about_an_open_incident(fed, read, mode)
         feed.post([row(*side, id=name, at=feed.now - 1) for side in sides for name in names])
         feed.rounds(1)
     (before,) = feed.rounds().incidents
-    assert before.began_at == MIDNIGHT + 3 * 60 - 1  # and not the round's time
+    assert before.began_at == MIDNIGHT + 3 * 60 - 1  # That is not the round's time.
     log = [posted | {"id": n // 2} for n, posted in enumerate(day())]
     feed.post(log)
     status = feed.rounds()
@@ -127,7 +127,7 @@ def test_the_next_days_log_shows_the_repair_of_the_day_before(fed):
 )
 def test_a_slip_is_told_with_both_names_and_its_fix(fed, read, mode, posted, words):
     feed = fed(mode, [THUMBS | {"tags": (posted[0].get("tags") and ["billing"]) or []}])
-    assert feed.rounds(3).firing == {"no_data"}  # as on a first day
+    assert feed.rounds(3).firing == {"no_data"}  # A first day begins like this.
     for number in range(5):
         feed.post([fields | {"id": f"{number} {fields['id']}"} for fields in posted])
         feed.rounds(1)

@@ -60,8 +60,9 @@ class Own(Scorer):
 
 
 @pytest.fixture
-def own(server, tmp_path):
-    """A server, a policy with a scorer of its own, and that scorer's module."""
+def with_scorer(server, tmp_path):
+    """Return a function that makes a server, a policy with a user's scorer, and that scorer's
+    module."""
 
     def make(*others, tags=(), **keys):
         (tmp_path / "fickle.py").write_text(SCORER)
@@ -74,7 +75,7 @@ def own(server, tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """A short deadline for scoring alone, so that a busy machine loses no reply to it."""
+    """Shorten the deadline of scoring alone, so that a busy machine loses no reply to it."""
     score = grading.score_pairs
     monkeypatch.setattr(
         grading, "score_pairs", lambda *given, **keys: score(*given[:-1], 0.3, **keys)
@@ -94,8 +95,8 @@ def impatient(monkeypatch):
         ("load", "loading the scorer of own failed with KeyError"),
     ],
 )
-def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
-    fake, loaded, module = own()
+def test_a_broken_scorer(database, with_scorer, request, monkeypatch, fault, cause):
+    fake, loaded, module = with_scorer()
     assert play(database, loaded, 4).verdict() == "pass"
     module.fault, paid = fault, len(fake.requests)
     if fault in ("sleep", "spin"):
@@ -107,7 +108,7 @@ def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
     if fault == "spin":
         frames = sys._current_frames
         wait_for(
-            lambda: all(own.f_code is not module.spin.__code__ for own in frames().values()), 20
+            lambda: all(frame.f_code is not module.spin.__code__ for frame in frames().values()), 20
         )
     monkeypatch.undo()
     module.fault = None
@@ -115,21 +116,23 @@ def test_a_broken_scorer(database, own, request, monkeypatch, fault, cause):
     assert (status.state, status.firing, status.epoch.number) == ("watching", set(), 1)
 
 
-def test_a_probe_tries_the_scorer_that_failed(database, own):
-    fake, loaded, module = own(LENGTH, tags=["science"], schedule={"every": 1, "pairs": 32})
+def test_a_trial_round_tries_the_scorer_that_failed(database, with_scorer):
+    fake, loaded, module = with_scorer(LENGTH, tags=["science"], schedule={"every": 1, "pairs": 32})
     module.fault = "raise"
     assert play(database, loaded, 5).firing == {"no_data"} and len(fake.requests) == 64 + 4 * 2
 
 
-def test_replies_that_hang_a_scorer_take_their_worst_case(database, own, impatient):
-    fake, loaded, _ = own()
+def test_replies_that_hang_a_scorer_take_their_worst_case(database, with_scorer, impatient):
+    fake, loaded, _ = with_scorer()
     seen = play(database, loaded, 2).epoch.pairs
     fake.respond = lambda _: "poison" if len(fake.requests) % 32 == 9 else "ok"
     (behavior,) = play(database, loaded).epoch.behaviors
     assert behavior.evidence.pairs == seen + 16 and behavior.losses > 0.5
 
 
-def test_a_fault_that_spares_probes_shrinks_the_rounds(database, server, tmp_path, monkeypatch):
+def test_a_fault_that_spares_trial_rounds_shrinks_the_rounds(
+    database, server, tmp_path, monkeypatch
+):
     def bet(loaded, plan, *rest):
         return real(loaded, plan, *rest) if plan.trial else 1 / 0
 
@@ -174,7 +177,7 @@ def test_a_saved_state_that_cannot_be_read(database, server, tmp_path):
 
 @pytest.mark.parametrize("dead", [0, 1])
 @pytest.mark.parametrize("answer", [BROKEN, Answer({}, 401)])
-def test_a_dead_side_is_probed_alone_until_it_answers(database, server, tmp_path, dead, answer):
+def test_a_dead_side_is_tried_alone_until_it_answers(database, server, tmp_path, dead, answer):
     sides = [server(), server()]
     sides[dead].respond = lambda _: answer
     specs = (side.endpoint(retries=0) for side in sides)
@@ -203,7 +206,7 @@ def test_running_out_of_budget_does_not_resolve_no_data(database, server, tmp_pa
 
 @pytest.fixture
 def watched(server, tmp_path):
-    """A model server, a receiver of alerts, and a policy that uses both."""
+    """Return a model server, a receiver of alerts, and a policy that uses both."""
     fake, receiver = server(), server()
     keys = {"alerts": [{"type": "webhook", "url": receiver.url}], "health": {"no_data_rounds": 2}}
     return fake, receiver, write_policy(tmp_path, fake, fake, behaviors=[LENGTH], **keys)
@@ -256,8 +259,8 @@ def test_a_store_that_takes_no_writes(tmp_path, watched, monkeypatch):
     assert {body["id"] for body in receiver.bodies} == {alert["id"]}
 
 
-def test_a_round_that_never_ends_and_a_daemon_that_is_gone(cli, database, own, monkeypatch):
-    _, loaded, _ = own()
+def test_a_round_that_never_ends_and_a_daemon_that_is_gone(cli, database, with_scorer, monkeypatch):
+    _, loaded, _ = with_scorer()
     with DaemonThread(database, loaded.document.path) as daemon:
         wait_for(lambda: daemon.policy()["state"] == "watching")
         monkeypatch.setattr(type(loaded.policy), "patience", lambda *_: 1.5)
@@ -286,15 +289,15 @@ def test_a_background_task_that_fails_is_seen_and_started_again(database, watche
 
 def test_rounds_are_admitted_in_order_and_not_while_work_waits(monkeypatch):
     async def run():
-        door, begun, ends = admission.Admission(6), [], [asyncio.Event() for _ in range(9)]
+        limiter, begun, ends = admission.Admission(6), [], [asyncio.Event() for _ in range(9)]
 
         async def enter(number):
-            async with door.slot():
+            async with limiter.slot():
                 begun.append(number)
                 await ends[number].wait()
 
         monkeypatch.setattr(threads, "backlog", lambda: 1)
-        tasks = [asyncio.create_task(own) for own in (door.run(), *map(enter, range(9)))]
+        tasks = [asyncio.create_task(work) for work in (limiter.run(), *map(enter, range(9)))]
         await asyncio.sleep(0.2)
         assert begun == [0, 1, 2, 3]
         tasks[1 + 4].cancel()
@@ -302,9 +305,9 @@ def test_rounds_are_admitted_in_order_and_not_while_work_waits(monkeypatch):
         await asyncio.sleep(0.1)
         assert begun[4:] == [5]
         monkeypatch.undo()
-        await asyncio.to_thread(wait_for, lambda: door.running == 6)
+        await asyncio.to_thread(wait_for, lambda: limiter.running == 6)
         await asyncio.sleep(0.1)
-        assert (begun[5:], door.waiting) == ([6, 7], 1)
+        assert (begun[5:], limiter.waiting) == ([6, 7], 1)
 
     asyncio.run(run())
 

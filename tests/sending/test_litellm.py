@@ -1,4 +1,4 @@
-"""The LiteLLM callback, on the calls that a real proxy made to it for the requests below."""
+"""These tests replay the calls that a real LiteLLM proxy made to the callback for `CASES`."""
 
 import asyncio
 import json
@@ -85,11 +85,14 @@ CASES = {
         tools=[{"type": "function", **FUNCTION}, {"type": "web_search", "key": SECRET}],
     ),
 }
-ROWS = sum(len(own[-1]) for own in CASES.values())
+ROWS = sum(len(case[-1]) for case in CASES.values())
 
 
 def check(inbox, name):
-    rows = sorted((own for own in inbox.rows if own["tags"] == [name]), key=lambda own: own["side"])
+    rows = sorted(
+        (posted for posted in inbox.rows if posted["tags"] == [name]),
+        key=lambda posted: posted["side"],
+    )
     for row, wanted in zip(rows, CASES[name][-1], strict=True):
         outcome = inbox.posted[row["side"], row["id"]].outcome
         if wanted.keys() & {"text", "calls"}:
@@ -135,8 +138,10 @@ def test_a_row_is_dated_by_its_requests_arrival(replayed):
 
 def test_a_fallback_counts_as_a_failure_even_if_that_was_not_logged(inbox, monkeypatch):
     monkeypatch.setenv("SHIFTWATCH_POLICY", "bot")
-    replay(lambda text: "\n".join(own for own in text.splitlines() if "_failure_event" not in own))
-    (row,) = (own for own in inbox.rows if own["tags"] == ["fallback"])
+    replay(
+        lambda text: "\n".join(line for line in text.splitlines() if "_failure_event" not in line)
+    )
+    (row,) = (posted for posted in inbox.rows if posted["tags"] == ["fallback"])
     assert (row["side"], row["error"]) == ("candidate", "the first attempt failed")
 
 

@@ -1,4 +1,4 @@
-"""The callback in a real LiteLLM proxy. Run it with `make test-litellm`."""
+"""These tests run the callback in a real LiteLLM proxy. Run them with `make test-litellm`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`shiftwatch send`."""
+"""These tests cover `shiftwatch send`."""
 
 import gzip
 import json
@@ -22,12 +22,12 @@ BODY = {"messages": [{"role": "user", "content": "Why?"}], "temperature": 0.5, "
 
 
 def text(*items):
-    return "".join(f"{own if isinstance(own, str) else json.dumps(own)}\n" for own in items)
+    return "".join(f"{line if isinstance(line, str) else json.dumps(line)}\n" for line in items)
 
 
 def said(*replies):
-    """Rows without ids."""
-    return text(*({"side": "reference", "prompt": "Q", "reply": own} for own in replies))
+    """Return the lines of rows that have these replies and no ids."""
+    return text(*({"side": "reference", "prompt": "Q", "reply": reply} for reply in replies))
 
 
 def add(path, content):
@@ -47,7 +47,7 @@ def send(cli, inbox, log, monkeypatch):
     def run(*flags, path=log, status=0):
         done = cli("send", "bot", path, "--json", *flags)
         assert done.status == status, done.err
-        return done.err if status else {key: own for key, own in done.json.items() if own}
+        return done.err if status else {key: count for key, count in done.json.items() if count}
 
     return run
 
@@ -182,11 +182,11 @@ def test_a_gateways_log_gives_replies_failures_ids_and_times(send, inbox, path):
     assert send(path=path)["accepted"] == 2 + failures
     call, words, *failed = inbox.posted.values()
     assert (call.outcome.tool_calls[0].name, words.outcome.text) == ("weather", "こんにちは")
-    assert [own.outcome.kind for own in failed] == ["lost"] * failures
-    for own in inbox.posted.values():
-        assert own.id in path.read_text() and own.prompt.tags == ("support",)
-        assert own.prompt.generation == {"temperature": 0.2} and own.prompt.tools
-        assert len(own.prompt.messages) == 3 and own.at // 10 in (179853401, 179853402)
+    assert [failure.outcome.kind for failure in failed] == ["lost"] * failures
+    for arrived in inbox.posted.values():
+        assert arrived.id in path.read_text() and arrived.prompt.tags == ("support",)
+        assert arrived.prompt.generation == {"temperature": 0.2} and arrived.prompt.tools
+        assert len(arrived.prompt.messages) == 3 and arrived.at // 10 in (179853401, 179853402)
 
 
 def test_requests_beside_responses(send, inbox, log):
@@ -213,12 +213,14 @@ def test_requests_beside_responses(send, inbox, log):
 def test_a_table_and_a_list_go_on_where_they_stopped(send, inbox, tmp_path):
     (table := tmp_path / "a.csv").write_text("Q;Answer;liked;error\nWhy?;So;TRUE;\nWhy?;;;late\n")
     flags = ["--side", "candidate"]
-    flags += [f"--column={own}" for own in ("prompt=q", "reply=answer", "scores.thumbs=liked")]
+    flags += [
+        f"--column={column}" for column in ("prompt=q", "reply=answer", "scores.thumbs=liked")
+    ]
     assert send(*flags, path=table) == {"accepted": 2, "errors": 1}
     add(table, "Why?;So;TRUE;\n")
     assert send(*flags, path=table) == {"accepted": 1}
     assert inbox.column("scores") == [{"thumbs": True}, {"thumbs": None}, {"thumbs": True}]
-    for wrap in (list, lambda own: {"data": own}):
+    for wrap in (list, lambda listed: {"data": listed}):
         (tmp_path / "a.json").write_text(json.dumps(wrap(rows(3))))
         assert send(path=tmp_path / "a.json") == {"accepted": 3}
 

@@ -19,19 +19,19 @@ from tests.support.traffic import row
 
 
 def chats(numbers, **fields):
-    """Rows without ids, each with a request of its own."""
+    """Return rows without ids, each with a different request."""
     return [{"side": "reference", "prompt": f"Q{n}", "reply": f"A{n}", **fields} for n in numbers]
 
 
 def votes(count, seed):
-    """Rows that have nothing but a side and a score."""
+    """Return rows that have nothing but a side and a score."""
     choose = random.Random(seed).choice
     sides = ["reference", "candidate"]
     return [{"side": choose(sides), "scores": {"ok": choose([0, 1])}} for _ in range(count)]
 
 
 def timed(rows, start=1_700_000_000):
-    """Three rows share each second."""
+    """Give the rows times, so that three share each second."""
     return [fields | {"at": start + index // 3} for index, fields in enumerate(rows)]
 
 
@@ -128,7 +128,7 @@ PACK = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 
 
 class Rotating:
-    """A log that is rotated as logrotate does. `name` gives an archive's name from its number,
+    """This log is rotated as logrotate does it. `name` gives an archive's name from its number,
     which is 1 for the latest, and from its day."""
 
     def __init__(self, path, name, copy=False, header=""):
@@ -174,7 +174,7 @@ def test_a_log_that_is_rotated_many_times_loses_no_row(send, inbox, log, scheme,
             add(log, text(*chats([next(numbers), next(numbers)])))
             writer.rotate()
 
-    write(2)  # these are from before the first run
+    write(2)  # These rows are from before the first run.
     send()
     write(2)
     assert send() == {"accepted": 4}
@@ -182,7 +182,7 @@ def test_a_log_that_is_rotated_many_times_loses_no_row(send, inbox, log, scheme,
     send()
     log.with_name("app-errors.log").write_text(said("other"))
     write(5)
-    writer.rotate()  # an empty archive is no gap
+    writer.rotate()  # An empty archive is no gap.
     write(6)
     add(log, text(*chats([next(numbers)])))
     assert (send(), send()) == ({"accepted": 23}, {})

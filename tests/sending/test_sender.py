@@ -1,4 +1,4 @@
-"""The sender for Python applications."""
+"""These tests cover the sender for Python applications."""
 
 import json
 import math
@@ -36,8 +36,8 @@ def make(monkeypatch):
 
 
 def sent(sender, *posted_rows):
-    for own in posted_rows:
-        sender.send(own)
+    for fields in posted_rows:
+        sender.send(fields)
     assert sender.flush(60)
     return {fate: count for fate, count in sender.counts.items() if count}
 
@@ -72,11 +72,15 @@ def test_the_sdks_objects_are_read_and_later_changes_are_not(inbox, make):
     sender.send(side="candidate", messages=messages, reply=answer, system="Be brief.", **fields)
     messages.clear()
     assert sent(sender) == {"sent": 1}
-    (own,) = inbox.posted.values()
-    assert (own.outcome.text, own.outcome.finish, own.at) == ("Because.", "length", 1735689600)
-    assert (len(own.prompt.messages), own.prompt.generation) == (3, {"temperature": 0.5})
-    assert own.prompt.response_format["json_schema"]["name"] == "Verdict"
-    assert (own.unit, own.outcome.provided) == (str(user), {"x": 0.5})
+    (arrived,) = inbox.posted.values()
+    assert (arrived.outcome.text, arrived.outcome.finish, arrived.at) == (
+        "Because.",
+        "length",
+        1735689600,
+    )
+    assert (len(arrived.prompt.messages), arrived.prompt.generation) == (3, {"temperature": 0.5})
+    assert arrived.prompt.response_format["json_schema"]["name"] == "Verdict"
+    assert (arrived.unit, arrived.outcome.provided) == (str(user), {"x": 0.5})
 
 
 def test_an_id_is_made_up_and_a_time_is_not(inbox, make):
@@ -120,8 +124,8 @@ def test_nonsense_raises_nothing(inbox, make):
 
 def test_a_request_is_timed_from_its_start_and_its_exception_goes_on(inbox, make):
     sender, messages = make(), [{"role": "user", "content": "Why?"}]
-    with sender.request(side="candidate", messages=messages) as own:
-        inside, own["reply"] = time.time(), "So."
+    with sender.request(side="candidate", messages=messages) as fields:
+        inside, fields["reply"] = time.time(), "So."
         messages.append({"role": "assistant", "content": "So."})
     with pytest.raises(KeyboardInterrupt), sender.request(**ASKED):
         raise KeyboardInterrupt(TOKEN)

@@ -1,4 +1,4 @@
-"""What becomes of a sender's rows when its process ends. The file is used alone, as a copy."""
+"""These tests follow a sender's rows when its process ends. They use a lone copy of its file."""
 
 import json
 import os

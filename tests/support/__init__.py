@@ -1,4 +1,4 @@
-"""Loopback servers, policy files and daemon processes for tests and benchmarks."""
+"""This package has loopback servers, policy files and daemons for tests and benchmarks."""
 
 import asyncio
 import json
@@ -34,8 +34,9 @@ _LIVE = TypeAdapter(LiveSpec)
 
 @dataclass
 class Answer:
-    """A raw HTTP answer. With `drip`, the body is sent that many seconds per byte. With no
-    `status`, the server hangs up. A `body` that is an iterator of bytes is sent in chunks."""
+    """An `Answer` is a raw HTTP response. With `drip`, each byte of the body takes that many
+    seconds. With no `status`, the server hangs up. A `body` that is an iterator of bytes is sent in
+    chunks."""
 
     body: object = None
     status: int = 200
@@ -56,7 +57,7 @@ REJECTED = Answer({"error": {"code": "E1042", "message": "not accepted"}}, 400)
 
 
 def sometimes(rate, answer, otherwise="ok", seed=0):
-    """`respond` for a FakeServer."""
+    """Return a `respond` for a `FakeServer` that gives `answer` at this rate."""
     rng = random.Random(seed)
     return lambda _: answer if rng.random() < rate else otherwise
 
@@ -107,7 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class FakeServer(ThreadingHTTPServer):
-    """`respond(body)` gives a reply's text, a JSON body, or an Answer. It can be swapped."""
+    """A `FakeServer` answers with `respond(body)`, which gives a reply's text, a JSON body or an
+    `Answer`. A test may replace `respond` at any time."""
 
     request_queue_size = 1024
 
@@ -128,7 +130,7 @@ class FakeServer(ThreadingHTTPServer):
         return {"api": "openai", "url": f"{self.url}/v1", "model": "m", **keys}
 
     def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), OSError | json.JSONDecodeError):  # clients hang up
+        if not isinstance(sys.exception(), OSError | json.JSONDecodeError):  # Clients may hang up.
             super().handle_error(request, client_address)
 
     def __exit__(self, *_):
@@ -151,7 +153,7 @@ def endpoint_spec(keys):
 
 
 def ask(spec, *prompts, **generation):
-    """The outcome of one prompt, or a list for several. A prompt may be given as its text."""
+    """Return the outcome of one prompt, or a list for several. A prompt may be plain text."""
 
     async def run():
         endpoint = open_endpoint(endpoint_spec(spec), Generation(**generation))
@@ -184,7 +186,7 @@ def write_policy(folder, reference, candidate, name="bot", **keys):
 
 
 def play(database, loaded, rounds=1, until=lambda status: False):
-    """Run rounds in this process. Returns the policy's status after the last."""
+    """Run rounds in this process, and return the policy's status after the last."""
 
     async def run():
         async with open_local_executor(loaded) as executor:
@@ -209,13 +211,13 @@ def status_of(database, name="bot"):
 
 
 def alerts_of(database, name="bot"):
-    """Newest first."""
+    """Return the policy's recent alerts, newest first."""
     with database.read() as connection:
         return outbox.recent(connection, name)
 
 
 def wait_for(condition, seconds=90):
-    """The condition's first true value."""
+    """Poll the condition, and return its first true value."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(httpx.TransportError):
@@ -226,7 +228,7 @@ def wait_for(condition, seconds=90):
 
 
 class _Client:
-    """Reads a daemon's API through `self.client`."""
+    """A `_Client` reads a daemon's API through `self.client`."""
 
     def policy(self, name="bot"):
         return self.client.get(f"/api/v1/policies/{name}").json()
@@ -235,7 +237,7 @@ class _Client:
         return self.client.get(f"/api/v1/policies/{name}/verdict").json()["verdict"]
 
     def metric(self, name, **labels):
-        """The sum of the series that have these labels, or None if there is none."""
+        """Return the sum of the series that have these labels, or None if there is none."""
         values = [
             sample.value
             for family in text_string_to_metric_families(self.client.get("/metrics").text)

@@ -1,4 +1,4 @@
-"""A tiny language model with random weights, and a server that echoes a model's probabilities."""
+"""This module has a tiny random language model, and a server that echoes its probabilities."""
 
 import torch
 from tokenizers import ByteLevelBPETokenizer
@@ -8,8 +8,8 @@ from monitor.models import hub
 
 
 def tiny_model(folder, texts, vocabulary=400, seed=0, spread=0.02):
-    """Saves a GPT-2 of one layer, whose tokenizer is trained on `texts`. With a wider
-    `spread` of weights it has stronger likes."""
+    """Save a GPT-2 of one layer, whose tokenizer is trained on `texts`. With a wider `spread` of
+    weights, it has stronger preferences."""
     pieces = ByteLevelBPETokenizer()
     pieces.train_from_iterator(texts, vocabulary, special_tokens=["<end>"], show_progress=False)
     tokenizer = PreTrainedTokenizerFast(
@@ -26,7 +26,8 @@ def tiny_model(folder, texts, vocabulary=400, seed=0, spread=0.02):
 
 
 def echoing(name):
-    """`respond` for a FakeServer: the completions API of a real model, in vLLM's format."""
+    """Return a `respond` for a `FakeServer` that serves a real model's completions API, in vLLM's
+    format."""
     loaded = hub.load("AutoModelForCausalLM", name, device="cpu")
 
     def respond(body):

@@ -1,4 +1,4 @@
-"""The exact answer to `diff` on a small space, for tests and benchmarks."""
+"""This module finds the exact answer to `diff` on a small space, for tests and benchmarks."""
 
 import itertools
 from contextlib import ExitStack, contextmanager
@@ -15,7 +15,8 @@ class _Output(dict):
 
 
 class Enumerated:
-    """Every sequence of `length` out of `tokens`, after the start token, under both models."""
+    """`Enumerated` scores every sequence of `length` out of `tokens`, after the start token, under
+    both models."""
 
     def __init__(self, models, tokens, length):
         self.models, self.tokens, self.length = models, tokens, length
@@ -31,7 +32,7 @@ class Enumerated:
         self.kl = [float((p.exp() * (p - q)).sum()) / length for p, q in (joint, joint[::-1])]
 
     def _table(self, loaded):
-        """Log-probabilities by (sequence without its last token, position, next token)."""
+        """Return log-probabilities by (sequence without its last token, position, next token)."""
         ids = torch.tensor(self.tokens)[self.rows[:: len(self.tokens), :-1]]
         ids = torch.nn.functional.pad(ids, (1, 0), value=loaded.tokenizer.bos_token_id)
         with torch.no_grad():
@@ -39,14 +40,14 @@ class Enumerated:
             return torch.cat([part.log_softmax(dim=2)[..., self.tokens].cpu() for part in parts])
 
     def binned(self, result):
-        """Whether each sequence is in each model's band, and its bin, as a result has them."""
+        """Return whether each sequence is in each model's band, and its bin, as in `result`."""
         inside = (self.z >= result["band"][0]) & (self.z <= result["band"][1])
-        edges = [own["to"] for own in result["histogram_ab"]][:-1]
+        edges = [bucket["to"] for bucket in result["histogram_ab"]][:-1]
         return inside, np.digitize(self.z[:, 0] - self.z[:, 1], edges)
 
     @contextmanager
     def looking_up(self):
-        """Meanwhile the models answer from the tables, with the same values."""
+        """Make the models answer from the tables during the block, with the same values."""
         with ExitStack() as stack:
             for model, table in zip(self.models, self.tables, strict=True):
                 stack.enter_context(
@@ -73,17 +74,18 @@ class Enumerated:
 
 
 def judge(result, exact):
-    """The worse total variation of the two histograms, and how many intervals hold the truth."""
+    """Return the worse total variation of the two histograms, and how many intervals hold the
+    truth."""
     inside, places = exact.binned(result)
     found = {"distance": 0, "covered": 0, "intervals": 0, "kl_covered": 0}
     for side, key in enumerate(("ab", "ba")):
         bins = result[f"histogram_{key}"]
         counts = np.bincount(places[inside[:, side]], minlength=len(bins))
-        gaps = np.array([own["share"] for own in bins]) - counts / counts.sum()
+        gaps = np.array([bucket["share"] for bucket in bins]) - counts / counts.sum()
         found["distance"] = max(found["distance"], abs(gaps).sum() / 2)
-        for own, count in zip(bins, counts, strict=True):
+        for bucket, count in zip(bins, counts, strict=True):
             if count:
-                low, high = own["interval"]
+                low, high = bucket["interval"]
                 found["covered"] += low - 1e-9 <= count / inside.all(axis=1).sum() <= high + 1e-9
                 found["intervals"] += 1
         low, high = result[f"kl_{key}_interval"]

@@ -1,4 +1,5 @@
-"""Large exports of spans: batches as the Collector sends them, and ones made to exhaust memory.
+"""This module makes large exports of spans: batches as the Collector sends them, and exports that
+are meant to exhaust memory.
 
 They are put together from bytes, since the libraries would take as much memory as they are meant to
 cost the daemon.
@@ -46,7 +47,7 @@ def encoded(one, media_type):
     texts = [pair for pair in one["attributes"] if "stringValue" in pair["value"]]
     others = [pair for pair in one["attributes"] if "stringValue" not in pair["value"]]
     message = ParseDict(one | ids | {"attributes": others}, Span())
-    for pair in texts:  # ParseDict is slow
+    for pair in texts:  # ParseDict would be slow.
         message.attributes.add(key=pair["key"]).value.string_value = pair["value"]["stringValue"]
     return message.SerializeToString()
 

@@ -1,4 +1,4 @@
-"""Write SmolLM2-135M-Instruct as a GGUF file for llama.cpp."""
+"""This module writes SmolLM2-135M-Instruct as a GGUF file for llama.cpp."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,8 @@ def read_json(name):
 
 
 def interleave(weight, heads):
-    """Transformers rotates a head's two halves together; llama.cpp rotates adjacent rows."""
+    """Reorder a head's rows. Transformers rotates its two halves together, and llama.cpp rotates
+    adjacent rows."""
     return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
 
 
@@ -56,7 +57,7 @@ def add_tensors(writer, config, names):
 
 
 def export(path):
-    """Matrices are stored in 16 bits, ready for llama-quantize."""
+    """Write the file with its matrices in 16 bits, ready for llama-quantize."""
     try:
         import gguf
     except ImportError:

@@ -1,4 +1,4 @@
-"""A help desk's log, and models that answer its conversations."""
+"""This module has a help desk's log, and models that answer its conversations."""
 
 import json
 import random
@@ -42,7 +42,7 @@ TOOLS = [
     tool("redirect", order="integer", city="string"),
     tool("escalate", order="integer", summary="string"),
 ]
-KINDS = [own["function"]["name"] for own in TOOLS] + ["hours"]
+KINDS = [tool["function"]["name"] for tool in TOOLS] + ["hours"]
 
 
 def question(number, kinds=KINDS):
@@ -50,7 +50,7 @@ def question(number, kinds=KINDS):
 
 
 def answer(text, rng, wrong=0.0):
-    """A wrong call has another tool or another order, and still fits its schema."""
+    """Return a reply. A wrong call has another tool or another order, and still fits its schema."""
     name, _, order, city = text.split()
     if name == "hours":
         return Reply(f"Our office in {city} {rng.choice(['opens', 'is open from'])} at nine.")
@@ -67,7 +67,7 @@ def answer(text, rng, wrong=0.0):
 
 
 def model(wrong=0.0, seed=0):
-    """An endpoint in Python."""
+    """Return a Python endpoint."""
     rng = random.Random(seed)
 
     async def ask(prompt):
@@ -77,7 +77,7 @@ def model(wrong=0.0, seed=0):
 
 
 def responder(wrong=0.0, seed=0):
-    """`respond` for a FakeServer."""
+    """Return a `respond` for a `FakeServer`."""
     rng = random.Random(seed)
     return lambda body: completion(**message_of(answer(asked(body), rng, wrong)))
 

@@ -1,4 +1,4 @@
-"""An application that knows nothing of shiftwatch: `python instrumented.py MODULE:CLASS URL`.
+"""This application knows nothing of shiftwatch. Run `python instrumented.py MODULE:CLASS URL`.
 
 It asks the server at that URL. All else comes from OpenTelemetry's environment variables.
 """

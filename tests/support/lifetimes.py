@@ -1,4 +1,5 @@
-"""One yes/no behavior through its incidents, with the real tests and rules, but with no store."""
+"""This module takes one yes/no behavior through its incidents, with the real tests and rules but
+with no store."""
 
 import math
 from dataclasses import replace
@@ -34,7 +35,7 @@ class Lifetime:
         self.incidents, self.alerts, self.heeded, self._pairs = [], [], heeded, pairs
 
     def round(self, rate, **by_tag):
-        """Returns the round's alerts."""
+        """Play a round, and return its alerts."""
         count, rows = len(self.behavior.groups), np.arange(self._pairs)
         rates = np.array([by_tag.get(f"t{n}", rate) for n in range(max(count, 1))])
         groups = self._rng.integers(len(rates), size=len(rows))
@@ -79,7 +80,8 @@ class Lifetime:
         return Incident("bot", news.number, 1, *facts, acknowledged_at=self.heeded or None)
 
     def until(self, done, most, rate, **by_tag):
-        """Returns the pairs until a round's alerts meet `done`, or infinity after `most`."""
+        """Return how many pairs pass until a round's alerts meet `done`, or infinity after
+        `most`."""
         for pairs in range(self._pairs, most + 1, self._pairs):
             if done(self.round(rate, **by_tag)):
                 return pairs
@@ -93,7 +95,7 @@ class Lifetime:
         return self.until(lambda _: self.behavior.standing_of(lead).calm, most, USUAL)
 
     def play(self, pairs, rate=USUAL, **by_tag):
-        """Returns the alerts of that many pairs."""
+        """Play that many pairs, and return their alerts."""
         before = len(self.alerts)
         self.until(lambda _: False, pairs, rate, **by_tag)
         return self.alerts[before:]

@@ -1,4 +1,5 @@
-"""A real llama-server with SmolLM2, and a policy that holds its streams against whole replies."""
+"""This module runs a real llama-server with SmolLM2, and has a policy that compares its streams
+with whole replies."""
 
 import json
 import os
@@ -50,11 +51,11 @@ CALLING = [
     }
     for question in ("Weather in Rome?", "Weather in Oslo?")
 ]
-TALKING = [{"prompt": own} for own in ("Name a color.", "Say thank you in Japanese.")]
+TALKING = [{"prompt": text} for text in ("Name a color.", "Say thank you in Japanese.")]
 
 
 def weights(kind):
-    """The model's file at this precision, made on first use."""
+    """Return the model's file at this precision, which is made on first use."""
     path = ROOT / ".tools" / f"smollm2-{kind}.gguf"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
@@ -70,7 +71,7 @@ def weights(kind):
 
 @contextmanager
 def llama_server(kind, *flags, slots=8, port=None):
-    """The URL of a server with one thread, on which each of a few prompts stays cached."""
+    """Yield the URL of a server with one thread, on which each of a few prompts stays cached."""
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     command = [program("llama-server"), "--model", weights(kind), "--offline", *flags]
@@ -96,12 +97,12 @@ def calling_server():
 
 
 def dropping_proxy(url):
-    """It passes on all of a stream but the last chunk of a tool call's arguments."""
+    """Relay a server's streams, but for the last chunk of a tool call's arguments."""
 
     def has_arguments(event):
         data = event.removeprefix(b"data: ")
         choices = json.loads(data)["choices"] if data.startswith(b"{") else ()
-        calls = (call for own in choices for call in own["delta"].get("tool_calls") or ())
+        calls = (call for choice in choices for call in choice["delta"].get("tool_calls") or ())
         return any(call["function"].get("arguments") for call in calls)
 
     def respond(body):
@@ -109,8 +110,8 @@ def dropping_proxy(url):
         if not body.get("stream"):
             return Answer(answer.content, answer.status_code)
         events = answer.content.split(b"\n\n")
-        last = max((n for n, own in enumerate(events) if has_arguments(own)), default=None)
-        return streamed(own + b"\n\n" for n, own in enumerate(events) if own and n != last)
+        last = max((n for n, event in enumerate(events) if has_arguments(event)), default=None)
+        return streamed(event + b"\n\n" for n, event in enumerate(events) if event and n != last)
 
     return FakeServer(respond)
 
@@ -120,7 +121,8 @@ def calls_broke(status):
 
 
 def streaming_policy(folder, url, pairs, **keys):
-    """The shipped policy's behaviors, as far as these prompts have what they need, and `text`."""
+    """Write a policy with `text`, and with the shipped policy's behaviors that suit these
+    prompts."""
     side = {"api": "openai", "url": f"{url}/v1", "model": "smollm2", "concurrency": 2}
     calls = {"tags": ["tools"], "epsilon": 0.02, "direction": "down"}
     behaviors = [

@@ -1,4 +1,5 @@
-"""Unchanged models on which groups, follow-ups or a history could raise a false alarm.
+"""This module has unchanged models that could provoke a false alarm from groups, follow-ups or a
+history.
 
 Each function plays one seeded run, and says whether it fired. Where a rule of the design is what
 prevents that, `rule=False` takes the rule away.
@@ -29,7 +30,7 @@ LOST = Failure("lost", "server_error", status=500)
 
 @contextmanager
 def staged(seed, rows, script, behaviors, reference=UNUSED, candidate=UNUSED, **keys):
-    """A policy with follow-ups, on prompts that are given as rows."""
+    """Stage a policy with follow-ups, on prompts that are given as rows."""
     with tempfile.TemporaryDirectory() as name, opened(Path(name) / "state") as database:
         (Path(name) / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows)))
         schedule = {"every": 1800, "pairs": 32, "follow_up": 256}
@@ -39,23 +40,27 @@ def staged(seed, rows, script, behaviors, reference=UNUSED, candidate=UNUSED, **
 
 
 def questions(tags):
-    return [{"prompt": str(n), "expected": "42", "tags": own} for n, own in enumerate(tags)]
+    return [
+        {"prompt": str(n), "expected": "42", "tags": prompt_tags}
+        for n, prompt_tags in enumerate(tags)
+    ]
 
 
 def right(chance):
-    """`chance` takes the prompt's number."""
+    """Return a script that is right with the probability `chance(number of the prompt)`."""
     return lambda prompt, rng: "42" if rng.random() < chance(int(prompt.text)) else "17"
 
 
 def fed_directly(tolerance, seed, groups, pairs):
-    """Without rounds. `groups` has each pair's group. Returns the findings."""
+    """Feed a test without rounds, and return its findings. `groups` has each pair's group."""
     test, rows = PolicyTest({"x": tolerance}, ALPHA, seed), np.arange(len(pairs))
     grouped = rows if tolerance.groups else rows[:0]
     return test.feed("x", pairs, Feeds(rows, grouped, groups[grouped]))[0]
 
 
 def groups_at_tolerance(seed, pairs=4000, *, history=False, yes_no=True):
-    """Half of the groups are worse by exactly `group_epsilon`, and the whole by exactly epsilon."""
+    """Half of the groups are worse by exactly `group_epsilon`, and the overall rate by exactly
+    epsilon."""
     rng = np.random.default_rng([6, seed])
     groups = rng.integers(10, size=pairs)
     moved = np.where(groups < 5, 0.15, -0.09) * (np.arange(pairs) >= pairs // 2 * history)
@@ -90,7 +95,7 @@ def harmless_flips(seed, rounds=60, *, rule=True):
 
 def overlapping_tags(seed, rounds=60, *, rule=True):
     """Two tags are each at their tolerance, all of it on the few prompts that they share. Other
-    prompts got better, so the whole has not moved."""
+    prompts got better, so the overall rate has not moved."""
     tags = [["a", "b"]] * 6 + [["a"]] * 34 + [["b"]] * 34 + [["c"]] * 26
     with (
         staged(seed, questions(tags), right(lambda n: n < 94), [BY_TAG]) as stage,
@@ -126,7 +131,8 @@ def short_lived_cache(seed, rounds=60, *, rule=True, ids=False):
 
 
 def token_quota(seed, rounds=60, *, rule=True):
-    """For the first half of the run, a quota turns most long prompts away. Those are the hard."""
+    """For the first half of the run, a quota turns away most long prompts, which are the hard
+    ones."""
     model = right(lambda n: 0.5 if n < 30 else 0.97)
 
     def throttled(prompt, rng):

@@ -1,4 +1,4 @@
-"""A leader and a standby on PostgreSQL and Ray, against servers that replay recorded replies."""
+"""This module runs a leader and a standby on PostgreSQL and Ray, against recorded replies."""
 
 import asyncio
 import os
@@ -100,7 +100,8 @@ class Rehearsal(ExitStack):
         return "no " * (crc32(asked(body).encode()) % 9 + 3 * (body["model"] == "new"))
 
     def in_mid_round(self, fault):
-        """Do it while requests are out. Returns the seconds until rounds commit again."""
+        """Cause a fault while requests are out, and return the seconds until rounds commit
+        again."""
         self._held.clear()
         self._open.clear()
         assert self._held.wait(90)
@@ -112,7 +113,7 @@ class Rehearsal(ExitStack):
 
     def rounds(self):
         found = [self.leader.policy(path.stem) for path in self.paths]
-        return min(own.get("rounds", 0) for own in found)
+        return min(status.get("rounds", 0) for status in found)
 
     def wait_for_rounds(self, count):
         wait_for(lambda: self.rounds() >= count, 180)
@@ -133,7 +134,8 @@ class Rehearsal(ExitStack):
         self.postgres.start()
 
     def results(self):
-        """What the cluster stored, and what one process on SQLite makes of as many rounds."""
+        """Return what the cluster stored, and what one process on SQLite makes of as many
+        rounds."""
         with (
             closing(Database(self.state)) as cluster,
             closing(Database(self.folder / "alone")) as alone,
@@ -147,7 +149,7 @@ class Rehearsal(ExitStack):
 
 
 async def _play(database, loaded, history):
-    """A leader that steps down cuts its round short, so each round here is as long as it was."""
+    """Play each round as long as it was, since a leader that steps down cuts its round short."""
     register(database, loaded)
     async with open_local_executor(loaded) as executor:
         for before, after in pairwise([0, *(row["pairs"] for row in history)]):

@@ -1,4 +1,4 @@
-"""A small fleet with something of everything, played through the real round."""
+"""This module plays a small fleet through real rounds, with a policy in every state."""
 
 import json
 import time
@@ -42,7 +42,7 @@ def _prompts(folder):
 
 
 def build(database, folder, quiet=1):
-    """Returns the stages by name. `quiet` policies have nothing to say."""
+    """Play the fleet, and return its stages by name. `quiet` more policies have no trouble."""
     prompts, now, stages = _prompts(folder), time.time(), {}
 
     def stage(name, rounds, behaviors, script, reference=UNUSED):

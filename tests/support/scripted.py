@@ -1,4 +1,4 @@
-"""Endpoints that are plain functions, and a policy's days played through the real round."""
+"""This module plays a policy's days through real rounds, with plain functions as endpoints."""
 
 import asyncio
 import itertools
@@ -28,19 +28,20 @@ FOLLOW_UP_SECONDS = 20.0
 
 
 def tagged_prompts(folder, prompts=400, tags=20):
-    """Writes them, and returns the file's name. The tags are t0, t1 and so on."""
+    """Write prompts with the tags t0, t1 and so on, and return the file's name."""
     rows = ({"prompt": f"Q{n}", "expected": "42", "tags": [f"t{n % tags}"]} for n in range(prompts))
     (folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return "prompts.jsonl"
 
 
 def answering(accuracy=0.93, **by_tag):
-    """A script that is right that often, or as often as is given for the prompt's first tag."""
+    """Return a script that is right that often, or as often as is given for the prompt's first
+    tag."""
     return lambda p, rng: "42" if rng.random() < by_tag.get(p.tags[0], accuracy) else "17"
 
 
 def never(_):
-    """For `until`."""
+    """Serve as an `until` that lets all rounds run."""
     return False
 
 
@@ -49,7 +50,8 @@ def recovered(result):
 
 
 class Scripted:
-    """`script(prompt, rng)` gives a reply's text, or an outcome. It can be swapped."""
+    """A `Scripted` endpoint answers with `script(prompt, rng)`, which gives a reply's text or an
+    outcome. A test may replace `script` at any time."""
 
     concurrency = 1
 
@@ -70,7 +72,8 @@ class Scripted:
 
 @dataclass
 class Played:
-    """`seconds` is from the first round to the last, or to the alert that ended it."""
+    """`Played` sums up some rounds. `seconds` is the time from the first round to the last, or to
+    the alert that ended them."""
 
     calls: int
     seconds: float
@@ -78,7 +81,7 @@ class Played:
 
 
 class Stage:
-    """One policy on a clock of its own, with its rounds in the order that the daemon runs them."""
+    """A `Stage` runs one policy's rounds on a simulated clock, in the daemon's order."""
 
     def __init__(self, database, loaded, script, seed=0, now=MIDNIGHT):
         self.database, self.loaded, self.now = database, loaded, now
@@ -123,7 +126,7 @@ class Stage:
             epochs.accept(connection, self.loaded.name, self.now)
 
     def play(self, count=None, calls=None, until=lambda result: result.alarms):
-        """That many scheduled rounds or calls, or fewer if a round meets `until`."""
+        """Play that many scheduled rounds or calls, or fewer if a round meets `until`."""
         first_call, began, alerts = self.calls, self.now, []
 
         async def run():
@@ -154,7 +157,8 @@ def opened(folder):
 
 
 class Vendor(FakeServer):
-    """Always right, but for the tag t3 once it is `broken`. `policy` watches it with everything."""
+    """A `Vendor` is always right, except for the tag t3 once it is `broken`. Its `policy` watches
+    it with groups, follow-ups and a history."""
 
     def __init__(self):
         super().__init__(self._answer)

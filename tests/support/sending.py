@@ -1,4 +1,4 @@
-"""A stand-in for the traffic route, which reads rows as the daemon does and keeps them."""
+"""This module stands in for the traffic route. It reads rows as the daemon does, and keeps them."""
 
 import json
 import threading
@@ -33,7 +33,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Inbox(ThreadingHTTPServer):
-    """`refuse(body)` may give a status, or one with headers. It hangs while `open` is clear."""
+    """An `Inbox` takes rows, unless `refuse(body)` gives a status, or a status with headers. It
+    hangs while the event `open` is not set."""
 
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
@@ -54,8 +55,8 @@ class Inbox(ThreadingHTTPServer):
         except InputError as error:
             return 413 if isinstance(error, TooLarge) else 400, {"error": str(error)}, {}
         before = len(self.rows)
-        for own, line in zip(posted, body.splitlines(), strict=True):
-            if self.posted.setdefault((own.side, own.id), own) is own:
+        for parsed, line in zip(posted, body.splitlines(), strict=True):
+            if self.posted.setdefault((parsed.side, parsed.id), parsed) is parsed:
                 self.rows.append(json.loads(line))
         accepted = len(self.rows) - before
         return 202, {"accepted": accepted, "duplicates": len(posted) - accepted}, {}

@@ -1,4 +1,4 @@
-"""Real PostgreSQL, nginx and Ray, started on loopback."""
+"""This module starts real PostgreSQL, nginx and Ray on loopback."""
 
 import itertools
 import json
@@ -21,10 +21,11 @@ from tests.support import free_port, wait_for
 
 
 def program(*names):
-    """The first of these that is installed. Without one, a test is skipped, or fails in CI."""
+    """Return the first of these programs that is installed. Without one, a test is skipped, or
+    fails in CI."""
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    own = ROOT / ".tools/bin", ROOT / ".tools/llama/bin"
-    path = os.pathsep.join(map(str, [*os.get_exec_path(), *own, "/usr/sbin", *postgres]))
+    tool_folders = ROOT / ".tools/bin", ROOT / ".tools/llama/bin"
+    path = os.pathsep.join(map(str, [*os.get_exec_path(), *tool_folders, "/usr/sbin", *postgres]))
     for name in names:
         if found := shutil.which(name, path=path):
             return found
@@ -33,13 +34,13 @@ def program(*names):
 
 
 def _processes():
-    """Each process's id, parent and command line."""
+    """Return each process's id, parent and command line."""
     lines = subprocess.check_output(["ps", "-eo", "pid=,ppid=,args="], text=True).splitlines()
     return [(int(a), int(b), c) for a, b, c in (line.split(None, 2) for line in lines)]
 
 
 def descendants(pid):
-    """Command lines by process id."""
+    """Return the command lines of a process's descendants, by process id."""
     found, table = {}, _processes()
     while new := {p: c for p, parent, c in table if parent in {pid, *found} and p not in found}:
         found |= new
@@ -62,7 +63,7 @@ class PostgresServer:
         self._port, self._numbers = free_port(), itertools.count()
         self._as = {"user": "nobody" if os.geteuid() == 0 else None, "cwd": self._folder}
         (self._folder / "password").write_text(self.PASSWORD)
-        if self._as["user"]:  # it refuses to run as root
+        if self._as["user"]:  # PostgreSQL refuses to run as root.
             shutil.chown(self._folder, "nobody")
         flags = "-D data -U watch --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
         subprocess.run(
@@ -86,7 +87,7 @@ class PostgresServer:
             )
 
         def answers():
-            if self.process.poll() is not None:  # the killed server's processes were still there
+            if self.process.poll() is not None:  # The killed server's processes were still there.
                 return self.start()
             with suppress(psycopg.OperationalError), psycopg.connect(self.url()):
                 return self
@@ -107,7 +108,7 @@ class PostgresServer:
 
 @contextmanager
 def nginx(folder, upstream, *directives):
-    """The URL of a reverse proxy, with nginx's defaults but for the `directives`."""
+    """Yield the URL of a reverse proxy, which has nginx's defaults but for the `directives`."""
     port, config = free_port(), Path(tempfile.mkdtemp(dir=folder)) / "nginx.conf"
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     config.write_text(
@@ -145,15 +146,16 @@ signal.pause()
 
 
 class RayCluster:
-    """A node for each of the given resources, the first being the head."""
+    """A `RayCluster` has a node for each of the given resources. The first node is the head."""
 
     def __init__(self, *nodes):
         self._folder = Path(tempfile.mkdtemp(prefix="ray-"))
         self._nodes = nodes
         self.env = os.environ | {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every address on loopback
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This keeps every address on loopback.
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_worker_niceness": "0",  # or on a busy machine, workers take minutes to start
+            # Otherwise, workers take minutes to start on a busy machine.
+            "RAY_worker_niceness": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": str(self._folder),
@@ -167,7 +169,7 @@ class RayCluster:
     def __enter__(self):
         shared = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
         head = {"include_dashboard": False}
-        nodes = [shared | (head if n == 0 else {}) | own for n, own in enumerate(self._nodes)]
+        nodes = [shared | (head if n == 0 else {}) | node for n, node in enumerate(self._nodes)]
         command = [sys.executable, "-c", _START_RAY, json.dumps(nodes), self._folder / "address"]
         with (self._folder / "log").open("wb") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
@@ -184,7 +186,7 @@ class RayCluster:
         return self
 
     def workers(self):
-        """The process ids of shiftwatch's workers."""
+        """Return the process ids of shiftwatch's workers."""
         found = descendants(self.process.pid).items()
         return [pid for pid, command in found if command.startswith("ray::Worker")]
 

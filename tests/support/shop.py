@@ -1,4 +1,4 @@
-"""A shop's log with many kinds of request, and models that may be broken for one of them."""
+"""This module has a shop's log with many kinds of request, and models that may fail one kind."""
 
 import json
 import random
@@ -43,8 +43,8 @@ REFUSAL = "I'm sorry, but I can't help with that request."
 
 
 class Shop:
-    """The kinds in `calling` are answered by a tool call, and the others in words. `weights` has
-    how common some kinds are, where the others have 1."""
+    """A `Shop` answers the kinds in `calling` with a tool call, and the others in words. `weights`
+    says how common some kinds are, where the others have 1."""
 
     def __init__(self, kinds=NINE, calling=(), weights=None, count=600, seed=0):
         rng, self.calling, self.asked = random.Random(f"shop {seed}"), calling, {}
@@ -57,7 +57,7 @@ class Shop:
             self.asked[" ".join(parts).strip()] = kind, order, good, city
 
     def answer(self, text, rng, wrong=0.0):
-        """A wrong reply is about another order, or is that of another kind."""
+        """Return a reply. A wrong one is about another order, or is that of another kind."""
         kind, order, good, _ = self.asked[text]
         mistaken = rng.random() < wrong
         if kind in self.calling:
@@ -68,7 +68,8 @@ class Shop:
         return Reply(f"{first} As for the {good}, {said}. {last}".strip())
 
     def rows(self, column=None):
-        """Beside any `column` for the kind, each row has others with few values."""
+        """Return the log's rows. Beside any `column` for the kind, each has others with few
+        values."""
         rng, tools = random.Random(0), [tool(f"do_{k}", order="integer") for k in self.calling]
         for text, (kind, order, _, city) in self.asked.items():
             reply = self.answer(text, rng)
@@ -88,8 +89,8 @@ class Shop:
             yield row | ({outer: {inner: kind} if inner else kind} if column else {})
 
     def model(self, seed, wrong=0.0, fault=None, broken="refund", steady=False):
-        """An endpoint in Python, whose `fault` is nonsense, refusal or error. A `steady` one always
-        gives a prompt the same reply, as at temperature 0."""
+        """Return a Python endpoint whose `fault` is nonsense, refusal or error. A `steady` one
+        always gives a prompt the same reply, as at temperature 0."""
         rng = random.Random(seed)
 
         async def ask(prompt):

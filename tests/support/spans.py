@@ -1,4 +1,4 @@
-"""Spans as OTLP's JSON has them, and the rows that a daemon has queued."""
+"""This module writes spans in OTLP's JSON, and reads the rows that a daemon has queued."""
 
 import itertools
 import json
@@ -14,23 +14,27 @@ from monitor.traffic import packing
 _IDS = itertools.count(1)
 
 
-def value(own):
-    match own:
+def value(content):
+    match content:
         case bool():
-            return {"boolValue": own}
+            return {"boolValue": content}
         case int():
-            return {"intValue": str(own)}
+            return {"intValue": str(content)}
         case float():
-            return {"doubleValue": own}
+            return {"doubleValue": content}
         case list():
-            return {"arrayValue": {"values": list(map(value, own))}}
+            return {"arrayValue": {"values": list(map(value, content))}}
         case dict():
-            return {"kvlistValue": {"values": pairs(own)}}
-    return {} if own is None else {"stringValue": own}
+            return {"kvlistValue": {"values": pairs(content)}}
+    return {} if content is None else {"stringValue": content}
 
 
 def pairs(attributes):
-    return [{"key": key, "value": value(own)} for key, own in attributes.items() if own is not None]
+    return [
+        {"key": key, "value": value(content)}
+        for key, content in attributes.items()
+        if content is not None
+    ]
 
 
 def span(attributes, events=(), **fields):
@@ -41,7 +45,7 @@ def span(attributes, events=(), **fields):
         "name": "call",
         "startTimeUnixNano": str(time.time_ns()),
         "attributes": pairs(attributes),
-        "events": [{"name": name, "attributes": pairs(own)} for name, own in events],
+        "events": [{"name": name, "attributes": pairs(details)} for name, details in events],
         **fields,
     }
 
@@ -74,18 +78,20 @@ def as_json(spans, **around):
 
 
 def as_protobuf(spans, **around):
-    def ids(own):
-        return {key: b64encode(bytes.fromhex(own[key])).decode() for key in ("traceId", "spanId")}
+    def ids(plain_span):
+        return {
+            key: b64encode(bytes.fromhex(plain_span[key])).decode() for key in ("traceId", "spanId")
+        }
 
-    whole = export([own | ids(own) for own in spans], **around)
+    whole = export([plain_span | ids(plain_span) for plain_span in spans], **around)
     return ParseDict(whole, ExportTraceServiceRequest()).SerializeToString()
 
 
 def queued(database, name="bot"):
-    """Each row's ticket, prompt and outcome, by when it began."""
+    """Return each row's header, prompt and outcome, in the order in which the rows began."""
     with database.read() as connection:
-        key, tickets = queue.read(connection, name).key, queue.headers_until(connection, name, 1e11)
-        bodies = queue.bodies(connection, name, {own.batch for own in tickets})
+        key, headers = queue.read(connection, name).key, queue.headers_until(connection, name, 1e11)
+        bodies = queue.bodies(connection, name, {header.batch for header in headers})
         lines = {number: packing.unpack(body, False, key, None) for number, body, _ in bodies}
-    tickets.sort(key=lambda own: own.at)
-    return [(own, *packing.read_line(lines[own.batch][own.slot])) for own in tickets]
+    headers.sort(key=lambda header: header.at)
+    return [(header, *packing.read_line(lines[header.batch][header.slot])) for header in headers]

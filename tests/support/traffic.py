@@ -1,4 +1,4 @@
-"""Policies that take traffic, and their rounds on a clock of their own."""
+"""This module writes policies that take traffic, and runs their rounds on a simulated clock."""
 
 import itertools
 import json
@@ -20,7 +20,7 @@ _IDS = itertools.count()
 
 
 def traffic_policy(folder, mode, behaviors=None, name="bot", candidate=UNUSED, **keys):
-    """Rows settle in a minute, and there is a round every minute. Returns the file."""
+    """Write a policy whose rows settle in a minute, with a round every minute. Return its path."""
     pair_by = {"mirrored": {"pair_by": "id"}, "canary": {"pair_by": "time"}}.get(mode, {})
     policy = {
         "name": name,
@@ -38,7 +38,7 @@ def traffic_policy(folder, mode, behaviors=None, name="bot", candidate=UNUSED, *
 
 
 def row(side="reference", thumbs=1, **fields):
-    """With an id of its own, which its prompt and its reply name."""
+    """Return a row with a new id, which its prompt and its reply name."""
     name = fields.pop("id", f"r{next(_IDS)}")
     texts = {"prompt": f"Q {name}", "reply": f"{side} on {name}"}
     return {"id": name, "side": side, **texts, "scores": {"thumbs": thumbs}, **fields}
@@ -49,14 +49,15 @@ def rows(count, side="reference", thumbs=1, **fields):
 
 
 def both(count, **fields):
-    """That many rows of each side."""
+    """Return that many rows of each side."""
     return rows(count, **fields) + rows(count, "candidate", **fields)
 
 
 def twins(count, thumbs=1, **fields):
-    """`thumbs` is the candidate's."""
+    """Return that many mirrored requests, each with a row of both sides. `thumbs` is the
+    candidate's score."""
     first = rows(count, **fields)
-    return first + [row("candidate", thumbs, id=own["id"], **fields) for own in first]
+    return first + [row("candidate", thumbs, id=twin["id"], **fields) for twin in first]
 
 
 def lines(posted):
@@ -64,7 +65,8 @@ def lines(posted):
 
 
 class Feed(Stage):
-    """In shadow, the candidate says that it is one, and names the prompt's id."""
+    """A `Feed` is a `Stage` that takes posted rows. In shadow, its candidate's reply names the side
+    and the prompt's id."""
 
     def __init__(self, database, loaded, script=None, now=MIDNIGHT):
         script = script or (lambda prompt, rng: f"candidate on {prompt.id}")
@@ -76,7 +78,8 @@ class Feed(Stage):
         return take_in(self.database, self.loaded, parsed, self.now)
 
     def rounds(self, count=2):
-        """What is posted now is taken by the second round."""
+        """Run rounds, and return the status. Rows that were just posted are taken by the second
+        round."""
         self.play(count, until=never)
         return self.status
 
@@ -94,7 +97,7 @@ class Feed(Stage):
         yield self.rounds(1)
 
     def count(self, *fates):
-        """Also checks that every row is accounted for."""
+        """Return how many rows met each fate, and check that every row is accounted for."""
         traffic = self.status.traffic
         with self.database.read() as connection:
             held = queue.headers_until(connection, self.loaded.name, self.now + 1e6)

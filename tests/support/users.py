@@ -1,4 +1,4 @@
-"""Users who talk to a model, as rows for `Feed.live`. A reply is fine, or else a refusal."""
+"""This module simulates users' talks as rows for `Feed.live`. A reply is fine, or a refusal."""
 
 import random
 
@@ -12,7 +12,7 @@ DEFAULTS = {"traffic": {"settle": "2m"}, "schedule": {"every": "5m"}}
 
 
 def shadowed(prompt, rng):
-    """In shadow, the candidate gives the reply that the prompt names."""
+    """Answer as a shadow candidate, with the reply that the prompt names."""
     return prompt.text
 
 
@@ -30,7 +30,7 @@ def request(mode, user, at, broken, side=None, **fields):
 
 
 def talks(mode, minutes, per_minute, turns, gap, broken=lambda turn: False, **fields):
-    """New users keep coming, and each has that many `turns`, `gap` seconds apart."""
+    """Simulate new users who keep coming. Each has that many `turns`, `gap` seconds apart."""
     posted, end = [], MIDNIGHT + minutes * MINUTE
     for user in range(int(minutes * per_minute)):
         for turn in range(turns(user) if callable(turns) else turns):
@@ -40,8 +40,8 @@ def talks(mode, minutes, per_minute, turns, gap, broken=lambda turn: False, **fi
 
 
 def regulars(mode, users, per_day, start, end, broken=0.0, seed=0):
-    """The same users come at random from day `start` to day `end`, and the candidate refuses that
-    share of their requests."""
+    """Simulate the same users coming at random from day `start` to day `end`. The candidate refuses
+    the share `broken` of their requests."""
     rng, count = random.Random(f"{seed} {start}"), int(users * per_day * (end - start))
     times = sorted(MIDNIGHT + DAY * rng.uniform(start, end) for _ in range(count))
     return [

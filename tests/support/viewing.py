@@ -1,4 +1,4 @@
-"""The pages of a state that no daemon is adding to, and a browser to look at them."""
+"""This module serves the pages of a state without a daemon, and has a browser to see them."""
 
 import asyncio
 import os
@@ -25,7 +25,8 @@ PHONE, DESKTOP = 360, 1280
 
 
 class Viewer(_Client):
-    """Serves the daemon's routes, and runs no round. Its client sends the token if `signed_in`."""
+    """A `Viewer` serves the daemon's routes, and runs no round. Its client sends the token if
+    `signed_in`."""
 
     ready, reload_error, policies = True, None, ()
 
@@ -44,7 +45,7 @@ class Viewer(_Client):
             return list(views.names(connection))
 
     def statuses(self, connection, names):
-        return [own.at(time.time()) for own in views.statuses(connection, names)]
+        return [status.at(time.time()) for status in views.statuses(connection, names)]
 
     def status(self, connection, name):
         return views.status(connection, name).at(time.time())
@@ -73,7 +74,7 @@ class Viewer(_Client):
 
 
 def words_of(page):
-    """A page's text, on one line."""
+    """Return a page's text, on one line."""
     body = re.sub(r"</?(mark|b|bdi|time|code)>", "", page.partition("<body>")[2])
     return " ".join(unescape(re.sub("<[^>]*>", " ", body)).split())
 
@@ -89,8 +90,10 @@ def chromium():
         options.add_argument(f"--{flag}")
     if os.geteuid() == 0:
         options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(str(program("chromedriver")))) as own:
-        yield own
+    with webdriver.Chrome(
+        options, webdriver.ChromeService(str(program("chromedriver")))
+    ) as browser:
+        yield browser
 
 
 def emulate(browser, width, scheme, height=740):

@@ -1,4 +1,4 @@
-"""A simulated application's hours of traffic, and tests that are run on them.
+"""This module simulates hours of an application's traffic, and runs tests on them.
 
 Every reply is good or bad. The candidate's are good less often by `gap`, whatever was asked.
 """
@@ -27,7 +27,7 @@ SETTINGS = TrafficSettings()
 
 
 class Visit(NamedTuple):
-    """One row. In shadow, `shadowed` is what the candidate would score for it."""
+    """A `Visit` is one row. In shadow, `shadowed` is what the candidate would score for it."""
 
     id: int
     side: int
@@ -40,20 +40,21 @@ class Visit(NamedTuple):
 
 @dataclass(frozen=True)
 class Application:
-    """
+    """An `Application` makes traffic, with any of these hazards.
+
     Attributes:
         drift: Each hour has easier or harder questions.
         ramp: A canary's share goes from 1% to 50%, while the questions get harder.
         sticky: Half of all requests are one user's. Users differ, and stay on their side. One
             user's replies within a minute are all good or all bad.
-        slow: The share of the reference's bad replies that are posted after `settle`.
+        slow: This share of the reference's bad replies is posted after `settle`.
         retries: A user who gets a bad reply from the reference asks four times more.
         turns: Each user has this many, five minutes apart. Later ones differ by `later_gap`.
         regulars: There are only this many users. Each always gets a good reply, or never.
         pest: The candidate fails one more user, who asks every ten seconds.
         long: The reference's bad replies are posted after four times `settle`.
         onset: There is no gap before this many hours.
-        good: The share of the reference's replies that are good.
+        good: This share of the reference's replies is good.
     """
 
     gap: float = EPSILON
@@ -74,7 +75,7 @@ class Application:
     good: float = 0.8
 
     def visits(self, mode, seed):
-        """In the order in which they are posted."""
+        """Return the visits in the order in which they are posted."""
         rng, count = np.random.default_rng(seed), int(self.hours * 60 * self.per_minute)
         at = np.sort(rng.random(count)) * self.hours * 3600
         turn = np.arange(count) % self.turns
@@ -115,15 +116,15 @@ class Application:
             for side in {"shadow": (0,), "mirrored": (0, 1), "canary": (1,)}[mode]
             for began in [MIDNIGHT + 10 * n]
         ]
-        return sorted(found, key=lambda own: own.posted)
+        return sorted(found, key=lambda visit: visit.posted)
 
 
 def without_units(visits):
-    return [own._replace(unit=None) for own in visits]
+    return [visit._replace(unit=None) for visit in visits]
 
 
 def without_late(visits):
-    return [own for own in visits if own.posted <= own.at + SETTINGS.settle]
+    return [visit for visit in visits if visit.posted <= visit.at + SETTINGS.settle]
 
 
 def new_test(seed):
@@ -131,21 +132,22 @@ def new_test(seed):
 
 
 def rounds_of(visits, every=EVERY):
-    """Each round's time, and the rows posted since the last. Rounds do not keep to the blocks."""
-    posted = np.array([own.posted for own in visits])
+    """Return each round's time, and the rows posted since the last. Rounds do not keep to the
+    blocks."""
+    posted = np.array([visit.posted for visit in visits])
     times = np.arange(MIDNIGHT + 17, posted[-1] + 2 * every + LONGEST_WAIT * SETTINGS.settle, every)
     ends = np.searchsorted(posted, times).tolist()
     return zip(times.tolist(), map(visits.__getitem__, map(slice, [0, *ends], ends)), strict=False)
 
 
 def rows_to_alert(mode, visits, seed, every=EVERY, renewed=True):
-    """The rows in the blocks that had closed by the alert, or infinity."""
+    """Return how many rows are in the blocks that had closed by the alert, or infinity."""
     looks = play(mode, visits, seed, every, renewed)
     return next((look.rows for look in looks if look.verdict == "shift"), np.inf)
 
 
 class Look(NamedTuple):
-    """After a round that had pairs. `rows` have left the queue so far."""
+    """A `Look` is the state after a round that had pairs. `rows` have left the queue so far."""
 
     now: float
     rows: int
@@ -167,10 +169,10 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
         clock, queued = clock._replace(now=now), QueueSnapshot(list(queue), 0, counts, gone, stream)
         cut, matches = choose(mode, queued, views, clock, Capacity(10_000), rng)
         scores = np.full((len(cut.rows), 2), np.nan)
-        for pair, tickets in zip(scores, cut.rows, strict=True):
-            pair[1] = queue[tickets[0]].shadowed if mode == "shadow" else np.nan
-            for ticket in tickets:
-                pair[ticket.side] = queue[ticket].score
+        for pair, headers in zip(scores, cut.rows, strict=True):
+            pair[1] = queue[headers[0]].shadowed if mode == "shadow" else np.nan
+            for header in headers:
+                pair[header.side] = queue[header].score
         change, _ = consume(cut, None, ())
         rows += len(change.gone)
         later = np.array([match.views[0].group == LATER for match in matches], bool)
@@ -190,7 +192,8 @@ def play(mode, visits, seed, every=EVERY, renewed=True):
 
 
 def fires_without_blocks(visits, seed):
-    """A canary whose nth row of one side is paired with the nth of the other."""
-    x, y = (np.array([own.score for own in visits if own.side == side]) for side in range(2))
+    """Return whether a canary fires if its nth row of one side is paired with the nth of the
+    other."""
+    x, y = (np.array([visit.score for visit in visits if visit.side == side]) for side in range(2))
     count = min(len(x), len(y))
     return new_test(seed).update({"good": (x[:count], y[:count])})["good"].shifted

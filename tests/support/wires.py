@@ -1,4 +1,4 @@
-"""A reply as each API sends it, whole or as events that are cut into pieces at random."""
+"""This module writes a reply as each API sends it: whole, or as events that are cut at random."""
 
 import json
 import random
@@ -12,7 +12,8 @@ EVENTS = {"content-type": "text/event-stream"}
 
 @dataclass(frozen=True)
 class Turn:
-    """`calls` has each call's name and arguments, and `top` the likeliest first tokens."""
+    """A `Turn` is one reply. `calls` has each call's name and arguments, and `top` has the
+    likeliest first tokens."""
 
     text: str = ""
     reasoning: str = ""
@@ -34,7 +35,7 @@ def whole(api, turn):
 
 
 def events(api, turn, seed=0):
-    """Each as bytes."""
+    """Return the events of a streamed reply, each as bytes."""
     return list(map(event, _WIRES[api](turn, random.Random(seed))[1]))
 
 
@@ -49,7 +50,7 @@ def streamed(pieces):
 
 
 def pieces(text, rng):
-    """Of a text, or of bytes."""
+    """Cut a text or bytes into pieces at random."""
     cuts = sorted(rng.sample(range(1, len(text)), min(len(text) // 2, 6))) if text else []
     return [text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True) if text]
 
@@ -68,9 +69,9 @@ def _openai(turn, rng):
         {
             "id": f"c{n}",
             "type": "function",
-            "function": {"name": name, "arguments": json.dumps(own)},
+            "function": {"name": name, "arguments": json.dumps(arguments)},
         }
-        for n, (name, own) in enumerate(turn.calls)
+        for n, (name, arguments) in enumerate(turn.calls)
     ]
     message = {"role": "assistant", "content": turn.text, "tool_calls": calls}
     choice = {"index": 0, "message": message | {"reasoning_content": turn.reasoning}}
@@ -81,15 +82,17 @@ def _openai(turn, rng):
         return about | {"object": "chat.completion.chunk", "choices": choices}
 
     sent = [chunk({"role": "assistant", "content": ""}, logprobs={"content": []})]
-    sent += [chunk({"reasoning_content": own}) for own in pieces(turn.reasoning, rng)]
-    for n, own in enumerate(pieces(turn.text, rng)):
-        later = [{"token": own, "logprob": -9.0, "bytes": [], "top_logprobs": []}] * bool(turn.top)
-        sent.append(chunk({"content": own}, logprobs={"content": later if n else _token(turn)}))
+    sent += [chunk({"reasoning_content": piece}) for piece in pieces(turn.reasoning, rng)]
+    for n, piece in enumerate(pieces(turn.text, rng)):
+        later = [{"token": piece, "logprob": -9.0, "bytes": [], "top_logprobs": []}] * bool(
+            turn.top
+        )
+        sent.append(chunk({"content": piece}, logprobs={"content": later if n else _token(turn)}))
     left = {n: pieces(call["function"]["arguments"], rng) for n, call in enumerate(calls)}
     for n, call in enumerate(calls):
         begun = {"index": n, **call, "function": call["function"] | {"arguments": ""}}
         sent.append(chunk({"tool_calls": [begun]}))
-    while waiting := [n for n in left if left[n]]:  # parallel calls take turns
+    while waiting := [n for n in left if left[n]]:  # Parallel calls take turns.
         n = rng.choice(waiting)
         sent.append(
             chunk({"tool_calls": [{"index": n, "function": {"arguments": left[n].pop(0)}}]})
@@ -107,8 +110,8 @@ def _responses(turn, rng):
         sent.append({"type": "response.output_item.added", **place, "item": item | empty})
         if part:
             sent.append({"type": "response.content_part.added", **place, "part": part})
-        for own in pieces(text, rng):
-            sent.append({"type": f"response.{kind}.delta", **place, "delta": own, "logprobs": []})
+        for piece in pieces(text, rng):
+            sent.append({"type": f"response.{kind}.delta", **place, "delta": piece, "logprobs": []})
         sent.append({"type": "response.output_item.done", **place, "item": item})
         items.append(item)
 
@@ -120,9 +123,9 @@ def _responses(turn, rng):
         content = [part | {"text": turn.text, "logprobs": _token(turn)}]
         item = {"type": "message", "role": "assistant", "status": "completed", "content": content}
         add(item, {"content": []}, "output_text", turn.text, part)
-    for n, (name, own) in enumerate(turn.calls):
+    for n, (name, arguments) in enumerate(turn.calls):
         item = {"type": "function_call", "call_id": f"c{n}", "name": name}
-        item["arguments"] = json.dumps(own)
+        item["arguments"] = json.dumps(arguments)
         add(item, {"arguments": ""}, "function_call_arguments", item["arguments"])
     begun = {"id": "r1", "object": "response", "model": "m1", "output": [], "error": None}
     usage = {
@@ -135,7 +138,7 @@ def _responses(turn, rng):
         body |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     sent.insert(0, {"type": "response.created", "response": begun | {"status": "in_progress"}})
     sent.append({"type": f"response.{body['status']}", "response": body})
-    return body, [own | {"sequence_number": n} for n, own in enumerate(sent)]
+    return body, [message | {"sequence_number": n} for n, message in enumerate(sent)]
 
 
 def _anthropic(turn, rng):
@@ -144,18 +147,24 @@ def _anthropic(turn, rng):
     def add(block, empty, kind, key, text):
         place = {"index": len(blocks)}
         sent.append({"type": "content_block_start", **place, "content_block": block | empty})
-        for own in pieces(text, rng) or [""]:
-            sent.append({"type": "content_block_delta", **place, "delta": {"type": kind, key: own}})
+        for piece in pieces(text, rng) or [""]:
+            sent.append(
+                {"type": "content_block_delta", **place, "delta": {"type": kind, key: piece}}
+            )
         sent.append({"type": "content_block_stop", **place})
         blocks.append(block)
 
     for key, text in (("thinking", turn.reasoning), ("text", turn.text)):
         if text:
             add({"type": key, key: text}, {key: ""}, f"{key}_delta", key, text)
-    for n, (name, own) in enumerate(turn.calls):
-        block = {"type": "tool_use", "id": f"c{n}", "name": name, "input": own}
+    for n, (name, arguments) in enumerate(turn.calls):
+        block = {"type": "tool_use", "id": f"c{n}", "name": name, "input": arguments}
         add(
-            block, {"input": {}}, "input_json_delta", "partial_json", json.dumps(own) if own else ""
+            block,
+            {"input": {}},
+            "input_json_delta",
+            "partial_json",
+            json.dumps(arguments) if arguments else "",
         )
     usage = {"input_tokens": 5, "cache_read_input_tokens": 6, "output_tokens": 1}
     final = {"output_tokens": 7, "output_tokens_details": {"thinking_tokens": 3}}
@@ -177,15 +186,15 @@ def _gemini(turn, rng):
     top = [{"token": token, "logProbability": value} for token, value in turn.top]
     first = {"logprobsResult": {"topCandidates": [{"candidates": top}]}} if top else {}
     last = {"finishReason": "MAX_TOKENS" if turn.cut_off else "STOP"}
-    calls = [{"functionCall": {"name": name, "args": own}} for name, own in turn.calls]
+    calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in turn.calls]
 
     def chunk(parts, **more):
         return about | {"candidates": [{"content": {"role": "model", "parts": parts}, **more}]}
 
-    thoughts = [{"text": own, "thought": True} for own in pieces(turn.reasoning, rng)]
-    texts = [{"text": own} for own in pieces(turn.text, rng)]
-    sent = [chunk([own]) for own in thoughts]
-    sent += [chunk([own], **({} if n else first)) for n, own in enumerate(texts)]
+    thoughts = [{"text": piece, "thought": True} for piece in pieces(turn.reasoning, rng)]
+    texts = [{"text": piece} for piece in pieces(turn.text, rng)]
+    sent = [chunk([part]) for part in thoughts]
+    sent += [chunk([part], **({} if n else first)) for n, part in enumerate(texts)]
     sent.append(chunk(calls or [{"text": ""}], **last) | {"usageMetadata": counts})
     return chunk(thoughts + texts + calls, **first, **last) | {"usageMetadata": counts}, sent
 
