@@ -64,7 +64,7 @@ def test_every_kind_of_alert_can_be_sent(send, server):
 
 @pytest.mark.parametrize("fault", ["dead", "hung", 401, 429, 503])
 def test_a_failure_that_can_be_mended_is_retried_and_keeps_the_url_secret(send, server, fault):
-    receiver = server(lambda _: time.sleep(2) if fault == "hung" else Answer({}, fault))
+    receiver = server(lambda _: time.sleep(60) if fault == "hung" else Answer({}, fault))
     url = dead_endpoint()["url"] if fault == "dead" else receiver.url
     with pytest.raises(DeliveryError) as failure:
         send(url, ALERT, timeout=0.3 if fault == "hung" else 30)

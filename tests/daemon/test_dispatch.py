@@ -21,6 +21,11 @@ EXAMPLE = {"prompt": "q", "reference": "fine", "candidate": "<!channel> & \x1b[2
 ALERT = Alert("a1", "shift", "bot", 1, "length", "it moved", time.time(), {"examples": [EXAMPLE]})
 
 
+@pytest.fixture(autouse=True)
+def _frequent_polls(monkeypatch):
+    monkeypatch.setattr("monitor.daemon.scheduler.dispatch.POLL_SECONDS", 0.02)
+
+
 def dispatch(database, routes, until, resolved=False):
     with database.write() as connection:
         epochs.register(
@@ -34,7 +39,7 @@ def dispatch(database, routes, until, resolved=False):
 
     async def run():
         task = asyncio.create_task(Dispatcher(database, {"bot": notifiers}).run())
-        await asyncio.to_thread(wait_for, until, 30)
+        await asyncio.to_thread(wait_for, until)
         task.cancel()
 
     asyncio.run(run())

@@ -74,7 +74,8 @@ def test_rescheduling_keeps_a_policys_place_in_its_interval():
     assert [pace.wait(60, elapsed) for elapsed in (0, 100, 110, 3600)] == [105, 5, 55, 45]
 
 
-def test_stuck_scorers_and_endpoints_starve_no_other_policy(tmp_path, server):
+def test_stuck_scorers_and_endpoints_starve_no_other_policy(tmp_path, server, monkeypatch):
+    monkeypatch.setattr("monitor.daemon.scheduler.pacing.STEP_SECONDS", 0.01)
     (tmp_path / "stuck.py").write_text(
         "import threading\nfree, waiting = threading.Event(), set()\n"
         "def score(prompt, reply):\n    waiting.add(threading.get_ident())\n"

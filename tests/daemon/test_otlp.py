@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -23,9 +24,9 @@ from monitor.store.database import StoreError
 from monitor.traffic.intake import take_in
 from monitor.traffic.spans.limits import LIMITS, MAX_SENT_BYTES
 from monitor.traffic.spans.wire import JSON, PROTOBUF
-from tests.support import BROKEN, Answer, DaemonThread, asked, completion, instrumented, wait_for
+from tests.support import BROKEN, Answer, DaemonThread, asked, completion, instrumented
 from tests.support.spans import as_json, as_protobuf, chat, chat_attributes, queued, span
-from tests.support.traffic import traffic_policy
+from tests.support.traffic import Feed, traffic_policy
 
 MODELS = {"reference": "old", "candidate": "new"}
 POLICY_PATH = "/api/v1/policies/bot/v1/traces"
@@ -39,8 +40,7 @@ def send(daemon, body, path="/v1/traces", kind=JSON, token="post", **headers):
 
 @pytest.fixture
 def policy(tmp_path):
-    """Return a function that writes a policy, whose rows stay queued unless they `settle`
-    sooner."""
+    """Return a function that writes a policy that takes traffic."""
 
     def make(mode="canary", name="bot", settle="1h", keys=(), **traffic):
         traffic["settle"] = settle
@@ -51,7 +51,8 @@ def policy(tmp_path):
 
 @pytest.fixture
 def start(database):
-    return lambda *paths: DaemonThread(database, *paths, token="admin", traffic_token="post")
+    """Return a function that makes a daemon that runs no rounds."""
+    return partial(DaemonThread, database, token="admin", traffic_token="post", max_rounds=0)
 
 
 def test_the_real_sdk_brings_a_shift_to_light_and_retries_what_was_not_stored(
@@ -63,7 +64,7 @@ def test_the_real_sdk_brings_a_shift_to_light_and_retries_what_was_not_stored(
 
     monkeypatch.setattr(otlp, "take_in", flaky)
     keys = {"side": "arm", "id": "trace_id", "scores": {"thumbs": "good"}, "where": {"app": "shop"}}
-    path = policy("mirrored", settle=0, keys={"schedule": {"every": "1s"}}, otlp=keys)
+    path = policy("mirrored", settle=0, otlp=keys)
     with start(path) as daemon:
         exporter = OTLPSpanExporter(
             f"{daemon.url}/v1/traces",
@@ -80,7 +81,8 @@ def test_the_real_sdk_brings_a_shift_to_light_and_retries_what_was_not_stored(
                     tracer.start_span("chat", attributes=attributes).end()
         provider.force_flush()
         provider.shutdown()
-        wait_for(lambda: daemon.verdict() == "shift")
+        Feed.beside(daemon).rounds()
+        assert daemon.verdict() == "shift"
         assert {"received": 80, "used": 80}.items() < daemon.policy()["traffic"].items()
 
 

@@ -30,6 +30,7 @@ def test_a_reload_that_fails_part_way_changes_nothing(database, shifted, tmp_pat
             raise StoreError("the disk is full")
         return real(connection, policy, now)
 
+    monkeypatch.setattr(service, "WATCH_SECONDS", 0.2)
     real, removed = epochs.register, shifted("a")
     shifted("b")
     monkeypatch.setattr(service, "RETRY_SECONDS", 0)
@@ -156,7 +157,8 @@ def test_a_scorer_may_import_its_neighbor_in_mid_run(server, tmp_path):
     assert first.scorers["score"].score_one(Prompt.of("q"), Reply("a")) == 7
 
 
-def test_a_mended_scorer_is_read_again_in_the_same_epoch(database, server, tmp_path):
+def test_a_mended_scorer_is_read_again_in_the_same_epoch(database, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "WATCH_SECONDS", 0.05)
     path = with_checks(tmp_path / "bot", server(), "{}")
     with DaemonThread(database, path) as daemon:
         wait_for(lambda: daemon.policy()["last_error"])
@@ -168,6 +170,8 @@ def test_a_mended_scorer_is_read_again_in_the_same_epoch(database, server, tmp_p
 def test_a_scorer_that_hangs_when_imported_fails_the_reload(
     database, server, tmp_path, monkeypatch
 ):
+    # A reload that the watcher began could meet the hanging file after the short limit is undone.
+    monkeypatch.setattr(service, "WATCH_SECONDS", 3600)
     path = with_checks(tmp_path / "bot", server(), 1)
     with DaemonThread(database, path) as daemon:
         with monkeypatch.context() as patch:

@@ -16,8 +16,9 @@ from monitor.policy.fingerprint import fingerprint
 from monitor.policy.loaded import load_policy
 from monitor.rounds.registration import register
 from monitor.store import schema
-from tests.support import Answer, DaemonThread, ask, play, wait_for, write_policy
+from tests.support import Answer, DaemonThread, ask, play, write_policy
 from tests.support.services import nginx
+from tests.support.viewing import Viewer
 
 KEY = "Zq9/Wm4+Xt7=Rv2&Kp5"
 PLACES = {
@@ -147,7 +148,7 @@ def test_behind_nginx_replies_need_the_token(
     fake = server(lambda _: "private")
     play(database, load_policy(path := write_policy(tmp_path, fake, fake)))
     with (
-        DaemonThread(database, path, **{"token": "sesame", **options}) as daemon,
+        DaemonThread(database, path, max_rounds=0, **{"token": "sesame", **options}) as daemon,
         nginx(tmp_path, daemon.url, *directives) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
     ):
@@ -158,12 +159,12 @@ def test_behind_nginx_replies_need_the_token(
 
 
 def test_a_lone_surrogate_that_is_already_stored_can_be_served(database, server, tmp_path):
-    play(database, load_policy(path := write_policy(tmp_path, server(), server())))
+    play(database, load_policy(write_policy(tmp_path, server(), server())))
     with database.write() as connection:
         reply = {"text": "a", "logprobs": [["\ud83d", -1.0]]}
         connection.execute(schema.pairs.update(), {"candidate": reply})
-    with DaemonThread(database, path) as daemon:
-        pairs = wait_for(lambda: daemon.client.get("/api/v1/policies/bot/pairs?limit=999"))
+    with Viewer(database) as site:
+        pairs = site.client.get("/api/v1/policies/bot/pairs?limit=999")
     assert json.loads(pairs.text)[0]["candidate"]["logprobs"] == [["\ud83d", -1.0]]
 
 

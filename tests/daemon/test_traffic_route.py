@@ -5,7 +5,7 @@ import json
 import os
 import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
@@ -14,7 +14,7 @@ from monitor.daemon.http import traffic
 from monitor.store import views
 from monitor.traffic.posted import MAX_REQUEST_BYTES
 from tests.support import DaemonProcess, DaemonThread, wait_for, write_policy
-from tests.support.traffic import THUMBS, both, lines, row, rows, traffic_policy, twins
+from tests.support.traffic import THUMBS, Feed, both, lines, row, rows, traffic_policy, twins
 
 pytestmark = pytest.mark.both_stores
 
@@ -34,8 +34,11 @@ def post(daemon, body, token="post", path=PATH, **headers):
 
 @pytest.fixture
 def start(database, tmp_path):
+    """Return a function that makes a daemon that runs no rounds."""
+
     def make(mode="canary", tokens=(("token", "admin"), ("traffic_token", "post")), **keys):
-        return DaemonThread(database, traffic_policy(tmp_path, mode, **keys), **dict(tokens))
+        path = traffic_policy(tmp_path, mode, **keys)
+        return DaemonThread(database, path, max_rounds=0, **dict(tokens))
 
     return make
 
@@ -43,19 +46,16 @@ def start(database, tmp_path):
 @pytest.mark.slow
 def test_a_verdict_waits_for_groups_unless_told_not_to_and_always_for_later_turns(start):
     grouped = THUMBS | {"epsilon": 0.1, "by": "tag", "group_epsilon": 0.2, "groups": ["a", "b"]}
-    keys = QUICK | {"behaviors": [grouped], "health": {"no_data_rounds": 99}}
+    keys = {"behaviors": [grouped], "traffic": {"settle": 0}}
     with start("mirrored", **keys) as daemon:
 
         def said_after(posted):
-            """Return the answers with groups and without, at a moment when pairs have just come."""
+            """Return the answers with groups and without, after a round on these rows."""
             post(daemon, posted)
-            wait_for(lambda: not daemon.policy()["traffic"]["queued"])
-            while True:
-                post(daemon, twins(1))
-                wait_for(lambda: not daemon.policy()["traffic"]["queued"])
-                said = [daemon.client.get(VERDICT + q).json() for q in ("", "?clear_groups=false")]
-                if all(answer.get("tested", True) for answer in said):
-                    return said
+            assert not Feed.beside(daemon).rounds(1).traffic.total("queued")
+            said = [daemon.client.get(VERDICT + q).json() for q in ("", "?clear_groups=false")]
+            assert all(answer.get("tested", True) for answer in said)
+            return said
 
         def turn(tag):
             return [posted for n in range(300) for posted in twins(1, unit=n, tags=[tag])]
@@ -71,14 +71,15 @@ def test_a_verdict_waits_for_groups_unless_told_not_to_and_always_for_later_turn
 
 
 def test_rows_are_taken_counted_shown_and_bet_on(start):
-    with start(**QUICK) as daemon:
+    with start(traffic={"settle": 0}) as daemon:
         posted = rows(40) + rows(30, "candidate", 0, prompt="<b>bold</b>")
         answer = post(daemon, posted)
         assert (answer.status_code, answer.json()) == (202, {"accepted": 70, "duplicates": 0})
         listed = gzip.compress(json.dumps(posted[:5]).encode())
         answer = post(daemon, listed, "admin", **{"content-encoding": "gzip"})
         assert answer.json() == {"accepted": 0, "duplicates": 5}
-        wait_for(lambda: daemon.verdict() == "shift")
+        Feed.beside(daemon).rounds()
+        assert daemon.verdict() == "shift"
         counts = {"received": 70, "used": 60, "left_over": 10, "late": 0, "duplicate": 5}
         assert counts.items() < daemon.policy()["traffic"].items()
         assert {fate: daemon.metric("traffic_rows_total", fate=fate) for fate in counts} == counts
@@ -141,18 +142,30 @@ def test_a_refusal_takes_no_row_and_is_counted(start):
         assert daemon.policy()["traffic"]["received"] == 2000
 
 
+@contextmanager
+def stalled_post(daemon):
+    """Yield the connection of a request whose body the daemon has begun to wait for, and its
+    answer as a file. One byte of the body is missing."""
+    address = "127.0.0.1", daemon.client.base_url.port
+    with socket.create_connection(address, 60) as sock, sock.makefile("rb") as answer:
+        head = f"POST {PATH} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer post\r\n"
+        sock.sendall(f"{head}expect: 100-continue\r\ncontent-length: 2\r\n\r\n{{".encode())
+        assert answer.readline().startswith(b"HTTP/1.1 100") and answer.readline() == b"\r\n"
+        yield sock, answer
+
+
 def test_senders_that_stall_are_limited_and_then_dropped(start, monkeypatch):
     monkeypatch.setattr(traffic, "MAX_HELD_REQUESTS", 1)
-    monkeypatch.setattr(traffic, "READ_SECONDS", 2.0)
-    with (
-        start() as daemon,
-        socket.create_connection(("127.0.0.1", daemon.client.base_url.port)) as slow,
-    ):
-        head = f"POST {PATH} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer post\r\n"
-        slow.sendall(f"{head}content-length: 99\r\n\r\n{{".encode())
-        wait_for(lambda: post(daemon, rows(1)).status_code == 429)
-        assert daemon.client.get("/").status_code == 200
-        assert slow.recv(99).startswith(b"HTTP/1.1 408")
+    with start() as daemon:
+        with stalled_post(daemon) as (sock, answer):
+            assert post(daemon, rows(1)).status_code == 429
+            assert daemon.client.get("/").status_code == 200
+            sock.sendall(b"}")
+            assert answer.readline().startswith(b"HTTP/1.1 400")
+        with monkeypatch.context() as patch:
+            patch.setattr(traffic, "READ_SECONDS", 0.05)
+            with stalled_post(daemon) as (_, answer):
+                assert answer.readline().startswith(b"HTTP/1.1 408")
         assert post(daemon, rows(1)).status_code == 202
 
 

@@ -132,7 +132,7 @@ def test_what_is_no_reply_is_a_failure_without_the_key(opened, answer, kind):
 
 
 @remote
-def test_a_dead_server_is_dropped_and_a_slow_one_lost(opened):
+def test_a_dead_server_is_dropped_and_a_slow_one_lost(opened, patient_connections):
     (dead,) = outcomes(opened(url=dead_endpoint()["url"]), "hi")
     (slow,) = outcomes(opened(lambda _: time.sleep(60), timeout=0.5), "hi")
     assert [(failure.kind, failure.reason) for failure in (dead, slow)] == [

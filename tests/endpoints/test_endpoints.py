@@ -66,7 +66,7 @@ def test_plain_completions_with_a_key_file(server, tmp_path):
 )
 def test_failures_are_sorted_by_whether_the_reply_could_matter(server, answer, kind, reason, calls):
     fake = server(lambda _: answer)
-    failure = ask(fake.endpoint(timeout=2, max_reply_bytes=4000))
+    failure = ask(fake.endpoint(timeout=2 if answer.drip else 60, max_reply_bytes=4000))
     assert (failure.kind, failure.reason, len(fake.requests)) == (kind, reason, calls)
 
 

@@ -165,7 +165,7 @@ def test_a_filters_block_in_mid_stream_is_scored_as_it_is_without_a_stream(asked
 
 
 @every
-def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, api):
+def test_keep_alives_extend_neither_the_deadline_nor_the_cap(asked, api, patient_connections):
     def endless(pause):
         yield from events(api, RICH)[:3]
         while not time.sleep(pause):

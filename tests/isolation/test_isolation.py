@@ -1,6 +1,7 @@
 """The daemon runs users' scorers and endpoints where it can end them."""
 
 import asyncio
+import itertools
 import json
 import math
 import os
@@ -202,7 +203,8 @@ def test_a_fault_is_named_and_the_next_call_works(folder, monkeypatch, fault, de
 def test_replies_that_crash_a_scorer_take_their_worst_case(folder, database, server):
     loaded = folder.load(candidate=(candidate := server()))
     assert play(database, loaded, 4).verdict() == "pass"
-    candidate.respond = lambda _: "crash" if len(candidate.requests) % 16 == 9 else "ok"
+    numbers = itertools.count(1)
+    candidate.respond = lambda _: "crash" if next(numbers) == 9 else "ok"
     status = play(database, loaded)
     assert status.epoch.behaviors[0].evidence.pairs == 80 and status.verdict() == "undecided"
     candidate.respond = lambda _: "crash"

@@ -12,9 +12,9 @@ from monitor.domain.messages import SIDES, Failure
 from monitor.domain.times import minute, parse_time
 from monitor.traffic.posted import read_posted
 from tests.daemon.test_traffic_route import PATH, post
-from tests.support import DaemonThread, alerts_of, wait_for
+from tests.support import DaemonThread, alerts_of, status_of, wait_for
 from tests.support.scripted import MIDNIGHT
-from tests.support.traffic import THUMBS, both, lines, row, rows, traffic_policy
+from tests.support.traffic import THUMBS, Feed, both, lines, row, rows, traffic_policy
 from tests.support.viewing import Viewer, chromium
 
 YESTERDAY, HOUR = MIDNIGHT - 86_400, 3600
@@ -168,14 +168,16 @@ def test_no_more_than_all_pairs_lack_a_score(fed, read, mode):
 
 def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server, read):
     hook = server()
-    keys = {
-        "schedule": {"every": "1s"},
-        "traffic": {"settle": "1h"},
-        "health": {"no_data_rounds": 1},
-    }
+    keys = {"traffic": {"settle": "1h"}, "health": {"no_data_rounds": 1}}
     path = traffic_policy(tmp_path, "canary", alerts=[{"type": "webhook", "url": hook.url}], **keys)
-    with DaemonThread(database, path, token="admin", traffic_token="post") as daemon:
-        wait_for(lambda: hook.requests)
+    with DaemonThread(database, path, token="admin", traffic_token="post", max_rounds=0) as daemon:
+
+        def run_round():
+            """Run a round, and let the daemon deliver whatever it has to tell."""
+            Feed.beside(daemon).rounds(1)
+            wait_for(lambda: not status_of(database).pending_deliveries)
+
+        run_round()
         page = read(daemon, "/policies/bot")
         sample = json.loads(page.partition("--data-binary '")[2].partition("}}")[0] + "}}")
         assert f"curl {daemon.url}{PATH}" in page and sample["scores"] == {"thumbs": 1}
@@ -184,12 +186,13 @@ def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server,
         assert post(daemon, [sample], "wrong").status_code == 401
         wait_for(lambda: "1 request was refused" in read(daemon, "/"))
         assert "the token is missing or wrong; send" in read(daemon, "/")
-        wait_for(lambda: hook.requests[1:])
+        run_round()
         first, second = hook.bodies
         assert first["id"] == second["id"] and "1 request was refused" in second["summary"]
 
         assert post(daemon, [sample | {"side": "canary"}]).status_code == 400
         wait_for(lambda: "2 requests were refused" in read(daemon, "/"))
+        run_round()
         for path in PAGES:
             page = read(daemon, path)
             assert 'since row 1 needs "side"' in page and "no new traffic" not in page
@@ -199,6 +202,7 @@ def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server,
             page = read(daemon, path)
             assert "1 row is waiting to settle" in page and "no new traffic" not in page
             assert any(minute(at + HOUR) in page for at in times[::2])
+        run_round()
     assert len(hook.requests) == 2
 
 

@@ -1,6 +1,7 @@
 """A policy that is not being tested says so, says why, never passes, and stops paying."""
 
 import asyncio
+import itertools
 import sqlite3
 import sys
 import time
@@ -122,10 +123,12 @@ def test_a_trial_round_tries_the_scorer_that_failed(database, with_scorer):
     assert play(database, loaded, 5).firing == {"no_data"} and len(fake.requests) == 64 + 4 * 2
 
 
-def test_replies_that_hang_a_scorer_take_their_worst_case(database, with_scorer, impatient):
+def test_replies_that_hang_a_scorer_take_their_worst_case(database, with_scorer, request):
     fake, loaded, _ = with_scorer()
     seen = play(database, loaded, 2).epoch.pairs
-    fake.respond = lambda _: "poison" if len(fake.requests) % 32 == 9 else "ok"
+    request.getfixturevalue("impatient")
+    numbers = itertools.count(1)
+    fake.respond = lambda _: "poison" if next(numbers) == 9 else "ok"
     (behavior,) = play(database, loaded).epoch.behaviors
     assert behavior.evidence.pairs == seen + 16 and behavior.losses > 0.5
 
@@ -205,8 +208,9 @@ def test_running_out_of_budget_does_not_resolve_no_data(database, server, tmp_pa
 
 
 @pytest.fixture
-def watched(server, tmp_path):
+def watched(server, tmp_path, monkeypatch):
     """Return a model server, a receiver of alerts, and a policy that uses both."""
+    monkeypatch.setattr(watchdog, "POLL_SECONDS", 0.05)
     fake, receiver = server(), server()
     keys = {"alerts": [{"type": "webhook", "url": receiver.url}], "health": {"no_data_rounds": 2}}
     return fake, receiver, write_policy(tmp_path, fake, fake, behaviors=[LENGTH], **keys)
@@ -261,11 +265,9 @@ def test_a_store_that_takes_no_writes(tmp_path, watched, monkeypatch):
 
 def test_a_round_that_never_ends_and_a_daemon_that_is_gone(cli, database, with_scorer, monkeypatch):
     _, loaded, _ = with_scorer()
+    monkeypatch.setattr(type(loaded.policy), "patience", lambda *_: 1.5)
     with DaemonThread(database, loaded.document.path) as daemon:
         wait_for(lambda: daemon.policy()["state"] == "watching")
-        monkeypatch.setattr(type(loaded.policy), "patience", lambda *_: 1.5)
-        seen = daemon.policy()["rounds"]
-        wait_for(lambda: daemon.policy()["rounds"] > seen + 1)
         monkeypatch.setattr(executor, "load_scorers", lambda *_, **__: asyncio.sleep(3600))
         wait_for(lambda: status_of(database).overdue and "no_data" in status_of(database).firing)
         assert "no round has ended" in alerts_of(database)[0].summary
@@ -274,6 +276,7 @@ def test_a_round_that_never_ends_and_a_daemon_that_is_gone(cli, database, with_s
 
 
 def test_a_background_task_that_fails_is_seen_and_started_again(database, watched, monkeypatch):
+    monkeypatch.setattr(service, "WATCH_SECONDS", 0.05)
     with DaemonThread(database, watched[2]) as daemon:
         assert daemon.metric("task_up", task="files") == 1
         with monkeypatch.context() as patch:

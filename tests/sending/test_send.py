@@ -280,7 +280,7 @@ def test_a_pipe_is_sent_while_it_is_still_open(send, inbox, tmp_path):
         with pipe.open("w") as file:
             file.write(text(*both(3000)))
             file.flush()
-            return wait_for(lambda: inbox.rows, 10)
+            return wait_for(lambda: inbox.rows)
 
     with ThreadPoolExecutor(1) as pool:
         early = pool.submit(write)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ from monitor.rounds.sides import Sides
 from monitor.store import outbox, views
 
 _LIVE = TypeAdapter(LiveSpec)
+_MAX_RESERVED_PORTS = 100
+_reservations = deque()
 
 
 @dataclass
@@ -139,8 +142,23 @@ class FakeServer(ThreadingHTTPServer):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """Return a port that refuses connections until a server is started on it.
+
+    On Linux, a socket that is bound but does not listen keeps the port from being given to another
+    test's server. A server that names the port can still bind it.
+    """
+    sock = socket.socket()
+    sock.bind(("127.0.0.1", 0))
+    port = sock.getsockname()[1]
+    if sys.platform != "linux":
+        sock.close()
+        return port
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        sock.setsockopt(socket.SOL_SOCKET, option, 1)
+    _reservations.append(sock)
+    if len(_reservations) > _MAX_RESERVED_PORTS:
+        _reservations.popleft().close()
+    return port
 
 
 def dead_endpoint(**keys):
@@ -223,7 +241,7 @@ def wait_for(condition, seconds=90):
         with suppress(httpx.TransportError):
             if value := condition():
                 return value
-        time.sleep(0.05)
+        time.sleep(0.02)
     raise AssertionError("timed out")
 
 
@@ -248,7 +266,8 @@ class _Client:
 
 
 class DaemonThread(_Client):
-    """A daemon in this process, which starts at once and can be patched."""
+    """A `DaemonThread` runs in this process, so it starts at once and can be patched. With
+    `max_rounds=0` it runs no round, and a test can run them with `play` or `Feed.beside`."""
 
     def __init__(self, database, *paths, **options):
         self._options = DaemonOptions(paths, **options)

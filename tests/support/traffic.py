@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import time
 from collections import defaultdict
 
 import yaml
@@ -73,6 +74,13 @@ class Feed(Stage):
         super().__init__(database, loaded, script, now=now)
         self.sides = Sides(None, self.candidate if loaded.live else None)
 
+    @classmethod
+    def beside(cls, daemon):
+        """Return a feed that runs the rounds of a `DaemonThread` that has `max_rounds=0`. Its clock
+        starts now, so the rows that were posted so far have settled if `settle` is 0."""
+        (loaded,) = daemon.daemon.policies
+        return cls(daemon.daemon.database, loaded, now=time.time())
+
     def post(self, posted):
         parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now)
         return take_in(self.database, self.loaded, parsed, self.now)
@@ -87,13 +95,13 @@ class Feed(Stage):
         """Post each (time, row) at the end of its `batch` of seconds, and yield the status after
         every round, until all have been posted."""
         batches = defaultdict(list)
-        for time, fields in posted:
-            batches[math.ceil(time / batch) * batch].append(fields)
-        for time in sorted(batches):
-            while self.now < time:
+        for at, fields in posted:
+            batches[math.ceil(at / batch) * batch].append(fields)
+        for at in sorted(batches):
+            while self.now < at:
                 yield self.rounds(1)
-            parsed = read_posted(lines(batches[time]), self.loaded.policy.posted, time)
-            take_in(self.database, self.loaded, parsed, time)
+            parsed = read_posted(lines(batches[at]), self.loaded.policy.posted, at)
+            take_in(self.database, self.loaded, parsed, at)
         yield self.rounds(1)
 
     def count(self, *fates):
