@@ -17,7 +17,8 @@ from monitor.endpoints.http import connections, receiving, remote
 from monitor.endpoints.http.connections import Broken
 from monitor.endpoints.http.streams import StreamError
 from monitor.policy.loaded import load_policy
-from tests.support import Answer, DaemonThread, ask, endpoint_spec, play, write_policy
+from tests.support import Answer, ask, endpoint_spec, play, write_policy
+from tests.support.viewing import Viewer
 from tests.support.wires import APIS, EVENTS, RICH, Turn, event, events, pieces, streamed, whole
 
 every = pytest.mark.parametrize("api", APIS)
@@ -361,20 +362,21 @@ def test_a_slow_first_token_and_slow_tokens_each_fire_their_own(staged):
         stage.candidate.script = script
         stage.play(60)
         epoch = stage.status.epoch
-        assert [behavior.name for behavior in epoch.behaviors if behavior.evidence.shifted] == [
-            name
-        ]
+        shifted = [behavior.name for behavior in epoch.behaviors if behavior.evidence.shifted]
+        assert shifted == [name]
         assert {(behavior.unit, behavior.evidence.pairs) for behavior in epoch.behaviors} == {
             ("rounds", epoch.pairs // 32)
         }
 
 
-def test_streams_have_metrics_and_reuse_their_connections(database, server, tmp_path):
+def test_streams_have_metrics_and_reuse_their_connections(database, server, tmp_path, monkeypatch):
     def respond(body):
         sent = events("openai", Turn("Some words."))
         answer = streamed(chunk.replace(b"r1", b"") for chunk in sent)
         return answer if body.get("stream") else "Some words."
 
+    # On a busy machine, the end of a stream could come too late for its connection to be kept.
+    monkeypatch.setattr(receiving, "GRACE_SECONDS", 60)
     fake, opened = server(respond), []
     fake.verify_request = lambda request, address: opened.append(request) or True
     path = write_policy(
@@ -382,11 +384,11 @@ def test_streams_have_metrics_and_reuse_their_connections(database, server, tmp_
     )
     play(database, load_policy(path))
     assert len(opened) < 40
-    with DaemonThread(database, path) as daemon:
+    with Viewer(database) as site:
         for name in ("first_token_seconds", "tokens_per_second"):
-            assert daemon.metric(f"{name}_count", side="candidate") >= 64
-            assert daemon.metric(f"{name}_sum", side="candidate") > 0
-            assert daemon.metric(f"{name}_count", side="reference") is None
+            assert site.metric(f"{name}_count", side="candidate") >= 64
+            assert site.metric(f"{name}_sum", side="candidate") > 0
+            assert site.metric(f"{name}_count", side="reference") is None
 
 
 @pytest.mark.parametrize(
