@@ -1,4 +1,4 @@
-"""What the pages, the alerts and the exports say of live traffic."""
+"""These tests cover what the pages, the alerts and the exports say of live traffic."""
 
 import json
 import random
@@ -12,9 +12,9 @@ from monitor.domain.messages import SIDES, Failure
 from monitor.domain.times import minute, parse_time
 from monitor.traffic.posted import read_posted
 from tests.daemon.test_traffic_route import PATH, post
-from tests.support import DaemonThread, alerts_of, wait_for
+from tests.support import DaemonThread, alerts_of, status_of, wait_for
 from tests.support.scripted import MIDNIGHT
-from tests.support.traffic import THUMBS, both, lines, row, rows, traffic_policy
+from tests.support.traffic import THUMBS, Feed, both, lines, row, rows, traffic_policy
 from tests.support.viewing import Viewer, chromium
 
 YESTERDAY, HOUR = MIDNIGHT - 86_400, 3600
@@ -29,7 +29,7 @@ def browser():
 
 @pytest.fixture(params=["http", pytest.param("browser", marks=pytest.mark.services)])
 def read(request):
-    """Reads a page of a site as text, once in a real browser."""
+    """Return a function that reads a site's page as text, over HTTP or in a real browser."""
     if request.param == "http":
         return lambda site, path: Viewer.words(site, path, auth=("", "admin"))
     browser = request.getfixturevalue("browser")
@@ -62,7 +62,7 @@ def test_an_old_log_is_told_by_its_own_times(fed, read, cli, tmp_path):
     with Viewer(feed.database, "admin") as site:
         page = read(site, "/policies/bot/incidents/1")
     assert f"about {minute(incident.began_at)}" in page
-    assert minute(YESTERDAY + 24 * HOUR - 120) in page  # where the chart ends
+    assert minute(YESTERDAY + 24 * HOUR - 120) in page  # The chart ends here.
     exported = cli("export", "bot", "--state", tmp_path / "state").out.splitlines()
     times = [parse_time(json.loads(line)["time"]) for line in exported]
     assert times == [YESTERDAY + seconds for seconds in range(0, 24 * HOUR, 120)]
@@ -84,7 +84,7 @@ def test_an_old_healthy_log_says_nothing_about_an_open_incident(fed, read, mode)
         feed.post([row(*side, id=name, at=feed.now - 1) for side in sides for name in names])
         feed.rounds(1)
     (before,) = feed.rounds().incidents
-    assert before.began_at == MIDNIGHT + 3 * 60 - 1  # and not the round's time
+    assert before.began_at == MIDNIGHT + 3 * 60 - 1  # That is not the round's time.
     log = [posted | {"id": n // 2} for n, posted in enumerate(day())]
     feed.post(log)
     status = feed.rounds()
@@ -127,7 +127,7 @@ def test_the_next_days_log_shows_the_repair_of_the_day_before(fed):
 )
 def test_a_slip_is_told_with_both_names_and_its_fix(fed, read, mode, posted, words):
     feed = fed(mode, [THUMBS | {"tags": (posted[0].get("tags") and ["billing"]) or []}])
-    assert feed.rounds(3).firing == {"no_data"}  # as on a first day
+    assert feed.rounds(3).firing == {"no_data"}  # A first day begins like this.
     for number in range(5):
         feed.post([fields | {"id": f"{number} {fields['id']}"} for fields in posted])
         feed.rounds(1)
@@ -168,14 +168,16 @@ def test_no_more_than_all_pairs_lack_a_score(fed, read, mode):
 
 def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server, read):
     hook = server()
-    keys = {
-        "schedule": {"every": "1s"},
-        "traffic": {"settle": "1h"},
-        "health": {"no_data_rounds": 1},
-    }
+    keys = {"traffic": {"settle": "1h"}, "health": {"no_data_rounds": 1}}
     path = traffic_policy(tmp_path, "canary", alerts=[{"type": "webhook", "url": hook.url}], **keys)
-    with DaemonThread(database, path, token="admin", traffic_token="post") as daemon:
-        wait_for(lambda: hook.requests)
+    with DaemonThread(database, path, token="admin", traffic_token="post", max_rounds=0) as daemon:
+
+        def run_round():
+            """Run a round, and let the daemon deliver whatever it has to tell."""
+            Feed.beside(daemon).rounds(1)
+            wait_for(lambda: not status_of(database).pending_deliveries)
+
+        run_round()
         page = read(daemon, "/policies/bot")
         sample = json.loads(page.partition("--data-binary '")[2].partition("}}")[0] + "}}")
         assert f"curl {daemon.url}{PATH}" in page and sample["scores"] == {"thumbs": 1}
@@ -184,12 +186,13 @@ def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server,
         assert post(daemon, [sample], "wrong").status_code == 401
         wait_for(lambda: "1 request was refused" in read(daemon, "/"))
         assert "the token is missing or wrong; send" in read(daemon, "/")
-        wait_for(lambda: hook.requests[1:])
+        run_round()
         first, second = hook.bodies
         assert first["id"] == second["id"] and "1 request was refused" in second["summary"]
 
         assert post(daemon, [sample | {"side": "canary"}]).status_code == 400
         wait_for(lambda: "2 requests were refused" in read(daemon, "/"))
+        run_round()
         for path in PAGES:
             page = read(daemon, path)
             assert 'since row 1 needs "side"' in page and "no new traffic" not in page
@@ -199,6 +202,7 @@ def test_silence_refusals_and_waiting_are_told_apart(database, tmp_path, server,
             page = read(daemon, path)
             assert "1 row is waiting to settle" in page and "no new traffic" not in page
             assert any(minute(at + HOUR) in page for at in times[::2])
+        run_round()
     assert len(hook.requests) == 2
 
 

@@ -1,4 +1,4 @@
-"""Loopback servers, policy files and daemon processes for tests and benchmarks."""
+"""This package has loopback servers, policy files and daemons for tests and benchmarks."""
 
 import asyncio
 import json
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,12 +31,15 @@ from monitor.rounds.sides import Sides
 from monitor.store import outbox, views
 
 _LIVE = TypeAdapter(LiveSpec)
+_MAX_RESERVED_PORTS = 100
+_reservations = deque()
 
 
 @dataclass
 class Answer:
-    """A raw HTTP answer. With `drip`, the body is sent that many seconds per byte. With no
-    `status`, the server hangs up. A `body` that is an iterator of bytes is sent in chunks."""
+    """An `Answer` is a raw HTTP response. With `drip`, each byte of the body takes that many
+    seconds. With no `status`, the server hangs up. A `body` that is an iterator of bytes is sent in
+    chunks."""
 
     body: object = None
     status: int = 200
@@ -56,7 +60,7 @@ REJECTED = Answer({"error": {"code": "E1042", "message": "not accepted"}}, 400)
 
 
 def sometimes(rate, answer, otherwise="ok", seed=0):
-    """`respond` for a FakeServer."""
+    """Return a `respond` for a `FakeServer` that gives `answer` at this rate."""
     rng = random.Random(seed)
     return lambda _: answer if rng.random() < rate else otherwise
 
@@ -107,7 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class FakeServer(ThreadingHTTPServer):
-    """`respond(body)` gives a reply's text, a JSON body, or an Answer. It can be swapped."""
+    """A `FakeServer` answers with `respond(body)`, which gives a reply's text, a JSON body or an
+    `Answer`. A test may replace `respond` at any time."""
 
     request_queue_size = 1024
 
@@ -128,7 +133,7 @@ class FakeServer(ThreadingHTTPServer):
         return {"api": "openai", "url": f"{self.url}/v1", "model": "m", **keys}
 
     def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), OSError | json.JSONDecodeError):  # clients hang up
+        if not isinstance(sys.exception(), OSError | json.JSONDecodeError):  # Clients may hang up.
             super().handle_error(request, client_address)
 
     def __exit__(self, *_):
@@ -137,8 +142,23 @@ class FakeServer(ThreadingHTTPServer):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """Return a port that refuses connections until a server is started on it.
+
+    On Linux, a socket that is bound but does not listen keeps the port from being given to another
+    test's server. A server that names the port can still bind it.
+    """
+    sock = socket.socket()
+    sock.bind(("127.0.0.1", 0))
+    port = sock.getsockname()[1]
+    if sys.platform != "linux":
+        sock.close()
+        return port
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        sock.setsockopt(socket.SOL_SOCKET, option, 1)
+    _reservations.append(sock)
+    if len(_reservations) > _MAX_RESERVED_PORTS:
+        _reservations.popleft().close()
+    return port
 
 
 def dead_endpoint(**keys):
@@ -151,7 +171,7 @@ def endpoint_spec(keys):
 
 
 def ask(spec, *prompts, **generation):
-    """The outcome of one prompt, or a list for several. A prompt may be given as its text."""
+    """Return the outcome of one prompt, or a list for several. A prompt may be plain text."""
 
     async def run():
         endpoint = open_endpoint(endpoint_spec(spec), Generation(**generation))
@@ -184,7 +204,7 @@ def write_policy(folder, reference, candidate, name="bot", **keys):
 
 
 def play(database, loaded, rounds=1, until=lambda status: False):
-    """Run rounds in this process. Returns the policy's status after the last."""
+    """Run rounds in this process, and return the policy's status after the last."""
 
     async def run():
         async with open_local_executor(loaded) as executor:
@@ -209,24 +229,24 @@ def status_of(database, name="bot"):
 
 
 def alerts_of(database, name="bot"):
-    """Newest first."""
+    """Return the policy's recent alerts, newest first."""
     with database.read() as connection:
         return outbox.recent(connection, name)
 
 
 def wait_for(condition, seconds=90):
-    """The condition's first true value."""
+    """Poll the condition, and return its first true value."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(httpx.TransportError):
             if value := condition():
                 return value
-        time.sleep(0.05)
+        time.sleep(0.02)
     raise AssertionError("timed out")
 
 
 class _Client:
-    """Reads a daemon's API through `self.client`."""
+    """A `_Client` reads a daemon's API through `self.client`."""
 
     def policy(self, name="bot"):
         return self.client.get(f"/api/v1/policies/{name}").json()
@@ -235,7 +255,7 @@ class _Client:
         return self.client.get(f"/api/v1/policies/{name}/verdict").json()["verdict"]
 
     def metric(self, name, **labels):
-        """The sum of the series that have these labels, or None if there is none."""
+        """Return the sum of the series that have these labels, or None if there is none."""
         values = [
             sample.value
             for family in text_string_to_metric_families(self.client.get("/metrics").text)
@@ -246,7 +266,8 @@ class _Client:
 
 
 class DaemonThread(_Client):
-    """A daemon in this process, which starts at once and can be patched."""
+    """A `DaemonThread` runs in this process, so it starts at once and can be patched. With
+    `max_rounds=0` it runs no round, and a test can run them with `play` or `Feed.beside`."""
 
     def __init__(self, database, *paths, **options):
         self._options = DaemonOptions(paths, **options)

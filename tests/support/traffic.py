@@ -1,8 +1,9 @@
-"""Policies that take traffic, and their rounds on a clock of their own."""
+"""This module writes policies that take traffic, and runs their rounds on a simulated clock."""
 
 import itertools
 import json
 import math
+import time
 from collections import defaultdict
 
 import yaml
@@ -20,7 +21,7 @@ _IDS = itertools.count()
 
 
 def traffic_policy(folder, mode, behaviors=None, name="bot", candidate=UNUSED, **keys):
-    """Rows settle in a minute, and there is a round every minute. Returns the file."""
+    """Write a policy whose rows settle in a minute, with a round every minute. Return its path."""
     pair_by = {"mirrored": {"pair_by": "id"}, "canary": {"pair_by": "time"}}.get(mode, {})
     policy = {
         "name": name,
@@ -38,7 +39,7 @@ def traffic_policy(folder, mode, behaviors=None, name="bot", candidate=UNUSED, *
 
 
 def row(side="reference", thumbs=1, **fields):
-    """With an id of its own, which its prompt and its reply name."""
+    """Return a row with a new id, which its prompt and its reply name."""
     name = fields.pop("id", f"r{next(_IDS)}")
     texts = {"prompt": f"Q {name}", "reply": f"{side} on {name}"}
     return {"id": name, "side": side, **texts, "scores": {"thumbs": thumbs}, **fields}
@@ -49,14 +50,15 @@ def rows(count, side="reference", thumbs=1, **fields):
 
 
 def both(count, **fields):
-    """That many rows of each side."""
+    """Return that many rows of each side."""
     return rows(count, **fields) + rows(count, "candidate", **fields)
 
 
 def twins(count, thumbs=1, **fields):
-    """`thumbs` is the candidate's."""
+    """Return that many mirrored requests, each with a row of both sides. `thumbs` is the
+    candidate's score."""
     first = rows(count, **fields)
-    return first + [row("candidate", thumbs, id=own["id"], **fields) for own in first]
+    return first + [row("candidate", thumbs, id=twin["id"], **fields) for twin in first]
 
 
 def lines(posted):
@@ -64,19 +66,28 @@ def lines(posted):
 
 
 class Feed(Stage):
-    """In shadow, the candidate says that it is one, and names the prompt's id."""
+    """A `Feed` is a `Stage` that takes posted rows. In shadow, its candidate's reply names the side
+    and the prompt's id."""
 
     def __init__(self, database, loaded, script=None, now=MIDNIGHT):
         script = script or (lambda prompt, rng: f"candidate on {prompt.id}")
         super().__init__(database, loaded, script, now=now)
         self.sides = Sides(None, self.candidate if loaded.live else None)
 
+    @classmethod
+    def beside(cls, daemon):
+        """Return a feed that runs the rounds of a `DaemonThread` that has `max_rounds=0`. Its clock
+        starts now, so the rows that were posted so far have settled if `settle` is 0."""
+        (loaded,) = daemon.daemon.policies
+        return cls(daemon.daemon.database, loaded, now=time.time())
+
     def post(self, posted):
         parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now)
         return take_in(self.database, self.loaded, parsed, self.now)
 
     def rounds(self, count=2):
-        """What is posted now is taken by the second round."""
+        """Run rounds, and return the status. Rows that were just posted are taken by the second
+        round."""
         self.play(count, until=never)
         return self.status
 
@@ -84,17 +95,17 @@ class Feed(Stage):
         """Post each (time, row) at the end of its `batch` of seconds, and yield the status after
         every round, until all have been posted."""
         batches = defaultdict(list)
-        for time, fields in posted:
-            batches[math.ceil(time / batch) * batch].append(fields)
-        for time in sorted(batches):
-            while self.now < time:
+        for at, fields in posted:
+            batches[math.ceil(at / batch) * batch].append(fields)
+        for at in sorted(batches):
+            while self.now < at:
                 yield self.rounds(1)
-            parsed = read_posted(lines(batches[time]), self.loaded.policy.posted, time)
-            take_in(self.database, self.loaded, parsed, time)
+            parsed = read_posted(lines(batches[at]), self.loaded.policy.posted, at)
+            take_in(self.database, self.loaded, parsed, at)
         yield self.rounds(1)
 
     def count(self, *fates):
-        """Also checks that every row is accounted for."""
+        """Return how many rows met each fate, and check that every row is accounted for."""
         traffic = self.status.traffic
         with self.database.read() as connection:
             held = queue.headers_until(connection, self.loaded.name, self.now + 1e6)
