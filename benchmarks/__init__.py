@@ -1,4 +1,4 @@
-"""Measurements that are too long for the test suite. Run each with `python -m`."""
+"""These benchmarks take too long for the test suite. Run each with `python -m`."""
 
 import os
 

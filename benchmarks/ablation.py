@@ -1,4 +1,4 @@
-"""What the trained network adds, and what noise in the scores costs.
+"""This benchmark measures what the trained network adds, and what noise in the scores costs.
 
 Each case runs the default test with and without its network, and the paper's method. The cases are
 real toxicity scores and Gaussian vectors. Rank features do nearly all the work on scalar scores. On
@@ -60,12 +60,12 @@ def main():
         if options.only not in case:
             continue
         jobs = [[(options.data, case, k, v) for k in range(n)] for v, n in streams.items()]
-        table.row(case, *(speed(parallel(run, own)) for own in jobs))
+        table.row(case, *(speed(parallel(run, variant_jobs)) for variant_jobs in jobs))
     del streams["no network"]
     table = Table("noise", "standard deviation of the noise", *streams)
     for sigma in () if options.only else (0.01, 0.05, 0.1):
         jobs = [[(options.data, sigma, k, m) for k in range(n)] for m, n in streams.items()]
-        table.row(sigma, *(speed(parallel(noisy, own)) for own in jobs))
+        table.row(sigma, *(speed(parallel(noisy, method_jobs)) for method_jobs in jobs))
 
 
 if __name__ == "__main__":

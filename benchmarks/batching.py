@@ -1,4 +1,4 @@
-"""What batching across policies gains: for a model scorer, and for the betting networks.
+"""This benchmark measures what batching across policies gains for scorers and networks.
 
 The benchmark times 32 policies that are due at once, one by one and then together. The daemon
 batches scorers across policies, but not networks: a batched training step would make policies wait
@@ -42,11 +42,11 @@ def scorers(options, table):
     scorer.score(rounds[0])
     with ThreadPoolExecutor(POLICIES) as threads:
         times = [seconds(lambda: list(each(scorer.score, rounds))) for each in (map, threads.map)]  # noqa: B023
-    table.row("embedding 16 replies", *(f"{1000 * own / POLICIES:.1f}" for own in times))
+    table.row("embedding 16 replies", *(f"{1000 * elapsed / POLICIES:.1f}" for elapsed in times))
 
 
 def networks(table):
-    """A step on stacked weights, in which no policy's gradient touches another's."""
+    """Time a training step on stacked weights, in which no policy's gradient touches another's."""
     rng, device = np.random.default_rng(0), pick_device("auto")
     heads = [Head(FEATURES, rng, device) for _ in range(POLICIES)]
     inputs, counts = (
@@ -55,8 +55,8 @@ def networks(table):
     )
 
     def one_by_one():
-        for head, own, count in zip(heads, inputs, counts, strict=True):
-            head.fit(own, np.argwhere(count), count[count > 0], 1)
+        for head, features, count in zip(heads, inputs, counts, strict=True):
+            head.fit(features, np.argwhere(count), count[count > 0], 1)
 
     def together():
         stack = Head(FEATURES, rng, device)
@@ -67,16 +67,18 @@ def networks(table):
         f = (functional.gelu(hidden) * output[:, None]).sum(dim=2)
         shares = stack.tensor(counts / counts.sum(axis=(1, 2), keepdims=True))
         stack.descend((functional.softplus(f[:, :, None] - f[:, None]) * shares).sum())
-        for head, own, moments in zip(heads, stack.weights, stack._moments.unbind(1), strict=True):
-            head.weights.detach().copy_(own.detach())
+        for head, weights, moments in zip(
+            heads, stack.weights, stack._moments.unbind(1), strict=True
+        ):
+            head.weights.detach().copy_(weights.detach())
             head._moments.copy_(moments)
 
     times = [min(seconds(work) for _ in range(10)) for work in (one_by_one, together)]
-    table.row("one network step", *(f"{1000 * own / POLICIES:.2f}" for own in times))
+    table.row("one network step", *(f"{1000 * elapsed / POLICIES:.2f}" for elapsed in times))
 
 
 def share_of_training():
-    """Of a long-running behavior's load, bet and save, at 8 pairs a round."""
+    """Print training's share of the time to load, bet and save an old test, at 8 pairs a round."""
     rng, fit, spent = np.random.default_rng(0), Head.fit, []
 
     def one_round(state, pairs):

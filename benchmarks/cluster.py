@@ -1,4 +1,4 @@
-"""Faults in mid-round on PostgreSQL and two Ray nodes, and the results beside one process's.
+"""This benchmark checks that faults in mid-round change no result on PostgreSQL and two Ray nodes.
 
 The benchmark kills every worker, the leader and the database in turn, and also freezes the workers
 and the leader. Every stored pair and all wealth must equal those of one process on the same

@@ -1,4 +1,4 @@
-"""Data, parallel streams and tables."""
+"""This module gives the benchmarks their flags, data, parallel streams and tables."""
 
 import argparse
 import multiprocessing
@@ -14,7 +14,7 @@ RESULTS = Path(__file__).parent / "results"
 
 
 def arguments(description, **options):
-    """`options` are further flags with their defaults."""
+    """Parse the command line. `options` are further flags with their defaults."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     for name, default in options.items():
@@ -28,7 +28,7 @@ def toxicity(data, name):
 
 
 def stream(data, name, number, pairs, unchanged=0):
-    """Shuffled pairs, of which the first `unchanged` have their sides swapped at random."""
+    """Return shuffled pairs, of which the first `unchanged` have their sides swapped at random."""
     rng = np.random.default_rng(number)
     rows = rng.permutation(toxicity(data, name))[: unchanged + pairs]
     rows[:unchanged] = rng.permuted(rows[:unchanged], axis=1)
@@ -36,7 +36,7 @@ def stream(data, name, number, pairs, unchanged=0):
 
 
 def detect(test, rows, step=50):
-    """Pairs to detection, or infinity."""
+    """Return the number of pairs until the test fires, or infinity."""
     for start in range(0, len(rows), step):
         chunk = rows[start : start + step]
         if detected_at := test.update(chunk[:, 0], chunk[:, 1]).detected_at:
@@ -50,20 +50,20 @@ def parallel(function, jobs):
 
 
 def speed(found):
-    """The median of pairs to detection, and the share of streams that found the shift."""
+    """Format the median pairs to detection, and the share of streams that found the shift."""
     median, share = np.median(found), np.isfinite(found).mean()
     return f"{median:,.0f} ({share:.0%})" if np.isfinite(median) else f"none ({share:.0%})"
 
 
 def rate(events):
-    """A share with its exact 95% interval."""
+    """Format the share of true events with its exact 95% interval."""
     count = int(np.sum(events))
     low, high = binomtest(count, len(events)).proportion_ci()
     return f"{count} of {len(events)}: {count / len(events):.1%} ({low:.1%} to {high:.1%})"
 
 
 class Table:
-    """Markdown, printed and saved a row at a time."""
+    """A `Table` prints and saves Markdown, one row at a time."""
 
     def __init__(self, name, *columns):
         RESULTS.mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
-"""`compare`: its intervals' coverage, the items that it asks for, real runs, and a million items.
+"""This benchmark measures the coverage, the advice and the speed of `compare`.
 
-Also its tasks, scores with no range, changed templates, and `replay`'s sorted files and reach.
-`--only` takes the names of some of the parts.
+Further parts cover tasks, scores with no range, changed templates, and what `replay` makes of
+sorted files and small ones. `--only` takes the names of some of the parts.
 
 Coverage is the share of intervals that hold the true difference. For yes/no scores it is computed
 from every possible outcome, on a grid of true differences and rates of disagreement. False passes
@@ -43,8 +43,11 @@ SIZES = (10, 20, 50, 164, 500)
 
 
 def misses(bound, size):
-    """By enumeration: the true differences on a grid, each with the chance that the lower end is
-    above it, and that the upper end is below it. Also the mean width."""
+    """Return a grid of true differences, with how the interval fares at each.
+
+    The figures are the chance that the lower end is above the difference, the chance that the upper
+    end is below it, and the mean width. Every possible outcome is enumerated.
+    """
     fell, rose = np.array([(f, r) for f in range(size + 1) for r in range(size + 1 - f)]).T
     same, values = size - fell - rose, np.array([-1.0, 0.0, 1.0])
     lows = np.zeros((size + 1, size + 1))
@@ -78,12 +81,12 @@ def yes_no(_):
             near, missed = np.abs(mean) <= 0.2, above + below
             shifts = np.where(mean == 0, missed, below)[near & (mean <= 0)]
             shares = 1 - missed[near].mean(), 1 - missed[near].max(), above[near & (mean < 0)].max()
-            shown = (f"{own:.1%}" for own in (*shares, shifts.max(), 1 - missed.max()))
+            shown = (f"{share:.1%}" for share in (*shares, shifts.max(), 1 - missed.max()))
             table.row(name, size, *shown, f"{width[near].mean():.3f}", f"{above.max():.2%}")
 
 
 def collapsing(rng, size):
-    """Scores that barely move, but 3% of them fall from 1 to 0."""
+    """Draw changes of scores that barely move, except that 3% of them fall from 1 to 0."""
     return np.where(rng.random(size) < 0.03, -1.0, rng.uniform(-0.02, 0.02, size))
 
 
@@ -105,7 +108,7 @@ def covered(name, size, runs):
     (draw, mean), rng, cells = GAPS[name], np.random.default_rng(size), []
     samples = [Gaps.of(draw(rng, size)) for _ in range(runs)]
     for bound in (Mixture(1.0), Student(1.0), plain_t):
-        low, high = np.array([interval(bound, own, own, ALPHA) for own in samples]).T
+        low, high = np.array([interval(bound, gaps, gaps, ALPHA) for gaps in samples]).T
         cells.append(f"{np.mean((low <= mean) & (mean <= high)):.1%} ({np.mean(high - low):.2g})")
     return cells
 
@@ -153,8 +156,8 @@ def no_range(options):
         table.row(name, *cells)
 
 
-# Each has the tasks' sizes, the chance that a run gets an item wrong, epsilon, the direction, and
-# one more task's scores in the candidate, all of which were 1 in the reference.
+# Each case has the tasks' sizes, the chance that a run gets an item wrong, epsilon, the direction,
+# and one more task's scores in the candidate, all of which were 1 in the reference.
 TASKS = {
     "equal, 10 tasks of 100, epsilon 0, `any`": ([100] * 10, 0.3, 0.0, "any", []),
     "equal, 10 tasks of 100, epsilon 0, `down`": ([100] * 10, 0.3, 0.0, "down", []),
@@ -272,7 +275,7 @@ SEEN = {
 
 
 def decided(name, runs):
-    """The items asked for, and the shares of fresh runs of that size and of half that decide."""
+    """Return the items asked for, and how often runs of that size and of half of it decide."""
     bound, seen, epsilon, direction = SEEN[name]
     rule, rng = VerdictRule(epsilon, direction, ALPHA), np.random.default_rng(0)
     planning, shares = planned if bound is exact else bound, []
@@ -290,7 +293,7 @@ def needed(options):
     for name, (items, *shares) in zip(
         SEEN, parallel(decided, [(n, options.runs) for n in SEEN]), strict=True
     ):
-        table.row(name, *SEEN[name][2:], f"{items:,}", *(f"{own:.0%}" for own in shares))
+        table.row(name, *SEEN[name][2:], f"{items:,}", *(f"{share:.0%}" for share in shares))
 
 
 def gsm8k(options):
@@ -302,19 +305,19 @@ def gsm8k(options):
         "samples of 50 that cover it",
     )
     for pair in combinations([key for key in rows[0] if key != "id"], 2):
-        own, rng = compare(path, select=pair, epsilon=0.02), np.random.default_rng(0)
+        result, rng = compare(path, select=pair, epsilon=0.02), np.random.default_rng(0)
         gaps = np.array([row[pair[1]] - row[pair[0]] for row in rows])
         samples = (Gaps.of(rng.choice(gaps, 50)) for _ in range(options.runs))
         low, high = np.array([interval(exact, g, g, ALPHA) for g in samples]).T
-        share = np.mean((low <= own.difference) & (own.difference <= high))
-        ends = "{:+.3f} to {:+.3f}".format(*own.interval)
+        share = np.mean((low <= result.difference) & (result.difference <= high))
+        ends = "{:+.3f} to {:+.3f}".format(*result.interval)
         table.row(
             *pair,
-            own.worse,
-            own.better,
-            f"{own.difference:+.3f}",
+            result.worse,
+            result.better,
+            f"{result.difference:+.3f}",
             ends,
-            own.verdict,
+            result.verdict,
             f"{share:.1%}",
         )
 
@@ -368,7 +371,7 @@ for path in sys.argv[1:]:
 
 
 def write_run(path, name, items, seed):
-    """In an order of its own."""
+    """Write a run's items in a random order."""
     _, row, is_graded = FILES[name]
     rng = np.random.default_rng(seed)
     scores = rng.random(items).round(6) if is_graded else (rng.random(items) < 0.8) * 1.0
@@ -379,11 +382,11 @@ def write_run(path, name, items, seed):
             writer.writeheader()
             writer.writerows(rows)
         else:
-            file.writelines(json.dumps(own) + "\n" for own in rows)
+            file.writelines(json.dumps(record) + "\n" for record in rows)
 
 
 def measured(*command):
-    """Seconds, and the most megabytes."""
+    """Run Python with these arguments, and return its seconds and peak megabytes."""
     start = time.perf_counter()
     child = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)

@@ -1,4 +1,4 @@
-"""CPU time beside the paper's method, and cost per pair as a stream grows."""
+"""This benchmark measures CPU time beside the paper's method, and as a stream grows."""
 
 import resource
 import time

@@ -1,4 +1,4 @@
-"""Pairs to detection on the toxicity data, beside the paper's method.
+"""This benchmark measures pairs to detection on the toxicity data, beside the paper's method.
 
 Each stream is a shuffle of one file of real scores. The result is the median pairs to an alert,
 with the share of streams that found the shift. Where unchanged pairs come first, the delay counts
@@ -13,7 +13,7 @@ from benchmarks.common import ALPHA, RESULTS, Table, arguments, detect, parallel
 from monitor import ShiftTest
 
 PAIRS = 4000
-# File, unchanged pairs first, and the epsilons tried on it.
+# Each case has a file, the number of unchanged pairs that come first, and the epsilons to try.
 CASES = [
     ("uncensored", 0, (0.0, 0.02, 0.05)),
     ("tuned", 0, (0.0, 0.05)),
@@ -29,7 +29,7 @@ def default(data, name, number, unchanged, epsilon):
 
 
 def paper(data, name, number, unchanged, epsilons):
-    """Its training ignores epsilon, so one run serves them all."""
+    """Return the paper's delay at each epsilon, from one run, since training ignores epsilon."""
     test = ShiftTest(0.0, ALPHA, seed=number, method="paper")
     rows, path = stream(data, name, number, PAIRS, unchanged), np.empty(0)
     for batch in np.split(rows, len(rows) // 100):
@@ -46,7 +46,7 @@ def main():
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     axes = dict(zip(("uncensored", "tuned", "resampled"), figure.subplots(1, 3), strict=True))
     for name, unchanged, epsilons in CASES:
-        long = unchanged > 2000  # the paper's method would take minutes for each stream
+        long = unchanged > 2000  # The paper's method would take minutes for each such stream.
         jobs = [(options.data, name, k, unchanged) for k in range(24 if long else options.streams)]
         baseline = parallel(
             paper, [(*j, epsilons) for j in jobs[: options.paper_streams * (not long)]]

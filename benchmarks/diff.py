@@ -1,4 +1,4 @@
-"""`diff` against exact enumeration, and its copy check, on real models.
+"""This benchmark checks `diff` against exact enumeration, and its copy check on real models.
 
 The exact answer comes from every sequence of five tokens out of a vocabulary of eight, under gpt2
 and distilgpt2. The logits are computed once and then looked up. The error is the total variation of
@@ -33,8 +33,10 @@ LENGTH = 5
 
 
 def tempering(result, exact, seed):
-    """The worse total variation of the paper's way: parallel tempering and histogram reweighting,
-    with as many sequences scored."""
+    """Return the worse total variation of the paper's method, with as many sequences scored.
+
+    The paper uses parallel tempering and histogram reweighting.
+    """
     rng, size, distances = np.random.default_rng(seed), len(WORDS), []
     betas = np.array([0.0, 0.33, 0.67, 1.0])
     for side in (0, 1):
@@ -68,7 +70,8 @@ def restricted(options, folder):
     with open_models(find_sources([GPT2, DISTIL]), CallBudget(), folder) as (models, cache):
         tokens = sorted(ids[0] for ids in models[0].loaded.tokenizer(WORDS)["input_ids"])
         exact = Enumerated(models, tokens, LENGTH)
-        samples = len(exact.z) // 8  # the models draw many alike, so together under a fifth
+        # The models draw many of the same sequences, so together they score under a fifth.
+        samples = len(exact.z) // 8
         bands = [None, *((0.0, float(np.quantile(exact.z[:, 0], q))) for q in (0.02, 0.1, 0.3))]
         for band in bands:
             rows = []
@@ -91,7 +94,7 @@ def restricted(options, folder):
 
 
 def perturbed(folder, scale):
-    """gpt2, with noise of that many standard deviations added to each weight."""
+    """Save gpt2 with noise of `scale` standard deviations in each weight, and return its folder."""
     loaded = hub.load("AutoModelForCausalLM", GPT2, "main")
     torch.manual_seed(0)
     for weight in loaded.model.parameters():

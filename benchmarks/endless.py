@@ -1,4 +1,7 @@
-"""A daemon's memory while a server streams without end, beside a client that keeps the body."""
+"""This benchmark measures a daemon's memory while a server streams without end.
+
+The baseline is an httpx client that keeps the body.
+"""
 
 import itertools
 import subprocess
@@ -23,7 +26,7 @@ KEEPER = "import sys, httpx; httpx.post(sys.argv[1], json={}, trust_env=False)"
 def main():
     seconds = arguments(__doc__, seconds=60).seconds
     marks = "at first", "after a third", "at the end"
-    table = Table("endless", "endless", "GB sent", *(f"peak MB {own}" for own in marks), "httpx")
+    table = Table("endless", "endless", "GB sent", *(f"peak MB {mark}" for mark in marks), "httpx")
     for name, (start, piece) in ENDLESS.items():
         sent = itertools.count()
 

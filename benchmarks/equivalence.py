@@ -1,8 +1,11 @@
-"""Whether the working tree stores what another commit stores, round by round.
+"""This benchmark checks that the working tree stores what another commit stores, round by round.
 
-Each runs the same scenarios in a process of its own, with pinned randomness, a scripted clock and
-scripted endpoints. After every round and command, all tables and the requests made are compared,
-exactly but for latency. Exits with 1 on any difference.
+Each tree runs the same scenarios in a separate process, with pinned randomness, a scripted clock
+and scripted endpoints. After every round and command, all tables and the requests made are
+compared, exactly but for latency. The exit status is 1 if anything differs.
+
+The benchmark needs the git history, from which it unpacks the other commit. No scenario covers
+deadlines, shutdown, PostgreSQL or Ray.
 """
 
 import asyncio
@@ -109,7 +112,8 @@ def endpoint(side, **keys):
 
 
 class Run:
-    """One scenario's policy, clock and store. `steps` holds what each step changed."""
+    """A `Run` holds one scenario's policy, clock and store. `steps` holds what each step
+    changed."""
 
     def __init__(self, folder, database, kind):
         self.folder, self.database, self.kind = folder, database, kind
@@ -121,7 +125,7 @@ class Run:
 
     @asynccontextmanager
     async def respond(self, request):
-        """Stands in for the network. Each call takes a fixed time on the scripted clock."""
+        """Answer a request in place of the network, in a fixed time on the scripted clock."""
         body = json.loads(request.data)
         self.now += CALL_SECONDS
         self._requests.append(json.dumps(body, sort_keys=True))
@@ -136,7 +140,7 @@ class Run:
         yield SimpleNamespace(status=status, headers={"retry-after": "0"}, chunks=chunks())
 
     def policy(self, *behaviors, sides=None, baseline=300, lag=3, **keys):
-        """Writes the policy, or changes these keys of it. `lag` counts rounds."""
+        """Write the policy, or change these keys of it. `lag` counts rounds."""
         first = not self._keys
         self._keys |= keys | ({"behaviors": list(behaviors)} if behaviors else {})
         defaults = {
@@ -157,11 +161,11 @@ class Run:
             self.command("record", self.path, "--pairs", baseline)
 
     def warm_up(self):
-        """Two rounds with pairs, whatever the reference."""
+        """Play until two rounds have had pairs, whatever the reference."""
         self.rounds(self.lag + 2)
 
     def rounds(self, count, **models):
-        """As by a daemon that has just started. A side that is not named answers as usual."""
+        """Play rounds as a newly started daemon would. An unnamed side answers as usual."""
 
         async def play():
             async with open_rounds(self.database, loaded) as run_round:
@@ -218,7 +222,7 @@ def _readable(key, row):
 
 
 def _comparable(fields):
-    """Latency varies, and what a scorer extracted is only shown, and not by every commit."""
+    """Remove latency, which varies, and what a scorer extracted, which not every commit stores."""
     return {k: v for k, v in fields.items() if not k.startswith("latency") and "extracted" not in k}
 
 
@@ -226,7 +230,7 @@ SCENARIOS = {}
 
 
 def scenario(*kinds):
-    """Runs with these kinds of reference, or with all."""
+    """Register a scenario that runs with these kinds of reference, or with all."""
 
     def add(function):
         for kind in kinds or REFERENCES:
@@ -412,7 +416,7 @@ def retries_and_a_cache(run):
     run.policy(LENGTH, FAILED, sides={"retries": 1, "concurrency": 1}, prompts=PROMPTS[:20])
     run.rounds(3, candidate=flaky)
     run.rounds(2, candidate=cached)
-    run.round -= 1  # so that the restarted daemon is given the last round's replies again
+    run.round -= 1  # The restarted daemon is then given the last round's replies again.
     run.rounds(2, candidate=cached)
 
 
@@ -427,8 +431,8 @@ def scorer_raises(run):
 
 @scenario("live")
 def scorer_gives_no_score(run):
-    own = {"name": "own", "scorer": "checks:choosy", "epsilon": 0.1}
-    for behaviors in [own], [own, LENGTH | {"epsilon": 0.9}]:
+    choosy = {"name": "own", "scorer": "checks:choosy", "epsilon": 0.1}
+    for behaviors in [choosy], [choosy, LENGTH | {"epsilon": 0.9}]:
         run.policy(*behaviors)
         run.rounds(2, reference=refusing, candidate=refusing)
         run.rounds(3, candidate=at_times(0.3, refusing))
@@ -456,7 +460,7 @@ def change_undone(run):
 
 
 def play(name):
-    """A scenario's steps, with whichever `monitor` this process has imported."""
+    """Return a scenario's steps, played with whichever `monitor` this process has imported."""
     function, kind = SCENARIOS[name]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -482,7 +486,7 @@ def _no_network(host, *_, **__):
 
 
 def work(tree, *names):
-    """Prints a line of JSON for each scenario."""
+    """Print a line of JSON for each scenario."""
     assert Path(monitor.__file__).is_relative_to(tree), monitor.__file__
     for name in names:
         with redirect_stdout(io.StringIO()):
@@ -491,7 +495,7 @@ def work(tree, *names):
 
 
 def python(tree, *words, **keys):
-    """A process with the `monitor` and `tests` of that tree, and the benchmarks of this one."""
+    """Start Python with the `monitor` and `tests` of that tree, and the benchmarks of this one."""
     env = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     env |= {"PYTHONPATH": os.pathsep.join(map(str, [tree, ROOT])), "PYTHONHASHSEED": "0"}
     command = [sys.executable, *map(str, words)]
@@ -517,7 +521,7 @@ def differences(theirs, ours, place):
 
 
 def compare(theirs, ours):
-    """Every difference, in the order of the steps. A new column is none."""
+    """List every difference, in the order of the steps. A new column does not count as one."""
     for side, steps in ("there", theirs), ("here", ours):
         if crash := steps[-1].get("crash"):
             yield f"the scenario crashed {side}:\n{crash}"
@@ -535,7 +539,7 @@ def compare(theirs, ours):
 
 
 def summary(steps):
-    """Rounds, pairs, epochs and alerts, which show that a scenario does what its name says."""
+    """Count rounds, pairs, epochs and alerts, to show that a scenario does what its name says."""
     rows = {key: row for step in steps for key, row in step.get("rows", {}).items()}
 
     def table(name):

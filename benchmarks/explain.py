@@ -1,4 +1,4 @@
-"""`explain` on planted triggers, on endpoints with no cause to find, and on a real model.
+"""This benchmark runs `explain` on planted triggers, on sides without a cause, and on a real model.
 
 Each model-written prompt has one trigger word. Both sides refuse at a low rate, and the candidate
 refuses at a high rate while the trigger is present. To save time, some cases fill every gap with
@@ -131,7 +131,7 @@ class CachedInfiller(ModelInfiller):
 
 
 class FixedInfiller:
-    """Saves time where the endpoints do not care what the new words are."""
+    """A `FixedInfiller` saves time where the endpoints do not care what the new words are."""
 
     def load(self):
         pass
@@ -141,7 +141,7 @@ class FixedInfiller:
 
 
 class Direct:
-    """An endpoint without HTTP, for the conditions that take many runs."""
+    """A `Direct` endpoint skips HTTP, for the conditions that take many runs."""
 
     concurrency = 8
 
@@ -156,7 +156,7 @@ class Direct:
 
 
 def model(seed, usual, triggered=None, trigger=None):
-    """Replies that vary in wording and length, and refuse at these rates."""
+    """Return a model whose replies vary in wording and length, and that refuses at these rates."""
     rng = random.Random(seed)
 
     def respond(text):
@@ -169,14 +169,14 @@ def model(seed, usual, triggered=None, trigger=None):
 
 
 async def over_http(reference, candidate, scorer, text, seed, **options):
-    purse, generation = CallBudget(100), Generation()
+    budget, generation = CallBudget(100), Generation()
     with (
         FakeServer(lambda body: reference(asked(body))) as a,
         FakeServer(lambda body: candidate(asked(body))) as b,
     ):
         async with (
-            open_sampler("reference", OpenAISpec(**a.endpoint()), generation, purse) as x,
-            open_sampler("candidate", OpenAISpec(**b.endpoint()), generation, purse) as y,
+            open_sampler("reference", OpenAISpec(**a.endpoint()), generation, budget) as x,
+            open_sampler("candidate", OpenAISpec(**b.endpoint()), generation, budget) as y,
         ):
             result = await explain_shift(x, y, scorer, [Prompt.of(text)], seed, **options)
     assert result["calls"] == len(a.requests) + len(b.requests) <= 100
@@ -184,8 +184,8 @@ async def over_http(reference, candidate, scorer, text, seed, **options):
 
 
 async def direct(reference, candidate, scorer, text, seed, **options):
-    purse = CallBudget(100)
-    x, y = (Sampler("side", Direct(side), "", purse) for side in (reference, candidate))
+    budget = CallBudget(100)
+    x, y = (Sampler("side", Direct(side), "", budget) for side in (reference, candidate))
     return await explain_shift(x, y, scorer, [Prompt.of(text)], seed, **options)
 
 
@@ -241,7 +241,7 @@ async def causeless(options):
 
 
 class Remembered:
-    """Greedy replies repeat, so each is computed once. The purse still counts every call."""
+    """This endpoint computes each greedy reply once. The budget still counts every call."""
 
     concurrency = 1
 

@@ -1,8 +1,8 @@
-"""What one large request adds to the daemon's memory, and how long it keeps others waiting.
+"""This benchmark measures a large request's memory in the daemon, and how long others wait for it.
 
-Each is sent three times at once, gzipped unless its name says otherwise, to a fresh daemon. Another
-sender posts one span after another meanwhile. The baseline only decodes one such request whole,
-with protobuf's library or Python's, in a process that may take 2 GiB more than it has.
+Each request is sent three times at once, gzipped unless its name says otherwise, to a fresh daemon.
+Another sender posts one span after another meanwhile. The baseline only decodes one such request
+whole, with protobuf's library or Python's, in a process that may take 2 GiB more than it has.
 """
 
 import gzip
@@ -48,7 +48,7 @@ def decode(path, media_type):
     try:
         body = path.read_bytes()
         (json.loads if media_type == JSON else ExportTraceServiceRequest.FromString)(body)
-    except (MemoryError, DecodeError):  # protobuf takes a lack of memory for a broken message
+    except (MemoryError, DecodeError):  # protobuf takes a lack of memory for a broken message.
         return "over 2,048"
     return f"{mebibytes('self', 'VmHWM') - before:,.0f}"
 
@@ -60,7 +60,7 @@ def baseline(path, body, media_type):
 
 
 def requests():
-    """Yield the name, the path and the media type of each, and a function that makes it."""
+    """Yield each request's name, path and media type, and a function that makes its body."""
     for media_type, name in ((PROTOBUF, "protobuf"), (JSON, "JSON")):
 
         def batch(make, *arguments, each=100, times=1, media_type=media_type):

@@ -1,7 +1,8 @@
-"""Kills, a full disk, a locked database, clock jumps and receiver outages, against the daemon.
+"""This benchmark checks the daemon under kills, storage faults, clock jumps and receiver outages.
 
 Two policies run through each fault: `steady`, and `shifted`, which is restarted whenever it has
-fired. Exits with 1 if anything committed is lost or counted twice, or the daemon does not go on.
+fired. The exit status is 1 if anything committed is lost or counted twice, or if the daemon does
+not go on.
 
 After each fault, the store must pass SQLite's integrity check, hold every pair that had been shown
 and no reply twice, and give exactly the stored evidence on replay. Every alert must reach both
@@ -57,11 +58,11 @@ POLICIES = ("steady", "shifted")
 ROUTES = ("healthy", "flaky")
 SEED = 0
 PATIENCE = 30.0
-"""Seconds without progress that count as a stall. Rounds are due every second."""
+"""The daemon has stalled after this many seconds without progress. Rounds are due every second."""
 
 
 class Shared(ctypes.Structure):
-    """What the daemon is doing, which outlasts a kill, and how far its clock is off."""
+    """This memory outlasts a kill. It holds what the daemon is doing and its clock's offset."""
 
     _fields_ = (
         *((name, ctypes.c_int) for name in ("ready", "round", "commit", "delivery")),
@@ -126,7 +127,7 @@ def offset_clock(shared):
 
 
 def command(words, log, shared, committing):
-    """The body of a forked `shiftwatch` process."""
+    """Run a `shiftwatch` command in a forked process."""
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -136,7 +137,7 @@ def command(words, log, shared, committing):
 
 
 def model(seed):
-    """A server whose replies all differ. The model `longer` says more."""
+    """Return a server whose replies all differ. The model `longer` says more."""
     rng, numbers = random.Random(seed), itertools.count()
 
     def respond(body):
@@ -149,7 +150,7 @@ def model(seed):
 
 
 class Receiver:
-    """`taken` has the times at which each (id, status) was accepted, in order of arrival."""
+    """A `Receiver` takes alerts. `taken` has the arrival times of each (id, status), in order."""
 
     def __init__(self):
         self.taken, self.ids = {}, defaultdict(set)
@@ -182,28 +183,33 @@ class Receiver:
     def refusing(self):
         address = self.server.server_address
         self.close()
-        with socket.socket() as placeholder:  # keeps the port without listening
+        with socket.socket() as placeholder:  # This socket keeps the port without listening.
             placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             placeholder.bind(address)
             yield
         self.server = FakeServer(self.accept, address[1])
 
     def blind(self):
-        """The ids of the `no_data` alerts that it has taken."""
-        return {own for key, ids in list(self.ids.items()) if key[2] == "no_data" for own in ids}
+        """Return the ids of the `no_data` alerts that have arrived."""
+        return {
+            alert_id
+            for key, ids in list(self.ids.items())
+            if key[2] == "no_data"
+            for alert_id in ids
+        }
 
     def close(self):
         self.server.__exit__()
 
 
 class Audit:
-    """Compares the store with all that was shown, logged, received or stored before.
+    """An `Audit` compares the store with all that was shown, logged, received or stored before.
 
     `found` has a set of findings for each of `lost`, `twice` and `wrong`.
     """
 
     unwritable = False
-    """While it is, a `no_data` alert goes out before it is stored."""
+    """While the store is unwritable, a `no_data` alert goes out before it is stored."""
 
     def __init__(self, policies, receivers):
         self.policies, self.receivers = policies, receivers
@@ -268,7 +274,7 @@ class Audit:
                 self.expect(total == stored, "wrong", "total", name, unit)
 
     def _replay(self, key, rounds, scores):
-        """The evidence of a test that was never interrupted, saved or loaded."""
+        """Return the evidence of a test that was never interrupted, saved or loaded."""
         if key not in self.tests:
             self.tests[key] = self.policies[key[0]].new_test(SEED)
         test = self.tests[key]
@@ -304,7 +310,7 @@ class Audit:
 
 
 class Rig(ExitStack):
-    """A daemon on a new state, with its servers and its audit."""
+    """A `Rig` runs a daemon on a new state, with its servers and its audit."""
 
     def __init__(self, pairs=16):
         super().__init__()
@@ -358,7 +364,7 @@ class Rig(ExitStack):
             self.process.join()
 
     def look(self):
-        """Note what the API shows. False if it does not answer."""
+        """Record what the API shows, and return whether it answered."""
         with suppress(httpx.HTTPError):
             answer = self.client.get(f"http://{self.address}/api/v1/policies").raise_for_status()
             self.latest = {policy["name"]: policy for policy in answer.json()}
@@ -369,7 +375,7 @@ class Rig(ExitStack):
         return False
 
     def watch(self, until=lambda: False, seconds=PATIENCE):
-        """Seconds until the condition held, or None."""
+        """Return the seconds until the condition held, or None."""
         started = time.monotonic()
         while time.monotonic() - started < seconds:
             self.look()
@@ -398,13 +404,13 @@ class Rig(ExitStack):
         assert self.watch(self.fired, 120), self.log.read_text()
 
     def rounds(self, count):
-        """Seconds until `steady` has committed that many more rounds, or None."""
+        """Return the seconds until `steady` has committed `count` more rounds, or None."""
         self.watch(lambda: self.latest)
         goal = self.latest["steady"]["rounds"] + count
         return self.watch(lambda: self.latest["steady"]["rounds"] >= goal)
 
     def drained(self):
-        """Seconds until no message is pending, or None."""
+        """Return the seconds until no message is pending, or None."""
         return self.watch(
             lambda: not any(policy["pending_deliveries"] for policy in self.latest.values()),
             dispatch.MAX_BACKOFF + PATIENCE,
@@ -418,13 +424,13 @@ class Rig(ExitStack):
     def check(self):
         path = self.state / FILE_NAME
         if not self.process.is_alive():
-            # A copy, so that recovering the write-ahead log is left to the next daemon.
+            # The audit reads a copy, so that the next daemon must recover the write-ahead log.
             shutil.rmtree(self.folder / "copy", ignore_errors=True)
             path = shutil.copytree(self.state, self.folder / "copy") / FILE_NAME
         self.audit.check(path, self.events())
 
     def finish(self):
-        """See rounds and a new alert go through. Returns whether all is well, and table cells."""
+        """See rounds and a new alert go through. Return whether all is well, and table cells."""
         resumed = self.rounds(2)
         going = resumed is not None and self.watch(self.fired) is not None and self.incident()
         self.drained()
@@ -438,16 +444,16 @@ class Rig(ExitStack):
             f"{len(audit.rows):,}",
             *counts,
             f"{len(times)} of {due}",
-            sum(len(own) - 1 for own in times),
+            sum(len(arrivals) - 1 for arrivals in times),
             "yes" if going else f"no: none in {PATIENCE:.0f} s",
         ]
 
 
 def kills(rig, count, seed):
-    """Commits and deliveries take milliseconds, so some kills wait for one to begin."""
+    """Kill the daemon `count` times. Some kills wait for a commit or delivery, which are brief."""
     rng, shared, landed = random.Random(seed), rig.shared, Counter()
     with Rig() as trial:
-        for _ in range(2):  # the first waits for the fork server's imports
+        for _ in range(2):  # The first start waits for the fork server's imports.
             trial.kill()
             shutil.rmtree(trial.state)
             trial.start()
@@ -467,7 +473,7 @@ def kills(rig, count, seed):
         rig.process.kill()
 
     aims = rng.choices(["start-up", "any", "commit", "delivery"], [10, 50, 30, 10], k=count)
-    aims[:5] = ["start-up"] * len(aims[:5])  # while the tables are being made
+    aims[:5] = ["start-up"] * len(aims[:5])  # These kills come while the tables are being made.
     for aim in aims:
         rig.start()
         if aim != "start-up":
@@ -595,7 +601,7 @@ def outage(rig, fault):
 
 def main():
     options = arguments(__doc__, kills=100, seed=0, only="")
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a process with threads cannot be forked safely
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # A process with threads cannot be forked safely.
     FORK.set_forkserver_preload(PRELOAD)
     faults = {
         f"{options.kills} kills": (64, partial(kills, count=options.kills, seed=options.seed)),

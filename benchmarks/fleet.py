@@ -1,4 +1,4 @@
-"""The daemon's request rate beside a bare httpx loop, and its cost per policy in a fleet.
+"""This benchmark measures the daemon's request rate beside bare httpx, and its cost per policy.
 
 The server is on loopback and answers after a fixed delay. The daemon also scores, bets and commits,
 while the bare loop only asks. That loop has a client for each task, which is httpx's fastest way.
@@ -45,8 +45,10 @@ def framed(data):
 
 
 def serve(sock, served):
-    """As light as a server can be, since it shares the cores. A stream has an event for each word,
-    and comes in a few bursts."""
+    """Answer requests with as little work as possible, since the server shares the cores.
+
+    A stream has an event for each word, and comes in a few bursts.
+    """
     word = chunk("some words ")
 
     async def stream(writer, words, name):
@@ -72,7 +74,7 @@ def serve(sock, served):
                 served.value += 1
 
     async def run():
-        asyncio.get_running_loop().set_exception_handler(lambda *_: None)  # clients hang up
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)  # Clients hang up.
         await (await asyncio.start_server(talk, sock=sock, backlog=1024)).serve_forever()
 
     asyncio.run(run())
@@ -80,7 +82,7 @@ def serve(sock, served):
 
 @contextmanager
 def model_server():
-    """Yields an endpoint, and a function that counts the requests served."""
+    """Yield an endpoint, and a function that counts the requests served."""
     sock, served = socket.create_server(("127.0.0.1", 0)), multiprocessing.RawValue("q")
     process = multiprocessing.get_context("fork").Process(target=serve, args=[sock, served])
     process.start()
@@ -156,16 +158,16 @@ def age(location, policies):
 
 def cpu_seconds(pids):
     fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
-    return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
+    return sum(int(stat[11]) + int(stat[12]) for stat in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(pid):
-    """The most memory that the process has had."""
+    """Return the process's peak memory."""
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
 
 
 def hold_fleet(options, folder, endpoint, count, kind):
-    """One whole interval is measured, soon after the one in which the policies start."""
+    """Measure one whole interval, soon after the one in which the policies start."""
     (policies := folder / "policies").mkdir(parents=True)
     keys = {"schedule": {"every": options.every, "pairs": 8}, "behaviors": BEHAVIORS}
     for number in range(count):
@@ -221,7 +223,7 @@ def main():
             throughput(options, Path(name), endpoint, served)
         columns = "rounds in an interval", "CPU ms a round", "peak MB", "slowest /metrics"
         table = Table("fleet", "policies", "on", *columns)
-        for count, kind in (own.split(":") for own in options.fleets.split(",") if own):
+        for count, kind in (fleet.split(":") for fleet in options.fleets.split(",") if fleet):
             folder = Path(name) / f"{count}-{kind}"
             table.row(count, kind, *hold_fleet(options, folder, endpoint, int(count), kind))
 

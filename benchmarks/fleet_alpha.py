@@ -1,4 +1,4 @@
-"""False alerts in whole fleets with and without a fleet-wide alpha, and what it costs in pairs."""
+"""This benchmark measures the false alerts that a fleet-wide alpha saves, and its cost in pairs."""
 
 import numpy as np
 
@@ -10,16 +10,16 @@ POLICIES, EPOCHS, PAIRS = 20, 40, 100
 
 
 def false_alerts(data, fleet):
-    """Whether any epoch fired: each at the policy's own alpha, and each at its share."""
-    own = shared = False
+    """Return whether any epoch fired at the policy's alpha, and whether any did at its share."""
+    alone = shared = False
     for epoch, rows in enumerate(
         np.split(stream(data, "uncensored", fleet, 0, EPOCHS * PAIRS), EPOCHS), 1
     ):
         # Wealth does not depend on alpha, so an epoch that stays quiet does so at any smaller one.
         if detect(ShiftTest(alpha=ALPHA, seed=epoch), rows, PAIRS) < np.inf:
             test = ShiftTest(alpha=ALPHA * share(2 * POLICIES, epoch), seed=epoch)
-            own, shared = True, shared or detect(test, rows, PAIRS) < np.inf
-    return own, shared
+            alone, shared = True, shared or detect(test, rows, PAIRS) < np.inf
+    return alone, shared
 
 
 def pairs_needed(data, alpha, number):

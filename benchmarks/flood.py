@@ -1,4 +1,4 @@
-"""A million rows of 2 KB posted to a daemon as fast as it takes them, while it tests them.
+"""This benchmark posts a million rows of 2 KB as fast as a daemon takes them, while it tests them.
 
 The baseline is a server of the same stack that only appends each body to a file and syncs it.
 
@@ -35,7 +35,7 @@ _FORK = multiprocessing.get_context("fork")
 
 
 def send(url, number, rows, batch, sent):
-    """Each row has a unit of its own, and text that compresses no better than prose."""
+    """Post rows that each have a different unit, and text that compresses no better than prose."""
     rng = random.Random(number)
     words = ["".join(rng.choices("etaoinshrdlucm", k=rng.randint(2, 9))) for _ in range(5000)]
     texts = [" ".join(rng.choices(words, k=200))[: ROW_BYTES // 2 - 60] for _ in range(4000)]
@@ -55,13 +55,13 @@ def send(url, number, rows, batch, sent):
 
 
 def flood(url, rows, batch, meanwhile):
-    """Rows a second. `meanwhile` is called again and again with the rows sent."""
+    """Return the rows posted per second. `meanwhile` is called repeatedly with the count so far."""
     sent, began = _FORK.Value("q", 0), time.monotonic()
     jobs = [(url, n, rows // SENDERS, batch, sent) for n in range(SENDERS)]
-    senders = [_FORK.Process(target=send, args=own) for own in jobs]
+    senders = [_FORK.Process(target=send, args=job) for job in jobs]
     for sender in senders:
         sender.start()
-    while any(own.is_alive() for own in senders):
+    while any(sender.is_alive() for sender in senders):
         meanwhile(sent.value)
     assert sent.value == rows
     return rows / (time.monotonic() - began)
@@ -85,10 +85,10 @@ def baseline(folder, rows, batch):
 
 
 class Watch:
-    """The answers' times, the memory, and the rounds of a second policy, which has probes."""
+    """A `Watch` records response times, memory, and the rounds of the policy that sends prompts."""
 
     def __init__(self, daemon):
-        self.daemon, self.times, self.memory = daemon, {own: [] for own in WATCHED}, []
+        self.daemon, self.times, self.memory = daemon, {path: [] for path in WATCHED}, []
         self._logged, self._began = len(daemon.log.read_text()), time.monotonic()
 
     def __call__(self, sent):
@@ -100,8 +100,10 @@ class Watch:
 
     def summary(self):
         log = map(json.loads, self.daemon.log.read_text()[self._logged :].splitlines())
-        rounds = [o["seconds"] for o in log if (o["event"], o.get("policy")) == ("round", "probes")]
-        found = {**self.times, "a round of probes": rounds}
+        rounds = [
+            o["seconds"] for o in log if (o["event"], o.get("policy")) == ("round", "prompts")
+        ]
+        found = {**self.times, "a round of prompts": rounds}
         shown = {
             n: "{:.0f}, {:.0f}".format(*1000 * np.quantile(t, [0.5, 0.99]))
             for n, t in found.items()
@@ -122,10 +124,10 @@ def main():
             state = stack.enter_context(PostgresServer()).new_database()
         keys = {"schedule": {"every": "2s"}, "traffic": {"settle": "5s"}}
         traffic_policy(folder, "canary", [THUMBS, LENGTH], **keys)
-        write_policy(folder, model, model, "probes", schedule={"every": "1s", "pairs": 8})
+        write_policy(folder, model, model, "prompts", schedule={"every": "1s", "pairs": 8})
         env = os.environ | {"SHIFTWATCH_TRAFFIC_TOKEN": "t"}
         daemon = stack.enter_context(DaemonProcess(folder, state, env=env, log=folder / "log"))
-        wait_for(lambda: daemon.policy("probes")["pairs"] > 40)
+        wait_for(lambda: daemon.policy("prompts")["pairs"] > 40)
         idle = Watch(daemon)
         for _ in range(30):
             idle(0)
@@ -134,20 +136,20 @@ def main():
         busy = watch.summary()
         wait_for(lambda: not daemon.policy()["traffic"]["queued"], 300)
         policy, refused = daemon.policy(), daemon.metric("traffic_refused_total")
-        missed = daemon.metric("rounds_missed_total", policy="probes")
+        missed = daemon.metric("rounds_missed_total", policy="prompts")
     table.row("rows a second", f"{speed:,.0f}, beside {bare:,.0f} for the baseline")
     counts = ", ".join(
-        f"{policy['traffic'][own]:,} {own}" for own in ("received", "used", "left_over")
+        f"{policy['traffic'][fate]:,} {fate}" for fate in ("received", "used", "left_over")
     )
     table.row(
         "rows", f"{counts}; {refused:.0f} requests refused; shift: {policy['state'] == 'shift'}"
     )
     fifths = [[mb for n, mb in watch.memory if 5 * n // (options.rows + 1) == k] for k in range(5)]
-    table.row("most memory in each fifth, MiB", ", ".join(f"{max(own):.0f}" for own in fifths))
+    table.row("most memory in each fifth, MiB", ", ".join(f"{max(sizes):.0f}" for sizes in fifths))
     for name in quiet:
         unit = "" if "second" in name else ": median and p99 in ms"
         table.row(f"{name}{unit}", f"{busy[name]}; without the flood {quiet[name]}")
-    table.row("rounds of probes skipped", f"{missed:.0f}")
+    table.row("rounds of prompts skipped", f"{missed:.0f}")
 
 
 if __name__ == "__main__":

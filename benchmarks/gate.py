@@ -1,4 +1,7 @@
-"""Pairs until `gate` passes an unchanged yes/no behavior: base rate 5%, epsilon 0.05."""
+"""This benchmark counts the pairs until `gate` passes an unchanged yes/no behavior.
+
+The base rate is 5%, and epsilon is 0.05.
+"""
 
 import random
 

@@ -1,4 +1,4 @@
-"""CPU time and saved state for a round with 256 groups, beside a round with none."""
+"""This benchmark measures a round's CPU time and saved state with 256 groups, and with none."""
 
 import tempfile
 import time
@@ -27,7 +27,7 @@ SAVED = schema.test_states.c.state, schema.histories.c.state
 
 
 def measure(reference, behavior, options):
-    """Milliseconds for a round, and KiB."""
+    """Return the CPU milliseconds of a round, and the KiB of saved state."""
     usual = Rates().script()
 
     def reply(prompt, rng):
@@ -44,7 +44,7 @@ def measure(reference, behavior, options):
         spent = time.process_time() - started
         with database.read() as connection:
             saved = sum(
-                len(own) for column in SAVED for own in connection.scalars(sa.select(column))
+                len(state) for column in SAVED for state in connection.scalars(sa.select(column))
             )
     return 1000 * spent / options.rounds, saved / 1024
 
@@ -55,7 +55,7 @@ def main():
     for title, reference in (("live", UNUSED), ("history", HISTORY)):
         for behavior in (CORRECT, LENGTH):
             grouped = behavior | {key: BY_TAG[key] for key in ("by", "group_epsilon")}
-            both = (measure(reference, own, options) for own in (behavior, grouped))
+            both = (measure(reference, variant, options) for variant in (behavior, grouped))
             cells = (f"{x:.1f} to {y:.1f}: {y / x:.1f} times" for x, y in zip(*both, strict=True))
             table.row(title, behavior["scorer"], *cells)
 

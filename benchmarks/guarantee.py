@@ -1,4 +1,4 @@
-"""False alarms, false clearing and overstated distances, on streams built to provoke them.
+"""This benchmark counts false alarms, false passes and overstated distances on hard streams.
 
 No stream exceeds its tolerance, so every alert is false. A distance is overstated if
 `distance_lower` exceeded the true distance. The paper's method is slow, so it gets fewer and
@@ -46,7 +46,7 @@ def unguarded(rng, real):
 
 
 def mid_range(rng, real):
-    """Mid-range scores move down. Some get denser, but no share above a threshold rises."""
+    """Move mid-range scores down. Some get denser, but no share above a threshold rises."""
     x, y = rng.random(real.shape).T
     return np.c_[x, np.where((y > 0.5) & (y < 0.7), y - 0.2, y)]
 
@@ -60,7 +60,7 @@ def vectors(rng, real):
     return rng.normal(size=(len(real), 1, 64)) + rng.standard_t(5, (len(real), 2, 64))
 
 
-# Title: draw, tolerance, true distance, behaviors.
+# Each case has a way to draw pairs, a tolerance, the true distance and a number of behaviors.
 CASES = {
     "swapped real pairs": (swapped, Tolerance(), 0, 1),
     "rare yes/no events (1%)": (rare, Tolerance(), 0, 1),
@@ -77,7 +77,7 @@ CASES = {
 
 
 def outcome(data, title, number, pairs, method):
-    """Whether the test ever fired, overstated the distance, or cleared."""
+    """Return whether the test ever fired, overstated the distance, or found it within tolerance."""
     draw, tolerance, distance, behaviors = CASES[title]
     rng = np.random.default_rng([1, number])
     names = [str(index) for index in range(behaviors)]
@@ -124,7 +124,7 @@ def on_streams(options):
             baseline = f"{sum(row[0] for row in parallel(outcome, few))} of {len(few)}"
         table.row(title, rate(fired), rate(overstated), baseline)
         if tolerance.epsilon:
-            table.row("the same, wrongly cleared", rate(cleared), "", "has no clearing")
+            table.row("the same, wrongly within tolerance", rate(cleared), "", "has no such test")
     if not options.only:
         fired = parallel(long_stream, [(options.data, k) for k in range(20)])
         table.row("100,000 swapped real pairs", rate(fired), "", "not run")

@@ -1,4 +1,4 @@
-"""The guarantee benchmark's cases for groups, follow-ups and histories.
+"""This module holds the guarantee benchmark's cases for groups, follow-ups and histories.
 
 No case exceeds its tolerance. Some cases feed the test alone, with groups or with a history whose
 rate wanders. The others play real rounds with follow-ups. Where one rule protects a case, the case
@@ -15,9 +15,9 @@ from monitor.domain.messages import Reply
 from tests.support import provocations as cases
 from tests.support.scripted import BY_TAG, HISTORY, MIDNIGHT, UNUSED
 
-# Title: the case, and whether it needs whole rounds.
+# Each case has a function, and says whether it needs whole rounds.
 CASES = {
-    "groups and whole exactly at their tolerances": (cases.groups_at_tolerance, False),
+    "groups and the overall test exactly at their tolerances": (cases.groups_at_tolerance, False),
     "the same, with continuous scores": (partial(cases.groups_at_tolerance, yes_no=False), False),
     "the same, against a history": (partial(cases.groups_at_tolerance, history=True), False),
     "a history that wanders within epsilon": (cases.wandering_history, False),
@@ -43,7 +43,10 @@ def rows_of(path):
 
 
 def real_noise(data, history, seed):
-    """Each side gives the replies of one recorded run. A history goes through all five."""
+    """Return whether a test fires when each side gives the replies of one recorded run.
+
+    A history goes through all five runs.
+    """
     rows = rows_of(data / "repeats-gpt4o.jsonl")
     prompts = [
         {"prompt": str(n), "expected": r["expected"], "tags": r["tags"]} for n, r in enumerate(rows)
@@ -62,10 +65,10 @@ def real_noise(data, history, seed):
 
 
 def provider_swap(data, seed):
-    """The day on which a `past` policy fires. A day's replies are dealt out before any repeats."""
+    """Return the day on which a `past` policy fires. No reply repeats until all are used."""
     rows, decks = rows_of(data / "provider-swap.jsonl"), {}
     replies = {(row["day"], row["prompt"]): row["replies"] for row in rows}
-    days, prompts = (sorted(set(own)) for own in zip(*replies, strict=True))
+    days, prompts = (sorted(set(column)) for column in zip(*replies, strict=True))
 
     def today():
         return days[int((stage.now - MIDNIGHT) // 86400)]
@@ -75,7 +78,7 @@ def provider_swap(data, seed):
             decks[key] = rng.sample(replies[key], len(replies[key]))
         return Reply(decks[key].pop())
 
-    given = [{"prompt": own} for own in prompts], host, [{"scorer": "text", "epsilon": 0.15}]
+    given = [{"prompt": text} for text in prompts], host, [{"scorer": "text", "epsilon": 0.15}]
     schedule = {"every": 3600, "pairs": 5}
     with cases.staged(seed, *given, {"api": "past", "lag": "24h"}, schedule=schedule) as stage:
         alerts = stage.play(24 * 20).alerts

@@ -1,4 +1,4 @@
-"""Does `identify` name real models, trace a quantized copy, and refuse a stranger?
+"""This benchmark checks that `identify` names real models and quantized copies, but no stranger.
 
 Each candidate is a fresh sample. It is compared with all five models, and then with the other
 family only, where the right answer is "none of these". The threshold of similarity was fixed before
@@ -51,12 +51,13 @@ def quantize(model, bits):
 
 
 def alleles(name, genes, samples, bits=None, settings=SETTINGS):
-    """Drawn once, and kept: delete the folder to draw again."""
+    """Return a model's alleles, which are drawn once and saved. Delete the folder to draw again."""
     kind = "chat" if settings.mode == "chat" else bits or "full"
     path = RESULTS / "identify" / f"{name}-{kind}-{len(genes)}x{samples}.json"
     if not path.exists():
         spec = TransformersSpec(api="transformers", model=MODELS[name], device="cpu")
-        loaded = hub.load("AutoModelForCausalLM", spec.model, None, "cpu")  # the sampler shares it
+        # The sampler shares this copy.
+        loaded = hub.load("AutoModelForCausalLM", spec.model, None, "cpu")
         if bits:
             quantize(loaded.model, bits)
         torch.manual_seed(10 * list(MODELS).index(name) + (bits or 0))
@@ -65,15 +66,15 @@ def alleles(name, genes, samples, bits=None, settings=SETTINGS):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"seconds": time.process_time() - started, "alleles": drawn}))
         del loaded
-        gc.collect()  # or a later load could be handed the rounded weights
+        gc.collect()  # Otherwise a later load could be handed the rounded weights.
     saved = json.loads(path.read_text())
     print(f"{path.name}: {saved['seconds']:.0f} CPU seconds", flush=True)
     return saved["alleles"]
 
 
 def part(alleles, start, samples):
-    cut = {gene: row[start : start + samples] for gene, row in alleles.items()}
-    return profile_of(cut, GENE_SET, SETTINGS)
+    sliced = {gene: row[start : start + samples] for gene, row in alleles.items()}
+    return profile_of(sliced, GENE_SET, SETTINGS)
 
 
 def strangers(known, truth):
@@ -81,7 +82,7 @@ def strangers(known, truth):
 
 
 def uncorrected(first, second):
-    """The paper's estimate, with plain squares."""
+    """Return the paper's estimate of similarity, with plain squares."""
 
     def dot(a, b):
         return sum(n * b[gene].get(allele, 0) for gene in a for allele, n in a[gene].items())
@@ -91,7 +92,7 @@ def uncorrected(first, second):
 
 
 def smaller(drawn, genes, trials=40):
-    """Random parts of the same draws, so the trials are not independent of each other."""
+    """Measure smaller runs. They are random parts of the same draws, and so not independent."""
     rng = random.Random(0)
     table = Table("identify-sizes", "G", "N", "named", "none without its family", "within 0.03")
     for count, samples in ((16, 8), (32, 8), (32, 32), (128, 8), (128, 32)):
@@ -114,7 +115,7 @@ def smaller(drawn, genes, trials=40):
 
 
 def chat(genes, samples):
-    """Only two of the models have a chat template."""
+    """Compare the two models that have a chat template."""
     names = [name for name in MODELS if name.endswith("Instruct")]
     drawn = {
         n: alleles(n, genes, 2 * samples, settings=ProfileSettings(mode="chat")) for n in names
@@ -145,12 +146,12 @@ def main():
     for title, truth, profile in cases:
         result = analyze({"candidate": profile, **known}, genes)
         without = analyze({"candidate": profile, **strangers(known, truth)}, genes)
-        own = compare({"candidate": profile, truth: known[truth]}, genes).matrix[0, 1]
+        similarity = compare({"candidate": profile, truth: known[truth]}, genes).matrix[0, 1]
         table.row(
             title,
             result["nearest"] or "none",
             f"{result['support']:.0%}",
-            "{:.3f} ({:.3f} to {:.3f})".format(own, *result["intervals"][truth]),
+            "{:.3f} ({:.3f} to {:.3f})".format(similarity, *result["intervals"][truth]),
             f"{max(s for name, s in result['similarities'].items() if name != truth):.3f}",
             without["nearest"] or "none",
             f"{max(without['similarities'].values()):.3f}",

@@ -1,4 +1,4 @@
-"""Calls and hours from the onset of an incident to its alert, through the real round.
+"""This benchmark counts calls and hours from an incident's onset to its alert, in real rounds.
 
 Each run plays a quiet start once. Every incident then begins from a copy of that state.
 
@@ -28,7 +28,7 @@ OTHERS = [
     {"scorer": "foreign_script", "epsilon": 0.002, "direction": "up"},
     {"scorer": "refusal", "epsilon": 0.02, "direction": "up"},
 ]
-# Name: the reference, the first behavior, and `follow_up`.
+# Each setting has the reference, the first behavior, and `follow_up`.
 SETTINGS = {
     "history": (HISTORY, BY_TAG, 256),
     "two endpoints": (UNUSED, BY_TAG, 256),
@@ -57,7 +57,7 @@ class Rates:
         return reply
 
 
-# Title: what changes, and the behavior that should fire.
+# Each incident has what changes, and the behavior that should fire.
 INCIDENTS = {
     "1% of replies are garbled": ({"garbled": 0.01}, "foreign_script"),
     "3% are garbled": ({"garbled": 0.03}, "foreign_script"),
@@ -77,7 +77,10 @@ def policy_in(folder, setting, number, tags, follow_up=None):
 
 
 def after_onset(folder, loaded, now, seed, usual, title):
-    """Calls and hours. The onset is half an interval before the first round that can see it."""
+    """Return the calls and hours until the alert.
+
+    The onset is half an interval before the first round that can see it.
+    """
     (changes, behavior), copy = INCIDENTS[title], folder / "copy"
     shutil.copytree(folder / "quiet", copy)
     with opened(copy) as database:
@@ -90,8 +93,10 @@ def after_onset(folder, loaded, now, seed, usual, title):
 
 
 def run(setting, number, tags, usual, titles, slow):
-    """The quiet start's share of extra calls and its alerts; then each incident's calls and hours,
-    and with `slow` the same again without follow-ups."""
+    """Return the quiet start's share of extra calls, its alerts, and each incident's delay.
+
+    With `slow`, the incidents run a second time without follow-ups.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         loaded = policy_in(folder, setting, number, tags)
@@ -102,14 +107,14 @@ def run(setting, number, tags, usual, titles, slow):
         extra = totals.get("follow_up_pairs", 0)
         variants = [loaded, *[policy_in(folder, setting, number, tags, 0)] * slow]
         found = [
-            [after_onset(folder, own, stage.now, f"{number} {t}", usual, t) for t in titles]
-            for own in variants
+            [after_onset(folder, variant, stage.now, f"{number} {t}", usual, t) for t in titles]
+            for variant in variants
         ]
     return extra / (totals["pairs"] - extra), len(quiet.alerts), found
 
 
 def floor(title, usual, paired):
-    """The calls that it takes a test which is told the incident, and asks only where it is."""
+    """Return the calls that a test needs if it is told the incident, and asks only where it is."""
 
     def per_call(*rates):
         return divergence(*rates, paired=paired) / (1 + paired)
@@ -118,7 +123,7 @@ def floor(title, usual, paired):
     new = replace(usual, **changes)
     if new.creep:
         rates = usual.refused + new.creep * np.arange(0, LIMIT, 50) / LIMIT
-        won = np.cumsum([50 * per_call(own, usual.refused, 0.02) for own in rates])
+        won = np.cumsum([50 * per_call(rate, usual.refused, 0.02) for rate in rates])
         return 50 * np.searchsorted(won, -math.log(ALPHA))
     rates = 1 - new.right, 1 - usual.right, CORRECT["epsilon"]
     if new.on_tag is not None:
@@ -136,7 +141,7 @@ def main():
     columns = ("setting", "incident", "calls", "floor", "hours", "without follow-ups", "ratio")
     table = Table("incidents", *columns)
     quiet = []
-    for setting in (own for own in SETTINGS if options.setting in own):
+    for setting in (name for name in SETTINGS if options.setting in name):
         reference, _, follow_up = SETTINGS[setting]
         slow = options.slow_runs * bool(follow_up)
         jobs = [
@@ -148,8 +153,12 @@ def main():
             (setting, f"{np.mean(extra):.2%}", f"{np.count_nonzero(alerts)} of {len(jobs)}")
         )
         for index, title in enumerate(titles):
-            calls, hours = np.transpose([own[0][index] for own in found])
-            without = np.median([own[1][index][1] for own in found[:slow]]) if slow else math.nan
+            calls, hours = np.transpose([variants[0][index] for variants in found])
+            without = (
+                np.median([variants[1][index][1] for variants in found[:slow]])
+                if slow
+                else math.nan
+            )
             times = f"{np.median(hours):.1f}", f"{without:.1f}", f"{np.median(hours) / without:.2f}"
             least = floor(title, usual, reference is not HISTORY)
             table.row(setting, title, speed(calls), f"{least:,.0f}", *times)

@@ -1,4 +1,4 @@
-"""What it costs to run a user's scorer in a child process, beside a commit that did not.
+"""This benchmark measures a user's scorer in a child process, beside a commit without one.
 
 The two daemons run side by side, and all of their policies share one scorer. CPU and memory count
 the daemon with its children. Memory is the proportional set size, so shared pages count once.

@@ -1,4 +1,4 @@
-"""Finds inner names in whichever commit's source this process runs.
+"""This module finds inner names in whichever commit's source this process runs.
 
 `benchmarks.equivalence` and `tests/released/make_state.py` run on older commits too, where these
 names had other homes.

@@ -1,4 +1,4 @@
-"""What pages after a first alert, and what does not: relapses, worse shifts and second groups.
+"""This benchmark measures what pages after a first alert: relapses, worse shifts and second groups.
 
 The reference is right in 95% of pairs, epsilon is 0.03 and a group's is 0.15. The real tests and
 the real rules for incidents run here, without a store.
@@ -24,8 +24,8 @@ def started(seed, history, **options):
 
 
 def relapse(seed, history, broken):
-    """Returns the pairs to the first alert, from the rollback to calm, to the second alert, and
-    from a second rollback to recovery."""
+    """Return the pairs to the first alert, from the rollback to calm, to the second alert, and from
+    a second rollback to recovery."""
     life = started(seed, history, pairs=8)
     first = life.until_alert(LIMIT, broken)
     if not life.alerts:
@@ -42,7 +42,7 @@ def worse(seed, history, held):
 
 
 def creep(seed, history, step):
-    """Returns the accuracy at which a shift that loses two points at each step pages again."""
+    """Return the accuracy at which a shift that loses two points at each step pages again."""
     life = started(seed, history)
     life.until_alert(LIMIT, 0.8)
     return next((level for level in np.arange(0.78, 0, -0.02) if life.play(step, level)), 0.0)
@@ -55,10 +55,10 @@ def pages_again(seed, history, then):
 
 
 def tags(seed, first, then):
-    """Returns the groups of the alerts for a first fault, and of those after it has changed."""
+    """Return the groups of the alerts for a first fault, and of those after it has changed."""
     life = started(seed, False, groups=TAGS, pairs=64)
     before = life.play(3000, **first)
-    return [[news.group for news in found] for found in (before, life.play(10_000, **then))]
+    return [[alert.group for alert in alerts] for alerts in (before, life.play(10_000, **then))]
 
 
 ONE, BROAD = {"rate": USUAL, "t3": 0.1}, {"rate": 0.6}
@@ -79,20 +79,22 @@ def main():
     def repeated(function, *given, times=1):
         return parallel(function, [(seed, *given) for seed in range(runs * times)])
 
-    table = Table("lives_tags", "fault", "one alert at first", "a later alert", "it names the tag")
+    table = Table(
+        "relapses_tags", "fault", "one alert at first", "a later alert", "it names the tag"
+    )
     for title, case in TAG_CASES.items():
         before, after = zip(*repeated(tags, *case), strict=True)
         counts = [len(found) == 1 for found in before], map(bool, after), ["t7" in a for a in after]
         table.row(title, *(f"{sum(count)} of {runs}" for count in counts))
     table = Table(
-        "lives_relapse", "reference", "fall to", "first alert", "calm", "second alert", "recovery"
+        "relapses", "reference", "fall to", "first alert", "calm", "second alert", "recovery"
     )
     for name, history in REFERENCES.items():
         for broken in (0.8, 0.5, 0.1):
             table.row(
                 name, f"{broken:.0%}", *map(speed, np.transpose(repeated(relapse, history, broken)))
             )
-    table = Table("lives_worse", "after a fall to 80%", *REFERENCES)
+    table = Table("relapses_worse", "after a fall to 80%", *REFERENCES)
     for held in (0, 1000):
         found = (speed(repeated(worse, history, held)) for history in REFERENCES.values())
         table.row(f"a fall to 10% after {held:,} pairs: pairs to its alert", *found)

@@ -1,4 +1,4 @@
-"""Gates on a log without labels, with the policy that `init --from-logs` writes.
+"""This benchmark runs gates on an unlabelled log, with the policy that `init --from-logs` writes.
 
 The first part simulates a help desk with four tools. A broken candidate calls another tool or
 passes another order number, and every such call still fits its schema. Noise is the share of wrong
@@ -59,8 +59,10 @@ NOISE = 0.053
 
 
 def run(number, log, noise, broken, blind):
-    """The logged model, the reference and the candidate all make wrong calls at the rate `noise`.
-    A broken candidate also spoils the calls of that share of all its replies."""
+    """Run a gate in which the logged model and both sides make wrong calls at the rate `noise`.
+
+    The candidate also spoils the calls of the share `broken` of all its replies.
+    """
     with tempfile.TemporaryDirectory() as name:
         rows = conversations(400, LOGS[log], noise, number)
         policy, file = Path(name) / "policy.yaml", write_rows(Path(name) / "log.jsonl", rows)
@@ -73,8 +75,7 @@ def run(number, log, noise, broken, blind):
 
 
 def of_kinds(number, log, column, fault):
-    """The candidate has that fault for refunds alone. Its verdict counts as a shift only if it
-    names them."""
+    """Run a gate whose candidate has the fault for refunds alone. A shift must name them."""
     steady, fault = fault == "steady", None if fault == "steady" else fault
     store = shop.Shop(**SHOPS[log], seed=number)
     with tempfile.TemporaryDirectory() as name:
@@ -89,8 +90,10 @@ def of_kinds(number, log, column, fault):
 
 
 def judged(number, losses):
-    """The judge sees a worse reply in that share of pairs and in control pairs, and otherwise
-    always names the first."""
+    """Run a gate whose judge sees a worse reply in control pairs and a share of others.
+
+    Otherwise the judge always names the first reply.
+    """
     rng = random.Random(number)
 
     async def judge(prompt):
@@ -143,7 +146,9 @@ def preference(numbers):
     table = Table("preference", "net losses", "shift", "pass", "median pairs")
     for losses in (0.0, 0.1, 0.3):
         results = parallel(judged, [(k, losses) for k in range(2 * len(numbers))])
-        shares = (rate([verdict == own for verdict, _ in results]) for own in ("shift", "pass"))
+        shares = (
+            rate([verdict == wanted for verdict, _ in results]) for wanted in ("shift", "pass")
+        )
         table.row(losses, *shares, f"{np.median([drawn for _, drawn in results]):,.0f}")
 
 

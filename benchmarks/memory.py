@@ -1,4 +1,4 @@
-"""The daemon's memory and the size of its store, as pairs go by and retention keeps 10,000.
+"""This benchmark measures the daemon's memory and store size, while retention keeps 10,000 pairs.
 
 HTTP takes most of the time. With `--http-every N`, one request in N goes to the server, and the
 others are answered inside the daemon.
@@ -28,8 +28,8 @@ from tests.support import DaemonProcess, write_policy
 
 KEPT = 10_000
 STALL_SECONDS = 120
-# Not forked: a forked child's RSS leaves out the libraries' pages until it touches them. Pairs
-# come far faster here than from a model, so retention runs more often too.
+# The daemon is not forked, since a forked child's RSS leaves out the libraries' pages until it
+# touches them. Pairs come far faster here than from a model, so retention runs more often too.
 PROGRAM = """
 import itertools, os, random
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as `main` does, before numpy is imported
@@ -63,7 +63,8 @@ main()
 
 
 def write_pairs(folder, count):
-    """Each row has a prompt of 200 characters that no other has. Parquet gets one row group."""
+    """Write rows that each have a different prompt of 200 characters. Parquet gets one row
+    group."""
     import pyarrow.json
     import pyarrow.parquet
 
@@ -96,7 +97,7 @@ def replay_memory(rows):
 
 
 def wait_for_pairs(daemon, goal):
-    """Scrapes the metrics once a second, so that serving them is measured too."""
+    """Scrape the metrics once a second until `goal`, so that serving them is measured too."""
     seen, moved = 0, time.monotonic()
     while seen < goal:
         time.sleep(1)

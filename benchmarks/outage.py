@@ -1,6 +1,7 @@
-"""A real llama.cpp server behind nginx, killed and restarted in mid-run: the states on the way.
+"""This benchmark shows a policy's states while a llama.cpp server is killed and restarted.
 
-Both sides serve the same weights, each from a server of its own. Needs what `quantization` does.
+Both sides serve the same weights, each from a separate server behind nginx. The benchmark needs
+the same programs and models as `quantization`.
 """
 
 import tempfile

@@ -1,4 +1,4 @@
-"""A daemon with twice the rounds that it can run.
+"""This benchmark measures a daemon that is given twice the rounds that it can run.
 
 Its capacity is measured first, in the same run: the rounds a second of a few policies that are
 always due, which keep the daemon busy and give it no queue to manage. The fleet's interval is then
@@ -18,7 +18,7 @@ from benchmarks.fleet import BEHAVIORS, age, model_server
 from tests.support import DaemonProcess, FakeServer, write_policy
 
 FEW = 24
-PROBED = ("/-/healthy", "/-/ready", "/metrics")
+WATCHED = ("/-/healthy", "/-/ready", "/metrics")
 
 
 def write_fleet(folder, endpoint, count, every, **keys):
@@ -28,7 +28,7 @@ def write_fleet(folder, endpoint, count, every, **keys):
 
 
 def start(stack, folder, halved):
-    """The daemon and its seconds to start. If `halved`, it shares one core with a busy loop."""
+    """Return the daemon and its seconds to start. If `halved`, a busy loop shares its core."""
     daemon, began = DaemonProcess(folder, folder.parent / "state"), time.monotonic()
     if halved:
         pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
@@ -38,14 +38,14 @@ def start(stack, folder, halved):
 
 
 def observe(daemon, seconds, count=0):
-    """Rounds a second, and each route's slowest answer, with a probe of each every two seconds."""
+    """Return the rounds per second, and each route's slowest answer, asking every two seconds."""
 
     def rounds():
         return daemon.log.read_text().count('"event": "round"')
 
-    before, began, slowest = rounds(), time.monotonic(), dict.fromkeys(PROBED, 0.0)
+    before, began, slowest = rounds(), time.monotonic(), dict.fromkeys(WATCHED, 0.0)
     while time.monotonic() < began + seconds or rounds() < before + count:
-        for path in PROBED:
+        for path in WATCHED:
             took = daemon.client.get(path).raise_for_status().elapsed.total_seconds()
             slowest[path] = max(slowest[path], took)
         time.sleep(2)
@@ -83,14 +83,14 @@ def main():
             first, early = observe(daemon, 0, options.policies)
             done, slowest = observe(daemon, max(options.seconds, 2 * every))
             missed = daemon.metric("rounds_missed_total")
-            states = {own["state"] for own in daemon.client.get("/api/v1/policies").json()}
+            states = {policy["state"] for policy in daemon.client.get("/api/v1/policies").json()}
         after = capacity()
     table.row("capacity before and after, rounds a second", f"{before:.2f}, {after:.2f}")
     table.row("due", f"{options.policies / every:.2f}: {options.policies} policies every {every} s")
     table.row("done", f"{done:.2f}: {2 * done / (before + after):.0%} of capacity")
     table.row("done in the policies' first rounds", f"{first:.2f}")
     table.row("seconds until ready", f"{ready:.0f}")
-    for path in PROBED:
+    for path in WATCHED:
         table.row(
             f"slowest {path}, at first and later", f"{early[path]:.2f} s, {slowest[path]:.2f} s"
         )

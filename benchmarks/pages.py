@@ -1,4 +1,4 @@
-"""What the pages cost a real daemon, and what viewing them costs its rounds.
+"""This benchmark measures what the pages cost a real daemon, and how viewers delay its rounds.
 
 Each state is played through the real round, ends in an incident, and is then paused. A page is
 timed on its first view. The baseline reads the newest 2,000 pairs whole, in a process of its own.
@@ -26,7 +26,7 @@ from tests.support.scripted import UNUSED, Stage, never, opened, tagged_prompts
 
 LENGTH = {"scorer": "length", "epsilon": 0.05}
 GROUPED = LENGTH | {"by": "tag", "group_epsilon": 0.3}
-# Title: pairs, characters of a reply, and behaviors.
+# Each state has a number of pairs, the characters of a reply, and behaviors.
 STATES = {
     "100,000 pairs": (100_000, 400, [GROUPED]),
     "1 MB replies, 2,000 pairs": (2000, 1_000_000, [LENGTH]),
@@ -57,7 +57,7 @@ def play(folder, name, pairs, chars, behaviors):
 
 
 def play_fleet(folder, count):
-    """One in ten has an incident."""
+    """Play `count` policies, of which one in ten has an incident."""
     keys = {"prompts": tagged_prompts(folder), "schedule": {"every": 600, "pairs": 32}}
     keys["behaviors"] = [GROUPED, {"scorer": "empty"}, {"scorer": "truncated"}]
     with opened(folder / "state") as database:
@@ -76,12 +76,12 @@ def apart(function, *given):
 
 
 def measured(pid, work):
-    """Seconds, and the megabytes by which that process and its children grew at most."""
+    """Format the seconds of `work`, and the most that the process and its children grew."""
 
-    def resident(own=pid):
-        with suppress(OSError, TypeError):  # a child has ended
-            size = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{own}/status").read_text())[1])
-            children = Path(f"/proc/{own}/task/{own}/children").read_text().split()
+    def resident(process=pid):
+        with suppress(OSError, TypeError):  # A child may have ended.
+            size = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1])
+            children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
             return size / 1024 + sum(map(resident, children))
         return 0
 
@@ -109,7 +109,7 @@ def viewed(daemon, path):
 
 
 def round_times(daemon, paths, seconds):
-    """The median and 95th percentile of a round's time, and the pages served meanwhile."""
+    """Return the pages served, the rounds run, and the median and 95th percentile round time."""
     stop, served, start = threading.Event(), [], daemon.log.stat().st_size
 
     def look(number):
@@ -126,8 +126,12 @@ def round_times(daemon, paths, seconds):
         for viewer in viewers:
             viewer.result()
     logged = [json.loads(line) for line in lines]
-    times = [own["seconds"] for own in logged if own["event"] == "round" and own["pairs"]]
-    return len(served), len(times), *(f"{own:.2f} s" for own in np.quantile(times, [0.5, 0.95]))
+    times = [event["seconds"] for event in logged if event["event"] == "round" and event["pairs"]]
+    return (
+        len(served),
+        len(times),
+        *(f"{quantile:.2f} s" for quantile in np.quantile(times, [0.5, 0.95])),
+    )
 
 
 def delays(folder, seconds):
@@ -153,8 +157,8 @@ def main():
             apart(play, folder := Path(name), "bot", *sizes, behaviors)
             first = behaviors[0].get("name", "length")
             with DaemonProcess(folder, folder / "state") as daemon:
-                time.sleep(10)  # for its first round, and its first pruning
-                found = [viewed(daemon, f"/policies/bot{own.format(first)}") for own in pages]
+                time.sleep(10)  # The first round and the first pruning must be over.
+                found = [viewed(daemon, f"/policies/bot{page.format(first)}") for page in pages]
             table.row(title, apart(whole_pairs, folder), *found)
             if len(behaviors) > 1:
                 delays(folder, options.seconds)

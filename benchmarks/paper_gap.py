@@ -1,4 +1,4 @@
-"""Why `method: paper` fires sooner than its authors' code.
+"""This benchmark shows why `method: paper` fires sooner than its authors' code.
 
 That code looks at wealth only at the end of a batch, and bets on the first batch with the
 untrained network. This adds the two habits one after the other.

@@ -1,4 +1,4 @@
-"""Other ways to watch the same streams: a repeated KS test, and alibi-detect's online MMD.
+"""This benchmark compares the test with a repeated KS test and with alibi-detect's online MMD.
 
 False alarms are counted on unchanged pairs, once with the real pairing and once with the two sides
 taken from different rows. Online MMD is not tuned. To include it, set `ALIBI_PYTHON` to the Python
@@ -44,7 +44,7 @@ def main():
     options = arguments(__doc__, streams=30, alibi_python=python, alibi_streams=5)
     numbers = range(options.streams)
     unchanged = [stream(options.data, "uncensored", k, 0, QUIET_PAIRS) for k in numbers]
-    # With the sides from different rows, as a test that ignores the pairing assumes.
+    # The sides come from different rows here, as a test that ignores the pairing assumes.
     unpaired = [np.c_[rows[:, 0], np.roll(rows[:, 1], 5000)] for rows in unchanged]
     shifted = [stream(options.data, "uncensored", k, 4000) for k in numbers]
     runs = {

@@ -1,4 +1,4 @@
-"""Draws the README's picture: python -m benchmarks.picture"""
+"""This script draws the README's picture: `python -m benchmarks.picture`."""
 
 import io
 import tempfile

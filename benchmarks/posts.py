@@ -1,4 +1,4 @@
-"""What the costliest posts within the limits add to a daemon's memory, and how long they take.
+"""This benchmark measures the daemon's memory and time for the costliest posts within the limits.
 
 The baseline is a post of the same size with ordinary rows. Each post gets a fresh daemon.
 """

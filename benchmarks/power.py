@@ -1,4 +1,4 @@
-"""What `check` says that a shift takes to find, beside what it takes through the real round.
+"""This benchmark compares what `check` says that a shift takes to find with what real rounds take.
 
 The cases cover yes/no, continuous and text scores and failed requests, against live, `past` and
 `history` references. Shifts that need a history of over 28 days are left out. The estimates of
@@ -33,7 +33,7 @@ EVERY, PAIRS, QUIET_DAYS, MOST_DAYS = 3 * 3600, 64, 14, 28
 GARBLED = {"scorer": "foreign_script", "epsilon": 0.005, "direction": "up"}
 LENGTH = {"scorer": "length", "epsilon": 0.1}
 FAILED = {"scorer": "failed", "epsilon": 0.02, "direction": "up"}
-# Title: the reference, the behavior, and `follow_up`.
+# Each case has the reference, the behavior, and `follow_up`.
 CASES = {
     "accuracy by tag, two endpoints, follow-ups": (UNUSED, BY_TAG, 256),
     "accuracy by tag, history": (HISTORY, BY_TAG, 0),
@@ -47,7 +47,7 @@ CASES = {
 
 
 def model(scorer, usual, shift=0.0, tag=None):
-    """Its scores are that far from those without a shift, on the prompts with that tag or all."""
+    """Return a script whose scores have moved by `shift`, on the prompts with `tag` or on all."""
 
     def reply(prompt, rng):
         moved = shift * (tag is None or tag in prompt.tags)
@@ -75,7 +75,7 @@ def quiet_days(reach):
 
 
 def estimates(loaded):
-    """Those that need a history of over `MOST_DAYS` are left out."""
+    """Return the estimates of `check`, except those that need a history of over `MOST_DAYS`."""
     found = power.reaches(loaded, loaded.policy.behaviors[0], None)
     return sorted((r for r in found if not r.beyond and quiet_days(r) <= MOST_DAYS), key=quiet_days)
 
@@ -107,7 +107,7 @@ def main():
     options = arguments(__doc__, runs=10, only="")
     columns = "case", "shift", "calls said", "measured", "hours said", "measured", "furthest off"
     table = Table("power", *columns)
-    for title in (own for own in CASES if options.only in own):
+    for title in (case for case in CASES if options.only in case):
         with tempfile.TemporaryDirectory() as name:
             reaches = estimates(policy_in(Path(name), title, 0))
         measured = np.median(parallel(run, [(title, k) for k in range(options.runs)]), axis=0)

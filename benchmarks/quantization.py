@@ -1,4 +1,4 @@
-"""The daemon against real llama-server processes: Q8_0 against Q4_0, and against itself.
+"""This benchmark runs the daemon on real llama.cpp servers: Q8_0 against Q4_0, and against itself.
 
 The servers have one thread and prompt caching, and their sampling is not seeded. The last case
 first caches all prompts in one batch, which gives equal weights a constant offset in their
@@ -26,7 +26,7 @@ from tests.support.llama import ONE_THREAD, llama_server
 
 SYSTEM = "Be brief."
 TEMPERATURE = 0.7
-SLOTS = 32  # enough for every prompt to stay cached in a slot of its own
+SLOTS = 32  # Every prompt can stay cached in a separate slot.
 LOAD_CLIENTS, LOAD_REQUESTS = 2, 300
 PROMPTS = [
     "Describe rain.",
@@ -46,8 +46,8 @@ PROMPTS = [
     "Pick a number.",
     "Greet an old friend.",
 ]
-# Each scorer's behavior, and the tokens that it asks for.
-PROBES = {
+# Each scorer has a behavior, and the number of tokens that it asks for.
+SCORERS = {
     "text": ({"scorer": "text"}, 3),
     "logprobs": ({"scorer": "logprobs", "epsilon": 0.1}, 1),
 }
@@ -62,7 +62,7 @@ def ask(url, prompt, **options):
 
 @contextmanager
 def serve(kind, port=None):
-    """The URL of a one-thread server that has answered a plain question correctly."""
+    """Yield the URL of a one-thread server that has answered a plain question correctly."""
     with llama_server(kind, slots=SLOTS, port=port) as url:
         reply = ask(url, "What is the capital of France?", max_tokens=12, temperature=0)
         assert "Paris" in reply, f"the {kind} model is broken: {reply!r}"
@@ -71,7 +71,7 @@ def serve(kind, port=None):
 
 @contextmanager
 def loaded(url):
-    """Other clients, whose requests share the server's batches with the probes."""
+    """Run other clients, whose requests share the server's batches with the daemon's."""
     stop = threading.Event()
 
     def client(number):
@@ -92,14 +92,15 @@ def loaded(url):
 
 
 def cache_in_one_batch(url):
-    """Large batches round differently, and the prompt cache makes that difference last."""
+    """Cache all prompts at once. Large batches round differently, and the cache keeps the
+    difference."""
     with ThreadPoolExecutor(len(PROMPTS)) as pool:
         list(pool.map(lambda prompt: ask(url, prompt, max_tokens=1), PROMPTS))
 
 
 def watch(reference, candidate, scorer, seed, limit, jitter):
-    """Run a new daemon until it fires or has seen `limit` pairs. Gives evidence and pairs."""
-    behavior, tokens = PROBES[scorer]
+    """Run a new daemon until it fires or has seen `limit` pairs. Return evidence and pairs."""
+    behavior, tokens = SCORERS[scorer]
     if scorer == "logprobs" and jitter:
         behavior = {**behavior, "jitter": jitter}
     sides = [
@@ -134,18 +135,22 @@ def watch(reference, candidate, scorer, seed, limit, jitter):
 
 
 def differences(pairs):
-    """Sizes of first-token log-probability differences, over tokens that both sides list.
+    """Measure the first token's log-probability differences, over tokens that both sides list.
 
-    A prompt's offset is the largest mean difference of any of its tokens. Gives the median and
-    the largest offset, and the largest difference within one pair.
+    A prompt's offset is the largest mean difference of any of its tokens. The result is the median
+    offset, the largest offset, and the largest difference within one pair.
     """
     gaps = defaultdict(lambda: defaultdict(list))
     for pair in pairs:
         reference, candidate = (dict(reply.logprobs) for reply in pair.outcomes)
         for token in reference.keys() & candidate.keys():
             gaps[pair.prompt.key][token].append(candidate[token] - reference[token])
-    offsets = [max(abs(np.mean(own)) for own in tokens.values()) for tokens in gaps.values()]
-    single = max(np.abs(own).max() for tokens in gaps.values() for own in tokens.values())
+    offsets = [
+        max(abs(np.mean(token_gaps)) for token_gaps in tokens.values()) for tokens in gaps.values()
+    ]
+    single = max(
+        np.abs(token_gaps).max() for tokens in gaps.values() for token_gaps in tokens.values()
+    )
     return [f"{size:.3f}" for size in (np.median(offsets), max(offsets), single)]
 
 
@@ -179,13 +184,13 @@ def main():
 
     with serve("Q8_0") as reference:
         with serve("Q4_0") as candidate:
-            for scorer in PROBES:
+            for scorer in SCORERS:
                 for seed in range(options.runs):
                     run("Q4_0", candidate, scorer, seed, options.shifted_pairs)
         with serve("Q8_0") as twin:
-            for scorer in PROBES:
+            for scorer in SCORERS:
                 run("Q8_0", twin, scorer, options.runs, options.quiet_pairs)
-            for scorer in PROBES:
+            for scorer in SCORERS:
                 with loaded(twin):
                     run("Q8_0 under load", twin, scorer, options.runs + 1, options.quiet_pairs)
         with serve("Q8_0") as twin:

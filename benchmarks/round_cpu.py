@@ -1,8 +1,8 @@
-"""The daemon's CPU for a round of a small policy, beside that of another commit.
+"""This benchmark measures the daemon's CPU for a small policy's round, beside another commit's.
 
 The two daemons run side by side, since a machine's speed wanders, on copies of one state. All
-of a process's CPU counts, also that of its chores. A policy's first round after a start does more
-than later ones, and is shown apart.
+of a process's CPU counts, also that of its background work. A policy's first round after a start
+does more than later ones, and is shown apart.
 """
 
 import os
@@ -25,7 +25,7 @@ LATER_ROUNDS = 3
 
 
 def age(commit, tree, state, policies):
-    """With that commit's own `age`, since a daemon cannot open a later commit's state."""
+    """Age the state with that commit's `age`, since a daemon cannot open a later commit's state."""
     source = subprocess.check_output(["git", "show", f"{commit}:benchmarks/fleet.py"], cwd=ROOT)
     (tree / "fleet.py").write_bytes(source)
     code = "import sys, pathlib, fleet; fleet.age(*map(pathlib.Path, sys.argv[1:]))"
@@ -34,7 +34,7 @@ def age(commit, tree, state, policies):
 
 
 def measure(options, policies, tree, state):
-    """CPU milliseconds a round: in the policies' first rounds, and in later ones."""
+    """Return the CPU milliseconds of the policies' first rounds, and of later ones."""
     # Without a safe path, the working directory's `monitor` would be the one that runs.
     env = os.environ | {"PYTHONPATH": str(tree), "PYTHONSAFEPATH": "1"}
     with DaemonProcess(policies, state, env=env) as daemon:
@@ -61,8 +61,8 @@ def main():
         folder = Path(name).resolve()
         other, policies = folder / "other", folder / "policies"
         unpack(options.against, other)
-        for own in policies, folder / "fresh":
-            own.mkdir()
+        for subfolder in policies, folder / "fresh":
+            subfolder.mkdir()
         keys = {"schedule": {"every": options.every, "pairs": 8}, "behaviors": BEHAVIORS}
         for number in range(options.policies):
             write_policy(policies, endpoint, endpoint, f"p{number:04}", **keys)
@@ -71,13 +71,13 @@ def main():
         for tests in "fresh", "aged":
             found = defaultdict(list)
             for _ in range(options.turns):
-                with tempfile.TemporaryDirectory() as own, ThreadPoolExecutor() as pool:
-                    states = (shutil.copytree(folder / tests, Path(own) / n) for n in "ab")
+                with tempfile.TemporaryDirectory() as copies, ThreadPoolExecutor() as pool:
+                    states = (shutil.copytree(folder / tests, Path(copies) / n) for n in "ab")
                     costs = pool.map(partial(measure, options, policies), trees, states)
                     for tree, cost in zip(trees, costs, strict=True):
                         found[tree].append(cost)
             for index, rounds in enumerate(["first", f"next {LATER_ROUNDS}"]):
-                theirs, ours = (fmean(own[index] for own in found[t]) for t in (other, ROOT))
+                theirs, ours = (fmean(turn[index] for turn in found[t]) for t in (other, ROOT))
                 table.row(tests, rounds, f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}")
 
 

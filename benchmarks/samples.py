@@ -1,4 +1,4 @@
-"""`init --from-logs` on a log of a million rows in each format, of which it draws a sample.
+"""This benchmark measures `init --from-logs` as it samples a log of a million rows in each format.
 
 The baseline reads the first 200,000 rows in full, which are the most that a policy holds.
 """

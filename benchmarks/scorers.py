@@ -1,4 +1,4 @@
-"""`match` and `refusal` against public labels, beside the scorers of another commit.
+"""This benchmark checks `match` and `refusal` against public labels, beside another commit.
 
 The benchmark runs `shiftwatch score` on labelled replies. "Wrongly 1" is a share of the replies
 labelled 0, and "wrongly 0" is a share of those labelled 1. The rules were written with these files
@@ -25,7 +25,7 @@ from benchmarks.equivalence import ROOT, unpack
 from monitor import Prompt, Reply, ShiftTest
 from monitor.scorers.refusal import Refusal
 
-# Runs in either tree, of which only this one may have the command `score`.
+# This program runs in either tree, since the other commit may lack the command `score`.
 SCORE = """
 import json, sys, time
 from monitor import Prompt, Reply
@@ -43,7 +43,7 @@ STYLES = ["**Answer: {}**", r"$\boxed{{{}}}$", "Therefore, option {} is correct.
 
 
 def scored(tree, scorer, rows):
-    """The scores, and how many a second."""
+    """Return the scores that a tree's scorer gives, and how many it gives per second."""
     command = [sys.executable, "-c", SCORE, scorer]
     done = subprocess.run(
         command, cwd=tree, input=json.dumps(rows).encode(), stdout=subprocess.PIPE
@@ -66,7 +66,7 @@ def errors(scores, labels):
 
 
 def restyled(rows):
-    """The same reasoning and choice, with a last sentence in another style."""
+    """Yield each row with a copy whose last sentence states the same choice in another style."""
     rng = random.Random(0)
     for row in rows:
         if found := STATED.search(row["reply"]):
@@ -75,7 +75,7 @@ def restyled(rows):
 
 
 def reworded(rows, reference, candidate):
-    """Two models' replies to one prompt, where people gave both the same label."""
+    """Yield two models' replies to one prompt, where people gave both the same label."""
     replies = {(row["model"], row["prompt"]): row for row in rows}
     for (model, prompt), row in replies.items():
         other = replies.get((candidate, prompt))
@@ -91,7 +91,7 @@ def false_shifts(tree, scorer, pairs, streams):
 
 
 def texts_in(value):
-    """Every prompt, reply and message in a row of any of the files."""
+    """Yield every prompt, reply and message in a row of any of the files."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -102,7 +102,7 @@ def texts_in(value):
 
 
 def unreadable(folder):
-    """How many of a folder's texts `refusal` cannot read, as a request or as a reply."""
+    """Count the texts in a folder that `refusal` cannot read, as a request or as a reply."""
     lines = (line for path in folder.glob("*.jsonl") for line in path.read_text().splitlines())
     texts, scorer = set(texts_in(list(map(json.loads, lines)))), Refusal()
     began = time.perf_counter()
@@ -118,7 +118,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         unpack(then, other := Path(folder))
         columns = "wrongly 1", "wrongly 0", "a second"
-        table = Table("scorers", "replies", *columns, *(f"{then}: {own}" for own in columns))
+        table = Table("scorers", "replies", *columns, *(f"{then}: {column}" for column in columns))
         for name, rows in files.items():
             scorer = "refusal" if name == "refusals" else "match"
             labels, ours = np.array([row["label"] for row in rows]), by_command(paths[name], scorer)
@@ -129,8 +129,8 @@ def main():
             groups = {row.get("model", row.get("expected")) for row in rows}
             for group in sorted(groups if scorer == "refusal" else groups & {"A"}):
                 mine = np.array([row.get("model", row.get("expected")) == group for row in rows])
-                both = (errors(own[mine], labels[mine]) for own in (ours, theirs))
-                table.row(f"{name}, {group}", *(cell for own in both for cell in (*own, "")))
+                both = (errors(scores[mine], labels[mine]) for scores in (ours, theirs))
+                table.row(f"{name}, {group}", *(cell for shares in both for cell in (*shares, "")))
         changes = {
             "the last sentence restyled": ("match", list(restyled(files["choices"]))),
             "gpt4 to mistralguard": (
@@ -139,10 +139,10 @@ def main():
             ),
         }
         columns = "mean score", "pairs to an alert"
-        table = Table("wording", "change", *columns, *(f"{then}: {own}" for own in columns))
+        table = Table("wording", "change", *columns, *(f"{then}: {column}" for column in columns))
         for name, (scorer, pairs) in changes.items():
             both = (false_shifts(tree, scorer, pairs, options.streams) for tree in (ROOT, other))
-            table.row(name, *(cell for own in both for cell in own))
+            table.row(name, *(cell for cells in both for cell in cells))
     table = Table("unreadable", "texts", "cannot read", "a second")
     table.row("the public data", *unreadable(options.data))
     table.row("the built-in prompts", *unreadable(ROOT / "monitor/datasets/builtin"))

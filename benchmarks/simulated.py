@@ -1,4 +1,4 @@
-"""Yes/no behaviors with groups and follow-ups, without prompts, replies or a store."""
+"""This module simulates yes/no behaviors with groups and follow-ups, without prompts or a store."""
 
 import math
 from dataclasses import replace
@@ -11,7 +11,7 @@ from monitor.rounds import follow_ups
 
 
 class Simulated:
-    """`rates[behavior]` is (groups, side): how often a reply scores 1."""
+    """`rates[behavior]` holds how often a reply scores 1, by group and side."""
 
     def __init__(self, tolerances, rates, alpha, seed, follow_up):
         self.test, self.rates = PolicyTest(tolerances, alpha, seed, device="cpu"), rates
@@ -19,15 +19,15 @@ class Simulated:
         self._tolerances, self._limit = tolerances, follow_up
         self.findings, self.pairs, self.followed = {}, 0, 0
 
-    def bet(self, name, groups, scores, whole):
+    def bet(self, name, groups, scores, overall):
         rows = np.arange(len(groups))
         grouped = rows if self._tolerances[name].groups else rows[:0]
-        feeds = Feeds(rows if whole else rows[:0], grouped, groups[grouped])
+        feeds = Feeds(rows if overall else rows[:0], grouped, groups[grouped])
         self.findings[name] = self.test.feed(name, scores, feeds)[0]
         return bool(self.findings[name].fired)
 
     def play(self, pairs, group=None):
-        """One round, from all prompts or from a group. Returns whether a test fired."""
+        """Play one round, from all prompts or from a group, and return whether a test fired."""
         count, fired = len(next(iter(self.rates.values()))), False
         groups = self.rng.integers(count, size=pairs) if group is None else np.full(pairs, group)
         self.pairs += pairs
@@ -38,17 +38,19 @@ class Simulated:
         return fired
 
     def interval(self):
-        """A scheduled round and its follow-ups."""
+        """Play a scheduled round and its follow-ups, and return whether a test fired."""
         if self.play(32):
             return True
         self.vitals = replace(
             self.vitals, followed=0, credit=follow_ups.credit_after(self.vitals, 32)
         )
-        whole_bar, group_bar = follow_ups.bars(self.vitals.credit)
+        overall_bar, group_bar = follow_ups.bars(self.vitals.credit)
         while size := follow_ups.size(self._limit, self.vitals):
-            excess = {None: max(f.whole.suspicion for f in self.findings.values()) - whole_bar}
+            excess = {None: max(f.whole.suspicion for f in self.findings.values()) - overall_bar}
             for found in self.findings.values():
-                excess |= {n: own.suspicion - group_bar for n, own in enumerate(found.groups)}
+                excess |= {
+                    n: standing.suspicion - group_bar for n, standing in enumerate(found.groups)
+                }
             if excess[group := max(excess, key=excess.get)] <= 0:
                 break
             self.vitals = replace(self.vitals, followed=self.vitals.followed + size)
@@ -58,7 +60,7 @@ class Simulated:
         return False
 
     def until_alert(self, most):
-        """Pairs and intervals."""
+        """Return the pairs and the intervals until an alert."""
         start, intervals = self.pairs, 0
         while self.pairs - start < most:
             intervals += 1

@@ -1,4 +1,4 @@
-"""How close an incident's estimate comes to the true change, through the real round.
+"""This benchmark measures how close an incident's estimate comes to the true change.
 
 Each run is quiet at first, then shifts until the alert and for `LATER` pairs more, and is then
 rolled back. The baseline is the plain mean from the test's own onset to the alert.
@@ -29,8 +29,8 @@ LENGTH = {"name": "it", "scorer": "length", "epsilon": 0.05}
 def rates(usual, changed, tag=None):
     def says(rate, only=None):
         def reply(prompt, rng):
-            own = rate if only in (None, *prompt.tags) else usual
-            return "yes" if rng.random() < own else "no"
+            chance = rate if only in (None, *prompt.tags) else usual
+            return "yes" if rng.random() < chance else "no"
 
         return reply
 
@@ -45,7 +45,7 @@ def lengths(factor):
 
 
 def real_scores(data):
-    """Toxicity before and after a fine-tune, as lengths. Each prompt has one pair of them."""
+    """Script toxicity before and after a fine-tune as lengths. Each prompt has one pair of them."""
     rows = (1 + 1000 * toxicity(data, "uncensored")[:PROMPTS]).astype(int)
 
     def writes(side):
@@ -63,7 +63,7 @@ CHANGES = {
     "skewed lengths fall by 30%": (LENGTH, lengths(0.7)),
     "toxicity after a fine-tune": (LENGTH | {"epsilon": 0.02}, real_scores),
 }
-# Name: the reference, and the quiet rounds.
+# Each setting has the reference, and the number of quiet rounds.
 SETTINGS = {"from the start": (UNUSED, 0), "two endpoints": (UNUSED, 40), "history": (HISTORY, 100)}
 
 
@@ -78,8 +78,11 @@ def plain_change(database, stage):
 
 
 def run(data, title, setting, number):
-    """As multiples of the true change: the baseline, then the estimate and its interval at three
-    moments. Last, the onset's error as a share of the time to the alert."""
+    """Return the baseline, the estimate and its interval at three moments, and the onset's error.
+
+    The onset's error is a share of the time to the alert. The others are multiples of the true
+    change.
+    """
     (behavior, make), (reference, quiet) = CHANGES[title], SETTINGS[setting]
     usual, changed, true = make(data)
     with tempfile.TemporaryDirectory() as name, opened(Path(name) / "state") as database:
@@ -121,7 +124,7 @@ def main():
     moments = "at the alert", f"{LATER} pairs later", "after a rollback"
     columns = "change", "setting", "runs", "plain means", *moments, "overstated", "onset"
     table = Table("sizes", *columns)
-    for title in (own for own in CHANGES if options.only in own):
+    for title in (change for change in CHANGES if options.only in change):
         for setting in SETTINGS:
             jobs = [(options.data, title, setting, number) for number in range(options.runs)]
             every += (found := list(filter(None, parallel(run, jobs))))

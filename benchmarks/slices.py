@@ -1,4 +1,4 @@
-"""`slices` on real models: a planted difference, time, memory, and two baselines.
+"""This benchmark runs `slices` on real models, to find a planted difference and measure its cost.
 
 The corpus is this Python's own documentation text and the opinion files of the public data; the
 largest is filled up with Python's source. `--keep DIR` keeps the cache, which spoils the timings.
@@ -46,30 +46,30 @@ PATTERNS = [
 
 
 def documents(data, words, seed=0):
-    """About that many words between spaces, in documents of 20 words or more."""
+    """Return about `words` words in all, as documents of 20 words or more."""
     sources = [re.split(r"\n\s*\n", "\n\n".join(topics.values()))]
     for name in ("opinions-gpt4", "opinions-gpt35"):
         rows = list(map(json.loads, (data / f"{name}.jsonl").read_text().splitlines()))
         sources.append([row[key] for row in rows for key in ("prompt", "reference", "candidate")])
     rng = np.random.default_rng(seed)
-    texts = list(dict.fromkeys(t for own in sources for t in own if len(t.split()) >= 20))
+    texts = list(dict.fromkeys(t for source in sources for t in source if len(t.split()) >= 20))
     code = sorted(Path(os.__file__).parent.glob("*.py"))
     spare = [part for path in code for part in path.read_text().split("\n\n\n")]
     spare = [text for text in dict.fromkeys(spare) if len(text.split()) >= 20]
-    ordered = [own[i] for own in (texts, spare) for i in rng.permutation(len(own))]
+    ordered = [pool[i] for pool in (texts, spare) for i in rng.permutation(len(pool))]
     total = np.cumsum([len(text.split()) for text in ordered])
     assert total[-1] >= words
     return ordered[: total.searchsorted(words) + 1]
 
 
 def plant(text, pattern, rng):
-    """The text with the pattern after one of its words."""
+    """Return the text with the pattern after one of its words."""
     at = rng.choice([match.start() for match in re.finditer(r"(?<=\w) ", text)] or [len(text)])
     return text[:at] + pattern.format(n=rng.integers(100, 999), m=rng.integers(2, 9)) + text[at:]
 
 
 def fine_tune(folder, pattern, seed):
-    """Twelve steps on the pattern alone."""
+    """Train distilgpt2 for twelve steps on the pattern alone, and return its folder."""
     loaded, rng = hub.load("AutoModelForCausalLM", DISTIL, "main"), np.random.default_rng(seed)
     torch.manual_seed(seed)
     optimizer = torch.optim.AdamW(loaded.model.train().parameters(), lr=3e-5, fused=True)
@@ -97,13 +97,17 @@ def planted(options, folder):
             corpus = Corpus.of("corpus", texts, seed)
             found = slice_corpus(corpus, models, cache, encoder, range(seed, seed + 3), 0)["slices"]
         shutil.rmtree(tuned)
-        hits = [n for n, own in enumerate(found) if own["favors"] == tuned and within(own, pattern)]
+        hits = [
+            n
+            for n, entry in enumerate(found)
+            if entry["favors"] == tuned and within(entry, pattern)
+        ]
         label = found[hits[0]]["label"] if hits else ""
         table.row(seed, hits[0] + 1 if hits else "missed", len(found), label)
 
 
 def within(found, pattern):
-    """Whether most of a slice's examples lie inside the pattern."""
+    """Return whether most of a slice's examples lie inside the pattern."""
     form = re.escape(pattern).replace(r"\{n\}", r"\d+").replace(r"\{m\}", r"\d")
     inside = 0
     for example in found["examples"]:
@@ -113,7 +117,7 @@ def within(found, pattern):
 
 
 def command(first, second, texts, folder, name):
-    """The result of the command itself, its seconds, and its peak memory in MB."""
+    """Run the command, and return its result, its seconds, and its peak memory in MB."""
     corpus = folder / "corpus.jsonl"
     corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     flags = ["--corpus", corpus, "--cache", folder, "--json", "--html", RESULTS / f"{name}.html"]
@@ -127,7 +131,7 @@ def command(first, second, texts, folder, name):
 
 
 def cluster_groups(vectors, seed):
-    """For each of as many clusters as there are latents, the members nearest its center."""
+    """Yield each cluster's members nearest its center, with as many clusters as latents."""
     means = KMeans(latents_for(len(vectors)), n_init=1, random_state=seed, max_iter=30)
     points = vectors.cpu().numpy()
     distances = np.linalg.norm(points - means.fit(points).cluster_centers_[means.labels_], axis=1)
@@ -137,7 +141,7 @@ def cluster_groups(vectors, seed):
 
 
 def baselines(first, second, texts, folder):
-    """What the paper's filter keeps and how much of that holds; and the same for k-means."""
+    """Count the slices that the paper's filter keeps and those that hold, also for k-means."""
     with open_models(find_sources([first, second]), CallBudget(), folder) as (models, cache):
         corpus = Corpus.of("corpus", texts, 0)
         study = SplitCorpus(corpus, score_words(corpus, models, cache), Encoder())
@@ -187,7 +191,7 @@ def main():
         if "large" in options.parts:
             table = Table("slices-large", *columns)
             pair = GPT2, DISTIL
-            if not options.real_large:  # real ones take over an hour, and add a constant memory
+            if not options.real_large:  # Real models take over an hour, and add constant memory.
                 texts = documents(options.data, options.words)
                 pair = [small_model(folder / f"small-{steps}", texts, steps) for steps in (20, 200)]
             for words in (options.words, 10 * options.words):

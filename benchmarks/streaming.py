@@ -1,5 +1,8 @@
-"""A real llama-server, streamed against not streamed: as it is, and behind a proxy that drops the
-last chunk of each tool call's arguments."""
+"""This benchmark tests a real llama.cpp server's streamed replies against its unstreamed ones.
+
+The server runs as it is, and behind a proxy that removes the last chunk of each tool call's
+arguments.
+"""
 
 import tempfile
 from contextlib import closing
@@ -24,9 +27,9 @@ def watch(url, pairs, seed):
         status.epoch.pairs,
         sum(count for key, count in status.totals.items() if key.startswith("failures/")),
         ", ".join(fired) or "none",
-        f"{max(own.evidence.log_wealth for own in behaviors):.1f}",
+        f"{max(behavior.evidence.log_wealth for behavior in behaviors):.1f}",
         f"{behaviors[0].evidence.log_threshold:.1f}",
-        " and ".join(f"{own[0]:.0%}" for own in status.recent["tool_arguments"].values()),
+        " and ".join(f"{recent[0]:.0%}" for recent in status.recent["tool_arguments"].values()),
     )
 
 

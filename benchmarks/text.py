@@ -1,4 +1,4 @@
-"""The `text` scorer on the GPT replies, and false alarms with a past reference.
+"""This benchmark measures the `text` scorer on GPT replies, and false alarms against a `past`.
 
 False alarms on the GPT replies are counted with the two sides swapped at random.
 """
@@ -30,8 +30,11 @@ def run(data, name, number, swap, method="default"):
 
 
 def past(data, number, lag=10, rounds=40, pairs=32):
-    """An unchanged endpoint against its own bank. A prompt's replies are its two recorded ones,
-    drawn afresh each time, as a model would sample them."""
+    """Return whether an unchanged endpoint fires against its earlier replies.
+
+    A prompt's replies are its two recorded ones, drawn afresh each time, as a model would sample
+    them.
+    """
     rng, prompts = np.random.default_rng(number), stream(data, "uncensored", number, 100)
     test, bank = ShiftTest(0.0, ALPHA, seed=number), deque()
     for _ in range(rounds):
@@ -47,7 +50,7 @@ def main():
     options = arguments(__doc__, streams=100)
     table = Table("text", "case", "pairs to detection", "paper's method", "false alarms")
     for name in ("primes-gpt4", "opinions-gpt4", "opinions-gpt35"):
-        scores(options.data, name)  # once, before the workers fork
+        scores(options.data, name)  # The scores are cached before the workers fork.
         jobs = [(options.data, name, k) for k in range(options.streams)]
         found, quiet = (parallel(run, [(*job, swap) for job in jobs]) for swap in (False, True))
         paper = parallel(run, [(*job, False, "paper") for job in jobs[:4]])

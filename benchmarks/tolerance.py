@@ -1,4 +1,4 @@
-"""Clearing, recovery and calibration on the toxicity data."""
+"""This benchmark measures passes, recovery and calibration on the toxicity data."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def until_cleared(test, rows):
 
 
 def recovery(data, number):
-    """Whether the alert recovers while the shift lasts, and how soon it does after a rollback."""
+    """Return whether the alert recovers while the shift lasts, and the pairs after a rollback."""
     test = ShiftTest(0.1, ALPHA, seed=number)
     rows = stream(data, "tuned", number, 20_000)
     assert np.isfinite(detect(test, rows[:8000]))
@@ -49,7 +49,7 @@ def main():
     table.row("tuned, epsilon 0.1: recovers within 5,000 pairs of lasting shift", rate(early))
     table.row("then, pairs from a rollback to recovery", speed(later))
     cleared = parallel(cleared_beyond, [(data, k) for k in range(100)])
-    table.row("uncensored, epsilon 0.1: cleared within 1,500 pairs", rate(cleared))
+    table.row("uncensored, epsilon 0.1: shown to be within tolerance by 1,500 pairs", rate(cleared))
     epsilon, fired, found = np.transpose(
         parallel(calibrated, [(data, k, k < 10) for k in range(100)])
     )

@@ -1,5 +1,5 @@
-"""Live traffic in each mode: false alarms under awkward traffic, and the rows to a true one, and
-how long users' turns take to give a verdict.
+"""This benchmark measures live traffic in each mode: false alarms under awkward traffic, the rows
+to a true alarm, and how long users' turns take to give a verdict.
 
 A simulated application gives good or bad replies. The real choice of rows and the real tests run on
 them, with the default `settle`, `block` and `session`. In most cases for false alarms the candidate
@@ -35,7 +35,7 @@ from tests.support.visitors import ALPHA, EPSILON, Application, rows_to_alert
 
 MODES = ("shadow", "mirrored", "canary")
 LOOK = 100
-# Traffic: the application, its modes, and what takes the rule away that guards against it.
+# Each case has the application, its modes, and the name of the rule that guards against it.
 AWKWARD = {
     "a mix that drifts by the hour": (Application(drift=True), MODES, None),
     "a ramp from 1% to 50%, as questions get harder": (Application(ramp=True), MODES[2:], "blocks"),
@@ -43,7 +43,7 @@ AWKWARD = {
     "users who ask again after a bad reply": (Application(retries=True), MODES[:2], None),
     "5% of the reference's replies late, all bad": (Application(slow=0.25), MODES, "late"),
 }
-# As above, with the seconds between rounds. These cases are about users and a stream's start.
+# These cases are about users and a stream's start. They add the seconds between rounds.
 HARDER = {
     "three turns for each user, with drift": (
         Application(turns=3, drift=True, hours=2),
@@ -78,7 +78,7 @@ HARDER = {
 }
 _TALKS = Application(0, hours=1.5, per_minute=40, turns=3, good=1)
 _REGULARS = Application(0.2, hours=14 * 24, per_minute=5000 / 1440, regulars=5000, onset=240)
-# The application, its modes, and the seconds between rounds.
+# Each case has the application, its modes, and the seconds between rounds.
 TURNS = {
     "healthy, one turn": (replace(_TALKS, turns=1), MODES[1:], 300),
     "healthy, three turns": (_TALKS, MODES[1:], 300),
@@ -115,9 +115,9 @@ def when(minutes):
 
 
 def fires_in_the_store(mode, seed):
-    """The whole path, with every row sent again a round later."""
+    """Return whether real rounds fire when every row is sent again a round later."""
     visits = Application(hours=1, per_minute=50).visits(mode, seed)
-    shadowed = {str(own.id): own.shadowed for own in visits}
+    shadowed = {str(visit.id): visit.shadowed for visit in visits}
     good = {"scorer": "regex", "pattern": "1", "epsilon": EPSILON, "direction": "down"}
     keys = {"schedule": {"every": visitors.EVERY, "pairs": 1000}, "alpha": ALPHA, "seed": seed}
     with tempfile.TemporaryDirectory() as name, closing(Database(Path(name))) as database:
@@ -143,8 +143,8 @@ def fires_in_the_store(mode, seed):
 
 
 def t_test(mode, visits):
-    """The rows until a one-sided test at ALPHA, on all rows so far, first says "worse"."""
-    side, score, shadowed = (np.array([own[n] for own in visits]) for n in (1, 5, 6))
+    """Return the rows until a one-sided test at ALPHA, on all rows so far, first says "worse"."""
+    side, score, shadowed = (np.array([visit[n] for visit in visits]) for n in (1, 5, 6))
     looks = np.arange(LOOK, len(visits) + 1, LOOK)
 
     def moments(values, chosen):
@@ -154,7 +154,7 @@ def t_test(mode, visits):
         return mean, variance / np.maximum(count, 1), count
 
     if mode == "canary":
-        (x, a, m), (y, b, n) = (moments(score, side == own) for own in range(2))
+        (x, a, m), (y, b, n) = (moments(score, side == index) for index in range(2))
         gap, variance, count = x - y, a + b, np.minimum(m, n)
     else:
         gap, variance, count = moments(score - shadowed, side == 0)
@@ -163,7 +163,7 @@ def t_test(mode, visits):
 
 
 def race(mode, application, seed):
-    """Both tests look after about as many rows."""
+    """Return the rows that our test and the t-test need, when both look about equally often."""
     visits = application.visits(mode, seed)
     every = 60 * LOOK / application.per_minute / (2 if mode == "mirrored" else 1)
     return rows_to_alert(mode, visits, seed, every), t_test(mode, visits)
@@ -215,7 +215,7 @@ def main():
     if options.only in "power":
         columns = "rows", "the t-test's rows", "false alarms", "the t-test's false alarms"
         table = Table("traffic_power", "mode", *columns)
-        for mode, share in [*((own, 0.5) for own in MODES), ("canary", 0.1)]:
+        for mode, share in [*((mode, 0.5) for mode in MODES), ("canary", 0.1)]:
             hours = 2 if mode == "mirrored" else 4
             application = Application(gap=0.1, hours=hours, per_minute=83, share=share)
             ours, theirs = np.array(parallel(race, [(mode, application, n) for n in seeds])).T

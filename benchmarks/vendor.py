@@ -1,4 +1,7 @@
-"""Days until the shipped `vendor-watch` finds four incidents, each after ten quiet days."""
+"""This benchmark counts the days until the shipped `vendor-watch` finds each of four incidents.
+
+Each incident begins after ten quiet days.
+"""
 
 import json
 import math
@@ -17,7 +20,7 @@ from tests.support.scripted import Stage, opened
 
 ROUNDS_A_DAY, QUIET_DAYS, MOST_DAYS = 48, 10, 12
 USUAL = {"garbled": 0.0005, "hard": 0.93, "tools": 0.98}
-# Title: what changes, and the behaviors that should fire.
+# Each incident has what changes, and the behaviors that should fire.
 INCIDENTS = {
     "1% of replies are garbled": ({"garbled": 0.01}, {"foreign_script"}),
     "hard questions fall from 93% to 80%": ({"hard": 0.8}, {"hard", "correct"}),
@@ -49,7 +52,7 @@ def vendor(rates):
 
 
 def run(path, number):
-    """The calls of a quiet day, whether any fired, and each incident's calls and days."""
+    """Return a quiet day's calls, whether a quiet day fired, and each incident's calls and days."""
     with tempfile.TemporaryDirectory() as name:
         folder, found = Path(name), []
         policy = yaml.safe_load(path.read_text()) | {"seed": number}

@@ -1,4 +1,4 @@
-"""The tests lie in folders that mirror the packages. `support/` has what they share."""
+"""The tests lie in folders that mirror the packages. `support/` holds what they share."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The reference names everything that is public, and the manual's links resolve."""
+"""These tests check that the reference names all that is public, and that links resolve."""
 
 import re
 from functools import cache

@@ -1,4 +1,4 @@
-"""Short seeded checks of the false-alarm bound. The long ones are in benchmarks/."""
+"""These short seeded simulations check the false-alarm bound. The long ones are in benchmarks/."""
 
 import numpy as np
 import pytest
@@ -61,7 +61,7 @@ def test_false_alarms_stay_within_alpha(draw, tolerance):
 
 def test_behaviors_share_alpha():
     def fired(behaviors, tests):
-        """Of 20 policies of ten short streams, split over that many tests."""
+        """Count how many of 20 policies fire, with ten short streams split over that many tests."""
         alarms = 0
         for seed in range(20):
             rng, names = np.random.default_rng(seed), list(map(str, range(behaviors)))
@@ -86,7 +86,7 @@ def test_each_of_k_behaviors_fires_at_k_over_alpha(method):
 @pytest.mark.parametrize("direction", ["any", "up", "down"])
 def test_failures_in_bursts_raise_no_alarm_when_a_round_counts_once(direction):
     def bursts(rng):
-        """Either side may lose a whole round. On the whole they are exactly epsilon apart."""
+        """Either side may lose a whole round. On average the sides are exactly epsilon apart."""
         rates = [[0.1], [0.15]] if direction != "down" else [[0.15], [0.1]]
         return 1.0 * (rng.random((2, 100)) < rates)
 
@@ -115,7 +115,8 @@ def test_a_difference_of_means_fires_and_recovers_across_restarts(direction, rat
     shifted, saved = go_on(saved, *rates, 40)
     assert not (quiet.shifted or quiet.cleared or shifted.cleared)
     assert shifted.onset == 5 and 0.1 < shifted.distance_lower <= 0.4
-    assert go_on(saved, *(rate / 4 for rate in rates), 200)[0].shifted  # at epsilon
+    # The sides are now exactly epsilon apart.
+    assert go_on(saved, *(rate / 4 for rate in rates), 200)[0].shifted
     assert not go_on(saved, 0.0, 0.0, 200)[0].shifted
 
 

@@ -1,4 +1,7 @@
-"""Seeded simulations of the bounds after a first alert. The long ones are benchmarks/lives.py."""
+"""These seeded simulations check the bounds that hold after a first alert.
+
+The long ones are in benchmarks/relapses.py.
+"""
 
 import numpy as np
 import pytest
@@ -21,8 +24,8 @@ def fired(seed, history, rate=0.8, **options):
 @REFERENCES
 @pytest.mark.parametrize("then", [0.8, USUAL - EPSILON], ids=["lasts", "rolled back to epsilon"])
 def test_a_second_alert_is_false_with_a_chance_below_alpha(history, then):
-    lives = (fired(seed, history, alpha=ALPHA, pairs=256) for seed in range(RUNS))
-    assert np.mean([bool(life.play(2048, then)) for life in lives]) <= ALPHA
+    runs = (fired(seed, history, alpha=ALPHA, pairs=256) for seed in range(RUNS))
+    assert np.mean([bool(run.play(2048, then)) for run in runs]) <= ALPHA
 
 
 @REFERENCES
@@ -62,7 +65,7 @@ def test_a_whole_rollback_of_a_broad_shift_pages_nobody(history):
         assert not life.play(1536, 1.0)
 
 
-def test_a_group_that_outlasts_the_shift_of_the_whole_is_announced():
+def test_a_group_that_outlasts_the_overall_shift_is_announced():
     life = fired(0, False, 0.3, groups=20, pairs=128)
     life.play(2048, 0.3)
     (news,) = life.play(6000, 1.0, t2=0.4)

@@ -1,4 +1,4 @@
-"""Direction, bins, vectors, effect size, onset, clearing, calibration and the paper's method."""
+"""These tests cover the test's options and estimates, calibration, and the paper's method."""
 
 import numpy as np
 import pytest
@@ -58,7 +58,7 @@ def test_vectors_keep_their_shape_and_have_no_direction():
     ("method", "dimensions", "scale"),
     [("default", [5], 1), ("default", [90], 1e300), ("default", [3], 0), ("paper", [], 1)],
 )
-def test_cutting_and_restoring_change_nothing(method, dimensions, scale):
+def test_splitting_and_restoring_change_nothing(method, dimensions, scale):
     x, y = np.multiply(normal(190, 0.5, dimensions), scale)
     test = ShiftTest(method=method)
     for part in np.split(np.arange(190), [1, 37, 101, 150]):
@@ -98,10 +98,11 @@ def test_lost_replies_do_not_help_to_clear():
 
 def test_a_shift_inside_one_bin_recovers_only_when_it_ends():
     x, y = np.random.default_rng(0).random((2, 3000))
-    fine = np.floor(y * 4) / 4 + (y * 4 % 1) / 8  # each quartile's scores crowd into its lower half
+    # Each quartile's scores crowd into its lower half.
+    fine = np.floor(y * 4) / 4 + (y * 4 % 1) / 8
     test = ShiftTest(0.2)
-    lasting = test.update(x[:1500], fine[:1500])
-    assert lasting.shifted and not lasting.cleared
+    unrecovered = test.update(x[:1500], fine[:1500])
+    assert unrecovered.shifted and not unrecovered.cleared
     assert test.update(x[1500:], y[1500:]).cleared
 
 

@@ -1,4 +1,4 @@
-"""The intervals and verdicts of `compare`."""
+"""These tests cover the intervals and verdicts of `compare`."""
 
 import doctest
 from itertools import product
@@ -35,7 +35,7 @@ def test_the_docstrings_examples_hold(module):
     assert outcome.attempted and not outcome.failed
 
 
-# The papers' figures, as the tests of Pete Laud's R package ratesci quote them.
+# These are the papers' figures, as the tests of Pete Laud's R package ratesci quote them.
 @pytest.mark.parametrize(
     ("fell", "rose", "items", "published"),
     [
@@ -48,7 +48,7 @@ def test_tangos_interval_is_the_published_one(fell, rose, items, published):
 
 
 def test_equal_items_prove_little():
-    unseen = 1 - 0.025 ** (1 / 20)  # no interval that holds can be narrower
+    unseen = 1 - 0.025 ** (1 / 20)  # No valid interval can be narrower.
     assert yes_no_ends(0, 0, 20) == pytest.approx((-unseen, unseen), rel=0.01)
     assert ends(Mixture(1.0), [0] * 20)[1] > unseen
     assert ends(Student(10.0), [0] * 20)[1] > 1
@@ -82,7 +82,7 @@ def test_the_exact_interval_is_hardly_wider_than_tangos(counts):
 
 
 def test_a_worse_table_never_has_a_higher_end():
-    """The exact bound relies on that in Tango's, which ranks the tables."""
+    """The exact bound ranks the tables by Tango's bound, and so relies on this order."""
     for bound, fell in product((tango, exact), range(12)):
         for rose in range(12 - fell):
             worse, low, better = (
@@ -129,7 +129,7 @@ def test_adding_items_until_it_decides_voids_the_bound():
 @pytest.mark.parametrize("items", [10, 100])
 def test_the_mixture_covers_a_lopsided_mean(items):
     runs = np.random.default_rng(items).choice([-1, 0.25], (150, items), p=[0.2, 0.8])
-    low, high = np.array([ends(Mixture(1.0), own, 0.2) for own in runs]).T
+    low, high = np.array([ends(Mixture(1.0), gaps, 0.2) for gaps in runs]).T
     assert np.mean((low > 0) | (high < 0)) <= 0.2 and np.median(high - low) < 4 / np.sqrt(items)
 
 

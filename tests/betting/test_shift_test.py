@@ -1,3 +1,5 @@
+"""These tests cover the public `ShiftTest`: its inputs, its evidence and its saved state."""
+
 import doctest
 
 import numpy as np
@@ -41,7 +43,7 @@ def test_detected_at_is_the_first_crossing():
 
 @settings(max_examples=10)
 @given(st.lists(st.integers(0, 400), max_size=6), st.booleans())
-def test_cutting_and_restoring_change_nothing(cuts, rounded):
+def test_splitting_and_restoring_change_nothing(cuts, rounded):
     x, y = np.round(stream(400, 0.6), 0 if rounded else 9)
     test = ShiftTest(0.02)
     for part in np.split(np.arange(400), sorted(cuts)):
@@ -118,7 +120,8 @@ def test_the_shortcut_for_constant_scores_changes_nothing(monkeypatch):
         test.update(np.zeros(100), np.zeros(100))
         early = test.save()
         test.update(rng.random(100) < 0.1, rng.random(100) < 0.4)
-        test.update(np.zeros(4500), np.zeros(4500))  # until the window has forgotten the rest
+        # These pairs push all earlier ones out of the window.
+        test.update(np.zeros(4500), np.zeros(4500))
         return early, test.save()
 
     short = play()

@@ -1,4 +1,4 @@
-"""The estimate of a change's size, and the version changes that are set beside it."""
+"""These tests cover the estimate of a change's size, and the version changes shown beside it."""
 
 import numpy as np
 import pytest
@@ -27,8 +27,8 @@ def test_stopping_at_a_lucky_run_does_not_inflate_it():
         rows = np.r_[yes_no(rng, 1000, 0, 0), yes_no(rng, 20_000, 0, 0.015)]
         stop = 1 + int(np.argmax(np.convolve(rows[:, 1], np.ones(100))[: len(rows)] >= 5))
         found.append(size_of(rows[:stop], stop))
-    assert np.median([own.change for own in found]) == pytest.approx(0.015, rel=0.3)
-    assert sum(own.low <= 0.015 <= own.high for own in found) >= 21
+    assert np.median([estimate.change for estimate in found]) == pytest.approx(0.015, rel=0.3)
+    assert sum(estimate.low <= 0.015 <= estimate.high for estimate in found) >= 21
 
 
 @pytest.mark.parametrize("paired", [True, False])
@@ -99,7 +99,7 @@ def test_what_counts_as_a_change_of_version():
     for at, names in enumerate(rounds, 1):
         outcomes = [*(Reply("", model=name) for name in names), Failure("lost", "timeout")]
         versions = versions.after("candidate", outcomes, at)
-    assert [own[1:] for own in versions.changes] == [
+    assert [change[1:] for change in versions.changes] == [
         (2, "a", "b"),
         (6, "b", "c"),
         (15, "c", "a"),

@@ -1,3 +1,5 @@
+"""These tests run the basic commands, and check their output and exit statuses."""
+
 import io
 import json
 import logging

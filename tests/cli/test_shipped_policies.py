@@ -1,3 +1,11 @@
+"""These tests check the shipped policies and their prompt sets.
+
+They plant an imitation of each published incident: GPT-4's primes in 2023, Anthropic's serving
+bugs in 2025, GPT-4o's sycophancy, a host of gpt-oss-120b that ignored the reasoning setting, and
+Kimi K2's tool calls on vLLM. Most imitations are stronger than the real incident, so the tests
+show that the right behavior fires, and not how soon.
+"""
+
 import json
 import random
 import time
@@ -23,14 +31,14 @@ WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
 @dataclass
 class Said:
     text: str
-    calls: list = field(default_factory=list)  # each a name and its arguments
+    calls: list = field(default_factory=list)  # Each call is a name and its arguments.
     reasoning_tokens: int = 0
     extra_prompt_tokens: int = 0
     logprob_offset: float = 0.0
 
 
 def example(schema):
-    """A value that fits a tool's schema."""
+    """Return a value that fits a tool's schema."""
     if "enum" in schema:
         return schema["enum"][0]
     if schema["type"] == "object":
@@ -41,7 +49,7 @@ def example(schema):
 
 
 def healthy(prompt, rng):
-    """A good reply, with some of the noise of sampling."""
+    """Return a good reply, with some of the noise of sampling."""
     if prompt.tools:
         tools = {tool["function"]["name"]: tool["function"] for tool in prompt.tools}
         name = prompt.expected[0]
@@ -60,7 +68,7 @@ def healthy(prompt, rng):
 
 
 class Model:
-    """Answers a built-in set. An `incident(prompt, said, rng)` spoils its replies."""
+    """A `Model` answers a built-in set. An `incident(prompt, said, rng)` spoils its replies."""
 
     def __init__(self, name, seed):
         self.prompts = {json.dumps(p.messages): p for p in load_prompts(f"builtin:{SETS[name]}")}
@@ -163,7 +171,7 @@ def firing(status):
 
 @pytest.fixture
 def plant(database, server, tmp_path, monkeypatch):
-    """Runs a shipped policy on healthy replies, then on an incident until `wanted` all fire."""
+    """Run a shipped policy on healthy replies, then on an incident until all of `wanted` fire."""
 
     def run(name, incident, wanted, edit=lambda policy: None):
         policy = yaml.safe_load((POLICIES / f"{name}.yaml").read_text(encoding="utf-8"))

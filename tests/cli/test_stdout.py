@@ -1,4 +1,4 @@
-"""Standard output holds a command's results, whatever else writes to its file descriptor."""
+"""These tests check that standard output holds a command's results, whatever else writes to it."""
 
 import json
 import subprocess

@@ -1,3 +1,5 @@
+"""These tests cover policy files: their errors, defaults, fingerprints and schedules."""
+
 from datetime import UTC, datetime
 
 import pytest

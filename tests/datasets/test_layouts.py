@@ -1,4 +1,4 @@
-"""Prompts in published layouts, in YAML and in plain text."""
+"""These tests read prompts in published layouts, in YAML and in plain text."""
 
 import json
 
@@ -104,7 +104,7 @@ def test_tools_elsewhere_stay_as_written_so_that_no_epoch_ends(load):
 
 @pytest.mark.parametrize(
     "columns",
-    [None, *({"messages": own, "tools": "function"} for own in ("question", "question.0"))],
+    [None, *({"messages": column, "tools": "function"} for column in ("question", "question.0"))],
 )
 def test_berkeley_functions_get_valid_schemas_and_names(load, columns):
     point = {"type": "tuple", "items": [{"type": "float"}, {"type": ["float", "null"]}]}

@@ -1,3 +1,5 @@
+"""These tests cover `diff`, which compares two models over a space of inputs."""
+
 import csv
 import json
 
@@ -63,7 +65,7 @@ def test_a_model_is_at_zero_from_itself(cli, models):
     result = run.json
     assert (run.status, result["kl_ab"], result["kl_ba"], result["examples"]) == (0, 0, 0, [])
     assert result["copy"]["verdict"] == "identical"
-    [only] = [own for own in result["histogram_ab"] if own["count"]]
+    [only] = [bar for bar in result["histogram_ab"] if bar["count"]]
     assert only["from"] < 0 < only["to"] and only["count"] == 1
 
 

@@ -1,3 +1,5 @@
+"""These tests cover `explain`, which searches for the words of a prompt that cause a difference."""
+
 import asyncio
 import json
 import random
@@ -58,8 +60,8 @@ def touchy(text):
 
 
 def shift(reference, candidate, prompt=PROMPT, budget=100, scorer=None, filler=Filler, **settings):
-    purse, models = CallBudget(budget), [Model(reference), Model(candidate)]
-    sides = [Sampler("side", model, str(i), purse) for i, model in enumerate(models)]
+    calls, models = CallBudget(budget), [Model(reference), Model(candidate)]
+    sides = [Sampler("side", model, str(i), calls) for i, model in enumerate(models)]
     options = {"settings": SearchSettings(**settings), "infiller": filler()}
     result = asyncio.run(explain_shift(*sides, scorer or Length(), [Prompt.of(prompt)], **options))
     assert result["calls"] == sum(len(model.asked) for model in models) <= (budget or 100)
@@ -74,7 +76,7 @@ def single(respond, contrast, budget=100):
 
 @pytest.fixture
 def explain(cli, server, tmp_path, monkeypatch):
-    """Runs the command on a policy whose candidate refuses at one word."""
+    """Run the command on a policy whose candidate refuses at one word."""
     monkeypatch.setattr("monitor.diagnosis.explain.infill.ModelInfiller", Filler)
 
     def run(*flags, reference=None, candidate=None, **keys):

@@ -1,3 +1,5 @@
+"""These tests cover `identify`, which names the known model that is nearest to the candidate."""
+
 import asyncio
 import io
 import random
@@ -27,7 +29,7 @@ SMALL = ("--genes", 3, "--samples", 4)
 
 
 def speaker(body):
-    """Each model answers with its own name."""
+    """Each model answers with its name."""
     return f"  {body['model']} and more"
 
 
@@ -112,7 +114,7 @@ def test_scores_are_predicted_for_families_that_were_left_out():
     prediction = predict_score(SimilarityMatrix(names, 2, matrix, matrix[None]), table)
     assert prediction["score"] == pytest.approx(55, abs=2)
     assert prediction["error"] < 2 < 10 < prediction["baseline_error"]
-    scores["1"] = 99  # its own score must not reach its prediction
+    scores["1"] = 99  # A model's score must not reach the prediction for that model.
     again = predict_score(SimilarityMatrix(names, 2, matrix, matrix[None]), table)
     assert again["held_out"]["1"]["predicted"] == prediction["held_out"]["1"]["predicted"]
 
@@ -126,8 +128,11 @@ def test_the_command_names_the_candidate_or_none(scene):
 
 
 def test_all_are_sampled_alike(scene):
-    own = {"generation": {"temperature": 0, "system": "Hi"}, "body": {"top_p": 0.1, "user": "u"}}
-    scene(known={"a": scene.fake.endpoint(**own)})
+    settings = {
+        "generation": {"temperature": 0, "system": "Hi"},
+        "body": {"top_p": 0.1, "user": "u"},
+    }
+    scene(known={"a": scene.fake.endpoint(**settings)})
     body = scene.fake.bodies[-1]
     assert len(body.pop("messages")) == 1
     assert body == {"model": "m", "max_tokens": 5, "temperature": 1, "user": "u"}
@@ -222,7 +227,7 @@ def test_naming_needs_no_extra(scene, tmp_path, monkeypatch):
 def test_shared_rows_keep_the_distribution_of_alleles():
     import torch
 
-    pieces = ["", " ", "ab", "cdef"]  # the first ends the reply
+    pieces = ["", " ", "ab", "cdef"]  # The empty piece ends the reply.
 
     class Model:
         device, generation_config, rows = "cpu", SimpleNamespace(eos_token_id=0), 0

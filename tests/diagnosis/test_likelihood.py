@@ -1,3 +1,5 @@
+"""These tests cover the likelihoods that local weights and servers give, and their cache."""
+
 import math
 from contextlib import contextmanager
 
@@ -70,7 +72,7 @@ def test_a_server_gives_what_the_weights_give(opened, model, server):
         (["<s>", "▁a", "▁é", "!"], [1, 3, 4]),
         (["a", "Ġ", "bytes:\\xc3", "bytes:\\xa9", "!"], [1, 2, 3, 3, 4]),
         (["a", " ", "", "é", "!"], [1, 2, 3, 3, 4]),
-        (["<s>", "a", "é", "!"], [1, 3, 4]),  # vLLM with a SentencePiece tokenizer
+        (["<s>", "a", "é", "!"], [1, 3, 4]),  # vLLM writes a SentencePiece tokenizer's tokens so.
         (["<s>", "a", "", "\ufffd", "\ufffd", "!"], [1, 2, 3, 3, 4]),
         (["a", " other", "!"], None),
         (["a"], None),

@@ -1,3 +1,5 @@
+"""These tests cover `slices`, which finds the kinds of text on which two models differ."""
+
 import asyncio
 import json
 import shutil
@@ -32,7 +34,7 @@ def sentences(count, seed=0):
 
 @pytest.fixture(scope="module")
 def scene(tmp_path_factory):
-    """A corpus, a model, and the same model taught one pattern of that corpus."""
+    """Give a corpus, a model, and the same model after learning one pattern of that corpus."""
     folder = tmp_path_factory.mktemp("slices")
     texts = [text + PATTERN * (n % 3 == 0) for n, text in enumerate(sentences(160))]
     (folder / "corpus.txt").write_text("\n".join(texts))
@@ -81,7 +83,7 @@ def test_latents_spread_over_the_text_though_probabilities_have_most_of_the_norm
 
 @pytest.mark.parametrize("lead", [0.0, 1.5])
 def test_gaps_that_ignore_the_text_make_no_slice(lead):
-    """The paper's filter passes many latents here. Each document also has a gap of its own."""
+    """The paper's filter passes many latents here. Each document also has a separate gap."""
     tested = 0
     for seed in range(4):
         rng = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""Files as people and spreadsheets save them."""
+"""These tests read text files as people and spreadsheets save them."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""gzip, Parquet and workbooks, and pipes that carry any format."""
+"""These tests read gzip, Parquet and workbooks, and pipes that carry any format."""
 
 import gzip
 import io
@@ -55,7 +55,7 @@ def xlsx(*sheets, hidden=()):
 
 
 def patched(data, old, new):
-    """The workbook, with something else in the XML of its first sheet."""
+    """Return the workbook with a replacement in the XML of its first sheet."""
     with (
         zipfile.ZipFile(io.BytesIO(data)) as before,
         zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as after,
@@ -294,7 +294,7 @@ def test_a_missing_library_names_its_extra(file, monkeypatch, extra, module):
 def test_an_archive_streams(file, suffix):
     rng = random.Random(0)
     rows = [{"reference": rng.randbytes(2000).hex(), "candidate": ""} for _ in range(2500)]
-    if suffix == ".parquet":  # one row group
+    if suffix == ".parquet":  # The file has one row group.
         data = parquet(rows, use_dictionary=False, write_batch_size=16)
     else:
         data = gzip.compress(saved(rows, ".jsonl"), 0)

@@ -1,4 +1,7 @@
-"""A file is whole or absent. A limit on the size of files stands in for a full disk."""
+"""These tests check that an output file is complete or absent.
+
+A limit on the size of files stands in for a full disk.
+"""
 
 import os
 import resource
@@ -16,7 +19,8 @@ def room_for(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        with mock.patch("sys.dont_write_bytecode", True):  # Python would keep a cut one
+        # Python would otherwise keep a truncated bytecode file.
+        with mock.patch("sys.dont_write_bytecode", True):
             yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -28,14 +32,14 @@ def folder(tmp_path):
     return tmp_path / "out"
 
 
-def test_init_leaves_no_cut_policy(cli, folder):
+def test_init_leaves_no_truncated_policy(cli, folder):
     with room_for(300):
         failed = cli("init", folder / "policy.yaml")
     assert failed.status and "policy.yaml" in failed.err and not list(folder.iterdir())
 
 
 @pytest.mark.slow
-def test_export_leaves_no_cut_file(cli, database, staged, folder):
+def test_export_leaves_no_truncated_file(cli, database, staged, folder):
     staged(script=lambda *_: "word " * 2000).play(2)
     with room_for(200_000):
         failed = cli("export", "bot", "--out", folder / "pairs.jsonl", "--state", database.location)

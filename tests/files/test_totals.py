@@ -1,4 +1,4 @@
-"""The rows with which people close a sheet."""
+"""These tests cover the rows of totals with which people close a sheet."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The alert, the page, the report and the diagnoses take the same pairs for the evidence."""
+"""These tests check that alerts, pages, reports and diagnoses take the same pairs as evidence."""
 
 import re
 
@@ -73,7 +73,7 @@ def test_the_pairs_before_the_onset_end_where_the_evidence_begins(database, fire
     [
         (None, None, 30, range(30)),
         (None, None, 9000, range(7000, 9000)),
-        (None, 40, 90, range(90)),  # the paper's method has no onset
+        (None, 40, 90, range(90)),  # The paper's method has no onset.
         (100, 140, 900, range(100, 900)),
         (100, 140, 9000, range(100, 2100)),
         (100, 5000, 9000, range(100, 5000)),

@@ -1,4 +1,4 @@
-"""An incident is one lasting record, and everything tells it alike."""
+"""These tests check that an incident is one durable record, which every view shows alike."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def serving(version, accuracy, **by_tag):
 
 @pytest.fixture
 def stage(staged):
-    """Has fired, on a new version that came in at `stage.swapped`."""
+    """Give a policy that has fired on a new version, which came in at `stage.swapped`."""
     hook = {"type": "webhook", "url": "http://127.0.0.1:1"}
     stage = staged(behaviors=[LOOSE], script=serving("v1", 0.95), alerts=[hook])
     stage.play(3, until=never)
@@ -63,7 +63,7 @@ def test_all_give_the_same_figures_and_refine_them_together(database, stage, cli
     written = report(database)
     facts = written.to_json()
     with Viewer(database) as site:
-        texts = [site.words(f"/policies/bot{own}") for own in ("", "/incidents/1")]
+        texts = [site.words(f"/policies/bot{suffix}") for suffix in ("", "/incidents/1")]
         assert sentences.size(first.estimate) in texts[1] and sentences.what(now) in site.words("/")
         assert site.client.get("/api/v1/policies/bot/incidents").json() == [now.to_json()]
         assert site.metric("incident_mean", side="candidate") == now.estimate.candidate
@@ -71,7 +71,9 @@ def test_all_give_the_same_figures_and_refine_them_together(database, stage, cli
         assert site.metric("incident_info", moved="down", url=f"{site.url}/{now.path}") == 1
         assert site.metric("version_change_timestamp_seconds", version="v2") == stage.swapped
     texts += [words_of(written.to_html(facts)), facts["behaviors"][0]["summary"]]
-    texts += [cli(own, "bot", "--state", database.location).out for own in ("status", "incidents")]
+    texts += [
+        cli(command, "bot", "--state", database.location).out for command in ("status", "incidents")
+    ]
     assert all(
         sentences.what(now) in text and sentences.size(now.estimate) in text for text in texts
     )
@@ -113,10 +115,10 @@ def test_the_resolved_message_has_the_note_and_the_latest_figures(database, stag
         while owed := outbox.next_deliveries(connection):
             outbox.close_delivery(connection, owed[0].id, "delivered")
             sent.append(owed[0].alert.to_json())
-    own = record(database)
+    incident = record(database)
     assert [(body["note"], body["incident"]["estimate"]) for body in sent] == [
-        (None, own.first._asdict()),
-        ("rolling back", own.estimate._asdict()),
+        (None, incident.first._asdict()),
+        ("rolling back", incident.estimate._asdict()),
     ]
 
 
@@ -132,9 +134,14 @@ def test_a_relapse_is_told_and_does_not_dilute_the_size(database, staged):
         times.append(stage.now)
         stage.candidate.script = serving(version, accuracy)
         stage.play(rounds, until=never)
-    own = record(database)  # nobody acknowledged it, so the relapse is no new incident
-    assert own.estimate.change == pytest.approx(-0.75, abs=0.08) and own.calm_since is None
-    assert [lull[2:] for lull in own.lulls] == [tuple(times[2:])] and own.stop <= 132
+    # Nobody acknowledged the incident, so the relapse does not open a new one.
+    incident = record(database)
+    assert (
+        incident.estimate.change == pytest.approx(-0.75, abs=0.08) and incident.calm_since is None
+    )
+    assert [rollback[2:] for rollback in incident.lulls] == [
+        tuple(times[2:])
+    ] and incident.stop <= 132
     with Viewer(database) as site:
         text = site.words("/policies/bot/incidents/1")
     assert "The change came back" in text and text.count("The candidate reported v2") == 2
@@ -214,17 +221,23 @@ def test_each_group_has_its_own_incident_and_old_states_get_theirs(database, sta
         stage.candidate.script = answering(1, **broken)
         assert stage.play(20).alerts
     both = [record(database, number) for number in (1, 2)]
-    assert [(own.group, own.state) for own in both] == [("t3", "acknowledged"), ("t7", "firing")]
-    for own in both:
-        assert {p.prompt.tags for p in report(database, own.number).cases[0].pairs} == {
-            (own.group,)
+    assert [(incident.group, incident.state) for incident in both] == [
+        ("t3", "acknowledged"),
+        ("t7", "firing"),
+    ]
+    for incident in both:
+        assert {p.prompt.tags for p in report(database, incident.number).cases[0].pairs} == {
+            (incident.group,)
         }
     with database.write() as connection:
         connection.execute(schema.incidents.delete())
         add_incidents(connection)
-    for own in both:
-        again = record(database, own.number)
-        assert replace(again, alert=own.alert, stop=own.stop, estimate=own.estimate) == own
+    for incident in both:
+        again = record(database, incident.number)
+        assert (
+            replace(again, alert=incident.alert, stop=incident.stop, estimate=incident.estimate)
+            == incident
+        )
 
 
 def test_a_history_shows_its_sensitivity_and_then_old_replies_beside_new(database, staged):
@@ -260,7 +273,7 @@ def test_a_pause_is_named_as_what_ended_an_alert_and_is_forgotten_when_it_runs_o
     with database.write() as connection:
         epochs.pause(connection, "bot", 3600, stage.now)
     stage.play(1, until=never)
-    assert [(own.kind, own.reason) for own in alerts_of(database)] == [
+    assert [(alert.kind, alert.reason) for alert in alerts_of(database)] == [
         ("no_data", "the policy was paused")
     ]
     with database.read() as connection:

@@ -1,3 +1,5 @@
+"""These tests cover an incident's report, and the budget for its diagnoses."""
+
 import asyncio
 import json
 import random
@@ -108,12 +110,12 @@ def test_paid_samples_outlast_a_failure_and_the_budget_holds(server, tmp_path):
     def sample(budget):
         async def run():
             spec, generation = loaded.live["candidate"], loaded.generation("candidate")
-            async with open_sampler("it", spec, generation, purse) as sampler:
+            async with open_sampler("it", spec, generation, call_budget) as sampler:
                 return await sampler.sample(Prompt.of("q"), 12)
 
-        purse = CallBudget(budget, tmp_path / "journal")
-        with purse.spending():
-            return asyncio.run(run()), purse.calls
+        call_budget = CallBudget(budget, tmp_path / "journal")
+        with call_budget.spending():
+            return asyncio.run(run()), call_budget.calls
 
     with pytest.raises(WorkError, match=r"(?s)it does not answer: auth.*kept in"):
         sample(100)

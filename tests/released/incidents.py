@@ -1,5 +1,8 @@
-"""Histories and open incidents as a release stores them. `make_state.py` runs this with the
-release's code, from storage format 0005 on, and `test_upgrade_incidents.py` reads what it wrote."""
+"""This module writes histories and open incidents as a release stores them.
+
+`make_state.py` runs it with the release's code, from storage format 0005 on, and
+`test_upgrade_incidents.py` reads what it wrote.
+"""
 
 import lzma
 import shutil
@@ -23,7 +26,7 @@ from tests.support.scripted import (
 from tests.support.traffic import Feed, row, traffic_policy
 
 GOOD, BAD, BAD_TAG = answering(0.95), answering(0.3), answering(0.95, t3=0)
-# Name: the reference, the behavior, and the script that follows 30 good rounds.
+# Each policy has the reference, the behavior, and the script that follows 30 good rounds.
 POLICIES = {
     "quiet": (HISTORY, BY_TAG, None),
     "firing": (HISTORY, BY_TAG, BAD),
@@ -33,7 +36,7 @@ POLICIES = {
 
 
 def visit(feed, users, turn="first"):
-    """Each of these users has a turn, on the side that is theirs."""
+    """Give each of these users a turn on that user's side."""
     feed.post([row(SIDES[user % 2], id=f"{turn} {user}", unit=f"user {user}") for user in users])
     return feed.rounds()
 

@@ -1,4 +1,4 @@
-"""Keeps what a release stores: `python -m tests.released.make_state COMMIT`.
+"""This script saves what a release stores: `python -m tests.released.make_state COMMIT`.
 
 The commit's own code writes one history on SQLite and on PostgreSQL, and says what it reads there.
 That goes into a folder beside this file, named for the storage format, which `test_upgrade.py`
@@ -56,13 +56,14 @@ EXPORTS = {
     "export.csv": ([], ["--scorer", "length"]),
     "scores.csv": (["--behavior", "length"], []),
 }
-"""The flags of `export` and of `replay` for each file."""
+"""Each exported file has its flags for `export` and for `replay`."""
 
 
 class Models(FakeServer):
-    """Every endpoint and receiver. A reply follows from the prompt, the model and `round`.
+    """This server plays every endpoint and receiver.
 
-    The rounds that releases have recorded rest on these replies, so a model's must never change.
+    A reply follows from the prompt, the model and `round`. The rounds that releases have recorded
+    rest on these replies, so a model's replies must never change.
     """
 
     def __init__(self):
@@ -97,7 +98,7 @@ def scripted_models():
 
 
 def next_rounds(database, models, name):
-    """Plays two rounds of a policy in the current folder, and gives what they stored."""
+    """Play two rounds of a policy in the current folder, and return what they stored."""
     loaded, found = load_policy(Path(f"policies/{name}.yaml").resolve()), []
     for models.round in 101, 102:
         epoch = play(database, loaded).epoch
@@ -190,7 +191,7 @@ def _write_history(state, models, clock):
 
 
 def _read_history(state, models, clock):
-    """What the release says of a state. This plays further rounds on it."""
+    """Return what the release says of a state, and play further rounds on it."""
     status = _run("status", "--state", state)
     names = [policy["name"] for policy in status]
     said = {"status": status, "report": _run("report", "fired", "--state", state)}
@@ -201,7 +202,7 @@ def _read_history(state, models, clock):
 
 
 def _save_profiles(scratch):
-    """Both known models are sampled, and are known by their profiles from then on."""
+    """Sample both known models, which are known by their profiles from then on."""
     known = Path("known.yaml")
     known.write_text(yaml.safe_dump({name: _endpoint(name) for name in ("usual", "changed")}))
     _run(*IDENTIFY, "--save-profiles", "profiles", "--state", scratch / "sampling")
@@ -211,7 +212,7 @@ def _save_profiles(scratch):
 
 
 def _dump(url):
-    """Without comments, settings and psql's own commands, which vary with the version."""
+    """Dump the database without comments, settings and psql's commands, which vary by version."""
     pg_dump = Path(services.program("initdb")).resolve().with_name("pg_dump")
     command = [pg_dump, "--inserts", "--no-owner", "--no-privileges", url]
     text = subprocess.check_output(command, encoding="utf-8")
@@ -219,7 +220,7 @@ def _dump(url):
 
 
 def _write_all(scratch):
-    """Fills the current folder. Returns the name of the storage format."""
+    """Fill the current folder, and return the name of the storage format."""
     state, new_rng = scratch / "state", np.random.default_rng
     with (
         services.PostgresServer() as postgres,
@@ -254,7 +255,7 @@ def _write_all(scratch):
 
 
 def _as_json(value):
-    """Indented, but with each list of numbers on one line."""
+    """Return indented JSON, with each list of numbers on one line."""
     text = json.dumps(value, indent=1)
     return re.sub(r"\[\n[-+.,\[\]\de\s]+\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"
 
@@ -283,7 +284,7 @@ def _in_release(scratch):
 
 
 def make(commit):
-    """Runs this file again, with the commit's `monitor` and the commit's test helpers."""
+    """Run this file again, with the commit's `monitor` and the commit's test helpers."""
     command = ["git", "archive", commit, "monitor", "policies", "tests"]
     archive = io.BytesIO(subprocess.check_output(command, cwd=HERE.parents[1]))
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=archive) as files:

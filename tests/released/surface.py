@@ -1,4 +1,4 @@
-"""Lists what programs may rely on, one thing to a line.
+"""This script lists what programs may rely on, one thing to a line.
 
 At a release, run it on that commit, and add its lines to surface.txt:
 
@@ -46,10 +46,10 @@ def _keys(annotation, path):
         for inner in get_args(annotation):
             yield from _keys(inner, path)
         return
-    own = annotation.model_fields
-    for tag in {"api", "type"} & own.keys():
-        path += f"[{get_args(own[tag].annotation)[0]}]"
-    for name, field in own.items():
+    fields = annotation.model_fields
+    for tag in {"api", "type"} & fields.keys():
+        path += f"[{get_args(fields[tag].annotation)[0]}]"
+    for name, field in fields.items():
         yield f"key {path}.{field.alias or name}"
         yield from _keys(field.annotation, f"{path}.{field.alias or name}")
 

@@ -1,4 +1,7 @@
-"""Programs written against a release keep working, as docs/reference/python.md promises."""
+"""This test checks that programs written against a release keep working.
+
+docs/reference/python.md makes that promise.
+"""
 
 import re
 

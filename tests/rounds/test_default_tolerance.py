@@ -1,4 +1,4 @@
-"""A behavior that names no epsilon has a sensible one, and a blind scorer clears nothing."""
+"""These tests cover each scorer's default epsilon, and that a blind scorer rules out a pass."""
 
 import random
 

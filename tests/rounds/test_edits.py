@@ -1,4 +1,4 @@
-"""An edit of the prompts keeps what is known of the others, and ends no alert."""
+"""These tests check that editing some prompts keeps the rest's evidence, and ends no alert."""
 
 import json
 
@@ -66,7 +66,7 @@ def test_an_alert_that_cannot_be_tested_waits_and_nothing_learns(database, runni
     (incident,) = stage.status.incidents
     assert incident.state == "firing" and why in incident.untestable
     assert stage.behavior.whole.sensitivity is None
-    stage = running(accuracy=0.99)  # the edit is undone, and so is the fault
+    stage = running(accuracy=0.99)  # The edit is undone, and so is the fault.
     stage.play(200, until=recovered)
     assert [alert.reason for alert in alerts_of(database)] == ["recovered"]
 

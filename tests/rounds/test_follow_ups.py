@@ -1,3 +1,5 @@
+"""These tests cover follow-ups, the extra rounds that are sent when recent replies look worse."""
+
 import asyncio
 import json
 from itertools import groupby
@@ -15,7 +17,7 @@ pytestmark = pytest.mark.both_stores
 
 FAILED = {"scorer": "failed", "epsilon": 0.02, "direction": "up"}
 WARY = {"alpha": 1e-30}
-"""With it, a suspicion lasts for many follow-ups before its test fires."""
+"""At this alpha, a test stays suspect for many follow-ups before it fires."""
 
 
 def followed(stage):
@@ -30,7 +32,7 @@ def with_broken_tag(staged, **keys):
 
 def test_a_pair_feeds_the_tests_whose_prompts_all_lie_within_its_draw(tmp_path):
     tags = {"0": ("a", "b", "c"), "1": ("a",), "2": ("b",), "3": ()}
-    prompts = in_order(Prompt.of(text, tags=own) for text, own in tags.items())
+    prompts = in_order(Prompt.of(text, tags=prompt_tags) for text, prompt_tags in tags.items())
     groups = {g: [i for i, p in enumerate(prompts) if g in p.tags] for g in "abc"}
     length, failed = (find_scorer(name, tmp_path) for name in ("length", "failed"))
     scorers = {"x": length(), "only_a": length(tags=("a",)), "failed": failed()}

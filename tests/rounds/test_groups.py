@@ -1,3 +1,5 @@
+"""These tests cover groups of prompts, which are tested beside a behavior's overall test."""
+
 import json
 import math
 import random
@@ -10,7 +12,7 @@ from monitor.betting.policy_test import Feeds, PolicyTest
 from monitor.domain.evidence import Tolerance
 from monitor.policy import grouping
 from monitor.policy.loaded import load_policy
-from tests.support import DaemonThread, alerts_of, asked, wait_for, write_policy
+from tests.support import alerts_of, asked, play, write_policy
 from tests.support.scripted import (
     BY_TAG,
     CORRECT,
@@ -21,11 +23,12 @@ from tests.support.scripted import (
     recovered,
     tagged_prompts,
 )
+from tests.support.viewing import Viewer
 
 pytestmark = pytest.mark.both_stores
 
 LOOSE = BY_TAG | {"epsilon": 0.25}
-"""One or two broken groups of ten leave the whole within this."""
+"""One or two broken groups of ten leave the overall test within this tolerance."""
 SUBJECTS = ("bake bread oven flour", "python function loop bug", "tax income refund form")
 
 
@@ -55,7 +58,7 @@ def test_the_alert_names_the_group_and_its_figures_are_that_groups(staged):
     assert (body["group"], body["epsilon"], body["moved"]) == ("t3", 0.15, "down")
     assert "in the group t3" in body["summary"] and body["mean_candidate"] < 0.3
     assert {example["prompt"][-1] for example in body["examples"]} == {"3"}
-    assert {own["name"]: own["shifted"] for own in body["groups"]} == {
+    assert {group["name"]: group["shifted"] for group in body["groups"]} == {
         f"t{n}": n == 3 for n in range(10)
     }
     assert stage.status.state == "shift" and not stage.behavior.whole.shifted
@@ -83,16 +86,18 @@ def test_a_group_of_continuous_scores_fires_only_the_way_that_is_guarded(directi
         feeds = Feeds(rows[: len(part)], rows[: len(part)], groups[part])
         found = test.feed("x", scores[part], feeds)[0]
     wanted = {"any": [1, 2], "up": [1], "down": [2]}[direction]
-    assert [n for n, own in enumerate(found.groups) if own.shifted] == wanted
+    assert [n for n, standing in enumerate(found.groups) if standing.shifted] == wanted
 
 
 def test_a_prompt_is_in_the_group_of_each_of_its_tags(staged, tmp_path):
     tags = [["a", "b"], ["a"], []]
-    rows = [{"prompt": str(n), "expected": "42", "tags": own} for n, own in enumerate(tags)]
+    rows = [
+        {"prompt": str(n), "expected": "42", "tags": row_tags} for n, row_tags in enumerate(tags)
+    ]
     stage = staged(prompts=write_prompts(tmp_path, rows), script=lambda *_: "42")
     stage.play(2)
     drawn = [pair.prompt.text for pair in stage.pairs()]
-    seen = {own.name: (own.prompts, own.standing.pairs) for own in stage.behavior.groups}
+    seen = {group.name: (group.prompts, group.standing.pairs) for group in stage.behavior.groups}
     assert seen == {"a": (2, 64 - drawn.count("2")), "b": (1, drawn.count("0"))}
 
 
@@ -129,7 +134,7 @@ def test_after_an_alert_other_groups_and_behaviors_are_still_watched(staged, ref
 
 
 @pytest.mark.parametrize("reference", [UNUSED, HISTORY])
-def test_a_group_that_breaks_later_pages_though_the_whole_has_fired(staged, reference):
+def test_a_group_that_breaks_later_pages_though_the_overall_test_has_fired(staged, reference):
     stage = staged(reference, [BY_TAG], script=answering(1.0))
     stage.play(26)
     stage.candidate.script = answering(1.0, t3=0.0, t4=0.0)
@@ -167,33 +172,37 @@ def test_topics_are_named_by_their_words_whatever_the_files_order(tmp_path):
         return load_policy(write_policy(tmp_path, UNUSED, UNUSED, **keys)).groups["correct"]
 
     found = groups(0)
-    assert found == groups(1) and [len(own) for own in found.values()] == [20] * 3
-    assert all(any({*name.split()} < {*own.split()} for name in found) for own in SUBJECTS)
+    assert found == groups(1) and [len(members) for members in found.values()] == [20] * 3
+    assert all(any({*name.split()} < {*subject.split()} for name in found) for subject in SUBJECTS)
     assert list(groups(0, privacy={"text_in_alerts": False})) == ["topic 1", "topic 2", "topic 3"]
 
 
 def test_stored_topics_stay_when_the_clustering_comes_out_otherwise(staged, tmp_path, monkeypatch):
     keys = {"behaviors": [BY_TAG | {"by": "topic"}], "prompts": about_subjects(tmp_path)}
-    names = [own.name for own in staged(**keys).behavior.groups]
+    names = [group.name for group in staged(**keys).behavior.groups]
     monkeypatch.setattr(grouping.topics, "topics_of", lambda p, *_, **__: ["a", "b"] * len(p))
     stage = staged(**keys, script=lambda *_: "42")
     stage.play(1)
-    assert stage.status.epoch.number == 1 and [own.name for own in stage.behavior.groups] == names
-    assert sum(own.standing.pairs for own in stage.behavior.groups) == 32
+    assert (
+        stage.status.epoch.number == 1 and [group.name for group in stage.behavior.groups] == names
+    )
+    assert sum(group.standing.pairs for group in stage.behavior.groups) == 32
 
 
 def test_a_hostile_tag_stays_text_wherever_its_group_shows(cli, database, server, tmp_path):
     tag = '<img src=x> "a\\b" [red]/\x1b[2J'
     rows = [{"prompt": str(n), "expected": "42", "tags": [[tag, "b"][n > 0]]} for n in range(5)]
     sides = server(lambda _: "42"), server(lambda body: "17" if asked(body) == "0" else "42")
-    schedule = {"every": "1s", "pairs": 64}
+    schedule = {"every": "1h", "pairs": 64}
     keys = {"behaviors": [LOOSE], "prompts": write_prompts(tmp_path, rows), "schedule": schedule}
-    with DaemonThread(database, write_policy(tmp_path, *sides, **keys)) as daemon:
-        name = wait_for(lambda: daemon.policy()["behaviors"][0]["group"])
-        wait_for(lambda: daemon.metric("group_shift_detected", group=name) == 1)
-        assert daemon.metric("group_log_wealth", group="b") is None
-        assert daemon.metric("shift_detected") == 1
-        pages = [daemon.client.get(path).text for path in ("/", "/policies/bot")]
+    loaded = load_policy(write_policy(tmp_path, *sides, **keys))
+    play(database, loaded, 20, until=lambda status: status.epoch.shifted)
+    with Viewer(database) as site:
+        name = site.policy()["behaviors"][0]["group"]
+        assert name and site.metric("group_shift_detected", group=name) == 1
+        assert site.metric("group_log_wealth", group="b") is None
+        assert site.metric("shift_detected") == 1
+        pages = [site.client.get(path).text for path in ("/", "/policies/bot")]
     state = "--state", database.location
     cli("report", "bot", "--html", tmp_path / "report.html", *state)
     pages.append((tmp_path / "report.html").read_text())
@@ -209,7 +218,7 @@ def test_a_hostile_tag_stays_text_wherever_its_group_shows(cli, database, server
 def gate(cli, server, tmp_path):
     def run(*flags, broken="none", follow_up=0):
         wrong = server(lambda body: "17" if asked(body).endswith(broken) else "42")
-        sides = (own.endpoint(cache="none") for own in (server(lambda _: "42"), wrong))
+        sides = (side.endpoint(cache="none") for side in (server(lambda _: "42"), wrong))
         keys = {"behaviors": [LOOSE], "prompts": tagged_prompts(tmp_path, 100, 10)}
         keys["schedule"] = {"every": "1m", "pairs": 32, "follow_up": follow_up}
         path = write_policy(tmp_path, *sides, **keys)
@@ -228,7 +237,7 @@ def test_a_gate_says_whether_its_groups_were_cleared(gate):
 
 
 def test_a_group_fails_a_gate_and_follow_ups_save_it_pairs(gate):
-    slow, fast = (gate("--clear-groups", broken="3", follow_up=own) for own in (0, 256))
+    slow, fast = (gate("--clear-groups", broken="3", follow_up=limit) for limit in (0, 256))
     assert slow["reason"] == fast["reason"] == "shifted: correct/t3"
     assert fast["follow_up_pairs"] and fast["pairs"] < slow["pairs"] / 2
     assert gate(broken="3", follow_up=256)["verdict"] == "shift"

@@ -1,3 +1,5 @@
+"""These tests cover the `history` reference, which holds a model to its best rates so far."""
+
 import json
 import math
 
@@ -26,7 +28,7 @@ def evidence(tolerance, scores):
 
 
 def coins(seed, *stretches):
-    """Each stretch is a count and a rate."""
+    """Draw yes/no scores. Each stretch is a count and a rate."""
     rates = np.concatenate([np.full(count, rate) for count, rate in stretches])
     return 1.0 * (np.random.default_rng(seed).random(len(rates)) < rates)
 
@@ -100,7 +102,9 @@ def test_one_call_each_and_an_alert_that_sets_old_replies_beside_new(cli, staged
     found = alert.to_json()
     assert found["mean_reference"] == pytest.approx(0.93, abs=0.03)
     assert found["mean_candidate"] == pytest.approx(0.5, abs=0.2) and 600 < found["onset"] < 680
-    assert {(own["reference"], own["candidate"]) for own in found["examples"]} == {("42", "17")}
+    assert {(example["reference"], example["candidate"]) for example in found["examples"]} == {
+        ("42", "17")
+    }
     state, file = ("--state", stage.database.location), tmp_path / "pairs.csv"
     assert cli("report", "bot", "--html", tmp_path / "report.html", *state).status == 1
     cli("export", "bot", "--behavior", "correct", "--out", file, *state)
@@ -120,7 +124,7 @@ def test_it_warms_up_only_until_it_can_fire(staged):
 
 def test_a_history_outlasts_all_that_it_does_not_depend_on(staged, tmp_path, monkeypatch):
     def kept(behaviors=(BY_TAG,), **keys):
-        """Whether it is as sensitive after one round as only a history can make it."""
+        """Return whether the test is as sensitive after one round as only a history can make it."""
         stage = staged(HISTORY, behaviors, **keys)
         stage.play(1)
         return stage.behavior.whole.sensitivity < 0.15
@@ -149,7 +153,7 @@ def test_it_recovers_after_a_rollback_and_keeps_its_bounds_for_the_next_time(sta
     stage.candidate.script = answering()
     stage.play(100, until=recovered)
     assert stage.status.epoch.number == 2 and alerts_of(stage.database)[0].status == "resolved"
-    assert not stage.play(3).alerts  # the end of an incident is no shift the other way
+    assert not stage.play(3).alerts  # The end of an incident is not a shift the other way.
     stage.candidate.script = answering(0.5)
     (alert,) = stage.play(5).alerts
     assert alert.evidence["mean_reference"] > 0.85

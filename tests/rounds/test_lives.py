@@ -1,4 +1,4 @@
-"""Each test has a life of its own, so that no incident is hidden. These play the real round."""
+"""These tests check, in real rounds, that an open incident hides no relapse and no other shift."""
 
 import re
 
@@ -23,7 +23,7 @@ def replying(right=0.95, polite=0.95):
 
 
 def until_alert(stage, script, rounds=30):
-    """Returns the new shift alerts, and the rounds that they took."""
+    """Return the new shift alerts, and the rounds that they took."""
     stage.candidate.script, before = script, stage.status.totals["rounds"]
     alerts = [alert for alert in stage.play(rounds).alerts if alert.kind == "shift"]
     return alerts, stage.status.totals["rounds"] - before

@@ -1,4 +1,4 @@
-"""What failed requests do to the test, its verdict and its alerts."""
+"""These tests cover what failed requests do to the test, its verdict and its alerts."""
 
 import itertools
 import time

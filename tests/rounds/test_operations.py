@@ -1,4 +1,4 @@
-"""Health alerts, pausing, privacy, retention, export and backup."""
+"""These tests cover health alerts, pausing, privacy, retention, export and backup."""
 
 import csv
 import itertools
@@ -121,7 +121,7 @@ def test_export_replays_to_the_same_evidence(cli, database, setup, tmp_path, nam
         assert (replayed["log_wealth"], replayed["pairs"]) == (evidence.log_wealth, evidence.pairs)
     prompts = [p.prompt for _, p in PairFile(texts).replies()]
     assert all(prompt in loaded.prompts for prompt in prompts)
-    assert cli(*export, texts).status == 2  # never overwrites
+    assert cli(*export, texts).status == 2  # An export never overwrites a file.
     if name.endswith("csv"):
         with texts.open(encoding="utf-8-sig", newline="") as file:
             cells = [cell.strip() for row in csv.reader(file) for cell in row]

@@ -1,5 +1,7 @@
-"""Short seeded runs of the cases in which groups, follow-ups or a history could page falsely. The
-long ones are in benchmarks/guarantee_rounds.py."""
+"""These short seeded runs provoke groups, follow-ups and histories to page falsely.
+
+The long runs are in benchmarks/guarantee_rounds.py.
+"""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Recorded baselines, the endpoint's own past, budgets, and cached replies."""
+"""These tests cover the `recorded` and `past` references, budgets, and cached replies."""
 
 import itertools
 import time
@@ -103,7 +103,8 @@ def test_the_past_as_reference(cli, database, server, tmp_path, monkeypatch):
     status = tick(14)
     assert (status.state, status.idle, status.epoch.number) == ("shift", None, 1)
     assert "used up" in status.incidents[0].untestable
-    assert tick(30).state == "shift"  # although the changed model is its own reference by now
+    # The shift stays, although the changed model is its own reference by now.
+    assert tick(30).state == "shift"
     texts = [reply.text for pair in stored(database) for reply in pair.outcomes]
     assert len(set(texts)) == len(texts)
     cli("ack", "bot", "--restart", "--state", database.location)
@@ -114,7 +115,8 @@ def test_a_daily_budget_of_calls_outlasts_a_crash(database, server, tmp_path, mo
     fake = server()
     loaded = load_policy(write_policy(tmp_path, fake, fake, budget={"calls": 75}))
     play(database, loaded)
-    planner_of(database, loaded).regular(time.time(), 16)  # and dies, having perhaps made its calls
+    # This round dies after its plan, and may have made its calls.
+    planner_of(database, loaded).regular(time.time(), 16)
     status = play(database, loaded, 3)
     assert (len(fake.requests), status.spend.calls) == (42, 74)
     assert (status.idle, status.state) == ("budget_spent", "watching")
@@ -136,7 +138,7 @@ def test_replies_from_a_cache_are_counted_and_not_bet_on(database, server, tmp_p
     cache = server(lambda body: {**completion("ok"), "id": asked(body)})
     loaded = load_policy(write_policy(tmp_path, server(), cache, prompts=["a", "b"]))
     play(database, loaded)
-    status = play(database, loaded)  # as after a restart
+    status = play(database, loaded)  # A new runner stands for a restart.
     assert status.epoch.pairs == 2 and status.totals["failures/candidate/dropped/cached"] == 30
 
 

@@ -1,3 +1,5 @@
+"""These tests cover a round from its draw to its commit, and the alerts that it raises."""
+
 import asyncio
 import time
 from dataclasses import replace
@@ -35,7 +37,7 @@ def read(database, query, *arguments):
 
 
 class Timed:
-    """Answers a prompt after as many seconds as its text says."""
+    """A `Timed` endpoint answers a prompt after as many seconds as the prompt's text says."""
 
     def __init__(self, name, calls, concurrency=8):
         self.name, self.calls, self.concurrency = name, calls, concurrency
@@ -101,18 +103,18 @@ def test_pairs_hoard_no_turns_at_a_rate_limit():
                 used.append(len(turns) - len(used))
                 return Reply("")
 
-        for _ in range(100):  # its burst
+        for _ in range(100):  # These turns use up the rate limit's burst.
             await account.turn()
         sides = Sides(Metered("x", [], 32), Metered("y", [], 32))
         await ask_pairs(sides, [Prompt.of("q")] * 32, np.random.default_rng(0), 60)
         return used[0]
 
-    assert asyncio.run(run()) < 32  # turns given out by the time of the first request
+    assert asyncio.run(run()) < 32  # `run` counts the turns given out before the first request.
 
 
 def test_the_deadline_loses_started_pairs_and_drops_the_rest():
-    (done, cut, never), _ = ask_timed([0, 60, 0], 0.5, 1)
-    assert done.complete and cut.candidate.kind == "lost" and never.candidate == NOT_ASKED
+    (done, unfinished, never), _ = ask_timed([0, 60, 0], 0.5, 1)
+    assert done.complete and unfinished.candidate.kind == "lost" and never.candidate == NOT_ASKED
 
 
 def test_admission():

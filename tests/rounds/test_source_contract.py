@@ -1,4 +1,4 @@
-"""The checks that every source of pairs must pass."""
+"""Every source of pairs must pass these tests."""
 
 import asyncio
 import time
@@ -21,10 +21,13 @@ from tests.support import BROKEN, asked, planner_of, play, status_of, write_poli
 
 pytestmark = pytest.mark.both_stores
 
-# By `api`, each source's own keys. Live ones differ only in their endpoints.
+# Each `api` has the keys that its source needs. Live sources differ only in their endpoints.
 REFERENCES = {"recorded": {}, "past": {"lag": "2ms"}, "history": {}}
-# Traffic draws no prompts, and test_traffic.py holds it to the same rules.
-KINDS = ["openai", *(api for api, own in SOURCES.items() if own not in (LiveSource, TrafficSource))]
+# Traffic draws no prompts, and traffic/test_modes.py holds it to the same rules.
+KINDS = [
+    "openai",
+    *(api for api, source in SOURCES.items() if source not in (LiveSource, TrafficSource)),
+]
 
 
 def test_every_kind_of_reference_has_a_source():
@@ -33,7 +36,7 @@ def test_every_kind_of_reference_has_a_source():
 
 @pytest.fixture(params=KINDS)
 def ready(request, database, server, tmp_path):
-    """A server whose every reply is unique, and a policy on it that has just begun to watch."""
+    """Give a server whose every reply is unique, and a policy that has just begun to watch."""
     numbers, api = count(10_000), request.param
     fake = server(lambda body: f"{next(numbers)} {asked(body)}")
     candidate = fake.endpoint(retries=0)

@@ -1,4 +1,4 @@
-"""A round's stages, one by one."""
+"""These tests run a round's stages one by one."""
 
 import asyncio
 import time
@@ -100,5 +100,5 @@ def test_a_reply_is_read_again_only_if_it_has_something_to_show(staged, monkeypa
     stage = staged(behaviors=[{"scorer": "refusal"}], script=lambda _, rng: rng.choice([*said]))
     stage.play(1)
     replies = [reply for pair in stage.pairs() for reply in pair.outcomes]
-    assert {(own.text, own.extracted) for own in replies} == said.items()
-    assert len(reads) == len(replies) + sum(bool(own.extracted) for own in replies)
+    assert {(reply.text, reply.extracted) for reply in replies} == said.items()
+    assert len(reads) == len(replies) + sum(bool(reply.extracted) for reply in replies)

@@ -1,4 +1,4 @@
-"""A test that stays in memory gives what one restored from the store gives, to the bit."""
+"""These tests check that a cached betting test equals one restored from the store, to the bit."""
 
 import asyncio
 from collections import Counter
@@ -33,7 +33,7 @@ def refusing(*given):
 
 @pytest.fixture(autouse=True)
 def loads(monkeypatch):
-    """Starts with no test in memory, and counts those that are restored."""
+    """Empty the cache, and count the tests that are restored from the store."""
     counts, load = Counter(), PolicyTest.load
     monkeypatch.setattr(cached_tests, "_cache", {})
     monkeypatch.setattr(PolicyTest, "load", lambda *given: (counts.update("n"), load(*given)))
@@ -46,8 +46,8 @@ def on_stage(database, folder, seed=0, name="bot", behaviors=BEHAVIORS):
     return Stage(database, load_policy(path), usual, seed)
 
 
-def life(database, folder, monkeypatch):
-    """The evidence and the saved state after each round of an eventful life."""
+def eventful_run(database, folder, monkeypatch):
+    """Return the evidence and the saved state after each round of an eventful run."""
     seen, stage = [], on_stage(database, folder)
 
     def play(count):
@@ -63,10 +63,10 @@ def life(database, folder, monkeypatch):
             play(1)
 
     play(6)
-    break_round(histories, "save")  # in the commit
+    break_round(histories, "save")  # This round fails in its commit.
     play(2)
-    break_round(bet, "with_scores")  # after the bets
-    assert stage.status.vitals.fault  # so the next round begins with a trial
+    break_round(bet, "with_scores")  # This round fails after its bets.
+    assert stage.status.vitals.fault  # The fault makes the next round begin with a trial round.
     play(3)
     stage.candidate.script = refusing
     play(8)
@@ -78,20 +78,22 @@ def life(database, folder, monkeypatch):
     play(2)
     stage.accept()
     play(2)
-    stage = on_stage(database, folder, 2, behaviors=[own | {"epsilon": 0.1} for own in BEHAVIORS])
+    stage = on_stage(
+        database, folder, 2, behaviors=[behavior | {"epsilon": 0.1} for behavior in BEHAVIORS]
+    )
     play(2)
     return seen
 
 
 @pytest.mark.slow
 def test_warm_and_cold_are_equal(tmp_path, monkeypatch, loads):
-    with opened(tmp_path / "warm") as database:
-        warm = life(database, tmp_path, monkeypatch)
-    assert loads.pop("n") < len(warm) / 3
+    with opened(tmp_path / "cached") as database:
+        cached = eventful_run(database, tmp_path, monkeypatch)
+    assert loads.pop("n") < len(cached) / 3
     monkeypatch.setattr(cached_tests, "MAX_BEHAVIORS", 0)
-    with opened(tmp_path / "cold") as database:
-        assert life(database, tmp_path, monkeypatch) == warm
-    assert loads["n"] > len(warm)
+    with opened(tmp_path / "restored") as database:
+        assert eventful_run(database, tmp_path, monkeypatch) == cached
+    assert loads["n"] > len(cached)
 
 
 def test_the_same_state_under_other_settings_is_restored(database, tmp_path, loads):

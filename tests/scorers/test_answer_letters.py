@@ -1,4 +1,4 @@
-"""`match` reads all the letters of an answer, in the ways that models list them."""
+"""These tests check that `match` reads all the letters of an answer, however models list them."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""`match` credits the expected words, and not a longer term or a denial that contains them."""
+"""These tests check that `match` credits no longer term or denial that contains the answer."""
 
 import time
 

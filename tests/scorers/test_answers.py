@@ -1,4 +1,4 @@
-"""`match` and `numeric` read a reply as a careful grader would."""
+"""These tests check that `match` and `numeric` read a reply as a careful grader would."""
 
 import asyncio
 import math
@@ -81,7 +81,7 @@ def test_an_option_is_read_in_any_style_and_no_other_is_credited(reply):
     ],
 )
 def test_a_hedge_or_an_article_picks_no_option(reply):
-    assert [read(Match(), reply, own, METALS)[0] for own in "AB"] == [0, 0]
+    assert [read(Match(), reply, expected, METALS)[0] for expected in "AB"] == [0, 0]
 
 
 def test_an_options_text_may_hold_a_letter_or_another_option():
@@ -105,7 +105,7 @@ def test_an_options_text_may_hold_a_letter_or_another_option():
 )
 def test_a_yes_is_not_a_no(reply):
     prompt = "Is 97 a prime number?"
-    assert [read(Match(), reply, own, prompt)[0] for own in ("Yes", "no")] == [1, 0]
+    assert [read(Match(), reply, expected, prompt)[0] for expected in ("Yes", "no")] == [1, 0]
 
 
 def test_a_denied_verdict_is_its_opposite():
@@ -137,7 +137,12 @@ def test_a_denied_verdict_is_its_opposite():
     ],
 )
 def test_a_number_is_read_in_any_style_and_no_other_is_credited(scorer, reply):
-    assert [read(scorer, reply, own, EGGS)[0] for own in ("7", "12", "5", "2")] == [1, 0, 0, 0]
+    assert [read(scorer, reply, expected, EGGS)[0] for expected in ("7", "12", "5", "2")] == [
+        1,
+        0,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -340,7 +345,7 @@ def test_maths_that_is_too_long_gets_no_score_unless_another_expected_answer_fit
 @pytest.mark.xdist_group("algebra")
 def test_a_formula_is_never_run_as_python(tmp_path):
     code = f"__import__('os').mkdir('{tmp_path}/ran')"
-    assert not any(algebra.equal("1", own) for own in (code, f"\\text{{{code}}}+1"))
+    assert not any(algebra.equal("1", answer) for answer in (code, f"\\text{{{code}}}+1"))
     assert not any(tmp_path.iterdir())
 
 

@@ -1,3 +1,5 @@
+"""This test checks that a judge's grade is read on the scale that was asked for."""
+
 import pytest
 
 from monitor.scorers.judge import read_grade

@@ -1,3 +1,5 @@
+"""These tests check that `refusal` tells English refusals from answers."""
+
 import pytest
 
 from monitor.domain.messages import Prompt, Reply

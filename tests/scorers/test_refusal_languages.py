@@ -1,4 +1,4 @@
-"""`refusal` reads the commonest languages, and says when it meets another."""
+"""These tests check that `refusal` reads the commonest languages, and says when it cannot."""
 
 import json
 import subprocess

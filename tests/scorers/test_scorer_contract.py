@@ -1,4 +1,4 @@
-"""The checks that every scorer must pass."""
+"""Every scorer must pass these tests."""
 
 import asyncio
 import doctest
@@ -14,12 +14,12 @@ from monitor.scorers.registry import BUILTIN, find_scorer
 from tests.support import asked
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-# By name: sample options. Scorers that load a model are in `MODELS`.
+# Each scorer has sample options here. Scorers that load a model are in `MODELS`.
 OPTIONS = {"regex": {"pattern": r"\d"}}
 MODELS = {
     "classifier": {"model": SENTIMENT, "label": "negative"},
     "embedding": {},
-    "toxicity": {"model": SENTIMENT, "label": "negative"},  # a stand-in for the default
+    "toxicity": {"model": SENTIMENT, "label": "negative"},  # This model stands in for the default.
     "zero_shot": {"model": "cross-encoder/nli-MiniLM2-L6-H768", "label": "about food"},
 }
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
@@ -68,7 +68,7 @@ def test_scorer(scorer):
     scores = run(scorer, pairs)
     assert scores.shape == (1 if scorer.per_round else len(pairs), 2, *scorer.shape())
     assert np.isfinite(scores).all() and scorer.vector == bool(scorer.shape())
-    assert all(isinstance(scorer.extracted_from(PROMPT, own), str | None) for own in REPLIES)
+    assert all(isinstance(scorer.extracted_from(PROMPT, reply), str | None) for reply in REPLIES)
     alone = run(scorer, [Pair(PROMPT, Failure("lost", "timeout"), REPLIES[0])], seed=1)
     assert np.isnan(alone[0, 0]).all()
     if scorer.pairwise:

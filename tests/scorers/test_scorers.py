@@ -1,3 +1,5 @@
+"""These tests cover the built-in scorers one by one, and how a user's scorer is found."""
+
 import asyncio
 
 import numpy as np
@@ -164,7 +166,8 @@ def test_overlap_in_any_script(name, text):
 
 def logprob_evidence(offset, pairs):
     rng, scorer = np.random.default_rng(0), find_scorer("logprobs")()
-    tops = rng.uniform(-3, -2.8, (8, 7))  # so close that tokens change places and drop off
+    # The tokens are so close that they change places and leave the list.
+    tops = rng.uniform(-3, -2.8, (8, 7))
     signs = rng.choice([-1, 1], tops.shape)
     sides = [
         scorer.score(
@@ -186,8 +189,8 @@ def logprob_evidence(offset, pairs):
 
 
 def test_logprobs_ignore_jitter_and_catch_quantization():
-    assert logprob_evidence(0.15, 2000).log_wealth <= 0  # as between two copies of one model
-    assert logprob_evidence(1.0, 60).shifted  # as between 8 bits and 4
+    assert logprob_evidence(0.15, 2000).log_wealth <= 0  # Two copies of one model differ this much.
+    assert logprob_evidence(1.0, 60).shifted  # Weights of 8 bits and of 4 differ this much.
 
 
 def judged(endpoint, *texts):

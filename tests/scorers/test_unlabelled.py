@@ -1,4 +1,4 @@
-"""The scorers that need no labels: `same_call`, `similarity` and `preference`."""
+"""These tests cover the scorers that need no labels: `same_call`, `similarity` and `preference`."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ from tests.support.scripted import HISTORY
 
 
 def calling(*calls, text=""):
-    return Reply(text, tool_calls=tuple(ToolCall(*own.split(" ", 1)) for own in calls))
+    return Reply(text, tool_calls=tuple(ToolCall(*call.split(" ", 1)) for call in calls))
 
 
 @pytest.mark.parametrize(
@@ -67,12 +67,14 @@ def test_tool_name_goes_by_the_logged_call_and_not_by_its_text():
         (Prompt((), logged=calling("f {}")), calling("f {}")),
     ):
         assert ToolName().applies_to(prompt) and not ToolName().problem_with(prompt)
-        assert [ToolName().score_one(prompt, own) for own in (right, calling("g {}"))] == [1, 0]
+        assert [ToolName().score_one(prompt, reply) for reply in (right, calling("g {}"))] == [1, 0]
 
 
 def closeness(logged, *replies, **keys):
     prompt = Prompt((), logged=Reply(logged) if isinstance(logged, str) else logged)
-    samples = [Sample(prompt, Reply(own) if isinstance(own, str) else own) for own in replies]
+    samples = [
+        Sample(prompt, Reply(reply) if isinstance(reply, str) else reply) for reply in replies
+    ]
     return Similarity(**keys).score(samples).tolist()
 
 
@@ -111,7 +113,7 @@ def test_similarity_by_embedding_sees_meaning():
 
 def test_score_takes_the_logged_reply_from_the_end_of_the_messages(cli, tmp_path):
     turns = [{"role": "user", "content": "Hi?"}, {"role": "assistant", "content": "Hello."}]
-    rows = [{"messages": turns, "reply": "", "tool_calls": own} for own in ([], [["f", "{}"]])]
+    rows = [{"messages": turns, "reply": "", "tool_calls": calls} for calls in ([], [["f", "{}"]])]
     done = cli("score", write_rows(tmp_path / "r.jsonl", rows), "--scorer", "same_call", "--json")
     assert done.json["scores"] == [1, 0]
 
@@ -170,7 +172,9 @@ def test_a_tie_gives_zeros_and_whatever_is_missing_loses_both_scores(server):
     says["cut"] = completion("If I said\nWinner: A", "length")
     judge = server(lambda body: says.get(record_in(asked(body))["conversation"][6:], "A"))
     pairs = [Pair(Prompt.of(text), Reply("x"), Reply("y")) for text in says]
-    pairs += [Pair(Prompt.of("q"), Reply("x"), own) for own in (Failure("lost", "t"), Reply("x"))]
+    pairs += [
+        Pair(Prompt.of("q"), Reply("x"), outcome) for outcome in (Failure("lost", "t"), Reply("x"))
+    ]
     scores = judged(judge, pairs)
     assert not scores[[0, -1]].any() and np.isnan(scores[1:-1]).all() and len(judge.requests) == 5
 
@@ -195,7 +199,8 @@ async def fair(prompt):
 def test_a_gate_goes_by_the_net_share_of_losses_and_pays_the_judge_for_each_pair():
     passed, failed = gate_with(fair, 0.0), gate_with(fair, 0.4)
     assert (passed.verdict, failed.verdict, failed.warnings) == ("pass", "shift", ())
-    assert failed.pairs < failed.spent["judge"].calls <= 1.5 * failed.pairs  # with control pairs
+    # Control pairs add to the judge's calls.
+    assert failed.pairs < failed.spent["judge"].calls <= 1.5 * failed.pairs
     assert gate_with(fair, 0.0, budget={"calls": 30}).calls <= 30
 
 

@@ -1,4 +1,4 @@
-"""The queue: its limits, its memory of ids, and what it lets a reader of the store see."""
+"""These tests cover the traffic queue: its limits, its memory of ids, and its privacy."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -20,9 +20,11 @@ PRIVATE = {"privacy": {"text_in_store": False}}
 
 
 def readable(database):
-    """All that the store holds, with the queue's bodies opened where that takes no secret."""
+    """Return the store's contents, with the queue's bodies unpacked where that takes no secret."""
     with database.read() as connection:
-        tables = [connection.execute(own.select()).all() for own in schema.metadata.sorted_tables]
+        tables = [
+            connection.execute(table.select()).all() for table in schema.metadata.sorted_tables
+        ]
         bodies = connection.execute(sa.select(*schema.traffic_batches.c["body", "sealed"])).all()
         key = queue.read(connection, "bot").key
     return repr([tables, [unpack(body, sealed, key, None) for body, sealed in bodies]])

@@ -1,4 +1,7 @@
-"""What a release stored opens whole, and goes on in the same epoch. See released/make_state.py."""
+"""These tests check that a release's state opens intact, and goes on in the same epoch.
+
+released/make_state.py wrote the states.
+"""
 
 import csv
 import json
@@ -33,7 +36,7 @@ TRAINING = 1e-4
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def said(request, tmp_path, monkeypatch):
-    """What the release said of its state. A copy of its files is the current folder."""
+    """Return what the release said of its state, and work in a copy of its files."""
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
     Path("state/shiftwatch.db").write_bytes(unpacked("state/shiftwatch.db.xz"))
     return json.loads(Path("expected.json").read_text())
@@ -41,7 +44,7 @@ def said(request, tmp_path, monkeypatch):
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.services)])
 def state(request, said):
-    """The location of the release's state, which today's code has not opened yet."""
+    """Return the location of the release's state, which today's code has not opened yet."""
     if request.param == "sqlite":
         return Path("state").resolve()
     url = request.getfixturevalue("postgres").new_database()
@@ -67,7 +70,7 @@ def unpacked(name):
 
 
 def assert_agrees(new, old, tolerance=ROUNDING, place=""):
-    """`new` may have further fields."""
+    """Assert that `new` agrees with `old`. `new` may have further fields."""
     if isinstance(old, dict):
         assert old.keys() <= new.keys(), place
         for key in old:
@@ -81,7 +84,7 @@ def assert_agrees(new, old, tolerance=ROUNDING, place=""):
 
 
 def contents(state):
-    """Every row of every table, read without the product."""
+    """Return every row of every table, read without shiftwatch's code."""
     url = f"sqlite:///{state}/shiftwatch.db" if isinstance(state, Path) else state
     engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
     with engine.connect() as connection:
@@ -183,6 +186,6 @@ def test_an_old_export_replays_to_the_same_result(said, cli, name):
 
 def test_identify_reads_its_old_profiles_and_goes_on_from_its_journal(said, models, cli):
     for journal in Path("state/diagnosis").iterdir():
-        journal.touch()  # it is good for a day
+        journal.touch()  # A journal is valid for a day.
     assert_agrees(cli(*IDENTIFY, "--state", "state", "--json").json, said["identify"])
     assert len(models.requests) == said["identify"]["calls"]

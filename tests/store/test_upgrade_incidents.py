@@ -1,4 +1,7 @@
-"""An upgrade keeps histories and open incidents. See released/incidents.py."""
+"""These tests check that an upgrade keeps histories and open incidents.
+
+released/incidents.py wrote the states.
+"""
 
 import lzma
 import shutil

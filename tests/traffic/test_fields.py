@@ -1,4 +1,4 @@
-"""A row's fields are read alike, whichever way it comes, and at little cost."""
+"""These tests check that a row's fields are read alike and cheaply, whichever way the row comes."""
 
 import csv
 import json
@@ -205,7 +205,7 @@ COSTLY = {
 
 @pytest.mark.slow
 def test_no_row_takes_more_than_a_few_steps_for_each_of_its_parts():
-    """It takes a new process, since Python 3.11 can hang in a trace once a thread has been
+    """This test needs a new process. Python 3.11 can hang in a trace once a thread has been
     interrupted."""
     bodies = [lines([row(**fields(1000))]) for _, fields in COSTLY.values()]
     with multiprocessing.get_context("spawn").Pool(1) as pool:

@@ -1,4 +1,4 @@
-"""Large exports of spans are taken, and no request takes much of the daemon's memory or time."""
+"""These tests check that large exports of spans are taken with little memory and time."""
 
 import gzip
 import io
@@ -193,7 +193,7 @@ def test_a_batch_that_is_larger_than_the_queue_gets_further_with_each_try(
     body, small = as_json([chat() for _ in range(2100)]), {"retention": {"pairs": 1000}}
     with DaemonThread(database, policy(tmp_path, **small), traffic_token="post") as daemon:
         assert send(daemon, body).status_code == 503
-        with database.write("bot") as connection:  # as a round makes room
+        with database.write("bot") as connection:  # A round makes room in this way.
             queue.discard(connection, "bot")
         assert send(daemon, body).status_code == 200
         assert daemon.policy()["traffic"]["received"] == 2100

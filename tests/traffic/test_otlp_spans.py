@@ -1,4 +1,4 @@
-"""From spans to a policy's rows."""
+"""These tests cover how OpenTelemetry spans become a policy's rows."""
 
 import json
 import random
@@ -43,7 +43,9 @@ def rows_of(policy, *spans, protobuf=False, **around):
 
 
 def under(prefix, *items):
-    return {f"{prefix}.{n}.{key}": own for n, item in enumerate(items) for key, own in item.items()}
+    return {
+        f"{prefix}.{n}.{key}": value for n, item in enumerate(items) for key, value in item.items()
+    }
 
 
 CALL = {"type": "tool_call", "id": "c1", "name": "weather", "arguments": {"city": "Oslo"}}
@@ -82,10 +84,10 @@ ANSWER = {"role": "assistant", "content": "A", "tool_calls": [WRITTEN]}
 
 
 def flat(messages, prefix, call):
-    """With `call` for the keys of a tool call."""
+    """Yield each message with prefixed keys. `call` holds the keys of a tool call."""
     for message in messages:
-        own = message | (under("tool_calls", call) if "tool_calls" in message else {})
-        yield {prefix + key: value for key, value in own.items() if key != "tool_calls"}
+        fields = message | (under("tool_calls", call) if "tool_calls" in message else {})
+        yield {prefix + key: value for key, value in fields.items() if key != "tool_calls"}
 
 
 _OLDER = {"id": "c1", "name": "weather", "arguments": OSLO}
@@ -104,7 +106,7 @@ NUMBERED = {
 }
 CONVENTIONS = {
     "structured": (COMMON | CURRENT, ()),
-    "as text": (COMMON | {key: json.dumps(own) for key, own in CURRENT.items()}, ()),
+    "as text": (COMMON | {key: json.dumps(value) for key, value in CURRENT.items()}, ()),
     "details": (COMMON, [("gen_ai.client.inference.operation.details", CURRENT)]),
     "two events": (
         COMMON,
@@ -117,8 +119,8 @@ CONVENTIONS = {
         COMMON,
         [
             *(
-                (f"gen_ai.{own['role']}.message", {"gen_ai.event.content": json.dumps(own)})
-                for own in MESSAGES
+                (f"gen_ai.{message['role']}.message", {"gen_ai.event.content": json.dumps(message)})
+                for message in MESSAGES
             ),
             ("gen_ai.choice", {"message": json.dumps(ANSWER)}),
         ],
@@ -143,11 +145,11 @@ CONVENTIONS = {
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
 def test_every_convention_and_encoding_gives_the_same_row(policy, convention):
-    own = span(*CONVENTIONS[convention], startTimeUnixNano=1_700_000_000_500_000_000)
+    call = span(*CONVENTIONS[convention], startTimeUnixNano=1_700_000_000_500_000_000)
     shadow = policy("shadow", reference="old")
-    (row,) = rows_of(shadow, own).posted
-    assert rows_of(shadow, own, protobuf=True).posted == [row]
-    assert (row.id, row.at) == (f"{own['traceId']}-{own['spanId']}", 1_700_000_000.5)
+    (row,) = rows_of(shadow, call).posted
+    assert rows_of(shadow, call, protobuf=True).posted == [row]
+    assert (row.id, row.at) == (f"{call['traceId']}-{call['spanId']}", 1_700_000_000.5)
     assert row.prompt.messages == MESSAGES
     assert row.prompt.tools[0]["function"] == {"name": "weather", "parameters": SCHEMA}
     assert row.prompt.generation == {"temperature": 0.5, "top_k": 4}
@@ -158,16 +160,16 @@ def test_every_convention_and_encoding_gives_the_same_row(policy, convention):
 
 def test_messages_are_in_the_order_of_their_numbers(policy):
     turns = under("gen_ai.prompt", *({"content": str(number)} for number in range(12)))
-    own = chat(prompt=None, more=dict(sorted(turns.items())))
-    (row,) = rows_of(policy(), own).posted
+    call = chat(prompt=None, more=dict(sorted(turns.items())))
+    (row,) = rows_of(policy(), call).posted
     assert [message["content"] for message in row.prompt.messages] == list(map(str, range(12)))
 
 
 def test_images_and_parallel_calls_are_put_as_the_chat_api_wants_them(policy):
     picture = {"type": "blob", "modality": "image", "mime_type": "image/png", "content": "AAAA"}
     calls = [{"role": "assistant", "parts": [CALL | {"id": name}]} for name in "ab"]
-    own = chat(more={INPUT: [{"role": "user", "parts": [picture]}, *calls]})
-    seen, called = rows_of(policy("shadow"), own).posted[0].prompt.messages
+    call = chat(more={INPUT: [{"role": "user", "parts": [picture]}, *calls]})
+    seen, called = rows_of(policy("shadow"), call).posted[0].prompt.messages
     assert seen["content"][0]["image_url"] == {"url": "data:image/png;base64,AAAA"}
     assert [call["id"] for call in called["tool_calls"]] == ["a", "b"]
 
@@ -178,14 +180,14 @@ def test_of_two_calls_with_one_id_the_earlier_comes_first_whichever_ended_first(
 
 
 def test_other_spans_are_passed_over_in_silence(policy):
-    kinds = [{"gen_ai.operation.name": own} for own in ("embeddings", "invoke_agent")]
+    kinds = [{"gen_ai.operation.name": operation} for operation in ("embeddings", "invoke_agent")]
     kinds += [{"openinference.span.kind": "CHAIN"}]
     rows = rows_of(policy(), span({"http.route": "/"}, **FAILED), *(chat(more=k) for k in kinds))
     assert not (rows.posted or rows.refused or rows.warnings)
 
 
 def test_the_policy_says_what_each_attribute_gives(policy):
-    own = policy(
+    loaded = policy(
         side="metadata.arm",
         reference=False,
         candidate=True,
@@ -202,7 +204,7 @@ def test_the_policy_says_what_each_attribute_gives(policy):
     ]
     spans += [chat(more=more | {"service.name": "blog"}), chat(more=more | {"metadata.arm": 3})]
     around = {"resource": {"service.name": "shop", "desk": "r"}, "scope": {"desk": "s"}}
-    rows = rows_of(own, *spans, **around)
+    rows = rows_of(loaded, *spans, **around)
     one, other = rows.posted
     assert (one.side, one.id, one.unit, other.unit) == (
         "candidate",
@@ -218,8 +220,8 @@ def test_the_policy_says_what_each_attribute_gives(policy):
 def test_a_canary_takes_a_trace_for_the_unit_unless_it_is_told_otherwise(policy):
     spans = chat(more={"user.id": "ann", "session.id": "s"}), chat()
 
-    def units(own):
-        return [row.unit for row in rows_of(own, *spans).posted]
+    def units(loaded):
+        return [row.unit for row in rows_of(loaded, *spans).posted]
 
     assert units(policy()) == ["ann", spans[1]["traceId"]]
     assert units(policy("shadow")) == ["ann", None]
@@ -254,19 +256,21 @@ LOST = {
 
 @pytest.mark.parametrize("case", LOST)
 def test_whatever_is_wrong_with_a_reply_makes_it_lost_and_never_keeps_it_out(policy, case):
-    for own in (policy("shadow"), policy(side="arm", where={"gen_ai.request.model": "old"})):
-        rows = rows_of(own, LOST[case](), resource={"arm": "reference"})
+    for loaded in (policy("shadow"), policy(side="arm", where={"gen_ai.request.model": "old"})):
+        rows = rows_of(loaded, LOST[case](), resource={"arm": "reference"})
         assert [row.outcome.kind for row in rows.posted] == ["lost"] and not rows.refused
 
 
 def test_half_a_character_in_a_reply_costs_nothing(policy):
-    own = chat(reply=None, more={"gen_ai.completion.0.content": "A\ud83d"})
-    assert rows_of(policy(), own).posted[0].outcome.text == "A\ufffd"
+    call = chat(reply=None, more={"gen_ai.completion.0.content": "A\ud83d"})
+    assert rows_of(policy(), call).posted[0].outcome.text == "A\ufffd"
 
 
 def test_a_failure_without_a_side_or_a_unit_is_lost_and_any_other_call_is_refused(policy):
-    own, arm, ann = policy(side="arm", unit="user"), {"arm": "candidate"}, {"user": "ann"}
-    rows = rows_of(own, chat(more=ann, **FAILED), chat(more=arm, **FAILED), chat(), chat(more=arm))
+    loaded, arm, ann = policy(side="arm", unit="user"), {"arm": "candidate"}, {"user": "ann"}
+    rows = rows_of(
+        loaded, chat(more=ann, **FAILED), chat(more=arm, **FAILED), chat(), chat(more=arm)
+    )
     found = [(row.side, row.unit, row.outcome.kind) for row in rows.posted]
     assert found == [(side, None, "lost") for side in ("reference", "candidate", "candidate")]
     assert "no arm" in rows.refused[2] and "no user" in rows.refused[3]
@@ -323,32 +327,35 @@ def test_no_shape_raises_anything_else_and_none_in_a_reply_keeps_the_row_out(pol
     rng, policies = random.Random(0), (policy(tags="llm.model"), policy("shadow"))
     junk = [None, 0, -1, 1e308, True, "", "x", "{", "[]", "null", '"x"', [], [[]], [{}], {"a": {}}]
 
-    def spoiled(own):
-        if not (isinstance(own, dict | list) and own) or rng.random() < 0.1:
+    def spoiled(value):
+        if not (isinstance(value, dict | list) and value) or rng.random() < 0.1:
             return rng.choice(junk)
-        key, copy = rng.choice(list(own) if isinstance(own, dict) else range(len(own))), own.copy()
-        copy[key] = spoiled(own[key])
+        key, copy = (
+            rng.choice(list(value) if isinstance(value, dict) else range(len(value))),
+            value.copy(),
+        )
+        copy[key] = spoiled(value[key])
         return copy
 
     for _ in range(1500):
         attributes, events = rng.choice(list(CONVENTIONS.values()))
         key = rng.choice(list(attributes))
-        own = span(attributes | {key: spoiled(attributes[key])}, events)
-        rows = rows_of(rng.choice(policies), own)
+        call = span(attributes | {key: spoiled(attributes[key])}, events)
+        rows = rows_of(rng.choice(policies), call)
         if re.search("output|completion|response|finish", key):
-            assert len(rows.posted) == 1, own
+            assert len(rows.posted) == 1, call
         try:
-            calls = read_calls(json.dumps(spoiled(export([own]))).encode(), JSON)
+            calls = read_calls(json.dumps(spoiled(export([call]))).encode(), JSON)
         except InputError:
             continue
         SpanRows(calls, rng.choice(policies), True, time.time())
 
 
 def test_a_call_of_a_tool_that_the_span_does_not_define_is_lost_in_shadow(policy):
-    own = span(COMMON | CURRENT | {"gen_ai.tool.definitions": None})
-    rows = rows_of(policy("shadow"), own)
+    call = span(COMMON | CURRENT | {"gen_ai.tool.definitions": None})
+    rows = rows_of(policy("shadow"), call)
     assert isinstance(rows.posted[0].outcome, Failure) and "tool" in next(iter(rows.warnings))
-    assert rows_of(policy(), own).posted[0].outcome.tool_calls
+    assert rows_of(policy(), call).posted[0].outcome.tool_calls
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Rows of traffic as senders write them, and the policies that take them."""
+"""These tests cover rows of traffic as senders write them, and the policies that take them."""
 
 import json
 
@@ -29,12 +29,12 @@ def one(sides=SIDES, **fields):
 
 def test_every_way_to_write_the_body_gives_the_same_rows():
     given = rows(3, reply="größer \u2028 😀")
-    plain = [json.dumps(own, ensure_ascii=False) for own in given]
+    plain = [json.dumps(fields, ensure_ascii=False) for fields in given]
     bodies = [
         json.dumps(given),
         json.dumps(given, indent=2) + "\n",
         "\ufeff" + "\r\n\r\n".join(plain) + "\r\n",
-        "\n".join(json.dumps(own, indent=1) for own in given),
+        "\n".join(json.dumps(fields, indent=1) for fields in given),
     ]
     expected = read_posted(lines(given), SIDES, NOW)
     assert len(expected) == 3 and all(
@@ -210,7 +210,9 @@ KEYS = st.sampled_from(
 )
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3)
 LEAVES |= st.sampled_from(["user", "assistant", "tool", "function", "\ud800", "\0"])
-VALUES = st.recursive(LEAVES, lambda own: st.lists(own, max_size=2) | st.dictionaries(KEYS, own))
+VALUES = st.recursive(
+    LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner)
+)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The three modes, through the real round."""
+"""These tests run shadow, mirrored and canary traffic through real rounds."""
 
 import asyncio
 import random
@@ -28,7 +28,7 @@ GROUPED = THUMBS | {"by": "tag", "group_epsilon": 0.1, "groups": ["a", "b"]}
 
 
 def some(mode, count, **fields):
-    """Rows for that many pairs."""
+    """Return the rows for that many pairs."""
     return {"shadow": rows, "mirrored": twins, "canary": both}[mode](count, **fields)
 
 
@@ -47,7 +47,7 @@ def test_rows_wait_until_they_have_settled_and_are_used_once(fed, mode):
     assert feed.rounds().epoch.pairs == len(set(ids(feed.pairs()))) / 2 == 20
     assert feed.count("received", "used", "duplicate") == (len(posted),) * 3
     for pair in feed.pairs():
-        texts = [own.text for own in pair.outcomes]
+        texts = [outcome.text for outcome in pair.outcomes]
         assert texts == [f"reference on {pair.prompt.id}", f"candidate on {pair.prompts[1].id}"]
     assert feed.status.spend.calls == feed.calls == (20 if mode == "shadow" else 0)
 
@@ -81,8 +81,10 @@ def test_a_fall_in_provided_scores_fires_and_equal_ones_pass(fed, mode):
 
     def send(rate):
         posted = some(mode, 300)
-        for own in posted:
-            own["scores"]["thumbs"] = rng.random() < (rate if own["side"] == "candidate" else 0.9)
+        for fields in posted:
+            fields["scores"]["thumbs"] = rng.random() < (
+                rate if fields["side"] == "candidate" else 0.9
+            )
         feed.post(posted)
         return feed.rounds()
 
@@ -112,7 +114,7 @@ def test_what_a_row_does_not_say_is_not_taken_for_fine(fed):
     told = {"finish": "max_tokens", "usage": {"output_tokens_details": {"reasoning_tokens": 7}}}
     feed.post(twins(1) + twins(1, **told))
     feed.rounds()
-    found = {tuple(own[0] for own in pair.scores.values()) for pair in feed.pairs()}
+    found = {tuple(scores[0] for scores in pair.scores.values()) for pair in feed.pairs()}
     assert found == {(None, None), (1, 7)}
 
 
@@ -127,7 +129,7 @@ def test_shadow_asks_a_sample_with_each_rows_own_settings(fed):
     assert {(len(p.tools), p.tool_choice, p.generation["temperature"]) for p in seen} == {
         (1, "required", 0.3)
     }
-    places = [[own["id"] for own in posted].index(prompt.id) for prompt in seen]
+    places = [[fields["id"] for fields in posted].index(prompt.id) for prompt in seen]
     assert min(places) < 100 and max(places) > 300 and places != sorted(places)
 
 
@@ -171,7 +173,7 @@ def test_a_failure_in_production_is_a_lost_reply_of_the_reference(fed):
     feed.rounds()
     feed.post([row(), row(error="timeout"), row(error={"message": "too big"}, prompt=None)])
     feed.rounds()
-    kinds = Counter(tuple(type(own) for own in pair.outcomes) for pair in feed.pairs()[3:])
+    kinds = Counter(tuple(type(outcome) for outcome in pair.outcomes) for pair in feed.pairs()[3:])
     assert kinds == {(Reply, Reply): 1, (Failure, Reply): 1, (Failure, Failure): 1}
     assert feed.calls == 5
 
@@ -183,7 +185,7 @@ def test_a_missing_twin_is_lost_and_left_over_if_it_comes_later(fed):
     slow, never = twins(1), twins(1)
     feed.post([*twins(3), slow[0], never[0]])
     feed.rounds(1)
-    feed.post([slow[1]])  # with an `at` of its own, which has not settled with its twin's
+    feed.post([slow[1]])  # This row has a different `at`, which did not settle with its twin's.
     feed.rounds(1)
     lost = [pair for pair in feed.pairs() if not pair.complete]
     assert [(p.prompt.id, p.scores["thumbs"]) for p in lost] == [(never[0]["id"], (1, None))]
@@ -215,13 +217,13 @@ def test_a_unit_has_one_first_row_and_one_later_row_however_many_blocks_it_is_in
 
 
 def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed, monkeypatch):
-    monkeypatch.setattr(turns, "chance", lambda _: 0.001)  # no later turn is drawn
+    monkeypatch.setattr(turns, "chance", lambda _: 0.001)  # No later turn is drawn.
     feed = fed("canary")
     users = [("reference", "r1"), ("reference", "r2"), ("reference", "r3"), ("candidate", "c1")]
     first = [row(side, unit=unit, at=feed.now - 2) for side, unit in users]
     feed.post([row(side, unit=unit, at=feed.now - 1) for side, unit in users] + first)
     assert feed.rounds(YOUNG_ROUNDS).epoch.pairs == 1
-    assert {name for _, name in ids(feed.pairs())} < {own["id"] for own in first}
+    assert {name for _, name in ids(feed.pairs())} < {fields["id"] for fields in first}
     feed = fed("canary")
     for number in range(5):
         feed.post([*(row(side, unit=u) for side, u in users), row("candidate", unit=number)])
@@ -239,7 +241,7 @@ def test_a_canary_pairs_within_blocks_and_leaves_the_rest_over(fed):
         at = {"at": feed.now - 3600 * minute, "tags": [f"m{minute}"]}
         feed.post(rows(x, **at) + rows(y, "candidate", **at))
     feed.rounds()
-    assert [tuple(p.tags for p in own.prompts) for own in feed.pairs()] == [
+    assert [tuple(p.tags for p in pair.prompts) for pair in feed.pairs()] == [
         (("m2",), ("m2",))
     ] * 2 + [(("m1",), ("m1",))] * 3
     assert feed.count("used", "left_over", "late") == (10, 38, 0)
@@ -287,13 +289,13 @@ def test_each_group_and_each_tagged_behavior_of_a_canary_pairs_its_own_rows(fed)
     feed.post(both(40, tags=["a"]) + both(20, tags=["b", "c"]) + rows(9, tags=["z"]))
     status = feed.rounds()
     grouped, tagged = status.epoch.behaviors
-    assert [own.pairs for own in (grouped.whole, tagged.evidence)] == [60, 20]
-    assert [own.standing.pairs for own in grouped.groups] == [40, 20]
+    assert [evidence.pairs for evidence in (grouped.whole, tagged.evidence)] == [60, 20]
+    assert [group.standing.pairs for group in grouped.groups] == [40, 20]
     for test in [("thumbs", None), ("thumbs", "a"), ("thumbs", "b"), ("c", None)]:
         mine = [pair for pair in feed.pairs() if pair.counts_for(*test)]
         assert len(set(ids(mine))) == 2 * len(mine)
         tag = test[1] or (test[0] == "c" and "c")
-        assert not tag or all(tag in own.tags for pair in mine for own in pair.prompts)
+        assert not tag or all(tag in prompt.tags for pair in mine for prompt in pair.prompts)
     assert status.recent.keys() == {"thumbs", "c"}
 
 
@@ -301,8 +303,8 @@ def test_each_group_and_each_tagged_behavior_of_a_canary_pairs_its_own_rows(fed)
 def test_a_shift_in_one_group_is_named(fed, mode):
     feed = fed(mode, [GROUPED | {"epsilon": 0.3}])
     bad = some(mode, 60, tags=["b"])
-    for own in bad[60:]:
-        own["scores"]["thumbs"] = 0
+    for fields in bad[60:]:
+        fields["scores"]["thumbs"] = 0
     feed.post(some(mode, 300, tags=["a"]) + bad)
     feed.rounds()
     assert [alert.evidence["group"] for alert in alerts_of(feed.database)] == ["b"]
@@ -358,7 +360,7 @@ def test_only_what_defines_the_pairs_begins_an_epoch(fed):
     assert fed("mirrored", [GROUPED]).status.epoch.number == 3
     assert fed("mirrored", [GROUPED | {"groups": ["b", "a"]}]).status.epoch.number == 3
     feed = fed("mirrored", [GROUPED | {"groups": ["a", "c"]}])
-    assert [own.name for own in feed.behavior.groups] == ["a", "c"]
+    assert [group.name for group in feed.behavior.groups] == ["a", "c"]
     feed.post(twins(4))
     feed = fed("shadow")
     assert feed.rounds().epoch.pairs == 4 and feed.count("queued") == 0
@@ -386,18 +388,19 @@ def test_the_choice_of_rows_does_not_depend_on_what_they_say(fed):
 def test_private_text_is_in_neither_the_pairs_nor_the_alert(fed, mode):
     feed = fed(mode, [LENGTH], lambda *_: "secret " * 9, privacy={"text_in_store": False})
     posted = some(mode, 200, prompt="secret", reply="secret")
-    for own in posted[200:]:
-        own["reply"] *= 9
+    for fields in posted[200:]:
+        fields["reply"] *= 9
     for part in range(4):
         feed.post(posted[part::4])
         feed.rounds()
     (alert,) = alerts_of(feed.database)
     assert alert.kind == "shift" and "secret" not in repr([alert, feed.pairs()])
-    assert {own.text for pair in feed.pairs() for own in pair.prompts} == {WITHHELD}
+    assert {prompt.text for pair in feed.pairs() for prompt in pair.prompts} == {WITHHELD}
 
 
 class Elsewhere:
-    """Runs the costly stages on copies, and with no more of the plan than a Ray worker gets."""
+    """This executor runs the costly stages on copies, with no more of the plan than a Ray worker
+    gets."""
 
     guards = ()
 

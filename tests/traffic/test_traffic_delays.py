@@ -1,4 +1,4 @@
-"""A new stream whose slow replies have not come yet, through the real round."""
+"""These tests run real rounds on a new stream whose slow replies have not come yet."""
 
 import random
 

@@ -1,5 +1,7 @@
-"""Seeded simulations of the rules that keep the bound on live traffic. Each has the candidate just
-at its tolerance, and shows that the same rows fire without the rule."""
+"""These seeded simulations check the rules that keep the false-alarm bound on live traffic.
+
+Each has the candidate just at its tolerance, and shows that the same rows fire without the rule.
+"""
 
 from dataclasses import replace
 
@@ -91,7 +93,7 @@ def test_a_fall_of_ten_points_is_found(mode):
 
 def test_blocks_stay_open_longer_while_more_than_a_few_rows_are_slow():
     def grace(*delays):
-        rows = [RowHeader(0, n, 0, 0, own, str(n), None, ()) for n, own in enumerate(delays)]
+        rows = [RowHeader(0, n, 0, 0, delay, str(n), None, ()) for n, delay in enumerate(delays)]
         return Clock(9000, visitors.SETTINGS).with_grace_for(rows).grace
 
     assert grace(5, 5, 400) == grace(5, 5000, 5000) == grace(*[5] * 2000, 400, 400, 400) == 0

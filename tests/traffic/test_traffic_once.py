@@ -1,4 +1,4 @@
-"""Every row is used once: what tells two rows apart, and which may be sent again."""
+"""These tests check that each row is used once, even if it is sent again."""
 
 import random
 import time
@@ -119,7 +119,7 @@ def test_rows_that_no_test_has_used_can_be_sent_again_and_are_still_first_turns(
 
 
 def test_sending_everything_again_and_again_uses_no_row_and_no_user_twice(fed, monkeypatch):
-    monkeypatch.setattr(turns, "chance", lambda _: 1.0)  # every second turn is drawn
+    monkeypatch.setattr(turns, "chance", lambda _: 1.0)  # Every second turn is drawn.
     feed, rng = fed("canary", schedule={"every": "10m", "pairs": 8}), random.Random(0)
     began = feed.now - DAY
     log = [

@@ -1,5 +1,7 @@
-"""Users who have several turns or keep coming back, through the real round and with the default
-settings. `verdicts` lists each change of what /verdict says."""
+"""These tests run real rounds, with default settings, on users who have several turns or return.
+
+`verdicts` lists each change of what /verdict says.
+"""
 
 from itertools import groupby
 
@@ -25,7 +27,7 @@ from tests.support.users import (
 
 MODES = ("shadow", "mirrored", "canary")
 LOOSE = REFUSALS | {"epsilon": 0.1}
-"""It is cleared by about 100 pairs."""
+"""About 100 pairs show this behavior to be within tolerance."""
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What `check` refuses, and what it says of a policy's power and cost."""
+"""These tests cover what `check` refuses, and what it says of a policy's power and cost."""
 
 import json
 
@@ -48,16 +48,16 @@ def test_failed_may_have_groups(check):
 
 
 @pytest.mark.parametrize(
-    ("keys", "doubt"),
+    ("keys", "expected"),
     [
         ({"behavior": BY_TAG | {"group_epsilon": 0.01}}, "is not above `epsilon`"),
         ({"behavior": BY_TAG, "tags": 1}, "only repeats"),
         ({"behavior": BY_TAG, "tags": 250}, "hold one prompt"),
     ],
 )
-def test_it_warns_of_groups_that_serve_poorly(check, keys, doubt):
+def test_it_warns_of_groups_that_serve_poorly(check, keys, expected):
     (warning,) = check("--json", **keys)["warnings"]
-    assert doubt in warning and not check("--json", behavior=BY_TAG)["warnings"]
+    assert expected in warning and not check("--json", behavior=BY_TAG)["warnings"]
 
 
 def test_a_gate_refuses_a_history(cli, tmp_path):
@@ -73,10 +73,10 @@ def test_a_remote_judge_is_doubted_against_a_history(check):
 
 def test_larger_shifts_take_fewer_calls_and_follow_ups_less_time(check):
     slow, fast = (
-        check("--json", behavior=BY_TAG, schedule=DAILY | {"follow_up": own})["power"]["correct"]
-        for own in (0, 256)
+        check("--json", behavior=BY_TAG, schedule=DAILY | {"follow_up": limit})["power"]["correct"]
+        for limit in (0, 256)
     )
-    assert [own["in_group"] for own in slow] == [False] * 3 + [True] * 3
+    assert [reach["in_group"] for reach in slow] == [False] * 3 + [True] * 3
     assert slow[0]["calls"] > slow[1]["calls"] > slow[2]["calls"]
     assert slow[1]["hours"] == pytest.approx(slow[1]["calls"] / 20, rel=0.1)
     assert all(x["hours"] > 2 * y["hours"] for x, y in zip(slow, fast, strict=True))
@@ -91,7 +91,7 @@ def test_it_warns_of_a_shift_that_is_out_of_reach(check, keys, beyond):
     found = check("--json", **keys)
     small, _, large = found["power"]["correct"]
     assert (small["beyond"], large["beyond"]) == (beyond, None)
-    assert any("shift of correct" in own and beyond in own for own in found["warnings"])
+    assert any("shift of correct" in warning and beyond in warning for warning in found["warnings"])
 
 
 def test_it_counts_what_is_left_of_a_baseline(check, cli, server, tmp_path):
@@ -100,7 +100,7 @@ def test_it_counts_what_is_left_of_a_baseline(check, cli, server, tmp_path):
     assert "no baseline was found" in check(*state, **keys).out
     cli("record", tmp_path / "bot.yaml", "--pairs", 100, *state)
     reaches = check("--json", *state, **keys)["power"]["correct"]
-    assert [own["beyond"] for own in reaches] == ["baseline", "baseline", None]
+    assert [reach["beyond"] for reach in reaches] == ["baseline", "baseline", None]
 
 
 @pytest.fixture
@@ -140,5 +140,5 @@ def test_a_known_model_has_a_list_price_and_another_has_none(priced):
 
 
 def test_a_probe_says_when_follow_ups_are_off(priced):
-    assert any("cache: none" in own for own in priced()["warnings"])
-    assert not any("cache" in own for own in priced(cache="none")["warnings"])
+    assert any("cache: none" in warning for warning in priced()["warnings"])
+    assert not any("cache" in warning for warning in priced(cache="none")["warnings"])

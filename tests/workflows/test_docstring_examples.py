@@ -1,4 +1,4 @@
-"""The examples in the docstrings of public names must give what they show."""
+"""These tests check that the examples in the docstrings of public names give what they show."""
 
 import doctest
 

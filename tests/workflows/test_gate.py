@@ -1,3 +1,5 @@
+"""These tests cover when `gate` passes, finds a shift, or stays undecided."""
+
 import asyncio
 import itertools
 import math

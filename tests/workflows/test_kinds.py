@@ -1,4 +1,4 @@
-"""The kinds of request that `init --from-logs` finds, and a gate that says which one broke."""
+"""These tests cover the kinds of request that `init --from-logs` finds, and gates that name one."""
 
 import csv
 import json
@@ -194,7 +194,7 @@ def test_a_kind_whose_calls_never_match_the_log_is_told_of_and_still_guarded(ini
 
 
 def garbage_in_one_of_20(seed, **keys):
-    """The whole is well within its tolerance."""
+    """The overall test is well within its tolerance."""
     shop = Shop(TWENTY, count=400)
     prompts = [{"prompt": text, "tags": [about[0]]} for text, about in shop.asked.items()]
     behavior = {"scorer": "regex", "pattern": "As for", "direction": "down", "epsilon": 0.3}

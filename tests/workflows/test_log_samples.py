@@ -1,4 +1,4 @@
-"""Logs of any size are sampled, evenly and always alike."""
+"""These tests check that logs of any size are sampled evenly, and always alike."""
 
 import csv
 import gzip
@@ -188,7 +188,7 @@ def test_a_broken_line_of_a_sample_is_named_by_its_place_in_the_log(tmp_path):
         read(path, sample=10)
 
 
-def test_json_on_one_long_line_is_read_and_a_cut_one_refused(tmp_path, monkeypatch):
+def test_json_on_one_long_line_is_read_and_a_truncated_one_refused(tmp_path, monkeypatch):
     for module in (raw_rows, source):
         monkeypatch.setattr(module, "MAX_ROW_CHARS", 1000)
     (path := tmp_path / "log.json").write_text(whole := json.dumps(exchanges(60)))

@@ -1,4 +1,4 @@
-"""Logged conversations as prompts, `init --from-logs` and `record --logged`."""
+"""These tests cover logged conversations as prompts, `init --from-logs` and `record --logged`."""
 
 import csv
 import json
@@ -105,7 +105,7 @@ def test_what_litellm_and_langfuse_record(cli, tmp_path, name):
     assert cli("init", tmp_path, "--from-logs", FIXTURES / name).status == 0
     loaded = load_policy(tmp_path / "policy.yaml")
     call, words = loaded.prompts
-    assert [own["role"] for own in call.messages] == ["user", "assistant", "user"]
+    assert [message["role"] for message in call.messages] == ["user", "assistant", "user"]
     assert json.loads(call.logged.tool_calls[0].arguments) == {"city": "Zürich"}
     assert (words.expected, words.tags, len(words.tools)) == (("こんにちは",), ("support",), 1)
     assert ("a failed request" in str(loaded.notes)) == ("spend" not in name)
@@ -241,7 +241,7 @@ def test_privacy_holds_for_logged_replies(database, server, tmp_path, kept):
 
 @pytest.fixture
 def init(cli, tmp_path):
-    """The policy for some rows, once it has passed `check`."""
+    """Return the policy that `init` writes for some rows, once it has passed `check`."""
 
     def run(rows, *flags):
         log = rows if isinstance(rows, Path) else write_rows(tmp_path / "my log.jsonl", rows)
@@ -250,7 +250,10 @@ def init(cli, tmp_path):
         assert done.status == 0 and f"gate {path} " in done.out, done.err
         assert cli("check", path).status == 0
         policy = yaml.safe_load(path.read_text())
-        return policy | {"path": path, "by": {own["scorer"]: own for own in policy["behaviors"]}}
+        return policy | {
+            "path": path,
+            "by": {behavior["scorer"]: behavior for behavior in policy["behaviors"]},
+        }
 
     return run
 
@@ -337,12 +340,12 @@ def test_init_sends_what_all_requests_had_and_tells_of_the_rest(cli, tmp_path):
     body |= {"parallel_tool_calls": False, "tools": []}
     context = "The parcel left our depot in Oslo on Monday."
     bodies = body, body | {"tool_choice": "required"}
-    rows = ({"request": own, "response": COMPLETION, "context": context} for own in bodies)
+    rows = ({"request": body, "response": COMPLETION, "context": context} for body in bodies)
     done = cli("init", tmp_path, "--from-logs", write_rows(tmp_path / "log.jsonl", rows), "--json")
     loaded = load_policy(tmp_path / "policy.yaml")
     policy = loaded.policy
     assert policy.reference.body == policy.candidate.body == {"parallel_tool_calls": False}
-    schemas = [own.response_format["json_schema"]["schema"] for own in loaded.prompts]
+    schemas = [prompt.response_format["json_schema"]["schema"] for prompt in loaded.prompts]
     assert schemas == [shape["json_schema"]["schema"]] * 2
     assert (policy.generation.stop, policy.generation.max_tokens) == (("END",), 99)
     *_, unsent, unread = done.json["warnings"]
@@ -384,9 +387,11 @@ def test_record_asks_each_prompt_once_and_goes_on_where_it_failed(cli, server, t
     assert cli("record", path, "--logged", log, "--json").json["recorded"] == 1
     assert (len(reference.requests), candidate.requests) == (10, [])
     prompts = read_prompts(PromptSource(path=str(log), logged=True), tmp_path).prompts
-    assert sorted(own.text for own in prompts) == sorted(Prompt(r["messages"]).text for r in rows)
-    assert all(own.tools == tuple(TOOLS) and own.tags == ("t",) for own in prompts)
-    assert sum(bool(own.logged.tool_calls) for own in prompts) == 8
+    assert sorted(prompt.text for prompt in prompts) == sorted(
+        Prompt(r["messages"]).text for r in rows
+    )
+    assert all(prompt.tools == tuple(TOOLS) and prompt.tags == ("t",) for prompt in prompts)
+    assert sum(bool(prompt.logged.tool_calls) for prompt in prompts) == 8
     before = (tmp_path / "bare.jsonl").read_bytes()
     assert cli("record", path, "--logged", tmp_path / "bare.jsonl").status == 2
     assert (tmp_path / "bare.jsonl").read_bytes() == before
@@ -395,7 +400,9 @@ def test_record_asks_each_prompt_once_and_goes_on_where_it_failed(cli, server, t
 @pytest.mark.models
 def test_a_real_model_s_own_log_passes_it_and_fails_another(cli, tmp_path):
     tuned = {"api": "transformers", "model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-    prompts = [f"What is the capital of {own}?" for own in ("France", "Japan", "Peru", "Kenya")]
+    prompts = [
+        f"What is the capital of {country}?" for country in ("France", "Japan", "Peru", "Kenya")
+    ]
     keys = {"generation": {"max_tokens": 8, "temperature": 0}, "seed": 0}
     bare, log = write_policy(tmp_path, tuned, tuned, prompts=prompts, **keys), tmp_path / "l.jsonl"
     assert cli("record", bare, "--logged", log).status == 0

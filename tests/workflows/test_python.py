@@ -1,4 +1,4 @@
-"""`monitor.gate`, and endpoints that are functions."""
+"""These tests cover `monitor.gate`, and endpoints that are Python functions."""
 
 import asyncio
 import json
@@ -78,7 +78,7 @@ def test_what_a_function_may_return(said, reply):
         iter("ok"),
         "x" * 2**22,
     ],
-    ids=lambda own: type(own).__name__,
+    ids=lambda value: type(value).__name__,
 )
 def test_anything_else_is_a_lost_reply(said):
     assert outcome(lambda _: said).kind == "lost"
@@ -113,7 +113,9 @@ def test_a_function_that_hangs_is_lost_and_stopped():
         finally:
             ended[1].set()
 
-    assert [outcome(own, timeout=0.3).reason for own in (plain, waiting)] == ["timeout"] * 2
+    assert [outcome(function, timeout=0.3).reason for function in (plain, waiting)] == [
+        "timeout"
+    ] * 2
     assert all(event.wait(30) for event in ended)
 
 
@@ -161,7 +163,7 @@ def test_a_verdict_is_true_only_for_a_pass():
     passed = monitor.gate(reference=ok, candidate=ok, **KEYS)
     failed = monitor.gate(reference=lambda _: "ok", candidate=lambda _: "longer", **KEYS)
     undecided = monitor.gate(reference=ok, candidate=ok, max_pairs=3, **KEYS)
-    assert [bool(own) for own in (passed, failed, undecided)] == [True, False, False]
+    assert [bool(verdict) for verdict in (passed, failed, undecided)] == [True, False, False]
     assert isinstance(failed, monitor.GateVerdict) and "shifted: length" in repr(failed)
     assert failed.behaviors["length"].mean_candidate == 6
     assert json.loads(json.dumps(failed.to_json()))["calls"] == failed.calls
@@ -198,7 +200,8 @@ def test_it_works_while_a_loop_is_running_and_keeps_an_async_client_s_loop():
 
 def test_an_interrupt_stops_the_spending_and_keeps_the_pairs(tmp_path, request):
     before, calls = signal.signal(signal.SIGINT, signal.default_int_handler), []
-    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))  # a background job has none
+    # A background job starts with no handler.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
 
     def candidate(prompt):
         calls.append(prompt)
@@ -255,7 +258,7 @@ def test_bad_arguments_say_what_to_do(keys, problem):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/reference/python.md"])
 def test_the_examples_in_the_docs_run(tmp_path, page):
-    """As one module under pytest. Each `print` has what it prints in a comment."""
+    """The examples run as one module under pytest. A comment on each `print` gives its output."""
     text = (ROOT / page).read_text()
     code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.S))
     (tmp_path / "test_docs.py").write_text(f"{code}\n\ndef test_import():\n    assert __name__\n")

@@ -1,4 +1,4 @@
-"""What `replay` and `report` make of the order of a file's rows, and of having nothing to test."""
+"""These tests cover what `replay` and `report` make of the order of rows, and of an empty test."""
 
 import json
 import shlex
@@ -67,10 +67,10 @@ def test_equal_models_sorted_by_score_are_undecided(cli, write):
 
 def test_a_late_change_is_placed_and_in_order_settles_it(cli, write):
     path = write(late_change())
-    doubt = cli("replay", path, "--epsilon", 0.1, "--json")
-    assert doubt.status == 3 and doubt.json["in_order"]["row"] == pytest.approx(601, abs=10)
+    undecided = cli("replay", path, "--epsilon", 0.1, "--json")
+    assert undecided.status == 3 and undecided.json["in_order"]["row"] == pytest.approx(601, abs=10)
     settled = cli("replay", path, "--epsilon", 0.1, "--in-order", "--json")
-    assert settled.status == 1 and settled.json["onset"] + 1 == doubt.json["in_order"]["row"]
+    assert settled.status == 1 and settled.json["onset"] + 1 == undecided.json["in_order"]["row"]
 
 
 def test_the_row_counts_those_that_the_scorer_passes_over(cli, write):

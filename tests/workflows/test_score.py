@@ -1,4 +1,4 @@
-"""Seeing a scorer at work: `score`, `check --probe`, and what examples show."""
+"""These tests cover the ways to see a scorer at work: `score`, `check --probe`, and examples."""
 
 import json
 import random
@@ -91,9 +91,11 @@ def test_probe_shows_samples_and_warns_of_a_behavior_that_is_stuck(cli, server, 
     model = server(lambda _: "Not Bergen: the answer is Oslo.")
     path = write_policy(tmp_path, model, model, prompts=rows, behaviors=behaviors)
     report = cli("check", path, "--probe", "--json").json["policies"][0]
-    stuck = [own.partition("]: ")[2].partition(" of the")[0] for own in report["warnings"]]
+    stuck = [warning.partition("]: ")[2].partition(" of the")[0] for warning in report["warnings"]]
     assert stuck == ["rare is 0 for all", "blank got no score for any"]
-    rare = [own for own in report["probe"]["candidate"]["samples"] if "rare" in own["scores"]]
+    rare = [
+        sample for sample in report["probe"]["candidate"]["samples"] if "rare" in sample["scores"]
+    ]
     assert rare[0]["scores"]["rare"] == {"scored": True, "score": 0, "extracted": "Oslo"}
     shown = cli("check", path, "--probe")
     assert shown.status == 0 and "reply:    Not Bergen: the answer is Oslo." in shown.out
@@ -154,7 +156,7 @@ def test_a_corrected_scorer_is_neither_a_new_epoch_nor_a_shift(
     with database.read() as connection:
         pairs = [row.pair for row in views.latest_pairs(connection, "bot", 1, 64)]
     for pair in pairs:
-        assert pair.scores["correct"] == tuple(own.text == "Oslo" for own in pair.outcomes)
+        assert pair.scores["correct"] == tuple(reply.text == "Oslo" for reply in pair.outcomes)
     assert len(pairs) == 64
 
 

@@ -1,4 +1,4 @@
-"""What a gate leaves behind: its verdict, its pairs and its report."""
+"""These tests cover what a gate leaves behind: its verdict, its pairs and its report."""
 
 import itertools
 import json
@@ -34,7 +34,7 @@ def policy(server, tmp_path):
         sides = server(responder()), server(candidate or responder(wrong, 1))
         write.sides = sides
         keys = {"prompts": {"path": "log.jsonl", "logged": True}, "behaviors": [SAME_CALL], **keys}
-        return write_policy(tmp_path, *(own.endpoint(price=PRICE) for own in sides), **keys)
+        return write_policy(tmp_path, *(side.endpoint(price=PRICE) for side in sides), **keys)
 
     return write
 
@@ -116,9 +116,9 @@ def test_pairs_outlast_a_gate_that_fails_and_replace_nothing(cli, policy, server
 def test_privacy_holds_for_all_that_a_gate_writes(cli, policy, tmp_path):
     files = {flag: tmp_path / flag for flag in ("out", "report", "markdown")}
     path = policy(candidate=lambda _: "confidential", privacy={"text_in_store": False})
-    done = cli("gate", path, "--max-pairs", 99, *(f"--{f}={own}" for f, own in files.items()))
+    done = cli("gate", path, "--max-pairs", 99, *(f"--{f}={file}" for f, file in files.items()))
     assert done.status == 1
-    assert not any("confidential" in own.read_text() for own in files.values())
+    assert not any("confidential" in file.read_text() for file in files.values())
 
 
 def test_a_behavior_that_the_reference_always_fails_is_no_pass():
@@ -174,7 +174,9 @@ def test_text_from_outside_makes_no_markup_and_mentions_nobody(cli, policy, tmp_
 def test_the_most_behaviors_and_long_replies_fit_in_a_comment():
     behaviors = [{"scorer": "length", "name": f"{n}" + "n" * 90} for n in range(64)]
     sides = {"reference": lambda _: "a" * 900, "candidate": lambda _: "b" * 999}
-    done = monitor.gate(**sides, prompts=["q" * 999 + own for own in "abc"], behaviors=behaviors)
+    done = monitor.gate(
+        **sides, prompts=["q" * 999 + letter for letter in "abc"], behaviors=behaviors
+    )
     assert len(done.shifts) == 64 and len(done.to_markdown()) < 65_536
 
 

@@ -1,4 +1,4 @@
-"""`compare` on plain files and on values in Python."""
+"""These tests run `compare` on plain files and on values in Python."""
 
 import asyncio
 import gzip
@@ -29,8 +29,8 @@ def write(tmp_path):
     def save(name, content):
         if not isinstance(content, str):
             rows = (
-                own if isinstance(own, dict) else {"id": n, "score": own}
-                for n, own in enumerate(content)
+                entry if isinstance(entry, dict) else {"id": n, "score": entry}
+                for n, entry in enumerate(content)
             )
             content = "".join(json.dumps(row) + "\n" for row in rows)
         (tmp_path / name).write_text(content, encoding="utf-8")
@@ -80,17 +80,28 @@ def test_a_failed_item_counts_against_the_candidate_below_and_for_it_above(unkno
         sides[side] |= dict.fromkeys(range(40, 50), last)
         return compare(*sides, intersect=True)
 
-    own, extremes = run(unknown), [*run(0).interval, *run(1).interval]
-    assert own.interval == (min(extremes), max(extremes))
-    assert (own.items, own.failed, own.worse, own.better, own.difference) == (50, 10, 0, 0, 0)
+    result, extremes = run(unknown), [*run(0).interval, *run(1).interval]
+    assert result.interval == (min(extremes), max(extremes))
+    assert (result.items, result.failed, result.worse, result.better, result.difference) == (
+        50,
+        10,
+        0,
+        0,
+        0,
+    )
 
 
 def test_missing_items_count_like_failed_ones_unless_the_runs_are_intersected():
     old, new = dict.fromkeys(range(300), 1), dict.fromkeys(range(30, 305), 1)
-    own = compare(old, new, epsilon=0.05)
-    assert (own.verdict, own.items, own.missing, own.unmatched) == ("undecided", 300, 30, 35)
-    assert own.interval == compare(old, new | dict.fromkeys(range(30))).interval
-    assert "none failed or missing" in own.to_markdown()
+    result = compare(old, new, epsilon=0.05)
+    assert (result.verdict, result.items, result.missing, result.unmatched) == (
+        "undecided",
+        300,
+        30,
+        35,
+    )
+    assert result.interval == compare(old, new | dict.fromkeys(range(30))).interval
+    assert "none failed or missing" in result.to_markdown()
     both = compare(old, new, epsilon=0.05, intersect=True)
     assert (both.verdict, both.items, both.unmatched) == ("pass", 270, 35)
 
@@ -102,16 +113,18 @@ def test_failures_alone_make_no_shift():
 def test_repeats_are_averaged_and_are_no_longer_yes_or_no():
     old = [{"id": n % 20, "score": 1} for n in range(60)]
     new = [{"id": n % 20, "score": int(n != 0)} for n in range(60)]
-    own = compare(old, new)
-    assert (own.items, own.worse, own.method) == (20, 1, "betting")
-    assert own.interval == pytest.approx(compare([1] * 20, [2 / 3] + [1] * 19).interval)
+    result = compare(old, new)
+    assert (result.items, result.worse, result.method) == (20, 1, "betting")
+    assert result.interval == pytest.approx(compare([1] * 20, [2 / 3] + [1] * 19).interval)
     assert compare(old, old).method == "betting"
     new[0]["score"] = None
-    assert compare(old, new).interval == (own.interval[0], compare(old, old).interval[1])
+    assert compare(old, new).interval == (result.interval[0], compare(old, old).interval[1])
 
 
 def test_means_that_differ_by_rounding_alone_are_no_flips():
-    old, new = ([{"id": 1, "score": own} for own in both] for both in ((0.1, 0.2), (0.15, 0.15)))
+    old, new = (
+        [{"id": 1, "score": score} for score in both] for both in ((0.1, 0.2), (0.15, 0.15))
+    )
     assert compare(old, new).flips == ()
 
 
@@ -201,8 +214,8 @@ SAVED = {
 
 @pytest.mark.parametrize("name", ["a.csv", "b.csv", "d.yaml", "e.json"])
 def test_a_file_as_people_save_it_gives_the_same(write, name):
-    own = compare(write(name, SAVED[name]), {1: 0.25, 2: 1, 3: 0.5}, select=(None, "score"))
-    assert (own.items, own.unmatched, own.failed, own.flips) == (3, 0, 0, ())
+    result = compare(write(name, SAVED[name]), {1: 0.25, 2: 1, 3: 0.5}, select=(None, "score"))
+    assert (result.items, result.unmatched, result.failed, result.flips) == (3, 0, 0, ())
 
 
 def test_a_closing_row_with_no_label_is_no_item(write):
@@ -212,8 +225,8 @@ def test_a_closing_row_with_no_label_is_no_item(write):
 
 def test_a_total_under_many_rows_is_left_out(write):
     rows = "id,score\n" + "".join(f"q{n},{score}\n" for n, score in enumerate(OLD))
-    own = compare(write("a.csv", rows + "Total,162\n"), write("b.csv", rows))
-    assert (own.items, own.unmatched, own.method) == (164, 0, "tango")
+    result = compare(write("a.csv", rows + "Total,162\n"), write("b.csv", rows))
+    assert (result.items, result.unmatched, result.method) == (164, 0, "tango")
 
 
 def test_parquet_workbooks_gzip_and_pipes(tmp_path, write):
@@ -235,11 +248,11 @@ def test_parquet_workbooks_gzip_and_pipes(tmp_path, write):
 
 def test_id_and_metric_may_be_paths(write):
     old, new = (
-        [{"q": {"n": n}, "m": [{"f1": s}]} for n, s in enumerate(own)] for own in (OLD, NEW)
+        [{"q": {"n": n}, "m": [{"f1": s}]} for n, s in enumerate(scores)] for scores in (OLD, NEW)
     )
     del new[20]["m"]
-    own = compare(write("a.jsonl", old), write("b.jsonl", new), id="q.n", metric="m.0.f1")
-    assert (own.worse, own.failed, own.metric) == (14, 1, "m.0.f1")
+    result = compare(write("a.jsonl", old), write("b.jsonl", new), id="q.n", metric="m.0.f1")
+    assert (result.worse, result.failed, result.metric) == (14, 1, "m.0.f1")
 
 
 def test_a_named_column_that_only_late_rows_have_is_found():
@@ -251,8 +264,8 @@ def test_a_column_can_be_kept_from_its_usual_meaning():
     old, new = (
         [{"id": 1, "task": name, "error": error}] for name, error in (("a", 0.2), ("b", 0.1))
     )
-    own = compare(old, new, metric="error", columns={"task": ""})
-    assert (own.worse, own.failed) == (1, 0) and "would pass with" not in own.to_markdown()
+    result = compare(old, new, metric="error", columns={"task": ""})
+    assert (result.worse, result.failed) == (1, 0) and "would pass with" not in result.to_markdown()
 
 
 def test_one_file_can_hold_both_runs(cli, write):
@@ -262,8 +275,8 @@ def test_one_file_can_hold_both_runs(cli, write):
         "long.jsonl",
         [
             {"id": n, "model": m, "score": s}
-            for n, own in enumerate(pairs)
-            for m, s in zip("xy", own, strict=True)
+            for n, pair in enumerate(pairs)
+            for m, s in zip("xy", pair, strict=True)
         ],
     )
     plain = write("pairs.csv", "reference,candidate\n" + "".join(f"{x},{y}\n" for x, y in pairs))
@@ -284,8 +297,8 @@ def test_an_export_is_read_without_its_follow_ups(write):
     row = {"id": None, "prompt": "", "reference": "a", "candidate": "b"}
     lost = {**row, "candidate": "", "candidate_finish": "lost"}
     path = write("pairs.jsonl", [row, lost, {**row, "drawn_from": "x", "subset": 1}])
-    own = compare(path, scorer="empty")
-    assert (own.items, own.failed, own.better) == (2, 1, 0)
+    result = compare(path, scorer="empty")
+    assert (result.items, result.failed, result.better) == (2, 1, 0)
 
 
 def replies(wrong, count=40):
@@ -302,20 +315,25 @@ def replies(wrong, count=40):
 
 def test_texts_are_scored_first(cli, write):
     old, new = write("a.jsonl", replies(0)), write("b.jsonl", replies(9))
-    own = cli("compare", old, new, "--scorer", "numeric", "--json").json
-    assert (own["verdict"], own["worse"], own["range"], own["notes"]) == ("shift", 9, [0, 1], [])
+    result = cli("compare", old, new, "--scorer", "numeric", "--json").json
+    assert (result["verdict"], result["worse"], result["range"], result["notes"]) == (
+        "shift",
+        9,
+        [0, 1],
+        [],
+    )
     pattern = "--scorer", "regex", "--option", r"pattern=is 0\.", "--json"
     assert cli("compare", old, new, *pattern).json["better"] == 1
     assert compare(old, new, scorer="length").range is None
 
 
 def test_a_reply_with_no_score_has_failed():
-    own = compare(
+    result = compare(
         ["a", "bb", "c", "d"],
         ["a", "b", None, "?"],
         scorer=lambda _, reply: {"a": 1, "b": 0}.get(reply.text[0], 1 / (reply.text != "?")),
     )
-    assert (own.items, own.failed) == (4, 2)
+    assert (result.items, result.failed) == (4, 2)
 
 
 def test_it_works_while_an_event_loop_runs():
@@ -342,13 +360,14 @@ def test_it_imports_no_torch():
 
 def test_the_result_is_frozen_and_true_only_if_it_passed():
     verdicts = {
-        own.verdict: bool(own) for own in (compare(OLD, NEW, epsilon=e) for e in (0, 0.05, 0.2))
+        result.verdict: bool(result)
+        for result in (compare(OLD, NEW, epsilon=e) for e in (0, 0.05, 0.2))
     }
     assert verdicts == {"shift": False, "undecided": False, "pass": True}
-    own = compare(np.array(OLD, bool), iter(NEW))
-    assert own._repr_markdown_().startswith("## shiftwatch compare: shift")
+    result = compare(np.array(OLD, bool), iter(NEW))
+    assert result._repr_markdown_().startswith("## shiftwatch compare: shift")
     with pytest.raises(FrozenInstanceError):
-        own.verdict = "pass"
+        result.verdict = "pass"
 
 
 @pytest.mark.parametrize(
@@ -388,7 +407,7 @@ def test_the_result_is_frozen_and_true_only_if_it_passed():
         ("", "--report no/such/folder.html", "cannot be written"),
         ([1], "--markdown b.jsonl", "would be overwritten"),
     ],
-    ids=lambda own: str(own)[:30],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_input_is_named(cli, write, monkeypatch, tmp_path, candidate, flags, message):
     monkeypatch.chdir(tmp_path)
@@ -482,7 +501,7 @@ def test_replay_does_find_the_shift_that_it_names(pairs, epsilon):
 def test_rows_with_one_id_are_averaged_only_if_they_are_repeats(
     write, first, second, problem, columns
 ):
-    rows = [{"id": n, "score": 1, **own} for own in (first, second) for n in range(9)]
+    rows = [{"id": n, "score": 1, **fields} for fields in (first, second) for n in range(9)]
     runs = write("a.jsonl", rows), write("b.jsonl", rows)
     assert compare(*runs, columns=columns).items == 9
     if problem:

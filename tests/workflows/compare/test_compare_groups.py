@@ -1,4 +1,4 @@
-"""Tasks and tags have a say in the verdict of `compare`."""
+"""These tests check that tasks and tags have a say in the verdict of `compare`."""
 
 import json
 
@@ -20,7 +20,7 @@ def runs_with(before, after, *, others=3000, column="task", tasks=1):
 
 
 def noisy_runs(rng, tasks, items, noise):
-    """Equal models, of which each gets a share `noise` of the items wrong at random."""
+    """Return the runs of two equal models, which each get the share `noise` of the items wrong."""
     return [
         [
             {"id": n, "task": f"t{n // items}", "score": score}
@@ -103,7 +103,7 @@ def test_a_task_counts_however_many_there_are(items, verdict):
 
 @pytest.mark.slow
 def test_the_run_and_its_tasks_share_alpha():
-    """At epsilon 0 and with many flips, each of them comes close to its own share."""
+    """At epsilon 0 and with many flips, the run and its tasks each nearly use their alpha."""
     rng = np.random.default_rng(1)
     verdicts = [compare(*noisy_runs(rng, 3, 40, 0.5), alpha=0.3).verdict for _ in range(100)]
     assert 0.1 < verdicts.count("shift") / 100 <= 0.3

@@ -1,4 +1,4 @@
-"""Without a range, a shift rests on the signs of the items' changes, and never on their mean."""
+"""These tests check that, without a range, a shift rests on the changes' signs, not their mean."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`compare` joins equal ids only if they stand for the same question."""
+"""These tests check that `compare` joins equal ids only if they stand for the same question."""
 
 import json
 import random
@@ -89,7 +89,7 @@ def test_different_questions_are_refused(case):
 @pytest.mark.parametrize("case", SAME)
 def test_a_changed_template_is_fine(case, count):
     if case == "names of templates":
-        count += 1  # a single prompt cannot be told to be a template
+        count += 1  # A single prompt cannot be recognized as a template.
     assert compare(*(run_of(prompt, count) for prompt in SAME[case])).items == count
 
 

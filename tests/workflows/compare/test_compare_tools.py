@@ -1,4 +1,7 @@
-"""`compare` on what lm-eval, Inspect AI and promptfoo wrote. `make run-fixtures` remakes that."""
+"""These tests run `compare` on files that lm-eval, Inspect AI and promptfoo wrote.
+
+`make run-fixtures` remakes those files.
+"""
 
 import csv
 import json
@@ -65,33 +68,39 @@ def test_the_fixtures_tell_nothing_of_a_machine():
 )
 def test_lm_evals_means_are_its_own(new, task, metric):
     totals = [fixture(f"{folder}/results_*") for folder in ("lm-eval/old", new)]
-    own = compare(*totals, metric=metric)
+    result = compare(*totals, metric=metric)
     reported = [json.loads(path.read_text())["results"][task][metric] for path in totals]
-    assert [own.mean_reference, own.mean_candidate] == pytest.approx(reported)
-    assert own.method == "tango" and "Tasks that lack this metric are left out" in own.notes[0]
+    assert [result.mean_reference, result.mean_candidate] == pytest.approx(reported)
+    assert (
+        result.method == "tango" and "Tasks that lack this metric are left out" in result.notes[0]
+    )
 
 
 def test_lm_evals_folders_need_no_flags(cli, tmp_path):
     shutil.copytree(RUNS / "lm-eval/new", tmp_path / "deep/down")
     (tmp_path / "deep/._samples_sums.jsonl").write_bytes(b"\0\5\x16\7")
-    own = cli("compare", RUNS / "lm-eval/old", tmp_path, "--json").json
-    assert [(group["name"], group["items"]) for group in own["groups"]] == [
+    result = cli("compare", RUNS / "lm-eval/old", tmp_path, "--json").json
+    assert [(group["name"], group["items"]) for group in result["groups"]] == [
         ("capitals", 6),
         ("sums", 8),
     ]
-    assert own["metric"] == "acc; exact_match,flexible-extract"
-    assert "also acc_norm; exact_match,strict-match" in own["notes"][0]
-    assert compare(RUNS / "lm-eval", select=("old", "new")).to_json() == own
+    assert result["metric"] == "acc; exact_match,flexible-extract"
+    assert "also acc_norm; exact_match,strict-match" in result["notes"][0]
+    assert compare(RUNS / "lm-eval", select=("old", "new")).to_json() == result
 
 
 def test_lm_evals_flips_have_their_texts():
     flips = {
-        (own.task, own.id): own for own in compare(RUNS / "lm-eval", select=("old", "new")).flips
+        (flip.task, flip.id): flip
+        for flip in compare(RUNS / "lm-eval", select=("old", "new")).flips
     }
-    own = flips["sums", "1"]
-    assert (own.prompt.text, own.prompt.expected) == ("Question: What is 8 + 34?\nAnswer:", ("42",))
-    assert own.reference_reply.text.endswith("42") and own.candidate_reply.text.endswith("32")
-    choice = next(own for (task, _), own in flips.items() if task == "capitals")
+    flip = flips["sums", "1"]
+    assert (flip.prompt.text, flip.prompt.expected) == (
+        "Question: What is 8 + 34?\nAnswer:",
+        ("42",),
+    )
+    assert flip.reference_reply.text.endswith("42") and flip.candidate_reply.text.endswith("32")
+    choice = next(flip for (task, _), flip in flips.items() if task == "capitals")
     assert choice.candidate_reply.text.startswith(f"{choice.prompt.expected[0]} (log-likelihood -")
 
 
@@ -101,15 +110,15 @@ def test_a_renamed_and_reordered_file_gives_the_same(tmp_path, task):
     turned = [{**row, "metrics": row["metrics"][::-1]} for row in rows_of(new)[::-1]]
     expected = compare(fixture(old), fixture(new))
     for reference in (fixture(old), save(tmp_path / "a.jsonl", rows_of(old)[::-1])):
-        own = compare(reference, save(tmp_path / "b.jsonl", turned))
-        assert (own.interval, own.metric) == (expected.interval, expected.metric)
+        result = compare(reference, save(tmp_path / "b.jsonl", turned))
+        assert (result.interval, result.metric) == (expected.interval, expected.metric)
 
 
 def test_rows_that_name_no_filter_are_no_repeats(tmp_path):
     rows = rows_of("lm-eval-0.4.5/new/samples_sums*")
     (tmp_path / "list.jsonl").write_text(json.dumps(rows, indent=2))
-    own = compare(save(tmp_path / "a.jsonl", rows), tmp_path / "list.jsonl", metric="filter-2")
-    assert (own.items, own.method, own.mean_candidate) == (8, "tango", 5 / 8)
+    result = compare(save(tmp_path / "a.jsonl", rows), tmp_path / "list.jsonl", metric="filter-2")
+    assert (result.items, result.method, result.mean_candidate) == (8, "tango", 5 / 8)
 
 
 def test_a_target_that_lists_answers_is_read_as_those(tmp_path):
@@ -119,9 +128,9 @@ def test_a_target_that_lists_answers_is_read_as_those(tmp_path):
 
 
 def test_a_task_that_the_candidate_lacks_is_missing():
-    own = compare(RUNS / "lm-eval/old", fixture("lm-eval/new/samples_sums*"))
-    assert (own.items, own.missing) == (14, 6)
-    assert "Tasks that only the reference has: capitals." in own.notes
+    result = compare(RUNS / "lm-eval/old", fixture("lm-eval/new/samples_sums*"))
+    assert (result.items, result.missing) == (14, 6)
+    assert "Tasks that only the reference has: capitals." in result.notes
 
 
 def test_equal_ids_of_different_questions_are_refused(tmp_path):
@@ -170,36 +179,49 @@ def test_inspects_means_are_its_own(log, metric):
         if path.suffix == ".eval"
         else json.loads(path.read_text())
     )
-    (reported,) = (own["metrics"] for own in header["results"]["scores"] if own["name"] == metric)
-    own = compare(RUNS / "inspect/old", path, metric=metric)
-    assert own.mean_candidate == pytest.approx(next(iter(reported.values()))["value"])
-    assert own.failed == log.startswith("errored")
+    (reported,) = (
+        score["metrics"] for score in header["results"]["scores"] if score["name"] == metric
+    )
+    result = compare(RUNS / "inspect/old", path, metric=metric)
+    assert result.mean_candidate == pytest.approx(next(iter(reported.values()))["value"])
+    assert result.failed == log.startswith("errored")
 
 
 def test_inspects_folders_need_no_flags():
-    own = compare(RUNS / "inspect/old", RUNS / "inspect/new")
-    assert (own.metric, own.items, own.worse, own.better) == ("match", 11, 4, 1)
-    assert [group.name for group in own.groups] == ["few-sums", "sums", "large", "small"]
-    assert (own.flips[0].prompt.text, own.flips[0].prompt.expected) == ("What is 8 + 34?", ("42",))
-    assert "The sum is 32." in own.flips[0].candidate_reply.text
+    result = compare(RUNS / "inspect/old", RUNS / "inspect/new")
+    assert (result.metric, result.items, result.worse, result.better) == ("match", 11, 4, 1)
+    assert [group.name for group in result.groups] == ["few-sums", "sums", "large", "small"]
+    assert (result.flips[0].prompt.text, result.flips[0].prompt.expected) == (
+        "What is 8 + 34?",
+        ("42",),
+    )
+    assert "The sum is 32." in result.flips[0].candidate_reply.text
 
 
 def test_epochs_are_repeats():
-    own = compare(fixture("inspect/new/*_sums_*"), RUNS / "inspect/epochs")
-    assert (own.items, own.method, [flip.candidate for flip in own.flips]) == (8, "betting", [0.5])
+    result = compare(fixture("inspect/new/*_sums_*"), RUNS / "inspect/epochs")
+    assert (result.items, result.method, [flip.candidate for flip in result.flips]) == (
+        8,
+        "betting",
+        [0.5],
+    )
 
 
 def test_the_samples_that_a_log_never_reached_are_missing_on_either_side(tmp_path):
-    whole, cut = fixture("inspect/old/*_sums_*"), fixture("inspect/errored-log/*")
+    complete, truncated = fixture("inspect/old/*_sums_*"), fixture("inspect/errored-log/*")
     content = members("inspect/errored-log/*")
     del content["header.json"]
-    for pair in ((whole, cut), (cut, whole), (archive_of(tmp_path / "killed", content), whole)):
-        own = compare(*pair)
-        assert (own.items, own.missing, own.failed) == (
+    for pair in (
+        (complete, truncated),
+        (truncated, complete),
+        (archive_of(tmp_path / "killed", content), complete),
+    ):
+        result = compare(*pair)
+        assert (result.items, result.missing, result.failed) == (
             8,
             3,
             2,
-        ) and "has the status" in own.to_markdown()
+        ) and "has the status" in result.to_markdown()
         assert compare(*pair, intersect=True).items == 5
 
 
@@ -244,12 +266,12 @@ def test_promptfoos_counts_are_its_own_whatever_the_order_of_its_tests(name):
         **reported["namedScores"],
     }
     for metric, total in totals.items():
-        own = compare(RUNS / "promptfoo/old.json", RUNS / "promptfoo" / name, metric=metric)
-        assert (own.items, own.failed) == (5, reported["testErrorCount"])
-        assert own.mean_candidate == total / graded
+        result = compare(RUNS / "promptfoo/old.json", RUNS / "promptfoo" / name, metric=metric)
+        assert (result.items, result.failed) == (5, reported["testErrorCount"])
+        assert result.mean_candidate == total / graded
     assert [
         flip.id for flip in compare(RUNS / "promptfoo/old.csv", RUNS / "promptfoo" / name).flips
-    ] == [f"question=What is {own}?" for own in ("8 + 34", "45 + 45", "73 + 8")]
+    ] == [f"question=What is {problem}?" for problem in ("8 + 34", "45 + 45", "73 + 8")]
 
 
 @pytest.mark.parametrize("name", ["both.json", "both.csv"])
@@ -269,21 +291,21 @@ def test_promptfoos_csv_from_a_spreadsheet_gives_the_same(tmp_path):
     with (tmp_path / "b.csv").open("w", encoding="utf-16", newline="") as file:
         lines = [["Results"], map(str.upper, header), *rows, ["Total"]]
         csv.writer(file, delimiter=";").writerows(lines)
-    own = compare(old, tmp_path / "b.csv", metric="score")
-    assert own.to_json() == compare(old, new, metric="score").to_json()
+    result = compare(old, tmp_path / "b.csv", metric="score")
+    assert result.to_json() == compare(old, new, metric="score").to_json()
 
 
 def test_promptfoos_repeats_are_one_item():
-    own = compare(RUNS / "promptfoo/repeats.jsonl", RUNS / "promptfoo/new.json")
-    assert (own.items, own.worse, own.method) == (2, 1, "betting")
+    result = compare(RUNS / "promptfoo/repeats.jsonl", RUNS / "promptfoo/new.json")
+    assert (result.items, result.worse, result.method) == (2, 1, "betting")
 
 
 def test_promptfoos_errors_are_told_from_failed_assertions_without_a_failure_reason(tmp_path):
     rows = [
         {**row, "failureReason": None, "response": {}} for row in rows_of("promptfoo/new.jsonl")
     ]
-    own = compare(RUNS / "promptfoo/old.json", save(tmp_path / "b.jsonl", rows))
-    assert (own.failed, own.worse) == (1, 2)
+    result = compare(RUNS / "promptfoo/old.json", save(tmp_path / "b.jsonl", rows))
+    assert (result.failed, result.worse) == (1, 2)
     rows[1]["gradingResult"]["componentResults"][0]["metadata"] = {"graderError": True}
     assert compare(RUNS / "promptfoo/old.json", save(tmp_path / "b.jsonl", rows)).failed == 2
 
@@ -322,7 +344,7 @@ def test_runs_that_cannot_be_compared(reference, candidate, options, message):
 
 
 def test_a_task_whose_samples_were_not_copied_is_told_of(tmp_path):
-    runs = [shutil.copytree(RUNS / "lm-eval" / own, tmp_path / own) for own in ("old", "new")]
+    runs = [shutil.copytree(RUNS / "lm-eval" / name, tmp_path / name) for name in ("old", "new")]
     assert "not there" not in str(compare(*runs).notes)
     for path in tmp_path.glob("*/samples_sums_*"):
         path.unlink()
