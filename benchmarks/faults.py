@@ -40,6 +40,7 @@ from benchmarks.common import Table, arguments
 from monitor.cli.main import main as shiftwatch
 from monitor.daemon.scheduler import dispatch
 from monitor.policy.loaded import load_policy
+from monitor.policy.testing import new_test
 from monitor.rounds import run as running
 from monitor.store.sqlite import BUSY_SECONDS, FILE_NAME
 from tests.support import Answer, FakeServer, free_port, write_policy
@@ -276,7 +277,7 @@ class Audit:
     def _replay(self, key, rounds, scores):
         """Return the evidence of a test that was never interrupted, saved or loaded."""
         if key not in self.tests:
-            self.tests[key] = self.policies[key[0]].new_test(SEED)
+            self.tests[key] = new_test(self.policies[key[0]], SEED)
         test = self.tests[key]
         for number in range(self.replayed[key] + 1, rounds + 1):
             if rows := [json.loads(both)["length"] for both in scores[*key, number]]:
