@@ -117,7 +117,7 @@ def copies(options, folder):
             result["copy"]["verdict"],
             f"{result['copy']['spread']:.3f}",
             f"{result['kl_ab']:.3f}, {result['kl_ba']:.3f} {result['kl_unit']}",
-            ", ".join(f"{census.effective:.0f}" for census in found.censuses),
+            ", ".join(f"{census.effective:.0f}" for census in found.band_samples),
         )
 
 

@@ -40,7 +40,7 @@ from benchmarks.common import Table, arguments
 from monitor.cli.main import main as shiftwatch
 from monitor.daemon.scheduler import dispatch
 from monitor.policy.loaded import load_policy
-from monitor.policy.testing import new_test
+from monitor.policy.tolerances import new_test
 from monitor.rounds import run as running
 from monitor.store.sqlite import BUSY_SECONDS, FILE_NAME
 from tests.support import Answer, FakeServer, free_port, write_policy

@@ -21,7 +21,16 @@ from benchmarks.common import Table, arguments, parallel, speed
 from monitor.policy.loaded import load_policy
 from monitor.workflows.check.power import divergence
 from tests.support import write_policy
-from tests.support.scripted import BY_TAG, CORRECT, HISTORY, UNUSED, Stage, opened, tagged_prompts
+from tests.support.scripted import (
+    BY_TAG,
+    CORRECT,
+    HISTORY,
+    UNUSED,
+    Stage,
+    alarms_of,
+    opened,
+    tagged_prompts,
+)
 
 ALPHA, QUIET, LIMIT, EVERY = 0.01, 10_000, 20_000, 1800
 OTHERS = [
@@ -86,7 +95,7 @@ def after_onset(folder, loaded, now, seed, usual, title):
     with opened(copy) as database:
         stage = Stage(database, loaded, usual.script(), seed, now)
         stage.candidate.script = replace(usual, **changes).script(lambda: stage.calls)
-        played = stage.play(calls=LIMIT, until=lambda result: behavior in result.alarms)
+        played = stage.play(calls=LIMIT, until=lambda result: behavior in alarms_of(result))
     shutil.rmtree(copy)
     found = any(alert.behavior == behavior for alert in played.alerts)
     return (played.calls, (played.seconds + EVERY / 2) / 3600) if found else (math.inf, math.inf)

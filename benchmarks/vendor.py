@@ -16,7 +16,7 @@ from benchmarks.common import Table, arguments, parallel, speed
 from monitor.domain.messages import Reply, ToolCall
 from monitor.policy.loaded import load_policy
 from tests.cli.test_shipped_policies import POLICIES, example
-from tests.support.scripted import Stage, opened
+from tests.support.scripted import Stage, alarms_of, opened
 
 ROUNDS_A_DAY, QUIET_DAYS, MOST_DAYS = 48, 10, 12
 USUAL = {"garbled": 0.0005, "hard": 0.93, "tools": 0.98}
@@ -67,7 +67,10 @@ def run(path, number):
                 stage = Stage(
                     database, loaded, vendor(USUAL | changes), f"{number} {title}", quiet.now
                 )
-                played = stage.play(MOST_DAYS * ROUNDS_A_DAY, until=lambda r: wanted & {*r.alarms})  # noqa: B023
+                played = stage.play(
+                    MOST_DAYS * ROUNDS_A_DAY,
+                    until=lambda r, wanted=wanted: wanted & {*alarms_of(r)},
+                )
             fired = any(alert.behavior in wanted for alert in played.alerts)
             found.append(
                 (played.calls, (played.seconds + 900) / 86400) if fired else (math.inf,) * 2

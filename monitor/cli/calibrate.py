@@ -39,8 +39,8 @@ def calibrate(
     import asyncio
 
     from monitor.betting.calibration import SIMULATION
-    from monitor.policy.keys import load_to_ask
-    from monitor.policy.testing import tolerances
+    from monitor.policy.keys import load_with_keys
+    from monitor.policy.tolerances import tolerances
     from monitor.workflows.calibrate import collect_scores, propose
     from monitor.workflows.replay.run import read_scores
 
@@ -49,7 +49,7 @@ def calibrate(
             raise InputError(
                 "--scorer, --bins and --direction are for files; set them in the policy"
             )
-        loaded = load_to_ask(source)
+        loaded = load_with_keys(source)
         with progress("pairs", pairs) as advance:
             scores, groups = asyncio.run(collect_scores(loaded, pairs, seed, advance))
         given = tolerances(loaded)

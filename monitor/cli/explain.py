@@ -72,7 +72,7 @@ def explain(
     """Find the words in a prompt that cause a shift or a reply."""
     from monitor.diagnosis.explain import SearchSettings
     from monitor.pages.html import render
-    from monitor.policy.keys import load_to_ask
+    from monitor.policy.keys import load_with_keys
     from monitor.workflows.explain import ExplainOptions, explain
 
     if not 0 < delta < 1:
@@ -85,7 +85,7 @@ def explain(
         )
     if incident is not None and (prompt or not behavior):
         raise InputError("--incident goes with --behavior, and without --prompt")
-    loaded = load_to_ask(policy)
+    loaded = load_with_keys(policy)
     side = side or "candidate"
     settings = SearchSettings(search, delta, chunk, radius)
     options = ExplainOptions(

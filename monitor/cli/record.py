@@ -41,12 +41,12 @@ def record(
         return
     import asyncio
 
-    from monitor.policy.keys import load_to_ask
+    from monitor.policy.keys import load_with_keys
     from monitor.rounds.sources import source_of
     from monitor.store.database import Database
     from monitor.workflows import record
 
-    loaded = load_to_ask(policy)
+    loaded = load_with_keys(policy)
     side = _side_to_ask(policy, loaded.policy, side)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(record.record(database, loaded, side, pairs, advance, replace=replace))

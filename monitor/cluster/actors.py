@@ -11,7 +11,7 @@ from monitor.config import fields
 from monitor.endpoints.http import limits
 from monitor.isolation.proxies import release
 from monitor.policy.loaded import LoadedPolicy
-from monitor.policy.testing import new_test
+from monitor.policy.tolerances import new_test
 from monitor.rounds.cache_guard import CacheGuard
 from monitor.rounds.executor import LocalExecutor, prepare
 from monitor.rounds.records import Asked, Drawn, Plan, Scored

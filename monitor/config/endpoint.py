@@ -48,7 +48,7 @@ class Generation(Spec):
     system: str | None = None
     top_logprobs: Count | None = Field(None, ge=1, le=20)
 
-    def under(self, overrides: "Generation") -> "Generation":
+    def with_overrides(self, overrides: "Generation") -> "Generation":
         """Return these settings with an endpoint's overrides applied. A null there unsets one."""
         return self.model_copy(update=overrides.model_dump(exclude_unset=True))
 

@@ -59,7 +59,7 @@ class Privacy(Spec):
     text_in_store: bool = True
 
     @property
-    def open(self) -> bool:
+    def may_quote(self) -> bool:
         """Return whether alerts and errors may quote a reply."""
         return self.text_in_alerts and self.text_in_store
 
@@ -276,7 +276,10 @@ class Policy(Spec):
     @model_validator(mode="after")
     def _check_max_tokens(self) -> Self:
         for spec in (self.reference, self.candidate):
-            if spec.api == "anthropic" and not self.generation.under(spec.generation).max_tokens:
+            if (
+                spec.api == "anthropic"
+                and not self.generation.with_overrides(spec.generation).max_tokens
+            ):
                 raise KeyProblem("is required by api anthropic; add it", "generation", "max_tokens")
         return self
 

@@ -34,7 +34,7 @@ from monitor.isolation.proxies import Hosts
 from monitor.metrics.collector import DaemonFigures
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy, load_policies
-from monitor.policy.testing import new_test
+from monitor.policy.tolerances import new_test
 from monitor.store import views
 from monitor.store.database import Database, StoreError
 
@@ -115,7 +115,7 @@ class Daemon:
         status, leader = status.at(time.time()), self.leader
         return leader.watchdog.with_lapse(status) if leader else status
 
-    def process(self) -> DaemonFigures:
+    def figures(self) -> DaemonFigures:
         leader = self.leader
         return DaemonFigures(
             reloaded=self.reload_error is None,

@@ -94,7 +94,7 @@ def settings_for(prompt: Prompt, generation: Generation, spec: ModelSpec) -> Gen
     settings = {name: value for name, value in prompt.generation.items() if name not in fixed}
     if generation.top_logprobs:  # A scorer may need them.
         settings["top_logprobs"] = max(settings.get("top_logprobs") or 0, generation.top_logprobs)
-    return generation.under(Generation.model_validate(settings))
+    return generation.with_overrides(Generation.model_validate(settings))
 
 
 def api_settings(generation: Generation, names: Mapping[str, str]) -> dict[str, Any]:

@@ -34,10 +34,10 @@ ENDPOINTS: dict[str, EndpointClass] = {
 
 def open_endpoint(spec: LiveSpec, generation: Generation | None = None) -> Endpoint:
     """Open an endpoint. The spec's settings override `generation`, which is the policy's."""
-    return ENDPOINTS[spec.api](spec, (generation or Generation()).under(spec.generation))
+    return ENDPOINTS[spec.api](spec, (generation or Generation()).with_overrides(spec.generation))
 
 
 def request_body(spec: LiveSpec, generation: Generation, prompt: Prompt) -> Any:
     """Return what such an endpoint would be sent for the prompt. Raise Inexpressible."""
-    settings = settings_for(prompt, generation.under(spec.generation), spec)
+    settings = settings_for(prompt, generation.with_overrides(spec.generation), spec)
     return ENDPOINTS[spec.api].body(spec, settings, prompt)

@@ -13,7 +13,6 @@ from monitor.domain.incidents import Action, Incident, Places, by_urgency
 from monitor.domain.status import Epoch, PolicyStatus
 from monitor.domain.topics import Topics
 from monitor.domain.versions import Versions
-from monitor.domain.yielding import politely
 from monitor.incident.evidence import behavior_of, evidence_path
 from monitor.pages import charts, groups
 from monitor.pages.charts import Bar, Chart
@@ -78,7 +77,7 @@ def behaviors(
             groups.with_numbers(rows, status.numbering, text=text),
         )
 
-    return list(map(view, politely(sorted(wanted, key=lambda b: not b.evidence.shifted))))
+    return list(map(view, sorted(wanted, key=lambda b: not b.evidence.shifted)))
 
 
 def _with_fresh_means(

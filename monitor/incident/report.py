@@ -127,7 +127,7 @@ def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any
 
 def _describe(case: Case) -> dict[str, Any]:
     behavior, incident = case.behavior, case.record and case.record.incident
-    figures = describe(behavior, case.pairs, examples=0, before=case.before)
+    figures = describe(behavior, case.pairs, before=case.before)
     figures["examples"] = [example(pair, behavior) for pair in _examples(case)]
     summary = None
     if incident:

@@ -13,7 +13,6 @@ from monitor.domain.evidence import describe_progress
 from monitor.domain.numbers import figure, percent, tenths
 from monitor.domain.text import printable, readable, visible
 from monitor.domain.times import duration, minute
-from monitor.domain.yielding import politely
 
 _POLICY = (
     "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; base-uri 'none'; "
@@ -60,4 +59,4 @@ _environment.filters |= {
 
 
 def render(template: str, **values: Any) -> str:
-    return "".join(politely(_environment.get_template(template).generate(values)))
+    return _environment.get_template(template).render(values)

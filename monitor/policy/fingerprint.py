@@ -79,7 +79,7 @@ def grouping_key(loaded: LoadedPolicy, behavior: Behavior) -> str | None:
     scorer = loaded.scorers[behavior.name]
     members = sorted(prompt.key for prompt in loaded.prompts if scorer.applies_to(prompt))
     members += loaded.policy.groups_of(behavior)
-    named = not behavior.has_topics or loaded.policy.privacy.open
+    named = not behavior.has_topics or loaded.policy.privacy.may_quote
     return digest([loaded.prompts_digest, members, behavior.by, behavior.topics, named])
 
 
@@ -97,7 +97,7 @@ def history_key(
     return digest([asking, scoring, behavior.bins, groups])
 
 
-def same_as(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:
+def is_unchanged(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:
     """Return whether a policy that was loaded again has neither other settings nor other code."""
     same_settings = loaded.policy == other.policy and fingerprint(loaded) == fingerprint(other)
     return same_settings and (loaded.code, loaded.proxies) == (other.code, other.proxies)
@@ -127,7 +127,7 @@ def parts_without_spans(loaded: LoadedPolicy) -> dict[str, Any]:
     for behavior in policy.behaviors:
         settings = behavior.model_dump(include=_TEST_KEYS, exclude_defaults=True)
         part: list[Any] = [settings, identities[behavior.name]]
-        if behavior.has_topics and not policy.privacy.open:
+        if behavior.has_topics and not policy.privacy.may_quote:
             part.append("numbered topics")
         if groups := policy.groups_of(behavior):
             part.append(list(groups))

@@ -33,7 +33,7 @@ class Grouper:
     them, since clustering is slow."""
 
     def __init__(self, prompts: Sequence[Prompt], privacy: Privacy) -> None:
-        self._prompts, self._named = prompts, privacy.open
+        self._prompts, self._named = prompts, privacy.may_quote
         self._cache: dict[Hashable, Members] = {}
 
     def members(self, behavior: Behavior, scorer: Scorer) -> Members:

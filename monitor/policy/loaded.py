@@ -66,7 +66,7 @@ class LoadedPolicy:
 
     def generation(self, side: Side) -> Generation:
         """Return the settings with which a live side is asked."""
-        generation = self.policy.generation.under(self.live[side].generation)
+        generation = self.policy.generation.with_overrides(self.live[side].generation)
         top = max(scorer.logprobs_needed() for scorer in self.scorers.values())
         if top > (generation.top_logprobs or 0):
             return generation.model_copy(update={"top_logprobs": top})

@@ -12,7 +12,7 @@ from monitor.store.conclusion import Conclusion
 def redact(result: Conclusion, privacy: Privacy) -> Conclusion:
     """Return a round's conclusion without private text. Alerts are stored too, so they lose their
     examples. Servers' error messages go as well, since they may quote a reply."""
-    if privacy.open:
+    if privacy.may_quote:
         return result
     alerts = [replace(old, evidence={**old.evidence, "examples": []}) for old in result.alerts]
     health = replace(result.health, error=without_detail(result.health.error))

@@ -11,7 +11,7 @@ from typing import Protocol
 from monitor.domain.threads import within
 from monitor.isolation.proxies import LOAD_SECONDS
 from monitor.policy.loaded import LoadedPolicy
-from monitor.policy.testing import PolicyTestFactory
+from monitor.policy.tolerances import PolicyTestFactory
 from monitor.rounds.cache_guard import CacheGuard
 from monitor.rounds.records import Asked, Drawn, Plan, Scored
 from monitor.rounds.scoring import load_scorers

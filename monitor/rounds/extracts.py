@@ -17,7 +17,7 @@ Slot = tuple[str, int, int]
 """A slot names one score by its behavior, the index of its pair, and its side."""
 
 
-def extracted(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:
+def extract_of(scorer: Scorer, prompt: Prompt, reply: Reply) -> str | None:
     return _extract_all(scorer, [Sample(prompt, reply)])[0]
 
 

@@ -58,7 +58,7 @@ class Figures(TypedDict):
 
 
 def describe(
-    behavior: BehaviorStatus, pairs: Sequence[Pair], examples: int = 0, before: Sequence[Pair] = ()
+    behavior: BehaviorStatus, pairs: Sequence[Pair], before: Sequence[Pair] = ()
 ) -> Figures:
     """Return both sides' means and which way the candidate moved. The caller adds the examples.
     Against a history, the candidate's replies from `before` serve as the reference."""

@@ -15,7 +15,7 @@ from monitor.policy.edits import BehaviorEdit, edits_of, going_on, store_edit
 from monitor.policy.fingerprint import fingerprint
 from monitor.policy.grouping import NO_TOOL, logged_tools
 from monitor.policy.loaded import LoadedPolicy
-from monitor.policy.testing import fresh_behaviors
+from monitor.policy.tolerances import fresh_behaviors
 from monitor.rounds.sources import source_of
 from monitor.store import epochs, views
 from monitor.store.database import Database
@@ -28,7 +28,7 @@ _OPAQUE = {"headers", "body", "request"}
 
 def register(database: Database, loaded: LoadedPolicy) -> str | None:
     """Register a policy in a transaction. If that begins a new epoch, return why."""
-    prepared = registration(loaded)
+    prepared = prepare(loaded)
     with database.write(loaded.name) as connection:
         return enrol(connection, loaded, prepared, time.time())
 
@@ -38,7 +38,7 @@ def enrol(
 ) -> str | None:
     """Register a policy, with all that it keeps from before an edit."""
     name, source = loaded.name, source_of(loaded)
-    status, edits = planned(connection, loaded, prepared)
+    status, edits = status_and_edits(connection, loaded, prepared)
     for edit in edits:
         store_edit(connection, name, edit)
     if status and (changed := epochs.changed_parts(connection, status, prepared)):
@@ -56,7 +56,7 @@ def enrol(
     return reason
 
 
-def planned(
+def status_and_edits(
     connection: sa.Connection, loaded: LoadedPolicy, prepared: epochs.Registration
 ) -> tuple[PolicyStatus | None, list[BehaviorEdit]]:
     """Return a policy's stored status, if it has one, and how the loaded policy differs from it."""
@@ -67,7 +67,7 @@ def planned(
     return status, edits_of(connection, loaded, prepared.behaviors, status)
 
 
-def registration(loaded: LoadedPolicy) -> epochs.Registration:
+def prepare(loaded: LoadedPolicy) -> epochs.Registration:
     """Return what the store needs of a policy. This is slow, so call it outside a transaction."""
     policy = loaded.policy
     routes = zip(policy.route_names(), policy.alerts, strict=True)

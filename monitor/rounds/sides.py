@@ -10,7 +10,7 @@ import numpy as np
 from monitor.config.endpoint import LiveSpec
 from monitor.domain.messages import SIDES, Endpoint, Failure, Outcome, Pair, Prompt, Reply, Side
 from monitor.endpoints.factory import open_endpoint
-from monitor.endpoints.http.remote import interim
+from monitor.endpoints.http.remote import on_interim
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.cache_guard import CacheGuard
 
@@ -61,7 +61,7 @@ async def open_sides(loaded: LoadedPolicy) -> AsyncIterator[Sides]:
         yield Sides(endpoints.get("reference"), endpoints.get("candidate"))
 
 
-def draw(prompts: Sequence[Prompt], count: int, rng: np.random.Generator) -> list[Prompt]:
+def draw_prompts(prompts: Sequence[Prompt], count: int, rng: np.random.Generator) -> list[Prompt]:
     """Draw at random with replacement, since a sorted file read in order would show a trend."""
     return [prompts[index] for index in rng.integers(len(prompts), size=count)]
 
@@ -92,7 +92,7 @@ async def ask_pairs(
             outcomes[index][side] = outcome or _CUT_OFF
 
         record(None)
-        interim.set(record)
+        on_interim.set(record)
         try:
             outcome = await live[side].ask(prompts[index])
         except Exception as error:  # The message may hold a key, so only the type is kept.

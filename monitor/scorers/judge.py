@@ -64,7 +64,9 @@ class Judged(Scorer):
             self._weights = hub.load("AutoModelForCausalLM", spec.model, spec.revision, spec.device)
 
     def identity(self) -> dict[str, Any]:
-        generation = Generation().under(self.endpoint.generation).model_dump(exclude_none=True)
+        generation = (
+            Generation().with_overrides(self.endpoint.generation).model_dump(exclude_none=True)
+        )
         return {**super().identity(), "endpoint": [self.endpoint.identity(), generation]}
 
     async def consult(self, requests: Sequence[Prompt], helper: Endpoint | None) -> list[Outcome]:

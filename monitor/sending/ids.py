@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from monitor.domain.errors import InputError, WorkError
 from monitor.sending.bookmarks import Bookmark, digest
 from monitor.sending.overlap import Overlap, RowDigests, alike, same_rows
-from monitor.traffic.posted import unix_time
+from monitor.traffic.fields import unix_time
 
 MAX_STORED_IDS = 1_000_000
 _PRUNE_EVERY = 10_000

@@ -120,8 +120,3 @@ class Conclusion:
     context: Sequence[Place] = ()
     versions: Versions | None = None
     queue: QueueChange | None = None
-
-    @property
-    def alarms(self) -> list[str | None]:
-        """Return the behaviors for which the round raises a shift alert."""
-        return [alert.behavior for alert in self.alerts if alert.kind == "shift"]

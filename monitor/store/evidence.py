@@ -18,7 +18,6 @@ from monitor.domain.examples import ranked
 from monitor.domain.incidents import Place, Places
 from monitor.domain.messages import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import Epoch
-from monitor.domain.yielding import politely
 from monitor.store import incidents, schema, views
 from monitor.store.incidents import EDITED, RESTARTED
 from monitor.store.schema import prompts, rounds
@@ -170,7 +169,7 @@ def _traffic_prompts(
     query = query.filter_by(policy=policy, epoch=epoch)
     query = query.order_by(table.c.position.desc()).execution_options(yield_per=20)
     with connection.execute(query) as rows:
-        for position, *texts in politely(rows):
+        for position, *texts in rows:
             x, y = (text and Prompt.from_json(json.loads(text)) for text in texts)
             by_position[position] = x, y
             if (room := room - sum(len(text or "") for text in texts)) <= 0:

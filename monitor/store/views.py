@@ -17,7 +17,6 @@ from monitor.domain.incidents import Incident, Place
 from monitor.domain.messages import Outcome, Pair, Prompt, outcome_from_json
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Spend, Vitals
 from monitor.domain.versions import Versions
-from monitor.domain.yielding import politely
 from monitor.store import incidents, schema
 from monitor.store.schema import alerts, deliveries, epochs, policies, prompts, rounds
 
@@ -98,7 +97,7 @@ def statuses(connection: sa.Connection, names: Iterable[str] | None = None) -> l
 def _statuses(
     connection: sa.Connection, query: sa.Executable, **values: object
 ) -> list[PolicyStatus]:
-    rows = [(row, _epoch(row)) for row in politely(connection.execute(query, values))]
+    rows = [(row, _epoch(row)) for row in connection.execute(query, values)]
     current = incidents.current(connection, [row.name for row, epoch in rows if epoch.shifted])
     return [
         PolicyStatus(
@@ -110,7 +109,7 @@ def _statuses(
             versions=Versions.from_stored(row.versions),
             incidents=current.get(row.name, ()),
         )
-        for row, epoch in politely(rows)
+        for row, epoch in rows
     ]
 
 
@@ -174,7 +173,7 @@ def history(connection: sa.Connection, policy: str, epoch: int) -> list[Point]:
     shown = (rounds.c.round % history_stride(last) == 0) | (rounds.c.round == last)
     columns = (rounds.c[name] for name in Point.__annotations__)
     query = sa.select(*columns).where(of_epoch, shown | rounds.c.evidence).order_by(rounds.c.round)
-    return [cast(Point, dict(row)) for row in politely(connection.execute(query).mappings())]
+    return [cast(Point, dict(row)) for row in connection.execute(query).mappings()]
 
 
 def latest_pairs(

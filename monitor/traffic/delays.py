@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from monitor.domain.traffic import YOUNG_ROWS, RowHeader, TrafficState
 from monitor.traffic.blocks import Clock
-from monitor.traffic.turns import chance
+from monitor.traffic.turns import uniform_hash
 
 _MAX_QUEUE_SHARE = 0.25
 """A young stream's settled rows fill at most this much of the queue."""
@@ -58,7 +58,7 @@ def _is_timed(row: RowHeader, clock: Clock) -> bool:
 
 def _is_thinned(row: RowHeader, stream: TrafficState) -> bool:
     sampled = stream.sample < 1 and row.at <= stream.young_at
-    return sampled and chance(row.unit or row.id) > stream.sample
+    return sampled and uniform_hash(row.unit or row.id) > stream.sample
 
 
 def _crowds_queue(stream: TrafficState, rows: Sequence[RowHeader], limit: int) -> bool:

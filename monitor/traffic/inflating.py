@@ -8,7 +8,6 @@ from typing import Any
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.domain.traffic import TooLarge
-from monitor.domain.yielding import politely
 
 _BLOCK = 1 << 16
 _GZIP = 16 + zlib.MAX_WBITS
@@ -55,7 +54,7 @@ def _inflated(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 class _Content(io.RawIOBase):
     def __init__(self, blocks: Iterator[bytes], limit: int) -> None:
-        self._blocks, self._limit = iter(politely(blocks)), limit
+        self._blocks, self._limit = iter(blocks), limit
         self._block, self._position = b"", 0
 
     def readable(self) -> bool:

@@ -13,7 +13,6 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from monitor.domain.messages import SIDES, Outcome, Prompt, outcome_from_json, outcome_to_json
 from monitor.domain.traffic import PostedRow, RowHeader
-from monitor.domain.yielding import politely
 from monitor.policy import privacy
 from monitor.store.queue import RowBatch
 
@@ -39,7 +38,7 @@ def pack(
     they have no prompts or replies. Headers get only the `tags` that tests use, since a round reads
     all headers at once."""
     headers, lines, size = list[RowHeader](), list[str](), 0
-    for count, row in enumerate(politely(rows), 1):
+    for count, row in enumerate(rows, 1):
         stored = row if text else privacy.without_text(row)
         line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
         variant = _hash(row.variant(now), key)[:8]

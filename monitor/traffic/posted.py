@@ -20,7 +20,6 @@ from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
 from monitor.domain.traffic import PostedRow, TooLarge
-from monitor.domain.yielding import politely
 from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.streams import SHAPE_ERRORS
 from monitor.endpoints.providers.openai import parse_completion
@@ -70,7 +69,7 @@ def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[Post
 
     def rows() -> Iterator[PostedRow]:
         total = 0
-        for place, value in politely(_values(body)):
+        for place, value in _values(body):
             row, size = _row(place, value)
             if (total := total + size) > MAX_VALUES:
                 raise TooLarge(f"a request's rows take {MAX_VALUES:,} values; send smaller ones")

@@ -19,7 +19,7 @@ from monitor.domain.traffic import SPENT, RowHeader, Unused
 from monitor.traffic.views import View, Views
 
 
-def chance(name: object) -> float:
+def uniform_hash(name: object) -> float:
     """Return a number above 0 and up to 1 that is as good as random, and the same for one name."""
     return (int.from_bytes(blake2b(str(name).encode(), digest_size=6).digest()) + 1) / 2**48
 
@@ -80,7 +80,7 @@ class TurnCounter:
             return views
         tested, fresh = list[View](), False
         spent = self._counts.get(unit) == SPENT
-        drawn_turn = int(1 / chance((self._period.number, unit)))
+        drawn_turn = int(1 / uniform_hash((self._period.number, unit)))
         for view in views:
             key, overall = unit + self._views.suffix(view), view.group is None
             before = SPENT if spent else self._counts.get(key, 0)

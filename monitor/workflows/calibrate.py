@@ -15,7 +15,7 @@ from monitor.policy.grouping import in_order
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health.faults import turned_down
 from monitor.rounds.scoring import load_scorers, score_pairs
-from monitor.rounds.sides import ask_pairs, draw, open_sides
+from monitor.rounds.sides import ask_pairs, draw_prompts, open_sides
 from monitor.rounds.tally import calls_by_side, commonest_failure
 from monitor.scorers.base import Scores
 
@@ -43,7 +43,7 @@ async def collect_scores(
     async with open_sides(loaded) as sides:
         await sides.prepare()
         for start in range(0, count, size):
-            prompts = draw(loaded.prompts, min(size, count - start), rng)
+            prompts = draw_prompts(loaded.prompts, min(size, count - start), rng)
             pairs = await ask_pairs(sides, prompts, rng, deadline)
             unanswered = 0 if any(pair.informative for pair in pairs) else unanswered + len(pairs)
             if unanswered >= ROUND:

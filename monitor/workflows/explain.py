@@ -115,7 +115,7 @@ def _choose_judge(loaded: LoadedPolicy, name: str | None) -> tuple[LiveSpec, Gen
     if name is not None and name not in specs:
         raise InputError(f"--judge {name}: is no judge or live side; {suggest(name, specs)}")
     spec = specs[name or next(iter(specs))]
-    return spec, Generation().under(spec.generation)
+    return spec, Generation().with_overrides(spec.generation)
 
 
 def _choose_prompts(loaded: LoadedPolicy, options: ExplainOptions) -> list[Prompt]:

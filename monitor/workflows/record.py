@@ -14,7 +14,7 @@ from monitor.endpoints.factory import open_endpoint
 from monitor.policy.fingerprint import baseline_of
 from monitor.policy.legacy import adopt_recordings
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds.sides import Sides, ask_pairs, draw
+from monitor.rounds.sides import Sides, ask_pairs, draw_prompts
 from monitor.rounds.tally import commonest_failure
 from monitor.store import bank, baselines, views
 from monitor.store.database import Database
@@ -51,7 +51,7 @@ async def record(
         await endpoint.prepare()
         sides = Sides(None, endpoint)
         while done < count:
-            prompts = draw(loaded.prompts, min(PORTION, count - done), rng)
+            prompts = draw_prompts(loaded.prompts, min(PORTION, count - done), rng)
             pairs = await ask_pairs(sides, prompts, rng, loaded.policy.schedule.deadline)
             calls = [(pair.prompt, pair.candidate) for pair in pairs]
             # Lost replies stay, or the baseline would lack whatever makes a reply get lost.

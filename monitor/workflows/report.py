@@ -24,7 +24,7 @@ from monitor.incident import diagnoses
 from monitor.incident.evidence import Case, incident_epoch
 from monitor.incident.finding import Finding
 from monitor.incident.report import Report
-from monitor.policy.keys import load_to_ask
+from monitor.policy.keys import load_with_keys
 from monitor.rounds.extracts import with_extracts
 from monitor.rounds.scoring import with_scores
 from monitor.scorers.base import Scorer
@@ -109,7 +109,7 @@ def add_diagnoses(
     progress: ProgressBar,
 ) -> None:
     """Run the `wanted` diagnoses on the epoch with that `number`, and store what they find."""
-    loaded = load_to_ask(policy)
+    loaded = load_with_keys(policy)
     if loaded.name != name:
         raise InputError(f"{policy}: is the policy {loaded.name!r}; pass the one for {name!r}")
     if not loaded.policy.privacy.text_in_store:

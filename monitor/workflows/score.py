@@ -14,7 +14,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.examples import reply_text
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import both_ends
-from monitor.rounds.extracts import extracted
+from monitor.rounds.extracts import extract_of
 from monitor.rounds.scoring import Calls, load_scorers, score_samples
 from monitor.scorers.base import Sample, Scorer
 
@@ -124,7 +124,7 @@ def score_file(file: ReplyFile, name: str, scorer: Scorer, threshold: float) -> 
         scores = asyncio.run(score_samples(name, scorer, samples, calls, None))
         answer = reply_text(calls[0][1]) if calls and not np.isfinite(scores).any() else None
         for row, sample, score in zip(chunk, samples, scores.tolist(), strict=True):
-            extract = extracted(scorer, *sample)
+            extract = extract_of(scorer, *sample)
             if math.isfinite(score):
                 yield ScoredRow(row, score, int(score >= threshold), extract)
             else:

@@ -283,7 +283,7 @@ def test_the_client_works_after_a_thousand_timeouts():
             endpoint = endpoint_of(dead_endpoint(url=url, timeout=0.05, concurrency=25))
             failures = await asyncio.gather(*(endpoint.ask(Prompt.of("q")) for _ in range(1000)))
             hang = False
-            endpoint._remote = endpoint._remote.model_copy(update={"timeout": 30})
+            endpoint._spec = endpoint._spec.model_copy(update={"timeout": 30})
             for _ in range(20):  # The short limit on connecting may still be missed.
                 reply = await endpoint.ask(Prompt.of("q"))
                 if getattr(reply, "text", None):

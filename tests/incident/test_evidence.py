@@ -1,5 +1,6 @@
 """These tests check that alerts, pages, reports and diagnoses take the same pairs as evidence."""
 
+import itertools
 import re
 
 import pytest
@@ -18,7 +19,8 @@ TAGS = pytest.mark.parametrize("tags", [[], ["geography"]], ids=["all prompts", 
 @pytest.fixture
 def fired(database, server, tmp_path, tags):
     """The candidate changes in mid-round, and the last round is the alert's."""
-    candidate = server(lambda body: "ok" if len(candidate.requests) < 170 else asked(body))
+    numbers = itertools.count(1)
+    candidate = server(lambda body: "ok" if next(numbers) < 170 else asked(body))
     behaviors = [{"scorer": "length", "epsilon": 0.05, "tags": tags}]
     keys = {"behaviors": behaviors, "schedule": {"every": "1h", "pairs": 48}}
     loaded = load_policy(write_policy(tmp_path, server(), candidate, **keys))

@@ -16,7 +16,7 @@ from monitor import InputError, Prompt, Reply, ToolCall, WorkError
 from monitor.endpoints.factory import open_endpoint
 from monitor.isolation import host
 from monitor.isolation.proxies import Hosts
-from monitor.policy.fingerprint import fingerprint, same_as
+from monitor.policy.fingerprint import fingerprint, is_unchanged
 from monitor.policy.loaded import load_policies, load_policy
 from monitor.rounds.scoring import score_samples
 from monitor.scorers.base import Sample
@@ -222,7 +222,9 @@ def test_policies_share_one_process_through_rounds_errors_and_reloads(folder):
         score(first[0], "exit")
     again = load_policies(paths, folder.hosts)
     asyncio.run(folder.hosts.keep([proxy for policy in again for proxy in policy.proxies]))
-    assert all(map(same_as, first, again)) and score(again[1], "ok") == score(first[1], "ok") == 2
+    assert (
+        all(map(is_unchanged, first, again)) and score(again[1], "ok") == score(first[1], "ok") == 2
+    )
     assert (len(folder.pids("import")), len(folder.pids("load"))) == (1, 5)
     assert os.getpid() not in folder.pids("import")
 

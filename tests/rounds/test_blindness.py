@@ -149,7 +149,7 @@ def test_a_fault_that_spares_trial_rounds_shrinks_the_rounds(
 @pytest.mark.parametrize(
     "stage",
     [
-        "sources.prompted.draw",
+        "sources.prompted.draw_prompts",
         "sources.prompted.admit",
         "stages.score.score_pairs",
         "stages.bet._update",

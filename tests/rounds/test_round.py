@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 from monitor.domain.messages import Failure, Pair, Prompt, Reply
 from monitor.endpoints.http.limits import Account
 from monitor.policy.loaded import load_policy
-from monitor.policy.testing import new_test
+from monitor.policy.tolerances import new_test
 from monitor.rounds.scoring import score_pairs
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.scorers.base import Scorer

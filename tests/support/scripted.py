@@ -49,6 +49,11 @@ def recovered(result):
     return result.recovered
 
 
+def alarms_of(conclusion):
+    """Return the behaviors for which a round raised a shift alert."""
+    return [alert.behavior for alert in conclusion.alerts if alert.kind == "shift"]
+
+
 class Scripted:
     """A `Scripted` endpoint answers with `script(prompt, rng)`, which gives a reply's text or an
     outcome. A test may replace `script` at any time."""
@@ -125,7 +130,7 @@ class Stage:
         with self.database.write(self.loaded.name) as connection:
             epochs.accept(connection, self.loaded.name, self.now)
 
-    def play(self, count=None, calls=None, until=lambda result: result.alarms):
+    def play(self, count=None, calls=None, until=alarms_of):
         """Play that many scheduled rounds or calls, or fewer if a round meets `until`."""
         first_call, began, alerts = self.calls, self.now, []
 

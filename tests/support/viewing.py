@@ -50,7 +50,7 @@ class Viewer(_Client):
     def status(self, connection, name):
         return views.status(connection, name).at(time.time())
 
-    def process(self):
+    def figures(self):
         return DaemonFigures(True, True, 0, {}, None)
 
     def words(self, path, **keys):

@@ -18,7 +18,7 @@ import monitor
 from monitor import InputError, Prompt, Reply, ToolCall, WorkError
 from monitor.config.endpoint import Generation, LiveSpec
 from monitor.endpoints.factory import open_endpoint
-from monitor.policy.fingerprint import fingerprint, same_as
+from monitor.policy.fingerprint import fingerprint, is_unchanged
 from monitor.policy.loaded import load_policy
 from tests import ROOT
 from tests.support import completion, write_policy
@@ -138,10 +138,10 @@ def test_a_policy_calls_a_file_beside_it_whose_edits_begin_no_epoch(cli, tmp_pat
     warnings = cli("check", path, "--probe", "--json").json["policies"][0]["warnings"]
     assert "is not told generation's temperature" in warnings[0]
     before = load_policy(path)
-    assert same_as(before, load_policy(path))
+    assert is_unchanged(before, load_policy(path))
     (tmp_path / "my_agent.py").write_text(code.replace("ok", "no"))
     after = load_policy(path)
-    assert fingerprint(before) == fingerprint(after) and not same_as(before, after)
+    assert fingerprint(before) == fingerprint(after) and not is_unchanged(before, after)
     assert after.policy.candidate.function(HI) == "no"
 
 

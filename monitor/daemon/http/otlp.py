@@ -15,7 +15,6 @@ from monitor.daemon.http.access import Access
 from monitor.daemon.http.traffic import IngestLimiter, RequestBody, addressed_policy
 from monitor.daemon.http.view import DaemonView
 from monitor.domain.traffic import TooLarge
-from monitor.domain.yielding import politely
 from monitor.policy.loaded import LoadedPolicy
 from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
@@ -128,7 +127,7 @@ class OtlpRoutes:
         outcomes = {loaded.name: _ExportOutcome({**oversized}) for loaded in policies}
         count = 0
         for part in export.parts():
-            calls = list(map(call_of, politely(part)))
+            calls = list(map(call_of, part))
             for loaded in policies:
                 if not (outcome := outcomes[loaded.name]).failure:
                     rows = SpanRows(calls, loaded.policy, loaded.reads_text, now)

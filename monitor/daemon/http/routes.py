@@ -72,7 +72,7 @@ class Api:
         return Response(self._daemon.metrics(), media_type="text/plain; version=0.0.4")
 
     async def healthy(self, _: Request) -> Response:
-        if down := self._daemon.process().tasks_down:
+        if down := self._daemon.figures().tasks_down:
             return PlainTextResponse(f"background tasks are failing: {', '.join(down)}\n", 503)
         return PlainTextResponse("ok\n")
 

@@ -27,7 +27,7 @@ class Scrape:
         self._busy = threading.Lock()
         self._latest = -math.inf, b""
         self._registry = CollectorRegistry(auto_describe=False)
-        self._registry.register(DaemonCollector(daemon.process))
+        self._registry.register(DaemonCollector(daemon.figures))
         ProcessCollector(namespace="shiftwatch", registry=self._registry)
 
     def page(self) -> bytes:
@@ -35,7 +35,7 @@ class Scrape:
         be seconds old, so that the answer comes at once."""
         at, text = self._latest
         warm = len(self._daemon.names) > WARM_POLICIES and time.monotonic() - at < STALE_SECONDS
-        leads = self._daemon.process().leads
+        leads = self._daemon.figures().leads
         return (text if warm and leads else self._refresh()) + generate_latest(self._registry)
 
     async def keep_warm(self) -> None:
@@ -45,7 +45,7 @@ class Scrape:
             await self.warm()
 
     async def warm(self) -> None:
-        if len(self._daemon.names) > WARM_POLICIES and self._daemon.process().leads:
+        if len(self._daemon.names) > WARM_POLICIES and self._daemon.figures().leads:
             with suppress(StoreError):
                 await asyncio.to_thread(self._refresh)
 
@@ -53,7 +53,7 @@ class Scrape:
         """Read the policies' series. A standby exports none, or sums would count them twice. It
         still reads the store, so that its scrape fails too when the store is down."""
         daemon, day = self._daemon, time.time() // 86400  # A new day resets what was spent.
-        figures = daemon.process()
+        figures = daemon.figures()
         with self._busy, daemon.database.read() as connection:
             hashes = views.status_hashes(connection, daemon.names if figures.leads else [])
             revisions = {

@@ -15,10 +15,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 import monitor
-from monitor.domain.yielding import yielding
 from monitor.store.database import Database
 
-SHARE, BURST_SECONDS, PATIENCE_SECONDS = 0.1, 1.5, 0.3
+SHARE, BURST_SECONDS = 0.1, 1.5
 REPORT_SECONDS = 300
 
 log = structlog.get_logger(__name__)
@@ -36,8 +35,7 @@ class PageThrottle:
         def timed(request: Request) -> Response:
             now, used = time.monotonic(), time.thread_time()
             try:
-                with yielding(PATIENCE_SECONDS):
-                    return page(request)
+                return page(request)
             finally:
                 self._repaid_at = max(self._repaid_at, now) + (time.thread_time() - used) / SHARE
 

@@ -19,7 +19,6 @@ from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.domain.traffic import Refusal, TooLarge
-from monitor.domain.yielding import yielding
 from monitor.policy.loaded import LoadedPolicy
 from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
@@ -36,8 +35,6 @@ FULL_SECONDS = 1.0
 """For this long after a queue was found full, requests for it are refused unread."""
 STORE_SECONDS = 0.5
 """Anyone can have a request refused, so refusals are stored at most this often."""
-_PATIENCE_PER_BYTE = 0.05 / (1 << 20)
-_LONG_PATIENCE = 3.0
 _WRONG_TOKEN = "the token is missing or wrong; send the daemon's traffic token as a bearer token"
 _NO_TOKEN = "the daemon has no token; start it with SHIFTWATCH_TRAFFIC_TOKEN set"
 
@@ -171,8 +168,7 @@ class IngestLimiter:
 
         def run() -> T:
             try:
-                with yielding(_LONG_PATIENCE if long else body.size * _PATIENCE_PER_BYTE):
-                    return job()
+                return job()
             except Exception as error:
                 traceback.clear_frames(error.__traceback__)  # The frames hold what was parsed.
                 raise

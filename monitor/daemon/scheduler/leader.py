@@ -19,7 +19,7 @@ from monitor.daemon.scheduler.pacing import spread
 from monitor.daemon.scheduler.runner import Opener, Runner, RunnerContext
 from monitor.daemon.scheduler.supervisor import Supervisor
 from monitor.daemon.scheduler.watchdog import Watchdog
-from monitor.policy.fingerprint import same_as
+from monitor.policy.fingerprint import is_unchanged
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.executor import open_local_executor
 from monitor.store import retention
@@ -79,7 +79,9 @@ class Leader:
         raises, nothing has changed, since all that can fail comes first and in one transaction."""
         running = {name: runner.loaded for name, runner in self._runners.items()}
         changed = [
-            new for new in policies if not (new.name in running and same_as(new, running[new.name]))
+            new
+            for new in policies
+            if not (new.name in running and is_unchanged(new, running[new.name]))
         ]
         gone = running.keys() - {loaded.name for loaded in policies}
         if self._applied and not (changed or gone):

@@ -34,7 +34,7 @@ def enrol(
 ) -> Enrolment:
     """Register the `changed` policies, and retire every stored policy that is not `wanted`."""
     notifiers = {loaded.name: receivers.notifiers(loaded) for loaded in changed}
-    prepared = [(loaded, registration.registration(loaded)) for loaded in changed]
+    prepared = [(loaded, registration.prepare(loaded)) for loaded in changed]
     policies, now = {loaded.name: loaded.policy for loaded in wanted}, time.time()
     with database.write() as connection:
         if any(loaded.fleet_alpha for loaded in wanted):

@@ -31,15 +31,15 @@ class ModelComparison:
     prefix: str
     band: Band
     divergences: Sequence[tuple[float | None, list[float] | None]]
-    censuses: Sequence[BandSample]
+    band_samples: Sequence[BandSample]
     scored: int
 
     @property
     def refusal(self) -> str | None:
         """Return why the counts allow no conclusion, or None if they allow one."""
-        if not all(sample.texts for sample in self.censuses):
+        if not all(sample.texts for sample in self.band_samples):
             return "no input of one model's band was drawn; raise --samples, or move --band"
-        sizes = (sample.effective for sample in self.censuses if not sample.exhausted)
+        sizes = (sample.effective for sample in self.band_samples if not sample.exhausted)
         fewest = min(sizes, default=np.inf)
         if fewest < MIN_EFFECTIVE:
             return (
@@ -48,7 +48,7 @@ class ModelComparison:
             )
         if any(
             sample.shared.sum() < (1 if sample.exhausted else MIN_SHARED)
-            for sample in self.censuses
+            for sample in self.band_samples
         ):
             return (
                 "hardly any input lies in both bands, so the counts have no common scale; "
@@ -57,10 +57,10 @@ class ModelComparison:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        edges = bin_edges(np.concatenate([sample.gaps for sample in self.censuses]))
+        edges = bin_edges(np.concatenate([sample.gaps for sample in self.band_samples]))
         result: dict[str, Any] = {"models": list(self.names)}
         for suffix, sample, (kl, interval) in zip(
-            ("ab", "ba"), self.censuses, self.divergences, strict=True
+            ("ab", "ba"), self.band_samples, self.divergences, strict=True
         ):
             histogram = sample.histogram(edges)
             result |= {f"kl_{suffix}": kl, f"kl_{suffix}_interval": interval}
@@ -83,7 +83,7 @@ class ModelComparison:
 
     def _copy(self) -> dict[str, Any]:
         limit = float(np.sqrt(COPY_KL**2 + 2 * COPY_KL / self.length))
-        drawn = (sample for sample in self.censuses if sample.texts)
+        drawn = (sample for sample in self.band_samples if sample.texts)
         squares = [np.average(sample.gaps**2, weights=sample.weights) for sample in drawn]
         spread = float(np.sqrt(np.mean(squares))) if squares else None
         verdict = None
@@ -95,7 +95,7 @@ class ModelComparison:
     def _examples(self) -> list[dict[str, Any]]:
         """Return, from each model's band, the inputs that the other model finds least likely."""
         examples = []
-        for side, sample in enumerate(self.censuses):
+        for side, sample in enumerate(self.band_samples):
             lead = sample.gaps * (2 * side - 1)
             for row in np.argsort(-lead, kind="stable")[:EXAMPLES]:
                 if lead[row] >= IDENTICAL:

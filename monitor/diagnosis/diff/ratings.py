@@ -29,7 +29,7 @@ _ID = re.compile(r"(r[0-9a-f]{8})-\d+")
 def export(path: Path, comparison: "ModelComparison", result: Mapping[str, Any], seed: int) -> Path:
     """Write a shuffled sheet that does not say which model favors what, and a key beside it."""
     rng, picked = np.random.default_rng(seed), []
-    for side, sample in enumerate(comparison.censuses):
+    for side, sample in enumerate(comparison.band_samples):
         favored = np.flatnonzero(sample.gaps * (2 * side - 1) > 0)
         # Picking in proportion to weight gives every input of the band the same chance.
         with np.errstate(divide="ignore"):

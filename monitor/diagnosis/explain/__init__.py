@@ -60,7 +60,9 @@ async def explain_shift(
     budget, rng = ExplanationBudget(candidate.budget), np.random.default_rng(seed)
     result = Explanation("shift", prompts[0].text)
     spec, shared = scorer.helper(), candidate.budget
-    judging = spec and open_sampler("the judge", spec, Generation().under(spec.generation), shared)
+    judging = spec and open_sampler(
+        "the judge", spec, Generation().with_overrides(spec.generation), shared
+    )
     async with judging or nullcontext() as judge:
         gap = GapObjective((reference, candidate), scorer, judge, budget, rng)
         if budget.left < gap.minimum:

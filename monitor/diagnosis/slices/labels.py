@@ -50,7 +50,7 @@ def judge_labels(slices: list[dict[str, Any]], judge: LiveSpec, budget: CallBudg
     """Relabel the slices in place, at one call each. Return notes on what could not be done."""
 
     async def relabel() -> None:
-        generation = Generation(max_tokens=200).under(judge.generation)
+        generation = Generation(max_tokens=200).with_overrides(judge.generation)
         async with open_sampler("the judge", judge, generation, budget) as sampler:
             for slice_ in slices:
                 for reply in await sampler.sample(_question(slice_["examples"])):

@@ -40,7 +40,7 @@ from monitor.endpoints.http.streams import SHAPE_ERRORS, StreamAssembler, Stream
 S = TypeVar("S", bound=RemoteSpec)
 MAX_RETRY_WAIT = 60.0
 
-interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
+on_interim: ContextVar[Callable[[Outcome | None], None]] = ContextVar(
     "interim", default=lambda _: None
 )
 """A caller that may cancel `ask` sets this callback. It is given the outcome so far while a retry
@@ -73,7 +73,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     def __init__(self, spec: S, generation: Generation) -> None:
         self.concurrency = spec.concurrency
-        self._remote, self._generation = spec, generation
+        self._spec, self._generation = spec, generation
         self._account = account(spec.account_name())
         self._account.join(spec.requests_per_minute)
         self._slots = asyncio.Semaphore(spec.concurrency)
@@ -98,8 +98,8 @@ class RemoteEndpoint(ABC, Generic[S]):
         return None
 
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
-        settings = settings_for(prompt, self._generation, self._remote)
-        body = self.body(self._remote, settings, prompt)
+        settings = settings_for(prompt, self._generation, self._spec)
+        body = self.body(self._spec, settings, prompt)
         return *self.address(key), body
 
     def decode(self, text: str) -> Any:
@@ -107,7 +107,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     def url(self, path: str) -> httpx.URL:
         """Return the endpoint's URL with `path` added, unless the user has written it already."""
-        return _with_path(self._remote.url, path)
+        return _with_path(self._spec.url, path)
 
     async def prepare(self) -> None:
         pass
@@ -128,24 +128,24 @@ class RemoteEndpoint(ABC, Generic[S]):
         except (ValueError, LookupError, TypeError) as error:
             return Failure("lost", "bad_prompt", one_line(f"cannot write the prompt: {error!r}"))
         outcomes: list[Outcome] = []
-        report = interim.get()
+        report = on_interim.get()
         async with self._slots:
             while True:
                 report(None)
                 outcome, wait = await self._attempt(request)
                 outcomes.append(outcome)
                 report(final := _final(outcomes))
-                if not _is_retried(outcome) or len(outcomes) > self._remote.retries:
+                if not _is_retried(outcome) or len(outcomes) > self._spec.retries:
                     return final
                 await asyncio.sleep(_backoff(len(outcomes)) if wait is None else wait)
                 await self.turn()
 
     async def aclose(self) -> None:
-        self._account.leave(self._remote.requests_per_minute)
+        self._account.leave(self._spec.requests_per_minute)
         await self._connections.leave()
 
     def _build_request(self, prompt: Prompt) -> _Request:
-        spec = self._remote
+        spec = self._spec
         key, extra = spec.secrets()
         url, headers, body = self.request(prompt, key)
         inputs = key, extra, url, headers
@@ -164,7 +164,7 @@ class RemoteEndpoint(ABC, Generic[S]):
         if url.userinfo:
             login = base64.b64encode(f"{url.username}:{url.password}".encode())
             headers["authorization"] = f"Basic {login.decode()}"
-        from_environment = [extra[name] for name in self._remote.headers_env]
+        from_environment = [extra[name] for name in self._spec.headers_env]
         secrets = [key or "", *self._inline_secrets, *from_environment]
         possible = [url.username, *extra.values(), *url.params.values()]
         possible = [value for value in possible if len(value) >= MIN_CHARS]
@@ -177,7 +177,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 
     async def _attempt(self, request: _Request) -> tuple[Outcome, float | None]:
         """Return the outcome, and the seconds that the server asks us to wait, if it does."""
-        spec, envelope, started = self._remote, request.envelope, time.monotonic()
+        spec, envelope, started = self._spec, request.envelope, time.monotonic()
         try:
             async with (
                 asyncio.timeout(spec.timeout) as deadline,
@@ -211,7 +211,7 @@ class RemoteEndpoint(ABC, Generic[S]):
             return _classify(request, status, await body.text(), body.seconds)
         try:
             if (stream := self.stream()) and await body.is_stream():
-                return self.parse(await body.read_stream(stream, self._remote.max_reply_bytes))
+                return self.parse(await body.read_stream(stream, self._spec.max_reply_bytes))
             decoded = self.decode(text := await body.text())
             if isinstance(decoded, dict) and (error := decoded.get("error")):
                 return _classify(request, status_within(error), text, body.seconds)

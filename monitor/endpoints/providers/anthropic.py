@@ -58,8 +58,8 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         return body | non_empty({"stream": spec.stream})
 
     def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
-        headers = {"anthropic-version": self._remote.version, **({"x-api-key": key} if key else {})}
-        versioned = "/v1" in urlsplit(self._remote.url).path
+        headers = {"anthropic-version": self._spec.version, **({"x-api-key": key} if key else {})}
+        versioned = "/v1" in urlsplit(self._spec.url).path
         return self.url("/messages" if versioned else "/v1/messages"), headers
 
     def stream(self) -> StreamAssembler:

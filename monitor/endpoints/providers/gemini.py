@@ -69,7 +69,7 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         return {name: value for name, value in body.items() if value is not None}
 
     def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
-        spec = self._remote
+        spec = self._spec
         is_token = not key or key.startswith("ya29.")  # Google's OAuth tokens begin so.
         headers = bearer(key) if is_token else {"x-goog-api-key": key or ""}
         return _url(spec.url, spec.model, spec.stream), headers

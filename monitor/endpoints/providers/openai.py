@@ -59,7 +59,7 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
         return body
 
     def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
-        spec = self._remote
+        spec = self._spec
         path = "/completions" if spec.mode == "completions" else "/chat/completions"
         if isinstance(spec, AzureSpec):
             return self._azure_url(spec, path), {"api-key": key} if key else {}
@@ -76,7 +76,7 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
         return parse_completion(body)
 
     def stream(self) -> StreamAssembler:
-        return _OpenAIStream(self._remote.done)
+        return _OpenAIStream(self._spec.done)
 
 
 class _OpenAIStream(StreamAssembler):

@@ -33,24 +33,24 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
         return _fill(spec.request, values)
 
     def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
-        spec = self._remote
+        spec = self._spec
         headers = bearer(key) | ({"accept": "text/event-stream"} if spec.stream else {})
         return httpx.URL(spec.url), headers
 
     def stream(self) -> StreamAssembler | None:
         """Return no assembler without `stream` or `reply`, as plain text may look like events."""
-        return _TemplateStream(self._remote) if self._remote.stream or self._remote.reply else None
+        return _TemplateStream(self._spec) if self._spec.stream or self._spec.reply else None
 
     def decode(self, text: str) -> Any:
-        return super().decode(text) if self._remote.reply else text
+        return super().decode(text) if self._spec.reply else text
 
     def parse(self, body: Any) -> Outcome:
         if isinstance(body, Reply | Failure):
             return body
         try:
-            value = _value_at(self._remote.reply, body)
+            value = _value_at(self._spec.reply, body)
         except LookupError:
-            return _nothing_at(self._remote.reply)
+            return _nothing_at(self._spec.reply)
         if value is None or isinstance(value, str):
             return Reply(value or "")
         return Reply(content_text(value) or json.dumps(value, ensure_ascii=False))

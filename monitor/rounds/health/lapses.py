@@ -17,7 +17,7 @@ def record_lapse(
     database: Database, loaded: LoadedPolicy, count: int, cause: str, sent: Alert | None
 ) -> None:
     """Store `count` lapses, and the alert that was `sent` while the store was unusable, if any."""
-    shown = cause if loaded.policy.privacy.open else without_detail(cause)
+    shown = cause if loaded.policy.privacy.may_quote else without_detail(cause)
     with database.write(loaded.name) as connection:
         if sent:
             outbox.fire(connection, sent)

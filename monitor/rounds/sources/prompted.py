@@ -14,7 +14,7 @@ from monitor.domain.status import PolicyStatus
 from monitor.policy.grouping import PromptSets
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import Asked, Drawn, Plan
-from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs, draw
+from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs, draw_prompts
 from monitor.rounds.sources.base import Source, Supply
 from monitor.rounds.tally import calls_by_side
 from monitor.store.bank import BankEntry
@@ -66,11 +66,14 @@ class PromptedSource(Source):
         origins: Sequence[str | None]
         if len(names) > 1 and plan.sets:  # The sets take turns, in a random order.
             origins = turns = [names[i] for i in np.resize(rng.permutation(len(names)), count)]
-            prompts = [draw(plan.sets.pool(name), 1, rng)[0] for name in turns]
+            prompts = [draw_prompts(plan.sets.pool(name), 1, rng)[0] for name in turns]
         else:
             origins = [names[0] if names else None] * count
             pool = plan.sets.pool(names[0]) if names and plan.sets else pool
-            prompts = [*(entry.prompt for entry in plan.claimed), *draw(pool, plan.fresh, rng)]
+            prompts = [
+                *(entry.prompt for entry in plan.claimed),
+                *draw_prompts(pool, plan.fresh, rng),
+            ]
         fed = list(map(plan.sets.fed, prompts, origins)) if plan.sets else [{} for _ in prompts]
         return Drawn(prompts, rng, [origin or behavior for origin in origins], fed)
 

@@ -15,7 +15,7 @@ from monitor.domain.blindness import FAILING
 from monitor.domain.groups import OpenTest
 from monitor.domain.messages import Pair
 from monitor.domain.threads import in_queued_thread, within
-from monitor.policy.testing import PolicyTestFactory
+from monitor.policy.tolerances import PolicyTestFactory
 from monitor.rounds import cached_tests
 from monitor.rounds.health import faults
 from monitor.rounds.records import BetInput, Plan, Scored

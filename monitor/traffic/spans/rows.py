@@ -11,7 +11,6 @@ from monitor.config.policy import Policy
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, WITHHELD, Side
 from monitor.domain.traffic import PostedRow
-from monitor.domain.yielding import politely
 from monitor.traffic.fields import MAX_NAME, OTHER_NAMES, fields_of, labels_in
 from monitor.traffic.posted import MAX_TAGS, parse_posted
 from monitor.traffic.spans.calls import BAD_REPLY, BAD_REQUEST, ModelCall
@@ -43,7 +42,7 @@ class SpanRows:
         self.refused: dict[int, str] = {}
         self.warnings = Counter[str]()
         self._inherited: dict[int, tuple[Attributes, dict[str, Any]]] = {}
-        for index, call in enumerate(politely(calls)):
+        for index, call in enumerate(calls):
             try:
                 if self._wanted(call.span):
                     self.posted += self._rows(call)

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from monitor.domain.traffic import TooLarge
-from monitor.domain.yielding import politely
 from monitor.traffic.inflating import open_body, skip
 from monitor.traffic.spans import in_json, in_protobuf
 from monitor.traffic.spans.calls import is_call
@@ -57,7 +56,7 @@ class Export:
         self._budget, self._calls, self.oversized = ExportCounter(limits), list[_CallPlace](), 0
         self._heads: dict[tuple[bytes, bool], tuple[bytes, int]] = {}
         self._head_bytes = 0
-        for group, offset, data in politely(self._format.pieces(self._open(), self._budget)):
+        for group, offset, data in self._format.pieces(self._open(), self._budget):
             if data and len(data) > limits.largest:
                 raise TooLarge(OVERSIZED)
             if offset is None:
@@ -80,7 +79,7 @@ class Export:
             size += len(data)
             return self._format.head(data, ValueCounter(), is_scope=is_scope)
 
-        for number, call in enumerate(politely(self._calls), 1):
+        for number, call in enumerate(self._calls, 1):
             assert call.scope.outer
             inherited = head(call.scope.head, True), head(call.scope.outer.head, False)
             skip(file, call.offset - file.tell())

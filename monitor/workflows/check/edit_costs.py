@@ -26,9 +26,9 @@ class EditCost(NamedTuple):
 
 
 def edit_cost(database: Database, loaded: LoadedPolicy) -> EditCost:
-    prepared, source = registration.registration(loaded), source_of(loaded)
+    prepared, source = registration.prepare(loaded), source_of(loaded)
     with database.dry_run(loaded.name) as connection:
-        before, edits = registration.planned(connection, loaded, prepared)
+        before, edits = registration.status_and_edits(connection, loaded, prepared)
         changed = before and epochs.changed_parts(connection, before, prepared)
         reason = registration.enrol(connection, loaded, prepared, time.time())
         after = views.status(connection, loaded.name)

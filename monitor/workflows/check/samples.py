@@ -8,7 +8,7 @@ import numpy as np
 from monitor.domain.examples import reply_text
 from monitor.domain.messages import SIDES, Pair, Prompt, Reply, Side
 from monitor.policy.loaded import LoadedPolicy
-from monitor.rounds.extracts import extracted
+from monitor.rounds.extracts import extract_of
 from monitor.rounds.scoring import PairScores
 from monitor.scorers.base import Scorer
 
@@ -60,7 +60,7 @@ def samples_of(
                 score = scored.scores[name][scored.rows[name].index(row), SIDES.index(side)]
                 known = bool(np.isfinite(score).all())
                 number = float(score) if known and not scorer.vector else None
-                scores[name] = SampleScore(known, number, extracted(scorer, pair.prompt, reply))
+                scores[name] = SampleScore(known, number, extract_of(scorer, pair.prompt, reply))
         prompt = pair.prompt
         logged = reply_text(prompt.logged) if prompt.logged else None
         yield SampleReply(prompt.text, prompt.labels, reply_text(reply), scores, logged)

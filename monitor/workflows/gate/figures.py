@@ -14,7 +14,7 @@ from monitor.domain.sentences import places
 from monitor.domain.text import one_line
 from monitor.policy import costs
 from monitor.policy.loaded import LoadedPolicy
-from monitor.policy.testing import tolerances
+from monitor.policy.tolerances import tolerances
 from monitor.rounds.tally import paid_calls
 from monitor.scorers.base import Scorer
 from monitor.scorers.logged import SameCall, Similarity

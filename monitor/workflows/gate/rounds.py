@@ -16,7 +16,7 @@ from monitor.domain.groups import label
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
 from monitor.domain.text import one_line
 from monitor.policy.loaded import LoadedPolicy
-from monitor.policy.testing import fresh_behaviors
+from monitor.policy.tolerances import fresh_behaviors
 from monitor.rounds.executor import open_local_executor
 from monitor.rounds.registration import register
 from monitor.rounds.run import Rounds

@@ -209,7 +209,7 @@ def test_a_side_that_has_gone_silent_is_no_data_and_costs_the_test_one_round(fed
 @pytest.mark.parametrize("mode", ["shadow", "mirrored"])
 def test_a_unit_has_one_first_row_and_one_later_row_however_many_blocks_it_is_in(fed, mode):
     feed = fed(mode)
-    with mock.patch.object(turns, "chance", lambda _: 1 / 25.5):
+    with mock.patch.object(turns, "uniform_hash", lambda _: 1 / 25.5):
         for expected in ((6, 0), (11, 1), (16, 1)):
             feed.post(some(mode, 20, unit="busy") + some(mode, 5))
             assert feed.rounds().epoch.pairs == sum(expected)
@@ -217,7 +217,7 @@ def test_a_unit_has_one_first_row_and_one_later_row_however_many_blocks_it_is_in
 
 
 def test_a_canary_spends_a_unit_by_its_first_row_paired_or_not(fed, monkeypatch):
-    monkeypatch.setattr(turns, "chance", lambda _: 0.001)  # No later turn is drawn.
+    monkeypatch.setattr(turns, "uniform_hash", lambda _: 0.001)  # No later turn is drawn.
     feed = fed("canary")
     users = [("reference", "r1"), ("reference", "r2"), ("reference", "r3"), ("candidate", "c1")]
     first = [row(side, unit=unit, at=feed.now - 2) for side, unit in users]

@@ -11,7 +11,7 @@ from monitor.store import epochs
 from monitor.traffic import turns
 from tests.support import DaemonThread, wait_for
 from tests.support.traffic import THUMBS, Feed, both, row, rows, traffic_policy, twins
-from tests.traffic.test_traffic import MODES, ids, some
+from tests.traffic.test_modes import MODES, ids, some
 
 pytestmark = pytest.mark.both_stores
 
@@ -119,7 +119,7 @@ def test_rows_that_no_test_has_used_can_be_sent_again_and_are_still_first_turns(
 
 
 def test_sending_everything_again_and_again_uses_no_row_and_no_user_twice(fed, monkeypatch):
-    monkeypatch.setattr(turns, "chance", lambda _: 1.0)  # Every second turn is drawn.
+    monkeypatch.setattr(turns, "uniform_hash", lambda _: 1.0)  # Every second turn is drawn.
     feed, rng = fed("canary", schedule={"every": "10m", "pairs": 8}), random.Random(0)
     began = feed.now - DAY
     log = [
