@@ -15,8 +15,8 @@ ROOT = Path(__file__).parent.parent
 BREAKS = {
     "a coin sets the order that a judge sees": (
         "scorers/base.py",
-        "rng.permuted(rng.permutation(whole.reshape(-1, 2)), axis=1)",
-        "rng.permutation(whole.reshape(-1, 2))",
+        "rng.permuted(rng.permutation(pairs.reshape(-1, 2)), axis=1)",
+        "rng.permutation(pairs.reshape(-1, 2))",
         "scorers/test_unlabelled.py -k random_order",
     ),
     "a judge's missing verdict loses both scores": (
@@ -31,7 +31,7 @@ BREAKS = {
         'Failure("dropped", "exception", _describe',
         "workflows/test_python.py -k never_passes",
     ),
-    "a gate's upper bound is one that was cleared": (
+    "a gate's upper bound is one that was shown to hold": (
         "betting/upper_bound.py",
         "if not clearing.cleared:",
         "if False:",
@@ -82,8 +82,8 @@ BREAKS = {
     ),
     "a test in memory is used only if it is the committed one": (
         "rounds/cached_tests.py",
-        "(own.settings, own.state) == (settings, state)",
-        "own.settings == settings",
+        "(cached.settings, cached.state) == (settings, state)",
+        "cached.settings == settings",
         "rounds/test_cached_tests.py -k warm_and_cold",
     ),
     "a recorded reply is used once": (
@@ -118,7 +118,7 @@ BREAKS = {
     ),
     "a shift is worse only beyond its upper bound": (
         "betting/incident_test.py",
-        "bounds + self.levels.margin * (not self.calm), self.levels.floors[:, None]",
+        "bounds + margin, self.levels.floors[:, None]",
         "0 * bounds, self.levels.floors[:, None]",
         "betting/test_repeat_alert_guarantee.py -k second_alert",
     ),
@@ -148,7 +148,7 @@ BREAKS = {
     ),
     "keys begin none": (
         "policy/fingerprint.py",
-        "digest(_keyless(part))",
+        "digest(without_keys(part))",
         "digest(part)",
         "daemon/test_secrets.py -k rotating",
     ),
@@ -214,8 +214,8 @@ BREAKS = {
     ),
     "a scorer's failure takes the worst case": (
         "rounds/stages/score.py",
-        "(setback and not plan.status.epoch.pairs)",
-        "setback",
+        "(failure and not plan.status.epoch.pairs)",
+        "failure",
         "rounds/test_blindness.py -k worst_case",
     ),
     "a draw from one group feeds no wider test": (
@@ -244,8 +244,8 @@ BREAKS = {
     ),
     "and wins no bet against it": (
         "betting/history/bets.py",
-        "np.fmax(own, 0.0)",
-        "np.fmin(own, 1.0)",
+        "np.fmax(watched, 0.0)",
+        "np.fmin(watched, 1.0)",
         "rounds/test_history.py -k lost_reply",
     ),
     "a history's bound has a reserve": (
@@ -280,20 +280,20 @@ BREAKS = {
     ),
     "and that is its first": (
         "traffic/matching.py",
-        "sorted(rows, key=lambda own: (began(own), own))",
+        "sorted(rows, key=lambda row: (began(row), row))",
         "rows",
         "traffic/test_guarantee.py -k ask_again",
     ),
     "traffic is paired within blocks": (
         "traffic/blocks.py",
-        "math.floor(ticket.at / self.settings.block)",
+        "math.floor(row.at / self.settings.block)",
         "0",
         "traffic/test_modes.py -k within_blocks",
     ),
     "a block is shuffled": (
         "traffic/pairing.py",
-        "matching.shuffled(cells[cell], self.rng)",
-        "list(cells[cell])",
+        "[rows[index] for index in self.rng.permutation(len(rows)).tolist()]",
+        "list(rows)",
         "traffic/test_modes.py -k own_settings",
     ),
     "late rows join the next block": (
@@ -304,7 +304,7 @@ BREAKS = {
     ),
     "a young stream's blocks wait for slow rows": (
         "traffic/delays.py",
-        "if _shows_youth(stream, clock, tickets):",
+        "if _is_young(stream, clock, rows):",
         "if False:",
         "traffic/test_guarantee.py -k have_not_come_yet",
     ),
@@ -328,7 +328,7 @@ BREAKS = {
     ),
     "a row counts once": (
         "store/queue.py",
-        "if fresh and not before and ticket.at < queue.forgotten:",
+        "if fresh and not before and header.at < queue.forgotten:",
         "if False:",
         "store/test_traffic_queue.py -k forgotten",
     ),
@@ -340,7 +340,7 @@ BREAKS = {
     ),
     "a row that is sent again is the turn that it was": (
         "traffic/turns.py",
-        "if note.period == self._period.serial",
+        "if past.period == self._period.serial",
         "if False",
         "traffic/test_duplicates.py -k still_first_turns",
     ),
@@ -364,8 +364,8 @@ BREAKS = {
     ),
     "old rows cannot repair an incident": (
         "traffic/choosing.py",
-        "if onset is None:",
-        "if True:",
+        "if self._queued.onset is not None:",
+        "if False:",
         "pages/test_traffic_pages.py -k says_nothing",
     ),
     "a canary's reply is scored against its own prompt": (
@@ -376,7 +376,7 @@ BREAKS = {
     ),
     "a row without text gets no score for its text": (
         "rounds/scoring.py",
-        "own.reply.textless and scorer.reads_text",
+        "sample.reply.textless and scorer.reads_text",
         "False",
         "traffic/test_modes.py -k need_no_text",
     ),
@@ -399,12 +399,12 @@ def status(copy, tests):
 
 def noticed(copy, file, old, new, tests):
     path = copy / "monitor" / file
-    whole = path.read_text()
-    assert whole.count(old) == 1, f"{file} no longer has {old!r} once"
+    original = path.read_text()
+    assert original.count(old) == 1, f"{file} no longer has {old!r} once"
     assert status(copy, tests) == 0, f"{tests} fails with nothing broken"
-    path.write_text(whole.replace(old, new))
+    path.write_text(original.replace(old, new))
     broken = status(copy, tests)
-    path.write_text(whole)
+    path.write_text(original)
     return broken == 1
 
 
