@@ -94,7 +94,7 @@ class BehaviorTests:
             if rise := shift.update(pairs[fed], scalars[fed], open_tests.get(test)):
                 at = int(before[test]) + rise.place + 1
                 marks, shifted = (at, at - rise.streak), self._pairs_since(test, at - rise.streak)
-                self._open_shift(test, shift.after(rise, marks, shifted, self._count_shift(test)))
+                self._open[test] = shift.after(rise, marks, shifted, self._count_shift(test))
                 events.append((int(fed[rise.place]), test, rise.kind))
             elif self._has_gone(test, open_tests.get(test)):
                 self._watch_again(test)
@@ -170,13 +170,9 @@ class BehaviorTests:
                 sets = FrozenSets.of_pairs(self._tolerance, self._recent.of(test), shifted)
             level = np.full(2 if witness else len(sets.indexes), (1 + epsilon) / 2)
             limits = level, level, epsilon / 2
-        shift = OpenShift.begin(marks, sets, limits, shifted, self._count_shift(test))
+        shift = OpenShift.begin(marks, sets, limits, shifted, self._count_shift(test), witness)
         if witness and isinstance(watcher := self.watchers.singles[test], WitnessTest):
-            shift.witness, shift.bet = witness, watcher.best_bet
-        self._open_shift(test, shift)
-
-    def _open_shift(self, test: int, shift: OpenShift) -> None:
-        shift.bound_by(self._pairs_since(test, shift.onset))
+            shift.bet = watcher.best_bet
         self._open[test] = shift
 
     def _has_gone(self, test: int, open_test: OpenTest | None) -> bool:

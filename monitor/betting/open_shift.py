@@ -46,23 +46,23 @@ class OpenShift:
         limits: tuple[Array, Array, float],
         shifted: Array,
         thresholds: tuple[float, float],
+        witness: Witness | None,
     ) -> "OpenShift":
         """Open a shift. `marks` is the alert and the onset, and `shifted` the pairs since that.
-        `limits` is passed on to `Levels.of`, and `thresholds` to `IncidentTest`."""
+        `limits` is passed on to `Levels.of`, and `thresholds` to `IncidentTest`.
+
+        The shift gets a first bound, in case it grows right after the alert. A test fires on a
+        lucky run, which only loosens a bound. But its onset may be dated too early, so only the
+        later half of the pairs since then is assumed to have the shift.
+        """
         rates = _complete_rates(sets, shifted)[:, 0]
         levels = Levels.of(*limits, rates)
         excess = max(float(rates.mean() - levels.tolerated[0]), 0.0) if len(rates) else 0.0
-        return cls(*marks, sets, IncidentTest(levels, *thresholds), excess * (1 + sets.paired))
-
-    def bound_by(self, shifted: Array) -> None:
-        """Give the shift a first bound, in case it grows right after the alert.
-
-        A test fires on a lucky run, which only loosens a bound. But its onset may be dated too
-        early, so only the later half of the pairs since then is assumed to have the shift.
-        """
-        rates = _complete_rates(self.sets, shifted[len(shifted) // 2 :])
-        if len(rates) and not self.witness:
-            self.bets.bet_on_fall(rates)
+        bets = IncidentTest(levels, *thresholds)
+        later_rates = _complete_rates(sets, shifted[len(shifted) // 2 :])
+        if len(later_rates) and not witness:
+            bets.bet_on_fall(later_rates)
+        return cls(*marks, sets, bets, excess * (1 + sets.paired), witness=witness)
 
     def after(
         self, rise: Rise, marks: tuple[int, int], shifted: Array, thresholds: tuple[float, float]
@@ -72,8 +72,8 @@ class OpenShift:
         order = np.r_[rise.set, np.delete(np.arange(count), rise.set)]
         sets = self.sets if self.witness else self.sets._replace(indexes=self.sets.indexes[order])
         limits = levels.tolerated[order], levels.floors[order], float(levels.margin)
-        shift = self.begin(marks, sets, limits, shifted, thresholds)
-        return replace(shift, edited=self.edited, witness=self.witness, bet=self.bet)
+        shift = self.begin(marks, sets, limits, shifted, thresholds, self.witness)
+        return replace(shift, edited=self.edited, bet=self.bet)
 
     def update(self, pairs: Array, scalars: Array, open_test: OpenTest | None) -> Rise | None:
         """Bet on the test's next pairs. `scalars` has their scores, or for a vector the values that

@@ -14,8 +14,7 @@ from monitor.domain.groups import Alarm, Firing, FiringKind, Gap, OpenTest
 from monitor.domain.incidents import RECOVERED, Incident, by_urgency
 from monitor.domain.novelty import IncidentSubject, needs_alert, refined, stands_out
 
-_REASONS = {"worse": "it got worse", "back": "it came back"}
-_REMAINS = "part of it remains"
+_REASONS = {"worse": "it got worse", "back": "it came back", "remains": "part of it remains"}
 
 
 class NewAlert(NamedTuple):
@@ -106,7 +105,7 @@ def updated_incident(
         return incident
     for alert in alerts:
         if alert.follows == incident.number and not tests:
-            reason = f"{_REASONS.get(alert.kind, _REMAINS)}: see incident {alert.number}"
+            reason = f"{_REASONS[alert.kind]}: see incident {alert.number}"
             return replace(incident, recovered_at=None, ended_at=now, reason=reason)
     incident = replace(incident, recovered_at=incident.recovered_at or now)
     return incident if tests else replace(incident, ended_at=now, reason=RECOVERED)

@@ -83,7 +83,7 @@ class Database:
             message = f"{self.backend.name}: {one_line(cause)}; {self.backend.advice}"
             raise StoreError(message) from error
 
-    def sole_daemon(self) -> AbstractContextManager[None]:
+    def sole_daemon(self) -> AbstractContextManager[object]:
         """Refuse a second daemon on a folder. On PostgreSQL it stands by, through `leadership`."""
         return self.backend.sole_daemon() if isinstance(self.backend, Sqlite) else nullcontext()
 

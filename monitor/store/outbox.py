@@ -98,13 +98,9 @@ def firing(connection: sa.Connection, policy: str | None = None) -> list[Alert]:
     return [_alert(row) for row in connection.execute(query)]
 
 
-def recent(
-    connection: sa.Connection, policy: str, limit: int = 50, epoch: int | None = None
-) -> list[Alert]:
+def recent(connection: sa.Connection, policy: str) -> list[Alert]:
     query = sa.select(alerts).where(alerts.c.policy == policy).order_by(alerts.c.fired_at.desc())
-    if epoch is not None:
-        query = query.where(alerts.c.epoch == epoch)
-    return [_alert(row) for row in connection.execute(query.limit(limit))]
+    return [_alert(row) for row in connection.execute(query.limit(50))]
 
 
 def shifts(connection: sa.Connection, policy: str) -> list[Alert]:
@@ -115,7 +111,8 @@ def shifts(connection: sa.Connection, policy: str) -> list[Alert]:
 
 def last_of(connection: sa.Connection, incident: Incident) -> Alert | None:
     """Return an incident's latest alert. It has more than one if its policy was put back."""
-    latest = recent(connection, incident.policy, 10_000, incident.epoch)
+    newest_first = reversed(shifts(connection, incident.policy))
+    latest = (alert for alert in newest_first if alert.epoch == incident.epoch)
     return next((alert for alert in latest if _number(connection, alert) == incident.number), None)
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,18 +50,15 @@ class Sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    @contextmanager
-    def sole_daemon(self) -> Iterator[None]:
-        """Hold the folder's lock, which the operating system frees however the process dies."""
+    def sole_daemon(self) -> AbstractContextManager[object]:
+        """Take the folder's lock, which the operating system frees however the process dies."""
         try:
-            held = FileLock(self._folder / "daemon.lock", timeout=0).acquire()
+            return FileLock(self._folder / "daemon.lock", timeout=0).acquire()
         except Timeout:
             raise WorkError(
                 f"{self._folder}: another daemon is already running on this state; "
                 "stop it, or choose another --state"
             ) from None
-        with held:
-            yield
 
 
 def _configure(connection: Any, _: Any) -> None:

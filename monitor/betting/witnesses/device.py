@@ -8,8 +8,7 @@ from monitor.domain.errors import InputError
 def pick_device(name: str) -> torch.device:
     if name not in ("auto", "cpu", "cuda"):
         raise InputError(f"device must be auto, cpu or cuda, not {name!r}")
-    if name == "cpu":
-        return torch.device("cpu")
-    if name == "cuda" and not torch.cuda.is_available():
+    use_gpu = name != "cpu" and torch.cuda.is_available()
+    if name == "cuda" and not use_gpu:
         raise InputError("device is cuda, but torch finds no GPU here; use auto or cpu")
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if use_gpu else "cpu")
