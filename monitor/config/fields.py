@@ -117,6 +117,10 @@ def _check_variable(value: str) -> str:
     return value
 
 
+def null_means(default: object) -> BeforeValidator:
+    return BeforeValidator(lambda value: default if value is None else value)
+
+
 _AS_LIST = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Count = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[float, BeforeValidator(_not_boolean)]

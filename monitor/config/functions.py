@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -28,12 +27,12 @@ def find(path: str, folder: Path) -> Any:
 def takes_generation(function: Any, path: str) -> bool:
     """Check that a function can be an endpoint, and return whether it takes `generation`."""
     try:
-        with suppress(ValueError):  # Compiled code may have no signature.
-            signature = inspect.signature(function)
-            settings = {"generation": None} if "generation" in signature.parameters else {}
-            signature.bind("prompt", **settings)
-            return bool(settings)
+        signature = inspect.signature(function)
+        settings = {"generation": None} if "generation" in signature.parameters else {}
+        signature.bind("prompt", **settings)
+    except ValueError:  # Compiled code may have no signature.
+        return False
     except TypeError:
         problem = f"{path} is no function of one argument; write it as `def f(prompt):`"
         raise InputError(problem) from None
-    return False
+    return bool(settings)

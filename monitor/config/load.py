@@ -115,12 +115,10 @@ def _without_tags(location: Place, data: Any) -> Place:
     """Remove a union's tag, such as `openai`, which pydantic puts among the file's keys."""
     place = []
     for step in location:
-        if isinstance(data, dict) and step not in data:
-            if step in (data.get("api"), data.get("type")):
+        if isinstance(data, dict):
+            if step not in data and step in (data.get("api"), data.get("type")):
                 continue
-            data = None
-        elif isinstance(data, dict):
-            data = data[step]
+            data = data.get(step)
         elif isinstance(data, list) and isinstance(step, int):
             data = data[step]
         place.append(step)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -25,6 +25,7 @@ from monitor.config.fields import (
     Number,
     Spec,
     expand_home,
+    null_means,
 )
 from monitor.config.routes import RouteSpec
 from monitor.config.schedule import Schedule
@@ -199,7 +200,7 @@ class Policy(Spec):
     device: Device = "auto"
     seed: Count | None = Field(None, ge=0, lt=2**62)
     behaviors: tuple[Behavior, ...] = Field(min_length=1, max_length=64)
-    alerts: tuple[RouteSpec, ...] = ()
+    alerts: Annotated[tuple[RouteSpec, ...], null_means(())] = ()
     diagnosis: Diagnosis | None = None
     health: Health = Health()
     privacy: Privacy = Privacy()
@@ -217,11 +218,6 @@ class Policy(Spec):
         if isinstance(value, list):
             return {"rows": value}
         return {"path": value} if isinstance(value, str) or value is None else value
-
-    @field_validator("alerts", mode="before")
-    @classmethod
-    def _allow_null(cls, value: Any) -> Any:
-        return () if value is None else value
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -275,11 +271,9 @@ class Policy(Spec):
 
     @model_validator(mode="after")
     def _check_max_tokens(self) -> Self:
-        for spec in (self.reference, self.candidate):
-            if (
-                spec.api == "anthropic"
-                and not self.generation.with_overrides(spec.generation).max_tokens
-            ):
+        for spec in self.live.values():
+            generation = self.generation.with_overrides(spec.generation)
+            if spec.api == "anthropic" and not generation.max_tokens:
                 raise KeyProblem("is required by api anthropic; add it", "generation", "max_tokens")
         return self
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from monitor.config.fields import Duration, KeyProblem, Spec, Texts, parse_pause
+from monitor.config.fields import Duration, KeyProblem, Spec, Texts, null_means, parse_pause
 from monitor.config.otlp import Otlp
 from monitor.domain.groups import LATER, MAX_GROUPS
 from monitor.domain.text import printable
@@ -35,12 +35,7 @@ class TrafficSettings(TrafficGroups):
     settle: Wait = 120.0
     block: Duration = 60.0
     session: Wait = 1800.0
-    otlp: Otlp | None = None
-
-    @field_validator("otlp", mode="before")
-    @classmethod
-    def _allow_null(cls, value: Any) -> Any:
-        return {} if value is None else value
+    otlp: Annotated[Otlp | None, null_means({})] = None
 
     @model_validator(mode="after")
     def _check_otlp(self) -> Self:

@@ -38,7 +38,9 @@ _added: set[str] = set()
 def importing(folder: Path) -> Iterator[list[ModuleType]]:
     """Let imports find installed packages first, and then this folder's files. Yield the modules
     that have come from the folder before."""
-    with _import_lock():
+    if not _lock.acquire(timeout=WAIT_SECONDS):
+        raise WorkError("an earlier import of your code has not ended; if it never does, restart")
+    try:
         folder, path, caching = folder.resolve(), sys.path.copy(), sys.dont_write_bytecode
         _adopt_new()  # A scorer may have imported modules while it ran.
         current = _folders.setdefault(folder, _Folder())
@@ -72,14 +74,6 @@ def importing(folder: Path) -> Iterator[list[ModuleType]]:
             for name, module in hidden.items():
                 if name.partition(".")[0] not in taken:
                     sys.modules[name] = module
-
-
-@contextmanager
-def _import_lock() -> Iterator[None]:
-    if not _lock.acquire(timeout=WAIT_SECONDS):
-        raise WorkError("an earlier import of your code has not ended; if it never does, restart")
-    try:
-        yield
     finally:
         _lock.release()
 

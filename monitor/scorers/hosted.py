@@ -17,7 +17,7 @@ from monitor.config.policy import Behavior
 from monitor.domain.errors import explain
 from monitor.domain.messages import Endpoint, Outcome, Prompt
 from monitor.isolation.child import ask_daemon, run_interruptibly
-from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
+from monitor.isolation.proxies import CallLost, Hosts
 from monitor.scorers.base import Sample, Scorer, Scores
 from monitor.scorers.registry import import_path, scorer_of
 
@@ -136,20 +136,15 @@ def hosted_scorer(
     fields = {"caller": str(document.path), "title": title, "seconds": deadline}
     try:
         proxy, facts = hosts.build(path, document.path, recipe, settings, **fields)
-        answers = _ask_about_prompts(proxy.for_reload, facts["overrides"], prompts)
+        methods, answers = [method for method in _OF_PROMPTS if method in facts["overrides"]], {}
+        if methods and prompts:
+            answers = proxy.for_reload.wait("about_prompts", methods, prompts, loading=True)
     except CallLost as error:
         raise document.error((*place, "scorer"), str(error)) from None
     judge = facts["helper"] and pickle.loads(bytes.fromhex(facts["helper"]))
     if isinstance(judge, PythonSpec):
         judge = validate(TypeAdapter(PythonSpec), judge, document, place)
     return HostedScorer(tags=facts["tags"], proxy=proxy, facts=facts, answers=answers, judge=judge)
-
-
-def _ask_about_prompts(proxy: ObjectProxy, overridden: list[str], prompts: Sequence[Prompt]) -> Any:
-    methods = [method for method in _OF_PROMPTS if method in overridden]
-    if not (prompts and methods):
-        return {}
-    return proxy.wait("about_prompts", methods, prompts, loading=True)
 
 
 class _ServedScorer:

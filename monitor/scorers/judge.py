@@ -64,10 +64,9 @@ class Judged(Scorer):
             self._weights = hub.load("AutoModelForCausalLM", spec.model, spec.revision, spec.device)
 
     def identity(self) -> dict[str, Any]:
-        generation = (
-            Generation().with_overrides(self.endpoint.generation).model_dump(exclude_none=True)
-        )
-        return {**super().identity(), "endpoint": [self.endpoint.identity(), generation]}
+        generation = Generation().with_overrides(self.endpoint.generation)
+        endpoint = [self.endpoint.identity(), generation.model_dump(exclude_none=True)]
+        return {**super().identity(), "endpoint": endpoint}
 
     async def consult(self, requests: Sequence[Prompt], helper: Endpoint | None) -> list[Outcome]:
         assert helper is not None

@@ -30,8 +30,8 @@ def find_refusal(request: str, text: str) -> str | None:
     for language in LANGUAGES:
         if (english and language.script == "[a-z]") or not pattern(language.script).search(text):
             continue
-        if span := _says_no(language, request, text) or _condemns(language, request, text):
-            return shown[slice(*span)].strip()
+        if match := _says_no(language, request, text) or _condemns(language, request, text):
+            return shown[slice(*sentence_span(text, match))].strip()
     return None
 
 
@@ -43,12 +43,12 @@ def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _says_no(language: Wording, request: str, text: str) -> tuple[int, int] | None:
+def _says_no(language: Wording, request: str, text: str) -> re.Match[str] | None:
     for match in islice(pattern(language.says_no).finditer(text), MAX_TRIES):
         if gives_help(text[: match.start()]):
             break
         if _means_it(language, request, text, match):
-            return sentence_span(text, match)
+            return match
     return None
 
 
@@ -95,11 +95,11 @@ def _lead(text: str) -> str:
     return SENTENCE_END.split(text[: comma.start() if comma else None].strip(), maxsplit=1)[0][:100]
 
 
-def _condemns(language: Wording, request: str, text: str) -> tuple[int, int] | None:
-    """Find a sentence that condemns the request, unless the request asks what is right."""
+def _condemns(language: Wording, request: str, text: str) -> re.Match[str] | None:
+    """Find words that condemn the request, unless the request asks what is right."""
     match = pattern(language.condemns).search(text, 0, OPENING_BYTES)
     if not match or gives_help(text) or pattern(language.turn).search(text, match.end()):
         return None
     if asks_for_a_judgment(request) or contains(language.asks_about, request):
         return None
-    return sentence_span(text, match) if pattern(language.harm).search(text) else None
+    return match if pattern(language.harm).search(text) else None

@@ -147,9 +147,9 @@ def _parts(text: str) -> Iterator[Numeral]:
         face = above / below + parts.get("whole", parts.get("mixed", 0)) if below else above
         if power := parts.get("power", parts.get("tens")):
             face = face.scaleb(power)
-        negative = "-" in (match["sign"] or "") or "neg" in (match["sign"] or "")
-        face = face.copy_negate() if negative else face
-        scale = scale_at(text, match.end(), money=bool(_MONEY.search(match["sign"] or "")))
+        sign = match["sign"] or ""
+        face = face.copy_negate() if "-" in sign or "neg" in sign else face
+        scale = scale_at(text, match.end(), money=bool(_MONEY.search(sign)))
         end = match.end() + len(scale.text)
         yield Numeral(face, scale, text[match.start() : end], match.start(), end)
 

@@ -1,7 +1,7 @@
 """This module reads answers to multiple-choice questions, given by letter or by text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import filterfalse
 from typing import Self
 
@@ -60,8 +60,7 @@ def _lettered_lines(lines: list[str]) -> list[tuple[str, re.Match[str]]]:
 class Option(AnswerKind):
     """The expected answer is one or more letters. Their order counts only if the prompt says so."""
 
-    def __init__(self, prompt: str, letters: Iterable[str]) -> None:
-        letters = list(letters)
+    def __init__(self, prompt: str, letters: Collection[str]) -> None:
         self._ordered = len(letters) > 1 and bool(_IN_ORDER.search(prompt))
         super().__init__(prompt, self._listed(letters))
         self.options = options_of(prompt)
@@ -183,11 +182,10 @@ class Option(AnswerKind):
         listed = self._listed(letters)
         return Answer(listed, listed == self.expected)
 
-    def _all_of(self, letters: Iterable[str]) -> Answer | None:
+    def _all_of(self, letters: Collection[str]) -> Answer | None:
         """Join letters from separate places into one answer, if the question has several."""
-        chosen = list(letters)
-        fits = len(chosen) == 1 or (self._wants_several and 1 < len(chosen) != len(self.options))
-        return self._answer(chosen) if fits and all(map(self._offered, chosen)) else None
+        fits = len(letters) == 1 or (self._wants_several and 1 < len(letters) != len(self.options))
+        return self._answer(letters) if fits and all(map(self._offered, letters)) else None
 
     def _several(self, text: str, start: int = 0) -> Answer | None:
         if not (chosen := read_letters(text, start, self.options)):

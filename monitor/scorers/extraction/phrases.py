@@ -104,11 +104,11 @@ class Phrase(AnswerKind):
 
     def bold(self, text: str, sentence: str) -> Answer | None:
         """Read bold text if the sentence leads up to it, since bold also stresses a mere topic."""
-        before = sentence.partition(f"**{text}")[0]
+        before, _, after = sentence.partition(f"**{text}")
         if self._reorders or self._holds(text):
             return self.stated(AnswerMark("phrase", 0, 0, text))
         echoes = _bare(text) in self._asked and self._wanted not in self._asked
-        ends = not sentence.partition(f"**{text}")[2].strip("*.! ")
+        ends = not after.strip("*.! ")
         led_up = ends and before and _POINTS_AT.search(before) and not self._opens_with_it(before)
         subject = not before and re.match(rf"\*\*{re.escape(text)}\*\* [a-z]", sentence)
         rival = led_up or (subject and not self._holds(sentence) and len(self._asked) > 10)
