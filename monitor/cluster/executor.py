@@ -6,8 +6,8 @@ Client (`ray://`) has not been tested.
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -64,7 +64,7 @@ class RayExecutor:
     async def bet(self, plan: Plan, scored: Scored) -> RoundBets:
         return await _call(self._workers[-1], "bet", self._context, plan.light(state=True), scored)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._move_to([])
 
     async def _prepare(self, context: CallContext, *, busy: bool) -> None:
@@ -117,13 +117,8 @@ class RayExecutor:
             worker.actor.halt.remote(self._key)
 
 
-@asynccontextmanager
-async def open_executor(pool: Pool, loaded: LoadedPolicy) -> AsyncIterator[RayExecutor]:
-    executor = RayExecutor(pool, loaded)
-    try:
-        yield executor
-    finally:
-        executor.close()
+def open_executor(pool: Pool, loaded: LoadedPolicy) -> "aclosing[RayExecutor]":
+    return aclosing(RayExecutor(pool, loaded))
 
 
 async def _call(worker: WorkerSlot, method: str, *arguments: Any, **keys: Any) -> Any:

@@ -7,6 +7,7 @@ Prompts have the shape of OpenAI's chat API. Whatever another API has no place f
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from monitor.config.endpoint import Generation, ModelSpec
@@ -36,11 +37,9 @@ class EarlierToolCall(NamedTuple):
     original: Part
 
     def values(self) -> dict[str, Any]:
-        try:
+        with suppress(ValueError, RecursionError):
             if isinstance(values := json.loads(self.arguments or "{}"), dict):
                 return values
-        except (ValueError, RecursionError):
-            pass
         raise Inexpressible("an earlier tool call whose arguments are no JSON object", "mend them")
 
 

@@ -71,10 +71,8 @@ class LocalEndpoint:
         while self._waiting:
             await asyncio.sleep(_GATHER_SECONDS)
             # A batch has one set of settings.
-            shared, batch = self._waiting[0][0].generation, {}
-            for prompt, future in self._waiting[: self.concurrency]:
-                if prompt.generation == shared:
-                    batch[future] = prompt
+            shared, first = self._waiting[0][0].generation, self._waiting[: self.concurrency]
+            batch = {future: prompt for prompt, future in first if prompt.generation == shared}
             self._waiting = [request for request in self._waiting if request[1] not in batch]
             if not (batch := {future: batch[future] for future in batch if not future.done()}):
                 continue

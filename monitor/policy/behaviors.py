@@ -19,26 +19,21 @@ from monitor.scorers.registry import BUILTIN, scorer_of
 
 def build_scorer(
     file: PolicyFile, index: int, prompts: Sequence[Prompt], hosts: Hosts | None = None
-) -> Scorer:
-    """Build one behavior's scorer. With `hosts`, a user's scorer runs in a child process."""
+) -> tuple[Scorer, Behavior]:
+    """Return one behavior's scorer, and the behavior with its epsilon. With `hosts`, a user's
+    scorer runs in a child process."""
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
     if hosts and behavior.scorer not in BUILTIN:
         deadline = file.policy.schedule.deadline
         scorer: Scorer = hosted_scorer(hosts, document, place, behavior, prompts, deadline)
     else:
         scorer = scorer_of(document, place, behavior)
-    behavior = with_epsilon(behavior, scorer, file.policy)
+    # The paper's method uses another scale, on which no default epsilon is known.
+    if "epsilon" not in behavior.model_fields_set and file.policy.method != "paper":
+        behavior = behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
     for key, problem in _misfits(file.policy, behavior, scorer, prompts):
         raise document.error((*place, key), problem)
-    return scorer
-
-
-def with_epsilon(behavior: Behavior, scorer: Scorer, policy: Policy) -> Behavior:
-    """Give a behavior that names no epsilon its scorer's default. The paper's method uses another
-    scale, on which no default is known."""
-    if "epsilon" in behavior.model_fields_set or policy.method == "paper":
-        return behavior
-    return behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
+    return scorer, behavior
 
 
 def _misfits(

@@ -17,7 +17,7 @@ from monitor.domain.messages import Prompt, Side, digest
 from monitor.domain.status import Epoch
 from monitor.endpoints.function import hosted_function
 from monitor.isolation.proxies import Hosts, ObjectProxy
-from monitor.policy.behaviors import build_scorer, with_epsilon
+from monitor.policy.behaviors import build_scorer
 from monitor.policy.grouping import Grouper
 from monitor.policy.prompt_sets import PromptSet, read_prompts
 from monitor.policy.request_checks import require_sendable
@@ -111,12 +111,12 @@ def build_policy(
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
         prompts, notes, unread = shared[key] = shared.get(key) or (
-            PromptSet((), (), frozenset()) if policy.mode else read_prompts(policy.prompts, folder)
+            PromptSet(()) if policy.mode else read_prompts(policy.prompts, folder)
         )
     scorers, unset, behaviors = {}, set(), []
     for index, behavior in enumerate(policy.behaviors):
-        scorers[behavior.name] = build_scorer(file, index, prompts, hosts)
-        behaviors.append(with_epsilon(behavior, scorers[behavior.name], policy))
+        scorers[behavior.name], with_epsilon = build_scorer(file, index, prompts, hosts)
+        behaviors.append(with_epsilon)
         if "epsilon" not in behavior.model_fields_set:
             unset.add(behavior.name)
     policy = policy.model_copy(update={"behaviors": tuple(behaviors)})

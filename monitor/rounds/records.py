@@ -106,8 +106,6 @@ class Asked:
 
 
 class BetInput(NamedTuple):
-    """`BetInput` holds pairs and their scores."""
-
     pairs: Sequence[Pair]
     scored: PairScores
 

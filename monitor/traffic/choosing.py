@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +34,10 @@ class QueueSnapshot:
     """
 
     rows: Sequence[RowHeader]
-    unread: int = 0
-    counts: Mapping[str, int] = field(default_factory=dict)
-    gone_twins: Mapping[tuple[str, int], bool] = field(default_factory=dict)
-    stream: TrafficState = field(default_factory=TrafficState)
+    unread: int
+    counts: Mapping[str, int]
+    gone_twins: Mapping[tuple[str, int], bool]
+    stream: TrafficState
     limit: int = 100_000
     onset: float | None = None
 

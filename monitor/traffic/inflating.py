@@ -54,7 +54,7 @@ def _inflated(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 class _Content(io.RawIOBase):
     def __init__(self, blocks: Iterator[bytes], limit: int) -> None:
-        self._blocks, self._limit = iter(blocks), limit
+        self._blocks, self._limit = blocks, limit
         self._block, self._position = b"", 0
 
     def readable(self) -> bool:

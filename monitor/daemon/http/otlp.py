@@ -92,10 +92,10 @@ class OtlpRoutes:
                 job = partial(self._store, policies, body, media_type, time.time())
                 # Nothing is stored before an export is known to be within the limits.
                 try:
-                    outcomes = await limiter.work(body, partial(job, SMALL))
+                    outcomes = await limiter.work(partial(job, SMALL))
                 except TooLarge:
                     outcomes = None
-                outcomes = outcomes or await limiter.work(body, partial(job, LIMITS), long=True)
+                outcomes = outcomes or await limiter.work(partial(job, LIMITS), long=True)
         refused, warnings, errors = dict[int, str](), list[str](), list[HTTPException]()
         for name, outcome in outcomes.items():
             self._report(name, outcome)

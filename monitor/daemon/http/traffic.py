@@ -48,13 +48,6 @@ class RequestBody:
     data: bytes
     encoding: str
 
-    @property
-    def size(self) -> int:
-        """Return the size that the body claims to have once decompressed, as gzip's end states."""
-        if self.encoding != "gzip":
-            return len(self.data)
-        return min(int.from_bytes(self.data[-4:], "little"), MAX_REQUEST_BYTES)
-
 
 class IngestLimiter:
     """The limiter reads requests side by side, within a limit. It then works on one short request
@@ -163,7 +156,7 @@ class IngestLimiter:
             body.data = b""
             self._requests, self._bytes = self._requests - 1, self._bytes - size
 
-    async def work(self, body: RequestBody, job: Callable[[], T], *, long: bool = False) -> T:
+    async def work(self, job: Callable[[], T], *, long: bool = False) -> T:
         """Run a job in a thread. Short and `long` jobs queue apart, so neither delays the other."""
 
         def run() -> T:
@@ -192,7 +185,7 @@ async def post_traffic(
         limiter.require_room(loaded.name)
         async with limiter.body(request) as body:
             now = time.time()
-            receipt = await limiter.work(body, store)
+            receipt = await limiter.work(store)
     return JSONResponse(receipt._asdict(), 202)
 
 

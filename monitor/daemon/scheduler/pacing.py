@@ -1,6 +1,6 @@
 """This module spreads many policies' rounds over time, so that they do not all come due at once."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,14 +26,12 @@ class Pace:
 
 def spread(policies: Sequence[LoadedPolicy]) -> dict[str, Pace]:
     """Return the paces of policies that start together. Those with one interval share it evenly."""
-    groups = defaultdict(list)
-    for loaded in policies:
-        groups[loaded.policy.schedule.every].append(loaded.name)
     step = min(STEP_SECONDS, MAX_FIRST_SECONDS / max(len(policies), 1))
-    firsts = {loaded.name: index * step for index, loaded in enumerate(policies)}
-    paces = {}
-    for every, names in groups.items():
-        for index, name in enumerate(names):
-            phase = (every or 0) * index / len(names)
-            paces[name] = Pace(min(firsts[name], phase or every or 60), phase)
+    sharing = Counter(loaded.policy.schedule.every for loaded in policies)
+    paces, placed = {}, Counter[float | None]()
+    for index, loaded in enumerate(policies):
+        every = loaded.policy.schedule.every
+        phase = (every or 0) * placed[every] / sharing[every]
+        paces[loaded.name] = Pace(min(index * step, phase or every or 60), phase)
+        placed[every] += 1
     return paces

@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 
 from aiolimiter import AsyncLimiter
 
-_accounts: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, "Account"]] = WeakKeyDictionary()
-_deferred: WeakKeyDictionary[asyncio.AbstractEventLoop, "SharedLimiter"] = WeakKeyDictionary()
-
 SharedLimiter = Callable[[str], Awaitable[None]]
 """A shared limiter waits for the named account's turn, on behalf of several processes."""
+
+_accounts: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, "Account"]] = WeakKeyDictionary()
+_deferred: WeakKeyDictionary[asyncio.AbstractEventLoop, SharedLimiter | None] = WeakKeyDictionary()
 
 
 class Account:
@@ -33,7 +33,7 @@ class Account:
 
     @property
     def paced(self) -> bool:
-        return self._limiter is not None or asyncio.get_running_loop() in _deferred
+        return self._limiter is not None or _deferred.get(asyncio.get_running_loop()) is not None
 
     async def turn(self) -> None:
         shared = _deferred.get(asyncio.get_running_loop())
@@ -56,7 +56,4 @@ def account(name: str) -> Account:
 
 def defer_to(shared: SharedLimiter | None) -> None:
     """Make this event loop's accounts leave their limits to `shared`, or with None stop that."""
-    if shared is not None:
-        _deferred[asyncio.get_running_loop()] = shared
-    else:
-        _deferred.pop(asyncio.get_running_loop(), None)
+    _deferred[asyncio.get_running_loop()] = shared

@@ -62,13 +62,15 @@ class TrafficSource(Source):
         expired = [row for row in headers if row.received < oldest or not self._takes(row)]
         if expired:
             headers = list(set(headers).difference(expired))
+        gone: Mapping[tuple[str, int], bool] = {}
+        if self._mode == "mirrored":
+            headers, gone = self._with_twins(connection, headers, clock, set(expired))
         views = Views(self.scorers, self._loaded.groups)
         rng = np.random.default_rng([self.seed(epoch), epoch.number, epoch.rounds, 1])
-        queued = self._queued(connection, headers, unread, clock, set(expired))
-        counts = queue.counts(connection, self.name, TurnCounter.keys(views, queued.rows))
+        counts = queue.counts(connection, self.name, TurnCounter.keys(views, headers))
         onset = max((incident.began_at for incident in status.incidents), default=None)
         limit = self._policy.queue_limit
-        queued = replace(queued, counts=counts, stream=stored.stream, limit=limit, onset=onset)
+        queued = QueueSnapshot(headers, unread, counts, gone, stored.stream, limit, onset)
         selection, matches = choose(self._mode, queued, views, clock, self._room(pairs), rng)
         rows = self._read(connection, stored.key, matches)
         # Whether a row can be read goes by when it was posted, and not by what it says.
@@ -192,21 +194,19 @@ class TrafficSource(Source):
         free = not self.paid_calls
         return Capacity(pairs, min(pairs * rounds, BACKLOG_PAIRS) * free, free)
 
-    def _queued(
+    def _with_twins(
         self,
         connection: sa.Connection,
         headers: list[RowHeader],
-        unread: int,
         clock: Clock,
         expired: set[RowHeader],
-    ) -> QueueSnapshot:
-        if self._mode != "mirrored":
-            return QueueSnapshot(headers, unread)
+    ) -> tuple[list[RowHeader], Mapping[tuple[str, int], bool]]:
+        """Return the rows with any of their twins that went unread, and the twins that are gone."""
         twins = matching.twins_among(headers)
         single = {header.id for header in headers if header not in twins and clock.ready(header)}
         others, gone = queue.twins(connection, self.name, single)
         gone |= {(header.id, 1 - header.side): False for header in others if header in expired}
-        return QueueSnapshot(list({*headers, *others} - expired), unread, gone_twins=gone)
+        return list({*headers, *others} - expired), gone
 
     def _read(self, connection: sa.Connection, key: bytes, matches: Sequence[MatchedRows]) -> Rows:
         wanted, rows = defaultdict(set), dict[RowHeader, tuple[Prompt, Outcome]]()
