@@ -122,8 +122,11 @@ class Row:
     line: int = field(default=0, compare=False, repr=False)
 
     def column_of(self, key: int | str) -> str:
-        """Return the column's name for a key of `others`, which in a table is a position."""
-        return self.names[key] if isinstance(key, int) else key
+        """Return the column's name for a key of `others`, which in a table is a position. A cell
+        beyond the header, as after a trailing comma, is in a column without a name."""
+        if not isinstance(key, int):
+            return key
+        return self.names[key] if key < len(self.names) else ""
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.place}: {problem}")

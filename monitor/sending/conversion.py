@@ -97,7 +97,7 @@ class RowConverter:
         """Return the cells that the layout reads, however they are spelled, and the others."""
         values, others = dict(row.values), {}
         for key, cell in row.others.items():
-            column = key if isinstance(key, str) else "".join(row.names[key : key + 1])
+            column = row.column_of(key)
             if not (name := self._spellings.get(bare_name(column))):
                 others[column] = cell
             elif name not in self.columns:

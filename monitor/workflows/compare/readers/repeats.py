@@ -37,7 +37,7 @@ def _check_columns(items: Sequence[Sequence[Row]]) -> None:
     seen: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
     for rows in items:
         for key in items[0][0].others:
-            name = rows[0].names[key] if isinstance(key, int) else fold(key)
+            name = fold(rows[0].column_of(key))
             seen[name].add(tuple(sorted(id_of(row.others.get(key)) for row in rows)))
     for name, sets in seen.items():
         words = max(sets, key=len)
