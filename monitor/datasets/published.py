@@ -104,7 +104,7 @@ def _calls(turn: int, value: Any) -> list[Message]:
         value = json.loads(value) if isinstance(value, str) else value
         return [
             make_tool_call(f"call_{turn}_{number}", call["name"], call.get("arguments", {}))
-            for number, call in enumerate(value if isinstance(value, list) else [value], 1)
+            for number, call in enumerate(as_list(value), 1)
         ]
     except (ValueError, LookupError, TypeError, RecursionError):
         raise InputError(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,16 +48,6 @@ def chained(chain: str, row: bytes) -> str:
     """Extend a digest by a row. The result is equal in copies of a file, but not for equal rows."""
     text = row.removeprefix(b"\xef\xbb\xbf").strip()
     return digest(chain.encode(), text) if text else chain
-
-
-def default_path(*key: object) -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 - pathlib's raises without a home
-    return Path(home, "shiftwatch", "sent", f"{digest(json.dumps(key).encode())}.json")
-
-
-def ids_path(position: Path, *key: object) -> Path:
-    """Return the path of a policy's record of ids, which lies beside the bookmarks."""
-    return position.with_name(f"ids-{digest(json.dumps(key).encode())[:16]}.sqlite")
 
 
 def load(path: Path) -> Bookmark | None:

@@ -1,5 +1,6 @@
 """`send` posts a file's rows to a daemon, from where its last run stopped."""
 
+import json
 import os
 import signal
 import time
@@ -20,7 +21,8 @@ def bookmark_path(
     """Return where the bookmark is kept by default. Each way of reading a file has another."""
     sides = sorted(converter.names.items())
     key = url, policy, _absolute(path), converter.side, sides, sorted(column_flags)
-    return bookmarks.default_path(*key)
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 - pathlib's raises without a home
+    return Path(home, "shiftwatch", "sent", f"{bookmarks.digest(json.dumps(key).encode())}.json")
 
 
 def send_file(
@@ -42,7 +44,8 @@ def send_file(
     origin = _absolute(path)
     if not (follow or path.is_file()):  # Every pipe has the same path, which identifies no rows.
         origin = f"a pipe at {time.ctime()} ({os.getpid()})"
-    database = bookmarks.ids_path(upload.position, upload.url, upload.policy)
+    target = bookmarks.digest(json.dumps([upload.url, upload.policy]).encode())
+    database = upload.position.with_name(f"ids-{target[:16]}.sqlite")
     ids = IdRecord(database, origin, start, all_new, warn)
     with closing(ids), _until_stopped() if follow else nullcontext():
         upload.run(TrafficFile(path, converter, ids, follow, warn, note_gap).rows(start))

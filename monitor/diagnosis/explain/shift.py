@@ -61,6 +61,7 @@ class ScoredPairs:
         return np.array([np.linalg.norm(y - x) for x, y in self.scores])
 
 
+@dataclass
 class GapObjective:
     """A `GapObjective` takes as contrast the share of the original gap that an edit removes.
 
@@ -68,22 +69,16 @@ class GapObjective:
     it is how much further replies are from the other side's than from their own side's.
     """
 
+    samplers: tuple[Sampler, Sampler]
+    scorer: Scorer
+    judge: Sampler | None
+    budget: ExplanationBudget
+    rng: np.random.Generator
     repeats = 3
 
-    def __init__(
-        self,
-        samplers: tuple[Sampler, Sampler],
-        scorer: Scorer,
-        judge: Sampler | None,
-        budget: ExplanationBudget,
-        rng: np.random.Generator,
-    ) -> None:
-        self._samplers = samplers
-        self._scorer = scorer
-        self._judge = _BudgetedJudge(judge) if judge else None
-        self._budget = budget
-        self._rng = rng
-        self._pair_cost = self.cost = 2 + (scorer.helper_calls(2) if judge else 0)
+    def __post_init__(self) -> None:
+        self._judge = _BudgetedJudge(self.judge) if self.judge else None
+        self._pair_cost = self.cost = 2 + (self.scorer.helper_calls(2) if self.judge else 0)
         self._first_look = min(max(self._affordable // 10, MIN_PAIRS), MAX_PAIRS)
         self.reserve = self._first_look * self._pair_cost
         self.minimum = (2 * MIN_PAIRS + 1) * self._pair_cost
@@ -94,7 +89,7 @@ class GapObjective:
 
     @property
     def _affordable(self) -> int:
-        return self._budget.left // self._pair_cost
+        return self.budget.left // self._pair_cost
 
     async def choose(self, prompts: Sequence[Prompt]) -> Prompt:
         """Return which of the first few prompts differs most now. These pairs serve no test."""
@@ -116,7 +111,7 @@ class GapObjective:
             if more + self._first_look >= self._affordable:
                 break
             await self._draw(prompt, pairs, more)
-            self.p_value = p_differ(pairs.side(0), pairs.side(1), self._rng)
+            self.p_value = p_differ(pairs.side(0), pairs.side(1), self.rng)
             if self.p_value <= level:
                 return self._calibrate()
         if not pairs:
@@ -131,7 +126,7 @@ class GapObjective:
         pairs = self.original
         x, y = pairs.side(0), pairs.side(1)
         change = float((y - x).mean())
-        if not self._scorer.vector and abs(change) > self._size(pairs) / 2:
+        if not self.scorer.vector and abs(change) > self._size(pairs) / 2:
             self._sign = 1 if change > 0 else -1
         if (size := self._size(pairs)) <= 0:
             return False
@@ -156,7 +151,7 @@ class GapObjective:
         for multiple, level in CONFIRM_LOOKS if self._sign else CONFIRM_LOOKS[1:]:
             more = min(round(multiple * self._first_look) - fresh.asked, self._affordable)
             await self._draw(edited, fresh, more)
-            p_value = p_greater(self._gaps(self.original), self._gaps(fresh), self._rng)
+            p_value = p_greater(self._gaps(self.original), self._gaps(fresh), self.rng)
             holds = p_value <= level and self._share_closed(fresh) > needed
             if holds or self._share_closed(fresh) < delta / 2:
                 break
@@ -175,7 +170,7 @@ class GapObjective:
             "replies": dict(zip(SIDES, map(reply_excerpt, typical), strict=True)),
             "samples": len(pairs),
             "gap": self._size(pairs),
-            "means": None if self._scorer.vector else dict(zip(SIDES, means, strict=True)),
+            "means": None if self.scorer.vector else dict(zip(SIDES, means, strict=True)),
         }
 
     def _gaps(self, pairs: ScoredPairs) -> Scores:
@@ -196,7 +191,7 @@ class GapObjective:
     async def _draw(self, prompt: Prompt, pairs: ScoredPairs, count: int) -> ScoredPairs:
         """Add `count` pairs, less those in which a reply failed or could not be scored."""
         pairs.asked += count
-        sides = await asyncio.gather(*(side.sample(prompt, count) for side in self._samplers))
+        sides = await asyncio.gather(*(side.sample(prompt, count) for side in self.samplers))
         replies = list(zip(*sides, strict=False))
         if replies:
             samples = [Sample(prompt, reply) for pair in replies for reply in pair]
@@ -209,9 +204,9 @@ class GapObjective:
 
     async def _score(self, samples: Sequence[Sample]) -> Scores:
         """Score the samples in a shuffled batch, so that their order cannot favor a side."""
-        order = blind_order(self._scorer, range(len(samples)), self._rng)
+        order = blind_order(self.scorer, range(len(samples)), self.rng)
         try:
-            scores = await self._scorer.score_async([samples[i] for i in order], self._judge)
+            scores = await self.scorer.score_async([samples[i] for i in order], self._judge)
             values = np.asarray(scores, dtype=np.float64)[np.argsort(order)]
             # Distances are squared, and must stay finite.
             return np.where(np.isfinite(values), values.clip(-1e150, 1e150), np.nan)

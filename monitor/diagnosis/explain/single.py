@@ -1,6 +1,7 @@
 """This module measures how far an edit changes the reply of a single endpoint."""
 
 import math
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
@@ -19,26 +20,21 @@ MIN_SAMPLES, MAX_SAMPLES = 3, 20
 `LEVEL`."""
 
 
+@dataclass
 class ChangeObjective:
     """A `ChangeObjective` scores replies to the edited prompt against those to the original."""
 
+    sampler: Sampler
+    contrast: Contrast
+    prompt: Prompt
+    budget: ExplanationBudget
+    rng: np.random.Generator
     repeats = 2
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        contrast: Contrast,
-        prompt: Prompt,
-        budget: ExplanationBudget,
-        rng: np.random.Generator,
-    ) -> None:
-        self._sampler = sampler
-        self._contrast = contrast
-        self._prompt = prompt
-        self._rng = rng
-        self.cost = 1 + contrast.cost
-        sample_cost = 3 + 2 * contrast.cost
-        self._samples = min(max(budget.left // (6 * sample_cost), MIN_SAMPLES), MAX_SAMPLES)
+    def __post_init__(self) -> None:
+        self.cost = 1 + self.contrast.cost
+        sample_cost = 3 + 2 * self.contrast.cost
+        self._samples = min(max(self.budget.left // (6 * sample_cost), MIN_SAMPLES), MAX_SAMPLES)
         self.reserve = self._samples * sample_cost
         self.minimum = self.reserve + 2 + self.cost
         self._originals: list[Reply] = []
@@ -46,10 +42,10 @@ class ChangeObjective:
 
     async def begin(self) -> ShownReply:
         """Ask the original prompt, and show its reply."""
-        self._originals = await self._sampler.sample(self._prompt, self.repeats)
+        self._originals = await self.sampler.sample(self.prompt, self.repeats)
         if not self._originals:
             raise WorkError(
-                f"{self._sampler.name} does not answer this prompt; "
+                f"{self.sampler.name} does not answer this prompt; "
                 "try the policy with `shiftwatch check`"
             )
         return self._show(self._originals[0], len(self._originals))
@@ -57,15 +53,15 @@ class ChangeObjective:
     async def measure(self, edited: Prompt) -> float:
         scores = self._searched.setdefault(edited.key, [])
         before = self._originals[len(scores) % len(self._originals)]
-        for after in await self._sampler.sample(edited):
+        for after in await self.sampler.sample(edited):
             if math.isfinite(score := await self._score(edited, before, after)):
                 scores.append(score)
         return fmean(scores) if scores else -math.inf
 
     async def confirm(self, edited: Prompt, delta: float) -> EditVerdict:
         """Test whether the edit changes the reply more than merely asking again does."""
-        originals = await self._sampler.sample(self._prompt, 2 * self._samples)
-        changed = await self._sampler.sample(edited, self._samples)
+        originals = await self.sampler.sample(self.prompt, 2 * self._samples)
+        changed = await self.sampler.sample(edited, self._samples)
         rows = []
         for before, again, after in zip(originals[::2], originals[1::2], changed, strict=False):
             score = await self._score(edited, before, after)
@@ -75,7 +71,7 @@ class ChangeObjective:
         if not rows:
             return EditVerdict(False, {})
         scores, noises = np.array([row[:2] for row in rows]).T
-        p_value = p_greater(scores, noises, self._rng)
+        p_value = p_greater(scores, noises, self.rng)
         *_, before, after = rows[np.argsort(scores)[len(rows) // 2]]
         figures = {
             "contrast": float(scores.mean()),
@@ -87,8 +83,8 @@ class ChangeObjective:
         return EditVerdict(bool(scores.mean() > delta and p_value <= LEVEL), figures)
 
     async def _score(self, edited: Prompt, before: Reply, after: Reply) -> float:
-        return await self._contrast.score(self._prompt, edited, full_text(before), full_text(after))
+        return await self.contrast.score(self.prompt, edited, full_text(before), full_text(after))
 
     def _show(self, reply: Reply, samples: int) -> ShownReply:
-        replies = {self._sampler.name: reply_excerpt(reply)}
+        replies = {self.sampler.name: reply_excerpt(reply)}
         return {"replies": replies, "samples": samples, "gap": None, "means": None}

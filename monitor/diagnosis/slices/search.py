@@ -7,6 +7,7 @@ embeddings are near enough to a direction.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -118,9 +119,7 @@ def find_rules(
         by_seed.append([rule for rule in rules if rule])
         progress(1)
     distinct: list[SliceRule] = []
-    for rule in sorted(
-        (rule for rules in by_seed for rule in rules), key=lambda rule: -rule.strength
-    ):
+    for rule in sorted(chain(*by_seed), key=lambda rule: -rule.strength):
         if len(distinct) < MAX_RULES and not any(map(rule.resembles, distinct)):
             stability = sum(any(map(rule.resembles, rules)) for rules in by_seed) / len(by_seed)
             distinct.append(replace(rule, stability=stability))

@@ -69,10 +69,9 @@ def range_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Score
     low, high = stated or (0.0, 1.0)
     slack = _ROUNDING * (high - low)
     unbounded = not stated and any(run.reader.unbounded for run in runs)
+    for run in runs if stated else ():
+        _check_within(run, low, high, slack)
     if unbounded or scores.min() < low - slack or scores.max() > high + slack:
-        if stated:
-            errors = (_outside(run, low - slack, high + slack, stated) for run in runs)
-            raise next(filter(None, errors))
         if len(metrics := sorted(set(runs[0].reader.metrics.values()))) > 1:
             raise InputError(
                 f"{runs[0].reader.name}: its tasks have different metrics ({listed(metrics)}), and "
@@ -85,12 +84,12 @@ def range_of(runs: tuple[Run, Run], stated: tuple[float, float] | None) -> Score
     return ScoreRange("betting", low, high, assumed=not stated)
 
 
-def _outside(run: Run, low: float, high: float, stated: tuple[float, float]) -> InputError | None:
-    if not len(rows := np.flatnonzero((run.scores < low) | (run.scores > high))):
-        return None
+def _check_within(run: Run, low: float, high: float, slack: float) -> None:
+    if not len(rows := np.flatnonzero((run.scores < low - slack) | (run.scores > high + slack))):
+        return
     key = list(run.keys)[run.items[rows[0]]].replace(SEPARATOR, " ")
-    return InputError(
+    raise InputError(
         f"{run.reader.name}: the item {one_line(key, 80)!r} has the score {run.scores[rows[0]]:g}"
-        f", outside the range from {stated[0]:g} to {stated[1]:g}; correct the score or --range"
+        f", outside the range from {low:g} to {high:g}; correct the score or --range"
         + (f". {run.reader.unbounded}" if run.reader.unbounded else "")
     )

@@ -42,7 +42,7 @@ def open_path(source: FileSource, request: ReadRequest, *, shared: bool) -> Read
     if whole and lm_eval.is_summary(first):
         return lm_eval.LmEvalReader(name, lm_eval.samples_beside(source.path), request)
     if whole and inspect_ai.is_log(first):
-        log = inspect_ai.InspectLog.of(source, first, is_archive=False)
+        log = inspect_ai.InspectLog(source, first, is_archive=False)
         return inspect_ai.InspectReader(name, [log], request)
     if whole and (results := promptfoo.results_in(first)):
         return promptfoo.PromptfooReader(name, partial(_placed, name, results), request)
@@ -99,7 +99,7 @@ def _open_folder(folder: Path, request: ReadRequest) -> Reader:
             if lm_eval.is_sample(unwrapped(first)):
                 samples.append(source)
             elif inspect_ai.is_log(first):
-                logs.append(inspect_ai.InspectLog.of(source, first, is_archive=False))
+                logs.append(inspect_ai.InspectLog(source, first, is_archive=False))
             elif lm_eval.is_summary(first):
                 summaries.append(source.path)
             elif first is None or source.path.name.startswith("samples_"):
@@ -132,7 +132,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _archived_log(source: FileSource) -> inspect_ai.InspectLog | None:
     if source.start.startswith(b"PK\x03\x04") and (header := eval_archive.header_of(source)):
-        return inspect_ai.InspectLog.of(source, header, is_archive=True)
+        return inspect_ai.InspectLog(source, header, is_archive=True)
     return None
 
 

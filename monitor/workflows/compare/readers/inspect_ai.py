@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
 
@@ -29,21 +28,14 @@ def is_log(value: Any) -> bool:
     return {"task", "model"} <= mapping(mapping(value).get("eval")).keys()
 
 
-@dataclass(frozen=True)
 class InspectLog:
-    source: FileSource
-    about: dict[str, Any]
-    task: str
-    model: str
-    status: str
-    is_archive: bool
-
-    @classmethod
-    def of(cls, source: FileSource, header: dict[str, Any], *, is_archive: bool) -> "InspectLog":
-        about, status = mapping(header.get("eval")), text_of(header.get("status")) or "started"
+    def __init__(self, source: FileSource, header: dict[str, Any], *, is_archive: bool) -> None:
+        self.source, self.is_archive = source, is_archive
+        self.about = mapping(header.get("eval"))
         # A task's package is there or not by how the task was named, so it is left out.
-        task = id_of(text_of(about.get("task")).rpartition("/")[2])
-        return cls(source, about, task, text_of(about.get("model")), status, is_archive)
+        self.task = id_of(text_of(self.about.get("task")).rpartition("/")[2])
+        self.model = text_of(self.about.get("model"))
+        self.status = text_of(header.get("status")) or "started"
 
 
 class InspectReader(Reader):
