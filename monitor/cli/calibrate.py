@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.options import Json
+from monitor.cli.options import Json, assignments
 from monitor.cli.printing import emit, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
@@ -39,6 +39,7 @@ def calibrate(
     import asyncio
 
     from monitor.betting.calibration import SIMULATION
+    from monitor.datasets.pairs import PairFile
     from monitor.policy.keys import load_with_keys
     from monitor.policy.tolerances import tolerances
     from monitor.workflows.calibrate import collect_scores, propose
@@ -55,7 +56,7 @@ def calibrate(
         given = tolerances(loaded)
         method, alpha = method or loaded.policy.method, (alpha or loaded.policy.alpha) / len(given)
     else:
-        file = pairfile.pair_file(source, column, encoding, decimal, split)
+        file = PairFile(source, assignments("--column", column), encoding, decimal, split)
         scores = {scorer or "score": read_scores(file, pairfile.build_scorer(scorer, option))}
         given = dict.fromkeys(scores, Tolerance(0.0, direction, pairfile.parse_bins(bins)))
         method, alpha, groups = method or "default", alpha or 0.05, {}

@@ -66,8 +66,17 @@ def _show(report: dict[str, Any]) -> None:
 def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
     from monitor.workflows.check.power import HISTORY_DAYS
 
+    def cell(reach: dict[str, Any]) -> str:
+        size, hours = f"{reach['shift']:.3g}", reach["hours"]
+        if hours is None or reach["beyond"] in ("lag", "baseline"):
+            return f"{size}: never ({reach['beyond']})"
+        time = f"{hours / 24:,.0f} d" if hours >= 48 else f"{hours:g} h"
+        time = f"{max(60 * hours, 1):.0f} min" if hours < 1 else time
+        old = (reach["history_days"] or 0) > HISTORY_DAYS
+        return f"{size}: {reach['calls']:,}, {time}" + "*" * old
+
     rows = [
-        ["  in one group" if start else name, *map(_cell, sizes[start : start + 3])]
+        ["  in one group" if start else name, *map(cell, sizes[start : start + 3])]
         for name, sizes in power.items()
         for start in range(0, len(sizes), 3)
     ]
@@ -78,18 +87,6 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
         say(f"  These hold for a shift that begins when the history is {HISTORY_DAYS} days old.")
         if oldest > HISTORY_DAYS:
             say(f"  * marks those that need an older history: {oldest} days at the most.")
-
-
-def _cell(reach: dict[str, Any]) -> str:
-    from monitor.workflows.check.power import HISTORY_DAYS
-
-    size, hours = f"{reach['shift']:.3g}", reach["hours"]
-    if hours is None or reach["beyond"] in ("lag", "baseline"):
-        return f"{size}: never ({reach['beyond']})"
-    time = f"{hours / 24:,.0f} d" if hours >= 48 else f"{hours:g} h"
-    time = f"{max(60 * hours, 1):.0f} min" if hours < 1 else time
-    old = (reach["history_days"] or 0) > HISTORY_DAYS
-    return f"{size}: {reach['calls']:,}, {time}" + "*" * old
 
 
 def _show_probe(side: str, probe: dict[str, Any]) -> None:

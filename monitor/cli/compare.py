@@ -1,5 +1,3 @@
-import sys
-from contextlib import redirect_stdout
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -60,7 +58,7 @@ def compare(
     from monitor.workflows.compare.api import compare
 
     _check_outputs([markdown, report], [a, b])
-    with redirect_stdout(sys.stderr), naming_flags():  # A user's scorer may print.
+    with naming_flags():
         result = compare(
             a,
             b,

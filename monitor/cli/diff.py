@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -93,12 +94,10 @@ def diff(
 def _parse_band(text: str | None) -> tuple[float, float] | None:
     if text is None:
         return None
-    try:
+    with suppress(ValueError):
         low, high = map(float, text.split(","))
         if 0 <= low < high < 1000:
             return low, high
-    except ValueError:
-        pass
     raise InputError(f"--band {text}: write two rising numbers of nats a token, like 2,4")
 
 

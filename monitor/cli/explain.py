@@ -87,7 +87,6 @@ def explain(
         raise InputError("--incident goes with --behavior, and without --prompt")
     loaded = load_with_keys(policy)
     side = side or "candidate"
-    settings = SearchSettings(search, delta, chunk, radius)
     options = ExplainOptions(
         behavior=behavior,
         prompt=prompt,
@@ -98,7 +97,7 @@ def explain(
         judge=judge,
         nli=nli,
         infiller=infiller,
-        search=settings,
+        search=SearchSettings(search, delta, chunk, radius),
         seed=seed,
         budget=budget,
         state=state,

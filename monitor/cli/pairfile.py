@@ -1,22 +1,19 @@
 """The commands that read a file of pairs share these options."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from monitor.cli.options import assignments
-from monitor.cli.printing import FAILED, SHIFT, UNDECIDED
 from monitor.domain.errors import InputError
-from monitor.domain.evidence import Direction
 
 if TYPE_CHECKING:
     from monitor.datasets.pairs import PairFile
-    from monitor.incident.report import Report
     from monitor.scorers.base import Scorer
-
-EXIT_STATUS = {"no_shift": 0, "shift": SHIFT, "undecided": UNDECIDED, "untested": FAILED}
+    from monitor.workflows.replay.ordering import Order
 
 ScorerName = Annotated[str | None, Option("--scorer", metavar="NAME", help="How to score texts.")]
 ScorerOptions = Annotated[
@@ -48,16 +45,11 @@ def is_pair_file(argument: str) -> bool:
     return named or path.is_file() or path.is_fifo()
 
 
-def pair_file(
-    path: Path,
-    columns: Sequence[str] | None,
-    encoding: str | None,
-    decimal: str | None,
-    split: str | None = None,
-) -> "PairFile":
-    from monitor.datasets.pairs import PairFile
-
-    return PairFile(path, assignments("--column", columns), encoding, decimal, split)
+def chosen_order(shuffle: bool | None, in_order: bool) -> "Order | None":
+    """Return the order that the flags ask for. Without any, the file's times decide."""
+    if shuffle and in_order:
+        raise InputError("--shuffle and --in-order ask for different orders; keep one")
+    return "shuffled" if shuffle else "file" if in_order else None
 
 
 def parse_bins(text: str | None) -> tuple[float, ...] | None:
@@ -78,30 +70,13 @@ def build_scorer(name: str | None, options: Sequence[str] | None) -> "Scorer | N
     return None if name is None else scorer_from_flags(name, values)
 
 
-def file_report(
-    file: "PairFile",
-    name: str | None,
-    options: Sequence[str] | None,
-    epsilon: float,
-    direction: Direction,
-    shuffle: bool | None,
-    flags: str,
-) -> "Report":
-    """Test a file and return its report. Without a scorer's name, texts are scored by `text`. With
-    `shuffle` None, the file's times decide the order, as they do in `replay`."""
-    from monitor.workflows.report import replayed_report
-
-    if name is None and not _holds_numbers(file):
-        name = "text"
-    scorer = build_scorer(name, options)
-    return replayed_report(file, name, scorer, epsilon, direction, shuffle, flags)
-
-
-def _holds_numbers(file: "PairFile") -> bool:
-    """Return whether the first 20 rows hold scores. One is too few, as a reply can be a number."""
+def default_scorer(file: "PairFile") -> str | None:
+    """Return `text`, unless the first 20 rows hold scores. One row is too few to tell, as a reply
+    can be a number."""
     try:
-        return all(True for _ in zip(range(20), file.scores(), strict=False))
+        list(islice(file.scores(), 20))
     except InputError as error:
         if "not a finite number" in str(error):
-            return False
+            return "text"
         raise
+    return None

@@ -15,7 +15,7 @@ from monitor.cli.stdout import results
 from monitor.domain.text import both_ends, printable
 
 SHIFT, UNDECIDED, FAILED = 1, 3, 4
-EXIT_STATUS = {"pass": 0, "shift": SHIFT, "undecided": UNDECIDED}
+EXIT_STATUS = {"pass": 0, "no_shift": 0, "shift": SHIFT, "undecided": UNDECIDED, "untested": FAILED}
 
 
 # Markup is off: prompts, replies and paths are text, never instructions to the terminal.

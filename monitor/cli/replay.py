@@ -1,4 +1,4 @@
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -6,8 +6,8 @@ import typer
 from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.options import Json
-from monitor.cli.printing import emit, say
+from monitor.cli.options import Json, assignments
+from monitor.cli.printing import EXIT_STATUS, emit, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Evidence, Method, Tolerance, describe_progress
 from monitor.files.output import atomic_file
@@ -58,17 +58,17 @@ def replay(
 ) -> None:
     """Test a file of pairs. Exits with 0 if no shift is found, 1 on a shift, 3 if undecided."""
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
+    from monitor.datasets.pairs import PairFile
     from monitor.workflows.check.power import detectable
     from monitor.workflows.replay.ordering import replay_file
 
-    if shuffle and in_order:
-        raise InputError("--shuffle and --in-order ask for different orders; keep one")
+    order = pairfile.chosen_order(shuffle, in_order)
     if plot:
         from monitor.pages import plots
 
         plots.check_plot_path(plot)
     edges = pairfile.parse_bins(bins)
-    rows = replace(pairfile.pair_file(file, column, encoding, decimal, split), history=True)
+    rows = PairFile(file, assignments("--column", column), encoding, decimal, split, history=True)
     scoring = pairfile.build_scorer(scorer, option)
     alone = rows.alone
     if alone and (shuffle or plot or method == "paper" or (scoring and scoring.vector)):
@@ -84,7 +84,7 @@ def replay(
         rows,
         scoring,
         new_test,
-        "shuffled" if shuffle else "file" if in_order else None,
+        order,
         seed,
         max_pairs,
         stop_at_shift=method == "paper",
@@ -116,7 +116,7 @@ def replay(
         emit({**_figures(evidence), "tested": evidence.pairs, **totals, **how})
     else:
         _show(replayed, epsilon, _reach(reach, result.vector) if has_estimate else None)
-    raise typer.Exit(pairfile.EXIT_STATUS[replayed.verdict])
+    raise typer.Exit(EXIT_STATUS[replayed.verdict])
 
 
 def _figures(evidence: Evidence) -> dict[str, object]:

@@ -1,19 +1,15 @@
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from monitor.cli import pairfile
-from monitor.cli.options import DEFAULT_STATE, IncidentNumber, Json, State, open_state
-from monitor.cli.printing import FAILED, emit, err, progress, say
+from monitor.cli.options import DEFAULT_STATE, IncidentNumber, Json, State, assignments, open_state
+from monitor.cli.printing import EXIT_STATUS, FAILED, emit, err, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.files.output import write_atomically
-
-if TYPE_CHECKING:
-    from monitor.incident.report import Report
 
 
 def report(
@@ -50,6 +46,7 @@ def report(
 ) -> None:
     """Write up an incident as one HTML page. Exits with 1 on a shift, 4 if nothing was tested."""
     from monitor.config.policy import Diagnosis
+    from monitor.datasets.pairs import PairFile
     from monitor.files.layout import NoRowsError
     from monitor.incident.report import stored_report
     from monitor.store import incidents, views
@@ -63,21 +60,19 @@ def report(
         raise InputError("--known and --explain ask a policy's endpoints; give NAME and --policy")
     if incident is not None and (is_file or epoch is not None):
         raise InputError("--incident goes with a policy's name, and without --epoch")
-    if shuffle and in_order:
-        raise InputError("--shuffle and --in-order ask for different orders; keep one")
+    order = pairfile.chosen_order(shuffle, in_order or shuffle is False)
     if is_file:
-        from monitor.workflows.report import empty_report
+        from monitor.workflows.report import empty_report, replayed_report
 
-        file = pairfile.pair_file(path, column, encoding, decimal, split)
+        file = PairFile(path, assignments("--column", column), encoding, decimal, split)
         flags = [f"--option={value}" for value in option or ()]
         flags += [f"--column={value}" for value in column or ()]
         given = {"encoding": encoding, "decimal": decimal, "split": split}
         flags += [f"--{flag}={value}" for flag, value in given.items() if value]
-        shuffle = False if in_order else shuffle
         try:
-            result = pairfile.file_report(
-                file, scorer, option, epsilon, direction, shuffle, shlex.join(flags)
-            )
+            scorer = pairfile.default_scorer(file) if scorer is None else scorer
+            scoring = pairfile.build_scorer(scorer, option)
+            result = replayed_report(file, scorer, scoring, epsilon, direction, order, flags)
         except NoRowsError as error:
             result = empty_report(file, epsilon, direction, str(error))
     else:
@@ -93,14 +88,10 @@ def report(
                 add_diagnoses(database, source, epoch, policy, wanted, budget, progress)
             with database.read() as connection:
                 result = stored_report(connection, source, epoch, incident)
-    _deliver(result, html, as_json, asked=bool(known or explain))
-
-
-def _deliver(result: "Report", html: Path | None, as_json: bool, *, asked: bool) -> None:
     facts = result.to_json()
     if html:
         write_atomically(html, result.to_html(facts))
-    problems = facts.get("problems", ()) if asked else ()
+    problems = facts.get("problems", ()) if known or explain else ()
     for problem in problems:
         say(f"error: {problem}; the replies so far are kept for a day", console=err)
     if as_json:
@@ -108,4 +99,4 @@ def _deliver(result: "Report", html: Path | None, as_json: bool, *, asked: bool)
     else:
         say(facts["behaviors"][0]["summary"] or facts["doubt"] or "No shift was found.")
         say(f"Wrote {html}.")
-    raise typer.Exit(FAILED if problems else pairfile.EXIT_STATUS[facts["verdict"]])
+    raise typer.Exit(FAILED if problems else EXIT_STATUS[facts["verdict"]])

@@ -12,7 +12,6 @@ from monitor.domain.text import one_line
 
 if TYPE_CHECKING:
     from monitor.scorers.base import Scorer
-    from monitor.workflows.score import Errors, Summary
 
 MAX_GROUPS = 200
 
@@ -98,11 +97,11 @@ def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
     return scorers[name]
 
 
-def _show_figures(name: str, total: "Summary", groups: dict[str, "Summary"], by: str) -> None:
-    def mean(summary: "Summary") -> str:
+def _show_figures(name: str, total: dict[str, Any], groups: dict[str, Any], by: str) -> None:
+    def mean(summary: dict[str, Any]) -> str:
         return "none" if summary["mean"] is None else f"{summary['mean']:.4g}"
 
-    def rate(errors: "Errors") -> str:
+    def rate(errors: dict[str, Any]) -> str:
         share = "" if errors["share"] is None else f" ({errors['share']:.1%})"
         return f"{errors['count']:,} of {errors['of']:,}{share}"
 

@@ -70,7 +70,9 @@ def send(
     def warn(text: str) -> None:
         say(f"warning: {with_flags(text)}", "yellow", err)
 
-    url, token = _url(url), _token(token_file)
+    url = _url(url)
+    if not (token := read_token(token_file, *_TOKENS)):
+        raise InputError(f"there is no token; give --token-file, or set {' or '.join(_TOKENS)}")
     path = Path("/dev/stdin") if str(file) == "-" else file
     if not (follow or path.exists()):
         raise InputError(f"{path}: is not there; check the path, or wait for it with --follow")
@@ -113,9 +115,3 @@ def _url(url: str) -> str:
         if not ("@" in parts.netloc or parts.query or parts.fragment or "/api/v1/" in parts.path):
             return url.rstrip("/")
     raise InputError("--url must be the daemon's address alone, like http://127.0.0.1:9464")
-
-
-def _token(file: Path | None) -> str:
-    if not (token := read_token(file, *_TOKENS)):
-        raise InputError(f"there is no token; give --token-file, or set {' or '.join(_TOKENS)}")
-    return token

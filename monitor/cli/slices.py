@@ -53,6 +53,7 @@ def slices(
     split: pairfile.Split = None,
 ) -> None:
     """Find the kinds of text or prompt on which two models differ."""
+    from monitor.datasets.pairs import PairFile
     from monitor.diagnosis.likelihood.sources import read_endpoint
     from monitor.diagnosis.sampling import CallBudget
     from monitor.pages.html import render
@@ -69,8 +70,12 @@ def slices(
         columns = assignments("--column", column)
         result = slicer.of_corpus(sources, corpus, columns, encoding, generations, cache)
     elif pairfile.is_pair_file(sources[0]):
-        file = pairfile.pair_file(Path(sources[0]), column, encoding, None, split)
-        case = pairfile.file_report(file, scorer, option, 0.0, "any", True, "").cases[0]
+        from monitor.workflows.report import replayed_report
+
+        file = PairFile(Path(sources[0]), assignments("--column", column), encoding, split=split)
+        scorer = pairfile.default_scorer(file) if scorer is None else scorer
+        scoring = pairfile.build_scorer(scorer, option)
+        case = replayed_report(file, scorer, scoring, 0.0, "any", "shuffled", []).cases[0]
         result = slicer.of_pairs(case.pairs, case.behavior.name)
     else:
         result = slicer.of_incident(state, sources[0], epoch, behavior)

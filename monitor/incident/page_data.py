@@ -161,7 +161,6 @@ def examples(
 
 
 def why_no_examples(connection: sa.Connection, incident: Incident) -> str:
-    """Say why an incident has no example to show."""
     pairs = [row.pair for row in evidence.examples(connection, incident.policy, incident.examples)]
     if any(pair.textless for pair in pairs):
         return "Only the scores of these rows are stored, so there are no replies to show."

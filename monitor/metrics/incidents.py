@@ -41,8 +41,7 @@ def series(policies: Sequence[PolicyStatus], links: Links) -> Iterator[Metric]:
             unit = "" if not estimate else "share" if estimate.share else estimate.unit
             side, since = SIDES[not lead.of_reference], "start" if lead.from_start else "onset"
             about = [str(lead.number), lead.group or "", lead.moved, unit, side, since]
-            about.append(f"{links.pages}/{lead.path}")
-            info.add_metric([*key, *about], 1)
+            info.add_metric([*key, *about, f"{links.pages}/{lead.path}"], 1)
             onset.add_metric(key, lead.began_at)
             if estimate:
                 for side in SIDES:

@@ -55,7 +55,7 @@ def read_ratings(sources: list[str], sheet: Path, encoding: str | None) -> dict[
 
 
 def to_html(result: dict[str, Any]) -> str:
-    from monitor.pages.plots import histograms_svg
+    from monitor.pages import plots
 
-    plot = base64.b64encode(histograms_svg(result)).decode()
+    plot = base64.b64encode(plots.svg(lambda: plots.histograms_figure(result))).decode()
     return render("diff.html", diff=result, plot=f"data:image/svg+xml;base64,{plot}")

@@ -33,12 +33,7 @@ from monitor.store.evidence import MAX_PAIRS, span
 from monitor.store.incident_records import estimate_of
 from monitor.workflows.replay.ordering import Order, replay_file
 
-_ORDERS: dict[bool | None, tuple[Order | None, list[str]]] = {
-    None: (None, []),
-    True: ("shuffled", ["--shuffle"]),
-    False: ("file", ["--in-order"]),
-}
-"""Each value of `shuffle` has an order, and the flags that ask `replay` for it."""
+_ORDER_FLAGS = {None: [], "shuffled": ["--shuffle"], "file": ["--in-order"]}
 
 
 def replayed_report(
@@ -47,11 +42,11 @@ def replayed_report(
     scorer: Scorer | None,
     epsilon: float,
     direction: Direction,
-    shuffle: bool | None,
-    flags: str,
+    asked: Order | None,
+    flags: list[str],
 ) -> Report:
-    """Test a file and return its report. `name` is the scorer's, and `flags` are for display."""
-    asked, order_flags = _ORDERS[shuffle]
+    """Test a file in the order `asked` for, and return its report. `name` is the scorer's, and
+    `flags` are for display."""
     tested = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
     result, evidence, shuffled = tested.result, tested.result.evidence, tested.order == "shuffled"
     order = range(result.pairs) if tested.sequence is None else tested.sequence
@@ -70,10 +65,11 @@ def replayed_report(
     pairs = with_scores(pairs, {title: range(len(pairs))}, {title: result.scores[shown]})
     behavior = BehaviorStatus(title, title, epsilon, direction, evidence, vector=result.vector)
     command = ["shiftwatch", "replay", file.path.name, "--epsilon", str(epsilon)]
-    command += ["--direction", direction, *order_flags]
+    command += ["--direction", direction, *_ORDER_FLAGS[asked]]
     command += ["--scorer", name] if name else []
     seen = range(1, evidence.pairs + 1)
-    case = Case(behavior, pairs, seen, result.log_wealth.tolist(), f"{shlex.join(command)} {flags}")
+    commands = f"{shlex.join(command)} {shlex.join(flags)}"
+    case = Case(behavior, pairs, seen, result.log_wealth.tolist(), commands)
     if evidence.detected_at and not result.vector:
         first = 0 if shuffled else max(shown.start - MAX_PAIRS, 0)
         scores = result.scores[first : None if shuffled else shown.stop]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,22 +50,6 @@ class ScoredRow(NamedTuple):
         }
 
 
-class Errors(TypedDict):
-    count: int
-    of: int
-    share: float | None
-
-
-class Summary(TypedDict):
-    rows: int
-    unscored: int
-    mean: float | None
-    labelled: int
-    agreement: float | None
-    wrongly_1: Errors
-    wrongly_0: Errors
-
-
 @dataclass
 class ScoreTally:
     rows: int = 0
@@ -89,8 +73,8 @@ class ScoreTally:
         self.wrongly_1 += (scored.row.label, scored.called) == (0, 1)
         self.wrongly_0 += (scored.row.label, scored.called) == (1, 0)
 
-    def summary(self) -> Summary:
-        def errors(count: int, of: int) -> Errors:
+    def summary(self) -> dict[str, Any]:
+        def errors(count: int, of: int) -> dict[str, Any]:
             return {"count": count, "of": of, "share": count / of if of else None}
 
         labelled = self.zeros + self.ones

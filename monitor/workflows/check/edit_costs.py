@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -17,15 +16,9 @@ from monitor.store import baselines, epochs, histories, views
 from monitor.store.database import Database
 
 
-class EditCost(NamedTuple):
-    """An `EditCost` has `sentences` on what the edit would do. There are none if the policy is
-    unchanged or not stored yet. `banked` counts the stored references that the policy can use."""
-
-    sentences: list[str]
-    banked: int
-
-
-def edit_cost(database: Database, loaded: LoadedPolicy) -> EditCost:
+def edit_cost(database: Database, loaded: LoadedPolicy) -> tuple[list[str], int]:
+    """Return sentences on what the edit would do, and the number of stored references that the
+    policy can use. There are no sentences if the policy is unchanged or not stored yet."""
     prepared, source = registration.prepare(loaded), source_of(loaded)
     with database.dry_run(loaded.name) as connection:
         before, edits = registration.status_and_edits(connection, loaded, prepared)
@@ -34,7 +27,7 @@ def edit_cost(database: Database, loaded: LoadedPolicy) -> EditCost:
         after = views.status(connection, loaded.name)
         banked = baselines.references_left(connection, source.bank, source.baseline) or 0
         if not (before and changed):
-            return EditCost([], banked)
+            return [], banked
         sentences = [_epoch_sentence(before, reason), *_incident_sentences(before, after)]
         sentences += filter(None, (_history_sentence(connection, after, edit) for edit in edits))
         if before.banked:
@@ -43,7 +36,7 @@ def edit_cost(database: Database, loaded: LoadedPolicy) -> EditCost:
             sentences.append(
                 f"{percent(share)} of the prompts are not in the recording; add them with `record`."
             )
-    return EditCost(sentences, banked)
+    return sentences, banked
 
 
 def _epoch_sentence(before: PolicyStatus, reason: str | None) -> str:

@@ -82,11 +82,8 @@ class GatePairs:
 
 
 @contextmanager
-def pair_file(path: Path | None) -> Iterator[TextIO | None]:
+def pair_file(path: Path) -> Iterator[TextIO]:
     """Open the file for pairs. It never replaces other pairs, and is removed if it gets none."""
-    if path is None:
-        yield None
-        return
     if path.is_file() and path.stat().st_size:
         raise InputError(f"{path}: exists, and pairs are never overwritten; choose another name")
     made = not path.exists()

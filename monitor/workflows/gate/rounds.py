@@ -6,7 +6,6 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from monitor.domain import sentences
@@ -111,9 +110,9 @@ async def run_rounds(
                 passed_at = passed_at or drawn
                 if _suspects(epoch, _SUSPICION_TO_HOLD) and drawn < 2 * passed_at and not over:
                     verdict = "undecided"
-            ended = partial(_result, verdict, status, min_pairs, clear_groups)
             if verdict != "undecided":
-                return ended([alert for alert in result.alerts if alert.kind == "shift"])
+                shifts = [alert for alert in result.alerts if alert.kind == "shift"]
+                return _result(verdict, status, min_pairs, clear_groups, shifts)
             never_answered = not epoch.pairs or status.empty_rounds == epoch.rounds
             patience = max(policy.health.no_data_rounds, 0 if never_answered else _FLAKY_ROUNDS)
             dead = status.empty_rounds >= patience
@@ -121,7 +120,7 @@ async def run_rounds(
                 raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
             waiting = _within_reach(epoch, clear_groups)
             if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
-                return ended([])
+                return _result(verdict, status, min_pairs, clear_groups, [])
             only_groups = all("/" in test for test in waiting) and epoch.pairs >= min_pairs
             if only_groups and waiting and not status.vitals.doubt:
                 focus = waiting

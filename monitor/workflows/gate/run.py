@@ -57,7 +57,7 @@ async def run(
     with ExitStack() as stack:
         banked = source_of(loaded).bank is not None
         folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
-        file = stack.enter_context(pair_file(options.out))
+        file = stack.enter_context(pair_file(options.out)) if options.out else None
         database = stack.enter_context(closing(Database(folder)))
         async with rounds.private_policy(database, loaded) as private:
             collected = GatePairs(database, private, file)

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,7 +102,7 @@ def draft(
         prompts=_flow(keys),
         generation=_flow(generation),
         body=f", body: {_flow(body)}" if body else "",
-        follow_up=_FOLLOW_UP * any("by" in proposal.keys for proposal in proposals),
+        follow_up=_FOLLOW_UP * any("by" in behavior for behavior, _ in proposals),
         behaviors="".join(lines) + _PREFERENCE,
     )
     loaded = build_policy(policy_in(parse_document(target, text)))
@@ -161,11 +162,9 @@ def _read(
     if log.closed < _SOME * asked and not (replies or varied):
         unanswered = {name: column for name, column in columns.items() if name != "reply"}
         bare = bare.model_copy(update={"columns": unanswered})
-        try:
+        with suppress(InputError):
             prompts = read_prompts(bare, here).prompts
             return bare, log_of(source, here, unanswered=True), prompts
-        except InputError:
-            log.require_prompts(path)
     log.require_prompts(path)
     calls = sum(bool(prompt.logged and prompt.logged.tool_calls) for prompt in log.prompts)
     # An agent's last turn is in words, so its tool calls are in earlier turns.

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from monitor.datasets.labels import MAX_KINDS
 from monitor.domain.messages import Prompt, Reply
@@ -29,11 +29,8 @@ _CODE_NAME = re.compile(
 _CODE = re.compile(
     r"[={}|]|\w\(|\s--?[a-z]|^\s*(?i:select\s.*\sfrom|insert into|delete from)\s", re.S
 )
-
-
-class PolicyProposal(NamedTuple):
-    keys: dict[str, Any]
-    why: str
+PolicyProposal = tuple[dict[str, Any], str]
+"""A `PolicyProposal` has a behavior's keys, and the comment that says why it is proposed."""
 
 
 def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[PolicyProposal]:
@@ -46,23 +43,21 @@ def propose(prompts: Sequence[Prompt], *, tagged: bool) -> list[PolicyProposal]:
             return keys
         return keys | kinds | {"group_epsilon": _GROUP_EPSILONS.get(keys["scorer"], _GROUP_EPSILON)}
 
-    return [PolicyProposal(grouped(keys), why) for keys, why in _behaviors(prompts)]
+    return [(grouped(keys), why) for keys, why in _behaviors(prompts)]
 
 
-def _behaviors(prompts: Sequence[Prompt]) -> list[PolicyProposal]:
+def _behaviors(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
     sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
     logged = [prompt.logged for prompt in prompts if prompt.logged]
-    proposals = list(_of_log(sample, logged) if logged else _of_bare_prompts(prompts))
+    yield from _of_log(sample, logged) if logged else _of_bare_prompts(prompts)
     calling = sum(bool(reply.tool_calls) for reply in logged) >= _SOME * len(prompts)
     if calling and not any(map(ToolArguments().problem_with, prompts)):
         why = "Arguments that fit their schema, even where they are ignored or unlike the log's."
-        proposals.append(PolicyProposal(_guard("tool_arguments", 0.05, "down"), why))
+        yield _guard("tool_arguments", 0.05, "down"), why
     if all(prompt.labels for prompt in prompts):
-        correct = {"name": "correct", **_guard("match", 0.03, "down")}
-        proposals.append(PolicyProposal(correct, "Answers that match `expected`."))
-    proposals.append(PolicyProposal(_guard("refusal", 0.03, "up"), "Refusals and blocked replies."))
-    failed = _guard("failed", 0.02, "up") | {"severity": "ticket"}
-    return [*proposals, PolicyProposal(failed, "Requests that fail.")]
+        yield {"name": "correct", **_guard("match", 0.03, "down")}, "Answers that match `expected`."
+    yield _guard("refusal", 0.03, "up"), "Refusals and blocked replies."
+    yield _guard("failed", 0.02, "up") | {"severity": "ticket"}, "Requests that fail."
 
 
 def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
@@ -71,10 +66,8 @@ def _guard(scorer: str, epsilon: float, direction: str) -> dict[str, Any]:
 
 def _of_bare_prompts(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
     if any(prompt.tools for prompt in prompts):
-        why = "How often a tool is called."
-        yield PolicyProposal({"scorer": "tool_called", "epsilon": 0.05}, why)
-    why = "Replies that get longer or shorter."
-    yield PolicyProposal({"scorer": "length", "epsilon": 0.1}, why)
+        yield {"scorer": "tool_called", "epsilon": 0.05}, "How often a tool is called."
+    yield {"scorer": "length", "epsilon": 0.1}, "Replies that get longer or shorter."
 
 
 def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[PolicyProposal]:
@@ -82,20 +75,18 @@ def _of_log(prompts: Sequence[Prompt], logged: Sequence[Reply]) -> Iterator[Poli
         keys, why = _guard("same_call", 0.05, "down"), "The logged tools, with equal arguments."
         if free := _free_text(prompts):
             keys["ignore"], why = free, f"{why} Those in `ignore` look like free text."
-        yield PolicyProposal(keys, why)
+        yield keys, why
         calling = [prompt for prompt in prompts if logged_tools(prompt)]
         # If no side can make the calls, this behavior is blind, and so keeps a gate from passing.
         unoffered = calling and not any(prompt.tools for prompt in calling)
         if unoffered or _FEW <= len(calling) / len(prompts) < 0.5:
             calls_only = {"name": "logged_calls", **keys, "epsilon": 0.1, "calls_only": True}
-            why = "The same among the logged calls, which words would outweigh."
-            yield PolicyProposal(calls_only, why)
+            yield calls_only, "The same among the logged calls, which words would outweigh."
     # To `same_call`, any words are as good as the logged ones, so even a few need this.
     worded = sum(bool(reply.text.strip()) for reply in logged) >= _SOME * len(logged)
     if worded or not all(reply.tool_calls for reply in logged):
-        keys = _guard("similarity", 0.1, "down")
         why = "Wording like the log's. If another wording is fine, use `preference` instead."
-        yield PolicyProposal(keys, why)
+        yield _guard("similarity", 0.1, "down"), why
     yield from _structure(prompts)
 
 
@@ -116,7 +107,7 @@ def _structure(prompts: Sequence[Prompt]) -> Iterator[PolicyProposal]:
     if len(parsed) < _NEARLY_ALL * len(prompts) and 0 < len(tags) <= MAX_KINDS:
         keys["tags"] = tags
     if "tags" in keys or len(parsed) >= _SOME * len(prompts):
-        yield PolicyProposal(keys, "Replies that parse as JSON. Add `schema` to check their shape.")
+        yield keys, "Replies that parse as JSON. Add `schema` to check their shape."
 
 
 _JSON = {fenced: Json(fenced=fenced) for fenced in (False, True)}
