@@ -81,8 +81,8 @@ BREAKS = {
         "rounds/test_round.py -k dies_in_its_commit",
     ),
     "a test in memory is used only if it is the committed one": (
-        "rounds/cached_tests.py",
-        "(cached.settings, cached.state) == (settings, state)",
+        "rounds/stages/bet.py",
+        "(cached.settings, cached.state) == (settings, plan.state)",
         "cached.settings == settings",
         "rounds/test_cached_tests.py -k warm_and_cold",
     ),

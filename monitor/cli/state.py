@@ -191,7 +191,8 @@ def ack(
     behaviors = ", ".join(
         label(alert.behavior or "", alert.evidence.get("group")) for alert in resolved
     )
-    say(f"{name}: resolved {behaviors}." if resolved else f"{name}: no shift alert was resolved.")
+    done = f"resolved the alert of {behaviors}" if resolved else "no shift alert was resolved"
+    say(f"{name}: {done}." + " Testing goes on." * bool(resolved and not restart))
     for sentence in warnings:
         say(sentence, "yellow")
     for other in (other for other in policy.incidents if other.state == "firing"):

@@ -272,6 +272,10 @@ class PolicyStatus:
     def traffic(self) -> Traffic | None:
         return Traffic.of(self.limits, self.totals)
 
+    def incomplete(self, share: float) -> str:
+        what = "pairs" if self.epoch.unit == "pairs" else "requests"
+        return f"{share:.0%} of recent {what} lack a reply or a score"
+
     @property
     def lacking(self) -> float:
         """Return the share of recent pairs that lacked a reply or a score. Unlike `drop_ratio`, it

@@ -9,14 +9,14 @@
     bet       updates the test with those numbers
     recall    reads the incidents, but only if a test has fired or an incident is open
     conclude  decides on alerts and recoveries
-    commit    stores all of that in one transaction
+    commit    stores all of that in one transaction, and updates the health alerts
 
 Each stage returns a frozen record (see `records.py`), and changes none that it was given. Only
 plan, recall and commit use the store. What depends on the kind of reference is left to a `Source`.
 
 A round starts from committed state, and uses what an earlier round left in memory only if it equals
-that state. So a round that dies at any point has not happened, and a round that has committed
-cannot be counted again.
+that state. So a round that dies has not happened, except that its booked cost and claimed
+references stay spent. A round that has committed cannot be counted again.
 """
 
 import asyncio

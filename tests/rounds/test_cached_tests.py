@@ -9,7 +9,6 @@ import pytest
 from monitor.betting.policy_test import PolicyTest
 from monitor.domain.messages import Failure
 from monitor.policy.loaded import load_policy
-from monitor.rounds import cached_tests
 from monitor.rounds.stages import bet
 from monitor.store import histories, rounds
 from tests.support import write_policy
@@ -35,7 +34,7 @@ def refusing(*given):
 def loads(monkeypatch):
     """Empty the cache, and count the tests that are restored from the store."""
     counts, load = Counter(), PolicyTest.load
-    monkeypatch.setattr(cached_tests, "_cache", {})
+    monkeypatch.setattr(bet, "_cache", {})
     monkeypatch.setattr(PolicyTest, "load", lambda *given: (counts.update("n"), load(*given)))
     return counts
 
@@ -90,7 +89,7 @@ def test_warm_and_cold_are_equal(tmp_path, monkeypatch, loads):
     with opened(tmp_path / "cached") as database:
         cached = eventful_run(database, tmp_path, monkeypatch)
     assert loads.pop("n") < len(cached) / 3
-    monkeypatch.setattr(cached_tests, "MAX_BEHAVIORS", 0)
+    monkeypatch.setattr(bet, "MAX_CACHED_BEHAVIORS", 0)
     with opened(tmp_path / "restored") as database:
         assert eventful_run(database, tmp_path, monkeypatch) == cached
     assert loads["n"] > len(cached)
@@ -110,14 +109,14 @@ def test_bets_that_fail_half_way_leave_no_test(database, tmp_path, monkeypatch):
     stage.play(1)
     monkeypatch.setattr(bet, "with_scores", lambda *_: 1 / 0)
     assert asyncio.run(stage.runner.regular()).bets.failure
-    assert not cached_tests._cache
+    assert not bet._cache
 
 
 def test_only_so_many_are_kept(database, tmp_path, monkeypatch):
-    monkeypatch.setattr(cached_tests, "MAX_BEHAVIORS", 3 * len(BEHAVIORS) - 1)
+    monkeypatch.setattr(bet, "MAX_CACHED_BEHAVIORS", 3 * len(BEHAVIORS) - 1)
     for name in "abcd":
         on_stage(database, tmp_path, name=name).play(1)
-    assert len(cached_tests._cache) == 2
+    assert len(bet._cache) == 2
 
 
 @pytest.mark.parametrize(
@@ -132,4 +131,4 @@ def test_only_so_many_are_kept(database, tmp_path, monkeypatch):
 )
 def test_a_test_that_can_be_large_is_not_kept(staged, keys):
     (stage := staged(**keys)).play(1)
-    assert stage.status.epoch.pairs and not cached_tests._cache
+    assert stage.status.epoch.pairs and not bet._cache

@@ -64,7 +64,7 @@ class Runner:
             self._tick, self._trigger(), misfire_grace_time=None, coalesce=True
         )
         self._diagnoses: set[asyncio.Task[None]] = set()
-        self._task = shared.supervisor.start("rounds", self._run)
+        self._task = shared.supervisor.start("rounds", self._run_when_due)
         shared.watchdog.expect(loaded)
 
     def reschedule(self) -> None:
@@ -107,7 +107,7 @@ class Runner:
                 self._shared.admission.skipped()
         self._due.set()
 
-    async def _run(self) -> None:
+    async def _run_when_due(self) -> None:
         try:
             async with self._shared.opener(self.loaded) as executor:
                 rounds = Rounds(self._shared.database, self.loaded, executor, self._stop)

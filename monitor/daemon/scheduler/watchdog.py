@@ -12,10 +12,12 @@ from dataclasses import dataclass, field, replace
 
 from monitor.daemon.scheduler.dispatch import Dispatcher
 from monitor.domain.alerts import Alert
-from monitor.domain.status import PolicyStatus
+from monitor.domain.status import Fault, PolicyStatus, without_detail
+from monitor.domain.text import printable
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.health import conditions
-from monitor.rounds.health.lapses import record_lapse
+from monitor.rounds.sources import source_of
+from monitor.store import epochs, outbox, views
 from monitor.store.database import Database, StoreError
 
 POLL_SECONDS = 1.0
@@ -100,7 +102,7 @@ class Watchdog:
 
     async def _record(self, lapse: _Lapse) -> None:
         loaded, rounds, alert = lapse.loaded, lapse.rounds, lapse.alert
-        await asyncio.to_thread(record_lapse, self._database, loaded, rounds, lapse.cause, alert)
+        await asyncio.to_thread(_store_lapses, self._database, loaded, rounds, lapse.cause, alert)
         lapse.rounds -= rounds
         if lapse.alert is alert:  # An alert that went out meanwhile must be stored too.
             del self._lapses[loaded.name]
@@ -115,3 +117,23 @@ class Watchdog:
             alert = Alert(secrets.token_hex(16), "no_data", name, 0, None, summary, time.time())
             lapse.alert = self._dispatcher.unstored[name] = replace(alert, severity=health.severity)
             self._dispatcher.wake()
+
+
+def _store_lapses(
+    database: Database, loaded: LoadedPolicy, count: int, cause: str, sent: Alert | None
+) -> None:
+    """Store `count` lapses, and the alert that was `sent` while the store was unusable, if any."""
+    shown = cause if loaded.policy.privacy.may_quote else without_detail(cause)
+    with database.write(loaded.name) as connection:
+        if sent:
+            outbox.fire(connection, sent)
+        status = views.status(connection, loaded.name)
+        if status.idle == "removed":
+            outbox.resolve(connection, status.name, epochs.REMOVED, time.time())
+            return
+        wasted, empty = status.vitals.wasted_rounds + 1, status.empty_rounds + count
+        vitals = replace(status.vitals, fault=Fault(tuple(loaded.live)), wasted_rounds=wasted)
+        status = replace(
+            status, vitals=vitals, empty_rounds=empty, last_error=printable(shown or "")
+        )
+        conditions.update(connection, source_of(loaded), loaded.policy.health, status, time.time())

@@ -70,8 +70,7 @@ def _drop_rate(health: Health, status: PolicyStatus, firing: bool) -> dict[Alert
     # Once firing, a rate must halve: one that hovers at its limit would fire again and again.
     scale, why = 0.5 if firing else 1.0, _why(status.last_error)
     if status.drop_ratio > scale * health.drop_rate:
-        share = f"{status.drop_ratio:.0%} of recent pairs lack a reply or a score"
-        return {"drop_rate": f"{share}{why}, which slows detection."}
+        return {"drop_rate": f"{status.incomplete(status.drop_ratio)}{why}, which slows detection."}
     for behavior in status.epoch.behaviors:
         lasting = firing or behavior.lossy_rounds >= LASTING_ROUNDS
         if lasting and behavior.losses > scale * behavior.epsilon > 0:

@@ -69,7 +69,7 @@ def _why_no_pass(status: PolicyStatus, source: Source, limits: Health) -> str | 
     vitals = status.vitals
     weight, limit = weight_of(vitals.counted or math.inf), limits.drop_rate
     if (share := status.lacking) > limit:
-        return f"{share:.0%} of recent pairs lack a reply or a score"
+        return status.incomplete(share)
     # Filtered and overlong prompts are scored as replies, but no scorer may notice them.
     if (share := vitals.turned_down / weight) > limit:
         return f"the candidate alone turns down {share:.0%} of prompts, by a filter or for length"

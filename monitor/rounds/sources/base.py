@@ -45,7 +45,7 @@ class Source(ABC):
         baseline: Its recordings, if its references are recorded.
         banks_candidate: Whether it banks the candidate's replies, which a shift then changes too.
         no_gate: Why a gate cannot use it, if a gate cannot.
-        takes_long: Whether `take` is too slow to hold the write lock. It then only reads.
+        take_only_reads: Whether `take` runs without the write lock, as it must if it is slow.
         calls_per_pair: The calls that one pair costs, without those of judges.
         live: The sides that are called.
         paired: Whether each reply has a reference. Against a history, none has.
@@ -55,7 +55,7 @@ class Source(ABC):
     baseline: Baseline | None = None
     banks_candidate = False
     no_gate: str | None = None
-    takes_long = False
+    take_only_reads = False
     calls_per_pair = 2
 
     def __init__(self, loaded: LoadedPolicy) -> None:

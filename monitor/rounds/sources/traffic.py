@@ -44,7 +44,7 @@ Rows = Mapping[RowHeader, tuple[Prompt, Outcome]]
 
 class TrafficSource(Source):
     no_gate = "a gate cannot wait for traffic; run the daemon, and ask its /verdict route"
-    takes_long = True
+    take_only_reads = True
 
     def __init__(self, loaded: LoadedPolicy) -> None:
         super().__init__(loaded)

@@ -1,4 +1,4 @@
-"""The third stage has the source ask its endpoints, and make pairs of their replies."""
+"""This stage has the source ask its endpoints, and make pairs of their replies."""
 
 import asyncio
 from dataclasses import replace

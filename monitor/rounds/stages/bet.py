@@ -1,12 +1,19 @@
-"""The fifth stage restores the policy's test, bets on the round's scores, and saves the test.
+"""This stage restores the policy's test, bets on the round's scores, and saves the test.
 
-The bets themselves are in `monitor.betting`, which begins at `policy_test.py`.
+The bets themselves are in `monitor.betting`, which begins at `policy_test.py`. A lost reply's
+score is NaN, which `Bets.gaps` there takes at its worst for each bet.
+
+Tests stay in memory between rounds, since restoring one costs more than a round's bets. A cached
+test is used only if the stored state has the very bytes that it saved, and its settings are the
+same. So a test that is ahead of the store or behind it, as after a failed commit, a trial round or
+another daemon's round, is never used.
 """
 
+import random
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,7 +23,6 @@ from monitor.domain.groups import OpenTest
 from monitor.domain.messages import Pair
 from monitor.domain.threads import in_queued_thread, within
 from monitor.policy.tolerances import PolicyTestFactory
-from monitor.rounds import cached_tests
 from monitor.rounds.health import faults
 from monitor.rounds.records import BetInput, Plan, Scored
 from monitor.rounds.scoring import with_scores
@@ -24,7 +30,21 @@ from monitor.rounds.sources.base import Source
 from monitor.store.conclusion import RoundBets
 
 if TYPE_CHECKING:
-    from monitor.betting.policy_test import Feeds
+    from monitor.betting.policy_test import Feeds, PolicyTest
+
+MAX_CACHED_BEHAVIORS = 512
+"""Each cached behavior takes up to a third of a megabyte."""
+
+
+class _CachedTest(NamedTuple):
+    test: "PolicyTest"
+    settings: object
+    state: bytes
+
+
+# Threads share the cache without a lock, since each use of it is one step of the interpreter.
+_cache: dict[str, _CachedTest] = {}
+_rng = random.Random(0)
 
 
 async def bet(source: Source, factory: PolicyTestFactory, plan: Plan, scored: Scored) -> RoundBets:
@@ -48,7 +68,11 @@ async def bet(source: Source, factory: PolicyTestFactory, plan: Plan, scored: Sc
 def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBets:
     policy, epoch = plan.status.name, plan.status.epoch
     settings = factory.cache_key(epoch)
-    if not (test := cached_tests.take(policy, settings, plan.state)):
+    # The test leaves the cache meanwhile, so that a failed bet cannot corrupt the cache.
+    cached = _cache.pop(policy, None)
+    if cached and (cached.settings, cached.state) == (settings, plan.state):
+        test = cached.test
+    else:
         test = factory.build(epoch)
         test.load(plan.state, plan.histories)
     stored, lost, findings = {}, {}, {}
@@ -65,9 +89,16 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
     histories = test.save_histories(name for name, scores in stored.items() if len(scores))
     evidence, state = test.evidence, test.save()
     if settings:
-        cached_tests.keep(policy, settings, state, test)
+        _keep(policy, _CachedTest(test, settings, state))
     losses = None if plan.follow_up else lost
     return RoundBets(pairs, evidence, state, losses, None, findings, histories, alpha=alpha)
+
+
+def _keep(policy: str, cached: _CachedTest) -> None:
+    _cache[policy] = cached
+    while sum(len(kept.test.behaviors) for kept in _cache.copy().values()) > MAX_CACHED_BEHAVIORS:
+        # Eviction is random because policies take turns: the oldest test is needed next.
+        _cache.pop(_rng.choice([policy, *_cache.copy()]), None)
 
 
 def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:

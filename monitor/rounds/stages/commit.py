@@ -1,4 +1,4 @@
-"""The last stage stores a round's conclusion, with its alerts, in one transaction."""
+"""This stage stores a round's conclusion, with its alerts, in one transaction."""
 
 from dataclasses import replace
 

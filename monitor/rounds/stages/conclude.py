@@ -1,4 +1,4 @@
-"""The sixth stage turns the old status and the new evidence into a conclusion: the alerts, any
+"""This stage turns the old status and the new evidence into a conclusion: the alerts, any
 recovery, and all that the commit is to store. It reads no store and no clock."""
 
 from collections import Counter
@@ -13,12 +13,13 @@ from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import Epoch, RoundFailure, Spend
 from monitor.domain.versions import Versions, version_of
 from monitor.policy.privacy import redact
-from monitor.rounds import attempts, figures
+from monitor.rounds import figures
 from monitor.rounds.cache_guard import REPLAYED
 from monitor.rounds.health import faults
 from monitor.rounds.records import Asked, Plan, Scored
 from monitor.rounds.sources.base import Source
 from monitor.rounds.stages.recall import Recalled, Shift
+from monitor.rounds.stages.score import first_losses
 from monitor.rounds.tally import commonest_failure, tally, tally_posted
 from monitor.store.conclusion import BankChange, Conclusion, RoundBets, RoundHealth
 from monitor.store.evidence import CONTEXT_PAIRS
@@ -174,7 +175,7 @@ def _health(
     idle = plan.idle or ("warming_up" if all(behavior.warming_up for behavior in after) else None)
     idle = None if empty and idle == "warming_up" else idle  # A dead endpoint is not warming up.
     follow_up = max(plan.fresh, len(plan.claimed)) if plan.follow_up else 0
-    losses = attempts.first_losses(asked.attempted)
+    losses = first_losses(asked.attempted)
     trial = bool(plan.trial)
     return RoundHealth(
         empty, idle, trial, error, fault, missing, losses, follow_up, asked.unguarded

@@ -1,4 +1,4 @@
-"""The second stage has the source draw the round's prompts. `sources/prompted.py` shows how."""
+"""This stage has the source draw the round's prompts. `sources/prompted.py` shows how."""
 
 import numpy as np
 

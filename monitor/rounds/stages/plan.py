@@ -1,4 +1,4 @@
-"""The first stage plans what a round may ask, within the day's budget and with what its source has.
+"""This stage plans what a round may ask, within the day's budget and with what its source has.
 
 The plan also writes to the store. It books the round's cost and claims its stored references before
 any call goes out, so that a crash can neither undo spending nor bring a used reference back.
@@ -39,7 +39,7 @@ class Planner:
             if not self._is_current(status):
                 return None
             plan = self._regular(connection, status, now, pairs or self.schedule.pairs)
-        if self.source.takes_long and plan.reserved.calls:  # That transaction could only read.
+        if self.source.take_only_reads and plan.reserved.calls:
             with self.database.write(name) as connection:
                 rounds.add_spend(connection, name, plan.reserved)
         return plan
@@ -109,7 +109,7 @@ class Planner:
         source, reserved = self.source, Spend().on(now)
         if self._books and supply.idle != "budget_spent":
             reserved = self.budget.cost(status, supply.pairs, now)
-            if not source.takes_long:
+            if not source.take_only_reads:
                 rounds.add_spend(connection, source.name, reserved)
         keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
         return Plan(
@@ -131,7 +131,7 @@ class Planner:
         return self.budget.limits is not None or self.source.bank is not None
 
     def _transaction(self) -> AbstractContextManager[sa.Connection]:
-        writes = self._books and not self.source.takes_long
+        writes = self._books and not self.source.take_only_reads
         return self.database.write(self.source.name) if writes else self.database.read()
 
     def _is_current(self, status: PolicyStatus) -> bool:

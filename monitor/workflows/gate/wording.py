@@ -93,8 +93,8 @@ def _rows(behavior: BehaviorVerdict, places: Container[tuple[str, str]]) -> Iter
 def legend(findings: GateFindings) -> str:
     return (
         "A pair is both sides' replies to one prompt, and the table has their mean scores. The "
-        "distance is the share of replies that moved the guarded way, and epsilon is the most that "
-        "is tolerated. A behavior is within tolerance once its distance is shown to be below that. "
+        "distance is a bound on the share of replies that moved in the watched direction. A "
+        "behavior is within tolerance once its distance is shown to be below epsilon. "
         f"Each bound is wrong with a chance of at most {100 * findings.alpha:g}%."
     )
 
@@ -136,10 +136,7 @@ def _title(shift: Mapping[str, Any]) -> str:
 def _size(shift: Mapping[str, Any]) -> str:
     if not (estimate := shift["incident"]["estimate"]) or shift["moved"] == "changed":
         return f"At least {shift['distance_lower']:.0%} of replies differ."
-    return (
-        "A gate stops when the pairs look worst. Allowing for that, the change is "
-        f"{sentences.size(Estimate(**estimate))}."
-    )
+    return f"Corrected for stopping early, the change is {sentences.size(Estimate(**estimate))}."
 
 
 def _scores(shift: Mapping[str, Any], example: Mapping[str, Any]) -> str:
