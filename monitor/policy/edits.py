@@ -23,13 +23,7 @@ from monitor.policy.fingerprint import prompt_hash, prompt_set_hashes
 from monitor.policy.grouping import in_order, logged_tools
 from monitor.policy.loaded import LoadedPolicy
 from monitor.store import histories
-from monitor.store.groups import (
-    Members,
-    keep_hashes,
-    keep_members,
-    read_hashes,
-    read_members,
-)
+from monitor.store.groups import Members, keep_hashes, keep_members, read_hashes, read_members
 
 REMOVED_GROUP = "its group has been removed"
 OTHER_SETTINGS = "the policy's `generation` has changed"

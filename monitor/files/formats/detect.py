@@ -6,13 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from monitor.domain.errors import InputError
-from monitor.files.formats.tables import (
-    DELIMITERS,
-    ONE_COLUMN,
-    cells_of,
-    find_header,
-    read_head,
-)
+from monitor.files.formats.tables import DELIMITERS, ONE_COLUMN, cells_of, find_header, read_head
 from monitor.files.layout import Layout, NoRowsError
 from monitor.files.source import GZIP, FileSource
 
