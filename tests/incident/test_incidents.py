@@ -246,7 +246,7 @@ def test_a_history_shows_its_sensitivity_and_then_old_replies_beside_new(databas
     with Viewer(database) as site:
         text = site.words("/policies/bot")
         assert f"more than {stage.behavior.whole.sensitivity:.0%} of replies" in text
-        assert "The smallest change that it finds" in text and "256 replies since" in text
+        assert "The smallest change that the test finds" in text and "256 replies since" in text
         stage.candidate.script = answering(0)
         stage.play(5)
         text = site.words("/policies/bot/incidents/1")
