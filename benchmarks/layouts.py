@@ -17,6 +17,8 @@ HOMES = {
         "monitor.audit.experiment:load_experiment",
     ),
     "register": ("monitor.rounds.registration:register", "monitor.audit.registration:register"),
+    "scripted": ("tests.support.scripted", "tests.scripted"),
+    "traffic": ("tests.support.traffic", "tests.traffic"),
     "services": ("tests.support.services", "tests.services"),
 }
 
