@@ -170,7 +170,17 @@ def test_tasks_whose_metrics_have_no_common_scale_are_not_pooled(tmp_path):
         compare(tmp_path, tmp_path)
 
 
-@pytest.mark.parametrize("log", ["new/*_sums_*", "epochs/*", "errored-sample/*", "json/*"])
+@pytest.mark.parametrize(
+    "log",
+    [
+        "new/*_sums_*",
+        "epochs/*",
+        "errored-sample/*",
+        "json/*",
+        "score-on-error/*.eval",
+        "score-on-error/*.json",
+    ],
+)
 @pytest.mark.parametrize("metric", ["match", "graded", "marked", "words"])
 def test_inspects_means_are_its_own(log, metric):
     path = fixture(f"inspect/{log}")
@@ -185,6 +195,19 @@ def test_inspects_means_are_its_own(log, metric):
     result = compare(RUNS / "inspect/old", path, metric=metric)
     assert result.mean_candidate == pytest.approx(next(iter(reported.values()))["value"])
     assert result.failed == log.startswith("errored")
+
+
+def test_a_score_that_inspect_gave_despite_an_error_is_told_of(tmp_path):
+    log = "inspect/score-on-error/*.eval"
+    result = compare(RUNS / "inspect/old", fixture(log))
+    assert "In the candidate's log of sums, 1 of the scores" in str(result.notes)
+    assert compare(RUNS / "inspect/old", fixture(log), scorer="numeric").failed == 1
+    content = members(log)
+    del content["samples/2_epoch_1.json"]["scores"]["graded"]
+    path = archive_of(tmp_path / "b.eval", content)
+    assert compare(RUNS / "inspect/old", path, metric="graded").failed == 1
+    content["samples/2_epoch_1.json"]["invalidation"] = {"reason": "the sandbox was down"}
+    assert compare(RUNS / "inspect/old", archive_of(path, content)).failed == 1
 
 
 def test_inspects_folders_need_no_flags():

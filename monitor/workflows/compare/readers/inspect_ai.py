@@ -56,19 +56,24 @@ class InspectReader(Reader):
         return [log.source.path for log in self._logs]
 
     def records(self, wanted: Collection[int] | None = None) -> Iterator[Record]:
-        positions = count()
+        positions, side = count(), self.request.side
         for log in self._logs:
             if (metric := self._metric(log)) is None:
                 continue
-            seen = set()
+            seen, despite_errors = set(), 0
             for sample in self._samples(log):
                 record = self._record(next(positions), log, sample, metric)
                 seen.add(record.id)
+                despite_errors += bool(sample.get("error")) and not math.isnan(record.score or 0)
                 yield record
             if not seen:
                 raise _no_scores(log)
+            if despite_errors:
+                self.note(
+                    f"In the {side}'s log of {log.task}, {despite_errors:,} of the scores came "
+                    "from samples that ended in an error. They count, as they do in Inspect."
+                )
             if log.status != "success":
-                side = self.request.side
                 self.note(f"The {side}'s log of {log.task} has the status {log.status}.")
                 planned = sequence(mapping(log.about.get("dataset")).get("sample_ids"))
                 for id in () if self.request.id else sorted(set(map(id_of, planned)) - seen):
@@ -123,7 +128,8 @@ class InspectReader(Reader):
     ) -> Record:
         place = f"{log.source.path}: sample {one_line(text_of(sample.get('id')), 60)}"
         score = 0.0
-        if sample.get("error") or sample.get("invalidation"):
+        # A sample with an error may have scores, as under `score_on_error`, and those count.
+        if sample.get("invalidation") or (sample.get("error") and not metric):
             score = math.nan
         elif metric:
             scores = mapping(sample.get("scores")).items()
