@@ -92,3 +92,12 @@ def test_lm_evals_perplexity_rises_when_its_log_likelihoods_fall(tmp_path):
     assert compare(old, new, range=(0, 4), **guard).verdict == "shift"
     with pytest.raises(InputError, match=r"(?s)outside the range.*log of the perplexity"):
         compare(old, new, range=(-4, 0), **guard)
+
+
+@pytest.mark.parametrize("metric", ["word_perplexity", "byte_perplexity", "bits_per_byte"])
+def test_lm_evals_log_likelihoods_with_their_lengths_are_not_taken_for_scores(tmp_path, metric):
+    row = {"doc_id": 0, "resps": [], "metrics": [metric], metric: [-31.5, 12]}
+    (path := tmp_path / "run.jsonl").write_text(json.dumps(row))
+    for given in (None, metric):
+        with pytest.raises(InputError, match=f"'{metric}' is not one number for each item"):
+            compare(path, path, metric=given)
