@@ -28,6 +28,11 @@ class ReadRequest:
     decimal: str | None = None
     replies: bool = False
 
+    @property
+    def value_column(self) -> str:
+        """Return the column that a bare score or a bare reply is put in."""
+        return self.columns.get("reply", "reply") if self.replies else self.metric or "score"
+
 
 class Record(NamedTuple):
     """A `Record` is one result for one item.

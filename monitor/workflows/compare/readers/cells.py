@@ -108,6 +108,13 @@ def unwrapped(value: Any) -> Any:
     return next(iter(sequence(value)), value)
 
 
+def is_score(value: Any) -> bool:
+    """Return whether a value of JSON is a number, or a word that stands for one."""
+    if isinstance(value, str):
+        return value.strip().lower() in _WORDS
+    return isinstance(value, _NUMBER)
+
+
 def is_error(cell: Any) -> bool:
     """Return whether a cell of an `error` column reports an error."""
     return bool(cell) and str(cell).strip().lower() not in _NO_ERROR

@@ -9,6 +9,7 @@ from monitor.datasets.replies import PROMPT_FIELDS
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES
 from monitor.files.layout import Layout, Row, fold
+from monitor.workflows.compare.readers import evalplus
 from monitor.workflows.compare.readers.base import ReadRequest, listed
 from monitor.workflows.compare.readers.cells import TAG_COLUMNS
 
@@ -21,6 +22,7 @@ USUAL = {
     "score": (
         *("score", "correct", "is_correct", "passed", "pass", "success"),
         *("acc", "accuracy", "exact_match", "reward"),
+        *evalplus.METRICS,
     ),
     "reply": ("reply", "response", "output", "completion", "prediction"),
     "prompt": ("prompt", "question", "input"),

@@ -14,6 +14,7 @@ from monitor.files.formats.detect import binary_format
 from monitor.files.json import first_value, objects_by_line
 from monitor.files.source import FileSource
 from monitor.workflows.compare.readers import (
+    documents,
     eval_archive,
     inspect_ai,
     lm_eval,
@@ -21,8 +22,8 @@ from monitor.workflows.compare.readers import (
     promptfoo_csv,
 )
 from monitor.workflows.compare.readers.base import Reader, ReadRequest
-from monitor.workflows.compare.readers.cells import mapping, sequence, unwrapped
-from monitor.workflows.compare.readers.plain import PlainReader
+from monitor.workflows.compare.readers.cells import mapping, unwrapped
+from monitor.workflows.compare.readers.plain import PlainReader, numbered
 
 MAX_FILES = 100_000
 
@@ -51,15 +52,14 @@ def open_path(source: FileSource, request: ReadRequest, *, shared: bool) -> Read
     if first is None and (header := promptfoo_csv.header_in(source, encoding)):
         read = partial(promptfoo_csv.results_in, source, encoding, *header)
         return promptfoo.PromptfooReader(name, read, request)
-    rows = _wrapped_rows(first) if whole and source.suffix != ".jsonl" else None
+    is_document = whole and isinstance(first, dict) and source.suffix != ".jsonl"
+    rows = documents.rows_in(source, first, request) if is_document else None
     return PlainReader(name, rows or source, request, by_position=shared)
 
 
 def open_values(values: Mapping[Any, Any] | Iterable[Any], request: ReadRequest) -> Reader:
     """Return the reader of scores, replies or rows that are given by id or in a sequence."""
-    name, column = f"the {request.side}", request.metric or "score"
-    if request.replies:
-        column = request.columns.get("reply", "reply")
+    name, column = f"the {request.side}", request.value_column
 
     def row(value: Any) -> dict[str, Any]:
         if isinstance(value, Mapping):
@@ -77,7 +77,7 @@ def open_values(values: Mapping[Any, Any] | Iterable[Any], request: ReadRequest)
         raise InputError(f"{name}: must be a path, a mapping of id to score, or a sequence")
     if not rows:
         raise InputError(f"{name}: is empty; add items")
-    return PlainReader(name, rows, request, by_position=True)
+    return PlainReader(name, numbered(name, rows), request, by_position=True)
 
 
 def _builtin_value(value: Any) -> Any:
@@ -134,12 +134,6 @@ def _archived_log(source: FileSource) -> inspect_ai.InspectLog | None:
     if source.start.startswith(b"PK\x03\x04") and (header := eval_archive.header_of(source)):
         return inspect_ai.InspectLog(source, header, is_archive=True)
     return None
-
-
-def _wrapped_rows(value: Any) -> list[Any] | None:
-    """Return the rows of an object that has them in its only list of objects, beside settings."""
-    lists = [rows for rows in map(sequence, mapping(value).values()) if mapping(unwrapped(rows))]
-    return lists[0] if len(lists) == 1 else None
 
 
 def _placed(name: str, results: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:

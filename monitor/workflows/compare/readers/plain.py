@@ -25,6 +25,11 @@ from monitor.workflows.compare.readers.columns import Columns, find_columns
 _NO_REPLY = ("lost", TIE, UNPAIRED)
 _RARE_FIELDS = frozenset(("error", "finish", "drawn_from", "model"))
 _MAX_MODELS = 1000
+PlacedRows = list[tuple[str, Any]]
+
+
+def numbered(name: str, rows: list[Any]) -> PlacedRows:
+    return [(f"{name}: item {number}", row) for number, row in enumerate(rows, 1)]
 
 
 class PlainReader(Reader):
@@ -33,7 +38,7 @@ class PlainReader(Reader):
     tool = "rows"
 
     def __init__(
-        self, name: str, rows: FileSource | list[Any], request: ReadRequest, *, by_position: bool
+        self, name: str, rows: FileSource | PlacedRows, request: ReadRequest, *, by_position: bool
     ) -> None:
         super().__init__(name, request)
         self._source, self._by_position = rows, by_position
@@ -152,8 +157,7 @@ class PlainReader(Reader):
     def _as_written(self, layout: Layout) -> Iterator[Row]:
         if isinstance(self._source, FileSource):
             return rows_as_written(self._source, layout)
-        rows = enumerate(self._source, 1)
-        return (object_row(f"{self.name}: item {number}", row, layout) for number, row in rows)
+        return (object_row(place, row, layout) for place, row in self._source)
 
 
 def _failure(row: Row) -> Failure | None:
