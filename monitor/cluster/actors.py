@@ -1,11 +1,14 @@
 """These Ray actors run on the cluster's nodes."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
+
+import ray
 
 from monitor.config import fields
 from monitor.endpoints.http import limits
@@ -75,6 +78,9 @@ class Worker:
     """A worker serves many policies at once, and keeps their models loaded."""
 
     def __init__(self) -> None:
+        # Newer Ray shows all of a node's GPUs to an actor that was given none, so `device: auto`
+        # would take someone else's. The processes of the user's code inherit this setting.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
         self._rates = Rates()
         self._policies: dict[str, _OpenPolicy] = {}
         self._started = False

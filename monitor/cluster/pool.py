@@ -37,7 +37,7 @@ def connect(address: str) -> None:
     except Exception as error:  # Each way to connect raises different errors.
         raise WorkError(
             f"--ray {address}: cannot connect ({one_line(str(error))}); start the cluster, and "
-            "join this machine to it with `ray start --address HOST:6379 --num-cpus 0`"
+            "join this machine to it with `ray start --address HOST:6379 --num-cpus 0 --num-gpus 0`"
         ) from None
 
 

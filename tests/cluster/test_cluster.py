@@ -44,6 +44,8 @@ def test_a_cluster_equals_one_process_through_every_kill(tmp_path):
         assert wait_for(lambda: stage.leader.policy("vendor")["behaviors"][0]["group"]) == "t3"
         assert stage.leader.policy("vendor")["follow_up"]["pairs"]
         assert stage.leader.verdict("agent") == "pass"
+        # Each process of the scorer has seen its worker's GPU, or none.
+        assert set((tmp_path / "places").read_text().split()) <= {"'0'", "''"}
         found, expected = stage.results()
         stage.leader.process.terminate()
         assert stage.leader.process.wait(30) == 0
