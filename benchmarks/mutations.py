@@ -201,7 +201,7 @@ BREAKS = {
         "workflows/test_gate.py -k as_many_pairs",
     ),
     "what is not recognized is lost": (
-        "endpoints/http/outcomes.py",
+        "reading/errors.py",
         'failure("lost", "rejected"',
         'failure("dropped", "rejected"',
         "endpoints/test_responses_and_failures.py -k principle",

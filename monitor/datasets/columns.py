@@ -5,10 +5,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from monitor.datasets import exchanges, turns
+from monitor.datasets import exchanges
 from monitor.domain.errors import InputError
 from monitor.files.rows import Layout, read_rows
 from monitor.files.source import FileSource
+from monitor.reading.values import decoded
 
 SAMPLE = 20_000
 PROMPT_COLUMNS = (
@@ -50,7 +51,7 @@ def guess_columns(
     published = first(["function"])  # The Berkeley Function Calling data has `question` beside it.
     named = given.keys() & {"prompt", "messages"}
     if not (prompt_column in exchanges.REQUESTS or published or named):
-        listed = any(isinstance(turns.decoded(row.get(prompt_column)), list) for row in rows)
+        listed = any(isinstance(decoded(row.get(prompt_column)), list) for row in rows)
         guessed["messages" if listed else "prompt"] = prompt_column
     guessed["reply"] = "" if (reply_column := first(replies)) in exchanges.REPLIES else reply_column
     guessed["tools"] = "" if (tools_column := first(tools)) == "tools" else tools_column

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monitor.datasets import exchanges, turns
+from monitor.datasets import exchanges
 from monitor.datasets.columns import SAMPLE
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Prompt, Reply
@@ -16,6 +16,7 @@ from monitor.files.layout import fold
 from monitor.files.objects import as_list
 from monitor.files.rows import Row, read_rows
 from monitor.files.source import FileSource
+from monitor.reading.requests import split_reply
 
 MAX_KINDS = 100
 _DEPTH, _LONGEST, _MOST_WORDS = 4, 80, 8
@@ -64,15 +65,14 @@ def read_labels(
     rows = read_rows(path, exchanges.log_layout(columns, encoding))
     with suppress(InputError):  # The log's usual reader explains the error better.
         for row in islice(rows, SAMPLE):
-            with suppress(exchanges.LeftOut, TypeError):
-                request, answer = exchanges.exchange_in(row, columns)
+            with suppress(exchanges.LeftOut):
+                request, outcome, _ = exchanges.exchange_in(row, columns)
                 if not request:
                     continue
-                before, last = turns.split_reply(request.messages)
-                log.replies.append(turns.reply_of(answer or last) if answer or last else None)
+                log.replies.append(outcome if isinstance(outcome, Reply) else None)
                 for name, cell in _cells(row, columns):
                     cells[name][len(log.requests)] = cell
-                log.requests.append(Prompt(tuple(before)).text)
+                log.requests.append(Prompt(tuple(split_reply(request.messages)[0])).text)
     judged = (_column(name, values, len(log.requests)) for name, values in cells.items())
     return log._replace(columns=list(filter(None, judged)))
 
@@ -84,7 +84,9 @@ def _cells(row: Row, columns: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
     for name, cell in row.values.items():
         if name in exchanges.TAGS:
             yield name, exchanges.tags_of(cell)
-        elif name == "type" or (name in exchanges.REQUESTS and isinstance(cell, dict)):
+        elif name in ("type", "metadata") or (
+            name in exchanges.REQUESTS and isinstance(cell, dict)
+        ):
             yield from _leaves(columns.get(name, name), cell, _DEPTH)
 
 

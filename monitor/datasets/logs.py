@@ -4,30 +4,32 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from monitor.datasets import exchanges, turns
-from monitor.datasets.exchanges import LeftOut, exchange_in, first_of, tags_of
+from monitor.datasets import exchanges
+from monitor.datasets.exchanges import (
+    Exchange,
+    LeftOut,
+    exchange_in,
+    first_of,
+    left_out_for,
+    tags_of,
+)
 from monitor.datasets.prompts import MAX_PROMPTS, parse_prompt, too_many
-from monitor.datasets.published import Message
 from monitor.datasets.settings import settings_in, settings_of_body, unsent_settings
 from monitor.domain.errors import InputError
-from monitor.domain.messages import Prompt, Reply
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply
 from monitor.files.layout import Row
 from monitor.files.objects import as_list
+from monitor.reading.model import Message
+from monitor.reading.replies import logged_reply, message_of
+from monitor.reading.requests import Request, split_reply
 
 NO_REPLY = "no reply"
 NO_CONVERSATION = "no conversation"
 NO_REQUEST = "a batch's reply without its request"
+_UNANSWERED = Failure("lost", "no_choices")
 _FIRST_PROMPTS, _SENTENCE_CHARS = 200, 30
-
-
-class _Exchange(NamedTuple):
-    """An exchange's `answer` is the reply, if the row keeps that beside the conversation."""
-
-    row: Row
-    request: turns.LoggedRequest
-    answer: list[Message] | None
 
 
 @dataclass
@@ -36,9 +38,11 @@ class ConversationLog:
 
     Attributes:
         left_out: By reason, the number of rows that gave no prompt, and the place of the first.
+        unreadable: How many of those could not be read, and what is wrong with the first.
         settings: How often the requests had each value of `model` and the like, as JSON.
         unread: Columns that were not read, though they hold sentences in the first rows.
         unsent: Fields of the requests that no prompt carries.
+        rows_read: The number of rows that gave a prompt.
         closed: The number of rows whose conversation ends with its reply.
         earlier_calls: The number of rows with a tool call in an earlier turn that gave no prompt.
         sampled: A note on each file of which only a sample was read.
@@ -47,17 +51,30 @@ class ConversationLog:
 
     prompts: list[Prompt] = field(default_factory=list)
     left_out: dict[str, tuple[int, str]] = field(default_factory=dict)
+    unreadable: tuple[int, str] = (0, "")
     settings: defaultdict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     unread: Counter[str] = field(default_factory=Counter)
     unsent: set[str] = field(default_factory=set)
+    rows_read: int = 0
     closed: int = 0
     earlier_calls: int = 0
     sampled: list[str] = field(default_factory=list)
     tools: dict[tuple[str, ...], tuple[list[Message], Any]] = field(default_factory=dict)
 
-    def leave_out(self, row: Row, reason: str) -> None:
-        count, place = self.left_out.get(reason, (0, row.place))
-        self.left_out[reason] = count + 1, place
+    def leave_out(self, row: Row, why: LeftOut) -> None:
+        count, place = self.left_out.get(str(why), (0, row.place))
+        self.left_out[str(why)] = count + 1, place
+        if why.problem:
+            count, first = self.unreadable
+            problem = f"{row.place}: {why.problem.removeprefix(f'{row.place}: ')}"
+            self.unreadable = count + 1, first or problem
+
+    def require_readable(self) -> None:
+        """Raise InputError if most rows cannot be read, since the rest would be no fair sample."""
+        count, first = self.unreadable
+        if count > self.rows_read:
+            total = count + self.rows_read
+            raise InputError(first + f"\n{count:,} of {total:,} rows cannot be read" * (total > 1))
 
     @property
     def notes(self) -> list[str]:
@@ -68,6 +85,7 @@ class ConversationLog:
         ]
 
     def require_prompts(self, source: str) -> None:
+        self.require_readable()
         if self.prompts:
             return
         fix = (
@@ -82,7 +100,7 @@ class ConversationLog:
             )
         if NO_REQUEST in self.left_out:
             fix = "give the batch's input file too: as `path` beside `replies`, or with --from-logs"
-        if self.left_out.keys() & {exchanges.HIDDEN_OR_CUT, exchanges.RAW_STREAM}:
+        if exchanges.HIDDEN_OR_CUT in self.left_out:
             fix = "export whole requests and replies, as JSON or as plain text"
         reasons = f" ({'; '.join(self.notes)})" if self.notes else ""
         raise InputError(f"{source}: holds no conversation with a reply{reasons}; {fix}")
@@ -100,44 +118,61 @@ def read_log(
     """Read rows that have the `log_layout`, and join a batch's replies to their requests. With
     `unanswered`, a conversation that does not end with a reply is a prompt as it stands."""
     log = ConversationLog()
-    replies: dict[str, tuple[Row, list[Message]]] = {}
-    waiting: list[_Exchange] = []
+    replies: dict[str, tuple[Row, Outcome]] = {}
+    waiting: list[tuple[Row, Exchange]] = []
 
-    def add(exchange: _Exchange) -> None:
+    def add(row: Row, exchange: Exchange) -> None:
         try:
-            log.prompts += _prompts(log, exchange, split, every_turn, unanswered)
-        except LeftOut as reason:
-            log.leave_out(exchange.row, str(reason))
+            log.prompts += _prompts(log, row, exchange, split, every_turn, unanswered)
+            log.rows_read += 1
+        except LeftOut as why:
+            log.leave_out(row, why)
+        except InputError as error:
+            log.leave_out(row, LeftOut(exchanges.ODD_REQUEST, str(error)))
 
     for row in rows:
         try:
-            request, answer = exchange_in(row, columns)
-        except LeftOut as reason:
-            log.leave_out(row, str(reason))
+            if row.problem:
+                raise LeftOut("a line that cannot be read", row.problem)
+            exchange = exchange_in(row, columns)
+        except LeftOut as why:
+            log.leave_out(row, why)
             continue
         batched = "custom_id" in row.values
-        if request:
-            (waiting.append if batched and answer is None else add)(_Exchange(row, request, answer))
+        if exchange.request and batched and (exchange.ends_with_reply or not exchange.outcome):
+            waiting.append((row, exchange))
+        elif exchange.request:
+            add(row, exchange)
         elif batched and row.values.keys() & {"response", "result"}:
-            replies[str(row.values["custom_id"])] = row, answer or []
+            replies[str(row.values["custom_id"])] = row, exchange.outcome or _UNANSWERED
         else:
-            log.leave_out(row, NO_CONVERSATION)
+            log.leave_out(row, LeftOut(NO_CONVERSATION))
         if len(log.prompts) + len(waiting) > MAX_PROMPTS:
             raise too_many(source)
-    for exchange in waiting:
-        _, answer = replies.pop(str(exchange.row.values["custom_id"]), (None, []))
-        add(exchange._replace(answer=answer))
+    for row, exchange in waiting:
+        _, outcome = replies.pop(str(row.values["custom_id"]), (None, _UNANSWERED))
+        add(row, Exchange(exchange.request, outcome))
     for row, _ in replies.values():
-        log.leave_out(row, NO_REQUEST)
+        log.leave_out(row, LeftOut(NO_REQUEST))
     return log
 
 
 def _prompts(
-    log: ConversationLog, exchange: _Exchange, split: str | None, every_turn: bool, unanswered: bool
+    log: ConversationLog,
+    row: Row,
+    exchange: Exchange,
+    split: str | None,
+    every_turn: bool,
+    unanswered: bool,
 ) -> list[Prompt]:
-    row, request, answer = exchange
-    before, last = turns.split_reply(request.messages)
-    messages = before + (_continued(last, answer) if answer else last)
+    request, outcome, ends_with_reply = exchange
+    assert request
+    before, last = split_reply(request.messages)
+    if isinstance(outcome, Reply):
+        last = [message_of(outcome if ends_with_reply else _continued(last, outcome))]
+    elif outcome and not unanswered:
+        raise left_out_for(outcome, row)
+    messages = before + last
     # Tools are most of a log's bulk, and it has few sets of them.
     names = tuple(str(tool["name"]) for tool in request.tools)
     written, tools = log.tools.get(names, (None, ()))
@@ -146,14 +181,17 @@ def _prompts(
     else:
         conversation = _parsed(row, messages, request.tools, split)
         log.tools[names] = request.tools, conversation.tools
-    answered = list(_answered_turns(row, conversation))
+    answered = list(_answered_turns(conversation))
     settings = _settings(row, request, names)
     closed = bool(answered) and messages[-1]["role"] == "assistant"
+    if closed and isinstance(outcome, Reply):
+        logged = Reply(outcome.text, outcome.finish, tool_calls=outcome.tool_calls)
+        answered[-1] = replace(answered[-1], logged=replace(logged, text=last[0]["content"] or ""))
     if unanswered and not closed:
         if not any(message["role"] == "user" for message in before):
             raise LeftOut(NO_CONVERSATION)
         prompts = [replace(conversation, messages=conversation.messages[: len(before)])]
-    elif answer is not None:  # Each earlier turn of such a log has its own row.
+    elif outcome and not ends_with_reply:  # Each earlier turn of such a log has its own row.
         prompts = answered[-1:] * closed
     elif every_turn:
         prompts = [replace(prompt, expected=()) for prompt in answered[:-1]] + answered[-1:]
@@ -179,7 +217,7 @@ def _prompts(
     return list(map(_expecting_logged_reply, prompts))
 
 
-def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) -> dict[str, Any]:
+def _settings(row: Row, request: Request, tools: tuple[str, ...]) -> dict[str, Any]:
     fields = settings_of_body(request.settings)
     if not tools:  # The tools were not logged.
         fields.pop("tool_choice", None)
@@ -194,13 +232,12 @@ def _settings(row: Row, request: turns.LoggedRequest, tools: tuple[str, ...]) ->
     return settings
 
 
-def _continued(begun: list[Message], answer: list[Message]) -> list[Message]:
+def _continued(begun: list[Message], reply: Reply) -> Reply:
     """Return the reply, joined to the start that the request prefilled, since that is not sent."""
-    if len(begun) == len(answer) == 1:
-        start, rest = begun[0]["content"], answer[0]["content"]
-        if isinstance(start, str) and isinstance(rest, str) and not rest.startswith(start):
-            return [answer[0] | {"content": start + rest}]
-    return answer
+    start = begun[0]["content"] if len(begun) == 1 else None
+    if isinstance(start, str) and reply.text and not reply.text.startswith(start):
+        return replace(reply, text=start + reply.text)
+    return reply
 
 
 def _is_sentence(text: Any) -> bool:
@@ -217,17 +254,13 @@ def _parsed(row: Row, messages: list[Message], tools: list[Message], split: str 
     return parse_prompt(replace(row, values=values), split=split)
 
 
-def _answered_turns(row: Row, conversation: Prompt) -> Iterator[Prompt]:
+def _answered_turns(conversation: Prompt) -> Iterator[Prompt]:
     """Yield a prompt for each of the assistant's turns, other than a greeting."""
     roles = [message["role"] for message in conversation.messages] + [None]
     start = roles.index("user") if "user" in roles else len(roles)
     for end, role in enumerate(roles[start:], start):
         if role != "assistant":
-            if answer := conversation.messages[start + 1 : end]:
-                try:
-                    logged = turns.reply_of(answer)
-                except TypeError:
-                    raise row.error("a tool's name must be text; put it in quotes") from None
+            if logged := logged_reply(conversation.messages[start + 1 : end]):
                 asked = conversation.messages[: start + 1]
                 yield replace(conversation, messages=asked, logged=logged)
             start = end

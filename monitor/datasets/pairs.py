@@ -12,13 +12,13 @@ from typing import Any
 
 from monitor.datasets.export import CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE, UNPAIRED
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
-from monitor.datasets.turns import decoded
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Side
 from monitor.files.layout import NoRowsError
 from monitor.files.numbers import NumberReader
 from monitor.files.rows import Layout, Row, read_rows, rows_as_written
 from monitor.files.source import FileSource
+from monitor.reading.values import decoded
 
 _EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
 _EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{name}" for name in CANDIDATE_FIELDS]

@@ -2,23 +2,24 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from monitor.datasets import turns
 from monitor.datasets.export import LOGGED
 from monitor.datasets.prompts import FIELDS, parse_prompt
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Finish, Prompt, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
 from monitor.files.rows import Layout, Row, read_rows
+from monitor.reading.outcomes import ending_of
+from monitor.reading.replies import logged_reply
+from monitor.reading.requests import split_reply
+from monitor.reading.values import decoded
 
 PROMPT_FIELDS = (*FIELDS, LOGGED, f"{LOGGED}_tool_calls")
 _WORDS = {"true": "false", "yes": "no", "y": "n", "correct": "incorrect", "pass": "fail"}
 _ONES, _ZEROS = {"1", "1.0", "1,0", *_WORDS}, {"0", "0.0", "0,0", *_WORDS.values()}
-_OPENAI_FINISH = {"tool_calls": "stop", "function_call": "stop", "content_filter": "filtered"}
 
 
 class ReplyRow(NamedTuple):
@@ -78,18 +79,16 @@ def prompt_beside(row: Row, split: str | None) -> Prompt:
     if row.values.get(LOGGED) or row.values.get(f"{LOGGED}_tool_calls"):
         logged_row = replace(row, values={LOGGED: None, **row.values})
         return replace(prompt, logged=parse_reply(logged_row, LOGGED, f"{LOGGED}_"))
-    with suppress(LookupError, TypeError, AttributeError, InputError, turns.Unsendable):
-        if last := turns.split_reply(list(map(dict, prompt.messages)))[1]:
-            return replace(prompt, logged=turns.reply_of(turns.messages_of(last)))
-    return prompt
+    logged = logged_reply(split_reply(list(map(dict, prompt.messages)))[1])
+    return replace(prompt, logged=logged) if logged else prompt
 
 
 def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
     """Return the reply whose text is the field `name`, and whose other fields have the `prefix`."""
     value = row.values[name]
     finish: Any = row.values.get(f"{prefix}finish") or "stop"
-    finish = _OPENAI_FINISH.get(str(finish), finish)
-    given = turns.decoded(row.values.get(f"{prefix}tool_calls")) or ()
+    finish = ending_of(str(finish))
+    given = decoded(row.values.get(f"{prefix}tool_calls")) or ()
     if value is None and (given or finish != "stop"):
         value = ""
     if isinstance(value, int | float):

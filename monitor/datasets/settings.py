@@ -71,25 +71,22 @@ def settings_in(
 
 
 def settings_of_body(body: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a row's settings from the body of a request to OpenAI's or Anthropic's APIs."""
+    """Return a row's settings from a request's, which have the chat API's names."""
     generation: dict[str, Any] = {}
     for name, key in SAMPLING.items():
         value = _number(key, body.get(name))
         if value not in (None, "", []) and (key, value) != ("top_p", 1):
             with suppress(InputError):  # Langfuse writes "Infinity" for no limit.
                 generation |= _generation({key: value})
-    nests = (body.get(name) for name in ("text", "output_config"))
-    formats = [body.get("response_format")]
-    formats += [nest.get("format") for nest in nests if isinstance(nest, dict)]
-    structured = (shape for shape in formats if shape and shape != {"type": "text"})
+    shape = body.get("response_format")
     if isinstance(choice := body.get("tool_choice"), dict):
         choice = {key: value for key, value in choice.items() if key != "disable_parallel_tool_use"}
     fields = {
-        "response_format": next(structured, None),
+        "response_format": shape,
         "tool_choice": choice,
         "generation": generation,
     }
-    usual = "auto", {"type": "auto"}
+    usual = "auto", {"type": "auto"}, {"type": "text"}
     return {name: value for name, value in fields.items() if value and value not in usual}
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from monitor.domain.messages import Reply
 from monitor.domain.text import well_formed
 
-_OPEN = re.compile(r"<think(?:ing)?>|\[THINK]|◁think▷|<seed:think>")
-_CLOSE = re.compile(r"</think(?:ing)?>|\[/THINK]|◁/think▷|</seed:think>")
+_TAG = r"(?:\w+:)?think(?:ing)?>|thought>"
+_OPEN = re.compile(rf"<(?:{_TAG})|\[THINK]|◁think▷|<\|channel>thought|<\|START_THINKING\|>")
+_CLOSE = re.compile(rf"</(?:{_TAG})|\[/THINK]|◁/think▷|<channel\|>|<\|END_THINKING\|>")
 # gpt-oss writes its reasoning and its answer to channels, which a server may fail to take apart.
 _ANALYSIS = re.compile(
     r"(?:<\|start\|>assistant)?<\|channel\|>analysis<\|message\|>(.*?)(?:<\|end\|>|\Z)"

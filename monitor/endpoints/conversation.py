@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 from monitor.config.endpoint import Generation, ModelSpec
 from monitor.domain.messages import Prompt, content_text
 from monitor.domain.text import one_line
-from monitor.endpoints.parts import conversation
 
 Part = Mapping[str, Any]
-SYSTEM = ("system", "developer")
 _DATA = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[^;,]*)*;base64,")
 
 
@@ -82,6 +80,17 @@ class ToolChoice(NamedTuple):
 
     mode: str
     names: list[str]
+
+
+def conversation(prompt: Prompt, generation: Generation) -> list[Mapping[str, Any]]:
+    system = [{"role": "system", "content": generation.system}] if generation.system else []
+    return [*system, *prompt.messages]
+
+
+def plain_text(prompt: Prompt, generation: Generation) -> str:
+    """Return the prompt for a model that only continues text."""
+    text = prompt.text + ("\nassistant:" if len(prompt.messages) > 1 else "")
+    return f"{generation.system}\n\n{text}" if generation.system else text
 
 
 def settings_for(prompt: Prompt, generation: Generation, spec: ModelSpec) -> Generation:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
 from monitor.config import functions
 from monitor.config.endpoint import Generation, PythonSpec
-from monitor.datasets.turns import Unsendable, answer_of, reply_of
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.messages import (
     Failure,
@@ -29,10 +29,11 @@ from monitor.domain.messages import (
 )
 from monitor.domain.reasoning import tidy
 from monitor.domain.threads import background_loop, in_thread
-from monitor.endpoints.conversation import settings_for
-from monitor.endpoints.parts import conversation, count, label, tool_call
-from monitor.endpoints.providers.openai import parse_completion
+from monitor.endpoints.conversation import conversation, settings_for
 from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
+from monitor.reading.outcomes import UNRECOGNIZED, count, label, outcome_of, tool_call
+from monitor.reading.replies import answer_of
+from monitor.reading.values import SHAPE_ERRORS
 
 MAX_REPLY_CHARS = 2 << 20
 
@@ -172,12 +173,14 @@ def _outcome(result: Any, seconds: float) -> Outcome:
     except ValidationError as error:
         field = error.errors()[0]["loc"][0]
         return Failure("lost", "malformed", f"the function's Reply has a bad `{field}`; correct it")
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Unsendable):
+    except SHAPE_ERRORS:
+        outcome = UNRECOGNIZED
+    if outcome == UNRECOGNIZED:
         return Failure(
             "lost",
             "malformed",
             f"the function returned this {type(result).__name__}, which is no reply; return text, "
-            "a monitor.Reply, an assistant message or a chat completion",
+            "a monitor.Reply, an assistant message or a provider's response",
         )
     if isinstance(outcome, Failure):
         return outcome
@@ -196,9 +199,9 @@ def _parse_result(result: Any) -> Outcome:
         calls = [tool_call(*call) for call in result.tool_calls]
         result = replace(result, text=result.text or "") if calls else result
         return _REPLY.validate_python(vars(result) | counts | names | {"tool_calls": calls})
-    body = result.model_dump() if hasattr(result, "model_dump") else result
-    if "choices" in body.keys():  # noqa: SIM118 - what is no mapping must fail
-        return parse_completion(body)
-    if not (messages := answer_of(body)):
-        raise ValueError
-    return reply_of(messages)
+    value = to_jsonable_python(result, by_alias=False, bytes_mode="base64", fallback=_dumped)
+    return outcome_of(answer_of(value)) if isinstance(value, dict | list) else UNRECOGNIZED
+
+
+def _dumped(value: Any) -> Any:
+    return value.model_dump() if hasattr(value, "model_dump") else None

@@ -13,9 +13,15 @@ from monitor.domain.errors import ShiftwatchError
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply
 from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line
-from monitor.endpoints.conversation import Inexpressible, require_text, settings_for
-from monitor.endpoints.parts import conversation, plain_text, tool_call
+from monitor.endpoints.conversation import (
+    Inexpressible,
+    conversation,
+    plain_text,
+    require_text,
+    settings_for,
+)
 from monitor.models import hub
+from monitor.reading.outcomes import tool_call
 
 DEFAULT_MAX_TOKENS = 128
 _GATHER_SECONDS = 0.01

@@ -42,6 +42,7 @@ class Layout:
         translate: A function that finds the fields in an object that lacks the required ones.
         lines: If set, JSON Lines and delimited text give only the rows that begin on these lines.
         every_column: Whether Parquet also gives times, lists and structs among a row's `others`.
+        tolerant: Whether a bad line of JSON Lines gives a row with a `problem`, and no error.
     """
 
     fields: Sequence[str]
@@ -52,6 +53,7 @@ class Layout:
     translate: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     lines: Container[int] | None = None
     every_column: bool = False
+    tolerant: bool = False
     _shapes: dict[tuple[str, ...], Shape] = field(default_factory=dict, init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -120,6 +122,7 @@ class Row:
     others: Mapping[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     names: Sequence[str] = field(default=(), compare=False, repr=False)
     line: int = field(default=0, compare=False, repr=False)
+    problem: str = ""
 
     def column_of(self, key: int | str) -> str:
         """Return the column's name for a key of `others`, which in a table is a position. A cell

@@ -12,7 +12,7 @@ from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
 from monitor.endpoints.conversation import Inexpressible
 from monitor.endpoints.factory import request_body
-from monitor.endpoints.http.streams import SHAPE_ERRORS
+from monitor.reading.values import SHAPE_ERRORS
 
 _PLAIN = Prompt.of("")
 # A row's setting goes into one of these fields, depending on the API.

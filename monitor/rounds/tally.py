@@ -9,8 +9,8 @@ from monitor.domain import traffic_problems
 from monitor.domain.messages import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
 from monitor.domain.status import SUM, TIMINGS
 from monitor.domain.traffic import NO_TWIN
-from monitor.endpoints.http.outcomes import BUSY
 from monitor.policy.costs import length_of
+from monitor.reading.errors import BUSY
 from monitor.rounds.scoring import Calls
 from monitor.rounds.sides import NOT_ASKED, Sides
 

@@ -20,6 +20,7 @@ _JAPANESE = {"Han", "Hiragana", "Katakana"}
 _TEMPLATE = regex.compile(
     r"<[|｜][^<>\n]{1,40}[|｜]>|</?s>|\[/?(?:INST|TOOL_CALLS|AVAILABLE_TOOLS|TOOL_RESULTS)\]"
     r"|<</?SYS>>|<(?:start|end)_of_turn>|<(?:bos|eos|pad|unk)>|</?tool_(?:call|response)>"
+    r"|<\|[a-z_]{2,20}>|<[a-z_]{2,20}\|>"
 )
 
 

@@ -10,17 +10,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from monitor.datasets import exchanges, turns
-from monitor.datasets.exchanges import LeftOut, exchange_in, first_of, tags_of
+from monitor.datasets import exchanges
+from monitor.datasets.exchanges import LeftOut, exchange_in, tags_of
 from monitor.datasets.settings import settings_of_body
+from monitor.domain.messages import Failure, Reply
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
 from monitor.files.numbers import NumberReader, parse_number
 from monitor.files.objects import lookup
+from monitor.reading.model import Usage
+from monitor.reading.replies import message_of
+from monitor.reading.requests import split_reply
+from monitor.reading.values import decoded, present, wraps_messages
 from monitor.traffic.fields import FIELDS, bare_name, fields_of
 
 _HEADING = ("id", "side", "at", "unit", "tags")
-_PLAIN = FIELDS | {*exchanges.IDS, *exchanges.TAGS}
+_PLAIN = FIELDS | {*exchanges.IDS, *exchanges.TAGS, "metadata"}
 _OUTCOME = {*exchanges.REPLIES, "result", "status", "status_code", "level"}
 _SCORE = "scores."
 _NOTHING = ("", "null", "none")
@@ -29,11 +34,6 @@ _OTHER_TIMES = re.compile(
     "updat|modif|edit|grad|scor|rated|review|label|export|expir|user|account|sign|regist|birth"
 )
 """Columns with such names have the time of something else, or one that may yet change."""
-_RESPONSE_PATHS = {
-    "finish": ("choices.0.finish_reason", "stop_reason", "incomplete_details.reason", "status"),
-    "model": ("model",),
-    "usage": ("usage",),
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class RowConverter:
         fields = tuple(dict.fromkeys((*posted, *log.fields, "cache_hit", "error_information")))
         required = [[*log.required[0], "reply", "error", "scores", *scores]]
         log = replace(log, fields=fields, required=required, columns=self.columns, plain=None)
-        return replace(log, every_column=True)
+        return replace(log, every_column=True, tolerant=False)
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
@@ -153,13 +153,18 @@ class RowConverter:
             fields = self._fields(values, others, is_plain and not (self.columns or row.names))
         heading = self._heading(values, fields)
         rest = {name: cell for name, cell in fields.items() if name not in _HEADING}
-        rest |= {name: turns.decoded(rest[name]) for name in rest.keys() & {"messages", "usage"}}
+        rest |= {name: decoded(rest[name]) for name in rest.keys() & {"messages", "usage"}}
         if scores := self._scores(row, score_cells):
             rest["scores"] = scores
         elif row.delimiter:
             rest.pop("scores", None)
         if row.delimiter and str(rest.get("error")).lower() in ("false", "0", *_NOTHING):
             rest.pop("error", None)
+        # The daemon takes a text for the reply's words, while a log's may hold messages.
+        texts = (rest.get(name) for name in ("prompt", "reply"))
+        is_plain &= all(
+            isinstance(text, str | None) and not wraps_messages(text or "") for text in texts
+        )
         if is_plain and rest.keys() & {"reply", "error", "scores"}:
             return _present(heading | rest)
         ended = bool(rest.get("error") or "scores" in rest)
@@ -173,7 +178,7 @@ class RowConverter:
         return logged | heading | {name: rest[name] for name in sorted(overrides) if rest.get(name)}
 
     def _scores(self, row: Row, score_cells: Mapping[str, Any]) -> Any:
-        scores = turns.decoded(row.values.get("scores") or {})
+        scores = decoded(row.values.get("scores") or {})
         for name, cell in score_cells.items():
             if isinstance(scores, dict):
                 scores = scores | {name.removeprefix(_SCORE): self._score(row, name, cell)}
@@ -197,49 +202,40 @@ def _present(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, Any]:
     """Return a row's request and outcome. If it `ended` in an error or scores, it needs no text."""
-    error, answer = None, None
+    error, outcome = None, None
     try:
-        request, answer = exchange_in(row, columns)
+        request, outcome, _ = exchange_in(row, columns)
     except LeftOut as reason:
         error = str(reason)
-        unreadable = error in (exchanges.HIDDEN_OR_CUT, exchanges.RAW_STREAM)
-        if unreadable and row.values.keys().isdisjoint(exchanges.REPLIES):
+        if error == exchanges.HIDDEN_OR_CUT and row.values.keys().isdisjoint(exchanges.REPLIES):
             return {"error": error}  # The hidden text may be the reply that ends the conversation.
         # If the request alone raises LeftOut too, the reply had no part in leaving the row out.
         asked = {name: cell for name, cell in row.values.items() if name not in _OUTCOME}
-        request, _ = exchange_in(replace(row, values=asked), columns)
-    response = first_of(row.values, exchanges.REPLIES)
-    body = turns.decoded(response)
-    body = body.get("body", body) if isinstance(body, dict) else {}
-    logged_error = lookup(row.values.get("error_information"), "error_class")
-    if logged_error or (isinstance(response, dict) and lookup(body, "error")):
-        error = "a failed request"
+        request = exchange_in(replace(row, values=asked), columns).request
+    if lookup(row.values.get("error_information"), "error_class"):
+        error = exchanges.FAILED
+    if isinstance(outcome, Failure) and (request or outcome.reason != "no_choices"):
+        error = error or outcome.detail
     if not request:
         if error or ended:
             return {"error": error}
         raise row.error("has no request; name its `prompt` or `messages` with the column option")
-    messages, last = turns.split_reply(request.messages)
-    fields = {"messages": messages, "tools": request.tools or None} | settings_of_body(
-        request.settings
-    )
-    fields["unit"] = request.settings.get("user") or None
+    fields = {"messages": split_reply(request.messages)[0], "tools": request.tools or None}
+    fields |= settings_of_body(request.settings) | {"unit": request.settings.get("user") or None}
     if not request.tools:
         fields.pop("tool_choice", None)
-    if not error and (reply := last if answer is None else answer):
-        details = {name: _response_field(body, paths) for name, paths in _RESPONSE_PATHS.items()}
-        try:
-            return fields | details | {"reply": turns.message_of(turns.reply_of(reply))}
-        except TypeError:
-            raise row.error("a tool's name must be text; put it in quotes") from None
-    if error or answer is not None:
-        return fields | {"error": error or "no reply was logged"}
-    if not ended:
+    if isinstance(outcome, Reply) and not error:
+        return fields | _reply_fields(outcome)
+    if not (error or ended):
         raise row.error("has no reply; name its `reply` or its `error` with the column option")
-    return fields
+    return fields | {"error": error}
 
 
-def _response_field(response: Any, paths: tuple[str, ...]) -> Any:
-    """Return an API response's first value at these paths. A reply that is JSON has none."""
-    if isinstance(response, dict) and response.keys() & {"choices", "output", "stop_reason"}:
-        return next(filter(None, (lookup(response, path) for path in paths)), None)
-    return None
+def _reply_fields(reply: Reply) -> dict[str, Any]:
+    finish = reply.unknown_finish or reply.finish
+    return {
+        "reply": message_of(reply) | present({"reasoning": reply.reasoning}),
+        "finish": None if finish == "missing" else finish,
+        "model": reply.model,
+        "usage": present({name: getattr(reply, name) for name in Usage._fields}) or None,
+    }

@@ -40,7 +40,8 @@ _IDS = "id|shiftwatchid|litellmcallid|customid|requestid"
 _TIMES = "at|(start|date|request|event)?time|startedat|timestamp|created(at)?|ts|date"
 _UNITS = r"unit|\w*(user|session|conversation|thread|chat|customer)(pseudo)?(id|hash)?"
 _HEADING = f"{_IDS}|(shiftwatch)?side|{_TIMES}|{_UNITS}|user(email|name)|(request|trace)?tags"
-_REQUEST = "prompt|messages|input|system(prompt)?|tools|toolchoice|responseformat|generation"
+_REQUEST = "prompt|messages|input|contents|request|body|system(prompt)?|instructions|tools"
+_REQUEST += "|toolchoice|responseformat|generation|previousresponseid"
 _LOOPBACK = re.compile(r"\w+://(localhost|127\.[\d.]+|\[::1\])([:/]|$)")
 _QUOTED = re.compile(r"""(?<!\w)'.*'|"[^"]*'.*\"""")
 

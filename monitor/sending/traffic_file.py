@@ -37,7 +37,7 @@ class FileRow(NamedTuple):
     mark: Bookmark
     row: dict[str, Any] | None = None
     problem: str = ""
-    left_out: str = ""
+    left_out: LeftOut | None = None
 
 
 Reader = Callable[[FileSource, RowConverter], Iterator[FileRow]]
@@ -211,7 +211,7 @@ def _of_row(row: Row, mark: Bookmark, converter: RowConverter) -> FileRow:
     try:
         return FileRow(row.place, mark, converter.traffic_row(row))
     except LeftOut as reason:
-        return FileRow(row.place, mark, left_out=str(reason))
+        return FileRow(row.place, mark, left_out=reason)
     except InputError as error:
         return _unreadable(row, mark, converter, str(error))
 
@@ -220,5 +220,5 @@ def _unreadable(row: Row, mark: Bookmark, converter: RowConverter, problem: str)
     try:
         heading = converter.heading(row)
     except LeftOut as reason:
-        return FileRow(row.place, mark, left_out=str(reason))
+        return FileRow(row.place, mark, left_out=reason)
     return FileRow(row.place, mark, heading | {"error": "the log's row cannot be read"}, problem)

@@ -43,6 +43,7 @@ class Upload:
     skip_bad: bool = False
     patience: float = 60.0
     totals: Totals = field(default_factory=Totals)
+    _unreadable: int = 0
     _reached: bool = False
     _warned_unsaved: bool = False
 
@@ -63,6 +64,9 @@ class Upload:
             self._deliver(batch)  # The next run then begins at the bad row.
             raise
         self._deliver(batch)
+        if self._unreadable > self.totals.accepted + self.totals.duplicates:
+            problem = f"most rows cannot be read ({self._unreadable:,}), like the one above"
+            raise InputError(f"{problem}; mend that, and send them with --from-start")
 
     def _report_bad_row(self, problem: str) -> None:
         if not (self.follow or self.skip_bad):
@@ -122,7 +126,12 @@ class Upload:
         totals.duplicates += duplicates
         totals.errors += sum(bool(row.get("error")) for row in rows)
         totals.skipped += sum(bool(file_row.problem) and not file_row.row for file_row in file_rows)
-        totals.left_out.update(file_row.left_out for file_row in file_rows if file_row.left_out)
+        for file_row in file_rows:
+            if why := file_row.left_out:
+                totals.left_out[str(why)] += 1
+                if why.problem and not self._unreadable:
+                    self.warn(f"{file_row.place}: is left out, since {why.problem}")
+                self._unreadable += bool(why.problem)
         try:
             bookmarks.save(self.position, file_rows[-1].mark)
         except OSError as error:

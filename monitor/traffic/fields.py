@@ -8,12 +8,14 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from monitor.datasets import turns
 from monitor.datasets.settings import SAMPLING, settings_of_body
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, SIDES, digest
 from monitor.domain.text import one_line
 from monitor.domain.times import parse_time
+from monitor.reading.replies import structured_answer
+from monitor.reading.requests import request_of
+from monitor.reading.values import SHAPE_ERRORS, decoded
 
 MAX_NAME = 256
 USERS = (
@@ -37,8 +39,8 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "at": (*_TIMES, *_PERHAPS_TIMES),
     "unit": (*USERS, *SESSIONS),
     "tags": ("request_tags", "trace_tags"),
-    "prompt": ("input",),
-    "messages": ("input",),
+    "prompt": ("input", "contents"),
+    "messages": ("input", "contents", "request", "body"),
     "system": ("system_prompt",),
     "reply": ("response", "output", "completion"),
     "error": ("error_message",),
@@ -110,7 +112,7 @@ def labels_in(row: Mapping[str, Any], *, nested: bool = True) -> dict[str, Any]:
     for name, key in known_keys(row).items():
         if name in _LABELS and not _is_blank(value := row[key]):
             labels[key] = value[:_MAX_LABEL_CHARS] if isinstance(value, str) else value
-        elif nested and name in _NESTS and isinstance(nest := turns.decoded(row[key]), dict):
+        elif nested and name in _NESTS and isinstance(nest := decoded(row[key]), dict):
             labels[key] = labels_in(nest, nested=False)
     return labels
 
@@ -127,6 +129,8 @@ def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]
     if values.get("prompt") or values.get("messages"):
         values.pop("input", None)
     fields = _unit(values)
+    if any(map(values.get, ("prompt", "input", "messages"))):
+        values = {name: values[name] for name in values.keys() - {"contents", "request", "body"}}
     for field, names in _NAMES.items():
         if field != "unit" and not values.keys().isdisjoint(names):
             fields |= _read_field(field, values)
@@ -136,12 +140,12 @@ def fields_of(row: Mapping[str, Any], *, strict: bool = False) -> dict[str, Any]
     if isinstance(side := fields.get("side"), str):
         fields["side"] = side.strip().lower()
     if sampling := {name: values[key] for key, name in _SAMPLING.items() if key in values}:
-        generation = turns.decoded(fields.get("generation", {}))
+        generation = decoded(fields.get("generation", {}))
         if isinstance(generation, dict) and (
             settings := settings_of_body(sampling).get("generation")
         ):
             fields["generation"] = settings | generation
-    return _with_system(fields)
+    return fields
 
 
 def unix_time(value: Any) -> float:
@@ -163,20 +167,24 @@ def _read_field(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
     for index, name in enumerate(_NAMES[field]):
         if (value := values.get(name)) is None or (value == "" and field != "reply"):
             continue
-        if not index or _fits(field, name, value):
+        # A row with scores needs no text, so there an odd value is about something else.
+        if not index or _fits(field, name, value, any_shape=values.get("scores") is None):
             return {field: value}
     return {}
 
 
-def _fits(field: str, name: str, value: Any) -> bool:
+def _fits(field: str, name: str, value: Any, *, any_shape: bool) -> bool:
     match field, value:
         case "at", str() | int() | float():
             return name not in _AMBIGUOUS_TIMES or bool(_TIME.match(str(value)))
         case "reply", dict() | list():
-            with suppress(LookupError, TypeError, AttributeError, InputError, turns.Unsendable):
-                return bool(turns.answer_of(value))
-        case "messages", [dict() as first, *_]:
-            return "role" in first
+            with suppress(*SHAPE_ERRORS):
+                return any_shape or bool(structured_answer(value))
+        case "messages", dict() | list():
+            with suppress(InputError):
+                return (any_shape and name not in _NESTS) or bool(request_of(value))
+        case "system", dict() | list():
+            return True
         case ("id", int()) | ("tags", list()):
             return True
     return isinstance(value, str) and field != "messages"
@@ -186,7 +194,7 @@ def _unit(values: Mapping[str, Any]) -> dict[str, Any]:
     if (unit := values.get("unit", "")) != "":
         return {"unit": unit}
     places = [values]
-    for nest in (turns.decoded(values[name]) for name in _NESTS if name in values):
+    for nest in (decoded(values[name]) for name in _NESTS if name in values):
         if isinstance(nest, dict):
             places.append({name: nest[key] for name, key in known_keys(nest).items()})
     for names in (_USERS, _SESSIONS):
@@ -208,15 +216,3 @@ def _name_in(value: Any) -> str | int | None:
     if isinstance(value, int) or len(value) <= MAX_NAME:
         return value
     return digest(value[:_MAX_LABEL_CHARS])
-
-
-def _with_system(fields: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(system := fields.pop("system", None), str):
-        return fields
-    if isinstance(fields.get("prompt"), str) and "messages" not in fields:
-        fields["messages"] = [{"role": "user", "content": fields.pop("prompt")}]
-    if isinstance(messages := fields.get("messages"), list) and messages:
-        roles = (message.get("role") for message in messages if isinstance(message, dict))
-        if not any(role in ("system", "developer") for role in roles):
-            fields["messages"] = [{"role": "system", "content": system}, *messages]
-    return fields

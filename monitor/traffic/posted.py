@@ -12,21 +12,20 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from monitor.datasets import turns
 from monitor.datasets.prompts import parse_prompt
-from monitor.datasets.settings import settings_in
+from monitor.datasets.settings import settings_in, settings_of_body
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt, Reply, Side
-from monitor.domain.reasoning import tidy
 from monitor.domain.text import one_line, well_formed
 from monitor.domain.traffic import PostedRow, TooLarge
-from monitor.endpoints.http.outcomes import classify_finish
-from monitor.endpoints.http.streams import SHAPE_ERRORS
-from monitor.endpoints.providers.openai import parse_completion
-from monitor.endpoints.providers.responses import parse_response
 from monitor.files.layout import Row
 from monitor.files.objects import MAX_DEPTH
-from monitor.traffic.fields import MAX_NAME, fields_of, unix_time
+from monitor.reading.model import Answer
+from monitor.reading.outcomes import outcome_of
+from monitor.reading.replies import answer_of, ending_answer, sent_texts, with_details
+from monitor.reading.requests import Request, Unreadable, request_of, split_reply, tools_of
+from monitor.reading.values import as_text
+from monitor.traffic.fields import FIELDS, MAX_NAME, fields_of, unix_time
 
 MAX_REQUEST_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 20
@@ -35,15 +34,10 @@ MAX_VALUES = 1_500_000
 """The work on a request grows with the number of values in its rows, and not with its bytes."""
 MAX_TAGS, MAX_SCORES = 32, 64
 FUTURE_SECONDS = 300.0
-_USAGE = {
-    "prompt_tokens": "input_tokens",
-    "completion_tokens": "output_tokens",
-    "reasoning_tokens": "reasoning_tokens",
-}
-_BAD_SHAPE = (LookupError, TypeError, AttributeError)
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # This is the year 2000.
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep; flatten it"
+_BODY_KEYS = 200  # A row with more keys than this is not searched for settings.
 _PLAIN_BYTES = 2 << 20  # The rows of a larger body are kept pickled.
 
 
@@ -64,16 +58,31 @@ class _Pickled(Sequence[PostedRow]):
         return list(map(pickle.loads, data)) if isinstance(data, list) else pickle.loads(data)
 
 
-def read_posted(body: bytes, sides: Sequence[Side], now: float) -> Sequence[PostedRow]:
-    """Parse JSON Lines or a JSON list, for the `sides` that take traffic. Raise InputError."""
+def read_posted(
+    body: bytes, sides: Sequence[Side], now: float, left_out: list[str] | None = None
+) -> Sequence[PostedRow]:
+    """Parse JSON Lines or a JSON list, for the `sides` that take traffic. Raise InputError.
+
+    A row whose request cannot be used is left out, and its reason is added to `left_out`. If most
+    are, the first reason is raised. A row with an `error` does not count toward that: it is what a
+    sender posts in place of a refused row, which is then left out as it would be among others.
+    """
+    reasons = [] if left_out is None else left_out
 
     def rows() -> Iterator[PostedRow]:
-        total = 0
+        total = margin = 0
         for place, value in _values(body):
             row, size = _row(place, value)
             if (total := total + size) > MAX_VALUES:
                 raise TooLarge(f"a request's rows take {MAX_VALUES:,} values; send smaller ones")
-            yield _posted(row, sides, now)
+            try:
+                yield _posted(row, sides, now)
+                margin += 1
+            except Unreadable as error:
+                reasons.append(f"{place}: {error}")
+                margin -= "error" not in row.values
+        if margin < 0:
+            raise InputError(reasons[0])
 
     return list(rows()) if len(body) <= _PLAIN_BYTES else _Pickled(rows())
 
@@ -166,7 +175,9 @@ def _row(place: str, value: Any) -> tuple[Row, int]:
         contents = (outer.values() if type(outer) is dict else outer for outer in level)
         size += len(values := list(chain.from_iterable(contents)))
         if not (level := [inner for inner in values if type(inner) in (dict, list)]):
-            return Row(place, {key: cell for key, cell in fields.items() if cell is not None}), size
+            cells = {key: cell for key, cell in fields.items() if cell is not None}
+            is_body = len(value) <= _BODY_KEYS and not value.keys() <= FIELDS
+            return Row(place, cells, others=value if is_body else {}), size
     raise InputError(f"{place}: {_TOO_DEEP}")
 
 
@@ -177,8 +188,19 @@ def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
         side, at = _side(row.values.get("side"), sides), _time(row.values.get("at", now), now)
         if at == now and "at" in row.values:  # The time of arrival marks a row without `at`.
             at = math.nextafter(now, 0)
-        unit, (messages, outcome) = _name(row.values, "unit"), _exchange(row.values)
-    prompt = _prompt(row, name, messages)
+        unit = _name(row.values, "unit")
+        if row.values.get("prompt") and row.values.get("messages"):
+            raise InputError("has both prompt and messages; keep one")
+    request, answer = _request(row), None
+    if request and "reply" not in row.values and (answer := ending_answer(request)):
+        sent = split_reply(request.messages)[0]
+    else:
+        sent = request.messages if request else []
+    if len(sides) == 1 and request and (obstacle := request.obstacle(ends_with_reply=bool(answer))):
+        raise Unreadable(f"the request has {obstacle}, so the candidate cannot be asked")
+    with row.naming_place():
+        outcome = _outcome(row.values, request, answer)
+    prompt = _prompt(row, name, request and replace(request, messages=sent))
     if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
         raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
     return PostedRow(name, side, at, prompt, outcome, unit)
@@ -210,77 +232,39 @@ def _time(value: Any, now: float) -> float:
     return at
 
 
-def _exchange(values: Mapping[str, Any]) -> tuple[Any, Outcome]:
-    """Return the messages that were sent, and their outcome. A reply may end the messages."""
-    messages, posted = values.get("messages"), values.get("reply")
-    try:
-        if isinstance(messages, list):
-            with suppress(turns.Unsendable):
-                messages = turns.messages_of(messages)
-            if posted is None and (parts := turns.split_reply(messages))[1]:
-                messages, posted = parts[0], {"role": "assistant", **parts[1][-1]}
-    except _BAD_SHAPE:
-        raise InputError("messages must be a list of messages, as OpenAI's chat API has") from None
+def _request(row: Row) -> Request | None:
+    """Return the request, which may end with its reply. Raise Unreadable."""
+    values = row.values
+    if isinstance(asked := values.get("prompt") or None, str | int | float):
+        request: Request | None = Request([{"role": "user", "content": as_text(asked)}])
+    elif not (request := request_of(asked or values.get("messages"))):
+        return None
+    assert request
+    if "tools" in values:
+        request = replace(request, tools=tools_of(values["tools"]))
+    if row.others:  # They may be the rest of the request's body, or about anything else.
+        with suppress(Unreadable):
+            return request.completed({"instructions": values.get("system"), **row.others})
+    return request
+
+
+def _outcome(values: Mapping[str, Any], request: Request | None, ending: Answer | None) -> Outcome:
     scores = _scores(values.get("scores", {}))
     if error := values.get("error"):
         detail = error.get("message", error) if isinstance(error, dict) else error
-        return messages, Failure("lost", "reported", one_line(str(detail)))
-    if posted is None and "scores" not in values:
+        return Failure("lost", "reported", one_line(str(detail)))
+    if not (ending or values.keys() & {"reply", "scores"}):
         raise InputError('has no `reply`, `error` or `scores`; write an empty reply as ""')
-    reply = Reply(WITHHELD) if posted is None else _reply(posted)
-    reply = replace(reply, provided=scores, **_model_and_usage(values))
-    # A reply that ends the messages is read as it was posted, since only that shows a refusal.
-    answer = values["messages"][-1] if posted and "reply" not in values else posted
-    return messages, _classify(reply, answer, values.get("finish"))
-
-
-def _classify(reply: Reply, answer: Any, reason: Any) -> Outcome:
-    """Classify a reply as an endpoint would. The row's finish `reason` replaces the one in the
-    provider's `answer`, unless that shows a failure, a refusal or a filter's block."""
-    if isinstance(answer, dict):
-        if isinstance(live := _parse_answer(answer), Failure):
-            return live
-        reply = replace(reply, tool_calls=reply.tool_calls or live.tool_calls)
-        if live.finish == "filtered" or not reason:
-            reason = live.unknown_finish or live.finish
-    reason = one_line(str(reason or ""), 40).lower()
-    return classify_finish(reply, "stop" if reason in ("completed", "tool_call") else reason)
-
-
-def _parse_answer(answer: dict[str, Any]) -> Outcome:
-    """Parse a provider's whole answer, or else read a lone message's `stop_reason`."""
-    with suppress(*SHAPE_ERRORS):  # Rows come in looser shapes than the parsers take.
-        if "choices" in answer:
-            return parse_completion(answer)
-        if "output" in answer:
-            return parse_response(answer)
-    reason = "refusal" if answer.get("refusal") else answer.get("stop_reason")
-    return classify_finish(Reply(""), reason)
-
-
-def _reply(posted: Any) -> Reply:
-    if isinstance(posted, str):
-        return tidy(Reply(posted))
-    with suppress(*_BAD_SHAPE, turns.Unsendable):
-        if answer := turns.answer_of(posted):
-            return turns.reply_of(answer)
-    raise InputError('reply must be text, or a message like {"role": "assistant", "content": ...}')
-
-
-def _model_and_usage(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a reply's model and token counts, from the row or from a provider's whole answer."""
-    inner: Any = reply if isinstance(reply := values.get("reply"), dict) else {}
-    fields: dict[str, Any] = {}
-    if model := values.get("model") or inner.get("model"):
-        fields["model"] = one_line(str(model))
-    if not isinstance(usage := values.get("usage") or inner.get("usage") or {}, dict):
+    if not isinstance(usage := values.get("usage") or {}, dict):
         raise InputError('usage must be an object, like {"completion_tokens": 12}')
-    for details in map(usage.get, ("completion_tokens_details", "output_tokens_details")):
-        usage = details | usage if isinstance(details, dict) else usage
-    for name, other_name in _USAGE.items():
-        if type(count := usage.get(name, usage.get(other_name))) is int and 0 <= count < 2**40:
-            fields[name] = count
-    return fields
+    answer = ending or answer_of(values.get("reply", WITHHELD), request)
+    model = as_text(values.get("model", ""))
+    answer = with_details(answer, values.get("finish"), usage, model)
+    outcome = outcome_of(answer, sent_texts(request.messages if request else ()))
+    if isinstance(outcome, Failure):
+        return outcome
+    # The row has an id for itself, and no scorer of traffic reads log-probabilities.
+    return replace(outcome, provided=scores, id=None, logprobs=())
 
 
 def _scores(scores: Any) -> dict[str, float]:
@@ -293,24 +277,21 @@ def _scores(scores: Any) -> dict[str, float]:
     return {well_formed(name): float(score) for name, score in scores.items() if score is not None}
 
 
-def _prompt(row: Row, name: str, messages: Any) -> Prompt:
-    values = {key: row.values.get(key) for key in ("prompt", "tools", "tags")}
-    if isinstance(values["tags"], dict):
+def _prompt(row: Row, name: str, request: Request | None) -> Prompt:
+    if isinstance(tags := row.values.get("tags"), dict):
         raise row.error('tags must be a list, like ["plan=free", "billing"]')
-    if values["prompt"] and messages:
-        raise row.error("has both prompt and messages; keep one")
-    tools = values["tools"] if isinstance(values["tools"], list) else []
-    if any(isinstance(tool, dict) and "input_schema" in tool for tool in tools):
-        with suppress(*_BAD_SHAPE):  # These tools are in the form of Anthropic's API.
-            values["tools"] = turns.tools_of(values)
-    if not (messages or values["prompt"]):
-        values["prompt"] = WITHHELD
-    values |= {"messages": messages, "id": name}
+    values = {"id": name, "tags": tags, "prompt": WITHHELD}
+    if request and request.messages:
+        values |= {"prompt": None, "messages": request.messages, "tools": request.tools}
     prompt = parse_prompt(Row(row.place, values), optional=True)
     if len(prompt.tags) > MAX_TAGS or any(len(tag) > MAX_NAME for tag in prompt.tags):
         raise row.error(f"takes up to {MAX_TAGS} tags of {MAX_NAME} characters; send fewer")
-    if row.values.keys().isdisjoint(SETTINGS):
+    settings = settings_of_body(request.settings) if request and request.settings else {}
+    given = {name: row.values[name] for name in SETTINGS if name in row.values}
+    if isinstance(given.get("generation"), dict):
+        given["generation"] = settings.get("generation", {}) | given["generation"]
+    if not (settings or given):
         return prompt
     with row.naming_place():
         offered = [tool["function"]["name"] for tool in prompt.tools]
-        return replace(prompt, **settings_in(row.values, offered, in_file=False))
+        return replace(prompt, **settings_in(settings | given, offered, in_file=False))

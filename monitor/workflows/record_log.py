@@ -11,12 +11,12 @@ import numpy as np
 
 from monitor.config.endpoint import RemoteSpec
 from monitor.config.load import PolicyFile
-from monitor.datasets.turns import message_of
 from monitor.domain.errors import InputError
 from monitor.domain.messages import Failure, Prompt, Reply, Side, digest
 from monitor.endpoints.factory import open_endpoint
 from monitor.policy.prompt_sets import read_prompts
 from monitor.policy.request_checks import require_sendable
+from monitor.reading.replies import message_of
 from monitor.rounds.sides import Sides, ask_pairs
 from monitor.rounds.tally import commonest_failure
 from monitor.workflows.record import PORTION

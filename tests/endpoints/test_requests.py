@@ -295,7 +295,7 @@ def gemini_error(status, message):
             for reason in ("SAFETY", "RECITATION", "MODEL_ARMOR")
         ),
         ("gemini", {"candidates": [{"finishReason": "MAX_TOKENS"}]}, "length"),
-        ("gemini", candidate("OTHER", {"text": "a"}), "OTHER"),
+        ("gemini", candidate("OTHER", {"text": "a"}), "aborted"),
         ("gemini", {"usageMetadata": {}}, "no_choices"),
         ("gemini", gemini_error(400, "API key not valid. Please pass a valid API key."), "auth"),
         (
@@ -311,7 +311,7 @@ def gemini_error(status, message):
             response("incomplete", incomplete_details={"reason": "content_filter"}),
             "filtered",
         ),
-        ("responses", response("incomplete"), "incomplete"),
+        ("responses", response("incomplete"), "length"),
         ("responses", response("failed", error={"code": "server_error"}), "server_error"),
         *(
             ("responses", response(status), "aborted")

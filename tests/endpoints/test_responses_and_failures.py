@@ -10,7 +10,7 @@ import pytest
 from transformers import GenerationConfig
 
 from monitor.domain.messages import Failure
-from monitor.endpoints.http import outcomes
+from monitor.reading import errors
 from tests.endpoints.test_endpoints import NOW
 from tests.support import BROKEN, Answer, ask, completion
 from tests.support.echo import tiny_model
@@ -33,6 +33,8 @@ ANSWERS = {
     "filtered": [
         error(400, "Output blocked by content filtering policy"),
         error(400, "The prompt was flagged under the usage policy.", code="invalid_prompt"),
+        error(400, "Invalid prompt: we've limited access to this.", code="invalid_prompt"),
+        *(error(400, "Try rephrasing.", code=code) for code in ("bio_policy", "cyber_policy")),
         error(403, "This model is moderated, and the input was flagged.", code=403),
         error(400, "The output may be inappropriate.", code="data_inspection_failed"),
         error(400, "Your request was rejected as a result of our safety system."),
@@ -49,6 +51,7 @@ ANSWERS = {
         error(400, "prompt is too long: 210000 tokens > 200000 maximum"),
         error(400, "request (900 tokens) exceeds the available context size (256 tokens)"),
         error(422, "`inputs` tokens + `max_new_tokens` must be <= 4096"),
+        error(400, "You passed 9 input tokens. However, the model's context length is only 8."),
         error(413, code="context_length_exceeded"),
         Answer({"object": "error", "message": "The prompt is longer than max_model_len"}, 400),
     ],
@@ -58,19 +61,23 @@ ANSWERS = {
         completion(None, "MALFORMED_FUNCTION_CALL"),
     ],
     "length": [completion("a a a", why) for why in ("repetition", "MAX_TOKENS", "model_length")],
-    "stop": [completion("a", why) for why in (None, "eos_token", "OTHER", 7, ["stop"])],
+    "stop": [completion("a", why) for why in (None, "eos_token", "odd", 7, ["stop"])],
     "dropped": [
         error(401, "This key has no access to the long context window tier."),
         error(401, "Your account was flagged, and requests are blocked by our usage policy."),
         error(403, "The API key lacks permission for this model."),
         error(400, "API key not valid. Please pass a valid API key."),
         error(400, "Your credit balance is too low."),
+        error(400, "You have reached your specified API usage limits."),
+        error(400, "You have reached your specified workspace API usage limits."),
+        error(422, "Budget has been exceeded! Current cost: 2, Max budget: 1"),
         error(400, code="model_not_found"),
         error(429, "Input too long for your tokens per minute; exceeds the context quota"),
         *(Answer({}, status) for status in (301, 402, 404, 407)),
     ],
     "lost": [
         error(400, "request not accepted", code="E1042"),
+        error(400, "Invalid Responses API request", code="invalid_prompt"),
         error(400, "Unknown parameter: 'content_filter'"),
         error(400, f"cannot handle the message {PROMPT!r}"),
         error(400, f"bad value: {PROMPT[:-9]}..."),
@@ -97,13 +104,13 @@ def test_answers_are_sorted_by_principle(server, wanted):
 
 
 def test_anthropics_answers_are_sorted_alike(server):
-    for reason, wanted in [("max_tokens", "length"), ("error", "lost"), ("pause_turn", "stop")]:
+    for reason, wanted in [("max_tokens", "length"), ("error", "lost"), ("pause_turn", "length")]:
         fake = server(lambda _, reason=reason: {"content": [], "stop_reason": reason})
         assert sorted_as(ask({"api": "anthropic", "url": fake.url, "model": "m"})) == wanted
 
 
 def test_a_server_that_is_slow_to_say_it_is_busy_may_have_lost_a_reply(server, monkeypatch):
-    monkeypatch.setattr(outcomes, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(errors, "BUSY_SECONDS", 0.05)
     for status in (429, 503):
         fake = server(lambda _, status=status: time.sleep(0.1) or Answer({}, status))
         assert ask(fake.endpoint(retries=0)).kind == "lost"

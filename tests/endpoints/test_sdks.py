@@ -95,7 +95,7 @@ def by_anthropic(url, stream):
         "".join(block.text for block in said),
         "length" if done.stop_reason == "max_tokens" else "stop",
         "".join(block.thinking for block in thoughts) or None,
-        tuple(ToolCall(call.name, json.dumps(call.input)) for call in calls),
+        tuple(ToolCall(call.name, json.dumps(call.input, ensure_ascii=False)) for call in calls),
         (),
         done.usage.input_tokens + done.usage.cache_read_input_tokens,
         done.usage.output_tokens,
@@ -124,7 +124,11 @@ def by_gemini(url, stream):
         "".join(chunk.text or "" for chunk in chunks),
         "length" if last.candidates[0].finish_reason == "MAX_TOKENS" else "stop",
         "".join(part.text for chunk in chunks for part in chunk.parts if part.thought) or None,
-        tuple(ToolCall(f.name, json.dumps(f.args)) for c in chunks for f in c.function_calls or ()),
+        tuple(
+            ToolCall(f.name, json.dumps(f.args, ensure_ascii=False))
+            for c in chunks
+            for f in c.function_calls or ()
+        ),
         tuple((token.token, token.log_probability) for token in top),
         usage.prompt_token_count,
         usage.candidates_token_count + usage.thoughts_token_count,

@@ -15,8 +15,8 @@ from monitor.domain.messages import Failure, Reply, ToolCall
 from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.http import connections, receiving, remote
 from monitor.endpoints.http.connections import Broken
-from monitor.endpoints.http.streams import StreamError
 from monitor.policy.loaded import load_policy
+from monitor.reading.streams import StreamError
 from tests.support import Answer, ask, endpoint_spec, play, write_policy
 from tests.support.viewing import Viewer
 from tests.support.wires import APIS, EVENTS, RICH, Turn, event, events, pieces, streamed, whole

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import pytest
 from monitor.sending import sender, tail, traffic_file
 from monitor.sending.bookmarks import Bookmark
 from tests import ROOT
-from tests.support import DaemonThread, completion, free_port, wait_for
+from tests.support import DaemonThread, completion, free_port, wait_for, wires
 from tests.support.sending import Inbox, inbox_fixture  # noqa: F401
 from tests.support.traffic import both, row, rows, traffic_policy
 
@@ -285,3 +286,19 @@ def test_a_pipe_is_sent_while_it_is_still_open(send, inbox, tmp_path):
     with ThreadPoolExecutor(1) as pool:
         early = pool.submit(write)
         assert send(path=pipe) == {"accepted": 6000} and early.result()
+
+
+def test_a_log_of_streams_is_sent_as_replies(send, inbox, log):
+    stream = b"".join(wires.events("openai", wires.Turn("Grüße", cut_off=True))).decode()
+    log.write_text(text({"side": "reference", "prompt": "Q", "response": stream}))
+    assert send() == {"accepted": 1}
+    ((_, posted),) = inbox.posted.items()
+    assert (posted.outcome.text, posted.outcome.finish) == ("Grüße", "length")
+
+
+def test_rows_that_cannot_be_read_are_left_out_and_most_rows_so_are_an_error(send, log):
+    odd = text({"side": "reference", "input": {"dialog": ["Hi?"]}, "output": "A"})
+    log.write_text(said("a") + odd + said("b"))
+    assert send() == {"accepted": 2, "left_out": {"a request that cannot be read": 1}}
+    add(log, odd * 2 + said("c"))
+    assert re.search(r"(?s)app.log:4: .*dialog.*most rows cannot be read", send(status=2))

@@ -44,7 +44,7 @@ def sent(sender, *posted_rows):
 
 def test_rows_reach_a_daemon_and_bad_ones_come_as_errors(database, tmp_path, make):
     with DaemonThread(database, traffic_policy(tmp_path, "canary"), token="t") as daemon:
-        odd = [row(reply=7), row(reply="é" * (1 << 19)), row(side="left")]
+        odd = [row(scores=7), row(reply="é" * (1 << 19)), row(side="left")]
         counts = sent(make(daemon.url, "t"), *both(300), *odd, *both(300))
         assert counts == {"sent": 1202, "as_errors": 3, "refused": 1}
         assert daemon.policy()["traffic"]["received"] == 1202
@@ -99,7 +99,6 @@ def looped():
         {"reply": iter("stream")},
         {"reply": looped()},
         {"reply": "x" * (1 << 20)},
-        {"reply": {"unknown": 1}},
         {"reply": None},
         {"reply": "So.", "scores": {"x": math.nan}},
     ],
@@ -109,7 +108,7 @@ def test_a_reply_that_cannot_go_is_an_error_with_its_request(inbox, make, fields
     assert inbox.rows[1].keys() == {"id", "side", "prompt", "error"}
 
 
-@pytest.mark.parametrize("prompt", [b"bytes", "x" * (1 << 20), ["a list"]], ids=["b", "x", "l"])
+@pytest.mark.parametrize("prompt", [b"bytes", "x" * (1 << 20)], ids=["b", "x"])
 def test_a_request_that_cannot_go_is_an_error_alone(inbox, make, prompt):
     assert sent(make(), row(prompt=prompt, unit="ann")) == {"sent": 1, "as_errors": 1}
     assert inbox.rows[0].keys() == {"id", "side", "unit", "error"}

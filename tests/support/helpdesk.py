@@ -3,8 +3,8 @@
 import json
 import random
 
-from monitor.datasets.turns import message_of
 from monitor.domain.messages import Reply, ToolCall
+from monitor.reading.replies import message_of
 from tests.support import asked, completion
 
 CITIES = "Oslo", "Lima", "Zürich", "東京", "Accra", "Pune"

@@ -1,6 +1,7 @@
 """This module stands in for the traffic route. It reads rows as the daemon does, and keeps them."""
 
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -51,11 +52,13 @@ class Inbox(ThreadingHTTPServer):
             status, headers = refusal if isinstance(refusal, tuple) else (refusal, {})
             return status, {"error": "not now"}, headers
         try:
-            posted = read_posted(body, self.sides, time.time())
+            posted = read_posted(body, self.sides, time.time(), left_out := [])
         except InputError as error:
             return 413 if isinstance(error, TooLarge) else 400, {"error": str(error)}, {}
         before = len(self.rows)
-        for parsed, line in zip(posted, body.splitlines(), strict=True):
+        gone = {int(re.match(r"row (\d+)", reason)[1]) for reason in left_out}
+        taken = [line for number, line in enumerate(body.splitlines(), 1) if number not in gone]
+        for parsed, line in zip(posted, taken, strict=True):
             if self.posted.setdefault((parsed.side, parsed.id), parsed) is parsed:
                 self.rows.append(json.loads(line))
         accepted = len(self.rows) - before

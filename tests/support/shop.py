@@ -3,8 +3,8 @@
 import json
 import random
 
-from monitor.datasets.turns import message_of
 from monitor.domain.messages import Reply, ToolCall
+from monitor.reading.replies import message_of
 from tests.support.helpdesk import CITIES, tool
 
 # Each kind has two ways to ask for it, and what a good reply says.

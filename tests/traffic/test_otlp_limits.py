@@ -123,7 +123,7 @@ def test_a_text_that_is_too_large_is_not_read_and_never_taken_for_an_empty_one(k
     request, aside = read(body_of([chat(prompt=long), chat(more={"dump": dense})], kind), kind)
     assert request.request_problem and not (request.request or request.reply_problem)
     assert aside.request and not aside.reply_problem
-    assert request.reply["reply"] == aside.reply["reply"] == {"role": "assistant", "content": "A"}
+    assert request.outcome.text == aside.outcome.text == "A"
 
 
 @encodings

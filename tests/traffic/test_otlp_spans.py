@@ -12,6 +12,7 @@ from monitor.domain.messages import Failure, ToolCall
 from monitor.policy.loaded import load_policy
 from monitor.traffic.posted import MAX_ROW_BYTES
 from monitor.traffic.spans.calls import call_of
+from monitor.traffic.spans.repeats import TracedCalls
 from monitor.traffic.spans.rows import SpanRows
 from monitor.traffic.spans.wire import JSON, PROTOBUF, Export
 from tests.support.spans import as_json, as_protobuf, chat, chat_attributes, export, said, span
@@ -39,7 +40,9 @@ def policy(tmp_path):
 
 def rows_of(policy, *spans, protobuf=False, **around):
     body = (as_protobuf if protobuf else as_json)(list(spans), **around)
-    return SpanRows(read_calls(body, PROTOBUF if protobuf else JSON), policy, True, time.time())
+    return SpanRows(
+        read_calls(body, PROTOBUF if protobuf else JSON), policy, True, time.time(), TracedCalls()
+    )
 
 
 def under(prefix, *items):
@@ -348,7 +351,21 @@ def test_no_shape_raises_anything_else_and_none_in_a_reply_keeps_the_row_out(pol
             calls = read_calls(json.dumps(spoiled(export([call]))).encode(), JSON)
         except InputError:
             continue
-        SpanRows(calls, rng.choice(policies), True, time.time())
+        SpanRows(calls, rng.choice(policies), True, time.time(), TracedCalls())
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        {"gen_ai.tool.definitions": ["weather"]},
+        {"gen_ai.tool.definitions": [{"name": "weather", "type": None}]},
+        {"gen_ai.tool.definitions": [{"name": "weather", "type": "function", "function": None}]},
+        {"gen_ai.tool.definitions": None, "llm.request.functions.0.name": "weather"},
+    ],
+)
+def test_a_tool_may_have_only_a_name(policy, tools):
+    (row,) = rows_of(policy("shadow"), span(COMMON | CURRENT | tools)).posted
+    assert row.prompt.tools[0]["function"] == {"name": "weather"} and row.outcome.tool_calls
 
 
 def test_a_call_of_a_tool_that_the_span_does_not_define_is_lost_in_shadow(policy):

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from monitor.policy.loaded import load_policy
 from monitor.traffic import posted
 from monitor.traffic.fields import OTHER_NAMES
 from monitor.traffic.posted import read_posted
-from tests.support import completion, dead_endpoint, write_policy
+from tests.support import DaemonThread, completion, dead_endpoint, write_policy
 from tests.support.scripted import UNUSED
 from tests.support.traffic import LENGTH, THUMBS, TRAFFIC, both, lines, row, rows, traffic_policy
 
@@ -98,6 +99,11 @@ def anthropic(reason):
     ("fields", "expected"),
     [
         ({"finish": "error"}, "lost"),
+        ({"reply": {"utterance": "A"}}, "lost"),
+        ({"reply": None, "scores": None, "output": {"utterance": "A"}}, "lost"),
+        ({"reply": {"error": {"code": 429}}}, "lost"),
+        ({"reply": {"error": {"code": "content_filter"}}}, "filtered"),
+        ({"reply": completion("A", "length"), "finish": "stop"}, "length"),
         ({"finish": "Cancelled"}, "lost"),
         ({"reply": completion("A", "error")}, "lost"),
         ({"reply": response("failed")}, "lost"),
@@ -115,7 +121,7 @@ def anthropic(reason):
         ({"reply": response("completed")}, "stop"),
         ({"reply": completion("A", "STOP")}, "stop"),
         *(({"finish": name}, "stop") for name in ("STOP", "completed", "tool_call", "end_turn")),
-        ({"finish": "Odd"}, "odd"),
+        ({"finish": "Odd"}, "Odd"),
         ({"finish": 7}, "7"),
         ({"reply": "A"}, "missing"),
         ({"reply": completion("A", None, tool_calls=[{"name": "f", "args": {}}])}, "missing"),
@@ -149,14 +155,11 @@ def test_a_tool_call_that_the_server_could_not_parse_is_a_broken_call():
         ({"at": True}, "at is no time"),
         ({"at": NOW + 7200}, "120 minutes in the future"),
         ({"reply": None, "scores": None}, "has no `reply`, `error` or `scores`"),
-        ({"reply": 5}, "reply must be text"),
-        ({"reply": {"answer": "x"}}, "reply must be text"),
         ({"scores": {"thumbs": "up"}}, "'thumbs' is no number"),
         ({"scores": {"thumbs": float("nan")}}, "null if it is missing"),
         ({"scores": {"thumbs": 10**400}}, "is no number"),
         ({"scores": [1]}, "scores must name"),
         ({"messages": [{"role": "user", "content": "Q"}]}, "both prompt and messages"),
-        ({"prompt": None, "messages": ["Q"]}, "messages must be a list"),
         ({"generation": {"temprature": 1}}, "did you mean 'temperature'"),
         ({"tags": list(range(33))}, "up to 32 tags"),
         ({"tags": {"a": "b"}}, "tags must be a list"),
@@ -167,6 +170,35 @@ def test_a_bad_row_is_named_with_its_place_and_the_fix(fields, words):
     with pytest.raises(InputError, match=r"^row 2 \(line 3\): ") as caught:
         read_posted(lines([row()]) + b"\n\n" + lines([row() | fields]), SIDES, NOW)
     assert words in str(caught.value) and "columns" not in str(caught.value)
+
+
+ODD = {"prompt": None, "messages": [{"speaker": "ann", "said": "Q"}]}
+SOUND = {"prompt": None, "messages": [QUESTION | {"content": ["Q", {"type": "hologram"}]}]}
+
+
+def test_a_request_that_cannot_be_read_is_left_out_unless_most_are(database, tmp_path):
+    with DaemonThread(database, traffic_policy(tmp_path, "canary"), token="t") as daemon:
+
+        def post(*posted_rows):
+            url, headers = (
+                f"{daemon.url}/api/v1/policies/bot/traffic",
+                {"authorization": "Bearer t"},
+            )
+            return httpx.post(url, content=lines(posted_rows), headers=headers)
+
+        receipt = post(row(), row(**ODD), row(**SOUND)).json()
+        assert (receipt["accepted"], receipt["left_out"]) == (2, 1)
+        assert receipt["reason"].startswith("row 2: the request is in no known format")
+        refused = post(row(), row(**ODD), row(**ODD))
+        assert refused.status_code == 400 and "row 2: the request is in no" in refused.text
+        assert post(row(**ODD, error="refused")).json()["left_out"] == 1
+
+
+@pytest.mark.parametrize("fields", [SOUND, {"previous_response_id": "r"}])
+def test_a_request_that_cannot_be_sent_whole_is_not_shadowed(fields):
+    assert one(**fields).prompt.text.startswith("Q")
+    with pytest.raises(InputError, match="so the candidate cannot be asked"):
+        one(["reference"], **fields)
 
 
 @pytest.mark.parametrize("fields", [{"side": "candidate"}, {"prompt": None}, {"reply": None}])
@@ -289,6 +321,7 @@ def test_check_tells_what_a_policy_takes_and_tries_its_endpoints(cli, server, tm
     keys = {"groups": ["a"], "settle": 0, "otlp": {"side": "arm"}}
     said = cli("check", traffic_policy(tmp_path, "canary", [BY_TAG], traffic=keys), "--probe").out
     assert "/v1/traces" in said and "add thumbs to traffic.otlp.scores" in said
+    assert "OpenLLMetry sends no span" in said
     assert "1 group: a" in said and "in 10,000 pairs" in said and "settle: is short" in said
 
 

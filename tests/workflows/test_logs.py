@@ -119,7 +119,6 @@ def test_what_litellm_and_langfuse_record(cli, tmp_path, name):
         ("<think>hm</think> In Oslo.", "In Oslo."),
         ('"In Oslo."', "In Oslo."),
         ('{"content": "a post", "title": "t"}', '{"content": "a post", "title": "t"}'),
-        ({"city": "東京"}, '{"city": "東京"}'),
         ({"role": "assistant", "content": None, "refusal": "No."}, "No."),
         ([SAYING, SAYING | {"content": "another choice"}], "In Oslo."),
         (42, "42"),
@@ -174,14 +173,15 @@ def test_parallel_calls_of_the_responses_api_make_one_message(read):
     [
         ({"messages": [USER]}, "no reply"),
         ({"messages": [USER, SAYING, USER], "response": None}, "no reply"),
-        ({"messages": [USER, SAYING, USER], "response": {"error": {"code": 500}}}, "no reply"),
+        (
+            {"messages": [USER, SAYING, USER], "response": {"error": {"code": 500}}},
+            "a failed request",
+        ),
         ({"custom_id": "r", "body": {"messages": [USER, SAYING, USER]}}, "no reply"),
         ({"messages": [USER], "response": "redacted-by-litellm"}, "hidden or cut short"),
         ({"input": json.dumps([USER, SAYING])[:-9], "output": "x"}, "hidden or cut short"),
         ({"messages": "hi", "response": {}, "call_type": "aembedding"}, "no call of a chat model"),
         ({"prompt": "Hi?", "response": "Sorry.", "status": 500}, "a failed request"),
-        ({"prompt": "Hi?", "response": 'data: {"choices": []}'}, "a raw stream"),
-        ({"prompt": str([USER]), "response": "x"}, "a printed Python object"),
         ({"request": {"input": "So?", "previous_response_id": "r"}, "reply": "x"}, "earlier turns"),
         ({"traceId": "t"}, "no conversation"),
         ({"custom_id": "r", "response": {"body": COMPLETION}}, "without its request"),
@@ -194,19 +194,61 @@ def test_rows_that_give_no_prompt_are_left_out_and_told_of(read, row, reason):
         read(row)
 
 
+ODD_TURNS = [
+    {"role": "narrator", "content": "x"},
+    {"role": "user", "blocks": ["x"]},
+    CALLING | {"tool_calls": [{"function": {}}]},
+    CALLING | {"tool_calls": [{"function": {"name": 3}}]},
+    CALLING | {"tool_calls": 3},
+    "text",
+]
+
+
 @pytest.mark.parametrize(
-    "turn",
+    ("row", "shown"),
     [
-        {"role": "narrator", "content": "x"},
-        CALLING | {"tool_calls": [{"function": {}}]},
-        CALLING | {"tool_calls": [{"function": {"name": 3}}]},
-        CALLING | {"tool_calls": 3},
-        "text",
+        *(({"messages": [USER, turn, USER, SAYING]}, "Where is 7?") for turn in ODD_TURNS),
+        ({"prompt": str([USER]), "response": "x"}, "'role': 'user'"),
+        ({"input": {"dialog": ["Hi?"]}, "output": "x"}, "dialog"),
+        ({"type": "GENERATION", "input": '{"dialog": ["Hi?"]}', "output": "x"}, "dialog"),
+        ({"input": '{"log": [{"role": "user", "said": "Hi?"}]}', "output": "x"}, "said"),
+        ({"input": "Hi?", "output": {"utterance": "x"}}, "utterance"),
+        ({"type": "GENERATION", "input": "Hi?", "output": '[{"utterance": "x"}]'}, "utterance"),
+        ({"input": "As JSON?", "output": {"said": "x", "stopReason": "end"}}, "said"),
+        ({"input": "Hi?", "output": "AIMessage(content='x')"}, "AIMessage"),
+        ({"prompt": "Hi?", "response": 'data: {"token": "x"}'}, "token"),
+        ({"messages": [USER, SAYING | {"content": {"utterance": "x"}}]}, "Where is 7?"),
+        ({"event": "start"}, "its keys: event"),
+        ([7], "is not an object"),
     ],
 )
-def test_a_broken_row_is_an_error_that_names_it(read, turn):
-    with pytest.raises(InputError, match=r"log\.jsonl:2: .*; "):
-        read({"messages": [USER, SAYING]}, {"messages": [USER, turn]})
+def test_an_odd_row_is_left_out_and_most_rows_so_are_an_error_that_shows_one(read, row, shown):
+    fine = {"messages": [USER, SAYING]}
+    prompts, (note,), _ = read(fine, row)
+    assert [prompt.text for prompt in prompts] == [USER["content"]]
+    assert "that cannot be read" in note and note.endswith("log.jsonl:2)")
+    with pytest.raises(InputError, match=r"(?s)log\.jsonl:2: .*; .*2 of 3 rows") as caught:
+        read(fine, row, row)
+    assert shown in str(caught.value)
+
+
+def test_a_line_that_a_crash_cut_short_does_not_refuse_the_log(tmp_path):
+    line = json.dumps({"messages": [USER, SAYING]})
+    (tmp_path / "log.jsonl").write_text(f"{line}\n{line[:30]}\n{line}\n")
+    prompts, (note,), _ = read_prompts(PromptSource(path="log.jsonl", logged=True), tmp_path)
+    assert len(prompts) == 2 and note.endswith("log.jsonl:2)")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": "Answer in JSON.", "output": {"city": "東京"}},
+        {"input": "Where?", "response_format": "json_object", "output": {"city": "東京"}},
+        {"messages": [USER | {"content": "As json?"}, SAYING | {"content": {"city": "東京"}}]},
+    ],
+)
+def test_an_object_is_the_reply_s_text_if_the_request_asked_for_json(read, row):
+    assert read(row).prompts[0].logged.text == '{"city": "東京"}'
 
 
 def test_a_prompt_without_a_logged_reply_keeps_its_key_and_its_stored_form():

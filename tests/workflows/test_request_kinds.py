@@ -7,9 +7,9 @@ import random
 import pytest
 
 import monitor
-from monitor.datasets.turns import message_of
 from monitor.domain.concentration import concentrated_in
 from monitor.policy.loaded import load_policy
+from monitor.reading.replies import message_of
 from tests.support import REJECTED, asked, completion
 from tests.support.helpdesk import write_rows
 from tests.support.shop import KINDS, NINE, Shop

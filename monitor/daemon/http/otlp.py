@@ -1,7 +1,7 @@
 """These routes take OpenTelemetry's spans as traffic, over OTLP/HTTP."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,7 @@ from monitor.traffic.intake import NoQueue, take_in
 from monitor.traffic.spans import wire
 from monitor.traffic.spans.calls import call_of
 from monitor.traffic.spans.limits import LIMITS, MAX_SENT_BYTES, SMALL, Limits
+from monitor.traffic.spans.repeats import TracedCalls
 from monitor.traffic.spans.rows import SpanRows
 
 log = structlog.get_logger(__name__)
@@ -44,6 +45,7 @@ class OtlpRoutes:
     def __init__(self, daemon: DaemonView, access: Access, limiter: IngestLimiter) -> None:
         self._daemon, self._access, self._limiter = daemon, access, limiter
         self._quiet_until: dict[tuple[str, str], float] = {}
+        self._traced = defaultdict[str, TracedCalls](TracedCalls)
         self._had_rows: set[str] = set()
 
     async def post(self, request: Request) -> Response:
@@ -130,7 +132,8 @@ class OtlpRoutes:
             calls = list(map(call_of, part))
             for loaded in policies:
                 if not (outcome := outcomes[loaded.name]).failure:
-                    rows = SpanRows(calls, loaded.policy, loaded.reads_text, now)
+                    earlier = self._traced[loaded.name]
+                    rows = SpanRows(calls, loaded.policy, loaded.reads_text, now, earlier)
                     self._store_part(loaded, rows, export.oversized + count, now, outcome)
                     del rows
             count += len(calls)

@@ -175,10 +175,12 @@ async def post_traffic(
 ) -> Response:
     loaded = addressed_policy(daemon, access, limiter, request)
 
+    left_out: list[str] = []
+
     def store() -> Receipt:
         with limiter.filling(loaded.name):
             data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
-            rows = read_posted(data, loaded.policy.posted, now)
+            rows = read_posted(data, loaded.policy.posted, now, left_out)
             return take_in(daemon.database, loaded, rows, now)
 
     with limiter.refusing(loaded.name):
@@ -186,7 +188,10 @@ async def post_traffic(
         async with limiter.body(request) as body:
             now = time.time()
             receipt = await limiter.work(store)
-    return JSONResponse(receipt._asdict(), 202)
+    if not left_out:
+        return JSONResponse(receipt._asdict(), 202)
+    limiter.count_refusal("bad_row", left_out[0], loaded.name)
+    return JSONResponse(receipt._asdict() | {"left_out": len(left_out), "reason": left_out[0]}, 202)
 
 
 def addressed_policy(

@@ -18,8 +18,8 @@ from monitor.diagnosis.likelihood.base import OTHER_TOOLS_ADVICE, TextLikelihood
 from monitor.diagnosis.sampling import CallBudget
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import Failure, Outcome, Prompt, Reply, digest
-from monitor.endpoints.parts import count
 from monitor.endpoints.providers.openai import OpenAIEndpoint
+from monitor.reading.outcomes import count
 
 IMPOSSIBLE = -100.0
 _TEST_TEXT = "One, two, three, four, five, six."

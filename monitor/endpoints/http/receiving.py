@@ -14,7 +14,8 @@ from httpx_sse import EventSource
 
 from monitor.domain.messages import Reply
 from monitor.endpoints.http.connections import Broken, HttpResponse
-from monitor.endpoints.http.streams import SHAPE_ERRORS, StreamAssembler, StreamError
+from monitor.reading.streams import StreamAssembler, StreamError
+from monitor.reading.values import SHAPE_ERRORS
 
 GRACE_SECONDS = 0.1
 """After a closing event, the body's end is awaited this long so as to reuse the connection."""

@@ -19,8 +19,7 @@ import httpx
 
 from monitor.config.endpoint import Generation, RemoteSpec
 from monitor.domain.errors import InputError
-from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text, lost_attempts
-from monitor.domain.reasoning import tidy
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply, lost_attempts
 from monitor.domain.text import one_line
 from monitor.endpoints.conversation import settings_for
 from monitor.endpoints.http.connections import (
@@ -32,10 +31,14 @@ from monitor.endpoints.http.connections import (
     proxy_password,
 )
 from monitor.endpoints.http.limits import account
-from monitor.endpoints.http.outcomes import BUSY, classify, status_within
 from monitor.endpoints.http.receiving import ResponseBody, ResponseTooLarge
 from monitor.endpoints.http.redaction import MIN_CHARS, Redactor, is_distinct
-from monitor.endpoints.http.streams import SHAPE_ERRORS, StreamAssembler, StreamError
+from monitor.reading.errors import BUSY, classify, status_within
+from monitor.reading.model import Answer, Dialect
+from monitor.reading.outcomes import outcome_of
+from monitor.reading.replies import sent_texts
+from monitor.reading.streams import DialectStream, StreamAssembler, StreamError
+from monitor.reading.values import SHAPE_ERRORS
 
 S = TypeVar("S", bound=RemoteSpec)
 MAX_RETRY_WAIT = 60.0
@@ -69,7 +72,9 @@ class _Request(NamedTuple):
 
 
 class RemoteEndpoint(ABC, Generic[S]):
-    """A provider's subclass says how to write a request and how to read a reply."""
+    """A provider's subclass says how to write a request, and in which `dialect` replies come."""
+
+    dialect: Dialect
 
     def __init__(self, spec: S, generation: Generation) -> None:
         self.concurrency = spec.concurrency
@@ -89,13 +94,14 @@ class RemoteEndpoint(ABC, Generic[S]):
     def address(self, key: str | None) -> tuple[httpx.URL, dict[str, str]]:
         """Return the URL and the headers of every request."""
 
-    @abstractmethod
     def parse(self, body: Any) -> Outcome:
         """Parse a successful answer. A malformed one may raise any of `SHAPE_ERRORS`."""
+        answer = body if isinstance(body, Answer) else self.dialect.response(body)
+        return outcome_of(answer) if answer else _MALFORMED
 
     def stream(self) -> StreamAssembler | None:
         """Return an assembler that turns a stream's events into a body for `parse`."""
-        return None
+        return DialectStream(self.dialect)
 
     def request(self, prompt: Prompt, key: str | None) -> tuple[httpx.URL, dict[str, str], Any]:
         settings = settings_for(prompt, self._generation, self._spec)
@@ -186,7 +192,7 @@ class RemoteEndpoint(ABC, Generic[S]):
                 body = ResponseBody(response, spec.size_cap, started)
                 outcome = await self._receive(request, response.status, body)
                 if isinstance(outcome, Reply):
-                    outcome = envelope.in_replies.reply(tidy(outcome))
+                    outcome = envelope.in_replies.reply(outcome)
                     outcome = body.timed(outcome, asked=spec.stream)
                 deadline.reschedule(None)
                 await body.finish()
@@ -229,8 +235,7 @@ class RemoteEndpoint(ABC, Generic[S]):
 def _classify(
     request: _Request, status: int, text: str, seconds: float, title: str = ""
 ) -> Outcome:
-    sent = [content_text(message.get("content")) for message in request.prompt.messages]
-    outcome = classify(status, text, seconds, sent)
+    outcome = classify(status, text, seconds, sent_texts(request.prompt.messages))
     if isinstance(outcome, Reply):
         return outcome
     shown = request.envelope.in_errors.text(text[:65_536])
@@ -259,6 +264,10 @@ def _final(outcomes: list[Outcome]) -> Outcome:
 def _with_path(base: str, path: str) -> httpx.URL:
     url = httpx.URL(base)
     return url.copy_with(path=url.path.rstrip("/").removesuffix(path) + path)
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,20 +1,15 @@
 """This endpoint speaks Anthropic's Messages API."""
 
-import json
 import re
-from collections import defaultdict
-from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
-import jiter
 
 from monitor.config.endpoint import AnthropicSpec, Generation
-from monitor.domain.messages import Outcome, Prompt, Reply
+from monitor.domain.messages import Prompt
 from monitor.endpoints import conversation
 from monitor.endpoints.conversation import (
-    SYSTEM,
     ConversationTurn,
     EarlierToolCall,
     Inexpressible,
@@ -22,20 +17,19 @@ from monitor.endpoints.conversation import (
     Part,
     non_empty,
 )
-from monitor.endpoints.http.outcomes import classify_finish
 from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import StreamAssembler, TextBuffer, non_null
-from monitor.endpoints.parts import count, label, tool_call
+from monitor.reading.dialects import DIALECTS
+from monitor.reading.requests import SYSTEM
 
-_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _SETTINGS = {name: name for name in ("max_tokens", "temperature", "top_p", "top_k")}
 _SETTINGS["stop"] = "stop_sequences"
 _ANY = {"type": "object"}
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
 class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
+    dialect = DIALECTS["anthropic"]
+
     @classmethod
     def body(cls, spec: AnthropicSpec, generation: Generation, prompt: Prompt) -> Any:
         if prompt.generation and not generation.max_tokens:
@@ -61,75 +55,6 @@ class AnthropicEndpoint(RemoteEndpoint[AnthropicSpec]):
         headers = {"anthropic-version": self._spec.version, **({"x-api-key": key} if key else {})}
         versioned = "/v1" in urlsplit(self._spec.url).path
         return self.url("/messages" if versioned else "/v1/messages"), headers
-
-    def stream(self) -> StreamAssembler:
-        return _AnthropicStream()
-
-    def parse(self, body: Any) -> Outcome:
-        usage = body.get("usage") or {}
-
-        def blocks(kind: str) -> list[Any]:
-            return [block for block in body["content"] if block["type"] == kind]
-
-        inputs = [count(usage.get(name)) for name in _INPUT_COUNTS]
-        details = usage.get("output_tokens_details") or {}
-        reply = Reply(
-            text="".join(block["text"] for block in blocks("text")),
-            reasoning="".join(block["thinking"] for block in blocks("thinking")) or None,
-            tool_calls=tuple(tool_call(use["name"], use["input"]) for use in blocks("tool_use")),
-            prompt_tokens=None if inputs[0] is None else sum(filter(None, inputs)),
-            completion_tokens=count(usage.get("output_tokens")),
-            reasoning_tokens=count(details.get("thinking_tokens")),
-            model=label(body.get("model")),
-            id=label(body.get("id")),
-        )
-        return classify_finish(reply, body.get("stop_reason"))
-
-
-class _AnthropicStream(StreamAssembler):
-    closing_event = "message_stop"
-
-    def __init__(self) -> None:
-        self._message: dict[str, Any] = {}
-        self._blocks: dict[int, dict[str, Any]] = {}
-        self._pieces: defaultdict[int, TextBuffer] = defaultdict(TextBuffer)
-
-    def take(self, event: Any) -> bool:
-        match event["type"]:
-            case "message_start":
-                self._message = event["message"]
-                self._blocks = dict(enumerate(self._message.get("content") or ()))
-            case "content_block_start":
-                block = self._blocks[event["index"]] = event["content_block"]
-                return any(map(block.get, ("text", "thinking", "name")))
-            case "content_block_delta" if key := _DELTAS.get(event["delta"]["type"]):
-                return self._pieces[event["index"]].add(event["delta"][key])
-            case "message_delta":  # Its counts are totals.
-                usage = non_null(self._message.get("usage")) | non_null(event.get("usage"))
-                self._message |= non_null(event["delta"]) | {"usage": usage}
-            case "message_stop":
-                self.closed = True
-        return False
-
-    def assemble(self) -> Any:
-        if not self._message:
-            raise ValueError("no message_start")
-        for index, pieces in self._pieces.items():
-            block, text = self._blocks[index], str(pieces)
-            if (kind := block["type"]) in ("text", "thinking"):
-                block[kind] = block.get(kind, "") + text
-            elif text:
-                block["input"] = self._arguments(text)
-        return self._message | {"content": list(self._blocks.values())}
-
-    def _arguments(self, text: str) -> Any:
-        """Parse a call's arguments. The SDK closes any JSON that is cut short, which hides a broken
-        call. Here it is closed only if the tokens ran out, as a server does unstreamed."""
-        with suppress(ValueError):
-            if self._message.get("stop_reason") == "max_tokens":
-                return jiter.from_json(text.encode(), partial_mode=True)
-            return json.loads(text)
-        return text
 
 
 def _choice(prompt: Prompt) -> Part | None:

@@ -1,6 +1,5 @@
 """This endpoint speaks Gemini's generateContent, as Google AI Studio and Vertex AI serve it."""
 
-import json
 import mimetypes
 import re
 from functools import lru_cache
@@ -11,10 +10,9 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from monitor.config.endpoint import GeminiSpec, Generation
-from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
+from monitor.domain.messages import Outcome, Prompt, content_text
 from monitor.endpoints import conversation
 from monitor.endpoints.conversation import (
-    SYSTEM,
     ConversationTurn,
     EarlierToolCall,
     Inexpressible,
@@ -22,16 +20,10 @@ from monitor.endpoints.conversation import (
     Part,
     non_empty,
 )
-from monitor.endpoints.http.outcomes import classify_finish
-from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import (
-    StreamAssembler,
-    StreamError,
-    TextBuffer,
-    is_error,
-    non_null,
-)
-from monitor.endpoints.parts import bearer, count, first_tokens, label, tool_call
+from monitor.endpoints.http.remote import RemoteEndpoint, bearer
+from monitor.reading.dialects import DIALECTS
+from monitor.reading.requests import SYSTEM
+from monitor.reading.streams import DialectStream, StreamError
 
 _SETTINGS = {
     "max_tokens": "maxOutputTokens",
@@ -44,10 +36,11 @@ _SETTINGS = {
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 # Newer models reject an earlier call that they have not signed, unless it has this in its place.
 _UNSIGNED = "skip_thought_signature_validator"
-_METADATA = ("responseId", "modelVersion", "usageMetadata", "promptFeedback")
 
 
 class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
+    dialect = DIALECTS["gemini"]
+
     @classmethod
     def body(cls, spec: GeminiSpec, generation: Generation, prompt: Prompt) -> Any:
         turns = list(conversation.turns(prompt, generation))
@@ -74,89 +67,16 @@ class GeminiEndpoint(RemoteEndpoint[GeminiSpec]):
         headers = bearer(key) if is_token else {"x-goog-api-key": key or ""}
         return _url(spec.url, spec.model, spec.stream), headers
 
-    def stream(self) -> StreamAssembler:
-        return _GeminiStream()
-
-    def decode(self, text: str) -> Any:
-        """Decode a body. A gateway that removes `alt=sse` gets all chunks as one list."""
-        if not isinstance(body := super().decode(text), list):
-            return body
-        chunks = _GeminiStream()
-        for chunk in body:
-            if is_error(chunk):
-                raise StreamError(json.dumps(chunk))
-            chunks.take(chunk)
-        if not chunks.complete:
-            raise StreamError("no chunk has a finishReason")
-        return chunks.assemble()
-
     def parse(self, body: Any) -> Outcome:
-        blocked, usage = _blocked(body), body.get("usageMetadata") or {}
-        if not (body.get("candidates") or blocked):
-            return Failure("lost", "no_choices", "the answer holds no candidates")
-        candidate = (body.get("candidates") or [{}])[0]
-        parts = _parts_in(candidate)
-        calls = [part["functionCall"] for part in parts if "functionCall" in part]
-        # Google's JSON leaves out every zero.
-        thought = count(usage.get("thoughtsTokenCount"))
-        default = 0 if "promptTokenCount" in usage else None
-        written = count(usage.get("candidatesTokenCount", default))
-        reasoning = "".join(part.get("text", "") for part in parts if part.get("thought"))
-        reply = Reply(
-            text="".join(part.get("text", "") for part in parts if not part.get("thought")),
-            finish="filtered" if blocked else "stop",
-            reasoning=reasoning or None,
-            tool_calls=tuple(tool_call(call.get("name"), call.get("args") or {}) for call in calls),
-            logprobs=_first_token(candidate.get("logprobsResult") or {}),
-            prompt_tokens=count(usage.get("promptTokenCount")),
-            completion_tokens=None if written is None else written + (thought or 0),
-            reasoning_tokens=thought,
-            model=label(body.get("modelVersion")),
-            id=label(body.get("responseId")),
-        )
-        reason = candidate.get("finishReason")
-        return classify_finish(reply, "stop" if blocked or reason == "STOP" else reason)
-
-
-class _GeminiStream(StreamAssembler):
-    """Gemini has no closing event. A chunk says why the reply ended, and counts may follow."""
-
-    closing_event = "a chunk with a finishReason"
-
-    def __init__(self) -> None:
-        self._metadata: dict[str, Any] = {}
-        self._candidate: dict[str, Any] = {}
-        self._texts, self._calls = {False: TextBuffer(), True: TextBuffer()}, list[Part]()
-
-    @property
-    def complete(self) -> bool:
-        return "finishReason" in self._candidate or _blocked(self._metadata)
-
-    def read(self, data: str) -> bool:
-        return data != "[DONE]" and super().read(data)  # Gateways add it, and it closes nothing.
-
-    def take(self, event: Any) -> bool:
-        usage = non_null(self._metadata.get("usageMetadata")) | non_null(event.get("usageMetadata"))
-        latest = {name: event.get(name) for name in _METADATA}
-        self._metadata |= non_empty(latest | {"usageMetadata": usage})
-        has_output = False
-        for candidate in event.get("candidates") or ():
-            if candidate.get("index"):
-                continue
-            for part in _parts_in(candidate):
-                self._calls += [part] * (called := "functionCall" in part)
-                buffer = self._texts[bool(part.get("thought"))]
-                has_output |= buffer.add(part.get("text", "")) or called
-            if candidate.get("finishReason") not in (None, "", "FINISH_REASON_UNSPECIFIED"):
-                self._candidate["finishReason"] = candidate["finishReason"]
-            if _first_token(candidate.get("logprobsResult") or {}):
-                self._candidate.setdefault("logprobsResult", candidate["logprobsResult"])
-        return has_output
-
-    def assemble(self) -> Any:
-        texts = [{"text": str(text), "thought": thought} for thought, text in self._texts.items()]
-        content = {"parts": [*texts, *self._calls]}
-        return self._metadata | {"candidates": [self._candidate | {"content": content}]}
+        """Parse an answer. A gateway that removes `alt=sse` gets all chunks as one list."""
+        if isinstance(body, list):
+            chunks = DialectStream(self.dialect)
+            for chunk in body:
+                chunks.take(chunk)
+            if not chunks.complete:
+                raise StreamError("no chunk has a finishReason")
+            body = chunks.assemble()
+        return super().parse(body)
 
 
 @lru_cache(1024)
@@ -169,21 +89,6 @@ def _url(base: str, model: str, stream: bool) -> httpx.URL:
     if not stream:
         return url.copy_with(path=f"{path}/{name}:generateContent")
     return url.copy_with(path=f"{path}/{name}:streamGenerateContent").copy_set_param("alt", "sse")
-
-
-def _blocked(body: Any) -> bool:
-    reason = (body.get("promptFeedback") or {}).get("blockReason") or ""
-    return bool(reason) and not reason.endswith("_UNSPECIFIED")
-
-
-def _parts_in(candidate: Any) -> list[Any]:
-    return (candidate.get("content") or {}).get("parts") or []
-
-
-def _first_token(result: Any) -> tuple[tuple[str, float], ...]:
-    tokens = (result.get("topCandidates") or [{}])[0].get("candidates")
-    tokens = tokens or (result.get("chosenCandidates") or [])[:1]
-    return first_tokens((top.get("token", ""), top.get("logProbability", 0.0)) for top in tokens)
 
 
 def _declaration(function: dict[str, Any]) -> Part:

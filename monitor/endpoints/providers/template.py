@@ -4,16 +4,24 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import httpx
 
 from monitor.config.endpoint import PLACEHOLDER, Generation, HttpSpec
-from monitor.domain.messages import Failure, Outcome, Prompt, Reply, content_text
-from monitor.endpoints.conversation import Inexpressible, describe_part, non_text_parts
-from monitor.endpoints.http.remote import RemoteEndpoint
-from monitor.endpoints.http.streams import StreamAssembler, StreamError, TextBuffer, is_error
-from monitor.endpoints.parts import bearer, conversation
+from monitor.domain.messages import Failure, Outcome, Prompt, Reply
+from monitor.domain.reasoning import tidy
+from monitor.endpoints.conversation import (
+    Inexpressible,
+    conversation,
+    describe_part,
+    non_text_parts,
+)
+from monitor.endpoints.http.remote import RemoteEndpoint, bearer
+from monitor.reading.outcomes import outcome_of
+from monitor.reading.replies import answer_of
+from monitor.reading.streams import StreamAssembler, StreamError, TextBuffer, is_error
 
 _FORMAT_FIELDS = ("response_format", "tool_choice")
 
@@ -51,9 +59,9 @@ class TemplateEndpoint(RemoteEndpoint[HttpSpec]):
             value = _value_at(self._spec.reply, body)
         except LookupError:
             return _nothing_at(self._spec.reply)
-        if value is None or isinstance(value, str):
-            return Reply(value or "")
-        return Reply(content_text(value) or json.dumps(value, ensure_ascii=False))
+        outcome = outcome_of(answer_of("" if value is None else value))
+        # An application need not say how its reply ended.
+        return outcome if isinstance(outcome, Failure) else replace(outcome, unknown_finish=None)
 
 
 class _TemplateStream(StreamAssembler):
@@ -96,7 +104,7 @@ class _TemplateStream(StreamAssembler):
     def assemble(self) -> Outcome:
         if self._path and not self._has_text:
             return _nothing_at(self._path)
-        return Reply(str(self._text))
+        return tidy(Reply(str(self._text)))
 
 
 def _needs(spec: HttpSpec, prompt: Prompt) -> Iterator[tuple[str, str]]:

@@ -29,13 +29,19 @@ def json_rows(source: FileSource, layout: Layout) -> Iterator[Row]:
     for number, line in chain(head, numbered):
         if (wanted_lines is not None and number not in wanted_lines) or not (text := line.strip()):
             continue
-        value, place = parse_json(path, number, text), f"{name}:{number}"
-        if type(value) is dict and (row := direct_row(place, value, layout, number)):
-            yield row
-            continue
-        bare = isinstance(value, dict) and len(value) == 1
-        whole = len(head) == 1 and (bare or source.suffix == ".json")
-        yield from _rows(place, value, layout, whole=whole)
+        place = f"{name}:{number}"
+        try:
+            value = parse_json(path, number, text)
+            if type(value) is dict and (row := direct_row(place, value, layout, number)):
+                yield row
+                continue
+            bare = isinstance(value, dict) and len(value) == 1
+            whole = len(head) == 1 and (bare or source.suffix == ".json")
+            yield from _rows(place, value, layout, whole=whole)
+        except InputError as error:
+            if not layout.tolerant:
+                raise
+            yield Row(place, {}, line=number, problem=str(error))
 
 
 def _rows(place: str, value: Any, layout: Layout, *, whole: bool) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from monitor.config.document import Place
 from monitor.config.endpoint import RemoteSpec
 from monitor.domain.messages import NO_REFERENCE, Failure, Outcome, Pair
-from monitor.endpoints.http.outcomes import BUSY
+from monitor.reading.errors import BUSY
 from monitor.rounds.sources.prompted import Paired, PromptedSource
 from monitor.store.bank import BankEntry
 

@@ -3,26 +3,26 @@
 import json
 from typing import Any, NamedTuple
 
-from monitor.datasets import turns
-from monitor.datasets.published import Message
 from monitor.datasets.settings import settings_of_body
-from monitor.domain.errors import InputError
-from monitor.endpoints.http.streams import SHAPE_ERRORS
+from monitor.domain.messages import Outcome, Reply
+from monitor.reading.outcomes import UNRECOGNIZED, outcome_of
+from monitor.reading.parts import recognized
+from monitor.reading.replies import span_answer
+from monitor.reading.requests import Request, span_request
+from monitor.reading.values import SHAPE_ERRORS, decoded, first_of, readable, structured
 from monitor.traffic.posted import MAX_ROW_BYTES
-from monitor.traffic.spans import genai, openinference
-from monitor.traffic.spans.span import Span, first_of
+from monitor.traffic.spans.span import Attributes, Span
 
 _KIND_KEYS = "openinference.span.kind", "gen_ai.operation.name", "llm.request.type"
 _CALL_KINDS = ("llm", "chat", "text_completion", "generate_content", "completion")
 _SIGNS = ("gen_ai.request.model", "gen_ai.input.messages", "gen_ai.output.messages")
 _SIGNS_IF_DAMAGED = ("gen_ai.prompt.", "gen_ai.completion.", "llm.input_mes", "llm.output_mes")
-_OPENINFERENCE_KEYS = ("llm.input_messages.", "llm.output_messages.", "input.value", "output.value")
+_EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _USAGE = {
     "prompt_tokens": ("input_tokens", "prompt"),
     "completion_tokens": ("output_tokens", "completion"),
     "reasoning_tokens": ("reasoning.output_tokens", "completion_details.reasoning"),
 }
-_UNREADABLE = (*SHAPE_ERRORS, InputError, turns.Unsendable)
 
 # No reason quotes a span, since the reasons go into the log.
 _LENGTH = "if it was cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
@@ -35,7 +35,8 @@ BAD_REPLY = f"the reply cannot be read; {_LENGTH}"
 class ModelCall(NamedTuple):
     """A call's `request` is empty if it was not captured, or if there is a `request_problem`. Its
     `reply` has no key "reply" if no text was captured. A `failure` is one that the sender reports,
-    while a `reply_problem` loses the reply of a call that may have gone well."""
+    while a `reply_problem` loses the reply of a call that may have gone well. `outcome` is what
+    the reply comes to, if it was captured."""
 
     span: Span
     request: dict[str, Any]
@@ -43,6 +44,7 @@ class ModelCall(NamedTuple):
     reply: dict[str, Any]
     failure: str | None
     reply_problem: str | None
+    outcome: Outcome | None
 
 
 def is_call(span: Span) -> bool:
@@ -56,52 +58,86 @@ def is_call(span: Span) -> bool:
 
 
 def call_of(span: Span) -> ModelCall:
-    request, reply = dict[str, Any](), _metadata(span)
+    request, reply, outcome, logged = dict[str, Any](), _metadata(span), None, None
     request_problem, reply_problem = None, DAMAGED if span.damaged else None
-    # A span may follow both conventions.
-    readers: list[Any] = [genai]
-    if any(key.startswith(_OPENINFERENCE_KEYS) for key in span.attributes):
-        readers.append(openinference)
+    # Some libraries put on events what others put on the span.
+    attributes = {key: value for _, event in span.events for key, value in event.items()}
+    attributes |= span.attributes
     try:
-        requests = () if span.damaged else (reader.request(span) for reader in readers)
-        if logged := next(filter(None, requests), None):
+        if logged := None if span.damaged else span_request(_request_events(span) | attributes):
             request = _request(logged)
-    except _UNREADABLE:
+    except SHAPE_ERRORS:
         request_problem = BAD_REQUEST
     if (size := _size(request)) > MAX_ROW_BYTES:
         request, size, request_problem = {}, 0, f"the request is over the limit of {_LIMIT}"
     try:
-        if messages := next(filter(None, (reader.reply(span) for reader in readers)), None):
-            reply |= _reply(messages, reply["finish"], captured=bool(request or request_problem))
-    except _UNREADABLE:
+        if answer := span_answer(_reply_events(span) | attributes, logged):
+            outcome = outcome_of(answer)
+            is_empty = isinstance(outcome, Reply) and not (outcome.text or outcome.tool_calls)
+            # An empty message is a reply only where text was being captured.
+            if request or request_problem or not is_empty:
+                reply["reply"] = answer
+            reply["finish"] = reply["finish"] or answer.finish or reply["finish"]
+    except SHAPE_ERRORS:
+        outcome = UNRECOGNIZED
+    if outcome == UNRECOGNIZED:
         reply_problem = reply_problem or BAD_REPLY
-    if size + _size(reply.get("reply")) > MAX_ROW_BYTES:
+    said = (
+        (outcome.text, outcome.reasoning, outcome.tool_calls) if isinstance(outcome, Reply) else ()
+    )
+    if size + _size(said) > MAX_ROW_BYTES:
         reply_problem = reply_problem or f"the reply takes the row over the limit of {_LIMIT}"
     failure = _failure(span, reply["finish"])
-    return ModelCall(span, request, request_problem, reply, failure, reply_problem)
+    return ModelCall(span, request, request_problem, reply, failure, reply_problem, outcome)
 
 
-def _request(logged: turns.LoggedRequest) -> dict[str, Any]:
-    if any(turn["role"] in ("user", "system") and not turn["content"] for turn in logged.messages):
-        raise turns.Unsendable  # Its content was of a kind that is not recorded.
-    messages: list[Message] = []
-    for turn in logged.messages:
-        # The Responses API has an item for each of the calls that the chat API wants together.
-        calls = messages[-1].get("tool_calls") if messages else None
-        if calls and "tool_calls" in turn and not turn["content"]:
-            calls += turn["tool_calls"]
-        else:
-            messages.append(turn)
+def _request(logged: Request) -> dict[str, Any]:
+    messages = logged.messages
+    captured = any(turn["content"] or turn.get("tool_calls") for turn in messages)
+    if not captured and logged.unknown_at is None:
+        return {}
+    # An empty turn's content was of a kind that is not recorded.
+    empty = any(turn["role"] in ("user", "system") and not turn["content"] for turn in messages)
+    if empty or logged.obstacle():
+        raise ValueError
     return {"messages": messages, "tools": logged.tools, **settings_of_body(logged.settings)}
 
 
-def _reply(messages: list[Message], finish: Any, *, captured: bool) -> dict[str, Any]:
-    """Return a reply's fields. An empty message is a reply only where text was being `captured`."""
-    reason, reply = messages[0].get("finish_reason"), turns.reply_of(messages)
-    fields = {"finish": finish if reason is None else reason}
-    if reply.text or reply.tool_calls or captured:
-        fields["reply"] = turns.message_of(reply)
-    return fields
+def _request_events(span: Span) -> dict[str, Any]:
+    """Return the attribute for the messages that an older convention has an event each for."""
+    messages = []
+    for name, event in span.events:
+        if role := _EVENT_ROLES.get(name):
+            body = _body(event)
+            content = _content(body.get("content"))
+            messages.append(
+                {"role": role, "tool_call_id": body.get("id"), **body, "content": content}
+            )
+    if messages and span.lost_events:
+        raise ValueError("a message may be missing")
+    return {"gen_ai.input.messages": messages} if messages else {}
+
+
+def _reply_events(span: Span) -> dict[str, Any]:
+    choices = (_body(event) for name, event in span.events if name == "gen_ai.choice")
+    if not (choice := next(choices, None)):
+        return {}
+    message = structured(choice["message"])
+    message = message if isinstance(message, dict) else {"content": message}
+    return {"gen_ai.output.messages": {"choices": [choice | {"message": message}]}}
+
+
+def _content(text: Any) -> Any:
+    """Return an event's content, in which Strands writes its parts as JSON text."""
+    parts = decoded(text)
+    is_parts = isinstance(parts, list) and parts and all(recognized("part", one) for one in parts)
+    return parts if is_parts else text
+
+
+def _body(event: Attributes) -> Any:
+    if "gen_ai.event.content" in event:
+        return structured(event["gen_ai.event.content"])
+    return {key: readable(value) for key, value in event.items()}
 
 
 def _metadata(span: Span) -> dict[str, Any]:
@@ -116,7 +152,7 @@ def _metadata(span: Span) -> dict[str, Any]:
     return {
         "finish": next(iter(finish), None) if isinstance(finish, list) else finish,
         "model": first_of(values, "gen_ai.response.model", "llm.model_name"),
-        "usage": usage,
+        "usage": {name: count for name, count in usage.items() if count is not None},
     }
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import jiter
 
 from monitor.domain.errors import InputError
-from monitor.endpoints.http.streams import SHAPE_ERRORS
 from monitor.files.json_stream import JsonStream, NotJson, object_count
 from monitor.files.objects import MAX_DEPTH
+from monitor.reading.values import SHAPE_ERRORS, UNREAD
 from monitor.traffic.spans.limits import (
     MAX_HEAD_BYTES,
     MAX_SPAN_BYTES,
@@ -27,7 +27,6 @@ from monitor.traffic.spans.limits import (
 )
 from monitor.traffic.spans.span import (
     ERROR,
-    UNREAD,
     Attributes,
     EncodedPiece,
     Span,
@@ -110,6 +109,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
     return Span(
         trace_id=str(fields.get("traceId") or "").lower(),
         span_id=str(fields.get("spanId") or "").lower(),
+        parent_id=str(fields.get("parentSpanId") or "").lower(),
         name=str(fields.get("name") or ""),
         start=start,
         failed=_field(fields.get("status"), "code") in (ERROR, str(ERROR), "STATUS_CODE_ERROR"),

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from monitor.domain.errors import InputError
+from monitor.reading.values import UNREAD
 from monitor.traffic.inflating import skip
 from monitor.traffic.spans.limits import (
     MAX_HEAD_BYTES,
@@ -20,7 +21,6 @@ from monitor.traffic.spans.limits import (
 )
 from monitor.traffic.spans.span import (
     ERROR,
-    UNREAD,
     Attributes,
     EncodedPiece,
     Span,
@@ -114,6 +114,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
     return Span(
         trace_id=merged.trace_id.hex(),
         span_id=merged.span_id.hex(),
+        parent_id=merged.parent_span_id.hex(),
         name=merged.name,
         start=merged.start_time_unix_nano / 1e9,
         failed=merged.status.code == ERROR,

@@ -9,18 +9,20 @@ from typing import Any
 from monitor.config.otlp import as_text, default_otlp
 from monitor.config.policy import Policy
 from monitor.domain.errors import InputError
-from monitor.domain.messages import SIDES, WITHHELD, Side
+from monitor.domain.messages import SIDES, WITHHELD, Reply, Side
 from monitor.domain.traffic import PostedRow
 from monitor.traffic.fields import MAX_NAME, OTHER_NAMES, fields_of, labels_in
 from monitor.traffic.posted import MAX_TAGS, parse_posted
 from monitor.traffic.spans.calls import BAD_REPLY, BAD_REQUEST, ModelCall
+from monitor.traffic.spans.repeats import TracedCalls
 from monitor.traffic.spans.span import Attributes, Span
 
 NO_CONTENT = (
     "the span lacks the text of its messages; with OpenTelemetry's instrumentation set "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only and "
     "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental, with OpenLLMetry set "
-    "TRACELOOP_TRACE_CONTENT=true, and with OpenInference unset OPENINFERENCE_HIDE_*"
+    "TRACELOOP_TRACE_CONTENT=true, and with OpenInference unset OPENINFERENCE_HIDE_*. Google's "
+    "Agent Development Kit takes the first two"
 )
 NO_TOOLS = (
     "the reply calls a tool that the span does not define, so the candidate cannot be offered it; "
@@ -30,24 +32,40 @@ NO_TOOLS = (
 
 class SpanRows:
     """The policy's calls become `posted` rows, or are `refused`, by index and with a reason.
-    `warnings` counts what the operator should know about the calls that were not refused."""
+    `warnings` counts what the operator should know about the calls that were not refused. A span
+    gives no row if one of the `earlier` ones has traced the same call."""
 
     def __init__(
-        self, calls: Sequence[ModelCall], policy: Policy, reads_text: bool, now: float
+        self,
+        calls: Sequence[ModelCall],
+        policy: Policy,
+        reads_text: bool,
+        now: float,
+        earlier: TracedCalls,
     ) -> None:
         self._keys = policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
         self._sides, self._mode = policy.posted, policy.mode
         self._reads_text, self._now = reads_text, now
-        self.posted: list[PostedRow] = []
         self.refused: dict[int, str] = {}
         self.warnings = Counter[str]()
         self._inherited: dict[int, tuple[Attributes, dict[str, Any]]] = {}
-        for index, call in enumerate(calls):
-            try:
-                if self._wanted(call.span):
-                    self.posted += self._rows(call)
-            except InputError as error:
-                self.refused[index] = str(error)
+        by_index: dict[int, list[PostedRow]] = {}
+        # Of two spans for one call, the one with its request counts, or else the inner one.
+        for index, call in sorted(
+            enumerate(calls), key=lambda pair: (not pair[1].request, -pair[0])
+        ):
+            if self._wanted(call.span) and not earlier.repeats(call, self._side_value(call.span)):
+                try:
+                    by_index[index] = self._rows(call)
+                except InputError as error:
+                    self.refused[index] = str(error)
+                if by_index.get(index):
+                    earlier.add(call, self._side_value(call.span))
+        self.posted = [row for index in sorted(by_index) for row in by_index[index]]
+        self.refused = dict(sorted(self.refused.items()))
+
+    def _side_value(self, span: Span) -> str | None:
+        return as_text(span.find(name)) if (name := self._keys.side_attribute) else None
 
     def _wanted(self, span: Span) -> bool:
         values = ((as_text(span.find(name)), wanted) for name, wanted in self._keys.where.items())
@@ -171,9 +189,10 @@ def _named(field: str, name: str, span: Span, usual: dict[str, Any]) -> str | No
 
 def _why_not_comparable(call: ModelCall) -> str | None:
     """Return why a shadow candidate's reply could not be compared with this one, or None."""
-    if not (reply := call.reply.get("reply")):
+    if "reply" not in call.reply:
         return NO_CONTENT
-    return NO_TOOLS if reply.get("tool_calls") and not call.request["tools"] else None
+    calls = isinstance(call.outcome, Reply) and any(name for name, _ in call.outcome.tool_calls)
+    return NO_TOOLS if calls and not call.request["tools"] else None
 
 
 def _texts(value: Any) -> list[str]:

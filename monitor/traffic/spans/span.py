@@ -1,26 +1,15 @@
 """This module defines a span, whichever encoding it came in, and reads its attributes."""
 
-import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, NamedTuple
 
 from monitor.config.otlp import REQUEST_MODEL
-from monitor.datasets.turns import decoded
+from monitor.reading.values import decoded
 
 Attributes = Mapping[str, Any]
 ERROR = 2
 """A status with this code reports an error."""
-
-
-class _Missing(Enum):
-    UNREAD = "unread"
-
-
-UNREAD = _Missing.UNREAD
-"""This marker replaces the value of an attribute that was too large to be read."""
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +38,7 @@ class Span(NamedTuple):
 
     trace_id: str
     span_id: str
+    parent_id: str
     name: str
     start: float
     failed: bool
@@ -81,34 +71,3 @@ def _within(attributes: Attributes, name: str) -> Any:
 
 def may_hold_messages(event: str) -> bool:
     return event.startswith("gen_ai.") and not event.endswith(".chunk")
-
-
-def readable(value: Any) -> Any:
-    """Return an attribute's value. Raise ValueError if it was left unread."""
-    if value is UNREAD:
-        raise ValueError("the attribute is too large")
-    return value
-
-
-def first_of(attributes: Attributes, *names: str) -> Any:
-    return next((attributes[name] for name in names if attributes.get(name) is not None), None)
-
-
-def structured(value: Any) -> Any:
-    """Return an attribute, parsed as JSON if it is text. Raise ValueError if it was cut short."""
-    return json.loads(value) if isinstance(value, str) else readable(value)
-
-
-def numbered(attributes: Attributes, prefix: str, *, no_gaps: bool = False) -> list[dict[str, Any]]:
-    """Return, for each N in `prefix.N.rest` in order, the values by `rest`. With `no_gaps`, a
-    missing number raises ValueError."""
-    items, prefix = defaultdict[int, dict[str, Any]](dict), f"{prefix}."
-    for key, value in attributes.items():
-        if key.startswith(prefix):
-            index, _, rest = key[len(prefix) :].partition(".")
-            if index.isdecimal():
-                items[int(index)][rest] = readable(value)
-    # Some libraries count from 1, to leave room for a system prompt.
-    if no_gaps and items and max(items) >= len(items) + (0 not in items):
-        raise ValueError("an item is missing")
-    return [items[index] for index in sorted(items)]

@@ -1,6 +1,7 @@
 """This module reads an export of spans and writes the answer, in both of OTLP's encodings."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ _LARGE_HEAD = (
     f"a resource or a scope takes {MAX_HEAD_BYTES >> 20} MiB, and those of a request "
     f"{MAX_HEADS_BYTES >> 20} MiB; give them fewer attributes"
 )
+_REQUEST_KEY = re.compile(r"input[._](messages|value)|\.prompt\b|llm_request")
 _PART_CALLS, _PART_BYTES, _PART_VALUES = 512, 4 << 20, 100_000
 """A part fits into the smallest queue, and takes little memory."""
 
@@ -42,6 +44,7 @@ class _CallPlace(NamedTuple):
     offset: int
     size: int
     values: int
+    has_text: bool
 
 
 class Export:
@@ -70,7 +73,12 @@ class Export:
 
     def parts(self) -> Iterator[list[Span]]:
         """Yield the calls, a few hundred at a time. Each part is in the order of their starts, so
-        that of two with one id the earlier counts."""
+        that of two with one id the earlier counts. Calls without a request's text come last, since
+        another library may have traced them with it."""
+        for has_text in (True, False):
+            yield from self._parts([call for call in self._calls if call.has_text == has_text])
+
+    def _parts(self, calls: list[_CallPlace]) -> Iterator[list[Span]]:
         file, part, size, values = self._open(), list[Span](), 0, 0
 
         @lru_cache(2)
@@ -79,14 +87,14 @@ class Export:
             size += len(data)
             return self._format.head(data, ValueCounter(), is_scope=is_scope)
 
-        for number, call in enumerate(self._calls, 1):
+        for number, call in enumerate(calls, 1):
             assert call.scope.outer
             inherited = head(call.scope.head, True), head(call.scope.outer.head, False)
             skip(file, call.offset - file.tell())
             part.append(self._format.span(file.read(call.size), inherited, ValueCounter()))
             size, values = size + call.size, values + call.values + _inherited_cost(call.scope)
             full = len(part) == _PART_CALLS or size >= _PART_BYTES or values >= _PART_VALUES
-            if full or number == len(self._calls):
+            if full or number == len(calls):
                 part.sort(key=lambda span: span.start)
                 yield part
                 part, size, values = [], 0, 0
@@ -97,7 +105,7 @@ class Export:
         try:
             if data is None:
                 raise Oversized
-            wanted = is_call(self._format.span(data, (), counter))
+            wanted = is_call(span := self._format.span(data, (), counter))
         except Oversized:
             self.oversized += 1
             self._budget.spend(2 * MAX_SPAN_VALUES)
@@ -105,7 +113,8 @@ class Export:
         values = counter.values + counter.nested * wanted
         self._budget.spend(values + counter.steps, calls=wanted)
         if wanted:
-            self._calls.append(_CallPlace(scope, offset, len(data), values))
+            has_text = bool(span.events) or any(map(_REQUEST_KEY.search, span.attributes))
+            self._calls.append(_CallPlace(scope, offset, len(data), values, has_text))
 
     def _scan_head(self, group: SpanGroup, data: bytes | None) -> None:
         """Check a head and keep it once, since a batch often repeats the same resource."""

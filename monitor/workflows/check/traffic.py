@@ -13,6 +13,7 @@ from monitor.workflows.check import power
 from monitor.workflows.check.preflight import SideProbe
 
 _SIZES = (1000, 10_000)
+_OPENLLMETRY = "opentelemetry.instrumentation.openai.v"
 _GREETING = Prompt.of("Say hello.")
 
 
@@ -22,6 +23,13 @@ def notes(loaded: LoadedPolicy) -> Iterator[str]:
     yield f"Post rows to {route}. The queue takes {policy.queue_limit:,}."
     if policy.traffic.otlp:
         yield "Send OpenTelemetry's spans to /v1/traces."
+        libraries = policy.traffic.otlp.where.get("scope_name", [_OPENLLMETRY])
+        if any(library.startswith(_OPENLLMETRY) for library in libraries):
+            yield (
+                "OpenLLMetry sends no span for a Responses call that ends incomplete, unless it is "
+                "streamed. That hides truncated and filtered replies, so trace the Responses API "
+                "with OpenInference."
+            )
     if policy.mode == "shadow":
         yield "Shadowing sends your users' requests to the candidate."
     pairs = int(source.daily_pairs())

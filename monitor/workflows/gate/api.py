@@ -13,13 +13,13 @@ from typing import Any, TypedDict, Unpack
 from monitor.config.document import Document, read_document
 from monitor.config.fields import expand_home
 from monitor.config.load import policy_in
-from monitor.datasets.turns import message_of
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import SIDES, Prompt
 from monitor.domain.status import DEFAULT_STATE
 from monitor.domain.threads import run_blocking
 from monitor.endpoints import function
 from monitor.policy.loaded import build_policy
+from monitor.reading.replies import message_of
 from monitor.workflows.gate.run import GateOptions, run
 from monitor.workflows.gate.verdict import GateVerdict
 

@@ -155,6 +155,7 @@ def _read(
     bare = PromptSource(path=path, columns=columns, encoding=encoding, sample=size)
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)
+    log.require_readable()
     asked = len(log.prompts) + log.left_out.get(NO_REPLY, (0,))[0]
     # A log whose conversations seldom end with a reply may hold bare prompts with examples in them,
     # or conversations that end with the user's thanks. Only the examples repeat.

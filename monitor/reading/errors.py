@@ -1,4 +1,4 @@
-"""This module classifies a server's answer as a reply, a dropped request or a lost one.
+"""This module classifies a server's error as a reply, a dropped request or a lost one.
 
 A dropped request leaves its pair out of the test, and a filter's block or a context-length error is
 scored as a reply. Both need a clear sign in the status or in the error's text. Whatever is not
@@ -8,11 +8,10 @@ recognized is lost and counted at its worst, which is safe whatever it meant.
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
-from monitor.domain.messages import Failure, Finish, Outcome, Reply, ToolCall
-from monitor.domain.text import one_line, well_formed
+from monitor.domain.messages import Failure, Outcome, Reply, ToolCall
+from monitor.domain.text import well_formed
 
 BUSY_SECONDS = 3.0
 """A server that takes more seconds than this to say that it is busy may have been generating."""
@@ -27,71 +26,65 @@ _CODES = ("code", "type", "status", "reason", "error_type", "error_code", "__typ
 _MESSAGES = ("message", "msg", *_NESTS)
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns).replace(" ", "[ _-]?"), re.IGNORECASE)
 
 
-_FILTER_CODE = _any_of(
+_FILTER_CODE = any_of(
     "content (filter|policy|blocked|moderation)",
     "responsible ai policy",
     "data inspection failed",
     "(moderation|safety|guardrail) (block|violation|intervened)",
     "prohibited content",
     "sensitive (content|words?) detected",
+    "(bio|cyber|misalignment) policy",
 )
+# OpenAI blocks a prompt with this code. OpenRouter gives it to a request of the wrong shape too.
+_INVALID_PROMPT = re.compile(r"^invalid_prompt$(?!.*invalid [\w ]* request)", re.I | re.M | re.S)
 _BLOCKED = r"\b(block|filtered|flagged|reject|refus|trigger|violat)"
 _RULES = (
     r"(content (filter|management policy|policy)|moderation|safety|guardrail|usage (polic|guide))"
 )
-_FILTER_WORDS = _any_of(
+_FILTER_WORDS = any_of(
     rf"{_BLOCKED}[^.]{{0,80}}{_RULES}|{_RULES}[^.]{{0,40}}{_BLOCKED}",
     r"\b(prompt|input|output|request|content|response|message)\b[^.]{0,40}\bflagged\b",
     "(inappropriate|unsafe|sensitive|prohibited) content",
     "content exists risk|敏感内容",
 )
-_CONTEXT = _any_of(
+_CONTEXT = any_of(
     "context (length|size|window|limit) (has been |is |was )?(exceeded|overflow|too)",
     r"\b(exceed|larger than|longer than|greater than|beyond).{0,60}"
     "(context|max(imum)? model len|max(imum)? (number of|sequence|prompt) (tokens|length))",
-    "maximum (context|prompt) (length|size|window)",
+    "maximum (context|prompt|model) (length|size|window)|context length is only",
     "(prompt|input) (is )?too long",
     r"`inputs` (tokens|must have).{0,50}(must be <=|tokens)",
 )
-_TOOL_CALL = _any_of(
+BROKEN_CALL = any_of(
     "tool use failed",
     "malformed (function|tool) (call|use)",
     r"(failed to|could not|cannot|unable to|error) pars(e|ing)\b.{0,20}(tool|function) call",
 )
-_NO_CREDIT = _any_of(
+_NO_CREDIT = any_of(
     "insufficient (quota|credit|balance|funds)",
     "credit balance is too low",
     "billing (hard limit|not active|error|disabled)",
-    "(out of|no more) credits",
+    "(out of|no more) credits|credit(s are| balance) (depleted|exhausted)",
+    r"(reached|exceeded) (your|its)[^.]{0,40}(usage limit|spend(ing)? (limit|cap))",
+    "(usage|spend|key) limit (exceeded|reached)|budget (has been )?exceeded|exceeded budget",
     r"\barrearage\b",
 )
-_BAD_KEY = _any_of(
+_BAD_KEY = any_of(
     "(invalid|incorrect|missing|expired) (x )?(api|subscription|access|security) (key|token)",
     "(api|subscription|access|security) (key|token)[^.]{0,40}(invalid|not valid|expired|missing)",
     "authentication (error|failed)",
 )
 # A 403 is also what a firewall says of a prompt or a reply that it dislikes.
-_NO_ACCESS = _any_of(
+_NO_ACCESS = any_of(
     r"\b(api )?keys?\b|credential|authenticat|authoriz|permission|\baccount\b",
     "(no|not have|denied) access|access denied exception|unsupported country",
 )
-_ABOUT_CONTENT = _any_of(r"\b(content|prompt|input|output|safety|sensitive|harmful|violat)")
-_NO_MODEL = _any_of("(model|deployment) not found", "(invalid|unknown) model(?! (output|response))")
-
-_FINISHES: dict[Finish, re.Pattern[str]] = {
-    "filtered": _any_of(
-        "filter|safety|recitation|blocklist|prohibited|spii|guardrail|moderat|sensitive|refus|toxic",
-        "model armor",
-    ),
-    "context_length": _any_of("context (length|window)", "error limit"),
-    "length": _any_of("length", "max (output |new |completion )?tokens", "token limit|repetition"),
-}
-_FAILED_FINISH = _any_of("error|abort|cancel|fail|timed? out|overload|insufficient|interrupt")
-_NORMAL_FINISH = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call")
+_ABOUT_CONTENT = any_of(r"\b(content|prompt|input|output|safety|sensitive|harmful|violat)")
+_NO_MODEL = any_of("(model|deployment) not found", "(invalid|unknown) model(?! (output|response))")
 
 
 def classify(status: int, text: str, seconds: float, sent: Iterable[str]) -> Outcome:
@@ -99,7 +92,7 @@ def classify(status: int, text: str, seconds: float, sent: Iterable[str]) -> Out
     and never what it quotes of the texts that were `sent`. The caller adds a failure's `detail`."""
     error = _Error(text, sent)
     failure = partial(Failure, status=status)
-    if _FILTER_CODE.search(error.codes):
+    if _FILTER_CODE.search(error.codes) or _INVALID_PROMPT.search(error.words):
         return Reply("", "filtered")
     if status in _DROPPED_STATUSES or 300 <= status < 400:
         return failure("dropped", _DROPPED_STATUSES.get(status, "not_found"))
@@ -109,7 +102,7 @@ def classify(status: int, text: str, seconds: float, sent: Iterable[str]) -> Out
         return failure("dropped" if seconds <= BUSY_SECONDS else "lost", BUSY[status])
     if status in _TIMEOUT_STATUSES:
         return failure("lost", "timeout")
-    if _TOOL_CALL.search(error.words):
+    if BROKEN_CALL.search(error.words):
         return Reply("", tool_calls=(ToolCall("", well_formed(error.generation)),))
     if _FILTER_WORDS.search(error.words):
         return Reply("", "filtered")
@@ -128,21 +121,6 @@ def status_within(error: object) -> int:
     fields = error if isinstance(error, dict) else {}
     codes = (str(fields.get(key)) for key in ("code", "status", "status_code"))
     return next((int(code) for code in codes if re.fullmatch(r"[45][0-9]{2}", code)), 500)
-
-
-def classify_finish(reply: Reply, reason: object) -> Outcome:
-    """Classify a reply by its finish reason. A reason that reports an error makes it lost."""
-    if reason in _NORMAL_FINISH:
-        return reply
-    reason = one_line(reason, 100) if isinstance(reason, str) else ""
-    if _TOOL_CALL.search(reason):
-        return replace(reply, tool_calls=(ToolCall("", ""),))
-    for finish, pattern in _FINISHES.items():
-        if pattern.search(reason):
-            return replace(reply, finish=finish)
-    if _FAILED_FINISH.search(reason):
-        return Failure("lost", "aborted", f"the reply ended with the reason {reason}")
-    return replace(reply, unknown_finish=reason or "missing")
 
 
 class _Error:
