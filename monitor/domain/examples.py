@@ -58,12 +58,16 @@ def last_turn(prompt: Prompt) -> str:
 
 
 def call_text(call: ToolCall) -> str:
-    """Return a tool call as text. JSON escapes are decoded, since servers escape all but ASCII."""
+    return f"{call.name}({unescaped(call.arguments)})"
+
+
+def unescaped(arguments: str) -> str:
+    """Return JSON with its escapes decoded, since some servers escape all but ASCII."""
 
     def decoded(match: re.Match[str]) -> str:
         return match[0] if match[0] == "\\\\" else well_formed(json.loads(f'"{match[0]}"'))
 
-    return f"{call.name}({_ESCAPE.sub(decoded, call.arguments)})"
+    return _ESCAPE.sub(decoded, arguments)
 
 
 def message_in_full(message: Mapping[str, Any]) -> str:

@@ -8,6 +8,7 @@ import regex
 from pydantic import Field
 
 from monitor.config.fields import Count, Number
+from monitor.domain.examples import unescaped
 from monitor.domain.messages import Prompt, Reply
 from monitor.scorers.base import UNSPACED, Scorer, Scores
 
@@ -33,7 +34,8 @@ class Text(Scorer):
         return (SHARED + PER_PROMPT * self.per_prompt,)
 
     def score_one(self, prompt: Prompt, reply: Reply) -> Scores:
-        calls = (f"{call.name} {call.arguments}" for call in reply.tool_calls)
+        # Tracers and servers escape the same arguments differently.
+        calls = (f"{name} {unescaped(arguments or '{}')}" for name, arguments in reply.tool_calls)
         text = " ".join([reply.text, *calls])
         tokens = _TOKEN.findall(text[:MAX_CHARS])
         openings = [" ".join(tokens[:length]) for length in (1, 2, 3, 5)]

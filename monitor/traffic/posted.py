@@ -287,6 +287,8 @@ def _prompt(row: Row, name: str, request: Request | None) -> Prompt:
     if len(prompt.tags) > MAX_TAGS or any(len(tag) > MAX_NAME for tag in prompt.tags):
         raise row.error(f"takes up to {MAX_TAGS} tags of {MAX_NAME} characters; send fewer")
     settings = settings_of_body(request.settings) if request and request.settings else {}
+    if not prompt.tools:  # The tools were the provider's, or were not recorded.
+        settings.pop("tool_choice", None)
     given = {name: row.values[name] for name in SETTINGS if name in row.values}
     if isinstance(given.get("generation"), dict):
         given["generation"] = settings.get("generation", {}) | given["generation"]

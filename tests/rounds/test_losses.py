@@ -167,9 +167,9 @@ def test_failed_against_the_past_leaves_outages_out(database, setup, monkeypatch
 
 def test_finish_reasons_are_counted_under_a_bounded_number_of_names(database, setup):
     candidate, loaded = setup(LENGTH)
-    reasons = itertools.chain([None, "eos", "a/b"], map("r{}".format, itertools.count()))
+    reasons = itertools.chain([None, "ended", "a/b"], map("r{}".format, itertools.count()))
     candidate.respond = lambda _: completion("ok", next(reasons))
     totals = play(database, loaded, 4).totals
     counts = {key[18:]: n for key, n in totals.items() if key.startswith("replies/candidate/")}
-    assert (counts["missing"], counts["eos"], sum(counts.values())) == (1, 1, 64)
+    assert (counts["missing"], counts["ended"], sum(counts.values())) == (1, 1, 64)
     assert len(counts) <= 32 and counts["other"] > 1

@@ -11,6 +11,7 @@ import monitor
 from monitor.domain.messages import Failure, Pair, Prompt, Reply, ToolCall
 from monitor.rounds.scoring import score_pairs
 from monitor.scorers.base import Sample
+from monitor.scorers.fingerprints import Text
 from monitor.scorers.logged import SameCall, Similarity
 from monitor.scorers.preference import Preference, read_winner
 from monitor.scorers.structure import ToolName
@@ -268,3 +269,9 @@ def test_preference_needs_two_replies(cli, server, tmp_path):
     policy = write_policy(tmp_path, server(), server(), behaviors=behaviors)
     replies = write_rows(tmp_path / "r.jsonl", [{"reply": "a"}, {"reply": "b"}])
     assert cli("score", replies, "--policy", policy, "--scorer", "preference").status == 2
+
+
+def test_text_sees_no_difference_in_how_arguments_are_escaped():
+    forms = 'f {"city": "Tromsø"}', 'f {"city":"Troms\\u00f8"}', 'f {"city": "Oslo"}'
+    plain, escaped, other = (Text().score_one(Prompt(()), calling(form)).tolist() for form in forms)
+    assert plain == escaped != other

@@ -184,8 +184,7 @@ def test_a_broken_line_of_a_sample_is_named_by_its_place_in_the_log(tmp_path):
     number, lines = int(read(path, sample=10).prompts[5].id), path.read_text().splitlines()
     lines[number] = "{"
     path.write_text("\n".join(lines))
-    with pytest.raises(InputError, match=f"log.jsonl:{number + 1}: is not valid JSON"):
-        read(path, sample=10)
+    assert read(path, sample=10).notes[-1].endswith(f"log.jsonl:{number + 1})")
 
 
 def test_json_on_one_long_line_is_read_and_a_truncated_one_refused(tmp_path, monkeypatch):

@@ -94,9 +94,14 @@ class Gemini(Dialect):
         return Turn(value.get("role") or "user", None, value["parts"] or ()) if is_content else None
 
     def tools(self, value: Fields) -> list[Fields] | None:
-        if "name" in value or "type" in value or "function" in value:
-            return None
-        declared = map(_fields, _fields(value).get("functionDeclarations", ()))
+        match value:
+            case {"name": _, "parameters": {"type": "OBJECT"}} | {"parameters_json_schema": dict()}:
+                listed: Any = [value]
+            case {"name": _} | {"type": _} | {"function": _}:
+                return None
+            case _:
+                listed = _fields(value).get("functionDeclarations", ())
+        declared = map(_fields, listed)
         return [
             {**tool, "parameters": tool.get("parametersJsonSchema") or _schema(tool, "parameters")}
             for tool in declared

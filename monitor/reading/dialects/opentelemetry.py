@@ -118,10 +118,7 @@ def _tools(attributes: Fields, agent: Fields) -> Any:
         tool | {"parameters": structured(first_of(tool, "parameters", "input_schema"))}
         for tool in numbered(attributes, "llm.request.functions")
     ]
-    flat += (
-        tool | {"parameters": tool.get("parameters_json_schema")}
-        for tool in (*agent.get("function_tools", ()), *agent.get("output_tools", ()))
-    )
+    flat += (*agent.get("function_tools", ()), *agent.get("output_tools", ()))
     return structured(attributes.get("gen_ai.tool.definitions")) or flat
 
 
