@@ -69,7 +69,7 @@ HIDDEN_OR_CUT = "text that was hidden or cut short"
 ODD_REQUEST = "a request that cannot be read"
 ODD_REPLY = "a reply that cannot be read"
 FAILED = "a failed request"
-_EXAMPLE_CHARS = 120
+_EXAMPLE_CHARS, _LONG_WORD = 120, re.compile(r"(?=[\w-]*\d)[\w-]{16,}")
 
 
 class LeftOut(Exception):
@@ -123,8 +123,7 @@ def exchange_in(row: Row, columns: Mapping[str, str]) -> Exchange:
         shown = as_text(first_of(values, (*REQUESTS[len(_BODIES) :], *_BODIES)))
         if _HIDDEN_OR_CUT.search(shown) or (_JSON.match(shown) and decoded(shown) is shown):
             raise LeftOut(HIDDEN_OR_CUT) from None
-        problem = f"{error} (it begins {one_line(shown, _EXAMPLE_CHARS)})"
-        raise LeftOut(ODD_REQUEST, problem) from None
+        raise LeftOut(ODD_REQUEST, f"{error} {_example(shown)}") from None
     answer = _answer(cells, request, named="reply" in columns, traced=kind == "GENERATION")
     ending = ending_answer(request) if request and not answer else None
     if request:
@@ -151,9 +150,12 @@ def left_out_for(failure: Failure, row: Row) -> LeftOut:
         return LeftOut(reasons.get(failure.reason, FAILED))
     shown = as_text(first_of(row.values, (*REPLIES, *REQUESTS)))
     fix = "name the text within it with the column option, as in reply=output.text"
-    return LeftOut(
-        ODD_REPLY, f"{failure.detail}; {fix} (it begins {one_line(shown, _EXAMPLE_CHARS)})"
-    )
+    return LeftOut(ODD_REPLY, f"{failure.detail}; {fix} {_example(shown)}")
+
+
+def _example(text: str) -> str:
+    """Return the start of a value, without the long words that may be credentials."""
+    return f"(it begins {one_line(_LONG_WORD.sub('…', text[:1000]), _EXAMPLE_CHARS)})"
 
 
 def _request(
@@ -173,7 +175,7 @@ def _request(
     if len(messages) == 1 and isinstance(earlier, list) and (before := request_of(earlier)):
         messages = before.messages + messages * (before.messages[-1:] != messages)
         request = replace(request, unknown_at=before.unknown_at)
-    elif request.ending and first_of(cells, REPLIES):  # Then `messages` is only the history.
+    elif request.last_turns and first_of(cells, REPLIES):  # Then `messages` is only the history.
         asked = _first_request(cells, ["prompt"])
         last = [message for message in messages if message["role"] == "user"][-1:]
         messages = messages + (asked.messages if asked and asked.messages != last else [])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from monitor.datasets.settings import settings_of_body
@@ -11,14 +12,17 @@ from monitor.files.objects import as_list
 from monitor.reading.model import Message
 from monitor.reading.parts import parts_of
 from monitor.reading.requests import (
+    SYSTEM,
     Request,
     content_of,
     conversation_of,
-    request_of,
+    is_as_written,
     settings_of,
     split_reply,
+    tools_of,
 )
 
+_MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
 _PYTHON_TYPES = ("dict", "float", "tuple", "any")
 _TYPES = {
     **dict.fromkeys(("object", "dict", "hashmap", "hashtable"), "object"),
@@ -45,7 +49,7 @@ def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
     if "custom_id" in row and isinstance(row.get("body"), dict):
         return {"id": row["custom_id"], **_openai(row["body"], row.get("url"))}
     if "custom_id" in row and isinstance(row.get("params"), dict):
-        return {"id": row["custom_id"], **_converted(row["params"], row["params"]["messages"])}
+        return {"id": row["custom_id"], **_anthropic(row["params"])}
     for key in ("conversations", "conversation"):
         if _is_list_of(row.get(key), dict):
             return {"messages": conversation(row[key], row.get("system"))}
@@ -67,17 +71,36 @@ def _is_list_of(value: Any, kind: type) -> bool:
 def conversation(turns: list[Message], system: Any = None) -> list[Message]:
     """Return a recorded conversation, such as ShareGPT's, without the reply that ends it."""
     request = _sendable(conversation_of(turns).with_system(system), ends_with_reply=True)
-    messages = split_reply(request.messages)[0]
+    messages = request.messages
+    if all(map(_is_chat_message, turns)):
+        written = (
+            {key: turn[key] for key in _MESSAGE_KEYS if turn.get(key) is not None} for turn in turns
+        )
+        messages = (
+            Request([{"content": None, **one} for one in written]).with_system(system).messages
+        )
+    messages = split_reply(messages)[0]
     if not any(message["role"] in ("user", "tool") for message in messages):
         raise InputError("the conversation has no turn from a user; remove the row")
     return messages
 
 
+def _is_chat_message(turn: Message) -> bool:
+    """Return whether a turn can be sent as it was written."""
+    content, calls = turn.get("content"), turn.get("tool_calls") or ()
+    has_content = isinstance(content, str) or is_as_written(content) or (calls and content is None)
+    is_plain = has_content and all("function" in call for call in calls)
+    return bool(is_plain) and turn.get("role") in (*SYSTEM, "user", "assistant", "tool")
+
+
 def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
     """Return a prompt's fields from a request for chat completions, completions or responses."""
+    fields = {key: body[key] for key in ("messages", "prompt") if key in body}
     if "input" in body and str(url).endswith("/responses"):
-        return _converted(body, body["input"])
-    if not (fields := {key: body[key] for key in ("messages", "prompt") if key in body}):
+        given = body["input"]
+        turns = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        fields = {"messages": _converted(turns, body.get("instructions"), body)}
+    if not fields:
         raise InputError("is a batch request without messages; remove the row")
     tools = body.get("tools") or body.get("functions") or []
     flat = [
@@ -87,14 +110,18 @@ def _openai(body: Mapping[str, Any], url: Any) -> dict[str, Any]:
     return {**fields, "tools": flat, **settings_of_body(settings_of(body))}
 
 
-def _converted(body: Mapping[str, Any], turns: Any) -> dict[str, Any]:
-    if not (request := request_of({**body, "model": "", "input": turns})):
-        raise InputError("is a batch request without messages; remove the row")
-    messages = _sendable(request).messages
-    for message in messages:
+def _anthropic(body: Mapping[str, Any]) -> dict[str, Any]:
+    messages = _converted(body["messages"], body.get("system"), body)
+    settings = settings_of_body(settings_of(body))
+    return {"messages": messages, "tools": tools_of(body.get("tools")), **settings}
+
+
+def _converted(turns: Any, system: Any, body: Mapping[str, Any]) -> list[Message]:
+    request = replace(conversation_of(turns).with_system(system), settings=settings_of(body))
+    for message in _sendable(request).messages:
         if isinstance(message["content"], list):
             message["content"] = content_of(parts_of(message["content"]))
-    return {"messages": messages, "tools": request.tools, **settings_of_body(request.settings)}
+    return request.messages
 
 
 def _sendable(request: Request, *, ends_with_reply: bool = False) -> Request:

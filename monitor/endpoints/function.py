@@ -2,19 +2,19 @@
 
 import asyncio
 import inspect
+import json
 import re
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import ContextVar, copy_context
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
 
 from monitor.config import functions
 from monitor.config.endpoint import Generation, PythonSpec
@@ -33,7 +33,6 @@ from monitor.endpoints.conversation import conversation, settings_for
 from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
 from monitor.reading.outcomes import UNRECOGNIZED, count, label, outcome_of, tool_call
 from monitor.reading.replies import answer_of
-from monitor.reading.values import SHAPE_ERRORS
 
 MAX_REPLY_CHARS = 2 << 20
 
@@ -173,7 +172,7 @@ def _outcome(result: Any, seconds: float) -> Outcome:
     except ValidationError as error:
         field = error.errors()[0]["loc"][0]
         return Failure("lost", "malformed", f"the function's Reply has a bad `{field}`; correct it")
-    except SHAPE_ERRORS:
+    except Exception:  # The object's methods are the user's code.
         outcome = UNRECOGNIZED
     if outcome == UNRECOGNIZED:
         return Failure(
@@ -199,9 +198,14 @@ def _parse_result(result: Any) -> Outcome:
         calls = [tool_call(*call) for call in result.tool_calls]
         result = replace(result, text=result.text or "") if calls else result
         return _REPLY.validate_python(vars(result) | counts | names | {"tool_calls": calls})
-    value = to_jsonable_python(result, by_alias=False, bytes_mode="base64", fallback=_dumped)
+    value = json.loads(json.dumps(result, default=_as_json, skipkeys=True))
     return outcome_of(answer_of(value)) if isinstance(value, dict | list) else UNRECOGNIZED
 
 
-def _dumped(value: Any) -> Any:
-    return value.model_dump() if hasattr(value, "model_dump") else None
+def _as_json(value: Any) -> Any:
+    """Return the data in an SDK's object. Anything else, such as a generator, is only named."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return dict(value) if isinstance(value, Mapping) else {"class": type(value).__name__}

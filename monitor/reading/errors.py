@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import product
 
 from monitor.domain.messages import Failure, Outcome, Reply, ToolCall
 from monitor.domain.text import well_formed
@@ -69,8 +70,10 @@ _NO_CREDIT = any_of(
     "credit balance is too low",
     "billing (hard limit|not active|error|disabled)",
     "(out of|no more) credits|credit(s are| balance) (depleted|exhausted)",
-    r"(reached|exceeded) (your|its)[^.]{0,40}(usage limit|spend(ing)? (limit|cap))",
-    "(usage|spend|key) limit (exceeded|reached)|budget (has been )?exceeded|exceeded budget",
+    # A limit on thinking or on tokens is no bill, since the reply decides whether it is reached.
+    r"(reached|exceeded) (your|its) (\w+ ){0,3}(usage limit|spend(ing)? (limit|cap))(?!s? per\b)",
+    "(spend(ing)?|key) limit (exceeded|reached)",
+    "(?m:^(budget (has been )?exceeded|exceeded budget))",
     r"\barrearage\b",
 )
 _BAD_KEY = any_of(
@@ -157,12 +160,13 @@ def _blank_quotations(message: str, sent: Iterable[str]) -> str:
     shorter request. That removes a quotation even if it was escaped or cut short."""
     matches = list(re.finditer(r"\w+", message))
     words, characters = [match[0] for match in matches], list(message)
+    runs: set[tuple[str, ...]] = set()
     for text in sent:
         sent_words = re.findall(r"\w+", text)
-        size = min(len(sent_words), 3)
-        runs = set(zip(*(sent_words[start:] for start in range(size)), strict=False))
-        for start in range(len(words) if size else 0):
-            if tuple(words[start : start + size]) in runs:
-                first, last = matches[start].start(), matches[start + size - 1].end()
-                characters[first:last] = "." * (last - first)
+        shifted = (sent_words[start:] for start in range(min(len(sent_words), 3)))
+        runs.update(zip(*shifted, strict=False))
+    for size, start in product((1, 2, 3), range(len(words))):
+        if len(run := tuple(words[start : start + size])) == size and run in runs:
+            first, last = matches[start].start(), matches[start + size - 1].end()
+            characters[first:last] = "." * (last - first)
     return "".join(characters)

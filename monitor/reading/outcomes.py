@@ -43,6 +43,7 @@ _COUNTS = [
     for dialect in DIALECTS.values()
     for usage in dialect.usages
     for field, names in zip(Usage._fields, usage, strict=True)
+    if names
 ]
 
 
@@ -70,7 +71,8 @@ def outcome_of(answer: Answer, sent: Iterable[str] = ()) -> Outcome:
     if ending == "broken_call":
         return replace(reply, tool_calls=(ToolCall("", ""),))
     # A part of an unknown kind loses nothing else. If there is nothing else, it may be the reply.
-    if not (reply.text or reply.tool_calls) and any(isinstance(part, Unknown) for part in parts):
+    is_unread = not (reply.text or reply.tool_calls or ending == "filtered")
+    if is_unread and any(isinstance(part, Unknown) for part in parts):
         return UNRECOGNIZED
     if ending is None:
         return replace(reply, unknown_finish=reason or "missing")
@@ -131,20 +133,24 @@ def _reply(answer: Answer, parts: list[Part]) -> Reply:
 def _logprob(token: tuple[object, Any]) -> tuple[str, float]:
     """Return a token with its log-probability. Null and minus infinity become -100."""
     text, value = token
-    return well_formed(str(text)), float(
-        value
-    ) if value is not None and -100 < value < 1 else -100.0
+    is_finite = value is not None and -100 < value < 1
+    return well_formed(str(text)), float(value) if is_finite else -100.0
 
 
 def _tokens(usage: Any) -> dict[str, Any]:
     """Return the counts in any dialect's usage. Dialects share names, so the fullest sum counts."""
     if not (usage and isinstance(usage, dict)):
         return {}
-    nests = ((name, nest) for name, nest in usage.items() if isinstance(nest, dict))
-    flat = usage | {f"{name}.{key}": value for name, nest in nests for key, value in nest.items()}
+
+    def number(path: str) -> int | None:
+        outer, _, inner = path.partition(".")
+        if not inner:
+            return count(usage.get(outer))
+        return count(nest.get(inner)) if isinstance(nest := usage.get(outer), dict) else None
+
     counts: dict[str, int] = {}
-    for field, names in _COUNTS:
-        if names[0] in flat and count(flat[names[0]]) is not None:
-            total = sum(count(flat.get(name)) or 0 for name in names)
+    for field, (first, *more) in _COUNTS:
+        if (total := number(first)) is not None:
+            total += sum(number(path) or 0 for path in more)
             counts[field] = max(total, counts.get(field, 0))
     return counts

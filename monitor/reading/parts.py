@@ -92,6 +92,12 @@ def is_item(value: Any) -> bool:
     return isinstance(recognized("part", value), Call | Result)
 
 
+def is_part(value: Any) -> bool:
+    """Return whether a value is a part by more than its looks, as `{"answer": "A"}` is not."""
+    part = recognized("part", value)
+    return bool(part) and ("type" in value or "text" in value or isinstance(part, Call | Result))
+
+
 def json_text(value: Any) -> str | None:
     """Return a value that a model was asked to write as JSON, unless it wraps messages."""
     return None if wraps_messages(text := as_text(value)) else text

@@ -12,6 +12,7 @@ from monitor.reading.model import Answer, Call, Dialect, Fields, Message, Result
 from monitor.reading.outcomes import ending_of, outcome_of
 from monitor.reading.parts import (
     is_item,
+    is_part,
     json_text,
     methods,
     parts_of,
@@ -25,7 +26,8 @@ from monitor.reading.values import SHAPE_ERRORS, decoded, wraps_messages
 
 _KEYS = [key for dialect in reversed(DIALECTS.values()) for key in dialect.reply_keys]
 _ERROR_KEYS = {"error", "type", "request_id", "object", "message", "code", "param"}
-_EVENTS = re.compile(r'\s*(:.*\s+)*((event|id): ?\S+\s+)*data: ?\{|\{".*\}\r?\n\{"')
+_SERVER_SENT = re.compile(r"\s*+(?::[^\n]*+\s++)*+(?:(?:event|id): ?\S++\s++)*+data: ?\{")
+_JSON_LINES = re.compile(r'\{".*\}\r?\n\{"')
 _FIRST_EVENTS = 8
 
 
@@ -36,17 +38,17 @@ def answer_of(value: Any, request: Request | None = None, *, logged: bool = Fals
     A text is the reply's words, unless it is a whole response or stream, which says how it ended.
     A log keeps any value as text, so a `logged` one may be a mere message as well.
     """
-    parsed = decoded(value)
+    parsed, is_text = decoded(value), isinstance(value, str)
     with suppress(*SHAPE_ERRORS):
         answer = _in_events(parsed) if isinstance(parsed, str) else structured_answer(parsed)
-        is_text = isinstance(value, str)
-        if answer and (not is_text or logged or answer.finish or isinstance(parsed, str)):
+        if answer and (logged or not is_text or isinstance(parsed, str) or _is_whole(answer)):
             return answer
-        if not isinstance(value, dict | list) and not (logged and wraps_messages(str(value))):
-            return Answer(value)
-        if request and request.asks_for_json and not is_text and (text := json_text(value)):
-            return Answer(text)
-    return Answer(value if isinstance(value, str) and not logged else Unknown(value))
+        if request and isinstance(value, dict | list) and request.asks_for_json:
+            return Answer(json_text(value) or Unknown(value))
+    if is_text:
+        is_words = not (wraps_messages(value) if logged else _SERVER_SENT.match(value))
+        return Answer(value if is_words else Unknown(value))
+    return Answer(Unknown(value) if isinstance(value, dict | list) else value)
 
 
 def span_answer(attributes: Fields, request: Request | None) -> Answer | None:
@@ -75,17 +77,21 @@ def structured_answer(value: Any) -> Answer | None:
 
 def ending_answer(request: Request) -> Answer | None:
     """Return the reply that ends a conversation, if one does."""
-    if not request.ending:
+    if not request.last_turns:
         return None
-    answer, (_, last) = _joined(request.ending), split_reply(request.messages)
-    if last and all(isinstance(part, Unknown) for part in answer.content):
+    try:
+        answer, (_, last) = _joined(request.last_turns), split_reply(request.messages)
+    except SHAPE_ERRORS:
+        return Answer(Unknown(request.last_turns))
+    if last and last[-1]["content"] and all(type(part) is Unknown for part in answer.content):
         answer.content = last  # This is the JSON that was asked for.
     return answer
 
 
 def with_details(answer: Answer, finish: Any, usage: Any = None, model: Any = None) -> Answer:
     """Return the answer with what a row says beside it. A reason for trouble always stays."""
-    if not finish or ending_of(str(answer.finish or "")) not in (None, "stop"):
+    is_trouble = ending_of(str(answer.finish or "")) not in (None, "stop")
+    if not finish or (is_trouble and ending_of(str(finish)) != "lost"):
         finish = answer.finish
     return replace(answer, finish=finish, usage=usage or answer.usage, model=model or answer.model)
 
@@ -111,6 +117,11 @@ def sent_texts(messages: Sequence[Fields]) -> Iterator[str]:
     return (content_text(message.get("content")) for message in messages)
 
 
+def _is_whole(answer: Answer) -> bool:
+    """Return whether an answer ends as a server's does, and not as a model's JSON might."""
+    return bool(answer.finish and (answer.usage or ending_of(str(answer.finish))))
+
+
 def _in_list(items: list[Any]) -> Answer | None:
     """Read a list of choices, of a conversation's messages, or of one message's parts."""
     match items:
@@ -122,17 +133,13 @@ def _in_list(items: list[Any]) -> Answer | None:
     if not any(turns):
         if items and (choice := recognized("response", items[0])) and choice.content is not None:
             return choice
-        return Answer(items) if any(map(_is_part, items)) else None
+        # Several objects with a mere `text` are rather a model's list than its message's parts.
+        is_data = items[1:] and all(type(item) is dict and [*item] == ["text"] for item in items)
+        return Answer(items) if any(map(is_part, items)) and not is_data else None
     start = len(items)
     while start and not _is_asking(turns[start - 1]):
         start -= 1
     return _joined(items[start:]) if items[start:] else Answer()
-
-
-def _is_part(item: Any) -> bool:
-    """Return whether an item is a part by more than its looks, as `{"answer": "A"}` is not."""
-    part = recognized("part", item)
-    return bool(part) and ("type" in item or "text" in item or isinstance(part, Call))
 
 
 def _is_step(item: Any) -> bool:
@@ -179,13 +186,15 @@ def _joined(items: Sequence[Any]) -> Answer:
 
 def _in_events(value: str | list[Any]) -> Answer | None:
     """Return what a logged stream adds up to, or None if the value is no stream."""
+    is_sent = isinstance(value, str) and _SERVER_SENT.match(value)
     if isinstance(value, str):
-        if not _EVENTS.match(value):
+        if not (is_sent or _JSON_LINES.match(value)):
             return None
         lines = (line.removeprefix("data:").strip() for line in value.split("\n"))
         value = [line for line in lines if line.startswith(("{", "[DONE]"))]
-    if not (dialect := _dialect_of([decoded(event) for event in value[:_FIRST_EVENTS]])):
-        return None
+    first = [decoded(event) for event in value[:_FIRST_EVENTS]]
+    if not (dialect := _dialect_of(first)):
+        return next((Answer(error=one) for one in first if is_sent and is_error(one)), None)
     stream = DialectStream(dialect, strict=False)
     try:
         for event in value:
@@ -193,7 +202,7 @@ def _in_events(value: str | list[Any]) -> Answer | None:
                 stream.read(event) if isinstance(event, str) else stream.take(event)
     except StreamError as error:
         return Answer(error=decoded(str(error)))
-    except ValueError:
+    except SHAPE_ERRORS:
         return Answer([], "interrupted")
     return stream.assemble() if stream.complete else Answer([], "interrupted")
 

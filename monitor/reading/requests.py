@@ -1,5 +1,6 @@
 """This module reads a request in any dialect, and gives it the shape of OpenAI's chat API."""
 
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from monitor.reading.model import (
 )
 from monitor.reading.parts import (
     is_item,
+    is_part,
     json_text,
     methods,
     parts_of,
@@ -53,14 +55,14 @@ class Request:
     Attributes:
         tools: The functions on offer, without a provider's built-in tools such as web search.
         settings: The rest of its body, with the chat API's names added.
-        ending: The assistant's turns that end it, as they were written.
+        last_turns: The assistant's turns that end it, as they were written.
         unknown_at: The index of the first message that has lost a part of an unknown kind.
     """
 
     messages: list[Message]
     tools: list[Message] = field(default_factory=list)
     settings: Fields = field(default_factory=dict)
-    ending: Sequence[Any] = ()
+    last_turns: Sequence[Any] = ()
     unknown_at: int | None = None
 
     def obstacle(self, *, ends_with_reply: bool = False) -> str | None:
@@ -79,7 +81,7 @@ class Request:
 
     def with_system(self, system: Any) -> "Request":
         """Return the request with a system prompt, which may be in any dialect, put first."""
-        with _shaped():
+        with _readable():
             parts = (part for part in parts_of(system) if isinstance(part, Text))
             text = "\n\n".join(part.text for part in parts if part.text)
         message = {"role": "system", "content": text}
@@ -91,7 +93,7 @@ class Request:
     def completed(self, body: Fields, *, override: bool = False) -> "Request":
         """Return the request with the settings, tools and system prompt that it lacks from `body`.
         With `override`, the body's settings replace those that it has."""
-        with _shaped():
+        with _readable():
             found = settings_of(body)
             tools = self.tools or tools_of(found.get("tools"))
         settings = {**self.settings, **found} if override else {**found, **self.settings}
@@ -106,17 +108,20 @@ def request_of(value: Any) -> Request | None:
     empty. Raise Unreadable. A text that holds other JSON is a prompt like any other."""
     if (parsed := decoded(value)) in (None, [], {}) or not str(parsed).strip():
         return None
-    with _shaped():
-        if request := _request(parsed, bare=parsed is value and not isinstance(value, str)):
+    with _readable():
+        if request := _request(parsed, in_body=parsed is value and not isinstance(value, str)):
             return request
     if isinstance(value, str) and not wraps_messages(value):
         return Request([{"role": "user", "content": value}])
-    raise Unreadable("the request is in no known format; give a list of messages, or a text")
+    keys = (
+        f" (it has {one_line(repr([*parsed][:5])[1:-1], 80)})" if isinstance(parsed, dict) else ""
+    )
+    raise Unreadable(f"the request is in no known format{keys}; give a list of messages, or a text")
 
 
 def span_request(attributes: Fields) -> Request | None:
     """Return the request that a span has captured, or None. Raise Unreadable."""
-    with _shaped():
+    with _readable():
         captured = (request_of(method(attributes)) for method in methods("span_request"))
         if not (request := next(filter(None, captured), None)):
             return None
@@ -147,7 +152,7 @@ def settings_of(body: Fields) -> dict[str, Any]:
 def tools_of(listed: Any) -> list[Message]:
     """Return the functions in a list of tools. A tool may be JSON text, or only its name."""
     functions = []
-    with _shaped():
+    with _readable():
         for entry in map(decoded, decoded(listed) or ()):
             for tool in recognized("tools", {"name": entry} if isinstance(entry, str) else entry):
                 optional = {key: tool.get(key) for key in ("description", "strict")}
@@ -181,28 +186,29 @@ def content_of(parts: Iterable[Part]) -> Any:
 
 
 @contextmanager
-def _shaped() -> Iterator[None]:
+def _readable(what: str = "a turn") -> Iterator[None]:
+    """Turn the errors that a value of the wrong shape causes into Unreadable."""
     try:
         yield
     except Unreadable:
         raise
     except InputError as error:
-        raise Unreadable(f"a turn {error}") from None
+        raise Unreadable(f"{what} {error}") from None
     except SHAPE_ERRORS as error:
-        what = f"lacks {error}" if isinstance(error, KeyError) else "has the wrong shape"
-        raise Unreadable(f"a message or a tool {what}; correct it, or remove the row") from None
+        fault = f"lacks {error}" if isinstance(error, KeyError) else "has the wrong shape"
+        raise Unreadable(f"a message or a tool {fault}; correct it, or remove the row") from None
 
 
-def _request(value: Any, *, bare: bool) -> Request | None:
-    """Return the request in a value. A text or a list of parts is one only if it may be `bare`."""
+def _request(value: Any, *, in_body: bool) -> Request | None:
+    """Return the request in a value. A text or a list of parts is one only `in_body`."""
     match value:
         case [list() as first, *_] if not turn_of(first):
-            return _request(first, bare=False)
+            return _request(first, in_body=False)
         case list() if any(turn_of(item) or is_item(item) for item in value):
             return conversation_of(value)
-        case str(text) | [str(text)] if bare and text.strip():
+        case str(text) | [str(text)] if in_body and text.strip():
             return Request([{"role": "user", "content": text}])
-        case list() if bare and any(recognized("part", item) for item in value):
+        case list() if in_body and any(recognized("part", item) for item in value):
             return conversation_of([Turn("user", value)])
         case dict() if (turn := turn_of(value)) and "model" not in value:
             return conversation_of([turn])
@@ -211,7 +217,7 @@ def _request(value: Any, *, bare: bool) -> Request | None:
             is_body = "model" in value or value.keys() <= _BODY
             for key in filter(value.get, _KEYS):
                 inner = _request(
-                    parsed := decoded(value[key]), bare=is_body and parsed is value[key]
+                    parsed := decoded(value[key]), in_body=is_body and parsed is value[key]
                 )
                 if not inner and is_body and isinstance(value[key], str):
                     inner = request_of(value[key])
@@ -223,39 +229,50 @@ def _request(value: Any, *, bare: bool) -> Request | None:
 
 def conversation_of(items: Sequence[Any]) -> Request:
     """Return the messages with only the keys that an endpoint takes, and ids on calls and results.
-    Raise Unreadable."""
-    writer = _Writer()
+    Raise Unreadable, but never for the reply that ends them, which must not decide what counts."""
+    writer, end = _Writer(), len(items)
+    while end and _is_assistants(items[end - 1]):
+        end -= 1
     for number, item in enumerate(items, 1):
-        with _shaped():
-            try:
-                turn = turn_of(item)
-            except InputError as error:
-                raise Unreadable(f"turn {number} {error}") from None
-            if not turn and ("role" in item or not (item.get("type") or is_item(item))):
-                raise Unreadable(
-                    f"turn {number} has no known content; give it `role` and `content`"
-                )
-            writer.add(number, turn or Turn("assistant", None, [item]), item)
-    return Request(writer.messages, tools_of(writer.offered), {}, writer.ending, writer.unknown_at)
+        try:
+            with _readable(f"turn {number}"):
+                writer.add(number, item)
+        except Unreadable:
+            if number <= end or not end:
+                raise
+            writer.add_unknown_reply(item)
+    tools = tools_of(writer.offered)
+    return Request(writer.messages, tools, {}, writer.last_turns, writer.unknown_at)
+
+
+def _is_assistants(item: Any) -> bool:
+    speaker = item.get("role") or item.get("from") or item.get("type") if type(item) is dict else ""
+    return speaker == "function_call" or role_of(Turn(str(speaker), None)) == "assistant"
 
 
 class _Writer:
-    """A `_Writer` writes turns as messages. `waiting` has the names of unanswered calls by id."""
+    """A `_Writer` writes turns as messages. `waiting` has the names of unanswered calls by id, and
+    `called` has the ids of the latest calls by name."""
 
     def __init__(self) -> None:
-        self.messages, self.offered, self.ending = list[Message](), list[Any](), list[Any]()
+        self.messages, self.offered, self.last_turns = list[Message](), list[Any](), list[Any]()
         self.unknown_at: int | None = None
-        self.waiting: dict[Any, str] = {}
+        self.waiting, self.called = OrderedDict[Any, str](), defaultdict[Any, deque[Any]](deque)
+        self.asked_for_json = False
 
-    def add(self, number: int, turn: Turn, item: Any) -> None:
+    def add(self, number: int, item: Any) -> None:
+        if not (turn := turn_of(item)):
+            if "role" in item or not (item.get("type") or is_item(item)):
+                raise InputError("has no known content; give it `role` and `content`")
+            turn = Turn("assistant", None, [item])
         if turn.role == OFFER:
             return self.offered.append(turn.content)
         role = role_of(turn)
-        if not role and (turn.call_id or turn.role in self.waiting.values()):
+        if not role and (turn.call_id or (self.waiting and turn.role in self.called)):
             role, turn = "tool", Turn("tool", turn.content, name=turn.role, call_id=turn.call_id)
         if not role:
-            problem = f"turn {number} is from {one_line(str(turn.role), 40)!r}"
-            raise Unreadable(f"{problem}; use system, user, assistant or tool")
+            speaker = one_line(str(turn.role), 40)
+            raise InputError(f"is from {speaker!r}; use system, user, assistant or tool")
         parts = self._parts(role, turn)
         if role != "assistant":
             parts.sort(key=lambda part: not isinstance(part, Result))
@@ -265,21 +282,27 @@ class _Writer:
                 self._say(number, role, turn, run)
             for result in results:
                 self._answer(result.id, result.name, {"content": self._result(result.content)})
-        is_reply = role == "assistant" and not isinstance(parts[-1], Result)
-        self.ending = self.ending if is_reply else []
-        self.ending += [item] * is_reply
+        if role == "assistant" and not isinstance(parts[-1], Result):
+            self.last_turns.append(item)
+        else:
+            self.last_turns = []
+
+    def add_unknown_reply(self, item: Any) -> None:
+        self._note_unknown([Unknown(item)])
+        self.messages.append({"role": "assistant", "content": ""})
+        self.last_turns.append(item)
 
     def _parts(self, role: str, turn: Turn) -> list[Part]:
-        parts = parts_of(turn) or [Text("")]
-        if isinstance(turn.content, dict | list) and any(type(p) is Unknown for p in parts):
-            # A tool may return any JSON, and a model may be asked for some.
-            if role == "tool":
+        """Return a turn's parts. A tool may return any JSON, and a model may be asked for some."""
+        if role == "tool" and turn.content and isinstance(turn.content, dict | list):
+            listed = turn.content if isinstance(turn.content, list) else [turn.content]
+            if not all(isinstance(one, Part) or is_part(one) for one in listed):
                 return [Text(as_text(turn.content))]
-            asked = (
-                role == "assistant" and type(turn.content) is dict and _mention_json(self.messages)
-            )
-            if asked and (text := json_text(turn.content)):
-                return parts_of(replace(turn, content=text))
+        parts = parts_of(turn) or [Text("")]
+        may_be_json = role == "assistant" and type(turn.content) is dict and self.asked_for_json
+        is_unknown = may_be_json and any(isinstance(part, Unknown) for part in parts)
+        if is_unknown and (text := json_text(turn.content)):
+            return parts_of(replace(turn, content=text))
         return parts
 
     def _note_unknown(self, parts: Iterable[Part]) -> None:
@@ -287,38 +310,43 @@ class _Writer:
             self.unknown_at = len(self.messages)
 
     def _result(self, content: Any) -> Any:
-        if not isinstance(content, list):
+        if not (isinstance(content, list) and all(isinstance(one, dict | Part) for one in content)):
             return as_text(content)
         self._note_unknown(parts := parts_of(content))
         return content_of(parts) or ""
 
     def _say(self, number: int, role: str, turn: Turn, parts: list[Part]) -> None:
         self._note_unknown(parts)
-        content = turn.content if _is_as_written(turn.content) else content_of(parts)
+        content = turn.content if is_as_written(turn.content) else content_of(parts)
         listed = enumerate((part for part in parts if isinstance(part, Call)), 1)
         calls = [tool_call_of(call.id or f"call_{number}_{n}", call) for n, call in listed]
         names = {call["id"]: _name(call["function"]["name"]) for call in calls}
+        named = {"name": turn.name} if turn.name else {}
         if calls and not content and self.waiting and "tool_calls" in self.messages[-1]:
             # Some dialects have an item for each of the calls that the chat API wants together.
             self.messages[-1]["tool_calls"] += calls
-            self.waiting |= names
         elif calls:
-            self.messages.append({"role": role, "content": content, "tool_calls": calls})
-            self.waiting = names
+            self._write({"role": role, "content": content, "tool_calls": calls})
         elif role == "tool":
-            named = {"name": turn.name} if turn.name else {}
             self._answer(turn.call_id, turn.name, {"content": content or "", **named})
         elif content or role != "assistant" or parts == [Text("")]:
-            named = {"name": turn.name} if turn.name else {}
-            self.messages.append({"role": role, "content": content or "", **named})
-            self.waiting = {}
+            self._write({"role": role, "content": content or "", **named})
+        self.waiting |= names
+        for call_id, name in names.items():
+            self.called[name].append(call_id)
+
+    def _write(self, message: Message) -> None:
+        self.messages.append(message)
+        self.asked_for_json = self.asked_for_json or _mention_json([message])
+        self.waiting.clear()
+        self.called.clear()
 
     def _answer(self, call_id: Any, name: str | None, fields: Message) -> None:
         """Add a tool's result. Unless it has the id of a waiting call, it answers the first one of
         that tool, since some tracers record no id or another."""
-        if self.waiting and call_id not in self.waiting:
-            named = (key for key, called in self.waiting.items() if called == name)
-            call_id = next(named if name else iter(()), next(iter(self.waiting)))
+        while self.waiting and call_id not in self.waiting:
+            ids = self.called.get(name)
+            call_id = ids.popleft() if ids else next(iter(self.waiting))
         self.waiting.pop(call_id, None)
         self.messages.append({"role": "tool", **fields, **present({"tool_call_id": call_id})})
 
@@ -333,7 +361,7 @@ def _is_said(text: Text) -> bool:
     return bool(text.text) and text.kind != "thought"
 
 
-def _is_as_written(content: Any) -> bool:
+def is_as_written(content: Any) -> bool:
     """Return whether the content is a list of the chat API's parts, which then stay as they are."""
 
     def fits(part: Any) -> bool:

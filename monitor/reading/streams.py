@@ -146,7 +146,8 @@ class DialectStream(StreamAssembler):
         for name in ("finish", "model", "id", "fingerprint"):
             setattr(answer, name, getattr(piece, name) or getattr(answer, name))
         if piece.usage:
-            answer.usage = present(answer.usage) | present(piece.usage)
+            answer.usage = answer.usage or {}
+            answer.usage |= present(piece.usage)
         if piece.replaces:
             self._clear()
             answer.logprobs = None

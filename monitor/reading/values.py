@@ -11,15 +11,21 @@ from typing import Any
 SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 """Reading JSON of an unexpected shape may raise any of these errors."""
 
+_ROLE = re.compile(
+    r"""["'](role|type)\\*["']: *\\*["'](user|assistant|model|human|ai)\\*["']""", re.I
+)
+_CONTENT = re.compile(
+    r"""["'](content|parts|text|message|value|function_call|refusal)\\*["']:""", re.I
+)
 _ENVELOPE = re.compile(
-    r"""["'](role|type)\\*["']: *\\*["'](user|assistant|model|human|ai)\\*["']"""
-    r"""|["']((finish|stop)_?reason|tool_?calls|tool_?call_?id)\\*["']:"""
+    r"""["']((finish|stop)_?reason|tool_?calls|tool_?call_?id)\\*["']:"""
     r"""|\A[\s\[{]*["'](messages|choices|candidates|contents)["']: *\[\{(?!.*[\]}]\s*\Z)""",
     re.IGNORECASE | re.DOTALL,
 )
 _PRINTED = re.compile(
-    r"\[?(ChatCompletion\w*|\w*(Response|Message|MessageChunk))\(\w+=|(role|content)='.*' \w+="
-    r"|(event: \S+\s+)?data: ?\{|f:\{\"messageId"
+    r"\[?(Parsed|Beta)?(ChatCompletion\w*|(Model|GenerateContent|Chat|Llm)?Response"
+    r"|(AI|Human|System|Tool|Chat|ResponseOutput)?Message(Chunk)?)(\[\w+])?\(\w+="
+    r"|(role|content)='.*' \w+=|(event: \S+\s+)?data: ?\{|f:\{\"messageId"
 )
 
 
@@ -46,8 +52,12 @@ def as_text(value: Any) -> str:
 
 def wraps_messages(text: str) -> bool:
     """Return whether a text is no one's words, but messages in JSON or as Python prints them."""
+    if _PRINTED.match(text[:4096]):
+        return True
     is_nested = text.lstrip()[:1] in ("[", "{")
-    return bool((is_nested and _ENVELOPE.search(text)) or _PRINTED.match(text[:4096]))
+    return is_nested and bool(
+        _ENVELOPE.search(text) or (_ROLE.search(text) and _CONTENT.search(text))
+    )
 
 
 def first_of(values: Mapping[str, Any], *names: str) -> Any:

@@ -164,11 +164,12 @@ def _is_blank(value: Any) -> bool:
 
 def _read_field(field: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return `{field: value}`, or nothing. A value under another name counts only if it fits."""
+    # A row with scores or an error needs no text, so there an odd value is about something else.
+    any_shape = values.get("scores") is None and not any(map(values.get, _NAMES["error"]))
     for index, name in enumerate(_NAMES[field]):
         if (value := values.get(name)) is None or (value == "" and field != "reply"):
             continue
-        # A row with scores needs no text, so there an odd value is about something else.
-        if not index or _fits(field, name, value, any_shape=values.get("scores") is None):
+        if not index or _fits(field, name, value, any_shape=any_shape):
             return {field: value}
     return {}
 

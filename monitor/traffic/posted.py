@@ -70,18 +70,18 @@ def read_posted(
     reasons = [] if left_out is None else left_out
 
     def rows() -> Iterator[PostedRow]:
-        total = margin = 0
+        total = taken = unreadable = 0
         for place, value in _values(body):
             row, size = _row(place, value)
             if (total := total + size) > MAX_VALUES:
                 raise TooLarge(f"a request's rows take {MAX_VALUES:,} values; send smaller ones")
             try:
                 yield _posted(row, sides, now)
-                margin += 1
+                taken += 1
             except Unreadable as error:
                 reasons.append(f"{place}: {error}")
-                margin -= "error" not in row.values
-        if margin < 0:
+                unreadable += "error" not in row.values
+        if unreadable > taken:
             raise InputError(reasons[0])
 
     return list(rows()) if len(body) <= _PLAIN_BYTES else _Pickled(rows())

@@ -99,3 +99,18 @@ def test_which_calls_count_does_not_depend_on_their_replies(post):
     rows = post(**libraries)
     got = [(row.prompt.text, isinstance(row.outcome, Failure) or row.outcome.text) for row in rows]
     assert sorted(got, key=str) == sorted(wanted, key=str)
+
+
+@pytest.mark.parametrize(
+    "first", [{"status": {"code": 2}}, {"more": {"gen_ai.request.model": "router/small"}}]
+)
+def test_a_fallback_through_another_library_is_another_call(first):
+    spans = [chat(**keys, **TRACE, parentSpanId="b" * 16) for keys in (first, {})]
+    scopes = [{"scope": {"name": f"lib{n}"}, "spans": [one]} for n, one in enumerate(spans)]
+    body = json.dumps({"resourceSpans": [{"scopeSpans": scopes}]}).encode()
+    tried, fallback = (
+        call_of(one) for part in wire.Export(body, wire.JSON).parts() for one in part
+    )
+    earlier = TracedCalls()
+    earlier.add(tried, None)
+    assert not earlier.repeats(fallback, None)

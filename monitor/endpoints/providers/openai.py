@@ -6,10 +6,12 @@ from urllib.parse import quote
 import httpx
 
 from monitor.config.endpoint import AzureSpec, Generation, OpenAISpec
-from monitor.domain.messages import Prompt
+from monitor.domain.messages import Outcome, Prompt
 from monitor.endpoints.conversation import conversation, non_empty, plain_text, require_text
 from monitor.endpoints.http.remote import RemoteEndpoint, bearer
 from monitor.reading.dialects import DIALECTS
+from monitor.reading.dialects.openai import completion
+from monitor.reading.model import Answer
 from monitor.reading.streams import DialectStream, StreamAssembler
 
 _SENT_OTHERWISE = ("system", "top_logprobs")
@@ -58,6 +60,9 @@ class OpenAIEndpoint(RemoteEndpoint[OpenAISpec | AzureSpec]):
             path = f"/openai/{deployment if spec.api_version else 'v1'}{path}"
         url = self.url(path)
         return url.copy_set_param("api-version", spec.api_version) if spec.api_version else url
+
+    def parse(self, body: Any) -> Outcome:
+        return super().parse(body if isinstance(body, Answer) else completion(body))
 
     def stream(self) -> StreamAssembler:
         stream = DialectStream(self.dialect, strict=bool(self._spec.done))

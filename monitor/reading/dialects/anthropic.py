@@ -60,7 +60,8 @@ class Anthropic(Dialect):
     def settings(self, body: Fields) -> Fields:
         config = decoded(body.get("output_config"))
         shape = config.get("format") if isinstance(config, dict) else None
-        return {"response_format": shape or body.get("output_format")}
+        shape = shape or body.get("output_format")
+        return {"response_format": shape} if isinstance(shape, dict) else {}
 
     def response(self, body: Fields) -> Answer | None:
         is_message = body.get("type") == "message" and "status" not in body

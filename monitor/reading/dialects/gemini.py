@@ -39,6 +39,7 @@ _SETTINGS = {
 }
 _MODES = {"AUTO": "auto", "VALIDATED": "auto", "NONE": "none", "ANY": "required"}
 _STEP = re.compile(r"""\.([^.\[]+)|\[["'](.*?)["']]|\[(\d*)]""")
+_MAX_STEPS = 100
 
 
 class Gemini(Dialect):
@@ -79,10 +80,10 @@ class Gemini(Dialect):
                 return Result(result.get("id"), as_text(said), result.get("name"))
             case {"text": str(text)} if len(held) == 1:
                 return Text(text, "thought" if fields.get("thought") else "answer")
-            case {"inlineData": data}:
+            case {"inlineData": {"data": str(data)} as blob}:
                 # The Python SDK writes base64 in the alphabet for URLs.
-                encoded = data["data"].replace("-", "+").replace("_", "/")
-                return Attachment.inline(encoded, _fields(data)["mimeType"])
+                encoded = data.replace("-", "+").replace("_", "/")
+                return Attachment.inline(encoded, _fields(blob)["mimeType"])
             case {"fileData": file} if _fields(file).get("mimeType", "").startswith("image/"):
                 return Attachment.at(_fields(file)["fileUri"])
             case _ if fields and held.keys() <= _BY_SERVER:
@@ -91,7 +92,7 @@ class Gemini(Dialect):
 
     def turn(self, value: Fields) -> Turn | None:
         is_content = "parts" in value and value.keys() <= {"role", "parts"}
-        return Turn(value.get("role") or "user", None, value["parts"] or ()) if is_content else None
+        return Turn(value.get("role") or "user", None, _parts(value)) if is_content else None
 
     def tools(self, value: Fields) -> list[Fields] | None:
         match value:
@@ -150,7 +151,7 @@ class Gemini(Dialect):
         if "promptTokenCount" in (usage := _fields(fields.get("usageMetadata"))):
             usage.setdefault("candidatesTokenCount", 0)  # Google's JSON leaves out every zero.
         return Answer(
-            None if first is None else _fields(candidate.get("content")).get("parts", []),
+            None if first is None else _parts(_fields(candidate.get("content"))),
             reason if _is_set(reason) else None,
             usage,
             fields.get("modelVersion"),
@@ -182,6 +183,17 @@ def _fields(value: Any) -> dict[str, Any]:
     return {_camel(key) if len(key) < 40 else key: item for key, item in items if item is not None}
 
 
+def _parts(content: Fields) -> list[Any]:
+    """Return a content's parts. Here a `text` is one, whatever new keys may stand beside it."""
+    listed = parts if isinstance(parts := content.get("parts") or [], list) else [parts]
+    return [
+        Text(part["text"], "thought" if part.get("thought") else "answer")
+        if isinstance(part, dict) and "type" not in part and part.get("text")
+        else part
+        for part in listed
+    ]
+
+
 def _is_set(reason: Any) -> bool:
     return bool(reason) and not reason.endswith("_UNSPECIFIED")
 
@@ -201,7 +213,7 @@ def _add_arguments(pieces: list[Fields], arguments: dict[str, Any]) -> None:
     """Put each piece at its path. Text adds to the text that is there, and `[]` ends a list."""
     for piece in pieces:
         fields, inner, place = _fields(piece), list[Any]([arguments]), 0
-        for name, quoted, index in _STEP.findall(fields["jsonPath"]):
+        for name, quoted, index in _STEP.findall(fields["jsonPath"])[:_MAX_STEPS]:
             step: Any = name or quoted or (int(index) if index else None)
             if inner[place] is None:
                 inner[place] = {} if isinstance(step, str) else []

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from monitor.reading.dialects.openai import call_in
 from monitor.reading.model import (
     OFFER,
     UNSEEN,
     Answer,
     Attachment,
-    Call,
     Dialect,
     Fields,
     Part,
@@ -35,7 +35,7 @@ class LangChain(Dialect):
     def part(self, value: Fields) -> Part | None:
         match value:
             case {"type": "tool_call" | "invalid_tool_call", "args": _}:
-                return _call(value)
+                return call_in(value)
             case {"type": "server_tool_call" | "server_tool_result"}:
                 return UNSEEN
             case {"type": "image", "url": str(url)}:
@@ -48,14 +48,15 @@ class LangChain(Dialect):
     def turn(self, value: Fields) -> Turn | None:
         match value:  # Langfuse lists the tools that were offered as messages.
             case {"role": "tool", "content": dict(tool)} if not value.get("tool_call_id"):
-                if not _SCHEMAS.isdisjoint(tool) or tool.get("type") == "function":
+                is_named = "name" in tool and tool.keys() <= {"name", "type"}
+                if is_named or not _SCHEMAS.isdisjoint(tool) or tool.get("type") == "function":
                     return Turn(OFFER, tool)
         if not (message := _message(value)):
             return None
         more = message.get("additional_kwargs") or {}
         calls = [*(message.get("tool_calls") or ()), *(message.get("invalid_tool_calls") or ())]
         calls = calls or more.get("tool_calls") or list(filter(None, [more.get("function_call")]))
-        beside = [*map(_call, calls), *_texts(more)]
+        beside = [*map(call_in, calls), *_texts(more)]
         names = message.get("name"), message.get("tool_call_id")
         return Turn(message["role"], message.get("content"), beside, *names)
 
@@ -76,7 +77,7 @@ class LangChain(Dialect):
         # A chunk's other parts repeat these pieces of calls, in the words of its provider.
         content = message.get("content") or ""
         parts = [content] if isinstance(content, str) else list(filter(_is_words, content))
-        parts += map(_call, message.get("tool_call_chunks") or ())
+        parts += map(call_in, message.get("tool_call_chunks") or ())
         answer = _answer(message, parts + _texts(message.get("additional_kwargs") or {}))
         answer.closes = message.get("chunk_position") == "last"
         return answer
@@ -111,12 +112,6 @@ def _texts(more: Fields) -> list[Any]:
         Text(more.get("reasoning_content", ""), "thought"),
     )
     return [text for text in texts if text.text]
-
-
-def _call(call: Fields) -> Call:
-    function = call.get("function") or call
-    arguments = first_of(function, "arguments", "args")
-    return Call(call.get("id"), function.get("name") or "", arguments, call.get("index"))
 
 
 def _answer(message: Fields, content: Any) -> Answer:

@@ -6,7 +6,7 @@ from monitor.domain.messages import content_text
 from monitor.reading.model import Answer, Attachment, Call, Dialect, Fields, Part, Text, Turn, Usage
 from monitor.reading.values import decoded, first_of
 
-_CONTENTS = {"content", "tool_calls", "function_call", "refusal", "audio"}
+_CONTENTS = {"content", "tool_calls", "function_call", "refusal", "audio", "reasoning_content"}
 _ATTACHMENTS = ("image_url", "input_audio", "file", "audio_url", "video_url")
 _FINISHES = ("finish_reason", "stop_reason", "done_reason")
 
@@ -39,7 +39,7 @@ class Chat(Dialect):
             case {"type": kind} if kind in _ATTACHMENTS and value.get(kind):
                 return Attachment({"type": kind, kind: value[kind]})
             case {"type": "function", "function": {"arguments": _}}:
-                return _call(value)
+                return call_in(value)
         return None
 
     def turn(self, value: Fields) -> Turn | None:
@@ -47,7 +47,7 @@ class Chat(Dialect):
             return None
         role, content = value["role"], value.get("content")
         listed = decoded(value.get("tool_calls")) or filter(None, [value.get("function_call")])
-        beside: list[Any] = list(map(_call, listed))
+        beside: list[Any] = list(map(call_in, listed))
         # Koog writes a call as the JSON text of a message, whose role in a request is `tool`.
         if role == "tool" or value.get("finish_reason") == "tool_calls":
             match isinstance(content, str) and '"arguments"' in content and decoded(content):
@@ -75,10 +75,10 @@ class Chat(Dialect):
 
     def response(self, body: Fields) -> Answer | None:
         match body:
-            case {"choices": [] | None}:
-                return _answer(body, None, {})
-            case {"choices": [{"message": dict()} | {"text": _} | {"finish_reason": _} as one, *_]}:
-                return _answer(body, one.get("message") or {"content": one.get("text")}, one)
+            case {"choices": [] | None | [{"message": dict()} | {"finish_reason": _}, *_]}:
+                return completion(body)
+            case {"choices": [{"text": _} as one, *_]} if "index" in one or "model" in body:
+                return completion(body)
             case {"message": {"role": "assistant"} as message}:  # This is a choice by itself.
                 return _answer(body, message, body)
             case {"role": "assistant"} if not {*_CONTENTS, "parts"}.isdisjoint(body):
@@ -100,10 +100,19 @@ class Chat(Dialect):
         return _answer(value, None, {})
 
 
-def _call(call: Fields) -> Call:
-    function = call.get("function", call) or {}
-    arguments = first_of(function, "arguments", "args")
-    return Call(call.get("id"), function.get("name") or "", arguments, call.get("index"))
+def completion(body: Fields) -> Answer:
+    """Return the first choice of a response."""
+    if not body["choices"]:
+        return _answer(body, None, {})
+    choice = body["choices"][0]
+    return _answer(body, choice.get("message") or {"content": choice.get("text")}, choice)
+
+
+def call_in(entry: Fields) -> Call:
+    """Return the call in an entry of `tool_calls`, which frameworks write without nesting."""
+    function = entry.get("function") or entry.get("custom") or entry
+    arguments = first_of(function, "arguments", "args", "input")
+    return Call(entry.get("id"), function.get("name") or "", arguments, entry.get("index"))
 
 
 def _answer(body: Fields, message: Fields | None, choice: Fields) -> Answer:

@@ -14,7 +14,7 @@ from monitor.reading.model import (
     Text,
     Unknown,
 )
-from monitor.reading.values import numbered, readable, structured
+from monitor.reading.values import as_text, numbered, readable, structured
 
 _HIDDEN = "__REDACTED__"
 
@@ -63,7 +63,7 @@ def _parameters(attributes: Fields) -> dict[str, Any]:
 
 
 def _message(turn: Fields) -> Message:
-    parts: list[Any] = [turn["message.content"]] if turn.get("message.content") else []
+    parts: list[Any] = [Text(as_text(said))] if (said := turn.get("message.content")) else []
     for part in () if parts else numbered(turn, "message.contents"):
         if (kind := part.get("message_content.type", "text")) in ("text", "reasoning"):
             text = part.get("message_content.text", "")

@@ -24,6 +24,8 @@ _BY_SERVER = re.compile(
     "(_call|_call_output|_output|_list_tools)"
 )
 _BY_CLIENT = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_OF_CHAT = ("tool_calls", "function_call", "refusal", "reasoning_content")
+_SIGNS = {"id", "object", "model", "usage", "incomplete_details", "error"}
 
 
 class Responses(Dialect):
@@ -64,6 +66,8 @@ class Responses(Dialect):
     def turn(self, value: Fields) -> Turn | None:
         if value.get("type") != "message" and "phase" not in value:
             return None
+        if any(map(value.get, _OF_CHAT)):
+            return None
         content = value["content"]
         if value.get("phase") == "commentary" and (text := content_text(content)):
             content = Text(text, "commentary")
@@ -72,7 +76,7 @@ class Responses(Dialect):
     def settings(self, body: Fields) -> Fields:
         shape = text.get("format") if isinstance(text := decoded(body.get("text")), dict) else None
         if isinstance(shape, dict):  # The Python SDK calls it `schema_`.
-            shape = {name.removesuffix("_"): value for name, value in present(shape).items()}
+            shape = {name.removesuffix("_"): value for name, value in shape.items()}
         stored = body.get("conversation") or isinstance(body.get("prompt"), dict)
         return {"response_format": shape, "previous_response_id": "input" in body and stored}
 
@@ -81,7 +85,8 @@ class Responses(Dialect):
             case {"type": "message", "role": "assistant", "status": "completed" | "incomplete"}:
                 return Answer(body, body["status"])
             case {"output": [*items]} if all(isinstance(item, dict) for item in items):
-                if "status" in body or any("type" in item for item in items):
+                is_response = "status" in body and not _SIGNS.isdisjoint(body)
+                if is_response or any("type" in item for item in items):
                     return _answer(body, items)
         return None
 
