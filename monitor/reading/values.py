@@ -54,10 +54,11 @@ def wraps_messages(text: str) -> bool:
     """Return whether a text is no one's words, but messages in JSON or as Python prints them."""
     if _PRINTED.match(text[:4096]):
         return True
-    is_nested = text.lstrip()[:1] in ("[", "{")
-    return is_nested and bool(
-        _ENVELOPE.search(text) or (_ROLE.search(text) and _CONTENT.search(text))
-    )
+    if text.lstrip()[:1] not in ("[", "{"):
+        return False
+    # A `role` by itself, outside of any list, may as well be a person's.
+    has_turn = _ROLE.search(text) and ("[" in text or _CONTENT.search(text))
+    return bool(has_turn or _ENVELOPE.search(text))
 
 
 def first_of(values: Mapping[str, Any], *names: str) -> Any:
