@@ -26,7 +26,7 @@ from monitor.reading.values import SHAPE_ERRORS, decoded, wraps_messages
 
 _KEYS = [key for dialect in reversed(DIALECTS.values()) for key in dialect.reply_keys]
 _ERROR_KEYS = {"error", "type", "request_id", "object", "message", "code", "param"}
-_SERVER_SENT = re.compile(r"\s*+(?::[^\n]*+\s++)*+(?:(?:event|id): ?\S++\s++)*+data: ?\{")
+_SERVER_SENT = re.compile(r"[\s\ufeff]*+(?::[^\n]*+\s++)*+(?:(?:event|id): ?\S++\s++)*+data: ?\{")
 _JSON_LINES = re.compile(r'\{".*\}\r?\n\{"')
 _FIRST_EVENTS = 8
 
@@ -63,7 +63,8 @@ def structured_answer(value: Any) -> Answer | None:
     if isinstance(value, Answer):
         return value
     if isinstance(value, list):
-        return (_in_events(value) if value[1:] else None) or _in_list(value) or _in_events(value)
+        single = None if value[1:] else _in_list(value)
+        return single if single and single.finish else _in_events(value) or _in_list(value)
     if not isinstance(value, dict):
         return None
     answer = recognized("response", value)
@@ -119,6 +120,8 @@ def sent_texts(messages: Sequence[Fields]) -> Iterator[str]:
 
 def _is_whole(answer: Answer) -> bool:
     """Return whether an answer ends as a server's does, and not as a model's JSON might."""
+    if isinstance(answer.error, dict):
+        return "message" in answer.error
     return bool(answer.finish and (answer.usage or ending_of(str(answer.finish))))
 
 
@@ -190,7 +193,7 @@ def _in_events(value: str | list[Any]) -> Answer | None:
     if isinstance(value, str):
         if not (is_sent or _JSON_LINES.match(value)):
             return None
-        lines = (line.removeprefix("data:").strip() for line in value.split("\n"))
+        lines = (line.removeprefix("data:").strip() for line in value.lstrip("\ufeff").split("\n"))
         value = [line for line in lines if line.startswith(("{", "[DONE]"))]
     first = [decoded(event) for event in value[:_FIRST_EVENTS]]
     if not (dialect := _dialect_of(first)):

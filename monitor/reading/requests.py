@@ -153,7 +153,9 @@ def tools_of(listed: Any) -> list[Message]:
     """Return the functions in a list of tools. A tool may be JSON text, or only its name."""
     functions = []
     with _readable():
-        for entry in map(decoded, decoded(listed) or ()):
+        if isinstance(listed := decoded(listed), dict):  # Vercel's AI SDK has them by name.
+            listed = [{"name": name, **tool} for name, tool in listed.items()]
+        for entry in map(decoded, listed or ()):
             for tool in recognized("tools", {"name": entry} if isinstance(entry, str) else entry):
                 optional = {key: tool.get(key) for key in ("description", "strict")}
                 optional["parameters"] = decoded(tool.get("parameters")) or None

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.text import one_line
+from monitor.reading.outcomes import UNRECOGNIZED
 from monitor.sending import bookmarks
 from monitor.sending.sender import BATCH_BYTES, BATCH_ROWS, PostResult, as_error, encoded, post
 from monitor.sending.traffic_file import FileRow
@@ -46,6 +47,7 @@ class Upload:
     _unreadable: int = 0
     _reached: bool = False
     _warned_unsaved: bool = False
+    _warned_lost: bool = False
 
     def run(self, file_rows: Iterable[FileRow | None]) -> None:
         self._post([])  # A wrong token then shows at once, and not with the first row.
@@ -132,6 +134,9 @@ class Upload:
                 if why.problem and not self._unreadable:
                     self.warn(f"{file_row.place}: is left out, since {why.problem}")
                 self._unreadable += bool(why.problem)
+            elif (file_row.row or {}).get("error") == UNRECOGNIZED.detail and not self._warned_lost:
+                self._warned_lost, fix = True, "name its text, as in --column reply=output.text"
+                self.warn(f"{file_row.place}: {UNRECOGNIZED.detail}, and so is lost; {fix}")
         try:
             bookmarks.save(self.position, file_rows[-1].mark)
         except OSError as error:

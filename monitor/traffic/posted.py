@@ -24,7 +24,7 @@ from monitor.reading.model import Answer
 from monitor.reading.outcomes import outcome_of
 from monitor.reading.replies import answer_of, ending_answer, sent_texts, with_details
 from monitor.reading.requests import Request, Unreadable, request_of, split_reply, tools_of
-from monitor.reading.values import as_text
+from monitor.reading.values import as_text, first_of
 from monitor.traffic.fields import FIELDS, MAX_NAME, fields_of, unix_time
 
 MAX_REQUEST_BYTES = 16 << 20
@@ -192,6 +192,8 @@ def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
         if row.values.get("prompt") and row.values.get("messages"):
             raise InputError("has both prompt and messages; keep one")
     request, answer = _request(row), None
+    if not request and len(sides) == 1 and "error" not in row.values:
+        request_of(first_of(row.others, "request", "body"))  # It is unreadable, if it is there.
     if request and "reply" not in row.values and (answer := ending_answer(request)):
         sent = split_reply(request.messages)[0]
     else:

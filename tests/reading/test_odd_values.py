@@ -12,8 +12,8 @@ from monitor.domain.messages import Failure
 from monitor.files.objects import object_row
 from monitor.reading.errors import classify
 from monitor.reading.requests import request_of
-from monitor.traffic.posted import parse_posted
-from tests.reading.samples import CALL
+from monitor.traffic.posted import parse_posted, read_posted
+from tests.reading.samples import CALL, SCHEMA
 from tests.reading.test_four_ways import RETURNED, posted, summary
 from tests.support import Answer, ask
 
@@ -167,3 +167,29 @@ def test_the_example_of_an_unreadable_row_shows_no_key():
     with pytest.raises(LeftOut) as raised:
         logged({"input": {"key": "sk-proj-4bcdefghijklmnopqrstuvwx", "dialog": ["Hi"]}})
     assert '{"key": "…", "dialog": ["Hi"]}' in raised.value.problem
+
+
+def test_tools_that_are_listed_by_name_keep_their_schemas():
+    tools = {"a": {"inputSchema": SCHEMA}, "b": {"inputSchema": {"jsonSchema": SCHEMA}}}
+    request = request_of({"prompt": "Q", "tools": tools})
+    assert request.tools == [{"name": name, "parameters": SCHEMA} for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"error": {"message": "boom", "type": "server_error"}}',
+        [{"candidates": [{"content": {"parts": [{"text": "At"}]}}]}],
+        '\ufeffdata: {"choices": [{"delta": {"content": "At"}}]}\n\n',
+    ],
+)
+def test_an_error_as_text_or_a_stream_of_one_chunk_is_lost(reply):
+    assert summary(posted({"id": "r", "prompt": "Q", "reply": reply}).outcome) == "lost"
+
+
+def test_a_body_in_no_dialect_leaves_out_only_its_row():
+    rows = [{"id": name, "prompt": "Q", "reply": "A"} for name in "ab"]
+    rows.append({"id": "c", "request": {"dialog": ["Hi"]}, "reply": "A"})
+    reasons = []
+    assert len(read_posted(json.dumps(rows).encode(), ["reference"], time.time(), reasons)) == 2
+    assert "row 3" in reasons[0] and "dialog" in reasons[0]

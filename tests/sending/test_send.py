@@ -302,3 +302,11 @@ def test_rows_that_cannot_be_read_are_left_out_and_most_rows_so_are_an_error(sen
     assert send() == {"accepted": 2, "left_out": {"a request that cannot be read": 1}}
     add(log, odd * 2 + said("c"))
     assert re.search(r"(?s)app.log:4: .*dialog.*most rows cannot be read", send(status=2))
+
+
+def test_a_reply_in_no_dialect_is_sent_as_lost_and_named(send, log, monkeypatch):
+    log.write_text(text({"side": "reference", "input": "Hi?", "output": {"utterance": "A"}}))
+    warnings = []
+    monkeypatch.setattr("monitor.cli.send.say", lambda text, *_: warnings.append(text))
+    assert send() == {"accepted": 1, "errors": 1}
+    assert re.search("app.log:1: .*no known format.*--column reply=", warnings[0])

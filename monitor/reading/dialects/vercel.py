@@ -63,6 +63,9 @@ class Vercel(Dialect):
         return None
 
     def tools(self, value: Fields) -> list[Fields] | None:
+        match decoded(value.get("inputSchema") or value.get("parameters")):
+            case {"jsonSchema": schema}:
+                return [{**value, "parameters": schema}]
         return [{**value, "parameters": value["inputSchema"]}] if "inputSchema" in value else None
 
     def settings(self, body: Fields) -> Fields:
